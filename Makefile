@@ -1,0 +1,43 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check -c requirements.txt -c requirements-test.txt
+PINS := pyproject.toml requirements.txt requirements-test.txt
+
+.PHONY: demo test check bench install mysql
+
+demo: install
+	@exec $(BIN)/swifsite demo
+
+# With the testbed's settings in the environment, the suite runs again on its MariaDB, and Slurm's tests with it.
+test: check $(if $(TESTBED_DB_HOST),mysql)
+ifdef TESTBED_DB_HOST
+	$(BIN)/pytest -m "not slurm" $(PYTEST_FLAGS)
+	SWIF_TEST_DATABASE=mariadb $(BIN)/pytest $(PYTEST_FLAGS)
+else
+	$(BIN)/pytest $(PYTEST_FLAGS)
+endif
+
+check: .venv/test-installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/shellcheck --shell=bash .ci/run tests/testbed/testbed $$(find sites transfers workflows swifsite -name '*.sh')
+	SWIF_HOME=.venv/mypy-home $(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: install $(if $(TESTBED_DB_HOST),mysql)
+	$(BIN)/python -m tests.benchmarks
+
+install: .venv/installed
+mysql: .venv/mysql-installed
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Swif needs Python 3.11 or later: try make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+
+.venv/installed: $(PINS) | $(BIN)/pip
+	$(INSTALL) -e .
+	@touch $@
+
+.venv/%-installed: .venv/installed
+	$(INSTALL) -e '.[$*]'
+	@touch $@

@@ -1,0 +1,1 @@
+"""Where work runs: sites, logins, shells, batch systems, and the leases that the loops hold."""

@@ -1,0 +1,151 @@
+"""What to say to a batch system. Packages add more under the entry point group `swif.batch_systems`."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cache
+from importlib.metadata import EntryPoints, entry_points
+from typing import TYPE_CHECKING
+
+from sites.shells import Shell
+
+if TYPE_CHECKING:
+    from sites.models import Site
+
+# Every batch system reports in Slurm's words. A state that is not listed here counts as alive.
+PENDING, RUNNING, COMPLETED = "PENDING", "RUNNING", "COMPLETED"
+FINAL_STATES = frozenset(
+    {
+        COMPLETED,
+        "BOOT_FAIL",
+        "CANCELLED",
+        "DEADLINE",
+        "FAILED",
+        "NODE_FAIL",
+        "OUT_OF_MEMORY",
+        "PREEMPTED",
+        "TIMEOUT",
+    }
+)
+
+
+@dataclass(frozen=True)
+class Request:
+    """A job to submit: run `script` with bash in `directory`, with its stdout and stderr in `log`."""
+
+    # Unique, of a safe alphabet, and how the job is found again after a lost reply.
+    name: str
+    directory: str
+    script: str
+    log: str
+    account: str = ""
+    partition: str = ""
+    constraint: str = ""
+    cores: int | None = None
+    ram_bytes: int | None = None
+    disk_bytes: int | None = None
+    time_secs: int | None = None
+    exclusive: bool = False
+    flags: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Accepted:
+    batch_id: str
+
+
+@dataclass(frozen=True)
+class Refused:
+    """The job is at fault, and would be refused again."""
+
+    reason: str
+
+
+@dataclass(frozen=True)
+class Deferred:
+    """The job was certainly not queued, and is not at fault. With a reason, the login is held."""
+
+    reason: str = ""
+
+
+@dataclass(frozen=True)
+class Unknown:
+    """The job may or may not have been queued."""
+
+    reason: str
+
+
+Answer = Accepted | Refused | Deferred | Unknown
+
+
+@dataclass(frozen=True)
+class Handle:
+    """A job that was submitted. `batch_id` is empty if the reply was lost."""
+
+    name: str
+    batch_id: str
+    submitted_at: datetime
+
+
+@dataclass(frozen=True)
+class Report:
+    name: str
+    batch_id: str
+    state: str
+    # Why it is pending.
+    reason: str = ""
+    exit_code: int | None = None
+    signal: int | None = None
+    nodes: str = ""
+    started_at: datetime | None = None
+    ended_at: datetime | None = None
+    max_rss_bytes: int | None = None
+
+    @property
+    def final(self) -> bool:
+        return self.state in FINAL_STATES
+
+
+class BatchSystem(ABC):
+    # If so, a site that uses it is pinned to the host on which the site was defined.
+    runs_on_this_host = False
+    # The variable in which a job finds its own batch id.
+    id_variable: str
+    # In seconds, for a site that sets none.
+    default_poll_interval = 30.0
+
+    def __init__(self, site: "Site", shell: Shell) -> None:
+        self.site = site
+        self.shell = shell
+
+    @abstractmethod
+    def submit(self, requests: Sequence[Request]) -> dict[str, Answer]:
+        """Answer for each request, by name, within the site's `submit_timeout`.
+
+        Raising SiteFault means Unknown for all of them.
+        """
+
+    @abstractmethod
+    def poll(self, handles: Sequence[Handle]) -> list[Report]:
+        """Report on every batch job that bears one of these names, which are all the login's live jobs.
+
+        Leave a job out only if the queue answered and does not hold it. Otherwise raise SiteFault.
+        """
+
+    @abstractmethod
+    def cancel(self, handles: Sequence[Handle]) -> None:
+        """Ask for these jobs to end. It is called again until a poll shows that they have."""
+
+
+@cache
+def _installed() -> EntryPoints:
+    return entry_points(group="swif.batch_systems")
+
+
+def batch_system_names() -> list[str]:
+    return sorted(_installed().names)
+
+
+def load_batch_system(name: str) -> type[BatchSystem]:
+    return _installed()[name].load()

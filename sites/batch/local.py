@@ -1,0 +1,84 @@
+"""The batch system for one machine: a queue in a file, and a detached runner for each running job."""
+
+import json
+import os
+import time
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from datetime import UTC, datetime
+from sqlite3 import Connection, Row
+
+from django.conf import settings
+
+from sites.batch import Accepted, Answer, BatchSystem, Handle, Refused, Report, Request, local_runner
+from sites.shells.local import login_environment
+
+# How long the end of a job that nobody asks about any more is remembered.
+KEEP_SECONDS = 24 * 3600
+
+
+class LocalBatch(BatchSystem):
+    runs_on_this_host = True
+    id_variable = local_runner.ID_VARIABLE
+    default_poll_interval = 1.0
+
+    def submit(self, requests: Sequence[Request]) -> dict[str, Answer]:
+        answers: dict[str, Answer] = {}
+        limit = self.site.cores or len(os.sched_getaffinity(0))
+        environment = json.dumps(login_environment(self.site.env))
+        with self._queue() as queue:
+            queue.execute("REPLACE INTO capacity VALUES (1, ?)", [limit])
+            for request in requests:
+                cores = limit if request.exclusive else request.cores or 1
+                if cores > limit:
+                    answers[request.name] = Refused(f"the job asks for {cores} cores, and {self.site} has {limit}")
+                    continue
+                queue.execute(
+                    "INSERT OR IGNORE INTO job (name, directory, script, log, environment, cores, ram_bytes, time_secs)"
+                    " VALUES (:name, :directory, :script, :log, :environment, :cores, :ram_bytes, :time_secs)",
+                    vars(request) | {"environment": environment, "cores": cores},
+                )
+                [batch_id] = queue.execute("SELECT id FROM job WHERE name = ?", [request.name]).fetchone()
+                answers[request.name] = Accepted(str(batch_id))
+        local_runner.start_if_needed(self._path)
+        return answers
+
+    def poll(self, handles: Sequence[Handle]) -> list[Report]:
+        names = json.dumps([handle.name for handle in handles])
+        with self._queue() as queue:
+            local_runner.end_orphans(queue)
+            rows = queue.execute("SELECT * FROM job WHERE name IN (SELECT value FROM json_each(?))", [names]).fetchall()
+            queue.execute(
+                "DELETE FROM job WHERE ended < ? AND name NOT IN (SELECT value FROM json_each(?))",
+                [time.time() - KEEP_SECONDS, names],
+            )
+        local_runner.start_if_needed(self._path)
+        return [_report(row) for row in rows]
+
+    def cancel(self, handles: Sequence[Handle]) -> None:
+        with self._queue() as queue:
+            for handle in handles:
+                local_runner.cancel(queue, handle.name)
+
+    @property
+    def _path(self) -> str:
+        return str(settings.SWIF_HOME / f"local-queue-{self.site.id}.sqlite3")
+
+    def _queue(self) -> AbstractContextManager[Connection]:
+        return local_runner.open_queue(self._path)
+
+
+def _report(row: Row) -> Report:
+    started, ended = (row[key] and datetime.fromtimestamp(row[key], UTC) for key in ("started", "ended"))
+    return Report(
+        name=row["name"],
+        batch_id=str(row["id"]),
+        state=row["state"],
+        reason="waiting for free cores" if row["state"] == "PENDING" else "",
+        exit_code=row["exit_code"],
+        signal=row["signal"],
+        nodes=os.uname().nodename if started else "",
+        started_at=started,
+        ended_at=ended,
+        max_rss_bytes=row["max_rss_bytes"],
+    )

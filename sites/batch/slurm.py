@@ -1,0 +1,184 @@
+import logging
+import math
+import re
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+from sites.batch import Accepted, Answer, BatchSystem, Deferred, Handle, Refused, Report, Request, Unknown
+from sites.database import chunks
+from sites.errors import SiteFault
+from sites.shells import call, last_line, library
+
+log = logging.getLogger(__name__)
+
+# Longer lists of ids have hung sacct on large clusters.
+IDS_PER_COMMAND = 100
+QUERY_TIMEOUT = 35
+
+# The name comes last: other jobs of the same user may have any character in theirs.
+SQUEUE_FIELDS = "JobID:|,State:|,exit_code:|,StartTime:|,EndTime:|,NodeList:|,Reason:|,Name:"
+SACCT_FIELDS = "JobID,State,ExitCode,Start,End,NodeList,JobName"
+
+# The request never reached the controller, or the controller takes no jobs from this user just now.
+NOT_NOW = re.compile(
+    r"connect failure|Connection refused|MaxSubmitJob|GrpSubmitJob|temporarily unable|Resource temporarily unavailable"
+    r"|inactive or drain|standby mode|Munge encode failed|authentication error|credential"
+    r"|configuration (file|source)|Could not establish a configuration",
+    re.IGNORECASE,
+)
+# The request may have reached the controller.
+REPLY_LOST = re.compile(
+    r"timed out|time-?out on|Zero Bytes|(send|receive|shutdown) failure|Connection reset|Unable to contact"
+    r"|Unexpected (missing socket|message)|Communication",
+    re.IGNORECASE,
+)
+# Flags under which sbatch does something other than queue one job here, and return.
+UNSUPPORTED_FLAG = re.compile(r"(--(array|wrap|wait|test-only|clusters?|help|usage|version)(=.*)?|-[aM].*|-[WhV]|:)")
+
+
+class Slurm(BatchSystem):
+    id_variable = "SLURM_JOB_ID"
+
+    def submit(self, requests: Sequence[Request]) -> dict[str, Answer]:
+        answers: dict[str, Answer] = {}
+        deadline = math.ceil(self.site.submit_timeout)
+        calls = []
+        for request in requests:
+            if flag := next(filter(UNSUPPORTED_FLAG.fullmatch, request.flags), None):
+                answers[request.name] = Refused(f"the sbatch flag {flag} cannot be used: an attempt is one batch job")
+            else:
+                answers[request.name] = Deferred()
+                calls.append(call("submit", deadline, request.name, *sbatch_arguments(request, self.site.disk_flag)))
+        for name, status, text in self._ask(calls, deadline + 5):
+            answers[name] = read_sbatch(int(status), text)
+        return answers
+
+    def poll(self, handles: Sequence[Handle]) -> list[Report]:
+        # By user, not by id: squeue fails on an id that the controller has forgotten.
+        squeue = call("query", "squeue", "--me", "--all", "--noheader", "--states=all", f"--Format={SQUEUE_FIELDS}")
+        [(status, listing, errors)] = self._ask([squeue], QUERY_TIMEOUT)
+        if status != "0":
+            raise SiteFault(f"squeue failed: {'it timed out' if status == '124' else last_line(errors)}")
+        names = {handle.name for handle in handles}
+        reports = [report for report in read_squeue(listing) if report.name in names]
+        listed = {report.name for report in reports}
+        return reports + self._ask_accounting([handle for handle in handles if handle.name not in listed])
+
+    def cancel(self, handles: Sequence[Handle]) -> None:
+        # Whether it worked is for the next poll to say. The name guards against an id that Slurm has reused.
+        listed = {(report.name, report.batch_id) for report in self.poll(handles) if not report.final}
+        ids = [handle.batch_id for handle in handles if (handle.name, handle.batch_id) in listed]
+        for chunk in chunks(ids, IDS_PER_COMMAND):
+            self._ask([call("query", "scancel", "--quiet", *chunk)], QUERY_TIMEOUT)
+
+    def _ask_accounting(self, handles: Sequence[Handle]) -> list[Report]:
+        """The ends of jobs that the controller has forgotten. A site need not have accounting."""
+        reports: list[Report] = []
+        for chunk in chunks([handle for handle in handles if handle.batch_id], IDS_PER_COMMAND):
+            # Without a start, sacct looks no further back than midnight.
+            days = (datetime.now(UTC) - min(handle.submitted_at for handle in chunk)).days + 2
+            ids = ",".join(handle.batch_id for handle in chunk)
+            sacct = call("query", "sacct", "-nPX", f"--starttime=now-{days}days", f"--jobs={ids}", "-o", SACCT_FIELDS)
+            [(status, listing, errors)] = self._ask([sacct], QUERY_TIMEOUT)
+            if status != "0":
+                log.debug("sacct at %s: %s", self.site, last_line(errors))
+                break
+            # Slurm reuses ids, so the name must match too.
+            wanted = {(handle.name, handle.batch_id) for handle in chunk}
+            reports += [row for row in read_sacct(listing) if (row.name, row.batch_id) in wanted and row.final]
+        return reports
+
+    def _ask(self, calls: list[str], timeout: float) -> list[list[str]]:
+        return self.shell.ask(library("sites.batch", "slurm.sh"), calls, timeout)
+
+
+def sbatch_arguments(request: Request, disk_flag: str) -> list[str]:
+    """The job's settings, then the user's own flags, which override them, then what Swif depends on."""
+    own_memory = any(flag.startswith(("--mem=", "--mem-per-")) or flag == "--mem" for flag in request.flags)
+    settings = {
+        "account": request.account,
+        "partition": request.partition,
+        "constraint": request.constraint,
+        "cpus-per-task": request.cores,
+        # Slurm reads 0 as all of the node's memory.
+        "mem": None if request.ram_bytes is None or own_memory else f"{math.ceil(request.ram_bytes / 2**20)}M",
+        "time": math.ceil(request.time_secs / 60) if request.time_secs else None,
+    }
+    arguments = [f"--{name}={value}" for name, value in settings.items() if value]
+    if request.exclusive:
+        arguments.append("--exclusive")
+    if request.disk_bytes and disk_flag:
+        arguments.append(disk_flag.replace("{mb}", str(math.ceil(request.disk_bytes / 2**20))))
+    log_file = request.log.replace("%", "%%")
+    return [
+        *arguments,
+        *request.flags,
+        "--no-requeue",
+        "--parsable",
+        f"--job-name={request.name}",
+        f"--chdir={request.directory}",
+        f"--output={log_file}",
+        f"--error={log_file}",
+        request.script,
+    ]
+
+
+def read_sbatch(status: int, text: str) -> Answer:
+    # Warnings may surround the id, and a wrapper around sbatch may fail after printing it.
+    if found := re.search(r"^(?:Submitted batch job )?(\d+)(?:;\S+)?$", text, re.MULTILINE):
+        return Accepted(found[1])
+    message = " ".join(text.split())[:1000]
+    if status in (124, 137):
+        return Unknown("Command timed out: sbatch")
+    if status in (125, 126, 127):
+        return Deferred(f"sbatch cannot be run: {message}")
+    if NOT_NOW.search(text):
+        return Deferred(message)
+    if status == 0 or status > 128 or not message or REPLY_LOST.search(text):
+        return Unknown(message or f"sbatch ended with status {status} and no message")
+    return Refused(message)
+
+
+def read_squeue(listing: str) -> list[Report]:
+    reports = []
+    for line in listing.splitlines():
+        fields = [field.strip() for field in line.split("|")]
+        if len(fields) >= 8 and fields[2].isdecimal():
+            batch_id, state, wait_status, start, end, nodes = fields[:6]
+            exit_code, signal = divmod(int(wait_status), 256)
+            reason = "|".join(fields[6:-1])
+            reports.append(
+                _report(fields[-1], batch_id, state, exit_code % 256, signal % 128, start, end, nodes, reason)
+            )
+    if listing.strip() and not reports:
+        raise SiteFault(f"squeue's answer could not be read: {last_line(listing)}")
+    return reports
+
+
+def read_sacct(listing: str) -> list[Report]:
+    reports = []
+    for line in listing.splitlines():
+        fields = line.split("|", 6)
+        if len(fields) == 7 and (codes := re.fullmatch(r"(\d+):(\d+)", fields[2])):
+            batch_id, state, _, start, end, nodes, name = fields
+            reports.append(_report(name, batch_id, state, int(codes[1]), int(codes[2]), start, end, nodes))
+    return reports
+
+
+def _report(
+    name: str, batch_id: str, state: str, code: int, signal: int, start: str, end: str, nodes: str, reason: str = ""
+) -> Report:
+    # "CANCELLED by 1000" and "CANCELLED+" are both CANCELLED.
+    state = state.partition(" ")[0].rstrip("+")
+    if state == "PENDING":
+        return Report(name, batch_id, state, reason="" if reason == "None" else reason)
+    # A job cancelled while it was pending is given a start time, but no node.
+    nodes = "" if nodes in ("None assigned", "(null)") else nodes
+    report = Report(name, batch_id, state, nodes=nodes, started_at=_time(start) if nodes else None)
+    if not report.final:
+        return report
+    return Report(name, batch_id, state, "", code, signal, nodes, report.started_at, _time(end))
+
+
+def _time(text: str) -> datetime | None:
+    return datetime.fromtimestamp(int(text), UTC) if text.isdecimal() else None

@@ -1,0 +1,186 @@
+"""Leases and wake-ups: which worker may run a pass of a loop, and when."""
+
+import logging
+import os
+import socket
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import datetime, timedelta
+from typing import Any
+
+import psutil
+from django.db import DatabaseError, connection, transaction
+from django.db.models import Case, F, QuerySet, Value, When
+from django.db.models.functions import Least
+from django.utils import timezone
+
+from sites.errors import SiteFault
+from sites.models import Lease, Login, Loop, Site
+
+log = logging.getLogger(__name__)
+
+LIFETIME = timedelta(seconds=12)
+HEARTBEAT_SECONDS = 3
+# Wake-ups drive the loops. This period only makes up for one that a crash lost.
+SAFETY_NET_SECONDS = 20.0
+LONGEST_HOLD_SECONDS = 120
+RETRY_AFTER_ERROR_SECONDS = 5.0
+
+
+class LeaseLost(Exception):
+    """Another worker has taken the lease over, so this pass may write nothing more."""
+
+
+class Turn:
+    """One pass's hold on a lease."""
+
+    def __init__(self, lease: Lease) -> None:
+        self.lease = lease
+        # Set by a pass that got work done before a fault: the back-off then starts afresh.
+        self.progressed = False
+
+    @property
+    def login(self) -> Login:
+        assert self.lease.login is not None
+        return self.lease.login
+
+    @contextmanager
+    def write(self) -> Iterator[None]:
+        """A transaction that runs only if the lease is still ours, and keeps it ours until it ends."""
+        with transaction.atomic():
+            if not self.renew():
+                raise LeaseLost(str(self.lease))
+            yield
+
+    def renew(self) -> bool:
+        return self.update(expires_at=timezone.now() + LIFETIME)
+
+    def update(self, **values: Any) -> bool:
+        return bool(Lease.objects.filter(id=self.lease.id, epoch=self.lease.epoch).update(**values))
+
+
+# A pass returns the seconds after which it wants to run again, or None if it has nothing to follow.
+Pass = Callable[[Turn], float | None]
+
+
+def soonest(*delays: float | None) -> float | None:
+    return min((delay for delay in delays if delay is not None), default=None)
+
+
+def patience(since: datetime, shortest: float, longest: float) -> float:
+    """How long to wait before looking again at something that began at `since`: a fifth of its age."""
+    return min(max((timezone.now() - since).total_seconds() / 5, shortest), longest)
+
+
+def wake(loop: Loop, login_id: int | None = None) -> None:
+    """Ask for a pass, once the current transaction has made its work visible."""
+    _wake(Lease.objects.filter(loop=loop, scope=login_id or 0))
+
+
+def wake_all(lift_holds_at: Site | None = None) -> None:
+    Lease.objects.get_or_create(loop=Loop.ANALYSIS, scope=0)
+    if lift_holds_at:
+        Lease.objects.filter(scope__in=list(lift_holds_at.logins.values_list("id", flat=True))).update(
+            held_until=timezone.now()
+        )
+    _wake(Lease.objects.all())
+
+
+def _wake(leases: QuerySet[Lease]) -> None:
+    def count() -> None:
+        leases.update(wakeups=F("wakeups") + 1, due_at=Least("due_at", Value(timezone.now())))
+
+    transaction.on_commit(count, robust=True)
+
+
+def due() -> QuerySet[Lease]:
+    now = timezone.now()
+    return Lease.objects.filter(due_at__lte=now, expires_at__lte=now, held_until__lte=now)
+
+
+def held_on_this_host() -> QuerySet[Lease]:
+    return Lease.objects.filter(holder_host=socket.gethostname(), expires_at__gt=timezone.now())
+
+
+def release_dead_holders() -> None:
+    """Spare the wait for leases to lapse whose holders were processes of this host."""
+    for lease in held_on_this_host():
+        if not _is_alive(lease.holder_pid):
+            Turn(lease).update(expires_at=timezone.now(), epoch=lease.epoch + 1)
+
+
+def _is_alive(pid: int | None) -> bool:
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def acquire(lease_id: int) -> Turn | None:
+    lease = Lease.objects.select_related("login__site", "login__user").filter(id=lease_id).first()
+    if lease is None or (lease.login and not lease.login.site.reachable_from_here):
+        return None
+    now = timezone.now()
+    taken = Lease.objects.filter(id=lease.id, epoch=lease.epoch, expires_at__lte=now, held_until__lte=now).update(
+        epoch=lease.epoch + 1,
+        holder_host=socket.gethostname(),
+        holder_pid=os.getpid(),
+        expires_at=now + LIFETIME,
+        queued_until=now,
+    )
+    lease.epoch += 1
+    return Turn(lease) if taken else None
+
+
+def run_pass(turn: Turn, function: Pass) -> None:
+    """Run one pass and release its lease, recording when the next is due and what went wrong."""
+    started = time.monotonic()
+    delay: float | None = 0
+    outcome: dict[str, Any] = {"error": "", "hold_reason": "", "faults": 0}
+    try:
+        with _heartbeat(turn):
+            delay = function(turn)
+    except LeaseLost:
+        log.warning("%s: another worker took the lease over", turn.lease)
+        return
+    except SiteFault as fault:
+        faults = 1 if turn.progressed else turn.lease.faults + 1
+        pause = timedelta(seconds=min(2**faults, LONGEST_HOLD_SECONDS))
+        outcome |= {"hold_reason": str(fault), "faults": faults, "held_until": timezone.now() + pause}
+        log.warning("%s is held for %s: %s", turn.lease, pause, fault)
+    except Exception as error:
+        log.exception("%s failed", turn.lease)
+        outcome["error"] = f"{type(error).__name__}: {error}"
+        delay = RETRY_AFTER_ERROR_SECONDS
+    now = timezone.now()
+    next_pass = now + timedelta(seconds=SAFETY_NET_SECONDS if delay is None else delay)
+    turn.update(
+        due_at=Case(When(wakeups=turn.lease.wakeups, then=Value(next_pass)), default=Value(now)),
+        expires_at=now,
+        epoch=turn.lease.epoch + 1,
+        finished_at=now,
+        duration=time.monotonic() - started,
+        **outcome,
+    )
+
+
+@contextmanager
+def _heartbeat(turn: Turn) -> Iterator[None]:
+    over = threading.Event()
+
+    def beat() -> None:
+        while not over.wait(HEARTBEAT_SECONDS):
+            try:
+                turn.renew()
+            except DatabaseError as error:
+                log.warning("%s: could not renew the lease: %s", turn.lease, error)
+            finally:
+                connection.close()
+
+    threading.Thread(target=beat, daemon=True).start()
+    try:
+        yield
+    finally:
+        over.set()

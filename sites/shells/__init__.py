@@ -1,0 +1,56 @@
+"""How to reach a host as a user: every command and file operation of a job's owner goes through a Shell."""
+
+import secrets
+import shlex
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from functools import cache
+from importlib import resources
+
+from sites.errors import SiteFault
+
+REPLY_LIMIT = 64 * 2**20
+DEFAULT_PATH = "/usr/local/bin:/usr/bin:/bin"
+
+# `reply A B C` is how a script answers. Its fields may hold any character that a path can.
+PRELUDE = r"""export LC_ALL=C
+reply() { printf '%s\0' "$#" "$@"; }"""
+
+
+class Shell(ABC):
+    def ask(self, library: str, calls: Iterable[str], timeout: float = 60) -> list[list[str]]:
+        """Run `calls` in bash, with the functions of `library`, and return their replies.
+
+        Raises SiteFault unless the script is seen to reach its end.
+        """
+        marker = secrets.token_hex(16)
+        # The braces make a script that was cut short a syntax error, rather than half a command.
+        frame = f"printf %s {marker}"
+        script = "\n".join(["{", PRELUDE, library, frame, *calls, frame, "}"])
+        output, errors = self.execute(script.encode(), timeout)
+        parts = output.decode(errors="replace").split(marker)
+        if len(parts) != 3:
+            raise SiteFault(f"the shell's reply was incomplete: {last_line(errors.decode(errors='replace'))}")
+        fields = iter(parts[1].split("\0")[:-1])
+        try:
+            return [[next(fields) for _ in range(int(count))] for count in fields]
+        except (ValueError, StopIteration):
+            raise SiteFault("the shell's reply was garbled") from None
+
+    @abstractmethod
+    def execute(self, script: bytes, timeout: float) -> tuple[bytes, bytes]:
+        """Return the script's stdout and stderr, each cut at REPLY_LIMIT. Raises SiteFault on a time-out."""
+
+
+def call(function: str, *arguments: object) -> str:
+    return shlex.join([function, *map(str, arguments)])
+
+
+@cache
+def library(package: str, name: str) -> str:
+    """The text of a shell file that lies beside the code that uses it."""
+    return resources.files(package).joinpath(name).read_text(encoding="utf-8")
+
+
+def last_line(text: str) -> str:
+    return text.strip().rpartition("\n")[2][:500] or "no message"

@@ -1,0 +1,1 @@
+"""The command-line clients. They talk REST, and import no Django and nothing that is slow to load."""

@@ -1,0 +1,116 @@
+"""SWIF2's command lines, which argparse cannot read: single-dash words, lists, and a command that passes through."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from swifsite.client.errors import UsageError
+
+
+class Flag:
+    """`spellings` are separated by blanks, and so are the names in `values`, one for each word that it takes.
+
+    A last name that ends in "..." takes every word up to the next flag, or up to "::" if that follows it.
+    """
+
+    def __init__(
+        self, spellings: str, values: str, help: str, read: Callable[..., Any] | None = None, *, repeat: bool = False
+    ) -> None:
+        self.spellings = spellings.split()
+        self.key = self.spellings[0].replace("-", "_")
+        self.values = values.split()
+        self.help = help
+        self.read = read
+        self.repeat = repeat
+
+    @property
+    def usage(self) -> str:
+        return " ".join([f"-{self.spellings[0]}", *self.values])
+
+    def take(self, words: list[str], options: dict[str, Any]) -> None:
+        """Move this flag's values from the front of `words` into `options`."""
+        if self.values and self.values[0].endswith("..."):
+            options.setdefault(self.key, []).extend(self._take_list(words))
+            return
+        if len(words) < len(self.values):
+            raise UsageError(f"-{self.spellings[0]} needs {' '.join(self.values)}")
+        taken = [words.pop(0) for _ in self.values]
+        try:
+            value = self.read(*taken) if self.read else taken[0] if taken else True
+        except ValueError as error:
+            raise UsageError(f"-{self.spellings[0]}: {error}") from None
+        options[self.key] = [*options.get(self.key, []), value] if self.repeat else value
+
+    def _take_list(self, words: list[str]) -> list[str]:
+        if self.values[-1] != "::":
+            end = next((index for index, word in enumerate(words) if is_flag(word)), len(words))
+        elif "::" in words:
+            del words[(end := words.index("::"))]
+        else:
+            raise UsageError(f"-{self.spellings[0]} must end with ::")
+        return [words.pop(0) for _ in range(end)]
+
+
+WORKFLOW = Flag("workflow", "NAME", "the workflow; or give it as the first word")
+
+
+class Command:
+    """`takes` is what may stand beside the flags: "", "WORKFLOW", "[WORKFLOW]", or "WORKFLOW" and then
+    "[JOB...]" or "COMMAND...". The first word of a COMMAND ends the flags.
+    """
+
+    def __init__(
+        self, name: str, takes: str, summary: str, run: Callable[..., int | None], flags: Sequence[Flag], example: str
+    ) -> None:
+        self.name = name
+        self.takes = takes
+        self.summary = summary
+        self.run = run
+        self.flags = [WORKFLOW, *flags] if takes else list(flags)
+        self.example = example
+
+    def parse(self, arguments: Sequence[str]) -> dict[str, Any]:
+        """The flags' values by key, with "workflow", the other "words", and "help" if that was asked for."""
+        flags = {spelling: flag for flag in self.flags for spelling in flag.spellings}
+        options: dict[str, Any] = {}
+        words, rest = list(arguments), []
+        while words:
+            word = words.pop(0)
+            if word == "--":
+                rest += words
+                break
+            if not is_flag(word):
+                rest.append(word)
+                if self.takes.endswith("COMMAND...") and len(rest) > ("workflow" not in options):
+                    rest += words
+                    break
+            elif (spelling := word.removeprefix("-").removeprefix("-")) in ("help", "h"):
+                return {"help": True}
+            elif spelling in flags:
+                flags[spelling].take(words, options)
+            else:
+                raise UsageError(f"unknown flag {word} for {self.name}{suggestion(spelling, list(flags), '-')}")
+        if self.takes and rest and "workflow" not in options:
+            options["workflow"] = rest.pop(0)
+        if self.takes.startswith("WORKFLOW") and not options.get("workflow"):
+            raise UsageError(f"{self.name} needs a workflow")
+        if rest and "..." not in self.takes:
+            raise UsageError(f"unexpected word {rest[0]!r} for {self.name}")
+        return options | {"words": rest}
+
+    def help(self) -> str:
+        width = max((len(flag.usage) for flag in self.flags), default=0)
+        lines = [f"usage: swif2 {self.name} {self.takes}".rstrip(), "", self.summary, ""]
+        for flag in self.flags:
+            others = f" (also -{', -'.join(flag.spellings[1:])})" if flag.spellings[1:] else ""
+            lines.append(f"  {flag.usage:{width}}  {flag.help}{others}")
+        return "\n".join([*lines, "", f"example: swif2 {self.name} {self.example}".rstrip()])
+
+
+def is_flag(word: str) -> bool:
+    return word.startswith("-") and len(word) > 1
+
+
+def suggestion(word: str, known: list[str], prefix: str = "") -> str:
+    from difflib import get_close_matches
+
+    return "".join(f"; did you mean {prefix}{match}?" for match in get_close_matches(word, known, 1, 0.75))

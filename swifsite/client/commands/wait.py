@@ -1,0 +1,79 @@
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from swifsite.client import display, units
+from swifsite.client.arguments import Command, Flag
+from swifsite.client.commands import USER, find_workflow
+from swifsite.client.commands.reports import reason_lines
+from swifsite.client.connection import Connection
+from swifsite.client.errors import Unreachable
+
+FINISHED, STUCK, TIMED_OUT = 0, 1, 2
+# A restart of the server does not end the wait.
+OUTAGE_SECONDS = 120
+
+
+def wait(server: Connection, options: dict[str, Any]) -> int:
+    started = answered = time.monotonic()
+    deadline = started + options.get("timeout", float("inf"))
+    workflow, outlook = find_workflow(server, options), "moving"
+    path = f"workflows/{workflow['id']}"
+    with _progress_bar(workflow["name"]) as show:
+        while True:
+            try:
+                reply = server.get(f"{path}/outlook/")
+                workflow, outlook, answered = reply["workflow"], reply["outlook"], time.monotonic()
+                show(workflow)
+            except Unreachable:
+                if time.monotonic() - answered > OUTAGE_SECONDS:
+                    raise
+            now = time.monotonic()
+            if outlook != "moving" or now >= deadline:
+                break
+            time.sleep(min(max((now - started) / 20, 0.1), 2, deadline - now))
+    verdict = {"finished": "finished", "stuck": "needs attention", "moving": "is still going"}[outlook]
+    print(f"{workflow['name']} {verdict}: {_counts(workflow)}")
+    if outlook == "stuck" and "user" not in options:
+        for line in reason_lines(server.get(f"{path}/diagnosis/"))[:10]:
+            print(f"  {line}")
+    return {"finished": FINISHED, "stuck": STUCK, "moving": TIMED_OUT}[outlook]
+
+
+def _counts(workflow: dict[str, Any]) -> str:
+    counts = workflow["progress"]
+    said = [f"{counts['done']} of {display.count(workflow['jobs'], 'job')} done"]
+    said += [f"{counts[name]} {name}" for name in ("running", "queued", "abandoned") if counts[name]]
+    return ", ".join(said + ([display.count(counts["problem"], "problem")] if counts["problem"] else []))
+
+
+@contextmanager
+def _progress_bar(name: str) -> Iterator[Callable[[dict[str, Any]], None]]:
+    if not sys.stdout.isatty():
+        yield lambda workflow: None
+        return
+    from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
+    columns = [TextColumn("{task.description}", markup=False), BarColumn(), TextColumn("{task.fields[counts]}")]
+    with Progress(*columns, TimeElapsedColumn(), transient=True) as bar:
+        task = bar.add_task(name, counts="")
+
+        def show(workflow: dict[str, Any]) -> None:
+            finished = workflow["progress"]["done"] + workflow["progress"]["abandoned"]
+            bar.update(task, total=workflow["jobs"], completed=finished, counts=_counts(workflow))
+
+        yield show
+
+
+COMMANDS = [
+    Command(
+        "wait",
+        "WORKFLOW",
+        "Wait for a workflow.\nExits 0 once every job is done or abandoned, 1 if it needs a person, 2 on timeout.",
+        wait,
+        [Flag("timeout", "TIME", "such as 90s or 4h; default: none", units.seconds), USER],
+        "calibration -timeout 2h",
+    )
+]

@@ -1,0 +1,10 @@
+class ClientError(Exception):
+    """The message is one line, for the user."""
+
+
+class UsageError(ClientError):
+    pass
+
+
+class Unreachable(ClientError):
+    """The server did not answer. A request that was sent may still have been carried out."""

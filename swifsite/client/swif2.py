@@ -1,0 +1,61 @@
+"""The `swif2` command."""
+
+import os
+import sys
+from collections.abc import Sequence
+
+from swifsite.client.arguments import suggestion
+from swifsite.client.commands import add_job, job_actions, reports, wait, workflows
+from swifsite.client.connection import Connection, find_server
+from swifsite.client.display import one_line
+from swifsite.client.errors import ClientError, UsageError
+
+COMMANDS = {
+    command.name: command for module in (workflows, add_job, reports, wait, job_actions) for command in module.COMMANDS
+}
+FAILED = 1
+# For `wait`, 1 and 2 say how the workflow stands.
+WAIT_FAILED = 3
+
+
+def run(arguments: Sequence[str], server: Connection | None = None) -> int:
+    """Run one command line, and return its exit code."""
+    name, *rest = arguments or ["-help"]
+    if name.lstrip("-") in ("help", "h"):
+        if not rest:
+            print(_overview())
+            return 0
+        name, rest = rest[0], ["-help"]
+    try:
+        if (command := COMMANDS.get(name)) is None:
+            raise UsageError(
+                f"{name!r} is not a valid swif command{suggestion(name, list(COMMANDS)) or '; see swif2 -help'}"
+            )
+        options = command.parse(rest)
+        if "help" in options:
+            print(command.help())
+            return 0
+        return command.run(server or Connection(*find_server()), options) or 0
+    except ClientError as error:
+        print(f"swif2: {one_line(error)}", file=sys.stderr)
+        return WAIT_FAILED if name == "wait" else FAILED
+
+
+def _overview() -> str:
+    lines = [f"  {name:14}{command.summary.splitlines()[0]}" for name, command in COMMANDS.items()]
+    return "\n".join(["usage: swif2 COMMAND [WORKFLOW] [-flag ...]", "", *lines, "", "swif2 COMMAND -help says more."])
+
+
+def main() -> None:
+    # A name that the terminal's encoding lacks must not stop the output.
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    try:
+        code = run(sys.argv[1:])
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        code = 130
+    except BrokenPipeError:
+        # As in `swif2 status W -jobs | head`. Python flushes once more as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        code = 141
+    sys.exit(code)

@@ -1,0 +1,1 @@
+"""Runs the loops on django-q2, and keeps them running."""

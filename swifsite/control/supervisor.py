@@ -1,0 +1,138 @@
+"""Runs gunicorn and the django-q2 cluster, and replaces either when it dies or hangs."""
+
+import logging
+import os
+import signal
+import socket
+import sys
+import threading
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from datetime import datetime, timedelta
+
+from django.conf import settings
+from django.db import Error as DatabaseError
+from django.db import close_old_connections, connection
+from django.utils import timezone
+from django_q.models import OrmQ
+
+from sites import leases
+from sites.models import Lease
+from swifsite.control.models import Cluster
+from swifsite.control.processes import ProcessGroup
+
+log = logging.getLogger(__name__)
+
+WATCH_SECONDS = 1
+HUNG_AFTER_SECONDS = 10
+START_UP_SECONDS = 30
+STOP_SECONDS = 5
+
+
+class Service:
+    name: str
+    group: ProcessGroup
+
+    def start(self) -> None:
+        raise NotImplementedError
+
+    def trouble(self) -> str:
+        return "" if self.group.alive else "has ended"
+
+    def tidy(self) -> None:
+        """Called after its processes have gone."""
+
+
+class WebServer(Service):
+    name = "the web server"
+
+    def __init__(self, listener: socket.socket) -> None:
+        self.listener = listener
+
+    def start(self) -> None:
+        descriptor = self.listener.fileno()
+        options = [
+            f"--bind=fd://{descriptor}",
+            f"--workers={os.environ.get('SWIF_WEB_WORKERS', '2')}",
+            "--threads=8",
+            "--preload",
+            f"--graceful-timeout={STOP_SECONDS - 2}",
+            "--limit-request-line=8190",
+            "--log-level=warning",
+            "--no-control-socket",
+            "--config=python:swifsite",
+        ]
+        command = [sys.executable, "-P", "-m", "gunicorn", *options, "swifsite.wsgi"]
+        self.group = ProcessGroup(command, {}, [descriptor])
+
+
+class Workers(Service):
+    """The watchdog: django-q2 replaces a dead worker, but hangs for good if that one held its queue's lock."""
+
+    name = "the worker cluster"
+
+    def __init__(self, sites: Sequence[str] = ()) -> None:
+        self.sites = sites
+        self.cluster = f"{socket.gethostname()[:80]}:{os.getpid()}"
+        self.last_beat: datetime | None = None
+        self.deadline = 0.0
+
+    def start(self) -> None:
+        self.tidy()
+        self.last_beat, self.deadline = None, time.monotonic() + START_UP_SECONDS
+        env = {"SWIF_CLUSTER": self.cluster, "SWIF_CLUSTER_SITES": ",".join(self.sites)}
+        self.group = ProcessGroup([sys.executable, "-P", "-m", "swifsite", "qcluster", "--skip-checks"], env)
+
+    def trouble(self) -> str:
+        try:
+            beat = Cluster.objects.filter(name=self.cluster).values_list("beat_at", flat=True).first()
+            if beat != self.last_beat or (time.monotonic() > self.deadline and self._all_busy()):
+                self.last_beat, self.deadline = beat, time.monotonic() + HUNG_AFTER_SECONDS
+        except DatabaseError as error:
+            # The cluster cannot beat without the database, and a new one would do no better.
+            log.warning("the database does not answer: %s", error)
+            self.deadline = time.monotonic() + START_UP_SECONDS
+            connection.close()
+        return super().trouble() or ("is hung" if time.monotonic() > self.deadline else "")
+
+    def _all_busy(self) -> bool:
+        """With every worker in a long pass, the heartbeat has to wait its turn."""
+        holders = set(leases.held_on_this_host().values_list("holder_pid", flat=True))
+        return sum(map(self.group.holds, holders)) >= settings.Q_CLUSTER["workers"]
+
+    def tidy(self) -> None:
+        with suppress(DatabaseError):
+            Cluster.objects.filter(name=self.cluster).delete()
+            Cluster.objects.filter(beat_at__lt=timezone.now() - timedelta(hours=1)).delete()
+            # The passes that were queued for a cluster that is gone will be queued again.
+            OrmQ.objects.exclude(key__in=list(Cluster.objects.values_list("name", flat=True))).delete()
+            Lease.objects.update(queued_until=timezone.now())
+            leases.release_dead_holders()
+            leases.wake_all()
+
+
+def supervise(services: Sequence[Service], alongside: Callable[[], None] | None = None) -> None:
+    """Run the services until SIGINT, SIGTERM or SIGHUP. `alongside` runs in a thread once they have started."""
+    stopping = threading.Event()
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        # Under nohup, a hang-up is not meant for us.
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, lambda *_: stopping.set())
+    for service in services:
+        service.start()
+    if alongside:
+        threading.Thread(target=alongside, daemon=True).start()
+    while not stopping.wait(WATCH_SECONDS):
+        close_old_connections()
+        for service in services:
+            if trouble := service.trouble():
+                log.error("%s %s; restarting it", service.name, trouble)
+                service.group.kill()
+                service.start()
+    for service in services:
+        service.group.ask_to_stop()
+    deadline = time.monotonic() + STOP_SECONDS
+    for service in services:
+        service.group.kill(after=max(deadline - time.monotonic(), 0))
+        service.tidy()

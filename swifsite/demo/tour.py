@@ -1,0 +1,95 @@
+"""Writes the demo's data and workflow file, and drives it through the client as a user would."""
+
+import json
+import math
+import random
+import shlex
+import shutil
+import sys
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from django.conf import settings
+
+from swifsite.client import swif2
+from swifsite.client.connection import Connection
+from swifsite.home import CLIENT_SETTINGS
+
+RUNS = range(101, 107)
+LOCKED_RUN = 104
+PAIRS_PER_RUN = 5000
+PION_MASS_MEV = 134.98
+
+
+def run(url: str) -> None:
+    server = Connection(url, json.loads((settings.SWIF_HOME / CLIENT_SETTINGS).read_text())["token"])
+    taken = {workflow["name"] for workflow in server.pages("workflows/")}
+    name = next(name for number in count(1) if (name := "demo" if number == 1 else f"demo-{number}") not in taken)
+    directory = settings.SWIF_HOME / "demo" / name
+    file = write_example(name, directory)
+    print(f"\nThe demo looks for neutral pions in {len(RUNS)} runs of simulated photon pairs, in {directory}.")
+    for words in (["import", "-file", str(file)], ["run", name], ["wait", name], ["status", name]):
+        print(f"\n$ {shlex.join(['swif2', *words])}", flush=True)
+        if swif2.run(words, server) and words[0] != "wait":
+            return
+    print(f"\nRun {LOCKED_RUN} tripped over a stale lock, and the merge is waiting for it.")
+    print(f"Bless or retry it on the dashboard, and the result appears as {directory}/results/pion.txt.")
+    print("This link signs you in, once; swif2 web makes another:\n", flush=True)
+    swif2.run(["web", name], server)
+    print(f"\nThe client is {Path(sys.executable).with_name('swif2')}. Ctrl-C stops the server.", flush=True)
+
+
+def write_example(name: str, directory: Path) -> Path:
+    shutil.rmtree(directory, ignore_errors=True)
+    for part in ("raw", "logbook"):
+        (directory / part).mkdir(parents=True)
+    shutil.copy(Path(__file__).with_name("analysis.py"), directory)
+    for number in RUNS:
+        (directory / f"raw/run{number}.csv").write_text(_photon_pairs(random.Random(number)))
+    (directory / f"logbook/run{LOCKED_RUN}.lock").write_text("a job from last night's pass\n")
+
+    def files(*paths: str) -> list[dict[str, str]]:
+        return [{"local": Path(path).name, "remote": str(directory / path)} for path in paths]
+
+    def job(job_name: str, arguments: list[str], **more: Any) -> dict[str, Any]:
+        command = shlex.join([sys.executable, "analysis.py", *arguments])
+        return {
+            "name": job_name,
+            "command": [command],
+            "shell": "/bin/sh",
+            "ram_bytes": 500_000_000,
+            "time_secs": 300,
+            **more,
+        }
+
+    jobs = [
+        job(
+            f"histogram-{number}",
+            ["histogram", f"run{number}.csv", f"run{number}.json", str(directory / "logbook")],
+            inputs=files("analysis.py", f"raw/run{number}.csv"),
+            outputs=files(f"histograms/run{number}.json"),
+            tags=[{"name": "run", "value": str(number)}],
+        )
+        for number in RUNS
+    ]
+    merge = job(
+        "merge",
+        ["merge", "pion.txt", *(f"run{number}.json" for number in RUNS)],
+        inputs=files("analysis.py", *(f"histograms/run{number}.json" for number in RUNS)),
+        outputs=files("results/pion.txt"),
+        antecedents=[each["name"] for each in jobs],
+    )
+    file = directory / "workflow.json"
+    file.write_text(json.dumps({"name": name, "site": "local", "jobs": [*jobs, merge]}, indent=2) + "\n")
+    return file
+
+
+def _photon_pairs(chance: random.Random) -> str:
+    """Two in five come from a pion's decay, smeared by the detector. The rest are chance pairs."""
+    lines = ["e1_mev,e2_mev,angle_rad"]
+    for _ in range(PAIRS_PER_RUN):
+        mass = chance.gauss(PION_MASS_MEV, 7) if chance.random() < 0.4 else chance.uniform(50, 250)
+        first, second = chance.uniform(200, 2000), chance.uniform(200, 2000)
+        lines.append(f"{first:.1f},{second:.1f},{math.acos(1 - mass**2 / (2 * first * second)):.6f}")
+    return "\n".join(lines) + "\n"

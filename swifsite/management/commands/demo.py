@@ -1,0 +1,24 @@
+from argparse import ArgumentParser
+from typing import Any
+
+from django.core.management import BaseCommand, CommandError
+
+from swifsite.control import serving
+from swifsite.demo import tour
+
+
+class Command(BaseCommand):
+    help = "Start a server, run an example workflow on this machine, and serve until Ctrl-C."
+    requires_system_checks = []
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        parser.add_argument("--bind", metavar="HOST:PORT", help=f"default: {serving.DEFAULT_BIND}, or any free port")
+
+    def handle(self, *args: Any, bind: str | None, **options: Any) -> None:
+        try:
+            listener = serving.listen(bind or serving.DEFAULT_BIND)
+        except CommandError:
+            if bind:
+                raise
+            listener = serving.listen("127.0.0.1:0")
+        serving.serve(listener, alongside=tour.run)

@@ -1,0 +1,28 @@
+from argparse import ArgumentParser
+from typing import Any
+
+from django.core.management import BaseCommand, CommandError
+
+from sites.models import Site
+from swifsite import setup
+from swifsite.control.supervisor import Workers, supervise
+
+
+class Command(BaseCommand):
+    help = "Run the workers alone, until Ctrl-C or SIGTERM."
+    requires_system_checks = []
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        parser.add_argument("--sites", default="", metavar="S,...", help="serve only these sites")
+
+    def handle(self, *args: Any, sites: str, **options: Any) -> None:
+        if setup.needs_migrating():
+            raise CommandError("the database is not set up for this version; start `swifsite serve` first")
+        names = [name.strip() for name in sites.split(",") if name.strip()]
+        for name in names:
+            if (site := Site.objects.filter(name=name).first()) is None:
+                raise CommandError(f"unknown site {name}")
+            if not site.reachable_from_here:
+                raise CommandError(f"site {name} is pinned to the host {site.pinned_to}")
+        print(f"Swif is working for {', '.join(names) or 'every site'}. Ctrl-C stops it.", flush=True)
+        supervise([Workers(names)])

@@ -1,0 +1,171 @@
+"""Django's settings, from the environment. docs/operations.md lists the variables."""
+
+import socket
+from pathlib import Path
+from typing import Any
+
+import environ
+from django.core.exceptions import ImproperlyConfigured
+from django.core.management.utils import get_random_secret_key
+
+from swifsite.home import swif_home, write_private
+
+env = environ.Env()
+
+SWIF_HOME = Path(swif_home())
+SWIF_ARCHIVE_DAYS = env.float("SWIF_ARCHIVE_DAYS", default=30)
+# Set by `swifsite work` for the cluster that it starts.
+SWIF_CLUSTER = env.str("SWIF_CLUSTER", default="swif")
+SWIF_CLUSTER_SITES = env.list("SWIF_CLUSTER_SITES", default=[])
+
+try:
+    SWIF_HOME.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if not (SWIF_HOME / "secret-key").exists():
+        write_private(str(SWIF_HOME / "secret-key"), get_random_secret_key(), replace=False)
+    SECRET_KEY = (SWIF_HOME / "secret-key").read_text().strip()
+except OSError as error:
+    raise ImproperlyConfigured(f"SWIF_HOME ({SWIF_HOME}) cannot be used: {error.strerror}") from None
+
+DEBUG = False
+ALLOWED_HOSTS = ["localhost", "127.0.0.1", "[::1]", socket.gethostname(), *env.list("SWIF_ALLOWED_HOSTS", default=[])]
+
+
+def database(url: str) -> dict[str, Any]:
+    if url and not url.startswith(("mysql://", "sqlite://")):
+        raise ImproperlyConfigured("SWIF_DATABASE_URL must begin with mysql:// or sqlite://")
+    config = env.db_url_config(url or "sqlite://")
+    if url.startswith("mysql://"):
+        options = {"charset": "utf8mb4", "init_command": "SET sql_mode = 'STRICT_TRANS_TABLES'", "connect_timeout": 10}
+    else:
+        config["NAME"] = config["NAME"] if url else SWIF_HOME / "swif.sqlite3"
+        # A deferred transaction that reads and then writes fails at once if another has written, timeout or not.
+        pragmas = "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL"
+        options = {"transaction_mode": "IMMEDIATE", "timeout": 60, "init_command": pragmas}
+    return config | {"OPTIONS": options | config.get("OPTIONS", {}), "CONN_MAX_AGE": 600, "CONN_HEALTH_CHECKS": True}
+
+
+DATABASES = {"default": database(env.str("SWIF_DATABASE_URL", default=""))}
+DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
+
+INSTALLED_APPS = [
+    "swifsite",
+    "swifsite.accounts",
+    "swifsite.control",
+    "workflows",
+    "transfers",
+    "sites",
+    "django.contrib.admin",
+    "django.contrib.auth",
+    "django.contrib.contenttypes",
+    "django.contrib.messages",
+    "django.contrib.sessions",
+    "django.contrib.staticfiles",
+    "django_filters",
+    "django_q",
+    "django_tables2",
+    "drf_spectacular",
+    "drf_spectacular_sidecar",
+    "rest_framework",
+]
+MIDDLEWARE = [
+    "django.middleware.security.SecurityMiddleware",
+    "whitenoise.middleware.WhiteNoiseMiddleware",
+    "django.contrib.sessions.middleware.SessionMiddleware",
+    "django.middleware.common.CommonMiddleware",
+    "django.middleware.csrf.CsrfViewMiddleware",
+    "django.contrib.auth.middleware.AuthenticationMiddleware",
+    "django.contrib.messages.middleware.MessageMiddleware",
+    "django.middleware.clickjacking.XFrameOptionsMiddleware",
+]
+ROOT_URLCONF = "swifsite.urls"
+DATA_UPLOAD_MAX_MEMORY_SIZE = 20 * 10**6
+
+# The wheel carries templates/ and static/ inside this package. In a checkout they lie beside it.
+PACKAGE = Path(__file__).parent
+ASSETS = PACKAGE if (PACKAGE / "templates").is_dir() else PACKAGE.parent
+TEMPLATES = [
+    {
+        "BACKEND": "django.template.backends.django.DjangoTemplates",
+        "DIRS": [ASSETS / "templates"],
+        "APP_DIRS": True,
+        "OPTIONS": {
+            "context_processors": [
+                "django.template.context_processors.request",
+                "django.contrib.auth.context_processors.auth",
+                "django.contrib.messages.context_processors.messages",
+            ]
+        },
+    }
+]
+STATIC_URL = "/static/"
+STATICFILES_DIRS = [ASSETS / "static"]
+WHITENOISE_USE_FINDERS = True
+
+AUTH_USER_MODEL = "accounts.User"
+AUTH_PASSWORD_VALIDATORS = [
+    {"NAME": "django.contrib.auth.password_validation.MinimumLengthValidator"},
+    {"NAME": "django.contrib.auth.password_validation.CommonPasswordValidator"},
+]
+LOGIN_URL = LOGOUT_REDIRECT_URL = "login"
+LOGIN_REDIRECT_URL = "overview"
+
+TIME_ZONE = "UTC"
+USE_I18N = False
+DATETIME_FORMAT = SHORT_DATETIME_FORMAT = "Y-m-d H:i:s T"
+
+REST_FRAMEWORK = {
+    "DEFAULT_AUTHENTICATION_CLASSES": [
+        "swifsite.accounts.authentication.TokenAuthentication",
+        "rest_framework.authentication.SessionAuthentication",
+    ],
+    "DEFAULT_PERMISSION_CLASSES": ["rest_framework.permissions.IsAuthenticated"],
+    "DEFAULT_PARSER_CLASSES": ["workflows.api.errors.JSONParser"],
+    "DEFAULT_RENDERER_CLASSES": ["rest_framework.renderers.JSONRenderer"],
+    "DEFAULT_FILTER_BACKENDS": ["django_filters.rest_framework.DjangoFilterBackend"],
+    "DEFAULT_PAGINATION_CLASS": "workflows.api.filters.Pages",
+    "DEFAULT_SCHEMA_CLASS": "drf_spectacular.openapi.AutoSchema",
+    "EXCEPTION_HANDLER": "workflows.api.errors.handle",
+    "TEST_REQUEST_DEFAULT_FORMAT": "json",
+}
+SPECTACULAR_SETTINGS = {
+    "TITLE": "Swif",
+    "DESCRIPTION": "Send `Authorization: Token TOKEN`. An error is an object with one line under `detail`.",
+    "VERSION": "1",
+    "SERVE_INCLUDE_SCHEMA": False,
+    "SWAGGER_UI_DIST": "SIDECAR",
+    "SWAGGER_UI_FAVICON_HREF": "SIDECAR",
+    "SWAGGER_UI_SETTINGS": {"deepLinking": True, "validatorUrl": None},
+    "ENUM_NAME_OVERRIDES": {
+        "JobState": "workflows.models.JobState",
+        "AttemptState": "workflows.models.AttemptState",
+    },
+}
+
+Q_CLUSTER = {
+    "name": "swif",
+    "cluster_name": SWIF_CLUSTER,
+    "orm": "default",
+    "broker_class": "swifsite.control.broker.LoopBroker",
+    "workers": env.int("SWIF_WORKERS", default=6),
+    # LoopBroker does its own waiting.
+    "poll": 0,
+    "bulk": 10,
+    # Leases decide when a pass runs again, so django-q2 keeps no results and repeats nothing.
+    "save_limit": -1,
+    "ack_failures": True,
+    "timeout": 3600,
+    "retry": 7200,
+    "recycle": 100_000,
+    "max_rss": 500_000,
+    "scheduler": False,
+    "log_level": "WARNING",
+}
+
+LOGGING = {
+    "version": 1,
+    "disable_existing_loggers": False,
+    "formatters": {"plain": {"format": "{asctime} {levelname} {name}: {message}", "style": "{"}},
+    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain"}},
+    "root": {"handlers": ["stderr"], "level": env.str("SWIF_LOG_LEVEL", default="WARNING")},
+    "loggers": {"django.request": {"level": "ERROR"}},
+}

@@ -1,0 +1,75 @@
+"""What a new installation needs before its first job: tables, an owner, a site, and settings for the clients."""
+
+import fcntl
+import json
+import os
+import pwd
+import socket
+from contextlib import suppress
+from typing import Any
+
+from django.conf import settings
+from django.core.management import call_command
+from django.db import connection, transaction
+from django.db.migrations.executor import MigrationExecutor
+
+from sites.batch import load_batch_system
+from sites.leases import wake_all
+from sites.models import Login, Site
+from swifsite.accounts.models import Token, User
+from swifsite.home import CLIENT_SETTINGS, write_private
+
+
+def install() -> User:
+    """Bring the database up to date, and return the server's owner."""
+    with (settings.SWIF_HOME / "install.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if connection.vendor == "sqlite":
+            # It holds everyone's commands and sessions.
+            os.close(os.open(connection.settings_dict["NAME"], os.O_CREAT, 0o600))
+        if needs_migrating():
+            call_command("migrate", verbosity=0, interactive=False)
+        with transaction.atomic():
+            owner = User.objects.filter(owns_server=True).first() or _first_start()
+            if connection.vendor == "sqlite":
+                # A SQLite installation has one host, whatever that is called today.
+                for site in Site.objects.all():
+                    if load_batch_system(site.batch).runs_on_this_host:
+                        Site.objects.filter(id=site.id).update(pinned_to=socket.gethostname())
+            wake_all()
+    return owner
+
+
+def needs_migrating() -> bool:
+    executor = MigrationExecutor(connection)
+    return bool(executor.migration_plan(executor.loader.graph.leaf_nodes()))
+
+
+def _first_start() -> User:
+    name = os.environ.get("SWIF_OWNER") or pwd.getpwuid(os.getuid()).pw_name
+    owner = User.objects.filter(username=name).first() or User.objects.create_user(name)
+    owner.owns_server = owner.is_staff = owner.is_superuser = True
+    owner.save()
+    defaults = {"batch": "local", "root": str(settings.SWIF_HOME / "local"), "default": not Site.objects.exists()}
+    Site.objects.get_or_create(name="local", defaults=defaults)
+    for site in Site.objects.all():
+        give_owner_a_login(site)
+    return owner
+
+
+def give_owner_a_login(instance: Site, **kwargs: Any) -> None:
+    """The owner can use every site as the server's Unix user. Nobody else can."""
+    if owner := User.objects.filter(owns_server=True).first():
+        Login.objects.get_or_create(user=owner, site=instance, defaults={"method": Login.Method.SERVER})
+        # The site was changed, perhaps to cure what held it.
+        wake_all(lift_holds_at=instance)
+
+
+def write_client_settings(owner: User, url: str) -> None:
+    path = settings.SWIF_HOME / CLIENT_SETTINGS
+    token = ""
+    with suppress(OSError, ValueError, KeyError):
+        token = json.loads(path.read_text())["token"]
+    if Token.user_of(token) != owner:
+        token = Token.issue(owner, f"{CLIENT_SETTINGS} on {socket.gethostname()}"[:100])
+    write_private(str(path), json.dumps({"url": url, "token": token}, indent=2) + "\n")

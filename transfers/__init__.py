@@ -1,0 +1,1 @@
+"""Files: their catalog numbers, their copies at sites, and the loop that moves them."""

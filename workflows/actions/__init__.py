@@ -1,0 +1,1 @@
+"""What users do to workflows and jobs. The API and the pages both call these, and each checks permission."""

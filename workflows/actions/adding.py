@@ -1,0 +1,144 @@
+"""Add jobs to a workflow, and import a whole one."""
+
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import IO, Any
+
+from django.db import connection, transaction
+from django.db.models import Max
+
+from sites.database import chunks, insert_rows
+from sites.models import Login, Loop
+from transfers.models import source_key
+from workflows import dependencies
+from workflows.actions import lifecycle
+from workflows.errors import NameTaken, NotFound
+from workflows.formats import swif_json
+from workflows.formats.spec import JobSpec
+from workflows.formats.values import MAX_NAME
+from workflows.models import Dependency, Input, Job, SiteJob, Tag, Workflow
+from workflows.permissions import Right, require
+from workflows.states import Change, changing
+
+# On SQLite, other writers wait for one chunk at most.
+IMPORT_CHUNK = 1000
+
+
+def add_to_named(user: Any, name: str, specs: Sequence[JobSpec], *, create: bool = False) -> list[int]:
+    """Add jobs to the user's workflow of that name. With `create` it is made if need be, unless they are refused."""
+    named = Workflow.objects.listed().filter(owner=user, name=name)
+    with transaction.atomic():
+        if create and not named.exists():
+            with suppress(NameTaken):
+                lifecycle.create(user, swif_json.WorkflowSpec(name))
+        if (workflow := named.first()) is None:
+            raise NotFound(f"there is no workflow named {name}")
+        lifecycle.mark_used(workflow)
+        return add_jobs(user, workflow, specs)
+
+
+def add_jobs(user: Any, workflow: Workflow, specs: Sequence[JobSpec]) -> list[int]:
+    """Add all of the jobs or none, and return their ids. Those without a name are given one."""
+    require(user, Right.CHANGE_WHAT_RUNS, workflow)
+    with changing(workflow.id, user.username) as change:
+        if change.workflow.deleted:
+            raise NotFound(f"there is no workflow named {workflow}")
+        ids = _insert(change, specs)
+        antecedents = {name for spec in specs for name in spec.antecedents}
+        barriers = dependencies.find(workflow.id, dependencies.Kind.JOBS, antecedents | {spec.name for spec in specs})
+        waiting: dict[str, int] = {}
+        for spec in specs:
+            for name in spec.antecedents:
+                if not barriers[name].members:
+                    raise dependencies.unknown_antecedent(spec.name, name)
+                waiting[name] = min(spec.phase, waiting.get(name, spec.phase))
+        # Only a job that something waits for can close a cycle.
+        if any(spec.name in barriers for spec in specs):
+            dependencies.check_whole_graph(workflow.id)
+        else:
+            dependencies.check_phases(workflow.id, waiting)
+        if any(spec.conditions for spec in specs):
+            for login_id in Login.objects.filter(user=user).values_list("id", flat=True):
+                change.wake(Loop.CONDITION, login_id)
+        if len(ids) == 1:
+            change.record("added", ids[0])
+        else:
+            change.record(f"added {len(ids)} jobs")
+    return ids
+
+
+def import_file(user: Any, file: IO[bytes], base: str = "") -> Workflow:
+    """Make the workflow that the file describes. It is written in chunks, unseen, and listed once it is whole."""
+    workflow = lifecycle.create(user, swif_json.read_header(file), listed=False)
+    try:
+        for specs in chunks(swif_json.read_jobs(file, base), IMPORT_CHUNK):
+            with changing(workflow.id, user.username) as change:
+                _require_alive(change)
+                _insert(change, specs)
+                change.summary.updated_at = change.now
+        dependencies.check_antecedents_exist(workflow.id)
+        dependencies.check_whole_graph(workflow.id)
+        with lifecycle.claiming_name(workflow.name), changing(workflow.id, user.username) as change:
+            _require_alive(change)
+            Workflow.objects.filter(id=workflow.id).update(listed=True)
+            change.record(f"imported {change.summary.jobs} jobs")
+    except Exception:
+        lifecycle.discard(workflow.id, user.username)
+        raise
+    if connection.vendor == "sqlite" and change.summary.jobs > IMPORT_CHUNK:
+        with connection.cursor() as cursor:
+            cursor.execute("PRAGMA analysis_limit = 1000")
+            cursor.execute("PRAGMA optimize")
+    return Workflow.objects.get(id=workflow.id)
+
+
+def _require_alive(change: Change) -> None:
+    if change.workflow.deleted:
+        raise NotFound("the import stood still for so long that it was discarded")
+
+
+def _insert(change: Change, specs: Sequence[JobSpec]) -> list[int]:
+    workflow = change.workflow
+    sites = {name: lifecycle.find_site(name).id if name else workflow.site_id for name in {spec.site for spec in specs}}
+    for ordinal, spec in enumerate(specs, change.summary.jobs + 1):
+        spec.name = spec.name or f"{workflow.name[: MAX_NAME - 12]}-{ordinal}"
+    names = Counter(spec.name for spec in specs)
+    dependencies.adjust_outstanding(workflow.id, names, joining=True)
+    by_name = dependencies.for_antecedents(workflow.id, {name for spec in specs for name in spec.antecedents}, names)
+    by_uri = dependencies.for_conditions(workflow.id, {uri for spec in specs for uri in spec.conditions})
+    waits = [[by_name[name] for name in spec.antecedents] + [by_uri[uri] for uri in spec.conditions] for spec in specs]
+
+    last_id = Job.objects.aggregate(last=Max("id"))["last"] or 0
+    insert_rows(
+        Job,
+        [
+            {
+                "workflow_id": workflow.id,
+                "name": spec.name,
+                "phase": spec.phase,
+                "outputs": spec.outputs,
+                "unmet": sum(not barrier.met for barrier in barriers),
+            }
+            for spec, barriers in zip(specs, waits, strict=True)
+        ],
+    )
+    # MySQL does not return the ids. Under the workflow's lock, its newest jobs are these, in order.
+    ids = list(Job.objects.filter(workflow=workflow, id__gt=last_id).order_by("id").values_list("id", flat=True))
+    jobs = list(zip(ids, specs, strict=True))
+    insert_rows(SiteJob, [{**spec.settings, "job_id": id, "site_id": sites[spec.site]} for id, spec in jobs])
+    insert_rows(Tag, [{**tag, "job_id": id} for id, spec in jobs for tag in spec.tags])
+    insert_rows(
+        Input,
+        [{**each, "job_id": id, "source_key": source_key(each["remote"])} for id, spec in jobs for each in spec.inputs],
+    )
+    insert_rows(
+        Dependency,
+        [
+            {"job_id": id, "barrier_id": barrier.id, "satisfied": barrier.met}
+            for id, barriers in zip(ids, waits, strict=True)
+            for barrier in barriers
+        ],
+    )
+    change.count_new_jobs([spec.phase for spec in specs])
+    return ids

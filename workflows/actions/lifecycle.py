@@ -1,0 +1,147 @@
+"""Create, run, pause, cancel and delete workflows."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import Any
+
+from django.db import IntegrityError, transaction
+from django.utils import timezone
+
+from sites.database import id_chunks
+from sites.models import Login, Loop, Site
+from workflows.actions.jobs import cancel_live_attempts, end_attempts
+from workflows.errors import Invalid, NameTaken, NotFound
+from workflows.formats import values
+from workflows.formats.swif_json import WorkflowSpec
+from workflows.models import Job, JobState, Progress, Resolution, Summary, Workflow
+from workflows.models.choices import IN_BATCH_SYSTEM
+from workflows.models.workflow import DEFAULT_MAX_CONCURRENT
+from workflows.permissions import Right, require
+from workflows.states import Change, changing
+
+
+def find_site(name: str) -> Site:
+    if site := Site.objects.filter(**({"name": name} if name else {"default": True})).first():
+        return site
+    known = ", ".join(Site.objects.values_list("name", flat=True)) or "none"
+    raise NotFound(f"{f'unknown site {name}' if name else 'no site is the default'}; there are: {known}")
+
+
+def mark_used(workflow: Workflow) -> None:
+    """Any use keeps a workflow out of the archive, or brings it back."""
+    now = timezone.now()
+    if workflow.archived or now - workflow.used_at > timedelta(hours=1):
+        with changing(workflow.id, "loop:analysis") as change:
+            Workflow.objects.filter(id=workflow.id).update(archived=False, used_at=now)
+            if change.workflow.archived:
+                change.record("used, so no longer archived")
+        workflow.archived, workflow.used_at = False, now
+
+
+def use(user: Any, workflow: Workflow, right: Right) -> None:
+    require(user, right, workflow)
+    mark_used(workflow)
+
+
+def create(user: Any, spec: WorkflowSpec, *, listed: bool = True) -> Workflow:
+    try:
+        values.name(spec.name)
+    except Invalid as error:
+        raise Invalid(f"workflow name: {error}") from None
+    if Workflow.objects.listed().filter(owner=user, name=spec.name).exists():
+        raise _name_taken(spec.name)
+    site = find_site(spec.site)
+    with claiming_name(spec.name):
+        workflow = Workflow.objects.create(
+            owner=user,
+            name=spec.name,
+            site=site,
+            listed=listed or None,
+            max_concurrent=DEFAULT_MAX_CONCURRENT if spec.max_concurrent is None else spec.max_concurrent,
+            max_problems=spec.max_problems,
+        )
+        Summary.objects.create(workflow=workflow)
+        with changing(workflow.id, user.username) as change:
+            change.record("created")
+    return workflow
+
+
+@contextmanager
+def claiming_name(name: str) -> Iterator[None]:
+    try:
+        with transaction.atomic():
+            yield
+    except IntegrityError:
+        raise _name_taken(name) from None
+
+
+def _name_taken(name: str) -> NameTaken:
+    return NameTaken(f"a workflow named {name} already exists")
+
+
+def run(user: Any, workflow: Workflow, limits: Mapping[str, int | None] | None = None) -> None:
+    """Start the workflow, or change the limits of one that runs. Limits that are not given stay as they are."""
+    require(user, Right.ACT, workflow)
+    with changing(workflow.id, user.username) as change:
+        new = {key: value for key, value in (limits or {}).items() if getattr(change.workflow, key) != value}
+        if change.workflow.suspended or new:
+            _update(
+                change, " ".join(["run", *(f"{key}={value}" for key, value in new.items())]), suspended=False, **new
+            )
+        change.needs_analysis = True
+        for login_id in Login.objects.filter(user_id=workflow.owner_id).values_list("id", flat=True):
+            change.wake(Loop.DISPATCH, login_id)
+            change.wake(Loop.CONDITION, login_id)
+
+
+def pause(user: Any, workflow: Workflow, *, cancel_attempts: bool = False) -> int:
+    """Start nothing more. Cancelled attempts' jobs go back to pending. Returns how many were cancelled."""
+
+    def take_back(change: Change, ids: list[int]) -> None:
+        end_attempts(change, ids, Resolution.PAUSED)
+        change.move_jobs(change.jobs(ids), JobState.PENDING, "the workflow was paused")
+
+    _suspend(user, workflow, "paused")
+    return _stop_jobs(user, workflow, take_back) if cancel_attempts else 0
+
+
+def cancel(user: Any, workflow: Workflow) -> int:
+    """Start nothing more, and make the live attempts USER_CANCEL problems. Returns how many."""
+    _suspend(user, workflow, "cancelled")
+    return _stop_jobs(user, workflow, cancel_live_attempts)
+
+
+def delete(user: Any, workflow: Workflow) -> None:
+    """Free the name at once. The analysis loop abandons the jobs, waits for their clean-up, and removes the rows."""
+    cancel(user, workflow)
+    discard(workflow.id, user.username)
+
+
+def discard(workflow_id: int, actor: str) -> None:
+    with changing(workflow_id, actor) as change:
+        _update(change, "deleted", listed=None, deleted=True, suspended=True)
+        change.wake(Loop.ANALYSIS)
+
+
+def _suspend(user: Any, workflow: Workflow, reason: str) -> None:
+    require(user, Right.ACT, workflow)
+    with changing(workflow.id, user.username) as change:
+        _update(change, reason, suspended=True)
+
+
+def _update(change: Change, reason: str, **fields: Any) -> None:
+    Workflow.objects.filter(id=change.workflow.id).update(**fields)
+    change.record(reason)
+
+
+def _stop_jobs(user: Any, workflow: Workflow, stop: Callable[[Change, list[int]], None]) -> int:
+    """Stop the jobs that have not finished running. Those that have go on to deliver their outputs."""
+    stoppable = [Progress.PREPARING, *IN_BATCH_SYSTEM]
+    stopped = 0
+    for chunk in id_chunks(Job.objects.filter(workflow=workflow, progress__in=stoppable)):
+        with changing(workflow.id, user.username) as change:
+            ids = [job.id for job in change.jobs(chunk, progress__in=stoppable)]
+            stop(change, ids)
+            stopped += len(ids)
+    return stopped

@@ -1,0 +1,1 @@
+"""The REST API. It checks the shape of requests and calls workflows.actions."""

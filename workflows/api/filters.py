@@ -1,0 +1,76 @@
+from typing import Any
+
+import django_filters as filters
+from django import forms
+from django.db.models import Exists, OuterRef, QuerySet
+from rest_framework.pagination import CursorPagination
+
+from workflows.formats.values import MAX_BIG_INT
+from workflows.models import Event, Job, JobState, Progress, Tag, Workflow
+
+
+class Pages(CursorPagination):
+    """By key, so that the last page of a million rows costs what the first does."""
+
+    ordering = "id"
+    page_size = 100
+    page_size_query_param = "page_size"
+    max_page_size = 1000
+
+
+class Exactly(filters.CharFilter):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, strip=False, **kwargs)
+
+
+class Integer(filters.NumberFilter):
+    field_class = forms.IntegerField
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, min_value=-MAX_BIG_INT, max_value=MAX_BIG_INT, **kwargs)
+
+
+class AnyOf(filters.BaseInFilter, filters.CharFilter):
+    pass
+
+
+class WorkflowFilter(filters.FilterSet):
+    name = Exactly()
+    user = Exactly("owner__username", help_text="Default: yourself.")
+    archived = filters.BooleanFilter()
+    suspended = filters.BooleanFilter()
+
+    class Meta:
+        model = Workflow
+        fields: list[str] = []
+
+
+class JobFilter(filters.FilterSet):
+    workflow = Integer("workflow_id", required=True, help_text="The workflow's id.")
+    name = Exactly()
+    phase = Integer()
+    state = filters.ChoiceFilter(choices=JobState.choices)
+    progress = filters.ChoiceFilter(choices=Progress.choices)
+    problem = AnyOf(method="with_problem")
+    tag = Exactly(method="with_tag", help_text="NAME, or NAME=VALUE.")
+
+    class Meta:
+        model = Job
+        fields: list[str] = []
+
+    def with_problem(self, jobs: QuerySet[Job], name: str, codes: list[str]) -> QuerySet[Job]:
+        return jobs.filter(progress=Progress.PROBLEM, problem__in=codes)
+
+    def with_tag(self, jobs: QuerySet[Job], name: str, tag: str) -> QuerySet[Job]:
+        name, has_value, value = tag.partition("=")
+        tags = Tag.objects.filter(job=OuterRef("id"), name=name)
+        return jobs.filter(Exists(tags.filter(value=value) if has_value else tags))
+
+
+class EventFilter(filters.FilterSet):
+    workflow = Integer("workflow_id", required=True, help_text="The workflow's id.")
+    job = Integer("job_id")
+
+    class Meta:
+        model = Event
+        fields: list[str] = []

@@ -1,0 +1,143 @@
+"""What jobs wait for. Call these under the workflow's lock."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from graphlib import CycleError, TopologicalSorter
+
+from django.db.models import Count, F, Max, Min, Q
+
+from sites.database import CHUNK, chunks, digest, insert_rows, update_rows
+from workflows.errors import Invalid, NotFound
+from workflows.models import Barrier, Dependency, Job, JobState
+from workflows.models.choices import FINISHED_JOB
+
+Kind = Barrier.Kind
+
+
+def find(workflow_id: int, kind: Kind, subjects: Iterable[str]) -> dict[str, Barrier]:
+    barriers = Barrier.objects.filter(workflow_id=workflow_id)
+    return {
+        barrier.subject: barrier
+        for chunk in chunks(subjects)
+        for barrier in barriers.filter(key__in=[digest(kind, subject) for subject in chunk])
+    }
+
+
+def adjust_outstanding(workflow_id: int, differences: Mapping[str, int], *, joining: bool = False) -> list[str]:
+    """Count, by name, jobs that became done (negative), were brought back, or are `joining` as new ones.
+
+    Returns those of the names that something waits for.
+    """
+    barriers = find(workflow_id, Kind.JOBS, [name for name, difference in differences.items() if difference])
+    changes = {}
+    for name, barrier in barriers.items():
+        outstanding = barrier.outstanding + differences[name]
+        changes[barrier.id] = {
+            "members": barrier.members + (differences[name] if joining else 0),
+            "outstanding": outstanding,
+            "met": outstanding == 0,
+            "changed": barrier.changed or barrier.met != (outstanding == 0),
+        }
+    update_rows(Barrier, changes)
+    return list(barriers)
+
+
+def for_antecedents(workflow_id: int, names: Collection[str], new_jobs: Counter[str]) -> dict[str, Barrier]:
+    """The barriers for these names. Those that have to be made count the `new_jobs`, which are about to be added."""
+    barriers = find(workflow_id, Kind.JOBS, names)
+    rows = []
+    for chunk in chunks(name for name in names if name not in barriers):
+        jobs = Job.objects.filter(workflow_id=workflow_id, name__in=chunk).values_list("name")
+        counts = jobs.annotate(Count("id"), done=Count("id", filter=Q(state=JobState.DONE)))
+        known = {name: (total, done) for name, total, done in counts}
+        for name in chunk:
+            total, done = known.get(name, (0, 0))
+            members = total + new_jobs[name]
+            rows.append(
+                {"subject": name, "members": members, "outstanding": members - done, "met": 0 < members == done}
+            )
+    return barriers | _create(workflow_id, Kind.JOBS, rows)
+
+
+def for_conditions(workflow_id: int, uris: Collection[str]) -> dict[str, Barrier]:
+    """The barriers for these files. One that was seen before is looked for again: it may have gone since."""
+    barriers = find(workflow_id, Kind.FILE, uris)
+    seen = [barrier for barrier in barriers.values() if barrier.met]
+    update_rows(
+        Barrier, {each.id: {"met": False, "outstanding": 1, "changed": True, "checked_at": None} for each in seen}
+    )
+    for barrier in seen:
+        barrier.met = False
+    rows = [{"subject": uri, "members": 1, "outstanding": 1, "met": False} for uri in uris if uri not in barriers]
+    return barriers | _create(workflow_id, Kind.FILE, rows)
+
+
+def _create(workflow_id: int, kind: Kind, rows: Collection[Mapping[str, object]]) -> dict[str, Barrier]:
+    common = {"workflow_id": workflow_id, "kind": kind.value}
+    insert_rows(Barrier, [{**row, **common, "key": digest(kind, row["subject"])} for row in rows])
+    return find(workflow_id, kind, [str(row["subject"]) for row in rows])
+
+
+def propagate(workflow_id: int) -> bool:
+    """Tell a bounded number of dependencies that their barriers changed. Returns whether all have been told."""
+    changed = list(Barrier.objects.filter(workflow_id=workflow_id, changed=True).values_list("id", "met")[:CHUNK])
+    complete = len(changed) < CHUNK
+    for met in (True, False):
+        if not (barrier_ids := [barrier_id for barrier_id, is_met in changed if is_met == met]):
+            continue
+        behind = Dependency.objects.filter(barrier_id__in=barrier_ids, satisfied=not met).order_by()
+        edges = dict(behind.values_list("id", "job_id")[: 10 * CHUNK])
+        for ids in chunks(edges):
+            Dependency.objects.filter(id__in=ids).update(satisfied=met)
+        jobs_by_count = defaultdict(list)
+        for job_id, count in Counter(edges.values()).items():
+            jobs_by_count[count].append(job_id)
+        for count, job_ids in jobs_by_count.items():
+            for ids in chunks(job_ids):
+                Job.objects.filter(id__in=ids).update(unmet=F("unmet") + (-count if met else count))
+        if len(edges) < 10 * CHUNK:
+            Barrier.objects.filter(id__in=barrier_ids).update(changed=False)
+        else:
+            complete = False
+    return complete
+
+
+def check_antecedents_exist(workflow_id: int) -> None:
+    unknown = Barrier.objects.filter(workflow_id=workflow_id, kind=Kind.JOBS, met=False, members=0)
+    if barrier := unknown.first():
+        dependent = Job.objects.filter(dependencies__barrier=barrier).first()
+        raise unknown_antecedent(str(dependent), barrier.subject)
+
+
+def unknown_antecedent(job_name: str, antecedent: str) -> NotFound:
+    return NotFound(f"job {job_name}: its antecedent {antecedent} is not a job of this workflow")
+
+
+def check_phases(workflow_id: int, waiting: Mapping[str, int]) -> None:
+    """`waiting` gives, for each antecedent name, the lowest phase in which a job waits for it."""
+    for names in chunks(waiting):
+        jobs = Job.objects.filter(workflow_id=workflow_id, name__in=names).exclude(state__in=FINISHED_JOB)
+        for name, phase in jobs.values_list("name").annotate(Max("phase")):
+            if phase > waiting[name]:
+                raise Invalid(
+                    f"dependency cycle: a job in phase {waiting[name]} waits for {name},"
+                    f" whose phase {phase} waits for phase {waiting[name]}"
+                )
+
+
+def check_whole_graph(workflow_id: int) -> None:
+    """Refuse a workflow in which some jobs could never start because they wait for each other."""
+    edges = Dependency.objects.filter(barrier__workflow_id=workflow_id, barrier__kind=Kind.JOBS).order_by()
+    edges = edges.exclude(job__state__in=FINISHED_JOB)
+    graph: TopologicalSorter[str] = TopologicalSorter()
+    waiting: dict[str, int] = {}
+    for name, antecedent, phase in edges.values_list("job__name", "barrier__subject").annotate(Min("job__phase")):
+        graph.add(name, antecedent)
+        waiting[antecedent] = min(phase, waiting.get(antecedent, phase))
+    try:
+        graph.prepare()
+    except CycleError as error:
+        cycle = error.args[1][::-1]
+        shown = cycle if len(cycle) <= 8 else [*cycle[:6], "...", cycle[-1]]
+        raise Invalid(f"dependency cycle: {' waits for '.join(shown)}") from None
+    check_phases(workflow_id, waiting)

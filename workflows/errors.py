@@ -1,0 +1,10 @@
+class Invalid(Exception):
+    """A request that cannot be carried out. The message is one line, for the user."""
+
+
+class NotFound(Invalid):
+    pass
+
+
+class NameTaken(Invalid):
+    pass

@@ -1,0 +1,1 @@
+"""Job specifications, and the files that they are read from."""

@@ -1,0 +1,76 @@
+"""SWIF's workflow file, read as a stream so that its size does not matter."""
+
+import codecs
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import IO, Any
+
+import ijson
+
+from workflows.errors import Invalid
+from workflows.formats import values
+from workflows.formats.spec import JobReader, JobSpec
+
+MAX_DEPTH = 16
+HEADER_READERS: values.Readers = {
+    "name": values.name,
+    "site": values.name,
+    "site_name": values.name,
+    "max_dispatched": values.integer,
+    "max_problems": values.integer,
+    "jobs": lambda jobs: values.list_of(str, jobs),
+}
+
+
+@dataclass(frozen=True)
+class WorkflowSpec:
+    name: str
+    site: str = ""
+    max_concurrent: int | None = None
+    max_problems: int | None = None
+
+
+def read_header(file: IO[bytes]) -> WorkflowSpec:
+    """Check the whole file's syntax, and return what it says of the workflow, wherever in the file that stands."""
+    header: dict[str, Any] = {}
+    depth, key = 0, None
+    try:
+        for event, value in ijson.basic_parse(_rewind(file), use_float=True):
+            if depth == 0 and event != "start_map":
+                raise Invalid('the file must hold one object, with "name" and "jobs"')
+            if depth == 1 and event == "map_key":
+                if (key := value) in header or key not in HEADER_READERS:
+                    raise Invalid(f"{'repeated' if key in header else 'unknown'} key {values.show(key)}")
+            elif depth == 1 and key is not None and event != "end_map":
+                header[key] = {"start_map": {}, "start_array": []}.get(event, value)
+            if event in ("start_map", "start_array"):
+                if (depth := depth + 1) > MAX_DEPTH:
+                    raise Invalid(f"the file is nested more than {MAX_DEPTH} deep")
+            elif event in ("end_map", "end_array"):
+                depth -= 1
+    except (ijson.JSONError, UnicodeError) as error:
+        raise Invalid(f"the file is not valid JSON in UTF-8: {_describe(error)}") from None
+    found = values.fields(header, HEADER_READERS, "name")
+    site = found.get("site", found.get("site_name", ""))
+    return WorkflowSpec(found["name"], site, found.get("max_dispatched"), found.get("max_problems"))
+
+
+def read_jobs(file: IO[bytes], base: str) -> Iterator[JobSpec]:
+    reader = JobReader(base)
+    for position, job in enumerate(ijson.items(_rewind(file), "jobs.item", use_float=True), 1):
+        yield reader.read(job, position)
+
+
+def _rewind(file: IO[bytes]) -> IO[bytes]:
+    file.seek(0)
+    if file.read(len(codecs.BOM_UTF8)) != codecs.BOM_UTF8:
+        file.seek(0)
+    return file
+
+
+def _describe(error: Exception) -> str:
+    """The parser's complaint, and the text around the place, on one line."""
+    message = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else str(error)
+    complaint, _, rest = message.partition("\n")
+    near = " ".join(rest.partition("\n")[0].split())
+    return f"{complaint.rstrip('.')}, near {near!r}" if near else complaint

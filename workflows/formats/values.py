@@ -1,0 +1,127 @@
+"""Readers for single values. Each returns the clean value, or raises Invalid with what is wrong with it."""
+
+import posixpath
+import re
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+from workflows.errors import Invalid
+
+T = TypeVar("T")
+Readers = Mapping[str, Callable[[Any], Any]]
+
+MAX_NAME = 255
+MAX_PATH = 4000
+MAX_COMMAND = 1_000_000
+MAX_INT = 2**31 - 1
+MAX_BIG_INT = 10**18
+
+CONTROL_CHARACTER = re.compile(r"[\x00-\x1f\x7f]")
+# NUL cannot reach a process, and half of a surrogate pair cannot be stored.
+UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
+
+
+def show(value: object) -> str:
+    shown = ascii(value) if isinstance(value, str) and UNSTORABLE.search(value) else repr(value)
+    return shown if len(shown) <= 60 else f"{shown[:57]}..."
+
+
+def text(value: Any, limit: int = MAX_COMMAND) -> str:
+    if isinstance(value, int) and not isinstance(value, bool):
+        value = str(value)
+    if not isinstance(value, str):
+        raise Invalid(f"must be text, not {show(value)}")
+    if len(value) > limit:
+        raise Invalid(f"is longer than {limit} characters")
+    if UNSTORABLE.search(value):
+        raise Invalid(f"{show(value)} is not valid text")
+    return value
+
+
+def line(value: Any, limit: int = MAX_NAME) -> str:
+    if CONTROL_CHARACTER.search(value := text(value, limit)):
+        raise Invalid(f"{show(value)} holds a line break or another control character")
+    return value
+
+
+def name(value: Any, limit: int = MAX_NAME) -> str:
+    if not (value := line(value, limit)).strip():
+        raise Invalid("must not be empty")
+    return value
+
+
+def integer(value: Any, least: int = 0, most: int = MAX_INT) -> int:
+    if isinstance(value, str) and re.fullmatch(r"\s*-?[0-9]{1,20}(\.0*)?\s*", value):
+        value = int(value.partition(".")[0])
+    elif isinstance(value, float) and value.is_integer():
+        value = int(value)
+    if not isinstance(value, int) or isinstance(value, bool):
+        raise Invalid(f"must be a whole number, not {show(value)}")
+    if not least <= value <= most:
+        raise Invalid(f"must be between {least} and {most}, not {show(value)}")
+    return value
+
+
+def boolean(value: Any) -> bool:
+    word = str(value).lower()
+    if word not in ("true", "false", "1", "0"):
+        raise Invalid(f"must be true or false, not {show(value)}")
+    return word in ("true", "1")
+
+
+def list_of(read: Callable[[Any], T], value: Any) -> list[T]:
+    if not isinstance(value, list):
+        raise Invalid(f"must be a list, not {show(value)}")
+    return [read(item) for item in value]
+
+
+def fields(value: Any, readers: Readers, *required: str) -> dict[str, Any]:
+    """Read an object, each key with its own reader. A key that is null counts as absent."""
+    if not isinstance(value, dict):
+        raise Invalid(f"must be an object, not {show(value)}")
+    found = {}
+    for key, item in value.items():
+        if key not in readers:
+            raise Invalid(f"unknown key {show(key)}")
+        try:
+            if item is not None:
+                found[key] = readers[key](item)
+        except Invalid as error:
+            raise Invalid(f"{key}: {error}") from None
+    for key in required:
+        if key not in found:
+            raise Invalid(f"{key}: is missing")
+    return found
+
+
+def path(value: Any, base: str) -> str:
+    """An absolute path. `base` is the directory in which the user gave it, if known."""
+    # Status output shows an input as file:SITE:/path, and users paste that back.
+    value = re.sub(r"^file:([\w.-]+:(?=/))?", "", name(value, MAX_PATH))
+    if re.match(r"[A-Za-z][\w+.-]*:/", value):
+        raise Invalid(f"{show(value)} is not a path on disk")
+    if not value.startswith("/"):
+        if not base.startswith("/"):
+            raise Invalid(f"{show(value)} is not an absolute path")
+        value = posixpath.join(base, value)
+    # Not normpath: with symbolic links, a/../b need not be b.
+    return re.sub(r"/(\.?/)+", "/", value)
+
+
+def uri(value: Any, base: str) -> str:
+    """file:/path or mss:/mss/path."""
+    value = name(value, MAX_PATH)
+    if value.startswith(("mss:", "/mss/")):
+        return "mss:" + path(value.removeprefix("mss:"), "")
+    return "file:" + path(value, base)
+
+
+def inside_directory(value: Any) -> str:
+    """A relative path that stays inside the job's directory."""
+    value = name(value, MAX_PATH)
+    parts = [part for part in value.split("/") if part not in ("", ".")]
+    if value.startswith("/") or ".." in parts or not parts:
+        raise Invalid(f"{show(value)} must name something inside the job's directory")
+    if parts[0] == ".swif":
+        raise Invalid(f"{show(value)} lies in .swif, which is Swif's own")
+    return value

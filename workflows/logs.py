@@ -1,0 +1,36 @@
+"""Reading an attempt's logs, as its owner."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from sites.errors import SiteFault
+from workflows.errors import NotFound
+from workflows.models import Attempt
+from workflows.permissions import Right, require
+from workflows.workdir import records
+
+
+@dataclass(frozen=True)
+class Log:
+    path: str
+    size: int
+    # Its end.
+    text: str
+
+
+def read(user: Any, attempt: Attempt, stream: str, limit: int) -> Log:
+    require(user, Right.SEE_DETAILS, attempt.workflow)
+    site, path = attempt.login.site, attempt.log_path(stream)
+    if not attempt.batch_id:
+        raise NotFound("the attempt has not run, so there is no log")
+    if not site.reachable_from_here:
+        raise NotFound(f"{path} is at {site}, which only {site.pinned_to} may reach")
+    try:
+        found = records.read_log(attempt, stream, limit)
+    except SiteFault as fault:
+        raise NotFound(f"{site} does not answer: {fault}") from None
+    if found is None:
+        raise NotFound(
+            f"{path} cannot be read" if attempt.started_at else "the attempt has not started, so there is no log"
+        )
+    return Log(path, *found)

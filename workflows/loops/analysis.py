@@ -1,0 +1,55 @@
+"""The analysis loop: take in what the transfers did, start what may start, and keep house."""
+
+from collections.abc import Sequence
+
+from django.db.models import Exists, OuterRef, Q, QuerySet
+
+from sites.database import CHUNK
+from sites.leases import Turn, soonest
+from transfers.models import Transfer
+from workflows import dependencies, scheduling
+from workflows.loops import by_workflow, housekeeping, writing
+from workflows.models import Attempt, AttemptState, Problem, Summary
+from workflows.states import Change
+
+
+def run(turn: Turn) -> float | None:
+    settled = list(_with_settled_transfers().only("id", "workflow_id")[:CHUNK])
+    for workflow_id, attempts in by_workflow(settled):
+        with writing(turn, workflow_id) as change:
+            _take_in_transfers(change, [attempt.id for attempt in attempts])
+    more = len(settled) == CHUNK
+    for workflow_id in Summary.objects.filter(needs_analysis=True).values_list("workflow_id", flat=True):
+        with writing(turn, workflow_id) as change:
+            change.summary.needs_analysis = False
+            # Nothing starts while a barrier has closed again and some of its dependents do not know yet.
+            if change.workflow.listed and (not dependencies.propagate(workflow_id) or scheduling.start_next(change)):
+                change.summary.needs_analysis = more = True
+    return soonest(0 if more else None, housekeeping.run(turn))
+
+
+def _with_settled_transfers() -> QuerySet[Attempt]:
+    """One bad input ends the staging. One bad output does not keep the others from being delivered."""
+    all_settled = ~scheduling.has_unsettled_transfers("id")
+    any_failed = Exists(Transfer.objects.filter(attempt_id=OuterRef("id"), state=Transfer.State.FAILED))
+    staged = Q(all_settled | any_failed, state=AttemptState.PREPARING)
+    delivered = Q(all_settled, state=AttemptState.REAPING, outputs_queued=True)
+    return Attempt.objects.filter(staged | delivered, state__in=[AttemptState.PREPARING, AttemptState.REAPING])
+
+
+def _take_in_transfers(change: Change, attempt_ids: Sequence[int]) -> None:
+    ids = list(_with_settled_transfers().filter(id__in=attempt_ids).values_list("id", flat=True))
+    errors: dict[int, list[Transfer]] = {}
+    for transfer in Transfer.objects.filter(attempt_id__in=ids, state=Transfer.State.FAILED).order_by("id"):
+        errors.setdefault(transfer.attempt_id, []).append(transfer)
+    change.fail_each({attempt_id: _problem(failed) for attempt_id, failed in errors.items()})
+    change.move_attempts(change.attempts(ids, state=AttemptState.PREPARING), AttemptState.READY)
+    scheduling.complete(change, change.attempts(ids, state=AttemptState.REAPING))
+
+
+def _problem(failed: list[Transfer]) -> tuple[str, str]:
+    first = failed[0]
+    problem = Problem.SWIF_INPUT_FAIL if first.direction == Transfer.Direction.INPUT else Problem.SWIF_OUTPUT_FAIL
+    path = first.remote.removeprefix("file:")
+    details = first.error if path in first.error else f"{path}: {first.error}"
+    return problem, details + (f" (and {len(failed) - 1} more)" if len(failed) > 1 else "")

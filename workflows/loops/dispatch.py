@@ -1,0 +1,178 @@
+"""The dispatch loop: make attempts' directories, and submit them.
+
+Each step is committed before its side effect, so that a crash anywhere leaves a state that says what to do:
+
+    may_be_running                 its directory may be in the making; nothing was submitted
+    may_be_running, submitted_at   it may have been submitted; the polling loop looks for its name
+    batch_id                       it was submitted
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from datetime import timedelta
+from typing import Any
+
+from django.db.models import QuerySet
+from django.utils import timezone
+
+from sites import batch
+from sites.errors import SiteFault
+from sites.leases import Turn, wake
+from sites.models import Login, Loop
+from transfers import queue
+from transfers.models import Copy, Transfer
+from workflows import summaries
+from workflows.loops import by_workflow, writing
+from workflows.models import Attempt, AttemptState, Problem, Workflow
+from workflows.models.choices import IN_BATCH_SYSTEM
+from workflows.states import Change
+from workflows.workdir import preparing
+
+BATCH_SIZE = 100
+NOT_SUBMITTED = {"may_be_running": False, "submitted_at": None, "cancel_requested": False, "urgent_since": None}
+# If the reply to a submission has not been recorded by then, this worker may have died.
+EXPECT_REPLY_WITHIN = timedelta(seconds=3)
+# How long the polling loop has to find a submission whose reply was lost, before the login is held.
+LOOKUP_TIME = timedelta(seconds=5)
+
+
+def run(turn: Turn) -> float | None:
+    _release_unsent(turn)
+    if lost := _lost_submission(turn.login):
+        if timezone.now() - lost.urgent_since < LOOKUP_TIME:  # type: ignore[operator]
+            return 0.1
+        raise SiteFault(f"{lost.batch_reason}; looking for {lost.batch_name} before submitting more")
+    if not (attempts := _claim(turn, _next_attempts(turn.login))):
+        return None
+    try:
+        attempts = _prepare(turn, attempts)
+    except SiteFault:
+        _release_unsent(turn)
+        raise
+    if attempts:
+        _submit(turn, attempts)
+    return 0
+
+
+def _maybe_running(login: Login) -> QuerySet[Attempt]:
+    return Attempt.objects.filter(may_be_running=True, login=login)
+
+
+def _release_unsent(turn: Turn) -> None:
+    unsent = _maybe_running(turn.login).filter(submitted_at=None).only("id", "workflow_id")
+    for workflow_id, attempts in by_workflow(unsent):
+        with writing(turn, workflow_id) as change:
+            change.set_facts({attempt.id: NOT_SUBMITTED for attempt in attempts})
+
+
+def _lost_submission(login: Login) -> Attempt | None:
+    """One that the batch system answered with a time-out. It gets no more work until that is cleared up."""
+    return _maybe_running(login).filter(batch_id="").exclude(batch_reason="").exclude(urgent_since=None).first()
+
+
+def _next_attempts(login: Login) -> list[Attempt]:
+    room = BATCH_SIZE
+    if login.site.max_jobs:
+        room = min(room, login.site.max_jobs - _maybe_running(login).count())
+    ready = Attempt.objects.filter(state=AttemptState.READY, login=login, may_be_running=False)
+    workflow_ids = set(ready.values_list("workflow_id", flat=True).distinct())
+    workflows = list(Workflow.objects.filter(id__in=workflow_ids, suspended=False))
+    counts = summaries.count_all(workflow.id for workflow in workflows)
+    chosen: list[Attempt] = []
+    # Those with the least in the batch system go first, so that a large workflow starves no small one.
+    for workflow in sorted(workflows, key=lambda each: counts[each.id].total(IN_BATCH_SYSTEM)):
+        # Attempts that were resumed, or started under a higher limit, can outnumber the limit.
+        share = min(room - len(chosen), workflow.max_concurrent - counts[workflow.id].total(IN_BATCH_SYSTEM))
+        if share > 0:
+            chosen += ready.filter(workflow=workflow).select_related("job", "workflow").order_by("id")[:share]
+    return chosen
+
+
+def _still_wanted(change: Change, attempts: Sequence[Attempt]) -> list[Attempt]:
+    ready = {row.id for row in change.attempts([each.id for each in attempts], state=AttemptState.READY)}
+    return [] if change.workflow.suspended else [attempt for attempt in attempts if attempt.id in ready]
+
+
+def _claim(turn: Turn, attempts: Sequence[Attempt]) -> list[Attempt]:
+    claimed = []
+    for workflow_id, group in by_workflow(attempts):
+        with writing(turn, workflow_id) as change:
+            facts: dict[int, dict[str, Any]] = {}
+            for attempt in _still_wanted(change, group):
+                paths = {} if attempt.directory else preparing.paths(attempt, turn.login)
+                vars(attempt).update(paths)
+                facts[attempt.id] = {**paths, "may_be_running": True, "batch_reason": ""}
+                claimed.append(attempt)
+            change.set_facts(facts)
+    return claimed
+
+
+def _prepare(turn: Turn, attempts: Sequence[Attempt]) -> list[Attempt]:
+    """Make the directories, and commit the intent to submit those attempts that are still wanted."""
+    links: dict[int, dict[str, Copy]] = defaultdict(dict)
+    inputs = Transfer.objects.filter(attempt_id__in=[each.id for each in attempts], copy__isnull=False)
+    for transfer in inputs.select_related("copy"):
+        links[transfer.attempt_id][transfer.local] = transfer.copy  # type: ignore[assignment]
+    prepared = preparing.prepare(turn.login, attempts, links)
+    to_submit = []
+    for workflow_id, group in by_workflow(attempts):
+        with writing(turn, workflow_id) as change:
+            wanted = {attempt.id: attempt for attempt in _still_wanted(change, group)}
+            failed = {id: (Problem.SITE_PREP_FAIL.value, prepared.errors[id]) for id in wanted if id in prepared.errors}
+            unstaged = [id for id in wanted if id not in failed and not prepared.lost.isdisjoint(links[id].values())]
+            going = wanted.keys() - failed.keys() - set(unstaged)
+            intent = {"submitted_at": change.now, "urgent_since": change.now + EXPECT_REPLY_WITHIN}
+            change.set_facts({each.id: intent if each.id in going else NOT_SUBMITTED for each in group})
+            change.fail_each(failed)
+            if unstaged:
+                change.move_attempts(change.attempts(unstaged), AttemptState.PREPARING, "a staged input was lost")
+                queue.mark_lost(change.workflow.owner_id, prepared.lost)
+                queue.restage(change.workflow.owner_id, unstaged)
+            to_submit += [attempt for attempt in group if attempt.id in going]
+    if to_submit:
+        wake(Loop.POLLING, turn.login.id)
+    return to_submit
+
+
+def _submit(turn: Turn, attempts: Sequence[Attempt]) -> None:
+    answers = turn.login.batch_system().submit([preparing.batch_request(attempt) for attempt in attempts])
+    for workflow_id, group in by_workflow(attempts):
+        with writing(turn, workflow_id) as change:
+            # The polling loop may have found some of them first.
+            unanswered = {row.id for row in change.attempts([each.id for each in group], batch_id="")}
+            _record(change, {each.id: answers[each.batch_name] for each in group if each.id in unanswered})
+    turn.progressed = any(isinstance(answer, batch.Accepted) for answer in answers.values())
+    for answer in answers.values():
+        if isinstance(answer, batch.Deferred) and answer.reason:
+            raise SiteFault(answer.reason)
+
+
+def _record(change: Change, answers: dict[int, batch.Answer]) -> None:
+    facts: dict[int, dict[str, Any]] = {}
+    refusals = {}
+    cancelled = {row.id for row in change.attempts(answers, cancel_requested=True)}
+    for attempt in change.attempts(answers):
+        match answers[attempt.id]:
+            case batch.Accepted(batch_id):
+                facts[attempt.id] = {
+                    "batch_id": batch_id,
+                    "batch_state": batch.PENDING,
+                    "may_be_running": True,
+                    "submitted_at": change.now,
+                    "cancel_requested": attempt.state != AttemptState.READY,
+                    "urgent_since": change.now if attempt.id in cancelled else None,
+                }
+                change.wake(Loop.POLLING, attempt.login_id)
+            case batch.Unknown(reason):
+                facts[attempt.id] = {"batch_reason": reason, "urgent_since": change.now}
+                change.record(f"no clear reply to its submission: {reason}", attempt.job_id, attempt.id)
+                change.wake(Loop.POLLING, attempt.login_id)
+            case batch.Refused(reason):
+                facts[attempt.id] = NOT_SUBMITTED
+                refusals[attempt.id] = (Problem.SITE_LAUNCH_FAIL.value, reason)
+            case batch.Deferred():
+                facts[attempt.id] = NOT_SUBMITTED
+    change.set_facts(facts)
+    accepted = [id for id, answer in answers.items() if isinstance(answer, batch.Accepted)]
+    change.move_attempts(change.attempts(accepted, state=AttemptState.READY), AttemptState.DISPATCHED)
+    change.fail_each(refusals, state=AttemptState.READY)

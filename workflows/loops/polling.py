@@ -1,0 +1,149 @@
+"""The polling loop: follow one login's batch jobs, and cancel those that are no longer wanted."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import datetime
+from typing import Any
+
+from django.db.models import Count, Max, Q, QuerySet
+from django.utils import timezone
+
+from sites import batch
+from sites.database import CHUNK
+from sites.leases import Turn, patience
+from sites.models import Login
+from workflows.loops import by_workflow, verdicts, writing
+from workflows.loops.verdicts import Verdict
+from workflows.models import Attempt, AttemptState
+from workflows.states import Change
+from workflows.workdir import records
+
+UNDECIDED = [AttemptState.READY, AttemptState.DISPATCHED]
+
+
+def run(turn: Turn) -> float | None:
+    login = turn.login
+    if not _submitted(login).exists():
+        return None
+    _take_news(turn)
+    if turn.lease.faults or _seconds_until_asking(login) <= 0:
+        _ask(turn)
+    latest = _submitted(login).aggregate(submitted=Max("submitted_at"), started=Max("started_at"))
+    if latest["submitted"] is None:
+        return None
+    return max(0, min(_seconds_until_asking(login), patience(max(filter(None, latest.values())), 0.03, 2)))
+
+
+def _submitted(login: Login) -> QuerySet[Attempt]:
+    return Attempt.objects.filter(may_be_running=True, login=login, submitted_at__isnull=False)
+
+
+def _seconds_until_asking(login: Login) -> float:
+    """Once per poll interval, and sooner while there is cause, though less often the older that cause gets."""
+    if login.polled_at is None:
+        return 0
+    now = timezone.now()
+    gap = login.site.poll_interval or login.batch_system().default_poll_interval
+    live = _submitted(login).aggregate(jobs=Count("id"), urgent=Max("urgent_since", filter=Q(urgent_since__lte=now)))
+    if live["urgent"]:
+        # A long queue costs the controller more to list.
+        gap = min(gap, patience(live["urgent"], 0.05 + live["jobs"] / 1000, gap))
+    return gap - (now - login.polled_at).total_seconds()
+
+
+def _take_news(turn: Turn) -> None:
+    """A start record shows that a job runs. An end record is only a reason to ask."""
+    if not (news := set(records.read_news(turn.login)[:CHUNK])):
+        return
+    attempts = list(_submitted(turn.login).filter(id__in={int(name.partition(".")[0]) for name in news}))
+    found = records.read_records(turn.login, attempts)
+    for workflow_id, group in by_workflow(attempts):
+        with writing(turn, workflow_id) as change:
+            facts: dict[int, dict[str, Any]] = defaultdict(dict)
+            for row in change.attempts([each.id for each in group], may_be_running=True):
+                if (start := found[row.id]).started_at:
+                    facts[row.id] = {
+                        "batch_id": start.batch_id,
+                        "batch_state": batch.RUNNING,
+                        "batch_reason": "",
+                        "started_at": start.started_at,
+                    }
+                if f"{row.id}.end" in news:
+                    facts[row.id]["urgent_since"] = change.now
+            _store(change, facts)
+    records.clear_news(turn.login, news)
+
+
+def _ask(turn: Turn) -> None:
+    login, asked_at = turn.login, timezone.now()
+    system = login.batch_system()
+    attempts = list(_submitted(login).defer("command"))
+    if unwanted := [_handle(each) for each in attempts if each.cancel_requested and each.batch_id]:
+        system.cancel(unwanted)
+    reports = defaultdict(list)
+    for report in system.poll([_handle(attempt) for attempt in attempts]):
+        reports[report.name].append(report)
+    # Read after the poll: a job that the batch system has forgotten wrote its records before that.
+    found = records.read_records(
+        login, [each for each in attempts if verdicts.needs_records(each, reports[each.batch_name])]
+    )
+    # The clock of expiry stops while the login is held.
+    elapsed = 0 if login.hold() or not login.polled_at else (asked_at - login.polled_at).total_seconds()
+    judged = {
+        attempt.id: verdicts.judge(
+            attempt, reports[attempt.batch_name], found.get(attempt.id), asked_at, elapsed, login.site.submit_timeout
+        )
+        for attempt in attempts
+    }
+    if twins := [replace(_handle(each), batch_id=twin) for each in attempts for twin in judged[each.id].twins]:
+        system.cancel(twins)
+    to_explain = [attempt for attempt in attempts if judged[attempt.id].needs_last_words]
+    for attempt_id, words in records.read_last_words(
+        login, [_with_id(each, judged[each.id]) for each in to_explain]
+    ).items():
+        verdicts.explain(judged[attempt_id], words)
+    for workflow_id, group in by_workflow(each for each in attempts if judged[each.id].facts):
+        with writing(turn, workflow_id) as change:
+            _apply(change, group, judged)
+    with turn.write():
+        login.polled_at = timezone.now()
+        Login.objects.filter(id=login.id).update(polled_at=login.polled_at)
+
+
+def _handle(attempt: Attempt) -> batch.Handle:
+    assert isinstance(attempt.submitted_at, datetime)
+    return batch.Handle(attempt.batch_name, attempt.batch_id, attempt.submitted_at)
+
+
+def _with_id(attempt: Attempt, verdict: Verdict) -> Attempt:
+    """Enough of the attempt to find its logs, which may be named after a batch id that was only just learned."""
+    batch_id = verdict.facts.get("batch_id", attempt.batch_id)
+    return Attempt(id=attempt.id, directory=attempt.directory, stderr_path=attempt.stderr_path, batch_id=batch_id)
+
+
+def _apply(change: Change, attempts: Sequence[Attempt], judged: dict[int, Verdict]) -> None:
+    # A verdict is dropped if dispatch or a user changed what it rests on while we were asking.
+    basis = ("may_be_running", "submitted_at", "batch_id", "cancel_requested")
+    rows = Attempt.objects.filter(workflow=change.workflow, may_be_running=True, login_id=attempts[0].login_id)
+    current = {attempt_id: values for attempt_id, *values in rows.values_list("id", *basis)}
+    valid = {
+        attempt.id: judged[attempt.id]
+        for attempt in attempts
+        if current.get(attempt.id) == [getattr(attempt, name) for name in basis]
+    }
+    _store(change, {attempt_id: verdict.facts for attempt_id, verdict in valid.items()})
+    completed = [attempt_id for attempt_id, verdict in valid.items() if verdict.state == batch.COMPLETED]
+    change.move_attempts(change.attempts(completed, state=AttemptState.DISPATCHED), AttemptState.REAPING)
+    problems = {attempt_id: problem for attempt_id, verdict in valid.items() if (problem := verdict.problem())}
+    change.fail_each(problems, state__in=UNDECIDED)
+
+
+def _store(change: Change, facts: dict[int, dict[str, Any]]) -> None:
+    identified = [attempt_id for attempt_id, row in facts.items() if row.get("batch_id")]
+    found_again = change.attempts(identified, state=AttemptState.READY)
+    # Being found was what they were urgent for.
+    for attempt in change.attempts(identified, batch_id="", cancel_requested=False):
+        facts[attempt.id].setdefault("urgent_since", None)
+    change.set_facts(facts)
+    change.move_attempts(found_again, AttemptState.DISPATCHED, "found in the batch system")

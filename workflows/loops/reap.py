@@ -1,0 +1,124 @@
+"""The reap loop: find finished attempts' outputs and queue them; remove directories and staged inputs."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from datetime import timedelta
+
+from django.db.models import Exists, OuterRef, Q, QuerySet
+
+from sites.database import CHUNK
+from sites.leases import Turn, patience, soonest
+from sites.models import Login, Loop
+from transfers import queue
+from transfers.models import Copy, Transfer
+from workflows import scheduling
+from workflows.loops import by_workflow, writing
+from workflows.models import Attempt, AttemptState, Input, Problem
+from workflows.states import Change
+from workflows.workdir import cleaning, collecting
+
+log = logging.getLogger(__name__)
+
+# How long a network file system may take to show here what a compute node wrote.
+OUTPUT_GRACE = timedelta(seconds=60)
+
+
+def run(turn: Turn) -> float | None:
+    return soonest(_collect_outputs(turn), _remove_directories(turn), _remove_copies(turn))
+
+
+def _quiet(login: Login) -> QuerySet[Attempt]:
+    """The attempts whose batch jobs are confirmed gone and whose transfers have stopped."""
+    return Attempt.objects.filter(~scheduling.has_unsettled_transfers("id"), login=login).exclude(may_be_running=True)
+
+
+def _collect_outputs(turn: Turn) -> float | None:
+    waiting = _quiet(turn.login).filter(state=AttemptState.REAPING, outputs_queued=False)
+    attempts = list(waiting.select_related("job").defer("command").order_by("reaping_since")[:CHUNK])
+    if not attempts:
+        return None
+    inputs = defaultdict(set)
+    staged = Transfer.objects.filter(attempt_id__in=[each.id for each in attempts], direction=Transfer.Direction.INPUT)
+    for attempt_id, name in staged.values_list("attempt_id", "local"):
+        inputs[attempt_id].add(name)
+    harvests = collecting.collect(turn.login, attempts, inputs)
+    delays = []
+    for workflow_id, group in by_workflow(attempts):
+        with writing(turn, workflow_id) as change:
+            still = {row.id for row in change.attempts([each.id for each in group], state=AttemptState.REAPING)}
+            visible = []
+            for attempt in (each for each in group if each.id in still):
+                since = attempt.reaping_since or change.now
+                # A person who blessed or resumed it has seen the directory, and may have changed it.
+                if harvests[attempt.id].lagging and not attempt.reopened and change.now - since < OUTPUT_GRACE:
+                    delays.append(patience(since, 0.2, 5))
+                else:
+                    visible.append(attempt)
+            _queue_outputs(change, visible, harvests)
+    return soonest(0 if len(attempts) - len(delays) == CHUNK else None, *delays)
+
+
+def _queue_outputs(change: Change, attempts: Sequence[Attempt], harvests: Mapping[int, collecting.Harvest]) -> None:
+    problems = {attempt.id: problem for attempt in attempts if (problem := _problem(attempt, harvests[attempt.id]))}
+    change.fail_each(problems)
+    ids = [attempt.id for attempt in attempts if attempt.id not in problems]
+    queue.forget_outputs(ids)
+    queue.enqueue(Transfer.Direction.OUTPUT, [file for id in ids for file in harvests[id].files])
+    change.set_facts({id: {"outputs_queued": True} for id in ids if harvests[id].files})
+    scheduling.complete(change, change.attempts(id for id in ids if not harvests[id].files))
+
+
+def _problem(attempt: Attempt, harvest: collecting.Harvest) -> tuple[str, str] | None:
+    if harvest.missing and not attempt.waive_missing_outputs:
+        more = f" (and {len(harvest.missing) - 10} more)" if len(harvest.missing) > 10 else ""
+        return Problem.SWIF_MISSING_OUTPUT.value, f"Not made: {', '.join(harvest.missing[:10])}{more}"
+    sources: dict[str, str] = {}
+    for file in harvest.files:
+        if sources.setdefault(file.remote, file.local) != file.local:
+            return Problem.SWIF_OUTPUT_FAIL.value, f"Two different outputs would both become {file.remote}"
+    return None
+
+
+def _remove_directories(turn: Turn) -> float | None:
+    attempts = list(_quiet(turn.login).filter(cleanup_due=True).defer("command")[:CHUNK])
+    errors = cleaning.remove_directories(turn.login, attempts)
+    for workflow_id, group in by_workflow(attempts):
+        with writing(turn, workflow_id) as change:
+            ids = [attempt.id for attempt in group]
+            Attempt.objects.filter(id__in=ids).update(cleanup_due=False, cleaned=True)
+            queue.unpin(change.workflow.owner_id, ids)
+            for attempt in (each for each in group if each.id in errors):
+                change.record(f"its directory was not removed: {errors[attempt.id]}", attempt.job_id, attempt.id)
+            if change.workflow.deleted:
+                change.wake(Loop.ANALYSIS)
+    return 0 if len(attempts) == CHUNK else None
+
+
+def _remove_copies(turn: Turn) -> float | None:
+    login = turn.login
+    flagged = Copy.objects.filter(login=login, maybe_unused=True)
+    if not (ids := list(flagged.values_list("id", flat=True)[:CHUNK])):
+        return None
+    copies = Copy.objects.filter(id__in=ids)
+    pinned = Exists(Transfer.objects.filter(copy=OuterRef("id")))
+    needed = Exists(
+        Input.objects.filter(source_key=OuterRef("file__source_key"), needed=True, job__workflow__owner=login.user)
+    )
+    # A newer version of its source has been staged, so no job will ask for this one again.
+    outdated = Exists(
+        Copy.objects.filter(login=login, file__source_key=OuterRef("file__source_key"), file_id__gt=OuterRef("file_id"))
+    )
+    with turn.write():
+        queue.lock(login.user_id)
+        unused = list(copies.filter(~pinned).filter(~needed | outdated | Q(state=Copy.State.REMOVING)))
+        unused_ids = [copy.id for copy in unused]
+        copies.exclude(id__in=unused_ids).update(maybe_unused=False)
+        Copy.objects.filter(id__in=unused_ids).update(state=Copy.State.REMOVING)
+    if unused:
+        for path, error in cleaning.remove_copies(login, unused).items():
+            log.warning("%s was not removed: %s", path, error)
+        with turn.write():
+            queue.lock(login.user_id)
+            Copy.objects.filter(id__in=unused_ids).delete()
+    return 0 if len(ids) == CHUNK else None

@@ -1,0 +1,113 @@
+from datetime import timedelta
+
+from django.db import models
+from django.urls import reverse
+from django.utils import timezone
+
+from sites.database import Flag
+from sites.models import Login
+from workflows.models.choices import AttemptState, Resolution
+from workflows.models.job import Job, Settings
+from workflows.models.workflow import Workflow
+
+
+class Attempt(Settings):
+    """One try at running a job, with the settings that it ran with."""
+
+    job = models.ForeignKey(Job, on_delete=models.DO_NOTHING, related_name="attempts", db_index=False)
+    workflow = models.ForeignKey(Workflow, on_delete=models.DO_NOTHING, related_name="attempts")
+    login = models.ForeignKey(Login, on_delete=models.PROTECT, related_name="attempts")
+    number = models.IntegerField()
+    execution = models.IntegerField(default=1)
+    created_at = models.DateTimeField(default=timezone.now)
+
+    state = models.CharField(max_length=10, choices=AttemptState, default=AttemptState.PREPARING)
+    problem = models.CharField(max_length=40, blank=True)
+    details = models.TextField(blank=True)
+    resolution = models.CharField(max_length=10, choices=Resolution, blank=True)
+    # A person sent it on to reaping after a problem, by bless or resume.
+    reopened = models.BooleanField(default=False)
+    blessed = models.BooleanField(default=False)
+    waive_missing_outputs = models.BooleanField(default=False)
+
+    # The name of its batch job, which holds a random token. It is how a lost submission is found again.
+    batch_name = models.CharField(max_length=100)
+    # $SWIF_DIR and the paths, as they were when dispatch took the attempt up.
+    root = models.TextField(blank=True)
+    directory = models.TextField(blank=True)
+    stdout_path = models.TextField(blank=True)
+    stderr_path = models.TextField(blank=True)
+
+    # From when dispatch takes it up until its batch job is known to be gone, or never to have been.
+    may_be_running = Flag(default=False)
+    submitted_at = models.DateTimeField(null=True)
+    cancel_requested = models.BooleanField(default=False)
+    # Since when there has been cause to ask the batch system sooner than the poll interval.
+    urgent_since = models.DateTimeField(null=True)
+    # For how long a batch system that answers has had no word of it.
+    silent_secs = models.FloatField(default=0)
+
+    batch_id = models.CharField(max_length=64, blank=True)
+    batch_state = models.CharField(max_length=32, blank=True)
+    batch_reason = models.TextField(blank=True)
+    nodes = models.TextField(blank=True)
+    started_at = models.DateTimeField(null=True)
+    ended_at = models.DateTimeField(null=True)
+    exit_code = models.IntegerField(null=True)
+    cpu_secs = models.FloatField(null=True)
+    max_rss_bytes = models.BigIntegerField(null=True)
+    stderr_tail = models.TextField(blank=True)
+
+    reaping_since = models.DateTimeField(null=True)
+    outputs_queued = models.BooleanField(default=False)
+    cleanup_due = Flag(default=False)
+    cleaned = models.BooleanField(default=False)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["job", "number"], name="one_attempt_per_number")]
+        indexes = [
+            models.Index(fields=["state", "login"], name="attempt_state"),
+            models.Index(fields=["may_be_running", "login"], name="attempt_running"),
+            models.Index(fields=["cleanup_due", "login"], name="attempt_cleanup"),
+        ]
+
+    def __str__(self) -> str:
+        return f"attempt {self.id}"
+
+    def get_absolute_url(self) -> str:
+        return reverse("attempt", args=[self.id])
+
+    @property
+    def wall_time(self) -> timedelta | None:
+        return self.ended_at - self.started_at if self.started_at and self.ended_at else None
+
+    def log_path(self, stream: str) -> str:
+        """Where "stdout" or "stderr" goes. The wrapper fills in %j in the same way."""
+        path = self.stdout_path if stream == "stdout" else self.stderr_path
+        return path.replace("%j", self.batch_id) if self.batch_id else path
+
+
+class Event(models.Model):
+    """What changed, when, by whom and why. Rows are only ever added."""
+
+    class Subject(models.TextChoices):
+        WORKFLOW = "workflow"
+        JOB = "job"
+        ATTEMPT = "attempt"
+
+    workflow = models.ForeignKey(Workflow, on_delete=models.DO_NOTHING, related_name="events")
+    job = models.ForeignKey(Job, null=True, on_delete=models.DO_NOTHING, related_name="events")
+    attempt = models.ForeignKey(
+        Attempt, null=True, on_delete=models.DO_NOTHING, related_name="+", db_constraint=False, db_index=False
+    )
+    at = models.DateTimeField(default=timezone.now)
+    subject = models.CharField(max_length=10, choices=Subject)
+    # Both are empty for an event that moved nothing.
+    old_state = models.CharField(max_length=10, blank=True)
+    new_state = models.CharField(max_length=10, blank=True)
+    # A user's name, or "loop:" and a loop's.
+    actor = models.CharField(max_length=160)
+    reason = models.TextField(blank=True)
+
+    def __str__(self) -> str:
+        return f"{self.subject} {self.old_state} -> {self.new_state}: {self.reason}"

@@ -1,0 +1,70 @@
+from django.db import models
+
+
+class JobState(models.TextChoices):
+    PENDING = "pending"
+    ATTEMPTING = "attempting"
+    DONE = "done"
+    ABANDONED = "abandoned"
+
+
+class Outcome(models.TextChoices):
+    """How a job came to be done."""
+
+    SUCCEEDED = "succeeded"
+    BLESSED = "blessed"
+    CACHED = "cached"
+    SKIPPED = "skipped"
+
+
+class AttemptState(models.TextChoices):
+    PREPARING = "preparing"
+    READY = "ready"
+    DISPATCHED = "dispatched"
+    REAPING = "reaping"
+    DONE = "done"
+    PROBLEM = "problem"
+
+
+class Resolution(models.TextChoices):
+    """What was done about a problem that ended an attempt for good."""
+
+    RETRIED = "retried"
+    MODIFIED = "modified"
+    ABANDONED = "abandoned"
+    PAUSED = "paused"
+
+
+class Progress(models.TextChoices):
+    """Where a job stands, from its own state and its latest attempt's. Summaries count these."""
+
+    PENDING = "pending"
+    PREPARING = "preparing"
+    QUEUED = "queued"
+    RUNNING = "running"
+    # The batch system has it, in a state other than pending or running.
+    OTHER = "other"
+    REAPING = "reaping"
+    PROBLEM = "problem"
+    DONE = "done"
+    ABANDONED = "abandoned"
+
+
+class Problem(models.TextChoices):
+    """Besides these there is SLURM_<state>, for each way in which a batch job can end badly."""
+
+    SITE_PREP_FAIL = "SITE_PREP_FAIL"
+    SITE_LAUNCH_FAIL = "SITE_LAUNCH_FAIL"
+    SWIF_INPUT_FAIL = "SWIF_INPUT_FAIL"
+    SWIF_OUTPUT_FAIL = "SWIF_OUTPUT_FAIL"
+    SWIF_MISSING_OUTPUT = "SWIF_MISSING_OUTPUT"
+    SWIF_EXPIRATION = "SWIF_EXPIRATION"
+    SWIF_SYSTEM_ERROR = "SWIF_SYSTEM_ERROR"
+    USER_CANCEL = "USER_CANCEL"
+
+
+FINISHED_JOB = [JobState.DONE, JobState.ABANDONED]
+LIVE_ATTEMPT = [AttemptState.PREPARING, AttemptState.READY, AttemptState.DISPATCHED, AttemptState.REAPING]
+IN_BATCH_SYSTEM = [Progress.QUEUED, Progress.RUNNING, Progress.OTHER]
+ACTIVE = [Progress.PREPARING, *IN_BATCH_SYSTEM, Progress.REAPING]
+UNFINISHED = [Progress.PENDING, *ACTIVE, Progress.PROBLEM]

@@ -1,0 +1,155 @@
+"""Jobs and their parts. These tables hold millions of rows, so they are purged in chunks, never by cascade."""
+
+from django.db import models
+from django.urls import reverse
+
+from sites.database import Flag
+from sites.models import Site
+from workflows.models.choices import JobState, Outcome, Progress
+from workflows.models.workflow import Workflow
+
+
+class Job(models.Model):
+    workflow = models.ForeignKey(Workflow, on_delete=models.DO_NOTHING, related_name="jobs")
+    name = models.CharField(max_length=255)
+    phase = models.IntegerField(default=0)
+    # [{"local": ..., "remote": ..., "wildcard": ..., "optional": ...}]. Nothing is looked up by these.
+    outputs = models.JSONField(default=list)
+
+    state = models.CharField(max_length=10, choices=JobState, default=JobState.PENDING)
+    outcome = models.CharField(max_length=10, choices=Outcome, blank=True)
+    # Goes up each time a finished job is brought back.
+    execution = models.IntegerField(default=1)
+    superseded = models.BooleanField(default=False)
+    attempt_count = models.IntegerField(default=0)
+    latest_attempt = models.ForeignKey(
+        "Attempt", null=True, on_delete=models.DO_NOTHING, related_name="+", db_constraint=False, db_index=False
+    )
+
+    # These follow from the states and the dependencies. They are stored so that an index can find the next job.
+    progress = models.CharField(max_length=10, choices=Progress, default=Progress.PENDING)
+    problem = models.CharField(max_length=40, blank=True)
+    unmet = models.IntegerField(default=0)
+
+    class Meta:
+        indexes = [
+            models.Index(fields=["workflow", "progress", "phase", "unmet"], name="job_next"),
+            models.Index(fields=["workflow", "progress"], name="job_progress"),
+            models.Index(fields=["workflow", "name"], name="job_name"),
+        ]
+
+    def __str__(self) -> str:
+        return self.name
+
+    def get_absolute_url(self) -> str:
+        return reverse("job", args=[self.id])
+
+
+class Settings(models.Model):
+    """How a job runs. What is left empty is left to the batch system."""
+
+    command = models.TextField()
+    shell = models.TextField(blank=True)
+    account = models.CharField(max_length=255, blank=True)
+    partition = models.CharField(max_length=255, blank=True)
+    constraint = models.CharField(max_length=255, blank=True)
+    cores = models.IntegerField(null=True)
+    ram_bytes = models.BigIntegerField(null=True)
+    disk_bytes = models.BigIntegerField(null=True)
+    disk_scratch = models.BooleanField(default=False)
+    time_secs = models.BigIntegerField(null=True)
+    exclusive = models.BooleanField(default=False)
+    batch_flags = models.JSONField(default=list)
+    stdout = models.TextField(blank=True)
+    stderr = models.TextField(blank=True)
+
+    class Meta:
+        abstract = True
+
+
+SETTINGS = [field.name for field in Settings._meta.fields]
+
+
+class SiteJob(Settings):
+    job = models.ForeignKey(Job, on_delete=models.DO_NOTHING, related_name="site_jobs", db_index=False)
+    site = models.ForeignKey(Site, on_delete=models.PROTECT, related_name="+")
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["job", "site"], name="one_site_job_per_site")]
+
+    def __str__(self) -> str:
+        return f"job {self.job_id} at {self.site}"
+
+
+class Input(models.Model):
+    job = models.ForeignKey(Job, on_delete=models.DO_NOTHING, related_name="inputs")
+    local = models.TextField()
+    remote = models.TextField()
+    source_key = models.BigIntegerField()
+    # Until the job has finished. It lets "does anyone still need this file?" skip the jobs that have.
+    needed = Flag(default=True)
+
+    class Meta:
+        ordering = ["id"]
+        indexes = [models.Index(fields=["source_key", "needed"], name="input_needed")]
+
+    def __str__(self) -> str:
+        return self.remote
+
+
+class Tag(models.Model):
+    job = models.ForeignKey(Job, on_delete=models.DO_NOTHING, related_name="tags")
+    name = models.CharField(max_length=255)
+    value = models.TextField(blank=True)
+
+    class Meta:
+        ordering = ["id"]
+
+    def __str__(self) -> str:
+        return f"{self.name}={self.value}"
+
+
+class Barrier(models.Model):
+    """Something that jobs wait for: all the jobs of one name, or a file.
+
+    N jobs that wait for M then cost N rows, not N times M, and a file is looked for once however many want it.
+    """
+
+    class Kind(models.TextChoices):
+        JOBS = "jobs"
+        FILE = "file"
+
+    workflow = models.ForeignKey(Workflow, on_delete=models.DO_NOTHING, related_name="barriers", db_index=False)
+    kind = models.CharField(max_length=10, choices=Kind)
+    # The job name or the file's URI, and its digest.
+    subject = models.TextField()
+    key = models.CharField(max_length=64)
+    members = models.IntegerField()
+    outstanding = models.IntegerField()
+    met = Flag(default=False)
+    # `met` has changed, and the analysis loop has yet to tell the dependencies.
+    changed = Flag(default=False)
+    checked_at = models.DateTimeField(null=True)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["workflow", "key"], name="one_barrier_per_subject")]
+        indexes = [
+            models.Index(fields=["workflow", "changed"], name="barrier_changed"),
+            models.Index(fields=["kind", "met", "workflow", "checked_at"], name="barrier_unmet"),
+        ]
+
+    def __str__(self) -> str:
+        return self.subject
+
+
+class Dependency(models.Model):
+    job = models.ForeignKey(Job, on_delete=models.DO_NOTHING, related_name="dependencies")
+    barrier = models.ForeignKey(Barrier, on_delete=models.DO_NOTHING, related_name="dependencies", db_index=False)
+    satisfied = Flag(default=False)
+
+    class Meta:
+        ordering = ["id"]
+        indexes = [models.Index(fields=["barrier", "satisfied"], name="dependency_barrier")]
+
+    def __str__(self) -> str:
+        return f"job {self.job_id} after {self.barrier}"

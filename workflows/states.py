@@ -1,0 +1,283 @@
+"""The only module that changes the state of a job or an attempt.
+
+    with changing(workflow_id, actor) as change:
+        change.move_attempts(change.attempts(ids, state=READY), DISPATCHED)
+
+A change locks its workflow. The moves, their events, the tallies and the work they cause commit together.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from django.db import transaction
+from django.db.models import F
+from django.utils import timezone
+
+from sites import batch
+from sites.database import chunks, insert_rows, update_rows
+from sites.leases import wake
+from sites.models import Loop
+from transfers import queue
+from workflows import dependencies
+from workflows.errors import NotFound
+from workflows.models import Attempt, AttemptState, Event, Input, Job, JobState, Progress, Summary, Tally, Workflow
+from workflows.models.choices import FINISHED_JOB
+
+J, A = JobState, AttemptState
+
+JOB_MOVES: dict[str, set[str]] = {
+    J.PENDING: {J.ATTEMPTING, J.ABANDONED},
+    J.ATTEMPTING: {J.PENDING, J.DONE, J.ABANDONED},
+    J.DONE: {J.PENDING},
+    J.ABANDONED: {J.PENDING},
+}
+ATTEMPT_MOVES: dict[str, set[str]] = {
+    A.PREPARING: {A.READY, A.PROBLEM},
+    # Back to preparing when a staged input has gone.
+    A.READY: {A.DISPATCHED, A.PREPARING, A.PROBLEM},
+    A.DISPATCHED: {A.REAPING, A.PROBLEM},
+    A.REAPING: {A.DONE, A.PROBLEM},
+    # By resume and bless.
+    A.PROBLEM: {A.PREPARING, A.REAPING},
+    A.DONE: set(),
+}
+NEXT_LOOP: dict[str, Loop] = {A.READY: Loop.DISPATCH, A.DISPATCHED: Loop.POLLING, A.REAPING: Loop.REAP}
+
+
+class IllegalMove(Exception):
+    """A bug: whoever asked for the move should have known that it does not apply."""
+
+
+class JobRow(NamedTuple):
+    id: int
+    name: str
+    state: str
+
+
+class AttemptRow(NamedTuple):
+    id: int
+    job_id: int
+    login_id: int
+    state: str
+    problem: str
+    may_be_running: bool
+
+
+class Change:
+    def __init__(self, workflow: Workflow, summary: Summary, actor: str) -> None:
+        self.workflow = workflow
+        self.summary = summary
+        self.actor = actor
+        self.now = timezone.now()
+        # Whether, after this change, the workflow might be able to start something that it could not before.
+        self.needs_analysis = False
+        self._touched_jobs: set[int] = set()
+        self._tallies: Counter[tuple[str, int, str]] = Counter()
+        self._events: list[dict[str, Any]] = []
+        self._wakeups: set[tuple[Loop, int | None]] = set()
+
+    def jobs(self, ids: Iterable[int], **conditions: Any) -> list[JobRow]:
+        """Those of the jobs that meet the conditions now, under the lock."""
+        rows = Job.objects.filter(**conditions).values_list(*JobRow._fields)
+        return [JobRow(*row) for chunk in chunks(ids) for row in rows.filter(id__in=chunk)]
+
+    def attempts(self, ids: Iterable[int], **conditions: Any) -> list[AttemptRow]:
+        """Those of the attempts that meet the conditions now, under the lock."""
+        rows = Attempt.objects.filter(**conditions).values_list(*AttemptRow._fields)
+        return [AttemptRow(*row) for chunk in chunks(ids) for row in rows.filter(id__in=chunk)]
+
+    def count_new_jobs(self, phases: Sequence[int]) -> None:
+        self._tallies.update((Progress.PENDING, phase, "") for phase in phases)
+        self.summary.jobs += len(phases)
+        self.needs_analysis = True
+
+    def start_attempts(self, values: Mapping[int, Mapping[str, Any]]) -> dict[int, int]:
+        """Give each pending job a new attempt with the given values. Returns the attempts' ids by job."""
+        self.move_jobs(self.jobs(values), J.ATTEMPTING, attempt_count=F("attempt_count") + 1)
+        common = {"workflow_id": self.workflow.id, "created_at": self.now}
+        insert_rows(Attempt, [{**row, **common, "job_id": job_id} for job_id, row in values.items()])
+        made = Attempt.objects.filter(job_id__in=list(values), number=F("job__attempt_count"))
+        ids = dict(made.values_list("job_id", "id"))
+        update_rows(Job, {job_id: {"latest_attempt_id": attempt_id} for job_id, attempt_id in ids.items()})
+        for job_id, attempt_id in ids.items():
+            self.record("", job_id, attempt_id, new_state=A.PREPARING)
+        self.summary.attempts += len(ids)
+        return ids
+
+    def move_jobs(self, jobs: Sequence[JobRow], to: JobState, reason: str = "", **values: Any) -> None:
+        if not jobs:
+            return
+        _move(Job, JOB_MOVES, jobs, to, values)
+        for job in jobs:
+            self._touched_jobs.add(job.id)
+            self.record(reason, job.id, old_state=job.state, new_state=to)
+        self.needs_analysis |= to != J.ATTEMPTING
+        if to in FINISHED_JOB:
+            self._release_files([job.id for job in jobs])
+        elif revived := [job.id for job in jobs if job.state in FINISHED_JOB]:
+            Job.objects.filter(id__in=revived).update(execution=F("execution") + 1, outcome="")
+            Input.objects.filter(job_id__in=revived).update(needed=True)
+        done_before = Counter(job.name for job in jobs if job.state == J.DONE)
+        done_now = Counter(job.name for job in jobs if to == J.DONE)
+        done_before.subtract(done_now)
+        dependencies.adjust_outstanding(self.workflow.id, done_before)
+
+    def move_attempts(self, attempts: Sequence[AttemptRow], to: AttemptState, reason: str = "", **values: Any) -> None:
+        if not attempts:
+            return
+        if to == A.REAPING:
+            values |= {"reaping_since": self.now, "outputs_queued": False}
+        if to != A.PROBLEM:
+            values |= {"problem": "", "details": ""}
+        _move(Attempt, ATTEMPT_MOVES, attempts, to, values)
+        for attempt in attempts:
+            self._touched_jobs.add(attempt.job_id)
+            self.record(reason, attempt.job_id, attempt.id, attempt.state, to)
+            if to in NEXT_LOOP:
+                self.wake(NEXT_LOOP[to], attempt.login_id)
+        self.needs_analysis |= to in (A.PROBLEM, A.PREPARING) or any(each.state == A.PROBLEM for each in attempts)
+
+    def fail(self, attempts: Sequence[AttemptRow], problem: str, details: str) -> None:
+        """Make live attempts a problem, and stop whatever they still have under way."""
+        self.move_attempts(attempts, A.PROBLEM, f"{problem}: {details}", problem=problem, details=details)
+        if moving_files := [each.id for each in attempts if each.state in (A.PREPARING, A.REAPING)]:
+            queue.cancel(self.workflow.owner_id, moving_files)
+        running = [each for each in attempts if each.may_be_running]
+        for chunk in chunks(each.id for each in running):
+            Attempt.objects.filter(id__in=chunk).update(cancel_requested=True, urgent_since=self.now)
+        for attempt in running:
+            self.wake(Loop.POLLING, attempt.login_id)
+
+    def fail_each(self, problems: Mapping[int, tuple[str, str]], **conditions: Any) -> None:
+        """Fail those of the attempts that meet the conditions, each with its own problem and details."""
+        alike = defaultdict(list)
+        for attempt in self.attempts(problems, **conditions):
+            alike[problems[attempt.id]].append(attempt)
+        for (problem, details), attempts in alike.items():
+            self.fail(attempts, problem, details)
+
+    def set_facts(self, facts: Mapping[int, Mapping[str, Any]]) -> None:
+        """Store what was learned about attempts, beside their states."""
+        update_rows(Attempt, facts)
+        for attempt in self.attempts(id for id, row in facts.items() if row.keys() & {"batch_state", "may_be_running"}):
+            self._touched_jobs.add(attempt.job_id)
+            # Its batch job is gone, for which a new attempt, a bless or a clean-up may have been waiting.
+            if facts[attempt.id].get("may_be_running") is False:
+                self.needs_analysis |= attempt.state == A.PROBLEM
+                self.wake(Loop.REAP, attempt.login_id)
+                self.wake(Loop.DISPATCH, attempt.login_id)
+
+    def record(
+        self,
+        reason: str,
+        job_id: int | None = None,
+        attempt_id: int | None = None,
+        old_state: str = "",
+        new_state: str = "",
+    ) -> None:
+        subject = Event.Subject.ATTEMPT if attempt_id else Event.Subject.JOB if job_id else Event.Subject.WORKFLOW
+        self._events.append(
+            {
+                "workflow_id": self.workflow.id,
+                "job_id": job_id,
+                "attempt_id": attempt_id,
+                "at": self.now,
+                "subject": str(subject),
+                "old_state": str(old_state),
+                "new_state": str(new_state),
+                "actor": self.actor,
+                "reason": reason,
+            }
+        )
+
+    def wake(self, loop: Loop, login_id: int | None = None) -> None:
+        self._wakeups.add((loop, login_id))
+
+    def _release_files(self, job_ids: Collection[int]) -> None:
+        inputs = Input.objects.filter(job_id__in=job_ids)
+        if source_keys := list(inputs.values_list("source_key", flat=True)):
+            inputs.update(needed=False)
+            queue.release_sources(self.workflow.owner_id, source_keys)
+        attempts = Attempt.objects.filter(job_id__in=job_ids, cleaned=False)
+        attempts.update(cleanup_due=True)
+        for login_id in set(attempts.values_list("login_id", flat=True)):
+            self.wake(Loop.REAP, login_id)
+
+    def _finish(self) -> None:
+        self._update_progress()
+        self._update_tallies()
+        insert_rows(Event, self._events)
+        if self._events:
+            self.summary.updated_at = self.now
+        if self.needs_analysis and self.workflow.listed:
+            self.summary.needs_analysis = True
+            self.wake(Loop.ANALYSIS)
+        self.summary.save()
+        for loop, login_id in self._wakeups:
+            wake(loop, login_id)
+
+    def _update_progress(self) -> None:
+        moved = defaultdict(list)
+        latest = ("latest_attempt__state", "latest_attempt__batch_state", "latest_attempt__problem")
+        jobs = Job.objects.values_list("id", "phase", "progress", "problem", "state", *latest)
+        for chunk in chunks(self._touched_jobs):
+            for job_id, phase, old_progress, old_problem, *states in jobs.filter(id__in=chunk):
+                progress, problem = progress_of(*states)
+                if (progress, problem) != (old_progress, old_problem):
+                    moved[progress, problem].append(job_id)
+                    self._tallies[old_progress, phase, old_problem] -= 1
+                    self._tallies[progress, phase, problem] += 1
+        for (progress, problem), ids in moved.items():
+            for chunk in chunks(ids):
+                Job.objects.filter(id__in=chunk).update(progress=progress, problem=problem)
+
+    def _update_tallies(self) -> None:
+        for (progress, phase, problem), difference in self._tallies.items():
+            key = {"workflow_id": self.workflow.id, "progress": progress, "phase": phase, "problem": problem}
+            tally = Tally.objects.filter(**key)
+            if not difference or (difference < 0 and tally.filter(count=-difference).delete()[0]):
+                continue
+            if not tally.update(count=F("count") + difference):
+                Tally.objects.create(**key, count=difference)
+
+
+@contextmanager
+def changing(workflow_id: int, actor: str) -> Iterator[Change]:
+    with transaction.atomic():
+        summary = Summary.objects.select_for_update().filter(workflow_id=workflow_id).first()
+        if summary is None:
+            raise NotFound("the workflow has been deleted")
+        change = Change(Workflow.objects.get(id=workflow_id), summary, actor)
+        yield change
+        change._finish()
+
+
+def progress_of(job_state: str, attempt_state: str, batch_state: str, problem: str) -> tuple[str, str]:
+    """A job's progress and problem, from its state and its latest attempt."""
+    if job_state != J.ATTEMPTING:
+        return job_state, ""
+    if attempt_state == A.DISPATCHED:
+        return {batch.PENDING: Progress.QUEUED, batch.RUNNING: Progress.RUNNING}.get(batch_state, Progress.OTHER), ""
+    if attempt_state == A.PROBLEM:
+        return Progress.PROBLEM, problem
+    return Progress.REAPING if attempt_state == A.REAPING else Progress.PREPARING, ""
+
+
+def _move(
+    model: type[Job] | type[Attempt],
+    legal: Mapping[str, set[str]],
+    rows: Sequence[JobRow] | Sequence[AttemptRow],
+    to: str,
+    values: Mapping[str, Any],
+) -> None:
+    by_state = defaultdict(list)
+    for row in rows:
+        by_state[row.state].append(row.id)
+    for state, ids in by_state.items():
+        if to not in legal[state]:
+            raise IllegalMove(f"{model.__name__} {ids[0]} cannot go from {state} to {to}")
+        for chunk in chunks(ids):
+            if model.objects.filter(id__in=chunk, state=state).update(state=to, **values) != len(chunk):
+                raise IllegalMove(f"one of {model.__name__} {chunk[0]} and those with it is no longer {state}")

@@ -1,0 +1,1 @@
+"""The dashboard. Its buttons call workflows.actions, as the API does."""

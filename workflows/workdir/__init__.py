@@ -1,0 +1,20 @@
+"""An attempt's directory at its site: making it, the wrapper that runs in it, and what is read back from it.
+
+$SWIF_DIR/jobs/<user>/<job>/<attempt>/   the job's working directory
+    .swif/run, .swif/command             the wrapper, and the user's command
+    .swif/start, .swif/end               the wrapper's records; the first is also its lock
+    .swif/manifest                       the outputs as the compute node saw them
+    .swif/batch.log                      what the batch system itself had to say
+$SWIF_DIR/.swif/news-<login>/<attempt>.start, .end   so that one listing finds every new record
+"""
+
+from sites.shells import Shell, library
+
+
+def ask(shell: Shell, calls: list[str]) -> list[list[str]]:
+    functions = library(__name__, "outputs.sh") + library(__name__, "directory.sh")
+    return shell.ask(functions, calls) if calls else []
+
+
+def news_directory(root: str, login_id: int) -> str:
+    return f"{root}/.swif/news-{login_id}"

@@ -1,0 +1,34 @@
+"""Removing attempts' directories and staged inputs. Nothing outside $SWIF_DIR is touched, and no link followed."""
+
+import posixpath
+from collections.abc import Sequence
+
+from sites.models import Login
+from sites.shells import call, last_line
+from transfers.models import Copy
+from workflows.models import Attempt
+from workflows.workdir import ask, news_directory
+
+
+def remove_directories(login: Login, attempts: Sequence[Attempt]) -> dict[int, str]:
+    """Returns, by attempt, why a directory is still there."""
+    if not (made := {attempt.directory: attempt for attempt in attempts if attempt.directory}):
+        return {}
+    calls = []
+    for attempt in made.values():
+        marker = f"{news_directory(attempt.root, attempt.login_id)}/{attempt.id}"
+        calls += [_doom(attempt.root, path) for path in (attempt.directory, f"{marker}.start", f"{marker}.end")]
+    job_directories = {posixpath.dirname(directory) for directory in made}
+    user_directories = {posixpath.dirname(directory) for directory in job_directories}
+    failures = ask(login.shell(), [*calls, "remove", call("remove_if_empty", *job_directories, *user_directories)])
+    return {made[path].id: last_line(error) for path, error in failures if path in made}
+
+
+def remove_copies(login: Login, copies: Sequence[Copy]) -> dict[str, str]:
+    """Returns, by path, why a copy is still there."""
+    failures = ask(login.shell(), [*(_doom(copy.root, copy.path) for copy in copies), "remove"])
+    return {path: last_line(error) for path, error in failures}
+
+
+def _doom(root: str, path: str) -> str:
+    return call("doom", root, posixpath.relpath(path, root))

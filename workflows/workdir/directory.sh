@@ -1,0 +1,116 @@
+# What the loops do in attempts' directories. The Python files beside this one build the calls.
+
+# make_directories DIRECTORY...: all in one go. What fails is tried again, and reported, by `prepare`.
+make_directories() {
+    mkdir -p -- "$@" 2>/dev/null
+}
+
+# stamp FILE...: replies with the size and time of each file that is there.
+stamp() {
+    stat --printf '3\0stamp\0%n\0%s %Y\0' -- "$@" 2>/dev/null
+}
+
+# prepare ATTEMPT DIRECTORY BATCH_NAME VARIABLES COMMAND DIRECTORY_COUNT DIRECTORY... [TARGET LINK]...
+prepare() {
+    # Only a failure costs a subshell, to catch its message.
+    local error
+    write_directory "${@:2}" 2>/dev/null || error=$(write_directory "${@:2}" 2>&1) || reply failed "$1" "$error"
+}
+
+write_directory() {
+    local directory=$1 name=$2 variables=$3 command=$4 count=$5 each owner=$2
+    shift 5
+    for each in "${@:1:count}"; do
+        [[ -d $each ]] || mkdir -p -- "$each" || return
+    done
+    shift "$count"
+    [[ ! -s $directory/.swif/name ]] || read -r owner <"$directory/.swif/name"
+    if [[ $owner != "$name" ]]; then
+        echo "$directory is in use by another installation of Swif" >&2
+        return 1
+    fi
+    while (($#)); do
+        ln -sfT -- "$1" "$directory/$2" || return
+        shift 2
+    done
+    # shellcheck disable=SC2154 # preparing.py sets $wrapper, once for all attempts.
+    printf '%s\n' "$name" >"$directory/.swif/name" &&
+        printf '%s\n' "$command" >"$directory/.swif/command" &&
+        printf '#!/bin/bash\n%s\n%s' "$variables" "$wrapper" >"$directory/.swif/run"
+}
+
+# news DIRECTORY
+news() {
+    local files
+    shopt -s nullglob
+    files=("$1"/*)
+    reply "${files[@]##*/}"
+}
+
+# records ATTEMPT DIRECTORY
+records() {
+    local start='' end=''
+    [[ ! -f $2/.swif/start ]] || read -rN 1000 start <"$2/.swif/start"
+    [[ ! -f $2/.swif/end ]] || read -rN 1000 end <"$2/.swif/end"
+    reply "$1" "$start" "$end"
+}
+
+# last_words ATTEMPT DIRECTORY STDERR: adds the batch system's messages to the log, once, and replies with both.
+last_words() {
+    local log=$2/.swif/batch.log
+    if [[ -s $log && ! -e $log.told && (-f $3 || ! -e $3) ]]; then
+        tail -c 65536 -- "$log" >>"$3" && : >"$log.told"
+    fi
+    reply "$1" "$(end_of "$log" 2000)" "$(end_of "$3" 2000)"
+}
+
+end_of() {
+    [[ ! -f $1 ]] || tail -c "$2" -- "$1" | tr -d '\0'
+}
+
+# read_log FILE BYTES: replies with the file's size and its end, or with nothing.
+read_log() {
+    [[ ! -f $1 || ! -r $1 ]] || reply "$(stat -Lc %s -- "$1")" "$(end_of "$1" "$2")"
+}
+
+# outputs ATTEMPT DIRECTORY [KIND LOCAL]...: replies with what the wrapper saw, if that is known, and what is there.
+outputs() {
+    local attempt=$1 directory=$2 files
+    shift 2
+    if [[ -f $directory/.swif/end && -f $directory/.swif/manifest ]]; then
+        mapfile -td '' files <"$directory/.swif/manifest"
+        reply seen "$attempt" "${files[@]}"
+    fi
+    mapfile -td '' files < <(cd -- "$directory" && list_outputs "$@")
+    reply found "$attempt" "${files[@]}"
+}
+
+# doom ROOT PATH: marks ROOT/PATH for `remove`, unless a symbolic link lies on the way to it.
+doom() {
+    local parent=$1/${2%/*}
+    while [[ $parent != "$1" ]]; do
+        if [[ -L $parent ]]; then
+            reply "$1/$2" "$parent is a symbolic link"
+            met_link=yes
+            return
+        fi
+        parent=${parent%/*}
+    done
+    doomed+=("$1/$2")
+}
+
+# remove: replies with what could not be removed.
+remove() {
+    local path error
+    rm -rf --one-file-system -- "${doomed[@]}" 2>/dev/null && return
+    for path in "${doomed[@]}"; do
+        # A job may have made its own directories read-only.
+        [[ -L $path || ! -d $path ]] || find "$path" -xdev -type d ! -perm -u=rwx -exec chmod u+rwx {} \;
+        error=$(rm -rf --one-file-system -- "$path" 2>&1) || reply "$path" "$error"
+    done
+}
+
+# remove_if_empty DIRECTORY...
+remove_if_empty() {
+    [[ ${met_link-} ]] || rmdir -- "$@" 2>/dev/null
+}

@@ -1,0 +1,68 @@
+# Runs one attempt on a compute node, with nothing but bash and coreutils. preparing.py sets the variables.
+# shellcheck disable=SC2154
+
+# 13 has always meant that the wrapper failed, not the job.
+give_up() {
+    echo "swif: $1" >&2
+    exit 13
+}
+
+# shellcheck disable=SC2329 # The traps call it.
+pass_on() {
+    signal=$1
+    [[ -z $child ]] || kill -s "$1" -- "-$child" 2>/dev/null
+}
+
+# The directory of a finished job is gone, and a twin that starts late must not run in its place.
+{ cd -- "$directory" && read -r owner <.swif/name; } 2>/dev/null && [[ $owner == "$batch_name" ]] ||
+    give_up "$directory is gone, so nothing was run"
+
+child='' signal=''
+for name in HUP INT QUIT TERM USR1 USR2 XCPU; do
+    # shellcheck disable=SC2064 # $name is meant to be expanded now.
+    trap "pass_on $name" "$name"
+done
+
+# Only one batch job can create this file, and only that one runs the command.
+set -o noclobber
+printf 'batch_id=%s\nhost=%s\ntime=%(%s)T\n' "$batch_id" "$HOSTNAME" -1 >.swif/start ||
+    give_up "another batch job has taken this attempt, so nothing was run"
+set +o noclobber
+: >"$news.start"
+
+stdout=${stdout//%j/$batch_id} stderr=${stderr//%j/$batch_id}
+[[ -d ${stdout%/*}/ && -d ${stderr%/*}/ ]] || mkdir -p -- "${stdout%/*}/" "${stderr%/*}/"
+if [[ -z $shell ]]; then
+    shell=${SHELL:-/bin/bash}
+    [[ $shell != */nologin && $shell != */false ]] || shell=/bin/bash
+fi
+# As on a #! line, options may follow the program.
+interpreter=("$shell")
+[[ -x $shell ]] || read -ra interpreter <<<"$shell"
+
+# Both logs are opened for appending, so that they can be one file.
+if : >"$stdout" && : >"$stderr"; then
+    # Job control gives the command a process group of its own, and leaves INT and QUIT to it.
+    set -m
+    "${interpreter[@]}" .swif/command </dev/null >>"$stdout" 2>>"$stderr" &
+    child=$!
+    set +m
+    [[ -z $signal ]] || pass_on "$signal"
+    # A signal interrupts wait. The second one returns the status that bash has kept.
+    while wait "$child" 2>/dev/null; kill -0 "$child" 2>/dev/null; do :; done
+    wait "$child" 2>/dev/null
+    status=$?
+else
+    echo "swif: the logs cannot be written, so nothing was run" >&2
+    status=13
+fi
+
+# The job may have emptied its directory.
+[[ -d .swif ]] || mkdir .swif
+list_outputs "${outputs[@]}" >.swif/manifest
+{
+    printf 'batch_id=%s\nexit_code=%s\ntime=%(%s)T\ntimes=' "$batch_id" "$status" -1
+    times
+} >.swif/end.part && mv -f .swif/end.part .swif/end
+: >"$news.end"
+exit "$status"
