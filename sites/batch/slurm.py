@@ -22,8 +22,8 @@ SACCT_FIELDS = "JobID,State,ExitCode,Start,End,NodeList,JobName"
 # The request never reached the controller, or the controller takes no jobs from this user just now.
 NOT_NOW = re.compile(
     r"connect failure|Connection refused|MaxSubmitJob|GrpSubmitJob|temporarily unable|Resource temporarily unavailable"
-    r"|inactive or drain|standby mode|Munge encode failed|authentication error|credential"
-    r"|configuration (file|source)|Could not establish a configuration",
+    r"|inactive or drain|standby mode|Munge encode failed|authentication (error|credential)"
+    r"|configuration (file|source)",
     re.IGNORECASE,
 )
 # The request may have reached the controller.

@@ -19,6 +19,7 @@ from workflows import logs, waits
 from workflows.actions import adding, jobs, lifecycle
 from workflows.api import filters, requests, responses
 from workflows.api.errors import require_size
+from workflows.errors import NotFound
 from workflows.formats.spec import JobReader
 from workflows.formats.swif_json import WorkflowSpec
 from workflows.models import Attempt, Dependency, Event, Job, SiteJob, Workflow
@@ -161,7 +162,8 @@ class JobViewSet(OfOneWorkflow):
 
     @extend_schema(responses=responses.JobDetailSerializer)
     def retrieve(self, request: Request, pk: str) -> Response:
-        job = get_object_or_404(self.get_queryset().filter(workflow__listed=True), id=pk)
+        if (job := self.get_queryset().filter(workflow__listed=True, id=pk).first()) is None:
+            raise NotFound(f"there is no job with id {pk}")
         lifecycle.use(request.user, job.workflow, Right.SEE_DETAILS)
         return Response(responses.JobDetailSerializer(job).data)
 

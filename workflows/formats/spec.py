@@ -3,6 +3,7 @@
 import posixpath
 from dataclasses import dataclass, field
 from functools import partial
+from pathlib import PurePosixPath
 from typing import Any
 
 from workflows.errors import Invalid
@@ -105,6 +106,9 @@ class JobReader:
         for each in values.list_of(self._input, value):
             if inputs.setdefault(link_name(each["local"]), each)["remote"] != each["remote"]:
                 raise Invalid(f"two different files are both called {values.show(link_name(each['local']))}")
+        for name in (name for name in inputs if "/" in name):
+            if clash := inputs.keys() & map(str, PurePosixPath(name).parents):
+                raise Invalid(f"{values.show(clash.pop())} cannot be both a file and a directory")
         return list(inputs.values())
 
     def _input(self, value: Any) -> dict[str, str]:

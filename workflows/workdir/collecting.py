@@ -1,6 +1,7 @@
 """Finding the outputs that attempts have made."""
 
 import posixpath
+import re
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,6 +12,9 @@ from sites.shells import call
 from transfers.queue import Wanted
 from workflows.models import Attempt
 from workflows.workdir import ask
+
+# What list_outputs in outputs.sh prints: for each output's index, and for "link", the sizes by path.
+Sizes = dict[str, dict[str, int]]
 
 
 @dataclass
@@ -32,28 +36,34 @@ def collect(login: Login, attempts: Sequence[Attempt], inputs: Mapping[int, Coll
     listings = {(kind, int(attempt_id)): rows for kind, attempt_id, *rows in ask(login.shell(), calls)}
     harvests = {attempt.id: Harvest() for attempt in attempts}
     for attempt in with_outputs:
-        found, seen = listings["found", attempt.id], listings.get(("seen", attempt.id))
+        found = _sizes(listings["found", attempt.id])
         harvests[attempt.id] = _harvest(attempt, found, inputs.get(attempt.id, ()))
-        harvests[attempt.id].lagging = seen is None or not set(seen) <= set(found)
+        harvests[attempt.id].lagging = ("seen", attempt.id) not in listings or any(
+            found[index].get(path, -1) < size
+            for index, files in _sizes(listings["seen", attempt.id]).items()
+            for path, size in files.items()
+        )
     return harvests
 
 
-def _harvest(attempt: Attempt, listing: list[str], inputs: Collection[str]) -> Harvest:
-    sizes: dict[str, dict[str, str]] = defaultdict(dict)
+def _sizes(listing: list[str]) -> Sizes:
+    sizes: Sizes = defaultdict(dict)
     for row in listing:
-        index, size, path = row.split(" ", 2)
-        sizes[index][posixpath.normpath(path)] = size
+        if found := re.fullmatch(r"(\w+) (-1|[0-9]{1,18}) (.+)", row, re.DOTALL):
+            sizes[found[1]][posixpath.normpath(found[3])] = int(found[2])
+    return sizes
+
+
+def _harvest(attempt: Attempt, sizes: Sizes, inputs: Collection[str]) -> Harvest:
     harvest = Harvest()
     for position, output in enumerate(attempt.job.outputs):
         files = sizes[str(position)]
         if not files and not output.get("wildcard") and not output.get("optional"):
             harvest.missing.append(output["local"])
         for path, size in files.items():
-            is_input = path in inputs and path in sizes["link"]
-            if size == "-" or (output.get("wildcard") and (is_input or path.split("/")[0] in ("..", ".swif"))):
-                continue
-            local = f"{attempt.directory}/{path}"
-            harvest.files.append(Wanted(attempt.id, attempt.login_id, local, _destination(output, path), int(size)))
+            if size >= 0 and not (output.get("wildcard") and path in inputs and path in sizes["link"]):
+                local = f"{attempt.directory}/{path}"
+                harvest.files.append(Wanted(attempt.id, attempt.login_id, local, _destination(output, path), size))
     harvest.files = list(dict.fromkeys(harvest.files))
     return harvest
 

@@ -1,0 +1,74 @@
+"""`make bench`: each figure beside its baseline from the same run. docs/benchmarks.md gives the method."""
+
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import nullcontext
+
+from tests import testbed
+from tests.e2e.server import Server
+
+CHAIN = 10
+
+
+def timed(function, *arguments):
+    started = time.perf_counter()
+    function(*arguments)
+    return time.perf_counter() - started
+
+
+def report(work, times, baseline, baseline_times, target, unit="s"):
+    scale = {"s": 1, "ms": 1000}[unit]
+    median, least, most = (scale * value for value in (statistics.median(times), min(times), max(times)))
+    print(f"  {work}: {median:.3g} {unit} ({least:.3g} to {most:.3g}, {len(times)} runs)")
+    print(f"    target {target} {unit}: {'met' if median <= target else 'MISSED'}")
+    print(f"    {baseline}: {scale * statistics.median(baseline_times):.3g} {unit}", flush=True)
+
+
+def add_job(server):
+    server.swif2("create adding")
+    line = "add-job adding -ram 1GB -time 1h -tag run 7 -input in /data/in -output out /data/out true"
+    times = [timed(server.swif2, line) for _ in range(50)]
+    bare = [timed(subprocess.run, [sys.executable, "-c", "import http.client, json"]) for _ in range(50)]
+    report("swif2 add-job, whole process", times, "Python that only imports http.client and json", bare, 100, "ms")
+
+
+def chain(server, label, with_files):
+    def run_and_wait(name):
+        server.swif2("run", name)
+        server.swif2("wait", name)
+
+    times = []
+    (server.directory / "link0").write_text("start\n")
+    for run in range(5):
+        jobs = [{"name": f"j{n}", "command": "true", "antecedents": [f"j{n - 1}"] if n else []} for n in range(CHAIN)]
+        for n, job in enumerate(jobs if with_files else ()):
+            job["command"] = f"(cat in; echo {run}) > out"
+            job["inputs"] = [{"local": "in", "remote": f"link{n}"}]
+            job["outputs"] = [{"local": "out", "remote": f"link{n + 1}"}]
+        server.load(jobs, name := f"chain-{with_files}-{run}")
+        times.append(timed(run_and_wait, name))
+    bare = [timed(subprocess.run, ["bash", "-c", "bash -c true;" * CHAIN]) for _ in range(5)]
+    report(f"a chain of {CHAIN} on local, {label}", times, f"{CHAIN} shells, one after another", bare, 5)
+
+
+def main():
+    databases = {"SQLite": lambda: nullcontext("")} | ({"MariaDB": testbed.new_database} if testbed.is_up() else {})
+    for name, database in databases.items():
+        print(f"{name}, {len(os.sched_getaffinity(0))} cores, load {os.getloadavg()[0]:.1f}")
+        with tempfile.TemporaryDirectory() as directory, database() as url:
+            server = Server(directory, url)
+            try:
+                server.start()
+                add_job(server)
+                chain(server, "no files", with_files=False)
+                chain(server, "each reading the last one's output", with_files=True)
+            finally:
+                server.stop()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,75 @@
+import time
+from importlib.metadata import EntryPoint, EntryPoints
+from types import SimpleNamespace
+
+import pytest
+import time_machine
+from django.db import transaction
+
+pytest.register_assert_rewrite("tests.harness", "tests.e2e.server")
+
+from sites import batch, leases  # noqa: E402
+from sites.models import Site  # noqa: E402
+from swifsite.accounts.models import User  # noqa: E402
+from tests import testbed  # noqa: E402
+from tests.harness import Swif  # noqa: E402
+from tests.standins.batch import Cluster, FakeBatch  # noqa: E402
+
+
+def pytest_addoption(parser):
+    parser.addoption("--fail-on-skip", action="store_true", help="count a test that lacks its component as failed")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("slurm") and not testbed.is_up():
+        pytest.skip("needs Slurm: start tests/testbed/testbed and source its env file")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and item.config.getoption("--fail-on-skip"):
+        report.outcome, report.longrepr = "failed", f"a skip counts as a failure: {report.longrepr[-1]}"
+    return report
+
+
+@pytest.fixture
+def clock():
+    with time_machine.travel(time.time(), tick=True) as traveller:
+        yield traveller
+
+
+@pytest.fixture
+def owner(db, monkeypatch, settings, tmp_path):
+    settings.SWIF_HOME = tmp_path / "home"
+    settings.SWIF_HOME.mkdir()
+    # A test is one transaction that never commits, so wake-ups are delivered at once.
+    at_once = SimpleNamespace(atomic=transaction.atomic, on_commit=lambda function, robust: function())
+    monkeypatch.setattr(leases, "transaction", at_once)
+    return User.objects.create_user("owner", owns_server=True, is_staff=True, is_superuser=True)
+
+
+@pytest.fixture
+def cluster(monkeypatch):
+    fake = EntryPoint("fake", "tests.standins.batch:FakeBatch", "swif.batch_systems")
+    installed = EntryPoints([*batch._installed(), fake])
+    monkeypatch.setattr(batch, "_installed", lambda: installed)
+    monkeypatch.setattr(FakeBatch, "cluster", Cluster())
+    return FakeBatch.cluster
+
+
+@pytest.fixture
+def site(owner, cluster, tmp_path):
+    return Site.objects.create(name="farm", batch="fake", root=str(tmp_path / "swif dir"), default=True)
+
+
+@pytest.fixture
+def swif(owner, site, clock, tmp_path, monkeypatch):
+    """The product on the stand-in batch system. The working directory is the test's own."""
+    monkeypatch.chdir(tmp_path)
+    return Swif(owner, site.root, clock)
+
+
+@pytest.fixture
+def stranger(swif):
+    return Swif(User.objects.create_user("stranger"), swif.root, swif.clock)

@@ -1,0 +1,175 @@
+"""On the testbed's real Slurm."""
+
+import os
+import random
+import shutil
+import time
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from tests.e2e.server import eventually
+from tests.harness import leftovers
+from tests.testbed import slurm
+
+pytestmark = pytest.mark.slurm
+
+
+@pytest.fixture
+def farm(server, tmp_path):
+    """Starts the server on the testbed, with the given programs in place of Slurm's own."""
+
+    def start(**programs):
+        (tmp_path / "bin").mkdir()
+        for name, script in programs.items():
+            (tmp_path / "bin" / name).write_text(f"#!/bin/bash\nreal={shutil.which(name)}\n{script}\n")
+            (tmp_path / "bin" / name).chmod(0o755)
+        env = {"SLURM_CONF": os.environ["SLURM_CONF"], "PATH": f"{tmp_path}/bin:/usr/bin:/bin"}
+        root = str(tmp_path / "swif dir")
+        server.configure(
+            name="farm", batch="slurm", root=root, default=True, env=env, poll_interval=2, submit_timeout=10
+        )
+        return server.start()
+
+    yield start
+    if live := [batch_id for batch_id, _, state in batch_jobs(tmp_path) if state in ("PENDING", "RUNNING")]:
+        slurm("scancel", *live)
+
+
+def batch_jobs(directory):
+    rows = (line.split("|") for line in slurm("squeue", "-h", "-t", "all", "-o", "%i|%j|%T|%Z").splitlines())
+    return [row[:3] for row in rows if row[3].startswith(f"{directory}/")]
+
+
+def file(local, remote):
+    return {"local": local, "remote": str(remote)}
+
+
+def test_two_hundred_jobs_in_three_phases(farm, tmp_path):
+    server = farm()
+    (tmp_path / "raw").mkdir()
+    (tmp_path / "factor").write_text("3")
+    jobs = []
+    for n in range(180):
+        (tmp_path / f"raw/{n}").write_text(str(n))
+        inputs = [file("n", f"raw/{n}"), file("factor", "factor")]
+        jobs.append(
+            {"command": "echo $(($(<n) * $(<factor))) > out", "inputs": inputs, "outputs": [file("out", f"scaled/{n}")]}
+        )
+    add_up = "mkdir sum; awk '{ total += $1 } END { print total }' in/* > sum/%s"
+    for group in range(19):
+        inputs = [file(f"in/{n}", f"scaled/{n}") for n in range(group, 180, 19)]
+        jobs.append(
+            {"phase": 1, "command": add_up % group, "inputs": inputs, "outputs": [file("match:sum/*", "partial")]}
+        )
+    inputs = [file(f"in/{group}", f"partial/sum/{group}") for group in range(19)]
+    jobs.append({"phase": 2, "command": add_up % "all", "inputs": inputs, "outputs": [file("sum/all", "total")]})
+    server.load([{"shell": "/bin/bash", "ram_bytes": 10**8, "time_secs": 300, **job} for job in jobs])
+    server.swif2("run w")
+    server.swif2("wait w -timeout 240")
+    assert Counter((job["job_status"], job["num_attempts"]) for job in server.jobs().values()) == {("done", 1): 200}
+    assert [int((tmp_path / f"scaled/{n}").read_text()) for n in range(180)] == [3 * n for n in range(180)]
+    assert (int((tmp_path / "total").read_text()), leftovers(tmp_path / "swif dir")) == (3 * sum(range(180)), [])
+
+
+def test_each_bad_end_gets_its_code_and_each_action_mends_one(farm, tmp_path):
+    server = farm()
+    until_fixed = f"echo made > out; test -e {tmp_path}/fixed || sleep 600"
+    server.swif2("add-job w -create -name node -exclusive -output out node.out", until_fixed)
+    for name in ("timeout", "cancelled", "live"):
+        server.swif2(f"add-job w -name {name} -time 10m -output out {name}.out", until_fixed)
+    server.swif2("add-job w -name failed -output out failed.out", "echo made > out; exit 3")
+    server.swif2("add-job w -name memory -ram 50MB", "perl -e '$x = q(x) x 150e6; sleep 4'")
+    server.swif2("add-job w -name refused -partition nowhere true")
+    server.swif2("add-job w -name unstaged -input in late -output in unstaged.out true")
+    server.swif2("add-job w -name wide -cores 99 true")
+    server.swif2("run w")
+    running = ("node", "timeout", "cancelled", "live")
+    eventually(lambda: all("slurm_nodelist" in server.jobs()[name] for name in running))
+    jobs = server.jobs()
+    slurm("scontrol", "update", f"job={jobs['timeout']['slurm_id']}", "EndTime=now")
+    slurm("scancel", str(jobs["cancelled"]["slurm_id"]))
+    slurm("scontrol", "update", f"node={jobs['node']['slurm_nodelist']}", "state=down", "reason=test")
+    expected = {
+        **{
+            "node": "SLURM_NODE_FAIL",
+            "timeout": "SLURM_TIMEOUT",
+            "cancelled": "SLURM_CANCELLED",
+            "failed": "SLURM_FAILED",
+        },
+        **{"memory": "SLURM_OUT_OF_MEMORY", "refused": "SITE_LAUNCH_FAIL", "unstaged": "SWIF_INPUT_FAIL"},
+        **{"live": "attempting", "wide": "attempting"},
+    }
+    eventually(lambda: list(server.states().values()).count("attempting") == 2, 120)
+    assert server.states() == expected
+    assert "pending in the batch system: PartitionConfig" in server.swif2("show-job w -name wide")
+    assert "DUE TO TIME LIMIT" in Path(server.jobs()["timeout"]["site_job_stderr"]).read_text()
+
+    (tmp_path / "fixed").touch()
+    (tmp_path / "late").write_text("made\n")
+    server.swif2("retry-jobs w -problems SLURM_NODE_FAIL")
+    server.swif2("modify-jobs w -time add 10m -names timeout live")
+    server.swif2("modify-jobs w -ram set 1GB -problems SLURM_OUT_OF_MEMORY")
+    server.swif2("bless-jobs w -names failed")
+    server.swif2("resume-jobs w -problems SWIF_INPUT_FAIL")
+    server.swif2("abandon-jobs w -names cancelled refused wide")
+    server.swif2("wait w -timeout 120")
+    jobs = server.jobs()
+    assert {name: (job["job_status"], job["num_attempts"]) for name, job in jobs.items()} == {
+        **dict.fromkeys(["node", "timeout", "live", "memory"], ("done", 2)),
+        **dict.fromkeys(["failed", "unstaged"], ("done", 1)),
+        **dict.fromkeys(["cancelled", "refused", "wide"], ("abandoned", 1)),
+    }
+    assert {path.stem for path in tmp_path.glob("*.out")} == {"node", "timeout", "live", "failed", "unstaged"}
+    assert [attempt["slurm_state"] for attempt in jobs["live"]["attempts"]] == ["CANCELLED", "COMPLETED"]
+    assert slurm("squeue", "-h", "-t", "all", "-j", str(jobs["timeout"]["slurm_id"]), "-o", "%l").strip() == "20:00"
+    assert (
+        leftovers(tmp_path / "swif dir"),
+        {state for *_, state in batch_jobs(tmp_path)} & {"PENDING", "RUNNING"},
+    ) == ([], set())
+
+
+@pytest.mark.parametrize("accounting", [True, False])
+def test_a_controller_that_forgets_ended_jobs_at_once(farm, tmp_path, accounting):
+    squeue = '$real "$@" | grep -Ev "\\|(COMPLETED|FAILED|CANCELLED)\\|"; true'
+    server = farm(
+        squeue=squeue, **({} if accounting else {"sacct": "echo 'accounting storage is disabled' >&2; exit 1"})
+    )
+    server.swif2("add-job w -create -name fine -output out out", "srun printenv SLURM_CONF > out; env >> out")
+    server.swif2("add-job w -name failed", "exit 3")
+    server.swif2("add-job w -name cancelled", f"touch {tmp_path}/began; sleep 600")
+    server.swif2("run w")
+    eventually(lambda: (tmp_path / "began").exists() and "slurm_id" in server.jobs()["cancelled"])
+    slurm("scancel", str(server.jobs()["cancelled"]["slurm_id"]))
+    server.swif2("wait w -timeout 60", code=1)
+    assert server.states() == {"fine": "done", "failed": "SLURM_FAILED", "cancelled": "SLURM_CANCELLED"}
+    assert (tmp_path / "out").read_text().startswith(os.environ["SLURM_CONF"])
+    assert "SERVER_SECRET" not in (tmp_path / "out").read_text()
+
+
+def test_killed_again_and_again_with_an_sbatch_that_times_out(farm, tmp_path):
+    # One call in three queues the job and then reports a time-out. All are slow, so that kills land inside them.
+    sbatch = """id=$($real "$@") || exit; sleep 0.1
+        ((id % 3)) && { echo "$id"; exit; }
+        echo 'sbatch: error: Batch job submission failed: Socket timed out on send/recv operation' >&2; exit 1"""
+    server = farm(sbatch=sbatch)
+    (tmp_path / "raw").write_text("data")
+    command = f"echo $SWIF_JOB_NAME >> {tmp_path}/runs; sleep 0.3; cp in out"
+    files = [{"inputs": [file("in", "raw")], "outputs": [file("out", f"results/{n}")]} for n in range(90)]
+    server.load([{"name": f"j{n}", "phase": n // 30, "command": command, **files[n]} for n in range(90)])
+    server.swif2("run w")
+    chance, kills = random.Random(1), 0
+    while kills < 12 and set(server.states().values()) != {"done"}:
+        time.sleep(chance.uniform(0.8, 2))
+        server.kill(everything=kills % 2)
+        server.start()
+        kills += 1
+    server.swif2("wait w -timeout 180")
+    names = sorted(f"j{n}" for n in range(90))
+    assert kills >= 6
+    assert Counter((job["job_status"], job["num_attempts"]) for job in server.jobs().values()) == {("done", 1): 90}
+    assert sorted(name.partition(".")[0] for _, name, _ in batch_jobs(tmp_path)) == names
+    assert sorted((tmp_path / "runs").read_text().split()) == names
+    assert [path.read_text() for path in (tmp_path / "results").iterdir()] == ["data"] * 90
+    assert leftovers(tmp_path / "swif dir") == []

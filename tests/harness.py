@@ -1,0 +1,203 @@
+"""The whole product in the test's own process: the client calls the API, and the test steps the loops."""
+
+import io
+import json
+import shlex
+import time
+from collections import Counter
+from contextlib import redirect_stderr, redirect_stdout
+from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import Path
+from types import SimpleNamespace
+from urllib.parse import urlencode
+
+from django.db.models import Count
+from django.test import Client
+from django.utils import timezone
+
+from sites import leases
+from sites.models import Lease
+from swifsite.accounts.models import Token
+from swifsite.client import swif2
+from swifsite.client.connection import Connection
+from swifsite.control import tasks
+from transfers.models import Task
+from workflows import states
+from workflows.models import Attempt, Barrier, Event, Job, Summary, Tally
+
+
+class InProcess(Connection):
+    def __init__(self, user):
+        super().__init__("http://testserver", Token.issue(user, "test"))
+        self.client = Client(headers={"Authorization": f"Token {self.token}"})
+
+    def request(self, method, path, query, body=b""):
+        parameters = urlencode({key: value for key, value in query.items() if value is not None})
+        data = body if isinstance(body, bytes) else body.read()
+        url = self.prefix + path + (parameters and f"?{parameters}")
+        response = self.client.generic(method, url, data, "application/json")
+        return self._decode(SimpleNamespace(status=response.status_code, reason=""), response.content)
+
+
+@dataclass
+class Output:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def pairs(self):
+        return {key.strip(): value.strip() for key, _, value in (line.partition("=") for line in self.out.splitlines())}
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+class Swif:
+    def __init__(self, user, root, clock):
+        self.user, self.root, self.clock = user, root, clock
+        self.server = InProcess(user)
+
+    def try_to(self, line, *words):
+        with redirect_stdout(io.StringIO()) as out, redirect_stderr(io.StringIO()) as err:
+            code = swif2.run([*shlex.split(line), *map(str, words)], self.server)
+        return Output(code, out.getvalue(), err.getvalue())
+
+    def __call__(self, line, *words):
+        output = self.try_to(line, *words)
+        assert (output.code, output.err) == (0, ""), output
+        return output
+
+    def refusal(self, line, *words):
+        output = self.try_to(line, *words)
+        assert (bool(output.code), output.out, output.err.count("\n")) == (True, "", 1), output
+        return output.err
+
+    def add(self, name, flags="", command="true"):
+        """Add a job to the workflow w, and return its id."""
+        return int(self(f"add-job w -create -name {shlex.quote(name)} {flags}", command).pairs["id"])
+
+    def run(self, flags=""):
+        self(f"run w {flags}")
+        self.settle()
+
+    def job(self, name):
+        return self("show-job w -display json -name", name).json
+
+    def attempt(self, name):
+        return Attempt.objects.filter(job__name=name).latest("id")
+
+    def progress(self):
+        return {job.name: job.problem or job.progress for job in Job.objects.filter(workflow__listed=True)}
+
+    def summary(self):
+        return self("status w -display json").json[0]
+
+    def step(self, loop):
+        """One pass of the loop for each login, due or not."""
+        for lease in Lease.objects.filter(loop=loop):
+            tasks.run_loop(lease.id)
+            assert Lease.objects.get(id=lease.id).error == ""
+
+    def settle(self, seconds=1.0):
+        """Run the passes that fall due within that time. A missing wake-up shows: the safety net is far longer."""
+        end, give_up = timezone.now() + timedelta(seconds=seconds), time.monotonic() + 60
+        while time.monotonic() < give_up:
+            if lease := leases.due().order_by("due_at").first():
+                tasks.run_loop(lease.id)
+                assert Lease.objects.get(id=lease.id).error == ""
+                continue
+            wanted = min(max(each.due_at, each.held_until, each.expires_at) for each in Lease.objects.all())
+            if Task.objects.exists():
+                # Copies take real time.
+                time.sleep(0.01)
+                end += timedelta(seconds=0.01)
+            elif wanted > end:
+                check_books()
+                return
+            else:
+                self.clock.shift(max(wanted - timezone.now(), timedelta()))
+        raise AssertionError("the loops never came to rest")
+
+    def until(self, condition):
+        """For the local batch system, whose jobs take real time."""
+        give_up = time.monotonic() + 30
+        while not condition():
+            assert time.monotonic() < give_up, self.progress()
+            time.sleep(0.03)
+            self.settle(0.1)
+
+    def leftovers(self):
+        return leftovers(self.root)
+
+
+def leftovers(root):
+    """What is still in $SWIF_DIR, apart from the logs and the fixed directories."""
+    paths = (str(path.relative_to(root)) for path in Path(root).rglob("*"))
+    fixed = ("jobs", "input", ".swif")
+    return sorted(
+        path
+        for path in paths
+        if path not in fixed
+        and not path.startswith("logs")
+        and not (path.startswith(".swif/news") and path.count("/") == 1)
+    )
+
+
+def check_books():
+    """Everything that is stored twice agrees, and every recorded move was legal."""
+    rows = Counter()
+    for job in Job.objects.filter(workflow__listed=True).select_related("latest_attempt"):
+        attempt = job.latest_attempt
+        latest = (attempt.state, attempt.batch_state, attempt.problem) if attempt else ("", "", "")
+        assert (job.progress, job.problem) == states.progress_of(job.state, *latest)
+        rows[job.workflow_id, job.progress, job.phase, job.problem] += 1
+    tallies = Tally.objects.filter(workflow__listed=True)
+    assert {(each.workflow_id, each.progress, each.phase, each.problem): each.count for each in tallies} == rows
+    for summary in Summary.objects.filter(workflow__listed=True):
+        assert summary.jobs == Job.objects.filter(workflow_id=summary.workflow_id).count()
+        assert summary.attempts == Attempt.objects.filter(workflow_id=summary.workflow_id).count()
+    for barrier in Barrier.objects.filter(kind="jobs", workflow__listed=True):
+        members = Job.objects.filter(workflow_id=barrier.workflow_id, name=barrier.subject)
+        assert barrier.outstanding == members.exclude(state="done").count()
+    unmet = Job.objects.filter(workflow__listed=True, dependencies__satisfied=False).annotate(
+        edges=Count("dependencies")
+    )
+    assert {job.id: job.edges for job in unmet} == dict(
+        Job.objects.filter(workflow__listed=True).exclude(unmet=0).values_list("id", "unmet")
+    )
+    _check_history()
+
+
+# From the manual, not from the engine's own table.
+LEGAL = {
+    "job": {
+        "pending": "attempting abandoned",
+        "attempting": "pending done abandoned",
+        "done": "pending",
+        "abandoned": "pending",
+    },
+    "attempt": {
+        "": "preparing",
+        "preparing": "ready problem",
+        "ready": "dispatched preparing problem",
+        "dispatched": "reaping problem",
+        "reaping": "done problem",
+        "problem": "preparing reaping",
+    },
+}
+
+
+def _check_history():
+    last = {}
+    for event in Event.objects.filter(workflow__listed=True).exclude(new_state="").order_by("id"):
+        key = (event.subject, event.attempt_id or event.job_id)
+        assert event.old_state == last.get(key, "pending" if event.subject == "job" else "")
+        assert event.new_state in LEGAL[event.subject][event.old_state].split()
+        last[key] = event.new_state
+    for job_id, state in Job.objects.filter(workflow__listed=True).values_list("id", "state"):
+        assert last.get(("job", job_id), "pending") == state
+    for attempt_id, state in Attempt.objects.filter(workflow__listed=True).values_list("id", "state"):
+        assert last["attempt", attempt_id] == state

@@ -1,0 +1,19 @@
+import atexit
+import os
+import shutil
+import tempfile
+
+from tests.testbed import database_url
+
+for name in [name for name in os.environ if name.startswith("SWIF_") and not name.startswith("SWIF_TEST_")]:
+    del os.environ[name]
+os.environ["SWIF_HOME"] = tempfile.mkdtemp(prefix="swif-test-")
+atexit.register(shutil.rmtree, os.environ["SWIF_HOME"], ignore_errors=True)
+if os.environ.get("SWIF_TEST_DATABASE") == "mariadb":
+    os.environ["SWIF_DATABASE_URL"] = database_url(f"app_{os.getpid()}")
+
+from swifsite.settings import *  # noqa: E402, F403
+
+PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
+# Spares each test client a search for every static file.
+WHITENOISE_AUTOREFRESH = True

@@ -1,0 +1,87 @@
+"""A batch system that does only what a test tells it to. Jobs that it runs go through the real wrapper."""
+
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+from django.utils import timezone
+
+from sites.batch import FINAL_STATES, Accepted, BatchSystem, Report, Request
+from sites.errors import SiteFault
+
+
+@dataclass
+class BatchJob:
+    id: str
+    request: Request
+    state: str = "PENDING"
+    exit_code: int | None = None
+    started_at: object = None
+    forgotten: bool = False
+
+    def start(self):
+        self.state, self.started_at = "RUNNING", timezone.now()
+
+    def run(self):
+        self.start()
+        log = Path(self.request.log) if Path(self.request.log).parent.exists() else Path("/dev/null")
+        with log.open("a") as output:
+            command = ["bash", self.request.script]
+            environment = {"FAKE_ID": self.id, "SHELL": "/bin/sh"}
+            self.exit_code = subprocess.run(
+                command, env=environment, stdout=output, stderr=output, check=False
+            ).returncode
+        self.state = "FAILED" if self.exit_code else "COMPLETED"
+
+    def end(self, state):
+        self.start()
+        self.state = state
+
+    @property
+    def alive(self):
+        return self.state not in FINAL_STATES
+
+
+class Cluster:
+    def __init__(self):
+        self.jobs = []
+        self.auto_run = True
+        self.obeys_cancel = True
+        self.down = False
+        self.polls = 0
+        # Given a request, returns the answer. It may call accept(), and may do anything else meanwhile.
+        self.on_submit = self.accept
+
+    def accept(self, request):
+        self.jobs.append(job := BatchJob(str(1000 + len(self.jobs)), request))
+        if self.auto_run:
+            job.run()
+        return Accepted(job.id)
+
+    def alive(self):
+        return [job for job in self.jobs if job.alive]
+
+
+class FakeBatch(BatchSystem):
+    id_variable = "FAKE_ID"
+    cluster = Cluster()
+
+    def submit(self, requests):
+        return {request.name: self.cluster.on_submit(request) for request in requests}
+
+    def poll(self, handles):
+        self.cluster.polls += 1
+        if self.cluster.down:
+            raise SiteFault("the controller is down")
+        names = {handle.name for handle in handles}
+        return [
+            Report(job.request.name, job.id, job.state, exit_code=job.exit_code, started_at=job.started_at)
+            for job in self.cluster.jobs
+            if job.request.name in names and not job.forgotten
+        ]
+
+    def cancel(self, handles):
+        if self.cluster.obeys_cancel and not self.cluster.down:
+            for job in self.cluster.alive():
+                if job.id in {handle.batch_id for handle in handles}:
+                    job.state = "CANCELLED"

@@ -1,0 +1,38 @@
+"""The testbed's MariaDB and Slurm, from the settings that `. DIR/env` puts in the environment."""
+
+import os
+import secrets
+import subprocess
+from contextlib import contextmanager
+
+
+def is_up():
+    return "TESTBED_DIR" in os.environ
+
+
+def database_url(name):
+    return (
+        "mysql://{TESTBED_DB_USER}:{TESTBED_DB_PASSWORD}@{TESTBED_DB_HOST}:{TESTBED_DB_PORT}/".format_map(os.environ)
+        + name
+    )
+
+
+@contextmanager
+def new_database():
+    """Yields the URL of an empty database, in the latin1 that an unconfigured server would give it."""
+    name = f"app_{secrets.token_hex(4)}"
+    _sql(f"CREATE DATABASE {name} CHARACTER SET latin1")
+    try:
+        yield database_url(name)
+    finally:
+        _sql(f"DROP DATABASE {name}")
+
+
+def _sql(statement):
+    socket = f"--socket={os.environ['TESTBED_DIR']}/db/sock"
+    subprocess.run(["mariadb", "--no-defaults", socket, "-e", statement], check=True)
+
+
+def slurm(*command):
+    assert os.environ["SLURM_CONF"]
+    return subprocess.run(command, check=True, capture_output=True, text=True).stdout

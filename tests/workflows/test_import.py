@@ -1,0 +1,126 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from workflows.actions import adding
+from workflows.models import Job, Workflow
+
+JOB = {"name": "a", "command": ["true"]}
+
+
+def write(*jobs, **header):
+    Path("w.json").write_text(json.dumps({"jobs": list(jobs), "name": "w", **header}, indent=1, ensure_ascii=False))
+
+
+@pytest.fixture(autouse=True)
+def small_chunks(monkeypatch):
+    monkeypatch.setattr(adding, "IMPORT_CHUNK", 2)
+
+
+def test_every_key_arrives(swif, tmp_path):
+    job = {
+        **{"name": "é", "phase": "2", "command": ["echo", "a b"], "shell": "/bin/sh", "account": "x", "partition": "y"},
+        **{
+            "constraint": "a,b",
+            "cpu_cores": "1",
+            "ram_bytes": 2.5e9,
+            "disk_bytes": 3,
+            "time_secs": 4,
+            "exclusive": True,
+        },
+        **{"batch_flags": ["-q", "debug"], "stdout": "file:/logs/%j", "stderr": None, "disk_bytes_type": "scratch"},
+        "inputs": [{"local": "i", "remote": "/mss/raw"}, {"local": "j", "remote": "here"}],
+        "outputs": [{"local": "./x/*", "remote": "file:/out", "wildcard": True}],
+        "tags": [{"name": "run", "value": "030274"}, {"name": "n", "value": 1}, {"name": "n", "value": 2}],
+        "conditions": ["file:////ready"],
+    }
+    write(job, site_name="farm", max_dispatched=10000, max_problems=3)
+    Path("w.json").write_bytes(b"\xef\xbb\xbf\r\n" + Path("w.json").read_bytes().replace(b"\n", b"\r\n"))
+    swif("import -file w.json")
+    assert swif.summary().items() >= {("max_concurrent", 10000), ("error_limit", 3), ("workflow_suspended", 1)}
+    shown = swif.job("é")
+    assert {key: value for key, value in shown.items() if key not in ("job_id", "job_waiting_for")} == {
+        **{"job_name": "é", "job_status": "pending", "job_phase": 2, "num_attempts": 0, "site_name": "farm"},
+        **{
+            "site_job_command": "echo a b",
+            "site_job_shell": "/bin/sh",
+            "site_job_account": "x",
+            "site_job_partition": "y",
+        },
+        **{"site_job_constraint": "a,b", "site_job_cpu_cores": 1, "site_job_ram_bytes": 2_500_000_000},
+        **{"site_job_disk_bytes": 3, "site_job_time_secs": 4, "site_job_stdout": "/logs/%j"},
+        "site_job_batch_flags": ["-q", "debug"],
+        "inputs": [{"local": "i", "remote": "mss:/mss/raw"}, {"local": "j", "remote": f"file:jlab:{tmp_path}/here"}],
+        "outputs": [{"local": "match:./x/*", "remote": "/out"}],
+        "tags": {"run": "030274", "n": "2"},
+        "conditions": ["file:/ready"],
+    }
+
+
+def test_antecedents_may_point_forward_across_chunks(swif, cluster):
+    last = {"name": "last", "command": "true", "antecedents": ["a", "middle"]}
+    write(last, JOB, {"name": "middle", "command": "true", "antecedents": ["a"]}, JOB, JOB)
+    swif("import -file w.json")
+    swif.run()
+    assert [job.request.name.partition(".")[0] for job in cluster.jobs] == ["a", "a", "a", "middle", "last"]
+
+
+@pytest.mark.parametrize(
+    ("job", "cause"),
+    [
+        ({"ram_bytes": "lots"}, "job 4 'z': ram_bytes: must be a whole number, not 'lots'"),
+        ({"ram": 1}, "unknown key 'ram'"),
+        ({"command": []}, "command: must not be empty"),
+        ({"command": None}, "command: is missing"),
+        ({"command": ["a\0b"]}, "not valid text"),
+        ({"name": "a\nb"}, "control character"),
+        ({"name": "x" * 256}, "longer than 255"),
+        ({"cpu_cores": 0}, "must be between 1"),
+        ({"site": "moon"}, "unknown site moon"),
+        ({"antecedents": ["nobody"]}, "job z: its antecedent nobody is not a job"),
+        ({"antecedents": ["z"]}, "cycle: z waits for z"),
+        ({"name": "a", "antecedents": ["b"]}, "waits for b"),
+        ({"name": "a", "phase": 1}, "cycle: a job in phase 0 waits for a"),
+        ({"inputs": [{"local": "../x", "remote": "/x"}]}, "inside the job's directory"),
+        ({"inputs": [{"local": "x", "remote": "/x"}, {"local": "./x", "remote": "/y"}]}, "both called 'x'"),
+        ({"inputs": [{"local": "x", "remote": "/x"}, {"local": "x/y", "remote": "/y"}]}, "both a file and a directory"),
+        ({"inputs": [{"local": "x", "remote": "http://host/x"}]}, "not a path on disk"),
+        ({"outputs": [{"local": "/etc/passwd", "remote": "/x"}]}, "inside the job's directory"),
+        ({"outputs": [{"local": ".swif/run", "remote": "/x"}]}, "Swif's own"),
+    ],
+)
+def test_a_bad_job_is_named_and_nothing_is_added(swif, job, cause):
+    write(JOB, JOB, {"name": "b", "command": "true", "antecedents": ["a"]}, {"name": "z", "command": "true", **job})
+    assert cause in swif.refusal("import -file w.json")
+    assert swif("list -archived -display json").json == []
+    swif.settle()
+    assert (Workflow.objects.count(), Job.objects.count()) == (0, 0)
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"", "not valid JSON"),
+        (b'{"name": "w", "jobs": [{"command": "a"},]}', "not valid JSON"),
+        (b'{"name": "w\xe9"}', "UTF-8"),
+        (b"[]", "one object"),
+        (b'{"jobs": []}', "name: is missing"),
+        (b'{"name": "w", "jobs": {}}', "jobs: must be a list"),
+        (b'{"name": "w", "jobs": [], "jobs": []}', "repeated key"),
+        (b'{"name": "w", "jobs": [3]}', "job 1: must be an object"),
+        (b'{"name": "w", "jobs": ' + b"[" * 99999, "nested"),
+    ],
+    ids=lambda value: value[:40],
+)
+def test_a_bad_file_names_the_cause(swif, content, cause):
+    Path("w.json").write_bytes(content)
+    assert cause in swif.refusal("import -file w.json")
+
+
+def test_a_name_that_is_taken_even_while_the_import_runs(swif, monkeypatch):
+    write(JOB, JOB, JOB)
+    monkeypatch.setattr(adding.dependencies, "check_whole_graph", lambda workflow_id: swif("create w"))
+    assert "named w already exists" in swif.refusal("import -file w.json")
+    assert "named w already exists" in swif.refusal("import -file w.json")
+    assert swif.summary()["jobs"] == 0

@@ -1,0 +1,115 @@
+import os
+import shutil
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+
+HOSTILE = "../../x $(touch pwned) `touch pwned`; 'q' \"q\" %j \\ * é"
+
+
+def output_of(swif, name):
+    return Path(swif.job(name)["site_job_stdout"]).read_text()
+
+
+def test_the_words_are_joined_and_read_again_by_a_shell(swif):
+    swif("add-job w -create -name a X=1 printenv X '&&' printf [%s] 'two words' -name")
+    swif.run()
+    assert output_of(swif, "a") == "1\n[two][words][-name]"
+
+
+def test_the_job_knows_itself_and_nothing_of_the_server(swif, site):
+    site.env = {"SITE_SETTING": "on"}
+    site.save()
+    job_id = swif.add("a b", command="env")
+    swif.run()
+    attempt = swif.attempt("a b")
+    variables = dict(line.split("=", 1) for line in output_of(swif, "a b").splitlines())
+    directory = f"{site.root}/jobs/owner/a_b/{attempt.id}"
+    assert variables.items() >= {
+        ("SWIF_JOB_ID", str(job_id)),
+        ("SWIF_JOB_ATTEMPT_ID", str(attempt.id)),
+        ("SWIF_JOB_WORK_DIR", directory),
+        ("SWIF_JOB_STAGE_DIR", directory),
+        ("PWD", directory),
+        ("SLURM_JOB_NAME", "a b"),
+        ("SITE_SETTING", "on"),
+    }
+    assert not variables.keys() & {"LC_ALL", "SWIF_HOME", "directory", "stdout"}
+
+
+def test_a_script_runs_with_the_interpreter_that_it_names(swif):
+    Path("job.sh").write_bytes(b"\xef\xbb\xbf#!/usr/bin/env bash\r\nwords=(a b)\r\necho ${#words[@]}\r\n")
+    swif("add-job w -create -name a -script job.sh")
+    swif.run()
+    assert output_of(swif, "a") == "2\n"
+
+
+def test_log_paths_expand_and_may_be_one_file(swif):
+    swif.add(
+        "a",
+        "-stdout new/%j/@job_name@-@attempt_id@ -stderr new/%j/@job_name@-@attempt_id@",
+        "echo 1; echo 2 >&2; echo 3",
+    )
+    swif.run()
+    attempt = swif.attempt("a")
+    assert Path(f"new/{attempt.batch_id}/a-{attempt.id}").read_text() == output_of(swif, "a") == "1\n2\n3\n"
+
+
+def test_names_and_paths_stay_text(swif, tmp_path):
+    file = HOSTILE.removeprefix("../../")
+    Path(file).write_text("data")
+    files = ["-input", file, file, "-output", "-o", f"out/{file}", "-stdout", "logs/@job_name@"]
+    swif("add-job -create -workflow", HOSTILE, "-name", HOSTILE, *files, 'cat ./* > ./-o; printf %s "$SWIF_JOB_NAME"')
+    swif("run", HOSTILE)
+    swif.settle()
+    assert (Path("out", file).read_text(), [log.read_text() for log in Path("logs").iterdir()]) == ("data", [HOSTILE])
+    assert swif.attempt(HOSTILE).directory.startswith(f"{swif.root}/jobs/owner/_.._x_touch")
+    assert (list(tmp_path.rglob("pwned")), swif.leftovers()) == ([], [])
+
+
+def test_a_directory_that_cannot_be_made_is_a_prep_failure(swif):
+    Path(swif.root).touch()
+    swif.add("a")
+    swif.run()
+    assert (swif.progress(), swif.attempt("a").details.endswith("Not a directory")) == ({"a": "SITE_PREP_FAIL"}, True)
+
+
+def test_a_log_that_cannot_be_written_is_the_wrapper_s_failure(swif, tmp_path):
+    swif.add("a", f"-stdout {tmp_path}", f"touch {tmp_path}/ran")
+    swif.run()
+    assert swif.attempt("a").details.startswith("Exited with code 13: swif: the logs cannot be written")
+    assert not Path("ran").exists()
+
+
+def test_a_wrapper_without_its_directory_runs_nothing(swif, cluster, tmp_path):
+    cluster.auto_run = False
+    swif.add("a", command=f"touch {tmp_path}/ran")
+    swif.run()
+    request = cluster.jobs[0].request
+    spooled = shutil.copy(request.script, tmp_path)
+    shutil.rmtree(request.directory)
+    assert subprocess.run(["bash", spooled], capture_output=True, check=False).returncode == 13
+    assert not Path("ran").exists()
+
+
+@pytest.mark.parametrize("name", ["TERM", "INT", "USR1"])
+def test_signals_reach_the_job_and_the_record_is_still_written(swif, cluster, name):
+    cluster.auto_run = False
+    swif.add("a", command=f"trap 'sleep 0.1; exit 42' {name}; touch ready; sleep 20 & wait")
+    swif.run()
+    directory = Path(cluster.jobs[0].request.directory)
+    with subprocess.Popen(["bash", directory / ".swif/run"], env={"FAKE_ID": "1"}) as wrapper:
+        swif.until((directory / "ready").exists)
+        time.sleep(0.05)
+        os.kill(wrapper.pid, signal.Signals[f"SIG{name}"])
+    assert (wrapper.returncode, "exit_code=42" in (directory / ".swif/end").read_text()) == (42, True)
+
+
+@pytest.mark.parametrize("command", ["rm -rf .swif", "echo junk > .swif/start; yes | head -c 99999 > .swif/manifest"])
+def test_a_job_that_damages_the_records_still_finishes(swif, command):
+    swif.add("a", "-output out out", f"touch out; {command}")
+    swif.run()
+    assert (swif.progress(), swif.leftovers()) == ({"a": "done"}, [])
