@@ -1,3 +1,4 @@
+import logging
 from collections.abc import Iterator
 
 from django.db import Error as DatabaseError
@@ -21,6 +22,14 @@ def health(request: HttpRequest) -> HttpResponse:
     except DatabaseError:
         checks = {"web": True, "database": False, "loops": False}
     return JsonResponse(checks, status=200 if all(checks.values()) else 503)
+
+
+def is_not_a_health_check(record: logging.LogRecord) -> bool:
+    """A 503 from `health` is its answer, and Django would log each as an error."""
+    return getattr(record, "status_code", None) != 503
+
+
+logging.getLogger("django.request").addFilter(is_not_a_health_check)
 
 
 class Metrics(Collector):

@@ -10,7 +10,7 @@ from sites.errors import SiteFault
 from sites.models import Site
 from tests.standins.batch import FakeBatch
 from workflows.models import Attempt
-from workflows.workdir import preparing
+from workflows.workdir import collecting, preparing
 
 
 class Killed(BaseException):
@@ -231,3 +231,26 @@ def test_a_job_abandoned_in_mid_submission_is_cancelled_and_cleaned(swif, cluste
     swif.add("a")
     swif.run()
     assert ([job.state for job in cluster.jobs], swif.leftovers()) == (["CANCELLED"], [])
+
+
+def test_slurm_s_parting_message_ends_a_forgotten_job_that_left_no_record(swif, queued):
+    queued.forgotten = True
+    Path(queued.request.log).write_text("slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 2026 DUE TO TIME LIMIT ***")
+    swif.settle(31)
+    assert (swif.progress(), swif.attempt("a").may_be_running) == ({"a": "SLURM_TIMEOUT"}, False)
+
+
+@pytest.mark.parametrize(("module", "function"), [(preparing, "_variables"), (collecting, "_harvest")])
+def test_a_bug_of_ours_fails_only_the_attempt_that_trips_it(swif, monkeypatch, module, function):
+    real = getattr(module, function)
+    monkeypatch.setattr(
+        module, function, lambda attempt, *rest: real(attempt, *rest) if attempt.job.name != "b" else 1 / 0
+    )
+    for name in "abc":
+        swif.add(name, f"-output out {name}", "touch out")
+    swif.run()
+    assert swif.progress() == {"a": "done", "b": "SWIF_SYSTEM_ERROR", "c": "done"}
+    monkeypatch.setattr(module, function, real)
+    swif("retry-jobs w")
+    swif.settle()
+    assert (swif.progress()["b"], swif.leftovers()) == ("done", [])

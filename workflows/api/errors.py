@@ -3,7 +3,7 @@
 from typing import IO, Any
 
 from django.conf import settings
-from django.core.exceptions import PermissionDenied
+from django.core.exceptions import PermissionDenied, RequestDataTooBig
 from rest_framework import exceptions, parsers, status
 from rest_framework.response import Response
 from rest_framework.views import exception_handler
@@ -11,18 +11,8 @@ from rest_framework.views import exception_handler
 from workflows.errors import Invalid, NameTaken, NotFound
 
 
-class TooLarge(exceptions.APIException):
-    status_code = status.HTTP_413_REQUEST_ENTITY_TOO_LARGE
-
-
-def require_size(request: Any, limit: int) -> None:
-    if int(request.META.get("CONTENT_LENGTH") or 0) > limit:
-        raise TooLarge(f"the request is larger than {limit / 10**6:g} MB")
-
-
 class JSONParser(parsers.JSONParser):
     def parse(self, stream: IO[Any], media_type: str | None = None, parser_context: Any = None) -> Any:
-        require_size(parser_context["request"], settings.DATA_UPLOAD_MAX_MEMORY_SIZE)
         try:
             return super().parse(stream, media_type, parser_context)
         except RecursionError:
@@ -33,6 +23,9 @@ def handle(error: Exception, context: dict[str, Any]) -> Response | None:
     if isinstance(error, Invalid):
         codes = {NotFound: status.HTTP_404_NOT_FOUND, NameTaken: status.HTTP_409_CONFLICT}
         return Response({"detail": str(error)}, codes.get(type(error), status.HTTP_400_BAD_REQUEST))
+    if isinstance(error, RequestDataTooBig):
+        limit = f"{settings.DATA_UPLOAD_MAX_MEMORY_SIZE / 10**6:g} MB"
+        return Response({"detail": f"the request is larger than {limit}"}, status.HTTP_413_REQUEST_ENTITY_TOO_LARGE)
     if isinstance(error, PermissionDenied):
         return Response({"detail": str(error)}, status.HTTP_403_FORBIDDEN)
     if isinstance(error, exceptions.ValidationError):

@@ -18,8 +18,7 @@ from sites.models import Site
 from workflows import logs, waits
 from workflows.actions import adding, jobs, lifecycle
 from workflows.api import filters, requests, responses
-from workflows.api.errors import require_size
-from workflows.errors import NotFound
+from workflows.errors import Invalid, NotFound
 from workflows.formats.spec import JobReader
 from workflows.formats.swif_json import WorkflowSpec
 from workflows.models import Attempt, Dependency, Event, Job, SiteJob, Workflow
@@ -96,7 +95,8 @@ class WorkflowViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, ById):
     @action(["post"], detail=False, url_path="import")
     def import_file(self, request: Request) -> Response:
         base = checked(requests.ImportQuery, request.query_params).validated_data["cwd"]
-        require_size(request, MAX_IMPORT_BYTES)
+        if int(request.META.get("CONTENT_LENGTH") or 0) > MAX_IMPORT_BYTES:
+            raise Invalid(f"the file is larger than {MAX_IMPORT_BYTES / 10**9:g} GB")
         with TemporaryFile(dir=settings.SWIF_HOME) as file:
             if request.stream:
                 shutil.copyfileobj(request.stream, file)

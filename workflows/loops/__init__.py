@@ -1,12 +1,22 @@
 """The engine's loops, a file each. `run(turn)` is one bounded pass; sites/leases.py decides when it is called."""
 
+import logging
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import TypeVar
 
-from sites.leases import Turn
-from workflows.models import Attempt
+from django.db import Error as DatabaseError
+
+from sites.errors import SiteFault
+from sites.leases import LeaseLost, Turn
+from workflows.models import Attempt, Problem
+from workflows.models.choices import LIVE_ATTEMPT
 from workflows.states import Change, changing
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 
 @contextmanager
@@ -20,3 +30,19 @@ def by_workflow(attempts: Iterable[Attempt]) -> Iterable[tuple[int, list[Attempt
     for attempt in attempts:
         groups[attempt.workflow_id].append(attempt)
     return groups.items()
+
+
+def isolating(turn: Turn, attempts: Sequence[Attempt], step: Callable[[Sequence[Attempt]], list[T]]) -> list[T]:
+    """Take a repeatable step for all of the attempts. One that trips a bug of ours must not hold up the others."""
+    try:
+        return step(attempts)
+    except (SiteFault, LeaseLost, DatabaseError, OSError):
+        raise
+    except Exception as error:
+        if len(attempts) > 1:
+            return [result for attempt in attempts for result in isolating(turn, [attempt], step)]
+        log.exception("%s failed on %s", turn.lease, attempts[0])
+        with writing(turn, attempts[0].workflow_id) as change:
+            live = change.attempts([attempts[0].id], state__in=LIVE_ATTEMPT)
+            change.fail(live, Problem.SWIF_SYSTEM_ERROR, f"{type(error).__name__}: {error}")
+        return []

@@ -10,6 +10,7 @@ Each step is committed before its side effect, so that a crash anywhere leaves a
 from collections import defaultdict
 from collections.abc import Sequence
 from datetime import timedelta
+from functools import partial
 from typing import Any
 
 from django.db.models import QuerySet
@@ -22,7 +23,7 @@ from sites.models import Login, Loop
 from transfers import queue
 from transfers.models import Copy, Transfer
 from workflows import summaries
-from workflows.loops import by_workflow, writing
+from workflows.loops import by_workflow, isolating, writing
 from workflows.models import Attempt, AttemptState, Problem, Workflow
 from workflows.models.choices import IN_BATCH_SYSTEM
 from workflows.states import Change
@@ -39,13 +40,13 @@ LOOKUP_TIME = timedelta(seconds=5)
 def run(turn: Turn) -> float | None:
     _release_unsent(turn)
     if lost := _lost_submission(turn.login):
-        if timezone.now() - lost.urgent_since < LOOKUP_TIME:  # type: ignore[operator]
+        if lost.urgent_since and timezone.now() - lost.urgent_since < LOOKUP_TIME:
             return 0.1
         raise SiteFault(f"{lost.batch_reason}; looking for {lost.batch_name} before submitting more")
     if not (attempts := _claim(turn, _next_attempts(turn.login))):
         return None
     try:
-        attempts = _prepare(turn, attempts)
+        attempts = isolating(turn, attempts, partial(_prepare, turn))
     except SiteFault:
         _release_unsent(turn)
         raise

@@ -4,6 +4,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
+from functools import partial
 
 from django.db.models import Exists, OuterRef, Q, QuerySet
 
@@ -13,7 +14,7 @@ from sites.models import Login, Loop
 from transfers import queue
 from transfers.models import Copy, Transfer
 from workflows import scheduling
-from workflows.loops import by_workflow, writing
+from workflows.loops import by_workflow, isolating, writing
 from workflows.models import Attempt, AttemptState, Input, Problem
 from workflows.states import Change
 from workflows.workdir import cleaning, collecting
@@ -36,8 +37,12 @@ def _quiet(login: Login) -> QuerySet[Attempt]:
 def _collect_outputs(turn: Turn) -> float | None:
     waiting = _quiet(turn.login).filter(state=AttemptState.REAPING, outputs_queued=False)
     attempts = list(waiting.select_related("job").defer("command").order_by("reaping_since")[:CHUNK])
-    if not attempts:
-        return None
+    delays = isolating(turn, attempts, partial(_collect, turn)) if attempts else []
+    return soonest(0 if len(attempts) - len(delays) == CHUNK else None, *delays)
+
+
+def _collect(turn: Turn, attempts: Sequence[Attempt]) -> list[float]:
+    """Returns, for each attempt whose outputs cannot all be seen yet, when to look again."""
     inputs = defaultdict(set)
     staged = Transfer.objects.filter(attempt_id__in=[each.id for each in attempts], direction=Transfer.Direction.INPUT)
     for attempt_id, name in staged.values_list("attempt_id", "local"):
@@ -56,7 +61,7 @@ def _collect_outputs(turn: Turn) -> float | None:
                 else:
                     visible.append(attempt)
             _queue_outputs(change, visible, harvests)
-    return soonest(0 if len(attempts) - len(delays) == CHUNK else None, *delays)
+    return delays
 
 
 def _queue_outputs(change: Change, attempts: Sequence[Attempt], harvests: Mapping[int, collecting.Harvest]) -> None:

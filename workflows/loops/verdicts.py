@@ -42,13 +42,14 @@ class Verdict:
     # How the batch job ended, if it has.
     state: str = ""
     details: str = ""
-    by_record_alone: bool = False
+    # The batch system answered, and does not know the job.
+    forgotten: bool = False
     # Ids of other live batch jobs for the same attempt.
     twins: list[str] = field(default_factory=list)
 
     @property
     def needs_last_words(self) -> bool:
-        return self.by_record_alone or self.state not in ("", batch.COMPLETED, EXPIRED)
+        return self.forgotten or self.state not in ("", batch.COMPLETED)
 
     def problem(self) -> tuple[str, str] | None:
         if self.state == EXPIRED:
@@ -95,12 +96,13 @@ def judge(
     elif records.exit_code is not None:
         state = "FAILED" if records.exit_code else batch.COMPLETED
         verdict = _ended(batch.Report(attempt.batch_name, batch_id, state), records)
-        verdict.by_record_alone = True
+        verdict.forgotten = True
     elif attempt.cancel_requested:
         verdict = Verdict(dict(GONE))
     else:
         silent = attempt.silent_secs + min(elapsed, (asked_at - (attempt.submitted_at or asked_at)).total_seconds())
         verdict = Verdict({"silent_secs": silent}, EXPIRED if silent >= EXPIRY.total_seconds() else "")
+        verdict.forgotten = True
     if batch_id != attempt.batch_id:
         verdict.facts["batch_id"] = batch_id
     return verdict
@@ -139,11 +141,11 @@ def _ended(report: batch.Report, records: Records) -> Verdict:
 def explain(verdict: Verdict, words: LastWords) -> None:
     """Refine the verdict on a job that ended badly, from the ends of its logs."""
     verdict.facts["stderr_tail"] = words.stderr
-    if verdict.by_record_alone:
-        verdict.state = next(
-            (state for text, state in PARTING_MESSAGES.items() if text in words.batch_log), verdict.state
-        )
-        verdict.facts["batch_state"] = verdict.state
+    parting = [state for text, state in PARTING_MESSAGES.items() if text in words.batch_log]
+    if verdict.forgotten and parting:
+        # This is word of its end even if the wrapper was killed before it could write its record.
+        verdict.state = parting[0]
+        verdict.facts |= GONE | {"batch_state": verdict.state}
     if verdict.state in ("FAILED", "CANCELLED") and OVER_MEMORY.search(f"{words.batch_log}\n{words.stderr}"):
         verdict.state = "OUT_OF_MEMORY"
     elif words.batch_log.strip():

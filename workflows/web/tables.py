@@ -21,7 +21,7 @@ class WorkflowTable(Table):
     name = tables.Column("Workflow", linkify=True)
     owner = tables.Column("Owner")
     site = tables.Column("Site")
-    progress = tables.TemplateColumn(template_name="workflows/progress_bar.html", verbose_name="Progress")
+    progress = tables.TemplateColumn(template_name="workflows/row_progress.html", verbose_name="Progress")
     jobs = tables.Column("Jobs", accessor="summary__jobs", attrs=NUMBER)
     problems = tables.TemplateColumn(
         template_name="workflows/problem_count.html", verbose_name="Problems", attrs=NUMBER

@@ -17,8 +17,8 @@ pass_on() {
 { cd -- "$directory" && read -r owner <.swif/name; } 2>/dev/null && [[ $owner == "$batch_name" ]] ||
     give_up "$directory is gone, so nothing was run"
 
-child='' signal=''
-for name in HUP INT QUIT TERM USR1 USR2 XCPU; do
+child='' signal='' signals=(HUP INT QUIT TERM USR1 USR2 XCPU)
+for name in "${signals[@]}"; do
     # shellcheck disable=SC2064 # $name is meant to be expanded now.
     trap "pass_on $name" "$name"
 done
@@ -57,6 +57,8 @@ else
     status=13
 fi
 
+# The batch system may still be signalling the job's processes one by one, and ours must finish.
+trap '' "${signals[@]}"
 # The job may have emptied its directory.
 [[ -d .swif ]] || mkdir .swif
 list_outputs "${outputs[@]}" >.swif/manifest
