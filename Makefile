@@ -36,6 +36,7 @@ $(BIN)/pip:
 
 .venv/installed: $(PINS) | $(BIN)/pip
 	$(INSTALL) -e .
+	$(BIN)/python -m compileall -q swifsite workflows transfers sites
 	@touch $@
 
 .venv/%-installed: .venv/installed

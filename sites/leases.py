@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -27,6 +28,8 @@ HEARTBEAT_SECONDS = 3
 SAFETY_NET_SECONDS = 20.0
 LONGEST_HOLD_SECONDS = 120
 RETRY_AFTER_ERROR_SECONDS = 5.0
+# A loop that a pass wakes is left for this long to the same worker, which gets to it sooner than the queue would.
+FIRST_REFUSAL = timedelta(seconds=0.1)
 
 
 class LeaseLost(Exception):
@@ -40,6 +43,8 @@ class Turn:
         self.lease = lease
         # Set by a pass that got work done before a fault: the back-off then starts afresh.
         self.progressed = False
+        # The loops that this pass has woken, each with its scope.
+        self.woken: list[tuple[str, int]] = []
 
     @property
     def login(self) -> Login:
@@ -64,6 +69,8 @@ class Turn:
 # A pass returns the seconds after which it wants to run again, or None if it has nothing to follow.
 Pass = Callable[[Turn], float | None]
 
+_current_turn: ContextVar[Turn | None] = ContextVar("turn", default=None)
+
 
 def soonest(*delays: float | None) -> float | None:
     return min((delay for delay in delays if delay is not None), default=None)
@@ -75,8 +82,17 @@ def patience(since: datetime, shortest: float, longest: float) -> float:
 
 
 def wake(loop: Loop, login_id: int | None = None) -> None:
-    """Ask for a pass, once the current transaction has made its work visible."""
-    _wake(Lease.objects.filter(loop=loop, scope=login_id or 0))
+    """Ask for a pass, once the current transaction has made its work visible.
+
+    A pass cannot wake its own loop: its return value says when to run again.
+    """
+    scope, turn = login_id or 0, _current_turn.get()
+    lease = Lease.objects.filter(loop=loop, scope=scope)
+    if turn is None:
+        _wake(lease)
+    elif (loop, scope) != (turn.lease.loop, turn.lease.scope):
+        turn.woken.append((loop, scope))
+        _wake(lease, queued_until=timezone.now() + FIRST_REFUSAL)
 
 
 def wake_all(lift_holds_at: Site | None = None) -> None:
@@ -88,9 +104,9 @@ def wake_all(lift_holds_at: Site | None = None) -> None:
     _wake(Lease.objects.all())
 
 
-def _wake(leases: QuerySet[Lease]) -> None:
+def _wake(leases: QuerySet[Lease], **values: Any) -> None:
     def count() -> None:
-        leases.update(wakeups=F("wakeups") + 1, due_at=Least("due_at", Value(timezone.now())))
+        leases.update(wakeups=F("wakeups") + 1, due_at=Least("due_at", Value(timezone.now())), **values)
 
     transaction.on_commit(count, robust=True)
 
@@ -140,7 +156,7 @@ def run_pass(turn: Turn, function: Pass) -> None:
     delay: float | None = 0
     outcome: dict[str, Any] = {"error": "", "hold_reason": "", "faults": 0}
     try:
-        with _heartbeat(turn):
+        with _running(turn):
             delay = function(turn)
     except LeaseLost:
         log.warning("%s: another worker took the lease over", turn.lease)
@@ -167,7 +183,8 @@ def run_pass(turn: Turn, function: Pass) -> None:
 
 
 @contextmanager
-def _heartbeat(turn: Turn) -> Iterator[None]:
+def _running(turn: Turn) -> Iterator[None]:
+    """Keeps the lease alive through a long pass."""
     over = threading.Event()
 
     def beat() -> None:
@@ -180,7 +197,9 @@ def _heartbeat(turn: Turn) -> Iterator[None]:
                 connection.close()
 
     threading.Thread(target=beat, daemon=True).start()
+    token = _current_turn.set(turn)
     try:
         yield
     finally:
+        _current_turn.reset(token)
         over.set()

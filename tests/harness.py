@@ -9,8 +9,6 @@ from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
-from types import SimpleNamespace
-from urllib.parse import urlencode
 
 from django.db.models import Count
 from django.test import Client
@@ -31,13 +29,12 @@ class InProcess(Connection):
     def __init__(self, user):
         super().__init__("http://testserver", Token.issue(user, "test"))
         self.client = Client(headers={"Authorization": f"Token {self.token}"})
+        self.transport = self
 
-    def request(self, method, path, query, body=b""):
-        parameters = urlencode({key: value for key, value in query.items() if value is not None})
+    def send(self, method, path, headers, body, timeout):
         data = body if isinstance(body, bytes) else body.read()
-        url = self.prefix + path + (parameters and f"?{parameters}")
-        response = self.client.generic(method, url, data, "application/json")
-        return self._decode(SimpleNamespace(status=response.status_code, reason=""), response.content)
+        response = self.client.generic(method, path, data, "application/json")
+        return response.status_code, response.content
 
 
 @dataclass

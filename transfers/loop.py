@@ -23,19 +23,18 @@ TASK_FILES = 50
 TASK_BYTES = 10**9
 # For a source that changes while it is copied.
 MAX_TRIES = 3
+# A pass waits this long for the tasks that it starts, which spares small files a second pass.
+QUICK_COPY_SECONDS = 0.1
 
 
 def run(turn: Turn) -> float | None:
     mover = CopyMover(turn.login.shell())
-    tasks = _follow(turn, mover)
-    more = False
-    if len(tasks) < MAX_TASKS:
-        queued = _transfers(turn.login).filter(state=State.QUEUED).order_by("id")
-        candidates = list(queued[: TASK_FILES * (MAX_TASKS - len(tasks))])
-        tasks += _start(turn, mover, candidates, MAX_TASKS - len(tasks))
-        more = bool(candidates) and len(tasks) < MAX_TASKS and queued.exists()
-    if more:
-        return 0.02
+    tasks = _follow(turn, mover, list(Task.objects.filter(login=turn.login)))
+    queued = _transfers(turn.login).filter(state=State.QUEUED).order_by("id")
+    if (room := MAX_TASKS - len(tasks)) > 0 and (candidates := list(queued[: TASK_FILES * room])):
+        tasks += _follow(turn, mover, _start(turn, mover, candidates, room), QUICK_COPY_SECONDS)
+        if len(tasks) < MAX_TASKS and queued.exists():
+            return 0.02
     return patience(max(task.started_at for task in tasks), 0.02, 2) if tasks else None
 
 
@@ -53,15 +52,15 @@ def _move(transfer: Transfer) -> Move:
     return Move(transfer.id, transfer.local, _path(transfer.remote))
 
 
-def _follow(turn: Turn, mover: CopyMover) -> list[Task]:
+def _follow(turn: Turn, mover: CopyMover, tasks: list[Task], wait: float = 0) -> list[Task]:
     """Record what the tasks have done, and return those that still run."""
-    tasks = list(Task.objects.filter(login=turn.login))
     if not tasks:
         return []
     active: dict[int | None, list[Transfer]] = defaultdict(list)
     for transfer in _transfers(turn.login).filter(state=State.ACTIVE).select_related("copy__file"):
         active[transfer.task_id].append(transfer)
-    found = mover.follow({task: [each.id for each in active[task.id] if each.cancel_requested] for task in tasks})
+    unwanted = {task: [each.id for each in active[task.id] if each.cancel_requested] for task in tasks}
+    found = mover.follow(unwanted, wait)
     results = {
         transfer.id: moved
         for task, progress in found.items()
@@ -75,15 +74,12 @@ def _follow(turn: Turn, mover: CopyMover) -> list[Task]:
     }
     if results:
         with turn.write():
-            _settle(results)
-            _announce(turn.login)
+            _settle(turn.login, results)
     if ended:
         mover.forget(ended)
         with turn.write():
-            _interrupt([move.transfer_id for moves in ended.values() for move in moves])
+            _interrupt(turn.login, [move.transfer_id for moves in ended.values() for move in moves])
             Task.objects.filter(id__in=[task.id for task in ended]).delete()
-            if any(ended.values()):
-                _announce(turn.login)
     return [task for task in tasks if task not in ended]
 
 
@@ -92,10 +88,10 @@ def _still(ids: Sequence[int], state: str) -> list[Transfer]:
     return [each for each in Transfer.objects.filter(id__in=ids).order_by("id") if each.state == state]
 
 
-def _settle(results: dict[int, Moved]) -> None:
+def _settle(login: Login, results: dict[int, Moved]) -> None:
     now = timezone.now()
     changes: dict[int, dict[str, Any]] = {}
-    for transfer in _still(list(results), State.ACTIVE):
+    for transfer in (transfers := _still(list(results), State.ACTIVE)):
         moved = results[transfer.id]
         followers = Transfer.objects.filter(copy_id=transfer.copy_id or 0, state=State.WAITING)
         if not moved.error:
@@ -115,17 +111,21 @@ def _settle(results: dict[int, Moved]) -> None:
                 followers.update(**(outcome if outcome["state"] == State.FAILED else {"state": State.QUEUED}))
         changes[transfer.id] = outcome
     update_rows(Transfer, changes)
+    _announce(login, transfers)
 
 
-def _announce(login: Login) -> None:
-    """Attempts move on when their transfers settle, and a clean-up may have been waiting for them to stop."""
-    wake(Loop.ANALYSIS)
-    wake(Loop.REAP, login.id)
+def _announce(login: Login, stopped: list[Transfer]) -> None:
+    """Attempts move on when their transfers settle, and a clean-up may have been waiting for cancelled ones."""
+    if stopped:
+        wake(Loop.ANALYSIS)
+    if any(transfer.cancel_requested for transfer in stopped):
+        wake(Loop.REAP, login.id)
 
 
-def _interrupt(ids: list[int]) -> None:
+def _interrupt(login: Login, ids: list[int]) -> None:
     """The task was killed, or never started. That is no fault of these files."""
-    for transfer in _still(ids, State.ACTIVE):
+    _announce(login, transfers := _still(ids, State.ACTIVE))
+    for transfer in transfers:
         Transfer.objects.filter(id=transfer.id).update(
             state=State.CANCELLED if transfer.cancel_requested else State.QUEUED
         )

@@ -161,13 +161,18 @@ class Change:
     def set_facts(self, facts: Mapping[int, Mapping[str, Any]]) -> None:
         """Store what was learned about attempts, beside their states."""
         update_rows(Attempt, facts)
+        freed_logins = set()
         for attempt in self.attempts(id for id, row in facts.items() if row.keys() & {"batch_state", "may_be_running"}):
             self._touched_jobs.add(attempt.job_id)
-            # Its batch job is gone, for which a new attempt, a bless or a clean-up may have been waiting.
             if facts[attempt.id].get("may_be_running") is False:
-                self.needs_analysis |= attempt.state == A.PROBLEM
-                self.wake(Loop.REAP, attempt.login_id)
-                self.wake(Loop.DISPATCH, attempt.login_id)
+                freed_logins.add(attempt.login_id)
+                # A new attempt, a bless or a clean-up may have been waiting for its batch job to go.
+                if attempt.state in (A.PROBLEM, A.REAPING):
+                    self.needs_analysis = True
+                    self.wake(Loop.REAP, attempt.login_id)
+        for login_id in freed_logins:
+            if Attempt.objects.filter(state=A.READY, login_id=login_id).exists():
+                self.wake(Loop.DISPATCH, login_id)
 
     def record(
         self,
@@ -211,10 +216,10 @@ class Change:
         insert_rows(Event, self._events)
         if self._events:
             self.summary.updated_at = self.now
-        if self.needs_analysis and self.workflow.listed:
+        if self.needs_analysis and not self.workflow.suspended:
             self.summary.needs_analysis = True
             self.wake(Loop.ANALYSIS)
-        self.summary.save()
+        self.summary.save(force_update=True)
         for loop, login_id in self._wakeups:
             wake(loop, login_id)
 
@@ -246,9 +251,10 @@ class Change:
 @contextmanager
 def changing(workflow_id: int, actor: str) -> Iterator[Change]:
     with transaction.atomic():
-        summary = Summary.objects.select_for_update().filter(workflow_id=workflow_id).first()
-        if summary is None:
-            raise NotFound("the workflow has been deleted")
+        try:
+            summary = Summary.objects.select_for_update().get(workflow_id=workflow_id)
+        except Summary.DoesNotExist:
+            raise NotFound("the workflow has been deleted") from None
         change = Change(Workflow.objects.get(id=workflow_id), summary, actor)
         yield change
         change._finish()

@@ -22,12 +22,15 @@ ID_VARIABLE = "SWIF_LOCAL_JOB_ID"
 SAMPLE_SECONDS = 0.2
 # Between SIGTERM and SIGKILL.
 KILL_WAIT_SECONDS = 2
+# How long a runner waits for another job. Starting Python takes longer than a short job does.
+LINGER_SECONDS = 2
 PR_SET_CHILD_SUBREAPER = 36
 
 SCHEMA = """
 PRAGMA journal_mode = WAL;
 PRAGMA synchronous = NORMAL;
 CREATE TABLE IF NOT EXISTS capacity (id INTEGER PRIMARY KEY, cores INTEGER);
+CREATE TABLE IF NOT EXISTS idle_runner (pid INTEGER PRIMARY KEY, start TEXT);
 CREATE TABLE IF NOT EXISTS job (
     id INTEGER PRIMARY KEY AUTOINCREMENT, name TEXT UNIQUE, state TEXT DEFAULT 'PENDING',
     directory TEXT, script TEXT, log TEXT, environment TEXT, cores INTEGER, ram_bytes INTEGER, time_secs INTEGER,
@@ -76,6 +79,9 @@ def next_job(queue: sqlite3.Connection) -> sqlite3.Row | None:
 def start_if_needed(path: str) -> None:
     with open_queue(path) as queue:
         needed = next_job(queue) is not None
+        while needed and (idle := queue.execute("SELECT * FROM idle_runner").fetchone()):
+            queue.execute("DELETE FROM idle_runner WHERE pid = ?", [idle["pid"]])
+            needed = not _signal_runner(idle["pid"], idle["start"], signal.SIGUSR2)
     if needed:
         # The shell leaves the runner an orphan, in a session of its own.
         subprocess.run(
@@ -96,9 +102,16 @@ def cancel(queue: sqlite3.Connection, name: str) -> None:
     )
     job = queue.execute("SELECT * FROM job WHERE name = ? AND state = 'RUNNING'", [name]).fetchone()
     # The runner cannot move on to another job while the queue is locked.
-    if job and start_time(job["runner_pid"]) == job["runner_start"]:
-        with suppress(ProcessLookupError):
-            os.kill(job["runner_pid"], signal.SIGUSR1)
+    if job:
+        _signal_runner(job["runner_pid"], job["runner_start"], signal.SIGUSR1)
+
+
+def _signal_runner(pid: int, start: str, number: int) -> bool:
+    with suppress(ProcessLookupError):
+        if start_time(pid) == start:
+            os.kill(pid, number)
+            return True
+    return False
 
 
 def end_orphans(queue: sqlite3.Connection) -> None:
@@ -192,22 +205,34 @@ class Run:
         return signalled
 
 
+def _take_job(path: str, *, or_wait: bool) -> sqlite3.Row | None:
+    me = [os.getpid(), start_time(os.getpid())]
+    with open_queue(path) as queue:
+        queue.execute("DELETE FROM idle_runner WHERE pid = ?", me[:1])
+        # Drop a cancellation that came too late for the previous job.
+        signal.sigtimedwait([signal.SIGUSR1], 0)
+        if job := next_job(queue):
+            queue.execute(
+                "UPDATE job SET state = 'RUNNING', runner_pid = ?, runner_start = ?, started = ? WHERE id = ?",
+                [*me, time.time(), job["id"]],
+            )
+        elif or_wait:
+            queue.execute("INSERT INTO idle_runner VALUES (?, ?)", me)
+    return job
+
+
+def _wait_for_job(path: str) -> sqlite3.Row | None:
+    signal.sigtimedwait([signal.SIGUSR2], LINGER_SECONDS)
+    return _take_job(path, or_wait=False)
+
+
 def main(path: str) -> None:
-    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD, signal.SIGUSR1])
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD, signal.SIGUSR1, signal.SIGUSR2])
     # The shell that detached us, or the server before it, may have left these ignored.
     for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
         signal.signal(number, signal.SIG_DFL)
     prctl = ctypes.CDLL(None).prctl
-    while True:
-        with open_queue(path) as queue:
-            if (job := next_job(queue)) is None:
-                return
-            # Drop a cancellation that came too late for the previous job.
-            signal.sigtimedwait([signal.SIGUSR1], 0)
-            queue.execute(
-                "UPDATE job SET state = 'RUNNING', started = ?, runner_pid = ?, runner_start = ? WHERE id = ?",
-                [time.time(), os.getpid(), start_time(os.getpid()), job["id"]],
-            )
+    while job := _take_job(path, or_wait=True) or _wait_for_job(path):
         # We adopt the job's orphans, so that none escapes its limits; but not the next runner.
         prctl(PR_SET_CHILD_SUBREAPER, 0, 0, 0, 0)
         start_if_needed(path)

@@ -1,9 +1,9 @@
 """SWIF2's command lines, which argparse cannot read: single-dash words, lists, and a command that passes through."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from swifsite.client.errors import UsageError
+from swifsite.client.untyped import Any
 
 
 class Flag:

@@ -1,17 +1,13 @@
-import http.client
 import json
 import os
-import select
 from collections.abc import Iterator
-from contextlib import suppress
 from io import BufferedReader
-from typing import Any
-from urllib.parse import urlencode, urlsplit
 
 from swifsite.client.errors import ClientError, Unreachable
+from swifsite.client.transport import Transport
+from swifsite.client.untyped import Any
 from swifsite.home import CLIENT_SETTINGS, swif_home
 
-CONNECT_SECONDS = 10
 READ_SECONDS = 120
 
 
@@ -43,13 +39,7 @@ class Connection:
         self.token = token.strip()
         if not (self.token.isascii() and self.token.isprintable()):
             raise ClientError("the token holds characters that no token has")
-        try:
-            address = urlsplit(self.url)
-            kind = {"http": http.client.HTTPConnection, "https": http.client.HTTPSConnection}[address.scheme]
-            self.http = kind(address.hostname or "", address.port, timeout=CONNECT_SECONDS)
-        except (KeyError, ValueError, http.client.InvalidURL):
-            raise ClientError(f"{url} is not a server's address, such as http://127.0.0.1:8000") from None
-        self.prefix = f"{address.path}/api/v1/"
+        self.transport = Transport(self.url)
 
     def get(self, path: str, **query: object) -> Any:
         return self.request("GET", path, query)
@@ -62,51 +52,32 @@ class Connection:
         page = self.get(path, page_size=500, **query)
         yield from page["results"]
         while page["next"]:
-            page = self.get(f"{path}?{urlsplit(page['next']).query}")
+            page = self.get(f"{path}?{page['next'].partition('?')[2]}")
             yield from page["results"]
 
     def request(self, method: str, path: str, query: dict[str, object], body: bytes | BufferedReader = b"") -> Any:
-        parameters = urlencode({key: value for key, value in query.items() if value is not None}, errors="replace")
-        size = len(body) if isinstance(body, bytes) else os.fstat(body.fileno()).st_size
-        headers = {"Content-Type": "application/json", "Content-Length": str(size)}
-        if self.token:
-            headers["Authorization"] = f"Token {self.token}"
-        try:
-            self._connect()
-        except OSError as error:
-            raise Unreachable(f"cannot reach the server at {self.url}: {error.strerror or error}") from None
-        try:
-            # A large import or action takes as long as it takes.
-            self.http.sock.settimeout(READ_SECONDS if method == "GET" else None)
-            # The server may refuse the request before it has read it all, and say why.
-            with suppress(BrokenPipeError, ConnectionResetError):
-                self.http.request(method, self.prefix + path + (parameters and f"?{parameters}"), body, headers)
-            response = self.http.getresponse()
-            content = response.read()
-        except (OSError, http.client.HTTPException) as error:
-            self.http.close()
-            doubt = "" if method == "GET" else "; the request may or may not have been carried out"
-            raise Unreachable(f"no reply from the server at {self.url}: {error}{doubt}") from None
-        return self._decode(response, content)
+        if query:
+            from urllib.parse import urlencode
 
-    def _connect(self) -> None:
-        # An idle connection that has something to read has been closed by the server.
-        if self.http.sock and select.select([self.http.sock], [], [], 0)[0]:
-            self.http.close()
-        if not self.http.sock:
-            self.http.connect()
+            path += "?" + urlencode({key: value for key, value in query.items() if value is not None}, errors="replace")
+        headers = {"Content-Type": "application/json"} | (
+            {"Authorization": f"Token {self.token}"} if self.token else {}
+        )
+        # A large import or action takes as long as it takes.
+        timeout = READ_SECONDS if method == "GET" else None
+        return self._decode(*self.transport.send(method, f"/api/v1/{path}", headers, body, timeout))
 
-    def _decode(self, response: http.client.HTTPResponse, content: bytes) -> Any:
-        if response.status == http.client.NO_CONTENT:
+    def _decode(self, status: int, content: bytes) -> Any:
+        if status == 204:
             return None
         try:
             reply = json.loads(content)
-            if response.status < 300:
+            if status < 300:
                 return reply
             detail = reply["detail"]
         except (ValueError, KeyError, TypeError):
-            error = Unreachable if response.status >= 500 else ClientError
-            raise error(f"the server at {self.url} answered {response.status} {response.reason}") from None
-        if response.status == http.client.UNAUTHORIZED:
+            error = Unreachable if status >= 500 else ClientError
+            raise error(f"the server at {self.url} answered with status {status}, and not as Swif does") from None
+        if status == 401:
             detail = f"{self.url} refused us: {detail if self.token else 'there is no token; set SWIF_TOKEN'}"
         raise ClientError(detail)

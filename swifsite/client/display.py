@@ -1,19 +1,16 @@
-"""The API's replies in the shapes that SWIF2 prints, which users' scripts parse."""
+"""Printing: pairs, tables and JSON."""
 
 import json
 import sys
-import time
-from collections.abc import Iterable, Iterator
-from datetime import datetime
-from typing import Any
+from collections.abc import Iterable
+
+from swifsite.client.untyped import Any
 
 Record = dict[str, Any]
 
 # The column of the "=", which some scripts count on.
 SUMMARY_COLUMN, JOB_COLUMN, ADD_JOB_COLUMN = 40, 31, 19
 
-# The name of the home site's file systems in an input's URI. Scripts cut it off by this spelling.
-HOME = "jlab"
 CONTROL_CHARACTERS = {
     code: repr(chr(code))[1:-1] for code in [*range(9), *range(10, 32), *range(127, 160), 0x2028, 0x2029]
 }
@@ -45,172 +42,6 @@ def print_table(rows: list[list[object]]) -> None:
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
         print(" | ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
-
-
-def milliseconds(timestamp: str | None) -> int | None:
-    return round(datetime.fromisoformat(timestamp).timestamp() * 1000) if timestamp else None
-
-
-def clock_time(epoch_ms: int) -> str:
-    return time.strftime("%Y-%m-%d %H:%M:%S.0", time.localtime(epoch_ms // 1000))
-
-
-def present(record: Record) -> Record:
-    """Scripts test for a key's presence, so one with nothing to say is left out."""
-    return {key: value for key, value in record.items() if value is not None and value not in ("", [], {})}
-
-
-def identity(workflow: Record) -> Record:
-    return {"workflow_id": workflow["id"], "workflow_name": workflow["name"], "workflow_user": workflow["user"]}
-
-
-def summary(workflow: Record) -> Record:
-    counts = workflow["progress"]
-    dispatched = {
-        "dispatched_preparing": counts["preparing"],
-        "dispatched_running": counts["running"],
-        "dispatched_pending": counts["queued"],
-        "dispatched_other": counts["other"],
-        "dispatched_reaping": counts["reaping"],
-    }
-    return present(
-        {
-            **identity(workflow),
-            "workflow_site": workflow["site"],
-            "workflow_suspended": int(workflow["suspended"]),
-            "workflow_archived": 1 if workflow["archived"] else None,
-            "max_concurrent": workflow["max_concurrent"],
-            "error_limit": workflow["max_problems"],
-            "job_limit": workflow["job_limit"],
-            "phase_limit": workflow["phase_limit"],
-            "phase": workflow["phase"],
-            "jobs": workflow["jobs"],
-            "undispatched": counts["pending"],
-            "dispatched": sum(dispatched.values()),
-            **dispatched,
-            "succeeded": counts["done"],
-            "abandoned": counts["abandoned"],
-            "problems": counts["problem"],
-            "problem_types": ",".join(workflow["problems"]),
-            "attempts": workflow["attempts"],
-            "input_mb_processed": round(workflow["input_bytes"] / 10**6),
-            "output_mb_generated": round(workflow["output_bytes"] / 10**6),
-            # No site has tape or Globus, but scripts read these keys.
-            "xfer_mb_from_tape": 0,
-            "xfer_globus_jobs": 0,
-            "create_ts": milliseconds(workflow["created_at"]),
-            "update_ts": milliseconds(workflow["updated_at"]),
-            "summary_ts": round(time.time() * 1000),
-        }
-    )
-
-
-def job(row: Record) -> Record:
-    # Once a job is back in the queue, its last attempt's problem is history.
-    latest = row["attempts"][-1] if row["attempts"] and row["state"] != "pending" else {}
-    settings = row["site_jobs"][0]
-    has_problem = row["progress"] == "problem"
-    return present(
-        {
-            "job_id": row["id"],
-            "job_name": row["name"],
-            "job_status": row["state"],
-            "job_outcome": row["outcome"],
-            "job_phase": row["phase"],
-            "job_waiting_for": None if has_problem else row.get("waiting_for"),
-            "num_attempts": len(row["attempts"]),
-            "tags": {tag["name"]: tag["value"] for tag in row["tags"]},
-            "antecedents": row["antecedents"],
-            "conditions": row["conditions"],
-            "site_name": settings["site"],
-            "site_job_command": settings["command"],
-            "site_job_shell": settings["shell"],
-            "site_job_account": settings["account"],
-            "site_job_partition": settings["partition"],
-            "site_job_constraint": settings["constraint"],
-            "site_job_batch_flags": settings["batch_flags"],
-            "site_job_cpu_cores": settings["cores"],
-            "site_job_ram_bytes": settings["ram_bytes"],
-            "site_job_disk_bytes": settings["disk_bytes"],
-            "site_job_time_secs": settings["time_secs"],
-            "site_job_stdout": latest.get("stdout") or settings["stdout"],
-            "site_job_stderr": latest.get("stderr") or settings["stderr"],
-            "inputs": [_input(file) for file in row["inputs"]],
-            "outputs": [_output(file) for file in row["outputs"]],
-            "job_attempt_id": latest.get("id"),
-            "job_attempt_status": latest.get("state") if row["state"] != "abandoned" else None,
-            "job_attempt_problem": row["problem"],
-            "job_attempt_problem_details": latest["details"] if has_problem else None,
-            **(_batch_job(latest) if latest else {}),
-            "attempts": [_attempt(attempt) for attempt in row["attempts"]],
-        }
-    )
-
-
-def problem(row: Record) -> Record:
-    keys = ("job_id", "job_name", "job_attempt_id", "job_attempt_problem", "job_attempt_problem_details", "slurm_id")
-    shown = job(row)
-    return {key: shown[key] for key in keys if key in shown}
-
-
-def _input(file: Record) -> Record:
-    remote = file["remote"]
-    return {"local": file["local"], "remote": f"file:{HOME}:{remote[5:]}" if remote.startswith("file:") else remote}
-
-
-def _output(file: Record) -> Record:
-    local = f"match:{file['local']}" if file["wildcard"] else file["local"]
-    return {"local": local, "remote": file["remote"].partition(":")[2]}
-
-
-def _batch_job(attempt: Record) -> Record:
-    return {
-        "slurm_id": int(attempt["batch_id"]) if attempt["batch_id"].isdecimal() else attempt["batch_id"],
-        "slurm_exitcode": attempt["exit_code"],
-        "slurm_state": attempt["batch_state"],
-        "slurm_start": milliseconds(attempt["started_at"]),
-        "slurm_end": milliseconds(attempt["ended_at"]),
-        "slurm_nodelist": attempt["nodes"],
-    }
-
-
-def _attempt(attempt: Record) -> Record:
-    return present(
-        {
-            "job_id": attempt["job"],
-            "job_attempt_id": attempt["id"],
-            "job_attempt_status": attempt["state"],
-            "job_attempt_problem": attempt["problem"],
-            "job_attempt_problem_details": attempt["details"],
-            "job_attempt_resolution": attempt["resolution"],
-            "job_attempt_directory": attempt["directory"],
-            "site_name": attempt["site"],
-            "site_job_cpu_cores": attempt["cores"],
-            "site_job_ram_bytes": attempt["ram_bytes"],
-            "site_job_disk_bytes": attempt["disk_bytes"],
-            "site_job_time_secs": attempt["time_secs"],
-            "site_job_stdout": attempt["stdout"],
-            "site_job_stderr": attempt["stderr"],
-            **_batch_job(attempt),
-        }
-    )
-
-
-def flatten(record: Record) -> Iterator[tuple[str, Any]]:
-    """A record as lines of text. Earlier attempts are left to JSON, so that each key means the latest."""
-    for key, value in record.items():
-        if key == "tags":
-            yield from value.items()
-        elif key in ("inputs", "outputs"):
-            yield from (pair for file in value for pair in file.items())
-        elif key in ("antecedents", "conditions"):
-            yield from ((key.removesuffix("s"), item) for item in value)
-        elif key == "site_job_batch_flags":
-            yield key, " ".join(value)
-        elif key.endswith("_ts") or key in ("slurm_start", "slurm_end"):
-            yield key, clock_time(value)
-        elif key != "attempts":
-            yield key, value
 
 
 def count(number: int, noun: str) -> str:

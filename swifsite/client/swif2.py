@@ -2,20 +2,32 @@
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from importlib import import_module
 
-from swifsite.client.arguments import suggestion
-from swifsite.client.commands import add_job, job_actions, reports, wait, workflows
+from swifsite.client.arguments import Command, suggestion
 from swifsite.client.connection import Connection, find_server
 from swifsite.client.display import one_line
 from swifsite.client.errors import ClientError, UsageError
 
-COMMANDS = {
-    command.name: command for module in (workflows, add_job, reports, wait, job_actions) for command in module.COMMANDS
-}
+MODULES = ["add_job", "workflows", "reports", "wait", "job_actions"]
 FAILED = 1
 # For `wait`, 1 and 2 say how the workflow stands.
 WAIT_FAILED = 3
+
+
+def commands() -> Iterator[Command]:
+    """Loaded as they are reached, and add-job first: it is the one that scripts call by the thousand."""
+    for module in MODULES:
+        yield from import_module(f"swifsite.client.commands.{module}").COMMANDS
+
+
+def find_command(name: str) -> Command:
+    for command in commands():
+        if command.name == name:
+            return command
+    hint = suggestion(name, [command.name for command in commands()]) or "; see swif2 -help"
+    raise UsageError(f"{name!r} is not a valid swif command{hint}")
 
 
 def run(arguments: Sequence[str], server: Connection | None = None) -> int:
@@ -27,10 +39,7 @@ def run(arguments: Sequence[str], server: Connection | None = None) -> int:
             return 0
         name, rest = rest[0], ["-help"]
     try:
-        if (command := COMMANDS.get(name)) is None:
-            raise UsageError(
-                f"{name!r} is not a valid swif command{suggestion(name, list(COMMANDS)) or '; see swif2 -help'}"
-            )
+        command = find_command(name)
         options = command.parse(rest)
         if "help" in options:
             print(command.help())
@@ -42,7 +51,7 @@ def run(arguments: Sequence[str], server: Connection | None = None) -> int:
 
 
 def _overview() -> str:
-    lines = [f"  {name:14}{command.summary.splitlines()[0]}" for name, command in COMMANDS.items()]
+    lines = [f"  {command.name:14}{command.summary.splitlines()[0]}" for command in commands()]
     return "\n".join(["usage: swif2 COMMAND [WORKFLOW] [-flag ...]", "", *lines, "", "swif2 COMMAND -help says more."])
 
 

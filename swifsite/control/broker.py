@@ -4,26 +4,23 @@ django-q2's own schedules repeat once a minute at best. The broker polls the dat
 leases too. Each cluster has a queue of its own, and so takes only the sites that it may reach.
 """
 
-import socket
 import time
 from datetime import timedelta
 from typing import Any
 
-from django.conf import settings
 from django.db import close_old_connections
-from django.db.models import Q
 from django.utils import timezone
 from django_q.brokers.orm import ORM
 from django_q.tasks import async_task
 
-from sites import leases
-from sites.models import Lease, Login
+from sites.models import Lease
 from swifsite.control import tasks
 
 # If no worker has taken a queued pass by then, any cluster may queue it again.
 QUEUED_FOR = timedelta(seconds=5)
 BEAT_SECONDS = 3
-BUSY_POLL_SECONDS = 0.01
+# It looks often just after a pass, when more work is likely, and less often the longer nothing happens.
+BUSY_POLL_SECONDS = 0.025
 IDLE_POLL_SECONDS = 0.2
 
 
@@ -46,22 +43,17 @@ class LoopBroker(ORM):
             found = super().dequeue()
             self.backlog = bool(found)
             return found
-        # One pass soon wakes the next, so look often at first.
         time.sleep(min(max((now - self.last_pass) / 10, BUSY_POLL_SECONDS), IDLE_POLL_SECONDS))
         return None
 
     def _queue_due_passes(self) -> bool:
         now = timezone.now()
-        due = dict(leases.due().filter(queued_until__lte=now).values_list("id", "login_id"))
-        if not due:
-            return False
-        logins = Login.objects.filter(Q(site__pinned_to="") | Q(site__pinned_to=socket.gethostname()))
-        if settings.SWIF_CLUSTER_SITES:
-            logins = logins.filter(site__name__in=settings.SWIF_CLUSTER_SITES)
-        ours = {None, *logins.filter(id__in=due.values()).values_list("id", flat=True)}
         queued = False
-        for lease_id in (lease_id for lease_id, login_id in due.items() if login_id in ours):
+        # The first query is the cheaper one, and on an idle server the only one.
+        if not Lease.objects.filter(due_at__lte=now).exists():
+            return False
+        for lease_id in tasks.due_here().filter(queued_until__lte=now).values_list("id", flat=True):
             if Lease.objects.filter(id=lease_id, queued_until__lte=now).update(queued_until=now + QUEUED_FOR):
-                async_task(tasks.run_loop, lease_id, broker=self)
+                async_task(tasks.run_from, lease_id, broker=self)
                 queued = True
         return queued

@@ -1,13 +1,20 @@
-"""What django-q2's workers run. It delivers at least once, and both of these may be repeated."""
+"""What django-q2's workers run. It delivers at least once, and all of this may be repeated."""
 
+import socket
+
+from django.conf import settings
+from django.db.models import Q, QuerySet
 from django.utils import timezone
 
 import transfers.loop
 from sites import leases
-from sites.models import Loop
+from sites.leases import Turn
+from sites.models import Lease, Loop
 from swifsite.control.models import Cluster
 from workflows.loops import analysis, condition, dispatch, polling, reap
 
+PASSES_PER_TASK = 20
+# The most urgent first.
 PASSES: dict[str, leases.Pass] = {
     Loop.ANALYSIS: analysis.run,
     Loop.CONDITION: condition.run,
@@ -18,9 +25,30 @@ PASSES: dict[str, leases.Pass] = {
 }
 
 
-def run_loop(lease_id: int) -> None:
+def due_here() -> QuerySet[Lease]:
+    """The passes that are due and that this cluster may run."""
+    sites = Q(login__site__pinned_to__in=["", socket.gethostname()])
+    if settings.SWIF_CLUSTER_SITES:
+        sites &= Q(login__site__name__in=settings.SWIF_CLUSTER_SITES)
+    return leases.due().filter(Q(login=None) | sites)
+
+
+def run_loop(lease_id: int) -> Turn | None:
     if turn := leases.acquire(lease_id):
         leases.run_pass(turn, PASSES[turn.lease.loop])
+    return turn
+
+
+def run_from(lease_id: int) -> None:
+    """Run a pass, then the one that takes its work further, and so on: a job's steps need not each be queued."""
+    for _ in range(PASSES_PER_TASK):
+        if (turn := run_loop(lease_id)) is None or not turn.woken:
+            return
+        due = due_here().filter(scope__in={scope for _, scope in turn.woken}).values_list("loop", "scope", "id")
+        woken = [(list(PASSES).index(loop), due_id) for loop, scope, due_id in due if (loop, scope) in turn.woken]
+        if not woken:
+            return
+        lease_id = min(woken)[1]
 
 
 def beat(cluster: str) -> None:

@@ -32,8 +32,8 @@ def add_job(server):
     server.swif2("create adding")
     line = "add-job adding -ram 1GB -time 1h -tag run 7 -input in /data/in -output out /data/out true"
     times = [timed(server.swif2, line) for _ in range(50)]
-    bare = [timed(subprocess.run, [sys.executable, "-c", "import http.client, json"]) for _ in range(50)]
-    report("swif2 add-job, whole process", times, "Python that only imports http.client and json", bare, 100, "ms")
+    bare = [timed(subprocess.run, [sys.executable, "-c", "import json, socket"]) for _ in range(50)]
+    report("swif2 add-job, whole process", times, "Python that only imports json and socket", bare, 100, "ms")
 
 
 def chain(server, label, with_files):

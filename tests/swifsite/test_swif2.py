@@ -14,7 +14,7 @@ from swifsite.client.commands.job_actions import selector_from
 
 def parse(line):
     name, *words = line.split()
-    return swif2.COMMANDS[name].parse(words)
+    return swif2.find_command(name).parse(words)
 
 
 @pytest.mark.parametrize(
@@ -106,7 +106,7 @@ def test_bad_input_is_one_line_that_names_the_cause(swif, line, cause):
     assert (swif.summary()["jobs"], len(swif("list -display json").json)) == (0, 1)
 
 
-@pytest.mark.parametrize("command", swif2.COMMANDS.values(), ids=swif2.COMMANDS)
+@pytest.mark.parametrize("command", list(swif2.commands()), ids=lambda command: command.name)
 def test_each_command_has_help_whose_example_parses(command, capsys):
     assert swif2.run([command.name, "-help"]) == 0
     example = capsys.readouterr().out.rpartition("example: swif2 ")[2]
@@ -184,6 +184,8 @@ def test_a_server_that_is_down_is_named(monkeypatch, capsys):
 
 
 def test_the_client_loads_only_the_standard_library():
-    program = "import sys; before = set(sys.modules); import swifsite.client.swif2; print(*set(sys.modules) - before)"
+    program = """import sys; before = set(sys.modules)
+from swifsite.client import swif2; list(swif2.commands())
+print(*set(sys.modules) - before)"""
     loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout.split()
     assert {name.partition(".")[0] for name in loaded} - sys.stdlib_module_names == {"swifsite"}

@@ -30,12 +30,14 @@ class CopyMover:
         for (error,) in self._ask([call("start", _directory(task), script)]):
             raise SiteFault(f"files cannot be copied: {last_line(error)}")
 
-    def follow(self, unwanted: Mapping[Task, Sequence[int]]) -> dict[Task, Progress]:
-        """How far each task has come. `unwanted` gives, for each, the transfers that it should not finish."""
+    def follow(self, unwanted: Mapping[Task, Sequence[int]], wait: float = 0) -> dict[Task, Progress]:
+        """How far each task has come, after up to `wait` seconds. `unwanted` gives the transfers to give up."""
         tasks = {_directory(task): task for task in unwanted}
         calls = [call("skip", _directory(task), *ids) for task, ids in unwanted.items() if ids]
         found: dict[Task, Progress] = {}
-        for kind, subject, text, *_ in self._ask(calls + [call("follow", directory) for directory in tasks]):
+        for kind, subject, text, *_ in self._ask(
+            calls + [call("follow", directory, wait / len(tasks)) for directory in tasks]
+        ):
             if kind == "task":
                 progress = found[tasks[subject]] = Progress(running=text == "yes")
             elif kind == "moved":

@@ -33,10 +33,10 @@ start() {
     ) || reply "${error:-it is locked}"
 }
 
-# follow TASK_DIRECTORY: replies with whether the task runs, then with the replies that it has made.
+# follow TASK_DIRECTORY SECONDS: replies with whether the task runs, then with the replies that it has made.
 follow() {
     local running=no fields count
-    [[ ! -e $1/lock ]] || flock -n "$1/lock" true || running=yes
+    [[ ! -e $1/lock ]] || flock -w "$2" 9 9>>"$1/lock" || running=yes
     reply task "$1" "$running"
     [[ -e $1/results ]] || return 0
     # A reply that is still being written is left for the next look.

@@ -132,6 +132,7 @@ def _suspend(user: Any, workflow: Workflow, reason: str) -> None:
 
 def _update(change: Change, reason: str, **fields: Any) -> None:
     Workflow.objects.filter(id=change.workflow.id).update(**fields)
+    vars(change.workflow).update(fields)
     change.record(reason)
 
 

@@ -35,7 +35,7 @@ def by_workflow(attempts: Iterable[Attempt]) -> Iterable[tuple[int, list[Attempt
 def isolating(turn: Turn, attempts: Sequence[Attempt], step: Callable[[Sequence[Attempt]], list[T]]) -> list[T]:
     """Take a repeatable step for all of the attempts. One that trips a bug of ours must not hold up the others."""
     try:
-        return step(attempts)
+        return step(attempts) if attempts else []
     except (SiteFault, LeaseLost, DatabaseError, OSError):
         raise
     except Exception as error:

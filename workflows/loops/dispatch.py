@@ -38,21 +38,23 @@ LOOKUP_TIME = timedelta(seconds=5)
 
 
 def run(turn: Turn) -> float | None:
-    _release_unsent(turn)
-    if lost := _lost_submission(turn.login):
+    if unanswered := list(_maybe_running(turn.login).filter(batch_id="").defer("command")):
+        _release_unsent(turn)
+        wake(Loop.POLLING, turn.login.id)
+    # A batch system that answered with a time-out gets no more work until that is cleared up.
+    if lost := next((each for each in unanswered if each.batch_reason and each.submitted_at), None):
         if lost.urgent_since and timezone.now() - lost.urgent_since < LOOKUP_TIME:
             return 0.1
         raise SiteFault(f"{lost.batch_reason}; looking for {lost.batch_name} before submitting more")
-    if not (attempts := _claim(turn, _next_attempts(turn.login))):
+    if not (chosen := _next_attempts(turn.login)):
         return None
     try:
-        attempts = isolating(turn, attempts, partial(_prepare, turn))
+        attempts = isolating(turn, _claim(turn, chosen), partial(_prepare, turn))
     except SiteFault:
         _release_unsent(turn)
         raise
-    if attempts:
-        _submit(turn, attempts)
-    return 0
+    accepted = _submit(turn, attempts) if attempts else 0
+    return None if accepted == len(chosen) < BATCH_SIZE else 0
 
 
 def _maybe_running(login: Login) -> QuerySet[Attempt]:
@@ -64,11 +66,6 @@ def _release_unsent(turn: Turn) -> None:
     for workflow_id, attempts in by_workflow(unsent):
         with writing(turn, workflow_id) as change:
             change.set_facts({attempt.id: NOT_SUBMITTED for attempt in attempts})
-
-
-def _lost_submission(login: Login) -> Attempt | None:
-    """One that the batch system answered with a time-out. It gets no more work until that is cleared up."""
-    return _maybe_running(login).filter(batch_id="").exclude(batch_reason="").exclude(urgent_since=None).first()
 
 
 def _next_attempts(login: Login) -> list[Attempt]:
@@ -130,22 +127,23 @@ def _prepare(turn: Turn, attempts: Sequence[Attempt]) -> list[Attempt]:
                 queue.mark_lost(change.workflow.owner_id, prepared.lost)
                 queue.restage(change.workflow.owner_id, unstaged)
             to_submit += [attempt for attempt in group if attempt.id in going]
-    if to_submit:
-        wake(Loop.POLLING, turn.login.id)
     return to_submit
 
 
-def _submit(turn: Turn, attempts: Sequence[Attempt]) -> None:
+def _submit(turn: Turn, attempts: Sequence[Attempt]) -> int:
+    """Returns how many were accepted."""
     answers = turn.login.batch_system().submit([preparing.batch_request(attempt) for attempt in attempts])
     for workflow_id, group in by_workflow(attempts):
         with writing(turn, workflow_id) as change:
             # The polling loop may have found some of them first.
             unanswered = {row.id for row in change.attempts([each.id for each in group], batch_id="")}
             _record(change, {each.id: answers[each.batch_name] for each in group if each.id in unanswered})
-    turn.progressed = any(isinstance(answer, batch.Accepted) for answer in answers.values())
+    accepted = sum(isinstance(answer, batch.Accepted) for answer in answers.values())
+    turn.progressed = accepted > 0
     for answer in answers.values():
         if isinstance(answer, batch.Deferred) and answer.reason:
             raise SiteFault(answer.reason)
+    return accepted
 
 
 def _record(change: Change, answers: dict[int, batch.Answer]) -> None:

@@ -29,6 +29,7 @@ def run(turn: Turn) -> float | None:
         elif workflow.summary.updated_at < timezone.now() - IMPORT_PATIENCE:
             with turn.write():
                 lifecycle.discard(workflow.id, "loop:analysis")
+            delays.append(0)
     return soonest(*delays)
 
 

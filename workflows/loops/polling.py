@@ -27,25 +27,32 @@ def run(turn: Turn) -> float | None:
     if not _submitted(login).exists():
         return None
     _take_news(turn)
-    if turn.lease.faults or _seconds_until_asking(login) <= 0:
+    if (live := _survey(login))["jobs"] and (turn.lease.faults or _seconds_until_asking(login, live) <= 0):
         _ask(turn)
-    latest = _submitted(login).aggregate(submitted=Max("submitted_at"), started=Max("started_at"))
-    if latest["submitted"] is None:
+        live = _survey(login)
+    if not live["jobs"]:
         return None
-    return max(0, min(_seconds_until_asking(login), patience(max(filter(None, latest.values())), 0.03, 2)))
+    last_activity = max(filter(None, [live["submitted"], live["started"]]))
+    return max(0, min(_seconds_until_asking(login, live), patience(last_activity, 0.03, 2)))
 
 
 def _submitted(login: Login) -> QuerySet[Attempt]:
     return Attempt.objects.filter(may_be_running=True, login=login, submitted_at__isnull=False)
 
 
-def _seconds_until_asking(login: Login) -> float:
+def _survey(login: Login) -> dict[str, Any]:
+    urgent = Max("urgent_since", filter=Q(urgent_since__lte=timezone.now()))
+    return _submitted(login).aggregate(
+        jobs=Count("id"), submitted=Max("submitted_at"), started=Max("started_at"), urgent=urgent
+    )
+
+
+def _seconds_until_asking(login: Login, live: dict[str, Any]) -> float:
     """Once per poll interval, and sooner while there is cause, though less often the older that cause gets."""
     if login.polled_at is None:
         return 0
     now = timezone.now()
     gap = login.site.poll_interval or login.batch_system().default_poll_interval
-    live = _submitted(login).aggregate(jobs=Count("id"), urgent=Max("urgent_since", filter=Q(urgent_since__lte=now)))
     if live["urgent"]:
         # A long queue costs the controller more to list.
         gap = min(gap, patience(live["urgent"], 0.05 + live["jobs"] / 1000, gap))

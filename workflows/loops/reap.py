@@ -37,7 +37,7 @@ def _quiet(login: Login) -> QuerySet[Attempt]:
 def _collect_outputs(turn: Turn) -> float | None:
     waiting = _quiet(turn.login).filter(state=AttemptState.REAPING, outputs_queued=False)
     attempts = list(waiting.select_related("job").defer("command").order_by("reaping_since")[:CHUNK])
-    delays = isolating(turn, attempts, partial(_collect, turn)) if attempts else []
+    delays = isolating(turn, attempts, partial(_collect, turn))
     return soonest(0 if len(attempts) - len(delays) == CHUNK else None, *delays)
 
 

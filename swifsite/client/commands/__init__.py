@@ -1,11 +1,11 @@
 """swif2's subcommands. Each is a function of a connection and the parsed options, with its flags beside it."""
 
 import os
-from typing import Any
 
 from swifsite.client.arguments import Flag
 from swifsite.client.connection import Connection
 from swifsite.client.errors import ClientError
+from swifsite.client.untyped import Any
 
 
 def _display(name: str) -> str:

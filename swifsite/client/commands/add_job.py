@@ -1,10 +1,9 @@
-from typing import Any
-
 from swifsite.client import display, units
 from swifsite.client.arguments import Command, Flag
 from swifsite.client.commands import renamed, working_directory
 from swifsite.client.connection import Connection
 from swifsite.client.errors import ClientError, UsageError
+from swifsite.client.untyped import Any
 
 # The keys of an import file, by the flags that give them.
 KEYS = {

@@ -1,13 +1,13 @@
 """retry-jobs, modify-jobs, abandon-jobs, bless-jobs and resume-jobs."""
 
 from collections.abc import Callable
-from typing import Any
 
 from swifsite.client import display, units
 from swifsite.client.arguments import Command, Flag
 from swifsite.client.commands import USER, find_workflow, renamed, working_directory
 from swifsite.client.connection import Connection
 from swifsite.client.errors import UsageError
+from swifsite.client.untyped import Any
 
 PAST_TENSE = {"retry": "Retried", "modify": "Modified", "abandon": "Abandoned", "bless": "Blessed", "resume": "Resumed"}
 KEYS = {

@@ -4,18 +4,18 @@ import json
 import sys
 from collections.abc import Iterable
 from itertools import chain, islice
-from typing import Any
 
-from swifsite.client import display, units
+from swifsite.client import display, shapes, units
 from swifsite.client.arguments import Command, Flag
 from swifsite.client.commands import DISPLAY, USER, find_workflow
 from swifsite.client.connection import Connection
 from swifsite.client.errors import ClientError, UsageError
+from swifsite.client.untyped import Any
 
 
 def list_workflows(server: Connection, options: dict[str, Any]) -> None:
     archived = None if "archived" in options else "false"
-    rows = [display.summary(each) for each in server.pages("workflows/", archived=archived, user=options.get("user"))]
+    rows = [shapes.summary(each) for each in server.pages("workflows/", archived=archived, user=options.get("user"))]
     if options.get("display") == "json":
         display.print_json(rows)
         return
@@ -35,13 +35,13 @@ def status(server: Connection, options: dict[str, Any]) -> None:
     workflow = find_workflow(server, options)
     sections: dict[str, Iterable[dict[str, Any]]] = {}
     if "summary" in options or not {"jobs", "problems"} & options.keys():
-        sections["summary"] = [display.summary(workflow)]
+        sections["summary"] = [shapes.summary(workflow)]
     if "problems" in options:
         codes = ",".join(options["problems"]).upper() or None
         rows = server.pages("jobs/", workflow=workflow["id"], progress="problem", problem=codes)
-        sections["problems"] = map(display.problem, _started(rows))
+        sections["problems"] = map(shapes.problem, _started(rows))
     if "jobs" in options:
-        sections["jobs"] = map(display.job, _started(server.pages("jobs/", workflow=workflow["id"])))
+        sections["jobs"] = map(shapes.job, _started(server.pages("jobs/", workflow=workflow["id"])))
     if options.get("display") != "json":
         _print_records(sections)
     elif list(sections) == ["summary"]:
@@ -69,7 +69,7 @@ def _print_records(sections: dict[str, Iterable[dict[str, Any]]]) -> None:
             sys.stdout.write(separator)
             separator = "\n"
             column = display.SUMMARY_COLUMN if name == "summary" else display.JOB_COLUMN
-            display.print_pairs(display.flatten(record), column)
+            display.print_pairs(shapes.flatten(record), column)
 
 
 def show_job(server: Connection, options: dict[str, Any]) -> None:
@@ -83,7 +83,7 @@ def show_job(server: Connection, options: dict[str, Any]) -> None:
     rows = [row for each in ids if (row := server.get(f"jobs/{each}/"))["workflow"] == workflow["id"]]
     if not rows:
         raise ClientError(f"workflow {workflow['name']} has no job {f'named {name}' if name else f'with id {job_id}'}")
-    records = [display.job(row) for row in rows]
+    records = [shapes.job(row) for row in rows]
     if options.get("display") == "json":
         display.print_json(records[0] if len(records) == 1 else records)
     else:

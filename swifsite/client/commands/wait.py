@@ -2,7 +2,6 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
 
 from swifsite.client import display, units
 from swifsite.client.arguments import Command, Flag
@@ -10,6 +9,7 @@ from swifsite.client.commands import USER, find_workflow
 from swifsite.client.commands.reports import reason_lines
 from swifsite.client.connection import Connection
 from swifsite.client.errors import Unreachable
+from swifsite.client.untyped import Any
 
 FINISHED, STUCK, TIMED_OUT = 0, 1, 2
 # A restart of the server does not end the wait.
@@ -33,7 +33,7 @@ def wait(server: Connection, options: dict[str, Any]) -> int:
             now = time.monotonic()
             if outlook != "moving" or now >= deadline:
                 break
-            time.sleep(min(max((now - started) / 20, 0.1), 2, deadline - now))
+            time.sleep(min(max((now - started) / 20, 0.2), 2, deadline - now))
     verdict = {"finished": "finished", "stuck": "needs attention", "moving": "is still going"}[outlook]
     print(f"{workflow['name']} {verdict}: {_counts(workflow)}")
     if outlook == "stuck" and "user" not in options:

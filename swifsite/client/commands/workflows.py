@@ -2,13 +2,13 @@
 
 import os
 import stat
-from typing import Any
 
-from swifsite.client import display, units
+from swifsite.client import display, shapes, units
 from swifsite.client.arguments import Command, Flag
 from swifsite.client.commands import USER, find_workflow, renamed, working_directory
 from swifsite.client.connection import Connection
 from swifsite.client.errors import ClientError, UsageError
+from swifsite.client.untyped import Any
 
 MAX_CONCURRENT = Flag("max-concurrent maxconcurrent", "N", "most active attempts at once; at first 500", units.integer)
 MAX_PROBLEMS = Flag(
@@ -19,7 +19,7 @@ LIMITS = {"max_concurrent": "max_concurrent", "max_problems": "max_problems"}
 
 def create(server: Connection, options: dict[str, Any]) -> None:
     workflow = server.post("workflows/", **renamed(options, name="workflow", site="site", **LIMITS))
-    display.print_pairs(display.identity(workflow).items(), display.SUMMARY_COLUMN)
+    display.print_pairs(shapes.identity(workflow).items(), display.SUMMARY_COLUMN)
 
 
 def import_file(server: Connection, options: dict[str, Any]) -> None:
@@ -32,7 +32,7 @@ def import_file(server: Connection, options: dict[str, Any]) -> None:
             workflow = server.request("POST", "workflows/import/", {"cwd": working_directory()}, body)
     except OSError as error:
         raise ClientError(f"{options['file']}: {error.strerror}") from None
-    display.print_pairs({**display.identity(workflow), "jobs": workflow["jobs"]}.items(), display.SUMMARY_COLUMN)
+    display.print_pairs({**shapes.identity(workflow), "jobs": workflow["jobs"]}.items(), display.SUMMARY_COLUMN)
 
 
 def run(server: Connection, options: dict[str, Any]) -> None:

@@ -1,0 +1,76 @@
+"""One HTTP request on a connection of its own.
+
+Importing http.client takes longer than all the rest of `swif2 add-job`, which scripts call thousands of times.
+With HTTP/1.0 the reply is simply everything up to the end of the connection.
+"""
+
+import os
+import re
+import socket
+from io import BufferedReader
+
+from swifsite.client.errors import ClientError, Unreachable
+
+CONNECT_SECONDS = 10
+ADDRESS = re.compile(r"(https?)://((?:([\w-][\w.-]*)|\[([0-9a-fA-F:.]+)\])(?::(\d{1,5}))?)(/[!-~]*)?", re.ASCII)
+
+
+class Transport:
+    def __init__(self, url: str) -> None:
+        if not (found := ADDRESS.fullmatch(url)) or int(found[5] or 0) > 65535:
+            raise ClientError(f"{url} is not a server's address, such as http://127.0.0.1:8000")
+        self.url, self.secure, self.authority, self.base = url, found[1] == "https", found[2], found[6] or ""
+        self.host, self.port = found[3] or found[4], int(found[5] or (443 if self.secure else 80))
+
+    def send(
+        self, method: str, path: str, headers: dict[str, str], body: bytes | BufferedReader, timeout: float | None
+    ) -> tuple[int, bytes]:
+        """Returns the reply's status and content."""
+        size = len(body) if isinstance(body, bytes) else os.fstat(body.fileno()).st_size
+        fields = {"Host": self.authority, "Content-Length": size, **headers}
+        lines = [f"{method} {self.base}{path} HTTP/1.0", *(f"{name}: {value}" for name, value in fields.items())]
+        head = "\r\n".join([*lines, "", ""]).encode()
+        with self._connect() as connection:
+            connection.settimeout(timeout)
+            try:
+                _write(connection, head, body)
+                return _read(connection)
+            except OSError as error:
+                doubt = "" if method == "GET" else "; the request may or may not have been carried out"
+                raise Unreachable(f"no reply from the server at {self.url}: {error.strerror or error}{doubt}") from None
+
+    def _connect(self) -> socket.socket:
+        try:
+            # As bytes, the name needs no IDNA codec.
+            connection = socket.create_connection((self.host.encode(), self.port), CONNECT_SECONDS)  # type: ignore[arg-type]
+            if not self.secure:
+                return connection
+            import ssl
+
+            return ssl.create_default_context().wrap_socket(connection, server_hostname=self.host)
+        except OSError as error:
+            raise Unreachable(f"cannot reach the server at {self.url}: {error.strerror or error}") from None
+
+
+def _write(connection: socket.socket, head: bytes, body: bytes | BufferedReader) -> None:
+    try:
+        connection.sendall(head + body if isinstance(body, bytes) else head)
+        if not isinstance(body, bytes):
+            connection.sendfile(body)
+    except (BrokenPipeError, ConnectionResetError):
+        # The server may have refused the request before it had read it all, and said why.
+        return
+
+
+def _read(connection: socket.socket) -> tuple[int, bytes]:
+    with connection.makefile("rb") as reply:
+        if not (status := re.match(rb"HTTP/1\.[01] (\d{3})", line := reply.readline(1000))):
+            raise OSError("it does not speak HTTP" if line else "it closed the connection")
+        length = None
+        while line := reply.readline(65536).strip():
+            if found := re.fullmatch(rb"content-length: *(\d+)", line.lower()):
+                length = int(found[1])
+        content = reply.read(length)
+    if length is not None and len(content) < length:
+        raise OSError("the reply was cut short")
+    return int(status[1]), content
