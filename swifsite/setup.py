@@ -13,7 +13,7 @@ from django.core.management import call_command
 from django.db import connection, transaction
 from django.db.migrations.executor import MigrationExecutor
 
-from sites.batch import load_batch_system
+from sites.batch import batch_system_names, load_batch_system
 from sites.leases import wake_all
 from sites.models import Login, Site
 from swifsite.accounts.models import Token, User
@@ -33,7 +33,7 @@ def install() -> User:
             owner = User.objects.filter(owns_server=True).first() or _first_start()
             if connection.vendor == "sqlite":
                 # A SQLite installation has one host, whatever that is called today.
-                for site in Site.objects.all():
+                for site in Site.objects.filter(batch__in=batch_system_names()):
                     if load_batch_system(site.batch).runs_on_this_host:
                         Site.objects.filter(id=site.id).update(pinned_to=socket.gethostname())
             wake_all()

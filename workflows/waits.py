@@ -112,7 +112,8 @@ class Waits:
         if self.workflow.suspended:
             return Counter({self.room.reason: pending})
         tallies = self.workflow.tallies.filter(progress=Progress.PENDING, phase=self.counts.phase or 0)
-        reasons = Counter({self._phase_reason(): pending - (tallies.aggregate(jobs=Sum("count"))["jobs"] or 0)})
+        in_phase = tallies.aggregate(jobs=Sum("count"))["jobs"] or 0
+        reasons = Counter({self._phase_reason(): pending - in_phase})
         edges = Dependency.objects.filter(
             barrier__workflow=self.workflow,
             barrier__met=False,
@@ -131,14 +132,17 @@ class Waits:
             )
             reasons[reason] += waiting[barrier.id]
         unblocked = scheduling.unblocked(self.workflow, self.counts.phase)
+        unblocked_count = in_phase - self._pending_in_phase().filter(unmet__gt=0).count()
         if not self.room.size:
-            reasons[self.room.reason] += unblocked.count()
+            reasons[self.room.reason] += unblocked_count
             return reasons
-        sample = list(unblocked.select_related("latest_attempt").order_by("id")[:50])
+        sample = list(
+            unblocked.select_related("latest_attempt").prefetch_related("site_jobs__site").order_by("id")[:50]
+        )
         for job in sample:
             reasons[last := self._unblocked_reason(job)] += 1
         if len(sample) == 50:
-            reasons[last] += unblocked.count() - len(sample)
+            reasons[last] += unblocked_count - len(sample)
         return reasons
 
     def of_job(self, job: Job) -> str:

@@ -8,6 +8,7 @@ from functools import cache
 from importlib.metadata import EntryPoints, entry_points
 from typing import TYPE_CHECKING
 
+from sites.errors import SiteFault
 from sites.shells import Shell
 
 if TYPE_CHECKING:
@@ -148,4 +149,6 @@ def batch_system_names() -> list[str]:
 
 
 def load_batch_system(name: str) -> type[BatchSystem]:
+    if name not in _installed().names:
+        raise SiteFault(f"the batch system {name} is not installed")
     return _installed()[name].load()

@@ -154,8 +154,11 @@ class JobViewSet(OfOneWorkflow):
         "inputs",
         "tags",
         Prefetch("dependencies", Dependency.objects.select_related("barrier")),
-        Prefetch("site_jobs", SiteJob.objects.select_related("site").order_by("id")),
-        Prefetch("attempts", Attempt.objects.select_related("login__site").order_by("number")),
+        Prefetch("site_jobs", SiteJob.objects.order_by("id")),
+        Prefetch("attempts", Attempt.objects.order_by("number")),
+        # Not joined: MariaDB would start from the few sites, and read every row that each has.
+        "site_jobs__site",
+        "attempts__login__site",
     )
     serializer_class = responses.JobSerializer
     filterset_class = filters.JobFilter

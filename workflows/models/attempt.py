@@ -79,7 +79,9 @@ class Attempt(Settings):
 
     @property
     def wall_time(self) -> timedelta | None:
-        return self.ended_at - self.started_at if self.started_at and self.ended_at else None
+        if not self.started_at or not self.ended_at:
+            return None
+        return timedelta(seconds=round((self.ended_at - self.started_at).total_seconds()))
 
     def log_path(self, stream: str) -> str:
         """Where "stdout" or "stderr" goes. The wrapper fills in %j in the same way."""

@@ -4,6 +4,7 @@ from django.utils.safestring import SafeString
 
 from workflows.models import Attempt, Job, Progress
 
+TIME = "Y-m-d H:i:s T"
 NUMBER = {"td": {"class": "number"}, "th": {"class": "number"}}
 
 
@@ -62,7 +63,7 @@ class AttemptTable(Table):
     resolution = tables.Column("Resolved")
     site = tables.Column("Site", accessor="login__site")
     batch_id = tables.Column("Batch id")
-    started_at = tables.DateTimeColumn(verbose_name="Started")
+    started_at = tables.DateTimeColumn(TIME, verbose_name="Started")
     wall_time = tables.Column("Ran for")
 
     class Meta(Table.Meta):
@@ -73,7 +74,7 @@ class AttemptTable(Table):
 
 
 class EventTable(Table):
-    at = tables.DateTimeColumn(verbose_name="When")
+    at = tables.DateTimeColumn(TIME, verbose_name="When")
     change = tables.TemplateColumn(
         "{{ record.subject }}{% if record.old_state %} {{ record.old_state }} &rarr;{% endif %} {{ record.new_state }}",
         verbose_name="What",
