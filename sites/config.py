@@ -44,6 +44,8 @@ def _configure_site(name: str, table: dict[str, Any]) -> tuple[Site, bool]:
             raise ConfigError(f"site {name}: unknown key {key!r}; there are: {', '.join(fields)}")
         if isinstance(fields[key], models.CharField) and not isinstance(value, str):
             raise ConfigError(f"site {name}: {key}: must be a string")
+        if isinstance(fields[key], models.IntegerField) and type(value) is not int:
+            raise ConfigError(f"site {name}: {key}: must be a whole number")
         if isinstance(value, float) and not math.isfinite(value):
             raise ConfigError(f"site {name}: {key}: must be a finite number")
         setattr(site, key, str(Path(value).expanduser()) if key in ("root", "logs") and value[:2] == "~/" else value)

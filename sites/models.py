@@ -25,6 +25,13 @@ def validate_directory(path: str) -> None:
         raise ValidationError("must be an absolute path other than /, without ..")
     if not path.isprintable():
         raise ValidationError("must not hold control characters")
+    if "{" in path.replace("{user}", ""):
+        raise ValidationError("may hold no placeholder but {user}")
+
+
+def validate_disk_flag(flag: str) -> None:
+    if not re.fullmatch(r"-[^\s{}]+\{mb\}[^\s{}]*", flag):
+        raise ValidationError("must be one flag that holds {mb}, such as --tmp={mb}")
 
 
 def validate_batch(name: str) -> None:
@@ -73,7 +80,10 @@ class Site(models.Model):
         help_text="Cores that the local batch system may use. Default: all.",
     )
     disk_flag = models.CharField(
-        max_length=200, blank=True, help_text="The sbatch flag that asks for disk, such as --gres=disk:{mb}."
+        max_length=200,
+        blank=True,
+        validators=[validate_disk_flag],
+        help_text="The sbatch flag that asks for disk, such as --gres=disk:{mb}.",
     )
     pinned_to = models.CharField(
         max_length=255, blank=True, help_text="The only host whose workers may reach this site. Default: any."

@@ -13,7 +13,6 @@ from django.core.management import call_command
 from django.db import connection, transaction
 from django.db.migrations.executor import MigrationExecutor
 
-from sites.batch import batch_system_names, load_batch_system
 from sites.leases import wake_all
 from sites.models import Login, Site
 from swifsite.accounts.models import Token, User
@@ -32,10 +31,7 @@ def install() -> User:
         with transaction.atomic():
             owner = User.objects.filter(owns_server=True).first() or _first_start()
             if connection.vendor == "sqlite":
-                # A SQLite installation has one host, whatever that is called today.
-                for site in Site.objects.filter(batch__in=batch_system_names()):
-                    if load_batch_system(site.batch).runs_on_this_host:
-                        Site.objects.filter(id=site.id).update(pinned_to=socket.gethostname())
+                _follow_host_name()
             wake_all()
     return owner
 
@@ -43,6 +39,14 @@ def install() -> User:
 def needs_migrating() -> bool:
     executor = MigrationExecutor(connection)
     return bool(executor.migration_plan(executor.loader.graph.leaf_nodes()))
+
+
+def _follow_host_name() -> None:
+    """A SQLite installation has one host. Laptops and containers get renamed, and their sites must not be stranded."""
+    record, name = settings.SWIF_HOME / "host-name", socket.gethostname()
+    if record.exists():
+        Site.objects.filter(pinned_to=record.read_text()).exclude(pinned_to="").update(pinned_to=name)
+    write_private(str(record), name)
 
 
 def _first_start() -> User:

@@ -19,7 +19,7 @@ from workflows.models.choices import IN_BATCH_SYSTEM, LIVE_ATTEMPT, UNFINISHED
 
 # A finished workflow counts as moving while its clean-up runs, but a dead site must not keep it so.
 CLEANUP_PATIENCE = timedelta(seconds=15)
-NO_WORKER_AFTER_SECONDS = 30
+NO_WORKER_AFTER_SECONDS = 10
 BARRIERS_SHOWN = 20
 
 

@@ -134,7 +134,8 @@ def read_sbatch(status: int, text: str) -> Answer:
         return Deferred(f"sbatch cannot be run: {message}")
     if NOT_NOW.search(text):
         return Deferred(message)
-    if status == 0 or status > 128 or not message or REPLY_LOST.search(text):
+    # Above 128 it was killed by a signal, but 255 is how it refuses a flag.
+    if status == 0 or 128 < status < 255 or not message or REPLY_LOST.search(text):
         return Unknown(message or f"sbatch ended with status {status} and no message")
     return Refused(message)
 

@@ -1,15 +1,19 @@
 """SWIF2's command lines, which argparse cannot read: single-dash words, lists, and a command that passes through."""
 
+import re
 from collections.abc import Callable, Sequence
 
 from swifsite.client.errors import UsageError
 from swifsite.client.untyped import Any
 
+# Scripts pass obsolete codes too, so they are told from job names by their shape.
+PROBLEM_CODES = r"[A-Z][A-Z_,-]*|(?i:(slurm|swif|site|user|auger)[_-][a-z_,-]+)"
+
 
 class Flag:
     """`spellings` are separated by blanks, and so are the names in `values`, one for each word that it takes.
 
-    A last name that ends in "..." takes every word up to the next flag, or up to "::" if that follows it.
+    "ARG... ::" takes every word up to "::", and "CODE..." takes words for as long as they look like problem codes.
     """
 
     def __init__(
@@ -26,9 +30,13 @@ class Flag:
     def usage(self) -> str:
         return " ".join([f"-{self.spellings[0]}", *self.values])
 
+    @property
+    def needs_value(self) -> bool:
+        return bool(self.values) and not self.values[0].endswith("...")
+
     def take(self, words: list[str], options: dict[str, Any]) -> None:
         """Move this flag's values from the front of `words` into `options`."""
-        if self.values and self.values[0].endswith("..."):
+        if self.values and not self.needs_value:
             options.setdefault(self.key, []).extend(self._take_list(words))
             return
         if len(words) < len(self.values):
@@ -42,7 +50,7 @@ class Flag:
 
     def _take_list(self, words: list[str]) -> list[str]:
         if self.values[-1] != "::":
-            end = next((index for index, word in enumerate(words) if is_flag(word)), len(words))
+            end = next((index for index, word in enumerate(words) if not re.fullmatch(PROBLEM_CODES, word)), len(words))
         elif "::" in words:
             del words[(end := words.index("::"))]
         else:
@@ -86,6 +94,8 @@ class Command:
             elif (spelling := word.removeprefix("-").removeprefix("-")) in ("help", "h"):
                 return {"help": True}
             elif spelling in flags:
+                if flags[spelling].needs_value and words and is_flag(words[0]) and words[0].lstrip("-") in flags:
+                    raise UsageError(f"{word} needs {' '.join(flags[spelling].values)}, not {words[0]}")
                 flags[spelling].take(words, options)
             else:
                 raise UsageError(f"unknown flag {word} for {self.name}{suggestion(spelling, list(flags), '-')}")
@@ -94,7 +104,7 @@ class Command:
         if self.takes.startswith("WORKFLOW") and not options.get("workflow"):
             raise UsageError(f"{self.name} needs a workflow")
         if rest and "..." not in self.takes:
-            raise UsageError(f"unexpected word {rest[0]!r} for {self.name}")
+            raise UsageError(f"unexpected word {rest[0]!r} for {self.name}; try: swif2 {self.name} {self.example}")
         return options | {"words": rest}
 
     def help(self) -> str:

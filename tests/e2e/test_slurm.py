@@ -82,6 +82,7 @@ def test_each_bad_end_gets_its_code_and_each_action_mends_one(farm, tmp_path):
     server.swif2("add-job w -name failed -output out failed.out", "echo made > out; exit 3")
     server.swif2("add-job w -name memory -ram 50MB", "perl -e '$x = q(x) x 150e6; sleep 4'")
     server.swif2("add-job w -name refused -partition nowhere true")
+    server.swif2("add-job w -name mistyped -sbatch --frob :: true")
     server.swif2("add-job w -name unstaged -input in late -output in unstaged.out true")
     server.swif2("add-job w -name wide -cores 99 true")
     server.swif2("run w")
@@ -99,7 +100,7 @@ def test_each_bad_end_gets_its_code_and_each_action_mends_one(farm, tmp_path):
             "failed": "SLURM_FAILED",
         },
         **{"memory": "SLURM_OUT_OF_MEMORY", "refused": "SITE_LAUNCH_FAIL", "unstaged": "SWIF_INPUT_FAIL"},
-        **{"live": "attempting", "wide": "attempting"},
+        **{"live": "attempting", "wide": "attempting", "mistyped": "SITE_LAUNCH_FAIL"},
     }
     eventually(lambda: list(server.states().values()).count("attempting") == 2, 120)
     assert server.states() == expected
@@ -113,13 +114,13 @@ def test_each_bad_end_gets_its_code_and_each_action_mends_one(farm, tmp_path):
     server.swif2("modify-jobs w -ram set 1GB -problems SLURM_OUT_OF_MEMORY")
     server.swif2("bless-jobs w -names failed")
     server.swif2("resume-jobs w -problems SWIF_INPUT_FAIL")
-    server.swif2("abandon-jobs w -names cancelled refused wide")
+    server.swif2("abandon-jobs w -names cancelled refused mistyped wide")
     server.swif2("wait w -timeout 120")
     jobs = server.jobs()
     assert {name: (job["job_status"], job["num_attempts"]) for name, job in jobs.items()} == {
         **dict.fromkeys(["node", "timeout", "live", "memory"], ("done", 2)),
         **dict.fromkeys(["failed", "unstaged"], ("done", 1)),
-        **dict.fromkeys(["cancelled", "refused", "wide"], ("abandoned", 1)),
+        **dict.fromkeys(["cancelled", "refused", "mistyped", "wide"], ("abandoned", 1)),
     }
     assert {path.stem for path in tmp_path.glob("*.out")} == {"node", "timeout", "live", "failed", "unstaged"}
     assert [attempt["slurm_state"] for attempt in jobs["live"]["attempts"]] == ["CANCELLED", "COMPLETED"]

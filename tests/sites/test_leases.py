@@ -1,3 +1,4 @@
+import contextvars
 from datetime import timedelta
 
 import pytest
@@ -47,7 +48,8 @@ def test_a_holder_that_was_replaced_can_neither_write_nor_release(lease, clock):
 
 
 def test_a_wake_up_during_a_pass_is_not_lost(lease):
-    run(lease, lambda turn: leases.wake(Loop.DISPATCH, lease.login_id))
+    elsewhere = contextvars.Context()
+    run(lease, lambda turn: elsewhere.run(leases.wake, Loop.DISPATCH, lease.login_id))
     assert lease in leases.due()
     run(lease, lambda turn: None)
     assert lease not in leases.due()

@@ -33,6 +33,8 @@ REQUEST = Request("a.1", "/my dir", "/my dir/run", "/100%/log")
             Refused,
         ),
         (127, "timeout: failed to run command 'sbatch'", Deferred),
+        (255, "sbatch: unrecognized option '--frob'", Refused),
+        (139, "Segmentation fault", Unknown),
         (124, "", Unknown),
         (0, "", Unknown),
     ],

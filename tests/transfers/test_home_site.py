@@ -144,7 +144,7 @@ def test_an_equal_destination_is_left_and_another_is_replaced(swif):
 
 
 @pytest.mark.parametrize(
-    ("outputs", "cause"), [("-output f taken", "not a regular file"), ("-output f x -output g x", "both become")]
+    ("outputs", "cause"), [("-output f taken", "not a regular file"), ("-output f x/ -output g x/f", "both become")]
 )
 def test_an_output_that_cannot_be_delivered_is_kept(swif, outputs, cause):
     Path("taken").mkdir()

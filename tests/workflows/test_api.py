@@ -62,6 +62,9 @@ def test_paging_and_filters(swif):
     workflow = add_many(swif, 1100)
     assert [job["name"] for job in swif.server.pages("jobs/", workflow=workflow)] == [f"w-{n}" for n in range(1, 1101)]
     assert len(list(swif.server.pages("jobs/", workflow=workflow, tag="n=2", state="pending"))) == 366
+    assert swif.server.client.get(f"/api/v1/jobs/?workflow={workflow}&stat=done").json() == {
+        "detail": "unknown filter 'stat'"
+    }
 
 
 @pytest.mark.parametrize(
@@ -71,6 +74,7 @@ def test_paging_and_filters(swif):
         ("abandon-jobs", '{"ids": ["x"]}', 400, "ids: "),
         ("abandon-jobs", "[1]", 400, "Expected a dictionary"),
         ("modify-jobs", '{"ram_bytes": {"operation": "mult", "value": "nan"}}', 400, "ram_bytes: "),
+        ("sprint", "{}", 404, "no route"),
         ("run", "{", 400, "JSON parse error"),
         ("run", "[" * 100_000, 400, "nested too deeply"),
         ("run", " " * 20_000_001, 413, "larger than 20 MB"),

@@ -113,3 +113,9 @@ def test_a_job_that_damages_the_records_still_finishes(swif, command):
     swif.add("a", "-output out out", f"touch out; {command}")
     swif.run()
     assert (swif.progress(), swif.leftovers()) == ({"a": "done"}, [])
+
+
+def test_a_missing_shell_is_named(swif):
+    swif.add("a", "-shell /bin/nope")
+    swif.run()
+    assert "the shell /bin/nope was not found" in swif.attempt("a").details

@@ -31,7 +31,7 @@ def add_to_named(user: Any, name: str, specs: Sequence[JobSpec], *, create: bool
     with transaction.atomic():
         if create and not named.exists():
             with suppress(NameTaken):
-                lifecycle.create(user, swif_json.WorkflowSpec(name))
+                lifecycle.create(user, swif_json.WorkflowSpec(name, specs[0].site))
         if (workflow := named.first()) is None:
             raise NotFound(f"there is no workflow named {name}")
         lifecycle.mark_used(workflow)

@@ -4,6 +4,8 @@ from typing import IO, Any
 
 from django.conf import settings
 from django.core.exceptions import PermissionDenied, RequestDataTooBig
+from django.http import HttpRequest, JsonResponse
+from django.views.decorators.csrf import csrf_exempt
 from rest_framework import exceptions, parsers, status
 from rest_framework.response import Response
 from rest_framework.views import exception_handler
@@ -31,6 +33,12 @@ def handle(error: Exception, context: dict[str, Any]) -> Response | None:
     if isinstance(error, exceptions.ValidationError):
         return Response({"detail": _first_message(error.detail)}, status.HTTP_400_BAD_REQUEST)
     return exception_handler(error, context)
+
+
+@csrf_exempt
+def no_such_route(request: HttpRequest) -> JsonResponse:
+    detail = f"there is no route {request.path}; routes end with /, and take ids rather than names"
+    return JsonResponse({"detail": detail}, status=status.HTTP_404_NOT_FOUND)
 
 
 def _first_message(detail: Any) -> str:

@@ -5,6 +5,7 @@ from django import forms
 from django.db.models import Exists, OuterRef, QuerySet
 from rest_framework.pagination import CursorPagination
 
+from workflows.errors import Invalid
 from workflows.formats.values import MAX_BIG_INT
 from workflows.models import Event, Job, JobState, Progress, Tag, Workflow
 
@@ -34,7 +35,14 @@ class AnyOf(filters.BaseInFilter, filters.CharFilter):
     pass
 
 
-class WorkflowFilter(filters.FilterSet):
+class Strict(filters.FilterSet):
+    def is_valid(self) -> bool:
+        if unknown := self.data.keys() - self.filters.keys() - {"cursor", "page_size", "format"}:
+            raise Invalid(f"unknown filter {min(unknown)!r}")
+        return super().is_valid()
+
+
+class WorkflowFilter(Strict):
     name = Exactly()
     user = Exactly("owner__username", help_text="Default: yourself.")
     archived = filters.BooleanFilter()
@@ -45,7 +53,7 @@ class WorkflowFilter(filters.FilterSet):
         fields: list[str] = []
 
 
-class JobFilter(filters.FilterSet):
+class JobFilter(Strict):
     workflow = Integer("workflow_id", required=True, help_text="The workflow's id.")
     name = Exactly()
     phase = Integer()
@@ -67,7 +75,7 @@ class JobFilter(filters.FilterSet):
         return jobs.filter(Exists(tags.filter(value=value) if has_value else tags))
 
 
-class EventFilter(filters.FilterSet):
+class EventFilter(Strict):
     workflow = Integer("workflow_id", required=True, help_text="The workflow's id.")
     job = Integer("job_id")
 

@@ -1,6 +1,7 @@
+from django.urls import re_path
 from rest_framework.routers import DefaultRouter
 
-from workflows.api import views
+from workflows.api import errors, views
 
 router = DefaultRouter()
 router.include_format_suffixes = False
@@ -10,4 +11,4 @@ router.register("attempts", views.AttemptViewSet)
 router.register("events", views.EventViewSet)
 router.register("sites", views.SiteViewSet)
 
-urlpatterns = router.urls
+urlpatterns = [*router.urls, re_path("", errors.no_such_route)]

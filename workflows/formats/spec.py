@@ -57,7 +57,7 @@ class JobReader:
             "stdout": self.log_path,
             "stderr": self.log_path,
             "inputs": self._inputs,
-            "outputs": partial(values.list_of, self._output),
+            "outputs": self._outputs,
             "tags": partial(values.list_of, self._tag),
             "antecedents": partial(values.list_of, values.name),
             "conditions": partial(values.list_of, self._condition),
@@ -118,6 +118,14 @@ class JobReader:
         value = values.name(value, MAX_PATH)
         values.inside_directory(posixpath.basename(value) or value if value.startswith("/") else value)
         return value
+
+    def _outputs(self, value: Any) -> list[dict[str, Any]]:
+        outputs = values.list_of(self._output, value)
+        sources: dict[str, str] = {}
+        for each in (each for each in outputs if not each.get("wildcard") and not each["remote"].endswith("/")):
+            if sources.setdefault(each["remote"], each["local"]) != each["local"]:
+                raise Invalid(f"two different outputs would both become {each['remote']}")
+        return outputs
 
     def _output(self, value: Any) -> dict[str, Any]:
         readers: values.Readers = {

@@ -100,6 +100,8 @@ def path(value: Any, base: str) -> str:
     value = re.sub(r"^file:([\w.-]+:(?=/))?", "", name(value, MAX_PATH))
     if re.match(r"[A-Za-z][\w+.-]*:/", value):
         raise Invalid(f"{show(value)} is not a path on disk")
+    if value.startswith("~"):
+        raise Invalid(f"{show(value)}: ~ is not expanded here; give the full path")
     if not value.startswith("/"):
         if not base.startswith("/"):
             raise Invalid(f"{show(value)} is not an absolute path")

@@ -40,10 +40,13 @@ fi
 interpreter=("$shell")
 [[ -x $shell ]] || read -ra interpreter <<<"$shell"
 
-# Both logs are opened for appending, so that they can be one file.
-if : >"$stdout" && : >"$stderr"; then
+if ! type -P -- "${interpreter[0]}" >/dev/null; then
+    echo "swif: the shell ${interpreter[0]} was not found, so nothing was run" >&2
+    status=13
+elif : >"$stdout" && : >"$stderr"; then
     # Job control gives the command a process group of its own, and leaves INT and QUIT to it.
     set -m
+    # Both logs are opened for appending, so that they can be one file.
     "${interpreter[@]}" .swif/command </dev/null >>"$stdout" 2>>"$stderr" &
     child=$!
     set +m
