@@ -61,6 +61,7 @@ class WebServer(Service):
             "--limit-request-line=8190",
             "--log-level=warning",
             "--no-control-socket",
+            # An empty module: otherwise gunicorn runs any gunicorn.conf.py in the working directory.
             "--config=python:swifsite",
         ]
         command = [sys.executable, "-P", "-m", "gunicorn", *options, "swifsite.wsgi"]

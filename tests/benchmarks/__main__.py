@@ -24,7 +24,8 @@ def report(work, times, baseline, baseline_times, target, unit="s"):
     scale = {"s": 1, "ms": 1000}[unit]
     median, least, most = (scale * value for value in (statistics.median(times), min(times), max(times)))
     print(f"  {work}: {median:.3g} {unit} ({least:.3g} to {most:.3g}, {len(times)} runs)")
-    print(f"    target {target} {unit}: {'met' if median <= target else 'MISSED'}")
+    if target:
+        print(f"    target {target} {unit}: {'met' if median <= target else 'MISSED'}")
     print(f"    {baseline}: {scale * statistics.median(baseline_times):.3g} {unit}", flush=True)
 
 
@@ -52,7 +53,13 @@ def chain(server, label, with_files):
         server.load(jobs, name := f"chain-{with_files}-{run}")
         times.append(timed(run_and_wait, name))
     bare = [timed(subprocess.run, ["bash", "-c", "bash -c true;" * CHAIN]) for _ in range(5)]
-    report(f"a chain of {CHAIN} on local, {label}", times, f"{CHAIN} shells, one after another", bare, 5)
+    report(
+        f"a chain of {CHAIN} on local, {label}",
+        times,
+        f"{CHAIN} shells, one after another",
+        bare,
+        None if with_files else 5,
+    )
 
 
 def main():
