@@ -20,8 +20,9 @@ class ReadOnly(admin.ModelAdmin):
 class SiteAdmin(admin.ModelAdmin):
     list_display = ["name", "batch", "root", "default", "pinned_to"]
     fieldsets = [
-        (None, {"fields": ["name", "batch", "default", "root", "logs", "env", "pinned_to"]}),
+        (None, {"fields": ["name", "batch", "default", "root", "logs", "scratch", "env", "pinned_to"]}),
         ("Limits", {"fields": ["max_jobs", "cores", "disk_flag"]}),
+        ("Auger's names", {"fields": ["projects", "tracks", "features"]}),
         ("Timing", {"fields": ["poll_interval", "submit_timeout"]}),
     ]
 

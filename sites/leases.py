@@ -18,7 +18,7 @@ from django.db.models.functions import Least
 from django.utils import timezone
 
 from sites.errors import SiteFault
-from sites.models import Lease, Login, Loop, Site
+from sites.models import GLOBAL_LOOPS, Lease, Login, Loop, Site
 
 log = logging.getLogger(__name__)
 
@@ -96,7 +96,8 @@ def wake(loop: Loop, login_id: int | None = None) -> None:
 
 
 def wake_all(lift_holds_at: Site | None = None) -> None:
-    Lease.objects.get_or_create(loop=Loop.ANALYSIS, scope=0)
+    for loop in GLOBAL_LOOPS:
+        Lease.objects.get_or_create(loop=loop, scope=0)
     if lift_holds_at:
         Lease.objects.filter(scope__in=list(lift_holds_at.logins.values_list("id", flat=True))).update(
             held_until=timezone.now()
@@ -180,6 +181,16 @@ def run_pass(turn: Turn, function: Pass) -> None:
         duration=time.monotonic() - started,
         **outcome,
     )
+    if (login := turn.lease.login) and (outcome["hold_reason"] or login.held_since):
+        _note_hold(login, now)
+
+
+def _note_hold(login: Login, now: datetime) -> None:
+    row = Login.objects.filter(id=login.id)
+    if not login.hold():
+        row.update(held_since=None)
+    elif row.filter(held_since=None).update(held_since=now):
+        wake(Loop.NOTIFY)
 
 
 @contextmanager

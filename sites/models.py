@@ -14,6 +14,9 @@ from sites.batch import BatchSystem, batch_system_names, load_batch_system
 from sites.shells import Shell
 from sites.shells.local import LocalShell
 
+# Left in a site's scratch directory for the compute node to fill in.
+SCRATCH_VARIABLE = r"\$(?:([A-Za-z_][A-Za-z0-9_]*)|\{([A-Za-z_][A-Za-z0-9_]*)\})"
+
 
 def slug(name: str) -> str:
     """A name made safe for a directory and for a batch system."""
@@ -27,6 +30,10 @@ def validate_directory(path: str) -> None:
         raise ValidationError("must not hold control characters")
     if "{" in path.replace("{user}", ""):
         raise ValidationError("may hold no placeholder but {user}")
+
+
+def validate_scratch(path: str) -> None:
+    validate_directory(re.sub(SCRATCH_VARIABLE, "/variable", path))
 
 
 def validate_disk_flag(flag: str) -> None:
@@ -58,6 +65,12 @@ class Site(models.Model):
         validators=[validate_directory],
         help_text="Where logs go if a job names no path. May hold {user}. Default: $SWIF_DIR/logs/{user}.",
     )
+    scratch = models.CharField(
+        max_length=500,
+        blank=True,
+        validators=[validate_scratch],
+        help_text="A directory on each compute node, in which jobs work. May hold {user} and $VARIABLES.",
+    )
     env = models.JSONField(default=dict, blank=True, help_text="Variables for batch commands and jobs.")
     poll_interval = models.FloatField(
         null=True,
@@ -85,6 +98,9 @@ class Site(models.Model):
         validators=[validate_disk_flag],
         help_text="The sbatch flag that asks for disk, such as --gres=disk:{mb}.",
     )
+    projects = models.JSONField(default=dict, blank=True, help_text='Accounts by Auger project; "*" is any other.')
+    tracks = models.JSONField(default=dict, blank=True, help_text='Partitions by Auger track; "*" is any other.')
+    features = models.JSONField(default=dict, blank=True, help_text='Features by OS or node tag; "*" is any other.')
     pinned_to = models.CharField(
         max_length=255, blank=True, help_text="The only host whose workers may reach this site. Default: any."
     )
@@ -110,6 +126,17 @@ class Site(models.Model):
             for name, value in self.env.items()
         ):
             raise ValidationError({"env": "must map variable names to strings"})
+        for key in ("projects", "tracks", "features"):
+            setattr(self, key, table := getattr(self, key) or {})
+            if not isinstance(table, dict) or not all(
+                isinstance(value, str) and value.isprintable() and len(value) <= 100 for value in table.values()
+            ):
+                raise ValidationError({key: "must map names to names"})
+
+    def translate(self, table: str, name: str) -> str:
+        """What an Auger name in "projects", "tracks" or "features" is called here."""
+        names = getattr(self, table)
+        return names.get(name, names.get("*", name))
 
     @property
     def reachable_from_here(self) -> bool:
@@ -126,6 +153,8 @@ class Login(models.Model):
     site = models.ForeignKey(Site, on_delete=models.CASCADE, related_name="logins")
     method = models.CharField(max_length=20, choices=Method)
     polled_at = models.DateTimeField(null=True, editable=False)
+    # Since when one or another of its loops has been held, without a break.
+    held_since = models.DateTimeField(null=True, editable=False)
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["user", "site"], name="one_login_per_user_and_site")]
@@ -148,6 +177,10 @@ class Login(models.Model):
     def log_root(self) -> str:
         return self._expand(self.site.logs or f"{self.root}/logs/{{user}}")
 
+    @property
+    def scratch(self) -> str:
+        return self.site.scratch and self._expand(self.site.scratch)
+
     def _expand(self, path: str) -> str:
         return str(PurePosixPath(path.replace("{user}", slug(self.user.get_username()))))
 
@@ -169,10 +202,13 @@ class Loop(models.TextChoices):
     DISPATCH = "dispatch"
     POLLING = "polling"
     REAP = "reap"
+    RULES = "rules"
+    NOTIFY = "notify"
 
 
-# Analysis sees every workflow at once. The others run once for each login.
-LOGIN_LOOPS = [loop for loop in Loop if loop != Loop.ANALYSIS]
+# These see every workflow at once. The others run once for each login.
+GLOBAL_LOOPS = [Loop.ANALYSIS, Loop.NOTIFY]
+LOGIN_LOOPS = [loop for loop in Loop if loop not in GLOBAL_LOOPS]
 
 
 class Lease(models.Model):

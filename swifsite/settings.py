@@ -109,6 +109,12 @@ AUTH_PASSWORD_VALIDATORS = [
 LOGIN_URL = LOGOUT_REDIRECT_URL = "login"
 LOGIN_REDIRECT_URL = "overview"
 
+SWIF_PUBLIC_URL = env.str("SWIF_PUBLIC_URL", default="").rstrip("/")
+SWIF_MAIL_DOMAIN = env.str("SWIF_MAIL_DOMAIN", default="localhost")
+DEFAULT_FROM_EMAIL = env.str("SWIF_EMAIL_FROM", default=f"swif@{SWIF_MAIL_DOMAIN}")
+EMAIL_TIMEOUT = 10
+vars().update(env.email_url_config(env.str("SWIF_EMAIL_URL", default="") or "smtp://localhost:25"))
+
 TIME_ZONE = "UTC"
 USE_I18N = False
 

@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import shlex
 import time
 from collections import Counter
@@ -16,24 +17,28 @@ from django.utils import timezone
 
 from sites import leases
 from sites.models import Lease
+from swifsite import client
 from swifsite.accounts.models import Token
 from swifsite.client import swif2
-from swifsite.client.connection import Connection
 from swifsite.control import tasks
 from transfers.models import Task
 from workflows import states
 from workflows.models import Attempt, Barrier, Event, Job, Summary, Tally
 
 
-class InProcess(Connection):
+class InProcess(client.Client):
     def __init__(self, user):
         super().__init__("http://testserver", Token.issue(user, "test"))
         self.client = Client(headers={"Authorization": f"Token {self.token}"})
         self.transport = self
 
-    def send(self, method, path, headers, body, timeout):
-        data = body if isinstance(body, bytes) else body.read()
-        response = self.client.generic(method, path, data, "application/json")
+    def send(self, method, path, headers, body, timeout, sink=None):
+        data = body if isinstance(body, bytes) else os.pread(body.fileno(), 10**9, 0)
+        response = self.client.generic(method, path, data, "application/json", headers=headers)
+        if response.streaming:
+            for piece in response.streaming_content:
+                sink(piece)
+            return response.status_code, b""
         return response.status_code, response.content
 
 

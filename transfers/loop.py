@@ -136,9 +136,11 @@ def _interrupt(login: Login, ids: list[int]) -> None:
 def _start(turn: Turn, mover: CopyMover, candidates: list[Transfer], room: int) -> list[Task]:
     if not candidates:
         return []
-    inputs = [each for each in candidates if each.direction == Direction.INPUT and each.remote.startswith("file:")]
-    sources = mover.examine({_path(transfer.remote) for transfer in inputs})
+    unmeasured = _unmeasured(candidates)
+    inputs = [each for each in [*candidates, *unmeasured] if each.direction == Direction.INPUT]
+    sources = mover.examine({_path(each.remote) for each in inputs if each.remote.startswith("file:")})
     with turn.write():
+        _refuse_too_large(unmeasured, sources)
         to_move = _sort_out(turn.login, _still([each.id for each in candidates], State.QUEUED), sources)
         started = {}
         for batch in list(_batches(to_move))[:room]:
@@ -149,6 +151,28 @@ def _start(turn: Turn, mover: CopyMover, candidates: list[Transfer], room: int) 
     for task, batch in started.items():
         mover.start(task, [_move(transfer) for transfer in batch])
     return list(started)
+
+
+def _unmeasured(candidates: list[Transfer]) -> list[Transfer]:
+    """All the inputs of those attempts that asked for disk and have yet to move any."""
+    attempt_ids = {each.attempt_id for each in candidates if each.disk_bytes}
+    inputs = Transfer.objects.filter(attempt_id__in=attempt_ids)
+    begun = set(inputs.exclude(state=State.QUEUED).values_list("attempt_id", flat=True).distinct())
+    return list(inputs.exclude(attempt_id__in=begun))
+
+
+def _refuse_too_large(inputs: list[Transfer], sources: dict[str, Source]) -> None:
+    sizes: dict[tuple[int, int], dict[str, int]] = defaultdict(dict)
+    for each in inputs:
+        sizes[each.attempt_id, each.disk_bytes or 0][each.remote] = sources.get(_path(each.remote), Source()).size
+    for (attempt_id, disk_bytes), by_uri in sizes.items():
+        if (total := sum(by_uri.values())) > disk_bytes:
+            Transfer.objects.filter(attempt_id=attempt_id, state=State.QUEUED).update(
+                state=State.TOO_LARGE,
+                error=f"Inputs of {total} bytes exceed the disk request of {disk_bytes} bytes",
+                finished_at=timezone.now(),
+            )
+            wake(Loop.ANALYSIS)
 
 
 def _sort_out(login: Login, transfers: list[Transfer], sources: dict[str, Source]) -> list[Transfer]:

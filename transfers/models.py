@@ -84,6 +84,8 @@ class Transfer(models.Model):
         ACTIVE = "active"
         DONE = "done"
         FAILED = "failed"
+        # The attempt's inputs together exceed its disk request, so none was moved.
+        TOO_LARGE = "too_large"
         CANCELLED = "cancelled"
 
     # Not a foreign key: attempts belong to the package above this one.
@@ -101,6 +103,8 @@ class Transfer(models.Model):
     task = models.ForeignKey(Task, null=True, on_delete=models.SET_NULL, related_name="transfers")
     tries = models.IntegerField(default=0)
     size = models.BigIntegerField(default=0)
+    # For an input: the room that its attempt asked for, for all of them.
+    disk_bytes = models.BigIntegerField(null=True)
     checksum = models.CharField(max_length=100, blank=True)
     error = models.TextField(blank=True)
     queued_at = models.DateTimeField(default=timezone.now)
@@ -114,3 +118,4 @@ class Transfer(models.Model):
 
 
 UNSETTLED = [Transfer.State.QUEUED, Transfer.State.WAITING, Transfer.State.ACTIVE]
+REFUSED = [Transfer.State.FAILED, Transfer.State.TOO_LARGE]

@@ -18,6 +18,7 @@ class Wanted:
     local: str
     remote: str
     size: int = 0
+    disk_bytes: int | None = None
 
 
 def lock(owner_id: int) -> None:

@@ -8,10 +8,14 @@ from django.db.models import Count, F, Max, Min, Q
 
 from sites.database import CHUNK, chunks, digest, insert_rows, update_rows
 from workflows.errors import Invalid, NotFound
-from workflows.models import Barrier, Dependency, Job, JobState
+from workflows.models import Barrier, Dependency, Job, JobState, Progress
 from workflows.models.choices import FINISHED_JOB
+from workflows.summaries import Counts
 
 Kind = Barrier.Kind
+STOPPED = [Progress.PROBLEM, Progress.ABANDONED]
+# How far up a chain of antecedents to look for the one that has failed.
+MAX_DEPTH_EXPLAINED = 50
 
 
 def find(workflow_id: int, kind: Kind, subjects: Iterable[str]) -> dict[str, Barrier]:
@@ -100,6 +104,40 @@ def propagate(workflow_id: int) -> bool:
         else:
             complete = False
     return complete
+
+
+def blocked(workflow_id: int, names: Iterable[str], counts: Counts) -> dict[str, str]:
+    """Those of the names that cannot be met as things are, each with the words for why. This needs no lock."""
+    if not counts.total(STOPPED):
+        return {}
+    jobs = Job.objects.filter(workflow_id=workflow_id)
+    stopped: dict[str, str] = {}
+    dependents = defaultdict(list)
+    seen = level = set(names)
+    for _ in range(MAX_DEPTH_EXPLAINED):
+        above = set()
+        for chunk in chunks(level):
+            found = jobs.filter(name__in=chunk).values_list("name", "progress", "problem").distinct()
+            for name, _, problem in (row for row in sorted(found, reverse=True) if row[1] in STOPPED):
+                stopped[name] = f"has the problem {problem}" if problem else "was abandoned"
+            edges = jobs.filter(
+                name__in=chunk,
+                state=JobState.PENDING,
+                dependencies__barrier__met=False,
+                dependencies__barrier__kind=Kind.JOBS,
+            )
+            for name, antecedent in edges.values_list("name", "dependencies__barrier__subject").distinct():
+                dependents[antecedent].append(name)
+                above.add(antecedent)
+        seen, level = seen | above, above - seen
+    roots = {name: name for name in stopped}
+    for name in (queue := list(roots)):
+        for dependent in (each for each in dependents[name] if each not in roots):
+            roots[dependent] = roots[name]
+            queue.append(dependent)
+    return {
+        name: stopped.get(name) or f"in turn waits for {root}, which {stopped[root]}" for name, root in roots.items()
+    }
 
 
 def check_antecedents_exist(workflow_id: int) -> None:

@@ -1,5 +1,6 @@
 """Reading an attempt's logs, as its owner."""
 
+import codecs
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,11 +15,14 @@ from workflows.workdir import records
 class Log:
     path: str
     size: int
-    # Its end.
+    # The text is what lies between these two offsets.
+    start: int
+    end: int
     text: str
 
 
-def read(user: Any, attempt: Attempt, stream: str, limit: int) -> Log:
+def read(user: Any, attempt: Attempt, stream: str, limit: int, offset: int | None = None) -> Log:
+    """At most `limit` bytes: those from `offset` on, or else the last."""
     require(user, Right.SEE_DETAILS, attempt.workflow)
     site, path = attempt.login.site, attempt.log_path(stream)
     if not attempt.batch_id:
@@ -26,11 +30,14 @@ def read(user: Any, attempt: Attempt, stream: str, limit: int) -> Log:
     if not site.reachable_from_here:
         raise NotFound(f"{path} is at {site}, which only {site.pinned_to} may reach")
     try:
-        found = records.read_log(attempt, stream, limit)
+        found = records.read_log(attempt, stream, offset, limit)
     except SiteFault as fault:
         raise NotFound(f"{site} does not answer: {fault}") from None
     if found is None:
         raise NotFound(
             f"{path} cannot be read" if attempt.started_at else "the attempt has not started, so there is no log"
         )
-    return Log(path, *found)
+    size, start, content = found
+    # A character that is cut in two is left for the next reading.
+    text, used = codecs.utf_8_decode(content, "replace", False)
+    return Log(path, size, start, start + used, text)

@@ -89,7 +89,9 @@ def _start(change: Change, jobs: dict[int, Any]) -> None:
             }
     ids = change.start_attempts(attempts)
     inputs = [
-        queue.Wanted(ids[job_id], attempts[job_id]["login_id"], link_name(local), remote)
+        queue.Wanted(
+            ids[job_id], attempts[job_id]["login_id"], link_name(local), remote, 0, attempts[job_id]["disk_bytes"]
+        )
         for job_id, local, remote in Input.objects.filter(job_id__in=list(ids)).values_list("job_id", "local", "remote")
     ]
     queue.enqueue(Transfer.Direction.INPUT, inputs)

@@ -20,7 +20,7 @@ from sites.database import chunks, insert_rows, update_rows
 from sites.leases import wake
 from sites.models import Loop
 from transfers import queue
-from workflows import dependencies
+from workflows import causes, dependencies
 from workflows.errors import NotFound
 from workflows.models import Attempt, AttemptState, Event, Input, Job, JobState, Progress, Summary, Tally, Workflow
 from workflows.models.choices import FINISHED_JOB
@@ -43,7 +43,15 @@ ATTEMPT_MOVES: dict[str, set[str]] = {
     A.PROBLEM: {A.PREPARING, A.REAPING},
     A.DONE: set(),
 }
-NEXT_LOOP: dict[str, Loop] = {A.READY: Loop.DISPATCH, A.DISPATCHED: Loop.POLLING, A.REAPING: Loop.REAP}
+NEXT_LOOP: dict[str, Loop] = {
+    A.READY: Loop.DISPATCH,
+    A.DISPATCHED: Loop.POLLING,
+    A.REAPING: Loop.REAP,
+    A.PROBLEM: Loop.RULES,
+}
+
+# A problem's code and details, and its cause if that is known from more than those.
+Failure = tuple[str, str] | tuple[str, str, causes.Cause]
 
 
 class IllegalMove(Exception):
@@ -130,7 +138,14 @@ class Change:
         if to == A.REAPING:
             values |= {"reaping_since": self.now, "outputs_queued": False}
         if to != A.PROBLEM:
-            values |= {"problem": "", "details": ""}
+            values |= {
+                "problem": "",
+                "details": "",
+                "cause": "",
+                "telling_line": "",
+                "rules_due_at": None,
+                "rule_note": "",
+            }
         _move(Attempt, ATTEMPT_MOVES, attempts, to, values)
         for attempt in attempts:
             self._touched_jobs.add(attempt.job_id)
@@ -139,9 +154,22 @@ class Change:
                 self.wake(NEXT_LOOP[to], attempt.login_id)
         self.needs_analysis |= to in (A.PROBLEM, A.PREPARING) or any(each.state == A.PROBLEM for each in attempts)
 
-    def fail(self, attempts: Sequence[AttemptRow], problem: str, details: str) -> None:
+    def fail(
+        self, attempts: Sequence[AttemptRow], problem: str, details: str, cause: causes.Cause | None = None
+    ) -> None:
         """Make live attempts a problem, and stop whatever they still have under way."""
-        self.move_attempts(attempts, A.PROBLEM, f"{problem}: {details}", problem=problem, details=details)
+        cause = cause or causes.of_problem(problem, details)
+        self.move_attempts(
+            attempts,
+            A.PROBLEM,
+            f"{problem}: {details}",
+            problem=problem,
+            details=details,
+            cause=cause.id,
+            telling_line=cause.line,
+            failed_at=self.now,
+            rules_due_at=self.now,
+        )
         if moving_files := [each.id for each in attempts if each.state in (A.PREPARING, A.REAPING)]:
             queue.cancel(self.workflow.owner_id, moving_files)
         running = [each for each in attempts if each.may_be_running]
@@ -150,13 +178,13 @@ class Change:
         for attempt in running:
             self.wake(Loop.POLLING, attempt.login_id)
 
-    def fail_each(self, problems: Mapping[int, tuple[str, str]], **conditions: Any) -> None:
-        """Fail those of the attempts that meet the conditions, each with its own problem and details."""
+    def fail_each(self, problems: Mapping[int, Failure], **conditions: Any) -> None:
+        """Fail those of the attempts that meet the conditions, each in its own way."""
         alike = defaultdict(list)
         for attempt in self.attempts(problems, **conditions):
             alike[problems[attempt.id]].append(attempt)
-        for (problem, details), attempts in alike.items():
-            self.fail(attempts, problem, details)
+        for failure, attempts in alike.items():
+            self.fail(attempts, *failure)
 
     def set_facts(self, facts: Mapping[int, Mapping[str, Any]]) -> None:
         """Store what was learned about attempts, beside their states."""
@@ -216,6 +244,9 @@ class Change:
         insert_rows(Event, self._events)
         if self._events:
             self.summary.updated_at = self.now
+        if (self._events or self._touched_jobs) and not self.summary.unannounced:
+            self.summary.unannounced = True
+            self.wake(Loop.NOTIFY)
         if self.needs_analysis and not self.workflow.suspended:
             self.summary.needs_analysis = True
             self.wake(Loop.ANALYSIS)

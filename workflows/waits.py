@@ -1,19 +1,21 @@
 """Why a job or a workflow is not moving, in words for its user."""
 
+import math
 from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import datetime, timedelta
 from enum import StrEnum
 from functools import cached_property
 
 from django.db import transaction
-from django.db.models import Count, Exists, OuterRef, QuerySet, Sum
+from django.db.models import Count, Exists, F, Max, Min, OuterRef, QuerySet, Sum
 from django.utils import timezone
 
 from sites import batch
 from sites.models import Lease, Login, Loop
 from transfers.models import UNSETTLED, Copy, Transfer
-from workflows import scheduling, summaries
+from workflows import dependencies, scheduling, summaries
 from workflows.models import Attempt, AttemptState, Barrier, Dependency, Job, JobState, Progress, Summary, Workflow
 from workflows.models.choices import IN_BATCH_SYSTEM, LIVE_ATTEMPT, UNFINISHED
 
@@ -21,6 +23,9 @@ from workflows.models.choices import IN_BATCH_SYSTEM, LIVE_ATTEMPT, UNFINISHED
 CLEANUP_PATIENCE = timedelta(seconds=15)
 NO_WORKER_AFTER_SECONDS = 10
 BARRIERS_SHOWN = 20
+BARRIERS_READ = 5000
+# Of the jobs that could start and do not, the last of so many speaks for the rest.
+SAMPLE = 200
 
 
 class Outlook(StrEnum):
@@ -34,6 +39,18 @@ class Outlook(StrEnum):
 class Reason:
     jobs: int
     reason: str
+    example: str
+
+
+class Reasons:
+    def __init__(self) -> None:
+        self.jobs: Counter[str] = Counter()
+        self.examples: dict[str, str] = {}
+
+    def add(self, reason: str, jobs: int, example: str | None) -> None:
+        if reason and jobs:
+            self.jobs[reason] += jobs
+            self.examples.setdefault(reason, example or "")
 
 
 def outlook(workflow_id: int) -> Outlook:
@@ -69,6 +86,7 @@ class Waits:
             counts.total([*IN_BATCH_SYSTEM, Progress.REAPING])
             or (counts.active and not workflow.suspended and workflow.max_concurrent)
             or self._attempts(may_be_running=True).exists()
+            or self._attempts(rules_due_at__isnull=False).exists()
             or (self.room.size and counts.progress[Progress.PENDING] and self._could_start())
         )
         return Outlook.MOVING if moving else Outlook.STUCK
@@ -99,84 +117,102 @@ class Waits:
 
     def diagnose(self) -> list[Reason]:
         """Each reason with the number of jobs that it holds up. A job with two antecedents counts under both."""
-        reasons: Counter[str] = Counter()
-        for problem, jobs in self.counts.problems.items():
-            reasons[f"{problem}, until someone acts"] += jobs
-        for attempt in self._attempts(state__in=LIVE_ATTEMPT).defer("command"):
-            reasons[self.of_attempt(attempt)] += 1
-        if pending := self.counts.progress[Progress.PENDING]:
-            reasons.update(self._pending_reasons(pending))
-        return [Reason(jobs, reason) for reason, jobs in reasons.most_common() if reason and jobs]
+        reasons = Reasons()
+        if self.counts.problems:
+            self._add_problems(reasons)
+        for attempt in self._attempts(state__in=LIVE_ATTEMPT).annotate(name=F("job__name")).defer("command"):
+            reasons.add(self.of_attempt(attempt), 1, attempt.name)
+        if self.counts.progress[Progress.PENDING]:
+            self._add_pending(reasons)
+        return [Reason(jobs, reason, reasons.examples[reason]) for reason, jobs in reasons.jobs.most_common()]
 
-    def _pending_reasons(self, pending: int) -> Counter[str]:
+    def _add_problems(self, reasons: Reasons) -> None:
+        jobs = Job.objects.filter(workflow=self.workflow, progress=Progress.PROBLEM)
+        for with_rules in (False, True):
+            alike = jobs.filter(latest_attempt__rules_due_at__isnull=not with_rules).values_list(
+                "problem", "latest_attempt__rule_note", "latest_attempt__login_id"
+            )
+            figures = (Count("id"), Min("name"), Max("latest_attempt__rules_due_at"))
+            for problem, note, login_id, count, name, due_at in alike.annotate(*figures):
+                reasons.add(self._problem_reason(problem, note, due_at, login_id), count, name)
+
+    def _add_pending(self, reasons: Reasons) -> None:
+        total = self.counts.progress[Progress.PENDING]
+        pending = Job.objects.filter(workflow=self.workflow, progress=Progress.PENDING)
         if self.workflow.suspended:
-            return Counter({self.room.reason: pending})
+            reasons.add(self.room.reason, total, _a_name(pending))
+            return
         tallies = self.workflow.tallies.filter(progress=Progress.PENDING, phase=self.counts.phase or 0)
-        in_phase = tallies.aggregate(jobs=Sum("count"))["jobs"] or 0
-        reasons = Counter({self._phase_reason(): pending - in_phase})
+        if later := total - (in_phase := tallies.aggregate(jobs=Sum("count", default=0))["jobs"]):
+            reasons.add(self._phase_reason, later, _a_name(pending.filter(phase__gt=self.counts.phase)))
+        self._add_barriers(reasons)
+        unblocked = scheduling.unblocked(self.workflow, self.counts.phase)
+        free = in_phase - self._pending_in_phase().filter(unmet__gt=0).count()
+        if not self.room.size:
+            reasons.add(self.room.reason, free, _a_name(unblocked))
+            return
+        sample = unblocked.select_related("latest_attempt").prefetch_related("site_jobs__site").order_by("id")[:SAMPLE]
+        for position, job in enumerate(sample, 1):
+            reasons.add(self._unblocked_reason(job), 1 if position < SAMPLE else free - SAMPLE + 1, job.name)
+
+    def _add_barriers(self, reasons: Reasons) -> None:
         edges = Dependency.objects.filter(
             barrier__workflow=self.workflow,
             barrier__met=False,
             job__progress=Progress.PENDING,
             job__phase=self.counts.phase or 0,
         )
-        waiting = dict(edges.values_list("barrier_id").annotate(jobs=Count("id")).order_by("barrier_id")[:5000])
-        barriers = Barrier.objects.in_bulk(list(waiting))
+        waiting = edges.values_list("barrier__kind", "barrier__subject").annotate(Count("id"), Min("job__name"))
+        rows = list(waiting.order_by("barrier_id")[:BARRIERS_READ])
+        blocked = dependencies.blocked(self.workflow.id, [subject for _, subject, *_ in rows], self.counts)
         # Those that need a person come first, and the rest are summed up once there are many.
-        blocked = self._blocked_antecedents([each.subject for each in barriers.values()])
-        for position, barrier in enumerate(sorted(barriers.values(), key=lambda each: each.subject not in blocked)):
-            reason = (
-                self._barrier_reason(barrier, blocked)
-                if position < BARRIERS_SHOWN
-                else "waiting for other antecedents or files"
-            )
-            reasons[reason] += waiting[barrier.id]
-        unblocked = scheduling.unblocked(self.workflow, self.counts.phase)
-        unblocked_count = in_phase - self._pending_in_phase().filter(unmet__gt=0).count()
-        if not self.room.size:
-            reasons[self.room.reason] += unblocked_count
-            return reasons
-        sample = list(
-            unblocked.select_related("latest_attempt").prefetch_related("site_jobs__site").order_by("id")[:50]
-        )
-        for job in sample:
-            reasons[last := self._unblocked_reason(job)] += 1
-        if len(sample) == 50:
-            reasons[last] += unblocked_count - len(sample)
-        return reasons
+        for position, (kind, subject, jobs, name) in enumerate(sorted(rows, key=lambda row: row[1] not in blocked)):
+            others = "antecedents that cannot finish as things are" if subject in blocked else "antecedents or files"
+            shown = position < BARRIERS_SHOWN
+            reasons.add(_barrier_reason(kind, subject, blocked) if shown else f"waiting for other {others}", jobs, name)
+        if len(rows) == BARRIERS_READ:
+            reasons.add("waiting for other antecedents or files", edges.count() - sum(row[2] for row in rows), "")
 
     def of_job(self, job: Job) -> str:
         """Why this job is waiting, or nothing if it is running or finished."""
-        if job.state == JobState.ATTEMPTING and job.latest_attempt:
-            return self.of_attempt(job.latest_attempt)
-        if job.state != JobState.PENDING:
-            return ""
-        if self.workflow.suspended:
-            return self.room.reason
-        if job.phase != self.counts.phase:
-            return self._phase_reason()
-        if barriers := [each.barrier for each in job.dependencies.all() if not each.barrier.met]:
-            blocked = self._blocked_antecedents([barrier.subject for barrier in barriers])
-            return self._barrier_reason(min(barriers, key=lambda each: each.subject not in blocked), blocked)
-        return self._unblocked_reason(job) if self.room.size else self.room.reason
+        [(_, reason)] = self.of_jobs([job])
+        return reason
 
+    def of_jobs(self, jobs: Sequence[Job]) -> Iterator[tuple[Job, str]]:
+        pending = (job for job in jobs if job.state == JobState.PENDING)
+        unmet = {job.id: [each.barrier for each in job.dependencies.all() if not each.barrier.met] for job in pending}
+        subjects = {barrier.subject for barriers in unmet.values() for barrier in barriers}
+        blocked = dependencies.blocked(self.workflow.id, subjects, self.counts)
+        for job in jobs:
+            if job.state != JobState.PENDING:
+                attempt = job.latest_attempt if job.state == JobState.ATTEMPTING else None
+                yield job, self.of_attempt(attempt) if attempt else ""
+            elif self.workflow.suspended:
+                yield job, self.room.reason
+            elif job.phase != self.counts.phase:
+                yield job, self._phase_reason
+            elif unmet[job.id]:
+                barrier = min(unmet[job.id], key=lambda each: each.subject not in blocked)
+                yield job, _barrier_reason(barrier.kind, barrier.subject, blocked)
+            else:
+                yield job, self._unblocked_reason(job) if self.room.size else self.room.reason
+
+    @cached_property
     def _phase_reason(self) -> str:
-        return f"waiting for phase {self.counts.phase} to finish"
+        phase, limit = self.counts.phase or 0, self.workflow.phase_limit
+        reason = f"waiting for phase {phase} to finish"
+        if self.workflow.tallies.filter(progress=Progress.PROBLEM, phase=phase).exists():
+            return f"{reason}, which has problems"
+        return (
+            f"{reason}, and then held by the phase limit of {limit}" if limit is not None and limit <= phase else reason
+        )
 
-    def _blocked_antecedents(self, names: list[str]) -> dict[str, str]:
-        """Those of the names under which a job is abandoned or has a problem, with the words for that."""
-        jobs = Job.objects.filter(workflow=self.workflow, name__in=names)
-        stopped = jobs.filter(progress__in=[Progress.PROBLEM, Progress.ABANDONED]).order_by("-progress")
-        return {
-            name: f"has the problem {problem}" if problem else "was abandoned"
-            for name, problem, _ in stopped.values_list("name", "problem", "progress").distinct()
-        }
-
-    def _barrier_reason(self, barrier: Barrier, blocked: dict[str, str]) -> str:
-        if barrier.kind == Barrier.Kind.FILE:
-            return f"waiting for the file {barrier.subject.removeprefix('file:')}"
-        which = f", which {blocked[barrier.subject]}" if barrier.subject in blocked else ""
-        return f"waiting for the antecedent {barrier.subject}{which}"
+    def _problem_reason(self, problem: str, note: str, rules_due_at: datetime | None, login_id: int) -> str:
+        if rules_due_at is None:
+            return f"{problem}, until someone acts{note and f': {note}'}"
+        if (left := (rules_due_at - timezone.now()).total_seconds()) > 0:
+            return f"{problem}: {note}, within {math.ceil(left / 60)} min"
+        return f"{problem}: {self._stalled(Loop.RULES, login_id) or 'the rules are about to look at it'}"
 
     def _unblocked_reason(self, job: Job) -> str:
         sites = [site_job.site for site_job in job.site_jobs.all()]
@@ -184,39 +220,47 @@ class Waits:
             return f"{self.workflow.owner} has no login at {' or '.join(site.name for site in sites)}"
         if earlier := job.latest_attempt:
             if earlier.may_be_running:
-                return self._stalled(Loop.POLLING, earlier) or "waiting for the earlier batch job to be confirmed gone"
+                return (
+                    self._stalled(Loop.POLLING, earlier.login_id)
+                    or "waiting for the earlier batch job to be confirmed gone"
+                )
             if Transfer.objects.filter(attempt_id=earlier.id, state__in=UNSETTLED).exists():
-                return self._stalled(Loop.TRANSFER, earlier) or "waiting for the earlier attempt's transfers to stop"
+                return (
+                    self._stalled(Loop.TRANSFER, earlier.login_id)
+                    or "waiting for the earlier attempt's transfers to stop"
+                )
         return self._stalled(Loop.ANALYSIS) or "about to start"
 
     def of_attempt(self, attempt: Attempt) -> str:
         match attempt.state:
             case AttemptState.PROBLEM if not attempt.resolution:
-                return f"{attempt.problem}, until someone acts"
+                return self._problem_reason(attempt.problem, attempt.rule_note, attempt.rules_due_at, attempt.login_id)
             case AttemptState.PREPARING:
-                return self._stalled(Loop.TRANSFER, attempt) or "staging its inputs"
+                return self._stalled(Loop.TRANSFER, attempt.login_id) or "staging its inputs"
             case AttemptState.READY:
                 return self._ready_reason(attempt)
             case AttemptState.DISPATCHED:
-                return self._stalled(Loop.POLLING, attempt) or self._batch_reason(attempt)
+                return self._stalled(Loop.POLLING, attempt.login_id) or self._batch_reason(attempt)
             case AttemptState.REAPING if attempt.may_be_running:
-                return self._stalled(Loop.POLLING, attempt) or "waiting for its batch job to be confirmed gone"
+                return self._stalled(Loop.POLLING, attempt.login_id) or "waiting for its batch job to be confirmed gone"
             case AttemptState.REAPING if attempt.outputs_queued:
-                return self._stalled(Loop.TRANSFER, attempt) or "delivering its outputs"
+                return self._stalled(Loop.TRANSFER, attempt.login_id) or "delivering its outputs"
             case AttemptState.REAPING:
-                return self._stalled(Loop.REAP, attempt) or "looking for its outputs"
+                return self._stalled(Loop.REAP, attempt.login_id) or "looking for its outputs"
         return ""
 
     def _ready_reason(self, attempt: Attempt) -> str:
         site = self.logins[attempt.login_id].site
         if attempt.submitted_at:
-            return self._stalled(Loop.POLLING, attempt) or "submitted, and the batch system has yet to confirm it"
+            return (
+                self._stalled(Loop.POLLING, attempt.login_id) or "submitted, and the batch system has yet to confirm it"
+            )
         if self.workflow.suspended:
             return self.room.reason
         if self.counts.total(IN_BATCH_SYSTEM) >= self.workflow.max_concurrent:
             return f"the limit of {self.workflow.max_concurrent} concurrent attempts is reached"
         limit = f"; {site} takes {site.max_jobs} at a time" if site.max_jobs else ""
-        return self._stalled(Loop.DISPATCH, attempt) or f"waiting to be submitted{limit}"
+        return self._stalled(Loop.DISPATCH, attempt.login_id) or f"waiting to be submitted{limit}"
 
     def _batch_reason(self, attempt: Attempt) -> str:
         if attempt.silent_secs:
@@ -226,10 +270,10 @@ class Waits:
         state = attempt.batch_state.lower() or "somewhere"
         return f"{state} in the batch system" + (f": {attempt.batch_reason}" if attempt.batch_reason else "")
 
-    def _stalled(self, loop: Loop, attempt: Attempt | None = None) -> str:
-        """What keeps the loop from working for the attempt's login, if anything."""
-        site = self.logins[attempt.login_id].site if attempt else None
-        if (lease := self.leases.get((loop, attempt.login_id if attempt else 0))) is None:
+    def _stalled(self, loop: Loop, login_id: int = 0) -> str:
+        """What keeps the loop from working for the login, if anything."""
+        site = self.logins[login_id].site if login_id else None
+        if (lease := self.leases.get((loop, login_id))) is None:
             return ""
         if lease.hold_reason:
             return f"the login at {site} is held: {lease.hold_reason}"
@@ -239,3 +283,13 @@ class Waits:
             where = f" on {site.pinned_to}" if site and site.pinned_to else ""
             return f"no worker{where} is running the {loop} loop"
         return ""
+
+
+def _a_name(jobs: QuerySet[Job]) -> str | None:
+    return next(iter(jobs.values_list("name", flat=True)[:1]), None)
+
+
+def _barrier_reason(kind: str, subject: str, blocked: dict[str, str]) -> str:
+    if kind == Barrier.Kind.FILE:
+        return f"waiting for the file {subject.removeprefix('file:')}"
+    return f"waiting for the antecedent {subject}" + (f", which {blocked[subject]}" if subject in blocked else "")

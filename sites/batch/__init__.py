@@ -102,6 +102,9 @@ class Report:
     started_at: datetime | None = None
     ended_at: datetime | None = None
     max_rss_bytes: int | None = None
+    # What it was allowed, per node, which is how the batch system's own defaults are learned.
+    granted_ram_bytes: int | None = None
+    granted_time_secs: int | None = None
 
     @property
     def final(self) -> bool:
@@ -111,6 +114,8 @@ class Report:
 class BatchSystem(ABC):
     # If so, a site that uses it is pinned to the host on which the site was defined.
     runs_on_this_host = False
+    # Whether a job's own flags are sbatch's, so that its -o and -e say where its logs go.
+    takes_sbatch_flags = False
     # The variable in which a job finds its own batch id.
     id_variable: str
     # In seconds, for a site that sets none.

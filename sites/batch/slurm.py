@@ -2,9 +2,10 @@ import logging
 import math
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 
-from sites.batch import Accepted, Answer, BatchSystem, Deferred, Handle, Refused, Report, Request, Unknown
+from sites.batch import Accepted, Answer, BatchSystem, Deferred, Handle, Refused, Report, Request, Unknown, sbatch_flags
 from sites.database import chunks
 from sites.errors import SiteFault
 from sites.shells import call, last_line, library
@@ -16,8 +17,8 @@ IDS_PER_COMMAND = 100
 QUERY_TIMEOUT = 35
 
 # The name comes last: other jobs of the same user may have any character in theirs.
-SQUEUE_FIELDS = "JobID:|,State:|,exit_code:|,StartTime:|,EndTime:|,NodeList:|,Reason:|,Name:"
-SACCT_FIELDS = "JobID,State,ExitCode,Start,End,NodeList,JobName"
+SQUEUE_FIELDS = "JobID:|,State:|,exit_code:|,StartTime:|,EndTime:|,NodeList:|,TimeLimit:|,tres-alloc:|,Reason:|,Name:"
+SACCT_FIELDS = "JobID,State,ExitCode,Start,End,NodeList,Timelimit,AllocTRES,JobName"
 
 # The request never reached the controller, or the controller takes no jobs from this user just now.
 NOT_NOW = re.compile(
@@ -38,6 +39,7 @@ UNSUPPORTED_FLAG = re.compile(r"(--(array|wrap|wait|test-only|clusters?|help|usa
 
 class Slurm(BatchSystem):
     id_variable = "SLURM_JOB_ID"
+    takes_sbatch_flags = True
 
     def submit(self, requests: Sequence[Request]) -> dict[str, Answer]:
         answers: dict[str, Answer] = {}
@@ -144,13 +146,11 @@ def read_squeue(listing: str) -> list[Report]:
     reports = []
     for line in listing.splitlines():
         fields = [field.strip() for field in line.split("|")]
-        if len(fields) >= 8 and fields[2].isdecimal():
-            batch_id, state, wait_status, start, end, nodes = fields[:6]
+        if len(fields) >= 10 and fields[2].isdecimal():
+            batch_id, state, wait_status = fields[:3]
             exit_code, signal = divmod(int(wait_status), 256)
-            reason = "|".join(fields[6:-1])
-            reports.append(
-                _report(fields[-1], batch_id, state, exit_code % 256, signal % 128, start, end, nodes, reason)
-            )
+            reason = "|".join(fields[8:-1])
+            reports.append(_report(fields[-1], batch_id, state, exit_code % 256, signal % 128, fields[3:8], reason))
     if listing.strip() and not reports:
         raise SiteFault(f"squeue's answer could not be read: {last_line(listing)}")
     return reports
@@ -159,16 +159,16 @@ def read_squeue(listing: str) -> list[Report]:
 def read_sacct(listing: str) -> list[Report]:
     reports = []
     for line in listing.splitlines():
-        fields = line.split("|", 6)
-        if len(fields) == 7 and (codes := re.fullmatch(r"(\d+):(\d+)", fields[2])):
-            batch_id, state, _, start, end, nodes, name = fields
-            reports.append(_report(name, batch_id, state, int(codes[1]), int(codes[2]), start, end, nodes))
+        fields = line.split("|", 8)
+        if len(fields) == 9 and (codes := re.fullmatch(r"(\d+):(\d+)", fields[2])):
+            reports.append(_report(fields[8], fields[0], fields[1], int(codes[1]), int(codes[2]), fields[3:8]))
     return reports
 
 
 def _report(
-    name: str, batch_id: str, state: str, code: int, signal: int, start: str, end: str, nodes: str, reason: str = ""
+    name: str, batch_id: str, state: str, code: int, signal: int, allocation: Sequence[str], reason: str = ""
 ) -> Report:
+    start, end, nodes, time_limit, resources = allocation
     # "CANCELLED by 1000" and "CANCELLED+" are both CANCELLED.
     state = state.partition(" ")[0].rstrip("+")
     if state == "PENDING":
@@ -178,7 +178,21 @@ def _report(
     report = Report(name, batch_id, state, nodes=nodes, started_at=_time(start) if nodes else None)
     if not report.final:
         return report
-    return Report(name, batch_id, state, "", code, signal, nodes, report.started_at, _time(end))
+    return replace(
+        report,
+        exit_code=code,
+        signal=signal,
+        ended_at=_time(end),
+        granted_ram_bytes=_memory_per_node(resources),
+        granted_time_secs=sbatch_flags.seconds(time_limit),
+    )
+
+
+def _memory_per_node(resources: str) -> int | None:
+    """From a list such as cpu=2,mem=1000M,node=2."""
+    amounts = dict(re.findall(r"(?:^|,)(mem|node)=([^,]+)", resources))
+    nodes = int(amounts["node"]) if amounts.get("node", "").isdecimal() else 1
+    return (sbatch_flags.size(amounts.get("mem")) or 0) // max(nodes, 1) or None
 
 
 def _time(text: str) -> datetime | None:

@@ -1,1 +1,6 @@
-"""The command-line clients. They talk REST, and import no Django and nothing that is slow to load."""
+"""The Python client, and the commands that are built on it. They import no Django and nothing that is slow to load."""
+
+from swifsite.client.api import Client
+from swifsite.client.errors import ClientError, NotFound, Unreachable
+
+__all__ = ["Client", "ClientError", "NotFound", "Unreachable"]

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 
+from swifsite.client import units
 from swifsite.client.errors import UsageError
 from swifsite.client.untyped import Any
 
@@ -58,23 +59,50 @@ class Flag:
         return [words.pop(0) for _ in range(end)]
 
 
+class Adjustment(Flag):
+    """A change to an amount. A VALUE alone is set."""
+
+    OPERATIONS = ("add", "mult", "set")
+
+    def __init__(self, name: str, read_amount: Callable[[str], int], help: str) -> None:
+        def read(operation: str, value: str) -> dict[str, object]:
+            if operation not in self.OPERATIONS:
+                raise ValueError(f"expected add, mult or set, not {operation!r}")
+            return {"operation": operation, "value": units.factor(value) if operation == "mult" else read_amount(value)}
+
+        super().__init__(name, "add|mult|set VALUE", help, read)
+
+    def take(self, words: list[str], options: dict[str, Any]) -> None:
+        if words and words[0][:1].isdecimal():
+            words.insert(0, "set")
+        super().take(words, options)
+
+
 WORKFLOW = Flag("workflow", "NAME", "the workflow; or give it as the first word")
 
 
 class Command:
     """`takes` is what may stand beside the flags: "", "WORKFLOW", "[WORKFLOW]", or "WORKFLOW" and then
-    "[JOB...]" or "COMMAND...". The first word of a COMMAND ends the flags.
+    "[JOB...]" or "COMMAND...". The first word of a COMMAND ends the flags. One that is `offline` needs no server.
     """
 
     def __init__(
-        self, name: str, takes: str, summary: str, run: Callable[..., int | None], flags: Sequence[Flag], example: str
+        self,
+        name: str,
+        takes: str,
+        summary: str,
+        run: Callable[..., int | None],
+        flags: Sequence[Flag],
+        *examples: str,
+        offline: bool = False,
     ) -> None:
         self.name = name
         self.takes = takes
         self.summary = summary
         self.run = run
-        self.flags = [WORKFLOW, *flags] if takes else list(flags)
-        self.example = example
+        self.flags = [WORKFLOW, *flags] if "WORKFLOW" in takes else list(flags)
+        self.examples = examples
+        self.offline = offline
 
     def parse(self, arguments: Sequence[str]) -> dict[str, Any]:
         """The flags' values by key, with "workflow", the other "words", and "help" if that was asked for."""
@@ -86,7 +114,7 @@ class Command:
             if word == "--":
                 rest += words
                 break
-            if not is_flag(word):
+            if not is_flag(word) or (self.offline and word.lstrip("-") not in ("help", "h")):
                 rest.append(word)
                 if self.takes.endswith("COMMAND...") and len(rest) > ("workflow" not in options):
                     rest += words
@@ -99,12 +127,12 @@ class Command:
                 flags[spelling].take(words, options)
             else:
                 raise UsageError(f"unknown flag {word} for {self.name}{suggestion(spelling, list(flags), '-')}")
-        if self.takes and rest and "workflow" not in options:
+        if WORKFLOW in self.flags and rest and "workflow" not in options:
             options["workflow"] = rest.pop(0)
         if self.takes.startswith("WORKFLOW") and not options.get("workflow"):
             raise UsageError(f"{self.name} needs a workflow")
         if rest and "..." not in self.takes:
-            raise UsageError(f"unexpected word {rest[0]!r} for {self.name}; try: swif2 {self.name} {self.example}")
+            raise UsageError(f"unexpected word {rest[0]!r} for {self.name}; try: swif2 {self.name} {self.examples[0]}")
         return options | {"words": rest}
 
     def help(self) -> str:
@@ -113,7 +141,7 @@ class Command:
         for flag in self.flags:
             others = f" (also -{', -'.join(flag.spellings[1:])})" if flag.spellings[1:] else ""
             lines.append(f"  {flag.usage:{width}}  {flag.help}{others}")
-        return "\n".join([*lines, "", f"example: swif2 {self.name} {self.example}".rstrip()])
+        return "\n".join([*lines, "", *(f"example: swif2 {self.name} {each}".rstrip() for each in self.examples)])
 
 
 def is_flag(word: str) -> bool:

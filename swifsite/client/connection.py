@@ -1,14 +1,19 @@
 import json
 import os
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from io import BufferedReader
 
-from swifsite.client.errors import ClientError, Unreachable
+from swifsite.client.errors import ClientError, NoReply, NotFound, Unreachable
 from swifsite.client.transport import Transport
 from swifsite.client.untyped import Any
 from swifsite.home import CLIENT_SETTINGS, swif_home
 
 READ_SECONDS = 120
+# Before each repeat of a request whose reply was lost. Together they outlast a restart of the server.
+PAUSES = [0.1, 0.5, 1, 2, 4, 8, 15]
+# What a proxy answers when it has lost the server.
+GATEWAY_ERRORS = (502, 503, 504)
 
 
 def find_server() -> tuple[str, str]:
@@ -34,7 +39,11 @@ def find_server() -> tuple[str, str]:
 
 
 class Connection:
-    def __init__(self, url: str, token: str) -> None:
+    def __init__(self, url: str = "", token: str = "") -> None:
+        """Without a `url`, the server and the token that swif2 would use."""
+        if not url:
+            url, saved_token = find_server()
+            token = token or saved_token
         self.url = url.rstrip("/")
         self.token = token.strip()
         if not (self.token.isascii() and self.token.isprintable()):
@@ -60,12 +69,44 @@ class Connection:
             from urllib.parse import urlencode
 
             path += "?" + urlencode({key: value for key, value in query.items() if value is not None}, errors="replace")
-        headers = {"Content-Type": "application/json"} | (
-            {"Authorization": f"Token {self.token}"} if self.token else {}
-        )
-        # A large import or action takes as long as it takes.
-        timeout = READ_SECONDS if method == "GET" else None
-        return self._decode(*self.transport.send(method, f"/api/v1/{path}", headers, body, timeout))
+        if method == "GET":
+            return self._decode(*self.transport.send(method, f"/api/v1/{path}", self._headers(), body, READ_SECONDS))
+        return self._change(method, f"/api/v1/{path}", body)
+
+    def stream_line(self, path: str, write: Callable[[bytes], object]) -> None:
+        """Pass on a reply that is one line, however long."""
+        last = b""
+
+        def sink(piece: bytes) -> None:
+            nonlocal last
+            write(last := piece)
+
+        status, content = self.transport.send("GET", f"/api/v1/{path}", self._headers(), b"", READ_SECONDS, sink)
+        if status != 200:
+            self._decode(status, content)
+        if not last.endswith(b"\n"):
+            raise Unreachable(f"the reply from the server at {self.url} was cut short")
+
+    def _headers(self) -> dict[str, str]:
+        return {"Content-Type": "application/json"} | ({"Authorization": f"Token {self.token}"} if self.token else {})
+
+    def _change(self, method: str, path: str, body: bytes | BufferedReader) -> Any:
+        """If the reply is lost, ask again under the same key, with which the server does nothing twice."""
+        headers = self._headers() | {"Idempotency-Key": os.urandom(16).hex()}
+        lost = None
+        for pause in [0, *PAUSES]:
+            time.sleep(pause)
+            try:
+                # A large import or action takes as long as it takes.
+                return self._decode(*self.transport.send(method, path, headers, body, None))
+            except NotFound:
+                if lost and method == "DELETE":
+                    return None
+                raise
+            except Unreachable as error:
+                if not (lost := lost or (error if isinstance(error, NoReply) else None)):
+                    raise
+        raise NoReply(f"{lost}; the request may or may not have been carried out")
 
     def _decode(self, status: int, content: bytes) -> Any:
         if status == 204:
@@ -76,8 +117,8 @@ class Connection:
                 return reply
             detail = reply["detail"]
         except (ValueError, KeyError, TypeError):
-            error = Unreachable if status >= 500 else ClientError
+            error = NoReply if status in GATEWAY_ERRORS else Unreachable if status >= 500 else ClientError
             raise error(f"the server at {self.url} answered with status {status}, and not as Swif does") from None
         if status == 401:
             detail = f"{self.url} refused us: {detail if self.token else 'there is no token; set SWIF_TOKEN'}"
-        raise ClientError(detail)
+        raise (NotFound if status == 404 else ClientError)(detail)

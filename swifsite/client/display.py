@@ -2,7 +2,8 @@
 
 import json
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
 
 from swifsite.client.untyped import Any
 
@@ -25,20 +26,44 @@ def print_pairs(pairs: Iterable[tuple[str, Any]], column: int) -> None:
     sys.stdout.write("".join(lines))
 
 
-def print_json(value: Any) -> None:
-    print(json.dumps(value))
+def print_records(records: Iterable[Iterable[tuple[str, Any]]], column: int, separator: str = "") -> str:
+    """With blank lines between them. Returns what must go before any further record."""
+    for pairs in records:
+        sys.stdout.write(separator)
+        separator = "\n"
+        print_pairs(pairs, column)
+    return separator
 
 
-def print_json_array(records: Iterable[Record]) -> None:
-    """Without a line break after it, and without holding it all in memory."""
-    sys.stdout.write("[")
-    for position, record in enumerate(records):
-        sys.stdout.write((", " if position else "") + json.dumps(record))
-    sys.stdout.write("]")
+def print_json(value: Any, end: str = "\n") -> None:
+    """An iterator becomes an array, and is never all in memory."""
+    if isinstance(value, Iterator):
+        sys.stdout.write("[")
+        for position, record in enumerate(value):
+            sys.stdout.write((", " if position else "") + json.dumps(record))
+        sys.stdout.write("]" + end)
+    elif isinstance(value, dict) and any(isinstance(each, Iterator) for each in value.values()):
+        for position, (key, each) in enumerate(value.items()):
+            sys.stdout.write(f"{', ' if position else '{'}{json.dumps(key)}: ")
+            print_json(each, "")
+        sys.stdout.write("}" + end)
+    else:
+        sys.stdout.write(json.dumps(value) + end)
+
+
+def started(rows: Iterator[Record]) -> Iterator[Record]:
+    """Fetch the first page now, so that a refusal comes before any output."""
+    return chain(list(islice(rows, 1)), rows)
+
+
+def print_some(names: list[str], total: int) -> None:
+    for name in [*names, *([f"and {total - len(names)} more"] if total > len(names) else [])]:
+        print(f"  {one_line(name)}")
 
 
 def print_table(rows: list[list[object]]) -> None:
-    cells = [[one_line(cell) for cell in row] for row in rows]
+    # Scripts split a row at each bar.
+    cells = [[one_line(cell).replace("|", "\\x7c") for cell in row[:-1]] + [one_line(row[-1])] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
         print(" | ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
@@ -46,3 +71,12 @@ def print_table(rows: list[list[object]]) -> None:
 
 def count(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def size(amount: int) -> str:
+    power = min((len(str(amount)) - 1) // 3, 4)
+    return f"{amount / 1000**power:.4g}{['B', 'kB', 'MB', 'GB', 'TB'][power]}"
+
+
+def duration(seconds: int) -> str:
+    return f"{seconds}s" if seconds < 120 else f"{seconds / 60:.3g}min" if seconds < 7200 else f"{seconds / 3600:.3g}h"

@@ -8,3 +8,11 @@ class UsageError(ClientError):
 
 class Unreachable(ClientError):
     """The server did not answer. A request that was sent may still have been carried out."""
+
+
+class NoReply(Unreachable):
+    """The request was sent, or may have been."""
+
+
+class NotFound(ClientError):
+    """There is no such workflow, job, site, rule or log."""

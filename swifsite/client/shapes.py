@@ -1,5 +1,6 @@
 """The API's replies in the shapes that SWIF2 prints, which users' scripts parse."""
 
+import re
 import time
 from collections.abc import Iterator
 from datetime import datetime
@@ -9,6 +10,10 @@ from swifsite.client.untyped import Any
 
 # The name of the home site's file systems in an input's URI. Scripts cut it off by this spelling.
 HOME = "jlab"
+# In text, a tag with one of these names would pass for the job's own key.
+JOB_KEYS = (
+    r"job_(id|name|status|outcome|phase|waiting_for|attempt_\w+)|slurm_\w+|site_job_\w+|num_attempts|local|remote"
+)
 
 
 def milliseconds(timestamp: str | None) -> int | None:
@@ -41,6 +46,7 @@ def summary(workflow: Record) -> Record:
         {
             **identity(workflow),
             "workflow_site": workflow["site"],
+            "workflow_site_storage": workflow["storage"],
             "workflow_suspended": int(workflow["suspended"]),
             "workflow_archived": 1 if workflow["archived"] else None,
             "max_concurrent": workflow["max_concurrent"],
@@ -105,6 +111,7 @@ def job(row: Record) -> Record:
             "job_attempt_status": latest.get("state") if row["state"] != "abandoned" else None,
             "job_attempt_problem": row["problem"],
             "job_attempt_problem_details": latest["details"] if has_problem else None,
+            "job_attempt_cause": latest["cause"] if has_problem else None,
             **(_batch_job(latest) if latest else {}),
             "attempts": [_attempt(attempt) for attempt in row["attempts"]],
         }
@@ -112,9 +119,39 @@ def job(row: Record) -> Record:
 
 
 def problem(row: Record) -> Record:
-    keys = ("job_id", "job_name", "job_attempt_id", "job_attempt_problem", "job_attempt_problem_details", "slurm_id")
+    keys = ("job_id", "job_name", "job_attempt_id", "job_attempt_problem", "job_attempt_problem_details")
     shown = job(row)
-    return {key: shown[key] for key in keys if key in shown}
+    return {key: shown[key] for key in (*keys, "job_attempt_cause", "slurm_id") if key in shown}
+
+
+def transfer(row: Record) -> Record:
+    return present(
+        {
+            "job_id": row["job"],
+            "job_name": row["job_name"],
+            "job_attempt_id": row["attempt"],
+            "transfer_id": row["id"],
+            "transfer_direction": row["direction"],
+            "transfer_status": row["state"],
+            "local": row["local"],
+            "remote": row["remote"],
+            "transfer_bytes": row["size"],
+            "transfer_checksum": row["checksum"],
+            "transfer_error": row["error"],
+            "create_ts": milliseconds(row["queued_at"]),
+            "finish_ts": milliseconds(row["finished_at"]),
+        }
+    )
+
+
+def storage(row: Record) -> Record:
+    return {
+        "site_name": row["site"],
+        "site_path": row["root"],
+        "staged_files": row["staged_files"],
+        "staged_bytes": row["staged_bytes"],
+        "attempt_directories": row["directories"],
+    }
 
 
 def _input(file: Record) -> Record:
@@ -164,7 +201,7 @@ def flatten(record: Record) -> Iterator[tuple[str, Any]]:
     """A record as lines of text. Earlier attempts are left to JSON, so that each key means the latest."""
     for key, value in record.items():
         if key == "tags":
-            yield from value.items()
+            yield from ((f"tag:{name}" if re.fullmatch(JOB_KEYS, name) else name, each) for name, each in value.items())
         elif key in ("inputs", "outputs"):
             yield from (pair for file in value for pair in file.items())
         elif key in ("antecedents", "conditions"):

@@ -5,12 +5,22 @@ import sys
 from collections.abc import Iterator, Sequence
 from importlib import import_module
 
+from swifsite.client import Client
 from swifsite.client.arguments import Command, suggestion
-from swifsite.client.connection import Connection, find_server
 from swifsite.client.display import one_line
 from swifsite.client.errors import ClientError, UsageError
 
-MODULES = ["add_job", "workflows", "reports", "wait", "job_actions"]
+MODULES = [
+    "add_job",
+    "output",
+    "workflows",
+    "reports",
+    "explanations",
+    "logs",
+    "wait",
+    "job_actions",
+    "standing_orders",
+]
 FAILED = 1
 # For `wait`, 1 and 2 say how the workflow stands.
 WAIT_FAILED = 3
@@ -30,7 +40,7 @@ def find_command(name: str) -> Command:
     raise UsageError(f"{name!r} is not a valid swif command{hint}")
 
 
-def run(arguments: Sequence[str], server: Connection | None = None) -> int:
+def run(arguments: Sequence[str], server: Client | None = None) -> int:
     """Run one command line, and return its exit code."""
     name, *rest = arguments or ["-help"]
     if name.lstrip("-") in ("help", "h"):
@@ -44,7 +54,7 @@ def run(arguments: Sequence[str], server: Connection | None = None) -> int:
         if "help" in options:
             print(command.help())
             return 0
-        return command.run(server or Connection(*find_server()), options) or 0
+        return (command.run(options) if command.offline else command.run(server or Client(), options)) or 0
     except ClientError as error:
         print(f"swif2: {one_line(error)}", file=sys.stderr)
         return WAIT_FAILED if name == "wait" else FAILED

@@ -7,9 +7,10 @@ With HTTP/1.0 the reply is simply everything up to the end of the connection.
 import os
 import re
 import socket
+from collections.abc import Callable
 from io import BufferedReader
 
-from swifsite.client.errors import ClientError, Unreachable
+from swifsite.client.errors import ClientError, NoReply, Unreachable
 
 CONNECT_SECONDS = 10
 ADDRESS = re.compile(r"(https?)://((?:([\w-][\w.-]*)|\[([0-9a-fA-F:.]+)\])(?::(\d{1,5}))?)(/[!-~]*)?", re.ASCII)
@@ -23,21 +24,32 @@ class Transport:
         self.host, self.port = found[3] or found[4], int(found[5] or (443 if self.secure else 80))
 
     def send(
-        self, method: str, path: str, headers: dict[str, str], body: bytes | BufferedReader, timeout: float | None
+        self,
+        method: str,
+        path: str,
+        headers: dict[str, str],
+        body: bytes | BufferedReader,
+        timeout: float | None,
+        sink: Callable[[bytes], object] | None = None,
     ) -> tuple[int, bytes]:
-        """Returns the reply's status and content."""
+        """Returns the reply's status and content. With a `sink`, the content of a success goes there as it comes."""
         size = len(body) if isinstance(body, bytes) else os.fstat(body.fileno()).st_size
         fields = {"Host": self.authority, "Content-Length": size, **headers}
         lines = [f"{method} {self.base}{path} HTTP/1.0", *(f"{name}: {value}" for name, value in fields.items())]
         head = "\r\n".join([*lines, "", ""]).encode()
-        with self._connect() as connection:
+        with self._connect() as connection, connection.makefile("rb") as reply:
             connection.settimeout(timeout)
             try:
                 _write(connection, head, body)
-                return _read(connection)
+                status, length = _read_head(reply)
+                if not sink or status != 200:
+                    return status, _read_content(reply, length)
             except OSError as error:
-                doubt = "" if method == "GET" else "; the request may or may not have been carried out"
-                raise Unreachable(f"no reply from the server at {self.url}: {error.strerror or error}{doubt}") from None
+                raise NoReply(f"no reply from the server at {self.url}: {error.strerror or error}") from None
+            # What goes wrong in the sink is not the server's doing.
+            while piece := _read_some(reply):
+                sink(piece)
+            return status, b""
 
     def _connect(self) -> socket.socket:
         try:
@@ -56,21 +68,33 @@ def _write(connection: socket.socket, head: bytes, body: bytes | BufferedReader)
     try:
         connection.sendall(head + body if isinstance(body, bytes) else head)
         if not isinstance(body, bytes):
+            body.seek(0)
             connection.sendfile(body)
     except (BrokenPipeError, ConnectionResetError):
         # The server may have refused the request before it had read it all, and said why.
         return
 
 
-def _read(connection: socket.socket) -> tuple[int, bytes]:
-    with connection.makefile("rb") as reply:
-        if not (status := re.match(rb"HTTP/1\.[01] (\d{3})", line := reply.readline(1000))):
-            raise OSError("it does not speak HTTP" if line else "it closed the connection")
-        length = None
-        while line := reply.readline(65536).strip():
-            if found := re.fullmatch(rb"content-length: *(\d+)", line.lower()):
-                length = int(found[1])
-        content = reply.read(length)
-    if length is not None and len(content) < length:
+def _read_head(reply: BufferedReader) -> tuple[int, int | None]:
+    """The status, and the content's length if that is given."""
+    if not (status := re.match(rb"HTTP/1\.[01] (\d{3})", line := reply.readline(1000))):
+        raise OSError("it does not speak HTTP" if line else "it closed the connection")
+    length = None
+    while line := reply.readline(65536).strip():
+        if found := re.fullmatch(rb"content-length: *(\d+)", line.lower()):
+            length = int(found[1])
+    return int(status[1]), length
+
+
+def _read_content(reply: BufferedReader, length: int | None) -> bytes:
+    if len(content := reply.read(length)) < (length or 0):
         raise OSError("the reply was cut short")
-    return int(status[1]), content
+    return content
+
+
+def _read_some(reply: BufferedReader) -> bytes:
+    """Nothing if the connection has broken. The caller knows how a whole reply ends."""
+    try:
+        return reply.read1(2**16)
+    except OSError:
+        return b""

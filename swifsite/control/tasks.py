@@ -11,7 +11,7 @@ from sites import leases
 from sites.leases import Turn
 from sites.models import Lease, Loop
 from swifsite.control.models import Cluster
-from workflows.loops import analysis, condition, dispatch, polling, reap
+from workflows.loops import analysis, condition, dispatch, notify, polling, reap, rules
 
 PASSES_PER_TASK = 20
 # The most urgent first.
@@ -22,6 +22,8 @@ PASSES: dict[str, leases.Pass] = {
     Loop.DISPATCH: dispatch.run,
     Loop.POLLING: polling.run,
     Loop.REAP: reap.run,
+    Loop.RULES: rules.run,
+    Loop.NOTIFY: notify.run,
 }
 
 

@@ -12,8 +12,7 @@ from typing import Any
 
 from django.conf import settings
 
-from swifsite.client import swif2
-from swifsite.client.connection import Connection
+from swifsite.client import Client, swif2
 from swifsite.home import CLIENT_SETTINGS
 
 RUNS = range(101, 107)
@@ -23,7 +22,7 @@ PION_MASS_MEV = 134.98
 
 
 def run(url: str) -> None:
-    server = Connection(url, json.loads((settings.SWIF_HOME / CLIENT_SETTINGS).read_text())["token"])
+    server = Client(url, json.loads((settings.SWIF_HOME / CLIENT_SETTINGS).read_text())["token"])
     taken = {workflow["name"] for workflow in server.pages("workflows/")}
     name = next(name for number in count(1) if (name := "demo" if number == 1 else f"demo-{number}") not in taken)
     directory = settings.SWIF_HOME / "demo" / name

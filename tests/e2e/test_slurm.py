@@ -85,6 +85,7 @@ def test_each_bad_end_gets_its_code_and_each_action_mends_one(farm, tmp_path):
     server.swif2("add-job w -name mistyped -sbatch --frob :: true")
     server.swif2("add-job w -name unstaged -input in late -output in unstaged.out true")
     server.swif2("add-job w -name wide -cores 99 true")
+    server.swif2("add-rule w -problems SLURM_NODE_FAIL -max-attempts 1")
     server.swif2("run w")
     running = ("node", "timeout", "cancelled", "live")
     eventually(lambda: all("slurm_nodelist" in server.jobs()[name] for name in running))

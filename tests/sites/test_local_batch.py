@@ -77,6 +77,7 @@ def test_cancelling_ends_running_and_waiting_jobs(swif, tmp_path):
 
 def test_a_job_whose_runner_dies_is_ended_as_a_node_failure(swif, tmp_path):
     swif.add("a", command=f"echo $$ > {tmp_path}/pid; exec sleep 300")
+    swif("add-rule w -problems SLURM_NODE_FAIL -max-attempts 1")
     swif.run()
     swif.until(is_written("pid"))
     runner = os.getsid(int(Path("pid").read_text()))

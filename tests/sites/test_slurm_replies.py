@@ -49,8 +49,10 @@ def test_a_warning_beside_the_id_is_no_failure():
 
 def test_states_are_read_by_their_first_word():
     listing = (
-        "1|CANCELLED by 1000|0:0|5|9|n1|a\n2|CANCELLED+|0:0|9|9|None assigned|b\n3|OUT_OF_MEMORY|0:125|5|9|n[1-2]|c|d"
+        "1|CANCELLED by 1000|0:0|5|9|n1|01:00|cpu=1|a\n2|CANCELLED+|0:0|9|9|None assigned|01:00||b\n"
+        "3|OUT_OF_MEMORY|0:125|5|9|n[1-2]|1-00:00:00|cpu=2,mem=4G,node=2|c|d"
     )
+    assert (read_sacct(listing)[2].granted_ram_bytes, read_sacct(listing)[2].granted_time_secs) == (2**31, 86400)
     assert [(row.state, row.nodes, bool(row.started_at), row.name) for row in read_sacct(listing)] == [
         ("CANCELLED", "n1", True, "a"),
         ("CANCELLED", "", False, "b"),
@@ -59,7 +61,9 @@ def test_states_are_read_by_their_first_word():
 
 
 def test_other_jobs_names_do_not_disturb_the_listing():
-    rows = read_squeue("1|RUNNING|0|5|N/A|n1|None|odd|name\nrest of it\n2|FAILED|768|5|9|n1|NonZeroExitCode|a.1")
+    rows = read_squeue(
+        "1|RUNNING|0|5|N/A|n1|1:00|cpu=1|None|odd|name\nrest of it\n2|FAILED|768|5|9|n1|1:00|cpu=1|NonZeroExitCode|a.1"
+    )
     assert (rows[-1].name, rows[-1].exit_code, rows[-1].final) == ("a.1", 3, True)
     with pytest.raises(SiteFault, match="could not be read"):
         read_squeue("Maintenance until Monday")
@@ -96,13 +100,13 @@ def test_a_job_array_is_refused(slurm):
 
 
 def test_a_failed_squeue_is_a_fault_even_with_half_a_listing(slurm):
-    system = slurm(squeue="echo '1|COMPLETED|0|5|9|n1|None|a.1'; echo 'Socket timed out' >&2; exit 1")
+    system = slurm(squeue="echo '1|COMPLETED|0|5|9|n1|1:00|cpu=1|None|a.1'; echo 'Socket timed out' >&2; exit 1")
     with pytest.raises(SiteFault, match="Socket timed out"):
         system.poll([Handle("a.1", "1", timezone.now())])
 
 
 def test_accounting_is_asked_in_chunks_and_a_reused_id_is_ignored(slurm, tmp_path):
-    sacct = f"echo \"$@\" >> {tmp_path}/calls; echo '1|TIMEOUT|0:0|5|9|n1|a.1'; echo '2|COMPLETED|0:0|5|9|n1|older'"
+    sacct = f"echo \"$@\" >> {tmp_path}/calls; echo '1|TIMEOUT|0:0|5|9|n1|||a.1'; echo '2|FAILED|1:0|5|9|n1|||older'"
     reports = slurm(squeue="true", sacct=sacct).poll([Handle(f"a.{n}", str(n), timezone.now()) for n in range(250)])
     assert [(report.name, report.state) for report in reports] == [("a.1", "TIMEOUT")]
     assert (tmp_path / "calls").read_text().count("--starttime=now-2days") == 3

@@ -45,7 +45,7 @@ def test_times(text):
 @pytest.mark.parametrize(
     ("line", "job"),
     [
-        ("add-job -workflow w -os el9 /bin/tcsh -f x", {"constraint": "el9", "command": ["/bin/tcsh", "-f", "x"]}),
+        ("add-job -workflow w -os el9 /bin/tcsh -f x", {"os": "el9", "command": ["/bin/tcsh", "-f", "x"]}),
         ("add-job -name n w -phase -1 -- -odd", {"name": "n", "phase": -1, "command": ["-odd"]}),
         ("add-job w -sbatch -C knl --qos=x :: run", {"batch_flags": ["-C", "knl", "--qos=x"], "command": ["run"]}),
         (

@@ -49,7 +49,7 @@ def test_others_cannot_reach_jobs_attempts_or_logs_by_id(swif, stranger):
     for path in (f"jobs/{job_id}/", f"attempts/{attempt.id}/log/", f"events/?workflow={attempt.workflow_id}"):
         assert swif.server.client.get(f"/api/v1/{path}").status_code == 200
         assert stranger.server.client.get(f"/api/v1/{path}").status_code == 403
-    assert swif.server.get(f"attempts/{attempt.id}/log/", bytes=4)["text"] == "ret"
+    assert swif.server.get(f"attempts/{attempt.id}/log/", bytes=4)["text"] == "ret\n"
 
 
 def test_an_administrator_may_act_but_not_redirect_what_runs_as_another(swif, stranger):

@@ -29,6 +29,7 @@ def queued(swif, cluster):
     "state", ["TIMEOUT", "OUT_OF_MEMORY", "NODE_FAIL", "CANCELLED", "PREEMPTED", "BOOT_FAIL", "DEADLINE"]
 )
 def test_each_bad_end_has_its_code_whatever_the_exit_code(swif, queued, state):
+    swif("add-rule w -problems SLURM_NODE_FAIL SLURM_PREEMPTED -max-attempts 1")
     queued.run()
     queued.state = state
     swif.settle(3)

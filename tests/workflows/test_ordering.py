@@ -35,7 +35,7 @@ def test_an_abandoned_job_releases_its_phase_but_not_its_dependents(swif):
     swif.add("after", "-antecedent a")
     swif.add("later", "-phase 1")
     swif.run()
-    assert swif.job("later")["job_waiting_for"] == "waiting for phase 0 to finish"
+    assert swif.job("later")["job_waiting_for"] == "waiting for phase 0 to finish, which has problems"
     swif("abandon-jobs w a")
     swif.settle()
     assert swif.job("after")["job_waiting_for"] == "waiting for the antecedent a, which was abandoned"

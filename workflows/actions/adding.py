@@ -1,31 +1,43 @@
 """Add jobs to a workflow, and import a whole one."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import IO, Any
 
 from django.db import connection, transaction
-from django.db.models import Max
+from django.db.models import Max, Min
 
 from sites.database import chunks, insert_rows
 from sites.models import Login, Loop
 from transfers.models import source_key
 from workflows import dependencies
-from workflows.actions import lifecycle
-from workflows.errors import NameTaken, NotFound
-from workflows.formats import swif_json
-from workflows.formats.spec import JobSpec
+from workflows.actions import lifecycle, subscriptions
+from workflows.errors import Invalid, NameTaken, NotFound
+from workflows.formats import jsub, swif_json
+from workflows.formats.spec import JobReader, JobSpec
 from workflows.formats.values import MAX_NAME
-from workflows.models import Dependency, Input, Job, SiteJob, Tag, Workflow
+from workflows.models import Dependency, Input, Job, Occasion, SiteJob, Tag, Workflow
 from workflows.permissions import Right, require
+from workflows.receipts import ANY_TIME, Once
 from workflows.states import Change, changing
 
 # On SQLite, other writers wait for one chunk at most.
 IMPORT_CHUNK = 1000
 
 
-def add_to_named(user: Any, name: str, specs: Sequence[JobSpec], *, create: bool = False) -> list[int]:
+@dataclass(frozen=True)
+class Added:
+    id: int
+    name: str
+    # With `unique`: a job of that name was there, and this is its id.
+    skipped: bool = False
+
+
+def add_to_named(
+    user: Any, name: str, specs: Sequence[JobSpec], *, create: bool = False, unique: bool = False
+) -> list[Added]:
     """Add jobs to the user's workflow of that name. With `create` it is made if need be, unless they are refused."""
     named = Workflow.objects.listed().filter(owner=user, name=name)
     with transaction.atomic():
@@ -35,7 +47,37 @@ def add_to_named(user: Any, name: str, specs: Sequence[JobSpec], *, create: bool
         if (workflow := named.first()) is None:
             raise NotFound(f"there is no workflow named {name}")
         lifecycle.mark_used(workflow)
-        return add_jobs(user, workflow, specs)
+        if unique:
+            return _add_unique(user, workflow, specs)
+        ids = add_jobs(user, workflow, specs)
+        return [Added(job_id, spec.name) for job_id, spec in zip(ids, specs, strict=True)]
+
+
+def _add_unique(user: Any, workflow: Workflow, specs: Sequence[JobSpec]) -> list[Added]:
+    if not all(spec.name for spec in specs):
+        raise Invalid("-unique needs a name for each job")
+    # The lock is kept until the caller's transaction ends, so two requests cannot both find a name free.
+    with changing(workflow.id, user.username):
+        known: dict[str, int] = {}
+        for names in chunks({spec.name for spec in specs}):
+            known.update(workflow.jobs.filter(name__in=names).values_list("name").annotate(Min("id")))
+    new: dict[str, JobSpec] = {}
+    for spec in (spec for spec in specs if spec.name not in known):
+        new.setdefault(spec.name, spec)
+    known.update(zip(new, add_jobs(user, workflow, list(new.values())) if new else (), strict=True))
+    return [Added(known[spec.name], spec.name, skipped=new.get(spec.name) is not spec) for spec in specs]
+
+
+def add_jsub(user: Any, name: str, content: bytes, base: str, *, unique: bool = False) -> list[Added]:
+    """Add the jobs of an Auger file, all or none, and make the workflow if need be."""
+    request, reader = jsub.read(content), JobReader(base)
+    specs = [reader.read(job, label or "job") for label, job in request.jobs]
+    with transaction.atomic():
+        added = add_to_named(user, name, specs, create=True, unique=unique)
+        if request.emails:
+            workflow = Workflow.objects.listed().get(owner=user, name=name)
+            subscriptions.subscribe(user, workflow, [Occasion.DONE, Occasion.STALLED], request.emails)
+    return added
 
 
 def add_jobs(user: Any, workflow: Workflow, specs: Sequence[JobSpec]) -> list[int]:
@@ -68,29 +110,49 @@ def add_jobs(user: Any, workflow: Workflow, specs: Sequence[JobSpec]) -> list[in
     return ids
 
 
-def import_file(user: Any, file: IO[bytes], base: str = "") -> Workflow:
-    """Make the workflow that the file describes. It is written in chunks, unseen, and listed once it is whole."""
-    workflow = lifecycle.create(user, swif_json.read_header(file), listed=False)
-    try:
-        for specs in chunks(swif_json.read_jobs(file, base), IMPORT_CHUNK):
-            with changing(workflow.id, user.username) as change:
-                _require_alive(change)
-                _insert(change, specs)
-                change.summary.updated_at = change.now
-        dependencies.check_antecedents_exist(workflow.id)
-        dependencies.check_whole_graph(workflow.id)
-        with lifecycle.claiming_name(workflow.name), changing(workflow.id, user.username) as change:
-            _require_alive(change)
-            Workflow.objects.filter(id=workflow.id).update(listed=True)
-            change.record(f"imported {change.summary.jobs} jobs")
-    except Exception:
-        lifecycle.discard(workflow.id, user.username)
-        raise
-    if connection.vendor == "sqlite" and change.summary.jobs > IMPORT_CHUNK:
+def import_file(
+    user: Any, file: IO[bytes], base: str = "", *, dry_run: bool = False, once: Once = ANY_TIME, **overrides: str
+) -> Workflow:
+    """Make the workflow that the file describes, perhaps with another `name` or `site`.
+
+    It is written in chunks, unseen, and listed once it is whole. After a dry run it is discarded instead.
+    """
+    if (earlier := once.earlier()) is None:
+        workflow = lifecycle.create(user, replace(swif_json.read_header(file), **overrides), listed=False)  # type: ignore[arg-type]
+        try:
+            _fill(user, workflow, swif_json.read_jobs(file, base))
+            if dry_run:
+                return Workflow.objects.select_related("summary").get(id=workflow.id)
+            earlier = once.do(lambda: _list(user, workflow))
+        finally:
+            # Also if a repeat of this request was quicker.
+            if earlier != workflow.id:
+                lifecycle.discard(workflow.id, user.username)
+    if (imported := Workflow.objects.listed().select_related("summary").filter(id=earlier).first()) is None:
+        raise NotFound("the workflow was imported, and has since been deleted")
+    if connection.vendor == "sqlite" and imported.summary.jobs > IMPORT_CHUNK:
         with connection.cursor() as cursor:
             cursor.execute("PRAGMA analysis_limit = 1000")
             cursor.execute("PRAGMA optimize")
-    return Workflow.objects.get(id=workflow.id)
+    return imported
+
+
+def _fill(user: Any, workflow: Workflow, jobs: Iterable[JobSpec]) -> None:
+    for specs in chunks(jobs, IMPORT_CHUNK):
+        with changing(workflow.id, user.username) as change:
+            _require_alive(change)
+            _insert(change, specs)
+            change.summary.updated_at = change.now
+    dependencies.check_antecedents_exist(workflow.id)
+    dependencies.check_whole_graph(workflow.id)
+
+
+def _list(user: Any, workflow: Workflow) -> int:
+    with lifecycle.claiming_name(workflow.name), changing(workflow.id, user.username) as change:
+        _require_alive(change)
+        Workflow.objects.filter(id=workflow.id).update(listed=True)
+        change.record(f"imported {change.summary.jobs} jobs")
+    return workflow.id
 
 
 def _require_alive(change: Change) -> None:
@@ -100,7 +162,7 @@ def _require_alive(change: Change) -> None:
 
 def _insert(change: Change, specs: Sequence[JobSpec]) -> list[int]:
     workflow = change.workflow
-    sites = {name: lifecycle.find_site(name).id if name else workflow.site_id for name in {spec.site for spec in specs}}
+    sites = {name: lifecycle.find_site(name) if name else workflow.site for name in {spec.site for spec in specs}}
     for ordinal, spec in enumerate(specs, change.summary.jobs + 1):
         spec.name = spec.name or f"{workflow.name[: MAX_NAME - 12]}-{ordinal}"
     names = Counter(spec.name for spec in specs)
@@ -126,7 +188,10 @@ def _insert(change: Change, specs: Sequence[JobSpec]) -> list[int]:
     # MySQL does not return the ids. Under the workflow's lock, its newest jobs are these, in order.
     ids = list(Job.objects.filter(workflow=workflow, id__gt=last_id).order_by("id").values_list("id", flat=True))
     jobs = list(zip(ids, specs, strict=True))
-    insert_rows(SiteJob, [{**spec.settings, "job_id": id, "site_id": sites[spec.site]} for id, spec in jobs])
+    insert_rows(
+        SiteJob,
+        [{**spec.settings_at(sites[spec.site]), "job_id": id, "site_id": sites[spec.site].id} for id, spec in jobs],
+    )
     insert_rows(Tag, [{**tag, "job_id": id} for id, spec in jobs for tag in spec.tags])
     insert_rows(
         Input,

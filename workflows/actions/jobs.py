@@ -1,21 +1,24 @@
-"""Retry, modify, abandon, bless and resume. Each passes over the selected jobs to which it does not apply."""
+"""What can be done to jobs. Each action passes over the selected jobs to which it does not apply."""
 
-import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, field
+from functools import partial
+from itertools import chain
 from typing import Any
 
-from django.db.models import BooleanField, ExpressionWrapper, Q
+from django.db.models import BooleanField, ExpressionWrapper, Q, QuerySet
 
-from sites.database import update_rows
 from transfers import queue
+from workflows.actions.edits import Edits
 from workflows.actions.selection import Selector, select
 from workflows.errors import Invalid
-from workflows.formats.values import MAX_BIG_INT, MAX_INT
-from workflows.models import Attempt, AttemptState, Job, JobState, Problem, Progress, Resolution, SiteJob, Workflow
-from workflows.models.choices import FINISHED_JOB, LIVE_ATTEMPT
+from workflows.models import Attempt, AttemptState, Job, JobState, Problem, Progress, Resolution, Workflow
+from workflows.models.choices import FINISHED_JOB, LIVE_ATTEMPT, STOPPABLE
 from workflows.permissions import Right, require
+from workflows.receipts import ANY_TIME, Once
 from workflows.states import AttemptRow, Change, changing
+
+NAMES_SHOWN = 20
 
 _HAS_PROBLEM = Q(progress=Progress.PROBLEM)
 _UNFINISHED = ~Q(state__in=FINISHED_JOB)
@@ -28,20 +31,8 @@ APPLIES = {
     "abandon": _UNFINISHED,
     "bless": _HAS_PROBLEM & Q(latest_attempt__started_at__isnull=False),
     "resume": _HAS_PROBLEM & Q(problem__in=_RESUMABLE),
+    "cancel": Q(progress__in=STOPPABLE),
 }
-LARGEST = {"ram_bytes": MAX_BIG_INT, "disk_bytes": MAX_BIG_INT, "time_secs": MAX_INT}
-
-
-@dataclass(frozen=True)
-class Adjustment:
-    operation: str
-    value: float
-
-    def apply(self, old: int | None) -> int | None:
-        if self.operation == "mult":
-            # Rounded first, so that 1.1 times 1000 is 1100.
-            return None if old is None else math.ceil(round(old * self.value, 3))
-        return int(self.value) + (old or 0 if self.operation == "add" else 0)
 
 
 @dataclass(frozen=True)
@@ -52,9 +43,10 @@ class Options:
     force: bool = False
     # Retry and modify: URIs of inputs to stage afresh.
     refresh_inputs: Sequence[str] = ()
-    # Modify: changes to the keys of LARGEST, and other settings' new values.
-    adjustments: Mapping[str, Adjustment] = field(default_factory=dict)
-    settings: Mapping[str, Any] = field(default_factory=dict)
+    # Modify; bless and resume take those to outputs.
+    edits: Edits = field(default_factory=Edits)
+    # Only count.
+    dry_run: bool = False
 
 
 @dataclass
@@ -63,6 +55,8 @@ class Result:
     passed_over: int = 0
     # Abandon: jobs that had run and whose outputs were not all delivered.
     discarded: int = 0
+    # Of the first jobs that are changed.
+    names: list[str] = field(default_factory=list)
 
 
 def applicable(job_ids: Sequence[int]) -> dict[int, list[str]]:
@@ -72,83 +66,109 @@ def applicable(job_ids: Sequence[int]) -> dict[int, list[str]]:
     return {row["id"]: [action for action in APPLIES if row[action]] for row in rows}
 
 
-def act(user: Any, workflow: Workflow, action: str, selector: Selector, options: Options | None = None) -> Result:
+def act(
+    user: Any,
+    workflow: Workflow,
+    action: str,
+    selector: Selector,
+    options: Options | None = None,
+    once: Once = ANY_TIME,
+) -> Result:
+    """Each chunk of jobs commits with how far the request has come, so that a repeat goes on from there."""
     options = options or Options()
-    require(user, Right.CHANGE_WHAT_RUNS if options.settings else Right.ACT, workflow)
-    if action == "modify" and not options.adjustments and not options.settings:
-        raise Invalid("say what to change: -ram, -disk, -time, -stdout or -stderr")
+    require(user, Right.CHANGE_WHAT_RUNS if options.edits.changes_what_runs else Right.ACT, workflow)
+    if action == "modify" and not options.edits.adjustments and not options.edits.changes_what_runs:
+        raise Invalid("say what to change, such as -ram, -time or -partition; swif2 modify-jobs -help has them all")
+    if action == "cancel" and selector.is_empty:
+        raise Invalid("say which jobs to cancel, or -all")
     applies = APPLIES[action]
     if options.resurrect and action in ("retry", "modify"):
         applies |= Q(state__in=FINISHED_JOB)
-    result = Result()
-    for chunk in select(workflow, selector):
+    if options.edits.moves_outputs and once.earlier() is None:
+        taken = Job.objects.filter(selector.conditions(), applies).values_list("outputs", flat=True)
+        options.edits.check_outputs(each for ids in select(workflow, selector) for each in taken.filter(id__in=ids))
+
+    def take(chunk: list[int], recorded: dict[str, Any] | None) -> dict[str, Any]:
+        so_far = recorded or state
+        if so_far["finished"] or not chunk:
+            return so_far | {"finished": True}
+        result = Result(**so_far["result"])
         with changing(workflow.id, user.username) as change:
-            selected = Job.objects.filter(id__in=chunk, **selector.conditions())
-            total = selected.count()
-            ids = list(selected.filter(applies).values_list("id", flat=True))
-            if action == "abandon":
-                result.discarded += _count_with_undelivered_outputs(ids)
-            queue.refresh(workflow.owner_id, options.refresh_inputs if ids else ())
-            EFFECTS[action](change, ids, options)
-            forced = _force(change, list(selected.values_list("id", flat=True)) + ids) if options.force else set()
-            changed = len(forced.union(ids))
-            result.changed += changed
-            result.passed_over += total - changed
-    return result
+            selected = Job.objects.filter(selector.conditions(), id__in=chunk, id__gt=so_far["after"])
+            _act_on(change, selected, applies, action, options, result)
+        return so_far | {"after": max(chunk[-1], so_far["after"]), "result": asdict(result)}
+
+    state: dict[str, Any] = {"after": 0, "finished": False, "result": asdict(Result())}
+    for chunk in chain(select(workflow, selector), [[]]):
+        if (state := once.step(partial(take, chunk)))["finished"]:
+            break
+    return Result(**state["result"])
 
 
-def _retry(change: Change, ids: list[int], options: Options) -> None:
-    end_attempts(change, ids, Resolution.RETRIED)
-    change.move_jobs(change.jobs(ids), JobState.PENDING, "retried")
+def _act_on(change: Change, selected: QuerySet[Job], applies: Q, action: str, options: Options, result: Result) -> None:
+    everyone = list(selected.values_list("id", flat=True))
+    names = dict(selected.filter(applies).order_by("id").values_list("id", "name"))
+    ids, forced = list(names), set()
+    if action == "abandon":
+        result.discarded += _count_with_undelivered_outputs(ids)
+    if not options.dry_run:
+        queue.refresh(change.workflow.owner_id, options.refresh_inputs if ids else ())
+        if edits := str(options.edits):
+            options.edits.apply(ids)
+        EFFECTS[action](change, ids, edits)
+        forced = _force(change, everyone) if options.force else set()
+    changed = len(forced.union(ids))
+    result.changed += changed
+    result.passed_over += len(everyone) - changed
+    result.names = [*result.names, *names.values()][:NAMES_SHOWN]
 
 
-def _modify(change: Change, ids: list[int], options: Options) -> None:
-    site_jobs = SiteJob.objects.filter(job_id__in=ids).values("id", *LARGEST)
-    update_rows(SiteJob, {row["id"]: {**_adjusted(row, options.adjustments), **options.settings} for row in site_jobs})
-    words = [f"{key} {each.operation} {each.value:.15g}" for key, each in options.adjustments.items()]
-    reason = "modified: " + ", ".join(words + [f"{key} {value}" for key, value in options.settings.items()])
-    end_attempts(change, ids, Resolution.MODIFIED)
+def send_back(change: Change, ids: list[int], resolution: Resolution, reason: str) -> None:
+    end_attempts(change, ids, resolution)
     jobs = change.jobs(ids)
     change.move_jobs([job for job in jobs if job.state != JobState.PENDING], JobState.PENDING, reason)
     for job in jobs:
         if job.state == JobState.PENDING:
             change.record(reason, job.id)
+            # It may have been moved to a site at which it can start.
+            change.needs_analysis = True
 
 
-def _adjusted(site_job: Mapping[str, Any], adjustments: Mapping[str, Adjustment]) -> dict[str, int | None]:
-    new = {key: adjustment.apply(site_job[key]) for key, adjustment in adjustments.items()}
-    return {key: value and min(value, LARGEST[key]) for key, value in new.items()}
-
-
-def abandon(change: Change, ids: list[int], options: Options | None = None) -> None:
+def abandon(change: Change, ids: list[int], reason: str = "abandoned") -> None:
     end_attempts(change, ids, Resolution.ABANDONED)
-    change.move_jobs(change.jobs(ids), JobState.ABANDONED, "abandoned")
+    change.move_jobs(change.jobs(ids), JobState.ABANDONED, reason)
 
 
-def _bless(change: Change, ids: list[int], options: Options) -> None:
+def bless(change: Change, ids: list[int], reason: str) -> None:
     attempts = _latest_attempts(change, ids)
     waived = [each for each in attempts if each.problem == Problem.SWIF_MISSING_OUTPUT]
     others = [each for each in attempts if each.problem != Problem.SWIF_MISSING_OUTPUT]
-    reason = "blessed, waiving the missing outputs"
-    change.move_attempts(waived, AttemptState.REAPING, reason, reopened=True, blessed=True, waive_missing_outputs=True)
-    change.move_attempts(others, AttemptState.REAPING, "blessed", reopened=True, blessed=True)
+    waiving = f"{reason}, waiving the missing outputs"
+    change.move_attempts(waived, AttemptState.REAPING, waiving, reopened=True, blessed=True, waive_missing_outputs=True)
+    change.move_attempts(others, AttemptState.REAPING, reason, reopened=True, blessed=True)
 
 
-def _resume(change: Change, ids: list[int], options: Options) -> None:
+def _resume(change: Change, ids: list[int], reason: str) -> None:
     attempts = _latest_attempts(change, ids)
     staging = [each for each in attempts if each.problem == Problem.SWIF_INPUT_FAIL]
-    change.move_attempts(staging, AttemptState.PREPARING, "resumed")
+    change.move_attempts(staging, AttemptState.PREPARING, reason)
     queue.restage(change.workflow.owner_id, [each.id for each in staging])
     delivering = [each for each in attempts if each.problem != Problem.SWIF_INPUT_FAIL]
-    change.move_attempts(delivering, AttemptState.REAPING, "resumed", reopened=True)
+    change.move_attempts(delivering, AttemptState.REAPING, reason, reopened=True)
 
 
-EFFECTS: dict[str, Callable[[Change, list[int], Options], None]] = {
-    "retry": _retry,
-    "modify": _modify,
-    "abandon": abandon,
-    "bless": _bless,
-    "resume": _resume,
+def _saying(done: str, edits: str) -> str:
+    return f"{done}: {edits}" if edits else done
+
+
+# Each takes the words for the edits that were made.
+EFFECTS: dict[str, Callable[[Change, list[int], str], None]] = {
+    "retry": lambda change, ids, edits: send_back(change, ids, Resolution.RETRIED, "retried"),
+    "modify": lambda change, ids, edits: send_back(change, ids, Resolution.MODIFIED, _saying("modified", edits)),
+    "abandon": lambda change, ids, edits: abandon(change, ids),
+    "bless": lambda change, ids, edits: bless(change, ids, _saying("blessed", edits)),
+    "resume": lambda change, ids, edits: _resume(change, ids, _saying("resumed", edits)),
+    "cancel": lambda change, ids, edits: cancel_live_attempts(change, ids),
 }
 
 
@@ -161,7 +181,7 @@ def end_attempts(change: Change, job_ids: list[int], resolution: Resolution) -> 
     """Cancel the jobs' live attempts, and close their problems for good."""
     cancel_live_attempts(change, job_ids)
     problems = _latest_attempts(change, job_ids, state=AttemptState.PROBLEM, resolution="")
-    Attempt.objects.filter(id__in=[each.id for each in problems]).update(resolution=resolution)
+    Attempt.objects.filter(id__in=[each.id for each in problems]).update(resolution=resolution, rules_due_at=None)
 
 
 def _force(change: Change, job_ids: list[int]) -> set[int]:

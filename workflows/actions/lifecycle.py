@@ -10,12 +10,14 @@ from django.utils import timezone
 
 from sites.database import id_chunks
 from sites.models import Login, Loop, Site
+from workflows import summaries
+from workflows.actions import rules
 from workflows.actions.jobs import cancel_live_attempts, end_attempts
 from workflows.errors import Invalid, NameTaken, NotFound
 from workflows.formats import values
 from workflows.formats.swif_json import WorkflowSpec
-from workflows.models import Job, JobState, Progress, Resolution, Summary, Workflow
-from workflows.models.choices import IN_BATCH_SYSTEM
+from workflows.models import Job, JobState, Resolution, Summary, Workflow
+from workflows.models.choices import STOPPABLE
 from workflows.models.workflow import DEFAULT_MAX_CONCURRENT
 from workflows.permissions import Right, require
 from workflows.states import Change, changing
@@ -60,10 +62,15 @@ def create(user: Any, spec: WorkflowSpec, *, listed: bool = True) -> Workflow:
             listed=listed or None,
             max_concurrent=DEFAULT_MAX_CONCURRENT if spec.max_concurrent is None else spec.max_concurrent,
             max_problems=spec.max_problems,
+            job_limit=spec.job_limit,
+            phase_limit=spec.phase_limit,
+            storage=spec.storage,
         )
         Summary.objects.create(workflow=workflow)
         with changing(workflow.id, user.username) as change:
             change.record("created")
+            for fields in spec.rules:
+                rules.store(change, fields)
     return workflow
 
 
@@ -95,19 +102,23 @@ def run(user: Any, workflow: Workflow, limits: Mapping[str, int | None] | None =
             change.wake(Loop.CONDITION, login_id)
 
 
-def pause(user: Any, workflow: Workflow, *, cancel_attempts: bool = False) -> int:
+def pause(user: Any, workflow: Workflow, *, cancel_attempts: bool = False, dry_run: bool = False) -> int:
     """Start nothing more. Cancelled attempts' jobs go back to pending. Returns how many were cancelled."""
 
     def take_back(change: Change, ids: list[int]) -> None:
         end_attempts(change, ids, Resolution.PAUSED)
         change.move_jobs(change.jobs(ids), JobState.PENDING, "the workflow was paused")
 
+    if dry_run:
+        return _count_stoppable(user, workflow) * cancel_attempts
     _suspend(user, workflow, "paused")
     return _stop_jobs(user, workflow, take_back) if cancel_attempts else 0
 
 
-def cancel(user: Any, workflow: Workflow) -> int:
+def cancel(user: Any, workflow: Workflow, *, dry_run: bool = False) -> int:
     """Start nothing more, and make the live attempts USER_CANCEL problems. Returns how many."""
+    if dry_run:
+        return _count_stoppable(user, workflow)
     _suspend(user, workflow, "cancelled")
     return _stop_jobs(user, workflow, cancel_live_attempts)
 
@@ -124,6 +135,11 @@ def discard(workflow_id: int, actor: str) -> None:
         change.wake(Loop.ANALYSIS)
 
 
+def _count_stoppable(user: Any, workflow: Workflow) -> int:
+    require(user, Right.ACT, workflow)
+    return summaries.count(workflow.id).total(STOPPABLE)
+
+
 def _suspend(user: Any, workflow: Workflow, reason: str) -> None:
     require(user, Right.ACT, workflow)
     with changing(workflow.id, user.username) as change:
@@ -137,12 +153,10 @@ def _update(change: Change, reason: str, **fields: Any) -> None:
 
 
 def _stop_jobs(user: Any, workflow: Workflow, stop: Callable[[Change, list[int]], None]) -> int:
-    """Stop the jobs that have not finished running. Those that have go on to deliver their outputs."""
-    stoppable = [Progress.PREPARING, *IN_BATCH_SYSTEM]
     stopped = 0
-    for chunk in id_chunks(Job.objects.filter(workflow=workflow, progress__in=stoppable)):
+    for chunk in id_chunks(Job.objects.filter(workflow=workflow, progress__in=STOPPABLE)):
         with changing(workflow.id, user.username) as change:
-            ids = [job.id for job in change.jobs(chunk, progress__in=stoppable)]
+            ids = [job.id for job in change.jobs(chunk, progress__in=STOPPABLE)]
             stop(change, ids)
             stopped += len(ids)
     return stopped

@@ -1,23 +1,22 @@
 """Which of a workflow's jobs an action is for."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-import regex
+from django.db.models import Exists, OuterRef, Q
 
 from sites.database import chunks, id_chunks
 from workflows.errors import Invalid, NotFound
 from workflows.formats.values import show
-from workflows.models import Job, Progress, Workflow
-
-MATCH_SECONDS = 0.25
-MAX_PATTERN_REPEATS = 100_000
+from workflows.models import Job, Progress, Tag, Workflow
+from workflows.patterns import MATCH_SECONDS, compile_pattern
 
 
 @dataclass(frozen=True)
 class Selector:
-    """Jobs given by id, name or pattern, narrowed to those with these problems. An empty one means every problem."""
+    """Jobs given by id, name or pattern, narrowed by the rest. An empty one means every job that has a problem."""
 
     ids: Sequence[int] = ()
     names: Sequence[str] = ()
@@ -25,23 +24,42 @@ class Selector:
     patterns: Sequence[str] = ()
     # Empty for any problem; None for jobs with or without one.
     problems: Sequence[str] | None = None
+    causes: Sequence[str] = ()
+    # Of each name, a job must have one of the values.
+    tags: Sequence[Mapping[str, str]] = ()
+    phases: Sequence[int] = ()
+    all: bool = False
 
     @property
     def names_jobs(self) -> bool:
         return bool(self.ids or self.names or self.patterns)
 
-    def conditions(self) -> dict[str, object]:
+    @property
+    def is_empty(self) -> bool:
+        return self.problems is None and not (self.names_jobs or self.causes or self.tags or self.phases or self.all)
+
+    def conditions(self) -> Q:
         """What must hold of a job when the action reaches it."""
+        conditions = Q(phase__in=list(self.phases)) if self.phases else Q()
+        if self.is_empty or self.problems is not None or self.causes:
+            conditions &= Q(progress=Progress.PROBLEM)
         if self.problems:
-            return {"progress": Progress.PROBLEM, "problem__in": list(self.problems)}
-        return {} if self.names_jobs and self.problems is None else {"progress": Progress.PROBLEM}
+            conditions &= Q(problem__in=list(self.problems))
+        if self.causes:
+            conditions &= Q(latest_attempt__cause__in=list(self.causes))
+        values = defaultdict(list)
+        for tag in self.tags:
+            values[tag["name"]].append(tag["value"])
+        for name, wanted in values.items():
+            conditions &= Q(Exists(Tag.objects.filter(job=OuterRef("id"), name=name, value__in=wanted)))
+        return conditions
 
 
 def select(workflow: Workflow, selector: Selector) -> Iterator[list[int]]:
-    """The jobs' ids, in chunks. An unknown id or name is refused before the first."""
+    """The jobs' ids, in rising order and in chunks. An unknown id or name is refused before the first."""
     jobs = Job.objects.filter(workflow=workflow)
     if not selector.names_jobs:
-        return id_chunks(jobs.filter(**selector.conditions()))
+        return id_chunks(jobs.filter(selector.conditions()))
     selected = set(_matching(workflow, selector.patterns))
     for field, given in (("id", selector.ids), ("name", selector.names)):
         for chunk in chunks(given):
@@ -54,7 +72,7 @@ def select(workflow: Workflow, selector: Selector) -> Iterator[list[int]]:
 
 
 def _matching(workflow: Workflow, patterns: Sequence[str]) -> Iterator[int]:
-    compiled = [_compile(pattern) for pattern in patterns]
+    compiled = [compile_pattern(pattern) for pattern in patterns]
     if not compiled:
         return
     # Each name adds a little to the allowance, so that a big workflow is not refused for its size.
@@ -73,16 +91,3 @@ def _matching(workflow: Workflow, patterns: Sequence[str]) -> Iterator[int]:
                     raise Invalid(f"the pattern {show(pattern.pattern)} takes too long to match")
                 if matches:
                     yield job_id
-
-
-def _compile(pattern: str) -> regex.Pattern[str]:
-    # The compiler unrolls counted repeats, so nested ones could take all memory.
-    repeats = 1
-    for count in regex.findall(r"\{\s*(\d+)", pattern):
-        repeats *= max(int(count), 1)
-    if repeats > MAX_PATTERN_REPEATS:
-        raise Invalid(f"the pattern {show(pattern)} repeats too much")
-    try:
-        return regex.compile(pattern)
-    except (regex.error, RecursionError) as error:
-        raise Invalid(f"{show(pattern)} is not a regular expression: {error}") from None

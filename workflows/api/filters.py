@@ -60,6 +60,7 @@ class JobFilter(Strict):
     state = filters.ChoiceFilter(choices=JobState.choices)
     progress = filters.ChoiceFilter(choices=Progress.choices)
     problem = AnyOf(method="with_problem")
+    cause = Exactly(method="with_cause")
     tag = Exactly(method="with_tag", help_text="NAME, or NAME=VALUE.")
 
     class Meta:
@@ -68,6 +69,9 @@ class JobFilter(Strict):
 
     def with_problem(self, jobs: QuerySet[Job], name: str, codes: list[str]) -> QuerySet[Job]:
         return jobs.filter(progress=Progress.PROBLEM, problem__in=codes)
+
+    def with_cause(self, jobs: QuerySet[Job], name: str, cause: str) -> QuerySet[Job]:
+        return jobs.filter(progress=Progress.PROBLEM, latest_attempt__cause=cause)
 
     def with_tag(self, jobs: QuerySet[Job], name: str, tag: str) -> QuerySet[Job]:
         name, has_value, value = tag.partition("=")

@@ -1,17 +1,26 @@
 """The bodies that the API accepts."""
 
 import math
+import posixpath
+from dataclasses import fields
 from typing import Any
 
 from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers as s
 
-from workflows.actions.jobs import LARGEST, Adjustment, Options
+from workflows import patterns, resources
+from workflows.actions.edits import Edits
+from workflows.actions.jobs import Options
+from workflows.actions.lifecycle import find_site
 from workflows.actions.selection import Selector
+from workflows.formats import values
 from workflows.formats.spec import JobReader
 from workflows.formats.values import MAX_BIG_INT, MAX_INT, MAX_NAME, MAX_PATH
+from workflows.models import Occasion, Rule
 
 MAX_JOBS_PER_REQUEST = 10_000
+# The settings that modify takes as they are, and that are checked as a new job's would be.
+TEXTS = {"account", "partition", "constraint", "batch_flags", "command", "shell", "stdout", "stderr"}
 
 
 def text(limit: int = MAX_NAME, **options: Any) -> s.CharField:
@@ -38,6 +47,7 @@ class Strict(s.Serializer):
 class NewWorkflow(Strict):
     name = text()
     site = text(required=False, help_text="Default: the default site.")
+    storage = text(required=False, help_text="Kept with the workflow, and not used.")
     max_concurrent = limit(allow_null=False)
     max_problems = limit()
 
@@ -49,12 +59,24 @@ class Run(Strict):
     phase_limit = limit(-MAX_INT)
 
 
-class Pause(Strict):
+class DryRun(Strict):
+    dry_run = s.BooleanField(default=False, help_text="Answer as if it were done, and change nothing.")
+
+
+class Pause(DryRun):
     cancel_attempts = s.BooleanField(default=False, help_text="Cancel live attempts; their jobs go back to pending.")
 
 
-class ImportQuery(Strict):
+class ImportQuery(DryRun):
     cwd = cwd()
+    name = text(required=False, help_text="In place of the one in the file.")
+    site = text(required=False, help_text="In place of the one at the top of the file.")
+
+
+class JsubQuery(DryRun):
+    workflow = text(help_text="The name of one of your workflows.")
+    cwd = cwd()
+    unique = s.BooleanField(default=False, help_text="Skip each job whose name the workflow already has.")
 
 
 @extend_schema_field({"type": "object", "required": ["command"], "additionalProperties": True})
@@ -62,44 +84,69 @@ class JobField(s.JSONField):
     """Left to workflows.formats, which is many times faster than a serializer and reads import files too."""
 
 
-class NewJobs(Strict):
-    workflow = text(help_text="The name of one of your workflows.")
+class NewJobs(JsubQuery):
     create_workflow = s.BooleanField(default=False, help_text="Create the workflow if there is none of that name.")
-    cwd = cwd()
     jobs = s.ListField(
         child=JobField(), min_length=1, max_length=MAX_JOBS_PER_REQUEST, help_text="With the keys of an import file."
     )
 
 
-class Select(Strict):
-    """With no ids, names or patterns, every job that has a problem."""
+class TagPair(Strict):
+    name = text()
+    value = text(MAX_PATH, allow_blank=True)
+
+
+class Select(DryRun):
+    """Jobs by id, name or pattern, narrowed by the rest. With none of them, every job that has a problem."""
 
     ids = s.ListField(child=s.IntegerField(min_value=0, max_value=MAX_BIG_INT), default=list)
     names = s.ListField(child=text(), default=list)
-    patterns = s.ListField(child=text(1000), default=list, max_length=100, help_text="Each matches a whole name.")
+    patterns = s.ListField(child=text(patterns.MAX_LENGTH), default=list, max_length=100, help_text="For whole names.")
     problems = s.ListField(
         child=text(), default=None, allow_null=True, max_length=100, help_text="Only these problems; if empty, any."
     )
+    causes = s.ListField(child=text(), default=list, max_length=100)
+    tags = s.ListField(child=TagPair(), default=list, max_length=500, help_text="Of each name, one of the values.")
+    phases = s.ListField(child=s.IntegerField(min_value=-MAX_INT, max_value=MAX_INT), default=list, max_length=100)
+    all = s.BooleanField(default=False, help_text="Every job, with or without a problem.")
     force = s.BooleanField(default=False, help_text="Do not wait for the old batch job to be confirmed gone.")
 
     def selector(self) -> Selector:
-        return Selector(**{key: self.validated_data[key] for key in ("ids", "names", "patterns", "problems")})
+        return Selector(**{field.name: self.validated_data[field.name] for field in fields(Selector)})
 
     def options(self) -> Options:
         data = self.validated_data
         reader = JobReader(data.get("cwd", ""))
-        return Options(
-            resurrect=data.get("resurrect", False),
-            force=data["force"],
-            refresh_inputs=[reader.uri(uri) for uri in data.get("refresh_inputs", [])],
-            adjustments={key: Adjustment(**data[key]) for key in LARGEST if key in data},
-            settings={key: reader.log_path(data[key]) for key in ("stdout", "stderr") if key in data},
+        given = values.fields({key: data[key] for key in data.keys() & TEXTS}, reader.readers)
+        edits = Edits(
+            adjustments={key: resources.Adjustment(**data[key]) for key in resources.LARGEST if key in data},
+            settings=dict(sorted(given.items())),
+            more_batch_flags=reader.readers["batch_flags"](data.get("more_batch_flags", [])),
+            site=find_site(data["site"]) if "site" in data else None,
+            destinations={
+                posixpath.normpath(local.removeprefix("match:")): reader.uri(remote)
+                for local, remote in data.get("outputs", {}).items()
+            },
+            directories={
+                reader.uri(old).rstrip("/"): reader.uri(new).rstrip("/")
+                for old, new in data.get("redirect", {}).items()
+            },
         )
+        refresh_inputs = [reader.uri(uri) for uri in data.get("refresh_inputs", [])]
+        return Options(data.get("resurrect", False), data["force"], refresh_inputs, edits, data["dry_run"])
 
 
 class Retry(Select):
     resurrect = s.BooleanField(default=False, help_text="Take done and abandoned jobs too.")
     refresh_inputs = s.ListField(child=text(MAX_PATH), default=list, max_length=1000)
+    cwd = cwd()
+
+
+class Redirect(Select):
+    outputs = s.DictField(
+        child=text(MAX_PATH), default=dict, help_text="New destinations, by the outputs' local names."
+    )
+    redirect = s.DictField(child=text(MAX_PATH), default=dict, help_text="New directories, by the old ones.")
     cwd = cwd()
 
 
@@ -113,14 +160,54 @@ class Adjust(Strict):
         return attrs
 
 
-class Modify(Retry):
+class Modify(Retry, Redirect):
     ram_bytes = Adjust(required=False)
     disk_bytes = Adjust(required=False)
     time_secs = Adjust(required=False)
+    cores = Adjust(required=False)
+    account = text(required=False, allow_blank=True)
+    partition = text(required=False, allow_blank=True)
+    constraint = text(required=False, allow_blank=True)
+    batch_flags = s.ListField(child=text(MAX_PATH), required=False, help_text="In place of those that the jobs have.")
+    more_batch_flags = s.ListField(child=text(MAX_PATH), required=False, help_text="After those that they have.")
+    command = text(values.MAX_COMMAND, required=False)
+    shell = text(MAX_PATH, required=False, allow_blank=True)
+    site = text(required=False)
     stdout = text(MAX_PATH, required=False, allow_blank=True)
     stderr = text(MAX_PATH, required=False, allow_blank=True)
+
+    def validate_cores(self, cores: dict[str, Any]) -> dict[str, Any]:
+        if cores["operation"] == "set" and cores["value"] < 1:
+            raise s.ValidationError("must be at least 1")
+        return cores
+
+
+class NewRule(s.Serializer):
+    """Only a description: workflows.formats.rules reads it, as it does the rules of an import file."""
+
+    problems = s.ListField(child=s.CharField(), help_text="If empty, any but USER_CANCEL.")
+    exit_code = s.IntegerField(required=False)
+    log_matches = s.CharField(required=False, help_text="A regular expression.")
+    ram_bytes = Adjust(required=False)
+    disk_bytes = Adjust(required=False)
+    time_secs = Adjust(required=False)
+    max_ram_bytes = s.IntegerField(required=False)
+    max_disk_bytes = s.IntegerField(required=False)
+    max_time_secs = s.IntegerField(required=False)
+    max_attempts = s.IntegerField(required=False)
+    backoff_secs = s.IntegerField(required=False)
+    then = s.ChoiceField(Rule.Then.values, required=False)
+
+
+class Notify(Strict):
+    occasions = s.ListField(child=s.ChoiceField(Occasion.values), min_length=1, max_length=100)
+    emails = s.ListField(child=text(), default=list, max_length=100, help_text="Default: yours; with off, all.")
+    off = s.BooleanField(default=False, help_text="End these notifications.")
 
 
 class LogQuery(Strict):
     stream = s.ChoiceField(["stdout", "stderr"], default="stdout")
-    bytes = s.IntegerField(min_value=1, max_value=10**7, default=65536, help_text="How much of its end to return.")
+    bytes = s.IntegerField(min_value=1, max_value=10**7, default=65536, help_text="The most to return.")
+    offset = s.IntegerField(
+        min_value=0, max_value=MAX_BIG_INT, required=False, help_text="Default: so as to reach its end."
+    )

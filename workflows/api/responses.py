@@ -7,9 +7,24 @@ from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers as s
 
 from sites.models import Site
-from workflows import summaries
-from workflows.models import SETTINGS, Attempt, Barrier, Event, Input, Job, Progress, SiteJob, Tag, Workflow
-from workflows.waits import Outlook, Waits
+from transfers.models import Transfer
+from workflows import rules, summaries, waits
+from workflows.api.requests import NewRule
+from workflows.formats.rules import write as write_rule
+from workflows.models import (
+    SETTINGS,
+    Attempt,
+    Barrier,
+    Event,
+    Input,
+    Job,
+    Progress,
+    Rule,
+    SiteJob,
+    Subscription,
+    Tag,
+    Workflow,
+)
 
 COUNTS = {"type": "object", "additionalProperties": {"type": "integer"}}
 
@@ -35,7 +50,7 @@ class WorkflowSerializer(s.ModelSerializer):
     class Meta:
         model = Workflow
         fields = [
-            *("id", "name", "user", "site", "suspended", "archived"),
+            *("id", "name", "user", "site", "storage", "suspended", "archived"),
             *("max_concurrent", "max_problems", "job_limit", "phase_limit"),
             *("jobs", "attempts", "phase", "progress", "problems", "input_bytes", "output_bytes"),
             *("created_at", "updated_at"),
@@ -59,14 +74,107 @@ class WorkflowSerializer(s.ModelSerializer):
         return dict(sorted(self._all_counts[workflow.id].problems.items()))
 
 
-class OutlookSerializer(s.Serializer):
-    outlook = s.ChoiceField([each.value for each in Outlook], help_text="Stuck: nothing happens without a person.")
+class Outlook(s.Serializer):
+    outlook = s.ChoiceField(
+        [each.value for each in waits.Outlook], help_text="Stuck: nothing happens without a person."
+    )
     workflow = WorkflowSerializer()
 
 
-class ReasonSerializer(s.Serializer):
+class Reason(s.Serializer):
     jobs = s.IntegerField()
     reason = s.CharField()
+    example = s.CharField(help_text="The name of one of them.")
+
+
+class Waiting(s.Serializer):
+    id = s.IntegerField()
+    name = s.CharField()
+    reason = s.CharField()
+
+
+class Example(s.Serializer):
+    job = s.IntegerField(source="job_id")
+    job_name = s.CharField(source="job.name")
+    attempt = s.IntegerField(source="id")
+    details = s.CharField()
+    line = s.CharField(source="telling_line")
+
+
+class Cause(s.Serializer):
+    cause = s.CharField(help_text="Its id, which every action takes.")
+    count = s.IntegerField()
+    problem = s.CharField(source="example.problem")
+    exit_code = s.IntegerField(allow_null=True)
+    pattern = s.CharField(help_text="The telling line, with numbers and paths masked.")
+    example = Example()
+    nodes = s.ListField(child=s.CharField(), help_text="Those that are to blame, if a few are.")
+    rule_note = s.CharField(source="example.rule_note", help_text="What the rules had to say of the example.")
+    advice = s.CharField()
+    command = s.CharField()
+
+
+class ResourceUsage(s.Serializer):
+    asked_least = s.IntegerField(allow_null=True)
+    asked_most = s.IntegerField(allow_null=True)
+    used_median = s.IntegerField(allow_null=True)
+    used_most = s.IntegerField(allow_null=True)
+    exceeded = s.IntegerField(help_text="Attempts that were ended for using more than they asked for.")
+    suggested = s.IntegerField(allow_null=True)
+
+
+class Usage(s.Serializer):
+    name = s.CharField(help_text="The jobs' names, with * for each number.")
+    attempts = s.IntegerField()
+    ram_bytes = ResourceUsage()
+    time_secs = ResourceUsage()
+    cpu_efficiency = s.FloatField(allow_null=True)
+    suggestion = s.CharField(help_text="As flags of add-job.")
+
+
+class Storage(s.Serializer):
+    site = s.CharField()
+    root = s.CharField()  # type: ignore[assignment]
+    staged_files = s.IntegerField()
+    staged_bytes = s.IntegerField()
+    directories = s.IntegerField()
+
+
+class TransferSerializer(s.ModelSerializer):
+    job = s.IntegerField()
+    job_name = s.CharField()
+    attempt = s.IntegerField(source="attempt_id")
+
+    class Meta:
+        model = Transfer
+        fields = [
+            *("id", "job", "job_name", "attempt", "direction", "local", "remote"),
+            *("state", "size", "checksum", "error", "queued_at", "finished_at"),
+        ]
+
+
+class RuleSerializer(s.Serializer):
+    id = s.IntegerField(allow_null=True)
+    origin = s.SerializerMethodField(help_text="workflow, site or built-in.")
+    flags = s.CharField(help_text="As swif2 add-rule takes it.")
+    rule = s.SerializerMethodField()
+    switched_off = s.SerializerMethodField(help_text="Its pattern took too long, too often.")
+
+    def get_origin(self, rule: Rule) -> str:
+        return "workflow" if rule.workflow_id else "site" if rule.site_id else "built-in"
+
+    @extend_schema_field(NewRule)
+    def get_rule(self, rule: Rule) -> dict[str, Any]:
+        return write_rule(rule)
+
+    def get_switched_off(self, rule: Rule) -> bool:
+        return rule.stalls >= rules.MAX_STALLS
+
+
+class SubscriptionSerializer(s.ModelSerializer):
+    class Meta:
+        model = Subscription
+        fields = ["occasion", "email"]
 
 
 class InputSerializer(s.ModelSerializer):
@@ -107,6 +215,7 @@ class AttemptSerializer(s.ModelSerializer):
         model = Attempt
         fields = [
             *("id", "job", "number", "execution", "site", "state", "problem", "details", "resolution", "blessed"),
+            *("cause", "telling_line", "rules_due_at", "rule_note"),
             *("cancel_requested", "may_be_running", "directory", *SETTINGS),
             *("batch_name", "batch_id", "batch_state", "batch_reason", "nodes", "exit_code"),
             *("created_at", "submitted_at", "started_at", "ended_at", "cpu_secs", "max_rss_bytes"),
@@ -149,7 +258,7 @@ class JobDetailSerializer(JobSerializer):
         fields = [*JobSerializer.Meta.fields, "waiting_for"]
 
     def get_waiting_for(self, job: Job) -> str:
-        return Waits(job.workflow).of_job(job)
+        return waits.Waits(job.workflow).of_job(job)
 
 
 class EventSerializer(s.ModelSerializer):
@@ -159,8 +268,9 @@ class EventSerializer(s.ModelSerializer):
 
 
 class AddedJob(s.Serializer):
-    id = s.IntegerField()
+    id = s.IntegerField(allow_null=True, help_text="In a dry run, null.")
     name = s.CharField()
+    skipped = s.BooleanField(help_text="With unique: a job of that name was there, and this is its id.")
 
 
 class AddedJobs(s.Serializer):
@@ -175,9 +285,12 @@ class ActionResult(s.Serializer):
     changed = s.IntegerField()
     passed_over = s.IntegerField(help_text="Selected jobs to which the action does not apply.")
     discarded = s.IntegerField(help_text="Abandoned jobs that had run, and whose undelivered outputs are dropped.")
+    names = s.ListField(child=s.CharField(), help_text="Of the first 20 jobs that are changed.")
 
 
 class Log(s.Serializer):
     path = s.CharField()
     size = s.IntegerField()
+    start = s.IntegerField()
+    end = s.IntegerField(help_text="The offset from which to read on.")
     text = s.CharField()

@@ -1,14 +1,15 @@
 from django.urls import re_path
 from rest_framework.routers import DefaultRouter
 
-from workflows.api import errors, views
+from workflows.api import errors
+from workflows.api.views import jobs, sites, workflows
 
 router = DefaultRouter()
 router.include_format_suffixes = False
-router.register("workflows", views.WorkflowViewSet)
-router.register("jobs", views.JobViewSet)
-router.register("attempts", views.AttemptViewSet)
-router.register("events", views.EventViewSet)
-router.register("sites", views.SiteViewSet)
+router.register("workflows", workflows.WorkflowViewSet)
+router.register("jobs", jobs.JobViewSet)
+router.register("attempts", jobs.AttemptViewSet)
+router.register("events", jobs.EventViewSet)
+router.register("sites", sites.SiteViewSet)
 
 urlpatterns = [*router.urls, re_path("", errors.no_such_route)]

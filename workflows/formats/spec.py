@@ -1,14 +1,27 @@
 """A job as it is handed in, and how one is read from SWIF's JSON keys."""
 
 import posixpath
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import PurePosixPath
 from typing import Any
 
+from sites.models import Site
 from workflows.errors import Invalid
 from workflows.formats import values
 from workflows.formats.values import MAX_BIG_INT, MAX_INT, MAX_PATH
+
+# Each with the setting that it gives, and the site's table for it.
+AUGER_NAMES = {"project": ("account", "projects"), "track": ("partition", "tracks"), "os": ("constraint", "features")}
+SWIF1_KEYS = {
+    "cpuCores": "cpu_cores",
+    "ramBytes": "ram_bytes",
+    "diskBytes": "disk_bytes",
+    "timeSecs": "time_secs",
+    "input": "inputs",
+    "output": "outputs",
+}
 
 
 @dataclass(slots=True)
@@ -24,11 +37,28 @@ class JobSpec:
     tags: list[dict[str, str]] = field(default_factory=list)
     antecedents: list[str] = field(default_factory=list)
     conditions: list[str] = field(default_factory=list)
+    # By the keys of AUGER_NAMES. The job's site says what they are called there.
+    auger_names: dict[str, str] = field(default_factory=dict)
+
+    def settings_at(self, site: Site) -> dict[str, Any]:
+        settings = self.settings
+        for key, names in self.auger_names.items():
+            setting, table = AUGER_NAMES[key]
+            translated = (site.translate(table, name.strip()) for name in names.split(",") if name.strip())
+            settings = settings | {setting: ",".join(dict.fromkeys(filter(None, translated)))[: values.MAX_NAME]}
+        return settings
 
 
 def link_name(local: str) -> str:
     """Where an input appears in the attempt's directory. Of an absolute name only the last part counts."""
     return posixpath.basename(local) if local.startswith("/") else posixpath.normpath(local)
+
+
+def check_destinations(outputs: list[dict[str, Any]]) -> None:
+    sources: dict[str, str] = {}
+    for each in (each for each in outputs if not each.get("wildcard") and not each["remote"].endswith("/")):
+        if sources.setdefault(each["remote"], each["local"]) != each["local"]:
+            raise Invalid(f"two different outputs would both become {each['remote']}")
 
 
 class JobReader:
@@ -38,7 +68,7 @@ class JobReader:
         self.uri = partial(values.uri, base=base)
         self.path = partial(values.path, base=base)
         amount = partial(values.integer, most=MAX_BIG_INT)
-        self.readers: values.Readers = {
+        self.readers: dict[str, Callable[[Any], Any]] = {
             "name": values.name,
             "site": values.name,
             "phase": partial(values.integer, least=-MAX_INT),
@@ -58,19 +88,22 @@ class JobReader:
             "stderr": self.log_path,
             "inputs": self._inputs,
             "outputs": self._outputs,
-            "tags": partial(values.list_of, self._tag),
+            "tags": self._tags,
             "antecedents": partial(values.list_of, values.name),
             "conditions": partial(values.list_of, self._condition),
         }
+        self.readers |= {old: self.readers[new] for old, new in SWIF1_KEYS.items()}
+        self.readers |= dict.fromkeys(AUGER_NAMES, values.line)
 
-    def read(self, job: Any, position: int | None = None) -> JobSpec:
+    def read(self, job: Any, label: str = "job") -> JobSpec:
         try:
             found = values.fields(job, self.readers, "command")
+            for old in found.keys() & SWIF1_KEYS.keys():
+                if found.setdefault(SWIF1_KEYS[old], found[old]) != found[old]:
+                    raise Invalid(f"{old} and {SWIF1_KEYS[old]} are the same key, and differ")
         except Invalid as error:
             name = job.get("name") if isinstance(job, dict) else None
-            labels = [str(position)] if position else []
-            labels += [values.show(name)] if name else []
-            raise Invalid(f"{' '.join(['job', *labels])}: {error}") from None
+            raise Invalid(f"{label}{f' {values.show(name)}' if name else ''}: {error}") from None
         settings = {
             "command": found["command"],
             "cores": found.get("cpu_cores"),
@@ -87,6 +120,9 @@ class JobReader:
             **{key: found[key] for key in ("name", "site", "phase", "inputs", "outputs", "tags") if key in found},
             antecedents=list(dict.fromkeys(found.get("antecedents", []))),
             conditions=list(dict.fromkeys(found.get("conditions", []))),
+            auger_names={
+                key: found[key] for key, (setting, _) in AUGER_NAMES.items() if key in found and not settings[setting]
+            },
         )
 
     def log_path(self, value: Any) -> str:
@@ -120,11 +156,7 @@ class JobReader:
         return value
 
     def _outputs(self, value: Any) -> list[dict[str, Any]]:
-        outputs = values.list_of(self._output, value)
-        sources: dict[str, str] = {}
-        for each in (each for each in outputs if not each.get("wildcard") and not each["remote"].endswith("/")):
-            if sources.setdefault(each["remote"], each["local"]) != each["local"]:
-                raise Invalid(f"two different outputs would both become {each['remote']}")
+        check_destinations(outputs := values.list_of(self._output, value))
         return outputs
 
     def _output(self, value: Any) -> dict[str, Any]:
@@ -139,6 +171,11 @@ class JobReader:
             output |= {"local": output["local"].removeprefix("match:"), "wildcard": True}
         values.inside_directory(output["local"])
         return {key: item for key, item in output.items() if item}
+
+    def _tags(self, value: Any) -> list[dict[str, str]]:
+        # swif1 and `status -jobs` have them as an object.
+        pairs = [{"name": name, "value": each} for name, each in value.items()] if isinstance(value, dict) else value
+        return values.list_of(self._tag, pairs)
 
     def _tag(self, value: Any) -> dict[str, str]:
         return {"value": ""} | values.fields(value, {"name": values.name, "value": self._tag_value}, "name")

@@ -1,33 +1,46 @@
 """SWIF's workflow file, read as a stream so that its size does not matter."""
 
 import codecs
-from collections.abc import Iterator
+import json
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import IO, Any
 
 import ijson
 
 from workflows.errors import Invalid
-from workflows.formats import values
+from workflows.formats import rules, values
 from workflows.formats.spec import JobReader, JobSpec
 
 MAX_DEPTH = 16
+# Up to this size, a file with a mistake is read again whole, to say in which line that is.
+LOCATE_BYTES = 20 * 10**6
 HEADER_READERS: values.Readers = {
     "name": values.name,
     "site": values.name,
     "site_name": values.name,
+    "site_storage": values.line,
     "max_dispatched": values.integer,
     "max_problems": values.integer,
+    "job_limit": values.integer,
+    "phase_limit": partial(values.integer, least=-values.MAX_INT),
+    "rules": rules.read_all,
     "jobs": lambda jobs: values.list_of(str, jobs),
 }
+FIELDS = {"site_name": "site", "site_storage": "storage", "max_dispatched": "max_concurrent"}
 
 
 @dataclass(frozen=True)
 class WorkflowSpec:
     name: str
     site: str = ""
+    storage: str = ""
     max_concurrent: int | None = None
     max_problems: int | None = None
+    job_limit: int | None = None
+    phase_limit: int | None = None
+    rules: Sequence[Mapping[str, Any]] = ()
 
 
 def read_header(file: IO[bytes]) -> WorkflowSpec:
@@ -49,16 +62,17 @@ def read_header(file: IO[bytes]) -> WorkflowSpec:
             elif event in ("end_map", "end_array"):
                 depth -= 1
     except (ijson.JSONError, UnicodeError) as error:
-        raise Invalid(f"the file is not valid JSON in UTF-8: {_describe(error)}") from None
+        raise Invalid(f"the file is not valid JSON in UTF-8: {_locate(file)}{_describe(error)}") from None
+    if header.get("rules") == []:
+        header["rules"] = next(ijson.items(_rewind(file), "rules", use_float=True))
     found = values.fields(header, HEADER_READERS, "name")
-    site = found.get("site", found.get("site_name", ""))
-    return WorkflowSpec(found["name"], site, found.get("max_dispatched"), found.get("max_problems"))
+    return WorkflowSpec(**{FIELDS.get(key, key): value for key, value in found.items() if key != "jobs"})
 
 
 def read_jobs(file: IO[bytes], base: str) -> Iterator[JobSpec]:
     reader = JobReader(base)
     for position, job in enumerate(ijson.items(_rewind(file), "jobs.item", use_float=True), 1):
-        yield reader.read(job, position)
+        yield reader.read(job, f"job {position}")
 
 
 def _rewind(file: IO[bytes]) -> IO[bytes]:
@@ -66,6 +80,19 @@ def _rewind(file: IO[bytes]) -> IO[bytes]:
     if file.read(len(codecs.BOM_UTF8)) != codecs.BOM_UTF8:
         file.seek(0)
     return file
+
+
+def _locate(file: IO[bytes]) -> str:
+    if len(content := _rewind(file).read(LOCATE_BYTES)) < LOCATE_BYTES:
+        try:
+            json.loads(content.decode())
+        except json.JSONDecodeError as error:
+            return f"line {error.lineno}: "
+        except UnicodeDecodeError as error:
+            return f"line {len(content[: error.start + 1].splitlines())}: "
+        except (RecursionError, ValueError):
+            pass
+    return ""
 
 
 def _describe(error: Exception) -> str:

@@ -6,7 +6,7 @@ from django.db.models import Exists, OuterRef, Q, QuerySet
 
 from sites.database import CHUNK
 from sites.leases import Turn, soonest
-from transfers.models import Transfer
+from transfers.models import REFUSED, Transfer
 from workflows import dependencies, scheduling
 from workflows.loops import by_workflow, housekeeping, writing
 from workflows.models import Attempt, AttemptState, Problem, Summary
@@ -31,7 +31,7 @@ def run(turn: Turn) -> float | None:
 def _with_settled_transfers() -> QuerySet[Attempt]:
     """One bad input ends the staging. One bad output does not keep the others from being delivered."""
     all_settled = ~scheduling.has_unsettled_transfers("id")
-    any_failed = Exists(Transfer.objects.filter(attempt_id=OuterRef("id"), state=Transfer.State.FAILED))
+    any_failed = Exists(Transfer.objects.filter(attempt_id=OuterRef("id"), state__in=REFUSED))
     staged = Q(all_settled | any_failed, state=AttemptState.PREPARING)
     delivered = Q(all_settled, state=AttemptState.REAPING, outputs_queued=True)
     return Attempt.objects.filter(staged | delivered, state__in=[AttemptState.PREPARING, AttemptState.REAPING])
@@ -40,7 +40,7 @@ def _with_settled_transfers() -> QuerySet[Attempt]:
 def _take_in_transfers(change: Change, attempt_ids: Sequence[int]) -> None:
     ids = list(_with_settled_transfers().filter(id__in=attempt_ids).values_list("id", flat=True))
     errors: dict[int, list[Transfer]] = {}
-    for transfer in Transfer.objects.filter(attempt_id__in=ids, state=Transfer.State.FAILED).order_by("id"):
+    for transfer in Transfer.objects.filter(attempt_id__in=ids, state__in=REFUSED).order_by("id"):
         errors.setdefault(transfer.attempt_id, []).append(transfer)
     change.fail_each({attempt_id: _problem(failed) for attempt_id, failed in errors.items()})
     change.move_attempts(change.attempts(ids, state=AttemptState.PREPARING), AttemptState.READY)
@@ -49,6 +49,9 @@ def _take_in_transfers(change: Change, attempt_ids: Sequence[int]) -> None:
 
 def _problem(failed: list[Transfer]) -> tuple[str, str]:
     first = failed[0]
+    # SWIF2's code for this, on which scripts ask for more disk.
+    if first.state == Transfer.State.TOO_LARGE:
+        return Problem.SITE_PREP_FAIL, first.error
     problem = Problem.SWIF_INPUT_FAIL if first.direction == Transfer.Direction.INPUT else Problem.SWIF_OUTPUT_FAIL
     path = first.remote.removeprefix("file:")
     details = first.error if path in first.error else f"{path}: {first.error}"

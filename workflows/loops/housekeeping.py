@@ -1,4 +1,4 @@
-"""The analysis loop's slow chores: archive dormant workflows, and purge deleted ones."""
+"""The analysis loop's slow chores: archive dormant workflows, purge deleted ones, forget old receipts."""
 
 from datetime import timedelta
 
@@ -9,6 +9,7 @@ from django.utils import timezone
 from sites.database import CHUNK, delete_rows
 from sites.leases import Turn, soonest
 from transfers.models import Transfer
+from workflows import receipts
 from workflows.actions import jobs, lifecycle
 from workflows.loops import writing
 from workflows.models import Attempt, Barrier, Dependency, Event, Input, Job, SiteJob, Tag, Tally, Workflow
@@ -22,7 +23,7 @@ CLEANUP_WAIT_SECONDS = 2.0
 
 def run(turn: Turn) -> float | None:
     _archive_dormant(turn)
-    delays = []
+    delays: list[float | None] = [0] if receipts.forget_old() else []
     for workflow in Workflow.objects.filter(listed__isnull=True).select_related("summary"):
         if workflow.deleted:
             delays.append(_purge(turn, workflow.id))

@@ -106,9 +106,7 @@ def _ask(turn: Turn) -> None:
     if twins := [replace(_handle(each), batch_id=twin) for each in attempts for twin in judged[each.id].twins]:
         system.cancel(twins)
     to_explain = [attempt for attempt in attempts if judged[attempt.id].needs_last_words]
-    for attempt_id, words in records.read_last_words(
-        login, [_with_id(each, judged[each.id]) for each in to_explain]
-    ).items():
+    for attempt_id, words in records.read_last_words(login, [_with_id(each, judged[each.id]) for each in to_explain]):
         verdicts.explain(judged[attempt_id], words)
     for workflow_id, group in by_workflow(each for each in attempts if judged[each.id].facts):
         with writing(turn, workflow_id) as change:
@@ -126,7 +124,8 @@ def _handle(attempt: Attempt) -> batch.Handle:
 def _with_id(attempt: Attempt, verdict: Verdict) -> Attempt:
     """Enough of the attempt to find its logs, which may be named after a batch id that was only just learned."""
     batch_id = verdict.facts.get("batch_id", attempt.batch_id)
-    return Attempt(id=attempt.id, directory=attempt.directory, stderr_path=attempt.stderr_path, batch_id=batch_id)
+    paths = {key: getattr(attempt, key) for key in ("directory", "stdout_path", "stderr_path")}
+    return Attempt(id=attempt.id, batch_id=batch_id, **paths)
 
 
 def _apply(change: Change, attempts: Sequence[Attempt], judged: dict[int, Verdict]) -> None:

@@ -48,8 +48,8 @@ def _collect(turn: Turn, attempts: Sequence[Attempt]) -> list[float]:
     for attempt_id, name in staged.values_list("attempt_id", "local"):
         inputs[attempt_id].add(name)
     harvests = collecting.collect(turn.login, attempts, inputs)
-    delays = []
-    for workflow_id, group in by_workflow(attempts):
+    delays = [0.0] * (len(attempts) - len(harvests))
+    for workflow_id, group in by_workflow(each for each in attempts if each.id in harvests):
         with writing(turn, workflow_id) as change:
             still = {row.id for row in change.attempts([each.id for each in group], state=AttemptState.REAPING)}
             visible = []
@@ -75,6 +75,8 @@ def _queue_outputs(change: Change, attempts: Sequence[Attempt], harvests: Mappin
 
 
 def _problem(attempt: Attempt, harvest: collecting.Harvest) -> tuple[str, str] | None:
+    if harvest.error:
+        return Problem.SWIF_OUTPUT_FAIL.value, harvest.error
     if harvest.missing and not attempt.waive_missing_outputs:
         more = f" (and {len(harvest.missing) - 10} more)" if len(harvest.missing) > 10 else ""
         return Problem.SWIF_MISSING_OUTPUT.value, f"Not made: {', '.join(harvest.missing[:10])}{more}"

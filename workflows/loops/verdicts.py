@@ -8,11 +8,15 @@ from typing import Any
 
 from sites import batch
 from sites.shells import last_line
+from workflows import causes
 from workflows.models import Attempt, Problem
+from workflows.states import Failure
 from workflows.workdir.records import LastWords, Records
 
 EXPIRY = timedelta(days=5)
 EXPIRED = "EXPIRED"
+# Of a failed job's stderr, for when its site cannot be reached.
+KEPT_CHARACTERS = 2000
 GONE = {"may_be_running": False, "urgent_since": None, "batch_reason": ""}
 
 # Slurm without cgroups kills a job that is over its memory, and reports it as failed or cancelled.
@@ -46,17 +50,26 @@ class Verdict:
     forgotten: bool = False
     # Ids of other live batch jobs for the same attempt.
     twins: list[str] = field(default_factory=list)
+    telling_line: str = ""
 
     @property
     def needs_last_words(self) -> bool:
         return self.forgotten or self.state not in ("", batch.COMPLETED)
 
-    def problem(self) -> tuple[str, str] | None:
+    def problem(self) -> Failure | None:
         if self.state == EXPIRED:
             return Problem.SWIF_EXPIRATION.value, f"No word of its batch job for {EXPIRY.days} days"
         if self.state in ("", batch.COMPLETED):
             return None
-        return f"SLURM_{self.state}", DETAILS.get(self.state, self.details)
+        code = f"SLURM_{self.state}"
+        # What a job happened to be printing when it was stopped says nothing of why it was.
+        if self.state in DETAILS:
+            return code, DETAILS[self.state]
+        return (
+            code,
+            self.details,
+            causes.of_problem(code, self.telling_line or self.details, self.facts.get("exit_code")),
+        )
 
 
 def needs_records(attempt: Attempt, reports: Sequence[batch.Report]) -> bool:
@@ -130,7 +143,9 @@ def _ended(report: batch.Report, records: Records) -> Verdict:
         "ended_at": report.ended_at or records.ended_at,
         "exit_code": exit_code,
         "cpu_secs": records.cpu_secs,
-        "max_rss_bytes": report.max_rss_bytes,
+        "max_rss_bytes": max(filter(None, [report.max_rss_bytes, records.max_rss_bytes]), default=None),
+        "granted_ram_bytes": report.granted_ram_bytes,
+        "granted_time_secs": report.granted_time_secs,
     }
     details = f"Exited with code {exit_code}"
     if report.signal and records.exit_code is None:
@@ -140,7 +155,7 @@ def _ended(report: batch.Report, records: Records) -> Verdict:
 
 def explain(verdict: Verdict, words: LastWords) -> None:
     """Refine the verdict on a job that ended badly, from the ends of its logs."""
-    verdict.facts["stderr_tail"] = words.stderr
+    verdict.facts["stderr_tail"] = words.stderr[-KEPT_CHARACTERS:]
     parting = [state for text, state in PARTING_MESSAGES.items() if text in words.batch_log]
     if verdict.forgotten and parting:
         # This is word of its end even if the wrapper was killed before it could write its record.
@@ -150,3 +165,5 @@ def explain(verdict: Verdict, words: LastWords) -> None:
         verdict.state = "OUT_OF_MEMORY"
     elif words.batch_log.strip():
         verdict.details += f": {last_line(words.batch_log)}"
+    if verdict.state == "FAILED":
+        verdict.telling_line = causes.telling_line(words.stderr, words.stdout)

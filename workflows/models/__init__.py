@@ -1,6 +1,9 @@
 from workflows.models.attempt import Attempt, Event
 from workflows.models.choices import AttemptState, JobState, Outcome, Problem, Progress, Resolution
 from workflows.models.job import SETTINGS, Barrier, Dependency, Input, Job, SiteJob, Tag
+from workflows.models.notice import Notice, Occasion, Subscription, Webhook
+from workflows.models.receipt import Receipt
+from workflows.models.rule import Rule
 from workflows.models.workflow import Summary, Tally, Workflow
 
 __all__ = [
@@ -13,13 +16,19 @@ __all__ = [
     "Input",
     "Job",
     "JobState",
+    "Notice",
+    "Occasion",
     "Outcome",
     "Problem",
     "Progress",
+    "Receipt",
     "Resolution",
+    "Rule",
     "SiteJob",
+    "Subscription",
     "Summary",
     "Tag",
     "Tally",
+    "Webhook",
     "Workflow",
 ]

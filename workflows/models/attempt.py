@@ -24,8 +24,15 @@ class Attempt(Settings):
     state = models.CharField(max_length=10, choices=AttemptState, default=AttemptState.PREPARING)
     problem = models.CharField(max_length=40, blank=True)
     details = models.TextField(blank=True)
+    failed_at = models.DateTimeField(null=True)
+    # What it shares with the problems that have the same cause, and the line of its logs or details that tells it.
+    cause = models.CharField(max_length=16, blank=True)
+    telling_line = models.TextField(blank=True)
+    # When the rules are next to look at its problem, and what they last had to say of it.
+    rules_due_at = models.DateTimeField(null=True)
+    rule_note = models.TextField(blank=True)
     resolution = models.CharField(max_length=10, choices=Resolution, blank=True)
-    # A person sent it on to reaping after a problem, by bless or resume.
+    # A person or a rule sent it on to reaping after a problem, by bless or resume.
     reopened = models.BooleanField(default=False)
     blessed = models.BooleanField(default=False)
     waive_missing_outputs = models.BooleanField(default=False)
@@ -56,6 +63,8 @@ class Attempt(Settings):
     exit_code = models.IntegerField(null=True)
     cpu_secs = models.FloatField(null=True)
     max_rss_bytes = models.BigIntegerField(null=True)
+    granted_ram_bytes = models.BigIntegerField(null=True)
+    granted_time_secs = models.BigIntegerField(null=True)
     stderr_tail = models.TextField(blank=True)
 
     reaping_since = models.DateTimeField(null=True)
@@ -69,6 +78,7 @@ class Attempt(Settings):
             models.Index(fields=["state", "login"], name="attempt_state"),
             models.Index(fields=["may_be_running", "login"], name="attempt_running"),
             models.Index(fields=["cleanup_due", "login"], name="attempt_cleanup"),
+            models.Index(fields=["login", "rules_due_at"], name="attempt_rules"),
         ]
 
     def __str__(self) -> str:
@@ -107,7 +117,7 @@ class Event(models.Model):
     # Both are empty for an event that moved nothing.
     old_state = models.CharField(max_length=10, blank=True)
     new_state = models.CharField(max_length=10, blank=True)
-    # A user's name, or "loop:" and a loop's.
+    # A user's name, "loop:" and a loop's, or "rule:" and a rule's id.
     actor = models.CharField(max_length=160)
     reason = models.TextField(blank=True)
 

@@ -1,5 +1,7 @@
 from django.db import models
 
+from sites import batch
+
 
 class JobState(models.TextChoices):
     PENDING = "pending"
@@ -63,8 +65,14 @@ class Problem(models.TextChoices):
     USER_CANCEL = "USER_CANCEL"
 
 
+OUT_OF_MEMORY, TIMEOUT = "SLURM_OUT_OF_MEMORY", "SLURM_TIMEOUT"
+NODE_FAIL, PREEMPTED = "SLURM_NODE_FAIL", "SLURM_PREEMPTED"
+PROBLEM_CODES = [*Problem.values, *sorted(f"SLURM_{state}" for state in batch.FINAL_STATES - {batch.COMPLETED})]
+
 FINISHED_JOB = [JobState.DONE, JobState.ABANDONED]
 LIVE_ATTEMPT = [AttemptState.PREPARING, AttemptState.READY, AttemptState.DISPATCHED, AttemptState.REAPING]
 IN_BATCH_SYSTEM = [Progress.QUEUED, Progress.RUNNING, Progress.OTHER]
-ACTIVE = [Progress.PREPARING, *IN_BATCH_SYSTEM, Progress.REAPING]
+# A job that has finished running is left to deliver its outputs.
+STOPPABLE = [Progress.PREPARING, *IN_BATCH_SYSTEM]
+ACTIVE = [*STOPPABLE, Progress.REAPING]
 UNFINISHED = [Progress.PENDING, *ACTIVE, Progress.PROBLEM]

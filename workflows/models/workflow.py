@@ -19,6 +19,8 @@ class Workflow(models.Model):
     owner = models.ForeignKey(settings.AUTH_USER_MODEL, on_delete=models.PROTECT, related_name="workflows")
     name = models.CharField(max_length=255)
     site = models.ForeignKey(Site, on_delete=models.PROTECT, related_name="workflows")
+    # As given with -site-storage. A site keeps all files under its root, so this is only carried along.
+    storage = models.CharField(max_length=255, blank=True)
     # NULL while it is being imported and once it is deleted. Nobody sees it then, and its name is free.
     listed = Flag(null=True, default=True)
     deleted = Flag(default=False, db_index=True)
@@ -59,6 +61,8 @@ class Summary(models.Model):
     output_bytes = models.BigIntegerField(default=0)
     updated_at = models.DateTimeField(default=timezone.now)
     needs_analysis = Flag(default=False, db_index=True)
+    # It has changed since the notify loop last saw it at rest.
+    unannounced = Flag(default=False, db_index=True)
 
     def __str__(self) -> str:
         return f"summary of workflow {self.workflow_id}"

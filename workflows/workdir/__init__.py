@@ -1,9 +1,12 @@
 """An attempt's directory at its site: making it, the wrapper that runs in it, and what is read back from it.
 
-$SWIF_DIR/jobs/<user>/<job>/<attempt>/   the job's working directory
+$SWIF_DIR/jobs/<user>/<job>/<attempt>/   the job's working directory, unless the site has a scratch directory
+    __swif_outfiles__                    the outputs that `swif2 output` added: LOCAL, REMOTE and where it was run
+    .swif/swif2, .swif/bin/swif2         that command, for nodes without Swif
     .swif/run, .swif/command             the wrapper, and the user's command
     .swif/start, .swif/end               the wrapper's records; the first is also its lock
     .swif/manifest                       the outputs as the compute node saw them
+    .swif/peak                           the most memory that it was seen to use
     .swif/batch.log                      what the batch system itself had to say
 $SWIF_DIR/.swif/news-<login>/<attempt>.start, .end   so that one listing finds every new record
 """

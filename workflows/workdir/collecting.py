@@ -5,24 +5,48 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import Any
 
 from sites.models import Login
 from sites.shells import call
 from transfers.queue import Wanted
+from workflows.errors import Invalid
+from workflows.formats import values
 from workflows.models import Attempt
 from workflows.workdir import ask
-
-# What list_outputs in outputs.sh prints: for each output's index, and for "link", the sizes by path.
-Sizes = dict[str, dict[str, int]]
 
 
 @dataclass
 class Harvest:
     files: list[Wanted] = field(default_factory=list)
     missing: list[str] = field(default_factory=list)
+    # What is wrong with the outputs that were added at run time.
+    error: str = ""
     # The compute node saw more than we do, as happens for a while on a network file system.
     lagging: bool = False
+
+
+class Listing:
+    """What list_outputs in outputs.sh printed. Paths are absolute, and otherwise as it spelled them."""
+
+    def __init__(self, directory: str, rows: Sequence[str]) -> None:
+        self.added: dict[int, str] = {}
+        self.files: dict[int, list[str]] = defaultdict(list)
+        self.links: set[str] = set()
+        self.sizes: dict[str, int] = {}
+        for row in rows:
+            if not (found := re.fullmatch(r"(\w+) ([0-9]{1,18}) (.+)", row, re.DOTALL)):
+                continue
+            kind, number, path = found[1], int(found[2]), _join(directory, found[3])
+            if kind == "added":
+                self.added[number] = found[3]
+            elif kind == "file":
+                self.files[number].append(path)
+            elif kind == "link":
+                self.links.add(path)
+            else:
+                self.sizes[path] = number
 
 
 def output_arguments(outputs: Sequence[Mapping[str, Any]]) -> list[str]:
@@ -30,49 +54,79 @@ def output_arguments(outputs: Sequence[Mapping[str, Any]]) -> list[str]:
 
 
 def collect(login: Login, attempts: Sequence[Attempt], inputs: Mapping[int, Collection[str]]) -> dict[int, Harvest]:
-    """`inputs` gives each attempt's input names: a pattern does not match their links."""
-    with_outputs = [attempt for attempt in attempts if attempt.job.outputs]
-    calls = [call("outputs", each.id, each.directory, *output_arguments(each.job.outputs)) for each in with_outputs]
-    listings = {(kind, int(attempt_id)): rows for kind, attempt_id, *rows in ask(login.shell(), calls)}
-    harvests = {attempt.id: Harvest() for attempt in attempts}
-    for attempt in with_outputs:
-        found = _sizes(listings["found", attempt.id])
-        harvests[attempt.id] = _harvest(attempt, found, inputs.get(attempt.id, ()))
-        harvests[attempt.id].lagging = ("seen", attempt.id) not in listings or any(
-            found[index].get(path, -1) < size
-            for index, files in _sizes(listings["seen", attempt.id]).items()
-            for path, size in files.items()
-        )
+    """The harvests of the first attempts, as many as one reply holds.
+
+    `inputs` gives each attempt's input names: a pattern does not match their links.
+    """
+    calls = [call("outputs", each.id, each.directory, *output_arguments(each.job.outputs)) for each in attempts]
+    replies = {(kind, int(attempt_id)): rows for kind, attempt_id, *rows in ask(login.shell(), calls)}
+    harvests = {}
+    for attempt in (each for each in attempts if ("found", each.id) in replies):
+        found, seen = (Listing(attempt.directory, replies.get((kind, attempt.id), [])) for kind in ("found", "seen"))
+        harvest = harvests[attempt.id] = _harvest(attempt, found, inputs.get(attempt.id, ()))
+        if ("seen", attempt.id) not in replies:
+            harvest.lagging = bool(attempt.job.outputs or found.added)
+        else:
+            smaller = any(found.sizes.get(path, -1) < size for path, size in seen.sizes.items())
+            harvest.lagging = smaller or len(found.added) < len(seen.added)
     return harvests
 
 
-def _sizes(listing: list[str]) -> Sizes:
-    sizes: Sizes = defaultdict(dict)
-    for row in listing:
-        if found := re.fullmatch(r"(\w+) (-1|[0-9]{1,18}) (.+)", row, re.DOTALL):
-            sizes[found[1]][posixpath.normpath(found[3])] = int(found[2])
-    return sizes
-
-
-def _harvest(attempt: Attempt, sizes: Sizes, inputs: Collection[str]) -> Harvest:
+def _harvest(attempt: Attempt, listing: Listing, inputs: Collection[str]) -> Harvest:
     harvest = Harvest()
-    for position, output in enumerate(attempt.job.outputs):
-        files = sizes[str(position)]
-        if not files and not output.get("wildcard") and not output.get("optional"):
+    outputs = dict(enumerate(attempt.job.outputs))
+    for index, line in listing.added.items():
+        try:
+            outputs |= {index: _read_added(line)} if line.strip() else {}
+        except Invalid as error:
+            harvest.error = f"Line {index - len(attempt.job.outputs) + 1} of __swif_outfiles__: {error}"
+    # By the attempt's id, since an added output spells the directory without its symbolic links.
+    input_links = {path for path in listing.links for name in _after(path, f"/{attempt.id}/") if name in inputs}
+    for index, output in outputs.items():
+        paths = listing.files[index]
+        if not paths and not output.get("wildcard") and not output.get("optional"):
             harvest.missing.append(output["local"])
-        for path, size in files.items():
-            if size >= 0 and not (output.get("wildcard") and path in inputs and path in sizes["link"]):
-                local = f"{attempt.directory}/{path}"
-                harvest.files.append(Wanted(attempt.id, attempt.login_id, local, _destination(output, path), size))
+        place = _join(attempt.directory, output.get("place", "."))
+        for path in paths:
+            if path in listing.sizes and not (output.get("wildcard") and path in input_links):
+                remote = _destination(output, place, path)
+                harvest.files.append(Wanted(attempt.id, attempt.login_id, path, remote, listing.sizes[path]))
     harvest.files = list(dict.fromkeys(harvest.files))
     return harvest
 
 
-def _destination(output: Mapping[str, Any], path: str) -> str:
-    remote, declared = output["remote"], posixpath.normpath(output["local"])
+def _after(path: str, part: str) -> list[str]:
+    return [path[found.end() :] for found in re.finditer(re.escape(part), path)]
+
+
+def _read_added(line: str) -> dict[str, Any]:
+    local, *rest = line.split("\t")
+    if not local or len(rest) not in (1, 2):
+        raise Invalid("expected LOCAL, a tab, and REMOTE")
+    return {
+        "local": local.removeprefix("match:"),
+        "wildcard": local.startswith("match:"),
+        "remote": values.uri(rest[0], ""),
+        "place": rest[1] if rest[1:] else ".",
+    }
+
+
+def _destination(output: Mapping[str, Any], place: str, path: str) -> str:
+    remote, local = output["remote"], output["local"]
     if output.get("wildcard"):
-        return posixpath.join(remote, path)
+        # A pattern that reaches out of its place keeps only the directories from its first wildcard on.
+        if local.startswith("/") or ".." in local.split("/"):
+            place = _join(
+                place, "/".join(takewhile(lambda part: not re.search(r"[*?[]", part), local.split("/")[:-1])) or "/"
+            )
+        return posixpath.join(remote, path.removeprefix(place).lstrip("/"))
+    declared = _join(place, local)
     if remote.endswith("/"):
         remote += posixpath.basename(declared)
     # What follows the declared name is the path of a file inside an output that is a directory.
     return remote + path.removeprefix(declared)
+
+
+def _join(directory: str, path: str) -> str:
+    """Not normpath: with symbolic links, a/../b need not be b."""
+    return "/" + "/".join(part for part in posixpath.join(directory, path).split("/") if part not in ("", "."))

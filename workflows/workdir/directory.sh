@@ -33,10 +33,17 @@ write_directory() {
         ln -sfT -- "$1" "$directory/$2" || return
         shift 2
     done
-    # shellcheck disable=SC2154 # preparing.py sets $wrapper, once for all attempts.
+    # shellcheck disable=SC2154 # preparing.py sets $wrapper and $helper, once for all attempts.
     printf '%s\n' "$name" >"$directory/.swif/name" &&
         printf '%s\n' "$command" >"$directory/.swif/command" &&
+        printf %s "$helper" >"$directory/.swif/swif2" &&
+        printf %s "$helper" >"$directory/.swif/bin/swif2" &&
         printf '#!/bin/bash\n%s\n%s' "$variables" "$wrapper" >"$directory/.swif/run"
+}
+
+# make_executable FILE...: one that is not there has been reported by `prepare`.
+make_executable() {
+    chmod +x -- "$@" 2>/dev/null
 }
 
 # news DIRECTORY
@@ -49,40 +56,53 @@ news() {
 
 # records ATTEMPT DIRECTORY
 records() {
-    local start='' end=''
+    local start='' end='' peak=''
     [[ ! -f $2/.swif/start ]] || read -rN 1000 start <"$2/.swif/start"
     [[ ! -f $2/.swif/end ]] || read -rN 1000 end <"$2/.swif/end"
-    reply "$1" "$start" "$end"
+    [[ ! -f $2/.swif/peak ]] || read -rn 20 peak <"$2/.swif/peak"
+    reply "$1" "$start" "$end" "$peak"
 }
 
-# last_words ATTEMPT DIRECTORY STDERR: adds the batch system's messages to the log, once, and replies with both.
+# last_words ATTEMPT DIRECTORY STDERR STDOUT BYTES
+# Adds the batch system's messages to STDERR, once, and replies with the ends of all three.
 last_words() {
     local log=$2/.swif/batch.log
     if [[ -s $log && ! -e $log.told && (-f $3 || ! -e $3) ]]; then
         tail -c 65536 -- "$log" >>"$3" && : >"$log.told"
     fi
-    reply "$1" "$(end_of "$log" 2000)" "$(end_of "$3" 2000)"
+    reply "$1" "$(end_of "$log" 2000)" "$(end_of "$3" "$5")" "$(end_of "$4" "$5")"
 }
 
 end_of() {
-    [[ ! -f $1 ]] || tail -c "$2" -- "$1" | tr -d '\0'
+    [[ ! -f $1 || ! -s $1 ]] || tail -c "$2" -- "$1" | tr -d '\0'
 }
 
-# read_log FILE BYTES: replies with the file's size and its end, or with nothing.
+# read_log FILE OFFSET BYTES: replies with the file's size, the offset and the bytes, or with nothing.
 read_log() {
-    [[ ! -f $1 || ! -r $1 ]] || reply "$(stat -Lc %s -- "$1")" "$(end_of "$1" "$2")"
+    local size offset=$2
+    [[ -f $1 && -r $1 ]] && size=$(stat -Lc %s -- "$1") || return 0
+    [[ $offset ]] || offset=$((size > $3 ? size - $3 : 0))
+    reply "$size" "$offset" "$(tail -c +$((offset + 1)) -- "$1" | head -c "$3" | base64 -w 0)"
 }
 
 # outputs ATTEMPT DIRECTORY [KIND LOCAL]...: replies with what the wrapper saw, if that is known, and what is there.
+# Once the reply is long, the remaining attempts are left for another pass.
 outputs() {
-    local attempt=$1 directory=$2 files
+    local attempt=$1 directory=$2 rows
     shift 2
+    ((${listed:=0} < 50000)) || return 0
     if [[ -f $directory/.swif/end && -f $directory/.swif/manifest ]]; then
-        mapfile -td '' files <"$directory/.swif/manifest"
-        reply seen "$attempt" "${files[@]}"
+        mapfile -td '' rows <"$directory/.swif/manifest"
+        reply seen "$attempt" "${rows[@]}"
+        # Most jobs without outputs cost no process.
+        (($# || ${#rows[@]})) || [[ -e $directory/__swif_outfiles__ ]] || {
+            reply found "$attempt"
+            return
+        }
     fi
-    mapfile -td '' files < <(cd -- "$directory" && list_outputs "$@")
-    reply found "$attempt" "${files[@]}"
+    mapfile -td '' rows < <(cd -- "$directory" && list_outputs "$@")
+    reply found "$attempt" "${rows[@]}"
+    listed=$((listed + ${#rows[@]}))
 }
 
 # doom ROOT PATH: marks ROOT/PATH for `remove`, unless a symbolic link lies on the way to it.

@@ -1,32 +1,66 @@
 # list_outputs [file|glob LOCAL]...
-# Prints "INDEX SIZE PATH" for each file of each output, and "link -1 PATH" for each that is a symbolic link.
-# An output that is a directory is listed too, with the size -1.
+# Lists these outputs, then those that `swif2 output` added, in rows that each end with NUL:
+#   added INDEX LINE    a line of __swif_outfiles__
+#   file INDEX PATH     a file of that output, or the directory that it is
+#   link 0 PATH         a file that is a symbolic link
+#   size BYTES PATH     each file's size
+# It leaves the files' paths in $output_files, and counts in $outputs_missing the plain ones that are not there.
 list_outputs() {
-    local index=0 IFS='' candidates files file
+    local index=0 arguments=("$@") line name place
+    output_files=() outputs_missing=0
     shopt -s nullglob globstar
-    while (($#)); do
-        if [[ $1 == glob ]]; then
-            # shellcheck disable=SC2206 # With an empty IFS this expands the pattern and does nothing else.
-            candidates=($2)
-        elif [[ -d $2 ]]; then
-            printf '%s -1 %s\0' "$index" "$2"
-            shopt -s dotglob
-            candidates=("${2%/}"/**)
-            shopt -u dotglob
-        else
-            candidates=("$2")
-        fi
-        files=()
-        for file in "${candidates[@]}"; do
-            [[ -f $file && /$file != */.swif/* && /$file != */../* ]] || continue
-            files+=("./$file")
-            [[ ! -L $file ]] || printf 'link -1 %s\0' "$file"
-        done
-        while ((${#files[@]})); do
-            stat -L --printf "$index %s %n\\0" -- "${files[@]:0:200}"
-            files=("${files[@]:200}")
-        done
-        index=$((index + 1))
-        shift 2
+    for ((; 2 * index < $#; index++)); do
+        list_output "$index" "${arguments[2 * index]}" . "${arguments[2 * index + 1]}"
+    done
+    if [[ -f __swif_outfiles__ ]]; then
+        while IFS= read -r line || [[ $line ]]; do
+            line=${line%$'\r'} name=${line%%$'\t'*} place=.
+            [[ $line != *$'\t'*$'\t'* ]] || place=${line##*$'\t'}
+            printf 'added %s %s\0' "$index" "$line"
+            case $name in
+                match:*) list_output "$index" glob "$place" "${name#match:}" ;;
+                ?*) list_output "$index" file "$place" "$name" ;;
+            esac
+            index=$((index + 1))
+        done <__swif_outfiles__
+    fi
+    in_batches output_files stat -L --printf 'size %s %n\0' --
+}
+
+# in_batches ARRAY COMMAND...: runs the command on all of the array's items, a few hundred at a time.
+in_batches() {
+    local -n items=$1
+    local item batch=() status=0
+    for item in "${items[@]}"; do
+        batch+=("$item")
+        ((${#batch[@]} < 200)) || { "${@:2}" "${batch[@]}" || status=1; batch=(); }
+    done
+    ((${#batch[@]} == 0)) || "${@:2}" "${batch[@]}" || status=1
+    return "$status"
+}
+
+# list_output INDEX file|glob DIRECTORY LOCAL
+list_output() {
+    local IFS='' prefix=$3/ candidates file
+    [[ $4 != /* ]] || prefix=
+    if [[ $2 == glob ]]; then
+        # shellcheck disable=SC2206 # With an empty IFS this expands the pattern and does nothing else.
+        candidates=("$prefix"$4)
+    elif [[ -d $prefix$4 ]]; then
+        printf 'file %s %s\0' "$1" "$prefix$4"
+        shopt -s dotglob
+        candidates=("$prefix${4%/}"/**)
+        shopt -u dotglob
+    else
+        candidates=("$prefix$4")
+        [[ -f $prefix$4 ]] || outputs_missing=$((outputs_missing + 1))
+    fi
+    for file in "${candidates[@]}"; do
+        [[ -f $file && ${file#"$prefix"} != ?(*/).swif/* && $file != */__swif_outfiles__ ]] || continue
+        # A pattern such as .*/* must not climb out of its directory.
+        [[ $2 == file || /$4 == */../* || /${file#"$prefix"} != */../* ]] || continue
+        output_files+=("$file")
+        printf 'file %s %s\0' "$1" "$file"
+        [[ ! -L $file ]] || printf 'link 0 %s\0' "$file"
     done
 }

@@ -1,18 +1,22 @@
 """Making attempts' directories, with their inputs linked in and their wrappers."""
 
 import posixpath
+import re
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from sites.batch import Request
+from sites.batch import Request, sbatch_flags
 from sites.database import chunks
-from sites.models import Login, slug
+from sites.models import SCRATCH_VARIABLE, Login, slug
 from sites.shells import DEFAULT_PATH, call, last_line, library
 from transfers.models import Copy
 from workflows.models import Attempt
 from workflows.workdir import ask, news_directory
 from workflows.workdir.collecting import output_arguments
+
+WRAPPER = ["outputs.sh", "scratch.sh", "memory.sh", "wrapper.sh"]
+HELPERS = [".swif/swif2", ".swif/bin/swif2"]
 
 
 @dataclass
@@ -26,27 +30,47 @@ def paths(attempt: Attempt, login: Login) -> dict[str, str]:
     """The attempt's directory and logs."""
     name = attempt.job.name
     default_log = f"{login.log_root}/{slug(attempt.workflow.name)}/{slug(name)}-{attempt.id}"
-    # A name is one part of a path, whatever it holds.
-    part = name.replace("/", "_").replace("%j", "_j") if name.strip(".") else slug(name)
 
     def expand(path: str) -> str:
-        return path.replace("@attempt_id@", str(attempt.id)).replace("@job_name@", part)
+        return path.replace("@attempt_id@", str(attempt.id)).replace("@job_name@", _path_part(name))
 
+    flagged = {stream: path for stream, path in _flagged_logs(attempt, login).items() if path.startswith("/")}
+    stdout = expand(attempt.stdout) or flagged.get("stdout") or f"{default_log}.out"
+    # As in Slurm, -o without -e takes both streams.
+    both = not attempt.stdout and _flagged_logs(attempt, login).keys() == {"stdout"}
     return {
         "root": login.root,
         "directory": f"{login.root}/jobs/{slug(login.user.get_username())}/{slug(name)}/{attempt.id}",
-        "stdout_path": expand(attempt.stdout) or f"{default_log}.out",
-        "stderr_path": expand(attempt.stderr) or f"{default_log}.err",
+        "stdout_path": stdout,
+        "stderr_path": expand(attempt.stderr) or flagged.get("stderr") or (stdout if both else f"{default_log}.err"),
+    }
+
+
+def _path_part(name: str) -> str:
+    """A name is one part of a path, whatever it holds."""
+    return name.replace("/", "_").replace("%j", "_j") if name.strip(".") else slug(name)
+
+
+def _flagged_logs(attempt: Attempt, login: Login) -> dict[str, str]:
+    """The paths that the job's own sbatch flags give its logs. Only %j is left to be filled in."""
+    if not attempt.batch_flags or not login.batch_system().takes_sbatch_flags:
+        return {}
+    fields = {"%": "%", "j": "%j", "J": "%j", "A": "%j", "x": _path_part(attempt.job.name)}
+    fields["u"] = slug(login.user.get_username())
+    return {
+        stream: re.sub(r"%\d*([%jJAxu])", lambda found: fields[found[1]], path)
+        for stream, flag in (("stdout", "output"), ("stderr", "error"))
+        if (path := sbatch_flags.value(attempt.batch_flags, flag))
     }
 
 
 def prepare(login: Login, attempts: Sequence[Attempt], links: Mapping[int, Mapping[str, Copy]]) -> Prepared:
     """`links` gives each attempt's staged inputs, by their names in its directory."""
     id_variable = login.batch_system().id_variable
-    wrapper = library("workflows.workdir", "outputs.sh") + library("workflows.workdir", "wrapper.sh")
+    wrapper = "".join(library("workflows.workdir", name) for name in WRAPPER)
     copies = {copy.path: copy for inputs in links.values() for copy in inputs.values()}
     needed = {attempt.id: _directories(attempt, links.get(attempt.id, {})) for attempt in attempts}
-    calls = [f"wrapper={shlex.quote(wrapper)}"]
+    calls = [f"wrapper={shlex.quote(wrapper)}", f"helper={shlex.quote(library('workflows.workdir', 'swif2.sh'))}"]
     calls += [call("stamp", *chunk) for chunk in chunks(copies, 100)]
     calls += [call("make_directories", *chunk) for chunk in chunks(set().union(*needed.values()), 100)]
     for attempt in attempts:
@@ -54,6 +78,8 @@ def prepare(login: Login, attempts: Sequence[Attempt], links: Mapping[int, Mappi
         contents = [attempt.batch_name, _variables(attempt, login, id_variable), attempt.command]
         directories = needed[attempt.id]
         calls.append(call("prepare", attempt.id, attempt.directory, *contents, len(directories), *directories, *pairs))
+    helpers = [f"{attempt.directory}/{name}" for attempt in attempts for name in HELPERS]
+    calls += [call("make_executable", *chunk) for chunk in chunks(helpers, 100)]
     prepared = Prepared(lost=set(copies.values()))
     for kind, subject, text in ask(login.shell(), calls):
         if kind == "failed":
@@ -85,7 +111,7 @@ def _directories(attempt: Attempt, inputs: Mapping[str, Copy]) -> list[str]:
     files = [attempt.stdout_path, attempt.stderr_path, *(f"{attempt.directory}/{name}" for name in inputs)]
     # The wrapper makes a directory that is named after the batch id.
     parents = [parent for parent in map(posixpath.dirname, files) if "%j" not in parent]
-    own = [f"{attempt.directory}/.swif", news_directory(attempt.root, attempt.login_id)]
+    own = [f"{attempt.directory}/.swif/bin", news_directory(attempt.root, attempt.login_id)]
     return list(dict.fromkeys(own + parents))
 
 
@@ -99,8 +125,8 @@ def _variables(attempt: Attempt, login: Login, id_variable: str) -> str:
         "stderr": attempt.stderr_path,
     }
     exported = {
-        "PATH": DEFAULT_PATH,
         **login.site.env,
+        "PATH": f"{attempt.directory}/.swif/bin:{login.site.env.get('PATH', DEFAULT_PATH)}",
         "SWIF_DIR": attempt.root,
         "SWIF_WORKFLOW_NAME": attempt.workflow.name,
         "SWIF_JOB_ID": str(attempt.job_id),
@@ -110,6 +136,8 @@ def _variables(attempt: Attempt, login: Login, id_variable: str) -> str:
         "SWIF_JOB_STAGE_DIR": attempt.directory,
         "SLURM_JOB_NAME": attempt.job.name,
     }
+    relative = {stream: path for stream, path in _flagged_logs(attempt, login).items() if not path.startswith("/")}
+    log_links = [word for stream, path in relative.items() for word in (private[stream], path)]
     return "\n".join(
         [
             # It was set for Swif's own commands.
@@ -118,5 +146,16 @@ def _variables(attempt: Attempt, login: Login, id_variable: str) -> str:
             *(f"export {name}={shlex.quote(value)}" for name, value in exported.items()),
             f"batch_id=${id_variable}",
             f"outputs=({shlex.join(output_arguments(attempt.job.outputs))})",
+            f"log_links=({shlex.join(log_links)})",
+            *([_scratch(login.scratch)] if login.scratch else []),
         ]
     )
+
+
+def _scratch(path: str) -> str:
+    """Sets $scratch on the compute node, or leaves it empty if one of its variables has no value there."""
+    pieces = re.split(SCRATCH_VARIABLE, path)
+    names = [plain or braced for plain, braced in zip(pieces[1::3], pieces[2::3], strict=True)]
+    texts = [shlex.quote(text) for text in pieces[::3]]
+    value = texts[0] + "".join(f"${{{name}}}{text}" for name, text in zip(names, texts[1:], strict=True))
+    return "scratch=; " + "".join(f"[[ ${name} ]] && " for name in names) + f"scratch={value}"

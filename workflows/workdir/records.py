@@ -1,7 +1,8 @@
 """What a wrapper and its job left behind: start and end records, and logs. A job can write anything there."""
 
+import base64
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
@@ -18,6 +19,10 @@ END = re.compile(
     r"times=.*\n(\d+)m(\d+[.,]\d+)s (\d+)m(\d+[.,]\d+)s\n",
     re.ASCII,
 )
+# Enough of a log's end to hold the error above a long stack trace.
+LAST_WORDS_BYTES = 32_000
+# What one reply may hold of logs, well within a shell's limit.
+LOG_BYTES_PER_REPLY = 20 * 10**6
 
 
 @dataclass
@@ -29,12 +34,14 @@ class Records:
     ended_at: datetime | None = None
     exit_code: int | None = None
     cpu_secs: float | None = None
+    max_rss_bytes: int | None = None
 
 
 @dataclass(frozen=True)
 class LastWords:
     batch_log: str = ""
     stderr: str = ""
+    stdout: str = ""
 
 
 def read_news(login: Login) -> list[str]:
@@ -50,10 +57,10 @@ def clear_news(login: Login, names: Iterable[str]) -> None:
 
 def read_records(login: Login, attempts: Sequence[Attempt]) -> dict[int, Records]:
     replies = ask(login.shell(), [call("records", attempt.id, attempt.directory) for attempt in attempts])
-    return {int(attempt_id): _parse(start, end) for attempt_id, start, end in replies}
+    return {int(attempt_id): _parse(*texts) for attempt_id, *texts in replies}
 
 
-def _parse(start_record: str, end_record: str) -> Records:
+def _parse(start_record: str, end_record: str, peak: str) -> Records:
     records = Records()
     if start := START.match(start_record):
         records = Records(start[1], start[2], datetime.fromtimestamp(int(start[3]), UTC))
@@ -63,16 +70,30 @@ def _parse(start_record: str, end_record: str) -> Records:
         records.exit_code = int(end[2])
         records.ended_at = datetime.fromtimestamp(int(end[3]), UTC)
         records.cpu_secs = round(60 * (user_minutes + system_minutes) + user + system, 3)
+    if re.fullmatch(r"[0-9]{1,12}", kibibytes := peak.strip()):
+        records.max_rss_bytes = 1024 * int(kibibytes)
     return records
 
 
-def read_last_words(login: Login, attempts: Sequence[Attempt]) -> dict[int, LastWords]:
-    calls = [call("last_words", each.id, each.directory, each.log_path("stderr")) for each in attempts]
-    return {int(attempt_id): LastWords(*texts) for attempt_id, *texts in ask(login.shell(), calls)}
+def read_last_words(
+    login: Login, attempts: Sequence[Attempt], limit: int = LAST_WORDS_BYTES
+) -> Iterator[tuple[int, LastWords]]:
+    """Each attempt's id, with the last `limit` bytes of its logs."""
+    for chunk in chunks(attempts, LOG_BYTES_PER_REPLY // (2 * limit)):
+        calls = [
+            call("last_words", each.id, each.directory, each.log_path("stderr"), each.log_path("stdout"), limit)
+            for each in chunk
+        ]
+        for attempt_id, *texts in ask(login.shell(), calls):
+            yield int(attempt_id), LastWords(*texts)
 
 
-def read_log(attempt: Attempt, stream: str, limit: int) -> tuple[int, str] | None:
-    """The size of "stdout" or "stderr" and its last `limit` bytes, or None if it cannot be read."""
-    for size, text in ask(attempt.login.shell(), [call("read_log", attempt.log_path(stream), limit)]):
-        return int(size), text
+def read_log(attempt: Attempt, stream: str, offset: int | None, limit: int) -> tuple[int, int, bytes] | None:
+    """The size of "stdout" or "stderr", where the reading began, and up to `limit` bytes; None if it cannot be read.
+
+    Without an offset they are its last bytes.
+    """
+    read = call("read_log", attempt.log_path(stream), "" if offset is None else offset, limit)
+    for size, start, content in ask(attempt.login.shell(), [read]):
+        return int(size), int(start), base64.b64decode(content)
     return None

@@ -13,6 +13,15 @@ pass_on() {
     [[ -z $child ]] || kill -s "$1" -- "-$child" 2>/dev/null
 }
 
+# For a relative sbatch -o or -e. The logs themselves must outlive the directory.
+link_logs() {
+    local index link
+    for ((index = 0; index < ${#log_links[@]}; index += 2)); do
+        link=./${log_links[index + 1]//%j/$batch_id}
+        mkdir -p -- "${link%/*}" && ln -sfT -- "${log_links[index]//%j/$batch_id}" "$link" || return
+    done
+}
+
 # The directory of a finished job is gone, and a twin that starts late must not run in its place.
 { cd -- "$directory" && read -r owner <.swif/name; } 2>/dev/null && [[ $owner == "$batch_name" ]] ||
     give_up "$directory is gone, so nothing was run"
@@ -43,7 +52,13 @@ interpreter=("$shell")
 if ! type -P -- "${interpreter[0]}" >/dev/null; then
     echo "swif: the shell ${interpreter[0]} was not found, so nothing was run" >&2
     status=13
-elif : >"$stdout" && : >"$stderr"; then
+elif ! { : >"$stdout" && : >"$stderr" && link_logs; }; then
+    echo "swif: the logs cannot be written, so nothing was run" >&2
+    status=13
+elif [[ ${scratch+set} ]] && ! enter_scratch; then
+    echo "swif: there is no scratch directory to work in, so nothing was run" >&2
+    status=13
+else
     # Job control gives the command a process group of its own, and leaves INT and QUIT to it.
     set -m
     # Both logs are opened for appending, so that they can be one file.
@@ -51,19 +66,21 @@ elif : >"$stdout" && : >"$stderr"; then
     child=$!
     set +m
     [[ -z $signal ]] || pass_on "$signal"
+    watch_memory "$child" </dev/null &>/dev/null &
+    watcher=$!
     # A signal interrupts wait. The second one returns the status that bash has kept.
     while wait "$child" 2>/dev/null; kill -0 "$child" 2>/dev/null; do :; done
     wait "$child" 2>/dev/null
     status=$?
-else
-    echo "swif: the logs cannot be written, so nothing was run" >&2
-    status=13
+    kill -KILL "$watcher" 2>/dev/null
+    wait "$watcher" 2>/dev/null
 fi
 
 # The batch system may still be signalling the job's processes one by one, and ours must finish.
 trap '' "${signals[@]}"
 # The job may have emptied its directory.
-[[ -d .swif ]] || mkdir .swif
+[[ -d $directory/.swif ]] || mkdir -- "$directory/.swif"
+[[ -z ${work-} ]] || leave_scratch "$status" || status=13
 list_outputs "${outputs[@]}" >.swif/manifest
 {
     printf 'batch_id=%s\nexit_code=%s\ntime=%(%s)T\ntimes=' "$batch_id" "$status" -1

@@ -1,37 +1,63 @@
-"""swif2's subcommands. Each is a function of a connection and the parsed options, with its flags beside it."""
+"""swif2's subcommands. Each is a function of a client and the parsed options, with its flags beside it."""
 
-import os
+from collections.abc import Iterable
 
+from swifsite.client import Client, display
 from swifsite.client.arguments import Flag
-from swifsite.client.connection import Connection
-from swifsite.client.errors import ClientError
+from swifsite.client.display import Record
+from swifsite.client.errors import NotFound
 from swifsite.client.untyped import Any
+
+Options = dict[str, Any]
 
 
 def _display(name: str) -> str:
-    if name.lower() not in ("json", "simple", "text"):
-        raise ValueError(f"{name!r} is not json or simple")
+    if name.lower() not in ("json", "xml", "simple", "text"):
+        raise ValueError(f"{name!r} is not simple, json or xml")
     return name.lower()
 
 
-DISPLAY = Flag("display", "FORMAT", "simple (the default) or json", _display)
+def pair(first: str, second: str) -> tuple[str, str]:
+    return first, second
+
+
+def tag(name: str, value: str) -> Record:
+    return {"name": name, "value": value}
+
+
+DISPLAY = Flag("display", "FORMAT", "simple (the default), json or xml", _display)
 USER = Flag("user", "USER", "whose workflow it is; default: yours")
+DRY_RUN = Flag("dry-run", "", "say what would be done, and do nothing")
 
 
-def find_workflow(server: Connection, options: dict[str, Any]) -> dict[str, Any]:
-    name, user = options["workflow"], options.get("user")
-    for workflow in server.get("workflows/", name=name, user=user)["results"]:
-        return workflow
-    raise ClientError(f"{f'{user} has' if user else 'there is'} no workflow named {name}")
+def find_workflow(server: Client, options: Options) -> Record:
+    return server.workflow(options["workflow"], options.get("user"))
 
 
-def renamed(options: dict[str, Any], **keys: str) -> dict[str, Any]:
+def is_id(word: str) -> bool:
+    return word.isascii() and word.isdecimal() and len(word) <= 18
+
+
+def find_jobs(server: Client, workflow: Record, word: str, *, is_name: bool = False) -> list[Record]:
+    """By id if the word is a number, and otherwise every job of that name."""
+    by_id = is_id(word) and not is_name
+    ids = [int(word)] if by_id else [row["id"] for row in server.jobs(workflow, name=word)] if word else []
+    if jobs := [job for job in map(server.job, ids) if job["workflow"] == workflow["id"]]:
+        return jobs
+    raise NotFound(f"workflow {workflow['name']} has no job {'with id' if by_id else 'named'} {word}")
+
+
+def renamed(options: Options, **keys: str) -> Record:
     """Those of the options that were given, under the API's names: api_name="option_key"."""
     return {name: options[key] for name, key in keys.items() if key in options}
 
 
-def working_directory() -> str:
-    try:
-        return os.getcwd()
-    except FileNotFoundError:
-        return ""
+def printed_as_data(options: Options, name: str, value: Record | Iterable[Record]) -> bool:
+    """Print it if -display asks for JSON or XML. `name` is for the root element."""
+    if options.get("display") == "xml":
+        from swifsite.client.xml_display import print_document
+
+        print_document(name, value)
+    elif options.get("display") == "json":
+        display.print_json(value)
+    return options.get("display") in ("json", "xml")

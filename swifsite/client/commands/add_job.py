@@ -1,13 +1,13 @@
-from swifsite.client import display, units
+from swifsite.client import Client, display, units
 from swifsite.client.arguments import Command, Flag
-from swifsite.client.commands import renamed, working_directory
-from swifsite.client.connection import Connection
+from swifsite.client.commands import DISPLAY, DRY_RUN, Options, printed_as_data, renamed, tag
+from swifsite.client.display import Record
 from swifsite.client.errors import ClientError, UsageError
-from swifsite.client.untyped import Any
 
 # The keys of an import file, by the flags that give them.
 KEYS = {
     **{key: key for key in ("name", "site", "account", "partition", "constraint", "shell", "phase", "exclusive")},
+    **{key: key for key in ("project", "track", "os")},
     "cpu_cores": "cores",
     "ram_bytes": "ram",
     "disk_bytes": "disk",
@@ -23,7 +23,7 @@ KEYS = {
 }
 
 
-def job_from(options: dict[str, Any]) -> dict[str, Any]:
+def job_from(options: Options) -> Record:
     if bool(options["words"]) == ("script" in options):
         raise UsageError("add-job needs a command or -script FILE, and not both")
     job = renamed(options, **KEYS) | {"command": options["words"] or _read_script(options["script"])}
@@ -44,20 +44,42 @@ def _read_script(path: str) -> str:
         raise ClientError(f"{path} is not UTF-8 text") from None
 
 
-def add_job(server: Connection, options: dict[str, Any]) -> None:
-    reply = server.post(
-        "jobs/",
-        workflow=options["workflow"],
-        create_workflow="create" in options,
-        cwd=working_directory(),
-        jobs=[job_from(options)],
+def add_job(server: Client, options: Options) -> None:
+    job, switches = job_from(options), renamed(options, create="create", unique="unique", dry_run="dry_run")
+    added = server.add_jobs(options["workflow"], [job], **switches)
+    if not printed_as_data(options, "job", _shown(added[0])):
+        _print_added(added, options)
+
+
+def add_jsub(server: Client, options: Options) -> None:
+    if "script" not in options:
+        raise UsageError("add-jsub needs -script FILE")
+    added = server.add_jsub(
+        options["workflow"], options["script"], **renamed(options, unique="unique", dry_run="dry_run")
     )
-    display.print_pairs(reply["jobs"][0].items(), display.ADD_JOB_COLUMN)
+    if not printed_as_data(options, "jobs", [_shown(job) for job in added]):
+        _print_added(added, options)
+
+
+def _shown(job: Record) -> Record:
+    skipped = {"skipped": "a job of this name exists"} if job["skipped"] else {}
+    return {"id": job["id"], "name": job["name"], **skipped}
+
+
+def _print_added(added: list[Record], options: Options) -> None:
+    if "dry_run" in options:
+        names = [job["name"] for job in added if not job["skipped"]]
+        print(f"Would add {display.count(len(names), 'job')}")
+        display.print_some(names[:20], len(names))
+    else:
+        display.print_records((_shown(job).items() for job in added), display.ADD_JOB_COLUMN)
 
 
 def _file(local: str, remote: str) -> dict[str, str]:
     return {"local": local, "remote": remote}
 
+
+UNIQUE = Flag("unique", "", "add no job whose name the workflow already has")
 
 COMMANDS = [
     Command(
@@ -68,10 +90,14 @@ COMMANDS = [
         [
             Flag("create", "", "create the workflow if there is none"),
             Flag("name", "NAME", "may repeat; default: WORKFLOW-NUMBER"),
+            UNIQUE,
             Flag("site", "SITE", "default: the workflow's"),
-            Flag("account project", "ACCOUNT", "Slurm account"),
-            Flag("partition track", "PARTITION", "Slurm partition"),
-            Flag("constraint os", "FEATURE", "Slurm feature"),
+            Flag("account", "ACCOUNT", "Slurm account"),
+            Flag("partition", "PARTITION", "Slurm partition"),
+            Flag("constraint", "FEATURE", "Slurm feature"),
+            Flag("project", "NAME", "swif1's -account, which the site may map to another"),
+            Flag("track", "NAME", "likewise, for -partition"),
+            Flag("os", "NAME", "likewise, for -constraint"),
             Flag("cores", "N", "CPU cores", units.integer),
             Flag("ram", "SIZE", "memory, such as 1500MB or 4GB", units.size),
             Flag("time", "TIME", "wall time, such as 90s, 30min or 4h", units.seconds),
@@ -84,12 +110,23 @@ COMMANDS = [
             Flag("phase", "N", "wait for every job of a lower phase; default: 0", units.integer),
             Flag("antecedent", "NAME", "wait for every job of this name to succeed", repeat=True),
             Flag("condition", "file:///PATH", "wait for this file to exist", repeat=True),
-            Flag("tag", "NAME VALUE", "a label", lambda name, value: {"name": name, "value": value}, repeat=True),
+            Flag("tag", "NAME VALUE", "a label", tag, repeat=True),
             Flag("input", "LOCAL REMOTE", "stage REMOTE, and link it as LOCAL", _file, repeat=True),
             Flag("output", "LOCAL REMOTE", "deliver LOCAL to REMOTE, or match:GLOB to a directory", _file, repeat=True),
             Flag("stdout", "PATH", "may hold @job_name@, @attempt_id@ and %j"),
             Flag("stderr", "PATH", "likewise"),
+            DRY_RUN,
+            DISPLAY,
         ],
         "calibration -ram 2GB -input in.dat /data/run7.dat -output fit.txt /results/run7.txt 'fit in.dat > fit.txt'",
-    )
+        "calibration -create -name merge -antecedent fit -sbatch --qos=debug :: /home/me/merge.sh",
+    ),
+    Command(
+        "add-jsub",
+        "WORKFLOW",
+        "Add the jobs of an Auger file, text or XML, all or none. The workflow is created if there is none.",
+        add_jsub,
+        [Flag("script file", "FILE", "the file"), Flag("create", "", "changes nothing"), UNIQUE, DRY_RUN, DISPLAY],
+        "calibration -script replay.xml",
+    ),
 ]

@@ -1,26 +1,22 @@
 """Commands that only look."""
 
-import json
-import sys
-from collections.abc import Iterable
-from itertools import chain, islice
+from collections.abc import Iterator
 
-from swifsite.client import display, shapes, units
+from swifsite.client import Client, display, shapes
 from swifsite.client.arguments import Command, Flag
-from swifsite.client.commands import DISPLAY, USER, find_workflow
-from swifsite.client.connection import Connection
-from swifsite.client.errors import ClientError, UsageError
+from swifsite.client.commands import DISPLAY, USER, Options, find_jobs, find_workflow, is_id, printed_as_data
+from swifsite.client.commands.job_actions import cause, problem_codes
+from swifsite.client.display import Record
+from swifsite.client.errors import UsageError
 from swifsite.client.untyped import Any
 
 
-def list_workflows(server: Connection, options: dict[str, Any]) -> None:
+def list_workflows(server: Client, options: Options) -> None:
     archived = None if "archived" in options else "false"
-    rows = [shapes.summary(each) for each in server.pages("workflows/", archived=archived, user=options.get("user"))]
-    if options.get("display") == "json":
-        display.print_json(rows)
-        return
-    columns = ["workflow_name", "workflow_id", "workflow_site", "jobs", "dispatched", "succeeded", "problems"]
-    display.print_table([[*columns, "state"], *([*(row[key] for key in columns), _state(row)] for row in rows)])
+    rows = [shapes.summary(each) for each in server.workflows(archived=archived, user=options.get("user"))]
+    if not printed_as_data(options, "workflows", rows):
+        columns = ["workflow_name", "workflow_id", "workflow_site", "jobs", "dispatched", "succeeded", "problems"]
+        display.print_table([[*columns, "state"], *([*(row[key] for key in columns), _state(row)] for row in rows)])
 
 
 def _state(summary: dict[str, Any]) -> str:
@@ -31,89 +27,53 @@ def _state(summary: dict[str, Any]) -> str:
     return "suspended" if summary["workflow_suspended"] else "running"
 
 
-def status(server: Connection, options: dict[str, Any]) -> None:
+def status(server: Client, options: Options) -> None:
     workflow = find_workflow(server, options)
-    sections: dict[str, Iterable[dict[str, Any]]] = {}
-    if "summary" in options or not {"jobs", "problems"} & options.keys():
-        sections["summary"] = [shapes.summary(workflow)]
-    if "problems" in options:
-        codes = ",".join(options["problems"]).upper() or None
-        rows = server.pages("jobs/", workflow=workflow["id"], progress="problem", problem=codes)
-        sections["problems"] = map(shapes.problem, _started(rows))
+    lists = dict(_lists(server, workflow, options))
+    summary = shapes.summary(workflow) if "summary" in options or not lists else None
+    if not lists and options.get("display") == "json":
+        display.print_json([summary])
+    elif not printed_as_data(options, "status", ({"summary": summary} if summary else {}) | lists):
+        separator = display.print_records([shapes.flatten(summary)] if summary else [], display.SUMMARY_COLUMN)
+        for records in lists.values():
+            separator = display.print_records(map(shapes.flatten, records), display.JOB_COLUMN, separator)
+
+
+def _lists(server: Client, workflow: Record, options: Options) -> Iterator[tuple[str, Iterator[Record]]]:
+    if "problems" in options or "cause" in options:
+        codes = ",".join(problem_codes(options) if "problems" in options else []) or None
+        rows = server.jobs(workflow, progress="problem", problem=codes, cause=options.get("cause"))
+        yield "problems", map(shapes.problem, display.started(rows))
     if "jobs" in options:
-        sections["jobs"] = map(shapes.job, _started(server.pages("jobs/", workflow=workflow["id"])))
-    if options.get("display") != "json":
-        _print_records(sections)
-    elif list(sections) == ["summary"]:
-        display.print_json(sections["summary"])
-    else:
-        for position, (name, records) in enumerate(sections.items()):
-            sys.stdout.write(f'{", " if position else "{"}"{name}": ')
-            if name == "summary":
-                sys.stdout.write(json.dumps(*records))
-            else:
-                display.print_json_array(records)
-        print("}")
+        yield "jobs", map(shapes.job, display.started(server.jobs(workflow)))
+    if "transfers" in options:
+        yield "transfers", map(shapes.transfer, display.started(server.transfers(workflow)))
+    if "storage" in options:
+        yield "storage", map(shapes.storage, server.storage(workflow))
 
 
-def _started(rows: Iterable[dict[str, Any]]) -> Iterable[dict[str, Any]]:
-    """Fetch the first page now, so that a refusal comes before any output."""
-    rows = iter(rows)
-    return chain(list(islice(rows, 1)), rows)
-
-
-def _print_records(sections: dict[str, Iterable[dict[str, Any]]]) -> None:
-    separator = ""
-    for name, records in sections.items():
-        for record in records:
-            sys.stdout.write(separator)
-            separator = "\n"
-            column = display.SUMMARY_COLUMN if name == "summary" else display.JOB_COLUMN
-            display.print_pairs(shapes.flatten(record), column)
-
-
-def show_job(server: Connection, options: dict[str, Any]) -> None:
-    workflow = find_workflow(server, options)
-    name, job_id = options.get("name"), options.get("id")
-    for word in options["words"]:
-        name, job_id = (name, int(word)) if word.isascii() and word.isdecimal() else (word, job_id)
-    if bool(name) == bool(job_id) or len(options["words"]) > 1:
+def show_job(server: Client, options: Options) -> None:
+    words = options["words"] + [options[key] for key in ("name", "id") if key in options]
+    if len(words) != 1 or not is_id(options.get("id", "0")):
         raise UsageError("show-job needs one job: -name NAME or -id ID")
-    ids = [row["id"] for row in server.pages("jobs/", workflow=workflow["id"], name=name)] if name else [job_id]
-    rows = [row for each in ids if (row := server.get(f"jobs/{each}/"))["workflow"] == workflow["id"]]
-    if not rows:
-        raise ClientError(f"workflow {workflow['name']} has no job {f'named {name}' if name else f'with id {job_id}'}")
-    records = [shapes.job(row) for row in rows]
-    if options.get("display") == "json":
-        display.print_json(records[0] if len(records) == 1 else records)
-    else:
-        _print_records({"jobs": records})
+    jobs = find_jobs(server, find_workflow(server, options), words[0], is_name="name" in options)
+    records = [shapes.job(job) for job in jobs]
+    if not (
+        printed_as_data(options, "job", records[0]) if len(records) == 1 else printed_as_data(options, "jobs", records)
+    ):
+        display.print_records(map(shapes.flatten, records), display.JOB_COLUMN)
 
 
-def diagnose(server: Connection, options: dict[str, Any]) -> None:
-    reasons = server.get(f"workflows/{find_workflow(server, options)['id']}/diagnosis/")
-    if options.get("display") == "json":
-        display.print_json(reasons)
-    else:
-        print("\n".join(reason_lines(reasons)) or "No job is waiting")
-
-
-def reason_lines(reasons: list[dict[str, Any]]) -> list[str]:
-    return [f"{display.count(each['jobs'], 'job')}: {display.one_line(each['reason'])}" for each in reasons]
-
-
-def show_sites(server: Connection, options: dict[str, Any]) -> None:
+def show_sites(server: Client, options: Options) -> None:
     sites = [
         {"site_name": site["name"], "site_batch": site["batch"], "site_default": int(site["default"])}
-        for site in server.pages("sites/")
+        for site in server.sites()
     ]
-    if options.get("display") == "json":
-        display.print_json(sites)
-    else:
-        _print_records({"sites": sites})
+    if not printed_as_data(options, "sites", sites):
+        display.print_records((site.items() for site in sites), display.JOB_COLUMN)
 
 
-def web(server: Connection, options: dict[str, Any]) -> None:
+def web(server: Client, options: Options) -> None:
     body = {"workflow": find_workflow(server, options)["id"]} if "workflow" in options else {}
     print(server.url + server.post("sign-in-links/", **body)["path"])
 
@@ -130,26 +90,29 @@ COMMANDS = [
     Command(
         "status",
         "WORKFLOW",
-        "Show a workflow's counts, its problems or its jobs.",
+        "Show a workflow's counts, problems, jobs, transfers or storage.",
         status,
         [
             Flag("summary", "", "the counts; the default"),
             Flag("problems problem", "CODE...", "the jobs with these problems, or with any"),
-            Flag("jobs", "", "every job"),
+            Flag("cause", "ID", "the jobs whose problems have this cause", cause),
+            Flag("jobs runs", "", "every job, with its attempts"),
+            Flag("transfers", "", "every file that was moved, or is to be"),
+            Flag("storage", "", "the staged inputs and the directories that it has at each site"),
             USER,
             DISPLAY,
         ],
         "calibration -problems",
+        "calibration -summary -jobs -display json",
     ),
     Command(
         "show-job",
         "WORKFLOW [JOB...]",
         "Show a job, and why it is waiting. JOB is an id or a name.",
         show_job,
-        [Flag("name", "NAME", "every job of this name"), Flag("id jid", "ID", "one job", units.integer), USER, DISPLAY],
+        [Flag("name", "NAME", "every job of this name"), Flag("id jid", "ID", "one job"), USER, DISPLAY],
         "calibration -name fit_7",
     ),
-    Command("diagnose", "WORKFLOW", "Say why jobs are not moving.", diagnose, [USER, DISPLAY], "calibration"),
     Command("show-sites", "", "List the sites.", show_sites, [DISPLAY], ""),
     Command("web", "[WORKFLOW]", "Print a link that signs you in to the dashboard, once.", web, [USER], "calibration"),
 ]

@@ -1,43 +1,29 @@
 import sys
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from swifsite.client import display, units
+from swifsite.client import Client, display, units
 from swifsite.client.arguments import Command, Flag
-from swifsite.client.commands import USER, find_workflow
-from swifsite.client.commands.reports import reason_lines
-from swifsite.client.connection import Connection
-from swifsite.client.errors import Unreachable
+from swifsite.client.commands import USER, Options, find_workflow
+from swifsite.client.commands.explanations import reason_lines
 from swifsite.client.untyped import Any
 
 FINISHED, STUCK, TIMED_OUT = 0, 1, 2
-# A restart of the server does not end the wait.
-OUTAGE_SECONDS = 120
 
 
-def wait(server: Connection, options: dict[str, Any]) -> int:
-    started = answered = time.monotonic()
-    deadline = started + options.get("timeout", float("inf"))
-    workflow, outlook = find_workflow(server, options), "moving"
-    path = f"workflows/{workflow['id']}"
+def wait(server: Client, options: Options) -> int:
+    workflow = find_workflow(server, options)
     with _progress_bar(workflow["name"]) as show:
-        while True:
-            try:
-                reply = server.get(f"{path}/outlook/")
-                workflow, outlook, answered = reply["workflow"], reply["outlook"], time.monotonic()
-                show(workflow)
-            except Unreachable:
-                if time.monotonic() - answered > OUTAGE_SECONDS:
-                    raise
-            now = time.monotonic()
-            if outlook != "moving" or now >= deadline:
-                break
-            time.sleep(min(max((now - started) / 20, 0.2), 2, deadline - now))
+
+        def on_progress(latest: dict[str, Any]) -> None:
+            workflow.update(latest)
+            show(workflow)
+
+        outlook = server.wait(workflow, options.get("timeout"), on_progress)
     verdict = {"finished": "finished", "stuck": "needs attention", "moving": "is still going"}[outlook]
     print(f"{workflow['name']} {verdict}: {_counts(workflow)}")
     if outlook == "stuck" and "user" not in options:
-        for line in reason_lines(server.get(f"{path}/diagnosis/"))[:10]:
+        for line in reason_lines(server.diagnose(workflow))[:10]:
             print(f"  {line}")
     return {"finished": FINISHED, "stuck": STUCK, "moving": TIMED_OUT}[outlook]
 

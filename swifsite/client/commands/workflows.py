@@ -1,61 +1,74 @@
 """Commands that make, start and stop workflows."""
 
-import os
-import stat
+import sys
 
-from swifsite.client import display, shapes, units
+from swifsite.client import Client, display, shapes, units
 from swifsite.client.arguments import Command, Flag
-from swifsite.client.commands import USER, find_workflow, renamed, working_directory
-from swifsite.client.connection import Connection
+from swifsite.client.commands import DISPLAY, DRY_RUN, USER, Options, find_workflow, printed_as_data, renamed
 from swifsite.client.errors import ClientError, UsageError
-from swifsite.client.untyped import Any
 
 MAX_CONCURRENT = Flag("max-concurrent maxconcurrent", "N", "most active attempts at once; at first 500", units.integer)
 MAX_PROBLEMS = Flag(
     "max-problems errorlimit error-limit", "N|none", "start nothing while this many jobs have problems", units.limit
 )
 LIMITS = {"max_concurrent": "max_concurrent", "max_problems": "max_problems"}
+INLINE_SITE = [
+    Flag(f"site-{name}", value, "of a site that is defined inline; one of that name must exist, and is used as it is")
+    for name, value in {"path": "PATH", "globus-endpoint": "ID", "login-user": "USER", "login-host": "HOST"}.items()
+] + [Flag("site-login", "LOGIN", "likewise")]
 
 
-def create(server: Connection, options: dict[str, Any]) -> None:
-    workflow = server.post("workflows/", **renamed(options, name="workflow", site="site", **LIMITS))
-    display.print_pairs(shapes.identity(workflow).items(), display.SUMMARY_COLUMN)
+def create(server: Client, options: Options) -> None:
+    if any(flag.key in options for flag in INLINE_SITE) and options.get("site") not in (
+        known := [site["name"] for site in server.sites()]
+    ):
+        raise ClientError(f"an administrator defines sites, with swifsite configure; there are: {', '.join(known)}")
+    workflow = server.create(options["workflow"], **renamed(options, site="site", storage="site_storage", **LIMITS))
+    if not printed_as_data(options, "workflow", shown := shapes.identity(workflow)):
+        display.print_pairs(shown.items(), display.SUMMARY_COLUMN)
 
 
-def import_file(server: Connection, options: dict[str, Any]) -> None:
+def import_file(server: Client, options: Options) -> None:
     if "file" not in options:
         raise UsageError("import needs -file FILE")
-    try:
-        with open(options["file"], "rb") as file:
-            # A pipe has no size to announce.
-            body = file if stat.S_ISREG(os.fstat(file.fileno()).st_mode) else file.read()
-            workflow = server.request("POST", "workflows/import/", {"cwd": working_directory()}, body)
-    except OSError as error:
-        raise ClientError(f"{options['file']}: {error.strerror}") from None
-    display.print_pairs({**shapes.identity(workflow), "jobs": workflow["jobs"]}.items(), display.SUMMARY_COLUMN)
+    workflow = server.import_file(options["file"], **renamed(options, name="workflow", site="site", dry_run="dry_run"))
+    if "dry_run" in options:
+        print(f"Would create {workflow['name']} at {workflow['site']}, with {display.count(workflow['jobs'], 'job')}")
+    elif not printed_as_data(options, "workflow", shown := {**shapes.identity(workflow), "jobs": workflow["jobs"]}):
+        display.print_pairs(shown.items(), display.SUMMARY_COLUMN)
 
 
-def run(server: Connection, options: dict[str, Any]) -> None:
+def export(server: Client, options: Options) -> None:
+    server.export(find_workflow(server, options), lambda piece: sys.stdout.write(piece.decode("ascii")))
+
+
+def run(server: Client, options: Options) -> None:
     limits = renamed(options, job_limit="joblimit", phase_limit="phaselimit", **LIMITS)
-    workflow = server.post(f"workflows/{find_workflow(server, options)['id']}/run/", **limits)
-    print(f"Running {workflow['name']}")
+    print(f"Running {server.run(find_workflow(server, options), **limits)['name']}")
 
 
-def pause(server: Connection, options: dict[str, Any]) -> None:
+def pause(server: Client, options: Options) -> None:
+    workflow, dry = find_workflow(server, options), "dry_run" in options
+    jobs = display.count(server.pause(workflow, cancel_attempts="now" in options, dry_run=dry), "job")
+    cancelled = f"; {jobs} {'would be ' * dry}cancelled and pending again" if "now" in options else ""
+    print(f"{'Would pause' if dry else 'Paused'} {workflow['name']}{cancelled}")
+
+
+def cancel(server: Client, options: Options) -> None:
     workflow = find_workflow(server, options)
-    reply = server.post(f"workflows/{workflow['id']}/pause/", cancel_attempts="now" in options)
-    cancelled = f"; {display.count(reply['cancelled'], 'job')} cancelled and pending again" if "now" in options else ""
-    print(f"Paused {workflow['name']}{cancelled}")
-
-
-def cancel(server: Connection, options: dict[str, Any]) -> None:
-    workflow = find_workflow(server, options)
-    if "delete" in options:
-        server.request("DELETE", f"workflows/{workflow['id']}/", {})
-        print(f"Deleted {workflow['name']}; undelivered outputs are discarded")
+    name = workflow["name"]
+    if "dry_run" in options:
+        what = (
+            f"delete {name} and its {display.count(workflow['jobs'], 'job')}"
+            if "delete" in options
+            else f"cancel {name}"
+        )
+        print(f"Would {what}; {display.count(server.cancel(workflow, dry_run=True), 'attempt')} would be stopped")
+    elif "delete" in options:
+        server.delete(workflow)
+        print(f"Deleted {name}; undelivered outputs are discarded")
     else:
-        reply = server.post(f"workflows/{workflow['id']}/cancel/")
-        print(f"Cancelled {workflow['name']}; {display.count(reply['cancelled'], 'attempt')} stopped")
+        print(f"Cancelled {name}; {display.count(server.cancel(workflow), 'attempt')} stopped")
 
 
 COMMANDS = [
@@ -64,7 +77,14 @@ COMMANDS = [
         "WORKFLOW",
         "Create a workflow. It is suspended until you run it.",
         create,
-        [Flag("site site-name", "SITE", "where its jobs run; default: the default site"), MAX_CONCURRENT, MAX_PROBLEMS],
+        [
+            Flag("site site-name", "SITE", "where its jobs run; default: the default site"),
+            MAX_CONCURRENT,
+            MAX_PROBLEMS,
+            Flag("site-storage", "NAME", "kept with the workflow, and not used"),
+            *INLINE_SITE,
+            DISPLAY,
+        ],
         "calibration -max-concurrent 200",
     ),
     Command(
@@ -72,8 +92,23 @@ COMMANDS = [
         "",
         "Create the workflow that a JSON file describes, whole or not at all.",
         import_file,
-        [Flag("file", "FILE", "the file")],
+        [
+            Flag("file", "FILE", "the file"),
+            Flag("workflow", "NAME", "in place of the name in the file"),
+            Flag("site", "SITE", "in place of the site at the top of the file"),
+            DRY_RUN,
+            DISPLAY,
+        ],
         "-file calibration.json",
+        "-file calibration.json -workflow second_pass -dry-run",
+    ),
+    Command(
+        "export",
+        "WORKFLOW",
+        "Print a workflow's jobs, limits and rules as a file for import.",
+        export,
+        [USER],
+        "calibration",
     ),
     Command(
         "run",
@@ -94,7 +129,7 @@ COMMANDS = [
         "WORKFLOW",
         "Start nothing more. Jobs that are in the batch system go on.",
         pause,
-        [Flag("now cancel", "", "cancel those too; they go back to pending"), USER],
+        [Flag("now cancel", "", "cancel those too; they go back to pending"), DRY_RUN, USER],
         "calibration -now",
     ),
     Command(
@@ -102,7 +137,7 @@ COMMANDS = [
         "WORKFLOW",
         "Pause a workflow and cancel its attempts, which get the problem USER_CANCEL.",
         cancel,
-        [Flag("delete", "", "remove the workflow too, and free its name"), USER],
+        [Flag("delete", "", "remove the workflow too, and free its name"), DRY_RUN, USER],
         "calibration -delete",
     ),
 ]

@@ -4,12 +4,12 @@ from typing import Any
 
 from django.core.management import BaseCommand, CommandError
 
-from sites.config import ConfigError, configure
 from swifsite import setup
+from swifsite.config import ConfigError, configure
 
 
 class Command(BaseCommand):
-    help = "Create or update the sites in a TOML file. A running server uses them at once."
+    help = "Create or update the sites and webhooks in a TOML file. A running server uses them at once."
     requires_system_checks = []
 
     def add_arguments(self, parser: ArgumentParser) -> None:
@@ -18,8 +18,9 @@ class Command(BaseCommand):
     def handle(self, *args: Any, file: Path, **options: Any) -> None:
         setup.install()
         try:
-            sites = configure(file)
+            configured = configure(file)
         except ConfigError as error:
             raise CommandError(f"{file}: {error}") from None
-        for site, is_new in sites:
-            self.stdout.write(f"{'Created' if is_new else 'Updated'} site {site}{' (default)' if site.default else ''}")
+        for row, is_new in configured:
+            default = " (default)" if getattr(row, "default", False) else ""
+            self.stdout.write(f"{'Created' if is_new else 'Updated'} {row._meta.model_name} {row}{default}")

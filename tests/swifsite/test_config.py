@@ -1,7 +1,7 @@
 import pytest
 
-from sites.config import ConfigError, configure
 from sites.models import Login, Site
+from swifsite.config import ConfigError, configure
 
 SITE = '[sites."jlab/enp"]\nbatch = "slurm"\nroot = "/scratch/{user}/swif/"\n'
 

@@ -1,0 +1,169 @@
+"""What a program can ask of a server. docs/python.md is its manual."""
+
+import os
+import stat
+import time
+from collections.abc import Callable, Iterable, Iterator
+
+from swifsite.client.connection import Connection
+from swifsite.client.errors import ClientError, NotFound, Unreachable
+from swifsite.client.untyped import Any
+
+Record = dict[str, Any]
+# The name of one of your own, or what `Client.workflow` or `Client.workflows` returned.
+Workflow = str | Record
+Path = str | os.PathLike[str]
+
+# A restart of the server does not end a wait.
+OUTAGE_SECONDS = 120
+LOG_BYTES = 10**6
+
+
+class Client(Connection):
+    """Arguments and results have the keys of the REST API. A refusal raises ClientError."""
+
+    def workflows(self, **filters: object) -> Iterator[Record]:
+        return self.pages("workflows/", **filters)
+
+    def workflow(self, name: str, user: str | None = None) -> Record:
+        """Its limits and counts."""
+        for workflow in self.get("workflows/", name=name, user=user)["results"] if name else ():
+            return workflow
+        raise NotFound(f"{f'{user} has' if user else 'there is'} no workflow named {name}")
+
+    def create(self, name: str, **settings: object) -> Record:
+        return self.post("workflows/", name=name, **settings)
+
+    def add_job(self, workflow: str, command: str, **keys: object) -> int:
+        """`keys` are those of a job in an import file. Returns its id."""
+        return self.add_jobs(workflow, [{"command": command, **keys}])[0]["id"]
+
+    def add_jobs(self, workflow: str, jobs: Iterable[Record], *, create: bool = False, **options: bool) -> list[Record]:
+        """Add up to 10,000 jobs, all or none. The options are `unique` and `dry_run`."""
+        body = {"workflow": workflow, "create_workflow": create, "cwd": working_directory(), "jobs": list(jobs)}
+        return self.post("jobs/", **body, **options)["jobs"]
+
+    def add_jsub(self, workflow: str, path: Path, **options: bool) -> list[Record]:
+        """Add the jobs of an Auger file. The options are `unique` and `dry_run`."""
+        return self._upload("jobs/jsub/", path, workflow=workflow, **options)["jobs"]
+
+    def import_file(self, path: Path, **options: object) -> Record:
+        """The options are `name`, `site` and `dry_run`."""
+        return self._upload("workflows/import/", path, **options)
+
+    def export(self, workflow: Workflow, write: Callable[[bytes], object]) -> None:
+        """Pass the workflow's import file to `write`, piece by piece."""
+        self.stream_line(self._route(workflow, "export/"), write)
+
+    def run(self, workflow: Workflow, **limits: int | None) -> Record:
+        return self.post(self._route(workflow, "run/"), **limits)
+
+    def pause(self, workflow: Workflow, **options: bool) -> int:
+        """The options are `cancel_attempts` and `dry_run`. Returns how many attempts were cancelled."""
+        return self.post(self._route(workflow, "pause/"), **options)["cancelled"]
+
+    def cancel(self, workflow: Workflow, *, dry_run: bool = False) -> int:
+        return self.post(self._route(workflow, "cancel/"), dry_run=dry_run)["cancelled"]
+
+    def delete(self, workflow: Workflow) -> None:
+        self.request("DELETE", self._route(workflow, ""), {})
+
+    def wait(
+        self, workflow: Workflow, timeout: float | None = None, on_progress: Callable[[Record], object] | None = None
+    ) -> str:
+        """Returns "finished", "stuck" if nothing more can happen without a person, or "moving" on timeout."""
+        started = answered = time.monotonic()
+        deadline = started + (float("inf") if timeout is None else timeout)
+        route, outlook = self._route(workflow, "outlook/"), "moving"
+        while True:
+            try:
+                reply = self.get(route)
+                outlook, answered = reply["outlook"], time.monotonic()
+                if on_progress:
+                    on_progress(reply["workflow"])
+            except Unreachable:
+                if time.monotonic() - answered > OUTAGE_SECONDS:
+                    raise
+            now = time.monotonic()
+            if outlook != "moving" or now >= deadline:
+                return outlook
+            time.sleep(min(max((now - started) / 20, 0.2), 2, deadline - now))
+
+    def jobs(self, workflow: Workflow, **filters: object) -> Iterator[Record]:
+        return self.pages("jobs/", workflow=self._id(workflow), **filters)
+
+    def job(self, job_id: int) -> Record:
+        return self.get(f"jobs/{job_id}/")
+
+    def act(self, action: str, workflow: Workflow, **request: object) -> Record:
+        """Retry, modify, abandon, bless, resume or cancel the jobs that `request` selects."""
+        where = {} if action in ("abandon", "cancel") else {"cwd": working_directory()}
+        return self.post(self._route(workflow, f"{action}-jobs/"), **where | request)
+
+    def problems(self, workflow: Workflow) -> list[Record]:
+        return self.get(self._route(workflow, "problems/"))
+
+    def diagnose(self, workflow: Workflow) -> list[Record]:
+        return self.get(self._route(workflow, "diagnosis/"))
+
+    def waiting(self, workflow: Workflow) -> Iterator[Record]:
+        return self.pages(self._route(workflow, "waiting/"))
+
+    def usage(self, workflow: Workflow) -> list[Record]:
+        return self.get(self._route(workflow, "usage/"))
+
+    def storage(self, workflow: Workflow) -> list[Record]:
+        return self.get(self._route(workflow, "storage/"))
+
+    def transfers(self, workflow: Workflow) -> Iterator[Record]:
+        return self.pages(self._route(workflow, "transfers/"))
+
+    def events(self, workflow: Workflow, job: int | None = None) -> Iterator[Record]:
+        return self.pages("events/", workflow=self._id(workflow), job=job)
+
+    def log(self, attempt_id: int, stream: str = "stdout", offset: int | None = None, size: int = LOG_BYTES) -> Record:
+        """Up to `size` bytes: those from `offset` on, or else the last."""
+        return self.get(f"attempts/{attempt_id}/log/", stream=stream, offset=offset, bytes=size)
+
+    def rules(self, workflow: Workflow) -> list[Record]:
+        return self.get(self._route(workflow, "rules/"))
+
+    def add_rule(self, workflow: Workflow, **rule: object) -> Record:
+        return self.post(self._route(workflow, "rules/"), **rule)
+
+    def remove_rule(self, workflow: Workflow, rule_id: int) -> None:
+        self.request("DELETE", self._route(workflow, f"rules/{rule_id}/"), {})
+
+    def subscriptions(self, workflow: Workflow) -> list[Record]:
+        return self.get(self._route(workflow, "subscriptions/"))
+
+    def notify(
+        self, workflow: Workflow, occasions: Iterable[str], emails: Iterable[str] = (), *, off: bool = False
+    ) -> list[Record]:
+        """Returns the subscriptions as they are now."""
+        return self.post(self._route(workflow, "subscriptions/"), occasions=[*occasions], emails=[*emails], off=off)
+
+    def sites(self) -> Iterator[Record]:
+        return self.pages("sites/")
+
+    def _id(self, workflow: Workflow) -> int:
+        return (self.workflow(workflow) if isinstance(workflow, str) else workflow)["id"]
+
+    def _route(self, workflow: Workflow, rest: str) -> str:
+        return f"workflows/{self._id(workflow)}/{rest}"
+
+    def _upload(self, route: str, path: Path, **query: object) -> Any:
+        try:
+            with open(path, "rb") as file:
+                # A pipe has no size to announce, and cannot be read again.
+                body = file if stat.S_ISREG(os.fstat(file.fileno()).st_mode) else file.read()
+                return self.request("POST", route, {"cwd": working_directory(), **query}, body)
+        except OSError as error:
+            raise ClientError(f"{path}: {error.strerror}") from None
+
+
+def working_directory() -> str:
+    try:
+        return os.getcwd()
+    except FileNotFoundError:
+        return ""

@@ -1,0 +1,97 @@
+"""Changes to jobs' settings and to where their outputs go."""
+
+import posixpath
+import shlex
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from django.db.models import F
+
+from sites.batch import sbatch_flags
+from sites.database import update_rows
+from sites.models import Site
+from workflows import resources
+from workflows.errors import Invalid
+from workflows.formats.spec import check_destinations
+from workflows.formats.values import show
+from workflows.models import Job, SiteJob
+
+Output = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Edits:
+    # By the keys of resources.LARGEST.
+    adjustments: Mapping[str, resources.Adjustment] = field(default_factory=dict)
+    # New values for any of models.SETTINGS.
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    more_batch_flags: Sequence[str] = ()
+    site: Site | None = None
+    # New URIs by the outputs' local names, and by the directories that they went to.
+    destinations: Mapping[str, str] = field(default_factory=dict)
+    directories: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def moves_outputs(self) -> bool:
+        return bool(self.destinations or self.directories)
+
+    @property
+    def changes_what_runs(self) -> bool:
+        return bool(self.settings or self.more_batch_flags or self.site or self.moves_outputs)
+
+    def __str__(self) -> str:
+        said = [f"{key} {each.operation} {each.value:.15g}" for key, each in self.adjustments.items()]
+        said += [f"{key} {shlex.join(new) if isinstance(new, list) else new}" for key, new in self.settings.items()]
+        said += [f"batch_flags add {shlex.join(self.more_batch_flags)}"] if self.more_batch_flags else []
+        said += [f"site {self.site}"] if self.site else []
+        said += [f"outputs {old} to {new}" for old, new in (*self.destinations.items(), *self.directories.items())]
+        return ", ".join(said)
+
+    def apply(self, job_ids: Sequence[int]) -> None:
+        granted = {name: F(f"job__latest_attempt__{name}") for name in ("granted_ram_bytes", "granted_time_secs")}
+        site_jobs: Any = SiteJob.objects.filter(job_id__in=job_ids).values("id", *resources.FIELDS, **granted)
+        update_rows(SiteJob, {row["id"]: self._settings(row) for row in site_jobs})
+        if self.moves_outputs:
+            jobs = Job.objects.filter(id__in=job_ids).values_list("id", "outputs")
+            update_rows(Job, {job_id: {"outputs": self._moved(outputs)} for job_id, outputs in jobs})
+
+    def _settings(self, old: Mapping[str, Any]) -> dict[str, Any]:
+        new = {**self.settings, **resources.adjusted(resources.requested(old, old), self.adjustments)}
+        flags = sbatch_flags.extended(new.pop("batch_flags", old["batch_flags"]), self.more_batch_flags)
+        return resources.storing({**old, "batch_flags": flags}, new) | ({"site_id": self.site.id} if self.site else {})
+
+    def check_outputs(self, jobs: Iterable[list[Output]]) -> None:
+        """Given every job's outputs, refuse a change that is mistyped, or by which one file would replace another."""
+        used: Counter[str] = Counter()
+        sources: dict[str, str] = {}
+        outputs = None
+        for outputs in jobs:
+            check_destinations(moved := self._moved(outputs))
+            for old, new in zip(outputs, moved, strict=True):
+                used[self._match(old)] += 1
+                named = self._match(old) in self.destinations and not new.get("wildcard")
+                if named and sources.setdefault(new["remote"], old["remote"]) != old["remote"]:
+                    raise Invalid(f"the outputs of several jobs would all become {new['remote'].partition(':')[2]}")
+        for given in (*self.destinations, *self.directories) if outputs is not None else ():
+            if not used[given]:
+                which = f"named {show(given)}" if given in self.destinations else f"under {given.partition(':')[2]}"
+                raise Invalid(f"none of these jobs has an output {which}")
+
+    def _match(self, output: Output) -> str:
+        """The key of `destinations` or `directories` that is for this output, if any."""
+        named = (local for local in self.destinations if posixpath.normpath(output["local"]) == local)
+        above = (old for old in self.directories if f"{output['remote']}/".startswith(f"{old}/"))
+        return next(named, "") or max(above, key=len, default="")
+
+    def _moved(self, outputs: list[Output]) -> list[Output]:
+        return [output | {"remote": self._destination(output)} for output in outputs]
+
+    def _destination(self, output: Output) -> str:
+        remote, key = output["remote"], self._match(output)
+        if key in self.destinations:
+            # In another directory it keeps its name, which may be all that tells it from another job's.
+            keeps_name = self.destinations[key].endswith("/") and not output.get("wildcard")
+            return self.destinations[key] + (posixpath.basename(remote) if keeps_name else "")
+        return self.directories[key] + remote.removeprefix(key) if key else remote

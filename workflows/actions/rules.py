@@ -1,0 +1,76 @@
+"""Add, list and remove the rules by which problems are resolved."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from django.db import transaction
+from django.db.models import QuerySet
+from django.utils import timezone
+
+from sites.database import id_chunks
+from sites.models import Login, Loop, Site
+from workflows.errors import Invalid, NotFound
+from workflows.formats.rules import MAX_RULES
+from workflows.models import Attempt, Job, Progress, Rule, Workflow
+from workflows.permissions import Right, require
+from workflows.rules import BUILT_IN, MAX_STALLS
+from workflows.states import Change, changing
+
+
+def in_force(user: Any, workflow: Workflow) -> list[Rule]:
+    """The workflow's own rules, its site's, and the built-in one."""
+    require(user, Right.SEE_DETAILS, workflow)
+    return [*workflow.rules.all(), *workflow.site.rules.all(), BUILT_IN]
+
+
+def add(user: Any, workflow: Workflow, fields: Mapping[str, Any]) -> Rule:
+    """It takes the problems that there already are, too. Adding a rule that the workflow has adds nothing."""
+    require(user, Right.ACT, workflow)
+    with changing(workflow.id, user.username) as change:
+        rule = store(change, fields)
+    reconsider_problems(user, workflow)
+    return rule
+
+
+def store(change: Change, fields: Mapping[str, Any]) -> Rule:
+    rule = Rule(workflow=change.workflow, **fields)
+    existing = list(change.workflow.rules.all())
+    if same := next((each for each in existing if each.flags == rule.flags and each.stalls < MAX_STALLS), None):
+        return same
+    if len(existing) >= MAX_RULES:
+        raise Invalid(f"a workflow can have at most {MAX_RULES} rules")
+    rule.save()
+    change.record(f"added {rule} ({rule.flags})")
+    return rule
+
+
+def remove(user: Any, workflow: Workflow, rule_id: int) -> None:
+    require(user, Right.ACT, workflow)
+    with changing(workflow.id, user.username) as change:
+        if (rule := workflow.rules.filter(id=rule_id).first()) is None:
+            at = Site.objects.filter(rules=rule_id).first()
+            whose = f"; that is a default of the site {at}, and a rule of your own goes before it" if at else ""
+            raise NotFound(f"workflow {workflow} has no rule {rule_id}{whose}")
+        change.record(f"removed {rule} ({rule.flags})")
+        rule.delete()
+    reconsider_problems(user, workflow)
+
+
+def reconsider_problems(user: Any, workflow: Workflow) -> None:
+    """Have the rules loop look at the workflow's problems afresh."""
+    for chunk in id_chunks(Job.objects.filter(workflow=workflow, progress=Progress.PROBLEM)):
+        with changing(workflow.id, user.username) as change:
+            latest: QuerySet[Any] = Job.objects.filter(id__in=chunk, progress=Progress.PROBLEM)
+            ids = list(latest.values_list("latest_attempt_id", flat=True))
+            Attempt.objects.filter(id__in=ids).update(rules_due_at=timezone.now())
+            for login_id in Login.objects.filter(user_id=workflow.owner_id).values_list("id", flat=True):
+                change.wake(Loop.RULES, login_id)
+
+
+def set_defaults(site: Site, defaults: Sequence[Mapping[str, Any]]) -> None:
+    """They take the problems that arise from now on. Rules that stay as they are keep their ids."""
+    wanted = [Rule(site=site, **fields) for fields in defaults]
+    with transaction.atomic():
+        if [rule.flags for rule in site.rules.all()] != [rule.flags for rule in wanted]:
+            site.rules.all().delete()
+            Rule.objects.bulk_create(wanted)

@@ -1,0 +1,83 @@
+"""The routes. This file has what they share."""
+
+import hashlib
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from django.db import transaction
+from django.db.models import QuerySet
+from drf_spectacular.utils import OpenApiParameter
+from rest_framework import mixins, viewsets
+from rest_framework.generics import get_object_or_404
+from rest_framework.request import Request
+from rest_framework.serializers import Serializer
+
+from sites.database import digest
+from workflows.actions import lifecycle
+from workflows.errors import Invalid
+from workflows.models import Workflow
+from workflows.permissions import Right
+from workflows.receipts import Once
+
+S = TypeVar("S", bound=Serializer)
+T = TypeVar("T")
+
+MAX_KEY = 200
+REPEATABLE = OpenApiParameter(
+    "Idempotency-Key",
+    location=OpenApiParameter.HEADER,
+    description="Any text of your choosing. For a day, repeating the request with the same key does nothing twice.",
+)
+
+
+def checked(shape: type[S], data: Any) -> S:
+    serializer = shape(data=data)
+    serializer.is_valid(raise_exception=True)
+    return serializer
+
+
+def once(request: Request, body_digest: str = "") -> Once:
+    """Call this before `request.data`, which uses the body up."""
+    if len(key := request.headers.get("Idempotency-Key", "")) > MAX_KEY:
+        raise Invalid(f"the Idempotency-Key is longer than {MAX_KEY} characters")
+    body_digest = body_digest or hashlib.sha256(request.body).hexdigest()
+    return Once(request.user.pk or 0, key, digest(request.method, request.get_full_path(), body_digest))
+
+
+def carry_out(request: Once, work: Callable[[], T], *, dry_run: bool = False) -> T:
+    """Do work that is one transaction. A dry run does it too, so that it meets the same refusals, and takes it back."""
+    if not dry_run:
+        return request.do(work)
+    with transaction.atomic():
+        result = work()
+        transaction.set_rollback(True)
+    return result
+
+
+class ById(viewsets.GenericViewSet):
+    lookup_value_regex = "[0-9]{1,18}"
+
+    def filter_queryset(self, queryset: QuerySet[Any]) -> QuerySet[Any]:
+        return super().filter_queryset(queryset) if self.action == "list" else queryset
+
+
+class OneWorkflow(ById):
+    """The base of the routes under workflows/ID/."""
+
+    queryset = Workflow.objects.listed().select_related("owner", "site", "summary")
+
+    def get_object(self, right: Right = Right.SEE_COUNTS) -> Workflow:
+        workflow = super().get_object()
+        lifecycle.use(self.request.user, workflow, right)
+        return workflow
+
+
+class OfOneWorkflow(mixins.ListModelMixin, ById):
+    """A list that needs ?workflow=, and the right to see that workflow's details."""
+
+    def filter_queryset(self, queryset: QuerySet[Any]) -> QuerySet[Any]:
+        queryset = super().filter_queryset(queryset)
+        if self.action == "list":
+            workflow = get_object_or_404(Workflow.objects.listed(), id=self.request.query_params["workflow"])
+            lifecycle.use(self.request.user, workflow, Right.SEE_DETAILS)
+        return queryset

@@ -1,0 +1,110 @@
+"""Jobs, their attempts and their events."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+from django.db.models import Prefetch
+from drf_spectacular.types import OpenApiTypes
+from drf_spectacular.utils import extend_schema
+from rest_framework import mixins, status
+from rest_framework.decorators import action
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from workflows import logs
+from workflows.actions import adding, lifecycle
+from workflows.api import filters, requests, responses
+from workflows.api.views import REPEATABLE, ById, OfOneWorkflow, carry_out, checked, once
+from workflows.errors import Invalid, NotFound
+from workflows.formats import jsub
+from workflows.formats.spec import JobReader
+from workflows.models import Attempt, Dependency, Event, Job, SiteJob
+from workflows.permissions import Right
+
+
+def _listed(added: Sequence[adding.Added], dry_run: bool) -> dict[str, Any]:
+    return {"jobs": [asdict(job) | ({"id": None} if dry_run and not job.skipped else {}) for job in added]}
+
+
+class JobViewSet(OfOneWorkflow):
+    queryset = Job.objects.prefetch_related(
+        "inputs",
+        "tags",
+        Prefetch("dependencies", Dependency.objects.select_related("barrier")),
+        Prefetch("site_jobs", SiteJob.objects.order_by("id")),
+        Prefetch("attempts", Attempt.objects.order_by("number")),
+        # Not joined: MariaDB would start from the few sites, and read every row that each has.
+        "site_jobs__site",
+        "attempts__login__site",
+    )
+    serializer_class = responses.JobSerializer
+    filterset_class = filters.JobFilter
+
+    @extend_schema(responses=responses.JobDetailSerializer)
+    def retrieve(self, request: Request, pk: str) -> Response:
+        if (job := self.get_queryset().filter(workflow__listed=True, id=pk).first()) is None:
+            raise NotFound(f"there is no job with id {pk}")
+        lifecycle.use(request.user, job.workflow, Right.SEE_DETAILS)
+        return Response(responses.JobDetailSerializer(job).data)
+
+    @extend_schema(
+        request=requests.NewJobs,
+        parameters=[REPEATABLE],
+        responses={201: responses.AddedJobs},
+        summary="Add jobs to a workflow, all or none",
+    )
+    def create(self, request: Request) -> Response:
+        receipt, body = once(request), checked(requests.NewJobs, request.data).validated_data
+        reader, several = JobReader(body["cwd"]), len(body["jobs"]) > 1
+        specs = [reader.read(job, f"job {number}" if several else "job") for number, job in enumerate(body["jobs"], 1)]
+
+        def add() -> dict[str, Any]:
+            options = {"create": body["create_workflow"], "unique": body["unique"]}
+            return _listed(adding.add_to_named(request.user, body["workflow"], specs, **options), body["dry_run"])
+
+        return Response(carry_out(receipt, add, dry_run=body["dry_run"]), status.HTTP_201_CREATED)
+
+    @extend_schema(
+        request={"text/plain": OpenApiTypes.STR},
+        parameters=[requests.JsubQuery, REPEATABLE],
+        responses={201: responses.AddedJobs},
+        summary="Add the jobs of an Auger file, text or XML, all or none",
+    )
+    @action(["post"], detail=False, url_path="jsub")
+    def add_jsub(self, request: Request) -> Response:
+        query = checked(requests.JsubQuery, request.query_params).validated_data
+        if int(request.META.get("CONTENT_LENGTH") or 0) > jsub.MAX_BYTES:
+            raise Invalid(f"the file is larger than {jsub.MAX_BYTES / 10**6:g} MB")
+        content = request.stream.read() if request.stream else b""
+
+        def add() -> dict[str, Any]:
+            added = adding.add_jsub(request.user, query["workflow"], content, query["cwd"], unique=query["unique"])
+            return _listed(added, query["dry_run"])
+
+        receipt = once(request, hashlib.sha256(content).hexdigest())
+        return Response(carry_out(receipt, add, dry_run=query["dry_run"]), status.HTTP_201_CREATED)
+
+
+class AttemptViewSet(mixins.RetrieveModelMixin, ById):
+    queryset = Attempt.objects.filter(workflow__listed=True).select_related("workflow", "login__site")
+    serializer_class = responses.AttemptSerializer
+
+    def get_object(self) -> Attempt:
+        attempt = super().get_object()
+        lifecycle.use(self.request.user, attempt.workflow, Right.SEE_DETAILS)
+        return attempt
+
+    @extend_schema(parameters=[requests.LogQuery], responses=responses.Log, summary="A part of its stdout or stderr")
+    @action(["get"], detail=True)
+    def log(self, request: Request, pk: str) -> Response:
+        query = checked(requests.LogQuery, request.query_params).validated_data
+        log = logs.read(request.user, self.get_object(), query["stream"], query["bytes"], query.get("offset"))
+        return Response(responses.Log(log).data)
+
+
+class EventViewSet(OfOneWorkflow):
+    queryset = Event.objects.all()
+    serializer_class = responses.EventSerializer
+    filterset_class = filters.EventFilter

@@ -1,0 +1,80 @@
+"""The routes that only look at a workflow."""
+
+from collections.abc import Callable
+from typing import Any
+
+from django.db.models import Exists, OuterRef
+from django.http import StreamingHttpResponse
+from drf_spectacular.types import OpenApiTypes
+from drf_spectacular.utils import extend_schema
+from rest_framework.decorators import action
+from rest_framework.request import Request
+from rest_framework.response import Response
+from rest_framework.serializers import Serializer
+
+from transfers.models import Transfer
+from workflows import problems, storage, usage, waits
+from workflows.api import responses
+from workflows.api.views import OneWorkflow
+from workflows.formats import export
+from workflows.models import Workflow
+from workflows.models.choices import FINISHED_JOB
+from workflows.permissions import Right
+
+
+def report(
+    name: str, shape: type[Serializer], make: Callable[[Workflow], Any], summary: str
+) -> Callable[..., Response]:
+    """A route that answers with one list, in no pages."""
+
+    def view(self: OneWorkflow, request: Request, pk: str) -> Response:
+        return Response(shape(make(self.get_object(Right.SEE_DETAILS)), many=True).data)
+
+    view.__name__ = name
+    routed = action(["get"], detail=True, pagination_class=None)(view)
+    return extend_schema(responses=shape(many=True), filters=False, summary=summary)(routed)
+
+
+class Reports(OneWorkflow):
+    diagnosis = report("diagnosis", responses.Reason, lambda each: waits.Waits(each).diagnose(), "Why its jobs wait")
+    problems = report("problems", responses.Cause, problems.groups, "Its problems, grouped by cause")
+    usage = report("usage", responses.Usage, usage.by_kind, "Memory and time asked for, against those used")
+    storage = report("storage", responses.Storage, storage.by_site, "What it keeps at each site")
+
+    @extend_schema(responses=responses.Outlook, summary="Whether it is moving, finished or stuck")
+    @action(["get"], detail=True)
+    def outlook(self, request: Request, pk: str) -> Response:
+        outlook = waits.outlook(self.get_object().id)
+        return Response({"outlook": outlook, "workflow": responses.WorkflowSerializer(self.get_object()).data})
+
+    @extend_schema(responses=responses.Waiting(many=True), filters=False, summary="Each job that waits, and why")
+    @action(["get"], detail=True)
+    def waiting(self, request: Request, pk: str) -> Response:
+        reasons = waits.Waits(workflow := self.get_object(Right.SEE_DETAILS))
+        jobs = workflow.jobs.exclude(state__in=FINISHED_JOB)
+        page = self.paginate_queryset(
+            jobs.prefetch_related("latest_attempt", "dependencies__barrier", "site_jobs__site")
+        )
+        rows = [{"id": job.id, "name": job.name, "reason": reason} for job, reason in reasons.of_jobs(page or [])]
+        return self.get_paginated_response([row for row in rows if row["reason"]])
+
+    @extend_schema(
+        responses=responses.TransferSerializer(many=True),
+        filters=False,
+        summary="The files that its attempts have moved or want moved; a page holds those of page_size attempts",
+    )
+    @action(["get"], detail=True)
+    def transfers(self, request: Request, pk: str) -> Response:
+        attempts = self.get_object(Right.SEE_DETAILS).attempts.filter(
+            Exists(Transfer.objects.filter(attempt_id=OuterRef("id")))
+        )
+        page: Any = self.paginate_queryset(attempts.values("id", "job_id", "job__name"))
+        jobs = {row["id"]: {"job": row["job_id"], "job_name": row["job__name"]} for row in page}
+        transfers = Transfer.objects.filter(attempt_id__in=jobs).order_by("attempt_id", "id").values()
+        rows = [row | jobs[row["attempt_id"]] for row in transfers]
+        return self.get_paginated_response(responses.TransferSerializer(rows, many=True).data)
+
+    @extend_schema(responses=OpenApiTypes.OBJECT, summary="The workflow as an import file, on one line")
+    @action(["get"], detail=True)
+    def export(self, request: Request, pk: str) -> StreamingHttpResponse:
+        return StreamingHttpResponse(export.pieces(self.get_object(Right.SEE_DETAILS)), content_type="application/json")

@@ -1,0 +1,111 @@
+"""Making, starting and stopping workflows, and acting on their jobs."""
+
+import hashlib
+import shutil
+from collections.abc import Callable
+from tempfile import TemporaryFile
+from typing import Any
+
+from django.conf import settings
+from django.db.models import QuerySet
+from drf_spectacular.types import OpenApiTypes
+from drf_spectacular.utils import extend_schema
+from rest_framework import mixins, status
+from rest_framework.decorators import action
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from workflows.actions import adding, jobs, lifecycle
+from workflows.api import filters, requests, responses
+from workflows.api.views import REPEATABLE, checked, once
+from workflows.api.views.reports import Reports
+from workflows.api.views.standing_orders import StandingOrders
+from workflows.errors import Invalid
+from workflows.formats.swif_json import WorkflowSpec
+
+MAX_IMPORT_BYTES = 4 * 10**9
+
+
+def job_action(name: str, shape: type[requests.Select], summary: str) -> Callable[..., Response]:
+    def view(self: "WorkflowViewSet", request: Request, pk: str) -> Response:
+        receipt, body = once(request), checked(shape, request.data)
+        result = jobs.act(request.user, self.get_object(), name, body.selector(), body.options(), receipt)
+        return Response(responses.ActionResult(result).data)
+
+    view.__name__ = f"{name}_jobs"
+    routed = action(["post"], detail=True, url_path=f"{name}-jobs")(view)
+    return extend_schema(request=shape, parameters=[REPEATABLE], responses=responses.ActionResult, summary=summary)(
+        routed
+    )
+
+
+class WorkflowViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, Reports, StandingOrders):
+    serializer_class = responses.WorkflowSerializer
+    filterset_class = filters.WorkflowFilter
+
+    def filter_queryset(self, queryset: QuerySet[Any]) -> QuerySet[Any]:
+        queryset = super().filter_queryset(queryset)
+        if self.action == "list" and not self.request.query_params.get("user"):
+            queryset = queryset.filter(owner_id=self.request.user.pk)
+        # Asking for one by name is a use of it.
+        if self.action == "list" and self.request.query_params.get("name"):
+            for workflow in queryset:
+                lifecycle.mark_used(workflow)
+        return queryset
+
+    @extend_schema(request=requests.NewWorkflow, parameters=[REPEATABLE], summary="Create a workflow, suspended")
+    def create(self, request: Request) -> Response:
+        receipt, spec = once(request), WorkflowSpec(**checked(requests.NewWorkflow, request.data).validated_data)
+        shown = receipt.do(lambda: self.get_serializer(lifecycle.create(request.user, spec)).data)
+        return Response(shown, status.HTTP_201_CREATED)
+
+    @extend_schema(summary="Cancel a workflow and remove it")
+    def destroy(self, request: Request, pk: str) -> Response:
+        lifecycle.delete(request.user, self.get_object())
+        return Response(status=status.HTTP_204_NO_CONTENT)
+
+    @extend_schema(
+        request={"application/json": OpenApiTypes.OBJECT},
+        parameters=[requests.ImportQuery, REPEATABLE],
+        responses={201: responses.WorkflowSerializer},
+        summary="Create a workflow from an import file, whole or not at all",
+    )
+    @action(["post"], detail=False, url_path="import")
+    def import_file(self, request: Request) -> Response:
+        query = checked(requests.ImportQuery, request.query_params).validated_data
+        if int(request.META.get("CONTENT_LENGTH") or 0) > MAX_IMPORT_BYTES:
+            raise Invalid(f"the file is larger than {MAX_IMPORT_BYTES / 10**9:g} GB")
+        with TemporaryFile(dir=settings.SWIF_HOME) as file:
+            if request.stream:
+                shutil.copyfileobj(request.stream, file)
+            file.seek(0)
+            receipt = once(request, hashlib.file_digest(file, "sha256").hexdigest())
+            workflow = adding.import_file(request.user, file, query.pop("cwd"), once=receipt, **query)
+        return Response(self.get_serializer(workflow).data, status.HTTP_201_CREATED)
+
+    @extend_schema(request=requests.Run, summary="Start a workflow, or change its limits; null lifts a limit")
+    @action(["post"], detail=True)
+    def run(self, request: Request, pk: str) -> Response:
+        lifecycle.run(request.user, self.get_object(), checked(requests.Run, request.data).validated_data)
+        return Response(self.get_serializer(self.get_object()).data)
+
+    @extend_schema(request=requests.Pause, responses=responses.Stopped, summary="Start nothing more")
+    @action(["post"], detail=True)
+    def pause(self, request: Request, pk: str) -> Response:
+        options = checked(requests.Pause, request.data).validated_data
+        return Response({"cancelled": lifecycle.pause(request.user, self.get_object(), **options)})
+
+    @extend_schema(
+        request=requests.DryRun, responses=responses.Stopped, summary="Pause, and make live attempts USER_CANCEL"
+    )
+    @action(["post"], detail=True)
+    def cancel(self, request: Request, pk: str) -> Response:
+        options = checked(requests.DryRun, request.data).validated_data
+        return Response({"cancelled": lifecycle.cancel(request.user, self.get_object(), **options)})
+
+    retry_jobs = job_action("retry", requests.Retry, "Send problem jobs back to pending")
+    modify_jobs = job_action("modify", requests.Modify, "Change jobs' settings, and send them back to pending")
+    abandon_jobs = job_action("abandon", requests.Select, "Give jobs up")
+    bless_jobs = job_action("bless", requests.Redirect, "Treat attempts that ran as if they had succeeded")
+    resume_jobs = job_action("resume", requests.Redirect, "Move the files again, without running again")
+    cancel_jobs = job_action("cancel", requests.Select, "Stop live attempts, which get the problem USER_CANCEL")

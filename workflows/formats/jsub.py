@@ -1,0 +1,173 @@
+"""Auger's jsub files: which of the two forms a file has, and what the forms share."""
+
+import difflib
+import posixpath
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
+
+from workflows.errors import Invalid
+from workflows.formats import values
+
+MAX_BYTES = 50_000_000
+MAX_LINES = 2_000_000
+MAX_JOBS = 100_000
+MAX_FILES = 1_000_000
+MAX_TEXT = 200_000_000
+MAX_STEPS = 10_000_000
+MAX_EMAILS = 100
+
+DEFAULT_TIME_SECS = 1440 * 60
+SIZE_UNITS = {prefix + end: 1000**power for power, prefix in enumerate("kmgt", 1) for end in ("", "b")}
+TIME_UNITS = {
+    **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1),
+    **dict.fromkeys(("", "m", "min", "mins", "minute", "minutes"), 60),
+    **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 3600),
+    **dict.fromkeys(("d", "day", "days"), 86400),
+}
+
+OUTPUT_NAME = "@OUTPUT_DATA@"
+AMOUNT = re.compile(r"([0-9]{1,15}(?:\.[0-9]{0,20})?|\.[0-9]{1,20})\s*+([A-Za-z]*+)")
+FIRST_WORD = re.compile(r"[^\s;&|<>()]*")
+WILDCARD = re.compile(r"[*?[]")
+# A byte-order mark, then blank space, before the first tag: in UTF-8 or any 8-bit encoding, and in UTF-16.
+XML_STARTS = (
+    re.compile(rb"(\xef\xbb\xbf|)(\s*+)<"),
+    re.compile(rb"(\xff\xfe)((?:\s\0)*+)<\0"),
+    re.compile(rb"(\xfe\xff)((?:\0\s)*+)\0<"),
+)
+
+
+@dataclass
+class Request:
+    # For each job, where it stands in the file (for messages, and maybe empty), and its keys as in an import file.
+    jobs: list[tuple[str, dict[str, Any]]]
+    emails: list[str]
+
+
+def read(content: bytes) -> Request:
+    # Imported here because both build on this module.
+    from workflows.formats import jsub_text, jsub_xml
+
+    if len(content) > MAX_BYTES:
+        raise Invalid(f"the file is larger than {MAX_BYTES // 10**6} MB")
+    if max(content.count(b"\n"), content.count(b"\r")) > MAX_LINES:
+        raise Invalid(f"the file has more than {MAX_LINES} lines")
+    for pattern in XML_STARTS:
+        if start := pattern.match(content):
+            # XML allows nothing but the mark before its declaration.
+            return jsub_xml.read(start[1] + content[start.end(2) :], lines_before=start[2].count(b"\n"))
+    return jsub_text.read(content)
+
+
+@dataclass(slots=True)
+class Budget:
+    """What a file has grown to. It is charged before the growth, so that a small file cannot fill the memory."""
+
+    jobs: int = 0
+    files: int = 0
+    text: int = 0
+    steps: int = 0
+
+    def spend(self, jobs: int = 0, files: int = 0, text: int = 0, steps: int = 0) -> None:
+        self.jobs += jobs
+        self.files += files
+        self.text += text
+        self.steps += steps
+        if self.jobs > MAX_JOBS:
+            raise Invalid(f"the file makes more than {MAX_JOBS} jobs")
+        if self.files > MAX_FILES:
+            raise Invalid(f"the jobs have more than {MAX_FILES} inputs and outputs in all")
+        if self.text > MAX_TEXT:
+            raise Invalid(f"the file expands to more than {MAX_TEXT} characters")
+        if self.steps > MAX_STEPS:
+            raise Invalid(f"the file takes more than {MAX_STEPS} steps to expand")
+
+
+def make_job(
+    settings: Mapping[str, Any], inputs: list[dict[str, str]], outputs: list[dict[str, Any]]
+) -> dict[str, Any]:
+    """`settings` has the keys of an import file, and node_tag."""
+    job = {"time_secs": DEFAULT_TIME_SECS, **settings, "inputs": inputs, "outputs": outputs}
+    if tag := job.pop("node_tag", ""):
+        job["os"] = f"{job['os']},{tag}" if "os" in job else tag
+    # Auger had the job's directory on the PATH.
+    if inputs and "/" not in (program := first_word(job["command"])) and is_staged(program, inputs):
+        job["command"] = "./" + job["command"]
+    return job
+
+
+def first_word(command: str) -> str:
+    found = FIRST_WORD.match(command)
+    return found[0] if found else ""
+
+
+def is_staged(name: str, inputs: Iterable[Mapping[str, str]]) -> bool:
+    return any(each["local"].removeprefix("./") == name for each in inputs)
+
+
+def base_name(remote: str) -> str:
+    return posixpath.basename(remote.removeprefix("file:"))
+
+
+def make_input(remote: str, local: str = "") -> dict[str, str]:
+    if "*" in remote or "?" in remote:
+        raise Invalid(f"{values.show(remote)}: wildcards are not expanded in inputs; list the files")
+    if remote.endswith("/"):
+        raise Invalid(f"{values.show(remote)} must name a file")
+    return {"local": local + base_name(remote) if local[-1:] in ("", "/") else local, "remote": remote}
+
+
+def make_output(local: str, remote: str) -> dict[str, Any]:
+    if not WILDCARD.search(local):
+        if remote.count(OUTPUT_NAME) * len(local) > values.MAX_PATH:
+            raise Invalid(f"the destination of {values.show(local)} is longer than {values.MAX_PATH} characters")
+        return {"local": local, "remote": remote.replace(OUTPUT_NAME, local)}
+    directory = "./" if remote == OUTPUT_NAME else remote.removesuffix(OUTPUT_NAME)
+    if not directory.endswith("/") or OUTPUT_NAME in directory:
+        raise Invalid(
+            f"the files that match {values.show(local)} cannot be renamed to {values.show(remote)}; "
+            "give a directory, ending in /, or name each file"
+        )
+    return {"local": local, "remote": directory, "wildcard": True}
+
+
+def size(text: str) -> int:
+    return _amount(text, SIZE_UNITS, "a number with MB or GB, such as 2.5 GB")
+
+
+def seconds(text: str) -> int:
+    return _amount(text, TIME_UNITS, "a number of minutes or hours, such as 90 or 2 hours")
+
+
+def cores(text: str) -> int:
+    return values.integer(text, least=1)
+
+
+def _amount(text: str, units: Mapping[str, int], expected: str) -> int:
+    found = AMOUNT.fullmatch(text)
+    if not found or found[2].lower() not in units:
+        raise Invalid(f"must be {expected}, not {values.show(text)}")
+    return round(Decimal(found[1]) * units[found[2].lower()])
+
+
+def words(text: str) -> list[str]:
+    if len(found := text.split(maxsplit=MAX_FILES)) > MAX_FILES:
+        raise Invalid(f"has more than {MAX_FILES} items")
+    return found
+
+
+def add_emails(emails: list[str], text: str) -> None:
+    for address in dict.fromkeys(words(text.replace(",", " ").replace(";", " "))):
+        if address not in emails:
+            emails.append(address)
+        if len(emails) > MAX_EMAILS:
+            raise Invalid(f"there are more than {MAX_EMAILS} addresses")
+
+
+def unknown(kind: str, word: str, known: Iterable[str]) -> str:
+    spellings = {each.lower(): each for each in known}
+    close = difflib.get_close_matches(word[:60].lower(), spellings, n=1)
+    return f"unknown {kind} {values.show(word)}" + (f"; did you mean {spellings[close[0]]}?" if close else "")

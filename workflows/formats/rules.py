@@ -1,0 +1,99 @@
+"""A rule as JSON, which is the same in the API, in import files and in a site's settings."""
+
+import math
+from difflib import get_close_matches
+from functools import partial
+from typing import Any
+
+from workflows import patterns, resources
+from workflows.errors import Invalid
+from workflows.formats import values
+from workflows.models import Rule
+from workflows.models.choices import PROBLEM_CODES
+from workflows.models.rule import RESOURCE_FLAGS
+
+MAX_RULES = 100
+MAX_BACKOFF_SECS = 30 * 86400
+# SWIF2 has it, so the lists in retry scripts do. No attempt gets it here.
+UNUSED_CODES = ["SITE_REAP_FAIL"]
+
+
+def _code(value: Any) -> str:
+    if (code := values.name(value).upper()) not in PROBLEM_CODES + UNUSED_CODES:
+        hint = "".join(f"; did you mean {each}?" for each in get_close_matches(code, PROBLEM_CODES, 1))
+        raise Invalid(f"unknown code {values.show(code)}{hint or '; there are: ' + ', '.join(PROBLEM_CODES)}")
+    return code
+
+
+def _pattern(value: Any) -> str:
+    return patterns.compile_pattern(values.name(value, patterns.MAX_LENGTH)).pattern
+
+
+def _one_of(choices: list[str], value: Any) -> str:
+    if value not in choices:
+        raise Invalid(f"must be {', '.join(choices[:-1])} or {choices[-1]}, not {values.show(value)}")
+    return value
+
+
+def _adjustment(key: str, value: Any) -> dict[str, Any]:
+    readers: values.Readers = {"operation": partial(_one_of, ["add", "mult", "set"]), "value": lambda amount: amount}
+    found = values.fields(value, readers, "operation", "value")
+    is_factor = found["operation"] == "mult"
+    found["value"] = _factor(found["value"]) if is_factor else values.integer(found["value"], 1, resources.LARGEST[key])
+    return found
+
+
+def _factor(value: Any) -> float:
+    try:
+        factor = float(str(value))
+    except ValueError:
+        factor = math.nan
+    if not 0 < factor <= 10**6:
+        raise Invalid(f"the factor must be a number above 0, and at most a million, not {values.show(value)}")
+    return factor
+
+
+READERS: values.Readers = {
+    "problems": lambda codes: sorted(set(values.list_of(_code, codes))),
+    "exit_code": partial(values.integer, most=255),
+    "log_matches": _pattern,
+    **{key: partial(_adjustment, key) for key in RESOURCE_FLAGS},
+    **{f"max_{key}": partial(values.integer, least=1, most=resources.LARGEST[key]) for key in RESOURCE_FLAGS},
+    "max_attempts": partial(values.integer, least=1, most=10_000),
+    "backoff_secs": partial(values.integer, most=MAX_BACKOFF_SECS),
+    "then": partial(_one_of, Rule.Then.values),
+}
+
+
+def read(rule: Any) -> dict[str, Any]:
+    """The fields of a models.Rule."""
+    found = values.fields(rule, READERS, "problems")
+    adjustments = {key: found.pop(key) for key in RESOURCE_FLAGS if key in found}
+    ceilings = {key: found.pop(f"max_{key}") for key in RESOURCE_FLAGS if f"max_{key}" in found}
+    return found | {"adjustments": adjustments, "ceilings": ceilings}
+
+
+def read_all(rules: Any) -> list[dict[str, Any]]:
+    found = []
+    for position, rule in enumerate(values.list_of(lambda rule: rule, rules), 1):
+        if position > MAX_RULES:
+            raise Invalid(f"there can be at most {MAX_RULES}")
+        try:
+            found.append(read(rule))
+        except Invalid as error:
+            raise Invalid(f"rule {position}: {error}") from None
+    return found
+
+
+def write(rule: Rule) -> dict[str, Any]:
+    keys = {
+        "problems": rule.problems,
+        "exit_code": rule.exit_code,
+        "log_matches": rule.log_matches or None,
+        **rule.adjustments,
+        **{f"max_{key}": ceiling for key, ceiling in rule.ceilings.items()},
+        "max_attempts": rule.max_attempts,
+        "backoff_secs": rule.backoff_secs or None,
+        "then": str(rule.then),
+    }
+    return {key: keys[key] for key in READERS if keys.get(key) is not None}

@@ -1,0 +1,145 @@
+"""The notify loop: notice that workflows have come to rest or are held, and send what was posted."""
+
+import hashlib
+import hmac
+import json
+import logging
+from datetime import timedelta
+from http.client import HTTPException
+from urllib import request
+
+from django.core.mail import EmailMessage
+from django.db.models import Exists, Min, OuterRef, Q, QuerySet
+from django.utils import timezone
+
+from sites.database import CHUNK
+from sites.leases import Turn, soonest
+from sites.models import Login
+from workflows import notices
+from workflows.loops import writing
+from workflows.models import Attempt, Notice, Occasion, Subscription, Webhook, Workflow
+from workflows.models.choices import LIVE_ATTEMPT, UNFINISHED
+from workflows.waits import Outlook, Waits
+
+log = logging.getLogger(__name__)
+
+LOOK_EVERY_SECONDS = 2.0
+# A shorter hold is not worth a message.
+HELD_FOR = timedelta(seconds=10)
+# A submit limit holds a login again and again.
+QUIET_AFTER_HOLD = timedelta(hours=1)
+SENDS_PER_PASS = 20
+WEBHOOK_SECONDS = 10
+LONGEST_PAUSE = timedelta(hours=1)
+GIVE_UP_AFTER = timedelta(days=2)
+
+
+def run(turn: Turn) -> float | None:
+    return soonest(_announce_rest(turn), _announce_holds(turn), _send_due(turn))
+
+
+def _watched(*occasions: Occasion) -> QuerySet[Workflow]:
+    """The workflows of which someone wants to hear on one of these occasions."""
+    watched = Q(Exists(Subscription.objects.filter(workflow=OuterRef("id"), occasion__in=occasions)))
+    if since := [each.created_at for each in Webhook.objects.all() if set(each.occasions) & set(occasions)]:
+        watched |= Q(summary__updated_at__gte=min(since))
+    return Workflow.objects.listed().filter(watched).select_related("summary", "owner")
+
+
+def _announce_rest(turn: Turn) -> float | None:
+    """A workflow that nobody watches stays unannounced, and so its changes do not wake this loop again."""
+    moving = False
+    for workflow in _watched(Occasion.DONE, Occasion.STALLED).filter(summary__unannounced=True):
+        if _resting(workflow) is None:
+            moving = True
+            continue
+        with writing(turn, workflow.id) as change:
+            change.workflow.summary = change.summary
+            rest = _resting(change.workflow)
+            change.summary.unannounced = rest is None
+            moving |= rest is None
+            if rest is Outlook.FINISHED and change.summary.jobs:
+                notices.of_finish(change.workflow)
+            # One that is suspended stands still because its user said so.
+            elif rest is Outlook.STUCK and not change.workflow.suspended:
+                notices.of_stall(change.workflow)
+    return LOOK_EVERY_SECONDS if moving else None
+
+
+def _resting(workflow: Workflow) -> Outlook | None:
+    waits = Waits(workflow)
+    if not waits.counts.total(UNFINISHED):
+        return Outlook.FINISHED
+    return Outlook.STUCK if waits.outlook() is Outlook.STUCK else None
+
+
+def _announce_holds(turn: Turn) -> float | None:
+    now, delays = timezone.now(), []
+    for login in Login.objects.filter(held_since__isnull=False).select_related("site", "user"):
+        assert login.held_since is not None
+        delays.append(max((login.held_since + HELD_FOR - now).total_seconds(), 0) or HELD_FOR.total_seconds())
+        if now - login.held_since < HELD_FOR or not (hold := login.hold()):
+            continue
+        told = Notice.objects.filter(
+            workflow=OuterRef("id"), occasion=Occasion.HELD, created_at__gt=now - QUIET_AFTER_HOLD
+        )
+        busy = Attempt.objects.filter(state__in=LIVE_ATTEMPT, login=login).values_list("workflow_id", flat=True)
+        for workflow in _watched(Occasion.HELD).filter(~Exists(told), id__in=list(busy.distinct()[:CHUNK])):
+            with turn.write():
+                notices.of_hold(workflow, login, hold.hold_reason)
+    return soonest(*delays)
+
+
+def _send_due(turn: Turn) -> float | None:
+    due = Notice.objects.filter(due_at__lte=timezone.now()).select_related("workflow__owner", "webhook")
+    failed: dict[int | None, str] = {}
+    for notice in due.order_by("due_at", "id")[:SENDS_PER_PASS]:
+        row, now = Notice.objects.filter(id=notice.id), timezone.now()
+        again = now + min(timedelta(seconds=5 * 2 ** min(notice.tries, 20)), LONGEST_PAUSE)
+        with turn.write():
+            row.update(tries=notice.tries + 1, due_at=again if again < notice.created_at + GIVE_UP_AFTER else None)
+        try:
+            # One that has timed out is not waited for again in this pass.
+            if not (error := failed.get(notice.webhook_id, "")):
+                _post(notice, notice.webhook) if notice.webhook else _mail(notice)
+        except (OSError, HTTPException, ValueError) as fault:
+            error = f"{type(fault).__name__}: {fault}"
+            log.warning("%r could not be sent to %s: %s", notice.subject, notice.webhook or notice.email, error)
+            if timezone.now() - now > timedelta(seconds=WEBHOOK_SECONDS / 2):
+                failed[notice.webhook_id] = error
+        with turn.write():
+            row.update(error=error, **({} if error else {"due_at": None, "sent_at": timezone.now()}))
+    next_due = Notice.objects.aggregate(at=Min("due_at"))["at"]
+    return next_due and max((next_due - timezone.now()).total_seconds(), 0)
+
+
+def _mail(notice: Notice) -> None:
+    # If a crash makes us send it again, the same id lets mail programs show it once.
+    headers = {"Message-ID": f"<{notice.key[:32]}.{notice.created_at:%s}.{notice.id}@swif>"}
+    headers["Auto-Submitted"] = "auto-generated"
+    EmailMessage(" ".join(f"[Swif] {notice.subject}".split()), notice.text, to=[notice.email], headers=headers).send()
+
+
+class _NoRedirects(request.HTTPRedirectHandler):
+    """Following one would turn the POST into a GET, and count that as delivered."""
+
+    def redirect_request(self, *args: object, **kwargs: object) -> None:
+        return None
+
+
+def _post(notice: Notice, webhook: Webhook) -> None:
+    workflow = notice.workflow
+    message = {
+        "id": notice.id,
+        "occasion": notice.occasion,
+        "at": notice.created_at.isoformat(),
+        "workflow": {"id": workflow.id, "name": workflow.name, "user": workflow.owner.get_username()},
+        "subject": notice.subject,
+        "text": notice.text,
+    }
+    body, headers = json.dumps(message).encode(), {"Content-Type": "application/json"}
+    if webhook.secret:
+        headers["X-Swif-Signature"] = "sha256=" + hmac.new(webhook.secret.encode(), body, hashlib.sha256).hexdigest()
+    request.build_opener(_NoRedirects).open(
+        request.Request(webhook.url, body, headers), timeout=WEBHOOK_SECONDS
+    ).close()

@@ -1,0 +1,147 @@
+"""The rules loop: show each new problem to the rules, and do what they say.
+
+It runs for each login, and not as a part of analysis, because a rule may need logs from a site that does not answer.
+"""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from datetime import timedelta
+from functools import partial
+
+from django.db.models import F, Min, Q, QuerySet
+from django.utils import timezone
+
+from sites.database import CHUNK, update_rows
+from sites.leases import Turn
+from workflows import notices, resources, rules
+from workflows.actions import jobs
+from workflows.loops import by_workflow, writing
+from workflows.models import Attempt, Resolution, Rule, SiteJob
+from workflows.patterns import MATCH_SECONDS, compile_pattern
+from workflows.rules import Case, Decision
+from workflows.states import Change
+from workflows.workdir import records
+
+# How much of the end of each log a pattern is tried on.
+LOG_BYTES = 10**6
+LOGS_PER_PASS = 50
+# After this long at matching, a pass leaves the rest to the next.
+MATCHING_SECONDS = 2
+
+
+def run(turn: Turn) -> float | None:
+    waiting = Attempt.objects.filter(login=turn.login, rules_due_at__isnull=False)
+    due = waiting.filter(rules_due_at__lte=timezone.now()).order_by("rules_due_at", "id")
+    for workflow_id, attempts in by_workflow(due.defer("command", "stderr_tail")[:CHUNK]):
+        in_force = list(_rules(workflow_id, turn.login.site_id))
+        matches = dict(_match_logs(turn, attempts, in_force))
+        with writing(turn, workflow_id) as change:
+            # One that is no longer due at the same time was resolved, or its rules were changed, since we read it.
+            times = dict(waiting.filter(id__in=list(matches)).values_list("id", "rules_due_at"))
+            cases = _cases([each for each in attempts if times.get(each.id) == each.rules_due_at], turn.login.site_id)
+            _carry_out(change, [(case, _decide(case, in_force, matches[case.attempt.id])) for case in cases])
+    next_due = waiting.aggregate(at=Min("rules_due_at"))["at"]
+    return next_due and max((next_due - timezone.now()).total_seconds(), 0)
+
+
+def _rules(workflow_id: int, site_id: int) -> QuerySet[Rule]:
+    return Rule.objects.filter(Q(workflow_id=workflow_id) | Q(site_id=site_id), stalls__lt=rules.MAX_STALLS)
+
+
+def _decide(case: Case, in_force: Sequence[Rule], matched: set[int]) -> Decision | None:
+    return rules.decide(case, in_force, lambda rule: rule.id in matched)
+
+
+def _match_logs(turn: Turn, attempts: Sequence[Attempt], in_force: Sequence[Rule]) -> Iterator[tuple[int, set[int]]]:
+    """For as many of the attempts as one pass has time for, the ids of the rules whose patterns their logs match."""
+    patterned = [rule for rule in in_force if rule.log_matches]
+    asking = {
+        attempt.id: [rule for rule in patterned if rules.covers(rule, attempt.problem, attempt.exit_code)]
+        for attempt in attempts
+    }
+    yield from ((attempt_id, set()) for attempt_id, asked in asking.items() if not asked)
+    wanted = [attempt for attempt in attempts if asking[attempt.id]][:LOGS_PER_PASS]
+    logs = dict(records.read_last_words(turn.login, [each for each in wanted if each.batch_id], LOG_BYTES))
+    give_up = time.monotonic() + MATCHING_SECONDS
+    for attempt in wanted:
+        words = logs.get(attempt.id, records.LastWords())
+        texts = [attempt.details, words.stderr, words.stdout]
+        yield attempt.id, {rule.id for rule in filter(partial(_matches, turn, attempt, texts), asking[attempt.id])}
+        if time.monotonic() > give_up:
+            return
+
+
+def _matches(turn: Turn, attempt: Attempt, texts: Sequence[str], rule: Rule) -> bool:
+    if rule.stalls >= rules.MAX_STALLS:
+        return False
+    try:
+        return any(compile_pattern(rule.log_matches).search(text, timeout=MATCH_SECONDS) for text in texts)
+    except TimeoutError:
+        rule.stalls += 1
+    with writing(turn, attempt.workflow_id) as change:
+        Rule.objects.filter(id=rule.id).update(stalls=F("stalls") + 1)
+        outcome = "the rule is switched off" if rule.stalls >= rules.MAX_STALLS else "that counts as no match"
+        change.record(f"the pattern of {rule} took too long; {outcome}", attempt.job_id, attempt.id)
+    return False
+
+
+def _cases(attempts: Sequence[Attempt], site_id: int) -> list[Case]:
+    job_ids = [attempt.job_id for attempt in attempts]
+    site_jobs = SiteJob.objects.filter(job_id__in=job_ids).values("id", "job_id", "site_id", *resources.FIELDS)
+    # Those of this site come last, and so are the ones kept.
+    settings = {row["job_id"]: row for row in sorted(site_jobs, key=lambda row: row["site_id"] == site_id)}
+    history = defaultdict(list)
+    earlier = Attempt.objects.filter(job_id__in=job_ids).values_list("job_id", "execution", "problem", "exit_code")
+    for job_id, execution, problem, exit_code in earlier:
+        history[job_id, execution].append((problem, exit_code))
+    return [Case(each, settings[each.job_id], history[each.job_id, each.execution]) for each in attempts]
+
+
+def _carry_out(change: Change, decisions: Sequence[tuple[Case, Decision | None]]) -> None:
+    facts: dict[int, dict[str, object]] = {}
+    left: dict[str, None] = {}
+    acts = defaultdict(list)
+    for case, decision in decisions:
+        attempt = case.attempt
+        if decision is None or not decision.action:
+            note = f"{decision.rule} {decision.note}" if decision else ""
+            facts[attempt.id] = {"rules_due_at": None, "rule_note": note}
+            left[attempt.cause] = None
+            if decision and note != attempt.rule_note:
+                change.actor = _actor(decision.rule)
+                change.record(f"left to a person: {note}", attempt.job_id, attempt.id)
+            continue
+        backoff = timedelta(seconds=decision.rule.backoff_secs if decision.action == Rule.Then.RETRY else 0)
+        if (due_at := (attempt.failed_at or change.now) + backoff) > change.now:
+            facts[attempt.id] = {"rules_due_at": due_at, "rule_note": f"{decision.rule} retries it after a back-off"}
+        else:
+            acts[_actor(decision.rule), decision.action, _reason(decision)].append((case, decision))
+    change.set_facts(facts)
+    for (actor, action, reason), taken in acts.items():
+        change.actor = actor
+        _act(change, action, reason, taken)
+    notices.of_causes(change.workflow, list(left))
+
+
+def _actor(rule: Rule) -> str:
+    return f"rule:{rule.id or 'built-in'}"
+
+
+def _reason(decision: Decision) -> str:
+    rule = decision.rule
+    if decision.action == Rule.Then.RETRY:
+        return f"retried{decision.note and f' with {decision.note}'} by {rule} ({rule.flags})"
+    done = "blessed" if decision.action == Rule.Then.BLESS else "abandoned"
+    return f"{done} by {rule} ({rule.flags}){decision.note and f', which {decision.note}'}"
+
+
+def _act(change: Change, action: str, reason: str, taken: Sequence[tuple[Case, Decision]]) -> None:
+    job_ids = [case.attempt.job_id for case, _ in taken]
+    if action == Rule.Then.RETRY:
+        update_rows(SiteJob, {case.settings["id"]: decision.settings for case, decision in taken})
+        jobs.send_back(change, job_ids, Resolution.MODIFIED if taken[0][1].settings else Resolution.RETRIED, reason)
+    elif action == Rule.Then.BLESS:
+        jobs.bless(change, job_ids, reason)
+    else:
+        jobs.abandon(change, job_ids, reason)

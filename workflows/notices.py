@@ -1,0 +1,109 @@
+"""What users and webhooks are told. Posting a notice commits it; the notify loop sends it."""
+
+import shlex
+from collections.abc import Callable, Sequence
+from datetime import datetime, timedelta
+from typing import Any
+
+from django.conf import settings
+from django.utils import timezone
+
+from sites.database import digest
+from sites.leases import wake
+from sites.models import Login, Loop
+from workflows import problems, summaries
+from workflows.models import Notice, Occasion, Progress, Webhook, Workflow
+from workflows.waits import Waits
+
+# For each workflow, occasion and recipient, so that a thousand causes are not a thousand messages.
+MOST_PER_DAY = 25
+# A subject, and the lines of a message.
+Message = tuple[str, list[str]]
+
+
+def post(workflow: Workflow, occasion: Occasion, which: object, at: datetime, write: Callable[[], Message]) -> bool:
+    """Tell each recipient who has not heard of it. `which` sets it apart from the other occasions of its kind.
+
+    Returns whether anyone could be told of another one.
+    """
+    recipients: list[dict[str, Any]] = [
+        {"email": each.email} for each in workflow.subscriptions.filter(occasion=occasion)
+    ]
+    recipients += [
+        {"webhook_id": each.id} for each in Webhook.objects.filter(created_at__lte=at) if occasion in each.occasions
+    ]
+    today = workflow.notices.filter(occasion=occasion, created_at__gt=timezone.now() - timedelta(days=1))
+    recipients = [recipient for recipient in recipients if today.filter(**recipient).count() < MOST_PER_DAY]
+    keys = {digest(occasion, which, *recipient.values()): recipient for recipient in recipients}
+    if new := keys.keys() - set(workflow.notices.filter(key__in=keys).values_list("key", flat=True)):
+        subject, lines = write()
+        link = ["", settings.SWIF_PUBLIC_URL + workflow.get_absolute_url()] if settings.SWIF_PUBLIC_URL else []
+        common = {
+            "workflow": workflow,
+            "occasion": occasion,
+            "subject": subject,
+            "text": "\n".join([*lines, *link, ""]),
+        }
+        Notice.objects.bulk_create([Notice(key=key, **keys[key], **common) for key in new], ignore_conflicts=True)
+        wake(Loop.NOTIFY)
+    return bool(recipients)
+
+
+def of_finish(workflow: Workflow) -> None:
+    summary = workflow.summary
+
+    def write() -> Message:
+        return f"{workflow} is done", [f"Every job of {_title(workflow)} is done or abandoned.", "", _counts(workflow)]
+
+    post(workflow, Occasion.DONE, (summary.jobs, summary.attempts), summary.updated_at, write)
+
+
+def of_stall(workflow: Workflow) -> None:
+    def write() -> Message:
+        reasons = [f"  {each.jobs}: {each.reason}" for each in Waits(workflow).diagnose()[:20]]
+        return f"{workflow} is stalled", [
+            *(f"Nothing more can happen in {_title(workflow)} without a person.", "", _counts(workflow), ""),
+            *("Jobs that wait, and why:", *reasons, ""),
+            f"For the causes and their fixes: swif2 problems {shlex.quote(workflow.name)}",
+        ]
+
+    # It takes a new attempt to make a new stall.
+    post(workflow, Occasion.STALLED, workflow.summary.attempts, workflow.summary.updated_at, write)
+
+
+def of_causes(workflow: Workflow, causes: Sequence[str]) -> None:
+    """These causes have problems that no rule takes."""
+
+    def write() -> Message:
+        [group] = problems.groups(workflow, cause)
+        example = group.example
+        return f"{workflow} has a problem with a new cause: {example.problem}", [
+            *(f"In {_title(workflow)}, {group.count} so far, with the cause {cause}:", ""),
+            *(f"  {example.problem}: {example.details}", f"  {example.telling_line}", ""),
+            f"For example job {example.job_id}, {example.job}.",
+            *(f"{group.advice}:", f"  {group.command}"),
+        ]
+
+    for cause in causes:
+        if not post(workflow, Occasion.PROBLEM, cause, timezone.now(), write):
+            return
+
+
+def of_hold(workflow: Workflow, login: Login, reason: str) -> None:
+    def write() -> Message:
+        return f"{workflow} is held at {login.site}", [
+            *(f"The login of {login} is held, and {_title(workflow)} has work there:", "", f"  {reason}", ""),
+            "No job fails because of this. Swif keeps trying, and goes on when the site does.",
+        ]
+
+    post(workflow, Occasion.HELD, (login.id, login.held_since), timezone.now(), write)
+
+
+def _title(workflow: Workflow) -> str:
+    return f"{workflow.owner}'s workflow {workflow}"
+
+
+def _counts(workflow: Workflow) -> str:
+    counts = summaries.count(workflow.id)
+    shown = {"succeeded": Progress.DONE, "abandoned": Progress.ABANDONED, "problems": Progress.PROBLEM}
+    return ", ".join([f"Jobs: {counts.total()}", *(f"{word}: {counts.progress[key]}" for word, key in shown.items())])

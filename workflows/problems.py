@@ -1,0 +1,125 @@
+"""A workflow's problems, grouped by cause, each with what might cure it."""
+
+import re
+import shlex
+from collections import Counter
+from dataclasses import dataclass, field
+
+from django.db.models import Count, Min, QuerySet
+
+from workflows import causes
+from workflows.models import Attempt, Job, Problem, Progress, Workflow
+from workflows.models.choices import NODE_FAIL, OUT_OF_MEMORY, PREEMPTED, TIMEOUT
+
+MAX_GROUPS = 200
+FEW_NODES = 3
+# How many of the latest attempts show where the workflow's jobs usually run.
+BASELINE = 2000
+
+RETRY = "retry-jobs"
+MORE_MEMORY = ("Ask for more memory", "modify-jobs -ram mult 2")
+# Advice and a command, by code.
+FIXES = {
+    OUT_OF_MEMORY: MORE_MEMORY,
+    TIMEOUT: ("Ask for more time", "modify-jobs -time mult 2"),
+    NODE_FAIL: ("The jobs are not at fault, so try again", RETRY),
+    PREEMPTED: ("Try again, or choose a partition without preemption", RETRY),
+    "SLURM_FAILED": ("Read the example's log and mend the cause, then try again", RETRY),
+    Problem.SITE_PREP_FAIL: ("Make the directory writable, then try again", RETRY),
+    Problem.SITE_LAUNCH_FAIL: ("Correct what the batch system refused, with modify-jobs; or try again", RETRY),
+    Problem.SWIF_INPUT_FAIL: ("Put the input in place and make it readable, then go on", "resume-jobs"),
+    Problem.SWIF_OUTPUT_FAIL: (
+        "Mend the destination, or name another with -redirect OLD NEW, then go on",
+        "resume-jobs",
+    ),
+    Problem.SWIF_MISSING_OUTPUT: ("If the missing files do not matter, deliver the others", "bless-jobs"),
+    Problem.SWIF_SYSTEM_ERROR: ("Tell the server's administrator, then try again", RETRY),
+}
+# These go first: a code, what its telling line holds, and the fix.
+KNOWN_LINES = [
+    (Problem.SITE_PREP_FAIL, "exceed the disk request", ("Ask for more disk", "modify-jobs -disk mult 2")),
+    (Problem.SITE_LAUNCH_FAIL, "partition", ("Name a partition of this site", "modify-jobs -partition NAME")),
+    (Problem.SITE_LAUNCH_FAIL, "invalid account", ("Name an account of yours", "modify-jobs -account NAME")),
+    (Problem.SITE_LAUNCH_FAIL, "feature", ("Name a feature of this site, or none", "modify-jobs -constraint ''")),
+    (Problem.SITE_LAUNCH_FAIL, "cores|cpu count", ("Ask for fewer cores", "modify-jobs -cores 1")),
+    (Problem.SITE_LAUNCH_FAIL, "memory|node configuration", ("Ask for less", "modify-jobs -ram mult 0.5")),
+    (Problem.SITE_LAUNCH_FAIL, "time limit|WallDuration", ("Ask for less time", "modify-jobs -time mult 0.5")),
+    ("SLURM_FAILED", r"bad_alloc|MemoryError|out of memory|cannot allocate|\bKilled\b", MORE_MEMORY),
+    ("SLURM_FAILED", "no space left|quota exceeded", ("Free some space, or ask for more disk, and try again", RETRY)),
+    ("SLURM_FAILED", "command not found", ("A job does not inherit your PATH: give the program's full path", RETRY)),
+    ("SLURM_FAILED", "shared librar|No module named", ("Set up the environment inside the job's script", RETRY)),
+    ("SLURM_FAILED", "permission denied", ("Correct the file's permissions, then try again", RETRY)),
+    ("SLURM_FAILED", "timed out|connection re|stale file|temporar", ("This may have passed, so try again", RETRY)),
+]
+
+
+@dataclass
+class Group:
+    cause: str
+    count: int
+    example: Attempt
+    # Those that are to blame, if a few are.
+    nodes: list[str] = field(default_factory=list)
+    advice: str = ""
+    command: str = ""
+
+    @property
+    def pattern(self) -> str:
+        return causes.mask(self.example.telling_line)
+
+    @property
+    def exit_code(self) -> int | None:
+        """Only a job that ended by itself has one that means anything."""
+        return self.example.exit_code if self.example.problem == "SLURM_FAILED" else None
+
+
+def groups(workflow: Workflow, cause: str = "") -> list[Group]:
+    """The largest first."""
+    jobs = Job.objects.filter(workflow=workflow, progress=Progress.PROBLEM)
+    jobs = jobs.filter(latest_attempt__cause=cause) if cause else jobs
+    counted = jobs.values_list("latest_attempt__cause").annotate(jobs=Count("id"), first=Min("latest_attempt_id"))
+    rows = list(counted.order_by("-jobs", "first")[:MAX_GROUPS])
+    examples = Attempt.objects.select_related("job").defer("command").in_bulk([first for *_, first in rows])
+    found = [Group(cause, count, examples[first]) for cause, count, first in rows]
+    if found:
+        _blame_nodes(workflow, jobs, found)
+    for group in found:
+        group.advice, command = _fix(group)
+        name, *flags = command.split(" ", 1)
+        group.command = " ".join(["swif2", name, shlex.quote(workflow.name), "-cause", group.cause, *flags])
+    return found
+
+
+def _blame_nodes(workflow: Workflow, jobs: QuerySet[Job], found: list[Group]) -> None:
+    failures: dict[str, Counter[str]] = {group.cause: Counter() for group in found}
+    for cause, nodes, count in jobs.values_list("latest_attempt__cause", "latest_attempt__nodes").annotate(Count("id")):
+        if nodes and cause in failures:
+            failures[cause][nodes] = count
+    latest = Attempt.objects.filter(workflow=workflow).order_by("-id").values_list("nodes", "cause")[:BASELINE]
+    usual = [(nodes, cause) for nodes, cause in latest if nodes]
+    for group in found:
+        others = Counter(nodes for nodes, cause in usual if cause != group.cause)
+        if group.example.problem == NODE_FAIL and len(failures[group.cause]) <= FEW_NODES:
+            group.nodes = sorted(failures[group.cause])
+        else:
+            group.nodes = suspects(failures[group.cause], others)
+
+
+def suspects(failures: Counter[str], others: Counter[str]) -> list[str]:
+    """The few nodes that have nearly all of the failures, if chance would hardly have put those there."""
+    for size in range(1, FEW_NODES + 1):
+        nodes = dict(failures.most_common(size))
+        share = (sum(others[node] for node in nodes) + 0.5) / (others.total() + 1)
+        if (count := sum(nodes.values())) >= 0.9 * failures.total() and share <= 0.6 and share**count < 0.01:
+            return sorted(nodes) if others and min(nodes.values()) > 1 else []
+    return []
+
+
+def _fix(group: Group) -> tuple[str, str]:
+    problem = group.example.problem
+    if group.nodes:
+        return "Keep off the nodes on which it happens", f"modify-jobs -add-sbatch --exclude={','.join(group.nodes)} ::"
+    for code, telling, fix in KNOWN_LINES:
+        if problem == code and re.search(telling, group.example.telling_line, re.IGNORECASE):
+            return fix
+    return FIXES.get(problem, ("Try again, or abandon them", RETRY))

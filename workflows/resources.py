@@ -1,0 +1,62 @@
+"""What a job asks for, and how it is changed. A job's own sbatch flags may say it, or override it."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from sites.batch import sbatch_flags
+from workflows.formats.values import MAX_BIG_INT, MAX_INT
+
+LARGEST = {"ram_bytes": MAX_BIG_INT, "disk_bytes": MAX_BIG_INT, "time_secs": MAX_INT, "cores": MAX_INT}
+# The sbatch option that would override each setting, memory apart.
+OVERRIDES = {
+    "account": "account",
+    "partition": "partition",
+    "constraint": "constraint",
+    "cores": "cpus-per-task",
+    "time_secs": "time",
+}
+# What is needed of a site job or an attempt to know what it asks for.
+FIELDS = [*LARGEST, "batch_flags"]
+
+
+@dataclass(frozen=True)
+class Adjustment:
+    operation: str
+    value: float
+
+    def apply(self, old: int | None) -> int | None:
+        if self.operation == "mult":
+            # Rounded first, so that 1.1 times 1000 is 1100.
+            return None if old is None else math.ceil(round(old * self.value, 3))
+        return int(self.value) + (old or 0 if self.operation == "add" else 0)
+
+
+def requested(settings: Mapping[str, Any], granted: Mapping[str, Any]) -> dict[str, int | None]:
+    """By the keys of LARGEST. Where the job is silent, it is what an attempt was `granted`, if that is known."""
+    flags = settings["batch_flags"]
+    cores = sbatch_flags.cores(flags) or settings["cores"] or 1
+    time = sbatch_flags.seconds(sbatch_flags.value(flags, "time"))
+    return {
+        "cores": cores,
+        "ram_bytes": sbatch_flags.memory(flags, cores) or settings["ram_bytes"] or granted.get("granted_ram_bytes"),
+        "time_secs": time or settings["time_secs"] or granted.get("granted_time_secs"),
+        "disk_bytes": settings["disk_bytes"],
+    }
+
+
+def adjusted(old: Mapping[str, int | None], adjustments: Mapping[str, Adjustment]) -> dict[str, int]:
+    new = {key: adjustment.apply(old[key]) for key, adjustment in adjustments.items()}
+    return {key: min(value, LARGEST[key]) for key, value in new.items() if value is not None}
+
+
+def storing(settings: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, Any]:
+    """What to store so that the `new` settings take effect: those, and flags that do not override them."""
+    flags = settings["batch_flags"]
+    for key in new.keys() & OVERRIDES.keys():
+        flags = sbatch_flags.without(flags, OVERRIDES[key])
+    if "ram_bytes" in new:
+        cores = new.get("cores") or requested(settings, {})["cores"] or 1
+        flags = sbatch_flags.with_memory(flags, new["ram_bytes"], cores)
+    return {"batch_flags": flags, **new}

@@ -1,0 +1,95 @@
+"""Which rule takes a problem, and what it does. Nothing here reads or writes anything."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from workflows import resources
+from workflows.formats import amounts
+from workflows.models import Attempt, Problem, Rule
+from workflows.models.choices import NODE_FAIL, OUT_OF_MEMORY, PREEMPTED, TIMEOUT
+from workflows.models.rule import RESOURCE_FLAGS
+
+# The first attempt and three retries.
+DEFAULT_MAX_ATTEMPTS = 4
+# For a rule that is on its way up to a ceiling.
+MOST_ATTEMPTS = 100
+# After its pattern has run out of time this often, a rule matches nothing.
+MAX_STALLS = 3
+BUILT_IN = Rule(problems=[NODE_FAIL, PREEMPTED], max_attempts=DEFAULT_MAX_ATTEMPTS)
+LACKS = {OUT_OF_MEMORY: "ram_bytes", TIMEOUT: "time_secs"}
+
+
+@dataclass(frozen=True)
+class Case:
+    attempt: Attempt
+    # The resources.FIELDS of its site job.
+    settings: Mapping[str, Any]
+    # The problem and exit code of each of the job's attempts since it was last brought back, this one included.
+    history: Sequence[tuple[str, int | None]]
+
+
+@dataclass(frozen=True)
+class Decision:
+    rule: Rule
+    # One of Rule.Then, or nothing if the problem is left to a person.
+    action: str
+    # What a retry changes, or why there is none.
+    note: str = ""
+    settings: Mapping[str, Any] = field(default_factory=dict)
+
+
+def covers(rule: Rule, problem: str, exit_code: int | None) -> bool:
+    wanted = problem in rule.problems if rule.problems else problem not in ("", Problem.USER_CANCEL)
+    return wanted and rule.exit_code in (None, exit_code)
+
+
+def decide(case: Case, rules: Sequence[Rule], log_matches: Callable[[Rule], bool]) -> Decision | None:
+    """Only the narrowest of the matching rules count. Of those, the first that can still act does."""
+    attempt = case.attempt
+    covering = [rule for rule in [*rules, BUILT_IN] if covers(rule, attempt.problem, attempt.exit_code)]
+    if not (matching := [rule for rule in covering if not rule.log_matches or log_matches(rule)]):
+        return None
+    narrowest = max(map(_narrowness, matching))
+    decisions = [_decision(rule, case) for rule in matching if _narrowness(rule) == narrowest]
+    return next((each for each in decisions if each.action), decisions[-1])
+
+
+def _narrowness(rule: Rule) -> tuple[bool, bool, int]:
+    conditions = bool(rule.problems) + (rule.exit_code is not None) + bool(rule.log_matches)
+    return rule.workflow_id is not None, rule.site_id is not None, conditions
+
+
+def _decision(rule: Rule, case: Case) -> Decision:
+    why = ""
+    if rule.then == Rule.Then.RETRY or rule.adjustments or rule.max_attempts:
+        if (retry := _retry(rule, case)).action or rule.then == Rule.Then.RETRY:
+            return retry
+        why = retry.note
+    attempt = case.attempt
+    if rule.then == Rule.Then.BLESS:
+        if not attempt.started_at:
+            return Decision(rule, "", "cannot bless an attempt that never ran")
+        # A second blessing could only lead to the same problem again.
+        if attempt.blessed and (attempt.problem != Problem.SWIF_MISSING_OUTPUT or attempt.waive_missing_outputs):
+            return Decision(rule, "", "has nothing left to bless")
+    return Decision(rule, rule.then, why)
+
+
+def _retry(rule: Rule, case: Case) -> Decision:
+    old = resources.requested(case.settings, vars(case.attempt))
+    new = resources.adjusted(old, {key: resources.Adjustment(**each) for key, each in rule.adjustments.items()})
+    for key in new.keys() & rule.ceilings.keys():
+        # A ceiling takes nothing from a job that already asks for more.
+        new[key] = min(new[key], max(rule.ceilings[key], old[key] or 0))
+    needed = [LACKS[case.attempt.problem]] if LACKS.get(case.attempt.problem) in new else list(new)
+    if needed and all((old[key] or 0) >= rule.ceilings.get(key, float("inf")) for key in needed):
+        ceilings = " and ".join(amounts.exact(key, rule.ceilings[key]) for key in needed)
+        return Decision(rule, "", f"has reached its ceiling of {ceilings}")
+    climbing = any(key in rule.ceilings and new[key] > (old[key] or 0) for key in needed)
+    limit = rule.max_attempts or (MOST_ATTEMPTS if climbing else DEFAULT_MAX_ATTEMPTS)
+    if sum(covers(rule, *each) for each in case.history) >= limit:
+        return Decision(rule, "", f"has reached its limit of {limit} attempt{'s' if limit > 1 else ''}")
+    new = {key: value for key, value in new.items() if value != old[key]}
+    note = ", ".join(f"-{RESOURCE_FLAGS[key]} {amounts.exact(key, value)}" for key, value in new.items())
+    return Decision(rule, Rule.Then.RETRY, note, resources.storing(case.settings, new) if new else {})

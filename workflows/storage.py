@@ -1,0 +1,30 @@
+"""What a workflow keeps at its sites."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from django.db.models import Count, Exists, OuterRef, Sum
+
+from sites.models import Login
+from transfers.models import Copy
+from workflows.models import Input, Workflow
+
+
+@dataclass(frozen=True)
+class Held:
+    site: str
+    root: str
+    # Copies that its unfinished jobs need. Its owner's other workflows may share them.
+    staged_files: int
+    staged_bytes: int
+    directories: int
+
+
+def by_site(workflow: Workflow) -> Iterator[Held]:
+    needed = Input.objects.filter(source_key=OuterRef("file__source_key"), needed=True, job__workflow=workflow)
+    for login in Login.objects.filter(user_id=workflow.owner_id).select_related("site", "user").order_by("id"):
+        copies = Copy.objects.filter(Exists(needed), login=login, state=Copy.State.PRESENT)
+        staged = copies.aggregate(files=Count("id"), size=Sum("file__size", default=0))
+        directories = workflow.attempts.filter(login=login, cleaned=False).exclude(directory="").count()
+        if login.site_id == workflow.site_id or staged["files"] or directories:
+            yield Held(login.site.name, login.root, staged["files"], staged["size"], directories)

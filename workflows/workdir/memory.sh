@@ -1,0 +1,39 @@
+# watch_memory PID: keeps in .swif/peak the most KiB that a process and its descendants were seen to hold.
+# It looks ten times a second at first, and every five seconds in the end. It needs no accounting in Slurm.
+# shellcheck disable=SC2154
+watch_memory() {
+    local peak=0 pause=100 seconds total largest never
+    # Waiting for a pipe on which nothing comes starts no process, as sleep would.
+    exec {never}<> <(:)
+    while [[ -d /proc/$1 ]]; do
+        printf -v seconds %d.%03d $((pause / 1000)) $((pause % 1000))
+        read -rt "$seconds" -u "$never"
+        total=0 largest=0
+        # What srun starts is not among our descendants, and a figure that is too low would mislead.
+        add_memory "$1" || {
+            : >"$directory/.swif/peak"
+            return
+        }
+        # Rewritten only when it has grown by 1%: the directory may be on a busy network file system.
+        if (((total > largest ? total : largest) > peak + peak / 100)); then
+            peak=$((total > largest ? total : largest))
+            printf '%-12s\n' "$peak" 1<>"$directory/.swif/peak"
+        fi
+        pause=$((pause < 5000 ? pause + pause / 25 : pause))
+    done
+}
+
+# add_memory PID: the kernel keeps each process's own peak, so a spike between two looks still counts.
+add_memory() {
+    local status='' list children child
+    read -rd '' status <"/proc/$1/status"
+    [[ $status != Name:?srun$'\n'* ]] || return
+    if [[ $status =~ VmHWM:[[:space:]]*([0-9]+).*VmRSS:[[:space:]]*([0-9]+) ]]; then
+        largest=$((BASH_REMATCH[1] > largest ? BASH_REMATCH[1] : largest)) total=$((total + BASH_REMATCH[2]))
+    fi
+    for list in "/proc/$1"/task/*/children; do
+        children=()
+        read -ra children <"$list"
+        for child in "${children[@]}"; do add_memory "$child" || return; done
+    done
+}

@@ -1,0 +1,77 @@
+# The wrapper's way of running a job in a directory on its node, and of bringing back what it made.
+# shellcheck disable=SC2154
+
+# Makes $work look like the attempt's directory, and goes there.
+enter_scratch() {
+    local made
+    [[ $scratch == /* ]] && mkdir -p -- "$scratch" && made=$(mktemp -d -- "$scratch/swif-$SWIF_JOB_ATTEMPT_ID-XXXXXX") || return
+    if ! { copy_entries "$directory" "$made" && ln -s -- "$directory/.swif" "$made/.swif" && cd -P -- "$made"; }; then
+        rm -rf -- "$made"
+        return 1
+    fi
+    work=$PWD
+    export SWIF_JOB_WORK_DIR=$work
+}
+
+# leave_scratch STATUS: the outputs come first, since a job that is being killed has only seconds.
+leave_scratch() {
+    local added=$directory/__swif_outfiles__ back=$directory/.swif/back text
+    if [[ -f $added ]]; then
+        text=$(<"$added")
+        printf '%s\n' "$text" >"$work/__swif_outfiles__"
+        printf '%s\n' "${text//"$work"/"$directory"}" >"$added.part" && mv -f -- "$added.part" "$added"
+    fi
+    if ! { cd -- "$work" && mkdir -p -- "$back" && bring_back_outputs; }; then
+        echo "swif: the outputs could not be brought back, and are left in $HOSTNAME:$work" >&2
+        cd -- "$directory" && rm -rf -- "$back"
+        return 1
+    fi
+    # After a failure the rest comes too, for the user to look at or mend.
+    if (($1 || outputs_missing)); then
+        copy_entries "$work" "$back" && merge "$back" "$directory" -n
+    fi
+    cd -- "$directory" || return
+    # A job may have made its own directories read-only.
+    rm -rf --one-file-system -- "$work" "$back" 2>/dev/null || { chmod -R u+rwX -- "$work" && rm -rf -- "$work"; }
+    return 0
+}
+
+# Each is copied to $back and then renamed, so that a copy that is cut short cannot be blessed.
+bring_back_outputs() {
+    local file files=()
+    list_outputs "${outputs[@]}" >/dev/null
+    local -A seen=()
+    for file in "${output_files[@]}"; do
+        [[ $file != "$work"/* ]] || file=.${file#"$work"}
+        [[ $file != */../* || $(realpath -ms -- "$file") == "$work"/* ]] || continue
+        # What lies elsewhere is read from there, and the links to inputs and logs are in place already.
+        [[ $file == /* || $file -ef $directory/$file || ${seen[$file]-} ]] || files+=("$file")
+        seen[$file]=yes
+    done
+    in_batches files cp -fL --parents -t "$back" -- && merge "$back" "$directory"
+}
+
+# copy_entries FROM TO: all but .swif, with links as links.
+copy_entries() (
+    shopt -s nullglob dotglob
+    cd -- "$1" || return
+    for entry in *; do
+        [[ $entry == .swif ]] || entries+=("$entry")
+    done
+    in_batches entries cp -RP -t "$2" --
+)
+
+# merge FROM TO [-n]: renames everything in one tree into the other; with -n, only what is not there yet.
+merge() (
+    shopt -s nullglob dotglob
+    entries=()
+    cd -- "$1" || return
+    for entry in *; do
+        if [[ -d $entry && ! -L $entry && -d $2/$entry && ! -L $2/$entry ]]; then
+            merge "./$entry" "$2/$entry" "${3-}" || return
+        elif [[ -z ${3-} || ! -e $2/$entry ]]; then
+            entries+=("$entry")
+        fi
+    done
+    in_batches entries mv -f -t "$2" --
+)
