@@ -17,7 +17,7 @@ MAX_JOBS = 100_000
 MAX_FILES = 1_000_000
 MAX_TEXT = 200_000_000
 MAX_STEPS = 10_000_000
-MAX_EMAILS = 100
+MAX_EMAILS = 50
 
 DEFAULT_TIME_SECS = 1440 * 60
 SIZE_UNITS = {prefix + end: 1000**power for power, prefix in enumerate("kmgt", 1) for end in ("", "b")}
@@ -31,6 +31,7 @@ TIME_UNITS = {
 OUTPUT_NAME = "@OUTPUT_DATA@"
 AMOUNT = re.compile(r"([0-9]{1,15}(?:\.[0-9]{0,20})?|\.[0-9]{1,20})\s*+([A-Za-z]*+)")
 FIRST_WORD = re.compile(r"[^\s;&|<>()]*")
+REMARK = re.compile(r"(?<!\S)#.*")
 WILDCARD = re.compile(r"[*?[]")
 # A byte-order mark, then blank space, before the first tag: in UTF-8 or any 8-bit encoding, and in UTF-16.
 XML_STARTS = (
@@ -51,6 +52,8 @@ def read(content: bytes) -> Request:
     # Imported here because both build on this module.
     from workflows.formats import jsub_text, jsub_xml
 
+    if not content or content.isspace():
+        raise Invalid("the file is empty")
     if len(content) > MAX_BYTES:
         raise Invalid(f"the file is larger than {MAX_BYTES // 10**6} MB")
     if max(content.count(b"\n"), content.count(b"\r")) > MAX_LINES:
@@ -135,22 +138,24 @@ def make_output(local: str, remote: str) -> dict[str, Any]:
 
 
 def size(text: str) -> int:
-    return _amount(text, SIZE_UNITS, "a number with MB or GB, such as 2.5 GB")
+    return _amount(text, SIZE_UNITS, values.MAX_BIG_INT, "a number with MB or GB, such as 2.5 GB")
 
 
 def seconds(text: str) -> int:
-    return _amount(text, TIME_UNITS, "a number of minutes or hours, such as 90 or 2 hours")
+    return _amount(text, TIME_UNITS, values.MAX_INT, "a number of minutes or hours, such as 90 or 2 hours")
 
 
 def cores(text: str) -> int:
     return values.integer(text, least=1)
 
 
-def _amount(text: str, units: Mapping[str, int], expected: str) -> int:
+def _amount(text: str, units: Mapping[str, int], most: int, expected: str) -> int:
     found = AMOUNT.fullmatch(text)
     if not found or found[2].lower() not in units:
         raise Invalid(f"must be {expected}, not {values.show(text)}")
-    return round(Decimal(found[1]) * units[found[2].lower()])
+    if (amount := round(Decimal(found[1]) * units[found[2].lower()])) > most:
+        raise Invalid(f"{values.show(text)} is too large")
+    return amount
 
 
 def words(text: str) -> list[str]:

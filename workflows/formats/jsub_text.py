@@ -27,9 +27,11 @@ SWITCHES = ("SINGLE_JOB", "COMMAND_COPY", "TOWORK", "TOTAPE")
 SHELL_TEXT = ("COMMAND", "OPTIONS")
 LISTS = ("MAIL", "INPUT_FILES", "OTHER_FILES", "OUTPUT_DATA")
 KEYS = (*SETTINGS, *SWITCHES, *SHELL_TEXT, *LISTS, "INPUT_DATA", "OUTPUT_TEMPLATE")
+KEYS_BY_LETTERS = {key.replace("_", ""): key for key in KEYS}
+# Keys that, in lower case, may also begin a line of a command.
+PROGRAMS = ("command", "mail", "time")
 
 KEY_AND_VALUE = re.compile(r"(?!(?:mss|file):|\w++://)([A-Za-z]\w*+)\s*+:(.*)")
-REMARK = re.compile(r"(?<!\S)#.*")
 QUOTED_OR_REMARK = re.compile(r"""('[^']*+'|"(?:[^"\\]|\\[\s\S])*+"|\\.)|(?<!\S)#.*""")
 INPUT_NAME = re.compile(r"\*|@INPUT_DATA@")
 PLACEHOLDER = re.compile(r"@[A-Z_]+@")
@@ -98,7 +100,7 @@ class Entries:
         files: list[tuple[int, dict[str, str]]] = []
         for number, part in (each for entry in self.by_key[key] for each in entry.parts):
             try:
-                remotes = jsub.words(part)
+                remotes = _paths(part)
                 jsub.Budget().spend(files=len(files) + len(remotes))
                 files += [(number, jsub.make_input(remote, local)) for remote in remotes]
             except Invalid as error:
@@ -127,9 +129,12 @@ def _decode(content: bytes) -> str:
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise Invalid(f"line {line}: the file is not text in UTF-8; save it as UTF-8") from None
+    # Files that were joined have a byte-order mark at each seam.
+    text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\n\ufeff", "\n")
     if "\0" in text:
-        raise Invalid("the file is not text in UTF-8; save it as UTF-8")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise Invalid(f"line {line}: the file is not text in UTF-8; save it as UTF-8")
+    return text
 
 
 def _entries(text: str) -> list[Entry]:
@@ -138,33 +143,49 @@ def _entries(text: str) -> list[Entry]:
         if line.lstrip()[:1] in ("", "#"):
             continue
         try:
-            key, value = _split(line)
+            key, value = _split(line, in_command=bool(entries) and entries[-1].key in SHELL_TEXT)
             if key:
                 entries.append(Entry(key, number, []))
             elif not entries or not _continues(entries[-1]):
                 raise Invalid(f"expected KEY: value, not {values.show(line.strip())}")
         except Invalid as error:
             raise Invalid(f"line {number}: {error}") from None
-        entries[-1].parts.append((number, value if entries[-1].key in SHELL_TEXT else REMARK.sub("", value).strip()))
+        if entries[-1].key not in SHELL_TEXT:
+            value = jsub.REMARK.sub("", value).strip()
+        if entries[-1].key in LISTS:
+            value = value.removesuffix("\\")
+        entries[-1].parts.append((number, value))
     return entries
 
 
-def _split(line: str) -> tuple[str, str]:
+def _split(line: str, in_command: bool) -> tuple[str, str]:
     """The key, which is empty if the line continues a value, and the value."""
+    # Nearly every line of a long file is a path.
+    if line.lstrip().startswith("/"):
+        return "", line
     if found := KEY_AND_VALUE.match(line.strip()):
         if found[1].upper() not in KEYS:
             raise Invalid(jsub.unknown("key", found[1], KEYS))
         return found[1].upper(), found[2]
-    bare = REMARK.sub("", line).strip()
+    bare = jsub.REMARK.sub("", line).strip()
     if bare.upper() in SWITCHES:
         return bare.upper(), ""
     # Taken for a continuation, a mistyped key would be run or staged.
-    if (word := bare.split(maxsplit=1)[0]) in KEYS:
+    word = bare.split(maxsplit=1)[0].partition("=")[0]
+    if word.upper() in KEYS and not (in_command and word in PROGRAMS):
         raise Invalid(f"{word} must be followed by a colon")
     start, colon, _ = bare.partition(":")
-    if colon and re.sub(r"[\s_-]", "", start).upper() in (key.replace("_", "") for key in KEYS):
+    meant = KEYS_BY_LETTERS.get(re.sub(r"[\s_-]", "", start).upper())
+    if meant in SWITCHES or (meant and colon):
         raise Invalid(jsub.unknown("key", start, KEYS))
     return "", line
+
+
+def _paths(text: str) -> list[str]:
+    for path in (paths := jsub.words(text)):
+        if path.startswith(("'", '"')) or path.endswith(","):
+            raise Invalid(f"{values.show(path)}: write paths without quotes or commas; a blank ends each")
+    return paths
 
 
 def _continues(entry: Entry) -> bool:
@@ -216,6 +237,8 @@ def _groups(entries: Entries) -> list[tuple[str, list[dict[str, str]]]]:
     local = entries.value("INPUT_DATA")
     if len(local.split(maxsplit=1)) > 1 or len(local) > values.MAX_NAME:
         raise entries.error("INPUT_DATA", f"must be one file name, not {values.show(local)}")
+    count = sum(len(each.value().split(maxsplit=jsub.MAX_FILES)) for each in entries.by_key["INPUT_FILES"])
+    jsub.Budget().spend(jobs=1 if entries.switch("SINGLE_JOB") else count, files=count)
     files = entries.files("INPUT_FILES", local)
     if len(files) > 1 and not entries.switch("SINGLE_JOB"):
         return [(f"line {number}", [file]) for number, file in files]
@@ -261,14 +284,17 @@ def _deliveries(entries: Entries) -> list[Delivery]:
 
 def _delivery(data: list[Entry], entry: Entry) -> Delivery:
     try:
-        if len((template := values.line(entry.value(), values.MAX_PATH)).split()) > 1:
+        if len(_paths(template := values.line(entry.value(), values.MAX_PATH))) > 1:
             raise Invalid(f"must be one path, not {values.show(template)}")
         for placeholder in PLACEHOLDER.findall(template):
             if placeholder not in (known := (jsub.OUTPUT_NAME, "@INPUT_DATA@")):
                 raise Invalid(jsub.unknown("placeholder", placeholder, known))
-        names = list(dict.fromkeys(jsub.words(" ".join(each.value() for each in data))))
     except Invalid as error:
         raise entry.error(error) from None
+    try:
+        names = list(dict.fromkeys(_paths(" ".join(each.value() for each in data))))
+    except Invalid as error:
+        raise data[0].error(error) from None
     if not names and (jsub.OUTPUT_NAME in template or template.endswith("/")):
         names = ["*"]
     return Delivery(names, template, entry)

@@ -121,6 +121,8 @@ class Parser(ContentHandler):
             self.expat.close()
         except SAXParseException as error:
             inside = f" in the <{self.open[-1].tag}> of line {self.open[-1].line}" if self.open else ""
+            if self.open and self.open[-1].tag == "Command":
+                inside += "; a command that holds & or < belongs in <![CDATA[ ... ]]>"
             line = (error.getLineNumber() or 1) + self.lines_before
             raise Invalid(f"line {line}: the file is not valid XML: {error.getMessage()}{inside}") from None
         except DefusedXmlException:
@@ -172,7 +174,7 @@ class Parser(ContentHandler):
         if name in ("Command", "List"):
             text, self.text = "".join(self.text).strip(), []
             try:
-                element.value = " ".join(jsub.words(text)) if name == "List" else text
+                element.value = " ".join(jsub.words(jsub.REMARK.sub("", text))) if name == "List" else text
             except Invalid as error:
                 raise element.error(error) from None
         elif name == "Variable":
@@ -196,6 +198,14 @@ class Scope:
     weight: int = 1
     items: tuple[str, ...] = ()
     known: dict[str, str] = field(default_factory=dict)
+
+    def names(self) -> Iterator[str]:
+        return (name for layer in self.layers for name in layer)
+
+    def check_path(self, expanded: str) -> None:
+        """No shell reads a path, so a reference that is left in one is a mistake."""
+        if found := REFERENCE.search(expanded):
+            raise Invalid(jsub.unknown("variable", found[1], self.names()))
 
 
 class Expansion:
@@ -234,7 +244,7 @@ class Expansion:
         name = block.attributes["list"]
         try:
             if (text := self.look_up(name, scope)) is None:
-                raise Invalid(jsub.unknown("list", name, (each for layer in scope.layers for each in layer)))
+                raise Invalid(jsub.unknown("list", name, scope.names()))
             items, weight = jsub.words(text), scope.weight
             if self.trial and items:
                 items, weight = [max(items, key=len)], weight * len(items)
@@ -274,6 +284,8 @@ class Expansion:
             try:
                 if not (text := self.expand(element.value, scope).strip() if "${" in element.value else element.value):
                     continue
+                if tag in ("Stdout", "Stderr"):
+                    scope.check_path(text)
                 if tag in NUMBERS and (tag, text) not in self.numbers:
                     self.numbers[tag, text] = NUMBERS[tag](text)
             except Invalid as error:
@@ -294,6 +306,8 @@ class Expansion:
                 files = 0 if element.tag == "Email" else scope.weight
                 fixed = sum([len(text) for text in element.attributes.values() if "${" not in text])
                 self.budget.spend(files=files, text=scope.weight * fixed, steps=scope.weight)
+                for key in ("src", "dest"):
+                    scope.check_path(given.get(key, ""))
                 if element.tag == "Input":
                     inputs.append(_input(given))
                 elif element.tag == "Output":
