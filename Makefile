@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check -c requirements.txt -c requirements-test.txt
+PYTEST = $(BIN)/pytest -n auto --maxprocesses 4 --dist loadgroup $(PYTEST_FLAGS)
 PINS := pyproject.toml requirements.txt requirements-test.txt
 
 .PHONY: demo test check bench install mysql
@@ -11,10 +12,10 @@ demo: install
 # With the testbed's settings in the environment, the suite runs again on its MariaDB, and Slurm's tests with it.
 test: check $(if $(TESTBED_DB_HOST),mysql)
 ifdef TESTBED_DB_HOST
-	$(BIN)/pytest -m "not slurm" $(PYTEST_FLAGS)
-	SWIF_TEST_DATABASE=mariadb $(BIN)/pytest $(PYTEST_FLAGS)
+	$(PYTEST) -m "not slurm"
+	SWIF_TEST_DATABASE=mariadb $(PYTEST)
 else
-	$(BIN)/pytest $(PYTEST_FLAGS)
+	$(PYTEST)
 endif
 
 check: .venv/test-installed

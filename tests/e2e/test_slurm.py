@@ -13,7 +13,8 @@ from tests.e2e.server import eventually
 from tests.harness import leftovers
 from tests.testbed import slurm
 
-pytestmark = pytest.mark.slurm
+# They share one cluster, and some take its nodes down, so one worker runs them in turn.
+pytestmark = [pytest.mark.slurm, pytest.mark.xdist_group("slurm")]
 
 
 @pytest.fixture
@@ -130,6 +131,51 @@ def test_each_bad_end_gets_its_code_and_each_action_mends_one(farm, tmp_path):
         leftovers(tmp_path / "swif dir"),
         {state for *_, state in batch_jobs(tmp_path)} & {"PENDING", "RUNNING"},
     ) == ([], set())
+
+
+def test_a_hundred_jobs_heal_by_rules_and_a_hopeless_one_stops_at_its_ceiling(farm, tmp_path):
+    server = farm()
+    # Slurm looks at memory once a second, and at time limits, which are whole minutes, twice a minute.
+    # So a job that is over its limit stays until Slurm has noticed, and one that is within it ends at once.
+    hold = "perl -e '$x = q(x) x %d; sleep 300 if $ENV{SLURM_MEM_PER_NODE} < %d'"
+    commands = {
+        "slow": (8, 'test "$(squeue -h -j $SLURM_JOB_ID -o %l)" != 1:00 || sleep 300'),
+        "greedy": (24, hold % (60e6, 150)),
+        "flaky": (34, f"! mkdir {tmp_path}/$SWIF_JOB_NAME || {{ echo 'db: Connection refused' >&2; exit 1; }}"),
+        "fine": (34, "true"),
+        "hopeless": (1, hold % (250e6, 600)),
+    }
+    server.load(
+        [
+            {
+                **{"name": f"{kind}_{n}", "command": f"{command}; echo $SWIF_JOB_NAME > out", "shell": "/bin/bash"},
+                **{"ram_bytes": 50 * 10**6, "time_secs": 60, "outputs": [file("out", f"results/{kind}_{n}")]},
+            }
+            for kind, (count, command) in commands.items()
+            for n in range(count)
+        ]
+    )
+    server.swif2("add-rule w -problems SLURM_OUT_OF_MEMORY -ram mult 4 -max-ram 240MB")
+    server.swif2("add-rule w -problems SLURM_TIMEOUT -time add 5min -max-time 1h")
+    server.swif2("add-rule w -problems SLURM_FAILED -log-matches 'Connection refused' -backoff 2s")
+    server.swif2("run w")
+    server.swif2("wait w -timeout 300", code=1)
+
+    jobs = server.jobs()
+    histories = Counter(
+        (name.partition("_")[0], *(each.get("job_attempt_problem", "done") for each in job["attempts"]))
+        for name, job in jobs.items()
+    )
+    assert histories == {
+        ("slow", "SLURM_TIMEOUT", "done"): 8,
+        ("greedy", "SLURM_OUT_OF_MEMORY", "done"): 24,
+        ("flaky", "SLURM_FAILED", "done"): 34,
+        ("fine", "done"): 34,
+        ("hopeless", *["SLURM_OUT_OF_MEMORY"] * 3): 1,
+    }
+    assert [each["site_job_ram_bytes"] // 10**6 for each in jobs["hopeless_0"]["attempts"]] == [50, 200, 240]
+    assert "has reached its ceiling of 240MB" in server.swif2("problems w")
+    assert {path.read_text().strip() for path in (tmp_path / "results").iterdir()} == jobs.keys() - {"hopeless_0"}
 
 
 @pytest.mark.parametrize("accounting", [True, False])

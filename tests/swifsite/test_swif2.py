@@ -1,9 +1,11 @@
 """Command lines, and the output that users' scripts parse."""
 
 import re
+import shlex
 import socket
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -13,7 +15,7 @@ from swifsite.client.commands.job_actions import selector_from
 
 
 def parse(line):
-    name, *words = line.split()
+    name, *words = shlex.split(line)
     return swif2.find_command(name).parse(words)
 
 
@@ -112,10 +114,41 @@ def test_bad_input_is_one_line_that_names_the_cause(swif, line, cause):
 
 
 @pytest.mark.parametrize("command", list(swif2.commands()), ids=lambda command: command.name)
-def test_each_command_has_help_whose_example_parses(command, capsys):
+def test_each_command_has_help_whose_examples_parse(command, capsys):
     assert swif2.run([command.name, "-help"]) == 0
-    example = capsys.readouterr().out.rpartition("example: swif2 ")[2]
-    assert "help" not in parse(example)
+    examples = capsys.readouterr().out.split("example: swif2 ")[1:]
+    assert {"help" in parse(example) for example in examples} == {False}
+
+
+@pytest.mark.parametrize("command", list(swif2.commands()), ids=lambda command: command.name)
+def test_the_reference_has_every_command_and_spelling(command):
+    words = set(re.findall(r"[\w-]+", (Path(__file__).parents[2] / "docs/swif2.md").read_text()))
+    assert {command.name, *(f"-{each}" for flag in command.flags for each in flag.spellings)} - words == set()
+
+
+@pytest.mark.parametrize(
+    ("line", "options"),
+    [
+        ("create -workflow w -site-name s -maxconcurrent 9", {"site": "s", "max_concurrent": 9}),
+        ("create w -site s -site-storage s:m1", {"site": "s", "site_storage": "s:m1"}),
+        ("run w -errorlimit none -joblimit 2", {"max_problems": None, "joblimit": 2}),
+        ("cancel --delete -workflow w", {"delete": True}),
+        ("status -user u -display json -workflow w", {"user": "u", "display": "json"}),
+        ("status w -problems -jobs", {"problems": [], "jobs": True}),
+        ("modify-jobs -disk mult 1.5 -workflow w", {"disk": {"operation": "mult", "value": 1.5}}),
+        ("modify-jobs w -time 2h", {"time": {"operation": "set", "value": 7200}}),
+        ("notify w -when done,stalled", {"when": [["done", "stalled"]]}),
+    ],
+)
+def test_other_lines(line, options):
+    assert parse(line) == {"workflow": "w", "words": [], **options}
+
+
+def test_an_inline_site_is_used_if_it_is_defined(swif):
+    inline = "-site-path /elsewhere -site-globus-endpoint 0 -site-login-user u -site-login-host h"
+    assert "an administrator defines sites" in swif.refusal(f"create w -site-name moon {inline}")
+    swif(f"create w -site-name farm {inline}")
+    assert swif.summary()["workflow_site"] == "farm"
 
 
 def test_create_and_add_job_print_their_columns(swif):

@@ -34,6 +34,17 @@ def test_a_token_is_needed_and_is_stored_only_as_a_digest(swif):
         "retry-jobs",
         "abandon-jobs a",
         "bless-jobs",
+        "cancel-jobs -all",
+        "status -transfers",
+        "status -storage",
+        "export",
+        "problems",
+        "usage",
+        "history",
+        "logs -name a",
+        "add-rule -problems",
+        "list-rules",
+        "notify -when done",
     ],
 )
 def test_others_see_the_counts_and_nothing_more(swif, stranger, line):

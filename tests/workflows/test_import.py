@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from sites.models import Site
 from workflows.actions import adding
 from workflows.models import Job, Workflow
 
@@ -124,3 +125,11 @@ def test_a_name_that_is_taken_even_while_the_import_runs(swif, monkeypatch):
     assert "named w already exists" in swif.refusal("import -file w.json")
     assert "named w already exists" in swif.refusal("import -file w.json")
     assert swif.summary()["jobs"] == 0
+
+
+def test_swif2_s_default_site_stands_for_ours_unless_there_is_one(swif):
+    write(JOB, site="jlab/enp")
+    swif("import -file w.json")
+    Site.objects.create(name="jlab/enp", batch="fake", root="/swif")
+    swif("import -file w.json -workflow x")
+    assert [each["workflow_site"] for each in swif("list -display json").json] == ["farm", "jlab/enp"]

@@ -382,7 +382,7 @@ def chain(length, copies):
 
 
 TOO_MUCH = {
-    "the file has more than 2000000 lines": lambda: TEXT + "\n" * 2_000_000,
+    "the file has more than 500000 lines": lambda: TEXT + "\n" * 500_000,
     "<Job>: is nested more than 32 deep": lambda: request(loops(31, JOB, items=1)),
     "<Job>: the file makes more than 100000 jobs": lambda: request(loops(2, JOB)),
     "<Input>: the jobs have more than 1000000 inputs and outputs": lambda: one_job(

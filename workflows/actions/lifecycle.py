@@ -22,10 +22,15 @@ from workflows.models.workflow import DEFAULT_MAX_CONCURRENT
 from workflows.permissions import Right, require
 from workflows.states import Change, changing
 
+# Scripts and files spell out SWIF2's default site. Where there is none of that name, they mean ours.
+SWIF2_DEFAULT_SITE = "jlab/enp"
+
 
 def find_site(name: str) -> Site:
     if site := Site.objects.filter(**({"name": name} if name else {"default": True})).first():
         return site
+    if name == SWIF2_DEFAULT_SITE:
+        return find_site("")
     known = ", ".join(Site.objects.values_list("name", flat=True)) or "none"
     raise NotFound(f"{f'unknown site {name}' if name else 'no site is the default'}; there are: {known}")
 

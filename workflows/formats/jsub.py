@@ -12,7 +12,7 @@ from workflows.errors import Invalid
 from workflows.formats import values
 
 MAX_BYTES = 50_000_000
-MAX_LINES = 2_000_000
+MAX_LINES = 500_000
 MAX_JOBS = 100_000
 MAX_FILES = 1_000_000
 MAX_TEXT = 200_000_000

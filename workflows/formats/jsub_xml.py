@@ -15,7 +15,7 @@ from workflows.errors import Invalid
 from workflows.formats import jsub, values
 
 MAX_DEPTH = 32
-MAX_ELEMENTS = 1_000_000
+MAX_ELEMENTS = 300_000
 
 # Each element's required attributes, and its optional ones.
 ELEMENTS: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {

@@ -1,0 +1,162 @@
+"""E-mail through a real SMTP server, and webhooks through a real HTTP server, both on loopback."""
+
+import email.policy
+import hashlib
+import hmac
+import json
+import socket
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+from aiosmtpd.controller import Controller
+
+from workflows import notices
+from workflows.models import Webhook
+
+
+class Inbox(list):
+    refusing = False
+
+    async def handle_DATA(self, server, session, envelope):
+        if self.refusing:
+            return "451 try later"
+        self.append(email.message_from_bytes(envelope.content, policy=email.policy.default))
+        return "250 OK"
+
+    @property
+    def subjects(self):
+        return [message["Subject"].removeprefix("[Swif] ") for message in self]
+
+
+@pytest.fixture
+def inbox(settings):
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        settings.EMAIL_HOST, settings.EMAIL_PORT = free.getsockname()
+    settings.EMAIL_BACKEND = "django.core.mail.backends.smtp.EmailBackend"
+    server = Controller(Inbox(), settings.EMAIL_HOST, settings.EMAIL_PORT, server_hostname="localhost")
+    server.start()
+    yield server.handler
+    server.stop()
+
+
+@pytest.fixture
+def listener():
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            server.posts.append((self.headers, self.rfile.read(int(self.headers["Content-Length"]))))
+            self.send_response(server.statuses.pop(0) if server.statuses else 204)
+            self.send_header("Location", "/elsewhere")
+            self.end_headers()
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.posts, server.statuses, server.url = [], [], f"http://127.0.0.1:{server.server_port}/hook"
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        yield server
+        server.shutdown()
+
+
+def test_done_is_told_once_however_often_it_was_asked_for(swif, inbox, settings):
+    settings.SWIF_PUBLIC_URL = "https://swif.example.org"
+    swif("create w")
+    for _ in range(2):
+        swif("notify w -when done,stalled -email me@example.org")
+    swif.run()
+    assert inbox == []
+    swif.add("a")
+    swif.settle(45)
+    swif("notify w -when done -email me@example.org")
+    swif.run()
+    assert (inbox.subjects, inbox[0]["To"]) == (["w is done"], "me@example.org")
+    assert "Jobs: 1, succeeded: 1, abandoned: 0" in inbox[0].get_content()
+    assert "https://swif.example.org/" in inbox[0].get_content()
+    swif.add("b")
+    swif.settle(5)
+    assert inbox.subjects == ["w is done"] * 2
+
+
+def test_stalled_waits_for_the_rules_and_is_not_told_of_a_pause(swif, inbox):
+    swif.add("a", command="false")
+    swif("notify w -when stalled -email me@example.org")
+    swif("add-rule w -problems -backoff 20 -max-attempts 2")
+    swif.settle(5)
+    swif.run()
+    swif.settle(10)
+    assert inbox == []
+    swif.settle(60)
+    assert inbox.subjects == ["w is stalled"]
+    assert "has reached its limit of 2 attempts" in inbox[0].get_content()
+    swif("retry-jobs w")
+    swif.settle(5)
+    assert inbox.subjects == ["w is stalled"] * 2
+
+
+def test_each_new_cause_is_told_once_unless_a_rule_takes_it(swif, inbox):
+    for n in range(3):
+        swif.add(f"é{n}", command=f"echo 'cannot open run {n}'; false")
+    swif.add("ruled", command="exit 7")
+    swif("add-rule w -problems -exit-code 7 -then abandon")
+    swif("notify w -when problem -email me@example.org")
+    swif.run()
+    swif("retry-jobs w")
+    swif.settle(5)
+    assert inbox.subjects == ["w has a problem with a new cause: SLURM_FAILED"]
+    assert "cannot open run 0" in inbox[0].get_content()
+    assert ", é0." in inbox[0].get_content()
+    swif.add("unstaged", "-input in nothing")
+    swif.settle(5)
+    assert inbox.subjects[1:] == ["w has a problem with a new cause: SWIF_INPUT_FAIL"]
+
+
+def test_many_causes_are_not_as_many_messages(swif, inbox, monkeypatch):
+    monkeypatch.setattr(notices, "MOST_PER_DAY", 2)
+    for n in range(1, 5):
+        swif.add(f"j{n}", command=f"exit {n}")
+    swif("notify w -when problem -email me@example.org")
+    swif.run()
+    assert len(inbox) == 2
+
+
+def test_a_held_login_is_told_once(swif, inbox, cluster):
+    cluster.auto_run, cluster.down = False, True
+    swif.add("a")
+    swif("notify w -when held -email me@example.org")
+    swif.run()
+    swif.settle(120)
+    assert inbox.subjects == ["w is held at farm"]
+    assert "the controller is down" in inbox[0].get_content()
+
+
+def test_a_message_outlasts_a_mail_server_that_refuses_it(swif, inbox, settings):
+    settings.SWIF_MAIL_DOMAIN, inbox.refusing = "example.org", True
+    swif.add("a")
+    assert swif("notify w -when done").out == "owner@example.org is notified when: done\n"
+    swif.run()
+    swif.settle(5)
+    inbox.refusing = False
+    swif.settle(60)
+    assert [message["To"] for message in inbox] == ["owner@example.org"]
+
+
+def test_notifications_can_be_ended_and_bad_ones_are_refused(swif, inbox):
+    swif.add("a")
+    swif("notify w -when all -email a@example.org,b@example.org")
+    assert "is not an e-mail address" in swif.refusal("notify w -email", "a@example.org\nBcc: c@example.org")
+    assert "'soon' is not done, stalled" in swif.refusal("notify w -when soon")
+    swif("notify w -off -email a@example.org")
+    swif.run()
+    swif.settle(5)
+    assert [message["To"] for message in inbox] == ["b@example.org"]
+
+
+def test_a_webhook_is_signed_and_repeated_until_it_is_taken(swif, listener):
+    Webhook.objects.create(name="chat", url=listener.url, secret="s3", occasions=["done"])
+    listener.statuses = [500, 302]
+    swif.add("a")
+    swif.run()
+    swif.settle(90)
+    assert (len(listener.posts), len({body for _, body in listener.posts})) == (3, 1)
+    headers, body = listener.posts[0]
+    assert headers["X-Swif-Signature"] == f"sha256={hmac.new(b's3', body, hashlib.sha256).hexdigest()}"
+    assert (json.loads(body)["occasion"], json.loads(body)["workflow"]["name"]) == ("done", "w")
