@@ -1,9 +1,13 @@
+import json
 import signal
+import socket
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
 import pytest
 
+from swifsite.client import Client
 from tests.e2e.server import eventually
 
 
@@ -66,3 +70,29 @@ def test_web_and_workers_apart(server, tmp_path):
     ]:
         result = server.run("swifsite", line)
         assert (result.returncode, result.stderr.count("\n"), cause in result.stderr) == (1, 1, True), result
+
+
+def test_the_manual_s_python_example_runs(server):
+    example = (Path(__file__).parents[2] / "docs/python.md").read_text().split("```")[1].removeprefix("python")
+    result = server.start().run("python", "-c", example)
+    assert (result.stdout, result.stderr) == ("finished\nn0 0\nn1 1\nn2 4\n", "")
+
+
+def test_a_reply_that_is_cut_off_adds_no_second_job(server):
+    def relay():
+        for cut_off in (True, False):
+            with proxy.accept()[0] as client, socket.create_connection(server.address.split(":")) as upstream:
+                while not (request := client.recv(65536, socket.MSG_PEEK)).endswith(b"}"):
+                    pass
+                upstream.sendall(client.recv(len(request)))
+                reply = upstream.makefile("rb").read()
+                client.sendall(reply[:-9] if cut_off else reply)
+
+    server.start().swif2("create w")
+    with socket.create_server(("127.0.0.1", 0)) as proxy, ThreadPoolExecutor() as pool:
+        proxy.settimeout(20)
+        relaying = pool.submit(relay)
+        token = json.loads(Path(server.env["SWIF_HOME"], "client.json").read_text())["token"]
+        job_id = Client(f"http://127.0.0.1:{proxy.getsockname()[1]}", token).add_job("w", "true")
+        relaying.result()
+    assert [job["job_id"] for job in server.jobs().values()] == [job_id]

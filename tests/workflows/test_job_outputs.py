@@ -1,6 +1,5 @@
 """Outputs that a job adds as it runs, and work directories on the compute node."""
 
-import os
 import subprocess
 import sys
 from pathlib import Path
@@ -32,7 +31,10 @@ def test_a_job_adds_outputs_without_a_server(swif, anywhere, tmp_path, program):
     swif.run()
     assert (swif.progress(), swif.leftovers()) == ({"a": "done"}, [])
     assert [Path("out", name).read_text() for name in ("a é", "b", "c")] == ["1", "2", "3"]
-    assert (sorted(os.listdir("out/plots")), Path("elsewhere").exists()) == (["x.png", "y.png"], True)
+    assert (sorted(path.name for path in Path("out/plots").iterdir()), Path("elsewhere").exists()) == (
+        ["x.png", "y.png"],
+        True,
+    )
 
 
 @pytest.mark.parametrize("program", ["./.swif/swif2", INSTALLED], ids=["helper", "installed"])
@@ -70,7 +72,7 @@ def test_a_job_works_on_its_node_and_its_outputs_and_logs_arrive(swif, tmp_path)
     swif.run()
     place, work, stage = swif("logs w a -stdout").out.splitlines()
     assert (place, Path(work).parent, stage) == (work, tmp_path / "node/1000", swif.attempt("a").directory)
-    assert (Path("out/d/f").read_text(), os.listdir("node/1000"), swif.leftovers()) == ("data\n", [], [])
+    assert (Path("out/d/f").read_text(), list(Path("node/1000").iterdir()), swif.leftovers()) == ("data\n", [], [])
 
 
 def test_a_node_without_its_scratch_directory_runs_nothing(swif, tmp_path):

@@ -119,3 +119,9 @@ def test_a_missing_shell_is_named(swif):
     swif.add("a", "-shell /bin/nope")
     swif.run()
     assert "the shell /bin/nope was not found" in swif.attempt("a").details
+
+
+def test_sbatch_s_own_log_flags_are_honoured(swif, tmp_path):
+    swif.add("a", f"-sbatch -o job-%j.out --error={tmp_path}/%x.err ::", "echo 1; cat job-1000.out >&2")
+    swif.run()
+    assert (output_of(swif, "a"), Path("a.err").read_text(), swif.leftovers()) == ("1\n", "1\n", [])
