@@ -64,6 +64,7 @@ class Cluster:
 
 class FakeBatch(BatchSystem):
     id_variable = "FAKE_ID"
+    takes_sbatch_flags = True
     cluster = Cluster()
 
     def submit(self, requests):
