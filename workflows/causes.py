@@ -21,10 +21,14 @@ MASKS = [
             "<path>",
         ),
         (r"(?<![\w.+-])[\w+-][\w.+-]*\.[a-z][a-z0-9]{0,5}(?:\.\d+)*(?![\w(]|\.\w)", "<path>"),
+        (r"\btmp\.\w{6,}", "<path>"),
+        (r"(?<=\d:\d\d)(?: [AP]M)?(?: (?:[A-Z]{1,3}[DEMS]T|UTC)\b)?", ""),
+        (r"(?i)\b(?:nan|inf)\b", "<n>"),
         (r"\b(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)\b,? (?=\w)", ""),
         (r"\b(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)\b(?=[ /-]+\d)", "<n>"),
         (r"\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b|\b[0-9a-f]{8,}\b", "<n>"),
-        (r"\b(?!\w*(?:Error|Exception)\b)[^\W\d]*\d\w*", "<n>"),
+        # Not the names of exceptions, Geant4's codes, or programs such as "evio2root:".
+        (r"(?<!G4Exception : )\b(?!\w*(?:Error|Exception)\b|[a-z_]+\d[a-z_]{2,}:)[^\W\d]*\d\w*", "<n>"),
         (r"[-+.]?<n>(?:[-+.,:/ ]+<n>)*", "<n>"),
         (r"""['"`]<path>['"]""", "<path>"),
         (r"<path>(?:,? <path>)+", "<path>"),
@@ -39,9 +43,11 @@ class Weight(IntEnum):
     PLAIN = 1
     # It says what failed, but not why.
     VERDICT = 2
-    ERROR = 3
+    # A script goes on after a failure, and cannot find the file that was to be made.
+    AFTERMATH = 3
+    ERROR = 4
     # What follows a crash is mostly its consequences.
-    CRASH = 4
+    CRASH = 5
 
 
 # Words of which a line can be made without telling anything.
@@ -56,13 +62,14 @@ FILLER = frozenset(_FILLER.split())
 CHATTER = re.compile(
     r"^(?:\W|<n>|<path>)*(?:info|debug|warn|warning|notice|note|hint|trace)\b|\w*Warning:|^\++ |^(?:real|user|sys) <n>"
     r"|^at \S+\(|^#<n> |^Traceback|^File <path>|^terminate called|^During handling|^The above exception"
-    r"|\b(?:no|0) errors\b|error (?:matrix|def)|CalledProcessError",
+    r"|\b(?:no|0) errors\b|error (?:matrix|def)|CalledProcessError|see previous errors"
+    r"|G4Exception(?:-START|-END|: Aborting)|^\*+ Fatal |^issued by",
     re.IGNORECASE,
 )
 CRASH = re.compile(
     r"segmentation|segfault|\*\*\* Break|bus error|illegal instruction|floating point exception|\bfatal\b|\bpanic"
     r"|what\(\):|bad_alloc|assertion\b.*fail|out of memory|no space left|quota exceeded|(?-i:\bKilled\b)"
-    r"|(?-i:\b[A-Z]\w*(?:Error|Exception)(?::|$))",
+    r"|(?-i:\b[A-Z]\w*(?:Error|Exception)(?: ?:|$))",
     re.IGNORECASE,
 )
 ERROR = re.compile(
@@ -70,6 +77,10 @@ ERROR = re.compile(
     r"|unknown|undefined|timed out|truncated|mismatch|\bbad\b|\bfail(?:ed|ure)\b",
     re.IGNORECASE,
 )
+AFTERMATH = re.compile(r"(?:cp|mv|ls|rm|chmod|tar|gzip): .*No such file")
+# ROOT's report of a crash is the same for every bug. The error just before it, or its stack, tells them apart.
+ROOT_CRASH = re.compile(r"(?:^(?P<error>(?:Sys)?Error in <.{0,400})\n\s*)?^ ?\*\*\* Break \*\*\*", re.MULTILINE)
+ROOT_FRAME = re.compile(r"might hint at the cause(?:.*\n){1,9}?#\d+ +(?:0x\w+ in )?([A-Za-z_][\w:~]*)")
 VERDICT = re.compile(r"(?:\W|<n>|error|fatal)*[^:]{0,60}\b(?:failed|aborted|exited)\b(?P<rest>.*)", re.IGNORECASE)
 
 
@@ -81,7 +92,9 @@ class Cause:
 
 def of_problem(problem: str, line: str, exit_code: int | None = None) -> Cause:
     line = _tidy(line)
-    return Cause(digest(problem, exit_code, mask(line))[:8], line)
+    # A host, for one, looks like a number or like a file, as its name is short or full.
+    shape = re.sub(r"<(?:n|path)>(?:[-+.,:/ ]*<(?:n|path)>)*", "<>", mask(line))
+    return Cause(digest(problem, exit_code, shape)[:8], line)
 
 
 def mask(line: str) -> str:
@@ -91,19 +104,30 @@ def mask(line: str) -> str:
     return line
 
 
-def telling_line(stderr: str, stdout: str) -> str:
+def telling_line(stderr: str, stdout: str, least: Weight = Weight.PLAIN) -> str:
     """The line that best tells why a job failed: of the weightiest kind the last, and from stderr if that has one."""
-    best, best_weight = "", Weight.CHATTER
+    best, best_weight = "", Weight(least - 1)
     for log in (stderr, stdout):
         for line in reversed(log.splitlines()):
             # Most lines of a long log can be passed over without the cost of masking them.
-            if best and not (CRASH.search(line, 0, LONGEST_LINE) or ERROR.search(line, 0, LONGEST_LINE)):
+            if best_weight >= Weight.PLAIN and not (
+                CRASH.search(line, 0, LONGEST_LINE) or ERROR.search(line, 0, LONGEST_LINE)
+            ):
                 continue
             if (weight := _weigh(line)) > best_weight:
                 best, best_weight = _tidy(line), weight
             if best_weight == Weight.CRASH:
-                return best
+                return _root_crash(best, log) if best.startswith("*** Break") else best
     return best
+
+
+def _root_crash(line: str, log: str) -> str:
+    if crashes := list(ROOT_CRASH.finditer(log)):
+        if crashes[-1]["error"]:
+            return _tidy(f"{crashes[-1]['error']} {line}")
+        if frame := ROOT_FRAME.search(log, crashes[-1].end()):
+            return f"{line} in {frame[1]}"
+    return line
 
 
 def _weigh(line: str) -> Weight:
@@ -114,6 +138,8 @@ def _weigh(line: str) -> Weight:
         return Weight.VERDICT
     if CRASH.search(masked):
         return Weight.CRASH
+    if AFTERMATH.match(masked):
+        return Weight.AFTERMATH
     return Weight.ERROR if ERROR.search(masked) else Weight.PLAIN
 
 

@@ -27,6 +27,9 @@ def read(user: Any, attempt: Attempt, stream: str, limit: int, offset: int | Non
     site, path = attempt.login.site, attempt.log_path(stream)
     if not attempt.batch_id:
         raise NotFound("the attempt has not run, so there is no log")
+    later = Attempt.objects.filter(job_id=attempt.job_id, id__gt=attempt.id, started_at__isnull=False)
+    if any(each.log_path(stream) == path for each in later):
+        raise NotFound(f"a later attempt has written over {path}; put @attempt_id@ in the path to keep each log")
     if not site.reachable_from_here:
         raise NotFound(f"{path} is at {site}, which only {site.pinned_to} may reach")
     try:

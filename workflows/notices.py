@@ -77,7 +77,7 @@ def of_causes(workflow: Workflow, causes: Sequence[str]) -> None:
     def write() -> Message:
         [group] = problems.groups(workflow, cause)
         example = group.example
-        return f"{workflow} has a problem with a new cause: {example.problem}", [
+        return f"{workflow} has a problem with a new cause: {example.problem}, {example.telling_line[:60]}", [
             *(f"In {_title(workflow)}, {group.count} so far, with the cause {cause}:", ""),
             *(f"  {example.problem}: {example.details}", f"  {example.telling_line}", ""),
             f"For example job {example.job_id}, {example.job}.",

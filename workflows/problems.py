@@ -32,12 +32,13 @@ FIXES = {
         "Mend the destination, or name another with -redirect OLD NEW, then go on",
         "resume-jobs",
     ),
-    Problem.SWIF_MISSING_OUTPUT: ("If the missing files do not matter, deliver the others", "bless-jobs"),
+    Problem.SWIF_MISSING_OUTPUT: ("The job exited with 0 in spite of this: mend the cause, then try again", RETRY),
     Problem.SWIF_SYSTEM_ERROR: ("Tell the server's administrator, then try again", RETRY),
 }
 # These go first: a code, what its telling line holds, and the fix.
 KNOWN_LINES = [
     (Problem.SITE_PREP_FAIL, "exceed the disk request", ("Ask for more disk", "modify-jobs -disk mult 2")),
+    (Problem.SWIF_MISSING_OUTPUT, "^Not made: ", ("If those files do not matter, deliver the others", "bless-jobs")),
     (Problem.SITE_LAUNCH_FAIL, "partition", ("Name a partition of this site", "modify-jobs -partition NAME")),
     (Problem.SITE_LAUNCH_FAIL, "invalid account", ("Name an account of yours", "modify-jobs -account NAME")),
     (Problem.SITE_LAUNCH_FAIL, "feature", ("Name a feature of this site, or none", "modify-jobs -constraint ''")),

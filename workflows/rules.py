@@ -7,7 +7,7 @@ from typing import Any
 from workflows import resources
 from workflows.formats import amounts
 from workflows.models import Attempt, Problem, Rule
-from workflows.models.choices import NODE_FAIL, OUT_OF_MEMORY, PREEMPTED, TIMEOUT
+from workflows.models.choices import NODE_FAIL, OUT_OF_MEMORY, PREEMPTED, RESUMABLE, TIMEOUT
 from workflows.models.rule import RESOURCE_FLAGS
 
 # The first attempt and three retries.
@@ -27,6 +27,8 @@ class Case:
     settings: Mapping[str, Any]
     # The problem and exit code of each of the job's attempts since it was last brought back, this one included.
     history: Sequence[tuple[str, int | None]]
+    # How often this attempt has had its problem: more than once if it was resumed.
+    failures: int
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,8 @@ def _narrowness(rule: Rule) -> tuple[bool, bool, int]:
 
 
 def _decision(rule: Rule, case: Case) -> Decision:
+    if rule.then == Rule.Then.RESUME:
+        return _resume(rule, case)
     why = ""
     if rule.then == Rule.Then.RETRY or rule.adjustments or rule.max_attempts:
         if (retry := _retry(rule, case)).action or rule.then == Rule.Then.RETRY:
@@ -76,6 +80,18 @@ def _decision(rule: Rule, case: Case) -> Decision:
     return Decision(rule, rule.then, why)
 
 
+def _resume(rule: Rule, case: Case) -> Decision:
+    if case.attempt.problem not in RESUMABLE:
+        return Decision(rule, "", "can only resume a problem with files")
+    if case.failures >= (limit := rule.max_attempts or DEFAULT_MAX_ATTEMPTS):
+        return _spent(rule, limit)
+    return Decision(rule, Rule.Then.RESUME)
+
+
+def _spent(rule: Rule, limit: int) -> Decision:
+    return Decision(rule, "", f"has reached its limit of {limit} attempt{'s' if limit > 1 else ''}")
+
+
 def _retry(rule: Rule, case: Case) -> Decision:
     old = resources.requested(case.settings, vars(case.attempt))
     new = resources.adjusted(old, {key: resources.Adjustment(**each) for key, each in rule.adjustments.items()})
@@ -89,7 +105,7 @@ def _retry(rule: Rule, case: Case) -> Decision:
     climbing = any(key in rule.ceilings and new[key] > (old[key] or 0) for key in needed)
     limit = rule.max_attempts or (MOST_ATTEMPTS if climbing else DEFAULT_MAX_ATTEMPTS)
     if sum(covers(rule, *each) for each in case.history) >= limit:
-        return Decision(rule, "", f"has reached its limit of {limit} attempt{'s' if limit > 1 else ''}")
+        return _spent(rule, limit)
     new = {key: value for key, value in new.items() if value != old[key]}
     note = ", ".join(f"-{RESOURCE_FLAGS[key]} {amounts.exact(key, value)}" for key, value in new.items())
     return Decision(rule, Rule.Then.RETRY, note, resources.storing(case.settings, new) if new else {})

@@ -184,7 +184,8 @@ def _report(
         signal=signal,
         ended_at=_time(end),
         granted_ram_bytes=_memory_per_node(resources),
-        granted_time_secs=sbatch_flags.seconds(time_limit),
+        # Where there is no limit, Slurm may speak of a year.
+        granted_time_secs=None if time_limit == "365-00:00:00" else sbatch_flags.seconds(time_limit),
     )
 
 

@@ -1,7 +1,7 @@
 """SWIF2's command lines, which argparse cannot read: single-dash words, lists, and a command that passes through."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 
 from swifsite.client import units
 from swifsite.client.errors import UsageError
@@ -34,6 +34,12 @@ class Flag:
     @property
     def needs_value(self) -> bool:
         return bool(self.values) and not self.values[0].endswith("...")
+
+    def check_none_forgotten(self, words: list[str], known: Container[str]) -> None:
+        for name, word in zip(self.values if self.needs_value else (), words, strict=False):
+            # A tag's value may be anything.
+            if name != "VALUE" and is_flag(word) and word.lstrip("-") in known:
+                raise UsageError(f"-{self.spellings[0]} needs {' '.join(self.values)}, not {word}")
 
     def take(self, words: list[str], options: dict[str, Any]) -> None:
         """Move this flag's values from the front of `words` into `options`."""
@@ -122,8 +128,7 @@ class Command:
             elif (spelling := word.removeprefix("-").removeprefix("-")) in ("help", "h"):
                 return {"help": True}
             elif spelling in flags:
-                if flags[spelling].needs_value and words and is_flag(words[0]) and words[0].lstrip("-") in flags:
-                    raise UsageError(f"{word} needs {' '.join(flags[spelling].values)}, not {words[0]}")
+                flags[spelling].check_none_forgotten(words, flags)
                 flags[spelling].take(words, options)
             else:
                 raise UsageError(f"unknown flag {word} for {self.name}{suggestion(spelling, list(flags), '-')}")

@@ -54,7 +54,7 @@ class Connection:
         return self.request("GET", path, query)
 
     def post(self, path: str, **body: object) -> Any:
-        return self.request("POST", path, {}, json.dumps(body).encode())
+        return self.request("POST", path, {}, json.dumps(body, default=os.fspath).encode())
 
     def pages(self, path: str, **query: object) -> Iterator[Any]:
         """Every row of a list, a page at a time."""

@@ -79,4 +79,10 @@ def size(amount: int) -> str:
 
 
 def duration(seconds: int) -> str:
-    return f"{seconds}s" if seconds < 120 else f"{seconds / 60:.3g}min" if seconds < 7200 else f"{seconds / 3600:.3g}h"
+    return (
+        f"{seconds}s"
+        if seconds < 120
+        else f"{seconds / 60:.3g}min"
+        if seconds < 7200
+        else f"{round(seconds / 3600, 1):g}h"
+    )

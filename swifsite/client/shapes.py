@@ -210,5 +210,5 @@ def flatten(record: Record) -> Iterator[tuple[str, Any]]:
             yield key, " ".join(value)
         elif key.endswith("_ts") or key in ("slurm_start", "slurm_end"):
             yield key, clock_time(value)
-        elif key != "attempts":
+        elif not isinstance(value, list):
             yield key, value

@@ -63,6 +63,13 @@ def test_logs_of_each_attempt(swif):
     assert swif("logs w a -stderr -last 2").out == "rr"
 
 
+def test_a_log_that_was_written_over_does_not_pass_for_the_earlier_attempt_s(swif):
+    swif.add("a", "-stdout log", "false")
+    swif("add-rule w -problems -max-attempts 2")
+    swif.run()
+    assert "a later attempt has written over" in swif.refusal("logs w a -attempt 1")
+
+
 def test_a_long_log_arrives_whole(swif):
     swif.add("a", command="yes €€€ | head -n 250001")
     swif.run()

@@ -90,6 +90,9 @@ def test_selectors(line, selector):
         ("add-job w -name -ram 2GB true", "-name needs NAME, not -ram"),
         ("add-job w -output a ~/x true", "~ is not expanded"),
         ("add-job w -output a x -output b x true", "two different outputs"),
+        ("add-job w -ram 2 GB true", "as one word, such as 2GB"),
+        ("add-job w \N{EN DASH}ram 2GB true", "does not begin with a plain dash"),
+        ("add-job w -input a -output b /c true", "-input needs LOCAL REMOTE, not -output"),
         ("add-job w", "needs a command"),
         ("add-job nothing true", "no workflow named nothing"),
         ("create w", "a workflow named w already exists"),
@@ -184,6 +187,7 @@ def test_the_summary(swif, mixed):
     )
     assert 1e12 < summary["create_ts"] <= summary["update_ts"] <= summary["summary_ts"] < 1e13
     text = swif("status w")
+    assert (text.pairs.keys(), text.pairs["attempts"]) == (summary.keys(), "3")
     assert re.fullmatch(r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d\.0", text.pairs["create_ts"])
     assert [key for key in text.pairs if "jobs" in key or "succeeded" in key] == [
         "jobs",

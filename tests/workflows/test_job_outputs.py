@@ -48,6 +48,14 @@ def test_outputs_are_added_by_hand_before_a_bless(swif, anywhere, tmp_path, prog
     assert Path("saved").read_text() == "partial\n"
 
 
+@pytest.mark.parametrize("program", ["swif2", INSTALLED], ids=["helper", "installed"])
+def test_a_job_that_tidies_its_directory_keeps_its_added_outputs(swif, anywhere, tmp_path, program):
+    add = f"touch $name.root; {program} output $name.root {tmp_path}/out/"
+    swif.add("a", command=f"for name in a b; do {add}; find . -maxdepth 1 -type f ! -name '*.root' -delete; done")
+    swif.run()
+    assert sorted(path.name for path in Path("out").iterdir()) == ["a.root", "b.root"]
+
+
 def test_an_added_output_that_was_not_made_is_missed(swif, anywhere, tmp_path):
     swif.add("a", command=f"swif2 output nothing {tmp_path}/x")
     swif.run()

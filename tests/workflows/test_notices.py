@@ -101,12 +101,12 @@ def test_each_new_cause_is_told_once_unless_a_rule_takes_it(swif, inbox):
     swif.run()
     swif("retry-jobs w")
     swif.settle(5)
-    assert inbox.subjects == ["w has a problem with a new cause: SLURM_FAILED"]
+    assert inbox.subjects == ["w has a problem with a new cause: SLURM_FAILED, cannot open run 0"]
     assert "cannot open run 0" in inbox[0].get_content()
     assert ", é0." in inbox[0].get_content()
     swif.add("unstaged", "-input in nothing")
     swif.settle(5)
-    assert inbox.subjects[1:] == ["w has a problem with a new cause: SWIF_INPUT_FAIL"]
+    assert ["SWIF_INPUT_FAIL" in subject for subject in inbox.subjects] == [False, True]
 
 
 def test_many_causes_are_not_as_many_messages(swif, inbox, monkeypatch):

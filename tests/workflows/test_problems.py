@@ -35,6 +35,21 @@ Cleaning up /scratch/{user}/{run}""",
 }
 
 
+BREAK = "*** Break *** segmentation violation"
+ROOT_STACK = """#0  0x7f01 in waitpid () from /lib64/libc.so.6
+The lines below might hint at the cause of the crash.
+=====
+#5  0x7f02 in Track::Fit (this=0x0) at Track.cc:12
+#6  0x7f03 in main ()"""
+GEANT4 = """-------- EEEE ------- G4Exception-START -------- EEEE -------
+*** G4Exception : GeomNav0003
+      issued by : G4Navigator::ComputeStep()
+Stuck Track at (1,2,3)
+*** Fatal Exception *** core dump ***
+-------- EEEE -------- G4Exception-END --------- EEEE -------
+*** G4Exception: Aborting execution ***"""
+
+
 def test_a_thousand_failures_from_four_causes_are_four_groups(swif, cluster):
     chance, jobs = random.Random(0), []
     for kind, (count, log) in PLANTED.items():
@@ -65,6 +80,11 @@ def test_a_thousand_failures_from_four_causes_are_four_groups(swif, cluster):
         ("\x1b[31mcannot open  geometry\x1b[0m\r\n\r\n", "0 errors", "cannot open geometry"),
         ("", "read 10 events\nno good tracks", "no good tracks"),
         ("", "", ""),
+        ("HOME_DIR: Undefined variable.\ncp: cannot stat 'f': No such file", "", "HOME_DIR: Undefined variable."),
+        ("rsync: mkstemp failed: denied\nrsync error: see previous errors", "", "rsync: mkstemp failed: denied"),
+        (GEANT4, "", "*** G4Exception : GeomNav0003"),
+        (f"Error in <TFile>: no x\n\n {BREAK}\n", "", f"Error in <TFile>: no x {BREAK}"),
+        (f" {BREAK}\n{ROOT_STACK}", "", f"{BREAK} in Track::Fit"),
     ],
 )
 def test_the_telling_line(stderr, stdout, line):
@@ -79,11 +99,25 @@ def test_the_telling_line(stderr, stdout, line):
         ("Mon Jan 5 10:00:01 2026 bad run -1.5e3", "Tue Feb 17 23:10:11 2026 bad run 7", True),
         ("bad address 0x7ffe12ab on farm1901", "bad address 0xdeadbeef on farm23", True),
         ("cannot open /a/b: Permission denied", "cannot open /a/b: No such file or directory", False),
+        ("too many connections on farm12.example.org", "too many connections on gpu7", True),
+        ("10:00:33 EST 2025 lookup failed", "11:00:33 EDT 2025 lookup failed", True),
+        ("chi2=-inf in tmp.qWerTyAb", "chi2=1.3e+07 in tmp.aBcXyzx1", True),
+        ("g4sim: Command not found.", "evio2root: Command not found.", False),
+        ("*** G4Exception : GeomNav0003", "*** G4Exception : em0006", False),
         ("KeyError: 'gain'", "ValueError: 'gain'", False),
     ],
 )
 def test_what_makes_two_lines_one_cause(first, second, same):
     assert (causes.of_problem("SLURM_FAILED", first).id == causes.of_problem("SLURM_FAILED", second).id) == same
+
+
+def test_a_missing_output_is_explained_by_an_error_in_the_log(swif):
+    swif.add("broken", "-output f f", "no_such_program; true")
+    swif.add("quiet", "-output f f", "echo nothing to do")
+    swif.run()
+    broken, quiet = swif("problems w -display json").json
+    assert ("no_such_program" in broken["pattern"], quiet["pattern"]) == (True, "Not made: f")
+    assert [group["command"].split()[1] for group in (broken, quiet)] == ["retry-jobs", "bless-jobs"]
 
 
 def test_codes_and_exit_codes_set_causes_apart_and_the_suggested_fix_works(swif):

@@ -123,7 +123,7 @@ def test_a_back_off_keeps_the_workflow_moving_and_yields_to_a_person(swif):
         swif.add(name, command="false")
     rule = swif("add-rule w -problems SLURM_FAILED -backoff 1min -max-attempts 2").pairs["id"]
     swif.run()
-    assert f"rule {rule} retries it after a back-off, within 1 min" in swif("diagnose w").out
+    assert f"rule {rule} tries again after a back-off, within 1 min" in swif("diagnose w").out
     assert swif.try_to("wait w -timeout 0").code == 2
     swif("abandon-jobs w b")
     swif.clock.shift(50)
@@ -164,6 +164,19 @@ def test_blessing_by_rule_cannot_go_round_for_ever(swif):
     assert swif.progress() == {"missing": "done", "unstaged": "SWIF_INPUT_FAIL", "undeliverable": "SWIF_OUTPUT_FAIL"}
 
 
+def test_a_rule_resumes_deliveries_without_another_run(swif, cluster):
+    for name in ("brief", "lasting"):
+        Path(name).touch()
+        swif.add(name, f"-output f {name}/f", "touch f")
+    swif.add("failed", command="false")
+    swif("add-rule w -problems -then resume -backoff 5 -max-attempts 3")
+    swif.run()
+    Path("brief").unlink()
+    swif.settle(20)
+    assert swif.progress() == {"brief": "done", "lasting": "SWIF_OUTPUT_FAIL", "failed": "SLURM_FAILED"}
+    assert (swif("history w lasting").out.count("resumed by rule"), len(cluster.jobs)) == (2, 3)
+
+
 def test_a_pattern_that_backtracks_for_ever_is_switched_off(swif):
     for n in range(5):
         swif.add(f"j{n}", command=f"echo {'a' * 60}!; false")
@@ -199,8 +212,13 @@ def test_the_listed_flags_make_the_same_rule(swif):
         ("add-rule w -problems -log-matches '('", "is not a regular expression"),
         ("add-rule w -problems -log-matches '((a{999}){999}){999}'", "repeats too much"),
         ("add-rule w -problems -max-attempts 0", "max_attempts: must be between 1"),
-        ("add-rule w -problems -then pray", "must be retry, bless or abandon"),
+        ("add-rule w -problems -then pray", "must be retry, resume, bless or abandon"),
         ("add-rule w -problems -ram mult 0", "-ram: "),
+        ("add-rule w -problems -max-ram 8GB", "a ceiling needs a change"),
+        ("add-rule w -problems -ram add 2", "a number without a unit is bytes"),
+        ("add-rule w -problems -ram mult 2 -max-ram 16", "a number without a unit is bytes"),
+        ("add-rule w -problems -time add 1h -then resume", "does not run again"),
+        ("add-rule w -problems SLURM_OOM", "there are: "),
         ("remove-rule w 99", "has no rule 99"),
         ("remove-rule w", "needs the ids"),
     ],

@@ -13,7 +13,7 @@ from workflows.actions.edits import Edits
 from workflows.actions.selection import Selector, select
 from workflows.errors import Invalid
 from workflows.models import Attempt, AttemptState, Job, JobState, Problem, Progress, Resolution, Workflow
-from workflows.models.choices import FINISHED_JOB, LIVE_ATTEMPT, STOPPABLE
+from workflows.models.choices import FINISHED_JOB, LIVE_ATTEMPT, RESUMABLE, STOPPABLE
 from workflows.permissions import Right, require
 from workflows.receipts import ANY_TIME, Once
 from workflows.states import AttemptRow, Change, changing
@@ -22,7 +22,6 @@ NAMES_SHOWN = 20
 
 _HAS_PROBLEM = Q(progress=Progress.PROBLEM)
 _UNFINISHED = ~Q(state__in=FINISHED_JOB)
-_RESUMABLE = [Problem.SWIF_INPUT_FAIL, Problem.SWIF_OUTPUT_FAIL, Problem.SWIF_MISSING_OUTPUT]
 
 # The jobs to which each action applies.
 APPLIES = {
@@ -30,7 +29,7 @@ APPLIES = {
     "modify": _UNFINISHED,
     "abandon": _UNFINISHED,
     "bless": _HAS_PROBLEM & Q(latest_attempt__started_at__isnull=False),
-    "resume": _HAS_PROBLEM & Q(problem__in=_RESUMABLE),
+    "resume": _HAS_PROBLEM & Q(problem__in=RESUMABLE),
     "cancel": Q(progress__in=STOPPABLE),
 }
 
@@ -148,7 +147,7 @@ def bless(change: Change, ids: list[int], reason: str) -> None:
     change.move_attempts(others, AttemptState.REAPING, reason, reopened=True, blessed=True)
 
 
-def _resume(change: Change, ids: list[int], reason: str) -> None:
+def resume(change: Change, ids: list[int], reason: str) -> None:
     attempts = _latest_attempts(change, ids)
     staging = [each for each in attempts if each.problem == Problem.SWIF_INPUT_FAIL]
     change.move_attempts(staging, AttemptState.PREPARING, reason)
@@ -167,7 +166,7 @@ EFFECTS: dict[str, Callable[[Change, list[int], str], None]] = {
     "modify": lambda change, ids, edits: send_back(change, ids, Resolution.MODIFIED, _saying("modified", edits)),
     "abandon": lambda change, ids, edits: abandon(change, ids),
     "bless": lambda change, ids, edits: bless(change, ids, _saying("blessed", edits)),
-    "resume": lambda change, ids, edits: _resume(change, ids, _saying("resumed", edits)),
+    "resume": lambda change, ids, edits: resume(change, ids, _saying("resumed", edits)),
     "cancel": lambda change, ids, edits: cancel_live_attempts(change, ids),
 }
 

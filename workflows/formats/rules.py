@@ -13,6 +13,7 @@ from workflows.models.choices import PROBLEM_CODES
 from workflows.models.rule import RESOURCE_FLAGS
 
 MAX_RULES = 100
+LEAST_RAM = 10**6
 MAX_BACKOFF_SECS = 30 * 86400
 # SWIF2 has it, so the lists in retry scripts do. No attempt gets it here.
 UNUSED_CODES = ["SITE_REAP_FAIL"]
@@ -20,7 +21,7 @@ UNUSED_CODES = ["SITE_REAP_FAIL"]
 
 def _code(value: Any) -> str:
     if (code := values.name(value).upper()) not in PROBLEM_CODES + UNUSED_CODES:
-        hint = "".join(f"; did you mean {each}?" for each in get_close_matches(code, PROBLEM_CODES, 1))
+        hint = "".join(f"; did you mean {each}?" for each in get_close_matches(code, PROBLEM_CODES, 1, 0.8))
         raise Invalid(f"unknown code {values.show(code)}{hint or '; there are: ' + ', '.join(PROBLEM_CODES)}")
     return code
 
@@ -70,6 +71,13 @@ def read(rule: Any) -> dict[str, Any]:
     found = values.fields(rule, READERS, "problems")
     adjustments = {key: found.pop(key) for key in RESOURCE_FLAGS if key in found}
     ceilings = {key: found.pop(f"max_{key}") for key in RESOURCE_FLAGS if f"max_{key}" in found}
+    if ceilings and not adjustments:
+        raise Invalid("a ceiling needs a change to go with it, such as -ram mult 2")
+    if adjustments and found.get("then") == Rule.Then.RESUME:
+        raise Invalid("a resumed job does not run again, so a change to its request would do nothing")
+    ram = adjustments.get("ram_bytes", {"operation": "mult"})
+    if min(ceilings.get("ram_bytes", math.inf), math.inf if ram["operation"] == "mult" else ram["value"]) < LEAST_RAM:
+        raise Invalid("memory is less than 1MB; a number without a unit is bytes")
     return found | {"adjustments": adjustments, "ceilings": ceilings}
 
 

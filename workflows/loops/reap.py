@@ -13,11 +13,11 @@ from sites.leases import Turn, patience, soonest
 from sites.models import Login, Loop
 from transfers import queue
 from transfers.models import Copy, Transfer
-from workflows import scheduling
+from workflows import causes, scheduling
 from workflows.loops import by_workflow, isolating, writing
 from workflows.models import Attempt, AttemptState, Input, Problem
-from workflows.states import Change
-from workflows.workdir import cleaning, collecting
+from workflows.states import Change, Failure
+from workflows.workdir import cleaning, collecting, records
 
 log = logging.getLogger(__name__)
 
@@ -48,6 +48,12 @@ def _collect(turn: Turn, attempts: Sequence[Attempt]) -> list[float]:
     for attempt_id, name in staged.values_list("attempt_id", "local"):
         inputs[attempt_id].add(name)
     harvests = collecting.collect(turn.login, attempts, inputs)
+    lacking = [each for each in attempts if each.id in harvests and harvests[each.id].missing]
+    # A script may fail and still exit with 0. Then its log says why the files are missing.
+    errors = {
+        attempt_id: causes.telling_line(words.stderr, words.stdout, causes.Weight.ERROR)
+        for attempt_id, words in records.read_last_words(turn.login, lacking)
+    }
     delays = [0.0] * (len(attempts) - len(harvests))
     for workflow_id, group in by_workflow(each for each in attempts if each.id in harvests):
         with writing(turn, workflow_id) as change:
@@ -60,12 +66,15 @@ def _collect(turn: Turn, attempts: Sequence[Attempt]) -> list[float]:
                     delays.append(patience(since, 0.2, 5))
                 else:
                     visible.append(attempt)
-            _queue_outputs(change, visible, harvests)
+            _queue_outputs(change, visible, harvests, errors)
     return delays
 
 
-def _queue_outputs(change: Change, attempts: Sequence[Attempt], harvests: Mapping[int, collecting.Harvest]) -> None:
-    problems = {attempt.id: problem for attempt in attempts if (problem := _problem(attempt, harvests[attempt.id]))}
+def _queue_outputs(
+    change: Change, attempts: Sequence[Attempt], harvests: Mapping[int, collecting.Harvest], errors: Mapping[int, str]
+) -> None:
+    found = {each.id: _problem(each, harvests[each.id], errors.get(each.id, "")) for each in attempts}
+    problems = {attempt_id: problem for attempt_id, problem in found.items() if problem}
     change.fail_each(problems)
     ids = [attempt.id for attempt in attempts if attempt.id not in problems]
     queue.forget_outputs(ids)
@@ -74,12 +83,13 @@ def _queue_outputs(change: Change, attempts: Sequence[Attempt], harvests: Mappin
     scheduling.complete(change, change.attempts(id for id in ids if not harvests[id].files))
 
 
-def _problem(attempt: Attempt, harvest: collecting.Harvest) -> tuple[str, str] | None:
+def _problem(attempt: Attempt, harvest: collecting.Harvest, logged_error: str) -> Failure | None:
     if harvest.error:
         return Problem.SWIF_OUTPUT_FAIL.value, harvest.error
     if harvest.missing and not attempt.waive_missing_outputs:
         more = f" (and {len(harvest.missing) - 10} more)" if len(harvest.missing) > 10 else ""
-        return Problem.SWIF_MISSING_OUTPUT.value, f"Not made: {', '.join(harvest.missing[:10])}{more}"
+        code, details = Problem.SWIF_MISSING_OUTPUT.value, f"Not made: {', '.join(harvest.missing[:10])}{more}"
+        return code, details, causes.of_problem(code, logged_error or details)
     sources: dict[str, str] = {}
     for file in harvest.files:
         if sources.setdefault(file.remote, file.local) != file.local:

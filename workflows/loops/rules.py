@@ -4,7 +4,7 @@ It runs for each login, and not as a part of analysis, because a rule may need l
 """
 
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
 from functools import partial
@@ -17,7 +17,7 @@ from sites.leases import Turn
 from workflows import notices, resources, rules
 from workflows.actions import jobs
 from workflows.loops import by_workflow, writing
-from workflows.models import Attempt, Resolution, Rule, SiteJob
+from workflows.models import Attempt, AttemptState, Event, Resolution, Rule, SiteJob
 from workflows.patterns import MATCH_SECONDS, compile_pattern
 from workflows.rules import Case, Decision
 from workflows.states import Change
@@ -28,6 +28,8 @@ LOG_BYTES = 10**6
 LOGS_PER_PASS = 50
 # After this long at matching, a pass leaves the rest to the next.
 MATCHING_SECONDS = 2
+AGAIN = (Rule.Then.RETRY, Rule.Then.RESUME)
+PAST_TENSE = {"resume": "resumed", "bless": "blessed", "abandon": "abandoned"}
 
 
 def run(turn: Turn) -> float | None:
@@ -95,7 +97,14 @@ def _cases(attempts: Sequence[Attempt], site_id: int) -> list[Case]:
     earlier = Attempt.objects.filter(job_id__in=job_ids).values_list("job_id", "execution", "problem", "exit_code")
     for job_id, execution, problem, exit_code in earlier:
         history[job_id, execution].append((problem, exit_code))
-    return [Case(each, settings[each.job_id], history[each.job_id, each.execution]) for each in attempts]
+    events = Event.objects.filter(job_id__in=job_ids, new_state=AttemptState.PROBLEM).values_list(
+        "attempt_id", "reason"
+    )
+    failures = Counter((attempt_id, reason.partition(":")[0]) for attempt_id, reason in events)
+    return [
+        Case(each, settings[each.job_id], history[each.job_id, each.execution], failures[each.id, each.problem])
+        for each in attempts
+    ]
 
 
 def _carry_out(change: Change, decisions: Sequence[tuple[Case, Decision | None]]) -> None:
@@ -112,9 +121,9 @@ def _carry_out(change: Change, decisions: Sequence[tuple[Case, Decision | None]]
                 change.actor = _actor(decision.rule)
                 change.record(f"left to a person: {note}", attempt.job_id, attempt.id)
             continue
-        backoff = timedelta(seconds=decision.rule.backoff_secs if decision.action == Rule.Then.RETRY else 0)
+        backoff = timedelta(seconds=decision.rule.backoff_secs if decision.action in AGAIN else 0)
         if (due_at := (attempt.failed_at or change.now) + backoff) > change.now:
-            facts[attempt.id] = {"rules_due_at": due_at, "rule_note": f"{decision.rule} retries it after a back-off"}
+            facts[attempt.id] = {"rules_due_at": due_at, "rule_note": f"{decision.rule} tries again after a back-off"}
         else:
             acts[_actor(decision.rule), decision.action, _reason(decision)].append((case, decision))
     change.set_facts(facts)
@@ -132,8 +141,7 @@ def _reason(decision: Decision) -> str:
     rule = decision.rule
     if decision.action == Rule.Then.RETRY:
         return f"retried{decision.note and f' with {decision.note}'} by {rule} ({rule.flags})"
-    done = "blessed" if decision.action == Rule.Then.BLESS else "abandoned"
-    return f"{done} by {rule} ({rule.flags}){decision.note and f', which {decision.note}'}"
+    return f"{PAST_TENSE[decision.action]} by {rule} ({rule.flags}){decision.note and f', which {decision.note}'}"
 
 
 def _act(change: Change, action: str, reason: str, taken: Sequence[tuple[Case, Decision]]) -> None:
@@ -141,6 +149,8 @@ def _act(change: Change, action: str, reason: str, taken: Sequence[tuple[Case, D
     if action == Rule.Then.RETRY:
         update_rows(SiteJob, {case.settings["id"]: decision.settings for case, decision in taken})
         jobs.send_back(change, job_ids, Resolution.MODIFIED if taken[0][1].settings else Resolution.RETRIED, reason)
+    elif action == Rule.Then.RESUME:
+        jobs.resume(change, job_ids, reason)
     elif action == Rule.Then.BLESS:
         jobs.bless(change, job_ids, reason)
     else:

@@ -15,6 +15,7 @@ class Rule(models.Model):
 
     class Then(models.TextChoices):
         RETRY = "retry"
+        RESUME = "resume"
         BLESS = "bless"
         ABANDON = "abandon"
 

@@ -41,4 +41,6 @@ stage=${SWIF_JOB_STAGE_DIR:-$own}
 if [ -z "$SWIF_JOB_ATTEMPT_ID" ] && [ ! -e "$2" ] && top=$(cd -P "$stage" 2>/dev/null && pwd); then
     case $place in "$top"/*) ;; *) place=$top ;; esac
 fi
+# The wrapper restores the list from the copy, in case the job has tidied its directory.
+[ ! -d "$stage/.swif" ] || printf '%s\t%s\t%s\n' "$2" "$3" "$place" >>"$stage/.swif/outfiles"
 printf '%s\t%s\t%s\n' "$2" "$3" "$place" >>"$stage/__swif_outfiles__"

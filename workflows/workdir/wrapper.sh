@@ -22,6 +22,12 @@ link_logs() {
     done
 }
 
+# A job that tidies its directory may have removed the list, or its first part.
+restore_added_outputs() {
+    local list=$directory/__swif_outfiles__ whole=$directory/.swif/outfiles.part
+    : >>"$list" && LC_ALL=C sort -u -- "$directory/.swif/outfiles" "$list" >"$whole" && mv -f -- "$whole" "$list"
+}
+
 # The directory of a finished job is gone, and a twin that starts late must not run in its place.
 { cd -- "$directory" && read -r owner <.swif/name; } 2>/dev/null && [[ $owner == "$batch_name" ]] ||
     give_up "$directory is gone, so nothing was run"
@@ -80,6 +86,7 @@ fi
 trap '' "${signals[@]}"
 # The job may have emptied its directory.
 [[ -d $directory/.swif ]] || mkdir -- "$directory/.swif"
+[[ ! -f $directory/.swif/outfiles ]] || restore_added_outputs || status=13
 [[ -z ${work-} ]] || leave_scratch "$status" || status=13
 list_outputs "${outputs[@]}" >.swif/manifest
 {

@@ -4,6 +4,7 @@ from swifsite.client.commands import DISPLAY, DRY_RUN, Options, printed_as_data,
 from swifsite.client.display import Record
 from swifsite.client.errors import ClientError, UsageError
 
+UNIT_WORDS = {"kb", "mb", "gb", "tb", "mib", "gib", "seconds", "min", "minutes", "hrs", "hour", "hours", "day", "days"}
 # The keys of an import file, by the flags that give them.
 KEYS = {
     **{key: key for key in ("name", "site", "account", "partition", "constraint", "shell", "phase", "exclusive")},
@@ -26,12 +27,22 @@ KEYS = {
 def job_from(options: Options) -> Record:
     if bool(options["words"]) == ("script" in options):
         raise UsageError("add-job needs a command or -script FILE, and not both")
+    _check_command(options)
     job = renamed(options, **KEYS) | {"command": options["words"] or _read_script(options["script"])}
     if "disk_scratch" in options:
         job |= {"disk_bytes": options["disk_scratch"], "disk_bytes_type": "scratch"}
     if "script" in options and "shell" not in options and job["command"].startswith("#!"):
         job["shell"] = job["command"].partition("\n")[0].removeprefix("#!").strip()
     return job
+
+
+def _check_command(options: Options) -> None:
+    """A slip among the flags begins the command early, and the flags after it would go unread."""
+    first = next(iter(options["words"]), "")
+    if first.startswith(("\N{EN DASH}", "\N{EM DASH}", "\N{MINUS SIGN}")):
+        raise UsageError(f"{first} does not begin with a plain dash")
+    if first.lower() in UNIT_WORDS and options.keys() & {"ram", "disk", "disk_scratch", "time"}:
+        raise UsageError(f"the command would be {first}; write a number and its unit as one word, such as 2{first}")
 
 
 def _read_script(path: str) -> str:

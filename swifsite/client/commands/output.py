@@ -21,9 +21,10 @@ def output(options: Options) -> None:
         # By hand, from elsewhere, a name that is not here is the attempt's.
         if "SWIF_JOB_ATTEMPT_ID" not in os.environ and not os.path.exists(local) and not place.startswith(f"{stage}/"):
             place = stage
-        # One write, so that calls at the same time do not mix their lines.
-        with open(f"{stage}/__swif_outfiles__", "ab", buffering=0) as file:
-            file.write(os.fsencode(f"{local}\t{remote}\t{place}\n"))
+        for name in ["__swif_outfiles__", *[".swif/outfiles"] * os.path.isdir(f"{stage}/.swif")]:
+            # One write, so that calls at the same time do not mix their lines.
+            with open(f"{stage}/{name}", "ab", buffering=0) as file:
+                file.write(os.fsencode(f"{local}\t{remote}\t{place}\n"))
     except OSError as error:
         raise ClientError(f"{error.filename or 'the working directory'}: {error.strerror}") from None
 

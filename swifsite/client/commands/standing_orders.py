@@ -85,7 +85,10 @@ RULE = [
     Flag("max-attempts", "N", "counting the first; default: 4, or as many as reach the ceiling", units.integer),
     Flag("backoff", "TIME", "wait this long before each retry", units.seconds),
     Flag(
-        "then", "retry|bless|abandon", "default: retry. With a change or -max-attempts, retries come first", str.lower
+        "then",
+        "ACTION",
+        "retry (the default), resume, bless or abandon; retries may come before the last two",
+        str.lower,
     ),
 ]
 
