@@ -76,6 +76,11 @@ def soonest(*delays: float | None) -> float | None:
     return min((delay for delay in delays if delay is not None), default=None)
 
 
+def until(moment: datetime | None) -> float | None:
+    """The delay for a pass that is due then, if ever."""
+    return max((moment - timezone.now()).total_seconds(), 0) if moment else None
+
+
 def patience(since: datetime, shortest: float, longest: float) -> float:
     """How long to wait before looking again at something that began at `since`: a fifth of its age."""
     return min(max((timezone.now() - since).total_seconds() / 5, shortest), longest)

@@ -14,8 +14,6 @@ from workflows.models.rule import RESOURCE_FLAGS
 DEFAULT_MAX_ATTEMPTS = 4
 # For a rule that is on its way up to a ceiling.
 MOST_ATTEMPTS = 100
-# After its pattern has run out of time this often, a rule matches nothing.
-MAX_STALLS = 3
 BUILT_IN = Rule(problems=[NODE_FAIL, PREEMPTED], max_attempts=DEFAULT_MAX_ATTEMPTS)
 LACKS = {OUT_OF_MEMORY: "ram_bytes", TIMEOUT: "time_secs"}
 

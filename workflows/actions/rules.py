@@ -13,7 +13,7 @@ from workflows.errors import Invalid, NotFound
 from workflows.formats.rules import MAX_RULES
 from workflows.models import Attempt, Job, Progress, Rule, Workflow
 from workflows.permissions import Right, require
-from workflows.rules import BUILT_IN, MAX_STALLS
+from workflows.rules import BUILT_IN
 from workflows.states import Change, changing
 
 
@@ -35,7 +35,7 @@ def add(user: Any, workflow: Workflow, fields: Mapping[str, Any]) -> Rule:
 def store(change: Change, fields: Mapping[str, Any]) -> Rule:
     rule = Rule(workflow=change.workflow, **fields)
     existing = list(change.workflow.rules.all())
-    if same := next((each for each in existing if each.flags == rule.flags and each.stalls < MAX_STALLS), None):
+    if same := next((each for each in existing if each.flags == rule.flags and not each.switched_off), None):
         return same
     if len(existing) >= MAX_RULES:
         raise Invalid(f"a workflow can have at most {MAX_RULES} rules")

@@ -8,7 +8,7 @@ from rest_framework import serializers as s
 
 from sites.models import Site
 from transfers.models import Transfer
-from workflows import rules, summaries, waits
+from workflows import summaries, waits
 from workflows.api.requests import NewRule
 from workflows.formats.rules import write as write_rule
 from workflows.models import (
@@ -158,7 +158,7 @@ class RuleSerializer(s.Serializer):
     origin = s.SerializerMethodField(help_text="workflow, site or built-in.")
     flags = s.CharField(help_text="As swif2 add-rule takes it.")
     rule = s.SerializerMethodField()
-    switched_off = s.SerializerMethodField(help_text="Its pattern took too long, too often.")
+    switched_off = s.BooleanField(read_only=True, help_text="Its pattern took too long, too often.")
 
     def get_origin(self, rule: Rule) -> str:
         return "workflow" if rule.workflow_id else "site" if rule.site_id else "built-in"
@@ -166,9 +166,6 @@ class RuleSerializer(s.Serializer):
     @extend_schema_field(NewRule)
     def get_rule(self, rule: Rule) -> dict[str, Any]:
         return write_rule(rule)
-
-    def get_switched_off(self, rule: Rule) -> bool:
-        return rule.stalls >= rules.MAX_STALLS
 
 
 class SubscriptionSerializer(s.ModelSerializer):

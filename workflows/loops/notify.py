@@ -13,7 +13,7 @@ from django.db.models import Exists, Min, OuterRef, Q, QuerySet
 from django.utils import timezone
 
 from sites.database import CHUNK
-from sites.leases import Turn, soonest
+from sites.leases import Turn, soonest, until
 from sites.models import Login
 from workflows import notices
 from workflows.loops import writing
@@ -109,8 +109,7 @@ def _send_due(turn: Turn) -> float | None:
                 failed[notice.webhook_id] = error
         with turn.write():
             row.update(error=error, **({} if error else {"due_at": None, "sent_at": timezone.now()}))
-    next_due = Notice.objects.aggregate(at=Min("due_at"))["at"]
-    return next_due and max((next_due - timezone.now()).total_seconds(), 0)
+    return until(Notice.objects.aggregate(at=Min("due_at"))["at"])
 
 
 def _mail(notice: Notice) -> None:

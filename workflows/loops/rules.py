@@ -13,11 +13,12 @@ from django.db.models import F, Min, Q, QuerySet
 from django.utils import timezone
 
 from sites.database import CHUNK, update_rows
-from sites.leases import Turn
+from sites.leases import Turn, until
 from workflows import notices, resources, rules
 from workflows.actions import jobs
 from workflows.loops import by_workflow, writing
 from workflows.models import Attempt, AttemptState, Event, Resolution, Rule, SiteJob
+from workflows.models.rule import MAX_STALLS
 from workflows.patterns import MATCH_SECONDS, compile_pattern
 from workflows.rules import Case, Decision
 from workflows.states import Change
@@ -43,12 +44,11 @@ def run(turn: Turn) -> float | None:
             times = dict(waiting.filter(id__in=list(matches)).values_list("id", "rules_due_at"))
             cases = _cases([each for each in attempts if times.get(each.id) == each.rules_due_at], turn.login.site_id)
             _carry_out(change, [(case, _decide(case, in_force, matches[case.attempt.id])) for case in cases])
-    next_due = waiting.aggregate(at=Min("rules_due_at"))["at"]
-    return next_due and max((next_due - timezone.now()).total_seconds(), 0)
+    return until(waiting.aggregate(at=Min("rules_due_at"))["at"])
 
 
 def _rules(workflow_id: int, site_id: int) -> QuerySet[Rule]:
-    return Rule.objects.filter(Q(workflow_id=workflow_id) | Q(site_id=site_id), stalls__lt=rules.MAX_STALLS)
+    return Rule.objects.filter(Q(workflow_id=workflow_id) | Q(site_id=site_id), stalls__lt=MAX_STALLS)
 
 
 def _decide(case: Case, in_force: Sequence[Rule], matched: set[int]) -> Decision | None:
@@ -75,7 +75,7 @@ def _match_logs(turn: Turn, attempts: Sequence[Attempt], in_force: Sequence[Rule
 
 
 def _matches(turn: Turn, attempt: Attempt, texts: Sequence[str], rule: Rule) -> bool:
-    if rule.stalls >= rules.MAX_STALLS:
+    if rule.switched_off:
         return False
     try:
         return any(compile_pattern(rule.log_matches).search(text, timeout=MATCH_SECONDS) for text in texts)
@@ -83,7 +83,7 @@ def _matches(turn: Turn, attempt: Attempt, texts: Sequence[str], rule: Rule) -> 
         rule.stalls += 1
     with writing(turn, attempt.workflow_id) as change:
         Rule.objects.filter(id=rule.id).update(stalls=F("stalls") + 1)
-        outcome = "the rule is switched off" if rule.stalls >= rules.MAX_STALLS else "that counts as no match"
+        outcome = "the rule is switched off" if rule.switched_off else "that counts as no match"
         change.record(f"the pattern of {rule} took too long; {outcome}", attempt.job_id, attempt.id)
     return False
 

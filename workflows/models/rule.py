@@ -8,6 +8,8 @@ from workflows.models.workflow import Workflow
 
 # The resources that can be adjusted, with the flags for them.
 RESOURCE_FLAGS = {"ram_bytes": "ram", "disk_bytes": "disk", "time_secs": "time"}
+# After its pattern has run out of time this often, a rule matches nothing.
+MAX_STALLS = 3
 
 
 class Rule(models.Model):
@@ -41,6 +43,10 @@ class Rule(models.Model):
 
     def __str__(self) -> str:
         return f"rule {self.id}" if self.id else "the built-in rule"
+
+    @property
+    def switched_off(self) -> bool:
+        return self.stalls >= MAX_STALLS
 
     @property
     def flags(self) -> str:

@@ -34,15 +34,16 @@ def paths(attempt: Attempt, login: Login) -> dict[str, str]:
     def expand(path: str) -> str:
         return path.replace("@attempt_id@", str(attempt.id)).replace("@job_name@", _path_part(name))
 
-    flagged = {stream: path for stream, path in _flagged_logs(attempt, login).items() if path.startswith("/")}
-    stdout = expand(attempt.stdout) or flagged.get("stdout") or f"{default_log}.out"
+    flagged = _flagged_logs(attempt, login)
+    absolute = {stream: path for stream, path in flagged.items() if path.startswith("/")}
+    stdout = expand(attempt.stdout) or absolute.get("stdout") or f"{default_log}.out"
     # As in Slurm, -o without -e takes both streams.
-    both = not attempt.stdout and _flagged_logs(attempt, login).keys() == {"stdout"}
+    both = not attempt.stdout and flagged.keys() == {"stdout"}
     return {
         "root": login.root,
         "directory": f"{login.root}/jobs/{slug(login.user.get_username())}/{slug(name)}/{attempt.id}",
         "stdout_path": stdout,
-        "stderr_path": expand(attempt.stderr) or flagged.get("stderr") or (stdout if both else f"{default_log}.err"),
+        "stderr_path": expand(attempt.stderr) or absolute.get("stderr") or (stdout if both else f"{default_log}.err"),
     }
 
 
