@@ -17,6 +17,7 @@ from django.db.models import Case, F, QuerySet, Value, When
 from django.db.models.functions import Least
 from django.utils import timezone
 
+from sites import messages
 from sites.errors import SiteFault
 from sites.models import GLOBAL_LOOPS, Lease, Login, Loop, Site
 
@@ -186,8 +187,18 @@ def run_pass(turn: Turn, function: Pass) -> None:
         duration=time.monotonic() - started,
         **outcome,
     )
+    _report(turn.lease, outcome["hold_reason"], outcome["error"])
     if (login := turn.lease.login) and (outcome["hold_reason"] or login.held_since):
         _note_hold(login, now)
+
+
+def _report(before: Lease, hold_reason: str, error: str) -> None:
+    if error:
+        messages.post(messages.Level.ERROR, before.loop, error, login=before.login)
+    elif hold_reason:
+        messages.post(messages.Level.WARNING, before.loop, f"the login is held: {hold_reason}", login=before.login)
+    elif before.hold_reason or before.error:
+        messages.post(messages.Level.INFO, before.loop, "works again", login=before.login)
 
 
 def _note_hold(login: Login, now: datetime) -> None:

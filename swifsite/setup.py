@@ -17,6 +17,7 @@ from sites.leases import wake_all
 from sites.models import Login, Site
 from swifsite.accounts.models import Token, User
 from swifsite.home import CLIENT_SETTINGS, write_private
+from workflows.permissions import Tier
 
 
 def install() -> User:
@@ -52,7 +53,7 @@ def _follow_host_name() -> None:
 def _first_start() -> User:
     name = os.environ.get("SWIF_OWNER") or pwd.getpwuid(os.getuid()).pw_name
     owner = User.objects.filter(username=name).first() or User.objects.create_user(name)
-    owner.owns_server = owner.is_staff = owner.is_superuser = True
+    owner.owns_server, owner.tier = True, Tier.ADMIN
     owner.save()
     defaults = {"batch": "local", "root": str(settings.SWIF_HOME / "local"), "default": not Site.objects.exists()}
     Site.objects.get_or_create(name="local", defaults=defaults)

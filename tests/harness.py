@@ -155,9 +155,10 @@ def check_books():
         attempt = job.latest_attempt
         latest = (attempt.state, attempt.batch_state, attempt.problem) if attempt else ("", "", "")
         assert (job.progress, job.problem) == states.progress_of(job.state, *latest)
-        rows[job.workflow_id, job.progress, job.phase, job.problem] += 1
+        rows[job.workflow_id, job.progress, job.phase, job.problem, job.site_id] += 1
     tallies = Tally.objects.filter(workflow__listed=True)
-    assert {(each.workflow_id, each.progress, each.phase, each.problem): each.count for each in tallies} == rows
+    keys = ("workflow_id", "progress", "phase", "problem", "site_id")
+    assert {tuple(key): count for count, *key in tallies.values_list("count", *keys)} == rows
     for summary in Summary.objects.filter(workflow__listed=True):
         assert summary.jobs == Job.objects.filter(workflow_id=summary.workflow_id).count()
         assert summary.attempts == Attempt.objects.filter(workflow_id=summary.workflow_id).count()

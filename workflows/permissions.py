@@ -1,30 +1,69 @@
-"""Who may do what to a workflow. The pages and the API both ask here."""
+"""Who may do what. The pages, the API and the admin all ask `may`."""
 
 from enum import Enum
 from typing import Any
 
 from django.core.exceptions import PermissionDenied
+from django.db.models import Q, TextChoices
 
 from workflows.models import Workflow
 
 
+class Tier(TextChoices):
+    VIEWER = "viewer", "viewer: sees states and counts, and changes nothing"
+    USER = "user", "user: has workflows of their own"
+    OPERATOR = "operator", "operator: acts on anyone's workflows, and holds sites"
+    ADMIN = "admin", "admin: an operator who also configures sites and users"
+
+
 class Right(Enum):
+    # To a workflow.
     SEE_COUNTS = "see"
-    # Commands, files and logs.
-    SEE_DETAILS = "see the jobs of"
+    # Commands, tags, files and logs.
+    SEE_DETAILS = "see the commands, files and logs of"
     ACT = "act on"
+    DELETE = "delete"
+    SHARE = "share"
     # Whatever runs, runs as the owner, so nobody else may say what that is.
     CHANGE_WHAT_RUNS = "change what runs in"
+    # To an account.
+    CREATE = "create workflows for"
+    # To the whole installation.
+    OPERATE = "do what is for operators"
+    CONFIGURE = "do what is for admins"
 
 
-def may(user: Any, right: Right, workflow: Workflow) -> bool:
-    if not user.is_active:
+_OF_OWNERS = set(Right) - {Right.OPERATE, Right.CONFIGURE}
+_OF_GROUPS = {Right.SEE_DETAILS, Right.ACT}
+_OF_OPERATORS = {Right.SEE_COUNTS, Right.SEE_DETAILS, Right.ACT, Right.DELETE, Right.OPERATE}
+_OF_TIERS: dict[str, set[Right]] = {
+    Tier.VIEWER: {Right.SEE_COUNTS},
+    Tier.USER: {Right.SEE_COUNTS},
+    Tier.OPERATOR: _OF_OPERATORS,
+    Tier.ADMIN: _OF_OPERATORS | {Right.CONFIGURE},
+}
+
+
+def may(user: Any, right: Right, subject: Any = None) -> bool:
+    """`subject` is a workflow, an account, or nothing, as the right has it."""
+    if not user.is_active or (user.tier == Tier.VIEWER and right not in (Right.SEE_COUNTS, Right.SEE_DETAILS)):
         return False
-    if right is Right.SEE_COUNTS or user.id == workflow.owner_id:
+    if right in _OF_TIERS[user.tier]:
         return True
-    return user.is_superuser and right is not Right.CHANGE_WHAT_RUNS
+    if subject is None or right not in _OF_OWNERS:
+        return False
+    if not isinstance(subject, Workflow):
+        return subject.id in user.account_ids
+    return subject.owner_id in user.account_ids or (right in _OF_GROUPS and subject.group_id in user.group_ids)
 
 
-def require(user: Any, right: Right, workflow: Workflow) -> None:
-    if not may(user, right, workflow):
-        raise PermissionDenied(f"{user} may not {right.value} {workflow.owner}'s workflow {workflow}")
+def require(user: Any, right: Right, subject: Any = None) -> None:
+    if not may(user, right, subject):
+        what = f"{subject.owner}'s workflow {subject}" if isinstance(subject, Workflow) else subject or ""
+        who = f"{user} is a viewer, and" if user.is_active and user.tier == Tier.VIEWER else user
+        raise PermissionDenied(f"{who} may not {right.value} {what}".rstrip())
+
+
+def theirs(user: Any) -> Q:
+    """The workflows that are the user's own, an account's that they act as, or shared with them."""
+    return Q(owner_id__in=user.account_ids) | Q(group_id__in=user.group_ids)

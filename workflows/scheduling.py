@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from django.db.models import Exists, OuterRef, QuerySet, Sum
+from django.db.models import Count, Exists, Min, OuterRef, QuerySet, Sum
 
 from sites.database import CHUNK
 from sites.models import Login, slug
@@ -13,7 +13,7 @@ from transfers import queue
 from transfers.models import UNSETTLED, Transfer
 from workflows import summaries
 from workflows.formats.spec import link_name
-from workflows.models import SETTINGS, AttemptState, Input, Job, JobState, Outcome, Progress, SiteJob, Workflow
+from workflows.models import SETTINGS, Attempt, AttemptState, Input, Job, JobState, Outcome, Progress, SiteJob, Workflow
 from workflows.states import AttemptRow, Change
 from workflows.summaries import Counts
 
@@ -109,6 +109,10 @@ def complete(change: Change, attempts: Sequence[AttemptRow]) -> None:
     jobs = change.jobs(attempt.job_id for attempt in attempts)
     change.move_jobs([job for job in jobs if job.id in blessed], JobState.DONE, outcome=Outcome.BLESSED)
     change.move_jobs([job for job in jobs if job.id not in blessed], JobState.DONE, outcome=Outcome.SUCCEEDED)
+    # One that was reopened has waited for a person, which says nothing of the pace.
+    straight = Attempt.objects.filter(id__in=ids, reopened=False).aggregate(jobs=Count("id"), since=Min("submitted_at"))
+    if straight["since"]:
+        change.summary.keep_pace(straight["jobs"], straight["since"], change.now)
     moved = dict(Transfer.objects.filter(attempt_id__in=ids).values_list("direction").annotate(Sum("size")))
     change.summary.input_bytes += moved.get(Transfer.Direction.INPUT, 0)
     change.summary.output_bytes += moved.get(Transfer.Direction.OUTPUT, 0)

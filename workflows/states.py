@@ -82,7 +82,8 @@ class Change:
         # Whether, after this change, the workflow might be able to start something that it could not before.
         self.needs_analysis = False
         self._touched_jobs: set[int] = set()
-        self._tallies: Counter[tuple[str, int, str]] = Counter()
+        self._tallies: Counter[tuple[str, int, str, int]] = Counter()
+        self._new_sites: dict[int, int] = {}
         self._events: list[dict[str, Any]] = []
         self._wakeups: set[tuple[Loop, int | None]] = set()
 
@@ -96,10 +97,14 @@ class Change:
         rows = Attempt.objects.filter(**conditions).values_list(*AttemptRow._fields)
         return [AttemptRow(*row) for chunk in chunks(ids) for row in rows.filter(id__in=chunk)]
 
-    def count_new_jobs(self, phases: Sequence[int]) -> None:
-        self._tallies.update((Progress.PENDING, phase, "") for phase in phases)
-        self.summary.jobs += len(phases)
+    def count_new_jobs(self, phases_and_sites: Sequence[tuple[int, int]]) -> None:
+        self._tallies.update((Progress.PENDING, phase, "", site_id) for phase, site_id in phases_and_sites)
+        self.summary.jobs += len(phases_and_sites)
         self.needs_analysis = True
+
+    def count_at(self, site_id: int, job_ids: Collection[int]) -> None:
+        self._new_sites |= dict.fromkeys(job_ids, site_id)
+        self._touched_jobs.update(job_ids)
 
     def start_attempts(self, values: Mapping[int, Mapping[str, Any]]) -> dict[int, int]:
         """Give each pending job a new attempt with the given values. Returns the attempts' ids by job."""
@@ -257,26 +262,27 @@ class Change:
     def _update_progress(self) -> None:
         moved = defaultdict(list)
         latest = ("latest_attempt__state", "latest_attempt__batch_state", "latest_attempt__problem")
-        jobs = Job.objects.values_list("id", "phase", "progress", "problem", "state", *latest)
+        jobs = Job.objects.values_list("id", "phase", "progress", "problem", "site_id", "state", *latest)
         for chunk in chunks(self._touched_jobs):
-            for job_id, phase, old_progress, old_problem, *states in jobs.filter(id__in=chunk):
+            for job_id, phase, old_progress, old_problem, old_site_id, *states in jobs.filter(id__in=chunk):
                 progress, problem = progress_of(*states)
-                if (progress, problem) != (old_progress, old_problem):
-                    moved[progress, problem].append(job_id)
-                    self._tallies[old_progress, phase, old_problem] -= 1
-                    self._tallies[progress, phase, problem] += 1
-        for (progress, problem), ids in moved.items():
+                site_id = self._new_sites.get(job_id, old_site_id)
+                if (progress, problem, site_id) != (old_progress, old_problem, old_site_id):
+                    moved[progress, problem, site_id].append(job_id)
+                    self._tallies[old_progress, phase, old_problem, old_site_id] -= 1
+                    self._tallies[progress, phase, problem, site_id] += 1
+        for (progress, problem, site_id), ids in moved.items():
             for chunk in chunks(ids):
-                Job.objects.filter(id__in=chunk).update(progress=progress, problem=problem)
+                Job.objects.filter(id__in=chunk).update(progress=progress, problem=problem, site_id=site_id)
 
     def _update_tallies(self) -> None:
-        for (progress, phase, problem), difference in self._tallies.items():
+        for (progress, phase, problem, site_id), difference in self._tallies.items():
             key = {"workflow_id": self.workflow.id, "progress": progress, "phase": phase, "problem": problem}
-            tally = Tally.objects.filter(**key)
+            tally = Tally.objects.filter(**key, site_id=site_id)
             if not difference or (difference < 0 and tally.filter(count=-difference).delete()[0]):
                 continue
             if not tally.update(count=F("count") + difference):
-                Tally.objects.create(**key, count=difference)
+                Tally.objects.create(**key, site_id=site_id, count=difference)
 
 
 @contextmanager

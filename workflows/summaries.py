@@ -3,12 +3,18 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from typing import Any
 
-from django.db.models import Min, Sum
+from django.db.models import Min, QuerySet, Sum
+from django.utils import timezone
 
 from sites.database import chunks
-from workflows.models import Progress, Tally
+from workflows.models import Progress, Tally, Workflow
 from workflows.models.choices import ACTIVE, UNFINISHED
+
+# Further off than this, an estimate tells nothing.
+FURTHEST_FINISH = timedelta(days=3650)
 
 
 @dataclass
@@ -30,19 +36,35 @@ class Counts:
         return self.total() > 0 and self.phase is None
 
 
+def count_by(field: str, tallies: QuerySet[Tally]) -> dict[Any, Counts]:
+    found: dict[Any, Counts] = {}
+    groups = tallies.values_list(field, "progress", "problem").annotate(Sum("count"), Min("phase"))
+    for key, progress, problem, jobs, phase in groups:
+        counts = found.setdefault(key, Counts())
+        counts.progress[progress] += jobs
+        if problem:
+            counts.problems[problem] += jobs
+        if progress in UNFINISHED and (counts.phase is None or phase < counts.phase):
+            counts.phase = phase
+    return found
+
+
 def count_all(workflow_ids: Iterable[int]) -> dict[int, Counts]:
     found = {workflow_id: Counts() for workflow_id in workflow_ids}
-    for ids in chunks(found):
-        groups = Tally.objects.filter(workflow_id__in=ids).values_list("workflow_id", "progress", "problem")
-        for workflow_id, progress, problem, jobs, phase in groups.annotate(Sum("count"), Min("phase")):
-            counts = found[workflow_id]
-            counts.progress[progress] += jobs
-            if problem:
-                counts.problems[problem] += jobs
-            if progress in UNFINISHED and (counts.phase is None or phase < counts.phase):
-                counts.phase = phase
+    for ids in chunks(list(found)):
+        found |= count_by("workflow_id", Tally.objects.filter(workflow_id__in=ids))
     return found
 
 
 def count(workflow_id: int) -> Counts:
     return count_all([workflow_id])[workflow_id]
+
+
+def estimated_finish(workflow: Workflow, counts: Counts) -> datetime | None:
+    """If it keeps its recent pace. Jobs that have a problem are left out, and those that run count as half done."""
+    summary, half_done = workflow.summary, counts.progress[Progress.RUNNING] / 2
+    if workflow.suspended or not counts.active or not summary.paced_at:
+        return None
+    left = counts.total([Progress.PENDING, *ACTIVE]) - half_done
+    seconds = left * summary.pace_secs / (summary.pace_jobs + half_done)
+    return timezone.now() + timedelta(seconds=seconds) if seconds < FURTHEST_FINISH.total_seconds() else None

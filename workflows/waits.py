@@ -12,8 +12,8 @@ from django.db import transaction
 from django.db.models import Count, Exists, F, Max, Min, OuterRef, QuerySet, Sum
 from django.utils import timezone
 
-from sites import batch
-from sites.models import Lease, Login, Loop
+from sites import batch, holds
+from sites.models import Hold, Lease, Login, Loop
 from transfers.models import UNSETTLED, Copy, Transfer
 from workflows import dependencies, scheduling, summaries
 from workflows.models import Attempt, AttemptState, Barrier, Dependency, Job, JobState, Progress, Summary, Workflow
@@ -77,6 +77,10 @@ class Waits:
     @cached_property
     def leases(self) -> dict[tuple[str, int], Lease]:
         return {(each.loop, each.scope): each for each in Lease.objects.filter(scope__in=[0, *self.logins])}
+
+    @cached_property
+    def site_holds(self) -> dict[int, Hold]:
+        return {hold.site_id: hold for hold in holds.in_force().select_related("site")}
 
     def outlook(self) -> Outlook:
         workflow, counts = self.workflow, self.counts
@@ -257,6 +261,8 @@ class Waits:
             )
         if self.workflow.suspended:
             return self.room.reason
+        if hold := self.site_holds.get(site.id):
+            return f"the site {hold}"
         if self.counts.total(IN_BATCH_SYSTEM) >= self.workflow.max_concurrent:
             return f"the limit of {self.workflow.max_concurrent} concurrent attempts is reached"
         limit = f"; {site} takes {site.max_jobs} at a time" if site.max_jobs else ""

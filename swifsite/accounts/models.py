@@ -1,11 +1,14 @@
 import secrets
 from datetime import timedelta
+from functools import cached_property
+from typing import Any
 
 from django.contrib.auth.models import AbstractUser
 from django.db import models
 from django.utils import timezone
 
 from sites.database import digest
+from workflows.permissions import Right, Tier, may
 
 
 class User(AbstractUser):
@@ -13,6 +16,36 @@ class User(AbstractUser):
     owns_server = models.BooleanField(
         null=True, unique=True, editable=False, help_text="Only this account's jobs run as the server's Unix user."
     )
+    tier = models.CharField(max_length=10, choices=Tier, default=Tier.USER)
+    delegates = models.ManyToManyField(
+        "self",
+        symmetrical=False,
+        blank=True,
+        related_name="acts_as",
+        help_text="People who may do to this account's workflows all that it may, and create more.",
+    )
+
+    def save(self, *args: Any, **kwargs: Any) -> None:
+        # The tier decides. Django's two flags follow it, and `createsuperuser` sets it through them.
+        if self._state.adding and self.is_superuser:
+            self.tier = Tier.ADMIN
+        self.is_staff = self.is_superuser = self.tier == Tier.ADMIN
+        super().save(*args, **kwargs)
+
+    def has_perm(self, perm: str, obj: Any = None) -> bool:
+        return may(self, Right.CONFIGURE)
+
+    def has_module_perms(self, app_label: str) -> bool:
+        return may(self, Right.CONFIGURE)
+
+    @cached_property
+    def account_ids(self) -> list[int]:
+        """Its own, and those of the accounts whose delegate it is. Nobody gets more from an account than it has."""
+        return [self.id, *self.acts_as.filter(is_active=True).exclude(tier=Tier.VIEWER).values_list("id", flat=True)]
+
+    @cached_property
+    def group_ids(self) -> list[int]:
+        return list(self.groups.values_list("id", flat=True))
 
 
 class Token(models.Model):

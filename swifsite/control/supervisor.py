@@ -17,7 +17,7 @@ from django.db import close_old_connections, connection
 from django.utils import timezone
 from django_q.models import OrmQ
 
-from sites import leases
+from sites import leases, messages
 from sites.models import Lease
 from swifsite.control.models import Cluster
 from swifsite.control.processes import ProcessGroup
@@ -131,6 +131,8 @@ def supervise(services: Sequence[Service], alongside: Callable[[], None] | None 
                 log.error("%s %s; restarting it", service.name, trouble)
                 service.group.kill()
                 service.start()
+                text = f"{service.name} on {socket.gethostname()} {trouble}, and was restarted"
+                messages.post(messages.Level.ERROR, "watchdog", text)
     for service in services:
         service.group.ask_to_stop()
     deadline = time.monotonic() + STOP_SECONDS

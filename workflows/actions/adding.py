@@ -179,6 +179,7 @@ def _insert(change: Change, specs: Sequence[JobSpec]) -> list[int]:
                 "workflow_id": workflow.id,
                 "name": spec.name,
                 "phase": spec.phase,
+                "site_id": sites[spec.site].id,
                 "outputs": spec.outputs,
                 "unmet": sum(not barrier.met for barrier in barriers),
             }
@@ -205,5 +206,5 @@ def _insert(change: Change, specs: Sequence[JobSpec]) -> list[int]:
             for barrier in barriers
         ],
     )
-    change.count_new_jobs([spec.phase for spec in specs])
+    change.count_new_jobs([(spec.phase, sites[spec.site].id) for spec in specs])
     return ids

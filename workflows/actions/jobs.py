@@ -114,6 +114,8 @@ def _act_on(change: Change, selected: QuerySet[Job], applies: Q, action: str, op
         queue.refresh(change.workflow.owner_id, options.refresh_inputs if ids else ())
         if edits := str(options.edits):
             options.edits.apply(ids)
+        if options.edits.site:
+            change.count_at(options.edits.site.id, ids)
         EFFECTS[action](change, ids, edits)
         forced = _force(change, everyone) if options.force else set()
     changed = len(forced.union(ids))

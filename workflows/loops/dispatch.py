@@ -16,9 +16,9 @@ from typing import Any
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from sites import batch
+from sites import batch, holds
 from sites.errors import SiteFault
-from sites.leases import Turn, wake
+from sites.leases import SAFETY_NET_SECONDS, Turn, until, wake
 from sites.models import Login, Loop
 from transfers import queue
 from transfers.models import Copy, Transfer
@@ -46,6 +46,9 @@ def run(turn: Turn) -> float | None:
         if lost.urgent_since and timezone.now() - lost.urgent_since < LOOKUP_TIME:
             return 0.1
         raise SiteFault(f"{lost.batch_reason}; looking for {lost.batch_name} before submitting more")
+    if hold := holds.in_force().filter(site_id=turn.login.site_id).first():
+        # A hold may be weeks long, and the loop must still be seen to run.
+        return min(until(hold.ends_at) or SAFETY_NET_SECONDS, SAFETY_NET_SECONDS)
     if not (chosen := _next_attempts(turn.login)):
         return None
     try:
@@ -76,14 +79,17 @@ def _next_attempts(login: Login) -> list[Attempt]:
     workflow_ids = set(ready.values_list("workflow_id", flat=True).distinct())
     workflows = list(Workflow.objects.filter(id__in=workflow_ids, suspended=False))
     counts = summaries.count_all(workflow.id for workflow in workflows)
-    chosen: list[Attempt] = []
-    # Those with the least in the batch system go first, so that a large workflow starves no small one.
-    for workflow in sorted(workflows, key=lambda each: counts[each.id].total(IN_BATCH_SYSTEM)):
+    places: list[tuple[float, int]] = []
+    for workflow in workflows:
+        there = counts[workflow.id].total(IN_BATCH_SYSTEM)
         # Attempts that were resumed, or started under a higher limit, can outnumber the limit.
-        share = min(room - len(chosen), workflow.max_concurrent - counts[workflow.id].total(IN_BATCH_SYSTEM))
-        if share > 0:
-            chosen += ready.filter(workflow=workflow).select_related("job", "workflow").order_by("id")[:share]
-    return chosen
+        wanted = max(min(room, workflow.max_concurrent - there), 0)
+        ids = ready.filter(workflow=workflow).order_by("id").values_list("id", flat=True)[:wanted]
+        # Each place goes to the workflow that has the fewest for its weight, so a large one starves no small one.
+        places += [(number / workflow.weight, attempt_id) for number, attempt_id in enumerate(ids, there + 1)]
+    chosen = [attempt_id for _, attempt_id in sorted(places)[: max(room, 0)]]
+    attempts = Attempt.objects.select_related("job", "workflow").in_bulk(chosen)
+    return [attempts[attempt_id] for attempt_id in chosen]
 
 
 def _still_wanted(change: Change, attempts: Sequence[Attempt]) -> list[Attempt]:

@@ -1,4 +1,4 @@
-"""The analysis loop's slow chores: archive dormant workflows, purge deleted ones, forget old receipts."""
+"""The analysis loop's slow chores: archive dormant workflows, purge deleted ones, forget what is old."""
 
 from datetime import timedelta
 
@@ -6,6 +6,7 @@ from django.conf import settings
 from django.db.models import Q
 from django.utils import timezone
 
+from sites import messages
 from sites.database import CHUNK, delete_rows
 from sites.leases import Turn, soonest
 from transfers.models import Transfer
@@ -23,7 +24,7 @@ CLEANUP_WAIT_SECONDS = 2.0
 
 def run(turn: Turn) -> float | None:
     _archive_dormant(turn)
-    delays: list[float | None] = [0] if receipts.forget_old() else []
+    delays: list[float | None] = [0] if receipts.forget_old() | messages.forget_old() else []
     for workflow in Workflow.objects.filter(listed__isnull=True).select_related("summary"):
         if workflow.deleted:
             delays.append(_purge(turn, workflow.id))

@@ -12,6 +12,7 @@ from django.core.mail import EmailMessage
 from django.db.models import Exists, Min, OuterRef, Q, QuerySet
 from django.utils import timezone
 
+from sites import messages
 from sites.database import CHUNK
 from sites.leases import Turn, soonest, until
 from sites.models import Login
@@ -105,6 +106,8 @@ def _send_due(turn: Turn) -> float | None:
         except (OSError, HTTPException, ValueError) as fault:
             error = f"{type(fault).__name__}: {fault}"
             log.warning("%r could not be sent to %s: %s", notice.subject, notice.webhook or notice.email, error)
+            text = f"nothing could be sent to {notice.webhook or notice.email}: {error}"
+            messages.post(messages.Level.WARNING, turn.lease.loop, text)
             if timezone.now() - now > timedelta(seconds=WEBHOOK_SECONDS / 2):
                 failed[notice.webhook_id] = error
         with turn.write():

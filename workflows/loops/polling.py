@@ -9,7 +9,7 @@ from typing import Any
 from django.db.models import Count, Max, Q, QuerySet
 from django.utils import timezone
 
-from sites import batch
+from sites import batch, holds
 from sites.database import CHUNK
 from sites.leases import Turn, patience
 from sites.models import Login
@@ -95,8 +95,9 @@ def _ask(turn: Turn) -> None:
     found = records.read_records(
         login, [each for each in attempts if verdicts.needs_records(each, reports[each.batch_name])]
     )
-    # The clock of expiry stops while the login is held.
-    elapsed = 0 if login.hold() or not login.polled_at else (asked_at - login.polled_at).total_seconds()
+    # The clock of expiry stops while the login or its site is held.
+    held = login.hold() or holds.in_force().filter(site_id=login.site_id).exists()
+    elapsed = 0 if held or not login.polled_at else (asked_at - login.polled_at).total_seconds()
     judged = {
         attempt.id: verdicts.judge(
             attempt, reports[attempt.batch_name], found.get(attempt.id), asked_at, elapsed, login.site.submit_timeout

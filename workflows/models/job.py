@@ -30,6 +30,8 @@ class Job(models.Model):
     progress = models.CharField(max_length=10, choices=Progress, default=Progress.PENDING)
     problem = models.CharField(max_length=40, blank=True)
     unmet = models.IntegerField(default=0)
+    # Where it is counted: where it runs or ran, or else where it is to run.
+    site = models.ForeignKey(Site, on_delete=models.DO_NOTHING, related_name="+", db_constraint=False, db_index=False)
 
     class Meta:
         indexes = [

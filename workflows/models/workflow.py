@@ -1,3 +1,5 @@
+from datetime import datetime, timedelta
+
 from django.conf import settings
 from django.db import models
 from django.urls import reverse
@@ -8,6 +10,9 @@ from sites.models import Site
 from workflows.models.choices import Progress
 
 DEFAULT_MAX_CONCURRENT = 500
+MAX_PRIORITY = 5
+# The pace is that of about so many of the latest jobs.
+PACE_JOBS = 2000
 
 
 class WorkflowQuerySet(models.QuerySet["Workflow"]):
@@ -18,6 +23,8 @@ class WorkflowQuerySet(models.QuerySet["Workflow"]):
 class Workflow(models.Model):
     owner = models.ForeignKey(settings.AUTH_USER_MODEL, on_delete=models.PROTECT, related_name="workflows")
     name = models.CharField(max_length=255)
+    # Its members see the jobs and act on them.
+    group = models.ForeignKey("auth.Group", null=True, on_delete=models.SET_NULL, related_name="workflows")
     site = models.ForeignKey(Site, on_delete=models.PROTECT, related_name="workflows")
     # As given with -site-storage. A site keeps all files under its root, so this is only carried along.
     storage = models.CharField(max_length=255, blank=True)
@@ -31,6 +38,7 @@ class Workflow(models.Model):
     max_problems = models.PositiveIntegerField(null=True)
     job_limit = models.PositiveIntegerField(null=True)
     phase_limit = models.IntegerField(null=True)
+    priority = models.SmallIntegerField(default=0)
 
     created_at = models.DateTimeField(default=timezone.now)
     used_at = models.DateTimeField(default=timezone.now)
@@ -46,6 +54,11 @@ class Workflow(models.Model):
 
     def get_absolute_url(self) -> str:
         return reverse("workflow", args=[self.id])
+
+    @property
+    def weight(self) -> float:
+        """Its share where workflows compete. Each step of priority doubles it."""
+        return 2.0**self.priority
 
 
 class Summary(models.Model):
@@ -64,21 +77,37 @@ class Summary(models.Model):
     # It has changed since the notify loop last saw it at rest.
     unannounced = Flag(default=False, db_index=True)
 
+    # How many jobs have lately been done in how much busy time, up to when.
+    pace_jobs = models.FloatField(default=0)
+    pace_secs = models.FloatField(default=0)
+    paced_at = models.DateTimeField(null=True)
+
     def __str__(self) -> str:
         return f"summary of workflow {self.workflow_id}"
 
+    def keep_pace(self, jobs: int, submitted_at: datetime, now: datetime) -> None:
+        """Count jobs that are done. Time in which none of them had yet been submitted was idle."""
+        busy = max(now - max(submitted_at, self.paced_at or submitted_at), timedelta())
+        kept = min(PACE_JOBS / (self.pace_jobs + jobs), 1)
+        self.pace_jobs = (self.pace_jobs + jobs) * kept
+        self.pace_secs = (self.pace_secs + busy.total_seconds()) * kept
+        self.paced_at = now
+
 
 class Tally(models.Model):
-    """How many of a workflow's jobs are in one phase, at one point, with one problem. No row holds 0."""
+    """How many of a workflow's jobs have the same phase, site, progress and problem. No row holds 0."""
 
     workflow = models.ForeignKey(Workflow, on_delete=models.CASCADE, related_name="tallies", db_index=False)
     progress = models.CharField(max_length=10, choices=Progress)
     phase = models.IntegerField()
     problem = models.CharField(max_length=40, blank=True)
+    site = models.ForeignKey(Site, on_delete=models.DO_NOTHING, related_name="+", db_constraint=False, db_index=False)
     count = models.BigIntegerField()
 
     class Meta:
-        constraints = [models.UniqueConstraint(fields=["workflow", "progress", "phase", "problem"], name="one_tally")]
+        constraints = [
+            models.UniqueConstraint(fields=["workflow", "progress", "phase", "problem", "site"], name="one_tally")
+        ]
 
     def __str__(self) -> str:
         return f"{self.count} {self.problem or self.progress} in phase {self.phase}"

@@ -1,0 +1,38 @@
+"""The message log: what the server has to say about itself and its sites. What happens to jobs is in their events."""
+
+from contextlib import suppress
+from datetime import timedelta
+
+from django.db import Error as DatabaseError
+from django.db import transaction
+from django.db.models import F
+from django.utils import timezone
+
+from sites.database import CHUNK, delete_rows
+from sites.models import Login, Message, Site
+
+Level = Message.Level
+
+KEPT_FOR = timedelta(days=90)
+# A message that comes again within this time is counted, and not added.
+REPEATS_WITHIN = timedelta(minutes=10)
+LONGEST = 2000
+
+
+def post(level: Level, source: str, text: str, *, site: Site | None = None, login: Login | None = None) -> None:
+    """It raises nothing, since the trouble that it tells of may be the database's."""
+    now = timezone.now()
+    about = {"site_id": login.site_id if login else site and site.id, "login": login}
+    fields = {"level": level, "source": source, "text": text[:LONGEST], **about}
+    with suppress(DatabaseError), transaction.atomic():
+        recent = Message.objects.filter(at__gt=now - REPEATS_WITHIN, **fields)
+        if not recent.update(at=now, times=F("times") + 1):
+            Message.objects.create(at=now, **fields)
+
+
+def forget_old() -> bool:
+    """Returns whether there may be more to forget."""
+    old = Message.objects.filter(at__lt=timezone.now() - KEPT_FOR)
+    if ids := list(old.values_list("id", flat=True)[:CHUNK]):
+        delete_rows(Message.objects.filter(id__in=ids))
+    return len(ids) == CHUNK

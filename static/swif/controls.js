@@ -1,0 +1,109 @@
+// What the controls do beyond being links and forms.
+const page = document.documentElement;
+const dialog = document.getElementById("dialog");
+const on = (type, selector, handle) =>
+  document.addEventListener(type, (event) => {
+    const element = event.target.closest?.(selector);
+    if (element) handle(element, event);
+  });
+
+on("click", "#theme", () => {
+  const dark = page.dataset.theme ? page.dataset.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
+  page.dataset.theme = localStorage.theme = dark ? "light" : "dark";
+  document.dispatchEvent(new Event("swif:theme"));
+});
+
+on("click", "[data-copy]", (button) => {
+  const source = document.getElementById(button.dataset.copy);
+  getSelection().selectAllChildren(source);
+  // Browsers have no clipboard for a page that came over plain HTTP. The text is then selected, ready to copy.
+  navigator.clipboard?.writeText(source.textContent).then(() => (button.textContent = "Copied"), () => {});
+});
+
+on("change", "form[data-instant] :is(select, [type=checkbox], [type=radio])", (field) => field.form.requestSubmit());
+
+// Filters that are not set stay out of the address.
+document.addEventListener("formdata", ({ target, formData }) => {
+  if (target.method !== "get") return;
+  for (const name of new Set(formData.keys())) if (formData.getAll(name).every((value) => !value)) formData.delete(name);
+}, true);
+
+document.addEventListener("keydown", (event) => {
+  const search = document.querySelector("input[type=search]");
+  if (event.key === "/" && search && !dialog.open && !event.target.matches("input:not([type=checkbox]), textarea, select")) {
+    event.preventDefault();
+    search.focus();
+  }
+});
+
+// Questions. Without scripts each is a page of its own.
+dialog.addEventListener("htmx:afterSwap", () => {
+  if (!dialog.open) dialog.showModal();
+  dialog.querySelector("[aria-invalid=true], [autofocus]")?.focus();
+});
+on("click", "dialog [data-close]", (link, event) => {
+  event.preventDefault();
+  dialog.close();
+});
+for (const type of ["htmx:responseError", "htmx:sendError"]) {
+  document.addEventListener(type, ({ detail }) => {
+    if (detail.target !== dialog) return;
+    const said = new DOMParser().parseFromString(detail.xhr.responseText, "text/html").querySelector("main p");
+    dialog.innerHTML = '<form method="dialog" class="question"><h1 id="question">That did not work</h1><p></p><div class="buttons"><button>Close</button></div></form>';
+    dialog.querySelector("p").textContent = said?.textContent ?? "The server did not answer. Look at the page before you try again.";
+    if (!dialog.open) dialog.showModal();
+  });
+}
+
+// Ticked jobs. Each box lists the actions that apply to its job.
+const boxes = () => [...document.querySelectorAll("input[name=job]:not([type=hidden])")];
+let lastTicked;
+
+function showTicked() {
+  const bar = document.getElementById("bulk");
+  if (!bar) return;
+  const ticked = boxes().filter((box) => box.checked);
+  const applying = ticked.flatMap((box) => box.dataset.actions.split(" "));
+  bar.querySelector(".ticked").hidden = !ticked.length;
+  bar.querySelector(".matching").hidden = !!ticked.length;
+  bar.querySelector("output").value = `${ticked.length} ticked:`;
+  for (const button of bar.querySelectorAll(".ticked button")) button.hidden = !applying.includes(button.value);
+  const everyone = document.getElementById("tick-all");
+  if (!everyone) return;
+  everyone.checked = ticked.length > 0 && ticked.length === boxes().length;
+  everyone.indeterminate = ticked.length > 0 && !everyone.checked;
+}
+
+on("click", "#tick-all", (everyone) => {
+  for (const box of boxes()) box.checked = everyone.checked;
+  showTicked();
+});
+on("click", "input[name=job]", (box, event) => {
+  const [from, to] = [box.id, lastTicked].map((id) => boxes().findIndex((each) => each.id === id)).sort((a, b) => a - b);
+  if (event.shiftKey && from >= 0) for (const each of boxes().slice(from, to + 1)) each.checked = box.checked;
+  lastTicked = box.id;
+  showTicked();
+});
+document.addEventListener("swif:refreshed", showTicked);
+addEventListener("pageshow", showTicked);
+
+// Logs start at their ends, and stay there while they are followed.
+function toEnd(section) {
+  const text = section.querySelector("pre");
+  text?.scrollTo(0, text.scrollHeight);
+}
+const following = (element) => element.closest(".log").querySelector("[name=follow]")?.checked;
+
+on("htmx:beforeRequest", ".log .more", (more, event) => {
+  if (document.hidden || !following(more)) event.preventDefault();
+});
+document.addEventListener("htmx:afterSettle", () => {
+  for (const section of document.querySelectorAll(".log")) {
+    if (following(section) || !section.dataset.seen) toEnd(section);
+    section.dataset.seen = section.querySelector("pre") ? "yes" : "";
+  }
+});
+for (const section of document.querySelectorAll(".log:has(pre)")) {
+  toEnd(section);
+  section.dataset.seen = "yes";
+}

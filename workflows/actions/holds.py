@@ -1,0 +1,41 @@
+"""Hold a site, now or for a window, and release it."""
+
+from datetime import datetime
+from typing import Any
+
+from django.db import transaction
+from django.utils import timezone
+
+from sites import holds, messages
+from sites.leases import wake
+from sites.models import Hold, Loop, Site
+from workflows.errors import Invalid
+from workflows.permissions import Right, require
+
+
+def place(
+    user: Any, site: Site, reason: str, starts_at: datetime | None = None, ends_at: datetime | None = None
+) -> Hold:
+    """Without a start it begins now, and without an end it lasts until it is released."""
+    require(user, Right.OPERATE)
+    now = timezone.now()
+    starts_at = max(starts_at or now, now)
+    if ends_at and ends_at <= starts_at:
+        raise Invalid("the hold must end in the future, and after it starts")
+    with transaction.atomic():
+        hold = Hold.objects.create(
+            site=site, reason=" ".join(reason.split()), starts_at=starts_at, ends_at=ends_at, placed_by=user.username
+        )
+        messages.post(messages.Level.WARNING, "operator", str(hold), site=site)
+    return hold
+
+
+def release(user: Any, hold: Hold) -> None:
+    """End it now, or call it off if it has not begun."""
+    require(user, Right.OPERATE)
+    with transaction.atomic():
+        if holds.not_over().filter(id=hold.id).update(ends_at=timezone.now()):
+            text = f"{user.username} released {hold.site} from the hold for: {hold.reason}"
+            messages.post(messages.Level.INFO, "operator", text, site=hold.site)
+            for login_id in hold.site.logins.values_list("id", flat=True):
+                wake(Loop.DISPATCH, login_id)

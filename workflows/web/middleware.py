@@ -1,0 +1,33 @@
+from collections.abc import Callable
+from typing import Any
+from urllib.parse import unquote
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from django.http import HttpResponse
+from django.utils import timezone
+from django.utils.cache import patch_vary_headers
+from django_htmx.http import HttpResponseClientRedirect
+
+
+class PageMiddleware:
+    """Times in the viewer's zone, and redirects that the browser follows even when htmx made the request."""
+
+    def __init__(self, get_response: Callable[[Any], HttpResponse]) -> None:
+        self.get_response = get_response
+
+    def __call__(self, request: Any) -> HttpResponse:
+        if request.path.startswith("/api/"):
+            return self.get_response(request)
+        with timezone.override(_zone(request.COOKIES.get("zone", "UTC"))):
+            response = self.get_response(request)
+        if request.htmx and response.status_code == 302:
+            return HttpResponseClientRedirect(response["Location"])
+        patch_vary_headers(response, ["HX-Request"])
+        return response
+
+
+def _zone(name: str) -> ZoneInfo | None:
+    try:
+        return ZoneInfo(unquote(name))
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        return None
