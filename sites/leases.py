@@ -177,14 +177,16 @@ def run_pass(turn: Turn, function: Pass) -> None:
         log.exception("%s failed", turn.lease)
         outcome["error"] = f"{type(error).__name__}: {error}"
         delay = RETRY_AFTER_ERROR_SECONDS
-    now = timezone.now()
+    now, duration = timezone.now(), time.monotonic() - started
     next_pass = now + timedelta(seconds=SAFETY_NET_SECONDS if delay is None else delay)
     turn.update(
         due_at=Case(When(wakeups=turn.lease.wakeups, then=Value(next_pass)), default=Value(now)),
         expires_at=now,
         epoch=turn.lease.epoch + 1,
         finished_at=now,
-        duration=time.monotonic() - started,
+        duration=duration,
+        passes=F("passes") + 1,
+        busy_secs=F("busy_secs") + duration,
         **outcome,
     )
     _report(turn.lease, outcome["hold_reason"], outcome["error"])

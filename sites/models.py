@@ -204,10 +204,11 @@ class Loop(models.TextChoices):
     REAP = "reap"
     RULES = "rules"
     NOTIFY = "notify"
+    TRENDS = "trends"
 
 
 # These see every workflow at once. The others run once for each login.
-GLOBAL_LOOPS = [Loop.ANALYSIS, Loop.NOTIFY]
+GLOBAL_LOOPS = [Loop.ANALYSIS, Loop.NOTIFY, Loop.TRENDS]
 LOGIN_LOOPS = [loop for loop in Loop if loop not in GLOBAL_LOOPS]
 
 
@@ -236,6 +237,9 @@ class Lease(models.Model):
     finished_at = models.DateTimeField(null=True)
     duration = models.FloatField(null=True)
     error = models.TextField(blank=True)
+    # Of all its passes so far.
+    passes = models.BigIntegerField(default=0)
+    busy_secs = models.FloatField(default=0)
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["loop", "scope"], name="one_lease_per_loop_and_login")]

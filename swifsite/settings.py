@@ -1,6 +1,7 @@
 """Django's settings, from the environment. docs/operations.md lists the variables."""
 
 import socket
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -60,6 +61,7 @@ INSTALLED_APPS = [
     "django.contrib.messages",
     "django.contrib.sessions",
     "django.contrib.staticfiles",
+    "django.forms",
     "django_filters",
     "django_htmx",
     "django_q",
@@ -101,8 +103,11 @@ TEMPLATES = [
         },
     }
 ]
+FORM_RENDERER = "django.forms.renderers.TemplatesSetting"
 STATIC_URL = "/static/"
-STATICFILES_DIRS = [ASSETS / "static"]
+# Found without importing plotly, which most commands have no use for.
+PLOTLY: Any = find_spec("plotly")
+STATICFILES_DIRS = [ASSETS / "static", ("plotly", Path(PLOTLY.origin).with_name("package_data"))]
 WHITENOISE_USE_FINDERS = True
 
 AUTH_USER_MODEL = "accounts.User"

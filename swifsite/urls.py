@@ -4,12 +4,14 @@ from django.urls import include, path
 from drf_spectacular.views import SpectacularAPIView, SpectacularSwaggerView
 
 from swifsite.accounts import views as accounts
+from swifsite.control import pages
 from swifsite.control import views as control
 
 admin.site.site_header = admin.site.site_title = "Swif administration"
 
 urlpatterns = [
     path("", include("workflows.web.urls")),
+    path("loops/", pages.loops, name="loops"),
     path("sign-in/", LoginView.as_view(), name="login"),
     path("sign-in/<str:secret>/", accounts.follow_link, name="sign-in-link"),
     path("sign-out/", LogoutView.as_view(), name="logout"),

@@ -100,6 +100,7 @@ def _settle(login: Login, results: dict[int, Moved]) -> None:
                 Copy.objects.filter(id=transfer.copy_id).update(state=Copy.State.PRESENT, stamp=moved.stamp)
                 CatalogFile.objects.filter(copies=transfer.copy_id).update(checksum=moved.checksum)
                 followers.update(**outcome)
+            outcome["carried"] = True
         else:
             if transfer.cancel_requested:
                 outcome = {"state": State.CANCELLED}

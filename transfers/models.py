@@ -103,6 +103,8 @@ class Transfer(models.Model):
     task = models.ForeignKey(Task, null=True, on_delete=models.SET_NULL, related_name="transfers")
     tries = models.IntegerField(default=0)
     size = models.BigIntegerField(default=0)
+    # Its bytes were moved for it, and were not there already for another.
+    carried = models.BooleanField(default=False)
     # For an input: the room that its attempt asked for, for all of them.
     disk_bytes = models.BigIntegerField(null=True)
     checksum = models.CharField(max_length=100, blank=True)

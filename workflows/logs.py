@@ -1,6 +1,7 @@
 """Reading an attempt's logs, as its owner."""
 
 import codecs
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +10,8 @@ from workflows.errors import NotFound
 from workflows.models import Attempt
 from workflows.permissions import Right, require
 from workflows.workdir import records
+
+PIECE_BYTES = 8 * 2**20
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,22 @@ class Log:
 
 def read(user: Any, attempt: Attempt, stream: str, limit: int, offset: int | None = None) -> Log:
     """At most `limit` bytes: those from `offset` on, or else the last."""
+    _check(user, attempt, stream)
+    size, start, content = _fetch(attempt, stream, offset, limit)
+    # A character that is cut in two is left for the next reading.
+    text, used = codecs.utf_8_decode(content, "replace", False)
+    return Log(attempt.log_path(stream), size, start, start + used, text)
+
+
+def read_whole(user: Any, attempt: Attempt, stream: str) -> tuple[int, Iterator[bytes]]:
+    """Its size now, and that many of its bytes, piece by piece."""
+    _check(user, attempt, stream)
+    size, *_ = _fetch(attempt, stream, 0, 1)
+    starts = range(0, size, PIECE_BYTES)
+    return size, (_fetch(attempt, stream, start, min(PIECE_BYTES, size - start))[2] for start in starts)
+
+
+def _check(user: Any, attempt: Attempt, stream: str) -> None:
     require(user, Right.SEE_DETAILS, attempt.workflow)
     site, path = attempt.login.site, attempt.log_path(stream)
     if not attempt.batch_id:
@@ -32,6 +51,10 @@ def read(user: Any, attempt: Attempt, stream: str, limit: int, offset: int | Non
         raise NotFound(f"a later attempt has written over {path}; put @attempt_id@ in the path to keep each log")
     if not site.reachable_from_here:
         raise NotFound(f"{path} is at {site}, which only {site.pinned_to} may reach")
+
+
+def _fetch(attempt: Attempt, stream: str, offset: int | None, limit: int) -> tuple[int, int, bytes]:
+    site, path = attempt.login.site, attempt.log_path(stream)
     try:
         found = records.read_log(attempt, stream, offset, limit)
     except SiteFault as fault:
@@ -40,7 +63,4 @@ def read(user: Any, attempt: Attempt, stream: str, limit: int, offset: int | Non
         raise NotFound(
             f"{path} cannot be read" if attempt.started_at else "the attempt has not started, so there is no log"
         )
-    size, start, content = found
-    # A character that is cut in two is left for the next reading.
-    text, used = codecs.utf_8_decode(content, "replace", False)
-    return Log(path, size, start, start + used, text)
+    return found

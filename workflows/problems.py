@@ -58,10 +58,16 @@ KNOWN_LINES = [
 class Group:
     cause: str
     count: int
+    # How many of them had started, and so can be blessed.
+    ran: int
     example: Attempt
+    # How many failed on each node.
+    seen_on: Counter[str] = field(default_factory=Counter)
     # Those that are to blame, if a few are.
     nodes: list[str] = field(default_factory=list)
     advice: str = ""
+    # The subcommand of swif2 that might cure it, with its flags; and the whole line.
+    fix: str = ""
     command: str = ""
 
     @property
@@ -78,21 +84,23 @@ def groups(workflow: Workflow, cause: str = "") -> list[Group]:
     """The largest first."""
     jobs = Job.objects.filter(workflow=workflow, progress=Progress.PROBLEM)
     jobs = jobs.filter(latest_attempt__cause=cause) if cause else jobs
-    counted = jobs.values_list("latest_attempt__cause").annotate(jobs=Count("id"), first=Min("latest_attempt_id"))
+    counted = jobs.values_list("latest_attempt__cause").annotate(
+        jobs=Count("id"), ran=Count("latest_attempt__started_at"), first=Min("latest_attempt_id")
+    )
     rows = list(counted.order_by("-jobs", "first")[:MAX_GROUPS])
     examples = Attempt.objects.select_related("job").defer("command").in_bulk([first for *_, first in rows])
-    found = [Group(cause, count, examples[first]) for cause, count, first in rows]
+    found = [Group(cause, count, ran, examples[first]) for cause, count, ran, first in rows]
     if found:
         _blame_nodes(workflow, jobs, found)
     for group in found:
-        group.advice, command = _fix(group)
-        name, *flags = command.split(" ", 1)
+        group.advice, group.fix = _fix(group)
+        name, *flags = group.fix.split(" ", 1)
         group.command = " ".join(["swif2", name, shlex.quote(workflow.name), "-cause", group.cause, *flags])
     return found
 
 
 def _blame_nodes(workflow: Workflow, jobs: QuerySet[Job], found: list[Group]) -> None:
-    failures: dict[str, Counter[str]] = {group.cause: Counter() for group in found}
+    failures: dict[str, Counter[str]] = {group.cause: group.seen_on for group in found}
     for cause, nodes, count in jobs.values_list("latest_attempt__cause", "latest_attempt__nodes").annotate(Count("id")):
         if nodes and cause in failures:
             failures[cause][nodes] = count

@@ -11,7 +11,7 @@ from django.utils import timezone
 
 from sites.database import chunks
 from workflows.models import Progress, Tally, Workflow
-from workflows.models.choices import ACTIVE, UNFINISHED
+from workflows.models.choices import ACTIVE, STOPPABLE, UNFINISHED
 
 # Further off than this, an estimate tells nothing.
 FURTHEST_FINISH = timedelta(days=3650)
@@ -24,12 +24,21 @@ class Counts:
     # The lowest phase that has an unfinished job.
     phase: int | None = None
 
+    def __add__(self, other: "Counts") -> "Counts":
+        phases = [phase for phase in (self.phase, other.phase) if phase is not None]
+        progress = {state: jobs + other.progress[state] for state, jobs in self.progress.items()}
+        return Counts(progress, self.problems + other.problems, min(phases, default=None))
+
     def total(self, among: Iterable[str] = Progress.values) -> int:
         return sum(self.progress[progress] for progress in among)
 
     @property
     def active(self) -> int:
         return self.total(ACTIVE)
+
+    @property
+    def stoppable(self) -> int:
+        return self.total(STOPPABLE)
 
     @property
     def finished(self) -> bool:

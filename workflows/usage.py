@@ -1,7 +1,6 @@
 """The memory and time that a workflow's jobs asked for, against what they used."""
 
 import math
-import re
 import statistics
 from collections import defaultdict
 from collections.abc import Sequence
@@ -12,6 +11,7 @@ from workflows import resources
 from workflows.formats import amounts
 from workflows.models import Attempt, AttemptState, Workflow
 from workflows.models.choices import OUT_OF_MEMORY, TIMEOUT
+from workflows.patterns import kind_of
 
 LATEST_ATTEMPTS = 20_000
 MAX_KINDS = 20
@@ -59,7 +59,7 @@ def by_kind(workflow: Workflow) -> list[Kind]:
             row["asked"] = resources.requested(row, row)
             wall = max((row["ended_at"] - row["started_at"]).total_seconds(), 0)
             row["used"] = {"ram_bytes": row["max_rss_bytes"], "time_secs": wall}
-            kinds[re.sub(r"[0-9]+", "*", row["job__name"])].append(row)
+            kinds[kind_of(row["job__name"])].append(row)
     ranked = sorted(kinds.items(), key=lambda item: (-len(item[1]), item[0]))
     if len(ranked) > MAX_KINDS:
         ranked[MAX_KINDS - 1 :] = [("(others)", [row for _, rows in ranked[MAX_KINDS - 1 :] for row in rows])]

@@ -82,6 +82,12 @@ class Waits:
     def site_holds(self) -> dict[int, Hold]:
         return {hold.site_id: hold for hold in holds.in_force().select_related("site")}
 
+    @cached_property
+    def moving_files(self) -> set[int]:
+        """The attempts whose transfers have yet to settle."""
+        unsettled = Transfer.objects.filter(login_id__in=list(self.logins), state__in=UNSETTLED)
+        return set(unsettled.values_list("attempt_id", flat=True).distinct())
+
     def outlook(self) -> Outlook:
         workflow, counts = self.workflow, self.counts
         if not counts.total(UNFINISHED):
@@ -228,7 +234,7 @@ class Waits:
                     self._stalled(Loop.POLLING, earlier.login_id)
                     or "waiting for the earlier batch job to be confirmed gone"
                 )
-            if Transfer.objects.filter(attempt_id=earlier.id, state__in=UNSETTLED).exists():
+            if earlier.id in self.moving_files:
                 return (
                     self._stalled(Loop.TRANSFER, earlier.login_id)
                     or "waiting for the earlier attempt's transfers to stop"

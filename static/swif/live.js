@@ -5,11 +5,17 @@ const FOCUSABLE = "a, button, input, select, summary, [tabindex]";
 const shown = new Map();
 const kept = new Map();
 
+let askedAt = 0;
+let restUntil = 0;
+
 poller.addEventListener("htmx:beforeRequest", (event) => {
-  if (document.hidden || !document.querySelector("[data-live]")) event.preventDefault();
+  askedAt = performance.now();
+  if (document.hidden || askedAt < restUntil || !document.querySelector("[data-live]")) event.preventDefault();
 });
 poller.addEventListener("htmx:afterRequest", (event) => {
   stale.hidden = event.detail.successful;
+  // A page that costs the server much is asked for less often.
+  restUntil = performance.now() + Math.min(4 * (performance.now() - askedAt), 30000);
 });
 
 document.addEventListener("htmx:oobBeforeSwap", (event) => {

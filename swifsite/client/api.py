@@ -38,17 +38,19 @@ class Client(Connection):
         """`keys` are those of a job in an import file. Returns its id."""
         return self.add_jobs(workflow, [{"command": command, **keys}])[0]["id"]
 
-    def add_jobs(self, workflow: str, jobs: Iterable[Record], *, create: bool = False, **options: bool) -> list[Record]:
-        """Add up to 10,000 jobs, all or none. The options are `unique` and `dry_run`."""
+    def add_jobs(
+        self, workflow: str, jobs: Iterable[Record], *, create: bool = False, **options: object
+    ) -> list[Record]:
+        """Add up to 10,000 jobs, all or none. The options are `user`, `unique` and `dry_run`."""
         body = {"workflow": workflow, "create_workflow": create, "cwd": working_directory(), "jobs": list(jobs)}
         return self.post("jobs/", **body, **options)["jobs"]
 
-    def add_jsub(self, workflow: str, path: Path, **options: bool) -> list[Record]:
-        """Add the jobs of an Auger file. The options are `unique` and `dry_run`."""
+    def add_jsub(self, workflow: str, path: Path, **options: object) -> list[Record]:
+        """Add the jobs of an Auger file. The options are `user`, `unique` and `dry_run`."""
         return self._upload("jobs/jsub/", path, workflow=workflow, **options)["jobs"]
 
     def import_file(self, path: Path, **options: object) -> Record:
-        """The options are `name`, `site` and `dry_run`."""
+        """The options are `user`, `name`, `site` and `dry_run`."""
         return self._upload("workflows/import/", path, **options)
 
     def export(self, workflow: Workflow, write: Callable[[bytes], object]) -> None:
@@ -57,6 +59,12 @@ class Client(Connection):
 
     def run(self, workflow: Workflow, **limits: int | None) -> Record:
         return self.post(self._route(workflow, "run/"), **limits)
+
+    def set_limits(self, workflow: Workflow, **limits: int | None) -> Record:
+        return self.post(self._route(workflow, "limits/"), **limits)
+
+    def share(self, workflow: Workflow, group: str | None) -> Record:
+        return self.post(self._route(workflow, "share/"), group=group)
 
     def pause(self, workflow: Workflow, **options: bool) -> int:
         """The options are `cancel_attempts` and `dry_run`. Returns how many attempts were cancelled."""

@@ -11,7 +11,7 @@ from sites import leases
 from sites.leases import Turn
 from sites.models import Lease, Loop
 from swifsite.control.models import Cluster
-from workflows.loops import analysis, condition, dispatch, notify, polling, reap, rules
+from workflows.loops import analysis, condition, dispatch, notify, polling, reap, rules, trends
 
 PASSES_PER_TASK = 20
 # The most urgent first.
@@ -24,6 +24,7 @@ PASSES: dict[str, leases.Pass] = {
     Loop.REAP: reap.run,
     Loop.RULES: rules.run,
     Loop.NOTIFY: notify.run,
+    Loop.TRENDS: trends.run,
 }
 
 

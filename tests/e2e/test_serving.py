@@ -57,7 +57,7 @@ def test_web_and_workers_apart(server, tmp_path):
     server.swif2("wait w -timeout 60")
     assert server.get("/healthz")[0] == 200
     assert 'swif_jobs{progress="done"} 2.0' in server.get("/metrics")[1]
-    assert {server.get(path)[0] for path in ("/api/docs/", "/static/swif/swif.css", "/static/admin/css/base.css")} == {
+    assert {server.get(path)[0] for path in ("/api/docs/", "/static/swif/base.css", "/static/admin/css/base.css")} == {
         200
     }
     assert {Path(tmp_path, "home", name).stat().st_mode & 0o77 for name in (".", "secret-key", "client.json")} == {0}

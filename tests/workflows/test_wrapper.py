@@ -101,7 +101,9 @@ def test_signals_reach_the_job_and_the_record_is_still_written(swif, cluster, na
     swif.add("a", command=f"trap 'sleep 0.1; exit 42' {name}; touch ready; sleep 20 & wait")
     swif.run()
     directory = Path(cluster.jobs[0].request.directory)
-    with subprocess.Popen(["bash", directory / ".swif/run"], env={"FAKE_ID": "1"}) as wrapper:
+    # Tests that were started in the background inherit an ignored SIGINT, which no shell can trap.
+    command = ["env", "--default-signal", "bash", directory / ".swif/run"]
+    with subprocess.Popen(command, env={"FAKE_ID": "1"}) as wrapper:
         swif.until((directory / "ready").exists)
         time.sleep(0.05)
         os.kill(wrapper.pid, signal.Signals[f"SIG{name}"])

@@ -1,5 +1,6 @@
 """Add jobs to a workflow, and import a whole one."""
 
+import codecs
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -18,13 +19,14 @@ from workflows.errors import Invalid, NameTaken, NotFound
 from workflows.formats import jsub, swif_json
 from workflows.formats.spec import JobReader, JobSpec
 from workflows.formats.values import MAX_NAME
-from workflows.models import Dependency, Input, Job, Occasion, SiteJob, Tag, Workflow
+from workflows.models import Dependency, Input, Job, Occasion, SiteJob, Summary, Tag, Workflow
 from workflows.permissions import Right, require
 from workflows.receipts import ANY_TIME, Once
 from workflows.states import Change, changing
 
 # On SQLite, other writers wait for one chunk at most.
 IMPORT_CHUNK = 1000
+MAX_IMPORT_BYTES = 4 * 10**9
 
 
 @dataclass(frozen=True)
@@ -36,17 +38,17 @@ class Added:
 
 
 def add_to_named(
-    user: Any, name: str, specs: Sequence[JobSpec], *, create: bool = False, unique: bool = False
+    user: Any, owner: Any, name: str, specs: Sequence[JobSpec], *, create: bool = False, unique: bool = False
 ) -> list[Added]:
-    """Add jobs to the user's workflow of that name. With `create` it is made if need be, unless they are refused."""
-    named = Workflow.objects.listed().filter(owner=user, name=name)
+    """Add jobs to the owner's workflow of that name. With `create` it is made if need be, unless they are refused."""
+    named = Workflow.objects.listed().filter(owner=owner, name=name)
     with transaction.atomic():
         if create and not named.exists():
             with suppress(NameTaken):
-                lifecycle.create(user, swif_json.WorkflowSpec(name, specs[0].site))
+                lifecycle.create(user, owner, swif_json.WorkflowSpec(name, specs[0].site))
         if (workflow := named.first()) is None:
             raise NotFound(f"there is no workflow named {name}")
-        lifecycle.mark_used(workflow)
+        lifecycle.use(user, workflow, Right.CHANGE_WHAT_RUNS)
         if unique:
             return _add_unique(user, workflow, specs)
         ids = add_jobs(user, workflow, specs)
@@ -68,16 +70,23 @@ def _add_unique(user: Any, workflow: Workflow, specs: Sequence[JobSpec]) -> list
     return [Added(known[spec.name], spec.name, skipped=new.get(spec.name) is not spec) for spec in specs]
 
 
-def add_jsub(user: Any, name: str, content: bytes, base: str, *, unique: bool = False) -> list[Added]:
+def add_jsub(user: Any, owner: Any, name: str, content: bytes, base: str, *, unique: bool = False) -> list[Added]:
     """Add the jobs of an Auger file, all or none, and make the workflow if need be."""
-    request, reader = jsub.read(content), JobReader(base)
-    specs = [reader.read(job, label or "job") for label, job in request.jobs]
+    specs, emails = _read_jsub(content, base)
     with transaction.atomic():
-        added = add_to_named(user, name, specs, create=True, unique=unique)
-        if request.emails:
-            workflow = Workflow.objects.listed().get(owner=user, name=name)
-            subscriptions.subscribe(user, workflow, [Occasion.DONE, Occasion.STALLED], request.emails)
+        added = add_to_named(user, owner, name, specs, create=True, unique=unique)
+        _subscribe(user, Workflow.objects.listed().get(owner=owner, name=name), emails)
     return added
+
+
+def _read_jsub(content: bytes, base: str) -> tuple[list[JobSpec], Sequence[str]]:
+    request, reader = jsub.read(content), JobReader(base)
+    return [reader.read(job, label or "job") for label, job in request.jobs], request.emails
+
+
+def _subscribe(user: Any, workflow: Workflow, emails: Sequence[str]) -> None:
+    if emails:
+        subscriptions.subscribe(user, workflow, [Occasion.DONE, Occasion.STALLED], emails)
 
 
 def add_jobs(user: Any, workflow: Workflow, specs: Sequence[JobSpec]) -> list[int]:
@@ -101,7 +110,7 @@ def add_jobs(user: Any, workflow: Workflow, specs: Sequence[JobSpec]) -> list[in
         else:
             dependencies.check_phases(workflow.id, waiting)
         if any(spec.conditions for spec in specs):
-            for login_id in Login.objects.filter(user=user).values_list("id", flat=True):
+            for login_id in Login.objects.filter(user_id=workflow.owner_id).values_list("id", flat=True):
                 change.wake(Loop.CONDITION, login_id)
         if len(ids) == 1:
             change.record("added", ids[0])
@@ -110,31 +119,70 @@ def add_jobs(user: Any, workflow: Workflow, specs: Sequence[JobSpec]) -> list[in
     return ids
 
 
+def check_size(size: int) -> None:
+    if size > MAX_IMPORT_BYTES:
+        raise Invalid(f"the file is larger than {MAX_IMPORT_BYTES / 10**9:g} GB")
+
+
 def import_file(
-    user: Any, file: IO[bytes], base: str = "", *, dry_run: bool = False, once: Once = ANY_TIME, **overrides: str
+    user: Any,
+    owner: Any,
+    file: IO[bytes],
+    base: str = "",
+    *,
+    dry_run: bool = False,
+    once: Once = ANY_TIME,
+    **overrides: str,
 ) -> Workflow:
     """Make the workflow that the file describes, perhaps with another `name` or `site`.
 
     It is written in chunks, unseen, and listed once it is whole. After a dry run it is discarded instead.
     """
     if (earlier := once.earlier()) is None:
-        workflow = lifecycle.create(user, replace(swif_json.read_header(file), **overrides), listed=False)  # type: ignore[arg-type]
+        require(user, Right.CREATE, owner)
+        spec = replace(swif_json.read_header(file), **overrides)  # type: ignore[arg-type]
+        lifecycle.require_free_name(owner, spec.name)
+        workflow = _draft(user, owner, spec, swif_json.read_jobs(file, base))
         try:
-            _fill(user, workflow, swif_json.read_jobs(file, base))
             if dry_run:
                 return Workflow.objects.select_related("summary").get(id=workflow.id)
-            earlier = once.do(lambda: _list(user, workflow))
+            earlier = once.do(lambda: publish(user, workflow, workflow.name))
         finally:
             # Also if a repeat of this request was quicker.
             if earlier != workflow.id:
                 lifecycle.discard(workflow.id, user.username)
     if (imported := Workflow.objects.listed().select_related("summary").filter(id=earlier).first()) is None:
         raise NotFound("the workflow was imported, and has since been deleted")
-    if connection.vendor == "sqlite" and imported.summary.jobs > IMPORT_CHUNK:
+    return imported
+
+
+def draft_file(user: Any, owner: Any, file: IO[bytes], base: str, name: str, site: str = "") -> Workflow:
+    """Read an import file or an Auger file into a workflow that nobody sees until it is published.
+
+    `name` is for an Auger file, which has none. The analysis loop discards a draft that is left alone.
+    """
+    if file.read(4096).removeprefix(codecs.BOM_UTF8).lstrip()[:1] in (b"{", b"["):
+        spec = swif_json.read_header(file)
+        return _draft(user, owner, replace(spec, site=site or spec.site), swif_json.read_jobs(file, base))
+    file.seek(0)
+    specs, emails = _read_jsub(file.read(jsub.MAX_BYTES + 1), base)
+    workflow = _draft(user, owner, swif_json.WorkflowSpec(name, site or specs[0].site), specs)
+    _subscribe(user, workflow, emails)
+    return workflow
+
+
+def _draft(user: Any, owner: Any, spec: swif_json.WorkflowSpec, jobs: Iterable[JobSpec]) -> Workflow:
+    workflow = lifecycle.create(user, owner, spec, listed=False)
+    try:
+        _fill(user, workflow, jobs)
+    except BaseException:
+        lifecycle.discard(workflow.id, user.username)
+        raise
+    if connection.vendor == "sqlite" and Summary.objects.get(workflow=workflow).jobs > IMPORT_CHUNK:
         with connection.cursor() as cursor:
             cursor.execute("PRAGMA analysis_limit = 1000")
             cursor.execute("PRAGMA optimize")
-    return imported
+    return workflow
 
 
 def _fill(user: Any, workflow: Workflow, jobs: Iterable[JobSpec]) -> None:
@@ -147,10 +195,12 @@ def _fill(user: Any, workflow: Workflow, jobs: Iterable[JobSpec]) -> None:
     dependencies.check_whole_graph(workflow.id)
 
 
-def _list(user: Any, workflow: Workflow) -> int:
-    with lifecycle.claiming_name(workflow.name), changing(workflow.id, user.username) as change:
+def publish(user: Any, workflow: Workflow, name: str) -> int:
+    require(user, Right.CHANGE_WHAT_RUNS, workflow)
+    lifecycle.check_name(name)
+    with lifecycle.claiming_name(name), changing(workflow.id, user.username) as change:
         _require_alive(change)
-        Workflow.objects.filter(id=workflow.id).update(listed=True)
+        Workflow.objects.filter(id=workflow.id).update(listed=True, name=name)
         change.record(f"imported {change.summary.jobs} jobs")
     return workflow.id
 

@@ -14,11 +14,13 @@ from sites.database import update_rows
 from sites.models import Site
 from workflows import resources
 from workflows.errors import Invalid
-from workflows.formats.spec import check_destinations
-from workflows.formats.values import show
+from workflows.formats.spec import JobReader, check_destinations
+from workflows.formats.values import fields, show
 from workflows.models import Job, SiteJob
 
 Output = dict[str, Any]
+# The settings that are taken as they are, and checked as a new job's would be.
+TEXTS = {"account", "partition", "constraint", "batch_flags", "command", "shell", "stdout", "stderr"}
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,24 @@ class Edits:
     # New URIs by the outputs' local names, and by the directories that they went to.
     destinations: Mapping[str, str] = field(default_factory=dict)
     directories: Mapping[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def read(cls, data: Mapping[str, Any], reader: JobReader, site: Site | None) -> "Edits":
+        """`data` has the keys of the API's modify-jobs."""
+        return cls(
+            adjustments={key: resources.Adjustment(**data[key]) for key in resources.LARGEST if key in data},
+            settings=dict(sorted(fields({key: data[key] for key in data.keys() & TEXTS}, reader.readers).items())),
+            more_batch_flags=reader.readers["batch_flags"](data.get("more_batch_flags", [])),
+            site=site,
+            destinations={
+                posixpath.normpath(local.removeprefix("match:")): reader.uri(remote)
+                for local, remote in data.get("outputs", {}).items()
+            },
+            directories={
+                reader.uri(old).rstrip("/"): reader.uri(new).rstrip("/")
+                for old, new in data.get("redirect", {}).items()
+            },
+        )
 
     @property
     def moves_outputs(self) -> bool:

@@ -13,7 +13,7 @@ from workflows.actions.edits import Edits
 from workflows.actions.selection import Selector, select
 from workflows.errors import Invalid
 from workflows.models import Attempt, AttemptState, Job, JobState, Problem, Progress, Resolution, Workflow
-from workflows.models.choices import FINISHED_JOB, LIVE_ATTEMPT, RESUMABLE, STOPPABLE
+from workflows.models.choices import FINISHED_JOB, LIVE_ATTEMPT, RESUMABLE, STOPPABLE, UNFINISHED
 from workflows.permissions import Right, require
 from workflows.receipts import ANY_TIME, Once
 from workflows.states import AttemptRow, Change, changing
@@ -21,7 +21,7 @@ from workflows.states import AttemptRow, Change, changing
 NAMES_SHOWN = 20
 
 _HAS_PROBLEM = Q(progress=Progress.PROBLEM)
-_UNFINISHED = ~Q(state__in=FINISHED_JOB)
+_UNFINISHED = Q(progress__in=UNFINISHED)
 
 # The jobs to which each action applies.
 APPLIES = {
@@ -63,6 +63,10 @@ def applicable(job_ids: Sequence[int]) -> dict[int, list[str]]:
     tests = {action: ExpressionWrapper(applies, BooleanField()) for action, applies in APPLIES.items()}
     rows: Any = Job.objects.filter(id__in=job_ids).values("id", **tests)
     return {row["id"]: [action for action in APPLIES if row[action]] for row in rows}
+
+
+def applicable_to_any(jobs: QuerySet[Job]) -> list[str]:
+    return [action for action, applies in APPLIES.items() if jobs.filter(applies).exists()]
 
 
 def act(
@@ -109,7 +113,7 @@ def _act_on(change: Change, selected: QuerySet[Job], applies: Q, action: str, op
     names = dict(selected.filter(applies).order_by("id").values_list("id", "name"))
     ids, forced = list(names), set()
     if action == "abandon":
-        result.discarded += _count_with_undelivered_outputs(ids)
+        result.discarded += with_undelivered_outputs(Job.objects.filter(id__in=ids)).count()
     if not options.dry_run:
         queue.refresh(change.workflow.owner_id, options.refresh_inputs if ids else ())
         if edits := str(options.edits):
@@ -199,6 +203,5 @@ def _latest_attempts(change: Change, job_ids: list[int], **conditions: Any) -> l
     return change.attempts(jobs.values_list("latest_attempt_id", flat=True), **conditions)
 
 
-def _count_with_undelivered_outputs(job_ids: list[int]) -> int:
-    ran = Job.objects.filter(id__in=job_ids, state=JobState.ATTEMPTING, latest_attempt__started_at__isnull=False)
-    return sum(map(bool, ran.values_list("outputs", flat=True)))
+def with_undelivered_outputs(jobs: QuerySet[Job]) -> QuerySet[Job]:
+    return jobs.filter(state=JobState.ATTEMPTING, latest_attempt__started_at__isnull=False).exclude(outputs=[])

@@ -1,10 +1,13 @@
-"""Create, run, pause, cancel and delete workflows."""
+"""Create, run, configure, share, pause, cancel and delete workflows."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any
 
+from django.contrib.auth import get_user_model
+from django.contrib.auth.models import Group
+from django.core.exceptions import PermissionDenied
 from django.db import IntegrityError, transaction
 from django.utils import timezone
 
@@ -18,8 +21,8 @@ from workflows.formats import values
 from workflows.formats.swif_json import WorkflowSpec
 from workflows.models import Job, JobState, Resolution, Summary, Workflow
 from workflows.models.choices import STOPPABLE
-from workflows.models.workflow import DEFAULT_MAX_CONCURRENT
-from workflows.permissions import Right, require
+from workflows.models.workflow import DEFAULT_MAX_CONCURRENT, MAX_PRIORITY
+from workflows.permissions import Right, may, require
 from workflows.states import Change, changing
 
 # Scripts and files spell out SWIF2's default site. Where there is none of that name, they mean ours.
@@ -33,6 +36,15 @@ def find_site(name: str) -> Site:
         return find_site("")
     known = ", ".join(Site.objects.values_list("name", flat=True)) or "none"
     raise NotFound(f"{f'unknown site {name}' if name else 'no site is the default'}; there are: {known}")
+
+
+def find_account(user: Any, name: str | None) -> Any:
+    """The account of that name, or else the user's own."""
+    if not name:
+        return user
+    if (account := get_user_model().objects.filter(username=name).first()) is None:
+        raise NotFound(f"unknown user {name}")
+    return account
 
 
 def mark_used(workflow: Workflow) -> None:
@@ -51,17 +63,25 @@ def use(user: Any, workflow: Workflow, right: Right) -> None:
     mark_used(workflow)
 
 
-def create(user: Any, spec: WorkflowSpec, *, listed: bool = True) -> Workflow:
+def check_name(name: str) -> None:
     try:
-        values.name(spec.name)
+        values.name(name)
     except Invalid as error:
         raise Invalid(f"workflow name: {error}") from None
-    if Workflow.objects.listed().filter(owner=user, name=spec.name).exists():
-        raise _name_taken(spec.name)
+
+
+def require_free_name(owner: Any, name: str) -> None:
+    if Workflow.objects.listed().filter(owner=owner, name=name).exists():
+        raise _name_taken(name)
+
+
+def create(user: Any, owner: Any, spec: WorkflowSpec, *, listed: bool = True) -> Workflow:
+    require(user, Right.CREATE, owner)
+    check_name(spec.name)
     site = find_site(spec.site)
     with claiming_name(spec.name):
         workflow = Workflow.objects.create(
-            owner=user,
+            owner=owner,
             name=spec.name,
             site=site,
             listed=listed or None,
@@ -96,15 +116,52 @@ def run(user: Any, workflow: Workflow, limits: Mapping[str, int | None] | None =
     """Start the workflow, or change the limits of one that runs. Limits that are not given stay as they are."""
     require(user, Right.ACT, workflow)
     with changing(workflow.id, user.username) as change:
-        new = {key: value for key, value in (limits or {}).items() if getattr(change.workflow, key) != value}
-        if change.workflow.suspended or new:
-            _update(
-                change, " ".join(["run", *(f"{key}={value}" for key, value in new.items())]), suspended=False, **new
-            )
-        change.needs_analysis = True
-        for login_id in Login.objects.filter(user_id=workflow.owner_id).values_list("id", flat=True):
-            change.wake(Loop.DISPATCH, login_id)
-            change.wake(Loop.CONDITION, login_id)
+        if (new := _new_limits(user, change, limits or {})) or change.workflow.suspended:
+            _update(change, _saying("run", new), suspended=False, **new)
+        _look_for_work(change)
+
+
+def set_limits(user: Any, workflow: Workflow, limits: Mapping[str, int | None]) -> None:
+    """As `run` does, but one that is suspended stays so."""
+    require(user, Right.ACT, workflow)
+    with changing(workflow.id, user.username) as change:
+        if new := _new_limits(user, change, limits):
+            _update(change, _saying("set", new), **new)
+            _look_for_work(change)
+
+
+def highest_priority(user: Any, workflow: Workflow) -> int:
+    """Anyone who may act on a workflow may let others go first. Putting it ahead of them is for operators."""
+    return MAX_PRIORITY if may(user, Right.OPERATE) else max(workflow.priority, 0)
+
+
+def _new_limits(user: Any, change: Change, limits: Mapping[str, int | None]) -> dict[str, int | None]:
+    if (limits.get("priority") or 0) > (highest := highest_priority(user, change.workflow)):
+        raise PermissionDenied(f"only an operator may raise the priority above {highest}")
+    return {key: value for key, value in limits.items() if getattr(change.workflow, key) != value}
+
+
+def _saying(verb: str, limits: Mapping[str, int | None]) -> str:
+    return " ".join([verb, *(f"{key}={'none' if value is None else value}" for key, value in limits.items())])
+
+
+def _look_for_work(change: Change) -> None:
+    change.needs_analysis = True
+    for login_id in Login.objects.filter(user_id=change.workflow.owner_id).values_list("id", flat=True):
+        change.wake(Loop.DISPATCH, login_id)
+        change.wake(Loop.CONDITION, login_id)
+
+
+def share(user: Any, workflow: Workflow, group_name: str | None) -> None:
+    """With one group, or with none."""
+    require(user, Right.SHARE, workflow)
+    group = Group.objects.filter(name=group_name).first() if group_name else None
+    if group_name and not group:
+        known = ", ".join(Group.objects.order_by("name").values_list("name", flat=True)[:20]) or "none"
+        raise NotFound(f"unknown group {group_name}; there are: {known}")
+    with changing(workflow.id, user.username) as change:
+        if change.workflow.group != group:
+            _update(change, f"shared with {group}" if group else "no longer shared", group_id=group and group.id)
 
 
 def pause(user: Any, workflow: Workflow, *, cancel_attempts: bool = False, dry_run: bool = False) -> int:
@@ -130,6 +187,7 @@ def cancel(user: Any, workflow: Workflow, *, dry_run: bool = False) -> int:
 
 def delete(user: Any, workflow: Workflow) -> None:
     """Free the name at once. The analysis loop abandons the jobs, waits for their clean-up, and removes the rows."""
+    require(user, Right.DELETE, workflow)
     cancel(user, workflow)
     discard(workflow.id, user.username)
 
@@ -142,7 +200,7 @@ def discard(workflow_id: int, actor: str) -> None:
 
 def _count_stoppable(user: Any, workflow: Workflow) -> int:
     require(user, Right.ACT, workflow)
-    return summaries.count(workflow.id).total(STOPPABLE)
+    return summaries.count(workflow.id).stoppable
 
 
 def _suspend(user: Any, workflow: Workflow, reason: str) -> None:

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from django.db.models import Exists, OuterRef, Q
+from django.db.models import Exists, OuterRef, Q, QuerySet
 
 from sites.database import chunks, id_chunks
 from workflows.errors import Invalid, NotFound
@@ -29,6 +29,8 @@ class Selector:
     tags: Sequence[Mapping[str, str]] = ()
     phases: Sequence[int] = ()
     all: bool = False
+    # The rows of a page's filter.
+    among: QuerySet[Job] | None = None
 
     @property
     def names_jobs(self) -> bool:
@@ -47,12 +49,21 @@ class Selector:
             conditions &= Q(problem__in=list(self.problems))
         if self.causes:
             conditions &= Q(latest_attempt__cause__in=list(self.causes))
+        if self.among is not None:
+            conditions &= Q(Exists(self.among.filter(id=OuterRef("id"))))
         values = defaultdict(list)
         for tag in self.tags:
             values[tag["name"]].append(tag["value"])
         for name, wanted in values.items():
             conditions &= Q(Exists(Tag.objects.filter(job=OuterRef("id"), name=name, value__in=wanted)))
         return conditions
+
+
+def has_tag(tag: str) -> Exists:
+    """`tag` is NAME, or NAME=VALUE."""
+    name, has_value, value = tag.partition("=")
+    tags = Tag.objects.filter(job=OuterRef("id"), name=name)
+    return Exists(tags.filter(value=value) if has_value else tags)
 
 
 def select(workflow: Workflow, selector: Selector) -> Iterator[list[int]]:

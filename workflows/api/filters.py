@@ -2,12 +2,13 @@ from typing import Any
 
 import django_filters as filters
 from django import forms
-from django.db.models import Exists, OuterRef, QuerySet
+from django.db.models import QuerySet
 from rest_framework.pagination import CursorPagination
 
+from workflows.actions.selection import has_tag
 from workflows.errors import Invalid
 from workflows.formats.values import MAX_BIG_INT
-from workflows.models import Event, Job, JobState, Progress, Tag, Workflow
+from workflows.models import Event, Job, JobState, Progress, Workflow
 
 
 class Pages(CursorPagination):
@@ -74,9 +75,7 @@ class JobFilter(Strict):
         return jobs.filter(progress=Progress.PROBLEM, latest_attempt__cause=cause)
 
     def with_tag(self, jobs: QuerySet[Job], name: str, tag: str) -> QuerySet[Job]:
-        name, has_value, value = tag.partition("=")
-        tags = Tag.objects.filter(job=OuterRef("id"), name=name)
-        return jobs.filter(Exists(tags.filter(value=value) if has_value else tags))
+        return jobs.filter(has_tag(tag))
 
 
 class EventFilter(Strict):

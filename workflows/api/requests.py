@@ -1,14 +1,13 @@
 """The bodies that the API accepts."""
 
 import math
-import posixpath
 from dataclasses import fields
 from typing import Any
 
 from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers as s
 
-from workflows import patterns, resources
+from workflows import patterns
 from workflows.actions.edits import Edits
 from workflows.actions.jobs import Options
 from workflows.actions.lifecycle import find_site
@@ -17,10 +16,9 @@ from workflows.formats import values
 from workflows.formats.spec import JobReader
 from workflows.formats.values import MAX_BIG_INT, MAX_INT, MAX_NAME, MAX_PATH
 from workflows.models import Occasion, Rule
+from workflows.models.workflow import MAX_PRIORITY
 
 MAX_JOBS_PER_REQUEST = 10_000
-# The settings that modify takes as they are, and that are checked as a new job's would be.
-TEXTS = {"account", "partition", "constraint", "batch_flags", "command", "shell", "stdout", "stderr"}
 
 
 def text(limit: int = MAX_NAME, **options: Any) -> s.CharField:
@@ -44,8 +42,13 @@ class Strict(s.Serializer):
         return super().to_internal_value(data)
 
 
+def account() -> s.CharField:
+    return text(required=False, help_text="An account whose delegate you are. Default: your own.")
+
+
 class NewWorkflow(Strict):
     name = text()
+    user = account()
     site = text(required=False, help_text="Default: the default site.")
     storage = text(required=False, help_text="Kept with the workflow, and not used.")
     max_concurrent = limit(allow_null=False)
@@ -57,6 +60,20 @@ class Run(Strict):
     max_problems = limit()
     job_limit = limit()
     phase_limit = limit(-MAX_INT)
+    priority = s.IntegerField(
+        min_value=-MAX_PRIORITY, max_value=MAX_PRIORITY, required=False, help_text="Only operators raise it above 0."
+    )
+
+
+class Share(Strict):
+    group = text(allow_null=True, help_text="Its name; null for none.")
+
+
+class NewHold(Strict):
+    site = text()
+    reason = s.CharField(max_length=300)
+    starts_at = s.DateTimeField(required=False, help_text="Default: now.")
+    ends_at = s.DateTimeField(required=False, allow_null=True, help_text="Default: when it is released.")
 
 
 class DryRun(Strict):
@@ -68,13 +85,15 @@ class Pause(DryRun):
 
 
 class ImportQuery(DryRun):
+    user = account()
     cwd = cwd()
     name = text(required=False, help_text="In place of the one in the file.")
     site = text(required=False, help_text="In place of the one at the top of the file.")
 
 
 class JsubQuery(DryRun):
-    workflow = text(help_text="The name of one of your workflows.")
+    workflow = text(help_text="The name of one of the account's workflows.")
+    user = account()
     cwd = cwd()
     unique = s.BooleanField(default=False, help_text="Skip each job whose name the workflow already has.")
 
@@ -112,26 +131,14 @@ class Select(DryRun):
     force = s.BooleanField(default=False, help_text="Do not wait for the old batch job to be confirmed gone.")
 
     def selector(self) -> Selector:
-        return Selector(**{field.name: self.validated_data[field.name] for field in fields(Selector)})
+        return Selector(
+            **{field.name: self.validated_data[field.name] for field in fields(Selector) if field.name in self.fields}
+        )
 
     def options(self) -> Options:
         data = self.validated_data
         reader = JobReader(data.get("cwd", ""))
-        given = values.fields({key: data[key] for key in data.keys() & TEXTS}, reader.readers)
-        edits = Edits(
-            adjustments={key: resources.Adjustment(**data[key]) for key in resources.LARGEST if key in data},
-            settings=dict(sorted(given.items())),
-            more_batch_flags=reader.readers["batch_flags"](data.get("more_batch_flags", [])),
-            site=find_site(data["site"]) if "site" in data else None,
-            destinations={
-                posixpath.normpath(local.removeprefix("match:")): reader.uri(remote)
-                for local, remote in data.get("outputs", {}).items()
-            },
-            directories={
-                reader.uri(old).rstrip("/"): reader.uri(new).rstrip("/")
-                for old, new in data.get("redirect", {}).items()
-            },
-        )
+        edits = Edits.read(data, reader, find_site(data["site"]) if "site" in data else None)
         refresh_inputs = [reader.uri(uri) for uri in data.get("refresh_inputs", [])]
         return Options(data.get("resurrect", False), data["force"], refresh_inputs, edits, data["dry_run"])
 

@@ -6,7 +6,7 @@ from typing import Any
 from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers as s
 
-from sites.models import Site
+from sites.models import Hold, Site
 from transfers.models import Transfer
 from workflows import summaries, waits
 from workflows.api.requests import NewRule
@@ -35,7 +35,16 @@ class SiteSerializer(s.ModelSerializer):
         fields = ["name", "batch", "default"]
 
 
+class HoldSerializer(s.ModelSerializer):
+    site = s.CharField(source="site.name")
+
+    class Meta:
+        model = Hold
+        fields = ["id", "site", "reason", "starts_at", "ends_at", "placed_by"]
+
+
 class WorkflowSerializer(s.ModelSerializer):
+    group = s.CharField(source="group.name", allow_null=True, help_text="With which it is shared.")
     user = s.CharField(source="owner.username")
     site = s.CharField(source="site.name")
     jobs = s.IntegerField(source="summary.jobs")
@@ -50,8 +59,8 @@ class WorkflowSerializer(s.ModelSerializer):
     class Meta:
         model = Workflow
         fields = [
-            *("id", "name", "user", "site", "storage", "suspended", "archived"),
-            *("max_concurrent", "max_problems", "job_limit", "phase_limit"),
+            *("id", "name", "user", "group", "site", "storage", "suspended", "archived"),
+            *("max_concurrent", "max_problems", "job_limit", "phase_limit", "priority"),
             *("jobs", "attempts", "phase", "progress", "problems", "input_bytes", "output_bytes"),
             *("created_at", "updated_at"),
         ]

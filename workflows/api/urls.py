@@ -11,5 +11,6 @@ router.register("jobs", jobs.JobViewSet)
 router.register("attempts", jobs.AttemptViewSet)
 router.register("events", jobs.EventViewSet)
 router.register("sites", sites.SiteViewSet)
+router.register("holds", sites.HoldViewSet, "hold")
 
 urlpatterns = [*router.urls, re_path("", errors.no_such_route)]

@@ -13,7 +13,7 @@ from transfers.models import Transfer
 from workflows import receipts
 from workflows.actions import jobs, lifecycle
 from workflows.loops import writing
-from workflows.models import Attempt, Barrier, Dependency, Event, Input, Job, SiteJob, Tag, Tally, Workflow
+from workflows.models import Attempt, Barrier, Dependency, Event, Input, Job, Sample, SiteJob, Tag, Tally, Workflow
 from workflows.models.choices import ACTIVE, FINISHED_JOB
 from workflows.scheduling import has_unsettled_transfers
 
@@ -65,5 +65,6 @@ def _purge(turn: Turn, workflow_id: int) -> float | None:
             if rest := list(model.objects.filter(workflow_id=workflow_id).values_list("id", flat=True)[:CHUNK]):
                 delete_rows(model.objects.filter(id__in=rest))
                 return 0
+        delete_rows(Sample.objects.filter(scope=Sample.Scope.WORKFLOW, subject_id=workflow_id))
         Workflow.objects.filter(id=workflow_id).delete()
     return None

@@ -4,6 +4,7 @@ from workflows.models.job import SETTINGS, Barrier, Dependency, Input, Job, Site
 from workflows.models.notice import Notice, Occasion, Subscription, Webhook
 from workflows.models.receipt import Receipt
 from workflows.models.rule import Rule
+from workflows.models.sample import Sample
 from workflows.models.workflow import Summary, Tally, Workflow
 
 __all__ = [
@@ -24,6 +25,7 @@ __all__ = [
     "Receipt",
     "Resolution",
     "Rule",
+    "Sample",
     "SiteJob",
     "Subscription",
     "Summary",

@@ -1,86 +1,136 @@
+from typing import Any
+
 import django_tables2 as tables
+from django.db.models import DurationField, ExpressionWrapper, F, QuerySet
 from django.utils.html import format_html
-from django.utils.safestring import SafeString
 
-from workflows.models import Attempt, Job, Progress
-
-TIME = "Y-m-d H:i:s T"
-NUMBER = {"td": {"class": "number"}, "th": {"class": "number"}}
+from sites.models import Message
+from workflows.models import Event, Job
+from workflows.web import tags
 
 
-def badge(kind: str, label: str) -> SafeString:
-    return format_html('<span class="badge {}">{}</span>', kind, label)
+def styled(classes: str) -> dict[str, Any]:
+    """`wide` columns are left out on a phone."""
+    return {"td": {"class": classes}, "th": {"class": classes}}
+
+
+def cell(name: str, header: str, classes: str = "", **options: Any) -> tables.TemplateColumn:
+    return tables.TemplateColumn(
+        template_name=f"cells/{name}.html", verbose_name=header, attrs=styled(classes), **options
+    )
+
+
+class Moment(tables.Column):
+    def render(self, value: Any) -> str:
+        return tags.moment(value)
 
 
 class Table(tables.Table):
     class Meta:
-        orderable = False
-        template_name = "tables/table.html"
+        template_name = "parts/table.html"
+        default = ""
 
 
 class WorkflowTable(Table):
-    name = tables.Column("Workflow", linkify=True)
-    owner = tables.Column("Owner")
-    site = tables.Column("Site")
-    progress = tables.TemplateColumn(template_name="workflows/row_progress.html", verbose_name="Progress")
-    jobs = tables.Column("Jobs", accessor="summary__jobs", attrs=NUMBER)
-    problems = tables.TemplateColumn(
-        template_name="workflows/problem_count.html", verbose_name="Problems", attrs=NUMBER
-    )
-    updated = tables.TemplateColumn("{{ record.summary.updated_at|timesince }} ago", verbose_name="Last change")
+    name = cell("workflow", "Workflow", "wrap", order_by=["name", "id"])
+    owner = cell("owner", "Owner", "wide", order_by=["owner__username", "id"])
+    progress = cell("progress", "Progress", "progress", orderable=False)
+    jobs = cell("jobs", "Jobs", "number wide", order_by=["summary__jobs", "id"])
+    running = cell("running", "Running", "number wide", orderable=False)
+    problems = cell("problems", "Problems", "number", order_by=["problem_count", "id"])
+    active = tables.Column("Last activity", "summary__updated_at", attrs=styled("tight wide"))
+    finish = tables.Column("Est. finish", attrs=styled("tight wide"), orderable=False)
 
     class Meta(Table.Meta):
-        empty_text = "No workflows yet. Make one with: swif2 create NAME"
+        row_attrs = {"class": lambda record: "needs-me" if record.needs_me else None}
+
+    def render_active(self, value: Any) -> str:
+        return tags.relative(value)
+
+    render_finish = render_active
 
 
 class JobTable(Table):
-    id = tables.Column("Id", attrs=NUMBER)
-    name = tables.Column("Job", linkify=True)
-    phase = tables.Column("Phase", attrs=NUMBER)
-    progress = tables.Column("State")
-    attempt_count = tables.Column(
-        "Attempts",
-        attrs=NUMBER,
-        linkify=lambda record: record.latest_attempt and record.latest_attempt.get_absolute_url(),
-    )
-    details = tables.Column("Details", accessor="latest_attempt__details", default="")
-    actions = tables.TemplateColumn(template_name="workflows/row_buttons.html", verbose_name="Actions")
+    tick = cell("tick", "", "tight", orderable=False)
+    id = tables.Column("Id", attrs=styled("number wide muted"))
+    workflow = tables.Column("Workflow", linkify=True, orderable=False, attrs=styled("wrap"))
+    name = cell("job", "Job", "wrap", order_by=["name", "id"])
+    state = cell("job_state", "State", "tight", order_by=["progress", "problem", "id"])
+    phase = tables.Column("Phase", attrs=styled("number wide"), order_by=["phase", "id"])
+    site = tables.Column("Site", attrs=styled("tight wide"), order_by=["site_id", "id"])
+    attempts = cell("attempts", "Attempts", "number wide", order_by=["attempt_count", "id"])
+    started = Moment("Started", "latest_attempt__started_at", attrs=styled("tight wide"))
+    wall = tables.Column("Ran for", "latest_attempt__wall_time", attrs=styled("number wide"))
+    memory = tables.Column("Memory", "latest_attempt__max_rss_bytes", attrs=styled("number wide"))
+    node = cell("node", "Node", "tight wide", order_by=["latest_attempt__nodes", "id"])
+    why = cell("why", "Why", "why wide", orderable=False)
+    actions = cell("job_buttons", "", "tight wide", orderable=False)
 
-    class Meta(Table.Meta):
-        empty_text = "No jobs here. Add one with: swif2 add-job WORKFLOW COMMAND"
+    def render_wall(self, value: Any) -> str:
+        return tags.duration(value)
 
-    def render_progress(self, record: Job) -> SafeString:
-        return badge(record.progress, record.problem or (record.outcome == "blessed" and "blessed") or record.progress)
+    def render_memory(self, value: int) -> str:
+        return tags.size(value)
 
-    def render_details(self, record: Job, value: str) -> str:
-        return value if record.progress == Progress.PROBLEM else ""
-
-
-class AttemptTable(Table):
-    number = tables.TemplateColumn("Attempt {{ value }}", verbose_name="Attempt", linkify=True)
-    state = tables.Column("State")
-    details = tables.Column("Details")
-    resolution = tables.Column("Resolved")
-    site = tables.Column("Site", accessor="login__site")
-    batch_id = tables.Column("Batch id")
-    started_at = tables.DateTimeColumn(TIME, verbose_name="Started")
-    wall_time = tables.Column("Ran for")
-
-    class Meta(Table.Meta):
-        empty_text = "No attempt yet."
-
-    def render_state(self, record: Attempt) -> SafeString:
-        return badge(record.state, record.problem or record.state)
+    def order_wall(self, jobs: QuerySet[Job], is_descending: bool) -> tuple[QuerySet[Job], bool]:
+        wall = ExpressionWrapper(F("latest_attempt__ended_at") - F("latest_attempt__started_at"), DurationField())
+        return jobs.order_by(wall.desc() if is_descending else wall.asc(), "id"), True
 
 
 class EventTable(Table):
-    at = tables.DateTimeColumn(TIME, verbose_name="When")
-    change = tables.TemplateColumn(
-        "{{ record.subject }}{% if record.old_state %} {{ record.old_state }} &rarr;{% endif %} {{ record.new_state }}",
-        verbose_name="What",
-    )
-    actor = tables.Column("By")
-    reason = tables.Column("Why", default="")
+    at = Moment("When", attrs=styled("tight"))
+    workflow = tables.Column("Workflow", linkify=True, attrs=styled("wrap"))
+    job = tables.Column("Job", linkify=True, attrs=styled("wrap"))
+    change = cell("change", "What", "tight")
+    actor = tables.Column("By", attrs=styled("tight"))
+    reason = tables.Column("Why", attrs=styled("prose"))
 
     class Meta(Table.Meta):
-        empty_text = "Nothing has happened yet."
+        orderable = False
+
+    def render_actor(self, record: Event) -> str:
+        return format_html('<span class="muted">{}</span>', record.actor) if ":" in record.actor else record.actor
+
+
+class FileTable(Table):
+    direction = tables.Column("", attrs=styled("tight muted"))
+    file = cell("file", "File", "prose")
+    size = tables.Column("Size", attrs=styled("number"))
+    transfer = cell("transfer", "Transfer", "tight")
+
+    class Meta(Table.Meta):
+        orderable = False
+        prefix = "files-"
+
+    def render_size(self, value: int) -> str:
+        return tags.size(value)
+
+
+class LoopTable(Table):
+    loop = tables.Column("Loop")
+    login = tables.Column("For", default="everyone", attrs=styled("wrap"), order_by=["login__site__name", "scope"])
+    state = cell("loop_state", "State", "tight", orderable=False)
+    finished_at = tables.Column("Last pass", attrs=styled("tight"), default="never")
+    duration = tables.Column("Took", attrs=styled("number"))
+    trouble = tables.Column("Error", attrs=styled("prose"), orderable=False)
+
+    def render_finished_at(self, value: Any) -> str:
+        return tags.relative(value)
+
+    def render_duration(self, value: float) -> str:
+        return tags.duration(value)
+
+
+class MessageTable(Table):
+    at = Moment("When", attrs=styled("tight"))
+    level = tables.Column("Level", attrs=styled("tight"))
+    source = tables.Column("Source", attrs=styled("tight"))
+    about = tables.TemplateColumn("{% firstof record.login record.site %}", verbose_name="About", attrs=styled("tight"))
+    text = tables.Column("Message", attrs=styled("prose"))
+    times = tables.Column("Times", attrs=styled("number"))
+
+    class Meta(Table.Meta):
+        orderable = False
+
+    def render_level(self, record: Message) -> str:
+        return tags.badge(record.get_level_display())

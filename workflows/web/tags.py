@@ -1,15 +1,24 @@
 """Filters and tags that every template has."""
 
+import shlex
 from datetime import datetime, timedelta
 from typing import Any
+from urllib.parse import urlencode
 
 from django import template
+from django.urls import reverse
 from django.utils import timezone
 from django.utils.html import format_html
 from django.utils.safestring import SafeString
 
+from workflows.breakdowns import Part
+from workflows.causes import TERMINAL_CODES
 from workflows.formats.amounts import SIZE_UNITS
+from workflows.models import Attempt, Job, Progress, Workflow
+from workflows.models.choices import FINISHED_JOB
 from workflows.permissions import Right, may
+from workflows.summaries import Counts
+from workflows.web import standing
 
 register = template.Library()
 
@@ -43,7 +52,8 @@ def duration(value: float | timedelta | None, parts: int = 2) -> str:
     seconds = max(value.total_seconds() if isinstance(value, timedelta) else value, 0)
     if 0 < seconds < 0.9995:
         return f"{seconds * 1000:.0f} ms"
-    left, said = round(seconds), []
+    left = round(seconds)
+    said: list[str] = []
     for unit, scale in [span for span in SPANS if max(left, 1) >= span[1]][:parts]:
         count, left = divmod(left, scale)
         said += [f"{count} {unit}"] if count or not said else []
@@ -80,3 +90,67 @@ def badge(kind: str, label: str = "") -> SafeString:
 def allowed(context: Any, right: str, subject: Any = None) -> bool:
     """{% allowed "ACT" workflow as may_act %}"""
     return may(context["request"].user, Right[right], subject)
+
+
+@register.simple_tag
+def state_badge(subject: Job | Attempt) -> SafeString:
+    return badge(*(standing.of_job(subject) if isinstance(subject, Job) else standing.of_attempt(subject)))
+
+
+@register.filter
+def in_bar_order(counts: Counts) -> list[tuple[str, int]]:
+    return [(state.value, jobs) for state in standing.BAR_ORDER if (jobs := counts.progress[state])]
+
+
+@register.filter
+def percent_finished(counts: Counts) -> int:
+    """Rounded down, so that 100 means all."""
+    return 100 * counts.total(FINISHED_JOB) // max(counts.total(), 1)
+
+
+@register.filter
+def meaning(state: Progress) -> str:
+    return standing.MEANINGS[state]
+
+
+@register.filter
+def words(flags: list[str]) -> str:
+    return shlex.join(flags)
+
+
+@register.filter
+def log_text(text: str) -> str:
+    """Without the codes that would colour it on a terminal."""
+    return TERMINAL_CODES.sub("", text)
+
+
+@register.simple_tag
+def jobs_url(workflow: Workflow | None = None, **filters: object) -> str:
+    """The rows behind a count."""
+    path = reverse("workflow-jobs", args=[workflow.id]) if workflow else reverse("jobs")
+    return f"{path}?{urlencode(filters)}".removesuffix("?")
+
+
+@register.simple_tag(takes_context=True)
+def without(context: Any, name: str) -> str:
+    """This page's address, less one filter."""
+    return f"?{urlencode({key: value for key, value in context['request'].GET.items() if key not in (name, 'page')})}"
+
+
+@register.simple_tag
+def part_url(workflow: Workflow, part: Part) -> str:
+    return jobs_url(workflow, **part.filters)
+
+
+@register.simple_tag
+def count_link(jobs: int, url: str, state: str) -> SafeString:
+    """`url` is that of a list of jobs, which the link narrows to one state."""
+    if not jobs:
+        return format_html('<span class="zero">{}</span>', 0)
+    separator = "&" if "?" in url else "?"
+    return format_html('<a class="count {}" href="{}{}state={}">{}</a>', state, url, separator, state, number(jobs))
+
+
+@register.filter
+def quoted(word: str) -> str:
+    return shlex.quote(word)

@@ -1,12 +1,57 @@
-from django.urls import path
+from django.urls import include, path, register_converter
+from django.urls.converters import IntConverter, StringConverter
 
-from workflows.web import views
+from workflows.web.views import acting, controls, job, jobs, logs, overview, submit, system, trends, workflow
+
+
+class Id(IntConverter):
+    regex = "[0-9]{1,18}"
+
+
+class Stream(StringConverter):
+    regex = "stdout|stderr"
+
+
+register_converter(Id, "id")
+register_converter(Stream, "stream")
+
+of_a_workflow = [
+    path("", workflow.summary, name="workflow"),
+    path("tags/", workflow.tags, name="tags"),
+    path("graph/", workflow.dependency_graph, name="graph"),
+    path("history/", workflow.history, name="workflow-history"),
+    path("problems/", jobs.with_problems, name="problems"),
+    path("jobs/", jobs.of_workflow, name="workflow-jobs"),
+    path("jobs.csv", jobs.as_csv, name="jobs-csv"),
+    path("act/", acting.act, name="act"),
+    path("trends/", trends.of_workflow, name="workflow-trends"),
+    path("run/", controls.run, name="run"),
+    path("pause/", controls.pause, name="pause"),
+    path("cancel/", controls.cancel, name="cancel"),
+    path("delete/", controls.delete, name="delete"),
+    path("limits/", controls.limits, name="limits"),
+    path("share/", controls.share, name="share"),
+    path("rules/", controls.list_rules, name="rules"),
+    path("rules/add/", controls.add_rule, name="add-rule"),
+    path("rules/<id:rule_id>/remove/", controls.remove_rule, name="remove-rule"),
+]
 
 urlpatterns = [
-    path("", views.overview, name="overview"),
-    path("workflows/<int:workflow_id>/", views.workflow_page, name="workflow"),
-    path("workflows/<int:workflow_id>/control/", views.control_workflow, name="control-workflow"),
-    path("jobs/<int:job_id>/", views.job_page, name="job"),
-    path("jobs/<int:job_id>/act/", views.act_on_job, name="act-on-job"),
-    path("attempts/<int:attempt_id>/", views.attempt_page, name="attempt"),
+    path("", overview.overview, name="overview"),
+    path("workflows/<id:workflow_id>/", include(of_a_workflow)),
+    path("jobs/", jobs.of_everyone, name="jobs"),
+    path("jobs/<id:job_id>/", job.job_page, name="job"),
+    path("attempts/<id:attempt_id>/", job.attempt_page, name="attempt"),
+    path("attempts/<id:attempt_id>/<stream:stream>/", logs.tail, name="log"),
+    path("attempts/<id:attempt_id>/<stream:stream>.txt", logs.download, name="download-log"),
+    path("submit/", submit.upload, name="submit"),
+    path("submit/<id:workflow_id>/", submit.preview, name="draft"),
+    path("submit/<id:workflow_id>/discard/", submit.discard, name="discard-draft"),
+    path("trends/", trends.of_everything, name="trends"),
+    path("trends/plots.json", trends.figures, name="plots"),
+    path("sites/", system.sites, name="sites"),
+    path("sites/<id:site_id>/hold/", system.hold_site, name="hold-site"),
+    path("holds/<id:hold_id>/release/", system.release_hold, name="release-hold"),
+    path("messages/", system.message_log, name="messages"),
+    path("history/", system.history, name="history"),
 ]

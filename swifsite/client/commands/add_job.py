@@ -1,6 +1,6 @@
 from swifsite.client import Client, display, units
 from swifsite.client.arguments import Command, Flag
-from swifsite.client.commands import DISPLAY, DRY_RUN, Options, printed_as_data, renamed, tag
+from swifsite.client.commands import DISPLAY, DRY_RUN, USER, Options, printed_as_data, renamed, tag
 from swifsite.client.display import Record
 from swifsite.client.errors import ClientError, UsageError
 
@@ -57,7 +57,7 @@ def _read_script(path: str) -> str:
 
 def add_job(server: Client, options: Options) -> None:
     job, switches = job_from(options), renamed(options, create="create", unique="unique", dry_run="dry_run")
-    added = server.add_jobs(options["workflow"], [job], **switches)
+    added = server.add_jobs(options["workflow"], [job], **switches, **renamed(options, user="user"))
     if not printed_as_data(options, "job", _shown(added[0])):
         _print_added(added, options)
 
@@ -66,7 +66,7 @@ def add_jsub(server: Client, options: Options) -> None:
     if "script" not in options:
         raise UsageError("add-jsub needs -script FILE")
     added = server.add_jsub(
-        options["workflow"], options["script"], **renamed(options, unique="unique", dry_run="dry_run")
+        options["workflow"], options["script"], **renamed(options, user="user", unique="unique", dry_run="dry_run")
     )
     if not printed_as_data(options, "jobs", [_shown(job) for job in added]):
         _print_added(added, options)
@@ -126,6 +126,7 @@ COMMANDS = [
             Flag("output", "LOCAL REMOTE", "deliver LOCAL to REMOTE, or match:GLOB to a directory", _file, repeat=True),
             Flag("stdout", "PATH", "may hold @job_name@, @attempt_id@ and %j"),
             Flag("stderr", "PATH", "likewise"),
+            USER,
             DRY_RUN,
             DISPLAY,
         ],
@@ -137,7 +138,14 @@ COMMANDS = [
         "WORKFLOW",
         "Add the jobs of an Auger file, text or XML, all or none. The workflow is created if there is none.",
         add_jsub,
-        [Flag("script file", "FILE", "the file"), Flag("create", "", "changes nothing"), UNIQUE, DRY_RUN, DISPLAY],
+        [
+            Flag("script file", "FILE", "the file"),
+            Flag("create", "", "changes nothing"),
+            UNIQUE,
+            USER,
+            DRY_RUN,
+            DISPLAY,
+        ],
         "calibration -script replay.xml",
     ),
 ]

@@ -1,8 +1,8 @@
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
-from swifsite.client import Client, display, units
+from swifsite.client import Client, ClientError, display, units
 from swifsite.client.arguments import Command, Flag
 from swifsite.client.commands import USER, Options, find_workflow
 from swifsite.client.commands.explanations import reason_lines
@@ -22,9 +22,11 @@ def wait(server: Client, options: Options) -> int:
         outlook = server.wait(workflow, options.get("timeout"), on_progress)
     verdict = {"finished": "finished", "stuck": "needs attention", "moving": "is still going"}[outlook]
     print(f"{workflow['name']} {verdict}: {_counts(workflow)}")
-    if outlook == "stuck" and "user" not in options:
-        for line in reason_lines(server.diagnose(workflow))[:10]:
-            print(f"  {line}")
+    if outlook == "stuck":
+        # Someone who may see only its counts gets no reasons.
+        with suppress(ClientError):
+            for line in reason_lines(server.diagnose(workflow))[:10]:
+                print(f"  {line}")
     return {"finished": FINISHED, "stuck": STUCK, "moving": TIMED_OUT}[outlook]
 
 

@@ -23,7 +23,9 @@ def create(server: Client, options: Options) -> None:
         known := [site["name"] for site in server.sites()]
     ):
         raise ClientError(f"an administrator defines sites, with swifsite configure; there are: {', '.join(known)}")
-    workflow = server.create(options["workflow"], **renamed(options, site="site", storage="site_storage", **LIMITS))
+    workflow = server.create(
+        options["workflow"], **renamed(options, user="user", site="site", storage="site_storage", **LIMITS)
+    )
     if not printed_as_data(options, "workflow", shown := shapes.identity(workflow)):
         display.print_pairs(shown.items(), display.SUMMARY_COLUMN)
 
@@ -31,7 +33,9 @@ def create(server: Client, options: Options) -> None:
 def import_file(server: Client, options: Options) -> None:
     if "file" not in options:
         raise UsageError("import needs -file FILE")
-    workflow = server.import_file(options["file"], **renamed(options, name="workflow", site="site", dry_run="dry_run"))
+    workflow = server.import_file(
+        options["file"], **renamed(options, user="user", name="workflow", site="site", dry_run="dry_run")
+    )
     if "dry_run" in options:
         print(f"Would create {workflow['name']} at {workflow['site']}, with {display.count(workflow['jobs'], 'job')}")
     elif not printed_as_data(options, "workflow", shown := {**shapes.identity(workflow), "jobs": workflow["jobs"]}):
@@ -43,8 +47,17 @@ def export(server: Client, options: Options) -> None:
 
 
 def run(server: Client, options: Options) -> None:
-    limits = renamed(options, job_limit="joblimit", phase_limit="phaselimit", **LIMITS)
+    limits = renamed(options, job_limit="joblimit", phase_limit="phaselimit", priority="priority", **LIMITS)
     print(f"Running {server.run(find_workflow(server, options), **limits)['name']}")
+
+
+def share(server: Client, options: Options) -> None:
+    if "group" in options and "off" in options:
+        raise UsageError("share takes -group GROUP or -off, not both")
+    workflow = find_workflow(server, options)
+    if "group" in options or "off" in options:
+        workflow = server.share(workflow, options.get("group"))
+    print(f"{workflow['name']} is " + (f"shared with {workflow['group']}" if workflow["group"] else "not shared"))
 
 
 def pause(server: Client, options: Options) -> None:
@@ -83,6 +96,7 @@ COMMANDS = [
             MAX_PROBLEMS,
             Flag("site-storage", "NAME", "kept with the workflow, and not used"),
             *INLINE_SITE,
+            USER,
             DISPLAY,
         ],
         "calibration -max-concurrent 200",
@@ -96,6 +110,7 @@ COMMANDS = [
             Flag("file", "FILE", "the file"),
             Flag("workflow", "NAME", "in place of the name in the file"),
             Flag("site", "SITE", "in place of the site at the top of the file"),
+            USER,
             DRY_RUN,
             DISPLAY,
         ],
@@ -120,9 +135,18 @@ COMMANDS = [
             MAX_PROBLEMS,
             Flag("joblimit job-limit", "N|none", "let only this many jobs start", units.limit),
             Flag("phaselimit phase-limit", "N|none", "start no job of a later phase", units.limit),
+            Flag("priority", "N", "from -5 to 5; only operators raise it above 0", units.integer),
             USER,
         ],
         "calibration -joblimit 10",
+    ),
+    Command(
+        "share",
+        "WORKFLOW",
+        "Let a group's members see a workflow's jobs and act on them.\nWith no flag, it says with whom it is shared.",
+        share,
+        [Flag("group", "GROUP", "the group"), Flag("off", "", "share it with none"), USER],
+        "calibration -group hallb",
     ),
     Command(
         "pause",

@@ -64,7 +64,7 @@ class ById(viewsets.GenericViewSet):
 class OneWorkflow(ById):
     """The base of the routes under workflows/ID/."""
 
-    queryset = Workflow.objects.listed().select_related("owner", "site", "summary")
+    queryset = Workflow.objects.listed().select_related("owner", "group", "site", "summary")
 
     def get_object(self, right: Right = Right.SEE_COUNTS) -> Workflow:
         workflow = super().get_object()

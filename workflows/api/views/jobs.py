@@ -62,7 +62,10 @@ class JobViewSet(OfOneWorkflow):
 
         def add() -> dict[str, Any]:
             options = {"create": body["create_workflow"], "unique": body["unique"]}
-            return _listed(adding.add_to_named(request.user, body["workflow"], specs, **options), body["dry_run"])
+            owner = lifecycle.find_account(request.user, body.get("user"))
+            return _listed(
+                adding.add_to_named(request.user, owner, body["workflow"], specs, **options), body["dry_run"]
+            )
 
         return Response(carry_out(receipt, add, dry_run=body["dry_run"]), status.HTTP_201_CREATED)
 
@@ -80,7 +83,10 @@ class JobViewSet(OfOneWorkflow):
         content = request.stream.read() if request.stream else b""
 
         def add() -> dict[str, Any]:
-            added = adding.add_jsub(request.user, query["workflow"], content, query["cwd"], unique=query["unique"])
+            owner = lifecycle.find_account(request.user, query.get("user"))
+            added = adding.add_jsub(
+                request.user, owner, query["workflow"], content, query["cwd"], unique=query["unique"]
+            )
             return _listed(added, query["dry_run"])
 
         receipt = once(request, hashlib.sha256(content).hexdigest())

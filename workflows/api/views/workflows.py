@@ -20,10 +20,8 @@ from workflows.api import filters, requests, responses
 from workflows.api.views import REPEATABLE, checked, once
 from workflows.api.views.reports import Reports
 from workflows.api.views.standing_orders import StandingOrders
-from workflows.errors import Invalid
 from workflows.formats.swif_json import WorkflowSpec
-
-MAX_IMPORT_BYTES = 4 * 10**9
+from workflows.permissions import Right, require
 
 
 def job_action(name: str, shape: type[requests.Select], summary: str) -> Callable[..., Response]:
@@ -55,8 +53,9 @@ class WorkflowViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, Reports,
 
     @extend_schema(request=requests.NewWorkflow, parameters=[REPEATABLE], summary="Create a workflow, suspended")
     def create(self, request: Request) -> Response:
-        receipt, spec = once(request), WorkflowSpec(**checked(requests.NewWorkflow, request.data).validated_data)
-        shown = receipt.do(lambda: self.get_serializer(lifecycle.create(request.user, spec)).data)
+        receipt, body = once(request), checked(requests.NewWorkflow, request.data).validated_data
+        owner, spec = lifecycle.find_account(request.user, body.pop("user", None)), WorkflowSpec(**body)
+        shown = receipt.do(lambda: self.get_serializer(lifecycle.create(request.user, owner, spec)).data)
         return Response(shown, status.HTTP_201_CREATED)
 
     @extend_schema(summary="Cancel a workflow and remove it")
@@ -73,20 +72,33 @@ class WorkflowViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, Reports,
     @action(["post"], detail=False, url_path="import")
     def import_file(self, request: Request) -> Response:
         query = checked(requests.ImportQuery, request.query_params).validated_data
-        if int(request.META.get("CONTENT_LENGTH") or 0) > MAX_IMPORT_BYTES:
-            raise Invalid(f"the file is larger than {MAX_IMPORT_BYTES / 10**9:g} GB")
+        adding.check_size(int(request.META.get("CONTENT_LENGTH") or 0))
+        owner = lifecycle.find_account(request.user, query.pop("user", None))
+        require(request.user, Right.CREATE, owner)
         with TemporaryFile(dir=settings.SWIF_HOME) as file:
             if request.stream:
                 shutil.copyfileobj(request.stream, file)
             file.seek(0)
             receipt = once(request, hashlib.file_digest(file, "sha256").hexdigest())
-            workflow = adding.import_file(request.user, file, query.pop("cwd"), once=receipt, **query)
+            workflow = adding.import_file(request.user, owner, file, query.pop("cwd"), once=receipt, **query)
         return Response(self.get_serializer(workflow).data, status.HTTP_201_CREATED)
 
     @extend_schema(request=requests.Run, summary="Start a workflow, or change its limits; null lifts a limit")
     @action(["post"], detail=True)
     def run(self, request: Request, pk: str) -> Response:
         lifecycle.run(request.user, self.get_object(), checked(requests.Run, request.data).validated_data)
+        return Response(self.get_serializer(self.get_object()).data)
+
+    @extend_schema(request=requests.Run, summary="Change its limits or its priority, and do not start it")
+    @action(["post"], detail=True)
+    def limits(self, request: Request, pk: str) -> Response:
+        lifecycle.set_limits(request.user, self.get_object(), checked(requests.Run, request.data).validated_data)
+        return Response(self.get_serializer(self.get_object()).data)
+
+    @extend_schema(request=requests.Share, summary="Let a group's members see its jobs and act on them")
+    @action(["post"], detail=True)
+    def share(self, request: Request, pk: str) -> Response:
+        lifecycle.share(request.user, self.get_object(), checked(requests.Share, request.data).validated_data["group"])
         return Response(self.get_serializer(self.get_object()).data)
 
     @extend_schema(request=requests.Pause, responses=responses.Stopped, summary="Start nothing more")

@@ -1,0 +1,61 @@
+"""A workflow's counts by phase, by site and by tag."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from django.db.models import Count, Q
+
+from sites.database import chunks
+from sites.models import Site
+from workflows import summaries
+from workflows.models import Progress, Tag, Workflow
+from workflows.summaries import Counts
+
+MAX_TAG_NAMES = 30
+
+
+@dataclass(frozen=True)
+class Part:
+    label: str
+    # Those of the list of jobs that select it.
+    filters: dict[str, object]
+    counts: Counts
+
+
+def by_phase(workflow: Workflow, most: int) -> list[Part]:
+    """With more than `most` phases, neighbours are taken together."""
+    found = summaries.count_by("phase", workflow.tallies.all())
+    parts = []
+    for phases in chunks(sorted(found), math.ceil(len(found) / most) or 1):
+        first, last, counts = phases[0], phases[-1], sum((found[phase] for phase in phases), Counts())
+        if first == last:
+            parts.append(Part(f"phase {first}", {"phase": first}, counts))
+        else:
+            parts.append(Part(f"phases {first} to {last}", {"from_phase": first, "to_phase": last}, counts))
+    return parts
+
+
+def by_site(workflow: Workflow) -> list[Part]:
+    found = summaries.count_by("site_id", workflow.tallies.all())
+    return [Part(site.name, {"site": site.name}, found[site.id]) for site in Site.objects.filter(id__in=found)]
+
+
+def tag_names(workflow: Workflow) -> dict[str, int]:
+    """Each with how many values it has. Those with few, but not just one, come first: they make the better table."""
+    names = (
+        Tag.objects.filter(job__workflow=workflow).values_list("name").annotate(values=Count("value", distinct=True))
+    )
+    return dict(sorted(names.order_by("values", "name")[:MAX_TAG_NAMES], key=lambda row: row[1] == 1))
+
+
+def by_tag(workflow: Workflow, name: str, most: int) -> list[Part]:
+    """For the `most` values that have the most problems, and then the most jobs."""
+    tags = Tag.objects.filter(job__workflow=workflow, name=name).order_by()
+    jobs = {state: Count("job_id", distinct=True, filter=Q(job__progress=state)) for state in Progress.values}
+    counted: Any = tags.values("value").annotate(jobs=Count("id"), **jobs)
+    rows = counted.order_by("-problem", "-jobs", "value")[:most]
+    return [
+        Part(row["value"], {"tag": f"{name}={row['value']}"}, Counts({state: row[state] for state in jobs}))
+        for row in rows
+    ]

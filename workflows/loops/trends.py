@@ -1,0 +1,149 @@
+"""The trends loop: sample the counts of jobs, what attempts have done since, and how long our own work takes."""
+
+import time
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from datetime import datetime
+from typing import Any
+
+from django.db.models import Q, Sum
+from django.utils import timezone
+
+from sites.database import CHUNK, chunks, delete_rows
+from sites.leases import Turn
+from sites.models import Lease
+from transfers.models import Transfer
+from workflows import resources
+from workflows.models import Attempt, AttemptState, Event, Problem, Sample, Tally, Workflow
+from workflows.trends import EVERYTHING, STEPS, Figures, Key, measured
+from workflows.trends.findings import Findings
+
+EVERY_SECONDS = 15.0
+EVENTS_PER_PASS = 10_000
+SITE, USER, WORKFLOW = (Sample.Scope[name].value for name in ("SITE", "USER", "WORKFLOW"))
+# The moves at which an attempt's inputs are staged, its batch job has ended, and it has succeeded or failed.
+TELLING = (
+    Q(new_state=AttemptState.READY)
+    | Q(old_state=AttemptState.DISPATCHED)
+    | Q(subject=Event.Subject.ATTEMPT, new_state__in=[AttemptState.DONE, AttemptState.PROBLEM])
+)
+FACTS = [
+    *("id", "login__site_id", "nodes", "submitted_at", "started_at", "ended_at"),
+    *("cpu_secs", "max_rss_bytes", "granted_ram_bytes", *resources.FIELDS),
+]
+
+
+def run(turn: Turn) -> float:
+    now, findings = timezone.now(), Findings()
+    current = Workflow.objects.listed().filter(archived=False)
+    workflows = {
+        id: (owner_id, str(at)) for id, owner_id, at in current.values_list("id", "owner_id", "summary__updated_at")
+    }
+    findings.recall(list(workflows))
+    _count_jobs(findings, now, workflows)
+    _time_ourselves(findings, now, turn)
+    room = EVENTS_PER_PASS
+    for workflow_id, (owner_id, updated_at) in workflows.items():
+        if (seen := findings.seen[WORKFLOW, workflow_id]).get("updated_at") != updated_at:
+            if not (room := room - _follow_events(findings, workflow_id, owner_id, room)):
+                break
+            seen["updated_at"] = updated_at
+    with turn.write():
+        findings.store()
+        more_to_forget = _forget_old(now)
+    return 0 if more_to_forget or not room else EVERY_SECONDS
+
+
+def _scopes(workflow_id: int, owner_id: int, site_id: int) -> list[Key]:
+    return [(WORKFLOW, workflow_id), (USER, owner_id), (SITE, site_id), EVERYTHING]
+
+
+def _count_jobs(findings: Findings, now: datetime, workflows: Mapping[int, tuple[int, str]]) -> None:
+    counts: dict[Key, Counter[str]] = defaultdict(Counter)
+    for ids in chunks(workflows):
+        tallies = Tally.objects.filter(workflow_id__in=ids).values_list("workflow_id", "site_id", "progress")
+        for workflow_id, site_id, state, jobs in tallies.annotate(Sum("count")):
+            for key in _scopes(workflow_id, workflows[workflow_id][0], site_id):
+                counts[key][state] += jobs
+    for key in counts.keys() | findings.seen.keys():
+        before = findings.seen[key].get("jobs", {})
+        for state in counts[key].keys() | before.keys():
+            if change := counts[key][state] - before.get(state, 0):
+                findings.change_jobs(key, now, state, change)
+        findings.seen[key]["jobs"] = dict(counts[key])
+
+
+def _time_ourselves(findings: Findings, now: datetime, turn: Turn) -> None:
+    started = time.perf_counter()
+    Lease.objects.filter(id=turn.lease.id).exists()
+    read = time.perf_counter()
+    turn.renew()
+    findings.add(EVERYTHING, now, measured("read", read - started) | measured("write", time.perf_counter() - read))
+
+    totals: dict[Key, Counter[str]] = defaultdict(Counter)
+    by_site = Lease.objects.values_list("loop", "login__site_id").annotate(Sum("passes"), Sum("busy_secs"))
+    for loop, site_id, passes, seconds in by_site:
+        for key in [EVERYTHING, (SITE, site_id)] if site_id else [EVERYTHING]:
+            totals[key].update({f"count:loop:{loop}": passes, f"sum:loop:{loop}": seconds})
+    for key, total in totals.items():
+        findings.add(key, now, total - Counter(findings.seen[key].get("loops", {})))
+        findings.seen[key]["loops"] = dict(total)
+
+
+def _follow_events(findings: Findings, workflow_id: int, owner_id: int, most: int) -> int:
+    """Returns how many were read. A workflow's events are written under its lock, so none turns up behind the last."""
+    seen = findings.seen[WORKFLOW, workflow_id]
+    unread = Event.objects.filter(TELLING, workflow_id=workflow_id, id__gt=seen.get("event", 0)).order_by("id")
+    events = list(unread.values_list("id", "at", "attempt_id", "old_state", "new_state", "reason", named=True)[:most])
+    for chunk in chunks(events):
+        ids = {event.attempt_id for event in chunk}
+        attempts: dict[int, Any] = {row["id"]: row for row in Attempt.objects.filter(id__in=ids).values(*FACTS)}
+        carried = Transfer.objects.filter(attempt_id__in=ids, carried=True).values_list("attempt_id", "direction")
+        moved = {(attempt_id, direction): size for attempt_id, direction, size in carried.annotate(Sum("size"))}
+        # An attempt that is not there has been deleted with its workflow.
+        for event in (event for event in chunk if event.attempt_id in attempts):
+            attempt = attempts[event.attempt_id]
+            if figures := dict(_of_event(event, attempt, moved)):
+                by_workflow = {f"held:{workflow_id}": figures["sum:held"]} if "sum:held" in figures else {}
+                for key in _scopes(workflow_id, owner_id, attempt["login__site_id"]):
+                    findings.add(key, event.at, figures | by_workflow)
+        seen["event"] = chunk[-1].id
+    return len(events)
+
+
+def _of_event(event: Any, attempt: Any, moved: Mapping[tuple[int, str], int]) -> Iterator[tuple[str, float]]:
+    direction = {AttemptState.READY: "input", AttemptState.DONE: "output"}.get(event.new_state, "")
+    if size := moved.get((event.attempt_id, direction)):
+        yield f"bytes:{direction}", size
+    if event.new_state == AttemptState.DONE:
+        yield "done", 1
+    code = event.reason.partition(":")[0]
+    if event.new_state == AttemptState.PROBLEM and code != Problem.USER_CANCEL:
+        yield f"failed:{code}", 1
+        if event.old_state == AttemptState.DISPATCHED and attempt["nodes"]:
+            yield f"node:{attempt['nodes'][:100]}", 1
+    if event.old_state == AttemptState.DISPATCHED and code != Problem.USER_CANCEL:
+        yield from _of_run(attempt).items()
+
+
+def _of_run(attempt: Any) -> Figures:
+    if not attempt["started_at"] or not attempt["ended_at"]:
+        return {}
+    asked = resources.requested(attempt, attempt)
+    wall = max((attempt["ended_at"] - attempt["started_at"]).total_seconds(), 0)
+    held = wall * (asked["cores"] or 1)
+    figures = measured("wall", wall) | {"sum:held": held}
+    if attempt["submitted_at"]:
+        figures |= measured("wait", max((attempt["started_at"] - attempt["submitted_at"]).total_seconds(), 0))
+    if attempt["cpu_secs"] is not None and held:
+        figures |= {"sum:cpu": attempt["cpu_secs"], "count:cpu": held}
+    for measure, size in (("asked", asked["ram_bytes"]), ("used", attempt["max_rss_bytes"])):
+        figures |= measured(measure, size) if size else {}
+    return figures
+
+
+def _forget_old(now: datetime) -> bool:
+    old = Q(*(Q(step=step, start__lt=(now - kept).timestamp()) for step, kept in STEPS.items()), _connector=Q.OR)
+    if ids := list(Sample.objects.filter(old).values_list("id", flat=True)[:CHUNK]):
+        delete_rows(Sample.objects.filter(id__in=ids))
+    return len(ids) == CHUNK

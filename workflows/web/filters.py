@@ -1,0 +1,188 @@
+"""What the lists can be narrowed by. It all lives in the address."""
+
+from datetime import timedelta
+from typing import Any
+
+import django_filters as filters
+from django import forms
+from django.db.models import Q, QuerySet, Sum, Value
+from django.db.models.functions import Lower
+from django.db.models.lookups import Contains
+from django.utils import timezone
+
+from sites.database import digest
+from sites.models import Loop, Site
+from workflows import dependencies
+from workflows.actions.selection import has_tag
+from workflows.formats.values import MAX_BIG_INT, MAX_NAME, MAX_PATH
+from workflows.models import Dependency, Event, Job, Outcome, Progress, Tally
+from workflows.models.choices import ACTIVE, PROBLEM_CODES, UNFINISHED
+from workflows.patterns import names_of_kind
+
+STATES: dict[str, list[Progress]] = {
+    **{state.value: [state] for state in Progress},
+    "active": ACTIVE,
+    "unfinished": UNFINISHED,
+}
+PERIODS = {"1": "Last hour", "24": "Last day", "168": "Last week", "720": "Last 30 days"}
+
+
+def containing(text: str, *fields: str) -> Q:
+    """Each word, in any of the fields and in any case. `icontains` would follow MySQL's exact collation."""
+    return Q(
+        *(
+            Q(*(Contains(Lower(field), Lower(Value(word))) for field in fields), _connector=Q.OR)
+            for word in text.replace("*", " ").split()[:10]
+        )
+    )
+
+
+class Search(filters.CharFilter):
+    def __init__(self, label: str, *fields: str) -> None:
+        widget = forms.SearchInput({"placeholder": label, "aria-label": label})
+        super().__init__(label=label, max_length=MAX_NAME, widget=widget)
+        self.searched = fields
+
+    def filter(self, rows: QuerySet[Any], text: str) -> QuerySet[Any]:
+        return rows.filter(containing(text or "", *self.searched))
+
+
+def text(label: str, size: int, *args: Any, **options: Any) -> filters.CharFilter:
+    widget = forms.TextInput({"placeholder": label, "aria-label": label, "size": size})
+    return filters.CharFilter(*args, label=label, max_length=MAX_PATH, widget=widget, **options)
+
+
+def choice(label: str, anything: str, choices: Any, *args: Any, **options: Any) -> filters.ChoiceFilter:
+    widget = forms.Select({"aria-label": label})
+    return filters.ChoiceFilter(*args, label=label, empty_label=anything, choices=choices, widget=widget, **options)
+
+
+def linked(label: str, *args: Any, **options: Any) -> filters.CharFilter:
+    """One that only links set. The page shows it as a chip."""
+    return filters.CharFilter(*args, label=label, max_length=MAX_PATH, strip=False, widget=forms.HiddenInput, **options)
+
+
+def as_they_are(names: Any) -> list[tuple[str, str]]:
+    return [(name, name) for name in names]
+
+
+def site_names() -> list[tuple[str, str]]:
+    return as_they_are(Site.objects.values_list("name", flat=True))
+
+
+class Integer(filters.NumberFilter):
+    field_class = forms.IntegerField
+
+    def __init__(self, label: str, widget: forms.Widget, **options: Any) -> None:
+        super().__init__(label=label, min_value=-MAX_BIG_INT, max_value=MAX_BIG_INT, widget=widget, **options)
+
+
+class Filters(filters.FilterSet):
+    @property
+    def rows(self) -> QuerySet[Any]:
+        """None if a filter is invalid. django-filter would drop that filter, and so match more than was meant."""
+        return self.qs if self.is_valid() else self.queryset.none()
+
+    @property
+    def in_use(self) -> dict[str, str]:
+        return {name: self.data[name] for name in self.filters if self.data.get(name)}
+
+    def in_period(self, rows: QuerySet[Any], name: str, hours: str) -> QuerySet[Any]:
+        return rows.filter(at__gte=timezone.now() - timedelta(hours=int(hours)))
+
+
+class WorkflowFilter(Filters):
+    q = Search("Search by name or owner", "name", "owner__username")
+    site = choice("Site", "Any site", site_names, "site__name")
+    user = linked("owner", "owner__username")
+
+
+class JobStates(Filters):
+    """What anyone may ask of jobs."""
+
+    # Tallies have these too, so the jobs that match need not be counted.
+    TALLIED = {"state", "problem", "phase", "from_phase", "to_phase", "site", "user"}
+
+    q = Search("Search by name", "name")
+    state = choice("State", "Any state", as_they_are(STATES), method="in_state")
+    problem = choice("Problem", "Any problem or none", as_they_are(PROBLEM_CODES), method="with_problem")
+    site = choice("Site", "Any site", site_names, method="at_site")
+    phase = Integer("Phase", forms.NumberInput({"placeholder": "Phase", "aria-label": "Phase", "class": "short"}))
+    from_phase = Integer("from phase", forms.HiddenInput(), field_name="phase", lookup_expr="gte")
+    to_phase = Integer("to phase", forms.HiddenInput(), field_name="phase", lookup_expr="lte")
+    outcome = filters.ChoiceFilter(label="outcome", choices=Outcome.choices, widget=forms.HiddenInput)
+    name = linked("name")
+    kind = linked("named like", method="of_kind")
+    user = linked("owner", "workflow__owner__username")
+
+    def in_state(self, rows: QuerySet[Any], name: str, state: str) -> QuerySet[Any]:
+        return rows.filter(progress__in=STATES[state])
+
+    def with_problem(self, rows: QuerySet[Any], name: str, code: str) -> QuerySet[Any]:
+        return rows.filter(progress=Progress.PROBLEM, problem=code)
+
+    def at_site(self, rows: QuerySet[Any], name: str, site: str) -> QuerySet[Any]:
+        return rows.filter(site_id__in=list(Site.objects.filter(name=site).values_list("id", flat=True)))
+
+    def of_kind(self, jobs: QuerySet[Job], name: str, kind: str) -> QuerySet[Job]:
+        return jobs.filter(name__regex=names_of_kind(kind))
+
+    def tallied(self, tallies: QuerySet[Tally]) -> QuerySet[Tally]:
+        """Those that the filters leave, of the filters that apply to them."""
+        return JobStates({name: value for name, value in self.in_use.items() if name in self.TALLIED}, tallies).rows
+
+    def count(self, tallies: QuerySet[Tally]) -> int:
+        if self.in_use.keys() <= self.TALLIED:
+            return self.tallied(tallies).aggregate(jobs=Sum("count", default=0))["jobs"]
+        return self.rows.count()
+
+
+class JobDetails(JobStates):
+    """These filters would tell someone what they may not see."""
+
+    tag = text("Tag: name=value", 16, method="with_tag", strip=False)
+    node = text("Node", 10, "latest_attempt__nodes")
+    cause = linked("cause", method="with_cause")
+    after = linked("waits for", method="waiting_for")
+    before = Integer("antecedents of job", forms.HiddenInput(), method="waited_for_by")
+
+    def with_tag(self, jobs: QuerySet[Job], name: str, tag: str) -> QuerySet[Job]:
+        return jobs.filter(has_tag(tag))
+
+    def with_cause(self, jobs: QuerySet[Job], name: str, cause: str) -> QuerySet[Job]:
+        return jobs.filter(progress=Progress.PROBLEM, latest_attempt__cause=cause)
+
+    def waiting_for(self, jobs: QuerySet[Job], name: str, antecedent: str) -> QuerySet[Job]:
+        return jobs.filter(dependencies__barrier__key=digest(dependencies.Kind.JOBS, antecedent))
+
+    def waited_for_by(self, jobs: QuerySet[Job], name: str, job_id: int) -> QuerySet[Job]:
+        edges = Dependency.objects.filter(job_id=job_id, barrier__kind=dependencies.Kind.JOBS)
+        return jobs.filter(name__in=edges.values("barrier__subject"))
+
+
+class EventFilter(Filters):
+    q = Search("Search", "reason", "actor")
+    by = choice(
+        "By", "By anyone", [("people", "By people"), ("rules", "By rules"), ("loops", "By Swif")], method="made_by"
+    )
+    subject = choice("Of", "Of anything", [(each, f"Of {each}s") for each in Event.Subject.values])
+    to = choice(
+        "To",
+        "To any state",
+        [(each, f"To {each}") for each in ("problem", "pending", "done", "abandoned")],
+        "new_state",
+    )
+    hours = choice("When", "At any time", list(PERIODS.items()), method="in_period")
+
+    def made_by(self, events: QuerySet[Event], name: str, who: str) -> QuerySet[Event]:
+        if who == "people":
+            return events.exclude(actor__contains=":")
+        return events.filter(actor__startswith={"rules": "rule:", "loops": "loop:"}[who])
+
+
+class MessageFilter(Filters):
+    q = Search("Search", "text")
+    level = choice("Level", "Any level", [(30, "Warnings and errors"), (40, "Errors")], lookup_expr="gte")
+    source = choice("Source", "Any source", as_they_are([*Loop.values, "operator", "watchdog"]))
+    site = choice("Site", "Any site", site_names, "site__name")
+    hours = choice("When", "At any time", list(PERIODS.items()), method="in_period")

@@ -1,0 +1,54 @@
+"""How states are named and ordered on the pages."""
+
+from typing import NamedTuple
+
+from workflows.models import Attempt, AttemptState, Job, Outcome, Progress, Workflow
+from workflows.states import progress_of
+from workflows.summaries import Counts
+
+# From the left end of a progress bar to the right.
+BAR_ORDER = [
+    *(Progress.DONE, Progress.ABANDONED, Progress.PROBLEM, Progress.REAPING),
+    *(Progress.RUNNING, Progress.OTHER, Progress.QUEUED, Progress.PREPARING, Progress.PENDING),
+]
+MEANINGS = {
+    Progress.PENDING: "No attempt has started",
+    Progress.PREPARING: "Its inputs are being staged, or it is about to be submitted",
+    Progress.QUEUED: "It waits in the batch system",
+    Progress.RUNNING: "It runs",
+    Progress.OTHER: "The batch system has it in some other state, such as completing",
+    Progress.REAPING: "Its outputs are being delivered",
+    Progress.PROBLEM: "Its attempt failed",
+    Progress.DONE: "It succeeded or was blessed",
+    Progress.ABANDONED: "It was given up",
+}
+
+
+class Standing(NamedTuple):
+    # A class of the style sheet.
+    kind: str
+    label: str
+
+
+def of_workflow(workflow: Workflow, counts: Counts) -> Standing:
+    if counts.finished:
+        return Standing("finished", "finished")
+    if workflow.suspended:
+        return Standing("suspended", "suspended")
+    if counts.active:
+        return Standing("running", "running")
+    if counts.problems:
+        return Standing("problem", "has problems")
+    return Standing("waiting", "waiting" if counts.total() else "empty")
+
+
+def of_job(job: Job) -> Standing:
+    unusual_outcome = job.outcome != Outcome.SUCCEEDED and job.outcome
+    return Standing(job.progress, job.problem or unusual_outcome or job.progress)
+
+
+def of_attempt(attempt: Attempt) -> Standing:
+    if attempt.state == AttemptState.DONE:
+        return Standing("done", "blessed" if attempt.blessed else "done")
+    progress, problem = progress_of("attempting", attempt.state, attempt.batch_state, attempt.problem)
+    return Standing(progress, problem or progress)

@@ -1,0 +1,130 @@
+"""The pages, a file for each. This one has what they share."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+from urllib.parse import urlsplit
+
+from django import forms
+from django.contrib import messages
+from django.contrib.auth.decorators import login_required
+from django.core.paginator import EmptyPage
+from django.http import HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.utils.http import url_has_allowed_host_and_scheme
+from django.utils.text import capfirst
+from django.views.decorators.cache import never_cache
+from django.views.decorators.http import require_http_methods
+from django_tables2 import LazyPaginator, RequestConfig
+
+from workflows import summaries
+from workflows.actions import lifecycle
+from workflows.errors import Invalid, NotFound
+from workflows.models import Workflow
+from workflows.permissions import Right, may, require
+from workflows.web import standing
+
+View = Callable[..., Any]
+
+ROWS = 50
+MOST_ROWS = 500
+LAST_PAGE = 10**7
+# Past this many jobs, what has to read them all is done on request, and is not refreshed.
+MANY_JOBS = 20_000
+
+
+def _answering(*methods: str) -> Callable[[View], View]:
+    def decorate(view: View) -> View:
+        @wraps(view)
+        def guarded(request: Any, **arguments: Any) -> Any:
+            try:
+                return view(request, **arguments)
+            except Invalid as error:
+                return render(
+                    request, "refused.html", {"reason": error}, status=404 if isinstance(error, NotFound) else 400
+                )
+
+        return never_cache(login_required(require_http_methods(methods)(guarded)))
+
+    return decorate
+
+
+page = _answering("GET", "HEAD")
+form_page = _answering("GET", "HEAD", "POST")
+button = _answering("POST")
+
+
+def find_workflow(request: Any, workflow_id: int, right: Right) -> Workflow:
+    workflows = Workflow.objects.listed().select_related("owner", "group", "site", "summary")
+    workflow = get_object_or_404(workflows, id=workflow_id)
+    require(request.user, right, workflow)
+    # A passer-by's look does not bring it back from the archive.
+    if may(request.user, Right.ACT, workflow):
+        lifecycle.mark_used(workflow)
+    return workflow
+
+
+def render_tab(request: Any, workflow: Workflow, tab: str, context: dict[str, Any]) -> HttpResponse:
+    """One of the pages under a workflow's heading."""
+    counts = summaries.count(workflow.id)
+    frame = {
+        "section": "workflows",
+        "tab": tab,
+        "workflow": workflow,
+        "counts": counts,
+        "standing": standing.of_workflow(workflow, counts),
+        "finish": summaries.estimated_finish(workflow, counts),
+        "may": {right.name.lower(): may(request.user, right, workflow) for right in Right},
+    }
+    return render(request, f"workflow/{tab}.html", frame | context)
+
+
+def paged(request: Any, table: Any, rows: int = ROWS) -> list[Any]:
+    """Sort and page the table as the address says, and return the records that it shows."""
+    RequestConfig(request, paginate=False).configure(table)
+    rows = _number(request, table.prefixed_per_page_field, rows, MOST_ROWS)
+    number = _number(request, table.prefixed_page_field, 1, LAST_PAGE)
+    try:
+        # LazyPaginator does not count the rows, of which there may be a million.
+        table.paginate(LazyPaginator, rows, number)
+    except EmptyPage:
+        table.paginate(LazyPaginator, rows, 1)
+    return [row.record for row in table.paginated_rows]
+
+
+def _number(request: Any, name: str, default: int, most: int) -> int:
+    try:
+        return min(max(int(request.GET[name]), 1), most)
+    except (KeyError, ValueError):
+        return default
+
+
+def ask(
+    request: Any,
+    form: forms.BaseForm,
+    do: Callable[[dict[str, Any]], str],
+    home: str,
+    words: dict[str, Any],
+    *,
+    then: str = "",
+    template: str = "question.html",
+) -> HttpResponse:
+    """Put a question. Once it is answered, call `do`, show what it says, and go back to where it was asked."""
+    back = way_back(request, home)
+    if request.method == "POST" and form.is_valid():
+        try:
+            messages.success(request, do(form.cleaned_data))
+            return redirect(then or back)
+        except Invalid as error:
+            form.add_error(None, f"{capfirst(str(error))}.")
+    return render(request, template, {"form": form, "back": back, **words})
+
+
+def way_back(request: Any, home: str) -> str:
+    """The page on which a button was pressed, if htmx has told us."""
+    back = urlsplit(request.htmx.current_url or "")._replace(scheme="", netloc="", fragment="").geturl()
+    return back if url_has_allowed_host_and_scheme(back, None) else home
+
+
+def posted(request: Any) -> Any:
+    return request.POST if request.method == "POST" else None

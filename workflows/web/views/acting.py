@@ -1,0 +1,139 @@
+"""Bless, retry, modify, resume, abandon and cancel: say how many jobs that is, and then do it."""
+
+import secrets
+from dataclasses import dataclass
+from typing import Any
+
+from django.db.models import Max, Q, QuerySet
+from django.http import HttpResponse
+from django.utils import timezone
+
+from sites.database import digest
+from workflows.actions import jobs
+from workflows.actions.edits import Edits
+from workflows.actions.selection import Selector
+from workflows.errors import Invalid
+from workflows.formats.spec import JobReader
+from workflows.models import Job, Problem, Workflow
+from workflows.models.choices import FINISHED_JOB, STOPPABLE
+from workflows.models.rule import RESOURCE_FLAGS
+from workflows.permissions import Right, may, require
+from workflows.receipts import Once
+from workflows.web import forms
+from workflows.web.tags import counted
+from workflows.web.views import MOST_ROWS, ask, find_workflow, form_page, posted
+from workflows.web.views.jobs import narrow
+
+NAMES_SHOWN = 5
+
+
+@dataclass(frozen=True)
+class Wording:
+    verb: str
+    done: str
+    explanation: str
+    danger: bool = False
+
+
+WORDINGS = {
+    "bless": Wording("Bless", "Blessed", "Outputs are delivered as if the run had succeeded, and what waits goes on."),
+    "retry": Wording("Retry", "Retried", "A new attempt starts from the beginning, with the same settings."),
+    "resume": Wording("Resume", "Resumed", "The files are moved again. What has already run does not run again."),
+    "modify": Wording("Modify", "Modified", "A new attempt has the new settings. What you leave empty stays as it is."),
+    "abandon": Wording(
+        "Abandon", "Abandoned", "No more attempts are made. Later phases go on, but dependents stay waiting.", True
+    ),
+    "cancel": Wording("Cancel", "Cancelled", "The attempt is stopped, and gets the problem USER_CANCEL.", True),
+    # A retry of jobs that are finished.
+    "rerun": Wording("Rerun", "Sent back", "It goes back to pending, and its outputs replace those delivered.", True),
+}
+
+
+@form_page
+def act(request: Any, workflow_id: int) -> HttpResponse:
+    workflow = find_workflow(request, workflow_id, Right.ACT)
+    if (action := request.GET.get("action", "")) not in WORDINGS:
+        raise Invalid(f"the action must be one of: {', '.join(WORDINGS)}")
+    wording, selected = WORDINGS[action], _selected(request, workflow)
+    applies = Q(state__in=FINISHED_JOB) if action == "rerun" else jobs.APPLIES[action]
+    form = _form(request, workflow, action)
+
+    def do(answer: dict[str, Any]) -> str:
+        # Jobs that were added or that failed since the question was put were not in its count.
+        asked_about = selected.filter(applies, id__lte=answer["last_job"])
+        if "matching" in request.GET and (action not in ("modify", "abandon", "cancel") or _of_problems(request)):
+            asked_about = asked_about.filter(latest_attempt__failed_at__lte=answer["asked_at"])
+        edits = Edits.read(form.given, JobReader(""), answer.get("site"))
+        if action == "modify" and not str(edits):
+            raise Invalid("say what to change")
+        result = jobs.act(
+            request.user,
+            workflow,
+            "retry" if action == "rerun" else action,
+            Selector(all=True, among=asked_about, ids=_ticked(request, workflow)),
+            jobs.Options(resurrect=action == "rerun", edits=edits),
+            Once(request.user.id, answer["key"], digest(request.get_full_path())),
+        )
+        if not result.changed:
+            raise Invalid("nothing was done, since that no longer applies to any of these jobs")
+        which = result.names[0] if result.changed == 1 else counted(result.changed, "job")
+        lost = f" The undelivered outputs of {counted(result.discarded, 'job')} are discarded." * bool(result.discarded)
+        return f"{wording.done} {which}.{lost}"
+
+    words = _question(action, wording, selected, selected.filter(applies))
+    return ask(request, form, do, workflow.get_absolute_url(), words, template="workflow/act.html")
+
+
+def _of_problems(request: Any) -> bool:
+    return request.GET.get("state") == "problem" or bool(request.GET.get("problem") or request.GET.get("cause"))
+
+
+def _ticked(request: Any, workflow: Workflow) -> list[int]:
+    ids = request.GET.getlist("job")
+    if len(ids) > MOST_ROWS or not all(each.isascii() and each.isdecimal() and len(each) <= 18 for each in ids):
+        raise Invalid(f"jobs are given by their ids, at most {MOST_ROWS} at a time")
+    return list(workflow.jobs.filter(id__in=ids).values_list("id", flat=True))
+
+
+def _selected(request: Any, workflow: Workflow) -> QuerySet[Job]:
+    if "matching" in request.GET:
+        return narrow(request, workflow).rows
+    return workflow.jobs.filter(id__in=_ticked(request, workflow)).order_by("id")
+
+
+def _form(request: Any, workflow: Workflow, action: str) -> forms.Confirmation:
+    initial: dict[str, Any] = {
+        "asked_at": timezone.now().isoformat(),
+        "last_job": Job.objects.aggregate(last=Max("id", default=0))["last"],
+        "key": secrets.token_hex(16),
+        "more_batch_flags": request.GET.get("more_batch_flags"),
+        **{key: ["mult", request.GET.get(key), ""] for key in RESOURCE_FLAGS},
+    }
+    kind = forms.ModifyAnything if may(request.user, Right.CHANGE_WHAT_RUNS, workflow) else forms.ModifyResources
+    form = (kind if action == "modify" else forms.Confirmation)(posted(request), initial=initial)
+    # Dropping such a change in silence would leave someone believing that it was made.
+    if any(request.POST.get(name) for name in forms.ModifyAnything.base_fields.keys() - form.fields.keys()):
+        require(request.user, Right.CHANGE_WHAT_RUNS, workflow)
+    return form
+
+
+def _question(action: str, wording: Wording, selected: QuerySet[Job], taken: QuerySet[Job]) -> dict[str, Any]:
+    if not (count := taken.count()):
+        return {"question": f"There is nothing to {action}", "explanation": "It applies to none of these jobs now."}
+    warnings = {}
+    if action in ("modify", "abandon"):
+        warnings["The live attempts of {} are cancelled."] = taken.filter(progress__in=STOPPABLE).count()
+    if action == "abandon":
+        warnings["The undelivered outputs of {} are discarded."] = jobs.with_undelivered_outputs(taken).count()
+    if action == "bless":
+        warnings["The missing outputs of {} are waived."] = taken.filter(problem=Problem.SWIF_MISSING_OUTPUT).count()
+    return {
+        "question": f"{wording.verb} {counted(count, 'job')}?",
+        "answer": f"{wording.verb} {counted(count, 'job')}",
+        "explanation": wording.explanation,
+        "danger": wording.danger,
+        "names": list(taken.values_list("name", flat=True)[:NAMES_SHOWN]),
+        "more": max(count - NAMES_SHOWN, 0),
+        "passed_over": selected.count() - count,
+        "warnings": [text.format(counted(jobs, "job")) for text, jobs in warnings.items() if jobs],
+    }

@@ -1,0 +1,120 @@
+"""One job, and one attempt."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from django.db.models import Min, prefetch_related_objects
+from django.http import HttpResponse
+from django.shortcuts import get_object_or_404, render
+
+from sites.database import digest
+from transfers.models import Transfer
+from workflows.actions import jobs
+from workflows.models import Attempt, AttemptState, Barrier, Job, Workflow
+from workflows.models.choices import FINISHED_JOB, UNFINISHED
+from workflows.permissions import Right, may
+from workflows.waits import Waits
+from workflows.web import tables, timeline
+from workflows.web.views import find_workflow, logs, page, paged
+
+ATTEMPTS_SHOWN = 100
+NEIGHBOURS_SHOWN = 15
+ROWS = 20
+
+
+@page
+def job_page(request: Any, job_id: int) -> HttpResponse:
+    job = get_object_or_404(Job.objects.select_related("site"), id=job_id)
+    job.workflow = workflow = find_workflow(request, job.workflow_id, Right.SEE_DETAILS)
+    attempts = list(job.attempts.select_related("login__site", "login__user").order_by("-number")[:ATTEMPTS_SHOWN])
+    latest = attempts[0] if attempts else None
+    prefetch_related_objects([job], "dependencies__barrier", "site_jobs__site", "tags")
+    context = _common(request, job, attempts, latest) | {
+        "actions": _actions(request, workflow, job),
+        "reason": Waits(workflow).of_job(job),
+        "earlier_phase": workflow.tallies.filter(phase__lt=job.phase, progress__in=UNFINISHED).aggregate(
+            at=Min("phase")
+        )["at"],
+        "later_phases": workflow.tallies.filter(phase__gt=job.phase).exists(),
+        **_antecedents(workflow, job),
+        **_dependents(workflow, job),
+    }
+    return render(request, "job/job.html", context)
+
+
+@page
+def attempt_page(request: Any, attempt_id: int) -> HttpResponse:
+    attempt = logs.find_attempt(request, attempt_id)
+    job, workflow = attempt.job, attempt.workflow
+    job.workflow = workflow
+    context = _common(request, job, [attempt], attempt, attempt_id=attempt.id) | {
+        "actions": _actions(request, workflow, job) if job.latest_attempt_id == attempt.id else [],
+        "reason": Waits(workflow).of_attempt(attempt),
+        "subject": attempt,
+    }
+    return render(request, "job/attempt.html", context)
+
+
+def _common(request: Any, job: Job, attempts: Sequence[Attempt], attempt: Attempt | None, **of: int) -> dict[str, Any]:
+    events = tables.EventTable(job.events.filter(**of).order_by("-id"), exclude=["workflow", "job"])
+    files = tables.FileTable(_files(job, attempt))
+    for table in (events, files):
+        paged(request, table, ROWS)
+    done = job.events.filter(subject="attempt", new_state=AttemptState.DONE).values_list("attempt_id", "at")
+    if attempt:
+        attempt.workflow = job.workflow
+    return {
+        "section": "workflows",
+        "workflow": job.workflow,
+        "job": job,
+        "attempt": attempt,
+        "query": {"job": job.id},
+        "timeline": timeline.lines(attempts, dict(done)),
+        "meters": timeline.meters(attempt) if attempt else [],
+        "logs": logs.both(request, attempt) if attempt else [],
+        "events": events,
+        "files": files,
+    }
+
+
+def _actions(request: Any, workflow: Workflow, job: Job) -> list[str]:
+    if not may(request.user, Right.ACT, workflow):
+        return []
+    return ["rerun"] if job.state in FINISHED_JOB else jobs.applicable([job.id]).get(job.id, [])
+
+
+def _files(job: Job, attempt: Attempt | None) -> list[dict[str, Any]]:
+    """Those that the attempt has moved or wants moved, and those of the job that it has not come to."""
+    rows: list[dict[str, Any]] = [
+        {
+            "direction": each.direction,
+            "local": each.local.removeprefix(f"{attempt.directory}/") if attempt and attempt.directory else each.local,
+            "remote": each.remote,
+            "size": each.size if each.size or each.state == Transfer.State.DONE else None,
+            "moved": each,
+        }
+        for each in Transfer.objects.filter(attempt_id=attempt.id if attempt else 0).order_by("id")
+    ]
+    declared = [{"direction": "input", **each} for each in job.inputs.values("local", "remote")]
+    declared += [{"direction": "output", **each} for each in job.outputs]
+    known = {(row["direction"], row[key]) for row in rows for key in ("local", "remote")}
+    rows += [row for row in declared if known.isdisjoint((row["direction"], row[key]) for key in ("local", "remote"))]
+    return sorted(rows, key=lambda row: str(row["direction"]))
+
+
+def _antecedents(workflow: Workflow, job: Job) -> dict[str, Any]:
+    barriers = sorted((each.barrier for each in job.dependencies.all()), key=lambda barrier: barrier.met)
+    shown = barriers[:NEIGHBOURS_SHOWN]
+    alone = [each.subject for each in shown if each.kind == Barrier.Kind.JOBS and each.members == 1]
+    named = {each.name: each for each in workflow.jobs.filter(name__in=alone)}
+    return {
+        "antecedents": [(each, named.get(each.subject) if each.kind == Barrier.Kind.JOBS else None) for each in shown],
+        "more_antecedents": len(barriers) - len(shown),
+    }
+
+
+def _dependents(workflow: Workflow, job: Job) -> dict[str, Any]:
+    waiting = Job.objects.filter(
+        dependencies__barrier__workflow=workflow, dependencies__barrier__key=digest(Barrier.Kind.JOBS, job.name)
+    )
+    return {"dependents": waiting.order_by("id")[:NEIGHBOURS_SHOWN], "dependent_count": waiting.count()}

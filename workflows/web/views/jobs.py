@@ -1,0 +1,127 @@
+"""Lists of jobs: a workflow's, its problems, and everyone's."""
+
+import shlex
+from collections.abc import Sequence
+from typing import Any
+from urllib.parse import urlencode
+
+from django.db.models import QuerySet, prefetch_related_objects
+from django.http import HttpResponse, HttpResponseBase
+from django.shortcuts import render
+
+from workflows import problems
+from workflows.actions import jobs as actions
+from workflows.errors import Invalid
+from workflows.models import Job, Progress, Tally, Workflow
+from workflows.models.choices import RESUMABLE
+from workflows.models.rule import RESOURCE_FLAGS
+from workflows.permissions import Right, may, require
+from workflows.waits import Waits
+from workflows.web import filters, spreadsheet, tables
+from workflows.web.views import find_workflow, page, paged, render_tab
+
+CAUSES_SHOWN = 8
+NODES_SHOWN = 6
+
+
+def narrow(request: Any, workflow: Workflow, **fixed: str) -> filters.JobStates:
+    """The workflow's jobs that the address selects."""
+    data = request.GET.dict() | fixed
+    if data.keys() & (filters.JobDetails.base_filters.keys() - filters.JobStates.base_filters.keys()):
+        require(request.user, Right.SEE_DETAILS, workflow)
+    kind = filters.JobDetails if may(request.user, Right.SEE_DETAILS, workflow) else filters.JobStates
+    return kind(data, workflow.jobs.order_by("id"))
+
+
+@page
+def of_workflow(request: Any, workflow_id: int) -> HttpResponse:
+    workflow = find_workflow(request, workflow_id, Right.SEE_COUNTS)
+    return render_tab(request, workflow, "jobs", _listing(request, workflow, narrow(request, workflow), ["actions"]))
+
+
+@page
+def as_csv(request: Any, workflow_id: int) -> HttpResponseBase:
+    workflow = find_workflow(request, workflow_id, Right.SEE_COUNTS)
+    if not (narrowed := narrow(request, workflow)).is_valid():
+        raise Invalid("; ".join(f"{name}: {errors[0]}" for name, errors in narrowed.errors.items()))
+    ordered = tables.JobTable(narrowed.rows, order_by=request.GET.getlist("sort")).data.data
+    return spreadsheet.of_jobs(workflow, ordered, details=may(request.user, Right.SEE_DETAILS, workflow))
+
+
+@page
+def with_problems(request: Any, workflow_id: int) -> HttpResponse:
+    workflow = find_workflow(request, workflow_id, Right.SEE_COUNTS)
+    narrowed = narrow(request, workflow, state=Progress.PROBLEM)
+    context = _listing(request, workflow, narrowed, ["id", "phase", "site", "started", "memory"])
+    if may(request.user, Right.SEE_DETAILS, workflow):
+        groups = problems.groups(workflow, narrowed.in_use.get("cause", ""))
+        groups = [group for group in groups if narrowed.in_use.get("problem") in (None, group.example.problem)]
+        shown = groups if "all" in request.GET else groups[:CAUSES_SHOWN]
+        context |= {"causes": [_cause(group) for group in shown], "more_causes": len(groups) - len(shown)}
+    return render_tab(request, workflow, "problems", context)
+
+
+def _cause(group: problems.Group) -> dict[str, Any]:
+    command, *flags = shlex.split(group.fix)
+    changes = _suggested_changes(flags)
+    condition = {"problem": group.example.problem} | ({"exit_code": group.exit_code} if group.exit_code else {})
+    legal = {"bless": group.ran, "retry": True, "resume": group.example.problem in RESUMABLE}
+    return {
+        "group": group,
+        "actions": [*(action for action, applies in legal.items() if applies), "modify", "abandon"],
+        "suggested": command.removesuffix("-jobs"),
+        "query": {"matching": "yes", "cause": group.cause, **changes},
+        "rule": urlencode(condition | changes),
+        "nodes": group.seen_on.most_common(NODES_SHOWN),
+        "more_nodes": max(len(group.seen_on) - NODES_SHOWN, 0),
+    }
+
+
+def _suggested_changes(flags: Sequence[str]) -> dict[str, str]:
+    """What the form for modifying starts with."""
+    match flags:
+        case ["-add-sbatch", flag, "::"]:
+            return {"more_batch_flags": flag}
+        case [flag, "mult", factor]:
+            return {key: factor for key, name in RESOURCE_FLAGS.items() if flag == f"-{name}"}
+        case ["-partition" | "-account" | "-constraint", _]:
+            return {"more": "yes"}
+    return {}
+
+
+@page
+def of_everyone(request: Any) -> HttpResponse:
+    tallies = Tally.objects.filter(workflow__listed=True)
+    # The tallies say which workflows have such jobs, and that leads the database to an index.
+    having = filters.JobStates(request.GET, Job.objects.none()).tallied(tallies).values("workflow_id")
+    narrowed = filters.JobStates(request.GET, Job.objects.filter(workflow_id__in=having).order_by("id"))
+    table = tables.JobTable(_with_parts(narrowed.rows), exclude=["tick", "actions", "why", "node"])
+    for job in paged(request, table):
+        job.visible = may(request.user, Right.SEE_DETAILS, job.workflow)
+    context = {"section": "workflows", "filters": narrowed, "table": table, "total": narrowed.count(tallies)}
+    return render(request, "jobs.html", context)
+
+
+def _with_parts(jobs: QuerySet[Job]) -> QuerySet[Job]:
+    # Not joined: the database would read those parts for every row that it skips or sorts.
+    return jobs.defer("outputs").prefetch_related("workflow", "site", "latest_attempt")
+
+
+def _listing(request: Any, workflow: Workflow, narrowed: filters.JobStates, left_out: list[str]) -> dict[str, Any]:
+    may_see, may_act = (may(request.user, right, workflow) for right in (Right.SEE_DETAILS, Right.ACT))
+    left_out = ["workflow", *left_out, *([] if may_see else ["why", "node"]), *([] if may_act else ["tick", "actions"])]
+    shown = paged(request, table := tables.JobTable(_with_parts(narrowed.rows), exclude=left_out))
+    if may_see:
+        prefetch_related_objects(shown, "dependencies__barrier", "site_jobs__site")
+        for job, reason in Waits(workflow).of_jobs(shown):
+            vars(job).update(visible=True, reason=reason)
+    applying = actions.applicable([job.id for job in shown]) if may_act else {}
+    for job in shown:
+        job.actions, job.query = applying.get(job.id, []), {"job": job.id}
+    return {
+        "filters": narrowed,
+        "table": table,
+        "total": narrowed.count(workflow.tallies.all()),
+        "actions": actions.applicable_to_any(narrowed.rows) if may_act else [],
+        "query": {"matching": "yes", **narrowed.in_use},
+    }

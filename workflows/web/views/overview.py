@@ -1,0 +1,58 @@
+from typing import Any
+
+from django.db.models import Case, Exists, OuterRef, Q, Subquery, Sum, When
+from django.http import HttpResponse
+from django.shortcuts import render
+
+from sites import holds
+from workflows import summaries
+from workflows.models import Progress, Tally, Workflow
+from workflows.permissions import Right, may, theirs
+from workflows.web import filters, standing, tables
+from workflows.web.views import page, paged
+
+SCOPES = {"": "Everyone's", "mine": "Mine", "archived": "Archived"}
+
+
+@page
+def overview(request: Any) -> HttpResponse:
+    scope = request.GET.get("show", "")
+    tallies = Tally.objects.filter(workflow=OuterRef("id"))
+    problems = tallies.filter(progress=Progress.PROBLEM).values("workflow").annotate(jobs=Sum("count")).values("jobs")
+    workflows = (
+        Workflow.objects.listed()
+        .filter(archived=scope == "archived")
+        .select_related("owner", "group", "site", "summary")
+        .annotate(
+            mine=_truth(theirs(request.user)),
+            problem_count=Subquery(problems),
+            has_problems=Exists(problems),
+            unstarted=_truth(Q(Exists(tallies.filter(progress=Progress.PENDING)), suspended=True)),
+        )
+        .annotate(needs_me=_truth(Q(mine=True, has_problems=True) | Q(mine=True, unstarted=True)))
+        .order_by("-needs_me", "-mine", "-has_problems", "-summary__updated_at", "-id")
+    )
+    narrowed = filters.WorkflowFilter(request.GET, workflows.filter(mine=True) if scope == "mine" else workflows)
+    table = tables.WorkflowTable(narrowed.rows)
+    shown = paged(request, table)
+    counts = summaries.count_all(workflow.id for workflow in shown)
+    for workflow in shown:
+        workflow.counts = counts[workflow.id]
+        workflow.standing = standing.of_workflow(workflow, workflow.counts)
+        workflow.finish = summaries.estimated_finish(workflow, workflow.counts)
+        workflow.needs_me = workflow.needs_me and may(request.user, Right.ACT, workflow)
+    everything = summaries.count_by("workflow__listed", Tally.objects.filter(workflow__listed=True))
+    context = {
+        "section": "workflows",
+        "scopes": SCOPES,
+        "scope": scope,
+        "filters": narrowed,
+        "table": table,
+        "counts": everything.get(True, summaries.Counts()),
+        "holds": holds.in_force().select_related("site"),
+    }
+    return render(request, "overview.html", context)
+
+
+def _truth(condition: Q) -> Case:
+    return Case(When(condition, then=True), default=False)

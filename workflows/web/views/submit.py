@@ -1,0 +1,89 @@
+"""Upload a workflow file, see what it holds, and create it."""
+
+from pathlib import PurePath
+from typing import Any
+
+from django.contrib import messages
+from django.http import HttpResponse
+from django.shortcuts import redirect, render
+from django.utils.text import capfirst
+
+from sites.models import Login, Site
+from workflows import graph
+from workflows.actions import adding, lifecycle
+from workflows.errors import Invalid, NotFound
+from workflows.formats.values import MAX_NAME
+from workflows.models import Workflow
+from workflows.permissions import Right, require
+from workflows.web import drawing, forms
+from workflows.web.tags import counted
+from workflows.web.views import MANY_JOBS, button, form_page, posted
+
+JOBS_SHOWN = 10
+DRAFTS_KEPT = 20
+
+
+@form_page
+def upload(request: Any) -> HttpResponse:
+    require(request.user, Right.CREATE, request.user)
+    form = forms.Upload(posted(request), request.FILES or None, user=request.user)
+    if form.is_valid():
+        file, directory, site = (form.cleaned_data[name] for name in ("file", "directory", "site"))
+        owner, name = form.cleaned_data.get("owner") or request.user, PurePath(file.name).stem[:MAX_NAME]
+        try:
+            adding.check_size(file.size)
+            draft = adding.draft_file(request.user, owner, file.file, directory, name, site.name if site else "")
+        except Invalid as error:
+            form.add_error("file", f"{file.name}: {error}")
+        else:
+            # Only these are whole. Another unlisted workflow may be an import that is still being written.
+            request.session["drafts"] = [draft.id, *request.session.get("drafts", [])][:DRAFTS_KEPT]
+            return redirect("draft", draft.id)
+    return render(request, "submit/upload.html", {"section": "submit", "form": form})
+
+
+@form_page
+def preview(request: Any, workflow_id: int) -> HttpResponse:
+    draft = _find_draft(request, workflow_id)
+    if draft.listed:
+        return redirect(draft)
+    form = forms.Publish(posted(request), initial={"name": draft.name})
+    if form.is_valid():
+        try:
+            adding.publish(request.user, draft, name := form.cleaned_data["name"])
+        except Invalid as error:
+            form.add_error("name", f"{capfirst(str(error))}.")
+        else:
+            if form.cleaned_data["run"]:
+                lifecycle.run(request.user, draft)
+            messages.success(request, f"Created {name}, with {counted(draft.summary.jobs, 'job')}.")
+            return redirect(draft)
+    sites = Site.objects.filter(id__in=draft.tallies.values("site_id"))
+    folded = graph.by_name(draft) if draft.summary.jobs <= MANY_JOBS else None
+    context = {
+        "section": "submit",
+        "form": form,
+        "draft": draft,
+        "taken": Workflow.objects.listed().filter(owner=draft.owner, name=draft.name).exists(),
+        "sites": sites,
+        "without_login": sites.exclude(id__in=Login.objects.filter(user=draft.owner).values("site_id")),
+        "phases": draft.tallies.values("phase").distinct().count(),
+        "drawing": drawing.draw(folded or graph.by_phase(draft)) if draft.summary.jobs else None,
+        "jobs": draft.jobs.order_by("id").prefetch_related("site_jobs", "inputs")[:JOBS_SHOWN],
+    }
+    return render(request, "submit/preview.html", context)
+
+
+@button
+def discard(request: Any, workflow_id: int) -> HttpResponse:
+    if not (draft := _find_draft(request, workflow_id)).listed:
+        lifecycle.discard(draft.id, request.user.username)
+    return redirect("submit")
+
+
+def _find_draft(request: Any, workflow_id: int) -> Workflow:
+    drafts = Workflow.objects.filter(id__in=request.session.get("drafts", []), deleted=False)
+    if (draft := drafts.select_related("owner", "summary").filter(id=workflow_id).first()) is None:
+        raise NotFound("there is no such upload. One that is not created within an hour is discarded")
+    require(request.user, Right.CHANGE_WHAT_RUNS, draft)
+    return draft

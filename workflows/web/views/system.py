@@ -1,0 +1,95 @@
+"""Sites and their holds, the message log, and everyone's history."""
+
+from collections import defaultdict
+from typing import Any
+
+from django.contrib import messages
+from django.db.models import Exists, OuterRef, Q
+from django.http import HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.urls import reverse
+
+from sites.holds import not_over
+from sites.models import Hold, Lease, Message, Site
+from workflows import summaries
+from workflows.actions import holds
+from workflows.models import Event, Tally, Workflow
+from workflows.permissions import Right, may, require, theirs
+from workflows.web import filters, forms, tables
+from workflows.web.views import ask, button, form_page, page, paged, posted
+
+
+def render_system(request: Any, tab: str, context: dict[str, Any]) -> HttpResponse:
+    frame = {"section": "system", "tab": tab, "may_operate": may(request.user, Right.OPERATE)}
+    return render(request, f"system/{tab}.html", frame | context)
+
+
+def may_read_faults(user: Any, lease: Lease) -> bool:
+    """What went wrong for a login may name its user's files."""
+    return may(user, Right.SEE_DETAILS, lease.login.user if lease.login else None)
+
+
+@page
+def sites(request: Any) -> HttpResponse:
+    counts = summaries.count_by("site_id", Tally.objects.filter(workflow__listed=True))
+    placed, faults = defaultdict(list), defaultdict(list)
+    for hold in not_over():
+        placed[hold.site_id].append(hold)
+    held: Any = Lease.objects.exclude(hold_reason="").filter(login__isnull=False).select_related("login__user")
+    for lease in held:
+        faults[lease.login.site_id].append((lease, may_read_faults(request.user, lease)))
+    rows = [
+        {
+            "site": site,
+            "counts": counts.get(site.id, summaries.Counts()),
+            "holds": placed[site.id],
+            "held": any(hold.begun for hold in placed[site.id]),
+            "faults": faults[site.id],
+        }
+        for site in Site.objects.all()
+    ]
+    return render_system(request, "sites", {"sites": rows})
+
+
+@form_page
+def hold_site(request: Any, site_id: int) -> HttpResponse:
+    require(request.user, Right.OPERATE)
+    site = get_object_or_404(Site, id=site_id)
+
+    def do(answer: dict[str, Any]) -> str:
+        return f"{site} {'is' if holds.place(request.user, site, **answer).begun else 'will be'} held."
+
+    words = {
+        "question": f"Hold {site}",
+        "explanation": "Nothing is submitted there while it is held. Jobs that are in its batch system go on.",
+        "answer": "Hold the site",
+    }
+    return ask(request, forms.NewHold(posted(request)), do, reverse("sites"), words)
+
+
+@button
+def release_hold(request: Any, hold_id: int) -> HttpResponse:
+    require(request.user, Right.OPERATE)
+    holds.release(request.user, hold := get_object_or_404(Hold, id=hold_id))
+    messages.success(request, f"Released {hold.site}." if hold.begun else f"Called off the hold on {hold.site}.")
+    return redirect("sites")
+
+
+@page
+def message_log(request: Any) -> HttpResponse:
+    lines = Message.objects.select_related("site", "login__user", "login__site").order_by("-at", "-id")
+    if not may(request.user, Right.OPERATE):
+        lines = lines.filter(Q(login__user_id__in=request.user.account_ids) | Q(login=None, site__isnull=False))
+    narrowed = filters.MessageFilter(request.GET, lines)
+    paged(request, table := tables.MessageTable(narrowed.rows))
+    return render_system(request, "messages", {"filters": narrowed, "table": table})
+
+
+@page
+def history(request: Any) -> HttpResponse:
+    workflows = Workflow.objects.listed()
+    workflows = workflows if may(request.user, Right.OPERATE) else workflows.filter(theirs(request.user))
+    events = Event.objects.filter(Exists(workflows.filter(id=OuterRef("workflow_id"))))
+    narrowed = filters.EventFilter(request.GET, events.prefetch_related("workflow", "job").order_by("-id"))
+    paged(request, table := tables.EventTable(narrowed.rows))
+    return render_system(request, "history", {"filters": narrowed, "table": table})

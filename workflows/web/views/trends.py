@@ -1,0 +1,92 @@
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+from urllib.parse import urlencode
+
+from django.contrib.auth import get_user_model
+from django.http import HttpResponse, JsonResponse
+from django.shortcuts import get_object_or_404, render
+from django.urls import reverse
+
+from sites.models import Site
+from workflows import usage
+from workflows.errors import Invalid
+from workflows.models import Sample, Workflow
+from workflows.permissions import Right, may
+from workflows.trends import EVERYTHING, Key
+from workflows.trends.series import PERIODS, Series, period_since
+from workflows.web import plots
+from workflows.web.views import find_workflow, page, render_tab
+
+Scope = Sample.Scope
+
+
+@dataclass(frozen=True)
+class Subject:
+    key: Key
+    query: dict[str, object]
+    since: datetime | None = None
+
+
+def _of(workflow: Workflow) -> Subject:
+    return Subject((Scope.WORKFLOW, workflow.id), {"workflow": workflow.id}, workflow.created_at)
+
+
+def _subject(request: Any) -> Subject:
+    if (workflow_id := request.GET.get("workflow", "")).isascii() and workflow_id.isdecimal():
+        return _of(find_workflow(request, int(workflow_id[:18]), Right.SEE_COUNTS))
+    if name := request.GET.get("site"):
+        return Subject((Scope.SITE, get_object_or_404(Site, name=name).id), {"site": name})
+    if name := request.GET.get("user"):
+        return Subject((Scope.USER, get_object_or_404(get_user_model(), username=name).pk), {"user": name})
+    return Subject(EVERYTHING, {})
+
+
+def _period(request: Any, subject: Subject) -> str:
+    if not (name := request.GET.get("period")):
+        # A new installation has only its first hour to show.
+        since = subject.since or Workflow.objects.order_by("id").values_list("created_at", flat=True).first()
+        fitting = period_since(since) if since else "hour"
+        return fitting if subject.since or fitting in ("hour", "6h") else "day"
+    if name not in PERIODS:
+        raise Invalid(f"the period must be one of: {', '.join(PERIODS)}")
+    return name
+
+
+def _context(request: Any, subject: Subject) -> dict[str, Any]:
+    period = _period(request, subject)
+    return {
+        "periods": PERIODS,
+        "period": period,
+        "plots": plots.of_scope(subject.key[0]),
+        "source": f"{reverse('plots')}?{urlencode(subject.query | {'period': period})}",
+    }
+
+
+@page
+def of_everything(request: Any) -> HttpResponse:
+    subject = _subject(request)
+    owners = get_user_model().objects.filter(id__in=Workflow.objects.listed().values("owner_id"))
+    choices = {"sites": Site.objects.all(), "users": owners.order_by("username"), "chosen": subject.query}
+    return render(request, "trends.html", {"section": "trends", **choices, **_context(request, subject)})
+
+
+@page
+def of_workflow(request: Any, workflow_id: int) -> HttpResponse:
+    workflow = find_workflow(request, workflow_id, Right.SEE_COUNTS)
+    # A refresh takes only the heading from this page.
+    wanted = not request.htmx and may(request.user, Right.SEE_DETAILS, workflow)
+    kinds = usage.by_kind(workflow) if wanted else []
+    return render_tab(request, workflow, "trends", {"kinds": kinds, **_context(request, _of(workflow))})
+
+
+@page
+def figures(request: Any) -> JsonResponse:
+    """Plotly's figures by name, with null for each that has no data. `plot` asks for only some."""
+    subject = _subject(request)
+    series = Series(subject.key, PERIODS[_period(request, subject)], subject.since)
+    wanted = request.GET.getlist("plot")
+    made = {
+        name: plot.make(series) for name, plot in plots.of_scope(subject.key[0]).items() if not wanted or name in wanted
+    }
+    return JsonResponse({name: figure and figure.to_plotly_json() for name, figure in made.items()})

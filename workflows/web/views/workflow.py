@@ -1,0 +1,75 @@
+"""The pages that show a workflow as a whole."""
+
+from typing import Any
+
+from django.http import HttpResponse
+
+from workflows import breakdowns, graph
+from workflows.models import Workflow
+from workflows.permissions import Right, may
+from workflows.waits import Waits
+from workflows.web import drawing, filters, tables
+from workflows.web.views import MANY_JOBS, find_workflow, page, paged, render_tab
+
+REASONS_SHOWN = 8
+PARTS_SHOWN = 12
+TAG_VALUES_SHOWN = 200
+FOLDS = {"job": "Each job", "name": "By name", "phase": "By phase"}
+
+
+@page
+def summary(request: Any, workflow_id: int) -> HttpResponse:
+    workflow = find_workflow(request, workflow_id, Right.SEE_COUNTS)
+    context: dict[str, Any] = {
+        "phases": breakdowns.by_phase(workflow, PARTS_SHOWN),
+        "sites": breakdowns.by_site(workflow),
+        "large": workflow.summary.jobs > MANY_JOBS,
+    }
+    if may(request.user, Right.SEE_DETAILS, workflow):
+        reasons = Waits(workflow).diagnose()
+        context |= {"reasons": reasons[:REASONS_SHOWN], "more_reasons": len(reasons[REASONS_SHOWN:])}
+        context |= {} if context["large"] else _tags(request, workflow, PARTS_SHOWN)
+    return render_tab(request, workflow, "summary", context)
+
+
+@page
+def tags(request: Any, workflow_id: int) -> HttpResponse:
+    workflow = find_workflow(request, workflow_id, Right.SEE_DETAILS)
+    context = {"large": workflow.summary.jobs > MANY_JOBS, **_tags(request, workflow, TAG_VALUES_SHOWN)}
+    return render_tab(request, workflow, "tags", context)
+
+
+def _tags(request: Any, workflow: Workflow, most: int) -> dict[str, Any]:
+    if not (names := breakdowns.tag_names(workflow)):
+        return {}
+    name = wanted if (wanted := request.GET.get("by")) in names else next(iter(names))
+    return {"tag_names": names, "tag": name, "tag_values": names[name], "tags": breakdowns.by_tag(workflow, name, most)}
+
+
+@page
+def dependency_graph(request: Any, workflow_id: int) -> HttpResponse:
+    workflow = find_workflow(request, workflow_id, Right.SEE_COUNTS)
+    jobs = workflow.summary.jobs
+    if (wanted := request.GET.get("fold")) not in FOLDS:
+        wanted = "job" if jobs <= graph.UNFOLDED_JOBS else "name" if jobs <= MANY_JOBS else "phase"
+    fold, found = "job", graph.by_job(workflow) if wanted == "job" else None
+    if not found and wanted != "phase":
+        fold, found = "name", graph.by_name(workflow)
+    if not found:
+        fold, found = "phase", graph.by_phase(workflow)
+    context = {
+        "folds": FOLDS,
+        "fold": fold,
+        "too_large": fold != wanted and "fold" in request.GET,
+        "drawing": drawing.draw(found) if found.nodes else None,
+        "live": fold == "phase" or jobs <= MANY_JOBS,
+    }
+    return render_tab(request, workflow, "graph", context)
+
+
+@page
+def history(request: Any, workflow_id: int) -> HttpResponse:
+    workflow = find_workflow(request, workflow_id, Right.SEE_DETAILS)
+    narrowed = filters.EventFilter(request.GET, workflow.events.prefetch_related("job").order_by("-id"))
+    paged(request, table := tables.EventTable(narrowed.rows, exclude=["workflow"]))
+    return render_tab(request, workflow, "history", {"filters": narrowed, "table": table})
