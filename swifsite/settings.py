@@ -1,8 +1,11 @@
 """Django's settings, from the environment. docs/operations.md lists the variables."""
 
+import os
 import socket
+from ipaddress import ip_network
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import environ
 from django.core.exceptions import ImproperlyConfigured
@@ -11,6 +14,23 @@ from django.core.management.utils import get_random_secret_key
 from swifsite.home import swif_home, write_private
 
 env = environ.Env()
+
+
+def address(name: str) -> str:
+    url = env.str(name, default="").rstrip("/")
+    try:
+        if not url or (urlsplit(url).scheme in ("http", "https") and urlsplit(url).hostname):
+            return url
+    except ValueError:
+        pass
+    raise ImproperlyConfigured(f"{name} must be an address that begins with https:// or http://, not {url}")
+
+
+def one_of(name: str, choices: list[str], default: str) -> str:
+    if (value := env.str(name, default="") or default) not in choices:
+        raise ImproperlyConfigured(f"{name} must be one of {', '.join(choices)}, not {value}")
+    return value
+
 
 SWIF_HOME = Path(swif_home())
 SWIF_ARCHIVE_DAYS = env.float("SWIF_ARCHIVE_DAYS", default=30)
@@ -28,6 +48,22 @@ except OSError as error:
 
 DEBUG = False
 ALLOWED_HOSTS = ["localhost", "127.0.0.1", "[::1]", socket.gethostname(), *env.list("SWIF_ALLOWED_HOSTS", default=[])]
+SWIF_PUBLIC_URL = address("SWIF_PUBLIC_URL")
+if SWIF_PUBLIC_URL:
+    public = urlsplit(SWIF_PUBLIC_URL)
+    ALLOWED_HOSTS.append(f"[{public.hostname}]" if "[" in public.netloc else public.hostname)
+    CSRF_TRUSTED_ORIGINS = [f"{public.scheme}://{public.netloc}"]
+
+try:
+    SWIF_TRUSTED_PROXIES = [ip_network(each.strip()) for each in env.list("SWIF_TRUSTED_PROXIES", default=[])]
+except ValueError as error:
+    raise ImproperlyConfigured(f"SWIF_TRUSTED_PROXIES: {error}") from None
+# Not through django-environ, which takes a value that begins with $ for another variable's name.
+SWIF_PROXY_SECRET = os.environ.get("SWIF_PROXY_SECRET", "")
+if SWIF_PROXY_SECRET and not SWIF_TRUSTED_PROXIES:
+    raise ImproperlyConfigured("SWIF_PROXY_SECRET needs SWIF_TRUSTED_PROXIES, the proxy's address")
+# ProxyMiddleware removes it from a request that is not the proxy's.
+SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
 
 
 def database(url: str) -> dict[str, Any]:
@@ -54,7 +90,7 @@ INSTALLED_APPS = [
     "workflows",
     "transfers",
     "sites",
-    "django.contrib.admin",
+    "swifsite.accounts.apps.AdminConfig",
     "django.contrib.auth",
     "django.contrib.contenttypes",
     "django.contrib.messages",
@@ -69,12 +105,14 @@ INSTALLED_APPS = [
     "rest_framework",
 ]
 MIDDLEWARE = [
+    "swifsite.accounts.proxy.ProxyMiddleware",
     "django.middleware.security.SecurityMiddleware",
     "whitenoise.middleware.WhiteNoiseMiddleware",
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.common.CommonMiddleware",
     "django.middleware.csrf.CsrfViewMiddleware",
     "django.contrib.auth.middleware.AuthenticationMiddleware",
+    "swifsite.accounts.certificates.CertificateMiddleware",
     "django.contrib.messages.middleware.MessageMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
     "django_htmx.middleware.HtmxMiddleware",
@@ -112,8 +150,12 @@ AUTH_PASSWORD_VALIDATORS = [
 ]
 LOGIN_URL = LOGOUT_REDIRECT_URL = "login"
 LOGIN_REDIRECT_URL = "overview"
+SWIF_NEW_USER_TIER = one_of("SWIF_NEW_USER_TIER", ["viewer", "user", "operator", "none"], "user")
+SWIF_CERT_NAME_FROM = env.str("SWIF_CERT_NAME_FROM", default="")
+# The paths of CAS's endpoints are joined to it, which would drop a last part that had no slash.
+CAS_SERVER_URL = address("SWIF_CAS_URL") and address("SWIF_CAS_URL") + "/"
+CAS_VERSION = int(one_of("SWIF_CAS_VERSION", ["1", "2", "3"], "2"))
 
-SWIF_PUBLIC_URL = env.str("SWIF_PUBLIC_URL", default="").rstrip("/")
 SWIF_MAIL_DOMAIN = env.str("SWIF_MAIL_DOMAIN", default="localhost")
 DEFAULT_FROM_EMAIL = env.str("SWIF_EMAIL_FROM", default=f"swif@{SWIF_MAIL_DOMAIN}")
 EMAIL_TIMEOUT = 10
@@ -126,6 +168,7 @@ REST_FRAMEWORK = {
     "DEFAULT_AUTHENTICATION_CLASSES": [
         "swifsite.accounts.authentication.TokenAuthentication",
         "rest_framework.authentication.SessionAuthentication",
+        "swifsite.accounts.authentication.CertificateAuthentication",
     ],
     "DEFAULT_PERMISSION_CLASSES": ["rest_framework.permissions.IsAuthenticated"],
     "DEFAULT_PARSER_CLASSES": ["workflows.api.errors.JSONParser"],

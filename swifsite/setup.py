@@ -75,6 +75,6 @@ def write_client_settings(owner: User, url: str) -> None:
     token = ""
     with suppress(OSError, ValueError, KeyError):
         token = json.loads(path.read_text())["token"]
-    if Token.user_of(token) != owner:
+    if not (found := Token.find(token)) or found.user != owner or found.expired:
         token = Token.issue(owner, f"{CLIENT_SETTINGS} on {socket.gethostname()}"[:100])
     write_private(str(path), json.dumps({"url": url, "token": token}, indent=2) + "\n")

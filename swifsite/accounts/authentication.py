@@ -1,12 +1,61 @@
+"""How the API knows who is asking."""
+
+from typing import Any
+
+from drf_spectacular.extensions import OpenApiAuthenticationExtension
 from rest_framework import authentication, exceptions
 
+from swifsite.accounts import certificates
 from swifsite.accounts.models import Token, User
+from swifsite.accounts.outside import Refused
+from swifsite.accounts.proxy import verified_subject
 
 
 class TokenAuthentication(authentication.TokenAuthentication):
     """DRF's `Authorization: Token ...`, against hashed tokens."""
 
-    def authenticate_credentials(self, key: str) -> tuple[User, None]:
-        if user := Token.user_of(key):
-            return user, None
-        raise exceptions.AuthenticationFailed("the token is not valid")
+    def authenticate_credentials(self, key: str) -> tuple[User, Token]:
+        if (token := Token.find(key)) is None:
+            raise exceptions.AuthenticationFailed("the token is not valid")
+        if token.expired:
+            raise exceptions.AuthenticationFailed("the token has expired")
+        token.record_use()
+        return token.user, token
+
+
+class CertificateAuthentication(authentication.SessionAuthentication):
+    """A browser sends a certificate unasked, as it does a cookie, so this too must guard against forgery."""
+
+    def authenticate(self, request: Any) -> tuple[User, None] | None:
+        if not certificates.is_offered(request):
+            return None
+        try:
+            user = certificates.holder(verified_subject(request))
+        except Refused as error:
+            raise exceptions.AuthenticationFailed(str(error)) from None
+        if not _is_from_a_program(request):
+            try:
+                self.enforce_csrf(request)
+            except exceptions.PermissionDenied:
+                raise exceptions.PermissionDenied(
+                    "with a certificate, a change needs a CSRF token, or Content-Type: application/json and no Origin"
+                ) from None
+        return user, None
+
+
+def _is_from_a_program(request: Any) -> bool:
+    """Browsers name the origin of every change. Nor may another site's page send JSON without our leave."""
+    return "Origin" not in request.headers and request.content_type.partition(";")[0].strip() == "application/json"
+
+
+class CertificateScheme(OpenApiAuthenticationExtension):
+    """OpenAPI 3.0 has no words for a client certificate, so the schema leaves it out."""
+
+    target_class = CertificateAuthentication
+    name: list[str] = []
+
+    def get_security_requirement(self, auto_schema: Any) -> list[Any]:
+        return []
+
+    def get_security_definition(self, auto_schema: Any) -> list[Any]:
+        return []

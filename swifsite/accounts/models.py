@@ -1,13 +1,15 @@
 import secrets
-from datetime import timedelta
+from datetime import datetime, timedelta
 from functools import cached_property
 from typing import Any
 
 from django.contrib.auth.models import AbstractUser
+from django.core.exceptions import ValidationError
 from django.db import models
 from django.utils import timezone
 
 from sites.database import digest
+from swifsite.accounts import subjects
 from workflows.permissions import Right, Tier, may
 
 
@@ -17,6 +19,11 @@ class User(AbstractUser):
         null=True, unique=True, editable=False, help_text="Only this account's jobs run as the server's Unix user."
     )
     tier = models.CharField(max_length=10, choices=Tier, default=Tier.USER)
+    single_sign_on = models.BooleanField(
+        "single sign-on",
+        default=False,
+        help_text="Whoever has this user name at the CAS server, or in a certificate's subject, gets this account.",
+    )
     delegates = models.ManyToManyField(
         "self",
         symmetrical=False,
@@ -32,16 +39,24 @@ class User(AbstractUser):
         self.is_staff = self.is_superuser = self.tier == Tier.ADMIN
         super().save(*args, **kwargs)
 
+    def clean(self) -> None:
+        super().clean()
+        if self.owns_server and not may(self, Right.CONFIGURE):
+            raise ValidationError(f"{self} owns the server, and must stay an active admin")
+
     def has_perm(self, perm: str, obj: Any = None) -> bool:
         return may(self, Right.CONFIGURE)
 
     def has_module_perms(self, app_label: str) -> bool:
         return may(self, Right.CONFIGURE)
 
+    def other_accounts(self) -> "models.QuerySet[User]":
+        """Those whose delegate it is. Nobody gets more from an account than it has."""
+        return self.acts_as.filter(is_active=True).exclude(tier=Tier.VIEWER)
+
     @cached_property
     def account_ids(self) -> list[int]:
-        """Its own, and those of the accounts whose delegate it is. Nobody gets more from an account than it has."""
-        return [self.id, *self.acts_as.filter(is_active=True).exclude(tier=Tier.VIEWER).values_list("id", flat=True)]
+        return [self.id, *self.other_accounts().values_list("id", flat=True)]
 
     @cached_property
     def group_ids(self) -> list[int]:
@@ -51,23 +66,52 @@ class User(AbstractUser):
 class Token(models.Model):
     """A client's credential. Only its digest is stored."""
 
+    # Uses are recorded no more often, so that a request that only reads seldom writes.
+    USE_PRECISION = timedelta(hours=1)
+
     user = models.ForeignKey(User, on_delete=models.CASCADE, related_name="tokens")
     name = models.CharField(max_length=100)
     digest = models.CharField(max_length=64, unique=True, editable=False)
     created_at = models.DateTimeField(default=timezone.now, editable=False)
+    used_at = models.DateTimeField("last used", null=True, editable=False)
+    expires_at = models.DateTimeField(null=True, editable=False)
 
     def __str__(self) -> str:
         return f"{self.user}: {self.name}"
 
     @classmethod
-    def issue(cls, user: User, name: str) -> str:
+    def issue(cls, user: User, name: str, expires_at: datetime | None = None) -> str:
         secret = f"swif_{secrets.token_urlsafe(32)}"
-        cls.objects.create(user=user, name=name, digest=digest(secret))
+        cls.objects.create(user=user, name=name, digest=digest(secret), expires_at=expires_at)
         return secret
 
     @classmethod
-    def user_of(cls, secret: str) -> User | None:
-        return User.objects.filter(tokens__digest=digest(secret), is_active=True).first()
+    def find(cls, secret: str) -> "Token | None":
+        return cls.objects.select_related("user").filter(digest=digest(secret), user__is_active=True).first()
+
+    @property
+    def expired(self) -> bool:
+        return self.expires_at is not None and self.expires_at <= timezone.now()
+
+    def record_use(self) -> None:
+        now = timezone.now()
+        if self.used_at is None or now - self.used_at >= self.USE_PRECISION:
+            Token.objects.filter(id=self.id).update(used_at=now)
+
+
+class Certificate(models.Model):
+    """Whoever shows the proxy a valid certificate with this subject is this user."""
+
+    user = models.ForeignKey(User, on_delete=models.CASCADE, related_name="certificates")
+    subject = models.CharField(
+        max_length=255,
+        unique=True,
+        validators=[subjects.validate],
+        help_text="What follows subject= in: openssl x509 -noout -subject -nameopt RFC2253 -in FILE",
+    )
+
+    def __str__(self) -> str:
+        return self.subject
 
 
 class SignInLink(models.Model):

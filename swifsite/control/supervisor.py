@@ -60,6 +60,10 @@ class WebServer(Service):
             f"--graceful-timeout={STOP_SECONDS - 2}",
             "--limit-request-line=8190",
             "--log-level=warning",
+            # ProxyMiddleware decides whom to believe. By default gunicorn believes anyone on loopback.
+            "--forwarded-allow-ips=",
+            # Otherwise X_Client_Subject, which a proxy passes on, would arrive as X-Client-Subject.
+            "--header-map=drop",
             "--no-control-socket",
             # An empty module: otherwise gunicorn runs any gunicorn.conf.py in the working directory.
             "--config=python:swifsite",

@@ -1,0 +1,48 @@
+from functools import wraps
+from typing import Any
+
+from django.contrib import admin
+from django.http import HttpRequest
+from django.shortcuts import redirect
+from django.urls import reverse
+
+
+class AdminSite(admin.AdminSite):
+    """The admin, with the site's own sign-in and its permission function.
+
+    Django makes it while the apps load, so what needs a model is imported on use.
+    """
+
+    site_header = site_title = "Swif administration"
+    index_title = "Sites, users and storage"
+
+    def has_permission(self, request: HttpRequest) -> bool:
+        from workflows.permissions import Right, may
+
+        return may(request.user, Right.CONFIGURE)
+
+    def admin_view(self, view: Any, cacheable: bool = False) -> Any:
+        from django.contrib.auth.decorators import login_required
+
+        from workflows.permissions import Right, require
+
+        guarded = super().admin_view(view, cacheable)
+
+        @wraps(guarded)
+        def refusing(request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
+            # Django would ask someone who is not an admin to sign in again.
+            require(request.user, Right.CONFIGURE)
+            return guarded(request, *args, **kwargs)
+
+        return login_required(refusing)
+
+    def login(self, request: HttpRequest, extra_context: Any = None) -> Any:
+        return redirect(reverse("login", query={"next": request.GET.get("next") or reverse("admin:index")}))
+
+    def logout(self, request: HttpRequest, extra_context: Any = None) -> Any:
+        from swifsite.accounts.views.signing_in import SignOut
+
+        return SignOut.as_view()(request)
+
+    def password_change(self, request: HttpRequest, extra_context: Any = None) -> Any:
+        return redirect("change-password")

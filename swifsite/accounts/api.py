@@ -1,0 +1,84 @@
+from typing import Any
+
+from django.contrib.auth import authenticate
+from django.shortcuts import get_object_or_404
+from django.urls import reverse
+from drf_spectacular.utils import extend_schema
+from rest_framework import exceptions, serializers, status
+from rest_framework.response import Response
+from rest_framework.views import APIView
+
+from swifsite.accounts.models import SignInLink, Token, User
+from workflows.api.requests import Strict
+from workflows.api.views import checked
+from workflows.errors import Invalid
+from workflows.models import Workflow
+from workflows.permissions import Tier
+
+
+class SignInLinkSerializer(Strict):
+    workflow = serializers.IntegerField(required=False, write_only=True, help_text="The workflow to open, by id.")
+    path = serializers.CharField(read_only=True, help_text="On this server. It works once, within an hour.")
+
+
+class SignInLinks(APIView):
+    @extend_schema(request=SignInLinkSerializer, responses={201: SignInLinkSerializer}, summary="Make a sign-in link")
+    def post(self, request: Any) -> Response:
+        body = SignInLinkSerializer(data=request.data)
+        body.is_valid(raise_exception=True)
+        destination = reverse("overview")
+        if "workflow" in body.validated_data:
+            workflow = get_object_or_404(Workflow.objects.listed(), id=body.validated_data["workflow"])
+            destination = workflow.get_absolute_url()
+        path = reverse("sign-in-link", args=[SignInLink.issue(request.user, destination)])
+        return Response({"path": path}, status.HTTP_201_CREATED)
+
+
+class AccountSerializer(serializers.Serializer):
+    name = serializers.CharField(source="username")
+    tier = serializers.ChoiceField(Tier.choices)
+    email = serializers.CharField()
+    groups = serializers.SerializerMethodField()
+    acts_as = serializers.SerializerMethodField(help_text="The accounts whose delegate you are.")
+
+    def get_groups(self, user: User) -> list[str]:
+        return sorted(group.name for group in user.groups.all())
+
+    def get_acts_as(self, user: User) -> list[str]:
+        return sorted(account.username for account in user.other_accounts())
+
+
+class Me(APIView):
+    @extend_schema(responses=AccountSerializer, summary="Who you are")
+    def get(self, request: Any) -> Response:
+        return Response(AccountSerializer(request.user).data)
+
+
+class NewTokenSerializer(Strict):
+    user = serializers.CharField(write_only=True, max_length=150)
+    password = serializers.CharField(write_only=True, trim_whitespace=False)
+    name = serializers.CharField(write_only=True, max_length=100, help_text="How your profile page lists it.")
+    token = serializers.CharField(read_only=True, help_text="It cannot be shown again.")
+
+
+class Tokens(APIView):
+    authentication_classes = []
+    permission_classes = []
+
+    @extend_schema(
+        request=NewTokenSerializer, responses={201: NewTokenSerializer}, summary="Trade a password for a token"
+    )
+    def post(self, request: Any) -> Response:
+        body = checked(NewTokenSerializer, request.data).validated_data
+        if (user := authenticate(request, username=body["user"], password=body["password"])) is None:
+            raise exceptions.PermissionDenied("the user name or the password is wrong")
+        return Response({"token": Token.issue(user, body["name"])}, status.HTTP_201_CREATED)
+
+
+class CurrentToken(APIView):
+    @extend_schema(responses={204: None}, summary="Revoke the token that this request bears")
+    def delete(self, request: Any) -> Response:
+        if not isinstance(request.auth, Token):
+            raise Invalid("this request bears no token")
+        request.auth.delete()
+        return Response(status=status.HTTP_204_NO_CONTENT)

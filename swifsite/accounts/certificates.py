@@ -1,0 +1,43 @@
+"""Being known by a client certificate. It starts no session, so each request stands on the certificate it shows."""
+
+from collections.abc import Callable
+from contextlib import suppress
+
+from django.conf import settings
+from django.http import HttpRequest, HttpResponse
+
+from swifsite.accounts import outside, subjects
+from swifsite.accounts.models import User
+from swifsite.accounts.proxy import verified_subject
+
+# In the session of someone who has signed out, whose browser goes on sending the certificate.
+SET_ASIDE = "certificate_set_aside"
+
+
+def is_offered(request: HttpRequest) -> bool:
+    return bool(verified_subject(request)) and not request.session.get(SET_ASIDE)
+
+
+def holder(subject: str) -> User:
+    """Raises Refused if the subject has no account that may be used."""
+    if user := User.objects.filter(certificates__subject=subject).first():
+        return outside.active(user)
+    names = subjects.values(subject, settings.SWIF_CERT_NAME_FROM)
+    if len(names) != 1:
+        raise outside.Refused(f"no account has the certificate {subject}; an admin can add it to yours")
+    return outside.account_named(names[0])
+
+
+class CertificateMiddleware:
+    """For the pages, whose forms carry a CSRF token however the user is known."""
+
+    def __init__(self, get_response: Callable[[HttpRequest], HttpResponse]) -> None:
+        self.get_response = get_response
+
+    def __call__(self, request: HttpRequest) -> HttpResponse:
+        # The API would take this user for a session's, and ask a command-line client for a CSRF token.
+        if not request.path.startswith("/api/v1/") and is_offered(request) and not request.user.is_authenticated:
+            # The sign-in page says why.
+            with suppress(outside.Refused):
+                request.user = holder(verified_subject(request))
+        return self.get_response(request)

@@ -1,0 +1,73 @@
+from datetime import timedelta
+from typing import Any
+
+from django import forms
+from django.contrib.auth.forms import AuthenticationForm
+from django.utils import timezone
+
+from swifsite.accounts.models import Token, User
+from workflows.permissions import Right, may
+
+
+class SignInForm(AuthenticationForm):
+    error_messages = AuthenticationForm.error_messages | {"invalid_login": "The user name or the password is wrong."}
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, label_suffix="", **kwargs)
+        self.fields["username"].label = "User name"
+
+
+class OwnForm(forms.Form):
+    def __init__(self, user: User, data: Any) -> None:
+        super().__init__(data, label_suffix="")
+        self.user = user
+
+
+class TokenForm(OwnForm):
+    name = forms.CharField(label="New token", max_length=100, widget=forms.TextInput({"placeholder": "What it is for"}))
+    days = forms.TypedChoiceField(
+        label="Expires",
+        choices=[("", "never"), (7, "in a week"), (30, "in 30 days"), (90, "in 90 days"), (365, "in a year")],
+        coerce=int,
+        required=False,
+    )
+
+    def clean_name(self) -> str:
+        # So reloading the page that shows a token does not make another.
+        if self.user.tokens.filter(name=(name := self.cleaned_data["name"])).exists():
+            raise forms.ValidationError("You have a token of that name.")
+        return name
+
+    def save(self) -> str:
+        days = self.cleaned_data["days"]
+        return Token.issue(self.user, self.cleaned_data["name"], timezone.now() + timedelta(days) if days else None)
+
+
+class DelegateForm(OwnForm):
+    delegate = forms.CharField(
+        label="New delegate",
+        max_length=150,
+        widget=forms.TextInput({"placeholder": "User name", "autocapitalize": "none", "autocomplete": "off"}),
+    )
+
+    def clean_delegate(self) -> User:
+        name = self.cleaned_data["delegate"]
+        if (delegate := User.objects.filter(username=name, is_active=True).first()) is None:
+            raise forms.ValidationError(f"There is no user named {name}.")
+        if delegate.id == self.user.id:
+            raise forms.ValidationError("That is you.")
+        if not may(delegate, Right.CREATE, delegate):
+            raise forms.ValidationError(f"{name} is a viewer, and can act as nobody.")
+        return delegate
+
+    def save(self) -> User:
+        self.user.delegates.add(self.cleaned_data["delegate"])
+        return self.cleaned_data["delegate"]
+
+
+class EmailForm(forms.ModelForm):
+    class Meta:
+        model = User
+        fields = ["email"]
+        labels = {"email": "Address"}
+        help_texts = {"email": "Notifications that you ask for from now on go here, unless you name another."}

@@ -1,0 +1,116 @@
+"""Each page here is about whoever is signed in, and names no other account. So a delegate has no say in them."""
+
+from typing import Any
+
+from django.contrib import messages
+from django.contrib.auth import update_session_auth_hash
+from django.contrib.auth.decorators import login_required
+from django.contrib.auth.forms import PasswordChangeForm, SetPasswordForm
+from django.core.exceptions import BadRequest
+from django.http import HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.urls import reverse
+from django.views.decorators.cache import never_cache
+from django.views.decorators.debug import sensitive_post_parameters
+from django.views.decorators.http import require_http_methods, require_POST
+
+from swifsite.accounts.forms import DelegateForm, EmailForm, TokenForm
+from swifsite.accounts.models import User
+from swifsite.accounts.proxy import server_url, verified_subject
+from workflows.permissions import Right, require
+
+shown_or_posted = require_http_methods(["GET", "HEAD", "POST"])
+
+
+@never_cache
+@login_required
+@shown_or_posted
+def profile(request: Any) -> HttpResponse:
+    user, posted = request.user, request.POST.get("form")
+    if request.method == "POST" and posted not in ("token", "delegate"):
+        raise BadRequest("no form was named")
+    token_form = TokenForm(user, request.POST if posted == "token" else None)
+    delegate_form = DelegateForm(user, request.POST if posted == "delegate" else None)
+    if delegate_form.is_bound:
+        require(user, Right.CREATE, user)
+    if delegate_form.is_valid():
+        messages.success(request, f"{delegate_form.save()} may now act as you.")
+        return redirect("profile")
+    secret = ""
+    if token_form.is_valid():
+        # There is no redirect, because the token would have to be stored to outlive it.
+        secret, token_form = token_form.save(), TokenForm(user, None)
+    context = {
+        "tier": user.get_tier_display().partition(": ")[2],
+        "groups": user.groups.order_by("name"),
+        "accounts": user.other_accounts().order_by("username"),
+        "delegates": user.delegates.order_by("username"),
+        "tokens": user.tokens.order_by("-created_at"),
+        "certificates": user.certificates.order_by("subject"),
+        "presented": (presented := verified_subject(request)),
+        "presented_is_listed": user.certificates.filter(subject=presented).exists(),
+        "server_url": server_url(request),
+        "secret": secret,
+        "token_form": token_form,
+        "delegate_form": delegate_form,
+    }
+    return render(request, "accounts/profile.html", context)
+
+
+@login_required
+@shown_or_posted
+def revoke_token(request: Any, token_id: int) -> HttpResponse:
+    token = get_object_or_404(request.user.tokens, id=token_id)
+    if request.method == "POST":
+        token.delete()
+        return _done(request, f"Revoked the token {token.name}.")
+    explanation = "Whatever uses it is refused from now on. Workflows that it made go on."
+    return _ask(request, f"Revoke the token {token.name}?", "Revoke", explanation=explanation, danger=True)
+
+
+@login_required
+@require_POST
+def remove_delegate(request: Any, user_id: int) -> HttpResponse:
+    delegate = get_object_or_404(request.user.delegates, id=user_id)
+    request.user.delegates.remove(delegate)
+    return _done(request, f"{delegate} may no longer act as you.")
+
+
+@login_required
+@shown_or_posted
+def change_email(request: Any) -> HttpResponse:
+    # A copy, since a form that fails still changes its instance.
+    user = User.objects.get(id=request.user.id)
+    form = EmailForm(request.POST if request.method == "POST" else None, instance=user, label_suffix="")
+    if form.is_valid():
+        user.save(update_fields=["email"])
+        return _done(request, f"Your address is now {user.email}." if user.email else "Removed your address.")
+    return _ask(request, "Your e-mail address", "Save", form=form)
+
+
+@sensitive_post_parameters()
+@login_required
+@shown_or_posted
+def change_password(request: Any) -> HttpResponse:
+    has_one = request.user.has_usable_password()
+    kind = PasswordChangeForm if has_one else SetPasswordForm
+    form = kind(request.user, request.POST if request.method == "POST" else None, label_suffix="")
+    form.fields["new_password1"].help_text = "At least 8 characters, and not a common password."
+    form.fields["new_password2"].help_text = ""
+    if form.is_valid():
+        form.save(commit=False).save(update_fields=["password"])
+        update_session_auth_hash(request, request.user)
+        return _done(request, "Saved your password.")
+    explanation = "Your other browsers are signed out. Your tokens go on working."
+    question = "Change your password" if has_one else "Set a password"
+    return _ask(request, question, "Save", form=form, explanation=explanation)
+
+
+def _ask(request: Any, question: str, answer: str, **more: object) -> HttpResponse:
+    context = {"question": question, "answer": answer, "back": reverse("profile"), **more}
+    return render(request, "question.html", context)
+
+
+def _done(request: Any, message: str) -> HttpResponse:
+    messages.success(request, message)
+    return redirect("profile")
