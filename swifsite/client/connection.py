@@ -14,41 +14,72 @@ READ_SECONDS = 120
 PAUSES = [0.1, 0.5, 1, 2, 4, 8, 15]
 # What a proxy answers when it has lost the server.
 GATEWAY_ERRORS = (502, 503, 504)
+# What `swif2 login` saves. It is apart from CLIENT_SETTINGS, which a server writes anew at each start.
+SAVED_LOGIN = "login.json"
 
 
-def find_server() -> tuple[str, str]:
-    """The URL and token: from the environment, or else from the settings that the server wrote."""
-    url, token = os.environ.get("SWIF_URL"), os.environ.get("SWIF_TOKEN")
-    if url and token:
-        return url, token
-    path = os.path.join(swif_home(), CLIENT_SETTINGS)
+class NotSignedIn(ClientError):
+    """The server does not know who we are."""
+
+
+def read_saved(name: str) -> dict[str, str]:
+    """A file of settings in SWIF_HOME, or nothing if it is not there."""
+    path = os.path.join(swif_home(), name)
     try:
         with open(path, encoding="utf-8-sig") as file:
             saved = json.load(file)
-        # The saved token is for the saved server alone.
-        is_saved_server = not url or url.rstrip("/").replace("//localhost:", "//127.0.0.1:") == saved["url"]
-        return url or saved["url"], token or (saved["token"] if is_saved_server else "")
+        return {"url": str(saved["url"])} | {key: str(saved.get(key) or "") for key in ("token", "cert", "key", "ca")}
     except FileNotFoundError:
-        if url:
-            return url, ""
-        raise ClientError(
-            f"no server is known: start one with `swifsite serve`, or set SWIF_URL and SWIF_TOKEN ({path} is missing)"
-        ) from None
+        return {}
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise ClientError(f"{path} cannot be read: {error}") from None
 
 
+def tls_from_environment(url: str) -> dict[str, str]:
+    """Nothing for plain HTTP, so that variables set for a lab's server do not stop the use of a local one."""
+    found: dict[str, str] = {}
+    if url.startswith("https:"):
+        if cert := os.environ.get("SWIF_CERT"):
+            found |= {"cert": cert, "key": os.environ.get("SWIF_KEY", "")}
+        if ca := os.environ.get("SWIF_CA_BUNDLE"):
+            found["ca"] = ca
+    return found
+
+
+def find_server() -> dict[str, str]:
+    """From the environment, then from `swif2 login`, then from the settings that a server wrote."""
+    url, token = os.environ.get("SWIF_URL", ""), os.environ.get("SWIF_TOKEN", "")
+    if token and url.startswith("http:"):
+        return {"url": url, "token": token}
+    # What was saved is for the saved server alone.
+    files = filter(None, map(read_saved, (SAVED_LOGIN, CLIENT_SETTINGS)))
+    saved = next((each for each in files if not url or _canonical(each["url"]) == _canonical(url)), {})
+    if not (url := url or saved.get("url", "")):
+        raise ClientError(
+            "no server is known: run `swif2 login URL`, start one with `swifsite serve`, or set SWIF_URL and SWIF_TOKEN"
+            f" ({os.path.join(swif_home(), CLIENT_SETTINGS)} is missing)"
+        )
+    tls = tls_from_environment(url)
+    # The server prefers a token to a certificate, so a saved one would override SWIF_CERT.
+    return saved | tls | {"url": url, "token": token or ("" if "cert" in tls else saved.get("token", ""))}
+
+
+def _canonical(url: str) -> str:
+    return url.rstrip("/").replace("//localhost:", "//127.0.0.1:")
+
+
 class Connection:
-    def __init__(self, url: str = "", token: str = "") -> None:
-        """Without a `url`, the server and the token that swif2 would use."""
-        if not url:
-            url, saved_token = find_server()
-            token = token or saved_token
-        self.url = url.rstrip("/")
-        self.token = token.strip()
+    def __init__(self, url: str = "", token: str = "", *, cert: str = "", key: str = "", ca: str = "") -> None:
+        """Without a `url`, the server and the credentials that swif2 would use. The last three are PEM files."""
+        found = {} if url else find_server()
+        self.url = (url or found["url"]).rstrip("/")
+        self.token = (token or found.get("token", "")).strip()
         if not (self.token.isascii() and self.token.isprintable()):
             raise ClientError("the token holds characters that no token has")
-        self.transport = Transport(self.url)
+        if not cert:
+            cert, key = found.get("cert", ""), key or found.get("key", "")
+        self.cert = cert
+        self.transport = Transport(self.url, cert, key, ca or found.get("ca", ""))
 
     def get(self, path: str, **query: object) -> Any:
         return self.request("GET", path, query)
@@ -117,8 +148,13 @@ class Connection:
                 return reply
             detail = reply["detail"]
         except (ValueError, KeyError, TypeError):
+            # nginx's own pages, for a certificate that it cannot verify and for none.
+            if status == 400 and b"SSL certificate" in content:
+                why = f"it does not accept the certificate {self.cert}" if self.cert else "it needs a certificate"
+                raise NotSignedIn(f"{self.url} refused us: {why}") from None
             error = NoReply if status in GATEWAY_ERRORS else Unreachable if status >= 500 else ClientError
             raise error(f"the server at {self.url} answered with status {status}, and not as Swif does") from None
         if status == 401:
-            detail = f"{self.url} refused us: {detail if self.token else 'there is no token; set SWIF_TOKEN'}"
+            why = detail if self.token or self.cert else "there is no token; run `swif2 login`, or set SWIF_TOKEN"
+            raise NotSignedIn(f"{self.url} refused us: {why}")
         raise (NotFound if status == 404 else ClientError)(detail)

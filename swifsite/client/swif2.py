@@ -20,6 +20,7 @@ MODULES = [
     "wait",
     "job_actions",
     "standing_orders",
+    "account",
 ]
 FAILED = 1
 # For `wait`, 1 and 2 say how the workflow stands.

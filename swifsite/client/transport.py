@@ -11,17 +11,25 @@ from collections.abc import Callable
 from io import BufferedReader
 
 from swifsite.client.errors import ClientError, NoReply, Unreachable
+from swifsite.client.untyped import Any
 
 CONNECT_SECONDS = 10
 ADDRESS = re.compile(r"(https?)://((?:([\w-][\w.-]*)|\[([0-9a-fA-F:.]+)\])(?::(\d{1,5}))?)(/[!-~]*)?", re.ASCII)
 
 
 class Transport:
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, cert: str = "", key: str = "", ca: str = "") -> None:
         if not (found := ADDRESS.fullmatch(url)) or int(found[5] or 0) > 65535:
             raise ClientError(f"{url} is not a server's address, such as http://127.0.0.1:8000")
         self.url, self.secure, self.authority, self.base = url, found[1] == "https", found[2], found[6] or ""
         self.host, self.port = found[3] or found[4], int(found[5] or (443 if self.secure else 80))
+        self.tls: Any = None
+        if self.secure:
+            from swifsite.client import tls
+
+            self.tls = tls.context(cert, key, ca)
+        elif cert or key or ca:
+            raise ClientError(f"certificates need an address that begins with https://, not {url}")
 
     def send(
         self,
@@ -45,6 +53,8 @@ class Transport:
                 if not sink or status != 200:
                     return status, _read_content(reply, length)
             except OSError as error:
+                # In TLS 1.3 the server's verdict on our certificate comes after the handshake.
+                _check_certificates(self.url, error)
                 raise NoReply(f"no reply from the server at {self.url}: {error.strerror or error}") from None
             # What goes wrong in the sink is not the server's doing.
             while piece := _read_some(reply):
@@ -55,13 +65,21 @@ class Transport:
         try:
             # As bytes, the name needs no IDNA codec.
             connection = socket.create_connection((self.host.encode(), self.port), CONNECT_SECONDS)  # type: ignore[arg-type]
-            if not self.secure:
-                return connection
-            import ssl
-
-            return ssl.create_default_context().wrap_socket(connection, server_hostname=self.host)
+            return self.tls.wrap_socket(connection, server_hostname=self.host) if self.tls else connection
         except OSError as error:
+            _check_certificates(self.url, error)
             raise Unreachable(f"cannot reach the server at {self.url}: {error.strerror or error}") from None
+
+
+def _check_certificates(url: str, error: OSError) -> None:
+    """Trouble with either side's certificate is no outage, and trying again would not help."""
+    if why := getattr(error, "verify_message", ""):
+        hint = "; name its authority with SWIF_CA_BUNDLE or swif2 login -ca" * bool(
+            re.search("issuer|self.signed", why)
+        )
+        raise ClientError(f"the certificate of {url} is not trusted: {why}{hint}") from None
+    if alert := re.search(r"ALERT_(\w*(CERTIFICATE|UNKNOWN_CA)\w*)", str(getattr(error, "reason", ""))):
+        raise ClientError(f"{url} refused our certificate: {alert[1].lower().replace('_', ' ')}") from None
 
 
 def _write(connection: socket.socket, head: bytes, body: bytes | BufferedReader) -> None:

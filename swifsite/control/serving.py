@@ -4,9 +4,11 @@ import os
 import socket
 from collections.abc import Callable
 
+from django.conf import settings
 from django.core.management import CommandError
 
 from swifsite import setup
+from swifsite.client.connection import SAVED_LOGIN
 from swifsite.control.supervisor import Service, WebServer, Workers, supervise
 
 DEFAULT_BIND = "127.0.0.1:8000"
@@ -35,6 +37,8 @@ def serve(listener: socket.socket, *, workers: bool = True, alongside: Callable[
     setup.write_client_settings(setup.install(), url)
     services: list[Service] = [WebServer(listener), Workers()] if workers else [WebServer(listener)]
     print(f"Swif is serving at {url}. Ctrl-C stops it.", flush=True)
+    if (settings.SWIF_HOME / SAVED_LOGIN).exists():
+        print("swif2 keeps to what `swif2 login` saved. After `swif2 logout` it uses this server.", flush=True)
     supervise(services, (lambda: alongside(url)) if alongside else None)
 
 
