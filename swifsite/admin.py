@@ -5,13 +5,17 @@ from typing import Any
 from django import forms
 from django.contrib import admin
 from django.http import HttpRequest
+from django_q import admin as queue_admin
 
-from sites.admin import ReadOnly, SiteAdmin
+from sites.admin import OwnsRows, ReadOnly, SiteAdmin
 from sites.models import Site
 from swifsite.config import read_rules
 from workflows.actions.rules import set_defaults
 from workflows.errors import Invalid
 from workflows.models import Notice, Occasion, Webhook
+
+# Their pages would let someone delete a queued pass, or schedule any Python function.
+admin.site.unregister([queue_admin.Schedule, queue_admin.Success, queue_admin.Failure, queue_admin.OrmQ])
 
 
 class SiteForm(forms.ModelForm):
@@ -55,7 +59,7 @@ class WebhookForm(forms.ModelForm):
 
 
 @admin.register(Webhook)
-class WebhookAdmin(admin.ModelAdmin):
+class WebhookAdmin(OwnsRows):
     form = WebhookForm
     list_display = ["name", "url", "occasions"]
 

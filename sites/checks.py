@@ -1,0 +1,179 @@
+"""Testing a site: what a job needs of it, step by step, by the same shell and batch system that a job would use."""
+
+import secrets
+import socket
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cached_property
+
+from django.utils import timezone
+
+from sites import holds
+from sites.batch import COMPLETED, Accepted, BatchSystem, Handle, Report, Request, Unknown
+from sites.errors import SiteFault
+from sites.models import Login, Site
+from sites.shells import call, last_line, library
+
+PROGRAMS = "bash base64 chmod cmp cp find flock head ln md5sum mkdir mv rm rmdir setsid stat sync tail timeout tr"
+BATCH_PROGRAMS = {"slurm": "sbatch squeue scancel"}
+OLDEST_BASH = (4, 4)
+SHELL_SECONDS = 20
+# How long the job is given to run before it is cancelled, and then to go.
+RUN_SECONDS = 10.0
+CANCEL_SECONDS = 15.0
+
+
+@dataclass(frozen=True)
+class Step:
+    name: str
+    passed: bool
+    detail: str
+
+
+class Trial:
+    """One test of one site. Each step returns what it found, or raises SiteFault."""
+
+    login: Login
+
+    def __init__(self, site: Site, login: Login | None, account: str = "", partition: str = "") -> None:
+        self.site, self._login = site, login
+        self.account = account or site.translate("projects", "")
+        self.partition = partition or site.translate("tracks", "")
+        self.name = f"swif-test.{secrets.token_hex(8)}"
+
+    def run(self) -> Iterator[Step]:
+        """The steps, up to and including the first that fails."""
+        for name, step in [
+            ("reach the site from this host", self._reach),
+            ("find a login", self._find_login),
+            ("get an answer from the shell", self._greet),
+            ("find the programs", self._find_programs),
+            ("write in $SWIF_DIR", self._write_root),
+            ("write in the log directory", self._write_logs),
+            ("poll the batch system", self._poll),
+            ("submit a job", self._submit),
+        ]:
+            try:
+                detail = step()
+            except (SiteFault, OSError) as fault:
+                yield Step(name, False, str(fault))
+                return
+            yield Step(name, True, detail)
+
+    def _reach(self) -> str:
+        if not self.site.reachable_from_here:
+            raise SiteFault(f"it is pinned to {self.site.pinned_to}: run `swifsite test-site {self.site}` there")
+        return socket.gethostname()
+
+    def _find_login(self) -> str:
+        if self._login is None:
+            raise SiteFault(f"there is none at {self.site}")
+        self.login = self._login
+        return f"{self.login.user}, {self.login.get_method_display()}"
+
+    def _greet(self) -> str:
+        [(user, host, major, minor)] = self._ask("introduce")
+        if (int(major), int(minor)) < OLDEST_BASH:
+            raise SiteFault(f"bash {major}.{minor} is older than {OLDEST_BASH[0]}.{OLDEST_BASH[1]}")
+        return f"bash {major}.{minor}, as {user} on {host}"
+
+    def _find_programs(self) -> str:
+        programs = f"{BATCH_PROGRAMS.get(self.site.batch, '')} {PROGRAMS}".split()
+        [(path, *absent)] = self._ask("missing", *programs)
+        if absent:
+            raise SiteFault(f"not found: {', '.join(absent)}; PATH is {path}")
+        return f"all {len(programs)} are on PATH"
+
+    def _write_root(self) -> str:
+        with self._directory(self.login.root) as directory:
+            self._do("lock", directory)
+        return self.login.root
+
+    def _write_logs(self) -> str:
+        with self._directory(self.login.log_root):
+            return self.login.log_root
+
+    def _poll(self) -> str:
+        self._batch.poll([])
+        return f"{self.site.batch} answered"
+
+    def _submit(self) -> str:
+        if hold := holds.in_force().filter(site=self.site).first():
+            raise SiteFault(f"not tried, because {hold}")
+        with self._directory(self.login.root) as directory:
+            request = Request(
+                self.name,
+                directory,
+                f"{directory}/run",
+                f"{directory}/log",
+                self.account,
+                self.partition,
+                cores=1,
+                ram_bytes=10**8,
+                time_secs=60,
+            )
+            batch_id = self._hand_in(request)
+            try:
+                report = self._wait(batch_id, RUN_SECONDS)
+            finally:
+                self._withdraw(batch_id)
+            if not report or not report.final:
+                state = f"{report.state} {report.reason}".strip() if report else "not listed"
+                return f"job {batch_id} was accepted, and cancelled after {RUN_SECONDS:g} s ({state})"
+            if report.state != COMPLETED:
+                [(log,)] = self._ask("end_of_log", directory)
+                why = last_line(log) if log.strip() else f"it left no log; can the nodes see {self.login.root}?"
+                raise SiteFault(f"job {batch_id} ended as {report.state}: {why}")
+        return f"job {batch_id} ran" + (f" on {report.nodes}" if report.nodes else "")
+
+    def _hand_in(self, request: Request) -> str:
+        try:
+            answer = self._batch.submit([request])[request.name]
+        except SiteFault as fault:
+            answer = Unknown(str(fault))
+        if isinstance(answer, Accepted):
+            return answer.batch_id
+        if isinstance(answer, Unknown):
+            with suppress(SiteFault):
+                self._withdraw("")
+        raise SiteFault(answer.reason or "the batch system takes no jobs just now")
+
+    def _wait(self, batch_id: str, seconds: float) -> Report | None:
+        """The last word on the job, once it has ended or is gone, or when the time is up."""
+        deadline, pause = time.monotonic() + seconds, 0.1
+        while True:
+            report = next(iter(self._batch.poll([Handle(self.name, batch_id, timezone.now())])), None)
+            if not report or report.final or (left := deadline - time.monotonic()) <= 0:
+                return report
+            time.sleep(min(pause := pause * 1.5, left))
+
+    def _withdraw(self, batch_id: str) -> None:
+        """It is found by its name, in case the reply with its id was lost."""
+        if (report := self._wait(batch_id, 0)) and not report.final:
+            self._batch.cancel([Handle(self.name, report.batch_id, timezone.now())])
+            if (report := self._wait(report.batch_id, CANCEL_SECONDS)) and not report.final:
+                raise SiteFault(f"job {report.batch_id} was cancelled, and is still {report.state}")
+
+    @contextmanager
+    def _directory(self, parent: str) -> Iterator[str]:
+        """A new directory that holds the job's script, for as long as it is needed."""
+        directory = f"{parent}/{self.name}"
+        [(first_new,)] = self._ask("first_new", directory)
+        try:
+            self._do("write_script", directory, "#!/bin/bash\necho 'Swif is testing this site.'")
+            yield directory
+        finally:
+            self._ask("remove", directory, first_new)
+
+    @cached_property
+    def _batch(self) -> BatchSystem:
+        return self.login.batch_system()
+
+    def _do(self, function: str, *arguments: str) -> None:
+        for (error,) in self._ask(function, *arguments):
+            raise SiteFault(last_line(error))
+
+    def _ask(self, function: str, *arguments: str) -> list[list[str]]:
+        return self.login.shell().ask(library("sites", "checks.sh"), [call(function, *arguments)], SHELL_SECONDS)

@@ -1,0 +1,30 @@
+from argparse import ArgumentParser
+from typing import Any
+
+from django.core.management import BaseCommand, CommandError
+
+from sites.checks import Trial
+from sites.models import Site
+from swifsite import setup
+
+
+class Command(BaseCommand):
+    help = "Try what a job needs of a site, step by step, and name the first step that fails."
+    requires_system_checks = []
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        parser.add_argument("name", metavar="NAME")
+        parser.add_argument("--user", help="whose login to use; default: the site's first, which is the owner's")
+        parser.add_argument("--account", default="", help="for the test's job")
+        parser.add_argument("--partition", default="", help="for the test's job")
+
+    def handle(self, *args: Any, name: str, user: str | None, account: str, partition: str, **options: Any) -> None:
+        setup.install()
+        if (site := Site.objects.filter(name=name).first()) is None:
+            raise CommandError(f"unknown site {name}; there are: {', '.join(map(str, Site.objects.all()))}")
+        logins = site.logins.filter(user__username=user) if user else site.logins.order_by("id")
+        for step in Trial(site, logins.first(), account, partition).run():
+            self.stdout.write(f"{'ok' if step.passed else 'FAILED':8}{step.name}: {step.detail}")
+            self.stdout.flush()
+            if not step.passed:
+                raise CommandError(f"site {name} failed at the step: {step.name}")

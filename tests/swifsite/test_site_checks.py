@@ -1,0 +1,118 @@
+import io
+import os
+
+import pytest
+from django.core.management import CommandError, call_command
+from django.utils import timezone
+
+from sites import checks
+from sites.batch import Refused, Unknown
+from sites.batch import slurm as batch
+from sites.models import Hold, Site
+from swifsite import setup
+from tests.testbed import slurm
+
+
+def last_step(site, **options):
+    *before, last = checks.Trial(site, site.logins.first(), **options).run()
+    assert all(step.passed for step in before)
+    return last
+
+
+def made(tmp_path):
+    return [path.name for path in tmp_path.iterdir() if path.name != "home"]
+
+
+def test_the_local_batch_system_passes_and_nothing_is_left(owner, tmp_path):
+    (tmp_path / "there").mkdir()
+    site = Site.objects.create(name="here", batch="local", root=f"{tmp_path}/there/a $b/{{user}}")
+    step = last_step(site)
+    assert (step.passed, step.detail) == (True, f"job 1 ran on {os.uname().nodename}")
+    assert list((tmp_path / "there").iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    ("change", "name", "words"),
+    [
+        ({"pinned_to": "node7"}, "reach the site from this host", "pinned to node7"),
+        ({"env": {"SHELLOPTS": "noexec"}}, "get an answer from the shell", "reply was incomplete"),
+        ({"batch": "slurm", "env": {"PATH": "/nowhere"}}, "find the programs", "not found: sbatch, squeue"),
+        ({"root": "/dev/null/swif"}, "write in $SWIF_DIR", "Not a directory"),
+        ({"logs": "/dev/null/logs"}, "write in the log directory", "Not a directory"),
+    ],
+)
+def test_the_step_that_fails_is_named(site, cluster, tmp_path, change, name, words):
+    Site.objects.update(**change)
+    step = last_step(Site.objects.get())
+    assert (step.name, step.passed, words in step.detail) == (name, False, True), step
+    assert (cluster.jobs, made(tmp_path)) == ([], [])
+
+
+def test_a_job_that_waits_is_cancelled(site, cluster, monkeypatch, tmp_path):
+    monkeypatch.setattr(checks, "RUN_SECONDS", 0.1)
+    monkeypatch.setattr(checks, "CANCEL_SECONDS", 0.1)
+    cluster.auto_run, site.projects = False, {"*": "physics"}
+    assert last_step(site).passed
+    assert ([(job.state, job.request.account) for job in cluster.jobs], made(tmp_path)) == (
+        [("CANCELLED", "physics")],
+        [],
+    )
+    cluster.obeys_cancel = False
+    assert last_step(site) == checks.Step("submit a job", False, "job 1001 was cancelled, and is still PENDING")
+
+
+def test_a_job_that_is_refused_lost_failed_or_held_fails_the_last_step(site, cluster, tmp_path):
+    def lose_the_reply(request):
+        cluster.accept(request)
+        return Unknown("timed out")
+
+    def fail(request):
+        answer = cluster.accept(request)
+        cluster.jobs[-1].end("FAILED")
+        return answer
+
+    cluster.auto_run = False
+    for cluster.on_submit, words in [
+        (lambda request: Refused("no such account"), "no such account"),
+        (lose_the_reply, "timed out"),
+        (fail, "ended as FAILED: it left no log"),
+    ]:
+        step = last_step(site)
+        assert (step.name, step.passed, words in step.detail) == ("submit a job", False, True), step
+    Hold.objects.create(site=site, reason="new disks", starts_at=timezone.now(), placed_by="owner")
+    assert "new disks" in last_step(site).detail
+    assert ([job.state for job in cluster.jobs], made(tmp_path)) == (["CANCELLED", "FAILED"], [])
+
+
+def test_the_admin_and_the_command_say_which_step_failed(client, owner, site, cluster, monkeypatch):
+    monkeypatch.setattr(setup, "install", lambda: owner)
+    client.force_login(owner)
+    button = f"/admin/sites/site/{site.id}/test/"
+    assert button in client.get(f"/admin/sites/site/{site.id}/change/").text
+    assert "farm passed every step" in client.post(button).text
+    cluster.down = True
+    text = client.post("/admin/sites/site/", {"action": "test_sites", "_selected_action": site.id}).text
+    assert "failed at the step: poll the batch system" in text
+    assert "the controller is down" in text
+    with pytest.raises(CommandError, match="poll the batch system"):
+        call_command("test-site", "farm", stdout=(out := io.StringIO()))
+    assert out.getvalue().endswith("\nFAILED  poll the batch system: the controller is down\n")
+    with pytest.raises(CommandError, match="find a login"):
+        call_command("test-site", "farm", "--user", "alice", stdout=out)
+
+
+@pytest.mark.slurm
+@pytest.mark.xdist_group("slurm")
+def test_on_slurm(owner, tmp_path, monkeypatch):
+    env = {"SLURM_CONF": os.environ["SLURM_CONF"]}
+    site = Site.objects.create(name="farm", batch="slurm", root=str(tmp_path / "swif dir"), env=env)
+    assert " ran on " in last_step(site).detail
+    step = last_step(site, partition="moon")
+    assert (step.passed, "invalid partition" in step.detail.lower()) == (False, True), step
+
+    monkeypatch.setattr(checks, "RUN_SECONDS", 0.1)
+    arguments = batch.sbatch_arguments
+    monkeypatch.setattr(batch, "sbatch_arguments", lambda *args: ["--begin=now+1hour", *arguments(*args)])
+    step = last_step(site)
+    assert (step.passed, "cancelled after" in step.detail) == (True, True), step
+    assert ("swif-test" in slurm("squeue", "-h", "-o", "%j"), made(tmp_path)) == (False, [])
