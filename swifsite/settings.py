@@ -184,6 +184,8 @@ SPECTACULAR_SETTINGS = {
     "DESCRIPTION": "Send `Authorization: Token TOKEN`. An error is an object with one line under `detail`.",
     "VERSION": "1",
     "SERVE_INCLUDE_SCHEMA": False,
+    # The description is public, even to someone whose certificate no account lists.
+    "SERVE_AUTHENTICATION": [],
     "SWAGGER_UI_DIST": "SIDECAR",
     "SWAGGER_UI_FAVICON_HREF": "SIDECAR",
     "SWAGGER_UI_SETTINGS": {"deepLinking": True, "validatorUrl": None},

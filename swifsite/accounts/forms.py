@@ -22,6 +22,12 @@ class OwnForm(forms.Form):
         super().__init__(data, label_suffix="")
         self.user = user
 
+    def add_error(self, field: Any, error: Any) -> None:
+        super().add_error(field, error)
+        # The form may be far down the page, and the focus brings it into view.
+        if field:
+            self.fields[field].widget.attrs["autofocus"] = True
+
 
 class TokenForm(OwnForm):
     name = forms.CharField(label="New token", max_length=100, widget=forms.TextInput({"placeholder": "What it is for"}))

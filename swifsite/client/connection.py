@@ -73,13 +73,16 @@ class Connection:
         """Without a `url`, the server and the credentials that swif2 would use. The last three are PEM files."""
         found = {} if url else find_server()
         self.url = (url or found["url"]).rstrip("/")
-        self.token = (token or found.get("token", "")).strip()
-        if not (self.token.isascii() and self.token.isprintable()):
-            raise ClientError("the token holds characters that no token has")
+        self.use_token(token or found.get("token", ""))
         if not cert:
             cert, key = found.get("cert", ""), key or found.get("key", "")
         self.cert = cert
         self.transport = Transport(self.url, cert, key, ca or found.get("ca", ""))
+
+    def use_token(self, token: str) -> None:
+        self.token = token.strip()
+        if not (self.token.isascii() and self.token.isprintable()):
+            raise ClientError("the token holds characters that no token has")
 
     def get(self, path: str, **query: object) -> Any:
         return self.request("GET", path, query)
@@ -151,7 +154,7 @@ class Connection:
             # nginx's own pages, for a certificate that it cannot verify and for none.
             if status == 400 and b"SSL certificate" in content:
                 why = f"it does not accept the certificate {self.cert}" if self.cert else "it needs a certificate"
-                raise NotSignedIn(f"{self.url} refused us: {why}") from None
+                raise ClientError(f"{self.url} refused us: {why}") from None
             error = NoReply if status in GATEWAY_ERRORS else Unreachable if status >= 500 else ClientError
             raise error(f"the server at {self.url} answered with status {status}, and not as Swif does") from None
         if status == 401:

@@ -4,13 +4,17 @@ import json
 import os
 import pty
 import shutil
+import socket
+import ssl
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
 import requests
 
+from swifsite.client import Client, ClientError
 from tests import testbed
 from tests.e2e.proxy import NGINX, SECRET, certify, free_port, nginx, openssl
 from tests.e2e.server import BIN, Server
@@ -99,6 +103,27 @@ def test_the_client_presents_a_certificate(lab, laptop):
 def test_what_is_wrong_is_said_in_one_line(lab, laptop, flags, why):
     result = laptop.run("swif2", f"login {lab.url} -ca users-ca.pem {flags}")
     assert (result.returncode, result.stderr.count("\n"), why in result.stderr) == (1, 1, True), result
+
+
+def test_a_proxy_that_refuses_in_the_handshake_is_not_asked_again(lab):
+    def refuse():
+        with context.wrap_socket(listener.accept()[0], server_side=True, do_handshake_on_connect=False) as connection:
+            with pytest.raises(ssl.SSLError):
+                connection.do_handshake()
+            # Closing with the request unread would reset the connection, and lose the alert.
+            while socket.socket.recv(connection, 65536):
+                pass
+
+    cert, key, ca = (str(lab.directory / name) for name in ("impostor.pem", "impostor.key", "users-ca.pem"))
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=ca)
+    context.load_cert_chain(lab.directory / "server.pem", lab.directory / "server.key")
+    context.verify_mode = ssl.CERT_REQUIRED
+    with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor() as pool:
+        listener.settimeout(20)
+        refusing = pool.submit(refuse)
+        with pytest.raises(ClientError, match=r"refused our certificate: unknown ca$"):
+            Client(f"https://127.0.0.1:{listener.getsockname()[1]}", cert=cert, key=key, ca=ca).create("w")
+        refusing.result()
 
 
 @pytest.mark.parametrize(("typed", "said"), [("a phrase", "as alice"), ("another", "is not the passphrase")])

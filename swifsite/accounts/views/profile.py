@@ -101,7 +101,7 @@ def change_password(request: Any) -> HttpResponse:
         form.save(commit=False).save(update_fields=["password"])
         update_session_auth_hash(request, request.user)
         return _done(request, "Saved your password.")
-    explanation = "Your other browsers are signed out. Your tokens go on working."
+    explanation = "This signs your other browsers out. Your tokens go on working."
     question = "Change your password" if has_one else "Set a password"
     return _ask(request, question, "Save", form=form, explanation=explanation)
 

@@ -23,22 +23,21 @@ class WithOwnServer(Command):
 
 
 def login(options: Options) -> None:
-    if len(options["words"]) != 1:
+    if len(options["words"]) != 1 or not (url := options["words"][0].rstrip("/")):
         raise UsageError("login needs one address, such as https://swif.example.org")
     if "token" in options and "user" in options:
         raise UsageError("give -token or -user, not both")
-    url = options["words"][0].rstrip("/")
     files = tls_from_environment(url) | ({"key": ""} if "cert" in options else {})
     files |= {name: options[name] for name in ("cert", "key", "ca") if name in options}
     files = {name: os.path.abspath(os.path.expanduser(path)) for name, path in files.items() if path}
-    server = Client(url or "/", **files)
+    server = Client(url, **files)
     if "user" in options:
         password = _needed(ask_secret(f"Password of {options['user']} at {url}: "), "password")
         name = f"swif2 on {socket.gethostname()}"[:100]
-        server.token = server.post("tokens/", user=options["user"], password=password, name=name)["token"]
+        server.use_token(server.post("tokens/", user=options["user"], password=password, name=name)["token"])
     elif "token" in options or "cert" not in files:
         token = options["token"] if "token" in options else ask_secret(f"Token, from {url}/profile/: ")
-        server = Client(url, _needed(token.strip(), "token"), **files)
+        server.use_token(_needed(token.strip(), "token"))
     me = server.get("me/")
     path = os.path.join(swif_home(), SAVED_LOGIN)
     try:
