@@ -119,7 +119,9 @@ def suspects(failures: Counter[str], others: Counter[str]) -> list[str]:
     for size in range(1, FEW_NODES + 1):
         nodes = dict(failures.most_common(size))
         share = (sum(others[node] for node in nodes) + 0.5) / (others.total() + 1)
-        if (count := sum(nodes.values())) >= 0.9 * failures.total() and share <= 0.6 and share**count < 0.01:
+        count = sum(nodes.values())
+        # The first failure on each had to be somewhere, and is no evidence.
+        if count >= 0.9 * failures.total() and share <= 0.6 and share ** (count - len(nodes)) < 0.01:
             return sorted(nodes) if others and min(nodes.values()) > 1 else []
     return []
 

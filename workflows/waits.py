@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from enum import StrEnum
@@ -40,17 +40,22 @@ class Reason:
     jobs: int
     reason: str
     example: str
+    # Filters of the list of jobs that find these, and perhaps others that are at the same point.
+    among: Mapping[str, object]
 
 
 class Reasons:
     def __init__(self) -> None:
         self.jobs: Counter[str] = Counter()
         self.examples: dict[str, str] = {}
+        self.among: dict[str, dict[str, object]] = {}
 
-    def add(self, reason: str, jobs: int, example: str | None) -> None:
+    def add(self, reason: str, jobs: int, example: str | None, **among: object) -> None:
         if reason and jobs:
             self.jobs[reason] += jobs
             self.examples.setdefault(reason, example or "")
+            shared = {key: value for key, value in self.among.get(reason, among).items() if among.get(key) == value}
+            self.among[reason] = {"state": "unfinished"} | shared
 
 
 def outlook(workflow_id: int) -> Outlook:
@@ -122,6 +127,10 @@ class Waits:
             jobs = self._pending_in_phase().filter(~Exists(on_jobs))
         return scheduling.with_login(jobs, self.workflow).exists()
 
+    @property
+    def _in_phase(self) -> dict[str, object]:
+        return {"state": Progress.PENDING.value, "phase": self.counts.phase or 0}
+
     def _pending_in_phase(self) -> QuerySet[Job]:
         return Job.objects.filter(workflow=self.workflow, progress=Progress.PENDING, phase=self.counts.phase or 0)
 
@@ -130,11 +139,15 @@ class Waits:
         reasons = Reasons()
         if self.counts.problems:
             self._add_problems(reasons)
-        for attempt in self._attempts(state__in=LIVE_ATTEMPT).annotate(name=F("job__name")).defer("command"):
-            reasons.add(self.of_attempt(attempt), 1, attempt.name)
+        live = self._attempts(state__in=LIVE_ATTEMPT).annotate(name=F("job__name"), progress=F("job__progress"))
+        for attempt in live.defer("command"):
+            reasons.add(self.of_attempt(attempt), 1, attempt.name, state=attempt.progress)
         if self.counts.progress[Progress.PENDING]:
             self._add_pending(reasons)
-        return [Reason(jobs, reason, reasons.examples[reason]) for reason, jobs in reasons.jobs.most_common()]
+        return [
+            Reason(jobs, reason, reasons.examples[reason], reasons.among[reason])
+            for reason, jobs in reasons.jobs.most_common()
+        ]
 
     def _add_problems(self, reasons: Reasons) -> None:
         jobs = Job.objects.filter(workflow=self.workflow, progress=Progress.PROBLEM)
@@ -144,26 +157,44 @@ class Waits:
             )
             figures = (Count("id"), Min("name"), Max("latest_attempt__rules_due_at"))
             for problem, note, login_id, count, name, due_at in alike.annotate(*figures):
-                reasons.add(self._problem_reason(problem, note, due_at, login_id), count, name)
+                reasons.add(
+                    self._problem_reason(problem, note, due_at, login_id),
+                    count,
+                    name,
+                    state=Progress.PROBLEM.value,
+                    problem=problem,
+                )
 
     def _add_pending(self, reasons: Reasons) -> None:
         total = self.counts.progress[Progress.PENDING]
         pending = Job.objects.filter(workflow=self.workflow, progress=Progress.PENDING)
         if self.workflow.suspended:
-            reasons.add(self.room.reason, total, _a_name(pending))
+            reasons.add(self.room.reason, total, _a_name(pending), state=Progress.PENDING.value)
             return
         tallies = self.workflow.tallies.filter(progress=Progress.PENDING, phase=self.counts.phase or 0)
         if later := total - (in_phase := tallies.aggregate(jobs=Sum("count", default=0))["jobs"]):
-            reasons.add(self._phase_reason, later, _a_name(pending.filter(phase__gt=self.counts.phase)))
+            reasons.add(
+                self._phase_reason,
+                later,
+                _a_name(pending.filter(phase__gt=self.counts.phase)),
+                state=Progress.PENDING.value,
+                from_phase=(self.counts.phase or 0) + 1,
+            )
         self._add_barriers(reasons)
         unblocked = scheduling.unblocked(self.workflow, self.counts.phase)
         free = in_phase - self._pending_in_phase().filter(unmet__gt=0).count()
         if not self.room.size:
-            reasons.add(self.room.reason, free, _a_name(unblocked))
+            reasons.add(self.room.reason, free, _a_name(unblocked), **self._in_phase, blocked="no")
             return
         sample = unblocked.select_related("latest_attempt").prefetch_related("site_jobs__site").order_by("id")[:SAMPLE]
         for position, job in enumerate(sample, 1):
-            reasons.add(self._unblocked_reason(job), 1 if position < SAMPLE else free - SAMPLE + 1, job.name)
+            reasons.add(
+                self._unblocked_reason(job),
+                1 if position < SAMPLE else free - SAMPLE + 1,
+                job.name,
+                **self._in_phase,
+                blocked="no",
+            )
 
     def _add_barriers(self, reasons: Reasons) -> None:
         edges = Dependency.objects.filter(
@@ -179,9 +210,16 @@ class Waits:
         for position, (kind, subject, jobs, name) in enumerate(sorted(rows, key=lambda row: row[1] not in blocked)):
             others = "antecedents that cannot finish as things are" if subject in blocked else "antecedents or files"
             shown = position < BARRIERS_SHOWN
-            reasons.add(_barrier_reason(kind, subject, blocked) if shown else f"waiting for other {others}", jobs, name)
+            reason = _barrier_reason(kind, subject, blocked) if shown else f"waiting for other {others}"
+            reasons.add(reason, jobs, name, **self._in_phase, blocked="yes", after=subject)
         if len(rows) == BARRIERS_READ:
-            reasons.add("waiting for other antecedents or files", edges.count() - sum(row[2] for row in rows), "")
+            reasons.add(
+                "waiting for other antecedents or files",
+                edges.count() - sum(row[2] for row in rows),
+                "",
+                **self._in_phase,
+                blocked="yes",
+            )
 
     def of_job(self, job: Job) -> str:
         """Why this job is waiting, or nothing if it is running or finished."""

@@ -7,9 +7,12 @@ import itertools
 import os
 import shutil
 import sys
+from datetime import timedelta
 from pathlib import Path
 
 import django
+from django.apps import apps
+from django.utils import timezone
 from playwright.sync_api import sync_playwright
 
 from tests.e2e.browser import QUIET
@@ -50,6 +53,8 @@ def main(directory, *wanted):
         from tests.screenshots import lab
 
         lab.live()
+    # No worker serves the made-up farm, and the pages need not say so.
+    apps.get_model("sites.Lease").objects.update(due_at=timezone.now() + timedelta(hours=1))
     shown = {name: page for name, page in pages().items() if not wanted or name in wanted}
     server.start("serve", "--no-workers", health=503)
     try:

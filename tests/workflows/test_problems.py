@@ -146,6 +146,7 @@ def test_codes_and_exit_codes_set_causes_apart_and_the_suggested_fix_works(swif)
         ({"n1": 30, "n2": 25, "n3": 1}, {f"n{n}": 10 for n in range(1, 20)}, ["n1", "n2"]),
         ({"n1": 30}, {"n1": 100}, []),
         ({"n1": 30}, {}, []),
+        ({"n1": 2}, {f"n{n}": 100 for n in range(12)}, []),
         ({"n1": 1}, {"n2": 100}, []),
         ({f"n{n}": 5 for n in range(9)}, {"n20": 100}, []),
     ],

@@ -9,8 +9,8 @@ from workflows.graph import Graph
 
 # In pixels, which are Graphviz's points.
 HEIGHT = 58
-LEAST_WIDTH = 150
-LETTER_WIDTH = 7.6
+LEAST_WIDTH = 172
+LETTER_WIDTH = 8.4
 LONGEST_LABEL = 36
 GATE = (74, 24)
 MARGIN = 14

@@ -5,7 +5,7 @@ from typing import Any
 
 import django_filters as filters
 from django import forms
-from django.db.models import Q, QuerySet, Sum, Value
+from django.db.models import Exists, OuterRef, Q, QuerySet, Sum, Value
 from django.db.models.functions import Lower
 from django.db.models.lookups import Contains
 from django.utils import timezone
@@ -111,6 +111,12 @@ class JobStates(Filters):
     from_phase = Integer("from phase", forms.HiddenInput(), field_name="phase", lookup_expr="gte")
     to_phase = Integer("to phase", forms.HiddenInput(), field_name="phase", lookup_expr="lte")
     outcome = filters.ChoiceFilter(label="outcome", choices=Outcome.choices, widget=forms.HiddenInput)
+    blocked = filters.ChoiceFilter(
+        label="waits for jobs or files",
+        choices=as_they_are(["yes", "no"]),
+        widget=forms.HiddenInput,
+        method="is_blocked",
+    )
     name = linked("name")
     kind = linked("named like", method="of_kind")
     user = linked("owner", "workflow__owner__username")
@@ -123,6 +129,9 @@ class JobStates(Filters):
 
     def at_site(self, rows: QuerySet[Any], name: str, site: str) -> QuerySet[Any]:
         return rows.filter(site_id__in=list(Site.objects.filter(name=site).values_list("id", flat=True)))
+
+    def is_blocked(self, jobs: QuerySet[Job], name: str, answer: str) -> QuerySet[Job]:
+        return jobs.filter(unmet__gt=0) if answer == "yes" else jobs.filter(unmet=0)
 
     def of_kind(self, jobs: QuerySet[Job], name: str, kind: str) -> QuerySet[Job]:
         return jobs.filter(name__regex=names_of_kind(kind))
@@ -152,8 +161,9 @@ class JobDetails(JobStates):
     def with_cause(self, jobs: QuerySet[Job], name: str, cause: str) -> QuerySet[Job]:
         return jobs.filter(progress=Progress.PROBLEM, latest_attempt__cause=cause)
 
-    def waiting_for(self, jobs: QuerySet[Job], name: str, antecedent: str) -> QuerySet[Job]:
-        return jobs.filter(dependencies__barrier__key=digest(dependencies.Kind.JOBS, antecedent))
+    def waiting_for(self, jobs: QuerySet[Job], name: str, subject: str) -> QuerySet[Job]:
+        keys = [digest(kind, subject) for kind in dependencies.Kind]
+        return jobs.filter(Exists(Dependency.objects.filter(job=OuterRef("id"), barrier__key__in=keys)))
 
     def waited_for_by(self, jobs: QuerySet[Job], name: str, job_id: int) -> QuerySet[Job]:
         edges = Dependency.objects.filter(job_id=job_id, barrier__kind=dependencies.Kind.JOBS)

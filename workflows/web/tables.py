@@ -26,9 +26,8 @@ class Moment(tables.Column):
 
 
 class Table(tables.Table):
-    class Meta:
-        template_name = "parts/table.html"
-        default = ""
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, template_name="parts/table.html", default="", **kwargs)
 
 
 class WorkflowTable(Table):
@@ -41,7 +40,7 @@ class WorkflowTable(Table):
     active = tables.Column("Last activity", "summary__updated_at", attrs=styled("tight wide"))
     finish = tables.Column("Est. finish", attrs=styled("tight wide"), orderable=False)
 
-    class Meta(Table.Meta):
+    class Meta:
         row_attrs = {"class": lambda record: "needs-me" if record.needs_me else None}
 
     def render_active(self, value: Any) -> str:
@@ -53,8 +52,8 @@ class WorkflowTable(Table):
 class JobTable(Table):
     tick = cell("tick", "", "tight", orderable=False)
     id = tables.Column("Id", attrs=styled("number wide muted"))
-    workflow = tables.Column("Workflow", linkify=True, orderable=False, attrs=styled("wrap"))
-    name = cell("job", "Job", "wrap", order_by=["name", "id"])
+    workflow = tables.Column("Workflow", linkify=True, orderable=False, attrs=styled("label"))
+    name = cell("job", "Job", "label", order_by=["name", "id"])
     state = cell("job_state", "State", "tight", order_by=["progress", "problem", "id"])
     phase = tables.Column("Phase", attrs=styled("number wide"), order_by=["phase", "id"])
     site = tables.Column("Site", attrs=styled("tight wide"), order_by=["site_id", "id"])
@@ -79,13 +78,13 @@ class JobTable(Table):
 
 class EventTable(Table):
     at = Moment("When", attrs=styled("tight"))
-    workflow = tables.Column("Workflow", linkify=True, attrs=styled("wrap"))
-    job = tables.Column("Job", linkify=True, attrs=styled("wrap"))
+    workflow = tables.Column("Workflow", linkify=True, attrs=styled("label"))
+    job = tables.Column("Job", linkify=True, attrs=styled("label"))
     change = cell("change", "What", "tight")
     actor = tables.Column("By", attrs=styled("tight"))
     reason = tables.Column("Why", attrs=styled("prose"))
 
-    class Meta(Table.Meta):
+    class Meta:
         orderable = False
 
     def render_actor(self, record: Event) -> str:
@@ -98,7 +97,7 @@ class FileTable(Table):
     size = tables.Column("Size", attrs=styled("number"))
     transfer = cell("transfer", "Transfer", "tight")
 
-    class Meta(Table.Meta):
+    class Meta:
         orderable = False
         prefix = "files-"
 
@@ -129,7 +128,7 @@ class MessageTable(Table):
     text = tables.Column("Message", attrs=styled("prose"))
     times = tables.Column("Times", attrs=styled("number"))
 
-    class Meta(Table.Meta):
+    class Meta:
         orderable = False
 
     def render_level(self, record: Message) -> str:

@@ -11,7 +11,6 @@ from django.utils import timezone
 from django.utils.html import format_html
 from django.utils.safestring import SafeString
 
-from workflows.breakdowns import Part
 from workflows.causes import TERMINAL_CODES
 from workflows.formats.amounts import SIZE_UNITS
 from workflows.models import Attempt, Job, Progress, Workflow
@@ -138,8 +137,8 @@ def without(context: Any, name: str) -> str:
 
 
 @register.simple_tag
-def part_url(workflow: Workflow, part: Part) -> str:
-    return jobs_url(workflow, **part.filters)
+def filtered_url(workflow: Workflow, filters: dict[str, object]) -> str:
+    return jobs_url(workflow, **filters)
 
 
 @register.simple_tag

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from django.db.models import Min, prefetch_related_objects
+from django.db.models import prefetch_related_objects
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, render
 
@@ -11,7 +11,7 @@ from sites.database import digest
 from transfers.models import Transfer
 from workflows.actions import jobs
 from workflows.models import Attempt, AttemptState, Barrier, Job, Workflow
-from workflows.models.choices import FINISHED_JOB, UNFINISHED
+from workflows.models.choices import FINISHED_JOB
 from workflows.permissions import Right, may
 from workflows.waits import Waits
 from workflows.web import tables, timeline
@@ -29,12 +29,11 @@ def job_page(request: Any, job_id: int) -> HttpResponse:
     attempts = list(job.attempts.select_related("login__site", "login__user").order_by("-number")[:ATTEMPTS_SHOWN])
     latest = attempts[0] if attempts else None
     prefetch_related_objects([job], "dependencies__barrier", "site_jobs__site", "tags")
+    phase = (waits := Waits(workflow)).counts.phase
     context = _common(request, job, attempts, latest) | {
         "actions": _actions(request, workflow, job),
-        "reason": Waits(workflow).of_job(job),
-        "earlier_phase": workflow.tallies.filter(phase__lt=job.phase, progress__in=UNFINISHED).aggregate(
-            at=Min("phase")
-        )["at"],
+        "reason": waits.of_job(job),
+        "earlier_phase": phase if phase is not None and phase < job.phase else None,
         "later_phases": workflow.tallies.filter(phase__gt=job.phase).exists(),
         **_antecedents(workflow, job),
         **_dependents(workflow, job),
