@@ -13,6 +13,6 @@ urlpatterns = [
     path("api/schema/", SpectacularAPIView.as_view(), name="schema"),
     path("api/docs/", SpectacularSwaggerView.as_view(), name="api-docs"),
     path("admin/", admin.site.urls),
-    path("healthz", control.health),
-    path("metrics", control.metrics),
+    path("healthz", control.health, name="healthz"),
+    path("metrics", control.metrics, name="metrics"),
 ]

@@ -6,7 +6,7 @@ import pytest
 import time_machine
 from django.db import transaction
 
-pytest.register_assert_rewrite("tests.harness", "tests.e2e.server")
+pytest.register_assert_rewrite("tests.harness", "tests.e2e.server", "tests.pages")
 
 from sites import batch, leases  # noqa: E402
 from sites.models import Site  # noqa: E402
@@ -72,4 +72,4 @@ def swif(owner, site, clock, tmp_path, monkeypatch):
 
 @pytest.fixture
 def stranger(swif):
-    return Swif(User.objects.create_user("stranger"), swif.root, swif.clock)
+    return swif.person("stranger")

@@ -18,7 +18,7 @@ from django.utils import timezone
 from sites import leases
 from sites.models import Lease
 from swifsite import client
-from swifsite.accounts.models import Token
+from swifsite.accounts.models import Token, User
 from swifsite.client import swif2
 from swifsite.control import tasks
 from transfers.models import Task
@@ -130,6 +130,14 @@ class Swif:
             assert time.monotonic() < give_up, self.progress()
             time.sleep(0.03)
             self.settle(0.1)
+
+    def person(self, name, tier="user"):
+        """The same product, as someone else."""
+        return Swif(User.objects.create_user(name, tier=tier), self.root, self.clock)
+
+    def load(self, jobs, name="w"):
+        Path("import.json").write_text(json.dumps({"name": name, "jobs": [{"command": "true", **job} for job in jobs]}))
+        self("import -file import.json")
 
     def leftovers(self):
         return leftovers(self.root)

@@ -1,17 +1,15 @@
-import os
-from contextlib import nullcontext
-
 import pytest
 
-from tests import testbed
-from tests.e2e.server import Server
+from tests.e2e import browser
+from tests.e2e.server import new_server
 
 
 @pytest.fixture
 def server(tmp_path):
-    """Not yet started, on the kind of database that the suite runs on."""
-    with testbed.new_database() if os.environ.get("SWIF_TEST_DATABASE") == "mariadb" else nullcontext("") as url:
-        server = Server(tmp_path, url)
-        yield server
-        server.stop()
-    assert "Traceback" not in server.log.read_text(), server.log.read_text()
+    yield from new_server(tmp_path)
+
+
+@pytest.fixture
+def page():
+    with browser.watched_page() as page:
+        yield page

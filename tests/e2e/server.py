@@ -8,12 +8,14 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from urllib.error import URLError
 from urllib.request import urlopen
 
 import psutil
+
+from tests import testbed
 
 BIN = Path(sys.executable).parent
 
@@ -110,3 +112,12 @@ class Server:
 
     def states(self):
         return {name: job.get("job_attempt_problem", job["job_status"]) for name, job in self.jobs().items()}
+
+
+def new_server(directory):
+    """Not yet started, on the kind of database that the suite runs on."""
+    with testbed.new_database() if os.environ.get("SWIF_TEST_DATABASE") == "mariadb" else nullcontext("") as url:
+        server = Server(directory, url)
+        yield server
+        server.stop()
+    assert "Traceback" not in server.log.read_text(), server.log.read_text()

@@ -2,10 +2,8 @@ import re
 
 from playwright.sync_api import expect
 
-from tests.e2e.test_demo import page  # noqa: F401
 
-
-def test_a_token_is_made_used_and_revoked_in_a_browser(server, page):  # noqa: F811
+def test_a_token_is_made_used_and_revoked_in_a_browser(server, page):
     server.env["DJANGO_SUPERUSER_PASSWORD"] = "a long phrase"
     server.start("serve", "--no-workers", health=503)
     assert server.run("swifsite", "createsuperuser --noinput --username alice --email a@example.org").returncode == 0

@@ -13,4 +13,4 @@ router.register("events", jobs.EventViewSet)
 router.register("sites", sites.SiteViewSet)
 router.register("holds", sites.HoldViewSet, "hold")
 
-urlpatterns = [*router.urls, re_path("", errors.no_such_route)]
+urlpatterns = [*router.urls, re_path("", errors.no_such_route, name="no-such-route")]

@@ -1,18 +1,13 @@
 from django.urls import include, path, register_converter
-from django.urls.converters import IntConverter, StringConverter
+from django.urls.converters import StringConverter
 
 from workflows.web.views import acting, controls, job, jobs, logs, overview, submit, system, trends, workflow
-
-
-class Id(IntConverter):
-    regex = "[0-9]{1,18}"
 
 
 class Stream(StringConverter):
     regex = "stdout|stderr"
 
 
-register_converter(Id, "id")
 register_converter(Stream, "stream")
 
 of_a_workflow = [
@@ -33,25 +28,25 @@ of_a_workflow = [
     path("share/", controls.share, name="share"),
     path("rules/", controls.list_rules, name="rules"),
     path("rules/add/", controls.add_rule, name="add-rule"),
-    path("rules/<id:rule_id>/remove/", controls.remove_rule, name="remove-rule"),
+    path("rules/<int:rule_id>/remove/", controls.remove_rule, name="remove-rule"),
 ]
 
 urlpatterns = [
     path("", overview.overview, name="overview"),
-    path("workflows/<id:workflow_id>/", include(of_a_workflow)),
+    path("workflows/<int:workflow_id>/", include(of_a_workflow)),
     path("jobs/", jobs.of_everyone, name="jobs"),
-    path("jobs/<id:job_id>/", job.job_page, name="job"),
-    path("attempts/<id:attempt_id>/", job.attempt_page, name="attempt"),
-    path("attempts/<id:attempt_id>/<stream:stream>/", logs.tail, name="log"),
-    path("attempts/<id:attempt_id>/<stream:stream>.txt", logs.download, name="download-log"),
+    path("jobs/<int:job_id>/", job.job_page, name="job"),
+    path("attempts/<int:attempt_id>/", job.attempt_page, name="attempt"),
+    path("attempts/<int:attempt_id>/<stream:stream>/", logs.tail, name="log"),
+    path("attempts/<int:attempt_id>/<stream:stream>.txt", logs.download, name="download-log"),
     path("submit/", submit.upload, name="submit"),
-    path("submit/<id:workflow_id>/", submit.preview, name="draft"),
-    path("submit/<id:workflow_id>/discard/", submit.discard, name="discard-draft"),
+    path("submit/<int:workflow_id>/", submit.preview, name="draft"),
+    path("submit/<int:workflow_id>/discard/", submit.discard, name="discard-draft"),
     path("trends/", trends.of_everything, name="trends"),
     path("trends/plots.json", trends.figures, name="plots"),
     path("sites/", system.sites, name="sites"),
-    path("sites/<id:site_id>/hold/", system.hold_site, name="hold-site"),
-    path("holds/<id:hold_id>/release/", system.release_hold, name="release-hold"),
+    path("sites/<int:site_id>/hold/", system.hold_site, name="hold-site"),
+    path("holds/<int:hold_id>/release/", system.release_hold, name="release-hold"),
     path("messages/", system.message_log, name="messages"),
     path("history/", system.history, name="history"),
 ]

@@ -9,7 +9,7 @@ from django.db.models import QuerySet, prefetch_related_objects
 from django.http import HttpResponse, HttpResponseBase
 from django.shortcuts import render
 
-from workflows import problems
+from workflows import problems, summaries
 from workflows.actions import jobs as actions
 from workflows.errors import Invalid
 from workflows.models import Job, Progress, Tally, Workflow
@@ -58,6 +58,8 @@ def with_problems(request: Any, workflow_id: int) -> HttpResponse:
         groups = [group for group in groups if narrowed.in_use.get("problem") in (None, group.example.problem)]
         shown = groups if "all" in request.GET else groups[:CAUSES_SHOWN]
         context |= {"causes": [_cause(group) for group in shown], "more_causes": len(groups) - len(shown)}
+    else:
+        context["codes"] = summaries.count(workflow.id).problems.most_common()
     return render_tab(request, workflow, "problems", context)
 
 

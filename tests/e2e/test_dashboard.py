@@ -1,0 +1,347 @@
+"""The dashboard in Chromium, on one real server whose jobs really run."""
+
+import csv
+import json
+import re
+from datetime import datetime, timedelta
+from zoneinfo import ZoneInfo
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.e2e.browser import watched_page
+from tests.e2e.server import eventually, new_server
+
+pytestmark = pytest.mark.xdist_group("dashboard")
+expect.set_options(timeout=30_000)
+
+PASSWORD = "a long phrase"
+MARKUP = '<img src=x onerror=alert(1)><a href="/x">&amp;</a>'
+
+
+@pytest.fixture(scope="module")
+def lab(tmp_path_factory):
+    for server in new_server(tmp_path_factory.mktemp("lab")):
+        server.env["SWIF_OWNER"] = "owner"
+        server.start()
+        server.configure(name="local", cores=8)
+        password = f"user = User.objects.get(); user.set_password({PASSWORD!r}); user.save()"
+        assert server.run("swifsite", "shell -c", password).returncode == 0
+        assert server.run("swifsite", "add-user colleague --group hall").returncode == 0
+        # So that the trends loop has seen it by the time that the plots are looked at.
+        (server.directory / "in.dat").write_bytes(bytes(5000))
+        files = {"inputs": [{"local": "in", "remote": "in.dat"}], "outputs": [{"local": "out", "remote": "out.dat"}]}
+        tags = [{"name": MARKUP, "value": MARKUP}]
+        server.load(
+            [
+                {"name": "fine", "command": "sleep 2; cp in out", "ram_bytes": 10**9, **files},
+                {"name": "long", "command": "sleep 17"},
+                {"name": MARKUP, "command": f"echo '{MARKUP}' >&2; sleep 1; false", "tags": tags},
+                {"name": "last", "command": "true", "antecedents": [MARKUP]},
+            ],
+            MARKUP,
+        )
+        server.swif2("run", MARKUP)
+        yield server
+
+
+def sign_in(page, lab):
+    page.goto(f"http://{lab.address}/")
+    page.get_by_label("User name").fill("owner")
+    page.get_by_label("Password").fill(PASSWORD)
+    page.get_by_role("button", name="Sign in").click()
+    expect(page.get_by_role("heading", name="Workflows")).to_be_visible()
+    return page
+
+
+@pytest.fixture
+def page(page, lab):
+    return sign_in(page, lab)
+
+
+def failed(lab, name, jobs):
+    lab.load(jobs, name)
+    lab.swif2("run", name)
+    lab.swif2("wait", name, code=1)
+
+
+def states(lab, name):
+    jobs = json.loads(lab.swif2("status -jobs -display json", name))["jobs"]
+    return {job["job_name"]: job.get("job_attempt_problem", job["job_status"]) for job in jobs}
+
+
+def visit(page, lab, name, tab=""):
+    page.goto(f"http://{lab.address}/")
+    page.get_by_role("link", name=name, exact=True).click()
+    if tab:
+        page.get_by_role("navigation", name="Workflow").get_by_role("link", name=tab).click()
+    page.wait_for_load_state()
+
+
+def press(within, name):
+    within.get_by_role("button", name=name, exact=True).click()
+
+
+def answer(page, name, said):
+    press(page.get_by_role("dialog"), name)
+    expect(page.get_by_role("status").filter(has_text=said)).to_be_visible()
+
+
+def row(page, name):
+    return page.get_by_role("row").filter(has=page.get_by_role("link", name=name, exact=True))
+
+
+def test_a_failed_job_s_log_is_two_clicks_from_the_overview(page, lab):
+    failed(lab, "clicks", [{"name": "a", "command": "echo before; echo 'Error: no calibration' >&2; exit 3"}])
+    # It appears without a reload.
+    row(page, "clicks").get_by_role("link", name="1 problem").click()
+    page.get_by_role("link", name="Read its log").click()
+    expect(page.get_by_role("log", name="stderr")).to_contain_text("Error: no calibration")
+    expect(page.get_by_role("log", name="stdout")).to_contain_text("before")
+    with page.expect_download() as download:
+        page.get_by_role("link", name="Download stdout").click()
+    assert download.value.path().read_text() == "before\n"
+
+
+def test_each_action_on_jobs(page, lab):
+    def once(name):
+        return {"name": name, "command": f"mkdir {lab.directory}/{name} || exit 0; echo Error: flaky >&2; false"}
+
+    late = {"name": "late", "command": "true", "inputs": [{"local": "in", "remote": "late.dat"}]}
+    others = [
+        {"name": name, "command": f"echo Error: {name} >&2; false"} for name in ("blessed", "mended", "lost", "gone")
+    ]
+    failed(lab, "actions", [once("flaky-1"), once("flaky-2"), late, *others])
+    visit(page, lab, "actions", "Problems")
+
+    press(page.locator(".cause", has_text="Error: flaky"), "Retry")
+    answer(page, "Retry 2 jobs", "Retried 2 jobs.")
+
+    press(row(page, "blessed"), "Bless")
+    answer(page, "Bless 1 job", "Blessed blessed.")
+
+    (lab.directory / "late.dat").touch()
+    expect(row(page, "late").get_by_role("button")).to_have_text(["Resume", "Retry", "Modify", "Abandon"])
+    press(row(page, "late"), "Resume")
+    answer(page, "Resume 1 job", "Resumed late.")
+
+    page.get_by_label("Tick mended").check()
+    press(page.locator("#ticked"), "Modify")
+    press(page.get_by_role("dialog"), "Modify 1 job")
+    expect(page.get_by_role("dialog")).to_contain_text("Say what to change.")
+    page.get_by_label("Memory: change").select_option("set to")
+    page.get_by_label("Memory: amount").fill("1.5")
+    page.get_by_text("Where and what it runs").click()
+    page.get_by_label("Command").fill("echo one\necho two")
+    answer(page, "Modify 1 job", "Modified mended.")
+
+    page.get_by_label("Search by name").fill("o")
+    page.keyboard.press("Enter")
+    page.wait_for_url("**/?q=o")
+    press(page.locator(".matching"), "Abandon")
+    answer(page, "Abandon 2 jobs", "Abandoned 2 jobs.")
+
+    expect(page.get_by_role("heading", name="actions finished")).to_be_visible()
+    done = dict.fromkeys(["flaky-1", "flaky-2", "late", "blessed", "mended"], "done")
+    assert states(lab, "actions") == done | {"lost": "abandoned", "gone": "abandoned"}
+    assert json.loads(lab.swif2("show-job actions -name mended -display json"))["site_job_ram_bytes"] == 1_500_000_000
+
+    visit(page, lab, "actions", "Jobs")
+    page.get_by_label("State", exact=True).select_option("abandoned")
+    page.wait_for_url("**/?state=abandoned")
+    with page.expect_download() as download:
+        page.get_by_role("link", name="CSV").click()
+    assert [each["name"] for each in csv.DictReader(download.value.path().read_text().splitlines())] == ["lost", "gone"]
+    page.get_by_role("link", name="lost").click()
+    press(page, "Rerun")
+    answer(page, "Rerun 1 job", "Sent back lost.")
+    # The new attempt's log takes the place of the old one's.
+    expect(page.get_by_role("heading", name="stderr attempt 2")).to_be_visible()
+    expect(page.get_by_role("log", name="stderr")).to_contain_text("Error: lost")
+
+
+def test_each_control_of_a_workflow(page, lab):
+    lab.load([{"name": name, "command": "sleep 100"} for name in "ab"], "controls")
+    visit(page, lab, "controls")
+    press(page, "Limits")
+    page.get_by_label("Attempts at once").fill("1")
+    page.get_by_label("Priority").select_option("+2")
+    answer(page, "Save", "Saved the limits")
+    expect(page.get_by_role("heading", name="controls suspended")).to_be_visible()
+    expect(page.get_by_text("priority +2")).to_be_visible()
+
+    press(page, "Run")
+    expect(page.get_by_text("the limit of 1 concurrent attempts is reached")).to_be_visible()
+    press(page, "Pause")
+    page.get_by_label("Cancel the 1 job under way too").check()
+    answer(page, "Pause", "1 job went back to pending")
+    expect(page.get_by_role("link", name="2 pending")).to_be_visible()
+
+    press(page, "Run")
+    expect(page.get_by_role("link", name="1 running")).to_be_visible()
+    visit(page, lab, "controls", "Jobs")
+    page.get_by_label("Tick all on this page").check()
+    press(page.locator("#ticked"), "Cancel")
+    expect(page.get_by_role("dialog")).to_contain_text("It passes over 1 job")
+    answer(page, "Cancel 1 job", "Cancelled a.")
+    press(page, "Cancel all")
+    answer(page, "Cancel 1 attempt", "stopped 1 attempt")
+    assert states(lab, "controls") == {"a": "USER_CANCEL", "b": "USER_CANCEL"}
+
+    press(page, "Share")
+    page.get_by_label("Group").select_option("hall")
+    answer(page, "Save", "controls is shared with hall.")
+
+    visit(page, lab, "controls", "Problems")
+    page.get_by_role("link", name="Make a rule for such problems").click()
+    page.get_by_label("Then").select_option("abandon")
+    answer(page, "Add the rule", "-problems USER_CANCEL -then abandon")
+    expect(page.get_by_role("heading", name="controls finished")).to_be_visible()
+    visit(page, lab, "controls", "Rules")
+    press(page, "Add a rule")
+    page.get_by_label("SLURM_TIMEOUT").check()
+    page.get_by_label("Time: amount").fill("2")
+    page.get_by_label("Time at most: amount").fill("8")
+    answer(page, "Add the rule", "-problems SLURM_TIMEOUT -time mult 2 -max-time 8h -then retry")
+    page.get_by_role("button", name="Remove rule").first.click()
+    expect(page.get_by_role("button", name="Remove rule")).to_have_count(1)
+
+    press(page, "Delete")
+    page.get_by_role("link", name="Go back").click()
+    expect(page.get_by_role("dialog")).to_be_hidden()
+    press(page, "Delete")
+    answer(page, "Delete it and its 2 jobs", "Deleted controls.")
+    assert "controls" not in lab.swif2("list")
+
+
+def test_a_refresh_keeps_the_ticks_and_the_focus_and_all_works_by_keyboard(page, lab):
+    failed(lab, "keys", [{"name": name, "command": "false"} for name in "abc"])
+    visit(page, lab, "keys", "Jobs")
+    page.keyboard.press("/")
+    expect(page.get_by_label("Search by name")).to_be_focused()
+    for name in "ac":
+        page.get_by_label(f"Tick {name}", exact=True).press("Space")
+    lab.swif2("abandon-jobs keys -name b")
+    expect(row(page, "b")).to_contain_text("abandoned")
+    expect(page.locator("input[name=job]:checked")).to_have_count(2)
+    expect(page.get_by_label("Tick c", exact=True)).to_be_focused()
+
+    page.locator("#ticked").get_by_role("button", name="Bless").press("Enter")
+    expect(page.get_by_role("button", name="Bless 2 jobs")).to_be_focused()
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("heading", name="keys finished")).to_be_visible()
+
+
+def test_a_log_is_followed_as_it_grows(page, lab):
+    gate = lab.directory / "gate"
+    lab.load(
+        [{"name": "a", "command": f"echo first; until [ -e {gate} ]; do sleep 0.1; done; echo; echo second"}], "tail"
+    )
+    lab.swif2("run tail")
+    visit(page, lab, "tail", "Jobs")
+    page.get_by_role("link", name="a", exact=True).click()
+    expect(log := page.get_by_role("log", name="stdout")).to_contain_text("first")
+    gate.touch()
+    expect(page.get_by_role("heading", name="a done")).to_be_visible()
+    expect(page.locator(".more")).to_have_count(0)
+    assert log.text_content() == "first\n\nsecond\n"
+
+
+def test_a_file_is_uploaded_seen_and_created(page, lab):
+    def upload(name, text):
+        page.get_by_role("link", name="Submit").first.click()
+        page.get_by_label("Workflow file").set_input_files(
+            {"name": name, "mimeType": "text/plain", "buffer": text.encode()}
+        )
+        press(page, "Read the file")
+
+    upload("bad.json", '{"name": "up", "jobs": [{"name": "a"}]}')
+    expect(page.locator(".errorlist")).to_contain_text("command")
+    upload("dropped.jsub", "PROJECT: hall\nTRACK: debug\nCOMMAND: true\n")
+    press(page, "Discard")
+    upload("good.json", '{"name": "up", "jobs": [{"name": "greet", "command": ["echo hello"]}]}')
+    expect(page.get_by_role("row", name="greet")).to_contain_text("echo hello")
+    assert "up" not in lab.swif2("list").split()
+    page.get_by_label("Run it at once").check()
+    press(page, "Create the workflow")
+    expect(page.get_by_role("heading", name="up finished")).to_be_visible()
+    assert "dropped" not in lab.swif2("list")
+
+
+def test_a_site_is_held_and_released_in_the_viewer_s_time_zone(lab):
+    with watched_page(timezone_id="Asia/Kolkata") as page:
+        sign_in(page, lab).goto(f"http://{lab.address}/sites/")
+        press(page, "Hold")
+        page.get_by_label("Reason").fill("new disks")
+        answer(page, "Hold the site", "local is held.")
+        lab.load([{"name": "a", "command": "true"}], "held")
+        lab.swif2("run held")
+        eventually(lambda: "local is held by owner: new disks" in lab.swif2("diagnose held"))
+        press(page, "Release")
+        lab.swif2("wait held")
+
+        day = (datetime.now(ZoneInfo("Asia/Kolkata")) + timedelta(days=2)).date()
+        press(page, "Hold")
+        page.get_by_label("Reason").fill("upgrade")
+        page.get_by_label("From").fill(f"{day}T08:00")
+        page.get_by_label("Until").fill(f"{day}T12:00")
+        answer(page, "Hold the site", "local will be held.")
+        expect(page.locator(".hold time").first).to_have_text(f"{day} 08:00:00")
+        expect(page.locator(".hold time").first).to_have_attribute("datetime", f"{day}T02:30:00+00:00")
+        press(page, "Call off")
+        expect(page.locator(".hold")).to_have_count(0)
+
+        page.get_by_role("link", name="Messages").click()
+        expect(page.get_by_role("row", name="owner released local")).to_have_count(2)
+        page.get_by_role("link", name="Loops and queues").click()
+        expect(page.get_by_role("row", name="dispatch")).to_contain_text(re.compile(r"idle|in a pass"))
+        press(page, "Sign out")
+        expect(page.get_by_role("heading", name="Sign in")).to_be_visible()
+
+
+def test_the_theme_is_switched_and_kept_and_a_phone_needs_no_sideways_scrolling(page, lab):
+    def background():
+        return page.evaluate("getComputedStyle(document.body).backgroundColor")
+
+    light = background()
+    press(page, "Switch between light and dark")
+    page.reload()
+    assert background() != light
+    page.set_viewport_size({"width": 360, "height": 740})
+    tabs = ["", "problems/", "jobs/", "graph/", "history/", "rules/"]
+    for path in ["", "jobs/3/", "sites/", "loops/", "submit/", *(f"workflows/1/{tab}" for tab in tabs)]:
+        page.goto(f"http://{lab.address}/{path}")
+        assert page.evaluate("document.documentElement.scrollWidth") == 360, path
+
+
+def test_each_plot_is_drawn_with_data_and_markup_stays_text(page, lab):
+    lab.swif2("wait", MARKUP, code=1)
+    for path, count in [
+        ("trends/", 12),
+        ("trends/?site=local", 11),
+        ("trends/?user=owner", 10),
+        ("workflows/1/trends/", 9),
+    ]:
+        page.goto(f"http://{lab.address}/{path}")
+        expect(page.locator("[data-plot]")).to_have_count(count)
+        for plot in page.locator("[data-plot]").all():
+            expect(plot.locator(".cartesianlayer .trace path").first).to_be_attached(timeout=45_000)
+            assert plot.evaluate(
+                "plot => plot.data.some(trace => trace[trace.orientation ? 'x' : 'y'].some(Boolean))"
+            ) or (
+                # Jobs that start within the second of their submission have waited for no time.
+                plot.get_attribute("data-plot") == "wait"
+            )
+    page.goto(f"http://{lab.address}/trends/")
+    expect(page.locator("[data-plot=workflows] .ytick text", has_text=MARKUP[:27])).to_have_count(1)
+    page.get_by_role("link", name="Year").click()
+    expect(page.locator("[data-plot=outcomes] .trace path").first).to_be_attached()
+
+    for path in ["", "problems/", "jobs/", "graph/", "history/?q=fail", "tags/"]:
+        page.goto(f"http://{lab.address}/workflows/1/{path}")
+        expect(page.locator("#live, #live-more").filter(has_text=MARKUP[:24]).first).to_be_visible()
+        expect(page.locator("main img, main a[href='/x']")).to_have_count(0)
+    page.goto(f"http://{lab.address}/workflows/1/graph/")
+    page.locator(".node", has_text=MARKUP).click()
+    page.get_by_role("row").get_by_role("link", name=MARKUP).click()
+    expect(page.get_by_role("log", name="stderr")).to_have_text(MARKUP)

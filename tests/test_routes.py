@@ -1,0 +1,279 @@
+"""Every route, with every method, as every kind of person. A new route fails here until it is in the table."""
+
+import json
+import re
+from copy import deepcopy
+from pathlib import Path
+from types import SimpleNamespace
+from urllib.parse import urlencode
+
+import pytest
+from django.contrib.auth.models import Group
+from django.core.files.uploadedfile import SimpleUploadedFile
+from django.db import connection, transaction
+from django.test import Client
+from django.test.utils import CaptureQueriesContext
+from django.urls import URLResolver, get_resolver, reverse
+
+from sites.models import Lease, Login
+from swifsite.accounts.models import SignInLink
+from tests.pages import browser, hidden_fields
+from transfers.models import Copy
+from workflows.actions import holds
+from workflows.models import Notice, Rule, Webhook, Workflow
+
+METHODS = ["GET", "POST", "PUT", "PATCH", "DELETE"]
+# The author owns the workflow, and shares it with the member's group. The stranger is not signed in.
+ANYONE = {"stranger", "viewer", "user", "member", "delegate", "author", "operator", "admin"}
+SIGNED_IN = ANYONE - {"stranger"}
+USERS = SIGNED_IN - {"viewer"}
+AUTHOR = {"author"}
+OWNERS = {"author", "delegate"}
+OPERATORS = {"operator", "admin"}
+INSIDERS = OWNERS | {"member"} | OPERATORS
+ADMINS = {"admin"}
+
+PRIVATE = ["private-command", "private-words", "private-input", "private-tag", "private-rule", "private-fault"]
+JOBS = {"jobs": [{"command": "true"}]}
+
+
+def form(who, **fields):
+    return {"GET": who, "POST": (who, fields)}
+
+
+def post(who, **fields):
+    return {"POST": (who, fields)}
+
+
+def get(who, query=""):
+    return {"GET": who, "query": query}
+
+
+# By name: who may use each method, and with what body. A method that is not listed is for nobody.
+ROUTES = {
+    **dict.fromkeys(["overview", "jobs", "trends", "plots", "sites", "loops", "messages", "history"], get(SIGNED_IN)),
+    **dict.fromkeys(["workflow", "graph", "problems", "workflow-jobs", "jobs-csv", "workflow-trends"], get(SIGNED_IN)),
+    **dict.fromkeys(["tags", "workflow-history", "rules", "job", "attempt", "log", "download-log"], get(INSIDERS)),
+    "act": form(INSIDERS) | {"query": "action=retry&matching=yes"},
+    "run": post(INSIDERS),
+    "pause": form(INSIDERS),
+    "cancel": form(INSIDERS),
+    "limits": form(INSIDERS, max_concurrent=1, priority=0),
+    "add-rule": form(INSIDERS, then="retry"),
+    "remove-rule": post(INSIDERS),
+    "delete": form(OWNERS | OPERATORS),
+    "share": form(OWNERS),
+    "submit": form(USERS),
+    "draft": form(AUTHOR, name="new"),
+    "discard-draft": post(AUTHOR),
+    "hold-site": form(OPERATORS, reason="why"),
+    "release-hold": post(OPERATORS),
+    # Accounts.
+    "login": form(ANYONE, username="author", password="a long phrase") | {"PUT": ANYONE},
+    "logout": post(ANYONE),
+    "sign-in-link": get(ANYONE),
+    # Neither CAS nor certificates are set up here. tests/swifsite/ has them.
+    "sign-in-cas": {},
+    "sign-in-certificate": {},
+    "profile": form(SIGNED_IN, form="token", name="new"),
+    "change-email": form(SIGNED_IN, email="a@example.org"),
+    "change-password": form(SIGNED_IN),
+    "revoke-token": form(AUTHOR),
+    "remove-delegate": post(AUTHOR),
+    "me": get(SIGNED_IN),
+    "sign-in-links": post(SIGNED_IN),
+    "tokens": post(ANYONE, user="author", password="a long phrase", name="new"),
+    "current-token": {"DELETE": SIGNED_IN},
+    # The API.
+    **dict.fromkeys(["api-root", "site-list", "workflow-outlook"], get(SIGNED_IN)),
+    **{
+        f"workflow-{each}": get(INSIDERS)
+        for each in ("diagnosis", "export", "problems", "storage", "transfers", "usage", "waiting")
+    },
+    **{f"workflow-{each}": post(INSIDERS) for each in ("run", "pause", "cancel", "limits")},
+    **{f"workflow-{each}-jobs": post(INSIDERS, all=True) for each in ("retry", "abandon", "bless", "resume", "cancel")},
+    "workflow-modify-jobs": post(OWNERS, command="true"),
+    "workflow-list": get(SIGNED_IN, "user=author") | post(OWNERS, name="new", user="author"),
+    "workflow-detail": get(SIGNED_IN) | {"DELETE": OWNERS | OPERATORS},
+    "workflow-import-file": post(OWNERS, name="new", **JOBS) | {"query": "user=author"},
+    "workflow-share": post(OWNERS, group=None),
+    "workflow-rules": form(INSIDERS, problems=[]),
+    "workflow-remove-rule": {"DELETE": INSIDERS},
+    "workflow-subscriptions": form(INSIDERS, occasions=["done"]),
+    "job-list": get(INSIDERS, "workflow={workflow}") | post(OWNERS, workflow="w", user="author", **JOBS),
+    "job-add-jsub": {"POST": (OWNERS, "PROJECT: p\nTRACK: t\nCOMMAND: true"), "query": "workflow=w&user=author"},
+    **dict.fromkeys(["job-detail", "attempt-detail", "attempt-log"], get(INSIDERS)),
+    "event-list": get(INSIDERS, "workflow={workflow}"),
+    "hold-list": get(SIGNED_IN) | post(OPERATORS, site="farm", reason="why"),
+    "hold-detail": {"DELETE": OPERATORS},
+    "no-such-route": {},
+    **dict.fromkeys(["schema", "api-docs", "healthz", "metrics"], get(ANYONE)),
+}
+# What an admin can do with each kind of row, beside listing and viewing. Nobody else can do any of it.
+ADMIN_ROWS = {
+    "accounts_user": {"add", "change", "delete"},
+    "accounts_token": {"delete"},
+    "auth_group": {"add", "change", "delete"},
+    "sites_site": {"add", "change", "delete", "test"},
+    "workflows_webhook": {"add", "change", "delete"},
+    **dict.fromkeys(["sites_login", "sites_lease", "sites_hold", "transfers_copy", "workflows_notice"], frozenset()),
+}
+ADMIN_PAGES = {"index", "login", "logout", "password_change", "password_change_done", "autocomplete", "jsi18n"}
+ADMIN_PAGES |= {"view_on_site", "app_list", "auth_user_password_change"}
+
+
+def patterns(resolver=None, prefix=""):
+    """Each route's name, with the names of its arguments."""
+    for each in (resolver or get_resolver()).url_patterns:
+        arguments = list(each.pattern.regex.groupindex)
+        if isinstance(each, URLResolver):
+            for name, inner in patterns(each, f"{each.namespace}:" if each.namespace else prefix):
+                yield name, arguments + inner
+        # The admin's nameless routes only redirect to others.
+        elif each.name or prefix != "admin:":
+            yield f"{prefix}{each.name or each.pattern}", arguments
+
+
+def test_the_table_has_every_route_and_no_other():
+    names = [name for name, _ in patterns()]
+    pages = ("changelist", "add", "change", "delete", "history")
+    admin = {f"admin:{rows}_{page}" for rows in ADMIN_ROWS for page in pages} | {"admin:sites_site_test"}
+    assert sorted(names) == sorted(ROUTES.keys() | admin | {f"admin:{page}" for page in ADMIN_PAGES})
+
+
+@pytest.fixture
+def world(swif, site, cluster):
+    tiers = {"viewer": "viewer", "operator": "operator", "admin": "admin"}
+    people = {name: swif.person(name, tiers.get(name, "user")) for name in sorted(SIGNED_IN)}
+    author = people["author"]
+    author.user.set_password("a long phrase")
+    author.user.save()
+    author.user.delegates.add(people["delegate"].user)
+    people["member"].user.groups.add(group := Group.objects.create(name="hall"))
+    login = Login.objects.create(user=author.user, site=site, method="server")
+    Path("private-input").touch()
+    author.add(
+        "a", "-input in private-input -tag private-tag private-tag", ": private-command; echo private-words; false"
+    )
+    author("add-rule w -log-matches private-rule")
+    author("share w -group hall")
+    author.run()
+    Lease.objects.filter(login=login, loop="reap").update(hold_reason="private-fault")
+    clients = {name: browser(person) for name, person in people.items()} | {"stranger": Client()}
+    file = SimpleUploadedFile("w.json", json.dumps({"name": "draft", **JOBS}).encode())
+    draft = clients["author"].post("/submit/", {"file": file}).url.split("/")[2]
+    workflow, attempt = Workflow.objects.get(name="w"), author.attempt("a")
+    hold = holds.place(swif.user, site, "why")
+    ids = {
+        "workflow": workflow.id,
+        "job": attempt.job_id,
+        "attempt": attempt.id,
+        "rule": Rule.objects.get().id,
+        "site": site.id,
+        "hold": hold.id,
+        "token": author.user.tokens.get().id,
+        "user": people["delegate"].user.id,
+        "draft": draft,
+        "group": group.id,
+        "login": login.id,
+        "lease": Lease.objects.first().id,
+        "copy": Copy.objects.get().id,
+        "webhook": Webhook.objects.create(name="hook", url="http://127.0.0.1:9/").id,
+        "notice": Notice.objects.create(workflow=workflow, occasion="done", key="k", due_at=None).id,
+        "stream": "stdout",
+        "secret": SignInLink.issue(people["user"].user, "/"),
+    }
+    return SimpleNamespace(people=people, clients=clients, ids=ids)
+
+
+def url_of(name, arguments, ids):
+    def value(argument):
+        if argument == "pk":
+            return ids[name.partition("-")[0]]
+        return ids["draft" if "draft" in name else argument.removesuffix("_id")]
+
+    if name == "no-such-route":
+        return "/api/v1/nothing/"
+    return reverse(name, kwargs={argument: value(argument) for argument in arguments})
+
+
+def attempt_request(world, who, method, url, body):
+    """Returns the status, the content, and the tables written to. Whatever it does is taken back."""
+    client, in_api = world.clients[who], url.startswith("/api/v1/")
+    cookies = deepcopy(client.cookies)
+    with transaction.atomic():
+        if in_api:
+            client = world.people[who].server.client if who in world.people else Client()
+            data, kind = body if isinstance(body, str) else json.dumps(body), "application/json"
+        else:
+            asked = hidden_fields(client.get(url)) if method == "POST" and "/act/" in url else {}
+            data, kind = urlencode(asked | body), "application/x-www-form-urlencoded"
+        with CaptureQueriesContext(connection) as queries:
+            response = client.generic(method, url, "" if method == "GET" else data, kind)
+            content = response.getvalue().decode()
+        transaction.set_rollback(True)
+    world.clients[who].cookies = cookies
+    written = {
+        found[1] for each in queries if (found := re.match(r"(?:INSERT INTO|UPDATE|DELETE FROM) \W?(\w+)", each["sql"]))
+    }
+    is_sent_to_sign_in = response.status_code == 302 and response.url.startswith("/sign-in/?next=")
+    # A token's use is noted, and so is the receipt of a request that may be repeated.
+    return (
+        401 if is_sent_to_sign_in else response.status_code,
+        content,
+        written - {"accounts_token", "workflows_receipt"},
+    )
+
+
+@pytest.mark.parametrize("who", sorted(ANYONE))
+def test_each_route_is_for_those_in_the_table(world, who):
+    wrong = []
+    for name, arguments in patterns():
+        if name.startswith("admin:"):
+            continue
+        rule = ROUTES[name]
+        url = url_of(name, arguments, world.ids) + f"?{rule.get('query', '').format(**world.ids)}".removesuffix("?")
+        for method in METHODS:
+            allowed, body = rule[method] if isinstance(rule.get(method), tuple) else (rule.get(method, set()), {})
+            status, content, written = attempt_request(world, who, method, url, body)
+            if who in allowed:
+                # With no worker here, the health check answers that there is none.
+                is_right = status < 400 or (name, status) == ("healthz", 503)
+            else:
+                is_right = status in (401, 403, 404, 405) and not written
+            leaked = [] if who in INSIDERS else [word for word in PRIVATE if word in content]
+            if leaked or not is_right:
+                wrong.append((method, url, status, written, leaked))
+    assert wrong == []
+
+
+@pytest.mark.parametrize("who", sorted(ANYONE))
+def test_the_admin_is_for_admins_and_edits_no_state(world, who):
+    wrong = []
+    for name, arguments in patterns():
+        rows, _, page = name.removeprefix("admin:").rpartition("_")
+        # Its sign-in page only leads to the site's.
+        if not name.startswith("admin:") or name == "admin:login":
+            continue
+        row_id = world.ids.get(rows.partition("_")[2], world.ids["user"])
+        url = reverse(name, kwargs={each: "sites" if each == "app_label" else row_id for each in arguments})
+        for method in METHODS:
+            status, _, written = attempt_request(world, who, method, url, {"post": "yes"})
+            if who not in ADMINS:
+                is_right = status == (401 if who == "stranger" else 403) and not written
+            elif rows not in ADMIN_ROWS or method not in ("GET", "POST"):
+                is_right = status < 500
+            elif page in ADMIN_ROWS[rows] | {"changelist", "history"} or (page, method) == ("change", "GET"):
+                is_right = status < 400 or (page, method) == ("test", "GET")
+            else:
+                is_right = status == 403 and not written
+            if not is_right:
+                wrong.append((method, url, status, written))
+    assert wrong == []
+
+
+def test_what_is_private_is_there_to_be_seen(world):
+    """Otherwise the search for leaks would prove nothing."""
+    paths = ["/jobs/{job}/", "/workflows/{workflow}/rules/", "/loops/"]
+    seen = "".join(world.clients["author"].get(path.format(**world.ids)).text for path in paths)
+    assert [word for word in PRIVATE if word not in seen] == []
