@@ -61,7 +61,7 @@ let lastTicked;
 
 function showTicked() {
   const bar = document.getElementById("bulk");
-  if (!bar) return;
+  if (!bar?.querySelector(".ticked")) return;
   const ticked = boxes().filter((box) => box.checked);
   const applying = ticked.flatMap((box) => box.dataset.actions.split(" "));
   bar.querySelector(".ticked").hidden = !ticked.length;
@@ -69,7 +69,6 @@ function showTicked() {
   bar.querySelector("output").value = `${ticked.length} ticked:`;
   for (const button of bar.querySelectorAll(".ticked button")) button.hidden = !applying.includes(button.value);
   const everyone = document.getElementById("tick-all");
-  if (!everyone) return;
   everyone.checked = ticked.length > 0 && ticked.length === boxes().length;
   everyone.indeterminate = ticked.length > 0 && !everyone.checked;
 }

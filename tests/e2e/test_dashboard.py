@@ -165,7 +165,7 @@ def test_each_control_of_a_workflow(page, lab):
     visit(page, lab, "controls")
     press(page, "Limits")
     page.get_by_label("Attempts at once").fill("1")
-    page.get_by_label("Priority").select_option("+2")
+    page.get_by_label("Priority", exact=True).select_option("+2")
     answer(page, "Save", "Saved the limits")
     expect(page.get_by_role("heading", name="controls suspended")).to_be_visible()
     expect(page.get_by_text("priority +2")).to_be_visible()
@@ -221,7 +221,7 @@ def test_a_refresh_keeps_the_ticks_and_the_focus_and_all_works_by_keyboard(page,
     expect(page.get_by_label("Search by name")).to_be_focused()
     for name in "ac":
         page.get_by_label(f"Tick {name}", exact=True).press("Space")
-    lab.swif2("abandon-jobs keys -name b")
+    lab.swif2("abandon-jobs keys b")
     expect(row(page, "b")).to_contain_text("abandoned")
     expect(page.locator("input[name=job]:checked")).to_have_count(2)
     expect(page.get_by_label("Tick c", exact=True)).to_be_focused()

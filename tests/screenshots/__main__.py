@@ -53,10 +53,10 @@ def main(directory, *wanted):
         from tests.screenshots import lab
 
         lab.live()
-    # No worker serves the made-up farm, and the pages need not say so.
-    apps.get_model("sites.Lease").objects.update(due_at=timezone.now() + timedelta(hours=1))
     shown = {name: page for name, page in pages().items() if not wanted or name in wanted}
     server.start("serve", "--no-workers", health=503)
+    # No worker serves the made-up farm, and the pages need not say so.
+    apps.get_model("sites.Lease").objects.update(due_at=timezone.now() + timedelta(hours=1))
     try:
         with sync_playwright() as playwright:
             browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET)

@@ -92,7 +92,7 @@ class Filters(filters.FilterSet):
 
 
 class WorkflowFilter(Filters):
-    q = Search("Search by name or owner", "name", "owner__username")
+    q = Search("Name or owner", "name", "owner__username")
     site = choice("Site", "Any site", site_names, "site__name")
     user = linked("owner", "owner__username")
 
@@ -105,7 +105,7 @@ class JobStates(Filters):
 
     q = Search("Search by name", "name")
     state = choice("State", "Any state", as_they_are(STATES), method="in_state")
-    problem = choice("Problem", "Any problem or none", as_they_are(PROBLEM_CODES), method="with_problem")
+    problem = choice("Problem", "Any problem", as_they_are(PROBLEM_CODES), method="with_problem")
     site = choice("Site", "Any site", site_names, method="at_site")
     phase = Integer("Phase", forms.NumberInput({"placeholder": "Phase", "aria-label": "Phase", "class": "short"}))
     from_phase = Integer("from phase", forms.HiddenInput(), field_name="phase", lookup_expr="gte")

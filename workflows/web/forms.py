@@ -125,6 +125,11 @@ class ModifyAnything(ModifyResources):
     new_directory = line("go instead under", MAX_PATH)
     command = Command(label="Command", max_length=MAX_COMMAND, required=False, widget=forms.Textarea({"rows": 3}))
 
+    def says_what_runs(self) -> bool:
+        return any(
+            self[name].value() or self[name].errors for name in self.fields.keys() - ModifyResources.base_fields.keys()
+        )
+
     def clean(self) -> None:
         old, new = (self.cleaned_data.get(name) for name in ("old_directory", "new_directory"))
         if bool(old) != bool(new):

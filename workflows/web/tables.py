@@ -9,6 +9,10 @@ from workflows.models import Event, Job
 from workflows.web import tags
 
 
+# On a phone each row becomes a few lines of text.
+STACKS = {"class": "stacks"}
+
+
 def styled(classes: str) -> dict[str, Any]:
     """`wide` columns are left out on a phone."""
     return {"td": {"class": classes}, "th": {"class": classes}}
@@ -86,6 +90,7 @@ class EventTable(Table):
 
     class Meta:
         orderable = False
+        attrs = STACKS
 
     def render_actor(self, record: Event) -> str:
         return format_html('<span class="muted">{}</span>', record.actor) if ":" in record.actor else record.actor
@@ -99,6 +104,7 @@ class FileTable(Table):
 
     class Meta:
         orderable = False
+        attrs = STACKS
         prefix = "files-"
 
     def render_size(self, value: int) -> str:
@@ -113,6 +119,9 @@ class LoopTable(Table):
     duration = tables.Column("Took", attrs=styled("number"))
     trouble = tables.Column("Error", attrs=styled("prose"), orderable=False)
 
+    class Meta:
+        attrs = STACKS
+
     def render_finished_at(self, value: Any) -> str:
         return tags.relative(value)
 
@@ -126,10 +135,11 @@ class MessageTable(Table):
     source = tables.Column("Source", attrs=styled("tight"))
     about = tables.TemplateColumn("{% firstof record.login record.site %}", verbose_name="About", attrs=styled("tight"))
     text = tables.Column("Message", attrs=styled("prose"))
-    times = tables.Column("Times", attrs=styled("number"))
+    times = tables.Column("Times", attrs=styled("number wide"))
 
     class Meta:
         orderable = False
+        attrs = STACKS
 
     def render_level(self, record: Message) -> str:
         return tags.badge(record.get_level_display())

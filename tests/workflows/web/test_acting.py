@@ -198,3 +198,17 @@ def test_an_answer_leads_back_to_the_page_that_asked_and_never_off_the_site(swif
     swif("create w")
     response = browser(swif).post(address("run/"), headers={"HX-Request": "true", "HX-Current-URL": current})
     assert response["HX-Redirect"] == (back or address())
+
+
+def test_a_rule_that_is_made_from_a_cause_takes_that_cause_and_no_other(swif):
+    lines = {"a1": "Error (db): run 7 is locked", "a2": "Error (db): run 81 is locked", "b": "Error: no field map"}
+    swif.load([{"name": name, "command": f"echo '{line}' >&2; false"} for name, line in lines.items()])
+    swif.run()
+    client = browser(swif)
+    url = address(f"rules/add/?{client.get(address('problems/')).context['causes'][0]['rule']}")
+    form = client.get(url).context["form"]
+    client.post(
+        url, {name: form[name].value() for name in ("problems", "exit_code", "log_matches")} | {"then": "abandon"}
+    )
+    swif.settle()
+    assert swif.progress() == {"a1": "abandoned", "a2": "abandoned", "b": "SLURM_FAILED"}

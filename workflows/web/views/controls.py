@@ -122,7 +122,7 @@ def add_rule(request: Any, workflow_id: int) -> HttpResponse:
     workflow = find_workflow(request, workflow_id, Right.ACT)
     initial = {
         "problems": request.GET.getlist("problem"),
-        "exit_code": request.GET.get("exit_code"),
+        **{key: request.GET.get(key) for key in ("exit_code", "log_matches")},
         **{key: ["mult", request.GET.get(key), ""] for key in RESOURCE_FLAGS},
     }
     form = forms.NewRule(posted(request), initial=initial)

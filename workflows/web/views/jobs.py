@@ -1,5 +1,6 @@
 """Lists of jobs: a workflow's, its problems, and everyone's."""
 
+import re
 import shlex
 from collections.abc import Sequence
 from typing import Any
@@ -66,7 +67,11 @@ def with_problems(request: Any, workflow_id: int) -> HttpResponse:
 def _cause(group: problems.Group) -> dict[str, Any]:
     command, *flags = shlex.split(group.fix)
     changes = _suggested_changes(flags)
-    condition = {"problem": group.example.problem} | ({"exit_code": group.exit_code} if group.exit_code else {})
+    condition: dict[str, object] = {"problem": group.example.problem} | (
+        {"exit_code": group.exit_code} if group.exit_code else {}
+    )
+    if group.exit_code and group.example.telling_line != group.example.details:
+        condition["log_matches"] = _constant_part(group.pattern)
     legal = {"bless": group.ran, "retry": True, "resume": group.example.problem in RESUMABLE}
     return {
         "group": group,
@@ -77,6 +82,12 @@ def _cause(group: problems.Group) -> dict[str, Any]:
         "nodes": group.seen_on.most_common(NODES_SHOWN),
         "more_nodes": max(len(group.seen_on) - NODES_SHOWN, 0),
     }
+
+
+def _constant_part(masked_line: str) -> str:
+    """A regular expression for the longest stretch that every job of the cause has in its log."""
+    longest = max(re.split(r"<n>|<path>", masked_line), key=len).strip(" ,:")
+    return re.escape(longest).replace("\\ ", " ")
 
 
 def _suggested_changes(flags: Sequence[str]) -> dict[str, str]:
