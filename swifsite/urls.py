@@ -1,5 +1,6 @@
 from django.contrib import admin
 from django.urls import include, path
+from django.views.decorators.http import require_safe
 from drf_spectacular.views import SpectacularAPIView, SpectacularSwaggerView
 
 from swifsite.control import pages
@@ -11,7 +12,7 @@ urlpatterns = [
     path("", include("swifsite.accounts.urls")),
     path("api/v1/", include("workflows.api.urls")),
     path("api/schema/", SpectacularAPIView.as_view(), name="schema"),
-    path("api/docs/", SpectacularSwaggerView.as_view(), name="api-docs"),
+    path("api/docs/", require_safe(SpectacularSwaggerView.as_view()), name="api-docs"),
     path("admin/", admin.site.urls),
     path("healthz", control.health, name="healthz"),
     path("metrics", control.metrics, name="metrics"),

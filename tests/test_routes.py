@@ -22,7 +22,7 @@ from transfers.models import Copy
 from workflows.actions import holds
 from workflows.models import Notice, Rule, Webhook, Workflow
 
-METHODS = ["GET", "POST", "PUT", "PATCH", "DELETE"]
+METHODS = ["GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS"]
 # The author owns the workflow, and shares it with the member's group. The stranger is not signed in.
 ANYONE = {"stranger", "viewer", "user", "member", "delegate", "author", "operator", "admin"}
 SIGNED_IN = ANYONE - {"stranger"}
@@ -209,7 +209,7 @@ def attempt_request(world, who, method, url, body):
             asked = hidden_fields(client.get(url)) if method == "POST" and "/act/" in url else {}
             data, kind = urlencode(asked | body), "application/x-www-form-urlencoded"
         with CaptureQueriesContext(connection) as queries:
-            response = client.generic(method, url, "" if method == "GET" else data, kind)
+            response = client.generic(method, url, data if method in ("POST", "PUT", "PATCH") else "", kind)
             content = response.getvalue().decode()
         transaction.set_rollback(True)
     world.clients[who].cookies = cookies
@@ -236,7 +236,9 @@ def test_each_route_is_for_those_in_the_table(world, who):
         for method in METHODS:
             allowed, body = rule[method] if isinstance(rule.get(method), tuple) else (rule.get(method, set()), {})
             status, content, written = attempt_request(world, who, method, url, body)
-            if who in allowed:
+            if method == "OPTIONS" or (method == "HEAD" and who in rule.get("GET", ())):
+                is_right = not written and (status < 500 or name == "healthz")
+            elif who in allowed:
                 # With no worker here, the health check answers that there is none.
                 is_right = status < 400 or (name, status) == ("healthz", 503)
             else:

@@ -89,6 +89,8 @@ addEventListener("pageshow", showTicked);
 // Logs start at their ends, and stay there while they are followed.
 function toEnd(section) {
   const text = section.querySelector("pre");
+  // Each second of following adds a piece, and a tab may be left open for days.
+  while (text?.childNodes.length > 1 && text.textContent.length > 2e6) text.firstChild.remove();
   text?.scrollTo(0, text.scrollHeight);
 }
 const following = (element) => element.closest(".log").querySelector("[name=follow]")?.checked;

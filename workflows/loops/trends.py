@@ -93,7 +93,9 @@ def _time_ourselves(findings: Findings, now: datetime, turn: Turn) -> None:
 def _follow_events(findings: Findings, workflow_id: int, owner_id: int, most: int) -> int:
     """Returns how many were read. A workflow's events are written under its lock, so none turns up behind the last."""
     seen = findings.seen[WORKFLOW, workflow_id]
-    unread = Event.objects.filter(TELLING, workflow_id=workflow_id, id__gt=seen.get("event", 0)).order_by("id")
+    history = Event.objects.filter(workflow_id=workflow_id).order_by("id")
+    newest = history.values_list("id", flat=True).last() or 0
+    unread = history.filter(TELLING, id__gt=seen.get("event", 0), id__lte=newest)
     events = list(unread.values_list("id", "at", "attempt_id", "old_state", "new_state", "reason", named=True)[:most])
     for chunk in chunks(events):
         ids = {event.attempt_id for event in chunk}
@@ -107,7 +109,7 @@ def _follow_events(findings: Findings, workflow_id: int, owner_id: int, most: in
                 by_workflow = {f"held:{workflow_id}": figures["sum:held"]} if "sum:held" in figures else {}
                 for key in _scopes(workflow_id, owner_id, attempt["login__site_id"]):
                     findings.add(key, event.at, figures | by_workflow)
-        seen["event"] = chunk[-1].id
+    seen["event"] = events[-1].id if len(events) == most else newest
     return len(events)
 
 

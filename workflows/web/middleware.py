@@ -4,9 +4,10 @@ from urllib.parse import unquote
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from django.http import HttpResponse
+from django.urls import reverse
 from django.utils import timezone
 from django.utils.cache import patch_vary_headers
-from django_htmx.http import HttpResponseClientRedirect
+from django_htmx.http import HttpResponseClientRedirect, HttpResponseClientRefresh
 
 
 class PageMiddleware:
@@ -21,6 +22,9 @@ class PageMiddleware:
         with timezone.override(_zone(request.COOKIES.get("zone", "UTC"))):
             response = self.get_response(request)
         if request.htmx and response.status_code == 302:
+            # After signing in again, one comes back to the page, and not to the part of it that was being fetched.
+            if response["Location"].startswith(reverse("login")) and not request.user.is_authenticated:
+                return HttpResponseClientRefresh()
             return HttpResponseClientRedirect(response["Location"])
         patch_vary_headers(response, ["HX-Request"])
         return response

@@ -8,7 +8,6 @@ from sites.models import Message
 from workflows.models import Event, Job
 from workflows.web import tags
 
-
 # On a phone each row becomes a few lines of text.
 STACKS = {"class": "stacks"}
 

@@ -331,3 +331,7 @@ def test_queries_do_not_grow_with_the_rows(swif, site, cluster, tmp_path):
 )
 def test_amounts_read_well(show, value, shown):
     assert show(value) == shown
+
+
+def test_a_page_that_outlives_its_sign_in_is_loaded_anew(swif):
+    assert Client().get("/attempts/1/stdout/?offset=9", headers={"HX-Request": "true"})["HX-Refresh"] == "true"
