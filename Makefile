@@ -9,10 +9,10 @@ PINS := pyproject.toml requirements.txt requirements-test.txt
 demo: install
 	@exec $(BIN)/swifsite demo
 
-# With the testbed's settings in the environment, the suite runs again on its MariaDB, and Slurm's tests with it.
+# With the testbed's settings in the environment, the suite runs again on its MariaDB, with Slurm's tests and the slow ones.
 test: check $(if $(TESTBED_DB_HOST),mysql)
 ifdef TESTBED_DB_HOST
-	$(PYTEST) -m "not slurm"
+	$(PYTEST) -m "not slurm and not once"
 	SWIF_TEST_DATABASE=mariadb $(PYTEST)
 else
 	$(PYTEST)

@@ -22,6 +22,8 @@ from transfers.models import Copy
 from workflows.actions import holds
 from workflows.models import Notice, Rule, Webhook, Workflow
 
+pytestmark = pytest.mark.once
+
 METHODS = ["GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS"]
 # The author owns the workflow, and shares it with the member's group. The stranger is not signed in.
 ANYONE = {"stranger", "viewer", "user", "member", "delegate", "author", "operator", "admin"}

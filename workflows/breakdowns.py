@@ -13,6 +13,8 @@ from workflows.models import Progress, Tag, Workflow
 from workflows.summaries import Counts
 
 MAX_TAG_NAMES = 30
+# Past this many jobs, what has to read them all is done only on request.
+MANY_JOBS = 20_000
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,11 @@
 """Which of a workflow's jobs wait for which, folded until it is small enough to look at."""
 
-from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import pairwise
 
 from workflows import breakdowns
-from workflows.breakdowns import Part
+from workflows.breakdowns import MANY_JOBS, Part
 from workflows.models import Barrier, Dependency, Workflow
 from workflows.patterns import kind_of
 from workflows.summaries import Counts
@@ -41,26 +40,36 @@ def by_phase(workflow: Workflow) -> Graph:
     return Graph(parts, set(pairwise(range(len(parts)))))
 
 
+def fitting(workflow: Workflow, wanted: str = "") -> tuple[str, Graph]:
+    """The graph with the fold that is wanted or that suits its size, or folded further if need be; and which fold."""
+    jobs = workflow.summary.jobs
+    wanted = wanted or ("job" if jobs <= UNFOLDED_JOBS else "name" if jobs <= MANY_JOBS else "phase")
+    if wanted == "job" and (found := by_job(workflow)):
+        return "job", found
+    if wanted != "phase" and (found := by_name(workflow)):
+        return "name", found
+    return "phase", by_phase(workflow)
+
+
 def _by(workflow: Workflow, filter_name: str, fold: Callable[[str], str]) -> Graph | None:
     graph = Graph()
     positions: dict[tuple[str, int], int] = {}
+    awaited = workflow.barriers.filter(kind=Barrier.Kind.JOBS).values_list("subject", flat=True)
+    nodes_of: dict[str, tuple[int, ...]] = dict.fromkeys(awaited, ())
     for name, phase, progress in workflow.jobs.order_by("id").values_list("name", "phase", "progress").iterator(10_000):
         if (key := (fold(name), phase)) not in positions:
             if len(positions) == MAX_NODES:
                 return None
             positions[key] = len(graph.nodes)
+            graph.phases.setdefault(phase, []).append(len(graph.nodes))
             graph.nodes.append(Part(key[0], {filter_name: key[0], "phase": phase}, Counts()))
-        graph.nodes[positions[key]].counts.progress[progress] += 1
-    named, phases = defaultdict(list), defaultdict(list)
-    for (label, phase), position in positions.items():
-        named[label].append((phase, position))
-        phases[phase].append(position)
-    graph.phases = dict(sorted(phases.items()))
+        graph.nodes[position := positions[key]].counts.progress[progress] += 1
+        if name in nodes_of and position not in nodes_of[name]:
+            nodes_of[name] += (position,)
+    graph.phases = dict(sorted(graph.phases.items()))
     edges = Dependency.objects.filter(barrier__workflow=workflow, barrier__kind=Barrier.Kind.JOBS).order_by()
     for antecedent, name, phase in edges.values_list("barrier__subject", "job__name", "job__phase").iterator(10_000):
-        # A job that was added since the first query has no node.
+        # A job that was added since the first queries has no node.
         if (dependent := positions.get((fold(name), phase))) is not None:
-            graph.antecedents.update(
-                (each, dependent) for its_phase, each in named[fold(antecedent)] if its_phase <= phase
-            )
+            graph.antecedents.update((each, dependent) for each in nodes_of.get(antecedent, ()))
     return graph if len(graph.antecedents) <= MAX_EDGES else None

@@ -80,9 +80,11 @@ class Group:
         return self.example.exit_code if self.example.problem == "SLURM_FAILED" else None
 
 
-def groups(workflow: Workflow, cause: str = "") -> list[Group]:
-    """The largest first."""
-    jobs = Job.objects.filter(workflow=workflow, progress=Progress.PROBLEM)
+def groups(
+    workflow: Workflow, cause: str = "", among: QuerySet[Job] | None = None, *, blame: bool = True
+) -> list[Group]:
+    """The largest first. Jobs that were chosen by their node say nothing of which node is to `blame`."""
+    jobs = (workflow.jobs if among is None else among).filter(progress=Progress.PROBLEM).order_by()
     jobs = jobs.filter(latest_attempt__cause=cause) if cause else jobs
     counted = jobs.values_list("latest_attempt__cause").annotate(
         jobs=Count("id"), ran=Count("latest_attempt__started_at"), first=Min("latest_attempt_id")
@@ -91,7 +93,9 @@ def groups(workflow: Workflow, cause: str = "") -> list[Group]:
     examples = Attempt.objects.select_related("job").defer("command").in_bulk([first for *_, first in rows])
     found = [Group(cause, count, ran, examples[first]) for cause, count, ran, first in rows]
     if found:
-        _blame_nodes(workflow, jobs, found)
+        _count_nodes(jobs, found)
+    if found and blame:
+        _blame_nodes(workflow, found)
     for group in found:
         group.advice, group.fix = _fix(group)
         name, *flags = group.fix.split(" ", 1)
@@ -99,19 +103,22 @@ def groups(workflow: Workflow, cause: str = "") -> list[Group]:
     return found
 
 
-def _blame_nodes(workflow: Workflow, jobs: QuerySet[Job], found: list[Group]) -> None:
+def _count_nodes(jobs: QuerySet[Job], found: list[Group]) -> None:
     failures: dict[str, Counter[str]] = {group.cause: group.seen_on for group in found}
     for cause, nodes, count in jobs.values_list("latest_attempt__cause", "latest_attempt__nodes").annotate(Count("id")):
         if nodes and cause in failures:
             failures[cause][nodes] = count
+
+
+def _blame_nodes(workflow: Workflow, found: list[Group]) -> None:
     latest = Attempt.objects.filter(workflow=workflow).order_by("-id").values_list("nodes", "cause")[:BASELINE]
     usual = [(nodes, cause) for nodes, cause in latest if nodes]
     for group in found:
         others = Counter(nodes for nodes, cause in usual if cause != group.cause)
-        if group.example.problem == NODE_FAIL and len(failures[group.cause]) <= FEW_NODES:
-            group.nodes = sorted(failures[group.cause])
+        if group.example.problem == NODE_FAIL and len(group.seen_on) <= FEW_NODES:
+            group.nodes = sorted(group.seen_on)
         else:
-            group.nodes = suspects(failures[group.cause], others)
+            group.nodes = suspects(group.seen_on, others)
 
 
 def suspects(failures: Counter[str], others: Counter[str]) -> list[str]:

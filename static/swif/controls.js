@@ -48,7 +48,7 @@ on("click", "dialog [data-close]", (link, event) => {
 for (const type of ["htmx:responseError", "htmx:sendError"]) {
   document.addEventListener(type, ({ detail }) => {
     if (detail.target !== dialog) return;
-    const said = new DOMParser().parseFromString(detail.xhr.responseText, "text/html").querySelector("main p");
+    const said = new DOMParser().parseFromString(detail.xhr.responseText, "text/html").querySelector("main section p");
     dialog.innerHTML = '<form method="dialog" class="question"><h1 id="question">That did not work</h1><p></p><div class="buttons"><button>Close</button></div></form>';
     dialog.querySelector("p").textContent = said?.textContent ?? "The server did not answer. Look at the page before you try again.";
     if (!dialog.open) dialog.showModal();
@@ -64,8 +64,6 @@ function showTicked() {
   if (!bar?.querySelector(".ticked")) return;
   const ticked = boxes().filter((box) => box.checked);
   const applying = ticked.flatMap((box) => box.dataset.actions.split(" "));
-  bar.querySelector(".ticked").hidden = !ticked.length;
-  bar.querySelector(".matching").hidden = !!ticked.length;
   bar.querySelector("output").value = `${ticked.length} ticked:`;
   for (const button of bar.querySelectorAll(".ticked button")) button.hidden = !applying.includes(button.value);
   const everyone = document.getElementById("tick-all");
@@ -86,7 +84,7 @@ on("click", "input[name=job]", (box, event) => {
 document.addEventListener("swif:refreshed", showTicked);
 addEventListener("pageshow", showTicked);
 
-// Logs start at their ends, and stay there while they are followed.
+// Logs start at their ends, and stay there while they are followed, unless the reader has scrolled back.
 function toEnd(section) {
   const text = section.querySelector("pre");
   // Each second of following adds a piece, and a tab may be left open for days.
@@ -95,12 +93,20 @@ function toEnd(section) {
 }
 const following = (element) => element.closest(".log").querySelector("[name=follow]")?.checked;
 
+document.addEventListener("scroll", ({ target }) => {
+  if (!target.matches?.(".log pre")) return;
+  const section = target.closest(".log");
+  const movedUp = target.scrollTop < section.dataset.top;
+  if (target.scrollHeight - target.scrollTop - target.clientHeight < 20) section.dataset.scrolledBack = "";
+  else if (movedUp) section.dataset.scrolledBack = "yes";
+  section.dataset.top = target.scrollTop;
+}, true);
 on("htmx:beforeRequest", ".log .more", (more, event) => {
   if (document.hidden || !following(more)) event.preventDefault();
 });
 document.addEventListener("htmx:afterSettle", () => {
   for (const section of document.querySelectorAll(".log")) {
-    if (following(section) || !section.dataset.seen) toEnd(section);
+    if ((following(section) && !section.dataset.scrolledBack) || !section.dataset.seen) toEnd(section);
     section.dataset.seen = section.querySelector("pre") ? "yes" : "";
   }
 });

@@ -14,6 +14,8 @@ poller.addEventListener("htmx:beforeRequest", (event) => {
 });
 poller.addEventListener("htmx:afterRequest", (event) => {
   stale.hidden = event.detail.successful;
+  // It has been deleted, or is no longer ours to see, and the page will say which.
+  if ([403, 404].includes(event.detail.xhr.status)) location.reload();
   // A page that costs the server much is asked for less often.
   restUntil = performance.now() + Math.min(4 * (performance.now() - askedAt), 30000);
 });
@@ -22,7 +24,9 @@ document.addEventListener("htmx:oobBeforeSwap", (event) => {
   const { target, fragment } = event.detail;
   const text = (fragment.firstElementChild ?? fragment).outerHTML;
   const selecting = !getSelection().isCollapsed && getSelection().containsNode(target, true);
-  if (!("live" in target.dataset) || text === shown.get(target.id) || selecting || target.matches(":active")) {
+  // When a question is closed, the focus has to find the very button that opened it.
+  const inUse = selecting || target.matches(":active") || document.querySelector("dialog[open], form.htmx-request");
+  if (!("live" in target.dataset) || text === shown.get(target.id) || inUse) {
     event.detail.shouldSwap = false;
     return;
   }

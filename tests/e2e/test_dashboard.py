@@ -12,7 +12,7 @@ from playwright.sync_api import expect
 from tests.e2e.browser import watched_page
 from tests.e2e.server import eventually, new_server
 
-pytestmark = pytest.mark.xdist_group("dashboard")
+pytestmark = [pytest.mark.once, pytest.mark.xdist_group("dashboard")]
 expect.set_options(timeout=30_000)
 
 PASSWORD = "a long phrase"
@@ -200,6 +200,7 @@ def test_each_control_of_a_workflow(page, lab):
     visit(page, lab, "controls", "Rules")
     press(page, "Add a rule")
     page.get_by_label("SLURM_TIMEOUT").check()
+    page.get_by_label("Time: change").select_option("multiply by")
     page.get_by_label("Time: amount").fill("2")
     page.get_by_label("Time at most: amount").fill("8")
     answer(page, "Add the rule", "-problems SLURM_TIMEOUT -time mult 2 -max-time 8h -then retry")
@@ -226,10 +227,27 @@ def test_a_refresh_keeps_the_ticks_and_the_focus_and_all_works_by_keyboard(page,
     expect(page.locator("input[name=job]:checked")).to_have_count(2)
     expect(page.get_by_label("Tick c", exact=True)).to_be_focused()
 
-    page.locator("#ticked").get_by_role("button", name="Bless").press("Enter")
+    (bless := page.locator("#ticked").get_by_role("button", name="Bless")).press("Enter")
+    expect(page.get_by_role("dialog")).to_be_visible()
+    lab.swif2("run keys -max-concurrent 7")
+    for _ in range(2):
+        page.wait_for_event("requestfinished")
+    page.keyboard.press("Escape")
+    expect(bless).to_be_focused()
+    page.keyboard.press("Enter")
     expect(page.get_by_role("button", name="Bless 2 jobs")).to_be_focused()
     page.keyboard.press("Enter")
     expect(page.get_by_role("heading", name="keys finished")).to_be_visible()
+
+
+def test_ticks_work_without_scripts(lab):
+    failed(lab, "plain", [{"name": name, "command": "false"} for name in "ab"])
+    with watched_page(java_script_enabled=False) as page:
+        visit(sign_in(page, lab), lab, "plain", "Problems")
+        page.get_by_label("Tick b", exact=True).check()
+        press(page.locator("#bulk"), "Abandon")
+        press(page, "Abandon 1 job")
+        expect(page.get_by_role("status")).to_have_text("Abandoned b.")
 
 
 def test_a_log_is_followed_as_it_grows(page, lab):

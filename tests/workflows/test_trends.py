@@ -89,9 +89,20 @@ def test_counts_hold_through_quiet_times_and_are_means_over_each_step(swif, cloc
     swif.step("trends")
     key = ("workflow", Workflow.objects.get().id)
     # Points of two hours: the jobs were pending for a quarter of the fourth.
-    assert series(*key, "week").jobs("pending")[-7:] == pytest.approx([0, 8, 8, 8, 2, 0, 0], abs=0.02)
+    assert series(*key, "week").jobs("pending")[-8:] == pytest.approx([0, 8, 8, 8, 2, 0, 0, 0], abs=0.02)
     assert set(series(*key).jobs("abandoned")) == {8}
     assert Sample.objects.filter(scope="workflow", step=3600).count() == 2
+
+
+@pytest.mark.parametrize("period", PERIODS)
+def test_a_short_burst_shows_in_every_period(swif, cluster, period):
+    cluster.auto_run = False
+    swif.add("a")
+    swif.run()
+    swif.settle(40)
+    cluster.jobs[0].run()
+    swif.settle(40)
+    assert 0 < max(series(period=period).jobs("queued")) <= 1
 
 
 def test_short_steps_are_dropped_and_the_year_keeps_their_sum(swif, clock):

@@ -40,7 +40,8 @@ def period_since(moment: datetime) -> str:
 class Series:
     def __init__(self, key: Key, period: Period, since: datetime | None = None) -> None:
         """It begins no earlier than `since`, unless that would leave very few points."""
-        self.period, now = period, int(timezone.now().timestamp())
+        self.period, self.now = period, timezone.now()
+        now = int(self.now.timestamp())
         seconds = max(now - int(since.timestamp()), LEAST_POINTS * period.width) if since else period.seconds
         first = (now - min(seconds, period.seconds)) // period.width * period.width
         self._starts = range(first, now + 1, period.width)
@@ -77,15 +78,17 @@ class Series:
         return found
 
     def jobs(self, state: str) -> list[float]:
-        """The mean number in each point's time, worked backwards from now. The last point is now."""
+        """The mean number in each point's time, worked backwards from now; and one more, the number now."""
         step, width = self.period.step, self.period.width
-        now = level = self._jobs_now.get(state, 0)
+        latest = level = self._jobs_now.get(state, 0)
         means = []
         for first in reversed(self._starts):
             total = 0.0
             for start in range(first + width - step, first - 1, -step):
                 figures = self._rows.get(start, {})
                 level -= int(figures.get(f"change:{state}", 0))
-                total += level + figures.get(f"early:{state}", 0)
-            means.append(round(total * step / width, 2))
-        return [*reversed(means[1:]), now]
+                total += step * (level + figures.get(f"early:{state}", 0))
+            to_come = max(first + width - self.now.timestamp(), 0)
+            mean = (total - latest * to_come) / (width - to_come) if width - to_come >= 1 else latest
+            means.append(max(round(mean, 5), 0))
+        return [*reversed(means), latest]

@@ -2,20 +2,31 @@
 
 import math
 import shlex
+from collections.abc import Mapping
 from typing import Any
 
 from django import forms
 from django.contrib.auth import get_user_model
 from django.contrib.auth.models import Group
+from django.db.models import F, QuerySet
+from django.utils.text import capfirst
 
 from sites.models import Site
+from workflows import patterns, resources
+from workflows.errors import Invalid
 from workflows.formats.amounts import SIZE_UNITS, TIME_UNITS
 from workflows.formats.values import MAX_BIG_INT, MAX_COMMAND, MAX_INT, MAX_NAME, MAX_PATH
-from workflows.models import Rule
+from workflows.models import Job, Rule, SiteJob
 from workflows.models.choices import PROBLEM_CODES
+from workflows.models.rule import RESOURCE_FLAGS
 from workflows.models.workflow import MAX_PRIORITY
+from workflows.web.tags import duration, number, size
 
 SIZES = {unit: SIZE_UNITS[unit] for unit in ("GB", "MB", "TB")}
+PLACES = ("account", "partition", "constraint")
+LARGEST_FACTOR = 100
+# Of so many jobs, the form for modifying says what they ask for now.
+JOBS_READ = 500
 
 
 class Form(forms.Form):
@@ -55,7 +66,7 @@ class Amount(forms.MultiValueField):
 
 class Adjustment(Amount):
     def __init__(self, label: str, units: dict[str, int]) -> None:
-        choices = [("mult", "multiply by"), ("set", "set to"), ("add", "add")]
+        choices = [("set", "set to"), ("mult", "multiply by"), ("add", "add")]
         super().__init__(label, units, forms.ChoiceField(choices=choices))
 
     def compress(self, values: list[Any]) -> Any:
@@ -64,6 +75,8 @@ class Adjustment(Amount):
             return None
         if not number:
             raise forms.ValidationError("Give a number above 0, or leave it empty.")
+        if operation == "mult" and number > LARGEST_FACTOR:
+            raise forms.ValidationError(f"A factor can be at most {LARGEST_FACTOR}. For an amount, choose “set to”.")
         return {"operation": operation, "value": number if operation == "mult" else super().compress([number, unit])}
 
 
@@ -80,6 +93,9 @@ class Command(forms.CharField):
         # Browsers end each line of a text area with CR LF, which a shell would take for part of the line.
         return (super().to_python(value) or "").replace("\r\n", "\n")
 
+    def has_changed(self, initial: Any, data: Any) -> bool:
+        return self.to_python(data) != self.to_python(initial)
+
 
 def line(label: str, limit: int = MAX_NAME, **options: Any) -> forms.CharField:
     return forms.CharField(label=label, max_length=limit, required=False, **options)
@@ -92,6 +108,11 @@ def limit(label: str, help_text: str, least: int = 0, *, required: bool = False)
 def site(empty_label: str, **options: Any) -> forms.ModelChoiceField:
     sites = Site.objects.all()
     return forms.ModelChoiceField(sites, to_field_name="name", empty_label=empty_label, required=False, **options)
+
+
+def factors(query: Mapping[str, str]) -> dict[str, list[str]]:
+    """What the fields of Resources start with, if a link has suggested something."""
+    return {key: ["mult", query[key], ""] for key in RESOURCE_FLAGS if query.get(key)}
 
 
 class Confirmation(Form):
@@ -111,6 +132,26 @@ class Resources(Form):
 class ModifyResources(Confirmation, Resources):
     cores = forms.IntegerField(label="Cores", min_value=1, max_value=MAX_INT, required=False)
 
+    # What the first jobs have now, by the keys of a site job.
+    current: dict[str, set[Any]]
+
+    def start_from(self, jobs: QuerySet[Job]) -> None:
+        rows = SiteJob.objects.filter(job_id__in=list(jobs.values_list("id", flat=True)[:JOBS_READ]))
+        granted = {name: F(f"job__latest_attempt__{name}") for name in ("granted_ram_bytes", "granted_time_secs")}
+        found: Any = rows.values(*resources.FIELDS, *PLACES, **granted)
+        asked = [row | resources.requested(row, row) for row in found]
+        self.current = {key: {row[key] for row in asked} - {None, ""} for key in (*resources.LARGEST, *PLACES)}
+        for key, show in {"ram_bytes": size, "disk_bytes": size, "time_secs": duration, "cores": number}.items():
+            ends = (
+                dict.fromkeys(show(end(self.current[key])) for end in (min, max)) if self.current[key] else ["not set"]
+            )
+            self.fields[key].help_text = f"Now {' to '.join(ends)}."
+
+    def clean(self) -> None:
+        for key in RESOURCE_FLAGS:
+            if (self.cleaned_data.get(key) or {}).get("operation") == "mult" and not self.current[key]:
+                self.add_error(key, "There is nothing to multiply. Choose “set to”.")
+
     def clean_cores(self) -> dict[str, Any] | None:
         return {"operation": "set", "value": cores} if (cores := self.cleaned_data["cores"]) else None
 
@@ -125,12 +166,23 @@ class ModifyAnything(ModifyResources):
     new_directory = line("go instead under", MAX_PATH)
     command = Command(label="Command", max_length=MAX_COMMAND, required=False, widget=forms.Textarea({"rows": 3}))
 
+    def start_from(self, jobs: QuerySet[Job]) -> None:
+        super().start_from(jobs)
+        for key in PLACES:
+            self.fields[key].widget.attrs["placeholder"] = ", ".join(sorted(self.current[key])[:3])
+        # One job's command is there to be corrected.
+        if len(ids := list(jobs.values_list("id", flat=True)[:2])) == 1:
+            self.initial["command"] = SiteJob.objects.filter(job_id=ids[0]).values_list("command", flat=True).first()
+
+    def clean_command(self) -> str:
+        return self.cleaned_data["command"] if "command" in self.changed_data else ""
+
     def says_what_runs(self) -> bool:
-        return any(
-            self[name].value() or self[name].errors for name in self.fields.keys() - ModifyResources.base_fields.keys()
-        )
+        names = self.fields.keys() - ModifyResources.base_fields.keys()
+        return any(self[name].errors or (name != "command" and self[name].value()) for name in names)
 
     def clean(self) -> None:
+        super().clean()
         old, new = (self.cleaned_data.get(name) for name in ("old_directory", "new_directory"))
         if bool(old) != bool(new):
             self.add_error("new_directory" if old else "old_directory", "Give both directories, or neither.")
@@ -147,13 +199,19 @@ class NewRule(Resources):
         help_text="With none ticked, any but USER_CANCEL.",
     )
     exit_code = forms.IntegerField(label="Only with the exit code", min_value=0, max_value=255, required=False)
-    log_matches = line("Only if the log matches", MAX_PATH, strip=False, help_text="A regular expression.")
+    log_matches = line("Only if the log matches", patterns.MAX_LENGTH, strip=False, help_text="A regular expression.")
     then = forms.ChoiceField(label="Then", choices=[(each, each) for each in Rule.Then.values])
     max_attempts = limit("Most attempts", "Default: 4, or as many as reach a ceiling.", 1)
     backoff_secs = Amount("Wait before each retry", {"min": 60, "s": 1, "h": 3600})
     max_ram_bytes = Amount("Memory at most", SIZES)
     max_time_secs = Amount("Time at most", TIME_UNITS)
     max_disk_bytes = Amount("Disk at most", SIZES)
+
+    def clean_log_matches(self) -> str:
+        try:
+            return patterns.compile_pattern(self.cleaned_data["log_matches"]).pattern
+        except Invalid as error:
+            raise forms.ValidationError(f"{capfirst(str(error))}.") from None
 
 
 class Limits(Form):
@@ -169,6 +227,9 @@ class Limits(Form):
 
     def __init__(self, *args: Any, highest_priority: int, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
+        # So that saving leaves alone what someone else has changed meanwhile.
+        for field in self.fields.values():
+            field.show_hidden_initial = True
         priority: Any = self.fields["priority"]
         priority.choices = [
             (step, f"{step:+}" if step else "0") for step in range(highest_priority, -MAX_PRIORITY - 1, -1)

@@ -23,7 +23,9 @@ class PageMiddleware:
             response = self.get_response(request)
         if request.htmx and response.status_code == 302:
             # After signing in again, one comes back to the page, and not to the part of it that was being fetched.
-            if response["Location"].startswith(reverse("login")) and not request.user.is_authenticated:
+            signed_out = response["Location"].startswith(reverse("login")) and not request.user.is_authenticated
+            # A reload keeps the place to which the page is scrolled.
+            if signed_out or response["Location"] == (request.htmx.current_url_abs_path or "").partition("#")[0]:
                 return HttpResponseClientRefresh()
             return HttpResponseClientRedirect(response["Location"])
         patch_vary_headers(response, ["HX-Request"])

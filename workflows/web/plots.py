@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from html import escape
 from itertools import cycle
 from typing import Any
@@ -43,9 +44,9 @@ class Plot:
     scopes: Iterable[str] = tuple(Scope.values)
 
 
-def _times(series: Series) -> list[str]:
+def _times(series: Series, *more: datetime) -> list[str]:
     """Plotly knows no zones, so it is given the viewer's wall clock."""
-    return [f"{timezone.localtime(at):%Y-%m-%d %H:%M}" for at in series.times]
+    return [f"{timezone.localtime(at):%Y-%m-%d %H:%M:%S}" for at in [*series.times, *more]]
 
 
 def _figure(traces: Sequence[Any], unit: str = "", **layout: Any) -> go.Figure | None:
@@ -67,7 +68,13 @@ def _scaled(values: Values, scale: float) -> Values:
 
 
 def _states(series: Series, states: Iterable[str]) -> go.Figure | None:
-    style = {"x": _times(series), "stackgroup": "jobs", "mode": "lines", "line": {"width": 0, "shape": "linear"}}
+    style = {
+        "x": _times(series, series.now),
+        "yhoverformat": ",.2~f",
+        "stackgroup": "jobs",
+        "mode": "lines",
+        "line": {"width": 0},
+    }
     return _figure(
         [
             go.Scatter(y=jobs, name=state, meta=state, fillpattern={"shape": HATCHES.get(state, "")}, **style)

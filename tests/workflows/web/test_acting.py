@@ -1,10 +1,11 @@
+import re
 from datetime import timedelta
 
 import pytest
 
 from sites.models import Site
 from tests.pages import address, browser, buttons, confirm, hidden_fields, text
-from workflows.models import Job, SiteJob
+from workflows.models import Job, SiteJob, Workflow
 
 
 def failing(swif, *names):
@@ -157,6 +158,8 @@ def test_modify_changes_each_setting_and_moves_the_job_s_count_to_its_new_site(s
         ({}, "Say what to change"),
         ({"ram_bytes_0": "mult", "ram_bytes_1": "0"}, "Give a number above 0"),
         ({"ram_bytes_0": "mult", "ram_bytes_1": "nan"}, "Enter a number"),
+        ({"ram_bytes_0": "mult", "ram_bytes_1": "4000"}, "A factor can be at most 100"),
+        ({"ram_bytes_0": "mult", "ram_bytes_1": "2"}, "There is nothing to multiply"),
         ({"ram_bytes_0": "set", "ram_bytes_1": "4"}, "Choose a unit"),
         ({"ram_bytes_1": "4"}, "Enter a complete value"),
         ({"more_batch_flags": "'open"}, "No closing quotation"),
@@ -197,7 +200,10 @@ def test_a_cause_s_suggested_fix_fills_in_the_form(swif, cluster):
 def test_an_answer_leads_back_to_the_page_that_asked_and_never_off_the_site(swif, current, back):
     swif("create w")
     response = browser(swif).post(address("run/"), headers={"HX-Request": "true", "HX-Current-URL": current})
-    assert response["HX-Redirect"] == (back or address())
+    assert {name: response.get(name) for name in ("HX-Refresh", "HX-Redirect")} == {
+        "HX-Refresh": back and "true",
+        "HX-Redirect": None if back else address(),
+    }
 
 
 def test_a_rule_that_is_made_from_a_cause_takes_that_cause_and_no_other(swif):
@@ -212,3 +218,45 @@ def test_a_rule_that_is_made_from_a_cause_takes_that_cause_and_no_other(swif):
     )
     swif.settle()
     assert swif.progress() == {"a1": "abandoned", "a2": "abandoned", "b": "SLURM_FAILED"}
+
+
+@pytest.mark.parametrize("mend", ["modify-jobs w -command true", "bless-jobs w"])
+def test_a_question_that_was_left_open_spares_a_job_that_someone_has_mended(swif, mend):
+    failing(swif, "a")
+    asked = (client := browser(swif)).get(url := address("act/", action="abandon", job=Job.objects.get().id))
+    swif(mend)
+    assert "the jobs have changed" in text(client.post(url, hidden_fields(asked)))
+    swif.settle()
+    assert swif.progress() == {"a": "done"}
+
+
+def test_abandoning_names_how_many_would_wait_for_good(swif):
+    swif.load([{"name": "a"}, {"name": "ab", "antecedents": ["a"]}, {"name": "c", "antecedents": ["a", "ab"]}])
+    assert "That leaves 1 job waiting" in text(
+        browser(swif).get(address("act/", action="abandon", matching="yes", q="a"))
+    )
+
+
+def test_the_causes_and_their_buttons_follow_the_filter(swif):
+    failing(swif, "a1", "a2", "b1")
+    [cause] = browser(swif).get(address("problems/", q="2")).context["causes"]
+    assert cause["group"].count == 1
+    assert "Retry 1 job? a2" in text(browser(swif).get(address("act/", action="retry", **cause["query"])))
+
+
+def test_modify_shows_what_the_jobs_have_and_leaves_an_untouched_command_alone(swif):
+    job_id = swif.add("a", "-ram 1GB", "echo one\necho two")
+    swif.add("b", "-ram 4GB")
+    client, url = browser(swif), address("act/", action="modify", job=job_id)
+    assert "Now 1 GB to 4 GB." in text(client.get(address("act/", action="modify", matching="yes")))
+    assert "echo one\necho two</textarea>" in client.get(url).text
+    assert "Say what to change" in text(confirm(client, url, command="echo one\r\necho two"))
+
+
+def test_saving_limits_leaves_those_that_someone_else_has_changed(swif):
+    swif("create w")
+    asked = (client := browser(swif)).get(address("limits/"))
+    swif("run w -max-concurrent 7")
+    initial = dict(re.findall(r'name="(initial-\w+)" value="(\w+)"', asked.text))
+    client.post(address("limits/"), initial | {"max_concurrent": 500, "priority": 0, "max_problems": 50})
+    assert Workflow.objects.values_list("max_concurrent", "max_problems").get() == (7, 50)

@@ -61,3 +61,8 @@ def test_a_chain_folds_into_a_loop(swif):
     swif.load([{"name": f"step-{n}", "antecedents": [f"step-{n - 1}"] * (n > 0)} for n in range(40)])
     drawing = browser(swif).get(address("graph/")).context["drawing"]
     assert (len(drawing.boxes), len(drawing.arrows)) == (1, 1)
+
+
+def test_names_of_one_kind_in_two_phases_make_no_loop(swif):
+    swif.load([{"name": "pass-0"}, {"name": "pass-1", "phase": 1, "antecedents": ["pass-0"]}])
+    assert graph.by_name(Workflow.objects.get()).antecedents == {(0, 1)}

@@ -335,3 +335,12 @@ def test_amounts_read_well(show, value, shown):
 
 def test_a_page_that_outlives_its_sign_in_is_loaded_anew(swif):
     assert Client().get("/attempts/1/stdout/?offset=9", headers={"HX-Request": "true"})["HX-Refresh"] == "true"
+
+
+def test_a_tag_may_hold_the_sign_that_parts_name_from_value(swif):
+    swif.add("a", "-tag x=y z=1")
+    assert [listed(browser(swif).get(address("jobs/", tag=tag))) for tag in ("x=y=z=1", "x=y", "x")] == [
+        ["a"],
+        ["a"],
+        [],
+    ]

@@ -29,8 +29,6 @@ View = Callable[..., Any]
 ROWS = 50
 MOST_ROWS = 500
 LAST_PAGE = 10**7
-# Past this many jobs, what has to read them all is done on request, and is not refreshed.
-MANY_JOBS = 20_000
 
 
 def _answering(*methods: str) -> Callable[[View], View]:

@@ -4,7 +4,7 @@ import secrets
 from dataclasses import dataclass
 from typing import Any
 
-from django.db.models import Max, Q, QuerySet
+from django.db.models import Exists, Max, OuterRef, Q, QuerySet
 from django.http import HttpResponse
 from django.utils import timezone
 
@@ -14,9 +14,8 @@ from workflows.actions.edits import Edits
 from workflows.actions.selection import Selector
 from workflows.errors import Invalid
 from workflows.formats.spec import JobReader
-from workflows.models import Job, Problem, Workflow
+from workflows.models import AttemptState, Barrier, Event, Job, JobState, Problem, Progress, Workflow
 from workflows.models.choices import FINISHED_JOB, STOPPABLE
-from workflows.models.rule import RESOURCE_FLAGS
 from workflows.permissions import Right, may, require
 from workflows.receipts import Once
 from workflows.web import forms
@@ -56,13 +55,11 @@ def act(request: Any, workflow_id: int) -> HttpResponse:
         raise Invalid(f"the action must be one of: {', '.join(WORDINGS)}")
     wording, selected = WORDINGS[action], _selected(request, workflow)
     applies = Q(state__in=FINISHED_JOB) if action == "rerun" else jobs.APPLIES[action]
-    form = _form(request, workflow, action)
+    taken = selected.filter(applies)
+    form = _form(request, workflow, action, taken)
 
     def do(answer: dict[str, Any]) -> str:
-        # Jobs that were added or that failed since the question was put were not in its count.
-        asked_about = selected.filter(applies, id__lte=answer["last_job"])
-        if "matching" in request.GET and (action not in ("modify", "abandon", "cancel") or _of_problems(request)):
-            asked_about = asked_about.filter(latest_attempt__failed_at__lte=answer["asked_at"])
+        asked_about = _as_when_asked(request, action, taken, answer)
         edits = Edits.read(form.given, JobReader(""), answer.get("site"))
         if action == "modify" and not str(edits):
             raise Invalid("say what to change")
@@ -75,17 +72,24 @@ def act(request: Any, workflow_id: int) -> HttpResponse:
             Once(request.user.id, answer["key"], digest(request.get_full_path())),
         )
         if not result.changed:
-            raise Invalid("nothing was done, since that no longer applies to any of these jobs")
+            raise Invalid("nothing was done, since the jobs have changed while you were being asked")
         which = result.names[0] if result.changed == 1 else counted(result.changed, "job")
         lost = f" The undelivered outputs of {counted(result.discarded, 'job')} are discarded." * bool(result.discarded)
         return f"{wording.done} {which}.{lost}"
 
-    words = _question(action, wording, selected, selected.filter(applies))
+    words = _question(workflow, action, selected, taken)
     return ask(request, form, do, workflow.get_absolute_url(), words, template="workflow/act.html")
 
 
-def _of_problems(request: Any) -> bool:
-    return request.GET.get("state") == "problem" or bool(request.GET.get("problem") or request.GET.get("cause"))
+def _as_when_asked(request: Any, action: str, taken: QuerySet[Job], answer: dict[str, Any]) -> QuerySet[Job]:
+    """Less those that the question was not about: added since, dealt with by someone else, or newly failed."""
+    dealt_with = Q(new_state=JobState.PENDING) | Q(old_state=AttemptState.PROBLEM)
+    since = Event.objects.filter(dealt_with, job=OuterRef("id"), at__gt=answer["asked_at"])
+    taken = taken.filter(~Exists(since), id__lte=answer["last_job"])
+    of_problems = request.GET.get("state") == "problem" or request.GET.get("problem") or request.GET.get("cause")
+    if of_problems or action in ("bless", "retry", "resume"):
+        return taken.filter(latest_attempt__failed_at__lte=answer["asked_at"])
+    return taken
 
 
 def _ticked(request: Any, workflow: Workflow) -> list[int]:
@@ -101,30 +105,35 @@ def _selected(request: Any, workflow: Workflow) -> QuerySet[Job]:
     return workflow.jobs.filter(id__in=_ticked(request, workflow)).order_by("id")
 
 
-def _form(request: Any, workflow: Workflow, action: str) -> forms.Confirmation:
+def _form(request: Any, workflow: Workflow, action: str, taken: QuerySet[Job]) -> forms.Confirmation:
     initial: dict[str, Any] = {
         "asked_at": timezone.now().isoformat(),
         "last_job": Job.objects.aggregate(last=Max("id", default=0))["last"],
         "key": secrets.token_hex(16),
         "more_batch_flags": request.GET.get("more_batch_flags"),
-        **{key: ["mult", request.GET.get(key), ""] for key in RESOURCE_FLAGS},
+        **forms.factors(request.GET),
     }
     kind = forms.ModifyAnything if may(request.user, Right.CHANGE_WHAT_RUNS, workflow) else forms.ModifyResources
     form = (kind if action == "modify" else forms.Confirmation)(posted(request), initial=initial)
+    if isinstance(form, forms.ModifyResources):
+        form.start_from(taken)
     # Dropping such a change in silence would leave someone believing that it was made.
     if any(request.POST.get(name) for name in forms.ModifyAnything.base_fields.keys() - form.fields.keys()):
         require(request.user, Right.CHANGE_WHAT_RUNS, workflow)
     return form
 
 
-def _question(action: str, wording: Wording, selected: QuerySet[Job], taken: QuerySet[Job]) -> dict[str, Any]:
+def _question(workflow: Workflow, action: str, selected: QuerySet[Job], taken: QuerySet[Job]) -> dict[str, Any]:
     if not (count := taken.count()):
         return {"question": f"There is nothing to {action}", "explanation": "It applies to none of these jobs now."}
-    warnings = {}
+    wording, warnings = WORDINGS[action], {}
     if action in ("modify", "abandon"):
         warnings["The live attempts of {} are cancelled."] = taken.filter(progress__in=STOPPABLE).count()
     if action == "abandon":
         warnings["The undelivered outputs of {} are discarded."] = jobs.with_undelivered_outputs(taken).count()
+        names = Barrier.objects.filter(kind=Barrier.Kind.JOBS, workflow=workflow, subject__in=taken.values("name"))
+        waiting = workflow.jobs.filter(progress=Progress.PENDING, dependencies__barrier__in=names)
+        warnings["That leaves {} waiting for good."] = waiting.exclude(id__in=taken.values("id")).distinct().count()
     if action == "bless":
         warnings["The missing outputs of {} are waived."] = taken.filter(problem=Problem.SWIF_MISSING_OUTPUT).count()
     return {

@@ -11,7 +11,6 @@ from workflows import summaries
 from workflows.actions import lifecycle, rules
 from workflows.formats.rules import read as read_rule
 from workflows.models.choices import UNFINISHED
-from workflows.models.rule import RESOURCE_FLAGS
 from workflows.permissions import Right
 from workflows.web import forms
 from workflows.web.tags import counted
@@ -87,7 +86,7 @@ def limits(request: Any, workflow_id: int) -> HttpResponse:
     form = forms.Limits(posted(request), initial=vars(workflow), highest_priority=highest)
 
     def do(answer: dict[str, Any]) -> str:
-        lifecycle.set_limits(request.user, workflow, answer)
+        lifecycle.set_limits(request.user, workflow, {name: answer[name] for name in form.changed_data})
         return f"Saved the limits of {workflow}."
 
     return ask(request, form, do, workflow.get_absolute_url(), {"question": "Limits and priority", "answer": "Save"})
@@ -114,7 +113,15 @@ def share(request: Any, workflow_id: int) -> HttpResponse:
 @page
 def list_rules(request: Any, workflow_id: int) -> HttpResponse:
     workflow = find_workflow(request, workflow_id, Right.SEE_DETAILS)
-    return render_tab(request, workflow, "rules", {"rules": rules.in_force(request.user, workflow)})
+    return render_tab(
+        request,
+        workflow,
+        "rules",
+        {
+            "rules": rules.in_force(request.user, workflow),
+            "subscriptions": workflow.subscriptions.order_by("email", "id"),
+        },
+    )
 
 
 @form_page
@@ -123,7 +130,7 @@ def add_rule(request: Any, workflow_id: int) -> HttpResponse:
     initial = {
         "problems": request.GET.getlist("problem"),
         **{key: request.GET.get(key) for key in ("exit_code", "log_matches")},
-        **{key: ["mult", request.GET.get(key), ""] for key in RESOURCE_FLAGS},
+        **forms.factors(request.GET),
     }
     form = forms.NewRule(posted(request), initial=initial)
 

@@ -55,16 +55,18 @@ def with_problems(request: Any, workflow_id: int) -> HttpResponse:
     narrowed = narrow(request, workflow, state=Progress.PROBLEM)
     context = _listing(request, workflow, narrowed, ["id", "phase", "site", "started", "memory"])
     if may(request.user, Right.SEE_DETAILS, workflow):
-        groups = problems.groups(workflow, narrowed.in_use.get("cause", ""))
-        groups = [group for group in groups if narrowed.in_use.get("problem") in (None, group.example.problem)]
+        groups = problems.groups(workflow, among=narrowed.rows, blame="node" not in narrowed.in_use)
         shown = groups if "all" in request.GET else groups[:CAUSES_SHOWN]
-        context |= {"causes": [_cause(group) for group in shown], "more_causes": len(groups) - len(shown)}
+        context |= {
+            "causes": [_cause(group, narrowed.in_use) for group in shown],
+            "more_causes": len(groups) - len(shown),
+        }
     else:
         context["codes"] = summaries.count(workflow.id).problems.most_common()
     return render_tab(request, workflow, "problems", context)
 
 
-def _cause(group: problems.Group) -> dict[str, Any]:
+def _cause(group: problems.Group, in_use: dict[str, str]) -> dict[str, Any]:
     command, *flags = shlex.split(group.fix)
     changes = _suggested_changes(flags)
     condition: dict[str, object] = {"problem": group.example.problem} | (
@@ -77,7 +79,7 @@ def _cause(group: problems.Group) -> dict[str, Any]:
         "group": group,
         "actions": [*(action for action, applies in legal.items() if applies), "modify", "abandon"],
         "suggested": command.removesuffix("-jobs"),
-        "query": {"matching": "yes", "cause": group.cause, **changes},
+        "query": {"matching": "yes", **in_use, "cause": group.cause, **changes},
         "rule": urlencode(condition | changes),
         "nodes": group.seen_on.most_common(NODES_SHOWN),
         "more_nodes": max(len(group.seen_on) - NODES_SHOWN, 0),

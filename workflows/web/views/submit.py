@@ -17,7 +17,7 @@ from workflows.models import Workflow
 from workflows.permissions import Right, require
 from workflows.web import drawing, forms
 from workflows.web.tags import counted
-from workflows.web.views import MANY_JOBS, button, form_page, posted
+from workflows.web.views import button, form_page, posted
 
 JOBS_SHOWN = 10
 DRAFTS_KEPT = 20
@@ -35,6 +35,8 @@ def upload(request: Any) -> HttpResponse:
             draft = adding.draft_file(request.user, owner, file.file, directory, name, site.name if site else "")
         except Invalid as error:
             form.add_error("file", f"{file.name}: {error}")
+            if "absolute path" in str(error) and not directory:
+                form.add_error("directory", "Say here where the file's relative paths start.")
         else:
             # Only these are whole. Another unlisted workflow may be an import that is still being written.
             request.session["drafts"] = [draft.id, *request.session.get("drafts", [])][:DRAFTS_KEPT]
@@ -59,7 +61,6 @@ def preview(request: Any, workflow_id: int) -> HttpResponse:
             messages.success(request, f"Created {name}, with {counted(draft.summary.jobs, 'job')}.")
             return redirect(draft)
     sites = Site.objects.filter(id__in=draft.tallies.values("site_id"))
-    folded = graph.by_name(draft) if draft.summary.jobs <= MANY_JOBS else None
     context = {
         "section": "submit",
         "form": form,
@@ -68,7 +69,7 @@ def preview(request: Any, workflow_id: int) -> HttpResponse:
         "sites": sites,
         "without_login": sites.exclude(id__in=Login.objects.filter(user=draft.owner).values("site_id")),
         "phases": draft.tallies.values("phase").distinct().count(),
-        "drawing": drawing.draw(folded or graph.by_phase(draft)) if draft.summary.jobs else None,
+        "drawing": drawing.draw(graph.fitting(draft)[1]) if draft.summary.jobs else None,
         "jobs": draft.jobs.order_by("id").prefetch_related("site_jobs", "inputs")[:JOBS_SHOWN],
     }
     return render(request, "submit/preview.html", context)

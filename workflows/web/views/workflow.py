@@ -5,11 +5,12 @@ from typing import Any
 from django.http import HttpResponse
 
 from workflows import breakdowns, graph
+from workflows.breakdowns import MANY_JOBS
 from workflows.models import Workflow
 from workflows.permissions import Right, may
 from workflows.waits import Waits
 from workflows.web import drawing, filters, tables
-from workflows.web.views import MANY_JOBS, find_workflow, page, paged, render_tab
+from workflows.web.views import find_workflow, page, paged, render_tab
 
 REASONS_SHOWN = 8
 PARTS_SHOWN = 12
@@ -49,20 +50,14 @@ def _tags(request: Any, workflow: Workflow, most: int) -> dict[str, Any]:
 @page
 def dependency_graph(request: Any, workflow_id: int) -> HttpResponse:
     workflow = find_workflow(request, workflow_id, Right.SEE_COUNTS)
-    jobs = workflow.summary.jobs
-    if (wanted := request.GET.get("fold")) not in FOLDS:
-        wanted = "job" if jobs <= graph.UNFOLDED_JOBS else "name" if jobs <= MANY_JOBS else "phase"
-    fold, found = "job", graph.by_job(workflow) if wanted == "job" else None
-    if not found and wanted != "phase":
-        fold, found = "name", graph.by_name(workflow)
-    if not found:
-        fold, found = "phase", graph.by_phase(workflow)
+    wanted = request.GET["fold"] if request.GET.get("fold") in FOLDS else ""
+    fold, found = graph.fitting(workflow, wanted)
     context = {
         "folds": FOLDS,
         "fold": fold,
-        "too_large": fold != wanted and "fold" in request.GET,
+        "too_large": wanted not in ("", fold),
         "drawing": drawing.draw(found) if found.nodes else None,
-        "live": fold == "phase" or jobs <= MANY_JOBS,
+        "live": fold == "phase" or workflow.summary.jobs <= MANY_JOBS,
     }
     return render_tab(request, workflow, "graph", context)
 
