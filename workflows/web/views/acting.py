@@ -108,7 +108,7 @@ def _selected(request: Any, workflow: Workflow) -> QuerySet[Job]:
 def _form(request: Any, workflow: Workflow, action: str, taken: QuerySet[Job]) -> forms.Confirmation:
     initial: dict[str, Any] = {
         "asked_at": timezone.now().isoformat(),
-        "last_job": Job.objects.aggregate(last=Max("id", default=0))["last"],
+        "last_job": Job.objects.aggregate(last=Max("id"))["last"] or 0,
         "key": secrets.token_hex(16),
         "more_batch_flags": request.GET.get("more_batch_flags"),
         **forms.factors(request.GET),
