@@ -9,11 +9,11 @@ PINS := pyproject.toml requirements.txt requirements-test.txt
 demo: install
 	@exec $(BIN)/swifsite demo
 
-# With the testbed's settings in the environment, the suite runs again on its MariaDB, with Slurm's tests and the slow ones.
+# With the testbed's settings in the environment, the suite runs again on its MariaDB, and Slurm's tests with it.
 test: check $(if $(TESTBED_DB_HOST),mysql)
 ifdef TESTBED_DB_HOST
-	$(PYTEST) -m "not slurm and not once"
-	SWIF_TEST_DATABASE=mariadb $(PYTEST)
+	$(PYTEST) -m "not slurm"
+	SWIF_TEST_DATABASE=mariadb $(PYTEST) -m "slurm or not once"
 else
 	$(PYTEST)
 endif

@@ -1,8 +1,11 @@
 import re
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.e2e.server import eventually
+
+pytestmark = pytest.mark.once
 
 
 def test_the_demo_is_finished_from_a_browser_and_works_a_second_time(server, page, tmp_path):

@@ -31,6 +31,7 @@ def test_the_server_goes_whole_and_its_jobs_stay(server, tmp_path, number, code)
     assert (server.jobs()["a"]["num_attempts"], (tmp_path / "out").read_text()) == (1, "\n")
 
 
+@pytest.mark.once
 def test_the_watchdog_replaces_a_hung_cluster(server):
     server.start()
     cluster = [each for each in server.family() if "qcluster" in each.cmdline() and each.name() != "bash"]

@@ -1,6 +1,9 @@
 import re
 
+import pytest
 from playwright.sync_api import expect
+
+pytestmark = pytest.mark.once
 
 
 def test_a_token_is_made_used_and_revoked_in_a_browser(server, page):

@@ -10,6 +10,8 @@ import pytest
 
 from sites.batch import local_runner
 
+pytestmark = pytest.mark.once
+
 
 @pytest.fixture(autouse=True)
 def local(swif, site):

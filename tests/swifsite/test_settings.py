@@ -5,6 +5,8 @@ from django.core.exceptions import ImproperlyConfigured
 
 from swifsite import settings
 
+pytestmark = pytest.mark.once
+
 
 @pytest.mark.parametrize(
     ("name", "value"),

@@ -9,6 +9,7 @@ import pytest
 from sites.models import Site
 from transfers.models import Task, Transfer
 
+pytestmark = pytest.mark.once
 INSTALLED = str(Path(sys.executable).parent / "swif2")
 
 

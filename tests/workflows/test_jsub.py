@@ -5,6 +5,7 @@ import pytest
 from workflows.formats import jsub, jsub_xml
 from workflows.models import Job, Subscription, Workflow
 
+pytestmark = pytest.mark.once
 HEAD = "PROJECT: optics\nTRACK: debug\n"
 # What follows it is on line 4.
 TEXT = HEAD + "COMMAND: fit\n"

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.once
+
 HOSTILE = "../../x $(touch pwned) `touch pwned`; 'q' \"q\" %j \\ * é"
 
 
