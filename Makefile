@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check -c requirements.txt -c requirements-test.txt
-PYTEST = $(BIN)/pytest -n auto --maxprocesses 4 --dist loadgroup $(PYTEST_FLAGS)
+# One process more than there are cores, since many tests wait for a server.
+PYTEST = $(BIN)/pytest -n $$(($$(nproc) + 1)) --maxprocesses 4 --dist loadgroup $(PYTEST_FLAGS)
 PINS := pyproject.toml requirements.txt requirements-test.txt
 
 .PHONY: demo test check bench install mysql

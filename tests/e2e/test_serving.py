@@ -16,6 +16,7 @@ def alive(processes):
 
 
 @pytest.mark.parametrize(("number", "code"), [(signal.SIGINT, 0), (signal.SIGKILL, -9)])
+@pytest.mark.once
 def test_the_server_goes_whole_and_its_jobs_stay(server, tmp_path, number, code):
     server.start()
     command = f"touch {tmp_path}/began; until [ -e {tmp_path}/go ]; do sleep 0.1; done; echo $SERVER_SECRET > out"
@@ -73,6 +74,7 @@ def test_web_and_workers_apart(server, tmp_path):
         assert (result.returncode, result.stderr.count("\n"), cause in result.stderr) == (1, 1, True), result
 
 
+@pytest.mark.once
 def test_the_manual_s_python_example_runs(server):
     example = (Path(__file__).parents[2] / "docs/python.md").read_text().split("```")[1].removeprefix("python")
     result = server.start().run("python", "-c", example)

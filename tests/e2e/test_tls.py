@@ -20,7 +20,7 @@ from tests.e2e.proxy import NGINX, SECRET, certify, free_port, nginx, openssl
 from tests.e2e.server import BIN, Server
 from tests.standins.cas import Cas
 
-pytestmark = pytest.mark.xdist_group("tls")
+pytestmark = [pytest.mark.once, pytest.mark.xdist_group("tls")]
 
 ALICE = "/C=US/O=Exämple Lab, Inc./CN=alice"
 

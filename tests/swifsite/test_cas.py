@@ -10,6 +10,8 @@ from swifsite.accounts import cas as cas_client
 from swifsite.accounts.models import User
 from tests.standins.cas import ENVELOPE, Cas
 
+pytestmark = pytest.mark.once
+
 
 @pytest.fixture
 def cas(settings, owner):

@@ -13,6 +13,7 @@ from swifsite.accounts.models import Token, User
 from swifsite.client import Unreachable, swif2
 from swifsite.client.transport import Transport
 
+pytestmark = pytest.mark.once
 LAB, OWN = "http://lab.example.org", "http://127.0.0.1:8000"
 
 

@@ -37,6 +37,7 @@ def by_rules(name):
     ("state", "attempts"),
     [("NODE_FAIL", 4), ("PREEMPTED", 4), ("FAILED", 1), ("TIMEOUT", 1), ("OUT_OF_MEMORY", 1), ("CANCELLED", 1)],
 )
+@pytest.mark.once
 def test_out_of_the_box_only_node_failure_and_preemption_retry(swif, fail, state, attempts):
     swif.add("a")
     fail(state)
@@ -66,6 +67,7 @@ def test_memory_climbs_to_its_ceiling_and_the_history_names_the_rule(swif, fail)
         ("-ram set 3GB -max-attempts 3", "OUT_OF_MEMORY", "ram_bytes", [10**9, 3 * 10**9, 3 * 10**9]),
     ],
 )
+@pytest.mark.once
 def test_how_a_request_grows(swif, fail, flags, state, key, values):
     swif.add("a", "-ram 1GB -time 1h -disk 1kB")
     swif(f"add-rule w -problems SLURM_{state} {flags}")

@@ -95,6 +95,7 @@ def test_counts_hold_through_quiet_times_and_are_means_over_each_step(swif, cloc
 
 
 @pytest.mark.parametrize("period", PERIODS)
+@pytest.mark.once
 def test_a_short_burst_shows_in_every_period(swif, cluster, period):
     cluster.auto_run = False
     swif.add("a")

@@ -147,6 +147,7 @@ def test_every_column_sorts_both_ways(mixed):
 
 
 @pytest.mark.parametrize("query", ["phase=x", "phase=1e99", "state=lost", "site=moon", "q=%00", "before=-"])
+@pytest.mark.once
 def test_a_broken_filter_is_named_and_matches_nothing(mixed, query):
     page = mixed.get(address(f"jobs/?{query}"))
     assert (listed(page), 'role="alert"' in page.text) == ([], True)
@@ -247,6 +248,7 @@ def test_the_history_can_be_narrowed_to_what_people_and_rules_did(mixed, swif):
 @pytest.mark.parametrize(
     ("zone", "shown"), [("Asia%2FKolkata", "17:30"), ("Mars", "12:00"), ("..%2Fetc", "12:00"), ("Asia", "12:00")]
 )
+@pytest.mark.once
 def test_times_are_in_the_viewer_s_zone(swif, zone, shown):
     swif("create w")
     Workflow.objects.update(created_at="2026-06-01T12:00:00Z")
@@ -285,6 +287,7 @@ def test_markup_stays_text_on_every_page(swif, site, cluster):
             )
 
 
+@pytest.mark.once
 def test_queries_do_not_grow_with_the_rows(swif, site, cluster, tmp_path):
     def grow(numbers):
         for number in numbers:

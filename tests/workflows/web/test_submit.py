@@ -38,6 +38,7 @@ def test_nothing_exists_until_it_is_created_and_a_taken_name_can_be_changed(swif
 
 @pytest.mark.parametrize("saved", [lambda file: file, lambda file: b"\xef\xbb\xbf\r\n" + file.replace(b"\n", b"\r\n")])
 @pytest.mark.parametrize(("content", "job"), [(json.dumps(FILE, indent=1), "é"), (JSUB, "replay")])
+@pytest.mark.once
 def test_each_kind_of_file_is_read_however_it_was_saved(swif, saved, content, job):
     preview = upload(client := browser(swif), saved(content.encode()), "w.txt")
     assert preview.context["form"]["name"].value() == "w"
@@ -57,6 +58,7 @@ def test_each_kind_of_file_is_read_however_it_was_saved(swif, saved, content, jo
         ({"name": "w", "jobs": [{"name": "a", "command": "x", "antecedents": ["a"]}]}, "dependency cycle"),
     ],
 )
+@pytest.mark.once
 def test_a_bad_file_is_named_and_leaves_nothing(swif, content, said):
     assert said in text(upload(browser(swif), content))
     swif.settle()
