@@ -94,6 +94,13 @@ def delete_rows(rows: models.QuerySet[Any]) -> None:
     rows._raw_delete(rows.db)
 
 
+def delete_chunk(rows: models.QuerySet[Any]) -> bool:
+    """Delete a bounded number of the rows. Returns whether there may be more."""
+    if ids := list(rows.values_list("id", flat=True)[:CHUNK]):
+        delete_rows(rows.model.objects.filter(id__in=ids))
+    return len(ids) == CHUNK
+
+
 def _column(field: Any) -> str:
     return connections[DEFAULT_DB_ALIAS].ops.quote_name(field.column)
 

@@ -8,7 +8,7 @@ from django.db import transaction
 from django.db.models import F
 from django.utils import timezone
 
-from sites.database import CHUNK, delete_rows
+from sites.database import delete_chunk
 from sites.models import Login, Message, Site
 
 Level = Message.Level
@@ -32,7 +32,4 @@ def post(level: Level, source: str, text: str, *, site: Site | None = None, logi
 
 def forget_old() -> bool:
     """Returns whether there may be more to forget."""
-    old = Message.objects.filter(at__lt=timezone.now() - KEPT_FOR)
-    if ids := list(old.values_list("id", flat=True)[:CHUNK]):
-        delete_rows(Message.objects.filter(id__in=ids))
-    return len(ids) == CHUNK
+    return delete_chunk(Message.objects.filter(at__lt=timezone.now() - KEPT_FOR))

@@ -8,7 +8,7 @@ from typing import Any
 from django.db import transaction
 from django.utils import timezone
 
-from sites.database import CHUNK, delete_rows
+from sites.database import delete_chunk
 from workflows.errors import Invalid
 from workflows.models import Receipt
 
@@ -59,7 +59,4 @@ ANY_TIME = Once()
 
 def forget_old() -> bool:
     """Returns whether there may be more to forget."""
-    old = Receipt.objects.filter(created_at__lt=timezone.now() - KEPT_FOR)
-    if ids := list(old.values_list("id", flat=True)[:CHUNK]):
-        delete_rows(Receipt.objects.filter(id__in=ids))
-    return len(ids) == CHUNK
+    return delete_chunk(Receipt.objects.filter(created_at__lt=timezone.now() - KEPT_FOR))

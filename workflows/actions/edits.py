@@ -19,6 +19,8 @@ from workflows.formats.values import fields, show
 from workflows.models import Job, SiteJob
 
 Output = dict[str, Any]
+# For a query of site jobs: what their jobs' latest attempts were granted.
+GRANTED = {name: F(f"job__latest_attempt__{name}") for name in ("granted_ram_bytes", "granted_time_secs")}
 # The settings that are taken as they are, and checked as a new job's would be.
 TEXTS = {"account", "partition", "constraint", "batch_flags", "command", "shell", "stdout", "stderr"}
 
@@ -70,8 +72,7 @@ class Edits:
         return ", ".join(said)
 
     def apply(self, job_ids: Sequence[int]) -> None:
-        granted = {name: F(f"job__latest_attempt__{name}") for name in ("granted_ram_bytes", "granted_time_secs")}
-        site_jobs: Any = SiteJob.objects.filter(job_id__in=job_ids).values("id", *resources.FIELDS, **granted)
+        site_jobs: Any = SiteJob.objects.filter(job_id__in=job_ids).values("id", *resources.FIELDS, **GRANTED)
         update_rows(SiteJob, {row["id"]: self._settings(row) for row in site_jobs})
         if self.moves_outputs:
             jobs = Job.objects.filter(id__in=job_ids).values_list("id", "outputs")

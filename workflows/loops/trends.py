@@ -9,7 +9,7 @@ from typing import Any
 from django.db.models import Q, Sum
 from django.utils import timezone
 
-from sites.database import CHUNK, chunks, delete_rows
+from sites.database import chunks, delete_chunk
 from sites.leases import Turn
 from sites.models import Lease
 from transfers.models import Transfer
@@ -146,6 +146,4 @@ def _of_run(attempt: Any) -> Figures:
 
 def _forget_old(now: datetime) -> bool:
     old = Q(*(Q(step=step, start__lt=(now - kept).timestamp()) for step, kept in STEPS.items()), _connector=Q.OR)
-    if ids := list(Sample.objects.filter(old).values_list("id", flat=True)[:CHUNK]):
-        delete_rows(Sample.objects.filter(id__in=ids))
-    return len(ids) == CHUNK
+    return delete_chunk(Sample.objects.filter(old))

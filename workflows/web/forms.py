@@ -8,11 +8,12 @@ from typing import Any
 from django import forms
 from django.contrib.auth import get_user_model
 from django.contrib.auth.models import Group
-from django.db.models import F, QuerySet
+from django.db.models import QuerySet
 from django.utils.text import capfirst
 
 from sites.models import Site
 from workflows import patterns, resources
+from workflows.actions.edits import GRANTED
 from workflows.errors import Invalid
 from workflows.formats.amounts import SIZE_UNITS, TIME_UNITS
 from workflows.formats.values import MAX_BIG_INT, MAX_COMMAND, MAX_INT, MAX_NAME, MAX_PATH
@@ -137,8 +138,7 @@ class ModifyResources(Confirmation, Resources):
 
     def start_from(self, jobs: QuerySet[Job]) -> None:
         rows = SiteJob.objects.filter(job_id__in=list(jobs.values_list("id", flat=True)[:JOBS_READ]))
-        granted = {name: F(f"job__latest_attempt__{name}") for name in ("granted_ram_bytes", "granted_time_secs")}
-        found: Any = rows.values(*resources.FIELDS, *PLACES, **granted)
+        found: Any = rows.values(*resources.FIELDS, *PLACES, **GRANTED)
         asked = [row | resources.requested(row, row) for row in found]
         self.current = {key: {row[key] for row in asked} - {None, ""} for key in (*resources.LARGEST, *PLACES)}
         for key, show in {"ram_bytes": size, "disk_bytes": size, "time_secs": duration, "cores": number}.items():

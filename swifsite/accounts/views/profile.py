@@ -18,6 +18,7 @@ from swifsite.accounts.forms import DelegateForm, EmailForm, TokenForm
 from swifsite.accounts.models import User
 from swifsite.accounts.proxy import server_url, verified_subject
 from workflows.permissions import Right, require
+from workflows.web.views import posted
 
 shown_or_posted = require_http_methods(["GET", "HEAD", "POST"])
 
@@ -26,11 +27,11 @@ shown_or_posted = require_http_methods(["GET", "HEAD", "POST"])
 @login_required
 @shown_or_posted
 def profile(request: Any) -> HttpResponse:
-    user, posted = request.user, request.POST.get("form")
-    if request.method == "POST" and posted not in ("token", "delegate"):
+    user, named = request.user, request.POST.get("form")
+    if request.method == "POST" and named not in ("token", "delegate"):
         raise BadRequest("no form was named")
-    token_form = TokenForm(user, request.POST if posted == "token" else None)
-    delegate_form = DelegateForm(user, request.POST if posted == "delegate" else None)
+    token_form = TokenForm(user, request.POST if named == "token" else None)
+    delegate_form = DelegateForm(user, request.POST if named == "delegate" else None)
     if delegate_form.is_bound:
         require(user, Right.CREATE, user)
     if delegate_form.is_valid():
@@ -81,7 +82,7 @@ def remove_delegate(request: Any, user_id: int) -> HttpResponse:
 def change_email(request: Any) -> HttpResponse:
     # A copy, since a form that fails still changes its instance.
     user = User.objects.get(id=request.user.id)
-    form = EmailForm(request.POST if request.method == "POST" else None, instance=user, label_suffix="")
+    form = EmailForm(posted(request), instance=user, label_suffix="")
     if form.is_valid():
         user.save(update_fields=["email"])
         return _done(request, f"Your address is now {user.email}." if user.email else "Removed your address.")
@@ -94,7 +95,7 @@ def change_email(request: Any) -> HttpResponse:
 def change_password(request: Any) -> HttpResponse:
     has_one = request.user.has_usable_password()
     kind = PasswordChangeForm if has_one else SetPasswordForm
-    form = kind(request.user, request.POST if request.method == "POST" else None, label_suffix="")
+    form = kind(request.user, posted(request), label_suffix="")
     form.fields["new_password1"].help_text = "At least 8 characters, and not a common password."
     form.fields["new_password2"].help_text = ""
     if form.is_valid():
