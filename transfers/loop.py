@@ -11,7 +11,8 @@ from django.utils import timezone
 from sites.database import CHUNK, digest, update_rows
 from sites.leases import Turn, patience, wake
 from sites.models import Login, Loop
-from transfers.models import CatalogFile, Copy, Task, Transfer, source_key
+from transfers import sources as looks
+from transfers.models import CatalogFile, Copy, Task, Transfer, data_key, source_key
 from transfers.movers import Move, Moved, Source
 from transfers.movers.copy import CopyMover
 
@@ -28,7 +29,7 @@ QUICK_COPY_SECONDS = 0.1
 
 
 def run(turn: Turn) -> float | None:
-    mover = CopyMover(turn.login.shell())
+    mover = CopyMover(turn.login, turn.login)
     tasks = _follow(turn, mover, list(Task.objects.filter(login=turn.login)))
     queued = _transfers(turn.login).filter(state=State.QUEUED).order_by("id")
     if (room := MAX_TASKS - len(tasks)) > 0 and (candidates := list(queued[: TASK_FILES * room])):
@@ -47,9 +48,21 @@ def _path(uri: str) -> str:
 
 
 def _move(transfer: Transfer) -> Move:
-    if transfer.copy:
-        return Move(transfer.id, _path(transfer.remote), transfer.copy.path, transfer.copy.file.stamp)
-    return Move(transfer.id, transfer.local, _path(transfer.remote))
+    if copy := transfer.copy:
+        return Move(
+            transfer.id,
+            _path(transfer.remote),
+            copy.path,
+            copy.partial,
+            transfer.size,
+            copy.file.stamp,
+            "",
+            transfer.cancel_requested,
+        )
+    partial = f"{_path(transfer.remote).rpartition('/')[0]}/.swif-{transfer.id}.part"
+    return Move(
+        transfer.id, transfer.local, _path(transfer.remote), partial, transfer.size, cancelled=transfer.cancel_requested
+    )
 
 
 def _follow(turn: Turn, mover: CopyMover, tasks: list[Task], wait: float = 0) -> list[Task]:
@@ -59,7 +72,7 @@ def _follow(turn: Turn, mover: CopyMover, tasks: list[Task], wait: float = 0) ->
     active: dict[int | None, list[Transfer]] = defaultdict(list)
     for transfer in _transfers(turn.login).filter(state=State.ACTIVE).select_related("copy__file"):
         active[transfer.task_id].append(transfer)
-    unwanted = {task: [each.id for each in active[task.id] if each.cancel_requested] for task in tasks}
+    unwanted = {task: [_move(each) for each in active[task.id]] for task in tasks}
     found = mover.follow(unwanted, wait)
     results = {
         transfer.id: moved
@@ -78,7 +91,7 @@ def _follow(turn: Turn, mover: CopyMover, tasks: list[Task], wait: float = 0) ->
     if ended:
         mover.forget(ended)
         with turn.write():
-            _interrupt(turn.login, [move.transfer_id for moves in ended.values() for move in moves])
+            _interrupt(turn.login, [move.id for moves in ended.values() for move in moves])
             Task.objects.filter(id__in=[task.id for task in ended]).delete()
     return [task for task in tasks if task not in ended]
 
@@ -139,13 +152,22 @@ def _start(turn: Turn, mover: CopyMover, candidates: list[Transfer], room: int) 
         return []
     unmeasured = _unmeasured(candidates)
     inputs = [each for each in [*candidates, *unmeasured] if each.direction == Direction.INPUT]
-    sources = mover.examine({_path(each.remote) for each in inputs if each.remote.startswith("file:")})
+    sources = looks.on_disk(turn.login, {_path(each.remote) for each in inputs if each.remote.startswith("file:")})
     with turn.write():
         _refuse_too_large(unmeasured, sources)
         to_move = _sort_out(turn.login, _still([each.id for each in candidates], State.QUEUED), sources)
         started = {}
-        for batch in list(_batches(to_move))[:room]:
-            task = Task.objects.create(login=turn.login, token=secrets.token_hex(8), root=turn.login.root)
+        for batch in [*_batches([it for it in to_move if it.copy]), *_batches([it for it in to_move if not it.copy])][
+            :room
+        ]:
+            task = Task.objects.create(
+                login=turn.login,
+                home=turn.login,
+                kind="copy",
+                inbound=bool(batch[0].copy),
+                token=secrets.token_hex(8),
+                root=turn.login.root,
+            )
             Transfer.objects.filter(id__in=[each.id for each in batch]).update(state=State.ACTIVE, task=task)
             started[task] = batch
         _wait_for_active_copies(turn.login, candidates)
@@ -223,9 +245,10 @@ def _copy_of(login: Login, uri: str, source: Source) -> Copy:
             "source_key": source_key(uri),
             "size": source.size,
             "stamp": source.stamp,
+            "data_key": data_key(uri, "", 0),
         },
     )
-    copy, _ = Copy.objects.get_or_create(file=file, login=login, defaults={"root": login.root})
+    copy, _ = Copy.objects.get_or_create(file=file, login=login, storage=login.storage, defaults={"root": login.root})
     copy.file = file
     return copy
 

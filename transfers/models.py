@@ -3,12 +3,54 @@ from django.db import models
 from django.utils import timezone
 
 from sites.database import Flag, digest
-from sites.models import Login
+from sites.models import Login, Storage
 
 
 def source_key(uri: str) -> int:
     """A short stand-in for a path in indexes. A collision only keeps a staged copy for longer."""
     return int(digest(uri)[:15], 16)
+
+
+# The bits of a data key that tell the files of one tape apart.
+POSITION_BITS = 32
+
+
+def data_key(uri: str, volume: str, position: int) -> int:
+    """Sorts files by tape, and by position on it. A file on tape has a negative key, and none has 0.
+
+    A collision only changes the order in which jobs start.
+    """
+    if not volume:
+        return source_key(uri) or 1
+    return ((-1 - int(digest(volume)[:7], 16)) << POSITION_BITS) + min(position, 2**POSITION_BITS - 1)
+
+
+class Lock(models.Model):
+    """The row that whoever changes a user's transfers, copies or spool locks first."""
+
+    owner_id = models.BigIntegerField(primary_key=True)
+
+    def __str__(self) -> str:
+        return f"lock of user {self.owner_id}"
+
+
+class GlobusAccount(models.Model):
+    """A user's link to Globus."""
+
+    user = models.OneToOneField(settings.AUTH_USER_MODEL, on_delete=models.CASCADE, related_name="globus_account")
+    # Who Globus says that they are.
+    identity = models.CharField(max_length=255, blank=True)
+    # JSON, sealed by sites/vault.py: the tokens, and the verifier of a sign-in that is under way.
+    sealed_tokens = models.TextField(blank=True)
+    sealed_flow = models.TextField(blank=True)
+    # What Globus has asked consent for, which each new sign-in requests.
+    scopes = models.JSONField(default=list)
+    # Why the user must sign in again, if they must.
+    trouble = models.TextField(blank=True)
+    linked_at = models.DateTimeField(null=True)
+
+    def __str__(self) -> str:
+        return f"{self.user} at Globus"
 
 
 class CatalogFile(models.Model):
@@ -23,6 +65,11 @@ class CatalogFile(models.Model):
     # Of owner, URI and stamp. Cleared to have the source read afresh.
     identity = models.CharField(max_length=64, null=True, blank=True, unique=True)
     checksum = models.CharField(max_length=100, blank=True)
+    # For a file on tape. `cached` is as it was last seen.
+    volume = models.CharField(max_length=100, blank=True)
+    position = models.BigIntegerField(default=0)
+    cached = models.BooleanField(default=False)
+    data_key = models.BigIntegerField(db_index=True)
 
     def __str__(self) -> str:
         return f"{self.id}: {self.uri}"
@@ -38,16 +85,19 @@ class Copy(models.Model):
 
     file = models.ForeignKey(CatalogFile, on_delete=models.PROTECT, related_name="copies")
     login = models.ForeignKey(Login, on_delete=models.PROTECT, related_name="copies", db_index=False)
+    storage = models.ForeignKey(Storage, on_delete=models.PROTECT, related_name="copies")
+    # An absent one has its room reserved, and may be on its way.
     state = models.CharField(max_length=10, choices=State, default=State.ABSENT)
     root = models.TextField()
     # Size and time of the copy when it was verified, to notice a purge or a change before a job uses it.
     stamp = models.CharField(max_length=100, blank=True)
     # A job that needed it has finished, so the reap loop should see whether any other does.
     maybe_unused = Flag(default=False)
+    used_at = models.DateTimeField(default=timezone.now)
 
     class Meta:
         verbose_name_plural = "copies"
-        constraints = [models.UniqueConstraint(fields=["file", "login"], name="one_copy_per_login")]
+        constraints = [models.UniqueConstraint(fields=["file", "login", "storage"], name="one_copy_per_place")]
         indexes = [models.Index(fields=["login", "maybe_unused"])]
 
     def __str__(self) -> str:
@@ -57,14 +107,37 @@ class Copy(models.Model):
     def path(self) -> str:
         return f"{self.root}/input/{self.file_id}"
 
+    @property
+    def partial(self) -> str:
+        return f"{self.path}.part"
+
 
 class Task(models.Model):
     """One detached run of a mover over many files. It is committed before it is started."""
 
+    class Kind(models.TextChoices):
+        COPY = "copy"
+        SFTP = "sftp"
+        GLOBUS = "globus", "Globus"
+        READ = "read", "tape read"
+        WRITE = "write", "tape write"
+
     login = models.ForeignKey(Login, on_delete=models.PROTECT, related_name="+")
+    # The login that reaches the user's own paths, or the tape library.
+    home = models.ForeignKey(Login, on_delete=models.PROTECT, related_name="+")
+    storage = models.ForeignKey(Storage, null=True, on_delete=models.PROTECT, related_name="+")
+    kind = models.CharField(max_length=10, choices=Kind)
+    inbound = models.BooleanField()
     token = models.CharField(max_length=32, unique=True)
+    # The $SWIF_DIR of `home` in which it keeps its records.
     root = models.TextField()
     started_at = models.DateTimeField(default=timezone.now)
+    # What Globus gave before it was submitted, and what Globus calls it since.
+    submission_id = models.CharField(max_length=64, blank=True)
+    external_id = models.CharField(max_length=64, blank=True)
+    bytes_moved = models.BigIntegerField(default=0)
+    # What keeps it waiting, in its mover's words.
+    note = models.TextField(blank=True)
 
     def __str__(self) -> str:
         return self.token
@@ -76,28 +149,46 @@ class Transfer(models.Model):
     class Direction(models.TextChoices):
         INPUT = "input"
         OUTPUT = "output"
+        # Not a move: a look, before the job runs, at whether an output's name is taken on tape.
+        CHECK = "check"
 
     class State(models.TextChoices):
+        # Its source has yet to be looked at.
         QUEUED = "queued"
+        # An input waits for room in its storage, and an output for room in the spool.
+        NO_ROOM = "no_room", "waiting for room"
+        # It waits to be read from tape, or lies in the spool to be written.
+        TAPE = "tape", "waiting for tape"
+        # It waits for a task to take it.
+        READY = "ready"
         # For another transfer, which is staging the same copy.
         WAITING = "waiting"
         ACTIVE = "active"
         DONE = "done"
         FAILED = "failed"
-        # The attempt's inputs together exceed its disk request, so none was moved.
+        # The attempt's inputs together exceed its disk request or the quota, so none was moved.
         TOO_LARGE = "too_large"
         CANCELLED = "cancelled"
 
     # Not a foreign key: attempts belong to the package above this one.
     attempt_id = models.BigIntegerField()
     login = models.ForeignKey(Login, on_delete=models.PROTECT, related_name="+", db_index=False)
+    storage = models.ForeignKey(
+        Storage, on_delete=models.DO_NOTHING, related_name="+", db_constraint=False, db_index=False
+    )
+    # Its workflow's, when it was queued.
+    priority = models.SmallIntegerField(default=0)
     direction = models.CharField(max_length=6, choices=Direction)
     # For an input, its name in the attempt's directory; for an output, its full path.
     local = models.TextField()
     remote = models.TextField()
     state = models.CharField(max_length=10, choices=State, default=State.QUEUED)
     cancel_requested = models.BooleanField(default=False)
-    # Set for as long as the attempt keeps that copy from being removed.
+    # It counts against the quota: an input while its attempt lives, an output until its directory is removed.
+    takes_room = Flag(default=False)
+    # A copy of it was broken off, and a part may lie beside its destination.
+    has_partial = models.BooleanField(default=False)
+    # Set for as long as the attempt's directory may link to that copy.
     copy = models.ForeignKey(Copy, null=True, on_delete=models.PROTECT, related_name="transfers")
     file = models.ForeignKey(CatalogFile, null=True, on_delete=models.PROTECT, related_name="+")
     task = models.ForeignKey(Task, null=True, on_delete=models.SET_NULL, related_name="transfers")
@@ -113,11 +204,60 @@ class Transfer(models.Model):
     finished_at = models.DateTimeField(null=True)
 
     class Meta:
-        indexes = [models.Index(fields=["attempt_id", "state"]), models.Index(fields=["login", "state"])]
+        indexes = [
+            models.Index(fields=["attempt_id", "state"]),
+            models.Index(fields=["state", "login"]),
+            models.Index(fields=["takes_room", "storage", "direction"]),
+            models.Index(fields=["finished_at"]),
+        ]
 
     def __str__(self) -> str:
         return f"{self.direction} {self.remote}"
 
 
-UNSETTLED = [Transfer.State.QUEUED, Transfer.State.WAITING, Transfer.State.ACTIVE]
+class Spooled(models.Model):
+    """A file in the home spool, on its way from tape to a login's site or the other way, or one that waits for room."""
+
+    class State(models.TextChoices):
+        WANTED = "wanted"
+        # It has its room.
+        GRANTED = "granted"
+        READING = "reading"
+        PRESENT = "present"
+        REMOVING = "removing"
+
+    login = models.ForeignKey(Login, on_delete=models.PROTECT, related_name="+")
+    # An input has the first, and an output the second.
+    file = models.ForeignKey(CatalogFile, null=True, on_delete=models.PROTECT, related_name="spooled")
+    transfer = models.OneToOneField(
+        Transfer, null=True, on_delete=models.DO_NOTHING, related_name="spooled", db_constraint=False
+    )
+    state = models.CharField(max_length=10, choices=State, default=State.WANTED, db_index=True)
+    size = models.BigIntegerField()
+    # Empty for an output, and for a file that is in the tape cache.
+    volume = models.CharField(max_length=100, blank=True)
+    # Set once something may lie there.
+    path = models.TextField(blank=True)
+    task = models.ForeignKey(Task, null=True, on_delete=models.SET_NULL, related_name="spooled")
+    tries = models.IntegerField(default=0)
+    # The tape loop should see whether anything still waits for it.
+    maybe_unused = Flag(default=False)
+    wanted_at = models.DateTimeField(default=timezone.now)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["file", "login"], name="one_spooled_per_login")]
+
+    def __str__(self) -> str:
+        return self.path or f"spooled file {self.id}"
+
+
+# These have no mover at work on them.
+IDLE = [
+    Transfer.State.QUEUED,
+    Transfer.State.NO_ROOM,
+    Transfer.State.TAPE,
+    Transfer.State.READY,
+    Transfer.State.WAITING,
+]
+UNSETTLED = [*IDLE, Transfer.State.ACTIVE]
 REFUSED = [Transfer.State.FAILED, Transfer.State.TOO_LARGE]

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from sites.database import chunks, delete_rows, insert_rows
 from sites.leases import wake
-from sites.models import Lease, Login, Loop
-from transfers.models import CatalogFile, Copy, Transfer, source_key
+from sites.models import Loop
+from transfers.models import CatalogFile, Copy, Lock, Transfer, source_key
 
 State = Transfer.State
 
@@ -15,6 +15,7 @@ State = Transfer.State
 class Wanted:
     attempt_id: int
     login_id: int
+    storage_id: int
     local: str
     remote: str
     size: int = 0
@@ -22,12 +23,13 @@ class Wanted:
 
 
 def lock(owner_id: int) -> None:
-    """Keep everyone else from changing this user's transfers and copies until the transaction ends.
+    """Keep everyone else from changing this user's transfers, copies and spool until the transaction ends.
 
-    The transfer loop locks its lease for every write, so that row serves. Take workflows' locks first.
+    Take the pass's lease and workflows' locks first.
     """
-    logins = list(Login.objects.filter(user_id=owner_id).values_list("id", flat=True))
-    list(Lease.objects.select_for_update().filter(loop=Loop.TRANSFER, scope__in=logins).order_by("scope").values("id"))
+    if not Lock.objects.select_for_update().filter(owner_id=owner_id):
+        Lock.objects.get_or_create(owner_id=owner_id)
+        Lock.objects.select_for_update().get(owner_id=owner_id)
 
 
 def enqueue(direction: Transfer.Direction, files: Sequence[Wanted]) -> None:

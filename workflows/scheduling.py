@@ -83,6 +83,7 @@ def _start(change: Change, jobs: dict[int, Any]) -> None:
         if login_id and job["id"] not in attempts:
             attempts[job["id"]] = settings | {
                 "login_id": login_id,
+                "storage_id": Login.objects.get(id=login_id).storage.id,
                 "number": job["attempt_count"] + 1,
                 "execution": job["execution"],
                 "batch_name": f"{slug(job['name'])}.{secrets.token_hex(8)}",
@@ -90,7 +91,13 @@ def _start(change: Change, jobs: dict[int, Any]) -> None:
     ids = change.start_attempts(attempts)
     inputs = [
         queue.Wanted(
-            ids[job_id], attempts[job_id]["login_id"], link_name(local), remote, 0, attempts[job_id]["disk_bytes"]
+            ids[job_id],
+            attempts[job_id]["login_id"],
+            attempts[job_id]["storage_id"],
+            link_name(local),
+            remote,
+            0,
+            attempts[job_id]["disk_bytes"],
         )
         for job_id, local, remote in Input.objects.filter(job_id__in=list(ids)).values_list("job_id", "local", "remote")
     ]

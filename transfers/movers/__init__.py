@@ -1,6 +1,13 @@
-"""Movers copy files in detached tasks, which the transfer loop starts and follows."""
+"""Movers carry files between home and a site in detached tasks, which the transfer loop starts and follows."""
 
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from sites.models import Login
+    from transfers.models import Task
 
 
 @dataclass(frozen=True)
@@ -10,22 +17,36 @@ class Source:
     size: int = 0
     stamp: str = ""
     error: str = ""
+    # Nothing has its name.
+    absent: bool = False
+    # For a file on tape.
+    checksum: str = ""
+    volume: str = ""
+    position: int = 0
+    cached: bool = False
 
 
 @dataclass(frozen=True)
 class Move:
-    transfer_id: int
+    id: int
     source: str
     destination: str
-    # For an input: the stamp that the source must still have. The copy is then made read-only.
+    # Beside the destination, so that the rename is atomic. Each try of the same move has the same.
+    partial: str
+    size: int
+    # If given, the stamp that the source must still have, and the "md5:..." that its contents must have.
     stamp: str = ""
+    checksum: str = ""
+    # Nobody wants it any more, so it must not reach its destination if that can still be helped.
+    cancelled: bool = False
 
 
 @dataclass(frozen=True)
 class Moved:
     size: int = 0
+    # Empty if the mover has checked the contents without learning it.
     checksum: str = ""
-    # Of the file at its destination.
+    # "SIZE MTIME" of the file at its destination.
     stamp: str = ""
     error: str = ""
     # Whether another try could end otherwise.
@@ -35,4 +56,48 @@ class Moved:
 @dataclass
 class Progress:
     running: bool
+    # By the moves' ids. A move that has none when its task has ended is made again, and that is no fault of its own.
     results: dict[int, Moved] = field(default_factory=dict)
+    # A fault of the site or of a credential, for which the login is held.
+    fault: str = ""
+    # These are stored with the task.
+    bytes_moved: int = 0
+    note: str = ""
+    external_id: str = ""
+
+
+Work = Mapping["Task", Sequence[Move]]
+
+
+class Mover(ABC):
+    """An inbound task goes from home to the site, and leaves its files read-only. Any method may raise SiteFault."""
+
+    max_tasks = 4
+    # A task copies its files in turn, so these bound how long a small file waits behind others.
+    task_files = 50
+    task_bytes = 10**9
+    # The least and the most seconds between two looks at a task.
+    look_every = (0.02, 2.0)
+    # Whether a later try goes on from the partial file of an earlier one.
+    resumes = False
+
+    def __init__(self, login: "Login", home: "Login") -> None:
+        self.login, self.home = login, home
+
+    def reserve(self) -> str:
+        """The submission id for a new task, which is committed with it before it is started."""
+        return ""
+
+    @abstractmethod
+    def start(self, task: "Task", moves: Sequence[Move]) -> None: ...
+
+    @abstractmethod
+    def follow(self, work: Work, wait: float = 0) -> dict["Task", Progress]:
+        """How far each task has come, after up to `wait` seconds. It is given the moves that have no result yet.
+
+        It may be called again before its answer was recorded, and for a task whose `start` was never reached.
+        """
+
+    @abstractmethod
+    def forget(self, unfinished: Work) -> None:
+        """Remove what ended tasks left behind, but for the partial files from which a move will resume."""

@@ -5,7 +5,7 @@ from django.urls import reverse
 from django.utils import timezone
 
 from sites.database import Flag
-from sites.models import Login
+from sites.models import Login, Storage
 from workflows.models.choices import AttemptState, Resolution
 from workflows.models.job import Job, Settings
 from workflows.models.workflow import Workflow
@@ -17,6 +17,7 @@ class Attempt(Settings):
     job = models.ForeignKey(Job, on_delete=models.DO_NOTHING, related_name="attempts", db_index=False)
     workflow = models.ForeignKey(Workflow, on_delete=models.DO_NOTHING, related_name="attempts")
     login = models.ForeignKey(Login, on_delete=models.PROTECT, related_name="attempts")
+    storage = models.ForeignKey(Storage, on_delete=models.PROTECT, related_name="+")
     number = models.IntegerField()
     execution = models.IntegerField(default=1)
     created_at = models.DateTimeField(default=timezone.now)

@@ -32,10 +32,13 @@ class Job(models.Model):
     unmet = models.IntegerField(default=0)
     # Where it is counted: where it runs or ran, or else where it is to run.
     site = models.ForeignKey(Site, on_delete=models.DO_NOTHING, related_name="+", db_constraint=False, db_index=False)
+    # The data key of its costliest input: 0 if it has none, and NULL until the survey loop has looked.
+    data_key = models.BigIntegerField(null=True, default=0)
 
     class Meta:
         indexes = [
             models.Index(fields=["workflow", "progress", "phase", "unmet"], name="job_next"),
+            models.Index(fields=["workflow", "progress", "phase", "unmet", "data_key"], name="job_data"),
             models.Index(fields=["workflow", "progress"], name="job_progress"),
             models.Index(fields=["workflow", "name"], name="job_name"),
         ]

@@ -26,7 +26,8 @@ class Workflow(models.Model):
     # Its members see the jobs and act on them.
     group = models.ForeignKey("auth.Group", null=True, on_delete=models.SET_NULL, related_name="workflows")
     site = models.ForeignKey(Site, on_delete=models.PROTECT, related_name="workflows")
-    # As given with -site-storage. A site keeps all files under its root, so this is only carried along.
+    # The names of the login and the storage that it uses, at each site that has them. Empty for the defaults.
+    login = models.CharField(max_length=255, blank=True)
     storage = models.CharField(max_length=255, blank=True)
     # NULL while it is being imported and once it is deleted. Nobody sees it then, and its name is free.
     listed = Flag(null=True, default=True)
@@ -72,10 +73,15 @@ class Summary(models.Model):
     attempts = models.BigIntegerField(default=0)
     input_bytes = models.BigIntegerField(default=0)
     output_bytes = models.BigIntegerField(default=0)
+    tape_bytes = models.BigIntegerField(default=0)
     updated_at = models.DateTimeField(default=timezone.now)
     needs_analysis = Flag(default=False, db_index=True)
     # It has changed since the notify loop last saw it at rest.
     unannounced = Flag(default=False, db_index=True)
+    # The ids of the sites at which some of its jobs may run, beside those at which they are counted.
+    other_sites = models.JSONField(default=list)
+    # How many jobs have started ahead of the oldest that could, because their data was cheaper.
+    overtaken = models.IntegerField(default=0)
 
     # How many jobs have lately been done in how much busy time, up to when.
     pace_jobs = models.FloatField(default=0)

@@ -90,7 +90,9 @@ def _harvest(attempt: Attempt, listing: Listing, inputs: Collection[str]) -> Har
         for path in paths:
             if path in listing.sizes and not (output.get("wildcard") and path in input_links):
                 remote = _destination(output, place, path)
-                harvest.files.append(Wanted(attempt.id, attempt.login_id, path, remote, listing.sizes[path]))
+                harvest.files.append(
+                    Wanted(attempt.id, attempt.login_id, attempt.storage_id, path, remote, listing.sizes[path])
+                )
     harvest.files = list(dict.fromkeys(harvest.files))
     return harvest
 

@@ -1,0 +1,20 @@
+from sites.models.lease import GLOBAL_LOOPS, LOGIN_LOOPS, Lease, Loop
+from sites.models.login import Login, Storage
+from sites.models.notes import Hold, Message
+from sites.models.site import DEFAULT, Site
+from sites.models.validators import SCRATCH_VARIABLE, slug
+
+__all__ = [
+    "DEFAULT",
+    "GLOBAL_LOOPS",
+    "LOGIN_LOOPS",
+    "SCRATCH_VARIABLE",
+    "Hold",
+    "Lease",
+    "Login",
+    "Loop",
+    "Message",
+    "Site",
+    "Storage",
+    "slug",
+]

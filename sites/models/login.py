@@ -1,0 +1,185 @@
+from functools import cached_property
+from pathlib import PurePosixPath
+from typing import Any
+
+from django.conf import settings
+from django.db import models, transaction
+from django.db.models import Q
+from django.utils import timezone
+
+from sites import vault
+from sites.batch import BatchSystem, load_batch_system
+from sites.errors import SiteFault
+from sites.models import validators
+from sites.models.lease import LOGIN_LOOPS, Lease
+from sites.models.site import DEFAULT, Site, size, text
+from sites.shells import Shell
+from sites.shells.routes import Route, SshAccess
+
+
+class Storage(models.Model):
+    """A named root at a site. The one called "default" that has no user mirrors the site's own settings."""
+
+    site = models.ForeignKey(Site, on_delete=models.CASCADE, related_name="storages")
+    user = models.ForeignKey(
+        settings.AUTH_USER_MODEL,
+        null=True,
+        blank=True,
+        on_delete=models.CASCADE,
+        related_name="storages",
+        help_text="Whose it is. Default: everyone's.",
+    )
+    # The user's id, or 0: a unique index lets NULL repeat.
+    scope = models.BigIntegerField(default=0, editable=False)
+    name = models.CharField(max_length=100, validators=[validators.validate_name])
+    root = models.CharField(
+        max_length=500, validators=[validators.validate_directory], help_text="$SWIF_DIR. May hold {user}."
+    )
+    quota = size("Most bytes of staged inputs and undelivered outputs, of all its users together.")
+    globus_collection = text(validators.validate_collection, "Default: the site's.")
+    globus_path = text(validators.validate_globus_path, "The root as Globus sees it. Default: the same.")
+    # Attempts wait for room, and only outputs that failed to be delivered could give it.
+    jammed = models.BooleanField(default=False, editable=False)
+
+    class Meta:
+        verbose_name_plural = "storage"
+        constraints = [models.UniqueConstraint(fields=["site", "scope", "name"], name="one_storage_per_name")]
+
+    def __str__(self) -> str:
+        return f"{self.name} at {self.site}"
+
+    def save(self, *args: Any, **kwargs: Any) -> None:
+        self.scope = self.user_id or 0
+        super().save(*args, **kwargs)
+
+    def root_of(self, login: "Login") -> str:
+        """The login's $SWIF_DIR here."""
+        return login.own(self.root, shared=self.user_id is None)
+
+    def globus_path_of(self, login: "Login", path: str) -> str:
+        """What Globus calls a path under the login's $SWIF_DIR here."""
+        if not self.globus_path:
+            return path
+        root = login.expand(self.root)
+        if not PurePosixPath(path).is_relative_to(root):
+            return path
+        return str(PurePosixPath(login.expand(self.globus_path), PurePosixPath(path).relative_to(root)))
+
+
+class Login(models.Model):
+    """How to act as one user at one site."""
+
+    class Method(models.TextChoices):
+        SERVER = "server", "as the server's own Unix user"
+        SUDO = "sudo", "through sudo"
+        SSH = "ssh", "through ssh"
+
+    user = models.ForeignKey(settings.AUTH_USER_MODEL, on_delete=models.PROTECT, related_name="logins")
+    site = models.ForeignKey(Site, on_delete=models.CASCADE, related_name="logins")
+    name = models.CharField(max_length=100, default=DEFAULT, validators=[validators.validate_name])
+    method = models.CharField(max_length=20, choices=Method)
+    unix_name = models.CharField("Unix name", max_length=100, blank=True, validators=[validators.validate_unix_name])
+    # The site's sudo_name made it, and keeps it up to date.
+    by_rule = models.BooleanField(default=False, editable=False)
+
+    # An OpenSSH private key without a passphrase, sealed by sites/vault.py.
+    sealed_key = models.TextField(blank=True, editable=False)
+    public_key = models.TextField(blank=True, editable=False)
+    certificate = models.TextField(blank=True, editable=False)
+    # These two are the server's own means, and so count only for its owner. The file is read for each connection.
+    key_file = text(validators.validate_file, "A private key on the server, perhaps with FILE-cert.pub beside it.")
+    agent = models.BooleanField(default=False, help_text="Use the server's ssh-agent.")
+    # Of its ssh certificate, and the last such time of which its user was warned.
+    expires_at = models.DateTimeField(null=True, editable=False)
+    warned_of = models.DateTimeField(null=True, editable=False)
+
+    created_at = models.DateTimeField(default=timezone.now, editable=False)
+    polled_at = models.DateTimeField(null=True, editable=False)
+    # Since when one or another of its loops has been held, without a break.
+    held_since = models.DateTimeField(null=True, editable=False)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["user", "site", "name"], name="one_login_per_name")]
+
+    def __str__(self) -> str:
+        return f"{self.user} at {self.site}" + ("" if self.name == DEFAULT else f" ({self.name})")
+
+    def save(self, *args: Any, **kwargs: Any) -> None:
+        with transaction.atomic():
+            super().save(*args, **kwargs)
+            for loop in LOGIN_LOOPS:
+                Lease.objects.get_or_create(loop=loop, scope=self.id, login=self)
+
+    def storages(self) -> models.QuerySet[Storage]:
+        """Those that it may use, the user's own first."""
+        return Storage.objects.filter(Q(user=None) | Q(user_id=self.user_id), site_id=self.site_id).order_by("-scope")
+
+    @cached_property
+    def storage(self) -> Storage:
+        return self.storages().filter(name=DEFAULT)[0]
+
+    @property
+    def root(self) -> str:
+        """Its $SWIF_DIR, for a workflow that names no storage."""
+        return self.storage.root_of(self)
+
+    @property
+    def log_root(self) -> str:
+        return self.logs_under(self.root)
+
+    def logs_under(self, root: str) -> str:
+        return self.own(self.site.logs) if self.site.logs else self.expand(f"{root}/logs/{{user}}")
+
+    @property
+    def scratch(self) -> str:
+        return self.site.scratch and self.expand(self.site.scratch)
+
+    @property
+    def spool(self) -> str:
+        return self.own(self.site.spool) if self.site.spool else f"{self.root}/spool"
+
+    def expand(self, path: str) -> str:
+        return str(PurePosixPath(path.replace("{user}", validators.slug(self.user.get_username()))))
+
+    def own(self, path: str, *, shared: bool = True) -> str:
+        """Its own directory by that setting. One without {user} is taken as it is only for the server's owner."""
+        if shared and "{user}" not in path and not self.user.owns_server:
+            path += "/user-{user}"
+        # Another login of the same user may be another Unix user.
+        return self.expand(path) + (
+            "" if self.name == DEFAULT or not shared else f"/login-{validators.slug(self.name)}"
+        )
+
+    def route(self) -> Route:
+        if not self.user.is_active:
+            raise SiteFault(f"the account {self.user} is not active")
+        site, owner = self.site, bool(self.user.owns_server)
+        if self.method == self.Method.SSH:
+            access = SshAccess(
+                host=site.host,
+                port=site.port,
+                user=self.unix_name,
+                jump_hosts=site.jump_hosts,
+                known_hosts=site.known_hosts,
+                host_keys=site.host_keys,
+                key=vault.unseal(self.sealed_key),
+                certificate=self.certificate,
+                key_file=self.key_file if owner else "",
+                agent=self.agent and owner,
+            )
+            return Route(site.env, ssh=access)
+        if self.method == self.Method.SUDO and self.unix_name:
+            return Route(site.env, sudo=self.unix_name)
+        if self.method == self.Method.SERVER and owner:
+            return Route(site.env)
+        raise SiteFault(f"{self.user} may not act as the server's own Unix user")
+
+    def shell(self) -> Shell:
+        return self.route().shell(str(settings.SWIF_HOME))
+
+    def batch_system(self) -> BatchSystem:
+        return load_batch_system(self.site.batch)(self.site, self.shell())
+
+    def hold(self) -> Lease | None:
+        """The lease on which a fault of the site is holding this login, if any."""
+        return self.leases.exclude(hold_reason="").first()

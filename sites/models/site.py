@@ -1,0 +1,198 @@
+import re
+import socket
+from collections.abc import Callable
+from typing import Any
+
+from django.core.exceptions import ValidationError
+from django.core.validators import MaxValueValidator, MinValueValidator, RegexValidator
+from django.db import models, transaction
+
+from sites.batch import batch_system_names, load_batch_system
+from sites.models import validators
+
+# Of the login and the storage that a workflow uses if it names none.
+DEFAULT = "default"
+DEFAULT_STAGE_AHEAD = 500
+
+
+def count(help_text: str) -> Any:
+    return models.PositiveIntegerField(null=True, blank=True, validators=[MinValueValidator(1)], help_text=help_text)
+
+
+def size(help_text: str) -> Any:
+    return models.BigIntegerField(null=True, blank=True, validators=[MinValueValidator(1)], help_text=help_text)
+
+
+def text(validator: Callable[[str], None], help_text: str, default: str = "") -> Any:
+    return models.CharField(max_length=500, blank=True, default=default, validators=[validator], help_text=help_text)
+
+
+class Site(models.Model):
+    class Mover(models.TextChoices):
+        COPY = "copy", "copy: the site sees users' own paths"
+        SFTP = "sftp", "sftp"
+        GLOBUS = "globus", "Globus"
+
+    name = models.CharField(
+        max_length=100,
+        unique=True,
+        validators=[RegexValidator(r"^\w[\w./-]*\Z", "may hold only letters, digits and _ . / -")],
+    )
+    batch = models.CharField("batch system", max_length=40, validators=[validators.validate_batch])
+    root = models.CharField(
+        max_length=500,
+        validators=[validators.validate_directory],
+        help_text="$SWIF_DIR, which the compute nodes must see. May hold {user}.",
+    )
+    default = models.BooleanField(default=False, help_text="Workflows that name no site run here.")
+    logs = text(
+        validators.validate_directory,
+        "Where logs go if a job names no path. May hold {user}. Default: $SWIF_DIR/logs/{user}.",
+    )
+    scratch = text(
+        validators.validate_scratch,
+        "A directory on each compute node, in which jobs work. May hold {user} and $VARIABLES.",
+    )
+    env = models.JSONField(default=dict, blank=True, help_text="Variables for batch commands and jobs.")
+    poll_interval = models.FloatField(
+        null=True,
+        blank=True,
+        validators=[MinValueValidator(0.1)],
+        help_text="Seconds between questions to the batch system while no job reports its end. Default: 30; local: 1.",
+    )
+    submit_timeout = models.FloatField(
+        default=60,
+        validators=[MinValueValidator(1)],
+        help_text="Seconds after which a submission that nobody has heard of counts as not made.",
+    )
+    max_jobs = count("Most batch jobs per login at once.")
+    cores = count("Cores that the local batch system may use. Default: all.")
+    disk_flag = models.CharField(
+        max_length=200,
+        blank=True,
+        validators=[validators.validate_disk_flag],
+        help_text="The sbatch flag that asks for disk, such as --gres=disk:{mb}.",
+    )
+    projects = models.JSONField(default=dict, blank=True, help_text='Accounts by Auger project; "*" is any other.')
+    tracks = models.JSONField(default=dict, blank=True, help_text='Partitions by Auger track; "*" is any other.')
+    features = models.JSONField(default=dict, blank=True, help_text='Features by OS or node tag; "*" is any other.')
+    pinned_to = models.CharField(
+        max_length=255, blank=True, help_text="The only host whose workers may reach this site. Default: any."
+    )
+    max_active = count("Most attempts at once, of all users together, who then share them fairly.")
+    stage_ahead = count("Most attempts per login with inputs, and not yet submitted. Default: twice max_jobs, or 500.")
+    quota = size("Most bytes of staged inputs and undelivered outputs under the root, of all users together.")
+
+    host = text(validators.validate_host, "The login host, for ssh.")
+    port = models.PositiveIntegerField(default=22, validators=[MinValueValidator(1), MaxValueValidator(65535)])
+    jump_hosts = text(validators.validate_jump_hosts, "[USER@]HOST[:PORT], or several with commas, as for ssh -J.")
+    known_hosts = text(validators.validate_file, "A file on the server that has the hosts' keys.")
+    host_keys = models.TextField(blank=True, help_text="The hosts' keys, as lines of a known_hosts file.")
+    sudo_name = text(validators.validate_sudo_rule, "Gives everyone a sudo login under this Unix name, such as {user}.")
+    sudo_min_uid = models.PositiveIntegerField(default=1000, help_text="That rule passes over Unix users below this.")
+
+    mover = models.CharField(
+        max_length=10, choices=Mover, blank=True, help_text="Default: sftp if there is a host and this is not home."
+    )
+    globus_collection = text(
+        validators.validate_collection, "The collection that has the root, and at home users' own paths."
+    )
+    globus_path = text(
+        validators.validate_globus_path, "The root as Globus sees it. May hold {user}. Default: the same."
+    )
+    globus_paths = models.JSONField(
+        default=dict, blank=True, help_text="At home: directories, and what Globus calls them if that differs."
+    )
+
+    home = models.BooleanField(default=False, help_text="Users' own paths and the tape library are here.")
+    jget = text(validators.validate_tape_command, "What reads from tape, such as: jget -m {pairs}")
+    jput = text(validators.validate_tape_command, "What writes to tape, such as: jput -m {pairs}")
+    tape_stubs = text(validators.validate_directory, "Where /mss is.", "/mss")
+    tape_cache = text(validators.validate_directory, "The disk cache that mirrors /mss, if any.", "/cache")
+    tape_reads = models.PositiveIntegerField(
+        default=2, validators=[MinValueValidator(1)], help_text="Most volumes that one login reads at once."
+    )
+    spool = text(validators.validate_directory, "What files pass through to and from tape. Default: $SWIF_DIR/spool.")
+    spool_quota = size("Most bytes in the spool, of all users together.")
+
+    class Meta:
+        ordering = ["name"]
+
+    def __str__(self) -> str:
+        return self.name
+
+    def save(self, *args: Any, **kwargs: Any) -> None:
+        if not self.pinned_to and load_batch_system(self.batch).runs_on_this_host:
+            self.pinned_to = socket.gethostname()
+        if self.home and not self.mover:
+            # So that it stays as it is if another site becomes home.
+            self.mover = self.Mover.COPY
+        with transaction.atomic():
+            super().save(*args, **kwargs)
+            if self.default:
+                Site.objects.exclude(id=self.id).update(default=False)
+            if self.home:
+                Site.objects.exclude(id=self.id).update(home=False)
+            same = {name: getattr(self, name) for name in ("root", "quota", "globus_collection", "globus_path")}
+            self.storages.update_or_create(user=None, name=DEFAULT, defaults=same)
+
+    def clean(self) -> None:
+        self.env = self.env or {}
+        if not isinstance(self.env, dict) or not all(
+            re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) and isinstance(value, str) and "\0" not in value
+            for name, value in self.env.items()
+        ):
+            raise ValidationError({"env": "must map variable names to strings"})
+        for key in ("projects", "tracks", "features"):
+            setattr(self, key, table := getattr(self, key) or {})
+            if not isinstance(table, dict) or not all(
+                isinstance(value, str) and value.isprintable() and len(value) <= 100 for value in table.values()
+            ):
+                raise ValidationError({key: "must map names to names"})
+        self.globus_paths = self.globus_paths or {}
+        if not isinstance(self.globus_paths, dict) or not all(
+            isinstance(path, str) and path.startswith("/") for pair in self.globus_paths.items() for path in pair
+        ):
+            raise ValidationError({"globus_paths": "must map absolute paths to absolute paths"})
+        if self.host and self.batch in batch_system_names() and load_batch_system(self.batch).runs_on_this_host:
+            raise ValidationError({"host": f"the batch system {self.batch} runs jobs on the server's own host"})
+        if self.home and self.is_remote:
+            raise ValidationError({"mover": "the home site sees users' own paths, so its mover is copy"})
+        if self.moves_by == self.Mover.SFTP and not self.host:
+            raise ValidationError({"mover": "sftp needs a host"})
+        if self.sudo_name and self.host and self.is_remote:
+            raise ValidationError({"sudo_name": "sudo cannot reach a remote site"})
+        if (self.jget or self.jput) and self.is_remote:
+            raise ValidationError({"jget" if self.jget else "jput": "the tape library belongs to the home site"})
+
+    @property
+    def moves_by(self) -> str:
+        return self.mover or (self.Mover.SFTP if self.host and not self.home else self.Mover.COPY)
+
+    @property
+    def is_remote(self) -> bool:
+        """Whether users' own paths are out of its sight."""
+        return self.moves_by != self.Mover.COPY
+
+    @property
+    def most_staged_ahead(self) -> int:
+        return self.stage_ahead or (2 * self.max_jobs if self.max_jobs else DEFAULT_STAGE_AHEAD)
+
+    @classmethod
+    def find_home(cls) -> "Site | None":
+        """The one that says so. Else, of those that are not remote, one with tape, the default, or the oldest."""
+        near = [site for site in cls.objects.all() if not site.is_remote]
+        return min(
+            near,
+            key=lambda site: (not site.home, not (site.jget or site.jput), not site.default, site.id),
+            default=None,
+        )
+
+    def translate(self, table: str, name: str) -> str:
+        """What an Auger name in "projects", "tracks" or "features" is called here."""
+        names = getattr(self, table)
+        return names.get(name, names.get("*", name))
+
+    @property
+    def reachable_from_here(self) -> bool:
+        return self.pinned_to in ("", socket.gethostname())

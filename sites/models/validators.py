@@ -1,0 +1,76 @@
+import re
+import shlex
+from pathlib import PurePosixPath
+
+from django.core.exceptions import ValidationError
+from django.core.validators import RegexValidator
+
+from sites.batch import batch_system_names
+
+# Left in a site's scratch directory for the compute node to fill in.
+SCRATCH_VARIABLE = r"\$(?:([A-Za-z_][A-Za-z0-9_]*)|\{([A-Za-z_][A-Za-z0-9_]*)\})"
+
+
+def slug(name: str) -> str:
+    """A name made safe for a directory and for a batch system."""
+    return re.sub(r"[^A-Za-z0-9_.-]+", "_", name).lstrip(".-")[:60] or "_"
+
+
+def validate_directory(path: str) -> None:
+    if not path.startswith("/") or path.strip("/") == "" or ".." in PurePosixPath(path).parts:
+        raise ValidationError("must be an absolute path other than /, without ..")
+    if not path.isprintable():
+        raise ValidationError("must not hold control characters")
+    if "{" in path.replace("{user}", ""):
+        raise ValidationError("may hold no placeholder but {user}")
+
+
+def validate_scratch(path: str) -> None:
+    validate_directory(re.sub(SCRATCH_VARIABLE, "/variable", path))
+
+
+def validate_disk_flag(flag: str) -> None:
+    if not re.fullmatch(r"-[^\s{}]+\{mb\}[^\s{}]*", flag):
+        raise ValidationError("must be one flag that holds {mb}, such as --tmp={mb}")
+
+
+def validate_batch(name: str) -> None:
+    if name not in batch_system_names():
+        raise ValidationError(f"unknown batch system {name!r}; there are: {', '.join(batch_system_names())}")
+
+
+def validate_file(path: str) -> None:
+    if not path.startswith("/") or not path.isprintable():
+        raise ValidationError("must be an absolute path")
+
+
+def validate_globus_path(path: str) -> None:
+    if path != "/":
+        validate_directory(path)
+
+
+def validate_tape_command(line: str) -> None:
+    try:
+        words = shlex.split(line)
+    except ValueError as error:
+        raise ValidationError(f"is not a command line: {error}") from None
+    if sorted(word for word in words[1:] if "{" in word) not in (["{pairs}"], ["{directory}", "{sources}"]):
+        raise ValidationError("must be a program, then either {pairs}, or {sources} and {directory}, each as a word")
+
+
+_HOST = r"(?:[A-Za-z0-9][A-Za-z0-9_.-]*|\[[0-9A-Fa-f:.]+\])"
+_UNIX_NAME = r"[A-Za-z0-9_][A-Za-z0-9_.@-]*"
+_HOP = rf"(?:{_UNIX_NAME}@)?{_HOST}(?::[0-9]{{1,5}})?"
+
+validate_name = RegexValidator(r"^\w[\w.:@/-]*\Z", "may hold only letters, digits and _ . : @ / -")
+validate_host = RegexValidator(
+    rf"^(?:{_HOST}|[0-9A-Fa-f]*:[0-9A-Fa-f]*:[0-9A-Fa-f:.]*)\Z", "must be a host's name or address, with no port"
+)
+validate_jump_hosts = RegexValidator(rf"^{_HOP}(?:, ?{_HOP})*\Z", "must be [USER@]HOST[:PORT], or several with commas")
+validate_unix_name = RegexValidator(rf"^{_UNIX_NAME}\Z", "is not a Unix user's name")
+validate_sudo_rule = RegexValidator(
+    r"^[A-Za-z0-9_.-]*\{user\}[A-Za-z0-9_.@-]*\Z", "must hold {user}, such as {user} or x-{user}"
+)
+validate_collection = RegexValidator(
+    r"^[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}\Z", "must be a collection's UUID"
+)

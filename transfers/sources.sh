@@ -1,0 +1,24 @@
+# A look at files on disk. sources.py builds the calls and reads the replies.
+
+STAMP='%s %.9Y %.9Z'
+
+# examine PATH...: replies with each file's stamp, or with why it cannot be copied.
+examine() {
+    local path readable=()
+    for path; do
+        if [[ -f $path && -r $path ]]; then
+            readable+=("$path")
+        elif [[ -d $path ]]; then
+            reply "$path" "" "Is a directory"
+        elif [[ -f $path ]]; then
+            reply "$path" "" "Permission denied"
+        elif [[ -e $path ]]; then
+            reply "$path" "" "Not a regular file"
+        else
+            local error
+            error=$(stat -L -- "$path" 2>&1)
+            reply "$path" "" "${error##*: }"
+        fi
+    done
+    ((${#readable[@]} == 0)) || stat -L --printf "3\\0%n\\0$STAMP\\0\\0" -- "${readable[@]}"
+}
