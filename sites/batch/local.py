@@ -2,6 +2,7 @@
 
 import json
 import os
+import pwd
 import time
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
@@ -25,7 +26,7 @@ class LocalBatch(BatchSystem):
     def submit(self, requests: Sequence[Request]) -> dict[str, Answer]:
         answers: dict[str, Answer] = {}
         limit = self.site.cores or len(os.sched_getaffinity(0))
-        environment = json.dumps(login_environment(self.site.env))
+        environment = json.dumps(login_environment(pwd.getpwuid(os.getuid()), self.site.env))
         with self._queue() as queue:
             queue.execute("REPLACE INTO capacity VALUES (1, ?)", [limit])
             for request in requests:

@@ -3,17 +3,18 @@ import pwd
 import signal
 import subprocess
 import threading
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from tempfile import TemporaryFile
 
 from sites.errors import SiteFault
 from sites.shells import DEFAULT_PATH, REPLY_LIMIT, Shell
 
+BASH = ("/bin/bash", "--norc")
 
-def login_environment(site_env: Mapping[str, str]) -> dict[str, str]:
+
+def login_environment(account: pwd.struct_passwd, site_env: Mapping[str, str]) -> dict[str, str]:
     """What a fresh login would have, and nothing of the server's but the means to find Slurm."""
-    account = pwd.getpwuid(os.getuid())
     environment = {
         "HOME": account.pw_dir,
         "USER": account.pw_name,
@@ -26,18 +27,29 @@ def login_environment(site_env: Mapping[str, str]) -> dict[str, str]:
 
 
 class LocalShell(Shell):
-    """This host, as the server's own Unix user."""
+    """This host, as the server's own Unix user.
+
+    To stream through it: Popen(shell.command(script), env=shell.environment, cwd="/", start_new_session=True).
+    """
 
     def __init__(self, site_env: Mapping[str, str]) -> None:
-        self.environment = login_environment(site_env)
+        self.environment = login_environment(pwd.getpwuid(os.getuid()), site_env)
+
+    def command(self, script: str, *arguments: str) -> list[str]:
+        """What runs `script` in bash as this user. Anyone on the host can read it, so it must hold no secret."""
+        return [*BASH, "-c", script, "swif", *arguments]
 
     def execute(self, script: bytes, timeout: float) -> tuple[bytes, bytes]:
+        return self._run([*BASH, "-s"], script, timeout)
+
+    def _run(self, command: Sequence[str], script: bytes, timeout: float, grace: float = 0) -> tuple[bytes, bytes]:
+        """`grace` is the time that a command which keeps the deadline itself is given to end."""
         # With files for pipes and a session of its own, a script finishes even if the worker is killed.
         with TemporaryFile() as source, TemporaryFile() as output, TemporaryFile() as errors:
             source.write(script)
             source.seek(0)
             process = subprocess.Popen(
-                ["/bin/bash", "--norc", "-s"],
+                command,
                 stdin=source,
                 stdout=output,
                 stderr=errors,
@@ -45,21 +57,16 @@ class LocalShell(Shell):
                 cwd="/",
                 start_new_session=True,
             )
-            timed_out = threading.Event()
-
-            def give_up() -> None:
-                timed_out.set()
-                with suppress(ProcessLookupError):
-                    os.killpg(process.pid, signal.SIGKILL)
-
             # Popen.wait(timeout) sleeps between looks, which would double the cost of a short script.
-            timer = threading.Timer(timeout, give_up)
-            timer.start()
-            try:
-                process.wait()
-            finally:
-                timer.cancel()
-            if timed_out.is_set():
+            waiter = threading.Thread(target=process.wait, daemon=True)
+            waiter.start()
+            waiter.join(timeout)
+            if waiter.is_alive():
+                waiter.join(grace)
+                with suppress(ProcessLookupError, PermissionError):
+                    if waiter.is_alive():
+                        os.killpg(process.pid, signal.SIGKILL)
+                        waiter.join(1)
                 raise SiteFault(f"no answer within {timeout:g} s")
             output.seek(0)
             errors.seek(0)

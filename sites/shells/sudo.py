@@ -1,0 +1,61 @@
+import os
+import pwd
+import shutil
+import time
+from collections.abc import Mapping
+
+from sites.errors import SiteFault
+from sites.shells import DEFAULT_PATH, call, last_line
+from sites.shells.local import BASH, LocalShell, login_environment
+
+# A server that is not root cannot signal another user's processes, so the script's own user keeps the deadline.
+# It is a time of day, in milliseconds, so that a script which sudo was slow to start does not run late.
+UNTIL = f"""left=$(($1 - $(date +%s%3N))); ((left > 0)) && exec timeout -s KILL "$left"e-3 {" ".join(BASH)} -s"""
+GRACE_SECONDS = 2
+
+
+def other_account(unix_name: str) -> pwd.struct_passwd:
+    """The Unix user of that name. Raises SiteFault unless the server may act as it for someone."""
+    try:
+        account = pwd.getpwnam(unix_name)
+    except (KeyError, ValueError):
+        raise SiteFault(f"there is no Unix user {unix_name} on {os.uname().nodename}") from None
+    if account.pw_uid == 0:
+        raise SiteFault(f"a sudo login cannot be {unix_name}, which has root's uid")
+    if account.pw_uid in (os.getuid(), os.geteuid()):
+        raise SiteFault(f"a sudo login cannot be {unix_name}, which is the server's own Unix user")
+    return account
+
+
+class SudoShell(LocalShell):
+    """This host, as another Unix user. The sudoers file must let the server run /bin/bash as that user."""
+
+    def __init__(self, site_env: Mapping[str, str], unix_name: str) -> None:
+        self.site_env = site_env
+        self.unix_name = unix_name
+        # This is sudo's. The user's is set on its far side.
+        self.environment = {"PATH": DEFAULT_PATH}
+
+    def command(self, script: str, *arguments: str) -> list[str]:
+        """Of the site's variables this has only PATH: the others may be secret, and sudo logs its command line."""
+        account = other_account(self.unix_name)
+        if not (sudo := shutil.which("sudo") or shutil.which("sudo", path=DEFAULT_PATH)):
+            raise SiteFault(f"sudo is not installed on {os.uname().nodename}")
+        path = {name: value for name, value in self.site_env.items() if name == "PATH"}
+        variables = [f"{name}={value}" for name, value in login_environment(account, path).items()]
+        afresh = [*BASH, "-c", 'exec /usr/bin/env -i "$@"', "swif", *variables]
+        return [sudo, "-n", "-u", account.pw_name, "--", *afresh, *super().command(script, *arguments)]
+
+    def exports(self) -> str:
+        """Lines that give a script the site's variables."""
+        return "".join(call("export", f"{name}={value}") + "\n" for name, value in self.site_env.items())
+
+    def execute(self, script: bytes, timeout: float) -> tuple[bytes, bytes]:
+        deadline = time.time() + timeout
+        command = self.command(UNTIL, str(int(deadline * 1000) + 1))
+        output, errors = self._run(command, self.exports().encode() + script, timeout, GRACE_SECONDS)
+        if time.time() >= deadline:
+            raise SiteFault(f"no answer within {timeout:g} s")
+        if not output:
+            raise SiteFault(f"sudo to {self.unix_name} failed: {last_line(errors.decode(errors='replace'))}")
+        return output, errors
