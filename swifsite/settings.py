@@ -161,6 +161,11 @@ SWIF_CERT_NAME_FROM = env.str("SWIF_CERT_NAME_FROM", default="")
 CAS_SERVER_URL = address("SWIF_CAS_URL") and address("SWIF_CAS_URL") + "/"
 CAS_VERSION = int(one_of("SWIF_CAS_VERSION", ["1", "2", "3"], "2"))
 
+SWIF_GLOBUS_CLIENT_ID = os.environ.get("SWIF_GLOBUS_CLIENT_ID", "").strip()
+SWIF_GLOBUS_CLIENT_SECRET = os.environ.get("SWIF_GLOBUS_CLIENT_SECRET", "").strip()
+if SWIF_GLOBUS_CLIENT_SECRET and not SWIF_GLOBUS_CLIENT_ID:
+    raise ImproperlyConfigured("SWIF_GLOBUS_CLIENT_SECRET needs SWIF_GLOBUS_CLIENT_ID")
+
 SWIF_MAIL_DOMAIN = env.str("SWIF_MAIL_DOMAIN", default="localhost")
 DEFAULT_FROM_EMAIL = env.str("SWIF_EMAIL_FROM", default=f"swif@{SWIF_MAIL_DOMAIN}")
 EMAIL_TIMEOUT = 10
@@ -226,5 +231,6 @@ LOGGING = {
     "formatters": {"plain": {"format": "{asctime} {levelname} {name}: {message}", "style": "{"}},
     "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain"}},
     "root": {"handlers": ["stderr"], "level": env.str("SWIF_LOG_LEVEL", default="WARNING")},
-    "loggers": {"django.request": {"level": "ERROR"}},
+    # At lower levels the Globus SDK logs parts of tokens.
+    "loggers": {"django.request": {"level": "ERROR"}, "globus_sdk": {"level": "ERROR"}},
 }
