@@ -1,0 +1,65 @@
+# Making a user's directories theirs alone. claims.py builds the calls and reads the replies.
+
+# claim WHO SHARED DIRECTORY [INNER]...
+# Makes sure of each component of DIRECTORY below SHARED, or replies with why it cannot be used.
+# If DIRECTORY was there before, and open to others, it is left so, and the INNER ones in it are closed.
+# WHO is the server's "owner", any other "user", or "private" for a user in a place that they chose themselves.
+claim() {
+    local who=$1 path=${2%/} directory=$3 parts part mode
+    find_shared "${path:-/}" || return 0
+    IFS=/ read -ra parts <<<"${directory#"$path"}"
+    for part in "${parts[@]:1}"; do
+        claim_one "$path/$part" || return 0
+        path+=/$part
+    done
+    (($# > 3)) && mode=$(stat -Lc %a -- "$directory") && ((8#$mode & 8#077)) || return 0
+    for part in "${@:4}"; do
+        claim_one "$directory/$part" || return 0
+        ((!(8#$mode & 8#077))) || chmod go= -- "$directory/$part" ||
+            refuse "$directory/$part is open to other users, and $(id -un) cannot close it" || return 0
+    done
+}
+
+refuse() {
+    reply "$1"
+    return 1
+}
+
+# Whoever owns a directory can replace what is in it, so a user makes a shared one only inside their own.
+find_shared() {
+    local above=$1
+    [[ ! -d $1 ]] || return 0
+    until [[ -e ${above:-/} ]]; do above=${above%/*}; done
+    if [[ ! -x ${above:-/} ]]; then
+        refuse "$(id -un) may not enter $above, and so cannot reach $1; an administrator has to open it, or choose another place"
+    elif [[ $who != user || -O ${above:-/} ]] && mkdir -p -- "$1" 2>/dev/null; then
+        return 0
+    elif [[ $who == user ]]; then
+        refuse "$1 is missing; an administrator has to make it: install -d -m 1777 $(printf %q "$1")"
+    else
+        refuse "$(id -un) cannot make the directory $1"
+    fi
+}
+
+# claim_one DIRECTORY: leaves its permissions in $mode. It is made first and examined after, so that a race is lost safely.
+claim_one() {
+    local error='' uid name
+    [[ -e $1 || -L $1 ]] || error=$(mkdir -m 700 -- "$1" 2>&1)
+    if ! read -r uid mode name < <(stat -c '%u %a %U' -- "$1" 2>/dev/null); then
+        name=$(id -un)
+        refuse "$name cannot make $1 (${error##*: }); an administrator has to: install -d -m 700 -o $name $(printf %q "$1")"
+        return
+    fi
+    if [[ -L $1 ]]; then
+        [[ $who == owner ]] && ((uid == EUID || uid == 0)) ||
+            refuse "$1 is a symbolic link of $name's, and must be a directory of $(id -un)'s own" || return
+        read -r uid mode name < <(stat -Lc '%u %a %U' -- "$1" 2>/dev/null)
+    fi
+    if [[ ! -d $1 ]]; then
+        refuse "$1 is not a directory"
+    elif ((uid != EUID && uid != 0)); then
+        refuse "$1 belongs to the Unix user $name (uid $uid), not to $(id -un); an administrator has to remove it, or hand it over"
+    elif (((8#$mode & 8#1002) == 8#0002)); then
+        refuse "anyone may replace what is in $1; close it: chmod o-w $(printf %q "$1")"
+    fi
+}
