@@ -65,7 +65,7 @@ def read_certificate(text: str, public: str) -> datetime | None:
         raise ValueError("the certificate is damaged: its signature does not fit") from None
     if certificate.type != serialization.SSHCertificateType.USER:
         raise ValueError("this is a host's certificate, not a user's")
-    certified = fingerprint(certificate.public_key().public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH).decode())
+    certified = fingerprint(public_line(certificate.public_key()))
     if certified != fingerprint(public):
         raise ValueError(f"the certificate is for another key: {certified}, not {fingerprint(public)}")
     if certificate.valid_before >= datetime(9999, 1, 1, tzinfo=UTC).timestamp():
@@ -77,6 +77,10 @@ def certificate_line(text: str) -> str:
     """The certificate alone, or "": some sites hand it out in one file with the private key."""
     lines = _PUBLIC_LINE.findall(_cleaned(text))
     return next((f"{kind} {data}" for kind, data in lines if kind.endswith(_CERTIFICATE)), "")
+
+
+def public_line(key: serialization.SSHCertPublicKeyTypes) -> str:
+    return key.public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH).decode()
 
 
 def fingerprint(public: str) -> str:
@@ -126,5 +130,4 @@ def _pair(
     key: ed25519.Ed25519PrivateKey | ec.EllipticCurvePrivateKey | rsa.RSAPrivateKey, comment: str = ""
 ) -> KeyPair:
     private = key.private_bytes(Encoding.PEM, PrivateFormat.OpenSSH, serialization.NoEncryption())
-    public = key.public_key().public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH)
-    return KeyPair(private.decode(), " ".join([public.decode(), *comment.split()]))
+    return KeyPair(private.decode(), " ".join([public_line(key.public_key()), *comment.split()]))

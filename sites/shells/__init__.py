@@ -3,7 +3,7 @@
 import secrets
 import shlex
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import cache
 from importlib import resources
 
@@ -44,6 +44,11 @@ class Shell(ABC):
 
 def call(function: str, *arguments: object) -> str:
     return shlex.join([function, *map(str, arguments)])
+
+
+def exports(variables: Mapping[str, str]) -> str:
+    """Lines that give a script those variables."""
+    return "".join(call("export", f"{name}={value}") + "\n" for name, value in variables.items())
 
 
 @cache

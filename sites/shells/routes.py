@@ -1,25 +1,14 @@
 """All that it takes to act as a login, as plain data: a detached process can be handed it, and needs no Django."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from sites.shells import Shell
 from sites.shells.local import LocalShell
+from sites.shells.ssh import SshAccess, SshShell
+from sites.shells.sudo import SudoShell
 
-
-@dataclass(frozen=True)
-class SshAccess:
-    host: str
-    port: int
-    user: str
-    jump_hosts: str = ""
-    # A file of the hosts' keys, and more lines of the same form.
-    known_hosts: str = ""
-    host_keys: str = ""
-    key: str = field(default="", repr=False)
-    certificate: str = ""
-    key_file: str = ""
-    agent: bool = False
+__all__ = ["Route", "SshAccess"]
 
 
 @dataclass(frozen=True)
@@ -31,6 +20,9 @@ class Route:
     ssh: SshAccess | None = None
 
     def shell(self, swif_home: str) -> Shell:
-        if self.sudo or self.ssh:
-            raise NotImplementedError
-        return LocalShell(self.env)
+        return SshShell(self.env, self.ssh, swif_home) if self.ssh else self.local_shell()
+
+    def local_shell(self) -> LocalShell:
+        """For a route without ssh."""
+        assert not self.ssh
+        return SudoShell(self.env, self.sudo) if self.sudo else LocalShell(self.env)

@@ -1,0 +1,189 @@
+"""One signed-in ssh connection, through any jump hosts."""
+
+import base64
+import re
+import socket
+import threading
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass
+
+import paramiko
+
+from sites.errors import SiteFault
+from sites.shells.ssh import SshAccess
+from sites.shells.ssh_hosts import KnownHost, read_entries
+from sites.shells.ssh_identities import Identities
+
+CONNECT_SECONDS = 30
+# A host that leaves a keep-alive unanswered for this long is given up.
+SILENCE_SECONDS = 60
+# The first are the fastest in paramiko.
+CIPHERS = ("aes128-gcm@openssh.com", "aes256-gcm@openssh.com", "aes128-ctr", "aes192-ctr", "aes256-ctr")
+# Any login shell can run this. With -p, bash takes no functions, options or BASH_ENV from the user's rc files.
+BASH = "exec /bin/bash --norc -p -s"
+# How paramiko says that a connection or a channel is gone.
+BROKEN = (OSError, EOFError, paramiko.SSHException)
+
+
+class ChannelRefused(SiteFault):
+    """The connection is well, but may have as many channels as sshd's MaxSessions allows."""
+
+
+@dataclass(frozen=True)
+class Hop:
+    user: str
+    host: str
+    port: int
+
+    def __str__(self) -> str:
+        return self.host if self.port == 22 else f"{self.host} port {self.port}"
+
+
+def hops(access: SshAccess) -> list[Hop]:
+    found = []
+    for text in filter(None, map(str.strip, access.jump_hosts.split(","))):
+        if not (parts := re.fullmatch(r"(?:(.+)@)?(\[.+\]|[^:]+)(?::(\d+))?", text)) or int(parts[3] or 22) > 65535:
+            raise SiteFault(f"the jump host {text} is not of the form [USER@]HOST[:PORT]")
+        found.append(Hop(parts[1] or access.user, parts[2].strip("[]"), int(parts[3] or 22)))
+    return [*found, Hop(access.user, access.host.strip("[]"), access.port)]
+
+
+class Connection:
+    """Any thread may use it or close it. Closing it ends every wait on it."""
+
+    def __init__(
+        self, access: SshAccess, agent_socket: str, seconds: float = CONNECT_SECONDS, silence: float = SILENCE_SECONDS
+    ) -> None:
+        route, entries = hops(access), read_entries(access)
+        self.name = str(route[-1])
+        self._transports: list[paramiko.Transport] = []
+        self._closed = threading.Event()
+        self._silent = False
+        with closing(Identities(access, agent_socket)) as identities:
+            if not identities.keys:
+                raise SiteFault(
+                    "; ".join(identities.troubles) or f"the login has no key with which to reach {self.name}"
+                )
+            self._socket = _dial(route[0], seconds)
+            try:
+                with self.within(seconds):
+                    for hop in route:
+                        self._reach(hop, KnownHost(entries, hop.host, hop.port), identities)
+            except BaseException:
+                self.close()
+                raise
+        threading.Thread(target=self._keep_alive, args=[silence], daemon=True).start()
+
+    @property
+    def alive(self) -> bool:
+        return not self._closed.is_set() and all(transport.is_active() for transport in self._transports)
+
+    def close(self) -> None:
+        self._closed.set()
+        # First, because it frees a thread that is stuck in a write and holds paramiko's lock.
+        with suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)
+        for transport in self._transports:
+            with suppress(*BROKEN):
+                transport.close()
+        self._socket.close()
+
+    def abandon(self) -> None:
+        """Close it because the host does not answer."""
+        self._silent = True
+        self.close()
+
+    def lost(self) -> SiteFault:
+        return SiteFault(
+            f"{self.name} stopped answering" if self._silent else f"the connection to {self.name} was lost"
+        )
+
+    @contextmanager
+    def within(self, seconds: float) -> Iterator[None]:
+        """Abandons the connection if the block takes longer: several of paramiko's waits have no limit."""
+        timer = threading.Timer(seconds, self.abandon)
+        timer.daemon = True
+        timer.start()
+        try:
+            yield
+        finally:
+            timer.cancel()
+
+    def bash(self, script: str) -> paramiko.Channel:
+        """A channel to a bash that runs the script, which can read what is sent next."""
+        with self._channel("a shell") as channel:
+            channel.exec_command(BASH)
+            channel.sendall(f"{{\n{script}\nexit\n}}\n".encode())
+        return channel
+
+    def subsystem(self, name: str) -> paramiko.Channel:
+        with self._channel(name) as channel:
+            channel.invoke_subsystem(name)
+        return channel
+
+    @contextmanager
+    def _channel(self, purpose: str) -> Iterator[paramiko.Channel]:
+        try:
+            yield self._transports[-1].open_session()
+        except BROKEN:
+            raise (ChannelRefused(f"{self.name} refused to start {purpose}") if self.alive else self.lost()) from None
+
+    def _reach(self, hop: Hop, known: KnownHost, identities: Identities) -> None:
+        try:
+            transport = _Transport(self._tunnel(hop) if self._transports else self._socket, known)
+            self._transports.append(transport)
+            transport.start_client()
+            key = transport.get_remote_server_key()
+        except BROKEN as error:
+            reason = "it does not answer" if self._silent else str(error) or "it closed the connection"
+            raise SiteFault(f"ssh to {hop} failed: {reason}") from None
+        blob = key.public_blob
+        certificate = f"{blob.key_type} {base64.b64encode(blob.key_blob).decode()}" if blob else ""
+        known.check(f"{key.get_name()} {key.get_base64()}", certificate)
+        self._sign_in(transport, hop, identities)
+
+    def _tunnel(self, hop: Hop) -> paramiko.Channel:
+        try:
+            return self._transports[-1].open_channel("direct-tcpip", (hop.host, hop.port), ("127.0.0.1", 0))
+        except paramiko.ChannelException as error:
+            raise SiteFault(f"the jump host could not connect to {hop}: {error.text.lower()}") from None
+
+    def _sign_in(self, transport: paramiko.Transport, hop: Hop, identities: Identities) -> None:
+        for key in identities.keys:
+            with suppress(*BROKEN):
+                if more := transport.auth_publickey(hop.user, key):
+                    raise SiteFault(f"{hop} wants more than a key from {hop.user} ({', '.join(more)})")
+                return
+        if self._silent:
+            raise SiteFault(f"{hop} stopped answering while {hop.user} signed in")
+        advice = "; ".join(identities.troubles) or "check the user's name, and that the site has the login's public key"
+        raise SiteFault(f"{hop} did not let {hop.user} sign in: {advice}")
+
+    def _keep_alive(self, silence: float) -> None:
+        while not self._closed.wait(silence / 4) and self.alive:
+            with self.within(silence), suppress(*BROKEN):
+                self._transports[-1].global_request("keepalive@openssh.com")
+        self.close()
+
+
+class _Transport(paramiko.Transport):
+    def __init__(self, link: socket.socket | paramiko.Channel, known: KnownHost) -> None:
+        # The window bounds what is on its way at once, and so the speed over a long distance.
+        super().__init__(link, default_window_size=16 * 2**20)
+        self.known = known
+        self.banner_timeout = self.handshake_timeout = CONNECT_SECONDS
+        self.get_security_options().ciphers = CIPHERS
+
+    @property
+    def preferred_keys(self) -> tuple[str, ...]:
+        return tuple(sorted(super().preferred_keys, key=self.known.rank))
+
+
+def _dial(hop: Hop, seconds: float) -> socket.socket:
+    try:
+        link = socket.create_connection((hop.host, hop.port), seconds)
+    except (OSError, UnicodeError) as error:
+        raise SiteFault(f"{hop} cannot be reached: {getattr(error, 'strerror', None) or error}") from None
+    link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return link
