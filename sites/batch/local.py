@@ -2,7 +2,7 @@
 
 import json
 import os
-import pwd
+import shlex
 import time
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
@@ -11,8 +11,10 @@ from sqlite3 import Connection, Row
 
 from django.conf import settings
 
-from sites.batch import Accepted, Answer, BatchSystem, Handle, Refused, Report, Request, local_runner
-from sites.shells.local import login_environment
+from sites.batch import Accepted, Answer, BatchSystem, Deferred, Handle, Refused, Report, Request, local_runner
+from sites.errors import SiteFault
+from sites.shells.local import BASH, LocalShell
+from sites.shells.sudo import SudoShell
 
 # How long the end of a job that nobody asks about any more is remembered.
 KEEP_SECONDS = 24 * 3600
@@ -24,9 +26,12 @@ class LocalBatch(BatchSystem):
     default_poll_interval = 1.0
 
     def submit(self, requests: Sequence[Request]) -> dict[str, Answer]:
+        try:
+            as_owner = self._as_owner()
+        except SiteFault as fault:
+            return {request.name: Deferred(str(fault)) for request in requests}
         answers: dict[str, Answer] = {}
         limit = self.site.cores or len(os.sched_getaffinity(0))
-        environment = json.dumps(login_environment(pwd.getpwuid(os.getuid()), self.site.env))
         with self._queue() as queue:
             queue.execute("REPLACE INTO capacity VALUES (1, ?)", [limit])
             for request in requests:
@@ -35,9 +40,9 @@ class LocalBatch(BatchSystem):
                     answers[request.name] = Refused(f"the job asks for {cores} cores, and {self.site} has {limit}")
                     continue
                 queue.execute(
-                    "INSERT OR IGNORE INTO job (name, directory, script, log, environment, cores, ram_bytes, time_secs)"
-                    " VALUES (:name, :directory, :script, :log, :environment, :cores, :ram_bytes, :time_secs)",
-                    vars(request) | {"environment": environment, "cores": cores},
+                    "INSERT OR IGNORE INTO job (name, directory, script, log, owner, cores, ram_bytes, time_secs)"
+                    " VALUES (:name, :directory, :script, :log, :owner, :cores, :ram_bytes, :time_secs)",
+                    vars(request) | {"owner": json.dumps(vars(as_owner)), "cores": cores},
                 )
                 [batch_id] = queue.execute("SELECT id FROM job WHERE name = ?", [request.name]).fetchone()
                 answers[request.name] = Accepted(str(batch_id))
@@ -61,9 +66,18 @@ class LocalBatch(BatchSystem):
             for handle in handles:
                 local_runner.cancel(queue, handle.name)
 
+    def _as_owner(self) -> local_runner.Owner:
+        if not isinstance(shell := self.shell, LocalShell):
+            raise SiteFault(f"{self.site} runs jobs on the server's own host, which takes a sudo login, not ssh")
+        by_sudo = isinstance(shell, SudoShell)
+        if by_sudo and not os.access("/proc/1/stat", os.R_OK):
+            raise SiteFault("/proc hides other users' processes from the server, which so cannot limit their jobs")
+        bash = shell.command(shlex.join(["exec", *BASH, "-s"]))
+        return local_runner.Owner(bash, shell.environment, shell.exports(), by_sudo)
+
     @property
     def _path(self) -> str:
-        return str(settings.SWIF_HOME / f"local-queue-{self.site.id}.sqlite3")
+        return str(settings.SWIF_HOME / f"local-jobs-{self.site.id}.sqlite3")
 
     def _queue(self) -> AbstractContextManager[Connection]:
         return local_runner.open_queue(self._path)

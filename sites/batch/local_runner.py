@@ -2,19 +2,25 @@
 
 There is no daemon. A runner takes jobs from the queue, one after another, while they fit the free cores, and
 starts another runner when there is room for more. Runners outlive the server, and import no Django.
+A runner is the server's Unix user. It opens no path of a job's, and signals another user's job through sudo.
 """
 
 import ctypes
 import json
 import os
+import re
+import shlex
 import signal
 import sqlite3
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryFile
+from typing import IO
 
 import psutil
 
@@ -24,6 +30,9 @@ SAMPLE_SECONDS = 0.2
 KILL_WAIT_SECONDS = 2
 # How long a runner waits for another job. Starting Python takes longer than a short job does.
 LINGER_SECONDS = 2
+# How long sudo is waited for, and how often it is used to look at a job's memory: it logs each use.
+SUDO_WAIT_SECONDS = 10
+SUDO_SAMPLE_SECONDS = 2
 PR_SET_CHILD_SUBREAPER = 36
 
 SCHEMA = """
@@ -33,7 +42,7 @@ CREATE TABLE IF NOT EXISTS capacity (id INTEGER PRIMARY KEY, cores INTEGER);
 CREATE TABLE IF NOT EXISTS idle_runner (pid INTEGER PRIMARY KEY, start TEXT);
 CREATE TABLE IF NOT EXISTS job (
     id INTEGER PRIMARY KEY AUTOINCREMENT, name TEXT UNIQUE, state TEXT DEFAULT 'PENDING',
-    directory TEXT, script TEXT, log TEXT, environment TEXT, cores INTEGER, ram_bytes INTEGER, time_secs INTEGER,
+    directory TEXT, script TEXT, log TEXT, owner TEXT, cores INTEGER, ram_bytes INTEGER, time_secs INTEGER,
     runner_pid INTEGER, runner_start TEXT, started REAL, ended REAL,
     exit_code INTEGER, signal INTEGER, max_rss_bytes INTEGER
 );
@@ -42,9 +51,72 @@ CREATE INDEX IF NOT EXISTS job_ended ON job (ended);
 """
 
 
+@dataclass(frozen=True)
+class Owner:
+    """How to act as a job's Unix user."""
+
+    # The command of a bash that reads its script from stdin, its environment, and the script's first lines.
+    bash: list[str]
+    environment: dict[str, str]
+    exports: str
+    by_sudo: bool
+
+    @classmethod
+    def of(cls, job: sqlite3.Row) -> "Owner":
+        return cls(**json.loads(job["owner"]))
+
+    def start(self, script: str, output: IO[bytes]) -> "subprocess.Popen[bytes]":
+        with TemporaryFile() as source:
+            source.write(f"{self.exports}{script}\n".encode())
+            source.seek(0)
+            return subprocess.Popen(
+                self.bash,
+                stdin=source,
+                stdout=output,
+                stderr=subprocess.DEVNULL,
+                cwd="/",
+                env=self.environment,
+                preexec_fn=_unblock_signals,  # noqa: PLW1509 (it takes no lock)
+            )
+
+    def ask(self, script: str) -> str | None:
+        """What the script printed, or None if it was not run to its end."""
+        with TemporaryFile() as output, suppress(OSError, subprocess.TimeoutExpired):
+            if self.start(f"{script}; exit 0", output).wait(SUDO_WAIT_SECONDS) == 0:
+                output.seek(0)
+                return output.read(2**20).decode(errors="replace")
+        return None
+
+    def send(self, number: signal.Signals, processes: Sequence[psutil.Process]) -> bool | None:
+        """Returns whether any was there that the user may signal, or None if sudo has failed."""
+        if self.by_sudo and processes:
+            pids = " ".join(str(process.pid) for process in processes)
+            answer = self.ask(f"for pid in {pids}; do kill -s {number.name} $pid && echo $pid; done")
+            return None if answer is None else bool(answer)
+        signalled = False
+        for process in processes:
+            with suppress(psutil.Error):
+                process.send_signal(number)
+                signalled = True
+        return signalled
+
+    def memory_shares(self, pids: Sequence[int]) -> dict[int, int]:
+        """By pid, bytes with each shared page divided among its users. Only a process's own user may see that."""
+        files = " ".join(f"/proc/{pid}/smaps_rollup" for pid in pids)
+        found = re.findall(r"/proc/(\d+)/smaps_rollup:Pss: *(\d+)", self.ask(f"grep -H ^Pss: {files}") or "")
+        return {int(pid): 1024 * int(kibibytes) for pid, kibibytes in found}
+
+
+def _unblock_signals() -> None:
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])
+
+
 @contextmanager
 def open_queue(path: str) -> Iterator[sqlite3.Connection]:
     """The queue, in a transaction that excludes all others."""
+    # It holds the site's variables. Closing a file that is open in SQLite would drop its locks, hence O_EXCL.
+    with suppress(FileExistsError):
+        os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))
     with closing(sqlite3.connect(path, timeout=60, isolation_level=None)) as queue:
         queue.row_factory = sqlite3.Row
         queue.executescript(SCHEMA)
@@ -121,12 +193,17 @@ def end_orphans(queue: sqlite3.Connection) -> None:
         if runner == job["runner_start"]:
             continue
         # A pid is not reused while a session bears it, so these can only be the job's processes.
-        if runner is None and job["runner_start"].startswith(_boot_id()):
-            for pid in psutil.pids():
-                with suppress(ProcessLookupError, PermissionError):
-                    if os.getsid(pid) == job["runner_pid"]:
-                        os.kill(pid, signal.SIGKILL)
+        this_boot = runner is None and job["runner_start"].startswith(_boot_id())
+        if this_boot and Owner.of(job).send(signal.SIGKILL, list(_session(job["runner_pid"]))) is None:
+            continue
         queue.execute("UPDATE job SET state = 'NODE_FAIL', ended = ? WHERE id = ?", [time.time(), job["id"]])
+
+
+def _session(leader: int) -> Iterator[psutil.Process]:
+    for pid in psutil.pids():
+        with suppress(ProcessLookupError, PermissionError, psutil.Error):
+            if os.getsid(pid) == leader:
+                yield psutil.Process(pid)
 
 
 class Run:
@@ -134,34 +211,28 @@ class Run:
 
     def __init__(self, job: sqlite3.Row) -> None:
         self.job = job
+        self.owner = Owner.of(job)
         self.max_rss_bytes = 0
+        self.next_close_look = 0.0
 
     def finish(self) -> tuple[str, int]:
         """Returns the final state, and the exit code or the negated signal."""
-        try:
-            with Path(self.job["log"]).open("ab") as log:
-                wrapper = subprocess.Popen(
-                    ["/bin/bash", self.job["script"]],
-                    stdout=log,
-                    stderr=log,
-                    cwd=self.job["directory"],
-                    env=json.loads(self.job["environment"]) | {ID_VARIABLE: str(self.job["id"])},
-                    restore_signals=True,
-                    preexec_fn=lambda: signal.pthread_sigmask(signal.SIG_SETMASK, []),  # noqa: PLW1509 (no threads)
-                )
-        except OSError:
-            return "FAILED", 1
-        verdict = self._watch(wrapper)
-        if verdict:
-            self._signal_all(signal.SIGTERM)
-            with suppress(subprocess.TimeoutExpired):
-                wrapper.wait(KILL_WAIT_SECONDS)
-        while self._signal_all(signal.SIGKILL):
-            wrapper.wait()
-            with suppress(ChildProcessError):
-                os.wait()
-        status = wrapper.wait()
-        return verdict or ("FAILED" if status else "COMPLETED"), status
+        directory, script, log = (shlex.quote(self.job[key]) for key in ("directory", "script", "log"))
+        launch = f"{ID_VARIABLE}={self.job['id']} exec /bin/bash {script} </dev/null &>>{log}"
+        with TemporaryFile() as greeting:
+            try:
+                wrapper = self.owner.start(f"echo started; cd -- {directory} && unset OLDPWD && {launch}", greeting)
+            except OSError:
+                return "BOOT_FAIL", 1
+            verdict = self._watch(wrapper)
+            if verdict:
+                self.owner.send(signal.SIGTERM, self._processes(wrapper))
+                with suppress(subprocess.TimeoutExpired):
+                    wrapper.wait(KILL_WAIT_SECONDS)
+            status = self._kill_the_rest(wrapper)
+            # Without a greeting sudo has refused, which is no fault of the job's.
+            failure = "FAILED" if os.fstat(greeting.fileno()).st_size else "BOOT_FAIL"
+        return verdict or (failure if status else "COMPLETED"), status
 
     def _watch(self, wrapper: "subprocess.Popen[bytes]") -> str | None:
         """Wait for the job to end by itself, or return the state in which it must be ended."""
@@ -174,35 +245,47 @@ class Run:
                 return "CANCELLED"
             if time.monotonic() >= deadline:
                 return "TIMEOUT"
-            if self._over_memory(wrapper.pid):
+            if self._over_memory(wrapper):
                 return "OUT_OF_MEMORY"
 
-    def _over_memory(self, wrapper_pid: int) -> bool:
+    def _over_memory(self, wrapper: "subprocess.Popen[bytes]") -> bool:
         limit = self.job["ram_bytes"] or float("inf")
-        processes = psutil.Process().children(recursive=True)
-        used = 0
-        for process in processes:
-            with suppress(psutil.Error, ChildProcessError):
-                used += process.memory_info().rss
-                if process.pid != wrapper_pid:
-                    os.waitpid(process.pid, os.WNOHANG)
+        sizes = {}
+        for process in self._processes(wrapper):
+            with suppress(psutil.Error):
+                sizes[process.pid] = process.memory_info().rss
+        used = sum(sizes.values())
         if used > limit:
+            if time.monotonic() < self.next_close_look:
+                return False
             # Forked workers share pages. Counting each page once is slower, so it is done only when it matters.
-            used = 0
-            for process in processes:
-                with suppress(psutil.Error):
-                    used += process.memory_full_info().pss
+            shares = self.owner.memory_shares(list(sizes))
+            used = sum(shares.get(pid, size) for pid, size in sizes.items() if start_time(pid))
+            self.next_close_look = time.monotonic() + SUDO_SAMPLE_SECONDS * self.owner.by_sudo
         self.max_rss_bytes = max(self.max_rss_bytes, used)
         return used > limit
 
-    def _signal_all(self, number: int) -> bool:
-        """Returns whether the job has any process left that we may signal."""
-        signalled = False
+    def _kill_the_rest(self, wrapper: "subprocess.Popen[bytes]") -> int:
+        """Returns the wrapper's status. While sudo fails the job may be running, and so it has not ended."""
+        while True:
+            signalled = self.owner.send(signal.SIGKILL, self._processes(wrapper))
+            if signalled is False and (status := wrapper.poll()) is not None:
+                return status
+            # sudo stops when its command is stopped.
+            with suppress(PermissionError):
+                wrapper.send_signal(signal.SIGCONT)
+            time.sleep(0.01 if signalled else SUDO_SAMPLE_SECONDS if signalled is None else SAMPLE_SECONDS)
+
+    def _processes(self, wrapper: "subprocess.Popen[bytes]") -> list[psutil.Process]:
+        """The job's own, which sudo is not. Orphans that have ended are buried on the way."""
+        found = []
         for process in psutil.Process().children(recursive=True):
-            with suppress(psutil.Error):
-                process.send_signal(number)
-                signalled = True
-        return signalled
+            if process.pid != wrapper.pid:
+                with suppress(ChildProcessError):
+                    os.waitpid(process.pid, os.WNOHANG)
+            if start_time(process.pid) and not (self.owner.by_sudo and process.pid == wrapper.pid):
+                found.append(process)
+        return found
 
 
 def _take_job(path: str, *, or_wait: bool) -> sqlite3.Row | None:

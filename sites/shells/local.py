@@ -39,6 +39,10 @@ class LocalShell(Shell):
         """What runs `script` in bash as this user. Anyone on the host can read it, so it must hold no secret."""
         return [*BASH, "-c", script, "swif", *arguments]
 
+    def exports(self) -> str:
+        """Lines for a script's input, which set those of the site's variables that `command` leaves out."""
+        return ""
+
     def execute(self, script: bytes, timeout: float) -> tuple[bytes, bytes]:
         return self._run([*BASH, "-s"], script, timeout)
 

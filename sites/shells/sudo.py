@@ -47,7 +47,6 @@ class SudoShell(LocalShell):
         return [sudo, "-n", "-u", account.pw_name, "--", *afresh, *super().command(script, *arguments)]
 
     def exports(self) -> str:
-        """Lines that give a script the site's variables."""
         return "".join(call("export", f"{name}={value}") + "\n" for name, value in self.site_env.items())
 
     def execute(self, script: bytes, timeout: float) -> tuple[bytes, bytes]:

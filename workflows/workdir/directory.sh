@@ -67,20 +67,20 @@ records() {
 # Adds the batch system's messages to STDERR, once, and replies with the ends of all three.
 last_words() {
     local log=$2/.swif/batch.log
-    if [[ -s $log && ! -e $log.told && (-f $3 || ! -e $3) ]]; then
+    if [[ -s $log && ! -e $log.told && (-f $3 || ! -e $3) ]] && ! is_planted "$3"; then
         tail -c 65536 -- "$log" >>"$3" && : >"$log.told"
     fi
     reply "$1" "$(end_of "$log" 2000)" "$(end_of "$3" "$5")" "$(end_of "$4" "$5")"
 }
 
 end_of() {
-    [[ ! -f $1 || ! -s $1 ]] || tail -c "$2" -- "$1" | tr -d '\0'
+    [[ ! -f $1 || ! -s $1 ]] || is_planted "$1" || tail -c "$2" -- "$1" | tr -d '\0'
 }
 
 # read_log FILE OFFSET BYTES: replies with the file's size, the offset and the bytes, or with nothing.
 read_log() {
     local size offset=$2
-    [[ -f $1 && -r $1 ]] && size=$(stat -Lc %s -- "$1") || return 0
+    [[ -f $1 && -r $1 ]] && ! is_planted "$1" && size=$(stat -Lc %s -- "$1") || return 0
     [[ $offset ]] || offset=$((size > $3 ? size - $3 : 0))
     reply "$size" "$offset" "$(tail -c +$((offset + 1)) -- "$1" | head -c "$3" | base64 -w 0)"
 }

@@ -27,6 +27,11 @@ list_outputs() {
     in_batches output_files stat -L --printf 'size %s %n\0' --
 }
 
+# is_planted PATH: whether it is another user's symbolic link, through which they could steer a log to any file of ours.
+is_planted() {
+    [[ -L $1 && $(stat -c %u -- "$1") != @(0|"$EUID") ]]
+}
+
 # in_batches ARRAY COMMAND...: runs the command on all of the array's items, a few hundred at a time.
 in_batches() {
     local -n items=$1

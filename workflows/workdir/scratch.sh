@@ -4,13 +4,27 @@
 # Makes $work look like the attempt's directory, and goes there.
 enter_scratch() {
     local made
-    [[ $scratch == /* ]] && mkdir -p -- "$scratch" && made=$(mktemp -d -- "$scratch/swif-$SWIF_JOB_ATTEMPT_ID-XXXXXX") || return
+    [[ $scratch == /* ]] && mkdir -p -- "$scratch" && scratch_is_safe &&
+        made=$(mktemp -d -- "$scratch/swif-$SWIF_JOB_ATTEMPT_ID-XXXXXX") || return
     if ! { copy_entries "$directory" "$made" && ln -s -- "$directory/.swif" "$made/.swif" && cd -P -- "$made"; }; then
         rm -rf -- "$made"
         return 1
     fi
     work=$PWD
     export SWIF_JOB_WORK_DIR=$work
+}
+
+# Where anyone may write, another user may have made the scratch directory first, or the part that bears our name.
+scratch_is_safe() {
+    local path=${scratch%/} user=${directory%/*/*} owner
+    while [[ $path ]]; do
+        if [[ ($path == "${scratch%/}" || $path == *"${user##*/}"*) && (-L $path || ! -O $path) ]] &&
+            owner=$(stat -c %u -- "$path") && ((owner && owner != EUID && 8#$(stat -Lc %a -- "${path%/*}/") & 2)); then
+            echo "swif: $path belongs to another user" >&2
+            return 1
+        fi
+        path=${path%/*}
+    done
 }
 
 # leave_scratch STATUS: the outputs come first, since a job that is being killed has only seconds.

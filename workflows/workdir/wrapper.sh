@@ -58,6 +58,9 @@ interpreter=("$shell")
 if ! type -P -- "${interpreter[0]}" >/dev/null; then
     echo "swif: the shell ${interpreter[0]} was not found, so nothing was run" >&2
     status=13
+elif is_planted "$stdout" || is_planted "$stderr"; then
+    echo "swif: a log is another user's symbolic link, so nothing was run" >&2
+    status=13
 elif ! { : >"$stdout" && : >"$stderr" && link_logs; }; then
     echo "swif: the logs cannot be written, so nothing was run" >&2
     status=13
