@@ -283,8 +283,12 @@ class Run:
             if process.pid != wrapper.pid:
                 with suppress(ChildProcessError):
                     os.waitpid(process.pid, os.WNOHANG)
-            if start_time(process.pid) and not (self.owner.by_sudo and process.pid == wrapper.pid):
-                found.append(process)
+            elif self.owner.by_sudo:
+                continue
+            with suppress(psutil.Error):
+                # One whose first thread has ended looks dead while the others run.
+                if start_time(process.pid) or process.num_threads() > 1:
+                    found.append(process)
         return found
 
 
@@ -327,6 +331,10 @@ def main(path: str) -> None:
                 "UPDATE job SET state = ?, ended = ?, exit_code = ?, signal = ?, max_rss_bytes = ? WHERE id = ?",
                 [state, time.time(), max(status, 0), max(-status, 0), run.max_rss_bytes or None, job["id"]],
             )
+        # What could not be killed must not be counted against the next job, which may be another user's.
+        if psutil.Process().children():
+            start_if_needed(path)
+            return
 
 
 if __name__ == "__main__":

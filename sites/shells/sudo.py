@@ -1,16 +1,20 @@
+import math
 import os
 import pwd
 import shutil
-import time
 from collections.abc import Mapping
+from pathlib import Path
 
 from sites.errors import SiteFault
 from sites.shells import DEFAULT_PATH, call, last_line
 from sites.shells.local import BASH, LocalShell, login_environment
 
 # A server that is not root cannot signal another user's processes, so the script's own user keeps the deadline.
-# It is a time of day, in milliseconds, so that a script which sudo was slow to start does not run late.
-UNTIL = f"""left=$(($1 - $(date +%s%3N))); ((left > 0)) && exec timeout -s KILL "$left"e-3 {" ".join(BASH)} -s"""
+# It is a moment, not a length of time, so that a script which sudo was slow to start does not run late.
+UNTIL = (
+    "read -r now _ </proc/uptime; left=$(($1 - 10#${now/./})); ((left > 0)) && "
+    f'exec timeout -s KILL "$left"e-2 {" ".join(BASH)} -s'
+)
 GRACE_SECONDS = 2
 
 
@@ -25,6 +29,11 @@ def other_account(unix_name: str) -> pwd.struct_passwd:
     if account.pw_uid in (os.getuid(), os.geteuid()):
         raise SiteFault(f"a sudo login cannot be {unix_name}, which is the server's own Unix user")
     return account
+
+
+def _hundredths() -> int:
+    """Of a second since boot: a clock that is never set, and that bash can read."""
+    return int(Path("/proc/uptime").read_text().split()[0].replace(".", ""))
 
 
 class SudoShell(LocalShell):
@@ -50,10 +59,10 @@ class SudoShell(LocalShell):
         return "".join(call("export", f"{name}={value}") + "\n" for name, value in self.site_env.items())
 
     def execute(self, script: bytes, timeout: float) -> tuple[bytes, bytes]:
-        deadline = time.time() + timeout
-        command = self.command(UNTIL, str(int(deadline * 1000) + 1))
+        deadline = _hundredths() + math.ceil(timeout * 100)
+        command = self.command(UNTIL, str(deadline))
         output, errors = self._run(command, self.exports().encode() + script, timeout, GRACE_SECONDS)
-        if time.time() >= deadline:
+        if _hundredths() >= deadline:
             raise SiteFault(f"no answer within {timeout:g} s")
         if not output:
             raise SiteFault(f"sudo to {self.unix_name} failed: {last_line(errors.decode(errors='replace'))}")
