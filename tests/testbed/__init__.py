@@ -1,9 +1,12 @@
-"""The testbed's MariaDB and Slurm, from the settings that `. DIR/env` puts in the environment."""
+"""The testbed's MariaDB, Slurm and Unix users, from the settings that `. DIR/env` puts in the environment."""
 
 import os
 import secrets
+import shutil
 import subprocess
+import tempfile
 from contextlib import contextmanager
+from pathlib import Path
 
 
 def is_up():
@@ -36,3 +39,23 @@ def _sql(statement):
 def slurm(*command):
     assert os.environ["SLURM_CONF"]
     return subprocess.run(command, check=True, capture_output=True, text=True).stdout
+
+
+def unix_users():
+    """The names of the one whose shell is bash, and of the one whose shell is tcsh."""
+    return os.environ["TESTBED_SSH_USER"], os.environ["TESTBED_OTHER_USER"]
+
+
+@contextmanager
+def open_directory():
+    """Yields a new directory that every Unix user can enter, as they cannot pytest's own."""
+    with tempfile.TemporaryDirectory(dir=os.environ["TESTBED_DIR"]) as name:
+        Path(name).chmod(0o755)
+        yield Path(name)
+
+
+def make_directory(path, owner="root", mode=0o700):
+    path.mkdir()
+    shutil.chown(path, owner, owner)
+    path.chmod(mode)
+    return path
