@@ -28,32 +28,39 @@ class Right(Enum):
     CHANGE_WHAT_RUNS = "change what runs in"
     # To an account.
     CREATE = "create workflows for"
+    SEE_LOGINS = "see the logins and storage of"
+    # Not for its delegates: it decides as whom, and where, all the account's work runs.
+    MANAGE_LOGINS = "change the logins and storage of"
+    LINK_GLOBUS = "sign in to Globus for"
     # To the whole installation.
     OPERATE = "do what is for operators"
     CONFIGURE = "do what is for admins"
+    ADD_SITES = "add sites"
 
 
-_OF_OWNERS = set(Right) - {Right.OPERATE, Right.CONFIGURE}
+_OF_OWNERS = set(Right) - {Right.OPERATE, Right.CONFIGURE, Right.ADD_SITES}
+_NOT_OF_DELEGATES = {Right.MANAGE_LOGINS, Right.LINK_GLOBUS}
+_TO_LOOK = {Right.SEE_COUNTS, Right.SEE_DETAILS, Right.SEE_LOGINS}
 _OF_GROUPS = {Right.SEE_DETAILS, Right.ACT}
-_OF_OPERATORS = {Right.SEE_COUNTS, Right.SEE_DETAILS, Right.ACT, Right.DELETE, Right.OPERATE}
+_OF_OPERATORS = {Right.SEE_COUNTS, Right.SEE_DETAILS, Right.ACT, Right.DELETE, Right.SEE_LOGINS, Right.OPERATE}
 _OF_TIERS: dict[str, set[Right]] = {
     Tier.VIEWER: {Right.SEE_COUNTS},
     Tier.USER: {Right.SEE_COUNTS},
     Tier.OPERATOR: _OF_OPERATORS,
-    Tier.ADMIN: _OF_OPERATORS | {Right.CONFIGURE},
+    Tier.ADMIN: _OF_OPERATORS | {Right.CONFIGURE, Right.ADD_SITES, Right.MANAGE_LOGINS},
 }
 
 
 def may(user: Any, right: Right, subject: Any = None) -> bool:
     """`subject` is a workflow, an account, or nothing, as the right has it."""
-    if not user.is_active or (user.tier == Tier.VIEWER and right not in (Right.SEE_COUNTS, Right.SEE_DETAILS)):
+    if not user.is_active or (user.tier == Tier.VIEWER and right not in _TO_LOOK):
         return False
     if right in _OF_TIERS[user.tier]:
         return True
     if subject is None or right not in _OF_OWNERS:
         return False
     if not isinstance(subject, Workflow):
-        return subject.id in user.account_ids
+        return subject.id in ([user.id] if right in _NOT_OF_DELEGATES else user.account_ids)
     return subject.owner_id in user.account_ids or (right in _OF_GROUPS and subject.group_id in user.group_ids)
 
 

@@ -1,0 +1,66 @@
+"""Link a user's Globus account, and unlink it. Nothing here returns a token."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from django.views.decorators.debug import sensitive_variables
+
+from transfers.globus import linking
+from transfers.models import GlobusAccount
+from workflows.errors import Invalid
+from workflows.permissions import Right, require
+
+
+@dataclass(frozen=True)
+class Link:
+    # Of the server: whether it can use Globus at all, and whether Globus can send a browser back to it.
+    configured: bool
+    uses_redirect: bool
+    linked: bool
+    identity: str
+    linked_at: datetime | None
+    # Why the user must sign in again, if they must.
+    trouble: str
+
+
+def status(user: Any, owner: Any = None) -> Link:
+    require(user, Right.SEE_LOGINS, owner := owner or user)
+    account = GlobusAccount.objects.filter(user=owner).first() or GlobusAccount()
+    return Link(
+        configured=linking.configured(),
+        uses_redirect=linking.uses_redirect(),
+        linked=bool(account.sealed_tokens),
+        identity=account.identity,
+        linked_at=account.linked_at,
+        trouble=account.trouble,
+    )
+
+
+def begin(user: Any, redirect_uri: str = "") -> str:
+    """The address at which the user signs in. Without `redirect_uri`, Globus then shows a code to paste."""
+    with _linking(user):
+        return linking.begin(user, redirect_uri)
+
+
+@sensitive_variables()
+def finish(user: Any, code: str, state: str = "") -> Link:
+    with _linking(user):
+        linking.finish(user, code, state)
+    return status(user)
+
+
+def unlink(user: Any) -> None:
+    with _linking(user):
+        linking.unlink(user)
+
+
+@contextmanager
+def _linking(user: Any) -> Iterator[None]:
+    require(user, Right.LINK_GLOBUS, user)
+    try:
+        yield
+    except linking.LinkError as error:
+        raise Invalid(str(error)) from None

@@ -1,0 +1,276 @@
+"""Add, change, test and remove a user's logins. Nothing here returns, records or says a secret."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from django.core.exceptions import PermissionDenied
+from django.db import IntegrityError, transaction
+from django.db.models import QuerySet
+from django.utils import timezone
+from django.views.decorators.debug import sensitive_variables
+
+from sites import keys, sudo, vault
+from sites.checks import SHELL_SECONDS
+from sites.database import delete_rows
+from sites.errors import SiteFault
+from sites.models import DEFAULT, Login, Site
+from sites.shells import call, library
+from transfers import queue
+from transfers.models import Copy, Spooled, Transfer
+from workflows.actions import places
+from workflows.errors import Invalid, NameTaken, NotFound
+from workflows.models import Attempt, Workflow
+from workflows.permissions import Right, may, require
+from workflows.receipts import ANY_TIME, Once
+
+Method = Login.Method
+
+MAX_KEY = keys.LONGEST_TEXT
+MAX_PASSPHRASE = 1024
+# The method of one that only history refers to. Adding its name again brings it back, and the way to its logs.
+REMOVED = ""
+_NO_KEY = {"sealed_key": "", "public_key": "", "certificate": "", "key_file": "", "agent": False, "expires_at": None}
+
+
+@dataclass(frozen=True)
+class Changes:
+    """What is left out stays as it is. A new login is by ssh, and is given a new key pair if it is given no key."""
+
+    method: str = ""
+    unix_name: str = ""
+    key: str = field(default="", repr=False)
+    passphrase: str = field(default="", repr=False)
+    generate_key: bool = False
+    # Empty, to have none. It is not shown, because some sites hand it out in one file with the key.
+    certificate: str | None = field(default=None, repr=False)
+    # For the server's owner.
+    key_file: str = ""
+    agent: bool = False
+
+
+@dataclass(frozen=True)
+class Tested:
+    works: bool
+    # Who and where one is, or why not.
+    detail: str
+
+
+def existing() -> QuerySet[Login]:
+    return Login.objects.exclude(method=REMOVED).select_related("site", "user")
+
+
+def of(user: Any, owner: Any) -> QuerySet[Login]:
+    require(user, Right.SEE_LOGINS, owner)
+    return existing().filter(user=owner).order_by("site__name", "name")
+
+
+def may_change(user: Any, login: Login) -> bool:
+    return may(user, Right.MANAGE_LOGINS, login.user) and not _reserved(user, login)
+
+
+def fingerprint(login: Login) -> str:
+    return login.public_key and keys.fingerprint(login.public_key)
+
+
+@sensitive_variables()
+def add(user: Any, owner: Any, site: Site, name: str, changes: Changes, once: Once = ANY_TIME) -> Login:
+    require(user, Right.MANAGE_LOGINS, owner)
+    name, pair = name or DEFAULT, _read_key(changes)
+    taken = NameTaken(f"{owner} already has a login named {name} at {site}; change that one, or give another name")
+
+    def work() -> int:
+        named = Login.objects.filter(user=owner, site=site, name=name)
+        login = named.select_for_update().first() or Login(user=owner, site=site, name=name, method=REMOVED)
+        if login.method != REMOVED:
+            raise taken
+        login.method = Method.SSH
+        _store(user, login, changes, pair)
+        return login.id
+
+    try:
+        return _changed(once.do(work))
+    except IntegrityError:
+        raise taken from None
+
+
+@sensitive_variables()
+def modify(user: Any, login: Login, changes: Changes, once: Once = ANY_TIME) -> Login:
+    _require_change(user, login)
+    if changes == Changes():
+        raise Invalid("say what to change: the Unix name, the key or the certificate")
+    pair = _read_key(changes)
+
+    def work() -> int:
+        current = _locked(login)
+        _require_change(user, current)
+        # The server's own Unix user has no name here.
+        if changes.unix_name.strip() not in ("", current.unix_name) or (
+            changes.method == Method.SERVER and current.unix_name
+        ):
+            _require_idle(current, "cannot become another Unix user", places.live_work(current))
+            _forget_files(current)
+        _store(user, current, changes, pair)
+        return current.id
+
+    return _changed(once.do(work))
+
+
+def remove(user: Any, login: Login) -> None:
+    _require_change(user, login)
+    if login.by_rule and login.site.sudo_name:
+        raise Invalid(f"the sudo_name of {login.site} gives everyone this login, and would make it again")
+    naming = Workflow.objects.filter(owner=login.user, login=login.name)
+    with transaction.atomic():
+        current = _locked(login)
+        _require_idle(current, "is in use", places.live_work(current) or places.asked_for(naming, login.site))
+        _forget_files(current)
+        row = Login.objects.filter(id=login.id)
+        if current.attempts.exists() or Transfer.objects.filter(login=current).exists():
+            row.update(method=REMOVED, unix_name="", by_rule=False, **_NO_KEY)
+        else:
+            row.delete()
+    places.try_again([login.user_id], Login.objects.filter(id=login.id))
+
+
+def test(user: Any, login: Login) -> Tested:
+    """Connect, and leave nothing behind."""
+    require(user, Right.MANAGE_LOGINS, login.user)
+    if not login.site.reachable_from_here:
+        return Tested(False, f"only {login.site.pinned_to} may reach {login.site}, and this is not that host")
+    try:
+        replies = login.shell().ask(library("sites", "checks.sh"), [call("introduce")], SHELL_SECONDS)
+    except (SiteFault, OSError) as fault:
+        return Tested(False, str(fault))
+    if [len(reply) for reply in replies] != [4]:
+        return Tested(False, "the shell's reply was garbled")
+    # What held it may have been cured at the site, and its loops need not sit out their back-off.
+    places.try_again([login.user_id], Login.objects.none())
+    return Tested(True, f"connected as {replies[0][0][:100]} on {replies[0][1][:255]}")
+
+
+def _reserved(user: Any, login: Login) -> str:
+    """Why this user may not have a hand in such a login, if so."""
+    if login.method == Method.SUDO and not may(user, Right.CONFIGURE):
+        return "only an administrator makes or changes a sudo login"
+    if (login.method == Method.SERVER or login.key_file or login.agent) and not (
+        user.owns_server and login.user_id == user.id
+    ):
+        return "the server's own Unix user, key files and ssh-agent are for its owner alone"
+    return ""
+
+
+def _require_change(user: Any, login: Login) -> None:
+    require(user, Right.MANAGE_LOGINS, login.user)
+    if reason := _reserved(user, login):
+        raise PermissionDenied(reason)
+
+
+def _locked(login: Login) -> Login:
+    if (current := Login.objects.exclude(method=REMOVED).select_for_update().filter(id=login.id).first()) is None:
+        raise NotFound(f"the login {login} has been removed")
+    return current
+
+
+def _changed(login_id: int) -> Login:
+    if (login := existing().filter(id=login_id).first()) is None:
+        raise NotFound("the login has since been removed")
+    places.try_again([login.user_id], Login.objects.filter(id=login_id))
+    return existing().get(id=login_id)
+
+
+def _require_idle(login: Login, refusal: str, work: str) -> None:
+    # A login that no longer works would never finish cleaning up.
+    if not work and not login.hold() and login.attempts.filter(cleanup_due=True).exists():
+        work = "directories are still being removed; try again in a moment"
+    if work:
+        raise Invalid(f"the login {login} {refusal}: {work}")
+
+
+def _forget_files(login: Login) -> None:
+    """What it has left at the site is out of reach now. It must not count against a quota, or be waited for."""
+    Attempt.objects.filter(login=login, cleaned=False).update(cleaned=True, cleanup_due=False)
+    queue.lock(login.user_id)
+    Transfer.objects.filter(copy__login=login).update(copy=None)
+    Transfer.objects.filter(login=login, takes_room=True).update(takes_room=False)
+    delete_rows(Spooled.objects.filter(login=login))
+    delete_rows(Copy.objects.filter(login=login))
+
+
+@sensitive_variables()
+def _read_key(changes: Changes) -> keys.KeyPair | None:
+    """A passphrase takes time on purpose, so this comes before any lock."""
+    if sum(map(bool, (changes.key, changes.generate_key, changes.key_file, changes.agent))) > 1:
+        raise Invalid("give a key, or have one generated, but only one way to sign in")
+    if changes.passphrase and not changes.key:
+        raise Invalid("a passphrase goes with a key")
+    if len(changes.passphrase) > MAX_PASSPHRASE:
+        raise Invalid(f"the passphrase is longer than {MAX_PASSPHRASE} characters")
+    try:
+        return keys.read_key(changes.key, changes.passphrase) if changes.key else None
+    except ValueError as error:
+        raise Invalid(f"key: {error}") from None
+
+
+@sensitive_variables()
+def _store(user: Any, login: Login, changes: Changes, pair: keys.KeyPair | None) -> None:
+    new_means = bool(pair or changes.generate_key or changes.key_file or changes.agent)
+    login.method = changes.method or (Method.SSH if new_means and login.method == Method.SERVER else login.method)
+    login.unix_name, login.by_rule = changes.unix_name.strip() or login.unix_name, False
+    if login.method != Method.SSH or changes.key_file or changes.agent:
+        vars(login).update(_NO_KEY, key_file=changes.key_file, agent=changes.agent)
+    _require_change(user, login)
+    places.validate(login)
+    if login.method == Method.SSH:
+        _set_ssh(login, changes, pair)
+    elif new_means or changes.certificate:
+        raise Invalid(f"a {login.method} login takes no key and no certificate")
+    elif login.site.is_remote and login.site.host:
+        raise Invalid(f"{login.site} is reached by ssh")
+    elif login.method == Method.SUDO:
+        _check_sudo(login)
+    elif changes.unix_name:
+        raise Invalid("a server login is always the server's own Unix user; for another, give a key")
+    else:
+        login.unix_name = ""
+    login.save()
+
+
+def _check_sudo(login: Login) -> None:
+    if not login.unix_name:
+        raise Invalid("a sudo login needs a Unix name")
+    try:
+        sudo.check_name(login.unix_name)
+    except ValueError as error:
+        raise Invalid(f"Unix name: {error}") from None
+
+
+@sensitive_variables()
+def _set_ssh(login: Login, changes: Changes, pair: keys.KeyPair | None) -> None:
+    if not login.site.host:
+        raise Invalid(f"{login.site} has no host to reach by ssh; ask an administrator for a login there")
+    if not login.unix_name:
+        raise Invalid(f"say as which Unix user to sign in to {login.site.host}")
+    if changes.generate_key or not (pair or login.sealed_key or login.key_file or login.agent):
+        pair = keys.new_pair(f"swif:{login.user.get_username()}")
+    if pair:
+        if keys.fingerprint(pair.public) != fingerprint(login):
+            vars(login).update(_NO_KEY, public_key=pair.public)
+        login.sealed_key = vault.seal(pair.private)
+    try:
+        certificate = changes.certificate
+        if certificate is None:
+            certificate = keys.certificate_line(changes.key) or None
+        if certificate is not None:
+            _set_certificate(login, certificate)
+    except ValueError as error:
+        raise Invalid(f"certificate: {error}") from None
+
+
+@sensitive_variables()
+def _set_certificate(login: Login, text: str) -> None:
+    if text and not login.public_key:
+        raise ValueError("this login has no key of its own for it to certify")
+    login.expires_at = keys.read_certificate(text, login.public_key) if text else None
+    if login.expires_at and login.expires_at <= timezone.now():
+        raise ValueError(f"it expired at {login.expires_at:%Y-%m-%d %H:%M} UTC")
+    login.certificate = keys.certificate_line(text)

@@ -1,0 +1,91 @@
+"""Add, change and remove named roots at sites: a user's own, and those that everyone shares."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from django.db import IntegrityError, transaction
+from django.db.models import Q, QuerySet
+
+from sites.models import DEFAULT, Login, Site, Storage
+from workflows.actions import places
+from workflows.errors import Invalid, NameTaken
+from workflows.models import Attempt, Workflow
+from workflows.permissions import Right, may, require
+from workflows.receipts import ANY_TIME, Once
+
+SETTINGS = ("root", "quota", "globus_collection", "globus_path")
+# In the name of one that only history refers to. A name that is given cannot hold a blank.
+REMOVED = " (removed "
+
+
+def existing() -> QuerySet[Storage]:
+    return Storage.objects.exclude(name__contains=REMOVED).select_related("site", "user")
+
+
+def of(user: Any, owner: Any) -> QuerySet[Storage]:
+    """The owner's own, and the shared ones."""
+    require(user, Right.SEE_LOGINS, owner)
+    return existing().filter(Q(user=None) | Q(user=owner)).order_by("site__name", "scope", "name")
+
+
+def may_change(user: Any, storage: Storage) -> bool:
+    return not _mirrors_site(storage) and may(user, *_right(storage.user))
+
+
+def add(user: Any, owner: Any, site: Site, name: str, settings: Mapping[str, Any], once: Once = ANY_TIME) -> Storage:
+    """`settings` has keys of SETTINGS. Without an owner, it is everyone's."""
+    require(user, *_right(owner))
+    try:
+        return _store(Storage(site=site, user=owner, name=name), settings, once)
+    except IntegrityError:
+        raise NameTaken(f"{site} already has storage named {name}") from None
+
+
+def modify(user: Any, storage: Storage, settings: Mapping[str, Any]) -> Storage:
+    """What is not given stays as it is. Files that are staged, and attempts that have a directory, stay there."""
+    _require_change(user, storage)
+    if not settings:
+        raise Invalid("say what to change: the root, the quota, or the Globus collection or path")
+    return _store(existing().get(id=storage.id), settings)
+
+
+def remove(user: Any, storage: Storage) -> None:
+    _require_change(user, storage)
+    naming = Workflow.objects.filter(storage=storage.name, **({"owner": storage.user} if storage.user else {}))
+    with transaction.atomic():
+        if reason := places.live_work(storage) or places.asked_for(naming, storage.site):
+            raise Invalid(f"{storage} is in use: {reason}")
+        row = Storage.objects.filter(id=storage.id)
+        if Attempt.objects.filter(storage=storage).exists() or storage.copies.exists():
+            row.update(name=f"{storage.name[:70]}{REMOVED}{storage.id})")
+        else:
+            row.delete()
+
+
+def _right(owner: Any) -> tuple[Right, Any]:
+    return (Right.MANAGE_LOGINS, owner) if owner else (Right.CONFIGURE, None)
+
+
+def _mirrors_site(storage: Storage) -> bool:
+    return storage.user_id is None and storage.name == DEFAULT
+
+
+def _require_change(user: Any, storage: Storage) -> None:
+    require(user, *_right(storage.user))
+    if _mirrors_site(storage):
+        raise Invalid(f"{storage} follows the site's own settings; change those")
+
+
+def _store(storage: Storage, settings: Mapping[str, Any], once: Once = ANY_TIME) -> Storage:
+    for key in settings.keys() & SETTINGS:
+        setattr(storage, key, settings[key])
+    places.validate(storage)
+
+    def work() -> int:
+        storage.save()
+        return storage.id
+
+    storage.id = once.do(work)
+    logins = Login.objects.filter(site=storage.site, **({"user": storage.user} if storage.user else {}))
+    places.try_again(logins.values_list("user_id", flat=True), Login.objects.none())
+    return storage
