@@ -1,0 +1,80 @@
+"""Moves files between home and a remote site. A task is a process of the server's (sftp_task.py) with two ends.
+
+It keeps its lock and its results at home, as the tasks of detached.py do, so a worker on any host can follow it.
+"""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict
+
+from sites import daemons
+from sites.errors import SiteFault
+from sites.models import Login
+from sites.shells import call, last_line, library
+from transfers.models import Task
+from transfers.movers import Move, Moved, Mover, Progress, Work
+from transfers.movers.detached import directory
+
+START_SECONDS = 60
+
+
+class SftpMover(Mover):
+    resumes = True
+    # A task signs in anew, so it should have much to do.
+    task_files = 200
+    # A task ends if either side is silent for this long.
+    stall_seconds = 120.0
+
+    def start(self, task: Task, moves: Sequence[Move]) -> None:
+        spec = {
+            "site": asdict(self.login.route()),
+            "home": asdict(self.home.route()),
+            "inbound": task.inbound,
+            "directory": directory(task),
+            "stall_seconds": self.stall_seconds,
+            "moves": [asdict(move) for move in moves],
+        }
+        try:
+            with daemons.start("transfers.movers.sftp_task", seconds=START_SECONDS) as daemon:
+                daemon.write(json.dumps(spec).encode() + b"\n")
+                daemon.flush()
+                said = b""
+                for line in daemon:
+                    if line == b"locked\n":
+                        # Without this word it ends, so no task runs that `follow` may have taken for ended.
+                        daemon.write(b"go\n")
+                        return
+                    said += line
+        except OSError as error:
+            raise SiteFault(f"files cannot be moved: the sftp task did not start: {error}") from None
+        raise SiteFault(f"files cannot be moved: {last_line(said.decode(errors='replace'))}")
+
+    def follow(self, work: Work, wait: float = 0) -> dict[Task, Progress]:
+        tasks = {directory(task): task for task in work}
+        calls = []
+        for place, task in tasks.items():
+            calls.append(call("skip", place, *(move.id for move in work[task] if move.cancelled)))
+        for place in tasks:
+            calls += [call("follow", place, wait / len(tasks)), call("progress", place)]
+        found: dict[Task, Progress] = {}
+        for kind, subject, text, *_ in _ask(self.home, calls):
+            if kind == "task":
+                progress = found[tasks[subject]] = Progress(running=text == "yes")
+            elif kind == "bytes":
+                progress.bytes_moved = int(text)
+            elif kind == "fault":
+                progress.fault = json.loads(text)
+            else:
+                progress.results[int(subject)] = Moved(**json.loads(text))
+        return found
+
+    def forget(self, unfinished: Work) -> None:
+        unwanted = {task: [move.partial for move in moves if move.cancelled] for task, moves in unfinished.items()}
+        _ask(self.login, [call("discard", path) for task, paths in unwanted.items() if task.inbound for path in paths])
+        at_home = [call("forget", directory(task), *([] if task.inbound else unwanted[task])) for task in unwanted]
+        _ask(self.home, at_home)
+
+
+def _ask(login: Login, calls: list[str]) -> list[list[str]]:
+    functions = library("transfers.movers", "detached.sh") + library("transfers.movers", "sftp.sh")
+    return login.shell().ask(functions, calls) if calls else []

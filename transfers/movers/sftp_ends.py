@@ -1,0 +1,177 @@
+"""The two ends of an sftp task. Each does everything as the user of its route: the task itself opens no file."""
+
+import os
+import re
+import socket
+import subprocess
+from abc import abstractmethod
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cached_property
+from tempfile import TemporaryFile
+from typing import IO
+
+from paramiko import Channel, sftp
+
+from sites.errors import SiteFault
+from sites.shells import Shell, call, exports, last_line
+from sites.shells.routes import Route, SshAccess
+from sites.shells.ssh_connection import CONNECT_SECONDS, Connection
+from sites.shells.ssh_session import Session
+from transfers.movers.sftp_protocol import Refusal, Sftp
+
+PIECE = 256 * 1024
+NO_ROOM = "the disk may be full, or over its quota"
+_OF_THE_DISK = re.compile(
+    rf"({NO_ROOM}|No space left on device|Disk quota exceeded|Read-only file system|Stale file handle"
+    r"|Transport endpoint is not connected|Cannot send after transport endpoint shutdown)\Z"
+)
+
+
+class Trouble(Exception):
+    """With one file."""
+
+    def __init__(self, text: str, *, transient: bool = False) -> None:
+        super().__init__(" ".join(text.split())[-500:] or "it failed with no message")
+        self.transient = transient
+
+    @property
+    def of_the_disk(self) -> bool:
+        return bool(_OF_THE_DISK.search(str(self)))
+
+
+@dataclass(frozen=True)
+class Part:
+    """What there is of a partial file."""
+
+    size: int = 0
+    changed: int = 0
+    owner: int = 0
+
+
+class End(Shell):
+    """Reading and writing raise Trouble, or SiteFault."""
+
+    @abstractmethod
+    def converse(self, script: str) -> socket.socket | Channel:
+        """A line to the stdin and stdout of the script."""
+
+    @abstractmethod
+    def read(self, path: str, start: int, end: int) -> Generator[bytes, None, None]: ...
+
+    @abstractmethod
+    def write(self, path: str, part: Part, pieces: Iterable[bytes]) -> None:
+        """Go on from that part, or make a new file that only its owner can read."""
+
+
+def reach(route: Route, stall_seconds: float) -> End:
+    return SshEnd(route, route.ssh, stall_seconds) if route.ssh else LocalEnd(route, stall_seconds)
+
+
+class SshEnd(End):
+    """On a connection of its own, so that no script of the loops waits behind the data."""
+
+    def __init__(self, route: Route, access: SshAccess, stall_seconds: float) -> None:
+        self.exports, self.stall_seconds = exports(route.env), stall_seconds
+        self.connection = Connection(access, os.environ.get("SSH_AUTH_SOCK", ""), silence=stall_seconds)
+
+    @cached_property
+    def _session(self) -> Session:
+        return Session(self.connection, CONNECT_SECONDS)
+
+    @cached_property
+    def _sftp(self) -> Sftp:
+        return Sftp(self.connection, self.stall_seconds)
+
+    def execute(self, script: bytes, timeout: float) -> tuple[bytes, bytes]:
+        if reply := self._session.run(self.exports.encode() + script, timeout):
+            return reply
+        raise SiteFault(f"no answer from {self.connection.name} within {timeout:.0f} s")
+
+    def converse(self, script: str) -> Channel:
+        with self.connection.within(CONNECT_SECONDS):
+            channel = self.connection.bash(self.exports + script)
+        channel.settimeout(self.stall_seconds)
+        return channel
+
+    def read(self, path: str, start: int, end: int) -> Generator[bytes, None, None]:
+        try:
+            yield from self._sftp.read(path, start, end)
+        except Refusal as refusal:
+            raise Trouble(f"{path} cannot be read: {refusal}", transient=refusal.code == sftp.SFTP_FAILURE) from None
+
+    def write(self, path: str, part: Part, pieces: Iterable[bytes]) -> None:
+        try:
+            self._sftp.write(path, part.size, pieces, (part.changed, part.owner))
+        except Refusal as refusal:
+            # The protocol has no word for a full disk.
+            reason = NO_ROOM if refusal.code == sftp.SFTP_FAILURE else refusal
+            gone = refusal.code == sftp.SFTP_NO_SUCH_FILE
+            raise Trouble(f"{path} cannot be written: {reason}", transient=gone) from None
+
+
+class LocalEnd(End):
+    """This host, as the server's own user or through sudo."""
+
+    def __init__(self, route: Route, stall_seconds: float) -> None:
+        self.shell, self.stall_seconds = route.local_shell(), stall_seconds
+
+    def execute(self, script: bytes, timeout: float) -> tuple[bytes, bytes]:
+        return self.shell.execute(script, timeout)
+
+    def converse(self, script: str) -> socket.socket:
+        return self._start(script, None)[0]
+
+    def read(self, path: str, start: int, end: int) -> Generator[bytes, None, None]:
+        with self._dd(
+            path, f"if={path}", "iflag=skip_bytes,count_bytes", f"skip={start}", f"count={end - start}"
+        ) as dd:
+            while piece := dd.recv(PIECE):
+                yield piece
+
+    def write(self, path: str, part: Part, pieces: Iterable[bytes]) -> None:
+        manner = "conv=nocreat,notrunc" if part.size else "conv=excl"
+        with self._dd(path, f"of={path}", manner, "oflag=seek_bytes,nofollow", f"seek={part.size}") as dd:
+            for piece in pieces:
+                dd.sendall(piece)
+
+    @contextmanager
+    def _dd(self, path: str, *operands: str) -> Iterator[socket.socket]:
+        script = "umask 077; printf +; LC_ALL=C " + call("dd", f"bs={PIECE}", "status=none", *operands)
+        with TemporaryFile() as errors:
+            line, process = self._start(script, errors)
+            begun = False
+            try:
+                with line, suppress(ConnectionError):
+                    if begun := bool(line.recv(1)):
+                        yield line
+                status = process.wait(self.stall_seconds)
+            except (TimeoutError, subprocess.TimeoutExpired):
+                raise SiteFault(f"the disk that has {path} stopped answering") from None
+            finally:
+                # With its line closed it ends by itself. Another user's process could not be killed.
+                with suppress(subprocess.TimeoutExpired):
+                    process.wait(1)
+            errors.seek(0)
+            said = errors.read(4096).decode(errors="replace")
+        if not begun:
+            raise SiteFault(f"the files at home cannot be reached: {last_line(said)}")
+        if status:
+            raise Trouble(said.removeprefix("dd: "), transient=not said)
+
+    def _start(self, script: str, errors: IO[bytes] | None) -> tuple[socket.socket, subprocess.Popen[bytes]]:
+        ours, theirs = socket.socketpair()
+        ours.settimeout(self.stall_seconds)
+        with theirs:
+            process = subprocess.Popen(
+                self.shell.command("exec /bin/bash --norc -s"),
+                stdin=theirs,
+                stdout=theirs,
+                stderr=errors or theirs,
+                env=self.shell.environment,
+                cwd="/",
+            )
+        with suppress(ConnectionError):
+            ours.sendall(f"{{\n{script}\nexit\n}}\n".encode())
+        return ours, process

@@ -1,0 +1,47 @@
+"""The process of one sftp task. It reads its orders, which hold keys, from stdin; see SftpMover.start."""
+
+import json
+import sys
+import threading
+from typing import Any
+
+from sites import daemons
+from sites.errors import SiteFault
+from sites.shells.routes import Route, SshAccess
+from transfers.movers import Move
+from transfers.movers.sftp_copying import Copier, groups
+from transfers.movers.sftp_ends import reach
+from transfers.movers.sftp_records import Records
+
+
+def main() -> None:
+    spec = json.loads(sys.stdin.readline())
+    stall_seconds = spec["stall_seconds"]
+    try:
+        home = reach(_route(spec["home"]), stall_seconds)
+        records = Records(home, spec["directory"], stall_seconds)
+    except SiteFault as fault:
+        sys.exit(str(fault))
+    print("\nlocked", flush=True)
+    if not sys.stdin.readline():
+        return
+    daemons.let_go()
+    threading.Thread(target=records.keep_beating, daemon=True).start()
+    try:
+        copier = Copier(home, reach(_route(spec["site"]), stall_seconds), spec["inbound"], records, stall_seconds)
+        for group in groups(Move(**move) for move in spec["moves"]):
+            copier.move(group)
+    except SiteFault as fault:
+        records.fault(str(fault))
+    except Exception as error:
+        # Unreported, it would be started again and again, with no reason that anyone could read.
+        records.fault(f"the sftp task failed: {type(error).__name__}: {error}")
+    records.beat()
+
+
+def _route(fields: dict[str, Any]) -> Route:
+    return Route(**{**fields, "ssh": fields["ssh"] and SshAccess(**fields["ssh"])})
+
+
+if __name__ == "__main__":
+    main()
