@@ -1,4 +1,5 @@
 from django.apps import AppConfig
+from django.conf import settings
 from django.db.models.signals import post_save
 
 
@@ -6,6 +7,7 @@ class SwifsiteConfig(AppConfig):
     name = "swifsite"
 
     def ready(self) -> None:
-        from swifsite.setup import give_owner_a_login
+        from swifsite.setup import site_was_saved, user_was_saved
 
-        post_save.connect(give_owner_a_login, sender="sites.Site")
+        post_save.connect(site_was_saved, sender="sites.Site")
+        post_save.connect(user_was_saved, sender=settings.AUTH_USER_MODEL)

@@ -13,8 +13,9 @@ from django.core.management import call_command
 from django.db import connection, transaction
 from django.db.migrations.executor import MigrationExecutor
 
+from sites import access, sudo
 from sites.leases import wake_all
-from sites.models import Login, Site
+from sites.models import DEFAULT, Login, Site
 from swifsite.accounts.models import Token, User
 from swifsite.home import CLIENT_SETTINGS, write_private
 from workflows.permissions import Tier
@@ -33,6 +34,8 @@ def install() -> User:
             owner = User.objects.filter(owns_server=True).first() or _first_start()
             if connection.vendor == "sqlite":
                 _follow_host_name()
+            # Unix users may have come or gone meanwhile.
+            sudo.apply_rule()
             wake_all()
     return owner
 
@@ -62,12 +65,28 @@ def _first_start() -> User:
     return owner
 
 
-def give_owner_a_login(instance: Site, **kwargs: Any) -> None:
-    """The owner can use every site as the server's Unix user. Nobody else can."""
-    if owner := User.objects.filter(owns_server=True).first():
-        Login.objects.get_or_create(user=owner, site=instance, defaults={"method": Login.Method.SERVER})
-        # The site was changed, perhaps to cure what held it.
+def give_owner_a_login(site: Site) -> None:
+    """The owner can use every site on this host as the server's Unix user. Nobody else can."""
+    if not site.host and (owner := User.objects.filter(owns_server=True).first()):
+        server = {"method": Login.Method.SERVER}
+        Login.objects.get_or_create(user=owner, site=site, name=DEFAULT, defaults=server)
+        # The site once had a host.
+        site.logins.filter(user=owner, name=DEFAULT, method=Login.Method.SSH).update(**server)
+
+
+def site_was_saved(instance: Site, raw: bool, **kwargs: Any) -> None:
+    # A dump that is being loaded brings its own logins.
+    if not raw:
+        access.leave_this_host(instance)
+        give_owner_a_login(instance)
+        sudo.apply_rule(site=instance)
+        # The change may have been made to cure what held it.
         wake_all(lift_holds_at=instance)
+
+
+def user_was_saved(instance: User, raw: bool, **kwargs: Any) -> None:
+    if not raw:
+        sudo.apply_rule(user=instance)
 
 
 def write_client_settings(owner: User, url: str) -> None:

@@ -4,6 +4,7 @@ from typing import Any
 
 from django.core.management import BaseCommand, CommandError
 
+from sites.models import Site
 from swifsite import setup
 from swifsite.config import ConfigError, configure
 
@@ -24,3 +25,5 @@ class Command(BaseCommand):
         for row, is_new in configured:
             default = " (default)" if getattr(row, "default", False) else ""
             self.stdout.write(f"{'Created' if is_new else 'Updated'} {row._meta.model_name} {row}{default}")
+            if isinstance(row, Site) and not row.logins.exists():
+                self.stdout.write("  Nobody has a login there yet. For the owner's, give user and key.")
