@@ -1,22 +1,28 @@
 """Testing a site: what a job needs of it, step by step, by the same shell and batch system that a job would use."""
 
+import os
 import secrets
+import shlex
 import socket
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 
+from django.conf import settings
 from django.utils import timezone
 
 from sites import holds
 from sites.batch import COMPLETED, Accepted, BatchSystem, Handle, Report, Request, Unknown
+from sites.claims import claim
 from sites.errors import SiteFault
 from sites.models import Login, Site
+from sites.places import home_of
 from sites.shells import call, last_line, library
 
 PROGRAMS = "bash base64 chmod cmp cp find flock head ln md5sum mkdir mv rm rmdir setsid stat sync tail timeout tr"
+TAPE_PROGRAMS = "cat date grep realpath"
 BATCH_PROGRAMS = {"slurm": "sbatch squeue scancel"}
 OLDEST_BASH = (4, 4)
 SHELL_SECONDS = 20
@@ -45,22 +51,33 @@ class Trial:
 
     def run(self) -> Iterator[Step]:
         """The steps, up to and including the first that fails."""
-        for name, step in [
-            ("reach the site from this host", self._reach),
-            ("find a login", self._find_login),
-            ("get an answer from the shell", self._greet),
-            ("find the programs", self._find_programs),
-            ("write in $SWIF_DIR", self._write_root),
-            ("write in the log directory", self._write_logs),
-            ("poll the batch system", self._poll),
-            ("submit a job", self._submit),
-        ]:
+        for name, step in self._steps():
             try:
                 detail = step()
             except (SiteFault, OSError) as fault:
                 yield Step(name, False, str(fault))
                 return
             yield Step(name, True, detail)
+
+    def _steps(self) -> Iterator[tuple[str, Callable[[], str]]]:
+        yield "reach the site from this host", self._reach
+        yield "find a login", self._find_login
+        yield "get an answer from the shell", self._greet
+        yield "find the programs", self._find_programs
+        yield "write in $SWIF_DIR", self._write_root
+        yield "write in the log directory", self._write_logs
+        if self.site.is_remote:
+            yield "reach the user's files at home", self._reach_home
+        if self.site.moves_by == Site.Mover.SFTP:
+            yield "see $SWIF_DIR through sftp", self._try_sftp
+        if self.site.moves_by == Site.Mover.GLOBUS:
+            yield "find the Globus settings", self._find_globus
+        if self.site.jget or self.site.jput:
+            yield "read the tape stubs", self._read_stubs
+            yield "find the tape commands", self._find_tape_commands
+            yield "write in the spool", self._write_spool
+        yield "poll the batch system", self._poll
+        yield "submit a job", self._submit
 
     def _reach(self) -> str:
         if not self.site.reachable_from_here:
@@ -69,7 +86,7 @@ class Trial:
 
     def _find_login(self) -> str:
         if self._login is None:
-            raise SiteFault(f"there is none at {self.site}")
+            raise SiteFault(f"this user has none at {self.site}")
         self.login = self._login
         return f"{self.login.user}, {self.login.get_method_display()}"
 
@@ -81,10 +98,13 @@ class Trial:
 
     def _find_programs(self) -> str:
         programs = f"{BATCH_PROGRAMS.get(self.site.batch, '')} {PROGRAMS}".split()
+        self._find(programs)
+        return f"all {len(programs)} are on PATH"
+
+    def _find(self, programs: list[str]) -> None:
         [(path, *absent)] = self._ask("missing", *programs)
         if absent:
             raise SiteFault(f"not found: {', '.join(absent)}; PATH is {path}")
-        return f"all {len(programs)} are on PATH"
 
     def _write_root(self) -> str:
         with self._directory(self.login.root) as directory:
@@ -94,6 +114,63 @@ class Trial:
     def _write_logs(self) -> str:
         with self._directory(self.login.log_root):
             return self.login.log_root
+
+    def _reach_home(self) -> str:
+        home = home_of(self.login)
+        home.shell().ask("", [], SHELL_SECONDS)
+        return str(home)
+
+    def _try_sftp(self) -> str:
+        # Every command loads this module, and paramiko is slow to load.
+        import paramiko
+
+        from sites.shells.ssh_connection import BROKEN, Connection
+
+        if (access := self.login.route().ssh) is None:
+            raise SiteFault("sftp needs an ssh login")
+        with (
+            self._directory(self.login.root) as directory,
+            closing(Connection(access, os.environ.get("SSH_AUTH_SOCK", ""))) as connection,
+            connection.within(SHELL_SECONDS),
+        ):
+            try:
+                paramiko.SFTPClient(connection.subsystem("sftp")).stat(f"{directory}/run")
+            except FileNotFoundError:
+                raise SiteFault(f"sftp does not see what the shell wrote in {self.login.root}") from None
+            except (*BROKEN, paramiko.SFTPError) as error:
+                raise SiteFault(f"sftp does not work at {connection.name}: {str(error) or 'it hung up'}") from None
+        return connection.name
+
+    def _find_globus(self) -> str:
+        if not settings.SWIF_GLOBUS_CLIENT_ID:
+            raise SiteFault("the server has no SWIF_GLOBUS_CLIENT_ID")
+        home = home_of(self.login).site
+        there = self.login.storage.globus_collection or self.site.globus_collection
+        for site, collection in [(self.site, there), (home, home.globus_collection)]:
+            if not collection:
+                raise SiteFault(f"the site {site} has no globus_collection")
+        account = getattr(self.login.user, "globus_account", None)
+        if account is None or not account.sealed_tokens:
+            raise SiteFault(f"{self.login.user} has not linked a Globus account: run swif2 globus-login")
+        if account.trouble:
+            raise SiteFault(account.trouble)
+        return f"{account.identity}, between the collections {home.globus_collection} and {there}"
+
+    def _read_stubs(self) -> str:
+        stubs, cache = (path and self.login.expand(path) for path in (self.site.tape_stubs, self.site.tape_cache))
+        self._do("enter", stubs := stubs or "/mss")
+        if cache and self._ask("enter", cache):
+            return f"{stubs}; the cache {cache} cannot be read, so every file will come from tape"
+        return stubs + (cache and f", with the cache {cache}")
+
+    def _find_tape_commands(self) -> str:
+        commands = [shlex.split(line)[0] for line in (self.site.jget, self.site.jput) if line]
+        self._find([*commands, *TAPE_PROGRAMS.split()])
+        return ", ".join(commands)
+
+    def _write_spool(self) -> str:
+        with self._directory(self.login.spool):
+            return self.login.spool
 
     def _poll(self) -> str:
         self._batch.poll([])
@@ -160,6 +237,7 @@ class Trial:
     def _directory(self, parent: str) -> Iterator[str]:
         """A new directory that holds the job's script, for as long as it is needed."""
         directory = f"{parent}/{self.name}"
+        claim(self.login, parent, afresh=True)
         [(first_new,)] = self._ask("first_new", directory)
         try:
             self._do("write_script", directory, "#!/bin/bash\necho 'Swif is testing this site.'")

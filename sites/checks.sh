@@ -32,6 +32,12 @@ lock() {
     error=$(flock -n "$1/lock" true 2>&1) || reply "${error:-flock does not work in $1}"
 }
 
+# enter DIRECTORY: the same.
+enter() {
+    local error
+    error=$(cd -- "$1" 2>&1) || reply "$1: ${error##*: }"
+}
+
 end_of_log() {
     reply "$(tail -c 1000 -- "$1/log" 2>/dev/null | tr -d '\0')"
 }

@@ -1,5 +1,8 @@
 import io
 import os
+import shutil
+import tempfile
+from pathlib import Path
 
 import pytest
 from django.core.management import CommandError, call_command
@@ -8,9 +11,13 @@ from django.utils import timezone
 from sites import checks
 from sites.batch import Refused, Unknown
 from sites.batch import slurm as batch
-from sites.models import Hold, Site
+from sites.models import Hold, Login, Site
 from swifsite import setup
+from swifsite.accounts.models import User
+from tests.standins.tape import Library
 from tests.testbed import slurm
+from tests.testbed.sshd import Sshd
+from transfers.models import GlobusAccount
 
 
 def last_step(site, **options):
@@ -43,9 +50,47 @@ def test_the_local_batch_system_passes_and_nothing_is_left(owner, tmp_path):
 )
 def test_the_step_that_fails_is_named(site, cluster, tmp_path, change, name, words):
     Site.objects.update(**change)
+    Site.objects.get().save()
     step = last_step(Site.objects.get())
     assert (step.name, step.passed, words in step.detail) == (name, False, True), step
     assert (cluster.jobs, made(tmp_path)) == ([], [])
+
+
+@pytest.mark.parametrize(
+    ("change", "name", "words"),
+    [
+        ({}, "submit a job", " ran"),
+        ({"tape_stubs": "/no/mss"}, "read the tape stubs", "/no/mss: No such file or directory"),
+        ({"jput": "no-jput {pairs}"}, "find the tape commands", "not found: no-jput;"),
+        ({"spool": "/dev/null/spool"}, "write in the spool", "Not a directory"),
+    ],
+)
+def test_tape_is_checked_and_not_used(site, tmp_path, change, name, words):
+    library = Library(tmp_path / "the library")
+    Site.objects.update(**library.settings | change)
+    step = last_step(Site.objects.get())
+    assert (step.name, step.passed, words in step.detail) == (name, not change, True), step
+    assert (library.calls, made(tmp_path)) == ([], ["the library"])
+
+
+def test_what_globus_lacks_is_named(site, owner, settings, tmp_path):
+    def found():
+        return last_step(Site.objects.get(name="far")).detail
+
+    Site.objects.create(name="far", batch="fake", root=str(tmp_path / "far"), mover="globus")
+    settings.SWIF_GLOBUS_CLIENT_ID = ""
+    assert "SWIF_GLOBUS_CLIENT_ID" in found()
+    settings.SWIF_GLOBUS_CLIENT_ID = "id"
+    for name in ("far", "farm"):
+        assert found() == f"the site {name} has no globus_collection"
+        Site.objects.filter(name=name).update(globus_collection=name)
+    assert "has not linked a Globus account" in found()
+    GlobusAccount.objects.create(user=owner, sealed_tokens="tokens", trouble="consent has lapsed")
+    assert found() == "consent has lapsed"
+    GlobusAccount.objects.update(trouble="")
+    assert " ran" in found()
+    site.logins.all().delete()
+    assert "has no login at the home site" in found()
 
 
 def test_a_job_that_waits_is_cancelled(site, cluster, monkeypatch, tmp_path):
@@ -116,3 +161,38 @@ def test_on_slurm(owner, tmp_path, monkeypatch):
     step = last_step(site)
     assert (step.passed, "cancelled after" in step.detail) == (True, True), step
     assert ("swif-test" in slurm("squeue", "-h", "-o", "%j"), made(tmp_path)) == (False, [])
+
+
+@pytest.fixture
+def open_directory():
+    path = Path(tempfile.mkdtemp(dir=os.environ["TESTBED_DIR"]))
+    path.chmod(0o1777)
+    yield str(path)
+    shutil.rmtree(path)
+
+
+@pytest.mark.slurm
+@pytest.mark.once
+@pytest.mark.xdist_group("slurm")
+@pytest.mark.parametrize("sftp", ["internal-sftp", "/bin/false"])
+def test_through_ssh(site, owner, open_directory, sftp):
+    with Sshd(settings=[f"Subsystem sftp {sftp}"]) as sshd:
+        reach = {"host": sshd.host, "port": sshd.port, "known_hosts": str(sshd.known_hosts)}
+        far = Site.objects.create(name="far", batch="slurm", root=f"{open_directory}/swif", **reach)
+        user, key = os.environ["TESTBED_SSH_USER"], os.environ["TESTBED_SSH_KEY"]
+        Login.objects.create(user=owner, site=far, method="ssh", unix_name=user, key_file=key)
+        step = last_step(far)
+    expected = ("submit a job", True) if sftp == "internal-sftp" else ("see $SWIF_DIR through sftp", False)
+    assert (step.name, step.passed) == expected, step
+
+
+@pytest.mark.slurm
+@pytest.mark.once
+@pytest.mark.xdist_group("slurm")
+def test_through_sudo(owner, open_directory):
+    env, name = {"SLURM_CONF": os.environ["SLURM_CONF"]}, os.environ["TESTBED_OTHER_USER"]
+    library = Library(f"{open_directory}/library")
+    site = Site.objects.create(name="farm", batch="slurm", root=open_directory, env=env, **library.settings)
+    login = Login.objects.create(user=User.objects.create_user("alice"), site=site, method="sudo", unix_name=name)
+    steps = list(checks.Trial(site, login).run())
+    assert (f" as {name} " in steps[2].detail, steps[-1].name, steps[-1].passed) == (True, "submit a job", True), steps

@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Collection, Sequence
 from pathlib import PurePosixPath
 
+from sites.claims import claim
 from sites.database import chunks, digest
 from sites.errors import SiteFault
 from sites.models import Login
@@ -68,6 +69,10 @@ class TapeMover(ScriptMover):
     task_files = 1000
     task_bytes = 10**13
     look_every = (0.02, 5.0)
+
+    def start(self, task: Task, moves: Sequence[Move]) -> None:
+        claim(self.home, self.home.spool)
+        super().start(task, moves)
 
     def script(self, task: Task, moves: Sequence[Move]) -> list[str]:
         reading = task.kind == Task.Kind.READ

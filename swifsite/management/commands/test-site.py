@@ -4,7 +4,7 @@ from typing import Any
 from django.core.management import BaseCommand, CommandError
 
 from sites.checks import Trial
-from sites.models import Site
+from sites.models import DEFAULT, Site
 from swifsite import setup
 
 
@@ -14,16 +14,20 @@ class Command(BaseCommand):
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument("name", metavar="NAME")
-        parser.add_argument("--user", help="whose login to use; default: the site's first, which is the owner's")
+        parser.add_argument("--user", help="whose login to use; default: the owner's")
+        parser.add_argument("--login", help="which of theirs, if they have several")
         parser.add_argument("--account", default="", help="for the test's job")
         parser.add_argument("--partition", default="", help="for the test's job")
 
     def handle(self, *args: Any, name: str, user: str | None, account: str, partition: str, **options: Any) -> None:
-        setup.install()
+        owner = setup.install()
         if (site := Site.objects.filter(name=name).first()) is None:
             raise CommandError(f"unknown site {name}; there are: {', '.join(map(str, Site.objects.all()))}")
-        logins = site.logins.filter(user__username=user) if user else site.logins.order_by("id")
-        for step in Trial(site, logins.first(), account, partition).run():
+        logins = site.logins.filter(user__username=user or owner.username).order_by("id")
+        login = logins.filter(name=options["login"] or DEFAULT).first() or (
+            None if options["login"] else logins.first()
+        )
+        for step in Trial(site, login, account, partition).run():
             self.stdout.write(f"{'ok' if step.passed else 'FAILED':8}{step.name}: {step.detail}")
             self.stdout.flush()
             if not step.passed:
