@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Callable, Sequence
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from django.conf import settings
@@ -11,12 +11,15 @@ from django.utils import timezone
 from sites.database import digest
 from sites.leases import wake
 from sites.models import Login, Loop
+from transfers.models import GlobusAccount
 from workflows import problems, summaries
 from workflows.models import Notice, Occasion, Progress, Webhook, Workflow
 from workflows.waits import Waits
 
 # For each workflow, occasion and recipient, so that a thousand causes are not a thousand messages.
 MOST_PER_DAY = 25
+# The occasion of a message about a user's own credentials, to which nobody has to subscribe.
+CREDENTIALS = "login"
 # A subject, and the lines of a message.
 Message = tuple[str, list[str]]
 
@@ -97,6 +100,41 @@ def of_hold(workflow: Workflow, login: Login, reason: str) -> None:
         ]
 
     post(workflow, Occasion.HELD, (login.id, login.held_since), timezone.now(), write)
+
+
+def of_expiry(login: Login) -> str:
+    """Returns the gist."""
+    assert login.expires_at is not None
+    verb = "expires" if login.expires_at > timezone.now() else "expired"
+    gist = f"the ssh certificate of {login} {verb} at {login.expires_at.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
+    if login.key_file:
+        remedy = f"Put a new one in {login.key_file}-cert.pub on the server, where Swif will find it."
+    else:
+        remedy = "Get a new one from the site, and give it to your login in Swif."
+    outcome = "Without it the login is held. No job fails, and the work goes on once there is a new certificate."
+    _tell(login.user, (login.id, login.expires_at), gist, [f"T{gist[1:]}.", "", remedy, outcome])
+    return gist
+
+
+def of_globus_trouble(account: GlobusAccount) -> None:
+    lines = [
+        *(f"Globus needs {account.user} to sign in again:", "", f"  {account.trouble}", ""),
+        "Your Globus transfers wait until then, and no job fails. To sign in: swif2 globus-login",
+    ]
+    _tell(account.user, ("globus", account.linked_at), "Globus needs a new sign-in", lines)
+
+
+def _tell(user: Any, which: object, subject: str, lines: list[str]) -> None:
+    """Mail the user, once for each `which`."""
+    key = digest(CREDENTIALS, user.id, which)
+    # A notice is kept with a workflow.
+    workflow = Workflow.objects.listed().filter(owner=user).order_by("-used_at").first()
+    if workflow is None or Notice.objects.filter(workflow__owner=user, key=key).exists():
+        return
+    name = user.get_username()
+    address = user.email or (name if "@" in name else f"{name}@{settings.SWIF_MAIL_DOMAIN}")
+    text = "\n".join([*lines, *(["", settings.SWIF_PUBLIC_URL] if settings.SWIF_PUBLIC_URL else []), ""])
+    Notice.objects.create(workflow=workflow, occasion=CREDENTIALS, key=key, email=address, subject=subject, text=text)
 
 
 def _title(workflow: Workflow) -> str:

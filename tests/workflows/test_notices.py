@@ -6,11 +6,17 @@ import hmac
 import json
 import socket
 import threading
+from datetime import timedelta
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 from aiosmtpd.controller import Controller
+from cryptography.hazmat.primitives import serialization
+from django.utils import timezone
 
+from sites import keys
+from sites.models import Login, Message, Site
+from transfers.models import GlobusAccount
 from workflows import notices
 from workflows.models import Webhook
 
@@ -160,3 +166,58 @@ def test_a_webhook_is_signed_and_repeated_until_it_is_taken(swif, listener):
     headers, body = listener.posts[0]
     assert headers["X-Swif-Signature"] == f"sha256={hmac.new(b's3', body, hashlib.sha256).hexdigest()}"
     assert (json.loads(body)["occasion"], json.loads(body)["workflow"]["name"]) == ("done", "w")
+
+
+def certificate(pair, lifetime):
+    """A key's certificate, and when it expires. The key signs it itself."""
+    key, now = serialization.load_ssh_private_key(pair.private.encode(), None), timezone.now().replace(microsecond=0)
+    builder = serialization.SSHCertificateBuilder().public_key(key.public_key()).valid_for_all_principals()
+    builder = builder.type(serialization.SSHCertificateType.USER).valid_after(int(now.timestamp()))
+    return builder.valid_before(int((now + lifetime).timestamp())).sign(key).public_bytes().decode(), now + lifetime
+
+
+@pytest.fixture
+def far(swif, settings):
+    settings.SWIF_MAIL_DOMAIN = "example.org"
+    swif("create w")
+    return Site.objects.create(name="far", batch="slurm", root="/far", host="far.invalid")
+
+
+def told_after(swif, inbox, **time):
+    swif.clock.shift(timedelta(**time))
+    swif.step("notify")
+    return len(inbox)
+
+
+@pytest.mark.parametrize(("life", "notice"), [(24, 6), (365 * 24, 14 * 24)])
+def test_a_certificate_s_end_is_told_once_and_in_good_time(swif, inbox, far, life, notice):
+    text, end = certificate(keys.new_pair(""), timedelta(hours=life))
+    Login.objects.create(user=swif.user, site=far, method="ssh", certificate=text, expires_at=end)
+    assert [told_after(swif, inbox, hours=hours) for hours in (life - notice - 1, 2, life)] == [0, 1, 1]
+    gist = f"the ssh certificate of owner at far expires at {end:%Y-%m-%d %H:%M} UTC"
+    assert (inbox.subjects, inbox[0]["To"]) == ([gist], "owner@example.org")
+    assert list(Message.objects.values_list("text", "times")) == [(gist, 1)]
+
+
+def test_a_certificate_beside_a_key_file_is_followed(swif, inbox, far, tmp_path):
+    pair, path = keys.new_pair(""), tmp_path / "key-cert.pub"
+    (tmp_path / "key").write_text(pair.private)
+    Login.objects.create(user=swif.user, site=far, method="ssh", key_file=str(tmp_path / "key"))
+    for days in (1, 2):
+        text, end = certificate(pair, timedelta(days=1))
+        path.write_text(text)
+        assert [told_after(swif, inbox, hours=10) for _ in range(2)] == [days - 1, days]
+    assert str(path) in inbox[1].get_content()
+    path.write_text(text[:50])
+    assert (told_after(swif, inbox), far.logins.get().expires_at) == (2, end)
+    path.unlink()
+    assert (told_after(swif, inbox), far.logins.get().expires_at) == (2, None)
+
+
+def test_a_globus_link_that_needs_a_sign_in_is_told_once(swif, inbox, far):
+    GlobusAccount.objects.create(user=swif.user, linked_at=timezone.now())
+    assert told_after(swif, inbox) == 0
+    for times in (1, 2):
+        GlobusAccount.objects.update(trouble="consent has lapsed", linked_at=timezone.now())
+        assert [told_after(swif, inbox, hours=2) for _ in range(2)] == [times, times]
+    assert "consent has lapsed" in inbox[0].get_content()

@@ -1,4 +1,4 @@
-"""The notify loop: notice that workflows have come to rest or are held, and send what was posted."""
+"""The notify loop: notice workflows that rest or are held and credentials that run out, and send what was posted."""
 
 import hashlib
 import hmac
@@ -12,10 +12,11 @@ from django.core.mail import EmailMessage
 from django.db.models import Exists, Min, OuterRef, Q, QuerySet
 from django.utils import timezone
 
-from sites import messages
+from sites import expiry, messages
 from sites.database import CHUNK
 from sites.leases import Turn, soonest, until
 from sites.models import Login
+from transfers.models import GlobusAccount
 from workflows import notices
 from workflows.loops import writing
 from workflows.models import Attempt, Notice, Occasion, Subscription, Webhook, Workflow
@@ -36,6 +37,7 @@ GIVE_UP_AFTER = timedelta(days=2)
 
 
 def run(turn: Turn) -> float | None:
+    _warn_of_credentials(turn)
     return soonest(_announce_rest(turn), _announce_holds(turn), _send_due(turn))
 
 
@@ -89,6 +91,20 @@ def _announce_holds(turn: Turn) -> float | None:
             with turn.write():
                 notices.of_hold(workflow, login, hold.hold_reason)
     return soonest(*delays)
+
+
+def _warn_of_credentials(turn: Turn) -> None:
+    """Nothing wakes the loop for these: its safety net is often enough."""
+    for login, expires_at in expiry.changed_on_disk().items():
+        with turn.write():
+            Login.objects.filter(id=login.id, key_file=login.key_file).update(expires_at=expires_at)
+    for login in expiry.due_for_warning():
+        with turn.write():
+            if Login.objects.filter(id=login.id, expires_at=login.expires_at).update(warned_of=login.expires_at):
+                messages.post(messages.Level.WARNING, turn.lease.loop, notices.of_expiry(login), login=login)
+    for account in GlobusAccount.objects.filter(user__is_active=True).exclude(trouble="").select_related("user"):
+        with turn.write():
+            notices.of_globus_trouble(account)
 
 
 def _send_due(turn: Turn) -> float | None:
