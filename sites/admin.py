@@ -1,16 +1,20 @@
 from collections.abc import Iterable
+from copy import copy
 from typing import Any
 
 from django import forms
 from django.contrib import admin
+from django.db.models import Q
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, render
-from django.urls import URLPattern, path
+from django.urls import URLPattern, path, reverse
+from django.utils.html import format_html
 from django.views.decorators.http import require_POST
 
-from sites import checks
+from sites import access, checks, expiry, keys, sudo
 from sites.batch import batch_system_names
-from sites.models import Hold, Lease, Login, Site
+from sites.leases import wake_all
+from sites.models import DEFAULT, Hold, Lease, Login, Site, Storage
 
 
 class ReadOnly(admin.ModelAdmin):
@@ -28,20 +32,57 @@ class OwnsRows(admin.ModelAdmin):
     """Its read-only rows go with it, though they cannot be deleted alone. What is in use still protects it."""
 
     def get_deleted_objects(self, objs: Any, request: HttpRequest) -> Any:
-        deleted, counts, _, protected = super().get_deleted_objects(objs, request)
-        return deleted, counts, set(), protected
+        deleted, counts, refused, protected = super().get_deleted_objects(objs, request)
+        return deleted, counts, refused & {self.opts.verbose_name}, protected
+
+
+def folded(title: str, *fields: str) -> tuple[str, Any]:
+    return title, {"fields": fields, "classes": ["collapse"]}
 
 
 @admin.register(Site)
 class SiteAdmin(OwnsRows):
     actions = ["test_sites"]
-    list_display = ["name", "batch", "root", "default", "pinned_to"]
-    fieldsets = [
-        (None, {"fields": ["name", "batch", "default", "root", "logs", "scratch", "env", "pinned_to"]}),
-        ("Limits", {"fields": ["max_jobs", "cores", "disk_flag"]}),
-        ("Auger's names", {"fields": ["projects", "tracks", "features"]}),
-        ("Timing", {"fields": ["poll_interval", "submit_timeout"]}),
+    list_display = ["name", "batch", "host", "moves_by", "root", "default", "home", "pinned_to"]
+    readonly_fields = ["its_logins", "its_storage"]
+    fieldsets: Any = [
+        (None, {"fields": ["name", "batch", "default", "home", "env", "pinned_to"]}),
+        ("Directories", {"fields": ["root", "quota", "logs", "scratch", "its_storage"]}),
+        ("Logins", {"fields": ["its_logins", "sudo_name", "sudo_min_uid"]}),
+        ("Limits", {"fields": ["max_jobs", "max_active", "stage_ahead", "cores", "disk_flag"]}),
+        folded("ssh", "host", "port", "jump_hosts", "known_hosts", "host_keys"),
+        folded("Moving files", "mover", "globus_collection", "globus_path", "globus_paths"),
+        folded("Tape", "jget", "jput", "tape_stubs", "tape_cache", "tape_reads", "spool", "spool_quota"),
+        folded("Auger's names", "projects", "tracks", "features"),
+        folded("Timing", "poll_interval", "submit_timeout"),
     ]
+
+    @admin.display(description="mover")
+    def moves_by(self, site: Site) -> str:
+        return site.moves_by
+
+    @admin.display(description="Logins")
+    def its_logins(self, site: Site) -> str:
+        return self._links(site, Login)
+
+    @admin.display(description="Storage")
+    def its_storage(self, site: Site) -> str:
+        return self._links(site, Storage)
+
+    def _links(self, site: Site, model: type[Login] | type[Storage]) -> str:
+        if site.id is None:
+            return "Save the site first."
+        pages = f"admin:sites_{model._meta.model_name}"
+        return format_html(
+            '<a href="{}">{} at this site</a> &nbsp; <a class="addlink" href="{}">Add</a>',
+            reverse(f"{pages}_changelist", query={"site__id__exact": site.id}),
+            model.objects.filter(site=site).count(),
+            reverse(f"{pages}_add", query={"site": site.id}),
+        )
+
+    def save_model(self, request: HttpRequest, obj: Site, form: forms.ModelForm, change: bool) -> None:
+        access.default_known_hosts(obj)
+        super().save_model(request, obj, form, change)
 
     def formfield_for_dbfield(self, db_field: Any, request: HttpRequest, **kwargs: Any) -> forms.Field | None:
         if db_field.name == "batch":
@@ -59,18 +100,95 @@ class SiteAdmin(OwnsRows):
     def test_sites(self, request: HttpRequest, sites: Iterable[Site]) -> HttpResponse:
         results = []
         for site in sites:
-            login = site.logins.filter(user=request.user.pk).first() or site.logins.order_by("id").first()
+            # Never with the key of some user who happens to have a login there.
+            logins = site.logins.filter(Q(user=request.user.pk) | Q(user__owns_server=True))
+            login = min(logins, key=lambda it: (it.user != request.user, it.name != DEFAULT), default=None)
             results.append((site, list(checks.Trial(site, login).run())))
         context = {"title": "Site test", "opts": self.opts, "results": results}
         return render(request, "admin/sites/site/test.html", self.admin_site.each_context(request) | context)
 
 
-@admin.register(Login)
-class LoginAdmin(ReadOnly):
-    list_display = ["user", "site", "method", "swif_dir", "polled_at", "held_since"]
+class StorageForm(forms.ModelForm):
+    def clean(self) -> None:
+        super().clean()
+        names = {field: self.cleaned_data.get(field) for field in ("site", "user", "name")}
+        # Django leaves out the unique index, since that has a field which the form has not.
+        if self.instance.id is None and Storage.objects.filter(**names).exists():
+            self.add_error("name", "There is storage of this name already.")
+
+
+@admin.register(Storage)
+class StorageAdmin(admin.ModelAdmin):
+    form = StorageForm
+    list_display = ["name", "site", "user", "root", "quota", "jammed"]
     list_filter = ["site"]
     list_select_related = ["user", "site"]
-    fields = ["user", "site", "method", "swif_dir", "log_directory", "polled_at", "held_since"]
+    fields = ["site", "user", "name", "root", "quota", "globus_collection", "globus_path"]
+
+    def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> list[str]:
+        return ["site", "user", "name"] if obj else []
+
+    def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return not _mirrors_site(obj) and super().has_change_permission(request, obj)
+
+    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return not _mirrors_site(obj) and super().has_delete_permission(request, obj)
+
+    def save_model(self, request: HttpRequest, obj: Storage, form: forms.ModelForm, change: bool) -> None:
+        super().save_model(request, obj, form, change)
+        wake_all(lift_holds_at=obj.site)
+
+
+def _mirrors_site(storage: Storage | None) -> bool:
+    """That one is changed on its site's page."""
+    return storage is not None and storage.user_id is None and storage.name == DEFAULT
+
+
+class LoginForm(forms.ModelForm):
+    def clean(self) -> None:
+        super().clean()
+        if not self.errors:
+            proposed = copy(self.instance)
+            for field, value in self.cleaned_data.items():
+                setattr(proposed, field, value)
+            try:
+                access.check(proposed)
+            except forms.ValidationError as error:
+                for field, messages in error.message_dict.items():
+                    self.add_error(field if field in self.fields else None, messages[0])
+
+
+@admin.register(Login)
+class LoginAdmin(OwnsRows):
+    """Users give their logins keys themselves. No page here has a field for one."""
+
+    form = LoginForm
+    list_display = ["user", "site", "name", "method", "unix_name", "swif_dir", "expires_at", "held_since"]
+    list_filter = ["site", "method"]
+    list_select_related = ["user", "site"]
+    search_fields = ["user__username", "unix_name"]
+    facts = ["by_rule", "stored_key", "expires_at", "swif_dir", "log_directory", "polled_at", "held_since"]
+
+    def get_fieldsets(self, request: HttpRequest, obj: Any = None) -> Any:
+        fieldsets = [(None, {"fields": ["user", "site", "name", "method", "unix_name"]})]
+        own_means = [("The server's own keys, for its owner", {"fields": ["key_file", "agent"]})]
+        state = [("State", {"fields": self.facts})]
+        return [*fieldsets, *(own_means if not obj or obj.user.owns_server else []), *(state if obj else [])]
+
+    def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> list[str]:
+        # A login's key must not pass to another user, or be offered to another site.
+        fixed = ["user", "site", "name", *self.facts] if obj else []
+        return fixed if getattr(request.user, "owns_server", False) else [*fixed, "key_file", "agent"]
+
+    def save_model(self, request: HttpRequest, obj: Login, form: forms.ModelForm, change: bool) -> None:
+        obj.by_rule &= not form.has_changed()
+        obj.expires_at = expiry.of_login(obj)
+        super().save_model(request, obj, form, change)
+        sudo.apply_rule(site=obj.site)
+        wake_all(lift_holds_at=obj.site)
+
+    def stored_key(self, login: Login) -> str:
+        return keys.fingerprint(login.public_key) if login.public_key else "none"
 
     @admin.display(description="$SWIF_DIR")
     def swif_dir(self, login: Login) -> str:

@@ -1,21 +1,42 @@
-"""The admin's pages for webhooks and notices, and a site's default rules on its page."""
+"""The admin's pages for webhooks and notices, and what sites' pages need from the packages above theirs."""
 
 from typing import Any
 
 from django import forms
 from django.contrib import admin
+from django.db import models
 from django.http import HttpRequest
 from django_q import admin as queue_admin
 
-from sites.admin import OwnsRows, ReadOnly, SiteAdmin
-from sites.models import Site
+from sites.admin import OwnsRows, ReadOnly, SiteAdmin, StorageAdmin
+from sites.models import Site, Storage
+from swifsite.client import units
 from swifsite.config import read_rules
 from workflows.actions.rules import set_defaults
 from workflows.errors import Invalid
+from workflows.formats.amounts import exact
 from workflows.models import Notice, Occasion, Webhook
 
 # Their pages would let someone delete a queued pass, or schedule any Python function.
 admin.site.unregister([queue_admin.Schedule, queue_admin.Success, queue_admin.Failure, queue_admin.OrmQ])
+
+
+class SizeField(forms.IntegerField):
+    """Bytes, or a size such as 10TB."""
+
+    widget = forms.TextInput
+
+    def prepare_value(self, value: Any) -> Any:
+        return exact("_bytes", value) if isinstance(value, int) else value
+
+    def to_python(self, value: Any) -> int | None:
+        try:
+            return units.size(value) if value and value.strip() else None
+        except ValueError as error:
+            raise forms.ValidationError(str(error)) from None
+
+
+SIZES: Any = {models.BigIntegerField: {"form_class": SizeField, "widget": forms.TextInput({"placeholder": "10TB"})}}
 
 
 class SiteForm(forms.ModelForm):
@@ -37,12 +58,14 @@ class SiteForm(forms.ModelForm):
             raise forms.ValidationError(str(error)) from None
 
 
-admin.site.unregister(Site)
+admin.site.unregister([Site, Storage])
+admin.site.register(Storage, StorageAdmin, formfield_overrides=SIZES)
 
 
 @admin.register(Site)
 class SiteWithRulesAdmin(SiteAdmin):
     form = SiteForm
+    formfield_overrides = SIZES
     fieldsets = [*SiteAdmin.fieldsets, ("Rules", {"fields": ["default_rules"]})]
 
     def save_model(self, request: HttpRequest, obj: Site, form: forms.ModelForm, change: bool) -> None:
@@ -56,6 +79,18 @@ class WebhookForm(forms.ModelForm):
         initial=Occasion.values,
         widget=forms.CheckboxSelectMultiple,
     )
+    secret = forms.CharField(
+        required=False,
+        max_length=200,
+        widget=forms.PasswordInput({"autocomplete": "new-password"}),
+        help_text="If set, each request is signed with it. It is never shown: leave this empty to keep it.",
+    )
+    remove_secret = forms.BooleanField(required=False)
+
+    def clean(self) -> None:
+        super().clean()
+        if not self.cleaned_data.get("secret") and not self.cleaned_data["remove_secret"]:
+            self.cleaned_data["secret"] = self.instance.secret
 
 
 @admin.register(Webhook)

@@ -1,4 +1,4 @@
-"""Storage in the admin: the inputs that are staged, and their total for each login."""
+"""Files in the admin: what is staged, spooled and on its way, and who has linked a Globus account."""
 
 from typing import Any
 
@@ -10,7 +10,7 @@ from django.utils.html import format_html
 
 from sites.admin import LoginAdmin, ReadOnly
 from sites.models import Login
-from transfers.models import Copy
+from transfers.models import Copy, GlobusAccount, Spooled, Task
 
 admin.site.unregister(Login)
 
@@ -24,7 +24,7 @@ def _size(amount: int) -> str:
 @admin.register(Login)
 class LoginWithStorageAdmin(LoginAdmin):
     list_display = [*LoginAdmin.list_display, "staged"]
-    fields = [*LoginAdmin.fields, "staged"]
+    facts = [*LoginAdmin.facts, "staged"]
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Login]:
         there = ~Q(copies__state=Copy.State.ABSENT)
@@ -42,10 +42,10 @@ class LoginWithStorageAdmin(LoginAdmin):
 
 @admin.register(Copy)
 class CopyAdmin(ReadOnly):
-    list_display = ["path", "source", "size", "login", "state"]
-    fields = ["path", "source", "size", "login", "state"]
+    list_display = ["path", "source", "size", "login", "storage", "state", "used_at"]
+    fields = ["path", "source", "size", "login", "storage", "state", "used_at"]
     list_filter = ["login__site", "login"]
-    list_select_related = ["file", "login__user", "login__site"]
+    list_select_related = ["file", "login__user", "login__site", "storage__site"]
     search_fields = ["file__uri"]
     show_full_result_count = False
 
@@ -58,3 +58,35 @@ class CopyAdmin(ReadOnly):
     @admin.display(ordering="file__size")
     def size(self, copy: Copy) -> str:
         return _size(copy.file.size)
+
+
+@admin.register(Spooled)
+class SpooledAdmin(ReadOnly):
+    list_display = ["__str__", "amount", "volume", "login", "state", "tries", "wanted_at"]
+    fields = ["path", "file", "amount", "volume", "login", "state", "tries", "wanted_at"]
+    list_filter = ["state", "login__site"]
+    list_select_related = ["login__user", "login__site"]
+    search_fields = ["volume", "file__uri"]
+
+    @admin.display(description="size", ordering="size")
+    def amount(self, spooled: Spooled) -> str:
+        return _size(spooled.size)
+
+
+@admin.register(Task)
+class TaskAdmin(ReadOnly):
+    list_display = ["kind", "login", "inbound", "started_at", "moved", "external_id", "note"]
+    fields = ["kind", "login", "home", "storage", "inbound", "started_at", "moved", "external_id", "note"]
+    list_filter = ["kind", "login__site"]
+    list_select_related = ["login__user", "login__site"]
+
+    @admin.display(ordering="bytes_moved")
+    def moved(self, task: Task) -> str:
+        return _size(task.bytes_moved)
+
+
+@admin.register(GlobusAccount)
+class GlobusAccountAdmin(ReadOnly):
+    list_display = ["user", "identity", "linked_at", "trouble"]
+    fields = ["user", "identity", "linked_at", "scopes", "trouble"]
+    list_select_related = ["user"]

@@ -9,7 +9,7 @@ from django.contrib.auth.models import Group
 from django.db.models import Count, QuerySet
 from django.http import HttpRequest
 
-from sites.admin import ReadOnly
+from sites.admin import OwnsRows, ReadOnly
 from swifsite.accounts.models import Certificate, Token, User
 
 
@@ -37,7 +37,7 @@ class CertificateInline(admin.TabularInline):
 
 
 @admin.register(User)
-class UserAdmin(auth_admin.UserAdmin):
+class UserAdmin(OwnsRows, auth_admin.UserAdmin):
     add_form = NewUserForm
     inlines = [CertificateInline]
     list_display = ["username", "email", "tier", "is_active", "single_sign_on", "last_login"]

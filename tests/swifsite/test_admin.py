@@ -8,13 +8,15 @@ from django.test import Client
 from django.urls import reverse
 from django.utils import timezone
 
-from sites.models import Hold, Lease, Login, Site
+from sites import keys, vault
+from sites.models import Hold, Lease, Login, Site, Storage
 from swifsite import setup
 from swifsite.accounts.models import Token, User
-from transfers.models import Copy
+from transfers.models import Copy, GlobusAccount, Spooled, Task
+from workflows.models import Webhook
 
 NO_CERTIFICATES = {"certificates-TOTAL_FORMS": 0, "certificates-INITIAL_FORMS": 0}
-EDITABLE = {"user", "group", "site", "webhook"}
+EDITABLE = {"user", "group", "site", "webhook", "login", "storage"}
 
 
 @pytest.fixture
@@ -50,6 +52,10 @@ def test_every_page_opens_and_no_state_can_be_changed(client, swif, site, cluste
     assert site.root in logins
     assert f"{tmp_path}/data" in client.get(page(Copy, "changelist"), {"login__id__exact": Login.objects.get().id}).text
 
+    login = Login.objects.get()
+    Task.objects.create(login=login, home=login, kind="read", inbound=True, token="t")
+    Spooled.objects.create(login=login, size=1)
+    GlobusAccount.objects.create(user=login.user)
     refused = set()
     for model in admin.site._registry:
         assert client.get(page(model, "changelist"), {"q": ""}).status_code == 200
@@ -60,8 +66,80 @@ def test_every_page_opens_and_no_state_can_be_changed(client, swif, site, cluste
             paths = [page(model, "add"), page(model, "change", row.id), page(model, "delete", row.id)]
             assert {client.post(path, {"post": "yes"}).status_code for path in paths} == {403}
             refused.add(model)
-    assert refused == {Login, Lease, Hold, Copy}
+    assert refused == {Lease, Hold, Copy, Task, Spooled, GlobusAccount}
     assert {model._meta.model_name for model in admin.site._registry.keys() - refused} == EDITABLE | {"token", "notice"}
+
+
+def errors(response):
+    return {} if response.status_code == 302 else response.context["adminform"].form.errors
+
+
+def test_a_site_s_page_has_every_setting(client, site):
+    form = client.get(page(Site, "change", site.id)).context["adminform"].form
+    assert {field.name for field in Site._meta.fields} - form.fields.keys() == {"id"}
+    values = {name: form[name].value() for name in form.fields if form[name].value() is not None}
+    assert errors(client.post(page(Site, "change", site.id), values | {"quota": "1.5 TB", "host": "h.invalid"})) == {}
+    site.refresh_from_db()
+    assert (site.quota, site.known_hosts.endswith("/.ssh/known_hosts"), site.logins.count()) == (15 * 10**11, True, 0)
+    assert 'value="1500GB"' in client.get(page(Site, "change", site.id)).text
+    assert client.get(page(Site, "add")).status_code == 200
+
+
+def test_storage_is_added_but_the_site_s_own_is_changed_with_the_site(client, site):
+    form = {"site": site.id, "name": "big", "root": "/big", "quota": "2TB"}
+    assert list(errors(client.post(page(Storage, "add"), form | {"quota": "lots"}))) == ["quota"]
+    assert [list(errors(client.post(page(Storage, "add"), form))) for _ in range(2)] == [[], ["name"]]
+    assert site.storages.get(name="big").quota == 2 * 10**12
+    own = site.storages.get(name="default")
+    assert {client.post(page(Storage, kind, own.id), form).status_code for kind in ("change", "delete")} == {403}
+
+
+@pytest.mark.parametrize(
+    ("given", "field", "words"),
+    [
+        ({"unix_name": "root"}, "unix_name", "cannot be root"),
+        ({"unix_name": "no-such-user"}, "unix_name", "there is no Unix user"),
+        ({"unix_name": ""}, "unix_name", "is required"),
+        ({"method": "server"}, "method", "only for the server's owner"),
+        ({"key_file": "/etc/key"}, "key_file", "only for the server's owner"),
+        ({"agent": "on"}, "agent", "only for the server's owner"),
+        ({"method": "ssh"}, "method", "has no host"),
+    ],
+)
+def test_nobody_is_given_the_server_s_own_means(client, site, given, field, words):
+    alice = User.objects.create_user("alice")
+    form = {"user": alice.id, "site": site.id, "name": "default", "method": "sudo", "unix_name": "daemon"}
+    assert words in errors(client.post(page(Login, "add"), form | given))[field][0]
+    assert errors(client.post(page(Login, "add"), form)) == {}
+    client.post(page(Login, "change", alice.logins.get().id), form | given)
+    assert alice.logins.values_list("method", "unix_name", "key_file", "agent").get() == ("sudo", "daemon", "", False)
+
+
+def test_no_secret_is_shown_or_passed_on(client, owner):
+    site = Site.objects.create(name="far", batch="slurm", root="/far", host="h.invalid")
+    pair, admin_too = keys.new_pair(""), User.objects.create_user("second", tier="admin")
+    sealed = vault.seal(pair.private)
+    login = Login.objects.create(user=owner, site=site, method="ssh", sealed_key=sealed, public_key=pair.public)
+    account = GlobusAccount.objects.create(user=owner, sealed_tokens=sealed, sealed_flow=sealed)
+    webhook = Webhook.objects.create(name="chat", url="http://localhost/x", secret=sealed[:100])
+    client.force_login(admin_too)
+    for row in (login, account, webhook):
+        text = client.get(page(row, "change", row.id)).text + client.get(page(row, "changelist")).text
+        assert (sealed[:40] in text, "PRIVATE KEY" in text) == (False, False)
+    assert keys.fingerprint(pair.public) in client.get(page(Login, "change", login.id)).text
+
+    form = {"user": admin_too.id, "method": "ssh", "unix_name": "new", "agent": "on"}
+    assert errors(client.post(page(Login, "change", login.id), form)) == {}
+    assert Login.objects.values_list("user", "unix_name", "agent", "sealed_key").get() == (
+        owner.id,
+        "new",
+        False,
+        sealed,
+    )
+    form = {"name": "chat", "url": webhook.url, "occasions": ["held"]}
+    for more, secret in [({}, webhook.secret), ({"secret": "new"}, "new"), ({"remove_secret": "on"}, "")]:
+        client.post(page(Webhook, "change", webhook.id), form | more)
+        assert Webhook.objects.get().secret == secret
 
 
 def test_only_a_site_that_nothing_uses_can_be_deleted(client, swif):
