@@ -1,6 +1,6 @@
 from collections.abc import Iterable
 from copy import copy
-from typing import Any
+from typing import Any, ClassVar
 
 from django import forms
 from django.contrib import admin
@@ -45,7 +45,7 @@ class SiteAdmin(OwnsRows):
     actions = ["test_sites"]
     list_display = ["name", "batch", "host", "moves_by", "root", "default", "home", "pinned_to"]
     readonly_fields = ["its_logins", "its_storage"]
-    fieldsets: Any = [
+    fieldsets: ClassVar[Any] = [
         (None, {"fields": ["name", "batch", "default", "home", "env", "pinned_to"]}),
         ("Directories", {"fields": ["root", "quota", "logs", "scratch", "its_storage"]}),
         ("Logins", {"fields": ["its_logins", "sudo_name", "sudo_min_uid"]}),

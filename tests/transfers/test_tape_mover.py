@@ -1,7 +1,9 @@
 import hashlib
 import os
 import secrets
+import shutil
 import signal
+import tempfile
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -11,6 +13,7 @@ import pytest
 
 from sites.errors import SiteFault
 from sites.models import Login
+from swifsite.accounts.models import User
 from tests.standins.tape import Library
 from transfers.models import Task
 from transfers.movers import Move, Source
@@ -335,3 +338,30 @@ def test_a_write_can_be_cancelled_until_its_command_starts(home, library):
     library.release()
     assert errors(finish(home, task, moves)) == {1: ("cancelled", False)}
     assert library.writes == ["/mss/a/f"]
+
+
+@pytest.mark.slurm
+def test_everything_is_done_as_the_files_owner(site, request):
+    top = Path(tempfile.mkdtemp(dir=os.environ["TESTBED_DIR"]))
+    request.addfinalizer(lambda: shutil.rmtree(top))
+    top.chmod(0o1777)
+    library, name = Library(top / "library"), os.environ["TESTBED_OTHER_USER"]
+    for field, value in {**library.settings, "root": str(top)}.items():
+        setattr(site, field, value)
+    site.save()
+    home = Login.objects.create(user=User.objects.create_user("alice"), site=site, method="sudo", unix_name=name)
+    for n, path in enumerate(["/mss/open", "/mss/secret", "/mss/closed/f"]):
+        library.add(path, b"data", "V1", n, cached=True)
+    for closed in (library.in_cache("/mss/open"), library.stub("/mss/secret"), library.stub("/mss/closed")):
+        closed.chmod(0o700)
+    found = stubs(home, ["/mss/secret", "/mss/closed/f", "/mss/closed/no/such"])
+    assert set(found.values()) == {Source(error="Permission denied")}
+    [read] = reads(home, "/mss/open")
+    assert errors(run(home, "read", [read, replace(read, id=1, source="/mss/secret")])) == {
+        1: ("Permission denied", False)
+    }
+    file = Path(read.destination)
+    assert (library.reads, file.owner(), file.stat().st_mode & 0o777) == (["/mss/open"], name, 0o600)
+    moves = [Move(n, str(file), path, "", 4) for n, path in enumerate(["/mss/new/0", "/mss/closed/0"])]
+    assert errors(run(home, "write", moves)) == {1: ("Permission denied: /mss/closed/0", False)}
+    assert library.read("/mss/new/0") == b"data"
