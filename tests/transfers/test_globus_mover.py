@@ -1,0 +1,594 @@
+"""The Globus mover through its own interface, with the real SDK, real shells and the stand-in Globus."""
+
+import hashlib
+import os
+import secrets
+import shutil
+import subprocess
+import sys
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from sites.errors import SiteFault
+from sites.models import Login, Site, Storage
+from swifsite.accounts.models import User
+from tests.standins.globus import Globus
+from tests.standins.globus_auth import data_access
+from transfers import sources
+from transfers.globus import history, linking, sides
+from transfers.globus.access import Access
+from transfers.models import GlobusAccount, Task
+from transfers.movers import Move
+from transfers.movers.globus import GlobusMover
+
+pytestmark = pytest.mark.once
+
+CURE = "swif2 globus-login"
+
+
+def md5(text):
+    return "md5:" + hashlib.md5(text.encode()).hexdigest()
+
+
+def write(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text)
+    return path
+
+
+class Lab:
+    """Two sites, whose collections each begin below the file system's root. Each call has a new mover."""
+
+    def __init__(self, globus, user, top, unix_user=None):
+        self.globus, self.user, self.top, self.last_id = globus, user, top, 0
+        self.data, self.root = top / "near/data", top / "far/scratch/swif dir"
+        self.data.mkdir(parents=True)
+        self.root.mkdir(parents=True)
+        self.near, self.far = (globus.add_collection(top / name, unix_user) for name in ("near", "far"))
+        Site.objects.create(
+            name="lab",
+            batch="slurm",
+            root=str(top / "near/swif"),
+            home=True,
+            globus_collection=self.near,
+            globus_path="/swif",
+            globus_paths={str(self.data): "/data"},
+        )
+        Site.objects.create(
+            name="centre",
+            batch="slurm",
+            root=str(self.root),
+            mover="globus",
+            globus_collection=self.far,
+            globus_path="/scratch/swif dir",
+        )
+        for site in Site.objects.all():
+            how = {"method": "sudo", "unix_name": unix_user} if unix_user else {"method": "server"}
+            Login.objects.update_or_create(user=user, site=site, defaults=how)
+        globus.link(user)
+
+    @property
+    def mover(self):
+        return GlobusMover(*(Login.objects.get(user=self.user, site__name=name) for name in ("centre", "lab")))
+
+    @property
+    def trouble(self):
+        return GlobusAccount.objects.get(user=self.user).trouble
+
+    def configure(self, name, **values):
+        site = Site.objects.get(name=name)
+        vars(site).update(values)
+        site.save()
+
+    def input(self, name, text="raw", **values):
+        self.last_id += 1
+        source, copy = str(write(self.data / name, text)), f"{self.root}/input/{self.last_id}"
+        stamp = sources.on_disk(self.mover.home, [source])[source].stamp
+        return replace(Move(self.last_id, source, copy, f"{copy}.part", len(text), stamp), **values)
+
+    def inputs(self, count):
+        return [self.input(f"run{number}", f"raw {number}") for number in range(count)]
+
+    def output(self, name, text="result", to=None):
+        self.last_id += 1
+        source, to = write(self.root / "jobs" / name, text), Path(to or self.data / "out" / name)
+        return Move(self.last_id, str(source), str(to), f"{to.parent}/.swif-{self.last_id}.part", len(text))
+
+    def reserve(self, moves):
+        mover = self.mover
+        return Task.objects.create(
+            login=mover.login,
+            home=mover.home,
+            storage=mover.login.storage,
+            kind="globus",
+            inbound="/input/" in moves[0].destination,
+            token=secrets.token_hex(8),
+            root=mover.home.root,
+            submission_id=mover.reserve(),
+        )
+
+    def start(self, moves):
+        self.mover.start(task := self.reserve(moves), moves)
+        return task
+
+    def follow(self, task, moves):
+        progress = self.mover.follow({task: moves})[task]
+        task.external_id = progress.external_id
+        return progress
+
+    def until(self, task, moves, condition):
+        seen = []
+        self.globus.wait_for(lambda: seen.append(self.follow(task, moves)) or condition(seen[-1]))
+        return seen[-1]
+
+    def finish(self, task, moves):
+        """The results of all its looks."""
+        results = {}
+
+        def ended():
+            self.last = self.follow(task, [move for move in moves if move.id not in results])
+            results.update(self.last.results)
+            return not self.last.running
+
+        self.globus.wait_for(ended)
+        self.mover.forget({task: [move for move in moves if move.id not in results]})
+        assert not [*self.top.rglob("*.part"), *self.top.rglob("task-*")]
+        return results
+
+    def move(self, moves):
+        return self.finish(self.start(moves), moves)
+
+
+def errors(results):
+    return {each: moved.error for each, moved in results.items() if moved.error}
+
+
+def delivered(results, *moves):
+    return all(
+        not results[it.id].error and Path(it.destination).read_text() == Path(it.source).read_text() for it in moves
+    )
+
+
+@pytest.fixture
+def globus(settings, monkeypatch):
+    with Globus() as globus:
+        yield globus.install(settings, monkeypatch)
+
+
+@pytest.fixture
+def lab(globus, owner, tmp_path):
+    return Lab(globus, owner, tmp_path)
+
+
+def test_many_inputs_go_in_one_quiet_verified_task_and_arrive_read_only(lab, globus):
+    moves = [*lab.inputs(7), lab.input("it's $(a) 100%25 é*", "odd"), lab.input("empty", "")]
+    results = lab.move(moves)
+    assert delivered(results, *moves)
+    for move in moves:
+        status, moved = Path(move.destination).stat(), results[move.id]
+        assert not status.st_mode & 0o222
+        assert (moved.size, moved.stamp) == (move.size, f"{move.size} {int(status.st_mtime)}")
+        assert moved.checksum == md5(Path(move.source).read_text())
+    assert lab.last.bytes_moved == sum(move.size for move in moves)
+    (task,) = globus.tasks
+    assert task.request["DATA"][0]["source_path"] == "/data/run0"
+    assert task.request["DATA"][0]["destination_path"] == "/scratch/swif dir/input/1.part"
+    assert task.request["verify_checksum"]
+    assert [task.request[f"notify_on_{each}"] for each in ("succeeded", "failed", "inactive")] == [False] * 3
+
+
+def test_outputs_make_their_directories_keep_the_same_and_replace_another(lab):
+    spooled = lab.output("spooled", to=f"{lab.mover.home.spool}/1")
+    moves = [lab.output("a/b/new"), lab.output("same"), lab.output("other"), spooled]
+    same = write(lab.data / "out/same", "result").stat()
+    write(lab.data / "out/other", "before")
+    assert delivered(lab.move(moves), *moves)
+    assert (lab.data / "out/same").stat().st_ino == same.st_ino
+
+
+def test_a_link_is_delivered_as_its_target_even_if_the_root_is_a_link_too(lab):
+    lab.root.rename(real := lab.root.with_name("real"))
+    lab.root.symlink_to(real)
+    inside, outside = lab.output("inside"), lab.output("outside")
+    for move, target in [(inside, lab.root / "input/9"), (outside, lab.top / "elsewhere")]:
+        Path(move.source).unlink()
+        Path(move.source).symlink_to(write(target, "target"))
+    results = lab.move([inside, outside])
+    assert delivered(results, inside)
+    assert not Path(inside.destination).is_symlink()
+    assert f"Globus cannot see {lab.top}/elsewhere" in results[outside.id].error
+
+
+def test_a_link_in_the_partial_files_place_is_not_written_through(lab):
+    move, victim = lab.output("a"), write(lab.data / "out/victim", "mine")
+    Path(move.partial).symlink_to(victim)
+    assert delivered(lab.move([move]), move)
+    assert victim.read_text() == "mine"
+
+
+@pytest.mark.parametrize(
+    ("listed", "path", "name"),
+    [
+        ({}, "/work/a", "/work/a"),
+        ({"/work/": "/w", "/work/hall": "/"}, "/work/hall/a", "/a"),
+        ({"/work/": "/w", "/work/hall": "/"}, "/work/hallway", "/w/hallway"),
+        ({"/home/{user}": "/~"}, "/home/owner/a", "/~/a"),
+        ({"/work": "/"}, "/home/a", ""),
+        ({"/work": "/"}, "/work/../home/a", ""),
+        ({"/work": "/"}, "/site/swif/spool/1", "/site/swif/spool/1"),
+        ({"/site": "/"}, "/site/swif/spool/1", "/swif/spool/1"),
+    ],
+)
+def test_globus_names_at_home(owner, listed, path, name):
+    site = Site.objects.create(name="a", batch="slurm", root="/site/swif", globus_collection="c", globus_paths=listed)
+    home, _ = Login.objects.get_or_create(user=owner, site=site)
+    assert sides.at_home(home).name(path) == name
+
+
+def test_a_storage_has_its_own_collection(lab, globus):
+    root = lab.top / "third/mine"
+    collection = globus.add_collection(root.parent)
+    storage = Storage.objects.create(
+        site=lab.mover.login.site, name="big", root=str(root), globus_collection=collection, globus_path="/mine"
+    )
+    move = lab.input("a", destination=f"{root}/input/1", partial=f"{root}/input/1.part")
+    task = lab.reserve([move])
+    task.storage = storage
+    assert delivered(lab.finish(task, [move]), move)
+
+
+@pytest.mark.parametrize("answer_kept", [True, False])
+def test_a_file_that_cannot_go_has_its_own_error_and_is_not_given_to_globus(lab, globus, answer_kept):
+    good, gone, unseen = lab.output("good"), lab.output("gone"), lab.output("unseen", to=lab.top / "else/where")
+    taken, blocked, broken = lab.output("taken"), lab.output("file/below"), lab.output("line\nbreak")
+    Path(gone.source).unlink()
+    Path(taken.destination).mkdir(parents=True)
+    write(lab.data / "out/file", "")
+    moves = [good, gone, unseen, taken, blocked, broken]
+    task, mover = lab.reserve(moves), lab.mover
+    mover.start(task, moves)
+    early = mover.follow({task: moves})[task].results if answer_kept else {}
+    assert len(early) == 5 * answer_kept
+    results = early | lab.finish(task, [move for move in moves if move.id not in early])
+    assert delivered(results, good)
+    words = ["No such file", "none of the globus_paths of site lab", "not a regular file", "File exists", "line break"]
+    for move, expected in zip(moves[1:], words, strict=True):
+        assert expected in results[move.id].error
+        assert not results[move.id].transient
+    assert [len(task.request["DATA"]) for task in globus.tasks] == [1]
+
+
+def test_a_task_with_nothing_to_move_ends_without_globus(lab, globus):
+    results = lab.move([lab.input("a", stamp="older"), lab.input("b", cancelled=True)])
+    assert errors(results) == {1: f"{lab.data}/a changed while it was being copied", 2: "cancelled"}
+    assert not globus.tasks
+
+
+def test_every_page_of_skipped_files_is_read(lab, globus):
+    moves = lab.inputs(9)
+    globus.fail_file("/data/run[0-4]", at_source=True)
+    results = lab.move(moves)
+    assert globus.tasks[0].status == "SUCCEEDED"
+    assert errors(results) == {it.id: f"Globus could not read {it.source}: permission denied" for it in moves[:5]}
+    assert delivered(results, *moves[5:])
+
+
+@pytest.mark.parametrize("told", [True, False], ids=["checksums from Globus", "no checksums from Globus"])
+def test_a_wrong_checksum_or_a_changed_source_spoils_only_its_own_file(lab, globus, told):
+    globus.transfer.reports_checksums = told
+    moves = good, wrong, changed = [
+        lab.input("good", checksum=md5("raw")),
+        lab.input("wrong", checksum=md5("else")),
+        lab.input("changed"),
+    ]
+    globus.pause()
+    task = lab.start(moves)
+    os.utime(changed.source, (1, 1))
+    globus.resume()
+    results = lab.finish(task, moves)
+    assert delivered(results, good)
+    assert results[good.id].checksum == md5("raw")
+    for move, words in [(wrong, "does not have the checksum"), (changed, "changed")]:
+        assert words in results[move.id].error
+        assert results[move.id].transient
+        assert not Path(move.destination).exists()
+
+
+def test_a_wrong_globus_path_delivers_nothing(lab):
+    lab.configure("centre", globus_path="/astray")
+    (move,) = moves = [lab.input("a")]
+    assert "Globus paths are wrong" in lab.until(lab.start(moves), moves, lambda it: it.results).results[1].error
+    assert not Path(move.destination).exists()
+
+
+@pytest.mark.parametrize(
+    ("code", "transient"),
+    [("PERMISSION_DENIED", False), ("NO_SPACE_LEFT", True), ("QUOTA_EXCEEDED", True), ("VERIFY_CHECKSUM", True)],
+)
+def test_a_file_that_globus_would_try_for_days_fails_alone(lab, globus, code, transient):
+    first, bad, last = moves = [lab.output(name) for name in ("a1", "a", "a2")]
+    globus.fail_file("*/jobs/a", code)
+    results = lab.move(moves)
+    assert errors(results) == {
+        bad.id: f"Globus could not move {bad.source} to {bad.destination}: {code.lower().replace('_', ' ')}"
+    }
+    assert results[bad.id].transient == transient
+    assert not Path(bad.destination).exists()
+    assert delivered(results, first)
+    # Globus itself ends a task at a quota error, and the rest is made again.
+    assert last.id not in results if code == "QUOTA_EXCEEDED" else delivered(results, last)
+
+
+def test_a_passing_error_is_told_and_left_to_globus(lab, globus):
+    moves = [lab.output("a")]
+    globus.pause()
+    task = lab.start(moves)
+    globus.fail_file("*", "NO_SPACE_LEFT", times=1)
+    with globus.lock:
+        globus.resume()
+        globus.transfer.advance(globus.tasks[0])
+        globus.tasks[0].retry_at = float("inf")
+    progress = lab.follow(task, moves)
+    assert progress.note == f"Globus tries {moves[0].destination} again after an error: no space left"
+    globus.tasks[0].retry_at = 0
+    assert delivered(lab.finish(task, moves), *moves)
+
+
+@pytest.mark.parametrize(
+    ("code", "details", "paths"),
+    [
+        ("PERMISSION_DENIED", "Error\r\nFile: /a b/c\r\nCommand: MKD /d/\r\nMessage: and/or", {"/a b/c", "/d"}),
+        ("PERMISSION_DENIED", "File: /a%20b", {"/a b", "/a%20b"}),
+        ("PERMISSION_DENIED", "File: /a\nDetails: 530 c=LOGIN_DENIED", set()),
+        ("CONNECTION_RESET", "File: /a", set()),
+    ],
+)
+def test_which_files_an_event_in_plain_text_blames(lab, globus, code, details, paths):
+    globus.pause()
+    lab.start(lab.inputs(1))
+    globus.tasks[0].note(code, details)
+    with Access(lab.user).client() as client:
+        assert history.mishaps(client, globus.tasks[0].id) == [history.Mishap(code, frozenset(paths))]
+
+
+def test_a_collection_that_is_down_holds_the_login_and_fails_no_file(lab, globus):
+    moves = lab.inputs(2)
+    globus.fail_collection(lab.far)
+    task = lab.start(moves)
+    progress = lab.until(task, moves, lambda it: it.fault)
+    assert "connect failed" in progress.fault
+    assert (progress.running, progress.results, lab.trouble) == (True, {}, "")
+    globus.mend()
+    assert delivered(lab.finish(task, moves), *moves)
+
+
+@pytest.mark.parametrize("code", ["EXPIRED", "CANCELED"])
+def test_a_failed_task_delivers_what_it_had_moved_and_gives_a_reason_for_the_rest(lab, globus, code):
+    moves = lab.inputs(6)
+    globus.pause(after=4)
+    task = lab.start(moves)
+    assert lab.until(task, moves, lambda it: "paused" in it.note).bytes_moved == 20
+    assert not [move for move in moves if Path(move.destination).exists()]
+    globus.fail_tasks(code)
+    results = lab.finish(task, moves)
+    assert delivered(results, *moves[:4])
+    if code == "EXPIRED":
+        assert (len(results), "expired" in lab.last.fault) == (4, True)
+    else:
+        assert all(results[it.id].transient and "canceled" in results[it.id].error for it in moves[4:])
+
+
+def test_a_cancelled_move_does_not_arrive_and_a_task_that_nobody_wants_is_cancelled(lab, globus):
+    globus.pause(after=1)
+    one, other = lab.inputs(2)
+    task = lab.start([one, other])
+    one = replace(one, cancelled=True)
+    assert lab.until(task, [one, other], lambda it: it.bytes_moved).running
+    results = lab.finish(task, [one, replace(other, cancelled=True)])
+    assert errors(results) == {1: "cancelled", 2: "cancelled"}
+    assert (globus.tasks[0].status, list((lab.root / "input").iterdir())) == ("FAILED", [])
+
+
+@pytest.mark.parametrize("interruption", ["cancel", "kill"])
+def test_a_long_check_outlasts_the_pass(lab, globus, interruption, monkeypatch):
+    monkeypatch.setattr("transfers.movers.globus.PLACING_SECONDS", 0.01)
+    script = f"""#!/bin/sh
+        until [ -e {lab.top}/go ]; do sleep 0.02; done
+        {"kill -9 0" if interruption == "kill" else "exec /usr/bin/md5sum"}"""
+    write(lab.top / "bin/md5sum", script).chmod(0o755)
+    lab.configure("centre", env={"PATH": f"{lab.top}/bin:/usr/bin:/bin"})
+    globus.transfer.reports_checksums = False
+    quick, slow = moves = [lab.input("quick"), lab.input("slow", checksum=md5("raw"))]
+    try:
+        lab.until(task := lab.start(moves), moves, lambda it: "being checked" in it.note)
+        moves = [quick, replace(slow, cancelled=interruption == "cancel")]
+        assert lab.follow(task, moves).running
+    finally:
+        (lab.top / "go").touch()
+    results = lab.finish(task, moves)
+    assert delivered(results, quick)
+    assert ("cancelled" if interruption == "cancel" else "broken off") in results[slow.id].error
+    assert not Path(slow.destination).exists()
+
+
+def test_an_answer_that_was_not_recorded_is_given_again(lab, globus):
+    moves = lab.inputs(3)
+    globus.fail_file("/data/run1", at_source=True)
+    task = lab.start(moves)
+    first = lab.until(task, moves, lambda it: not it.running)
+    task.external_id = ""
+    assert lab.follow(task, moves) == first
+    assert (len(first.results), len(errors(first.results))) == (3, 1)
+    assert not lab.follow(task, []).running
+
+
+@pytest.mark.parametrize("crash", ["before the start", "a reply lost", "every reply lost", "and not listed yet"])
+def test_a_task_is_submitted_once_whatever_is_lost(lab, globus, crash):
+    task = lab.reserve(moves := lab.inputs(2))
+    if crash == "a reply lost":
+        globus.lose_reply()
+        lab.mover.start(task, moves)
+    elif crash != "before the start":
+        globus.pause()
+        globus.lose_reply(times=2)
+        with pytest.raises(SiteFault, match="cannot be reached"):
+            lab.mover.start(task, moves)
+        globus.transfer.list_lags = crash == "and not listed yet"
+        assert lab.follow(task, moves).external_id == globus.tasks[0].id
+        globus.resume()
+    assert delivered(lab.finish(task, moves), *moves)
+    assert len(globus.tasks) == 1
+
+
+def test_an_earlier_task_with_the_same_paths_is_waited_for_or_cancelled_if_nobody_follows_it(lab, globus):
+    globus.pause()
+    earlier = lab.start(moves := lab.inputs(2))
+    task = lab.start(moves)
+    assert "earlier Globus task" in lab.follow(task, moves).note
+    assert [each.open for each in globus.tasks] == [True]
+    earlier.delete()
+    assert lab.follow(task, moves).external_id
+    globus.resume()
+    assert delivered(lab.finish(task, moves), *moves)
+    assert ([each.status for each in globus.tasks], globus.most_open) == (["FAILED", "SUCCEEDED"], 1)
+
+
+def test_a_task_that_globus_rejects_or_does_not_know_does_not_go_round_unseen(lab, globus):
+    task = lab.reserve(moves := lab.inputs(1))
+    task.submission_id = "too old"
+    assert "Invalid submission_id" in lab.finish(task, moves)[1].error
+    task = lab.start(moves)
+    task.external_id = globus.tasks[0].id
+    globus.wait_for()
+    globus.link(lab.user, "another@example.org")
+    moved = lab.finish(task, moves)[1]
+    assert (moved.transient, "no record" in moved.error) == (True, True)
+
+
+def test_an_access_token_is_refreshed_once_and_kept(lab, globus, clock):
+    globus.expire_access_tokens()
+    assert lab.mover.reserve() != lab.mover.reserve()
+    assert globus.auth.refreshes == 1
+    clock.shift(49 * 3600)
+    assert lab.mover.reserve() != lab.mover.reserve()
+    assert globus.auth.refreshes == 2
+
+
+@pytest.mark.parametrize("expire", ["expire_access_tokens", "expire_refresh_tokens"])
+def test_a_pass_with_old_tokens_does_not_spoil_a_new_link(lab, globus, expire):
+    slow = Access(lab.user)
+    getattr(globus, expire)()
+    linked = globus.link(lab.user).sealed_tokens
+    try:
+        with slow.client() as client:
+            client.get_submission_id()
+    except SiteFault:
+        assert expire == "expire_refresh_tokens"
+    assert (GlobusAccount.objects.get().sealed_tokens, lab.trouble) == (linked, "")
+
+
+@pytest.mark.parametrize("loss", ["expired", "unlinked"])
+def test_a_lost_link_holds_the_work_until_the_user_signs_in(lab, globus, loss):
+    task = lab.start(moves := lab.inputs(2))
+    globus.expire_refresh_tokens() if loss == "expired" else linking.unlink(lab.user)
+    for attempt in (lambda: lab.follow(task, moves), lab.mover.reserve):
+        with pytest.raises(SiteFault, match=CURE):
+            attempt()
+    assert CURE in lab.trouble
+    globus.link(lab.user)
+    assert delivered(lab.finish(task, moves), *moves)
+    assert (lab.trouble, len(globus.tasks)) == ("", 1)
+
+
+def test_consent_is_asked_for_at_the_next_sign_in(lab, globus):
+    for collection in globus.transfer.collections.values():
+        collection.needs_consent = True
+    task = lab.reserve(moves := lab.inputs(2))
+    with pytest.raises(SiteFault, match=f"consent.*{CURE}"):
+        lab.mover.start(task, moves)
+    progress = lab.follow(task, moves)
+    assert (progress.running, progress.results, progress.fault) == (True, {}, lab.trouble)
+    assert all(data_access(each) in str(GlobusAccount.objects.get().scopes) for each in (lab.near, lab.far))
+    globus.link(lab.user)
+    assert delivered(lab.finish(task, moves), *moves)
+
+
+@pytest.mark.parametrize("for_good", [False, True])
+def test_an_inactive_task_waits_for_a_sign_in_and_is_made_again_if_that_does_not_revive_it(lab, globus, for_good):
+    globus.pause(after=1)
+    task = lab.start(moves := lab.inputs(2))
+    globus.wait_for(lambda: globus.tasks[0].moved)
+    globus.deactivate_tasks(for_good)
+    progress = lab.until(task, moves, lambda it: it.fault)
+    assert (progress.running, progress.results, progress.fault) == (True, {}, lab.trouble)
+    assert CURE in progress.fault
+    globus.link(lab.user)
+    globus.resume()
+    globus.wait_for(lambda: for_good or not globus.tasks[0].open)
+    results = lab.finish(task, moves)
+    assert (list(results), errors(results), lab.trouble) == ([1] if for_good else [1, 2], {}, "")
+
+
+@pytest.mark.parametrize("path", ["/task/", "successful_transfers", "skipped_errors", "oauth2/token"])
+def test_an_outage_is_a_fault_after_few_tries_and_loses_nothing(lab, globus, path):
+    globus.fail_file("/data/run1", at_source=True)
+    task = lab.start(moves := lab.inputs(2))
+    globus.wait_for()
+    globus.expire_access_tokens()
+    globus.fail_requests(path)
+    globus.requests.clear()
+    with pytest.raises(SiteFault, match="Globus answered 503"):
+        lab.until(task, moves, lambda it: not it.running)
+    assert (sum(path in each for each in globus.requests), lab.trouble) == (2, "")
+    globus.mend()
+    results = lab.finish(task, moves)
+    assert delivered(results, moves[0])
+    assert list(errors(results)) == [2]
+
+
+@pytest.mark.parametrize(("site", "collection"), [("lab", ""), ("centre", ""), ("centre", "unknown")])
+def test_a_missing_collection_names_the_setting(lab, site, collection):
+    lab.configure(site, globus_collection=collection)
+    task = lab.reserve(moves := lab.inputs(1))
+    with pytest.raises(SiteFault, match="globus_collection"):
+        lab.mover.start(task, moves)
+    assert "globus_collection" in lab.follow(task, moves).fault
+
+
+def test_one_users_work_never_uses_anothers_tokens(lab, globus):
+    other = User.objects.create_user("other")
+    logins = [Login.objects.create(user=other, site=site, method="sudo") for site in Site.objects.all()]
+    before = len(globus.requests)
+    with pytest.raises(SiteFault, match="no Globus account is linked"):
+        GlobusMover(*logins).reserve()
+    assert len(globus.requests) == before
+    globus.link(other, "other@example.org")
+    lab.start(lab.inputs(1))
+    assert [task.identity for task in globus.tasks] == ["alice@example.org"]
+    assert lab.trouble == ""
+
+
+@pytest.mark.slurm
+def test_files_are_read_and_written_as_their_owner(globus, owner, request):
+    unix_name, top = os.environ["TESTBED_SSH_USER"], Path(tempfile.mkdtemp())
+    request.addfinalizer(lambda: shutil.rmtree(top))
+    lab = Lab(globus, owner, top, unix_name)
+    subprocess.run(["chown", "-R", unix_name, top], check=True)
+    good, secret = moves = lab.inputs(2)
+    Path(secret.source).chmod(0o600)
+    results = lab.move(moves)
+    assert delivered(results, good)
+    assert Path(good.destination).owner() == unix_name
+    assert "Permission denied" in results[secret.id].error
+    (lab.data / "out").mkdir()
+    assert errors(lab.move([lab.output("a")])) == {3: f"cannot write in {lab.data}/out: Permission denied"}
+
+
+def test_a_server_that_does_not_use_globus_loads_none_of_its_clients():
+    code = """import sys, django; django.setup(); import transfers.movers.globus
+print([name for name in sys.modules if name.startswith(("globus_sdk.services", "globus_sdk.client"))])"""
+    environment = os.environ | {"DJANGO_SETTINGS_MODULE": "swifsite.settings", "SWIF_DATABASE_URL": ""}
+    assert subprocess.check_output([sys.executable, "-c", code], env=environment, text=True) == "[]\n"
