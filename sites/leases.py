@@ -44,6 +44,8 @@ class Turn:
         self.lease = lease
         # Set by a pass that got work done before a fault: the back-off then starts afresh.
         self.progressed = False
+        # Set by a pass that cannot tell yet whether an earlier fault is gone: the reason and the back-off then stay.
+        self.in_doubt = False
         # The loops that this pass has woken, each with its scope.
         self.woken: list[tuple[str, int]] = []
 
@@ -165,6 +167,8 @@ def run_pass(turn: Turn, function: Pass) -> None:
     try:
         with _running(turn):
             delay = function(turn)
+        if turn.in_doubt:
+            outcome |= {"hold_reason": turn.lease.hold_reason, "faults": turn.lease.faults}
     except LeaseLost:
         log.warning("%s: another worker took the lease over", turn.lease)
         return
@@ -189,7 +193,8 @@ def run_pass(turn: Turn, function: Pass) -> None:
         busy_secs=F("busy_secs") + duration,
         **outcome,
     )
-    _report(turn.lease, outcome["hold_reason"], outcome["error"])
+    if not turn.in_doubt:
+        _report(turn.lease, outcome["hold_reason"], outcome["error"])
     if (login := turn.lease.login) and (outcome["hold_reason"] or login.held_since):
         _note_hold(login, now)
 
@@ -205,6 +210,9 @@ def _report(before: Lease, hold_reason: str, error: str) -> None:
 
 def _note_hold(login: Login, now: datetime) -> None:
     row = Login.objects.filter(id=login.id)
+    # Work leaves a login that is held, and is given room again when it is not.
+    wake(Loop.ANALYSIS)
+    wake(Loop.STORAGE)
     if not login.hold():
         row.update(held_since=None)
     elif row.filter(held_since=None).update(held_since=now):

@@ -146,7 +146,7 @@ class Swif:
 def leftovers(root):
     """What is still in $SWIF_DIR, apart from the logs and the fixed directories."""
     paths = (str(path.relative_to(root)) for path in Path(root).rglob("*"))
-    fixed = ("jobs", "input", ".swif")
+    fixed = ("jobs", "input", "spool", ".swif")
     return sorted(
         path
         for path in paths

@@ -6,13 +6,23 @@ from sites.database import Flag, digest
 from sites.models import Login, Storage
 
 
+# The attempt of a transfer that is still active, though its attempt has left for another site.
+NO_ATTEMPT = 0
+# The bits of a data key that tell the files of one tape apart.
+POSITION_BITS = 32
+
+
+def on_tape(uri: str) -> bool:
+    return uri.startswith("mss:")
+
+
+def path_of(uri: str) -> str:
+    return uri.partition(":")[2]
+
+
 def source_key(uri: str) -> int:
     """A short stand-in for a path in indexes. A collision only keeps a staged copy for longer."""
     return int(digest(uri)[:15], 16)
-
-
-# The bits of a data key that tell the files of one tape apart.
-POSITION_BITS = 32
 
 
 def data_key(uri: str, volume: str, position: int) -> int:
@@ -23,6 +33,16 @@ def data_key(uri: str, volume: str, position: int) -> int:
     if not volume:
         return source_key(uri) or 1
     return ((-1 - int(digest(volume)[:7], 16)) << POSITION_BITS) + min(position, 2**POSITION_BITS - 1)
+
+
+def tape_of(volume: str) -> tuple[int, int]:
+    """The least and the greatest data key of a file on that volume."""
+    return same_tape(data_key("", volume, 0))
+
+
+def same_tape(key: int) -> tuple[int, int]:
+    first = key >> POSITION_BITS << POSITION_BITS
+    return first, first + 2**POSITION_BITS - 1
 
 
 class Lock(models.Model):
@@ -176,8 +196,6 @@ class Transfer(models.Model):
     storage = models.ForeignKey(
         Storage, on_delete=models.DO_NOTHING, related_name="+", db_constraint=False, db_index=False
     )
-    # Its workflow's, when it was queued.
-    priority = models.SmallIntegerField(default=0)
     direction = models.CharField(max_length=6, choices=Direction)
     # For an input, its name in the attempt's directory; for an output, its full path.
     local = models.TextField()
@@ -240,8 +258,8 @@ class Spooled(models.Model):
     path = models.TextField(blank=True)
     task = models.ForeignKey(Task, null=True, on_delete=models.SET_NULL, related_name="spooled")
     tries = models.IntegerField(default=0)
-    # The tape loop should see whether anything still waits for it.
-    maybe_unused = Flag(default=False)
+    # The storage loop should see whether anything still waits for it.
+    maybe_unused = Flag(default=False, db_index=True)
     wanted_at = models.DateTimeField(default=timezone.now)
 
     class Meta:
@@ -251,6 +269,7 @@ class Spooled(models.Model):
         return self.path or f"spooled file {self.id}"
 
 
+TAPE_KINDS = [Task.Kind.READ, Task.Kind.WRITE]
 # These have no mover at work on them.
 IDLE = [
     Transfer.State.QUEUED,

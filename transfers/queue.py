@@ -1,14 +1,17 @@
 """What the engine asks of this package. Call these inside the transaction that moves the attempts."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
-from sites.database import chunks, delete_rows, insert_rows
-from sites.leases import wake
-from sites.models import Loop
-from transfers.models import CatalogFile, Copy, Lock, Transfer, source_key
+from django.db.models import Q, QuerySet
 
-State = Transfer.State
+from sites.database import chunks, delete_rows, insert_rows
+from sites.leases import Turn, wake
+from sites.models import Loop
+from transfers.models import IDLE, NO_ATTEMPT, CatalogFile, Copy, Lock, Spooled, Transfer, on_tape, source_key
+
+State, Direction = Transfer.State, Transfer.Direction
 
 
 @dataclass(frozen=True)
@@ -32,8 +35,22 @@ def lock(owner_id: int) -> None:
         Lock.objects.select_for_update().get(owner_id=owner_id)
 
 
+@contextmanager
+def writing(turn: Turn) -> Iterator[None]:
+    with turn.write():
+        lock(turn.login.user_id)
+        yield
+
+
+def still(transfers: Iterable[Transfer], state: str) -> list[Transfer]:
+    """Those of the transfers that are still in `state`: a user may have cancelled some since they were read."""
+    rows = Transfer.objects.order_by("id")
+    return [it for ids in chunks(each.id for each in transfers) for it in rows.filter(id__in=ids) if it.state == state]
+
+
 def enqueue(direction: Transfer.Direction, files: Sequence[Wanted]) -> None:
-    insert_rows(Transfer, [vars(file) | {"direction": direction.value} for file in files])
+    same = {"direction": direction.value, "takes_room": direction == Direction.OUTPUT}
+    insert_rows(Transfer, [vars(file) | same for file in files])
     for login_id in {file.login_id for file in files}:
         wake(Loop.TRANSFER, login_id)
 
@@ -41,24 +58,40 @@ def enqueue(direction: Transfer.Direction, files: Sequence[Wanted]) -> None:
 def restage(owner_id: int, attempt_ids: Collection[int]) -> None:
     """Look at the attempts' inputs again, and stage those that are missing or have changed."""
     lock(owner_id)
-    inputs = Transfer.objects.filter(attempt_id__in=attempt_ids, direction=Transfer.Direction.INPUT)
+    inputs = _inputs(attempt_ids)
     inputs.update(cancel_requested=False)
+    inputs.filter(state=State.ACTIVE).update(takes_room=True)
     inputs.exclude(state=State.ACTIVE).update(state=State.QUEUED, tries=0, error="", finished_at=None)
     for login_id in set(inputs.values_list("login_id", flat=True)):
         wake(Loop.TRANSFER, login_id)
 
 
-def forget_outputs(attempt_ids: Collection[int]) -> None:
-    """Make way for a new delivery. None of the attempts' transfers may be unsettled."""
-    delete_rows(Transfer.objects.filter(attempt_id__in=attempt_ids, direction=Transfer.Direction.OUTPUT))
+def forget(direction: Transfer.Direction, attempt_ids: Collection[int]) -> None:
+    """Make way for new outputs or checks. None of the old ones may be unsettled."""
+    delete_rows(Transfer.objects.filter(attempt_id__in=attempt_ids, direction=direction))
 
 
 def cancel(owner_id: int, attempt_ids: Collection[int]) -> None:
     """Stop the attempts' transfers. One that is active stays so until its mover has let go of it."""
     lock(owner_id)
     transfers = Transfer.objects.filter(attempt_id__in=attempt_ids)
-    transfers.filter(state__in=[State.QUEUED, State.WAITING]).update(state=State.CANCELLED)
+    idle = transfers.filter(state__in=IDLE)
+    flag_spooled(list(idle.filter(remote__startswith="mss:")))
+    idle.filter(has_partial=False).update(state=State.CANCELLED)
+    # The transfer loop has to remove what these left at their destinations.
+    idle.update(state=State.READY, cancel_requested=True)
     transfers.filter(state=State.ACTIVE).update(cancel_requested=True)
+    for login_id in set(idle.values_list("login_id", flat=True)):
+        wake(Loop.TRANSFER, login_id)
+
+
+def withdraw(owner_id: int, attempt_ids: Collection[int]) -> None:
+    """The attempts go to another site, and have no more to do with what was staged for them at this one."""
+    cancel(owner_id, attempt_ids)
+    transfers = Transfer.objects.filter(attempt_id__in=attempt_ids)
+    flag_for_reaping(transfers.filter(copy__isnull=False).values_list("copy_id", "login_id"))
+    transfers.filter(state=State.ACTIVE).update(attempt_id=NO_ATTEMPT, takes_room=False)
+    delete_rows(transfers)
 
 
 def mark_lost(owner_id: int, copies: Iterable[Copy]) -> None:
@@ -69,19 +102,42 @@ def mark_lost(owner_id: int, copies: Iterable[Copy]) -> None:
 
 
 def unpin(owner_id: int, attempt_ids: Collection[int]) -> None:
-    """The attempts' directories are gone, so their links to staged copies no longer count."""
+    """The attempts no longer live, so their staged inputs may be evicted if room is short."""
+    for ids in chunks(attempt_ids):
+        if (pins := _inputs(ids).filter(~Q(copy=None))).exists():
+            lock(owner_id)
+            pins.update(takes_room=False)
+            offer_room()
+
+
+def give_up_room(owner_id: int, attempt_ids: Collection[int]) -> None:
+    """The attempts cannot go on for now, so they wait for room again, and hold none meanwhile."""
     lock(owner_id)
-    pins = Transfer.objects.filter(attempt_id__in=attempt_ids, copy__isnull=False)
-    _flag_for_reaping(pins.values_list("copy_id", "login_id"))
-    pins.update(copy=None)
+    _inputs(attempt_ids).filter(state=State.DONE).update(state=State.NO_ROOM, takes_room=False)
+
+
+def unlink(owner_id: int, attempt_ids: Collection[int]) -> None:
+    """The attempts' directories are gone, with their outputs and their links to staged copies."""
+    lock(owner_id)
+    transfers = Transfer.objects.filter(attempt_id__in=attempt_ids)
+    flag_for_reaping(transfers.filter(copy__isnull=False).values_list("copy_id", "login_id"))
+    if transfers.update(copy=None, takes_room=False):
+        offer_room()
+
+
+def offer_room() -> None:
+    """Room may have come free, so wake the storage loop if anything waits for some."""
+    if Transfer.objects.filter(state=State.NO_ROOM).exists():
+        wake(Loop.STORAGE)
 
 
 def release_sources(owner_id: int, source_keys: Iterable[int]) -> None:
     """Jobs that needed these sources have finished."""
     for keys in chunks(set(source_keys)):
         lock(owner_id)
-        copies = Copy.objects.filter(file__source_key__in=keys, file__owner_id=owner_id)
-        _flag_for_reaping(copies.values_list("id", "login_id"))
+        of_files = {"file__source_key__in": keys, "file__owner_id": owner_id}
+        flag_for_reaping(Copy.objects.filter(**of_files).values_list("id", "login_id"))
+        _flag(Spooled.objects.filter(**of_files))
 
 
 def refresh(owner_id: int, uris: Iterable[str]) -> None:
@@ -91,9 +147,27 @@ def refresh(owner_id: int, uris: Iterable[str]) -> None:
         CatalogFile.objects.filter(source_key=source_key(uri), owner_id=owner_id, uri=uri).update(identity=None)
 
 
-def _flag_for_reaping(copies: Iterable[tuple[int, int]]) -> None:
+def flag_for_reaping(copies: Iterable[tuple[int, int]]) -> None:
+    """Have the reap loop see whether anyone still needs these copies, each given with its login."""
     logins = dict(copies)
     for ids in chunks(logins):
         Copy.objects.filter(id__in=ids).update(maybe_unused=True)
     for login_id in set(logins.values()):
         wake(Loop.REAP, login_id)
+
+
+def flag_spooled(transfers: Sequence[Transfer]) -> None:
+    """Have the storage loop see whether anyone still needs what these had in the spool."""
+    for chunk in chunks(each for each in transfers if on_tape(each.remote)):
+        _flag(Spooled.objects.filter(transfer_id__in=[each.id for each in chunk if not each.file_id]))
+        _flag(Spooled.objects.filter(file_id__in=[each.file_id for each in chunk if each.file_id]))
+
+
+def _flag(spooled: QuerySet[Spooled]) -> None:
+    if ids := list(spooled.values_list("id", flat=True)):
+        Spooled.objects.filter(id__in=ids).update(maybe_unused=True)
+        wake(Loop.STORAGE)
+
+
+def _inputs(attempt_ids: Collection[int]) -> QuerySet[Transfer]:
+    return Transfer.objects.filter(attempt_id__in=attempt_ids, direction=Direction.INPUT)

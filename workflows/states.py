@@ -157,6 +157,8 @@ class Change:
             self.record(reason, attempt.job_id, attempt.id, attempt.state, to)
             if to in NEXT_LOOP:
                 self.wake(NEXT_LOOP[to], attempt.login_id)
+        if to in (A.DONE, A.PROBLEM):
+            queue.unpin(self.workflow.owner_id, [attempt.id for attempt in attempts])
         self.needs_analysis |= to in (A.PROBLEM, A.PREPARING) or any(each.state == A.PROBLEM for each in attempts)
 
     def fail(

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from django.db.models import Count, Exists, OuterRef, Sum
 
 from sites.models import Login
+from sites.places import places
 from transfers.models import Copy
 from workflows.models import Input, Workflow
 
@@ -23,8 +24,11 @@ class Held:
 def by_site(workflow: Workflow) -> Iterator[Held]:
     needed = Input.objects.filter(source_key=OuterRef("file__source_key"), needed=True, job__workflow=workflow)
     for login in Login.objects.filter(user_id=workflow.owner_id).select_related("site", "user").order_by("id"):
+        place = places(workflow.owner_id, workflow.login, workflow.storage).get(login.site_id)
+        in_use = place is not None and place.login == login
         copies = Copy.objects.filter(Exists(needed), login=login, state=Copy.State.PRESENT)
         staged = copies.aggregate(files=Count("id"), size=Sum("file__size", default=0))
         directories = workflow.attempts.filter(login=login, cleaned=False).exclude(directory="").count()
-        if login.site_id == workflow.site_id or staged["files"] or directories:
-            yield Held(login.site.name, login.root, staged["files"], staged["size"], directories)
+        if (in_use and login.site_id == workflow.site_id) or staged["files"] or directories:
+            root = place.storage.root_of(login) if place and in_use else login.root
+            yield Held(login.site.name, root, staged["files"], staged["size"], directories)

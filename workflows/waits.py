@@ -1,7 +1,7 @@
 """Why a job or a workflow is not moving, in words for its user."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -13,14 +13,17 @@ from django.db.models import Count, Exists, F, Max, Min, OuterRef, QuerySet, Sum
 from django.utils import timezone
 
 from sites import batch, holds
-from sites.models import Hold, Lease, Login, Loop
-from transfers.models import UNSETTLED, Copy, Transfer
+from sites.models import Hold, Lease, Login, Loop, Storage
+from sites.places import Place, home_login, places
+from transfers.models import UNSETTLED, Copy, Task, Transfer
 from workflows import dependencies, scheduling, summaries
 from workflows.models import Attempt, AttemptState, Barrier, Dependency, Job, JobState, Progress, Summary, Workflow
 from workflows.models.choices import IN_BATCH_SYSTEM, LIVE_ATTEMPT, UNFINISHED
+from workflows.scheduling.capacity import Capacity
 
 # A finished workflow counts as moving while its clean-up runs, but a dead site must not keep it so.
 CLEANUP_PATIENCE = timedelta(seconds=15)
+JAM_PATIENCE = timedelta(seconds=5)
 NO_WORKER_AFTER_SECONDS = 10
 BARRIERS_SHOWN = 20
 BARRIERS_READ = 5000
@@ -88,27 +91,54 @@ class Waits:
         return {hold.site_id: hold for hold in holds.in_force().select_related("site")}
 
     @cached_property
-    def moving_files(self) -> set[int]:
-        """The attempts whose transfers have yet to settle."""
+    def moving_files(self) -> dict[int, dict[str, str]]:
+        """For the attempts whose transfers have yet to settle: the states of those, each with what a task says."""
         unsettled = Transfer.objects.filter(login_id__in=list(self.logins), state__in=UNSETTLED)
-        return set(unsettled.values_list("attempt_id", flat=True).distinct())
+        found: dict[int, dict[str, str]] = defaultdict(dict)
+        for attempt_id, state, kind, note in unsettled.values_list("attempt_id", "state", "task__kind", "task__note").distinct():
+            writing = state == Transfer.State.ACTIVE and kind == Task.Kind.WRITE
+            found[attempt_id][Transfer.State.TAPE if writing else state] = note or ""
+        return found
+
+    @cached_property
+    def places(self) -> dict[int, Place]:
+        return places(self.workflow.owner_id, self.workflow.login, self.workflow.storage)
+
+    @cached_property
+    def storages(self) -> dict[int, Storage]:
+        sites = {login.site_id for login in self.logins.values()}
+        return Storage.objects.filter(site_id__in=sites).select_related("site").in_bulk()
+
+    @cached_property
+    def capacity(self) -> Capacity:
+        return Capacity()
 
     def outlook(self) -> Outlook:
         workflow, counts = self.workflow, self.counts
         if not counts.total(UNFINISHED):
             return Outlook.MOVING if self._cleaning_up() else Outlook.FINISHED
+        jammed = self._jammed() if counts.active else 0
+        # What could start would have by now, if the jam had left it a place.
+        at_rest = jammed and timezone.now() - workflow.summary.updated_at > JAM_PATIENCE
         moving = (
             counts.total([*IN_BATCH_SYSTEM, Progress.REAPING])
-            or (counts.active and not workflow.suspended and workflow.max_concurrent)
+            or (counts.active > jammed and not workflow.suspended and workflow.max_concurrent)
             or self._attempts(may_be_running=True).exists()
             or self._attempts(rules_due_at__isnull=False).exists()
-            or (self.room.size and counts.progress[Progress.PENDING] and self._could_start())
+            or (self.room.size and counts.progress[Progress.PENDING] and not at_rest and self._could_start())
         )
         return Outlook.MOVING if moving else Outlook.STUCK
 
     def _attempts(self, **conditions: object) -> QuerySet[Attempt]:
         # The logins lead the database to the indexes that hold only live work.
         return Attempt.objects.filter(login_id__in=list(self.logins), workflow=self.workflow, **conditions)
+
+    def _jammed(self) -> int:
+        """How many attempts wait for room that only a person can make."""
+        no_room = Exists(Transfer.objects.filter(attempt_id=OuterRef("id"), state=Transfer.State.NO_ROOM))
+        if not (jammed := [each.id for each in self.storages.values() if each.jammed]):
+            return 0
+        return self._attempts(state=AttemptState.PREPARING, storage_id__in=jammed).filter(no_room).count()
 
     def _cleaning_up(self) -> bool:
         return timezone.now() - self.workflow.summary.updated_at < CLEANUP_PATIENCE and (
@@ -264,7 +294,7 @@ class Waits:
 
     def _unblocked_reason(self, job: Job) -> str:
         sites = [site_job.site for site_job in job.site_jobs.all()]
-        if not {site.id for site in sites} & {login.site_id for login in self.logins.values()}:
+        if not (logins := [self.places[site.id].login for site in sites if site.id in self.places]):
             return f"{self.workflow.owner} has no login at {' or '.join(site.name for site in sites)}"
         if earlier := job.latest_attempt:
             if earlier.may_be_running:
@@ -277,14 +307,50 @@ class Waits:
                     self._stalled(Loop.TRANSFER, earlier.login_id)
                     or "waiting for the earlier attempt's transfers to stop"
                 )
+        if all(full := [self._full(login, with_inputs=job.data_key != 0) for login in logins]):
+            return "; ".join(full)
+        if job.data_key is None and (home := self._home):
+            return self._stalled(Loop.SURVEY, home.id) or "finding out where its inputs lie"
         return self._stalled(Loop.ANALYSIS) or "about to start"
+
+    @cached_property
+    def _home(self) -> Login | None:
+        return home_login(self.workflow.owner_id, self.workflow.site)
+
+    def _full(self, login: Login, *, with_inputs: bool) -> str:
+        if (active := self.capacity.active(login.site)) and not active.free:
+            return f"{login.site} has its limit of {active.size} attempts, which its users share"
+        if with_inputs and not (ahead := self.capacity.ahead(login)).free:
+            return f"{ahead.size} attempts at {login.site} are staged ahead of the compute already"
+        return ""
+
+    def _moving_reason(self, attempt: Attempt) -> str:
+        states, inbound = self.moving_files.get(attempt.id, {}), attempt.state == AttemptState.PREPARING
+        if Transfer.State.NO_ROOM in states and inbound:
+            return self._room_reason(attempt)
+        if states.keys() & {Transfer.State.NO_ROOM, Transfer.State.TAPE}:
+            doing = "its inputs to be read from tape" if inbound else "its outputs to be written to tape"
+            stalled = self._stalled(Loop.TAPE, attempt.login_id) or self._stalled(Loop.TRANSFER, attempt.login_id)
+            return stalled or f"waiting for {doing if Transfer.State.TAPE in states else 'room in the tape spool'}"
+        note = states.get(Transfer.State.ACTIVE, "")
+        doing = "staging its inputs" if inbound else "delivering its outputs"
+        return self._stalled(Loop.TRANSFER, attempt.login_id) or f"{doing}{note and f': {note}'}"
+
+    def _room_reason(self, attempt: Attempt) -> str:
+        storage = self.storages[attempt.storage_id]
+        if self.workflow.suspended:
+            return self.room.reason
+        if storage.jammed:
+            return f"the quota of storage {storage} is taken by outputs that were not delivered; resume or abandon those"
+        stalled = self._stalled(Loop.TRANSFER, attempt.login_id) or self._stalled(Loop.REAP, attempt.login_id)
+        return stalled or self._stalled(Loop.STORAGE) or f"waiting for room under the quota of storage {storage}"
 
     def of_attempt(self, attempt: Attempt) -> str:
         match attempt.state:
             case AttemptState.PROBLEM if not attempt.resolution:
                 return self._problem_reason(attempt.problem, attempt.rule_note, attempt.rules_due_at, attempt.login_id)
             case AttemptState.PREPARING:
-                return self._stalled(Loop.TRANSFER, attempt.login_id) or "staging its inputs"
+                return self._moving_reason(attempt)
             case AttemptState.READY:
                 return self._ready_reason(attempt)
             case AttemptState.DISPATCHED:
@@ -292,7 +358,7 @@ class Waits:
             case AttemptState.REAPING if attempt.may_be_running:
                 return self._stalled(Loop.POLLING, attempt.login_id) or "waiting for its batch job to be confirmed gone"
             case AttemptState.REAPING if attempt.outputs_queued:
-                return self._stalled(Loop.TRANSFER, attempt.login_id) or "delivering its outputs"
+                return self._moving_reason(attempt)
             case AttemptState.REAPING:
                 return self._stalled(Loop.REAP, attempt.login_id) or "looking for its outputs"
         return ""

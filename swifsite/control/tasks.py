@@ -6,22 +6,22 @@ from django.conf import settings
 from django.db.models import Q, QuerySet
 from django.utils import timezone
 
-import transfers.loop
 from sites import leases
 from sites.leases import Turn
 from sites.models import Lease, Loop
 from swifsite.control.models import Cluster
-from workflows.loops import analysis, condition, dispatch, notify, polling, reap, rules, trends
+from transfers.loops import tape, transfer
+from workflows.loops import analysis, condition, dispatch, notify, polling, reap, rules, storage, survey, trends
 
 PASSES_PER_TASK = 20
 # The most urgent first.
 PASSES: dict[str, leases.Pass] = {
     Loop.ANALYSIS: analysis.run,
     Loop.CONDITION: condition.run,
-    Loop.TRANSFER: transfers.loop.run,
-    Loop.SURVEY: lambda turn: None,
-    Loop.STORAGE: lambda turn: None,
-    Loop.TAPE: lambda turn: None,
+    Loop.SURVEY: survey.run,
+    Loop.STORAGE: storage.run,
+    Loop.TAPE: tape.run,
+    Loop.TRANSFER: transfer.run,
     Loop.DISPATCH: dispatch.run,
     Loop.POLLING: polling.run,
     Loop.REAP: reap.run,

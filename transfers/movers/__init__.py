@@ -78,6 +78,8 @@ class Mover(ABC):
     task_bytes = 10**9
     # The least and the most seconds between two looks at a task.
     look_every = (0.02, 2.0)
+    # While a task runs, files are gathered for this long before another is started that is not full.
+    gather_seconds = 0.0
     # Whether a later try goes on from the partial file of an earlier one.
     resumes = False
 

@@ -6,10 +6,14 @@ from django.db.models import Exists, OuterRef, Q, QuerySet
 
 from sites.database import CHUNK
 from sites.leases import Turn, soonest
-from transfers.models import REFUSED, Transfer
+from transfers import queue
+from transfers.models import REFUSED, Transfer, path_of
 from workflows import dependencies, scheduling
 from workflows.loops import by_workflow, housekeeping, writing
-from workflows.models import Attempt, AttemptState, Problem, Summary
+from workflows.models import Attempt, AttemptState, Problem, Workflow
+from workflows.scheduling import leaving
+from workflows.scheduling.capacity import Capacity
+from workflows.scheduling.starting import start_next
 from workflows.states import Change
 
 
@@ -19,13 +23,29 @@ def run(turn: Turn) -> float | None:
         with writing(turn, workflow_id) as change:
             _take_in_transfers(change, [attempt.id for attempt in attempts])
     more = len(settled) == CHUNK
-    for workflow_id in Summary.objects.filter(needs_analysis=True).values_list("workflow_id", flat=True):
+    wanting = list(Workflow.objects.filter(summary__needs_analysis=True).select_related("summary"))
+    capacity = Capacity(wanting)
+    for workflow_id in leaving.stranded(capacity).values_list("workflow_id", flat=True).distinct():
         with writing(turn, workflow_id) as change:
-            change.summary.needs_analysis = False
-            # Nothing starts while a barrier has closed again and some of its dependents do not know yet.
-            if change.workflow.listed and (not dependencies.propagate(workflow_id) or scheduling.start_next(change)):
-                change.summary.needs_analysis = more = True
+            more |= leaving.leave(change, capacity)
+    for workflow in capacity.in_order(wanting):
+        more |= _start(turn, workflow.id, capacity)
+    capacity.by_shares = False
+    for workflow_id in capacity.cut_short:
+        more |= _start(turn, workflow_id, capacity)
+    queue.offer_room()
     return soonest(0 if more else None, housekeeping.run(turn))
+
+
+def _start(turn: Turn, workflow_id: int, capacity: Capacity) -> bool:
+    """Returns whether there may be more to do now."""
+    with writing(turn, workflow_id) as change:
+        change.summary.needs_analysis = False
+        # Nothing starts while a barrier has closed again and some of its dependents do not know yet.
+        if change.workflow.listed and (not dependencies.propagate(workflow_id) or start_next(change, capacity)):
+            change.summary.needs_analysis = True
+            return True
+    return False
 
 
 def _with_settled_transfers() -> QuerySet[Attempt]:
@@ -53,6 +73,6 @@ def _problem(failed: list[Transfer]) -> tuple[str, str]:
     if first.state == Transfer.State.TOO_LARGE:
         return Problem.SITE_PREP_FAIL, first.error
     problem = Problem.SWIF_INPUT_FAIL if first.direction == Transfer.Direction.INPUT else Problem.SWIF_OUTPUT_FAIL
-    path = first.remote.removeprefix("file:")
+    path = path_of(first.remote)
     details = first.error if path in first.error else f"{path}: {first.error}"
     return problem, details + (f" (and {len(failed) - 1} more)" if len(failed) > 1 else "")

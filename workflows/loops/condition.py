@@ -7,6 +7,7 @@ from django.utils import timezone
 
 from sites.database import CHUNK
 from sites.leases import Turn
+from sites.places import home_of
 from sites.shells import call
 from workflows.loops import writing
 from workflows.models import Barrier, Dependency, JobState, Workflow
@@ -27,7 +28,7 @@ def run(turn: Turn) -> float | None:
     if not barriers:
         return CHECK_EVERY.total_seconds() if awaited.exists() else None
     calls = [call("look_for", barrier.id, barrier.subject.removeprefix("file:")) for barrier in barriers.values()]
-    found = {int(barrier_id) for (barrier_id,) in login.shell().ask(LOOK_FOR, calls)}
+    found = {int(barrier_id) for (barrier_id,) in home_of(login).shell().ask(LOOK_FOR, calls)}
     for workflow_id in {barrier.workflow_id for barrier in barriers.values()}:
         with writing(turn, workflow_id) as change:
             ids = {barrier.id for barrier in barriers.values() if barrier.workflow_id == workflow_id}

@@ -17,6 +17,7 @@ from django.db.models import QuerySet
 from django.utils import timezone
 
 from sites import batch, holds
+from sites.claims import claim
 from sites.errors import SiteFault
 from sites.leases import SAFETY_NET_SECONDS, Turn, until, wake
 from sites.models import Login, Loop
@@ -24,7 +25,7 @@ from transfers import queue
 from transfers.models import Copy, Transfer
 from workflows import summaries
 from workflows.loops import by_workflow, isolating, writing
-from workflows.models import Attempt, AttemptState, Problem, Workflow
+from workflows.models import Attempt, AttemptState, Problem, Summary, Workflow
 from workflows.models.choices import IN_BATCH_SYSTEM
 from workflows.states import Change
 from workflows.workdir import preparing
@@ -51,12 +52,16 @@ def run(turn: Turn) -> float | None:
         return min(until(hold.ends_at) or SAFETY_NET_SECONDS, SAFETY_NET_SECONDS)
     if not (chosen := _next_attempts(turn.login)):
         return None
+    claim(turn.login, *{each for attempt in chosen for each in preparing.own_directories(attempt, turn.login)})
     try:
         attempts = isolating(turn, _claim(turn, chosen), partial(_prepare, turn))
     except SiteFault:
         _release_unsent(turn)
         raise
     accepted = _submit(turn, attempts) if attempts else 0
+    # Workflows may be waiting for these to make way under the limit on staging ahead.
+    if Summary.objects.filter(needs_analysis=True).exists():
+        wake(Loop.ANALYSIS)
     return None if accepted == len(chosen) < BATCH_SIZE else 0
 
 
@@ -88,7 +93,7 @@ def _next_attempts(login: Login) -> list[Attempt]:
         # Each place goes to the workflow that has the fewest for its weight, so a large one starves no small one.
         places += [(number / workflow.weight, attempt_id) for number, attempt_id in enumerate(ids, there + 1)]
     chosen = [attempt_id for _, attempt_id in sorted(places)[: max(room, 0)]]
-    attempts = Attempt.objects.select_related("job", "workflow").in_bulk(chosen)
+    attempts = Attempt.objects.select_related("job", "workflow", "storage").in_bulk(chosen)
     return [attempts[attempt_id] for attempt_id in chosen]
 
 

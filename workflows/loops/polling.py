@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
+from itertools import islice
 from typing import Any
 
 from django.db.models import Count, Max, Q, QuerySet
@@ -24,9 +25,9 @@ UNDECIDED = [AttemptState.READY, AttemptState.DISPATCHED]
 
 def run(turn: Turn) -> float | None:
     login = turn.login
-    if not _submitted(login).exists():
+    if not (roots := list(_submitted(login).values_list("root", flat=True).distinct())):
         return None
-    _take_news(turn)
+    _take_news(turn, roots)
     if (live := _survey(login))["jobs"] and (turn.lease.faults or _seconds_until_asking(login, live) <= 0):
         _ask(turn)
         live = _survey(login)
@@ -59,9 +60,9 @@ def _seconds_until_asking(login: Login, live: dict[str, Any]) -> float:
     return gap - (now - login.polled_at).total_seconds()
 
 
-def _take_news(turn: Turn) -> None:
+def _take_news(turn: Turn, roots: Sequence[str]) -> None:
     """A start record shows that a job runs. An end record is only a reason to ask."""
-    if not (news := set(records.read_news(turn.login)[:CHUNK])):
+    if not (news := dict(islice(records.read_news(turn.login, roots).items(), CHUNK))):
         return
     attempts = list(_submitted(turn.login).filter(id__in={int(name.partition(".")[0]) for name in news}))
     found = records.read_records(turn.login, attempts)

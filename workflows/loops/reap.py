@@ -15,7 +15,7 @@ from transfers import queue
 from transfers.models import Copy, Transfer
 from workflows import causes, scheduling
 from workflows.loops import by_workflow, isolating, writing
-from workflows.models import Attempt, AttemptState, Input, Problem
+from workflows.models import Attempt, AttemptState, Input, Problem, Stray
 from workflows.states import Change, Failure
 from workflows.workdir import cleaning, collecting, records
 
@@ -26,7 +26,7 @@ OUTPUT_GRACE = timedelta(seconds=60)
 
 
 def run(turn: Turn) -> float | None:
-    return soonest(_collect_outputs(turn), _remove_directories(turn), _remove_copies(turn))
+    return soonest(_collect_outputs(turn), _remove_directories(turn), _remove_strays(turn), _remove_copies(turn))
 
 
 def _quiet(login: Login) -> QuerySet[Attempt]:
@@ -77,7 +77,7 @@ def _queue_outputs(
     problems = {attempt_id: problem for attempt_id, problem in found.items() if problem}
     change.fail_each(problems)
     ids = [attempt.id for attempt in attempts if attempt.id not in problems]
-    queue.forget_outputs(ids)
+    queue.forget(Transfer.Direction.OUTPUT, ids)
     queue.enqueue(Transfer.Direction.OUTPUT, [file for id in ids for file in harvests[id].files])
     change.set_facts({id: {"outputs_queued": True} for id in ids if harvests[id].files})
     scheduling.complete(change, change.attempts(id for id in ids if not harvests[id].files))
@@ -104,12 +104,23 @@ def _remove_directories(turn: Turn) -> float | None:
         with writing(turn, workflow_id) as change:
             ids = [attempt.id for attempt in group]
             Attempt.objects.filter(id__in=ids).update(cleanup_due=False, cleaned=True)
-            queue.unpin(change.workflow.owner_id, ids)
+            queue.unlink(change.workflow.owner_id, ids)
             for attempt in (each for each in group if each.id in errors):
                 change.record(f"its directory was not removed: {errors[attempt.id]}", attempt.job_id, attempt.id)
             if change.workflow.deleted:
                 change.wake(Loop.ANALYSIS)
     return 0 if len(attempts) == CHUNK else None
+
+
+def _remove_strays(turn: Turn) -> float | None:
+    if not (strays := list(Stray.objects.filter(login=turn.login)[:CHUNK])):
+        return None
+    as_they_were = [Attempt(id=it.attempt_id, login=turn.login, root=it.root, directory=it.directory) for it in strays]
+    for attempt_id, error in cleaning.remove_directories(turn.login, as_they_were).items():
+        log.warning("an earlier directory of attempt %s was not removed: %s", attempt_id, error)
+    with turn.write():
+        Stray.objects.filter(id__in=[each.id for each in strays]).delete()
+    return 0 if len(strays) == CHUNK else None
 
 
 def _remove_copies(turn: Turn) -> float | None:
@@ -119,15 +130,13 @@ def _remove_copies(turn: Turn) -> float | None:
         return None
     copies = Copy.objects.filter(id__in=ids)
     pinned = Exists(Transfer.objects.filter(copy=OuterRef("id")))
-    needed = Exists(
-        Input.objects.filter(source_key=OuterRef("file__source_key"), needed=True, job__workflow__owner=login.user)
-    )
+    inputs = Input.objects.filter(source_key=OuterRef("file__source_key"), needed=True)
+    needed = Exists(inputs.filter(job__workflow__owner=login.user))
     # A newer version of its source has been staged, so no job will ask for this one again.
     outdated = Exists(
         Copy.objects.filter(login=login, file__source_key=OuterRef("file__source_key"), file_id__gt=OuterRef("file_id"))
     )
-    with turn.write():
-        queue.lock(login.user_id)
+    with queue.writing(turn):
         unused = list(copies.filter(~pinned).filter(~needed | outdated | Q(state=Copy.State.REMOVING)))
         unused_ids = [copy.id for copy in unused]
         copies.exclude(id__in=unused_ids).update(maybe_unused=False)
@@ -135,7 +144,7 @@ def _remove_copies(turn: Turn) -> float | None:
     if unused:
         for path, error in cleaning.remove_copies(login, unused).items():
             log.warning("%s was not removed: %s", path, error)
-        with turn.write():
-            queue.lock(login.user_id)
+        with queue.writing(turn):
             Copy.objects.filter(id__in=unused_ids).delete()
+            queue.offer_room()
     return 0 if len(ids) == CHUNK else None

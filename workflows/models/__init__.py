@@ -1,4 +1,4 @@
-from workflows.models.attempt import Attempt, Event
+from workflows.models.attempt import Attempt, Event, Stray
 from workflows.models.choices import AttemptState, JobState, Outcome, Problem, Progress, Resolution
 from workflows.models.job import SETTINGS, Barrier, Dependency, Input, Job, SiteJob, Tag
 from workflows.models.notice import Notice, Occasion, Subscription, Webhook
@@ -28,6 +28,7 @@ __all__ = [
     "Sample",
     "SiteJob",
     "Subscription",
+    "Stray",
     "Summary",
     "Tag",
     "Tally",

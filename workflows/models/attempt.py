@@ -100,6 +100,19 @@ class Attempt(Settings):
         return path.replace("%j", self.batch_id) if self.batch_id else path
 
 
+class Stray(models.Model):
+    """The directory that an attempt had before it left for another site, until the reap loop has removed it."""
+
+    # Not a foreign key: the site may be down for longer than the workflow lives.
+    attempt_id = models.BigIntegerField(db_index=True)
+    login = models.ForeignKey(Login, on_delete=models.CASCADE, related_name="+")
+    root = models.TextField()
+    directory = models.TextField()
+
+    def __str__(self) -> str:
+        return self.directory
+
+
 class Event(models.Model):
     """What changed, when, by whom and why. Rows are only ever added."""
 

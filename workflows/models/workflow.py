@@ -15,6 +15,11 @@ MAX_PRIORITY = 5
 PACE_JOBS = 2000
 
 
+def weight_of(priority: int) -> float:
+    """A workflow's share where workflows compete. Each step of priority doubles it."""
+    return 2.0**priority
+
+
 class WorkflowQuerySet(models.QuerySet["Workflow"]):
     def listed(self) -> "WorkflowQuerySet":
         return self.filter(listed=True)
@@ -58,8 +63,7 @@ class Workflow(models.Model):
 
     @property
     def weight(self) -> float:
-        """Its share where workflows compete. Each step of priority doubles it."""
-        return 2.0**self.priority
+        return weight_of(self.priority)
 
 
 class Summary(models.Model):

@@ -26,10 +26,17 @@ class Prepared:
     lost: set[Copy] = field(default_factory=set)
 
 
+def own_directories(attempt: Attempt, login: Login) -> tuple[str, str]:
+    """Its $SWIF_DIR, and where its logs go by default."""
+    root = attempt.root or attempt.storage.root_of(login)
+    return root, login.logs_under(root)
+
+
 def paths(attempt: Attempt, login: Login) -> dict[str, str]:
     """The attempt's directory and logs."""
     name = attempt.job.name
-    default_log = f"{login.log_root}/{slug(attempt.workflow.name)}/{slug(name)}-{attempt.id}"
+    root, logs = own_directories(attempt, login)
+    default_log = f"{logs}/{slug(attempt.workflow.name)}/{slug(name)}-{attempt.id}"
 
     def expand(path: str) -> str:
         return path.replace("@attempt_id@", str(attempt.id)).replace("@job_name@", _path_part(name))
@@ -40,8 +47,8 @@ def paths(attempt: Attempt, login: Login) -> dict[str, str]:
     # As in Slurm, -o without -e takes both streams.
     both = not attempt.stdout and flagged.keys() == {"stdout"}
     return {
-        "root": login.root,
-        "directory": f"{login.root}/jobs/{slug(login.user.get_username())}/{slug(name)}/{attempt.id}",
+        "root": root,
+        "directory": f"{root}/jobs/{slug(login.user.get_username())}/{slug(name)}/{attempt.id}",
         "stdout_path": stdout,
         "stderr_path": expand(attempt.stderr) or absolute.get("stderr") or (stdout if both else f"{default_log}.err"),
     }

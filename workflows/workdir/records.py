@@ -2,7 +2,7 @@
 
 import base64
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
@@ -44,15 +44,21 @@ class LastWords:
     stdout: str = ""
 
 
-def read_news(login: Login) -> list[str]:
-    """The names of the markers that wrappers have left: <attempt>.start and <attempt>.end."""
-    [names] = ask(login.shell(), [call("news", news_directory(login.root, login.id))])
-    return [name for name in names if re.fullmatch(r"[0-9]{1,18}\.(start|end)", name)]
+def read_news(login: Login, roots: Iterable[str]) -> dict[str, str]:
+    """The markers that wrappers have left, <attempt>.start and <attempt>.end, each with its directory."""
+    directories = [news_directory(root, login.id) for root in roots]
+    listings = ask(login.shell(), [call("news", directory) for directory in directories])
+    return {
+        name: directory
+        for directory, names in zip(directories, listings, strict=True)
+        for name in names
+        if re.fullmatch(r"[0-9]{1,18}\.(start|end)", name)
+    }
 
 
-def clear_news(login: Login, names: Iterable[str]) -> None:
-    directory = news_directory(login.root, login.id)
-    ask(login.shell(), [call("rm", "-f", *(f"{directory}/{name}" for name in chunk)) for chunk in chunks(names, 100)])
+def clear_news(login: Login, news: Mapping[str, str]) -> None:
+    paths = (f"{directory}/{name}" for name, directory in news.items())
+    ask(login.shell(), [call("rm", "-f", *chunk) for chunk in chunks(paths, 100)])
 
 
 def read_records(login: Login, attempts: Sequence[Attempt]) -> dict[int, Records]:

@@ -1,0 +1,158 @@
+"""The transfer loop: start and follow the moves between one login's site and home."""
+
+import posixpath
+from collections import defaultdict
+from collections.abc import Sequence
+from datetime import timedelta
+
+from django.db.models import QuerySet
+from django.utils import timezone
+from django.utils.crypto import salted_hmac
+
+from sites.claims import claim
+from sites.database import CHUNK, chunks, update_rows
+from sites.leases import Turn, soonest, until, wake
+from sites.models import Login, Loop, Storage
+from sites.places import home_of, tape_login_of
+from sites.shells import call
+from transfers import examining, queue, settling, staging, tasks
+from transfers.models import TAPE_KINDS, Spooled, Task, Transfer, on_tape, path_of
+from transfers.movers import Move, Mover
+
+State, Direction = Transfer.State, Transfer.Direction
+
+# A pass waits this long for the tasks that it starts, which spares small files a second pass.
+QUICK_COPY_SECONDS = 0.1
+
+
+def run(turn: Turn) -> float | None:
+    login = turn.login
+    open_tasks = Task.objects.filter(login=login).exclude(kind__in=TAPE_KINDS)
+    running = _follow(turn, list(open_tasks.select_related("home__site", "home__user", "storage")))
+    more = examining.examine(turn)
+    later = None
+    if ready := set(_ready(login).values_list("direction", "cancel_requested").distinct()):
+        if any(cancelled for _, cancelled in ready):
+            _remove_partial_files(turn)
+        started: list[Task] = []
+        # Outputs come first, since delivering them makes room.
+        for direction in (each for each in (Direction.OUTPUT, Direction.INPUT) if (each, False) in ready):
+            new, wait = _start(turn, direction, [*running, *started])
+            started, later = started + new, soonest(later, wait)
+        still = _follow(turn, started, QUICK_COPY_SECONDS)
+        running += still
+        more |= len(still) < len(started) and _waiting(login).exists()
+    return soonest(0.02 if more else None, later, tasks.next_look(turn, running))
+
+
+def _ready(login: Login) -> QuerySet[Transfer]:
+    return Transfer.objects.filter(login=login, state=State.READY)
+
+
+def _waiting(login: Login) -> QuerySet[Transfer]:
+    return Transfer.objects.filter(login=login, state__in=[State.QUEUED, State.READY])
+
+
+def _follow(turn: Turn, open_tasks: Sequence[Task], wait: float = 0) -> list[Task]:
+    return tasks.follow(turn, {task: _moves(task) for task in open_tasks}, settling.settle, wait)
+
+
+def _moves(task: Task) -> list[Move]:
+    active = Transfer.objects.filter(task=task, state=State.ACTIVE).order_by("id")
+    if not task.inbound:
+        return [_output_move(each) for each in active.select_related("spooled")]
+    inputs = list(active.select_related("copy", "file"))
+    taped = [each.file_id for each in inputs if on_tape(each.remote)]
+    spooled = Spooled.objects.filter(login_id=task.login_id).values_list("file_id", "path")
+    paths = dict(row for ids in chunks(taped) for row in spooled.filter(file_id__in=ids))
+    return [_input_move(each, paths.get(each.file_id, "")) for each in inputs]
+
+
+def _input_move(transfer: Transfer, in_spool: str) -> Move:
+    copy, file = transfer.copy, transfer.file
+    assert copy is not None and file is not None
+    source, stamp, checksum = (in_spool, "", file.checksum) if on_tape(file.uri) else (path_of(file.uri), file.stamp, "")
+    return Move(transfer.id, source, copy.path, copy.partial, file.size, stamp, checksum, transfer.cancel_requested)
+
+
+def _output_move(transfer: Transfer) -> Move:
+    destination = transfer.spooled.path if on_tape(transfer.remote) else path_of(transfer.remote)
+    # Nobody who may write to the same directory can guess the name, and plant something there.
+    token = salted_hmac("transfers.partial", f"{transfer.attempt_id} {transfer.remote}").hexdigest()[:24]
+    partial = posixpath.join(posixpath.dirname(destination), f".swif-{token}.part")
+    return Move(transfer.id, transfer.local, destination, partial, transfer.size, cancelled=transfer.cancel_requested)
+
+
+def _remove_partial_files(turn: Turn) -> None:
+    """Of outputs that were cancelled after a copy had broken off."""
+    cancelled = list(_ready(turn.login).filter(cancel_requested=True)[:CHUNK])
+    home_of(turn.login).shell().ask("", [call("rm", "-f", "--", _output_move(each).partial) for each in cancelled])
+    with queue.writing(turn):
+        update_rows(Transfer, {each.id: {"state": State.CANCELLED, "has_partial": False} for each in cancelled})
+        wake(Loop.ANALYSIS)
+        wake(Loop.REAP, turn.login.id)
+
+
+def _start(turn: Turn, direction: str, running: Sequence[Task]) -> tuple[list[Task], float | None]:
+    """Returns the new tasks, and when to try again if that does not depend on the end of a task."""
+    login, inbound = turn.login, direction == Direction.INPUT
+    kind = tasks.mover_class(login.site.moves_by)
+    alike = [task.started_at for task in running if task.inbound == inbound]
+    # One place is kept for the other direction.
+    if (room := min(kind.max_tasks - len(running), max(kind.max_tasks - 1, 1) - len(alike))) <= 0:
+        return [], None
+    ready = _ready(login).filter(direction=direction, cancel_requested=False).order_by("id")
+    candidates = list(ready[: kind.task_files * room])
+    gathered_at = max(alike) + timedelta(seconds=kind.gather_seconds) if alike else timezone.now()
+    if len(candidates) < kind.task_files and gathered_at > timezone.now():
+        return [], until(gathered_at)
+    mover, started = kind(login, home_of(login)), list[Task]()
+    storages = Storage.objects.in_bulk({each.storage_id for each in candidates})
+    claim(mover.home, mover.home.root)
+    if inbound:
+        claim(login, *(storage.root_of(login) for storage in storages.values()))
+    spool = "" if inbound or not any(on_tape(each.remote) for each in candidates) else _spool(login)
+    while len(started) < room and candidates:
+        submission_id = mover.reserve()
+        with queue.writing(turn):
+            batch, candidates = _next_batch(login, candidates, kind)
+            if batch:
+                started.append(_open(mover, batch, storages[batch[0].storage_id], submission_id, spool))
+        if batch:
+            mover.start(started[-1], _moves(started[-1]))
+    return started, 0.02 if len(started) < room and ready.exists() else None
+
+
+def _spool(login: Login) -> str:
+    at_library = tape_login_of(login) or home_of(login)
+    claim(at_library, at_library.spool)
+    return at_library.spool
+
+
+def _next_batch(login: Login, candidates: list[Transfer], kind: type[Mover]) -> tuple[list[Transfer], list[Transfer]]:
+    """The files for one task, all of one storage and none twice, and those that are left for another."""
+    if candidates[0].direction == Direction.INPUT:
+        candidates = [each for ids in chunks(it.id for it in candidates) for each in staging.sort_out(login, ids)]
+    else:
+        candidates = [each for each in queue.still(candidates, State.READY) if not each.cancel_requested]
+    leaders: dict[int, dict[int, Transfer]] = defaultdict(dict)
+    for transfer in candidates:
+        leaders[transfer.storage_id].setdefault(transfer.copy_id or transfer.id, transfer)
+    batch = next(tasks.batches(list(leaders[candidates[0].storage_id].values()), kind)) if candidates else []
+    taken = {each.copy_id or each.id for each in batch}
+    return batch, [each for each in candidates if (each.copy_id or each.id) not in taken]
+
+
+def _open(mover: Mover, batch: Sequence[Transfer], storage: Storage, submission_id: str, spool: str) -> Task:
+    login, inbound = mover.login, batch[0].direction == Direction.INPUT
+    task = tasks.create(
+        login, mover.home, login.site.moves_by, inbound=inbound, storage=storage, submission_id=submission_id
+    )
+    for chunk in chunks(batch):
+        Transfer.objects.filter(id__in=[each.id for each in chunk]).update(state=State.ACTIVE, task=task)
+        if inbound:
+            _ready(login).filter(copy_id__in=[each.copy_id for each in chunk]).update(state=State.WAITING)
+        elif names := {each.id: posixpath.basename(each.remote) for each in chunk if on_tape(each.remote)}:
+            new = Spooled.objects.filter(transfer_id__in=list(names), path="").values_list("id", "transfer_id")
+            update_rows(Spooled, {id: {"path": f"{spool}/{id}/{names[transfer_id or 0]}"} for id, transfer_id in new})
+    return task

@@ -1,0 +1,59 @@
+"""The survey loop: find out, as their owner, where pending jobs' inputs lie, so that the scheduler can group them."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping
+
+from sites.database import chunks, update_rows
+from sites.leases import Turn
+from sites.places import home_login
+from transfers import queue, sources
+from transfers.models import data_key, on_tape
+from transfers.movers import Source
+from workflows import summaries
+from workflows.loops import writing
+from workflows.models import Input, Job, Workflow
+from workflows.scheduling import unblocked
+
+JOBS_PER_PASS = 2000
+# A file that so many of those need is staged once and stays, so it says nothing of which should run together.
+COMMON = JOBS_PER_PASS // 10
+
+
+def run(turn: Turn) -> float | None:
+    login, more = turn.login, False
+    running = Workflow.objects.listed().filter(owner_id=login.user_id, suspended=False, archived=False)
+    workflows = list(running.select_related("site"))
+    counts = summaries.count_all(workflow.id for workflow in workflows)
+    for workflow in (each for each in workflows if counts[each.id].phase is not None):
+        unsurveyed = unblocked(workflow, counts[workflow.id].phase).filter(data_key=None)
+        ids = list(unsurveyed.order_by("id").values_list("id", flat=True)[:JOBS_PER_PASS])
+        if ids and home_login(login.user_id, workflow.site) == login:
+            _survey(turn, workflow, ids)
+            more |= len(ids) == JOBS_PER_PASS
+    return 0 if more else None
+
+
+def _survey(turn: Turn, workflow: Workflow, job_ids: list[int]) -> None:
+    inputs = defaultdict(set)
+    for ids in chunks(job_ids):
+        for job_id, uri in Input.objects.filter(job_id__in=ids).values_list("job_id", "remote"):
+            inputs[job_id].add(uri)
+    sharing = Counter(uri for uris in inputs.values() for uri in uris)
+    found = sources.look(turn.login, sharing)
+    with writing(turn, workflow.id) as change:
+        # With these numbers, one mount can read what jobs need that have yet to start.
+        queue.lock(workflow.owner_id)
+        sources.number(workflow.owner_id, {uri: it for uri, it in found.items() if on_tape(uri) and not it.error})
+        update_rows(Job, {id: {"data_key": _costliest(inputs[id], found, sharing)} for id in job_ids})
+        change.needs_analysis = True
+
+
+def _costliest(uris: Collection[str], found: Mapping[str, Source], sharing: Mapping[str, int]) -> int:
+    def cost(uri: str) -> tuple[bool, bool, int, str]:
+        source = found[uri]
+        return sharing[uri] < COMMON, bool(source.volume) and not source.cached, source.size, uri
+
+    if not uris:
+        return 0
+    uri = max(uris, key=cost)
+    return data_key(uri, found[uri].volume, found[uri].position)

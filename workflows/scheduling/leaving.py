@@ -1,0 +1,65 @@
+"""Attempts that are not yet submitted leave a site that is held, if their jobs may run at another. It costs none."""
+
+from datetime import timedelta
+
+from django.db.models import Exists, OuterRef, Q, QuerySet
+from django.utils import timezone
+
+from sites.database import CHUNK, insert_rows
+from sites.models import Login, Loop
+from transfers import queue
+from workflows.models import Attempt, AttemptState, Stray
+from workflows.scheduling.capacity import UNSUBMITTED, Capacity
+from workflows.scheduling.choosing import Candidate
+from workflows.scheduling.placing import Placer, columns
+from workflows.scheduling.starting import ask_for_inputs, count_where_placed
+from workflows.models import SiteJob
+from workflows.states import Change
+
+# What has been staged is not given up for a fault that is over at once.
+PATIENCE = timedelta(seconds=5)
+NO_PATHS = dict.fromkeys(("root", "directory", "stdout_path", "stderr_path"), "")
+
+
+def stranded(capacity: Capacity) -> QuerySet[Attempt]:
+    """Those whose jobs have another site."""
+    if not (capacity.held_sites or capacity.held_logins):
+        return Attempt.objects.none()
+    at_fault = Q(id__in=capacity.held_logins, held_since__lte=timezone.now() - PATIENCE)
+    logins = list(Login.objects.filter(at_fault | Q(site_id__in=capacity.held_sites)).values_list("id", flat=True))
+    elsewhere = SiteJob.objects.filter(job_id=OuterRef("job_id")).exclude(site_id=OuterRef("job__site_id"))
+    attempts = Attempt.objects.filter(state__in=UNSUBMITTED, login_id__in=logins, may_be_running=False)
+    return attempts.filter(Exists(elsewhere), workflow__suspended=False)
+
+
+def leave(change: Change, capacity: Capacity) -> bool:
+    """Returns whether there may be more to move now."""
+    placer = Placer(change.workflow, capacity, {*change.summary.other_sites, *_counted_at(change)})
+    placer.places = {site_id: placer.places[site_id] for site_id in placer.working()}
+    reachable = SiteJob.objects.filter(job_id=OuterRef("job_id"), site_id__in=list(placer.places))
+    # It would come back to a directory that is about to be removed.
+    unswept = Stray.objects.filter(attempt_id=OuterRef("id"), login_id__in=placer.login_ids)
+    movable = stranded(capacity).filter(Exists(reachable), ~Exists(unswept), workflow=change.workflow)
+    attempts = {each.job_id: each for each in movable.select_related("job", "login__site").order_by("id")[:CHUNK]}
+    jobs = [Candidate(*(getattr(each.job, name) for name in Candidate._fields)) for each in attempts.values()]
+    if not (placed := placer.place(jobs)):
+        return False
+    leaving = [attempts[job_id] for job_id in placed]
+    ids = [attempt.id for attempt in leaving]
+    made = [each for each in leaving if each.directory]
+    keys = ("login_id", "root", "directory")
+    insert_rows(Stray, [{"attempt_id": each.id} | {key: getattr(each, key) for key in keys} for each in made])
+    for attempt in leaving:
+        site = placed[attempt.job_id][0].login.site
+        change.record(f"moved to {site}, since {attempt.login.site} is held", attempt.job_id, attempt.id)
+        change.wake(Loop.REAP, attempt.login_id)
+    queue.withdraw(change.workflow.owner_id, ids)
+    change.set_facts({each.id: {**columns(placed[each.job_id]), **NO_PATHS} for each in leaving})
+    change.move_attempts(change.attempts(ids, state=AttemptState.READY), AttemptState.PREPARING)
+    count_where_placed(change, [job for job in jobs if job.id in placed], placed)
+    ask_for_inputs(change, ids)
+    return len(placed) == CHUNK
+
+
+def _counted_at(change: Change) -> set[int]:
+    return set(change.workflow.tallies.values_list("site_id", flat=True))

@@ -1,0 +1,105 @@
+"""Which of its sites a job goes to."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+from django.db.models import Q, Sum
+
+from sites.places import Place, places
+from transfers.models import Copy
+from workflows.models import SETTINGS, Attempt, AttemptState, Progress, SiteJob, Tally, Workflow
+from workflows.scheduling.capacity import Capacity
+from workflows.scheduling.choosing import Candidate
+from workflows.scheduling.limits import runs_at
+
+# Where a job is to run, and with what settings.
+Placement = tuple[Place, dict[str, Any]]
+
+
+class Placer:
+    """For one workflow. It keeps the capacity up to date as it places jobs."""
+
+    def __init__(self, workflow: Workflow, capacity: Capacity, site_ids: Collection[int]) -> None:
+        self.workflow, self.capacity = workflow, capacity
+        usable = places(workflow.owner_id, workflow.login, workflow.storage)
+        self.places = {site_id: place for site_id, place in usable.items() if site_id in site_ids}
+
+    @property
+    def login_ids(self) -> list[int]:
+        return [place.login.id for place in self.places.values()]
+
+    def free(self, site_id: int, *, with_inputs: bool) -> float:
+        login = self.places[site_id].login
+        pools = [self.capacity.active(login.site), self.capacity.ahead(login) if with_inputs else None]
+        return min(self.capacity.free(pool, self.workflow) for pool in pools)
+
+    def working(self) -> list[int]:
+        return [site_id for site_id, place in self.places.items() if not self.capacity.is_held(place.login)]
+
+    def can_take(self, *, with_inputs: bool) -> Q | None:
+        """The jobs for which there is a place, or None if there is none for any."""
+        sites = [site_id for site_id in self.places if self.free(site_id, with_inputs=with_inputs)]
+        if not sites:
+            return None
+        if len(self.places) == 1 or not set(sites) - set(working := self.working()):
+            return Q(runs_at(sites))
+        # A job goes to a site that is held only if it has no other.
+        return Q(runs_at(set(sites) & set(working))) | Q(runs_at(sites), ~runs_at(working))
+
+    def place(self, jobs: Sequence[Candidate]) -> dict[int, Placement]:
+        """By job id, for those that find a place."""
+        options: dict[int, dict[int, dict[str, Any]]] = defaultdict(dict)
+        site_jobs = SiteJob.objects.filter(job_id__in=[job.id for job in jobs]).order_by("job_id", "id")
+        for settings in site_jobs.values("job_id", "site_id", *SETTINGS):
+            job_id, site_id = settings.pop("job_id"), settings.pop("site_id")
+            if site_id in self.places:
+                options[job_id][site_id] = settings
+        choice = any(len(sites) > 1 for sites in options.values())
+        warm = self._warm({job.data_key for job in jobs}) if choice else set()
+        placed = {}
+        for job in jobs:
+            if (site_id := self._best(job, options[job.id], warm)) is not None:
+                placed[job.id] = self.places[site_id], options[job.id][site_id]
+                warm |= {(site_id, job.data_key)} if job.data_key else set()
+                self._count(site_id, job, choice)
+        return placed
+
+    def _best(self, job: Candidate, sites: Collection[int], warm: Collection[tuple[int, int | None]]) -> int | None:
+        """Where its data is, or else where the fewest wait to run, or else the first."""
+        if len(sites) > 1:
+            sites = [each for each in sites if each in self.working()] or sites
+        sites = [each for each in sites if self.free(each, with_inputs=job.data_key != 0)]
+        if len(sites) > 1:
+            return min(sites, key=lambda each: ((each, job.data_key) not in warm, self._backlog[each]))
+        return next(iter(sites), None)
+
+    def _count(self, site_id: int, job: Candidate, choice: bool) -> None:
+        login = self.places[site_id].login
+        for pool in (self.capacity.active(login.site), self.capacity.ahead(login) if job.data_key != 0 else None):
+            if pool:
+                pool.taken[self.workflow.id] += 1
+        if choice:
+            self._backlog[site_id] += 1
+
+    @cached_property
+    def _backlog(self) -> Counter[int]:
+        waiting = Tally.objects.filter(progress__in=[Progress.PREPARING, Progress.QUEUED])
+        mine = waiting.filter(workflow__owner_id=self.workflow.owner_id)
+        return Counter(dict(mine.values_list("site_id").annotate(Sum("count"))))
+
+    def _warm(self, keys: Iterable[int | None]) -> set[tuple[int, int | None]]:
+        keys = [key for key in keys if key]
+        copies = Copy.objects.filter(login_id__in=self.login_ids, file__data_key__in=keys)
+        preparing = Attempt.objects.filter(state=AttemptState.PREPARING, login_id__in=self.login_ids)
+        return {
+            *copies.exclude(state=Copy.State.REMOVING).values_list("login__site_id", "file__data_key"),
+            *preparing.filter(job__data_key__in=keys).values_list("login__site_id", "job__data_key"),
+        }
+
+
+def columns(placement: Placement) -> Mapping[str, Any]:
+    """What an attempt stores of it."""
+    place, settings = placement
+    return settings | {"login_id": place.login.id, "storage_id": place.storage.id}

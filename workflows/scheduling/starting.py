@@ -1,0 +1,148 @@
+"""Making attempts for the jobs that may start, and asking for their inputs."""
+
+import posixpath
+import secrets
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+
+from django.db.models import Q, QuerySet
+
+from sites.database import CHUNK
+from sites.models import Lease, Loop, Site, slug
+from sites.places import home_login
+from transfers import queue
+from transfers.models import Transfer, on_tape
+from workflows import summaries
+from workflows.formats.spec import link_name
+from workflows.models import Attempt, AttemptState, Input, Job, Progress
+from workflows.scheduling.capacity import Capacity
+from workflows.scheduling.choosing import Candidate, choose
+from workflows.scheduling.limits import has_unsettled_transfers, room, unblocked
+from workflows.scheduling.placing import Placement, Placer, columns
+from workflows.states import AttemptRow, Change
+
+# Nothing starts while this many jobs have yet to be surveyed, unless there are plenty to choose from already.
+FEW_UNSURVEYED = 50
+PLENTY_SURVEYED = 10_000
+
+
+def start_next(change: Change, capacity: Capacity) -> bool:
+    """Start as many attempts as the limits allow, up to a chunk. Returns whether there may be more to start now."""
+    workflow = change.workflow
+    counts = summaries.count(workflow.id)
+    size = min(room(workflow, counts).size, CHUNK)
+    if not size or not counts.progress[Progress.PENDING]:
+        return False
+    pending = unblocked(workflow, counts.phase)
+    if (jobs := _surveyed(change, pending)) is None:
+        return False
+    counted = workflow.tallies.filter(progress=Progress.PENDING).values_list("site_id", flat=True)
+    placer = Placer(workflow, capacity, {*counted, *change.summary.other_sites})
+    # An earlier attempt must have let go of its batch job and its files.
+    jobs = jobs.exclude(latest_attempt__may_be_running=True).filter(~has_unsettled_transfers("latest_attempt_id"))
+    chosen = _choose(change, placer, jobs, size)
+    placed = placer.place(chosen)
+    _start(change, [job for job in chosen if job.id in placed], placed)
+    # The others wait for a login, a site or an earlier attempt, so they are looked at again on every pass.
+    if len(placed) < size and pending.exclude(id__in=list(placed)).exists():
+        change.summary.needs_analysis = True
+        # A site may have filled up, and hidden from this choice the jobs that could go to another.
+        return bool(placed) and not all(placer.free(site_id, with_inputs=True) for site_id in placer.places)
+    return len(placed) == CHUNK
+
+
+def prepare_again(change: Change, attempts: Sequence[AttemptRow], reason: str) -> None:
+    """After a problem that kept them from running."""
+    ids = [attempt.id for attempt in attempts]
+    change.move_attempts(attempts, AttemptState.PREPARING, reason)
+    queue.restage(change.workflow.owner_id, ids)
+    # Their outputs may have been sent elsewhere since.
+    queue.forget(Transfer.Direction.CHECK, ids)
+    _check_tape(ids)
+
+
+def ask_for_inputs(change: Change, attempt_ids: Collection[int]) -> None:
+    """For attempts that are preparing, and have no transfers yet."""
+    attempts = Attempt.objects.filter(id__in=attempt_ids)
+    places = {row[0]: row[1:] for row in attempts.values_list("job_id", "id", "login_id", "storage_id", "disk_bytes")}
+    inputs = [
+        queue.Wanted(*places[job_id][:3], link_name(local), remote, disk_bytes=places[job_id][3])
+        for job_id, local, remote in Input.objects.filter(job_id__in=list(places)).values_list("job_id", "local", "remote")
+    ]
+    queue.enqueue(Transfer.Direction.INPUT, inputs)
+    busy = {file.attempt_id for file in inputs} | _check_tape(attempt_ids)
+    change.move_attempts(change.attempts(each for each in attempt_ids if each not in busy), AttemptState.READY)
+
+
+def count_where_placed(change: Change, jobs: Sequence[Candidate], placed: Mapping[int, Placement]) -> None:
+    moved = defaultdict(list)
+    for job in jobs:
+        if (site_id := placed[job.id][0].login.site_id) != job.site_id:
+            moved[site_id].append(job.id)
+            change.summary.other_sites = sorted({*change.summary.other_sites, job.site_id, site_id})
+    for site_id, job_ids in moved.items():
+        change.count_at(site_id, job_ids)
+
+
+def _surveyed(change: Change, pending: QuerySet[Job]) -> QuerySet[Job] | None:
+    """The jobs to choose among, or None if the choice is to wait for the survey loop."""
+    unsurveyed = list(pending.filter(data_key=None).order_by("id").values_list("id", flat=True)[:FEW_UNSURVEYED])
+    if not unsurveyed or len(oldest := list(pending.order_by("id").values_list("id", flat=True)[:2])) == 1:
+        return pending
+    home = home_login(change.workflow.owner_id, change.workflow.site)
+    # The attempts will then meet the same trouble, and tell of it.
+    if home is None or not Lease.objects.filter(loop=Loop.SURVEY, scope=home.id, hold_reason="", error="").exists():
+        return pending
+    change.wake(Loop.SURVEY, home.id)
+    change.summary.needs_analysis = True
+    surveyed = pending.filter(data_key__isnull=False)
+    if unsurveyed[0] == oldest[0] or (len(unsurveyed) == FEW_UNSURVEYED and not surveyed[PLENTY_SURVEYED:].exists()):
+        return None
+    return surveyed
+
+
+def _choose(change: Change, placer: Placer, jobs: QuerySet[Job], size: int) -> list[Candidate]:
+    if (anything := placer.can_take(with_inputs=False)) is None:
+        return []
+    size = int(min(size, sum(placer.free(site_id, with_inputs=False) for site_id in placer.places)))
+    if not jobs.filter(Q(data_key=None) | Q(data_key__lt=0) | Q(data_key__gt=0)).exists():
+        return choose(jobs.filter(anything), size, change.summary, placer.login_ids)
+    chosen = []
+    if (with_inputs := placer.can_take(with_inputs=True)) is not None:
+        most = int(min(size, sum(placer.free(site_id, with_inputs=True) for site_id in placer.places)))
+        chosen = choose(jobs.filter(with_inputs), most, change.summary, placer.login_ids)
+    if left := size - len(chosen):
+        bare = jobs.filter(anything, data_key=0).exclude(id__in=[job.id for job in chosen])
+        chosen += choose(bare, left, change.summary, placer.login_ids)
+    return chosen
+
+
+def _start(change: Change, jobs: Sequence[Candidate], placed: Mapping[int, Placement]) -> None:
+    if not jobs:
+        return
+    attempts = {
+        job.id: {
+            **columns(placed[job.id]),
+            "number": job.attempt_count + 1,
+            "execution": job.execution,
+            "batch_name": f"{slug(job.name)}.{secrets.token_hex(8)}",
+        }
+        for job in jobs
+    }
+    count_where_placed(change, jobs, placed)
+    ask_for_inputs(change, list(change.start_attempts(attempts).values()))
+
+
+def _check_tape(attempt_ids: Collection[int]) -> set[int]:
+    """Ask whether the names of their outputs are taken on tape. Returns the attempts that must wait for that."""
+    if not Site.objects.exclude(jput="").exists():
+        return set()
+    attempts = Attempt.objects.filter(id__in=attempt_ids)
+    checks = [
+        queue.Wanted(*place, each["local"], each["remote"] + posixpath.basename(each["local"]) * each["remote"].endswith("/"))
+        for *place, outputs in attempts.values_list("id", "login_id", "storage_id", "job__outputs")
+        for each in outputs
+        if on_tape(each["remote"]) and not each.get("wildcard")
+    ]
+    queue.enqueue(Transfer.Direction.CHECK, checks)
+    return {check.attempt_id for check in checks}
