@@ -9,13 +9,13 @@ from django.utils import timezone
 from sites.database import CHUNK, chunks, insert_rows, update_rows
 from sites.leases import Turn, wake
 from sites.models import Login, Loop, Site, Storage
-from transfers import queue, sources, staging
+from transfers import queue, staging, versions
 from transfers.models import Spooled, Transfer, on_tape, path_of
 from transfers.movers import Source
 
 State, Direction = Transfer.State, Transfer.Direction
 
-Refusal = tuple[State, str]
+Refusal = tuple[str, str]
 
 
 def examine(turn: Turn) -> bool:
@@ -29,7 +29,7 @@ def examine(turn: Turn) -> bool:
     inputs = list(queued.filter(attempt_id__in=attempt_ids)) if len(first) == CHUNK else first
     inputs = [each for each in inputs if each.direction != Direction.OUTPUT]
     outputs = [each for each in first if each.direction == Direction.OUTPUT]
-    found = sources.look(login, {each.remote for each in inputs})
+    found = versions.look(login, {each.remote for each in inputs})
     home = Site.find_home() if any(on_tape(each.remote) for each in (*inputs, *outputs)) else None
     with queue.writing(turn):
         _take_inputs(login, queue.still(inputs, State.QUEUED), found, home)
@@ -57,7 +57,7 @@ def _take_inputs(login: Login, transfers: Sequence[Transfer], found: Mapping[str
     if changes:
         wake(Loop.ANALYSIS)
     wanted = [transfer for group in by_storage.values() for transfer in group]
-    numbers = sources.number(login.user_id, {each.remote: found[each.remote] for each in wanted})
+    numbers = versions.number(login.user_id, {each.remote: found[each.remote] for each in wanted})
     for transfer in wanted:
         transfer.file_id = numbers[transfer.remote]
         size = found[transfer.remote].size
@@ -75,7 +75,7 @@ def _refusals(transfers: Sequence[Transfer], found: Mapping[str, Source], home: 
     if inputs and (disk_bytes := inputs[0].disk_bytes) and total > disk_bytes:
         error = f"Inputs of {total} bytes exceed the disk request of {disk_bytes} bytes"
         return {each.id: (State.TOO_LARGE, error) for each in inputs}
-    refusals = {}
+    refusals: dict[int, Refusal] = {}
     for transfer in transfers:
         source, path = found[transfer.remote], path_of(transfer.remote)
         if transfer.direction == Direction.CHECK:
@@ -99,7 +99,7 @@ def _take_outputs(login: Login, transfers: Sequence[Transfer], home: Site | None
         if not on_tape(transfer.remote):
             changes[transfer.id] = {"state": State.READY}
         elif home is None or not home.jput:
-            changes[transfer.id] = _settled(State.FAILED, f"{transfer.remote}: {sources.no_library(login)}")
+            changes[transfer.id] = _settled(State.FAILED, f"{transfer.remote}: {versions.no_library(login)}")
         elif error := _beyond_spool(transfer, transfer.size, home):
             changes[transfer.id] = _settled(State.FAILED, error)
         elif transfer.id in states:
@@ -121,5 +121,5 @@ def _beyond_spool(transfer: Transfer, size: int, home: Site | None) -> str:
     return ""
 
 
-def _settled(state: State, error: str = "") -> dict[str, Any]:
+def _settled(state: str, error: str = "") -> dict[str, Any]:
     return {"state": state, "error": error, "finished_at": timezone.now()}

@@ -5,7 +5,6 @@ from django.utils import timezone
 from sites.database import Flag, digest
 from sites.models import Login, Storage
 
-
 # The attempt of a transfer that is still active, though its attempt has left for another site.
 NO_ATTEMPT = 0
 # The bits of a data key that tell the files of one tape apart.

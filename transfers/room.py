@@ -109,9 +109,8 @@ class _Planner:
             holding[sharers[attempt_id]] += size
         blocked: list[Request] = []
         for request in in_turn(queues, holding, lambda each: each.size):
-            if not blocked and self._fits(request):
-                self._admit(request, plan)
-            elif blocked and self._is_pinned(request) and timezone.now() - blocked[0].since < PASSING_TIME:
+            may_pass = blocked and self._is_pinned(request) and timezone.now() - blocked[0].since < PASSING_TIME
+            if may_pass or (not blocked and self._fits(request)):
                 self._admit(request, plan)
             else:
                 blocked.append(request)

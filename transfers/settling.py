@@ -53,9 +53,13 @@ def _outcome(task: Task, transfer: Transfer, moved: Moved | None) -> dict[str, A
     to_spool = on_tape(transfer.remote) and not task.inbound and not writing
     if moved and not moved.error and not to_spool:
         checksum = moved.checksum or transfer.checksum
-        return {"state": State.DONE, "checksum": checksum, "size": moved.size, "carried": True, "has_partial": False} | {
-            "finished_at": timezone.now()
-        }
+        return {
+            "state": State.DONE,
+            "checksum": checksum,
+            "size": moved.size,
+            "carried": True,
+            "has_partial": False,
+        } | {"finished_at": timezone.now()}
     if moved is None:
         # The task was killed, met a fault, or never started. That is no fault of this file.
         has_partial = tasks.mover_class(task.kind).resumes and not task.inbound and not on_tape(transfer.remote)

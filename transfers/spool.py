@@ -78,7 +78,9 @@ class _Spool:
         ahead = [it for it in there if it.file_id and it.state != REMOVING and (it.login_id, it.file_id) not in awaited]
         ahead_ids = {each.id for each in ahead}
         self.idle = [each for each in ahead if each.state == PRESENT and each.login_id not in held]
-        self.moving = [it for it in there if it.login_id not in held and (it.id not in ahead_ids or it.state != PRESENT)]
+        self.moving = [
+            it for it in there if it.login_id not in held and (it.id not in ahead_ids or it.state != PRESENT)
+        ]
         self.quota = home.spool_quota or float("inf")
         self.free = self.quota - _size(there)
         self.free_for_ahead = self.quota * READ_AHEAD_SHARE - _size(ahead)
@@ -115,7 +117,9 @@ class _Spool:
     def _ahead(self, files: Sequence[Spooled]) -> list[Spooled]:
         login, volume = self.logins[files[0].login_id], files[0].volume
         of_file = {"login": login, "file_id": OuterRef("id")}
-        newer = CatalogFile.objects.filter(source_key=OuterRef("source_key"), owner=login.user_id, id__gt=OuterRef("id"))
+        newer = CatalogFile.objects.filter(
+            source_key=OuterRef("source_key"), owner=login.user_id, id__gt=OuterRef("id")
+        )
         on_volume = CatalogFile.objects.filter(
             self.needed(login, "source_key"),
             ~Exists(Spooled.objects.filter(**of_file)),
@@ -140,7 +144,9 @@ class _Spool:
             known = set(asked.values_list("file_id", flat=True))
             asked.filter(state=WANTED).update(state=GRANTED)
             same = {"login_id": login.id, "volume": files[0].volume, "state": GRANTED}
-            insert_rows(Spooled, [same | {"file_id": it.file_id, "size": it.size} for it in ahead if it.file_id not in known])
+            insert_rows(
+                Spooled, [same | {"file_id": it.file_id, "size": it.size} for it in ahead if it.file_id not in known]
+            )
             if output_id := files[0].transfer_id:
                 Transfer.objects.filter(id=output_id, state=State.NO_ROOM).update(state=State.READY)
             wake(Loop.TRANSFER if output_id else Loop.TAPE, login.id)
@@ -154,14 +160,18 @@ class _Spool:
         """Evict what was read ahead, the latest first. Returns whether there was any."""
         victims = defaultdict(list)
         while short > 0 and self.idle:
-            victims[(file := self.idle.pop()).login_id].append(file.id)
+            file = self.idle.pop()
+            victims[file.login_id].append(file.id)
             short -= file.size
         for login_id, ids in victims.items():
             awaited = Transfer.objects.filter(state__in=ADMITTED, login_id=login_id, file_id=OuterRef("file_id"))
             with self.turn.write():
                 queue.lock(self.logins[login_id].user_id)
                 for chunk in chunks(ids):
-                    _drop(login_id, list(Spooled.objects.filter(~Exists(awaited), id__in=chunk).values_list("id", flat=True)))
+                    _drop(
+                        login_id,
+                        list(Spooled.objects.filter(~Exists(awaited), id__in=chunk).values_list("id", flat=True)),
+                    )
         return bool(victims)
 
 

@@ -42,7 +42,7 @@ def admit(login: Login, storage: Storage, inputs: Sequence[Transfer]) -> bool:
 
 def sort_out(login: Login, ids: Collection[int]) -> list[Transfer]:
     """Of these ready inputs, move on those that need no copying or cannot have it yet, and return the others."""
-    rows = Transfer.objects.filter(id__in=ids).select_related("copy", "file").order_by("id")
+    rows = Transfer.objects.filter(id__in=ids).select_related("copy__file").order_by("id")
     inputs = [each for each in rows if each.state == State.READY]
     active = Transfer.objects.filter(state=State.ACTIVE, login=login)
     being_staged = set(active.values_list("copy_id", flat=True))
@@ -51,8 +51,9 @@ def sort_out(login: Login, ids: Collection[int]) -> list[Transfer]:
     changes: dict[int, dict[str, Any]] = {}
     wanted = {}
     for transfer in inputs:
-        copy, file = transfer.copy, transfer.file
-        assert copy is not None and file is not None
+        copy = transfer.copy
+        assert copy is not None
+        file = copy.file
         if copy.state == Copy.State.PRESENT:
             changes[transfer.id] = {"state": State.DONE, "checksum": file.checksum, "finished_at": timezone.now()}
         elif copy.id in being_staged:

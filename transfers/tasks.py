@@ -103,5 +103,7 @@ def next_look(turn: Turn, running: Sequence[Task]) -> float | None:
 
 
 def _news(task: Task, progress: Mapping[str, Any]) -> dict[str, Any]:
-    values = {"note": progress["note"]} | {name: progress[name] for name in ("bytes_moved", "external_id") if progress[name]}
+    values = {"note": progress["note"]} | {
+        name: progress[name] for name in ("bytes_moved", "external_id") if progress[name]
+    }
     return {name: value for name, value in values.items() if value != getattr(task, name)}

@@ -95,7 +95,9 @@ class Waits:
         """For the attempts whose transfers have yet to settle: the states of those, each with what a task says."""
         unsettled = Transfer.objects.filter(login_id__in=list(self.logins), state__in=UNSETTLED)
         found: dict[int, dict[str, str]] = defaultdict(dict)
-        for attempt_id, state, kind, note in unsettled.values_list("attempt_id", "state", "task__kind", "task__note").distinct():
+        for attempt_id, state, kind, note in unsettled.values_list(
+            "attempt_id", "state", "task__kind", "task__note"
+        ).distinct():
             writing = state == Transfer.State.ACTIVE and kind == Task.Kind.WRITE
             found[attempt_id][Transfer.State.TAPE if writing else state] = note or ""
         return found
@@ -341,7 +343,9 @@ class Waits:
         if self.workflow.suspended:
             return self.room.reason
         if storage.jammed:
-            return f"the quota of storage {storage} is taken by outputs that were not delivered; resume or abandon those"
+            return (
+                f"the quota of storage {storage} is taken by outputs that were not delivered; resume or abandon those"
+            )
         stalled = self._stalled(Loop.TRANSFER, attempt.login_id) or self._stalled(Loop.REAP, attempt.login_id)
         return stalled or self._stalled(Loop.STORAGE) or f"waiting for room under the quota of storage {storage}"
 

@@ -15,7 +15,7 @@ from sites.leases import Turn, soonest, until, wake
 from sites.models import Login, Loop
 from sites.places import tape_login_of
 from sites.shells import call
-from transfers import queue, settling, sources, tasks
+from transfers import queue, settling, tasks, versions
 from transfers.models import TAPE_KINDS, Spooled, Task, Transfer, path_of
 from transfers.movers import Move, Moved
 from transfers.movers.tape import TapeMover
@@ -33,7 +33,7 @@ def run(turn: Turn) -> float | None:
         # A task outlives its last file by a moment.
         return tasks.next_look(turn, _follow(turn))
     if (home := tape_login_of(login)) is None:
-        raise SiteFault(sources.no_library(login))
+        raise SiteFault(versions.no_library(login))
     more = Spooled.State.REMOVING in states and _clear(turn, home)
     running = _follow(turn)
     running += _start_reads(turn, home)
@@ -104,9 +104,16 @@ def _start_write(turn: Turn, home: Login, running: list[Task]) -> float | None:
 
 def _settle(task: Task, results: Mapping[int, Moved], interrupted: Collection[int]) -> None:
     if task.kind == Task.Kind.WRITE:
-        return settling.settle(task, results, interrupted)
+        settling.settle(task, results, interrupted)
+    else:
+        _settle_reads(task, results, interrupted)
+
+
+def _settle_reads(task: Task, results: Mapping[int, Moved], interrupted: Collection[int]) -> None:
     reading = Spooled.objects.filter(task=task, state=Spooled.State.READING)
-    files = {file_id: results[id] for id, file_id in reading.values_list("id", "file_id") if id in results}
+    files: dict[int | None, Moved] = {
+        file_id: results[id] for id, file_id in reading.values_list("id", "file_id") if id in results
+    }
     arrived = {"state": Spooled.State.PRESENT, "maybe_unused": True}
     update_rows(Spooled, {id: {"state": Spooled.State.REMOVING} if it.error else arrived for id, it in results.items()})
     if interrupted:

@@ -61,17 +61,20 @@ def _moves(task: Task) -> list[Move]:
     active = Transfer.objects.filter(task=task, state=State.ACTIVE).order_by("id")
     if not task.inbound:
         return [_output_move(each) for each in active.select_related("spooled")]
-    inputs = list(active.select_related("copy", "file"))
+    inputs = list(active.select_related("copy__file"))
     taped = [each.file_id for each in inputs if on_tape(each.remote)]
     spooled = Spooled.objects.filter(login_id=task.login_id).values_list("file_id", "path")
     paths = dict(row for ids in chunks(taped) for row in spooled.filter(file_id__in=ids))
-    return [_input_move(each, paths.get(each.file_id, "")) for each in inputs]
+    return [_input_move(each, paths.get(each.file_id or 0, "")) for each in inputs]
 
 
 def _input_move(transfer: Transfer, in_spool: str) -> Move:
-    copy, file = transfer.copy, transfer.file
-    assert copy is not None and file is not None
-    source, stamp, checksum = (in_spool, "", file.checksum) if on_tape(file.uri) else (path_of(file.uri), file.stamp, "")
+    copy = transfer.copy
+    assert copy is not None
+    file = copy.file
+    source, stamp, checksum = (
+        (in_spool, "", file.checksum) if on_tape(file.uri) else (path_of(file.uri), file.stamp, "")
+    )
     return Move(transfer.id, source, copy.path, copy.partial, file.size, stamp, checksum, transfer.cancel_requested)
 
 

@@ -8,12 +8,11 @@ from django.utils import timezone
 from sites.database import CHUNK, insert_rows
 from sites.models import Login, Loop
 from transfers import queue
-from workflows.models import Attempt, AttemptState, Stray
+from workflows.models import Attempt, AttemptState, SiteJob, Stray
 from workflows.scheduling.capacity import UNSUBMITTED, Capacity
 from workflows.scheduling.choosing import Candidate
 from workflows.scheduling.placing import Placer, columns
 from workflows.scheduling.starting import ask_for_inputs, count_where_placed
-from workflows.models import SiteJob
 from workflows.states import Change
 
 # What has been staged is not given up for a fault that is over at once.

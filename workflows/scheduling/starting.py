@@ -67,7 +67,9 @@ def ask_for_inputs(change: Change, attempt_ids: Collection[int]) -> None:
     places = {row[0]: row[1:] for row in attempts.values_list("job_id", "id", "login_id", "storage_id", "disk_bytes")}
     inputs = [
         queue.Wanted(*places[job_id][:3], link_name(local), remote, disk_bytes=places[job_id][3])
-        for job_id, local, remote in Input.objects.filter(job_id__in=list(places)).values_list("job_id", "local", "remote")
+        for job_id, local, remote in Input.objects.filter(job_id__in=list(places)).values_list(
+            "job_id", "local", "remote"
+        )
     ]
     queue.enqueue(Transfer.Direction.INPUT, inputs)
     busy = {file.attempt_id for file in inputs} | _check_tape(attempt_ids)
@@ -138,11 +140,10 @@ def _check_tape(attempt_ids: Collection[int]) -> set[int]:
     if not Site.objects.exclude(jput="").exists():
         return set()
     attempts = Attempt.objects.filter(id__in=attempt_ids)
-    checks = [
-        queue.Wanted(*place, each["local"], each["remote"] + posixpath.basename(each["local"]) * each["remote"].endswith("/"))
-        for *place, outputs in attempts.values_list("id", "login_id", "storage_id", "job__outputs")
-        for each in outputs
-        if on_tape(each["remote"]) and not each.get("wildcard")
-    ]
+    checks = []
+    for id, login_id, storage_id, outputs in attempts.values_list("id", "login_id", "storage_id", "job__outputs"):
+        for output in (each for each in outputs if on_tape(each["remote"]) and not each.get("wildcard")):
+            name = posixpath.basename(output["local"].rstrip("/")) if output["remote"].endswith("/") else ""
+            checks.append(queue.Wanted(id, login_id, storage_id, output["local"], output["remote"] + name))
     queue.enqueue(Transfer.Direction.CHECK, checks)
     return {check.attempt_id for check in checks}
