@@ -88,7 +88,7 @@ class TapeMover(ScriptMover):
                 lines.append(call("finish", "failed", move.id, "cancelled"))
             elif below := _below_top(on_tape):
                 md5 = move.checksum.removeprefix("md5:")
-                lines.append(call("add", move.id, below, on_disk, move.partial, move.size, md5))
+                lines.append(call("add", move.id, below, on_disk, move.size, md5))
             else:
                 lines.append(call("finish", "failed", move.id, f"Not a path under {TOP}: {on_tape!r}"))
         return [*lines, call("read_all", self._landing(task)) if reading else "write_all"]
@@ -101,11 +101,10 @@ class TapeMover(ScriptMover):
         return found
 
     def forget(self, unfinished: Work) -> None:
-        reads = {task: moves for task, moves in unfinished.items() if task.kind == Task.Kind.READ}
-        self._ask([call("rm", "-rf", "--", self._landing(task)) for task in reads])
-        # A write has no partial file.
-        super().forget({task: reads.get(task, ()) for task in unfinished})
+        self._ask([call("rm", "-rf", "--", self._landing(task)) for task in unfinished if task.kind == Task.Kind.READ])
+        # It makes no partial files but those.
+        super().forget(dict.fromkeys(unfinished, ()))
 
     def _landing(self, task: Task) -> str:
-        """Where jget writes. Each task has its own, since a request may outlive the jget that made it."""
+        """Where files lie until they are verified. Each task has its own: a request may outlive its jget."""
         return f"{self.home.spool}/.task-{task.token}"

@@ -1,13 +1,16 @@
 # What a task of the tape mover runs, after tape_stubs.sh. tape.py sets COMMAND and LIBRARY, and adds the moves.
 # shellcheck disable=SC2154 # resolve and read_stub set their results in variables.
 
-ids=() groups=()
-declare -A names files partials sizes sums landed members
+# Enough to spare most processes, and few enough that the first of many large files is soon reported.
+FILES_PER_CHECK=20
 
-# add ID NAME SPOOL_FILE PARTIAL_FILE SIZE MD5
+ids=() groups=()
+declare -A names files sizes sums landed members rounds taken stamp_of sum_of
+
+# add ID NAME SPOOL_FILE SIZE MD5
 add() {
     ids+=("$1")
-    names[$1]=$2 files[$1]=$3 partials[$1]=$4 sizes[$1]=$5 sums[$1]=$6
+    names[$1]=$2 files[$1]=$3 sizes[$1]=$4 sums[$1]=$5
 }
 
 # finish moved|failed|again ID TEXT
@@ -33,6 +36,40 @@ resolve_all() {
     done
 }
 
+# in_slices FUNCTION ID...
+in_slices() {
+    local first all=("${@:2}")
+    for ((first = 0; first < ${#all[@]}; first += FILES_PER_CHECK)); do
+        "$1" "${all[@]:first:FILES_PER_CHECK}"
+    done
+}
+
+# measure FILE...: sets stamp_of and sum_of for each that is there.
+measure() {
+    local path record there=()
+    for path; do
+        stamp_of[$path]='' sum_of[$path]=''
+        [[ ! -f $path ]] || there+=("$path")
+    done
+    ((${#there[@]})) || return 0
+    while IFS= read -rd '' record && IFS= read -rd '' path; do
+        stamp_of[$path]=$record
+    done < <(stat -L --printf '%s %Y\0%n\0' -- "${there[@]}")
+    while IFS= read -rd '' record; do
+        sum_of[${record:34}]=${record:0:32}
+    done < <(md5sum -z -- "${there[@]}")
+}
+
+# has_size ID MEASURED_FILE
+has_size() {
+    [[ ${stamp_of[$2]% *} == "${sizes[$1]}" ]]
+}
+
+# is_sound ID MEASURED_FILE: if the move has no checksum, any will do.
+is_sound() {
+    has_size "$1" "$2" && [[ ${sum_of[$2]} && ${sum_of[$2]} == "${sums[$1]:-${sum_of[$2]}}" ]]
+}
+
 takes_pairs() {
     [[ " ${COMMAND[*]} " == *" {pairs} "* ]]
 }
@@ -45,9 +82,9 @@ enlist() {
 
 # run_groups jget|jput: runs the command for each group, and settles each of its files.
 run_groups() {
-    local directory id batch status unexplained blamed
+    local directory id batch unsettled status unexplained blamed
     for directory in "${groups[@]}"; do
-        batch=() unexplained='' blamed=''
+        batch=() unsettled=() unexplained='' blamed=''
         for id in ${members[$directory]}; do
             ! wanted "$id" || batch+=("$id")
         done
@@ -55,8 +92,8 @@ run_groups() {
         ((${#COMMAND[@]})) || fault "the home site has no $1 command"
         run_command "$1" "$directory" "${batch[@]}"
         status=$?
-        for id in "${batch[@]}"; do
-            "settle_$1" "$id" && continue
+        in_slices "settle_$1" "${batch[@]}"
+        for id in "${unsettled[@]}"; do
             if complaint_about "$STUBS${names[$id]}" "${landed[$id]-${files[$id]}}"; then
                 finish failed "$id" "$complaint"
                 blamed=yes
@@ -98,6 +135,7 @@ run_command() {
     status=$?
     # Standard output may name a file only to say how far it has come.
     { grep -aiE '(^|[[:space:]])(error|fatal|fail(ed|ure))([:[:space:]]|$)' output; cat errors; } >complaints
+    complaints=$(tr -d '\0' <complaints)
     return "$status"
 }
 
@@ -105,6 +143,7 @@ run_command() {
 complaint_about() {
     local line path after=$'[.]?([]:,;)>"\'[:space:]]|$)'
     complaint=
+    [[ $complaints == *"$1"* || $complaints == *"$2"* ]] || return
     while IFS= read -r line; do
         for path; do
             [[ ! $line =~ "$path"$after ]] || complaint=$line
@@ -113,96 +152,123 @@ complaint_about() {
     [[ $complaint ]]
 }
 
-# has_size FILE SIZE: also sets `stamp`.
-has_size() {
-    [[ -f $1 ]] && stamp=$(stat -Lc '%s %Y' -- "$1") && [[ ${stamp% *} == "$2" ]]
-}
-
-# has_sum FILE MD5: also sets `sum`. Any will do if MD5 is empty.
-has_sum() {
-    sum=$(md5sum <"$1") && sum=${sum%% *} && [[ ! $2 || $sum == "$2" ]]
-}
-
-# read_all LANDING_DIRECTORY
-read_all() {
-    local id base round
-    local -A rounds=()
-    landing=$1
-    resolve_all
-    trap 'rm -rf -- "$landing"' EXIT
-    for id in "${ids[@]}"; do
-        wanted "$id" || continue
-        needs_tape "$id" || continue
-        if takes_pairs; then
-            round=0 base=/$id
-        else
-            # Files of one name cannot land in one directory.
-            base=/${names[$id]##*/}
-            round=${rounds[$base]-0}
-            rounds[$base]=$((round + 1))
-        fi
-        make_directory "$landing/$round"
-        landed[$id]=$landing/$round$base
-        enlist "$id" "$landing/$round"
-    done
-    run_groups jget
+# in_spool COMMAND...
+in_spool() {
+    local error
+    error=$(exec "$@" 2>&1) || fault "the spool cannot be written: $error"
 }
 
 make_directory() {
-    [[ -d $1 ]] || error=$(mkdir -p -- "$1" 2>&1) || fault "the spool cannot be written: $error"
+    [[ -d $1 ]] || in_spool mkdir -p -- "$1"
 }
 
-# needs_tape ID: otherwise it settles the move.
-needs_tape() {
-    local name=${names[$1]} partial=${partials[$1]}
-    if ! read_stub "$name"; then
+# read_all LANDING_DIRECTORY: files stay there until they are verified.
+read_all() {
+    landing=$1
+    resolve_all
+    trap 'rm -rf -- "$landing"' EXIT
+    in_slices start_reads "${ids[@]}"
+    run_groups jget
+}
+
+# start_reads ID...: settles those that need no tape, and enlists the rest.
+start_reads() {
+    local id open=() copies=() good=()
+    for id; do
+        wanted "$id" || continue
+        is_on_tape "$id" || continue
+        open+=("$id")
+        landed[$id]=$landing/$id
+        if [[ -f ${files[$id]} && ${sums[$id]} ]]; then
+            # An earlier task may have been killed before it could report this.
+            landed[$id]=${files[$id]}
+        elif in_cache "${names[$id]}"; then
+            make_directory "$landing"
+            cp -LT -- "$CACHE${names[$id]}" "${landed[$id]}"
+        fi
+        copies+=("${landed[$id]}")
+    done
+    measure "${copies[@]}"
+    for id in "${open[@]}"; do
+        if is_sound "$id" "${landed[$id]}"; then
+            good+=("$id")
+        else
+            [[ ! -e ${landed[$id]} ]] || rm -f -- "${landed[$id]}"
+            enlist_read "$id"
+        fi
+    done
+    deliver "${good[@]}"
+}
+
+# is_on_tape ID: otherwise it settles the move.
+is_on_tape() {
+    if ! read_stub "${names[$1]}"; then
         finish failed "$1" "$error"
         return 1
-    fi
-    if [[ $size != "${sizes[$1]}" || $md5 && ${sums[$1]:=$md5} != "$md5" ]]; then
-        finish again "$1" "/mss$name has been replaced on tape"
+    elif [[ $size != "${sizes[$1]}" || $md5 && ${sums[$1]:=$md5} != "$md5" ]]; then
+        finish again "$1" "/mss${names[$1]} has been replaced on tape"
         return 1
     fi
-    # An earlier task may have been killed before it could say so.
-    if [[ ${sums[$1]} ]] && has_size "${files[$1]}" "$size" && has_sum "${files[$1]}" "${sums[$1]}"; then
-        finish moved "$1" "$sum $stamp"
-        return 1
-    fi
-    make_directory "${partial%/*}"
-    in_cache "$name" && has_size "$CACHE$name" "$size" || return 0
-    if cp -LT --remove-destination -- "$CACHE$name" "$partial" && has_size "$partial" "$size" &&
-        has_sum "$partial" "${sums[$1]}"; then
-        deliver "$1"
-        return 1
-    fi
-    rm -f -- "$partial"
 }
 
-# deliver ID: gives a verified partial file its name.
+enlist_read() {
+    local round=0 base=/$1
+    if ! takes_pairs; then
+        # Files of one name cannot land in one directory.
+        base=/${names[$1]##*/}
+        round=${rounds[$base]-0}
+        rounds[$base]=$((round + 1))
+    fi
+    make_directory "$landing/tape-$round"
+    landed[$1]=$landing/tape-$round$base
+    enlist "$1" "$landing/tape-$round"
+}
+
+# deliver ID...: gives verified files their names.
 deliver() {
-    local partial=${partials[$1]}
-    error=$({ chmod 600 -- "$partial" && sync -- "$partial" && mv -fT -- "$partial" "${files[$1]}"; } 2>&1) ||
-        fault "the spool cannot be written: $error"
-    finish moved "$1" "$sum $stamp"
+    local id file verified=()
+    (($#)) || return 0
+    for id; do verified+=("${landed[$id]}"); done
+    in_spool chmod 600 -- "${verified[@]}"
+    in_spool sync -- "${verified[@]}"
+    for id; do
+        file=${landed[$id]}
+        make_directory "${files[$id]%/*}"
+        [[ $file == "${files[$id]}" ]] || in_spool mv -fT -- "$file" "${files[$id]}"
+        finish moved "$id" "${sum_of[$file]} ${stamp_of[$file]}"
+    done
 }
 
-# settle_jget ID: fails if it is for the command's own words to say what happened.
+# settle_jget ID...: leaves in `unsettled` those for which the command's own words must say what happened.
 settle_jget() {
-    local file=${landed[$1]}
-    has_size "$file" "${sizes[$1]}" || return
-    if ! has_sum "$file" "${sums[$1]}"; then
-        finish again "$1" "/mss${names[$1]} came from tape with the checksum md5:$sum, not md5:${sums[$1]}"
-        return 0
-    fi
-    error=$(mv -fT -- "$file" "${partials[$1]}" 2>&1) || fault "the spool cannot be written: $error"
-    deliver "$1"
+    local id file copies=() good=()
+    for id; do copies+=("${landed[$id]}"); done
+    measure "${copies[@]}"
+    for id; do
+        file=${landed[$id]}
+        if is_sound "$id" "$file"; then
+            good+=("$id")
+        elif has_size "$id" "$file"; then
+            finish again "$id" "/mss${names[$id]} came from tape with the checksum md5:${sum_of[$file]}, not md5:${sums[$id]}"
+        else
+            unsettled+=("$id")
+        fi
+    done
+    deliver "${good[@]}"
 }
 
 write_all() {
-    local id name
-    local -A taken=()
     resolve_all
-    for id in "${ids[@]}"; do
+    in_slices start_writes "${ids[@]}"
+    run_groups jput
+}
+
+# start_writes ID...: settles those that need no tape, and enlists the rest.
+start_writes() {
+    local id name sources=()
+    for id; do sources+=("${files[$id]}"); done
+    measure "${sources[@]}"
+    for id; do
         name=${names[$id]}
         # A second file for the same name gets no result, and its next try meets the stub of the first.
         [[ ! $name || ! ${taken[$name]-} ]] || continue
@@ -217,7 +283,6 @@ write_all() {
             finish failed "$id" "jput cannot write ${files[$id]##*/} under the name /mss$name"
         fi
     done
-    run_groups jput
 }
 
 # needs_writing ID: otherwise it settles the move.
@@ -228,11 +293,11 @@ needs_writing() {
         return 1
     fi
     if [[ $error || ! ${sums[$1]} ]]; then
-        if ! has_size "$file" "${sizes[$1]}" || ! has_sum "$file" "${sums[$1]}"; then
+        if ! is_sound "$1" "$file"; then
             finish again "$1" "$file is gone from the spool, or has changed there"
             return 1
         fi
-        sums[$1]=$sum
+        sums[$1]=${sum_of[$file]}
     fi
     [[ ! $error ]] || return 0
     written "$1" || finish failed "$1" "File already exists on tape: /mss$name"
@@ -241,14 +306,24 @@ needs_writing() {
 
 # written ID: settles the move if the stub that was read last is that of its file.
 written() {
-    [[ $size == "${sizes[$1]}" && $md5 == "${sums[$1]}" ]] && finish moved "$1" "$md5 $size $(date +%s)"
+    local now
+    printf -v now '%(%s)T' -1
+    [[ $size == "${sizes[$1]}" && $md5 == "${sums[$1]}" ]] && finish moved "$1" "$md5 $size $now"
 }
 
-# settle_jput ID: fails if it is for the command's own words to say what happened.
+# settle_jput ID...: as settle_jget.
 settle_jput() {
-    read_stub "${names[$1]}" || return
-    written "$1" && return
-    complaint_about "$STUBS${names[$1]}" "${files[$1]}" && return 1
-    # Another try could only find the name taken.
-    finish failed "$1" "/mss${names[$1]} is on tape as $size bytes with md5:$md5, which is not what was sent"
+    local id
+    for id; do
+        if ! read_stub "${names[$id]}"; then
+            unsettled+=("$id")
+        elif written "$id"; then
+            continue
+        elif complaint_about "$STUBS${names[$id]}" "${files[$id]}"; then
+            unsettled+=("$id")
+        else
+            # Another try could only find the name taken.
+            finish failed "$id" "/mss${names[$id]} is on tape as $size bytes with md5:$md5, which is not what was sent"
+        fi
+    done
 }

@@ -44,13 +44,16 @@ read_stub() {
 }
 
 parse_stub() {
-    local text=${1#$'\xef\xbb\xbf'} line value index='' crc='' lines
-    local pair=$'^[ \t]*([A-Za-z0-9]+)[ \t]*=[ \t]*(.*[^ \t])?'
-    IFS=$'\r\n' read -rd '' -a lines <<<"$text"
+    local - IFS=$'\r\n' line lines key words value index='' crc=''
+    set -f
+    # shellcheck disable=SC2206 # Splitting is many times faster than a pattern.
+    lines=(${1#$'\xef\xbb\xbf'})
+    IFS=$' \t'
     for line in "${lines[@]}"; do
-        [[ $line =~ $pair ]] || continue
-        value=${BASH_REMATCH[2]}
-        case ${BASH_REMATCH[1]} in
+        # shellcheck disable=SC2206
+        key=(${line%%=*}) words=(${line#*=})
+        value=${words[*]}
+        case ${key[*]} in
             size) size=$value ;;
             md5) md5=${value,,} ;;
             volser) volume=$value ;;
