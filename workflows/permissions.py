@@ -28,6 +28,7 @@ class Right(Enum):
     CHANGE_WHAT_RUNS = "change what runs in"
     # To an account.
     CREATE = "create workflows for"
+    SEE_FILES = "see the transfers and staged files of"
     SEE_LOGINS = "see the logins and storage of"
     # Not for its delegates: it decides as whom, and where, all the account's work runs.
     MANAGE_LOGINS = "change the logins and storage of"
@@ -40,9 +41,9 @@ class Right(Enum):
 
 _OF_OWNERS = set(Right) - {Right.OPERATE, Right.CONFIGURE, Right.ADD_SITES}
 _NOT_OF_DELEGATES = {Right.MANAGE_LOGINS, Right.LINK_GLOBUS}
-_TO_LOOK = {Right.SEE_COUNTS, Right.SEE_DETAILS, Right.SEE_LOGINS}
+_TO_LOOK = {Right.SEE_COUNTS, Right.SEE_DETAILS, Right.SEE_FILES, Right.SEE_LOGINS}
 _OF_GROUPS = {Right.SEE_DETAILS, Right.ACT}
-_OF_OPERATORS = {Right.SEE_COUNTS, Right.SEE_DETAILS, Right.ACT, Right.DELETE, Right.SEE_LOGINS, Right.OPERATE}
+_OF_OPERATORS = _TO_LOOK | {Right.ACT, Right.DELETE, Right.OPERATE}
 _OF_TIERS: dict[str, set[Right]] = {
     Tier.VIEWER: {Right.SEE_COUNTS},
     Tier.USER: {Right.SEE_COUNTS},

@@ -50,7 +50,7 @@ class Client(Connection):
         return self._upload("jobs/jsub/", path, workflow=workflow, **options)["jobs"]
 
     def import_file(self, path: Path, **options: object) -> Record:
-        """The options are `user`, `name`, `site` and `dry_run`."""
+        """The options are `user`, `name`, `site`, `login`, `storage` and `dry_run`."""
         return self._upload("workflows/import/", path, **options)
 
     def export(self, workflow: Workflow, write: Callable[[bytes], object]) -> None:
@@ -108,6 +108,13 @@ class Client(Connection):
         where = {} if action in ("abandon", "cancel") else {"cwd": working_directory()}
         return self.post(self._route(workflow, f"{action}-jobs/"), **where | request)
 
+    def add_site_job(self, workflow: Workflow, site_job: Record, **selector: object) -> Record:
+        """Let the selected jobs run at another site too. `site_job` has the keys of an import file, and a `site`."""
+        return self.post(self._route(workflow, "add-site-job/"), site_job=site_job, cwd=working_directory(), **selector)
+
+    def remove_site_job(self, workflow: Workflow, site: str, **selector: object) -> Record:
+        return self.post(self._route(workflow, "remove-site-job/"), site=site, **selector)
+
     def problems(self, workflow: Workflow) -> list[Record]:
         return self.get(self._route(workflow, "problems/"))
 
@@ -153,6 +160,54 @@ class Client(Connection):
 
     def sites(self) -> Iterator[Record]:
         return self.pages("sites/")
+
+    def logins(self, **filters: object) -> Iterator[Record]:
+        return self.pages("logins/", **filters)
+
+    def add_login(self, site: str, unix_name: str = "", **settings: object) -> Record:
+        """Without a `key`, the server makes a pair, and the result has its `public_key`."""
+        return self.post("logins/", site=site, **({"unix_name": unix_name} if unix_name else {}), **settings)
+
+    def modify_login(self, login_id: int, **changes: object) -> Record:
+        return self.patch(f"logins/{login_id}/", **changes)
+
+    def remove_login(self, login_id: int) -> None:
+        self.request("DELETE", f"logins/{login_id}/", {})
+
+    def test_login(self, login_id: int) -> Record:
+        """Whether it `works`, and the `detail`."""
+        return self.post(f"logins/{login_id}/test/")
+
+    def storages(self, **filters: object) -> Iterator[Record]:
+        return self.pages("storages/", **filters)
+
+    def add_storage(self, site: str, name: str, root: str, **settings: object) -> Record:
+        return self.post("storages/", site=site, name=name, root=root, **settings)
+
+    def modify_storage(self, storage_id: int, **changes: object) -> Record:
+        return self.patch(f"storages/{storage_id}/", **changes)
+
+    def remove_storage(self, storage_id: int) -> None:
+        self.request("DELETE", f"storages/{storage_id}/", {})
+
+    def globus(self) -> Record:
+        return self.get("globus/link/")
+
+    def begin_globus_login(self) -> str:
+        """The address at which to sign in. Globus then shows the code for `finish_globus_login`."""
+        return self.post("globus/begin/")["url"]
+
+    def finish_globus_login(self, code: str) -> Record:
+        return self.post("globus/finish/", code=code)
+
+    def globus_logout(self) -> None:
+        self.request("DELETE", "globus/link/", {})
+
+    def all_transfers(self, **filters: object) -> Iterator[Record]:
+        return self.pages("transfers/", **filters)
+
+    def staged_files(self, **filters: object) -> Iterator[Record]:
+        return self.pages("staged-files/", **filters)
 
     def _id(self, workflow: Workflow) -> int:
         return (self.workflow(workflow) if isinstance(workflow, str) else workflow)["id"]

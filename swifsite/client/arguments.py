@@ -90,6 +90,8 @@ WORKFLOW = Flag("workflow", "NAME", "the workflow; or give it as the first word"
 class Command:
     """`takes` is what may stand beside the flags: "", "WORKFLOW", "[WORKFLOW]", or "WORKFLOW" and then
     "[JOB...]" or "COMMAND...". The first word of a COMMAND ends the flags. One that is `offline` needs no server.
+
+    With "WORKFLOW [JOB...] -site SITE [COMMAND...]", the words after that flag are the "command".
     """
 
     def __init__(
@@ -114,9 +116,14 @@ class Command:
         """The flags' values by key, with "workflow", the other "words", and "help" if that was asked for."""
         flags = {spelling: flag for flag in self.flags for spelling in flag.spellings}
         options: dict[str, Any] = {}
-        words, rest = list(arguments), []
+        words = list(arguments)
+        rest: list[str] = []
         while words:
             word = words.pop(0)
+            may_begin_command = word == "--" or (not is_flag(word) and "site" in options)
+            if self.takes.endswith("[COMMAND...]") and may_begin_command and (rest or "workflow" in options):
+                options["command"] = words if word == "--" else [word, *words]
+                break
             if word == "--":
                 rest += words
                 break

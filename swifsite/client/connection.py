@@ -90,6 +90,9 @@ class Connection:
     def post(self, path: str, **body: object) -> Any:
         return self.request("POST", path, {}, json.dumps(body, default=os.fspath).encode())
 
+    def patch(self, path: str, **body: object) -> Any:
+        return self.request("PATCH", path, {}, json.dumps(body, default=os.fspath).encode())
+
     def pages(self, path: str, **query: object) -> Iterator[Any]:
         """Every row of a list, a page at a time."""
         page = self.get(path, page_size=500, **query)

@@ -13,6 +13,7 @@ HOME = "jlab"
 # In text, a tag with one of these names would pass for the job's own key.
 JOB_KEYS = (
     r"job_(id|name|status|outcome|phase|waiting_for|attempt_\w+)|slurm_\w+|site_job_\w+|num_attempts|local|remote"
+    r"|alternative_\w+"
 )
 
 
@@ -46,6 +47,7 @@ def summary(workflow: Record) -> Record:
         {
             **identity(workflow),
             "workflow_site": workflow["site"],
+            "workflow_site_login": workflow["login"],
             "workflow_site_storage": workflow["storage"],
             "workflow_suspended": int(workflow["suspended"]),
             "workflow_archived": 1 if workflow["archived"] else None,
@@ -65,9 +67,8 @@ def summary(workflow: Record) -> Record:
             "attempts": workflow["attempts"],
             "input_mb_processed": round(workflow["input_bytes"] / 10**6),
             "output_mb_generated": round(workflow["output_bytes"] / 10**6),
-            # No site has tape or Globus, but scripts read these keys.
-            "xfer_mb_from_tape": 0,
-            "xfer_globus_jobs": 0,
+            "xfer_mb_from_tape": round(workflow["tape_bytes"] / 10**6),
+            "xfer_globus_jobs": workflow["globus_attempts"],
             "create_ts": milliseconds(workflow["created_at"]),
             "update_ts": milliseconds(workflow["updated_at"]),
             "summary_ts": round(time.time() * 1000),
@@ -78,7 +79,7 @@ def summary(workflow: Record) -> Record:
 def job(row: Record) -> Record:
     # Once a job is back in the queue, its last attempt's problem is history.
     latest = row["attempts"][-1] if row["attempts"] and row["state"] != "pending" else {}
-    settings = row["site_jobs"][0]
+    settings = next((each for each in row["site_jobs"] if each["site"] == row["site"]), row["site_jobs"][0])
     has_problem = row["progress"] == "problem"
     return present(
         {
@@ -105,6 +106,7 @@ def job(row: Record) -> Record:
             "site_job_time_secs": settings["time_secs"],
             "site_job_stdout": latest.get("stdout") or settings["stdout"],
             "site_job_stderr": latest.get("stderr") or settings["stderr"],
+            "alternatives": [_alternative(each) for each in row["site_jobs"] if each is not settings],
             "inputs": [_input(file) for file in row["inputs"]],
             "outputs": [_output(file) for file in row["outputs"]],
             "job_attempt_id": latest.get("id"),
@@ -133,6 +135,10 @@ def transfer(row: Record) -> Record:
             "transfer_id": row["id"],
             "transfer_direction": row["direction"],
             "transfer_status": row["state"],
+            "workflow_name": row.get("workflow_name"),
+            "site_name": row.get("site"),
+            "transfer_mover": row.get("mover"),
+            "transfer_note": row.get("note"),
             "local": row["local"],
             "remote": row["remote"],
             "transfer_bytes": row["size"],
@@ -152,6 +158,36 @@ def storage(row: Record) -> Record:
         "staged_bytes": row["staged_bytes"],
         "attempt_directories": row["directories"],
     }
+
+
+def staged_file(row: Record) -> Record:
+    return present(
+        {
+            "catalog_number": row["catalog_number"],
+            "remote": row["remote"],
+            "site_name": row["site"],
+            "storage_name": row["storage"],
+            "staged_path": row["path"],
+            "staged_status": row["state"],
+            "staged_bytes": row["size"],
+            "staged_checksum": row["checksum"],
+            "tape_volume": row["volume"],
+            "use_ts": milliseconds(row["used_at"]),
+        }
+    )
+
+
+def key_advice(login: Record) -> str:
+    name = "" if login["name"] == "default" else f" -name {login['name']}"
+    return (
+        f"add the public key to ~/.ssh/authorized_keys of {login['unix_name']} on {login['host']},"
+        f" then: swif2 test-login -site {login['site']}{name}"
+    )
+
+
+def _alternative(site_job: Record) -> Record:
+    """Scripts search the text for the keys of the site job that is in use, so these hold none of them."""
+    return present({key: value for key, value in site_job.items() if value is not False})
 
 
 def _input(file: Record) -> Record:
@@ -206,6 +242,11 @@ def flatten(record: Record) -> Iterator[tuple[str, Any]]:
             yield from (pair for file in value for pair in file.items())
         elif key in ("antecedents", "conditions"):
             yield from ((key.removesuffix("s"), item) for item in value)
+        elif key == "alternatives":
+            pairs = (pair for site_job in value for pair in site_job.items())
+            yield from (
+                (f"alternative_{name}", " ".join(each) if name == "batch_flags" else each) for name, each in pairs
+            )
         elif key == "site_job_batch_flags":
             yield key, " ".join(value)
         elif key.endswith("_ts") or key in ("slurm_start", "slurm_end"):

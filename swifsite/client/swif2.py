@@ -19,7 +19,11 @@ MODULES = [
     "logs",
     "wait",
     "job_actions",
+    "site_jobs",
     "standing_orders",
+    "logins",
+    "storage",
+    "globus",
     "account",
 ]
 FAILED = 1
@@ -62,7 +66,7 @@ def run(arguments: Sequence[str], server: Client | None = None) -> int:
 
 
 def _overview() -> str:
-    lines = [f"  {command.name:14}{command.summary.splitlines()[0]}" for command in commands()]
+    lines = [f"  {command.name:17}{command.summary.splitlines()[0]}" for command in commands()]
     return "\n".join(["usage: swif2 COMMAND [WORKFLOW] [-flag ...]", "", *lines, "", "swif2 COMMAND -help says more."])
 
 

@@ -9,7 +9,7 @@ from swifsite.client.untyped import Any
 # XML cannot hold most control characters at all, so they are spelled out as in text.
 ESCAPES = CONTROL_CHARACTERS | {0xFFFE: "\\ufffe", 0xFFFF: "\\uffff"}
 ESCAPES |= {ord(character): f"&#{ord(character)};" for character in "\r\n"} | {38: "&amp;", 60: "&lt;", 62: "&gt;"}
-ITEMS = {"site_job_batch_flags": "flag", "storage": "site", "usage": "kind", "history": "event"}
+ITEMS = {"site_job_batch_flags": "flag", "batch_flags": "flag", "storage": "site", "usage": "kind", "history": "event"}
 
 
 def print_document(name: str, value: Record | Iterable[Record]) -> None:

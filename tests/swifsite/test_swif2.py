@@ -147,13 +147,6 @@ def test_other_lines(line, options):
     assert parse(line) == {"workflow": "w", "words": [], **options}
 
 
-def test_an_inline_site_is_used_if_it_is_defined(swif):
-    inline = "-site-path /elsewhere -site-globus-endpoint 0 -site-login-user u -site-login-host h"
-    assert "an administrator defines sites" in swif.refusal(f"create w -site-name moon {inline}")
-    swif(f"create w -site-name farm {inline}")
-    assert swif.summary()["workflow_site"] == "farm"
-
-
 def test_create_and_add_job_print_their_columns(swif):
     lines = swif("create -workflow w").out.splitlines()
     assert [(line.split()[0], line.index("=") + 1) for line in lines] == [

@@ -14,7 +14,7 @@ from sites.database import chunks, insert_rows
 from sites.models import Login, Loop
 from transfers.models import source_key
 from workflows import dependencies
-from workflows.actions import lifecycle, subscriptions
+from workflows.actions import lifecycle, site_jobs, subscriptions
 from workflows.errors import Invalid, NameTaken, NotFound
 from workflows.formats import jsub, swif_json
 from workflows.formats.spec import JobReader, JobSpec
@@ -134,7 +134,7 @@ def import_file(
     once: Once = ANY_TIME,
     **overrides: str,
 ) -> Workflow:
-    """Make the workflow that the file describes, perhaps with another `name` or `site`.
+    """Make the workflow that the file describes, perhaps with another `name`, `site`, `login` or `storage`.
 
     It is written in chunks, unseen, and listed once it is whole. After a dry run it is discarded instead.
     """
@@ -212,7 +212,8 @@ def _require_alive(change: Change) -> None:
 
 def _insert(change: Change, specs: Sequence[JobSpec]) -> list[int]:
     workflow = change.workflow
-    sites = {name: lifecycle.find_site(name) if name else workflow.site for name in {spec.site for spec in specs}}
+    site_names = {name for spec in specs for name in spec.site_names}
+    sites = {name: lifecycle.find_site(name) if name else workflow.site for name in site_names}
     for ordinal, spec in enumerate(specs, change.summary.jobs + 1):
         spec.name = spec.name or f"{workflow.name[: MAX_NAME - 12]}-{ordinal}"
     names = Counter(spec.name for spec in specs)
@@ -231,6 +232,7 @@ def _insert(change: Change, specs: Sequence[JobSpec]) -> list[int]:
                 "phase": spec.phase,
                 "site_id": sites[spec.site].id,
                 "outputs": spec.outputs,
+                "data_key": None if spec.inputs else 0,
                 "unmet": sum(not barrier.met for barrier in barriers),
             }
             for spec, barriers in zip(specs, waits, strict=True)
@@ -241,8 +243,13 @@ def _insert(change: Change, specs: Sequence[JobSpec]) -> list[int]:
     jobs = list(zip(ids, specs, strict=True))
     insert_rows(
         SiteJob,
-        [{**spec.settings_at(sites[spec.site]), "job_id": id, "site_id": sites[spec.site].id} for id, spec in jobs],
+        [
+            {**settings, "job_id": id, "site_id": site_id}
+            for id, spec in jobs
+            for site_id, settings in spec.settings_by_site(sites).items()
+        ],
     )
+    site_jobs.note_choice(change, [sites[name].id for spec in specs if spec.site_jobs[1:] for name in spec.site_names])
     insert_rows(Tag, [{**tag, "job_id": id} for id, spec in jobs for tag in spec.tags])
     insert_rows(
         Input,

@@ -10,7 +10,7 @@ from typing import Any
 from django.db.models import F
 
 from sites.batch import sbatch_flags
-from sites.database import update_rows
+from sites.database import chunks, delete_rows, update_rows
 from sites.models import Site
 from workflows import resources
 from workflows.errors import Invalid
@@ -72,6 +72,8 @@ class Edits:
         return ", ".join(said)
 
     def apply(self, job_ids: Sequence[int]) -> None:
+        if self.site:
+            _keep_one_site_job(job_ids, self.site)
         site_jobs: Any = SiteJob.objects.filter(job_id__in=job_ids).values("id", *resources.FIELDS, **GRANTED)
         update_rows(SiteJob, {row["id"]: self._settings(row) for row in site_jobs})
         if self.moves_outputs:
@@ -116,3 +118,12 @@ class Edits:
             keeps_name = self.destinations[key].endswith("/") and not output.get("wildcard")
             return self.destinations[key] + (posixpath.basename(remote) if keeps_name else "")
         return self.directories[key] + remote.removeprefix(key) if key else remote
+
+
+def _keep_one_site_job(job_ids: Sequence[int], site: Site) -> None:
+    """The jobs are to run there and nowhere else. Each keeps the one that it has there, or else its first."""
+    rows = list(SiteJob.objects.filter(job_id__in=job_ids).values_list("id", "job_id", "site_id"))
+    # The best comes last.
+    kept = {job_id: id for id, job_id, _ in sorted(rows, key=lambda row: (row[2] == site.id, -row[0]))}
+    for ids in chunks(id for id, job_id, _ in rows if kept[job_id] != id):
+        delete_rows(SiteJob.objects.filter(id__in=ids))

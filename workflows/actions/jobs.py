@@ -1,6 +1,6 @@
 """What can be done to jobs. Each action passes over the selected jobs to which it does not apply."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import partial
 from itertools import chain
@@ -57,6 +57,11 @@ class Result:
     # Of the first jobs that are changed.
     names: list[str] = field(default_factory=list)
 
+    def count(self, selected: int, changed: int, names: Iterable[str]) -> None:
+        self.changed += changed
+        self.passed_over += selected - changed
+        self.names = [*self.names, *names][:NAMES_SHOWN]
+
 
 def applicable(job_ids: Sequence[int]) -> dict[int, list[str]]:
     """For each job, the actions that would change it now."""
@@ -77,7 +82,6 @@ def act(
     options: Options | None = None,
     once: Once = ANY_TIME,
 ) -> Result:
-    """Each chunk of jobs commits with how far the request has come, so that a repeat goes on from there."""
     options = options or Options()
     require(user, Right.CHANGE_WHAT_RUNS if options.edits.changes_what_runs else Right.ACT, workflow)
     if action == "modify" and not options.edits.adjustments and not options.edits.changes_what_runs:
@@ -90,6 +94,13 @@ def act(
     if options.edits.moves_outputs and once.earlier() is None:
         taken = Job.objects.filter(selector.conditions(), applies).values_list("outputs", flat=True)
         options.edits.check_outputs(each for ids in select(workflow, selector) for each in taken.filter(id__in=ids))
+    return in_chunks(user, workflow, selector, partial(_act_on, applies, action, options), once)
+
+
+def in_chunks(
+    user: Any, workflow: Workflow, selector: Selector, work: Callable[[Change, QuerySet[Job], Result], None], once: Once
+) -> Result:
+    """Each chunk of jobs commits with how far the request has come, so that a repeat goes on from there."""
 
     def take(chunk: list[int], recorded: dict[str, Any] | None) -> dict[str, Any]:
         so_far = recorded or state
@@ -98,7 +109,7 @@ def act(
         result = Result(**so_far["result"])
         with changing(workflow.id, user.username) as change:
             selected = Job.objects.filter(selector.conditions(), id__in=chunk, id__gt=so_far["after"])
-            _act_on(change, selected, applies, action, options, result)
+            work(change, selected, result)
         return so_far | {"after": max(chunk[-1], so_far["after"]), "result": asdict(result)}
 
     state: dict[str, Any] = {"after": 0, "finished": False, "result": asdict(Result())}
@@ -108,7 +119,7 @@ def act(
     return Result(**state["result"])
 
 
-def _act_on(change: Change, selected: QuerySet[Job], applies: Q, action: str, options: Options, result: Result) -> None:
+def _act_on(applies: Q, action: str, options: Options, change: Change, selected: QuerySet[Job], result: Result) -> None:
     everyone = list(selected.values_list("id", flat=True))
     names = dict(selected.filter(applies).order_by("id").values_list("id", "name"))
     ids, forced = list(names), set()
@@ -122,10 +133,7 @@ def _act_on(change: Change, selected: QuerySet[Job], applies: Q, action: str, op
             change.count_at(options.edits.site.id, ids)
         EFFECTS[action](change, ids, edits)
         forced = _force(change, everyone) if options.force else set()
-    changed = len(forced.union(ids))
-    result.changed += changed
-    result.passed_over += len(everyone) - changed
-    result.names = [*result.names, *names.values()][:NAMES_SHOWN]
+    result.count(len(everyone), len(forced.union(ids)), names.values())
 
 
 def send_back(change: Change, ids: list[int], resolution: Resolution, reason: str) -> None:

@@ -9,12 +9,14 @@ from django.contrib.auth import get_user_model
 from django.contrib.auth.models import Group
 from django.core.exceptions import PermissionDenied
 from django.db import IntegrityError, transaction
+from django.db.models import Q
 from django.utils import timezone
 
+from sites import sudo
 from sites.database import id_chunks
-from sites.models import Login, Loop, Site
+from sites.models import DEFAULT, Login, Loop, Site
 from workflows import summaries
-from workflows.actions import rules
+from workflows.actions import logins, rules, storages
 from workflows.actions.jobs import cancel_live_attempts, end_attempts
 from workflows.errors import Invalid, NameTaken, NotFound
 from workflows.formats import values
@@ -79,6 +81,9 @@ def create(user: Any, owner: Any, spec: WorkflowSpec, *, listed: bool = True) ->
     require(user, Right.CREATE, owner)
     check_name(spec.name)
     site = find_site(spec.site)
+    sudo.apply_rule(user=owner)
+    _check_login(owner, site, spec.login)
+    _check_storage(owner, site, spec.storage)
     with claiming_name(spec.name):
         workflow = Workflow.objects.create(
             owner=owner,
@@ -89,6 +94,7 @@ def create(user: Any, owner: Any, spec: WorkflowSpec, *, listed: bool = True) ->
             max_problems=spec.max_problems,
             job_limit=spec.job_limit,
             phase_limit=spec.phase_limit,
+            login=spec.login,
             storage=spec.storage,
         )
         Summary.objects.create(workflow=workflow)
@@ -97,6 +103,23 @@ def create(user: Any, owner: Any, spec: WorkflowSpec, *, listed: bool = True) ->
             for fields in spec.rules:
                 rules.store(change, fields)
     return workflow
+
+
+def _check_login(owner: Any, site: Site, name: str) -> None:
+    """It may be meant for any site to which the jobs go."""
+    theirs = logins.existing().filter(user=owner)
+    if name not in ("", DEFAULT) and not theirs.filter(name=name).exists():
+        known = ", ".join(theirs.filter(site=site).order_by("name").values_list("name", flat=True)[:20]) or "none"
+        raise NotFound(f"{owner} has no login named {name}; at {site} there are: {known}")
+
+
+def _check_storage(owner: Any, site: Site, name: str) -> None:
+    """Scripts for SWIF2 name storage that it had. That is only a slip at a site that has names of its own."""
+    usable = storages.existing().filter(Q(user=None) | Q(user=owner))
+    if name and not usable.filter(name=name).exists():
+        known = sorted(set(usable.filter(site=site).values_list("name", flat=True)))
+        if known != [DEFAULT]:
+            raise NotFound(f"unknown storage {name}; at {site} there are: {', '.join(known[:20])}")
 
 
 @contextmanager

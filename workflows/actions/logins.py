@@ -9,7 +9,7 @@ from django.db.models import QuerySet
 from django.utils import timezone
 from django.views.decorators.debug import sensitive_variables
 
-from sites import keys, sudo, vault
+from sites import access, keys, vault
 from sites.checks import SHELL_SECONDS
 from sites.database import delete_rows
 from sites.errors import SiteFault
@@ -27,8 +27,8 @@ Method = Login.Method
 
 MAX_KEY = keys.LONGEST_TEXT
 MAX_PASSPHRASE = 1024
-# The method of one that only history refers to. Adding its name again brings it back, and the way to its logs.
-REMOVED = ""
+# One that only history refers to. Adding its name again brings it back, and with it the way to its logs.
+REMOVED = {"method": Method.SSH, "unix_name": ""}
 _NO_KEY = {"sealed_key": "", "public_key": "", "certificate": "", "key_file": "", "agent": False, "expires_at": None}
 
 
@@ -56,7 +56,7 @@ class Tested:
 
 
 def existing() -> QuerySet[Login]:
-    return Login.objects.exclude(method=REMOVED).select_related("site", "user")
+    return Login.objects.exclude(**REMOVED).select_related("site", "user")
 
 
 def of(user: Any, owner: Any) -> QuerySet[Login]:
@@ -75,15 +75,15 @@ def fingerprint(login: Login) -> str:
 @sensitive_variables()
 def add(user: Any, owner: Any, site: Site, name: str, changes: Changes, once: Once = ANY_TIME) -> Login:
     require(user, Right.MANAGE_LOGINS, owner)
-    name, pair = name or DEFAULT, _read_key(changes)
+    name = name or DEFAULT
+    pair = _read_key(changes)
     taken = NameTaken(f"{owner} already has a login named {name} at {site}; change that one, or give another name")
 
     def work() -> int:
         named = Login.objects.filter(user=owner, site=site, name=name)
-        login = named.select_for_update().first() or Login(user=owner, site=site, name=name, method=REMOVED)
-        if login.method != REMOVED:
+        login = named.select_for_update().first() or Login(user=owner, site=site, name=name, **REMOVED)
+        if any(getattr(login, key) != value for key, value in REMOVED.items()):
             raise taken
-        login.method = Method.SSH
         _store(user, login, changes, pair)
         return login.id
 
@@ -126,7 +126,7 @@ def remove(user: Any, login: Login) -> None:
         _forget_files(current)
         row = Login.objects.filter(id=login.id)
         if current.attempts.exists() or Transfer.objects.filter(login=current).exists():
-            row.update(method=REMOVED, unix_name="", by_rule=False, **_NO_KEY)
+            row.update(**REMOVED, **_NO_KEY, by_rule=False)
         else:
             row.delete()
     places.try_again([login.user_id], Login.objects.filter(id=login.id))
@@ -166,7 +166,7 @@ def _require_change(user: Any, login: Login) -> None:
 
 
 def _locked(login: Login) -> Login:
-    if (current := Login.objects.exclude(method=REMOVED).select_for_update().filter(id=login.id).first()) is None:
+    if (current := Login.objects.exclude(**REMOVED).select_for_update().filter(id=login.id).first()) is None:
         raise NotFound(f"the login {login} has been removed")
     return current
 
@@ -214,42 +214,29 @@ def _read_key(changes: Changes) -> keys.KeyPair | None:
 @sensitive_variables()
 def _store(user: Any, login: Login, changes: Changes, pair: keys.KeyPair | None) -> None:
     new_means = bool(pair or changes.generate_key or changes.key_file or changes.agent)
-    login.method = changes.method or (Method.SSH if new_means and login.method == Method.SERVER else login.method)
+    login.method = changes.method or login.method
     login.unix_name, login.by_rule = changes.unix_name.strip() or login.unix_name, False
     if login.method != Method.SSH or changes.key_file or changes.agent:
         vars(login).update(_NO_KEY, key_file=changes.key_file, agent=changes.agent)
     _require_change(user, login)
-    places.validate(login)
+    if login.method == Method.SERVER:
+        if changes.unix_name:
+            raise Invalid("a server login is always the server's own Unix user")
+        login.unix_name = ""
+    elif login.method == Method.SSH and not login.site.host:
+        raise Invalid(f"{login.site} has no host to reach by ssh; an administrator gives logins there")
+    with places.refusing():
+        login.clean_fields()
+        access.check(login)
     if login.method == Method.SSH:
         _set_ssh(login, changes, pair)
     elif new_means or changes.certificate:
         raise Invalid(f"a {login.method} login takes no key and no certificate")
-    elif login.site.is_remote and login.site.host:
-        raise Invalid(f"{login.site} is reached by ssh")
-    elif login.method == Method.SUDO:
-        _check_sudo(login)
-    elif changes.unix_name:
-        raise Invalid("a server login is always the server's own Unix user; for another, give a key")
-    else:
-        login.unix_name = ""
     login.save()
-
-
-def _check_sudo(login: Login) -> None:
-    if not login.unix_name:
-        raise Invalid("a sudo login needs a Unix name")
-    try:
-        sudo.check_name(login.unix_name)
-    except ValueError as error:
-        raise Invalid(f"Unix name: {error}") from None
 
 
 @sensitive_variables()
 def _set_ssh(login: Login, changes: Changes, pair: keys.KeyPair | None) -> None:
-    if not login.site.host:
-        raise Invalid(f"{login.site} has no host to reach by ssh; ask an administrator for a login there")
-    if not login.unix_name:
-        raise Invalid(f"say as which Unix user to sign in to {login.site.host}")
     if changes.generate_key or not (pair or login.sealed_key or login.key_file or login.agent):
         pair = keys.new_pair(f"swif:{login.user.get_username()}")
     if pair:

@@ -1,6 +1,7 @@
 """What the actions on logins and on storage share."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 
 from django.core.exceptions import ValidationError
 from django.db.models import Q, QuerySet
@@ -18,13 +19,14 @@ from workflows.models.choices import LIVE_ATTEMPT, UNFINISHED
 LABELS = {"unix_name": "Unix name", "globus_collection": "Globus collection", "globus_path": "Globus path"}
 
 
-def validate(row: Login | Storage | Site) -> None:
+@contextmanager
+def refusing(labels: Mapping[str, str] = LABELS) -> Iterator[None]:
+    """Turns a model's complaint into one line."""
     try:
-        row.clean_fields()
-        row.clean()
+        yield
     except ValidationError as error:
         key, messages = next(iter(error.message_dict.items()))
-        raise Invalid(f"{LABELS.get(key, key.replace('_', ' '))}: {messages[0]}") from None
+        raise Invalid(f"{labels.get(key, key.replace('_', ' '))}: {messages[0]}") from None
 
 
 def live_work(place: Login | Storage) -> str:

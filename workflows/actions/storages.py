@@ -79,7 +79,8 @@ def _require_change(user: Any, storage: Storage) -> None:
 def _store(storage: Storage, settings: Mapping[str, Any], once: Once = ANY_TIME) -> Storage:
     for key in settings.keys() & SETTINGS:
         setattr(storage, key, settings[key])
-    places.validate(storage)
+    with places.refusing():
+        storage.clean_fields()
 
     def work() -> int:
         storage.save()

@@ -5,6 +5,8 @@ from django import forms
 from django.db.models import QuerySet
 from rest_framework.pagination import CursorPagination
 
+from transfers.models import Copy, Transfer
+from workflows.actions.lifecycle import find_site
 from workflows.actions.selection import has_tag
 from workflows.errors import Invalid
 from workflows.formats.values import MAX_BIG_INT
@@ -76,6 +78,43 @@ class JobFilter(Strict):
 
     def with_tag(self, jobs: QuerySet[Job], name: str, tag: str) -> QuerySet[Job]:
         return jobs.filter(has_tag(tag))
+
+
+class AccountFilter(Strict):
+    user = Exactly(method="as_it_is", help_text="Default: yourself.")
+
+    def as_it_is(self, rows: QuerySet[Any], name: str, value: str) -> QuerySet[Any]:
+        """The view has found the account, and checked the right to it."""
+        return rows
+
+
+class PlaceFilter(AccountFilter):
+    site = Exactly(method="at_site")
+    name = Exactly()
+
+    def at_site(self, rows: QuerySet[Any], name: str, site: str) -> QuerySet[Any]:
+        return rows.filter(site=find_site(site))
+
+
+class FileFilter(AccountFilter):
+    site = Exactly(method="at_site")
+
+    def at_site(self, rows: QuerySet[Any], name: str, site: str) -> QuerySet[Any]:
+        return rows.filter(login_id__in=list(find_site(site).logins.values_list("id", flat=True)))
+
+
+class AnyChoice(filters.BaseInFilter, filters.ChoiceFilter):
+    pass
+
+
+class TransferFilter(FileFilter):
+    state = AnyChoice(choices=Transfer.State.choices)
+    direction = filters.ChoiceFilter(choices=Transfer.Direction.choices)
+
+
+class StagedFileFilter(FileFilter):
+    state = filters.ChoiceFilter(choices=Copy.State.choices)
+    storage = Exactly("storage__name")
 
 
 class EventFilter(Strict):

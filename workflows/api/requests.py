@@ -7,7 +7,9 @@ from typing import Any
 from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers as s
 
+from sites.models import DEFAULT, Login
 from workflows import patterns
+from workflows.actions import logins
 from workflows.actions.edits import Edits
 from workflows.actions.jobs import Options
 from workflows.actions.lifecycle import find_site
@@ -46,11 +48,23 @@ def account() -> s.CharField:
     return text(required=False, help_text="An account whose delegate you are. Default: your own.")
 
 
+class InlineSite(Strict):
+    """The site is added if there is none of its name. The account gets a login there, with a new key pair."""
+
+    path = text(MAX_PATH, required=False, help_text="$SWIF_DIR.")
+    globus_endpoint = text(required=False, help_text="Without one, files go by sftp.")
+    login_user = text(required=False, help_text="The Unix name.")
+    login_host = text(required=False)
+    host_key = text(logins.MAX_KEY // 4, required=False, help_text="The host's lines of a known_hosts file.")
+
+
 class NewWorkflow(Strict):
     name = text()
     user = account()
     site = text(required=False, help_text="Default: the default site.")
-    storage = text(required=False, help_text="Kept with the workflow, and not used.")
+    login = text(required=False, help_text="The login to use, at each site that has one of this name.")
+    storage = text(required=False, help_text="Likewise.")
+    inline_site = InlineSite(required=False)
     max_concurrent = limit(allow_null=False)
     max_problems = limit()
 
@@ -76,6 +90,43 @@ class NewHold(Strict):
     ends_at = s.DateTimeField(required=False, allow_null=True, help_text="Default: when it is released.")
 
 
+class LoginChanges(Strict):
+    method = s.ChoiceField(Login.Method.values, required=False, help_text="Only an administrator gives sudo.")
+    unix_name = text(required=False)
+    key = text(logins.MAX_KEY, required=False, help_text="A private key, in OpenSSH's form or PEM.")
+    passphrase = text(logins.MAX_PASSPHRASE, required=False, allow_blank=True, help_text="Used once, and not kept.")
+    generate_key = s.BooleanField(default=False, help_text="Have the server make a key pair.")
+    certificate = text(logins.MAX_KEY, required=False, allow_blank=True, help_text="Empty, to have none.")
+    key_file = text(MAX_PATH, required=False, help_text="For the server's owner: a private key on the server.")
+    agent = s.BooleanField(default=False, help_text="For the server's owner: use the server's ssh-agent.")
+
+
+class NewLogin(LoginChanges):
+    """It is by ssh, and gets a new key pair, unless the request says otherwise."""
+
+    site = text()
+    name = text(default=DEFAULT)
+    user = text(required=False, help_text="For administrators: whose it is. Default: your own.")
+
+
+class StorageChanges(Strict):
+    root = text(MAX_PATH, required=False, help_text="$SWIF_DIR. May hold {user}.")  # type: ignore[assignment]
+    quota = s.IntegerField(min_value=1, max_value=MAX_BIG_INT, required=False, allow_null=True, help_text="In bytes.")
+    globus_collection = text(required=False, allow_blank=True, help_text="Default: the site's.")
+    globus_path = text(MAX_PATH, required=False, allow_blank=True, help_text="The root as Globus sees it.")
+
+
+class NewStorage(StorageChanges):
+    site = text()
+    name = text()
+    user = text(required=False, help_text="For administrators: whose it is. Default: your own.")
+    shared = s.BooleanField(default=False, help_text="For administrators: it is everyone's.")
+
+
+class GlobusCode(Strict):
+    code = text(MAX_PATH)
+
+
 class DryRun(Strict):
     dry_run = s.BooleanField(default=False, help_text="Answer as if it were done, and change nothing.")
 
@@ -89,6 +140,8 @@ class ImportQuery(DryRun):
     cwd = cwd()
     name = text(required=False, help_text="In place of the one in the file.")
     site = text(required=False, help_text="In place of the one at the top of the file.")
+    login = text(required=False, allow_blank=True, help_text="In place of the file's site_login.")
+    storage = text(required=False, allow_blank=True, help_text="In place of the file's site_storage.")
 
 
 class JsubQuery(DryRun):
@@ -115,8 +168,8 @@ class TagPair(Strict):
     value = text(MAX_PATH, allow_blank=True)
 
 
-class Select(DryRun):
-    """Jobs by id, name or pattern, narrowed by the rest. With none of them, every job that has a problem."""
+class Selection(DryRun):
+    """Jobs by id, name or pattern, narrowed by the rest."""
 
     ids = s.ListField(child=s.IntegerField(min_value=0, max_value=MAX_BIG_INT), default=list)
     names = s.ListField(child=text(), default=list)
@@ -128,12 +181,31 @@ class Select(DryRun):
     tags = s.ListField(child=TagPair(), default=list, max_length=500, help_text="Of each name, one of the values.")
     phases = s.ListField(child=s.IntegerField(min_value=-MAX_INT, max_value=MAX_INT), default=list, max_length=100)
     all = s.BooleanField(default=False, help_text="Every job, with or without a problem.")
-    force = s.BooleanField(default=False, help_text="Do not wait for the old batch job to be confirmed gone.")
 
     def selector(self) -> Selector:
         return Selector(
             **{field.name: self.validated_data[field.name] for field in fields(Selector) if field.name in self.fields}
         )
+
+
+@extend_schema_field({"type": "object", "required": ["site"], "additionalProperties": True})
+class SiteJobField(s.JSONField):
+    """Left to workflows.formats, as a job is."""
+
+
+class AddSiteJob(Selection):
+    site_job = SiteJobField(help_text="With the keys that it has in an import file.")
+    cwd = cwd()
+
+
+class RemoveSiteJob(Selection):
+    site = text()
+
+
+class Select(Selection):
+    """Jobs by id, name or pattern, narrowed by the rest. With none of them, every job that has a problem."""
+
+    force = s.BooleanField(default=False, help_text="Do not wait for the old batch job to be confirmed gone.")
 
     def options(self) -> Options:
         data = self.validated_data

@@ -1,14 +1,18 @@
 """The bodies that the API returns."""
 
+from collections import Counter
 from functools import cached_property
 from typing import Any
 
+from django.db.models import Count
 from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers as s
 
-from sites.models import Hold, Site
-from transfers.models import Transfer
+from sites.database import chunks
+from sites.models import Hold, Login, Site, Storage
+from transfers.models import Copy, Task, Transfer
 from workflows import summaries, waits
+from workflows.actions import logins, storages
 from workflows.api.requests import NewRule
 from workflows.formats.rules import write as write_rule
 from workflows.models import (
@@ -30,9 +34,67 @@ COUNTS = {"type": "object", "additionalProperties": {"type": "integer"}}
 
 
 class SiteSerializer(s.ModelSerializer):
+    mover = s.CharField(source="moves_by", help_text="How files get there: copy, sftp or globus.")
+
     class Meta:
         model = Site
-        fields = ["name", "batch", "default"]
+        fields = ["name", "batch", "default", "host", "mover"]
+
+
+class LoginSerializer(s.ModelSerializer):
+    user = s.CharField(source="user.username")
+    site = s.CharField(source="site.name")
+    method = s.CharField(help_text="ssh, sudo or server.")
+    host = s.SerializerMethodField(help_text="Empty unless it is reached by ssh.")
+    fingerprint = s.SerializerMethodField()
+    has_certificate = s.SerializerMethodField()
+    hold_reason = s.SerializerMethodField(help_text="Why its work is held; empty if it is not.")
+
+    class Meta:
+        model = Login
+        fields = [
+            *("id", "user", "site", "name", "method", "unix_name", "host", "public_key", "fingerprint"),
+            *("key_file", "agent", "has_certificate", "expires_at", "hold_reason", "held_since", "polled_at"),
+        ]
+
+    def get_host(self, login: Login) -> str:
+        return login.site.host if login.method == Login.Method.SSH else ""
+
+    def get_fingerprint(self, login: Login) -> str:
+        return logins.fingerprint(login)
+
+    def get_has_certificate(self, login: Login) -> bool:
+        return bool(login.certificate)
+
+    def get_hold_reason(self, login: Login) -> str:
+        return "; ".join(dict.fromkeys(lease.hold_reason for lease in login.leases.all() if lease.hold_reason))
+
+
+class Tested(s.Serializer):
+    works = s.BooleanField()
+    detail = s.CharField(help_text="As whom and where it connected, or why not.")
+
+
+class StorageSerializer(s.ModelSerializer):
+    user = s.CharField(source="user.username", allow_null=True, help_text="Null if it is everyone's.")
+    site = s.CharField(source="site.name")
+
+    class Meta:
+        model = Storage
+        fields = ["id", "user", "site", "name", *storages.SETTINGS]
+        validators: list[Any] = []
+
+
+class GlobusLink(s.Serializer):
+    configured = s.BooleanField(help_text="Whether the server can use Globus.")
+    linked = s.BooleanField()
+    identity = s.CharField()
+    linked_at = s.DateTimeField(allow_null=True)
+    trouble = s.CharField(help_text="Why you must sign in again, if you must.")
+
+
+class GlobusAddress(s.Serializer):
+    url = s.CharField()
 
 
 class HoldSerializer(s.ModelSerializer):
@@ -51,6 +113,8 @@ class WorkflowSerializer(s.ModelSerializer):
     attempts = s.IntegerField(source="summary.attempts")
     input_bytes = s.IntegerField(source="summary.input_bytes")
     output_bytes = s.IntegerField(source="summary.output_bytes")
+    tape_bytes = s.IntegerField(source="summary.tape_bytes", help_text="Read from tape for it.")
+    globus_attempts = s.SerializerMethodField(help_text="Attempts for which Globus is moving a file now.")
     updated_at = s.DateTimeField(source="summary.updated_at")
     phase = s.SerializerMethodField(help_text="The lowest phase that has an unfinished job.")
     progress = s.SerializerMethodField(help_text=f"Jobs that are {', '.join(Progress.values)}.")
@@ -59,17 +123,34 @@ class WorkflowSerializer(s.ModelSerializer):
     class Meta:
         model = Workflow
         fields = [
-            *("id", "name", "user", "group", "site", "storage", "suspended", "archived"),
+            *("id", "name", "user", "group", "site", "login", "storage", "suspended", "archived"),
             *("max_concurrent", "max_problems", "job_limit", "phase_limit", "priority"),
             *("jobs", "attempts", "phase", "progress", "problems", "input_bytes", "output_bytes"),
-            *("created_at", "updated_at"),
+            *("tape_bytes", "globus_attempts", "created_at", "updated_at"),
         ]
+
+    @property
+    def _shown(self) -> Any:
+        return self.parent.instance if self.parent else [self.instance]
 
     @cached_property
     def _all_counts(self) -> dict[int, summaries.Counts]:
         """One query for a whole page."""
-        shown: Any = self.parent.instance if self.parent else [self.instance]
-        return summaries.count_all(workflow.id for workflow in shown)
+        return summaries.count_all(workflow.id for workflow in self._shown)
+
+    @cached_property
+    def _all_globus_attempts(self) -> dict[int, int]:
+        """It starts from the owners' few open tasks, and so costs what they carry."""
+        owners = {workflow.owner_id for workflow in self._shown}
+        tasks = Task.objects.filter(kind=Task.Kind.GLOBUS, login__user_id__in=owners).values_list("id", flat=True)
+        moving = Transfer.objects.filter(task_id__in=list(tasks), state=Transfer.State.ACTIVE)
+        counts: Counter[int] = Counter()
+        for ids in chunks(set(moving.values_list("attempt_id", flat=True))):
+            counts.update(dict(Attempt.objects.filter(id__in=ids).values_list("workflow_id").annotate(Count("id"))))
+        return counts
+
+    def get_globus_attempts(self, workflow: Workflow) -> int:
+        return self._all_globus_attempts[workflow.id]
 
     def get_phase(self, workflow: Workflow) -> int | None:
         return self._all_counts[workflow.id].phase
@@ -81,6 +162,13 @@ class WorkflowSerializer(s.ModelSerializer):
     @extend_schema_field(COUNTS)
     def get_problems(self, workflow: Workflow) -> dict[str, int]:
         return dict(sorted(self._all_counts[workflow.id].problems.items()))
+
+
+class CreatedWorkflow(WorkflowSerializer):
+    new_login = LoginSerializer(allow_null=True, help_text="One that was made for it, whose key is yet to be allowed.")
+
+    class Meta(WorkflowSerializer.Meta):
+        fields = [*WorkflowSerializer.Meta.fields, "new_login"]
 
 
 class Outlook(s.Serializer):
@@ -141,7 +229,7 @@ class Usage(s.Serializer):
     suggestion = s.CharField(help_text="As flags of add-job.")
 
 
-class Storage(s.Serializer):
+class Held(s.Serializer):
     site = s.CharField()
     root = s.CharField()  # type: ignore[assignment]
     staged_files = s.IntegerField()
@@ -159,6 +247,36 @@ class TransferSerializer(s.ModelSerializer):
         fields = [
             *("id", "job", "job_name", "attempt", "direction", "local", "remote"),
             *("state", "size", "checksum", "error", "queued_at", "finished_at"),
+        ]
+
+
+class AccountTransferSerializer(TransferSerializer):
+    workflow_name = s.CharField()
+    state = s.CharField(help_text=", ".join(Transfer.State.values))
+    site = s.CharField(source="login.site.name")
+    mover = s.CharField(source="task.kind", allow_null=True, help_text="The kind of task that has it now.")
+    note = s.CharField(source="task.note", allow_null=True, help_text="What keeps that task waiting.")
+
+    class Meta(TransferSerializer.Meta):
+        fields = [*TransferSerializer.Meta.fields, "workflow_name", "site", "mover", "note"]
+
+
+class StagedFileSerializer(s.ModelSerializer):
+    catalog_number = s.IntegerField(source="file_id")
+    remote = s.CharField(source="file.uri")
+    size = s.IntegerField(source="file.size")
+    checksum = s.CharField(source="file.checksum")
+    volume = s.CharField(source="file.volume", help_text="Its tape, if it came from one.")
+    site = s.CharField(source="login.site.name")
+    storage = s.CharField(source="storage.name")
+    path = s.CharField()
+    state = s.CharField(help_text="present, absent while it is on its way, or removing.")
+
+    class Meta:
+        model = Copy
+        fields = [
+            *("id", "catalog_number", "remote", "size", "checksum", "volume"),
+            *("site", "storage", "path", "state", "used_at"),
         ]
 
 
@@ -240,14 +358,15 @@ class JobSerializer(s.ModelSerializer):
     tags = TagSerializer(many=True)
     antecedents = s.SerializerMethodField()
     conditions = s.SerializerMethodField()
-    site_jobs = SiteJobSerializer(many=True)
+    site = s.CharField(source="site.name", help_text="Where it runs or ran, or else where it is to run.")
+    site_jobs = SiteJobSerializer(many=True, help_text="The preferred one first.")
     attempts = AttemptSerializer(many=True, help_text="Oldest first.")
 
     class Meta:
         model = Job
         fields = [
             *("id", "workflow", "name", "phase", "state", "progress", "problem", "outcome", "execution"),
-            *("inputs", "outputs", "tags", "antecedents", "conditions", "site_jobs", "attempts"),
+            *("inputs", "outputs", "tags", "antecedents", "conditions", "site", "site_jobs", "attempts"),
         ]
 
     def get_antecedents(self, job: Job) -> list[str]:

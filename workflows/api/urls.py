@@ -2,7 +2,7 @@ from django.urls import re_path
 from rest_framework.routers import DefaultRouter
 
 from workflows.api import errors
-from workflows.api.views import jobs, sites, workflows
+from workflows.api.views import files, jobs, logins, sites, workflows
 
 router = DefaultRouter()
 router.include_format_suffixes = False
@@ -12,5 +12,10 @@ router.register("attempts", jobs.AttemptViewSet)
 router.register("events", jobs.EventViewSet)
 router.register("sites", sites.SiteViewSet)
 router.register("holds", sites.HoldViewSet, "hold")
+router.register("logins", logins.LoginViewSet)
+router.register("storages", logins.StorageViewSet)
+router.register("globus", logins.GlobusViewSet, "globus")
+router.register("transfers", files.TransferViewSet)
+router.register("staged-files", files.StagedFileViewSet, "staged-file")
 
 urlpatterns = [*router.urls, re_path("", errors.no_such_route, name="no-such-route")]

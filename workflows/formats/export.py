@@ -15,6 +15,7 @@ def pieces(workflow: Workflow) -> Iterator[str]:
     header = {
         "name": workflow.name,
         "site": workflow.site.name,
+        "site_login": workflow.login,
         "site_storage": workflow.storage,
         "max_dispatched": workflow.max_concurrent,
         "max_problems": workflow.max_problems,
@@ -23,13 +24,13 @@ def pieces(workflow: Workflow) -> Iterator[str]:
         "rules": [rules.write(rule) for rule in workflow.rules.all()],
     }
     yield json.dumps(_given(header)).removesuffix("}") + ', "jobs": ['
-    other_sites = dict(Site.objects.exclude(id=workflow.site_id).values_list("id", "name"))
+    sites = dict(Site.objects.values_list("id", "name"))
     for position, ids in enumerate(id_chunks(Job.objects.filter(workflow=workflow))):
-        yield (", " if position else "") + json.dumps(list(_jobs(ids, other_sites)))[1:-1]
+        yield (", " if position else "") + json.dumps(list(_jobs(ids, sites, workflow.site.name)))[1:-1]
     yield "]}\n"
 
 
-def _jobs(ids: Sequence[int], other_sites: Mapping[int, str]) -> Iterator[dict[str, Any]]:
+def _jobs(ids: Sequence[int], sites: Mapping[int, str], usual_site: str) -> Iterator[dict[str, Any]]:
     parts: dict[tuple[int, str], list[Any]] = defaultdict(list)
     for job_id, local, remote in Input.objects.filter(job_id__in=ids).values_list("job_id", "local", "remote"):
         parts[job_id, "inputs"].append({"local": local, "remote": remote})
@@ -41,27 +42,37 @@ def _jobs(ids: Sequence[int], other_sites: Mapping[int, str]) -> Iterator[dict[s
         parts[job_id, "conditions" if is_file else "antecedents"].append(
             subject.replace("file:", "file://", 1) if is_file else subject
         )
-    site_jobs = {
-        row["job_id"]: row for row in SiteJob.objects.filter(job_id__in=ids).values("job_id", "site_id", *SETTINGS)
-    }
+    site_jobs = SiteJob.objects.filter(job_id__in=ids).values("id", "job_id", "site_id", *SETTINGS)
+    for row in sorted(site_jobs, key=lambda row: row["id"]):
+        parts[row["job_id"], "site_jobs"].append({"site": sites[row["site_id"]], **_site_job(row)})
     for job in Job.objects.filter(id__in=ids).order_by("id").values("id", "name", "phase", "outputs"):
-        settings = site_jobs[job["id"]]
+        first, *others = parts[job["id"], "site_jobs"]
+        if not others and first["site"] == usual_site:
+            del first["site"]
         yield _given(
             {
                 "name": job["name"],
                 "phase": job["phase"],
-                "site": other_sites.get(settings["site_id"]),
-                "command": [settings["command"]],
-                **{key: settings[key] for key in ("shell", "account", "partition", "constraint")},
-                "cpu_cores": settings["cores"],
-                **{key: settings[key] for key in ("ram_bytes", "disk_bytes", "time_secs", "batch_flags")},
-                "disk_bytes_type": "scratch" if settings["disk_scratch"] else None,
-                "exclusive": settings["exclusive"] or None,
-                **{key: settings[key] for key in ("stdout", "stderr")},
+                # Each says all of its own, since one cannot unsay what it would take from the job.
+                **({"site_jobs": [first, *others]} if others else first),
                 **{key: parts[job["id"], key] for key in ("tags", "antecedents", "conditions", "inputs")},
                 "outputs": job["outputs"],
             }
         )
+
+
+def _site_job(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return _given(
+        {
+            "command": [settings["command"]],
+            **{key: settings[key] for key in ("shell", "account", "partition", "constraint")},
+            "cpu_cores": settings["cores"],
+            **{key: settings[key] for key in ("ram_bytes", "disk_bytes", "time_secs", "batch_flags")},
+            "disk_bytes_type": "scratch" if settings["disk_scratch"] else None,
+            "exclusive": settings["exclusive"] or None,
+            **{key: settings[key] for key in ("stdout", "stderr")},
+        }
+    )
 
 
 def _given(keys: Mapping[str, Any]) -> dict[str, Any]:

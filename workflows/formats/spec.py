@@ -1,13 +1,15 @@
 """A job as it is handed in, and how one is read from SWIF's JSON keys."""
 
 import posixpath
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import PurePosixPath
 from typing import Any
 
+from sites.batch import sbatch_flags
 from sites.models import Site
+from workflows import resources
 from workflows.errors import Invalid
 from workflows.formats import values
 from workflows.formats.values import MAX_BIG_INT, MAX_INT, MAX_PATH
@@ -22,31 +24,91 @@ SWIF1_KEYS = {
     "input": "inputs",
     "output": "outputs",
 }
+# The fields of models.job.Settings, as they are when nothing is said.
+UNSET: dict[str, Any] = {
+    **dict.fromkeys(("command", "shell", "account", "partition", "constraint", "stdout", "stderr"), ""),
+    **dict.fromkeys(("cores", "ram_bytes", "disk_bytes", "time_secs")),
+    **{"disk_scratch": False, "exclusive": False, "batch_flags": []},
+}
+# These settings and sbatch options name things of one site, so a site job at another does not take them over.
+OF_ONE_SITE = ("account", "partition", "constraint")
+FLAGS_OF_ONE_SITE = (*OF_ONE_SITE, "qos", "reservation", "nodelist", "exclude", "clusters", "licenses")
+SHORT_FLAGS_OF_ONE_SITE = ("-q", "-w", "-M", "-L")
+LOGS = ("stdout", "stderr")
+MAX_SITE_JOBS = 100
+
+
+@dataclass(slots=True)
+class SiteJobSpec:
+    # The fields of models.job.Settings that were given.
+    settings: dict[str, Any]
+    site: str = ""
+    # By the keys of AUGER_NAMES. The site says what they are called there.
+    auger_names: dict[str, str] = field(default_factory=dict)
+
+    def settings_at(self, site: Site, base: Mapping[str, Any] = UNSET, base_site: Site | None = None) -> dict[str, Any]:
+        """All the fields. What was not given is taken from `base`, which may have been meant for another site."""
+        given = self.settings
+        for key, names in self.auger_names.items():
+            setting, table = AUGER_NAMES[key]
+            translated = (site.translate(table, name.strip()) for name in names.split(",") if name.strip())
+            given = given | {setting: ",".join(dict.fromkeys(filter(None, translated)))[: values.MAX_NAME]}
+        if base_site and base_site != site:
+            base = _portable(base, same_disks=not (site.is_remote or base_site.is_remote))
+        if base["batch_flags"] and "batch_flags" not in given:
+            # Flags that are taken over must not override what was given.
+            given = resources.storing(base, given)
+        return {**base, **given}
 
 
 @dataclass(slots=True)
 class JobSpec:
-    # The fields of models.job.Settings, all of them.
-    settings: dict[str, Any]
-    # If empty, the job is named after its workflow, and runs at its workflow's site.
+    # What the job itself says. If it names no site, it runs at its workflow's.
+    own: SiteJobSpec
+    # Where it may run, the preferred one first, if that is more than `own`.
+    site_jobs: list[SiteJobSpec] = field(default_factory=list)
+    # If empty, the job is named after its workflow.
     name: str = ""
-    site: str = ""
     phase: int = 0
     inputs: list[dict[str, str]] = field(default_factory=list)
     outputs: list[dict[str, Any]] = field(default_factory=list)
     tags: list[dict[str, str]] = field(default_factory=list)
     antecedents: list[str] = field(default_factory=list)
     conditions: list[str] = field(default_factory=list)
-    # By the keys of AUGER_NAMES. The job's site says what they are called there.
-    auger_names: dict[str, str] = field(default_factory=dict)
 
-    def settings_at(self, site: Site) -> dict[str, Any]:
-        settings = self.settings
-        for key, names in self.auger_names.items():
-            setting, table = AUGER_NAMES[key]
-            translated = (site.translate(table, name.strip()) for name in names.split(",") if name.strip())
-            settings = settings | {setting: ",".join(dict.fromkeys(filter(None, translated)))[: values.MAX_NAME]}
-        return settings
+    @property
+    def site_names(self) -> list[str]:
+        return [each.site or self.own.site for each in self.site_jobs] or [self.own.site]
+
+    @property
+    def site(self) -> str:
+        return self.site_names[0]
+
+    def settings_by_site(self, sites: Mapping[str, Site]) -> dict[int, dict[str, Any]]:
+        """By the sites' ids, in order. The job's own keys are meant for the first."""
+        first = sites[self.site]
+        own = self.own.settings_at(first)
+        if not self.site_jobs:
+            return {first.id: own}
+        found: dict[int, dict[str, Any]] = {}
+        for name, each in zip(self.site_names, self.site_jobs, strict=True):
+            if (site := sites[name]).id in found:
+                raise Invalid(f"job {values.show(self.name)}: site_jobs: there are two for {site}")
+            found[site.id] = each.settings_at(site, own, first)
+        return found
+
+
+def _portable(settings: Mapping[str, Any], *, same_disks: bool) -> dict[str, Any]:
+    flags = settings["batch_flags"]
+    for name in FLAGS_OF_ONE_SITE if flags else ():
+        flags = sbatch_flags.without(flags, name)
+    words, kept = iter(flags), []
+    for word in words:
+        if word in SHORT_FLAGS_OF_ONE_SITE:
+            next(words, None)
+        elif not word.startswith(SHORT_FLAGS_OF_ONE_SITE):
+            kept.append(word)
+    return {**settings, **dict.fromkeys(OF_ONE_SITE if same_disks else OF_ONE_SITE + LOGS, ""), "batch_flags": kept}
 
 
 def link_name(local: str) -> str:
@@ -68,10 +130,8 @@ class JobReader:
         self.uri = partial(values.uri, base=base)
         self.path = partial(values.path, base=base)
         amount = partial(values.integer, most=MAX_BIG_INT)
-        self.readers: dict[str, Callable[[Any], Any]] = {
-            "name": values.name,
+        of_site_job: dict[str, Callable[[Any], Any]] = {
             "site": values.name,
-            "phase": partial(values.integer, least=-MAX_INT),
             "command": self._command,
             "shell": partial(values.line, limit=MAX_PATH),
             "account": values.line,
@@ -86,6 +146,14 @@ class JobReader:
             "batch_flags": partial(values.list_of, partial(values.line, limit=MAX_PATH)),
             "stdout": self.log_path,
             "stderr": self.log_path,
+            **dict.fromkeys(AUGER_NAMES, values.line),
+        }
+        self.site_job_readers = of_site_job
+        self.readers: dict[str, Callable[[Any], Any]] = {
+            **of_site_job,
+            "name": values.name,
+            "phase": partial(values.integer, least=-MAX_INT),
+            "site_jobs": self._site_jobs,
             "inputs": self._inputs,
             "outputs": self._outputs,
             "tags": self._tags,
@@ -93,37 +161,45 @@ class JobReader:
             "conditions": partial(values.list_of, self._condition),
         }
         self.readers |= {old: self.readers[new] for old, new in SWIF1_KEYS.items()}
-        self.readers |= dict.fromkeys(AUGER_NAMES, values.line)
 
     def read(self, job: Any, label: str = "job") -> JobSpec:
         try:
-            found = values.fields(job, self.readers, "command")
+            found = values.fields(job, self.readers)
+            site_jobs = found.get("site_jobs", [])
+            if "command" not in found and not (site_jobs and all("command" in each.settings for each in site_jobs)):
+                raise Invalid("command: is missing")
             for old in found.keys() & SWIF1_KEYS.keys():
                 if found.setdefault(SWIF1_KEYS[old], found[old]) != found[old]:
                     raise Invalid(f"{old} and {SWIF1_KEYS[old]} are the same key, and differ")
         except Invalid as error:
             name = job.get("name") if isinstance(job, dict) else None
             raise Invalid(f"{label}{f' {values.show(name)}' if name else ''}: {error}") from None
-        settings = {
-            "command": found["command"],
-            "cores": found.get("cpu_cores"),
-            "disk_scratch": found.get("disk_bytes_type") == "scratch",
-            "exclusive": found.get("exclusive", False),
-            "batch_flags": found.get("batch_flags", []),
-        }
-        settings |= {key: found.get(key) for key in ("ram_bytes", "disk_bytes", "time_secs")}
-        settings |= {
-            key: found.get(key, "") for key in ("shell", "account", "partition", "constraint", "stdout", "stderr")
-        }
         return JobSpec(
-            settings,
-            **{key: found[key] for key in ("name", "site", "phase", "inputs", "outputs", "tags") if key in found},
+            self._spec(found),
+            site_jobs,
+            **{key: found[key] for key in ("name", "phase", "inputs", "outputs", "tags") if key in found},
             antecedents=list(dict.fromkeys(found.get("antecedents", []))),
             conditions=list(dict.fromkeys(found.get("conditions", []))),
-            auger_names={
-                key: found[key] for key, (setting, _) in AUGER_NAMES.items() if key in found and not settings[setting]
-            },
         )
+
+    def site_job(self, value: Any, *required: str) -> SiteJobSpec:
+        return self._spec(values.fields(value, self.site_job_readers, *required))
+
+    def _site_jobs(self, value: Any) -> list[SiteJobSpec]:
+        if isinstance(value, list) and len(value) > MAX_SITE_JOBS:
+            raise Invalid(f"a job can have at most {MAX_SITE_JOBS}")
+        return values.list_of(self.site_job, value)
+
+    def _spec(self, found: Mapping[str, Any]) -> SiteJobSpec:
+        settings = {key: found[key] for key in found.keys() & UNSET.keys()}
+        if "cpu_cores" in found:
+            settings["cores"] = found["cpu_cores"]
+        if "disk_bytes" in found or "disk_bytes_type" in found:
+            settings["disk_scratch"] = found.get("disk_bytes_type") == "scratch"
+        names = {
+            key: found[key] for key, (setting, _) in AUGER_NAMES.items() if key in found and not found.get(setting)
+        }
+        return SiteJobSpec(settings, found.get("site", ""), names)
 
     def log_path(self, value: Any) -> str:
         if value != "" and (value := self.path(value)).endswith("/"):

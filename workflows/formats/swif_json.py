@@ -20,6 +20,7 @@ HEADER_READERS: values.Readers = {
     "name": values.name,
     "site": values.name,
     "site_name": values.name,
+    "site_login": values.line,
     "site_storage": values.line,
     "max_dispatched": values.integer,
     "max_problems": values.integer,
@@ -28,13 +29,14 @@ HEADER_READERS: values.Readers = {
     "rules": rules.read_all,
     "jobs": lambda jobs: values.list_of(str, jobs),
 }
-FIELDS = {"site_name": "site", "site_storage": "storage", "max_dispatched": "max_concurrent"}
+FIELDS = {"site_name": "site", "site_login": "login", "site_storage": "storage", "max_dispatched": "max_concurrent"}
 
 
 @dataclass(frozen=True)
 class WorkflowSpec:
     name: str
     site: str = ""
+    login: str = ""
     storage: str = ""
     max_concurrent: int | None = None
     max_problems: int | None = None

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from swifsite.client import Client, display
 from swifsite.client.arguments import Flag
 from swifsite.client.display import Record
-from swifsite.client.errors import NotFound
+from swifsite.client.errors import ClientError, NotFound, UsageError
 from swifsite.client.untyped import Any
 
 Options = dict[str, Any]
@@ -27,6 +27,9 @@ def tag(name: str, value: str) -> Record:
 
 DISPLAY = Flag("display", "FORMAT", "simple (the default), json or xml", _display)
 USER = Flag("user", "USER", "whose workflow it is; default: yours")
+SITE = Flag("site", "SITE", "the site")
+# Where -user is a Unix name, or would be taken for one.
+FOR = Flag("for", "ACCOUNT", "whose it is; default: yours")
 DRY_RUN = Flag("dry-run", "", "say what would be done, and do nothing")
 
 
@@ -50,6 +53,24 @@ def find_jobs(server: Client, workflow: Record, word: str, *, is_name: bool = Fa
 def renamed(options: Options, **keys: str) -> Record:
     """Those of the options that were given, under the API's names: api_name="option_key"."""
     return {name: options[key] for name, key in keys.items() if key in options}
+
+
+def required(options: Options, *flags: Flag) -> None:
+    if missing := [flag.usage for flag in flags if not options.get(flag.key)]:
+        raise UsageError(f"this needs {' and '.join(missing)}")
+
+
+def read_text(path: str, longest: int | None = None) -> str:
+    try:
+        with open(path, encoding="utf-8-sig") as file:
+            text = file.read(longest and longest + 1)
+    except OSError as error:
+        raise ClientError(f"{path}: {error.strerror}") from None
+    except UnicodeError:
+        raise ClientError(f"{path} is not UTF-8 text") from None
+    if longest and len(text) > longest:
+        raise ClientError(f"{path} is longer than {longest} characters")
+    return text
 
 
 def printed_as_data(options: Options, name: str, value: Record | Iterable[Record]) -> bool:

@@ -1,8 +1,8 @@
 from swifsite.client import Client, display, units
 from swifsite.client.arguments import Command, Flag
-from swifsite.client.commands import DISPLAY, DRY_RUN, USER, Options, printed_as_data, renamed, tag
+from swifsite.client.commands import DISPLAY, DRY_RUN, USER, Options, printed_as_data, read_text, renamed, tag
 from swifsite.client.display import Record
-from swifsite.client.errors import ClientError, UsageError
+from swifsite.client.errors import UsageError
 
 UNIT_WORDS = {"kb", "mb", "gb", "tb", "mib", "gib", "seconds", "min", "minutes", "hrs", "hour", "hours", "day", "days"}
 # The keys of an import file, by the flags that give them.
@@ -27,8 +27,15 @@ KEYS = {
 def job_from(options: Options) -> Record:
     if bool(options["words"]) == ("script" in options):
         raise UsageError("add-job needs a command or -script FILE, and not both")
+    return keys_from(options)
+
+
+def keys_from(options: Options) -> Record:
+    """The keys of an import file. The "words" are the command."""
     _check_command(options)
-    job = renamed(options, **KEYS) | {"command": options["words"] or _read_script(options["script"])}
+    job = renamed(options, **KEYS)
+    if options["words"] or "script" in options:
+        job["command"] = options["words"] or read_text(options["script"])
     if "disk_scratch" in options:
         job |= {"disk_bytes": options["disk_scratch"], "disk_bytes_type": "scratch"}
     if "script" in options and "shell" not in options and job["command"].startswith("#!"):
@@ -43,16 +50,6 @@ def _check_command(options: Options) -> None:
         raise UsageError(f"{first} does not begin with a plain dash")
     if first.lower() in UNIT_WORDS and options.keys() & {"ram", "disk", "disk_scratch", "time"}:
         raise UsageError(f"the command would be {first}; write a number and its unit as one word, such as 2{first}")
-
-
-def _read_script(path: str) -> str:
-    try:
-        with open(path, encoding="utf-8-sig") as file:
-            return file.read()
-    except OSError as error:
-        raise ClientError(f"{path}: {error.strerror}") from None
-    except UnicodeError:
-        raise ClientError(f"{path} is not UTF-8 text") from None
 
 
 def add_job(server: Client, options: Options) -> None:
@@ -91,6 +88,26 @@ def _file(local: str, remote: str) -> dict[str, str]:
 
 
 UNIQUE = Flag("unique", "", "add no job whose name the workflow already has")
+# How a job runs at one site.
+SITE_JOB = [
+    Flag("account", "ACCOUNT", "Slurm account"),
+    Flag("partition", "PARTITION", "Slurm partition"),
+    Flag("constraint", "FEATURE", "Slurm feature"),
+    Flag("project", "NAME", "swif1's -account, which the site may map to another"),
+    Flag("track", "NAME", "likewise, for -partition"),
+    Flag("os", "NAME", "likewise, for -constraint"),
+    Flag("cores", "N", "CPU cores", units.integer),
+    Flag("ram", "SIZE", "memory, such as 1500MB or 4GB", units.size),
+    Flag("time", "TIME", "wall time, such as 90s, 30min or 4h", units.seconds),
+    Flag("disk", "SIZE", "disk space", units.size),
+    Flag("disk-scratch", "SIZE", "scratch space", units.size),
+    Flag("exclusive", "", "a whole node"),
+    Flag("sbatch", "ARG... ::", "more arguments for sbatch"),
+    Flag("shell", "PATH", "what reads the command; default: your login shell"),
+    Flag("script", "FILE", "run this file's text instead of a command"),
+    Flag("stdout", "PATH", "may hold @job_name@, @attempt_id@ and %j"),
+    Flag("stderr", "PATH", "likewise"),
+]
 
 COMMANDS = [
     Command(
@@ -103,29 +120,13 @@ COMMANDS = [
             Flag("name", "NAME", "may repeat; default: WORKFLOW-NUMBER"),
             UNIQUE,
             Flag("site", "SITE", "default: the workflow's"),
-            Flag("account", "ACCOUNT", "Slurm account"),
-            Flag("partition", "PARTITION", "Slurm partition"),
-            Flag("constraint", "FEATURE", "Slurm feature"),
-            Flag("project", "NAME", "swif1's -account, which the site may map to another"),
-            Flag("track", "NAME", "likewise, for -partition"),
-            Flag("os", "NAME", "likewise, for -constraint"),
-            Flag("cores", "N", "CPU cores", units.integer),
-            Flag("ram", "SIZE", "memory, such as 1500MB or 4GB", units.size),
-            Flag("time", "TIME", "wall time, such as 90s, 30min or 4h", units.seconds),
-            Flag("disk", "SIZE", "disk space", units.size),
-            Flag("disk-scratch", "SIZE", "scratch space", units.size),
-            Flag("exclusive", "", "a whole node"),
-            Flag("sbatch", "ARG... ::", "more arguments for sbatch"),
-            Flag("shell", "PATH", "what reads the command; default: your login shell"),
-            Flag("script", "FILE", "run this file's text instead of a command"),
+            *SITE_JOB,
             Flag("phase", "N", "wait for every job of a lower phase; default: 0", units.integer),
             Flag("antecedent", "NAME", "wait for every job of this name to succeed", repeat=True),
             Flag("condition", "file:///PATH", "wait for this file to exist", repeat=True),
             Flag("tag", "NAME VALUE", "a label", tag, repeat=True),
             Flag("input", "LOCAL REMOTE", "stage REMOTE, and link it as LOCAL", _file, repeat=True),
             Flag("output", "LOCAL REMOTE", "deliver LOCAL to REMOTE, or match:GLOB to a directory", _file, repeat=True),
-            Flag("stdout", "PATH", "may hold @job_name@, @attempt_id@ and %j"),
-            Flag("stderr", "PATH", "likewise"),
             USER,
             DRY_RUN,
             DISPLAY,

@@ -50,18 +50,26 @@ def _act(action: str) -> Callable[[Client, Options], None]:
         request = request_from(options)
         result = server.act(action, find_workflow(server, options), **request)
         dry = "dry_run" in options
-        said = [f"{f'Would {action}' if dry else PAST_TENSE[action]} {display.count(result['changed'], 'job')}"]
-        if result["passed_over"]:
-            said.append(
-                f"{'would pass' if dry else 'passed'} over {result['passed_over']} to which {action} does not apply"
-            )
-        if action == "abandon" and result["changed"]:
-            said.append(f"undelivered files {'would be' if dry else 'are'} discarded")
-        print("; ".join(said))
-        if dry:
-            display.print_some(result["names"], result["changed"])
+        discards = action == "abandon" and result["changed"]
+        print_result(
+            options,
+            result,
+            f"Would {action}" if dry else PAST_TENSE[action],
+            f"to which {action} does not apply",
+            *([f"undelivered files {'would be' if dry else 'are'} discarded"] if discards else []),
+        )
 
     return run
+
+
+def print_result(options: Options, result: Record, did: str, which_not: str, *more: str) -> None:
+    dry = "dry_run" in options
+    said = [f"{did} {display.count(result['changed'], 'job')}"]
+    if result["passed_over"]:
+        said.append(f"{'would pass' if dry else 'passed'} over {result['passed_over']} {which_not}")
+    print(display.one_line("; ".join([*said, *more])))
+    if dry:
+        display.print_some(result["names"], result["changed"])
 
 
 def cause(word: str) -> str:
@@ -71,7 +79,7 @@ def cause(word: str) -> str:
 
 
 PROBLEMS = Flag("problems problem", "CODE...", "only jobs with these problems, or with any")
-SELECT = [
+SELECTORS = [
     PROBLEMS,
     Flag("cause", "ID", "only problems with this cause, from swif2 problems", cause, repeat=True),
     Flag("tag", "NAME VALUE", "only jobs with this tag", tag, repeat=True),
@@ -80,9 +88,8 @@ SELECT = [
     Flag("names", "", "the JOBs are names, even those that look like ids"),
     Flag("regexp", "", "the JOBs are regular expressions, each for a whole name"),
     DRY_RUN,
-    Flag("force", "", "do not wait for the old batch job to be confirmed gone"),
-    USER,
 ]
+SELECT = [*SELECTORS, Flag("force", "", "do not wait for the old batch job to be confirmed gone"), USER]
 AGAIN = [
     Flag("resurrect", "", "take done and abandoned jobs too"),
     Flag("refresh-input", "PATH", "stage this input afresh", repeat=True),
@@ -105,7 +112,7 @@ SETTINGS = [
     Flag("add-sbatch", "ARG... ::", "more arguments for sbatch"),
     Flag("command", "COMMAND", "a new command, as one word"),
     Flag("shell", "PATH", "what reads the command"),
-    Flag("site", "SITE", "where they run"),
+    Flag("site", "SITE", "where they run, and nowhere else"),
     Flag("stdout", "PATH", "a new path for the log"),
     Flag("stderr", "PATH", "likewise"),
 ]

@@ -67,6 +67,7 @@ def show_job(server: Client, options: Options) -> None:
 def show_sites(server: Client, options: Options) -> None:
     sites = [
         {"site_name": site["name"], "site_batch": site["batch"], "site_default": int(site["default"])}
+        | ({"site_login_host": site["host"], "site_mover": site["mover"]} if site["host"] else {})
         for site in server.sites()
     ]
     if not printed_as_data(options, "sites", sites):

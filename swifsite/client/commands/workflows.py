@@ -5,28 +5,37 @@ import sys
 from swifsite.client import Client, display, shapes, units
 from swifsite.client.arguments import Command, Flag
 from swifsite.client.commands import DISPLAY, DRY_RUN, USER, Options, find_workflow, printed_as_data, renamed
-from swifsite.client.errors import ClientError, UsageError
+from swifsite.client.errors import UsageError
 
 MAX_CONCURRENT = Flag("max-concurrent maxconcurrent", "N", "most active attempts at once; at first 500", units.integer)
 MAX_PROBLEMS = Flag(
     "max-problems errorlimit error-limit", "N|none", "start nothing while this many jobs have problems", units.limit
 )
 LIMITS = {"max_concurrent": "max_concurrent", "max_problems": "max_problems"}
+PLACE = [
+    Flag("site-login", "NAME", "which of your logins to use, at each site that has one of this name"),
+    Flag("site-storage", "NAME", "likewise, which storage"),
+]
+PLACE_KEYS = {"site": "site", "login": "site_login", "storage": "site_storage"}
 INLINE_SITE = [
-    Flag(f"site-{name}", value, "of a site that is defined inline; one of that name must exist, and is used as it is")
-    for name, value in {"path": "PATH", "globus-endpoint": "ID", "login-user": "USER", "login-host": "HOST"}.items()
-] + [Flag("site-login", "LOGIN", "likewise")]
+    Flag("site-path", "PATH", "defines the site, if there is none of that name: its $SWIF_DIR"),
+    Flag("site-globus-endpoint", "UUID", "its Globus collection; without one, files go by sftp"),
+    Flag("site-login-host", "HOST", "its login host"),
+    Flag("site-host-key", "LINE", "that host's line of a known_hosts file"),
+    Flag("site-login-user", "USER", "your Unix name there; you get a login with a new key pair if need be"),
+]
 
 
 def create(server: Client, options: Options) -> None:
-    if any(flag.key in options for flag in INLINE_SITE) and options.get("site") not in (
-        known := [site["name"] for site in server.sites()]
-    ):
-        raise ClientError(f"an administrator defines sites, with swifsite configure; there are: {', '.join(known)}")
-    workflow = server.create(
-        options["workflow"], **renamed(options, user="user", site="site", storage="site_storage", **LIMITS)
-    )
-    if not printed_as_data(options, "workflow", shown := shapes.identity(workflow)):
+    settings = renamed(options, user="user", **PLACE_KEYS, **LIMITS)
+    if inline := renamed(options, **{flag.key.removeprefix("site_"): flag.key for flag in INLINE_SITE}):
+        settings["inline_site"] = inline
+    workflow = server.create(options["workflow"], **settings)
+    shown = shapes.identity(workflow)
+    # As more pairs: scripts take anything on stderr for a failure.
+    if login := workflow["new_login"]:
+        shown |= {"login_public_key": login["public_key"], "login_advice": shapes.key_advice(login)}
+    if not printed_as_data(options, "workflow", shown):
         display.print_pairs(shown.items(), display.SUMMARY_COLUMN)
 
 
@@ -34,7 +43,7 @@ def import_file(server: Client, options: Options) -> None:
     if "file" not in options:
         raise UsageError("import needs -file FILE")
     workflow = server.import_file(
-        options["file"], **renamed(options, user="user", name="workflow", site="site", dry_run="dry_run")
+        options["file"], **renamed(options, user="user", name="workflow", dry_run="dry_run", **PLACE_KEYS)
     )
     if "dry_run" in options:
         print(f"Would create {workflow['name']} at {workflow['site']}, with {display.count(workflow['jobs'], 'job')}")
@@ -94,12 +103,13 @@ COMMANDS = [
             Flag("site site-name", "SITE", "where its jobs run; default: the default site"),
             MAX_CONCURRENT,
             MAX_PROBLEMS,
-            Flag("site-storage", "NAME", "kept with the workflow, and not used"),
+            *PLACE,
             *INLINE_SITE,
             USER,
             DISPLAY,
         ],
         "calibration -max-concurrent 200",
+        "calibration -site-name far -site-path /scratch/swif -site-login-host far.example.org -site-login-user me",
     ),
     Command(
         "import",
@@ -110,6 +120,7 @@ COMMANDS = [
             Flag("file", "FILE", "the file"),
             Flag("workflow", "NAME", "in place of the name in the file"),
             Flag("site", "SITE", "in place of the site at the top of the file"),
+            *PLACE,
             USER,
             DRY_RUN,
             DISPLAY,

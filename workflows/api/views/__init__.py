@@ -72,6 +72,19 @@ class OneWorkflow(ById):
         return workflow
 
 
+class OfOneAccount(mixins.ListModelMixin, ById):
+    """A list of what is the user's own, or with ?user= another account's."""
+
+    def of(self, owner: Any, rows: QuerySet[Any]) -> QuerySet[Any]:
+        """Those that the account has, if the user may see them."""
+        raise NotImplementedError
+
+    def filter_queryset(self, queryset: QuerySet[Any]) -> QuerySet[Any]:
+        if self.action == "list":
+            queryset = self.of(lifecycle.find_account(self.request.user, self.request.GET.get("user")), queryset)
+        return super().filter_queryset(queryset)
+
+
 class OfOneWorkflow(mixins.ListModelMixin, ById):
     """A list that needs ?workflow=, and the right to see that workflow's details."""
 

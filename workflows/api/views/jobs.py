@@ -36,6 +36,7 @@ class JobViewSet(OfOneWorkflow):
         Prefetch("site_jobs", SiteJob.objects.order_by("id")),
         Prefetch("attempts", Attempt.objects.order_by("number")),
         # Not joined: MariaDB would start from the few sites, and read every row that each has.
+        "site",
         "site_jobs__site",
         "attempts__login__site",
     )

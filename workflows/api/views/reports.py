@@ -39,7 +39,7 @@ class Reports(OneWorkflow):
     diagnosis = report("diagnosis", responses.Reason, lambda each: waits.Waits(each).diagnose(), "Why its jobs wait")
     problems = report("problems", responses.Cause, problems.groups, "Its problems, grouped by cause")
     usage = report("usage", responses.Usage, usage.by_kind, "Memory and time asked for, against those used")
-    storage = report("storage", responses.Storage, storage.by_site, "What it keeps at each site")
+    storage = report("storage", responses.Held, storage.by_site, "What it keeps at each site")
 
     @extend_schema(responses=responses.Outlook, summary="Whether it is moving, finished or stuck")
     @action(["get"], detail=True)

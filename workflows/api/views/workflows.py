@@ -15,11 +15,12 @@ from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from workflows.actions import adding, jobs, lifecycle
+from workflows.actions import adding, inline_sites, jobs, lifecycle, site_jobs
 from workflows.api import filters, requests, responses
 from workflows.api.views import REPEATABLE, checked, once
 from workflows.api.views.reports import Reports
 from workflows.api.views.standing_orders import StandingOrders
+from workflows.formats.spec import JobReader
 from workflows.formats.swif_json import WorkflowSpec
 from workflows.permissions import Right, require
 
@@ -51,12 +52,22 @@ class WorkflowViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, Reports,
                 lifecycle.mark_used(workflow)
         return queryset
 
-    @extend_schema(request=requests.NewWorkflow, parameters=[REPEATABLE], summary="Create a workflow, suspended")
+    @extend_schema(
+        request=requests.NewWorkflow,
+        parameters=[REPEATABLE],
+        responses={201: responses.CreatedWorkflow},
+        summary="Create a workflow, suspended",
+    )
     def create(self, request: Request) -> Response:
         receipt, body = once(request), checked(requests.NewWorkflow, request.data).validated_data
-        owner, spec = lifecycle.find_account(request.user, body.pop("user", None)), WorkflowSpec(**body)
-        shown = receipt.do(lambda: self.get_serializer(lifecycle.create(request.user, owner, spec)).data)
-        return Response(shown, status.HTTP_201_CREATED)
+        owner = lifecycle.find_account(request.user, body.pop("user", None))
+        inline = inline_sites.InlineSite(**body.pop("inline_site", {}))
+
+        def make() -> dict[str, Any]:
+            workflow, login = inline_sites.create(request.user, owner, WorkflowSpec(**body), inline)
+            return {**self.get_serializer(workflow).data, "new_login": login and responses.LoginSerializer(login).data}
+
+        return Response(receipt.do(make), status.HTTP_201_CREATED)
 
     @extend_schema(summary="Cancel a workflow and remove it")
     def destroy(self, request: Request, pk: str) -> Response:
@@ -114,6 +125,33 @@ class WorkflowViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, Reports,
     def cancel(self, request: Request, pk: str) -> Response:
         options = checked(requests.DryRun, request.data).validated_data
         return Response({"cancelled": lifecycle.cancel(request.user, self.get_object(), **options)})
+
+    @extend_schema(
+        request=requests.AddSiteJob,
+        parameters=[REPEATABLE],
+        responses=responses.ActionResult,
+        summary="Let jobs run at another site too, or replace what they have for that site",
+    )
+    @action(["post"], detail=True, url_path="add-site-job")
+    def add_site_job(self, request: Request, pk: str) -> Response:
+        receipt, body = once(request), checked(requests.AddSiteJob, request.data)
+        spec = JobReader(body.validated_data["cwd"]).site_job(body.validated_data["site_job"], "site")
+        site, dry_run = lifecycle.find_site(spec.site), body.validated_data["dry_run"]
+        result = site_jobs.add(request.user, self.get_object(), body.selector(), site, spec, receipt, dry_run=dry_run)
+        return Response(responses.ActionResult(result).data)
+
+    @extend_schema(
+        request=requests.RemoveSiteJob,
+        parameters=[REPEATABLE],
+        responses=responses.ActionResult,
+        summary="Let jobs that have another site no longer run at this one",
+    )
+    @action(["post"], detail=True, url_path="remove-site-job")
+    def remove_site_job(self, request: Request, pk: str) -> Response:
+        receipt, body = once(request), checked(requests.RemoveSiteJob, request.data)
+        site, dry_run = lifecycle.find_site(body.validated_data["site"]), body.validated_data["dry_run"]
+        result = site_jobs.remove(request.user, self.get_object(), body.selector(), site, receipt, dry_run=dry_run)
+        return Response(responses.ActionResult(result).data)
 
     retry_jobs = job_action("retry", requests.Retry, "Send problem jobs back to pending")
     modify_jobs = job_action("modify", requests.Modify, "Change jobs' settings, and send them back to pending")

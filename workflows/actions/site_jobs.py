@@ -1,0 +1,103 @@
+"""Give jobs another site at which they may run, or take one away."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from django.db.models import Exists, OuterRef, Q, QuerySet
+
+from sites.database import delete_rows, insert_rows, update_rows
+from sites.models import Site
+from workflows.actions.jobs import Result, in_chunks
+from workflows.actions.selection import Selector
+from workflows.errors import Invalid
+from workflows.formats.spec import SiteJobSpec
+from workflows.models import SETTINGS, Job, SiteJob, Workflow
+from workflows.models.choices import ACTIVE, UNFINISHED
+from workflows.permissions import Right, require
+from workflows.receipts import ANY_TIME, Once
+from workflows.states import Change
+
+
+def add(
+    user: Any,
+    workflow: Workflow,
+    selector: Selector,
+    site: Site,
+    spec: SiteJobSpec,
+    once: Once = ANY_TIME,
+    *,
+    dry_run: bool = False,
+) -> Result:
+    """One that a job has at that site is replaced, and keeps its place. A live attempt goes on as it is."""
+    _check(user, workflow, selector)
+
+    def give(change: Change, selected: QuerySet[Job], result: Result) -> None:
+        ids = _take(selected, Q(progress__in=UNFINISHED), result)
+        if dry_run or not ids:
+            return
+        sites = Site.objects.in_bulk()
+        new, replaced = [], {}
+        for job_id, rows in _by_job(ids, *SETTINGS).items():
+            settings = spec.settings_at(site, {key: rows[0][key] for key in SETTINGS}, sites[rows[0]["site_id"]])
+            if old := next((row for row in rows if row["site_id"] == site.id), None):
+                replaced[old["id"]] = settings
+            else:
+                new.append({**settings, "job_id": job_id, "site_id": site.id})
+                note_choice(change, [site.id, *(row["site_id"] for row in rows)])
+            change.record(f"its site job at {site} was replaced" if old else f"it may also run at {site}", job_id)
+        insert_rows(SiteJob, new)
+        update_rows(SiteJob, replaced)
+        change.needs_analysis = True
+
+    return in_chunks(user, workflow, selector, give, once)
+
+
+def remove(
+    user: Any, workflow: Workflow, selector: Selector, site: Site, once: Once = ANY_TIME, *, dry_run: bool = False
+) -> Result:
+    """It passes over a job that has no other, and one whose live attempt is there."""
+    _check(user, workflow, selector)
+    its_own = SiteJob.objects.filter(job=OuterRef("id"))
+    applies = Q(Exists(its_own.filter(site=site)), Exists(its_own.exclude(site=site)), progress__in=UNFINISHED)
+    applies &= ~Q(progress__in=ACTIVE, site=site)
+
+    def withdraw(change: Change, selected: QuerySet[Job], result: Result) -> None:
+        ids = _take(selected, applies, result)
+        if dry_run or not ids:
+            return
+        delete_rows(SiteJob.objects.filter(job_id__in=ids, site=site))
+        counted_here = list(Job.objects.filter(id__in=ids, site=site).values_list("id", flat=True))
+        for job_id, rows in _by_job(counted_here).items():
+            change.count_at(rows[0]["site_id"], [job_id])
+        for job_id in ids:
+            change.record(f"it may no longer run at {site}", job_id)
+        change.needs_analysis = True
+
+    return in_chunks(user, workflow, selector, withdraw, once)
+
+
+def note_choice(change: Change, site_ids: Sequence[int]) -> None:
+    """Tell the scheduler of all the sites of a job that has several: it may come to be counted at any of them."""
+    change.summary.other_sites = sorted({*change.summary.other_sites, *site_ids})
+
+
+def _check(user: Any, workflow: Workflow, selector: Selector) -> None:
+    require(user, Right.CHANGE_WHAT_RUNS, workflow)
+    if selector.is_empty:
+        raise Invalid("say which jobs, or -all")
+
+
+def _take(selected: QuerySet[Job], applies: Q, result: Result) -> list[int]:
+    names = dict(selected.filter(applies).order_by("id").values_list("id", "name"))
+    result.count(selected.count(), len(names), names.values())
+    return list(names)
+
+
+def _by_job(job_ids: Sequence[int], *fields: str) -> dict[int, list[Any]]:
+    """The jobs' site jobs, the preferred one first."""
+    found = defaultdict(list)
+    rows = SiteJob.objects.filter(job_id__in=job_ids).values("id", "job_id", "site_id", *fields)
+    for row in sorted(rows, key=lambda row: row["id"]):
+        found[row["job_id"]].append(row)
+    return found
