@@ -4,6 +4,8 @@ from pathlib import Path
 import pytest
 
 from sites.batch import Refused
+from sites.models import Site
+from tests.standins.tape import Library
 from transfers.models import Transfer
 from workflows.models import Attempt, AttemptState, Event, Job, Workflow
 from workflows.states import IllegalMove, changing
@@ -241,3 +243,20 @@ def test_an_illegal_or_stale_move_is_refused_whole(swif):
     with pytest.raises(IllegalMove, match="no longer ready"), changing(attempt.workflow_id, "test") as change:
         change.move_attempts([change.attempts([attempt.id])[0]._replace(state="ready")], AttemptState.DISPATCHED)
     assert (swif.attempt("a").state, Event.objects.count()) == ("done", events)
+
+
+def test_resuming_a_job_whose_output_was_on_tape_already_runs_it(swif, tmp_path):
+    tape = Library(tmp_path / "library")
+    Site.objects.update(**tape.settings)
+    tape.add("/mss/in", bytes(2 * 10**6), "V1", 1)
+    tape.add("/mss/old/out", b"precious", "V1", 2)
+    swif.add("a", "-input in /mss/in -output out /mss/old/out", "wc -c < in > out")
+    swif.run()
+    swif("resume-jobs w")
+    swif.settle()
+    assert (swif.progress(), swif.attempt("a").submitted_at) == ({"a": "SWIF_OUTPUT_FAIL"}, None)
+    swif("resume-jobs w -redirect /mss/old /mss/new")
+    swif.settle(30)
+    assert (swif.progress(), swif.attempt("a").number) == ({"a": "done"}, 1)
+    assert (tape.read("/mss/old/out"), tape.read("/mss/new/out")) == (b"precious", b"2000000\n")
+    assert swif.summary()["xfer_mb_from_tape"] == 2

@@ -153,3 +153,13 @@ def test_a_bad_inline_site_leaves_nothing(swif, flags, cause):
     before = list(Site.objects.values())
     assert cause in swif.refusal(f"create -workflow w {flags}")
     assert (list(Site.objects.values()), Login.objects.count(), Workflow.objects.count()) == (before, 1, 0)
+
+
+def test_a_workflow_runs_with_the_login_and_storage_that_it_names(swif, tmp_path):
+    swif("add-login -site farm -name second -method server")
+    swif("add-storage -site farm -name mine -root", tmp_path / "mine")
+    swif("create w -site-login second -site-storage mine")
+    swif.add("a")
+    swif.run()
+    attempt = swif.attempt("a")
+    assert (attempt.state, attempt.login.name, attempt.root) == ("done", "second", str(tmp_path / "mine"))

@@ -180,6 +180,8 @@ def test_an_import_file_lists_a_job_s_sites(swif):
         ("farm", "other", "", "p", 7, None),
     ]
     assert swif.job("a")["site_name"] == "far"
+    swif.load([{"name": "b", "site": "farm", "account": "lab", "site_jobs": sites}], "other")
+    assert stored("b", "account") == [("far", ""), ("farm", "lab")]
 
 
 @pytest.mark.parametrize(

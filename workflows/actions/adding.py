@@ -212,7 +212,7 @@ def _require_alive(change: Change) -> None:
 
 def _insert(change: Change, specs: Sequence[JobSpec]) -> list[int]:
     workflow = change.workflow
-    site_names = {name for spec in specs for name in spec.site_names}
+    site_names = {name for spec in specs for name in (spec.own.site, *spec.site_names)}
     sites = {name: lifecycle.find_site(name) if name else workflow.site for name in site_names}
     for ordinal, spec in enumerate(specs, change.summary.jobs + 1):
         spec.name = spec.name or f"{workflow.name[: MAX_NAME - 12]}-{ordinal}"

@@ -9,6 +9,7 @@ from typing import Any
 from django.db.models import BooleanField, ExpressionWrapper, Q, QuerySet
 
 from transfers import queue
+from workflows import scheduling
 from workflows.actions.edits import Edits
 from workflows.actions.selection import Selector, select
 from workflows.errors import Invalid
@@ -163,10 +164,11 @@ def bless(change: Change, ids: list[int], reason: str) -> None:
 
 def resume(change: Change, ids: list[int], reason: str) -> None:
     attempts = _latest_attempts(change, ids)
-    staging = [each for each in attempts if each.problem == Problem.SWIF_INPUT_FAIL]
-    change.move_attempts(staging, AttemptState.PREPARING, reason)
-    queue.restage(change.workflow.owner_id, [each.id for each in staging])
-    delivering = [each for each in attempts if each.problem != Problem.SWIF_INPUT_FAIL]
+    # An output that is on tape already is found before the job runs.
+    never_ran = {each.id for each in _latest_attempts(change, ids, problem=Problem.SWIF_OUTPUT_FAIL, submitted_at=None)}
+    staging = never_ran | {each.id for each in attempts if each.problem == Problem.SWIF_INPUT_FAIL}
+    scheduling.prepare_again(change, [each for each in attempts if each.id in staging], reason)
+    delivering = [each for each in attempts if each.id not in staging]
     change.move_attempts(delivering, AttemptState.REAPING, reason, reopened=True)
 
 

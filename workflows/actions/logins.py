@@ -19,7 +19,7 @@ from transfers import queue
 from transfers.models import Copy, Spooled, Transfer
 from workflows.actions import places
 from workflows.errors import Invalid, NameTaken, NotFound
-from workflows.models import Attempt, Workflow
+from workflows.models import Attempt, Stray, Workflow
 from workflows.permissions import Right, may, require
 from workflows.receipts import ANY_TIME, Once
 
@@ -180,8 +180,12 @@ def _changed(login_id: int) -> Login:
 
 def _require_idle(login: Login, refusal: str, work: str) -> None:
     # A login that no longer works would never finish cleaning up.
-    if not work and not login.hold() and login.attempts.filter(cleanup_due=True).exists():
-        work = "directories are still being removed; try again in a moment"
+    leftovers = [
+        login.attempts.filter(cleanup_due=True),
+        *(model.objects.filter(login=login) for model in (Stray, Spooled)),
+    ]
+    if not work and not login.hold() and any(rows.exists() for rows in leftovers):
+        work = "its files are still being removed; try again in a moment"
     if work:
         raise Invalid(f"the login {login} {refusal}: {work}")
 
@@ -192,8 +196,8 @@ def _forget_files(login: Login) -> None:
     queue.lock(login.user_id)
     Transfer.objects.filter(copy__login=login).update(copy=None)
     Transfer.objects.filter(login=login, takes_room=True).update(takes_room=False)
-    delete_rows(Spooled.objects.filter(login=login))
-    delete_rows(Copy.objects.filter(login=login))
+    for model in (Stray, Spooled, Copy):
+        delete_rows(model.objects.filter(login=login))
 
 
 @sensitive_variables()

@@ -251,7 +251,9 @@ class TransferSerializer(s.ModelSerializer):
 
 
 class AccountTransferSerializer(TransferSerializer):
-    workflow_name = s.CharField()
+    job = s.IntegerField(allow_null=True, help_text="Null if its attempt has left for another site.")
+    job_name = s.CharField(allow_null=True)
+    workflow_name = s.CharField(allow_null=True)
     state = s.CharField(help_text=", ".join(Transfer.State.values))
     site = s.CharField(source="login.site.name")
     mover = s.CharField(source="task.kind", allow_null=True, help_text="The kind of task that has it now.")

@@ -85,16 +85,16 @@ class JobSpec:
         return self.site_names[0]
 
     def settings_by_site(self, sites: Mapping[str, Site]) -> dict[int, dict[str, Any]]:
-        """By the sites' ids, in order. The job's own keys are meant for the first."""
-        first = sites[self.site]
-        own = self.own.settings_at(first)
+        """By the sites' ids, in order. The job's own keys are meant for the site that it names, or else the first."""
+        meant = sites[self.own.site or self.site]
+        own = self.own.settings_at(meant)
         if not self.site_jobs:
-            return {first.id: own}
+            return {meant.id: own}
         found: dict[int, dict[str, Any]] = {}
         for name, each in zip(self.site_names, self.site_jobs, strict=True):
             if (site := sites[name]).id in found:
                 raise Invalid(f"job {values.show(self.name)}: site_jobs: there are two for {site}")
-            found[site.id] = each.settings_at(site, own, first)
+            found[site.id] = each.settings_at(site, own, meant)
         return found
 
 
