@@ -7,7 +7,7 @@ from typing import Any
 from django.contrib.auth import get_user_model
 from django.core.exceptions import ValidationError
 from django.db import transaction
-from django.db.models import ProtectedError
+from django.db.models import ProtectedError, QuerySet
 
 from sites.errors import SiteFault
 from sites.leases import wake_all
@@ -47,7 +47,7 @@ def _given_by_hand(site: Site) -> set[str]:
 
 def _apply(site: Site, user: Any, login: Login | None, given: set[str]) -> bool:
     """Returns whether anything has changed."""
-    if login and not login.by_rule:
+    if login and login.method and not login.by_rule:
         return False
     # The name as it is. Its slug may be another account's name.
     name = "" if user.owns_server else site.sudo_name.replace("{user}", user.get_username())
@@ -56,11 +56,11 @@ def _apply(site: Site, user: Any, login: Login | None, given: set[str]) -> bool:
         # The directory service may be down, or the site on another host. The shell looks again at each use.
         return False
     if account is None or name in given or not _is_a_person(account, name, site.sudo_min_uid):
-        return bool(login and _retire(login))
+        return bool(login and login.by_rule and _retire(login))
+    values = {"method": Login.Method.SUDO, "unix_name": name, "by_rule": True}
     if login is None:
-        values = {"method": Login.Method.SUDO, "unix_name": name, "by_rule": True}
         return Login.objects.get_or_create(user=user, site=site, name=DEFAULT, defaults=values)[1]
-    return _rename(login, name)
+    return login.unix_name != name and bool(_unless_changed(login).update(**values))
 
 
 def _account(name: str) -> pwd.struct_passwd | None:
@@ -81,14 +81,15 @@ def _is_a_person(account: pwd.struct_passwd, name: str, min_uid: int) -> bool:
     return is_exact and account.pw_uid >= min_uid and posixpath.basename(account.pw_shell) not in ("nologin", "false")
 
 
-def _rename(login: Login, name: str) -> bool:
-    return login.unix_name != name and bool(Login.objects.filter(id=login.id, by_rule=True).update(unix_name=name))
+def _unless_changed(login: Login) -> QuerySet[Login]:
+    """Someone may have taken it in hand since it was read."""
+    return Login.objects.filter(id=login.id, method=login.method, by_rule=login.by_rule)
 
 
 def _retire(login: Login) -> bool:
-    """One that attempts refer to has to stay. Without a Unix name it can do nothing."""
+    """One that attempts refer to has to stay. It is left without a method, like any login that was removed."""
     try:
         with transaction.atomic():
-            return bool(Login.objects.filter(id=login.id, by_rule=True).delete()[0])
+            return bool(_unless_changed(login).delete()[0])
     except ProtectedError:
-        return _rename(login, "")
+        return bool(_unless_changed(login).update(method="", unix_name="", by_rule=False))

@@ -12,7 +12,7 @@ from sites.batch import Deferred, Request
 from sites.batch.local import LocalBatch
 from sites.errors import SiteFault
 from sites.models import Login
-from sites.shells import Shell, call
+from sites.shells import Shell
 from sites.shells.sudo import SudoShell
 from swifsite.accounts.models import User
 from tests import testbed
@@ -123,15 +123,18 @@ def test_logins_follow_the_rule_but_outlast_an_outage_of_the_directory(site, pas
     assert set_rule(site, "x-{user}") == {}
 
 
-def test_a_retired_login_that_has_attempts_can_do_nothing(swif, site):
+def test_a_retired_login_that_has_attempts_can_do_nothing_until_the_rule_is_back(swif, site, request):
     swif.add("a")
     swif.run()
     bob = User.objects.create_user("bob")
     login = Login.objects.create(user=bob, site=site, method="sudo", unix_name="bob", by_rule=True)
     Attempt.objects.update(login=login)
-    assert set_rule(site, "") == {"bob": ""}
+    assert set_rule(site, "") == {}
     with pytest.raises(SiteFault):
         Login.objects.get(id=login.id).shell()
+    request.getfixturevalue("passwd")
+    assert set_rule(site, "{user}") == {"bob": "bob"}
+    assert Login.objects.get(id=login.id).route().sudo == "bob"
 
 
 def test_the_local_batch_system_runs_nothing_for_a_shell_that_leads_elsewhere(site, settings):

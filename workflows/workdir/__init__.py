@@ -11,27 +11,12 @@ $SWIF_DIR/jobs/<user>/<job>/<attempt>/   the job's working directory, unless the
 $SWIF_DIR/.swif/news-<login>/<attempt>.start, .end   so that one listing finds every new record
 """
 
-import posixpath
-from collections.abc import Sequence
-
-from sites import claims
-from sites.models import Login
 from sites.shells import Shell, library
-from workflows.models import Attempt
 
 
 def ask(shell: Shell, calls: list[str]) -> list[list[str]]:
     functions = library(__name__, "outputs.sh") + library(__name__, "directory.sh")
     return shell.ask(functions, calls) if calls else []
-
-
-def claim_directories(login: Login, attempts: Sequence[Attempt]) -> None:
-    """Those that will hold the attempts, and their logs unless the user has chosen a place. Raises SiteFault."""
-    roots = {attempt.root for attempt in attempts}
-    log_roots = tuple(f"{login.logs_under(root)}/" for root in roots)
-    logs = {path for each in attempts for path in (each.stdout_path, each.stderr_path) if path.startswith(log_roots)}
-    # The wrapper makes a directory that is named after the batch id.
-    claims.claim(login, *roots, *(posixpath.dirname(path.partition("%j")[0]) for path in logs), afresh=True)
 
 
 def news_directory(root: str, login_id: int) -> str:
