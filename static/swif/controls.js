@@ -47,6 +47,7 @@ on("click", "dialog [data-close]", (link, event) => {
 });
 for (const type of ["htmx:responseError", "htmx:sendError"]) {
   document.addEventListener(type, ({ detail }) => {
+    detail.target.querySelector(":scope > .unread")?.replaceChildren("It could not be read. Load the page again to try once more.");
     if (detail.target !== dialog) return;
     const said = new DOMParser().parseFromString(detail.xhr.responseText, "text/html").querySelector("main section p");
     dialog.innerHTML = '<form method="dialog" class="question"><h1 id="question">That did not work</h1><p></p><div class="buttons"><button>Close</button></div></form>';

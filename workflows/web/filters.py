@@ -15,9 +15,10 @@ from sites.models import Loop, Site
 from workflows import dependencies
 from workflows.actions.selection import has_tag
 from workflows.formats.values import MAX_BIG_INT, MAX_NAME, MAX_PATH
-from workflows.models import Dependency, Event, Job, Outcome, Progress, Tally
+from workflows.models import Dependency, Event, Job, Outcome, Progress, Tally, Workflow
 from workflows.models.choices import ACTIVE, PROBLEM_CODES, UNFINISHED
 from workflows.patterns import names_of_kind
+from workflows.permissions import Right, may, theirs
 
 STATES: dict[str, list[Progress]] = {
     **{state.value: [state] for state in Progress},
@@ -25,6 +26,12 @@ STATES: dict[str, list[Progress]] = {
     "unfinished": UNFINISHED,
 }
 PERIODS = {"1": "Last hour", "24": "Last day", "168": "Last week", "720": "Last 30 days"}
+
+
+def detailed_workflows(user: Any) -> QuerySet[Workflow]:
+    """Those whose commands, files and logs the user may see."""
+    workflows = Workflow.objects.listed()
+    return workflows if may(user, Right.SEE_DETAILS) else workflows.filter(theirs(user))
 
 
 def containing(text: str, *fields: str) -> Q:

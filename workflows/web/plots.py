@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from html import escape
 from itertools import cycle
 from typing import Any
@@ -45,8 +45,12 @@ class Plot:
 
 
 def _times(series: Series, *more: datetime) -> list[str]:
-    """Plotly knows no zones, so it is given the viewer's wall clock."""
-    return [f"{timezone.localtime(at):%Y-%m-%d %H:%M:%S}" for at in [*series.times, *more]]
+    return _wall_clock([*series.times, *more])
+
+
+def _wall_clock(times: Iterable[datetime]) -> list[str]:
+    """Plotly knows no zones, so it is given the viewer's."""
+    return [f"{timezone.localtime(at):%Y-%m-%d %H:%M:%S}" for at in times]
 
 
 def _figure(traces: Sequence[Any], unit: str = "", **layout: Any) -> go.Figure | None:
@@ -129,10 +133,22 @@ def _outcomes(series: Series) -> go.Figure | None:
 
 def _bytes_moved(series: Series) -> go.Figure | None:
     moved = {direction: series.of(f"bytes:{direction}") for direction in ("input", "output")}
-    unit, scale = _scale(series.of("bytes:input", "bytes:output"), SIZE_SCALES)
+    return _in_and_out(_times(series), moved)
+
+
+def transfer_rate(moved: Mapping[tuple[str, datetime], int], minutes: int) -> go.Figure | None:
+    """`moved` has bytes by direction and minute."""
+    now = timezone.now().replace(second=0, microsecond=0)
+    times = [now - timedelta(minutes=ago) for ago in range(minutes, -1, -1)]
+    rates = {direction: [moved.get((direction, at), 0) / 60 for at in times] for direction in ("input", "output")}
+    return _in_and_out(_wall_clock(times), rates, "/s")
+
+
+def _in_and_out(times: list[str], moved: Mapping[str, Sequence[float]], per: str = "") -> go.Figure | None:
+    unit, scale = _scale(map(sum, zip(*moved.values(), strict=True)), SIZE_SCALES)
     bars = [
         go.Bar(
-            x=_times(series),
+            x=times,
             y=_scaled(sizes, scale),
             name=f"{name}s",
             meta=colour,
@@ -141,7 +157,7 @@ def _bytes_moved(series: Series) -> go.Figure | None:
         for (name, sizes), colour, hatch in zip(moved.items(), ("preparing", "reaping"), ("", "/"), strict=True)
         if any(sizes)
     ]
-    return _figure(bars, unit, barmode="stack")
+    return _figure(bars, unit + per, barmode="stack")
 
 
 def _spread(measure: str) -> Callable[[Series], go.Figure | None]:

@@ -1,10 +1,11 @@
-"""Jobs as CSV, streamed."""
+"""Lists as CSV, streamed."""
 
 import csv
 import io
 from array import array
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from datetime import datetime
+from operator import attrgetter
 from typing import Any
 
 from django.db.models import QuerySet
@@ -12,7 +13,11 @@ from django.http import StreamingHttpResponse
 
 from sites.database import chunks
 from sites.models import slug
+from workflows.errors import Invalid
 from workflows.models import Job, Workflow
+from workflows.web.filters import Filters
+
+Columns = Mapping[str, Callable[[Any], Any]]
 
 # A spreadsheet takes text that begins with one of these for a formula. Some take the full-width forms too.
 FORMULA_SIGNS = ("=", "+", "-", "@", "\uff1d", "\uff0b", "\uff0d", "\uff20")
@@ -20,6 +25,15 @@ FORMULA_SIGNS = ("=", "+", "-", "@", "\uff1d", "\uff0b", "\uff0d", "\uff20")
 
 def _latest(field: str) -> Callable[[Job], Any]:
     return lambda job: getattr(job.latest_attempt, field, None)
+
+
+def _command(job: Job) -> str:
+    """That of the site at which it is counted, if it still has one there."""
+    return min(job.site_jobs.all(), key=lambda each: (each.site_id != job.site_id, each.id)).command
+
+
+def _read(*same: str, **paths: str) -> dict[str, Callable[[Any], Any]]:
+    return {name: attrgetter(path) for name, path in ({name: name for name in same} | paths).items()}
 
 
 STATES: dict[str, Callable[[Job], Any]] = {
@@ -37,22 +51,53 @@ DETAILS: dict[str, Callable[[Job], Any]] = {
     **{field: _latest(field) for field in ("cpu_secs", "exit_code", "batch_id", "nodes")},
     **{field: _latest(field) for field in ("cause", "details", "telling_line")},
     "tags": lambda job: "; ".join(map(str, job.tags.all())),
-    "command": lambda job: next(each.command for each in job.site_jobs.all() if each.site_id == job.site_id),
+    "command": _command,
+    "sites": lambda job: "; ".join(sorted(each.site.name for each in job.site_jobs.all())),
 }
+_PLACE = _read(site="login.site.name", user="login.user.username")
+TRANSFERS = {
+    **_read("id", "direction", "state", "local", "remote", "size", "carried", "checksum", "error"),
+    **_read("queued_at", "finished_at", "attempt_id", job="attempt.job.name", workflow="attempt.workflow.name"),
+    **_PLACE,
+}
+COPIES = {
+    **_read(catalog_number="file_id", source="file.uri", size="file.size", storage="storage.name"),
+    **_PLACE,
+    **_read("state", "pinned", "used_at", "path"),
+}
+SPOOLED = _read("volume", "state", "size", "wanted_at", position="file.position", source="file.uri") | _PLACE
+
+
+def checked(narrowed: Filters) -> QuerySet[Any]:
+    """A file has no place to say that a filter is invalid."""
+    if not narrowed.is_valid():
+        raise Invalid("; ".join(f"{name}: {errors[0]}" for name, errors in narrowed.errors.items()))
+    return narrowed.rows
+
+
+def as_shown(request: Any, narrowed: Filters, table: Any) -> QuerySet[Any]:
+    return table(checked(narrowed), order_by=request.GET.getlist("sort") or None).data.data
 
 
 def of_jobs(workflow: Workflow, jobs: QuerySet[Job], *, details: bool) -> StreamingHttpResponse:
-    headers = {"Content-Disposition": f'attachment; filename="{slug(workflow.name)}-jobs.csv"'}
-    return StreamingHttpResponse(_pieces(jobs, details), content_type="text/csv; charset=utf-8", headers=headers)
+    parts = ["site", *["tags", "site_jobs__site"] * details]
+    whole = Job.objects.select_related("latest_attempt").prefetch_related(*parts)
+    return of_rows(f"{slug(workflow.name)}-jobs", jobs, STATES | DETAILS if details else STATES, whole.in_bulk)
 
 
-def _pieces(jobs: QuerySet[Job], details: bool) -> Iterator[str]:
-    columns = STATES | DETAILS if details else STATES
-    yield _lines([list(columns)])
-    whole = Job.objects.select_related("latest_attempt").prefetch_related("site", *["tags", "site_jobs"] * details)
-    for ids in chunks(array("q", jobs.values_list("id", flat=True).iterator(10_000))):
-        found = whole.in_bulk(ids)
-        yield _lines([[cell(read(found[each])) for read in columns.values()] for each in ids if each in found])
+def of_rows(
+    name: str, rows: QuerySet[Any], columns: Columns, fetch: Callable[[list[int]], Mapping[int, Any]]
+) -> StreamingHttpResponse:
+    """`fetch` gives the rows of some ids, with all that the columns read."""
+
+    def pieces() -> Iterator[str]:
+        yield _lines([list(columns)])
+        for ids in chunks(array("q", rows.values_list("id", flat=True).iterator(10_000))):
+            found = fetch(ids)
+            yield _lines([[cell(read(found[each])) for read in columns.values()] for each in ids if each in found])
+
+    headers = {"Content-Disposition": f'attachment; filename="{name}.csv"'}
+    return StreamingHttpResponse(pieces(), content_type="text/csv; charset=utf-8", headers=headers)
 
 
 def cell(value: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from transfers.models import Copy, Transfer
 from workflows.models import Attempt, AttemptState, Job, Outcome, Progress, Workflow
 from workflows.states import progress_of
 from workflows.summaries import Counts
@@ -22,12 +23,31 @@ MEANINGS = {
     Progress.DONE: "It succeeded or was blessed",
     Progress.ABANDONED: "It was given up",
 }
+TRANSFER_WORDS = {
+    Transfer.State.QUEUED: "queued",
+    Transfer.State.NO_ROOM: "waiting for room",
+    Transfer.State.TAPE: "waiting for tape",
+    Transfer.State.READY: "waiting for a mover",
+    Transfer.State.WAITING: "waiting for a copy",
+    Transfer.State.ACTIVE: "active",
+    Transfer.State.DONE: "done",
+    Transfer.State.FAILED: "failed",
+    Transfer.State.TOO_LARGE: "too large",
+    Transfer.State.CANCELLED: "cancelled",
+}
 
 
 class Standing(NamedTuple):
     # A class of the style sheet.
     kind: str
     label: str
+
+
+OF_COPIES = {
+    Copy.State.PRESENT: Standing("done", "staged"),
+    Copy.State.ABSENT: Standing("preparing", "reserved"),
+    Copy.State.REMOVING: Standing("abandoned", "being removed"),
+}
 
 
 def of_workflow(workflow: Workflow, counts: Counts) -> Standing:
@@ -52,3 +72,9 @@ def of_attempt(attempt: Attempt) -> Standing:
         return Standing("done", "blessed" if attempt.blessed else "done")
     progress, problem = progress_of("attempting", attempt.state, attempt.batch_state, attempt.problem)
     return Standing(progress, problem or progress)
+
+
+def of_transfer(transfer: Transfer) -> Standing:
+    if transfer.cancel_requested and transfer.state == Transfer.State.ACTIVE:
+        return Standing("cancelled", "stopping")
+    return Standing(transfer.state, TRANSFER_WORDS[Transfer.State(transfer.state)])

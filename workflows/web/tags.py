@@ -11,6 +11,7 @@ from django.utils import timezone
 from django.utils.html import format_html
 from django.utils.safestring import SafeString
 
+from transfers.models import Transfer
 from workflows.causes import TERMINAL_CODES
 from workflows.formats.amounts import SIZE_UNITS
 from workflows.models import Attempt, Job, Progress, Workflow
@@ -42,6 +43,16 @@ def size(value: float | None) -> str:
     unit = next((unit for unit, scale in SIZE_UNITS.items() if value >= scale * 0.9995), "B")
     scaled = value / SIZE_UNITS[unit]
     return f"{scaled:,.0f} {unit}" if scaled >= 100 else f"{scaled:.3g} {unit}"
+
+
+@register.filter
+def rate(bytes_per_second: float) -> str:
+    return f"{size(round(bytes_per_second))}/s"
+
+
+@register.filter
+def percent_of(part: int, whole: int) -> int:
+    return min(100 * part // whole, 100)
 
 
 @register.filter
@@ -96,6 +107,11 @@ def state_badge(subject: Job | Attempt) -> SafeString:
     return badge(*(standing.of_job(subject) if isinstance(subject, Job) else standing.of_attempt(subject)))
 
 
+@register.simple_tag
+def transfer_badge(transfer: Transfer) -> SafeString:
+    return badge(*standing.of_transfer(transfer))
+
+
 @register.filter
 def in_bar_order(counts: Counts) -> list[tuple[str, int]]:
     return [(state.value, jobs) for state in standing.BAR_ORDER if (jobs := counts.progress[state])]
@@ -128,6 +144,11 @@ def jobs_url(workflow: Workflow | None = None, **filters: object) -> str:
     """The rows behind a count."""
     path = reverse("workflow-jobs", args=[workflow.id]) if workflow else reverse("jobs")
     return f"{path}?{urlencode(filters)}".removesuffix("?")
+
+
+@register.simple_tag
+def narrowed_url(route: str, filters: dict[str, object] | None = None, **more: object) -> str:
+    return f"{reverse(route)}?{urlencode((filters or {}) | more)}".removesuffix("?")
 
 
 @register.simple_tag(takes_context=True)

@@ -1,7 +1,7 @@
 from django.urls import include, path, register_converter
 from django.urls.converters import StringConverter
 
-from workflows.web.views import acting, controls, job, jobs, logs, overview, submit, system, trends, workflow
+from workflows.web.views import acting, controls, job, jobs, logs, overview, staged, submit, system, tape, transfers, trends, workflow
 
 
 class Stream(StringConverter):
@@ -39,6 +39,14 @@ urlpatterns = [
     path("attempts/<int:attempt_id>/", job.attempt_page, name="attempt"),
     path("attempts/<int:attempt_id>/<stream:stream>/", logs.tail, name="log"),
     path("attempts/<int:attempt_id>/<stream:stream>.txt", logs.download, name="download-log"),
+    path("transfers/", transfers.listing, name="transfers"),
+    path("transfers.csv", transfers.as_csv, name="transfers-csv"),
+    path("transfers/rate.json", transfers.rate, name="transfer-rate"),
+    path("transfers/resume/", transfers.resume, name="resume-transfers"),
+    path("staged/", staged.listing, name="staged"),
+    path("staged.csv", staged.as_csv, name="staged-csv"),
+    path("tape/", tape.queue, name="tape"),
+    path("tape.csv", tape.as_csv, name="tape-csv"),
     path("submit/", submit.upload, name="submit"),
     path("submit/<int:workflow_id>/", submit.preview, name="draft"),
     path("submit/<int:workflow_id>/discard/", submit.discard, name="discard-draft"),

@@ -24,6 +24,7 @@ from workflows.web.views import MOST_ROWS, ask, find_workflow, form_page, posted
 from workflows.web.views.jobs import narrow
 
 NAMES_SHOWN = 5
+TOO_LATE = "nothing was done, since the jobs have changed while you were being asked"
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ def act(request: Any, workflow_id: int) -> HttpResponse:
     form = _form(request, workflow, action, taken)
 
     def do(answer: dict[str, Any]) -> str:
-        asked_about = _as_when_asked(request, action, taken, answer)
+        asked_about = as_when_asked(request, action, taken, answer)
         edits = Edits.read(form.given, JobReader(""), answer.get("site"))
         if action == "modify" and not str(edits):
             raise Invalid("say what to change")
@@ -72,16 +73,16 @@ def act(request: Any, workflow_id: int) -> HttpResponse:
             Once(request.user.id, answer["key"], digest(request.get_full_path())),
         )
         if not result.changed:
-            raise Invalid("nothing was done, since the jobs have changed while you were being asked")
+            raise Invalid(TOO_LATE)
         which = result.names[0] if result.changed == 1 else counted(result.changed, "job")
         lost = f" The undelivered outputs of {counted(result.discarded, 'job')} are discarded." * bool(result.discarded)
         return f"{wording.done} {which}.{lost}"
 
-    words = _question(workflow, action, selected, taken)
+    words = question(action, selected, taken, workflow)
     return ask(request, form, do, workflow.get_absolute_url(), words, template="workflow/act.html")
 
 
-def _as_when_asked(request: Any, action: str, taken: QuerySet[Job], answer: dict[str, Any]) -> QuerySet[Job]:
+def as_when_asked(request: Any, action: str, taken: QuerySet[Job], answer: dict[str, Any]) -> QuerySet[Job]:
     """Less those that the question was not about: added since, dealt with by someone else, or newly failed."""
     dealt_with = Q(new_state=JobState.PENDING) | Q(old_state=AttemptState.PROBLEM)
     since = Event.objects.filter(dealt_with, job=OuterRef("id"), at__gt=answer["asked_at"])
@@ -105,11 +106,18 @@ def _selected(request: Any, workflow: Workflow) -> QuerySet[Job]:
     return workflow.jobs.filter(id__in=_ticked(request, workflow)).order_by("id")
 
 
-def _form(request: Any, workflow: Workflow, action: str, taken: QuerySet[Job]) -> forms.Confirmation:
-    initial: dict[str, Any] = {
+def this_moment() -> dict[str, Any]:
+    """What a Confirmation starts with."""
+    return {
         "asked_at": timezone.now().isoformat(),
         "last_job": Job.objects.aggregate(last=Max("id"))["last"] or 0,
         "key": secrets.token_hex(16),
+    }
+
+
+def _form(request: Any, workflow: Workflow, action: str, taken: QuerySet[Job]) -> forms.Confirmation:
+    initial: dict[str, Any] = {
+        **this_moment(),
         "more_batch_flags": request.GET.get("more_batch_flags"),
         **forms.factors(request.GET),
     }
@@ -123,13 +131,14 @@ def _form(request: Any, workflow: Workflow, action: str, taken: QuerySet[Job]) -
     return form
 
 
-def _question(workflow: Workflow, action: str, selected: QuerySet[Job], taken: QuerySet[Job]) -> dict[str, Any]:
+def question(action: str, selected: QuerySet[Job], taken: QuerySet[Job], workflow: Workflow | None = None) -> dict[str, Any]:
+    """Without a workflow, the jobs may be of several."""
     if not (count := taken.count()):
         return {"question": f"There is nothing to {action}", "explanation": "It applies to none of these jobs now."}
     wording, warnings = WORDINGS[action], {}
     if action in ("modify", "abandon"):
         warnings["The live attempts of {} are cancelled."] = taken.filter(progress__in=STOPPABLE).count()
-    if action == "abandon":
+    if action == "abandon" and workflow:
         warnings["The undelivered outputs of {} are discarded."] = jobs.with_undelivered_outputs(taken).count()
         names = Barrier.objects.filter(kind=Barrier.Kind.JOBS, workflow=workflow, subject__in=taken.values("name"))
         waiting = workflow.jobs.filter(progress=Progress.PENDING, dependencies__barrier__in=names)

@@ -8,7 +8,7 @@ from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, render
 
 from sites.database import digest
-from transfers.models import Transfer
+from transfers.models import REFUSED, Transfer
 from workflows.actions import jobs
 from workflows.models import Attempt, AttemptState, Barrier, Job, Workflow
 from workflows.models.choices import FINISHED_JOB
@@ -70,7 +70,7 @@ def _common(request: Any, job: Job, attempts: Sequence[Attempt], attempt: Attemp
         "query": {"job": job.id},
         "timeline": timeline.lines(attempts, dict(done)),
         "meters": timeline.meters(attempt) if attempt else [],
-        "logs": logs.both(request, attempt) if attempt else [],
+        "logs": logs.both(attempt) if attempt else [],
         "events": events,
         "files": files,
     }
@@ -86,13 +86,14 @@ def _files(job: Job, attempt: Attempt | None) -> list[dict[str, Any]]:
     """Those that the attempt has moved or wants moved, and those of the job that it has not come to."""
     rows: list[dict[str, Any]] = [
         {
-            "direction": each.direction,
+            "direction": "input" if each.direction == Transfer.Direction.INPUT else "output",
             "local": each.local.removeprefix(f"{attempt.directory}/") if attempt and attempt.directory else each.local,
             "remote": each.remote,
             "size": each.size if each.size or each.state == Transfer.State.DONE else None,
             "moved": each,
         }
         for each in Transfer.objects.filter(attempt_id=attempt.id if attempt else 0).order_by("id")
+        if each.direction != Transfer.Direction.CHECK or each.state in REFUSED
     ]
     declared = [{"direction": "input", **each} for each in job.inputs.values("local", "remote")]
     declared += [{"direction": "output", **each} for each in job.outputs]

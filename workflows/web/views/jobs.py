@@ -12,7 +12,6 @@ from django.shortcuts import render
 
 from workflows import problems, summaries
 from workflows.actions import jobs as actions
-from workflows.errors import Invalid
 from workflows.models import Job, Progress, Tally, Workflow
 from workflows.models.choices import RESUMABLE
 from workflows.models.rule import RESOURCE_FLAGS
@@ -43,9 +42,7 @@ def of_workflow(request: Any, workflow_id: int) -> HttpResponse:
 @page
 def as_csv(request: Any, workflow_id: int) -> HttpResponseBase:
     workflow = find_workflow(request, workflow_id, Right.SEE_COUNTS)
-    if not (narrowed := narrow(request, workflow)).is_valid():
-        raise Invalid("; ".join(f"{name}: {errors[0]}" for name, errors in narrowed.errors.items()))
-    ordered = tables.JobTable(narrowed.rows, order_by=request.GET.getlist("sort")).data.data
+    ordered = spreadsheet.as_shown(request, narrow(request, workflow), tables.JobTable)
     return spreadsheet.of_jobs(workflow, ordered, details=may(request.user, Right.SEE_DETAILS, workflow))
 
 

@@ -21,14 +21,12 @@ def find_attempt(request: Any, attempt_id: int) -> Attempt:
     return attempt
 
 
-def both(request: Any, attempt: Attempt) -> list[dict[str, Any]]:
-    """A refresh of the page asks the site nothing. It only names the logs, which are fetched if they are new to it."""
+def both(attempt: Attempt) -> list[dict[str, Any]]:
+    """A page asks the site nothing. It only names the logs, which the browser fetches if they are new to it."""
     if not attempt.batch_id or (attempt.may_be_running and not attempt.started_at):
         return []
     streams = ["stdout"] if attempt.log_path("stdout") == attempt.log_path("stderr") else ["stderr", "stdout"]
-    return [
-        {"stream": stream, "unread": True} if request.htmx else _read(request, attempt, stream) for stream in streams
-    ]
+    return [{"stream": stream, "unread": True} for stream in streams]
 
 
 @page
@@ -45,7 +43,7 @@ def tail(request: Any, attempt_id: int, stream: str) -> HttpResponse:
 
 
 def _read(request: Any, attempt: Attempt, stream: str, offset: int | None = None) -> dict[str, Any]:
-    found = {"stream": stream, "growing": attempt.may_be_running, "end": offset or 0}
+    found = {"stream": stream, "growing": attempt.may_be_running, "following": offset is not None, "end": offset or 0}
     try:
         log = logs.read(request.user, attempt, stream, TAIL_BYTES, offset)
         # A browser could not hold all that some jobs print, so following skips ahead.

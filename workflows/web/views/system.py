@@ -13,8 +13,8 @@ from sites.holds import not_over
 from sites.models import Hold, Lease, Message, Site
 from workflows import summaries
 from workflows.actions import holds
-from workflows.models import Event, Tally, Workflow
-from workflows.permissions import Right, may, require, theirs
+from workflows.models import Event, Tally
+from workflows.permissions import Right, may, require
 from workflows.web import filters, forms, tables
 from workflows.web.views import ask, button, form_page, page, paged, posted
 
@@ -87,8 +87,7 @@ def message_log(request: Any) -> HttpResponse:
 
 @page
 def history(request: Any) -> HttpResponse:
-    workflows = Workflow.objects.listed()
-    workflows = workflows if may(request.user, Right.OPERATE) else workflows.filter(theirs(request.user))
+    workflows = filters.detailed_workflows(request.user)
     events = Event.objects.filter(Exists(workflows.filter(id=OuterRef("workflow_id"))))
     narrowed = filters.EventFilter(request.GET, events.prefetch_related("workflow", "job").order_by("-id"))
     paged(request, table := tables.EventTable(narrowed.rows))

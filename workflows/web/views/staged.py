@@ -1,0 +1,68 @@
+"""Each storage's use, and what is staged where and for whom."""
+
+from typing import Any
+
+from django.db.models import Count, Q, Sum
+from django.http import HttpResponse, HttpResponseBase
+
+from sites.models import Storage
+from transfers import room
+from transfers.models import Copy
+from workflows.permissions import Right, may
+from workflows.web import spreadsheet, standing
+from workflows.web.file_filters import CopyFilter, pins
+from workflows.web.file_tables import CopyTable, StorageTable
+from workflows.web.views import page, paged
+from workflows.web.views.files import render_files
+
+STORAGES_SHOWN = 8
+
+
+@page
+def listing(request: Any) -> HttpResponse:
+    narrowed = CopyFilter(request.GET, request.user)
+    # Not joined: the database would read those parts for every row that it skips or sorts.
+    copies = narrowed.rows.prefetch_related("file", "storage", "login__site", "login__user")
+    _mark(paged(request, table := CopyTable(copies)))
+    context = {
+        "table": table,
+        "total": narrowed.rows.aggregate(files=Count("id"), bytes=Sum("file__size", default=0)),
+        "storages": _storages(request, narrowed),
+    }
+    return render_files(request, "staged", narrowed, context)
+
+
+def _mark(copies: list[Any]) -> None:
+    pinned = set(pins().filter(copy__in=copies).values_list("copy_id", flat=True).distinct())
+    for copy in copies:
+        copy.pinned, copy.standing = copy.id in pinned, standing.OF_COPIES[copy.state]
+
+
+def _storages(request: Any, narrowed: CopyFilter) -> StorageTable:
+    storages = Storage.objects.select_related("site", "user").order_by("-jammed", "site__name", "scope", "name")
+    if not may(request.user, Right.OPERATE):
+        storages = storages.filter(Q(user=None) | Q(user_id__in=request.user.account_ids))
+    if site := narrowed.given.get("site"):
+        storages = storages.filter(site__name=site)
+    if user := narrowed.given.get("user"):
+        storages = storages.filter(Q(user=None) | Q(user__username=user))
+    measure(paged(request, table := StorageTable(storages), STORAGES_SHOWN))
+    return table
+
+
+def measure(storages: list[Any]) -> None:
+    used = room.used([storage.id for storage in storages])
+    for storage in storages:
+        storage.used = used.get(storage.id, 0)
+
+
+@page
+def as_csv(request: Any) -> HttpResponseBase:
+    narrowed = CopyFilter(request.GET, request.user)
+
+    def fetch(ids: list[int]) -> dict[int, Copy]:
+        found = Copy.objects.select_related("file", "storage", "login__site", "login__user").in_bulk(ids)
+        _mark(list(found.values()))
+        return found
+
+    return spreadsheet.of_rows("staged", spreadsheet.as_shown(request, narrowed, CopyTable), spreadsheet.COPIES, fetch)
