@@ -1,6 +1,8 @@
 """Reading and using the pages without a browser."""
 
+import csv
 import html
+import io
 import re
 from urllib.parse import urlencode
 
@@ -37,8 +39,16 @@ def buttons(response):
     return sorted(set(re.findall(r'<button name="action" value="(\w+)"', response.text)))
 
 
+def records(response):
+    return [row.record for row in response.context["table"].paginated_rows]
+
+
 def listed(response):
-    return [row.record.name for row in response.context["table"].paginated_rows]
+    return [record.name for record in records(response)]
+
+
+def exported(client, url):
+    return list(csv.DictReader(io.StringIO(client.get(url).getvalue().decode(), newline="")))
 
 
 def hidden_fields(response):

@@ -40,6 +40,11 @@ def pages():
         "add-rule": (f"{home}rules/", "Add a rule"),
         "hold": ("/sites/", "Hold"),
         **{f"all-{name}": (f"/{name}/", "") for name in ("jobs", "trends", "history")},
+        **{name: (f"/{name}/", "") for name in ("transfers", "staged", "tape", "logins")},
+        "resume": ("/transfers/", "Resume all that failed"),
+        "add-login": ("/logins/", "Add a login"),
+        "change-login": ("/logins/", "Change"),
+        "add-storage": ("/logins/", "Add storage"),
         **{name: (f"/{name}/", "") for name in ("sites", "loops", "messages", "submit", "profile")},
     }
 
@@ -50,9 +55,9 @@ def main(directory, *wanted):
     os.environ.update(SWIF_HOME=server.env["SWIF_HOME"], SWIF_OWNER="gluex", DJANGO_SETTINGS_MODULE="swifsite.settings")
     django.setup()
     if is_new:
-        from tests.screenshots import lab
+        from tests.screenshots import lab, traffic
 
-        lab.live()
+        traffic.add(lab.live())
     shown = {name: page for name, page in pages().items() if not wanted or name in wanted}
     server.start("serve", "--no-workers", health=503)
     # No worker serves the made-up farm, and the pages need not say so.

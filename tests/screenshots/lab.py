@@ -17,6 +17,7 @@ from django.utils import timezone
 from sites import batch, leases
 from sites.errors import SiteFault
 from sites.models import Login, Site
+from sites.shells.routes import Route
 from swifsite import setup
 from swifsite.accounts.models import User
 from swifsite.control import tasks
@@ -133,6 +134,8 @@ def live():
     """Returns the account that looks at it all."""
     installed = EntryPoints([*batch._installed(), EntryPoint("farm", f"{__name__}:Farm", "swif.batch_systems")])
     batch._installed = lambda: installed
+    # Everyone's jobs are simulated, so all can be one Unix user.
+    Login.route = lambda login: Route(login.site.env)
     with time_machine.travel(time.time() - 60 * MINUTES, tick=False) as clock:
         me = setup.install()
         others = [User.objects.create_user(name) for name in ("clas12", "sim", "moller")]

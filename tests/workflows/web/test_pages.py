@@ -1,5 +1,3 @@
-import csv
-import io
 import re
 from datetime import timedelta
 from pathlib import Path
@@ -13,11 +11,12 @@ from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
 from sites import messages
+from sites.errors import SiteFault
 from sites.models import Login, Site
-from tests.pages import address, browser, links, listed, text
+from tests.pages import address, browser, exported, links, listed, text
 from workflows import logs
 from workflows.actions import holds
-from workflows.models import Job, Workflow
+from workflows.models import Job, SiteJob, Workflow
 from workflows.web import tags
 
 MARKUP = '"><script>alert(1)</script>'
@@ -162,12 +161,8 @@ def test_a_passer_by_sees_states_and_cannot_ask_about_the_rest(mixed, stranger):
     assert len(listed(client.get("/jobs/?tag=run%3Dr2"))) == 6
 
 
-def exported(client, query=""):
-    return list(csv.DictReader(io.StringIO(client.get(address(f"jobs.csv{query}")).getvalue().decode(), newline="")))
-
-
 def test_the_export_follows_the_filters_and_the_sorting(mixed):
-    rows = exported(mixed, "?state=problem&sort=-id")
+    rows = exported(mixed, address("jobs.csv?state=problem&sort=-id"))
     assert [(row["name"], row["exit_code"], row["tags"]) for row in rows] == [
         ("Recon-10", "3", "run=r2"),
         ("Recon-2", "1", "run=r2"),
@@ -180,7 +175,7 @@ def test_no_cell_becomes_a_formula(swif):
     swif.load(
         [{"name": name, "phase": -1, "command": "\t=cmd", "tags": [{"name": "=x", "value": "y"}]} for name in names]
     )
-    rows = exported(browser(swif))
+    rows = exported(browser(swif), address("jobs.csv"))
     assert [row["name"] for row in rows] == [*(f"'{name}" for name in names[:6]), *names[6:]]
     assert {(row["phase"], row["tags"], row["command"][0]) for row in rows} == {("-1", "'=x=y", "'")}
 
@@ -215,21 +210,53 @@ def test_a_long_log_shows_its_end_and_downloads_whole(swif, monkeypatch):
     swif.add("a", command=r"seq 60000; printf '\033[31mred\033[0m \377'")
     swif.run()
     attempt, client = swif.attempt("a"), browser(swif)
-    page = client.get(attempt.get_absolute_url()).text
+    page = client.get(f"/attempts/{attempt.id}/stdout/").text
     assert ("\n60000\nred \ufffd" in page, "\n100\n" in page) == (True, False)
     whole = client.get(f"/attempts/{attempt.id}/stdout.txt")
     assert whole.getvalue() == Path(attempt.log_path("stdout")).read_bytes()
     assert "Some is left out" in client.get(f"/attempts/{attempt.id}/stdout/?offset=5").text
     Path(attempt.log_path("stdout")).unlink()
-    assert "cannot be read" in text(client.get(attempt.get_absolute_url()))
+    assert "cannot be read" in text(client.get(f"/attempts/{attempt.id}/stdout/"))
     assert client.get(f"/attempts/{attempt.id}/stdout.txt").status_code == 404
 
 
-def test_a_refresh_reads_no_log(swif, monkeypatch):
-    job_id = swif.add("a")
+def test_no_page_asks_a_site_anything(mixed, swif, monkeypatch):
+    monkeypatch.delattr(Login, "shell")
+    assert {mixed.get(page).status_code for page in every_page(swif, "Recon-2")} == {200}
+
+
+@pytest.mark.parametrize("running", [True, False])
+def test_a_site_s_fault_takes_the_place_of_a_log(swif, cluster, monkeypatch, running):
+    def refuse(login):
+        raise SiteFault("connection refused")
+
+    cluster.auto_run = not running
+    swif.add("a")
     swif.run()
-    monkeypatch.delattr(logs, "read")
-    assert "stdout" in text(browser(swif).get(f"/jobs/{job_id}/", headers={"HX-Request": "true"}))
+    if running:
+        cluster.jobs[0].start()
+        swif.settle(35)
+    monkeypatch.setattr(Login, "shell", refuse)
+    for query in ("", "?offset=3"):
+        page = browser(swif).get(f"/attempts/{swif.attempt('a').id}/stdout/{query}")
+        assert (text(page).count("does not answer: connection refused."), "hx-get" in page.text) == (1, running)
+
+
+def test_a_job_with_several_site_jobs_shows_and_exports_them(swif, tmp_path):
+    job_id = swif.add("a", command="echo here")
+    for name in ("far", "farther"):
+        place = Site.objects.create(name=name, batch="fake", root=str(tmp_path / name))
+        SiteJob.objects.create(job_id=job_id, site=place, command=f"echo {name}")
+    client = browser(swif)
+
+    def row():
+        [found] = exported(client, address("jobs.csv"))
+        return found["command"], found["sites"]
+
+    assert "Settings at far one of 3 sites that may run it Command echo far" in text(client.get(f"/jobs/{job_id}/"))
+    assert row() == ("echo here", "far; farm; farther")
+    SiteJob.objects.filter(site__name="farm").delete()
+    assert row() == ("echo far", "far; farther")
 
 
 def test_the_history_can_be_narrowed_to_what_people_and_rules_did(mixed, swif):
