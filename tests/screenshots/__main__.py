@@ -41,6 +41,7 @@ def pages():
         "hold": ("/sites/", "Hold"),
         **{f"all-{name}": (f"/{name}/", "") for name in ("jobs", "trends", "history")},
         **{name: (f"/{name}/", "") for name in ("transfers", "staged", "tape", "logins")},
+        "login-health": ("/logins/health/", ""),
         "resume": ("/transfers/", "Resume all that failed"),
         "add-login": ("/logins/", "Add a login"),
         "change-login": ("/logins/", "Change"),

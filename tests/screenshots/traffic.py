@@ -55,7 +55,10 @@ def _transfer(attempt, direction, remote, state, **fields):
 
 
 def _input(attempt, state, number):
-    uri, login = f"mss:/mss/halld/RunPeriod-2026-11/rawdata/Run0713{number:02}/hd_rawdata_0713{number:02}.evio", attempt.login
+    uri, login = (
+        f"mss:/mss/halld/RunPeriod-2026-11/rawdata/Run0713{number:02}/hd_rawdata_0713{number:02}.evio",
+        attempt.login,
+    )
     size, volume = chance.randrange(18 * GB, 20 * GB), f"80{1140 + number % 7}"
     file = CatalogFile.objects.create(
         owner=login.user, uri=uri, source_key=source_key(uri), size=size, volume=volume, data_key=1

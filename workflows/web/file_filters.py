@@ -71,7 +71,12 @@ class TransferFilter(FileFilters):
     everything = Transfer.objects.all()
 
     q = Search("Search by file", "local", "remote")
-    direction = choice("Direction", "In and out", [(Direction.INPUT.value, "inputs"), (Direction.OUTPUT.value, "outputs")], method="going")
+    direction = choice(
+        "Direction",
+        "In and out",
+        [(Direction.INPUT.value, "inputs"), (Direction.OUTPUT.value, "outputs")],
+        method="going",
+    )
     state = choice("State", "Not yet done", STATE_CHOICES, method="elsewhere")
 
     def going(self, transfers: QuerySet[Transfer], name: str, direction: str) -> QuerySet[Transfer]:

@@ -95,7 +95,7 @@ class VolumeTable(Table):
     granted = Amount("Next to read", "granted")
     reading = Amount("Being read", "reading")
     present = Amount("In the spool", "present")
-    oldest = Ago("Waiting since", attrs=styled("tight muted"), order_by=["oldest", "volume"])
+    oldest = Ago("Oldest request", attrs=styled("tight muted"), order_by=["oldest", "volume"])
 
     class Meta:
         attrs = {"class": "stacks volumes"}

@@ -11,7 +11,7 @@ from django.db.models.lookups import Contains
 from django.utils import timezone
 
 from sites.database import digest
-from sites.models import Loop, Site
+from sites.models import Login, Loop, Site
 from workflows import dependencies
 from workflows.actions.selection import has_tag
 from workflows.formats.values import MAX_BIG_INT, MAX_NAME, MAX_PATH
@@ -203,3 +203,9 @@ class MessageFilter(Filters):
     source = choice("Source", "Any source", as_they_are([*Loop.values, "operator", "watchdog"]))
     site = choice("Site", "Any site", site_names, "site__name")
     hours = choice("When", "At any time", list(PERIODS.items()), method="in_period")
+
+
+class LoginFilter(Filters):
+    q = Search("Search by user", "user__username", "unix_name")
+    site = choice("Site", "Any site", site_names, "site__name")
+    method = choice("Method", "Any method", as_they_are(Login.Method.values))

@@ -3,6 +3,7 @@
 import math
 import shlex
 from collections.abc import Mapping
+from decimal import Decimal
 from typing import Any
 
 from django import forms
@@ -57,6 +58,13 @@ class Amount(forms.MultiValueField):
             part.widget.attrs["aria-label"] = f"{label}: {name}"
         widget = Parts([part.widget for part in parts])
         super().__init__(parts, label=label, widget=widget, required=False, require_all_fields=False, **options)
+
+    def prepare_value(self, value: Any) -> Any:
+        if not isinstance(value, int):
+            return value
+        scales = sorted((scale, unit) for unit, scale in self.units.items())
+        scale, unit = max((each for each in scales if value >= each[0]), default=scales[0])
+        return [f"{Decimal(value) / scale:f}", unit]
 
     def compress(self, values: list[Any]) -> Any:
         number, unit = values or (None, "")

@@ -142,3 +142,18 @@ class MessageTable(Table):
 
     def render_level(self, record: Message) -> str:
         return tags.badge(record.get_level_display())
+
+
+class LoginTable(Table):
+    user = cell("login", "Login", "wrap", order_by=["user__username", "site__name", "name"])
+    state = cell("login_state", "State", "prose", orderable=False)
+    live = cell("live", "Live attempts", "number", orderable=False)
+    polled_at = tables.Column("Last polled", attrs=styled("tight wide"), order_by=["polled_at", "id"])
+    expires_at = cell("expiry", "Certificate", "tight", order_by=["expires_at", "id"])
+    globus = cell("globus", "Globus", "label", orderable=False)
+
+    class Meta:
+        attrs = STACKS
+
+    def render_polled_at(self, value: Any) -> str:
+        return tags.relative(value)

@@ -1,7 +1,24 @@
 from django.urls import include, path, register_converter
 from django.urls.converters import StringConverter
 
-from workflows.web.views import acting, controls, job, jobs, logs, overview, staged, submit, system, tape, transfers, trends, workflow
+from workflows.web.views import (
+    acting,
+    controls,
+    globus,
+    job,
+    jobs,
+    logins,
+    logs,
+    overview,
+    staged,
+    storages,
+    submit,
+    system,
+    tape,
+    transfers,
+    trends,
+    workflow,
+)
 
 
 class Stream(StringConverter):
@@ -55,6 +72,19 @@ urlpatterns = [
     path("sites/", system.sites, name="sites"),
     path("sites/<int:site_id>/hold/", system.hold_site, name="hold-site"),
     path("holds/<int:hold_id>/release/", system.release_hold, name="release-hold"),
+    path("logins/", logins.own, name="logins"),
+    path("logins/health/", logins.of_everyone, name="login-health"),
+    path("logins/add/", logins.add, name="add-login"),
+    path("logins/<int:login_id>/", logins.change, name="change-login"),
+    path("logins/<int:login_id>/test/", logins.test, name="test-login"),
+    path("logins/<int:login_id>/remove/", logins.remove, name="remove-login"),
+    path("storage/add/", storages.add, name="add-storage"),
+    path("storage/<int:storage_id>/", storages.change, name="change-storage"),
+    path("storage/<int:storage_id>/remove/", storages.remove, name="remove-storage"),
+    path("globus/link/", globus.link, name="link-globus"),
+    path("globus/code/", globus.paste_code, name="globus-code"),
+    path("globus/callback/", globus.callback, name="globus-callback"),
+    path("globus/unlink/", globus.unlink, name="unlink-globus"),
     path("messages/", system.message_log, name="messages"),
     path("history/", system.history, name="history"),
 ]

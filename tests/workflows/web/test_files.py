@@ -197,7 +197,9 @@ def test_the_tape_queue_is_summed_by_volume_with_the_oldest_wait_first(swif, row
 
 
 def test_each_sees_their_own_and_what_is_shared_and_operators_see_all(swif, rows, site):
-    people = {name: swif.person(name, name if name == "operator" else "user") for name in ("member", "other", "operator")}
+    people = {
+        name: swif.person(name, name if name == "operator" else "user") for name in ("member", "other", "operator")
+    }
     people["member"].user.groups.add(Group.objects.create(name="hall"))
     kept = Rows(swif, "kept")
     rows.one_of_each("SHARED")
@@ -211,7 +213,10 @@ def test_each_sees_their_own_and_what_is_shared_and_operators_see_all(swif, rows
         return [" ".join(sorted(set(re.findall(r"SHARED|PRIVATE", each)))) for each in found]
 
     everywhere = [*PAGES, *EXPORTS[:-1]]
-    for person, words in [(swif, "PRIVATE SHARED"), *zip(people.values(), ["SHARED", "", "PRIVATE SHARED"], strict=True)]:
+    for person, words in [
+        (swif, "PRIVATE SHARED"),
+        *zip(people.values(), ["SHARED", "", "PRIVATE SHARED"], strict=True),
+    ]:
         assert seen(person, everywhere) == [words] * len(everywhere)
         assert ("OWN at" in text(browser(person).get("/staged/"))) == ("PRIVATE" in words)
         assert ("note-" in text(browser(person).get("/transfers/"))) == ("PRIVATE" in words)

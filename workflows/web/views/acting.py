@@ -131,7 +131,9 @@ def _form(request: Any, workflow: Workflow, action: str, taken: QuerySet[Job]) -
     return form
 
 
-def question(action: str, selected: QuerySet[Job], taken: QuerySet[Job], workflow: Workflow | None = None) -> dict[str, Any]:
+def question(
+    action: str, selected: QuerySet[Job], taken: QuerySet[Job], workflow: Workflow | None = None
+) -> dict[str, Any]:
     """Without a workflow, the jobs may be of several."""
     if not (count := taken.count()):
         return {"question": f"There is nothing to {action}", "explanation": "It applies to none of these jobs now."}

@@ -5,12 +5,15 @@ from django.http import HttpResponse
 from django.shortcuts import render
 
 from sites import holds
+from transfers.models import GlobusAccount
 from workflows import summaries
+from workflows.actions import logins
 from workflows.models import Progress, Tally, Workflow
 from workflows.permissions import Right, may, theirs
-from workflows.web import filters, standing, tables
+from workflows.web import filters, health, standing, tables
 from workflows.web.views import page, paged
 
+LOGINS_SHOWN = 5
 SCOPES = {"": "Everyone's", "mine": "Mine", "archived": "Archived"}
 
 
@@ -50,8 +53,16 @@ def overview(request: Any) -> HttpResponse:
         "table": table,
         "counts": everything.get(True, summaries.Counts()),
         "holds": holds.in_force().select_related("site"),
+        **_needing_a_cure(request.user),
     }
     return render(request, "overview.html", context)
+
+
+def _needing_a_cure(user: Any) -> dict[str, Any]:
+    troubled = logins.existing().filter(health.in_trouble(), user_id__in=user.account_ids).order_by("id")
+    health.examine(shown := list(troubled[:LOGINS_SHOWN]))
+    accounts = GlobusAccount.objects.filter(user_id__in=user.account_ids).exclude(trouble="")
+    return {"logins": shown, "globus_troubles": accounts.values_list("user__username", "trouble")}
 
 
 def _truth(condition: Q) -> Case:

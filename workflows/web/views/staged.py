@@ -5,9 +5,9 @@ from typing import Any
 from django.db.models import Count, Q, Sum
 from django.http import HttpResponse, HttpResponseBase
 
-from sites.models import Storage
 from transfers import room
 from transfers.models import Copy
+from workflows.actions.storages import existing as existing_storages
 from workflows.permissions import Right, may
 from workflows.web import spreadsheet, standing
 from workflows.web.file_filters import CopyFilter, pins
@@ -39,7 +39,7 @@ def _mark(copies: list[Any]) -> None:
 
 
 def _storages(request: Any, narrowed: CopyFilter) -> StorageTable:
-    storages = Storage.objects.select_related("site", "user").order_by("-jammed", "site__name", "scope", "name")
+    storages = existing_storages().order_by("-jammed", "site__name", "scope", "name")
     if not may(request.user, Right.OPERATE):
         storages = storages.filter(Q(user=None) | Q(user_id__in=request.user.account_ids))
     if site := narrowed.given.get("site"):

@@ -1,0 +1,118 @@
+"""The health of logins, and adding, changing, testing and removing one's own."""
+
+from typing import Any
+
+from django.contrib import messages
+from django.db.models import Case, When
+from django.http import HttpResponse
+from django.shortcuts import get_object_or_404, redirect
+from django.urls import reverse
+from django.views.decorators.debug import sensitive_post_parameters, sensitive_variables
+
+from sites.models import Login, Site
+from workflows.actions import globus, logins, storages
+from workflows.permissions import Right, may, require
+from workflows.web import filters, forms, health, tables
+from workflows.web.login_forms import LoginForm
+from workflows.web.views import ask, button, form_page, page, paged, posted
+from workflows.web.views.staged import measure
+from workflows.web.views.system import render_system
+
+TEMPLATE = "logins/question.html"
+
+
+@page
+def own(request: Any) -> HttpResponse:
+    user = request.user
+    mine: list[Any] = list(logins.of(user, user))
+    health.examine(mine)
+    for login in mine:
+        login.fingerprint = logins.fingerprint(login)
+        login.changeable = login.method == Login.Method.SSH and logins.may_change(user, login)
+    measure(places := list(storages.of(user, user).filter(user=user)))
+    context = {
+        "logins": mine,
+        "storages": places,
+        "globus": globus.status(user),
+        "may_manage": may(user, Right.MANAGE_LOGINS, user),
+        "has_hosts": Site.objects.exclude(host="").exists(),
+    }
+    return render_system(request, "logins", context)
+
+
+@page
+def of_everyone(request: Any) -> HttpResponse:
+    seen = logins.existing().select_related("user__globus_account")
+    if not may(request.user, Right.SEE_LOGINS):
+        seen = seen.filter(user_id__in=request.user.account_ids)
+    troubled = Case(When(health.in_trouble(), then=0), default=1)
+    narrowed = filters.LoginFilter(request.GET, seen.order_by(troubled, "site__name", "user__username", "name"))
+    health.examine(paged(request, table := tables.LoginTable(narrowed.rows)))
+    return render_system(request, "health", {"filters": narrowed, "table": table})
+
+
+def _find(request: Any, login_id: int) -> Login:
+    login = get_object_or_404(logins.existing(), id=login_id)
+    require(request.user, Right.MANAGE_LOGINS, login.user)
+    return login
+
+
+def _saved(login: Login, form: LoginForm) -> str:
+    if form.cleaned_data["means"] == "generate":
+        return f"Saved the login. Add its public key to ~/.ssh/authorized_keys on {login.site.host}, and test it."
+    return f"Saved the login at {login.site}."
+
+
+@sensitive_post_parameters()
+@sensitive_variables()
+@form_page
+def add(request: Any) -> HttpResponse:
+    require(user := request.user, Right.MANAGE_LOGINS, user)
+    form = LoginForm(posted(request), request.FILES or None)
+
+    def do(answer: dict[str, Any]) -> str:
+        return _saved(logins.add(user, user, answer["site"], answer["name"], form.changes()), form)
+
+    words = {"question": "Add an ssh login", "answer": "Add the login"}
+    return ask(request, form, do, reverse("logins"), words, template=TEMPLATE)
+
+
+@sensitive_post_parameters()
+@sensitive_variables()
+@form_page
+def change(request: Any, login_id: int) -> HttpResponse:
+    login = _find(request, login_id)
+    form = LoginForm(posted(request), request.FILES or None, login=login)
+
+    def do(answer: dict[str, Any]) -> str:
+        return _saved(logins.modify(request.user, login, form.changes()), form)
+
+    words = {"question": f"The login of {login}", "answer": "Save"}
+    return ask(request, form, do, reverse("logins"), words, template=TEMPLATE)
+
+
+@button
+def test(request: Any, login_id: int) -> HttpResponse:
+    tested = logins.test(request.user, login := _find(request, login_id))
+    if tested.works:
+        messages.success(request, f"The login at {login.site} works: {tested.detail}.")
+    else:
+        messages.error(request, f"The login at {login.site} does not work: {tested.detail.removesuffix('.')}.")
+    return redirect("logins")
+
+
+@form_page
+def remove(request: Any, login_id: int) -> HttpResponse:
+    login = _find(request, login_id)
+
+    def do(answer: dict[str, Any]) -> str:
+        logins.remove(request.user, login)
+        return f"Removed the login at {login.site}."
+
+    words = {
+        "question": f"Remove the login of {login}?",
+        "explanation": "Its key is forgotten, and its logs can no longer be read here. Files at the site stay there.",
+        "answer": "Remove the login",
+        "danger": True,
+    }
+    return ask(request, forms.Form(posted(request)), do, reverse("logins"), words)
