@@ -9,6 +9,7 @@ from zoneinfo import ZoneInfo
 import pytest
 from playwright.sync_api import expect
 
+from sites import keys
 from tests.e2e.browser import watched_page
 from tests.e2e.server import eventually, new_server
 
@@ -289,7 +290,7 @@ def test_a_file_is_uploaded_seen_and_created(page, lab):
 def test_a_site_is_held_and_released_in_the_viewer_s_time_zone(lab):
     with watched_page(timezone_id="Asia/Kolkata") as page:
         sign_in(page, lab).goto(f"http://{lab.address}/sites/")
-        press(page, "Hold")
+        press(page.get_by_role("region", name="local"), "Hold")
         page.get_by_label("Reason").fill("new disks")
         answer(page, "Hold the site", "local is held.")
         lab.load([{"name": "a", "command": "true"}], "held")
@@ -299,7 +300,7 @@ def test_a_site_is_held_and_released_in_the_viewer_s_time_zone(lab):
         lab.swif2("wait held")
 
         day = (datetime.now(ZoneInfo("Asia/Kolkata")) + timedelta(days=2)).date()
-        press(page, "Hold")
+        press(page.get_by_role("region", name="local"), "Hold")
         page.get_by_label("Reason").fill("upgrade")
         page.get_by_label("From").fill(f"{day}T08:00")
         page.get_by_label("Until").fill(f"{day}T12:00")
@@ -312,9 +313,50 @@ def test_a_site_is_held_and_released_in_the_viewer_s_time_zone(lab):
         page.get_by_role("link", name="Messages").click()
         expect(page.get_by_role("row", name="owner released local")).to_have_count(2)
         page.get_by_role("link", name="Loops and queues").click()
-        expect(page.get_by_role("row", name="dispatch")).to_contain_text(re.compile(r"idle|in a pass"))
+        expect(page.get_by_role("row", name="dispatch owner at local")).to_contain_text(re.compile(r"idle|in a pass"))
         press(page, "Sign out")
         expect(page.get_by_role("heading", name="Sign in")).to_be_visible()
+
+
+def test_failed_transfers_are_resumed_and_their_rate_is_drawn(page, lab):
+    jobs = [{"name": name, "command": "true", "inputs": [{"local": "in", "remote": f"{name}.raw"}]} for name in "abc"]
+    failed(lab, "moves", jobs)
+    for name in "abc":
+        (lab.directory / f"{name}.raw").write_bytes(bytes(5000))
+    visit(page, lab, "moves")
+    page.get_by_role("link", name="transfers").click()
+    press(row(page, "a"), "Resume")
+    answer(page, "Resume 1 job", "Resumed a.")
+    press(page, "Resume all that failed")
+    answer(page, "Resume 2 jobs", "Resumed 2 jobs.")
+    page.get_by_role("link", name="3 done in an hour").click()
+    expect(page.get_by_role("heading", name="3 transfers 15 kB")).to_be_visible()
+    expect(page.locator("[data-plot=rate] .trace path").first).to_be_attached()
+
+
+def test_a_key_is_uploaded_in_the_dialog_and_its_public_half_is_copied(page, lab):
+    def upload(text):
+        page.get_by_label("or its file").set_input_files({"name": "id", "mimeType": "", "buffer": text.encode()})
+        press(page.get_by_role("dialog"), "Add the login")
+
+    pair = keys.new_pair("")
+    lab.configure(name="far", batch="slurm", root="/scratch", host="127.0.0.1", port=1)
+    page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+    page.goto(f"http://{lab.address}/logins/")
+    press(page, "Add a login")
+    page.get_by_label("Your Unix name there").fill("alice")
+    expect(page.get_by_label("Private key")).to_be_hidden()
+    page.get_by_label("Use a key that I have").check()
+    upload(pair.public)
+    expect(page.get_by_role("dialog")).to_contain_text("this is a public key")
+    upload(pair.private)
+    press(card := page.get_by_role("region", name="owner at far"), "Copy")
+    expect(card.get_by_role("button", name="Copied")).to_be_visible()
+    assert page.evaluate("navigator.clipboard.readText()") == pair.public
+    press(card, "Test")
+    expect(page.get_by_role("status")).to_contain_text("The login at far does not work")
+    press(card, "Remove")
+    answer(page, "Remove the login", "Removed the login at far.")
 
 
 def test_the_theme_is_switched_and_kept_and_a_phone_needs_no_sideways_scrolling(page, lab):
@@ -327,7 +369,8 @@ def test_the_theme_is_switched_and_kept_and_a_phone_needs_no_sideways_scrolling(
     assert background() != light
     page.set_viewport_size({"width": 360, "height": 740})
     tabs = ["", "problems/", "jobs/", "graph/", "history/", "rules/"]
-    for path in ["", "jobs/3/", "sites/", "loops/", "submit/", *(f"workflows/1/{tab}" for tab in tabs)]:
+    files = ["transfers/?state=done", "staged/", "tape/", "logins/", "logins/health/"]
+    for path in ["", "jobs/3/", "sites/", "loops/", "submit/", *files, *(f"workflows/1/{tab}" for tab in tabs)]:
         page.goto(f"http://{lab.address}/{path}")
         assert page.evaluate("document.documentElement.scrollWidth") == 360, path
 

@@ -145,7 +145,7 @@ class MessageTable(Table):
 
 
 class LoginTable(Table):
-    user = cell("login", "Login", "wrap", order_by=["user__username", "site__name", "name"])
+    user = cell("login", "Login", "label", order_by=["user__username", "site__name", "name"])
     state = cell("login_state", "State", "prose", orderable=False)
     live = cell("live", "Live attempts", "number", orderable=False)
     polled_at = tables.Column("Last polled", attrs=styled("tight wide"), order_by=["polled_at", "id"])

@@ -22,6 +22,7 @@ from workflows.web import tags
 MARKUP = '"><script>alert(1)</script>'
 TABS = ["", "problems/", "jobs/", "jobs.csv", "graph/", "graph/?fold=name", "trends/", "rules/", "history/", "tags/"]
 ELSEWHERE = ["/", "/jobs/", "/trends/", "/trends/plots.json", "/sites/", "/loops/", "/messages/", "/history/"]
+OF_FILES = ["/transfers/", "/staged/", "/tape/", "/logins/", "/logins/health/"]
 
 
 def every_page(swif, job, workflow="w"):
@@ -140,7 +141,7 @@ def test_filters_and_sorting_live_in_the_address(mixed, query, names):
 
 
 def test_every_column_sorts_both_ways(mixed):
-    for page in ("/", address("jobs/"), "/jobs/", "/loops/"):
+    for page in ("/", address("jobs/"), "/jobs/", "/loops/", "/logins/health/"):
         columns = [column.name for column in mixed.get(page).context["table"].columns if column.orderable]
         assert {mixed.get(f"{page}?sort={sign}{name}").status_code for name in columns for sign in ("", "-")} == {200}
 
@@ -222,7 +223,7 @@ def test_a_long_log_shows_its_end_and_downloads_whole(swif, monkeypatch):
 
 def test_no_page_asks_a_site_anything(mixed, swif, monkeypatch):
     monkeypatch.delattr(Login, "shell")
-    assert {mixed.get(page).status_code for page in every_page(swif, "Recon-2")} == {200}
+    assert {mixed.get(page).status_code for page in [*every_page(swif, "Recon-2"), *OF_FILES]} == {200}
 
 
 @pytest.mark.parametrize("running", [True, False])
