@@ -26,9 +26,11 @@ def add(me):
     Storage.objects.filter(site__name="jlab/enp").update(quota=900 * GB)
     far = Site.objects.get(name="nersc/perlmutter")
     Storage.objects.create(site=far, user=me, name="cfs", root="/global/cfs/halld/swif", quota=20 * GB, jammed=True)
-    pair = keys.new_pair("swif")
+    pair, soon = keys.new_pair("swif"), ago(-150)
     mine = {"unix_name": "gxproj4", "public_key": pair.public, "sealed_key": vault.seal(pair.private)}
-    Login.objects.update_or_create(user=me, site=far, defaults={"method": "ssh", "expires_at": ago(-150), **mine})
+    Login.objects.update_or_create(
+        user=me, site=far, defaults={"method": "ssh", "expires_at": soon, "warned_of": soon, **mine}
+    )
     refused = "perlmutter.example.org refused the key of sim"
     Lease.objects.filter(login__user__username="sim", login__site=far, loop__in=["polling", "transfer"]).update(
         hold_reason=refused, held_until=ago(-30)

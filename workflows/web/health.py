@@ -1,11 +1,10 @@
 """How logins stand, and which of them need their user."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
-from datetime import timedelta
 from typing import Any
 
-from django.db.models import Count, Exists, OuterRef, Q
+from django.db.models import Count, Exists, F, OuterRef, Q
 from django.utils import timezone
 
 from sites.models import Lease
@@ -13,12 +12,11 @@ from workflows.models import Attempt
 from workflows.models.choices import LIVE_ATTEMPT
 from workflows.web.standing import Standing
 
-EXPIRY_IS_NEAR = timedelta(hours=12)
-
 
 def in_trouble() -> Q:
     held = Lease.objects.filter(login=OuterRef("id")).exclude(hold_reason="")
-    return Q(Exists(held)) | Q(expires_at__lt=timezone.now() + EXPIRY_IS_NEAR)
+    # The notify loop decides when a certificate is near its end.
+    return Q(Exists(held)) | Q(warned_of=F("expires_at")) | Q(expires_at__lte=timezone.now())
 
 
 def examine(logins: Sequence[Any]) -> None:
@@ -28,11 +26,14 @@ def examine(logins: Sequence[Any]) -> None:
     for lease in Lease.objects.filter(login_id__in=ids).exclude(hold_reason="").order_by("held_until", "id"):
         holds[lease.login_id].setdefault(lease.hold_reason, []).append(lease)
     attempts = Attempt.objects.filter(state__in=LIVE_ATTEMPT, login_id__in=ids)
-    live = dict(attempts.values_list("login_id").annotate(Count("id")))
+    live: Counter[int] = Counter()
+    # Grouped by login alone, SQLite would read all the attempts that each ever had.
+    for _, login_id, count in attempts.values_list("state", "login_id").annotate(Count("id")):
+        live[login_id] += count
     for login in logins:
-        login.holds, login.live = list(holds[login.id].values()), live.get(login.id, 0)
+        login.holds, login.live = list(holds[login.id].values()), live[login.id]
         login.expired = bool(login.expires_at and login.expires_at <= now)
-        login.expiring = bool(login.expires_at and login.expires_at < now + EXPIRY_IS_NEAR)
+        login.expiring = login.expired or bool(login.expires_at and login.warned_of == login.expires_at)
         login.standing = _standing(login)
 
 

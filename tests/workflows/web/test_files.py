@@ -11,7 +11,7 @@ from django.utils import timezone
 from sites.models import Login, Site, Storage
 from tests.pages import browser, confirm, exported, hidden_fields, links, records, text
 from transfers.models import CatalogFile, Copy, Spooled, Task, Transfer, source_key
-from workflows.models import Input, Workflow
+from workflows.models import Attempt, Input, Workflow
 
 MARKUP = '"><script>alert(1)</script>'
 PAGES = ["/transfers/", "/transfers/?state=done", "/staged/", "/tape/"]
@@ -260,9 +260,11 @@ def test_queries_do_not_grow_with_the_rows(swif, rows, site):
 
 
 @pytest.mark.once
-def test_no_query_reads_all_the_transfers_that_are_done(swif, rows):
+def test_no_query_reads_all_that_is_done(swif, rows, site):
     """SQLite counts its steps, and twice as much history must add next to none."""
     rows.one_of_each("f")
+    for name in "abc":
+        Login.objects.create(user=swif.user, site=site, name=name, method="ssh")
     swif.user.tier = "user"
     swif.user.save()
     clients = [browser(swif), browser(swif.person("operator", "operator"))]
@@ -270,10 +272,19 @@ def test_no_query_reads_all_the_transfers_that_are_done(swif, rows):
 
     def steps():
         Transfer.objects.bulk_create(Transfer(direction="input", **rows.place, **old) for _ in range(500))
+        numbers = range(made := Attempt.objects.count() + 1, made + 500)
+        ended = {"job": rows.attempt.job, "workflow": rows.attempt.workflow, "state": "done", **rows.place}
+        Attempt.objects.bulk_create(Attempt(number=number, **ended) for number in numbers)
         counted = []
         connection.connection.set_progress_handler(lambda: counted.append(1), 1)
         for client in clients:
-            for page in [*PAGES, *EXPORTS, "/transfers/?state=done_day&workflow=w", "/staged/?pinned=no"]:
+            for page in [
+                *PAGES,
+                *EXPORTS,
+                "/transfers/?state=done_day&workflow=w",
+                "/staged/?pinned=no",
+                "/logins/health/",
+            ]:
                 client.get(page).getvalue()
         connection.connection.set_progress_handler(None, 1)
         return len(counted)

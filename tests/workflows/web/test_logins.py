@@ -29,7 +29,7 @@ NEW = {"site": "far", "unix_name": "alice", "means": "give"}
 
 def certificate(hours):
     builder = ssh.SSHCertificateBuilder().public_key(ssh.load_ssh_public_key(PAIR.public.encode()))
-    builder = builder.type(ssh.SSHCertificateType.USER).valid_for_all_principals().valid_after(0)
+    builder = builder.type(ssh.SSHCertificateType.USER).valid_for_all_principals().valid_after(int(time.time()))
     signed = builder.valid_before(int(time.time() + 3600 * hours)).sign(Ed25519PrivateKey.generate())
     return signed.public_bytes().decode()
 
@@ -85,7 +85,7 @@ def test_a_form_that_comes_back_names_the_fault_and_holds_no_secret(client):
     ]:
         page = client.post("/logins/add/", NEW | fields)
         assert (fault in text(page), "give them once more" in text(page)) == (True, True), fault
-        assert [word for word in (SECRET_LINE, "sesame", "BEGIN") if word in page.text] == []
+        assert [word for word in (SECRET_LINE, "sesame", "-----BEGIN") if word in page.text] == []
     assert client.post("/logins/add/", NEW | {"key": locked.decode(), "passphrase": " open sesame "}).url == "/logins/"
 
 
@@ -105,6 +105,7 @@ def test_no_secret_reaches_an_error_report(client, stranger, far, monkeypatch):
 
 def test_an_expiring_certificate_is_on_the_overview_until_it_is_renewed(client, swif, clock):
     def overview():
+        swif.step("notify")
         return text(client.get("/"))
 
     client.post("/logins/add/", NEW | {"key": PAIR.private, "certificate": certificate(hours=100)})
