@@ -47,8 +47,9 @@ def _places(login: Login) -> Iterator[tuple[str, str, bool]]:
     for storage in login.storages():
         root = storage.root_of(login)
         yield root, _shared(storage.root) if storage.user_id is None else "", True
-    for setting in filter(None, [login.site.logs, login.site.spool]):
-        yield login.own(setting), _shared(setting), False
+    for setting, directory in [(login.site.logs, login.log_root), (login.site.spool, login.spool)]:
+        if setting:
+            yield directory, _shared(setting), False
 
 
 def _shared(setting: str) -> str:
