@@ -8,7 +8,7 @@ import pytest
 from django.core.exceptions import ValidationError
 
 from sites import sudo
-from sites.batch import Deferred, Request
+from sites.batch import Deferred, Handle, Request
 from sites.batch.local import LocalBatch
 from sites.errors import SiteFault
 from sites.models import Login
@@ -16,6 +16,7 @@ from sites.shells import Shell
 from sites.shells.sudo import SudoShell
 from swifsite.accounts.models import User
 from tests import testbed
+from tests.e2e.server import eventually
 from workflows.models import Attempt
 
 SERVER_UID = 1500
@@ -144,3 +145,13 @@ def test_the_local_batch_system_runs_nothing_for_a_shell_that_leads_elsewhere(si
     [answer] = LocalBatch(site, Elsewhere()).submit([Request("a", "/", "/run", "/log")]).values()
     assert isinstance(answer, Deferred)
     assert ("takes a sudo login" in answer.reason, list(settings.SWIF_HOME.glob("local-*"))) == (True, [])
+
+
+@pytest.mark.slurm
+def test_a_local_job_that_sudo_refuses_to_start_is_not_the_one_that_failed(site, tmp_path, monkeypatch):
+    (tmp_path / "sudo").symlink_to("/bin/false")
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    local = LocalBatch(site, SudoShell({}, testbed.unix_users()[0]))
+    local.submit([Request("a", "/", "/run", "/log")])
+    [report] = eventually(lambda: [each for each in local.poll([Handle("a", "", None)]) if each.final])
+    assert report.state == "BOOT_FAIL"
