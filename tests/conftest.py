@@ -12,8 +12,9 @@ from sites import batch, leases  # noqa: E402
 from sites.models import Site  # noqa: E402
 from swifsite.accounts.models import User  # noqa: E402
 from tests import testbed  # noqa: E402
-from tests.harness import Swif  # noqa: E402
+from tests.harness import Swif, change  # noqa: E402
 from tests.standins.batch import Cluster, FakeBatch  # noqa: E402
+from tests.standins.tape import Library  # noqa: E402
 
 
 def pytest_addoption(parser):
@@ -68,6 +69,15 @@ def swif(owner, site, clock, tmp_path, monkeypatch):
     """The product on the stand-in batch system. The working directory is the test's own."""
     monkeypatch.chdir(tmp_path)
     return Swif(owner, site.root, clock)
+
+
+@pytest.fixture
+def library(site, tmp_path):
+    """A stand-in tape library at the site."""
+    library = Library(tmp_path / "library")
+    change(site, **library.settings)
+    yield library
+    library.release()
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ import os
 import shlex
 import time
 from collections import Counter
-from contextlib import redirect_stderr, redirect_stdout
+from contextlib import redirect_stderr, redirect_stdout, suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
@@ -21,9 +21,11 @@ from swifsite import client
 from swifsite.accounts.models import Token, User
 from swifsite.client import swif2
 from swifsite.control import tasks
-from transfers.models import Task
+from transfers.models import Task, Transfer
 from workflows import states
 from workflows.models import Attempt, Barrier, Event, Job, Summary, Tally
+from workflows.models.choices import LIVE_ATTEMPT
+from workflows.waits import Waits
 
 
 class InProcess(client.Client):
@@ -131,6 +133,20 @@ class Swif:
             time.sleep(0.03)
             self.settle(0.1)
 
+    def step_until(self, condition):
+        """Passes of the loops that are due, while a copy or a tape command may be stuck."""
+        give_up = time.monotonic() + 60
+        while not condition():
+            assert time.monotonic() < give_up, self("diagnose w").out
+            for lease in leases.due():
+                tasks.run_loop(lease.id)
+                assert Lease.objects.get(id=lease.id).error == ""
+            time.sleep(0.01)
+
+    def why(self, name):
+        job = Job.objects.get(name=name)
+        return Waits(job.workflow).of_job(job)
+
     def person(self, name, tier="user"):
         """The same product, as someone else."""
         return Swif(User.objects.create_user(name, tier=tier), self.root, self.clock)
@@ -141,6 +157,38 @@ class Swif:
 
     def leftovers(self):
         return leftovers(self.root)
+
+
+class Peaks:
+    """The most bytes that lay in $SWIF_DIR/input and in the spool after any pass."""
+
+    def __init__(self, root, monkeypatch):
+        self.staged = self.spooled = 0
+        run_loop = tasks.run_loop
+
+        def measuring(lease_id):
+            turn = run_loop(lease_id)
+            self.staged = max(self.staged, bytes_under(f"{root}/input"))
+            self.spooled = max(self.spooled, bytes_under(f"{root}/spool"))
+            return turn
+
+        monkeypatch.setattr(tasks, "run_loop", measuring)
+
+
+def bytes_under(directory):
+    """A file that is renamed meanwhile counts once."""
+    sizes = {}
+    for parent, _, names in os.walk(directory):
+        for name in names:
+            with suppress(FileNotFoundError):
+                status = os.stat(f"{parent}/{name}")
+                sizes[status.st_ino] = status.st_size
+    return sum(sizes.values())
+
+
+def change(row, **values):
+    vars(row).update(values)
+    row.save()
 
 
 def leftovers(root):
@@ -179,6 +227,8 @@ def check_books():
     assert {job.id: job.edges for job in unmet} == dict(
         Job.objects.filter(workflow__listed=True).exclude(unmet=0).values_list("id", "unmet")
     )
+    live = Attempt.objects.filter(state__in=LIVE_ATTEMPT).values("id")
+    assert not Transfer.objects.filter(direction="input", takes_room=True).exclude(attempt_id__in=live).exists()
     _check_history()
 
 

@@ -31,15 +31,6 @@ def slow_cp(site, tmp_path):
     (tmp_path / "go").touch()
 
 
-def step_until(swif, condition):
-    for _ in range(500):
-        for loop in ("analysis", "transfer", "dispatch", "polling", "reap"):
-            swif.step(loop)
-        if condition():
-            return
-    raise AssertionError("it never happened")
-
-
 def test_an_input_is_one_read_only_copy_for_as_long_as_a_job_needs_it(swif, cluster):
     Path("raw").write_text("events")
     for name in "ab":
@@ -175,7 +166,7 @@ def test_an_output_that_the_node_saw_is_waited_for(swif, cluster):
 def test_a_killed_copy_leaves_no_partial_file_and_is_made_again(swif, slow_cp):
     swif.add("a", "-output out results/out", "echo whole > out")
     swif("run w")
-    step_until(swif, lambda: slow_cp.exists() and slow_cp.read_text())
+    swif.step_until(lambda: slow_cp.exists() and slow_cp.read_text())
     assert not Path("results/out").exists()
     copier = psutil.Process(int(slow_cp.read_text()))
     os.killpg(os.getpgid(copier.pid), 9)
@@ -187,9 +178,10 @@ def test_a_killed_copy_leaves_no_partial_file_and_is_made_again(swif, slow_cp):
 def test_abandoning_stops_a_delivery_before_anything_is_removed(swif, slow_cp):
     swif.add("a", "-output out results/out", "echo whole > out")
     swif("run w")
-    step_until(swif, slow_cp.exists)
+    swif.step_until(slow_cp.exists)
     swif("abandon-jobs w a")
-    step_until(swif, lambda: True)
+    for loop in ("analysis", "transfer", "reap"):
+        swif.step(loop)
     assert Path(swif.attempt("a").directory).exists()
     Path("go").touch()
     swif.settle()
@@ -206,7 +198,7 @@ def test_a_source_that_changes_while_it_is_staged_is_read_again(swif, slow_cp):
     for name in "ab":
         swif.add(name, f"-input in raw -output in {name}")
     swif("run w")
-    step_until(swif, slow_cp.exists)
+    swif.step_until(slow_cp.exists)
     Path("raw").write_text("newer")
     Path("go").touch()
     swif.settle()

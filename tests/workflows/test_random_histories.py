@@ -11,10 +11,11 @@ import pytest
 from sites.batch import Deferred, Refused, Unknown
 from sites.leases import Turn
 from sites.models import Lease, Loop
-from tests.harness import check_books
+from tests.harness import change, check_books
+from transfers.models import Spooled
 from workflows.models import Attempt, Job
 
-STEPS = 220
+STEPS = 260
 
 
 class Killed(BaseException):
@@ -22,7 +23,8 @@ class Killed(BaseException):
 
 
 class History:
-    def __init__(self, swif, cluster, seed):
+    def __init__(self, swif, cluster, seed, library):
+        self.library = library
         self.swif, self.cluster, self.chance = swif, cluster, random.Random(seed)
         self.running_loops = []
         self.calm = False
@@ -32,6 +34,9 @@ class History:
         chance, name = self.chance, f"j{len(self.names)}"
         flags = f"-output out out/{name}"
         flags += f" -input in in{chance.randrange(3)}" if chance.random() < 0.6 else ""
+        if self.library:
+            flags += " -output 'match:*.t' /mss/results"
+            flags += "".join(f" -input t{n} /mss/raw/{n}" for n in chance.sample(range(6), chance.randrange(3)))
         # A job waits only for earlier ones, of its own phase or a lower one.
         flags += f" -phase {len(self.names) // 8}"
         flags += f" -antecedent {chance.choice(self.names)}" if self.names and chance.random() < 0.25 else ""
@@ -40,7 +45,7 @@ class History:
         command = (
             f"echo $SWIF_JOB_ATTEMPT_ID >> {here}/runs; test -e {here}/calm || {{ :; {flaw}\n}}; echo {name} > out"
         )
-        self.swif.add(name, flags, command)
+        self.swif.add(name, flags, f"{command}; echo {name} > $SWIF_JOB_ATTEMPT_ID.t")
         self.names.append(name)
 
     def act(self):
@@ -83,6 +88,10 @@ class History:
         source.unlink(missing_ok=True) if self.chance.random() < 0.3 else source.write_text(str(self.chance.random()))
         for staged in Path(self.swif.root, "input").glob("[0-9]*") if self.chance.random() < 0.2 else ():
             staged.unlink()
+        if self.library:
+            self.library.take_down()
+            if self.chance.random() < 0.8:
+                self.library.bring_up()
         self.swif.clock.shift(timedelta(seconds=self.chance.choice([1, 5, 40])))
 
     def meanwhile(self):
@@ -118,6 +127,9 @@ class History:
         self.cluster.down = False
         for name in ("calm", "in0", "in1", "in2"):
             Path(name).touch()
+        if self.library:
+            self.library.take_down()
+            self.library.bring_up()
         for job in self.cluster.alive():
             job.run()
         self.swif("run w")
@@ -132,8 +144,13 @@ class History:
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("SWIF_TEST_SEEDS", "4"))))
-def test_no_history_breaks_the_rules(swif, cluster, monkeypatch, seed):
-    history = History(swif, cluster, seed)
+def test_no_history_breaks_the_rules(swif, site, cluster, monkeypatch, request, seed):
+    """Every other one has tape, and little room."""
+    history = History(swif, cluster, seed, library := request.getfixturevalue("library") if seed % 2 else None)
+    if library:
+        change(site, quota=300, spool_quota=250)
+        for n in range(6):
+            library.add(f"/mss/raw/{n}", b"x" * 100, f"V{n % 2}", n, cached=n == 5)
     cluster.auto_run, cluster.on_submit = False, history.submit
     write = Turn.write
     monkeypatch.setattr(Turn, "write", lambda turn: history.before_write() or write(turn))
@@ -152,5 +169,7 @@ def test_no_history_breaks_the_rules(swif, cluster, monkeypatch, seed):
     assert max(Counter(job.request.name for job in cluster.jobs).values()) == 1
     for name in Job.objects.filter(outcome="succeeded").values_list("name", flat=True):
         assert Path("out", name).read_text() == f"{name}\n"
+        assert not library or library.read(f"/mss/results/{swif.attempt(name).id}.t") == f"{name}\n".encode()
+    assert not Spooled.objects.exists()
     assert (cluster.alive(), swif.leftovers(), list(Path("out").glob(".*"))) == ([], [], [])
     assert not Lease.objects.exclude(error="").exists()

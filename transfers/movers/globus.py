@@ -31,6 +31,7 @@ class GlobusMover(Mover):
     task_files = 500
     task_bytes = 100 * 10**9
     look_every = (0.5, 20.0)
+    gather_seconds = 10.0
 
     def __init__(self, login: Login, home: Login) -> None:
         super().__init__(login, home)
