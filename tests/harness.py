@@ -143,6 +143,11 @@ class Swif:
                 assert Lease.objects.get(id=lease.id).error == ""
             time.sleep(0.01)
 
+    def hold(self):
+        """Hold the site, and return what releases it."""
+        hold_id = self.server.post("holds/", site="farm", reason="new disks")["id"]
+        return lambda: self.server.request("DELETE", f"holds/{hold_id}/", {})
+
     def why(self, name):
         job = Job.objects.get(name=name)
         return Waits(job.workflow).of_job(job)

@@ -262,6 +262,7 @@ class Spooled(models.Model):
     wanted_at = models.DateTimeField(default=timezone.now)
 
     class Meta:
+        verbose_name = "spooled file"
         constraints = [models.UniqueConstraint(fields=["file", "login"], name="one_spooled_per_login")]
 
     def __str__(self) -> str:

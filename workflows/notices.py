@@ -127,14 +127,12 @@ def of_globus_trouble(account: GlobusAccount) -> None:
 def _tell(user: Any, which: object, subject: str, lines: list[str]) -> None:
     """Mail the user, once for each `which`."""
     key = digest(CREDENTIALS, user.id, which)
-    # A notice is kept with a workflow.
-    workflow = Workflow.objects.listed().filter(owner=user).order_by("-used_at").first()
-    if workflow is None or Notice.objects.filter(workflow__owner=user, key=key).exists():
+    if Notice.objects.filter(workflow=None, key=key).exists():
         return
     name = user.get_username()
     address = user.email or (name if "@" in name else f"{name}@{settings.SWIF_MAIL_DOMAIN}")
     text = "\n".join([*lines, *(["", settings.SWIF_PUBLIC_URL] if settings.SWIF_PUBLIC_URL else []), ""])
-    Notice.objects.create(workflow=workflow, occasion=CREDENTIALS, key=key, email=address, subject=subject, text=text)
+    Notice.objects.create(occasion=CREDENTIALS, key=key, email=address, subject=subject, text=text)
 
 
 def _title(workflow: Workflow) -> str:

@@ -170,6 +170,8 @@ class Login(models.Model):
             return Route(site.env, ssh=access)
         if self.method == self.Method.SUDO and self.unix_name:
             return Route(site.env, sudo=self.unix_name)
+        if self.method == self.Method.SERVER and site.host:
+            raise SiteFault(f"{site} is reached through {site.host}, and {self.user} has no ssh login there")
         if self.method == self.Method.SERVER and owner:
             return Route(site.env)
         raise SiteFault(f"{self.user} may not act as the server's own Unix user")

@@ -101,7 +101,9 @@ class Site(models.Model):
         validators.validate_globus_path, "The root as Globus sees it. May hold {user}. Default: the same."
     )
     globus_paths = models.JSONField(
-        default=dict, blank=True, help_text="At home: directories, and what Globus calls them if that differs."
+        default=dict,
+        blank=True,
+        help_text="At home: directories, and what Globus calls them. If any is listed, it sees no others but the root.",
     )
 
     home = models.BooleanField(default=False, help_text="Users' own paths and the tape library are here.")

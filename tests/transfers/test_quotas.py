@@ -73,13 +73,13 @@ def test_a_failed_job_s_inputs_stay_until_their_room_is_needed(swif):
 
 
 def test_a_suspended_workflow_gives_up_its_room(swif, site, cluster):
-    swif("hold-site farm -reason upgrade")
+    release = swif.hold()
     swif.load(needing("AB"))
     swif.run()
     swif("pause w")
     swif.load(needing("CD"), name="other")
     swif("run other")
-    swif("release-site farm")
+    release()
     swif.settle()
     assert swif.progress() == {"AB": "preparing", "CD": "done"}
     swif.run()
@@ -105,13 +105,13 @@ def test_undelivered_outputs_count_and_a_jam_is_told(swif, site):
 
 
 def test_a_source_that_grew_since_it_was_staged_holds_no_room_while_it_waits(swif, cluster):
-    swif("hold-site farm -reason upgrade")
+    release = swif.hold()
     swif.load(needing("AB"))
     swif.run()
     Path(Copy.objects.order_by("id")[0].path).unlink()
     Path("A").write_text("A" * 150)
     Path("B").write_text("B" * 50)
-    swif("release-site farm")
+    release()
     swif.settle()
     assert (swif.progress(), Attempt.objects.count(), swif.leftovers()) == ({"AB": "done"}, 1, [])
 

@@ -146,7 +146,7 @@ def test_a_full_site_does_not_hide_the_jobs_of_another(swif, site, far, cluster)
 def test_a_held_site_is_given_only_the_jobs_that_have_no_other(swif, far):
     swif.load([{"name": "either"}, {"name": "bound"}])
     swif("add-site-job w either -site far")
-    swif("hold-site farm -reason upgrade")
+    swif.hold()
     swif.run()
     assert (swif.progress(), sites()) == ({"either": "done", "bound": "preparing"}, {"either": "far", "bound": "farm"})
 
@@ -171,6 +171,6 @@ def test_what_is_submitted_stays_at_a_site_that_is_held(swif, site, far, cluster
     swif.load([{"name": "a"}, {"name": "b"}])
     swif.run()
     swif("add-site-job w -all -site far")
-    swif("hold-site farm -reason upgrade")
+    swif.hold()
     swif.settle()
     assert (sites(), set(swif.progress().values())) == ({"a": "farm", "b": "far"}, {"queued"})

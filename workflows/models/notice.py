@@ -56,8 +56,9 @@ class Webhook(models.Model):
 class Notice(models.Model):
     """One message to one recipient. It stays after it is sent, so that its occasion is not told twice."""
 
-    workflow = models.ForeignKey(Workflow, on_delete=models.CASCADE, related_name="notices", db_index=False)
-    occasion = models.CharField(max_length=10, choices=Occasion)
+    # NULL for a message about a user's credentials.
+    workflow = models.ForeignKey(Workflow, null=True, on_delete=models.CASCADE, related_name="notices", db_index=False)
+    occasion = models.CharField(max_length=10)
     # Of the occasion, what sets it apart from others of its kind, and the recipient.
     key = models.CharField(max_length=64)
     email = models.CharField(max_length=254, blank=True)
