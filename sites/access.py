@@ -7,7 +7,7 @@ from django.db import transaction
 from django.db.models import ProtectedError
 
 from sites import keys, sudo
-from sites.models import Login, Site
+from sites.models import REMOVED, Login, Site
 
 Method = Login.Method
 
@@ -66,7 +66,7 @@ def default_known_hosts(site: Site) -> None:
 
 def leave_this_host(site: Site) -> None:
     """End the logins that would go on running on the server's host, though the site is now elsewhere."""
-    for login in site.logins.exclude(method__in=methods_at(site)) if site.host else ():
+    for login in site.logins.exclude(method__in=[*methods_at(site), REMOVED]) if site.host else ():
         try:
             with transaction.atomic():
                 login.delete()

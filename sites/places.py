@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from django.db.models import Q
 
 from sites.errors import SiteFault
-from sites.models import DEFAULT, Login, Site, Storage
+from sites.models import DEFAULT, REMOVED, Login, Site, Storage
 
 
 @dataclass(frozen=True)
@@ -57,5 +57,5 @@ def _here(login: Login, found: Login | None, home: Site | None) -> Login:
 
 
 def _logins(user_id: int, name: str) -> dict[int, Login]:
-    logins = Login.objects.filter(user_id=user_id).select_related("site", "user")
+    logins = Login.objects.filter(user_id=user_id).exclude(method=REMOVED).select_related("site", "user")
     return {each.site_id: each for each in sorted(logins, key=lambda it: (it.name == name, it.name == DEFAULT, -it.id))}

@@ -11,7 +11,7 @@ from django.db.models import ProtectedError, QuerySet
 
 from sites.errors import SiteFault
 from sites.leases import wake_all
-from sites.models import Login, Site, validators
+from sites.models import REMOVED, Login, Site, validators
 from sites.models.site import DEFAULT
 from sites.shells.sudo import other_account
 
@@ -47,7 +47,7 @@ def _given_by_hand(site: Site) -> set[str]:
 
 def _apply(site: Site, user: Any, login: Login | None, given: set[str]) -> bool:
     """Returns whether anything has changed."""
-    if login and login.method and not login.by_rule:
+    if login and login.method != REMOVED and not login.by_rule:
         return False
     # The name as it is. Its slug may be another account's name.
     name = "" if user.owns_server else site.sudo_name.replace("{user}", user.get_username())
@@ -87,9 +87,9 @@ def _unless_changed(login: Login) -> QuerySet[Login]:
 
 
 def _retire(login: Login) -> bool:
-    """One that attempts refer to has to stay. It is left without a method, like any login that was removed."""
+    """One that attempts refer to has to stay."""
     try:
         with transaction.atomic():
             return bool(_unless_changed(login).delete()[0])
     except ProtectedError:
-        return bool(_unless_changed(login).update(method="", unix_name="", by_rule=False))
+        return bool(_unless_changed(login).update(method=REMOVED, unix_name="", by_rule=False))

@@ -6,7 +6,7 @@ import os
 import shlex
 import time
 from collections import Counter
-from contextlib import redirect_stderr, redirect_stdout, suppress
+from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
@@ -21,6 +21,7 @@ from swifsite import client
 from swifsite.accounts.models import Token, User
 from swifsite.client import swif2
 from swifsite.control import tasks
+from tests.disk import bytes_under, leftovers
 from transfers.models import Task, Transfer
 from workflows import states
 from workflows.models import Attempt, Barrier, Event, Job, Summary, Tally
@@ -180,33 +181,9 @@ class Peaks:
         monkeypatch.setattr(tasks, "run_loop", measuring)
 
 
-def bytes_under(directory):
-    """A file that is renamed meanwhile counts once."""
-    sizes = {}
-    for parent, _, names in os.walk(directory):
-        for name in names:
-            with suppress(FileNotFoundError):
-                status = os.stat(f"{parent}/{name}")
-                sizes[status.st_ino] = status.st_size
-    return sum(sizes.values())
-
-
 def change(row, **values):
     vars(row).update(values)
     row.save()
-
-
-def leftovers(root):
-    """What is still in $SWIF_DIR, apart from the logs and the fixed directories."""
-    paths = (str(path.relative_to(root)) for path in Path(root).rglob("*"))
-    fixed = ("jobs", "input", "spool", ".swif")
-    return sorted(
-        path
-        for path in paths
-        if path not in fixed
-        and not path.startswith("logs")
-        and not (path.startswith(".swif/news") and path.count("/") == 1)
-    )
 
 
 def check_books():

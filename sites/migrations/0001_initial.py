@@ -3,9 +3,10 @@
 import django.core.validators
 import django.db.models.deletion
 import django.utils.timezone
-import sites.models.validators
 from django.conf import settings
 from django.db import migrations, models
+
+import sites.models.validators
 
 
 class Migration(migrations.Migration):

@@ -1,5 +1,5 @@
 from sites.models.lease import GLOBAL_LOOPS, LOGIN_LOOPS, Lease, Loop
-from sites.models.login import Login, Storage
+from sites.models.login import REMOVED, Login, Storage
 from sites.models.notes import Hold, Message
 from sites.models.site import DEFAULT, Site
 from sites.models.validators import SCRATCH_VARIABLE, slug
@@ -8,6 +8,7 @@ __all__ = [
     "DEFAULT",
     "GLOBAL_LOOPS",
     "LOGIN_LOOPS",
+    "REMOVED",
     "SCRATCH_VARIABLE",
     "Hold",
     "Lease",

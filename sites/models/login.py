@@ -16,6 +16,9 @@ from sites.models.site import DEFAULT, Site, size, text
 from sites.shells import Shell
 from sites.shells.routes import Route, SshAccess
 
+# The method of a login that only history refers to. Adding its name again brings it back, and the way to its logs.
+REMOVED = ""
+
 
 class Storage(models.Model):
     """A named root at a site. The one called "default" that has no user mirrors the site's own settings."""
@@ -136,19 +139,21 @@ class Login(models.Model):
 
     @property
     def spool(self) -> str:
-        return self.own(self.site.spool) if self.site.spool else f"{self.root}/spool"
+        if not (spool := self.site.spool):
+            return f"{self.root}/spool"
+        # Not even the owner's files lie in the shared directory itself: another user could take their names first.
+        return self.own(spool if "{user}" in spool or not self.user.owns_server else f"{spool}/user-{{user}}")
 
     def expand(self, path: str) -> str:
         return str(PurePosixPath(path.replace("{user}", validators.slug(self.user.get_username()))))
 
     def own(self, path: str, *, shared: bool = True) -> str:
         """Its own directory by that setting. One without {user} is taken as it is only for the server's owner."""
+        # Another login of the same user may be another Unix user, who cannot enter the first one's directory.
+        part = "" if self.name == DEFAULT or not shared else f"login-{validators.slug(self.name)}"
         if shared and "{user}" not in path and not self.user.owns_server:
-            path += "/user-{user}"
-        # Another login of the same user may be another Unix user.
-        return self.expand(path) + (
-            "" if self.name == DEFAULT or not shared else f"/login-{validators.slug(self.name)}"
-        )
+            part = f"user-{{user}}+{part}" if part else "user-{user}"
+        return self.expand(f"{path}/{part}")
 
     def route(self) -> Route:
         if not self.user.is_active:
@@ -174,6 +179,8 @@ class Login(models.Model):
             raise SiteFault(f"{site} is reached through {site.host}, and {self.user} has no ssh login there")
         if self.method == self.Method.SERVER and owner:
             return Route(site.env)
+        if self.method == REMOVED:
+            raise SiteFault(f"the login {self} has been removed")
         raise SiteFault(f"{self.user} may not act as the server's own Unix user")
 
     def shell(self) -> Shell:

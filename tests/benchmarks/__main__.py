@@ -9,6 +9,7 @@ import time
 from contextlib import nullcontext
 
 from tests import testbed
+from tests.benchmarks import tape
 from tests.e2e.server import Server
 
 CHAIN = 10
@@ -62,7 +63,15 @@ def chain(server, label, with_files):
     )
 
 
-def main():
+def chains(server):
+    chain(server, "no files", with_files=False)
+    chain(server, "each reading the last one's output", with_files=True)
+
+
+BENCHMARKS = {"add-job": add_job, "chains": chains, "tape": tape.run}
+
+
+def main(names):
     databases = {"SQLite": lambda: nullcontext("")} | ({"MariaDB": testbed.new_database} if testbed.is_up() else {})
     for name, database in databases.items():
         print(f"{name}, {len(os.sched_getaffinity(0))} cores, load {os.getloadavg()[0]:.1f}")
@@ -70,12 +79,11 @@ def main():
             server = Server(directory, url)
             try:
                 server.start()
-                add_job(server)
-                chain(server, "no files", with_files=False)
-                chain(server, "each reading the last one's output", with_files=True)
+                for benchmark in names or BENCHMARKS:
+                    BENCHMARKS[benchmark](server)
             finally:
                 server.stop()
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:])

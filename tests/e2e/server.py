@@ -93,7 +93,7 @@ class Server:
     def configure(self, **keys):
         def toml(value):
             return (
-                f"{{ {', '.join(f'{k} = {json.dumps(v)}' for k, v in value.items())} }}"
+                f"{{ {', '.join(f'{json.dumps(k)} = {json.dumps(v)}' for k, v in value.items())} }}"
                 if isinstance(value, dict)
                 else json.dumps(value)
             )

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.disk import leftovers
 from tests.e2e.server import eventually
-from tests.harness import leftovers
 from tests.testbed import slurm
 
 # They share one cluster, and some take its nodes down, so one worker runs them in turn.

@@ -102,7 +102,11 @@ def test_an_output_that_is_on_tape_is_reported_before_the_job_runs(swif, library
     assert (swif.progress(), cluster.jobs) == ({"a": "SWIF_OUTPUT_FAIL"}, [])
     swif("resume-jobs w -redirect /mss/results /mss/again")
     swif.settle()
-    assert (attempts(), library.read("/mss/again/out"), library.read("/mss/results/out")) == (["done"], b"raw", b"precious")
+    assert (attempts(), library.read("/mss/again/out"), library.read("/mss/results/out")) == (
+        ["done"],
+        b"raw",
+        b"precious",
+    )
 
 
 def test_a_failed_write_keeps_the_output_and_resumes(swif, library, cluster):
@@ -123,7 +127,11 @@ def test_one_bad_file_fails_only_its_own_jobs(swif, library, damage):
     swif.load(reading([good, bad, bad]))
     swif.run()
     assert swif.progress() == {"j0": "done", "j1": "SWIF_INPUT_FAIL", "j2": "SWIF_INPUT_FAIL"}
-    assert (bad in swif.attempt("j1").details, library.reads.count(bad) <= 3, Spooled.objects.count()) == (True, True, 0)
+    assert (bad in swif.attempt("j1").details, library.reads.count(bad) <= 3, Spooled.objects.count()) == (
+        True,
+        True,
+        0,
+    )
 
 
 @pytest.mark.parametrize(

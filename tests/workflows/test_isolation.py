@@ -10,6 +10,7 @@ import pytest
 
 from sites import vault
 from sites.batch import Handle
+from sites.claims import claim
 from sites.models import Login
 from tests import testbed
 from tests.testbed import make_directory
@@ -180,3 +181,22 @@ def test_another_user_s_batch_job_of_the_same_name_is_neither_seen_nor_cancelled
         batch_system.cancel(handles)
         assert batch_system.poll(handles) == []
     assert [report.state for report in attempt.login.batch_system().poll(handles)] == ["PENDING"]
+
+
+def test_the_owner_s_logs_and_spool_are_safe_in_shared_directories(lab):
+    lab.site.logs = lab.site.spool = str(make_directory(lab.top / "common", mode=0o1777))
+    lab.site.save()
+    make_directory(lab.top / "common/w", lab.bob.unix_name, 0o777)
+    add(lab.owner, "a")
+    lab.owner.run()
+    assert f"common/w belongs to the Unix user {lab.bob.unix_name}" in lab.owner("diagnose w").out
+    assert lab.owner.user.logins.get().spool == f"{lab.top}/common/user-owner"
+
+
+def test_two_logins_of_one_account_may_be_two_unix_users(lab):
+    second = Login.objects.create(
+        user=lab.alice.user, site=lab.site, name="other", method="sudo", unix_name=lab.bob.unix_name
+    )
+    for login in (lab.alice.user.logins.get(name="default"), second):
+        claim(login, login.root)
+        assert Path(login.root).owner() == login.unix_name

@@ -7,7 +7,8 @@ import pytest
 
 from sites.batch import Deferred
 from sites.models import Login, Site
-from tests.harness import change, leftovers
+from tests.disk import leftovers
+from tests.harness import change
 from transfers.models import Transfer
 from workflows.models import Attempt, Job, Stray
 from workflows.scheduling import choosing
@@ -80,7 +81,7 @@ def test_staging_runs_only_so_far_ahead_of_the_compute(swif, site, cluster):
     cluster.auto_run = False
     swif.load([*reading("abcde"), {"name": "bare"}])
     swif.run()
-    assert sorted(swif.progress().values()) == ["pending"] * 2 + ["preparing"] * 3 + ["queued"]
+    assert sorted(swif.progress().values()) == ["pending"] * 3 + ["preparing"] * 2 + ["queued"]
     assert swif.why("e4") == "2 attempts at farm are staged ahead of the compute already"
     cluster.auto_run = True
     finish(swif, cluster)
@@ -99,9 +100,8 @@ def test_users_share_a_site_equally_and_workflows_by_priority(swif, site, cluste
     other("run theirs")
     swif.step("analysis")
     # A user's weight is that of their weightiest workflow.
-    assert active() == {"urgent": 3, "w": 1, "theirs": 2} or active() == {"urgent": 2, "w": 2, "theirs": 2}
-    pending = Job.objects.filter(state="pending").last()
-    assert swif("show-job theirs -user other", pending.id).out.count("farm has its limit of 6 attempts") == 1
+    assert active() == {"urgent": 3, "w": 1, "theirs": 2}
+    assert "farm has its limit of 6 attempts, which its users share" in other("diagnose theirs").out
 
 
 def test_a_latecomer_gets_the_places_that_come_free(swif, site, cluster):

@@ -29,13 +29,12 @@ GATHER_FOR = timedelta(seconds=10)
 
 def run(turn: Turn) -> float | None:
     login = turn.login
+    running = _follow(turn)
     if not (states := set(Spooled.objects.filter(login=login).values_list("state", flat=True).distinct())):
-        # A task outlives its last file by a moment.
-        return tasks.next_look(turn, _follow(turn))
+        return tasks.next_look(turn, running)
     if (home := tape_login_of(login)) is None:
         raise SiteFault(versions.no_library(login))
     more = Spooled.State.REMOVING in states and _clear(turn, home)
-    running = _follow(turn)
     running += _start_reads(turn, home)
     later = _start_write(turn, home, running)
     if turn.lease.faults and Spooled.State.WANTED in states and not running:

@@ -22,6 +22,7 @@ from workflows.formats.values import MAX_NAME
 from workflows.models import Dependency, Input, Job, Occasion, SiteJob, Summary, Tag, Workflow
 from workflows.permissions import Right, require
 from workflows.receipts import ANY_TIME, Once
+from workflows.scheduling.choosing import evident_key
 from workflows.states import Change, changing
 
 # On SQLite, other writers wait for one chunk at most.
@@ -232,7 +233,7 @@ def _insert(change: Change, specs: Sequence[JobSpec]) -> list[int]:
                 "phase": spec.phase,
                 "site_id": sites[spec.site].id,
                 "outputs": spec.outputs,
-                "data_key": None if spec.inputs else 0,
+                "data_key": evident_key({each["remote"] for each in spec.inputs}),
                 "unmet": sum(not barrier.met for barrier in barriers),
             }
             for spec, barriers in zip(specs, waits, strict=True)

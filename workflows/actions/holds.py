@@ -27,6 +27,8 @@ def place(
             site=site, reason=" ".join(reason.split()), starts_at=starts_at, ends_at=ends_at, placed_by=user.username
         )
         messages.post(messages.Level.WARNING, "operator", str(hold), site=site)
+        # What has not been submitted there may go to another site.
+        wake(Loop.ANALYSIS)
     return hold
 
 
@@ -37,5 +39,6 @@ def release(user: Any, hold: Hold) -> None:
         if holds.not_over().filter(id=hold.id).update(ends_at=timezone.now()):
             text = f"{user.username} released {hold.site} from the hold for: {hold.reason}"
             messages.post(messages.Level.INFO, "operator", text, site=hold.site)
+            wake(Loop.ANALYSIS)
             for login_id in hold.site.logins.values_list("id", flat=True):
                 wake(Loop.DISPATCH, login_id)

@@ -13,7 +13,7 @@ from sites import access, keys, vault
 from sites.checks import SHELL_SECONDS
 from sites.database import delete_rows
 from sites.errors import SiteFault
-from sites.models import DEFAULT, Login, Site
+from sites.models import DEFAULT, REMOVED, Login, Site
 from sites.shells import call, library
 from transfers import queue
 from transfers.models import Copy, Spooled, Transfer
@@ -27,8 +27,6 @@ Method = Login.Method
 
 MAX_KEY = keys.LONGEST_TEXT
 MAX_PASSPHRASE = 1024
-# One that only history refers to. Adding its name again brings it back, and with it the way to its logs.
-REMOVED = {"method": Method.SSH, "unix_name": ""}
 _NO_KEY = {"sealed_key": "", "public_key": "", "certificate": "", "key_file": "", "agent": False, "expires_at": None}
 
 
@@ -56,7 +54,7 @@ class Tested:
 
 
 def existing() -> QuerySet[Login]:
-    return Login.objects.exclude(**REMOVED).select_related("site", "user")
+    return Login.objects.exclude(method=REMOVED).select_related("site", "user")
 
 
 def of(user: Any, owner: Any) -> QuerySet[Login]:
@@ -81,8 +79,8 @@ def add(user: Any, owner: Any, site: Site, name: str, changes: Changes, once: On
 
     def work() -> int:
         named = Login.objects.filter(user=owner, site=site, name=name)
-        login = named.select_for_update().first() or Login(user=owner, site=site, name=name, **REMOVED)
-        if any(getattr(login, key) != value for key, value in REMOVED.items()):
+        login = named.select_for_update().first() or Login(user=owner, site=site, name=name, method=REMOVED)
+        if login.method != REMOVED:
             raise taken
         _store(user, login, changes, pair)
         return login.id
@@ -126,7 +124,7 @@ def remove(user: Any, login: Login) -> None:
         _forget_files(current)
         row = Login.objects.filter(id=login.id)
         if current.attempts.exists() or Transfer.objects.filter(login=current).exists():
-            row.update(**REMOVED, **_NO_KEY, by_rule=False)
+            row.update(method=REMOVED, unix_name="", **_NO_KEY, by_rule=False)
         else:
             row.delete()
     places.try_again([login.user_id], Login.objects.filter(id=login.id))
@@ -166,7 +164,7 @@ def _require_change(user: Any, login: Login) -> None:
 
 
 def _locked(login: Login) -> Login:
-    if (current := Login.objects.exclude(**REMOVED).select_for_update().filter(id=login.id).first()) is None:
+    if (current := Login.objects.exclude(method=REMOVED).select_for_update().filter(id=login.id).first()) is None:
         raise NotFound(f"the login {login} has been removed")
     return current
 
@@ -218,7 +216,7 @@ def _read_key(changes: Changes) -> keys.KeyPair | None:
 @sensitive_variables()
 def _store(user: Any, login: Login, changes: Changes, pair: keys.KeyPair | None) -> None:
     new_means = bool(pair or changes.generate_key or changes.key_file or changes.agent)
-    login.method = changes.method or login.method
+    login.method = changes.method or login.method or Method.SSH
     login.unix_name, login.by_rule = changes.unix_name.strip() or login.unix_name, False
     if login.method != Method.SSH or changes.key_file or changes.agent:
         vars(login).update(_NO_KEY, key_file=changes.key_file, agent=changes.agent)

@@ -3,10 +3,11 @@
 import django.core.validators
 import django.db.models.deletion
 import django.utils.timezone
-import sites.database
-import workflows.models.notice
 from django.conf import settings
 from django.db import migrations, models
+
+import sites.database
+import workflows.models.notice
 
 
 class Migration(migrations.Migration):

@@ -33,7 +33,7 @@ class Pool:
         return max(self.size - self.taken.total(), 0)
 
     def due_to(self, workflow_id: int) -> int:
-        share = math.ceil(self.size * self.fractions.get(workflow_id, 1))
+        share = max(math.floor(round(self.size * self.fractions.get(workflow_id, 1), 6)), 1)
         return min(max(share - self.taken[workflow_id], 0), self.free)
 
 

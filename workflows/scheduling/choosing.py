@@ -10,7 +10,7 @@ from typing import NamedTuple
 from django.db.models import Count, QuerySet
 
 from sites.database import chunks
-from transfers.models import Copy, Spooled, same_tape
+from transfers.models import Copy, Spooled, data_key, on_tape, same_tape
 from workflows.models import Attempt, AttemptState, Job, Summary
 
 # The oldest job that could start is passed over by no more than so many.
@@ -29,11 +29,18 @@ class Candidate(NamedTuple):
     data_key: int | None
 
 
+def evident_key(uris: Collection[str]) -> int | None:
+    """The data key of a job with these inputs, or None if the survey loop has to look at them."""
+    if len(uris) > 1 or any(map(on_tape, uris)):
+        return None
+    return next((data_key(uri, "", 0) for uri in uris), 0)
+
+
 def choose(jobs: QuerySet[Job], size: int, summary: Summary, login_ids: Collection[int]) -> list[Candidate]:
     """Up to `size` of the jobs, which are to run through some of those logins."""
-    oldest = _rows(jobs.order_by("id"), size)
+    oldest = _rows(jobs.order_by("id"), max(size, 2))
     if len(oldest) < 2 or not any(job.data_key for job in oldest):
-        return oldest
+        return oldest[:size]
     chosen: dict[int, Candidate] = {}
     for group in _by_cost(jobs, oldest, size, summary, login_ids):
         chosen |= {job.id: job for job in islice((it for it in group if it.id not in chosen), size - len(chosen))}

@@ -26,7 +26,8 @@ def remove_directories(login: Login, attempts: Sequence[Attempt]) -> dict[int, s
 
 def remove_copies(login: Login, copies: Sequence[Copy]) -> dict[str, str]:
     """Returns, by path, why a copy is still there."""
-    failures = ask(login.shell(), [*(_doom(copy.root, copy.path) for copy in copies), "remove"])
+    calls = [_doom(copy.root, path) for copy in copies for path in (copy.path, copy.partial)]
+    failures = ask(login.shell(), [*calls, "remove"])
     return {path: last_line(error) for path, error in failures}
 
 

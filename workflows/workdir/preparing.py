@@ -29,14 +29,14 @@ class Prepared:
 def own_directories(attempt: Attempt, login: Login) -> tuple[str, str]:
     """Its $SWIF_DIR, and where its logs go by default."""
     root = attempt.root or attempt.storage.root_of(login)
-    return root, login.logs_under(root)
+    return root, f"{login.logs_under(root)}/{slug(attempt.workflow.name)}"
 
 
 def paths(attempt: Attempt, login: Login) -> dict[str, str]:
     """The attempt's directory and logs."""
     name = attempt.job.name
     root, logs = own_directories(attempt, login)
-    default_log = f"{logs}/{slug(attempt.workflow.name)}/{slug(name)}-{attempt.id}"
+    default_log = f"{logs}/{slug(name)}-{attempt.id}"
 
     def expand(path: str) -> str:
         return path.replace("@attempt_id@", str(attempt.id)).replace("@job_name@", _path_part(name))

@@ -1,0 +1,29 @@
+"""What lies on disk."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+
+def bytes_under(directory):
+    """A file that is renamed meanwhile counts once."""
+    sizes = {}
+    for parent, _, names in os.walk(directory):
+        for name in names:
+            with suppress(FileNotFoundError):
+                status = os.stat(f"{parent}/{name}")
+                sizes[status.st_ino] = status.st_size
+    return sum(sizes.values())
+
+
+def leftovers(root):
+    """What is still in $SWIF_DIR, apart from the logs and the fixed directories."""
+    paths = (str(path.relative_to(root)) for path in Path(root).rglob("*"))
+    fixed = ("jobs", "input", "spool", ".swif")
+    return sorted(
+        path
+        for path in paths
+        if path not in fixed
+        and not path.startswith("logs")
+        and not (path.startswith(".swif/news") and path.count("/") == 1)
+    )
