@@ -11,7 +11,7 @@ def bytes_under(directory):
     for parent, _, names in os.walk(directory):
         for name in names:
             with suppress(FileNotFoundError):
-                status = os.stat(f"{parent}/{name}")
+                status = Path(parent, name).stat()
                 sizes[status.st_ino] = status.st_size
     return sum(sizes.values())
 

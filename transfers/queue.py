@@ -116,6 +116,14 @@ def give_up_room(owner_id: int, attempt_ids: Collection[int]) -> None:
     _inputs(attempt_ids).filter(state=State.DONE).update(state=State.NO_ROOM, takes_room=False)
 
 
+def write_off(owner_id: int, attempt_ids: Collection[int]) -> None:
+    """The attempts' outputs will never be delivered, so they must not keep the next attempts from having room."""
+    if (outputs := Transfer.objects.filter(attempt_id__in=attempt_ids, direction=Direction.OUTPUT)).exists():
+        lock(owner_id)
+        outputs.update(takes_room=False)
+        offer_room()
+
+
 def unlink(owner_id: int, attempt_ids: Collection[int]) -> None:
     """The attempts' directories are gone, with their outputs and their links to staged copies."""
     lock(owner_id)

@@ -103,7 +103,7 @@ class _Planner:
         plan = Plan(too_large=[each for each in requests if each.size > self.quota])
         within_reach = self.quota - sum(size for attempt_id, size in self.outputs if attempt_id in failed)
         queues, holding = defaultdict(list), Counter[Sharer]()
-        for request in (each for each in requests if each.size <= within_reach or self._is_pinned(each)):
+        for request in (each for each in requests if each.size <= within_reach or not self._lacking(each)):
             queues[sharers[request.attempt_id]].append(request)
         for attempt_id, *_, size in (row for row in (*self.pins, *self.outputs) if row[0] in sharers):
             holding[sharers[attempt_id]] += size

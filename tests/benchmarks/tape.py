@@ -69,11 +69,8 @@ def run(server):
     plain_mounts, plain_bytes = first_come_first_served(order, sizes, volumes, room)
     print(f"  {len(order)} shuffled jobs on {FILES} files on {TAPES} tapes, with room for a tenth of the data:")
     print(f"    {mounts} mounts; {read / distinct:.3f} times the distinct bytes read, {staged / distinct:.3f} staged")
-    print(
-        f"    target {MOST_MOUNTS} mounts and {MOST_BYTES} times: {'met' if mounts <= MOST_MOUNTS and ratio <= MOST_BYTES else 'MISSED'}"
-    )
+    verdict = "met" if mounts <= MOST_MOUNTS and ratio <= MOST_BYTES else "MISSED"
+    print(f"    target {MOST_MOUNTS} mounts and {MOST_BYTES} times: {verdict}")
     print(f"    first come, first served, by replay: {plain_mounts} mounts; {plain_bytes / distinct:.3f} times")
-    print(
-        f"    most of the room in use: {peaks['input'] / room:.0%} at the site, {peaks['spool'] / room:.0%} in the spool"
-    )
+    print(f"    most room in use: {peaks['input'] / room:.0%} at the site, {peaks['spool'] / room:.0%} in the spool")
     print(f"    it took {time.perf_counter() - started:.0f} s", flush=True)

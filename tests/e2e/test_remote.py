@@ -155,7 +155,7 @@ def test_sftp_outlasts_an_outage_and_the_death_of_the_workers(lab):
         sshd.start()
         lab.finish()
     assert [md5((lab.server.directory / path).read_bytes()) for path in outputs] == [lab.expected(content)] * 3
-    assert sorted(os.listdir(lab.server.directory / "results")) == ["0", "1", "2"]
+    assert sorted(path.name for path in (lab.server.directory / "results").iterdir()) == ["0", "1", "2"]
 
 
 def test_globus_outlasts_an_expired_token_and_the_death_of_the_server(lab):
@@ -165,7 +165,7 @@ def test_globus_outlasts_an_expired_token_and_the_death_of_the_server(lab):
     lab.start("globus")
     lab.globus.pause(after=2)
     lab.submit(raw, outputs := [f"results/{n}" for n in range(4)])
-    eventually(lambda: len(list(lab.root.glob("input/*"))) == 2)
+    eventually(lambda: sum(part.stat().st_size for part in lab.root.glob("input/*")) == 2000)
     lab.server.kill(everything=True)
     lab.globus.expire_refresh_tokens()
     lab.server.start()

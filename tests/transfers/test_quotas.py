@@ -104,6 +104,16 @@ def test_undelivered_outputs_count_and_a_jam_is_told(swif, site):
     assert (set(swif.progress().values()), site.storages.get().jammed) == ({"done"}, False)
 
 
+def test_a_retry_is_not_jammed_by_the_outputs_of_the_attempt_before(swif):
+    Path("taken").mkdir()
+    swif.add("big", "-input a A -output out taken", "head -c 150 /dev/zero > out")
+    swif.run()
+    Path("taken").rmdir()
+    swif("retry-jobs w -refresh-input A")
+    swif.settle()
+    assert (swif.progress(), swif.leftovers()) == ({"big": "done"}, [])
+
+
 def test_a_source_that_grew_since_it_was_staged_holds_no_room_while_it_waits(swif, cluster):
     release = swif.hold()
     swif.load(needing("AB"))

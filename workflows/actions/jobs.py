@@ -197,6 +197,8 @@ def end_attempts(change: Change, job_ids: list[int], resolution: Resolution) -> 
     cancel_live_attempts(change, job_ids)
     problems = _latest_attempts(change, job_ids, state=AttemptState.PROBLEM, resolution="")
     Attempt.objects.filter(id__in=[each.id for each in problems]).update(resolution=resolution, rules_due_at=None)
+    if resolution != Resolution.ABANDONED:
+        queue.write_off(change.workflow.owner_id, [each.id for each in problems])
 
 
 def _force(change: Change, job_ids: list[int]) -> set[int]:

@@ -5,7 +5,7 @@ import secrets
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 
-from django.db.models import Q, QuerySet
+from django.db.models import QuerySet
 
 from sites.database import CHUNK
 from sites.models import Lease, Loop, Site, slug
@@ -107,12 +107,11 @@ def _choose(change: Change, placer: Placer, jobs: QuerySet[Job], size: int) -> l
     if (anything := placer.can_take(with_inputs=False)) is None:
         return []
     size = int(min(size, sum(placer.free(site_id, with_inputs=False) for site_id in placer.places)))
-    if not jobs.filter(Q(data_key=None) | Q(data_key__lt=0) | Q(data_key__gt=0)).exists():
-        return choose(jobs.filter(anything), size, change.summary, placer.login_ids)
     chosen = []
     if (with_inputs := placer.can_take(with_inputs=True)) is not None:
         most = int(min(size, sum(placer.free(site_id, with_inputs=True) for site_id in placer.places)))
         chosen = choose(jobs.filter(with_inputs), most, change.summary, placer.login_ids)
+    # Jobs without inputs are not bound by the limit on staging ahead.
     if left := size - len(chosen):
         bare = jobs.filter(anything, data_key=0).exclude(id__in=[job.id for job in chosen])
         chosen += choose(bare, left, change.summary, placer.login_ids)
