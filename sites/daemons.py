@@ -12,7 +12,8 @@ def start(module: str, *arguments: str, seconds: float) -> BufferedRWPair:
     ours, theirs = socket.socketpair()
     with ours, theirs:
         command = ["setsid", "-f", sys.executable, "-P", "-m", module, *arguments]
-        subprocess.run(command, stdin=theirs, stdout=theirs, stderr=theirs, check=False)
+        line = theirs.fileno()
+        subprocess.run(command, stdin=line, stdout=line, stderr=line, check=False)
         ours.settimeout(seconds)
         return ours.makefile("rwb")
 

@@ -39,9 +39,10 @@ def read_key(text: str, passphrase: str = "") -> KeyPair:
     if not (found := _PRIVATE_KEY.search(text)):
         raise ValueError(_instead_of_a_key(text))
     label, body = found.groups()
-    headers = "".join(f"{header}\n" for header in _PEM_HEADER.findall(body))
+    if headers := "\n".join(_PEM_HEADER.findall(body)):
+        headers += "\n\n"
     lines = "\n".join(re.findall(r".{1,64}", "".join(_PEM_HEADER.sub("", body).split())))
-    key = _load(f"-----BEGIN {label}-----\n{headers and headers + chr(10)}{lines}\n-----END {label}-----\n", passphrase)
+    key = _load(f"-----BEGIN {label}-----\n{headers}{lines}\n-----END {label}-----\n", passphrase)
     if isinstance(key, rsa.RSAPrivateKey) and key.key_size < LEAST_RSA_BITS:
         raise ValueError(f"this rsa key has {key.key_size} bits, and needs at least {LEAST_RSA_BITS}")
     if isinstance(key, ed25519.Ed25519PrivateKey | rsa.RSAPrivateKey) or (

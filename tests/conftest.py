@@ -9,11 +9,13 @@ from django.db import transaction
 pytest.register_assert_rewrite("tests.harness", "tests.e2e.server", "tests.e2e.browser", "tests.pages")
 
 from sites import batch, leases  # noqa: E402
-from sites.models import Site  # noqa: E402
+from sites.models import Login, Site  # noqa: E402
+from sites.shells.routes import Route  # noqa: E402
 from swifsite.accounts.models import User  # noqa: E402
 from tests import testbed  # noqa: E402
 from tests.harness import Swif, change  # noqa: E402
 from tests.standins.batch import Cluster, FakeBatch  # noqa: E402
+from tests.standins.globus import Globus  # noqa: E402
 from tests.standins.tape import Library  # noqa: E402
 
 
@@ -83,3 +85,17 @@ def library(site, tmp_path):
 @pytest.fixture
 def stranger(swif):
     return swif.person("stranger")
+
+
+@pytest.fixture
+def give_login(monkeypatch):
+    """Lets anyone's jobs run, as the test's own Unix user."""
+    monkeypatch.setattr(Login, "route", lambda login: Route(login.site.env))
+    return lambda person, site: Login.objects.create(user=person.user, site=site, method="sudo", unix_name="somebody")
+
+
+@pytest.fixture
+def globus(settings, monkeypatch, request):
+    """A stand-in for Globus. Its parameter says whether Swif is a confidential client."""
+    with Globus(confidential=getattr(request, "param", False)) as server:
+        yield server.install(settings, monkeypatch)

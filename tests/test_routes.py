@@ -15,10 +15,10 @@ from django.test import Client
 from django.test.utils import CaptureQueriesContext
 from django.urls import URLResolver, get_resolver, reverse
 
-from sites.models import Lease, Login
+from sites.models import Lease, Login, Site, Storage
 from swifsite.accounts.models import SignInLink
 from tests.pages import browser, hidden_fields
-from transfers.models import Copy
+from transfers.models import Copy, GlobusAccount, Spooled, Task
 from workflows.actions import holds
 from workflows.models import Notice, Rule, Webhook, Workflow
 
@@ -34,6 +34,8 @@ OWNERS = {"author", "delegate"}
 OPERATORS = {"operator", "admin"}
 INSIDERS = OWNERS | {"member"} | OPERATORS
 ADMINS = {"admin"}
+# Of the author's logins and storage.
+KEEPERS = AUTHOR | ADMINS
 
 PRIVATE = ["private-command", "private-words", "private-input", "private-tag", "private-rule", "private-fault"]
 JOBS = {"jobs": [{"command": "true"}]}
@@ -70,6 +72,16 @@ ROUTES = {
     "discard-draft": post(AUTHOR),
     "hold-site": form(OPERATORS, reason="why"),
     "release-hold": post(OPERATORS),
+    **dict.fromkeys(["transfers", "transfers-csv", "transfer-rate", "staged", "staged-csv"], get(SIGNED_IN)),
+    **dict.fromkeys(["tape", "tape-csv", "logins", "login-health"], get(SIGNED_IN)),
+    "resume-transfers": form(USERS),
+    **dict.fromkeys(["add-login", "add-storage", "globus-code", "unlink-globus"], form(USERS)),
+    "change-login": form(KEEPERS, unix_name="other", means="keep"),
+    "change-storage": form(KEEPERS, root="/other"),
+    **dict.fromkeys(["remove-login", "remove-storage"], form(KEEPERS)),
+    "test-login": post(KEEPERS),
+    "link-globus": post(USERS),
+    "globus-callback": get(USERS),
     # Accounts.
     "login": form(ANYONE, username="author", password="a long phrase") | {"PUT": ANYONE},
     "logout": post(ANYONE),
@@ -108,17 +120,33 @@ ROUTES = {
     "event-list": get(INSIDERS, "workflow={workflow}"),
     "hold-list": get(SIGNED_IN) | post(OPERATORS, site="farm", reason="why"),
     "hold-detail": {"DELETE": OPERATORS},
+    "workflow-add-site-job": post(OWNERS, all=True, site_job={"site": "far"}),
+    "workflow-remove-site-job": post(OWNERS, all=True, site="far"),
+    **dict.fromkeys(["transfer-list", "staged-file-list"], get(OWNERS | OPERATORS, "user=author")),
+    "login-list": get(OWNERS | OPERATORS, "user=author")
+    | post(KEEPERS, user="author", site="far", name="new", unix_name="somebody"),
+    "login-detail": get(OWNERS | OPERATORS) | {"PATCH": (KEEPERS, {"unix_name": "other"}), "DELETE": KEEPERS},
+    "login-test": post(KEEPERS),
+    "storage-list": get(OWNERS | OPERATORS, "user=author")
+    | post(KEEPERS, user="author", site="far", name="new", root="/new"),
+    "storage-detail": get(OWNERS | OPERATORS) | {"PATCH": (KEEPERS, {"root": "/other"}), "DELETE": KEEPERS},
+    "globus-link": get(SIGNED_IN) | {"DELETE": USERS},
+    "globus-begin": post(USERS),
+    "globus-finish": post(USERS, code="code"),
     "no-such-route": {},
     **dict.fromkeys(["schema", "api-docs", "healthz", "metrics"], get(ANYONE)),
 }
+# What those who may use a route are told when no worker is alive, and no sign-in to Globus is under way.
+EXCUSES = {"healthz": 503, "globus-finish": 400}
 # What an admin can do with each kind of row, beside listing and viewing. Nobody else can do any of it.
 ADMIN_ROWS = {
     "accounts_user": {"add", "change", "delete"},
     "accounts_token": {"delete"},
     "auth_group": {"add", "change", "delete"},
     "sites_site": {"add", "change", "delete", "test"},
-    "workflows_webhook": {"add", "change", "delete"},
-    **dict.fromkeys(["sites_login", "sites_lease", "sites_hold", "transfers_copy", "workflows_notice"], frozenset()),
+    **{rows: {"add", "change", "delete"} for rows in ("sites_login", "sites_storage", "workflows_webhook")},
+    **dict.fromkeys(["sites_lease", "sites_hold", "workflows_notice"], frozenset()),
+    **{f"transfers_{rows}": set() for rows in ("copy", "task", "spooled", "globusaccount")},
 }
 ADMIN_PAGES = {"index", "login", "logout", "password_change", "password_change_done", "autocomplete", "jsi18n"}
 ADMIN_PAGES |= {"view_on_site", "app_list", "auth_user_password_change"}
@@ -144,7 +172,7 @@ def test_the_table_has_every_route_and_no_other():
 
 
 @pytest.fixture
-def world(swif, site, cluster):
+def world(swif, site, give_login, globus):
     tiers = {"viewer": "viewer", "operator": "operator", "admin": "admin"}
     people = {name: swif.person(name, tiers.get(name, "user")) for name in sorted(SIGNED_IN)}
     author = people["author"]
@@ -152,7 +180,8 @@ def world(swif, site, cluster):
     author.user.save()
     author.user.delegates.add(people["delegate"].user)
     people["member"].user.groups.add(group := Group.objects.create(name="hall"))
-    login = Login.objects.create(user=author.user, site=site, method="server")
+    login = give_login(author, site)
+    far = Site.objects.create(name="far", batch="fake", root="/scratch", host="127.0.0.1", port=1)
     Path("private-input").touch()
     author.add(
         "a", "-input in private-input -tag private-tag private-tag", ": private-command; echo private-words; false"
@@ -177,7 +206,11 @@ def world(swif, site, cluster):
         "user": people["delegate"].user.id,
         "draft": draft,
         "group": group.id,
-        "login": login.id,
+        "login": Login.objects.create(user=author.user, site=far, method="ssh", unix_name="somebody").id,
+        "storage": Storage.objects.create(user=author.user, site=far, name="own", root="/own").id,
+        "task": Task.objects.create(login=login, home=login, kind="copy", inbound=True).id,
+        "spooled": Spooled.objects.create(login=login, size=1).id,
+        "globusaccount": GlobusAccount.objects.create(user=author.user).id,
         "lease": Lease.objects.first().id,
         "copy": Copy.objects.get().id,
         "webhook": Webhook.objects.create(name="hook", url="http://127.0.0.1:9/").id,
@@ -241,8 +274,7 @@ def test_each_route_is_for_those_in_the_table(world, who):
             if method == "OPTIONS" or (method == "HEAD" and who in rule.get("GET", ())):
                 is_right = not written and (status < 500 or name == "healthz")
             elif who in allowed:
-                # With no worker here, the health check answers that there is none.
-                is_right = status < 400 or (name, status) == ("healthz", 503)
+                is_right = status < 400 or status == EXCUSES.get(name)
             else:
                 is_right = status in (401, 403, 404, 405) and not written
             leaked = [] if who in INSIDERS else [word for word in PRIVATE if word in content]

@@ -59,7 +59,7 @@ class SshShell(Shell):
     def _keeper(self) -> ipc.Connection:
         """A line to a keeper that has greeted us, and so will not retire before it has answered."""
         self.directory.mkdir(mode=0o700, parents=True, exist_ok=True)
-        give_up = time.monotonic() + START_SECONDS
+        give_up, complaint = time.monotonic() + START_SECONDS, ""
         while (left := give_up - time.monotonic()) > 0:
             with suppress(FileNotFoundError, ConnectionError, TimeoutError), socket.socket(socket.AF_UNIX) as line:
                 line.settimeout(left)
@@ -68,10 +68,11 @@ class SshShell(Shell):
                 if line.recv(1):
                     line.setblocking(True)
                     return ipc.Connection(line.detach())
+            # Only now, since it may have been a mere warning.
+            if complaint:
+                raise SiteFault(f"the process that keeps ssh connections did not start: {last_line(complaint)}")
             with daemons.start("sites.shells.ssh_keeper", str(self.directory), seconds=left) as daemon:
-                if complaint := daemon.read():
-                    reason = last_line(complaint.decode(errors="replace"))
-                    raise SiteFault(f"the process that keeps ssh connections did not start: {reason}")
+                complaint = daemon.read().decode(errors="replace")
         raise SiteFault("the process that keeps ssh connections does not answer")
 
 

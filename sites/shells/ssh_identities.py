@@ -9,6 +9,7 @@ import paramiko
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from cryptography.hazmat.primitives.serialization import load_ssh_private_key
 from paramiko.agent import AgentKey, AgentSSH
+from paramiko.pkey import PublicBlob
 
 from sites import keys
 from sites.shells.ssh import SshAccess
@@ -47,7 +48,7 @@ class Identities:
                 self.troubles.append(f"the ssh certificate expired at {expiry:%Y-%m-%d %H:%M} UTC: renew it")
             elif certificate:
                 self.keys.append(certified := _signer(pair))
-                certified.public_blob = paramiko.PublicBlob.from_string(keys.certificate_line(certificate))
+                certified.public_blob = PublicBlob.from_string(keys.certificate_line(certificate))
         self.keys.append(_signer(pair))
 
     def _add_file(self, path: str, certificate: str) -> None:

@@ -14,6 +14,14 @@ import psutil
 from sites.shells.routes import SshAccess
 
 
+def until(condition):
+    give_up = time.monotonic() + 60
+    while not (found := condition()):
+        assert time.monotonic() < give_up
+        time.sleep(0.02)
+    return found
+
+
 def make_key(path, kind="ed25519"):
     size = ["-b", "2048"] if kind == "rsa" else []
     subprocess.run(["ssh-keygen", "-q", "-t", kind, *size, "-N", "", "-C", "", "-f", path], check=True)
@@ -129,6 +137,11 @@ class Sshd:
     def count(self, words):
         """In its log: "Accepted publickey" counts sign-ins, and "Starting session" channels."""
         return self.log.read_text().count(words)
+
+    def directory_of(self, user):
+        """A new one that only that user can enter. It goes when this sshd does."""
+        shutil.chown(path := tempfile.mkdtemp(dir=self.directory), user)
+        return Path(path)
 
     def authorize(self, user, public_key):
         with (path := self.directory / f"{user}.keys").open("a") as file:

@@ -10,18 +10,12 @@ from django.utils import timezone
 
 from sites.models import Lease, Login
 from swifsite.accounts.models import User
-from tests.standins.globus import ALICE, Globus
+from tests.standins.globus import ALICE
 from transfers.globus import linking
 from transfers.globus.linking import LinkError
 from transfers.models import GlobusAccount
 
 BACK = "http://127.0.0.1:1/globus/callback"
-
-
-@pytest.fixture
-def globus(settings, monkeypatch, request):
-    with Globus(confidential=getattr(request, "param", False)) as globus:
-        yield globus.install(settings, monkeypatch)
 
 
 def query(url):

@@ -15,7 +15,6 @@ import pytest
 from sites.errors import SiteFault
 from sites.models import Login, Site, Storage
 from swifsite.accounts.models import User
-from tests.standins.globus import Globus
 from tests.standins.globus_auth import data_access
 from transfers import sources
 from transfers.globus import history, linking, sides
@@ -150,12 +149,6 @@ def delivered(results, *moves):
     return all(
         not results[it.id].error and Path(it.destination).read_text() == Path(it.source).read_text() for it in moves
     )
-
-
-@pytest.fixture
-def globus(settings, monkeypatch):
-    with Globus() as globus:
-        yield globus.install(settings, monkeypatch)
 
 
 @pytest.fixture

@@ -3,13 +3,11 @@
 import hashlib
 import math
 import os
-import pwd
 import random
 import secrets
+import shutil
 import subprocess
 import sys
-import tempfile
-import time
 from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
@@ -21,7 +19,7 @@ from sites import keys
 from sites.errors import SiteFault
 from sites.shells.routes import Route
 from tests.testbed.relay import Relay
-from tests.testbed.sshd import Sshd
+from tests.testbed.sshd import Sshd, until
 from transfers import sources
 from transfers.models import Task
 from transfers.movers import Move
@@ -37,29 +35,12 @@ def md5(content):
     return f"md5:{hashlib.md5(content).hexdigest()}"
 
 
-def until(condition):
-    give_up = time.monotonic() + 60
-    while not (found := condition()):
-        assert time.monotonic() < give_up
-        time.sleep(0.02)
-    return found
-
-
-def give(path, user):
-    account = pwd.getpwnam(user)
-    os.lchown(path, account.pw_uid, account.pw_gid)
-
-
 class Lab:
     def __init__(self, sshd, tmp_path):
         self.sshd, self.swif_home = sshd, str(tmp_path / "server")
         self.site, self.home = Route({}, ssh=sshd.access()), Route({})
-        self.far, self.near = self.directory_of(sshd.access().user), tmp_path
+        self.far, self.near = sshd.directory_of(sshd.access().user), tmp_path
         self.inbound, self.moves, self.stall_seconds = True, [], SftpMover.stall_seconds
-
-    def directory_of(self, user):
-        give(path := Path(tempfile.mkdtemp(dir=self.sshd.directory)), user)
-        return path
 
     def login(self, route):
         return SimpleNamespace(route=lambda: route, shell=lambda: route.shell(self.swif_home))
@@ -83,7 +64,7 @@ class Lab:
         path = Path(path)
         path.write_bytes(content)
         path.chmod(mode)
-        give(path, path.parent.owner())
+        shutil.chown(path, path.parent.owner())
 
     def add(self, name, content, to="", mode=0o644, **fields):
         if content is not None:
@@ -152,7 +133,7 @@ def test_files_go_there_and_back_as_their_owner(lab, home):
     other = os.environ["TESTBED_OTHER_USER"]
     if home != "server":
         lab.home = Route({}, sudo=other) if home == "sudo" else Route({}, ssh=lab.sshd.access(other))
-        lab.near = lab.directory_of(other)
+        lab.near = lab.sshd.directory_of(other)
     contents = {"empty": b"", "-a 'b' \"c\"\n$(d) é*\\": b"odd", "blocks": LARGE[: 3 * 2**20 + 1], "run": b"#!/bin/sh"}
     for lab.inbound in (True, False):
         lab.moves = []
@@ -183,7 +164,7 @@ def test_many_files_share_one_connection_past_a_greeting(lab):
     other = os.environ["TESTBED_OTHER_USER"]
     # Unlike internal-sftp, this one is started by the user's tcsh, which greets first.
     with Sshd(settings=["Subsystem sftp /usr/lib/openssh/sftp-server"]) as sshd:
-        lab.site, lab.far = Route({}, ssh=sshd.access(other)), lab.directory_of(other)
+        lab.site, lab.far = Route({}, ssh=sshd.access(other)), lab.sshd.directory_of(other)
         moves = [lab.add(str(number), b"%d" % number) for number in range(30)]
         progress = lab.run()
         assert (sshd.count("Accepted publickey"), sshd.count("Starting session")) == (1, 2)

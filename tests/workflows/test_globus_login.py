@@ -4,18 +4,10 @@ import io
 import re
 import sys
 
-import pytest
-
-from tests.standins.globus import ALICE, Globus
+from tests.standins.globus import ALICE
 from transfers.globus import linking
 from transfers.models import GlobusAccount
 from workflows.models import Receipt
-
-
-@pytest.fixture
-def globus(settings, monkeypatch):
-    with Globus() as server:
-        yield server.install(settings, monkeypatch)
 
 
 def address(text):

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from sites.batch import Deferred
-from sites.models import Login, Site
+from sites.models import Site
 from tests.disk import leftovers
 from tests.harness import change
 from transfers.models import Transfer
@@ -88,11 +88,11 @@ def test_staging_runs_only_so_far_ahead_of_the_compute(swif, site, cluster):
     assert set(swif.progress().values()) == {"done"}
 
 
-def test_users_share_a_site_equally_and_workflows_by_priority(swif, site, cluster):
+def test_users_share_a_site_equally_and_workflows_by_priority(swif, site, cluster, give_login):
     change(site, max_active=6)
     cluster.auto_run = False
     other = swif.person("other")
-    Login.objects.create(user=other.user, site=site, method="server")
+    give_login(other, site)
     for person, name in ((swif, "w"), (swif, "urgent"), (other, "theirs")):
         person.load([{"name": name}] * 20, name=name)
     swif("run urgent -priority 1")

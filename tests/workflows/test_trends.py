@@ -7,7 +7,7 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
-from sites.models import Login, Site
+from sites.models import Site
 from tests.pages import browser
 from workflows.loops import trends
 from workflows.models import Attempt, Sample, Workflow
@@ -45,9 +45,9 @@ def test_each_period_counts_each_attempt_once(swif, monkeypatch, period):
     assert sum(found.of("count:wall")) == 4
 
 
-def test_a_run_s_figures_reach_its_workflow_its_site_and_its_user_and_no_other(swif, stranger, site, tmp_path):
+def test_a_run_s_figures_reach_its_workflow_its_site_and_its_user_and_no_other(swif, stranger, tmp_path, give_login):
     other = Site.objects.create(name="other", batch="fake", root=str(tmp_path / "other"))
-    Login.objects.create(user=stranger.user, site=other, method="server")
+    give_login(stranger, other)
     swif.add("a", "-cores 2 -ram 4GB", "false")
     swif("run w")
     for loop in ("analysis", "dispatch", "polling"):

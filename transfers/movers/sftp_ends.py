@@ -166,9 +166,9 @@ class LocalEnd(End):
         with theirs:
             process = subprocess.Popen(
                 self.shell.command("exec /bin/bash --norc -s"),
-                stdin=theirs,
-                stdout=theirs,
-                stderr=errors or theirs,
+                stdin=theirs.fileno(),
+                stdout=theirs.fileno(),
+                stderr=errors or subprocess.STDOUT,
                 env=self.shell.environment,
                 cwd="/",
             )

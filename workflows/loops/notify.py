@@ -151,7 +151,7 @@ def _post(notice: Notice, webhook: Webhook) -> None:
         "id": notice.id,
         "occasion": notice.occasion,
         "at": notice.created_at.isoformat(),
-        "workflow": {"id": workflow.id, "name": workflow.name, "user": workflow.owner.get_username()},
+        "workflow": workflow and {"id": workflow.id, "name": workflow.name, "user": workflow.owner.get_username()},
         "subject": notice.subject,
         "text": notice.text,
     }

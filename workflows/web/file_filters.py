@@ -14,7 +14,8 @@ from workflows.permissions import Right, may
 from workflows.web import standing
 from workflows.web.filters import Filters, Search, choice, detailed_workflows, linked, site_names, text
 
-State, Direction = Transfer.State, Transfer.Direction
+State = Transfer.State
+Direction = Transfer.Direction
 
 TRANSFER_STATES: dict[str, list[State]] = {
     "idle": IDLE,

@@ -59,8 +59,8 @@ def test_a_sign_in_link_works_once_and_expires(swif, clock):
     assert Client().get(second).status_code == 403
 
 
-def test_the_overview_puts_what_needs_me_first(swif, stranger, site, clock):
-    Login.objects.create(user=stranger.user, site=site, method="server")
+def test_the_overview_puts_what_needs_me_first(swif, stranger, site, clock, give_login):
+    give_login(stranger, site)
     made = [(swif, "broken", "false"), (swif, "fine", "true"), (stranger, "Theirs", "false"), (swif, "forgotten", "")]
     for person, name, command in made:
         person("add-job -create", name, command or "true")

@@ -8,7 +8,8 @@ from django.http import HttpResponse
 from django.shortcuts import redirect, render
 from django.utils.text import capfirst
 
-from sites.models import Login, Site
+from sites.models import Site
+from sites.places import places
 from workflows import graph
 from workflows.actions import adding, lifecycle
 from workflows.errors import Invalid, NotFound
@@ -67,7 +68,7 @@ def preview(request: Any, workflow_id: int) -> HttpResponse:
         "draft": draft,
         "taken": Workflow.objects.listed().filter(owner=draft.owner, name=draft.name).exists(),
         "sites": sites,
-        "without_login": sites.exclude(id__in=Login.objects.filter(user=draft.owner).values("site_id")),
+        "without_login": sites.exclude(id__in=list(places(draft.owner_id))),
         "phases": draft.tallies.values("phase").distinct().count(),
         "drawing": drawing.draw(graph.fitting(draft)[1]) if draft.summary.jobs else None,
         "jobs": draft.jobs.order_by("id").prefetch_related("site_jobs", "inputs")[:JOBS_SHOWN],
