@@ -122,9 +122,13 @@ class Sshd:
 
     def freeze_connections(self):
         """They stay open and say nothing, as when a firewall forgets them. New ones work."""
-        for process in self.connections():
-            with suppress(psutil.NoSuchProcess):
-                process.suspend()
+        frozen = set()
+        # Just after a sign-in, sshd starts another process for it.
+        while more := set(self.connections()) - frozen:
+            frozen |= more
+            for process in more:
+                with suppress(psutil.NoSuchProcess):
+                    process.suspend()
 
     def connections(self):
         """The processes that serve them."""

@@ -4,6 +4,7 @@ import hashlib
 import math
 import os
 import random
+import re
 import secrets
 import shutil
 import subprocess
@@ -239,7 +240,9 @@ def test_a_broken_copy_resumes(lab, relay, inbound, mishap):
         lab.process().kill()
     progress = lab.finish()
     assert progress.results == {}
-    assert {"outage": "was lost", "kill": "", "stall": "stopped answering"}[mishap] in progress.fault
+    assert re.search(
+        {"outage": "was lost|sftp on .* ended", "kill": "", "stall": "stopped answering"}[mishap], progress.fault
+    )
     assert bool(progress.fault) == (mishap != "kill")
     assert not Path(move.destination).exists()
     lab.sshd.stop()

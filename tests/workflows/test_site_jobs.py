@@ -224,6 +224,7 @@ def test_show_job_keeps_its_keys_for_the_site_job_in_use(swif):
     assert "<flag>-N1</flag>" in swif("show-job w a -display xml").out
 
 
-def test_only_a_job_with_inputs_awaits_the_survey(swif):
-    swif.add("a", "-input i /data/i"), swif.add("b")
-    assert dict(Job.objects.values_list("name", "data_key")) == {"a": None, "b": 0}
+def test_only_a_job_with_several_inputs_or_one_on_tape_awaits_the_survey(swif):
+    swif.add("none"), swif.add("one", "-input i /data/i"), swif.add("two", "-input i /data/i -input j /data/j")
+    swif.add("tape", "-input i mss:/mss/i")
+    assert set(Job.objects.filter(data_key=None).values_list("name", flat=True)) == {"two", "tape"}
