@@ -72,7 +72,9 @@ def database(url: str) -> dict[str, Any]:
         raise ImproperlyConfigured("SWIF_DATABASE_URL must begin with mysql:// or sqlite://")
     config = env.db_url_config(url or "sqlite://")
     if url.startswith("mysql://"):
-        options = {"charset": "utf8mb4", "init_command": "SET sql_mode = 'STRICT_TRANS_TABLES'", "connect_timeout": 10}
+        # Each EXISTS of ours is a probe of an index. MariaDB would make some a scan of all the inner table's rows.
+        session = "SET sql_mode = 'STRICT_TRANS_TABLES' /*M!, optimizer_switch = 'exists_to_in=off' */"
+        options = {"charset": "utf8mb4", "init_command": session, "connect_timeout": 10}
     else:
         config["NAME"] = config["NAME"] if url else SWIF_HOME / "swif.sqlite3"
         # A deferred transaction that reads and then writes fails at once if another has written, timeout or not.
