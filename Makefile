@@ -1,23 +1,29 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check -c requirements.txt -c requirements-test.txt
-# One process more than there are cores, since many tests wait for a server.
-PYTEST = $(BIN)/pytest -n $$(($$(nproc) + 1)) --maxprocesses 4 --dist loadgroup $(PYTEST_FLAGS)
+PYTEST = $(BIN)/pytest --maxprocesses 4 --dist loadgroup $(PYTEST_FLAGS)
+CORES := $(shell nproc)
 PINS := pyproject.toml requirements.txt requirements-test.txt
 
-.PHONY: demo test check bench install mysql
+.PHONY: demo test test-slurm test-databases check bench install mysql
 
 demo: install
 	@exec $(BIN)/swifsite demo
 
-# With the testbed's settings in the environment, the suite runs again on its MariaDB, and Slurm's tests with it.
+# With the testbed's settings in the environment, Slurm's tests run too. They mostly wait, so they run beside the rest.
 test: check $(if $(TESTBED_DB_HOST),mysql)
 ifdef TESTBED_DB_HOST
-	$(PYTEST) -m "not slurm"
-	SWIF_TEST_DATABASE=mariadb $(PYTEST) -m "slurm or not once"
+	$(MAKE) --jobs 2 --output-sync --no-print-directory test-slurm test-databases
 else
-	$(PYTEST)
+	$(PYTEST) -n $$(($(CORES) + 1))
 endif
+
+test-slurm:
+	SWIF_TEST_DATABASE=mariadb $(PYTEST) -m slurm
+
+test-databases:
+	$(PYTEST) -n $(CORES) -m "not slurm"
+	SWIF_TEST_DATABASE=mariadb $(PYTEST) -n $(CORES) -m "not slurm and not once"
 
 check: .venv/test-installed
 	$(BIN)/ruff check .

@@ -90,6 +90,7 @@ def slurm(tmp_path):
     return with_programs
 
 
+@pytest.mark.once
 def test_a_hung_sbatch_is_unknown_and_the_rest_are_not_sent(slurm):
     answers = slurm(sbatch="sleep 20").submit([REQUEST, replace(REQUEST, name="b.2")])
     assert answers == {"a.1": Unknown("Command timed out: sbatch"), "b.2": Deferred()}

@@ -141,6 +141,7 @@ def test_xml_has_swif1_s_shape_and_text_stays_text(swif):
         ("list-rules w", "rule/flags"),
     ],
 )
+@pytest.mark.once
 def test_each_report_comes_as_xml(swif, line, path):
     swif.add("a", command="false")
     swif.run()

@@ -81,6 +81,7 @@ def test_an_input_may_be_an_antecedent_s_output(swif):
 
 
 @pytest.mark.parametrize("change", ["rewritten", "refreshed"])
+@pytest.mark.once
 def test_a_changed_source_gets_a_new_catalog_number(swif, change):
     Path("raw").write_text("old")
     swif.add("a", "-input in raw -output in out", "false")
@@ -97,6 +98,7 @@ def test_a_changed_source_gets_a_new_catalog_number(swif, change):
 
 
 @pytest.mark.parametrize("damage", ['rm "$(readlink in)"', "chmod u+w in; echo junk >> in"])
+@pytest.mark.once
 def test_a_staged_copy_that_was_purged_or_changed_is_staged_again(swif, damage):
     Path("raw").write_text("events")
     swif.add("vandal", "-input in raw", damage)

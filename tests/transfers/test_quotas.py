@@ -30,6 +30,7 @@ def run_all(swif, cluster):
     swif.settle(5)
 
 
+@pytest.mark.once
 def test_jobs_that_each_need_all_the_room_take_turns(swif, site, monkeypatch):
     swif.load(needing("AB", "BC", "CA", "DE", "FA"))
     peaks = Peaks(site.root, monkeypatch)
@@ -45,6 +46,7 @@ def test_a_job_that_can_never_fit_is_told_so(swif):
     assert swif.attempt("ABC").details.startswith("Inputs of 300 bytes exceed the quota of 200 bytes")
 
 
+@pytest.mark.once
 def test_a_large_job_is_not_starved_by_small_ones(swif, cluster):
     cluster.auto_run = False
     swif.load(needing("A"))

@@ -37,6 +37,7 @@ def test_a_job_goes_from_tape_to_tape(swif, library):
     assert swif.attempt("a").workflow.summary.tape_bytes == 2_000_000
 
 
+@pytest.mark.once
 def test_each_tape_is_mounted_once_and_read_in_order_within_the_quotas(swif, site, library, monkeypatch):
     change(site, quota=300, spool_quota=600)
     paths = stock(library, tapes=3, files=4)
@@ -49,6 +50,7 @@ def test_each_tape_is_mounted_once_and_read_in_order_within_the_quotas(swif, sit
     assert (100 <= peaks.staged <= 300, 400 <= peaks.spooled <= 600) == (True, True)
 
 
+@pytest.mark.once
 def test_a_tape_that_is_larger_than_the_spool_is_read_in_parts(swif, site, library, monkeypatch):
     change(site, spool_quota=250)
     swif.load(reading(stock(library, tapes=1, files=5)))
@@ -121,6 +123,7 @@ def test_a_failed_write_keeps_the_output_and_resumes(swif, library, cluster):
 
 
 @pytest.mark.parametrize("damage", ["make_unreadable", "corrupt"])
+@pytest.mark.once
 def test_one_bad_file_fails_only_its_own_jobs(swif, library, damage):
     good, bad = stock(library, tapes=1, files=2)
     getattr(library, damage)(bad)
@@ -142,6 +145,7 @@ def test_one_bad_file_fails_only_its_own_jobs(swif, library, damage):
         ("-output out /mss/out", "SWIF_OUTPUT_FAIL", "60 bytes exceed the tape spool's quota of 50 bytes"),
     ],
 )
+@pytest.mark.once
 def test_what_cannot_pass_is_a_problem(swif, site, library, flags, problem, words):
     change(site, spool_quota=50)
     stock(library, tapes=1, files=1)
@@ -185,6 +189,7 @@ def test_a_file_that_was_purged_from_the_spool_is_read_again(swif, library, clus
     assert (attempts(), len(library.reads), Task.objects.count()) == (["done"] * 2, 3, 0)
 
 
+@pytest.mark.once
 def test_a_file_that_was_written_anew_gets_a_new_number(swif, library, cluster):
     cluster.auto_run = False
     for name, content in (("a", b"old"), ("b", b"new")):

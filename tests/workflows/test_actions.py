@@ -37,6 +37,7 @@ def test_retry_runs_a_new_attempt_and_keeps_the_old_one_s_record(swif, tmp_path)
         ("-disk mult 2", "disk_bytes", None),
     ],
 )
+@pytest.mark.once
 def test_modify_changes_the_next_attempt_only(swif, change, key, value):
     swif.add("a", "-ram 1GB -time 60", "false")
     swif.run()
@@ -194,6 +195,7 @@ def test_pause_lets_batch_jobs_finish(swif, cluster):
 
 
 @pytest.mark.parametrize(("command", "progress"), [("pause w -now", "pending"), ("cancel w", "USER_CANCEL")])
+@pytest.mark.once
 def test_stopping_a_workflow_cancels_its_batch_jobs(swif, cluster, command, progress):
     cluster.auto_run = False
     swif.add("a")
@@ -245,6 +247,7 @@ def test_an_illegal_or_stale_move_is_refused_whole(swif):
     assert (swif.attempt("a").state, Event.objects.count()) == ("done", events)
 
 
+@pytest.mark.once
 def test_resuming_a_job_whose_output_was_on_tape_already_runs_it(swif, tmp_path):
     tape = Library(tmp_path / "library")
     Site.objects.update(**tape.settings)

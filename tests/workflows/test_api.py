@@ -47,6 +47,7 @@ def test_a_token_is_needed_and_is_stored_only_as_a_digest(swif):
         "notify -when done",
     ],
 )
+@pytest.mark.once
 def test_others_see_the_counts_and_nothing_more(swif, stranger, line):
     swif.add("a")
     assert stranger("status w -user owner").pairs["jobs"] == "1"

@@ -28,6 +28,7 @@ def queued(swif, cluster):
 @pytest.mark.parametrize(
     "state", ["TIMEOUT", "OUT_OF_MEMORY", "NODE_FAIL", "CANCELLED", "PREEMPTED", "BOOT_FAIL", "DEADLINE"]
 )
+@pytest.mark.once
 def test_each_bad_end_has_its_code_whatever_the_exit_code(swif, queued, state):
     swif("add-rule w -problems SLURM_NODE_FAIL SLURM_PREEMPTED -max-attempts 1")
     queued.run()
@@ -37,6 +38,7 @@ def test_each_bad_end_has_its_code_whatever_the_exit_code(swif, queued, state):
 
 
 @pytest.mark.parametrize("state", ["SUSPENDED", "REQUEUED", "COMPLETING", "SOMETHING_NEW"])
+@pytest.mark.once
 def test_any_other_state_is_alive_and_shown(swif, queued, state):
     queued.state = state
     swif.settle(31)
@@ -54,6 +56,7 @@ def test_a_refusal_is_the_job_s_problem(swif, cluster):
     )
 
 
+@pytest.mark.once
 def test_a_submit_limit_holds_the_login_and_costs_no_attempt(swif, cluster, queued):
     asked = []
     cluster.on_submit = lambda request: asked.append(request) or Deferred("QOSMaxSubmitJobPerUserLimit")
@@ -68,6 +71,7 @@ def test_a_submit_limit_holds_the_login_and_costs_no_attempt(swif, cluster, queu
     assert (swif.progress()["b"], Attempt.objects.count()) == ("done", 2)
 
 
+@pytest.mark.once
 def test_a_failed_poll_changes_no_job_even_one_with_an_end_record(swif, cluster, queued):
     cluster.down = True
     queued.run()
@@ -79,6 +83,7 @@ def test_a_failed_poll_changes_no_job_even_one_with_an_end_record(swif, cluster,
     assert swif.progress() == {"a": "done"}
 
 
+@pytest.mark.once
 def test_a_dead_site_delays_no_other(swif, cluster, queued, tmp_path):
     Site.objects.create(name="laptop", batch="local", root=str(tmp_path / "other"))
     cluster.down = True
@@ -87,6 +92,7 @@ def test_a_dead_site_delays_no_other(swif, cluster, queued, tmp_path):
     swif.until(lambda: swif.progress()["b"] == "done")
 
 
+@pytest.mark.once
 def test_a_quiet_site_is_asked_once_per_poll_interval(swif, cluster, queued):
     cluster.polls = 0
     swif.settle(95)
@@ -117,6 +123,7 @@ def test_an_end_record_has_the_batch_system_asked_until_it_agrees(swif, queued):
         ("exit 137", "slurmstepd: error: Detected 1 oom_kill event in StepId=7.batch.", "SLURM_OUT_OF_MEMORY"),
     ],
 )
+@pytest.mark.once
 def test_the_records_decide_for_a_job_that_the_batch_system_has_forgotten(swif, cluster, command, slurm_said, progress):
     cluster.auto_run = False
     swif.add("a", command=command)
@@ -129,6 +136,7 @@ def test_the_records_decide_for_a_job_that_the_batch_system_has_forgotten(swif, 
     assert Path(swif.attempt("a").stderr_path).read_text() == slurm_said
 
 
+@pytest.mark.once
 def test_silence_expires_after_five_days_not_counting_those_held(swif, cluster, queued, clock):
     def pass_days(days):
         for _ in range(days):
@@ -152,6 +160,7 @@ def test_silence_expires_after_five_days_not_counting_those_held(swif, cluster, 
 
 
 @pytest.mark.parametrize("forgotten", [False, True])
+@pytest.mark.once
 def test_a_lost_reply_is_found_by_name_with_no_hold(swif, cluster, forgotten):
     def queue_but_time_out(request):
         cluster.accept(request)
@@ -165,6 +174,7 @@ def test_a_lost_reply_is_found_by_name_with_no_hold(swif, cluster, forgotten):
     assert (set(swif.progress().values()), len(cluster.jobs), Attempt.objects.count()) == ({"done"}, 2, 2)
 
 
+@pytest.mark.once
 def test_a_submission_that_never_arrived_is_made_again_but_not_too_soon(swif, cluster):
     cluster.on_submit = lambda request: Unknown("Socket timed out")
     swif.add("a")
@@ -199,6 +209,7 @@ def test_a_waiting_twin_is_cancelled(swif, cluster, queued):
 
 @pytest.mark.parametrize("moment", ["while preparing", "before the call", "after the call"])
 @pytest.mark.parametrize("error", [Killed(), SiteFault("connection lost")])
+@pytest.mark.once
 def test_a_dispatch_that_is_cut_short_still_runs_the_job_once(swif, cluster, monkeypatch, moment, error):
     target, name = (preparing, "prepare") if moment == "while preparing" else (FakeBatch, "submit")
     real = getattr(target, name)
@@ -242,6 +253,7 @@ def test_slurm_s_parting_message_ends_a_forgotten_job_that_left_no_record(swif, 
 
 
 @pytest.mark.parametrize(("module", "function"), [(preparing, "_variables"), (collecting, "_harvest")])
+@pytest.mark.once
 def test_a_bug_of_ours_fails_only_the_attempt_that_trips_it(swif, monkeypatch, module, function):
     real = getattr(module, function)
     monkeypatch.setattr(

@@ -15,6 +15,7 @@ def hold(swif, **window):
     return swif.server.post("holds/", site="farm", reason="new disks", **times)["id"]
 
 
+@pytest.mark.once
 def test_a_hold_stops_submissions_and_lets_running_jobs_finish(swif, cluster):
     cluster.auto_run = False
     swif.add("running")
@@ -59,6 +60,7 @@ def test_the_clock_of_expiry_stops_while_a_site_is_held(swif, cluster, clock):
     assert swif.progress() == {"a": "queued"}
 
 
+@pytest.mark.once
 def test_an_outage_is_one_message_and_its_end_another(swif, stranger, cluster, clock):
     cluster.auto_run, cluster.down = False, True
     swif.add("a")

@@ -229,6 +229,7 @@ def test_a_change_lifts_the_hold_and_wakes_what_waits(alice):
     assert Summary.objects.get().needs_analysis
 
 
+@pytest.mark.once
 def test_live_work_keeps_a_login_and_its_unix_name(swif, alice):
     alice("add-login -site far -user al")
     alice("add-job w -create -site far true"), alice("run w")
@@ -264,6 +265,7 @@ def test_a_login_with_history_loses_its_secrets_and_can_come_back(swif, alice):
     assert places.places(alice.user.id)[hers().site_id].login.route().ssh.user == "again"
 
 
+@pytest.mark.once
 def test_what_a_removed_login_had_staged_holds_up_nothing(swif):
     Path("in").write_text("data")
     swif.add("a", "-input in in"), swif.add("b", "-input in in -condition file:///never")

@@ -63,6 +63,7 @@ def listener():
         server.shutdown()
 
 
+@pytest.mark.once
 def test_done_is_told_once_however_often_it_was_asked_for(swif, inbox, settings):
     settings.SWIF_PUBLIC_URL = "https://swif.example.org"
     swif("create w")
@@ -82,6 +83,7 @@ def test_done_is_told_once_however_often_it_was_asked_for(swif, inbox, settings)
     assert inbox.subjects == ["w is done"] * 2
 
 
+@pytest.mark.once
 def test_stalled_waits_for_the_rules_and_is_not_told_of_a_pause(swif, inbox):
     swif.add("a", command="false")
     swif("notify w -when stalled -email me@example.org")

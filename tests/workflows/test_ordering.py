@@ -99,6 +99,7 @@ def test_a_condition_waits_for_its_file(swif, tmp_path):
         ("-site moon", "unknown site moon; there are: farm"),
     ],
 )
+@pytest.mark.once
 def test_a_job_that_could_never_start_is_refused(swif, flags, cause):
     swif.add("a", "-phase 1")
     swif.add("b", "-phase 1 -antecedent a")
@@ -156,6 +157,7 @@ def test_a_site_s_limit_on_batch_jobs(swif, cluster, site):
         ("-phaselimit 0", "a", "phase limit"),
     ],
 )
+@pytest.mark.once
 def test_a_limit_stops_the_workflow_until_it_is_lifted(swif, cluster, limit, ran, reason):
     swif.add("a")
     swif.add("b", "-phase 1", "false")

@@ -45,6 +45,7 @@ def test_out_of_the_box_only_node_failure_and_preemption_retry(swif, fail, state
     assert [actor for actor, _ in by_rules("a")] == ["rule:built-in"] * (attempts - 1)
 
 
+@pytest.mark.once
 def test_memory_climbs_to_its_ceiling_and_the_history_names_the_rule(swif, fail):
     swif.add("a", "-ram 1GB")
     rule = swif("add-rule w -problems SLURM_OUT_OF_MEMORY -ram mult 2 -max-ram 20GB").pairs["id"]
@@ -96,6 +97,7 @@ def test_exit_codes_and_logs_choose_the_rule(swif):
     assert [swif.job(name)["num_attempts"] for name in swif.progress()] == [1, 1, 2, 1]
 
 
+@pytest.mark.once
 def test_the_narrowest_rule_wins_and_a_workflow_s_own_beats_its_site_s(swif, site):
     set_defaults(site, rules.read_all([{"problems": ["SLURM_FAILED"], "exit_code": 2, "max_attempts": 5}]))
     for code in (1, 2):

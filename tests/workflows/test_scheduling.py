@@ -69,6 +69,7 @@ def test_the_costliest_input_decides(swif):
     assert started() == "a0 c2 b1"
 
 
+@pytest.mark.once
 def test_no_job_starves_behind_cheaper_ones(swif, monkeypatch):
     monkeypatch.setattr(choosing, "MAX_OVERTAKEN", 2)
     swif.load(reading("abaaa"))
@@ -104,6 +105,7 @@ def test_users_share_a_site_equally_and_workflows_by_priority(swif, site, cluste
     assert "farm has its limit of 6 attempts, which its users share" in other("diagnose theirs").out
 
 
+@pytest.mark.once
 def test_a_latecomer_gets_the_places_that_come_free(swif, site, cluster):
     change(site, max_active=4)
     cluster.auto_run = False

@@ -21,6 +21,7 @@ def failing(swif, *names):
         ("-output out out", "true", "abandon bless modify resume retry"),
     ],
 )
+@pytest.mark.once
 def test_buttons_appear_only_where_they_apply(swif, flags, command, offered):
     swif.add("a", flags, command)
     swif.run()
@@ -55,6 +56,7 @@ def test_an_earlier_attempt_and_a_passer_by_get_no_buttons(swif, stranger):
 @pytest.mark.parametrize(
     ("scope", "taken"), [("one", ["a1"]), ("ticked", ["a1", "b1"]), ("cause", ["a1", "a2"]), ("filter", ["a2", "b2"])]
 )
+@pytest.mark.once
 def test_each_scope_states_its_count_and_takes_those_jobs(swif, scope, taken):
     failing(swif, "a1", "a2", "b1", "b2")
     query = {
@@ -184,6 +186,7 @@ def test_an_operator_changes_resources_and_not_what_runs(swif):
     assert SiteJob.objects.values_list("cores", "command").get() == (2, "echo Error: a broke >&2; false")
 
 
+@pytest.mark.once
 def test_a_cause_s_suggested_fix_fills_in_the_form(swif, cluster):
     cluster.auto_run = False
     swif.add("a", "-ram 1GB")
@@ -222,6 +225,7 @@ def test_a_rule_that_is_made_from_a_cause_takes_that_cause_and_no_other(swif):
 
 
 @pytest.mark.parametrize("mend", ["modify-jobs w -command true", "bless-jobs w"])
+@pytest.mark.once
 def test_a_question_that_was_left_open_spares_a_job_that_someone_has_mended(swif, mend):
     failing(swif, "a")
     asked = (client := browser(swif)).get(url := address("act/", action="abandon", job=Job.objects.get().id))

@@ -59,6 +59,7 @@ def test_a_sign_in_link_works_once_and_expires(swif, clock):
     assert Client().get(second).status_code == 403
 
 
+@pytest.mark.once
 def test_the_overview_puts_what_needs_me_first(swif, stranger, site, clock, give_login):
     give_login(stranger, site)
     made = [(swif, "broken", "false"), (swif, "fine", "true"), (stranger, "Theirs", "false"), (swif, "forgotten", "")]
