@@ -15,7 +15,7 @@ move() {
 
 # Prints the checksum, size and time of the destination, or what went wrong.
 copy_verified() {
-    local id=$1 source=$2 destination=$3 partial=$4 inbound=$5 stamp=$6 expected=$7 checksum=
+    local id=$1 source=$2 destination=$3 partial=$4 inbound=$5 examined=$6 expected=$7 checksum=
     wanted "$id" || return
     if [[ -e $destination && ! -f $destination ]]; then
         echo "$destination exists and is not a regular file"
@@ -28,7 +28,7 @@ copy_verified() {
         [[ ! -e $partial && ! -L $partial ]] || rm -f -- "$partial" || return
         cp -LT -- "$source" "$partial" && sync -- "$partial" || return
         checksum=$(md5sum <"$partial") || return
-        if ! cmp -s -- "$source" "$partial" || [[ $stamp && $(stat -Lc "$STAMP" -- "$source") != "$stamp" ]]; then
+        if ! cmp -s -- "$source" "$partial" || [[ $examined && $(stat -Lc "$STAMP" -- "$source") != "$examined" ]]; then
             echo "$source changed while it was being copied"
             return 75
         fi
