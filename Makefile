@@ -3,27 +3,32 @@ BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check -c requirements.txt -c requirements-test.txt
 PYTEST = $(BIN)/pytest --maxprocesses 4 --dist loadgroup $(PYTEST_FLAGS)
 CORES := $(shell nproc)
+# Leaves out the slow tests, and runs each of the others on one database.
+QUICK := yes
 PINS := pyproject.toml requirements.txt requirements-test.txt
 
-.PHONY: demo test test-slurm test-databases check bench install mysql
+.PHONY: demo test test-all test-slurm test-databases check bench install mysql
 
 demo: install
 	@exec $(BIN)/swifsite demo
 
-# With the testbed's settings in the environment, Slurm's tests run too. They mostly wait, so they run beside the rest.
+test-all:
+	$(MAKE) --no-print-directory test QUICK=
+
+# With the testbed's settings in the environment, Slurm's tests run too. They wait much, so they run beside the rest.
 test: check $(if $(TESTBED_DB_HOST),mysql)
 ifdef TESTBED_DB_HOST
 	$(MAKE) --jobs 2 --output-sync --no-print-directory test-slurm test-databases
 else
-	$(PYTEST) -n $$(($(CORES) + 1))
+	$(PYTEST) -n $$(($(CORES) + 1)) -m "$(if $(QUICK),not slow)"
 endif
 
 test-slurm:
-	SWIF_TEST_DATABASE=mariadb $(PYTEST) -m slurm
+	SWIF_TEST_DATABASE=mariadb $(PYTEST) -m "slurm$(if $(QUICK), and not slow)"
 
 test-databases:
-	$(PYTEST) -n $(CORES) -m "not slurm"
-	SWIF_TEST_DATABASE=mariadb $(PYTEST) -n $(CORES) -m "not slurm and not once"
+	SWIF_TEST_DATABASE=mariadb $(PYTEST) -n $(CORES) -m "not slurm and not once$(if $(QUICK), and not slow)"
+	$(PYTEST) -n $(CORES) -m "not slurm$(if $(QUICK), and once and not slow)"
 
 check: .venv/test-installed
 	$(BIN)/ruff check .

@@ -23,6 +23,17 @@ def pytest_addoption(parser):
     parser.addoption("--fail-on-skip", action="store_true", help="count a test that lacks its component as failed")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Of a `sampled` test, every case is slow but those that it names, or else the first."""
+    first_cases = {}
+    for item in items:
+        if sampled := item.get_closest_marker("sampled"):
+            first = first_cases.setdefault(item.function, item.callspec.id)
+            if item.callspec.id not in (sampled.args or [first]):
+                item.add_marker("slow")
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("slurm") and not testbed.is_up():
         pytest.skip("needs Slurm: start tests/testbed/testbed and source its env file")

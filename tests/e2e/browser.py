@@ -9,12 +9,18 @@ QUIET = ["--disable-background-networking", "--disable-component-update", "--dis
 
 
 @contextmanager
-def watched_page(**options):
-    """It fails the test if a page logs an error, opens an alert, or asks anything of another host."""
+def launched():
     if not (chromium := shutil.which("chromium")):
         pytest.skip("needs chromium on PATH")
     with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=chromium, args=QUIET).new_page(**options)
+        yield playwright.chromium.launch(executable_path=chromium, args=QUIET)
+
+
+@contextmanager
+def watched_page(chromium, **options):
+    """It fails the test if a page logs an error, opens an alert, or asks anything of another host."""
+    with chromium.new_context(**options) as context:
+        page = context.new_page()
         errors, hosts = [], set()
         page.on("console", lambda message: errors.append(message.text) if message.type == "error" else None)
         page.on("pageerror", errors.append)

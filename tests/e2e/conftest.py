@@ -10,6 +10,12 @@ def server(tmp_path):
 
 
 @pytest.fixture
-def page():
-    with browser.watched_page() as page:
+def chromium():
+    with browser.launched() as chromium:
+        yield chromium
+
+
+@pytest.fixture
+def page(chromium):
+    with browser.watched_page(chromium) as page:
         yield page

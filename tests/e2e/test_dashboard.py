@@ -10,7 +10,7 @@ import pytest
 from playwright.sync_api import expect
 
 from sites import keys
-from tests.e2e.browser import watched_page
+from tests.e2e.browser import launched, watched_page
 from tests.e2e.server import eventually, new_server
 
 pytestmark = [pytest.mark.once, pytest.mark.xdist_group("dashboard")]
@@ -44,6 +44,12 @@ def lab(tmp_path_factory):
         )
         server.swif2("run", MARKUP)
         yield server
+
+
+@pytest.fixture(scope="module")
+def chromium():
+    with launched() as chromium:
+        yield chromium
 
 
 def sign_in(page, lab):
@@ -161,6 +167,7 @@ def test_each_action_on_jobs(page, lab):
     expect(page.get_by_role("log", name="stderr")).to_contain_text("Error: lost")
 
 
+@pytest.mark.slow
 def test_each_control_of_a_workflow(page, lab):
     lab.load([{"name": name, "command": "sleep 100"} for name in "ab"], "controls")
     visit(page, lab, "controls")
@@ -241,9 +248,9 @@ def test_a_refresh_keeps_the_ticks_and_the_focus_and_all_works_by_keyboard(page,
     expect(page.get_by_role("heading", name="keys finished")).to_be_visible()
 
 
-def test_ticks_work_without_scripts(lab):
+def test_ticks_work_without_scripts(chromium, lab):
     failed(lab, "plain", [{"name": name, "command": "false"} for name in "ab"])
-    with watched_page(java_script_enabled=False) as page:
+    with watched_page(chromium, java_script_enabled=False) as page:
         visit(sign_in(page, lab), lab, "plain", "Problems")
         page.get_by_label("Tick b", exact=True).check()
         press(page.locator("#bulk"), "Abandon")
@@ -287,8 +294,8 @@ def test_a_file_is_uploaded_seen_and_created(page, lab):
     assert "dropped" not in lab.swif2("list")
 
 
-def test_a_site_is_held_and_released_in_the_viewer_s_time_zone(lab):
-    with watched_page(timezone_id="Asia/Kolkata") as page:
+def test_a_site_is_held_and_released_in_the_viewer_s_time_zone(chromium, lab):
+    with watched_page(chromium, timezone_id="Asia/Kolkata") as page:
         sign_in(page, lab).goto(f"http://{lab.address}/sites/")
         press(page.get_by_role("region", name="local"), "Hold")
         page.get_by_label("Reason").fill("new disks")
@@ -375,6 +382,7 @@ def test_the_theme_is_switched_and_kept_and_a_phone_needs_no_sideways_scrolling(
         assert page.evaluate("document.documentElement.scrollWidth") == 360, path
 
 
+@pytest.mark.slow
 def test_each_plot_is_drawn_with_data_and_markup_stays_text(page, lab):
     lab.swif2("wait", MARKUP, code=1)
     for path, count in [

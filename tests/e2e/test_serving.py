@@ -17,6 +17,7 @@ def alive(processes):
 
 @pytest.mark.parametrize(("number", "code"), [(signal.SIGINT, 0), (signal.SIGKILL, -9)])
 @pytest.mark.once
+@pytest.mark.sampled
 def test_the_server_goes_whole_and_its_jobs_stay(server, tmp_path, number, code):
     server.start()
     command = f"touch {tmp_path}/began; until [ -e {tmp_path}/go ]; do sleep 0.1; done; echo $SERVER_SECRET > out"
@@ -33,6 +34,7 @@ def test_the_server_goes_whole_and_its_jobs_stay(server, tmp_path, number, code)
 
 
 @pytest.mark.once
+@pytest.mark.slow
 def test_the_watchdog_replaces_a_hung_cluster(server):
     server.start()
     cluster = [each for each in server.family() if "qcluster" in each.cmdline() and each.name() != "bash"]
@@ -45,6 +47,7 @@ def test_the_watchdog_replaces_a_hung_cluster(server):
     assert "is hung; restarting it" in server.log.read_text()
 
 
+@pytest.mark.slow
 def test_web_and_workers_apart(server, tmp_path):
     server.configure(name="other", batch="local", root=str(tmp_path / "other"))
     server.start("serve", "--no-workers", health=503)
@@ -75,6 +78,7 @@ def test_web_and_workers_apart(server, tmp_path):
 
 
 @pytest.mark.once
+@pytest.mark.slow
 def test_the_manual_s_python_example_runs(server):
     example = (Path(__file__).parents[2] / "docs/python.md").read_text().split("```")[1].removeprefix("python")
     result = server.start().run("python", "-c", example)

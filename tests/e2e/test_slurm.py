@@ -47,6 +47,7 @@ def file(local, remote):
     return {"local": local, "remote": str(remote)}
 
 
+@pytest.mark.slow
 def test_two_hundred_jobs_in_three_phases(farm, tmp_path):
     server = farm()
     (tmp_path / "raw").mkdir()
@@ -133,6 +134,7 @@ def test_each_bad_end_gets_its_code_and_each_action_mends_one(farm, tmp_path):
     ) == ([], set())
 
 
+@pytest.mark.slow
 def test_a_hundred_jobs_heal_by_rules_and_a_hopeless_one_stops_at_its_ceiling(farm, tmp_path):
     server = farm()
     # Slurm looks at memory once a second, and at time limits, which are whole minutes, twice a minute.
@@ -179,6 +181,7 @@ def test_a_hundred_jobs_heal_by_rules_and_a_hopeless_one_stops_at_its_ceiling(fa
 
 
 @pytest.mark.parametrize("accounting", [True, False])
+@pytest.mark.sampled
 def test_a_controller_that_forgets_ended_jobs_at_once(farm, tmp_path, accounting):
     squeue = '$real "$@" | grep -Ev "\\|(COMPLETED|FAILED|CANCELLED)\\|"; true'
     server = farm(
@@ -196,6 +199,7 @@ def test_a_controller_that_forgets_ended_jobs_at_once(farm, tmp_path, accounting
     assert "SERVER_SECRET" not in (tmp_path / "out").read_text()
 
 
+@pytest.mark.slow
 def test_killed_again_and_again_with_an_sbatch_that_times_out(farm, tmp_path):
     # One call in three queues the job and then reports a time-out. All are slow, so that kills land inside them.
     sbatch = """id=$($real "$@") || exit; sleep 0.1

@@ -6,6 +6,7 @@ from playwright.sync_api import expect
 pytestmark = pytest.mark.once
 
 
+@pytest.mark.slow
 def test_a_token_is_made_used_and_revoked_in_a_browser(server, page):
     server.env["DJANGO_SUPERUSER_PASSWORD"] = "a long phrase"
     server.start("serve", "--no-workers", health=503)

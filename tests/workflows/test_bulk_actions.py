@@ -88,6 +88,7 @@ def test_outputs_that_could_not_be_delivered_go_elsewhere_without_another_run(sw
         ("import -file x.json", "Would create x at farm, with 1 job\n"),
     ],
 )
+@pytest.mark.sampled
 def test_a_dry_run_says_what_would_happen_and_nothing_does(swif, live, cluster, line, said):
     Path("x.json").write_text(json.dumps({"name": "x", "jobs": [{"command": "true"}]}))
     swif.add("unstaged", "-phase 1")

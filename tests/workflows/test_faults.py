@@ -29,6 +29,7 @@ def queued(swif, cluster):
     "state", ["TIMEOUT", "OUT_OF_MEMORY", "NODE_FAIL", "CANCELLED", "PREEMPTED", "BOOT_FAIL", "DEADLINE"]
 )
 @pytest.mark.once
+@pytest.mark.sampled
 def test_each_bad_end_has_its_code_whatever_the_exit_code(swif, queued, state):
     swif("add-rule w -problems SLURM_NODE_FAIL SLURM_PREEMPTED -max-attempts 1")
     queued.run()
@@ -39,6 +40,7 @@ def test_each_bad_end_has_its_code_whatever_the_exit_code(swif, queued, state):
 
 @pytest.mark.parametrize("state", ["SUSPENDED", "REQUEUED", "COMPLETING", "SOMETHING_NEW"])
 @pytest.mark.once
+@pytest.mark.sampled
 def test_any_other_state_is_alive_and_shown(swif, queued, state):
     queued.state = state
     swif.settle(31)
@@ -210,6 +212,7 @@ def test_a_waiting_twin_is_cancelled(swif, cluster, queued):
 @pytest.mark.parametrize("moment", ["while preparing", "before the call", "after the call"])
 @pytest.mark.parametrize("error", [Killed(), SiteFault("connection lost")])
 @pytest.mark.once
+@pytest.mark.sampled
 def test_a_dispatch_that_is_cut_short_still_runs_the_job_once(swif, cluster, monkeypatch, moment, error):
     target, name = (preparing, "prepare") if moment == "while preparing" else (FakeBatch, "submit")
     real = getattr(target, name)

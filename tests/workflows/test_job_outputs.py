@@ -39,6 +39,7 @@ def test_a_job_adds_outputs_without_a_server(swif, anywhere, tmp_path, program):
 
 
 @pytest.mark.parametrize("program", ["./.swif/swif2", INSTALLED], ids=["helper", "installed"])
+@pytest.mark.sampled
 def test_outputs_are_added_by_hand_before_a_bless(swif, anywhere, tmp_path, program):
     swif.add("a", command="echo partial > f; false")
     swif.run()
@@ -67,6 +68,7 @@ def test_an_added_output_that_was_not_made_is_missed(swif, anywhere, tmp_path):
 @pytest.mark.parametrize(
     ("words", "cause"), [("f", "needs LOCAL REMOTE"), ("f here", "not an absolute path"), ("'a\nb' /x", "line break")]
 )
+@pytest.mark.sampled
 def test_a_bad_call_fails_in_the_job(swif, program, words, cause):
     swif.add("a", command=f"{program} output {words}")
     swif.run()

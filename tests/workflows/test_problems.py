@@ -51,6 +51,7 @@ Stuck Track at (1,2,3)
 
 
 @pytest.mark.once
+@pytest.mark.slow
 def test_a_thousand_failures_from_four_causes_are_four_groups(swif, cluster):
     chance, jobs = random.Random(0), []
     for kind, (count, log) in PLANTED.items():

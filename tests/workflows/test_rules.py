@@ -38,6 +38,7 @@ def by_rules(name):
     [("NODE_FAIL", 4), ("PREEMPTED", 4), ("FAILED", 1), ("TIMEOUT", 1), ("OUT_OF_MEMORY", 1), ("CANCELLED", 1)],
 )
 @pytest.mark.once
+@pytest.mark.sampled
 def test_out_of_the_box_only_node_failure_and_preemption_retry(swif, fail, state, attempts):
     swif.add("a")
     fail(state)
@@ -69,6 +70,7 @@ def test_memory_climbs_to_its_ceiling_and_the_history_names_the_rule(swif, fail)
     ],
 )
 @pytest.mark.once
+@pytest.mark.sampled
 def test_how_a_request_grows(swif, fail, flags, state, key, values):
     swif.add("a", "-ram 1GB -time 1h -disk 1kB")
     swif(f"add-rule w -problems SLURM_{state} {flags}")

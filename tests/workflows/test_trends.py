@@ -29,6 +29,7 @@ def midnight(swif, clock):
 
 
 @pytest.mark.parametrize("period", PERIODS)
+@pytest.mark.sampled
 def test_each_period_counts_each_attempt_once(swif, monkeypatch, period):
     monkeypatch.setattr(trends, "EVENTS_PER_PASS", 4)
     Path("in").write_bytes(bytes(3000))
@@ -96,6 +97,7 @@ def test_counts_hold_through_quiet_times_and_are_means_over_each_step(swif, cloc
 
 @pytest.mark.parametrize("period", PERIODS)
 @pytest.mark.once
+@pytest.mark.sampled
 def test_a_short_burst_shows_in_every_period(swif, cluster, period):
     cluster.auto_run = False
     swif.add("a")

@@ -171,6 +171,7 @@ def test_modify_changes_each_setting_and_moves_the_job_s_count_to_its_new_site(s
     ],
 )
 @pytest.mark.once
+@pytest.mark.sampled
 def test_a_bad_change_is_named_and_changes_nothing(swif, fields, said):
     failing(swif, "a")
     assert said in text(confirm(browser(swif), address("act/", action="modify", matching="yes"), **fields))

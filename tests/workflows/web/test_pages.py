@@ -106,6 +106,7 @@ def test_the_finish_is_estimated_from_busy_time_alone(swif, cluster, clock):
 
 
 @pytest.mark.parametrize("tab", ["", "?by=run", "tags/"])
+@pytest.mark.sampled
 def test_every_count_is_a_link_to_just_that_many_jobs(mixed, tab):
     pages = [mixed.get(page) for page in (address(tab), "/", "/sites/")]
     found = {
@@ -137,6 +138,7 @@ def test_every_count_is_a_link_to_just_that_many_jobs(mixed, tab):
         ("page=x&per_page=999999999999999999999&state=done", "Recon-1 skim-1"),
     ],
 )
+@pytest.mark.sampled
 def test_filters_and_sorting_live_in_the_address(mixed, query, names):
     assert listed(mixed.get(address(f"jobs/?{query}"))) == names.split()
 
@@ -149,6 +151,7 @@ def test_every_column_sorts_both_ways(mixed):
 
 @pytest.mark.parametrize("query", ["phase=x", "phase=1e99", "state=lost", "site=moon", "q=%00", "before=-"])
 @pytest.mark.once
+@pytest.mark.sampled
 def test_a_broken_filter_is_named_and_matches_nothing(mixed, query):
     page = mixed.get(address(f"jobs/?{query}"))
     assert (listed(page), 'role="alert"' in page.text) == ([], True)
@@ -317,6 +320,7 @@ def test_markup_stays_text_on_every_page(swif, site, cluster):
 
 
 @pytest.mark.once
+@pytest.mark.slow
 def test_queries_do_not_grow_with_the_rows(swif, site, cluster, tmp_path):
     def grow(numbers):
         for number in numbers:
