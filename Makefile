@@ -52,6 +52,6 @@ $(BIN)/pip:
 	$(BIN)/python -m compileall -q swifsite workflows transfers sites
 	@touch $@
 
-.venv/%-installed: .venv/installed
+.venv/%-installed: $(PINS) | $(BIN)/pip
 	$(INSTALL) -e '.[$*]'
 	@touch $@

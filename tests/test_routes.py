@@ -261,7 +261,7 @@ def attempt_request(world, who, method, url, body):
 
 
 @pytest.mark.parametrize("who", sorted(ANYONE))
-@pytest.mark.sampled("user", "author")
+@pytest.mark.sampled("user")
 def test_each_route_is_for_those_in_the_table(world, who):
     wrong = []
     for name, arguments in patterns():
@@ -285,7 +285,7 @@ def test_each_route_is_for_those_in_the_table(world, who):
 
 
 @pytest.mark.parametrize("who", sorted(ANYONE))
-@pytest.mark.sampled("user", "admin")
+@pytest.mark.sampled("user")
 def test_the_admin_is_for_admins_and_edits_no_state(world, who):
     wrong = []
     for name, arguments in patterns():

@@ -223,6 +223,7 @@ def test_each_control_of_a_workflow(page, lab):
     assert "controls" not in lab.swif2("list")
 
 
+@pytest.mark.slow
 def test_a_refresh_keeps_the_ticks_and_the_focus_and_all_works_by_keyboard(page, lab):
     failed(lab, "keys", [{"name": name, "command": "false"} for name in "abc"])
     visit(page, lab, "keys", "Jobs")
@@ -248,6 +249,7 @@ def test_a_refresh_keeps_the_ticks_and_the_focus_and_all_works_by_keyboard(page,
     expect(page.get_by_role("heading", name="keys finished")).to_be_visible()
 
 
+@pytest.mark.slow
 def test_ticks_work_without_scripts(chromium, lab):
     failed(lab, "plain", [{"name": name, "command": "false"} for name in "ab"])
     with watched_page(chromium, java_script_enabled=False) as page:
@@ -258,6 +260,7 @@ def test_ticks_work_without_scripts(chromium, lab):
         expect(page.get_by_role("status")).to_have_text("Abandoned b.")
 
 
+@pytest.mark.slow
 def test_a_log_is_followed_as_it_grows(page, lab):
     gate = lab.directory / "gate"
     lab.load(
@@ -273,6 +276,7 @@ def test_a_log_is_followed_as_it_grows(page, lab):
     assert log.text_content() == "first\n\nsecond\n"
 
 
+@pytest.mark.slow
 def test_a_file_is_uploaded_seen_and_created(page, lab):
     def upload(name, text):
         page.get_by_role("link", name="Submit").first.click()
@@ -294,6 +298,7 @@ def test_a_file_is_uploaded_seen_and_created(page, lab):
     assert "dropped" not in lab.swif2("list")
 
 
+@pytest.mark.slow
 def test_a_site_is_held_and_released_in_the_viewer_s_time_zone(chromium, lab):
     with watched_page(chromium, timezone_id="Asia/Kolkata") as page:
         sign_in(page, lab).goto(f"http://{lab.address}/sites/")
@@ -366,6 +371,7 @@ def test_a_key_is_uploaded_in_the_dialog_and_its_public_half_is_copied(page, lab
     answer(page, "Remove the login", "Removed the login at far.")
 
 
+@pytest.mark.slow
 def test_the_theme_is_switched_and_kept_and_a_phone_needs_no_sideways_scrolling(page, lab):
     def background():
         return page.evaluate("getComputedStyle(document.body).backgroundColor")

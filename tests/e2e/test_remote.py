@@ -114,6 +114,7 @@ def lab(server):
 
 
 @pytest.mark.parametrize("mover", ["sftp", "globus"])
+@pytest.mark.sampled
 def test_a_hundred_jobs_from_tape_to_tape(lab, mover):
     chance = random.Random(0)
     raw = {f"/mss/raw/{n}": chance.randbytes(20_000 + n) for n in range(50)}

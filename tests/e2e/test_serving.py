@@ -17,7 +17,7 @@ def alive(processes):
 
 @pytest.mark.parametrize(("number", "code"), [(signal.SIGINT, 0), (signal.SIGKILL, -9)])
 @pytest.mark.once
-@pytest.mark.sampled
+@pytest.mark.slow
 def test_the_server_goes_whole_and_its_jobs_stay(server, tmp_path, number, code):
     server.start()
     command = f"touch {tmp_path}/began; until [ -e {tmp_path}/go ]; do sleep 0.1; done; echo $SERVER_SECRET > out"

@@ -181,7 +181,7 @@ def test_a_hundred_jobs_heal_by_rules_and_a_hopeless_one_stops_at_its_ceiling(fa
 
 
 @pytest.mark.parametrize("accounting", [True, False])
-@pytest.mark.sampled
+@pytest.mark.slow
 def test_a_controller_that_forgets_ended_jobs_at_once(farm, tmp_path, accounting):
     squeue = '$real "$@" | grep -Ev "\\|(COMPLETED|FAILED|CANCELLED)\\|"; true'
     server = farm(

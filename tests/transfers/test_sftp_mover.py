@@ -228,6 +228,7 @@ def test_what_lies_at_the_destination(lab, inbound):
 
 
 @pytest.mark.parametrize(("inbound", "mishap"), [(True, "outage"), (False, "outage"), (True, "kill"), (False, "stall")])
+@pytest.mark.sampled
 def test_a_broken_copy_resumes(lab, relay, inbound, mishap):
     lab.inbound = inbound
     if mishap == "stall":

@@ -139,6 +139,7 @@ def test_the_records_decide_for_a_job_that_the_batch_system_has_forgotten(swif, 
 
 
 @pytest.mark.once
+@pytest.mark.slow
 def test_silence_expires_after_five_days_not_counting_those_held(swif, cluster, queued, clock):
     def pass_days(days):
         for _ in range(days):

@@ -61,6 +61,7 @@ def test_the_clock_of_expiry_stops_while_a_site_is_held(swif, cluster, clock):
 
 
 @pytest.mark.once
+@pytest.mark.slow
 def test_an_outage_is_one_message_and_its_end_another(swif, stranger, cluster, clock):
     cluster.auto_run, cluster.down = False, True
     swif.add("a")

@@ -20,6 +20,7 @@ def anywhere(request, site, tmp_path):
 
 
 @pytest.mark.parametrize("program", ["swif2", "./.swif/swif2", INSTALLED], ids=["path", "helper", "installed"])
+@pytest.mark.sampled
 def test_a_job_adds_outputs_without_a_server(swif, anywhere, tmp_path, program):
     Path("elsewhere").write_text("3")
     command = f"""mkdir sub; printf 1 > 'a é'; printf 2 > sub/b; touch x.png y.png
@@ -51,6 +52,7 @@ def test_outputs_are_added_by_hand_before_a_bless(swif, anywhere, tmp_path, prog
 
 
 @pytest.mark.parametrize("program", ["swif2", INSTALLED], ids=["helper", "installed"])
+@pytest.mark.sampled
 def test_a_job_that_tidies_its_directory_keeps_its_added_outputs(swif, anywhere, tmp_path, program):
     add = f"touch $name.root; {program} output $name.root {tmp_path}/out/"
     swif.add("a", command=f"for name in a b; do {add}; find . -maxdepth 1 -type f ! -name '*.root' -delete; done")

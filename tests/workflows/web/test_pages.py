@@ -143,6 +143,7 @@ def test_filters_and_sorting_live_in_the_address(mixed, query, names):
     assert listed(mixed.get(address(f"jobs/?{query}"))) == names.split()
 
 
+@pytest.mark.slow
 def test_every_column_sorts_both_ways(mixed):
     for page in ("/", address("jobs/"), "/jobs/", "/loops/", "/logins/health/"):
         columns = [column.name for column in mixed.get(page).context["table"].columns if column.orderable]
