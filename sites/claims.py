@@ -2,12 +2,12 @@
 
 import posixpath
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import takewhile
 from pathlib import PurePosixPath
 
 from sites.errors import SiteFault
-from sites.models import Login
+from sites.models import DEFAULT, Login, Storage
 from sites.shells import call, library
 
 # What Swif keeps in $SWIF_DIR. The spool is claimed by whoever uses it.
@@ -18,8 +18,12 @@ TRUSTED_SECONDS = 1.0
 _claimed: dict[tuple[int, str, str], float] = {}
 
 
+class Refused(SiteFault):
+    """The site has answered, and the directory cannot be used."""
+
+
 def claim(login: Login, *directories: str, afresh: bool = False) -> None:
-    """Make these directories, with mode 700 from the user's own part down. Raises SiteFault if one is not safe to use.
+    """Make these directories, with mode 700 from the user's own part down. Raises Refused if one is not safe to use.
 
     Each is the login's root, logs or spool, or lies below one. It costs one round trip, or none if it was just done.
     """
@@ -33,8 +37,19 @@ def claim(login: Login, *directories: str, afresh: bool = False) -> None:
     places = list(_places(login))
     calls = [_call(login, directory, places) for *_, directory in due]
     for (reason,) in login.shell().ask(library("sites", "claims.sh"), calls):
-        raise SiteFault(reason)
+        raise Refused(reason)
     _claimed.update(dict.fromkeys(due, now))
+
+
+def unusable(login: Login, storages: Iterable[Storage]) -> dict[int, str]:
+    """Why the login cannot claim these, by id. One that is asked for by name must not hold up its other work."""
+    reasons = {}
+    for storage in {each for each in storages if each.name != DEFAULT}:
+        try:
+            claim(login, storage.root_of(login))
+        except Refused as refusal:
+            reasons[storage.id] = f"Storage {storage.name} at {login.site} cannot be used: {refusal}"
+    return reasons
 
 
 def _is_alone(login: Login) -> bool:

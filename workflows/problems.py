@@ -16,7 +16,9 @@ FEW_NODES = 3
 # How many of the latest attempts show where the workflow's jobs usually run.
 BASELINE = 2000
 
-RETRY = "retry-jobs"
+RETRY, RESUME = "retry-jobs", "resume-jobs"
+MEND_STORAGE = "Correct the storage with swif2 modify-storage"
+LARGER_SPOOL = ("Ask an administrator to raise the spool's quota, then go on", RESUME)
 MORE_MEMORY = ("Ask for more memory", "modify-jobs -ram mult 2")
 # Advice and a command, by code.
 FIXES = {
@@ -27,10 +29,10 @@ FIXES = {
     "SLURM_FAILED": ("Read the example's log and mend the cause, then try again", RETRY),
     Problem.SITE_PREP_FAIL: ("Make the directory writable, then try again", RETRY),
     Problem.SITE_LAUNCH_FAIL: ("Correct what the batch system refused, with modify-jobs; or try again", RETRY),
-    Problem.SWIF_INPUT_FAIL: ("Put the input in place and make it readable, then go on", "resume-jobs"),
+    Problem.SWIF_INPUT_FAIL: ("Mend what keeps the input from being staged, then go on", RESUME),
     Problem.SWIF_OUTPUT_FAIL: (
         "Mend the destination, or name another with -redirect OLD NEW, then go on",
-        "resume-jobs",
+        RESUME,
     ),
     Problem.SWIF_MISSING_OUTPUT: ("The job exited with 0 in spite of this: mend the cause, then try again", RETRY),
     Problem.SWIF_SYSTEM_ERROR: ("Tell the server's administrator, then try again", RETRY),
@@ -38,6 +40,16 @@ FIXES = {
 # These go first: a code, what its telling line holds, and the fix.
 KNOWN_LINES = [
     (Problem.SITE_PREP_FAIL, "exceed the disk request", ("Ask for more disk", "modify-jobs -disk mult 2")),
+    (Problem.SITE_PREP_FAIL, "exceed the quota", ("Have the quota raised, or use another site, then try again", RETRY)),
+    (Problem.SITE_PREP_FAIL, "Storage .* cannot be used", (f"{MEND_STORAGE}, then try again", RETRY)),
+    (Problem.SWIF_INPUT_FAIL, "Storage .* cannot be used", (f"{MEND_STORAGE}, then go on", RESUME)),
+    (Problem.SWIF_INPUT_FAIL, "spool's quota", LARGER_SPOOL),
+    (Problem.SWIF_OUTPUT_FAIL, "spool's quota", LARGER_SPOOL),
+    (
+        Problem.SWIF_INPUT_FAIL,
+        "No such file|Permission denied",
+        ("Put the input in place and make it readable, then go on", RESUME),
+    ),
     (Problem.SWIF_MISSING_OUTPUT, "^Not made: ", ("If those files do not matter, deliver the others", "bless-jobs")),
     (Problem.SITE_LAUNCH_FAIL, "partition", ("Name a partition of this site", "modify-jobs -partition NAME")),
     (Problem.SITE_LAUNCH_FAIL, "invalid account", ("Name an account of yours", "modify-jobs -account NAME")),

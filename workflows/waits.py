@@ -338,14 +338,22 @@ class Waits:
         doing = "staging its inputs" if inbound else "delivering its outputs"
         return self._stalled(Loop.TRANSFER, attempt.login_id) or f"{doing}{note and f': {note}'}"
 
+    @cached_property
+    def _with_own_failures(self) -> set[int]:
+        """The storages in which outputs of this user's wait for a person."""
+        jammed = [each.id for each in self.storages.values() if each.jammed]
+        outputs = Transfer.objects.filter(takes_room=True, storage_id__in=jammed, direction=Transfer.Direction.OUTPUT)
+        return set(outputs.filter(login_id__in=list(self.logins)).values_list("storage_id", flat=True).distinct())
+
     def _room_reason(self, attempt: Attempt) -> str:
         storage = self.storages[attempt.storage_id]
         if self.workflow.suspended:
             return self.room.reason
         if storage.jammed:
-            return (
-                f"the quota of storage {storage} is taken by outputs that were not delivered; resume or abandon those"
-            )
+            taken = f"the quota of storage {storage} is taken by outputs that were not delivered"
+            if storage.id in self._with_own_failures:
+                return f"{taken}; resume or abandon those"
+            return f"{taken}; they are another user's, so ask an operator"
         stalled = self._stalled(Loop.TRANSFER, attempt.login_id) or self._stalled(Loop.REAP, attempt.login_id)
         return stalled or self._stalled(Loop.STORAGE) or f"waiting for room under the quota of storage {storage}"
 
@@ -396,7 +404,7 @@ class Waits:
         if (lease := self.leases.get((loop, login_id))) is None:
             return ""
         if lease.hold_reason:
-            return f"the login at {site} is held: {lease.hold_reason}"
+            return f"the login at {site} is held: {lease.hold_reason}" + ("; it is being tried again" * lease.on_trial)
         if lease.error:
             return f"the {loop} loop is failing: {lease.error}"
         if lease.lag(timezone.now()) > NO_WORKER_AFTER_SECONDS:

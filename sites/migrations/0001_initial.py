@@ -176,7 +176,7 @@ class Migration(migrations.Migration):
                         validators=[
                             django.core.validators.RegexValidator(
                                 "^(?:(?:[A-Za-z0-9][A-Za-z0-9_.-]*|\\[[0-9A-Fa-f:.]+\\])|[0-9A-Fa-f]*:[0-9A-Fa-f]*:[0-9A-Fa-f:.]*)\\Z",
-                                "must be a host's name or address, with no port",
+                                "must be a host's name or address, with no user or port",
                             )
                         ],
                     ),

@@ -59,6 +59,11 @@ class Lease(models.Model):
     def __str__(self) -> str:
         return f"{self.loop} for {self.login}" if self.login else self.loop
 
+    @property
+    def on_trial(self) -> bool:
+        """It is held, but work has started since the last fault, and has met none so far."""
+        return bool(self.hold_reason and self.finished_at and self.finished_at > self.held_until)
+
     def lag(self, now: datetime) -> float:
         """For how many seconds a pass has been due, with no worker on it."""
         return max(0.0, (now - max(self.due_at, self.expires_at, self.held_until)).total_seconds())

@@ -64,7 +64,8 @@ _HOP = rf"(?:{_UNIX_NAME}@)?{_HOST}(?::[0-9]{{1,5}})?"
 
 validate_name = RegexValidator(r"^\w[\w.:@/-]*\Z", "may hold only letters, digits and _ . : @ / -")
 validate_host = RegexValidator(
-    rf"^(?:{_HOST}|[0-9A-Fa-f]*:[0-9A-Fa-f]*:[0-9A-Fa-f:.]*)\Z", "must be a host's name or address, with no port"
+    rf"^(?:{_HOST}|[0-9A-Fa-f]*:[0-9A-Fa-f]*:[0-9A-Fa-f:.]*)\Z",
+    "must be a host's name or address, with no user or port",
 )
 validate_jump_hosts = RegexValidator(rf"^{_HOP}(?:, ?{_HOP})*\Z", "must be [USER@]HOST[:PORT], or several with commas")
 validate_unix_name = RegexValidator(rf"^{_UNIX_NAME}\Z", "is not a Unix user's name")

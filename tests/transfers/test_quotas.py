@@ -4,11 +4,12 @@ from pathlib import Path
 
 import pytest
 
+from sites.models import Site
 from tests.harness import Peaks, change
 from transfers import room
 from transfers.fairness import Sharer, in_turn, shares
 from transfers.models import Copy, Transfer
-from workflows.models import Attempt
+from workflows.models import Attempt, Event
 
 
 @pytest.fixture(autouse=True)
@@ -142,3 +143,42 @@ def test_room_goes_to_whoever_holds_least_for_their_weight():
     queues = {many: "aaaa", few: "bb", urgent: "cccccc"}
     assert "".join(in_turn(queues, {many: 1}, lambda _: 1)) == "ccbccaccbaaa"
     assert shares(queues) == pytest.approx({many: 1 / 6, few: 1 / 6, urgent: 2 / 3})
+
+
+def test_a_jam_of_another_user_s_is_not_mine_to_mend(swif, site, stranger, give_login):
+    give_login(stranger, site)
+    Path("taken").mkdir()
+    swif.add("big", "-output out taken", "head -c 150 /dev/zero > out")
+    swif.run()
+    stranger.add("waits", "-input a A")
+    stranger.run()
+    assert swif.why("waits").endswith("they are another user's, so ask an operator")
+
+
+def test_inputs_that_exceed_the_quota_go_to_a_site_where_they_fit(swif, tmp_path):
+    Site.objects.create(name="far", batch="fake", root=str(tmp_path / "far"))
+    swif.load(needing("ABC"))
+    swif("add-site-job w ABC -site far")
+    swif.run()
+    assert (swif.progress(), Attempt.objects.get().login.site.name) == ({"ABC": "done"}, "far")
+
+
+def test_a_retry_avoids_the_site_whose_quota_was_too_small(swif, tmp_path):
+    far = Site.objects.create(name="far", batch="fake", root=str(tmp_path / "far"), quota=250)
+    swif.load(needing("ABC"))
+    swif("add-site-job w ABC -site far")
+    swif.run()
+    assert swif.progress() == {"ABC": "SITE_PREP_FAIL"}
+    assert "Have the quota raised" in swif("problems w").out
+    change(far, quota=300)
+    swif("retry-jobs w")
+    swif.settle()
+    assert swif.progress() == {"ABC": "done"}
+    assert not Event.objects.filter(reason__startswith="moved to").exists()
+
+
+def test_refreshing_what_no_job_reads_is_refused(swif):
+    swif.add("a", "-input a A", "false")
+    swif.run()
+    assert "no job of w has that input" in swif.refusal("retry-jobs w -refresh-input a")
+    assert swif.progress() == {"a": "SLURM_FAILED"}

@@ -6,6 +6,7 @@ from datetime import timedelta
 from pathlib import Path
 
 import pytest
+from django.utils import timezone
 
 from tests.harness import Peaks, change
 from transfers.models import CatalogFile, Spooled, Task, Transfer
@@ -161,7 +162,12 @@ def test_a_library_that_is_down_holds_the_work_with_a_growing_pause(swif, librar
     swif.settle(20)
     assert (attempts(), len(library.calls)) == (["preparing"] * 2, 4)
     assert swif.why("j0").startswith("the login at farm is held: ")
+    assert "tried again" not in swif.why("j0")
+    library.hold()
     library.bring_up()
+    swif.clock.shift(swif.attempt("j0").login.hold().held_until - timezone.now())
+    swif.step_until(lambda: swif.why("j0").endswith("; it is being tried again") and len(library.calls) > 4)
+    library.release()
     swif.settle(20)
     assert (attempts(), swif.attempt("j0").login.hold(), swif.leftovers()) == (["done"] * 2, None, [])
 

@@ -163,3 +163,25 @@ def test_a_workflow_runs_with_the_login_and_storage_that_it_names(swif, tmp_path
     swif.run()
     attempt = swif.attempt("a")
     assert (attempt.state, attempt.login.name, attempt.root) == ("done", "second", str(tmp_path / "mine"))
+
+
+@pytest.mark.parametrize(
+    ("flags", "problem", "mend"), [("-input a A", "SWIF_INPUT_FAIL", "resume"), ("", "SITE_PREP_FAIL", "retry")]
+)
+def test_a_storage_that_cannot_be_used_fails_only_its_own_jobs(swif, site, stranger, give_login, flags, problem, mend):
+    give_login(stranger, site)
+    Path("A").write_text("data")
+    Path("file").touch()
+    swif("add-storage -site farm -name project -root", Path("file/swif").absolute())
+    swif("create typo -site-storage project")
+    swif(f"add-job typo -name lost {flags} true")
+    swif("run typo")
+    swif.add("fine", flags)
+    swif.run()
+    assert swif.progress() == {"lost": problem, "fine": "done"}
+    assert "Storage project at farm cannot be used" in swif.attempt("lost").details
+    assert "Correct the storage" in swif("problems typo").out
+    swif("modify-storage -site farm -name project -root", Path("project").absolute())
+    swif(f"{mend}-jobs typo")
+    swif.settle()
+    assert swif.progress()["lost"] == "done"

@@ -2,22 +2,22 @@
 
 import posixpath
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import timedelta
 
 from django.db.models import QuerySet
 from django.utils import timezone
 from django.utils.crypto import salted_hmac
 
-from sites.claims import claim
+from sites.claims import claim, unusable
 from sites.database import CHUNK, chunks, update_rows
 from sites.leases import Turn, soonest, until, wake
 from sites.models import Login, Loop, Storage
 from sites.places import home_of, tape_login_of
 from sites.shells import call
 from transfers import examining, queue, settling, staging, tasks
-from transfers.models import TAPE_KINDS, Spooled, Task, Transfer, on_tape, path_of
-from transfers.movers import Move, Mover
+from transfers.models import TAPE_KINDS, Copy, Spooled, Task, Transfer, on_tape, path_of
+from transfers.movers import Move, Moved, Mover
 
 State, Direction = Transfer.State, Transfer.Direction
 
@@ -112,6 +112,9 @@ def _start(turn: Turn, direction: str, running: Sequence[Task]) -> tuple[list[Ta
     mover, started = kind(login, home_of(login)), list[Task]()
     storages = Storage.objects.in_bulk({each.storage_id for each in candidates})
     claim(mover.home, mover.home.root)
+    if inbound and (reasons := unusable(login, storages.values())):
+        _refuse(turn, [each for each in candidates if each.storage_id in reasons], reasons)
+        return [], 0
     if inbound:
         claim(login, *(storage.root_of(login) for storage in storages.values()))
     spool = "" if inbound or not any(on_tape(each.remote) for each in candidates) else _spool(login)
@@ -124,6 +127,14 @@ def _start(turn: Turn, direction: str, running: Sequence[Task]) -> tuple[list[Ta
         if batch:
             mover.start(started[-1], _moves(started[-1]))
     return started, 0.02 if len(started) < room and ready.exists() else None
+
+
+def _refuse(turn: Turn, inputs: Sequence[Transfer], reasons: Mapping[int, str]) -> None:
+    with queue.writing(turn):
+        inputs = queue.still(inputs, State.READY)
+        update_rows(Transfer, {it.id: settling.failure(it, Moved(error=reasons[it.storage_id])) for it in inputs})
+        queue.flag_spooled(inputs)
+        wake(Loop.ANALYSIS)
 
 
 def _spool(login: Login) -> str:
@@ -154,7 +165,10 @@ def _open(mover: Mover, batch: Sequence[Transfer], storage: Storage, submission_
     for chunk in chunks(batch):
         Transfer.objects.filter(id__in=[each.id for each in chunk]).update(state=State.ACTIVE, task=task)
         if inbound:
-            _ready(login).filter(copy_id__in=[each.copy_id for each in chunk]).update(state=State.WAITING)
+            copy_ids = [each.copy_id for each in chunk if each.copy_id]
+            _ready(login).filter(copy_id__in=copy_ids).update(state=State.WAITING)
+            # The storage may have been given another root since they were reserved.
+            Copy.objects.filter(id__in=copy_ids).update(root=storage.root_of(login))
         elif names := {each.id: posixpath.basename(each.remote) for each in chunk if on_tape(each.remote)}:
             new = Spooled.objects.filter(transfer_id__in=list(names), path="").values_list("id", "transfer_id")
             update_rows(Spooled, {id: {"path": f"{spool}/{id}/{names[transfer_id or 0]}"} for id, transfer_id in new})

@@ -9,11 +9,12 @@ from typing import Any
 from django.db.models import BooleanField, ExpressionWrapper, Q, QuerySet
 
 from transfers import queue
+from transfers.models import source_key
 from workflows import scheduling
 from workflows.actions.edits import Edits
 from workflows.actions.selection import Selector, select
 from workflows.errors import Invalid
-from workflows.models import Attempt, AttemptState, Job, JobState, Problem, Progress, Resolution, Workflow
+from workflows.models import Attempt, AttemptState, Input, Job, JobState, Problem, Progress, Resolution, Workflow
 from workflows.models.choices import FINISHED_JOB, LIVE_ATTEMPT, RESUMABLE, STOPPABLE, UNFINISHED
 from workflows.permissions import Right, require
 from workflows.receipts import ANY_TIME, Once
@@ -89,6 +90,9 @@ def act(
         raise Invalid("say what to change, such as -ram, -time or -partition; swif2 modify-jobs -help has them all")
     if action == "cancel" and selector.is_empty:
         raise Invalid("say which jobs to cancel, or -all")
+    for uri in options.refresh_inputs:
+        if not Input.objects.filter(source_key=source_key(uri), remote=uri, job__workflow=workflow).exists():
+            raise Invalid(f"cannot refresh {uri.removeprefix('file:')}: no job of {workflow.name} has that input")
     applies = APPLIES[action]
     if options.resurrect and action in ("retry", "modify"):
         applies |= Q(state__in=FINISHED_JOB)

@@ -58,6 +58,7 @@ def _with_settled_transfers() -> QuerySet[Attempt]:
 
 
 def _take_in_transfers(change: Change, attempt_ids: Sequence[int]) -> None:
+    leaving.outgrow(change, attempt_ids)
     ids = list(_with_settled_transfers().filter(id__in=attempt_ids).values_list("id", flat=True))
     errors: dict[int, list[Transfer]] = {}
     for transfer in Transfer.objects.filter(attempt_id__in=ids, state__in=REFUSED).order_by("id"):

@@ -17,7 +17,7 @@ from django.db.models import QuerySet
 from django.utils import timezone
 
 from sites import batch, holds
-from sites.claims import claim
+from sites.claims import claim, unusable
 from sites.errors import SiteFault
 from sites.leases import SAFETY_NET_SECONDS, Turn, until, wake
 from sites.models import Login, Loop
@@ -52,6 +52,9 @@ def run(turn: Turn) -> float | None:
         return min(until(hold.ends_at) or SAFETY_NET_SECONDS, SAFETY_NET_SECONDS)
     if not (chosen := _next_attempts(turn.login)):
         return None
+    if reasons := unusable(turn.login, (each.storage for each in chosen)):
+        _refuse(turn, [each for each in chosen if each.storage_id in reasons], reasons)
+        return 0
     claim(turn.login, *{each for attempt in chosen for each in preparing.own_directories(attempt, turn.login)})
     try:
         attempts = isolating(turn, _claim(turn, chosen), partial(_prepare, turn))
@@ -100,6 +103,13 @@ def _next_attempts(login: Login) -> list[Attempt]:
 def _still_wanted(change: Change, attempts: Sequence[Attempt]) -> list[Attempt]:
     ready = {row.id for row in change.attempts([each.id for each in attempts], state=AttemptState.READY)}
     return [] if change.workflow.suspended else [attempt for attempt in attempts if attempt.id in ready]
+
+
+def _refuse(turn: Turn, attempts: Sequence[Attempt], reasons: dict[int, str]) -> None:
+    for workflow_id, group in by_workflow(attempts):
+        with writing(turn, workflow_id) as change:
+            wanted = _still_wanted(change, group)
+            change.fail_each({each.id: (Problem.SITE_PREP_FAIL.value, reasons[each.storage_id]) for each in wanted})
 
 
 def _claim(turn: Turn, attempts: Sequence[Attempt]) -> list[Attempt]:

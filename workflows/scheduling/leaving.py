@@ -1,5 +1,6 @@
-"""Attempts that are not yet submitted leave a site that is held, if their jobs may run at another. It costs none."""
+"""Attempts that are not yet submitted leave a site that is held or too small, if they have another. It costs none."""
 
+from collections.abc import Collection
 from datetime import timedelta
 
 from django.db.models import Exists, OuterRef, Q, QuerySet
@@ -11,7 +12,7 @@ from transfers import queue
 from workflows.models import Attempt, AttemptState, SiteJob, Stray
 from workflows.scheduling.capacity import UNSUBMITTED, Capacity
 from workflows.scheduling.choosing import Candidate
-from workflows.scheduling.placing import Placer, columns
+from workflows.scheduling.placing import Placer, columns, fits, refused_sizes
 from workflows.scheduling.starting import ask_for_inputs, count_where_placed
 from workflows.states import Change
 
@@ -33,16 +34,34 @@ def stranded(capacity: Capacity) -> QuerySet[Attempt]:
 
 def leave(change: Change, capacity: Capacity) -> bool:
     """Returns whether there may be more to move now."""
+    return _move(change, capacity, stranded(capacity), "is held") == CHUNK
+
+
+def outgrow(change: Change, attempt_ids: Collection[int]) -> None:
+    """Move those whose inputs have turned out to exceed the quota, if another site has room and a place for them."""
+    if not change.summary.other_sites:
+        return
+    attempts = Attempt.objects.filter(id__in=attempt_ids, state=AttemptState.PREPARING)
+    rows = list(attempts.select_related("storage").defer("command"))
+    sizes = refused_sizes([each.job_id for each in rows])
+    if too_large := [each.id for each in rows if not fits(sizes.get(each.job_id, 0), each.storage)]:
+        _move(change, Capacity(), attempts.filter(id__in=too_large), "has too small a quota for its inputs")
+
+
+def _move(change: Change, capacity: Capacity, among: QuerySet[Attempt], why: str) -> int:
+    """Returns how many have moved."""
     placer = Placer(change.workflow, capacity, {*change.summary.other_sites, *_counted_at(change)})
     placer.places = {site_id: placer.places[site_id] for site_id in placer.working()}
     reachable = SiteJob.objects.filter(job_id=OuterRef("job_id"), site_id__in=list(placer.places))
     # It would come back to a directory that is about to be removed.
     unswept = Stray.objects.filter(attempt_id=OuterRef("id"), login_id__in=placer.login_ids)
-    movable = stranded(capacity).filter(Exists(reachable), ~Exists(unswept), workflow=change.workflow)
+    movable = among.filter(Exists(reachable), ~Exists(unswept), workflow=change.workflow)
     attempts = {each.job_id: each for each in movable.select_related("job", "login__site").order_by("id")[:CHUNK]}
     jobs = [Candidate(*(getattr(each.job, name) for name in Candidate._fields)) for each in attempts.values()]
-    if not (placed := placer.place(jobs)):
-        return False
+    sizes = refused_sizes(list(attempts))
+    placed = {id: it for id, it in placer.place(jobs).items() if fits(sizes.get(id, 0), it[0].storage)}
+    if not placed:
+        return 0
     leaving = [attempts[job_id] for job_id in placed]
     ids = [attempt.id for attempt in leaving]
     made = [each for each in leaving if each.directory]
@@ -50,14 +69,14 @@ def leave(change: Change, capacity: Capacity) -> bool:
     insert_rows(Stray, [{"attempt_id": each.id} | {key: getattr(each, key) for key in keys} for each in made])
     for attempt in leaving:
         site = placed[attempt.job_id][0].login.site
-        change.record(f"moved to {site}, since {attempt.login.site} is held", attempt.job_id, attempt.id)
+        change.record(f"moved to {site}, since {attempt.login.site} {why}", attempt.job_id, attempt.id)
         change.wake(Loop.REAP, attempt.login_id)
     queue.withdraw(change.workflow.owner_id, ids)
     change.set_facts({each.id: {**columns(placed[each.job_id]), **NO_PATHS} for each in leaving})
     change.move_attempts(change.attempts(ids, state=AttemptState.READY), AttemptState.PREPARING)
     count_where_placed(change, [job for job in jobs if job.id in placed], placed)
     ask_for_inputs(change, ids)
-    return len(placed) == CHUNK
+    return len(placed)
 
 
 def _counted_at(change: Change) -> set[int]:

@@ -7,9 +7,10 @@ from typing import Any
 
 from django.db.models import Q, Sum
 
+from sites.models import Storage
 from sites.places import Place, places
-from transfers.models import Copy
-from workflows.models import SETTINGS, Attempt, AttemptState, Progress, SiteJob, Tally, Workflow
+from transfers.models import Copy, Transfer
+from workflows.models import SETTINGS, Attempt, AttemptState, Job, Progress, SiteJob, Tally, Workflow
 from workflows.scheduling.capacity import Capacity
 from workflows.scheduling.choosing import Candidate
 from workflows.scheduling.limits import runs_at
@@ -58,9 +59,11 @@ class Placer:
                 options[job_id][site_id] = settings
         choice = any(len(sites) > 1 for sites in options.values())
         warm = self._warm({job.data_key for job in jobs}) if choice else set()
+        sizes = refused_sizes([job.id for job in jobs]) if choice else {}
         placed = {}
         for job in jobs:
-            if (site_id := self._best(job, options[job.id], warm)) is not None:
+            sites = [each for each in options[job.id] if fits(sizes.get(job.id, 0), self.places[each].storage)]
+            if (site_id := self._best(job, sites or options[job.id], warm)) is not None:
                 placed[job.id] = self.places[site_id], options[job.id][site_id]
                 warm |= {(site_id, job.data_key)} if job.data_key else set()
                 self._count(site_id, job, choice)
@@ -97,6 +100,20 @@ class Placer:
             *copies.exclude(state=Copy.State.REMOVING).values_list("login__site_id", "file__data_key"),
             *preparing.filter(job__data_key__in=keys).values_list("login__site_id", "job__data_key"),
         }
+
+
+def refused_sizes(job_ids: Collection[int]) -> dict[int, int]:
+    """The bytes of these jobs' inputs, if their latest attempts have found them to be too many."""
+    jobs = dict(Job.objects.filter(id__in=job_ids).exclude(latest_attempt=None).values_list("latest_attempt_id", "id"))
+    refused = Transfer.objects.filter(attempt_id__in=list(jobs), state=Transfer.State.TOO_LARGE)
+    sizes: Counter[int] = Counter()
+    for attempt_id, _, size in set(refused.values_list("attempt_id", "file_id", "size")):
+        sizes[jobs[attempt_id]] += size
+    return sizes
+
+
+def fits(size: int, storage: Storage) -> bool:
+    return not storage.quota or size <= storage.quota
 
 
 def columns(placement: Placement) -> Mapping[str, Any]:

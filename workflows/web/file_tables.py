@@ -91,7 +91,7 @@ class Amount(tables.TemplateColumn):
 
 class VolumeTable(Table):
     volume = cell("volume", "Volume", "prose")
-    wanted = Amount("Waiting for room", "wanted")
+    wanted = Amount("Waiting for room or a drive", "wanted")
     granted = Amount("Next to read", "granted")
     reading = Amount("Being read", "reading")
     present = Amount("In the spool", "present")

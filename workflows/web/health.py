@@ -44,4 +44,4 @@ def _standing(login: Any) -> Standing:
         return Standing("held", "held")
     if login.expiring:
         return Standing("warning", "expires soon")
-    return Standing("done", "no faults") if login.polled_at else Standing("waiting", "not yet used")
+    return Standing("done", "no faults") if login.polled_at else Standing("waiting", "no jobs yet")

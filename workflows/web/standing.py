@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from transfers.models import Copy, Transfer
+from transfers.models import IDLE, Copy, Transfer
 from workflows.models import Attempt, AttemptState, Job, Outcome, Progress, Workflow
 from workflows.states import progress_of
 from workflows.summaries import Counts
@@ -74,7 +74,9 @@ def of_attempt(attempt: Attempt) -> Standing:
     return Standing(progress, problem or progress)
 
 
-def of_transfer(transfer: Transfer) -> Standing:
+def of_transfer(transfer: Transfer, held: bool = False) -> Standing:
     if transfer.cancel_requested and transfer.state == Transfer.State.ACTIVE:
         return Standing("cancelled", "stopping")
+    if held and transfer.state in IDLE:
+        return Standing(transfer.state, "login held")
     return Standing(transfer.state, TRANSFER_WORDS[Transfer.State(transfer.state)])

@@ -108,8 +108,8 @@ def state_badge(subject: Job | Attempt) -> SafeString:
 
 
 @register.simple_tag
-def transfer_badge(transfer: Transfer) -> SafeString:
-    return badge(*standing.of_transfer(transfer))
+def transfer_badge(transfer: Transfer, held: bool = False) -> SafeString:
+    return badge(*standing.of_transfer(transfer, held))
 
 
 @register.filter

@@ -28,8 +28,8 @@ def status(server: Client, options: Options) -> int:
     if not printed_as_data(options, "globus", link):
         if not link["configured"]:
             print("This server is not set up for Globus")
-        elif link["trouble"]:
-            print(display.one_line(f"Run swif2 globus-login: {link['trouble']}"))
+        elif trouble := link["trouble"]:
+            print(display.one_line(trouble if "globus-login" in trouble else f"Run swif2 globus-login: {trouble}"))
         else:
             print(
                 display.one_line(f"Linked to Globus as {link['identity']}")

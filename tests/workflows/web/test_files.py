@@ -187,10 +187,10 @@ def test_the_tape_queue_is_summed_by_volume_with_the_oldest_wait_first(swif, row
     assert [row["volume"] for row in records(page)] == ["B", "A", "C"]
     for words in (
         "Use 476 B of 1 kB From the cache 1 file · 128 B",
-        "To be written 1 file · 256 B",
+        "Waiting to be written 1 file · 256 B",
         "3 volumes 7 files · 127 B",
-        "B for owner Waiting for room: 1 · 32 B 2 h ago",
-        "Waiting for room: 2 · 3 B Next to read: 1 · 4 B Being read: 1 · 8 B In the spool: 1 · 16 B",
+        "B for owner Waiting for room or a drive: 1 · 32 B 2 h ago",
+        "Waiting for room or a drive: 2 · 3 B Next to read: 1 · 4 B Being read: 1 · 8 B In the spool: 1 · 16 B",
     ):
         assert words in text(page)
     assert [row["size"] for row in exported(browser(swif), "/tape.csv?q=b")] == ["32"]
@@ -298,3 +298,10 @@ def test_empty_pages_say_what_will_be_there(swif):
     client = browser(swif)
     said = {"transfers": "Nothing waits to be moved", "staged": "Nothing is staged", "tape": "There is no tape library"}
     assert [words for page, words in said.items() if words not in text(client.get(f"/{page}/"))] == []
+
+
+def test_a_transfer_of_a_held_login_says_so(swif, rows):
+    rows.transfer("f", "no_room")
+    assert "login held" not in browser(swif).get("/transfers/").text
+    rows.login.leases.filter(loop="transfer").update(hold_reason="no answer")
+    assert "login held" in browser(swif).get("/transfers/").text
