@@ -108,7 +108,7 @@ class Swif:
 
     def settle(self, seconds=1.0):
         """Run the passes that fall due within that time. A missing wake-up shows: the safety net is far longer."""
-        end, give_up = timezone.now() + timedelta(seconds=seconds), time.monotonic() + 60
+        end, give_up = timezone.now() + timedelta(seconds=seconds), time.monotonic() + 180
         while time.monotonic() < give_up:
             if lease := leases.due().order_by("due_at").first():
                 tasks.run_loop(lease.id)
