@@ -13,7 +13,7 @@ from typing import Any
 
 import psutil
 from django.db import DatabaseError, connection, transaction
-from django.db.models import Case, F, QuerySet, Value, When
+from django.db.models import Case, F, Q, QuerySet, Value, When
 from django.db.models.functions import Least
 from django.utils import timezone
 
@@ -123,6 +123,11 @@ def _wake(leases: QuerySet[Lease], **values: Any) -> None:
 def due() -> QuerySet[Lease]:
     now = timezone.now()
     return Lease.objects.filter(due_at__lte=now, expires_at__lte=now, held_until__lte=now)
+
+
+def held_logins(among: Q) -> set[int]:
+    """The ids of the logins that a fault is holding on one of these leases."""
+    return set(Lease.objects.filter(among).exclude(hold_reason="").values_list("scope", flat=True))
 
 
 def held_on_this_host() -> QuerySet[Lease]:

@@ -112,6 +112,10 @@ class Waits:
         return Storage.objects.filter(site_id__in=sites).select_related("site").in_bulk()
 
     @cached_property
+    def jammed_storages(self) -> list[int]:
+        return [each.id for each in self.storages.values() if each.jammed]
+
+    @cached_property
     def capacity(self) -> Capacity:
         return Capacity()
 
@@ -138,7 +142,7 @@ class Waits:
     def _jammed(self) -> int:
         """How many attempts wait for room that only a person can make."""
         no_room = Exists(Transfer.objects.filter(attempt_id=OuterRef("id"), state=Transfer.State.NO_ROOM))
-        if not (jammed := [each.id for each in self.storages.values() if each.jammed]):
+        if not (jammed := self.jammed_storages):
             return 0
         return self._attempts(state=AttemptState.PREPARING, storage_id__in=jammed).filter(no_room).count()
 
@@ -339,11 +343,10 @@ class Waits:
         return self._stalled(Loop.TRANSFER, attempt.login_id) or f"{doing}{note and f': {note}'}"
 
     @cached_property
-    def _with_own_failures(self) -> set[int]:
-        """The storages in which outputs of this user's wait for a person."""
-        jammed = [each.id for each in self.storages.values() if each.jammed]
-        outputs = Transfer.objects.filter(takes_room=True, storage_id__in=jammed, direction=Transfer.Direction.OUTPUT)
-        return set(outputs.filter(login_id__in=list(self.logins)).values_list("storage_id", flat=True).distinct())
+    def _jammed_by_own_outputs(self) -> set[int]:
+        outputs = Transfer.objects.filter(takes_room=True, direction=Transfer.Direction.OUTPUT)
+        own = outputs.filter(storage_id__in=self.jammed_storages, login_id__in=list(self.logins))
+        return set(own.values_list("storage_id", flat=True).distinct())
 
     def _room_reason(self, attempt: Attempt) -> str:
         storage = self.storages[attempt.storage_id]
@@ -351,7 +354,7 @@ class Waits:
             return self.room.reason
         if storage.jammed:
             taken = f"the quota of storage {storage} is taken by outputs that were not delivered"
-            if storage.id in self._with_own_failures:
+            if storage.id in self._jammed_by_own_outputs:
                 return f"{taken}; resume or abandon those"
             return f"{taken}; they are another user's, so ask an operator"
         stalled = self._stalled(Loop.TRANSFER, attempt.login_id) or self._stalled(Loop.REAP, attempt.login_id)
@@ -404,7 +407,8 @@ class Waits:
         if (lease := self.leases.get((loop, login_id))) is None:
             return ""
         if lease.hold_reason:
-            return f"the login at {site} is held: {lease.hold_reason}" + ("; it is being tried again" * lease.on_trial)
+            again = "; it is being tried again" if lease.on_trial else ""
+            return f"the login at {site} is held: {lease.hold_reason}{again}"
         if lease.error:
             return f"the {loop} loop is failing: {lease.error}"
         if lease.lag(timezone.now()) > NO_WORKER_AFTER_SECONDS:

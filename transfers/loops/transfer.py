@@ -112,10 +112,10 @@ def _start(turn: Turn, direction: str, running: Sequence[Task]) -> tuple[list[Ta
     mover, started = kind(login, home_of(login)), list[Task]()
     storages = Storage.objects.in_bulk({each.storage_id for each in candidates})
     claim(mover.home, mover.home.root)
-    if inbound and (reasons := unusable(login, storages.values())):
-        _refuse(turn, [each for each in candidates if each.storage_id in reasons], reasons)
-        return [], 0
     if inbound:
+        if reasons := unusable(login, storages.values()):
+            _refuse(turn, [each for each in candidates if each.storage_id in reasons], reasons)
+            return [], 0
         claim(login, *(storage.root_of(login) for storage in storages.values()))
     spool = "" if inbound or not any(on_tape(each.remote) for each in candidates) else _spool(login)
     while len(started) < room and candidates:

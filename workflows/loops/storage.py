@@ -7,8 +7,8 @@ from django.db.models import Exists, Max, OuterRef, Q, QuerySet
 from django.utils import timezone
 
 from sites.database import chunks
-from sites.leases import Turn
-from sites.models import Lease, Login, Loop, Site, Storage
+from sites.leases import Turn, held_logins
+from sites.models import Login, Loop, Site, Storage
 from sites.places import places
 from transfers import queue, room, spool
 from transfers.fairness import Sharer
@@ -29,17 +29,13 @@ def run(turn: Turn) -> float | None:
     if (user_ids := set(wanted.values_list("login__user_id", flat=True).distinct())) and (home := Site.find_home()):
         priorities = _running().filter(owner_id__in=user_ids).values_list("owner_id").annotate(Max("priority"))
         # The tape loop finds out that its fault is gone only by reading.
-        held = _held(Q(loop=Loop.TRANSFER) | Q(loop=Loop.TAPE, held_until__gt=timezone.now()))
+        held = held_logins(Q(loop=Loop.TRANSFER) | Q(loop=Loop.TAPE, held_until__gt=timezone.now()))
         spool.share(turn, home, {user_id: weight_of(priority) for user_id, priority in priorities}, held, _needed)
     return 0 if more else None
 
 
 def _running() -> QuerySet[Workflow]:
     return Workflow.objects.filter(listed=True, archived=False, suspended=False)
-
-
-def _held(loops: Q) -> set[int]:
-    return set(Lease.objects.filter(loops).exclude(hold_reason="").values_list("scope", flat=True))
 
 
 def _share_storage(turn: Turn, storage: Storage) -> None:
@@ -56,7 +52,7 @@ def _share_storage(turn: Turn, storage: Storage) -> None:
     }
     outputs = Transfer.objects.filter(takes_room=True, storage=storage, direction=Transfer.Direction.OUTPUT)
     failed = outputs.filter(Exists(Attempt.objects.filter(id=OuterRef("attempt_id"), state=AttemptState.PROBLEM)))
-    held = _held(Q(loop__in=[Loop.TRANSFER, Loop.REAP]))
+    held = held_logins(Q(loop__in=[Loop.TRANSFER, Loop.REAP]))
     room.share(turn, storage, sharers, set(failed.values_list("attempt_id", flat=True)), held)
 
 

@@ -6,10 +6,10 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from django.db.models import Count, Sum
+from django.db.models import Count, Q, Sum
 
-from sites import holds
-from sites.models import Lease, Login, Loop, Site
+from sites import holds, leases
+from sites.models import Login, Loop, Site
 from transfers.fairness import Sharer, shares
 from workflows.models import Attempt, AttemptState, Progress, Tally, Workflow
 from workflows.models.choices import ACTIVE
@@ -94,7 +94,7 @@ class Capacity:
 
     @cached_property
     def held_logins(self) -> set[int]:
-        return set(Lease.objects.filter(loop__in=ON_THE_WAY).exclude(hold_reason="").values_list("scope", flat=True))
+        return leases.held_logins(Q(loop__in=ON_THE_WAY))
 
     def _wanting_at(self, site: Site) -> list[Workflow]:
         if not self.by_shares:

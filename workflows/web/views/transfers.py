@@ -11,7 +11,8 @@ from django.urls import reverse
 from django.utils import timezone
 
 from sites.database import digest
-from sites.models import Lease, Loop
+from sites.leases import held_logins
+from sites.models import Loop
 from transfers.models import REFUSED, UNSETTLED, Transfer
 from workflows.actions import jobs
 from workflows.actions.selection import Selector
@@ -61,8 +62,7 @@ def _add_attempts(transfers: Sequence[Any]) -> None:
     attempts = Attempt.objects.select_related("job", "workflow").defer("command", "stderr_tail", "job__outputs")
     found = attempts.in_bulk({each.attempt_id for each in transfers})
     prefetch_related_objects(transfers, "login__site", "login__user")
-    leases = Lease.objects.filter(loop=Loop.TRANSFER, scope__in={each.login_id for each in transfers})
-    held = set(leases.exclude(hold_reason="").values_list("scope", flat=True))
+    held = held_logins(Q(loop=Loop.TRANSFER))
     for transfer in transfers:
         transfer.attempt, transfer.held = found.get(transfer.attempt_id), transfer.login_id in held
 
