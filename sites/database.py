@@ -1,6 +1,7 @@
 """What it takes for SQLite and MySQL to behave alike, and to be quick with many rows."""
 
 import hashlib
+import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any, TypeVar
@@ -12,6 +13,10 @@ T = TypeVar("T")
 
 # The most rows that one statement or one step of a pass handles.
 CHUNK = 500
+# Well below MySQL's max_allowed_packet.
+STATEMENT_BYTES = 10**6
+# A CASE is searched from its start for each row.
+CASES = 100
 
 
 class Flag(models.BooleanField):
@@ -58,35 +63,47 @@ def id_chunks(rows: models.QuerySet[Any], size: int = CHUNK) -> Iterator[list[in
 
 
 def insert_rows(model: type[models.Model], rows: Sequence[Mapping[str, Any]]) -> None:
-    """Insert rows that all have the same keys, about five times faster than `bulk_create`."""
+    """Insert rows that all have the same keys, about ten times faster than `bulk_create`."""
     if not rows:
         return
     connection = connections[DEFAULT_DB_ALIAS]
     fields = [field for field in model._meta.concrete_fields if not field.primary_key]
-    given = [field for field in fields if field.attname in rows[0]]
-    absent = [field for field in fields if field not in given]
-    defaults = [field.get_db_prep_save(field.get_default(), connection) for field in absent]
-    columns = ", ".join(_column(field) for field in given + absent)
-    sql = f"INSERT INTO {model._meta.db_table} ({columns}) VALUES ({', '.join(['%s'] * len(fields))})"
+    columns = [
+        _prepare(field, rows)
+        if field.attname in rows[0]
+        else [field.get_db_prep_save(field.get_default(), connection)] * len(rows)
+        for field in fields
+    ]
+    insert = f"INSERT INTO {model._meta.db_table} ({', '.join(map(_column, fields))}) VALUES "
     with connection.cursor() as cursor:
-        cursor.executemany(sql, [values + defaults for values in _prepare(given, rows)])
+        if connection.vendor != "mysql":
+            cursor.executemany(f"{insert}({', '.join(['%s'] * len(fields))})", zip(*columns, strict=True))
+            return
+        for batch in _statements(columns, len(rows)):
+            cursor.execute(b"%s(%s)" % (insert.encode(), b"),(".join(map(b",".join, batch))))
 
 
 def update_rows(model: type[models.Model], rows: Mapping[int, Mapping[str, Any]]) -> None:
-    """Give each id its own values, without the CASE expression that makes `bulk_update` slow."""
+    """Give each id its own values, without the tree of expressions that makes `bulk_update` slow."""
     ids_by_keys: dict[frozenset[str], list[int]] = {}
     for row_id, row in rows.items():
         if row:
             ids_by_keys.setdefault(frozenset(row), []).append(row_id)
+    connection = connections[DEFAULT_DB_ALIAS]
     for keys, ids in ids_by_keys.items():
         fields: list[Any] = [model._meta.get_field(key) for key in keys]
-        assignments = ", ".join(f"{_column(field)} = %s" for field in fields)
-        prepared = _prepare(fields, [rows[row_id] for row_id in ids])
-        with connections[DEFAULT_DB_ALIAS].cursor() as cursor:
-            cursor.executemany(
-                f"UPDATE {model._meta.db_table} SET {assignments} WHERE id = %s",
-                [[*values, row_id] for values, row_id in zip(prepared, ids, strict=True)],
-            )
+        alike = [rows[row_id] for row_id in ids]
+        names, columns = [_column(field) for field in fields], [*(_prepare(field, alike) for field in fields), ids]
+        update = f"UPDATE {model._meta.db_table} SET "
+        with connection.cursor() as cursor:
+            if connection.vendor != "mysql":
+                assignments = ", ".join(f"{name} = %s" for name in names)
+                cursor.executemany(f"{update}{assignments} WHERE id = %s", zip(*columns, strict=True))
+                continue
+            for batch in _statements(columns, CASES):
+                *values, these = zip(*batch, strict=True)
+                cases = (b"%s=%s" % (name.encode(), _case(these, it)) for name, it in zip(names, values, strict=True))
+                cursor.execute(b"%s%s WHERE id IN (%s)" % (update.encode(), b",".join(cases), b",".join(these)))
 
 
 def delete_rows(rows: models.QuerySet[Any]) -> None:
@@ -105,11 +122,37 @@ def _column(field: Any) -> str:
     return connections[DEFAULT_DB_ALIAS].ops.quote_name(field.column)
 
 
-def _prepare(fields: Sequence[Any], rows: Sequence[Mapping[str, Any]]) -> list[list[Any]]:
-    connection = connections[DEFAULT_DB_ALIAS]
-    prepared = [[row[field.attname] for field in fields] for row in rows]
-    for position, field in enumerate(fields):
-        if isinstance(field, models.DateTimeField | models.JSONField):
-            for values in prepared:
-                values[position] = field.get_db_prep_save(values[position], connection)
-    return prepared
+def _prepare(field: Any, rows: Sequence[Mapping[str, Any]]) -> list[Any]:
+    connection, name = connections[DEFAULT_DB_ALIAS], field.attname
+    values = [row[name] for row in rows]
+    if isinstance(field, models.JSONField):
+        return [None if value is None else json.dumps(value) for value in values]
+    if isinstance(field, models.DateTimeField):
+        prepared = {value: field.get_db_prep_save(value, connection) for value in set(values)}
+        return [prepared[value] for value in values]
+    return values
+
+
+def _statements(columns: Sequence[Sequence[Any]], most: int) -> Iterator[list[tuple[bytes, ...]]]:
+    """Rows of MySQL literals, as many at a time as fit in a statement. The driver would escape each value anew."""
+    escape = connections[DEFAULT_DB_ALIAS].connection.literal
+    literals = []
+    for values in columns:
+        escaped = {value: b"%d" % value if type(value) is int else escape(value) for value in set(values)}
+        literals.append(map(escaped.__getitem__, values))
+    batch: list[tuple[bytes, ...]] = []
+    size = 0
+    for row in zip(*literals, strict=True):
+        length = sum(map(len, row))
+        if batch and (len(batch) == most or size + length > STATEMENT_BYTES):
+            yield batch
+            batch, size = [], 0
+        batch.append(row)
+        size += length
+    yield batch
+
+
+def _case(ids: Sequence[bytes], values: Sequence[bytes]) -> bytes:
+    if len(set(values)) == 1:
+        return values[0]
+    return b"CASE id %s END" % b" ".join(b"WHEN %s THEN %s" % pair for pair in zip(ids, values, strict=True))

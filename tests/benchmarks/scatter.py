@@ -1,7 +1,6 @@
 """How long it takes until a wide WDL scatter is queued."""
 
 import json
-import time
 
 from tests.benchmarks.timing import report, timed
 
@@ -30,9 +29,8 @@ def queue(server, name):
     server.swif2(f"create {name} -max-concurrent 0")
     server.swif2(f"add-wdl {name} -wdl wide.wdl -inputs wide.json")
     server.swif2(f"run {name}")
-    while client.workflow(name)["jobs"] < SHARDS:
-        time.sleep(0.1)
     assert client.wait(client.workflow(name)) == "stuck"
+    assert client.workflow(name)["jobs"] == SHARDS
 
 
 def run(server):

@@ -1,12 +1,14 @@
 """The call cache: finding a call in it before its job may start, and entering one that has ended."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from django.db.models import Max
 
 from sites import containers
 from sites.database import CHUNK, chunks, digest, insert_rows, update_rows
+from sites.errors import SiteFault
 from sites.leases import Turn
 from workflows.models import Attempt, JobState, Outcome
 from workflows.states import Change
@@ -19,6 +21,8 @@ from workflows.wdl.values import FILE
 # The calls of one step have about so many input files at most.
 MOST_FILES = 20_000
 
+Plan = Mapping[str, Any]
+
 
 def _next(run: Run, state: str) -> list[Call]:
     calls, count = [], 0
@@ -29,42 +33,62 @@ def _next(run: Run, state: str) -> list[Call]:
     return calls
 
 
-def _inputs(call: Call) -> list[tuple[str, str]]:
-    return [(FILE, path) for path in call.plan["staged"].values()]
+def _inputs(plan: Plan) -> list[tuple[str, str]]:
+    return [(FILE, path) for path in plan["staged"].values()]
+
+
+def _identify(turn: Turn, run: Run, reach: Reach, plans: Mapping[int, Plan]) -> dict[int, tuple[str, str]]:
+    """The key and the inputs' stamps of each call, but for those whose checksums are still being computed."""
+    asked = (("look", path) for plan in plans.values() for path in plan["staged"].values())
+    looks = {path: answer for (_, path), answer in reach.all(asked).items()}
+    sums, surroundings, found = checksums.of(turn, looks), _surroundings(run, reach, plans), {}
+    for id, plan in plans.items():
+        if all(path in sums for path in plan["staged"].values()):
+            contents = [(local, sums[path]) for local, path in plan["staged"].items()]
+            known = surroundings[id] and all(sha for _, sha in contents)
+            key = digest(run.login.user_id, plan["identity"], surroundings[id], contents) if known else ""
+            found[id] = (key, stamp_of([looks[path] for path in plan["staged"].values()]))
+    return found
+
+
+def _surroundings(run: Run, reach: Reach, plans: Mapping[int, Plan]) -> dict[int, str]:
+    """Each call's image, and its reference files. Those are large and read-only, so their stamps must do."""
+    images = {image for plan in plans.values() if (image := plan["runtime"]["image"])}
+    prints = containers.fingerprint(reach.at_site(), images) if images and run.site.has_containers else {}
+    stamps = reach.stamps({id: [(kind, path) for path, kind in it["references"].items()] for id, it in plans.items()})
+    return {
+        id: stamps[id] and digest(image := plan["runtime"]["image"], prints.get(image, ""), stamps[id])
+        for id, plan in plans.items()
+    }
+
+
+def mark_misses(turn: Turn, run: Run, reach: Reach, evaluated: Sequence[jobs.Evaluated]) -> None:
+    """New calls that the cache does not have need not be held, and so are written only once."""
+    plans = {number: each.plan for number, each in enumerate(evaluated) if not each.job_id and each.is_cacheable(run)}
+    if not plans or sum(len(plan["staged"]) for plan in plans.values()) > MOST_FILES:
+        return
+    # The lookup will meet the same fault, and the run can grow meanwhile.
+    with suppress(SiteFault):
+        found = _identify(turn, run, reach, plans)
+        entries = Result.objects.values_list("key", flat=True)
+        there = {it for keys in chunks(key for key, _ in found.values() if key) for it in entries.filter(key__in=keys)}
+        for number, (key, stamps) in found.items():
+            if key not in there:
+                evaluated[number].miss = {"key": key, "stamps": stamps}
 
 
 class Lookup:
     """For the next calls that are held for it."""
 
     def __init__(self, turn: Turn, run: Run) -> None:
-        self.run, self.reach = run, Reach(run.login, run.site)
+        self.reach = Reach(run.login, run.site)
         self.calls = _next(run, State.LOOKING)
-        paths = {path: None for call in self.calls for _, path in _inputs(call)}
-        looks = {path: answer for (_, path), answer in self.reach.all(("look", path) for path in paths).items()}
-        sums, surroundings = checksums.of(turn, looks), self._surroundings()
-        self.hashing = {call.id for call in self.calls if any(path not in sums for _, path in _inputs(call))}
-        for call in (call for call in self.calls if call.id not in self.hashing):
-            contents = [(local, sums[path]) for local, path in call.plan["staged"].items()]
-            known = surroundings[call.id] and all(sha for _, sha in contents)
-            call.key = (
-                digest(run.login.user_id, call.plan["identity"], surroundings[call.id], contents) if known else ""
-            )
-            call.stamps = stamp_of([looks[path] for _, path in _inputs(call)])
+        found = _identify(turn, run, self.reach, {call.id: call.plan for call in self.calls})
+        self.hashing = {call.id for call in self.calls if call.id not in found}
+        for call in self.calls:
+            call.key, call.stamps = found.get(call.id, (call.key, call.stamps))
         # A call that was rolled back is to run again.
         self.hits, self.spoilt = self._find({call.key for call in self.calls if call.key and call.execution == 1})
-
-    def _surroundings(self) -> dict[int, str]:
-        """Each call's image, and its reference files. Those are large and read-only, so their stamps must do."""
-        images = {image for call in self.calls if (image := call.plan["runtime"]["image"])}
-        contained = images and self.run.site.has_containers
-        prints = containers.fingerprint(self.reach.at_site(), images) if contained else {}
-        referred = {call.id: [(kind, path) for path, kind in call.plan["references"].items()] for call in self.calls}
-        stamps = self.reach.stamps(referred)
-        return {
-            call.id: stamps[call.id]
-            and digest(image := call.plan["runtime"]["image"], prints.get(image, ""), stamps[call.id])
-            for call in self.calls
-        }
 
     def _find(self, keys: set[str]) -> tuple[dict[str, Result], list[int]]:
         """The entries whose files are as they were left, by key, and the ids of the others."""
@@ -105,7 +129,7 @@ class Entries:
         facts = ("job_id", "job__name", "reopened", "command", "login__site_id")
         self.attempts: Mapping[int, Any] = {row["job_id"]: row for row in ran.values(*facts)}
         keyed, reach = [call for call in self.calls if call.key and self._as_planned(call)], Reach(run.login, run.site)
-        now = reach.stamps({call.id: _inputs(call) for call in keyed})
+        now = reach.stamps({call.id: _inputs(call.plan) for call in keyed})
         unchanged = [call for call in keyed if now[call.id] == call.stamps]
         self.stamps = reach.stamps({call.id: _outputs(call) for call in unchanged})
 

@@ -16,7 +16,8 @@ from workflows.wdl.evaluating import Answers, Question
 from workflows.wdl.values import DIRECTORY, FILE, TAPE, is_under
 
 FUNCTIONS = library("transfers", "sources.sh") + library("workflows.wdl", "files.sh")
-PATHS_PER_CALL = 200
+# Of at most 4 kB each, within the 2 MB that a command line may have.
+PATHS_PER_CALL = 400
 PATHS_PER_TRIP = 20_000
 NOT_ON_DISK = "It is on tape, and only a task's command can read it"
 
@@ -85,6 +86,8 @@ class Reach:
 
     def __init__(self, home: Login, site: Site) -> None:
         self.home, self.site = home, site
+        # It lives for one step, in which a file need be looked at only once.
+        self.looks: Answers = {}
 
     def __call__(self, questions: Collection[Question]) -> Answers:
         by_place = defaultdict(list)
@@ -92,7 +95,9 @@ class Reach:
             referred = any(is_under(question[1], each) for each in self.site.references)
             by_place["site" if referred else "tape" if question[1].startswith(TAPE) else "home"].append(question)
         answers = on_disk(self.home, by_place["home"]) | self._on_tape(by_place["tape"])
-        return answers | (on_disk(self.at_site(), by_place["site"]) if by_place["site"] else {})
+        answers |= on_disk(self.at_site(), by_place["site"]) if by_place["site"] else {}
+        self.looks |= {question: answer for question, answer in answers.items() if question[0] == "look"}
+        return answers
 
     def at_site(self) -> Login:
         if (place := places(self.home.user_id).get(self.site.id)) is None:
@@ -111,8 +116,8 @@ class Reach:
         return answers
 
     def all(self, questions: Iterable[Question]) -> Answers:
-        answers: Answers = {}
         left = list(dict.fromkeys(questions))
+        answers = {question: self.looks[question] for question in left if question in self.looks}
         while left := [question for question in left if question not in answers]:
             answers |= self(left)
         return answers

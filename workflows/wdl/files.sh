@@ -117,5 +117,5 @@ checksum() {
 # checksums PATH...: for small files, many to a process. Their stamps follow.
 checksums() {
     reply sums "$(sha256sum -z -- "$@" 2>/dev/null | base64 -w 0)"
-    look "$@"
+    stat -L --printf "3\\0file\\0%n\\0$STAMP\\0" -- "$@" 2>/dev/null
 }

@@ -21,7 +21,9 @@ from workflows.wdl.values import Value
 
 # No more is begun after so long, or with so many scopes at hand.
 STEP_SECONDS = 3
-MOST_SCOPES = 2 * CHUNK
+MOST_SCOPES = 4 * CHUNK
+# While the user waits.
+MOST_FIRST_SCOPES = 200
 NEW_COLUMNS = ("run_id", "parent_id", "node", "index", "prefix", "shard", "due", "values", "given", "sections")
 
 
@@ -38,6 +40,7 @@ class Growth:
         # Stored scopes, each with a section whose scopes may be waiting for these names.
         self.news: dict[tuple[Live, Node], set[str]] = defaultdict(set)
         self.shards, self.halted = 0, False
+        self.most_scopes = MOST_SCOPES if run.id else min(MOST_SCOPES, MOST_FIRST_SCOPES)
 
     def begin(self) -> None:
         """For a run that is not stored yet."""
@@ -151,7 +154,7 @@ class Growth:
     def _open_section(self, scope: Live, node: Node) -> None:
         section = scope.row.sections[node.id]
         first = section["opened"]
-        last = min(section["size"], first + max(MOST_SCOPES - len(self.new), 0))
+        last = min(section["size"], first + max(self.most_scopes - len(self.new), 0))
         for index in range(first, last):
             item, row = scope.values[node.value][index], Scope(index=index, prefix=scope.row.prefix)
             if node.kind == WORKFLOW:

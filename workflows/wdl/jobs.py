@@ -34,6 +34,8 @@ class Evaluated:
     result: dict[str, Any]
     # If it has a job from an earlier evaluation.
     job_id: int
+    # Its key and stamps, if it is known not to be in the call cache.
+    miss: dict[str, str] | None = None
 
     def __post_init__(self) -> None:
         try:
@@ -66,9 +68,12 @@ class Evaluated:
     def image(self) -> str:
         return self.plan["runtime"]["image"] if self.plan else ""
 
+    def is_cacheable(self, run: Run) -> bool:
+        return run.cache and bool(self.plan.get("identity"))
+
     def columns(self, run: Run) -> dict[str, Any]:
         error = self.result.get("error", "")
-        state = State.LOOKING if run.cache and self.plan.get("identity") else State.RELEASED
+        state = State.LOOKING if self.is_cacheable(run) and not self.miss else State.RELEASED
         return {
             "state": str(state if error or self.node.kind == CALL else State.TAKEN),
             "error": error.encode(errors="replace").decode(),
@@ -76,7 +81,7 @@ class Evaluated:
             "inputs": pack(self.result.get("inputs", {})),
             "plan": pack(self.plan),
             "outputs": pack({}),
-            "key": "",
+            **(self.miss or {"key": "", "stamps": ""}),
         }
 
 

@@ -73,6 +73,8 @@ def _steps(turn: Turn, run: Run) -> timedelta:
     if not run.halted and _can_grow([run.id]):
         (growth := Growth(run)).resume()
         growth.grow()
+        if not run.workflow.suspended:
+            caching.mark_misses(turn, run, growth.reach, growth.evaluated)
         _commit(turn, run, growth)
         worked = True
     if run.workflow.suspended:

@@ -7,8 +7,8 @@ import select
 import signal
 import sys
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 from workflows.wdl import limits
@@ -67,25 +67,18 @@ SERVICES: dict[str, tuple[Any, int]] = {
 }
 
 
-@contextmanager
-def limited(seconds: int) -> Iterator[None]:
-    """It counts processor time, so that a busy host fails nobody's workflow."""
+def stop(*_: object) -> None:
+    raise Runaway(f"it takes longer than the limit of {signal.getitimer(signal.ITIMER_PROF)[1]:.0f} s")
 
-    def stop(*_: object) -> None:
-        raise Runaway(f"it takes longer than the limit of {seconds} s")
 
-    signal.signal(signal.SIGPROF, stop)
-    signal.setitimer(signal.ITIMER_PROF, seconds)
+def attempt(function: Callable[[], Any], seconds: int, place: Callable[[], str]) -> str:
     try:
-        yield
-    finally:
-        signal.setitimer(signal.ITIMER_PROF, 0)
-
-
-def attempt(function: Callable[[], Any], seconds: int, place: str) -> str:
-    try:
-        with limited(seconds):
+        # It counts processor time, so that a busy host fails nobody's workflow. The interval tells `stop` the limit.
+        signal.setitimer(signal.ITIMER_PROF, seconds, seconds)
+        try:
             result = json.dumps(function())
+        finally:
+            signal.setitimer(signal.ITIMER_PROF, 0)
         if len(result) > limits.VALUE_BYTES:
             raise Runaway(f"its value is larger than the limit of {limits.VALUE_BYTES // 10**6} MB")
         return result
@@ -93,7 +86,7 @@ def attempt(function: Callable[[], Any], seconds: int, place: str) -> str:
         return json.dumps({"needs": needs.questions})
     except (Failure, MemoryError) as error:
         failure = error if isinstance(error, Failure) else Runaway(out_of_memory())
-        text = str(failure) if failure.placed else f"{place}: {failure}"
+        text = str(failure) if failure.placed else f"{place()}: {failure}"
         return json.dumps({"error": text, "runaway": failure.runaway, "missing": failure.missing})
 
 
@@ -102,14 +95,14 @@ def serve(request: Request) -> list[str]:
     key = request["program"]
     if key not in programs:
         load = lambda: programs.update({key: Program(**request["sources"])})  # noqa: E731
-        failed = attempt(load, limits.LOADING_SECONDS, request["sources"]["main"])
+        failed = attempt(load, limits.LOADING_SECONDS, lambda: request["sources"]["main"])
         if key not in programs:
             return [failed] * len(request["items"])
     kind, seconds = SERVICES[request["service"]]
     service, results = kind(programs[key], request), []
     size, stop_at = 0, time.monotonic() + REQUEST_SECONDS
     for item in request["items"]:
-        results.append(attempt(lambda item=item: service.evaluate(item), seconds, _place(programs[key], item)))  # type: ignore[misc]
+        results.append(attempt(partial(service.evaluate, item), seconds, partial(_place, programs[key], item)))
         if (size := size + len(results[-1])) > REPLY_BYTES or time.monotonic() > stop_at:
             break
     return results
@@ -127,6 +120,7 @@ def main() -> None:
     sys.setrecursionlimit(5000)
     # A request makes many values that live as long as it does, and few cycles.
     gc.set_threshold(50_000)
+    signal.signal(signal.SIGPROF, stop)
     while select.select([sys.stdin], [], [], IDLE_SECONDS)[0] and (line := sys.stdin.readline()):
         results = serve(json.loads(line))
         print(f'{{"programs": {json.dumps(list(programs))}, "results": [{", ".join(results)}]}}', flush=True)

@@ -1,12 +1,13 @@
 """All that rests on miniwdl's private parts, and so must be looked at when its pin is moved.
 
-That is the hooks through which its standard library reaches files, the limits, two shortcuts for wide scatters, and one
+That is the hooks through which its standard library reaches files, the limits, some shortcuts for wide scatters, and one
 rule of its types.
 """
 
 import io
 import os
 from collections.abc import Callable
+from functools import lru_cache
 from tempfile import TemporaryFile
 from typing import IO, Any, Protocol
 
@@ -23,6 +24,17 @@ UNITS: dict[str, int] = byte_size_units
 
 # miniwdl would tell every item which expression its array came from, and so xs[i] would take as long as xs is.
 V.Base.expr = property(V.Base.expr.fget, lambda value, expr: setattr(value, "_expr", expr))  # type: ignore
+
+# It would work these out again for each shard.
+Expr.String._decode_escapes = staticmethod(lru_cache(10_000)(Expr.String._decode_escapes))  # type: ignore
+
+
+def _known_type(infer: Any) -> Any:
+    return lambda function, expr: expr._type or infer(function, expr)
+
+
+for _operator in (StdLib._ArithmeticOperator, StdLib._AddOperator, StdLib._InterpolationAddOperator):
+    _operator.infer_type = _known_type(_operator.infer_type)  # type: ignore
 
 
 def _check_array(array: Type.Array, wanted: Type.Base, check_quant: bool = True, check: Any = Type.Array.check) -> None:
