@@ -66,7 +66,7 @@ def insert_rows(model: type[models.Model], rows: Sequence[Mapping[str, Any]]) ->
     """Insert rows that all have the same keys, about ten times faster than `bulk_create`."""
     if not rows:
         return
-    connection = connections[DEFAULT_DB_ALIAS]
+    connection: Any = connections[DEFAULT_DB_ALIAS]
     fields = [field for field in model._meta.concrete_fields if not field.primary_key]
     columns = [
         _prepare(field, rows)
@@ -89,21 +89,19 @@ def update_rows(model: type[models.Model], rows: Mapping[int, Mapping[str, Any]]
     for row_id, row in rows.items():
         if row:
             ids_by_keys.setdefault(frozenset(row), []).append(row_id)
-    connection = connections[DEFAULT_DB_ALIAS]
+    connection: Any = connections[DEFAULT_DB_ALIAS]
     for keys, ids in ids_by_keys.items():
         fields: list[Any] = [model._meta.get_field(key) for key in keys]
         alike = [rows[row_id] for row_id in ids]
         names, columns = [_column(field) for field in fields], [*(_prepare(field, alike) for field in fields), ids]
-        update = f"UPDATE {model._meta.db_table} SET "
+        update, key = f"UPDATE {model._meta.db_table} SET ", _column(model._meta.pk)
         with connection.cursor() as cursor:
             if connection.vendor != "mysql":
                 assignments = ", ".join(f"{name} = %s" for name in names)
-                cursor.executemany(f"{update}{assignments} WHERE id = %s", zip(*columns, strict=True))
+                cursor.executemany(f"{update}{assignments} WHERE {key} = %s", zip(*columns, strict=True))
                 continue
             for batch in _statements(columns, CASES):
-                *values, these = zip(*batch, strict=True)
-                cases = (b"%s=%s" % (name.encode(), _case(these, it)) for name, it in zip(names, values, strict=True))
-                cursor.execute(b"%s%s WHERE id IN (%s)" % (update.encode(), b",".join(cases), b",".join(these)))
+                cursor.execute(update.encode() + _by_cases(key.encode(), names, batch))
 
 
 def delete_rows(rows: models.QuerySet[Any]) -> None:
@@ -152,7 +150,12 @@ def _statements(columns: Sequence[Sequence[Any]], most: int) -> Iterator[list[tu
     yield batch
 
 
-def _case(ids: Sequence[bytes], values: Sequence[bytes]) -> bytes:
-    if len(set(values)) == 1:
-        return values[0]
-    return b"CASE id %s END" % b" ".join(b"WHEN %s THEN %s" % pair for pair in zip(ids, values, strict=True))
+def _by_cases(key: bytes, names: Sequence[str], rows: Sequence[tuple[bytes, ...]]) -> bytes:
+    """What follows SET. Each row ends with its key."""
+    *columns, ids = zip(*rows, strict=True)
+    assignments = []
+    for name, values in zip(names, columns, strict=True):
+        cases = (b"WHEN %s THEN %s" % pair for pair in zip(ids, values, strict=True))
+        value = values[0] if len(set(values)) == 1 else b"CASE %s %s END" % (key, b" ".join(cases))
+        assignments.append(b"%s = %s" % (name.encode(), value))
+    return b"%s WHERE %s IN (%s)" % (b", ".join(assignments), key, b",".join(ids))

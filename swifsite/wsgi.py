@@ -3,7 +3,10 @@ import os
 from django.core.wsgi import get_wsgi_application
 from django.urls import get_resolver
 
+from swifsite.control.processes import settle_memory
+
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "swifsite.settings")
 application = get_wsgi_application()
 # Loaded here, before gunicorn forks, so that no first request pays for it.
 get_resolver().url_patterns  # noqa: B018
+settle_memory()

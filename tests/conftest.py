@@ -26,6 +26,7 @@ from tests.standins.globus import Globus  # noqa: E402
 from tests.standins.pool import Farm  # noqa: E402
 from tests.standins.tape import Library  # noqa: E402
 from tests.testbed import condor  # noqa: E402
+from workflows.models import Attempt  # noqa: E402
 
 
 def pytest_addoption(parser):
@@ -60,6 +61,18 @@ def pytest_runtest_makereport(item):
     if report.skipped and item.config.getoption("--fail-on-skip"):
         report.outcome, report.longrepr = "failed", f"a skip counts as a failure: {report.longrepr[-1]}"
     return report
+
+
+@pytest.fixture(autouse=True)
+def no_lazy_fields(monkeypatch):
+    """A field that was left out of a query for many attempts would be fetched for each of them in turn."""
+
+    def refresh(attempt, fields=None, whole=Attempt.refresh_from_db):
+        if fields:
+            pytest.fail(f"{fields} was not loaded")
+        whole(attempt)
+
+    monkeypatch.setattr(Attempt, "refresh_from_db", refresh)
 
 
 @pytest.fixture

@@ -9,6 +9,7 @@ A change locks its workflow. The moves, their events, the tallies and the work t
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from copy import deepcopy
 from typing import Any, NamedTuple
 
 from django.db import transaction
@@ -16,7 +17,7 @@ from django.db.models import F
 from django.utils import timezone
 
 from sites import batch
-from sites.database import chunks, insert_rows, update_rows
+from sites.database import chunks, delete_rows, insert_rows, update_rows
 from sites.leases import wake
 from sites.models import Loop
 from transfers import queue
@@ -54,6 +55,8 @@ NEXT_LOOP: dict[str, Loop] = {
 # The facts of an attempt on which its job's progress, or what a plug-in makes of it, depends.
 TELLING_FACTS = {"batch_state", "may_be_running", "rules_due_at"}
 
+TALLY_KEY = ("progress", "phase", "problem", "site_id")
+
 # A problem's code and details, and its cause if that is known from more than those.
 Failure = tuple[str, str] | tuple[str, str, causes.Cause]
 
@@ -80,7 +83,7 @@ class AttemptRow(NamedTuple):
 class Change:
     def __init__(self, workflow: Workflow, summary: Summary, actor: str) -> None:
         self.workflow = workflow
-        self.summary = summary
+        self.summary, self._before = summary, deepcopy(_columns(summary))
         self.actor = actor
         self.now = timezone.now()
         # Whether, after this change, the workflow might be able to start something that it could not before.
@@ -94,13 +97,13 @@ class Change:
 
     def jobs(self, ids: Iterable[int], **conditions: Any) -> list[JobRow]:
         """Those of the jobs that meet the conditions now, under the lock."""
-        rows = Job.objects.filter(**conditions).values_list(*JobRow._fields)
-        return [JobRow(*row) for chunk in chunks(ids) for row in rows.filter(id__in=chunk)]
+        rows = (Job.objects.filter(id__in=chunk, **conditions) for chunk in chunks(ids))
+        return [JobRow(*row) for each in rows for row in each.values_list(*JobRow._fields)]
 
     def attempts(self, ids: Iterable[int], **conditions: Any) -> list[AttemptRow]:
         """Those of the attempts that meet the conditions now, under the lock."""
-        rows = Attempt.objects.filter(**conditions).values_list(*AttemptRow._fields)
-        return [AttemptRow(*row) for chunk in chunks(ids) for row in rows.filter(id__in=chunk)]
+        rows = (Attempt.objects.filter(id__in=chunk, **conditions) for chunk in chunks(ids))
+        return [AttemptRow(*row) for each in rows for row in each.values_list(*AttemptRow._fields)]
 
     def count_new_jobs(self, phases_and_sites: Sequence[tuple[int, int]]) -> None:
         self._tallies.update((Progress.PENDING, phase, "", site_id) for phase, site_id in phases_and_sites)
@@ -289,16 +292,18 @@ class Change:
             self.wake(Loop.NOTIFY)
         if self.needs_analysis and not self.workflow.suspended:
             self.leave_to_analysis()
-        self.summary.save(force_update=True)
+        changed = {name: value for name, value in _columns(self.summary).items() if value != self._before[name]}
+        update_rows(Summary, {self.summary.pk: changed})
         for loop, login_id in self._wakeups:
             wake(loop, login_id)
 
     def _update_progress(self, job_ids: Collection[int]) -> None:
         moved = defaultdict(list)
         latest = ("latest_attempt__state", "latest_attempt__batch_state", "latest_attempt__problem")
-        jobs = Job.objects.values_list("id", "phase", "progress", "problem", "site_id", "state", *latest)
         for chunk in chunks(job_ids):
-            for job_id, phase, old_progress, old_problem, old_site_id, *states in jobs.filter(id__in=chunk):
+            jobs = Job.objects.filter(id__in=chunk)
+            rows = jobs.values_list("id", "phase", "progress", "problem", "site_id", "state", *latest)
+            for job_id, phase, old_progress, old_problem, old_site_id, *states in rows:
                 progress, problem = progress_of(*states)
                 site_id = self._new_sites.get(job_id, old_site_id)
                 if (progress, problem, site_id) != (old_progress, old_problem, old_site_id):
@@ -310,13 +315,18 @@ class Change:
                 Job.objects.filter(id__in=chunk).update(progress=progress, problem=problem, site_id=site_id)
 
     def _update_tallies(self) -> None:
-        for (progress, phase, problem, site_id), difference in self._tallies.items():
-            key = {"workflow_id": self.workflow.id, "progress": progress, "phase": phase, "problem": problem}
-            tally = Tally.objects.filter(**key, site_id=site_id)
-            if not difference or (difference < 0 and tally.filter(count=-difference).delete()[0]):
-                continue
-            if not tally.update(count=F("count") + difference):
-                Tally.objects.create(**key, site_id=site_id, count=difference)
+        counts = {key: difference for key, difference in self._tallies.items() if difference}
+        ids = {}
+        for phases in chunks({phase for _, phase, _, _ in counts}):
+            tallies = self.workflow.tallies.filter(progress__in={key[0] for key in counts}, phase__in=phases)
+            for row in tallies.values_list(*TALLY_KEY, "id", "count"):
+                if (key := row[:4]) in counts:
+                    ids[key], counts[key] = row[4], counts[key] + row[5]
+        for chunk in chunks(id for key, id in ids.items() if not counts[key]):
+            delete_rows(Tally.objects.filter(id__in=chunk))
+        update_rows(Tally, {id: {"count": counts[key]} for key, id in ids.items() if counts[key]})
+        new = [dict(zip(TALLY_KEY, key, strict=True), count=count) for key, count in counts.items() if key not in ids]
+        insert_rows(Tally, [row | {"workflow_id": self.workflow.id} for row in new])
 
 
 @contextmanager
@@ -329,6 +339,10 @@ def changing(workflow_id: int, actor: str) -> Iterator[Change]:
         change = Change(Workflow.objects.get(id=workflow_id), summary, actor)
         yield change
         change._finish()
+
+
+def _columns(summary: Summary) -> dict[str, Any]:
+    return {field.attname: getattr(summary, field.attname) for field in Summary._meta.concrete_fields}
 
 
 def progress_of(job_state: str, attempt_state: str, batch_state: str, problem: str) -> tuple[str, str]:

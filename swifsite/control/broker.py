@@ -13,9 +13,10 @@ from django.utils import timezone
 from django_q.brokers.orm import ORM
 from django_q.tasks import async_task
 
-from sites import leases
+from sites import batch, leases
 from sites.models import Lease
 from swifsite.control import tasks
+from swifsite.control.processes import settle_memory
 
 # If no worker has taken a queued pass by then, any cluster may queue it again.
 QUEUED_FOR = timedelta(seconds=5)
@@ -28,6 +29,13 @@ IDLE_POLL_SECONDS = 0.2
 class LoopBroker(ORM):
     last_beat = last_pass = 0.0
     backlog = False
+
+    def __init__(self, list_key: str | None = None) -> None:
+        super().__init__(list_key)
+        # The cluster makes its broker just before it forks the workers.
+        for name in batch.batch_system_names():
+            batch.load_batch_system(name)
+        settle_memory()
 
     def dequeue(self) -> list[Any] | None:
         close_old_connections()

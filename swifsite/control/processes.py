@@ -1,5 +1,6 @@
 """A child process with everything that it starts, which ends when we do, however we do."""
 
+import gc
 import os
 import signal
 import subprocess
@@ -46,3 +47,9 @@ class ProcessGroup:
         with suppress(ProcessLookupError):
             os.killpg(self.leader.pid, signal.SIGKILL)
         self.leader.communicate()
+
+
+def settle_memory() -> None:
+    """Before forking. The collector would otherwise visit all that is imported, and so copy it into each process."""
+    gc.freeze()
+    gc.set_threshold(20_000)

@@ -3,6 +3,7 @@
 import os
 import statistics
 import time
+from functools import partial
 
 from tests import testbed
 from tests.benchmarks.timing import report, timed
@@ -11,17 +12,25 @@ from tests.testbed import condor
 JOBS = 1000
 RUNS = 3
 TARGET = 1.3
-BARE = """executable = /usr/bin/touch
-arguments = {directory}/$(ProcId)
-transfer_executable = false
+COMMON = """transfer_executable = false
 should_transfer_files = NO
 request_memory = 512
 log = {directory}/log
 queue {jobs}"""
+# What a job is to Swif: a line for a shell, with its two logs kept.
+SAME_JOBS = """executable = /bin/bash
+arguments = {directory}/script $(ProcId)
+output = {directory}/out.$(ProcId)
+error = {directory}/err.$(ProcId)
+"""
+LEAST = """executable = /usr/bin/touch
+arguments = {directory}/$(ProcId)
+"""
 
 
-def bare(directory):
-    condor.as_user("condor_submit", "-terse", "-", stdin=BARE.format(directory=directory, jobs=JOBS))
+def bare(description, directory):
+    (directory / "script").write_text(f"touch {directory}/$1\n")
+    condor.as_user("condor_submit", "-terse", "-", stdin=(description + COMMON).format(directory=directory, jobs=JOBS))
     condor.as_user("condor_wait", f"{directory}/log")
 
 
@@ -42,8 +51,8 @@ def run(server):
     if not condor.is_up():
         print("  short jobs on HTCondor: left out, for want of tests/testbed/testbed-condor")
         return
-    user, times = os.environ["TESTBED_SSH_USER"], {"bare": [], "swif": []}
-    ways = {"bare": bare, "swif": lambda directory: through_swif(server, directory)}
+    ways = {"bare": partial(bare, SAME_JOBS), "swif": partial(through_swif, server), "least": partial(bare, LEAST)}
+    user, times = os.environ["TESTBED_SSH_USER"], {name: [] for name in ways}
     with testbed.open_directory() as top, condor.pilot(), condor.pilot():
         ssh = {key: os.environ[f"TESTBED_SSH_{key.upper()}"] for key in ("host", "user", "key", "known_hosts")}
         root, port = str(testbed.make_directory(top / "swif", user)), int(os.environ["TESTBED_SSH_PORT"])
@@ -56,5 +65,6 @@ def run(server):
                 assert len(list(directory.glob("[0-9]*"))) == JOBS
                 print(f"  {name}: {times[name][-1]:.3g} s, load {os.getloadavg()[0]:.1f}", flush=True)
     report(f"{JOBS:,} short jobs on HTCondor, over ssh", times["swif"], "a bare condor_submit", times["bare"], None)
-    ratio = statistics.median(times["swif"]) / statistics.median(times["bare"])
-    print(f"    {ratio:.2f} times as long; target {TARGET}: {'met' if ratio <= TARGET else 'MISSED'}")
+    swif, same, least = (statistics.median(times[name]) for name in ("swif", "bare", "least"))
+    print(f"    {swif / same:.2f} times as long; target {TARGET}: {'met' if swif / same <= TARGET else 'MISSED'}")
+    print(f"    the program alone, with no shell and no logs: {least:.3g} s; {swif / least:.2f} times as long")

@@ -11,7 +11,7 @@ from django.db.models import Count, Max, Min, Q, QuerySet
 from django.utils import timezone
 
 from sites import batch, holds
-from sites.database import CHUNK
+from sites.database import CHUNK, chunks
 from sites.leases import Turn, patience
 from sites.models import Login
 from workflows.loops import by_batch_system, by_workflow, verdicts, writing
@@ -22,6 +22,12 @@ from workflows.workdir import records
 
 UNDECIDED = [AttemptState.READY, AttemptState.DISPATCHED]
 MOST_LEISURE = 10.0
+# Of an attempt's many fields, those that a poll reads.
+NEEDED = [
+    *("workflow_id", "login_id", "direct", "directory", "stdout_path", "stderr_path", "batch_name", "batch_id"),
+    *("batch_state", "batch_reason", "nodes", "may_be_running", "cancel_requested", "silent_secs"),
+    *("submitted_at", "started_at", "urgent_since"),
+]
 
 
 def run(turn: Turn) -> float | None:
@@ -82,7 +88,8 @@ def _take_news(turn: Turn, roots: Sequence[str]) -> None:
     """A start record shows that a job runs. An end record is only a reason to ask."""
     if not (news := dict(islice(records.read_news(turn.login, roots).items(), CHUNK))):
         return
-    attempts = list(_submitted(turn.login).filter(id__in={int(name.partition(".")[0]) for name in news}))
+    named = _submitted(turn.login).filter(id__in={int(name.partition(".")[0]) for name in news})
+    attempts = list(named.only("workflow_id", "directory"))
     found = records.read_records(turn.login, attempts)
     for workflow_id, group in by_workflow(attempts):
         with writing(turn, workflow_id) as change:
@@ -103,7 +110,7 @@ def _take_news(turn: Turn, roots: Sequence[str]) -> None:
 
 def _ask(turn: Turn) -> None:
     login, asked_at = turn.login, timezone.now()
-    attempts = list(_submitted(login).defer("command"))
+    attempts = list(_submitted(login).only(*NEEDED))
     reports = defaultdict(list)
     for system, group in by_batch_system(login, attempts):
         if unwanted := [_handle(each) for each in group if each.cancel_requested and each.batch_id]:
@@ -151,8 +158,8 @@ def _with_id(attempt: Attempt, verdict: Verdict) -> Attempt:
 def _apply(change: Change, attempts: Sequence[Attempt], judged: dict[int, Verdict]) -> None:
     # A verdict is dropped if dispatch or a user changed what it rests on while we were asking.
     basis = ("may_be_running", "submitted_at", "batch_id", "cancel_requested")
-    rows = Attempt.objects.filter(workflow=change.workflow, may_be_running=True, login_id=attempts[0].login_id)
-    current = {attempt_id: values for attempt_id, *values in rows.values_list("id", *basis)}
+    rows = (Attempt.objects.filter(id__in=ids).values_list("id", *basis) for ids in chunks(it.id for it in attempts))
+    current = {attempt_id: values for each in rows for attempt_id, *values in each}
     valid = {
         attempt.id: judged[attempt.id]
         for attempt in attempts

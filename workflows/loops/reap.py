@@ -24,6 +24,19 @@ log = logging.getLogger(__name__)
 
 # How long a network file system may take to show here what a compute node wrote.
 OUTPUT_GRACE = timedelta(seconds=60)
+# Of an attempt's many fields, those that collecting its outputs reads.
+NEEDED = [
+    *("login_id", "storage_id", "directory", "stdout_path", "stderr_path", "batch_id", "exit_code", "reaping_since"),
+    *(
+        "reopened",
+        "waive_missing_outputs",
+        "job__name",
+        "job__image",
+        "job__outputs",
+        "workflow__name",
+        "workflow__kind",
+    ),
+]
 
 
 def run(turn: Turn) -> float | None:
@@ -37,7 +50,7 @@ def _quiet(login: Login) -> QuerySet[Attempt]:
 
 def _collect_outputs(turn: Turn) -> float | None:
     waiting = _quiet(turn.login).filter(state=AttemptState.REAPING, outputs_queued=False)
-    attempts = list(waiting.select_related("job", "workflow").defer("command").order_by("reaping_since")[:CHUNK])
+    attempts = list(waiting.select_related("job", "workflow").only(*NEEDED).order_by("reaping_since")[:CHUNK])
     delays = isolating(turn, attempts, partial(_collect, turn))
     return soonest(0 if len(attempts) - len(delays) == CHUNK else None, *delays)
 
@@ -108,7 +121,8 @@ def _problem(attempt: Attempt, harvest: collecting.Harvest, logged_error: str) -
 
 
 def _remove_directories(turn: Turn) -> float | None:
-    attempts = list(_quiet(turn.login).filter(cleanup_due=True).defer("command")[:CHUNK])
+    due = _quiet(turn.login).filter(cleanup_due=True)
+    attempts = list(due.only("workflow_id", "job_id", "login_id", "root", "directory")[:CHUNK])
     errors = cleaning.remove_directories(turn.login, attempts)
     for workflow_id, group in by_workflow(attempts):
         with writing(turn, workflow_id) as change:

@@ -15,7 +15,7 @@ from sites.models import Lease
 from transfers.models import Transfer
 from workflows import resources
 from workflows.models import Attempt, AttemptState, Event, Problem, Sample, Tally, Workflow
-from workflows.trends import EVERYTHING, STEPS, Figures, Key, measured
+from workflows.trends import EVERYTHING, STEPS, Figures, Key, measured, merge
 from workflows.trends.findings import Findings
 
 EVERY_SECONDS = 15.0
@@ -97,6 +97,7 @@ def _follow_events(findings: Findings, workflow_id: int, owner_id: int, most: in
     newest = history.values_list("id", flat=True).last() or 0
     unread = history.filter(TELLING, id__gt=seen.get("event", 0), id__lte=newest)
     events = list(unread.values_list("id", "at", "attempt_id", "old_state", "new_state", "reason", named=True)[:most])
+    by_minute: dict[tuple[datetime, int], Figures] = defaultdict(dict)
     for chunk in chunks(events):
         ids = {event.attempt_id for event in chunk}
         attempts: dict[int, Any] = {row["id"]: row for row in Attempt.objects.filter(id__in=ids).values(*FACTS)}
@@ -106,9 +107,11 @@ def _follow_events(findings: Findings, workflow_id: int, owner_id: int, most: in
         for event in (event for event in chunk if event.attempt_id in attempts):
             attempt = attempts[event.attempt_id]
             if figures := dict(_of_event(event, attempt, moved)):
-                by_workflow = {f"held:{workflow_id}": figures["sum:held"]} if "sum:held" in figures else {}
-                for key in _scopes(workflow_id, owner_id, attempt["login__site_id"]):
-                    findings.add(key, event.at, figures | by_workflow)
+                merge(by_minute[event.at.replace(second=0, microsecond=0), attempt["login__site_id"]], figures)
+    for (minute, site_id), figures in by_minute.items():
+        by_workflow = {f"held:{workflow_id}": figures["sum:held"]} if "sum:held" in figures else {}
+        for key in _scopes(workflow_id, owner_id, site_id):
+            findings.add(key, minute, figures | by_workflow)
     seen["event"] = events[-1].id if len(events) == most else newest
     return len(events)
 

@@ -6,7 +6,7 @@ import pytest
 
 from tests.harness import change
 from tests.wdls import COPY, document, task, text_of, workflow
-from workflows.wdl import checksums
+from workflows.wdl import caching, checksums
 from workflows.wdl.models import Call, Result
 
 JOIN = task("join", "cat ~{sep(' ', squote(files))} > all", "Array[File] files", 'File all = "all"')
@@ -38,6 +38,20 @@ def test_run_again_it_runs_nothing_and_with_one_input_changed_only_what_depends_
     os.utime("b.txt", ns=(before.st_atime_ns, before.st_mtime_ns))
     assert text_of(wdl.run(TEXT, FILES, "changed")["all"]) == "aB"
     assert (ran(wdl, "changed"), text_of(first["all"])) == (["copy[1]", "join"], "ab")
+
+
+@pytest.mark.once
+def test_a_call_that_misses_as_its_run_grows_is_not_held_for_a_lookup_and_still_enters_the_cache(wdl, monkeypatch):
+    def commit(lookup, change, whole=caching.Lookup.commit):
+        held.extend(call.job.name for call in lookup.calls)
+        whole(lookup, change)
+
+    held = []
+    monkeypatch.setattr(caching.Lookup, "commit", commit)
+    wdl.run(TEXT, FILES)
+    assert set(held) == {"copy[0]", "copy[1]"}
+    wdl.run(TEXT, FILES, "again")
+    assert ran(wdl, "again") == []
 
 
 @pytest.mark.once

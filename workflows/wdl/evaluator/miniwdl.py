@@ -1,7 +1,7 @@
 """All that rests on miniwdl's private parts, and so must be looked at when its pin is moved.
 
-That is the hooks through which its standard library reaches files, the limits, some shortcuts for wide scatters, and one
-rule of its types.
+That is the hooks through which its standard library reaches files, the limits, some shortcuts for wide scatters, and
+one rule of its types.
 """
 
 import io

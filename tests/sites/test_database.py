@@ -1,0 +1,46 @@
+from datetime import UTC, datetime
+
+import pytest
+
+from sites import database
+from sites.database import insert_rows, update_rows
+from workflows.models import Event, Sample, Workflow
+from workflows.wdl.models import Result, pack
+
+TEXTS = ["", "it's", '"%s" %(a)s %', "back\\slash\\", "a\0b", "é\U0001f52c", "a ", "),(", "NULL", "x" * 5000]
+AT = datetime(2026, 3, 1, 1, 2, 3, 456, UTC)
+
+
+@pytest.fixture(params=[database.STATEMENT_BYTES, 40], ids=["one statement", "many"])
+def statement_size(request, monkeypatch):
+    monkeypatch.setattr(database, "STATEMENT_BYTES", request.param)
+
+
+def test_any_text_is_written_as_it_is(swif, statement_size):
+    swif("create w")
+    common = {"workflow_id": Workflow.objects.get().id, "actor": "test", "at": AT}
+    events = Event.objects.filter(actor="test").order_by("id")
+    insert_rows(Event, [common | {"reason": text, "attempt_id": number or None} for number, text in enumerate(TEXTS)])
+    assert list(events.values_list("reason", "attempt_id", "at")) == [(it, n or None, AT) for n, it in enumerate(TEXTS)]
+    ids = list(events.values_list("id", flat=True))
+    update_rows(Event, {id: {"reason": it, "attempt_id": None} for id, it in zip(ids[1:], TEXTS, strict=False)})
+    assert list(events.values_list("reason", "attempt_id")) == [(text, None) for text in ["", *TEXTS[:-1]]]
+
+
+def test_json_and_bytes_are_written_as_they_are(site, statement_size):
+    values = [{"text": text} for text in TEXTS]
+    sample = {"scope": "all", "subject_id": 0, "step": 1}
+    insert_rows(Sample, [sample | {"start": start, "figures": it} for start, it in enumerate(values)])
+    assert [each.figures for each in Sample.objects.order_by("start")] == values
+    result = {"login_id": site.logins.get().id, "job_id": 1}
+    insert_rows(Result, [result | {"outputs": pack(value)} for value in values])
+    assert [each.outputs for each in Result.objects.order_by("id")] == values
+
+
+def test_each_row_gets_its_own_values_and_keeps_the_others(db):
+    count = 2 * database.CASES + 1
+    insert_rows(Sample, [{"scope": "all", "subject_id": number, "step": 1, "start": 0} for number in range(count)])
+    samples = Sample.objects.order_by("id")
+    first, second, *rest = samples.values_list("id", flat=True)
+    update_rows(Sample, {first: {}, second: {"step": 7}} | {id: {"start": -id, "step": 2} for id in rest})
+    assert list(samples.values_list("step", "start")) == [(1, 0), (7, 0), *((2, -id) for id in rest)]
