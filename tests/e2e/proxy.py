@@ -2,14 +2,13 @@
 
 import os
 import pwd
-import re
 import shutil
 import socket
 import subprocess
 from contextlib import contextmanager
-from pathlib import Path
 
 from tests.e2e.server import eventually
+from tests.manual import example
 
 NGINX = shutil.which("nginx", path=f"{os.environ['PATH']}:/usr/sbin")
 SECRET = "only-the-proxy-knows"
@@ -37,7 +36,7 @@ def free_port():
 @contextmanager
 def nginx(directory, port, upstream):
     """`directory` holds the files that the manual keeps in /etc/swif."""
-    site = re.search(r"```nginx\n(.*?)```", (Path(__file__).parents[2] / "docs/accounts.md").read_text(), re.DOTALL)[1]
+    site = example("production.md", "proxy_pass")
     for theirs, ours in [
         ("127.0.0.1:8000", upstream),
         ("listen 443", f"listen 127.0.0.1:{port}"),
