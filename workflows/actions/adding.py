@@ -20,6 +20,7 @@ from workflows.formats import jsub, swif_json
 from workflows.formats.spec import JobReader, JobSpec
 from workflows.formats.values import MAX_NAME
 from workflows.models import Dependency, Input, Job, Occasion, SiteJob, Summary, Tag, Workflow
+from workflows.models.job import TAG_PREFIX
 from workflows.permissions import Right, require
 from workflows.receipts import ANY_TIME, Once
 from workflows.scheduling.choosing import evident_key
@@ -257,7 +258,14 @@ def insert(change: Change, specs: Sequence[JobSpec]) -> list[int]:
         ],
     )
     site_jobs.note_choice(change, [sites[name].id for spec in specs if spec.site_jobs[1:] for name in spec.site_names])
-    insert_rows(Tag, [{**tag, "job_id": id} for id, spec in jobs for tag in spec.tags])
+    insert_rows(
+        Tag,
+        [
+            {**tag, "job_id": id, "workflow_id": workflow.id, "prefix": tag["value"][:TAG_PREFIX]}
+            for id, spec in jobs
+            for tag in spec.tags
+        ],
+    )
     insert_rows(
         Input,
         [{**each, "job_id": id, "source_key": source_key(each["remote"])} for id, spec in jobs for each in spec.inputs],

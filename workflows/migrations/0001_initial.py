@@ -606,6 +606,8 @@ class Migration(migrations.Migration):
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
                 ("name", models.CharField(max_length=255)),
                 ("value", models.TextField(blank=True)),
+                ("workflow_id", models.BigIntegerField()),
+                ("prefix", models.CharField(blank=True, max_length=100)),
                 (
                     "job",
                     models.ForeignKey(
@@ -825,6 +827,14 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name="job",
             index=models.Index(fields=["workflow", "name"], name="job_name"),
+        ),
+        migrations.AddIndex(
+            model_name="job",
+            index=models.Index(fields=["workflow", "phase"], name="job_phase"),
+        ),
+        migrations.AddIndex(
+            model_name="tag",
+            index=models.Index(fields=["workflow_id", "name", "prefix", "job"], name="tag_value"),
         ),
         migrations.AddIndex(
             model_name="barrier",

@@ -8,6 +8,8 @@ from sites.models import Site
 from workflows.models.choices import JobState, Outcome, Progress
 from workflows.models.workflow import Workflow
 
+TAG_PREFIX = 100
+
 
 class Job(models.Model):
     workflow = models.ForeignKey(Workflow, on_delete=models.DO_NOTHING, related_name="jobs")
@@ -48,6 +50,7 @@ class Job(models.Model):
             models.Index(fields=["workflow", "progress", "phase", "unmet", "data_key"], name="job_data"),
             models.Index(fields=["workflow", "progress"], name="job_progress"),
             models.Index(fields=["workflow", "name"], name="job_name"),
+            models.Index(fields=["workflow", "phase"], name="job_phase"),
         ]
 
     def __str__(self) -> str:
@@ -113,9 +116,13 @@ class Tag(models.Model):
     job = models.ForeignKey(Job, on_delete=models.DO_NOTHING, related_name="tags")
     name = models.CharField(max_length=255)
     value = models.TextField(blank=True)
+    # These are stored for the index, which a whole value would not fit in.
+    workflow_id = models.BigIntegerField()
+    prefix = models.CharField(max_length=TAG_PREFIX, blank=True)
 
     class Meta:
         ordering = ["id"]
+        indexes = [models.Index(fields=["workflow_id", "name", "prefix", "job"], name="tag_value")]
 
     def __str__(self) -> str:
         return f"{self.name}={self.value}"
