@@ -120,6 +120,7 @@ MIDDLEWARE = [
     "whitenoise.middleware.WhiteNoiseMiddleware",
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.common.CommonMiddleware",
+    "swifsite.request_limits.SizeMiddleware",
     "django.middleware.csrf.CsrfViewMiddleware",
     "django.contrib.auth.middleware.AuthenticationMiddleware",
     "swifsite.accounts.certificates.CertificateMiddleware",
@@ -130,6 +131,8 @@ MIDDLEWARE = [
 ]
 ROOT_URLCONF = "swifsite.urls"
 DATA_UPLOAD_MAX_MEMORY_SIZE = 20 * 10**6
+# A WDL run's 500 files, and its inputs.
+DATA_UPLOAD_MAX_NUMBER_FILES = 501
 
 # The wheel carries templates/ and static/ inside this package. In a checkout they lie beside it.
 PACKAGE = Path(__file__).parent

@@ -17,3 +17,4 @@ urlpatterns = [
     path("healthz", control.health, name="healthz"),
     path("metrics", control.metrics, name="metrics"),
 ]
+handler400 = "swifsite.request_limits.bad_request"

@@ -1,3 +1,4 @@
+from functools import partial
 from typing import Any
 
 from django.contrib.auth import authenticate
@@ -8,6 +9,7 @@ from rest_framework import exceptions, serializers, status
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
+from swifsite.accounts import guesses
 from swifsite.accounts.models import SignInLink, Token, User
 from workflows.api.requests import Strict
 from workflows.api.views import checked
@@ -70,7 +72,12 @@ class Tokens(APIView):
     )
     def post(self, request: Any) -> Response:
         body = checked(NewTokenSerializer, request.data).validated_data
-        if (user := authenticate(request, username=body["user"], password=body["password"])) is None:
+        check = partial(authenticate, request, username=body["user"], password=body["password"])
+        try:
+            user = guesses.limited(request, body["user"], check)
+        except guesses.TooMany as error:
+            return Response({"detail": str(error)}, status.HTTP_429_TOO_MANY_REQUESTS, headers=error.headers)
+        if user is None:
             raise exceptions.PermissionDenied("the user name or the password is wrong")
         return Response({"token": Token.issue(user, body["name"])}, status.HTTP_201_CREATED)
 

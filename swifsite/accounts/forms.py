@@ -2,9 +2,10 @@ from datetime import timedelta
 from typing import Any
 
 from django import forms
-from django.contrib.auth.forms import AuthenticationForm
+from django.contrib.auth.forms import AuthenticationForm, PasswordChangeForm
 from django.utils import timezone
 
+from swifsite.accounts import guesses
 from swifsite.accounts.models import Token, User
 from workflows.permissions import Right, may
 
@@ -15,6 +16,20 @@ class SignInForm(AuthenticationForm):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, label_suffix="", **kwargs)
         self.fields["username"].label = "User name"
+
+    def clean(self) -> dict[str, Any]:
+        if self.errors:
+            return self.cleaned_data
+        return guesses.limited(self.request, self.cleaned_data["username"], super().clean)  # type: ignore[arg-type]
+
+
+class PasswordForm(PasswordChangeForm):
+    def __init__(self, request: Any, *args: Any, **kwargs: Any) -> None:
+        super().__init__(request.user, *args, **kwargs)
+        self.request = request
+
+    def clean_old_password(self) -> str:
+        return guesses.limited(self.request, self.request.user.username, super().clean_old_password)
 
 
 class OwnForm(forms.Form):

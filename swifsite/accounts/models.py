@@ -139,3 +139,15 @@ class SignInLink(models.Model):
         link = cls.objects.filter(digest=digest(secret), expires_at__gt=timezone.now(), user__is_active=True).first()
         # Of two requests with one link, only one deletes it.
         return link if link and cls.objects.filter(id=link.id).delete()[0] else None
+
+
+class Guess(models.Model):
+    """A recent try at a password that was wrong, or is being checked."""
+
+    # People type their password there by mistake.
+    name_digest = models.CharField(max_length=64, db_index=True)
+    address = models.CharField(max_length=50, db_index=True)
+    made_at = models.DateTimeField(default=timezone.now, db_index=True)
+
+    def __str__(self) -> str:
+        return f"guess from {self.address}"

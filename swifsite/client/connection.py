@@ -176,6 +176,8 @@ class Connection:
             if status == 400 and b"SSL certificate" in content:
                 why = f"it does not accept the certificate {self.cert}" if self.cert else "it needs a certificate"
                 raise ClientError(f"{self.url} refused us: {why}") from None
+            if status == 413:
+                raise ClientError(f"the request is larger than the proxy at {self.url} allows") from None
             error = NoReply if status in GATEWAY_ERRORS else Unreachable if status >= 500 else ClientError
             raise error(f"the server at {self.url} answered with status {status}, and not as Swif does") from None
         if status == 401:

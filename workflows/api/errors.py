@@ -2,8 +2,7 @@
 
 from typing import IO, Any
 
-from django.conf import settings
-from django.core.exceptions import PermissionDenied, RequestDataTooBig
+from django.core.exceptions import PermissionDenied
 from django.http import HttpRequest, JsonResponse
 from django.views.decorators.csrf import csrf_exempt
 from rest_framework import exceptions, parsers, status
@@ -28,9 +27,6 @@ def handle(error: Exception, context: dict[str, Any]) -> Response | None:
         return Response({"detail": str(error)}, codes.get(type(error), status.HTTP_400_BAD_REQUEST))
     if isinstance(error, SiteFault):
         return Response({"detail": str(error)}, status.HTTP_503_SERVICE_UNAVAILABLE)
-    if isinstance(error, RequestDataTooBig):
-        limit = f"{settings.DATA_UPLOAD_MAX_MEMORY_SIZE / 10**6:g} MB"
-        return Response({"detail": f"the request is larger than {limit}"}, status.HTTP_413_REQUEST_ENTITY_TOO_LARGE)
     if isinstance(error, PermissionDenied):
         return Response({"detail": str(error)}, status.HTTP_403_FORBIDDEN)
     if isinstance(error, exceptions.ValidationError):

@@ -1,20 +1,23 @@
 """Each page here is about whoever is signed in, and names no other account. So a delegate has no say in them."""
 
+from functools import partial
 from typing import Any
 
 from django.contrib import messages
 from django.contrib.auth import update_session_auth_hash
 from django.contrib.auth.decorators import login_required
-from django.contrib.auth.forms import PasswordChangeForm, SetPasswordForm
+from django.contrib.auth.forms import SetPasswordForm
 from django.core.exceptions import BadRequest
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
+from django.template.response import TemplateResponse
 from django.urls import reverse
 from django.views.decorators.cache import never_cache
 from django.views.decorators.debug import sensitive_post_parameters
 from django.views.decorators.http import require_http_methods, require_POST
 
-from swifsite.accounts.forms import DelegateForm, EmailForm, TokenForm
+from swifsite.accounts import guesses
+from swifsite.accounts.forms import DelegateForm, EmailForm, PasswordForm, TokenForm
 from swifsite.accounts.models import User
 from swifsite.accounts.proxy import server_url, verified_subject
 from workflows.permissions import Right, require
@@ -94,11 +97,15 @@ def change_email(request: Any) -> HttpResponse:
 @shown_or_posted
 def change_password(request: Any) -> HttpResponse:
     has_one = request.user.has_usable_password()
-    kind = PasswordChangeForm if has_one else SetPasswordForm
-    form = kind(request.user, posted(request), label_suffix="")
+    kind = partial(PasswordForm, request) if has_one else partial(SetPasswordForm, request.user)
+    form = kind(posted(request), label_suffix="")
     form.fields["new_password1"].help_text = "At least 8 characters, and not a common password."
     form.fields["new_password2"].help_text = ""
-    if form.is_valid():
+    try:
+        is_valid = form.is_valid()
+    except guesses.TooMany as error:
+        return TemplateResponse(request, "refused.html", {"reason": error}, status=429, headers=error.headers)
+    if is_valid:
         form.save(commit=False).save(update_fields=["password"])
         update_session_auth_hash(request, request.user)
         return _done(request, "Saved your password.")

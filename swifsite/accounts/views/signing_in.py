@@ -14,7 +14,7 @@ from django.views import View
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_GET
 
-from swifsite.accounts import cas, certificates
+from swifsite.accounts import cas, certificates, guesses
 from swifsite.accounts.forms import SignInForm
 from swifsite.accounts.models import SignInLink
 from swifsite.accounts.outside import Refused
@@ -46,6 +46,14 @@ class SignIn(LoginView):
         if request.user.is_authenticated:
             return HttpResponseRedirect(self.get_success_url())
         return super().get(request, *args, **kwargs)
+
+    def post(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
+        try:
+            return super().post(request, *args, **kwargs)
+        except guesses.TooMany as error:
+            response = refuse(request, error, self.get_redirect_url(), 429)
+            response["Retry-After"] = error.headers["Retry-After"]
+            return response
 
     def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
         return super().get_context_data(**kwargs) | other_ways(self.request)

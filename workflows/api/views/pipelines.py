@@ -19,7 +19,6 @@ from workflows.api import filters
 from workflows.api import pipelines as bodies
 from workflows.api.responses import COUNTS
 from workflows.api.views import REPEATABLE, ById, checked, once
-from workflows.errors import Invalid
 from workflows.permissions import Right
 from workflows.pipelines import actions, finding, tree
 from workflows.pipelines.formats import task_xml
@@ -67,8 +66,6 @@ class InstanceFilter(OfTaskFilter):
 
 
 def _xml(request: Request) -> bytes:
-    if int(request.META.get("CONTENT_LENGTH") or 0) > task_xml.MAX_BYTES:
-        raise Invalid(f"the file is larger than {task_xml.MAX_BYTES / 10**6:g} MB")
     return request.stream.read() if request.stream else b""
 
 
