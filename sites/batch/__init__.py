@@ -117,6 +117,16 @@ class Report:
         return self.state in FINAL_STATES
 
 
+@dataclass(frozen=True)
+class Listed:
+    """A job that has yet to end, whoever submitted it."""
+
+    batch_id: str
+    state: str
+    name: str
+    directory: str
+
+
 class BatchSystem(ABC):
     # If so, a site that uses it is pinned to the host on which the site was defined.
     runs_on_this_host = False
@@ -151,6 +161,10 @@ class BatchSystem(ABC):
     @abstractmethod
     def cancel(self, handles: Sequence[Handle]) -> None:
         """Ask for these jobs to end. It is called again until a poll shows that they have."""
+
+    def queued(self) -> list[Listed]:
+        """All of the login's jobs, for the audit. It changes nothing, and may list others' too."""
+        raise SiteFault(f"the batch system {self.site.batch} cannot list its jobs")
 
 
 @cache

@@ -15,6 +15,7 @@ from sites.batch import (
     BatchSystem,
     Deferred,
     Handle,
+    Listed,
     Refused,
     Report,
     Request,
@@ -96,6 +97,14 @@ class HTCondor(BatchSystem):
 
     def cancel(self, handles: Sequence[Handle]) -> None:
         self._remove(handles, "cancelled through Swif")
+
+    def queued(self) -> list[Listed]:
+        ours = f'SwifLogin == "{self.login_tag}" && JobStatus != {condor_queue.COMPLETED}'
+        listing = commands.query(self.shell, "condor_q", "-constraint", ours, "-af:jt", "JobStatus", "SwifName", "Iwd")
+        rows = (line.split("\t", 3) for line in listing.split("\n") if line.count("\t") >= 3)
+        return [
+            Listed(id, condor_queue.STATES.get(int(status), condor_queue.LEAVING), *rest) for id, status, *rest in rows
+        ]
 
     def _submit(self, jobs: Sequence[tuple[Request, Description]], seconds: int) -> Answer:
         """An answer for them all. If they are accepted, it has the id of their cluster."""

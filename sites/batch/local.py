@@ -7,6 +7,7 @@ import time
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, suppress
 from datetime import UTC, datetime
+from pathlib import Path
 from sqlite3 import Connection, Row
 
 from django.conf import settings
@@ -17,6 +18,7 @@ from sites.batch import (
     BatchSystem,
     Deferred,
     Handle,
+    Listed,
     Refused,
     Report,
     Request,
@@ -79,6 +81,14 @@ class LocalBatch(BatchSystem):
         with self._queue() as queue:
             for handle in handles:
                 local_runner.cancel(queue, handle.name)
+
+    def queued(self) -> list[Listed]:
+        # Opening it would make it, perhaps as another Unix user than the server's.
+        if not Path(self._path).exists():
+            return []
+        with self._queue() as queue:
+            rows = queue.execute("SELECT id, state, name, directory FROM job WHERE ended IS NULL").fetchall()
+        return [Listed(str(batch_id), *rest) for batch_id, *rest in rows]
 
     def _as_owner(self) -> local_runner.Owner:
         if not isinstance(shell := self.shell, LocalShell):

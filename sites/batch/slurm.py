@@ -11,6 +11,7 @@ from sites.batch import (
     BatchSystem,
     Deferred,
     Handle,
+    Listed,
     Refused,
     Report,
     Request,
@@ -82,6 +83,10 @@ class Slurm(BatchSystem):
         ids = [handle.batch_id for handle in handles if (handle.name, handle.batch_id) in listed]
         for chunk in chunks(ids, IDS_PER_COMMAND):
             self._ask([call("query", "scancel", "--quiet", *chunk)])
+
+    def queued(self) -> list[Listed]:
+        listing = commands.query(self.shell, "squeue", "--me", "--all", "--noheader", "--format=%i|%T|%j|%Z")
+        return [Listed(*fields) for line in listing.split("\n") if len(fields := line.split("|", 3)) == 4]
 
     def _ask_accounting(self, handles: Sequence[Handle]) -> list[Report]:
         """The ends of jobs that the controller has forgotten. A site need not have accounting."""

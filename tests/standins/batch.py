@@ -6,7 +6,7 @@ from pathlib import Path
 
 from django.utils import timezone
 
-from sites.batch import FINAL_STATES, Accepted, BatchSystem, Report, Request
+from sites.batch import FINAL_STATES, Accepted, BatchSystem, Listed, Report, Request
 from sites.errors import SiteFault
 
 
@@ -90,6 +90,11 @@ class FakeBatch(BatchSystem):
             for job in self.cluster.jobs
             if job.request.name in names and not job.forgotten
         ]
+
+    def queued(self):
+        if self.cluster.down:
+            raise SiteFault("the controller is down")
+        return [Listed(job.id, job.state, job.request.name, job.request.directory) for job in self.cluster.alive()]
 
     def cancel(self, handles):
         if self.cluster.obeys_cancel and not self.cluster.down:
