@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from sites.models import Login
 from workflows import dependencies
+from workflows.audit.findings import Finding
 from workflows.errors import Invalid
 from workflows.models import Attempt, Job, Workflow
 
@@ -84,6 +85,10 @@ class Plugin:
 
     def hindrances(self, workflow: Workflow) -> Iterable[tuple[str, int, str]]:
         """What keeps it from making more jobs, in the same form."""
+        return ()
+
+    def audit(self, workflow: Workflow) -> Iterable[Finding]:
+        """What is wrong in what it keeps of the workflow. It reads a snapshot, in bounded memory."""
         return ()
 
     def purge(self, workflow_id: int, job_ids: Sequence[int]) -> bool:

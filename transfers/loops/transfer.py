@@ -78,6 +78,10 @@ def _input_move(transfer: Transfer, in_spool: str) -> Move:
     return Move(transfer.id, source, copy.path, copy.partial, file.size, stamp, checksum, transfer.cancel_requested)
 
 
+def partial_file(output: Transfer) -> str:
+    return _output_move(output).partial
+
+
 def _output_move(transfer: Transfer) -> Move:
     destination = transfer.spooled.path if on_tape(transfer.remote) else path_of(transfer.remote)
     # Nobody who may write to the same directory can guess the name, and plant something there.
@@ -89,7 +93,7 @@ def _output_move(transfer: Transfer) -> Move:
 def _remove_partial_files(turn: Turn) -> None:
     """Of outputs that were cancelled after a copy had broken off."""
     cancelled = list(_ready(turn.login).filter(cancel_requested=True)[:CHUNK])
-    home_of(turn.login).shell().ask("", [call("rm", "-f", "--", _output_move(each).partial) for each in cancelled])
+    home_of(turn.login).shell().ask("", [call("rm", "-f", "--", partial_file(each)) for each in cancelled])
     with queue.writing(turn):
         update_rows(Transfer, {each.id: {"state": State.CANCELLED, "has_partial": False} for each in cancelled})
         wake(Loop.ANALYSIS)

@@ -3,8 +3,9 @@
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from sites.database import chunks, delete_chunk, delete_rows
+from workflows.audit.findings import Finding
 from workflows.models import Attempt, Job, Workflow
-from workflows.pipelines import admitting, downstream, effects, following, launching, outstanding, reasons, tree
+from workflows.pipelines import admitting, audit, downstream, effects, following, launching, outstanding, reasons, tree
 from workflows.pipelines.advice import ADVICE
 from workflows.pipelines.expanding import expand
 from workflows.pipelines.models import Instance, Stream
@@ -56,6 +57,9 @@ class Pipelines(Plugin):
 
     def held(self, workflow: Workflow) -> Iterable[tuple[str, int, str]]:
         return reasons.in_sum(workflow)
+
+    def audit(self, workflow: Workflow) -> Iterable[Finding]:
+        return audit.check(workflow)
 
     def purge(self, workflow_id: int, job_ids: Sequence[int]) -> bool:
         delete_rows(Instance.objects.filter(job_id__in=job_ids))

@@ -76,13 +76,7 @@ class Growth:
         body = scope.node.body or ()
         for node in (node for node in body if node.id in scope.row.sections):
             self._gather(scope, node)
-        ready = [
-            node
-            for node in body
-            if node.value not in scope.values
-            and scope.calls.get(node.id, (0, State.WAITING))[1] == State.WAITING
-            and all(map(scope.has, node.needs))
-        ]
+        ready = scope.ready()
         # Otherwise its new scopes would have to be looked at again at once.
         for node in () if ready else (node for node in body if node.id in scope.row.sections):
             self._open_section(scope, node)

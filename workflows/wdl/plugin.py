@@ -8,10 +8,11 @@ from django.db.models import F, Q
 
 from sites.database import chunks, delete_chunk, delete_rows
 from sites.models import Login
+from workflows.audit.findings import Finding
 from workflows.models import Attempt, Job, Problem, Workflow
 from workflows.plugins import Downstream, Launch, Plugin
 from workflows.states import Change
-from workflows.wdl import following, harvesting, launching, loop, reasons
+from workflows.wdl import audit, following, harvesting, launching, loop, reasons
 from workflows.wdl.advice import ADVICE
 from workflows.wdl.models import Call, Run, Scope
 from workflows.wdl.scopes import State
@@ -88,6 +89,9 @@ class Wdl(Plugin):
 
     def hindrances(self, workflow: Workflow) -> Iterable[tuple[str, int, str]]:
         return reasons.of_runs(workflow)
+
+    def audit(self, workflow: Workflow) -> Iterable[Finding]:
+        return audit.check(workflow)
 
     def purge(self, workflow_id: int, job_ids: Sequence[int]) -> bool:
         delete_rows(Call.objects.filter(job_id__in=job_ids))

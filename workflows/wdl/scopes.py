@@ -37,6 +37,16 @@ class Live:
     def has(self, name: str) -> bool:
         return name in self.holder(name).values
 
+    def ready(self) -> list[Node]:
+        """The nodes that can be evaluated now, and have yet to be."""
+        return [
+            node
+            for node in self.node.body or ()
+            if node.value not in self.values
+            and self.calls.get(node.id, (0, State.WAITING))[1] == State.WAITING
+            and all(map(self.has, node.needs))
+        ]
+
     def exported(self) -> set[str]:
         """What its parent may gather of it now, by the names there. A sub-workflow shows nothing until it has ended."""
         if self.parent is None or (self.node.kind == WORKFLOW and END not in self.values):

@@ -1,0 +1,15 @@
+"""Calling audit.sh, as a login's owner."""
+
+from collections.abc import Collection
+
+from sites.database import chunks
+from sites.models import Login
+from sites.shells import call, library
+
+
+def ask(login: Login, calls: list[str], timeout: float = 60) -> list[list[str]]:
+    return login.shell().ask(library("workflows.audit", "audit.sh"), calls, timeout) if calls else []
+
+
+def present(login: Login, paths: Collection[str]) -> list[str]:
+    return [path for (path,) in ask(login, [call("present", *chunk) for chunk in chunks(paths, 100)])]

@@ -1,0 +1,43 @@
+# What the audit asks of a site. None of it writes anything.
+
+# present PATH...: replies with each that is there.
+present() {
+    local path
+    for path; do
+        [[ ! -e $path && ! -L $path ]] || reply "$path"
+    done
+}
+
+# entries DIRECTORY PATTERN AFTER MOST: replies with the next paths that match, or with why it cannot be read.
+entries() {
+    local path left=$4 top=$1
+    # A pattern matches nothing in a directory that cannot be read, which would look clean.
+    until [[ -e $top ]]; do top=${top%/*} top=${top:-/}; done
+    if [[ ! -x $top || ($top == "$1" && ! -r $top) ]]; then
+        reply denied "$top"
+        return
+    fi
+    shopt -s nullglob
+    for path in "$1"/$2; do
+        [[ $path > $3 ]] || continue
+        reply path "$path"
+        ((--left)) || break
+    done
+}
+
+# look_into ATTEMPT DIRECTORY: replies with whether it is there, the batch jobs of its two records, and whether a
+# direct job holds its lock.
+look_into() {
+    local there='' start='' end='' locked=''
+    [[ ! -d $2 ]] || there=yes
+    [[ ! -f $2/.swif/start ]] || read -rn 80 start <"$2/.swif/start"
+    [[ ! -f $2/.swif/end ]] || read -rn 80 end <"$2/.swif/end"
+    [[ ! -f $2/.swif/direct.lock ]] || flock -sn 9 9<"$2/.swif/direct.lock" || locked=yes
+    reply "$1" "$there" "${start#batch_id=}" "${end#batch_id=}" "$locked"
+}
+
+# checksum FILE
+checksum() {
+    local sum
+    sum=$(md5sum <"$1") && reply "$1" "md5:${sum%% *}"
+}

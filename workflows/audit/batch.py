@@ -1,0 +1,69 @@
+"""A login's batch jobs, and what their wrappers have recorded, against its attempts and pilots."""
+
+import posixpath
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+from sites import batch
+from sites.database import chunks, id_chunks
+from sites.models import Login, slug
+from sites.pools.models import Pilot
+from sites.shells import call
+from workflows.audit.asking import ask
+from workflows.audit.findings import Finding, Kind, Look
+from workflows.models import Attempt, AttemptState
+
+NEEDED = ("directory", "batch_id", "state", "resolution", "started_at", "may_be_running", "cleanup_due")
+
+
+def looks_at_queue(login: Login) -> Iterator[Look]:
+    yield partial(_of_queue, login)
+
+
+def _of_queue(login: Login) -> Iterator[Finding]:
+    """A batch job is Swif's if it works in one of Swif's directories."""
+    roots = [storage.root_of(login) for storage in login.storages()]
+    ours = tuple(f"{root}/{part}/" for root in roots for part in (f"jobs/{slug(login.user.username)}", ".swif/pilots"))
+    by_name = defaultdict(list)
+    for job in login.batch_system().queued():
+        if job.directory.startswith(ours):
+            by_name[job.name].append(job)
+    for names in chunks(by_name):
+        ids = [int(id) for name in names if (id := posixpath.basename(by_name[name][0].directory)).isdecimal()]
+        followed = {
+            *Attempt.objects.filter(id__in=ids, may_be_running=True).values_list("batch_name", flat=True),
+            *Pilot.objects.filter(name__in=names, followed=True).values_list("name", flat=True),
+        }
+        for name in names:
+            for job in () if name in followed else by_name[name]:
+                text = f"batch job {job.batch_id} ({name}) is {job.state.lower()}, and nothing follows it"
+                yield Finding(Kind.ORPHAN_JOB, text)
+            if len(running := sorted(job.batch_id for job in by_name[name] if job.state == batch.RUNNING)) > 1:
+                yield Finding(Kind.RAN_TWICE, f"{name} is running as the batch jobs {' and '.join(running)}")
+
+
+def looks_at_records(login: Login) -> Iterator[Look]:
+    for ids in id_chunks(Attempt.objects.filter(login=login, cleaned=False).exclude(directory="")):
+        yield partial(_of_records, login, ids)
+
+
+def _of_records(login: Login, ids: Sequence[int]) -> Iterator[Finding]:
+    attempts = Attempt.objects.filter(login=login, cleaned=False).exclude(directory="").only(*NEEDED).in_bulk(ids)
+    for id, there, start, end, locked in ask(
+        login, [call("look_into", it.id, it.directory) for it in attempts.values()]
+    ):
+        attempt = attempts[int(id)]
+        # A record is written in place, so it may be empty for a moment.
+        if start and end and start != end:
+            yield Finding(Kind.RAN_TWICE, f"{attempt} was started by batch job {start!r}, and ended by {end!r}")
+        if attempt.may_be_running:
+            continue
+        if start and start != attempt.batch_id:
+            recorded = f"as {attempt.batch_id}" if attempt.batch_id else "as never submitted"
+            yield Finding(Kind.RAN_TWICE, f"{attempt} ran as batch job {start!r}, and is recorded {recorded}")
+        if locked:
+            yield Finding(Kind.ORPHAN_JOB, f"{attempt} is still running in {attempt.directory}, and nothing follows it")
+        is_open = attempt.state in (AttemptState.REAPING, AttemptState.PROBLEM) and not attempt.resolution
+        if not there and is_open and attempt.started_at and not attempt.cleanup_due:
+            yield Finding(Kind.LOST_OUTPUT, f"{attempt} has run and is not done, and {attempt.directory} is gone")

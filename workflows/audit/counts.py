@@ -1,0 +1,57 @@
+"""A workflow's tallies and barriers against its jobs."""
+
+from collections.abc import Iterator
+
+from django.db.models import Count, Q
+
+from sites.database import CHUNK, id_chunks
+from sites.models import Site
+from workflows.audit.findings import Finding, Kind
+from workflows.models import Barrier, Dependency, Job, JobState, Progress, Workflow
+from workflows.states import TALLY_KEY
+
+
+def check(workflow: Workflow) -> Iterator[Finding]:
+    for phases in _ranges_of_phases(workflow):
+        yield from _of_tallies(workflow, phases)
+    for ids in id_chunks(Barrier.objects.filter(workflow=workflow)):
+        yield from _of_barriers(workflow, list(Barrier.objects.filter(id__in=ids)))
+
+
+def _ranges_of_phases(workflow: Workflow) -> Iterator[Q]:
+    """Each job may have a phase of its own."""
+    phases, above = workflow.tallies.order_by("phase").values_list("phase", flat=True), Q()
+    while last := list(phases.filter(above)[20 * CHUNK : 20 * CHUNK + 1]):
+        yield above & Q(phase__lte=last[0])
+        above = Q(phase__gt=last[0])
+    yield above
+
+
+def _of_tallies(workflow: Workflow, phases: Q) -> Iterator[Finding]:
+    counted = {row[:-1]: row[-1] for row in workflow.tallies.filter(phases).values_list(*TALLY_KEY, "count")}
+    jobs = Job.objects.filter(phases, workflow=workflow, progress__in=Progress.values)
+    there = {row[:-1]: row[-1] for row in jobs.values_list(*TALLY_KEY).annotate(Count("id"))}
+    for key in sorted(key for key in counted.keys() | there.keys() if counted.get(key) != there.get(key)):
+        progress, phase, problem, site_id = key
+        what = f"{problem or progress} in phase {phase} at {Site.objects.filter(id=site_id).first()}"
+        yield Finding(Kind.WRONG_COUNT, f"it counts {counted.get(key, 0)} jobs as {what}, and has {there.get(key, 0)}")
+
+
+def _of_barriers(workflow: Workflow, barriers: list[Barrier]) -> Iterator[Finding]:
+    names = [each.subject for each in barriers if each.kind == Barrier.Kind.JOBS]
+    jobs = Job.objects.filter(workflow=workflow, name__in=names).values_list("name")
+    members = {
+        name: rest for name, *rest in jobs.annotate(Count("id"), left=Count("id", filter=~Q(state=JobState.DONE)))
+    }
+    edges = Dependency.objects.filter(barrier__in=barriers).order_by().values_list("barrier_id", "satisfied")
+    told = {(barrier_id, satisfied): count for barrier_id, satisfied, count in edges.annotate(Count("id"))}
+    for barrier in barriers:
+        total, left = (
+            members.get(barrier.subject, (0, 0)) if barrier.kind == Barrier.Kind.JOBS else (1, int(not barrier.met))
+        )
+        if (barrier.members, barrier.outstanding, barrier.met) != (total, left, not left):
+            counted = f"{barrier.outstanding} of {barrier.members} left, and as {'met' if barrier.met else 'unmet'}"
+            yield Finding(Kind.WRONG_COUNT, f"it counts {barrier} with {counted}; {left} of {total} are left")
+        if not barrier.changed and (behind := told.get((barrier.id, not barrier.met))):
+            kind, news = (Kind.STUCK, "is met") if barrier.met else (Kind.WRONG_STATE, "is not met")
+            yield Finding(kind, f"{behind} of the jobs that wait for {barrier} will never be told that it {news}")

@@ -1,0 +1,142 @@
+"""Each job against its attempts, its history and its dependencies, a chunk of jobs at a time."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from django.db.models import Count, Q, QuerySet, Sum
+
+from sites.database import chunks, id_chunks
+from transfers.models import Transfer
+from workflows import states
+from workflows.audit.findings import Finding, Kind
+from workflows.models import Attempt, AttemptState, Dependency, Event, Job, JobState, Outcome, Workflow
+from workflows.models.choices import FINISHED_JOB, LIVE_ATTEMPT
+
+J, A = JobState, AttemptState
+
+OF_JOB = ("id", "name", "state", "outcome", "progress", "problem", "unmet", "attempt_count", "latest_attempt_id")
+OF_ATTEMPT = (
+    *("id", "job_id", "execution", "state", "batch_state", "problem", "resolution"),
+    *("may_be_running", "cancel_requested", "cleanup_due", "cleaned"),
+)
+OF_EVENT = ("job_id", "attempt_id", "old_state", "new_state")
+MOVES = {"job": states.JOB_MOVES, "attempt": states.ATTEMPT_MOVES | {"": {A.PREPARING}}}
+
+
+def check(workflow: Workflow) -> Iterator[Finding]:
+    whole_history, totals = _has_whole_history(workflow), Counter[str]()
+    for ids in id_chunks(Job.objects.filter(workflow=workflow)):
+        attempts = _by_job(Attempt.objects.filter(job_id__in=ids), OF_ATTEMPT)
+        events = _by_job(Event.objects.filter(job_id__in=ids).exclude(new_state=""), OF_EVENT)
+        unmet = {} if workflow.kind else _unmet(ids)
+        undelivered = _count_transfers(
+            [it.id for each in attempts.values() for it in each if it.state == A.DONE], totals
+        )
+        totals.update(jobs=len(ids), attempts=sum(map(len, attempts.values())))
+        for job in Job.objects.filter(id__in=ids).values_list(*OF_JOB, named=True):
+            found = [
+                *_of_job(job, attempts[job.id]),
+                *_of_history(job, attempts[job.id], events[job.id], whole_history),
+            ]
+            if not workflow.kind and job.unmet != (edges := unmet.get(job.id, 0)):
+                found.append(Finding(Kind.WRONG_COUNT, f"counts {job.unmet} unmet dependencies, and has {edges}"))
+            for attempt in (each for each in attempts[job.id] if each.id in undelivered):
+                text = f"has attempt {attempt.id} as done, with {undelivered[attempt.id]} of its outputs not delivered"
+                found.append(Finding(Kind.LOST_OUTPUT, text))
+            yield from (Finding(kind, f"job {job.id} ({job.name}) {text}") for kind, text in found)
+    for name in ("jobs", "attempts", "input_bytes", "output_bytes"):
+        if (counted := getattr(workflow.summary, name)) != totals[name]:
+            what = name.replace("_", " ")
+            yield Finding(Kind.WRONG_COUNT, f"its summary counts {counted} {what}, and there are {totals[name]}")
+
+
+def _by_job(rows: QuerySet[Any], fields: Sequence[str]) -> dict[int, list[Any]]:
+    found = defaultdict(list)
+    # Sorted here: asked for that order, the database may choose to walk the whole table in it.
+    for row in sorted(rows.values_list(*dict.fromkeys(("id", *fields)), named=True)):
+        found[row.job_id].append(row)
+    return found
+
+
+def _unmet(job_ids: Sequence[int]) -> dict[int, int]:
+    edges = Dependency.objects.filter(job_id__in=job_ids).order_by().values_list("job_id")
+    return dict(edges.annotate(unmet=Count("id", filter=Q(satisfied=False))))
+
+
+def _count_transfers(done_ids: Iterable[int], totals: Counter[str]) -> Counter[int]:
+    """Adds these attempts' bytes to the totals. Returns how many outputs each has that are not delivered."""
+    undelivered = Counter[int]()
+    for ids in chunks(done_ids):
+        groups = Transfer.objects.filter(attempt_id__in=ids).values_list("attempt_id", "direction", "state")
+        for attempt_id, direction, state, files, size in groups.annotate(Count("id"), Sum("size")):
+            totals[f"{direction}_bytes"] += size
+            if direction == Transfer.Direction.OUTPUT and state != Transfer.State.DONE:
+                undelivered[attempt_id] += files
+    return undelivered
+
+
+def _of_job(job: Any, attempts: Sequence[Any]) -> Iterator[Finding]:
+    latest = attempts[-1] if attempts else None
+    if (job.attempt_count, job.latest_attempt_id) != (len(attempts), latest and latest.id):
+        text = (
+            f"counts {job.attempt_count} attempts up to {job.latest_attempt_id}, and has {[it.id for it in attempts]}"
+        )
+        yield Finding(Kind.WRONG_COUNT, text)
+    facts = (latest.state, latest.batch_state, latest.problem) if latest else ("", "", "")
+    if (job.progress, job.problem) != (due := states.progress_of(job.state, *facts)):
+        yield Finding(Kind.WRONG_STATE, f"is counted as {job.problem or job.progress}, and is {due[1] or due[0]}")
+    if job.state == J.ATTEMPTING and (not latest or latest.state == A.DONE or latest.resolution):
+        yield Finding(Kind.STUCK, "is attempting, with neither a live attempt nor an open problem")
+    if job.outcome in (Outcome.SUCCEEDED, Outcome.BLESSED) and facts[0] != A.DONE:
+        yield Finding(Kind.LOST_OUTPUT, f"has {job.outcome} as its outcome, and its latest attempt is not done")
+    for execution, times in Counter(each.execution for each in attempts if each.state == A.DONE).items():
+        if times > 1:
+            yield Finding(Kind.RAN_TWICE, f"has {times} attempts that are done in execution {execution}")
+    for attempt in attempts:
+        for kind, text in _of_attempt(job, attempt, attempt is latest):
+            yield Finding(kind, f"has attempt {attempt.id}, which {text}")
+
+
+def _of_attempt(job: Any, attempt: Any, is_latest: bool) -> Iterator[Finding]:
+    live, current = attempt.state in LIVE_ATTEMPT, is_latest and job.state == J.ATTEMPTING
+    swept = attempt.cleanup_due or attempt.cleaned
+    if not is_latest and (live or attempt.may_be_running):
+        yield Finding(Kind.RAN_TWICE, "may be running beside a later one")
+    elif (live and not current) or (attempt.may_be_running and not (live or attempt.cancel_requested)):
+        yield Finding(Kind.ORPHAN_JOB, "is no longer wanted, and is not being cancelled")
+    if attempt.state == A.DISPATCHED and not attempt.may_be_running:
+        yield Finding(Kind.STUCK, "is dispatched, and is not being polled for")
+    if current and swept:
+        yield Finding(Kind.LOST_OUTPUT, "is not finished, though its directory is given up for removal")
+    if job.state in FINISHED_JOB and not swept:
+        yield Finding(Kind.ORPHAN_FILE, "keeps its directory, though the job is finished")
+
+
+def _has_whole_history(workflow: Workflow) -> bool:
+    """Pruning takes the loops' routine steps, the oldest first, and the start of an attempt is one."""
+    first = Attempt.objects.filter(workflow=workflow).order_by("id").values_list("id", "job_id").first()
+    return not first or Event.objects.filter(job_id=first[1], attempt_id=first[0], old_state="", reason="").exists()
+
+
+def _of_history(job: Any, attempts: Sequence[Any], events: Sequence[Any], whole: bool) -> Iterator[Finding]:
+    # By attempt. None is the job itself.
+    last: dict[int | None, str] = {None: J.PENDING}
+    dispatched = Counter[int]()
+    for _, _, attempt_id, old, new in events:
+        if new not in MOVES["attempt" if attempt_id else "job"].get(old, ()):
+            yield Finding(Kind.WRONG_STATE, f"{_in(attempt_id)} went from {old} to {new}, which is not allowed")
+        elif whole and old != (before := last.get(attempt_id, "")):
+            yield Finding(Kind.WRONG_STATE, f"{_in(attempt_id)} went from {before} to {old} with no event")
+        last[attempt_id] = new
+        if new == A.DISPATCHED:
+            dispatched[attempt_id] += 1
+    for attempt_id, state in [(None, job.state), *((each.id, each.state) for each in attempts)]:
+        if whole and state != (before := last.get(attempt_id, "")):
+            yield Finding(Kind.WRONG_STATE, f"{_in(attempt_id)} went from {before} to {state} with no event")
+    for attempt_id in (id for id, times in dispatched.items() if times > 1):
+        yield Finding(Kind.RAN_TWICE, f"has attempt {attempt_id}, which was dispatched {dispatched[attempt_id]} times")
+
+
+def _in(attempt_id: int | None) -> str:
+    return f"has attempt {attempt_id}, which" if attempt_id else "itself"

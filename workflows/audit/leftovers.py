@@ -1,0 +1,83 @@
+"""What lies in a login's directories and belongs to nothing. Each thing's row is committed before it is made."""
+
+import posixpath
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+
+from sites.database import chunks
+from sites.errors import SiteFault
+from sites.models import Login, slug
+from sites.pools.models import Pilot
+from sites.shells import call
+from transfers.models import Copy, Spooled, Task
+from transfers.movers.detached import directory
+from workflows.audit.asking import ask, present
+from workflows.audit.findings import Finding, Kind, Look
+from workflows.models import Attempt, Stray
+
+PATHS_PER_REPLY = 50_000
+
+# Given some paths, it returns those that are accounted for, and perhaps others.
+Owned = Callable[[Sequence[str]], set[str]]
+
+
+def looks(login: Login) -> Iterator[Look]:
+    places: list[tuple[str, str, Owned, str]] = [(login.spool, "[0-9]*", _of_spool, "file on its way to or from tape")]
+    for root in dict.fromkeys(storage.root_of(login) for storage in login.storages()):
+        places += [
+            (f"{root}/jobs/{slug(login.user.username)}", "*/[0-9]*", _of_attempts, "attempt"),
+            (f"{root}/input", "[0-9]*", _of_copies, "staged input"),
+            (f"{root}/.swif", "task-*", _of_tasks, "mover's task"),
+            (f"{root}/.swif/pilots", "pilot-*", _of_pilots, "pilot"),
+        ]
+    for top, pattern, owned, owner in places:
+        for paths in chunks(_entries(login, top, pattern)):
+            yield partial(_unowned, login, paths, owned, owner)
+
+
+def _entries(login: Login, top: str, pattern: str) -> Iterator[str]:
+    after = ""
+    while True:
+        replies = ask(login, [call("entries", top, pattern, after, PATHS_PER_REPLY)])
+        for kind, after in replies:
+            if kind == "denied":
+                raise SiteFault(f"{after} cannot be read")
+            yield after
+        if len(replies) < PATHS_PER_REPLY:
+            return
+
+
+def _unowned(login: Login, paths: Sequence[str], owned: Owned, owner: str) -> Iterator[Finding]:
+    for path in present(login, sorted(set(paths) - owned(paths))):
+        yield Finding(Kind.ORPHAN_FILE, f"{path} belongs to no {owner}")
+
+
+def _numbers(paths: Sequence[str]) -> list[int]:
+    names = (posixpath.basename(path).removesuffix(".part") for path in paths)
+    return [int(name) for name in names if name.isascii() and name.isdecimal() and len(name) < 19]
+
+
+def _of_attempts(paths: Sequence[str]) -> set[str]:
+    # In this order, since a directory passes from an attempt to a stray.
+    attempts = Attempt.objects.filter(id__in=_numbers(paths), cleaned=False)
+    strays = Stray.objects.filter(attempt_id__in=_numbers(paths))
+    return {*attempts.values_list("directory", flat=True), *strays.values_list("directory", flat=True)}
+
+
+def _of_copies(paths: Sequence[str]) -> set[str]:
+    return {path for copy in Copy.objects.filter(file_id__in=_numbers(paths)) for path in (copy.path, copy.partial)}
+
+
+def _of_tasks(paths: Sequence[str]) -> set[str]:
+    return set(map(directory, Task.objects.filter(token__in=[path.rpartition("-")[2] for path in paths])))
+
+
+def _of_pilots(paths: Sequence[str]) -> set[str]:
+    pilots = Pilot.objects.filter(name__in=list(map(posixpath.basename, paths)), followed=True)
+    return set(pilots.values_list("directory", flat=True))
+
+
+def _of_spool(paths: Sequence[str]) -> set[str]:
+    # An output lies in a directory of its own.
+    spooled = Spooled.objects.filter(id__in=_numbers(paths)).values_list("path", flat=True)
+    return {each for path in spooled for each in (path, posixpath.dirname(path))}

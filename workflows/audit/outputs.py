@@ -1,0 +1,102 @@
+"""Delivered files against what was delivered, and what broken copies may have left beside them."""
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime, timedelta
+from functools import partial
+
+from django.db.models import Exists, F, Max, OuterRef, Q
+from django.utils import timezone
+
+from sites.database import id_chunks
+from sites.models import Login
+from sites.places import home_of
+from sites.shells import call
+from transfers import versions
+from transfers.loops.transfer import partial_file
+from transfers.models import UNSETTLED, Transfer, on_tape, path_of
+from transfers.movers import Source
+from transfers.movers.sftp_copying import SLOWEST_DISK
+from workflows.audit.asking import ask, present
+from workflows.audit.findings import Finding, Kind, Look
+from workflows.models import Attempt, JobState
+
+State = Transfer.State
+
+
+def looks(login: Login, since: datetime, checksums: bool) -> Iterator[Look]:
+    recent = Q(finished_at__gte=since) | Q(finished_at=None, queued_at__gte=since)
+    outputs = Transfer.objects.filter(recent, login=login, direction=Transfer.Direction.OUTPUT)
+    for state in (State.DONE, State.FAILED, State.CANCELLED):
+        for ids in id_chunks(outputs.filter(state=state)):
+            yield partial(_of_parts, login, ids)
+            if state == State.DONE:
+                yield partial(_of_files, login, ids, checksums)
+
+
+def _of_parts(login: Login, ids: Sequence[int]) -> Iterator[Finding]:
+    parts = {partial_file(it): it for it in Transfer.objects.filter(id__in=ids) if not on_tape(it.remote)}
+    for path in present(home_of(login), parts) if parts else ():
+        yield Finding(Kind.PARTIAL_OUTPUT, f"{path} is what a broken copy has left of {path_of(parts[path].remote)}")
+
+
+def _of_files(login: Login, ids: Sequence[int], checksums: bool) -> Iterator[Finding]:
+    """Only of jobs that are done by that attempt. What a rollback has disowned may be removed or replaced."""
+    counts = Attempt.objects.filter(
+        id=OuterRef("attempt_id"), job__latest_attempt_id=F("id"), job__state=JobState.DONE, job__superseded=False
+    )
+    delivered = [it for it in Transfer.objects.filter(Exists(counts), id__in=ids) if not _may_have_expired(login, it)]
+    found = versions.look(login, {each.remote for each in delivered})
+    sums = _checksums(login, found) if checksums else {}
+    wrong = {}
+    for transfer in delivered:
+        file, checksum = found[transfer.remote], sums.get(transfer.remote) or found[transfer.remote].checksum
+        if file.error:
+            yield _finding(Kind.LOST_OUTPUT, transfer, "is gone" if file.absent else f"cannot be read: {file.error}")
+        elif file.size != transfer.size:
+            wrong[transfer] = f"has {file.size} bytes, not {transfer.size}"
+        elif checksum.startswith("md5:") and transfer.checksum.startswith("md5:") and checksum != transfer.checksum:
+            wrong[transfer] = f"has the checksum {checksum}, not {transfer.checksum}"
+    replaced = _replaced(list(wrong))
+    yield from (_finding(Kind.PARTIAL_OUTPUT, it, text) for it, text in wrong.items() if it.id not in replaced)
+
+
+def _finding(kind: Kind, transfer: Transfer, text: str) -> Finding:
+    when = f"{transfer.finished_at:%Y-%m-%d %H:%M} UTC"
+    return Finding(
+        kind, f"{transfer.remote.removeprefix('file:')}, delivered by attempt {transfer.attempt_id} at {when}, {text}"
+    )
+
+
+def _may_have_expired(login: Login, transfer: Transfer) -> bool:
+    """Retention removes calls' outputs from the store."""
+    age = timezone.now() - (transfer.finished_at or transfer.queued_at)
+    if age < timedelta(days=1) or not (days := (home := home_of(login)).site.results_days):
+        return False
+    return age > timedelta(days=days) and path_of(transfer.remote).startswith(f"{home.results}/")
+
+
+def _checksums(login: Login, found: dict[str, Source]) -> dict[str, str]:
+    files = {path_of(uri): file.size for uri, file in found.items() if not (on_tape(uri) or file.error)}
+    calls, seconds = [call("checksum", path) for path in files], 60 + sum(files.values()) / SLOWEST_DISK
+    return {f"file:{path}": checksum for path, checksum in ask(home_of(login), calls, seconds)} if files else {}
+
+
+def _replaced(transfers: Sequence[Transfer]) -> set[int]:
+    """Those over which another attempt has delivered a file of its own, or is about to."""
+    if not transfers:
+        return set()
+    same = Transfer.objects.filter(direction=Transfer.Direction.OUTPUT, remote__in=[each.remote for each in transfers])
+    coming = set(same.filter(state__in=UNSETTLED).values_list("remote", flat=True))
+    done = same.filter(state=State.DONE, finished_at__gte=min(each.queued_at for each in transfers))
+    # Of two copies that were under way together, either may have come last.
+    others = dict(
+        done.exclude(id__in=[each.id for each in transfers]).values_list("remote").annotate(Max("finished_at"))
+    )
+    last_wrong = {each.remote: each.id for each in sorted(transfers, key=lambda each: each.id)}
+    return {
+        each.id
+        for each in transfers
+        if each.remote in coming
+        or each.id != last_wrong[each.remote]
+        or (each.remote in others and others[each.remote] > each.queued_at)
+    }

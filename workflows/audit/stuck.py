@@ -1,0 +1,93 @@
+"""Work that no loop is going to take. What waits for a reason that its user can read is not stuck."""
+
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+from functools import partial
+
+from django.db.models import Exists, OuterRef, Q
+from django.utils import timezone
+
+from sites import holds
+from sites.leases import SAFETY_NET_SECONDS
+from sites.models import GLOBAL_LOOPS, Lease, Login, Loop
+from transfers.models import Task, Transfer
+from workflows import scheduling, summaries
+from workflows.audit.findings import Finding, Kind, Look
+from workflows.models import Attempt, AttemptState, Workflow
+from workflows.models.choices import IN_BATCH_SYSTEM
+
+A = AttemptState
+
+# A wake-up that a crash has lost is made up for well within this.
+QUIET_FOR = timedelta(minutes=1)
+
+
+def check(workflow: Workflow) -> Iterator[Finding]:
+    """The analysis loop looks only at the workflows that are marked for it."""
+    if workflow.summary.needs_analysis:
+        return
+    if workflow.rollbacks.exists():
+        yield unmarked("a rollback is unfinished")
+    if workflow.suspended:
+        return
+    if workflow.barriers.filter(changed=True).exists():
+        yield unmarked("jobs have yet to be told of their antecedents")
+    counts = summaries.count(workflow.id)
+    if scheduling.room(workflow, counts).size and (job := scheduling.unblocked(workflow, counts.phase).first()):
+        yield unmarked(f"job {job.id} ({job.name}) could start")
+
+
+def unmarked(work: str, loop: Loop = Loop.ANALYSIS) -> Finding:
+    return Finding(Kind.STUCK, f"{work}, and the {loop} loop is not going to look")
+
+
+def looks(login: Login) -> Iterator[Look]:
+    """At attempts that a loop has passed over, though nothing is in their way."""
+    quiet = ~Q(scheduling.has_unsettled_transfers("id")) & Q(may_be_running=False)
+    unmoved = Transfer.objects.filter(
+        attempt_id=OuterRef("id"), state__in=[Transfer.State.QUEUED, Transfer.State.READY]
+    )
+    work = [
+        (Loop.ANALYSIS, quiet & Q(state=A.PREPARING, awaited_image=""), "has all of its inputs"),
+        (Loop.ANALYSIS, quiet & Q(state=A.REAPING, outputs_queued=True), "has no output left to deliver"),
+        (Loop.REAP, quiet & Q(state=A.REAPING, outputs_queued=False), "has outputs to be looked for"),
+        (Loop.REAP, quiet & Q(cleanup_due=True), "has a directory to be removed"),
+        (Loop.DISPATCH, quiet & Q(state=A.READY, workflow__suspended=False), "is ready to be submitted"),
+        (Loop.TRANSFER, Q(Exists(unmoved), state__in=[A.PREPARING, A.REAPING]), "has files to be moved"),
+    ]
+    return (partial(_passed_over, login, *each) for each in work)
+
+
+def _passed_over(login: Login, loop: Loop, condition: Q, what: str) -> Iterator[Finding]:
+    if not (looked_at := _at_rest_since(login, loop)) or _is_full(login, loop):
+        return
+    unchanged = Q(workflow__summary__updated_at__lt=min(looked_at, timezone.now() - QUIET_FOR))
+    attempts = Attempt.objects.filter(condition, unchanged, login=login)
+    for workflow in Workflow.objects.filter(id__in=set(attempts.values_list("workflow_id", flat=True).distinct())):
+        if loop == Loop.DISPATCH and summaries.count(workflow.id).total(IN_BATCH_SYSTEM) >= workflow.max_concurrent:
+            continue
+        if (
+            first := attempts.filter(workflow=workflow).order_by("id").values_list("id", flat=True).first()
+        ) is not None:
+            yield Finding(Kind.STUCK, f"attempt {first} of {workflow} {what}, and the {loop} loop has passed it over")
+
+
+def _at_rest_since(login: Login, loop: Loop) -> datetime | None:
+    """When the last pass began, if that found nothing left to do and nothing has woken the loop since."""
+    lease = Lease.objects.filter(
+        loop=loop, scope=0 if loop in GLOBAL_LOOPS else login.id, hold_reason="", error=""
+    ).first()
+    if not lease or not lease.finished_at or lease.expires_at != lease.finished_at:
+        return None
+    resting = (lease.due_at - lease.finished_at).total_seconds() >= SAFETY_NET_SECONDS
+    return lease.finished_at - timedelta(seconds=lease.duration or 0) if resting else None
+
+
+def _is_full(login: Login, loop: Loop) -> bool:
+    if loop == Loop.TRANSFER:
+        return Task.objects.filter(login=login).exists()
+    if loop != Loop.DISPATCH:
+        return False
+    running = Attempt.objects.filter(may_be_running=True, login=login)
+    at_limit = bool(login.site.max_jobs) and running.count() >= (login.site.max_jobs or 0)
+    return at_limit or holds.not_over().filter(site_id=login.site_id).exists()

@@ -1,0 +1,71 @@
+"""For `swifsite audit`: each stream against the streams below it, its jobs and the rules."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from django.db.models import QuerySet
+
+from sites.database import CHUNK, chunks, id_chunks
+from workflows import plugins
+from workflows.audit.findings import Finding, Kind
+from workflows.audit.stuck import unmarked
+from workflows.models import JobState, Workflow
+from workflows.pipelines import statuses, tree
+from workflows.pipelines.models import Due, Instance, Stream
+from workflows.pipelines.rules import Standing
+from workflows.pipelines.statuses import HELD, JobFacts
+
+OWN = ("stream_id", "process_id", "job_id", "execution", "status", "job__name", "job__unmet")
+
+Sums = dict[int | None, Counter[str]]
+
+
+def check(workflow: Workflow) -> Iterator[Finding]:
+    yield from _of_streams(workflow, Stream.objects.filter(task_id=tree.of(workflow).top.id), defaultdict(Counter))
+    if not workflow.summary.needs_analysis and plugins.of(workflow).can_advance(workflow):
+        yield unmarked("streams or processes are ready to go on")
+
+
+def _of_streams(workflow: Workflow, streams: QuerySet[Stream], sums: Sums) -> Iterator[Finding]:
+    """And of all below them, depth first, so that few are in memory. It adds to their parents' `sums`."""
+    tasks = tree.of(workflow).tasks
+    for ids in (chunk for many in id_chunks(streams.filter(latest=True), 100 * CHUNK) for chunk in chunks(many)):
+        below: Sums = defaultdict(Counter)
+        yield from _of_streams(workflow, Stream.objects.filter(parent_id__in=ids), below)
+        instances = defaultdict(list)
+        rows: Any = Instance.objects.filter(stream_id__in=ids)
+        for row in rows.values_list(*OWN, *(f"job__{name}" for name in JobFacts._fields), named=True):
+            instances[row.stream_id].append(row)
+        for stream in Stream.objects.filter(id__in=ids).defer("arguments", "earlier"):
+            own = {each.process_id: each.status for each in instances[stream.id]}
+            standing = Standing(tasks[stream.task_id], own, below[stream.id])
+            sums[stream.parent_id] += standing.counts()
+            for kind, text in _of_stream(stream, standing, len(own)):
+                yield Finding(kind, f"stream {standing.task.name}[{stream.path}] {text}")
+            yield from _of_instances(instances[stream.id])
+
+
+def _of_stream(stream: Stream, standing: Standing, instances: int) -> Iterator[Finding]:
+    if stream.below != standing.below:
+        yield Finding(Kind.WRONG_COUNT, f"counts {stream.below} below it, and has {dict(standing.below)}")
+    if stream.status != (status := standing.status(stream.status)):
+        yield Finding(Kind.WRONG_STATE, f"is recorded as {stream.status}, and is {status}")
+    if stream.due != Due.EXPAND and instances != len(standing.statuses):
+        yield Finding(Kind.STUCK, f"has jobs for {instances} of its {len(standing.statuses)} processes")
+    before = dict(standing.statuses)
+    standing.decide()
+    for process in () if stream.due else standing.task.in_order:
+        if (was := before[process.id]) != (due := standing.statuses[process.id]):
+            yield Finding(Kind.STUCK, f"has {process.name} as {was}, which by the rules is {due}")
+
+
+def _of_instances(instances: Sequence[Any]) -> Iterator[Finding]:
+    for each in instances:
+        job, name = JobFacts(*each[len(OWN) :]), f"job {each.job_id} ({each.job__name})"
+        if (each.status, each.execution) != (status := statuses.of_job(job, each.status), job.execution):
+            recorded = f"{each.status} in execution {each.execution}"
+            yield Finding(Kind.WRONG_STATE, f"{name} is recorded as {recorded}, and is {status} in {job.execution}")
+        elif job.state == JobState.PENDING and bool(each.job__unmet) != (each.status in HELD):
+            kind, held = (Kind.STUCK, "held back") if each.job__unmet else (Kind.WRONG_STATE, "free to start")
+            yield Finding(kind, f"{name} is {each.status}, and yet {held}")
