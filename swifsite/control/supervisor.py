@@ -26,6 +26,7 @@ log = logging.getLogger(__name__)
 
 WATCH_SECONDS = 1
 HUNG_AFTER_SECONDS = 10
+BUSY_WITHIN_SECONDS = 5
 START_UP_SECONDS = 30
 STOP_SECONDS = 5
 
@@ -92,7 +93,7 @@ class Workers(Service):
     def trouble(self) -> str:
         try:
             beat = Cluster.objects.filter(name=self.cluster).values_list("beat_at", flat=True).first()
-            if beat != self.last_beat or (time.monotonic() > self.deadline and self._all_busy()):
+            if beat != self.last_beat or (time.monotonic() > self.deadline and self._is_busy()):
                 self.last_beat, self.deadline = beat, time.monotonic() + HUNG_AFTER_SECONDS
         except DatabaseError as error:
             # The cluster cannot beat without the database, and a new one would do no better.
@@ -101,8 +102,12 @@ class Workers(Service):
             connection.close()
         return super().trouble() or ("is hung" if time.monotonic() > self.deadline else "")
 
-    def _all_busy(self) -> bool:
-        """With every worker in a long pass, the heartbeat has to wait its turn."""
+    def _is_busy(self) -> bool:
+        """The heartbeat has to wait its turn: behind many short passes, or with every worker in a long one."""
+        lately = timezone.now() - timedelta(seconds=BUSY_WITHIN_SECONDS)
+        ended = Lease.objects.filter(holder_host=socket.gethostname(), finished_at__gt=lately)
+        if any(map(self.group.holds, set(ended.values_list("holder_pid", flat=True)))):
+            return True
         holders = set(leases.held_on_this_host().values_list("holder_pid", flat=True))
         return sum(map(self.group.holds, holders)) >= settings.Q_CLUSTER["workers"]
 
