@@ -121,6 +121,8 @@ def main() -> None:
     # A request makes many values that live as long as it does, and few cycles.
     gc.set_threshold(50_000)
     signal.signal(signal.SIGPROF, stop)
+    # If the worker that asked has been killed, there is nothing to say.
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     while select.select([sys.stdin], [], [], IDLE_SECONDS)[0] and (line := sys.stdin.readline()):
         results = serve(json.loads(line))
         print(f'{{"programs": {json.dumps(list(programs))}, "results": [{", ".join(results)}]}}', flush=True)
