@@ -180,6 +180,8 @@ class Connection:
                 raise ClientError(f"the request is larger than the proxy at {self.url} allows") from None
             error = NoReply if status in GATEWAY_ERRORS else Unreachable if status >= 500 else ClientError
             raise error(f"the server at {self.url} answered with status {status}, and not as Swif does") from None
+        if reply.get("retry"):
+            raise NoReply(detail)
         if status == 401:
             why = detail if self.token or self.cert else "there is no token; run `swif2 login`, or set SWIF_TOKEN"
             raise NotSignedIn(f"{self.url} refused us: {why}")

@@ -15,6 +15,7 @@ from django_q.tasks import async_task
 
 from sites import batch, leases
 from sites.models import Lease
+from swifsite import outages
 from swifsite.control import tasks
 from swifsite.control.processes import settle_memory
 
@@ -24,6 +25,7 @@ BEAT_SECONDS = 3
 # It looks often just after a pass, when more work is likely, and less often the longer nothing happens.
 BUSY_POLL_SECONDS = 0.025
 IDLE_POLL_SECONDS = 0.2
+OUTAGE_POLL_SECONDS = 0.5
 
 
 class LoopBroker(ORM):
@@ -38,6 +40,18 @@ class LoopBroker(ORM):
         settle_memory()
 
     def dequeue(self) -> list[Any] | None:
+        # django-q2 would sleep for 10 s on an error.
+        with outages.sitting_out():
+            return self._dequeue()
+        time.sleep(OUTAGE_POLL_SECONDS)
+        return None
+
+    def acknowledge(self, task_id: Any) -> None:
+        # The monitor would die of an error. A task that is delivered again does no harm.
+        with outages.sitting_out():
+            super().acknowledge(task_id)
+
+    def _dequeue(self) -> list[Any] | None:
         close_old_connections()
         queued = self._queue_due_passes()
         now = time.monotonic()

@@ -10,6 +10,7 @@ from django.utils import timezone
 from sites import leases
 from sites.leases import Turn
 from sites.models import Lease, Loop
+from swifsite import outages
 from swifsite.control.models import Cluster
 from transfers.catalog import crawler
 from transfers.loops import tape, transfer
@@ -69,6 +70,7 @@ def run_loop(lease_id: int) -> Turn | None:
     return turn
 
 
+@outages.sitting_out()
 def run_from(lease_id: int) -> None:
     """Run a pass, then the one that takes its work further, and so on: a job's steps need not each be queued."""
     for _ in range(PASSES_PER_TASK):
@@ -89,6 +91,7 @@ def _after(turn: Turn) -> int | None:
     return min(woken)[1] if woken else None
 
 
+@outages.sitting_out()
 def beat(cluster: str) -> None:
     if not Cluster.objects.filter(name=cluster).update(beat_at=timezone.now()):
         # Two workers may each have one of a new cluster's first beats.
