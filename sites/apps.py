@@ -1,6 +1,8 @@
 from django.apps import AppConfig
+from django.db.backends.signals import connection_created
 from django.db.models.signals import pre_migrate
 
+from sites import turnstile
 from sites.database import use_exact_collation
 
 
@@ -9,3 +11,4 @@ class SitesConfig(AppConfig):
 
     def ready(self) -> None:
         pre_migrate.connect(use_exact_collation, sender=self)
+        connection_created.connect(turnstile.install)
