@@ -2,10 +2,12 @@
 
 import hashlib
 import json
+from array import array
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any, TypeVar
 
+from django.core.exceptions import EmptyResultSet
 from django.db import DEFAULT_DB_ALIAS, connections, models
 from django.db.models.lookups import Exact
 
@@ -17,6 +19,7 @@ CHUNK = 500
 STATEMENT_BYTES = 10**6
 # A CASE is searched from its start for each row.
 CASES = 100
+WORTH_A_STATEMENT = 20
 
 
 class Flag(models.BooleanField):
@@ -62,6 +65,22 @@ def id_chunks(rows: models.QuerySet[Any], size: int = CHUNK) -> Iterator[list[in
         last = ids[-1]
 
 
+def all_ids(rows: models.QuerySet[Any]) -> "array[int]":
+    """In the rows' order, at 8 bytes each. MySQL's usual cursor would first make a tuple of every one."""
+    connection: Any = connections[DEFAULT_DB_ALIAS]
+    ids = rows.values_list("id", flat=True)
+    if connection.vendor != "mysql":
+        return array("q", ids.iterator(10_000))
+    try:
+        statement = ids.query.sql_with_params()
+    except EmptyResultSet:
+        return array("q")
+    connection.ensure_connection()
+    with connection.wrap_database_errors, connection.connection.cursor(connection.Database.cursors.SSCursor) as cursor:
+        cursor.execute(*statement)
+        return array("q", (row[0] for some in iter(lambda: cursor.fetchmany(10_000), ()) for row in some))
+
+
 def insert_rows(model: type[models.Model], rows: Sequence[Mapping[str, Any]]) -> None:
     """Insert rows that all have the same keys, about ten times faster than `bulk_create`."""
     if not rows:
@@ -77,7 +96,10 @@ def insert_rows(model: type[models.Model], rows: Sequence[Mapping[str, Any]]) ->
     insert = f"INSERT INTO {model._meta.db_table} ({', '.join(map(_column, fields))}) VALUES "
     with connection.cursor() as cursor:
         if connection.vendor != "mysql":
-            cursor.executemany(f"{insert}({', '.join(['%s'] * len(fields))})", zip(*columns, strict=True))
+            # The driver takes far longer to bind a value than SQLite does to store it.
+            terms = [_constant(values) if len(rows) >= WORTH_A_STATEMENT else "%s" for values in columns]
+            bound = [values for values, term in zip(columns, terms, strict=True) if term == "%s"]
+            cursor.executemany(f"{insert}({', '.join(terms)})", zip(*bound, strict=True) if bound else [()] * len(rows))
             return
         for batch in _statements(columns, len(rows)):
             cursor.execute(b"%s(%s)" % (insert.encode(), b"),(".join(map(b",".join, batch))))
@@ -124,11 +146,23 @@ def _prepare(field: Any, rows: Sequence[Mapping[str, Any]]) -> list[Any]:
     connection, name = connections[DEFAULT_DB_ALIAS], field.attname
     values = [row[name] for row in rows]
     if isinstance(field, models.JSONField):
-        return [None if value is None else json.dumps(value) for value in values]
+        return [None if value is None else "[]" if value == [] else json.dumps(value) for value in values]
     if isinstance(field, models.DateTimeField):
         prepared = {value: field.get_db_prep_save(value, connection) for value in set(values)}
         return [prepared[value] for value in values]
     return values
+
+
+def _constant(values: list[Any]) -> str:
+    """The SQL for a column that has one plain value in all its rows, or else a placeholder."""
+    first = values[0]
+    if first is None or isinstance(first, int):
+        term = "NULL" if first is None else str(int(first))
+    elif isinstance(first, str) and (first.isalpha() or first in ("", "[]", "{}")):
+        term = f"'{first}'"
+    else:
+        return "%s"
+    return term if values.count(first) == len(values) else "%s"
 
 
 def _statements(columns: Sequence[Sequence[Any]], most: int) -> Iterator[list[tuple[bytes, ...]]]:

@@ -10,7 +10,7 @@ from django.core.exceptions import BadRequest, DisallowedHost, RequestDataTooBig
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.shortcuts import render
 
-from workflows.actions.adding import MAX_IMPORT_BYTES
+from workflows.actions.importing import MAX_IMPORT_BYTES
 from workflows.formats import jsub
 from workflows.formats.amounts import exact
 from workflows.pipelines.formats import task_xml

@@ -40,7 +40,7 @@ class InProcess(client.Client):
         self.client = Client(headers={"Authorization": f"Token {self.token}"})
         self.transport = self
 
-    def send(self, method, path, headers, body, timeout, sink=None):
+    def send(self, method, path, headers, body, timeout, sink=None, on_sent=None):
         data = body if isinstance(body, bytes) else os.pread(body.fileno(), 10**9, 0)
         response = self.client.generic(method, path, data, headers["Content-Type"], headers=headers)
         if response.streaming:

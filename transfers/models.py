@@ -1,3 +1,7 @@
+import hashlib
+import re
+import zlib
+
 from django.conf import settings
 from django.db import models
 from django.utils import timezone
@@ -9,6 +13,7 @@ from sites.models import Login, Storage
 NO_ATTEMPT = 0
 # The bits of a data key that tell the files of one tape apart.
 POSITION_BITS = 32
+LAST_DIGITS = re.compile(r"[0-9][0-9]?(?![0-9])")
 
 
 def on_tape(uri: str) -> bool:
@@ -20,8 +25,13 @@ def path_of(uri: str) -> str:
 
 
 def source_key(uri: str) -> int:
-    """A short stand-in for a path in indexes. A collision only keeps a staged copy for longer."""
-    return int(digest(uri)[:15], 16)
+    """A short stand-in for a path in indexes. A collision only keeps a staged copy for longer.
+
+    Paths that differ only in their numbers' last digits get neighbouring keys. Scattered keys would have each
+    job of a large import write to a page of the index of its own.
+    """
+    family = zlib.crc32(LAST_DIGITS.sub("", uri).encode())
+    return family >> 8 << 36 | int.from_bytes(hashlib.sha256(uri.encode()).digest()[:5]) >> 4
 
 
 def data_key(uri: str, volume: str, position: int) -> int:

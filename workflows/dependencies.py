@@ -2,15 +2,15 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from graphlib import CycleError, TopologicalSorter
+from graphlib import TopologicalSorter
 from typing import NamedTuple
 
-from django.db.models import Count, F, Max, Min, Q
+from django.db.models import Count, F, Q
 
-from sites.database import CHUNK, chunks, digest, insert_rows, update_rows
-from workflows.errors import Invalid, NotFound
+from sites.database import CHUNK, chunks, insert_rows, update_rows
+from workflows import cycles
+from workflows.errors import NotFound
 from workflows.models import Barrier, Dependency, Job, JobState, Progress
-from workflows.models.choices import FINISHED_JOB
 from workflows.summaries import Counts
 
 Kind = Barrier.Kind
@@ -19,12 +19,23 @@ STOPPED = [Progress.PROBLEM, Progress.ABANDONED]
 MAX_DEPTH_EXPLAINED = 50
 
 
-def find(workflow_id: int, kind: Kind, subjects: Iterable[str]) -> dict[str, Barrier]:
-    barriers = Barrier.objects.filter(workflow_id=workflow_id)
+class BarrierRow(NamedTuple):
+    id: int
+    subject: str
+    members: int
+    outstanding: int
+    met: bool
+    changed: bool
+
+
+def find(workflow_id: int, kind: Kind, subjects: Collection[str]) -> dict[str, BarrierRow]:
+    barriers, of_kind = Barrier.objects.filter(workflow_id=workflow_id), kind.value
+    if len(subjects) > CHUNK and not barriers.exists():
+        return {}
     return {
-        barrier.subject: barrier
-        for chunk in chunks(subjects)
-        for barrier in barriers.filter(key__in=[digest(kind, subject) for subject in chunk])
+        row[1]: BarrierRow._make(row)
+        for keys in chunks(Barrier.key_of(of_kind, subject) for subject in subjects)
+        for row in barriers.filter(key__in=keys).values_list(*BarrierRow._fields)
     }
 
 
@@ -47,7 +58,7 @@ def adjust_outstanding(workflow_id: int, differences: Mapping[str, int], *, join
     return list(barriers)
 
 
-def for_antecedents(workflow_id: int, names: Collection[str], new_jobs: Counter[str]) -> dict[str, Barrier]:
+def for_antecedents(workflow_id: int, names: Collection[str], new_jobs: Counter[str]) -> dict[str, BarrierRow]:
     """The barriers for these names. Those that have to be made count the `new_jobs`, which are about to be added."""
     barriers = find(workflow_id, Kind.JOBS, names)
     rows = []
@@ -64,22 +75,21 @@ def for_antecedents(workflow_id: int, names: Collection[str], new_jobs: Counter[
     return barriers | _create(workflow_id, Kind.JOBS, rows)
 
 
-def for_conditions(workflow_id: int, uris: Collection[str]) -> dict[str, Barrier]:
+def for_conditions(workflow_id: int, uris: Collection[str]) -> dict[str, BarrierRow]:
     """The barriers for these files. One that was seen before is looked for again: it may have gone since."""
     barriers = find(workflow_id, Kind.FILE, uris)
     seen = [barrier for barrier in barriers.values() if barrier.met]
     update_rows(
         Barrier, {each.id: {"met": False, "outstanding": 1, "changed": True, "checked_at": None} for each in seen}
     )
-    for barrier in seen:
-        barrier.met = False
+    barriers |= {each.subject: each._replace(met=False) for each in seen}
     rows = [{"subject": uri, "members": 1, "outstanding": 1, "met": False} for uri in uris if uri not in barriers]
     return barriers | _create(workflow_id, Kind.FILE, rows)
 
 
-def _create(workflow_id: int, kind: Kind, rows: Collection[Mapping[str, object]]) -> dict[str, Barrier]:
+def _create(workflow_id: int, kind: Kind, rows: Collection[Mapping[str, object]]) -> dict[str, BarrierRow]:
     common = {"workflow_id": workflow_id, "kind": kind.value}
-    insert_rows(Barrier, [{**row, **common, "key": digest(kind, row["subject"])} for row in rows])
+    insert_rows(Barrier, [{**row, **common, "key": Barrier.key_of(kind.value, str(row["subject"]))} for row in rows])
     return find(workflow_id, kind, [str(row["subject"]) for row in rows])
 
 
@@ -152,44 +162,6 @@ def unknown_antecedent(job_name: str, antecedent: str) -> NotFound:
     return NotFound(f"job {job_name}: its antecedent {antecedent} is not a job of this workflow")
 
 
-def check_phases(workflow_id: int, waiting: Mapping[str, int]) -> None:
-    """`waiting` gives, for each antecedent name, the lowest phase in which a job waits for it."""
-    for names in chunks(waiting):
-        jobs = Job.objects.filter(workflow_id=workflow_id, name__in=names).exclude(state__in=FINISHED_JOB)
-        for name, phase in jobs.values_list("name").annotate(Max("phase")):
-            if phase > waiting[name]:
-                raise _phase_cycle(name, phase, waiting[name])
-
-
-def _phase_cycle(name: str, phase: int, waiting_phase: int) -> Invalid:
-    return Invalid(
-        f"dependency cycle: a job in phase {waiting_phase} waits for {name},"
-        f" whose phase {phase} waits for phase {waiting_phase}"
-    )
-
-
-def check_whole_graph(workflow_id: int) -> None:
-    """Refuse a workflow in which some jobs could never start because they wait for each other."""
-    edges = Dependency.objects.filter(barrier__workflow_id=workflow_id, barrier__kind=Kind.JOBS).order_by()
-    edges = edges.exclude(job__state__in=FINISHED_JOB)
-    graph: TopologicalSorter[str] = TopologicalSorter()
-    waiting: dict[str, int] = {}
-    for name, antecedent, phase in edges.values_list("job__name", "barrier__subject").annotate(Min("job__phase")):
-        graph.add(name, antecedent)
-        waiting[antecedent] = min(phase, waiting.get(antecedent, phase))
-    _refuse_cycles(graph)
-    check_phases(workflow_id, waiting)
-
-
-def _refuse_cycles(graph: TopologicalSorter[str]) -> None:
-    try:
-        graph.prepare()
-    except CycleError as error:
-        cycle = error.args[1][::-1]
-        shown = cycle if len(cycle) <= 8 else [*cycle[:6], "...", cycle[-1]]
-        raise Invalid(f"dependency cycle: {' waits for '.join(shown)}") from None
-
-
 class _Node(NamedTuple):
     id: int
     name: str
@@ -222,7 +194,6 @@ def downstream(workflow_id: int, job_ids: Sequence[int]) -> list[int]:
             queue.append(dependent)
             graph.add(dependent.name, job.name)
             waiting[job.name] = min(dependent.phase, waiting.get(job.name, dependent.phase))
-        if job.phase > waiting.get(job.name, job.phase):
-            raise _phase_cycle(job.name, job.phase, waiting[job.name])
-    _refuse_cycles(graph)
+        cycles.check_phase(job.name, job.phase, waiting.get(job.name, job.phase))
+    cycles.check_graph(graph)
     return list(reached)

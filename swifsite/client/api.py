@@ -4,6 +4,7 @@ import os
 import stat
 import time
 from collections.abc import Callable, Iterable, Iterator
+from io import BufferedReader
 
 from swifsite.client.connection import Connection
 from swifsite.client.errors import ClientError, NotFound, Unreachable
@@ -50,9 +51,12 @@ class Client(Connection):
         """Add the jobs of an Auger file. The options are `user`, `unique` and `dry_run`."""
         return self._upload("jobs/jsub/", path, **{"workflow": workflow, "cwd": working_directory(), **options})["jobs"]
 
-    def import_file(self, path: Path, **options: object) -> Record:
+    def import_file(
+        self, path: Path, *, on_progress: Callable[[str, int, int], object] | None = None, **options: object
+    ) -> Record:
         """The options are `user`, `name`, `site`, `login`, `storage` and `dry_run`."""
-        return self._upload("workflows/import/", path, **{"cwd": working_directory(), **options})
+        query = {"cwd": working_directory(), **options}
+        return _with_file(path, lambda file: self.follow("workflows/import/", query, file, on_progress or _ignore))
 
     def export(self, workflow: Workflow, write: Callable[[bytes], object]) -> None:
         """Pass the workflow's import file to `write`, piece by piece."""
@@ -302,13 +306,28 @@ class Client(Connection):
         return f"workflows/{self._id(workflow)}/{rest}"
 
     def _upload(self, route: str, path: Path, **query: object) -> Any:
-        try:
-            with open(path, "rb") as file:
-                # A pipe has no size to announce, and cannot be read again.
-                body = file if stat.S_ISREG(os.fstat(file.fileno()).st_mode) else file.read()
-                return self.request("POST", route, query, body)
-        except OSError as error:
-            raise ClientError(f"{path}: {error.strerror}") from None
+        return _with_file(path, lambda file: self.request("POST", route, query, file))
+
+
+def _with_file(path: Path, send: Callable[[BufferedReader], Any]) -> Any:
+    try:
+        with open(path, "rb") as file:
+            if stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+                return send(file)
+            import shutil
+            import tempfile
+
+            # A pipe has no size to announce, and cannot be read again.
+            with tempfile.TemporaryFile() as copy:
+                shutil.copyfileobj(file, copy)
+                copy.flush()
+                return send(copy)  # type: ignore[arg-type]
+    except OSError as error:
+        raise ClientError(f"{path}: {error.strerror}") from None
+
+
+def _ignore(step: str, done: int, total: int) -> None:
+    pass
 
 
 def working_directory() -> str:

@@ -2,6 +2,7 @@ import json
 import os
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from io import BufferedReader
 
 from swifsite.client.errors import ClientError, NoReply, NotFound, Unreachable
@@ -68,6 +69,14 @@ def _canonical(url: str) -> str:
     return url.rstrip("/").replace("//localhost:", "//127.0.0.1:")
 
 
+def _with_query(path: str, query: dict[str, object]) -> str:
+    if not query:
+        return path
+    from urllib.parse import urlencode
+
+    return f"{path}?{urlencode({key: value for key, value in query.items() if value is not None}, errors='replace')}"
+
+
 class Connection:
     def __init__(self, url: str = "", token: str = "", *, cert: str = "", key: str = "", ca: str = "") -> None:
         """Without a `url`, the server and the credentials that swif2 would use. The last three are PEM files."""
@@ -110,13 +119,39 @@ class Connection:
             yield from page["results"]
 
     def request(self, method: str, path: str, query: dict[str, object], body: bytes | BufferedReader = b"") -> Any:
-        if query:
-            from urllib.parse import urlencode
-
-            path += "?" + urlencode({key: value for key, value in query.items() if value is not None}, errors="replace")
+        path = _with_query(path, query)
         if method == "GET":
             return self._decode(*self.transport.send(method, f"/api/v1/{path}", self._headers(), body, READ_SECONDS))
         return self._change(method, f"/api/v1/{path}", body, self._headers(), self._decode)
+
+    def follow(
+        self,
+        path: str,
+        query: dict[str, object],
+        body: bytes | BufferedReader,
+        on_step: Callable[[str, int, int], object],
+    ) -> Any:
+        """Post work whose reply says, a line at a time, how far it has come."""
+
+        def attempt(headers: dict[str, str]) -> Any:
+            unread, last = b"", {}
+
+            def sink(piece: bytes) -> None:
+                nonlocal unread, last
+                *lines, unread = (unread + piece).split(b"\n")
+                for line in lines:
+                    if "step" in (last := self._decode(200, line)):
+                        on_step(last["step"], last["done"], last["total"])
+
+            route = f"/api/v1/{_with_query(path, query | {'progress': 'true'})}"
+            status, content = self.transport.send("POST", route, headers, body, None, sink, partial(on_step, "sending"))
+            if status != 200:
+                return self._decode(status, content)
+            if "status" not in last:
+                raise NoReply(f"the reply from the server at {self.url} was cut short")
+            return self._decode(last["status"], json.dumps(last["reply"]).encode())
+
+        return self._repeat("POST", self._headers(), attempt)
 
     def stream_line(self, path: str, write: Callable[[bytes], object]) -> None:
         """Pass on a reply that is one line, however long."""
@@ -143,14 +178,19 @@ class Connection:
         headers: dict[str, str],
         decode: Callable[[int, bytes], Any],
     ) -> Any:
+        # A large action takes as long as it takes.
+        return self._repeat(
+            method, headers, lambda keyed: decode(*self.transport.send(method, path, keyed, body, None))
+        )
+
+    def _repeat(self, method: str, headers: dict[str, str], attempt: Callable[[dict[str, str]], Any]) -> Any:
         """If the reply is lost, ask again under the same key, with which the server does nothing twice."""
         headers = headers | {"Idempotency-Key": os.urandom(16).hex()}
         lost = None
         for pause in [0, *PAUSES]:
             time.sleep(pause)
             try:
-                # A large import or action takes as long as it takes.
-                return decode(*self.transport.send(method, path, headers, body, None))
+                return attempt(headers)
             except NotFound:
                 if lost and method == "DELETE":
                     return None

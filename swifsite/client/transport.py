@@ -14,6 +14,7 @@ from swifsite.client.errors import ClientError, NoReply, Unreachable
 from swifsite.client.untyped import Any
 
 CONNECT_SECONDS = 10
+PIECE_BYTES = 2**22
 ADDRESS = re.compile(r"(https?)://((?:([\w-][\w.-]*)|\[([0-9a-fA-F:.]+)\])(?::(\d{1,5}))?)(/[!-~]*)?", re.ASCII)
 
 
@@ -39,6 +40,7 @@ class Transport:
         body: bytes | BufferedReader,
         timeout: float | None,
         sink: Callable[[bytes], object] | None = None,
+        on_sent: Callable[[int, int], object] | None = None,
     ) -> tuple[int, bytes]:
         """Returns the reply's status and content. With a `sink`, the content of a success goes there as it comes."""
         size = len(body) if isinstance(body, bytes) else os.fstat(body.fileno()).st_size
@@ -48,7 +50,7 @@ class Transport:
         with self._connect() as connection, connection.makefile("rb") as reply:
             connection.settimeout(timeout)
             try:
-                _write(connection, head, body)
+                _write(connection, head, body, size, on_sent)
                 status, length = _read_head(reply)
                 if not sink or status != 200:
                     return status, _read_content(reply, length)
@@ -82,12 +84,22 @@ def _check_certificates(url: str, error: OSError) -> None:
         raise ClientError(f"{url} refused our certificate: {alert[1].lower().replace('_', ' ')}") from None
 
 
-def _write(connection: socket.socket, head: bytes, body: bytes | BufferedReader) -> None:
+def _write(
+    connection: socket.socket,
+    head: bytes,
+    body: bytes | BufferedReader,
+    size: int,
+    on_sent: Callable[[int, int], object] | None,
+) -> None:
     try:
         connection.sendall(head + body if isinstance(body, bytes) else head)
         if not isinstance(body, bytes):
-            body.seek(0)
-            connection.sendfile(body)
+            for offset in range(0, size, PIECE_BYTES):
+                # Over TLS, sendfile seeks only to an offset that is not 0.
+                body.seek(offset)
+                sent = connection.sendfile(body, offset, min(PIECE_BYTES, size - offset))
+                if on_sent:
+                    on_sent(offset + sent, size)
     except (BrokenPipeError, ConnectionResetError):
         # The server may have refused the request before it had read it all, and said why.
         return

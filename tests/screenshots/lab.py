@@ -22,7 +22,7 @@ from swifsite import setup
 from swifsite.accounts.models import User
 from swifsite.control import tasks
 from tests import tasks as srs
-from workflows.actions import adding, holds, jobs, lifecycle
+from workflows.actions import holds, importing, jobs, lifecycle
 from workflows.actions.selection import Selector
 from workflows.models import Attempt
 from workflows.pipelines import actions
@@ -148,7 +148,7 @@ def prompt_task():
 
 def create(owner, name, found, *, run=True, **keys):
     file = io.BytesIO(json.dumps({"name": name, "jobs": found, **keys}).encode())
-    workflow = adding.import_file(owner, owner, file)
+    workflow = importing.finish(importing.import_file(owner, owner, file))
     if run:
         lifecycle.run(owner, workflow)
     return workflow

@@ -4,7 +4,8 @@ from pathlib import Path
 import pytest
 
 from sites.models import Site
-from workflows.actions import adding
+from workflows import cycles
+from workflows.actions import importing
 from workflows.models import Job, Workflow
 
 JOB = {"name": "a", "command": ["true"]}
@@ -16,7 +17,7 @@ def write(*jobs, **header):
 
 @pytest.fixture(autouse=True)
 def small_chunks(monkeypatch):
-    monkeypatch.setattr(adding, "IMPORT_CHUNK", 2)
+    monkeypatch.setattr(importing, "IMPORT_CHUNK", 2)
 
 
 def test_every_key_arrives(swif, tmp_path):
@@ -121,7 +122,7 @@ def test_a_bad_file_names_the_cause(swif, content, cause):
 
 def test_a_name_that_is_taken_even_while_the_import_runs(swif, monkeypatch):
     write(JOB, JOB, JOB)
-    monkeypatch.setattr(adding.dependencies, "check_whole_graph", lambda workflow_id: swif("create w"))
+    monkeypatch.setattr(importing.dependencies, "check_antecedents_exist", lambda workflow_id: swif("create w"))
     assert "named w already exists" in swif.refusal("import -file w.json")
     assert "named w already exists" in swif.refusal("import -file w.json")
     assert swif.summary()["jobs"] == 0
@@ -133,3 +134,39 @@ def test_swif2_s_default_site_stands_for_ours_unless_there_is_one(swif):
     Site.objects.create(name="jlab/enp", batch="fake", root="/swif")
     swif("import -file w.json -workflow x")
     assert [each["workflow_site"] for each in swif("list -display json").json] == ["farm", "jlab/enp"]
+
+
+def test_a_cycle_is_found_across_chunks_and_named(swif, monkeypatch):
+    monkeypatch.setattr(cycles, "CHUNK", 3)
+    ring = [{**JOB, "name": f"j{n}", "antecedents": [f"j{(n + 1) % 12}", "free"]} for n in range(12)]
+    write({**JOB, "name": "free", "conditions": ["/ready"]}, *ring)
+    *names, gap, last = swif.refusal("import -file w.json").partition("cycle: ")[2].strip().split(" waits for ")
+    assert (names, gap, last) == ([f"j{(int(last[1:]) + n) % 12}" for n in range(6)], "...", names[0])
+    write({**JOB, "name": "free"}, *ring[:-1], {**JOB, "name": "j11"})
+    assert swif("import -file w.json").pairs["jobs"] == "13"
+
+
+def test_the_reply_says_how_far_the_import_has_come(swif):
+    write(JOB, JOB, {**JOB, "name": "b", "antecedents": ["a"]})
+    steps, size = [], Path("w.json").stat().st_size
+    assert swif.server.import_file("w.json", on_progress=lambda *step: steps.append(step))["jobs"] == 3
+    assert steps == [("reading", size, size), ("adding", 2, 3), ("adding", 3, 3), ("checking", 0, 1)]
+
+
+def test_a_chunk_of_large_jobs_ends_early(swif, monkeypatch):
+    monkeypatch.setattr(importing, "IMPORT_CHUNK", 1000)
+    write(*[{"command": "x" * 900_000}] * 7)
+    steps = []
+    swif.server.import_file("w.json", on_progress=lambda *step: steps.append(step))
+    assert [done for step, done, _ in steps if step == "adding"] == [3, 6, 7]
+
+
+def test_an_import_that_is_broken_off_leaves_nothing(swif):
+    write(*[JOB] * 5)
+    with Path("w.json").open("rb") as file:
+        steps = importing.import_file(swif.user, swif.user, file)
+        assert [next(steps).step, next(steps).step, Job.objects.count()] == ["reading", "adding", 2]
+        assert swif("list -display json").json == []
+        steps.close()
+    swif.settle()
+    assert not Job.objects.exists()

@@ -1,34 +1,28 @@
-"""Add jobs to a workflow, and import a whole one."""
+"""Add jobs to a workflow."""
 
-import codecs
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from typing import IO, Any
+from dataclasses import dataclass
+from typing import Any
 
-from django.db import connection, transaction
+from django.db import transaction
 from django.db.models import Max, Min
 
 from sites.database import chunks, insert_rows
 from sites.models import Login, Loop
 from transfers.models import source_key
-from workflows import dependencies, plugins
+from workflows import cycles, dependencies, plugins
 from workflows.actions import lifecycle, site_jobs, subscriptions
 from workflows.errors import Invalid, NameTaken, NotFound
 from workflows.formats import jsub, swif_json
 from workflows.formats.spec import JobReader, JobSpec
 from workflows.formats.values import MAX_NAME
-from workflows.models import Dependency, Input, Job, Occasion, SiteJob, Summary, Tag, Workflow
+from workflows.models import Dependency, Input, Job, Occasion, SiteJob, Tag, Workflow
 from workflows.models.job import TAG_PREFIX
 from workflows.permissions import Right, require
-from workflows.receipts import ANY_TIME, Once
 from workflows.scheduling.choosing import evident_key
 from workflows.states import Change, changing
-
-# On SQLite, other writers wait for one chunk at most.
-IMPORT_CHUNK = 1000
-MAX_IMPORT_BYTES = 4 * 10**9
 
 
 @dataclass(frozen=True)
@@ -74,19 +68,19 @@ def _add_unique(user: Any, workflow: Workflow, specs: Sequence[JobSpec]) -> list
 
 def add_jsub(user: Any, owner: Any, name: str, content: bytes, base: str, *, unique: bool = False) -> list[Added]:
     """Add the jobs of an Auger file, all or none, and make the workflow if need be."""
-    specs, emails = _read_jsub(content, base)
+    specs, emails = read_jsub(content, base)
     with transaction.atomic():
         added = add_to_named(user, owner, name, specs, create=True, unique=unique)
-        _subscribe(user, Workflow.objects.listed().get(owner=owner, name=name), emails)
+        subscribe(user, Workflow.objects.listed().get(owner=owner, name=name), emails)
     return added
 
 
-def _read_jsub(content: bytes, base: str) -> tuple[list[JobSpec], Sequence[str]]:
+def read_jsub(content: bytes, base: str) -> tuple[list[JobSpec], Sequence[str]]:
     request, reader = jsub.read(content), JobReader(base)
     return [reader.read(job, label or "job") for label, job in request.jobs], request.emails
 
 
-def _subscribe(user: Any, workflow: Workflow, emails: Sequence[str]) -> None:
+def subscribe(user: Any, workflow: Workflow, emails: Sequence[str]) -> None:
     if emails:
         subscriptions.subscribe(user, workflow, [Occasion.DONE, Occasion.STALLED], emails)
 
@@ -98,20 +92,14 @@ def add_jobs(user: Any, workflow: Workflow, specs: Sequence[JobSpec]) -> list[in
     with changing(workflow.id, user.username) as change:
         if change.workflow.deleted:
             raise NotFound(f"there is no workflow named {workflow}")
+        _name_all(change, specs)
+        joined = dependencies.find(workflow.id, dependencies.Kind.JOBS, {spec.name for spec in specs})
         ids = insert(change, specs)
-        antecedents = {name for spec in specs for name in spec.antecedents}
-        barriers = dependencies.find(workflow.id, dependencies.Kind.JOBS, antecedents | {spec.name for spec in specs})
-        waiting: dict[str, int] = {}
-        for spec in specs:
-            for name in spec.antecedents:
-                if not barriers[name].members:
-                    raise dependencies.unknown_antecedent(spec.name, name)
-                waiting[name] = min(spec.phase, waiting.get(name, spec.phase))
-        # Only a job that something waits for can close a cycle.
-        if any(spec.name in barriers for spec in specs):
-            dependencies.check_whole_graph(workflow.id)
-        else:
-            dependencies.check_phases(workflow.id, waiting)
+        antecedents = {name: spec.name for spec in reversed(specs) for name in spec.antecedents}
+        for name, barrier in dependencies.find(workflow.id, dependencies.Kind.JOBS, antecedents).items():
+            if not barrier.members:
+                raise dependencies.unknown_antecedent(antecedents[name], name)
+        cycles.check_added(workflow.id, specs, joined)
         if any(spec.conditions for spec in specs):
             for login_id in Login.objects.filter(user_id=workflow.owner_id).values_list("id", flat=True):
                 change.wake(Loop.CONDITION, login_id)
@@ -122,95 +110,9 @@ def add_jobs(user: Any, workflow: Workflow, specs: Sequence[JobSpec]) -> list[in
     return ids
 
 
-def check_size(size: int) -> None:
-    if size > MAX_IMPORT_BYTES:
-        raise Invalid(f"the file is larger than {MAX_IMPORT_BYTES / 10**9:g} GB")
-
-
-def import_file(
-    user: Any,
-    owner: Any,
-    file: IO[bytes],
-    base: str = "",
-    *,
-    dry_run: bool = False,
-    once: Once = ANY_TIME,
-    **overrides: str,
-) -> Workflow:
-    """Make the workflow that the file describes, perhaps with another `name`, `site`, `login` or `storage`.
-
-    It is written in chunks, unseen, and listed once it is whole. After a dry run it is discarded instead.
-    """
-    if (earlier := once.earlier()) is None:
-        require(user, Right.CREATE, owner)
-        spec = replace(swif_json.read_header(file), **overrides)  # type: ignore[arg-type]
-        lifecycle.require_free_name(owner, spec.name)
-        workflow = _draft(user, owner, spec, swif_json.read_jobs(file, base))
-        try:
-            if dry_run:
-                return Workflow.objects.select_related("summary").get(id=workflow.id)
-            earlier = once.do(lambda: publish(user, workflow, workflow.name))
-        finally:
-            # Also if a repeat of this request was quicker.
-            if earlier != workflow.id:
-                lifecycle.discard(workflow.id, user.username)
-    if (imported := Workflow.objects.listed().select_related("summary").filter(id=earlier).first()) is None:
-        raise NotFound("the workflow was imported, and has since been deleted")
-    return imported
-
-
-def draft_file(user: Any, owner: Any, file: IO[bytes], base: str, name: str, site: str = "") -> Workflow:
-    """Read an import file or an Auger file into a workflow that nobody sees until it is published.
-
-    `name` is for an Auger file, which has none. The analysis loop discards a draft that is left alone.
-    """
-    if file.read(4096).removeprefix(codecs.BOM_UTF8).lstrip()[:1] in (b"{", b"["):
-        spec = swif_json.read_header(file)
-        return _draft(user, owner, replace(spec, site=site or spec.site), swif_json.read_jobs(file, base))
-    file.seek(0)
-    specs, emails = _read_jsub(file.read(jsub.MAX_BYTES + 1), base)
-    workflow = _draft(user, owner, swif_json.WorkflowSpec(name, site or specs[0].site), specs)
-    _subscribe(user, workflow, emails)
-    return workflow
-
-
-def _draft(user: Any, owner: Any, spec: swif_json.WorkflowSpec, jobs: Iterable[JobSpec]) -> Workflow:
-    workflow = lifecycle.create(user, owner, spec, listed=False)
-    try:
-        _fill(user, workflow, jobs)
-    except BaseException:
-        lifecycle.discard(workflow.id, user.username)
-        raise
-    if connection.vendor == "sqlite" and Summary.objects.get(workflow=workflow).jobs > IMPORT_CHUNK:
-        with connection.cursor() as cursor:
-            cursor.execute("PRAGMA analysis_limit = 1000")
-            cursor.execute("PRAGMA optimize")
-    return workflow
-
-
-def _fill(user: Any, workflow: Workflow, jobs: Iterable[JobSpec]) -> None:
-    for specs in chunks(jobs, IMPORT_CHUNK):
-        with changing(workflow.id, user.username) as change:
-            _require_alive(change)
-            insert(change, specs)
-            change.summary.updated_at = change.now
-    dependencies.check_antecedents_exist(workflow.id)
-    dependencies.check_whole_graph(workflow.id)
-
-
-def publish(user: Any, workflow: Workflow, name: str) -> int:
-    require(user, Right.CHANGE_WHAT_RUNS, workflow)
-    lifecycle.check_name(name)
-    with lifecycle.claiming_name(name), changing(workflow.id, user.username) as change:
-        _require_alive(change)
-        Workflow.objects.filter(id=workflow.id).update(listed=True, name=name)
-        change.record(f"imported {change.summary.jobs} jobs")
-    return workflow.id
-
-
-def _require_alive(change: Change) -> None:
-    if change.workflow.deleted:
-        raise NotFound("the import stood still for so long that it was discarded")
+def _name_all(change: Change, specs: Sequence[JobSpec]) -> None:
+    for ordinal, spec in enumerate(specs, change.summary.jobs + 1):
+        spec.name = spec.name or f"{change.workflow.name[: MAX_NAME - 12]}-{ordinal}"
 
 
 def insert(change: Change, specs: Sequence[JobSpec]) -> list[int]:
@@ -218,8 +120,7 @@ def insert(change: Change, specs: Sequence[JobSpec]) -> list[int]:
     workflow = change.workflow
     site_names = {name for spec in specs for name in (spec.own.site, *spec.site_names)}
     sites = {name: lifecycle.find_site(name) if name else workflow.site for name in site_names}
-    for ordinal, spec in enumerate(specs, change.summary.jobs + 1):
-        spec.name = spec.name or f"{workflow.name[: MAX_NAME - 12]}-{ordinal}"
+    _name_all(change, specs)
     names = Counter(spec.name for spec in specs)
     dependencies.adjust_outstanding(workflow.id, names, joining=True)
     by_name = dependencies.for_antecedents(workflow.id, {name for spec in specs for name in spec.antecedents}, names)

@@ -142,6 +142,7 @@ class ImportQuery(DryRun):
     site = text(required=False, help_text="In place of the one at the top of the file.")
     login = text(required=False, allow_blank=True, help_text="In place of the file's site_login.")
     storage = text(required=False, allow_blank=True, help_text="In place of the file's site_storage.")
+    progress = s.BooleanField(default=False, help_text="Answer in lines of JSON that say how far it has come.")
 
 
 class JsubQuery(DryRun):

@@ -231,8 +231,10 @@ class JobReader:
         return name.strip()
 
     def _inputs(self, value: Any) -> list[dict[str, str]]:
+        if len(given := values.list_of(self._input, value)) < 2:
+            return given
         inputs: dict[str, dict[str, str]] = {}
-        for each in values.list_of(self._input, value):
+        for each in given:
             if inputs.setdefault(link_name(each["local"]), each)["remote"] != each["remote"]:
                 raise Invalid(f"two different files are both called {values.show(link_name(each['local']))}")
         for name in (name for name in inputs if "/" in name):
@@ -249,7 +251,8 @@ class JobReader:
         return value
 
     def _outputs(self, value: Any) -> list[dict[str, Any]]:
-        check_destinations(outputs := values.list_of(self._output, value))
+        if len(outputs := values.list_of(self._output, value)) > 1:
+            check_destinations(outputs)
         return outputs
 
     def _output(self, value: Any) -> dict[str, Any]:

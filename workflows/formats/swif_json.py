@@ -14,6 +14,8 @@ from workflows.formats import rules, values
 from workflows.formats.spec import JobReader, JobSpec
 
 MAX_DEPTH = 16
+NESTING = {"start_map": 1, "start_array": 1, "end_map": -1, "end_array": -1}
+JOBS_PER_STEP = 20_000
 # Up to this size, a file with a mistake is read again whole, to say in which line that is.
 LOCATE_BYTES = 20 * 10**6
 HEADER_READERS: values.Readers = {
@@ -45,30 +47,34 @@ class WorkflowSpec:
     rules: Sequence[Mapping[str, Any]] = ()
 
 
-def read_header(file: IO[bytes]) -> WorkflowSpec:
-    """Check the whole file's syntax, and return what it says of the workflow, wherever in the file that stands."""
+def survey(file: IO[bytes]) -> Iterator[tuple[WorkflowSpec | None, int]]:
+    """Check the whole file's syntax, in steps that each give the number of jobs so far.
+
+    The last also gives what the file says of the workflow, wherever in the file that stands.
+    """
     header: dict[str, Any] = {}
-    depth, key = 0, None
+    depth, key, jobs = 0, None, 0
     try:
         for event, value in ijson.basic_parse(_rewind(file), use_float=True):
-            if depth == 0 and event != "start_map":
-                raise Invalid('the file must hold one object, with "name" and "jobs"')
-            if depth == 1 and event == "map_key":
-                if (key := value) in header or key not in HEADER_READERS:
-                    raise Invalid(f"{'repeated' if key in header else 'unknown'} key {values.show(key)}")
-            elif depth == 1 and key is not None and event != "end_map":
-                header[key] = {"start_map": {}, "start_array": []}.get(event, value)
-            if event in ("start_map", "start_array"):
-                if (depth := depth + 1) > MAX_DEPTH:
+            if depth < 2:
+                if depth == 0 and event != "start_map":
+                    raise Invalid('the file must hold one object, with "name" and "jobs"')
+                if depth == 1 and event == "map_key":
+                    if (key := value) in header or key not in HEADER_READERS:
+                        raise Invalid(f"{'repeated' if key in header else 'unknown'} key {values.show(key)}")
+                elif depth == 1 and key is not None and event != "end_map":
+                    header[key] = {"start_map": {}, "start_array": []}.get(event, value)
+            if event in NESTING:
+                if (depth := depth + NESTING[event]) > MAX_DEPTH:
                     raise Invalid(f"the file is nested more than {MAX_DEPTH} deep")
-            elif event in ("end_map", "end_array"):
-                depth -= 1
+                if depth == 2 and event == "end_map" and key == "jobs" and (jobs := jobs + 1) % JOBS_PER_STEP == 0:
+                    yield None, jobs
     except (ijson.JSONError, UnicodeError) as error:
         raise Invalid(f"the file is not valid JSON in UTF-8: {_locate(file)}{_describe(error)}") from None
     if header.get("rules") == []:
         header["rules"] = next(ijson.items(_rewind(file), "rules", use_float=True))
     found = values.fields(header, HEADER_READERS, "name")
-    return WorkflowSpec(**{FIELDS.get(key, key): value for key, value in found.items() if key != "jobs"})
+    yield WorkflowSpec(**{FIELDS.get(key, key): value for key, value in found.items() if key != "jobs"}), jobs
 
 
 def read_jobs(file: IO[bytes], base: str) -> Iterator[JobSpec]:

@@ -20,6 +20,8 @@ MAX_BIG_INT = 10**18
 CONTROL_CHARACTER = re.compile(r"[\x00-\x1f\x7f]")
 # NUL cannot reach a process, and half of a surrogate pair cannot be stored.
 UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
+# Status output shows an input as file:SITE:/path, and users paste that back.
+FILE_SCHEME = re.compile(r"^file:([\w.-]+:(?=/))?")
 
 
 def show(value: object) -> str:
@@ -51,6 +53,9 @@ def text(value: Any, limit: int = MAX_COMMAND) -> str:
 
 
 def line(value: Any, limit: int = MAX_NAME) -> str:
+    # An import reads millions, nearly all of them plain.
+    if type(value) is str and len(value) <= limit and value.isprintable():
+        return value
     if CONTROL_CHARACTER.search(value := text(value, limit)):
         raise Invalid(f"{show(value)} holds a line break or another control character")
     return value
@@ -108,18 +113,18 @@ def fields(value: Any, readers: Readers, *required: str) -> dict[str, Any]:
 
 def path(value: Any, base: str) -> str:
     """An absolute path. `base` is the directory in which the user gave it, if known."""
-    # Status output shows an input as file:SITE:/path, and users paste that back.
-    value = re.sub(r"^file:([\w.-]+:(?=/))?", "", name(value, MAX_PATH))
-    if re.match(r"[A-Za-z][\w+.-]*:/", value):
-        raise Invalid(f"{show(value)} is not a path on disk")
-    if value.startswith("~"):
-        raise Invalid(f"{show(value)}: ~ is not expanded here; give the full path")
+    if (value := name(value, MAX_PATH)).startswith("file:"):
+        value = FILE_SCHEME.sub("", value)
     if not value.startswith("/"):
+        if re.match(r"[A-Za-z][\w+.-]*:/", value):
+            raise Invalid(f"{show(value)} is not a path on disk")
+        if value.startswith("~"):
+            raise Invalid(f"{show(value)}: ~ is not expanded here; give the full path")
         if not base.startswith("/"):
             raise Invalid(f"{show(value)} is not an absolute path")
         value = posixpath.join(base, value)
     # Not normpath: with symbolic links, a/../b need not be b.
-    return re.sub(r"/(\.?/)+", "/", value)
+    return re.sub(r"/(\.?/)+", "/", value) if "//" in value or "/./" in value else value
 
 
 def uri(value: Any, base: str) -> str:

@@ -3,7 +3,7 @@
 from django.db import models
 from django.urls import reverse
 
-from sites.database import Flag
+from sites.database import Flag, digest
 from sites.models import Site
 from workflows.models.choices import JobState, Outcome, Progress
 from workflows.models.workflow import Workflow
@@ -140,7 +140,7 @@ class Barrier(models.Model):
 
     workflow = models.ForeignKey(Workflow, on_delete=models.DO_NOTHING, related_name="barriers", db_index=False)
     kind = models.CharField(max_length=10, choices=Kind)
-    # The job name or the file's URI, and its digest.
+    # The job name or the file's URI, and its `key_of`.
     subject = models.TextField()
     key = models.CharField(max_length=64)
     members = models.IntegerField()
@@ -159,6 +159,11 @@ class Barrier(models.Model):
 
     def __str__(self) -> str:
         return self.subject
+
+    @staticmethod
+    def key_of(kind: str, subject: str) -> str:
+        """A short subject is its own key, so that those of one import lie together in the index."""
+        return f"{kind}:{subject}" if len(subject) < 60 else digest(kind, subject)
 
 
 class Dependency(models.Model):

@@ -10,12 +10,11 @@ from django.db.models.functions import Lower
 from django.db.models.lookups import Contains
 from django.utils import timezone
 
-from sites.database import digest
 from sites.models import Login, Loop, Site
 from workflows import dependencies
 from workflows.actions.selection import has_tag
 from workflows.formats.values import MAX_BIG_INT, MAX_NAME, MAX_PATH
-from workflows.models import Dependency, Event, Job, Outcome, Progress, Tally, Workflow
+from workflows.models import Barrier, Dependency, Event, Job, Outcome, Progress, Tally, Workflow
 from workflows.models.choices import ACTIVE, PROBLEM_CODES, UNFINISHED
 from workflows.patterns import names_of_kind
 from workflows.permissions import Right, may, theirs
@@ -169,7 +168,7 @@ class JobDetails(JobStates):
         return jobs.filter(progress=Progress.PROBLEM, latest_attempt__cause=cause)
 
     def waiting_for(self, jobs: QuerySet[Job], name: str, subject: str) -> QuerySet[Job]:
-        keys = [digest(kind, subject) for kind in dependencies.Kind]
+        keys = [Barrier.key_of(kind, subject) for kind in dependencies.Kind]
         return jobs.filter(Exists(Dependency.objects.filter(job=OuterRef("id"), barrier__key__in=keys)))
 
     def waited_for_by(self, jobs: QuerySet[Job], name: str, job_id: int) -> QuerySet[Job]:

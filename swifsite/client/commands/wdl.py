@@ -2,13 +2,10 @@
 
 import json
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 
-from swifsite.client import Client, display
+from swifsite.client import Client, display, progress
 from swifsite.client.arguments import Command, Flag
 from swifsite.client.commands import DISPLAY, USER, Options, find_workflow, printed_as_data, renamed, required
-from swifsite.client.wdl import OnProgress
 
 WDL = Flag("wdl", "FILE", "the WDL file; what it imports is sent along")
 INPUTS = Flag("inputs", "JSON", "the file of its inputs")
@@ -16,7 +13,7 @@ INPUTS = Flag("inputs", "JSON", "the file of its inputs")
 
 def add_wdl(server: Client, options: Options) -> None:
     required(options, WDL)
-    with _progress_bars() as show:
+    with progress.bars() as show:
         run = server.add_wdl(
             options["workflow"],
             options["wdl"],
@@ -51,7 +48,7 @@ def wdl_outputs(server: Client, options: Options) -> None:
 
 
 def download(server: Client, options: Options) -> None:
-    with _progress_bars() as show:
+    with progress.bars() as show:
         result = server.download(find_workflow(server, options), options["dir"], show)
     if not printed_as_data(options, "download", {key: result[key] for key in ("files", "bytes", "bytes_fetched")}):
         had = result["bytes"] - result["bytes_fetched"]
@@ -62,28 +59,6 @@ def download(server: Client, options: Options) -> None:
 def _warn(warnings: list[str]) -> None:
     for warning in warnings:
         print(f"swif2: warning: {display.one_line(warning)}", file=sys.stderr)
-
-
-@contextmanager
-def _progress_bars() -> Iterator[OnProgress | None]:
-    if not sys.stderr.isatty():
-        yield None
-        return
-    from rich import console, progress
-
-    columns = [progress.BarColumn(), progress.DownloadColumn(), progress.TransferSpeedColumn()]
-    terminal = console.Console(stderr=True)
-    with progress.Progress(
-        "{task.description}", *columns, progress.TimeRemainingColumn(), console=terminal, transient=True
-    ) as bars:
-        tasks: dict[str, progress.TaskID] = {}
-
-        def show(step: str, done: int, total: int) -> None:
-            if step not in tasks:
-                tasks[step] = bars.add_task(step, total=total, completed=done)
-            bars.update(tasks[step], completed=done)
-
-        yield show
 
 
 COMMANDS = [

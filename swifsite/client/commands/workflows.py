@@ -2,7 +2,7 @@
 
 import sys
 
-from swifsite.client import Client, display, shapes, units
+from swifsite.client import Client, display, progress, shapes, units
 from swifsite.client.arguments import Command, Flag
 from swifsite.client.commands import DISPLAY, DRY_RUN, USER, Options, find_workflow, printed_as_data, renamed
 from swifsite.client.errors import UsageError
@@ -42,9 +42,9 @@ def create(server: Client, options: Options) -> None:
 def import_file(server: Client, options: Options) -> None:
     if "file" not in options:
         raise UsageError("import needs -file FILE")
-    workflow = server.import_file(
-        options["file"], **renamed(options, user="user", name="workflow", dry_run="dry_run", **PLACE_KEYS)
-    )
+    settings = renamed(options, user="user", name="workflow", dry_run="dry_run", **PLACE_KEYS)
+    with progress.bars(of_bytes=False) as show:
+        workflow = server.import_file(options["file"], on_progress=show, **settings)
     if "dry_run" in options:
         print(f"Would create {workflow['name']} at {workflow['site']}, with {display.count(workflow['jobs'], 'job')}")
     elif not printed_as_data(options, "workflow", shown := {**shapes.identity(workflow), "jobs": workflow["jobs"]}):

@@ -9,6 +9,7 @@ from typing import Any
 from django.conf import settings
 from django.contrib.auth import get_user_model
 from django.db.models import QuerySet
+from django.http import HttpResponseBase
 from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import extend_schema
 from rest_framework import mixins, status
@@ -16,8 +17,8 @@ from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from workflows.actions import adding, inline_sites, jobs, lifecycle, rollback, site_jobs
-from workflows.api import filters, pipelines, requests, responses
+from workflows.actions import importing, inline_sites, jobs, lifecycle, rollback, site_jobs
+from workflows.api import filters, pipelines, progress, requests, responses
 from workflows.api.views import REPEATABLE, checked, once
 from workflows.api.views.reports import Reports
 from workflows.api.views.standing_orders import StandingOrders
@@ -39,6 +40,15 @@ def job_action(name: str, shape: type[requests.Select], summary: str) -> Callabl
     return extend_schema(request=shape, parameters=[REPEATABLE], responses=responses.ActionResult, summary=summary)(
         routed
     )
+
+
+def _importing(request: Request, owner: Any, query: dict[str, Any]) -> importing.Steps:
+    with TemporaryFile(dir=settings.SWIF_HOME) as file:
+        if request.stream:
+            shutil.copyfileobj(request.stream, file)
+        file.seek(0)
+        receipt = once(request, hashlib.file_digest(file, "sha256").hexdigest())
+        return (yield from importing.import_file(request.user, owner, file, query.pop("cwd"), once=receipt, **query))
 
 
 class WorkflowViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, Reports, StandingOrders, WdlOutputs):
@@ -88,22 +98,18 @@ class WorkflowViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, Reports,
     @extend_schema(
         request={"application/json": OpenApiTypes.OBJECT},
         parameters=[requests.ImportQuery, REPEATABLE],
-        responses={201: responses.WorkflowSerializer},
+        responses={201: responses.WorkflowSerializer, (200, progress.LINES): OpenApiTypes.STR},
         summary="Create a workflow from an import file, whole or not at all",
     )
     @action(["post"], detail=False, url_path="import")
-    def import_file(self, request: Request) -> Response:
+    def import_file(self, request: Request) -> HttpResponseBase:
         query = checked(requests.ImportQuery, request.query_params).validated_data
-        adding.check_size(int(request.META.get("CONTENT_LENGTH") or 0))
         owner = lifecycle.find_account(request.user, query.pop("user", None))
         require(request.user, Right.CREATE, owner)
-        with TemporaryFile(dir=settings.SWIF_HOME) as file:
-            if request.stream:
-                shutil.copyfileobj(request.stream, file)
-            file.seek(0)
-            receipt = once(request, hashlib.file_digest(file, "sha256").hexdigest())
-            workflow = adding.import_file(request.user, owner, file, query.pop("cwd"), once=receipt, **query)
-        return Response(self.get_serializer(workflow).data, status.HTTP_201_CREATED)
+        with_progress, steps = query.pop("progress"), _importing(request, owner, query)
+        if with_progress:
+            return progress.as_lines(steps, lambda workflow: self.get_serializer(workflow).data)
+        return Response(self.get_serializer(importing.finish(steps)).data, status.HTTP_201_CREATED)
 
     @extend_schema(request=requests.Run, summary="Start a workflow, or change its limits; null lifts a limit")
     @action(["post"], detail=True)

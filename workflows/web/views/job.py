@@ -7,7 +7,6 @@ from django.db.models import prefetch_related_objects
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, render
 
-from sites.database import digest
 from transfers.models import REFUSED, Transfer
 from workflows.actions import jobs
 from workflows.models import Attempt, AttemptState, Barrier, Job, Workflow
@@ -128,6 +127,6 @@ def _antecedents(workflow: Workflow, job: Job) -> dict[str, Any]:
 
 def _dependents(workflow: Workflow, job: Job) -> dict[str, Any]:
     waiting = Job.objects.filter(
-        dependencies__barrier__workflow=workflow, dependencies__barrier__key=digest(Barrier.Kind.JOBS, job.name)
+        dependencies__barrier__workflow=workflow, dependencies__barrier__key=Barrier.key_of(Barrier.Kind.JOBS, job.name)
     )
     return {"dependents": waiting.order_by("id")[:NEIGHBOURS_SHOWN], "dependent_count": waiting.count()}

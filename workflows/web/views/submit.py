@@ -11,7 +11,7 @@ from django.utils.text import capfirst
 from sites.models import Site
 from sites.places import places
 from workflows import graph
-from workflows.actions import adding, lifecycle
+from workflows.actions import importing, lifecycle
 from workflows.errors import Invalid, NotFound
 from workflows.formats.values import MAX_NAME
 from workflows.models import Workflow
@@ -39,8 +39,8 @@ def upload(request: Any) -> HttpResponse:
         if uploading.is_task_file(file):
             return uploading.hand_over(request, file, {"site": site, "owner": owner})
         try:
-            adding.check_size(file.size)
-            draft = adding.draft_file(request.user, owner, file.file, directory, name, site.name if site else "")
+            steps = importing.draft_file(request.user, owner, file.file, directory, name, site.name if site else "")
+            draft = importing.finish(steps)
         except Invalid as error:
             form.add_error("file", f"{file.name}: {error}")
             if "absolute path" in str(error) and not directory:
@@ -60,7 +60,7 @@ def preview(request: Any, workflow_id: int) -> HttpResponse:
     form = forms.Publish(posted(request), initial={"name": draft.name})
     if form.is_valid():
         try:
-            adding.publish(request.user, draft, name := form.cleaned_data["name"])
+            importing.publish(request.user, draft, name := form.cleaned_data["name"])
         except Invalid as error:
             form.add_error("name", f"{capfirst(str(error))}.")
         else:
