@@ -133,8 +133,8 @@ def delete_rows(rows: models.QuerySet[Any]) -> None:
 
 def delete_chunk(rows: models.QuerySet[Any]) -> bool:
     """Delete a bounded number of the rows. Returns whether there may be more."""
-    if ids := list(rows.values_list("id", flat=True)[:CHUNK]):
-        delete_rows(rows.model.objects.filter(id__in=ids))
+    if ids := list(rows.order_by().values_list("pk", flat=True)[:CHUNK]):
+        delete_rows(rows.model.objects.filter(pk__in=ids))
     return len(ids) == CHUNK
 
 

@@ -8,12 +8,10 @@ from django.db import transaction
 from django.db.models import F
 from django.utils import timezone
 
-from sites.database import delete_chunk
 from sites.models import Login, Message, Site
 
 Level = Message.Level
 
-KEPT_FOR = timedelta(days=90)
 # A message that comes again within this time is counted, and not added.
 REPEATS_WITHIN = timedelta(minutes=10)
 LONGEST = 2000
@@ -28,8 +26,3 @@ def post(level: Level, source: str, text: str, *, site: Site | None = None, logi
         recent = Message.objects.filter(at__gt=now - REPEATS_WITHIN, **fields)
         if not recent.update(at=now, times=F("times") + 1):
             Message.objects.create(at=now, **fields)
-
-
-def forget_old() -> bool:
-    """Returns whether there may be more to forget."""
-    return delete_chunk(Message.objects.filter(at__lt=timezone.now() - KEPT_FOR))

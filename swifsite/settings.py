@@ -2,6 +2,7 @@
 
 import os
 import socket
+from contextlib import suppress
 from importlib.util import find_spec
 from ipaddress import ip_network
 from pathlib import Path
@@ -33,10 +34,19 @@ def one_of(name: str, choices: list[str], default: str) -> str:
     return value
 
 
+def number(name: str, default: float, least: float = 0, most: float = 10**15) -> float:
+    text = env.str(name, default="")
+    with suppress(ValueError):
+        if not text or least <= float(text) <= most:
+            return float(text or default)
+    raise ImproperlyConfigured(f"{name} must be a number from {least} to {most}, not {text}")
+
+
 SWIF_HOME = Path(swif_home())
-SWIF_ARCHIVE_DAYS = env.float("SWIF_ARCHIVE_DAYS", default=30)
-SWIF_SCRIPT_SECONDS = env.int("SWIF_SCRIPT_SECONDS", default=60)
-SWIF_SCRIPT_BYTES = env.int("SWIF_SCRIPT_BYTES", default=10**9)
+SWIF_ARCHIVE_DAYS = number("SWIF_ARCHIVE_DAYS", 30, most=100_000)
+SWIF_PRUNE_DAYS = number("SWIF_PRUNE_DAYS", 0, most=100_000)
+SWIF_SCRIPT_SECONDS = int(number("SWIF_SCRIPT_SECONDS", 60, least=1))
+SWIF_SCRIPT_BYTES = int(number("SWIF_SCRIPT_BYTES", 10**9, least=1))
 # Set by `swifsite work` for the cluster that it starts.
 SWIF_CLUSTER = env.str("SWIF_CLUSTER", default="swif")
 SWIF_CLUSTER_SITES = env.list("SWIF_CLUSTER_SITES", default=[])
@@ -80,7 +90,7 @@ def database(url: str) -> dict[str, Any]:
     else:
         config["NAME"] = config["NAME"] if url else SWIF_HOME / "swif.sqlite3"
         # A deferred transaction that reads and then writes fails at once if another has written, timeout or not.
-        pragmas = "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL"
+        pragmas = "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 100000000"
         options = {"transaction_mode": "IMMEDIATE", "timeout": 60, "init_command": pragmas}
     return config | {"OPTIONS": options | config.get("OPTIONS", {}), "CONN_MAX_AGE": 600, "CONN_HEALTH_CHECKS": True}
 
@@ -222,7 +232,7 @@ Q_CLUSTER = {
     "cluster_name": SWIF_CLUSTER,
     "orm": "default",
     "broker_class": "swifsite.control.broker.LoopBroker",
-    "workers": env.int("SWIF_WORKERS", default=6),
+    "workers": int(number("SWIF_WORKERS", 6, least=1, most=1000)),
     # LoopBroker does its own waiting.
     "poll": 0,
     "bulk": 10,

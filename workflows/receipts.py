@@ -6,9 +6,7 @@ from datetime import timedelta
 from typing import Any
 
 from django.db import transaction
-from django.utils import timezone
 
-from sites.database import delete_chunk
 from workflows.errors import Invalid
 from workflows.models import Receipt
 
@@ -55,8 +53,3 @@ class Once:
 
 # For work that is done each time it is asked for.
 ANY_TIME = Once()
-
-
-def forget_old() -> bool:
-    """Returns whether there may be more to forget."""
-    return delete_chunk(Receipt.objects.filter(created_at__lt=timezone.now() - KEPT_FOR))

@@ -1,19 +1,17 @@
-"""Demand, supply and node hours over time. Each finding goes into its minute, ten minutes, hour and day at once."""
+"""Demand, supply and node hours over time."""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import Any
 
-from django.db.models import F, Q, QuerySet, Sum
+from django.db.models import F, QuerySet, Sum
 
+from sites import sampling
 from sites.database import delete_chunk
 from sites.pools.models import Pilot, Pool, Renter, Sample
 
 FIGURES = ["waiting", "running", "requested", "rented", "used", "idle"]
-# For how long the rows of each step are kept.
-STEPS = {60: timedelta(hours=7), 600: timedelta(days=2), 3600: timedelta(days=32), 86400: timedelta(days=800)}
-PILOTS_KEPT_FOR = timedelta(days=30)
 # Nothing is known of the queue while the server is away.
 LONGEST_GAP = timedelta(minutes=5)
 
@@ -25,8 +23,8 @@ class Findings:
 
     def add(self, begin: datetime, end: datetime, levels: Mapping[str, float]) -> None:
         """Those levels held from `begin` to `end`."""
-        for step, kept_for in STEPS.items() if any(levels.values()) else ():
-            first, last = max(begin, self.now - kept_for).timestamp(), end.timestamp()
+        for step in sampling.STEPS if any(levels.values()) else ():
+            first, last = max(begin.timestamp(), sampling.kept_since(step, self.now)), end.timestamp()
             for start in range(int(first // step * step), int(last) + 1, step):
                 if (seconds := min(last, start + step) - max(first, start)) > 0:
                     self.rows[step, start].update({name: level * seconds for name, level in levels.items()})
@@ -50,15 +48,7 @@ def record(pool: Pool, renter: Renter, pilots: Sequence[Pilot], now: datetime) -
             added.append(Sample(**key, **figures))
     if added:
         Sample.objects.bulk_create(added)
-        _forget_old(pool, now)
-
-
-def _forget_old(pool: Pool, now: datetime) -> None:
-    old = Q()
-    for step, kept_for in STEPS.items():
-        old |= Q(step=step, start__lt=(now - kept_for).timestamp() - step)
-    delete_chunk(pool.samples.filter(old))
-    delete_chunk(Pilot.objects.filter(ended_at__lt=now - PILOTS_KEPT_FOR, followed=False))
+        delete_chunk(pool.samples.filter(sampling.expired(now)))
 
 
 def sums(samples: QuerySet[Sample], by: str) -> dict[Any, dict[str, float]]:

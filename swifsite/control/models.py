@@ -16,5 +16,5 @@ class Cluster(models.Model):
         return self.name
 
     @classmethod
-    def any_alive(cls) -> bool:
-        return cls.objects.filter(beat_at__gt=timezone.now() - cls.ALIVE_WITHIN).exists()
+    def alive(cls) -> models.QuerySet["Cluster"]:
+        return cls.objects.filter(beat_at__gt=timezone.now() - cls.ALIVE_WITHIN)

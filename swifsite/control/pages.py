@@ -5,13 +5,10 @@ from typing import Any
 from django.db.models import Case, Q, When
 from django.http import HttpResponse
 from django.utils import timezone
-from django_q.models import OrmQ
 
-from sites import leases
-from sites.models import Lease, Login
+from sites.models import Lease
+from swifsite.control.metrics import queue_depths
 from swifsite.control.models import Cluster
-from transfers.models import UNSETTLED, Transfer
-from workflows.models import Attempt, AttemptState, Notice
 from workflows.waits import NO_WORKER_AFTER_SECONDS
 from workflows.web.tables import LoopTable
 from workflows.web.views import page, paged
@@ -28,15 +25,5 @@ def loops(request: Any) -> HttpResponse:
         lease.late_by = lag if (lag := lease.lag(now)) > NO_WORKER_AFTER_SECONDS else 0
         trouble = lease.error or lease.hold_reason
         lease.trouble = trouble if not trouble or may_read_faults(request.user, lease) else "Only operators see it."
-    # The logins lead the database to the indexes that hold only live work.
-    logins = Login.objects.values("id")
-    depths = {
-        "passes due": leases.due().count(),
-        "tasks queued": OrmQ.objects.count(),
-        "attempts to submit": Attempt.objects.filter(state=AttemptState.READY).count(),
-        "files to move": Transfer.objects.filter(login_id__in=logins, state__in=UNSETTLED).count(),
-        "attempts to reap": Attempt.objects.filter(state=AttemptState.REAPING).count(),
-        "notices to send": Notice.objects.filter(due_at__isnull=False).count(),
-    }
-    clusters = Cluster.objects.filter(beat_at__gt=now - Cluster.ALIVE_WITHIN).order_by("name")
-    return render_system(request, "loops", {"table": table, "depths": depths, "clusters": clusters})
+    context = {"table": table, "depths": queue_depths(), "clusters": Cluster.alive().order_by("name")}
+    return render_system(request, "loops", context)

@@ -13,6 +13,9 @@ pytestmark = pytest.mark.once
     [
         ("SWIF_PUBLIC_URL", "swif.example.org"),
         ("SWIF_CAS_URL", "https://[cas"),
+        ("SWIF_PRUNE_DAYS", "-1"),
+        ("SWIF_ARCHIVE_DAYS", "nan"),
+        ("SWIF_WORKERS", "many"),
         ("SWIF_CAS_VERSION", "4"),
         ("SWIF_NEW_USER_TIER", "admin"),
         ("SWIF_TRUSTED_PROXIES", "proxy.example.org"),

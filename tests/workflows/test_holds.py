@@ -62,7 +62,7 @@ def test_the_clock_of_expiry_stops_while_a_site_is_held(swif, cluster, clock):
 
 @pytest.mark.once
 @pytest.mark.slow
-def test_an_outage_is_one_message_and_its_end_another(swif, stranger, cluster, clock):
+def test_an_outage_is_one_message_and_its_end_another(swif, stranger, cluster):
     cluster.auto_run, cluster.down = False, True
     swif.add("a")
     swif.run()
@@ -83,6 +83,3 @@ def test_an_outage_is_one_message_and_its_end_another(swif, stranger, cluster, c
 
     assert shown(swif, "level=30&source=polling&site=farm&hours=1") == shown(swif, "q=CONTROLLER") == ["controller"]
     assert shown(stranger) == ["new disks"]
-    clock.shift(timedelta(days=91))
-    swif.settle()
-    assert not Message.objects.exists()

@@ -1,4 +1,4 @@
-"""The analysis loop's slow chores: archive dormant workflows, purge deleted ones, forget what is old."""
+"""The analysis loop's slow chores: archive dormant workflows, and purge deleted ones."""
 
 from datetime import timedelta
 
@@ -6,11 +6,10 @@ from django.conf import settings
 from django.db.models import Q
 from django.utils import timezone
 
-from sites import messages
 from sites.database import CHUNK, delete_rows
 from sites.leases import Turn, soonest
 from transfers.models import Transfer
-from workflows import plugins, receipts
+from workflows import plugins
 from workflows.actions import jobs, lifecycle
 from workflows.loops import writing
 from workflows.models import (
@@ -37,7 +36,7 @@ CLEANUP_WAIT_SECONDS = 2.0
 
 def run(turn: Turn) -> float | None:
     _archive_dormant(turn)
-    delays: list[float | None] = [0] if receipts.forget_old() | messages.forget_old() else []
+    delays: list[float | None] = []
     for workflow in Workflow.objects.filter(listed__isnull=True).select_related("summary"):
         if workflow.deleted:
             delays.append(_purge(turn, workflow.id))

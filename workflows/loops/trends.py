@@ -1,4 +1,7 @@
-"""The trends loop: sample the counts of jobs, what attempts have done since, and how long our own work takes."""
+"""The trends loop: sample the counts of jobs, what attempts have done since, and how long our own work takes.
+
+It also forgets what is old.
+"""
 
 import time
 from collections import Counter, defaultdict
@@ -9,13 +12,13 @@ from typing import Any
 from django.db.models import Q, Sum
 from django.utils import timezone
 
-from sites.database import chunks, delete_chunk
+from sites.database import chunks
 from sites.leases import Turn
 from sites.models import Lease
 from transfers.models import Transfer
 from workflows import resources
 from workflows.models import Attempt, AttemptState, Event, Problem, Sample, Tally, Workflow
-from workflows.trends import EVERYTHING, STEPS, Figures, Key, measured, merge
+from workflows.trends import EVERYTHING, Figures, Key, forgetting, measured, merge
 from workflows.trends.findings import Findings
 
 EVERY_SECONDS = 15.0
@@ -49,8 +52,11 @@ def run(turn: Turn) -> float:
                 break
             seen["updated_at"] = updated_at
     with turn.write():
+        more_to_forget = forgetting.forget_spent(now)
+        # Not while there are events yet to be counted.
+        if room:
+            more_to_forget |= forgetting.prune_history(now, findings.seen[EVERYTHING])
         findings.store()
-        more_to_forget = _forget_old(now)
     return 0 if more_to_forget or not room else EVERY_SECONDS
 
 
@@ -145,8 +151,3 @@ def _of_run(attempt: Any) -> Figures:
     for measure, size in (("asked", asked["ram_bytes"]), ("used", attempt["max_rss_bytes"])):
         figures |= measured(measure, size) if size else {}
     return figures
-
-
-def _forget_old(now: datetime) -> bool:
-    old = Q(*(Q(step=step, start__lt=(now - kept).timestamp()) for step, kept in STEPS.items()), _connector=Q.OR)
-    return delete_chunk(Sample.objects.filter(old))

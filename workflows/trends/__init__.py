@@ -14,7 +14,6 @@ Since only changes are kept, a scope in which nothing happens costs no rows.
 """
 
 from collections.abc import Mapping
-from datetime import timedelta
 
 from workflows.models import Sample
 
@@ -23,9 +22,6 @@ Key = tuple[str, int]
 Figures = dict[str, float]
 
 EVERYTHING: Key = (Sample.Scope.ALL.value, 0)
-MINUTE, HOUR, DAY = 60, 3600, 86400
-# For how long the rows of each step are kept.
-STEPS = {MINUTE: timedelta(hours=7), 10 * MINUTE: timedelta(days=2), HOUR: timedelta(days=32), DAY: timedelta(days=800)}
 
 
 def merge(figures: Figures, more: Mapping[str, float]) -> Figures:

@@ -6,8 +6,9 @@ from datetime import datetime
 from typing import Any
 
 from sites.database import chunks, insert_rows, update_rows
+from sites.sampling import STEPS
 from workflows.models import Sample
-from workflows.trends import STEPS, Figures, Key, merge
+from workflows.trends import Figures, Key, merge
 
 
 class Findings:

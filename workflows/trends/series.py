@@ -7,8 +7,9 @@ from datetime import UTC, datetime
 from django.db.models import Q
 from django.utils import timezone
 
+from sites.sampling import DAY, HOUR, MINUTE
 from workflows.models import Sample
-from workflows.trends import DAY, HOUR, MINUTE, Figures, Key, merge
+from workflows.trends import Figures, Key, merge
 
 LEAST_POINTS = 12
 

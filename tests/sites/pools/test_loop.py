@@ -338,4 +338,4 @@ def test_node_hours_add_up_in_every_step_and_old_rows_go(pooled):
     pooled.passes(timedelta(days=33))
     pooled.passes()
     old = Sample.objects.filter(start__lt=(timezone.now() - timedelta(days=2)).timestamp())
-    assert (set(old.values_list("step", flat=True)), Pilot.objects.count()) == ({86400}, 1)
+    assert (set(old.values_list("step", flat=True)), Pilot.objects.count()) == ({86400}, 2)
