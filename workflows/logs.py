@@ -44,7 +44,7 @@ def read_whole(user: Any, attempt: Attempt, stream: str) -> tuple[int, Iterator[
 def _check(user: Any, attempt: Attempt, stream: str) -> None:
     require(user, Right.SEE_DETAILS, attempt.workflow)
     site, path = attempt.login.site, attempt.log_path(stream)
-    if not attempt.batch_id:
+    if not (attempt.batch_id or attempt.started_at):
         raise NotFound("the attempt has not run, so there is no log")
     later = Attempt.objects.filter(job_id=attempt.job_id, id__gt=attempt.id, started_at__isnull=False)
     if any(each.log_path(stream) == path for each in later):

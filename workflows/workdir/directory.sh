@@ -51,6 +51,11 @@ make_executable() {
     chmod +x -- "$@" 2>/dev/null
 }
 
+# append FILE TEXT: a job whose logs go elsewhere must run even if this cannot be written.
+append() {
+    { [[ -d ${1%/*} ]] || mkdir -p -- "${1%/*}"; } 2>/dev/null && [[ ! -L $1 ]] && printf %s "$2" 2>/dev/null >>"$1"
+}
+
 # news DIRECTORY
 news() {
     local files

@@ -15,7 +15,7 @@ from transfers.models import Copy
 from workflows import plugins
 from workflows.models import Attempt
 from workflows.plugins import Launch
-from workflows.workdir import ask, news_directory
+from workflows.workdir import ask, ledger, news_directory
 from workflows.workdir.collecting import output_arguments
 
 # Each link takes a process, and a gather may have a hundred thousand.
@@ -103,6 +103,7 @@ def prepare(
     helpers = [f"{attempt.directory}/{name}" for attempt in attempts for name in HELPERS]
     helpers += [f"{it.directory}/{name}" for it in attempts for name in files[it.id] if name.startswith(".swif/bin/")]
     calls += [call("make_executable", *chunk) for chunk in chunks(helpers, 100)]
+    calls += ledger.calls_to_note(login, attempts)
     prepared = Prepared(errors, lost=set(copies.values()))
     for kind, subject, text in ask(login.shell(), calls, 60 + SECONDS_PER_LINK * sum(map(len, links.values()))):
         if kind == "failed":

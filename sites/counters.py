@@ -1,0 +1,27 @@
+"""The counters from which tables take their ids. Ids name files at the sites, so none may be given out twice."""
+
+import re
+
+from django.db import connection
+
+
+def last_id(table: str) -> int:
+    """It may be above that of every row, since rows get deleted."""
+    with connection.cursor() as cursor:
+        if connection.vendor == "sqlite":
+            cursor.execute("SELECT COALESCE(MAX(seq), 0) FROM sqlite_sequence WHERE name = %s", [table])
+            return cursor.fetchone()[0]
+        # MySQL's information_schema may be a day old.
+        cursor.execute(f"SHOW CREATE TABLE {connection.ops.quote_name(table)}")
+        found = re.search(r" AUTO_INCREMENT=(\d+)", cursor.fetchone()[1])
+        return int(found[1]) - 1 if found else 0
+
+
+def go_on_after(table: str, last: int) -> None:
+    """On MySQL it commits the transaction."""
+    with connection.cursor() as cursor:
+        if connection.vendor == "sqlite":
+            cursor.execute("DELETE FROM sqlite_sequence WHERE name = %s", [table])
+            cursor.execute("INSERT INTO sqlite_sequence VALUES (%s, %s)", [table, last])
+        else:
+            cursor.execute(f"ALTER TABLE {connection.ops.quote_name(table)} AUTO_INCREMENT = {last + 1:d}")
