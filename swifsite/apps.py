@@ -1,5 +1,6 @@
 from django.apps import AppConfig
 from django.conf import settings
+from django.core.checks import Tags, register
 from django.db.models.signals import post_save
 
 
@@ -7,7 +8,10 @@ class SwifsiteConfig(AppConfig):
     name = "swifsite"
 
     def ready(self) -> None:
+        from swifsite import checks
         from swifsite.setup import site_was_saved, user_was_saved
 
+        register(checks.of_settings, Tags.security, deploy=True)
+        register(checks.of_database, Tags.database, deploy=True)
         post_save.connect(site_was_saved, sender="sites.Site")
         post_save.connect(user_was_saved, sender=settings.AUTH_USER_MODEL)

@@ -43,6 +43,7 @@ def number(name: str, default: float, least: float = 0, most: float = 10**15) ->
 
 
 SWIF_HOME = Path(swif_home())
+SQLITE_FILE = SWIF_HOME / "swif.sqlite3"
 SWIF_ARCHIVE_DAYS = number("SWIF_ARCHIVE_DAYS", 30, most=100_000)
 SWIF_PRUNE_DAYS = number("SWIF_PRUNE_DAYS", 0, most=100_000)
 SWIF_SCRIPT_SECONDS = int(number("SWIF_SCRIPT_SECONDS", 60, least=1))
@@ -77,6 +78,10 @@ if SWIF_PROXY_SECRET and not SWIF_TRUSTED_PROXIES:
     raise ImproperlyConfigured("SWIF_PROXY_SECRET needs SWIF_TRUSTED_PROXIES, the proxy's address")
 # ProxyMiddleware removes it from a request that is not the proxy's.
 SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
+if SWIF_TRUSTED_PROXIES and SWIF_PUBLIC_URL.startswith("https://"):
+    # These ask for HTTPS on every request, which would end the plain HTTP on loopback. Instead the proxy sends HSTS
+    # (W004) and redirects (W008), and ProxyMiddleware marks each cookie that goes through it as secure (W012, W016).
+    SILENCED_SYSTEM_CHECKS = ["security.W004", "security.W008", "security.W012", "security.W016"]
 
 
 def database(url: str) -> dict[str, Any]:
@@ -88,7 +93,7 @@ def database(url: str) -> dict[str, Any]:
         session = "SET sql_mode = 'STRICT_TRANS_TABLES' /*M!, optimizer_switch = 'exists_to_in=off' */"
         options = {"charset": "utf8mb4", "init_command": session, "connect_timeout": 10}
     else:
-        config["NAME"] = config["NAME"] if url else SWIF_HOME / "swif.sqlite3"
+        config["NAME"] = config["NAME"] if url else SQLITE_FILE
         # A deferred transaction that reads and then writes fails at once if another has written, timeout or not.
         pragmas = "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 100000000"
         options = {"transaction_mode": "IMMEDIATE", "timeout": 60, "init_command": pragmas}

@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import Any
 
 from django.conf import settings
-from django.core.management import call_command
+from django.core.management import CommandError, call_command
 from django.db import connection, transaction
 from django.db.migrations.executor import MigrationExecutor
 
@@ -43,6 +43,10 @@ def install() -> User:
 
 def needs_migrating() -> bool:
     executor = MigrationExecutor(connection)
+    loader = executor.loader
+    replaced = {key for migration in loader.replacements.values() for key in migration.replaces}
+    if later := sorted(loader.applied_migrations.keys() - loader.disk_migrations.keys() - replaced):
+        raise CommandError(f"the database is of a later version of Swif, which has the migration {'.'.join(later[0])}")
     return bool(executor.migration_plan(executor.loader.graph.leaf_nodes()))
 
 

@@ -34,12 +34,13 @@ def free_port():
 
 
 @contextmanager
-def nginx(directory, port, upstream):
+def nginx(directory, port, upstream, plain_port=None):
     """`directory` holds the files that the manual keeps in /etc/swif."""
     site = example("production.md", "proxy_pass")
     for theirs, ours in [
         ("127.0.0.1:8000", upstream),
         ("listen 443", f"listen 127.0.0.1:{port}"),
+        ("listen 80;", f"listen 127.0.0.1:{plain_port or free_port()};"),
         ("/etc/swif", str(directory)),
         ("THE-SECRET", SECRET),
     ]:
