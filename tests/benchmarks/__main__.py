@@ -7,9 +7,10 @@ import tempfile
 from contextlib import nullcontext
 
 from tests import testbed
-from tests.benchmarks import catalog, condor, scatter, streams, tape
+from tests.benchmarks import catalog, condor, engine, scatter, slurm, streams, tape
 from tests.benchmarks.timing import report, timed
 from tests.e2e.server import Server
+from tests.standins import instant
 
 CHAIN = 10
 
@@ -53,7 +54,12 @@ def chains(server):
 
 
 BENCHMARKS = {
+    "idle": engine.idle,
     "add-job": add_job,
+    "life-cycles": engine.life_cycles,
+    "slurm": slurm.throughput,
+    "slurm-chain": slurm.chain,
+    "slurm-queries": slurm.queries,
     "chains": chains,
     "tape": tape.run,
     "fan-out": streams.fan_out,
@@ -67,9 +73,12 @@ BENCHMARKS = {
 def main(names):
     databases = {"SQLite": lambda: nullcontext("")} | ({"MariaDB": testbed.new_database} if testbed.is_up() else {})
     for name, database in databases.items():
+        if os.environ.get("SWIF_BENCH_DATABASE", name).lower() != name.lower():
+            continue
         print(f"{name}, {len(os.sched_getaffinity(0))} cores, load {os.getloadavg()[0]:.1f}")
         with tempfile.TemporaryDirectory() as directory, database() as url:
             server = Server(directory, url)
+            server.env["PYTHONPATH"] = instant.install(server.directory / "plug-ins")
             try:
                 server.start()
                 for benchmark in names or BENCHMARKS:

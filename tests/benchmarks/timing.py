@@ -15,3 +15,10 @@ def report(work, times, baseline, baseline_times, target, unit="s"):
     if target:
         print(f"    target {target} {unit}: {'met' if median <= target else 'MISSED'}")
     print(f"    {baseline}: {scale * statistics.median(baseline_times):.3g} {unit}", flush=True)
+
+
+def compare(work, times, baseline, baseline_times, most, unit="s"):
+    """For a target that is a multiple of the baseline."""
+    report(work, times, baseline, baseline_times, None, unit)
+    ratio = statistics.median(times) / statistics.median(baseline_times)
+    print(f"    {ratio:.2f} times as long; target {most}: {'met' if ratio <= most else 'MISSED'}", flush=True)

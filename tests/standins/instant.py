@@ -1,0 +1,41 @@
+"""A batch system that answers at once. It runs nothing, and leaves the records that a job's wrapper would."""
+
+import re
+import time
+from pathlib import Path
+
+from sites.batch import COMPLETED, Accepted, BatchSystem, Report
+
+
+class Instant(BatchSystem):
+    id_variable = "INSTANT_ID"
+
+    def submit(self, requests):
+        answers, now = {}, int(time.time())
+        for request in requests:
+            records, batch_id = f"{request.directory}/.swif", request.directory.rpartition("/")[2]
+            news = re.search(r"^news=(.*)", Path(request.script).read_text(), re.MULTILINE)[1]
+            for path, text in {
+                f"{records}/start": f"batch_id={batch_id}\nhost=nowhere\ntime={now}\n",
+                f"{records}/manifest": "",
+                f"{records}/end": f"batch_id={batch_id}\nexit_code=0\ntime={now}\ntimes=\n0m0.0s 0m0.0s\n",
+                f"{news}.start": "",
+                f"{news}.end": "",
+            }.items():
+                Path(path).write_text(text)
+            answers[request.name] = Accepted(batch_id)
+        return answers
+
+    def poll(self, handles):
+        return [Report(handle.name, handle.batch_id, COMPLETED, exit_code=0) for handle in handles if handle.batch_id]
+
+    def cancel(self, handles):
+        """They have all ended."""
+
+
+def install(directory):
+    """Returns a PYTHONPATH with which a server has the batch system `instant`."""
+    (metadata := Path(directory) / "instant-1.dist-info").mkdir(parents=True)
+    (metadata / "METADATA").write_text("Metadata-Version: 2.1\nName: instant\nVersion: 1\n")
+    (metadata / "entry_points.txt").write_text(f"[swif.batch_systems]\ninstant = {__name__}:Instant\n")
+    return f"{directory}:{Path(__file__).parents[2]}"
