@@ -9,7 +9,8 @@ from typing import Any, TypeVar
 
 from django.core.exceptions import EmptyResultSet
 from django.db import DEFAULT_DB_ALIAS, connections, models
-from django.db.models.lookups import Exact
+from django.db.models.fields.related_lookups import RelatedIn
+from django.db.models.lookups import Exact, In
 
 T = TypeVar("T")
 
@@ -30,6 +31,23 @@ class Flag(models.BooleanField):
 class FlagEquals(Exact):
     def as_sql(self, compiler: Any, connection: Any) -> Any:
         return super(Exact, self).as_sql(compiler, connection)
+
+
+@models.IntegerField.register_lookup
+class IntegerIn(In):
+    """Writes plain integers straight into the statement. Preparing each as a parameter costs more than the query."""
+
+    def get_prep_lookup(self) -> Any:
+        self.plain = isinstance(self.rhs, list | tuple | set) and set(map(type, self.rhs)) == {int}
+        return list(self.rhs) if self.plain else super().get_prep_lookup()
+
+    def process_rhs(self, compiler: Any, connection: Any) -> Any:
+        return (f"({','.join(map(str, self.rhs))})", ()) if self.plain else super().process_rhs(compiler, connection)
+
+
+@models.ForeignKey.register_lookup
+class KeyIn(IntegerIn, RelatedIn):
+    pass
 
 
 def use_exact_collation(using: str, **kwargs: Any) -> None:

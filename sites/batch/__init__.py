@@ -138,6 +138,8 @@ class BatchSystem(ABC):
     default_poll_interval = 30.0
     # Seconds by which each job that has yet to start puts off the next look at those that have ended.
     leisure_per_waiting_job = 0.0
+    # The most jobs that one call of `submit` is given. None of them is known to be queued until it returns.
+    submitted_together = 250
 
     def __init__(self, site: "Site", shell: Shell, login_tag: str = "") -> None:
         self.site = site

@@ -50,6 +50,8 @@ REPLY_LOST = re.compile(
 class Slurm(BatchSystem):
     id_variable = "SLURM_JOB_ID"
     takes_sbatch_flags = True
+    leisure_per_waiting_job = 0.02
+    submitted_together = 100
 
     def submit(self, requests: Sequence[Request]) -> dict[str, Answer]:
         answers: dict[str, Answer] = {}

@@ -6,9 +6,15 @@
 submit() {
     local deadline=$1 name=$2 paperwork=$3
     [[ -z ${failed-} ]] && ((SECONDS * 3 < deadline)) || return 0
-    leave "$paperwork" script.submit "$4"
-    capture $((deadline - SECONDS)) sbatch "${@:5}" </dev/null
-    leave "$paperwork" stdout.submit "$answer" stderr.submit "$errors"
+    if [[ $paperwork ]]; then
+        leave "$paperwork" script.submit "$4"
+        capture $((deadline - SECONDS)) sbatch "${@:5}" </dev/null
+        leave "$paperwork" stdout.submit "$answer" stderr.submit "$errors"
+    else
+        # Keeping the two streams apart would cost two more processes.
+        answer=$(exec timeout -k 1 $((deadline - SECONDS)) sbatch "${@:5}" </dev/null 2>&1)
+        status=$? errors=
+    fi
     reply "$name" "$status" "$errors"$'\n'"$answer"
     ((status == 0)) || failed=yes
 }

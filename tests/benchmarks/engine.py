@@ -53,7 +53,9 @@ def idle(server):
         watched = [psutil.Process(server.process.pid), psutil.Process(bare.pid)]
         before = [processor_seconds(each) for each in watched]
         time.sleep(IDLE_SECONDS)
-        ours, theirs = (100 * (processor_seconds(it) - was) / IDLE_SECONDS for it, was in zip(watched, before, strict=True))
+        ours, theirs = (
+            100 * (processor_seconds(it) - was) / IDLE_SECONDS for it, was in zip(watched, before, strict=True)
+        )
         bare.kill()
     print(f"  an idle server, all of its processes for {IDLE_SECONDS} s: {ours:.1f}% of a core")
     print(f"    target 3%: {'met' if ours < 3 else 'MISSED'}")

@@ -1,5 +1,6 @@
-"""A batch system that answers at once. It runs nothing, and leaves the records that a job's wrapper would."""
+"""A batch system that answers at once. It runs nothing, and leaves a job's outputs and its wrapper's records."""
 
+import os
 import re
 import time
 from pathlib import Path
@@ -14,15 +15,18 @@ class Instant(BatchSystem):
         answers, now = {}, int(time.time())
         for request in requests:
             records, batch_id = f"{request.directory}/.swif", request.directory.rpartition("/")[2]
-            news = re.search(r"^news=(.*)", Path(request.script).read_text(), re.MULTILINE)[1]
+            script = Path(request.script).read_text()
+            news, outputs = (re.search(rf"(?m)^{name}=\(?([^)\n]*)", script)[1] for name in ("news", "outputs"))
             for path, text in {
+                **{f"{request.directory}/{name}": "made\n" for name in outputs.split()[1::2]},
                 f"{records}/start": f"batch_id={batch_id}\nhost=nowhere\ntime={now}\n",
                 f"{records}/manifest": "",
                 f"{records}/end": f"batch_id={batch_id}\nexit_code=0\ntime={now}\ntimes=\n0m0.0s 0m0.0s\n",
                 f"{news}.start": "",
                 f"{news}.end": "",
             }.items():
-                Path(path).write_text(text)
+                os.write(file := os.open(path, os.O_WRONLY | os.O_CREAT, 0o644), text.encode())
+                os.close(file)
             answers[request.name] = Accepted(batch_id)
         return answers
 

@@ -5,17 +5,25 @@ from transfers.models import Task
 from transfers.movers import Move
 from transfers.movers.detached import ScriptMover
 
+# Up to this size, starting processes costs more than copying does.
+SMALL_BYTES = 10**6
+
 
 class CopyMover(ScriptMover):
     """Moves files within the file systems of the home site, as their owner."""
 
     def script(self, task: Task, moves: Sequence[Move]) -> list[str]:
         inbound = "yes" if task.inbound else ""
+
+        def line(function: str, move: Move) -> str:
+            return call(
+                function, move.id, move.source, move.destination, move.partial, inbound, move.stamp, move.checksum
+            )
+
         return [
             library("transfers", "sources.sh"),
             library("transfers.movers", "copy.sh"),
-            *(
-                call("move", it.id, it.source, it.destination, it.partial, inbound, it.stamp, it.checksum)
-                for it in moves
-            ),
+            *(line("begin", move) for move in moves if move.size <= SMALL_BYTES),
+            "finish",
+            *(line("move", move) for move in moves if move.size > SMALL_BYTES),
         ]

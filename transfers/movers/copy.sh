@@ -13,6 +13,39 @@ move() {
     reply "$outcome" "$1" "$answer" end
 }
 
+# begin ARGUMENT...: as `move`, for a small file, which `finish` checks together with others to save processes.
+# Whatever is out of the ordinary is left to `move`.
+begin() {
+    if [[ ! -e skip.$1 && ! -e $3 && ! -e $4 && ! -L $4 && -d ${4%/*}/ ]] && cp -LT -- "$2" "$4" 2>/dev/null; then
+        begun+=("$@") pairs+=("$2" "$4") partials+=("$4")
+    else
+        move "$@"
+    fi
+}
+
+finish() {
+    local sums=() stamps=() index sum size changed
+    ((${#partials[@]})) || return 0
+    if sync -- "${partials[@]}" && { [[ ! ${begun[4]} ]] || chmod u+r,a-w -- "${partials[@]}"; }; then
+        mapfile -t sums < <(md5sum -- "${pairs[@]}")
+        mapfile -t stamps < <(stat -Lc "$STAMP" -- "${pairs[@]}")
+    fi
+    # With a line missing, the others cannot be told apart.
+    ((${#sums[@]} == ${#pairs[@]} && ${#stamps[@]} == ${#pairs[@]})) || sums=()
+    # md5sum begins the line of an odd name with a backslash.
+    sums=("${sums[@]#\\}")
+    for index in "${!partials[@]}"; do
+        set -- "${begun[@]:7 * index:7}"
+        sum=${sums[2 * index + 1]:0:32} size=${stamps[2 * index + 1]%% *} changed=${stamps[2 * index + 1]#* }
+        if [[ $sum && $sum == "${sums[2 * index]:0:32}" && ${7:-md5:$sum} == "md5:$sum" && ! -e skip.$1 ]] &&
+            [[ ! $6 || $6 == "${stamps[2 * index]}" ]] && mv -fT -- "$4" "$3"; then
+            reply moved "$1" "$sum $size ${changed%%.*}" end
+        else
+            move "$@"
+        fi
+    done
+}
+
 # Prints the checksum, size and time of the destination, or what went wrong.
 copy_verified() {
     local id=$1 source=$2 destination=$3 partial=$4 inbound=$5 examined=$6 expected=$7 checksum=

@@ -33,10 +33,10 @@ from workflows.scheduling.starting import await_images
 from workflows.states import Change
 from workflows.workdir import preparing
 
-BATCH_SIZE = 100
 NOT_SUBMITTED = {"may_be_running": False, "submitted_at": None, "cancel_requested": False, "urgent_since": None}
 # If the reply to a submission has not been recorded by then, this worker may have died.
 EXPECT_REPLY_WITHIN = timedelta(seconds=3)
+AND_FOR_EACH_JOB = timedelta(seconds=0.1)
 # How long the polling loop has to find a submission whose reply was lost, before the login is held.
 LOOKUP_TIME = timedelta(seconds=5)
 
@@ -53,7 +53,8 @@ def run(turn: Turn) -> float | None:
     if hold := holds.in_force().filter(site_id=turn.login.site_id).first():
         # A hold may be weeks long, and the loop must still be seen to run.
         return min(until(hold.ends_at) or SAFETY_NET_SECONDS, SAFETY_NET_SECONDS)
-    if not (chosen := _next_attempts(turn.login)):
+    most = batch.load_batch_system(turn.login.site.batch).submitted_together
+    if not (chosen := _next_attempts(turn.login, most)):
         return None
     if reasons := unusable(turn.login, (each.storage for each in chosen)):
         _refuse(turn, [each for each in chosen if each.storage_id in reasons], reasons)
@@ -72,7 +73,7 @@ def run(turn: Turn) -> float | None:
     # Workflows may be waiting for these to make way under the limit on staging ahead.
     if Summary.objects.filter(needs_analysis=True).exists():
         wake(Loop.ANALYSIS)
-    return None if accepted == len(chosen) < BATCH_SIZE else 0
+    return None if accepted == len(chosen) < most else 0
 
 
 def _maybe_running(login: Login) -> QuerySet[Attempt]:
@@ -86,11 +87,10 @@ def _release_unsent(turn: Turn) -> None:
             change.set_facts({attempt.id: NOT_SUBMITTED for attempt in attempts})
 
 
-def _next_attempts(login: Login) -> list[Attempt]:
-    room = BATCH_SIZE
+def _next_attempts(login: Login, room: int) -> list[Attempt]:
     if login.site.max_jobs:
         room = min(room, login.site.max_jobs - _maybe_running(login).count())
-    ready = Attempt.objects.filter(state=AttemptState.READY, login=login, may_be_running=False)
+    ready = Attempt.objects.filter(state=AttemptState.READY, login=login).exclude(may_be_running=True)
     workflow_ids = set(ready.values_list("workflow_id", flat=True).distinct())
     workflows = list(Workflow.objects.filter(id__in=workflow_ids, suspended=False))
     counts = summaries.count_all(workflow.id for workflow in workflows)
@@ -103,7 +103,7 @@ def _next_attempts(login: Login) -> list[Attempt]:
         # Each place goes to the workflow that has the fewest for its weight, so a large one starves no small one.
         places += [(number / workflow.weight, attempt_id) for number, attempt_id in enumerate(ids, there + 1)]
     chosen = [attempt_id for _, attempt_id in sorted(places)[: max(room, 0)]]
-    attempts = Attempt.objects.select_related("job", "workflow", "storage").in_bulk(chosen)
+    attempts = Attempt.objects.select_related("job").prefetch_related("workflow", "storage").in_bulk(chosen)
     return [attempts[attempt_id] for attempt_id in chosen]
 
 
@@ -153,13 +153,14 @@ def _prepare(turn: Turn, attempts: Sequence[Attempt]) -> list[Attempt]:
         launches |= plugins.of(group[0].workflow).launches(group)
     prepared = preparing.prepare(turn.login, attempts, links, launches)
     to_submit = []
+    allowance = EXPECT_REPLY_WITHIN + AND_FOR_EACH_JOB * (len(attempts) - 1)
     for workflow_id, group in by_workflow(attempts):
         with writing(turn, workflow_id) as change:
             wanted = {attempt.id: attempt for attempt in _still_wanted(change, group)}
             failed = {id: (Problem.SITE_PREP_FAIL.value, prepared.errors[id]) for id in wanted if id in prepared.errors}
             unstaged = [id for id in wanted if id not in failed and not prepared.lost.isdisjoint(links[id].values())]
             going = wanted.keys() - failed.keys() - set(unstaged)
-            intent = {"submitted_at": change.now, "urgent_since": change.now + EXPECT_REPLY_WITHIN}
+            intent = {"submitted_at": change.now, "urgent_since": change.now + allowance}
             change.set_facts({each.id: intent if each.id in going else NOT_SUBMITTED for each in group})
             change.fail_each(failed)
             if unstaged:

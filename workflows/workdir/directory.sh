@@ -140,8 +140,14 @@ doom() {
 
 # remove: replies with what could not be removed.
 remove() {
-    local path error
-    rm -rf --one-file-system -- "${doomed[@]}" 2>/dev/null && return
+    local path error first share=$((${#doomed[@]} / 4 + 30)) removers=() failed=''
+    # Removing is mostly waiting for the file system, so a long list is shared out.
+    for ((first = 0; first < ${#doomed[@]}; first += share)); do
+        rm -rf --one-file-system -- "${doomed[@]:first:share}" 2>/dev/null &
+        removers+=($!)
+    done
+    for first in "${removers[@]}"; do wait "$first" || failed=yes; done
+    [[ $failed ]] || return 0
     for path in "${doomed[@]}"; do
         # A job may have made its own directories read-only.
         [[ -L $path || ! -d $path ]] || find "$path" -xdev -type d ! -perm -u=rwx -exec chmod u+rwx {} \;
