@@ -3,7 +3,7 @@ from django.db.backends.signals import connection_created
 from django.db.models.signals import pre_migrate
 
 from sites import turnstile
-from sites.database import use_exact_collation
+from sites.database import forget_statistics, use_exact_collation
 
 
 class SitesConfig(AppConfig):
@@ -11,4 +11,5 @@ class SitesConfig(AppConfig):
 
     def ready(self) -> None:
         pre_migrate.connect(use_exact_collation, sender=self)
+        pre_migrate.connect(forget_statistics, sender=self)
         connection_created.connect(turnstile.install)

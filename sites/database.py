@@ -50,6 +50,20 @@ class KeyIn(IntegerIn, RelatedIn):
     pass
 
 
+def unindexed(*conditions: models.Q, **values: Any) -> Any:
+    """Conditions for which SQLite uses no index. It takes any one value to be rarer than a list of ids, or a flag."""
+    if not (whole := models.Q(*conditions, **values)):
+        return whole
+    return models.Func(whole, template="+(%(expressions)s)", output_field=models.BooleanField())
+
+
+def forget_statistics(using: str, **kwargs: Any) -> None:
+    """With nearly all rows in one state, what ANALYZE gathers makes SQLite scan tables for the few that are not."""
+    if connections[using].vendor == "sqlite":
+        with connections[using].cursor() as cursor:
+            cursor.execute("DROP TABLE IF EXISTS sqlite_stat1")
+
+
 def use_exact_collation(using: str, **kwargs: Any) -> None:
     """Make new MySQL tables tell `a` from `A`, `ä` and `a `, as file systems do."""
     connection: Any = connections[using]

@@ -17,7 +17,7 @@ from django.db.models import F
 from django.utils import timezone
 
 from sites import batch
-from sites.database import chunks, delete_rows, insert_rows, update_rows
+from sites.database import chunks, delete_rows, insert_rows, unindexed, update_rows
 from sites.leases import wake
 from sites.models import Loop
 from transfers import queue
@@ -102,7 +102,7 @@ class Change:
 
     def attempts(self, ids: Iterable[int], **conditions: Any) -> list[AttemptRow]:
         """Those of the attempts that meet the conditions now, under the lock."""
-        rows = (Attempt.objects.filter(id__in=chunk, **conditions) for chunk in chunks(ids))
+        rows = (Attempt.objects.filter(unindexed(**conditions), id__in=chunk) for chunk in chunks(ids))
         return [AttemptRow(*row) for each in rows for row in each.values_list(*AttemptRow._fields)]
 
     def count_new_jobs(self, phases_and_sites: Sequence[tuple[int, int]]) -> None:
@@ -370,5 +370,5 @@ def _move(
         if to not in legal[state]:
             raise IllegalMove(f"{model.__name__} {ids[0]} cannot go from {state} to {to}")
         for chunk in chunks(ids):
-            if model.objects.filter(id__in=chunk, state=state).update(state=to, **values) != len(chunk):
+            if model.objects.filter(unindexed(state=state), id__in=chunk).update(state=to, **values) != len(chunk):
                 raise IllegalMove(f"one of {model.__name__} {chunk[0]} and those with it is no longer {state}")

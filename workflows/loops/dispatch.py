@@ -19,6 +19,7 @@ from django.utils import timezone
 from sites import batch, holds
 from sites.claims import claim, unusable
 from sites.containers import pulling
+from sites.database import unindexed
 from sites.errors import SiteFault
 from sites.leases import SAFETY_NET_SECONDS, Turn, until, wake
 from sites.models import Login, Loop
@@ -90,7 +91,7 @@ def _release_unsent(turn: Turn) -> None:
 def _next_attempts(login: Login, room: int) -> list[Attempt]:
     if login.site.max_jobs:
         room = min(room, login.site.max_jobs - _maybe_running(login).count())
-    ready = Attempt.objects.filter(state=AttemptState.READY, login=login).exclude(may_be_running=True)
+    ready = Attempt.objects.filter(unindexed(may_be_running=False), state=AttemptState.READY, login=login)
     workflow_ids = set(ready.values_list("workflow_id", flat=True).distinct())
     workflows = list(Workflow.objects.filter(id__in=workflow_ids, suspended=False))
     counts = summaries.count_all(workflow.id for workflow in workflows)

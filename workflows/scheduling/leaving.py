@@ -6,7 +6,7 @@ from datetime import timedelta
 from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.utils import timezone
 
-from sites.database import CHUNK, insert_rows
+from sites.database import CHUNK, insert_rows, unindexed
 from sites.models import Login, Loop
 from transfers import queue
 from workflows.models import Attempt, AttemptState, SiteJob, Stray
@@ -28,7 +28,7 @@ def stranded(capacity: Capacity) -> QuerySet[Attempt]:
     at_fault = Q(id__in=capacity.held_logins, held_since__lte=timezone.now() - PATIENCE)
     logins = list(Login.objects.filter(at_fault | Q(site_id__in=capacity.held_sites)).values_list("id", flat=True))
     elsewhere = SiteJob.objects.filter(job_id=OuterRef("job_id")).exclude(site_id=OuterRef("job__site_id"))
-    attempts = Attempt.objects.filter(state__in=UNSUBMITTED, login_id__in=logins, may_be_running=False)
+    attempts = Attempt.objects.filter(unindexed(may_be_running=False), state__in=UNSUBMITTED, login_id__in=logins)
     return attempts.filter(Exists(elsewhere), workflow__suspended=False)
 
 
