@@ -85,7 +85,8 @@ class GlobusAccount(models.Model):
 class CatalogFile(models.Model):
     """One version of one source file, as one user read it. Its id is the catalog number."""
 
-    owner = models.ForeignKey(settings.AUTH_USER_MODEL, on_delete=models.PROTECT, related_name="+")
+    # SQLite would prefer an index of this to the one that tells files apart.
+    owner = models.ForeignKey(settings.AUTH_USER_MODEL, on_delete=models.PROTECT, related_name="+", db_index=False)
     uri = models.TextField()
     source_key = models.BigIntegerField(db_index=True)
     size = models.BigIntegerField()
@@ -127,7 +128,10 @@ class Copy(models.Model):
     class Meta:
         verbose_name_plural = "copies"
         constraints = [models.UniqueConstraint(fields=["file", "login", "storage"], name="one_copy_per_place")]
-        indexes = [models.Index(fields=["login", "maybe_unused"])]
+        indexes = [
+            models.Index(fields=["login", "maybe_unused"]),
+            models.Index(fields=["login", "used_at"], name="copy_used"),
+        ]
 
     def __str__(self) -> str:
         return self.path

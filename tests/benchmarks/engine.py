@@ -16,7 +16,7 @@ IDLE_SECONDS = 120
 # The files of an attempt and of its wrapper, made and removed as quickly as a shell can.
 FILES_ALONE = """mkdir -p $(seq -f %g/1/.swif/bin $1)
 for ((n = 1; n <= $1; n++)); do
-    for name in name command swif2 bin/swif2 run start end manifest news.start news.end; do echo > $n/1/.swif/$name; done
+    for name in name command swif2 bin/swif2 run start end manifest began ended; do echo > $n/1/.swif/$name; done
 done
 rm -r -- *"""
 

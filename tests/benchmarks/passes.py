@@ -46,8 +46,27 @@ def retry(server):
     assert json.loads(server.swif2("status failed -display json"))[0]["undispatched"] == PROBLEMS
     print(f"  swif2 retry-jobs of {PROBLEMS:,} problem jobs: {seconds:.3g} s")
     print(f"    target 10 s for 100,000: {'met' if seconds <= PROBLEMS / 10_000 else 'MISSED'}")
-    Path(server.directory / "plain.json").write_text(json.dumps({"name": "plain", "jobs": [{"command": "true"}] * PROBLEMS}))
+    Path(server.directory / "plain.json").write_text(
+        json.dumps({"name": "plain", "jobs": [{"command": "true"}] * PROBLEMS})
+    )
     print(f"    swif2 import of as many plain jobs: {timed(server.swif2, 'import -file plain.json'):.3g} s", flush=True)
+
+
+def fill_history(name, jobs, pending):
+    """A tenth of the jobs have a problem, and so their inputs are still staged. The trends have seen it all."""
+    from sites.places import places
+    from transfers.models import CatalogFile, Copy
+    from workflows.models import Sample
+
+    workflow = million_fill.fill(name, done=jobs - jobs // 10, problems=jobs // 10, pending=pending)
+    rows, place = million_fill.Rows(workflow, jobs, jobs, 0, 1), places(workflow.owner_id)[workflow.site_id]
+    file_id = million_fill.Sql(f"{CatalogFile.objects.order_by('id').values_list('id', flat=True).last() or 0} + 1 + n")
+    file = {"id": file_id, "owner_id": workflow.owner_id, "source_key": rows.source_key, "data_key": rows.source_key}
+    rows.insert(CatalogFile, range(jobs), **file, size=10**6)
+    where = {"login_id": place.login.id, "storage_id": place.storage.id}
+    rows.insert(Copy, range(jobs // 10), file_id=file_id, **where, state="present", used_at=rows.time("n"))
+    seen = {"event": workflow.events.latest("id").id}
+    Sample.objects.create(scope=Sample.Scope.WORKFLOW, subject_id=workflow.id, step=0, start=0, figures=seen)
 
 
 def costs(swif, state, jobs, meter, rounds=ROUNDS, per_round=PER_ROUND):
@@ -60,9 +79,11 @@ def costs(swif, state, jobs, meter, rounds=ROUNDS, per_round=PER_ROUND):
     from transfers.models import Task
     from workflows.models import Tally
 
-    live = rounds * per_round
-    sizes = {"pending": jobs} if state == "pending" else {"done": jobs - jobs // 10, "problems": jobs // 10}
-    million_fill.fill(big := f"big-{state}-{jobs}", **{"pending": live} | sizes)
+    big, live = f"big-{state}-{jobs}", rounds * per_round
+    if state == "pending":
+        million_fill.fill(big, pending=jobs)
+    else:
+        fill_history(big, jobs, live)
     spent = defaultdict(lambda: [0] * rounds)
     for number in range(rounds):
         (directory := Path(f"{big}-{number}").absolute()).mkdir()

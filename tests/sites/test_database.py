@@ -3,7 +3,8 @@ from datetime import UTC, datetime
 import pytest
 
 from sites import database
-from sites.database import insert_rows, update_rows
+from sites.database import insert_rows, unindexed, update_rows
+from sites.models import Site, Storage
 from workflows.models import Event, Sample, Workflow
 from workflows.wdl.models import Result, pack
 
@@ -44,3 +45,18 @@ def test_each_row_gets_its_own_values_and_keeps_the_others(db):
     first, second, *rest = samples.values_list("id", flat=True)
     update_rows(Sample, {first: {}, second: {"step": 7}} | {id: {"start": -id, "step": 2} for id in rest})
     assert list(samples.values_list("step", "start")) == [(1, 0), (7, 0), *((2, -id) for id in rest)]
+
+
+def test_lists_of_integers_mean_the_same_in_the_statement(site):
+    sites, storages = Site.objects.values_list("id", flat=True), Storage.objects.values_list("site_id", flat=True)
+    assert list(sites.filter(id__in=[site.id, -1, 10**30])) == list(sites.filter(id__in=[str(site.id)])) == [site.id]
+    assert list(storages.filter(site__in={site.id})) == list(storages.filter(site__in=[site, None])) == [site.id]
+    assert not sites.filter(id__in=[])
+    assert not sites.exclude(id__in=(site.id,))
+    with pytest.raises(ValueError, match="expected a number"):
+        sites.filter(id__in=[site.id, "0) OR (1"])
+
+
+def test_unindexed_conditions_still_hold(site):
+    assert Site.objects.filter(unindexed(name="farm", default=True), unindexed()).get() == site
+    assert not Site.objects.filter(unindexed(name="farm", default=False))

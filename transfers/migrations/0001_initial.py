@@ -40,7 +40,10 @@ class Migration(migrations.Migration):
                 (
                     "owner",
                     models.ForeignKey(
-                        on_delete=django.db.models.deletion.PROTECT, related_name="+", to=settings.AUTH_USER_MODEL
+                        db_index=False,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="+",
+                        to=settings.AUTH_USER_MODEL,
                     ),
                 ),
             ],
@@ -301,6 +304,10 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name="copy",
             index=models.Index(fields=["login", "maybe_unused"], name="transfers_c_login_i_65372f_idx"),
+        ),
+        migrations.AddIndex(
+            model_name="copy",
+            index=models.Index(fields=["login", "used_at"], name="copy_used"),
         ),
         migrations.AddConstraint(
             model_name="copy",

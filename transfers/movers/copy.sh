@@ -16,7 +16,8 @@ move() {
 # begin ARGUMENT...: as `move`, for a small file, which `finish` checks together with others to save processes.
 # Whatever is out of the ordinary is left to `move`.
 begin() {
-    if [[ ! -e skip.$1 && ! -e $3 && ! -e $4 && ! -L $4 && -d ${4%/*}/ ]] && cp -LT -- "$2" "$4" 2>/dev/null; then
+    if [[ ! -e skip.$1 && ! -e $3 && ! -e $4 && ! -L $4 ]] &&
+        { [[ -d ${4%/*}/ ]] || mkdir -p -- "${4%/*}"; } && cp -LT -- "$2" "$4"; then
         begun+=("$@") pairs+=("$2" "$4") partials+=("$4")
     else
         move "$@"

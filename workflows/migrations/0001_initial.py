@@ -120,7 +120,10 @@ class Migration(migrations.Migration):
                 (
                     "storage",
                     models.ForeignKey(
-                        on_delete=django.db.models.deletion.PROTECT, related_name="+", to="sites.storage"
+                        db_index=False,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="+",
+                        to="sites.storage",
                     ),
                 ),
             ],

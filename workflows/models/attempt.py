@@ -17,7 +17,7 @@ class Attempt(Settings):
     job = models.ForeignKey(Job, on_delete=models.DO_NOTHING, related_name="attempts", db_index=False)
     workflow = models.ForeignKey(Workflow, on_delete=models.DO_NOTHING, related_name="attempts")
     login = models.ForeignKey(Login, on_delete=models.PROTECT, related_name="attempts")
-    storage = models.ForeignKey(Storage, on_delete=models.PROTECT, related_name="+")
+    storage = models.ForeignKey(Storage, on_delete=models.PROTECT, related_name="+", db_index=False)
     number = models.IntegerField()
     execution = models.IntegerField(default=1)
     direct = models.BooleanField(default=False)

@@ -55,7 +55,7 @@ def _move(change: Change, capacity: Capacity, among: QuerySet[Attempt], why: str
     reachable = SiteJob.objects.filter(job_id=OuterRef("job_id"), site_id__in=list(placer.places))
     # It would come back to a directory that is about to be removed.
     unswept = Stray.objects.filter(attempt_id=OuterRef("id"), login_id__in=placer.login_ids)
-    movable = among.filter(Exists(reachable), ~Exists(unswept), workflow=change.workflow)
+    movable = among.filter(Exists(reachable), ~Exists(unswept), unindexed(workflow=change.workflow))
     attempts = {each.job_id: each for each in movable.select_related("job", "login__site").order_by("id")[:CHUNK]}
     jobs = [Candidate(*(getattr(each.job, name) for name in Candidate._fields)) for each in attempts.values()]
     sizes = refused_sizes(list(attempts))

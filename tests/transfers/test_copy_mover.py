@@ -1,0 +1,67 @@
+"""Small files are checked together, and one that goes wrong must cost the others nothing."""
+
+import hashlib
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tests.harness import change
+from transfers.models import Transfer
+from transfers.movers.copy import SMALL_BYTES
+
+pytestmark = pytest.mark.once
+
+NAMES = ["plain", "back\\slash", "-dash", "two words", "empty", "large"]
+
+
+@pytest.fixture
+def front(site, tmp_path):
+    """Puts lines of shell before or after a program."""
+    (tmp_path / "bin").mkdir()
+    change(site, env={"PATH": f"{tmp_path}/bin:/usr/bin:/bin"})
+
+    def put(program, before=":", after=":"):
+        script = f'#!/bin/bash\n{before}\n{shutil.which(program)} "$@" || exit\n{after}\n'
+        (tmp_path / "bin" / program).write_text(script)
+        (tmp_path / "bin" / program).chmod(0o755)
+
+    return put
+
+
+def copy_all(swif):
+    """Each job passes a file through. Returns the contents by name."""
+    contents = {name: name.encode() + b"\0" for name in NAMES} | {"empty": b"", "large": bytes(SMALL_BYTES + 1)}
+    for directory in ("in", "out"):
+        Path(directory).mkdir()
+    for name, content in contents.items():
+        Path("in", name).write_bytes(content)
+    files = {side: [[{"local": side, "remote": f"{side}/{name}"}] for name in NAMES] for side in ("in", "out")}
+    rows = zip(NAMES, files["in"], files["out"], strict=True)
+    swif.load([{"name": name, "command": "cat in > out", "inputs": a, "outputs": b} for name, a, b in rows])
+    swif.run()
+    return contents
+
+
+def delivered():
+    return {path.name: path.read_bytes() for path in Path("out").iterdir()}
+
+
+def test_each_file_has_its_own_checksum_and_size(swif, front, tmp_path):
+    front("md5sum", f"echo >> {tmp_path}/calls")
+    contents = copy_all(swif)
+    assert delivered() == contents
+    for transfer in Transfer.objects.all():
+        content = contents[Path(transfer.remote).name]
+        assert (transfer.checksum, transfer.size) == (f"md5:{hashlib.md5(content).hexdigest()}", len(content))
+    # Each way, one for the large file and one for the rest.
+    assert len((tmp_path / "calls").read_text()) == 4
+
+
+@pytest.mark.parametrize("harm", ['echo more >> "$4"', 'rm "$4"', "exit 1"], ids=["damaged", "gone", "refused"])
+def test_a_bad_copy_is_never_delivered(swif, front, harm):
+    front("cp", after=f'[[ $(head -c 5 "$3" | tr -d "\\0") != plain || $4 != */out/.swif-* ]] || {harm}')
+    contents = copy_all(swif)
+    del contents["plain"]
+    assert delivered() == contents
+    assert swif.progress() == dict.fromkeys(contents, "done") | {"plain": "SWIF_OUTPUT_FAIL"}
