@@ -17,7 +17,7 @@ from django.db.models import Case, F, Q, QuerySet, Value, When
 from django.db.models.functions import Least
 from django.utils import timezone
 
-from sites import messages
+from sites import messages, shells
 from sites.errors import SiteFault
 from sites.models import GLOBAL_LOOPS, Lease, Login, Loop, Site
 
@@ -52,6 +52,7 @@ class Turn:
         self.woken: list[tuple[str, int]] = []
         # Whether the pass ended with more that it could do at once.
         self.has_more = False
+        self.renewed_at = timezone.now()
 
     @property
     def login(self) -> Login:
@@ -67,7 +68,15 @@ class Turn:
             yield
 
     def renew(self) -> bool:
-        return self.update(expires_at=timezone.now() + LIFETIME)
+        now = timezone.now()
+        if ours := self.update(expires_at=now + LIFETIME):
+            self.renewed_at = now
+        return ours
+
+    def confirm(self) -> None:
+        """A worker that has stalled, or lost the database, must not act at a site on what it knew before."""
+        if timezone.now() - self.renewed_at > LIFETIME / 2 and not self.renew():
+            raise LeaseLost(str(self.lease))
 
     def update(self, **values: Any) -> bool:
         return bool(Lease.objects.filter(id=self.lease.id, epoch=self.lease.epoch).update(**values))
@@ -263,9 +272,10 @@ def _running(turn: Turn) -> Iterator[None]:
                 connection.close()
 
     threading.Thread(target=beat, daemon=True).start()
-    token = _current_turn.set(turn)
+    token, guard = _current_turn.set(turn), shells.guard.set(turn.confirm)
     try:
         yield
     finally:
         _current_turn.reset(token)
+        shells.guard.reset(guard)
         over.set()

@@ -19,7 +19,7 @@ def bytes_under(directory):
 def leftovers(root):
     """What is still in $SWIF_DIR, apart from the logs, the store and the fixed directories."""
     paths = (str(path.relative_to(root)) for path in Path(root).rglob("*"))
-    fixed = ("jobs", "input", "spool", ".swif")
+    fixed = ("jobs", "input", "spool", ".swif", ".swif/void")
     return sorted(
         path
         for path in paths

@@ -3,7 +3,8 @@
 import secrets
 import shlex
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from contextvars import ContextVar
 from functools import cache
 from importlib import resources
 
@@ -16,6 +17,9 @@ DEFAULT_PATH = "/usr/local/bin:/usr/bin:/bin"
 PRELUDE = r"""export LC_ALL=C
 reply() { printf '%s\0' "$#" "$@"; }"""
 
+# It is called before each script, and raises if whoever asks has lost the right to. See leases.py.
+guard: ContextVar[Callable[[], None]] = ContextVar("guard", default=lambda: None)
+
 
 class Shell(ABC):
     def ask(self, library: str, calls: Iterable[str], timeout: float = 60, data: bytes = b"") -> list[list[str]]:
@@ -27,6 +31,7 @@ class Shell(ABC):
         # The braces make a script that was cut short a syntax error, rather than half a command.
         frame = f"printf %s {marker}"
         script = "\n".join(["{", PRELUDE, library, frame, *calls, frame, "}"])
+        guard.get()()
         output, errors = self.execute(script.encode(), timeout, data)
         parts = output.decode(errors="replace").split(marker)
         if len(parts) != 3:

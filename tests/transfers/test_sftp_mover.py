@@ -86,7 +86,7 @@ class Lab:
     def finish(self):
         progress = until(lambda: (found := self.look(1)) and not found.running and found)
         self.mover.forget({self.task: [move for move in self.moves if move.id not in progress.results]})
-        assert not list(self.near.glob(".swif/*"))
+        assert not list(self.near.glob(".swif/task-*"))
         return progress
 
     def run(self):

@@ -26,6 +26,7 @@ class ScriptMover(Mover):
         tasks = {directory(task): task for task in work}
         unwanted = {task: [move.id for move in moves if move.cancelled] for task, moves in work.items()}
         calls = [call("skip", directory(task), *ids) for task, ids in unwanted.items() if ids]
+        calls.append(call("void_unless_started", *tasks))
         calls += [call("follow", each, wait / len(tasks)) for each in tasks]
         found: dict[Task, Progress] = {}
         for kind, subject, text, *_ in self._ask(calls):

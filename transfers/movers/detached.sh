@@ -6,8 +6,23 @@ start() {
     error=$(
         exec 2>&1
         mkdir -p -- "$1" && cd -- "$1" && printf '%s\n' "$2" >script && exec 9>lock && flock -n 9 &&
-            setsid -f bash script </dev/null >>results 2>log
+            { is_void "$1" || setsid -f bash script </dev/null >>results 2>log; }
     ) || reply "${error:-it is locked}"
+}
+
+# void_unless_started TASK_DIRECTORY...: before `follow`. The files of a task that is found not to run go to another, so
+# a start that is still on its way must come to nothing.
+void_unless_started() {
+    local task
+    for task; do
+        [[ -e $task/results ]] || { mkdir -p -- "${task%/*}" && echo "${task##*/}" >>"${task%/*}/void"; }
+    done
+}
+
+# is_void TASK_DIRECTORY: if so, it is removed. Hold its lock.
+is_void() {
+    [[ -e ${1%/*}/void && $(<"${1%/*}/void") == *"${1##*/}"* ]] || return
+    rm -rf -- "$1" || true
 }
 
 # follow TASK_DIRECTORY SECONDS: replies with whether the task runs, then with the replies that it has made.

@@ -51,7 +51,7 @@ class SftpMover(Mover):
 
     def follow(self, work: Work, wait: float = 0) -> dict[Task, Progress]:
         tasks = {directory(task): task for task in work}
-        calls = []
+        calls = [call("void_unless_started", *tasks)]
         for place, task in tasks.items():
             calls.append(call("skip", place, *(move.id for move in work[task] if move.cancelled)))
         for place in tasks:

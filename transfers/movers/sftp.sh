@@ -67,7 +67,8 @@ deliver() {
 # It answers each line with the names of the files by which moves were cancelled.
 record() {
     local kind subject text written=0
-    mkdir -p -- "$1" && cd -- "$1" && exec 9>lock && flock -w 5 9 && printf '%20d\n' 0 >progress || return
+    mkdir -p -- "$1" && cd -- "$1" && exec 9>lock && flock -w 5 9 || return
+    ! is_void "$1" && : >>results && printf '%20d\n' 0 >progress || return
     printf '\nrecording\n'
     while read -rt "$2" kind subject text && [[ -e lock ]]; do
         if [[ $kind != bytes ]]; then

@@ -23,7 +23,8 @@ class Records:
         self.cancelled: set[int] = set()
         self._turn = threading.Lock()
         record = call("record", directory, f"{stall_seconds + 10:.0f}")
-        self._line = home.converse("\n".join([PRELUDE, library("transfers.movers", "sftp.sh"), f"{record} 2>&1"]))
+        functions = [library("transfers.movers", name) for name in ("detached.sh", "sftp.sh")]
+        self._line = home.converse("\n".join([PRELUDE, *functions, f"{record} 2>&1"]))
         self._answers = self._line.makefile("rb")
         said = b""
         with suppress(*BROKEN):
