@@ -105,6 +105,12 @@ class Change:
         rows = (Attempt.objects.filter(unindexed(**conditions), id__in=chunk) for chunk in chunks(ids))
         return [AttemptRow(*row) for each in rows for row in each.values_list(*AttemptRow._fields)]
 
+    def latest_attempts(self, job_ids: Collection[int], **conditions: Any) -> list[AttemptRow]:
+        """The same, for the latest attempts of a chunk of jobs."""
+        ids = Job.objects.filter(id__in=job_ids).values("latest_attempt_id")
+        rows = Attempt.objects.filter(unindexed(**conditions), id__in=ids)
+        return [AttemptRow(*row) for row in rows.values_list(*AttemptRow._fields)]
+
     def count_new_jobs(self, phases_and_sites: Sequence[tuple[int, int]]) -> None:
         self._tallies.update((Progress.PENDING, phase, "", site_id) for phase, site_id in phases_and_sites)
         self.summary.jobs += len(phases_and_sites)

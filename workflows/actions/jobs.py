@@ -125,8 +125,8 @@ def in_chunks(
 
 
 def _act_on(applies: Q, action: str, options: Options, change: Change, selected: QuerySet[Job], result: Result) -> None:
-    everyone = list(selected.values_list("id", flat=True))
-    names = dict(selected.filter(applies).order_by("id").values_list("id", "name"))
+    rows = list(selected.order_by("id").values_list("id", "name", ExpressionWrapper(applies, BooleanField())))
+    everyone, names = [row[0] for row in rows], {job_id: name for job_id, name, taken in rows if taken}
     ids, forced = list(names), set()
     if action == "abandon":
         result.discarded += with_undelivered_outputs(Job.objects.filter(id__in=ids)).count()
@@ -158,7 +158,7 @@ def abandon(change: Change, ids: list[int], reason: str = "abandoned") -> None:
 
 
 def bless(change: Change, ids: list[int], reason: str) -> None:
-    attempts = _latest_attempts(change, ids)
+    attempts = change.latest_attempts(ids)
     waived = [each for each in attempts if each.problem == Problem.SWIF_MISSING_OUTPUT]
     others = [each for each in attempts if each.problem != Problem.SWIF_MISSING_OUTPUT]
     waiving = f"{reason}, waiving the missing outputs"
@@ -167,9 +167,9 @@ def bless(change: Change, ids: list[int], reason: str) -> None:
 
 
 def resume(change: Change, ids: list[int], reason: str) -> None:
-    attempts = _latest_attempts(change, ids)
+    attempts = change.latest_attempts(ids)
     # An output that is on tape already is found before the job runs.
-    never_ran = {each.id for each in _latest_attempts(change, ids, problem=Problem.SWIF_OUTPUT_FAIL, submitted_at=None)}
+    never_ran = {each.id for each in change.latest_attempts(ids, problem=Problem.SWIF_OUTPUT_FAIL, submitted_at=None)}
     staging = never_ran | {each.id for each in attempts if each.problem == Problem.SWIF_INPUT_FAIL}
     scheduling.prepare_again(change, [each for each in attempts if each.id in staging], reason)
     delivering = [each for each in attempts if each.id not in staging]
@@ -192,14 +192,19 @@ EFFECTS: dict[str, Callable[[Change, list[int], str], None]] = {
 
 
 def cancel_live_attempts(change: Change, job_ids: list[int]) -> None:
-    live = _latest_attempts(change, job_ids, state__in=LIVE_ATTEMPT)
+    _cancel(change, change.latest_attempts(job_ids))
+
+
+def _cancel(change: Change, attempts: list[AttemptRow]) -> None:
+    live = [each for each in attempts if each.state in LIVE_ATTEMPT]
     change.fail(live, Problem.USER_CANCEL, f"Cancelled by {change.actor}")
 
 
 def end_attempts(change: Change, job_ids: list[int], resolution: Resolution) -> None:
     """Cancel the jobs' live attempts, and close their problems for good."""
-    cancel_live_attempts(change, job_ids)
-    problems = _latest_attempts(change, job_ids, state=AttemptState.PROBLEM, resolution="")
+    unresolved = change.latest_attempts(job_ids, resolution="")
+    _cancel(change, unresolved)
+    problems = [each for each in unresolved if each.state != AttemptState.DONE]
     Attempt.objects.filter(id__in=[each.id for each in problems]).update(resolution=resolution, rules_due_at=None)
     if resolution != Resolution.ABANDONED:
         queue.write_off(change.workflow.owner_id, [each.id for each in problems])
@@ -207,16 +212,11 @@ def end_attempts(change: Change, job_ids: list[int], resolution: Resolution) -> 
 
 def _force(change: Change, job_ids: list[int]) -> set[int]:
     """Take it on the user's word that these jobs' cancelled batch jobs are gone. Returns the jobs that had one."""
-    doubtful = _latest_attempts(change, job_ids, may_be_running=True, cancel_requested=True)
+    doubtful = change.latest_attempts(job_ids, may_be_running=True, cancel_requested=True)
     change.set_facts({each.id: {"may_be_running": False} for each in doubtful})
     for attempt in doubtful:
         change.record("forced: its batch job is taken to be gone", attempt.job_id, attempt.id)
     return {attempt.job_id for attempt in doubtful}
-
-
-def _latest_attempts(change: Change, job_ids: list[int], **conditions: Any) -> list[AttemptRow]:
-    jobs = Job.objects.filter(id__in=job_ids, latest_attempt__isnull=False)
-    return change.attempts(jobs.values_list("latest_attempt_id", flat=True), **conditions)
 
 
 def with_undelivered_outputs(jobs: QuerySet[Job]) -> QuerySet[Job]:

@@ -62,7 +62,8 @@ def run(turn: Turn) -> float | None:
         return 0
     if _send_back_for_images(turn, chosen):
         return 0
-    claim(turn.login, *{each for attempt in chosen for each in preparing.own_directories(attempt, turn.login)})
+    unlike = {(attempt.workflow_id, attempt.storage_id, attempt.root): attempt for attempt in chosen}.values()
+    claim(turn.login, *(each for attempt in unlike for each in preparing.own_directories(attempt, turn.login)))
     try:
         attempts = isolating(turn, _claim(turn, chosen), partial(_prepare, turn))
     except SiteFault:

@@ -27,15 +27,8 @@ OUTPUT_GRACE = timedelta(seconds=60)
 # Of an attempt's many fields, those that collecting its outputs reads.
 NEEDED = [
     *("login_id", "storage_id", "directory", "stdout_path", "stderr_path", "batch_id", "exit_code", "reaping_since"),
-    *(
-        "reopened",
-        "waive_missing_outputs",
-        "job__name",
-        "job__image",
-        "job__outputs",
-        "workflow__name",
-        "workflow__kind",
-    ),
+    *("reopened", "waive_missing_outputs"),
+    *("job__name", "job__image", "job__outputs", "workflow__name", "workflow__kind"),
 ]
 
 
