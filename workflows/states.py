@@ -16,14 +16,13 @@ from django.db import transaction
 from django.db.models import F
 from django.utils import timezone
 
-from sites import batch
-from sites.database import chunks, delete_rows, insert_rows, unindexed, update_rows
+from sites.database import chunks, insert_rows, unindexed, update_rows
 from sites.leases import wake
 from sites.models import Loop
 from transfers import queue
-from workflows import causes, dependencies, plugins, products
+from workflows import causes, dependencies, plugins, products, tallies
 from workflows.errors import NotFound
-from workflows.models import Attempt, AttemptState, Event, Input, Job, JobState, Progress, Summary, Tally, Workflow
+from workflows.models import Attempt, AttemptState, Event, Input, Job, JobState, Summary, Workflow
 from workflows.models.choices import FINISHED_JOB
 
 J, A = JobState, AttemptState
@@ -54,8 +53,6 @@ NEXT_LOOP: dict[str, Loop] = {
 
 # The facts of an attempt on which its job's progress, or what a plug-in makes of it, depends.
 TELLING_FACTS = {"batch_state", "may_be_running", "rules_due_at"}
-
-TALLY_KEY = ("progress", "phase", "problem", "site_id")
 
 # A problem's code and details, and its cause if that is known from more than those.
 Failure = tuple[str, str] | tuple[str, str, causes.Cause]
@@ -90,8 +87,7 @@ class Change:
         self.needs_analysis = False
         self._touched_jobs: set[int] = set()
         self._counted = False
-        self._tallies: Counter[tuple[str, int, str, int]] = Counter()
-        self._new_sites: dict[int, int] = {}
+        self._tallies = tallies.Differences(workflow.id)
         self._events: list[dict[str, Any]] = []
         self._wakeups: set[tuple[Loop, int | None]] = set()
 
@@ -112,12 +108,12 @@ class Change:
         return [AttemptRow(*row) for row in rows.values_list(*AttemptRow._fields)]
 
     def count_new_jobs(self, phases_and_sites: Sequence[tuple[int, int]]) -> None:
-        self._tallies.update((Progress.PENDING, phase, "", site_id) for phase, site_id in phases_and_sites)
+        self._tallies.add_pending(phases_and_sites)
         self.summary.jobs += len(phases_and_sites)
         self.needs_analysis = True
 
     def count_at(self, site_id: int, job_ids: Collection[int]) -> None:
-        self._new_sites |= dict.fromkeys(job_ids, site_id)
+        self._tallies.new_sites |= dict.fromkeys(job_ids, site_id)
         self._touched_jobs.update(job_ids)
 
     def start_attempts(self, values: Mapping[int, Mapping[str, Any]]) -> dict[int, int]:
@@ -268,9 +264,8 @@ class Change:
             touched |= news
             self._touched_jobs = set()
             plugins.of(self.workflow).jobs_changed(self, news)
-        self._update_progress(touched)
-        self._update_tallies()
-        self._tallies.clear()
+        self._tallies.update_progress(touched)
+        self._tallies.store()
         self._counted |= bool(touched)
 
     def leave_to_analysis(self) -> None:
@@ -303,37 +298,6 @@ class Change:
         for loop, login_id in self._wakeups:
             wake(loop, login_id)
 
-    def _update_progress(self, job_ids: Collection[int]) -> None:
-        moved = defaultdict(list)
-        latest = ("latest_attempt__state", "latest_attempt__batch_state", "latest_attempt__problem")
-        for chunk in chunks(job_ids):
-            jobs = Job.objects.filter(id__in=chunk)
-            rows = jobs.values_list("id", "phase", "progress", "problem", "site_id", "state", *latest)
-            for job_id, phase, old_progress, old_problem, old_site_id, *states in rows:
-                progress, problem = progress_of(*states)
-                site_id = self._new_sites.get(job_id, old_site_id)
-                if (progress, problem, site_id) != (old_progress, old_problem, old_site_id):
-                    moved[progress, problem, site_id].append(job_id)
-                    self._tallies[old_progress, phase, old_problem, old_site_id] -= 1
-                    self._tallies[progress, phase, problem, site_id] += 1
-        for (progress, problem, site_id), ids in moved.items():
-            for chunk in chunks(ids):
-                Job.objects.filter(id__in=chunk).update(progress=progress, problem=problem, site_id=site_id)
-
-    def _update_tallies(self) -> None:
-        counts = {key: difference for key, difference in self._tallies.items() if difference}
-        ids = {}
-        for phases in chunks({phase for _, phase, _, _ in counts}):
-            tallies = self.workflow.tallies.filter(progress__in={key[0] for key in counts}, phase__in=phases)
-            for row in tallies.values_list(*TALLY_KEY, "id", "count"):
-                if (key := row[:4]) in counts:
-                    ids[key], counts[key] = row[4], counts[key] + row[5]
-        for chunk in chunks(id for key, id in ids.items() if not counts[key]):
-            delete_rows(Tally.objects.filter(id__in=chunk))
-        update_rows(Tally, {id: {"count": counts[key]} for key, id in ids.items() if counts[key]})
-        new = [dict(zip(TALLY_KEY, key, strict=True), count=count) for key, count in counts.items() if key not in ids]
-        insert_rows(Tally, [row | {"workflow_id": self.workflow.id} for row in new])
-
 
 @contextmanager
 def changing(workflow_id: int, actor: str) -> Iterator[Change]:
@@ -349,17 +313,6 @@ def changing(workflow_id: int, actor: str) -> Iterator[Change]:
 
 def _columns(summary: Summary) -> dict[str, Any]:
     return {field.attname: getattr(summary, field.attname) for field in Summary._meta.concrete_fields}
-
-
-def progress_of(job_state: str, attempt_state: str, batch_state: str, problem: str) -> tuple[str, str]:
-    """A job's progress and problem, from its state and its latest attempt."""
-    if job_state != J.ATTEMPTING:
-        return job_state, ""
-    if attempt_state == A.DISPATCHED:
-        return {batch.PENDING: Progress.QUEUED, batch.RUNNING: Progress.RUNNING}.get(batch_state, Progress.OTHER), ""
-    if attempt_state == A.PROBLEM:
-        return Progress.PROBLEM, problem
-    return Progress.REAPING if attempt_state == A.REAPING else Progress.PREPARING, ""
 
 
 def _move(

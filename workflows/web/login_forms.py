@@ -8,7 +8,8 @@ from django.views.decorators.debug import sensitive_variables
 
 from sites.models import DEFAULT, Login, Site
 from workflows.actions import logins
-from workflows.web.forms import SIZES, Amount, Form, line
+from workflows.web.fields import SIZES, Amount, line
+from workflows.web.forms import Form
 
 VERBATIM = {"autocomplete": "off", "autocapitalize": "off", "spellcheck": "false"}
 

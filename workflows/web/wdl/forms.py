@@ -5,7 +5,8 @@ from django import forms
 from workflows.formats.values import MAX_NAME, MAX_PATH
 from workflows.wdl import limits
 from workflows.wdl.actions import Sources
-from workflows.web.forms import Form, line, site
+from workflows.web.fields import line, site
+from workflows.web.forms import Form
 
 
 class ManyFilesInput(forms.FileInput):

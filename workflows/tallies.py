@@ -1,0 +1,66 @@
+"""Keeps each job's progress, and the counts by progress, in step with the states. Hold the workflow's lock."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable
+
+from sites import batch
+from sites.database import chunks, delete_rows, insert_rows, update_rows
+from workflows.models import AttemptState, Job, JobState, Progress, Tally
+
+KEY = ("progress", "phase", "problem", "site_id")
+
+
+class Differences:
+    """What one change has yet to add to a workflow's tallies."""
+
+    def __init__(self, workflow_id: int) -> None:
+        self.workflow_id = workflow_id
+        self.counts: Counter[tuple[str, int, str, int]] = Counter()
+        # By job, for those that are to be counted at another site.
+        self.new_sites: dict[int, int] = {}
+
+    def add_pending(self, phases_and_sites: Iterable[tuple[int, int]]) -> None:
+        self.counts.update((Progress.PENDING, phase, "", site_id) for phase, site_id in phases_and_sites)
+
+    def update_progress(self, job_ids: Collection[int]) -> None:
+        moved = defaultdict(list)
+        latest = ("latest_attempt__state", "latest_attempt__batch_state", "latest_attempt__problem")
+        for chunk in chunks(job_ids):
+            jobs = Job.objects.filter(id__in=chunk)
+            rows = jobs.values_list("id", "phase", "progress", "problem", "site_id", "state", *latest)
+            for job_id, phase, old_progress, old_problem, old_site_id, *states in rows:
+                progress, problem = progress_of(*states)
+                site_id = self.new_sites.get(job_id, old_site_id)
+                if (progress, problem, site_id) != (old_progress, old_problem, old_site_id):
+                    moved[progress, problem, site_id].append(job_id)
+                    self.counts[old_progress, phase, old_problem, old_site_id] -= 1
+                    self.counts[progress, phase, problem, site_id] += 1
+        for (progress, problem, site_id), ids in moved.items():
+            for chunk in chunks(ids):
+                Job.objects.filter(id__in=chunk).update(progress=progress, problem=problem, site_id=site_id)
+
+    def store(self) -> None:
+        counts = {key: difference for key, difference in self.counts.items() if difference}
+        self.counts.clear()
+        tallies, ids = Tally.objects.filter(workflow_id=self.workflow_id), {}
+        for phases in chunks({phase for _, phase, _, _ in counts}):
+            found = tallies.filter(progress__in={key[0] for key in counts}, phase__in=phases)
+            for row in found.values_list(*KEY, "id", "count"):
+                if (key := row[:4]) in counts:
+                    ids[key], counts[key] = row[4], counts[key] + row[5]
+        for chunk in chunks(id for key, id in ids.items() if not counts[key]):
+            delete_rows(Tally.objects.filter(id__in=chunk))
+        update_rows(Tally, {id: {"count": counts[key]} for key, id in ids.items() if counts[key]})
+        new = [dict(zip(KEY, key, strict=True), count=count) for key, count in counts.items() if key not in ids]
+        insert_rows(Tally, [row | {"workflow_id": self.workflow_id} for row in new])
+
+
+def progress_of(job_state: str, attempt_state: str, batch_state: str, problem: str) -> tuple[str, str]:
+    """A job's progress and problem, from its state and its latest attempt."""
+    if job_state != JobState.ATTEMPTING:
+        return job_state, ""
+    if attempt_state == AttemptState.DISPATCHED:
+        return {batch.PENDING: Progress.QUEUED, batch.RUNNING: Progress.RUNNING}.get(batch_state, Progress.OTHER), ""
+    if attempt_state == AttemptState.PROBLEM:
+        return Progress.PROBLEM, problem
+    return Progress.REAPING if attempt_state == AttemptState.REAPING else Progress.PREPARING, ""
