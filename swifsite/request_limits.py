@@ -1,6 +1,5 @@
 """How large a request may be. It is refused by what its headers say, before its body is read."""
 
-import re
 from collections.abc import Callable
 from io import BytesIO
 from typing import Any
@@ -10,9 +9,9 @@ from django.core.exceptions import BadRequest, DisallowedHost, RequestDataTooBig
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.shortcuts import render
 
+from sites import sizes
 from workflows.actions.importing import MAX_IMPORT_BYTES
 from workflows.formats import jsub
-from workflows.formats.amounts import exact
 from workflows.pipelines.formats import task_xml
 
 SIGN_IN_BYTES = 100_000
@@ -48,7 +47,7 @@ class SizeMiddleware:
         if int(request.META.get("CONTENT_LENGTH") or 0) <= limit:
             return None
         return _refuse(
-            request, f"the request is larger than {_size(limit)}{who and f', which is the limit {who}'}", 413
+            request, f"the request is larger than {sizes.rounded(limit)}{who and f', which is the limit {who}'}", 413
         )
 
 
@@ -56,7 +55,7 @@ def bad_request(request: HttpRequest, exception: Exception) -> HttpResponse:
     """The answer to what Django itself refuses."""
     match exception:
         case RequestDataTooBig():
-            return _refuse(request, f"the form's fields are larger than {_size(_usual())}", 413)
+            return _refuse(request, f"the form's fields are larger than {sizes.rounded(_usual())}", 413)
         case TooManyFieldsSent():
             return _refuse(request, f"the request has more than {settings.DATA_UPLOAD_MAX_NUMBER_FIELDS} fields", 413)
         case TooManyFilesSent():
@@ -80,10 +79,6 @@ def _take_chunks(request: Any, most: int) -> None:
 
 def _usual() -> int:
     return settings.DATA_UPLOAD_MAX_MEMORY_SIZE or 0
-
-
-def _size(limit: int) -> str:
-    return re.sub(r"(\d+)", r"\1 ", exact("_bytes", limit))
 
 
 def _refuse(request: HttpRequest, reason: str, status: int) -> HttpResponse:

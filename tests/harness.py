@@ -24,13 +24,13 @@ from swifsite.client import pipeline, swif2
 from swifsite.control import tasks
 from tests.disk import bytes_under, leftovers
 from transfers.models import Task, Transfer
-from workflows import states
 from workflows.models import Attempt, Barrier, Event, Job, Summary, Tally
 from workflows.models.choices import LIVE_ATTEMPT
 from workflows.pipelines import tree
 from workflows.pipelines.models import Stream
 from workflows.pipelines.rules import Standing
 from workflows.pipelines.statuses import HELD
+from workflows.tallies import progress_of
 from workflows.waits import Waits
 
 
@@ -207,7 +207,7 @@ def check_books():
     for job in Job.objects.filter(workflow__listed=True).select_related("latest_attempt"):
         attempt = job.latest_attempt
         latest = (attempt.state, attempt.batch_state, attempt.problem) if attempt else ("", "", "")
-        assert (job.progress, job.problem) == states.progress_of(job.state, *latest)
+        assert (job.progress, job.problem) == progress_of(job.state, *latest)
         rows[job.workflow_id, job.progress, job.phase, job.problem, job.site_id] += 1
     tallies = Tally.objects.filter(workflow__listed=True)
     keys = ("workflow_id", "progress", "phase", "problem", "site_id")

@@ -8,17 +8,12 @@ from django.http import HttpRequest
 from django.urls import reverse
 from django.utils.html import format_html
 
+from sites import sizes
 from sites.admin import LoginAdmin, ReadOnly
 from sites.models import Login
 from transfers.models import Copy, GlobusAccount, Spooled, Task
 
 admin.site.unregister(Login)
-
-
-def _size(amount: int) -> str:
-    """In the decimal units of the dashboard and swif2. Django's filesizeformat counts in 1,024s."""
-    power = min((len(str(amount)) - 1) // 3, 4)
-    return f"{amount / 1000**power:.4g} {['B', 'kB', 'MB', 'GB', 'TB'][power]}"
 
 
 @admin.register(Login)
@@ -37,7 +32,7 @@ class LoginWithStorageAdmin(LoginAdmin):
             return "none"
         url = reverse("admin:transfers_copy_changelist", query={"login__id__exact": login.id})
         files = f"{login.files:,} file{'s' * (login.files != 1)}"
-        return format_html('<a href="{}">{} in {}</a>', url, _size(login.bytes), files)
+        return format_html('<a href="{}">{} in {}</a>', url, sizes.rounded(login.bytes), files)
 
 
 @admin.register(Copy)
@@ -57,7 +52,7 @@ class CopyAdmin(ReadOnly):
 
     @admin.display(ordering="file__size")
     def size(self, copy: Copy) -> str:
-        return _size(copy.file.size)
+        return sizes.rounded(copy.file.size)
 
 
 @admin.register(Spooled)
@@ -70,7 +65,7 @@ class SpooledAdmin(ReadOnly):
 
     @admin.display(description="size", ordering="size")
     def amount(self, spooled: Spooled) -> str:
-        return _size(spooled.size)
+        return sizes.rounded(spooled.size)
 
 
 @admin.register(Task)
@@ -82,7 +77,7 @@ class TaskAdmin(ReadOnly):
 
     @admin.display(ordering="bytes_moved")
     def moved(self, task: Task) -> str:
-        return _size(task.bytes_moved)
+        return sizes.rounded(task.bytes_moved)
 
 
 @admin.register(GlobusAccount)

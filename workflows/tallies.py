@@ -7,7 +7,7 @@ from sites import batch
 from sites.database import chunks, delete_rows, insert_rows, update_rows
 from workflows.models import AttemptState, Job, JobState, Progress, Tally
 
-KEY = ("progress", "phase", "problem", "site_id")
+TALLY_KEY = ("progress", "phase", "problem", "site_id")
 
 
 class Differences:
@@ -45,13 +45,13 @@ class Differences:
         tallies, ids = Tally.objects.filter(workflow_id=self.workflow_id), {}
         for phases in chunks({phase for _, phase, _, _ in counts}):
             found = tallies.filter(progress__in={key[0] for key in counts}, phase__in=phases)
-            for row in found.values_list(*KEY, "id", "count"):
+            for row in found.values_list(*TALLY_KEY, "id", "count"):
                 if (key := row[:4]) in counts:
                     ids[key], counts[key] = row[4], counts[key] + row[5]
         for chunk in chunks(id for key, id in ids.items() if not counts[key]):
             delete_rows(Tally.objects.filter(id__in=chunk))
         update_rows(Tally, {id: {"count": counts[key]} for key, id in ids.items() if counts[key]})
-        new = [dict(zip(KEY, key, strict=True), count=count) for key, count in counts.items() if key not in ids]
+        new = [dict(zip(TALLY_KEY, key, strict=True), count=count) for key, count in counts.items() if key not in ids]
         insert_rows(Tally, [row | {"workflow_id": self.workflow_id} for row in new])
 
 

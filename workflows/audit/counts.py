@@ -8,7 +8,7 @@ from sites.database import CHUNK, id_chunks
 from sites.models import Site
 from workflows.audit.findings import Finding, Kind
 from workflows.models import Barrier, Dependency, Job, JobState, Progress, Workflow
-from workflows.states import TALLY_KEY
+from workflows.tallies import TALLY_KEY
 
 
 def check(workflow: Workflow) -> Iterator[Finding]:

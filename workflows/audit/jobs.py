@@ -12,6 +12,7 @@ from workflows import states
 from workflows.audit.findings import Finding, Kind
 from workflows.models import Attempt, AttemptState, Dependency, Event, Job, JobState, Outcome, Workflow
 from workflows.models.choices import FINISHED_JOB, LIVE_ATTEMPT
+from workflows.tallies import progress_of
 
 J, A = JobState, AttemptState
 
@@ -84,7 +85,7 @@ def _of_job(job: Any, attempts: Sequence[Any]) -> Iterator[Finding]:
         )
         yield Finding(Kind.WRONG_COUNT, text)
     facts = (latest.state, latest.batch_state, latest.problem) if latest else ("", "", "")
-    if (job.progress, job.problem) != (due := states.progress_of(job.state, *facts)):
+    if (job.progress, job.problem) != (due := progress_of(job.state, *facts)):
         yield Finding(Kind.WRONG_STATE, f"is counted as {job.problem or job.progress}, and is {due[1] or due[0]}")
     if job.state == J.ATTEMPTING and (not latest or latest.state == A.DONE or latest.resolution):
         yield Finding(Kind.STUCK, "is attempting, with neither a live attempt nor an open problem")

@@ -1,6 +1,7 @@
 """Sizes and times in messages, spelled so that swif2 reads them back."""
 
-SIZE_UNITS = {"TB": 10**12, "GB": 10**9, "MB": 10**6, "kB": 10**3, "B": 1}
+from sites.sizes import SIZE_UNITS
+
 TIME_UNITS = {"h": 3600, "min": 60, "s": 1}
 
 

@@ -9,8 +9,8 @@ from django import forms
 from django.utils.text import capfirst
 
 from sites.models import Site
+from sites.sizes import SIZE_UNITS
 from workflows.errors import Invalid
-from workflows.formats.amounts import SIZE_UNITS
 from workflows.formats.values import MAX_BIG_INT, MAX_INT, MAX_NAME
 from workflows.pipelines.formats.variables import parse_arguments
 

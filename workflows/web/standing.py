@@ -6,8 +6,8 @@ from transfers.models import IDLE, Copy, Transfer
 from workflows import plugins
 from workflows.models import Attempt, AttemptState, Job, Outcome, Progress, Workflow
 from workflows.pipelines.statuses import Status
-from workflows.states import progress_of
 from workflows.summaries import Counts
+from workflows.tallies import progress_of
 
 # From the left end of a progress bar to the right.
 BAR_ORDER = [

@@ -11,9 +11,9 @@ from django.utils import timezone
 from django.utils.html import format_html
 from django.utils.safestring import SafeString
 
+from sites import sizes
 from transfers.models import Transfer
 from workflows.causes import TERMINAL_CODES
-from workflows.formats.amounts import SIZE_UNITS
 from workflows.models import Attempt, Job, Product, Progress, Workflow
 from workflows.models.choices import FINISHED_JOB
 from workflows.permissions import Right, may
@@ -40,12 +40,7 @@ def counted(value: int, noun: str) -> str:
 
 @register.filter
 def size(value: float | None) -> str:
-    """In the decimal units that swif2 takes."""
-    if value is None:
-        return ""
-    unit = next((unit for unit, scale in SIZE_UNITS.items() if value >= scale * 0.9995), "B")
-    scaled = value / SIZE_UNITS[unit]
-    return f"{scaled:,.0f} {unit}" if scaled >= 100 else f"{scaled:.3g} {unit}"
+    return "" if value is None else sizes.rounded(value)
 
 
 @register.filter

@@ -6,6 +6,7 @@ from workflows.formats.values import MAX_BIG_INT
 from workflows.pipelines import actions
 from workflows.pipelines.formats.definition import Value
 from workflows.pipelines.models import Task
+from workflows.web import fields
 from workflows.web import forms as common
 from workflows.web.filters import as_they_are
 
@@ -23,8 +24,8 @@ class TaskUpload(common.Upload):
         help_text="It is not read if a file is chosen.",
         widget=forms.Textarea({"rows": 14, "spellcheck": "false", "wrap": "off"}),
     )
-    filename = common.line("", widget=forms.HiddenInput)
-    site = common.site("the default site", help_text="For the processes that name none.")
+    filename = fields.line("", widget=forms.HiddenInput)
+    site = fields.site("the default site", help_text="For the processes that name none.")
     directory: Any = None
 
     field_order = ["file", "text", "site", "owner"]
@@ -36,7 +37,7 @@ class NewStreams(common.Confirmation):
     )
     count = forms.IntegerField(label="How many", min_value=1, max_value=actions.MOST_STREAMS, initial=1)
     mode = forms.ChoiceField(choices=as_they_are(actions.MODES))
-    arguments = common.Arguments("Arguments", "They override the task's variables.")
+    arguments = fields.Arguments("Arguments", "They override the task's variables.")
 
     def __init__(self, task: Task, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -57,4 +58,4 @@ class NewStreams(common.Confirmation):
 
 
 class Throttle(common.Form):
-    most = common.limit("Most under way at once", "Empty lifts it, and 0 lets nothing more start.")
+    most = fields.limit("Most under way at once", "Empty lifts it, and 0 lets nothing more start.")
