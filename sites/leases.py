@@ -27,8 +27,9 @@ LIFETIME = timedelta(seconds=12)
 HEARTBEAT_SECONDS = 3
 # Wake-ups drive the loops. This period only makes up for one that a crash lost.
 SAFETY_NET_SECONDS = 20.0
-# There may be thousands of logins, most of them at rest.
-LONGEST_SAFETY_NET_SECONDS = 120.0
+SAFETY_NET_AT_REST_SECONDS = 120.0
+# There may be thousands of logins, most of them at rest. Together they get no more than a pass in this time.
+SECONDS_BETWEEN_RESTING_PASSES = 2.0
 LONGEST_HOLD_SECONDS = 120
 RETRY_AFTER_ERROR_SECONDS = 5.0
 # A loop that a pass wakes is left for this long to the same worker, which gets to it sooner than the queue would.
@@ -234,7 +235,9 @@ def run_pass(turn: Turn, function: Pass) -> None:
 def _safety_net(lease: Lease) -> float:
     """For a login's loop it grows with how long that was left in peace."""
     quiet = (lease.due_at - lease.finished_at).total_seconds() if lease.login_id and lease.finished_at else 0
-    return min(max(3 * quiet, SAFETY_NET_SECONDS), LONGEST_SAFETY_NET_SECONDS)
+    if (wanted := max(3 * quiet, SAFETY_NET_SECONDS)) <= SAFETY_NET_AT_REST_SECONDS:
+        return wanted
+    return min(wanted, max(SAFETY_NET_AT_REST_SECONDS, Lease.objects.count() * SECONDS_BETWEEN_RESTING_PASSES))
 
 
 def _report(before: Lease, hold_reason: str, error: str) -> None:

@@ -66,8 +66,7 @@ class WebServer(Service):
             # Otherwise X_Client_Subject, which a proxy passes on, would arrive as X-Client-Subject.
             "--header-map=drop",
             "--no-control-socket",
-            # An empty module: otherwise gunicorn runs any gunicorn.conf.py in the working directory.
-            "--config=python:swifsite",
+            "--config=python:swifsite.control.gunicorn_config",
         ]
         command = [sys.executable, "-P", "-m", "gunicorn", *options, "swifsite.wsgi"]
         self.group = ProcessGroup(command, {}, [descriptor])

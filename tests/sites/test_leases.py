@@ -2,11 +2,13 @@ import contextvars
 from datetime import timedelta
 
 import pytest
+from django.db import connection
 from django.utils import timezone
 
 from sites import leases
 from sites.errors import SiteFault
 from sites.models import Lease, Loop, Site
+from swifsite.control import gunicorn_config
 
 
 @pytest.fixture
@@ -104,6 +106,18 @@ def test_a_login_at_rest_is_looked_at_less_often_until_it_is_woken(lease, clock)
     leases.wake(Loop.DISPATCH, lease.login_id)
     lease.refresh_from_db()
     assert rest() == 20
+    for number in range(20):
+        Site.objects.create(name=f"site{number}", batch="fake", root=f"/nowhere/{number}")
+    assert [rest() for _ in range(6)] == [20, 60, 180, 540, *[2 * Lease.objects.count()] * 2]
+
+
+def test_a_new_web_worker_makes_up_for_lost_wake_ups(lease, monkeypatch):
+    monkeypatch.setattr(connection, "close", lambda: None)
+    for each in Lease.objects.all():
+        run(each, lambda turn: None)
+    assert not leases.due()
+    gunicorn_config.post_worker_init(None)
+    assert leases.due().count() == Lease.objects.count()
 
 
 def test_a_holder_that_died_may_have_lost_wake_ups(lease, clock):
