@@ -9,10 +9,13 @@ from typing import Any, TypeVar
 
 from django.core.exceptions import EmptyResultSet
 from django.db import DEFAULT_DB_ALIAS, connections, models
+from django.db.models.expressions import Col
 from django.db.models.fields.related_lookups import RelatedIn
 from django.db.models.lookups import Exact, In
+from django.db.models.sql.datastructures import BaseTable
 
 T = TypeVar("T")
+M = TypeVar("M", bound=models.Model)
 
 # The most rows that one statement or one step of a pass handles.
 CHUNK = 500
@@ -87,10 +90,45 @@ def chunks(items: Iterable[T], size: int = CHUNK) -> Iterator[list[T]]:
         yield chunk
 
 
+class _Hinted(BaseTable):
+    index = ""
+
+    def as_sql(self, compiler: Any, connection: Any) -> Any:
+        sql, params = super().as_sql(compiler, connection)
+        # As a subquery, the table is made anew without its index.
+        return f"{sql} FORCE INDEX ({self.index})" if self.index else sql, params
+
+
+def in_id_order(rows: models.QuerySet[M]) -> models.QuerySet[M]:
+    """For rows of which only a page will be taken, from either end.
+
+    An index whose columns are all fixed has its rows in that order. MySQL often prefers another, and sorts them all.
+    """
+    rows = rows.order_by("id")
+    query: Any = rows.query
+    if connections[rows.db].vendor != "mysql":
+        return rows
+    indexes = {frozenset(index.fields): index.name for index in rows.model._meta.indexes}
+    alias, indexed, fixed = query.get_initial_alias(), {"id"}.union(*indexes), set()
+    for lookup in query.where.children:
+        column = getattr(lookup, "lhs", None)
+        if isinstance(column, Col) and column.alias == alias and column.target.name in indexed:
+            if isinstance(lookup, Exact) or (
+                isinstance(lookup, In) and lookup.rhs_is_direct_value() and len(lookup.rhs) == 1
+            ):
+                fixed.add(column.target.name)
+            elif column.target.name != "id" or isinstance(lookup, In):
+                return rows
+    if name := indexes.get(frozenset(fixed)):
+        query.alias_map[alias] = table = _Hinted(rows.model._meta.db_table, alias)
+        table.index = name
+    return rows
+
+
 def id_chunks(rows: models.QuerySet[Any], size: int = CHUNK) -> Iterator[list[int]]:
     """The ids of `rows`, each once, even while the caller changes what matches."""
-    last = 0
-    while ids := list(rows.filter(id__gt=last).order_by("id").values_list("id", flat=True)[:size]):
+    last, rows = 0, in_id_order(rows)
+    while ids := list(rows.filter(id__gt=last).values_list("id", flat=True)[:size]):
         yield ids
         if len(ids) < size:
             return

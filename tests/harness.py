@@ -30,6 +30,7 @@ from workflows.pipelines import tree
 from workflows.pipelines.models import Stream
 from workflows.pipelines.rules import Standing
 from workflows.pipelines.statuses import HELD
+from workflows.problems import unresolved
 from workflows.tallies import progress_of
 from workflows.waits import Waits
 
@@ -223,6 +224,9 @@ def check_books():
     )
     plain = Job.objects.filter(workflow__listed=True, workflow__kind="")
     assert {job.id: job.edges for job in unmet} == dict(plain.exclude(unmet=0).values_list("id", "unmet"))
+    for workflow_id in Summary.objects.filter(workflow__listed=True).values_list("workflow_id", flat=True):
+        failed = Job.objects.filter(workflow_id=workflow_id, progress="problem")
+        assert {*unresolved(workflow_id).values_list("id")} == {*failed.values_list("latest_attempt_id")}
     _check_streams()
     live = Attempt.objects.filter(state__in=LIVE_ATTEMPT).values("id")
     assert not Transfer.objects.filter(direction="input", takes_room=True).exclude(attempt_id__in=live).exists()

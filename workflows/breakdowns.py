@@ -10,6 +10,7 @@ from sites.database import chunks
 from sites.models import Site
 from workflows import summaries
 from workflows.models import Progress, Tag, Workflow
+from workflows.models.job import TAG_PREFIX
 from workflows.summaries import Counts
 
 MAX_TAG_NAMES = 30
@@ -46,14 +47,14 @@ def by_site(workflow: Workflow) -> list[Part]:
 def tag_names(workflow: Workflow) -> dict[str, int]:
     """Each with how many values it has. Those with few, but not just one, come first: they make the better table."""
     names = (
-        Tag.objects.filter(job__workflow=workflow).values_list("name").annotate(values=Count("value", distinct=True))
+        Tag.objects.filter(workflow_id=workflow.id).values_list("name").annotate(values=Count("value", distinct=True))
     )
     return dict(sorted(names.order_by("values", "name")[:MAX_TAG_NAMES], key=lambda row: row[1] == 1))
 
 
 def by_tag(workflow: Workflow, name: str, most: int) -> list[Part]:
     """For the `most` values that have the most problems, and then the most jobs."""
-    tags = Tag.objects.filter(job__workflow=workflow, name=name).order_by()
+    tags = Tag.objects.filter(workflow_id=workflow.id, name=name).order_by()
     jobs = {state: Count("job_id", distinct=True, filter=Q(job__progress=state)) for state in Progress.values}
     counted: Any = tags.values("value").annotate(jobs=Count("id"), **jobs)
     rows = counted.order_by("-problem", "-jobs", "value")[:most]
@@ -61,3 +62,11 @@ def by_tag(workflow: Workflow, name: str, most: int) -> list[Part]:
         Part(row["value"], {"tag": f"{name}={row['value']}"}, Counts({state: row[state] for state in jobs}))
         for row in rows
     ]
+
+
+def tag_totals(workflow: Workflow, name: str, most: int) -> list[tuple[str, str, int]]:
+    """The first values in order, each with its filter and how many jobs have it. The index alone tells that."""
+    tags = Tag.objects.filter(workflow_id=workflow.id, name=name)
+    rows = tags.values_list("prefix").annotate(jobs=Count("job_id")).order_by("prefix")[:most]
+    # Values that are too long for the index are told apart only when every job is read.
+    return [(value, f"{name}={value}" if len(value) < TAG_PREFIX else name, jobs) for value, jobs in rows]

@@ -1,12 +1,16 @@
 """Which of a workflow's jobs wait for which, folded until it is small enough to look at."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
+from typing import Any
 
+from django.db.models import QuerySet
+
+from sites.database import chunks, id_chunks
 from workflows import breakdowns
 from workflows.breakdowns import MANY_JOBS, Part
-from workflows.models import Barrier, Dependency, Workflow
+from workflows.models import Barrier, Job, Workflow
 from workflows.patterns import kind_of
 from workflows.summaries import Counts
 
@@ -54,22 +58,38 @@ def fitting(workflow: Workflow, wanted: str = "") -> tuple[str, Graph]:
 def _by(workflow: Workflow, filter_name: str, fold: Callable[[str], str]) -> Graph | None:
     graph = Graph()
     positions: dict[tuple[str, int], int] = {}
-    awaited = workflow.barriers.filter(kind=Barrier.Kind.JOBS).values_list("subject", flat=True)
-    nodes_of: dict[str, tuple[int, ...]] = dict.fromkeys(awaited, ())
-    for name, phase, progress in workflow.jobs.order_by("id").values_list("name", "phase", "progress").iterator(10_000):
+    for name, phase, progress in _each(workflow.jobs.all(), "name", "phase", "progress"):
         if (key := (fold(name), phase)) not in positions:
             if len(positions) == MAX_NODES:
                 return None
             positions[key] = len(graph.nodes)
             graph.phases.setdefault(phase, []).append(len(graph.nodes))
             graph.nodes.append(Part(key[0], {filter_name: key[0], "phase": phase}, Counts()))
-        graph.nodes[position := positions[key]].counts.progress[progress] += 1
-        if name in nodes_of and position not in nodes_of[name]:
-            nodes_of[name] += (position,)
+        graph.nodes[positions[key]].counts.progress[progress] += 1
     graph.phases = dict(sorted(graph.phases.items()))
-    edges = Dependency.objects.filter(barrier__workflow=workflow, barrier__kind=Barrier.Kind.JOBS).order_by()
-    for antecedent, name, phase in edges.values_list("barrier__subject", "job__name", "job__phase").iterator(10_000):
-        # A job that was added since the first queries has no node.
-        if (dependent := positions.get((fold(name), phase))) is not None:
-            graph.antecedents.update((each, dependent) for each in nodes_of.get(antecedent, ()))
+    if not workflow.barriers.exists():
+        return graph
+    waiting = _each(
+        workflow.jobs.all(), "name", "phase", "dependencies__barrier__kind", "dependencies__barrier__subject"
+    )
+    phases_of: dict[str, list[int]] = {}
+    for edges in chunks(row for row in waiting if row[2] == Barrier.Kind.JOBS):
+        # Those that the last chunk waited for too are not read again: a million jobs may have one such name.
+        phases_of = {subject: phases_of.get(subject, []) for *_, subject in edges}
+        awaited = workflow.jobs.filter(name__in=[name for name, phases in phases_of.items() if not phases])
+        for name, phase in awaited.values_list("name", "phase").distinct():
+            phases_of[name].append(phase)
+        for name, phase, _, subject in edges:
+            pairs = (
+                (positions.get((fold(subject), each)), positions.get((fold(name), phase)))
+                for each in phases_of[subject]
+            )
+            # A job that was added since the first queries has no node.
+            graph.antecedents.update((one, other) for one, other in pairs if one is not None and other is not None)
     return graph if len(graph.antecedents) <= MAX_EDGES else None
+
+
+def _each(jobs: QuerySet[Job], *fields: str) -> Iterator[tuple[Any, ...]]:
+    """Not `iterator()`, for which MySQL's driver holds all the rows."""
+    for ids in id_chunks(jobs, 5000):
+        yield from Job.objects.filter(id__in=ids).order_by("id").values_list(*fields)

@@ -1,13 +1,15 @@
 """A workflow's problems, grouped by cause, each with what might cure it."""
 
+import heapq
 import re
 import shlex
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from django.db.models import Count, Min, QuerySet
+from django.db.models import Count, Min, Q, QuerySet
 
+from sites.database import in_id_order
 from workflows import causes, plugins
 from workflows.models import Attempt, Job, Problem, Progress, Workflow
 from workflows.models.choices import NODE_FAIL, OUT_OF_MEMORY, PREEMPTED, TIMEOUT
@@ -16,6 +18,9 @@ MAX_GROUPS = 200
 FEW_NODES = 3
 # How many of the latest attempts show where the workflow's jobs usually run.
 BASELINE = 2000
+SAMPLED = 4000
+# Up to so many jobs are fetched by way of their cause. A commoner one is looked for on each problem in turn.
+RARE = 30_000
 
 RETRY, RESUME, ROLLBACK = "retry-jobs", "resume-jobs", "rollback"
 # swif2's own rollback takes no arguments.
@@ -79,11 +84,13 @@ KNOWN_LINES = [
 class Group:
     cause: str
     count: int
-    # How many of them had started, and so can be blessed.
-    ran: int
+    # Some of them had started, and so can be blessed.
+    ran: bool
     example: Attempt
     # How many failed on each node.
     seen_on: Counter[str] = field(default_factory=Counter)
+    # If that is not of them all, of how many.
+    sampled: int = 0
     # Those that are to blame, if a few are.
     nodes: list[str] = field(default_factory=list)
     advice: str = ""
@@ -101,20 +108,23 @@ class Group:
         return self.example.exit_code if self.example.problem == "SLURM_FAILED" else None
 
 
+def unresolved(workflow_id: int) -> QuerySet[Attempt]:
+    """The attempts that are their jobs' problems. An index has their causes and their jobs."""
+    return Attempt.objects.filter(workflow_id=workflow_id, resolution="", cause__gt="")
+
+
+def has_cause(workflow_id: int, cause: str) -> Q:
+    job_ids = Attempt.objects.filter(workflow_id=workflow_id, resolution="", cause=cause).values("job_id")
+    if cause and not job_ids[RARE : RARE + 1]:
+        return Q(id__in=job_ids)
+    return Q(progress=Progress.PROBLEM, latest_attempt__cause=cause)
+
+
 def groups(
     workflow: Workflow, cause: str = "", among: QuerySet[Job] | None = None, *, blame: bool = True
 ) -> list[Group]:
     """The largest first. Jobs that were chosen by their node say nothing of which node is to `blame`."""
-    jobs = (workflow.jobs if among is None else among).filter(progress=Progress.PROBLEM).order_by()
-    jobs = jobs.filter(latest_attempt__cause=cause) if cause else jobs
-    counted = jobs.values_list("latest_attempt__cause").annotate(
-        jobs=Count("id"), ran=Count("latest_attempt__started_at"), first=Min("latest_attempt_id")
-    )
-    rows = list(counted.order_by("-jobs", "first")[:MAX_GROUPS])
-    examples = Attempt.objects.select_related("job").defer("command").in_bulk([first for *_, first in rows])
-    found = [Group(cause, count, ran, examples[first]) for cause, count, ran, first in rows]
-    if found:
-        _count_nodes(jobs, found)
+    found = _of_all(workflow, cause) if among is None else _of_jobs(among)
     if found and blame:
         _blame_nodes(workflow, found)
     for group in found:
@@ -126,15 +136,53 @@ def groups(
     return found
 
 
-def _count_nodes(jobs: QuerySet[Job], found: list[Group]) -> None:
-    failures: dict[str, Counter[str]] = {group.cause: group.seen_on for group in found}
-    for cause, nodes, count in jobs.values_list("latest_attempt__cause", "latest_attempt__nodes").annotate(Count("id")):
-        if nodes and cause in failures:
-            failures[cause][nodes] = count
+def _of_all(workflow: Workflow, cause: str) -> list[Group]:
+    """The index gives the counts. What else is said of a large group is from a sample."""
+    in_play = Attempt.objects.filter(workflow_id=workflow.id, resolution="")
+    attempts = in_play.filter(cause=cause) if cause else unresolved(workflow.id)
+    counted = attempts.values_list("cause").annotate(jobs=Count("id"), first=Min("id"))
+    rows = heapq.nsmallest(MAX_GROUPS, counted.order_by("cause"), key=lambda row: (-row[1], row[2]))
+    examples = _examples([first for *_, first in rows])
+    found = [Group(cause, count, False, examples[first]) for cause, count, first in rows]
+    most = SAMPLED if sum(group.count for group in found) <= SAMPLED else max(SAMPLED // len(found), 50)
+    for group in found:
+        sample = in_play.filter(cause=group.cause).order_by("-job_id").values_list("nodes", "started_at")[:most]
+        for nodes, started_at in sample:
+            group.ran |= started_at is not None
+            group.seen_on.update([nodes] if nodes else [])
+        group.sampled = most if most < group.count else 0
+    return found
+
+
+def _of_jobs(jobs: QuerySet[Job]) -> list[Group]:
+    attempts = jobs.filter(progress=Progress.PROBLEM).order_by()
+    counted = attempts.values_list("latest_attempt__cause", "latest_attempt__nodes").annotate(
+        Count("id"), Count("latest_attempt__started_at"), Min("latest_attempt_id")
+    )
+    alike: dict[str, list[tuple[str, int, int, int]]] = defaultdict(list)
+    for cause, nodes, count, ran, first in counted:
+        alike[cause].append((nodes, count, ran, first))
+    sums = [(-sum(row[1] for row in rows), min(row[3] for row in rows), cause) for cause, rows in alike.items()]
+    largest = sorted(sums)[:MAX_GROUPS]
+    examples = _examples([first for _, first, _ in largest])
+    return [
+        Group(
+            cause,
+            -fewer,
+            any(ran for _, _, ran, _ in alike[cause]),
+            examples[first],
+            Counter({nodes: count for nodes, count, _, _ in alike[cause] if nodes}),
+        )
+        for fewer, first, cause in largest
+    ]
+
+
+def _examples(attempt_ids: list[int]) -> dict[int, Attempt]:
+    return Attempt.objects.select_related("job").defer("command").in_bulk(attempt_ids)
 
 
 def _blame_nodes(workflow: Workflow, found: list[Group]) -> None:
-    latest = Attempt.objects.filter(workflow=workflow).order_by("-id").values_list("nodes", "cause")[:BASELINE]
+    latest = in_id_order(workflow.attempts.all()).reverse().values_list("nodes", "cause")[:BASELINE]
     usual = [(nodes, cause) for nodes, cause in latest if nodes]
     for group in found:
         others = Counter(nodes for nodes, cause in usual if cause != group.cause)

@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from django.db.models import Count, Exists, OuterRef, Sum
+from django.db.models import Count, Exists, OuterRef, Q, Sum
 
 from sites.models import Login
 from sites.places import places
 from transfers.models import Copy
-from workflows.models import Input, Workflow
+from workflows.models import Attempt, AttemptState, Input, Workflow
+from workflows.models.choices import LIVE_ATTEMPT
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,16 @@ def by_site(workflow: Workflow) -> Iterator[Held]:
         in_use = place is not None and place.login == login
         copies = Copy.objects.filter(Exists(needed), login=login, state=Copy.State.PRESENT)
         staged = copies.aggregate(files=Count("id"), size=Sum("file__size", default=0))
-        directories = workflow.attempts.filter(login=login, cleaned=False).exclude(directory="").count()
+        directories = _directories(workflow, login)
         if (in_use and login.site_id == workflow.site_id) or staged["files"] or directories:
             root = place.storage.root_of(login) if place and in_use else login.root
             yield Held(login.site.name, root, staged["files"], staged["size"], directories)
+
+
+def _directories(workflow: Workflow, login: Login) -> int:
+    """In two parts, which indexes find without the attempts that are done and cleaned up after."""
+    attempts = Attempt.objects.filter(login=login)
+    kept = Q(workflow=workflow, cleaned=False) & ~Q(directory="")
+    undone = attempts.filter(state__in=[*LIVE_ATTEMPT, AttemptState.PROBLEM])
+    done = attempts.filter(cleanup_due=True).aggregate(kept=Count("id", filter=kept & Q(state=AttemptState.DONE)))
+    return undone.aggregate(kept=Count("id", filter=kept))["kept"] + done["kept"]

@@ -7,13 +7,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from sites.database import in_id_order
 from workflows import resources
 from workflows.formats import amounts
-from workflows.models import Attempt, AttemptState, Workflow
+from workflows.models import AttemptState, Workflow
 from workflows.models.choices import OUT_OF_MEMORY, TIMEOUT
 from workflows.patterns import kind_of
 
-LATEST_ATTEMPTS = 20_000
+LATEST_ATTEMPTS = 4000
 MAX_KINDS = 20
 HEADROOM = 1.25
 # What suggestions are rounded up to: the last step of which they hold at least five.
@@ -49,7 +50,7 @@ class Kind:
 
 def by_kind(workflow: Workflow) -> list[Kind]:
     """From the latest attempts that succeeded or ran into a limit. One that crashed says little of what a job needs."""
-    attempts = Attempt.objects.filter(workflow=workflow).order_by("-id")[:LATEST_ATTEMPTS]
+    attempts = in_id_order(workflow.attempts.all()).reverse()[:LATEST_ATTEMPTS]
     measures = ("started_at", "ended_at", "cpu_secs", "max_rss_bytes", "granted_ram_bytes", "granted_time_secs")
     kinds = defaultdict(list)
     row: Any

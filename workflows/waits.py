@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
 
-from django.db.models import Count, F, Max, Min, QuerySet, Sum
+from django.db.models import BooleanField, Count, ExpressionWrapper, F, Max, Min, Q, QuerySet, Sum
 from django.utils import timezone
 
 from sites import batch, holds
+from sites.database import in_id_order
 from sites.models import Hold, Lease, Login, Loop, Storage
 from sites.places import Place, home_login, places
 from sites.pools import reasons as pool_reasons
@@ -32,6 +33,8 @@ from workflows.scheduling.capacity import Capacity
 NO_WORKER_AFTER_SECONDS = 10
 BARRIERS_SHOWN = 20
 BARRIERS_READ = 5000
+PROBLEMS_READ = 10_000
+WITH_RULES = ExpressionWrapper(Q(latest_attempt__rules_due_at__isnull=False), BooleanField())
 # Of the jobs that could start and do not, the last of so many speaks for the rest.
 SAMPLE = 200
 
@@ -148,19 +151,30 @@ class Waits:
 
     def _add_problems(self, reasons: Reasons) -> None:
         jobs = Job.objects.filter(workflow=self.workflow, progress=Progress.PROBLEM)
-        for with_rules in (False, True):
-            alike = jobs.filter(latest_attempt__rules_due_at__isnull=not with_rules).values_list(
-                "problem", "latest_attempt__rule_note", "latest_attempt__login_id"
-            )
-            figures = (Count("id"), Min("name"), Max("latest_attempt__rules_due_at"))
-            for problem, note, login_id, count, name, due_at in alike.annotate(*figures):
-                reasons.add(
-                    self._problem_reason(problem, note, due_at, login_id),
-                    count,
-                    name,
-                    state=Progress.PROBLEM.value,
-                    problem=problem,
-                )
+        if self.counts.progress[Progress.PROBLEM] > PROBLEMS_READ:
+            self._add_many_problems(reasons, jobs)
+            return
+        alike = jobs.values_list("problem", "latest_attempt__rule_note", "latest_attempt__login_id", WITH_RULES)
+        figures = (Count("id"), Min("name"), Max("latest_attempt__rules_due_at"))
+        for problem, note, login_id, _, count, name, due_at in alike.annotate(*figures):
+            reason = self._problem_reason(problem, note, due_at, login_id)
+            reasons.add(reason, count, name, state=Progress.PROBLEM.value, problem=problem)
+
+    def _add_many_problems(self, reasons: Reasons, jobs: QuerySet[Job]) -> None:
+        """From the tallies, less those that the rules have yet to deal with. What the rules said is left out."""
+        left = self.counts.problems.copy()
+        examples = {code: _a_name(in_id_order(jobs.filter(problem=code))) for code in left}
+        due = Attempt.objects.filter(login_id__in=list(self.logins), rules_due_at__isnull=False)
+        alike = due.values_list("workflow_id", "problem", "rule_note", "login_id").annotate(
+            Count("id"), Max("rules_due_at")
+        )
+        for _, problem, note, login_id, count, due_at in (row for row in alike if row[0] == self.workflow.id):
+            left[problem] -= count
+            reason = self._problem_reason(problem, note, due_at, login_id)
+            reasons.add(reason, count, examples.get(problem), state=Progress.PROBLEM.value, problem=problem)
+        for problem, count in (+left).items():
+            reason = self._problem_reason(problem, "", None, 0)
+            reasons.add(reason, count, examples[problem], state=Progress.PROBLEM.value, problem=problem)
 
     def _add_pending(self, reasons: Reasons) -> None:
         total = self.counts.progress[Progress.PENDING]

@@ -7,7 +7,7 @@ import tempfile
 from contextlib import nullcontext
 
 from tests import testbed
-from tests.benchmarks import catalog, condor, engine, scatter, slurm, streams, tape
+from tests.benchmarks import catalog, condor, engine, million, scatter, slurm, streams, tape
 from tests.benchmarks.timing import report, timed
 from tests.e2e.server import Server
 from tests.standins import instant
@@ -67,6 +67,9 @@ BENCHMARKS = {
     "catalog": catalog.run,
     "condor": condor.run,
     "scatter": scatter.run,
+    "million-import": million.importing,
+    "million-antecedents": million.antecedents,
+    "million-done": million.mostly_done,
 }
 
 

@@ -2,8 +2,36 @@
 
 from collections import Counter
 
+import pytest
+from django.db import connection
+from django.test.utils import CaptureQueriesContext
+
+from sites.database import all_ids, in_id_order
+from tests.benchmarks import million_routes
 from tests.benchmarks.million_fill import fill
 from tests.harness import check_books
+from tests.pages import address, browser, links, listed, text
+from workflows import problems, tagging, waits
+from workflows.api.responses import JobSerializer
+from workflows.models import Attempt, Job
+from workflows.web import job_lists, views
+from workflows.web.views import workflow as workflow_views
+
+
+@pytest.fixture
+def big(swif):
+    return fill("w", done=40, problems=10, pending=14, phases=4)
+
+
+def make_it_large(monkeypatch):
+    for module, name, value in [
+        *((job_lists, name, 8) for name in ("FEW", "MOST_SORTED", "MANY_JOBS")),
+        *((module, "RARE", 3) for module in (tagging, problems)),
+        (problems, "SAMPLED", 4),
+        (waits, "PROBLEMS_READ", 4),
+        (workflow_views, "MANY_JOBS", 8),
+    ]:
+        monkeypatch.setattr(module, name, value)
 
 
 def test_the_benchmarks_workflow_is_one_that_the_engine_could_have_made(swif):
@@ -11,3 +39,90 @@ def test_the_benchmarks_workflow_is_one_that_the_engine_could_have_made(swif):
     check_books()
     assert Counter(swif.progress().values()) == {"done": 20, "SLURM_FAILED": 5, "pending": 7}
     assert swif.job("fit_31")["tags"] == {"run": "0", "kind": "1"}
+
+
+def test_a_large_list_shows_what_a_small_one_would(swif, big, monkeypatch):
+    client = browser(swif)
+    queries = [
+        *("page=2", "page=12", "page=13", "sort=-name&page=11", "sort=phase&page=9", "sort=-state", "sort=-site"),
+        *("state=unfinished&page=2", "state=problem&sort=-id", "from_phase=3", "q=_1&page=2", "kind=fit_*&page=3"),
+        *("tag=kind%3D1&page=2", "tag=run&state=pending", "cause=00000001", "state=problem&phase=0&sort=-memory"),
+    ]
+
+    def shown():
+        return {query: listed(client.get(address(f"jobs/?per_page=5&{query}"))) for query in queries}
+
+    def reports():
+        return [(each["jobs"], each["reason"]) for each in swif.server.diagnose(big_one)], swif("problems w").out
+
+    big_one = swif.server.workflow("w")
+    small, said = shown(), reports()
+    make_it_large(monkeypatch)
+    assert (shown(), reports(), all(small.values())) == (small, said, True)
+
+
+def test_what_a_large_list_leaves_out_it_says_and_offers(swif, big, monkeypatch):
+    client = browser(swif)
+    everyone = listed(client.get(address("jobs/?sort=-memory")))
+    make_it_large(monkeypatch)
+
+    def follow(tab, says, link):
+        page = client.get(address(tab))
+        assert says in text(page)
+        return client.get(address(tab.partition("?")[0]) + next(url for url, words in links(page) if link in words))
+
+    assert listed(follow("jobs/?sort=-memory", "Only 8 are sorted", "Sort them all")) == everyone
+    assert " 21 jobs" in text(follow("jobs/?tag=kind%3D1", "Over 8 jobs", "Count them"))
+    assert "Problems" in text(follow("tags/", "kind Jobs 0 22 1 21 2 21", "Count them by state")).partition("By tag")[2]
+
+
+def test_the_history_is_searched_a_stretch_at_a_time(swif, big, monkeypatch):
+    monkeypatch.setattr(views, "MOST_SEARCHED", 100)
+    client, query, found, pages = browser(swif), "?to=problem&per_page=6", [], 0
+    while query:
+        page = client.get(address("history/") + query)
+        found, pages = found + page.context["ids"], pages + 1
+        query = next((url for url, words in links(page) if words == "Next"), None)
+    assert found == list(big.events.filter(new_state="problem").order_by("-id").values_list("id", flat=True))
+    assert (len(found), pages) == (10, 5)
+    assert "none of these matches" in text(client.get(address("history/?by=people")))
+    assert "created" in text(client.get(address("history/?by=people&whole=yes")))
+
+
+def test_the_list_of_jobs_is_as_the_serializer_has_it_in_as_many_queries_for_any_size(swif, big):
+    swif("retry-jobs w fit_0")
+    swif.add("odd", "-antecedent fit_1 -condition /x -output match:*.a /out -tag t 1 -tag t 2 -ram 1GB")
+    Attempt.objects.filter(job__name="fit_1").update(stdout_path="/logs/%j")
+    counts = []
+    for size in (2, 100):
+        with CaptureQueriesContext(connection) as queries:
+            rows = swif.server.get("jobs/", workflow=big.id, page_size=size)["results"]
+        counts.append(len(queries))
+    assert (rows, counts[0]) == (JobSerializer(big.jobs.order_by("id"), many=True).data, counts[1])
+
+
+def test_jobs_of_several_states_are_paged_both_ways(swif, big):
+    def walk(page, way):
+        while page[way]:
+            page = swif.server.get(page[way].partition("/api/v1/")[2])
+            yield page
+
+    first = swif.server.get(f"workflows/{big.id}/waiting/", page_size=7)
+    pages = [first, *walk(first, "next")]
+    unfinished = big.jobs.exclude(state="done").order_by("id")
+    assert [row["id"] for page in pages for row in page["results"]] == list(all_ids(unfinished))
+    assert [page["results"] for page in walk(pages[-1], "previous")] == [page["results"] for page in pages[-2::-1]]
+
+
+def test_a_page_in_order_is_never_sorted(big):
+    for rows in (big.jobs.all(), big.jobs.filter(progress="done"), big.jobs.filter(phase=1), big.attempts, big.events):
+        plan = in_id_order(rows.all()).reverse().values("id")[:5].explain()
+        assert ("filesort" in plan, "TEMP B-TREE" in plan) == (False, False), plan
+    assert "FORCE" not in str(in_id_order(Job.objects.filter(workflow=big, progress__in=["queued", "running"])).query)
+
+
+@pytest.mark.slow
+def test_every_route_that_the_benchmark_times_answers(swif, big, monkeypatch):
+    make_it_large(monkeypatch)
+    client, kinds = browser(swif), million_routes.of(big.id, big.jobs.earliest("id").id, 64, "farm")
+    assert {client.get(route).status_code for routes in kinds.values() for route in routes} == {200}

@@ -6,8 +6,6 @@ from collections.abc import Generator, Iterable, Iterator
 from dataclasses import replace
 from typing import IO, Any, NamedTuple
 
-from django.db import connection
-
 from workflows import cycles, dependencies
 from workflows.actions import adding, lifecycle
 from workflows.errors import NotFound
@@ -128,10 +126,6 @@ def _draft(user: Any, owner: Any, spec: swif_json.WorkflowSpec, chunks: Iterable
     except BaseException:
         lifecycle.discard(workflow.id, user.username)
         raise
-    if connection.vendor == "sqlite" and count > IMPORT_CHUNK:
-        with connection.cursor() as cursor:
-            cursor.execute("PRAGMA analysis_limit = 1000")
-            cursor.execute("PRAGMA optimize")
     return workflow
 
 

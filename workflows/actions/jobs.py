@@ -72,10 +72,6 @@ def applicable(job_ids: Sequence[int]) -> dict[int, list[str]]:
     return {row["id"]: [action for action in APPLIES if row[action]] for row in rows}
 
 
-def applicable_to_any(jobs: QuerySet[Job]) -> list[str]:
-    return [action for action, applies in APPLIES.items() if jobs.filter(applies).exists()]
-
-
 def act(
     user: Any,
     workflow: Workflow,

@@ -13,7 +13,7 @@ from django.db.models import Q
 from django.utils import timezone
 
 from sites import sudo
-from sites.database import id_chunks
+from sites.database import all_ids, chunks
 from sites.models import DEFAULT, Login, Loop, Site
 from workflows import summaries
 from workflows.actions import logins, rules, storages
@@ -240,7 +240,8 @@ def _update(change: Change, reason: str, **fields: Any) -> None:
 
 def _stop_jobs(user: Any, workflow: Workflow, stop: Callable[[Change, list[int]], None]) -> int:
     stopped = 0
-    for chunk in id_chunks(Job.objects.filter(workflow=workflow, progress__in=STOPPABLE)):
+    # Not in order: for that, the database may walk past all the jobs that are not live.
+    for chunk in chunks(all_ids(Job.objects.filter(workflow=workflow, progress__in=STOPPABLE))):
         with changing(workflow.id, user.username) as change:
             ids = [job.id for job in change.jobs(chunk, progress__in=STOPPABLE)]
             stop(change, ids)

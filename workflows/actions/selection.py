@@ -9,7 +9,7 @@ from django.db.models import Exists, OuterRef, Q, QuerySet
 
 from sites.database import chunks, id_chunks
 from workflows.errors import Invalid, NotFound
-from workflows.formats.values import MAX_NAME, show
+from workflows.formats.values import show
 from workflows.models import Job, Progress, Tag, Workflow
 from workflows.patterns import MATCH_SECONDS, compile_pattern
 
@@ -57,13 +57,6 @@ class Selector:
         for name, wanted in values.items():
             conditions &= Q(Exists(Tag.objects.filter(job=OuterRef("id"), name=name, value__in=wanted)))
         return conditions
-
-
-def has_tag(tag: str) -> Exists:
-    """`tag` is NAME, or NAME=VALUE. Either may itself hold a =."""
-    signs = [position for position, character in enumerate(tag[: MAX_NAME + 1]) if character == "="]
-    readings = [Q(name=tag), *(Q(name=tag[:sign], value=tag[sign + 1 :]) for sign in signs)]
-    return Exists(Tag.objects.filter(Q(*readings, _connector=Q.OR), job=OuterRef("id")))
 
 
 def select(workflow: Workflow, selector: Selector) -> Iterator[list[int]]:

@@ -1,16 +1,21 @@
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import django_filters as filters
 from django import forms
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 from rest_framework.pagination import CursorPagination
+from rest_framework.request import Request
 
+from sites.database import in_id_order
 from transfers.models import Copy, Transfer
+from workflows import problems
 from workflows.actions.lifecycle import find_site
-from workflows.actions.selection import has_tag
 from workflows.errors import Invalid
 from workflows.formats.values import MAX_BIG_INT
 from workflows.models import Event, Job, JobState, Progress, Workflow
+from workflows.models.choices import ACTIVE
+from workflows.tagging import has_tag
 
 
 class Pages(CursorPagination):
@@ -20,6 +25,24 @@ class Pages(CursorPagination):
     page_size = 100
     page_size_query_param = "page_size"
     max_page_size = 1000
+
+    def paginate_queryset(self, queryset: Any, request: Request, view: Any = None) -> Any:
+        return super().paginate_queryset(in_id_order(queryset), request, view)
+
+    def of_parts(self, rows: QuerySet[Any], parts: Iterable[Q], request: Request) -> list[int]:
+        """The ids of a page of those rows that are in any of the parts, each of which an index has in order.
+
+        Asked for all at once, the database would either sort them all, or walk past all the others.
+        """
+        cursor, size = self.decode_cursor(request), self.get_page_size(request) or 0
+        backwards, edge = bool(cursor and cursor.reverse), cursor and cursor.position
+        beyond = rows.filter(**{"id__lt" if backwards else "id__gt": edge}) if edge else rows
+        found: list[int] = []
+        for part in parts:
+            ids = in_id_order(beyond.filter(part)).values_list("id", flat=True)
+            found += (ids.reverse() if backwards else ids)[: size + 1 + (cursor.offset if cursor else 0)]
+        page: Any = self.paginate_queryset(rows.model.objects.filter(id__in=found).values("id"), request)
+        return [row["id"] for row in page]
 
 
 class Exactly(filters.CharFilter):
@@ -60,7 +83,7 @@ class JobFilter(Strict):
     workflow = Integer("workflow_id", required=True, help_text="The workflow's id.")
     name = Exactly()
     phase = Integer()
-    state = filters.ChoiceFilter(choices=JobState.choices)
+    state = filters.ChoiceFilter(choices=JobState.choices, method="in_state")
     progress = filters.ChoiceFilter(choices=Progress.choices)
     problem = AnyOf(method="with_problem")
     cause = Exactly(method="with_cause")
@@ -70,14 +93,27 @@ class JobFilter(Strict):
         model = Job
         fields: list[str] = []
 
+    def in_state(self, jobs: QuerySet[Job], name: str, state: str) -> QuerySet[Job]:
+        """The view pages by `parts`."""
+        return jobs
+
+    @staticmethod
+    def parts(query: Mapping[str, Any]) -> list[Q]:
+        """A state is looked for by its progress, which has the index, unless another filter gives that."""
+        if not (state := query.get("state")):
+            return [Q()]
+        if any(query.get(name) for name in ("progress", "problem", "cause")):
+            return [Q(state=state)]
+        return [Q(progress=each) for each in ([*ACTIVE, Progress.PROBLEM] if state == JobState.ATTEMPTING else [state])]
+
     def with_problem(self, jobs: QuerySet[Job], name: str, codes: list[str]) -> QuerySet[Job]:
         return jobs.filter(progress=Progress.PROBLEM, problem__in=codes)
 
     def with_cause(self, jobs: QuerySet[Job], name: str, cause: str) -> QuerySet[Job]:
-        return jobs.filter(progress=Progress.PROBLEM, latest_attempt__cause=cause)
+        return jobs.filter(problems.has_cause(self.form.cleaned_data["workflow"], cause))
 
     def with_tag(self, jobs: QuerySet[Job], name: str, tag: str) -> QuerySet[Job]:
-        return jobs.filter(has_tag(tag))
+        return jobs.filter(has_tag(self.form.cleaned_data["workflow"], tag))
 
 
 class AccountFilter(Strict):
@@ -119,8 +155,12 @@ class StagedFileFilter(FileFilter):
 
 class EventFilter(Strict):
     workflow = Integer("workflow_id", required=True, help_text="The workflow's id.")
-    job = Integer("job_id")
+    job = Integer(method="of_job")
 
     class Meta:
         model = Event
         fields: list[str] = []
+
+    def of_job(self, events: QuerySet[Event], name: str, job_id: int) -> QuerySet[Event]:
+        """By way of their ids, or else SQLite may read all the workflow's."""
+        return events.filter(id__in=Event.objects.filter(job_id=job_id).values("id"))

@@ -6,7 +6,7 @@ from django.conf import settings
 from django.db.models import Q
 from django.utils import timezone
 
-from sites.database import CHUNK, delete_rows
+from sites.database import CHUNK, delete_rows, id_chunks
 from sites.leases import Turn, soonest
 from transfers.models import Transfer
 from workflows import plugins
@@ -61,7 +61,7 @@ def _archive_dormant(turn: Turn) -> None:
 def _purge(turn: Turn, workflow_id: int) -> float | None:
     """Remove one chunk of a deleted workflow, once nothing of those jobs is left at any site."""
     with writing(turn, workflow_id) as change:
-        ids = list(Job.objects.filter(workflow_id=workflow_id).order_by("id").values_list("id", flat=True)[:CHUNK])
+        ids = next(id_chunks(Job.objects.filter(workflow_id=workflow_id)), [])
         jobs.abandon(change, [job.id for job in change.jobs(ids) if job.state not in FINISHED_JOB])
     attempts = Attempt.objects.filter(job_id__in=ids)
     if attempts.filter(Q(cleaned=False) | Q(may_be_running=True) | has_unsettled_transfers("id")).exists():

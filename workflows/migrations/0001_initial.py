@@ -303,7 +303,10 @@ class Migration(migrations.Migration):
                 (
                     "workflow",
                     models.ForeignKey(
-                        on_delete=django.db.models.deletion.DO_NOTHING, related_name="jobs", to="workflows.workflow"
+                        db_index=False,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="jobs",
+                        to="workflows.workflow",
                     ),
                 ),
             ],
@@ -568,7 +571,10 @@ class Migration(migrations.Migration):
                 (
                     "workflow",
                     models.ForeignKey(
-                        on_delete=django.db.models.deletion.DO_NOTHING, related_name="events", to="workflows.workflow"
+                        db_index=False,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="events",
+                        to="workflows.workflow",
                     ),
                 ),
             ],
@@ -600,7 +606,10 @@ class Migration(migrations.Migration):
             model_name="attempt",
             name="workflow",
             field=models.ForeignKey(
-                on_delete=django.db.models.deletion.DO_NOTHING, related_name="attempts", to="workflows.workflow"
+                db_index=False,
+                on_delete=django.db.models.deletion.DO_NOTHING,
+                related_name="attempts",
+                to="workflows.workflow",
             ),
         ),
         migrations.CreateModel(
@@ -836,6 +845,18 @@ class Migration(migrations.Migration):
             index=models.Index(fields=["workflow", "phase"], name="job_phase"),
         ),
         migrations.AddIndex(
+            model_name="job",
+            index=models.Index(fields=["workflow"], name="job_workflow"),
+        ),
+        migrations.AddIndex(
+            model_name="attempt",
+            index=models.Index(fields=["workflow"], name="attempt_workflow"),
+        ),
+        migrations.AddIndex(
+            model_name="event",
+            index=models.Index(fields=["workflow"], name="event_workflow"),
+        ),
+        migrations.AddIndex(
             model_name="tag",
             index=models.Index(fields=["workflow_id", "name", "prefix", "job"], name="tag_value"),
         ),
@@ -866,6 +887,10 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name="attempt",
             index=models.Index(fields=["login", "rules_due_at"], name="attempt_rules"),
+        ),
+        migrations.AddIndex(
+            model_name="attempt",
+            index=models.Index(fields=["workflow", "resolution", "cause", "job"], name="attempt_cause"),
         ),
         migrations.AddConstraint(
             model_name="attempt",

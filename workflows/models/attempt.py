@@ -15,7 +15,7 @@ class Attempt(Settings):
     """One try at running a job, with the settings that it ran with."""
 
     job = models.ForeignKey(Job, on_delete=models.DO_NOTHING, related_name="attempts", db_index=False)
-    workflow = models.ForeignKey(Workflow, on_delete=models.DO_NOTHING, related_name="attempts")
+    workflow = models.ForeignKey(Workflow, on_delete=models.DO_NOTHING, related_name="attempts", db_index=False)
     login = models.ForeignKey(Login, on_delete=models.PROTECT, related_name="attempts")
     storage = models.ForeignKey(Storage, on_delete=models.PROTECT, related_name="+", db_index=False)
     number = models.IntegerField()
@@ -87,6 +87,8 @@ class Attempt(Settings):
             models.Index(fields=["may_be_running", "login"], name="attempt_running"),
             models.Index(fields=["cleanup_due", "login"], name="attempt_cleanup"),
             models.Index(fields=["login", "rules_due_at"], name="attempt_rules"),
+            models.Index(fields=["workflow", "resolution", "cause", "job"], name="attempt_cause"),
+            models.Index(fields=["workflow"], name="attempt_workflow"),
         ]
 
     def __str__(self) -> str:
@@ -102,9 +104,13 @@ class Attempt(Settings):
         return timedelta(seconds=round((self.ended_at - self.started_at).total_seconds()))
 
     def log_path(self, stream: str) -> str:
-        """Where "stdout" or "stderr" goes. The wrapper fills in %j in the same way."""
-        path = self.stdout_path if stream == "stdout" else self.stderr_path
-        return path.replace("%j", self.batch_id) if self.batch_id else path
+        """Where "stdout" or "stderr" goes."""
+        return with_batch_id(self.stdout_path if stream == "stdout" else self.stderr_path, self.batch_id)
+
+
+def with_batch_id(path: str, batch_id: str) -> str:
+    """The wrapper fills in %j in the same way."""
+    return path.replace("%j", batch_id) if batch_id else path
 
 
 class Results(models.Model):
@@ -138,7 +144,7 @@ class Event(models.Model):
         JOB = "job"
         ATTEMPT = "attempt"
 
-    workflow = models.ForeignKey(Workflow, on_delete=models.DO_NOTHING, related_name="events")
+    workflow = models.ForeignKey(Workflow, on_delete=models.DO_NOTHING, related_name="events", db_index=False)
     job = models.ForeignKey(Job, null=True, on_delete=models.DO_NOTHING, related_name="events")
     attempt = models.ForeignKey(
         Attempt, null=True, on_delete=models.DO_NOTHING, related_name="+", db_constraint=False, db_index=False
@@ -151,6 +157,9 @@ class Event(models.Model):
     # A user's name, "loop:" and a loop's, or "rule:" and a rule's id.
     actor = models.CharField(max_length=160)
     reason = models.TextField(blank=True)
+
+    class Meta:
+        indexes = [models.Index(fields=["workflow"], name="event_workflow")]
 
     def __str__(self) -> str:
         return f"{self.subject} {self.old_state} -> {self.new_state}: {self.reason}"

@@ -12,7 +12,7 @@ TAG_PREFIX = 100
 
 
 class Job(models.Model):
-    workflow = models.ForeignKey(Workflow, on_delete=models.DO_NOTHING, related_name="jobs")
+    workflow = models.ForeignKey(Workflow, on_delete=models.DO_NOTHING, related_name="jobs", db_index=False)
     name = models.CharField(max_length=255)
     phase = models.IntegerField(default=0)
     # It runs on its login's own host, and not in the batch system.
@@ -51,6 +51,8 @@ class Job(models.Model):
             models.Index(fields=["workflow", "progress"], name="job_progress"),
             models.Index(fields=["workflow", "name"], name="job_name"),
             models.Index(fields=["workflow", "phase"], name="job_phase"),
+            # On MySQL a foreign key gets no index of its own if another begins with it, and that is not in order.
+            models.Index(fields=["workflow"], name="job_workflow"),
         ]
 
     def __str__(self) -> str:

@@ -5,19 +5,20 @@ from typing import Any
 
 import django_filters as filters
 from django import forms
-from django.db.models import Exists, OuterRef, Q, QuerySet, Sum, Value
+from django.db import connection
+from django.db.models import Q, QuerySet, Value
 from django.db.models.functions import Lower
 from django.db.models.lookups import Contains
 from django.utils import timezone
 
 from sites.models import Login, Loop, Site
-from workflows import dependencies
-from workflows.actions.selection import has_tag
+from workflows import dependencies, problems
 from workflows.formats.values import MAX_BIG_INT, MAX_NAME, MAX_PATH
 from workflows.models import Barrier, Dependency, Event, Job, Outcome, Progress, Tally, Workflow
 from workflows.models.choices import ACTIVE, PROBLEM_CODES, UNFINISHED
-from workflows.patterns import names_of_kind
+from workflows.patterns import kind_of, names_of_kind
 from workflows.permissions import Right, may, theirs
+from workflows.tagging import RARE, has_tag
 
 STATES: dict[str, list[Progress]] = {
     **{state.value: [state] for state in Progress},
@@ -35,11 +36,14 @@ def detailed_workflows(user: Any) -> QuerySet[Workflow]:
 
 def containing(text: str, *fields: str) -> Q:
     """Each word, in any of the fields and in any case. `icontains` would follow MySQL's exact collation."""
+    words = text.replace("*", " ").split()[:10]
+    return Q(*(Q(*(_has_word(field, word) for field in fields), _connector=Q.OR) for word in words))
+
+
+def _has_word(field: str, word: str) -> Q:
+    # SQLite's LIKE ignores case by itself, in a third of the time.
     return Q(
-        *(
-            Q(*(Contains(Lower(field), Lower(Value(word))) for field in fields), _connector=Q.OR)
-            for word in text.replace("*", " ").split()[:10]
-        )
+        (f"{field}__contains", word) if connection.vendor == "sqlite" else Contains(Lower(field), Lower(Value(word)))
     )
 
 
@@ -127,6 +131,10 @@ class JobStates(Filters):
     kind = linked("named like", method="of_kind")
     user = linked("owner", "workflow__owner__username")
 
+    def __init__(self, data: Any, jobs: QuerySet[Any], workflow: Any = None) -> None:
+        super().__init__(data, jobs)
+        self.workflow = workflow
+
     def in_state(self, rows: QuerySet[Any], name: str, state: str) -> QuerySet[Any]:
         return rows.filter(progress__in=STATES[state])
 
@@ -140,16 +148,21 @@ class JobStates(Filters):
         return jobs.filter(unmet__gt=0) if answer == "yes" else jobs.filter(unmet=0)
 
     def of_kind(self, jobs: QuerySet[Job], name: str, kind: str) -> QuerySet[Job]:
+        # What follows the first letters is a digit, a * or nothing, so the index has them all before a colon.
+        start = kind_of(kind).partition("*")[0]
+        alike = Q(name__gte=start, name__lt=f"{start}:")
+        # If those are many, the first page comes sooner by walking the jobs in order.
+        if self.workflow and not self.workflow.jobs.filter(alike).values("id")[RARE : RARE + 1]:
+            jobs = jobs.filter(alike)
         return jobs.filter(name__regex=names_of_kind(kind))
 
     def tallied(self, tallies: QuerySet[Tally]) -> QuerySet[Tally]:
         """Those that the filters leave, of the filters that apply to them."""
         return JobStates({name: value for name, value in self.in_use.items() if name in self.TALLIED}, tallies).rows
 
-    def count(self, tallies: QuerySet[Tally]) -> int:
-        if self.in_use.keys() <= self.TALLIED:
-            return self.tallied(tallies).aggregate(jobs=Sum("count", default=0))["jobs"]
-        return self.rows.count()
+    @property
+    def is_tallied(self) -> bool:
+        return self.in_use.keys() <= self.TALLIED
 
 
 class JobDetails(JobStates):
@@ -162,14 +175,15 @@ class JobDetails(JobStates):
     before = Integer("antecedents of job", forms.HiddenInput(), method="waited_for_by")
 
     def with_tag(self, jobs: QuerySet[Job], name: str, tag: str) -> QuerySet[Job]:
-        return jobs.filter(has_tag(tag))
+        return jobs.filter(has_tag(self.workflow.id, tag))
 
     def with_cause(self, jobs: QuerySet[Job], name: str, cause: str) -> QuerySet[Job]:
-        return jobs.filter(progress=Progress.PROBLEM, latest_attempt__cause=cause)
+        return jobs.filter(problems.has_cause(self.workflow.id, cause))
 
     def waiting_for(self, jobs: QuerySet[Job], name: str, subject: str) -> QuerySet[Job]:
         keys = [Barrier.key_of(kind, subject) for kind in dependencies.Kind]
-        return jobs.filter(Exists(Dependency.objects.filter(job=OuterRef("id"), barrier__key__in=keys)))
+        barrier_ids = list(self.workflow.barriers.filter(key__in=keys).values_list("id", flat=True))
+        return jobs.filter(id__in=Dependency.objects.filter(barrier_id__in=barrier_ids).values("job_id"))
 
     def waited_for_by(self, jobs: QuerySet[Job], name: str, job_id: int) -> QuerySet[Job]:
         edges = Dependency.objects.filter(job_id=job_id, barrier__kind=dependencies.Kind.JOBS)

@@ -2,19 +2,18 @@
 
 import csv
 import io
-from array import array
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import datetime
-from operator import attrgetter
+from operator import attrgetter, itemgetter
 from typing import Any
 
 from django.db.models import QuerySet
 from django.http import StreamingHttpResponse
 
-from sites.database import chunks
-from sites.models import slug
+from sites.database import all_ids, chunks
+from sites.models import Site, slug
 from workflows.errors import Invalid
-from workflows.models import Job, Workflow
+from workflows.models import Job, SiteJob, Tag, Workflow
 from workflows.web.filters import Filters
 
 Columns = Mapping[str, Callable[[Any], Any]]
@@ -23,37 +22,36 @@ Columns = Mapping[str, Callable[[Any], Any]]
 FORMULA_SIGNS = ("=", "+", "-", "@", "\uff1d", "\uff0b", "\uff0d", "\uff20")
 
 
-def _latest(field: str) -> Callable[[Job], Any]:
-    return lambda job: getattr(job.latest_attempt, field, None)
-
-
-def _command(job: Job) -> str:
-    """That of the site at which it is counted, if it still has one there."""
-    return min(job.site_jobs.all(), key=lambda each: (each.site_id != job.site_id, each.id)).command
-
-
 def _read(*same: str, **paths: str) -> dict[str, Callable[[Any], Any]]:
     return {name: attrgetter(path) for name, path in ({name: name for name in same} | paths).items()}
 
 
-STATES: dict[str, Callable[[Job], Any]] = {
-    "id": lambda job: job.id,
-    "name": lambda job: job.name,
-    "phase": lambda job: job.phase,
-    "state": lambda job: job.progress,
-    "problem": lambda job: job.problem,
-    "outcome": lambda job: job.outcome,
-    "site": lambda job: job.site.name,
-    "attempts": lambda job: job.attempt_count,
-    **{field: _latest(field) for field in ("started_at", "ended_at", "max_rss_bytes")},
-    "superseded": lambda job: job.superseded,
+def _keys(*same: str, **keys: str) -> dict[str, Callable[[Any], Any]]:
+    return {name: itemgetter(key) for name, key in ({name: name for name in same} | keys).items()}
+
+
+def _latest(*fields: str) -> dict[str, Callable[[Any], Any]]:
+    return _keys(**{field: f"latest_attempt__{field}" for field in fields})
+
+
+def _command(job: Mapping[str, Any]) -> str:
+    """That of the site at which it is counted, if it still has one there."""
+    return job["commands"].get(job["site"]) or next(iter(job["commands"].values()))
+
+
+OF_ATTEMPTS = ("started_at", "ended_at", "max_rss_bytes")
+DETAILS_OF_ATTEMPTS = ("cpu_secs", "exit_code", "batch_id", "nodes", "cause", "details", "telling_line")
+STATES = {
+    **_keys("id", "name", "phase", state="progress"),
+    **_keys("problem", "outcome", "site", attempts="attempt_count"),
+    **_latest(*OF_ATTEMPTS),
+    **_keys("superseded"),
 }
-DETAILS: dict[str, Callable[[Job], Any]] = {
-    **{field: _latest(field) for field in ("cpu_secs", "exit_code", "batch_id", "nodes")},
-    **{field: _latest(field) for field in ("cause", "details", "telling_line")},
-    "tags": lambda job: "; ".join(map(str, job.tags.all())),
+DETAILS: dict[str, Callable[[Any], Any]] = {
+    **_latest(*DETAILS_OF_ATTEMPTS),
+    "tags": lambda job: "; ".join(job["tags"]),
     "command": _command,
-    "sites": lambda job: "; ".join(sorted(each.site.name for each in job.site_jobs.all())),
+    "sites": lambda job: "; ".join(sorted(job["commands"])),
 }
 _PLACE = _read(site="login.site.name", user="login.user.username")
 TRANSFERS = {
@@ -81,9 +79,22 @@ def as_shown(request: Any, narrowed: Filters, table: Any) -> QuerySet[Any]:
 
 
 def of_jobs(workflow: Workflow, jobs: QuerySet[Job], *, details: bool) -> StreamingHttpResponse:
-    parts = ["site", *["tags", "site_jobs__site"] * details]
-    whole = Job.objects.select_related("latest_attempt").prefetch_related(*parts)
-    return of_rows(f"{slug(workflow.name)}-jobs", jobs, STATES | DETAILS if details else STATES, whole.in_bulk)
+    return of_rows(f"{slug(workflow.name)}-jobs", jobs, STATES | DETAILS if details else STATES, _jobs)
+
+
+def _jobs(ids: list[int]) -> dict[int, Any]:
+    """As plain values: models with their parts would take four times as long."""
+    sites = dict(Site.objects.values_list("id", "name"))
+    own = ("id", "name", "phase", "progress", "problem", "outcome", "site", "attempt_count", "superseded")
+    latest = (f"latest_attempt__{field}" for field in OF_ATTEMPTS + DETAILS_OF_ATTEMPTS)
+    rows: Any = Job.objects.filter(id__in=ids).values(*own, *latest)
+    jobs = {row["id"]: row | {"site": sites[row["site"]], "tags": [], "commands": {}} for row in rows}
+    for job_id, name, value in Tag.objects.filter(job_id__in=list(jobs)).values_list("job_id", "name", "value"):
+        jobs[job_id]["tags"].append(f"{name}={value}")
+    site_jobs = SiteJob.objects.filter(job_id__in=list(jobs)).order_by("id")
+    for job_id, site_id, command in site_jobs.values_list("job_id", "site_id", "command"):
+        jobs[job_id]["commands"][sites[site_id]] = command
+    return jobs
 
 
 def of_rows(
@@ -92,7 +103,7 @@ def of_rows(
     """`fetch` gives the rows of some ids, with all that the columns read."""
 
     def records() -> Iterator[Any]:
-        for ids in chunks(array("q", rows.values_list("id", flat=True).iterator(10_000))):
+        for ids in chunks(all_ids(rows)):
             found = fetch(ids)
             yield from (found[each] for each in ids if each in found)
 

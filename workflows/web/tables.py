@@ -2,7 +2,9 @@ from typing import Any
 
 import django_tables2 as tables
 from django.db.models import DurationField, ExpressionWrapper, F, QuerySet
+from django.template.base import render_value_in_context
 from django.utils.html import format_html
+from django.utils.safestring import SafeString
 
 from sites.models import Message
 from workflows.models import Event, Job
@@ -17,10 +19,12 @@ def styled(classes: str) -> dict[str, Any]:
     return {"td": {"class": classes}, "th": {"class": classes}}
 
 
-def cell(name: str, header: str, classes: str = "", **options: Any) -> tables.TemplateColumn:
-    return tables.TemplateColumn(
-        template_name=f"cells/{name}.html", verbose_name=header, attrs=styled(classes), **options
-    )
+class Cell(tables.TemplateColumn):
+    """Its template has the page's context, and the `record`."""
+
+
+def cell(name: str, header: str, classes: str = "", **options: Any) -> Cell:
+    return Cell(template_name=f"cells/{name}.html", verbose_name=header, attrs=styled(classes), **options)
 
 
 class Moment(tables.Column):
@@ -31,6 +35,28 @@ class Moment(tables.Column):
 class Table(tables.Table):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, template_name="parts/table.html", default="", **kwargs)
+
+    def body(self) -> SafeString:
+        """The rows. django-tables2 would work out each cell's attributes and context anew, in twice the time."""
+        columns = [(column, column.attrs["td"].as_html()) for column in self.columns]
+        templates = {
+            column.name: self.context.template.engine.get_template(column.column.template_name)
+            for column, _ in columns
+            if isinstance(column.column, Cell)
+        }
+        parts = []
+        for row in self.paginated_rows:
+            parts.append(f"<tr {row.attrs.as_html()}>\n")
+            with self.context.push(record=row.record):
+                for column, attrs in columns:
+                    if column.name in templates:
+                        with self.context.push(column.column.extra_context):
+                            content = templates[column.name].render(self.context)
+                    else:
+                        content = render_value_in_context(row.get_cell(column.name), self.context)
+                    parts.append(f"<td {attrs}>{content}</td>\n")
+            parts.append("</tr>\n")
+        return SafeString("".join(parts))
 
 
 class WorkflowTable(Table):

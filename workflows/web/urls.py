@@ -7,6 +7,7 @@ from workflows.web.views import (
     controls,
     dataset,
     globus,
+    history,
     job,
     jobs,
     logins,
@@ -35,7 +36,7 @@ of_a_workflow = [
     path("", workflow.summary, name="workflow"),
     path("tags/", workflow.tags, name="tags"),
     path("graph/", workflow.dependency_graph, name="graph"),
-    path("history/", workflow.history, name="workflow-history"),
+    path("history/", history.of_workflow, name="workflow-history"),
     path("problems/", jobs.with_problems, name="problems"),
     path("jobs/", jobs.of_workflow, name="workflow-jobs"),
     path("jobs.csv", jobs.as_csv, name="jobs-csv"),
@@ -102,5 +103,5 @@ urlpatterns = [
     path("globus/callback/", globus.callback, name="globus-callback"),
     path("globus/unlink/", globus.unlink, name="unlink-globus"),
     path("messages/", system.message_log, name="messages"),
-    path("history/", system.history, name="history"),
+    path("history/", history.of_everyone, name="history"),
 ]

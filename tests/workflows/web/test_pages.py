@@ -267,7 +267,7 @@ def test_a_job_with_several_site_jobs_shows_and_exports_them(swif, tmp_path):
 
 def test_the_history_can_be_narrowed_to_what_people_and_rules_did(mixed, swif):
     def actors(query):
-        return {row.record.actor for row in mixed.get(address(f"history/?{query}")).context["table"].paginated_rows}
+        return {event.actor for event in mixed.get(address(f"history/?{query}")).context["table"].data}
 
     rule = swif("add-rule w -exit-code 3 -then abandon").pairs["id"]
     swif.settle()

@@ -15,7 +15,7 @@ from rest_framework.response import Response
 
 from workflows import logs
 from workflows.actions import adding, lifecycle
-from workflows.api import filters, requests, responses, wdl
+from workflows.api import filters, job_rows, requests, responses, wdl
 from workflows.api.views import REPEATABLE, ById, OfOneWorkflow, carry_out, checked, once
 from workflows.errors import Invalid, NotFound
 from workflows.formats import jsub
@@ -43,6 +43,11 @@ class JobViewSet(OfOneWorkflow):
     )
     serializer_class = responses.JobSerializer
     filterset_class = filters.JobFilter
+
+    def list(self, request: Request) -> Response:
+        jobs, parts = self.filter_queryset(Job.objects.all()), filters.JobFilter.parts(request.query_params)
+        pages: Any = self.paginator
+        return self.get_paginated_response(job_rows.of(pages.of_parts(jobs, parts, request)))
 
     @extend_schema(responses=responses.JobDetailSerializer)
     def retrieve(self, request: Request, pk: str) -> Response:

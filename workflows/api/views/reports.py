@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from django.db.models import Exists, OuterRef
+from django.db.models import Exists, OuterRef, Q
 from django.http import StreamingHttpResponse
 from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import extend_schema
@@ -17,8 +17,8 @@ from workflows import outlook, plugins, problems, storage, usage, waits
 from workflows.api import responses
 from workflows.api.views import OneWorkflow
 from workflows.formats import export
-from workflows.models import Workflow
-from workflows.models.choices import FINISHED_JOB
+from workflows.models import Job, Workflow
+from workflows.models.choices import UNFINISHED
 from workflows.permissions import Right
 
 
@@ -53,11 +53,11 @@ class Reports(OneWorkflow):
     @action(["get"], detail=True)
     def waiting(self, request: Request, pk: str) -> Response:
         reasons = waits.Waits(workflow := self.get_object(Right.SEE_DETAILS))
-        jobs = workflow.jobs.exclude(state__in=FINISHED_JOB)
-        page = self.paginate_queryset(
-            jobs.prefetch_related("latest_attempt", "dependencies__barrier", "site_jobs__site")
-        )
-        rows = [{"id": job.id, "name": job.name, "reason": reason} for job, reason in reasons.of_jobs(page or [])]
+        pages: Any = self.paginator
+        ids = pages.of_parts(workflow.jobs.all(), [Q(progress=each) for each in UNFINISHED], request)
+        jobs = Job.objects.filter(id__in=ids).order_by("id").defer("outputs")
+        page = list(jobs.prefetch_related("latest_attempt", "dependencies__barrier", "site_jobs__site"))
+        rows = [{"id": job.id, "name": job.name, "reason": reason} for job, reason in reasons.of_jobs(page)]
         return self.get_paginated_response([row for row in rows if row["reason"]])
 
     @extend_schema(

@@ -18,6 +18,7 @@ from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_http_methods
 from django_tables2 import LazyPaginator, RequestConfig
 
+from sites.database import in_id_order
 from workflows import summaries
 from workflows.actions import lifecycle
 from workflows.errors import Invalid, NotFound
@@ -33,6 +34,7 @@ View = Callable[..., Any]
 ROWS = 50
 MOST_ROWS = 500
 LAST_PAGE = 10**7
+MOST_SEARCHED = 50_000
 
 
 def _answering(*methods: str) -> Callable[[View], View]:
@@ -97,6 +99,12 @@ def render_tab(
 def paged(request: Any, table: Any, rows: int = ROWS) -> list[Any]:
     """Sort and page the table as the address says, and return the records that it shows."""
     RequestConfig(request, paginate=False).configure(table)
+    return paginated(request, table, rows)
+
+
+def paginated(request: Any, table: Any, rows: int = ROWS) -> list[Any]:
+    """For a table that has its order."""
+    table.request = request
     rows = _number(request, table.prefixed_per_page_field, rows, MOST_ROWS)
     number = _number(request, table.prefixed_page_field, 1, LAST_PAGE)
     try:
@@ -120,6 +128,25 @@ def paged_by_key(request: Any, rows: QuerySet[Any], *, rising: bool = False) -> 
         "previous": ids[0] if ids and (more if before else after) else None,
         "next": ids[-1] if ids and (before or more) else None,
     }
+
+
+def searched_by_key(request: Any, rows: QuerySet[Any], matching: QuerySet[Any]) -> dict[str, Any]:
+    """As `paged_by_key`, newest first, for a filter that no index serves. A page searches only so many rows."""
+    after, before = (_number(request, name, 0, MAX_BIG_INT) for name in ("past", "up_to"))
+    rows, matching = in_id_order(rows), in_id_order(matching)
+    if "whole" in request.GET:
+        return paged_by_key(request, matching)
+    ahead = (
+        rows.filter(id__gt=before).order_by("id")
+        if before
+        else rows.filter(id__lt=after or MAX_BIG_INT).order_by("-id")
+    )
+    if not (edges := list(ahead.values_list("id", flat=True)[MOST_SEARCHED - 1 : MOST_SEARCHED + 1])[:-1]):
+        return paged_by_key(request, matching)
+    found = paged_by_key(request, matching.filter(**{"id__lte" if before else "id__gte": edges[0]}))
+    onwards, back = ("previous", "next") if before else ("next", "previous")
+    found[back] = found[back] or before or after or None
+    return found if found[onwards] else found | {onwards: edges[0], "searched": MOST_SEARCHED}
 
 
 def _number(request: Any, name: str, default: int, most: int) -> int:

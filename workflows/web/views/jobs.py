@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 from urllib.parse import urlencode
 
-from django.db.models import QuerySet, prefetch_related_objects
+from django.db.models import Q, QuerySet, prefetch_related_objects
 from django.http import HttpResponse, HttpResponseBase
 from django.shortcuts import render
 
@@ -19,7 +19,8 @@ from workflows.permissions import Right, may, require
 from workflows.waits import Waits
 from workflows.wdl.models import KIND as WDL
 from workflows.web import filters, spreadsheet, tables
-from workflows.web.views import find_workflow, page, paged, render_tab
+from workflows.web.job_lists import JobList
+from workflows.web.views import find_workflow, page, paginated, render_tab
 from workflows.web.wdl import call
 from workflows.web.wdl.filters import CallDetails, CallStates
 
@@ -35,7 +36,7 @@ def narrow(request: Any, workflow: Workflow, **fixed: str) -> filters.JobStates:
     may_see, jobs = may(request.user, Right.SEE_DETAILS, workflow), workflow.jobs.order_by("id")
     if workflow.kind == WDL:
         return (CallDetails if may_see else CallStates)(data, jobs, workflow)
-    return (filters.JobDetails if may_see else filters.JobStates)(data, jobs)
+    return (filters.JobDetails if may_see else filters.JobStates)(data, jobs, workflow)
 
 
 def ended(workflow: Workflow, jobs: QuerySet[Job]) -> QuerySet[Job]:
@@ -71,7 +72,7 @@ def with_problems(request: Any, workflow_id: int) -> HttpResponse:
     narrowed = narrow(request, workflow, state=Progress.PROBLEM)
     context = _listing(request, workflow, narrowed, ["id", "phase", "site", "started", "memory"])
     if may(request.user, Right.SEE_DETAILS, workflow):
-        groups = problems.groups(workflow, among=narrowed.rows, blame="node" not in narrowed.in_use)
+        groups = _groups(workflow, narrowed.in_use, context["list"])
         shown = groups if "all" in request.GET else groups[:CAUSES_SHOWN]
         context |= {
             "causes": [_cause(workflow, group, narrowed.in_use) for group in shown],
@@ -80,6 +81,14 @@ def with_problems(request: Any, workflow_id: int) -> HttpResponse:
     else:
         context["codes"] = summaries.count(workflow.id).problems.most_common()
     return render_tab(request, workflow, "problems", context)
+
+
+def _groups(workflow: Workflow, in_use: dict[str, str], listed: JobList) -> list[problems.Group]:
+    if listed.many and in_use.keys() <= {"state", "cause", "problem"}:
+        # All of one cause have one code.
+        found = problems.groups(workflow, in_use.get("cause", ""))
+        return [group for group in found if in_use.get("problem") in (None, group.example.problem)]
+    return problems.groups(workflow, among=listed.rows, blame="node" not in in_use)
 
 
 def _cause(workflow: Workflow, group: problems.Group, in_use: dict[str, str]) -> dict[str, Any]:
@@ -125,25 +134,27 @@ def _suggested_changes(flags: Sequence[str]) -> dict[str, str]:
 def of_everyone(request: Any) -> HttpResponse:
     tallies = Tally.objects.filter(workflow__listed=True)
     # The tallies say which workflows have such jobs, and that leads the database to an index.
-    having = filters.JobStates(request.GET, Job.objects.none()).tallied(tallies).values("workflow_id")
-    narrowed = filters.JobStates(request.GET, Job.objects.filter(workflow_id__in=having).order_by("id"))
-    table = tables.JobTable(_with_parts(narrowed.rows), exclude=["tick", "actions", "why", "node"])
-    for job in paged(request, table):
+    having = filters.JobStates(request.GET, Job.objects.none()).tallied(tallies).values_list("workflow_id", flat=True)
+    jobs = Job.objects.filter(workflow_id__in=list(having.distinct())).order_by("id")
+    shown, context = _page(request, filters.JobStates(request.GET, jobs), tallies, ["tick", "actions", "why", "node"])
+    for job in shown:
         job.visible = may(request.user, Right.SEE_DETAILS, job.workflow)
-    context = {"section": "workflows", "filters": narrowed, "table": table, "total": narrowed.count(tallies)}
-    return render(request, "jobs.html", context)
+    return render(request, "jobs.html", context | {"section": "workflows"})
 
 
-def _with_parts(jobs: QuerySet[Job]) -> QuerySet[Job]:
-    # Not joined: the database would read those parts for every row that it skips or sorts.
-    return jobs.defer("outputs").prefetch_related("workflow", "site", "latest_attempt")
+def _page(
+    request: Any, narrowed: filters.JobStates, tallies: QuerySet[Tally], left_out: list[str]
+) -> tuple[list[Any], dict[str, Any]]:
+    listed = JobList(narrowed, tallies, whole="whole" in request.GET)
+    listed.fill(table := tables.JobTable(listed.rows, exclude=left_out), request.GET.getlist("sort"))
+    return paginated(request, table), {"filters": narrowed, "table": table, "list": listed, "total": listed.total}
 
 
 def _listing(request: Any, workflow: Workflow, narrowed: filters.JobStates, left_out: list[str]) -> dict[str, Any]:
     may_see, may_act = (may(request.user, right, workflow) for right in (Right.SEE_DETAILS, Right.ACT))
     left_out = ["workflow", *left_out, *([] if may_see else ["why", "node"]), *([] if may_act else ["tick", "actions"])]
     left_out += ["phase"] * (workflow.kind == WDL)
-    shown = paged(request, table := tables.JobTable(_with_parts(narrowed.rows), exclude=left_out))
+    shown, context = _page(request, narrowed, workflow.tallies.all(), left_out)
     if may_see:
         prefetch_related_objects(shown, "dependencies__barrier", "site_jobs__site")
         origins = call.origins(shown)
@@ -153,12 +164,8 @@ def _listing(request: Any, workflow: Workflow, narrowed: filters.JobStates, left
     for job in shown:
         job.actions, job.query = applying.get(job.id, []), {"job": job.id}
         job.actions += ["rollback"] * (may_act and has_ended(workflow, job))
-    in_bulk = actions.applicable_to_any(narrowed.rows) if may_act else []
-    in_bulk += ["rollback"] * (may_act and ended(workflow, narrowed.rows).exists())
-    return {
-        "filters": narrowed,
-        "table": table,
-        "total": narrowed.count(workflow.tallies.all()),
-        "actions": in_bulk,
-        "query": {"matching": "yes", **narrowed.in_use},
-    }
+    listed = context["list"]
+    in_bulk = listed.actions() if may_act else []
+    to_roll_back = Q(progress__in=_ends(workflow)) & (Q() if listed.many else Q(superseded=False))
+    in_bulk += ["rollback"] * (may_act and listed.has(to_roll_back))
+    return context | {"actions": in_bulk, "query": {"matching": "yes", **narrowed.in_use}}

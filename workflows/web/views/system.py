@@ -1,10 +1,10 @@
-"""Sites and their holds, the message log, and everyone's history."""
+"""Sites and their holds, and the message log."""
 
 from collections import defaultdict
 from typing import Any
 
 from django.contrib import messages
-from django.db.models import Exists, OuterRef, Q
+from django.db.models import Q
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
@@ -13,7 +13,7 @@ from sites.holds import not_over
 from sites.models import Hold, Lease, Message, Site
 from workflows import summaries
 from workflows.actions import holds
-from workflows.models import Event, Tally
+from workflows.models import Tally
 from workflows.permissions import Right, may, require
 from workflows.web import filters, forms, tables
 from workflows.web.views import ask, button, form_page, page, paged, posted
@@ -83,12 +83,3 @@ def message_log(request: Any) -> HttpResponse:
     narrowed = filters.MessageFilter(request.GET, lines)
     paged(request, table := tables.MessageTable(narrowed.rows))
     return render_system(request, "messages", {"filters": narrowed, "table": table})
-
-
-@page
-def history(request: Any) -> HttpResponse:
-    workflows = filters.detailed_workflows(request.user)
-    events = Event.objects.filter(Exists(workflows.filter(id=OuterRef("workflow_id"))))
-    narrowed = filters.EventFilter(request.GET, events.prefetch_related("workflow", "job").order_by("-id"))
-    paged(request, table := tables.EventTable(narrowed.rows))
-    return render_system(request, "history", {"filters": narrowed, "table": table})

@@ -4,7 +4,7 @@ from typing import Any
 
 from django.http import HttpResponse
 
-from workflows import breakdowns, graph
+from workflows import breakdowns, graph, tagging
 from workflows.breakdowns import MANY_JOBS
 from workflows.models import Workflow
 from workflows.permissions import Right, may
@@ -12,9 +12,9 @@ from workflows.pipelines import tree
 from workflows.pipelines.models import KIND
 from workflows.waits import Waits
 from workflows.wdl.models import KIND as WDL
-from workflows.web import drawing, filters, tables
+from workflows.web import drawing
 from workflows.web.pipelines import processes
-from workflows.web.views import find_workflow, page, paged, render_tab
+from workflows.web.views import find_workflow, page, render_tab
 from workflows.web.wdl import runs
 
 REASONS_SHOWN = 8
@@ -43,8 +43,21 @@ def summary(request: Any, workflow_id: int) -> HttpResponse:
 @page
 def tags(request: Any, workflow_id: int) -> HttpResponse:
     workflow = find_workflow(request, workflow_id, Right.SEE_DETAILS)
-    context = {"large": workflow.summary.jobs > MANY_JOBS, **_tags(request, workflow, TAG_VALUES_SHOWN)}
-    return render_tab(request, workflow, "tags", context)
+    large = workflow.summary.jobs > MANY_JOBS
+    found = (
+        _tag_totals(request, workflow)
+        if large and "whole" not in request.GET
+        else _tags(request, workflow, TAG_VALUES_SHOWN)
+    )
+    return render_tab(request, workflow, "tags", {"large": large, **found})
+
+
+def _tag_totals(request: Any, workflow: Workflow) -> dict[str, Any]:
+    if not (names := tagging.names(workflow.id, breakdowns.MAX_TAG_NAMES)):
+        return {}
+    name = wanted if (wanted := request.GET.get("by")) in names else names[0]
+    totals = breakdowns.tag_totals(workflow, name, TAG_VALUES_SHOWN + 1)
+    return {"tag_names": names, "tag": name, "totals": totals[:TAG_VALUES_SHOWN], "more": totals[TAG_VALUES_SHOWN:]}
 
 
 def _tags(request: Any, workflow: Workflow, most: int) -> dict[str, Any]:
@@ -72,11 +85,3 @@ def dependency_graph(request: Any, workflow_id: int) -> HttpResponse:
         "live": fold == "phase" or workflow.summary.jobs <= MANY_JOBS,
     }
     return render_tab(request, workflow, "graph", context)
-
-
-@page
-def history(request: Any, workflow_id: int) -> HttpResponse:
-    workflow = find_workflow(request, workflow_id, Right.SEE_DETAILS)
-    narrowed = filters.EventFilter(request.GET, workflow.events.prefetch_related("job").order_by("-id"))
-    paged(request, table := tables.EventTable(narrowed.rows, exclude=["workflow"]))
-    return render_tab(request, workflow, "history", {"filters": narrowed, "table": table})

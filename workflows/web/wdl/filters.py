@@ -20,7 +20,7 @@ class CallStates(filters.JobStates):
     outcome = filters.choice("Outcome", "Any outcome", Outcome.choices)
 
     def __init__(self, data: Any, jobs: QuerySet[Job], workflow: Workflow) -> None:
-        super().__init__(data, jobs)
+        super().__init__(data, jobs, workflow)
         nodes = (node for run in runs.listed(workflow)[: runs.RUNS_OFFERED] for node in outline.of(run).top.walk())
         calls = list(dict.fromkeys(node.id for node in nodes if node.kind == outline.CALL))[:MOST_CHOICES]
         offered = filters.as_they_are(dict.fromkeys(filter(None, [*calls, data.get("call")])))

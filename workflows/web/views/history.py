@@ -1,0 +1,39 @@
+"""The events of a workflow, and everyone's."""
+
+from typing import Any
+
+from django.db.models import Exists, OuterRef, QuerySet, Sum
+from django.http import HttpResponse
+
+from workflows.breakdowns import MANY_JOBS
+from workflows.models import Event
+from workflows.permissions import Right
+from workflows.web import filters, tables
+from workflows.web.views import find_workflow, page, render_tab, searched_by_key
+from workflows.web.views.system import render_system
+
+
+@page
+def of_workflow(request: Any, workflow_id: int) -> HttpResponse:
+    workflow = find_workflow(request, workflow_id, Right.SEE_DETAILS)
+    return render_tab(
+        request, workflow, "history", _listing(request, workflow.events.all(), workflow.events.all(), ["workflow"])
+    )
+
+
+@page
+def of_everyone(request: Any) -> HttpResponse:
+    workflows = filters.detailed_workflows(request.user)
+    if (workflows.aggregate(jobs=Sum("summary__jobs", default=0))["jobs"]) <= MANY_JOBS:
+        # Their own index finds these few, however much has happened to others since.
+        events = Event.objects.filter(workflow_id__in=list(workflows.values_list("id", flat=True)))
+        return render_system(request, "history", _listing(request, events, events, []))
+    events = Event.objects.filter(Exists(workflows.filter(id=OuterRef("workflow_id"))))
+    return render_system(request, "history", _listing(request, Event.objects.all(), events, []))
+
+
+def _listing(request: Any, searched: QuerySet[Event], events: QuerySet[Event], left_out: list[str]) -> dict[str, Any]:
+    narrowed = filters.EventFilter(request.GET, events)
+    context = searched_by_key(request, searched, narrowed.rows)
+    shown = Event.objects.filter(id__in=context["ids"]).prefetch_related("workflow", "job").order_by("-id")
+    return context | {"filters": narrowed, "table": tables.EventTable(list(shown), exclude=left_out)}
