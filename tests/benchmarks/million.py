@@ -15,7 +15,7 @@ from tests.benchmarks import million_fill, million_routes
 from tests.benchmarks.timing import report, timed
 from tests.e2e.server import BIN
 
-JOBS = int(os.environ.get("SWIF_BENCH_JOBS", 1_000_000))
+JOBS = int(os.environ.get("SWIF_BENCH_JOBS", "1000000"))
 # The size of the workflow that is each figure's baseline.
 FEW = 2000
 RUNS = 3
@@ -92,7 +92,8 @@ def load(server, name, label, **options):
     print(f"  swif2 import of {JOBS:,} jobs, {label} ({file.stat().st_size / 10**6:.0f} MB): {seconds:.0f} s")
     print(f"    {JOBS / seconds:,.0f} jobs/s; target 4,000: {verdict(JOBS / seconds >= 4000)}")
     print(
-        f"    client {memory[0]:.0f} MB, largest server process {memory[1]:.0f} MB; target 300: {verdict(max(memory) <= 300)}"
+        f"    client {memory[0]:.0f} MB, largest server process {memory[1]:.0f} MB;"
+        f" target 300: {verdict(max(memory) <= 300)}"
     )
     print(f"    the longest of {len(waits)} other writes: {max(waits):.2f} s; target 1: {verdict(max(waits) < 1)}")
     print(
@@ -137,7 +138,8 @@ def pages(server, name):
             f" {max(times.values()):.0f} ms; target 300 ms: {verdict(not missed)}"
         )
         print(
-            f"    with {FEW:,} jobs: median {statistics.median(few[kind].values()):.0f} ms, slowest {max(few[kind].values()):.0f} ms"
+            f"    with {FEW:,} jobs: median {statistics.median(few[kind].values()):.0f} ms,"
+            f" slowest {max(few[kind].values()):.0f} ms"
         )
         for route, ms in missed.items():
             print(f"    {ms:.0f} ms: {route}", flush=True)
