@@ -17,6 +17,7 @@ Kind = Barrier.Kind
 STOPPED = [Progress.PROBLEM, Progress.ABANDONED]
 # How far up a chain of antecedents to look for the one that has failed.
 MAX_DEPTH_EXPLAINED = 50
+MOST_LOOK_UPS = 500
 
 
 class BarrierRow(NamedTuple):
@@ -169,16 +170,37 @@ class _Node(NamedTuple):
     state: str
 
 
+class _Dependents:
+    """The jobs that wait for each name, read as they are needed. Down a long chain it is quicker to read them all."""
+
+    def __init__(self, workflow_id: int) -> None:
+        self.edges = Dependency.objects.filter(barrier__workflow_id=workflow_id).order_by()
+        self.of: dict[str, list[_Node]] = defaultdict(list)
+        self.asked: set[str] = set()
+        self.queries = 0
+
+    def are_known(self, name: str) -> bool:
+        return name in self.asked or self.queries > MOST_LOOK_UPS
+
+    def look_up(self, names: set[str]) -> None:
+        self.queries += 1
+        if self.queries > MOST_LOOK_UPS:
+            edges = self.edges.filter(barrier__kind=Kind.JOBS)
+        else:
+            edges = self.edges.filter(barrier__key__in=[Barrier.key_of(Kind.JOBS, name) for name in names])
+        for name, *row in edges.values_list("barrier__subject", *(f"job__{field}" for field in _Node._fields)):
+            if name not in self.asked:
+                self.of[name].append(_Node._make(row))
+        self.asked |= names
+
+
 def downstream(workflow_id: int, job_ids: Sequence[int]) -> list[int]:
     """These jobs, and then those that come after them by antecedent or phase, but for the abandoned. Needs no lock.
 
     A job may have been added behind one that had finished in such a way that both cannot run again. That is refused.
     """
     jobs = Job.objects.filter(workflow_id=workflow_id).values_list(*_Node._fields)
-    edges = Dependency.objects.filter(barrier__workflow_id=workflow_id, barrier__kind=Kind.JOBS).order_by()
-    dependents = defaultdict(list)
-    for name, *row in edges.values_list("barrier__subject", *(f"job__{field}" for field in _Node._fields)):
-        dependents[name].append(_Node._make(row))
+    dependents = _Dependents(workflow_id)
     selected = [_Node._make(row) for ids in chunks(job_ids) for row in jobs.filter(id__in=ids)]
     later = jobs.filter(phase__gt=min(job.phase for job in selected)).order_by("id") if selected else []
     reached: dict[int, None] = dict.fromkeys(job_ids)
@@ -188,9 +210,11 @@ def downstream(workflow_id: int, job_ids: Sequence[int]) -> list[int]:
     def reruns(job: _Node) -> bool:
         return job.state != JobState.ABANDONED or job.id in reached
 
-    for job in (queue := selected + list(filter(reruns, map(_Node._make, later)))):
+    for position, job in enumerate(queue := selected + list(filter(reruns, map(_Node._make, later)))):
         reached[job.id] = None
-        for dependent in filter(reruns, dependents.pop(job.name, ())):
+        if not dependents.are_known(job.name):
+            dependents.look_up({each.name for each in queue[position : position + CHUNK]})
+        for dependent in filter(reruns, dependents.of.pop(job.name, ())):
             queue.append(dependent)
             graph.add(dependent.name, job.name)
             waiting[job.name] = min(dependent.phase, waiting.get(job.name, dependent.phase))

@@ -7,6 +7,7 @@ import pytest
 from swifsite.client import datacat
 from tests.tasks import batch_job
 from transfers.catalog.models import Version
+from workflows import dependencies
 from workflows.actions import rollback
 from workflows.models import Attempt, Job
 
@@ -100,3 +101,19 @@ def test_the_preview_names_datasets_and_what_is_on_tape(swif, library):
     swif.until(lambda: swif.progress()["b"] == "SWIF_OUTPUT_FAIL")
     assert list(Version.objects.order_by("id").values_list("superseded", flat=True)) == [True, False]
     assert Path("a.dat").exists()
+
+
+@pytest.mark.parametrize("look_ups", [2, 500])
+@pytest.mark.once
+def test_what_lies_downstream_is_read_as_it_is_needed_or_at_last_whole(swif, monkeypatch, look_ups):
+    monkeypatch.setattr(dependencies, "MOST_LOOK_UPS", look_ups)
+    swif.load([{"name": f"{it}{n}", "antecedents": [f"{it}{n - 1}"] * bool(n)} for it in "ab" for n in range(6)])
+    names = dict(Job.objects.values_list("id", "name"))
+    start = Job.objects.get(name="a1")
+    assert [names[each] for each in dependencies.downstream(start.workflow_id, [start.id])] == [
+        "a1",
+        "a2",
+        "a3",
+        "a4",
+        "a5",
+    ]
