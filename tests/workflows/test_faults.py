@@ -273,3 +273,16 @@ def test_a_bug_of_ours_fails_only_the_attempt_that_trips_it(swif, monkeypatch, m
     swif("retry-jobs w")
     swif.settle()
     assert (swif.progress()["b"], swif.leftovers()) == ("done", [])
+
+
+def test_a_cancelled_job_that_a_crashed_controller_brings_back_runs_nothing(swif, cluster):
+    cluster.auto_run = False
+    swif.add("j", "", f"echo $SWIF_JOB_ATTEMPT_ID >> {Path.cwd()}/ran")
+    swif.run()
+    swif("modify-jobs w j -time 1h")
+    swif.settle()
+    cancelled, second = cluster.jobs
+    assert (cancelled.state, second.state) == ("CANCELLED", "PENDING")
+    cancelled.run()
+    second.run()
+    assert (cancelled.exit_code, Path("ran").read_text()) == (13, f"{swif.attempt('j').id}\n")

@@ -135,6 +135,9 @@ def _ask(turn: Turn) -> None:
     to_explain = [attempt for attempt in attempts if judged[attempt.id].needs_last_words]
     for attempt_id, words in records.read_last_words(login, [_with_id(each, judged[each.id]) for each in to_explain]):
         verdicts.explain(judged[attempt_id], words)
+    records.seal(
+        login, [each for each in attempts if verdicts.ends_unstarted(each, judged[each.id], found.get(each.id))]
+    )
     for workflow_id, group in by_workflow(each for each in attempts if judged[each.id].facts):
         with writing(turn, workflow_id) as change:
             _apply(change, group, judged)

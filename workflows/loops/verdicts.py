@@ -124,6 +124,12 @@ def judge(
     return verdict
 
 
+def ends_unstarted(attempt: Attempt, verdict: Verdict, records: Records | None) -> bool:
+    """Whether the attempt is over for good, with its wrapper's lock still free."""
+    over = verdict.facts.get("may_be_running") is False and bool(verdict.state or attempt.cancel_requested)
+    return over and not (records and records.batch_id)
+
+
 def _alive(attempt: Attempt, report: batch.Report) -> Verdict:
     facts = {
         "batch_state": report.state[:32],

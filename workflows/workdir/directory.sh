@@ -73,6 +73,13 @@ records() {
     reply "$1" "$start" "$end" "$peak"
 }
 
+# seal DIRECTORY
+seal() {
+    set -o noclobber
+    echo "never started" 2>/dev/null >"$1/.swif/start"
+    set +o noclobber
+}
+
 # last_words ATTEMPT DIRECTORY STDERR STDOUT BYTES
 # Adds the batch system's messages to STDERR, once, and replies with the ends of all three.
 last_words() {

@@ -66,6 +66,11 @@ def read_records(login: Login, attempts: Sequence[Attempt]) -> dict[int, Records
     return {int(attempt_id): _parse(*texts) for attempt_id, *texts in replies}
 
 
+def seal(login: Login, attempts: Sequence[Attempt]) -> None:
+    """Take their wrappers' locks. A controller that crashes forgets its latest cancellations, and runs those jobs."""
+    ask(login.shell(), [call("seal", attempt.directory) for attempt in attempts])
+
+
 def _parse(start_record: str, end_record: str, peak: str) -> Records:
     records = Records()
     if start := START.match(start_record):
