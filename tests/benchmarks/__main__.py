@@ -7,7 +7,7 @@ import tempfile
 from contextlib import nullcontext
 
 from tests import testbed
-from tests.benchmarks import catalog, condor, engine, million, scatter, slurm, streams, tape
+from tests.benchmarks import catalog, condor, engine, million, passes, scatter, slurm, streams, tape
 from tests.benchmarks.timing import report, timed
 from tests.e2e.server import Server
 from tests.standins import instant
@@ -57,6 +57,8 @@ BENCHMARKS = {
     "idle": engine.idle,
     "add-job": add_job,
     "life-cycles": engine.life_cycles,
+    "passes": passes.run,
+    "retry": passes.retry,
     "slurm": slurm.throughput,
     "slurm-chain": slurm.chain,
     "slurm-queries": slurm.queries,

@@ -7,8 +7,11 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 from sites.database import forget_statistics
+from sites.models import Site
 from tests.benchmarks import million_fill, passes
 from tests.harness import change
+from workflows.models import Job
+from workflows.scheduling import bookmarks
 
 pytestmark = pytest.mark.once
 
@@ -33,6 +36,30 @@ def test_a_pass_costs_the_same_beside_many_jobs(swif, site, state, monkeypatch):
     with counting_steps() as steps:
         few, many = (passes.costs(swif, state, jobs, steps, rounds=1, per_round=5) for jobs in (200, 6000))
     assert {loop: (few[loop], many[loop]) for loop in few if many[loop] > 1.5 * few[loop] + 20} == {}
+
+
+def test_jobs_are_found_behind_many_that_wait_for_a_full_site(swif, site, cluster, monkeypatch, tmp_path):
+    monkeypatch.setattr(bookmarks, "FAR", 100)
+    change(site, max_active=1)
+    cluster.auto_run = False
+    Site.objects.create(name="other", batch="fake", root=str(tmp_path / "other"))
+    costs = {}
+    for name, jobs in {"few": 200, "w": 6000}.items():
+        million_fill.fill(name, pending=jobs, bare=True)
+        swif(f"add-job {name} -name merge -site other -antecedent fit_0 true")
+        swif("run", name)
+        swif.settle()
+        swif(f"add-job {name} -name late -site other true")
+        with counting_steps() as steps:
+            swif.step("analysis")
+        costs[name] = steps()
+        assert Job.objects.get(workflow__name=name, name="late").state == "attempting"
+        swif("pause", name)
+    assert costs["w"] < 1.5 * costs["few"]
+    swif("run w")
+    swif("modify-jobs w -names fit_5 -site other")
+    swif.settle(60)
+    assert Job.objects.get(workflow__name="w", name="fit_5").progress == "queued"
 
 
 @pytest.mark.parametrize("action", ["retry", "bless", "abandon"])

@@ -441,6 +441,7 @@ class Migration(migrations.Migration):
                 ("unannounced", sites.database.Flag(db_index=True, default=False)),
                 ("other_sites", models.JSONField(default=list)),
                 ("overtaken", models.IntegerField(default=0)),
+                ("bookmarks", models.JSONField(default=dict)),
                 ("pace_jobs", models.FloatField(default=0)),
                 ("pace_secs", models.FloatField(default=0)),
                 ("paced_at", models.DateTimeField(null=True)),

@@ -88,6 +88,8 @@ class Summary(models.Model):
     other_sites = models.JSONField(default=list)
     # How many jobs have started ahead of the oldest that could, because their data was cheaper.
     overtaken = models.IntegerField(default=0)
+    # See scheduling/bookmarks.py.
+    bookmarks = models.JSONField(default=dict)
 
     # How many jobs have lately been done in how much busy time, up to when.
     pace_jobs = models.FloatField(default=0)

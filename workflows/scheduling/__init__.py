@@ -3,6 +3,7 @@
 limits.py      what a workflow's own limits allow
 capacity.py    what the sites' limits allow, and how workflows share that
 choosing.py    the order of least data moved
+bookmarks.py   passing over the many jobs that wait for a full site
 placing.py     which of its sites a job goes to
 starting.py    making the attempts
 leaving.py     taking them from a site that is held

@@ -38,9 +38,11 @@ def evident_key(uris: Collection[str]) -> int | None:
     return next((data_key(uri, "", 0) for uri in uris), 0)
 
 
-def choose(jobs: QuerySet[Job], size: int, summary: Summary, login_ids: Collection[int]) -> list[Candidate]:
-    """Up to `size` of the jobs, which are to run through some of those logins."""
-    oldest = _rows(jobs.order_by("id"), max(size, 2))
+def choose(
+    jobs: QuerySet[Job], size: int, summary: Summary, login_ids: Collection[int], least_id: int
+) -> list[Candidate]:
+    """Up to `size` of the jobs, which are to run through some of those logins. None before `least_id` is oldest."""
+    oldest = _rows((jobs.filter(id__gte=least_id) if least_id else jobs).order_by("id"), max(size, 2))
     if len(oldest) < 2 or not any(job.data_key for job in oldest):
         return oldest[:size]
     chosen: dict[int, Candidate] = {}

@@ -39,11 +39,8 @@ class Placer:
     def working(self) -> list[int]:
         return [site_id for site_id, place in self.places.items() if not self.capacity.is_held(place.login)]
 
-    def can_take(self, *, with_inputs: bool) -> Q | None:
-        """The jobs for which there is a place, or None if there is none for any."""
-        sites = [site_id for site_id in self.places if self.free(site_id, with_inputs=with_inputs)]
-        if not sites:
-            return None
+    def can_go_to(self, sites: Collection[int]) -> Q:
+        """The jobs that may take a place at one of these sites."""
         if len(self.places) == 1 or not set(sites) - set(working := self.working()):
             return Q(runs_at(sites))
         # A job goes to a site that is held only if it has no other.

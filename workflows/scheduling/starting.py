@@ -15,6 +15,7 @@ from transfers.models import Transfer, on_tape
 from workflows import summaries
 from workflows.formats.spec import link_name
 from workflows.models import Attempt, AttemptState, Input, Job, Progress
+from workflows.scheduling import bookmarks
 from workflows.scheduling.capacity import Capacity
 from workflows.scheduling.choosing import Candidate, choose
 from workflows.scheduling.limits import has_unsettled_transfers, room, unblocked
@@ -37,11 +38,10 @@ def start_next(change: Change, capacity: Capacity) -> bool:
     pending = unblocked(workflow, counts.phase)
     if (jobs := _surveyed(change, pending)) is None:
         return False
-    counted = workflow.tallies.filter(progress=Progress.PENDING).values_list("site_id", flat=True)
-    placer = Placer(workflow, capacity, {*counted, *change.summary.other_sites})
-    # An earlier attempt must have let go of its batch job and its files.
-    jobs = jobs.exclude(latest_attempt__may_be_running=True).filter(~has_unsettled_transfers("latest_attempt_id"))
-    chosen = _choose(change, placer, jobs, size)
+    tallies = workflow.tallies.filter(progress=Progress.PENDING, phase=counts.phase or 0)
+    waiting = dict(tallies.values_list("site_id", "count"))
+    placer = Placer(workflow, capacity, {*waiting, *change.summary.other_sites})
+    chosen = _choose(change, placer, jobs, size, waiting)
     placed = placer.place(chosen)
     _start(change, [job for job in chosen if job.id in placed], placed)
     # The others wait for a login, a site or an earlier attempt, so they are looked at again on every pass.
@@ -117,18 +117,27 @@ def _surveyed(change: Change, pending: QuerySet[Job]) -> QuerySet[Job] | None:
     return surveyed
 
 
-def _choose(change: Change, placer: Placer, jobs: QuerySet[Job], size: int) -> list[Candidate]:
-    if (anything := placer.can_take(with_inputs=False)) is None:
-        return []
+def _choose(
+    change: Change, placer: Placer, ready: QuerySet[Job], size: int, waiting: Mapping[int, int]
+) -> list[Candidate]:
+    """`waiting` counts the pending jobs by site."""
+    # An earlier attempt must have let go of its batch job and its files.
+    jobs = ready.exclude(latest_attempt__may_be_running=True).filter(~has_unsettled_transfers("latest_attempt_id"))
     size = int(min(size, sum(placer.free(site_id, with_inputs=False) for site_id in placer.places)))
-    chosen = []
-    if (with_inputs := placer.can_take(with_inputs=True)) is not None:
-        most = int(min(size, sum(placer.free(site_id, with_inputs=True) for site_id in placer.places)))
-        chosen = choose(jobs.filter(with_inputs), most, change.summary, placer.login_ids)
-    # Jobs without inputs are not bound by the limit on staging ahead.
-    if left := size - len(chosen):
-        bare = jobs.filter(anything, data_key=0).exclude(id__in=[job.id for job in chosen])
-        chosen += choose(bare, left, change.summary, placer.login_ids)
+    chosen: list[Candidate] = []
+    # Jobs without inputs are not bound by the limit on staging ahead, so they take what that leaves.
+    for with_inputs in (True, False):
+        free = {
+            site_id: places for site_id in placer.places if (places := placer.free(site_id, with_inputs=with_inputs))
+        }
+        if most := int(min(size - len(chosen), sum(free.values()))):
+            wanted = jobs.filter(placer.can_go_to(list(free)))
+            if not with_inputs:
+                wanted = wanted.filter(data_key=0).exclude(id__in=[job.id for job in chosen])
+            least_id = 0
+            if sum(count for site_id, count in waiting.items() if site_id not in free) > bookmarks.FAR:
+                least_id = bookmarks.search_from(change, "any" if with_inputs else "bare", free, ready, wanted)
+            chosen += choose(wanted, most, change.summary, placer.login_ids, least_id)
     return chosen
 
 
