@@ -1,4 +1,5 @@
 import json
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
@@ -6,6 +7,7 @@ import pytest
 from sites.models import Site
 from workflows import cycles
 from workflows.actions import importing
+from workflows.errors import NotFound
 from workflows.models import Job, Workflow
 
 JOB = {"name": "a", "command": ["true"]}
@@ -170,3 +172,17 @@ def test_an_import_that_is_broken_off_leaves_nothing(swif):
         steps.close()
     swif.settle()
     assert not Job.objects.exists()
+
+
+def test_what_a_killed_server_had_written_is_swept_after_an_hour(swif):
+    write(*[JOB] * 5)
+    with Path("w.json").open("rb") as file:
+        steps = importing.import_file(swif.user, swif.user, file)
+        assert [next(steps).step, next(steps).step] == ["reading", "adding"]
+        for minutes, left in ((59, 2), (2, 0)):
+            swif.clock.shift(timedelta(minutes=minutes))
+            swif.step("analysis")
+            swif.settle()
+            assert Job.objects.count() == left
+        with pytest.raises(NotFound):
+            next(steps)

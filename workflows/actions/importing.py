@@ -6,6 +6,8 @@ from collections.abc import Generator, Iterable, Iterator
 from dataclasses import replace
 from typing import IO, Any, NamedTuple
 
+from django.db import connection
+
 from workflows import cycles, dependencies
 from workflows.actions import adding, lifecycle
 from workflows.errors import NotFound
@@ -115,7 +117,8 @@ def _draft(user: Any, owner: Any, spec: swif_json.WorkflowSpec, chunks: Iterable
     workflow = lifecycle.create(user, owner, spec, listed=False)
     try:
         for specs in chunks:
-            with changing(workflow.id, user.username) as change:
+            # These rows refer to little but each other, and under the workflow's lock.
+            with connection.constraint_checks_disabled(), changing(workflow.id, user.username) as change:
                 _require_alive(change)
                 adding.insert(change, specs)
                 change.summary.updated_at = change.now

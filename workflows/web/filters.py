@@ -120,7 +120,9 @@ class JobStates(Filters):
     phase = Integer("Phase", forms.NumberInput({"placeholder": "Phase", "aria-label": "Phase", "class": "short"}))
     from_phase = Integer("from phase", forms.HiddenInput(), field_name="phase", lookup_expr="gte")
     to_phase = Integer("to phase", forms.HiddenInput(), field_name="phase", lookup_expr="lte")
-    outcome = filters.ChoiceFilter(label="outcome", choices=Outcome.choices, widget=forms.HiddenInput)
+    outcome = filters.ChoiceFilter(
+        label="outcome", choices=Outcome.choices, widget=forms.HiddenInput, method="ended_as"
+    )
     blocked = filters.ChoiceFilter(
         label="waits for jobs or files",
         choices=as_they_are(["yes", "no"]),
@@ -140,6 +142,9 @@ class JobStates(Filters):
 
     def with_problem(self, rows: QuerySet[Any], name: str, code: str) -> QuerySet[Any]:
         return rows.filter(progress=Progress.PROBLEM, problem=code)
+
+    def ended_as(self, jobs: QuerySet[Job], name: str, outcome: str) -> QuerySet[Job]:
+        return jobs.filter(progress=Progress.DONE, outcome=outcome)
 
     def at_site(self, rows: QuerySet[Any], name: str, site: str) -> QuerySet[Any]:
         return rows.filter(site_id__in=list(Site.objects.filter(name=site).values_list("id", flat=True)))
@@ -169,13 +174,16 @@ class JobDetails(JobStates):
     """These filters would tell someone what they may not see."""
 
     tag = text("Tag: name=value", 16, method="with_tag", strip=False)
-    node = text("Node", 10, "latest_attempt__nodes")
+    node = text("Node", 10, method="on_node")
     cause = linked("cause", method="with_cause")
     after = linked("waits for", method="waiting_for")
     before = Integer("antecedents of job", forms.HiddenInput(), method="waited_for_by")
 
     def with_tag(self, jobs: QuerySet[Job], name: str, tag: str) -> QuerySet[Job]:
         return jobs.filter(has_tag(self.workflow.id, tag))
+
+    def on_node(self, jobs: QuerySet[Job], name: str, node: str) -> QuerySet[Job]:
+        return jobs.filter(latest_attempt__nodes=node) if self.workflow.summary.attempts else jobs.none()
 
     def with_cause(self, jobs: QuerySet[Job], name: str, cause: str) -> QuerySet[Job]:
         return jobs.filter(problems.has_cause(self.workflow.id, cause))
