@@ -166,6 +166,11 @@ def streams(server, name):
 
 def commands(server, name):
     """With a limit that lets no job start. The last deletes the workflow, which goes on for minutes."""
+
+    def swif2(command, *words):
+        # With that limit, the workflow is stuck.
+        server.swif2(command, *words, code=int(command == "wait"))
+
     lines = [
         "status",
         "diagnose",
@@ -175,7 +180,7 @@ def commands(server, name):
         "add-job -name more -antecedent fit_1 true",
     ]
     for command, *flags in map(str.split, [*lines, "pause -now", "cancel", "cancel -delete"]):
-        many, few = (timed(server.run, "swif2", command, each, *flags) for each in (name, f"{name}-few"))
+        many, few = (timed(swif2, command, each, *flags) for each in (name, f"{name}-few"))
         print(f"  swif2 {' '.join([command, *flags])}: {1000 * many:.0f} ms; with {FEW:,} jobs {1000 * few:.0f} ms")
     client = server.client()
     with every(0.2, lambda: timed(lambda: client.add_jobs("other", [{"command": "true"}], create=True))) as waits:
