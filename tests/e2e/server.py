@@ -31,7 +31,7 @@ def eventually(condition, seconds=60):
 
 class Server:
     def __init__(self, directory, database_url=""):
-        self.directory = Path(directory)
+        self.directory, self.bin = Path(directory), BIN
         self.log = self.directory / "server.log"
         self.log.touch()
         with socket.socket() as free:
@@ -43,7 +43,7 @@ class Server:
 
     def spawn(self, *words):
         with self.log.open("a") as log:
-            command = [BIN / "swifsite", *words]
+            command = [self.bin / "swifsite", *words]
             process = subprocess.Popen(
                 command, env=self.env, stdout=log, stderr=log, cwd=self.directory, start_new_session=True
             )
@@ -83,7 +83,7 @@ class Server:
             return getattr(error, "code", None), ""
 
     def run(self, program, line, *words):
-        command = [BIN / program, *shlex.split(line), *map(str, words)]
+        command = [self.bin / program, *shlex.split(line), *map(str, words)]
         return subprocess.run(command, env=self.env, cwd=self.directory, capture_output=True, text=True, check=False)
 
     def swif2(self, line, *words, code=0):
