@@ -48,7 +48,8 @@ def lab(tmp_path_factory):
             server.start("serve", "--no-workers", health=503)
             added = server.run("swifsite", "add-user alice --single-sign-on --certificate", server.subject)
             assert added.returncode == 0, added
-            with nginx(directory, port, server.address):
+            server.plain_port = free_port()
+            with nginx(directory, port, server.address, server.plain_port):
                 yield server
         finally:
             server.stop()
@@ -164,6 +165,13 @@ def test_pages_know_the_certificate_and_forms_check_their_origin(lab):
         assert session.post(f"{lab.url}/sign-out/", form, headers={"Origin": origin}).status_code == status
     assert "Use the certificate of alice" in session.get(f"{lab.url}/profile/").text
     assert {cookie.name: cookie.secure for cookie in session.cookies} == {"csrftoken": True, "sessionid": True}
+
+
+def test_the_proxy_keeps_browsers_on_https_and_the_metrics_to_itself(lab):
+    moved = browser(lab).get(f"http://127.0.0.1:{lab.plain_port}/a?b", allow_redirects=False)
+    assert (moved.status_code, moved.headers["Location"]) == (308, "https://127.0.0.1/a?b")
+    assert "max-age" in browser(lab).get(lab.url).headers["Strict-Transport-Security"]
+    assert (browser(lab).get(f"{lab.url}/metrics").status_code, lab.get("/metrics")[0]) == (403, 200)
 
 
 def test_cas_behind_the_proxy(lab):

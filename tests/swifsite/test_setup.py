@@ -1,5 +1,10 @@
 import socket
 
+import pytest
+from django.core.management import CommandError
+from django.db import connection
+from django.db.migrations.recorder import MigrationRecorder
+
 from sites.models import Site
 from swifsite import setup
 
@@ -11,3 +16,10 @@ def test_sites_follow_a_renamed_host_but_a_pin_to_another_stays(owner, monkeypat
     monkeypatch.setattr(socket, "gethostname", lambda: "renamed")
     setup._follow_host_name()
     assert dict(Site.objects.values_list("name", "pinned_to")) == {"here": "renamed", "there": "node7"}
+
+
+def test_a_database_that_a_later_version_has_migrated_is_refused(db):
+    assert not setup.needs_migrating()
+    MigrationRecorder(connection).record_applied("workflows", "9999_later")
+    with pytest.raises(CommandError, match=r"later version of Swif, which has the migration workflows\.9999_later"):
+        setup.needs_migrating()

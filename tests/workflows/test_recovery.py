@@ -1,11 +1,13 @@
 """A savepoint is the backup, and rolling back to it the restore. The sites and the batch system keep what they have."""
 
 import io
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
 from django.core.management import CommandError, call_command
 from django.db import connection, transaction
+from django.utils import timezone
 
 from sites.models import Site
 from swifsite import setup
@@ -117,6 +119,6 @@ def test_it_says_what_it_could_not_look_at_and_waits_for_workers_to_stop(swif, s
     with pytest.raises(CommandError, match="owner at farm: only elsewhere may reach it"):
         restore(None, "--go-on")
     assert Workflow.objects.get().suspended
-    Cluster.objects.create(name="host:1")
-    with pytest.raises(CommandError, match="host:1 were running"):
+    Cluster.objects.create(name="host:1", beat_at=timezone.now() + timedelta(minutes=1))
+    with pytest.raises(CommandError, match="host:1 are running"):
         restore(None)

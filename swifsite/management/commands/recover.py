@@ -1,7 +1,9 @@
+import time
 from argparse import ArgumentParser
 from typing import Any
 
 from django.core.management import BaseCommand, CommandError
+from django.utils import timezone
 
 from swifsite import setup
 from swifsite.control.models import Cluster
@@ -19,8 +21,12 @@ class Command(BaseCommand):
 
     def handle(self, *args: Any, go_on: bool, **options: Any) -> None:
         setup.install()
-        if cluster := Cluster.alive().first():
-            raise CommandError(f"the workers {cluster} were running a moment ago; stop them, and try again in 15 s")
+        began = timezone.now()
+        # The last heartbeats in the backup may be only seconds old.
+        while cluster := Cluster.alive().order_by("beat_at").last():
+            if cluster.beat_at > began:
+                raise CommandError(f"the workers {cluster} are running; stop them first")
+            time.sleep(1)
         recovery.skip_ids()
         unfinished = Tally.objects.filter(progress__in=UNFINISHED).values("workflow_id")
         faults = set()
