@@ -31,6 +31,7 @@ from workflows.models import Attempt  # noqa: E402
 
 def pytest_addoption(parser):
     parser.addoption("--fail-on-skip", action="store_true", help="count a test that lacks its component as failed")
+    parser.addoption("--write-snapshot", action="store_true", help="store this version's database in tests/releases/")
 
 
 @pytest.hookimpl(tryfirst=True)

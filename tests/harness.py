@@ -36,8 +36,8 @@ from workflows.waits import Waits
 
 
 class InProcess(client.Client):
-    def __init__(self, user):
-        super().__init__("http://testserver", Token.issue(user, "test"))
+    def __init__(self, user, token=None):
+        super().__init__("http://testserver", token or Token.issue(user, "test"))
         self.client = Client(headers={"Authorization": f"Token {self.token}"})
         self.transport = self
 

@@ -1,0 +1,58 @@
+"""Today's code takes up the database of each release, with its work in every state."""
+
+import io
+from collections import Counter
+from datetime import timedelta
+from pathlib import Path
+
+import pytest
+from django.core.management import call_command
+
+from sites import vault
+from sites.models import Login
+from sites.pools import htcondor, nodes
+from sites.pools.models import Pilot
+from swifsite.accounts.models import User
+from swifsite.client import datacat
+from tests.harness import InProcess, Swif
+from tests.pages import browser, text
+from tests.releases import snapshot
+
+
+@pytest.mark.parametrize("path", sorted(snapshot.STORED.glob("*.jsonl")), ids=lambda path: path.stem)
+def test_the_work_of_a_release_goes_on(path, transactional_db, cluster, clock, tmp_path, monkeypatch, client):
+    facts = snapshot.load(path, cluster, clock)
+    monkeypatch.chdir(tmp_path)
+    swif = Swif(User.objects.get(username="owner"), "", clock)
+    swif.server = InProcess(swif.user, facts["token"])
+
+    assert snapshot.jobs_of(swif) == facts["jobs"]
+    assert client.post("/sign-in/", {"username": "alice", "password": snapshot.PASSWORD}).status_code == 302
+    assert vault.unseal(Login.objects.get(site__name="far").sealed_key) == snapshot.SSH_KEY
+    assert swif.using(datacat)("find /L1 --recurse --filter nRun==2").out == f"{tmp_path}/b\n"
+    for workflow in swif.server.pages("workflows/"):
+        assert workflow["name"] in text(browser(swif).get(f"/workflows/{workflow['id']}/", follow=True))
+
+    # While the server was away, the batch jobs ran, and the pool's nodes ended.
+    monkeypatch.setattr(htcondor, "look", lambda login: htcondor.Queue("somebody"))
+    monkeypatch.setattr(htcondor, "clear_slots", lambda login, names: None)
+    monkeypatch.setattr(nodes, "_scancel", lambda pilots, *flags: list(pilots))
+    for job in cluster.alive():
+        job.end("COMPLETED") if job.request.name.startswith("pilot-") else job.run()
+    clock.shift(timedelta(hours=1))
+    Path("mended").touch()
+    swif("run looking")
+    swif("modify-jobs w -names 'too large' -disk 1MB")
+    for name in ("w", "T"):
+        swif(f"retry-jobs {name}")
+    swif.settle(10)
+
+    now = snapshot.jobs_of(swif)
+    assert {name: state for name, state in now.items() if state not in ("done", "abandoned")} == {}
+    assert {swif(f"wait {name} -timeout 0").code for name in {name.partition("/")[0] for name in now}} == {0}
+    assert max(Counter(Path("runs").read_text().split()).values()) == 1
+    assert [Path(f"{name}.out").read_text() for name in ("queued", "running", "c")] == ["a", "a", "c"]
+    for name in ("finished", "cached", "rolled-back", "rolling-back", "looking", "hashing", "ended", "recorded"):
+        assert swif(f"wdl-outputs {name}").json == {"main.sum": 12}
+    assert not Pilot.objects.filter(followed=True).exists()
+    call_command("audit", "--database-only", stdout=io.StringIO())
