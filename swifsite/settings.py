@@ -78,10 +78,12 @@ if SWIF_PROXY_SECRET and not SWIF_TRUSTED_PROXIES:
     raise ImproperlyConfigured("SWIF_PROXY_SECRET needs SWIF_TRUSTED_PROXIES, the proxy's address")
 # ProxyMiddleware removes it from a request that is not the proxy's.
 SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
+# MySQL lacks partial indexes, and django-q2 has one on the results that we do not keep.
+SILENCED_SYSTEM_CHECKS = ["models.W037"]
 if SWIF_TRUSTED_PROXIES and SWIF_PUBLIC_URL.startswith("https://"):
     # These ask for HTTPS on every request, which would end the plain HTTP on loopback. Instead the proxy sends HSTS
     # (W004) and redirects (W008), and ProxyMiddleware marks each cookie that goes through it as secure (W012, W016).
-    SILENCED_SYSTEM_CHECKS = ["security.W004", "security.W008", "security.W012", "security.W016"]
+    SILENCED_SYSTEM_CHECKS += ["security.W004", "security.W008", "security.W012", "security.W016"]
 
 
 def database(url: str) -> dict[str, Any]:

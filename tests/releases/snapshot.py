@@ -66,31 +66,45 @@ def _files():
             }
 
 
+def _read(path):
+    return list(map(json.loads, path.read_text().splitlines()))
+
+
+def tables(path):
+    """Each that has rows, with its columns as SQL."""
+    found = []
+    for line in _read(path):
+        match line:
+            case {"table": table, "columns": columns}:
+                found.append((table, ", ".join(f"`{each}`" for each in columns), rows := []))
+            case [*row]:
+                rows.append([base64.b64decode(it["base64"]) if isinstance(it, dict) else it for it in row])
+    return [each for each in found if each[2]]
+
+
 def load(path, cluster, clock):
     """Takes the empty database back to the snapshot's migrations, fills it, and migrates it. Returns the facts."""
-    head, *lines = map(json.loads, path.read_text().splitlines())
+    head, *lines = _read(path)
     clock.move_to(datetime.fromisoformat(head["at"]))
     then, today = dict(head["migrations"]), MigrationLoader(None).graph.leaf_nodes()
     MigrationExecutor(connection).migrate([(app, then.get(app)) for app, _ in today])
-    paragraphs = []
     with connection.constraint_checks_disabled(), transaction.atomic(), connection.cursor() as cursor:
-        for line in lines:
-            match line:
-                case {"table": table, "columns": columns}:
-                    known = {each.name for each in connection.introspection.get_table_description(cursor, table)}
-                    assert known == set(columns), f"a migration of {table} was edited; see docs/architecture.md"
-                    cursor.execute(f"DELETE FROM {table}")
-                    names = ", ".join(map(connection.ops.quote_name, columns))
-                    insert = f"INSERT INTO {table} ({names}) VALUES ({', '.join(['%s'] * len(columns))})"
-                case [*row]:
-                    cursor.execute(insert, [base64.b64decode(it["base64"]) if type(it) is dict else it for it in row])
-                case {"batch_job": job}:
-                    cluster.jobs.append(BatchJob(**job | {"request": Request(**job["request"])}))
-                case {"paragraph": text}:
-                    paragraphs.append(text)
-                case _:
-                    _make_file(paragraphs, **line)
+        for table, columns, rows in tables(path):
+            cursor.execute(f"DELETE FROM {table}")
+            cursor.execute(f"SELECT * FROM {table}")
+            same = {f"`{each[0]}`" for each in cursor.description} == set(columns.split(", "))
+            assert same, f"a migration of {table} was edited; see docs/architecture.md"
+            cursor.executemany(f"INSERT INTO {table} ({columns}) VALUES ({', '.join(['%s'] * len(rows[0]))})", rows)
     MigrationExecutor(connection).migrate(today)
+    paragraphs = []
+    for line in lines:
+        match line:
+            case {"batch_job": job}:
+                cluster.jobs.append(BatchJob(**job | {"request": Request(**job["request"])}))
+            case {"paragraph": text}:
+                paragraphs.append(text)
+            case {"file": _}:
+                _make_file(paragraphs, **line)
     return head
 
 

@@ -1,0 +1,50 @@
+"""The move from SQLite, with this version's snapshot for its rows."""
+
+import json
+import sqlite3
+from contextlib import closing
+from importlib.metadata import version
+
+import pytest
+
+from tests import testbed
+from tests.e2e.server import Server
+from tests.releases import snapshot
+
+# It needs the testbed's MariaDB.
+pytestmark = [pytest.mark.slurm, pytest.mark.slow]
+
+AWKWARD = "a\\'\"%s\n\U0001f600 "
+
+
+def test_every_value_arrives_or_else_none(tmp_path):
+    def sql(statement, *values):
+        with closing(sqlite3.connect(tmp_path / "home/swif.sqlite3")) as file, file:
+            file.execute(statement, values)
+
+    def everything(server):
+        rows = json.loads(server.output("swifsite", "dumpdata --all"))
+        return {(row["model"], row["pk"]): row["fields"] for row in rows}
+
+    def refusal():
+        result = new.run("swifsite", "from-sqlite")
+        assert (result.returncode, result.stderr.count("\n")) == (1, 1), result
+        return result.stderr
+
+    with testbed.new_database() as url:
+        old, new = Server(tmp_path), Server(tmp_path, url)
+        assert "swif.sqlite3 cannot be read" in refusal()
+        old.output("swifsite", "migrate")
+        with closing(sqlite3.connect(tmp_path / "home/swif.sqlite3")) as file, file:
+            for table, columns, rows in snapshot.tables(snapshot.STORED / f"{version('swif')}.jsonl"):
+                file.executemany(f"REPLACE INTO {table} ({columns}) VALUES ({', '.join('?' * len(rows[0]))})", rows)
+        sql("UPDATE sqlite_sequence SET seq = 5000 WHERE name = 'workflows_attempt'")
+        sql("UPDATE workflows_tag SET name = ?", "x" * 256)
+        assert "nothing was copied: `workflows_tag` is refused" in refusal()
+
+        sql("UPDATE workflows_tag SET name = ?, value = ?", AWKWARD, AWKWARD * 100_000)
+        new.output("swifsite", "from-sqlite")
+        assert everything(new) == everything(old)
+        counter = "from sites.counters import last_id; print(last_id('workflows_attempt'))"
+        assert new.output("swifsite", "shell -v 0 -c", counter) == "5000\n"
+        assert "in use already" in refusal()
