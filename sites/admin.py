@@ -11,7 +11,7 @@ from django.urls import URLPattern, path, reverse
 from django.utils.html import format_html
 from django.views.decorators.http import require_POST
 
-from sites import access, checks, expiry, keys, sudo
+from sites import access, expiry, keys, sudo, trial
 from sites.batch import batch_system_names
 from sites.leases import wake_all
 from sites.models import DEFAULT, Hold, Lease, Login, Site, Storage
@@ -107,7 +107,7 @@ class SiteAdmin(OwnsRows):
             # Never with the key of some user who happens to have a login there.
             logins = site.logins.filter(Q(user=request.user.pk) | Q(user__owns_server=True))
             login = min(logins, key=lambda it: (it.user != request.user, it.name != DEFAULT), default=None)
-            results.append((site, list(checks.Trial(site, login).run())))
+            results.append((site, list(trial.Trial(site, login).run())))
         context = {"title": "Site test", "opts": self.opts, "results": results}
         return render(request, "admin/sites/site/test.html", self.admin_site.each_context(request) | context)
 

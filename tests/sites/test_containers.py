@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from sites import checks, containers
+from sites import containers, trial
 from sites.containers.names import parse
 from tests.harness import change
 from tests.standins.containers import Runtimes
@@ -108,5 +108,5 @@ def test_shifter_gets_the_script_and_nothing_of_the_environment(site, tmp_path):
 @pytest.mark.sampled
 def test_testing_a_site_covers_its_runtime_and_references(site, tmp_path, keys, name, words):
     login = login_at(site, **{"containers": "apptainer", "env": Runtimes(tmp_path / "tools").env} | keys)
-    *_, last = checks.Trial(site, login).run()
+    *_, last = trial.Trial(site, login).run()
     assert (last.name, words in last.detail) == (name, True), last

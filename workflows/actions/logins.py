@@ -10,11 +10,11 @@ from django.utils import timezone
 from django.views.decorators.debug import sensitive_variables
 
 from sites import access, keys, vault
-from sites.checks import SHELL_SECONDS
 from sites.database import delete_rows
 from sites.errors import SiteFault
 from sites.models import DEFAULT, REMOVED, Login, Site
 from sites.shells import call, library
+from sites.trial import SHELL_SECONDS
 from transfers import queue
 from transfers.models import Copy, Spooled, Transfer
 from workflows.actions import places
@@ -136,7 +136,7 @@ def test(user: Any, login: Login) -> Tested:
     if not login.site.reachable_from_here:
         return Tested(False, f"only {login.site.pinned_to} may reach {login.site}, and this is not that host")
     try:
-        replies = login.shell().ask(library("sites", "checks.sh"), [call("introduce")], SHELL_SECONDS)
+        replies = login.shell().ask(library("sites", "trial.sh"), [call("introduce")], SHELL_SECONDS)
     except (SiteFault, OSError) as fault:
         return Tested(False, str(fault))
     if [len(reply) for reply in replies] != [4]:

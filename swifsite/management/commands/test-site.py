@@ -3,8 +3,8 @@ from typing import Any
 
 from django.core.management import BaseCommand, CommandError
 
-from sites.checks import Trial
 from sites.models import DEFAULT, Site
+from sites.trial import Trial
 from swifsite import setup
 
 

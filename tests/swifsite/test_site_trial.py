@@ -8,7 +8,7 @@ import pytest
 from django.core.management import CommandError, call_command
 from django.utils import timezone
 
-from sites import checks
+from sites import trial
 from sites.batch import Refused, Unknown
 from sites.batch import slurm as batch
 from sites.models import Hold, Login, Site
@@ -21,7 +21,7 @@ from transfers.models import GlobusAccount
 
 
 def last_step(site, **options):
-    *before, last = checks.Trial(site, site.logins.first(), **options).run()
+    *before, last = trial.Trial(site, site.logins.first(), **options).run()
     assert all(step.passed for step in before)
     return last
 
@@ -94,8 +94,8 @@ def test_what_globus_lacks_is_named(site, owner, settings, tmp_path):
 
 
 def test_a_job_that_waits_is_cancelled(site, cluster, monkeypatch, tmp_path):
-    monkeypatch.setattr(checks, "RUN_SECONDS", 0.1)
-    monkeypatch.setattr(checks, "CANCEL_SECONDS", 0.1)
+    monkeypatch.setattr(trial, "RUN_SECONDS", 0.1)
+    monkeypatch.setattr(trial, "CANCEL_SECONDS", 0.1)
     cluster.auto_run, site.projects = False, {"*": "physics"}
     assert last_step(site).passed
     assert ([(job.state, job.request.account) for job in cluster.jobs], made(tmp_path)) == (
@@ -103,7 +103,7 @@ def test_a_job_that_waits_is_cancelled(site, cluster, monkeypatch, tmp_path):
         [],
     )
     cluster.obeys_cancel = False
-    assert last_step(site) == checks.Step("submit a job", False, "job 1001 was cancelled, and is still PENDING")
+    assert last_step(site) == trial.Step("submit a job", False, "job 1001 was cancelled, and is still PENDING")
 
 
 def test_a_job_that_is_refused_lost_failed_or_held_fails_the_last_step(site, cluster, tmp_path):
@@ -155,7 +155,7 @@ def test_on_slurm(owner, tmp_path, monkeypatch):
     step = last_step(site, partition="moon")
     assert (step.passed, "invalid partition" in step.detail.lower()) == (False, True), step
 
-    monkeypatch.setattr(checks, "RUN_SECONDS", 0.1)
+    monkeypatch.setattr(trial, "RUN_SECONDS", 0.1)
     arguments = batch.sbatch_arguments
     monkeypatch.setattr(batch, "sbatch_arguments", lambda *args: ["--begin=now+1hour", *arguments(*args)])
     step = last_step(site)
@@ -194,5 +194,5 @@ def test_through_sudo(owner, open_directory):
     library = Library(f"{open_directory}/library")
     site = Site.objects.create(name="farm", batch="slurm", root=open_directory, env=env, **library.settings)
     login = Login.objects.create(user=User.objects.create_user("alice"), site=site, method="sudo", unix_name=name)
-    steps = list(checks.Trial(site, login).run())
+    steps = list(trial.Trial(site, login).run())
     assert (f" as {name} " in steps[2].detail, steps[-1].name, steps[-1].passed) == (True, "submit a job", True), steps

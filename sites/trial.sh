@@ -1,4 +1,4 @@
-# The steps of a site's test that run in its shell. checks.py builds the calls and reads the replies.
+# The steps of a site's test that run in its shell. trial.py builds the calls and reads the replies.
 
 introduce() {
     reply "${USER:-uid $UID}" "$HOSTNAME" "${BASH_VERSINFO[0]}" "${BASH_VERSINFO[1]}"

@@ -289,7 +289,7 @@ class Trial:
             raise SiteFault(last_line(error))
 
     def _ask(self, function: str, *arguments: str) -> list[list[str]]:
-        return self.login.shell().ask(library("sites", "checks.sh"), [call(function, *arguments)], SHELL_SECONDS)
+        return self.login.shell().ask(library("sites", "trial.sh"), [call(function, *arguments)], SHELL_SECONDS)
 
 
 def _handle(request: Request, batch_id: str) -> Handle:
