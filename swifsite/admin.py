@@ -14,7 +14,8 @@ from sites.leases import wake_all
 from sites.models import Site, Storage
 from sites.pools.models import NodeClass, Pilot, Pool
 from swifsite.client import units
-from swifsite.config import read_rules, read_time
+from swifsite.config.sites import read_rules
+from swifsite.config.tables import read_time
 from workflows.actions.rules import set_defaults
 from workflows.errors import Invalid
 from workflows.formats.amounts import exact

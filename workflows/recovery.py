@@ -57,7 +57,7 @@ class Outcome:
 def skip_ids() -> None:
     """Of the tables whose ids are in paths at the sites, and in users' hands."""
     now = timezone.now()
-    age = now - Lease.objects.aggregate(last=Max("finished_at", default=now))["last"]
+    age = now - (Lease.objects.aggregate(last=Max("finished_at"))["last"] or now)
     skip = LEAST_SKIP + SKIP_PER_SECOND * max(int(age.total_seconds()), 0)
     for table in (model._meta.db_table for model in (Workflow, Job, Attempt, CatalogFile)):
         counters.go_on_after(table, counters.last_id(table) + skip)

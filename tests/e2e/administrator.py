@@ -71,5 +71,5 @@ class Administrator:
         done = subprocess.run(
             ["bash", "-c", shell], cwd=self.directory, env=env, capture_output=True, text=True, check=False
         )
-        assert (done.returncode, done.stderr) == (0, ""), done
+        assert (done.returncode, done.stderr) == (0, ""), done.stderr
         return done.stdout

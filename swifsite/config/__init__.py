@@ -1,0 +1,50 @@
+"""What `swifsite configure` does: sites, pools and webhooks, from a TOML file."""
+
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from django.db import transaction
+
+from sites.models import Site
+from sites.pools.models import Pool
+from swifsite.config import pools, sites
+from swifsite.config.tables import ConfigError, about, fill, holds_tables, own_fields
+from workflows.models import Webhook
+
+__all__ = ["ConfigError", "configure"]
+
+
+def configure(path: Path) -> list[tuple[Site | Pool | Webhook, bool]]:
+    """Create or update what the file describes, all or nothing. Returns each with whether it is new."""
+    try:
+        document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise ConfigError(error.strerror) from None
+    except ValueError as error:
+        raise ConfigError(f"not valid TOML in UTF-8: {error}") from None
+    site_tables, pool_tables, webhooks = kinds = [document.pop(kind, {}) for kind in ("sites", "pools", "webhooks")]
+    if document:
+        known = "[sites.NAME], [pools.NAME] and [webhooks.NAME]"
+        raise ConfigError(f"unknown key {next(iter(document))!r}; there are {known}")
+    if not any(kinds) or not all(map(holds_tables, kinds)):
+        raise ConfigError("expected one table [sites.NAME] for each site, and the like for each pool and webhook")
+    for key, role in [("default", "the default"), ("home", "home")]:
+        if len(names := [name for name, table in site_tables.items() if table.get(key) is True]) > 1:
+            raise ConfigError(f"only one site can be {role}, not {' and '.join(names)}")
+    with transaction.atomic():
+        return [
+            *(sites.apply(*each) for each in site_tables.items()),
+            *(pools.apply(*each) for each in pool_tables.items()),
+            *(_webhook(*each) for each in webhooks.items()),
+        ]
+
+
+def _webhook(name: str, table: dict[str, Any]) -> tuple[Webhook, bool]:
+    webhook = Webhook.objects.filter(name=name).first() or Webhook(name=name)
+    is_new = webhook.id is None
+    with about(f"webhook {name}"):
+        fill(webhook, table, own_fields(webhook))
+        webhook.full_clean()
+    webhook.save()
+    return webhook, is_new

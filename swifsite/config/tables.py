@@ -1,0 +1,79 @@
+"""Filling a row from a TOML table, with errors that say where in the file they are."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import Any
+
+from django.core.exceptions import ValidationError
+from django.db import models
+
+from swifsite.client import units
+from workflows.errors import Invalid
+
+
+class ConfigError(Exception):
+    pass
+
+
+def holds_tables(tables: Any) -> bool:
+    return isinstance(tables, dict) and all(isinstance(table, dict) for table in tables.values())
+
+
+@contextmanager
+def about(title: str) -> Iterator[None]:
+    """Says where in the file an error is."""
+    try:
+        yield
+    except (ConfigError, Invalid) as error:
+        raise ConfigError(f"{title}: {error}") from None
+    except ValidationError as error:
+        raise ConfigError(f"{title}: {explain(error, {})}") from None
+
+
+def explain(error: ValidationError, keys: Mapping[str, str]) -> str:
+    field, (first, *_) = next(iter(error.error_dict.items()))
+    return f"{keys.get(field, field)}: {'is required' if first.code in ('blank', 'null') else first.messages[0]}"
+
+
+def own_fields(row: models.Model) -> dict[str, str]:
+    fields = (field for field in row._meta.fields if field.editable and not field.is_relation)
+    return {field.name: field.name for field in fields if field.name not in ("id", "name")}
+
+
+def fill(row: models.Model, table: dict[str, Any], fields: Mapping[str, str], other_keys: Sequence[str] = ()) -> None:
+    """`fields` has the field that each key sets."""
+    for key, value in table.items():
+        if key not in fields:
+            raise ConfigError(f"unknown key {key!r}; there are: {', '.join([*fields, *other_keys])}")
+        try:
+            setattr(row, fields[key], _read(row._meta.get_field(fields[key]), value))
+        except ValueError as error:
+            raise ConfigError(f"{key}: {error}") from None
+
+
+def _read(field: Any, value: Any) -> Any:
+    # TOML has no null.
+    if field.null and value == "none":
+        return None
+    if isinstance(field, models.BigIntegerField) and isinstance(value, str):
+        return units.size(value)
+    if isinstance(field, models.DurationField):
+        return read_time(value)
+    if isinstance(field, models.CharField | models.TextField) and not isinstance(value, str):
+        raise ValueError("must be a string")
+    if isinstance(field, models.IntegerField) and type(value) is not int:
+        raise ValueError("must be a whole number")
+    if isinstance(field, models.BooleanField) and not isinstance(value, bool):
+        raise ValueError("must be true or false")
+    if isinstance(value, float) and not math.isfinite(value):
+        raise ValueError("must be a finite number")
+    return value
+
+
+def read_time(given: Any) -> timedelta:
+    # A bare number would be minutes to Slurm and seconds to swif2.
+    if not isinstance(given, str) or given.strip().isdecimal():
+        raise ValueError('must be a time with its unit, such as "30min" or "4h"')
+    return timedelta(seconds=min(units.seconds(given), 10**10))
