@@ -19,20 +19,32 @@ from tests.pages import browser, text
 from tests.releases import snapshot
 
 
-@pytest.mark.parametrize("path", sorted(snapshot.STORED.glob("*.jsonl")), ids=lambda path: path.stem)
-def test_the_work_of_a_release_goes_on(path, transactional_db, cluster, clock, tmp_path, monkeypatch, client):
-    facts = snapshot.load(path, cluster, clock)
+@pytest.fixture(params=sorted(snapshot.STORED.glob("*.jsonl")), ids=lambda path: path.stem)
+def facts(request, transactional_db, cluster, clock, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    return snapshot.load(request.param, cluster, clock)
+
+
+@pytest.fixture
+def swif(facts, clock):
+    """The owner, with the token that they had then."""
     swif = Swif(User.objects.get(username="owner"), "", clock)
     swif.server = InProcess(swif.user, facts["token"])
+    return swif
 
+
+def test_a_release_s_database_shows_what_it_did(swif, facts, client, tmp_path):
     assert snapshot.jobs_of(swif) == facts["jobs"]
     assert client.post("/sign-in/", {"username": "alice", "password": snapshot.PASSWORD}).status_code == 302
     assert vault.unseal(Login.objects.get(site__name="far").sealed_key) == snapshot.SSH_KEY
     assert swif.using(datacat)("find /L1 --recurse --filter nRun==2").out == f"{tmp_path}/b\n"
     for workflow in swif.server.pages("workflows/"):
         assert workflow["name"] in text(browser(swif).get(f"/workflows/{workflow['id']}/", follow=True))
+    call_command("audit", "--database-only", stdout=io.StringIO())
 
+
+@pytest.mark.slow
+def test_its_work_goes_on_to_the_end(swif, cluster, clock, monkeypatch):
     # While the server was away, the batch jobs ran, and the pool's nodes ended.
     monkeypatch.setattr(htcondor, "look", lambda login: htcondor.Queue("somebody"))
     monkeypatch.setattr(htcondor, "clear_slots", lambda login, names: None)

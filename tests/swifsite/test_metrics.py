@@ -18,7 +18,9 @@ def test_jobs_queues_holds_and_lag(swif, cluster, clock, client):
     swif.run()
     cluster.auto_run, cluster.down = False, True
     swif.add("queued")
-    swif.settle(70)
+    swif.settle()
+    clock.shift(70)
+    swif.step("polling")
     release = swif.hold()
     swif.add("ready")
     swif.settle()

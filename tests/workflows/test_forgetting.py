@@ -33,7 +33,8 @@ def past(swif, site, cluster, clock):
     swif.hold()()
     swif.run()
     swif("bless-jobs w")
-    swif.settle(20)
+    swif.settle()
+    swif.step("trends")
     browser(swif)
     messages.post(messages.Level.ERROR, "watchdog", "restarted")
     now, login = timezone.now(), site.logins.get()
@@ -44,9 +45,10 @@ def past(swif, site, cluster, clock):
     return sizes()
 
 
+@pytest.mark.once
 def test_by_default_only_what_is_no_history_goes(swif, past):
     then = timezone.now() - timedelta(days=1)
-    swif.settle(20)
+    swif.settle()
     assert shrunk(past) - {"workflows.Sample", "django_q.Failure"} == {
         "sessions.Session",
         "workflows.Receipt",

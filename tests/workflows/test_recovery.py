@@ -35,6 +35,11 @@ def restore(swif, monkeypatch):
     return restore
 
 
+def poll(swif):
+    swif.clock.shift(3)
+    swif.settle()
+
+
 def runs():
     return sorted(Path("runs").read_text().split())
 
@@ -58,11 +63,11 @@ def test_nothing_that_was_submitted_after_the_backup_runs_again(swif, cluster, r
     swif.settle()
     for job in cluster.alive():
         job.run()
-    swif.settle(40)
+    poll(swif)
     swif("retry-jobs w")
     swif.settle()
     cluster.jobs[-1].run()
-    swif.settle(40)
+    poll(swif)
     Path("mended").touch()
     swif("retry-jobs w")
     swif.settle()
@@ -74,12 +79,12 @@ def test_nothing_that_was_submitted_after_the_backup_runs_again(swif, cluster, r
     for job in cluster.alive():
         job.run()
     cluster.auto_run = True
-    swif.settle(40)
+    poll(swif)
     finished = dict.fromkeys(["queued", "staging", "finished"], "SWIF_SYSTEM_ERROR")
     assert swif.progress() == finished | {"failing": "done", "live": "done", "never": "done"}
     assert swif("logs w staging -stdout").out == "staging\n"
     swif("bless-jobs w -problems SWIF_SYSTEM_ERROR")
-    swif.settle(40)
+    poll(swif)
     assert set(swif.progress().values()) == {"done"}
     assert runs() == [*["failing"] * 3, "finished", "live", "never", "queued", "staging"]
     assert [path.name for path in Path("live").iterdir()] == ["made.txt"]
@@ -87,6 +92,7 @@ def test_nothing_that_was_submitted_after_the_backup_runs_again(swif, cluster, r
     assert [path for path in swif.leftovers() if not path.startswith("input/")] == []
 
 
+@pytest.mark.once
 def test_an_attempt_that_was_noted_and_never_submitted_runs_once(swif, cluster, restore, tmp_path):
     cluster.auto_run = False
     swif.add("a", "", f"echo a >> {tmp_path}/runs")
@@ -96,10 +102,13 @@ def test_an_attempt_that_was_noted_and_never_submitted_runs_once(swif, cluster, 
     cluster.jobs.clear()
     assert restore(backup, "--go-on") == "owner/w: 1 submitted since, 0 finished since, 0 would run again; goes on\n"
     cluster.auto_run = True
-    swif.settle(Site.objects.get().submit_timeout + 60)
+    swif.clock.shift(Site.objects.get().submit_timeout + 60)
+    swif.settle()
     assert (swif.progress(), runs()) == ({"a": "done"}, ["a"])
 
 
+@pytest.mark.once
+@pytest.mark.slow
 def test_a_pipeline_that_grew_after_the_backup_stays_paused(swif, restore):
     part = tasks.task("part", tasks.job("work"))
     tasks.load(swif, tasks.job("split", tasks.fan_out("part", 2), creates="part"), part)
