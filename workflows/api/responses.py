@@ -34,7 +34,13 @@ from workflows.models import (
 COUNTS = {"type": "object", "additionalProperties": {"type": "integer"}}
 
 
+def place_name() -> s.CharField:
+    """Without the model's pattern, in which OpenAPI's readers would take a letter to be one of A to Z."""
+    return s.CharField()
+
+
 class SiteSerializer(s.ModelSerializer):
+    name = place_name()
     mover = s.CharField(source="moves_by", help_text="How files get there: copy, sftp or globus.")
 
     class Meta:
@@ -45,6 +51,7 @@ class SiteSerializer(s.ModelSerializer):
 class LoginSerializer(s.ModelSerializer):
     user = s.CharField(source="user.username")
     site = s.CharField(source="site.name")
+    name = place_name()
     method = s.CharField(help_text="ssh, sudo or server.")
     host = s.SerializerMethodField(help_text="Empty unless it is reached by ssh.")
     fingerprint = s.SerializerMethodField()
@@ -79,6 +86,7 @@ class Tested(s.Serializer):
 class StorageSerializer(s.ModelSerializer):
     user = s.CharField(source="user.username", allow_null=True, help_text="Null if it is everyone's.")
     site = s.CharField(source="site.name")
+    name = place_name()
 
     class Meta:
         model = Storage

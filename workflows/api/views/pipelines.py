@@ -82,6 +82,11 @@ class TaskViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, ById):
     queryset = LISTED
     filterset_class = TaskFilter
 
+    @property
+    def paginator(self) -> Any:
+        """Otherwise the description would promise a page of the tasks that were loaded."""
+        return super().paginator if self.action == "list" else None
+
     def get_serializer_class(self) -> type[bodies.TaskSerializer]:
         return bodies.TaskSerializer if self.action in ("list", "create") else bodies.TaskDetailSerializer
 
