@@ -22,6 +22,8 @@ SHORT = {
 }
 MIB = 2**20
 MAX_HOSTS = 1000
+# What the database's columns hold.
+MAX_BYTES, MAX_SECONDS = 10**18, 2**31 - 1
 # Flags under which sbatch does something other than queue one job here, and return.
 UNUSABLE = re.compile(r"(--(array|wrap|wait|test-only|clusters?|help|usage|version)(=.*)?|-[aM].*|-[WhV]|:)")
 
@@ -62,14 +64,15 @@ def seconds(text: str | None) -> int | None:
         return None
     parts = [int(part) for part in found[2].split(":")]
     scales = (3600, 60, 1) if found[1] or len(parts) == 3 else (60, 1)
-    return int(found[1] or 0) * 86400 + sum(part * scale for part, scale in zip(parts, scales, strict=False)) or None
+    total = int(found[1] or 0) * 86400 + sum(part * scale for part, scale in zip(parts, scales, strict=False))
+    return min(total, MAX_SECONDS) or None
 
 
 def size(text: str | None) -> int | None:
     """Slurm's sizes are binary, and megabytes if they have no unit."""
     if not (found := re.fullmatch(r"([0-9]{1,12}(?:\.[0-9]+)?)([KMGT]?)B?", (text or "").upper())):
         return None
-    return int(float(found[1]) * 1024 ** ("KMGT".index(found[2] or "M") + 1)) or None
+    return min(int(float(found[1]) * 1024 ** ("KMGT".index(found[2] or "M") + 1)), MAX_BYTES) or None
 
 
 def cores(flags: Sequence[str]) -> int | None:
@@ -95,7 +98,7 @@ def gpus(flags: Sequence[str]) -> int:
 def hosts(listed: str) -> list[str]:
     """The names in a list such as a,b[01-04,09]; none if it is no such list, or has more than MAX_HOSTS."""
     names: list[str] = []
-    for item in re.split(r",(?![0-9,-]*\])", listed):
+    for item in re.findall(r"(?:^|,)((?:[^,\[]|\[[0-9,-]*+\]?)*+)", listed):
         if not (found := re.fullmatch(r"([\w.-]+)(?:\[([0-9,-]+)\]([\w.-]*))?", item, re.ASCII)):
             return []
         if not found[2]:
@@ -115,7 +118,7 @@ def _count(text: str | None) -> int | None:
 
 def memory(flags: Sequence[str], cores_per_task: int) -> int | None:
     per_cpu = size(value(flags, "mem-per-cpu"))
-    return per_cpu * cores_per_task if per_cpu else size(value(flags, "mem"))
+    return min(per_cpu * cores_per_task, MAX_BYTES) if per_cpu else size(value(flags, "mem"))
 
 
 def with_memory(flags: Sequence[str], ram_bytes: int | None, cores_per_task: int) -> list[str]:

@@ -27,6 +27,8 @@ log = logging.getLogger(__name__)
 
 # Longer lists of ids have hung sacct on large clusters.
 IDS_PER_COMMAND = 100
+# Enough for a time in seconds, and too few for one that `datetime` cannot hold.
+NUMBER = re.compile(r"[0-9]{1,10}")
 
 # The name comes last: other jobs of the same user may have any character in theirs.
 SQUEUE_FIELDS = "JobID:|,State:|,exit_code:|,StartTime:|,EndTime:|,NodeList:|,TimeLimit:|,tres-alloc:|,Reason:|,Name:"
@@ -163,7 +165,7 @@ def read_squeue(listing: str) -> list[Report]:
     reports = []
     for line in listing.splitlines():
         fields = [field.strip() for field in line.split("|")]
-        if len(fields) >= 10 and fields[2].isdecimal():
+        if len(fields) >= 10 and NUMBER.fullmatch(fields[2]):
             batch_id, state, wait_status = fields[:3]
             exit_code, signal = divmod(int(wait_status), 256)
             reason = "|".join(fields[8:-1])
@@ -177,7 +179,7 @@ def read_sacct(listing: str) -> list[Report]:
     reports = []
     for line in listing.splitlines():
         fields = line.split("|", 8)
-        if len(fields) == 9 and (codes := re.fullmatch(r"(\d+):(\d+)", fields[2])):
+        if len(fields) == 9 and (codes := re.fullmatch(r"([0-9]{1,3}):([0-9]{1,3})", fields[2])):
             reports.append(_report(fields[8], fields[0], fields[1], int(codes[1]), int(codes[2]), fields[3:8]))
     return reports
 
@@ -209,9 +211,9 @@ def _report(
 def _memory_per_node(resources: str) -> int | None:
     """From a list such as cpu=2,mem=1000M,node=2."""
     amounts = dict(re.findall(r"(?:^|,)(mem|node)=([^,]+)", resources))
-    nodes = int(amounts["node"]) if amounts.get("node", "").isdecimal() else 1
+    nodes = int(amounts["node"]) if NUMBER.fullmatch(amounts.get("node", "")) else 1
     return (sbatch_flags.size(amounts.get("mem")) or 0) // max(nodes, 1) or None
 
 
 def _time(text: str) -> datetime | None:
-    return datetime.fromtimestamp(int(text), UTC) if text.isdecimal() else None
+    return datetime.fromtimestamp(int(text), UTC) if NUMBER.fullmatch(text) else None

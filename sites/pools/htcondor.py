@@ -67,7 +67,7 @@ def read_owner(answer: str) -> str:
 def read_jobs(listing: str, queue: Queue) -> None:
     for line, jobs in Counter(filter(str.strip, listing.splitlines())).items():
         *numbers, slot = line.split("\t")
-        if len(numbers) != 2 + len(SIZE) or not all(map(str.isdecimal, numbers)):
+        if len(numbers) != 2 + len(SIZE) or not all(re.fullmatch("[0-9]{1,18}", each) for each in numbers):
             raise SiteFault(f"condor_q's answer could not be read: {last_line(line)}")
         status, secs, gpus, memory, cores, disk = map(int, numbers)
         size = Size(gpus, memory, max(cores, 1), disk)

@@ -5,6 +5,7 @@ import hmac
 import re
 import time
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
@@ -111,5 +112,5 @@ def _read_certificate(line: str) -> serialization.SSHCertificate | None:
 
 
 def _fits(pattern: str, name: str) -> bool:
-    """Not fnmatch, which would take the brackets of [host]:port for a set."""
-    return bool(re.fullmatch(re.escape(pattern).replace(r"\*", ".*").replace(r"\?", "."), name))
+    """The brackets of [host]:port are no set."""
+    return fnmatchcase(name, pattern.replace("[", "[[]"))

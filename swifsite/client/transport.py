@@ -111,15 +111,20 @@ def _read_head(reply: BufferedReader) -> tuple[int, int | None]:
         raise OSError("it does not speak HTTP" if line else "it closed the connection")
     length = None
     while line := reply.readline(65536).strip():
-        if found := re.fullmatch(rb"content-length: *(\d+)", line.lower()):
+        if found := re.fullmatch(rb"content-length: *(\d{1,18})", line.lower()):
             length = int(found[1])
     return int(status[1]), length
 
 
 def _read_content(reply: BufferedReader, length: int | None) -> bytes:
-    if len(content := reply.read(length)) < (length or 0):
+    # In pieces, since `read` sets aside as much memory as it is asked for.
+    pieces, left = [], length
+    while left and (piece := reply.read(min(left, 2**24))):
+        pieces.append(piece)
+        left -= len(piece)
+    if left:
         raise OSError("the reply was cut short")
-    return content
+    return reply.read() if length is None else b"".join(pieces)
 
 
 def _read_some(reply: BufferedReader) -> bytes:

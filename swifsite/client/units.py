@@ -2,7 +2,7 @@
 
 import re
 
-QUANTITY = re.compile(r"\s*(\d{1,20}(?:\.\d+)?|\.\d+)\s*([a-z]*)\s*", re.ASCII)
+QUANTITY = re.compile(r"\s*+(\d{1,20}(?:\.\d{1,30})?|\.\d{1,30})\s*+([a-z]*+)\s*+", re.ASCII)
 
 # Decimal, as in SWIF2: 20GB is 20,000,000,000.
 SIZE_WORDS = {"bytes": 1, "kilobytes": 10**3, "megabytes": 10**6, "gigabytes": 10**9, "terabytes": 10**12}
@@ -25,7 +25,7 @@ def size(text: str) -> int:
 
 
 def seconds(text: str) -> int:
-    if clock := re.fullmatch(r"(?:(\d+)-)?(\d+):([0-5]\d):([0-5]\d)", text):
+    if clock := re.fullmatch(r"(?:(\d{1,20})-)?(\d{1,20}):([0-5]\d):([0-5]\d)", text):
         return sum(int(part or 0) * scale for part, scale in zip(clock.groups(), (86400, 3600, 60, 1), strict=True))
     return _whole(*_quantity(text, TIME_WORDS, TIME_SYMBOLS, "a time, such as 90s, 30min or 4h"))
 

@@ -14,7 +14,7 @@ Metadata = dict[str, Any]
 
 MAX_ITEMS = 200
 NAME = r"[A-Za-z_][A-Za-z0-9_.-]*"
-NUMBER = r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?"
+NUMBER = r"[-+]?([0-9]++\.?[0-9]*+|\.[0-9]+)([eE][-+]?[0-9]+)?"
 # The first character of a sort key.
 NUMERIC, TEXT, TIME = "n", "s", "t"
 AFTER_ALL_KEYS = "~"

@@ -1,7 +1,8 @@
 """Tasks that are a detached script, run as the user at home. Each keeps a lock and its results in a directory."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 
 from sites.errors import SiteFault
 from sites.shells import PRELUDE, call, last_line, library
@@ -28,17 +29,7 @@ class ScriptMover(Mover):
         calls = [call("skip", directory(task), *ids) for task, ids in unwanted.items() if ids]
         calls.append(call("void_unless_started", *tasks))
         calls += [call("follow", each, wait / len(tasks)) for each in tasks]
-        found: dict[Task, Progress] = {}
-        for kind, subject, text, *_ in self._ask(calls):
-            if kind == "task":
-                progress = found[tasks[subject]] = Progress(running=text == "yes")
-            elif kind == "moved":
-                checksum, size, changed = last_line(text).split()
-                progress.results[int(subject)] = Moved(int(size), f"md5:{checksum}", f"{size} {changed}")
-                progress.bytes_moved += int(size)
-            else:
-                progress.results[int(subject)] = Moved(error=last_line(text), transient=kind == "again")
-        return found
+        return read_progress(self._ask(calls), tasks, _note)
 
     def forget(self, unfinished: Work) -> None:
         self._ask(
@@ -47,6 +38,30 @@ class ScriptMover(Mover):
 
     def _ask(self, calls: list[str]) -> list[list[str]]:
         return self.home.shell().ask(library("transfers.movers", "detached.sh"), calls) if calls else []
+
+
+def read_progress(
+    replies: list[list[str]], tasks: Mapping[str, Task], note: Callable[..., None]
+) -> dict[Task, Progress]:
+    """`tasks` are by directory. `note` adds one of a task's records to its progress."""
+    found: dict[Task, Progress] = {}
+    for fields in replies:
+        if fields[0] == "task":
+            progress = found[tasks[fields[1]]] = Progress(running=fields[2] == "yes")
+        else:
+            # A damaged record is as good as none: its file is moved again.
+            with suppress(ValueError, TypeError):
+                note(progress, *fields[:3])
+    return found
+
+
+def _note(progress: Progress, kind: str, subject: str, text: str) -> None:
+    if kind == "moved":
+        checksum, size, changed = last_line(text).split()
+        progress.results[int(subject)] = Moved(int(size), f"md5:{checksum}", f"{size} {changed}")
+        progress.bytes_moved += int(size)
+    else:
+        progress.results[int(subject)] = Moved(error=last_line(text), transient=kind == "again")
 
 
 def directory(task: Task) -> str:

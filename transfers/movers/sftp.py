@@ -13,7 +13,7 @@ from sites.models import Login
 from sites.shells import call, last_line, library
 from transfers.models import Task
 from transfers.movers import Move, Moved, Mover, Progress, Work
-from transfers.movers.detached import directory
+from transfers.movers.detached import directory, read_progress
 
 START_SECONDS = 60
 
@@ -56,23 +56,22 @@ class SftpMover(Mover):
             calls.append(call("skip", place, *(move.id for move in work[task] if move.cancelled)))
         for place in tasks:
             calls += [call("follow", place, wait / len(tasks)), call("progress", place)]
-        found: dict[Task, Progress] = {}
-        for kind, subject, text, *_ in _ask(self.home, calls):
-            if kind == "task":
-                progress = found[tasks[subject]] = Progress(running=text == "yes")
-            elif kind == "bytes":
-                progress.bytes_moved = int(text)
-            elif kind == "fault":
-                progress.fault = json.loads(text)
-            else:
-                progress.results[int(subject)] = Moved(**json.loads(text))
-        return found
+        return read_progress(_ask(self.home, calls), tasks, _note)
 
     def forget(self, unfinished: Work) -> None:
         unwanted = {task: [move.partial for move in moves if move.cancelled] for task, moves in unfinished.items()}
         _ask(self.login, [call("discard", path) for task, paths in unwanted.items() if task.inbound for path in paths])
         at_home = [call("forget", directory(task), *([] if task.inbound else unwanted[task])) for task in unwanted]
         _ask(self.home, at_home)
+
+
+def _note(progress: Progress, kind: str, subject: str, text: str) -> None:
+    if kind == "bytes":
+        progress.bytes_moved = int(text)
+    elif kind == "fault":
+        progress.fault = json.loads(text)
+    else:
+        progress.results[int(subject)] = Moved(**json.loads(text))
 
 
 def _ask(login: Login, calls: list[str]) -> list[list[str]]:

@@ -16,7 +16,7 @@ START = re.compile(r"batch_id=([\w.]{1,64})\nhost=([\w.-]{0,255})\ntime=(\d{1,10
 # `times` prints the wrapper's own user and system time, then its children's.
 END = re.compile(
     r"batch_id=([\w.]{1,64})\nexit_code=(\d{1,3})\ntime=(\d{1,10})\n"
-    r"times=.*\n(\d+)m(\d+[.,]\d+)s (\d+)m(\d+[.,]\d+)s\n",
+    r"times=.*\n(\d{1,9})m(\d{1,2}[.,]\d+)s (\d{1,9})m(\d{1,2}[.,]\d+)s\n",
     re.ASCII,
 )
 # Enough of a log's end to hold the error above a long stack trace.

@@ -93,7 +93,8 @@ def _tokens(text: str, futures: set[str]) -> Iterator[tuple]:
             count += kind != token.NL
             if count > MAX_TOKENS:
                 raise _error(start[0], f"the script has more than {MAX_TOKENS:,} words and signs")
-            if kind == token.ERRORTOKEN:
+            # It takes a digit of another script for a sign.
+            if kind == token.ERRORTOKEN or (kind == token.OP and not value.isascii()):
                 rest = value.strip(" \t") or line[start[1] :].lstrip(" \t")
                 is_string = re.match(r"""\w{0,2}["']""", rest)
                 raise _error(start[0], "a string is never closed" if is_string else f"invalid character {rest[:1]!a}")

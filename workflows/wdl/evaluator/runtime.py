@@ -28,7 +28,7 @@ _UNITS = {name.lower(): size for name, size in UNITS.items()}
 def _number(value: Any, least: int) -> float:
     try:
         number = float(value) if not isinstance(value, bool) else -1
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         number = -1
     if not 0 <= number <= LARGEST:
         raise Failure(f"expected a number from 0 to {LARGEST:,}, not {value!r}")
@@ -50,7 +50,7 @@ def _is_boolean(value: Any) -> bool:
 
 
 def _bytes(value: Any, unit: str = "B") -> int | None:
-    found = re.fullmatch(r"\s*([0-9]{1,20}(?:\.[0-9]*)?|\.[0-9]+)\s*([A-Za-z]*)\s*", str(value))
+    found = re.fullmatch(r"\s*([0-9]{1,20}(?:\.[0-9]*)?|\.[0-9]+)\s*+([A-Za-z]*+)\s*+", str(value))
     if not found or (factor := _UNITS.get((found[2] or unit).lower())) is None:
         raise Failure(f'expected a size such as "4 GB", not {value!r}')
     if (size := math.ceil(float(found[1]) * factor)) > LARGEST_BYTES:
@@ -61,7 +61,7 @@ def _bytes(value: Any, unit: str = "B") -> int | None:
 def _disks(value: Any) -> int | None:
     """The sum of them all, whether as WDL has them ("/mnt 10 GiB") or as Cromwell does ("local-disk 10 HDD")."""
     disks = [each for item in (value if isinstance(value, list) else [value]) for each in str(item).split(",")]
-    sizes = (re.sub(r"(?i)^\s*(local-disk|/\S*)\s+|\s+(HDD|SSD|LOCAL)\s*$", "", disk) for disk in disks)
+    sizes = (re.sub(r"(?i)^\s*(local-disk|/\S*)\s+|(?<!\s)\s++(HDD|SSD|LOCAL)\s*$", "", disk) for disk in disks)
     return sum(_bytes(size, "GiB") or 0 for size in sizes) or None
 
 

@@ -6,7 +6,7 @@ import re
 import zlib
 from collections.abc import Iterator, Sequence
 from typing import IO, Any
-from zipfile import BadZipFile, ZipFile
+from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile
 
 from workflows.errors import Invalid
 from workflows.wdl import limits
@@ -59,6 +59,9 @@ def _unpacked(upload: Any) -> Iterator[tuple[str, str]]:
                 name = posixpath.normpath(member.filename.replace("\\", "/")).lstrip("/")
                 # macOS adds a hidden twin of each file.
                 if name.lower().endswith(".wdl") and not posixpath.basename(name).startswith("._"):
+                    # zipfile unpacks the other kinds whole, however little is read.
+                    if member.compress_type not in (ZIP_STORED, ZIP_DEFLATED):
+                        raise Invalid(f"{upload.name} is packed in an unusual way; make it with plain `zip`")
                     with archive.open(member) as file:
                         yield name, text_of(name, file, limits.SOURCE_BYTES)
     except (BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError) as error:
@@ -78,12 +81,17 @@ def _main(archive: str, texts: dict[str, str]) -> str:
 def _as_imported(main: str, texts: dict[str, str]) -> dict[str, str]:
     """Those that `main` needs, each under the path at which an import looks for it."""
     files, unused = {main: texts[main]}, {name: text for name, text in texts.items() if name != main}
-    unread = [main]
+    unread, sought = [main], {main}
     while unread:
         importer = unread.pop()
         for uri in IMPORT.findall(files[importer]):
             path = posixpath.normpath(posixpath.join(posixpath.dirname(importer), uri))
-            if path not in files and (name := path if path in unused else _closest(path, list(unused))):
+            if path in sought:
+                continue
+            sought.add(path)
+            if len(sought) > 2 * limits.SOURCE_FILES:
+                raise Invalid(TOO_MUCH)
+            if name := path if path in unused else _closest(path, list(unused)):
                 files[path] = unused.pop(name)
                 unread.append(path)
     return files
