@@ -41,11 +41,18 @@ class IntegerIn(In):
     """Writes plain integers straight into the statement. Preparing each as a parameter costs more than the query."""
 
     def get_prep_lookup(self) -> Any:
-        self.plain = isinstance(self.rhs, list | tuple | set) and set(map(type, self.rhs)) == {int}
-        return list(self.rhs) if self.plain else super().get_prep_lookup()
+        self.plain = _are_integers(self.rhs)
+        prepared = list(self.rhs) if self.plain else super().get_prep_lookup()
+        # Those that a form gives as text too, since SQLite refuses a huge one as a parameter.
+        self.plain = self.plain or _are_integers(prepared)
+        return prepared
 
     def process_rhs(self, compiler: Any, connection: Any) -> Any:
         return (f"({','.join(map(str, self.rhs))})", ()) if self.plain else super().process_rhs(compiler, connection)
+
+
+def _are_integers(values: Any) -> bool:
+    return isinstance(values, list | tuple | set) and set(map(type, values)) == {int}
 
 
 @models.ForeignKey.register_lookup

@@ -10,6 +10,7 @@ from django.http import HttpRequest
 from django_q import admin as queue_admin
 
 from sites.admin import OwnsRows, ReadOnly, SiteAdmin, StorageAdmin
+from sites.forms import JSONField
 from sites.leases import wake_all
 from sites.models import Site, Storage
 from sites.pools.models import NodeClass, Pilot, Pool
@@ -59,7 +60,7 @@ class TimeField(forms.Field):
 AMOUNTS: Any = {
     models.BigIntegerField: {"form_class": SizeField, "widget": forms.TextInput({"placeholder": "250GB"})},
     models.DurationField: {"form_class": TimeField, "widget": forms.TextInput({"placeholder": "4h"})},
-    models.JSONField: {"widget": forms.TextInput({"class": "vTextField"})},
+    models.JSONField: {"form_class": JSONField, "widget": forms.TextInput({"class": "vTextField"})},
 }
 
 
@@ -89,7 +90,7 @@ admin.site.register(Storage, StorageAdmin, formfield_overrides=SIZES)
 @admin.register(Site)
 class SiteWithRulesAdmin(SiteAdmin):
     form = SiteForm
-    formfield_overrides = SIZES
+    formfield_overrides = SIZES | {models.JSONField: {"form_class": JSONField}}
     fieldsets = [*SiteAdmin.fieldsets, ("Rules", {"fields": ["default_rules"]})]
 
     def save_model(self, request: HttpRequest, obj: Site, form: forms.ModelForm, change: bool) -> None:

@@ -1,6 +1,6 @@
 """Hold a site, now or for a window, and release it."""
 
-from datetime import datetime
+from datetime import MAXYEAR, datetime
 from typing import Any
 
 from django.db import transaction
@@ -19,6 +19,8 @@ def place(
 ) -> Hold:
     """Without a start it begins now, and without an end it lasts until it is released."""
     require(user, Right.OPERATE)
+    if any(moment and moment.year == MAXYEAR for moment in (starts_at, ends_at)):
+        raise Invalid("that is too far ahead; a hold without an end lasts until it is released")
     now = timezone.now()
     starts_at = max(starts_at or now, now)
     if ends_at and ends_at <= starts_at:

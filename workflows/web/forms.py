@@ -1,6 +1,7 @@
 """What the pages ask. The values are checked again by workflows.actions, as the API's are."""
 
 from collections.abc import Mapping
+from datetime import MAXYEAR, MINYEAR, datetime
 from typing import Any
 
 from django import forms
@@ -46,6 +47,11 @@ class Confirmation(Form):
     asked_at = forms.DateTimeField(widget=forms.HiddenInput)
     last_job = forms.IntegerField(min_value=0, max_value=MAX_BIG_INT, widget=forms.HiddenInput)
     key = forms.CharField(max_length=64, widget=forms.HiddenInput)
+
+    def clean_asked_at(self) -> datetime:
+        if (moment := self.cleaned_data["asked_at"]).year in (MINYEAR, MAXYEAR):
+            raise forms.ValidationError("Enter a valid date/time.")
+        return moment
 
 
 class NewArguments(Confirmation):

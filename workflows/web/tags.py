@@ -1,7 +1,7 @@
 """Filters and tags that every template has."""
 
 import shlex
-from datetime import datetime, timedelta
+from datetime import MAXYEAR, MINYEAR, datetime, timedelta
 from typing import Any
 from urllib.parse import urlencode
 
@@ -70,7 +70,7 @@ def duration(value: float | timedelta | None, parts: int = 2) -> str:
 
 @register.filter
 def moment(value: datetime | None) -> str:
-    return _time(value, f"{timezone.localtime(value):%Y-%m-%d %H:%M:%S}") if value else ""
+    return _time(value, f"{_local(value):%Y-%m-%d %H:%M:%S}") if value else ""
 
 
 @register.filter
@@ -83,8 +83,13 @@ def relative(value: datetime | None) -> str:
     return _time(value, f"in {span}" if seconds > 0 else "just now" if seconds > -10 else f"{span} ago")
 
 
+def _local(value: datetime) -> datetime:
+    """People write the first or the last day for "no limit", and another zone has no room for it."""
+    return value if value.year in (MINYEAR, MAXYEAR) else timezone.localtime(value)
+
+
 def _time(value: datetime, text: str) -> SafeString:
-    title = f"{timezone.localtime(value):%a %Y-%m-%d %H:%M:%S %Z}"
+    title = f"{_local(value):%a %Y-%m-%d %H:%M:%S %Z}"
     return format_html('<time datetime="{}" title="{}">{}</time>', value.isoformat(timespec="seconds"), title, text)
 
 

@@ -1,5 +1,5 @@
 from django.urls import include, path, register_converter
-from django.urls.converters import StringConverter
+from django.urls.converters import IntConverter, StringConverter
 
 from workflows.web.views import (
     acting,
@@ -30,7 +30,13 @@ class Stream(StringConverter):
     regex = "stdout|stderr"
 
 
+class Id(IntConverter):
+    # SQLite refuses to compare a key with a longer number.
+    regex = "[0-9]{1,18}"
+
+
 register_converter(Stream, "stream")
+register_converter(Id, "id")
 
 of_a_workflow = [
     path("", workflow.summary, name="workflow"),
@@ -51,19 +57,19 @@ of_a_workflow = [
     path("share/", controls.share, name="share"),
     path("rules/", controls.list_rules, name="rules"),
     path("rules/add/", controls.add_rule, name="add-rule"),
-    path("rules/<int:rule_id>/remove/", controls.remove_rule, name="remove-rule"),
+    path("rules/<id:rule_id>/remove/", controls.remove_rule, name="remove-rule"),
 ]
 
 urlpatterns = [
     path("", overview.overview, name="overview"),
-    path("workflows/<int:workflow_id>/", include(of_a_workflow)),
+    path("workflows/<id:workflow_id>/", include(of_a_workflow)),
     path("", include("workflows.web.pipelines.urls")),
     path("", include("workflows.web.wdl.urls")),
     path("jobs/", jobs.of_everyone, name="jobs"),
-    path("jobs/<int:job_id>/", job.job_page, name="job"),
-    path("attempts/<int:attempt_id>/", job.attempt_page, name="attempt"),
-    path("attempts/<int:attempt_id>/<stream:stream>/", logs.tail, name="log"),
-    path("attempts/<int:attempt_id>/<stream:stream>.txt", logs.download, name="download-log"),
+    path("jobs/<id:job_id>/", job.job_page, name="job"),
+    path("attempts/<id:attempt_id>/", job.attempt_page, name="attempt"),
+    path("attempts/<id:attempt_id>/<stream:stream>/", logs.tail, name="log"),
+    path("attempts/<id:attempt_id>/<stream:stream>.txt", logs.download, name="download-log"),
     path("transfers/", transfers.listing, name="transfers"),
     path("transfers.csv", transfers.as_csv, name="transfers-csv"),
     path("transfers/rate.json", transfers.rate, name="transfer-rate"),
@@ -73,31 +79,31 @@ urlpatterns = [
     path("tape/", tape.queue, name="tape"),
     path("tape.csv", tape.as_csv, name="tape-csv"),
     path("catalog/", catalog.browse, name="catalog"),
-    path("catalog/folders/<int:container_id>/", catalog.browse, name="catalog-folder"),
+    path("catalog/folders/<id:container_id>/", catalog.browse, name="catalog-folder"),
     path("catalog/search/", catalog.search, name="catalog-search"),
     path("catalog/search.csv", catalog.as_csv, name="catalog-csv"),
-    path("catalog/datasets/<int:dataset_id>/", dataset.show, name="dataset"),
-    path("catalog/datasets/<int:dataset_id>/rescan/", dataset.rescan, name="rescan-dataset"),
+    path("catalog/datasets/<id:dataset_id>/", dataset.show, name="dataset"),
+    path("catalog/datasets/<id:dataset_id>/rescan/", dataset.rescan, name="rescan-dataset"),
     path("submit/", submit.upload, name="submit"),
-    path("submit/<int:workflow_id>/", submit.preview, name="draft"),
-    path("submit/<int:workflow_id>/discard/", submit.discard, name="discard-draft"),
+    path("submit/<id:workflow_id>/", submit.preview, name="draft"),
+    path("submit/<id:workflow_id>/discard/", submit.discard, name="discard-draft"),
     path("trends/", trends.of_everything, name="trends"),
     path("trends/plots.json", trends.figures, name="plots"),
     path("sites/", system.sites, name="sites"),
-    path("sites/<int:site_id>/hold/", system.hold_site, name="hold-site"),
-    path("holds/<int:hold_id>/release/", system.release_hold, name="release-hold"),
+    path("sites/<id:site_id>/hold/", system.hold_site, name="hold-site"),
+    path("holds/<id:hold_id>/release/", system.release_hold, name="release-hold"),
     path("pools/", pools.listing, name="pools"),
-    path("pools/<int:pool_id>/", pools.show, name="pool"),
-    path("pools/<int:pool_id>/plots.json", pools.figures, name="pool-figures"),
+    path("pools/<id:pool_id>/", pools.show, name="pool"),
+    path("pools/<id:pool_id>/plots.json", pools.figures, name="pool-figures"),
     path("logins/", logins.own, name="logins"),
     path("logins/health/", logins.of_everyone, name="login-health"),
     path("logins/add/", logins.add, name="add-login"),
-    path("logins/<int:login_id>/", logins.change, name="change-login"),
-    path("logins/<int:login_id>/test/", logins.test, name="test-login"),
-    path("logins/<int:login_id>/remove/", logins.remove, name="remove-login"),
+    path("logins/<id:login_id>/", logins.change, name="change-login"),
+    path("logins/<id:login_id>/test/", logins.test, name="test-login"),
+    path("logins/<id:login_id>/remove/", logins.remove, name="remove-login"),
     path("storage/add/", storages.add, name="add-storage"),
-    path("storage/<int:storage_id>/", storages.change, name="change-storage"),
-    path("storage/<int:storage_id>/remove/", storages.remove, name="remove-storage"),
+    path("storage/<id:storage_id>/", storages.change, name="change-storage"),
+    path("storage/<id:storage_id>/remove/", storages.remove, name="remove-storage"),
     path("globus/link/", globus.link, name="link-globus"),
     path("globus/code/", globus.paste_code, name="globus-code"),
     path("globus/callback/", globus.callback, name="globus-callback"),

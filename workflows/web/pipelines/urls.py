@@ -24,6 +24,6 @@ of_a_task = [
 urlpatterns = [
     path("tasks/", tasks.listing, name="tasks"),
     path("tasks/upload/", uploading.upload, name="upload-task"),
-    path("tasks/<int:task_id>/", include(of_a_task)),
-    path("streams/<int:stream_id>/", stream.show, name="stream"),
+    path("tasks/<id:task_id>/", include(of_a_task)),
+    path("streams/<id:stream_id>/", stream.show, name="stream"),
 ]

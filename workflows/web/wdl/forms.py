@@ -2,6 +2,7 @@ from typing import Any
 
 from django import forms
 
+from sites.forms import JSONField
 from workflows.formats.values import MAX_NAME, MAX_PATH
 from workflows.wdl import limits
 from workflows.wdl.actions import Sources
@@ -30,7 +31,7 @@ class WdlUpload(Form):
 
 class NewRun(Form):
     # The browser keeps the files between the two steps, so there is no draft to discard.
-    sources = forms.JSONField(widget=forms.HiddenInput)
+    sources = JSONField(widget=forms.HiddenInput)
     key = line("", widget=forms.HiddenInput)
     inputs_name = line("", MAX_PATH, widget=forms.HiddenInput)
     inputs = line(

@@ -13,10 +13,10 @@ of_a_workflow = [
 ]
 
 urlpatterns = [
-    path("workflows/<int:workflow_id>/", include(of_a_workflow)),
-    path("attempts/<int:attempt_id>/files/", call_files.listing, name="call-files"),
-    path("attempts/<int:attempt_id>/files/<str:name>/", call_files.show, name="call-file"),
-    path("attempts/<int:attempt_id>/files/<str:name>/download", call_files.download, name="download-call-file"),
+    path("workflows/<id:workflow_id>/", include(of_a_workflow)),
+    path("attempts/<id:attempt_id>/files/", call_files.listing, name="call-files"),
+    path("attempts/<id:attempt_id>/files/<str:name>/", call_files.show, name="call-file"),
+    path("attempts/<id:attempt_id>/files/<str:name>/download", call_files.download, name="download-call-file"),
     path("submit/wdl/", submit.upload, name="submit-wdl"),
     path("submit/wdl/add/", submit.add, name="add-wdl"),
 ]
