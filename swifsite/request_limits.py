@@ -1,11 +1,14 @@
 """How large a request may be. It is refused by what its headers say, before its body is read."""
 
+import re
 from collections.abc import Callable
 from io import BytesIO
 from typing import Any
 
 from django.conf import settings
 from django.core.exceptions import BadRequest, DisallowedHost, RequestDataTooBig, TooManyFieldsSent, TooManyFilesSent
+from django.core.signals import request_started
+from django.dispatch import receiver
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.shortcuts import render
 
@@ -49,6 +52,13 @@ class SizeMiddleware:
         return _refuse(
             request, f"the request is larger than {sizes.rounded(limit)}{who and f', which is the limit {who}'}", 413
         )
+
+
+@receiver(request_started)
+def read_as_utf_8(environ: dict[str, Any], **signal: Any) -> None:
+    """Before any middleware, Django takes up whatever codec the Content-Type names, even one that unpacks."""
+    if "CONTENT_TYPE" in environ:
+        environ["CONTENT_TYPE"] = re.sub(r"(?i);\s*+charset[^;]*", "", environ["CONTENT_TYPE"])
 
 
 def bad_request(request: HttpRequest, exception: Exception) -> HttpResponse:

@@ -1,5 +1,6 @@
 """Damaged input gives a result or the parser's own error, on one line, and soon."""
 
+import re
 import time
 
 import pytest
@@ -7,7 +8,7 @@ from hypothesis import given
 
 from swifsite.client import ClientError
 from tests.fuzz import damage
-from tests.fuzz.parsers import PARSERS
+from tests.fuzz.parsers import PARSERS, Parser
 from tests.fuzz.trials import examples
 
 pytestmark = pytest.mark.once
@@ -51,8 +52,19 @@ def test_damaged_examples(name, count, findings):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", PARSERS)
 def test_work_grows_no_faster_than_the_input(name, findings):
+    pump(name, PARSERS[name], findings)
+    findings.check()
+
+
+@pytest.mark.slow
+def test_a_pattern_that_backtracks_would_be_found(findings):
+    pump("amount", Parser(re.compile(r"\d+\s*[a-z]*\s*").fullmatch, (), ["1 h"]), findings)
+    with pytest.raises(AssertionError, match="repeats take"):
+        findings.check()
+
+
+def pump(name, parser, findings):
     """Four times the input must not cost eight times the work again and again, until that is half a second."""
-    parser = PARSERS[name]
     for before, piece, after in damage.pumps(parser.samples):
         with findings.trying(name, before[-30:], piece, after[:30]):
             last = 0
@@ -65,4 +77,3 @@ def test_work_grows_no_faster_than_the_input(name, findings):
                 last = seconds
         if len(findings.found) > 3 or any(kind == "Hang" for kind, *_ in findings.found):
             break
-    findings.check()

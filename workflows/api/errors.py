@@ -21,9 +21,8 @@ MAX_MESSAGE = 10_000
 
 class JSONParser(parsers.JSONParser):
     def parse(self, stream: IO[Any], media_type: str | None = None, parser_context: Any = None) -> Any:
-        # JSON is UTF-8, whatever the header says. Python has codecs by many names that are no encodings of text.
         try:
-            data = super().parse(stream, media_type, {"encoding": "utf-8"})
+            data = super().parse(stream, media_type, parser_context)
         except RecursionError:
             raise exceptions.ParseError(TOO_DEEP) from None
         _check_keys_and_depth(data)

@@ -1,8 +1,9 @@
 from collections.abc import Callable
 from typing import Any
-from urllib.parse import unquote
+from urllib.parse import unquote, urlsplit
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
+from django.core.exceptions import BadRequest
 from django.http import HttpResponse
 from django.urls import reverse
 from django.utils import timezone
@@ -19,6 +20,10 @@ class PageMiddleware:
     def __call__(self, request: Any) -> HttpResponse:
         if request.path.startswith("/api/"):
             return self.get_response(request)
+        try:
+            urlsplit(request.htmx.current_url or "")
+        except ValueError:
+            raise BadRequest("HX-Current-URL is not an address") from None
         with timezone.override(_zone(request.COOKIES.get("zone", "UTC"))):
             response = self.get_response(request)
         if request.htmx and response.status_code == 302:

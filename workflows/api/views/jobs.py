@@ -17,8 +17,7 @@ from workflows import logs
 from workflows.actions import adding, lifecycle
 from workflows.api import filters, job_rows, requests, responses, wdl
 from workflows.api.views import REPEATABLE, ById, OfOneWorkflow, carry_out, checked, once
-from workflows.errors import Invalid, NotFound
-from workflows.formats import jsub
+from workflows.errors import NotFound
 from workflows.formats.spec import JobReader
 from workflows.models import Attempt, Dependency, Event, Job, SiteJob
 from workflows.permissions import Right
@@ -85,8 +84,6 @@ class JobViewSet(OfOneWorkflow):
     @action(["post"], detail=False, url_path="jsub")
     def add_jsub(self, request: Request) -> Response:
         query = checked(requests.JsubQuery, request.query_params).validated_data
-        if int(request.META.get("CONTENT_LENGTH") or 0) > jsub.MAX_BYTES:
-            raise Invalid(f"the file is larger than {jsub.MAX_BYTES / 10**6:g} MB")
         content = request.stream.read() if request.stream else b""
 
         def add() -> dict[str, Any]:

@@ -183,7 +183,7 @@ def ask(
 def way_back(request: Any, home: str) -> str:
     """The page on which a button was pressed, if htmx has told us."""
     back = urlsplit(request.htmx.current_url or "")._replace(scheme="", netloc="", fragment="").geturl()
-    return back if url_has_allowed_host_and_scheme(back, None) else home
+    return back if back.startswith("/") and url_has_allowed_host_and_scheme(back, None) else home
 
 
 def posted(request: Any) -> Any:
