@@ -5,14 +5,12 @@ import json
 import os
 import shlex
 import time
-from collections import Counter, defaultdict
 from contextlib import redirect_stderr, redirect_stdout
 from copy import copy
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
 
-from django.db.models import Count
 from django.test import Client
 from django.utils import timezone
 
@@ -23,15 +21,10 @@ from swifsite.accounts.models import Token, User
 from swifsite.client import pipeline, swif2
 from swifsite.control import tasks
 from tests.disk import bytes_under, leftovers
-from transfers.models import Task, Transfer
-from workflows.models import Attempt, Barrier, Event, Job, Summary, Tally
-from workflows.models.choices import LIVE_ATTEMPT
-from workflows.pipelines import tree
-from workflows.pipelines.models import Stream
-from workflows.pipelines.rules import Standing
-from workflows.pipelines.statuses import HELD
-from workflows.problems import unresolved
-from workflows.tallies import progress_of
+from transfers.models import Task
+from workflows.audit import running
+from workflows.audit.findings import Kind
+from workflows.models import Attempt, Job
 from workflows.waits import Waits
 
 
@@ -203,80 +196,6 @@ def change(row, **values):
 
 
 def check_books():
-    """Everything that is stored twice agrees, and every recorded move was legal."""
-    rows = Counter()
-    for job in Job.objects.filter(workflow__listed=True).select_related("latest_attempt"):
-        attempt = job.latest_attempt
-        latest = (attempt.state, attempt.batch_state, attempt.problem) if attempt else ("", "", "")
-        assert (job.progress, job.problem) == progress_of(job.state, *latest)
-        rows[job.workflow_id, job.progress, job.phase, job.problem, job.site_id] += 1
-    tallies = Tally.objects.filter(workflow__listed=True)
-    keys = ("workflow_id", "progress", "phase", "problem", "site_id")
-    assert {tuple(key): count for count, *key in tallies.values_list("count", *keys)} == rows
-    for summary in Summary.objects.filter(workflow__listed=True):
-        assert summary.jobs == Job.objects.filter(workflow_id=summary.workflow_id).count()
-        assert summary.attempts == Attempt.objects.filter(workflow_id=summary.workflow_id).count()
-    for barrier in Barrier.objects.filter(kind="jobs", workflow__listed=True):
-        members = Job.objects.filter(workflow_id=barrier.workflow_id, name=barrier.subject)
-        assert barrier.outstanding == members.exclude(state="done").count()
-    unmet = Job.objects.filter(workflow__listed=True, dependencies__satisfied=False).annotate(
-        edges=Count("dependencies")
-    )
-    plain = Job.objects.filter(workflow__listed=True, workflow__kind="")
-    assert {job.id: job.edges for job in unmet} == dict(plain.exclude(unmet=0).values_list("id", "unmet"))
-    for workflow_id in Summary.objects.filter(workflow__listed=True).values_list("workflow_id", flat=True):
-        failed = Job.objects.filter(workflow_id=workflow_id, progress="problem")
-        assert {*unresolved(workflow_id).values_list("id")} == {*failed.values_list("latest_attempt_id")}
-    _check_streams()
-    live = Attempt.objects.filter(state__in=LIVE_ATTEMPT).values("id")
-    assert not Transfer.objects.filter(direction="input", takes_room=True).exclude(attempt_id__in=live).exists()
-    _check_history()
-
-
-def _check_streams():
-    """What a stream knows of those below it is the sum of theirs, and the engine has just what has been admitted."""
-    below = defaultdict(Counter)
-    for stream in Stream.objects.filter(workflow__listed=True, latest=True).select_related("workflow").order_by("-id"):
-        assert stream.below == below[stream.id]
-        instances = list(stream.instances.select_related("job"))
-        statuses = {each.process_id: each.status for each in instances}
-        standing = Standing(tree.of(stream.workflow).tasks[stream.task_id], statuses, stream.below)
-        below[stream.parent_id] += standing.counts()
-        assert standing.status(stream.status) == stream.status
-        standing.decide()
-        assert stream.due or standing.statuses == statuses
-        for each in instances:
-            assert each.execution == each.job.execution
-            assert each.job.state != "pending" or bool(each.job.unmet) == (each.status in HELD)
-
-
-# From the manual, not from the engine's own table.
-LEGAL = {
-    "job": {
-        "pending": "attempting done abandoned",
-        "attempting": "pending done abandoned",
-        "done": "pending",
-        "abandoned": "pending",
-    },
-    "attempt": {
-        "": "preparing",
-        "preparing": "ready problem",
-        "ready": "dispatched preparing problem",
-        "dispatched": "reaping problem",
-        "reaping": "done problem",
-        "problem": "preparing reaping",
-    },
-}
-
-
-def _check_history():
-    last = {}
-    for event in Event.objects.filter(workflow__listed=True).exclude(new_state="").order_by("id"):
-        key = (event.subject, event.attempt_id or event.job_id)
-        assert event.old_state == last.get(key, "pending" if event.subject == "job" else "")
-        assert event.new_state in LEGAL[event.subject][event.old_state].split()
-        last[key] = event.new_state
-    for job_id, state in Job.objects.filter(workflow__listed=True).values_list("id", "state"):
-        assert last.get(("job", job_id), "pending") == state
-    for attempt_id, state in Attempt.objects.filter(workflow__listed=True).values_list("id", "state"):
-        assert last["attempt", attempt_id] == state
+    """Everything that is stored twice agrees, every recorded move was legal, and nothing is stuck."""
+    # A test may lower a quota.
+    assert [finding for finding in running.of_database() if finding.kind != Kind.OVER_QUOTA] == []

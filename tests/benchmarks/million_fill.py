@@ -66,7 +66,8 @@ def fill(name, *, done=0, problems=0, pending=0, site="", phases=1, bare=False):
                 rows.add_attempts(numbers, bare)
     counted = workflow.jobs.values("progress", "phase", "problem", "site_id").annotate(count=Count("id"))
     Tally.objects.bulk_create(Tally(workflow=workflow, **row) for row in counted)
-    Summary.objects.filter(workflow=workflow).update(jobs=total, attempts=ended)
+    moved = dict.fromkeys(["input_bytes", "output_bytes"], 0 if bare else done * 10**6)
+    Summary.objects.filter(workflow=workflow).update(jobs=total, attempts=ended, **moved)
     return workflow
 
 

@@ -12,6 +12,7 @@ from django.core.management import CommandError, call_command
 from django.db import connection, transaction
 from django.db.models import F
 from django.test.utils import CaptureQueriesContext
+from django.utils import timezone
 
 from sites.batch import Handle
 from sites.models import Lease, Storage
@@ -25,6 +26,7 @@ from workflows import states
 from workflows.audit import leftovers, running
 from workflows.models import Attempt, Barrier, Dependency, Event, Job, Rollback, Summary, Tally, Workflow
 from workflows.pipelines.models import Instance, Stream
+from workflows.trends import forgetting
 from workflows.wdl.models import Call, Run, Scope
 
 
@@ -132,6 +134,7 @@ def test_it_finds_what_is_wrong_in_the_database(busy):
         (setting(Summary.objects.all(), attempts=3), "wrong-count", "counts 3 attempts, and there are 4"),
         (setting(Summary.objects.all(), output_bytes=0), "wrong-count", "counts 0 output bytes, and there are 5"),
         (setting(job("failed"), attempt_count=1), "wrong-count", "counts 1 attempts"),
+        (setting(first, resolution=""), "wrong-count", "among the open problems"),
         (setting(job("waiting"), unmet=2), "wrong-count", "counts 2 unmet dependencies, and has 1"),
         (setting(barrier, outstanding=2), "wrong-count", "running with 2 of 1 left"),
         (setting(inputs, takes_room=True), "wrong-count", "though the attempt has ended"),
@@ -305,10 +308,14 @@ def test_what_has_mended_by_the_second_look_is_no_finding(busy, monkeypatch):
     assert audit() == (0, [])
 
 
-def test_an_output_that_was_replaced_or_rolled_back_is_no_finding(swif):
+def test_replaced_outputs_pruned_history_and_rollbacks_are_no_findings(swif, settings):
     swif.add("first", "-output out result", "echo first > out")
     swif.add("second", "-antecedent first -output out result", "echo the second > out")
     swif.run()
+    settings.SWIF_PRUNE_DAYS = 1
+    forgetting.prune_history(timezone.now() + timedelta(days=2), {})
+    settings.SWIF_PRUNE_DAYS = 0
+    assert not Event.objects.filter(new_state="ready").exists()
     assert audit("--checksums") == (0, [])
     swif("pause w")
     swif("rollback w first")

@@ -32,6 +32,9 @@ look_into() {
     [[ ! -d $2 ]] || there=yes
     [[ ! -f $2/.swif/start ]] || read -rn 80 start <"$2/.swif/start"
     [[ ! -f $2/.swif/end ]] || read -rn 80 end <"$2/.swif/end"
+    # A job can write anything there.
+    [[ $start == batch_id=* ]] || start=
+    [[ $end == batch_id=* ]] || end=
     [[ ! -f $2/.swif/direct.lock ]] || flock -sn 9 9<"$2/.swif/direct.lock" || locked=yes
     reply "$1" "$there" "${start#batch_id=}" "${end#batch_id=}" "$locked"
 }

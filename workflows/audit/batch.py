@@ -54,7 +54,6 @@ def _of_records(login: Login, ids: Sequence[int]) -> Iterator[Finding]:
         login, [call("look_into", it.id, it.directory) for it in attempts.values()]
     ):
         attempt = attempts[int(id)]
-        # A record is written in place, so it may be empty for a moment.
         if start and end and start != end:
             yield Finding(Kind.RAN_TWICE, f"{attempt} was started by batch job {start!r}, and ended by {end!r}")
         if attempt.may_be_running:

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from django.conf import settings
 from django.db.models import Count, Q, QuerySet, Sum
 
 from sites.database import chunks, id_chunks
@@ -18,7 +19,7 @@ J, A = JobState, AttemptState
 
 OF_JOB = ("id", "name", "state", "outcome", "progress", "problem", "unmet", "attempt_count", "latest_attempt_id")
 OF_ATTEMPT = (
-    *("id", "job_id", "execution", "state", "batch_state", "problem", "resolution"),
+    *("id", "job_id", "execution", "state", "batch_state", "problem", "cause", "resolution"),
     *("may_be_running", "cancel_requested", "cleanup_due", "cleaned"),
 )
 OF_EVENT = ("job_id", "attempt_id", "old_state", "new_state")
@@ -108,6 +109,8 @@ def _of_attempt(job: Any, attempt: Any, is_latest: bool) -> Iterator[Finding]:
         yield Finding(Kind.ORPHAN_JOB, "is no longer wanted, and is not being cancelled")
     if attempt.state == A.DISPATCHED and not attempt.may_be_running:
         yield Finding(Kind.STUCK, "is dispatched, and is not being polled for")
+    if bool(attempt.cause and not attempt.resolution) != (current and attempt.state == A.PROBLEM):
+        yield Finding(Kind.WRONG_COUNT, "is counted among the open problems by mistake, or is missing from them")
     if current and swept:
         yield Finding(Kind.LOST_OUTPUT, "is not finished, though its directory is given up for removal")
     if job.state in FINISHED_JOB and not swept:
@@ -116,6 +119,9 @@ def _of_attempt(job: Any, attempt: Any, is_latest: bool) -> Iterator[Finding]:
 
 def _has_whole_history(workflow: Workflow) -> bool:
     """Pruning takes the loops' routine steps, the oldest first, and the start of an attempt is one."""
+    if settings.SWIF_PRUNE_DAYS:
+        return False
+    # It may have been on at one time.
     first = Attempt.objects.filter(workflow=workflow).order_by("id").values_list("id", "job_id").first()
     return not first or Event.objects.filter(job_id=first[1], attempt_id=first[0], old_state="", reason="").exists()
 

@@ -18,6 +18,8 @@ M = TypeVar("M", bound=Model)
 
 
 def check() -> Iterator[Finding]:
+    if not (Transfer.objects.exists() or Copy.objects.exists()):
+        return
     attempt = Attempt.objects.filter(id=OuterRef("attempt_id"))
     counted = Transfer.objects.filter(takes_room=True)
     inputs = counted.filter(~Exists(attempt.filter(state__in=LIVE_ATTEMPT)), direction=Direction.INPUT)
