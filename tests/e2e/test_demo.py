@@ -27,6 +27,7 @@ def test_the_demo_is_finished_from_a_browser_and_works_a_second_time(server, pag
         page.get_by_role("button", name=f"{button} 1 job").click()
         expect(page.get_by_role("heading", name=f"{name} finished")).to_be_visible(timeout=60_000)
         assert "in 6 runs, mass 135.0 MeV" in (tmp_path / f"home/demo/{name}/results/pion.txt").read_text()
+        server.output("swifsite", "audit --checksums")
         page.goto("about:blank")
         server.stop()
         assert server.process.returncode == 0

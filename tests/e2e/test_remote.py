@@ -86,6 +86,7 @@ class Lab:
         [summary] = json.loads(self.server.swif2("status w -display json"))
         assert summary["succeeded"] == summary["attempts"] == summary["jobs"]
         eventually(lambda: leftovers(self.root) + leftovers(self.server.directory / "home/local") == [])
+        self.server.output("swifsite", "audit --checksums")
 
     def expected(self, content):
         return md5(f"{self.user}\n".encode() + content)

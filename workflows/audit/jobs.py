@@ -23,7 +23,7 @@ OF_ATTEMPT = (
     *("may_be_running", "cancel_requested", "cleanup_due", "cleaned"),
 )
 OF_EVENT = ("job_id", "attempt_id", "old_state", "new_state")
-MOVES = {"job": states.JOB_MOVES, "attempt": states.ATTEMPT_MOVES | {"": {A.PREPARING}}}
+MOVES: dict[str, dict[str, set[str]]] = {"job": states.JOB_MOVES, "attempt": states.ATTEMPT_MOVES | {"": {A.PREPARING}}}
 
 
 def check(workflow: Workflow) -> Iterator[Finding]:
