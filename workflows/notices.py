@@ -13,8 +13,8 @@ from sites.leases import wake
 from sites.models import Login, Loop
 from transfers.models import GlobusAccount
 from workflows import problems, summaries
+from workflows.diagnosis import diagnose
 from workflows.models import Notice, Occasion, Progress, Webhook, Workflow
-from workflows.waits import Waits
 
 # For each workflow, occasion and recipient, so that a thousand causes are not a thousand messages.
 MOST_PER_DAY = 25
@@ -63,7 +63,7 @@ def of_finish(workflow: Workflow) -> None:
 
 def of_stall(workflow: Workflow) -> None:
     def write() -> Message:
-        reasons = [f"  {each.jobs}: {each.reason}" for each in Waits(workflow).diagnose()[:20]]
+        reasons = [f"  {each.jobs}: {each.reason}" for each in diagnose(workflow)[:20]]
         return f"{workflow} is stalled", [
             *(f"Nothing more can happen in {_title(workflow)} without a person.", "", _counts(workflow), ""),
             *("Jobs that wait, and why:", *reasons, ""),

@@ -11,7 +11,7 @@ from tests.benchmarks import million_routes
 from tests.benchmarks.million_fill import fill
 from tests.harness import check_books
 from tests.pages import address, browser, links, listed, text
-from workflows import problems, tagging, waits
+from workflows import diagnosis, problems, tagging
 from workflows.api.responses import JobSerializer
 from workflows.models import Attempt, Job
 from workflows.web import job_lists, views
@@ -28,7 +28,7 @@ def make_it_large(monkeypatch):
         *((job_lists, name, 8) for name in ("FEW", "MOST_SORTED", "MANY_JOBS")),
         *((module, "RARE", 3) for module in (tagging, problems)),
         (problems, "SAMPLED", 4),
-        (waits, "PROBLEMS_READ", 4),
+        (diagnosis, "PROBLEMS_READ", 4),
         (workflow_views, "MANY_JOBS", 8),
     ]:
         monkeypatch.setattr(module, name, value)

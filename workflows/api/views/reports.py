@@ -16,6 +16,7 @@ from transfers.models import Transfer
 from workflows import outlook, plugins, problems, storage, usage, waits
 from workflows.api import responses
 from workflows.api.views import OneWorkflow
+from workflows.diagnosis import diagnose
 from workflows.formats import export
 from workflows.models import Job, Workflow
 from workflows.models.choices import UNFINISHED
@@ -36,7 +37,7 @@ def report(
 
 
 class Reports(OneWorkflow):
-    diagnosis = report("diagnosis", responses.Reason, lambda each: waits.Waits(each).diagnose(), "Why its jobs wait")
+    diagnosis = report("diagnosis", responses.Reason, diagnose, "Why its jobs wait")
     problems = report("problems", responses.Cause, problems.groups, "Its problems, grouped by cause")
     usage = report("usage", responses.Usage, usage.by_kind, "Memory and time asked for, against those used")
     storage = report("storage", responses.Held, storage.by_site, "What it keeps at each site")

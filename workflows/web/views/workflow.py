@@ -6,11 +6,11 @@ from django.http import HttpResponse
 
 from workflows import breakdowns, graph, tagging
 from workflows.breakdowns import MANY_JOBS
+from workflows.diagnosis import diagnose
 from workflows.models import Workflow
 from workflows.permissions import Right, may
 from workflows.pipelines import tree
 from workflows.pipelines.models import KIND
-from workflows.waits import Waits
 from workflows.wdl.models import KIND as WDL
 from workflows.web import drawing
 from workflows.web.pipelines import processes
@@ -32,7 +32,7 @@ def summary(request: Any, workflow_id: int) -> HttpResponse:
         "large": workflow.summary.jobs > MANY_JOBS,
     }
     if may(request.user, Right.SEE_DETAILS, workflow):
-        reasons = Waits(workflow).diagnose()
+        reasons = diagnose(workflow)
         context |= {"reasons": reasons[:REASONS_SHOWN], "more_reasons": len(reasons[REASONS_SHOWN:])}
         context |= {} if context["large"] or workflow.kind == WDL else _tags(request, workflow, PARTS_SHOWN)
     if workflow.kind == WDL:
