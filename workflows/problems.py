@@ -18,7 +18,7 @@ MAX_GROUPS = 200
 FEW_NODES = 3
 # How many of the latest attempts show where the workflow's jobs usually run.
 BASELINE = 2000
-SAMPLED = 4000
+SAMPLED = 2000
 # Up to so many jobs are fetched by way of their cause. A commoner one is looked for on each problem in turn.
 RARE = 30_000
 

@@ -12,7 +12,7 @@ from django.db.models import F, Q, QuerySet, Sum
 from sites.database import all_ids, in_id_order
 from workflows.actions.jobs import APPLIES
 from workflows.breakdowns import MANY_JOBS
-from workflows.models import Attempt, Job, Tally
+from workflows.models import Attempt, Job, Progress, Tally
 from workflows.web.filters import JobStates
 
 FEW = 2000
@@ -69,9 +69,11 @@ class JobList:
             column = "id"
         if column == "site" and self.tallies.values("site_id").distinct().count() == 1:
             column = "id"
-        # Whatever index has those, it also has the ids.
+        # For these, an index alone tells which jobs match.
         in_index = self.narrowed.in_use.keys() <= {"state", "phase", "from_phase", "to_phase"}
-        if column == "id" and in_index and self.total * 3 < self.everything:
+        # That on progress has one state's jobs in order already.
+        one_state = self.narrowed.in_use.keys() == {"state"} and self.narrowed.in_use["state"] in Progress.values
+        if column == "id" and in_index and not one_state and self.total * 3 < self.everything:
             # As a sum, so that the database sorts the jobs that match, and does not walk past all the others.
             return self.rows.order_by((F("id") + 0).desc() if sign else (F("id") + 0).asc())
         if column != "id" and self.counted and self.total <= MOST_SORTED:
