@@ -1,5 +1,7 @@
 """What keeps a workflow of a million jobs quick, shown on a few."""
 
+import gc
+import weakref
 from collections import Counter
 
 import pytest
@@ -13,6 +15,7 @@ from tests.harness import check_books
 from tests.pages import address, browser, links, listed, text
 from workflows import diagnosis, problems, tagging
 from workflows.api.responses import JobSerializer
+from workflows.api.views.jobs import JobViewSet
 from workflows.models import Attempt, Job
 from workflows.web import job_lists, views
 from workflows.web.views import workflow as workflow_views
@@ -126,3 +129,16 @@ def test_every_route_that_the_benchmark_times_answers(swif, big, monkeypatch):
     make_it_large(monkeypatch)
     client, kinds = browser(swif), million_routes.of(big.id, big.jobs.earliest("id").id, 64, "farm")
     assert {client.get(route).status_code for routes in kinds.values() for route in routes} == {200}
+
+
+def test_a_page_of_jobs_is_freed_without_the_collector(swif, big, rf):
+    request = rf.get("/", {"workflow": big.id}, headers={"Authorization": f"Token {swif.server.token}"})
+    gc.disable()
+    try:
+        response = JobViewSet.as_view({"get": "list"})(request).render()
+        assert len(response.data["results"]) == 64
+        kept = weakref.ref(response)
+        del response
+        assert kept() is None
+    finally:
+        gc.enable()

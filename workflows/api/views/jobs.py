@@ -43,6 +43,17 @@ class JobViewSet(OfOneWorkflow):
     serializer_class = responses.JobSerializer
     filterset_class = filters.JobFilter
 
+    def dispatch(self, request: Any, *args: Any, **kwargs: Any) -> Any:
+        """DRF leaves a reply in two cycles. `status -jobs` fetches thousands of large ones, which would pile up."""
+
+        def let_go(rendered: Any) -> None:
+            rendered.renderer_context.pop("response", None)
+
+        response: Any = super().dispatch(request, *args, **kwargs)
+        del self.response
+        response.add_post_render_callback(let_go)
+        return response
+
     def list(self, request: Request) -> Response:
         jobs, parts = self.filter_queryset(Job.objects.all()), filters.JobFilter.parts(request.query_params)
         pages: Any = self.paginator
