@@ -24,7 +24,7 @@ def test_every_value_arrives_or_else_none(tmp_path):
 
     def everything(server):
         rows = json.loads(server.output("swifsite", "dumpdata --all"))
-        return {(row["model"], row["pk"]): row["fields"] for row in rows}
+        return {(row["model"], str(row["pk"])): row["fields"] for row in rows}
 
     def refusal():
         result = new.run("swifsite", "from-sqlite")

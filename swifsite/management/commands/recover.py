@@ -3,6 +3,7 @@ from argparse import ArgumentParser
 from typing import Any
 
 from django.core.management import BaseCommand, CommandError
+from django.db import connection
 from django.utils import timezone
 
 from swifsite import setup
@@ -20,6 +21,8 @@ class Command(BaseCommand):
         parser.add_argument("--go-on", action="store_true", help="pause only the workflows that are in doubt")
 
     def handle(self, *args: Any, go_on: bool, **options: Any) -> None:
+        if Workflow._meta.db_table not in connection.introspection.table_names():
+            raise CommandError("the database is empty; restore the backup into it first")
         setup.install()
         began = timezone.now()
         # The last heartbeats in the backup may be only seconds old.
