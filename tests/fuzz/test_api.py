@@ -70,8 +70,8 @@ class Api:
     def send(self, request, *about):
         """Whatever it does is taken back."""
         operation, body = request.operation, request.body
-        if request.media_type == JSON:
-            body = b"" if body is None else json.dumps(body)
+        if request.media_type == JSON and not isinstance(body, bytes):
+            body = b"" if body is None else json.dumps(body, default=repr)
         content = body if isinstance(body, bytes) else str(body).encode(errors="surrogatepass")
         url = f"{request.path}?{urlencode(request.query, doseq=True, errors='surrogatepass')}"
         with self.findings.trying(operation.label, *about or [request.query, request.body]), transaction.atomic():

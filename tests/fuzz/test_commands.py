@@ -25,7 +25,7 @@ from workflows.models import Webhook
 
 COUNTS = pytest.mark.parametrize("times", [1, pytest.param(30, marks=pytest.mark.slow)])
 # These act by themselves, on files or at another address, so their lines are only read.
-ONLY_READ = ("login", "logout")
+ONLY_READ = ("login", "logout", "cromwell-")
 LINES = {
     pipeline: [
         "--mode DEV createStream T(1.2) -S 7 -n 2 -D a=1,b=2",
@@ -113,7 +113,11 @@ def test_command_lines(program, times, findings, seal, tmp_path, monkeypatch):
         with suppress(ValueError):
             words = shlex.split(" ".join(words))
         with findings.trying(program.__name__, words), redirect_stdout(StringIO()), redirect_stderr(StringIO()) as said:
-            if words and (command := commands.get(words[0])) and (command.offline or command.name in ONLY_READ):
+            if (
+                words
+                and (command := commands.get(words[0]))
+                and (command.offline or command.name.startswith(ONLY_READ))
+            ):
                 with suppress(ClientError):
                     command.parse(words[1:])
             else:
@@ -187,8 +191,8 @@ def test_wdl_and_its_inputs(swif, times, findings, seal):
 
     @examples(5 * times)
     @given(damage.damaged_text([source]), damage.damaged_text([inputs]), damage.damaged_json([inputs]))
-    def run(bad_source, *bad_inputs):
-        for pair in [(bad_source, inputs), *((source, each) for each in bad_inputs)]:
+    def run(bad_source, bad_text, bad_value):
+        for pair in [(bad_source, inputs), (source, bad_text), (source, bad_value)]:
             # The API lets neither through.
             if not re.search("[\0\ud800-\udfff]", "".join(pair)):
                 with findings.trying("WDL", pair[pair[0] == source]), suppress(Invalid):

@@ -82,11 +82,6 @@ class TaskViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, ById):
     queryset = LISTED
     filterset_class = TaskFilter
 
-    @property
-    def paginator(self) -> Any:
-        """Otherwise the description would promise a page of the tasks that were loaded."""
-        return super().paginator if self.action == "list" else None
-
     def get_serializer_class(self) -> type[bodies.TaskSerializer]:
         return bodies.TaskSerializer if self.action in ("list", "create") else bodies.TaskDetailSerializer
 
@@ -104,7 +99,8 @@ class TaskViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, ById):
     @extend_schema(
         request=XML,
         parameters=[bodies.LoadQuery, REPEATABLE],
-        responses={201: bodies.TaskSerializer(many=True)},
+        # Given the serializer, the description would promise a page.
+        responses={201: {"type": "array", "items": {"$ref": "#/components/schemas/Task"}}},
         summary="Load the tasks of an XML file, all or none",
     )
     def create(self, request: Request) -> Response:
