@@ -11,6 +11,7 @@ from django.core.signals import request_started
 from django.dispatch import receiver
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.shortcuts import render
+from gunicorn.http.errors import ParseException
 
 from sites import sizes
 from workflows.actions.importing import MAX_IMPORT_BYTES
@@ -81,7 +82,7 @@ def _take_chunks(request: Any, most: int) -> None:
     """Django takes a body without a Content-Length for an empty one, and an action would lose its selector."""
     try:
         content = request.META["wsgi.input"].read(most)
-    except OSError:
+    except (OSError, ParseException):
         raise BadRequest("the request's chunks cannot be read") from None
     request._stream = BytesIO(content)
     request.META["CONTENT_LENGTH"] = str(len(content))

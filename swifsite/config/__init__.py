@@ -23,6 +23,8 @@ def configure(path: Path) -> list[tuple[Site | Pool | Webhook, bool]]:
         raise ConfigError(error.strerror) from None
     except ValueError as error:
         raise ConfigError(f"not valid TOML in UTF-8: {error}") from None
+    except RecursionError:
+        raise ConfigError("it is nested too deeply") from None
     site_tables, pool_tables, webhooks = kinds = [document.pop(kind, {}) for kind in ("sites", "pools", "webhooks")]
     if document:
         known = "[sites.NAME], [pools.NAME] and [webhooks.NAME]"

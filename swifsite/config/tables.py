@@ -69,6 +69,8 @@ def _read(field: Any, value: Any) -> Any:
         raise ValueError("must be true or false")
     if isinstance(value, float) and not math.isfinite(value):
         raise ValueError("must be a finite number")
+    if isinstance(field, models.FloatField) and (type(value) not in (int, float) or abs(value) > 10**18):
+        raise ValueError("must be a number, of at most 18 digits")
     return value
 
 

@@ -8,6 +8,7 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 from django.utils import timezone
 
 from sites.batch import sbatch_flags, slurm
+from swifsite.config import ConfigError, configure
 from tests.fuzz.parsers import PAIR, PARSERS, known_hosts, wdl_upload, zipped
 from tests.fuzz.trials import no_hang
 from tests.pages import address, browser, hidden_fields
@@ -46,6 +47,13 @@ def test_odd_values_in_forms_are_refused(swif, site):
         assert (response.status_code, words in response.text) == (200, True), path
     assert swif.progress() == {"a": "pending"}
     assert client.post(address(f"rules/{'9' * 19}/remove/")).status_code == 404
+
+
+def test_odd_settings_are_refused(owner, tmp_path):
+    for value, words in [('""', "must be a number"), ("9" * 400, "must be a number"), ("[" * 600, "nested too deeply")]:
+        (tmp_path / "a.toml").write_text(f'[sites.a]\nbatch = "slurm"\nroot = "/a"\npoll_interval = {value}')
+        with pytest.raises(ConfigError, match=words):
+            configure(tmp_path / "a.toml")
 
 
 def test_the_last_day_can_be_shown_in_any_zone():
