@@ -29,26 +29,29 @@ PATIENCE = 150
 class Soak:
     def __init__(self, lab, seed):
         self.lab, self.seed, self.work = lab, seed, Work(lab)
-        self.calm, self.done, self.wrong = Event(), Counter(), []
+        self.done, self.wrong = Counter(), []
+        # The faults have ended; the work has too.
+        self.calm, self.over = Event(), Event()
 
     def chance(self, purpose):
         """A seed fixes each thread's choices. How they interleave is up to the machine."""
         return random.Random(f"{self.seed} {purpose}")
 
-    def storm(self):
+    def run(self):
         self.work.begin(self.chance("work"))
         until = time.monotonic() + SECONDS
         with ThreadPoolExecutor(10) as pool:
-            others = [pool.submit(self.act, self.chance(f"user {n}")) for n in range(2)]
-            others += map(pool.submit, [self.watch, self.tend, self.keep_auditing])
+            people = [pool.submit(self.act, self.chance(f"user {n}")) for n in range(2)]
+            watchers = [pool.submit(each) for each in (self.watch, self.tend, self.keep_auditing)]
             try:
-                lanes = [pool.submit(self.harm, lane, self.chance(lane[0].__name__), until) for lane in faults.LANES]
-                for lane in lanes:
-                    lane.result()
+                _join([pool.submit(self.harm, lane, self.chance(lane[0].__name__), until) for lane in faults.LANES])
+                self.calm.set()
+                _join(people)
+                self.finish()
             finally:
                 self.calm.set()
-            for other in others:
-                other.result()
+                self.over.set()
+            _join(watchers)
 
     def harm(self, lane, chance, until):
         for turn in count():
@@ -72,11 +75,11 @@ class Soak:
                     self.done[action.__name__] += 1
 
     def watch(self):
-        while not self.calm.wait(1):
+        while not self.over.wait(1):
             self.wrong += evidence.of_visible_files(self.lab)
 
     def tend(self):
-        while not self.calm.wait(2):
+        while not self.over.wait(2):
             self.lab.tend()
 
     def keep_auditing(self):
@@ -102,7 +105,6 @@ class Soak:
             if (size := self.lab.ledger.stat().st_size) != last:
                 last, since = size, time.monotonic()
             assert time.monotonic() - since < PATIENCE, {it.name: it.client.diagnose(it.name) for it in unfinished}
-            self.lab.tend()
             time.sleep(1)
         self.lab.note("all is finished")
         while evidence.of_leftovers(self.lab) and time.monotonic() - since < PATIENCE:
@@ -122,6 +124,11 @@ class Soak:
         ]
 
 
+def _join(futures):
+    for future in futures:
+        future.result()
+
+
 @pytest.mark.parametrize("seed", SEEDS)
 def test_mixed_work_comes_through_every_fault(seed):
     with own_testbed() as bed:
@@ -129,8 +136,7 @@ def test_mixed_work_comes_through_every_fault(seed):
         print(f"To repeat: SWIF_TEST_SOAK_SEEDS={seed} SWIF_TEST_SOAK_SECONDS={SECONDS:g}. The log is {lab.server.log}")
         try:
             lab.start()
-            soak.storm()
-            soak.finish()
+            soak.run()
             wrong = soak.verdict()
         finally:
             lab.server.stop()
