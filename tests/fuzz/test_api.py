@@ -2,7 +2,6 @@
 
 import json
 from collections import Counter
-from copy import deepcopy
 from dataclasses import dataclass, fields, replace
 from typing import Any
 from urllib.parse import parse_qsl, urlencode
@@ -154,7 +153,7 @@ class Api:
         @given(st.one_of(modes), st.sampled_from(["all", "all", "some", "none"]))
         def run(case, real):
             """Generated names seldom name anything, so real ones mostly take their place."""
-            query, body = deepcopy(case.query or {}), None if case.body is NOT_SET else case.body
+            query, body = case.query or {}, None if case.body is NOT_SET else case.body
             if real != "none":
                 query = _with_real_names(query, good.query, real)
                 body = _with_real_names(body, good.body, real)
