@@ -28,7 +28,7 @@ test-slurm:
 
 test-databases:
 	SWIF_TEST_DATABASE=mariadb $(PYTEST) -n $(CORES) -m "not slurm and not once$(if $(QUICK), and not slow)"
-	$(PYTEST) -n $(CORES) -m "not slurm$(if $(QUICK), and once and not slow)"
+	$(PYTEST) -n $$(($(CORES) + 1)) -m "not slurm$(if $(QUICK), and once and not slow)"
 
 check: .venv/test-installed
 	$(BIN)/ruff check .

@@ -114,11 +114,11 @@ def lab(server):
         server.stop()
 
 
-@pytest.mark.parametrize("mover", ["sftp", "globus"])
+@pytest.mark.parametrize(("mover", "jobs"), [("sftp", 20), ("sftp", 100), ("globus", 100)])
 @pytest.mark.sampled
-def test_a_hundred_jobs_from_tape_to_tape(lab, mover):
+def test_jobs_from_tape_to_tape(lab, mover, jobs):
     chance = random.Random(0)
-    raw = {f"/mss/raw/{n}": chance.randbytes(20_000 + n) for n in range(50)}
+    raw = {f"/mss/raw/{n}": chance.randbytes(20_000 + n) for n in range(jobs // 2)}
     for n, (path, content) in enumerate(raw.items()):
         lab.library.add(path, content, f"V{n % 5}", n)
     reach = subprocess.run(
@@ -129,8 +129,8 @@ def test_a_hundred_jobs_from_tape_to_tape(lab, mover):
     )
     assert "Permission denied" in reach.stderr
     lab.start(mover)
-    inputs = chance.sample([*raw, *raw], 100)
-    lab.submit(inputs, outputs := [f"/mss/results/{n}" for n in range(100)])
+    inputs = chance.sample([*raw, *raw], jobs)
+    lab.submit(inputs, outputs := [f"/mss/results/{n}" for n in range(jobs)])
     lab.finish()
     assert [md5(lab.library.read(path)) for path in outputs] == [lab.expected(raw[path]) for path in inputs]
     assert (len(lab.library.mounts), sorted(lab.library.reads)) == (5, sorted(raw))
