@@ -98,6 +98,8 @@ def database(url: str) -> dict[str, Any]:
         config["NAME"] = config["NAME"] if url else SQLITE_FILE
         # A deferred transaction that reads and then writes fails at once if another has written, timeout or not.
         pragmas = "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 100000000"
+        # A checkpoint waits for the disk twice. By default, nearly every chunk of a large change would make one.
+        pragmas += "; PRAGMA wal_autocheckpoint = 10000"
         options = {"transaction_mode": "IMMEDIATE", "timeout": 60, "init_command": pragmas}
     return config | {"OPTIONS": options | config.get("OPTIONS", {}), "CONN_MAX_AGE": 600, "CONN_HEALTH_CHECKS": True}
 

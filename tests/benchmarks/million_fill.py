@@ -10,6 +10,7 @@ import json
 import os
 import subprocess
 import sys
+import time
 from datetime import timedelta
 
 import django
@@ -69,6 +70,18 @@ def fill(name, *, done=0, problems=0, pending=0, site="", phases=1, bare=False):
     moved = dict.fromkeys(["input_bytes", "output_bytes"], 0 if bare else done * 10**6)
     Summary.objects.filter(workflow=workflow).update(jobs=total, attempts=ended, **moved)
     return workflow
+
+
+def wait_for_trends(workflow):
+    """A server would have read the history as it was made."""
+    from django.utils import timezone
+
+    from workflows.models import Sample, Summary
+
+    Summary.objects.filter(workflow=workflow).update(updated_at=(now := timezone.now()))
+    seen = Sample.objects.filter(scope=Sample.Scope.WORKFLOW, subject_id=workflow.id, step=0)
+    while not any(sample.figures.get("updated_at") == str(now) for sample in seen.all()):
+        time.sleep(1)
 
 
 class Rows:
@@ -251,4 +264,4 @@ if __name__ == "__main__":
     parser.add_argument("--phases", type=int, default=1)
     parser.add_argument("--site", default="")
     parser.add_argument("--bare", action="store_true")
-    fill(**vars(parser.parse_args()))
+    wait_for_trends(fill(**vars(parser.parse_args())))

@@ -1,7 +1,9 @@
+import sqlite3
 import threading
 import time
 
 import pytest
+from django.db import OperationalError
 from django.db.utils import ConnectionHandler
 
 pytestmark = pytest.mark.once
@@ -26,9 +28,24 @@ def test_a_writer_that_waits_goes_before_the_next_chunk(tmp_path, db):
         if chunk == "first":
             writer.start()
             assert waiting.wait(30)
-            # Until it sleeps for long between its tries.
+            # Long enough for SQLite's own pauses to have grown.
             time.sleep(0.2)
         cursor.execute("COMMIT")
     writer.join()
     assert [who for (who,) in cursor.execute("SELECT who FROM t ORDER BY rowid")] == ["first", "other", "second"]
+    cursor.db.close()
+
+
+def test_a_writer_gives_up_at_its_timeout_and_keeps_that_timeout(tmp_path, db):
+    database = {"ENGINE": "django.db.backends.sqlite3", "NAME": tmp_path / "db", "OPTIONS": {"timeout": 0.2}}
+    cursor = ConnectionHandler({"default": database})["default"].cursor()
+    cursor.execute("CREATE TABLE t (who)")
+    holder = sqlite3.connect(tmp_path / "db")
+    holder.execute("BEGIN IMMEDIATE")
+    started = time.monotonic()
+    with pytest.raises(OperationalError, match="locked"):
+        cursor.execute("INSERT INTO t VALUES ('late')")
+    assert time.monotonic() - started >= 0.2
+    assert cursor.execute("PRAGMA busy_timeout").fetchone() == (200,)
+    holder.close()
     cursor.db.close()
