@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from django.db.models import Count, Exists, OuterRef, Q, Sum
 
+from sites.database import in_id_order
 from sites.models import Login
 from sites.places import places
 from transfers.models import Copy
@@ -36,9 +37,12 @@ def by_site(workflow: Workflow) -> Iterator[Held]:
 
 
 def _directories(workflow: Workflow, login: Login) -> int:
-    """In two parts, which indexes find without the attempts that are done and cleaned up after."""
+    """In parts, which indexes find without the attempts that are done and cleaned up after."""
     attempts = Attempt.objects.filter(login=login)
     kept = Q(workflow=workflow, cleaned=False) & ~Q(directory="")
-    undone = attempts.filter(state__in=[*LIVE_ATTEMPT, AttemptState.PROBLEM])
-    done = attempts.filter(cleanup_due=True).aggregate(kept=Count("id", filter=kept & Q(state=AttemptState.DONE)))
-    return undone.aggregate(kept=Count("id", filter=kept))["kept"] + done["kept"]
+    parts = [
+        (attempts.filter(state__in=LIVE_ATTEMPT), kept),
+        (in_id_order(attempts.filter(state=AttemptState.PROBLEM)), kept),
+        (attempts.filter(cleanup_due=True), kept & Q(state=AttemptState.DONE)),
+    ]
+    return sum(rows.aggregate(kept=Count("id", filter=counted))["kept"] for rows, counted in parts)

@@ -64,6 +64,22 @@ def test_a_large_list_shows_what_a_small_one_would(swif, big, monkeypatch):
     assert (shown(), reports(), all(small.values())) == (small, said, True)
 
 
+def test_everyones_large_list_shows_what_a_small_one_would(swif, big, monkeypatch):
+    fill("deleted", done=6)
+    fill("later", done=3, pending=2)
+    swif("cancel deleted -delete")
+    client = browser(swif)
+
+    def shown():
+        return [listed(client.get(f"/jobs/?per_page=5&{query}")) for query in ("", "page=13", "sort=-id&page=2")]
+
+    small = shown()
+    make_it_large(monkeypatch)
+    assert (shown(), [len(page) for page in small]) == (small, [5, 5, 5])
+    latest = [f"fit_{n}" for n in (*range(45, 50), *range(3))]
+    assert listed(client.get("/jobs/?sort=name")) == sorted(latest)
+
+
 def test_what_a_large_list_leaves_out_it_says_and_offers(swif, big, monkeypatch):
     client = browser(swif)
     everyone = listed(client.get(address("jobs/?sort=-memory")))

@@ -76,6 +76,8 @@ class JobList:
         if column == "id" and in_index and not one_state and self.total * 3 < self.everything:
             # As a sum, so that the database sorts the jobs that match, and does not walk past all the others.
             return self.rows.order_by((F("id") + 0).desc() if sign else (F("id") + 0).asc())
+        if column == "id" and len(workflow_ids) > 1 and not self.narrowed.in_use:
+            return _walked(Job.objects.order_by(f"{sign}id"), workflow_ids)
         if column != "id" and self.counted and self.total <= MOST_SORTED:
             return Job.objects.filter(id__in=list(all_ids(self.rows.order_by()))).order_by(*ordered.query.order_by)
         if column == "id" or (column in INDEXED and len(workflow_ids) == 1):
@@ -86,10 +88,17 @@ class JobList:
             return (in_id_order(self.rows) if hinted else self.rows).order_by(
                 *(sign + field for field in INDEXED[column])
             )
+        if len(workflow_ids) > 1 and self.total * 3 >= self.everything:
+            attempts = _walked(Attempt.objects.all(), workflow_ids)
         latest = in_id_order(attempts).reverse().values_list("job_id", flat=True)[:MOST_SORTED]
         ids = all_ids(self.rows.filter(id__in=list(latest)).order_by()) or all_ids(self.rows.order_by()[:FEW])
         self.sorted = len(ids)
         return Job.objects.filter(id__in=list(ids)).order_by(*ordered.query.order_by)
+
+
+def _walked(rows: QuerySet[Any], workflow_ids: list[int]) -> QuerySet[Any]:
+    """For most of a table. As a sum, so that the database reads it in order, and does not sort each workflow's rows."""
+    return rows.alias(of=F("workflow_id") + 0).filter(of__in=workflow_ids)
 
 
 class Records:
