@@ -79,7 +79,12 @@ LANES = [
 def _crash(lab, daemon, seconds):
     lab.bed.script("crash", daemon)
     time.sleep(seconds)
-    lab.bed.script("restart", daemon)
+    # A slurmctld that has yet to save any state will not start while MariaDB is down.
+    for _ in range(10):
+        with suppress(AssertionError):
+            return lab.bed.script("restart", daemon)
+        time.sleep(2)
+    return lab.bed.script("restart", daemon)
 
 
 def _kill_family(process):
