@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from django.apps import apps
+from django.conf import settings
 from django.core.management import CommandError, call_command
 from django.db import DatabaseError, connection, transaction
 from django.db.migrations.loader import MigrationLoader
@@ -18,6 +19,7 @@ from django.db.models import Model
 from django.utils import timezone
 
 from sites import counters
+from sites.batch import local_runner
 from swifsite.accounts.models import User
 from swifsite.control.models import Cluster
 
@@ -47,6 +49,12 @@ def _check(source: sqlite3.Connection) -> None:
     since = connection.ops.adapt_datetimefield_value(timezone.now() - Cluster.ALIVE_WITHIN)
     if source.execute(f"SELECT 1 FROM {Cluster._meta.db_table} WHERE beat_at > ?", [since]).fetchone():
         raise CommandError("a server is using the file; stop it first")
+    for queue in settings.SWIF_HOME.glob("local-jobs-*.sqlite3"):
+        if local_runner.is_cut_off(str(queue)):
+            raise CommandError(
+                f"{queue} has running jobs that do not report to it, and they would run again;"
+                " let the old server finish its local jobs, and only then copy SWIF_HOME"
+            )
     if User._meta.db_table in connection.introspection.table_names() and User.objects.exists():
         raise CommandError("the new database is in use already; drop it, and create it again")
 

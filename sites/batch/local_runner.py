@@ -199,6 +199,18 @@ def end_orphans(queue: sqlite3.Connection) -> None:
         queue.execute("UPDATE job SET state = 'NODE_FAIL', ended = ? WHERE id = ?", [time.time(), job["id"]])
 
 
+def is_cut_off(path: str) -> bool:
+    """Whether a job is listed as running with no runner of this file, as in a copy that was made meanwhile."""
+    with open_queue(path) as queue:
+        for (pid,) in queue.execute("SELECT runner_pid FROM job WHERE state = 'RUNNING'").fetchall():
+            try:
+                if not Path(path).samefile(psutil.Process(pid).cmdline()[-1]):
+                    return True
+            except (psutil.Error, OSError, IndexError):
+                return True
+    return False
+
+
 def _session(leader: int) -> Iterator[psutil.Process]:
     for pid in psutil.pids():
         with suppress(ProcessLookupError, PermissionError, psutil.Error):

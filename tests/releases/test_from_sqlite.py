@@ -1,6 +1,7 @@
 """The move from SQLite, with this version's snapshot for its rows."""
 
 import json
+import shutil
 import sqlite3
 from contextlib import closing
 from importlib.metadata import version
@@ -8,7 +9,7 @@ from importlib.metadata import version
 import pytest
 
 from tests import testbed
-from tests.e2e.server import Server
+from tests.e2e.server import Server, eventually
 from tests.releases import snapshot
 
 # It needs the testbed's MariaDB.
@@ -48,3 +49,21 @@ def test_every_value_arrives_or_else_none(tmp_path):
         counter = "from sites.counters import last_id; print(last_id('workflows_attempt'))"
         assert new.output("swifsite", "shell -v 0 -c", counter) == "5000\n"
         assert "in use already" in refusal()
+
+
+def test_a_home_that_was_copied_while_a_local_job_ran_is_refused(tmp_path):
+    (copied := tmp_path / "copied").mkdir()
+    old = Server(tmp_path).start()
+    try:
+        old.swif2("add-job w -create", f"touch {tmp_path}/began; until [ -e {tmp_path}/go ]; do sleep 0.1; done")
+        old.swif2("run w")
+        eventually((tmp_path / "began").exists)
+        old.process.terminate()
+        old.process.wait()
+        shutil.copytree(tmp_path / "home", copied / "home", symlinks=True)
+        with testbed.new_database() as url:
+            assert "do not report to it" in Server(copied, url).run("swifsite", "from-sqlite").stderr
+            assert "Copied" in Server(tmp_path, url).output("swifsite", "from-sqlite")
+    finally:
+        (tmp_path / "go").touch()
+        old.stop()
