@@ -160,6 +160,10 @@ class BatchSystem(ABC):
         Leave a job out only if the queue answered and does not hold it. Otherwise raise SiteFault.
         """
 
+    def poll_with_others(self, handles: Sequence[Handle]) -> list[Report]:
+        """As `poll`, with the user's other unfinished jobs if the same query tells of them."""
+        return self.poll(handles)
+
     @abstractmethod
     def cancel(self, handles: Sequence[Handle]) -> None:
         """Ask for these jobs to end. It is called again until a poll shows that they have."""

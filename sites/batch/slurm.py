@@ -73,11 +73,15 @@ class Slurm(BatchSystem):
         return answers
 
     def poll(self, handles: Sequence[Handle]) -> list[Report]:
+        names = {handle.name for handle in handles}
+        return [report for report in self.poll_with_others(handles) if report.name in names]
+
+    def poll_with_others(self, handles: Sequence[Handle]) -> list[Report]:
         # By user, not by id: squeue fails on an id that the controller has forgotten.
         everything = ("--me", "--all", "--noheader", "--states=all")
         listing = commands.query(self.shell, "squeue", *everything, f"--Format={SQUEUE_FIELDS}")
         names = {handle.name for handle in handles}
-        reports = [report for report in read_squeue(listing) if report.name in names]
+        reports = [report for report in read_squeue(listing) if report.name in names or not report.final]
         listed = {report.name for report in reports}
         return reports + self._ask_accounting([handle for handle in handles if handle.name not in listed])
 

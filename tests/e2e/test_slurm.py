@@ -153,6 +153,30 @@ def test_a_hundred_jobs_heal_by_rules_and_a_hopeless_one_stops_at_its_ceiling(fa
     assert {path.read_text().strip() for path in (tmp_path / "results").iterdir()} == jobs.keys() - {"hopeless_0"}
 
 
+def test_a_job_that_is_listed_again_after_its_end_is_cancelled_and_no_other(farm, tmp_path):
+    def listed():
+        return set(slurm("squeue", "--noheader", "--format=%j").split())
+
+    server = farm()
+    server.swif2("add-job w -create true")
+    server.swif2("run w")
+    server.swif2("wait w")
+    [job] = server.client().jobs("w")
+    ghost = job["attempts"][0]["batch_name"]
+    # Another installation's job may have the same name and id, but not the same token.
+    other = f"{ghost[:-16]}{'0' * 16}"
+    for name in (ghost, other):
+        slurm("sbatch", f"--job-name={name}", f"--chdir={tmp_path}", "--wrap=sleep 600")
+    try:
+        server.swif2("add-job w true")
+        server.swif2("wait w")
+        eventually(lambda: ghost not in listed())
+        assert other in listed()
+    finally:
+        for name in (ghost, other):
+            slurm("scancel", f"--name={name}")
+
+
 @pytest.mark.parametrize("accounting", [True, False])
 @pytest.mark.slow
 def test_a_controller_that_forgets_ended_jobs_at_once(farm, tmp_path, accounting):

@@ -99,10 +99,10 @@ def of_reports(lab, work):
 
 
 def is_slurms_doing(lab, finding):
-    """Whether it is of a job that Swif had cancelled, and that a controller brought back after its crash."""
+    """Whether it is of a job that had ended, and that a controller brought back after its crash."""
     found = re.match(r"orphan-job: \w+ at farm?: batch job (\d+) ", finding)
     log = (lab.bed.top / "bed/log/slurmctld.log").read_text()
-    return found and re.search(rf"KILL_JOB JobId={found[1]} .*Recovered JobId={found[1]} ", log, re.DOTALL)
+    return found and re.search(rf"(?s)(KILL_JOB|_job_complete:) JobId={found[1]} .*Recovered JobId={found[1]} ", log)
 
 
 def of_log(lab):

@@ -80,6 +80,13 @@ class Lab:
         for names in drained.stdout.split():
             self.bed.output("scontrol", "update", f"nodename={names}", "state=resume")
 
+    def use_each_slurm_login(self):
+        """Only a poll finds the ended jobs that a crashed controller has brought back."""
+        for client, sites in ((self.owner, ["farm", "far"]), (self.colleague, ["farm"])):
+            client.add_jobs("last", [{"site": site, "command": "true"} for site in sites], create=True)
+            client.run("last")
+            assert client.wait("last", 180) == "finished"
+
     def note(self, text):
         """Beside the server's own lines, so that a failure can be read in order."""
         with self.server.log.open("a") as log:

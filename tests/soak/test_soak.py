@@ -107,6 +107,8 @@ class Soak:
             assert time.monotonic() - since < PATIENCE, {it.name: it.client.diagnose(it.name) for it in unfinished}
             time.sleep(1)
         self.lab.note("all is finished")
+        if self.lab.bed.output("squeue", "--noheader").stdout:
+            self.lab.use_each_slurm_login()
         while evidence.of_leftovers(self.lab) and time.monotonic() - since < PATIENCE:
             time.sleep(0.5)
 

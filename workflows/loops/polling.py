@@ -1,5 +1,6 @@
 """The polling loop: follow one login's batch jobs, and cancel those that are no longer wanted."""
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
@@ -22,6 +23,7 @@ from workflows.workdir import records
 
 UNDECIDED = [AttemptState.READY, AttemptState.DISPATCHED]
 MOST_LEISURE = 10.0
+JOB_IN_NAME = re.compile(r"\.([0-9]{1,18})-[0-9a-f]{16}$")
 # Of an attempt's many fields, those that a poll reads.
 NEEDED = [
     *("workflow_id", "login_id", "direct", "directory", "stdout_path", "stderr_path", "batch_name", "batch_id"),
@@ -115,8 +117,11 @@ def _ask(turn: Turn) -> None:
     for system, group in by_batch_system(login, attempts):
         if unwanted := [_handle(each) for each in group if each.cancel_requested and each.batch_id]:
             system.cancel(unwanted)
-        for report in system.poll([_handle(attempt) for attempt in group]):
+        for report in (listed := system.poll_with_others([_handle(attempt) for attempt in group])):
             reports[report.name].append(report)
+        names = {attempt.batch_name for attempt in group}
+        if ghosts := _ghosts(login, [report for report in listed if report.name not in names]):
+            system.cancel(ghosts)
     # Read after the poll: a job that the batch system has forgotten wrote its records before that.
     found = records.read_records(
         login, [each for each in attempts if verdicts.needs_records(each, reports[each.batch_name])]
@@ -144,6 +149,20 @@ def _ask(turn: Turn) -> None:
     with turn.write():
         login.polled_at = timezone.now()
         Login.objects.filter(id=login.id).update(polled_at=login.polled_at)
+
+
+def _ghosts(login: Login, others: Sequence[batch.Report]) -> list[batch.Handle]:
+    """Those that were seen to end. A controller that crashed may list them again, and keep their cores for hours."""
+    ours = [(int(found[1]), report) for report in others if (found := JOB_IN_NAME.search(report.name))]
+    ghosts = []
+    for some in chunks(ours):
+        ended = {
+            each.batch_name: each
+            for each in Attempt.objects.filter(job_id__in=[job_id for job_id, _ in some]).only(*NEEDED)
+            if each.login_id == login.id and each.batch_state in batch.FINAL_STATES and not each.may_be_running
+        }
+        ghosts += [replace(_handle(ended[it.name]), batch_id=it.batch_id) for _, it in some if it.name in ended]
+    return ghosts
 
 
 def _handle(attempt: Attempt) -> batch.Handle:

@@ -150,7 +150,7 @@ def _start(change: Change, jobs: Sequence[Candidate], placed: Mapping[int, Place
             "number": job.attempt_count + 1,
             "execution": job.execution,
             "direct": job.direct,
-            "batch_name": f"{slug(job.name)}.{secrets.token_hex(8)}",
+            "batch_name": f"{slug(job.name)}.{job.id}-{secrets.token_hex(8)}",
         }
         for job in jobs
     }
