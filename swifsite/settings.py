@@ -263,6 +263,14 @@ LOGGING = {
     "formatters": {"plain": {"format": "{asctime} {levelname} {name}: {message}", "style": "{"}},
     "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain"}},
     "root": {"handlers": ["stderr"], "level": env.str("SWIF_LOG_LEVEL", default="WARNING")},
-    # At lower levels the Globus SDK logs parts of tokens.
-    "loggers": {"django.request": {"level": "ERROR"}, "globus_sdk": {"level": "ERROR"}},
+    "loggers": {
+        "django.request": {"level": "ERROR"},
+        # At lower levels the Globus SDK logs parts of tokens.
+        "globus_sdk": {"level": "ERROR"},
+        # The sender is told of the limit, and should not be able to fill the log with tracebacks.
+        **{
+            f"django.security.{refusal}": {"level": "CRITICAL"}
+            for refusal in ("RequestDataTooBig", "TooManyFieldsSent", "TooManyFilesSent")
+        },
+    },
 }

@@ -59,6 +59,7 @@ KNOWN_LINES = [
         "No such file|Permission denied",
         ("Put the input in place and make it readable, then go on", RESUME),
     ),
+    (Problem.SWIF_SYSTEM_ERROR, "after the database's backup", ("Unless they are to run again", "bless-jobs")),
     (Problem.SWIF_MISSING_OUTPUT, "^Not made: ", ("If those files do not matter, deliver the others", "bless-jobs")),
     (
         "SLURM_HELD",

@@ -23,6 +23,10 @@ LOOP = 'for ((n = 0; n < $1; n++)); do sbatch --quiet -J bare --wrap "echo $n > 
 AFTEROK = """for ((n = 0; n < $1; n++)); do
     id=$(sbatch --parsable -J bare ${id:+--dependency=afterok:$id} --wrap true)
 done"""
+ONE_BY_ONE = """for ((n = 0; n < $1; n++)); do
+    sbatch --quiet -J bare --wrap true
+    while [[ $(squeue --noheader --name bare) ]]; do sleep $2; done
+done"""
 WAIT = "while [[ $(squeue --noheader --name bare) ]]; do sleep $2; done"
 
 
@@ -80,6 +84,8 @@ def chain(server):
         server.load(jobs, name := f"chained-{run}")
         ours.append(timed(run_and_wait, server, name))
     compare(f"a chain of {CHAIN} on Slurm", ours, "Slurm's own afterok chain", theirs, 2)
+    floor = timed(bare, ONE_BY_ONE, CHAIN, tempfile.mkdtemp(dir=server.directory), 0.05)
+    print(f"    a shell that submits each as soon as the last has ended: {floor:.3g} s", flush=True)
 
 
 @on_slurm

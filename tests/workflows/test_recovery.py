@@ -83,6 +83,7 @@ def test_nothing_that_was_submitted_after_the_backup_runs_again(swif, cluster, r
     finished = dict.fromkeys(["queued", "staging", "finished"], "SWIF_SYSTEM_ERROR")
     assert swif.progress() == finished | {"failing": "done", "live": "done", "never": "done"}
     assert swif("logs w staging -stdout").out == "staging\n"
+    assert [group["command"].split()[1] for group in swif.server.problems("w")] == ["bless-jobs"]
     swif("bless-jobs w -problems SWIF_SYSTEM_ERROR")
     poll(swif)
     assert set(swif.progress().values()) == {"done"}

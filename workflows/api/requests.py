@@ -36,8 +36,7 @@ def cwd() -> s.CharField:
 
 
 class Strict(s.Serializer):
-    """A misspelt key must not be ignored: without its selector, an action would take every problem."""
-
+    # A misspelt key must not be ignored: without its selector, an action would take every problem.
     def to_internal_value(self, data: Any) -> Any:
         if isinstance(data, dict) and (unknown := data.keys() - self.fields.keys()):
             raise s.ValidationError({"non_field_errors": [f"unknown key {min(unknown)!r}"]})
