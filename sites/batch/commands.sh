@@ -4,12 +4,13 @@
 capture() {
     {
         IFS= read -rd '' errors
-        IFS= read -rd '' answer
         read -r status
+        # Up to a delimiter, bash would read the pipe byte by byte, and a long queue's listing is megabytes.
+        IFS= read -rN 2000000000 answer
     } < <(
         {
             answer=$(timeout -k 1 "$@")
-            printf '\0%s\0%s\n' "$answer" "$?"
+            printf '\0%s\n%s' "$?" "$answer"
         } 2>&1
     )
 }

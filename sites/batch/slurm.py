@@ -1,11 +1,12 @@
 import logging
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 
 from sites.batch import (
+    FINAL_STATES,
     Accepted,
     Answer,
     BatchSystem,
@@ -80,8 +81,7 @@ class Slurm(BatchSystem):
         # By user, not by id: squeue fails on an id that the controller has forgotten.
         everything = ("--me", "--all", "--noheader", "--states=all")
         listing = commands.query(self.shell, "squeue", *everything, f"--Format={SQUEUE_FIELDS}")
-        names = {handle.name for handle in handles}
-        reports = [report for report in read_squeue(listing) if report.name in names or not report.final]
+        reports = read_squeue(listing, ends_of={handle.name for handle in handles})
         listed = {report.name for report in reports}
         return reports + self._ask_accounting([handle for handle in handles if handle.name not in listed])
 
@@ -165,16 +165,20 @@ def read_sbatch(status: int, text: str) -> Answer:
     return Refused(message)
 
 
-def read_squeue(listing: str) -> list[Report]:
-    reports = []
+def read_squeue(listing: str, ends_of: Container[str] | None = None) -> list[Report]:
+    """Slurm lists a job for minutes after its end. With `ends_of`, those of other names are passed over."""
+    reports, readable = [], False
     for line in listing.splitlines():
         fields = [field.strip() for field in line.split("|")]
         if len(fields) >= 10 and NUMBER.fullmatch(fields[2]):
+            readable = True
             batch_id, state, wait_status = fields[:3]
+            if state in FINAL_STATES and ends_of is not None and fields[-1] not in ends_of:
+                continue
             exit_code, signal = divmod(int(wait_status), 256)
             reason = "|".join(fields[8:-1])
             reports.append(_report(fields[-1], batch_id, state, exit_code % 256, signal % 128, fields[3:8], reason))
-    if listing.strip() and not reports:
+    if listing.strip() and not readable:
         raise SiteFault(f"squeue's answer could not be read: {last_line(listing)}")
     return reports
 

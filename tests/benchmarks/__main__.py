@@ -59,8 +59,9 @@ BENCHMARKS = {
     "life-cycles": engine.life_cycles,
     "passes": passes.run,
     "retry": passes.retry,
-    "slurm": slurm.throughput,
+    # Before thousands of ended jobs fill squeue's listing.
     "slurm-chain": slurm.chain,
+    "slurm": slurm.throughput,
     "slurm-queries": slurm.queries,
     "chains": chains,
     "tape": tape.run,

@@ -106,6 +106,15 @@ def test_a_failed_squeue_is_a_fault_even_with_half_a_listing(slurm):
         system.poll([Handle("a.1", "1", timezone.now())])
 
 
+def test_a_long_listing_arrives_whole_without_the_ends_of_other_jobs(slurm):
+    ended = "seq -f '%g|COMPLETED|0|5|9|n1|1:00|cpu=1|None|old' 20000"
+    rest = "echo '1|RUNNING|0|5|N/A|n1|1:00|cpu=1|None|é\\ \1'; echo '2|FAILED|768|5|9|n1|1:00|cpu=1|None|a.1'"
+    handles = [Handle("a.1", "2", timezone.now())]
+    reports = slurm(squeue=f"{ended}; {rest}; echo a warning >&2").poll_with_others(handles)
+    assert [(each.name, each.exit_code) for each in reports] == [("é\\ \1", None), ("a.1", 3)]
+    assert slurm(squeue=ended).poll(handles) == []
+
+
 def test_accounting_is_asked_in_chunks_and_a_reused_id_is_ignored(slurm, tmp_path):
     sacct = f"echo \"$@\" >> {tmp_path}/calls; echo '1|TIMEOUT|0:0|5|9|n1|||a.1'; echo '2|FAILED|1:0|5|9|n1|||older'"
     reports = slurm(squeue="true", sacct=sacct).poll([Handle(f"a.{n}", str(n), timezone.now()) for n in range(250)])
