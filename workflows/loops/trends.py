@@ -12,7 +12,7 @@ from typing import Any
 from django.db.models import Q, Sum
 from django.utils import timezone
 
-from sites.database import chunks
+from sites.database import chunks, in_id_order
 from sites.leases import Turn
 from sites.models import Lease
 from transfers.models import Transfer
@@ -99,7 +99,7 @@ def _time_ourselves(findings: Findings, now: datetime, turn: Turn) -> None:
 def _follow_events(findings: Findings, workflow_id: int, owner_id: int, most: int) -> int:
     """Returns how many were read. A workflow's events are written under its lock, so none turns up behind the last."""
     seen = findings.seen[WORKFLOW, workflow_id]
-    history = Event.objects.filter(workflow_id=workflow_id).order_by("id")
+    history = in_id_order(Event.objects.filter(workflow_id=workflow_id))
     newest = history.values_list("id", flat=True).last() or 0
     unread = history.filter(TELLING, id__gt=seen.get("event", 0), id__lte=newest)
     events = list(unread.values_list("id", "at", "attempt_id", "old_state", "new_state", "reason", named=True)[:most])
