@@ -110,6 +110,7 @@ def in_id_order(rows: models.QuerySet[M]) -> models.QuerySet[M]:
     """For rows of which only a page will be taken, from either end.
 
     An index whose columns are all fixed has its rows in that order. MySQL often prefers another, and sorts them all.
+    Or it takes that one, but reads it from the start where the ids have a bound.
     """
     rows = rows.order_by("id")
     query: Any = rows.query

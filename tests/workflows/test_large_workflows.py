@@ -133,6 +133,24 @@ def test_jobs_of_several_states_are_paged_both_ways(swif, big):
     assert [page["results"] for page in walk(pages[-1], "previous")] == [page["results"] for page in pages[-2::-1]]
 
 
+def test_the_trends_read_only_new_events(swif):
+    def rows_read():
+        with connection.cursor() as cursor:
+            cursor.execute("SHOW SESSION STATUS WHERE Variable_name IN ('Handler_read_next', 'Handler_icp_attempts')")
+            return sum(int(count) for _, count in cursor.fetchall())
+
+    if connection.vendor != "mysql":
+        pytest.skip("test_scale.py counts SQLite's steps")
+    fill("w", done=2000)
+    for _ in range(3):
+        swif.step("trends")
+    swif.server.add_jobs("w", [{"command": "true"}] * 500)
+    swif("abandon-jobs w -all")
+    before = rows_read()
+    swif.step("trends")
+    assert 500 <= rows_read() - before < 3000
+
+
 def test_a_page_in_order_is_never_sorted(big):
     for rows in (big.jobs.all(), big.jobs.filter(progress="done"), big.jobs.filter(phase=1), big.attempts, big.events):
         plan = in_id_order(rows.all()).reverse().values("id")[:5].explain()

@@ -14,7 +14,7 @@ from django.utils import timezone
 
 from sites.database import chunks, in_id_order
 from sites.leases import Turn
-from sites.models import Lease
+from sites.models import Lease, Login
 from transfers.models import Transfer
 from workflows import resources
 from workflows.models import Attempt, AttemptState, Event, Problem, Sample, Tally, Workflow
@@ -31,7 +31,7 @@ TELLING = (
     | Q(subject=Event.Subject.ATTEMPT, new_state__in=[AttemptState.DONE, AttemptState.PROBLEM])
 )
 FACTS = [
-    *("id", "login__site_id", "nodes", "submitted_at", "started_at", "ended_at"),
+    *("id", "login_id", "nodes", "submitted_at", "started_at", "ended_at"),
     *("cpu_secs", "max_rss_bytes", "granted_ram_bytes", *resources.FIELDS),
 ]
 
@@ -113,10 +113,12 @@ def _follow_events(findings: Findings, workflow_id: int, owner_id: int, most: in
         for event in (event for event in chunk if event.attempt_id in attempts):
             attempt = attempts[event.attempt_id]
             if figures := dict(_of_event(event, attempt, moved)):
-                merge(by_minute[event.at.replace(second=0, microsecond=0), attempt["login__site_id"]], figures)
-    for (minute, site_id), figures in by_minute.items():
+                merge(by_minute[event.at.replace(second=0, microsecond=0), attempt["login_id"]], figures)
+    # In a join, MySQL may go through all of a login's attempts.
+    sites = dict(Login.objects.filter(id__in={login_id for _, login_id in by_minute}).values_list("id", "site_id"))
+    for (minute, login_id), figures in by_minute.items():
         by_workflow = {f"held:{workflow_id}": figures["sum:held"]} if "sum:held" in figures else {}
-        for key in _scopes(workflow_id, owner_id, site_id):
+        for key in _scopes(workflow_id, owner_id, sites[login_id]):
             findings.add(key, minute, figures | by_workflow)
     seen["event"] = events[-1].id if len(events) == most else newest
     return len(events)

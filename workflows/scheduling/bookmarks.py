@@ -8,6 +8,7 @@ from collections.abc import Collection
 
 from django.db.models import QuerySet
 
+from sites.database import in_id_order
 from workflows.models import Job
 from workflows.states import Change
 
@@ -25,7 +26,7 @@ def search_from(
     marks = {name: mark for name, mark in change.summary.bookmarks.items() if mark[1] > now}
     start, expiry = marks.get(key, (0, now + KEPT_SECONDS))
     ids = ready.order_by("id").values_list("id", flat=True)
-    found = wanted.filter(id__gte=start).order_by("id").values_list("id", flat=True).first() or (ids.last() or 0) + 1
+    found = in_id_order(wanted.filter(id__gte=start)).values_list("id", flat=True).first() or (ids.last() or 0) + 1
     if start or ids.filter(id__lt=found)[FAR:].exists():
         marks[key] = [found, expiry]
     change.summary.bookmarks = marks

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from django.db.models import Count, QuerySet
 
-from sites.database import chunks
+from sites.database import chunks, in_id_order
 from transfers.models import Copy, Spooled, data_key, on_tape, same_tape
 from workflows.models import Attempt, AttemptState, Job, Summary
 
@@ -42,7 +42,7 @@ def choose(
     jobs: QuerySet[Job], size: int, summary: Summary, login_ids: Collection[int], least_id: int
 ) -> list[Candidate]:
     """Up to `size` of the jobs, which are to run through some of those logins. None before `least_id` is oldest."""
-    oldest = _rows((jobs.filter(id__gte=least_id) if least_id else jobs).order_by("id"), max(size, 2))
+    oldest = _rows(in_id_order(jobs.filter(id__gte=least_id)) if least_id else jobs.order_by("id"), max(size, 2))
     if len(oldest) < 2 or not any(job.data_key for job in oldest):
         return oldest[:size]
     chosen: dict[int, Candidate] = {}
