@@ -104,10 +104,11 @@ def mark_lost(owner_id: int, copies: Iterable[Copy]) -> None:
 def unpin(owner_id: int, attempt_ids: Collection[int]) -> None:
     """The attempts no longer live, so their staged inputs may be evicted if room is short."""
     for ids in chunks(attempt_ids):
-        if (pins := _inputs(ids).filter(~Q(copy=None))).exists():
+        # Which of them are pinned is known only under the lock: the transfer loop may be pinning them now.
+        if (inputs := _inputs(ids)).exists():
             lock(owner_id)
-            pins.update(takes_room=False)
-            offer_room()
+            if inputs.filter(~Q(copy=None)).update(takes_room=False):
+                offer_room()
 
 
 def give_up_room(owner_id: int, attempt_ids: Collection[int]) -> None:

@@ -6,7 +6,7 @@ import pytest
 
 from sites.models import Site
 from tests.harness import Peaks, change
-from transfers import room
+from transfers import queue, room
 from transfers.fairness import Sharer, in_turn, shares
 from transfers.models import Copy, Transfer
 from workflows.models import Attempt, Event
@@ -73,6 +73,23 @@ def test_a_failed_job_s_inputs_stay_until_their_room_is_needed(swif):
     swif("retry-jobs w")
     swif.settle()
     assert (swif.progress()["failing"], Transfer.objects.filter(carried=True).count()) == ("done", 4)
+
+
+def test_an_attempt_that_is_cancelled_while_its_inputs_are_pinned_holds_no_room(swif, monkeypatch):
+    def lock_after_the_transfer_loop(owner_id):
+        monkeypatch.setattr(queue, "lock", lock)
+        Transfer.objects.update(copy=Copy.objects.get(), takes_room=True)
+        lock(owner_id)
+
+    swif("add-job w -create -name j -input in A true")
+    swif.hold()
+    swif("run w")
+    swif.settle()
+    Transfer.objects.update(copy=None, takes_room=False)
+    lock = queue.lock
+    monkeypatch.setattr(queue, "lock", lock_after_the_transfer_loop)
+    queue.unpin(swif.user.id, [Attempt.objects.get().id])
+    assert Transfer.objects.values_list("copy", "takes_room").get() == (Copy.objects.get().id, False)
 
 
 def test_a_suspended_workflow_gives_up_its_room(swif, site, cluster):
