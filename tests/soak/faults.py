@@ -44,6 +44,8 @@ def web_server(lab, chance):
 
 def mariadb(lab, chance):
     _crash(lab, "mariadb", chance.uniform(0, 4))
+    # It sometimes dies with its database, and slurmctld may not start without it.
+    lab.bed.script("restart", "slurmdbd")
 
 
 def slurmctld(lab, chance):
@@ -80,7 +82,7 @@ def _crash(lab, daemon, seconds):
     lab.bed.script("crash", daemon)
     time.sleep(seconds)
     # A slurmctld that has yet to save any state will not start while MariaDB is down.
-    for _ in range(10):
+    for _ in range(20):
         with suppress(AssertionError):
             return lab.bed.script("restart", daemon)
         time.sleep(2)
