@@ -62,6 +62,14 @@ def validate_tape_command(line: str) -> None:
         raise ValidationError(f"is not a command line: {error}") from None
     if sorted(word for word in words[1:] if "{" in word) not in (["{pairs}"], ["{directory}", "{sources}"]):
         raise ValidationError("must be a program, then either {pairs}, or {sources} and {directory}, each as a word")
+    if (program := PurePosixPath(words[0]).name) not in ("jget", "jput"):
+        return
+    if "-n" in words:
+        raise ValidationError(f"must not pass -n, with which {program} returns before the files have moved")
+    # In any other form, jput would take a file for a directory, and write to tape under the wrong name.
+    files = ["{pairs}"] if "-m" in words else ["{sources}", "{directory}"]
+    if [word for word in words[1:] if "{" in word] != files:
+        raise ValidationError(f"must be {program} -m {{pairs}}, or {program} {{sources}} {{directory}}")
 
 
 _HOST = r"(?:[A-Za-z0-9][A-Za-z0-9_.-]*|\[[0-9A-Fa-f:.]+\])"

@@ -17,12 +17,16 @@ from swifsite.client import datacat
 from tests.harness import InProcess, Swif
 from tests.pages import browser, text
 from tests.releases import snapshot
+from tests.standins import tape
 
 
 @pytest.fixture(params=sorted(snapshot.STORED.glob("*.jsonl")), ids=lambda path: path.stem)
 def facts(request, transactional_db, cluster, clock, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    return snapshot.load(request.param, cluster, clock)
+    facts = snapshot.load(request.param, cluster, clock)
+    # The snapshot has the stand-ins of its day, and today's are closer to the manual.
+    tape.install_programs(tmp_path / "library")
+    return facts
 
 
 @pytest.fixture

@@ -21,7 +21,7 @@ def ago(minutes):
 
 
 def add(me):
-    Site.objects.filter(name="jlab/enp").update(home=True, jget="jget {pairs}", spool_quota=2000 * GB)
+    Site.objects.filter(name="jlab/enp").update(home=True, jget="jget -m {pairs}", spool_quota=2000 * GB)
     Site.objects.filter(name="nersc/perlmutter").update(host="perlmutter.example.org", mover="sftp")
     Storage.objects.filter(site__name="jlab/enp").update(quota=900 * GB)
     far = Site.objects.get(name="nersc/perlmutter")

@@ -10,6 +10,15 @@ from tests.standins import tape_program
 PYTHON = next(path for path in ("/usr/bin/python3", sys.executable) if Path(path).exists())
 
 
+def install_programs(directory):
+    """Returns a site's settings for them."""
+    programs = [directory / "bin" / name for name in ("jget", "jput")]
+    for program in programs:
+        program.write_text(f"#!{PYTHON} -IS\n{Path(tape_program.__file__).read_text()}")
+        program.chmod(0o755)
+    return {program.name: f"{shlex.quote(str(program))} -m {{pairs}}" for program in programs}
+
+
 class Library:
     """Paths are as users write them, such as /mss/x/y. Any Unix user who can reach `directory` can use it."""
 
@@ -23,11 +32,7 @@ class Library:
             (self.directory / "logs" / name).touch()
             (self.directory / "logs" / name).chmod(0o666)
         self.settings = {"tape_stubs": str(self.directory / "mss"), "tape_cache": str(self.directory / "cache")}
-        for name in ("jget", "jput"):
-            program = self.directory / "bin" / name
-            program.write_text(f"#!{PYTHON} -IS\n{Path(tape_program.__file__).read_text()}")
-            program.chmod(0o755)
-            self.settings[name] = f"{shlex.quote(str(program))} -m {{pairs}}"
+        self.settings |= install_programs(self.directory)
 
     def add(self, path, content, volume, position, cached=False):
         tape_program.store(self.directory, _name(path), content, volume, position)
@@ -86,8 +91,17 @@ class Library:
         """Reading or writing it changes its bytes, and the command notices nothing."""
         self._flag("corrupt", path).touch()
 
+    def request_write(self, path):
+        """A request to write it is under way, so that no other is taken."""
+        self._flag("requested", path).touch()
+
+    def close_directory(self, path):
+        """Nobody may write in it, not even root."""
+        self.stub(path).mkdir(parents=True, exist_ok=True)
+        self._flag("closed", path).touch()
+
     def repair(self, path):
-        for flag in ("unreadable", "corrupt"):
+        for flag in ("unreadable", "corrupt", "requested"):
             self._flag(flag, path).unlink(missing_ok=True)
 
     def _flag(self, flag, path=None):

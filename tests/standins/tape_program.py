@@ -1,13 +1,17 @@
-"""The stand-in jget and jput. tape.py copies this into a library under both names."""
+"""The stand-in jget and jput. tape.py copies this into a library under both names.
+
+They follow Jasmine's manual (scicomp.jlab.org/docs/node/99, 523, 525 and 526), which gives no messages or exit codes.
+"""
 
 # Importing pathlib would slow each start.
-# ruff: noqa: PTH100, PTH103, PTH104, PTH110, PTH118, PTH119, PTH120, PTH123
+# ruff: noqa: PTH100, PTH103, PTH104, PTH110, PTH112, PTH118, PTH119, PTH120, PTH123
 
 import fcntl
 import hashlib
 import os
 import sys
 import time
+import zlib
 
 
 class Refused(Exception):
@@ -34,8 +38,9 @@ def store(top, name, content, volume, position):
         "bitfileIndex": index,
         "sourcePath": f"host:/somewhere{name}",
         "size": len(content),
+        "crc32": f"{zlib.crc32(content):x}",
         "md5": hashlib.md5(content).hexdigest(),
-        "owner": os.getuid(),
+        "owner": "root",
         "bfid": f"bf{index}",
         "volser": volume,
         "filePosition": index if position is None else position,
@@ -80,14 +85,7 @@ class Request:
         name = self.name(stub)
         with open(source, "rb") as file, open(f"{self.top}/logs/writes") as drive:
             fcntl.flock(drive, fcntl.LOCK_EX)
-            if os.path.lexists(stub):
-                raise Refused(f"{stub} already exists")
-            # Whoever may write in the nearest directory may put files below it.
-            above = os.path.dirname(stub)
-            while not os.path.exists(above):
-                above = os.path.dirname(above)
-            if not os.access(above, os.W_OK):
-                raise Refused(f"{stub}: Permission denied")
+            self.check_jput(source, stub)
             umask = os.umask(0)
             try:
                 store(self.top, name, self.through_drive(name, file.read()), "W00001", None)
@@ -95,12 +93,29 @@ class Request:
                 os.umask(umask)
             append(f"{self.top}/logs/writes", f"/mss{name}")
 
+    def check_jget(self, stub, destination):
+        # The directory must exist, and the file must not. It is made before the request is, and may be left empty.
+        open(destination, "x").close()
+        if not os.path.exists(stub):
+            raise Refused(f"{stub} does not exist")
+
+    def check_jput(self, source, stub):
+        if os.path.lexists(stub):
+            raise Refused(f"{stub} already exists")
+        if self.flagged(f"requested-{key(self.name(stub))}"):
+            raise Refused(f"another request already exists to write {stub}")
+        # Whoever may write in the nearest directory may put files below it.
+        above = os.path.dirname(stub)
+        while not os.path.exists(above):
+            above = os.path.dirname(above)
+        if not os.access(above, os.W_OK) or self.flagged(f"closed-{key(above.removeprefix(f'{self.top}/mss'))}"):
+            raise Refused(f"no permission to write in {above}")
+
     def run(self, program, pairs):
         append(f"{self.top}/logs/calls", program)
-        if program == "jget":
-            for _, destination in pairs:
-                # The directory must exist, and the file must not.
-                open(destination, "x").close()
+        # One file that is refused fails the whole request.
+        for pair in pairs:
+            getattr(self, f"check_{program}")(*pair)
         for source, _ in pairs:
             print(f"Pending {source}", flush=True)
         while self.flagged("held"):
@@ -117,20 +132,28 @@ class Request:
         return int(failed)
 
 
-def parse(words):
+def parse(program, words):
+    """Pairs of a source and the file that it becomes."""
+
+    def into(source, directory):
+        return source, os.path.join(directory, os.path.basename(source))
+
+    def to(source, destination):
+        is_directory = os.path.isdir(destination) if program == "jget" else destination.endswith("/")
+        return into(source, destination) if is_directory else (source, destination)
+
     if words[:1] == ["-m"] and len(words) % 2:
-        return list(zip(words[1::2], words[2::2], strict=True))
+        # jput -m takes directories.
+        return list(map(to if program == "jget" else into, words[1::2], words[2::2]))
     if len(words) < 2 or words[0].startswith("-"):
         raise Refused("usage: SOURCE... DESTINATION, or -m SOURCE DESTINATION...")
     *sources, last = words
-    if len(sources) == 1 and not last.endswith("/"):
-        return [(sources[0], last)]
-    return [(source, os.path.join(last, os.path.basename(source))) for source in sources]
+    return [to(sources[0], last)] if len(sources) == 1 else [into(source, last) for source in sources]
 
 
 if __name__ == "__main__":
     directory, called = os.path.split(os.path.abspath(sys.argv[0]))
     try:
-        sys.exit(Request(os.path.dirname(directory)).run(called, parse(sys.argv[1:])))
+        sys.exit(Request(os.path.dirname(directory)).run(called, parse(called, sys.argv[1:])))
     except (Refused, OSError) as refusal:
         sys.exit(f"{called}: {refusal}")

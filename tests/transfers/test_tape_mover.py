@@ -10,9 +10,11 @@ from pathlib import Path
 
 import psutil
 import pytest
+from django.core.exceptions import ValidationError
 
 from sites.errors import SiteFault
 from sites.models import Login
+from sites.models.validators import validate_tape_command
 from swifsite.accounts.models import User
 from tests.standins.tape import Library
 from transfers.models import Task
@@ -326,6 +328,39 @@ def test_each_write_is_settled_by_itself(home, library, tmp_path):
     }
     assert (progress.fault, 8 in progress.results) == ("", False)
     assert (library.writes, library.read("/mss/taken")) == (["/mss/good", "/mss/corrupt"], b"theirs")
+
+
+def test_a_stub_gets_its_own_name_and_not_that_of_the_file_in_the_spool(home, library, form):
+    [move] = writes(home, [("/mss/a/old", b"data")])
+    assert errors(run(home, "write", [replace(move, destination="/mss/b/new")])) == {}
+    assert library.writes == ["/mss/b/new"]
+
+
+def test_a_directory_that_is_refused_fails_only_its_own_files(home, library, form):
+    library.close_directory("/mss/theirs")
+    library.stub("/mss/theirs/mine").mkdir()
+    paths = ["/mss/theirs/f", "/mss/theirs/new/f", "/mss/theirs/mine/f"]
+    progress = run(home, "write", writes(home, [(path, b"data") for path in paths]))
+    refusal = (f"jput: no permission to write in {library.stub('/mss/theirs')}", False)
+    assert (errors(progress), progress.fault, library.writes) == ({0: refusal, 1: refusal}, "", paths[2:])
+
+
+def test_a_write_waits_for_the_request_of_a_jput_that_was_killed(home, library, form):
+    library.request_write("/mss/a/first")
+    moves = writes(home, [("/mss/a/first", b"one"), ("/mss/a/second", b"two")])
+    progress = run(home, "write", moves)
+    assert (list(progress.results), errors(progress), library.writes) == ([1], {}, ["/mss/a/second"])
+    assert progress.fault.startswith("jput waits for an earlier request")
+    library.add("/mss/a/first", b"one", "V1", 1)
+    assert run(home, "write", moves[:1]).results[0].checksum == md5(b"one")
+
+
+@pytest.mark.parametrize(
+    "line", ["jput {pairs}", "jput -m {sources} {directory}", "jput {directory} {sources}", "/bin/jget -n -m {pairs}"]
+)
+def test_a_form_that_the_manual_does_not_have_is_refused(line):
+    with pytest.raises(ValidationError):
+        validate_tape_command(line)
 
 
 def test_a_write_can_be_cancelled_until_its_command_starts(home, library):

@@ -80,35 +80,42 @@ enlist() {
     members[$2]+=" $1"
 }
 
-# run_groups jget|jput: runs the command for each group, and settles each of its files.
+# run_groups jget|jput
 run_groups() {
-    local directory id batch unsettled status unexplained blamed
+    local directory busy=''
     for directory in "${groups[@]}"; do
-        batch=() unsettled=() unexplained='' blamed=''
-        for id in ${members[$directory]}; do
-            ! wanted "$id" || batch+=("$id")
-        done
-        ((${#batch[@]})) || continue
-        ((${#COMMAND[@]})) || fault "the home site has no $1 command"
-        run_command "$1" "$directory" "${batch[@]}"
-        status=$?
-        in_slices "settle_$1" "${batch[@]}"
-        for id in "${unsettled[@]}"; do
-            if complaint_about "$STUBS${names[$id]}" "${landed[$id]-${files[$id]}}"; then
-                finish failed "$id" "$complaint"
-                blamed=yes
-            elif ((status == 0)); then
-                finish again "$id" "$1 ended without moving all of /mss${names[$id]}"
-            else
-                unexplained=yes
-            fi
-        done
-        # One bad file may stop the rest, which get no result and so are tried again without it.
-        if [[ $unexplained && ! $blamed ]]; then
-            complaint=$(cat output errors | grep -a '^[^[:space:]]' | tail -n 1 | tr -d '\0')
-            fault "$1 failed: ${complaint:-exit code $status}"
+        # shellcheck disable=SC2086 # They are numbers.
+        run_group "$1" "$directory" ${members[$directory]}
+    done
+    [[ ! $busy ]] || fault "jput waits for an earlier request to end: $busy"
+}
+
+# run_group jget|jput DIRECTORY ID...: runs the command, and settles each of its files.
+run_group() {
+    local id batch=() unsettled=() unexplained=() status blamed=''
+    for id in "${@:3}"; do
+        ! wanted "$id" || batch+=("$id")
+    done
+    ((${#batch[@]})) || return 0
+    ((${#COMMAND[@]})) || fault "the home site has no $1 command"
+    run_command "$1" "$2" "${batch[@]}"
+    status=$?
+    in_slices "settle_$1" "${batch[@]}"
+    for id in "${unsettled[@]}"; do
+        if "blame_$1" "$id"; then
+            blamed=yes
+        elif ((status == 0)); then
+            finish again "$id" "$1 ended without moving all of /mss${names[$id]}"
+        else
+            unexplained+=("$id")
         fi
     done
+    if [[ ${unexplained[*]} && ! $blamed ]]; then
+        complaint=$(cat output errors | grep -a '^[^[:space:]]' | tail -n 1 | tr -d '\0')
+        fault "$1 failed: ${complaint:-exit code $status}"
+    fi
+    # The library refuses a whole request for one bad file. Reads get no result, and so go to a task with new destinations.
+    [[ $1 == jget ]] || run_group "$1" "$2" "${unexplained[@]}"
 }
 
 # run_command jget|jput DIRECTORY ID...
@@ -118,7 +125,8 @@ run_command() {
         if [[ $1 == jget ]]; then
             pairs+=("$STUBS${names[$id]}" "${landed[$id]}")
         else
-            pairs+=("${files[$id]}" "$STUBS${names[$id]}")
+            # jput takes the stub's directory, which it makes. The slash keeps it from taking that for the stub.
+            pairs+=("${files[$id]}" "$STUBS${names[$id]%/*}/")
         fi
         sources+=("${pairs[-2]}")
     done
@@ -257,6 +265,11 @@ settle_jget() {
     deliver "${good[@]}"
 }
 
+# blame_jget ID: fails the move if an error names its file.
+blame_jget() {
+    complaint_about "$STUBS${names[$1]}" "${landed[$1]}" && finish failed "$1" "$complaint"
+}
+
 write_all() {
     resolve_all
     in_slices start_writes "${ids[@]}"
@@ -265,7 +278,7 @@ write_all() {
 
 # start_writes ID...: settles those that need no tape, and enlists the rest.
 start_writes() {
-    local id name sources=()
+    local id name named sources=()
     for id; do sources+=("${files[$id]}"); done
     measure "${sources[@]}"
     for id; do
@@ -275,12 +288,14 @@ start_writes() {
         wanted "$id" || continue
         needs_writing "$id" || continue
         taken[$name]=yes
+        # A stub is named after its file, whose directory in the spool holds nothing else.
+        named=${files[$id]%/*}/${name##*/}
+        [[ $named == "${files[$id]}" ]] || in_spool ln -fT -- "${files[$id]}" "$named"
+        files[$id]=$named
         if takes_pairs; then
             enlist "$id" "$STUBS"
-        elif [[ ${name##*/} == "${files[$id]##*/}" ]]; then
-            enlist "$id" "$STUBS${name%/*}"
         else
-            finish failed "$id" "jput cannot write ${files[$id]##*/} under the name /mss$name"
+            enlist "$id" "$STUBS${name%/*}"
         fi
     done
 }
@@ -325,5 +340,30 @@ settle_jput() {
             # Another try could only find the name taken.
             finish failed "$id" "/mss${names[$id]} is on tape as $size bytes with md5:$md5, which is not what was sent"
         fi
+    done
+}
+
+# blame_jput ID: as blame_jget, but a file that another request is writing gets no result and sets `busy`.
+blame_jput() {
+    local stub=$STUBS${names[$1]} words
+    if ! complaint_about "$stub" "${files[$1]}"; then
+        is_forbidden "${stub%/*}" || return
+    elif [[ ! -e $stub ]]; then
+        # A request outlives a jput that was killed. The stub appears only when it is done.
+        words=${complaint//"$stub"/} words=${words//"${files[$1]}"/}
+        if [[ ${words,,} =~ already|another|pending ]]; then
+            busy=$complaint
+            return
+        fi
+    fi
+    finish failed "$1" "$complaint"
+}
+
+# is_forbidden DIRECTORY: whether an error denies the right to write there, or in the nearest one above that exists.
+is_forbidden() {
+    local directory=$1
+    until complaint_about "$directory" "$directory/" && [[ ${complaint,,} =~ permission|denied|privilege ]]; do
+        [[ $directory && ! -d $directory ]] || return
+        directory=${directory%/*}
     done
 }

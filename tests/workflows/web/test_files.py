@@ -175,7 +175,7 @@ def test_staged_files_show_their_pins_and_each_storage_its_use(swif, rows, site)
 
 
 def test_the_tape_queue_is_summed_by_volume_with_the_oldest_wait_first(swif, rows):
-    Site.objects.update(jget="jget {pairs}", spool_quota=1000)
+    Site.objects.update(jget="jget -m {pairs}", spool_quota=1000)
     for state, size in [("wanted", 1), ("wanted", 2), ("granted", 4), ("reading", 8), ("present", 16)]:
         rows.spooled("A", state, size)
     rows.spooled("B", size=32, wanted_at=timezone.now() - timedelta(hours=2))
