@@ -83,5 +83,5 @@ class TaskAdmin(ReadOnly):
 @admin.register(GlobusAccount)
 class GlobusAccountAdmin(ReadOnly):
     list_display = ["user", "identity", "linked_at", "trouble"]
-    fields = ["user", "identity", "linked_at", "scopes", "trouble"]
+    fields = ["user", "identity", "linked_at", "scopes", "demand", "trouble"]
     list_select_related = ["user"]

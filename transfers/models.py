@@ -74,6 +74,8 @@ class GlobusAccount(models.Model):
     sealed_flow = models.TextField(blank=True)
     # What Globus has asked consent for, which each new sign-in requests.
     scopes = models.JSONField(default=list)
+    # What a collection has demanded of the next sign-in: a Demand of globus/sessions.py.
+    demand = models.JSONField(null=True)
     # Why the user must sign in again, if they must.
     trouble = models.TextField(blank=True)
     linked_at = models.DateTimeField(null=True)

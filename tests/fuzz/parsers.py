@@ -30,6 +30,7 @@ from tests.workflows.test_jsub import FULL_TEXT
 from tests.workflows.test_problems import ROOT_STACK
 from transfers.catalog.errors import Refused
 from transfers.catalog.search import query
+from transfers.globus import sessions
 from transfers.movers import detached, sftp
 from workflows import causes, patterns
 from workflows.api.wdl import PiecesParser
@@ -280,6 +281,9 @@ PARSERS = {
     ),
     "added outputs": reply(
         added_outputs, "added 0 match:../*.a\t/out/\tsub\nfile 0 sub/b.a\nsize 5 sub/b.a\nlink 0 in"
+    ),
+    "Globus's refusal": Parser(
+        sessions.in_text, (), ['530-Result: {"allowed_domains": ["a.org", "b.org"], "session_required_mfa": true}']
     ),
     "copy's results": mover_reply(detached._note, f"moved\t1\t{'a' * 32} 5 1790000000.5\nfailed\t2\tno room"),
     "sftp's results": mover_reply(

@@ -109,6 +109,19 @@ class Globus(ThreadingHTTPServer):
         with self.lock:
             self.auth.consents.clear()
 
+    def demand_session(self, collection, high_assurance=False, **parameters):
+        """Such as single_domain=["example.org"], identities=[...], policies=[...] or mfa=True."""
+        with self.lock:
+            it = self.transfer.collections[collection]
+            it.demand = {f"session_required_{name}": value for name, value in parameters.items()}
+            it.high_assurance = high_assurance
+
+    def age_sessions(self):
+        with self.lock:
+            for identity, session in self.auth.sessions.items():
+                self.auth.stale[identity] |= {name for name, _ in session}
+                session.clear()
+
     def deactivate_tasks(self, for_good=False):
         """The open tasks are INACTIVE until their owner signs in again."""
         with self.lock:

@@ -1,4 +1,4 @@
-"""The stand-in's Globus Auth: sign-ins, consents and tokens."""
+"""The stand-in's Globus Auth: sign-ins, sessions, consents and tokens."""
 
 import base64
 import hashlib
@@ -11,6 +11,7 @@ from dataclasses import dataclass
 AUTH = "auth.globus.org"
 TRANSFER = "transfer.api.globus.org"
 TRANSFER_SCOPE = f"urn:globus:auth:scope:{TRANSFER}:all"
+SESSION_LISTS = ("session_required_single_domain", "session_required_identities", "session_required_policies")
 
 
 class Refusal(Exception):
@@ -38,6 +39,10 @@ class Auth:
         self.codes, self.access_tokens, self.refresh_tokens = {}, {}, {}
         # By identity: the scopes that it has allowed, and how often it has signed in.
         self.consents, self.sign_ins = defaultdict(set), defaultdict(int)
+        # By identity: the domains, identities and policies that its session has met, each as (name, with MFA).
+        self.sessions = defaultdict(set)
+        # Those that were met too long ago. Only a sign-in with prompt=login meets them anew.
+        self.stale = defaultdict(set)
         self.refreshes = 0
 
     def authorize(self, query, identity):
@@ -45,6 +50,7 @@ class Auth:
             raise Refusal(400, error="invalid_request")
         if not self.secret and query.get("code_challenge_method") != "S256":
             raise Refusal(400, error="invalid_request")
+        self._add_to_session(query, identity)
         self.consents[identity] |= set(query["scope"].translate(str.maketrans("[]*", "   ")).split())
         self.sign_ins[identity] += 1
         self.codes[code := secrets.token_hex(15)] = (identity, query)
@@ -82,6 +88,24 @@ class Auth:
         if not token or token.server != server or token.expires_at < time.time():
             raise Refusal(401, code="AuthenticationFailed", message="Token is not active")
         return token.identity
+
+    def meets(self, identity, demand):
+        """`demand` is Globus's authorization_parameters. One of its domains will do."""
+        met = {name for name, mfa in self.sessions[identity] if mfa or not demand.get("session_required_mfa")}
+        domains, identities, policies = (set(demand.get(key, ())) for key in SESSION_LISTS)
+        if not (domains or identities or policies):
+            return bool(met) or not demand
+        return (not domains or bool(domains & met)) and identities | policies <= met
+
+    def _add_to_session(self, query, identity):
+        domains, identities, policies = (list(filter(None, query.get(key, "").split(","))) for key in SESSION_LISTS)
+        mfa = query.get("session_required_mfa") == "true"
+        if mfa and not (domains or identities):
+            raise Refusal(400, error="invalid_request")
+        names = {*domains[:1], *identities, *policies}
+        if query.get("prompt") == "login":
+            self.stale[identity] -= names
+        self.sessions[identity] |= {(name, mfa) for name in names - self.stale[identity]}
 
     def _issue(self, grant):
         token = f"access-{secrets.token_hex(16)}"

@@ -44,6 +44,9 @@ class Collection:
     needs_consent: bool
     # What each try to use it ends in, such as CONNECT_FAILED.
     fault: str = ""
+    # Its authorization_parameters, and whether the session must meet them even for a look at a task.
+    demand: dict = field(default_factory=dict)
+    high_assurance: bool = False
 
     @contextmanager
     def reach(self, identity, path, at_source=False):
@@ -104,6 +107,18 @@ def words(code):
     return code.lower().replace("_", " ")
 
 
+def login_denied(demand):
+    """What the collection's GridFTP server says. Of domains, it names only those that it allows."""
+    if domains := demand.get("session_required_single_domain"):
+        result = {"detail": {"DATA_TYPE": "not_from_allowed_domain#1.0.0", "allowed_domains": domains}}
+    else:
+        result = {"authorization_parameters": demand}
+    result = json.dumps({"DATA_TYPE": "result#1.0.0", "code": "permission_denied", **result})
+    return (
+        f"530-Login incorrect. : GlobusError: v=1 c=LOGIN_DENIED\\r\\n530-GridFTP-JSON-Result: {result}\\r\\n530 End."
+    )
+
+
 def paths(request):
     ends = request["source_endpoint"], request["destination_endpoint"]
     return {(*ends, item["source_path"], item["destination_path"]) for item in request["DATA"]}
@@ -125,6 +140,10 @@ class Transfer:
         self.reports_checksums = True
         # task_list does not show tasks yet.
         self.list_lags = False
+        # Whether a refusal has authorization_parameters, or only the collection's words.
+        self.names_parameters = True
+        # The status of a task that a collection no longer lets in.
+        self.status_when_denied = "ACTIVE"
         # How many more files may be moved before all tasks are paused.
         self.allowance = float("inf")
         # Lists of a pattern, a code, whether it is the source's fault, and how many more times.
@@ -150,6 +169,7 @@ class Transfer:
             scopes = [f"{TRANSFER_SCOPE}[*{scope}]" for scope in lacking]
             message = "Missing required data_access consent"
             raise Refusal(403, code="ConsentRequired", message=message, required_scopes=scopes)
+        self._check_session(task)
         if any(
             it.open and it.identity == identity and paths(it.request) & paths(request) for it in self.tasks.values()
         ):
@@ -171,6 +191,8 @@ class Transfer:
             raise Refusal(404, code="TaskNotFound", message=f"Task ID {task_id} not found")
         if task.identity != identity:
             raise Refusal(403, code="PermissionDenied", message="The task is not yours")
+        if any(self.collections[each].high_assurance for each in task.ends):
+            self._check_session(task)
         if not part:
             return self.describe(task)
         if part == "event_list":
@@ -212,6 +234,13 @@ class Transfer:
             return False
         if self._lacking_consent(task) or self.auth.sign_ins[task.identity] < task.needs_sign_ins:
             task.status, task.nice_status = "INACTIVE", "EXPIRED_CREDENTIALS"
+            return False
+        if demand := self._unmet_demand(task):
+            if task.nice_status != "PERMISSION_DENIED":
+                task.note("PERMISSION_DENIED", json.dumps({"error": {"body": login_denied(demand)}}))
+                task.status, task.nice_status = self.status_when_denied, "PERMISSION_DENIED"
+            if task.status == "FAILED":
+                task.fail("PERMISSION_DENIED")
             return False
         if task.status == "INACTIVE":
             task.status, task.nice_status = "ACTIVE", "OK"
@@ -280,6 +309,16 @@ class Transfer:
     def _lacking_consent(self, task):
         needed = {data_access(each) for each in task.ends if self.collections[each].needs_consent}
         return sorted(needed - self.auth.consents[task.identity])
+
+    def _unmet_demand(self, task):
+        demands = (self.collections[each].demand for each in task.ends)
+        return next((demand for demand in demands if not self.auth.meets(task.identity, demand)), None)
+
+    def _check_session(self, task):
+        if demand := self._unmet_demand(task):
+            parameters = {"session_message": "Session reauthentication required (Globus Transfer)", **demand}
+            more = {"authorization_parameters": parameters} if self.names_parameters else {}
+            raise Refusal(403, code="PermissionDenied", message=login_denied(demand), **more)
 
     def _by_offset(self, rows, query):
         offset, limit = int(query.get("offset", 0)), int(query.get("limit", 10))

@@ -86,6 +86,73 @@ def test_an_inactive_task_waits_for_a_sign_in_and_is_made_again_if_that_does_not
     assert (list(results), errors(results), lab.trouble) == ([1] if for_good else [1, 2], {}, "")
 
 
+OLCF = {"single_domain": ["clients.auth.globus.org", "sso.ccs.ornl.gov"]}
+
+
+@pytest.mark.parametrize(
+    ("demand", "names_parameters", "reason"),
+    [
+        (OLCF, True, "with an identity from sso.ccs.ornl.gov"),
+        (OLCF, False, "with an identity from sso.ccs.ornl.gov"),
+        ({"identities": ["1-a", "2-b"], "mfa": True}, False, "as the identity 1-a and 2-b, with a second factor"),
+        ({"policies": ["3-c"]}, True, "under the policy 3-c"),
+        ({"mfa": True}, True, "with a second factor"),
+    ],
+)
+def test_the_session_that_a_collection_demands_is_asked_for_at_the_next_sign_in(
+    lab, globus, demand, names_parameters, reason
+):
+    globus.demand_session(lab.far, **demand)
+    globus.transfer.names_parameters = names_parameters
+    task = lab.reserve(moves := lab.inputs(1))
+    with pytest.raises(SiteFault, match=f"sign-in {reason} to move files between lab and centre.*{CURE}"):
+        lab.mover.start(task, moves)
+    progress = lab.follow(task, moves)
+    assert (progress.running, progress.results, progress.fault) == (True, {}, lab.trouble)
+    globus.link(lab.user)
+    assert delivered(lab.finish(task, moves), *moves)
+    assert (lab.trouble, "session_required" in linking.begin(lab.user)) == ("", False)
+
+
+def test_two_collections_get_their_sessions_in_turn(lab, globus):
+    globus.demand_session(lab.near, single_domain=["lab.example.org"])
+    globus.demand_session(lab.far, **OLCF)
+    task = lab.reserve(moves := lab.inputs(1))
+    for domain in ("lab.example.org", "sso.ccs.ornl.gov"):
+        assert domain in lab.follow(task, moves).fault
+        globus.link(lab.user)
+    assert delivered(lab.finish(task, moves), *moves)
+
+
+@pytest.mark.parametrize("status", ["ACTIVE", "INACTIVE", "FAILED", "hidden"])
+def test_a_session_that_lapses_during_a_task_fails_no_file(lab, globus, status):
+    globus.demand_session(lab.far, high_assurance=status == "hidden", **OLCF)
+    globus.transfer.status_when_denied = status.replace("hidden", "ACTIVE")
+    lab.follow(lab.reserve(moves := lab.inputs(1)), moves)
+    globus.link(lab.user)
+    globus.pause()
+    task = lab.start(moves)
+    lab.follow(task, moves)
+    globus.age_sessions()
+    progress = lab.until(task, moves, lambda it: it.fault or not it.running)
+    assert (progress.running, progress.results, progress.fault) == (status != "FAILED", {}, lab.trouble)
+    assert "sso.ccs.ornl.gov" in progress.fault
+    globus.link(lab.user)
+    globus.resume()
+    # A move that has no result goes into a new task.
+    assert delivered(lab.finish(task, moves) or lab.move(moves), *moves)
+
+
+def test_a_demand_that_the_collection_drops_is_withdrawn(lab, globus):
+    globus.demand_session(lab.far, **OLCF)
+    task = lab.reserve(moves := lab.inputs(1))
+    task.note = lab.follow(task, moves).note
+    assert "session_required" in linking.begin(lab.user)
+    globus.demand_session(lab.far)
+    assert delivered(lab.finish(task, moves), *moves)
+    assert (lab.trouble, "session_required" in linking.begin(lab.user)) == ("", False)
+
+
 @pytest.mark.parametrize("path", ["/task/", "successful_transfers", "skipped_errors", "oauth2/token"])
 def test_an_outage_is_a_fault_after_few_tries_and_loses_nothing(lab, globus, path):
     globus.fail_file("/data/run1", at_source=True)

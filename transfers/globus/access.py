@@ -12,6 +12,7 @@ from django.db.models import QuerySet
 
 from sites.errors import SiteFault
 from transfers.globus import clients, linking
+from transfers.globus.sessions import Demand
 from transfers.models import GlobusAccount
 
 CURE = "run `swif2 globus-login`, or use the Logins page"
@@ -73,6 +74,12 @@ class Access:
         self.account.refresh_from_db(fields=["scopes"])
         if new := [scope for scope in scopes if scope not in self.account.scopes]:
             GlobusAccount.objects.filter(id=self.account.id).update(scopes=self.account.scopes + new)
+
+    def insist_on(self, demand: Demand | None) -> None:
+        """At the next sign-in."""
+        if self.account.demand != (stored := demand and demand.stored()):
+            self._row().update(demand=stored)
+            self.account.demand = stored
 
     def _keep(self, response: globus_sdk.OAuthTokenResponse) -> None:
         fresh = response.by_resource_server[linking.TRANSFER]

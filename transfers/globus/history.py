@@ -11,6 +11,8 @@ from urllib.parse import unquote
 
 import globus_sdk
 
+from transfers.globus import sessions
+
 # The most that Globus gives.
 EVENTS = 1000
 CREDENTIAL_CODES = {"AUTH", "AUTHENTICATION_FAILED", "CREDS_EXPIRED", "EXPIRED_CREDENTIALS", "NO_CREDS"}
@@ -31,6 +33,7 @@ class Mishap:
     code: str
     # Those that it blames, as Globus calls them.
     paths: frozenset[str] = frozenset()
+    demand: sessions.Demand | None = None
 
     def __str__(self) -> str:
         return self.code.lower().replace("_", " ")[:100]
@@ -45,9 +48,10 @@ def mishaps(client: globus_sdk.TransferClient, task_id: str) -> list[Mishap]:
     found = []
     for event in client.task_event_list(task_id, limit=EVENTS, query_params={"filter": "is_error:1"}):
         details = event.get("details") or ""
-        blameless = event["code"] in COLLECTION_CODES or "LOGIN_DENIED" in details
+        demand = sessions.in_text(details)
+        blameless = demand or event["code"] in COLLECTION_CODES or "LOGIN_DENIED" in details
         paths = [] if blameless else [each for path in _paths_in(details) for each in _spellings(path)]
-        found.append(Mishap(event["code"], frozenset(paths)))
+        found.append(Mishap(event["code"], frozenset(paths), demand))
     return found
 
 

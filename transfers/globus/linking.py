@@ -17,6 +17,7 @@ from sites import leases, vault
 from sites.errors import SiteFault
 from sites.models import Lease, Loop
 from transfers.globus import clients
+from transfers.globus.sessions import Demand
 from transfers.models import GlobusAccount
 
 AUTH = "auth.globus.org"
@@ -63,6 +64,8 @@ def begin(user: Any, redirect_uri: str = "") -> str:
         "code_challenge": challenge.decode().rstrip("="),
         "code_challenge_method": "S256",
     }
+    if account.demand:
+        query |= Demand(**account.demand).query(account.identity)
     return f"{base}/v2/oauth2/authorize?{urlencode(query)}"
 
 
@@ -86,7 +89,7 @@ def finish(user: Any, code: str, state: str = "") -> GlobusAccount:
     linked = {"identity": identity[:255], "sealed_tokens": seal(tokens), "linked_at": timezone.now()}
     with transaction.atomic():
         account, _ = GlobusAccount.objects.update_or_create(
-            user=user, defaults={**linked, "sealed_flow": "", "trouble": ""}
+            user=user, defaults={**linked, "sealed_flow": "", "trouble": "", "demand": None}
         )
         _resume(user)
     return account

@@ -8,7 +8,7 @@ import globus_sdk
 from django.utils.crypto import salted_hmac
 
 from sites.errors import SiteFault
-from transfers.globus import clients
+from transfers.globus import clients, sessions
 from transfers.globus.access import CURE, Access
 from transfers.globus.sides import Side
 from transfers.models import Task
@@ -57,8 +57,10 @@ def submit(
     try:
         task_id = _send(client, request)
     except globus_sdk.TransferAPIError as error:
-        if error.info.consent_required:
-            access.ask_for(error.info.consent_required.required_scopes)
+        access.ask_for(scopes := sessions.scopes_in(error))
+        if sessions.in_error(error):
+            raise
+        if scopes:
             raise SiteFault(access.complain(no_consent)) from None
         if _is_conflict(error):
             raise Conflict from None

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -11,7 +12,7 @@ import globus_sdk
 from sites.errors import SiteFault
 from sites.models import Login
 from sites.shells import call, library
-from transfers.globus import history, sides, submitting
+from transfers.globus import history, sessions, sides, submitting
 from transfers.globus.access import CURE, Access, Unavailable
 from transfers.models import Task
 from transfers.movers import Move, Moved, Mover, Progress, Work
@@ -20,6 +21,7 @@ from transfers.movers.globus_files import CANCELLED, Files
 
 # Globus would try for days. We act once it has met the same error this often.
 STRIKES = 3
+HEALTHY = ("OK", "Queued")
 # Long enough for the renames of a small task, which spares it another pass.
 PLACING_SECONDS = 1.0
 
@@ -46,7 +48,8 @@ class GlobusMover(Mover):
         access = Access(self.login.user)
         with access.client() as client:
             look = Look(client, access, task, moves, self._files(task))
-            look.submit()
+            with look.minding_sessions():
+                look.submit()
         self.started[task.token] = look.progress
 
     def follow(self, work: Work, wait: float = 0) -> dict[Task, Progress]:
@@ -62,7 +65,8 @@ class GlobusMover(Mover):
                 try:
                     look = Look(client, access, task, moves, self._files(task))
                     found[task] = look.progress
-                    look.follow(max(wait / len(work), PLACING_SECONDS))
+                    with look.minding_sessions():
+                        look.follow(max(wait / len(work), PLACING_SECONDS))
                 except Unavailable:
                     raise
                 except SiteFault as fault:
@@ -100,6 +104,24 @@ class Look:
         self.client, self.access, self.task, self.moves, self.files = client, access, task, moves, files
         self.progress = _as_recorded(task)
 
+    @contextmanager
+    def minding_sessions(self) -> Iterator[None]:
+        """Globus may refuse any request about a task for want of a session at one of its collections."""
+        try:
+            yield
+        except globus_sdk.TransferAPIError as error:
+            if demand := sessions.in_error(error):
+                raise SiteFault(self._ask_to_sign_in(demand)) from None
+            raise
+        # Only the task that made a complaint can tell that its cause has gone.
+        if self.task.note and self.task.note == self.access.account.trouble != self.progress.fault:
+            self.access.withdraw(self.task.note)
+            self.access.insist_on(None)
+
+    def _ask_to_sign_in(self, demand: sessions.Demand) -> str:
+        self.access.insist_on(demand)
+        return self.access.complain(f"Globus needs {demand} to move files between {self._between()}: {CURE}")
+
     def submit(self) -> None:
         progress = self.progress
         paths, progress.results = self.files.prepare(self.moves)
@@ -134,7 +156,7 @@ class Look:
         try:
             state = self.client.get_task(self.progress.external_id).data
         except globus_sdk.TransferAPIError as error:
-            if (error.code or "").endswith(("TaskNotFound", "PermissionDenied")):
+            if (error.code or "").endswith(("TaskNotFound", "PermissionDenied")) and not sessions.in_error(error):
                 return None
             raise
         self.progress.bytes_moved = state.get("bytes_transferred") or 0
@@ -146,11 +168,15 @@ class Look:
         if all(move.cancelled for move in self.moves):
             return True
         no_credentials = f"Globus's access to the files of {self.task.login.site} or of home has expired: {CURE}"
-        if state["status"] == "INACTIVE" or health in history.CREDENTIAL_CODES:
-            # If a sign-in has not revived it, a new task will either run or learn which consent it lacks.
+        inactive = state["status"] == "INACTIVE"
+        mishaps = history.mishaps(self.client, progress.external_id) if inactive or health not in HEALTHY else []
+        demand = mishaps[0].demand if mishaps else None
+        if demand or inactive or health in history.CREDENTIAL_CODES:
+            # If a sign-in has not revived it, a new task will either run or learn what it lacks.
             if self.access.linked_since(self.task.started_at):
                 return True
-            progress.note = progress.fault = self.access.complain(no_credentials)
+            progress.fault = self._ask_to_sign_in(demand) if demand else self.access.complain(no_credentials)
+            progress.note = progress.fault
             return False
         self.access.withdraw(no_credentials)
         if state.get("is_paused"):
@@ -158,12 +184,12 @@ class Look:
         elif health == "Queued":
             progress.note = "queued at Globus"
         elif health != "OK":
-            return self._is_stuck_on_a_file(history.Mishap(health))
+            return self._is_stuck_on_a_file(history.Mishap(health), mishaps)
         return False
 
-    def _is_stuck_on_a_file(self, health: history.Mishap) -> bool:
+    def _is_stuck_on_a_file(self, health: history.Mishap, mishaps: list[history.Mishap]) -> bool:
         self.progress.note = f"Globus tries again after an error: {health}"
-        if not (mishaps := history.mishaps(self.client, self.progress.external_id)):
+        if not mishaps:
             return False
         latest = mishaps[0]
         if culprits := [move for move, _ in self._blamed([latest], self.moves)]:
@@ -227,9 +253,13 @@ class Look:
             error = f"Globus could not move {move.source} to {move.destination}: {mishap}"
             results.setdefault(move.id, Moved(error=error, transient=not mishap.lasting))
         end = history.Mishap((state.get("fatal_error") or {}).get("code") or "NO_REASON_GIVEN")
-        if end.code == "EXPIRED" or end.code in history.COLLECTION_CODES:
+        latest = next((it for it in mishaps if it.demand or it.code != end.code), end)
+        signed_in = self.access.linked_since(self.task.started_at)
+        if latest.demand and not signed_in:
+            progress.fault = self._ask_to_sign_in(latest.demand)
+        elif end.code == "EXPIRED" or end.code in history.COLLECTION_CODES:
             progress.fault = f"a Globus task between {self._between()} has failed, and is made again: {end}"
-        elif not blamed and not (end.code == "CANCELED" and self.access.linked_since(self.task.started_at)):
+        elif not blamed and not (signed_in and (latest.demand or end.code == "CANCELED")):
             error = f"the Globus task {progress.external_id} ended without moving the file: {end}"
             results |= {move.id: Moved(error=error, transient=True) for move in missing}
 

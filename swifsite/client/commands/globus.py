@@ -49,7 +49,7 @@ COMMANDS = [
     Command(
         "globus-login",
         "",
-        "Link your Globus account, or give a consent that it asks for.\n"
+        "Link your Globus account, or give the consent or the sign-in that a collection asks for.\n"
         "It prints an address, and reads the code from the terminal or a pipe.",
         login,
         [

@@ -194,6 +194,9 @@ def test_globus_sends_the_browser_back(client, swif, settings, monkeypatch):
     settings.SWIF_PUBLIC_URL = "https://swif.example.org"
     with Globus(confidential=True) as globus:
         globus.install(settings, monkeypatch)
+        GlobusAccount.objects.create(user=swif.user, demand={"domains": "sso.example.org"})
+        assert "session_required_single_domain=sso.example.org" in browser(swif).post("/globus/link/").url
+        GlobusAccount.objects.all().delete()
         address = client.post("/globus/link/").url
         asked = parse_qs(urlsplit(address).query)
         assert asked["redirect_uri"] == ["https://swif.example.org/globus/callback/"]
