@@ -33,7 +33,7 @@ test-databases:
 check: .venv/test-installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/shellcheck --shell=bash .ci/run tests/testbed/testbed* tests/soak/*.sh $$(find sites transfers workflows swifsite -name '*.sh')
+	$(BIN)/shellcheck --shell=bash .ci/run tests/testbed/testbed* tests/testbed/unpack $$(find tests/testbed tests/soak sites transfers workflows swifsite -name '*.sh')
 	SWIF_HOME=.venv/mypy-home $(BIN)/mypy
 	$(BIN)/lint-imports
 

@@ -41,7 +41,7 @@ def on_slurm(benchmark):
 
 
 def add_site(server, name, env=None, **keys):
-    env = {"SLURM_CONF": os.environ["SLURM_CONF"], **(env or {})}
+    env = testbed.site_env() | (env or {})
     server.configure(name=name, batch="slurm", root=str(server.directory / name), env=env, **keys)
 
 
@@ -96,7 +96,7 @@ def queries(server):
     for name in ("squeue", "sacct", "scontrol", "sinfo", "sstat"):
         (fronts / name).write_text(f'#!/bin/sh\necho {name} >> {calls}\nexec {shutil.which(name)} "$@"\n')
         (fronts / name).chmod(0o755)
-    add_site(server, "watched", {"PATH": f"{fronts}:/usr/bin:/bin"}, poll_interval=POLL_INTERVAL)
+    add_site(server, "watched", testbed.site_env(fronts), poll_interval=POLL_INTERVAL)
     server.load([{"site": "watched", "command": "sleep 1000"}] * LONG_JOBS, "long")
     server.swif2("run long")
     eventually(lambda: len(testbed.batch_jobs(server.directory / "watched")) == LONG_JOBS, 300)

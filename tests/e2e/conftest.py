@@ -1,4 +1,3 @@
-import os
 import shutil
 
 import pytest
@@ -6,7 +5,7 @@ import pytest
 from tests.e2e import browser, containers
 from tests.e2e.pool import RealPool
 from tests.e2e.server import new_server
-from tests.testbed import batch_jobs, condor, open_directory, slurm
+from tests.testbed import batch_jobs, condor, open_directory, site_env, slurm
 
 
 @pytest.fixture
@@ -35,7 +34,7 @@ def farm(server, tmp_path):
         for name, script in programs.items():
             (tmp_path / "bin" / name).write_text(f"#!/bin/bash\nreal={shutil.which(name)}\n{script}\n")
             (tmp_path / "bin" / name).chmod(0o755)
-        env = {"SLURM_CONF": os.environ["SLURM_CONF"], "PATH": f"{tmp_path}/bin:/usr/bin:/bin"}
+        env = site_env(tmp_path / "bin")
         root = str(tmp_path / "swif dir")
         server.configure(
             name="farm", batch="slurm", root=root, default=True, env=env, poll_interval=2, submit_timeout=10

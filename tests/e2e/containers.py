@@ -30,7 +30,7 @@ class Lab:
         self.image = TinyImage(top)
 
     def start(self, **keys):
-        env = {"SLURM_CONF": os.environ["SLURM_CONF"], "PATH": f"{self.apptainer.parent}:/usr/bin:/bin"}
+        env = testbed.site_env(self.apptainer.parent)
         self.server.configure(
             name="farm",
             batch="slurm",

@@ -20,7 +20,7 @@ env = {{ PATH = "{PATH}", CONDOR_CONFIG = "{CONDOR_CONFIG}", SLURM_CONF = "{SLUR
 batch = "slurm"
 root = "{home}/for pilots"
 submit_timeout = 10
-env = {{ SLURM_CONF = "{SLURM_CONF}" }}
+env = {{ PATH = "{SLURM_PATH}", SLURM_CONF = "{SLURM_CONF}" }}
 {login}
 
 [pools.pool]
@@ -61,6 +61,7 @@ class RealPool:
             login=LOGINS[login].format_map(os.environ),
             pool=_lines({"config": os.environ[f"TESTBED_CONDOR_{base}_CONFIG"], "idle": "3s", **(pool or {})}),
             node_class=_lines({"cores": 4, "memory": "8GB", "time": "2h", "most": 2, **node_class}),
+            SLURM_PATH=testbed.site_env()["PATH"],
             **condor.site_env(),
         )
         (self.server.directory / "pool.toml").write_text(text)

@@ -56,7 +56,7 @@ class Lab:
             user=self.user,
             key=os.environ["TESTBED_SSH_KEY"],
             known_hosts=str(sshd.known_hosts) if sshd else os.environ["TESTBED_SSH_KNOWN_HOSTS"],
-            env={"SLURM_CONF": os.environ["SLURM_CONF"]},
+            env=testbed.site_env(),
             poll_interval=2,
             globus_collection=globus.add_collection(self.root.parent, self.user),
             globus_path="/swif dir",

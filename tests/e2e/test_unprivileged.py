@@ -65,7 +65,8 @@ setup.install()
 site = Site.objects.get()
 site.root, site.cores, site.sudo_name, site.env = {root!r}, 8, "{{user}}", {{"SITE_TOKEN": "x"}}
 site.save()
-Site.objects.create(name="farm", batch="slurm", root=site.root + "/farm", sudo_name="{{user}}", poll_interval=0.5)
+farm = {{"root": site.root + "/farm", "sudo_name": "{{user}}", "poll_interval": 0.5, "env": {env!r}}}
+Site.objects.create(name="farm", batch="slurm", **farm)
 for name in {names!r}:
     print(Token.issue(User.objects.create_user(name), "test"))
 sudo.apply_rule()
@@ -77,7 +78,7 @@ def test_jobs_run_as_their_owners_within_their_limits(top, as_server):
     names, server = testbed.unix_users(), Unprivileged(top / "server", as_server)
     root, out = make_directory(top / "swif", mode=0o1777), make_directory(top / "out", mode=0o1777)
     make_directory(root / "farm", mode=0o1777)
-    tokens = server.python(SET_UP.format(root=str(root), names=names)).split()
+    tokens = server.python(SET_UP.format(root=str(root), names=names, env=testbed.site_env())).split()
     alice, bob = (Client(f"http://{server.address}", token) for token in tokens)
     (source := make_directory(top / "alice", names[0]) / "in").write_text("data ")
 

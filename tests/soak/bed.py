@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 
-from tests.testbed import make_directory
+from tests.testbed import make_directory, slurm_bin
 
 SCRIPT = Path(__file__).parents[1] / "testbed/testbed"
 # A testbed's Unix users and sudoers file are named after its first port, so these are apart from everyone else's.
@@ -29,6 +29,7 @@ class Bed:
         self.script("up")
         lines = (self.top / "bed/env").read_text().splitlines()
         self.env = dict(line.removeprefix("export ").split("=", 1) for line in lines)
+        self.env["PATH"] = os.path.expandvars(self.env["PATH"])
         self.disk.mkdir()
         subprocess.run(["mount", "-t", "tmpfs", "-o", f"size={DISK_BYTES},mode=777", "tmpfs", self.disk], check=True)
 
@@ -42,6 +43,7 @@ class Bed:
 
     def script(self, command, *words):
         settings = {"TESTBED_PORT": str(self.port), "TESTBED_NODES": "2", "TESTBED_CPUS": "4"}
+        settings["TESTBED_SLURM_PREFIX"] = str(slurm_bin().parent)
         done = subprocess.run(
             [SCRIPT, command, self.top / "bed", *words],
             env=os.environ | settings,

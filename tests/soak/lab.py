@@ -36,7 +36,7 @@ class Lab:
         env, server = self.bed.env, self.server
         server.env["SWIF_OWNER"] = "owner"
         slurm = f"""batch = "slurm"
-            env = {{ SLURM_CONF = "{env["SLURM_CONF"]}" }}
+            env = {{ SLURM_CONF = "{env["SLURM_CONF"]}", PATH = "{env["TESTBED_SLURM_BIN"]}:/usr/bin:/bin" }}
             poll_interval = 2
             submit_timeout = 10
             quota = {QUOTA}"""

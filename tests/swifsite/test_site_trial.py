@@ -15,7 +15,7 @@ from sites.models import Hold, Login, Site
 from swifsite import setup
 from swifsite.accounts.models import User
 from tests.standins.tape import Library
-from tests.testbed import slurm
+from tests.testbed import site_env, slurm
 from tests.testbed.sshd import Sshd
 from transfers.models import GlobusAccount
 
@@ -149,7 +149,7 @@ def test_the_admin_and_the_command_say_which_step_failed(client, owner, site, cl
 @pytest.mark.slurm
 @pytest.mark.xdist_group("slurm")
 def test_on_slurm(owner, tmp_path, monkeypatch):
-    env = {"SLURM_CONF": os.environ["SLURM_CONF"]}
+    env = site_env()
     site = Site.objects.create(name="farm", batch="slurm", root=str(tmp_path / "swif dir"), env=env)
     assert " ran on " in last_step(site).detail
     step = last_step(site, partition="moon")
@@ -178,7 +178,7 @@ def open_directory():
 def test_through_ssh(site, owner, open_directory, sftp):
     with Sshd(settings=[f"Subsystem sftp {sftp}"]) as sshd:
         reach = {"host": sshd.host, "port": sshd.port, "known_hosts": str(sshd.known_hosts)}
-        far = Site.objects.create(name="far", batch="slurm", root=f"{open_directory}/swif", **reach)
+        far = Site.objects.create(name="far", batch="slurm", root=f"{open_directory}/swif", env=site_env(), **reach)
         user, key = os.environ["TESTBED_SSH_USER"], os.environ["TESTBED_SSH_KEY"]
         Login.objects.create(user=owner, site=far, method="ssh", unix_name=user, key_file=key)
         step = last_step(far)
@@ -190,7 +190,7 @@ def test_through_ssh(site, owner, open_directory, sftp):
 @pytest.mark.once
 @pytest.mark.xdist_group("slurm")
 def test_through_sudo(owner, open_directory):
-    env, name = {"SLURM_CONF": os.environ["SLURM_CONF"]}, os.environ["TESTBED_OTHER_USER"]
+    env, name = site_env(), os.environ["TESTBED_OTHER_USER"]
     library = Library(f"{open_directory}/library")
     site = Site.objects.create(name="farm", batch="slurm", root=open_directory, env=env, **library.settings)
     login = Login.objects.create(user=User.objects.create_user("alice"), site=site, method="sudo", unix_name=name)

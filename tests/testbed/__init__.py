@@ -36,6 +36,16 @@ def _sql(statement):
     subprocess.run(["mariadb", "--no-defaults", socket, "-e", statement], check=True)
 
 
+def slurm_bin():
+    return Path(shutil.which("sbatch")).parent
+
+
+def site_env(*first):
+    """What a site needs to find Slurm, with those directories first on its PATH."""
+    path = ":".join(map(str, [*first, slurm_bin(), "/usr/bin", "/bin"]))
+    return {"SLURM_CONF": os.environ["SLURM_CONF"], "PATH": path}
+
+
 def slurm(*command):
     assert os.environ["SLURM_CONF"]
     return subprocess.run(command, check=True, capture_output=True, text=True).stdout

@@ -6,7 +6,7 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
-from tests.testbed import slurm
+from tests import testbed
 
 PILOT = """#!/bin/bash
 export CONDOR_CONFIG=$TESTBED_CONDOR_PILOT_CONFIG PILOT_DIR=$HOME/pilots/$SLURM_JOB_ID PILOT_IDLE_SECONDS=300
@@ -23,7 +23,7 @@ def is_up():
 def site_env():
     """What a site needs to find HTCondor's commands and Slurm's."""
     programs = Path(os.environ["TESTBED_CONDOR_MASTER"]).parent
-    return {"PATH": f"{programs}:/usr/bin:/bin"} | {name: os.environ[name] for name in ("CONDOR_CONFIG", "SLURM_CONF")}
+    return testbed.site_env(programs) | {"CONDOR_CONFIG": os.environ["CONDOR_CONFIG"]}
 
 
 def as_user(*command, stdin="", check=True):
@@ -68,7 +68,7 @@ def stop_pilot(pilot_id):
     """It may have ended already."""
     as_user("scancel", "--batch", "--signal=QUIT", pilot_id, check=False)
     give_up = time.monotonic() + 30
-    while slurm("squeue", "--noheader", f"--jobs={pilot_id}") and time.monotonic() < give_up:
+    while testbed.slurm("squeue", "--noheader", f"--jobs={pilot_id}") and time.monotonic() < give_up:
         time.sleep(0.1)
     as_user("scancel", pilot_id, check=False)
 

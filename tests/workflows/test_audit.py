@@ -1,7 +1,6 @@
 """`swifsite audit`. Each case breaks one thing in a system that the audit has just found to be in order."""
 
 import io
-import os
 import shutil
 import subprocess
 from datetime import timedelta
@@ -20,6 +19,7 @@ from swifsite import setup
 from swifsite.management.commands import audit as command
 from tests import tasks, wdls
 from tests.harness import change
+from tests.testbed import site_env
 from transfers.loops.transfer import partial_file
 from transfers.models import Copy, Transfer
 from workflows import states
@@ -261,7 +261,7 @@ def test_it_lists_the_local_queue(swif, site):
 
 @pytest.mark.slurm
 def test_it_lists_slurms_queue(swif, site):
-    change(site, batch="slurm", env={"SLURM_CONF": os.environ["SLURM_CONF"]})
+    change(site, batch="slurm", env=site_env())
     forgets_its_batch_job(swif, "-sbatch --hold ::")
 
 

@@ -29,7 +29,7 @@ def lab(request, swif, site):
     method, site.batch = getattr(request, "param", "sudo local").split()
     with testbed.open_directory() as top:
         site.root, site.cores, site.poll_interval = str(make_directory(top / "swif", mode=0o1777)), 16, 1
-        site.env = {"SLURM_CONF": os.environ["SLURM_CONF"]}
+        site.env = testbed.site_env()
         if method == "ssh":
             site.host, site.port = os.environ["TESTBED_SSH_HOST"], int(os.environ["TESTBED_SSH_PORT"])
             site.known_hosts, site.home = os.environ["TESTBED_SSH_KNOWN_HOSTS"], True
