@@ -6,6 +6,7 @@ const shown = new Map();
 const kept = new Map();
 
 let askedAt = 0;
+let lastCost = 0;
 let restUntil = 0;
 
 poller.addEventListener("htmx:beforeRequest", (event) => {
@@ -16,16 +17,20 @@ poller.addEventListener("htmx:afterRequest", (event) => {
   stale.hidden = event.detail.successful;
   // It has been deleted, or is no longer ours to see, and the page will say which.
   if ([403, 404].includes(event.detail.xhr.status)) location.reload();
-  // A page that costs the server much is asked for less often.
-  restUntil = performance.now() + Math.min(4 * (performance.now() - askedAt), 30000);
+  // A page that costs the server much is asked for less often. A single slow reply may be a stall of either machine.
+  const cost = performance.now() - askedAt;
+  restUntil = performance.now() + Math.min(4 * Math.min(cost, lastCost), 30000);
+  lastCost = cost;
 });
 
 document.addEventListener("htmx:oobBeforeSwap", (event) => {
   const { target, fragment } = event.detail;
   const text = (fragment.firstElementChild ?? fragment).outerHTML;
   const selecting = !getSelection().isCollapsed && getSelection().containsNode(target, true);
+  // The mouse makes the whole region active, but the space bar only the control that it presses.
+  const pressing = target.matches(":active") || target.querySelector(":active");
   // When a question is closed, the focus has to find the very button that opened it.
-  const inUse = selecting || target.matches(":active") || document.querySelector("dialog[open], form.htmx-request");
+  const inUse = selecting || pressing || document.querySelector("dialog[open], form.htmx-request");
   if (!("live" in target.dataset) || text === shown.get(target.id) || inUse) {
     event.detail.shouldSwap = false;
     return;

@@ -92,6 +92,8 @@ def press(within, name):
 def answer(page, name, said):
     press(page.get_by_role("dialog"), name)
     expect(page.get_by_role("status").filter(has_text=said)).to_be_visible()
+    # Until the new page has its scripts, a button leads to a page and not to a dialog.
+    page.wait_for_load_state()
 
 
 def row(page, name):
@@ -247,6 +249,42 @@ def test_a_refresh_keeps_the_ticks_and_the_focus_and_all_works_by_keyboard(page,
     expect(page.get_by_role("button", name="Bless 2 jobs")).to_be_focused()
     page.keyboard.press("Enter")
     expect(page.get_by_role("heading", name="keys finished")).to_be_visible()
+
+
+def test_one_slow_reply_does_not_stop_the_refreshes_but_two_do(page):
+    def asks_again_after_a_reply_that_takes(milliseconds):
+        page.clock.fast_forward(milliseconds)
+        before = page.evaluate("seen")
+        # Playwright hands over a request only while it is being called.
+        eventually(lambda: page.title() and waiting).pop().continue_()
+        eventually(lambda: page.evaluate("seen.replies") > before["replies"])
+        page.clock.run_for(2000)
+        return page.evaluate("seen.requests") > before["requests"]
+
+    page.clock.install(time=0)
+    page.clock.pause_at(3600)
+    page.reload()
+    waiting = []
+    page.route(page.url, lambda route: waiting.append(route))
+    page.evaluate("""() => {
+        window.seen = { requests: 0, replies: 0 };
+        poller.addEventListener("htmx:beforeSend", () => seen.requests++);
+        poller.addEventListener("htmx:afterRequest", () => seen.replies++);
+    }""")
+    page.clock.run_for(2000)
+    assert [asks_again_after_a_reply_that_takes(each) for each in (8000, 0, 8000, 8000)] == [True, True, True, False]
+
+
+def test_a_refresh_while_the_space_bar_is_down_loses_no_tick(page, lab):
+    lab.load([{"name": "a", "command": "true"}], "space")
+    visit(page, lab, "space", "Jobs")
+    (box := page.get_by_label("Tick a", exact=True)).focus()
+    page.keyboard.down("Space")
+    lab.swif2("add-job space -name b true")
+    expect(page.get_by_role("link", name="Jobs 2")).to_be_visible()
+    page.keyboard.up("Space")
+    expect(row(page, "b")).to_be_visible()
+    expect(box).to_be_checked()
 
 
 @pytest.mark.slow
