@@ -15,7 +15,7 @@ pytest.register_assert_rewrite(
     "tests.harness", "tests.e2e.server", "tests.e2e.browser", "tests.pages", "tests.tasks", "tests.globus_lab"
 )
 
-from sites import batch, leases, vault  # noqa: E402
+from sites import batch, leases, processes, vault  # noqa: E402
 from sites.models import Lease, Login, Site  # noqa: E402
 from sites.shells.routes import Route  # noqa: E402
 from swifsite.accounts.models import User  # noqa: E402
@@ -23,6 +23,7 @@ from tests import testbed  # noqa: E402
 from tests.harness import Swif, change  # noqa: E402
 from tests.standins.batch import Cluster, FakeBatch  # noqa: E402
 from tests.standins.globus import Globus  # noqa: E402
+from tests.standins.hosts import Hosts  # noqa: E402
 from tests.standins.pool import Farm  # noqa: E402
 from tests.standins.tape import Library  # noqa: E402
 from tests.testbed import condor  # noqa: E402
@@ -151,6 +152,15 @@ def library(site, tmp_path):
     change(site, **library.settings)
     yield library
     library.release()
+
+
+@pytest.fixture
+def hosts(tmp_path, monkeypatch):
+    """Two login hosts behind one name. Heartbeats come five times a second."""
+    monkeypatch.setattr(processes, "BEAT_SECONDS", 0)
+    hosts = Hosts(tmp_path / "hosts", monkeypatch)
+    yield hosts
+    hosts.stop()
 
 
 @pytest.fixture

@@ -1,49 +1,32 @@
-# Jobs that run at once, on the login's own host. All that is known of one lies in its directory, for any host to see.
+# Jobs that run at once, on the login's own host, as the processes of sites/processes.sh.
+# shellcheck disable=SC2154
 
 # submit NAME DIRECTORY ID SCRIPT LOG
 submit() {
-    local error
-    error=$(
-        exec 2>&1
-        # The lock appears under its name only once it is held, and only once.
-        cd -- "$2/.swif" && exec 9>"direct.$$" && flock -n 9 || exit
-        if ln -- "direct.$$" direct.lock; then
-            SWIF_DIRECT_ID=$3 setsid -f bash -c "$(declare -f oversee); oversee \"\$@\"" swif "$4" </dev/null >>"$5" 2>&1
-        fi
-        rm -f -- "direct.$$"
-        [[ -e direct.lock ]]
-    ) && error=''
+    local error=''
+    [[ -e $2/.swif/direct.lock ]] || error=$(SWIF_DIRECT_ID=$3 process_start "$2/.swif/direct" "$5" bash "$4")
     reply "$1" "$error"
 }
 
-# oversee SCRIPT: it and the script hold the lock for as long as they live.
-oversee() {
-    local job watcher status never
-    bash "$1" &
-    job=$!
-    {
-        exec {never}<> <(:)
-        while kill -0 "$job" && [[ ! -e direct.cancel ]]; do read -rt 0.2 -u "$never"; done
-        kill -TERM "$job"
-    } 9>&- 2>/dev/null &
-    watcher=$!
-    wait "$job"
-    status=$?
-    kill "$watcher" 2>/dev/null
-    echo "$status" >direct.part && mv -f direct.part direct.end
+# look NAME DIRECTORY: replies with running, lost or its exit code, and whether it was cancelled, unless it never began.
+look() {
+    local record=$2/.swif/direct cancelled=''
+    process_look "$record"
+    [[ $process_state != none || ! -e $record.lock ]] || look_at_lock "$record"
+    [[ ! -e $record.cancel ]] || cancelled=yes
+    [[ $process_state == none ]] || reply "$1" "$process_state" "$cancelled"
 }
 
-# look NAME DIRECTORY: replies with whether it runs, its exit code, and whether it was cancelled, unless it never began.
-look() {
-    local running='' status='' cancelled=''
-    [[ -e $2/.swif/direct.lock ]] || return 0
-    flock -sn 9 9<"$2/.swif/direct.lock" || running=yes
-    [[ ! -f $2/.swif/direct.end ]] || read -rn 3 status <"$2/.swif/direct.end"
-    [[ ! -e $2/.swif/direct.cancel ]] || cancelled=yes
-    reply "$1" "$running" "$status" "$cancelled"
+# look_at_lock RECORD: for a job that version 0.1.0 started. It obeys the same .cancel, and writes the same .end.
+look_at_lock() {
+    process_state=lost
+    if lock_is_held "$1.lock" || { [[ ! -f $1.end ]] && lock_may_be_held "$1.lock"; }; then
+        process_state=running
+    fi
+    [[ ! -f $1.end ]] || read -rn 3 process_state <"$1.end"
 }
 
 # cancel DIRECTORY
 cancel() {
-    [[ ! -d $1/.swif ]] || : >"$1/.swif/direct.cancel"
+    process_cancel "$1/.swif/direct"
 }

@@ -77,6 +77,7 @@ def costs(swif, state, jobs, meter, rounds=ROUNDS, per_round=PER_ROUND):
     from sites.models import Lease
     from swifsite.control import tasks
     from transfers.models import Task
+    from transfers.movers import detached
     from workflows.models import Tally
 
     big, live = f"big-{state}-{jobs}", rounds * per_round
@@ -108,7 +109,7 @@ def costs(swif, state, jobs, meter, rounds=ROUNDS, per_round=PER_ROUND):
                 tasks.run_loop(lease.id)
                 spent[lease.loop][number] += (meter() - before) / 7
             for task in Task.objects.all():
-                subprocess.run(["flock", f"{task.root}/.swif/task-{task.token}/lock", "true"], check=True)
+                task.home.shell().ask(detached.functions(), [detached.follow_call(task, [], 30)])
         assert list(Tally.objects.filter(workflow__name=directory.name).values_list("progress", "count")) == [
             ("done", per_round)
         ]

@@ -2,7 +2,6 @@
 
 import io
 import shutil
-import subprocess
 from datetime import timedelta
 from pathlib import Path
 
@@ -13,8 +12,10 @@ from django.db.models import F
 from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
+from sites import processes
 from sites.batch import Handle
 from sites.models import Lease, Storage
+from sites.shells import call
 from swifsite import setup
 from swifsite.management.commands import audit as command
 from tests import tasks, wdls
@@ -225,9 +226,10 @@ def test_it_finds_batch_jobs_that_ran_twice_or_belong_to_nothing(busy, cluster):
     cluster.accept(live.request)
     cluster.jobs[-1].start()
     cluster.jobs[0].state = "PENDING"
-    with Path(failed.directory, ".swif/direct.lock").open("w") as lock:
-        subprocess.run(["flock", str(lock.fileno())], pass_fds=[lock.fileno()], check=True)
-        code, lines = audit()
+    record, shell = f"{failed.directory}/.swif/direct", failed.login.shell()
+    shell.ask(processes.functions(), [call("process_start", record, "/dev/null", "sleep", 60)])
+    code, lines = audit()
+    shell.ask(processes.functions(), [call("process_cancel", record)])
     assert (code, [line.replace("owner at farm: ", "") for line in lines]) == (
         1,
         [

@@ -16,7 +16,7 @@ from sites.places import home_login, places
 from sites.shells import PRELUDE, call, last_line, library
 from transfers.catalog import index
 from transfers.catalog.models import Location, Scan, ScanStatus
-from transfers.movers import Source, tape
+from transfers.movers import Source, detached, tape
 from transfers.sources import on_disk
 
 FILES_PER_PASS = 200
@@ -125,10 +125,10 @@ def _follow_checksums(turn: Turn, summing: QuerySet[Scan]) -> float | None:
     """Each login has at most one task. Its directory is all that tells of it, so a lost one is just begun again."""
     if not (scans := _due(summing, FILES_PER_PASS)):
         return None
-    login, detached = turn.login, library("transfers.movers", "detached.sh")
+    login = turn.login
     directory = f"{login.root}/.swif/crawler-{login.id}"
     claim(login, login.root)
-    (_, _, running), *replies = login.shell().ask(detached, [call("follow", directory, 0.2)])
+    (_, _, running), *replies = login.shell().ask(detached.functions(), [call("follow", directory, 0.2)])
     sums = _sums(replies)
     done = {scan: sums[scan.id] for scan in summing.filter(id__in=list(sums)).prefetch_related("location")}
     left = [scan for scan in scans if scan not in done]
@@ -136,7 +136,7 @@ def _follow_checksums(turn: Turn, summing: QuerySet[Scan]) -> float | None:
     if running == "no":
         script = [PRELUDE, _functions(), *(call("checksum", scan.id, scan.location.path) for scan in left)]
         calls = [call("forget", directory), *([call("start", directory, "\n".join(script))] if left else [])]
-        for (error,) in login.shell().ask(detached, calls):
+        for (error,) in login.shell().ask(detached.functions(), calls):
             raise SiteFault(f"checksums cannot be taken: {last_line(error)}")
     facts = {scan: found or {"scan_note": "It changed or could not be read to its end"} for scan, found in done.items()}
     _record(turn, facts, {scan: None if found else _again(scan) for scan, found in done.items()})

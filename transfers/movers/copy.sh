@@ -1,4 +1,4 @@
-# What a task of the copy mover runs. STAMP is from transfers/sources.sh.
+# What a task of the copy mover runs. STAMP is from transfers/sources.sh, and the checks that it is current from detached.sh.
 
 # move ID SOURCE DESTINATION PARTIAL_FILE INBOUND STAMP CHECKSUM
 move() {
@@ -9,6 +9,7 @@ move() {
         75) outcome=again ;;
         *) outcome=failed ;;
     esac
+    is_current || exit
     [[ ! -e $4 ]] || rm -f -- "$4"
     reply "$outcome" "$1" "$answer" end
 }
@@ -16,6 +17,7 @@ move() {
 # begin ARGUMENT...: as `move`, for a small file, which `finish` checks together with others to save processes.
 # Whatever is out of the ordinary is left to `move`.
 begin() {
+    is_current || exit
     if [[ ! -e skip.$1 && ! -e $3 && ! -e $4 && ! -L $4 ]] &&
         { [[ -d ${4%/*}/ ]] || mkdir -p -- "${4%/*}"; } && cp -LT -- "$2" "$4"; then
         begun+=("$@") pairs+=("$2" "$4") partials+=("$4")
@@ -39,7 +41,7 @@ finish() {
         set -- "${begun[@]:7 * index:7}"
         sum=${sums[2 * index + 1]:0:32} size=${stamps[2 * index + 1]%% *} changed=${stamps[2 * index + 1]#* }
         if [[ $sum && $sum == "${sums[2 * index]:0:32}" && ${7:-md5:$sum} == "md5:$sum" && ! -e skip.$1 ]] &&
-            [[ ! $6 || $6 == "${stamps[2 * index]}" ]] && mv -fT -- "$4" "$3"; then
+            [[ ! $6 || $6 == "${stamps[2 * index]}" ]] && rename_if_current "$4" "$3"; then
             reply moved "$1" "$sum $size ${changed%%.*}" end
         else
             move "$@"
@@ -71,11 +73,11 @@ copy_verified() {
             return 75
         fi
         [[ ! $inbound ]] || chmod u+r,a-w -- "$partial" || return
-        wanted "$id" && mv -fT -- "$partial" "$destination" || return
+        wanted "$id" && rename_if_current "$partial" "$destination" || return
     fi
     stat -c "${checksum%% *} %s %Y" -- "$destination"
 }
 
 wanted() {
-    [[ ! -e skip.$1 ]] || ! echo "cancelled"
+    is_current && [[ ! -e skip.$1 ]] || ! echo "cancelled"
 }

@@ -1,9 +1,10 @@
-"""Tasks that are a detached script, run as the user at home. Each keeps a lock and its results in a directory."""
+"""Tasks that are a detached script, run as the user at home. Each keeps its record and its results in a directory."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 
+from sites import processes
 from sites.errors import SiteFault
 from sites.shells import PRELUDE, call, last_line, library
 from transfers.models import Task
@@ -28,7 +29,7 @@ class ScriptMover(Mover):
         unwanted = {task: [move.id for move in moves if move.cancelled] for task, moves in work.items()}
         calls = [call("skip", directory(task), *ids) for task, ids in unwanted.items() if ids]
         calls.append(call("void_unless_started", *tasks))
-        calls += [call("follow", each, wait / len(tasks)) for each in tasks]
+        calls += [follow_call(task, moves, wait / len(work)) for task, moves in work.items()]
         return read_progress(self._ask(calls), tasks, _note)
 
     def forget(self, unfinished: Work) -> None:
@@ -37,7 +38,15 @@ class ScriptMover(Mover):
         )
 
     def _ask(self, calls: list[str]) -> list[list[str]]:
-        return self.home.shell().ask(library("transfers.movers", "detached.sh"), calls) if calls else []
+        return self.home.shell().ask(functions(), calls) if calls else []
+
+
+def functions() -> str:
+    return processes.functions() + library("transfers.movers", "detached.sh")
+
+
+def follow_call(task: Task, moves: Sequence[Move], seconds: float) -> str:
+    return call("follow", directory(task), seconds, *(move.id for move in moves))
 
 
 def read_progress(

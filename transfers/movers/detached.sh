@@ -1,13 +1,28 @@
-# Tasks that run detached, each with a directory. detached.py builds the calls and reads the replies.
+# Tasks that run detached, as the processes of sites/processes.sh. detached.py builds the calls and reads the replies.
+# shellcheck disable=SC2154
 
-# start TASK_DIRECTORY SCRIPT: run SCRIPT detached. It and its children hold the lock for as long as they live.
+# start TASK_DIRECTORY SCRIPT: runs SCRIPT detached, unless the task has started before.
 start() {
-    local error
+    local error slashes
     error=$(
         exec 2>&1
-        mkdir -p -- "$1" && cd -- "$1" && printf '%s\n' "$2" >script && exec 9>lock && flock -n 9 &&
-            { is_void "$1" || setsid -f bash script </dev/null >>results 2>log; }
-    ) || reply "${error:-it is locked}"
+        mkdir -p -- "$1/fence" && cd -P -- "$1" || exit
+        has_started "$1" || is_void "$1" && exit
+        slashes=${PWD//[^\/]/}
+        # The script asks again whether it is void once it has its record: from then on, `follow` would see it.
+        {
+            declare -f is_void is_current rename_if_current refresh_directory &&
+                printf 'is_void %q && exit\nexec >>results\nfence=fence/..%s\n%s\n' "$1" "${slashes//\//\/..}" "$2"
+        } >script && process_start "$1/process" log bash script || exit
+        [[ ! -e process ]] || : >>results
+    ) || reply "${error:-$1 cannot be written}"
+}
+
+# has_started TASK_DIRECTORY: a task of version 0.1.0 has results and no record.
+has_started() {
+    refresh_directory "${1%/*}"
+    refresh_directory "$1"
+    [[ -e $1/process || -e $1/results ]]
 }
 
 # void_unless_started TASK_DIRECTORY...: before `follow`. The files of a task that is found not to run go to another, so
@@ -15,26 +30,65 @@ start() {
 void_unless_started() {
     local task
     for task; do
-        [[ -e $task/results ]] || { mkdir -p -- "${task%/*}" && echo "${task##*/}" >>"${task%/*}/void"; }
+        has_started "$task" || { mkdir -p -- "${task%/*}" && echo "${task##*/}" >>"${task%/*}/void"; }
     done
 }
 
-# is_void TASK_DIRECTORY: if so, it is removed. Hold its lock.
+# is_void TASK_DIRECTORY: if so, it is removed.
 is_void() {
+    refresh_directory "${1%/*}"
     [[ -e ${1%/*}/void && $(<"${1%/*}/void") == *"${1##*/}"* ]] || return
     rm -rf -- "$1" || true
 }
 
-# follow TASK_DIRECTORY SECONDS: replies with whether the task runs, then with the replies that it has made.
+# A task's script asks this before it touches a file that another task may have taken over. It fails in a task that
+# stood still for so long that it was declared lost.
+is_current() {
+    refresh_directory .
+    [[ -e process && ! -e process.end ]]
+}
+
+# rename_if_current PARTIAL_FILE DESTINATION: for a task's script, which may also stand still just after it has asked.
+# $fence is a path to / that leads through the task's directory, so the rename itself fails once `forget` has run.
+rename_if_current() {
+    is_current && mv -fT -- "$fence$1" "$2"
+}
+
+# follow TASK_DIRECTORY SECONDS [ID]...: replies with whether the task runs, then with the replies that it has made.
+# The IDs are the moves whose results are still awaited.
 follow() {
-    local running=no fields count
-    [[ ! -e $1/lock ]] || flock -w "$2" 9 9>>"$1/lock" || running=yes
+    local running=no
+    process_look "$1/process" "$2"
+    if [[ $process_state == running ]] || { [[ $process_state == none ]] && runs_with_lock "$1" "${@:3}"; }; then
+        running=yes
+    fi
     reply task "$1" "$running"
+    each_result "$1" reply
+}
+
+# each_result TASK_DIRECTORY COMMAND: one that is still being written is left for the next look.
+each_result() {
+    local fields count
     [[ -e $1/results ]] || return 0
-    # A reply that is still being written is left for the next look.
     while IFS= read -rd '' count && mapfile -td '' -n "$count" fields && [[ ${fields[-1]-} == end ]]; do
-        reply "${fields[@]}"
+        "$2" "${fields[@]}"
     done <"$1/results"
+}
+
+# runs_with_lock TASK_DIRECTORY ID...: for a task that version 0.1.0 started, perhaps on another host.
+runs_with_lock() {
+    local id reported=' '
+    lock_is_held "$1/lock" && return
+    [[ -e $1/results ]] || return
+    each_result "$1" note_reported
+    for id in "${@:2}"; do
+        [[ $reported == *" $id "* ]] || { lock_may_be_held "$1"/{lock,results,progress}; return; }
+    done
+    return 1
+}
+
+note_reported() {
+    reported+="$2 "
 }
 
 # skip TASK_DIRECTORY ID...
@@ -45,6 +99,6 @@ skip() {
 
 # forget TASK_DIRECTORY PARTIAL_FILE...
 forget() {
-    rm -f -- "${@:2}"
     rm -rf -- "$1"
+    rm -f -- "${@:2}"
 }

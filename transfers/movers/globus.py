@@ -11,12 +11,12 @@ import globus_sdk
 
 from sites.errors import SiteFault
 from sites.models import Login
-from sites.shells import call, library
+from sites.shells import call
 from transfers.globus import history, sessions, sides, submitting
 from transfers.globus.access import CURE, Access, Unavailable
 from transfers.models import Task
 from transfers.movers import Move, Moved, Mover, Progress, Work
-from transfers.movers.detached import directory
+from transfers.movers.detached import directory, functions
 from transfers.movers.globus_files import CANCELLED, Files
 
 # Globus would try for days. We act once it has met the same error this often.
@@ -77,9 +77,7 @@ class GlobusMover(Mover):
     def forget(self, unfinished: Work) -> None:
         for task, moves in unfinished.items():
             forget = call("forget", self._directory(task), *(move.partial for move in moves))
-            (self.login if task.inbound else self.home).shell().ask(
-                library("transfers.movers", "detached.sh"), [forget]
-            )
+            (self.login if task.inbound else self.home).shell().ask(functions(), [forget])
 
     def _files(self, task: Task) -> Files:
         home, site = sides.at_home(self.home), sides.at_site(self.login, task.storage or self.login.storage)

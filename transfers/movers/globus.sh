@@ -72,11 +72,11 @@ rename_verified() {
     fi
     replaceable "$destination" || return
     if [[ ! $inbound && -f $destination && ! -L $destination ]] && cmp -s -- "$partial" "$destination"; then
-        rm -f -- "$partial" || return
+        is_current && rm -f -- "$partial" || return
     else
         [[ ! $inbound ]] || chmod u+r,a-w -- "$partial" || return
         [[ ! -e skip.$id ]] || ! echo cancelled || return
-        mv -fT -- "$partial" "$destination" || return
+        rename_if_current "$partial" "$destination" || return
     fi
     found=$(stat -c '%s %Y' -- "$destination") || return
     [[ $found == "$size "* ]] || ! echo "$destination changed while it was being put in place" || return 75

@@ -8,7 +8,7 @@ from sites.errors import SiteFault
 from sites.shells import PRELUDE, call, last_line, library
 from transfers import sources
 from transfers.globus.sides import Side
-from transfers.movers import Move, Moved, Progress, Source
+from transfers.movers import Move, Moved, Progress, Source, detached
 
 CANCELLED = Moved(error="cancelled")
 TIMEOUT_SECONDS = 120
@@ -107,5 +107,5 @@ def _changed(move: Move) -> Moved:
 
 
 def _ask(side: Side, calls: list[str]) -> list[list[str]]:
-    functions = library("transfers.movers", "detached.sh") + library("transfers.movers", "globus.sh")
+    functions = detached.functions() + library("transfers.movers", "globus.sh")
     return side.login.shell().ask(functions, calls, TIMEOUT_SECONDS) if calls else []

@@ -1,6 +1,6 @@
 """Moves files between home and a remote site. A task is a process of the server's (sftp_task.py) with two ends.
 
-It keeps its lock and its results at home, as the tasks of detached.py do, so a worker on any host can follow it.
+It keeps its record and its results at home, as the tasks of detached.py do, so a worker on any host can follow it.
 """
 
 import json
@@ -13,7 +13,7 @@ from sites.models import Login
 from sites.shells import call, last_line, library
 from transfers.models import Task
 from transfers.movers import Move, Moved, Mover, Progress, Work
-from transfers.movers.detached import directory, read_progress
+from transfers.movers.detached import directory, follow_call, functions, read_progress
 
 START_SECONDS = 60
 
@@ -54,8 +54,8 @@ class SftpMover(Mover):
         calls = [call("void_unless_started", *tasks)]
         for place, task in tasks.items():
             calls.append(call("skip", place, *(move.id for move in work[task] if move.cancelled)))
-        for place in tasks:
-            calls += [call("follow", place, wait / len(tasks)), call("progress", place)]
+        for place, task in tasks.items():
+            calls += [follow_call(task, work[task], wait / len(tasks)), call("progress", place)]
         return read_progress(_ask(self.home, calls), tasks, _note)
 
     def forget(self, unfinished: Work) -> None:
@@ -75,5 +75,4 @@ def _note(progress: Progress, kind: str, subject: str, text: str) -> None:
 
 
 def _ask(login: Login, calls: list[str]) -> list[list[str]]:
-    functions = library("transfers.movers", "detached.sh") + library("transfers.movers", "sftp.sh")
-    return login.shell().ask(functions, calls) if calls else []
+    return login.shell().ask(functions() + library("transfers.movers", "sftp.sh"), calls) if calls else []

@@ -63,14 +63,15 @@ deliver() {
     stat -c '%s %Y' -- "$2"
 }
 
-# record TASK_DIRECTORY SECONDS: holds the task's lock for as long as the task speaks, and writes down what it says.
+# record TASK_DIRECTORY SECONDS: is the task's process for as long as the task speaks, and writes down what it says.
 # It answers each line with the names of the files by which moves were cancelled.
 record() {
     local kind subject text written=0
-    mkdir -p -- "$1" && cd -- "$1" && exec 9>lock && flock -w 5 9 || return
+    mkdir -p -- "$1" && cd -- "$1" && process_claim ./process || return
+    trap 'process_end ./process 0' EXIT
     ! is_void "$1" && : >>results && printf '%20d\n' 0 >progress || return
     printf '\nrecording\n'
-    while read -rt "$2" kind subject text && [[ -e lock ]]; do
+    while read -rt "$2" kind subject text && is_current && process_keep ./process; do
         if [[ $kind != bytes ]]; then
             reply "$kind" "$subject" "$text" end >>results || return
         elif [[ $text != "$written" ]]; then

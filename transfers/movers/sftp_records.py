@@ -7,6 +7,7 @@ import time
 from contextlib import suppress
 from dataclasses import asdict
 
+from sites import processes
 from sites.errors import SiteFault
 from sites.shells import PRELUDE, call, last_line, library
 from sites.shells.ssh_connection import BROKEN
@@ -18,13 +19,13 @@ BEAT_SECONDS = 0.25
 
 class Records:
     def __init__(self, home: End, directory: str, stall_seconds: float) -> None:
-        """Takes the task's lock."""
+        """Makes the task's record."""
         self.bytes_moved = 0
         self.cancelled: set[int] = set()
         self._turn = threading.Lock()
         record = call("record", directory, f"{stall_seconds + 10:.0f}")
         functions = [library("transfers.movers", name) for name in ("detached.sh", "sftp.sh")]
-        self._line = home.converse("\n".join([PRELUDE, *functions, f"{record} 2>&1"]))
+        self._line = home.converse("\n".join([PRELUDE, processes.functions(), *functions, f"{record} 2>&1"]))
         self._answers = self._line.makefile("rb")
         said = b""
         with suppress(*BROKEN):
@@ -57,6 +58,6 @@ class Records:
             self._line.sendall(f"{line}\n".encode())
             answer = self._answers.readline(2**20)
         if not answer.startswith(b"skip."):
-            # The lock is gone, so the task counts as ended, and another may be about to take up its files.
+            # Its record has ended, so the task counts as ended, and another may be about to take up its files.
             os._exit(1)
         self.cancelled = {int(name[5:]) for name in answer.split() if name[5:].isdigit()}

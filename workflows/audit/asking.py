@@ -2,13 +2,15 @@
 
 from collections.abc import Collection
 
+from sites import processes
 from sites.database import chunks
 from sites.models import Login
 from sites.shells import call, library
 
 
 def ask(login: Login, calls: list[str], timeout: float = 60) -> list[list[str]]:
-    return login.shell().ask(library("workflows.audit", "audit.sh"), calls, timeout) if calls else []
+    functions = processes.functions() + library("workflows.audit", "audit.sh")
+    return login.shell().ask(functions, calls, timeout) if calls else []
 
 
 def present(login: Login, paths: Collection[str]) -> list[str]:

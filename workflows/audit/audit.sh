@@ -26,17 +26,30 @@ entries() {
 }
 
 # look_into ATTEMPT DIRECTORY: replies with whether it is there, the batch jobs of its two records, and whether a
-# direct job holds its lock.
+# direct job runs there.
 look_into() {
-    local there='' start='' end='' locked=''
+    local there='' start='' end='' running=''
     [[ ! -d $2 ]] || there=yes
     [[ ! -f $2/.swif/start ]] || read -rn 80 start <"$2/.swif/start"
     [[ ! -f $2/.swif/end ]] || read -rn 80 end <"$2/.swif/end"
     # A job can write anything there.
     [[ $start == batch_id=* ]] || start=
     [[ $end == batch_id=* ]] || end=
-    [[ ! -f $2/.swif/direct.lock ]] || flock -sn 9 9<"$2/.swif/direct.lock" || locked=yes
-    reply "$1" "$there" "${start#batch_id=}" "${end#batch_id=}" "$locked"
+    ! seems_to_run "$2/.swif/direct" || running=yes
+    reply "$1" "$there" "${start#batch_id=}" "${end#batch_id=}" "$running"
+}
+
+# seems_to_run RECORD: to watch a heartbeat takes notes, so one on another host is judged by its age.
+# shellcheck disable=SC2154 # They are from sites/processes.sh.
+seems_to_run() {
+    local now
+    process_peek "$1"
+    printf -v now '%(%s)T' -1
+    case $process_state in
+        none) lock_is_held "$1.lock" ;;
+        elsewhere) ((now - $(stat -c %Y -- "$1") < process_silence)) ;;
+        *) [[ $process_state == running ]] ;;
+    esac
 }
 
 # checksum FILE

@@ -50,7 +50,7 @@ def looks_at_records(login: Login) -> Iterator[Look]:
 
 def _of_records(login: Login, ids: Sequence[int]) -> Iterator[Finding]:
     attempts = Attempt.objects.filter(login=login, cleaned=False).exclude(directory="").only(*NEEDED).in_bulk(ids)
-    for id, there, start, end, locked in ask(
+    for id, there, start, end, running in ask(
         login, [call("look_into", it.id, it.directory) for it in attempts.values()]
     ):
         attempt = attempts[int(id)]
@@ -61,7 +61,7 @@ def _of_records(login: Login, ids: Sequence[int]) -> Iterator[Finding]:
         if start and start != attempt.batch_id:
             recorded = f"as {attempt.batch_id}" if attempt.batch_id else "as never submitted"
             yield Finding(Kind.RAN_TWICE, f"{attempt} ran as batch job {start!r}, and is recorded {recorded}")
-        if locked:
+        if running:
             yield Finding(Kind.ORPHAN_JOB, f"{attempt} is still running in {attempt.directory}, and nothing follows it")
         is_open = attempt.state in (AttemptState.REAPING, AttemptState.PROBLEM) and not attempt.resolution
         if not there and is_open and attempt.started_at and not attempt.cleanup_due:

@@ -11,7 +11,8 @@ from sites.database import chunks, digest, insert_rows
 from sites.errors import SiteFault
 from sites.leases import Turn
 from sites.models import Login
-from sites.shells import PRELUDE, call, library
+from sites.shells import PRELUDE, call
+from transfers.movers import detached
 from workflows.wdl import files
 from workflows.wdl.models import Checksum
 from workflows.wdl.values import TAPE
@@ -77,4 +78,4 @@ def _directory(login: Login) -> str:
 
 
 def _ask(login: Login, line: str) -> list[list[str]]:
-    return login.shell().ask(library("transfers.movers", "detached.sh"), [line])
+    return login.shell().ask(detached.functions(), [line])
