@@ -87,6 +87,7 @@ process_claim() {
     process_identity="$this_host $pid ${stat_fields[19]:--} ${HOSTNAME:--}" process_beats=0 process_beaten=$SECONDS
     set -o noclobber
     # On a full disk the file can be made, and not written.
+    # shellcheck disable=SC2094
     { echo "$process_identity 0" || ! rm -f -- "$1"; } >"$1"
 }
 

@@ -22,7 +22,7 @@ from sites.models import Login, Site
 from sites.places import home_of
 from sites.shells import call, last_line, library
 
-PROGRAMS = "bash base64 chmod cmp cp find flock head ln md5sum mkdir mv rm rmdir setsid stat sync tail timeout tr"
+PROGRAMS = "bash base64 chmod cmp cp find head ln md5sum mkdir mv rm rmdir setsid stat sync tail timeout tr"
 TAPE_PROGRAMS = "cat date grep realpath"
 BATCH_PROGRAMS = {"slurm": "sbatch squeue scancel", "htcondor": "condor_submit condor_q condor_rm condor_status"}
 CONTAINER_PROGRAMS = "env mktemp sort"
@@ -120,9 +120,8 @@ class Trial:
             raise SiteFault(f"not found: {', '.join(absent)}; PATH is {path}")
 
     def _write_root(self) -> str:
-        with self._directory(self.login.root) as directory:
-            self._do("lock", directory)
-        return self.login.root
+        with self._directory(self.login.root):
+            return self.login.root
 
     def _write_logs(self) -> str:
         with self._directory(self.login.log_root):

@@ -26,12 +26,6 @@ write_script() {
     error=$({ mkdir -p -- "$1/.swif" && printf '%s\n' "$2" >"$1/run"; } 2>&1) || reply "${error:-$1 cannot be written}"
 }
 
-# lock DIRECTORY: the same.
-lock() {
-    local error
-    error=$(flock -n "$1/lock" true 2>&1) || reply "${error:-flock does not work in $1}"
-}
-
 # enter DIRECTORY: the same.
 enter() {
     local error

@@ -65,23 +65,25 @@ def test_a_copy_that_froze_just_before_its_rename_cannot_deliver_the_file_of_the
     assert (swif.progress(), runs()) == ({"a": "done"}, ["login1", "login2"])
 
 
-@pytest.mark.parametrize("end", ["done", "SLURM_NODE_FAIL"])
-@pytest.mark.sampled
-def test_a_direct_job_is_followed_from_another_host(swif, hosts, tmp_path, monkeypatch, end):
+@pytest.mark.parametrize("crash", [False, True])
+def test_a_direct_job_is_followed_from_another_host_and_retried_only_if_lost(swif, hosts, tmp_path, monkeypatch, crash):
     swif.load([{"name": "a", "command": GATE.format(tmp_path), "shell": "/bin/bash"}])
     Job.objects.update(direct=True)
+    Path("go.login2").touch()
     swif("run w")
     swif.step_until(Path("runs").exists)
     look_from_the_other_host(swif, hosts, "direct.seen-*")
-    assert swif.attempt("a").may_be_running
-    if end == "done":
-        Path("go.login1").touch()
-    else:
+    if crash:
         hosts.other.crash()
         monkeypatch.setattr(processes, "SILENCE_SECONDS", 0)
         swif.clock.shift(3600)
+    else:
+        Path("go.login1").touch()
     swif.settle()
-    assert (swif.progress(), Path("runs").read_text(), Attempt.objects.count()) == ({"a": end}, "login1\n", 1)
+    ends = list(Attempt.objects.order_by("id").values_list("batch_state", flat=True))
+    assert list(zip(Path("runs").read_text().split(), ends, strict=True)) == (
+        [("login1", "NODE_FAIL"), ("login2", "COMPLETED")] if crash else [("login1", "COMPLETED")]
+    )
 
 
 def test_a_host_at_its_limit_on_processes_fails_no_direct_job(site, hosts, tmp_path):
