@@ -265,7 +265,7 @@ def test_one_slow_reply_does_not_stop_the_refreshes_but_two_do(page):
     page.clock.pause_at(3600)
     page.reload()
     waiting = []
-    page.route(page.url, lambda route: waiting.append(route))
+    page.route(page.url, lambda route: waiting.append(route))  # noqa: PLW0108 (Playwright takes no built-in)
     page.evaluate("""() => {
         window.seen = { requests: 0, replies: 0 };
         poller.addEventListener("htmx:beforeSend", () => seen.requests++);
