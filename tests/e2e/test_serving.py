@@ -109,7 +109,6 @@ def test_a_reply_that_is_cut_off_adds_no_second_job(server):
 
 
 @pytest.mark.once
-@pytest.mark.slow
 def test_the_manual_s_first_workflow_runs(server):
     page = (Path(__file__).parents[2] / "docs/start.md").read_text()
     blocks = re.findall(r"(?s)```sh\n(.*?)```", page.partition("## A first workflow")[2].partition("\n## ")[0])

@@ -196,6 +196,31 @@ def test_a_controller_that_forgets_ended_jobs_at_once(farm, tmp_path, accounting
     assert "SERVER_SECRET" not in (tmp_path / "out").read_text()
 
 
+@pytest.mark.every_slurm
+def test_killed_inside_an_sbatch_that_queues_the_job_and_then_times_out(farm, tmp_path):
+    # The job is held, so that only the queue can tell that it was submitted.
+    sbatch = f"""$real --hold "$@" >/dev/null || exit
+        touch {tmp_path}/queued; until rm {tmp_path}/answer 2>/dev/null; do sleep 0.1; done
+        echo 'sbatch: error: Batch job submission failed: Socket timed out on send/recv operation' >&2; exit 1"""
+    server, victims = farm(sbatch=sbatch), ["nothing", "server", "everything"]
+    server.swif2("create w")
+    server.swif2("run w")
+    for victim in victims:
+        server.swif2(f"add-job w -name {victim}", f"echo $SWIF_JOB_NAME >> {tmp_path}/runs")
+        eventually((tmp_path / "queued").exists)
+        (tmp_path / "queued").unlink()
+        if victim != "nothing":
+            server.kill(everything=victim == "everything")
+            server.start()
+        if victim != "everything":
+            (tmp_path / "answer").touch()
+        slurm("scontrol", "release", str(eventually(lambda name=victim: server.jobs()[name].get("slurm_id"))))
+    server.swif2("wait w -timeout 60")
+    assert [(job["job_status"], job["num_attempts"]) for job in server.jobs().values()] == [("done", 1)] * 3
+    assert sorted(name.partition(".")[0] for _, name, _ in batch_jobs(tmp_path)) == sorted(victims)
+    assert sorted((tmp_path / "runs").read_text().split()) == sorted(victims)
+
+
 @pytest.mark.slow
 def test_killed_again_and_again_with_an_sbatch_that_times_out(farm, tmp_path):
     # One call in three queues the job and then reports a time-out. All are slow, so that kills land inside them.

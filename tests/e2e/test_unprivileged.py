@@ -73,7 +73,6 @@ sudo.apply_rule()
 """
 
 
-@pytest.mark.slow
 def test_jobs_run_as_their_owners_within_their_limits(top, as_server):
     names, server = testbed.unix_users(), Unprivileged(top / "server", as_server)
     root, out = make_directory(top / "swif", mode=0o1777), make_directory(top / "out", mode=0o1777)

@@ -38,7 +38,6 @@ def test_a_job_goes_from_tape_to_tape(swif, library):
     assert swif.attempt("a").workflow.summary.tape_bytes == 2_000_000
 
 
-@pytest.mark.slow
 @pytest.mark.once
 def test_each_tape_is_mounted_once_and_read_in_order_within_the_quotas(swif, site, library, monkeypatch):
     change(site, quota=300, spool_quota=600)

@@ -144,7 +144,7 @@ class History:
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("SWIF_TEST_SEEDS", "4"))))
-@pytest.mark.slow
+@pytest.mark.sampled("1")
 def test_no_history_breaks_the_rules(swif, site, cluster, monkeypatch, request, seed):
     """Every other one has tape, and little room."""
     history = History(swif, cluster, seed, library := request.getfixturevalue("library") if seed % 2 else None)

@@ -48,8 +48,8 @@ class Writer:
         return "\n".join(lines), given
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.sampled
 def test_it_ends_as_a_fresh_run_does(wdl, swif, cluster, monkeypatch, tmp_path, seed):
     chance, salts = random.Random(seed), tmp_path / "salts"
     salts.mkdir()

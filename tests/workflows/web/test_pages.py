@@ -321,8 +321,9 @@ def test_markup_stays_text_on_every_page(swif, site, cluster):
 
 
 @pytest.mark.once
-@pytest.mark.slow
-def test_queries_do_not_grow_with_the_rows(swif, site, cluster, tmp_path):
+@pytest.mark.parametrize("more", [1, 4])
+@pytest.mark.sampled
+def test_queries_do_not_grow_with_the_rows(swif, site, cluster, tmp_path, more):
     def grow(numbers):
         for number in numbers:
             word = "xyz"[number % 3] * number
@@ -353,7 +354,7 @@ def test_queries_do_not_grow_with_the_rows(swif, site, cluster, tmp_path):
         return counts
 
     swif.add("early")
-    assert grow(range(1, 3)) == grow(range(3, 7))
+    assert grow(range(1, 3)) == grow(range(3, 3 + more))
 
 
 @pytest.mark.parametrize(
