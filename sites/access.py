@@ -36,6 +36,8 @@ def check(login: Login) -> None:
             sudo.check_name(login.unix_name)
         except ValidationError as error:
             raise ValidationError({"unix_name": error}) from None
+    if login.method == Method.SSH:
+        login.hosts()
     if login.method == Method.SSH and login.key_file and site.reachable_from_here:
         try:
             keys.read_key(read_small(login.key_file))

@@ -171,10 +171,10 @@ class LoginAdmin(OwnsRows):
     list_filter = ["site", "method"]
     list_select_related = ["user", "site"]
     search_fields = ["user__username", "unix_name"]
-    facts = ["by_rule", "stored_key", "expires_at", "swif_dir", "log_directory", "polled_at", "held_since"]
+    facts = ["by_rule", "stored_key", "expires_at", "swif_dir", "log_directory", "polled_at", "held_since", "kept_on"]
 
     def get_fieldsets(self, request: HttpRequest, obj: Any = None) -> Any:
-        fieldsets = [(None, {"fields": ["user", "site", "name", "method", "unix_name"]})]
+        fieldsets = [(None, {"fields": ["user", "site", "name", "method", "unix_name", "host", "jump_hosts"]})]
         own_means = [("The server's own keys, for its owner", {"fields": ["key_file", "agent"]})]
         state = [("State", {"fields": self.facts})]
         return [*fieldsets, *(own_means if not obj or obj.user.owns_server else []), *(state if obj else [])]

@@ -1,19 +1,18 @@
 """Testing a site: what a job needs of it, step by step, by the same shell and batch system that a job would use."""
 
-import os
 import secrets
 import shlex
 import socket
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 
 from django.conf import settings
 from django.utils import timezone
 
-from sites import holds
+from sites import connections, holds
 from sites.batch import COMPLETED, Accepted, BatchSystem, Handle, Report, Request, Unknown
 from sites.claims import claim
 from sites.containers.runtimes import runtime_of
@@ -104,6 +103,7 @@ class Trial:
         return f"{self.login.user}, {self.login.get_method_display()}"
 
     def _greet(self) -> str:
+        connections.forget_refusals(self.login)
         [(user, host, major, minor)] = self._ask("introduce")
         if (int(major), int(minor)) < OLDEST_BASH:
             raise SiteFault(f"bash {major}.{minor} is older than {OLDEST_BASH[0]}.{OLDEST_BASH[1]}")
@@ -134,24 +134,14 @@ class Trial:
 
     def _try_sftp(self) -> str:
         # Every command loads this module, and paramiko is slow to load.
-        import paramiko
-
-        from sites.shells.ssh_connection import BROKEN, Connection
+        from sites.shells import ssh_trial
 
         if (access := self.login.route().ssh) is None:
             raise SiteFault("sftp needs an ssh login")
-        with (
-            self._directory(self.login.root) as directory,
-            closing(Connection(access, os.environ.get("SSH_AUTH_SOCK", ""))) as connection,
-            connection.within(SHELL_SECONDS),
-        ):
-            try:
-                paramiko.SFTPClient(connection.subsystem("sftp")).stat(f"{directory}/run")
-            except FileNotFoundError:
-                raise SiteFault(f"sftp does not see what the shell wrote in {self.login.root}") from None
-            except (*BROKEN, paramiko.SFTPError) as error:
-                raise SiteFault(f"sftp does not work at {connection.name}: {str(error) or 'it hung up'}") from None
-        return connection.name
+        with self._directory(self.login.root) as directory:
+            if access.interactive:
+                return ssh_trial.through_shell(self.login.shell(), f"{directory}/run")
+            return ssh_trial.through_sftp(access, str(settings.SWIF_HOME), f"{directory}/run")
 
     def _find_globus(self) -> str:
         if not settings.SWIF_GLOBUS_CLIENT_ID:

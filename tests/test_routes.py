@@ -88,6 +88,8 @@ ROUTES = {
     "change-storage": form(KEEPERS, root="/other"),
     **dict.fromkeys(["remove-login", "remove-storage"], form(KEEPERS)),
     "test-login": post(KEEPERS),
+    "connect-login": form(AUTHOR),
+    "disconnect-login": form(KEEPERS),
     "link-globus": post(USERS),
     "globus-callback": get(USERS),
     "rollback": form(INSIDERS) | {"query": "matching=yes"},
@@ -152,6 +154,8 @@ ROUTES = {
     | post(KEEPERS, user="author", site="far", name="new", unix_name="somebody"),
     "login-detail": get(OWNERS | OPERATORS) | {"PATCH": (KEEPERS, {"unix_name": "other"}), "DELETE": KEEPERS},
     "login-test": post(KEEPERS),
+    "login-connect": post(AUTHOR),
+    "login-disconnect": post(KEEPERS),
     "storage-list": get(OWNERS | OPERATORS, "user=author")
     | post(KEEPERS, user="author", site="far", name="new", root="/new"),
     "storage-detail": get(OWNERS | OPERATORS) | {"PATCH": (KEEPERS, {"root": "/other"}), "DELETE": KEEPERS},
@@ -195,6 +199,8 @@ ROUTES = {
 }
 # What those who may use a route are told when no worker is alive, and no sign-in to Globus is under way.
 EXCUSES = {"healthz": 503, "globus-finish": 400}
+# These refuse a request that came neither by https nor on loopback.
+EXCUSES |= {"connect-login": 400, "login-connect": 400}
 # What an admin can do with each kind of row, beside listing and viewing. Nobody else can do any of it.
 ADMIN_ROWS = {
     "accounts_user": {"add", "change", "delete"},

@@ -94,9 +94,12 @@ def of_causes(workflow: Workflow, causes: Sequence[str]) -> None:
 
 def of_hold(workflow: Workflow, login: Login, reason: str) -> None:
     def write() -> Message:
+        outlook = "Swif keeps trying, and goes on when the site does."
+        if login.awaits_connection:
+            outlook = f"The work goes on when {login.user} has connected."
         return f"{workflow} is held at {login.site}", [
             *(f"The login of {login} is held, and {_title(workflow)} has work there:", "", f"  {reason}", ""),
-            "No job fails because of this. Swif keeps trying, and goes on when the site does.",
+            f"No job fails because of this. {outlook}",
         ]
 
     post(workflow, Occasion.HELD, (login.id, login.held_since), timezone.now(), write)
@@ -114,6 +117,16 @@ def of_expiry(login: Login) -> str:
     outcome = "Without it the login is held. No job fails, and the work goes on once there is a new certificate."
     _tell(login.user, (login.id, login.expires_at), gist, [f"T{gist[1:]}.", "", remedy, outcome])
     return gist
+
+
+def of_lost_connection(login: Login) -> None:
+    lines = [
+        *(f"The ssh connection of {login} has ended, and only you can make another:", ""),
+        *(f"  swif2 connect {login.flags}", ""),
+        "The Connect button of your login does the same. Until then the login is held. No job fails: those at the site",
+        "run on, and the rest of your work there waits.",
+    ]
+    _tell(login.user, ("connection", login.id, login.kept_since), f"connect to {login.site} again", lines)
 
 
 def of_globus_trouble(account: GlobusAccount) -> None:

@@ -35,6 +35,8 @@ class Right(Enum):
     # Not for its delegates: it decides as whom, and where, all the account's work runs.
     MANAGE_LOGINS = "change the logins and storage of"
     LINK_GLOBUS = "sign in to Globus for"
+    # A site gives its passwords and codes to one person, so this is for nobody else, not even an admin.
+    CONNECT = "answer a site's prompts for"
     # The crawler opens a registered file as the account, so this is not for operators.
     REGISTER = "register datasets for"
     CHANGE_CATALOG = "change the datasets of"
@@ -46,7 +48,7 @@ class Right(Enum):
 
 
 _OF_OWNERS = set(Right) - {Right.READ_CATALOG, Right.OPERATE, Right.CONFIGURE, Right.ADD_SITES}
-_NOT_OF_DELEGATES = {Right.MANAGE_LOGINS, Right.LINK_GLOBUS}
+_NOT_OF_DELEGATES = {Right.MANAGE_LOGINS, Right.LINK_GLOBUS, Right.CONNECT}
 _TO_LOOK = {Right.SEE_COUNTS, Right.SEE_DETAILS, Right.SEE_FILES, Right.SEE_LOGINS}
 _OF_GROUPS = {Right.SEE_DETAILS, Right.ACT}
 _OF_OPERATORS = _TO_LOOK | {Right.ACT, Right.DELETE, Right.OPERATE, Right.READ_CATALOG, Right.CHANGE_CATALOG}

@@ -1,14 +1,18 @@
+import shlex
+import socket
+from dataclasses import replace
 from datetime import UTC
 from functools import cached_property
 from pathlib import PurePosixPath
 from typing import Any
 
 from django.conf import settings
+from django.core.exceptions import ValidationError
 from django.db import models, transaction
 from django.db.models import Q
 from django.utils import timezone
 
-from sites import vault
+from sites import own_hosts, vault
 from sites.batch import BatchSystem, load_batch_system
 from sites.batch.direct import Direct
 from sites.errors import SiteFault
@@ -17,6 +21,7 @@ from sites.models.lease import LOGIN_LOOPS, Lease
 from sites.models.site import DEFAULT, Site, size, text
 from sites.shells import Shell
 from sites.shells.routes import Route, SshAccess
+from sites.shells.ssh import not_connected, read_hops
 
 # The method of a login that only history refers to. Adding its name again brings it back, and the way to its logs.
 REMOVED = ""
@@ -98,6 +103,17 @@ class Login(models.Model):
     expires_at = models.DateTimeField(null=True, editable=False)
     warned_of = models.DateTimeField(null=True, editable=False)
 
+    host = text(validators.validate_host_and_port, "HOST[:PORT], in place of the site's.")
+    jump_hosts = text(validators.validate_jump_hosts, "In place of the site's.")
+
+    # Signing in takes its user's answers, so Swif never tries by itself.
+    interactive = models.BooleanField(default=False, editable=False)
+    # The host of ours that keeps the connection which they made, and when its workers last saw that.
+    kept_on = models.CharField(max_length=255, blank=True, db_index=True, editable=False)
+    kept_seen_at = models.DateTimeField(null=True, editable=False)
+    # It outlasts the connection until its user has been told of the end.
+    kept_since = models.DateTimeField(null=True, editable=False)
+
     created_at = models.DateTimeField(default=timezone.now, editable=False)
     polled_at = models.DateTimeField(null=True, editable=False)
     # Since when one or another of its loops has been held, without a break.
@@ -177,19 +193,9 @@ class Login(models.Model):
             raise SiteFault(f"the account {self.user} is not active")
         site, owner = self.site, bool(self.user.owns_server)
         if self.method == self.Method.SSH:
-            access = SshAccess(
-                host=site.host,
-                port=site.port,
-                user=self.unix_name,
-                jump_hosts=site.jump_hosts,
-                known_hosts=site.known_hosts,
-                host_keys=site.host_keys,
-                key=vault.unseal(self.sealed_key),
-                certificate=self.certificate,
-                key_file=self.key_file if owner else "",
-                agent=self.agent and owner,
-            )
-            return Route(site.env, ssh=access)
+            if self.kept_on not in ("", socket.gethostname()):
+                raise SiteFault(f"only {self.kept_on} has the connection of {self}, and this is not that host")
+            return Route(site.env, ssh=self.ssh_access())
         if self.method == self.Method.SUDO and self.unix_name:
             return Route(site.env, sudo=self.unix_name)
         if self.method == self.Method.SERVER and site.host:
@@ -199,6 +205,62 @@ class Login(models.Model):
         if self.method == REMOVED:
             raise SiteFault(f"the login {self} has been removed")
         raise SiteFault(f"{self.user} may not act as the server's own Unix user")
+
+    def ssh_access(self) -> SshAccess:
+        owner = bool(self.user.owns_server)
+        try:
+            hosts = self.hosts()
+        except ValidationError as error:
+            raise SiteFault(f"the login's own hosts are no longer allowed: {error.messages[0]}") from None
+        return replace(
+            hosts,
+            key=vault.unseal(self.sealed_key),
+            certificate=self.certificate,
+            key_file=self.key_file if owner else "",
+            agent=self.agent and owner,
+            interactive=self.interactive,
+            connection_name=self.connection_name,
+            flags=self.flags,
+        )
+
+    def hosts(self) -> SshAccess:
+        """The way to the site, without the means to sign in. Raises ValidationError if it is not allowed."""
+        site = self.site
+        usual = SshAccess(site.host, site.port, self.unix_name, site.jump_hosts, site.known_hosts, site.host_keys)
+        if not (self.host or self.jump_hosts):
+            return usual
+        own = replace(usual, jump_hosts=self.jump_hosts or site.jump_hosts)
+        field = "jump_hosts"
+        try:
+            read_hops(own.jump_hosts, "")
+            field = "host"
+            for hop in read_hops(self.host, ""):
+                own = replace(own, host=hop.host, port=hop.port)
+        except SiteFault as fault:
+            raise ValidationError({field: str(fault)}) from None
+        if not self.user.owns_server:
+            own_hosts.check(own, usual)
+        return own
+
+    @property
+    def address(self) -> str:
+        """Of the host at which it signs in."""
+        return self.host or self.site.host + ("" if self.site.port == 22 else f":{self.site.port}")
+
+    @property
+    def connection_name(self) -> str:
+        """A connection serves only the user who made it, and only while the login leads where it did then."""
+        return f"{self.user_id} {self.tag} {self.unix_name} {self.address} {self.jump_hosts or self.site.jump_hosts}"
+
+    @property
+    def flags(self) -> str:
+        """What names it to swif2."""
+        return shlex.join(["-site", self.site.name, *([] if self.name == DEFAULT else ["-name", self.name])])
+
+    @property
+    def awaits_connection(self) -> str:
+        """Why nothing can be done until its user connects, if that is so."""
+        return not_connected(self.flags) if self.interactive and not self.kept_on else ""
 
     def shell(self) -> Shell:
         return self.route().shell(str(settings.SWIF_HOME))

@@ -81,6 +81,7 @@ validate_host = RegexValidator(
     rf"^(?:{_HOST}|[0-9A-Fa-f]*:[0-9A-Fa-f]*:[0-9A-Fa-f:.]*)\Z",
     "must be a host's name or address, with no user or port",
 )
+validate_host_and_port = RegexValidator(rf"^{_HOST}(?::[0-9]{{1,5}})?\Z", "must be HOST or HOST:PORT")
 validate_jump_hosts = RegexValidator(rf"^{_HOP}(?:, ?{_HOP})*\Z", "must be [USER@]HOST[:PORT], or several with commas")
 validate_unix_name = RegexValidator(rf"^{_UNIX_NAME}\Z", "is not a Unix user's name")
 validate_sudo_rule = RegexValidator(

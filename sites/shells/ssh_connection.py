@@ -1,78 +1,70 @@
 """One signed-in ssh connection, through any jump hosts."""
 
 import base64
-import re
 import socket
 import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass
 
 import paramiko
 
 from sites.errors import SiteFault
-from sites.shells.ssh import SshAccess
+from sites.shells.ssh import Hop, SshAccess
+from sites.shells.ssh_authentication import BROKEN, Ask, Authentication
 from sites.shells.ssh_hosts import KnownHost, read_entries
 from sites.shells.ssh_identities import Identities
+
+__all__ = ["BROKEN", "CONNECT_SECONDS", "SILENCE_SECONDS", "ChannelRefused", "Connection"]
 
 CONNECT_SECONDS = 30
 # A host that leaves a keep-alive unanswered for this long is given up.
 SILENCE_SECONDS = 60
+# A connection that only its user can make again is worth a longer wait, whatever it is that the host leaves unanswered.
+INTERACTIVE_SILENCE_SECONDS = 600
 # The first are the fastest in paramiko.
 CIPHERS = ("aes128-gcm@openssh.com", "aes256-gcm@openssh.com", "aes128-ctr", "aes192-ctr", "aes256-ctr")
 # Any login shell can run this. With -p, bash takes no functions, options or BASH_ENV from the user's rc files.
 BASH = "exec /bin/bash --norc -p -s"
-# How paramiko says that a connection or a channel is gone.
-BROKEN = (OSError, EOFError, paramiko.SSHException)
 
 
 class ChannelRefused(SiteFault):
     """The connection is well, but may have as many channels as sshd's MaxSessions allows."""
 
 
-@dataclass(frozen=True)
-class Hop:
-    user: str
-    host: str
-    port: int
-
-    def __str__(self) -> str:
-        return self.host if self.port == 22 else f"{self.host} port {self.port}"
-
-
-def hops(access: SshAccess) -> list[Hop]:
-    found = []
-    for text in filter(None, map(str.strip, access.jump_hosts.split(","))):
-        if not (parts := re.fullmatch(r"(?:(.+)@)?(\[.+\]|[^:]+)(?::(\d+))?", text)) or int(parts[3] or 22) > 65535:
-            raise SiteFault(f"the jump host {text} is not of the form [USER@]HOST[:PORT]")
-        found.append(Hop(parts[1] or access.user, parts[2].strip("[]"), int(parts[3] or 22)))
-    return [*found, Hop(access.user, access.host.strip("[]"), access.port)]
-
-
 class Connection:
     """Any thread may use it or close it. Closing it ends every wait on it."""
 
     def __init__(
-        self, access: SshAccess, agent_socket: str, seconds: float = CONNECT_SECONDS, silence: float = SILENCE_SECONDS
+        self,
+        access: SshAccess,
+        agent_socket: str,
+        seconds: float = CONNECT_SECONDS,
+        silence: float = SILENCE_SECONDS,
+        ask: Ask | None = None,
     ) -> None:
-        route, entries = hops(access), read_entries(access)
+        """`ask` puts the hosts' prompts to the user. Without it, only keys are offered."""
+        route, entries = access.hops, read_entries(access)
         self.name = str(route[-1])
         self._transports: list[paramiko.Transport] = []
         self._closed = threading.Event()
         self._silent = False
+        # Whether it took more than keys, so that Swif could not make it again by itself.
+        self.interactive = False
         with closing(Identities(access, agent_socket)) as identities:
-            if not identities.keys:
+            if not (identities.keys or ask):
                 raise SiteFault(
                     "; ".join(identities.troubles) or f"the login has no key with which to reach {self.name}"
                 )
-            self._socket = _dial(route[0], seconds)
+            authentication = Authentication(identities, access.flags, ask)
+            self._socket = _dial(route[0], min(seconds, CONNECT_SECONDS))
             try:
                 with self.within(seconds):
                     for hop in route:
-                        self._reach(hop, KnownHost(entries, hop.host, hop.port), identities)
+                        self._reach(hop, KnownHost(entries, hop.host, hop.port), authentication)
             except BaseException:
                 self.close()
                 raise
+        self.interactive = authentication.interactive
         threading.Thread(target=self._keep_alive, args=[silence], daemon=True).start()
 
     @property
@@ -102,7 +94,7 @@ class Connection:
     @contextmanager
     def within(self, seconds: float) -> Iterator[None]:
         """Abandons the connection if the block takes longer: several of paramiko's waits have no limit."""
-        timer = threading.Timer(seconds, self.abandon)
+        timer = threading.Timer(max(seconds, INTERACTIVE_SILENCE_SECONDS if self.interactive else 0), self.abandon)
         timer.daemon = True
         timer.start()
         try:
@@ -124,12 +116,14 @@ class Connection:
 
     @contextmanager
     def _channel(self, purpose: str) -> Iterator[paramiko.Channel]:
+        channel = None
         try:
-            yield self._transports[-1].open_session()
+            yield (channel := self._transports[-1].open_session())
         except BROKEN:
-            raise (ChannelRefused(f"{self.name} refused to start {purpose}") if self.alive else self.lost()) from None
+            kind = SiteFault if channel else ChannelRefused
+            raise (kind(f"{self.name} refused to start {purpose}") if self.alive else self.lost()) from None
 
-    def _reach(self, hop: Hop, known: KnownHost, identities: Identities) -> None:
+    def _reach(self, hop: Hop, known: KnownHost, authentication: Authentication) -> None:
         try:
             transport = _Transport(self._tunnel(hop) if self._transports else self._socket, known)
             self._transports.append(transport)
@@ -141,24 +135,18 @@ class Connection:
         blob = key.public_blob
         certificate = f"{blob.key_type} {base64.b64encode(blob.key_blob).decode()}" if blob else ""
         known.check(f"{key.get_name()} {key.get_base64()}", certificate)
-        self._sign_in(transport, hop, identities)
+        try:
+            authentication.sign_in(transport, hop)
+        except SiteFault:
+            if self._silent:
+                raise SiteFault(f"{hop} stopped answering while {hop.user} signed in") from None
+            raise
 
     def _tunnel(self, hop: Hop) -> paramiko.Channel:
         try:
             return self._transports[-1].open_channel("direct-tcpip", (hop.host, hop.port), ("127.0.0.1", 0))
         except paramiko.ChannelException as error:
             raise SiteFault(f"the jump host could not connect to {hop}: {error.text.lower()}") from None
-
-    def _sign_in(self, transport: paramiko.Transport, hop: Hop, identities: Identities) -> None:
-        for key in identities.keys:
-            with suppress(*BROKEN):
-                if more := transport.auth_publickey(hop.user, key):
-                    raise SiteFault(f"{hop} wants more than a key from {hop.user} ({', '.join(more)})")
-                return
-        if self._silent:
-            raise SiteFault(f"{hop} stopped answering while {hop.user} signed in")
-        advice = "; ".join(identities.troubles) or "check the user's name, and that the site has the login's public key"
-        raise SiteFault(f"{hop} did not let {hop.user} sign in: {advice}")
 
     def _keep_alive(self, silence: float) -> None:
         while not self._closed.wait(silence / 4) and self.alive:
@@ -173,6 +161,8 @@ class _Transport(paramiko.Transport):
         super().__init__(link, default_window_size=16 * 2**20)
         self.known = known
         self.banner_timeout = self.handshake_timeout = CONNECT_SECONDS
+        # A person may be slow to answer, and the connection has a deadline of its own.
+        self.auth_timeout = None  # type: ignore[assignment]
         self.get_security_options().ciphers = CIPHERS
 
     @property

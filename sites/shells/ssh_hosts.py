@@ -36,6 +36,12 @@ class Entry:
         matching = [each for each in self.hosts.lower().split(",") if _fits(each.removeprefix("!"), name)]
         return bool(matching) and not any(each.startswith("!") for each in matching)
 
+    def names(self, host: str, port: int) -> bool:
+        """Whether it vouches for that very host and port, and not by a pattern."""
+        name = _name(host, port)
+        exact = self.hosts.startswith("|1|") or name in self.hosts.lower().split(",")
+        return exact and self.marker != REVOKED and self.covers(name)
+
 
 def read_entries(access: SshAccess) -> list[Entry]:
     text = access.host_keys
@@ -44,6 +50,10 @@ def read_entries(access: SshAccess) -> list[Entry]:
             text += "\n" + Path(access.known_hosts).read_text(encoding="utf-8", errors="replace")
         except OSError as error:
             raise SiteFault(f"the known_hosts file {access.known_hosts} cannot be read: {error.strerror}") from None
+    return parse_entries(text)
+
+
+def parse_entries(text: str) -> list[Entry]:
     lines = filter(None, map(_LINE.match, text.replace("\ufeff", "").splitlines()))
     return [Entry(line[1] or "", line[2], f"{line[3]} {line[4]}") for line in lines]
 
@@ -51,7 +61,7 @@ def read_entries(access: SshAccess) -> list[Entry]:
 class KnownHost:
     def __init__(self, entries: list[Entry], host: str, port: int) -> None:
         self.host = host.lower()
-        self.name = self.host if port == 22 else f"[{self.host}]:{port}"
+        self.name = _name(host, port)
         exact = [entry for entry in entries if entry.covers(self.name)]
         portless = [entry for entry in entries if entry.covers(self.host)]
         self.revoked = {entry.key for entry in exact + portless if entry.marker == REVOKED}
@@ -109,6 +119,10 @@ def _read_certificate(line: str) -> serialization.SSHCertificate | None:
     except (ValueError, UnsupportedAlgorithm):
         return None
     return found if isinstance(found, serialization.SSHCertificate) else None
+
+
+def _name(host: str, port: int) -> str:
+    return host.lower() if port == 22 else f"[{host.lower()}]:{port}"
 
 
 def _fits(pattern: str, name: str) -> bool:

@@ -2,10 +2,11 @@
 
 import threading
 import time
+from collections import deque
 
 from sites.errors import SiteFault
-from sites.shells.ssh import SshAccess
 from sites.shells.ssh_connection import CONNECT_SECONDS, ChannelRefused, Connection
+from sites.shells.ssh_dialer import Dialer
 from sites.shells.ssh_session import Session
 
 # sshd's MaxSessions is 10 by default.
@@ -14,29 +15,41 @@ IDLE_SECONDS = 300
 # A session that has rested for longer must answer before it is given a script, which cannot be sent twice.
 TRUSTED_SECONDS = 1
 ANSWER_SECONDS = 10
+# sshd counts a session that was closed until its processes have ended.
+CLOSING_SECONDS = 0.5
 
 
 class Pool:
-    def __init__(self, access: SshAccess, agent_socket: str) -> None:
-        self.access, self.agent_socket = access, agent_socket
-        self._connection: Connection | None = None
+    def __init__(self, dialer: Dialer, connection: Connection | None = None) -> None:
+        self.dialer, self.access = dialer, dialer.access
+        self._connection = connection
         self._connecting = threading.Lock()
         self._last_failure = (0.0, "")
-        # It guards these three.
+        # It guards the rest.
         self._change = threading.Condition()
         self._idle: list[Session] = []
         self._taken = 0
+        # Threads get a session in the order in which they came, so that no busy one keeps the others out.
+        self._queue: deque[int] = deque()
+        # How many sessions the host allows, as far as its last refusal of one shows.
+        self._limit, self._refused_at = MOST_SESSIONS, 0.0
         self._used_at = time.monotonic()
 
+    @property
+    def connected(self) -> bool:
+        return bool(self._connection and self._connection.alive)
+
+    def close(self) -> None:
+        if self._connection:
+            self._connection.close()
+
     def run(self, script: bytes, seconds: float, data: bytes = b"") -> tuple[bytes, bytes] | None:
-        """As Session.run. The time that it takes to connect counts."""
-        deadline = time.monotonic() + seconds
-        with self._change:
-            if not self._change.wait_for(lambda: self._taken < MOST_SESSIONS, seconds):
-                raise SiteFault(f"all {MOST_SESSIONS} shells on {self.access.host} are busy")
-            self._taken += 1
-        session = None
+        """As Session.run. The time that it takes to get a session counts."""
+        deadline, session = time.monotonic() + seconds, None
         try:
+            with self._change:
+                self._queue.append(threading.get_ident())
+                self._wait_for_turn(deadline)
             session = self._session(deadline)
             left = deadline - time.monotonic()
             return session.run(script, left, data) if left > 0 else None
@@ -51,16 +64,32 @@ class Pool:
     def tidy(self) -> bool:
         """Close what has long been idle, and say whether anything is left."""
         since = time.monotonic() - IDLE_SECONDS
+        interactive = bool(self._connection and self._connection.interactive)
         with self._change:
-            stale = [session for session in self._idle if session.used_at < since]
+            # The last session stays on a connection that must last, since sshd may close one that has none.
+            stale = [session for session in self._idle[: -1 if interactive else None] if session.used_at < since]
             self._idle = [session for session in self._idle if session not in stale]
-            if self._connection and not self._taken and self._used_at < since:
-                self._connection.close()
-            in_use = bool(self._taken or (self._connection and self._connection.alive))
+            if not (interactive or self._taken) and self._used_at < since:
+                self.close()
+            if self._refused_at < since:
+                self._limit = MOST_SESSIONS
+            in_use = bool(self._taken or self.connected)
         for session in stale:
             # It may wait for a host that does not answer.
             threading.Thread(target=session.close, daemon=True).start()
         return in_use
+
+    def _wait_for_turn(self, deadline: float) -> None:
+        """For a thread that has the lock and is in the queue. It counts in `_taken` afterwards, even if this raises."""
+        me = threading.get_ident()
+        in_time = self._change.wait_for(
+            lambda: self._queue[0] == me and self._taken < self._limit, deadline - time.monotonic()
+        )
+        self._queue.remove(me)
+        self._taken += 1
+        self._change.notify_all()
+        if not in_time:
+            raise SiteFault(f"every shell on {self.access.host} is busy, or the host does not answer")
 
     def _session(self, deadline: float) -> Session:
         """One that is known to work. No script has been sent yet, so whatever has died is replaced."""
@@ -78,12 +107,17 @@ class Pool:
                 return Session(connection, min(CONNECT_SECONDS, left))
             except ChannelRefused:
                 with self._change:
-                    if self._taken == 1 and not self._idle and new:
-                        raise
-                    alone = self._taken == 1 and not self._idle
-                    if not alone and not self._change.wait_for(lambda: self._idle, min(left, 1)) and left <= 1:
-                        raise
-                if alone:
+                    if others := self._taken - 1 + len(self._idle):
+                        self._limit, self._refused_at = others, time.monotonic()
+                        self._taken -= 1
+                        self._queue.appendleft(threading.get_ident())
+                        self._wait_for_turn(deadline)
+                        continue
+                if new:
+                    raise
+                if connection.interactive:
+                    time.sleep(CLOSING_SECONDS)
+                else:
                     connection.close()
             except SiteFault:
                 if new or connection.alive:
@@ -103,7 +137,7 @@ class Pool:
             if failed_at > asked_at:
                 raise SiteFault(reason)
             try:
-                self._connection = Connection(self.access, self.agent_socket, min(seconds, CONNECT_SECONDS))
+                self._connection = self.dialer.connect(min(seconds, CONNECT_SECONDS))
             except SiteFault as fault:
                 self._last_failure = (time.monotonic(), str(fault))
                 raise

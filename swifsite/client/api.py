@@ -268,6 +268,19 @@ class Client(Connection):
         """Whether it `works`, and the `detail`."""
         return self.post(f"logins/{login_id}/test/")
 
+    def connect_login(self, login_id: int, answer: Callable[[Record], list[str]]) -> Record:
+        """Sign in. `answer` is given each step, with its `asker`, `text` and `prompts`, and answers each prompt."""
+        self.require_privacy("a password or a code")
+        step = self.post(f"logins/{login_id}/connect/")
+        while step["state"] == "asking":
+            step = self.post(f"logins/{login_id}/connect/", step=step["id"], answers=answer(step))
+        if step["state"] != "connected":
+            raise ClientError(step["detail"])
+        return step
+
+    def disconnect_login(self, login_id: int) -> None:
+        self.post(f"logins/{login_id}/disconnect/")
+
     def storages(self, **filters: object) -> Iterator[Record]:
         return self.pages("storages/", **filters)
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from io import BufferedReader
 
-from swifsite.client.errors import ClientError, NoReply, NotFound, Unreachable
+from swifsite.client.errors import ClientError, NoReply, NotFound, Unreachable, UsageError
 from swifsite.client.transport import Transport
 from swifsite.client.untyped import Any
 from swifsite.home import CLIENT_SETTINGS, swif_home
@@ -92,6 +92,14 @@ class Connection:
         self.token = token.strip()
         if not (self.token.isascii() and self.token.isprintable()):
             raise ClientError("the token holds characters that no token has")
+
+    def require_privacy(self, secret: str, advice: str = "") -> None:
+        """Call it before such a secret is sent."""
+        from urllib.parse import urlsplit
+
+        address = urlsplit(self.url)
+        if address.scheme != "https" and address.hostname not in ("localhost", "127.0.0.1", "::1"):
+            raise UsageError(f"{self.url} is not https, so {secret} would travel in the clear{advice}")
 
     def get(self, path: str, /, **query: object) -> Any:
         return self.request("GET", path, query)

@@ -59,10 +59,16 @@ def _owners_login(site: Site, table: dict[str, Any]) -> None:
     if not site.host:
         raise ConfigError(f"{next(iter(table))}: is for ssh, so the site needs a host")
     login = _login(site, User.objects.get(owns_server=True), Login.Method.SSH)
+    had_means = bool(login.key_file or login.agent or login.sealed_key)
     fill(login, table, LOGIN_KEYS)
     login.unix_name = login.unix_name or pwd.getpwuid(os.getuid()).pw_name
-    if not (login.key_file or login.agent or login.sealed_key):
-        raise ConfigError('key: is required, such as "~/.ssh/id_ed25519", unless agent = true')
+    if login.key_file or login.agent or login.sealed_key:
+        # A key that the login did not have may be enough.
+        login.interactive &= had_means or bool(login.kept_on)
+    elif table.get("key") == "" or login.interactive:
+        login.interactive = True
+    else:
+        raise ConfigError('key: is required, such as "~/.ssh/id_ed25519", or "" for none, unless agent = true')
     try:
         login.full_clean()
         access.check(login)

@@ -4,12 +4,12 @@ import socket
 from datetime import timedelta
 
 from django.conf import settings
-from django.db.models import Q, QuerySet
+from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.utils import timezone
 
-from sites import leases
+from sites import connections, leases
 from sites.leases import Turn
-from sites.models import Lease, Loop
+from sites.models import Lease, Login, Loop
 from swifsite import outages
 from swifsite.control.models import Cluster
 from transfers.catalog import crawler
@@ -58,7 +58,11 @@ PASSES: dict[str, leases.Pass] = {
 
 def due_here() -> QuerySet[Lease]:
     """The passes that are due and that this cluster may run."""
-    sites = Q(login__site__pinned_to__in=["", socket.gethostname()])
+    here = socket.gethostname()
+    # A connection that took a code is on one host. Work at the user's other sites needs it too, if it leads home.
+    elsewhere = Login.objects.filter(kept_on__gt="", user=OuterRef("login__user")).exclude(kept_on=here)
+    needed = elsewhere.filter(Q(id=OuterRef("login")) | Q(site__home=True))
+    sites = Q(login__site__pinned_to=here) | Q(login__kept_on=here) | Q(~Exists(needed), login__site__pinned_to="")
     if settings.SWIF_CLUSTER_SITES:
         sites &= Q(login__site__name__in=settings.SWIF_CLUSTER_SITES)
     return leases.due().filter(Q(login=None) | sites)
@@ -96,3 +100,4 @@ def beat(cluster: str) -> None:
     if not Cluster.objects.filter(name=cluster).update(beat_at=timezone.now()):
         # Two workers may each have one of a new cluster's first beats.
         Cluster.objects.get_or_create(name=cluster)
+    connections.watch()

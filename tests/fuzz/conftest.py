@@ -5,7 +5,8 @@ import pytest
 
 from sites.errors import SiteFault
 from sites.shells.local import LocalShell
-from sites.shells.ssh import SshShell
+from sites.shells.ssh import KeeperClient
+from swifsite.client import ClientError, ssh_config
 from tests.fuzz.trials import Findings
 from tests.harness import change
 from tests.test_routes import world  # noqa: F401
@@ -27,6 +28,9 @@ def seal(monkeypatch):
         def down(*arguments, **options):
             raise SiteFault("the site is down")
 
+        def no_ssh(*arguments):
+            raise ClientError("ssh cannot be run")
+
         def only(function, is_allowed):
             def guarded(*arguments, **options):
                 if not is_allowed(*arguments):
@@ -36,7 +40,9 @@ def seal(monkeypatch):
             return guarded
 
         monkeypatch.setattr(LocalShell, "_run", down)
-        monkeypatch.setattr(SshShell, "execute", down)
+        monkeypatch.setattr(KeeperClient, "ask", down)
+        monkeypatch.setattr(KeeperClient, "is_running", lambda _: False)
+        monkeypatch.setattr(ssh_config, "_settings", no_ssh)
         for owner, name, is_allowed in [
             (subprocess.Popen, "__init__", lambda _, words, *rest: "workflows.wdl.evaluator" in words),
             (socket.socket, "connect", lambda _, address: address == stand_in),

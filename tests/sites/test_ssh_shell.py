@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from pathlib import Path
@@ -10,12 +11,14 @@ from pathlib import Path
 import psutil
 import pytest
 
+from sites import keys
 from sites.errors import SiteFault
 from sites.models import Login, Loop, Site
 from sites.shells import call, ssh_pool, ssh_session
 from sites.shells.routes import Route
-from sites.shells.ssh import SshShell
+from sites.shells.ssh import KeeperClient, SshShell
 from sites.shells.ssh_connection import Connection
+from sites.shells.ssh_dialer import Dialer
 from sites.shells.ssh_pool import Pool
 from tests import testbed
 from tests.harness import Swif
@@ -97,7 +100,7 @@ def test_a_login_that_gives_no_shell_says_why(swif_home):
 
 def test_both_streams_are_drained_and_bounded(sshd, monkeypatch):
     monkeypatch.setattr(ssh_session, "REPLY_LIMIT", 1000)
-    pool = Pool(sshd.access(), "")
+    pool = Pool(Dialer(sshd.access(), "", sshd.directory))
     assert pool.run(b"head -c 17M /dev/zero >&2; yes | head -c 3M", 60) == (b"y\n" * 500, b"\0" * 1000)
     assert pool.run(b"head -c 256", 60, bytes(range(256)) * 5000) == (bytes(range(256)), b"")
     assert pool.run(b"echo next", 60) == (b"next\n", b"")
@@ -126,7 +129,7 @@ def test_a_script_that_may_have_begun_is_not_sent_again(sshd, shell, swif_home, 
 def test_a_connection_that_died_while_idle_is_replaced(sshd, monkeypatch, death):
     monkeypatch.setattr(ssh_pool, "TRUSTED_SECONDS", 0)
     monkeypatch.setattr(ssh_pool, "ANSWER_SECONDS", 0.3)
-    pool = Pool(sshd.access(), "")
+    pool = Pool(Dialer(sshd.access(), "", sshd.directory))
     pool.run(b":", 60)
     getattr(sshd, death)()
     assert pool.run(b"echo there", 60) == (b"there\n", b"")
@@ -141,7 +144,7 @@ def test_keep_alives_find_out_a_silent_host(sshd):
 
 
 def test_an_idle_connection_is_closed(sshd, monkeypatch):
-    pool = Pool(sshd.access(), "")
+    pool = Pool(Dialer(sshd.access(), "", sshd.directory))
     pool.run(b":", 60)
     assert pool.tidy()
     monkeypatch.setattr(ssh_pool, "IDLE_SECONDS", 0)
@@ -157,7 +160,7 @@ def test_an_outage_is_a_fault_until_it_is_over(sshd, shell):
     assert shell.ask("", ["reply back"]) == [["back"]]
 
 
-@pytest.mark.parametrize(("allowed", "at_once"), [(10, ssh_pool.MOST_SESSIONS), (2, 2)])
+@pytest.mark.parametrize(("allowed", "at_once"), [(10, ssh_pool.MOST_SESSIONS), (2, 2), (1, 1)])
 def test_scripts_run_side_by_side_within_the_hosts_limit(swif_home, allowed, at_once):
     with Sshd(settings=[f"MaxSessions {allowed}"]) as sshd, ThreadPoolExecutor(12) as threads:
         shell, place = Route({}, ssh=sshd.access()).shell(swif_home), sshd.directory_of(sshd.access().user)
@@ -218,3 +221,56 @@ def test_a_batch_of_submissions_costs_a_few_round_trips(sshd, place, owner, cloc
     assert len(set(ids) & set(queued)) == 20
     assert len(scripts) <= 3
     assert (sshd.count("Accepted publickey"), sshd.count("Starting session")) == (1, 1)
+
+
+def test_scripts_get_the_one_session_in_the_order_in_which_they_came():
+    with Sshd(settings=["MaxSessions 1"]) as sshd, ThreadPoolExecutor(6) as threads:
+        pool, place = Pool(Dialer(sshd.access(), "", sshd.directory)), sshd.directory_of(sshd.access().user)
+        asked = [threads.submit(pool.run, held(place, "first").encode(), 60)]
+        until((place / "first").exists)
+        for number in range(5):
+            asked.append(threads.submit(pool.run, f"echo {number} >>{place}/order".encode(), 60))
+            until(lambda: len(pool._queue) == len(asked) - 1)
+        (place / "go").touch()
+        assert all(each.result() for each in asked)
+        assert (place / "order").read_text().split() == list("01234")
+        assert sshd.count("no more sessions") == 1
+
+
+def test_a_connection_that_took_a_code_outlasts_idleness_time_outs_and_silence(monkeypatch):
+    for name in ("IDLE_SECONDS", "TRUSTED_SECONDS", "ANSWER_SECONDS"):
+        monkeypatch.setattr(ssh_pool, name, 0)
+    with Sshd(methods="keyboard-interactive", settings=["MaxSessions 1"]) as sshd:
+        dialer = Dialer(sshd.access(interactive=True), "", sshd.directory)
+        pool = Pool(dialer, Connection(dialer.access, "", silence=0.1, ask=lambda *_: [sshd.code()]))
+        assert pool.run(b"sleep 100", 0.5) is None
+        assert pool.run(b"echo next", 60) == (b"next\n", b"")
+        sshd.freeze_connections()
+        assert pool.tidy()
+        time.sleep(0.5)
+        for process in sshd.connections():
+            process.resume()
+        assert pool.run(b"echo still", 60) == (b"still\n", b"")
+        sshd.drop_connections()
+        until(lambda: not pool.tidy())
+        with pytest.raises(SiteFault, match="run swif2 connect"):
+            pool.run(b":", 60)
+        assert sshd.count("Connection from") == 1
+
+
+def test_a_refused_key_is_offered_less_and_less_often(sshd, clock):
+    dialer = Dialer(sshd.access(key=keys.new_pair("").private), "", sshd.directory)
+    for _ in range(24 * 60):
+        with pytest.raises(SiteFault, match="did not let"):
+            dialer.connect()
+        clock.shift(5)
+    assert 5 < sshd.count("Connection from") < 16
+
+
+def test_a_keeper_of_another_version_is_replaced(sshd, tmp_path):
+    (directory := tmp_path / "ssh").mkdir(mode=0o700)
+    older = f"import sites.shells.ssh_keeper as k; k.GREETING = b'+'; k.main(k.Path({str(directory)!r}))"
+    with subprocess.Popen([sys.executable, "-c", older]) as process:
+        until(KeeperClient(tmp_path).is_running)
+        assert Route({}, ssh=sshd.access()).shell(str(tmp_path)).ask("", ["reply new"]) == [["new"]]
+        assert process.wait(30) == 0

@@ -131,8 +131,8 @@ def test_the_servers_own_keys_serve_only_a_login_that_names_them(sshd, tmp_path,
 
 
 def test_a_second_factor_is_named():
-    with Sshd(settings=["AuthenticationMethods publickey,password"]) as sshd:
-        assert "wants more than a key" in outcome(sshd.access())
+    with Sshd(methods="publickey,password") as sshd:
+        assert "wants a password or a code" in outcome(sshd.access())
 
 
 def test_jump_hosts_are_passed_and_checked(sshd):

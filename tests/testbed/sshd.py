@@ -1,5 +1,6 @@
 """A private, real sshd for the testbed's users, which a test may stop and start."""
 
+import base64
 import os
 import shutil
 import socket
@@ -10,6 +11,8 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
+from cryptography.hazmat.primitives.hashes import SHA1
+from cryptography.hazmat.primitives.twofactor.hotp import HOTP
 
 from sites.shells.routes import SshAccess
 
@@ -43,11 +46,17 @@ class Sshd:
 
     With `user_ca` it also takes certificates from `sshd.authority`, and with `forwarding` it can be a jump host to
     loopback. `settings` are more lines of sshd_config, which override the usual ones.
+
+    `methods` are its AuthenticationMethods. For any but a key, PAM demands `sshd.code()`, a real TOTP code that works
+    once, after the lines of `pam`. With `echo` the code may be shown. PAM reads its settings only from /etc/pam.d, so
+    this sshd has a file there.
     """
 
     host = "127.0.0.1"
 
-    def __init__(self, *, user_ca=False, banner="", forwarding=False, settings=()):
+    def __init__(
+        self, *, user_ca=False, banner="", forwarding=False, settings=(), methods="publickey", pam=(), echo=False
+    ):
         # sshd reads authorized keys as the user, who cannot enter pytest's directories.
         self.directory = Path(tempfile.mkdtemp(prefix="sshd-", dir=os.environ["TESTBED_DIR"]))
         self.directory.chmod(0o755)
@@ -57,8 +66,11 @@ class Sshd:
         (self.directory / "banner").write_text(banner)
         for user, key in self._keys().items():
             self.authorize(user, public(key))
+        self.demands_codes = methods != "publickey"
+        self.program, self._pam_file = Path("/usr/sbin/sshd"), None
         self.settings = [
             *settings,
+            *(self._demand_codes(pam, echo) if self.demands_codes else []),
             f"HostKey {self.host_key}",
             f"AuthorizedKeysFile {self.directory}/%u.keys",
             f"AllowUsers {' '.join(self._keys())}",
@@ -66,7 +78,7 @@ class Sshd:
             f"Banner {self.directory / 'banner' if banner else 'none'}",
             f"TrustedUserCAKeys {f'{self.authority}.pub' if user_ca else 'none'}",
             "PermitOpen 127.0.0.1:*" if forwarding else "DisableForwarding yes",
-            "AuthenticationMethods publickey",
+            f"AuthenticationMethods {methods}",
             "LogLevel VERBOSE",
             "PidFile none",
             "StrictModes no",
@@ -84,6 +96,28 @@ class Sshd:
         self.known_hosts.write_text(f"[{self.host}]:{self.port} {public(self.host_key)}\n")
         self.process = None
 
+    def _demand_codes(self, pam, echo):
+        self._secret, self._last_step = os.urandom(20), 0
+        options = '" TOTP_AUTH\n" DISALLOW_REUSE\n" WINDOW_SIZE 41\n'
+        (secret := self.directory / "totp").write_text(f"{base64.b32encode(self._secret).decode()}\n{options}")
+        secret.chmod(0o600)
+        self._pam_file = Path("/etc/pam.d", name := self.directory.name.lower())
+        totp = f"auth required pam_google_authenticator.so secret={secret} user=root" + " echo_verification_code" * echo
+        self._pam_file.write_text(
+            "\n".join([*pam, totp, "account required pam_permit.so", "session required pam_permit.so", ""])
+        )
+        if b"pamservicename" in self.program.read_bytes():
+            return ["UsePAM yes", f"PAMServiceName {name}"]
+        # Before 9.8, the PAM service is the name by which sshd is run.
+        (link := self.directory / name).symlink_to(self.program)
+        self.program = link
+        return ["UsePAM yes"]
+
+    def code(self):
+        """One that has not been used. It goes by the real clock, which a test may have left."""
+        self._last_step = max(self._last_step + 1, int(subprocess.check_output(["date", "+%s"])) // 30)
+        return HOTP(self._secret, 6, SHA1()).generate(self._last_step).decode()
+
     def __enter__(self):
         self.start()
         return self
@@ -92,13 +126,15 @@ class Sshd:
         self.stop()
         self._reservation.close()
         shutil.rmtree(self.directory)
+        if self._pam_file:
+            self._pam_file.unlink()
 
     def start(self):
         config = self.directory / "config"
         config.write_text("\n".join([f"ListenAddress {self.host}:{self.port}", *self.settings, ""]))
         with self.log.open("a") as log:
             starts = self.count("Server listening")
-            command = ["/usr/sbin/sshd", "-D", "-e", "-f", config]
+            command = [self.program, "-D", "-e", "-f", config]
             self.process = psutil.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env={})
         give_up = time.monotonic() + 30
         while self.count("Server listening") == starts:

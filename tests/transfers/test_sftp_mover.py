@@ -1,6 +1,7 @@
 """The sftp mover against a real sshd. The remote user cannot enter the test's own directory, which is home."""
 
 import hashlib
+import json
 import math
 import os
 import random
@@ -9,7 +10,7 @@ import secrets
 import shutil
 import subprocess
 import sys
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -19,6 +20,7 @@ import pytest
 from sites import keys
 from sites.errors import SiteFault
 from sites.shells.routes import Route
+from sites.shells.ssh import KeeperClient
 from tests.testbed.relay import Relay
 from tests.testbed.sshd import Sshd, until
 from transfers import sources
@@ -45,6 +47,18 @@ class Lab:
 
     def login(self, route):
         return SimpleNamespace(route=lambda: route, shell=lambda: route.shell(self.swif_home))
+
+    def route(self, access):
+        if not self.sshd.demands_codes:
+            return Route({}, ssh=access)
+        access, keeper = (
+            replace(access, interactive=True, connection_name=secrets.token_hex()),
+            KeeperClient(self.swif_home),
+        )
+        request = {"do": "connect", "access": asdict(access), "agent_socket": "", "step": ""}
+        request["step"] = json.loads(keeper.ask(request, 60, data=b"[]")[0])["id"]
+        assert json.loads(keeper.ask(request, 60, data=json.dumps([self.sshd.code()]).encode())[0])["kept"]
+        return Route({}, ssh=access)
 
     @property
     def mover(self):
@@ -84,7 +98,9 @@ class Lab:
         return self.mover.follow({self.task: self.moves}, wait)[self.task]
 
     def finish(self):
-        progress = until(lambda: (found := self.look(1)) and not found.running and found)
+        # A wait would hold the one session.
+        wait = 0 if self.sshd.demands_codes else 1
+        progress = until(lambda: (found := self.look(wait)) and not found.running and found)
         self.mover.forget({self.task: [move for move in self.moves if move.id not in progress.results]})
         assert not list(self.near.glob(".swif/task-*"))
         return progress
@@ -98,7 +114,7 @@ class Lab:
 
     def start_and_stick(self, relay):
         """Begin a large copy over a link that carries only a third of it."""
-        self.site = Route({}, ssh=relay.access())
+        self.site = self.route(relay.access())
         relay.allowance = len(LARGE) // 3
         move = self.add("large", LARGE)
         self.start()
@@ -116,10 +132,15 @@ class Lab:
 
 
 @pytest.fixture
-def lab(tmp_path, monkeypatch):
-    with Sshd(banner="Authorized use only\n") as sshd:
+def lab(request, tmp_path, monkeypatch, settings):
+    """With the parameter "key" or "code", the host allows one session, and signing in takes that."""
+    means = getattr(request, "param", "")
+    limits = {"settings": ["MaxSessions 1"], "methods": "publickey" if means == "key" else "keyboard-interactive"}
+    with Sshd(banner="Authorized use only\n", **limits if means else {}) as sshd:
         lab = Lab(sshd, tmp_path)
+        settings.SWIF_HOME = Path(lab.swif_home)
         monkeypatch.setenv("LAB", lab.swif_home)
+        lab.site = lab.route(sshd.access())
         yield lab
 
 
@@ -129,11 +150,13 @@ def relay(lab):
         yield relay
 
 
-@pytest.mark.parametrize("home", ["server", "sudo", "ssh"])
+@pytest.mark.parametrize(
+    ("home", "lab"), [("server", ""), ("sudo", ""), ("ssh", ""), ("ssh", "key"), ("ssh", "code")], indirect=["lab"]
+)
 def test_files_go_there_and_back_as_their_owner(lab, home):
     other = os.environ["TESTBED_OTHER_USER"]
     if home != "server":
-        lab.home = Route({}, sudo=other) if home == "sudo" else Route({}, ssh=lab.sshd.access(other))
+        lab.home = Route({}, sudo=other) if home == "sudo" else lab.route(lab.sshd.access(other))
         lab.near = lab.sshd.directory_of(other)
     contents = {"empty": b"", "-a 'b' \"c\"\n$(d) é*\\": b"odd", "blocks": LARGE[: 3 * 2**20 + 1], "run": b"#!/bin/sh"}
     for lab.inbound in (True, False):
@@ -198,7 +221,7 @@ def test_each_file_is_settled_by_itself(lab, inbound):
         assert (progress.results[move.id].transient, Path(move.destination).is_file()) == (transient, False)
 
 
-@both_ways
+@pytest.mark.parametrize(("inbound", "lab"), [(True, ""), (False, ""), (True, "code")], indirect=["lab"])
 def test_what_lies_at_the_destination(lab, inbound):
     lab.inbound = inbound
     names = ["same", "other", "linked", "soft", "hard", "begun", "wrong", "long", "whole"]
@@ -252,6 +275,41 @@ def test_a_broken_copy_resumes(lab, relay, inbound, mishap):
     progress = lab.run()
     assert 0 < progress.bytes_moved < len(LARGE) - 2**20
     assert progress.results[move.id].checksum == md5(Path(move.destination).read_bytes()) == md5(LARGE)
+
+
+@pytest.mark.parametrize("lab", ["code"], indirect=True)
+@both_ways
+@pytest.mark.sampled
+def test_a_copy_resumes_once_its_user_has_connected_again(lab, relay, inbound):
+    lab.inbound = inbound
+    move = lab.start_and_stick(relay)
+    lab.sshd.drop_connections()
+    relay.allowance = math.inf
+    assert re.search("was lost|not connected", lab.finish().fault)
+    assert "run swif2 connect" in lab.run().fault
+    lab.site = lab.route(lab.sshd.access())
+    progress = lab.run()
+    assert 0 < progress.bytes_moved < len(LARGE) - 2**20
+    assert progress.results[move.id].checksum == md5(Path(move.destination).read_bytes()) == md5(LARGE)
+
+
+@pytest.mark.parametrize("lab", ["code"], indirect=True)
+def test_a_large_file_leaves_the_one_session_to_others(lab):
+    # Each of these waits for the test, which needs the same session to let it go on.
+    (programs := lab.far / "bin").mkdir()
+    for name, waits in [("dd", "false"), ("md5sum", f"[[ ! -e {lab.far}/go ]]")]:
+        script = (
+            f'#!/bin/bash\necho {name} >>{lab.far}/calls; while {waits}; do sleep 0.05; done; exec /usr/bin/{name} "$@"'
+        )
+        lab.put(programs / name, script.encode(), 0o755)
+    lab.site = replace(lab.site, env={"PATH": f"{programs}:/usr/bin:/bin"})
+    move, shell = lab.add("large", LARGE), lab.site.shell(lab.swif_home)
+    lab.start()
+    until(lambda: shell.ask("", [f"echo poll >>{lab.far}/calls; grep -q md5sum {lab.far}/calls && reply"]))
+    shell.ask("", [f"touch {lab.far}/go"])
+    assert lab.finish().results[move.id].checksum == md5(LARGE)
+    assert re.search(r"dd (poll )+dd", " ".join((lab.far / "calls").read_text().split()))
+    assert (lab.sshd.count("Connection from"), lab.sshd.count("Starting session")) == (1, 1)
 
 
 @pytest.mark.parametrize("mishap", ["cancelled", "changed"])

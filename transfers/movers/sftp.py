@@ -7,6 +7,8 @@ import json
 from collections.abc import Sequence
 from dataclasses import asdict
 
+from django.conf import settings
+
 from sites import daemons
 from sites.errors import SiteFault
 from sites.models import Login
@@ -29,6 +31,7 @@ class SftpMover(Mover):
         spec = {
             "site": asdict(self.login.route()),
             "home": asdict(self.home.route()),
+            "swif_home": str(settings.SWIF_HOME.absolute()),
             "inbound": task.inbound,
             "directory": directory(task),
             "stall_seconds": self.stall_seconds,

@@ -1,9 +1,9 @@
 """The two ends of an sftp task. Each does everything as the user of its route: the task itself opens no file."""
 
-import os
 import re
 import socket
 import subprocess
+import time
 from abc import abstractmethod
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -16,12 +16,18 @@ from paramiko import Channel, sftp
 
 from sites.errors import SiteFault
 from sites.shells import Shell, call, exports, last_line
-from sites.shells.routes import Route, SshAccess
+from sites.shells.routes import Route
+from sites.shells.ssh import ssh_directory
+from sites.shells.ssh_background import BackgroundShell
 from sites.shells.ssh_connection import CONNECT_SECONDS, Connection
+from sites.shells.ssh_dialer import Dialer, OwnConnections
 from sites.shells.ssh_session import Session
 from transfers.movers.sftp_protocol import Refusal, Sftp
 
 PIECE = 256 * 1024
+# On a connection that is shared, the pieces are sized to take this long, with the wait for their turn.
+TURN_SECONDS = 1.0
+SMALLEST_TURN, LARGEST_TURN = 64 * 1024, 32 * 2**20
 NO_ROOM = "the disk may be full, or over its quota"
 _OF_THE_DISK = re.compile(
     rf"({NO_ROOM}|No space left on device|Disk quota exceeded|Read-only file system|Stale file handle"
@@ -65,33 +71,40 @@ class End(Shell):
         """Go on from that part, or make a new file that only its owner can read."""
 
 
-def reach(route: Route, stall_seconds: float) -> End:
-    return SshEnd(route, route.ssh, stall_seconds) if route.ssh else LocalEnd(route, stall_seconds)
+def reach(route: Route, swif_home: str, stall_seconds: float) -> End:
+    if not route.ssh:
+        return LocalEnd(route, stall_seconds)
+    if route.ssh.interactive:
+        return KeptEnd(route.shell(swif_home), stall_seconds)
+    return SshEnd(route, Dialer(route.ssh, route.ssh.agent_socket, ssh_directory(swif_home)), stall_seconds)
 
 
 class SshEnd(End):
-    """On a connection of its own, so that no script of the loops waits behind the data."""
+    """On connections of its own, so that no script of the loops waits behind the data."""
 
-    def __init__(self, route: Route, access: SshAccess, stall_seconds: float) -> None:
+    def __init__(self, route: Route, dialer: Dialer, stall_seconds: float) -> None:
         self.exports, self.stall_seconds = exports(route.env), stall_seconds
-        self.connection = Connection(access, os.environ.get("SSH_AUTH_SOCK", ""), silence=stall_seconds)
+        self.connections = OwnConnections(dialer, stall_seconds)
 
     @cached_property
     def _session(self) -> Session:
-        return Session(self.connection, CONNECT_SECONDS)
+        return self.connections.start(lambda connection: Session(connection, CONNECT_SECONDS))
 
     @cached_property
     def _sftp(self) -> Sftp:
-        return Sftp(self.connection, self.stall_seconds)
+        return self.connections.start(lambda connection: Sftp(connection, self.stall_seconds))
 
     def execute(self, script: bytes, timeout: float, data: bytes = b"") -> tuple[bytes, bytes]:
         if reply := self._session.run(self.exports.encode() + script, timeout, data):
             return reply
-        raise SiteFault(f"no answer from {self.connection.name} within {timeout:.0f} s")
+        raise SiteFault(f"no answer from {self.connections.name} within {timeout:.0f} s")
 
     def converse(self, script: str) -> Channel:
-        with self.connection.within(CONNECT_SECONDS):
-            channel = self.connection.bash(self.exports + script)
+        def start(connection: Connection) -> Channel:
+            with connection.within(CONNECT_SECONDS):
+                return connection.bash(self.exports + script)
+
+        channel = self.connections.start(start)
         channel.settimeout(self.stall_seconds)
         return channel
 
@@ -111,6 +124,52 @@ class SshEnd(End):
             raise Trouble(f"{path} cannot be written: {reason}", transient=gone) from None
 
 
+class KeptEnd(End):
+    """On the one connection that the user made with a code. Each piece is a script, which waits for its turn."""
+
+    def __init__(self, shell: Shell, stall_seconds: float) -> None:
+        self.shell, self.stall_seconds = shell, stall_seconds
+        self._size = PIECE
+
+    def execute(self, script: bytes, timeout: float, data: bytes = b"") -> tuple[bytes, bytes]:
+        # A large file's checksum takes minutes.
+        return BackgroundShell(self.shell).execute(script, timeout, data)
+
+    def converse(self, script: str) -> socket.socket:
+        line = BackgroundShell(self.shell).converse(script, self.stall_seconds)
+        line.settimeout(self.stall_seconds)
+        return line
+
+    def read(self, path: str, start: int, end: int) -> Generator[bytes, None, None]:
+        while start < end and (piece := self._dd(_reading(path, start, min(start + self._size, end)))):
+            yield piece
+            start += len(piece)
+
+    def write(self, path: str, part: Part, pieces: Iterable[bytes]) -> None:
+        start, waiting = part.size, bytearray()
+        for piece in pieces:
+            waiting += piece
+            while len(waiting) >= (size := self._size):
+                self._dd(_writing(path, start), bytes(waiting[:size]))
+                del waiting[:size]
+                start += size
+        if waiting or not start:
+            self._dd(_writing(path, start), bytes(waiting))
+
+    def _dd(self, line: str, data: bytes = b"") -> bytes:
+        began = time.monotonic()
+        # Without data, its stdin would be the script.
+        script = f"umask 077; {line}{'' if data else ' </dev/null'}; printf '\\n%s' $? >&2"
+        output, errors = self.shell.execute(script.encode(), self.stall_seconds, data)
+        said, _, status = errors.decode(errors="replace").rpartition("\n")
+        if status != "0":
+            raise Trouble(said.removeprefix("dd: "), transient=not said or "No such file" in said)
+        if (moved := len(data or output)) >= self._size:
+            fitting = int(moved * min(TURN_SECONDS / (time.monotonic() - began), 4))
+            self._size = min(max(fitting, SMALLEST_TURN), LARGEST_TURN)
+        return output
+
+
 class LocalEnd(End):
     """This host, as the server's own user or through sudo."""
 
@@ -124,21 +183,18 @@ class LocalEnd(End):
         return self._start(script, None)[0]
 
     def read(self, path: str, start: int, end: int) -> Generator[bytes, None, None]:
-        with self._dd(
-            path, f"if={path}", "iflag=skip_bytes,count_bytes", f"skip={start}", f"count={end - start}"
-        ) as dd:
+        with self._dd(path, _reading(path, start, end)) as dd:
             while piece := dd.recv(PIECE):
                 yield piece
 
     def write(self, path: str, part: Part, pieces: Iterable[bytes]) -> None:
-        manner = "conv=nocreat,notrunc" if part.size else "conv=excl"
-        with self._dd(path, f"of={path}", manner, "oflag=seek_bytes,nofollow", f"seek={part.size}") as dd:
+        with self._dd(path, _writing(path, part.size)) as dd:
             for piece in pieces:
                 dd.sendall(piece)
 
     @contextmanager
-    def _dd(self, path: str, *operands: str) -> Iterator[socket.socket]:
-        script = "umask 077; printf +; LC_ALL=C " + call("dd", f"bs={PIECE}", "status=none", *operands)
+    def _dd(self, path: str, command: str) -> Iterator[socket.socket]:
+        script = f"umask 077; printf +; {command}"
         with TemporaryFile() as errors:
             line, process = self._start(script, errors)
             begun = False
@@ -175,3 +231,16 @@ class LocalEnd(End):
         with suppress(ConnectionError):
             ours.sendall(f"{{\n{script}\nexit\n}}\n".encode())
         return ours, process
+
+
+def _reading(path: str, start: int, end: int) -> str:
+    return _dd_line(f"if={path}", "iflag=skip_bytes,count_bytes", f"skip={start}", f"count={end - start}")
+
+
+def _writing(path: str, start: int) -> str:
+    manner = "conv=nocreat,notrunc" if start else "conv=excl"
+    return _dd_line(f"of={path}", manner, "oflag=seek_bytes,nofollow", f"seek={start}")
+
+
+def _dd_line(*operands: str) -> str:
+    return "LC_ALL=C " + call("dd", f"bs={PIECE}", "status=none", *operands)

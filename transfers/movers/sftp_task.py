@@ -16,9 +16,9 @@ from transfers.movers.sftp_records import Records
 
 def main() -> None:
     spec = json.loads(sys.stdin.readline())
-    stall_seconds = spec["stall_seconds"]
+    swif_home, stall_seconds = spec["swif_home"], spec["stall_seconds"]
     try:
-        home = reach(_route(spec["home"]), stall_seconds)
+        home = reach(_route(spec["home"]), swif_home, stall_seconds)
         records = Records(home, spec["directory"], stall_seconds)
     except SiteFault as fault:
         sys.exit(str(fault))
@@ -28,7 +28,8 @@ def main() -> None:
     daemons.let_go()
     threading.Thread(target=records.keep_beating, daemon=True).start()
     try:
-        copier = Copier(home, reach(_route(spec["site"]), stall_seconds), spec["inbound"], records, stall_seconds)
+        site = reach(_route(spec["site"]), swif_home, stall_seconds)
+        copier = Copier(home, site, spec["inbound"], records, stall_seconds)
         for group in groups(Move(**move) for move in spec["moves"]):
             copier.move(group)
     except SiteFault as fault:

@@ -1,5 +1,6 @@
 """Add, change, test and remove a user's logins. Nothing here returns, records or says a secret."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,7 +10,7 @@ from django.db.models import ProtectedError, QuerySet
 from django.utils import timezone
 from django.views.decorators.debug import sensitive_variables
 
-from sites import access, keys, vault
+from sites import access, connections, keys, vault
 from sites.database import delete_rows
 from sites.errors import SiteFault
 from sites.models import DEFAULT, REMOVED, Login, Site
@@ -28,6 +29,8 @@ Method = Login.Method
 MAX_KEY = keys.LONGEST_TEXT
 MAX_PASSPHRASE = 1024
 _NO_KEY = {"sealed_key": "", "public_key": "", "certificate": "", "key_file": "", "agent": False, "expires_at": None}
+# Its connection, if it has one, is then closed by connections.watch.
+_NOT_SSH = {"host": "", "jump_hosts": "", "interactive": False, "kept_on": "", "kept_since": None}
 
 
 @dataclass(frozen=True)
@@ -39,8 +42,13 @@ class Changes:
     key: str = field(default="", repr=False)
     passphrase: str = field(default="", repr=False)
     generate_key: bool = False
+    # Its user signs in with a password or a code alone.
+    no_key: bool = False
     # Empty, to have none. It is not shown, because some sites hand it out in one file with the key.
     certificate: str | None = field(default=None, repr=False)
+    # Empty, to have the site's.
+    host: str | None = None
+    jump_hosts: str | None = None
     # For the server's owner.
     key_file: str = ""
     agent: bool = False
@@ -95,7 +103,7 @@ def add(user: Any, owner: Any, site: Site, name: str, changes: Changes, once: On
 def modify(user: Any, login: Login, changes: Changes, once: Once = ANY_TIME) -> Login:
     _require_change(user, login)
     if changes == Changes():
-        raise Invalid("say what to change: the Unix name, the key or the certificate")
+        raise Invalid("say what to change: the Unix name, the key, the certificate or the hosts")
     pair = _read_key(changes)
 
     def work() -> int:
@@ -126,7 +134,10 @@ def remove(user: Any, login: Login) -> None:
         try:
             row.delete()
         except ProtectedError:
-            row.update(method=REMOVED, unix_name="", **_NO_KEY, by_rule=False)
+            row.update(method=REMOVED, unix_name="", **_NO_KEY, **_NOT_SSH, by_rule=False)
+    if current.kept_on:
+        with suppress(SiteFault, OSError):
+            connections.disconnect(current)
     places.try_again([login.user_id], Login.objects.filter(id=login.id))
 
 
@@ -136,6 +147,7 @@ def test(user: Any, login: Login) -> Tested:
     if not login.site.reachable_from_here:
         return Tested(False, f"only {login.site.pinned_to} may reach {login.site}, and this is not that host")
     try:
+        connections.forget_refusals(login)
         replies = login.shell().ask(library("sites", "trial.sh"), [call("introduce")], SHELL_SECONDS)
     except (SiteFault, OSError) as fault:
         return Tested(False, str(fault))
@@ -201,7 +213,7 @@ def _forget_files(login: Login) -> None:
 @sensitive_variables()
 def _read_key(changes: Changes) -> keys.KeyPair | None:
     """A passphrase takes time on purpose, so this comes before any lock."""
-    if sum(map(bool, (changes.key, changes.generate_key, changes.key_file, changes.agent))) > 1:
+    if sum(map(bool, (changes.key, changes.generate_key, changes.no_key, changes.key_file, changes.agent))) > 1:
         raise Invalid("give a key, or have one generated, but only one way to sign in")
     if changes.passphrase and not changes.key:
         raise Invalid("a passphrase goes with a key")
@@ -218,8 +230,14 @@ def _store(user: Any, login: Login, changes: Changes, pair: keys.KeyPair | None)
     new_means = bool(pair or changes.generate_key or changes.key_file or changes.agent)
     login.method = changes.method or login.method or Method.SSH
     login.unix_name, login.by_rule = changes.unix_name.strip() or login.unix_name, False
-    if login.method != Method.SSH or changes.key_file or changes.agent:
+    if login.method != Method.SSH or changes.key_file or changes.agent or changes.no_key:
         vars(login).update(_NO_KEY, key_file=changes.key_file, agent=changes.agent)
+    if login.method != Method.SSH:
+        vars(login).update(_NOT_SSH)
+    elif changes.no_key or ((new_means or changes.certificate) and not login.kept_on):
+        # A new key or certificate may be enough, and is given a try.
+        login.interactive, login.kept_since = changes.no_key, login.kept_since if login.kept_on else None
+    _set_hosts(login, changes)
     _require_change(user, login)
     if login.method == Method.SERVER:
         if changes.unix_name:
@@ -237,9 +255,20 @@ def _store(user: Any, login: Login, changes: Changes, pair: keys.KeyPair | None)
     login.save()
 
 
+def _set_hosts(login: Login, changes: Changes) -> None:
+    """What is the same as the site's is not stored, so that it follows the site's settings."""
+    if (changes.host or changes.jump_hosts) and login.method != Method.SSH:
+        raise Invalid(f"a {login.method} login takes no hosts")
+    if changes.host is not None:
+        login.host = ""
+        login.host = "" if changes.host.lower().removesuffix(":22") == login.address.lower() else changes.host
+    if changes.jump_hosts is not None:
+        login.jump_hosts = "" if changes.jump_hosts == login.site.jump_hosts else changes.jump_hosts
+
+
 @sensitive_variables()
 def _set_ssh(login: Login, changes: Changes, pair: keys.KeyPair | None) -> None:
-    if changes.generate_key or not (pair or login.sealed_key or login.key_file or login.agent):
+    if changes.generate_key or not (pair or login.sealed_key or login.key_file or login.agent or login.interactive):
         pair = keys.new_pair(f"swif:{login.user.get_username()}")
     if pair:
         if keys.fingerprint(pair.public) != fingerprint(login):

@@ -8,6 +8,7 @@ from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers as s
 
 from sites.models import DEFAULT, Login
+from sites.shells.ssh_prompts import LONGEST_ANSWER, MOST_PROMPTS
 from workflows import patterns
 from workflows.actions import logins
 from workflows.actions.edits import Edits
@@ -95,6 +96,9 @@ class LoginChanges(Strict):
     key = text(logins.MAX_KEY, required=False, help_text="A private key, in OpenSSH's form or PEM.")
     passphrase = text(logins.MAX_PASSPHRASE, required=False, allow_blank=True, help_text="Used once, and not kept.")
     generate_key = s.BooleanField(default=False, help_text="Have the server make a key pair.")
+    no_key = s.BooleanField(default=False, help_text="Have none: you sign in with a password or a code.")
+    host = text(required=False, allow_blank=True, help_text="HOST[:PORT]. Empty, to have the site's.")
+    jump_hosts = text(500, required=False, allow_blank=True, help_text="As for ssh -J. Empty, to have the site's.")
     certificate = text(logins.MAX_KEY, required=False, allow_blank=True, help_text="Empty, to have none.")
     key_file = text(MAX_PATH, required=False, help_text="For the server's owner: a private key on the server.")
     agent = s.BooleanField(default=False, help_text="For the server's owner: use the server's ssh-agent.")
@@ -106,6 +110,18 @@ class NewLogin(LoginChanges):
     site = text()
     name = text(default=DEFAULT)
     user = text(required=False, help_text="For administrators: whose it is. Default: your own.")
+
+
+class Answers(Strict):
+    """With neither key, a sign-in begins."""
+
+    step = text(64, default="", help_text="The id of the step whose prompts these answer.")
+    answers = s.ListField(
+        child=text(LONGEST_ANSWER, allow_blank=True),
+        max_length=MOST_PROMPTS,
+        default=list,
+        help_text="One for each prompt. They go to the host, and are not kept.",
+    )
 
 
 class StorageChanges(Strict):

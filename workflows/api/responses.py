@@ -1,6 +1,7 @@
 """The bodies that the API returns."""
 
 from collections import Counter
+from datetime import datetime
 from functools import cached_property
 from typing import Any
 
@@ -54,8 +55,11 @@ class LoginSerializer(s.ModelSerializer):
     name = place_name()
     method = s.CharField(help_text="ssh, sudo or server.")
     host = s.SerializerMethodField(help_text="Empty unless it is reached by ssh.")
+    jump_hosts = s.SerializerMethodField()
     fingerprint = s.SerializerMethodField()
     has_certificate = s.SerializerMethodField()
+    interactive = s.BooleanField(help_text="Whether signing in takes a password or a code.")
+    connected_since = s.SerializerMethodField(help_text="Of the connection that was made with one, while it lasts.")
     hold_reason = s.SerializerMethodField(help_text="Why its work is held; empty if it is not.")
 
     class Meta:
@@ -63,10 +67,17 @@ class LoginSerializer(s.ModelSerializer):
         fields = [
             *("id", "user", "site", "name", "method", "unix_name", "host", "public_key", "fingerprint"),
             *("key_file", "agent", "has_certificate", "expires_at", "hold_reason", "held_since", "polled_at"),
+            *("jump_hosts", "interactive", "connected_since"),
         ]
 
     def get_host(self, login: Login) -> str:
-        return login.site.host if login.method == Login.Method.SSH else ""
+        return login.host or login.site.host if login.method == Login.Method.SSH else ""
+
+    def get_jump_hosts(self, login: Login) -> str:
+        return login.jump_hosts or login.site.jump_hosts if login.method == Login.Method.SSH else ""
+
+    def get_connected_since(self, login: Login) -> datetime | None:
+        return login.kept_since if login.kept_on else None
 
     def get_fingerprint(self, login: Login) -> str:
         return logins.fingerprint(login)
@@ -75,12 +86,28 @@ class LoginSerializer(s.ModelSerializer):
         return bool(login.certificate)
 
     def get_hold_reason(self, login: Login) -> str:
-        return "; ".join(dict.fromkeys(lease.hold_reason for lease in login.leases.all() if lease.hold_reason))
+        reasons = [login.awaits_connection, *(lease.hold_reason for lease in login.leases.all())]
+        return "; ".join(dict.fromkeys(filter(None, reasons)))
 
 
 class Tested(s.Serializer):
     works = s.BooleanField()
     detail = s.CharField(help_text="As whom and where it connected, or why not.")
+
+
+class Prompt(s.Serializer):
+    text = s.CharField()
+    echo = s.BooleanField(help_text="Whether the answer may be shown as it is typed.")
+
+
+class SignInStep(s.Serializer):
+    state = s.CharField(help_text="asking, connected or failed.")
+    id = s.CharField(help_text="While it is asking: what to send as `step`, with the answers.")
+    asker = s.CharField(help_text="USER@HOST, which may be a jump host.")
+    text = s.CharField(help_text="That host's banner and instructions.")
+    prompts = Prompt(many=True, help_text="If there are none, show the text and go on with no answers.")
+    detail = s.CharField(help_text="Why it failed, or as whom and where it is connected.")
+    kept = s.BooleanField(help_text="Whether the connection is kept. It is not if the key was enough.")
 
 
 class StorageSerializer(s.ModelSerializer):

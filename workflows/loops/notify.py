@@ -103,6 +103,11 @@ def _warn_of_credentials(turn: Turn) -> None:
         with turn.write():
             if Login.objects.filter(id=login.id, expires_at=login.expires_at).update(warned_of=login.expires_at):
                 messages.post(messages.Level.WARNING, turn.lease.loop, notices.of_expiry(login), login=login)
+    lost = Login.objects.filter(kept_on="", kept_since__isnull=False)
+    for login in lost.select_related("site", "user"):
+        with turn.write():
+            if lost.filter(id=login.id, kept_since=login.kept_since).update(kept_since=None) and login.user.is_active:
+                notices.of_lost_connection(login)
     for account in GlobusAccount.objects.filter(user__is_active=True).exclude(trouble="").select_related("user"):
         with turn.write():
             notices.of_globus_trouble(account)

@@ -16,7 +16,8 @@ from workflows.web.standing import Standing
 def in_trouble() -> Q:
     held = Lease.objects.filter(login=OuterRef("id")).exclude(hold_reason="")
     # The notify loop decides when a certificate is near its end.
-    return Q(Exists(held)) | Q(warned_of=F("expires_at")) | Q(expires_at__lte=timezone.now())
+    expiring = Q(warned_of=F("expires_at")) | Q(expires_at__lte=timezone.now())
+    return Q(Exists(held)) | expiring | Q(interactive=True, kept_on="")
 
 
 def examine(logins: Sequence[Any]) -> None:
@@ -32,12 +33,16 @@ def examine(logins: Sequence[Any]) -> None:
         live[login_id] += count
     for login in logins:
         login.holds, login.live = list(holds[login.id].values()), live[login.id]
+        # The pages say that in words of their own, beside the button.
+        login.holds = [leases for leases in login.holds if leases[0].hold_reason != login.awaits_connection]
         login.expired = bool(login.expires_at and login.expires_at <= now)
         login.expiring = login.expired or bool(login.expires_at and login.warned_of == login.expires_at)
         login.standing = _standing(login)
 
 
 def _standing(login: Any) -> Standing:
+    if login.awaits_connection:
+        return Standing("held", "not connected")
     if login.expired:
         return Standing("problem", "expired")
     if login.holds:

@@ -69,6 +69,7 @@ class LoginForm(Form):
 
     def __init__(self, *args: Any, login: Login | None = None) -> None:
         choices = {"keep": "Keep its key", "generate": "Have Swif make a new pair", "give": "Use a key that I have"}
+        choices["none"] = "None: I sign in with a password or a code"
         if login:
             super().__init__(*args, initial={"unix_name": login.unix_name, "means": "keep"})
             del self.fields["site"], self.fields["name"]
@@ -99,8 +100,9 @@ class LoginForm(Form):
             unix_name=given["unix_name"],
             generate_key=means == "generate",
             key=given["key"] or given["key_upload"] if means == "give" else "",
+            no_key=means == "none",
             passphrase=given["passphrase"] if means == "give" else "",
-            certificate="" if given.get("no_certificate") else None if means == "generate" else certificate,
+            certificate="" if given.get("no_certificate") else None if means in ("generate", "none") else certificate,
         )
 
     @property

@@ -3,6 +3,7 @@
 from typing import Any
 
 from django.db.models import QuerySet
+from django.views.decorators.debug import sensitive_variables
 from drf_spectacular.utils import extend_schema, extend_schema_view
 from rest_framework import mixins, status, viewsets
 from rest_framework.decorators import action
@@ -10,7 +11,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from sites.models import Login, Storage
-from workflows.actions import globus, lifecycle, logins, storages
+from workflows.actions import connecting, globus, lifecycle, logins, storages
 from workflows.api import filters, requests, responses
 from workflows.api.views import REPEATABLE, OfOneAccount, checked, once
 from workflows.errors import Invalid
@@ -56,6 +57,25 @@ class LoginViewSet(mixins.RetrieveModelMixin, OfOneAccount):
     @action(["post"], detail=True)
     def test(self, request: Request, pk: str) -> Response:
         return Response(responses.Tested(logins.test(request.user, self.get_object())).data)
+
+    # It takes no Idempotency-Key, since a receipt has a digest of the body. The step's id makes a repeat harmless.
+    @extend_schema(request=requests.Answers, responses=responses.SignInStep, summary="Sign in by answering prompts")
+    @action(["post"], detail=True)
+    @sensitive_variables()
+    def connect(self, request: Request, pk: str) -> Response:
+        login = self.get_object()
+        require(request.user, Right.CONNECT, login.user)
+        connecting.require_privacy(request)
+        body = checked(requests.Answers, request.data).validated_data
+        return Response(
+            responses.SignInStep(connecting.connect(request.user, login, body["step"], body["answers"])).data
+        )
+
+    @extend_schema(request=None, responses={204: None}, summary="Close the connection that was made by answering")
+    @action(["post"], detail=True)
+    def disconnect(self, request: Request, pk: str) -> Response:
+        connecting.disconnect(request.user, self.get_object())
+        return Response(status=status.HTTP_204_NO_CONTENT)
 
 
 @extend_schema_view(list=extend_schema(summary="An account's own storage, and the shared"))

@@ -1,20 +1,21 @@
-"""The health of logins, and adding, changing, testing and removing one's own."""
+"""The health of logins, and adding, changing, testing, connecting and removing one's own."""
 
 from typing import Any
 
 from django.contrib import messages
 from django.db.models import Case, When
 from django.http import HttpResponse
-from django.shortcuts import get_object_or_404, redirect
+from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
 from django.views.decorators.debug import sensitive_post_parameters, sensitive_variables
 
 from sites.models import Login, Site
-from workflows.actions import globus, logins, storages
+from sites.shells.ssh_prompts import LONGEST_ANSWER, State
+from workflows.actions import connecting, globus, logins, storages
 from workflows.permissions import Right, may, require
 from workflows.web import filters, forms, health, tables
 from workflows.web.login_forms import LoginForm
-from workflows.web.views import ask, button, form_page, page, paged, posted
+from workflows.web.views import ask, button, form_page, page, paged, posted, way_back
 from workflows.web.views.staged import measure
 from workflows.web.views.system import render_system
 
@@ -59,7 +60,9 @@ def _find(request: Any, login_id: int) -> Login:
 
 def _saved(login: Login, form: LoginForm) -> str:
     if form.cleaned_data["means"] == "generate":
-        return f"Saved the login. Add its public key to ~/.ssh/authorized_keys on {login.site.host}, and test it."
+        return f"Saved the login. Add its public key to ~/.ssh/authorized_keys on {login.address}, and test it."
+    if form.cleaned_data["means"] == "none":
+        return f"Saved the login at {login.site}. Connect it."
     return f"Saved the login at {login.site}."
 
 
@@ -99,6 +102,46 @@ def test(request: Any, login_id: int) -> HttpResponse:
     else:
         messages.error(request, f"The login at {login.site} does not work: {tested.detail.removesuffix('.')}.")
     return redirect("logins")
+
+
+@sensitive_post_parameters()
+@sensitive_variables()
+@form_page
+def connect(request: Any, login_id: int) -> HttpResponse:
+    login = get_object_or_404(logins.existing(), id=login_id)
+    require(request.user, Right.CONNECT, login.user)
+    connecting.require_privacy(request)
+    back, step = way_back(request, reverse("logins")), None
+    if request.method == "POST":
+        step = connecting.connect(request.user, login, request.POST.get("step", ""), request.POST.getlist("answer"))
+        if step.state == State.CONNECTED:
+            outlook = "" if step.kept else " The key was enough, so Swif connects by itself."
+            messages.success(request, f"The login at {login.site} is {step.detail}.{outlook}")
+            return redirect(back)
+    words = {
+        "question": f"Connect to {login.site}",
+        "explanation": "The site's prompts are shown here, for you to answer.",
+        "answer": "Connect" if not step else "Continue" if step.id else "Try again",
+    }
+    # The template writes the fields itself, so that no answer can be shown again.
+    context = {"form": {"visible_fields": step and step.prompts}, "step": step, "back": back, "longest": LONGEST_ANSWER}
+    return render(request, "logins/prompts.html", context | words)
+
+
+@form_page
+def disconnect(request: Any, login_id: int) -> HttpResponse:
+    login = _find(request, login_id)
+
+    def do(answer: dict[str, Any]) -> str:
+        connecting.disconnect(request.user, login)
+        return f"Disconnected from {login.site}."
+
+    words = {
+        "question": f"Disconnect from {login.site}?",
+        "explanation": "Jobs that are at the site run on. All other work there waits until you connect again.",
+        "answer": "Disconnect",
+    }
+    return ask(request, forms.Form(posted(request)), do, reverse("logins"), words)
 
 
 @form_page
