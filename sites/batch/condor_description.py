@@ -63,12 +63,18 @@ def describe(request: Request, login_tag: str, site_env: Mapping[str, str]) -> D
         "getenv": "HOME, USER, LOGNAME, SHELL, LANG, TZ",
         "environment": f'"{ID_VARIABLE}=$(ClusterId).$(ProcId)"',
         "request_cpus": str(cores),
-        "request_memory": str(math.ceil((ram_bytes or cores * DEFAULT_RAM_PER_CORE) / MIB)),
-        "request_disk": str(math.ceil(disk_bytes / 1024)),
+        # A site may refuse sizes that have no unit.
+        "request_memory": f"{math.ceil((ram_bytes or cores * DEFAULT_RAM_PER_CORE) / MIB)}M",
+        "request_disk": f"{math.ceil(disk_bytes / 1024)}K",
         "request_gpus": str(sbatch_flags.gpus(flags)),
         "requirements": " && ".join(["NumJobStarts == 0", *_on_nodes(flags)]),
         "periodic_hold": " || ".join(f"({test}) =?= true" for test in stops.values()),
         "periodic_hold_reason": "".join(f'({test}) =?= true ? "{why}" : ' for why, test in stops.items()) + '""',
+        # These are HTCondor's defaults, which SUBMIT_ATTRS in the user's own configuration could otherwise replace.
+        "periodic_release": "false",
+        "on_exit_hold": "false",
+        "on_exit_remove": "true",
+        "log_xml": "false",
         "job_max_vacate_time": "30",
         "job_lease_duration": _text(site_env.get(LEASE_VARIABLE, LEASE_SECONDS)),
         # The next job of a chain then takes the slot over, without waiting for the negotiator.

@@ -8,6 +8,7 @@ from sites.batch import COMPLETED, HELD, Report
 from sites.batch.condor_description import EVICTED, MIB, OVER_MEMORY, OVER_TIME
 
 EVENT = re.compile(r"([0-9]{3}) \(([0-9]{1,10})\.([0-9]{1,10})\.[0-9]+\) (.*)", re.DOTALL)
+SUBMITTED_AT = re.compile(r"^000 \(.* Job submitted from host: (<[\w.:?&=+%\[\],-]{1,1000}>)$", re.MULTILINE)
 EXECUTING, EVICTION, TERMINATED, SHADOW_FAILED, ABORTED, HOLD, RELEASE = 1, 4, 5, 7, 9, 12, 13
 DISCONNECTED, RECONNECTED, RECONNECT_FAILED = 22, 23, 24
 
@@ -28,6 +29,11 @@ def read(name: str, log: str, terminated: bool) -> list[Report]:
         code, cluster, proc, text = found.groups()
         jobs[f"{int(cluster)}.{int(proc)}"].append((int(code), text))
     return [report for batch_id, events in jobs.items() if (report := _end(name, batch_id, events, terminated))]
+
+
+def schedds(log: str) -> list[str]:
+    """The address of each schedd that took one of the log's jobs."""
+    return SUBMITTED_AT.findall(log)
 
 
 def stopped(name: str, batch_id: str, reason: str, hold_code: int | None, ran: bool) -> Report:

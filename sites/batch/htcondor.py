@@ -8,6 +8,7 @@ import re
 import time
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 
 from sites.batch import (
     Accepted,
@@ -29,22 +30,30 @@ from sites.batch.condor_description import EVENTS, Description, Unfit, describe,
 from sites.batch.condor_queue import Queued, Size
 from sites.database import chunks
 from sites.errors import SiteFault
-from sites.shells import call
+from sites.shells import call, exports
 
 IDS_PER_COMMAND = 500
+# The most that are asked beside the one that the login's settings name.
+OTHER_SCHEDDS = 3
 # What the wrapper leaves if it was sent SIGTERM.
 TERMINATED = ".swif/terminated"
 SCRIPT_SUBMIT = """#!/bin/bash
 # Swif submits many jobs with one command. For this job, that amounts to:
 condor_submit -terse submitFile"""
 
-# The request never reached the schedd.
+# Nothing was queued, and no job is at fault.
 NOT_NOW = re.compile(
+    # The request never reached the schedd.
     r"Can't find address|Failed to connect|AUTHENTICATE|CONDOR_CONFIG|condor_config|[Cc]onfiguration [Ee]rror"
-    r"|for security reasons|SECMAN"
+    r"|for security reasons|SECMAN|job credential requests"
+    # The schedd takes no jobs from this user.
+    r"|User (\S+ )?is disabled|Unknown User|not allowed to own jobs|create new User record|No OS user"
+    # The connection broke before the commit; 110 is ETIMEDOUT.
+    r"|for job \S+ \(110\)"
+    r"|No space left on device|Disk quota exceeded|Resource temporarily unavailable"
 )
-# The schedd has no room for so many.
-FULL = re.compile(r"MAX_JOBS_(SUBMITTED|PER_OWNER)|Failed to create (cluster|proc)")
+# The schedd has no room for so many, or takes fewer at a time.
+FULL = re.compile(r"MAX_JOBS_(SUBMITTED|PER_OWNER)|Failed to create (cluster|proc)|SUBMIT_MAX_PROCS_IN_CLUSTER")
 # The schedd gives a reason if it refuses to commit.
 REPLY_LOST = re.compile(r"Failed to commit job submission into the queue\.\s*\Z|timed out|Connection reset")
 
@@ -83,15 +92,12 @@ class HTCondor(BatchSystem):
         return answers
 
     def poll(self, handles: Sequence[Handle]) -> list[Report]:
-        names = {handle.name for handle in handles}
-        jobs = self._list(names)
+        jobs, ends = self._look(handles)
         if stopped := [job for job in jobs if job.to_remove]:
-            self._remove_stopped(stopped)
-            jobs = self._list(names)
+            self._remove_stopped(stopped, handles)
+            jobs, ends = self._look(handles)
         listed = {(job.name, job.batch_id) for job in jobs}
-        # A job writes its last event before it leaves the queue, so the logs are read second.
-        ends = [_end_of(job) for job in stopped]
-        ends += self._read_ends([handle for handle in handles if (handle.name, handle.batch_id) not in listed])
+        ends = [*map(_end_of, stopped), *ends]
         ended = {(end.name, end.batch_id): end for end in ends if (end.name, end.batch_id) not in listed}
         return [*condor_queue.reports(jobs, self._machines), *ended.values()]
 
@@ -116,16 +122,34 @@ class HTCondor(BatchSystem):
         ]
         submit = call("submit", seconds, submit_file([each for _, each in jobs]), SCRIPT_SUBMIT, *paperwork)
         try:
-            [(status, printed, errors)] = self._ask([submit], seconds + 5)
+            calls = ["forget_submit_settings", exports(self.site.env), submit]
+            [(status, printed, errors)] = self._ask(calls, seconds + 5)
         except SiteFault as fault:
             return Unknown(str(fault))
-        return read_submit(int(status), printed, errors)
+        # There is no status if the shell could not start a process.
+        return read_submit(int(status or 125), printed, errors)
 
-    def _list(self, names: set[str]) -> list[Queued]:
+    def _look(self, handles: Sequence[Handle]) -> tuple[list[Queued], list[Report]]:
+        """The jobs that are in a queue, and the ends of the others."""
+        jobs = _named(handles, commands.query(self.shell, *self._condor_q()))
+        # A job writes its last event before it leaves the queue, so the logs are read second.
+        ends, schedds = self._read_logs(_unlisted(handles, jobs))
+        if not schedds:
+            return jobs, ends
+        # The user's own settings may name another schedd now than when these jobs were submitted.
+        for schedd in schedds:
+            [(status, listing, _)] = self._ask([call("query_at", schedd, *self._condor_q())])
+            # One that has been restarted has a new address.
+            if status == "0":
+                jobs += _named(handles, listing)
+        return list({(job.name, job.batch_id): job for job in jobs}.values()), self._read_logs(
+            _unlisted(handles, jobs)
+        )[0]
+
+    def _condor_q(self) -> list[str]:
         # A site may keep completed jobs in its queue.
         ours = f'SwifLogin == "{self.login_tag}" && JobStatus != {condor_queue.COMPLETED}'
-        listing = commands.query(self.shell, "condor_q", "-constraint", ours, "-af:jt", *condor_queue.JOB_FIELDS)
-        return [job for job in condor_queue.read_jobs(listing) if job.name in names]
+        return ["condor_q", "-constraint", ours, "-af:jt", *condor_queue.JOB_FIELDS]
 
     def _machines(self) -> set[Size] | None:
         try:
@@ -135,31 +159,37 @@ class HTCondor(BatchSystem):
             # It would only have made a reason more exact.
             return None
 
-    def _read_ends(self, handles: Sequence[Handle]) -> list[Report]:
+    def _read_logs(self, handles: Sequence[Handle]) -> tuple[list[Report], list[str]]:
+        """The ends that they tell of, and the schedds that took the jobs which have none."""
         calls = [call("events", f"{it.directory}/{EVENTS}", f"{it.directory}/{TERMINATED}") for it in handles]
-        ends = []
+        ends, schedds = [], []
         for handle, (log, terminated) in zip(handles, self._ask(calls), strict=True):
             ends += (found := condor_events.read(handle.name, log, bool(terminated)))
+            if not found:
+                schedds += condor_events.schedds(log)
             if terminated and handle.batch_id and not found:
                 # Its end record would decide otherwise, and that of a job which was cut short may say 0.
                 ends.append(Report(handle.name, handle.batch_id, "PREEMPTED"))
-        return ends
+        return ends, list(dict.fromkeys(schedds))[:OTHER_SCHEDDS]
 
-    def _remove_stopped(self, jobs: Sequence[Queued]) -> None:
+    def _remove_stopped(self, jobs: Sequence[Queued], handles: Sequence[Handle]) -> None:
         """The reason goes into each job's log, so the next poll can tell how it ended if this one gets no further."""
-        by_reason = defaultdict(list)
+        by_name, by_reason = {handle.name: handle for handle in handles}, defaultdict(list)
         for job in jobs:
-            by_reason[job.must_stop or "Swif removes a job that is held"].append(job)
+            reason = job.must_stop or "Swif removes a job that is held"
+            by_reason[reason].append(replace(by_name[job.name], batch_id=job.batch_id))
         for reason, group in by_reason.items():
             self._remove(group, reason)
 
-    def _remove(self, jobs: Sequence[Handle | Queued], reason: str) -> None:
+    def _remove(self, handles: Sequence[Handle], reason: str) -> None:
         """Whether it worked is for the next listing to say. The name guards against an id that has been reused."""
-        for chunk in chunks(jobs, IDS_PER_COMMAND):
+        for chunk in chunks(handles, IDS_PER_COMMAND):
             listed = ",".join(f"{job.name}/{job.batch_id}" for job in chunk)
             these = f'stringListMember(strcat(SwifName, "/", ClusterId, ".", ProcId), "{listed}")'
-            constraint = f'SwifLogin == "{self.login_tag}" && {these}'
-            self._ask([call("query", "condor_rm", "-reason", reason, "-constraint", constraint)])
+            command = ["condor_rm", "-reason", reason, "-constraint", f'SwifLogin == "{self.login_tag}" && {these}']
+            [(status, _, _)] = self._ask([call("query", *command)])
+            for schedd in self._read_logs(chunk)[1] if status != "0" else ():
+                self._ask([call("query_at", schedd, *command)])
 
     def _ask(self, calls: list[str], timeout: float = commands.QUERY_TIMEOUT) -> list[list[str]]:
         return commands.ask(self.shell, calls, timeout, "htcondor.sh")
@@ -178,6 +208,16 @@ def read_submit(status: int, printed: str, errors: str) -> Answer:
     if status != 1 or not message or REPLY_LOST.search(message):
         return Unknown(message or f"condor_submit ended with status {status} and no message")
     return Refused(message)
+
+
+def _named(handles: Sequence[Handle], listing: str) -> list[Queued]:
+    names = {handle.name for handle in handles}
+    return [job for job in condor_queue.read_jobs(listing) if job.name in names]
+
+
+def _unlisted(handles: Sequence[Handle], jobs: Sequence[Queued]) -> list[Handle]:
+    listed = {(job.name, job.batch_id) for job in jobs}
+    return [handle for handle in handles if (handle.name, handle.batch_id) not in listed]
 
 
 def _is_full(answer: Answer) -> bool:

@@ -1,6 +1,30 @@
 # Submitting to HTCondor and reading its event logs, with commands.sh. htcondor.py builds the calls.
 # shellcheck disable=SC2154
 
+# forget_settings PREFIX...: unsets the variables for those of HTCondor's settings, which it reads in any case.
+forget_settings() {
+    local name prefix
+    for name in "${!_@}"; do
+        for prefix; do
+            [[ ${name^^} != "_CONDOR_$prefix"* ]] || unset "$name"
+        done
+    done
+}
+
+# forget_submit_settings: those that find HTCondor and sign in to it are left.
+forget_submit_settings() {
+    forget_settings SUBMIT_ SYSTEM_SUBMIT_ APPEND_ JOB_DEFAULT_ DEFAULT_RANK
+    # A factory's jobs are in no listing until the schedd has made them. No configuration file overrides a variable.
+    export _CONDOR_SUBMIT_FACTORY_JOBS_BY_DEFAULT=false
+}
+
+# query_at ADDRESS COMMAND ARGUMENT...: as `query`, of the schedd at that address. condor_q has no flag for this.
+query_at() {
+    forget_settings SCHEDD_
+    export _CONDOR_SCHEDD_{HOST,NAME}='' _CONDOR_SCHEDD_ADDRESS_FILE=/dev/fd/3 _CONDOR_SCHEDD_DAEMON_AD_FILE=/dev/null
+    query "${@:2}" 3<<<"$1"
+}
+
 # submit SECONDS DESCRIPTION SCRIPT_SUBMIT [NUMBER EVENTS PAPERWORK SUBMIT_FILE]...
 # The jobs that have paperwork follow, each with its number in the batch.
 submit() {

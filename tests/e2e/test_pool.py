@@ -100,7 +100,8 @@ def test_a_paused_pool_lets_its_job_finish_and_starts_no_other(real_pool):
     real_pool.wait_until_empty()
     eventually(lambda: server.states() == {"a": "done", "b": "attempting"})
     assert server.jobs()["a"]["num_attempts"] == 1
-    assert "waiting for a node: the pool pool is paused" in server.swif2("diagnose w")
+    # HTCondor 25 first tries it on the node that has left, and calls it running for those seconds.
+    eventually(lambda: "waiting for a node: the pool pool is paused" in server.swif2("diagnose w"))
 
 
 @pytest.mark.slow

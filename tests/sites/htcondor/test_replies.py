@@ -46,8 +46,8 @@ def log(*events):
         ("--gpus=3", {"request_gpus": "3"}),
         ("-G a100:2,v100:1", {"request_gpus": "3"}),
         ("-n 2 --gpus-per-task=2", {"request_gpus": "4", "request_cpus": "2"}),
-        ("-N 1 -n 2 -c 3 --mem-per-cpu=100", {"request_cpus": "6", "request_memory": "600"}),
-        ("--tmp=2G --time=1-0", {"request_disk": "2097152", "MY.SwifWallSeconds": "86400"}),
+        ("-N 1 -n 2 -c 3 --mem-per-cpu=100", {"request_cpus": "6", "request_memory": "600M"}),
+        ("--tmp=2G --time=1-0", {"request_disk": "2097152K", "MY.SwifWallSeconds": "86400"}),
         ("-p gpu --qos=long --exclusive", {"MY.SwifPartition": '"gpu"', "request_cpus": "1"}),
     ],
 )
@@ -84,6 +84,12 @@ def test_what_cannot_be_said_is_refused(change, words):
     [
         (1, "ERROR: Failed to connect to local queue manager\nAUTHENTICATE:1003:Failed to authenticate", Deferred),
         (1, "ERROR: Failed to create proc\nNumber of submitted jobs would exceed MAX_JOBS_PER_OWNER", Deferred),
+        (1, "ERROR: User alice@lab is disabled : over quota\nUser is disabled", Deferred),
+        (1, "ERROR: Unknown User alice@lab. Use condor_qusers to add user before submitting jobs.", Deferred),
+        (1, "Failed to process job credential requests: 'no credd'; BAILING OUT.", Deferred),
+        (1, "ERROR: Failed to set JobStatus=1 for job 7.0 (110)\nERROR: Failed to queue job.", Deferred),
+        (1, "ERROR: Failed to set Owner=1 for job 7.0 (13)\nERROR: Failed to queue job.", Refused),
+        (1, 'ERROR: Invalid log file: "/d/.swif/events" (Disk quota exceeded)', Deferred),
         (127, "timeout: failed to run command 'condor_submit'", Deferred),
         (1, f"{COMMIT}\nERROR: Jobs must name a project", Refused),
         (1, COMMIT, Unknown),

@@ -92,7 +92,7 @@ def test_a_job_that_is_always_evicted_is_left_to_a_person(swif):
 
 
 @pytest.mark.slow
-def test_a_job_whose_directory_is_gone_is_held_with_a_reason(swif):
+def test_a_job_whose_directory_is_gone_ends_with_a_reason(swif):
     swif.add("first", "-cores 4", f"until test -e {swif.home}/go; do sleep 0.1; done")
     swif.run()
     swif.until(lambda: swif.attempt("first").started_at)
@@ -100,8 +100,11 @@ def test_a_job_whose_directory_is_gone_is_held_with_a_reason(swif):
     swif.until(lambda: "waiting for a node that is free" in swif.why("second"))
     condor.as_user("rm", "-r", swif.attempt("second").directory)
     (swif.home / "go").touch()
-    finish(swif, first="done", second="SLURM_HELD")
-    assert swif.attempt("second").directory in swif.attempt("second").details
+    # From 24.12 on, HTCondor makes the directory again for the sake of its log, and starts the job there.
+    is_remade = tuple(map(int, condor.as_user("condor_version").split()[1].split(".")[:2])) >= (24, 12)
+    finish(swif, first="done", second="SLURM_FAILED" if is_remade else "SLURM_HELD")
+    second = swif.attempt("second")
+    assert (".swif/run: No such file" if is_remade else second.directory) in second.details
 
 
 @pytest.mark.slow

@@ -9,6 +9,7 @@ from django.utils import timezone
 
 from sites.batch import Accepted, Deferred, Handle, Refused, Request
 from sites.errors import SiteFault
+from sites.shells import exports
 from tests.harness import change
 from tests.testbed import condor
 from workflows.models import Attempt
@@ -108,3 +109,60 @@ def test_a_schedd_that_is_down_is_the_site_s_fault(condor_site, new_request, clo
     assert (type(answer), "schedd" in answer.reason) == (Deferred, True)
     with pytest.raises(SiteFault, match=r"condor_q failed: .*schedd"):
         system.poll([])
+
+
+def with_variables(login, **variables):
+    """Its batch system, as if the user's .bashrc exported these."""
+    system = login.batch_system()
+    execute = system.shell.execute
+    system.shell.execute = lambda script, *rest: execute(exports(variables).encode() + script, *rest)
+    return system
+
+
+def test_the_user_s_variables_do_not_change_a_submission(login, new_request):
+    system = with_variables(
+        login,
+        _condor_APPEND_REQUIREMENTS="Mine",
+        _CONDOR_SUBMIT_ATTRS="Extra",
+        _CONDOR_Extra="1",
+        _CONDOR_SUBMIT_FACTORY_JOBS_BY_DEFAULT="true",
+    )
+    system.submit([new_request("a")])
+    [(requirements, *added)] = condor.jobs_of(login, "unparse(Requirements)", "Extra", "JobMaterializeLimit")
+    assert ("Mine" in requirements, added) == (False, ["undefined"] * 2)
+
+
+def test_a_configuration_cannot_take_away_what_swif_relies_on(swif, condor_site, new_request):
+    (config := swif.home / "config").write_text(f"""
+        include : {condor_site.env["CONDOR_CONFIG"]}
+        SUBMIT_REQUEST_MISSING_UNITS = error
+        SUBMIT_MAX_PROCS_IN_CLUSTER = 2
+        SUBMIT_FACTORY_JOBS_BY_DEFAULT = true
+        SUBMIT_ATTRS = OnExitRemove, UserLogUseXML, +SwifName
+        OnExitRemove = false
+        UserLogUseXML = true
+        SwifName = "mine"
+    """)
+    change(condor_site, env=condor_site.env | {"CONDOR_CONFIG": str(config)})
+    login = condor_site.logins.get()
+    answers = login.batch_system().submit([new_request(name) for name in "abc"])
+    assert {type(answer) for answer in answers.values()} == {Accepted}
+    found = condor.jobs_of(login, "SwifName", "OnExitRemove", "UserLogUseXML", "JobMaterializeDigestFile")
+    assert found == [[name, "true", "false", "undefined"] for name in "abc"]
+
+
+def test_a_job_is_followed_at_the_schedd_that_took_it(swif, condor_site, login, new_request):
+    request = new_request("a")
+    handle = Handle("a", login.batch_system().submit([request])["a"].batch_id, timezone.now(), request.directory)
+    # The testbed has one schedd, so scripts answer for the one that the user has chosen since.
+    for name, status in (("condor_q", 0), ("condor_rm", 1)):
+        (script := swif.home / name).write_text(
+            f'#!/bin/bash\n[[ $_CONDOR_SCHEDD_NAME != other ]] || exit {status}\nexec {shutil.which(name)} "$@"\n'
+        )
+        script.chmod(0o755)
+    path = f"{swif.home}:{condor_site.env['PATH']}"
+    system = with_variables(login, PATH=path, _CONDOR_SCHEDD_NAME="other", _condor_schedd_name="other")
+    assert [report.state for report in system.poll([handle])] == ["PENDING"]
+    system.cancel([handle])
+    condor.as_user("condor_wait", "-wait", "30", f"{request.directory}/.swif/events")
+    assert [report.state for report in system.poll([handle])] in (["CANCELLED"], ["COMPLETING"])
