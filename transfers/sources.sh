@@ -17,7 +17,8 @@ examine() {
             reply "$path" "" "Not a regular file"
         else
             local error
-            error=$(stat -L -- "$path" 2>&1)
+            # With exec it needs no second process, whose lack would pass for the file's error.
+            error=$(exec stat -L -- "$path" 2>&1)
             reply "$path" "" "${error##*: }"
         fi
     done

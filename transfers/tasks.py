@@ -1,5 +1,6 @@
 """Starting and following movers' tasks, which the transfer loop and the tape loop do alike."""
 
+import re
 import secrets
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from datetime import timedelta
@@ -14,7 +15,7 @@ from sites.leases import Turn, patience, soonest
 from sites.models import Login
 from transfers import queue
 from transfers.models import Task
-from transfers.movers import Move, Moved, Mover
+from transfers.movers import Move, Moved, Mover, Progress
 
 # Loaded when they are needed, since paramiko and the Globus SDK are slow to import.
 MOVERS = {
@@ -26,6 +27,8 @@ MOVERS = {
 }
 # After a fault, a task that has run for this long without one shows that the fault is gone.
 PROOF_OF_HEALTH = timedelta(seconds=30)
+# What a shell says when the user has as many processes as the host allows.
+NO_PROCESS = re.compile(r"\bfork[^/:]*: (Resource temporarily unavailable|Cannot allocate memory)$")
 
 # It records a task's results. If the task has ended, it also gets the ids of the moves that have none.
 Settle = Callable[[Task, Mapping[int, Moved], Collection[int]], None]
@@ -65,6 +68,8 @@ def follow(turn: Turn, work: Mapping[Task, Sequence[Move]], settle: Settle, wait
     for kind, home in {(task.kind, task.home) for task in work}:
         mover = mover_class(kind)(turn.login, home)
         found = mover.follow({task: work[task] for task in work if (task.kind, task.home) == (kind, home)}, wait)
+        for progress in found.values():
+            _blame_the_host(progress)
         results = {
             task: {move.id: progress.results[move.id] for move in work[task] if move.id in progress.results}
             for task, progress in found.items()
@@ -100,6 +105,14 @@ def next_look(turn: Turn, running: Sequence[Task]) -> float | None:
     if running and not turn.progressed:
         turn.in_doubt = timezone.now() - max(task.started_at for task in running) < PROOF_OF_HEALTH
     return soonest(*(patience(task.started_at, *mover_class(task.kind).look_every) for task in running))
+
+
+def _blame_the_host(progress: Progress) -> None:
+    """A move for which no process could be started has no result, and so is made again."""
+    for move_id, moved in list(progress.results.items()):
+        if found := NO_PROCESS.search(moved.error):
+            del progress.results[move_id]
+            progress.fault = progress.fault or f"files cannot be moved: {found[0]}"
 
 
 def _news(task: Task, progress: Mapping[str, Any]) -> dict[str, Any]:

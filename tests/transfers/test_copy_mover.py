@@ -1,6 +1,7 @@
 """Small files are checked together, and one that goes wrong must cost the others nothing."""
 
 import hashlib
+import os
 import shutil
 from pathlib import Path
 
@@ -65,3 +66,26 @@ def test_a_bad_copy_is_never_delivered(swif, front, harm):
     del contents["plain"]
     assert delivered() == contents
     assert swif.progress() == dict.fromkeys(contents, "done") | {"plain": "SWIF_OUTPUT_FAIL"}
+
+
+def test_a_host_that_has_no_process_to_spare_fails_no_file(swif, front):
+    # That is how bash ends at a limit, which does not bind root and which it first tries for 15 s.
+    full = Path("full").absolute()
+    front("cp", f"[[ ! -e {full} ]] || {{ echo 'script: fork: Resource temporarily unavailable' >&2; exit 254; }}")
+    full.touch()
+    Path("in").write_text("data")
+    swif.add("a", "-input in in -output out out", "cat in > out")
+    swif.run()
+    swif.until(lambda: "files cannot be moved: fork: Resource" in swif.why("a"))
+    full.unlink()
+    swif.settle(200)
+    assert (swif.progress(), {each.tries for each in Transfer.objects.all()}) == ({"a": "done"}, {0})
+
+
+def test_a_staged_copy_is_not_as_old_as_its_source(swif):
+    """A purge would take it for a file that has long been unused."""
+    Path("in").write_text("data")
+    os.utime("in", (1, 1))
+    swif.add("a", "-input in in -output out out", "stat -Lc '%X %Y' in > out")
+    swif.run()
+    assert min(map(int, Path("out").read_text().split())) > 1

@@ -1,4 +1,5 @@
 # What the Globus mover does as the files' owner, before and after Globus. globus_files.py builds the calls.
+# With exec, a subshell needs no second process, whose lack would pass for an empty answer.
 
 # resolve PATH...: replies with where each really is, if it is a link or has .. in it.
 resolve() {
@@ -12,7 +13,7 @@ resolve() {
 physical() {
     local path real
     for path; do
-        IFS= read -rd '' real < <(realpath -ze -- "$path") && reply "$path" "$real"
+        IFS= read -rd '' real < <(exec realpath -ze -- "$path") && reply "$path" "$real"
     done
 }
 
@@ -66,7 +67,7 @@ rename_verified() {
             "it has changed, or the site's Globus paths are wrong"
         return 75
     fi
-    if [[ $checksum && "md5:$(md5sum <"$partial")" != "$checksum  -" ]]; then
+    if [[ $checksum && "md5:$(exec md5sum <"$partial")" != "$checksum  -" ]]; then
         echo "the copy for $destination does not have the checksum $checksum"
         return 75
     fi

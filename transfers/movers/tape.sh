@@ -52,12 +52,13 @@ measure() {
         [[ ! -f $path ]] || there+=("$path")
     done
     ((${#there[@]})) || return 0
+    # With exec, a subshell needs no second process, whose lack would pass for a damaged file.
     while IFS= read -rd '' record && IFS= read -rd '' path; do
         stamp_of[$path]=$record
-    done < <(stat -L --printf '%s %Y\0%n\0' -- "${there[@]}")
+    done < <(exec stat -L --printf '%s %Y\0%n\0' -- "${there[@]}")
     while IFS= read -rd '' record; do
         sum_of[${record:34}]=${record:0:32}
-    done < <(md5sum -z -- "${there[@]}")
+    done < <(exec md5sum -z -- "${there[@]}")
 }
 
 # has_size ID MEASURED_FILE
