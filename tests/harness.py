@@ -137,11 +137,13 @@ class Swif:
 
     def until(self, condition, seconds=30):
         """For real batch systems, whose jobs take real time."""
-        give_up = time.monotonic() + seconds
+        give_up, pause = time.monotonic() + seconds, 0.03
         while not condition():
             assert time.monotonic() < give_up, self.progress()
-            time.sleep(0.03)
+            time.sleep(pause)
             self.settle(0.1)
+            # Each look audits the whole database, so a long wait would keep a core busy.
+            pause = min(pause * 1.2, 0.3)
 
     def step_until(self, condition):
         """Passes of the loops that are due, while a copy or a tape command may be stuck."""

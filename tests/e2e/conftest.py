@@ -9,8 +9,12 @@ from tests.testbed import batch_jobs, condor, open_directory, site_env, slurm
 
 
 @pytest.fixture
-def server(tmp_path):
-    yield from new_server(tmp_path)
+def server(request, tmp_path):
+    for server in new_server(tmp_path):
+        # Other tests are about the first start itself.
+        if request.node.get_closest_marker("slurm") and server.env["SWIF_DATABASE_URL"]:
+            server.copy_tables()
+        yield server
 
 
 @pytest.fixture

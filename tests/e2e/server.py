@@ -23,13 +23,18 @@ BIN = Path(sys.executable).parent
 
 def eventually(condition, seconds=60):
     give_up = time.monotonic() + seconds
-    while not (result := condition()):
-        assert time.monotonic() < give_up, "it did not happen in time"
-        time.sleep(0.1)
-    return result
+    while True:
+        asked_at = time.monotonic()
+        if result := condition():
+            return result
+        assert asked_at < give_up, "it did not happen in time"
+        # Many conditions start a command, and would otherwise take a core from what they wait for.
+        time.sleep(min(max(4 * (time.monotonic() - asked_at), 0.1), 1))
 
 
 class Server:
+    tables = b""
+
     def __init__(self, directory, database_url=""):
         self.directory, self.bin = Path(directory), BIN
         self.log = self.directory / "server.log"
@@ -55,6 +60,15 @@ class Server:
         eventually(lambda: self.get("/healthz")[0] == health or self.process.poll() is not None)
         assert self.process.poll() is None, self.log.read_text()
         return self
+
+    def copy_tables(self):
+        """Gives its MariaDB database the tables that the first to ask got by migrating, which takes far longer."""
+        url = self.env["SWIF_DATABASE_URL"]
+        if Server.tables:
+            testbed.load(url, Server.tables)
+        else:
+            self.output("swifsite", "migrate")
+            Server.tables = testbed.dump(url)
 
     def family(self):
         return psutil.Process(self.process.pid).children(recursive=True)

@@ -31,9 +31,21 @@ def new_database():
         _sql(f"DROP DATABASE {name}")
 
 
+def dump(url):
+    return _client("mariadb-dump", url.rpartition("/")[2])
+
+
+def load(url, dumped):
+    _client("mariadb", url.rpartition("/")[2], stdin=dumped)
+
+
 def _sql(statement):
-    socket = f"--socket={os.environ['TESTBED_DIR']}/db/sock"
-    subprocess.run(["mariadb", "--no-defaults", socket, "-e", statement], check=True)
+    _client("mariadb", "-e", statement)
+
+
+def _client(program, *words, stdin=b""):
+    command = [program, "--no-defaults", f"--socket={os.environ['TESTBED_DIR']}/db/sock", *words]
+    return subprocess.run(command, input=stdin, stdout=subprocess.PIPE, check=True).stdout
 
 
 def slurm_bin():
