@@ -5,9 +5,11 @@ PYTEST = $(BIN)/pytest --maxprocesses 4 --dist loadgroup $(PYTEST_FLAGS)
 CORES := $(shell nproc)
 # Leaves out the slow tests, and runs each of the others on one database.
 QUICK := yes
+# The directory of a second testbed, with the oldest Slurm that Swif runs on.
+OLD_TESTBED ?=
 PINS := pyproject.toml requirements.txt requirements-test.txt
 
-.PHONY: demo test test-all test-slurm test-databases check bench install mysql
+.PHONY: demo test test-all test-slurm test-own-testbeds test-databases check bench install mysql
 
 demo: install
 	@exec $(BIN)/swifsite demo
@@ -18,13 +20,20 @@ test-all:
 # With the testbed's settings in the environment, Slurm's tests run too. They wait much, so they run beside the rest.
 test: check $(if $(TESTBED_DB_HOST),mysql)
 ifdef TESTBED_DB_HOST
-	$(MAKE) --jobs 2 --output-sync --no-print-directory test-slurm test-databases
+	$(MAKE) --jobs 3 --output-sync --no-print-directory test-slurm test-own-testbeds test-databases
 else
 	$(PYTEST) -n $$(($(CORES) + 1)) -m "$(if $(QUICK),not slow)"
 endif
 
 test-slurm:
-	SWIF_TEST_DATABASE=mariadb $(PYTEST) -m "slurm$(if $(QUICK), and not slow)"
+	SWIF_TEST_DATABASE=mariadb $(PYTEST) -m "slurm and not soak$(if $(QUICK), and not slow)"
+
+# These have a Slurm to themselves, and so need not take turns with the others.
+test-own-testbeds:
+	SWIF_TEST_DATABASE=mariadb $(PYTEST) tests/soak
+ifdef OLD_TESTBED
+	. $(OLD_TESTBED)/env && SWIF_TEST_DATABASE=mariadb $(PYTEST) -m "every_slurm$(if $(QUICK), and not slow)"
+endif
 
 test-databases:
 	SWIF_TEST_DATABASE=mariadb $(PYTEST) -n $(CORES) -m "not slurm and not once$(if $(QUICK), and not slow)"
