@@ -22,7 +22,7 @@ def sshd(server):
     banner = "<b>Authorized</b> use only\n"
     pam = [
         f"auth [success=2 default=ignore] pam_exec.so quiet /usr/bin/test ! -e {server.directory}/locked",
-        *("auth optional pam_echo.so The account is locked", "auth requisite pam_deny.so"),
+        *("auth optional pam_echo.so The account is locked", "auth requisite pam_exec.so quiet /usr/bin/false"),
     ]
     with Sshd(methods="keyboard-interactive", settings=["MaxSessions 1"], banner=banner, pam=pam) as sshd:
         user = sshd.access().user

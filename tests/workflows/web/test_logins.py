@@ -154,6 +154,18 @@ def test_a_login_is_tested_against_sshd(client):
     assert f"works: connected as {name}" in text(client.post(f"{url}test/", follow=True))
 
 
+def test_a_login_may_have_no_key(client, stranger):
+    fields = {"site": "far", "name": "default", "unix_name": "al", "means": "none"}
+    assert "It is not connected" in text(client.post("/logins/add/", fields, follow=True))
+    login = Login.objects.get(user=stranger.user)
+    client.post(f"/logins/{login.id}/", {"unix_name": "bo", "means": "keep"})
+    login.refresh_from_db()
+    assert (login.unix_name, login.public_key) == ("bo", "")
+    assert "It is not connected" not in text(
+        client.post(f"/logins/{login.id}/", fields | {"means": "generate"}, follow=True)
+    )
+
+
 def test_storage_is_added_changed_and_removed(client, stranger):
     fields = {"site": "far", "name": "cfs", "root": f"/cfs/{MARKUP}", "quota_0": "1.5", "quota_1": "TB"}
     assert "Root:" in text(client.post("/storage/add/", fields | {"root": "relative"}))
