@@ -8,6 +8,7 @@ from django.test.utils import CaptureQueriesContext
 
 from sites.database import forget_statistics
 from sites.models import Site
+from tests import tasks
 from tests.benchmarks import million_fill, passes
 from tests.harness import change
 from workflows.models import Job
@@ -72,6 +73,33 @@ def test_an_action_costs_as_much_for_each_job_among_many_problems(swif, action):
         costs[jobs] = steps() / jobs
         assert len(queries) < 40 + 50 * jobs / 500
     assert costs[5000] < 1.1 * costs[500]
+
+
+def test_an_import_takes_no_query_for_each_job(swif):
+    costs = {}
+    for jobs in (20, 420):
+        files = {"inputs": [{"local": "in", "remote": "in"}], "outputs": [{"local": "out", "remote": "out"}]}
+        with CaptureQueriesContext(connection) as queries:
+            swif.load(
+                [{"name": f"j{n}", "tags": [{"name": "n", "value": str(n)}], **files} for n in range(jobs)], f"w{jobs}"
+            )
+        costs[jobs] = len(queries)
+    assert Job.objects.count() == 440
+    assert costs[420] - costs[20] < 100
+
+
+def test_a_fan_out_takes_no_query_for_each_substream(swif, cluster):
+    split = tasks.job("split", 'seq -f "PipelineCreateStream.sub.%g: " ${N} >> pipeline_summary', creates="sub")
+    tasks.load(swif, split, tasks.task("sub", tasks.job("p")))
+    swif.pipeline("throttle T p 0")
+    costs = {}
+    for count in (20, 420):
+        swif.pipeline(f"createStream T -D N={count}")
+        with CaptureQueriesContext(connection) as queries:
+            swif.settle()
+        costs[count] = len(queries)
+    assert Job.objects.filter(name__startswith="sub.p[").count() == 440
+    assert costs[420] - costs[20] < 200
 
 
 def test_statistics_are_dropped(swif):
