@@ -201,7 +201,7 @@ def test_no_key_goes_to_a_socket_that_others_could_have_made(sshd, tmp_path):
 def test_a_batch_of_submissions_costs_a_few_round_trips(sshd, place, owner, clock, monkeypatch, tmp_path):
     access = sshd.access()
     where = {"host": access.host, "port": access.port, "host_keys": access.host_keys, "root": str(place)}
-    site = Site.objects.create(name="far", batch="slurm", default=True, home=True, **where)
+    site = Site.objects.create(name="far", batch="slurm", default=True, home=True, env=testbed.site_env(), **where)
     means = {"method": "ssh", "unix_name": access.user, "key_file": os.environ["TESTBED_SSH_KEY"]}
     Login.objects.update_or_create(user=owner, site=site, defaults=means)
     monkeypatch.chdir(tmp_path)
