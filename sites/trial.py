@@ -15,6 +15,7 @@ from django.utils import timezone
 from sites import connections, holds
 from sites.batch import COMPLETED, Accepted, BatchSystem, Handle, Report, Request, Unknown
 from sites.claims import claim
+from sites.containers import pulling
 from sites.containers.runtimes import runtime_of
 from sites.errors import SiteFault
 from sites.models import Login, Site
@@ -84,7 +85,7 @@ class Trial:
             yield "write in the spool", self._write_spool
         if self.site.has_containers:
             yield "find the container runtime", self._find_runtime
-        if self.site.containers == Site.Containers.APPTAINER:
+        if self.site.containers in (Site.Containers.APPTAINER, Site.Containers.PODMAN_HPC):
             yield "keep images", self._keep_images
         if self.site.references:
             yield "read the reference directories", self._read_references
@@ -175,15 +176,11 @@ class Trial:
             return self.login.spool
 
     def _find_runtime(self) -> str:
-        runtime = runtime_of(self.login)
-        self._find([*runtime.programs, *CONTAINER_PROGRAMS.split()])
-        [(status, output)] = self._ask("try_out", *runtime.sign_of_life)
-        if status != "0":
-            raise SiteFault(f"`{shlex.join(runtime.sign_of_life)}` failed: {last_line(output)}")
-        return last_line(output) if "--version" in runtime.sign_of_life else "its image gateway answered"
+        self._find(CONTAINER_PROGRAMS.split() + ([] if runtime_of(self.login).pulls_on_nodes else ["shifterimg"]))
+        return pulling.try_runtime(self.login) or "it is not on the login host, so jobs will pull on their nodes"
 
     def _keep_images(self) -> str:
-        if not (shared := self.site.images):
+        if not (shared := self.site.images) or self.site.containers != Site.Containers.APPTAINER:
             with self._directory(self.login.images):
                 return self.login.images
         self._do("enter", shared)

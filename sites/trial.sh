@@ -32,13 +32,6 @@ enter() {
     error=$(cd -- "$1" 2>&1) || reply "$1: ${error##*: }"
 }
 
-# try_out COMMAND...: replies with its exit code and the end of what it says.
-try_out() {
-    local output
-    output=$(timeout 15 "$@" 2>&1 </dev/null)
-    reply "$?" "$(tail -n 3 <<<"$output")"
-}
-
 # writers DIRECTORY: replies with who may write there.
 writers() {
     if ((8#$(stat -Lc %a -- "$1") & 2)); then

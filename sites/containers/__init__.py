@@ -1,7 +1,7 @@
 """Running a script in an image.
 
 names.py      what an image may be called
-runtimes.py   Apptainer and Shifter
+runtimes.py   Apptainer, podman-hpc and Shifter
 pulling.py    getting an image to a site, with pulling.sh; workflows/loops/image.py decides when
 """
 
@@ -9,6 +9,7 @@ import shlex
 from collections.abc import Iterable
 from contextlib import suppress
 
+from sites.containers import pulling
 from sites.containers.names import parse
 from sites.containers.runtimes import runtime_of
 from sites.models import Login
@@ -50,6 +51,8 @@ def command(login: Login, image: str, directory: str, script: str, workdir: str,
 def program(login: Login, image: str) -> str:
     """The same as a command that takes a directory and a script. With no runtime, it runs the script on the host."""
     lines = runtime_of(login).lines(parse(image), gpu=False) if login.site.has_containers else ON_THE_HOST
+    if pull := pulling.node_script(login, image):
+        lines = [f"(\n{pull}) || exit 255", *lines]
     return "\n".join([library(__name__, "program.sh"), *lines, ""])
 
 

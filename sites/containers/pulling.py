@@ -1,4 +1,4 @@
-"""Getting images to a site. A pull runs detached on the login's host, and all that is known of it lies in files."""
+"""Getting images to a site. A pull runs detached on the login's host, or else on a compute node."""
 
 import re
 import shlex
@@ -6,12 +6,14 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 
+from sites import processes
 from sites.claims import claim
 from sites.containers.names import parse
-from sites.containers.runtimes import runtime_of
+from sites.containers.runtimes import apptainer_variables, runtime_of
 from sites.database import digest
+from sites.errors import SiteFault
 from sites.models import Login
-from sites.shells import call, library
+from sites.shells import call, last_line, library
 
 # For each login. Unpacking an image is hard work for a host that many people share.
 MOST_AT_ONCE = 3
@@ -22,6 +24,8 @@ LONGEST_MESSAGE = 1000
 class State(StrEnum):
     PRESENT = "present"
     ABSENT = "absent"
+    # The login host has no runtime, so the first job that needs the image pulls it.
+    LEFT_TO_NODE = "left_to_node"
     PULLING = "pulling"
     FAILED = "failed"
     # The runtime does not work, which is no job's fault.
@@ -33,10 +37,14 @@ class Standing:
     state: State
     error: str = ""
 
+    @property
+    def lets_jobs_start(self) -> bool:
+        return self.state in (State.PRESENT, State.LEFT_TO_NODE)
+
 
 def absent(login: Login, names: Iterable[str]) -> set[str]:
     found = _ask(login, "look", dict.fromkeys(names, ""))
-    return {name for name, standing in found.items() if standing.state != State.PRESENT}
+    return {name for name, standing in found.items() if not standing.lets_jobs_start}
 
 
 def fetch(login: Login, wanted: Mapping[str, str]) -> dict[str, Standing]:
@@ -53,31 +61,56 @@ def fetch(login: Login, wanted: Mapping[str, str]) -> dict[str, Standing]:
     return found
 
 
+def try_runtime(login: Login) -> str:
+    """What the runtime says of itself, or nothing if it is left to the nodes. Raises SiteFault if it does not work."""
+    [(status, said)] = login.shell().ask(_functions(login), [call("check_runtime", login.site.containers)])
+    if status != "0":
+        raise SiteFault(f"{login.site.containers} does not work: {last_line(said)}")
+    return said and last_line(said)
+
+
+def node_script(login: Login, name: str) -> str:
+    """Bash for a job to run before it uses the image. It pulls one that is missing, or says why not and fails."""
+    if not (name and login.site.has_containers and runtime_of(login).pulls_on_nodes and parse(name).uri):
+        return ""
+    return f"{_functions(login)}\n{call('pull_on_node', name, *_words(login, name))}\n"
+
+
 def _ask(login: Login, function: str, tokens: Mapping[str, str]) -> dict[str, Standing]:
     if not login.site.has_containers:
         return dict.fromkeys(tokens, Standing(State.PRESENT))
-    runtime = runtime_of(login)
     found, calls = {}, []
     for name, token in tokens.items():
         try:
-            image = parse(name)
-            location = runtime.location(image)
+            calls.append(call(function, name, token, *_words(login, name)))
         except ValueError as error:
             found[name] = Standing(State.FAILED, str(error))
-            continue
-        records = f"{login.images}/.pull-{digest(location)[:32]}"
-        calls.append(call(function, name, token, records, login.site.containers, location, image.uri, image.path))
-    if calls:
-        settings = [f"hours={LONGEST_PULL_HOURS}", f"site={shlex.quote(login.site.name)}"]
-        settings.append(f"sign_of_life=({shlex.join(runtime.sign_of_life)})")
-        for name, state, log in login.shell().ask(library(__package__, "pulling.sh"), settings + calls):
-            found[name] = Standing(State(state), log and f"the image {name} could not be had: {_gist(log)}")
+    for name, state, log in login.shell().ask(_functions(login), calls) if calls else ():
+        found[name] = Standing(State(state), log and f"the image {name} could not be had: {_gist(log)}")
     return found
+
+
+def _words(login: Login, name: str) -> list[str]:
+    """RECORDS and IMAGE, as pulling.sh takes them. Raises ValueError."""
+    runtime, image = runtime_of(login), parse(name)
+    location = runtime.location(image)
+    records = f"{login.images}/.pull-{digest(location)[:32]}"
+    return [records, login.site.containers, location, runtime.source(image), image.path]
+
+
+def _functions(login: Login) -> str:
+    settings = [
+        f"hours={LONGEST_PULL_HOURS} site={shlex.quote(login.site.name)}",
+        f"kept=({shlex.join(apptainer_variables(login.site))})",
+    ]
+    own = [processes.without_comments(library(__package__, name)) for name in ("apptainer.sh", "pulling.sh")]
+    return "\n".join([*settings, processes.functions(), *own])
 
 
 def _gist(log: str) -> str:
     """Its last words, without the colours and the progress lines that a terminal would have written over."""
     plain = re.sub(r"\x1b\[[0-9;]*[A-Za-z]", "", log)
     lines = [" ".join(line.rstrip("\r").rpartition("\r")[2].split()) for line in plain.strip().split("\n")]
-    fatal = [position for position, line in enumerate(lines) if line.startswith("FATAL:")]
+    # Apptainer's word, or podman's.
+    fatal = [position for position, line in enumerate(lines) if line.startswith(("FATAL:", "Error:", "ERROR:root:S"))]
     return " ".join(lines[fatal[-1] if fatal else -2 :]).removeprefix("FATAL: ")[:LONGEST_MESSAGE]

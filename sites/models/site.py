@@ -41,7 +41,8 @@ class Site(models.Model):
 
     class Containers(models.TextChoices):
         NONE = "none", "none: commands run on the host"
-        APPTAINER = "apptainer", "Apptainer"
+        APPTAINER = "apptainer", "Apptainer or Singularity"
+        PODMAN_HPC = "podman-hpc", "podman-hpc"
         SHIFTER = "shifter", "Shifter"
 
     name = models.CharField(

@@ -29,8 +29,10 @@ class Lab:
         self.root = self.work / "swif dir"
         self.image = TinyImage(top)
 
-    def start(self, **keys):
+    def start(self, on_login_host=True, **keys):
         env = testbed.site_env(self.apptainer.parent)
+        if not on_login_host:
+            env["PATH"] = env["PATH"].partition(":")[2]
         self.server.configure(
             name="farm",
             batch="slurm",

@@ -51,6 +51,20 @@ def test_every_kind_of_image_runs_and_is_pulled_once(container_lab):
     assert "ok      find the container runtime: apptainer version" in server.output("swifsite", "test-site farm")
 
 
+def test_jobs_pull_on_their_nodes_if_the_login_host_has_no_apptainer(container_lab):
+    lab = container_lab
+    # As a module would, and with variables that a user might have in a start-up file.
+    on_node = f'export PATH="{lab.apptainer.parent}:$PATH" APPTAINER_PULLDIR=/no/such APPTAINER_OVERLAY=/no/such;'
+    with lab.image.served() as (registry, asked):
+        server = lab.start(on_login_host=False)
+        server.load([job(name, f"{registry}/tiny:1", f"cat {MARK}", on_node) for name in "abc"])
+        server.swif2("run w")
+        server.swif2("wait w -timeout 180s")
+    assert {server.swif2("logs w -stdout", name) for name in "abc"} == {"inside\n"}
+    assert asked.count(f"/v2/tiny/blobs/{digest(lab.image.layer)}") == 1
+    assert "ok      find the container runtime: it is not on the login" in server.output("swifsite", "test-site farm")
+
+
 def test_what_a_script_sees_and_what_comes_out_of_it(container_lab):
     lab = container_lab
     (lab.work / "private").write_text("secret")
@@ -141,5 +155,5 @@ def test_a_wdl_call_runs_in_its_image_with_an_input_and_a_reference(container_la
     outputs = json.loads(server.swif2("wdl-outputs w"))
     assert Path(outputs["where.report"]).read_text() == f"inside\nTTGA\nACGT\n{genome}\nread-only\n"
     assert [outputs["where.container"]] == [path.name for path in lab.root.glob("images/*.sif")]
-    assert ["exec apptainer" in path.read_text() for path in lab.root.rglob("dockerScript")] == [True]
+    assert ['exec "$apptainer"' in path.read_text() for path in lab.root.rglob("dockerScript")] == [True]
     assert [job["outcome"] for job in server.client().jobs("again")] == ["cached"]

@@ -2,13 +2,17 @@
 
 import os
 import subprocess
+from contextlib import suppress
 
+import psutil
 import pytest
 
-from sites import containers, trial
+from sites import containers, processes, trial
 from sites.containers.names import parse
+from sites.containers.runtimes import PodmanHpc
 from tests.harness import change
 from tests.standins.containers import Runtimes
+from tests.testbed.sshd import until
 
 pytestmark = pytest.mark.once
 
@@ -95,6 +99,90 @@ def test_shifter_gets_the_script_and_nothing_of_the_environment(site, tmp_path):
         containers.command(login, "/x.sif", "/d", "/d/script", "/d")
 
 
+class Jobs:
+    """Jobs that call swif-container, at a site whose nodes are the two hosts."""
+
+    def __init__(self, site, hosts, top, runtime):
+        self.tools, self.hosts, self.top = Runtimes(top / "tools"), hosts, top
+        (top / "program").write_text(containers.program(login_at(site, containers=runtime), "tool:1"))
+        (top / "script").write_text('echo "$IMAGE"')
+
+    def start(self, host, **variables):
+        env = self.tools.env | {"SWIF_JOB_WORK_DIR": str(self.top)} | variables
+        command = [*host.enter, "bash", self.top / "program", self.top, "script"]
+        return subprocess.Popen(command, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+
+    def start_together(self):
+        """Returns once one pulls, and all four wait."""
+        self.tools.gate.touch()
+        jobs = [self.start(host) for host in self.hosts.all * 2]
+        until(lambda: self.tools.pulls and all(map(is_waiting, jobs)))
+        return jobs
+
+
+def is_waiting(job):
+    """The pull's own sleeps are not below a job, since it is detached."""
+    with suppress(psutil.NoSuchProcess):
+        if any(each.name() == "sleep" for each in psutil.Process(job.pid).children(recursive=True)):
+            job.has_waited = True
+    return getattr(job, "has_waited", False)
+
+
+def ends(jobs):
+    return {(job.communicate()[0], job.returncode) for job in jobs}
+
+
+@pytest.mark.parametrize(
+    ("runtime", "source"), [("apptainer", "docker://tool:1"), ("podman-hpc", "docker.io/library/tool:1")]
+)
+def test_jobs_that_start_together_share_one_pull_and_its_failure(site, hosts, tmp_path, runtime, source):
+    jobs = Jobs(site, hosts, tmp_path, runtime)
+    jobs.tools.refusal.write_text("no room")
+    first = jobs.start_together()
+    jobs.tools.gate.unlink()
+    [(said, code)] = ends(first)
+    assert said.endswith("no room\nswif: the image tool:1 could not be had, so nothing was run\n")
+    assert (code, jobs.tools.pulls) == (255, [source])
+    jobs.tools.refusal.unlink()
+    assert ends([jobs.start(host) for host in hosts.all * 2]) == {(f"{source}\n", 0)}
+    assert jobs.tools.pulls == [source] * 2
+
+
+@pytest.mark.slow
+def test_another_job_takes_over_the_pull_of_a_node_that_has_crashed(site, hosts, tmp_path, monkeypatch):
+    monkeypatch.setattr(processes, "SILENCE_SECONDS", 1)
+    jobs = Jobs(site, hosts, tmp_path, "apptainer")
+    jobs.tools.gate.touch()
+    first = jobs.start(hosts.current)
+    until(lambda: jobs.tools.pulls)
+    second = jobs.start(hosts.other)
+    hosts.current.crash()
+    first.communicate()
+    jobs.tools.gate.unlink()
+    assert (ends([second]), len(jobs.tools.pulls)) == ({("docker://tool:1\n", 0)}, 2)
+    assert not list(tmp_path.rglob("*.part-*"))
+
+
+def test_a_user_s_own_variables_change_neither_a_pull_nor_a_run(site, hosts, tmp_path):
+    job = Jobs(site, hosts, tmp_path, "apptainer").start(
+        hosts.current, APPTAINER_PULLDIR="/no", APPTAINER_OVERLAY="/no"
+    )
+    assert ends([job]) == {("docker://tool:1\n", 0)}
+
+
+def test_a_job_says_so_if_its_node_has_no_runtime_either(site, hosts, tmp_path):
+    [(said, code)] = ends([Jobs(site, hosts, tmp_path, "podman-hpc").start(hosts.current, PATH=os.defpath)])
+    assert (code, said.partition(";")[0]) == (255, "podman-hpc is not on PATH on login1")
+
+
+@pytest.mark.parametrize(
+    ("name", "source"),
+    [("a/b", "docker.io/a/b:latest"), ("quay.io/a/b:1", "quay.io/a/b:1"), ("host:5000/a:1", "host:5000/a:1")],
+)
+def test_podman_is_given_a_full_name(name, source):
+    assert PodmanHpc(None).source(parse(name)) == source
+
+
 @pytest.mark.parametrize(
     ("keys", "name", "words"),
     [
@@ -102,6 +190,7 @@ def test_shifter_gets_the_script_and_nothing_of_the_environment(site, tmp_path):
         ({}, "submit a job", " ran"),
         ({"containers": "shifter"}, "submit a job", " ran"),
         ({"env": {"PATH": os.defpath}, "containers": "shifter"}, "find the container runtime", "not found: shifter"),
+        ({"containers": "podman-hpc"}, "submit a job", " ran"),
         ({"images": "/no/such"}, "keep images", "/no/such: No such file"),
     ],
 )

@@ -1,4 +1,4 @@
-"""Stand-ins for `apptainer pull` and for Shifter, which pull what they are asked for unless a test says otherwise."""
+"""Stand-ins for Apptainer, podman-hpc and Shifter. They pull what they are asked for unless a test says otherwise."""
 
 import os
 import shlex
@@ -11,13 +11,35 @@ echo "$name" >>"$state/pulls"
 while [[ -e $state/gate ]]; do sleep 0.01; done
 """
 PROGRAMS = {
+    # As the manual has it, a flag may also come as a variable. PULLDIR goes before the file's name.
     "apptainer": f"""
+[[ $1 != --silent ]] || shift
+if [[ $1 == exec ]]; then
+    [[ ! $APPTAINER_OVERLAY || -e $APPTAINER_OVERLAY ]] || {{ echo 'FATAL:   no such overlay' >&2; exit 255; }}
+    IMAGE=$(<"${{@: -3:1}}") exec "${{@: -2}}"
+fi
 [[ $1 == pull ]] || {{ echo 'apptainer version 0'; exit; }}
-file=$3 name=$4
+file=$APPTAINER_PULLDIR${{@: -2:1}} name=${{@: -1}}
+[[ ! -e $file ]] || {{ echo 'FATAL:   Image file already exists' >&2; exit 255; }}
 printf half >"$file"
 {PULL}
 [[ ! -e $state/refusal ]] || {{ printf 'INFO:    Fetching\\nFATAL:   %s\\n' "$(<"$state/refusal")" >&2; exit 255; }}
 printf %s "$name" >"$file"
+""",
+    # Like the real one, it makes an empty store, lists an image there last, and exits 0 if squashing fails.
+    "podman-hpc": f"""
+[[ $1 == --squash-dir ]] || exit 0
+list=$2/overlay-images/images.json
+[[ -e $2 ]] || {{ mkdir -p "$2"/overlay{{/l,-images}} && echo [] >"$list"; }}
+if [[ $3 == run ]]; then
+    grep -qF "\\"${{@: -3:1}}\\"" "$list" || {{ echo 'Error: image not known' >&2; exit 125; }}
+    IMAGE=${{@: -3:1}} exec "${{@: -2}}"
+fi
+name=$4
+{PULL}
+: >"$2/overlay/l/A.squash"
+[[ ! -e $state/refusal ]] || {{ printf 'ERROR:root:%s\\n' 'Squash Failed' "$(<"$state/refusal")" >&2; exit 0; }}
+echo "[{{\\"id\\": \\"0123abcd\\", \\"names\\": [\\"$name\\"]}}]" >"$list"
 """,
     # Like the real one, it redraws one line, and exits 0 after a pull that failed.
     "shifterimg": f"""

@@ -1,5 +1,6 @@
 """Attempts wait for their images, which stand-ins pull. tests/e2e/test_apptainer.py has the real tool."""
 
+import os
 from pathlib import Path
 
 import pytest
@@ -59,7 +60,11 @@ def test_a_site_without_a_runtime_pulls_nothing(swif, site, tools):
 
 @pytest.mark.parametrize(
     ("runtime", "words"),
-    [("apptainer", "manifest unknown"), ("shifter", "Pulling Image: docker:tool:1, status: FAILURE")],
+    [
+        ("apptainer", "manifest unknown"),
+        ("shifter", "Pulling Image: docker:tool:1, status: FAILURE"),
+        ("podman-hpc", "ERROR:root:Squash Failed ERROR:root:manifest unknown"),
+    ],
 )
 @pytest.mark.sampled
 def test_a_failed_pull_fails_all_who_wait_and_a_retry_pulls_again(swif, site, tools, runtime, words):
@@ -114,6 +119,28 @@ def test_a_pull_that_is_killed_starts_again_but_not_for_ever(swif, tools, kills,
         assert not list(Path(swif.root).rglob("*.part-*"))
     else:
         assert "its pull was killed 3 times" in swif.attempt("a").details
+
+
+def test_a_pull_is_followed_from_another_login_host(swif, tools, hosts):
+    tools.gate.touch()
+    load(swif, {"a": "tool"})
+    swif.run()
+    until(lambda: tools.pulls)
+    hosts.switch()
+    swif.until(lambda: list(Path(swif.root).rglob("*.seen-*")))
+    tools.gate.unlink()
+    reach(swif, a="done")
+    assert tools.pulls == kept(f"{swif.root}/images") == ["docker://tool:latest"]
+
+
+def test_if_the_login_host_has_no_runtime_a_job_pulls_on_its_node(swif, site, tools, tmp_path):
+    change(site, env={"PATH": os.defpath})
+    Path("script").write_text(f'echo "$IMAGE" >>{tmp_path}/ran')
+    command = f'env "PATH={tools.directory}:$PATH" swif-container {tmp_path} script'
+    load(swif, {"a": "tool", "b": "tool"}, command=command)
+    swif.run()
+    reach(swif, a="done", b="done")
+    assert (tools.pulls, Path("ran").read_text().split()) == (["docker://tool:latest"], ["docker://tool:latest"] * 2)
 
 
 def test_an_attempt_that_moves_waits_for_the_image_at_its_new_site(swif, site, tools, tmp_path):

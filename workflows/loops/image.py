@@ -27,13 +27,13 @@ def run(turn: Turn) -> float | None:
     standings = pulling.fetch(turn.login, {name: attempts[0].batch_name for name, attempts in waiting.items()})
     pauses = []
     for name, standing in standings.items():
-        if standing.state in (State.PRESENT, State.FAILED):
+        if standing.lets_jobs_start or standing.state == State.FAILED:
             _record(turn, waiting[name], standing)
         else:
             _record(turn, [each for each in waiting[name] if not each.pulling], standing)
             pauses.append(patience(waiting[name][0].created_at, SHORTEST_PAUSE, LONGEST_PAUSE))
     if held := next((each for each in standings.values() if each.state == State.HELD), None):
-        turn.progressed = any(each.state == State.PRESENT for each in standings.values())
+        turn.progressed = any(each.lets_jobs_start for each in standings.values())
         raise SiteFault(held.error)
     return min(pauses, default=None)
 
@@ -47,7 +47,7 @@ def _record(turn: Turn, attempts: Sequence[Attempt], standing: Standing) -> None
                 ids = [row.id for row in rows]
                 if standing.state == State.FAILED:
                     change.fail(rows, Problem.SITE_PREP_FAIL, standing.error)
-                elif standing.state == State.PRESENT:
+                elif standing.lets_jobs_start:
                     change.set_facts({id: {"awaited_image": "", "pulling": False} for id in ids})
                     ask_for_inputs(change, ids)
                 else:

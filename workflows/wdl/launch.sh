@@ -23,6 +23,9 @@ for each in "${directories[@]}"; do
     [[ -d inputs/$each ]] || mkdir -p -- "inputs/$each" || give_up "its inputs cannot be put in place"
 done
 
+# This is apart from the task's script, which may allow any exit code.
+[[ ! -f .swif/pull ]] || "$BASH" .swif/pull || exit 13
+
 # The wrapper signals the whole process group, and the exit code must still be recorded.
 signalled=
 trap 'signalled=yes' HUP INT QUIT TERM XCPU

@@ -10,6 +10,7 @@ import shlex
 from collections.abc import Mapping, Sequence
 
 from sites import containers
+from sites.containers import pulling
 from sites.shells import exports, library
 from transfers.models import Transfer, path_of
 from workflows.models import Attempt
@@ -74,4 +75,6 @@ def _launch(attempt: Attempt, call: Call) -> Launch:
     lines += [f"directories=({shlex.join(plan['directories'])})", library("workflows.wdl", "launch.sh")]
     written = {path.removeprefix(f"{HERE}/"): text.replace(HERE, directory) for path, text in plan["written"].items()}
     copies = {f"{attempt.paperwork}/{name}": text for name, text in scripts.items()}
+    if pull := pulling.node_script(attempt.login, attempt.job.image):
+        written[".swif/pull"] = pull
     return Launch({**scripts, **copies, **written, ".swif/launch": "\n".join(lines)})
