@@ -72,7 +72,7 @@ def test_what_a_script_sees_and_what_comes_out_of_it(container_lab):
         echo "$(id -u) $(cat) $(cat {lab.reference}/genome) ${{FROM_THE_IMAGE-}} ${{OF_THE_HOST-}}$(ls -A ~)."
         touch made "$TMPDIR/made" && ! touch {lab.reference}/made && [[ ! -e {lab.work}/private ]] &&
             [[ $(stat -c %d /tmp) == "$(stat -c %d .)" ]] && exit 7"""
-    patient = "trap 'echo stopped; exit 1' TERM; echo waiting; sleep 300 & wait"
+    patient = "trap 'echo stopped; exit 1' TERM; echo waiting; while :; do sleep 300 & wait; done"
     image = f"docker-archive:{lab.image.save(lab.top / 'tiny.tar')}"
     odd = """mkdir 'a, "b": $c' && mv script a* && cd a* && exec <<<stdin;"""
     server = lab.start()
