@@ -6,13 +6,13 @@ import socket
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from django.conf import settings
 from django.utils import timezone
 
-from sites import connections, holds
+from sites import connections, holds, job_environment
 from sites.batch import COMPLETED, Accepted, BatchSystem, Handle, Report, Request, Unknown
 from sites.claims import claim
 from sites.containers import pulling
@@ -36,6 +36,9 @@ SHELL_SECONDS = 20
 # How long the job is given to run before it is cancelled, and then to go.
 RUN_SECONDS = 10.0
 CANCEL_SECONDS = 15.0
+GONE = "no longer listed"
+# What the job prints.
+GREETING = "Swif is testing this site."
 
 
 @dataclass(frozen=True)
@@ -213,15 +216,21 @@ class Trial:
             )
             batch_id = self._hand_in(request)
             try:
-                report = self._wait(request, batch_id, RUN_SECONDS)
-            finally:
-                self._withdraw(request, batch_id)
-            if not report or not report.final:
-                state = f"{report.state} {report.reason}".strip() if report else "not listed"
-                return f"job {batch_id} was accepted, and cancelled after {RUN_SECONDS:g} s ({state})"
-            if report.state != COMPLETED:
-                [(log,)] = self._ask("end_of_log", directory)
-                words = report.reason or log.strip()
+                if (report := self._look(request, batch_id)) is None:
+                    raise SiteFault(f"job {batch_id} was accepted, but the queue does not list it")
+            except SiteFault:
+                # Its id is as fresh as a poll's.
+                self._batch.cancel([_handle(request, batch_id)])
+                raise
+            if not report.final:
+                ran = self._hear_from(directory)
+                report = self._wait(request, report, RUN_SECONDS / 5 if ran else 0)
+                if not (ran or report.final):
+                    self._withdraw(request, report)
+                    state = f"{report.state} {report.reason}".strip()
+                    return f"job {batch_id} was seen in the queue, and cancelled after {RUN_SECONDS:g} s ({state})"
+            if report.final and report.state != COMPLETED:
+                words = report.reason or self._log(directory)
                 why = last_line(words) if words else f"it left no log; can the nodes see {self.login.root}?"
                 raise SiteFault(f"job {batch_id} ended as {report.state}: {why}")
         return f"job {batch_id} ran" + (f" on {report.nodes}" if report.nodes else "")
@@ -235,24 +244,40 @@ class Trial:
             return answer.batch_id
         if isinstance(answer, Unknown):
             with suppress(SiteFault):
-                self._withdraw(request, "")
+                # It is found by its name.
+                if (report := self._look(request, "")) and not report.final:
+                    self._withdraw(request, report)
         raise SiteFault(answer.reason or "the batch system takes no jobs just now")
 
-    def _wait(self, request: Request, batch_id: str, seconds: float) -> Report | None:
-        """The last word on the job, once it has ended or is gone, or when the time is up."""
-        deadline, pause = time.monotonic() + seconds, 0.1
-        while True:
-            report = next(iter(self._batch.poll([_handle(request, batch_id)])), None)
-            if not report or report.final or (left := deadline - time.monotonic()) <= 0:
-                return report
-            time.sleep(min(pause := pause * 1.5, left))
+    def _look(self, request: Request, batch_id: str) -> Report | None:
+        return next(iter(self._batch.poll([_handle(request, batch_id)])), None)
 
-    def _withdraw(self, request: Request, batch_id: str) -> None:
-        """It is found by its name, in case the reply with its id was lost."""
-        if (report := self._wait(request, batch_id, 0)) and not report.final:
-            self._batch.cancel([_handle(request, report.batch_id)])
-            if (report := self._wait(request, report.batch_id, CANCEL_SECONDS)) and not report.final:
-                raise SiteFault(f"job {report.batch_id} was cancelled, and is still {report.state}")
+    def _hear_from(self, directory: str) -> bool:
+        """Whether the job runs in time. Watching its log spares the batch system."""
+        deadline = time.monotonic() + RUN_SECONDS
+        while not (heard := GREETING in self._log(directory)) and time.monotonic() < deadline:
+            time.sleep(min(0.2, RUN_SECONDS))
+        return heard
+
+    def _log(self, directory: str) -> str:
+        [(log,)] = self._ask("end_of_log", directory)
+        return log.strip()
+
+    def _wait(self, request: Request, report: Report, seconds: float) -> Report:
+        """The last word on the job, from two more polls at most."""
+        for pause in (seconds / 20, seconds) if seconds else (0,):
+            time.sleep(pause)
+            report = self._look(request, report.batch_id) or replace(report, state=GONE)
+            if report.final or report.state == GONE:
+                break
+        return report
+
+    def _withdraw(self, request: Request, report: Report) -> None:
+        self._batch.cancel([_handle(request, report.batch_id)])
+        report = self._wait(request, report, CANCEL_SECONDS)
+        # A site's epilog may take minutes.
+        if not report.final and report.state not in ("COMPLETING", GONE):
+            raise SiteFault(f"job {report.batch_id} was cancelled, and is still {report.state}")
 
     @contextmanager
     def _directory(self, parent: str) -> Iterator[str]:
@@ -261,14 +286,22 @@ class Trial:
         claim(self.login, parent, afresh=True)
         [(first_new,)] = self._ask("first_new", directory)
         try:
-            self._do("write_script", directory, "#!/bin/bash\necho 'Swif is testing this site.'")
+            self._do("write_script", directory, self._script(directory))
             yield directory
         finally:
             self._ask("remove", directory, first_new)
 
+    def _script(self, directory: str) -> str:
+        setup = job_environment.setup_script(self.site)
+        command = call("bash", "-c", setup, "swif", "echo", GREETING) if setup else call("echo", GREETING)
+        return "\n".join(["#!/bin/bash", job_environment.export_path(self.login, directory), command])
+
     @cached_property
     def _batch(self) -> BatchSystem:
-        return self.login.batch_system()
+        system = self.login.batch_system()
+        # The queue itself must show the job, whatever accounting knows of it.
+        system.may_query = lambda: False
+        return system
 
     def _do(self, function: str, *arguments: str) -> None:
         for (error,) in self._ask(function, *arguments):

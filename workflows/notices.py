@@ -92,17 +92,17 @@ def of_causes(workflow: Workflow, causes: Sequence[str]) -> None:
             return
 
 
-def of_hold(workflow: Workflow, login: Login, reason: str) -> None:
+def of_hold(workflow: Workflow, login: Login, since: datetime, reason: str) -> None:
     def write() -> Message:
         outlook = "Swif keeps trying, and goes on when the site does."
         if login.awaits_connection:
             outlook = f"The work goes on when {login.user} has connected."
         return f"{workflow} is held at {login.site}", [
-            *(f"The login of {login} is held, and {_title(workflow)} has work there:", "", f"  {reason}", ""),
+            *(f"Work of {login} is held, and some of it belongs to {_title(workflow)}:", "", f"  {reason}", ""),
             f"No job fails because of this. {outlook}",
         ]
 
-    post(workflow, Occasion.HELD, (login.id, login.held_since), timezone.now(), write)
+    post(workflow, Occasion.HELD, (login.id, since), timezone.now(), write)
 
 
 def of_expiry(login: Login) -> str:

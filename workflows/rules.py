@@ -7,14 +7,14 @@ from typing import Any
 from workflows import resources
 from workflows.formats import amounts
 from workflows.models import Attempt, Problem, Rule
-from workflows.models.choices import NODE_FAIL, OUT_OF_MEMORY, PREEMPTED, RESUMABLE, TIMEOUT
+from workflows.models.choices import BOOT_FAIL, NODE_FAIL, OUT_OF_MEMORY, PREEMPTED, RESUMABLE, TIMEOUT
 from workflows.models.rule import RESOURCE_FLAGS
 
 # The first attempt and three retries.
 DEFAULT_MAX_ATTEMPTS = 4
 # For a rule that is on its way up to a ceiling.
 MOST_ATTEMPTS = 100
-BUILT_IN = Rule(problems=[NODE_FAIL, PREEMPTED], max_attempts=DEFAULT_MAX_ATTEMPTS)
+BUILT_IN = Rule(problems=[NODE_FAIL, BOOT_FAIL, PREEMPTED], max_attempts=DEFAULT_MAX_ATTEMPTS)
 LACKS = {OUT_OF_MEMORY: "ram_bytes", TIMEOUT: "time_secs"}
 
 

@@ -38,7 +38,8 @@ ATTEMPT_MOVES: dict[str, set[str]] = {
     A.PREPARING: {A.READY, A.PROBLEM},
     # Back to preparing when a staged input has gone.
     A.READY: {A.DISPATCHED, A.PREPARING, A.PROBLEM},
-    A.DISPATCHED: {A.REAPING, A.PROBLEM},
+    # Back to ready when the batch system has lost a job that never started.
+    A.DISPATCHED: {A.REAPING, A.READY, A.PROBLEM},
     A.REAPING: {A.DONE, A.PROBLEM},
     # By resume and bless.
     A.PROBLEM: {A.PREPARING, A.REAPING},

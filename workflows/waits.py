@@ -10,7 +10,7 @@ from django.db.models import QuerySet
 from django.utils import timezone
 
 from sites import batch, holds
-from sites.models import Hold, Lease, Login, Loop, Storage
+from sites.models import Hold, Lease, Login, Loop, Storage, SubmitLimit
 from sites.places import Place, home_login, places
 from sites.pools import reasons as pool_reasons
 from transfers.models import UNSETTLED, Task, Transfer
@@ -49,6 +49,11 @@ class Waits:
     @cached_property
     def site_holds(self) -> dict[int, Hold]:
         return {hold.site_id: hold for hold in holds.in_force().select_related("site")}
+
+    @cached_property
+    def submit_limits(self) -> dict[tuple[int, str], SubmitLimit]:
+        limits = SubmitLimit.objects.filter(login_id__in=list(self.logins)).select_related("login__site")
+        return {(each.login_id, each.queue): each for each in limits}
 
     @cached_property
     def node_waits(self) -> dict[int, str]:
@@ -244,12 +249,16 @@ class Waits:
             return f"the site {hold}"
         if self.counts.total(IN_BATCH_SYSTEM) >= self.workflow.max_concurrent:
             return f"the limit of {self.workflow.max_concurrent} concurrent attempts is reached"
-        limit = f"; {site} takes {site.max_jobs} at a time" if site.max_jobs else ""
-        return self._stalled(Loop.DISPATCH, attempt.login_id) or f"waiting to be submitted{limit}"
+        if stalled := self._stalled(Loop.DISPATCH, attempt.login_id):
+            return stalled
+        if refusal := self.submit_limits.get((attempt.login_id, attempt.queue)):
+            return str(refusal)
+        return "waiting to be submitted" + (f"; {site} takes {site.max_jobs} at a time" if site.max_jobs else "")
 
     def _batch_reason(self, attempt: Attempt) -> str:
         if attempt.silent_secs:
-            return "the batch system has no word of it; it expires after five days of that"
+            then = "expires if it gives no sign of life" if attempt.started_at else "is submitted again if that lasts"
+            return f"the batch system has no word of it; it {then}"
         if attempt.batch_state == batch.RUNNING:
             return ""
         if attempt.batch_state == batch.PENDING and not attempt.direct and self.node_waits.get(attempt.login_id):

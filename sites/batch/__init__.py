@@ -1,7 +1,7 @@
 """What to say to a batch system. Packages add more under the entry point group `swif.batch_systems`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cache
@@ -73,6 +73,8 @@ class Deferred:
     """The job was certainly not queued, and is not at fault. With a reason, the login is held."""
 
     reason: str = ""
+    # The reason concerns only the jobs that ask for the same account, partition and QOS, so only those are held.
+    queue_only: bool = False
 
 
 @dataclass(frozen=True)
@@ -136,6 +138,8 @@ class BatchSystem(ABC):
     id_variable: str
     # In seconds, for a site that sets none.
     default_poll_interval = 30.0
+    # Others share it, so the poll interval is a limit on asking it, and a job's clean end is taken from its own record.
+    rate_limited = True
     # Seconds by which each job that has yet to start puts off the next look at those that have ended.
     leisure_per_waiting_job = 0.0
     # The most jobs that one call of `submit` is given. None of them is known to be queued until it returns.
@@ -145,6 +149,8 @@ class BatchSystem(ABC):
         self.site = site
         self.shell = shell
         self.login_tag = login_tag
+        # A poll calls this before each query but its first, and does without the query if the answer is no.
+        self.may_query: Callable[[], bool] = lambda: True
 
     @abstractmethod
     def submit(self, requests: Sequence[Request]) -> dict[str, Answer]:
@@ -166,7 +172,7 @@ class BatchSystem(ABC):
 
     @abstractmethod
     def cancel(self, handles: Sequence[Handle]) -> None:
-        """Ask for these jobs to end. It is called again until a poll shows that they have."""
+        """Ask for these jobs to end. A poll has just shown them alive, and it is called after each one that does."""
 
     def queued(self) -> list[Listed]:
         """All of the login's jobs, for the audit. It changes nothing, and may list others' too."""

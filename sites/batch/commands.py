@@ -18,7 +18,13 @@ def ask(shell: Shell, calls: list[str], timeout: float = QUERY_TIMEOUT, own: str
 
 def query(shell: Shell, program: str, *arguments: str) -> str:
     """What it printed. Raises SiteFault if it failed."""
-    [(status, listing, errors)] = ask(shell, [call("query", program, *arguments)])
+    [reply] = ask(shell, [call("query", program, *arguments)])
+    return printed(program, reply)
+
+
+def printed(program: str, reply: list[str]) -> str:
+    """The same, from the reply of `query` in commands.sh."""
+    status, listing, errors = reply
     if status != "0":
         # HTCondor follows an error with paragraphs of advice, whose first sentence may be all that it says.
         error, _, advice = errors.partition("Extra Info:")

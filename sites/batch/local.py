@@ -38,6 +38,7 @@ class LocalBatch(BatchSystem):
     runs_on_this_host = True
     id_variable = local_runner.ID_VARIABLE
     default_poll_interval = 1.0
+    rate_limited = False
 
     def submit(self, requests: Sequence[Request]) -> dict[str, Answer]:
         try:

@@ -4,58 +4,57 @@ import math
 import re
 from collections.abc import Sequence
 
-SHORT = {
-    "account": "A",
-    "partition": "p",
-    "constraint": "C",
-    "cpus-per-task": "c",
-    "time": "t",
-    "output": "o",
-    "error": "e",
-    "exclude": "x",
-    "nodelist": "w",
-    "nodes": "N",
-    "ntasks": "n",
-    "gpus": "G",
-    "dependency": "d",
-    "begin": "b",
-}
+from sites.batch import sbatch_options
+
 MIB = 2**20
 MAX_HOSTS = 1000
 # What the database's columns hold.
 MAX_BYTES, MAX_SECONDS = 10**18, 2**31 - 1
-# Flags under which sbatch does something other than queue one job here, and return.
-UNUSABLE = re.compile(r"(--(array|wrap|wait|test-only|clusters?|help|usage|version)(=.*)?|-[aM].*|-[WhV]|:)")
+# Under these sbatch does something other than queue one job here, and return.
+UNUSABLE = {"array", "wrap", "wait", "test-only", "external", "clusters", "help", "usage", "version"}
+# sbatch refuses more than one of these.
+MEMORY = {"mem", "mem-per-cpu", "mem-per-gpu"}
+# Submit limits and closed partitions depend on these.
+QUEUE = ("account", "partition", "qos", "constraint", "reservation", "licenses", "nodelist")
 
 
 def why_unusable(flags: Sequence[str]) -> str:
-    flag = next(filter(UNUSABLE.fullmatch, flags), None)
-    return f"the sbatch flag {flag} cannot be used: an attempt is one batch job" if flag else ""
+    for option in sbatch_options.parse(flags):
+        flag = option.words[0]
+        if option.name == "clusters":
+            return f"the sbatch flag {flag} cannot be used: Swif asks only the cluster that the site's settings name"
+        if option.name in UNUSABLE or flag == ":":
+            return f"the sbatch flag {flag} cannot be used: an attempt is one batch job"
+        # sbatch would run a stray word as the script, or take Swif's next flag for the missing value.
+        if not option.name:
+            return f"{flag!r} is among the sbatch flags, and is neither a flag nor the value of one"
+        if option.value is None and option.name in sbatch_options.WITH_VALUE:
+            return f"the sbatch flag {flag} has no value"
+    return ""
+
+
+def queue(account: str, partition: str, constraint: str, flags: Sequence[str]) -> str:
+    """What jobs have in common that meet the same submit limits, such as "partition=gpu qos=debug"."""
+    asked = {"account": account, "partition": partition, "constraint": constraint}
+    asked |= {option.name: option.value or "" for option in sbatch_options.parse(flags)}
+    return " ".join(f"{name}={asked[name]}" for name in QUEUE if asked.get(name)) or "the default partition"
+
+
+def options_in(flags: Sequence[str]) -> set[str]:
+    return {option.name for option in sbatch_options.parse(flags)}
 
 
 def split(flags: Sequence[str], name: str) -> tuple[str | None, list[str]]:
-    """The last value of the option with this long name, in any of its four spellings, and the other arguments."""
-    short = f"-{SHORT[name]}" if name in SHORT else None
-    value, others = None, []
-    words = iter(flags)
-    for word in words:
-        if word in (f"--{name}", short):
-            value = next(words, None)
-        elif word.startswith(f"--{name}="):
-            value = word.partition("=")[2]
-        elif short and word.startswith(short):
-            value = word[2:]
-        else:
-            others.append(word)
-    return value, others
+    return value(flags, name), without(flags, name)
 
 
 def value(flags: Sequence[str], name: str) -> str | None:
-    return split(flags, name)[0]
+    """The last value of the option with this long name, however it is spelled."""
+    return next((option.value for option in reversed(sbatch_options.parse(flags)) if option.name == name), None)
 
 
-def without(flags: Sequence[str], name: str) -> list[str]:
-    return split(flags, name)[1]
+def without(flags: Sequence[str], *unwanted: str) -> list[str]:
+    return [word for option in sbatch_options.parse(flags) if option.name not in unwanted for word in option.words]
 
 
 def seconds(text: str | None) -> int | None:

@@ -1,53 +1,31 @@
+"""Slurm's commands. slurm_replies.py reads what they print."""
+
 import logging
 import math
-import re
-from collections.abc import Container, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 from datetime import UTC, datetime
+from typing import TYPE_CHECKING
 
-from sites.batch import (
-    FINAL_STATES,
-    Accepted,
-    Answer,
-    BatchSystem,
-    Deferred,
-    Handle,
-    Listed,
-    Refused,
-    Report,
-    Request,
-    Unknown,
-    commands,
-    sbatch_flags,
-)
+from sites.batch import Answer, BatchSystem, Deferred, Handle, Listed, Refused, Report, Request, commands, sbatch_flags
+from sites.batch.slurm_replies import SACCT_FIELDS, SQUEUE_FIELDS, Unreadable, read_listing, read_sbatch
 from sites.database import chunks
 from sites.errors import SiteFault
-from sites.shells import call, last_line
+from sites.shells import call, exports, last_line
+
+if TYPE_CHECKING:
+    from sites.models import Site
 
 log = logging.getLogger(__name__)
 
 # Longer lists of ids have hung sacct on large clusters.
 IDS_PER_COMMAND = 100
-# Enough for a time in seconds, and too few for one that `datetime` cannot hold.
-NUMBER = re.compile(r"[0-9]{1,10}")
-
-# The name comes last: other jobs of the same user may have any character in theirs.
-SQUEUE_FIELDS = "JobID:|,State:|,exit_code:|,StartTime:|,EndTime:|,NodeList:|,TimeLimit:|,tres-alloc:|,Reason:|,Name:"
-SACCT_FIELDS = "JobID,State,ExitCode,Start,End,NodeList,Timelimit,AllocTRES,JobName"
-
-# The request never reached the controller, or the controller takes no jobs from this user just now.
-NOT_NOW = re.compile(
-    r"connect failure|Connection refused|MaxSubmitJob|GrpSubmitJob|temporarily unable|Resource temporarily unavailable"
-    r"|inactive or drain|standby mode|Munge encode failed|authentication (error|credential)"
-    r"|configuration (file|source)",
-    re.IGNORECASE,
-)
-# The request may have reached the controller.
-REPLY_LOST = re.compile(
-    r"timed out|time-?out on|Zero Bytes|(send|receive|shutdown) failure|Connection reset|Unable to contact"
-    r"|Unexpected (missing socket|message)|Communication",
-    re.IGNORECASE,
-)
+# In a federation, the bits of a job's id from here up name the cluster that took it.
+FIRST_FEDERATED_ID = 2**26
+# With these, sbatch would do something other than queue one job and return.
+UNUSABLE_VARIABLES = ("SBATCH_WAIT", "SBATCH_ARRAY_INX", "SBATCH_CLUSTERS", "SLURM_CLUSTERS")
+# The flags of `swif2 add-job` for the options that a site may require.
+JOB_FLAGS = {name: f"-{name}" for name in ("account", "partition", "constraint", "time")}
+JOB_FLAGS |= {"mem": "-ram", "cpus-per-task": "-cores"}
 
 
 class Slurm(BatchSystem):
@@ -61,14 +39,16 @@ class Slurm(BatchSystem):
         deadline = math.ceil(self.site.submit_timeout)
         calls = []
         for request in requests:
-            if reason := sbatch_flags.why_unusable(request.flags):
+            options = sbatch_options(request, self.site)
+            if reason := sbatch_flags.why_unusable(options) or _why_incomplete(options, self.site):
                 answers[request.name] = Refused(reason)
                 calls += commands.leave_refusal(request, reason)
             else:
                 answers[request.name] = Deferred()
-                arguments = sbatch_arguments(request, self.site.disk_flag)
+                arguments = [*options, *self._cluster, *_own_options(request), request.script]
                 script = request.paperwork and f"#!/bin/bash\n{call('sbatch', *arguments)}"
-                calls.append(call("submit", deadline, request.name, request.paperwork, script, *arguments))
+                places = (request.directory, request.paperwork)
+                calls.append(call("submit", deadline, request.name, *places, script, *arguments))
         for name, status, text in self._ask(calls, deadline + 5):
             answers[name] = read_sbatch(int(status), text)
         return answers
@@ -79,149 +59,140 @@ class Slurm(BatchSystem):
 
     def poll_with_others(self, handles: Sequence[Handle]) -> list[Report]:
         # By user, not by id: squeue fails on an id that the controller has forgotten.
-        everything = ("--me", "--all", "--noheader", "--states=all")
-        listing = commands.query(self.shell, "squeue", *everything, f"--Format={SQUEUE_FIELDS}")
-        reports = read_squeue(listing, ends_of={handle.name for handle in handles})
+        everything = ("--me", "--all", "--noheader", "--states=all", f"--Format={SQUEUE_FIELDS}")
+        reports = self._read("squeue", self._query("squeue", *self._scope(handles), *everything), handles)
         listed = {report.name for report in reports}
         return reports + self._ask_accounting([handle for handle in handles if handle.name not in listed])
 
     def cancel(self, handles: Sequence[Handle]) -> None:
-        # Whether it worked is for the next poll to say. The name guards against an id that Slurm has reused.
-        listed = {(report.name, report.batch_id) for report in self.poll(handles) if not report.final}
-        ids = [handle.batch_id for handle in handles if (handle.name, handle.batch_id) in listed]
-        for chunk in chunks(ids, IDS_PER_COMMAND):
-            self._ask([call("query", "scancel", "--quiet", *chunk)])
+        # Whether it worked is for the next poll to say.
+        self.scancel([handle.batch_id for handle in handles])
+
+    def scancel(self, ids: Sequence[str], *flags: str) -> bool:
+        """Whether it succeeded for all. The ids must come from a recent poll, because Slurm reuses them."""
+        groups = chunks(ids, IDS_PER_COMMAND)
+        replies = self._ask([call("query", "scancel", "--quiet", *self._cluster, *flags, *group) for group in groups])
+        return all(status == "0" for status, _, _ in replies)
 
     def queued(self) -> list[Listed]:
-        listing = commands.query(self.shell, "squeue", "--me", "--all", "--noheader", "--format=%i|%T|%j|%Z")
+        scope = self._cluster or ["--federation"]
+        listing = self._query("squeue", *scope, "--me", "--all", "--noheader", "--format=%i|%T|%j|%Z")
         return [Listed(*fields) for line in listing.split("\n") if len(fields := line.split("|", 3)) == 4]
 
+    def version(self) -> str:
+        """Of the commands, such as "slurm 24.11.5". It asks no daemon."""
+        [(_, version, errors)] = self._ask([call("query", "squeue", "--version")])
+        return last_line(version or errors)[:100]
+
+    @property
+    def _cluster(self) -> list[str]:
+        name = cluster_of(self.site)
+        return [f"--clusters={name}"] if name else []
+
+    def _scope(self, handles: Sequence[Handle]) -> list[str]:
+        """Asking whether there is a federation costs a second request, which the jobs' ids usually spare."""
+        may_be_elsewhere = any(not it.batch_id.isdecimal() or int(it.batch_id) >= FIRST_FEDERATED_ID for it in handles)
+        return self._cluster or ["--federation" if may_be_elsewhere else "--local"]
+
     def _ask_accounting(self, handles: Sequence[Handle]) -> list[Report]:
-        """The ends of jobs that the controller has forgotten. A site need not have accounting."""
-        reports: list[Report] = []
-        for chunk in chunks([handle for handle in handles if handle.batch_id], IDS_PER_COMMAND):
-            # Without a start, sacct looks no further back than midnight.
-            days = (datetime.now(UTC) - min(handle.submitted_at for handle in chunk)).days + 2
-            ids = ",".join(handle.batch_id for handle in chunk)
-            sacct = call("query", "sacct", "-nPX", f"--starttime=now-{days}days", f"--jobs={ids}", "-o", SACCT_FIELDS)
-            [(status, listing, errors)] = self._ask([sacct])
-            if status != "0":
-                log.debug("sacct at %s: %s", self.site, last_line(errors))
-                break
-            # Slurm reuses ids, so the name must match too.
-            wanted = {(handle.name, handle.batch_id) for handle in chunk}
-            reports += [row for row in read_sacct(listing) if (row.name, row.batch_id) in wanted and row.final]
-        return reports
+        """About jobs that squeue does not list. A site need not have accounting."""
+        if not (handles := [handle for handle in handles if handle.batch_id]) or not self.may_query():
+            return []
+        # Without a start, sacct looks no further back than midnight. Without ids, it lists all of the user's jobs.
+        hours = math.ceil((datetime.now(UTC) - min(it.submitted_at for it in handles)).total_seconds() / 3600) + 1
+        ids = [f"--jobs={','.join(it.batch_id for it in handles)}"] if len(handles) <= IDS_PER_COMMAND else []
+        selection = [*self._scope(handles), f"--starttime=now-{hours}hours", *ids, "--duplicates"]
+        try:
+            listing = self._query("sacct", "-nPX", *selection, "-o", SACCT_FIELDS)
+        except SiteFault as fault:
+            log.debug("%s: %s", self.site, fault)
+            return []
+        # Slurm reuses ids, so the name must match too. A job that was requeued has a row for each run.
+        rows = {(row.name, row.batch_id): row for row in self._read("sacct", listing, handles)}
+        reports = [rows[key] for it in handles if (key := (it.name, it.batch_id)) in rows]
+        alive = next((report for report in reports if not report.final), None)
+        return [report for report in reports if report.final] if alive and self._is_runaway(alive) else reports
+
+    def _is_runaway(self, report: Report) -> bool:
+        """Accounting calls a job alive for ever if a crash made the controller forget it. Only that one can tell."""
+        if not self.may_query():
+            return False
+        scope = self._scope([Handle(report.name, report.batch_id, datetime.now(UTC))])
+        [(status, shown, errors)] = self._ask([call("query", "scontrol", *scope, "show", "job", report.batch_id)])
+        if status != "0":
+            return "Invalid job id" in errors
+        return "JobName=" in shown and report.name not in shown
+
+    def _read(self, program: str, listing: str, handles: Sequence[Handle]) -> list[Report]:
+        try:
+            return read_listing(listing, handles)
+        except Unreadable as line:
+            raise SiteFault(f"{program} ({self.version()}) printed a line that cannot be read: {line!s:.500}") from None
+
+    def _query(self, program: str, *arguments: str) -> str:
+        [reply] = self._ask([call("query", program, *arguments)])
+        return commands.printed(program, reply)
 
     def _ask(self, calls: list[str], timeout: float = commands.QUERY_TIMEOUT) -> list[list[str]]:
-        return commands.ask(self.shell, calls, timeout, "slurm.sh")
+        # slurm.sh has removed the user's own settings of these, and with them the site's.
+        kept = {
+            name: value
+            for name, value in self.site.env.items()
+            if name.startswith(("SBATCH_", "SLURM_")) and name not in UNUSABLE_VARIABLES
+        }
+        return commands.ask(self.shell, calls and [exports(kept), *calls], timeout, "slurm.sh")
 
 
-def sbatch_arguments(request: Request, disk_flag: str) -> list[str]:
-    """The job's settings, then the user's own flags, which override them, then what Swif depends on."""
-    own_memory = any(flag.startswith(("--mem=", "--mem-per-")) or flag == "--mem" for flag in request.flags)
+def cluster_of(site: "Site") -> str:
+    return site.cluster or site.env.get("SLURM_CLUSTERS", "")
+
+
+def sbatch_options(request: Request, site: "Site") -> list[str]:
+    """The site's flags, the job's settings, and the job's own flags. Each overrides those before it."""
     settings = {
         "account": request.account,
         "partition": request.partition,
         "constraint": request.constraint,
         "cpus-per-task": request.cores,
         # Slurm reads 0 as all of the node's memory.
-        "mem": None if request.ram_bytes is None or own_memory else f"{math.ceil(request.ram_bytes / 2**20)}M",
+        "mem": None if request.ram_bytes is None else f"{math.ceil(request.ram_bytes / 2**20)}M",
         "time": math.ceil(request.time_secs / 60) if request.time_secs else None,
     }
-    arguments = [f"--{name}={value}" for name, value in settings.items() if value]
+    from_settings = [f"--{name}={value}" for name, value in settings.items() if value]
     if request.exclusive:
-        arguments.append("--exclusive")
-    if request.disk_bytes and disk_flag:
-        arguments.append(disk_flag.replace("{mb}", str(math.ceil(request.disk_bytes / 2**20))))
+        from_settings.append("--exclusive")
+    if request.disk_bytes and site.disk_flag:
+        from_settings.append(site.disk_flag.replace("{mb}", str(math.ceil(request.disk_bytes / 2**20))))
+    # With --quiet, sbatch would not print the id.
+    unwanted = [*site.sbatch_omitted, "quiet"]
+    if sbatch_flags.value(request.flags, "clusters") == cluster_of(site):
+        unwanted.append("clusters")
+    options = list(site.sbatch_flags)
+    for more in (sbatch_flags.without(flags, *unwanted) for flags in (from_settings, request.flags)):
+        if sbatch_flags.options_in(more) & sbatch_flags.MEMORY:
+            options = sbatch_flags.without(options, *sbatch_flags.MEMORY)
+        options = sbatch_flags.extended(options, more)
+    return options
+
+
+def _why_incomplete(options: Sequence[str], site: "Site") -> str:
+    given = sbatch_flags.options_in(options)
+    if not (missing := [name for name in site.sbatch_required if name not in given]):
+        return ""
+    flags = " and ".join(JOB_FLAGS.get(name, f"-sbatch --{name}=VALUE ::") for name in missing)
+    return f"{site} requires {' and '.join(f'--{name}' for name in missing)} of every job: give it {flags}"
+
+
+def _own_options(request: Request) -> list[str]:
+    """What Swif depends on. They come last, and so override all others."""
     log_file = request.log.replace("%", "%%")
     return [
-        *arguments,
-        *request.flags,
         "--no-requeue",
         "--parsable",
         f"--job-name={request.name}",
         f"--chdir={request.directory}",
         f"--output={log_file}",
         f"--error={log_file}",
-        request.script,
+        # A site may requeue the job all the same, and the first run's messages tell why.
+        "--open-mode=append",
     ]
-
-
-def read_sbatch(status: int, text: str) -> Answer:
-    # Warnings may surround the id, and a wrapper around sbatch may fail after printing it.
-    if found := re.search(r"^(?:Submitted batch job )?(\d+)(?:;\S+)?$", text, re.MULTILINE):
-        return Accepted(found[1])
-    message = " ".join(text.split())[:1000]
-    if status in commands.TIMED_OUT:
-        return Unknown("Command timed out: sbatch")
-    if status in commands.CANNOT_BE_RUN:
-        return Deferred(f"sbatch cannot be run: {message}")
-    if NOT_NOW.search(text):
-        return Deferred(message)
-    # Above 128 it was killed by a signal, but 255 is how it refuses a flag.
-    if status == 0 or 128 < status < 255 or not message or REPLY_LOST.search(text):
-        return Unknown(message or f"sbatch ended with status {status} and no message")
-    return Refused(message)
-
-
-def read_squeue(listing: str, ends_of: Container[str] | None = None) -> list[Report]:
-    """Slurm lists a job for minutes after its end. With `ends_of`, those of other names are passed over."""
-    reports, readable = [], False
-    for line in listing.splitlines():
-        fields = [field.strip() for field in line.split("|")]
-        if len(fields) >= 10 and NUMBER.fullmatch(fields[2]):
-            readable = True
-            batch_id, state, wait_status = fields[:3]
-            if state in FINAL_STATES and ends_of is not None and fields[-1] not in ends_of:
-                continue
-            exit_code, signal = divmod(int(wait_status), 256)
-            reason = "|".join(fields[8:-1])
-            reports.append(_report(fields[-1], batch_id, state, exit_code % 256, signal % 128, fields[3:8], reason))
-    if listing.strip() and not readable:
-        raise SiteFault(f"squeue's answer could not be read: {last_line(listing)}")
-    return reports
-
-
-def read_sacct(listing: str) -> list[Report]:
-    reports = []
-    for line in listing.splitlines():
-        fields = line.split("|", 8)
-        if len(fields) == 9 and (codes := re.fullmatch(r"([0-9]{1,3}):([0-9]{1,3})", fields[2])):
-            reports.append(_report(fields[8], fields[0], fields[1], int(codes[1]), int(codes[2]), fields[3:8]))
-    return reports
-
-
-def _report(
-    name: str, batch_id: str, state: str, code: int, signal: int, allocation: Sequence[str], reason: str = ""
-) -> Report:
-    start, end, nodes, time_limit, resources = allocation
-    # "CANCELLED by 1000" and "CANCELLED+" are both CANCELLED.
-    state = state.partition(" ")[0].rstrip("+")
-    if state == "PENDING":
-        return Report(name, batch_id, state, reason="" if reason == "None" else reason)
-    # A job cancelled while it was pending is given a start time, but no node.
-    nodes = "" if nodes in ("None assigned", "(null)") else nodes
-    report = Report(name, batch_id, state, nodes=nodes, started_at=_time(start) if nodes else None)
-    if not report.final:
-        return report
-    return replace(
-        report,
-        exit_code=code,
-        signal=signal,
-        ended_at=_time(end),
-        granted_ram_bytes=_memory_per_node(resources),
-        # Where there is no limit, Slurm may speak of a year.
-        granted_time_secs=None if time_limit == "365-00:00:00" else sbatch_flags.seconds(time_limit),
-    )
-
-
-def _memory_per_node(resources: str) -> int | None:
-    """From a list such as cpu=2,mem=1000M,node=2."""
-    amounts = dict(re.findall(r"(?:^|,)(mem|node)=([^,]+)", resources))
-    nodes = int(amounts["node"]) if NUMBER.fullmatch(amounts.get("node", "")) else 1
-    return (sbatch_flags.size(amounts.get("mem")) or 0) // max(nodes, 1) or None
-
-
-def _time(text: str) -> datetime | None:
-    return datetime.fromtimestamp(int(text), UTC) if NUMBER.fullmatch(text) else None

@@ -1,4 +1,5 @@
 from sites.models.lease import GLOBAL_LOOPS, LOGIN_LOOPS, Lease, Loop
+from sites.models.limits import QueryBudget, SubmitLimit
 from sites.models.login import REMOVED, Login, Storage
 from sites.models.notes import Hold, Message
 from sites.models.site import DEFAULT, Site
@@ -15,7 +16,9 @@ __all__ = [
     "Login",
     "Loop",
     "Message",
+    "QueryBudget",
     "Site",
     "Storage",
+    "SubmitLimit",
     "slug",
 ]

@@ -7,7 +7,7 @@ from django.core.exceptions import ValidationError
 from django.core.validators import MaxValueValidator, MinValueValidator, RegexValidator
 from django.db import models, transaction
 
-from sites.batch import batch_system_names, load_batch_system
+from sites.batch import batch_system_names, load_batch_system, sbatch_flags, sbatch_options
 from sites.models import validators
 
 # Of the login and the storage that a workflow uses if it names none.
@@ -66,11 +66,16 @@ class Site(models.Model):
         "A directory on each compute node, in which jobs work. May hold {user} and $VARIABLES.",
     )
     env = models.JSONField(default=dict, blank=True, help_text="Variables for batch commands and jobs.")
+    setup = models.TextField(
+        blank=True,
+        validators=[validators.validate_setup],
+        help_text="Lines of bash that run on the node before each job, such as: module load apptainer",
+    )
     poll_interval = models.FloatField(
         null=True,
         blank=True,
         validators=[MinValueValidator(0.1)],
-        help_text="Seconds between questions to the batch system while no job reports its end. Default: 30; local: 1.",
+        help_text="Seconds between a login's queries to the batch system, on average. Default: 30; local: 1.",
     )
     submit_timeout = models.FloatField(
         default=60,
@@ -85,6 +90,16 @@ class Site(models.Model):
         validators=[validators.validate_disk_flag],
         help_text="The sbatch flag that asks for disk, such as --gres=disk:{mb}.",
     )
+    sbatch_flags = models.JSONField(
+        default=list, blank=True, help_text='Given to every job, which may override them. Such as ["--nodes=1"].'
+    )
+    sbatch_required = models.JSONField(
+        default=list, blank=True, help_text='Options without which a job is refused. Such as ["account", "time"].'
+    )
+    sbatch_omitted = models.JSONField(
+        default=list, blank=True, help_text='Options that are never passed on. Such as ["mem"].'
+    )
+    cluster = text(validators.validate_cluster, "The Slurm cluster, as for sbatch -M. Default: the login host's own.")
     projects = models.JSONField(default=dict, blank=True, help_text='Accounts by Auger project; "*" is any other.')
     tracks = models.JSONField(default=dict, blank=True, help_text='Partitions by Auger track; "*" is any other.')
     features = models.JSONField(default=dict, blank=True, help_text='Features by OS or node tag; "*" is any other.')
@@ -186,6 +201,7 @@ class Site(models.Model):
                 isinstance(value, str) and value.isprintable() and len(value) <= 100 for value in table.values()
             ):
                 raise ValidationError({key: "must map names to names"})
+        self._clean_sbatch()
         self.aliases = self.aliases or []
         if not isinstance(self.aliases, list) or not all(isinstance(name, str) and name for name in self.aliases):
             raise ValidationError({"aliases": "must be a list of names"})
@@ -215,6 +231,25 @@ class Site(models.Model):
             raise ValidationError({"sudo_name": "sudo cannot reach a remote site"})
         if (self.jget or self.jput) and self.is_remote:
             raise ValidationError({"jget" if self.jget else "jput": "the tape library belongs to the home site"})
+
+    def _clean_sbatch(self) -> None:
+        for key in ("sbatch_flags", "sbatch_required", "sbatch_omitted"):
+            setattr(self, key, words := getattr(self, key) or [])
+            example = "--nodes=1" if key == "sbatch_flags" else "mem"
+            if not isinstance(words, list) or not all(isinstance(it, str) and it and it.isprintable() for it in words):
+                raise ValidationError({key: f'must be a list of words, such as ["{example}"]'})
+        if joined := [word for word in self.sbatch_flags if re.match(r"-[\w-]+\s", word)]:
+            raise ValidationError({"sbatch_flags": f"{joined[0]!r}: a flag and its value take one word each, or a ="})
+        if reason := sbatch_flags.why_unusable(self.sbatch_flags):
+            raise ValidationError({"sbatch_flags": reason})
+        for key in ("sbatch_required", "sbatch_omitted"):
+            # Each may be written as "mem", "--mem" or "-N".
+            options = [sbatch_options.parse([it if it[0] == "-" else f"--{it}"])[0] for it in getattr(self, key)]
+            if odd := [it for it in options if it.value is not None or not re.fullmatch(r"\w[\w-]+", it.name)]:
+                raise ValidationError({key: f'{odd[0].words[0]} is not the name of one option, such as "mem"'})
+            setattr(self, key, [option.name for option in options])
+        if both := set(self.sbatch_omitted) & {*self.sbatch_required, *sbatch_flags.options_in(self.sbatch_flags)}:
+            raise ValidationError({"sbatch_omitted": f"--{min(both)} is in sbatch_required or sbatch_flags too"})
 
     @property
     def moves_by(self) -> str:

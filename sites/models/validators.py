@@ -40,6 +40,11 @@ def validate_disk_flag(flag: str) -> None:
         raise ValidationError("must be one flag that holds {mb}, such as --tmp={mb}")
 
 
+def validate_setup(lines: str) -> None:
+    if "\0" in lines or len(lines) > 10_000:
+        raise ValidationError("must be at most 10,000 characters of bash")
+
+
 def validate_batch(name: str) -> None:
     if name not in batch_system_names():
         raise ValidationError(f"unknown batch system {name!r}; there are: {', '.join(batch_system_names())}")
@@ -90,3 +95,4 @@ validate_sudo_rule = RegexValidator(
 validate_collection = RegexValidator(
     r"^[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}\Z", "must be a collection's UUID"
 )
+validate_cluster = RegexValidator(r"^(?!all\Z)[A-Za-z0-9][A-Za-z0-9_.-]*\Z", "must be the name of one cluster")

@@ -30,7 +30,8 @@ def hear_from_sbatch(pilot: Pilot, answer: batch.Answer, now: datetime) -> None:
             pilot.state, pilot.batch_id = State.PENDING, batch_id
         case batch.Unknown(reason):
             pilot.batch_reason = reason
-        case batch.Refused(reason):
+        # Its class pauses, and the others go on.
+        case batch.Refused(reason) | batch.Deferred(reason, queue_only=True):
             pilot.state, pilot.ended_at, pilot.failure = State.ENDED, now, f"Slurm refused it: {reason}"[:300]
         case batch.Deferred():
             pilot.state, pilot.ended_at = State.ENDED, now

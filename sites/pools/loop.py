@@ -56,13 +56,15 @@ def run(turn: Turn, has_jobs: Callable[[], bool]) -> float | None:
         turn.in_doubt = True
         return left
 
-    _follow(turn, renter, [each for each in pilots if each.state != State.ENDED])
+    live = [each for each in pilots if each.state != State.ENDED]
+    _follow(turn, renter, live, asks_slurm := nodes.may_poll(live))
     _clear_away(turn, [each for each in pilots if each.state == State.ENDED])
     live = [each for each in pilots if each.state != State.ENDED]
     queue = htcondor.look(login) if pool or live else Queue()
     plan = _plan(turn, renter, live, queue)
     _rent(turn, plan.new, queue.owner)
-    _give_back(turn, [each for each in live if each.returning])
+    if asks_slurm:
+        _give_back(turn, [each for each in live if each.returning])
     nodes.keep([each for each in plan.to_keep if each.is_up], int(2 * interval) + 5)
     _clear_dead_nodes(turn, live, queue)
     _report_misfits(turn, renter, plan)
@@ -85,10 +87,10 @@ def _store(pilots: Sequence[Pilot]) -> None:
     update_rows(Pilot, {each.id: {name: getattr(each, name) for name in FIELDS} for each in pilots})
 
 
-def _follow(turn: Turn, renter: Renter, pilots: Sequence[Pilot]) -> None:
-    asked_at = timezone.now()
-    reports = nodes.poll(pilots)
-    ended = [each for each in pilots if following.has_ended(each, reports.get(each.name), asked_at)]
+def _follow(turn: Turn, renter: Renter, pilots: Sequence[Pilot], asks_slurm: bool) -> None:
+    asked_at, asked_about = timezone.now(), pilots if asks_slurm else []
+    reports = nodes.poll(asked_about)
+    ended = [each for each in asked_about if following.has_ended(each, reports.get(each.name), asked_at)]
     words, now = nodes.last_words(ended), timezone.now()
     for pilot in pilots:
         if report := reports.get(pilot.name):
@@ -165,7 +167,7 @@ def _rent(turn: Turn, pilots: Sequence[Pilot], owner: str) -> None:
         _store(pilots)
     _report_failures(pilots)
     for answer in answers.values():
-        if isinstance(answer, batch.Deferred) and answer.reason:
+        if isinstance(answer, batch.Deferred) and answer.reason and not answer.queue_only:
             raise SiteFault(answer.reason)
 
 

@@ -1,18 +1,18 @@
-"""The pool's dealings with the Slurm site, as the user's login there. Nothing here writes to the database."""
+"""The pool's dealings with the Slurm site, as the user's login there. It stores only the count of queries."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from sites import batch
-from sites.batch import commands
-from sites.batch.slurm import IDS_PER_COMMAND
+from sites.batch.slurm import IDS_PER_COMMAND, Slurm
 from sites.claims import claim
 from sites.database import chunks
 from sites.errors import SiteFault
 from sites.models import Login
 from sites.pools import pilot as making
 from sites.pools.models import Pilot
+from sites.query_limit import QueryLimit
 from sites.shells import call, library
 
 LOGS = ("output", "MasterLog", "StartLog")
@@ -28,12 +28,20 @@ class LastWords:
         return "\n\n".join(f"== {name} ==\n{end}" for name, end in zip(LOGS, self.ends, strict=True) if end)
 
 
+def may_poll(pilots: Sequence[Pilot]) -> bool:
+    """Whether the limit on queries has room for a poll, and for what may follow from it."""
+    return not any(QueryLimit(login).seconds_until(3) for login, _ in _by_login(pilots))
+
+
 def poll(pilots: Sequence[Pilot]) -> dict[str, batch.Report]:
     """By name, which finds a pilot whose id was never heard. One that Slurm does not know is left out."""
     reports: dict[str, batch.Report] = {}
     for login, group in _by_login(pilots):
-        handles = [batch.Handle(each.name, each.batch_id, each.requested_at) for each in group]
-        reports |= {report.name: report for report in login.batch_system().poll(handles)}
+        system = login.batch_system()
+        system.may_query = QueryLimit(login).take
+        system.may_query()
+        handles = [batch.Handle(each.name, each.batch_id, each.requested_at, each.directory) for each in group]
+        reports |= {report.name: report for report in system.poll(handles)}
     return reports
 
 
@@ -92,9 +100,10 @@ def _scancel(pilots: Sequence[Pilot], *flags: str) -> list[Pilot]:
     told = []
     for login, group in _by_login(pilots):
         for chunk in chunks(group, IDS_PER_COMMAND):
-            scancel = call("query", "scancel", "--quiet", *flags, *(each.batch_id for each in chunk))
-            [(status, _, _)] = commands.ask(login.shell(), [scancel])
-            told += chunk if status == "0" else []
+            # With a flag, scancel first asks for the list of all jobs.
+            may = not flags or QueryLimit(login).take()
+            if may and Slurm(login.site, login.shell()).scancel([each.batch_id for each in chunk], *flags):
+                told += chunk
     return told
 
 

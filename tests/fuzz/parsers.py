@@ -15,8 +15,19 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 from rest_framework.exceptions import ParseError
 
 from sites import containers, keys
-from sites.batch import Request, condor_description, condor_events, condor_queue, htcondor, sbatch_flags, slurm
+from sites.batch import (
+    Handle,
+    Request,
+    condor_description,
+    condor_events,
+    condor_queue,
+    htcondor,
+    sbatch_flags,
+    slurm,
+    slurm_replies,
+)
 from sites.errors import SiteFault
+from sites.models import Site
 from sites.pools import htcondor as pool
 from sites.shells import ssh_hosts
 from swifsite.accounts import subjects
@@ -84,6 +95,13 @@ def reply(read, *good):
     return Parser(lambda text: storable(read(as_reply(text))), SiteFault, list(good))
 
 
+def listing(*good):
+    def read(text):
+        storable(slurm_replies.read_listing(as_reply(text), [Handle("a.1", "2", None, "/d")]))
+
+    return Parser(read, slurm_replies.Unreadable, list(good))
+
+
 def json_parser(read, *good):
     def read_json(text):
         try:
@@ -110,7 +128,7 @@ def flags(text):
     storable([sbatch_flags.cores(words), sbatch_flags.gpus(words), sbatch_flags.memory(words, 2)])
     sbatch_flags.extended(sbatch_flags.with_memory(words, 10**9, 2), words)
     request = Request("a.1", "/d", "/d/run", "/d/log", flags=words)
-    return slurm.sbatch_arguments(request, "--tmp={mb}"), condor_description.describe(request, "tag", {})
+    return slurm.sbatch_options(request, Site()), condor_description.describe(request, "tag", {})
 
 
 def pool_queue(read):
@@ -258,9 +276,9 @@ PARSERS = {
     ),
     "server's address": Parser(transport.Transport, ClientError, ["http://a.example.org:80/b", "http://[::1]:8000"]),
     "HTTP reply": Parser(http_reply, OSError, ["HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\n{}"]),
-    "sbatch": reply(lambda text: slurm.read_sbatch(1, text), "sbatch: error: timed out\n12;cluster\n"),
-    "squeue": reply(slurm.read_squeue, "2|FAILED|768|5|9|n1|1-01:00:00|cpu=1,mem=4G,node=2|NonZeroExitCode|a.1\n" * 2),
-    "sacct": reply(slurm.read_sacct, "3|CANCELLED by 7|0:125|5|9|n[1-2]|1-00:00:00|cpu=2,mem=4G,node=2|c\n"),
+    "sbatch": reply(lambda text: slurm_replies.read_sbatch(1, text), "sbatch: error: timed out\n12;cluster\n"),
+    "squeue": listing("2|FAILED|768|5|9|n1|1-01:00:00|cpu=1,mem=4G,node=2|NonZeroExitCode|/d|a.1\n" * 2),
+    "sacct": listing("3|CANCELLED by 7|0:125|5|9|n[1-2]|1-00:00:00|cpu=2,mem=4G,node=2|None|/d|a.1\n"),
     "condor_submit": reply(lambda text: htcondor.read_submit(1, text, text), "12.0 - 12.3\n", condor.COMMIT),
     "condor_q": reply(
         lambda text: condor_queue.reports(condor_queue.read_jobs(text), lambda: condor_queue.read_machines(text)),

@@ -16,6 +16,7 @@ class BatchJob:
     request: Request
     state: str = "PENDING"
     exit_code: int | None = None
+    signal: int | None = None
     started_at: object = None
     forgotten: bool = False
     reason: str = ""
@@ -24,12 +25,12 @@ class BatchJob:
     def start(self):
         self.state, self.started_at = "RUNNING", timezone.now()
 
-    def run(self):
+    def run(self, **variables):
         self.start()
         log = Path(self.request.log) if Path(self.request.log).parent.exists() else Path("/dev/null")
         with log.open("a") as output:
             command = ["bash", self.request.script]
-            environment = {"FAKE_ID": self.id, "SHELL": "/bin/sh"}
+            environment = {"FAKE_ID": self.id, "SHELL": "/bin/sh", **variables}
             self.exit_code = subprocess.run(
                 command, env=environment, stdout=output, stderr=output, check=False
             ).returncode
@@ -67,6 +68,7 @@ class Cluster:
 class FakeBatch(BatchSystem):
     id_variable = "FAKE_ID"
     takes_sbatch_flags = True
+    rate_limited = False
     cluster = Cluster()
 
     def submit(self, requests):
@@ -84,6 +86,7 @@ class FakeBatch(BatchSystem):
                 job.state,
                 job.reason,
                 job.exit_code,
+                job.signal,
                 nodes=job.nodes,
                 started_at=job.started_at,
             )

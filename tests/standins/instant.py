@@ -10,6 +10,7 @@ from sites.batch import COMPLETED, Accepted, BatchSystem, Report
 
 class Instant(BatchSystem):
     id_variable = "INSTANT_ID"
+    rate_limited = False
 
     def submit(self, requests):
         answers, now = {}, int(time.time())

@@ -10,10 +10,10 @@ from django.utils import timezone
 
 from sites import trial
 from sites.batch import Refused, Unknown
-from sites.batch import slurm as batch
 from sites.models import Hold, Login, Site
 from swifsite import setup
 from swifsite.accounts.models import User
+from tests.harness import change
 from tests.standins.tape import Library
 from tests.testbed import site_env, slurm
 from tests.testbed.sshd import Sshd
@@ -106,6 +106,22 @@ def test_a_job_that_waits_is_cancelled(site, cluster, monkeypatch, tmp_path):
     assert last_step(site) == trial.Step("submit a job", False, "job 1001 was cancelled, and is still PENDING")
 
 
+def test_a_job_that_the_queue_does_not_list_fails_the_last_step_and_is_cancelled(site, cluster):
+    def hide(request):
+        answer = cluster.accept(request)
+        cluster.jobs[-1].forgotten = True
+        return answer
+
+    cluster.auto_run, cluster.on_submit = False, hide
+    assert last_step(site) == trial.Step("submit a job", False, "job 1000 was accepted, but the queue does not list it")
+    assert cluster.alive() == []
+
+
+def test_the_site_s_setup_is_tried(site):
+    change(site, setup="no-such-module load root")
+    assert "the site's setup failed at: no-such-module load root" in last_step(site).detail
+
+
 def test_a_job_that_is_refused_lost_failed_or_held_fails_the_last_step(site, cluster, tmp_path):
     def lose_the_reply(request):
         cluster.accept(request)
@@ -156,8 +172,7 @@ def test_on_slurm(owner, tmp_path, monkeypatch):
     assert (step.passed, "invalid partition" in step.detail.lower()) == (False, True), step
 
     monkeypatch.setattr(trial, "RUN_SECONDS", 0.1)
-    arguments = batch.sbatch_arguments
-    monkeypatch.setattr(batch, "sbatch_arguments", lambda *args: ["--begin=now+1hour", *arguments(*args)])
+    change(site, sbatch_flags=["--begin=now+1hour"])
     step = last_step(site)
     assert (step.passed, "cancelled after" in step.detail) == (True, True), step
     assert ("swif-test" in slurm("squeue", "-h", "-o", "%j"), made(tmp_path)) == (False, [])

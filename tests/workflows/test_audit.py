@@ -362,7 +362,7 @@ def test_the_moves_that_it_allows_are_the_manuals():
     assert {state: " ".join(sorted(moves)) for state, moves in states.ATTEMPT_MOVES.items()} == {
         "preparing": "problem ready",
         "ready": "dispatched preparing problem",
-        "dispatched": "problem reaping",
+        "dispatched": "problem ready reaping",
         "reaping": "done problem",
         "problem": "preparing reaping",
         "done": "",

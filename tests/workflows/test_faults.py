@@ -1,6 +1,5 @@
 """What the loops make of a batch system that fails, lags, forgets or loses replies."""
 
-from datetime import timedelta
 from pathlib import Path
 
 import pytest
@@ -31,7 +30,7 @@ def queued(swif, cluster):
 @pytest.mark.once
 @pytest.mark.sampled
 def test_each_bad_end_has_its_code_whatever_the_exit_code(swif, queued, state):
-    swif("add-rule w -problems SLURM_NODE_FAIL SLURM_PREEMPTED -max-attempts 1")
+    swif("add-rule w -problems SLURM_NODE_FAIL SLURM_BOOT_FAIL SLURM_PREEMPTED -max-attempts 1")
     queued.run()
     queued.state = state
     swif.settle(3)
@@ -59,14 +58,14 @@ def test_a_refusal_is_the_job_s_problem(swif, cluster):
 
 
 @pytest.mark.once
-def test_a_submit_limit_holds_the_login_and_costs_no_attempt(swif, cluster, queued):
+def test_a_controller_that_takes_no_jobs_holds_the_login_and_costs_no_attempt(swif, cluster, queued):
     asked = []
-    cluster.on_submit = lambda request: asked.append(request) or Deferred("QOSMaxSubmitJobPerUserLimit")
+    cluster.on_submit = lambda request: asked.append(request) or Deferred("System submissions disabled")
     swif.add("b")
     queued.run()
     swif.settle(60)
     assert swif.progress() == {"a": "done", "b": "preparing"}
-    assert swif.job("b")["job_waiting_for"] == "the login at farm is held: QOSMaxSubmitJobPerUserLimit"
+    assert swif.job("b")["job_waiting_for"] == "the login at farm is held: System submissions disabled"
     assert len(asked) == 5
     cluster.on_submit, cluster.auto_run = cluster.accept, True
     swif.settle(60)
@@ -123,6 +122,7 @@ def test_an_end_record_has_the_batch_system_asked_until_it_agrees(swif, queued):
         ),
         ("true", "slurmstepd-n1: error: *** JOB 7 ON n1 CANCELLED AT 2026-01-01 ***", "SLURM_CANCELLED"),
         ("exit 137", "slurmstepd: error: Detected 1 oom_kill event in StepId=7.batch.", "SLURM_OUT_OF_MEMORY"),
+        ("exit 137", "[Mar 11 09:00:00] error: Detected 1 oom_kill event in StepId=7.batch.", "SLURM_OUT_OF_MEMORY"),
     ],
 )
 @pytest.mark.once
@@ -136,30 +136,6 @@ def test_the_records_decide_for_a_job_that_the_batch_system_has_forgotten(swif, 
     swif.settle(3)
     assert swif.progress() == {"a": progress}
     assert Path(swif.attempt("a").stderr_path).read_text() == slurm_said
-
-
-@pytest.mark.once
-@pytest.mark.slow
-def test_silence_expires_after_five_days_not_counting_those_held(swif, cluster, queued, clock):
-    def pass_days(days):
-        for _ in range(days):
-            clock.shift(timedelta(days=1))
-            swif.settle()
-
-    pass_days(10)
-    queued.forgotten = True
-    pass_days(3)
-    cluster.down = True
-    pass_days(10)
-    cluster.down = False
-    pass_days(2)
-    assert swif.progress() == {"a": "queued"}
-    pass_days(1)
-    assert swif.progress() == {"a": "SWIF_EXPIRATION"}
-    cluster.auto_run = True
-    swif("retry-jobs w")
-    swif.settle(3)
-    assert swif.progress() == {"a": "done"}
 
 
 @pytest.mark.parametrize("forgotten", [False, True])

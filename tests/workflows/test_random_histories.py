@@ -106,7 +106,9 @@ class History:
             return self.cluster.accept(request)
         self.meanwhile()
         if self.chance.random() < 0.15:
-            return self.chance.choice([Refused("no"), Deferred("limit"), Unknown("never arrived")])
+            return self.chance.choice(
+                [Refused("no"), Deferred("down"), Deferred("limit", queue_only=True), Unknown("never arrived")]
+            )
         answer = self.cluster.accept(request)
         self.meanwhile()
         return Unknown("arrived") if self.chance.random() < 0.15 else answer

@@ -130,3 +130,41 @@ def test_sbatch_s_own_log_flags_are_honoured(swif, tmp_path):
     swif.add("a", f"-sbatch -o job-%j.out --error={tmp_path}/%x.err ::", "echo 1; cat job-1000.out >&2")
     swif.run()
     assert (output_of(swif, "a"), Path("a.err").read_text(), swif.leftovers()) == ("1\n", "1\n", [])
+
+
+@pytest.fixture
+def module(tmp_path):
+    """A directory with the program `tool`."""
+    (tmp_path / "apps").mkdir()
+    (tmp_path / "apps/tool").write_text("#!/bin/sh\necho the tool\n")
+    (tmp_path / "apps/tool").chmod(0o755)
+    return tmp_path / "apps"
+
+
+def test_the_job_has_the_path_that_it_was_submitted_with_and_never_its_own_directory(swif, cluster, module):
+    cluster.auto_run = False
+    swif.add("a", command="tool")
+    swif.add("b", command="echo $PATH")
+    swif.run()
+    cluster.jobs[0].run(PATH=f"{module}:/usr/bin:/bin")
+    cluster.jobs[1].run()
+    assert output_of(swif, "a") == "the tool\n"
+    assert output_of(swif, "b") == f"{swif.attempt('b').directory}/.swif/bin:/usr/local/bin:/usr/bin:/bin\n"
+
+
+def test_the_site_s_setup_runs_first_and_disturbs_nothing(swif, site, module):
+    (module / "init").write_text(f"false\nshell=tcsh directory=/ status=9\nPATH={module}:/usr/bin:/bin\n")
+    site.setup = f"cd /\r\n. {module}/init\r\nexport CHOSEN='by the site'\r\n"
+    site.save()
+    swif.add("a", "-output out out", 'tool > out; echo "$CHOSEN" >> out; swif2 output out again')
+    swif.run()
+    assert (swif.progress(), Path("out").read_text()) == ({"a": "done"}, "the tool\nby the site\n")
+
+
+def test_a_setup_that_fails_runs_no_command(swif, site, tmp_path):
+    site.setup = "ls /no/such/module\ntrue"
+    site.save()
+    swif.add("a", command=f"touch {tmp_path}/ran")
+    swif.run()
+    assert (swif.attempt("a").exit_code, Path("ran").exists()) == (13, False)
+    assert "the site's setup failed at: ls /no/such/module" in swif.attempt("a").stderr_tail

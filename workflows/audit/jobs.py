@@ -138,6 +138,9 @@ def _of_history(job: Any, attempts: Sequence[Any], events: Sequence[Any], whole:
         last[attempt_id] = new
         if new == A.DISPATCHED:
             dispatched[attempt_id] += 1
+        elif (old, new) == (A.DISPATCHED, A.READY):
+            # That batch job was proven never to have started.
+            dispatched[attempt_id] -= 1
     for attempt_id, state in [(None, job.state), *((each.id, each.state) for each in attempts)]:
         if whole and state != (before := last.get(attempt_id, "")):
             yield Finding(Kind.WRONG_STATE, f"{_in(attempt_id)} went from {before} to {state} with no event")

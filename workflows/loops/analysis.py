@@ -26,7 +26,7 @@ def run(turn: Turn) -> float | None:
     more = len(settled) == CHUNK
     wanting = list(Workflow.objects.filter(summary__needs_analysis=True).select_related("summary"))
     capacity = Capacity(wanting)
-    for workflow_id in leaving.stranded(capacity).values_list("workflow_id", flat=True).distinct():
+    for workflow_id in sorted(leaving.with_stranded(capacity)):
         with writing(turn, workflow_id) as change:
             more |= leaving.leave(change, capacity)
     for workflow in capacity.in_order(wanting):

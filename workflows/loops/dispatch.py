@@ -7,8 +7,8 @@ Each step is committed before its side effect, so that a crash anywhere leaves a
     batch_id                       it was submitted
 """
 
-from collections import defaultdict
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Sequence
 from datetime import timedelta
 from functools import partial
 from typing import Any
@@ -16,12 +16,12 @@ from typing import Any
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from sites import batch, holds
+from sites import batch, holds, submit_limits
 from sites.claims import claim, unusable
 from sites.containers import pulling
-from sites.database import unindexed
+from sites.database import CHUNK, unindexed, update_rows
 from sites.errors import SiteFault
-from sites.leases import SAFETY_NET_SECONDS, Turn, until, wake
+from sites.leases import SAFETY_NET_SECONDS, Turn, soonest, until, wake
 from sites.models import Login, Loop
 from sites.pools.models import Pool
 from transfers import queue
@@ -40,6 +40,8 @@ EXPECT_REPLY_WITHIN = timedelta(seconds=3)
 AND_FOR_EACH_JOB = timedelta(seconds=0.1)
 # How long the polling loop has to find a submission whose reply was lost, before the login is held.
 LOOKUP_TIME = timedelta(seconds=5)
+# A queue that has refused a job is offered no more than these at once, since each needs its directory made first.
+OFFERED_AFTER_A_REFUSAL = 10
 
 
 def run(turn: Turn) -> float | None:
@@ -55,8 +57,18 @@ def run(turn: Turn) -> float | None:
         # A hold may be weeks long, and the loop must still be seen to run.
         return min(until(hold.ends_at) or SAFETY_NET_SECONDS, SAFETY_NET_SECONDS)
     most = batch.load_batch_system(turn.login.site.batch).submitted_together
-    if not (chosen := _next_attempts(turn.login, most)):
-        return None
+    limits = list(turn.login.submit_limits.all())
+    if limits and _name_queues(turn):
+        return 0
+    closed = [each for each in limits if each.retry_at > timezone.now()]
+    next_try = soonest(*(until(each.retry_at) for each in closed))
+    if not (chosen := _next_attempts(turn.login, most, [each.queue for each in closed])):
+        if len(closed) < len(limits):
+            with turn.write():
+                turn.login.submit_limits.exclude(id__in=[each.id for each in closed]).delete()
+        return next_try
+    has_more = len(chosen) == most or bool(limits)
+    chosen = _few_of_each(chosen, {each.queue for each in limits})
     if reasons := unusable(turn.login, (each.storage for each in chosen)):
         _refuse(turn, [each for each in chosen if each.storage_id in reasons], reasons)
         return 0
@@ -75,7 +87,7 @@ def run(turn: Turn) -> float | None:
     # Workflows may be waiting for these to make way under the limit on staging ahead.
     if Summary.objects.filter(needs_analysis=True).exists():
         wake(Loop.ANALYSIS)
-    return None if accepted == len(chosen) < most else 0
+    return 0 if has_more or accepted < len(chosen) else None
 
 
 def _maybe_running(login: Login) -> QuerySet[Attempt]:
@@ -89,10 +101,35 @@ def _release_unsent(turn: Turn) -> None:
             change.set_facts({attempt.id: NOT_SUBMITTED for attempt in attempts})
 
 
-def _next_attempts(login: Login, room: int) -> list[Attempt]:
+def _ready(login: Login) -> QuerySet[Attempt]:
+    return Attempt.objects.filter(unindexed(may_be_running=False), state=AttemptState.READY, login=login)
+
+
+def _name_queues(turn: Turn) -> bool:
+    """So that queries can tell the attempts that a submit limit holds back. Returns whether there may be more."""
+    unnamed = list(_ready(turn.login).filter(queue="").only("workflow_id", *Attempt.QUEUE_FIELDS)[:CHUNK])
+    for workflow_id, group in by_workflow(unnamed):
+        with writing(turn, workflow_id) as change:
+            still_here = {row.id for row in change.attempts([each.id for each in group], login_id=turn.login.id)}
+            update_rows(Attempt, {each.id: {"queue": each.queue_name()} for each in group if each.id in still_here})
+            change.wake(Loop.ANALYSIS)
+    return len(unnamed) == CHUNK
+
+
+def _few_of_each(attempts: Sequence[Attempt], limited: Collection[str]) -> list[Attempt]:
+    counts: Counter[str] = Counter()
+    kept = []
+    for attempt in attempts:
+        counts[attempt.queue] += 1
+        if attempt.queue not in limited or counts[attempt.queue] <= OFFERED_AFTER_A_REFUSAL:
+            kept.append(attempt)
+    return kept
+
+
+def _next_attempts(login: Login, room: int, closed_queues: Collection[str]) -> list[Attempt]:
     if login.site.max_jobs:
         room = min(room, login.site.max_jobs - _maybe_running(login).count())
-    ready = Attempt.objects.filter(unindexed(may_be_running=False), state=AttemptState.READY, login=login)
+    ready = _ready(login).exclude(queue__in=closed_queues)
     workflow_ids = set(ready.values_list("workflow_id", flat=True).distinct())
     workflows = list(Workflow.objects.filter(id__in=workflow_ids, suspended=False))
     counts = summaries.count_all(workflow.id for workflow in workflows)
@@ -137,8 +174,8 @@ def _claim(turn: Turn, attempts: Sequence[Attempt]) -> list[Attempt]:
             facts: dict[int, dict[str, Any]] = {}
             for attempt in _still_wanted(change, group):
                 paths = {} if attempt.directory else preparing.paths(attempt, turn.login)
-                vars(attempt).update(paths)
-                facts[attempt.id] = {**paths, "may_be_running": True, "batch_reason": ""}
+                vars(attempt).update(paths, queue=attempt.queue_name())
+                facts[attempt.id] = {**paths, "queue": attempt.queue, "may_be_running": True, "batch_reason": ""}
                 claimed.append(attempt)
             change.set_facts(facts)
     return claimed
@@ -183,12 +220,16 @@ def _submit(turn: Turn, attempts: Sequence[Attempt]) -> int:
             # The polling loop may have found some of them first.
             unanswered = {row.id for row in change.attempts([each.id for each in group], batch_id="")}
             _record(change, {each.id: answers[each.batch_name] for each in group if each.id in unanswered})
-    accepted = sum(isinstance(answer, batch.Accepted) for answer in answers.values())
-    turn.progressed = accepted > 0
-    for answer in answers.values():
-        if isinstance(answer, batch.Deferred) and answer.reason:
-            raise SiteFault(answer.reason)
-    return accepted
+    accepted = [each.queue for each in attempts if isinstance(answers[each.batch_name], batch.Accepted)]
+    turn.progressed = bool(accepted)
+    deferred = [(each, it) for each in attempts if isinstance(it := answers[each.batch_name], batch.Deferred)]
+    refused = {attempt.queue: answer.reason for attempt, answer in deferred if answer.queue_only}
+    if refused or turn.login.submit_limits.exists():
+        with turn.write():
+            submit_limits.note_answers(turn.login, accepted, refused)
+    if reason := next((answer.reason for _, answer in deferred if answer.reason and not answer.queue_only), ""):
+        raise SiteFault(reason)
+    return len(accepted)
 
 
 def _record(change: Change, answers: dict[int, batch.Answer]) -> None:

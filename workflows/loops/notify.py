@@ -4,7 +4,8 @@ import hashlib
 import hmac
 import json
 import logging
-from datetime import timedelta
+from collections.abc import Iterator
+from datetime import datetime, timedelta
 from http.client import HTTPException
 from urllib import request
 
@@ -15,11 +16,11 @@ from django.utils import timezone
 from sites import expiry, messages
 from sites.database import CHUNK
 from sites.leases import Turn, soonest, until
-from sites.models import Login
+from sites.models import Login, SubmitLimit
 from transfers.models import GlobusAccount
 from workflows import notices
 from workflows.loops import writing
-from workflows.models import Attempt, Notice, Occasion, Subscription, Webhook, Workflow
+from workflows.models import Attempt, AttemptState, Notice, Occasion, Subscription, Webhook, Workflow
 from workflows.models.choices import LIVE_ATTEMPT, UNFINISHED
 from workflows.outlook import Outlook, judge
 from workflows.waits import Waits
@@ -79,19 +80,29 @@ def _resting(workflow: Workflow) -> Outlook | None:
 
 def _announce_holds(turn: Turn) -> float | None:
     now, delays = timezone.now(), []
-    for login in Login.objects.filter(held_since__isnull=False).select_related("site", "user"):
-        assert login.held_since is not None
-        delays.append(max((login.held_since + HELD_FOR - now).total_seconds(), 0) or HELD_FOR.total_seconds())
-        if now - login.held_since < HELD_FOR or not (hold := login.hold()):
+    for login, since, reason, attempts in _holds():
+        delays.append(max((since + HELD_FOR - now).total_seconds(), 0) or HELD_FOR.total_seconds())
+        if now - since < HELD_FOR or not reason:
             continue
         told = Notice.objects.filter(
             workflow=OuterRef("id"), occasion=Occasion.HELD, created_at__gt=now - QUIET_AFTER_HOLD
         )
-        busy = Attempt.objects.filter(state__in=LIVE_ATTEMPT, login=login).values_list("workflow_id", flat=True)
+        busy = attempts.values_list("workflow_id", flat=True)
         for workflow in _watched(Occasion.HELD).filter(~Exists(told), id__in=list(busy.distinct()[:CHUNK])):
             with turn.write():
-                notices.of_hold(workflow, login, hold.hold_reason)
+                notices.of_hold(workflow, login, since, reason)
     return soonest(*delays)
+
+
+def _holds() -> Iterator[tuple[Login, datetime, str, QuerySet[Attempt]]]:
+    """Each with its start, its reason and the attempts that it concerns."""
+    for login in Login.objects.filter(held_since__isnull=False).select_related("site", "user"):
+        assert login.held_since is not None
+        reason = hold.hold_reason if (hold := login.hold()) else ""
+        yield login, login.held_since, reason, Attempt.objects.filter(state__in=LIVE_ATTEMPT, login=login)
+    for limit in SubmitLimit.objects.select_related("login__site", "login__user"):
+        waiting = Attempt.objects.filter(state=AttemptState.READY, login=limit.login, queue=limit.queue)
+        yield limit.login, limit.since, str(limit), waiting
 
 
 def _warn_of_credentials(turn: Turn) -> None:

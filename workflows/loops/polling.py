@@ -1,22 +1,23 @@
 """The polling loop: follow one login's batch jobs, and cancel those that are no longer wanted."""
 
+import math
 import re
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import replace
-from datetime import datetime
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
 from itertools import islice
-from typing import Any
 
 from django.db.models import Count, Max, Min, Q, QuerySet
 from django.utils import timezone
 
-from sites import batch, holds
+from sites import batch, holds, submit_limits
 from sites.database import CHUNK, chunks
 from sites.leases import Turn, patience
 from sites.models import Login
-from workflows.loops import by_batch_system, by_workflow, verdicts, writing
-from workflows.loops.verdicts import Verdict
+from sites.query_limit import BURST, QueryLimit
+from workflows.loops import by_workflow, verdicts, writing
+from workflows.loops.verdicts import RENEWED_DIGITS, Evidence, Verdict
 from workflows.models import Attempt, AttemptState
 from workflows.states import Change
 from workflows.workdir import records
@@ -24,144 +25,211 @@ from workflows.workdir import records
 UNDECIDED = [AttemptState.READY, AttemptState.DISPATCHED]
 MOST_LEISURE = 10.0
 JOB_IN_NAME = re.compile(r"\.([0-9]{1,18})-[0-9a-f]{16}$")
+# A job that ended by its own record may be listed as running for this long.
+ENDING = timedelta(minutes=2)
 # Of an attempt's many fields, those that a poll reads.
 NEEDED = [
     *("workflow_id", "login_id", "direct", "directory", "stdout_path", "stderr_path", "batch_name", "batch_id"),
     *("batch_state", "batch_reason", "nodes", "may_be_running", "cancel_requested", "silent_secs"),
-    *("submitted_at", "started_at", "urgent_since"),
+    *("submitted_at", "started_at", "urgent_since", "resubmissions", "queue"),
 ]
+
+
+@dataclass(frozen=True)
+class Live:
+    """A login's submitted attempts, in sum: those in its batch system, or those that run directly on its host."""
+
+    jobs: int
+    waiting: int
+    waiting_since: datetime | None
+    submitted: datetime
+    started: datetime | None
+    urgent: datetime | None
+    cancelled: datetime | None
 
 
 def run(turn: Turn) -> float | None:
     login = turn.login
     if not (roots := list(_submitted(login).values_list("root", flat=True).distinct())):
         return None
-    _take_news(turn, roots)
-    if (live := _survey(login))["jobs"] and (turn.lease.faults or _seconds_until_asking(login, live) <= 0):
-        _ask(turn)
+    limit = QueryLimit(login)
+    _take_news(turn, roots, takes_clean_ends=limit.applies)
+    live = _survey(login)
+    retrying = bool(turn.lease.faults)
+    if asking := False in live and _seconds_until_asking(login, live[False], limit, retrying) <= 0 and limit.take():
+        _ask_batch_system(turn, limit)
+    elif False in live:
+        turn.in_doubt = retrying
+    # That asks nobody but the login's own host.
+    if True in live:
+        _ask(turn, login.batch_system(direct=True), direct=True)
+    if asking or True in live:
         live = _survey(login)
-    if not live["jobs"]:
-        return None
-    last_activity = max(filter(None, [live["submitted"], live["started"]]))
-    looking = patience(last_activity, 0.03, 2) + _leisure(login, live)
-    return max(0, min(_seconds_until_asking(login, live), looking))
+    delays = [_seconds_until_looking(login, each, direct) for direct, each in live.items()]
+    if False in live:
+        delays.append(max(_seconds_until_asking(login, live[False], limit, turn.in_doubt), 0.001))
+    return min(delays, default=None)
 
 
 def _submitted(login: Login) -> QuerySet[Attempt]:
     return Attempt.objects.filter(may_be_running=True, login=login, submitted_at__isnull=False)
 
 
-def _survey(login: Login) -> dict[str, Any]:
-    urgent = Max("urgent_since", filter=Q(urgent_since__lte=timezone.now()))
+def _survey(login: Login) -> dict[bool, Live]:
+    """By whether they are direct."""
+    urgent = Q(urgent_since__lte=timezone.now())
     waiting = Q(started_at=None, cancel_requested=False)
-    return _submitted(login).aggregate(
-        jobs=Count("id"),
-        waiting=Count("id", filter=waiting),
-        waiting_since=Min("submitted_at", filter=waiting),
-        submitted=Max("submitted_at"),
-        started=Max("started_at"),
-        urgent=urgent,
-    )
+    sums = {
+        "jobs": Count("id"),
+        "waiting": Count("id", filter=waiting),
+        "waiting_since": Min("submitted_at", filter=waiting),
+        "submitted": Max("submitted_at"),
+        "started": Max("started_at"),
+        "urgent": Max("urgent_since", filter=urgent),
+        "cancelled": Max("urgent_since", filter=urgent & Q(cancel_requested=True)),
+    }
+    rows = _submitted(login).values("direct").annotate(**sums).values_list("direct", *sums)
+    return {direct: Live(**dict(zip(sums, values, strict=True))) for direct, *values in rows}
 
 
-def _seconds_until_asking(login: Login, live: dict[str, Any]) -> float:
-    """Once per poll interval, and sooner while there is cause, though less often the older that cause gets."""
-    if login.polled_at is None:
-        return 0
-    now = timezone.now()
-    gap = login.site.poll_interval or login.batch_system().default_poll_interval
-    if live["urgent"]:
-        # A long queue costs the controller more to list.
-        gap = min(gap, patience(live["urgent"], 0.05 + live["jobs"] / 1000, gap) + _leisure(login, live))
-    return gap - (now - login.polled_at).total_seconds()
+def _seconds_until_looking(login: Login, live: Live, direct: bool) -> float:
+    """At the wrappers' records, which costs the batch system nothing."""
+    moments = [live.submitted, live.started, live.urgent if direct else None]
+    return patience(max(filter(None, moments)), 0.03, 2) + (0 if direct else _leisure(login, live))
 
 
-def _leisure(login: Login, live: dict[str, Any]) -> float:
+def _seconds_until_asking(login: Login, live: Live, limit: QueryLimit, retrying: bool) -> float:
+    """Once per poll interval, and sooner while there is cause, as far as the limit on queries allows.
+
+    A poll for a lesser cause leaves more queries over: for asking about forgotten jobs, and for cancelling.
+    """
+    since = (timezone.now() - login.polled_at).total_seconds() if login.polled_at else math.inf
+    # After a burst these come at half the rate, until it has been earned back.
+    routine = min(limit.seconds_until(BURST), max(2 * limit.interval - since, limit.seconds_until(3)))
+    waits = [max(routine, limit.interval - since)]
+    # A long queue costs the controller more to list.
+    shortest = 0.05 + live.jobs / 1000
+    if retrying:
+        waits.append(limit.seconds_until(2))
+    if live.urgent:
+        gap = min(patience(live.urgent, shortest, limit.interval) + _leisure(login, live), limit.interval)
+        # The fewer are left, the further apart they are spent, so that a slow epilog does not outlast them all.
+        spacing = limit.interval / 4 ** max(limit.left - 1, 1) if limit.applies else 0
+        waits.append(max(gap - since, spacing - since, limit.seconds_until(2)))
+    if live.cancelled and login.polled_at and live.cancelled > login.polled_at:
+        waits.append(max(shortest - since, limit.seconds_until(1)))
+    return min(waits)
+
+
+def _leisure(login: Login, live: Live) -> float:
     """While many jobs wait their turn the nodes have work, and ends cost less if they are taken in together."""
-    if not live["waiting"]:
+    if live.waiting_since is None:
         return 0
     # How long the oldest has waited tells how long the queue lasts.
-    lasts = (timezone.now() - live["waiting_since"]).total_seconds()
+    lasts = (timezone.now() - live.waiting_since).total_seconds()
     per_job = batch.load_batch_system(login.site.batch).leisure_per_waiting_job
-    return min(live["waiting"] * per_job, max(lasts / 2, 1), MOST_LEISURE)
+    return min(live.waiting * per_job, max(lasts / 2, 1), MOST_LEISURE)
 
 
-def _take_news(turn: Turn, roots: Sequence[str]) -> None:
-    """A start record shows that a job runs. An end record is only a reason to ask."""
+def _take_news(turn: Turn, roots: Sequence[str], *, takes_clean_ends: bool) -> None:
+    """A start record shows that a job runs. An end record is a reason to ask, unless it proves a clean end."""
     if not (news := dict(islice(records.read_news(turn.login, roots).items(), CHUNK))):
         return
     named = _submitted(turn.login).filter(id__in={int(name.partition(".")[0]) for name in news})
-    attempts = list(named.only("workflow_id", "directory"))
+    attempts = list(named.only("workflow_id", "directory", "direct", "batch_name", "queue"))
     found = records.read_records(turn.login, attempts)
+    clean = {
+        each.id: verdicts.clean_end(each, found[each.id])
+        for each in attempts
+        if takes_clean_ends and not each.direct and f"{each.id}.end" in news and found[each.id].clean
+    }
     for workflow_id, group in by_workflow(attempts):
         with writing(turn, workflow_id) as change:
-            facts: dict[int, dict[str, Any]] = defaultdict(dict)
+            judged: dict[int, Verdict] = defaultdict(Verdict)
             for row in change.attempts([each.id for each in group], may_be_running=True):
+                if row.id in clean:
+                    judged[row.id] = clean[row.id]
+                    continue
                 if (start := found[row.id]).started_at:
-                    facts[row.id] = {
+                    judged[row.id].facts = {
                         "batch_id": start.batch_id,
                         "batch_state": batch.RUNNING,
                         "batch_reason": "",
                         "started_at": start.started_at,
                     }
                 if f"{row.id}.end" in news:
-                    facts[row.id]["urgent_since"] = change.now
-            _store(change, facts)
+                    judged[row.id].facts["urgent_since"] = change.now
+            _carry_out(change, judged)
+    _note_ends(turn, attempts, clean)
     records.clear_news(turn.login, news)
 
 
-def _ask(turn: Turn) -> None:
+def _ask_batch_system(turn: Turn, limit: QueryLimit) -> None:
     login, asked_at = turn.login, timezone.now()
-    attempts = list(_submitted(login).only(*NEEDED))
-    reports = defaultdict(list)
-    for system, group in by_batch_system(login, attempts):
-        if unwanted := [_handle(each) for each in group if each.cancel_requested and each.batch_id]:
-            system.cancel(unwanted)
-        for report in (listed := system.poll_with_others([_handle(attempt) for attempt in group])):
-            reports[report.name].append(report)
-        names = {attempt.batch_name for attempt in group}
-        if ghosts := _ghosts(login, [report for report in listed if report.name not in names]):
-            system.cancel(ghosts)
-    # Read after the poll: a job that the batch system has forgotten wrote its records before that.
-    found = records.read_records(
-        login, [each for each in attempts if verdicts.needs_records(each, reports[each.batch_name])]
-    )
+    system = login.batch_system()
+    system.may_query = limit.take
     # The clock of expiry stops while the login or its site is held.
     held = login.hold() or holds.in_force().filter(site_id=login.site_id).exists()
     elapsed = 0 if held or not login.polled_at else (asked_at - login.polled_at).total_seconds()
+    _ask(turn, system, direct=False, elapsed=elapsed)
+    with turn.write():
+        login.polled_at = asked_at
+        Login.objects.filter(id=login.id).update(polled_at=asked_at)
+
+
+def _ask(turn: Turn, system: batch.BatchSystem, *, direct: bool, elapsed: float | None = None) -> None:
+    """`elapsed` is the time since the last poll. By default it is the time since the last pass."""
+    login, asked_at = turn.login, timezone.now()
+    if elapsed is None:
+        elapsed = (asked_at - (turn.lease.finished_at or asked_at)).total_seconds()
+    attempts = list(_submitted(login).filter(direct=direct).only(*NEEDED))
+    reports: dict[str, list[batch.Report]] = {attempt.batch_name: [] for attempt in attempts}
+    others: list[batch.Report] = []
+    for report in system.poll_with_others([_handle(attempt) for attempt in attempts]):
+        reports.get(report.name, others).append(report)
+    # Read after the poll: a job that the batch system has forgotten wrote its records before that.
+    found = records.read_records(login, [it for it in attempts if verdicts.needs_records(it, reports[it.batch_name])])
+    beating = records.take_heartbeats(login, [it for it in attempts if it.batch_id and not reports[it.batch_name]])
     judged = {
-        attempt.id: verdicts.judge(
-            attempt, reports[attempt.batch_name], found.get(attempt.id), asked_at, elapsed, login.site.submit_timeout
+        it.id: verdicts.judge(
+            it,
+            Evidence(reports[it.batch_name], found.get(it.id, records.Records()), it.id in beating, asked_at, elapsed),
+            login.site.submit_timeout,
         )
-        for attempt in attempts
+        for it in attempts
     }
-    for system, group in by_batch_system(login, [each for each in attempts if judged[each.id].twins]):
-        system.cancel([replace(_handle(each), batch_id=twin) for each in group for twin in judged[each.id].twins])
+    unwanted = [replace(_handle(it), batch_id=batch_id) for it in attempts for batch_id in judged[it.id].to_cancel]
+    if unwanted := unwanted + _ghosts(login, others):
+        system.cancel(unwanted)
     to_explain = [attempt for attempt in attempts if judged[attempt.id].needs_last_words]
     for attempt_id, words in records.read_last_words(login, [_with_id(each, judged[each.id]) for each in to_explain]):
         verdicts.explain(judged[attempt_id], words)
-    records.seal(
-        login, [each for each in attempts if verdicts.ends_unstarted(each, judged[each.id], found.get(each.id))]
-    )
-    for workflow_id, group in by_workflow(each for each in attempts if judged[each.id].facts):
+    sealed = records.seal(login, [attempt for attempt in attempts if judged[attempt.id].to_seal])
+    for attempt in (each for each in attempts if each.id in sealed):
+        verdicts.after_sealing(attempt, judged[attempt.id], reports[attempt.batch_name])
+    for workflow_id, group in by_workflow(it for it in attempts if judged[it.id].facts or judged[it.id].state):
         with writing(turn, workflow_id) as change:
-            _apply(change, group, judged)
-    with turn.write():
-        login.polled_at = timezone.now()
-        Login.objects.filter(id=login.id).update(polled_at=login.polled_at)
+            _carry_out(change, _still_valid(group, judged))
+    _note_ends(turn, attempts, judged)
 
 
 def _ghosts(login: Login, others: Sequence[batch.Report]) -> list[batch.Handle]:
-    """Those that were seen to end. A controller that crashed may list them again, and keep their cores for hours."""
+    """Those that were seen to end, or were given up for lost, and twins of those.
+
+    A controller that crashed may list them again, and keep their cores for hours.
+    """
     ours = [(int(found[1]), report) for report in others if (found := JOB_IN_NAME.search(report.name))]
-    ghosts = []
+    ghosts, now = [], timezone.now()
     for some in chunks(ours):
-        ended = {
-            each.batch_name: each
-            for each in Attempt.objects.filter(job_id__in=[job_id for job_id, _ in some]).only(*NEEDED)
-            if each.login_id == login.id and each.batch_state in batch.FINAL_STATES and not each.may_be_running
-        }
-        ghosts += [replace(_handle(ended[it.name]), batch_id=it.batch_id) for _, it in some if it.name in ended]
+        known = Attempt.objects.filter(job_id__in=[job_id for job_id, _ in some]).only(*NEEDED, "ended_at")
+        by_name = {each.batch_name[:-RENEWED_DIGITS]: each for each in known if each.login_id == login.id}
+        for _, report in some:
+            if report.final or not (attempt := by_name.get(report.name[:-RENEWED_DIGITS])):
+                continue
+            is_over = bool(attempt.batch_id) and not attempt.may_be_running
+            is_ending = report.batch_id == attempt.batch_id and attempt.ended_at and now - attempt.ended_at < ENDING
+            if report.name != attempt.batch_name or (is_over and not is_ending):
+                ghosts.append(batch.Handle(report.name, report.batch_id, now, attempt.directory))
     return ghosts
 
 
@@ -177,28 +245,36 @@ def _with_id(attempt: Attempt, verdict: Verdict) -> Attempt:
     return Attempt(id=attempt.id, batch_id=batch_id, **paths)
 
 
-def _apply(change: Change, attempts: Sequence[Attempt], judged: dict[int, Verdict]) -> None:
-    # A verdict is dropped if dispatch or a user changed what it rests on while we were asking.
+def _still_valid(attempts: Sequence[Attempt], judged: Mapping[int, Verdict]) -> dict[int, Verdict]:
+    """A verdict is dropped if dispatch or a user changed what it rests on while we were asking."""
     basis = ("may_be_running", "submitted_at", "batch_id", "cancel_requested")
     rows = (Attempt.objects.filter(id__in=ids).values_list("id", *basis) for ids in chunks(it.id for it in attempts))
     current = {attempt_id: values for each in rows for attempt_id, *values in each}
-    valid = {
+    return {
         attempt.id: judged[attempt.id]
         for attempt in attempts
         if current.get(attempt.id) == [getattr(attempt, name) for name in basis]
     }
-    _store(change, {attempt_id: verdict.facts for attempt_id, verdict in valid.items()})
-    completed = [attempt_id for attempt_id, verdict in valid.items() if verdict.state == batch.COMPLETED]
-    change.move_attempts(change.attempts(completed, state=AttemptState.DISPATCHED), AttemptState.REAPING)
-    problems = {attempt_id: problem for attempt_id, verdict in valid.items() if (problem := verdict.problem())}
-    change.fail_each(problems, state__in=UNDECIDED)
 
 
-def _store(change: Change, facts: dict[int, dict[str, Any]]) -> None:
+def _carry_out(change: Change, judged: Mapping[int, Verdict]) -> None:
+    facts = {attempt_id: verdict.facts for attempt_id, verdict in judged.items() if verdict.facts}
     identified = [attempt_id for attempt_id, row in facts.items() if row.get("batch_id")]
     found_again = change.attempts(identified, state=AttemptState.READY)
     # Being found was what they were urgent for.
     for attempt in change.attempts(identified, batch_id="", cancel_requested=False):
         facts[attempt.id].setdefault("urgent_since", None)
+    renamed = [attempt_id for attempt_id, row in facts.items() if "batch_name" in row]
+    lost = change.attempts(renamed, state=AttemptState.DISPATCHED)
     change.set_facts(facts)
     change.move_attempts(found_again, AttemptState.DISPATCHED, "found in the batch system")
+    change.move_attempts(lost, AttemptState.READY, "the batch system lost it before it started")
+    completed = [attempt_id for attempt_id, verdict in judged.items() if verdict.state == batch.COMPLETED]
+    change.move_attempts(change.attempts(completed, state=AttemptState.DISPATCHED), AttemptState.REAPING)
+    problems = {attempt_id: problem for attempt_id, verdict in judged.items() if (problem := verdict.problem())}
+    change.fail_each(problems, state__in=UNDECIDED)
+
+
+def _note_ends(turn: Turn, attempts: Sequence[Attempt], judged: Mapping[int, Verdict]) -> None:
+    ended = {id for id, verdict in judged.items() if verdict.facts.get("may_be_running") is False}
+    submit_limits.note_ends(turn.login, {each.queue for each in attempts if each.id in ended})

@@ -1,6 +1,7 @@
 """What one poll means for one attempt. Nothing here reads or writes anything."""
 
 import re
+import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
@@ -13,21 +14,41 @@ from workflows.models import Attempt, Problem
 from workflows.states import Failure
 from workflows.workdir.records import LastWords, Records
 
-EXPIRY = timedelta(days=5)
+# For how long the batch system must have no word of a job. One that never started is then submitted again.
+UNSTARTED_SILENCE = timedelta(seconds=90)
+MOST_RESUBMISSIONS = 3
+# One that has started expires. This leaves time for several heartbeats, behind a minute of NFS's caching.
+SILENCE = timedelta(minutes=3)
+SILENCE_WITHOUT_HEARTBEAT = timedelta(days=5)
 EXPIRED = "EXPIRED"
+# A resubmission changes the end of the token in a batch job's name, and leaves the rest to tell whose the old job is.
+RENEWED_DIGITS = 4
 # Of a failed job's stderr, for when its site cannot be reached.
 KEPT_CHARACTERS = 2000
 GONE = {"may_be_running": False, "urgent_since": None, "batch_reason": ""}
 
+UNSUBMITTED = GONE | {
+    "submitted_at": None,
+    "cancel_requested": False,
+    "batch_id": "",
+    "batch_state": "",
+    "silent_secs": 0,
+}
+
 # Slurm without cgroups kills a job that is over its memory, and reports it as failed or cancelled.
-OVER_MEMORY = re.compile(r"^\S* ?(slurmstepd|error:).*(xceeded (job |step )?memory limit|oom[-_]kill)", re.MULTILINE)
-# For a job that Slurm has forgotten, its parting message is all there is to go by.
+# From 25.05 a time stands where "slurmstepd:" did.
+OVER_MEMORY = re.compile(
+    r"^(\S* ?|\[[^]]*\] )(slurmstepd|error:).*(xceeded (job |step |virtual )?memory limit|oom[-_]kill)", re.MULTILINE
+)
+# For a job that Slurm has forgotten or requeued, its parting message is all there is to go by.
 PARTING_MESSAGES = {
     "DUE TO TIME LIMIT": "TIMEOUT",
     "DUE TO NODE FAILURE": "NODE_FAIL",
     "DUE TO PREEMPTION": "PREEMPTED",
-    " CANCELLED AT ": "CANCELLED",
+    "DUE TO JOB REQUEUE": "PREEMPTED",
 }
+# Slurm reports a launch that failed as a signal above those that a process can get.
+LAST_SIGNAL = 31
 DETAILS = {
     "TIMEOUT": "Reached its time limit",
     "OUT_OF_MEMORY": "Exceeded its memory limit",
@@ -47,10 +68,12 @@ class Verdict:
     # How the batch job ended, if it has.
     state: str = ""
     details: str = ""
-    # The batch system answered, and does not know the job.
+    # The batch system answered, and does not know the job, or no longer knows the run that it had.
     forgotten: bool = False
-    # Ids of other live batch jobs for the same attempt.
-    twins: list[str] = field(default_factory=list)
+    # Ids of its live batch jobs that are not wanted.
+    to_cancel: list[str] = field(default_factory=list)
+    # No wrapper is known to have run for it, and none may from now on. `after_sealing` completes the verdict.
+    to_seal: bool = False
     telling_line: str = ""
     # The batch system's own words on why it stopped the job.
     reason: str = ""
@@ -61,7 +84,7 @@ class Verdict:
 
     def problem(self) -> Failure | None:
         if self.state == EXPIRED:
-            return Problem.SWIF_EXPIRATION.value, f"No word of its batch job for {EXPIRY.days} days"
+            return Problem.SWIF_EXPIRATION.value, self.details
         if self.state in ("", batch.COMPLETED):
             return None
         code = f"SLURM_{self.state}"
@@ -75,20 +98,26 @@ class Verdict:
         )
 
 
+@dataclass(frozen=True)
+class Evidence:
+    """What one poll has found of one attempt."""
+
+    reports: Sequence[batch.Report]
+    records: Records
+    heartbeat: bool
+    asked_at: datetime
+    # How much of the time since the last poll counts as silence.
+    elapsed: float
+
+
 def needs_records(attempt: Attempt, reports: Sequence[batch.Report]) -> bool:
-    return len(reports) != 1 or reports[0].final or reports[0].batch_id != attempt.batch_id
+    if len(reports) != 1 or reports[0].batch_id != attempt.batch_id:
+        return True
+    return reports[0].final or (reports[0].state == batch.PENDING and attempt.started_at is not None)
 
 
-def judge(
-    attempt: Attempt,
-    reports: Sequence[batch.Report],
-    records: Records | None,
-    asked_at: datetime,
-    elapsed: float,
-    submit_timeout: float,
-) -> Verdict:
-    """`elapsed` is how much of the time since the last poll counts towards expiry."""
-    records = records or Records()
+def judge(attempt: Attempt, found: Evidence, submit_timeout: float) -> Verdict:
+    reports, records = found.reports, found.records
     alive = [report.batch_id for report in reports if not report.final]
     batch_id = records.batch_id or attempt.batch_id or next(iter(alive or [each.batch_id for each in reports[-1:]]), "")
     report = next((report for report in reports if report.batch_id == batch_id), None)
@@ -96,41 +125,63 @@ def judge(
     if not batch_id:
         assert attempt.submitted_at is not None
         # It never arrived, and may be submitted again.
-        lapsed = (asked_at - attempt.submitted_at).total_seconds() > submit_timeout + 5
-        verdict = Verdict(GONE | {"submitted_at": None, "cancel_requested": False} if lapsed else {})
+        lapsed = (found.asked_at - attempt.submitted_at).total_seconds() > submit_timeout + 5
+        verdict = Verdict(dict(UNSUBMITTED), to_seal=True) if lapsed else Verdict()
+    elif report and report.state == batch.PENDING and attempt.started_at and records.exit_code is not None:
+        # The site has requeued it in spite of --no-requeue, and its wrapper would run nothing the second time.
+        verdict = _by_end_record(attempt, records)
+        verdict.to_cancel = alive
     elif report and not report.final:
-        # Until one has taken the lock, it is too early to say which is the twin.
         verdict = _alive(attempt, report)
-        verdict.twins = twins if records.batch_id or attempt.cancel_requested else []
+        # Until one has taken the lock, it is too early to say which is the twin.
+        verdict.to_cancel = alive if attempt.cancel_requested else twins if records.batch_id else []
     elif twins:
-        verdict = Verdict({"urgent_since": attempt.urgent_since or asked_at}, twins=twins)
+        verdict = Verdict({"urgent_since": attempt.urgent_since or found.asked_at}, to_cancel=twins)
     elif report:
         verdict = _ended(report, records)
+        # A controller that crashes forgets its latest cancellations, and runs those jobs.
+        verdict.to_seal = not records.batch_id
     elif not attempt.batch_id:
         # It may have been submitted after the batch system answered.
-        verdict = Verdict({"urgent_since": asked_at, "batch_reason": ""})
+        verdict = Verdict({"urgent_since": found.asked_at, "batch_reason": ""})
     elif records.exit_code is not None:
-        state = "FAILED" if records.exit_code else batch.COMPLETED
-        verdict = _ended(batch.Report(attempt.batch_name, batch_id, state), records)
-        verdict.forgotten = True
-    elif attempt.cancel_requested:
-        verdict = Verdict(dict(GONE))
+        verdict = _by_end_record(attempt, records)
     else:
-        silent = attempt.silent_secs + min(elapsed, (asked_at - (attempt.submitted_at or asked_at)).total_seconds())
-        verdict = Verdict({"silent_secs": silent}, EXPIRED if silent >= EXPIRY.total_seconds() else "")
-        verdict.forgotten = True
+        verdict = _unlisted(attempt, found)
     if batch_id != attempt.batch_id:
         verdict.facts["batch_id"] = batch_id
     return verdict
 
 
-def ends_unstarted(attempt: Attempt, verdict: Verdict, records: Records | None) -> bool:
-    """Whether the attempt is over for good, with its wrapper's lock still free."""
-    over = verdict.facts.get("may_be_running") is False and bool(verdict.state or attempt.cancel_requested)
-    return over and not (records and records.batch_id)
+def clean_end(attempt: Attempt, records: Records) -> Verdict:
+    verdict = _ended(batch.Report(attempt.batch_name, records.batch_id, batch.COMPLETED), records)
+    verdict.facts["batch_id"] = records.batch_id
+    return verdict
+
+
+def after_sealing(attempt: Attempt, verdict: Verdict, reports: Sequence[batch.Report]) -> None:
+    """Its command has never run, and no batch job that it has had can run it now."""
+    if final := next((report for report in reports if report.final), None):
+        killed_on_node = final.state == "CANCELLED" and final.nodes and not attempt.cancel_requested
+        if killed_on_node and verdict.state == final.state:
+            verdict.state, verdict.reason = "NODE_FAIL", "it was ended before it began, as when the node's prolog fails"
+        elif verdict.state == "FAILED" and (final.signal or 0) > LAST_SIGNAL:
+            verdict.state, verdict.reason = "NODE_FAIL", "it could not be launched there; can the node see $SWIF_DIR?"
+    elif attempt.cancel_requested and attempt.batch_id:
+        verdict.state, verdict.facts = "", dict(GONE)
+    elif attempt.batch_id and attempt.resubmissions >= MOST_RESUBMISSIONS:
+        verdict.state, verdict.facts = EXPIRED, dict(GONE)
+        verdict.details = f"The batch system has lost it {MOST_RESUBMISSIONS + 1} times before it started"
+    else:
+        name = attempt.batch_name[:-RENEWED_DIGITS] + secrets.token_hex(RENEWED_DIGITS // 2)
+        count = attempt.resubmissions + bool(attempt.batch_id)
+        verdict.state, verdict.facts = "", UNSUBMITTED | {"batch_name": name, "resubmissions": count}
 
 
 def _alive(attempt: Attempt, report: batch.Report) -> Verdict:
+    if report.reason.endswith("requeued held"):
+        # Nobody would release it. The problem has it cancelled.
+        return Verdict(state="NODE_FAIL", reason=report.reason)
     facts = {
         "batch_state": report.state[:32],
         "batch_reason": report.reason,
@@ -139,6 +190,28 @@ def _alive(attempt: Attempt, report: batch.Report) -> Verdict:
         "silent_secs": 0,
     }
     return Verdict({name: value for name, value in facts.items() if value != getattr(attempt, name)})
+
+
+def _unlisted(attempt: Attempt, found: Evidence) -> Verdict:
+    """The batch system has no word of it, and it has left no end record."""
+    started = bool(found.records.batch_id or attempt.started_at)
+    # The silence begins with the first poll that misses it, however long ago the one before was.
+    silent = attempt.silent_secs + found.elapsed if attempt.silent_secs and not found.heartbeat else 0.001
+    verdict = Verdict({"silent_secs": silent, "urgent_since": None}, forgotten=True)
+    verdict.to_seal = not started and (attempt.cancel_requested or silent >= UNSTARTED_SILENCE.total_seconds())
+    is_mute = found.records.batch_id and not found.records.has_heartbeat and not attempt.cancel_requested
+    if silent >= (SILENCE_WITHOUT_HEARTBEAT if is_mute else SILENCE).total_seconds():
+        verdict.state, verdict.details = EXPIRED, "The batch system has lost it, and it gives no sign of life"
+        # Should it only have been frozen, its wrapper is still told to stop.
+        verdict.facts |= GONE if attempt.cancel_requested else {}
+    return verdict
+
+
+def _by_end_record(attempt: Attempt, records: Records) -> Verdict:
+    state = "FAILED" if records.exit_code else batch.COMPLETED
+    verdict = _ended(batch.Report(attempt.batch_name, records.batch_id, state), records)
+    verdict.forgotten = True
+    return verdict
 
 
 def _ended(report: batch.Report, records: Records) -> Verdict:
@@ -153,8 +226,8 @@ def _ended(report: batch.Report, records: Records) -> Verdict:
         "exit_code": exit_code,
         "cpu_secs": records.cpu_secs,
         "max_rss_bytes": max(filter(None, [report.max_rss_bytes, records.max_rss_bytes]), default=None),
-        "granted_ram_bytes": report.granted_ram_bytes,
-        "granted_time_secs": report.granted_time_secs,
+        "granted_ram_bytes": report.granted_ram_bytes or records.granted_ram_bytes,
+        "granted_time_secs": report.granted_time_secs or records.granted_time_secs,
     }
     details = f"Exited with code {exit_code}"
     if report.signal and records.exit_code is None:
@@ -166,10 +239,13 @@ def explain(verdict: Verdict, words: LastWords) -> None:
     """Refine the verdict on a job that ended badly, from the ends of its logs."""
     verdict.facts["stderr_tail"] = words.stderr[-KEPT_CHARACTERS:]
     parting = [state for text, state in PARTING_MESSAGES.items() if text in words.batch_log]
-    if verdict.forgotten and parting:
+    if verdict.forgotten and " CANCELLED AT " in words.batch_log:
+        parting.append("CANCELLED")
+    if parting and (verdict.forgotten or verdict.state == "FAILED"):
         # This is word of its end even if the wrapper was killed before it could write its record.
         verdict.state = parting[0]
         verdict.facts |= GONE | {"batch_state": verdict.state}
+        verdict.to_seal &= not verdict.forgotten
     if verdict.state in ("FAILED", "CANCELLED") and OVER_MEMORY.search(f"{words.batch_log}\n{words.stderr}"):
         verdict.state = "OUT_OF_MEMORY"
     elif words.batch_log.strip():

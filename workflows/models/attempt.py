@@ -4,6 +4,7 @@ from django.db import models
 from django.urls import reverse
 from django.utils import timezone
 
+from sites.batch import sbatch_flags
 from sites.database import Flag
 from sites.models import Login, Storage
 from workflows.models.choices import AttemptState, Resolution
@@ -13,6 +14,9 @@ from workflows.models.workflow import Workflow
 
 class Attempt(Settings):
     """One try at running a job, with the settings that it ran with."""
+
+    # What `queue_name` reads.
+    QUEUE_FIELDS = ("direct", "account", "partition", "constraint", "batch_flags")
 
     job = models.ForeignKey(Job, on_delete=models.DO_NOTHING, related_name="attempts", db_index=False)
     workflow = models.ForeignKey(Workflow, on_delete=models.DO_NOTHING, related_name="attempts", db_index=False)
@@ -61,6 +65,10 @@ class Attempt(Settings):
     urgent_since = models.DateTimeField(null=True)
     # For how long a batch system that answers has had no word of it.
     silent_secs = models.FloatField(default=0)
+    # How often the batch system has lost it before it started.
+    resubmissions = models.IntegerField(default=0)
+    # What it shares with the attempts that meet the same submit limits. Dispatch fills it in.
+    queue = models.TextField(blank=True)
 
     batch_id = models.CharField(max_length=64, blank=True)
     batch_state = models.CharField(max_length=32, blank=True)
@@ -102,6 +110,11 @@ class Attempt(Settings):
         if not self.started_at or not self.ended_at:
             return None
         return timedelta(seconds=round((self.ended_at - self.started_at).total_seconds()))
+
+    def queue_name(self) -> str:
+        if self.direct:
+            return "the login's host"
+        return sbatch_flags.queue(self.account, self.partition, self.constraint, self.batch_flags)
 
     def log_path(self, stream: str) -> str:
         """Where "stdout" or "stderr" goes."""

@@ -6,10 +6,11 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from django.db.models import Count, Q, Sum
+from django.db.models import Count, Exists, OuterRef, Q, QuerySet, Sum
 
 from sites import holds, leases
-from sites.models import Login, Loop, Site
+from sites.database import unindexed
+from sites.models import Login, Loop, Site, SubmitLimit
 from transfers.fairness import Sharer, shares
 from workflows.models import Attempt, AttemptState, Progress, Tally, Workflow
 from workflows.models.choices import ACTIVE
@@ -27,7 +28,7 @@ class Pool:
     taken: Counter[int] = field(default_factory=Counter)
     # Of the workflows that have a claim to it.
     fractions: dict[int, float] = field(default_factory=dict)
-    # Attempts that wait for an image to be pulled. They count only against their own workflow.
+    # Attempts that wait for an image to be pulled, or under a submit limit. They count only against their own workflow.
     idle: Counter[int] = field(default_factory=Counter)
 
     @property
@@ -77,8 +78,9 @@ class Capacity:
             tallies = Tally.objects.filter(progress__in=ACTIVE, site=site)
             # What a suspended workflow has not submitted must not keep others out.
             tallies = tallies.exclude(workflow__suspended=True, progress=Progress.PREPARING)
-            taken = dict(tallies.values_list("workflow_id").annotate(Sum("count")))
-            self._active[site.id] = Pool(site.max_active, Counter(taken), _fractions(self._wanting_at(site)))
+            taken = Counter(dict(tallies.values_list("workflow_id").annotate(Sum("count"))))
+            idle = _by_workflow(self.held_back([each for each in self.submit_limits if each.login.site_id == site.id]))
+            self._active[site.id] = Pool(site.max_active, taken - idle, _fractions(self._wanting_at(site)), idle)
         return self._active.get(site.id)
 
     def ahead(self, login: Login) -> Pool:
@@ -90,10 +92,18 @@ class Capacity:
             pool = self._ahead[login.id] = Pool(login.site.most_staged_ahead, fractions=_fractions(rivals))
             for workflow_id, pulling, count in counts:
                 (pool.idle if pulling else pool.taken)[workflow_id] = count
+            limits = [each for each in self.submit_limits if each.login_id == login.id]
+            held_back = _by_workflow(self.held_back(limits).exclude(job__data_key=0))
+            pool.taken -= held_back
+            pool.idle += held_back
         return self._ahead[login.id]
 
     def is_held(self, login: Login) -> bool:
         return login.site_id in self.held_sites or login.id in self.held_logins
+
+    @property
+    def holds_any(self) -> bool:
+        return bool(self.held_sites or self.held_logins)
 
     @cached_property
     def held_sites(self) -> set[int]:
@@ -103,12 +113,28 @@ class Capacity:
     def held_logins(self) -> set[int]:
         return leases.held_logins(Q(loop__in=ON_THE_WAY))
 
+    @cached_property
+    def submit_limits(self) -> list[SubmitLimit]:
+        return list(SubmitLimit.objects.select_related("login"))
+
+    def held_back(self, limits: Collection[SubmitLimit]) -> QuerySet[Attempt]:
+        """The attempts that wait under these limits."""
+        among = SubmitLimit.objects.filter(id__in=[each.id for each in limits])
+        logins = {each.login_id for each in limits}
+        ready = Attempt.objects.filter(unindexed(may_be_running=False), state=AttemptState.READY, login_id__in=logins)
+        theirs = Exists(among.filter(login=OuterRef("login"), queue=OuterRef("queue")))
+        return ready.filter(theirs, workflow__suspended=False)
+
     def _wanting_at(self, site: Site) -> list[Workflow]:
         if not self.by_shares:
             return []
         pending = Tally.objects.filter(workflow__in=self.wanting, progress=Progress.PENDING, site=site)
         counted = set(pending.values_list("workflow_id", flat=True))
         return [each for each in self.wanting if each.id in counted or site.id in each.summary.other_sites]
+
+
+def _by_workflow(attempts: QuerySet[Attempt]) -> Counter[int]:
+    return Counter(dict(attempts.values_list("workflow_id").annotate(Count("id"))))
 
 
 def _fractions(workflows: Collection[Workflow]) -> dict[int, float]:

@@ -1,4 +1,4 @@
-"""Attempts that are not yet submitted leave a site that is held or too small, if they have another. It costs none."""
+"""Unsubmitted attempts leave a site that is held, full or too small, if they have another. It costs none."""
 
 from collections.abc import Collection
 from datetime import timedelta
@@ -18,23 +18,40 @@ from workflows.states import Change
 
 # What has been staged is not given up for a fault that is over at once.
 PATIENCE = timedelta(seconds=5)
-NO_PATHS = dict.fromkeys(("root", "directory", "stdout_path", "stderr_path"), "")
+NO_PATHS = dict.fromkeys(("root", "directory", "stdout_path", "stderr_path", "queue"), "")
 
 
-def stranded(capacity: Capacity) -> QuerySet[Attempt]:
-    """Those whose jobs have another site."""
-    if not (capacity.held_sites or capacity.held_logins):
-        return Attempt.objects.none()
-    at_fault = Q(id__in=capacity.held_logins, held_since__lte=timezone.now() - PATIENCE)
-    logins = list(Login.objects.filter(at_fault | Q(site_id__in=capacity.held_sites)).values_list("id", flat=True))
-    elsewhere = SiteJob.objects.filter(job_id=OuterRef("job_id")).exclude(site_id=OuterRef("job__site_id"))
-    attempts = Attempt.objects.filter(unindexed(may_be_running=False), state__in=UNSUBMITTED, login_id__in=logins)
-    return attempts.filter(Exists(elsewhere), workflow__suspended=False)
+def with_stranded(capacity: Capacity) -> set[int]:
+    """The ids of the workflows that have attempts to move."""
+    kinds = (_at_held_sites(capacity), _under_submit_limits(capacity))
+    return {id for attempts in kinds for id in attempts.values_list("workflow_id", flat=True).distinct()}
 
 
 def leave(change: Change, capacity: Capacity) -> bool:
     """Returns whether there may be more to move now."""
-    return _move(change, capacity, stranded(capacity), "is held") == CHUNK
+    moved = _move(change, capacity, _at_held_sites(capacity), "is held") if capacity.holds_any else 0
+    if limited := {each.login_id for each in capacity.submit_limits}:
+        why = "takes no more such jobs just now"
+        moved += _move(change, capacity, _under_submit_limits(capacity), why, not_to=limited)
+    return moved >= CHUNK
+
+
+def _at_held_sites(capacity: Capacity) -> QuerySet[Attempt]:
+    if not capacity.holds_any:
+        return Attempt.objects.none()
+    at_fault = Q(id__in=capacity.held_logins, held_since__lte=timezone.now() - PATIENCE)
+    logins = list(Login.objects.filter(at_fault | Q(site_id__in=capacity.held_sites)).values_list("id", flat=True))
+    attempts = Attempt.objects.filter(unindexed(may_be_running=False), state__in=UNSUBMITTED, login_id__in=logins)
+    return attempts.filter(_has_another_site(), workflow__suspended=False)
+
+
+def _under_submit_limits(capacity: Capacity) -> QuerySet[Attempt]:
+    lasting = [each for each in capacity.submit_limits if each.since <= timezone.now() - PATIENCE]
+    return capacity.held_back(lasting).filter(_has_another_site()) if lasting else Attempt.objects.none()
+
+
+def _has_another_site() -> Exists:
+    return Exists(SiteJob.objects.filter(job_id=OuterRef("job_id")).exclude(site_id=OuterRef("job__site_id")))
 
 
 def outgrow(change: Change, attempt_ids: Collection[int]) -> None:
@@ -48,10 +65,10 @@ def outgrow(change: Change, attempt_ids: Collection[int]) -> None:
         _move(change, Capacity(), attempts.filter(id__in=too_large), "has too small a quota for its inputs")
 
 
-def _move(change: Change, capacity: Capacity, among: QuerySet[Attempt], why: str) -> int:
-    """Returns how many have moved."""
+def _move(change: Change, capacity: Capacity, among: QuerySet[Attempt], why: str, not_to: Collection[int] = ()) -> int:
+    """Returns how many have moved. `not_to` are the ids of logins."""
     placer = Placer(change.workflow, capacity, {*change.summary.other_sites, *_counted_at(change)})
-    placer.places = {site_id: placer.places[site_id] for site_id in placer.working()}
+    placer.places = {id: placer.places[id] for id in placer.working() if placer.places[id].login.id not in not_to}
     reachable = SiteJob.objects.filter(job_id=OuterRef("job_id"), site_id__in=list(placer.places))
     # It would come back to a directory that is about to be removed.
     unswept = Stray.objects.filter(attempt_id=OuterRef("id"), login_id__in=placer.login_ids)

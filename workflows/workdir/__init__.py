@@ -6,6 +6,8 @@ $SWIF_DIR/jobs/<user>/<job>/<attempt>/   the job's working directory, unless the
     .swif/bin/swif-container             runs a script in the job's image, if it has one
     .swif/run, .swif/command             the wrapper, and the user's command
     .swif/start, .swif/end               the wrapper's records; the first is also its lock
+    .swif/alive, .swif/stop              its heartbeat, and the word to end a job that the batch system has lost
+    .swif/setup                          runs the site's setup, if it has one
     .swif/manifest                       the outputs as the compute node saw them
     .swif/launch, .swif/results          what a plug-in puts before the command, and what it is told afterwards
     .swif/direct.*                       the state of an attempt that runs outside the batch system

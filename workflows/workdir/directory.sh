@@ -1,5 +1,8 @@
 # What the loops do in attempts' directories. The Python files beside this one build the calls.
 
+# The start record of an attempt whose batch job has been kept from ever running.
+SEAL="never started"
+
 # make_directories DIRECTORY...: all in one go. What fails is tried again, and reported, by `prepare`.
 make_directories() {
     mkdir -p -- "$@" 2>/dev/null
@@ -19,14 +22,15 @@ prepare() {
 }
 
 write_directory() {
-    local directory=$1 name=$2 variables=$3 command=$4 count=$5 each owner=$2
+    local directory=$1 name=$2 variables=$3 command=$4 count=$5 each owner=$2 start=''
     shift 5
     for each in "${@:1:count}"; do
         [[ -d $each ]] || mkdir -p -- "$each" || return
     done
     shift "$count"
     [[ ! -s $directory/.swif/name ]] || read -r owner <"$directory/.swif/name"
-    if [[ $owner != "$name" ]]; then
+    [[ ! -s $directory/.swif/start ]] || read -rn 100 start <"$directory/.swif/start"
+    if [[ $owner != "$name" && $start != "$SEAL" ]]; then
         echo "$directory is in use by another installation of Swif" >&2
         return 1
     fi
@@ -43,7 +47,9 @@ write_directory() {
         printf '%s\n' "$command" >"$directory/.swif/command" &&
         printf %s "$helper" >"$directory/.swif/swif2" &&
         printf %s "$helper" >"$directory/.swif/bin/swif2" &&
-        printf '#!/bin/bash\n%s\n%s' "$variables" "$wrapper" >"$directory/.swif/run"
+        printf '#!/bin/bash\n%s\n%s' "$variables" "$wrapper" >"$directory/.swif/run" || return
+    # The batch job that was sealed out has another name than the one that is there now, so it still cannot run.
+    [[ $start != "$SEAL" ]] || rm -f -- "$directory/.swif/start"
 }
 
 # make_executable FILE...: one that is not there has been reported by `prepare`.
@@ -73,11 +79,24 @@ records() {
     reply "$1" "$start" "$end" "$peak"
 }
 
-# seal DIRECTORY
+# seal ATTEMPT DIRECTORY: takes the wrapper's lock, and replies if no batch job had.
 seal() {
+    local start=''
+    # Without its name the directory has been emptied, perhaps by the job.
+    [[ -s $2/.swif/name ]] || return 0
     set -o noclobber
-    echo "never started" 2>/dev/null >"$1/.swif/start"
+    echo "$SEAL" 2>/dev/null >"$2/.swif/start"
     set +o noclobber
+    read -rn 100 start 2>/dev/null <"$2/.swif/start"
+    [[ $start != "$SEAL" ]] || reply "$1"
+}
+
+# take_heartbeat ATTEMPT DIRECTORY STOP: replies if there has been one since the last call. No two clocks must agree.
+take_heartbeat() {
+    [[ -z $3 ]] || : 2>/dev/null >"$2/.swif/stop"
+    [[ -e $2/.swif/alive ]] || return 0
+    rm -f -- "$2/.swif/alive"
+    reply "$1"
 }
 
 # last_words ATTEMPT DIRECTORY STDERR STDOUT BYTES

@@ -6,16 +6,16 @@ import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from sites import containers
+from sites import containers, job_environment
 from sites.batch import Request, sbatch_flags
 from sites.database import chunks
 from sites.models import SCRATCH_VARIABLE, Login, slug
-from sites.shells import DEFAULT_PATH, call, last_line, library
+from sites.shells import call, last_line, library
 from transfers.models import Copy
 from workflows import plugins
 from workflows.models import Attempt
 from workflows.plugins import Launch
-from workflows.workdir import ask, ledger, news_directory
+from workflows.workdir import ask, ledger, news_directory, records
 from workflows.workdir.collecting import output_arguments
 
 # Each link takes a process, and a gather may have a hundred thousand.
@@ -86,6 +86,8 @@ def prepare(
     errors = {attempt_id: launch.error for attempt_id, launch in launches.items() if launch.error}
     attempts = [attempt for attempt in attempts if attempt.id not in errors]
     files = {attempt.id: (launches.get(attempt.id) or _plain_launch(attempt, login)).files for attempt in attempts}
+    if setup := job_environment.setup_script(login.site):
+        files |= {it.id: {**files[it.id], ".swif/setup": setup} for it in attempts if not it.direct}
     id_variables = {direct: login.batch_system(direct).id_variable for direct in {each.direct for each in attempts}}
     wrapper = _wrapper(with_scratch=bool(login.scratch))
     copies = {copy.path: copy for inputs in links.values() for copy in inputs.values()}
@@ -115,7 +117,7 @@ def prepare(
 
 def _wrapper(*, with_scratch: bool) -> str:
     """Every job's bash reads it all, so it gets no more than it needs."""
-    names = ["outputs.sh", *(["scratch.sh"] if with_scratch else []), "memory.sh", "wrapper.sh"]
+    names = ["outputs.sh", *(["scratch.sh"] if with_scratch else []), "watcher.sh", "clean_end.sh", "wrapper.sh"]
     return re.sub(r"(?m)^ *(# .*\n)?", "", "".join(library("workflows.workdir", name) for name in names))
 
 
@@ -156,13 +158,13 @@ def _variables(attempt: Attempt, login: Login, id_variable: str) -> str:
         "directory": attempt.directory,
         "batch_name": attempt.batch_name,
         "news": f"{news_directory(attempt.root, attempt.login_id)}/{attempt.id}",
+        "heartbeat_secs": str(records.HEARTBEAT_SECONDS),
         "shell": attempt.shell,
         "stdout": attempt.stdout_path,
         "stderr": attempt.stderr_path,
     }
     exported = {
         **login.site.env,
-        "PATH": f"{attempt.directory}/.swif/bin:{login.site.env.get('PATH', DEFAULT_PATH)}",
         "SWIF_DIR": attempt.root,
         "SWIF_WORKFLOW_NAME": attempt.workflow.name,
         "SWIF_JOB_ID": str(attempt.job_id),
@@ -180,6 +182,7 @@ def _variables(attempt: Attempt, login: Login, id_variable: str) -> str:
             "unset LC_ALL",
             *(f"{name}={shlex.quote(value)}" for name, value in private.items()),
             *(f"export {name}={shlex.quote(value)}" for name, value in exported.items()),
+            job_environment.export_path(login, f"{attempt.directory}/.swif/bin"),
             f"batch_id=${id_variable}",
             f"outputs=({shlex.join(output_arguments(attempt.job.outputs))})",
             f"log_links=({shlex.join(log_links)})",

@@ -6,19 +6,28 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
+from sites.batch.sbatch_flags import MAX_BYTES
 from sites.database import chunks
 from sites.models import Login
 from sites.shells import call
 from workflows.models import Attempt
 from workflows.workdir import ask, news_directory
 
-START = re.compile(r"batch_id=([\w.]{1,64})\nhost=([\w.-]{0,255})\ntime=(\d{1,10})\n", re.ASCII)
+# The lines that may be missing are those that the wrapper of 0.1.0 did not write.
+START = re.compile(
+    r"batch_id=([\w.]{1,64})\nhost=([\w.-]{0,255})\ntime=(\d{1,10})\n"
+    r"(heartbeat=\d+\n)?(?:granted=((?:\d{0,10},){4}\d{0,10})\n)?",
+    re.ASCII,
+)
 # `times` prints the wrapper's own user and system time, then its children's.
 END = re.compile(
-    r"batch_id=([\w.]{1,64})\nexit_code=(\d{1,3})\ntime=(\d{1,10})\n"
+    r"batch_id=([\w.]{1,64})\nexit_code=(\d{1,3})\ntime=(\d{1,10})\n(?:clean=(yes)?\n)?"
     r"times=.*\n(\d{1,9})m(\d{1,2}[.,]\d+)s (\d{1,9})m(\d{1,2}[.,]\d+)s\n",
     re.ASCII,
 )
+HEARTBEAT_SECONDS = 20
+# Slurm gives a job without a time limit a year.
+NO_TIME_LIMIT = 365 * 86400
 # Enough of a log's end to hold the error above a long stack trace.
 LAST_WORDS_BYTES = 32_000
 # What one reply may hold of logs, well within a shell's limit.
@@ -35,6 +44,11 @@ class Records:
     exit_code: int | None = None
     cpu_secs: float | None = None
     max_rss_bytes: int | None = None
+    granted_ram_bytes: int | None = None
+    granted_time_secs: int | None = None
+    has_heartbeat: bool = False
+    # It exited with 0, had no signal, lost no process to the out-of-memory killer, and left none behind.
+    clean: bool = False
 
 
 @dataclass(frozen=True)
@@ -66,19 +80,28 @@ def read_records(login: Login, attempts: Sequence[Attempt]) -> dict[int, Records
     return {int(attempt_id): _parse(*texts) for attempt_id, *texts in replies}
 
 
-def seal(login: Login, attempts: Sequence[Attempt]) -> None:
-    """Take their wrappers' locks. A controller that crashes forgets its latest cancellations, and runs those jobs."""
-    ask(login.shell(), [call("seal", attempt.directory) for attempt in attempts])
+def seal(login: Login, attempts: Sequence[Attempt]) -> set[int]:
+    """Take their wrappers' locks. Returns the ids of those that are thereby proven never to have run, nor ever to."""
+    return {int(id) for (id,) in ask(login.shell(), [call("seal", each.id, each.directory) for each in attempts])}
+
+
+def take_heartbeats(login: Login, attempts: Sequence[Attempt]) -> set[int]:
+    """The ids of those that have had one since the last call. The wrappers of those that are unwanted end them."""
+    calls = [call("take_heartbeat", it.id, it.directory, "stop" if it.cancel_requested else "") for it in attempts]
+    return {int(id) for (id,) in ask(login.shell(), calls)}
 
 
 def _parse(start_record: str, end_record: str, peak: str) -> Records:
     records = Records()
     if start := START.match(start_record):
-        records = Records(start[1], start[2], datetime.fromtimestamp(int(start[3]), UTC))
+        records = Records(start[1], start[2], datetime.fromtimestamp(int(start[3]), UTC), has_heartbeat=bool(start[4]))
+        per_node, per_cpu, cpus, begins, ends = (int(number or 0) for number in (start[5] or ",,,,").split(","))
+        records.granted_ram_bytes = min((per_node or per_cpu * cpus) * 2**20, MAX_BYTES) or None
+        records.granted_time_secs = ends - begins if 0 < ends - begins < NO_TIME_LIMIT else None
     if (end := END.match(end_record)) and records.batch_id in ("", end[1]):
-        user_minutes, user, system_minutes, system = (float(number.replace(",", ".")) for number in end.groups()[3:])
+        user_minutes, user, system_minutes, system = (float(number.replace(",", ".")) for number in end.groups()[4:])
         records.batch_id = end[1]
-        records.exit_code = int(end[2])
+        records.exit_code, records.clean = int(end[2]), bool(start and end[4])
         records.ended_at = datetime.fromtimestamp(int(end[3]), UTC)
         records.cpu_secs = round(60 * (user_minutes + system_minutes) + user + system, 3)
     if re.fullmatch(r"[0-9]{1,12}", kibibytes := peak.strip()):

@@ -12,6 +12,7 @@ enter_scratch() {
     fi
     work=$PWD
     export SWIF_JOB_WORK_DIR=$work
+    [[ -z ${SLURM_SUBMIT_DIR-} ]] || SLURM_SUBMIT_DIR=$work
 }
 
 # Where anyone may write, another user may have made the scratch directory first, or the part that bears our name.

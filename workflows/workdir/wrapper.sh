@@ -28,11 +28,16 @@ restore_added_outputs() {
     : >>"$list" && LC_ALL=C sort -u -- "$directory/.swif/outfiles" "$list" >"$whole" && mv -f -- "$whole" "$list"
 }
 
+# A purge of the file system may have taken the directory, which is mostly empty.
+tell() {
+    : 2>/dev/null >"$news.$1" || { mkdir -p -- "${news%/*}" && : >"$news.$1"; }
+}
+
 # The directory of a finished job is gone, and a twin that starts late must not run in its place.
 { cd -- "$directory" && read -r owner <.swif/name; } 2>/dev/null && [[ $owner == "$batch_name" ]] ||
     give_up "$directory is gone, so nothing was run"
 
-child='' signal='' signals=(HUP INT QUIT TERM USR1 USR2 XCPU)
+child='' watcher='' clean='' signal='' signals=(HUP INT QUIT TERM USR1 USR2 XCPU)
 for name in "${signals[@]}"; do
     # shellcheck disable=SC2064 # $name is meant to be expanded now.
     trap "pass_on $name" "$name"
@@ -40,10 +45,11 @@ done
 
 # Only one batch job can create this file, and only that one runs the command.
 set -o noclobber
-printf 'batch_id=%s\nhost=%s\ntime=%(%s)T\n' "$batch_id" "$HOSTNAME" -1 >.swif/start ||
-    give_up "another batch job has taken this attempt, so nothing was run"
+printf 'batch_id=%s\nhost=%s\ntime=%(%s)T\nheartbeat=%s\ngranted=%s\n' "$batch_id" "${SLURMD_NODENAME:-$HOSTNAME}" -1 \
+    "$heartbeat_secs" "$SLURM_MEM_PER_NODE,$SLURM_MEM_PER_CPU,$SLURM_CPUS_ON_NODE,$SLURM_JOB_START_TIME,$SLURM_JOB_END_TIME" \
+    >.swif/start || give_up "another batch job has taken this attempt, so nothing was run"
 set +o noclobber
-: >"$news.start"
+tell start
 
 stdout=${stdout//%j/$batch_id} stderr=${stderr//%j/$batch_id}
 [[ -d ${stdout%/*}/ && -d ${stderr%/*}/ ]] || mkdir -p -- "${stdout%/*}/" "${stderr%/*}/"
@@ -71,6 +77,8 @@ else
     command=("${interpreter[@]}" .swif/command)
     # A plug-in's, which may change the directory.
     [[ ! -f .swif/launch ]] || command=("$BASH" .swif/launch "${interpreter[@]}" "$directory/.swif/command")
+    [[ ! -f .swif/setup ]] || command=("$BASH" .swif/setup "${command[@]}")
+    note_the_node
     # Job control gives the command a process group of its own, and leaves INT and QUIT to it.
     set -m
     # Both logs are opened for appending, so that they can be one file.
@@ -78,14 +86,13 @@ else
     child=$!
     set +m
     [[ -z $signal ]] || pass_on "$signal"
-    coproc watch_memory "$child" &>/dev/null
+    coproc watch_job "$child" &>/dev/null
     watcher=$!
     # A signal interrupts wait. The second one returns the status that bash has kept.
     while wait "$child" 2>/dev/null; kill -0 "$child" 2>/dev/null; do :; done
     wait "$child" 2>/dev/null
     status=$?
-    kill -KILL "$watcher" 2>/dev/null
-    wait "$watcher" 2>/dev/null
+    ((status)) || ! ended_cleanly "$child" || clean=yes
     # Whatever ends all of a node's processes, one by one, may have come to the command first.
     ((status != 143)) || [[ $signal ]] || sleep 0.5
 fi
@@ -98,10 +105,12 @@ trap '' "${signals[@]}"
 [[ ! -f $directory/.swif/outfiles ]] || restore_added_outputs || status=13
 [[ -z ${work-} ]] || leave_scratch "$status" || status=13
 list_outputs "${outputs[@]}" >.swif/manifest
+[[ -z $watcher ]] || { kill -KILL "$watcher" && wait "$watcher"; } 2>/dev/null
+[[ $status == 0 && -z $signal ]] || clean=
 # It counts only if it is whole, so it needs no renaming.
 {
-    printf 'batch_id=%s\nexit_code=%s\ntime=%(%s)T\ntimes=' "$batch_id" "$status" -1
+    printf 'batch_id=%s\nexit_code=%s\ntime=%(%s)T\nclean=%s\ntimes=' "$batch_id" "$status" -1 "$clean"
     times
 } >.swif/end
-: >"$news.end"
+tell end
 exit "$status"

@@ -1,0 +1,22 @@
+# Runs a site's setup on the compute node, and then its arguments. job_environment.py sets the variables.
+# shellcheck disable=SC2154,SC1091,SC2034
+
+swif_command=("$@") swif_first=${PATH%%:*} swif_directory=$PWD
+set --
+# Only a login shell has the command `module`, unless the job has inherited it.
+[[ -z $swif_needs_modules ]] || type module &>/dev/null || . /etc/profile
+
+# Within a file that the setup reads, a command may fail by design.
+swif_depth=${#BASH_SOURCE[@]}
+trap '((${#BASH_SOURCE[@]} > swif_depth)) || swif_failed' ERR
+# shellcheck disable=SC2329 # The trap calls it.
+swif_failed() {
+    echo "swif: error: the site's setup failed at: $BASH_COMMAND" >&2
+    exit 13
+}
+eval "$swif_setup"
+trap - ERR
+
+cd -- "$swif_directory" || exit 13
+[[ $PATH == "$swif_first":* ]] || PATH=$swif_first:$PATH
+exec "${swif_command[@]}"

@@ -1,0 +1,32 @@
+"""What keeps a login from asking or submitting more at its site just now."""
+
+from django.db import models
+
+from sites.models.login import Login
+
+
+class QueryBudget(models.Model):
+    """How many queries the login had left after its latest one. sites/query_limit.py keeps it."""
+
+    login = models.OneToOneField(Login, primary_key=True, on_delete=models.CASCADE, related_name="+")
+    left = models.FloatField()
+    at = models.DateTimeField()
+
+    def __str__(self) -> str:
+        return f"{self.left:.1f} queries for {self.login}"
+
+
+class SubmitLimit(models.Model):
+    """The batch system takes no more of the login's jobs in one queue: a QOS is full, or a partition is drained."""
+
+    login = models.ForeignKey(Login, on_delete=models.CASCADE, related_name="submit_limits")
+    # As sbatch_flags.queue names it.
+    queue = models.TextField()
+    reason = models.TextField()
+    # The first of the refusals that have come in a row, and their number.
+    since = models.DateTimeField()
+    refusals = models.IntegerField()
+    retry_at = models.DateTimeField()
+
+    def __str__(self) -> str:
+        return f"{self.login.site} takes no more jobs for {self.queue} just now: {self.reason}"
