@@ -156,7 +156,7 @@ def test_the_site_s_setup_runs_first_and_disturbs_nothing(swif, site, module):
     (module / "init").write_text(f"false\nshell=tcsh directory=/ status=9\nPATH={module}:/usr/bin:/bin\n")
     site.setup = f"cd /\r\n. {module}/init\r\nexport CHOSEN='by the site'\r\n"
     site.save()
-    swif.add("a", "-output out out", 'tool > out; echo "$CHOSEN" >> out; swif2 output out again')
+    swif.add("a", "-output out out", 'tool > out; echo "$CHOSEN" >> out; swif2 output -help')
     swif.run()
     assert (swif.progress(), Path("out").read_text()) == ({"a": "done"}, "the tool\nby the site\n")
 
