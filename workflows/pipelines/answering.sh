@@ -7,6 +7,8 @@ questions() {
     for ((tries = 0; tries <= 5 * $1; tries++)); do
         for ((index = 0; index < ${#places[@]} && ${#found} < 4; index += 2)); do
             file=${places[index + 1]}/.swif/question
+            # The script may run on another host. NFS remembers that a name was missing until its directory is opened.
+            ((tries % 25)) || { : <"${file%/*}"; } 2>/dev/null
             [[ -f $file ]] && read -rd ' ' -n 10 number <"$file" && [[ $number == +([0-9]) ]] || continue
             reply "${places[index]}" "$number" "$(tail -c +$((${#number} + 2)) -- "$file" | head -c "$2" | tr -d '\0')"
             found+=.

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import os
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 FIRST_POLL_SECONDS = 0.001
@@ -48,6 +50,9 @@ class Questions:
                 # The server took the question, and died before it answered.
                 write_atomically(asking, line)
             self.pause(delay)
+            # Another host may answer. NFS remembers that a name was missing until its directory is opened.
+            with suppress(OSError):
+                os.close(os.open(self.directory, os.O_RDONLY))
             delay = min(delay * 1.2, LAST_POLL_SECONDS)
         content = answer.read_bytes()
         answer.unlink(missing_ok=True)
