@@ -9,13 +9,11 @@
 
 # process_start RECORD LOG COMMAND...: runs it in RECORD's directory, unless RECORD exists. Prints what went wrong.
 process_start() {
-    (
-        cd -- "${1%/*}" || exit
-        # The substitution ends when the supervisor has made the record, and so has let go of the pipe.
-        said=$(setsid -f "$BASH" -c "process_beat=$process_beat
-            $(declare -f "${supervisor_functions[@]}"); process_supervise \"\$@\"" swif "./${1##*/}" "${@:2}" 2>&1 </dev/null)
-        [[ $said == *started || -e $1 ]] || ! echo "${said:-$1 was not made}"
-    ) 2>&1
+    local said
+    # The substitution ends when the supervisor has made the record, and so has let go of the pipe.
+    said=$(cd -- "${1%/*}" 2>&1 && exec setsid -f "$BASH" -c "process_beat=$process_beat
+        $(declare -f "${supervisor_functions[@]}"); process_supervise \"\$@\"" swif "./${1##*/}" "${@:2}" 2>&1 </dev/null)
+    [[ $said == *started || -e $1 ]] || ! echo "${said:-$1 was not made}"
 }
 
 supervisor_functions=(
@@ -216,10 +214,11 @@ lock_may_be_held() {
 
 # Process ids mean the same only within one boot of one kernel, and one namespace.
 read_host() {
-    local boot namespace
+    local boot namespace stat_fields
     [[ ! ${this_host-} ]] || return 0
     { read -r boot </proc/sys/kernel/random/boot_id; } 2>/dev/null
-    namespace=$(stat -Lc %i /proc/self/ns/pid 2>/dev/null)
+    # The start time of its first process tells a namespace with no fork, unless the host hides that process.
+    read_stat 1 && namespace=t${stat_fields[19]} || namespace=$(stat -Lc %i /proc/self/ns/pid 2>/dev/null)
     this_host="${boot:-$HOSTNAME} ${namespace:--}"
 }
 

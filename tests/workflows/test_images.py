@@ -10,6 +10,7 @@ from sites.models import Site
 from tests.harness import change
 from tests.standins.containers import Runtimes
 from tests.testbed.sshd import until
+from tests.wdls import Wdl, document, task
 from workflows.models import Attempt, Job
 
 
@@ -221,3 +222,20 @@ def test_a_pull_takes_no_place_for_staging_from_another_workflow(swif, site, too
     reach(swif, a="preparing", b="pending", other="done")
     tools.gate.unlink()
     reach(swif, a="done", b="done")
+
+
+@pytest.mark.parametrize("refused", [False, True])
+def test_a_wdl_call_pulls_an_image_that_was_purged_while_it_was_queued(swif, cluster, tools, refused):
+    cluster.auto_run = False
+    runtime = 'container: "tool"  returnCodes: "*"'
+    (wdl := Wdl(swif)).start(document(task("a", "echo $IMAGE", "", "String image = read_string(stdout())", runtime)))
+    swif.until(lambda: cluster.jobs)
+    next(Path(swif.root, "images").glob("*.sif")).unlink()
+    if refused:
+        tools.refusal.write_text("no route to host")
+    cluster.jobs[0].run()
+    swif.settle()
+    if refused:
+        assert wdl.problem("a")[0] == "SLURM_FAILED"
+    else:
+        assert wdl.outputs() == {"image": "docker://tool:latest"}
