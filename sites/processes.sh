@@ -158,9 +158,9 @@ process_look() {
     if [[ $process_state == running || $process_state == elsewhere ]] && printf -v most %.0f "${2:-0}e3" && ((most)); then
         open_timer
         while ((waited < most)) && [[ ! -s $1.end ]]; do
-            printf -v pause %.3f "$((2 + waited / 16))e-3"
+            printf -v pause %.3f "$((2 + waited / 40))e-3"
             read -rt "$pause" -u "$timer"
-            ((waited += 2 + waited / 16))
+            ((waited += 2 + waited / 40))
             [[ $process_state == running ]] || refresh_directory "${1%/*}"
         done
         process_peek "$1"
