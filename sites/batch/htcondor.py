@@ -95,7 +95,8 @@ class HTCondor(BatchSystem):
         jobs, ends = self._look(handles)
         if stopped := [job for job in jobs if job.to_remove]:
             self._remove_stopped(stopped, handles)
-            jobs, ends = self._look(handles)
+            if self.may_query():
+                jobs, ends = self._look(handles)
         listed = {(job.name, job.batch_id) for job in jobs}
         ends = [*map(_end_of, stopped), *ends]
         ended = {(end.name, end.batch_id): end for end in ends if (end.name, end.batch_id) not in listed}

@@ -177,6 +177,15 @@ def test_a_listing_that_failed_or_cannot_be_read_is_a_fault(htcondor, script):
         htcondor("condor_q", script).poll([Handle("a.1", "1.0", timezone.now())])
 
 
+def test_a_held_job_is_not_asked_after_again_beyond_the_limit_on_queries(htcondor, tmp_path):
+    htcondor("condor_rm", "true")
+    row = "1.0\\ta.1\\t5\\t1\\t512\\t1024\\t0\\t0\\tundefined\\t1\\t\\tby hand\\n"
+    system = htcondor("condor_q", f"echo >>{tmp_path}/calls; printf '{row}'")
+    system.may_query = lambda: False
+    [report] = system.poll([Handle("a.1", "1.0", timezone.now())])
+    assert (report.state, (tmp_path / "calls").read_text()) == ("COMPLETING", "\n")
+
+
 def test_the_end_record_of_a_signalled_job_is_not_left_to_decide(htcondor, tmp_path):
     (tmp_path / ".swif").mkdir()
     system, handle = htcondor("condor_q", "true"), Handle("a.1", "1.0", timezone.now(), str(tmp_path))
