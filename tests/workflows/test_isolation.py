@@ -66,8 +66,9 @@ def at_rest(person, names):
 
 
 def contents(*directories):
-    files = (path for each in directories for path in Path(each).rglob("*") if path.is_file() and path.name != "peak")
-    return {path: (path.owner(), path.read_bytes()) for path in files}
+    """Without the records that a running job's own wrapper keeps writing."""
+    files = (path for each in directories for path in Path(each).rglob("*") if path.is_file())
+    return {path: (path.owner(), path.read_bytes()) for path in files if path.name not in ("peak", "alive")}
 
 
 @pytest.mark.parametrize(
