@@ -2,9 +2,10 @@
 
 import os
 import re
+import shutil
+import subprocess
 from contextlib import suppress
 from pathlib import Path
-from subprocess import CalledProcessError
 
 import pytest
 
@@ -71,7 +72,7 @@ class Centre:
 def resume_nodes():
     for node in set(slurm("sinfo", "-h", "-N", "-t", "drain,down", "-o", "%N").split()):
         # A node that is down may come back by itself.
-        with suppress(CalledProcessError):
+        with suppress(subprocess.CalledProcessError):
             slurm("scontrol", "update", f"node={node}", "state=resume")
 
 
@@ -178,3 +179,34 @@ def test_a_site_names_its_cluster_and_leaves_out_what_it_refuses(centre):
     ends = {"fine": "done", "failed": "SLURM_FAILED", "untimed": "SITE_LAUNCH_FAIL", "stopped": "abandoned"}
     assert server.states() == ends
     eventually(lambda: [stopped, "CANCELLED"] in [[row[0], row[2]] for row in batch_jobs(centre.root)])
+
+
+@pytest.mark.slow
+def test_jobs_that_a_killed_controller_forgets_are_dealt_with_in_minutes_and_none_runs_twice(centre):
+    def daemon(verb):
+        subprocess.run([Path(testbed.__file__).with_name("testbed"), verb, bed, "slurmctld"], check=True)
+
+    server, bed, runs = centre.start(), os.environ["TESTBED_DIR"], centre.root.parent / "runs"
+    state = shutil.copytree(f"{bed}/state", centre.top / "state")
+    note = f"echo $SWIF_JOB_NAME >> {runs}"
+    server.swif2("add-job w -create -name started", f"{note}; touch began; sleep 600")
+    for name in ("waiting1", "waiting2"):
+        server.swif2(f"add-job w -name {name} -sbatch --begin=now+20 ::", note)
+    server.swif2("run w")
+    centre.running("started")
+    # Accounting, which goes on calling them alive, must have heard of them.
+    eventually(lambda: slurm("sacct", "-anX", "-u", centre.user, "-s", "PD", "-o", "JobName%60").count("waiting") == 2)
+    daemon("crash")
+    shutil.copytree(state, f"{bed}/state", dirs_exist_ok=True)
+    daemon("restart")
+    # These get the same ids.
+    others = [slurm("sbatch", "--parsable", "--hold", "-o/dev/null", "--wrap=true").strip() for _ in range(3)]
+    eventually(lambda: "attempting" not in server.states().values(), 300)
+    jobs = server.jobs()
+    assert [(jobs[name]["job_status"], jobs[name]["num_attempts"]) for name in ("waiting1", "waiting2")] == [
+        ("done", 1)
+    ] * 2
+    assert server.states()["started"] == "SWIF_EXPIRATION"
+    assert sorted(runs.read_text().split()) == ["started", "waiting1", "waiting2"]
+    assert slurm("squeue", "-h", "-j", ",".join(others), "-o", "%T").split() == ["PENDING"] * 3
+    slurm("scancel", *others)

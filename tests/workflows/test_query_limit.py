@@ -2,6 +2,7 @@
 
 import os
 import signal
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -78,6 +79,34 @@ def test_any_other_end_waits_for_the_batch_system(swif, queued, command, variabl
     job.state = "TIMEOUT"
     swif.settle(70)
     assert swif.progress() == {"j0": "SLURM_TIMEOUT"}
+
+
+@pytest.fixture
+def small_cgroup():
+    """A memory cgroup of 30 MB, below the one that the tests run in."""
+    own = dict(line.split(":", 2)[1:] for line in Path("/proc/self/cgroup").read_text().splitlines())
+    top, limit = (f"memory{own['memory']}", "memory.limit_in_bytes") if "memory" in own else (own[""], "memory.max")
+    cgroup = Path(f"/sys/fs/cgroup/{top}/swif-test-{os.getpid()}")
+    try:
+        cgroup.mkdir()
+        (cgroup / limit).write_text("30000000")
+    except OSError as error:
+        pytest.skip(f"needs a memory cgroup of its own: {error}")
+    else:
+        yield cgroup
+    finally:
+        with suppress(OSError):
+            cgroup.rmdir()
+
+
+@pytest.mark.slow
+def test_so_does_one_that_lost_a_process_to_the_out_of_memory_killer(swif, queued, small_cgroup):
+    [job] = queued(f"(echo $BASHPID > {small_cgroup}/cgroup.procs; exec perl -e '$x = q(x) x 200e6'); true")
+    job.run()
+    assert job.exit_code == 0
+    job.state = "OUT_OF_MEMORY"
+    swif.settle(70)
+    assert swif.progress() == {"j0": "SLURM_OUT_OF_MEMORY"}
 
 
 def test_failures_behind_a_slow_epilog_stay_within_the_limit(swif, queued, queries):

@@ -27,7 +27,8 @@ def _of_queue(login: Login) -> Iterator[Finding]:
     ours = tuple(f"{root}/{part}/" for root in roots for part in (f"jobs/{slug(login.user.username)}", ".swif/pilots"))
     by_name = defaultdict(list)
     for job in login.batch_system().queued():
-        if job.directory.startswith(ours):
+        # After a clean end nothing follows a job through the site's epilog.
+        if job.directory.startswith(ours) and job.state != "COMPLETING":
             by_name[job.name].append(job)
     for names in chunks(by_name):
         ids = [int(id) for name in names if (id := posixpath.basename(by_name[name][0].directory)).isdecimal()]
