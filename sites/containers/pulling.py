@@ -76,6 +76,13 @@ def node_script(login: Login, name: str) -> str:
     return f"{_functions(login)}\n{call('pull_on_node', name, *_words(login, name))}\n"
 
 
+def failure_on_node(stderr: str) -> str:
+    """Why a job could not pull its image, if that is the last thing that it said."""
+    log, _, last = stderr.rstrip().rpartition("\n")
+    found = re.fullmatch("swif: (the image .* could not be had), so nothing was run", last)
+    return f"{found[1]}: {_gist(log)}" if found else ""
+
+
 def _ask(login: Login, function: str, tokens: Mapping[str, str]) -> dict[str, Standing]:
     if not login.site.has_containers:
         return dict.fromkeys(tokens, Standing(State.PRESENT))

@@ -236,6 +236,6 @@ def test_a_wdl_call_pulls_an_image_that_was_purged_while_it_was_queued(swif, clu
     cluster.jobs[0].run()
     swif.settle()
     if refused:
-        assert wdl.problem("a")[0] == "SLURM_FAILED"
+        assert wdl.problem("a") == ("SITE_PREP_FAIL", "the image tool could not be had: no route to host")
     else:
         assert wdl.outputs() == {"image": "docker://tool:latest"}

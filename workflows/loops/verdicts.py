@@ -8,6 +8,7 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from sites import batch
+from sites.containers.pulling import failure_on_node
 from sites.shells import last_line
 from workflows import causes
 from workflows.models import Attempt, Problem
@@ -87,6 +88,8 @@ class Verdict:
             return Problem.SWIF_EXPIRATION.value, self.details
         if self.state in ("", batch.COMPLETED):
             return None
+        if self.state == "FAILED" and (why := failure_on_node(self.facts.get("stderr_tail", ""))):
+            return Problem.SITE_PREP_FAIL.value, why
         code = f"SLURM_{self.state}"
         # What a job happened to be printing when it was stopped says nothing of why it was.
         if self.state in DETAILS:
