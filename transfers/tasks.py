@@ -1,6 +1,5 @@
 """Starting and following movers' tasks, which the transfer loop and the tape loop do alike."""
 
-import re
 import secrets
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from datetime import timedelta
@@ -13,6 +12,7 @@ from sites.database import update_rows
 from sites.errors import SiteFault
 from sites.leases import Turn, patience, soonest
 from sites.models import Login
+from sites.shells import NO_PROCESS
 from transfers import queue
 from transfers.models import Task
 from transfers.movers import Move, Moved, Mover, Progress
@@ -27,8 +27,6 @@ MOVERS = {
 }
 # After a fault, a task that has run for this long without one shows that the fault is gone.
 PROOF_OF_HEALTH = timedelta(seconds=30)
-# What a shell says when the user has as many processes as the host allows.
-NO_PROCESS = re.compile(r"\bfork[^/:]*: (Resource temporarily unavailable|Cannot allocate memory)$")
 
 # It records a task's results. If the task has ended, it also gets the ids of the moves that have none.
 Settle = Callable[[Task, Mapping[int, Moved], Collection[int]], None]

@@ -38,7 +38,7 @@ ATTEMPT_MOVES: dict[str, set[str]] = {
     A.PREPARING: {A.READY, A.PROBLEM},
     # Back to preparing when a staged input has gone.
     A.READY: {A.DISPATCHED, A.PREPARING, A.PROBLEM},
-    # Back to ready when the batch system has lost a job that never started.
+    # Back to ready when its batch job is proven never to have started, and was not at fault.
     A.DISPATCHED: {A.REAPING, A.READY, A.PROBLEM},
     A.REAPING: {A.DONE, A.PROBLEM},
     # By resume and bless.

@@ -30,7 +30,7 @@ FIELD_COUNT = 11
 # CODE:SIGNAL, or nothing. squeue before 23.02 prints the status as wait(2) gives it, or -2 for none.
 ROW = re.compile(r"([0-9]{1,10})\|([A-Z_?]+)[^|]*\|(?:([0-9]{1,3}):([0-9]{1,3})|([0-9]{1,10})|-2)?\|")
 
-# The messages are those of src/common/slurm_errno.c and src/sbatch/sbatch.c, and of TACC's submit filter.
+# The messages are those of src/common/slurm_errno.c and src/sbatch/sbatch.c, and of TACC's and NERSC's submit filters.
 # The request may have reached the controller.
 REPLY_LOST = re.compile(
     r"timed out|time-?out on|quiesce timeout|Zero Bytes|(send|receive|shutdown) failure|Connection reset|Broken pipe"
@@ -46,7 +46,8 @@ NOT_NOW = re.compile(
     r"|Munge (en|de)code failed|authentication (error|credential|agent)|Rejecting authentication|unpack credential"
     r"|Error generating job credential|Token Generation|sackd|Invalid (user|group) id|Unable to resolve (user|group)"
     r"|configuration (file|source)|DNS SRV|Plugin (init|has invalid|missing|file not|access denied)"
-    r"|plugin type not loaded|(talking to the|connect to) database|be reached now|Cannot allocate memory",
+    r"|plugin type not loaded|(talking to the|connect to) database|be reached now|Cannot allocate memory"
+    r"|exceeded a file ?system quota",
     re.IGNORECASE,
 )
 # The same, for the jobs of one account, partition, QOS or reservation.

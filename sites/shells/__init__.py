@@ -1,5 +1,6 @@
 """How to reach a host as a user: every command and file operation of a job's owner goes through a Shell."""
 
+import re
 import secrets
 import shlex
 from abc import ABC, abstractmethod
@@ -11,6 +12,8 @@ from importlib import resources
 from sites.errors import SiteFault
 
 REPLY_LIMIT = 64 * 2**20
+# What bash and coreutils say at a login host's limit on processes.
+NO_PROCESS = re.compile(r"\bfork[^/:\n]*: (Resource temporarily unavailable|Cannot allocate memory)$", re.MULTILINE)
 DEFAULT_PATH = "/usr/local/bin:/usr/bin:/bin"
 
 # `reply A B C` is how a script answers. Its fields may hold any character that a path can.
@@ -33,9 +36,12 @@ class Shell(ABC):
         script = "\n".join(["{", PRELUDE, library, frame, *calls, frame, "}"])
         guard.get()()
         output, errors = self.execute(script.encode(), timeout, data)
-        parts = output.decode(errors="replace").split(marker)
+        parts, said = output.decode(errors="replace").split(marker), errors.decode(errors="replace")
+        # The script may have gone on without a part of its answer.
+        if failure := NO_PROCESS.search(said):
+            raise SiteFault(f"the host has no process to spare: {failure[0]}")
         if len(parts) != 3:
-            raise SiteFault(f"the shell's reply was incomplete: {last_line(errors.decode(errors='replace'))}")
+            raise SiteFault(f"the shell's reply was incomplete: {last_line(said)}")
         fields = iter(parts[1].split("\0")[:-1])
         try:
             return [[next(fields) for _ in range(int(count))] for count in fields]

@@ -30,3 +30,8 @@ def test_only_the_way_to_slurm_is_inherited(monkeypatch):
     monkeypatch.setenv("SECRET", "x")
     assert LocalShell({}).ask("", ['reply "$SLURM_CONF" "$SLURM_JOB_ID$SECRET"']) == [["/etc/here.conf", ""]]
     assert LocalShell({"SLURM_CONF": "/site.conf"}).ask("", ['reply "$SLURM_CONF"']) == [["/site.conf"]]
+
+
+def test_a_reply_that_lacks_what_a_failed_fork_would_have_given_is_a_fault():
+    with pytest.raises(SiteFault, match="no process to spare"):
+        LocalShell({}).ask("", ["echo 'bash: fork: Resource temporarily unavailable' >&2", "reply file"])

@@ -170,3 +170,21 @@ def test_one_that_the_site_requeues_after_it_began_is_a_preemption(swif, cluster
     swif.settle(5)
     assert [job.state for job in cluster.jobs] == ["CANCELLED", "PENDING"]
     assert Attempt.objects.earliest("id").problem == "SLURM_PREEMPTED"
+
+
+@pytest.mark.parametrize("purges", [1, 4])
+def test_an_input_that_is_purged_in_the_queue_is_staged_again_at_no_cost(swif, cluster, purges):
+    cluster.auto_run = False
+    Path("in").write_text("data")
+    swif.add("a", "-input in in -output out out", "cat in > out; true")
+    swif.run()
+    for number in range(min(purges + 1, 4)):
+        if number < purges:
+            Path(cluster.jobs[number].request.directory, "in").resolve().unlink()
+        cluster.jobs[number].run()
+        swif.settle(3)
+    assert Attempt.objects.count() == 1
+    if purges == 1:
+        assert (swif.progress(), Path("out").read_text()) == ({"a": "done"}, "data")
+    else:
+        assert swif.attempt("a").details == "Exited with code 13: swif: a staged input is gone, so nothing was run"

@@ -264,11 +264,11 @@ def _carry_out(change: Change, judged: Mapping[int, Verdict]) -> None:
     # Being found was what they were urgent for.
     for attempt in change.attempts(identified, batch_id="", cancel_requested=False):
         facts[attempt.id].setdefault("urgent_since", None)
-    renamed = [attempt_id for attempt_id, row in facts.items() if "batch_name" in row]
-    lost = change.attempts(renamed, state=AttemptState.DISPATCHED)
     change.set_facts(facts)
     change.move_attempts(found_again, AttemptState.DISPATCHED, "found in the batch system")
-    change.move_attempts(lost, AttemptState.READY, "the batch system lost it before it started")
+    for reason in {verdict.again_because for verdict in judged.values()} - {""}:
+        again = [attempt_id for attempt_id, verdict in judged.items() if verdict.again_because == reason]
+        change.move_attempts(change.attempts(again, state=AttemptState.DISPATCHED), AttemptState.READY, reason)
     completed = [attempt_id for attempt_id, verdict in judged.items() if verdict.state == batch.COMPLETED]
     change.move_attempts(change.attempts(completed, state=AttemptState.DISPATCHED), AttemptState.REAPING)
     problems = {attempt_id: problem for attempt_id, verdict in judged.items() if (problem := verdict.problem())}

@@ -48,6 +48,8 @@ PARTING_MESSAGES = {
     "DUE TO PREEMPTION": "PREEMPTED",
     "DUE TO JOB REQUEUE": "PREEMPTED",
 }
+# The wrapper's words.
+INPUT_GONE = "a staged input is gone, so nothing was run"
 # Slurm reports a launch that failed as a signal above those that a process can get.
 LAST_SIGNAL = 31
 DETAILS = {
@@ -75,6 +77,8 @@ class Verdict:
     to_cancel: list[str] = field(default_factory=list)
     # No wrapper is known to have run for it, and none may from now on. `after_sealing` completes the verdict.
     to_seal: bool = False
+    # Why it is to be submitted again, if it is.
+    again_because: str = ""
     telling_line: str = ""
     # The batch system's own words on why it stopped the job.
     reason: str = ""
@@ -166,7 +170,13 @@ def after_sealing(attempt: Attempt, verdict: Verdict, reports: Sequence[batch.Re
     """Its command has never run, and no batch job that it has had can run it now."""
     if final := next((report for report in reports if report.final), None):
         killed_on_node = final.state == "CANCELLED" and final.nodes and not attempt.cancel_requested
-        if killed_on_node and verdict.state == final.state:
+        if (
+            INPUT_GONE in verdict.details
+            and not attempt.cancel_requested
+            and attempt.resubmissions < MOST_RESUBMISSIONS
+        ):
+            _submit_again(attempt, verdict, "a staged input was lost while it was queued")
+        elif killed_on_node and verdict.state == final.state:
             verdict.state, verdict.reason = "NODE_FAIL", "it was ended before it began, as when the node's prolog fails"
         elif verdict.state == "FAILED" and (final.signal or 0) > LAST_SIGNAL:
             verdict.state, verdict.reason = "NODE_FAIL", "it could not be launched there; can the node see $SWIF_DIR?"
@@ -176,9 +186,14 @@ def after_sealing(attempt: Attempt, verdict: Verdict, reports: Sequence[batch.Re
         verdict.state, verdict.facts = EXPIRED, dict(GONE)
         verdict.details = f"The batch system has lost it {MOST_RESUBMISSIONS + 1} times before it started"
     else:
-        name = attempt.batch_name[:-RENEWED_DIGITS] + secrets.token_hex(RENEWED_DIGITS // 2)
-        count = attempt.resubmissions + bool(attempt.batch_id)
-        verdict.state, verdict.facts = "", UNSUBMITTED | {"batch_name": name, "resubmissions": count}
+        _submit_again(attempt, verdict, "the batch system lost it before it started")
+
+
+def _submit_again(attempt: Attempt, verdict: Verdict, reason: str) -> None:
+    name = attempt.batch_name[:-RENEWED_DIGITS] + secrets.token_hex(RENEWED_DIGITS // 2)
+    count = attempt.resubmissions + bool(attempt.batch_id)
+    verdict.facts = UNSUBMITTED | {"batch_name": name, "resubmissions": count, "started_at": None, "nodes": ""}
+    verdict.state, verdict.again_because = "", reason
 
 
 def _alive(attempt: Attempt, report: batch.Report) -> Verdict:

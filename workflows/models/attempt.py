@@ -65,7 +65,7 @@ class Attempt(Settings):
     urgent_since = models.DateTimeField(null=True)
     # For how long a batch system that answers has had no word of it.
     silent_secs = models.FloatField(default=0)
-    # How often the batch system has lost it before it started.
+    # How often it has gone back from dispatched to ready.
     resubmissions = models.IntegerField(default=0)
     # What it shares with the attempts that meet the same submit limits. Dispatch fills it in.
     queue = models.TextField(blank=True)

@@ -7,6 +7,7 @@ $SWIF_DIR/jobs/<user>/<job>/<attempt>/   the job's working directory, unless the
     .swif/run, .swif/command             the wrapper, and the user's command
     .swif/start, .swif/end               the wrapper's records; the first is also its lock
     .swif/alive, .swif/stop              its heartbeat, and the word to end a job that the batch system has lost
+    .swif/inputs                         the staged copies that it needs
     .swif/setup                          runs the site's setup, if it has one
     .swif/manifest                       the outputs as the compute node saw them
     .swif/launch, .swif/results          what a plug-in puts before the command, and what it is told afterwards

@@ -88,6 +88,9 @@ def prepare(
     files = {attempt.id: (launches.get(attempt.id) or _plain_launch(attempt, login)).files for attempt in attempts}
     if setup := job_environment.setup_script(login.site):
         files |= {it.id: {**files[it.id], ".swif/setup": setup} for it in attempts if not it.direct}
+    for attempt_id in files.keys() & {id for id, inputs in links.items() if inputs}:
+        paths = {f"{copy.path}\n" for copy in links[attempt_id].values()}
+        files[attempt_id] = {**files[attempt_id], ".swif/inputs": "".join(sorted(paths))}
     id_variables = {direct: login.batch_system(direct).id_variable for direct in {each.direct for each in attempts}}
     wrapper = _wrapper(with_scratch=bool(login.scratch))
     copies = {copy.path: copy for inputs in links.values() for copy in inputs.values()}

@@ -37,6 +37,13 @@ tell() {
 { cd -- "$directory" && read -r owner <.swif/name; } 2>/dev/null && [[ $owner == "$batch_name" ]] ||
     give_up "$directory is gone, so nothing was run"
 
+# A purge may have taken an input while the job was queued. With its lock still free, the attempt can be submitted again.
+if [[ -f .swif/inputs ]]; then
+    while IFS= read -r input; do
+        [[ -e $input ]] || { tell end; give_up "a staged input is gone, so nothing was run"; }
+    done <.swif/inputs
+fi
+
 child='' watcher='' clean='' signal='' signals=(HUP INT QUIT TERM USR1 USR2 XCPU)
 for name in "${signals[@]}"; do
     # shellcheck disable=SC2064 # $name is meant to be expanded now.
@@ -47,7 +54,10 @@ done
 set -o noclobber
 printf 'batch_id=%s\nhost=%s\ntime=%(%s)T\nheartbeat=%s\ngranted=%s\n' "$batch_id" "${SLURMD_NODENAME:-$HOSTNAME}" -1 \
     "$heartbeat_secs" "$SLURM_MEM_PER_NODE,$SLURM_MEM_PER_CPU,$SLURM_CPUS_ON_NODE,$SLURM_JOB_START_TIME,$SLURM_JOB_END_TIME" \
-    >.swif/start || give_up "another batch job has taken this attempt, so nothing was run"
+    >.swif/start || {
+    [[ -s .swif/start ]] || give_up "$directory cannot be written on $HOSTNAME, so nothing was run"
+    give_up "another batch job has taken this attempt, so nothing was run"
+}
 set +o noclobber
 tell start
 
