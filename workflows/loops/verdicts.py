@@ -169,14 +169,11 @@ def clean_end(attempt: Attempt, records: Records) -> Verdict:
 def after_sealing(attempt: Attempt, verdict: Verdict, reports: Sequence[batch.Report]) -> None:
     """Its command has never run, and no batch job that it has had can run it now."""
     if final := next((report for report in reports if report.final), None):
-        killed_on_node = final.state == "CANCELLED" and final.nodes and not attempt.cancel_requested
-        if (
-            INPUT_GONE in verdict.details
-            and not attempt.cancel_requested
-            and attempt.resubmissions < MOST_RESUBMISSIONS
-        ):
+        if attempt.cancel_requested:
+            return
+        if INPUT_GONE in verdict.details and attempt.resubmissions < MOST_RESUBMISSIONS:
             _submit_again(attempt, verdict, "a staged input was lost while it was queued")
-        elif killed_on_node and verdict.state == final.state:
+        elif verdict.state == "CANCELLED" and final.nodes:
             verdict.state, verdict.reason = "NODE_FAIL", "it was ended before it began, as when the node's prolog fails"
         elif verdict.state == "FAILED" and (final.signal or 0) > LAST_SIGNAL:
             verdict.state, verdict.reason = "NODE_FAIL", "it could not be launched there; can the node see $SWIF_DIR?"
