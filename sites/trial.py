@@ -225,6 +225,8 @@ class Trial:
             if not report.final:
                 ran = self._hear_from(directory)
                 report = self._wait(request, report, RUN_SECONDS / 5 if ran else 0)
+                if report.state == GONE and not ran:
+                    raise SiteFault(f"job {batch_id} left the queue, and did not run")
                 if not (ran or report.final):
                     self._withdraw(request, report)
                     state = f"{report.state} {report.reason}".strip()

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
 from sites.batch import Answer, BatchSystem, Deferred, Handle, Listed, Refused, Report, Request, commands, sbatch_flags
-from sites.batch.slurm_replies import SACCT_FIELDS, SQUEUE_FIELDS, Unreadable, read_listing, read_sbatch
+from sites.batch.slurm_replies import REVOKED, SACCT_FIELDS, SQUEUE_FIELDS, Unreadable, read_listing, read_sbatch
 from sites.database import chunks
 from sites.errors import SiteFault
 from sites.shells import call, exports, last_line
@@ -60,7 +60,9 @@ class Slurm(BatchSystem):
     def poll_with_others(self, handles: Sequence[Handle]) -> list[Report]:
         # By user, not by id: squeue fails on an id that the controller has forgotten.
         everything = ("--me", "--all", "--noheader", "--states=all", f"--Format={SQUEUE_FIELDS}")
-        reports = self._read("squeue", self._query("squeue", *self._scope(handles), *everything), handles)
+        # With --federation it would show only the first cluster's row of a job that runs at another.
+        scope = self._scope(handles, "--sibling")
+        reports = self._read("squeue", self._query("squeue", *scope, *everything), handles)
         listed = {report.name for report in reports}
         return reports + self._ask_accounting([handle for handle in handles if handle.name not in listed])
 
@@ -75,9 +77,10 @@ class Slurm(BatchSystem):
         return all(status == "0" for status, _, _ in replies)
 
     def queued(self) -> list[Listed]:
-        scope = self._cluster or ["--federation"]
+        scope = self._cluster or ["--sibling"]
         listing = self._query("squeue", *scope, "--me", "--all", "--noheader", "--format=%i|%T|%j|%Z")
-        return [Listed(*fields) for line in listing.split("\n") if len(fields := line.split("|", 3)) == 4]
+        rows = (line.split("|", 3) for line in listing.split("\n"))
+        return list({row[0]: Listed(*row) for row in rows if len(row) == 4 and row[1] != REVOKED}.values())
 
     def version(self) -> str:
         """Of the commands, such as "slurm 24.11.5". It asks no daemon."""
@@ -89,10 +92,10 @@ class Slurm(BatchSystem):
         name = cluster_of(self.site)
         return [f"--clusters={name}"] if name else []
 
-    def _scope(self, handles: Sequence[Handle]) -> list[str]:
+    def _scope(self, handles: Sequence[Handle], everywhere: str = "--federation") -> list[str]:
         """Asking whether there is a federation costs a second request, which the jobs' ids usually spare."""
         may_be_elsewhere = any(not it.batch_id.isdecimal() or int(it.batch_id) >= FIRST_FEDERATED_ID for it in handles)
-        return self._cluster or ["--federation" if may_be_elsewhere else "--local"]
+        return self._cluster or [everywhere if may_be_elsewhere else "--local"]
 
     def _ask_accounting(self, handles: Sequence[Handle]) -> list[Report]:
         """About jobs that squeue does not list. A site need not have accounting."""
@@ -107,7 +110,7 @@ class Slurm(BatchSystem):
         except SiteFault as fault:
             log.debug("%s: %s", self.site, fault)
             return []
-        # Slurm reuses ids, so the name must match too. A job that was requeued has a row for each run.
+        # Slurm reuses ids, so the name must match too.
         rows = {(row.name, row.batch_id): row for row in self._read("sacct", listing, handles)}
         reports = [rows[key] for it in handles if (key := (it.name, it.batch_id)) in rows]
         alive = next((report for report in reports if not report.final), None)

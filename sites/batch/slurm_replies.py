@@ -27,6 +27,8 @@ SQUEUE_FIELDS = (
 )
 SACCT_FIELDS = "JobIDRaw,State,ExitCode,Start,End,NodeList,Timelimit,AllocTRES,Reason,WorkDir,JobName"
 FIELD_COUNT = 11
+# What a cluster of a federation says of a job that another has taken.
+REVOKED = "REVOKED"
 # CODE:SIGNAL, or nothing. squeue before 23.02 prints the status as wait(2) gives it, or -2 for none.
 ROW = re.compile(r"([0-9]{1,10})\|([A-Z_?]+)[^|]*\|(?:([0-9]{1,3}):([0-9]{1,3})|([0-9]{1,10})|-2)?\|")
 
@@ -107,18 +109,19 @@ def read_listing(listing: str, handles: Sequence[Handle]) -> list[Report]:
                 raise Unreadable(line)
             continue
         readable = True
-        # A federation keeps a REVOKED row at each cluster at which the job does not run.
-        if (name in names or row[2] not in FINAL_STATES) and row[2] != "REVOKED":
+        if name in names or row[2] not in FINAL_STATES:
             reports.append(_report(name, row, fields))
     if listing.strip() and not readable:
         raise Unreadable(listing.strip().partition("\n")[0])
-    return reports
+    # A job has a row for each cluster of a federation, and in sacct for each run. The last that says most counts.
+    reports.sort(key=lambda report: {REVOKED: 0, PENDING: 1}.get(report.state, 2))
+    return list({(report.name, report.batch_id): report for report in reports}.values())
 
 
 def _report(name: str, row: re.Match[str], fields: Sequence[str]) -> Report:
     batch_id, state = row[1], row[2]
     start, end, nodes, time_limit, resources, reason = (field.strip() for field in fields[3:9])
-    if state == PENDING:
+    if state in (PENDING, REVOKED):
         return Report(name, batch_id, state, reason="" if reason == "None" else reason)
     # A job cancelled while it was pending is given a start time, but no node.
     nodes = "" if nodes in ("None assigned", "(null)") else nodes

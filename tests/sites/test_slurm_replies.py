@@ -115,8 +115,17 @@ def test_states_are_read_by_their_first_word():
 
 def test_a_job_is_known_by_its_name_or_by_its_id_and_directory():
     rows = [row(7, name="odd|name\nrest of it"), row(1, name="renamed"), row(2, name="reused", directory="/home")]
-    reports = read_listing("\n".join([*rows, row(1, "REVOKED")]), [handle(), handle("b.2", "2")])
+    reports = read_listing("\n".join(rows), [handle(), handle("b.2", "2")])
     assert [(each.batch_id, each.name) for each in reports] == [("7", "name"), ("1", "a.1"), ("2", "reused")]
+
+
+@pytest.mark.parametrize(
+    ("states", "state"),
+    [("FAILED REVOKED", "FAILED"), ("RUNNING PENDING", "RUNNING"), ("PENDING PENDING", "PENDING"), ("REVOKED",) * 2],
+)
+def test_of_a_federation_s_rows_that_of_the_cluster_that_runs_the_job_counts(states, state):
+    listing = "\n".join(row(state=each) for each in states.split())
+    assert [(each.state, each.final) for each in read_listing(listing, [handle()])] == [(state, state == "FAILED")]
 
 
 @pytest.fixture
@@ -168,7 +177,7 @@ def test_every_command_goes_to_the_site_s_cluster(slurm, tmp_path):
 def test_a_federation_is_asked_about_only_for_its_own_ids(slurm, tmp_path):
     for batch_id in (1, 2**26 + 1):
         slurm(squeue=f"echo '{row(batch_id)}'").poll([handle(batch_id=str(batch_id))])
-    assert [words[1] for words in calls(tmp_path)] == ["--local", "--federation"]
+    assert [words[1] for words in calls(tmp_path)] == ["--local", "--sibling"]
 
 
 def test_a_hung_sbatch_is_unknown_and_the_rest_are_not_sent(slurm):
