@@ -112,6 +112,7 @@ def test_a_failed_job_s_log_is_two_clicks_from_the_overview(page, lab):
     assert download.value.path().read_text() == "before\n"
 
 
+@pytest.mark.slow
 def test_each_action_on_jobs(page, lab):
     def once(name):
         return {"name": name, "command": f"mkdir {lab.directory}/{name} || exit 0; echo Error: flaky >&2; false"}

@@ -74,6 +74,7 @@ def contents(*directories):
 @pytest.mark.parametrize(
     ("lab", "name"), [("sudo local", "alice"), ("sudo slurm", "owner"), ("ssh slurm", "alice")], indirect=["lab"]
 )
+@pytest.mark.sampled("sudo slurm-owner", "ssh slurm-alice")
 def test_a_user_reaches_nothing_of_another_s_or_of_the_server_s(lab, name, monkeypatch):
     monkeypatch.setenv("SERVER_SECRET", SECRET)
     bob, other = lab.bob, getattr(lab, name)
