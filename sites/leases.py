@@ -19,7 +19,7 @@ from django.utils import timezone
 
 from sites import messages, shells
 from sites.errors import SiteFault
-from sites.models import GLOBAL_LOOPS, Lease, Login, Loop, Site
+from sites.models import GLOBAL_LOOPS, Lease, Login, Loop, Site, SubmitLimit
 
 log = logging.getLogger(__name__)
 
@@ -124,6 +124,7 @@ def wake_all(lift_holds_at: Site | None = None) -> None:
         Lease.objects.filter(scope__in=list(lift_holds_at.logins.values_list("id", flat=True))).update(
             held_until=timezone.now()
         )
+        SubmitLimit.objects.filter(login__site=lift_holds_at).update(retry_at=timezone.now())
     _wake(Lease.objects.all())
 
 

@@ -43,6 +43,10 @@ def test_only_its_own_jobs_wait_and_each_end_makes_room(swif, cluster, refusals)
     swif.settle(70)
     assert len({each.name for each in refusals}) == 2
     assert len(refusals) <= 12
+    asked = len(refusals)
+    change(Site.objects.get())
+    swif.settle()
+    assert len(refusals) > asked
     for _ in range(3):
         cluster.alive()[0].run()
         swif.settle(5)

@@ -27,7 +27,7 @@ ended_cleanly() {
     [[ ${SLURM_JOB_NUM_NODES:-1} == 1 && (! -e $directory/.swif/peak || -s $directory/.swif/peak) ]] || return
     # Slurm writes there before it signals the job's processes, one by one.
     [[ ! -s $directory/.swif/batch.log ]] || read -rN 100000 said <"$directory/.swif/batch.log"
-    [[ $said != *error:* ]] && ! kill -0 -- "-$1" 2>/dev/null && ! has_detached_process
+    [[ $said != *"*** JOB "* && $said != *xceeded* ]] && ! kill -0 -- "-$1" 2>/dev/null && ! has_detached_process
 }
 
 # One that has left the process group still has the job's variables.

@@ -7,6 +7,7 @@ import pytest
 from sites import trial
 from sites.batch import Request
 from tests import tasks, wdls
+from tests.e2e.server import eventually
 from tests.harness import change
 from tests.testbed import condor
 from workflows.models import Attempt, Job
@@ -26,7 +27,8 @@ def pilot():
 def finish(swif, **expected):
     swif.until(lambda: not Job.objects.exclude(progress__in=["done", "problem"]).exists() and not rules_are_due())
     assert swif.progress() == expected, list(Attempt.objects.values_list("details", "stderr_tail"))
-    assert condor.jobs_of(swif.attempt(next(iter(expected))).login, "SwifName") == []
+    # A job that ended cleanly is done, and its directory is gone, a moment before it leaves the queue.
+    eventually(lambda: condor.jobs_of(swif.attempt(next(iter(expected))).login, "SwifName") == [], 10)
 
 
 def rules_are_due():
