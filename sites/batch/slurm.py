@@ -4,9 +4,22 @@ import logging
 import math
 from collections.abc import Sequence
 from datetime import UTC, datetime
+from functools import cached_property
 from typing import TYPE_CHECKING
 
-from sites.batch import Answer, BatchSystem, Deferred, Handle, Listed, Refused, Report, Request, commands, sbatch_flags
+from sites.batch import (
+    Accepted,
+    Answer,
+    BatchSystem,
+    Deferred,
+    Handle,
+    Listed,
+    Refused,
+    Report,
+    Request,
+    commands,
+    sbatch_flags,
+)
 from sites.batch.slurm_replies import REVOKED, SACCT_FIELDS, SQUEUE_FIELDS, Unreadable, read_listing, read_sbatch
 from sites.database import chunks
 from sites.errors import SiteFault
@@ -34,6 +47,11 @@ class Slurm(BatchSystem):
     leisure_per_waiting_job = 0.02
     submitted_together = 100
 
+    @cached_property
+    def _known(self) -> set[tuple[str, str]]:
+        """The names and ids of the live jobs that this object has just submitted or seen."""
+        return set()
+
     def submit(self, requests: Sequence[Request]) -> dict[str, Answer]:
         answers: dict[str, Answer] = {}
         deadline = math.ceil(self.site.submit_timeout)
@@ -51,6 +69,7 @@ class Slurm(BatchSystem):
                 calls.append(call("submit", deadline, request.name, *places, script, *arguments))
         for name, status, text in self._ask(calls, deadline + 5):
             answers[name] = read_sbatch(int(status), text)
+        self._known.update((name, it.batch_id) for name, it in answers.items() if isinstance(it, Accepted))
         return answers
 
     def poll(self, handles: Sequence[Handle]) -> list[Report]:
@@ -64,11 +83,13 @@ class Slurm(BatchSystem):
         scope = self._scope(handles, "--sibling")
         reports = self._read("squeue", self._query("squeue", *scope, *everything), handles)
         listed = {report.name for report in reports}
-        return reports + self._ask_accounting([handle for handle in handles if handle.name not in listed])
+        reports += self._ask_accounting([handle for handle in handles if handle.name not in listed])
+        self._known.update((report.name, report.batch_id) for report in reports if not report.final)
+        return reports
 
     def cancel(self, handles: Sequence[Handle]) -> None:
-        # Whether it worked is for the next poll to say.
-        self.scancel([handle.batch_id for handle in handles])
+        # The name guards against an id that Slurm has reused. Whether it worked is for the next poll to say.
+        self.scancel([handle.batch_id for handle in handles if (handle.name, handle.batch_id) in self._known])
 
     def scancel(self, ids: Sequence[str], *flags: str) -> bool:
         """Whether it succeeded for all. The ids must come from a recent poll, because Slurm reuses them."""
