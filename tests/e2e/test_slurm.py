@@ -59,7 +59,7 @@ def test_each_bad_end_gets_its_code_and_each_action_mends_one(farm, tmp_path):
     server.swif2("add-job w -name refused -partition nowhere true")
     server.swif2("add-job w -name mistyped -sbatch --frob :: true")
     server.swif2("add-job w -name unstaged -input in late -output in unstaged.out true")
-    server.swif2("add-job w -name wide -cores 99 true")
+    server.swif2("add-job w -name wide -sbatch --begin=now+1day :: true")
     server.swif2("add-rule w -problems SLURM_NODE_FAIL -max-attempts 1")
     server.swif2("run w")
     running = ("node", "timeout", "cancelled", "live")
@@ -80,7 +80,7 @@ def test_each_bad_end_gets_its_code_and_each_action_mends_one(farm, tmp_path):
     }
     eventually(lambda: list(server.states().values()).count("attempting") == 2, 120)
     assert server.states() == expected
-    assert "pending in the batch system: PartitionConfig" in server.swif2("show-job w -name wide")
+    assert "pending in the batch system: BeginTime" in server.swif2("show-job w -name wide")
     assert "DUE TO TIME LIMIT" in Path(server.jobs()["timeout"]["site_job_stderr"]).read_text()
 
     (tmp_path / "fixed").touch()
@@ -168,7 +168,7 @@ def test_a_job_that_is_listed_again_after_its_end_is_cancelled_and_no_other(farm
     for name in (ghost, other):
         slurm("sbatch", f"--job-name={name}", f"--chdir={tmp_path}", "--wrap=sleep 600")
     try:
-        server.swif2("add-job w true")
+        server.swif2("add-job w sleep 5")
         server.swif2("wait w")
         eventually(lambda: ghost not in listed())
         assert other in listed()
