@@ -172,7 +172,7 @@ class BatchSystem(ABC):
 
     @abstractmethod
     def cancel(self, handles: Sequence[Handle]) -> None:
-        """Ask for these jobs to end. A poll has just shown them alive, and it is called after each one that does."""
+        """Ask for these jobs to end. It is called again until a poll shows that they have. It must make no query."""
 
     def queued(self) -> list[Listed]:
         """All of the login's jobs, for the audit. It changes nothing, and may list others' too."""

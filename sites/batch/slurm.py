@@ -2,6 +2,7 @@
 
 import logging
 import math
+import re
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from functools import cached_property
@@ -90,6 +91,10 @@ class Slurm(BatchSystem):
     def cancel(self, handles: Sequence[Handle]) -> None:
         # The name guards against an id that Slurm has reused. Whether it worked is for the next poll to say.
         self.scancel([handle.batch_id for handle in handles if (handle.name, handle.batch_id) in self._known])
+        others = [it for it in handles if (it.name, it.batch_id) not in self._known and not _may_be_federated(it)]
+        if others and self._controller_checks_names():
+            by_name = ("query", "scancel", "--quiet", "--ctld", "--me", *self._cluster)
+            self._ask([call(*by_name, f"--name={it.name}", it.batch_id) for it in others])
 
     def scancel(self, ids: Sequence[str], *flags: str) -> bool:
         """Whether it succeeded for all. The ids must come from a recent poll, because Slurm reuses them."""
@@ -108,6 +113,11 @@ class Slurm(BatchSystem):
         [(_, version, errors)] = self._ask([call("query", "squeue", "--version")])
         return last_line(version or errors)[:100]
 
+    def _controller_checks_names(self) -> bool:
+        """Before 24.05, scancel does so itself, and first asks for the list of all jobs."""
+        release = re.search(r"([0-9]{2})\.([0-9]{2})", self.version())
+        return bool(release and release.groups() >= ("24", "05"))
+
     @property
     def _cluster(self) -> list[str]:
         name = cluster_of(self.site)
@@ -115,8 +125,7 @@ class Slurm(BatchSystem):
 
     def _scope(self, handles: Sequence[Handle], everywhere: str = "--federation") -> list[str]:
         """Asking whether there is a federation costs a second request, which the jobs' ids usually spare."""
-        may_be_elsewhere = any(not it.batch_id.isdecimal() or int(it.batch_id) >= FIRST_FEDERATED_ID for it in handles)
-        return self._cluster or [everywhere if may_be_elsewhere else "--local"]
+        return self._cluster or [everywhere if any(map(_may_be_federated, handles)) else "--local"]
 
     def _ask_accounting(self, handles: Sequence[Handle]) -> list[Report]:
         """About jobs that squeue does not list. A site need not have accounting."""
@@ -126,8 +135,10 @@ class Slurm(BatchSystem):
         hours = math.ceil((datetime.now(UTC) - min(it.submitted_at for it in handles)).total_seconds() / 3600) + 1
         ids = [f"--jobs={','.join(it.batch_id for it in handles)}"] if len(handles) <= IDS_PER_COMMAND else []
         selection = [*self._scope(handles), f"--starttime=now-{hours}hours", *ids, "--duplicates"]
+        # An operator's login would be shown everyone's.
+        [reply] = self._ask([call("query", "sacct", "-nPX", *selection, "-o", SACCT_FIELDS) + ' --user="$EUID"'])
         try:
-            listing = self._query("sacct", "-nPX", *selection, "-o", SACCT_FIELDS)
+            listing = commands.printed("sacct", reply)
         except SiteFault as fault:
             log.debug("%s: %s", self.site, fault)
             return []
@@ -155,7 +166,7 @@ class Slurm(BatchSystem):
 
     def _query(self, program: str, *arguments: str) -> str:
         [reply] = self._ask([call("query", program, *arguments)])
-        return commands.printed(program, reply)
+        return commands.printed(" ".join([program, *self._cluster]), reply)
 
     def _ask(self, calls: list[str], timeout: float = commands.QUERY_TIMEOUT) -> list[list[str]]:
         # slurm.sh has removed the user's own settings of these, and with them the site's.
@@ -165,6 +176,10 @@ class Slurm(BatchSystem):
             if name.startswith(("SBATCH_", "SLURM_")) and name not in UNUSABLE_VARIABLES
         }
         return commands.ask(self.shell, calls and [exports(kept), *calls], timeout, "slurm.sh")
+
+
+def _may_be_federated(handle: Handle) -> bool:
+    return not handle.batch_id.isdecimal() or int(handle.batch_id) >= FIRST_FEDERATED_ID
 
 
 def cluster_of(site: "Site") -> str:

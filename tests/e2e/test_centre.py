@@ -166,6 +166,18 @@ def test_fourteen_ends_behind_a_slow_epilog_cost_at_most_seven_queries(centre, s
     eventually(lambda: leftovers(centre.root) == [])
 
 
+@pytest.mark.slow
+def test_jobs_are_cancelled_and_retried_with_no_query_left(centre):
+    server = centre.start(poll_interval=600)
+    server.swif2("add-job w -create -name j", "touch began; sleep 600")
+    server.swif2("run w")
+    for attempts in range(1, 8):
+        eventually(lambda count=attempts: len(list(centre.root.glob("jobs/*/j/*/began"))) == count)
+        server.swif2("cancel-jobs w j")
+        server.swif2("retry-jobs w j")
+    assert [state for *_, state in batch_jobs(centre.root)].count("CANCELLED") >= 6
+
+
 def test_a_site_names_its_cluster_and_leaves_out_what_it_refuses(centre):
     server = centre.start(cluster="testbed", sbatch_omitted=["mem"], sbatch_required=["time"])
     server.swif2("add-job w -create -name fine -time 1m -ram 900GB true")

@@ -160,6 +160,7 @@ def test_no_command_sees_the_user_s_variables_and_sbatch_sees_the_site_s(slurm, 
     system.submit([REQUEST])
     system.poll([handle()])
     system.cancel([handle()])
+    assert calls(tmp_path)[-1][:3] == ["scancel", "--quiet", "1"]
     seen = [(words[0], [word for word in words if word[0] == "S" and "=" in word]) for words in calls(tmp_path)]
     assert seen == [(name, ["SBATCH_ACCOUNT=lab"]) for name in ("sbatch", "squeue", "sacct", "scancel")]
 

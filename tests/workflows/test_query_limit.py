@@ -60,7 +60,7 @@ def test_a_clean_end_has_what_slurm_would_have_said(swif, queued):
     [
         ("exit 1", {}),
         ("trap '' USR1; kill -USR1 $PPID; sleep 0.1", {}),
-        ("sleep 30 & echo $! > ../../pid", {}),
+        ("env -i sleep 30 & echo $! > ../../pid", {}),
         ("setsid -w bash -c 'cd /; sleep 30 & echo $! > $OLDPWD/../../pid'", {}),
         ("echo 'slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 2026 ***' >> .swif/batch.log", {}),
         ("ln -s $(type -P sleep) srun; ./srun 1; true", {}),
@@ -122,14 +122,12 @@ def test_failures_behind_a_slow_epilog_stay_within_the_limit(swif, queued, queri
     assert (set(swif.progress().values()), len(queries) <= 7) == ({"SLURM_FAILED"}, True)
 
 
-def test_a_cancellation_does_not_wait_behind_them(swif, queued):
-    failing, waiting = queued("exit 3", "true")
-    failing.run()
-    failing.state = "COMPLETING"
-    swif.settle(40)
-    swif("abandon-jobs w j1")
-    swif.settle(1)
-    assert waiting.state == "CANCELLED"
+def test_no_cancellation_waits_for_a_query(swif, queued):
+    jobs = queued(*["true"] * 8)
+    for number, job in enumerate(jobs):
+        swif(f"abandon-jobs w j{number}")
+        swif.settle(1)
+        assert job.state == "CANCELLED"
 
 
 def test_a_controller_that_fails_is_asked_no_more_often_and_the_reason_stays(swif, cluster, queued):

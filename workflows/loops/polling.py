@@ -25,6 +25,8 @@ from workflows.workdir import records
 UNDECIDED = [AttemptState.READY, AttemptState.DISPATCHED]
 MOST_LEISURE = 10.0
 JOB_IN_NAME = re.compile(r"\.([0-9]{1,18})-[0-9a-f]{16}$")
+CANCELLING = "being cancelled"
+CANCELLED_TOGETHER = 50
 # A job that ended by its own record may be listed as running for this long.
 ENDING = timedelta(minutes=2)
 # Of an attempt's many fields, those that a poll reads.
@@ -53,13 +55,15 @@ def run(turn: Turn) -> float | None:
     if not (roots := list(_submitted(login).values_list("root", flat=True).distinct())):
         return None
     limit = QueryLimit(login)
-    _take_news(turn, roots, takes_clean_ends=limit.applies)
+    _take_news(turn, roots, takes_proven_ends=limit.applies)
     live = _survey(login)
     retrying = bool(turn.lease.faults)
     if asking := False in live and _seconds_until_asking(login, live[False], limit, retrying) <= 0 and limit.take():
         _ask_batch_system(turn, limit)
     elif False in live:
         turn.in_doubt = retrying
+        if _is_news(live[False].cancelled, login):
+            _cancel_without_asking(turn)
     # That asks nobody but the login's own host.
     if True in live:
         _ask(turn, login.batch_system(direct=True), direct=True)
@@ -116,9 +120,13 @@ def _seconds_until_asking(login: Login, live: Live, limit: QueryLimit, retrying:
         # The fewer are left, the further apart they are spent, so that a slow epilog does not outlast them all.
         spacing = limit.interval / 4 ** max(limit.left - 1, 1) if limit.applies else 0
         waits.append(max(gap - since, spacing - since, limit.seconds_until(2)))
-    if live.cancelled and login.polled_at and live.cancelled > login.polled_at:
+    if _is_news(live.cancelled, login):
         waits.append(max(shortest - since, limit.seconds_until(1)))
     return min(waits)
+
+
+def _is_news(moment: datetime | None, login: Login) -> bool:
+    return bool(moment and (not login.polled_at or moment > login.polled_at))
 
 
 def _leisure(login: Login, live: Live) -> float:
@@ -131,24 +139,21 @@ def _leisure(login: Login, live: Live) -> float:
     return min(live.waiting * per_job, max(lasts / 2, 1), MOST_LEISURE)
 
 
-def _take_news(turn: Turn, roots: Sequence[str], *, takes_clean_ends: bool) -> None:
-    """A start record shows that a job runs. An end record is a reason to ask, unless it proves a clean end."""
+def _take_news(turn: Turn, roots: Sequence[str], *, takes_proven_ends: bool) -> None:
+    """A start record shows that a job runs. An end record is a reason to ask, unless it proves enough."""
     if not (news := dict(islice(records.read_news(turn.login, roots).items(), CHUNK))):
         return
     named = _submitted(turn.login).filter(id__in={int(name.partition(".")[0]) for name in news})
-    attempts = list(named.only("workflow_id", "directory", "direct", "batch_name", "queue"))
+    attempts = list(named.only("workflow_id", "directory", "direct", "batch_name", "queue", "cancel_requested"))
     found = records.read_records(turn.login, attempts)
-    clean = {
-        each.id: verdicts.clean_end(each, found[each.id])
-        for each in attempts
-        if takes_clean_ends and not each.direct and f"{each.id}.end" in news and found[each.id].clean
-    }
+    ends = [each for each in attempts if takes_proven_ends and not each.direct and f"{each.id}.end" in news]
+    proven = {each.id: verdict for each in ends if (verdict := verdicts.proven_end(each, found[each.id]))}
     for workflow_id, group in by_workflow(attempts):
         with writing(turn, workflow_id) as change:
             judged: dict[int, Verdict] = defaultdict(Verdict)
             for row in change.attempts([each.id for each in group], may_be_running=True):
-                if row.id in clean:
-                    judged[row.id] = clean[row.id]
+                if row.id in proven:
+                    judged[row.id] = proven[row.id]
                     continue
                 if (start := found[row.id]).started_at:
                     judged[row.id].facts = {
@@ -160,8 +165,20 @@ def _take_news(turn: Turn, roots: Sequence[str], *, takes_clean_ends: bool) -> N
                 if f"{row.id}.end" in news:
                     judged[row.id].facts["urgent_since"] = change.now
             _carry_out(change, judged)
-    _note_ends(turn, attempts, clean)
+    _note_ends(turn, attempts, proven)
     records.clear_news(turn.login, news)
+
+
+def _cancel_without_asking(turn: Turn) -> None:
+    """No job runs on for want of a query. The next poll cancels whatever this has missed."""
+    unwanted = _submitted(turn.login).filter(direct=False, cancel_requested=True).exclude(batch_id="")
+    if not (attempts := list(unwanted.exclude(batch_reason=CANCELLING).only(*NEEDED)[:CANCELLED_TOGETHER])):
+        return
+    turn.login.batch_system().cancel([_handle(attempt) for attempt in attempts])
+    records.take_heartbeats(turn.login, attempts)
+    for workflow_id, group in by_workflow(attempts):
+        with writing(turn, workflow_id) as change:
+            change.set_facts({attempt.id: {"batch_reason": CANCELLING} for attempt in group})
 
 
 def _ask_batch_system(turn: Turn, limit: QueryLimit) -> None:

@@ -160,8 +160,12 @@ def judge(attempt: Attempt, found: Evidence, submit_timeout: float) -> Verdict:
     return verdict
 
 
-def clean_end(attempt: Attempt, records: Records) -> Verdict:
-    verdict = _ended(batch.Report(attempt.batch_name, records.batch_id, batch.COMPLETED), records)
+def proven_end(attempt: Attempt, records: Records) -> Verdict | None:
+    """If the wrapper's records leave nothing to ask the batch system."""
+    if not (records.clean or (records.whole and attempt.cancel_requested)):
+        return None
+    state = batch.COMPLETED if records.clean else "CANCELLED"
+    verdict = _ended(batch.Report(attempt.batch_name, records.batch_id, state), records)
     verdict.facts["batch_id"] = records.batch_id
     return verdict
 

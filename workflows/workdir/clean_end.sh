@@ -1,4 +1,4 @@
-# Whether a command that exited with 0 is certain to be a success, so that the batch system need not be asked.
+# What the wrapper can prove of how its command ended, so that the batch system need not be asked.
 # shellcheck disable=SC2154
 
 # Before the command starts.
@@ -18,24 +18,30 @@ count_oom_kills() {
     [[ ! $counters =~ oom_kill\ ([0-9]+) ]] || oom_kills=${BASH_REMATCH[1]}
 }
 
-# ended_cleanly PID: the command's, which was also its process group.
-ended_cleanly() {
-    local said=''
-    count_oom_kills
-    [[ $oom_kills && $oom_kills == "$oom_kills_before" ]] || return
+# ended_wholly PID: whether nothing is left of the command, whose id was also its process group's.
+ended_wholly() {
     # Steps may run on other nodes, and Slurm may preempt them without a signal to us. An empty peak tells of srun.
-    [[ ${SLURM_JOB_NUM_NODES:-1} == 1 && (! -e $directory/.swif/peak || -s $directory/.swif/peak) ]] || return
-    # Slurm writes there before it signals the job's processes, one by one.
-    [[ ! -s $directory/.swif/batch.log ]] || read -rN 100000 said <"$directory/.swif/batch.log"
-    [[ $said != *"*** JOB "* && $said != *xceeded* ]] && ! kill -0 -- "-$1" 2>/dev/null && ! has_detached_process
+    [[ ${SLURM_JOB_NUM_NODES:-1} == 1 && (! -e $directory/.swif/peak || -s $directory/.swif/peak) ]] &&
+        ! has_left_a_process "$1"
 }
 
-# One that has left the process group still has the job's variables.
-has_detached_process() {
-    local process variables
+# Whether neither the kernel nor Slurm has begun to end the job.
+was_undisturbed() {
+    local said=''
+    count_oom_kills
+    # Slurm writes there before it signals the job's processes, one by one.
+    [[ ! -s $directory/.swif/batch.log ]] || read -rN 100000 said <"$directory/.swif/batch.log"
+    [[ $oom_kills && $oom_kills == "$oom_kills_before" && $said != *"*** JOB "* && $said != *xceeded* ]]
+}
+
+# has_left_a_process GROUP: one that has left the process group still has the job's variables. A zombie does no more.
+has_left_a_process() {
+    local process facts variables
     for process in /proc/[0-9]*; do
         [[ -z ${earlier_processes[$process]} && -O $process ]] || continue
-        variables=
+        facts='' variables=''
+        read -rN 1000 facts 2>/dev/null <"$process/stat"
+        [[ ! ${facts##*) } =~ ^[^ZX]\ [0-9]+\ $1\  ]] || return 0
         read -rN 1000000 variables 2>/dev/null <"$process/environ"
         [[ "$variables." != *SWIF_JOB_ATTEMPT_ID="$SWIF_JOB_ATTEMPT_ID"[!0-9]* ]] || return 0
     done

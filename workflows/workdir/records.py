@@ -21,7 +21,7 @@ START = re.compile(
 )
 # `times` prints the wrapper's own user and system time, then its children's.
 END = re.compile(
-    r"batch_id=([\w.]{1,64})\nexit_code=(\d{1,3})\ntime=(\d{1,10})\n(?:clean=(yes)?\n)?"
+    r"batch_id=([\w.]{1,64})\nexit_code=(\d{1,3})\ntime=(\d{1,10})\n(?:whole=(yes)?\nclean=(yes)?\n)?"
     r"times=.*\n(\d{1,9})m(\d{1,2}[.,]\d+)s (\d{1,9})m(\d{1,2}[.,]\d+)s\n",
     re.ASCII,
 )
@@ -47,7 +47,9 @@ class Records:
     granted_ram_bytes: int | None = None
     granted_time_secs: int | None = None
     has_heartbeat: bool = False
-    # It exited with 0, had no signal, lost no process to the out-of-memory killer, and left none behind.
+    # It left no process behind.
+    whole: bool = False
+    # Besides, it exited with 0, had no signal, and lost no process to the out-of-memory killer.
     clean: bool = False
 
 
@@ -99,9 +101,10 @@ def _parse(start_record: str, end_record: str, peak: str) -> Records:
         records.granted_ram_bytes = min((per_node or per_cpu * cpus) * 2**20, MAX_BYTES) or None
         records.granted_time_secs = ends - begins if 0 < ends - begins < NO_TIME_LIMIT else None
     if (end := END.match(end_record)) and records.batch_id in ("", end[1]):
-        user_minutes, user, system_minutes, system = (float(number.replace(",", ".")) for number in end.groups()[4:])
+        user_minutes, user, system_minutes, system = (float(number.replace(",", ".")) for number in end.groups()[5:])
         records.batch_id = end[1]
-        records.exit_code, records.clean = int(end[2]), bool(start and end[4])
+        records.exit_code = int(end[2])
+        records.whole, records.clean = bool(start and end[4]), bool(start and end[5])
         records.ended_at = datetime.fromtimestamp(int(end[3]), UTC)
         records.cpu_secs = round(60 * (user_minutes + system_minutes) + user + system, 3)
     if re.fullmatch(r"[0-9]{1,12}", kibibytes := peak.strip()):

@@ -44,7 +44,7 @@ if [[ -f .swif/inputs ]]; then
     done <.swif/inputs
 fi
 
-child='' watcher='' clean='' signal='' signals=(HUP INT QUIT TERM USR1 USR2 XCPU)
+child='' watcher='' whole='' clean='' signal='' signals=(HUP INT QUIT TERM USR1 USR2 XCPU)
 for name in "${signals[@]}"; do
     # shellcheck disable=SC2064 # $name is meant to be expanded now.
     trap "pass_on $name" "$name"
@@ -102,9 +102,13 @@ else
     while wait "$child" 2>/dev/null; kill -0 "$child" 2>/dev/null; do :; done
     wait "$child" 2>/dev/null
     status=$?
-    ((status)) || ! ended_cleanly "$child" || clean=yes
+    # bash loses the status of a child that ends just as a signal interrupts the wait.
+    ((status >= 0)) || status=$((128 + $(kill -l "${signal:-TERM}")))
     # Whatever ends all of a node's processes, one by one, may have come to the command first.
     ((status != 143)) || [[ $signal ]] || sleep 0.5
+    # After a signal, the command's children may take a moment longer.
+    [[ -z $signal ]] || ended_wholly "$child" || sleep 0.3
+    ! ended_wholly "$child" || whole=yes
 fi
 
 # The batch system may still be signalling the job's processes one by one, and ours must finish.
@@ -116,10 +120,10 @@ trap '' "${signals[@]}"
 [[ -z ${work-} ]] || leave_scratch "$status" || status=13
 list_outputs "${outputs[@]}" >.swif/manifest
 [[ -z $watcher ]] || { kill -KILL "$watcher" && wait "$watcher"; } 2>/dev/null
-[[ $status == 0 && -z $signal ]] || clean=
+[[ $status != 0 || $signal || -z $whole ]] || ! was_undisturbed || clean=yes
 # It counts only if it is whole, so it needs no renaming.
 {
-    printf 'batch_id=%s\nexit_code=%s\ntime=%(%s)T\nclean=%s\ntimes=' "$batch_id" "$status" -1 "$clean"
+    printf 'batch_id=%s\nexit_code=%s\ntime=%(%s)T\nwhole=%s\nclean=%s\ntimes=' "$batch_id" "$status" -1 "$whole" "$clean"
     times
 } >.swif/end
 tell end
