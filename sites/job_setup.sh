@@ -6,15 +6,16 @@ set --
 # Only a login shell has the command `module`, unless the job has inherited it.
 [[ -z $swif_needs_modules ]] || type module &>/dev/null || . /etc/profile
 
-# Within a file that the setup reads, a command may fail by design.
-swif_depth=${#BASH_SOURCE[@]}
-trap '((${#BASH_SOURCE[@]} > swif_depth)) || swif_failed' ERR
 # shellcheck disable=SC2329 # The trap calls it.
 swif_failed() {
-    echo "swif: error: the site's setup failed at: $BASH_COMMAND" >&2
+    mapfile -t swif_lines <<<"$swif_setup"
+    echo "swif: error: the site's setup failed at: ${swif_lines[$1 - swif_line - 1]}" >&2
     exit 13
 }
-eval "$swif_setup"
+# Within a file that the setup reads, a command may fail by design.
+swif_depth=${#BASH_SOURCE[@]}
+trap '((${#BASH_SOURCE[@]} > swif_depth)) || swif_failed $LINENO' ERR
+eval $'swif_line=$LINENO\n'"$swif_setup"
 trap - ERR
 
 cd -- "$swif_directory" || exit 13

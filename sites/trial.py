@@ -53,8 +53,10 @@ class Trial:
 
     login: Login
 
-    def __init__(self, site: Site, login: Login | None, account: str = "", partition: str = "") -> None:
-        self.site, self._login = site, login
+    def __init__(
+        self, site: Site, login: Login | None, account: str = "", partition: str = "", constraint: str = ""
+    ) -> None:
+        self.site, self._login, self.constraint = site, login, constraint
         self.account = account or site.translate("projects", "")
         self.partition = partition or site.translate("tracks", "")
         self.name = f"swif-test.{secrets.token_hex(8)}"
@@ -210,6 +212,7 @@ class Trial:
                 f"{directory}/log",
                 self.account,
                 self.partition,
+                self.constraint,
                 cores=1,
                 ram_bytes=10**8,
                 time_secs=60,
@@ -230,10 +233,11 @@ class Trial:
                 if not (ran or report.final):
                     self._withdraw(request, report)
                     state = f"{report.state} {report.reason}".strip()
-                    return f"job {batch_id} was seen in the queue, and cancelled after {RUN_SECONDS:g} s ({state})"
+                    seen = f"job {batch_id} was seen in the queue, and cancelled after {RUN_SECONDS:g} s ({state})"
+                    return f"{seen}, so nothing was tried on a node{', not even the setup' * bool(self.site.setup)}"
             if report.final and report.state != COMPLETED:
                 words = report.reason or self._log(directory)
-                why = last_line(words) if words else f"it left no log; can the nodes see {self.login.root}?"
+                why = "; ".join(words.splitlines()[-3:]) or f"it left no log; can the nodes see {self.login.root}?"
                 raise SiteFault(f"job {batch_id} ended as {report.state}: {why}")
         return f"job {batch_id} ran" + (f" on {report.nodes}" if report.nodes else "")
 

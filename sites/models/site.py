@@ -1,3 +1,4 @@
+import difflib
 import re
 import socket
 from collections.abc import Callable
@@ -238,8 +239,9 @@ class Site(models.Model):
             example = "--nodes=1" if key == "sbatch_flags" else "mem"
             if not isinstance(words, list) or not all(isinstance(it, str) and it and it.isprintable() for it in words):
                 raise ValidationError({key: f'must be a list of words, such as ["{example}"]'})
-        if joined := [word for word in self.sbatch_flags if re.match(r"-[\w-]+\s", word)]:
-            raise ValidationError({"sbatch_flags": f"{joined[0]!r}: a flag and its value take one word each, or a ="})
+        if joined := [word for word in self.sbatch_flags if re.match(r"-[\w-]+\s|-.*\s--?[A-Za-z]", word)]:
+            example = '["--nodes=1", "-p", "main"]'
+            raise ValidationError({"sbatch_flags": f"{joined[0]!r} must be split, one word each, as in {example}"})
         if reason := sbatch_flags.why_unusable(self.sbatch_flags):
             raise ValidationError({"sbatch_flags": reason})
         for key in ("sbatch_required", "sbatch_omitted"):
@@ -248,6 +250,11 @@ class Site(models.Model):
             if odd := [it for it in options if it.value is not None or not re.fullmatch(r"\w[\w-]+", it.name)]:
                 raise ValidationError({key: f'{odd[0].words[0]} is not the name of one option, such as "mem"'})
             setattr(self, key, [option.name for option in options])
+            # Any other name may be an option of the site's own.
+            for name in set(getattr(self, key)) - sbatch_options.NAMES:
+                alike = [each for each in sbatch_options.NAMES if each[0] == name[0]]
+                for meant in difflib.get_close_matches(name, alike, n=1, cutoff=0.65):
+                    raise ValidationError({key: f"sbatch has no option --{name}; did you mean {meant}?"})
         if both := set(self.sbatch_omitted) & {*self.sbatch_required, *sbatch_flags.options_in(self.sbatch_flags)}:
             raise ValidationError({"sbatch_omitted": f"--{min(both)} is in sbatch_required or sbatch_flags too"})
 

@@ -50,9 +50,9 @@ def test_what_a_site_refuses_is_left_out_wherever_it_came_from():
 
 
 def test_a_site_s_options_are_stored_by_their_long_names():
-    site = Site(batch="slurm", sbatch_required=["-A", "--time", "nodes"])
+    site = Site(batch="slurm", sbatch_required=["-A", "--time", "nodes", "image"])
     site.clean()
-    assert site.sbatch_required == ["account", "time", "nodes"]
+    assert site.sbatch_required == ["account", "time", "nodes", "image"]
 
 
 @pytest.mark.parametrize(
@@ -60,6 +60,9 @@ def test_a_site_s_options_are_stored_by_their_long_names():
     [
         ({"sbatch_flags": "-N 1"}, "must be a list of words"),
         ({"sbatch_flags": ["-N 1"]}, "one word each"),
+        ({"sbatch_flags": ["--nodes=1 --partition=short"]}, "one word each"),
+        ({"sbatch_omitted": ["memory"]}, "did you mean mem"),
+        ({"sbatch_required": ["acount"]}, "did you mean account"),
         ({"sbatch_flags": ["-M", "frontier"]}, "the site's settings name"),
         ({"sbatch_omitted": ["mem=3G"]}, "not the name of one option"),
         ({"sbatch_omitted": ["mem"], "sbatch_required": ["--mem"]}, "--mem is in sbatch_required"),

@@ -1,6 +1,7 @@
 """The engine at a site whose login name is two hosts. tests/sites/test_processes.py has the mechanism alone."""
 
 import fcntl
+import os
 import shutil
 import signal
 from pathlib import Path
@@ -52,13 +53,13 @@ def test_a_copy_that_froze_just_before_its_rename_cannot_deliver_the_file_of_the
     swif.add("a", "-input in raw", "grep events in")
     swif("run w")
     swif.step_until(runs)
-    supervisor, *_ = hosts.current.processes()
+    supervisor = next(each for each in hosts.current.processes() if os.getsid(each.pid) == each.pid)
     supervisor.send_signal(signal.SIGSTOP)
     hosts.switch()
     monkeypatch.setattr(processes, "SILENCE_SECONDS", 0)
     swif.step_until(lambda: runs() == ["login1", "login2"])
     Path("go.login1").touch()
-    until(lambda: [each.status() for each in supervisor.children()] in ([], ["zombie"]))
+    until(lambda: all(each.status() == "zombie" for each in supervisor.children()))
     assert [path.suffix for path in Path(swif.root, "input").iterdir()] == [".part"]
     Path("go.login2").touch()
     swif.settle()

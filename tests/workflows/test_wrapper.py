@@ -162,9 +162,9 @@ def test_the_site_s_setup_runs_first_and_disturbs_nothing(swif, site, module):
 
 
 def test_a_setup_that_fails_runs_no_command(swif, site, tmp_path):
-    site.setup = "ls /no/such/module\ntrue"
+    site.setup = 'use() {\n  ls "$1" || return 1\n}\nuse /\nuse /no/such/module\ntrue'
     site.save()
     swif.add("a", command=f"touch {tmp_path}/ran")
     swif.run()
     assert (swif.attempt("a").exit_code, Path("ran").exists()) == (13, False)
-    assert "the site's setup failed at: ls /no/such/module" in swif.attempt("a").stderr_tail
+    assert "the site's setup failed at: use /no/such/module" in swif.attempt("a").stderr_tail

@@ -10,7 +10,7 @@ from django.core.validators import MaxValueValidator, MinValueValidator, RegexVa
 from django.db import models
 from django.urls import reverse
 
-from sites.batch.sbatch_flags import MIB, why_unusable
+from sites.batch import sbatch_flags, sbatch_options
 from sites.database import digest
 from sites.models import DEFAULT, Login, Site, validators
 from sites.models.site import text
@@ -18,9 +18,9 @@ from sites.pools.packing import UNCOUNTED_DISK, Kind, Size
 
 MOST_NODES = 10_000
 # What a class's own keys set, and what would make a pilot anything but one whole node.
-OWN_FLAG = re.compile(
-    r"--(time|time-min|mem|mem-per-\w+|cpus-per-task|nodes|ntasks[\w-]*|exclusive|oversubscribe|job-name|output|error"
-    r"|chdir|requeue)(=.*)?|-[tcNnsJoeD].*"
+OWN_OPTION = re.compile(
+    r"time|time-min|mem|mem-per-\w+|cpus-per-task|nodes|ntasks[\w-]*|exclusive|oversubscribe|job-name|output|error"
+    r"|chdir|requeue"
 )
 
 validate_name = RegexValidator(r"^\w[\w./-]*\Z", "may hold only letters, digits and _ . / -")
@@ -33,7 +33,7 @@ def between(least: Any, most: Any, words: str = "") -> list[Any]:
 
 
 def mebibytes(size: int) -> int:
-    return math.ceil(size / MIB)
+    return math.ceil(size / sbatch_flags.MIB)
 
 
 class Pool(models.Model):
@@ -133,12 +133,15 @@ class NodeClass(models.Model):
             isinstance(flag, str) and flag and flag.isprintable() for flag in self.sbatch
         ):
             raise ValidationError({"sbatch": 'must be a list of words, such as ["--qos=regular"]'})
-        for before, flag in zip(["", *self.sbatch], self.sbatch, strict=False):
-            if OWN_FLAG.fullmatch(flag) or why_unusable([flag]):
-                raise ValidationError({"sbatch": f"{flag} cannot be used: a pilot is one node, of the class's size"})
+        for option in sbatch_options.parse(self.sbatch):
+            flag = option.words[0]
             # sbatch would take a stray word for the script.
-            if re.match(r"-[^= ]* ", flag) or not (flag.startswith("-") or re.fullmatch(r"-[^=]+", before)):
+            if re.match(r"-[^= ]* ", flag) or not option.name:
                 raise ValidationError({"sbatch": f'{flag!r} is not one flag; write them as ["--qos=regular", ...]'})
+            if OWN_OPTION.fullmatch(option.name) or option.name in sbatch_flags.UNUSABLE:
+                raise ValidationError({"sbatch": f"{flag} cannot be used: a pilot is one node, of the class's size"})
+        if reason := sbatch_flags.why_unusable(self.sbatch):
+            raise ValidationError({"sbatch": reason})
 
     @property
     def wall_secs(self) -> int:

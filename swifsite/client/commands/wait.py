@@ -22,7 +22,7 @@ def wait(server: Client, options: Options) -> int:
         outlook = server.wait(workflow, options.get("timeout"), on_progress)
     verdict = {"finished": "finished", "stuck": "needs attention", "moving": "is still going"}[outlook]
     print(f"{workflow['name']} {verdict}: {_counts(workflow)}")
-    if outlook == "stuck":
+    if outlook != "finished":
         # Someone who may see only its counts gets no reasons.
         with suppress(ClientError):
             for line in reason_lines(server.diagnose(workflow))[:10]:

@@ -16,8 +16,9 @@ class Command(BaseCommand):
         parser.add_argument("name", metavar="NAME")
         parser.add_argument("--user", help="whose login to use; default: the owner's")
         parser.add_argument("--login", help="which of theirs, if they have several")
-        parser.add_argument("--account", default="", help="for the test's job")
-        parser.add_argument("--partition", default="", help="for the test's job")
+        # As `swif2 add-job` spells them too, since a site's refusal names those.
+        for name in ("account", "partition", "constraint"):
+            parser.add_argument(f"--{name}", f"-{name}", default="", help="for the test's job")
 
     def handle(self, *args: Any, name: str, user: str | None, account: str, partition: str, **options: Any) -> None:
         owner = setup.install()
@@ -27,7 +28,7 @@ class Command(BaseCommand):
         login = logins.filter(name=options["login"] or DEFAULT).first() or (
             None if options["login"] else logins.first()
         )
-        for step in Trial(site, login, account, partition).run():
+        for step in Trial(site, login, account, partition, options["constraint"]).run():
             self.stdout.write(f"{'ok' if step.passed else 'FAILED':8}{step.name}: {step.detail}")
             self.stdout.flush()
             if not step.passed:

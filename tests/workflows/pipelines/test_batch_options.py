@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sites.batch.sbatch_flags import UNUSABLE
+from sites.batch.sbatch_flags import why_unusable
 from sites.models import Site
 from workflows.errors import Invalid
 from workflows.pipelines.formats import batch_options
@@ -88,8 +88,8 @@ def test_a_refusal_names_the_option_and_the_setting(takes_sbatch_flags):
 
 
 def test_no_option_is_kept_that_the_engine_would_refuse():
-    known = [*batch_options.WITH_VALUE, *batch_options.MAYBE_WITH_VALUE, *batch_options.WITHOUT_VALUE]
-    assert list(filter(UNUSABLE.fullmatch, known)) == []
+    with_values = [word for name in batch_options.WITH_VALUE for word in (name, "1")]
+    assert why_unusable([*with_values, *batch_options.MAYBE_WITH_VALUE, *batch_options.WITHOUT_VALUE]) == ""
 
 
 @settings(deadline=None, database=None)

@@ -161,9 +161,12 @@ def test_abandoning_and_cancelling(swif, cluster):
 def test_a_job_that_vanishes_is_terminated(swif, cluster):
     cluster.auto_run = False
     run(swif, job("a"), *(job(status, after=f"a:{status}") for status in ("TERMINATED", "FAILED", "CANCELED")))
-    batch_job(cluster, "a[0]").forgotten, cluster.auto_run = True, True
-    swif.clock.shift(timedelta(days=6))
-    swif.settle(3)
+    (lost := batch_job(cluster, "a[0]")).start()
+    swif.settle(31)
+    lost.forgotten, cluster.auto_run = True, True
+    for _ in range(2):
+        swif.clock.shift(timedelta(minutes=4))
+        swif.settle(3)
     handlers = {"TERMINATED[0]": "SUCCESS", "FAILED[0]": "SUCCESS", "CANCELED[0]": "SKIPPED"}
     assert (statuses(), stream_statuses()) == ({"a[0]": "TERMINATED", **handlers}, {"0": "TERMINATED"})
 
