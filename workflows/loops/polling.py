@@ -1,29 +1,28 @@
 """The polling loop: follow one login's batch jobs, and cancel those that are no longer wanted."""
 
-import math
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import datetime, timedelta
 from itertools import islice
 
-from django.db.models import Count, Max, Min, Q, QuerySet
+from django.db.models import QuerySet
 from django.utils import timezone
 
 from sites import batch, holds, submit_limits
 from sites.database import CHUNK, chunks
-from sites.leases import Turn, patience
+from sites.leases import Turn, soonest
 from sites.models import Login
-from sites.query_limit import BURST, QueryLimit
+from sites.query_limit import QueryLimit
 from workflows.loops import by_workflow, verdicts, writing
+from workflows.loops.poll_timing import survey
 from workflows.loops.verdicts import RENEWED_DIGITS, Evidence, Verdict
 from workflows.models import Attempt, AttemptState
 from workflows.states import Change
 from workflows.workdir import records
 
 UNDECIDED = [AttemptState.READY, AttemptState.DISPATCHED]
-MOST_LEISURE = 10.0
 JOB_IN_NAME = re.compile(r"\.([0-9]{1,18})-[0-9a-f]{16}$")
 CANCELLING = "being cancelled"
 CANCELLED_TOGETHER = 50
@@ -37,106 +36,31 @@ NEEDED = [
 ]
 
 
-@dataclass(frozen=True)
-class Live:
-    """A login's submitted attempts, in sum: those in its batch system, or those that run directly on its host."""
-
-    jobs: int
-    waiting: int
-    waiting_since: datetime | None
-    submitted: datetime
-    started: datetime | None
-    urgent: datetime | None
-    cancelled: datetime | None
-
-
 def run(turn: Turn) -> float | None:
     login = turn.login
     if not (roots := list(_submitted(login).values_list("root", flat=True).distinct())):
         return None
-    limit = QueryLimit(login)
+    limit, after_a_fault = QueryLimit(login), bool(turn.lease.faults)
     _take_news(turn, roots, takes_proven_ends=limit.applies)
-    live = _survey(login)
-    retrying = bool(turn.lease.faults)
-    if asking := False in live and _seconds_until_asking(login, live[False], limit, retrying) <= 0 and limit.take():
+    in_batch, direct = survey(login, _submitted(login))
+    asking = in_batch and in_batch.seconds_until_asking(limit, after_a_fault=after_a_fault) <= 0 and limit.take()
+    if asking:
         _ask_batch_system(turn, limit)
-    elif False in live:
-        turn.in_doubt = retrying
-        if _is_news(live[False].cancelled, login):
+    elif in_batch:
+        turn.in_doubt = after_a_fault
+        if in_batch.has_new_cancellation:
             _cancel_without_asking(turn)
     # That asks nobody but the login's own host.
-    if True in live:
+    if direct:
         _ask(turn, login.batch_system(direct=True), direct=True)
-    if asking or True in live:
-        live = _survey(login)
-    delays = [_seconds_until_looking(login, each, direct) for direct, each in live.items()]
-    if False in live:
-        delays.append(max(_seconds_until_asking(login, live[False], limit, turn.in_doubt), 0.001))
-    return min(delays, default=None)
+    if asking or direct:
+        in_batch, direct = survey(login, _submitted(login))
+    until_asking = in_batch and max(in_batch.seconds_until_asking(limit, after_a_fault=turn.in_doubt), 0.001)
+    return soonest(until_asking, *(each.seconds_until_looking() for each in (in_batch, direct) if each))
 
 
 def _submitted(login: Login) -> QuerySet[Attempt]:
     return Attempt.objects.filter(may_be_running=True, login=login, submitted_at__isnull=False)
-
-
-def _survey(login: Login) -> dict[bool, Live]:
-    """By whether they are direct."""
-    urgent = Q(urgent_since__lte=timezone.now())
-    waiting = Q(started_at=None, cancel_requested=False)
-    sums = {
-        "jobs": Count("id"),
-        "waiting": Count("id", filter=waiting),
-        "waiting_since": Min("submitted_at", filter=waiting),
-        "submitted": Max("submitted_at"),
-        "started": Max("started_at"),
-        "urgent": Max("urgent_since", filter=urgent),
-        "cancelled": Max("urgent_since", filter=urgent & Q(cancel_requested=True)),
-    }
-    rows = _submitted(login).values("direct").annotate(**sums).values_list("direct", *sums)
-    return {direct: Live(**dict(zip(sums, values, strict=True))) for direct, *values in rows}
-
-
-def _seconds_until_looking(login: Login, live: Live, direct: bool) -> float:
-    """At the wrappers' records, which costs the batch system nothing."""
-    moments = [live.submitted, live.started, live.urgent if direct else None]
-    return patience(max(filter(None, moments)), 0.03, 2) + (0 if direct else _leisure(login, live))
-
-
-def _seconds_until_asking(login: Login, live: Live, limit: QueryLimit, retrying: bool) -> float:
-    """Once per poll interval, and sooner while there is cause, as far as the limit on queries allows.
-
-    A poll for a lesser cause leaves more queries over: for asking about forgotten jobs, and for cancelling.
-    """
-    since = (timezone.now() - login.polled_at).total_seconds() if login.polled_at else math.inf
-    # After a burst these come at half the rate, until it has been earned back.
-    routine = min(limit.seconds_until(BURST), max(2 * limit.interval - since, limit.seconds_until(3)))
-    waits = [max(routine, limit.interval - since)]
-    # A long queue costs the controller more to list.
-    shortest = 0.05 + live.jobs / 1000
-    if retrying:
-        waits.append(limit.seconds_until(2))
-    if live.urgent:
-        gap = min(patience(live.urgent, shortest, limit.interval) + _leisure(login, live), limit.interval)
-        # The fewer are left, the further apart they are spent, so that a slow epilog does not outlast them all.
-        spacing = limit.interval / 4 ** max(limit.left - 1, 1) if limit.applies else 0
-        waits.append(max(gap - since, spacing - since, limit.seconds_until(2)))
-    if _is_news(live.cancelled, login):
-        waits.append(max(shortest - since, limit.seconds_until(1)))
-    return min(waits)
-
-
-def _is_news(moment: datetime | None, login: Login) -> bool:
-    return bool(moment and (not login.polled_at or moment > login.polled_at))
-
-
-def _leisure(login: Login, live: Live) -> float:
-    """While many jobs wait their turn the nodes have work, and ends cost less if they are taken in together."""
-    if live.waiting_since is None:
-        return 0
-    # How long the oldest has waited tells how long the queue lasts.
-    lasts = (timezone.now() - live.waiting_since).total_seconds()
-    per_job = batch.load_batch_system(login.site.batch).leisure_per_waiting_job
-    return min(live.waiting * per_job, max(lasts / 2, 1), MOST_LEISURE)
 
 
 def _take_news(turn: Turn, roots: Sequence[str], *, takes_proven_ends: bool) -> None:
