@@ -30,9 +30,12 @@ test-slurm:
 
 # These have a Slurm to themselves, and so need not take turns with the others.
 test-own-testbeds:
+ifeq ($(QUICK),)
 	SWIF_TEST_DATABASE=mariadb $(PYTEST) tests/soak
+endif
 ifdef OLD_TESTBED
-	. $(OLD_TESTBED)/env && SWIF_TEST_DATABASE=mariadb $(PYTEST) -m "every_slurm$(if $(QUICK), and not slow)"
+	. $(OLD_TESTBED)/env && SWIF_TEST_DATABASE=mariadb $(PYTEST) -m "every_slurm$(if $(QUICK), and not slow)" \
+		$$(grep -rl --include='test_*.py' every_slurm tests)
 endif
 
 test-databases:

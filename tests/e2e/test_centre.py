@@ -115,7 +115,7 @@ def test_every_end_is_reported_rightly_despite_the_user_s_bashrc_and_beside_a_fu
     server.swif2("add-job w -name renamed", "scontrol update job=$SLURM_JOB_ID name=mine; sleep 2; exit 4")
     server.swif2("add-rule w -problems SLURM_NODE_FAIL SLURM_PREEMPTED -max-attempts 1")
     server.swif2("run w")
-    slurm("scontrol", "update", f"job={centre.running('timeout')[0]}", "EndTime=now")
+    slurm("scontrol", "update", f"job={centre.running('timeout')[0]}", "EndTime=now+2")
     slurm("scancel", centre.running("cancelled")[0])
     slurm("scontrol", "update", f"node={centre.running('node')[1]}", "state=down", "reason=test")
     slurm("sbatch", "-p", "urgent", "-w", centre.running("preempted")[1], "--exclusive", "-o/dev/null", "--wrap=true")
@@ -178,6 +178,7 @@ def test_jobs_are_cancelled_and_retried_with_no_query_left(centre):
     assert [state for *_, state in batch_jobs(centre.root)].count("CANCELLED") >= 6
 
 
+@pytest.mark.slow
 def test_a_site_names_its_cluster_and_leaves_out_what_it_refuses(centre):
     server = centre.start(cluster="testbed", sbatch_omitted=["mem"], sbatch_required=["time"])
     server.swif2("add-job w -create -name fine -time 1m -ram 900GB true")

@@ -46,6 +46,7 @@ def rows(server, query):
         return database.execute(query).fetchall()
 
 
+@pytest.mark.slow
 def test_the_import_of_a_client_that_is_killed_is_discarded(server):
     with importing(server) as (client, _):
         client.kill()

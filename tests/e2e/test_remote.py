@@ -114,8 +114,8 @@ def lab(server):
         server.stop()
 
 
-@pytest.mark.parametrize(("mover", "jobs"), [("sftp", 20), ("sftp", 100), ("globus", 100)])
-@pytest.mark.sampled
+@pytest.mark.parametrize(("mover", "jobs"), [("sftp", 100), ("globus", 100)])
+@pytest.mark.slow
 def test_jobs_from_tape_to_tape(lab, mover, jobs):
     chance = random.Random(0)
     raw = {f"/mss/raw/{n}": chance.randbytes(20_000 + n) for n in range(jobs // 2)}

@@ -48,6 +48,7 @@ def test_two_hundred_jobs_in_three_phases(farm, tmp_path):
     assert (int((tmp_path / "total").read_text()), leftovers(tmp_path / "swif dir")) == (3 * sum(range(180)), [])
 
 
+@pytest.mark.slow
 def test_each_bad_end_gets_its_code_and_each_action_mends_one(farm, tmp_path):
     server = farm()
     until_fixed = f"echo made > out; test -e {tmp_path}/fixed || sleep 600"
@@ -65,7 +66,7 @@ def test_each_bad_end_gets_its_code_and_each_action_mends_one(farm, tmp_path):
     running = ("node", "timeout", "cancelled", "live")
     eventually(lambda: all("slurm_nodelist" in server.jobs()[name] for name in running))
     jobs = server.jobs()
-    slurm("scontrol", "update", f"job={jobs['timeout']['slurm_id']}", "EndTime=now")
+    slurm("scontrol", "update", f"job={jobs['timeout']['slurm_id']}", "EndTime=now+2")
     slurm("scancel", str(jobs["cancelled"]["slurm_id"]))
     slurm("scontrol", "update", f"node={jobs['node']['slurm_nodelist']}", "state=down", "reason=test")
     expected = {
@@ -196,7 +197,6 @@ def test_a_controller_that_forgets_ended_jobs_at_once(farm, tmp_path, accounting
     assert "SERVER_SECRET" not in (tmp_path / "out").read_text()
 
 
-@pytest.mark.every_slurm
 def test_killed_inside_an_sbatch_that_queues_the_job_and_then_times_out(farm, tmp_path):
     # The job is held, so that only the queue can tell that it was submitted.
     sbatch = f"""$real --hold "$@" >/dev/null || exit

@@ -174,6 +174,7 @@ def api(sealed_world, findings):
     return Api(sealed_world, findings)
 
 
+@pytest.mark.slow
 def test_a_few_requests_to_each_operation(api, findings):
     refused = {}
     for good in api.good:

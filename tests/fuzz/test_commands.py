@@ -148,6 +148,7 @@ def try_to_configure(owner, findings, seal, tmp_path, monkeypatch):
 
 
 @COUNTS
+@pytest.mark.slow
 def test_damaged_configuration(try_to_configure, times, findings):
     @examples(15 * times)
     @given(damage.damaged_text([CONFIGURATION]))

@@ -94,6 +94,7 @@ def pages(sealed_world, findings, monkeypatch):
     return Pages(sealed_world, findings, monkeypatch)
 
 
+@pytest.mark.slow
 def test_a_few_awkward_values(pages, findings):
     for route in list(pages.routes())[::15]:
         for request in list(pages.awkward_requests(*route))[::17]:

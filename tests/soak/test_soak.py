@@ -17,7 +17,7 @@ from tests.soak.bed import own_testbed
 from tests.soak.lab import Lab
 from tests.soak.work import Work
 
-pytestmark = [pytest.mark.slurm, pytest.mark.soak]
+pytestmark = [pytest.mark.slurm, pytest.mark.soak, pytest.mark.slow]
 
 SEEDS = [int(word) for word in os.environ.get("SWIF_TEST_SOAK_SEEDS", "1").split(",")]
 # Every fault comes once, however short this is.

@@ -44,7 +44,8 @@ def leave_start_record(job, more="heartbeat=20\n"):
     Path(job.request.directory, ".swif/start").write_text(f"batch_id={job.id}\nhost=n1\ntime=1\n{more}")
 
 
-@pytest.mark.parametrize("comes_back", ["before", "after"])
+@pytest.mark.parametrize("comes_back", ["after", "before"])
+@pytest.mark.sampled
 def test_one_that_is_lost_before_it_starts_is_submitted_again_at_no_cost(swif, cluster, queued, tmp_path, comes_back):
     Path("quick").touch()
     old_script = tmp_path / "spooled"
@@ -68,6 +69,7 @@ def test_one_that_is_lost_before_it_starts_is_submitted_again_at_no_cost(swif, c
     assert (swif.progress(), Attempt.objects.count(), Path("runs").read_text()) == ({"a": "done"}, 1, "ran\n")
 
 
+@pytest.mark.slow
 def test_one_that_is_lost_again_and_again_expires(swif, cluster):
     def accept_and_forget(request):
         answer = cluster.accept(request)
@@ -142,7 +144,7 @@ def test_a_hidden_job_whose_heart_beats_is_alive_and_a_retry_waits_for_its_end(s
 )
 def test_one_that_a_node_could_not_launch_is_retried(swif, cluster, queued, state, nodes, signal, problem):
     queued.state, queued.nodes, queued.signal = state, nodes, signal
-    swif.settle(31)
+    pass_minutes(swif, 1)
     assert [each.problem for each in Attempt.objects.order_by("id")] == (
         [problem, ""] if problem else [f"SLURM_{state}"]
     )
@@ -151,13 +153,13 @@ def test_one_that_a_node_could_not_launch_is_retried(swif, cluster, queued, stat
 def test_one_that_was_cancelled_after_it_began_is_not(swif, queued):
     leave_start_record(queued)
     queued.state, queued.nodes = "CANCELLED", "n1"
-    swif.settle(31)
+    pass_minutes(swif, 1)
     assert swif.progress() == {"a": "SLURM_CANCELLED"}
 
 
 def test_one_that_slurm_requeues_and_holds_is_cancelled_and_retried(swif, cluster, queued):
     queued.reason = "launch failed requeued held"
-    swif.settle(35)
+    pass_minutes(swif, 2)
     assert [job.state for job in cluster.jobs] == ["CANCELLED", "PENDING"]
     assert Attempt.objects.earliest("id").details == "Its node failed: launch failed requeued held"
 
@@ -173,6 +175,7 @@ def test_one_that_the_site_requeues_after_it_began_is_a_preemption(swif, cluster
 
 
 @pytest.mark.parametrize("purges", [1, 4])
+@pytest.mark.sampled
 def test_an_input_that_is_purged_in_the_queue_is_staged_again_at_no_cost(swif, cluster, purges):
     cluster.auto_run = False
     Path("in").write_text("data")

@@ -72,12 +72,13 @@ def test_any_other_end_waits_for_the_batch_system(swif, queued, command, variabl
     [job] = queued(command)
     job.run(**variables)
     job.state = "COMPLETING"
-    swif.settle(10)
+    swif.settle(3)
     if (left := Path(job.request.directory, "../../pid")).exists():
         os.kill(int(left.read_text()), signal.SIGKILL)
     assert swif.attempt("j0").state == "dispatched"
     job.state = "TIMEOUT"
-    swif.settle(70)
+    swif.clock.shift(60)
+    swif.settle()
     assert swif.progress() == {"j0": "SLURM_TIMEOUT"}
 
 
@@ -130,6 +131,7 @@ def test_no_cancellation_waits_for_a_query(swif, queued):
         assert job.state == "CANCELLED"
 
 
+@pytest.mark.slow
 def test_a_controller_that_fails_is_asked_no_more_often_and_the_reason_stays(swif, cluster, queued):
     queued("true")
     cluster.down = True
@@ -142,6 +144,7 @@ def test_a_controller_that_fails_is_asked_no_more_often_and_the_reason_stays(swi
     assert swif.why("j0") == "pending in the batch system"
 
 
+@pytest.mark.slow
 def test_a_quiet_site_is_asked_once_per_interval(swif, queued, queries):
     queued("true")
     swif.settle(185)

@@ -129,6 +129,7 @@ def test_a_pipeline_runs_with_its_batch_options(swif):
     finish(swif, **{"first[0]": "done", "second[0]": "done"})
 
 
+@pytest.mark.slow
 def test_a_wdl_call_keeps_its_paperwork(swif):
     wdl = wdls.Wdl(swif)
     calls = wdls.workflow("scatter (n in [1, 2]) { call add { input: a = n } }", "Array[Int] sums = add.sum")
