@@ -55,8 +55,10 @@ def run(turn: Turn) -> float | None:
         _ask(turn, login.batch_system(direct=True), direct=True)
     if asking or direct:
         in_batch, direct = survey(login, _submitted(login))
-    until_asking = in_batch and max(in_batch.seconds_until_asking(limit, after_a_fault=turn.in_doubt), 0.001)
-    return soonest(until_asking, *(each.seconds_until_looking() for each in (in_batch, direct) if each))
+    delays = [each.seconds_until_looking() for each in (in_batch, direct) if each]
+    if in_batch:
+        delays.append(max(in_batch.seconds_until_asking(limit, after_a_fault=turn.in_doubt), 0.001))
+    return soonest(*delays)
 
 
 def _submitted(login: Login) -> QuerySet[Attempt]:

@@ -1,0 +1,91 @@
+"""When the polling loop next reads a login's records, and when it next asks the batch system."""
+
+import math
+from dataclasses import dataclass
+from datetime import datetime
+
+from django.db.models import Count, Max, Min, Q, QuerySet
+from django.utils import timezone
+
+from sites import batch
+from sites.leases import patience
+from sites.models import Login
+from sites.query_limit import BURST, QueryLimit
+from workflows.models import Attempt
+
+MOST_LEISURE = 10.0
+
+
+@dataclass(frozen=True)
+class Live:
+    """A login's submitted attempts, in sum: those in its batch system, or those that run directly on its host."""
+
+    login: Login
+    direct: bool
+    jobs: int
+    waiting: int
+    waiting_since: datetime | None
+    submitted: datetime
+    started: datetime | None
+    urgent: datetime | None
+    cancelled: datetime | None
+
+    @property
+    def has_new_cancellation(self) -> bool:
+        polled_at = self.login.polled_at
+        return bool(self.cancelled and (not polled_at or self.cancelled > polled_at))
+
+    def seconds_until_looking(self) -> float:
+        """At the wrappers' records, which costs the batch system nothing."""
+        moments = [self.submitted, self.started, self.urgent if self.direct else None]
+        return patience(max(filter(None, moments)), 0.03, 2) + self._leisure()
+
+    def seconds_until_asking(self, limit: QueryLimit, *, after_a_fault: bool) -> float:
+        """Once per poll interval, and sooner while there is cause, as far as the limit on queries allows.
+
+        A poll for a lesser cause leaves more queries over: for asking about forgotten jobs, and for cancelling.
+        """
+        polled_at = self.login.polled_at
+        since = (timezone.now() - polled_at).total_seconds() if polled_at else math.inf
+        # After a burst these come at half the rate, until it has been earned back.
+        routine = min(limit.seconds_until(BURST), max(2 * limit.interval - since, limit.seconds_until(3)))
+        waits = [max(routine, limit.interval - since)]
+        # A long queue costs the controller more to list.
+        shortest = 0.05 + self.jobs / 1000
+        if after_a_fault:
+            waits.append(limit.seconds_until(2))
+        if self.urgent:
+            gap = min(patience(self.urgent, shortest, limit.interval) + self._leisure(), limit.interval)
+            # The fewer are left, the further apart they are spent, so that a slow epilog does not outlast them all.
+            spacing = limit.interval / 4 ** max(limit.left - 1, 1) if limit.applies else 0
+            waits.append(max(gap - since, spacing - since, limit.seconds_until(2)))
+        if self.has_new_cancellation:
+            waits.append(max(shortest - since, limit.seconds_until(1)))
+        return min(waits)
+
+    def _leisure(self) -> float:
+        """While many jobs wait their turn the nodes have work, and ends cost less if they are taken in together."""
+        if self.direct or self.waiting_since is None:
+            return 0
+        # How long the oldest has waited tells how long the queue lasts.
+        lasts = (timezone.now() - self.waiting_since).total_seconds()
+        per_job = batch.load_batch_system(self.login.site.batch).leisure_per_waiting_job
+        return min(self.waiting * per_job, max(lasts / 2, 1), MOST_LEISURE)
+
+
+def survey(login: Login, submitted: QuerySet[Attempt]) -> tuple[Live | None, Live | None]:
+    """Those that are in the batch system, and those that are direct."""
+    urgent = Q(urgent_since__lte=timezone.now())
+    waiting = Q(started_at=None, cancel_requested=False)
+    sums = {
+        "jobs": Count("id"),
+        "waiting": Count("id", filter=waiting),
+        "waiting_since": Min("submitted_at", filter=waiting),
+        "submitted": Max("submitted_at"),
+        "started": Max("started_at"),
+        "urgent": Max("urgent_since", filter=urgent),
+        "cancelled": Max("urgent_since", filter=urgent & Q(cancel_requested=True)),
+    }
+    rows = submitted.values("direct").annotate(**sums).values_list("direct", *sums)
+    found = {direct: Live(login, direct, **dict(zip(sums, values, strict=True))) for direct, *values in rows}
+    return found.get(False), found.get(True)
