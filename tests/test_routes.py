@@ -384,6 +384,7 @@ def test_each_route_is_for_those_in_the_table(world, who):
 
 @pytest.mark.parametrize("who", sorted(ANYONE))
 @pytest.mark.sampled("user")
+@pytest.mark.slow
 def test_the_admin_is_for_admins_and_edits_no_state(world, who):
     wrong = []
     for name, arguments in patterns():

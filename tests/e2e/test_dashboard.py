@@ -276,6 +276,7 @@ def test_one_slow_reply_does_not_stop_the_refreshes_but_two_do(page):
     assert [asks_again_after_a_reply_that_takes(each) for each in (8000, 0, 8000, 8000)] == [True, True, True, False]
 
 
+@pytest.mark.slow
 def test_a_refresh_while_the_space_bar_is_down_loses_no_tick(page, lab):
     lab.load([{"name": "a", "command": "true"}], "space")
     visit(page, lab, "space", "Jobs")

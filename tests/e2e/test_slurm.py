@@ -154,6 +154,7 @@ def test_a_hundred_jobs_heal_by_rules_and_a_hopeless_one_stops_at_its_ceiling(fa
     assert {path.read_text().strip() for path in (tmp_path / "results").iterdir()} == jobs.keys() - {"hopeless_0"}
 
 
+@pytest.mark.slow
 def test_a_job_that_is_listed_again_after_its_end_is_cancelled_and_no_other(farm, tmp_path):
     def listed():
         return set(slurm("squeue", "--noheader", "--format=%j").split())

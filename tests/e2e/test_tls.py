@@ -72,6 +72,7 @@ def browser(lab, name=None):
     return session
 
 
+@pytest.mark.slow
 def test_the_client_presents_a_certificate(lab, laptop):
     assert "as alice (user)" in laptop.swif2(f"login {lab.url} -cert alice.pem -key alice.key -ca users-ca.pem")
     laptop.load([{"command": "true " + "x" * 2000}] * 600)

@@ -175,6 +175,7 @@ def test_each_awkward_value_in_each_key_of_the_configuration(try_to_configure, f
 
 
 @COUNTS
+@pytest.mark.slow
 def test_wdl_and_its_inputs(swif, times, findings, seal):
     types = "Int a  Float b  Array[String]+ c  Map[Int, Boolean] d  Pair[Int, String?] e  S f"
     body = 'scatter (each in c) { if (a > 1) { call add { input: a = length(c) + f.n } } }  String s = "~{b}"'

@@ -21,6 +21,7 @@ from workflows.workdir import records
 pytestmark = pytest.mark.once
 
 
+@pytest.mark.slow
 def test_odd_json_gets_one_short_line(swif):
     for path, body, words in [
         ("logins/", r'{"site": "farm", "method": "\ud800"}', r'"\ud800" is not a valid choice'),

@@ -62,6 +62,7 @@ def test_a_large_job_is_not_starved_by_small_ones(swif, cluster):
     assert [job.request.name.partition(".")[0] for job in cluster.jobs] == ["A", "A_", "BC", "D"]
 
 
+@pytest.mark.slow
 def test_a_failed_job_s_inputs_stay_until_their_room_is_needed(swif):
     swif.add("failing", "-input a A -input b B", "test -e ../../../../../mended")
     swif.run()
@@ -92,6 +93,7 @@ def test_an_attempt_that_is_cancelled_while_its_inputs_are_pinned_holds_no_room(
     assert Transfer.objects.values_list("copy", "takes_room").get() == (Copy.objects.get().id, False)
 
 
+@pytest.mark.slow
 def test_a_suspended_workflow_gives_up_its_room(swif, site, cluster):
     release = swif.hold()
     swif.load(needing("AB"))

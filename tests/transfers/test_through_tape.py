@@ -60,6 +60,7 @@ def test_a_tape_that_is_larger_than_the_spool_is_read_in_parts(swif, site, libra
     assert (attempts(), len(library.reads), peaks.spooled) == (["done"] * 5, 5, 200)
 
 
+@pytest.mark.slow
 def test_what_was_read_ahead_makes_way_for_an_output(swif, site, library):
     change(site, spool_quota=400)
     first, *others = reading(stock(library, tapes=1, files=4))
@@ -155,6 +156,7 @@ def test_what_cannot_pass_is_a_problem(swif, site, library, flags, problem, word
     assert (swif.attempt("a").problem, words in swif.attempt("a").details, library.calls) == (problem, True, [])
 
 
+@pytest.mark.slow
 def test_a_library_that_is_down_holds_the_work_with_a_growing_pause(swif, library):
     library.take_down()
     swif.load(reading(stock(library, tapes=1, files=2)))

@@ -193,6 +193,7 @@ def test_it_finds_what_is_wrong_in_a_wdl_run(swif, cluster):
 
 
 @pytest.mark.once
+@pytest.mark.slow
 def test_it_finds_files_that_are_lost_partial_or_left_over(busy, monkeypatch):
     monkeypatch.setattr(leftovers, "PATHS_PER_REPLY", 2)
     assert audit("--checksums") == (0, [])
@@ -276,6 +277,7 @@ def test_it_lists_htcondors_queue_and_looks_as_the_logins_owner(swif, condor_sit
     assert f"not-checked: owner at farm: its directories: {closed} cannot be read" in audit()[1]
 
 
+@pytest.mark.slow
 def test_it_finds_attempts_that_a_loop_has_passed_over(busy):
     busy("pause w")
     busy.settle()
@@ -336,6 +338,7 @@ def test_a_site_out_of_reach_is_not_checked_and_never_clean(busy, cluster, site)
     assert audit("--sites", "elsewhere") == audit("--days", "nan") == (2, [])
 
 
+@pytest.mark.slow
 def test_it_writes_nothing_and_reads_jobs_in_chunks(busy, monkeypatch):
     def queries():
         with CaptureQueriesContext(connection) as captured:

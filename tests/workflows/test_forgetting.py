@@ -58,6 +58,7 @@ def test_by_default_only_what_is_no_history_goes(swif, past):
     assert set(Sample.objects.filter(start__lt=then.timestamp()).values_list("step", flat=True)) == {0, 86400}
 
 
+@pytest.mark.slow
 def test_pruning_keeps_attempts_people_s_actions_and_lineage(swif, past, settings, monkeypatch):
     swif.step("trends")
     before, by_people = sizes(), list(Event.objects.exclude(actor__startswith="loop:"))

@@ -179,6 +179,7 @@ def test_someone_without_a_login_runs_nothing_and_is_told_why(swif, stranger, cl
     assert stranger.try_to("wait w").code == 1
 
 
+@pytest.mark.slow
 def test_a_dormant_workflow_is_archived_and_any_use_undoes_it(swif, cluster, clock):
     swif.add("a")
     cluster.auto_run = False

@@ -10,6 +10,7 @@ from workflows.models import Job
 from workflows.pipelines.models import Instance, Stream
 
 
+@pytest.mark.slow
 def test_new_arguments_and_earlier_executions(swif):
     split = job("split", "pipelineSet n $N; for n in $(seq $N); do pipelineCreateStream sub $n; done", creates="sub")
     run(
@@ -40,6 +41,7 @@ def test_new_arguments_and_earlier_executions(swif):
 
 
 @pytest.mark.once
+@pytest.mark.slow
 def test_a_successor_waits_for_the_batch_job_that_it_supersedes(swif, cluster):
     cluster.auto_run = cluster.obeys_cancel = False
     run(

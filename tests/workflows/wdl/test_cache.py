@@ -55,6 +55,7 @@ def test_a_call_that_misses_as_its_run_grows_is_not_held_for_a_lookup_and_still_
 
 
 @pytest.mark.once
+@pytest.mark.slow
 def test_the_key_is_the_task_its_image_and_the_inputs_contents(wdl, swif, give_login, site):
     def runs(name, text=ONE, file="a.txt", person=wdl, **options):
         person.run(text, {"copy.file": file}, name, **options)

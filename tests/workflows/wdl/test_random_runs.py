@@ -50,6 +50,7 @@ class Writer:
 
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.sampled
+@pytest.mark.slow
 def test_it_ends_as_a_fresh_run_does(wdl, swif, cluster, monkeypatch, tmp_path, seed):
     chance, salts = random.Random(seed), tmp_path / "salts"
     salts.mkdir()

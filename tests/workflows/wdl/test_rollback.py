@@ -37,6 +37,7 @@ def previewed(swif, job):
     return [sorted(each["name"] for each in preview[part]["shown"]) for part in ("reset", "superseded")]
 
 
+@pytest.mark.slow
 def test_a_rollback_runs_again_what_follows_and_scatters_anew(wdl, swif):
     assert start(wdl) == {"sum": 11 + 2 + 22 + 2}
     reached = [["count", "last", "late[0]", "late[1]"], ["varying[0]", "varying[1]"]]

@@ -129,6 +129,7 @@ def test_the_job_s_page_has_the_states_in_words_and_a_check_only_if_it_failed(bu
     assert not re.search("check-(queued|done)", said)
 
 
+@pytest.mark.slow
 def test_failed_transfers_are_resumed_singly_or_as_shown(swif):
     for workflow, name in [("w", "one"), ("w", "x-1"), ("v", "x-2"), ("v", "x-late"), ("v", "other")]:
         swif(f"add-job {workflow} -create -name {name} -input in {name} true")
@@ -260,6 +261,7 @@ def test_queries_do_not_grow_with_the_rows(swif, rows, site):
 
 
 @pytest.mark.once
+@pytest.mark.slow
 def test_no_query_reads_all_that_is_done(swif, rows, site):
     """SQLite counts its steps, and twice as much history must add next to none."""
     rows.one_of_each("f")

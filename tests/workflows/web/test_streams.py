@@ -31,6 +31,7 @@ def page_of(swif, name, **conditions):
     return browser(swif).get(Job.objects.get(name=name, **conditions).get_absolute_url())
 
 
+@pytest.mark.slow
 def test_the_filters_narrow_both_lists_their_exports_and_their_dumps(swif, parts):
     client = browser(swif)
     # In New York that is still the first.
@@ -114,6 +115,7 @@ def test_a_stream_shows_its_executions_its_relatives_and_whether_it_is_supersede
 
 
 @pytest.mark.once
+@pytest.mark.slow
 def test_a_job_that_is_a_process_instance_shows_that(swif, parts):
     split = text(page_of(swif, "split[0]"))
     assert "execution 2(0/0)" in split
