@@ -36,12 +36,17 @@ was_undisturbed() {
 
 # has_left_a_process GROUP: one that has left the process group still has the job's variables. A zombie does no more.
 has_left_a_process() {
-    local process facts variables
+    local process line facts variables
     for process in /proc/[0-9]*; do
         [[ -z ${earlier_processes[$process]} && -O $process ]] || continue
-        facts='' variables=''
-        read -rN 1000 facts 2>/dev/null <"$process/stat"
-        [[ ! ${facts##*) } =~ ^[^ZX]\ [0-9]+\ $1\  ]] || return 0
+        line='' variables=''
+        read -r line 2>/dev/null <"$process/stat"
+        # shellcheck disable=SC2206 # The state, the parent and the group, which are one letter and numbers.
+        facts=(${line##*) })
+        [[ $line && ${facts[0]} != [ZX] ]] || continue
+        [[ ${facts[2]} != "$1" ]] || return 0
+        # Reading variables is slow, and the first of those that were left has been adopted by an older process.
+        [[ ${earlier_processes[/proc/${facts[1]}]} || ! -d /proc/${facts[1]} ]] || continue
         read -rN 1000000 variables 2>/dev/null <"$process/environ"
         [[ "$variables." != *SWIF_JOB_ATTEMPT_ID="$SWIF_JOB_ATTEMPT_ID"[!0-9]* ]] || return 0
     done
