@@ -57,7 +57,8 @@ def test_modifying_a_live_job_waits_until_its_batch_job_is_gone(swif, cluster):
     assert len(cluster.jobs) == 1
     assert swif.job("a")["job_waiting_for"] == "waiting for the earlier batch job to be confirmed gone"
     cluster.obeys_cancel = True
-    swif.settle(30)
+    # One poll cancels it, and the next finds it gone.
+    swif.settle(45)
     assert [(job.state, job.request.ram_bytes) for job in cluster.jobs] == [("CANCELLED", None), ("PENDING", 2 * 10**9)]
 
 
