@@ -38,6 +38,14 @@ class Downstream:
     groups: list[str] = field(default_factory=list)
 
 
+@dataclass
+class Prepared:
+    """What a plug-in has worked out with no transaction open. Each adds its own fields."""
+
+    # In how many seconds the workflow is to be analysed again, even if nothing wakes it.
+    again_in: float | None = None
+
+
 class Plugin:
     """These defaults are a plain workflow's. A plug-in holds a job back by keeping its `unmet` above 0."""
 
@@ -49,8 +57,15 @@ class Plugin:
     def jobs_changed(self, change: "Change", job_ids: Collection[int]) -> None:
         """Follow what the change did to these jobs, before it commits. It is told of its own moves too."""
 
-    def advance(self, change: "Change") -> bool:
-        """Do a bounded part of what is outstanding. Returns whether more must be done before anything starts."""
+    def prepare(self, workflow: Workflow) -> Prepared:
+        """Do a bounded part of the work that takes users' expressions, for `advance`. No transaction may be open."""
+        return Prepared()
+
+    def advance(self, change: "Change", prepared: Prepared) -> bool:
+        """Do a bounded part of what is outstanding, and commit as much of `prepared` as is still valid.
+
+        Returns whether more must be done before anything starts.
+        """
         return False
 
     def can_advance(self, workflow: Workflow) -> bool:

@@ -98,7 +98,7 @@ def roll_back(
     result, more = once.do(commit), True
     while more:
         with changing(workflow.id, user.username) as change:
-            more = go_on(change) or plugin.advance(change)
+            more = go_on(change) or plugin.advance(change, plugins.Prepared())
     return result
 
 

@@ -29,29 +29,34 @@ def run(turn: Turn) -> float | None:
     for workflow_id in sorted(leaving.with_stranded(capacity)):
         with writing(turn, workflow_id) as change:
             more |= leaving.leave(change, capacity)
+    delays = []
     for workflow in capacity.in_order(wanting):
-        more |= _start(turn, workflow.id, capacity)
+        prepared = plugins.of(workflow).prepare(workflow)
+        more |= _start(turn, workflow.id, capacity, prepared)
+        delays.append(prepared.again_in)
     capacity.by_shares = False
     for workflow_id in capacity.cut_short:
-        more |= _start(turn, workflow_id, capacity)
+        more |= _start(turn, workflow_id, capacity, plugins.Prepared())
     queue.offer_room()
-    return soonest(0 if more else None, housekeeping.run(turn))
+    return soonest(0 if more else None, *delays, housekeeping.run(turn))
 
 
-def _start(turn: Turn, workflow_id: int, capacity: Capacity) -> bool:
+def _start(turn: Turn, workflow_id: int, capacity: Capacity, prepared: plugins.Prepared) -> bool:
     """Returns whether there may be more to do now."""
     with writing(turn, workflow_id) as change:
         change.summary.needs_analysis = False
-        if change.workflow.listed and (_catch_up(change) or start_next(change, capacity)):
+        if change.workflow.listed and (_catch_up(change, prepared) or start_next(change, capacity)):
             change.summary.needs_analysis = True
             return True
     return False
 
 
-def _catch_up(change: Change) -> bool:
+def _catch_up(change: Change, prepared: plugins.Prepared) -> bool:
     """Returns whether it is too early to start anything: a job may be due to wait again, and not know it yet."""
     workflow = change.workflow
-    return rollback.go_on(change) or not dependencies.propagate(workflow.id) or plugins.of(workflow).advance(change)
+    if rollback.go_on(change) or not dependencies.propagate(workflow.id):
+        return True
+    return plugins.of(workflow).advance(change, prepared)
 
 
 def _with_settled_transfers() -> QuerySet[Attempt]:

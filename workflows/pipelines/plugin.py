@@ -12,7 +12,7 @@ from workflows.pipelines.models import Instance, Stream
 from workflows.pipelines.statuses import HELD
 from workflows.pipelines.superseding import retire
 from workflows.pipelines.throttles import Throttles
-from workflows.plugins import Downstream, Launch, Plugin
+from workflows.plugins import Downstream, Launch, Plugin, Prepared
 from workflows.states import Change
 
 
@@ -23,7 +23,7 @@ class Pipelines(Plugin):
         if not change.workflow.deleted:
             following.follow(change, job_ids)
 
-    def advance(self, change: Change) -> bool:
+    def advance(self, change: Change, prepared: Prepared) -> bool:
         if outstanding.exists(change.workflow) and (retire(change) or outstanding.decide(change) or expand(change)):
             return True
         return not change.workflow.suspended and admitting.admit(change)

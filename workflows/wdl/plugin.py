@@ -10,7 +10,7 @@ from sites.database import chunks, delete_chunk, delete_rows
 from sites.models import Login
 from workflows.audit.findings import Finding
 from workflows.models import Attempt, Job, Problem, Workflow
-from workflows.plugins import Downstream, Launch, Plugin
+from workflows.plugins import Downstream, Launch, Plugin, Prepared
 from workflows.states import Change
 from workflows.wdl import audit, following, harvesting, launching, loop, reasons
 from workflows.wdl.advice import ADVICE
@@ -31,7 +31,7 @@ class Wdl(Plugin):
         if not change.workflow.deleted:
             following.follow(change, job_ids)
 
-    def advance(self, change: Change) -> bool:
+    def advance(self, change: Change, prepared: Prepared) -> bool:
         runs = dict(change.workflow.runs.filter(finished_at=None).values_list("id", "due"))
         # The cache is not looked in until the workflow runs.
         idle = Call.objects.filter(
