@@ -14,6 +14,8 @@ from sites.errors import SiteFault
 REPLY_LIMIT = 64 * 2**20
 # What bash and coreutils say at a login host's limit on processes.
 NO_PROCESS = re.compile(r"\bfork[^/:\n]*: (Resource temporarily unavailable|Cannot allocate memory)$", re.MULTILINE)
+# How Python holds a byte of a file name that is not UTF-8.
+RAW_BYTE = re.compile("[\udc80-\udcff]")
 DEFAULT_PATH = "/usr/local/bin:/usr/bin:/bin"
 
 # `reply A B C` is how a script answers. Its fields may hold any character that a path can.
@@ -25,10 +27,13 @@ guard: ContextVar[Callable[[], None]] = ContextVar("guard", default=lambda: None
 
 
 class Shell(ABC):
-    def ask(self, library: str, calls: Iterable[str], timeout: float = 60, data: bytes = b"") -> list[list[str]]:
+    def ask(
+        self, library: str, calls: Iterable[str], timeout: float = 60, data: bytes = b"", *, exact: bool = False
+    ) -> list[list[str]]:
         """Run `calls` in bash, with the functions of `library`, and return their replies. `data` is their stdin.
 
-        Raises SiteFault unless the script is seen to reach its end.
+        Raises SiteFault unless the script is seen to reach its end. `exact` replies keep the bytes that are not
+        UTF-8, as `os.fsdecode` does.
         """
         marker = secrets.token_hex(16)
         # The braces make a script that was cut short a syntax error, rather than half a command.
@@ -36,7 +41,8 @@ class Shell(ABC):
         script = "\n".join(["{", PRELUDE, library, frame, *calls, frame, "}"])
         guard.get()()
         output, errors = self.execute(script.encode(), timeout, data)
-        parts, said = output.decode(errors="replace").split(marker), errors.decode(errors="replace")
+        parts = output.decode(errors="surrogateescape" if exact else "replace").split(marker)
+        said = errors.decode(errors="replace")
         # The script may have gone on without a part of its answer.
         if failure := NO_PROCESS.search(said):
             raise SiteFault(f"the host has no process to spare: {failure[0]}")
@@ -54,7 +60,9 @@ class Shell(ABC):
 
 
 def call(function: str, *arguments: object) -> str:
-    return shlex.join([function, *map(str, arguments)])
+    line = shlex.join([function, *map(str, arguments)])
+    # A byte that is not UTF-8 always stands inside single quotes here.
+    return line if line.isascii() else RAW_BYTE.sub(lambda byte: f"'$'\\x{ord(byte[0]) & 0xFF:x}''", line)
 
 
 def exports(variables: Mapping[str, str]) -> str:
