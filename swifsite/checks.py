@@ -10,6 +10,7 @@ from django.db import connection
 from sites import vault
 from sites.errors import SiteFault
 from sites.models import Login
+from swifsite.home import SECRET_KEY_FILE
 from transfers.models import GlobusAccount
 
 SHORTEST_SECRET = 20
@@ -40,12 +41,12 @@ def _settings() -> Iterator[Finding]:
         yield 2, "No proxy is believed, so no request counts as secure.", "Set SWIF_TRUSTED_PROXIES."
     elif len(settings.SWIF_PROXY_SECRET) < SHORTEST_SECRET:
         hint = "Set SWIF_PROXY_SECRET, from `openssl rand -hex 32`."
-        yield 3, "Anyone who can run a program at the proxy's address could claim any certificate.", hint
+        yield 3, "The proxy's secret is short, or it has none and so signs nobody in.", hint
     if connection.vendor == "sqlite":
         yield 4, "SQLite serves one host, and has no standby.", "Set SWIF_DATABASE_URL; see `swifsite from-sqlite`."
     if settings.DEFAULT_FROM_EMAIL.endswith("@localhost"):
         yield 5, "Mail from localhost is refused by most servers.", "Set SWIF_MAIL_DOMAIN."
-    if (key := settings.SWIF_HOME / "secret-key").stat().st_mode & 0o077:
+    if (key := settings.SWIF_HOME / SECRET_KEY_FILE).exists() and key.stat().st_mode & 0o077:
         yield 6, "The key that seals users' credentials is open to others.", f"chmod 600 {key}"
 
 

@@ -20,6 +20,7 @@ from django.utils import timezone
 
 from sites import counters
 from sites.batch import local_runner
+from swifsite import setup
 from swifsite.accounts.models import User
 from swifsite.control.models import Cluster
 
@@ -37,6 +38,7 @@ def copy(file: Path, report: Report) -> None:
         with closing(sqlite3.connect(f"{file.absolute().as_uri()}?mode=rw", uri=True, isolation_level=None)) as source:
             # Nobody can write to it from now on.
             source.execute("BEGIN IMMEDIATE")
+            setup.require_home()
             _check(source)
             _copy(source, report)
     except sqlite3.Error as error:

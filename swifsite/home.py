@@ -3,6 +3,7 @@
 import os
 
 CLIENT_SETTINGS = "client.json"
+SECRET_KEY_FILE = "secret-key"
 
 
 def swif_home() -> str:

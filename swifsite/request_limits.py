@@ -1,6 +1,7 @@
-"""How large a request may be. It is refused by what its headers say, before its body is read."""
+"""How large a request may be. Its size is refused by what its headers say, before its body is read."""
 
 import re
+from collections import defaultdict
 from collections.abc import Callable
 from io import BytesIO
 from typing import Any
@@ -9,7 +10,8 @@ from django.conf import settings
 from django.core.exceptions import BadRequest, DisallowedHost, RequestDataTooBig, TooManyFieldsSent, TooManyFilesSent
 from django.core.signals import request_started
 from django.dispatch import receiver
-from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.forms.formsets import INITIAL_FORM_COUNT, TOTAL_FORM_COUNT
+from django.http import HttpRequest, HttpResponse, JsonResponse, QueryDict
 from django.shortcuts import render
 from gunicorn.http.errors import ParseException
 
@@ -19,6 +21,8 @@ from workflows.formats import jsub
 from workflows.pipelines.formats import task_xml
 
 SIGN_IN_BYTES = 100_000
+MOST_ROWS = 100
+MOST_SEARCH_WORDS = 50
 # By the route's name. Any other has DATA_UPLOAD_MAX_MEMORY_SIZE. docs/api.md states them all.
 BYTES = {
     **dict.fromkeys(["login", "tokens"], SIGN_IN_BYTES),
@@ -60,6 +64,28 @@ def read_as_utf_8(environ: dict[str, Any], **signal: Any) -> None:
     """Before any middleware, Django takes up whatever codec the Content-Type names, even one that unpacks."""
     if "CONTENT_TYPE" in environ:
         environ["CONTENT_TYPE"] = re.sub(r"(?i);\s*+charset[^;]*", "", environ["CONTENT_TYPE"])
+
+
+def check_row_counts(form: QueryDict) -> None:
+    """Django builds, checks and draws as many rows as a formset claims to have, whether they were sent or not."""
+    rows = defaultdict(set)
+    for name in form:
+        if len(parts := name.rsplit("-", 2)) == 3 and parts[1].isdecimal():
+            rows[parts[0]].add(parts[1])
+    for name in form:
+        prefix, _, counter = name.rpartition("-")
+        if counter not in (TOTAL_FORM_COUNT, INITIAL_FORM_COUNT):
+            continue
+        if not re.fullmatch("[0-9]{1,9}", claimed := str(form[name])) or int(claimed) > len(rows[prefix]):
+            raise BadRequest(f"the form's {counter} does not agree with the rows that it has")
+        if int(claimed) > MOST_ROWS:
+            raise BadRequest(f"the form has more than {MOST_ROWS} rows")
+
+
+def check_search(query: QueryDict) -> None:
+    """The admin makes a condition of each word for each column."""
+    if any(len(query.get(name, "").split()) > MOST_SEARCH_WORDS for name in ("q", "term")):
+        raise BadRequest(f"a search may have at most {MOST_SEARCH_WORDS} words")
 
 
 def bad_request(request: HttpRequest, exception: Exception) -> HttpResponse:

@@ -4,7 +4,7 @@ import os
 import socket
 from contextlib import suppress
 from importlib.util import find_spec
-from ipaddress import ip_network
+from ipaddress import IPv4Network, IPv6Network, ip_network
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -13,7 +13,7 @@ import environ
 from django.core.exceptions import ImproperlyConfigured
 from django.core.management.utils import get_random_secret_key
 
-from swifsite.home import swif_home, write_private
+from swifsite.home import SECRET_KEY_FILE, swif_home
 
 env = environ.Env()
 
@@ -42,6 +42,13 @@ def number(name: str, default: float, least: float = 0, most: float = 10**15) ->
     raise ImproperlyConfigured(f"{name} must be a number from {least} to {most}, not {text}")
 
 
+def networks(name: str) -> list[IPv4Network | IPv6Network]:
+    try:
+        return [ip_network(each.strip()) for each in env.list(name, default=[])]
+    except ValueError as error:
+        raise ImproperlyConfigured(f"{name}: {error}") from None
+
+
 SWIF_HOME = Path(swif_home())
 SQLITE_FILE = SWIF_HOME / "swif.sqlite3"
 SWIF_ARCHIVE_DAYS = number("SWIF_ARCHIVE_DAYS", 30, most=100_000)
@@ -53,10 +60,10 @@ SWIF_CLUSTER = env.str("SWIF_CLUSTER", default="swif")
 SWIF_CLUSTER_SITES = env.list("SWIF_CLUSTER_SITES", default=[])
 
 try:
-    SWIF_HOME.mkdir(mode=0o700, parents=True, exist_ok=True)
-    if not (SWIF_HOME / "secret-key").exists():
-        write_private(str(SWIF_HOME / "secret-key"), get_random_secret_key(), replace=False)
-    SECRET_KEY = (SWIF_HOME / "secret-key").read_text().strip()
+    SECRET_KEY, SWIF_HOME_IS_SET_UP = (SWIF_HOME / SECRET_KEY_FILE).read_text().strip(), True
+except FileNotFoundError:
+    # A command that sets up a server stores it. See setup.make_home.
+    SECRET_KEY, SWIF_HOME_IS_SET_UP = get_random_secret_key(), False
 except OSError as error:
     raise ImproperlyConfigured(f"SWIF_HOME ({SWIF_HOME}) cannot be used: {error.strerror}") from None
 
@@ -68,10 +75,8 @@ if SWIF_PUBLIC_URL:
     ALLOWED_HOSTS.append(f"[{public.hostname}]" if "[" in public.netloc else public.hostname)
     CSRF_TRUSTED_ORIGINS = [f"{public.scheme}://{public.netloc}"]
 
-try:
-    SWIF_TRUSTED_PROXIES = [ip_network(each.strip()) for each in env.list("SWIF_TRUSTED_PROXIES", default=[])]
-except ValueError as error:
-    raise ImproperlyConfigured(f"SWIF_TRUSTED_PROXIES: {error}") from None
+SWIF_METRICS_FROM = networks("SWIF_METRICS_FROM")
+SWIF_TRUSTED_PROXIES = networks("SWIF_TRUSTED_PROXIES")
 # Not through django-environ, which takes a value that begins with $ for another variable's name.
 SWIF_PROXY_SECRET = os.environ.get("SWIF_PROXY_SECRET", "")
 if SWIF_PROXY_SECRET and not SWIF_TRUSTED_PROXIES:
@@ -180,6 +185,7 @@ STATICFILES_DIRS = [ASSETS / "static", ("plotly", Path(PLOTLY.origin).with_name(
 WHITENOISE_USE_FINDERS = True
 
 AUTH_USER_MODEL = "accounts.User"
+SESSION_ENGINE = "swifsite.accounts.sessions"
 AUTH_PASSWORD_VALIDATORS = [
     {"NAME": "django.contrib.auth.password_validation.MinimumLengthValidator"},
     {"NAME": "django.contrib.auth.password_validation.CommonPasswordValidator"},

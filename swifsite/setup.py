@@ -6,6 +6,7 @@ import os
 import pwd
 import socket
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from django.conf import settings
@@ -17,18 +18,70 @@ from sites import access, sudo
 from sites.leases import wake_all
 from sites.models import DEFAULT, Login, Site
 from swifsite.accounts.models import Token, User
-from swifsite.home import CLIENT_SETTINGS, write_private
+from swifsite.home import CLIENT_SETTINGS, SECRET_KEY_FILE, write_private
 from transfers.models import Lock
 from workflows.permissions import Tier
 
 
+def require_home() -> None:
+    """For commands that work on an installation. Under a mistyped SWIF_HOME, they must not begin another."""
+    home = settings.SWIF_HOME
+    if not home.is_dir():
+        lack = "does not exist"
+    elif not settings.SWIF_HOME_IS_SET_UP:
+        lack = f"has no {SECRET_KEY_FILE}"
+    elif (file := _sqlite_file()) and not file.exists():
+        raise CommandError(
+            f"there is no database at {file}; check SWIF_HOME and SWIF_DATABASE_URL, or start `swifsite serve` first"
+        )
+    else:
+        return
+    raise CommandError(
+        f"SWIF_HOME ({home}) {lack}. `swifsite serve` sets up a new server;"
+        f" a further host, or a restored one, needs a copy of the server's {SECRET_KEY_FILE} there"
+    )
+
+
+def make_home() -> None:
+    """Create what is missing of SWIF_HOME, and say so."""
+    home, key = settings.SWIF_HOME, settings.SWIF_HOME / SECRET_KEY_FILE
+    try:
+        if not settings.SWIF_HOME_IS_SET_UP:
+            if not home.is_dir() and _database_is_in_use():
+                # With another key and another queue of local jobs, it would lose credentials and run jobs again.
+                raise CommandError(
+                    f"SWIF_HOME ({home}) does not exist, but the database is that of a server. Name that server's home,"
+                    f" or copy its {SECRET_KEY_FILE} here. If the key is lost, make the empty directory yourself"
+                )
+            home.mkdir(mode=0o700, parents=True, exist_ok=True)
+            write_private(str(key), settings.SECRET_KEY, replace=False)
+            # Another command may have been first.
+            settings.SECRET_KEY, settings.SWIF_HOME_IS_SET_UP = key.read_text().strip(), True
+            print(f"Created a new SWIF_HOME at {home}", flush=True)
+        if (file := _sqlite_file()) and not file.exists():
+            # It holds everyone's commands and sessions.
+            file.touch(0o600)
+            print(f"Created a new database at {file}", flush=True)
+    except OSError as error:
+        raise CommandError(f"{error.filename or home} cannot be created: {error.strerror}") from None
+
+
+def _sqlite_file() -> Path | None:
+    is_file = connection.vendor == "sqlite" and not connection.is_in_memory_db()  # type: ignore[attr-defined]
+    return Path(connection.settings_dict["NAME"]) if is_file else None
+
+
+def _database_is_in_use() -> bool:
+    if (file := _sqlite_file()) and not file.exists():
+        return False
+    return User._meta.db_table in connection.introspection.table_names() and User.objects.exists()
+
+
 def install() -> User:
-    """Bring the database up to date, and return the server's owner."""
+    """Bring the home and the database up to date, and return the server's owner."""
+    make_home()
     with (settings.SWIF_HOME / "install.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        if connection.vendor == "sqlite":
-            # It holds everyone's commands and sessions.
-            os.close(os.open(connection.settings_dict["NAME"], os.O_CREAT, 0o600))
         if needs_migrating():
             call_command("migrate", verbosity=0, interactive=False)
         with transaction.atomic():

@@ -3,12 +3,14 @@ import os
 import shutil
 import tempfile
 
+from swifsite.home import SECRET_KEY_FILE, write_private
 from tests.testbed import database_url
 
 for name in [name for name in os.environ if name.startswith("SWIF_") and not name.startswith("SWIF_TEST_")]:
     del os.environ[name]
 os.environ["SWIF_HOME"] = tempfile.mkdtemp(prefix="swif-test-")
 atexit.register(shutil.rmtree, os.environ["SWIF_HOME"], ignore_errors=True)
+write_private(f"{os.environ['SWIF_HOME']}/{SECRET_KEY_FILE}", "a key for the tests")
 if os.environ.get("SWIF_TEST_DATABASE") == "mariadb":
     os.environ["SWIF_DATABASE_URL"] = database_url(f"app_{os.getpid()}")
 

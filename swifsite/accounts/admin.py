@@ -114,7 +114,7 @@ class GroupAdmin(admin.ModelAdmin):
 class TokenAdmin(ReadOnly):
     actions = ["revoke"]
     list_display = ["name", "user", "created_at", "used_at", "expires_at"]
-    fields = ["name", "user", "created_at", "used_at", "expires_at"]
+    fields = ["name", "user", "created_at", "used_at", "expires_at", "parent"]
     search_fields = ["name", "user__username"]
 
     def get_actions(self, request: HttpRequest) -> dict[str, Any]:
@@ -126,5 +126,5 @@ class TokenAdmin(ReadOnly):
     @admin.action(description="Revoke the selected tokens", permissions=["delete"])
     def revoke(self, request: HttpRequest, tokens: QuerySet[Token]) -> None:
         self.log_deletions(request, tokens)
-        count, _ = tokens.delete()
+        count = tokens.delete()[1].get(Token._meta.label, 0)
         self.message_user(request, f"Revoked {count} token{'s' * (count != 1)}.")

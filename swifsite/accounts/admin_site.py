@@ -24,6 +24,7 @@ class AdminSite(admin.AdminSite):
     def admin_view(self, view: Any, cacheable: bool = False) -> Any:
         from django.contrib.auth.decorators import login_required
 
+        from swifsite.request_limits import check_row_counts, check_search
         from workflows.permissions import Right, require
 
         guarded = super().admin_view(view, cacheable)
@@ -32,6 +33,8 @@ class AdminSite(admin.AdminSite):
         def refusing(request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
             # Django would ask someone who is not an admin to sign in again.
             require(request.user, Right.CONFIGURE)
+            check_row_counts(request.POST)
+            check_search(request.GET)
             return guarded(request, *args, **kwargs)
 
         return login_required(refusing)

@@ -9,7 +9,7 @@ from rest_framework import exceptions, serializers, status
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
-from swifsite.accounts import guesses
+from swifsite.accounts import guesses, sessions
 from swifsite.accounts.models import SignInLink, Token, User
 from workflows.api.requests import Strict
 from workflows.api.views import checked
@@ -20,7 +20,9 @@ from workflows.permissions import Tier
 
 class SignInLinkSerializer(Strict):
     workflow = serializers.IntegerField(required=False, write_only=True, help_text="The workflow to open, by id.")
-    path = serializers.CharField(read_only=True, help_text="On this server. It works once, within an hour.")
+    path = serializers.CharField(
+        read_only=True, help_text="On this server. It works once, within an hour, while your token does."
+    )
 
 
 class SignInLinks(APIView):
@@ -32,7 +34,9 @@ class SignInLinks(APIView):
         if "workflow" in body.validated_data:
             workflow = get_object_or_404(Workflow.objects.listed(), id=body.validated_data["workflow"])
             destination = workflow.get_absolute_url()
-        path = reverse("sign-in-link", args=[SignInLink.issue(request.user, destination)])
+        path = reverse(
+            "sign-in-link", args=[SignInLink.issue(request.user, destination, sessions.token_behind(request))]
+        )
         return Response({"path": path}, status.HTTP_201_CREATED)
 
 

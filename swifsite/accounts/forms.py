@@ -53,7 +53,13 @@ class TokenForm(OwnForm):
         required=False,
     )
 
+    def __init__(self, user: User, data: Any, parent: Token | None) -> None:
+        super().__init__(user, data)
+        self.parent = parent
+
     def clean_name(self) -> str:
+        if self.parent and self.parent.count_ancestors() >= Token.MOST_ANCESTORS:
+            raise forms.ValidationError("Too many tokens have been made from one another. Sign in without a link.")
         # So reloading the page that shows a token does not make another.
         if self.user.tokens.filter(name=(name := self.cleaned_data["name"])).exists():
             raise forms.ValidationError("You have a token of that name.")
@@ -61,7 +67,8 @@ class TokenForm(OwnForm):
 
     def save(self) -> str:
         days = self.cleaned_data["days"]
-        return Token.issue(self.user, self.cleaned_data["name"], timezone.now() + timedelta(days) if days else None)
+        expires_at = timezone.now() + timedelta(days) if days else None
+        return Token.issue(self.user, self.cleaned_data["name"], expires_at, self.parent)
 
 
 class DelegateForm(OwnForm):

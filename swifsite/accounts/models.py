@@ -68,6 +68,8 @@ class Token(models.Model):
 
     # Uses are recorded no more often, so that a request that only reads seldom writes.
     USE_PRECISION = timedelta(hours=1)
+    # Django deletes by recursion, so a long enough chain could not be revoked.
+    MOST_ANCESTORS = 10
 
     user = models.ForeignKey(User, on_delete=models.CASCADE, related_name="tokens")
     name = models.CharField(max_length=100)
@@ -75,14 +77,19 @@ class Token(models.Model):
     created_at = models.DateTimeField(default=timezone.now, editable=False)
     used_at = models.DateTimeField("last used", null=True, editable=False)
     expires_at = models.DateTimeField(null=True, editable=False)
+    # The token whose sign-in link began the session that made this one. This one does not outlive it.
+    parent = models.ForeignKey(
+        "self", on_delete=models.CASCADE, null=True, editable=False, related_name="children", verbose_name="ends with"
+    )
 
     def __str__(self) -> str:
         return f"{self.user}: {self.name}"
 
     @classmethod
-    def issue(cls, user: User, name: str, expires_at: datetime | None = None) -> str:
+    def issue(cls, user: User, name: str, expires_at: datetime | None = None, parent: "Token | None" = None) -> str:
         secret = f"swif_{secrets.token_urlsafe(32)}"
-        cls.objects.create(user=user, name=name, digest=digest(secret), expires_at=expires_at)
+        expires_at = min(filter(None, [expires_at, parent.expires_at if parent else None]), default=None)
+        cls.objects.create(user=user, name=name, digest=digest(secret), expires_at=expires_at, parent=parent)
         return secret
 
     @classmethod
@@ -92,6 +99,15 @@ class Token(models.Model):
     @property
     def expired(self) -> bool:
         return self.expires_at is not None and self.expires_at <= timezone.now()
+
+    def count_ancestors(self) -> int:
+        return 1 + self.parent.count_ancestors() if self.parent else 0
+
+    def descendants(self) -> "list[Token]":
+        found, generation = [], [self]
+        while generation := list(Token.objects.filter(parent__in=generation).order_by("id")):
+            found += generation
+        return found
 
     def record_use(self) -> None:
         now = timezone.now()
@@ -118,6 +134,8 @@ class SignInLink(models.Model):
     LIFETIME = timedelta(hours=1)
 
     user = models.ForeignKey(User, on_delete=models.CASCADE, related_name="+")
+    # Neither the link nor its session outlives the token that asked for it.
+    token = models.ForeignKey(Token, on_delete=models.CASCADE, null=True, related_name="+")
     digest = models.CharField(max_length=64, unique=True)
     destination = models.CharField(max_length=200)
     expires_at = models.DateTimeField()
@@ -126,19 +144,22 @@ class SignInLink(models.Model):
         return f"link for {self.user}"
 
     @classmethod
-    def issue(cls, user: User, destination: str) -> str:
+    def issue(cls, user: User, destination: str, token: Token | None = None) -> str:
         secret = secrets.token_urlsafe(24)
         cls.objects.filter(expires_at__lt=timezone.now()).delete()
+        expires_at = timezone.now() + cls.LIFETIME
         cls.objects.create(
-            user=user, digest=digest(secret), destination=destination, expires_at=timezone.now() + cls.LIFETIME
+            user=user, token=token, digest=digest(secret), destination=destination, expires_at=expires_at
         )
         return secret
 
     @classmethod
     def redeem(cls, secret: str) -> "SignInLink | None":
-        link = cls.objects.filter(digest=digest(secret), expires_at__gt=timezone.now(), user__is_active=True).first()
+        links = cls.objects.select_related("token").filter(expires_at__gt=timezone.now(), user__is_active=True)
+        if (link := links.filter(digest=digest(secret)).first()) is None or (link.token and link.token.expired):
+            return None
         # Of two requests with one link, only one deletes it.
-        return link if link and cls.objects.filter(id=link.id).delete()[0] else None
+        return link if cls.objects.filter(id=link.id).delete()[0] else None
 
 
 class Guess(models.Model):

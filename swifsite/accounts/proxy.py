@@ -1,14 +1,19 @@
-"""The proxy at which TLS ends. What it says of a request is believed from nobody else."""
+"""The proxy at which TLS ends. What it says of a client is believed only once it has shown its secret."""
 
 from collections.abc import Callable
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
+from typing import Any
 
 from django.conf import settings
 from django.http import HttpRequest, HttpResponse
+from django.http.request import split_domain_port
 from django.utils.crypto import constant_time_compare
 
 PROTOCOL, SUBJECT, VERDICT = "HTTP_X_FORWARDED_PROTO", "HTTP_X_CLIENT_SUBJECT", "HTTP_X_CLIENT_VERIFY"
 CLIENT, SECRET = "HTTP_X_FORWARDED_FOR", "HTTP_X_PROXY_SECRET"
+PROXY_HEADERS = {PROTOCOL, SUBJECT, VERDICT, CLIENT}
+SIGNS_OF_A_PROXY = ("HTTP_X_FORWARDED_", "HTTP_FORWARDED", "HTTP_VIA", "HTTP_X_REAL_IP", "HTTP_X_CLIENT_", SECRET)
+RELAYED = "swif.relayed"
 
 
 class ProxyMiddleware:
@@ -18,9 +23,11 @@ class ProxyMiddleware:
         self.get_response = get_response
 
     def __call__(self, request: HttpRequest) -> HttpResponse:
-        if not _is_proxy(request.META.get("REMOTE_ADDR", ""), request.META.pop(SECRET, "")):
-            for header in (PROTOCOL, SUBJECT, VERDICT, CLIENT):
-                request.META.pop(header, None)
+        is_relayed = _is_relayed(request.META)
+        believed = _believed(request.META.get("REMOTE_ADDR", ""), request.META.pop(SECRET, ""))
+        for header in PROXY_HEADERS - believed:
+            request.META.pop(header, None)
+        request.META[RELAYED] = is_relayed
         response = self.get_response(request)
         # By request, and not by SESSION_COOKIE_SECURE: the same server also answers plain HTTP on loopback.
         if request.is_secure():
@@ -29,11 +36,19 @@ class ProxyMiddleware:
         return response
 
 
-def _is_proxy(peer: str, secret: str) -> bool:
-    if settings.SWIF_PROXY_SECRET and not constant_time_compare(secret, settings.SWIF_PROXY_SECRET):
-        return False
+def _believed(peer: str, secret: str) -> set[str]:
     address = _address(peer)
-    return address is not None and any(address in network for network in settings.SWIF_TRUSTED_PROXIES)
+    if address is None or not any(address in network for network in settings.SWIF_TRUSTED_PROXIES):
+        return set()
+    if not settings.SWIF_PROXY_SECRET:
+        # Any account on the proxy's host has its address. To claim HTTPS only marks the sender's own cookies as secure.
+        return {PROTOCOL}
+    return PROXY_HEADERS if constant_time_compare(secret, settings.SWIF_PROXY_SECRET) else set()
+
+
+def _is_relayed(meta: dict[str, Any]) -> bool:
+    """Whether some proxy, ours or not, has passed it on. nginx by default adds no header, but speaks HTTP/1.0."""
+    return meta.get("SERVER_PROTOCOL") == "HTTP/1.0" or any(name.startswith(SIGNS_OF_A_PROXY) for name in meta)
 
 
 def _address(text: str) -> IPv4Address | IPv6Address | None:
@@ -44,11 +59,28 @@ def _address(text: str) -> IPv4Address | IPv6Address | None:
     return getattr(address, "ipv4_mapped", None) or address
 
 
-def client_network(request: HttpRequest) -> str:
-    """The client's address, or with IPv6 its /64, since one host may have all of that."""
+def _told_address(request: HttpRequest) -> IPv4Address | IPv6Address | None:
     # The proxy adds the last. Any before it are the client's own words.
-    told = request.META.get(CLIENT, "").rpartition(",")[2]
-    address = _address(told) or _address(request.META.get("REMOTE_ADDR", ""))
+    return _address(request.META.get(CLIENT, "").rpartition(",")[2])
+
+
+def client_address(request: HttpRequest) -> IPv4Address | IPv6Address | None:
+    """It is unknown behind a proxy that has not proved itself."""
+    return _told_address(request) if request.META[RELAYED] else _address(request.META.get("REMOTE_ADDR", ""))
+
+
+def is_from_this_host(request: HttpRequest) -> bool:
+    """Straight to a loopback address. A proxy on this host connects from one too, for anyone."""
+    if request.META[RELAYED] or not ((peer := client_address(request)) and peer.is_loopback):
+        return False
+    host, _ = split_domain_port(request.META.get("HTTP_HOST", "localhost"))
+    named = _address(host.strip("[]"))
+    return named.is_loopback or named.is_unspecified if named else host == "localhost"
+
+
+def client_network(request: HttpRequest) -> str:
+    """The nearest to the client's address that is known, or with IPv6 its /64, since one host may have all of that."""
+    address = _told_address(request) or _address(request.META.get("REMOTE_ADDR", ""))
     return str(ip_network((address, 64), strict=False) if isinstance(address, IPv6Address) else address)
 
 

@@ -37,6 +37,8 @@ def serve(listener: socket.socket, *, workers: bool = True, alongside: Callable[
     setup.write_client_settings(setup.install(), url)
     services: list[Service] = [WebServer(listener), Workers()] if workers else [WebServer(listener)]
     print(f"Swif is serving at {url}. Ctrl-C stops it.", flush=True)
+    if settings.SWIF_TRUSTED_PROXIES and not settings.SWIF_PROXY_SECRET:
+        print("Without SWIF_PROXY_SECRET, the proxy is not believed about certificates or addresses.", flush=True)
     if (settings.SWIF_HOME / SAVED_LOGIN).exists():
         print("swif2 keeps to what `swif2 login` saved. After `swif2 logout` it uses this server.", flush=True)
     supervise(services, (lambda: alongside(url)) if alongside else None)

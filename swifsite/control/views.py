@@ -1,12 +1,19 @@
 import logging
+from typing import Any
 
+from django.conf import settings
 from django.db import Error as DatabaseError
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.views.decorators.http import require_safe
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from rest_framework.exceptions import AuthenticationFailed
 
+from swifsite.accounts import proxy
+from swifsite.accounts.authentication import TokenAuthentication
 from swifsite.control.metrics import Metrics
 from swifsite.control.models import Cluster
+
+REFUSAL = "Ask on loopback, or send `Authorization: Token TOKEN`. SWIF_METRICS_FROM opens this to other addresses.\n"
 
 
 @require_safe
@@ -29,6 +36,26 @@ logging.getLogger("django.request").addFilter(is_not_a_health_check)
 @require_safe
 def metrics(request: HttpRequest) -> HttpResponse:
     try:
+        if not _may_scrape(request):
+            return HttpResponse(REFUSAL, content_type="text/plain", status=403)
         return HttpResponse(generate_latest(Metrics()), content_type=CONTENT_TYPE_LATEST)
     except DatabaseError:
         return HttpResponse("The database does not answer.\n", content_type="text/plain", status=503)
+
+
+class ScraperAuthentication(TokenAuthentication):
+    """Prometheus calls a token so by default."""
+
+    keyword = "Bearer"
+
+
+def _may_scrape(request: Any) -> bool:
+    address = proxy.client_address(request)
+    if proxy.is_from_this_host(request) or any(
+        address in network if address else network.prefixlen == 0 for network in settings.SWIF_METRICS_FROM
+    ):
+        return True
+    try:
+        return any(kind().authenticate(request) for kind in (TokenAuthentication, ScraperAuthentication))
+    except AuthenticationFailed:
+        return False

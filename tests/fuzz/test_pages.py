@@ -75,8 +75,7 @@ class Pages:
             form = hidden_fields(shown) | form
         self.asked.clear()
         self.send("", path, query, form)
-        # Django's own limit on the admin's inline forms is 2,000, and so many take long to draw.
-        names = sorted(name for name in self.asked - {"csrfmiddlewaretoken"} if not name.endswith("TOTAL_FORMS"))
+        names = sorted(self.asked - {"csrfmiddlewaretoken"})
         # Many pages share their paging, and their filters with a spreadsheet's.
         self.pages_by_name.update(names)
         for name, value in product([name for name in names if self.pages_by_name[name] <= MOST_PAGES], VALUES):

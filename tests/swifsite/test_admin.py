@@ -212,3 +212,18 @@ def test_add_user_creates_and_updates_all_or_nothing(owner, monkeypatch):
     alice = User.objects.exclude(id=owner.id).get(tier="operator", single_sign_on=True, delegates=owner)
     assert (alice.groups.count(), Group.objects.count(), User.objects.count()) == (3, 3, 2)
     assert not alice.has_usable_password()
+
+
+@pytest.mark.once
+@pytest.mark.parametrize(("path", "prefix"), [("pools/pool", "classes"), ("accounts/user", "certificates")])
+def test_a_forged_count_of_rows_is_refused_before_any_row_is_built(client, path, prefix):
+    padding = {f"{prefix}-{number}-id": "" for number in range(900)}
+    for total, initial, rows in [(2000, 0, {}), (0, 2000, {}), (-1, 0, {}), ("9" * 5000, 0, {}), (900, 0, padding)]:
+        form = {f"{prefix}-TOTAL_FORMS": total, f"{prefix}-INITIAL_FORMS": initial, **rows}
+        reply = client.post(f"/admin/{path}/add/", form)
+        assert (reply.status_code, "rows" in reply.text) == (400, True)
+
+
+@pytest.mark.once
+def test_a_search_for_too_many_words_is_refused(client):
+    assert [client.get("/admin/accounts/user/", {"q": "a " * n}).status_code for n in (50, 1500)] == [200, 400]

@@ -55,9 +55,16 @@ def test_only_the_proxy_is_believed(request_, believed, secure):
     assert bool(client.cookies["csrftoken"]["secure"]) == secure
 
 
-def test_the_secret_is_optional_and_the_address_is_not(settings):
+@pytest.mark.parametrize("secret", ["", "anything"])
+def test_a_proxy_without_a_secret_signs_nobody_in_and_its_cookies_stay_secure(settings, secret):
     settings.SWIF_PROXY_SECRET = ""
-    assert who(browser(secret="")) == "alice"
+    client = browser(secret=secret)
+    assert (who(client) == "alice", client.get("/profile/").status_code) == (False, 302)
+    client.get("/sign-in/")
+    assert client.cookies["csrftoken"]["secure"]
+
+
+def test_the_secret_alone_is_not_enough(settings):
     settings.SWIF_TRUSTED_PROXIES = []
     assert who(browser()) != "alice"
 

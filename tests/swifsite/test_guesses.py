@@ -93,9 +93,15 @@ def test_one_name_is_limited_across_addresses(monkeypatch):
     ],
 )
 def test_only_the_trusted_proxy_says_where_a_guess_comes_from(settings, proxy, first, second, status):
-    settings.SWIF_TRUSTED_PROXIES = [ip_network(proxy)]
-    fail(10, HTTP_X_FORWARDED_FOR=first)
-    assert trade(HTTP_X_FORWARDED_FOR=second).status_code == status
+    settings.SWIF_TRUSTED_PROXIES, settings.SWIF_PROXY_SECRET = [ip_network(proxy)], "s3cret"
+    fail(10, HTTP_X_FORWARDED_FOR=first, HTTP_X_PROXY_SECRET="s3cret")
+    assert trade(HTTP_X_FORWARDED_FOR=second, HTTP_X_PROXY_SECRET="s3cret").status_code == status
+
+
+def test_a_proxy_without_a_secret_gives_a_guesser_no_new_address(settings):
+    settings.SWIF_TRUSTED_PROXIES = [ip_network("127.0.0.1")]
+    fail(10, HTTP_X_FORWARDED_FOR="192.0.2.1")
+    assert trade(HTTP_X_FORWARDED_FOR="192.0.2.2").status_code == 429
 
 
 def test_guesses_that_are_still_being_checked_count():

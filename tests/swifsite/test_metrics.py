@@ -1,9 +1,14 @@
 import re
+from datetime import timedelta
+from ipaddress import ip_network
 
+import pytest
 from django.db import OperationalError, connection
 from django.test.utils import CaptureQueriesContext
+from django.utils import timezone
 from prometheus_client.parser import text_string_to_metric_families
 
+from swifsite.accounts.models import Token
 from swifsite.control import metrics
 from workflows.models import Workflow
 
@@ -59,3 +64,37 @@ def test_without_a_database_a_scrape_fails_plainly(db, client, monkeypatch):
 
     monkeypatch.setattr(metrics, "queue_depths", gone)
     assert client.get("/metrics").status_code == 503
+
+
+PROVED = {"HTTP_X_PROXY_SECRET": "s3cret"}
+
+
+@pytest.mark.once
+def test_who_may_scrape(owner, client, settings):
+    def status(**meta):
+        return client.get("/metrics", **meta).status_code
+
+    settings.SWIF_TRUSTED_PROXIES, settings.SWIF_PROXY_SECRET = [ip_network("127.0.0.1")], "s3cret"
+    settings.ALLOWED_HOSTS = ["*"]
+    afar, proxied = {"REMOTE_ADDR": "192.0.2.1"}, {"HTTP_X_FORWARDED_FOR": "192.0.2.1"}
+    strangers = [
+        *(afar, proxied, proxied | PROVED, afar | {"HTTP_X_FORWARDED_FOR": "127.0.0.1"}),
+        *({"HTTP_X_FORWARDED_FOR": "127.0.0.1"}, {"HTTP_FORWARDED": "for=192.0.2.1"}, {"HTTP_X_REAL_IP": "192.0.2.1"}),
+        *({"SERVER_PROTOCOL": "HTTP/1.0"}, {"HTTP_HOST": "swif.example.org"}),
+    ]
+    assert {status(), status(REMOTE_ADDR="::1", HTTP_HOST="[::1]:8000"), status(HTTP_HOST="localhost:8000")} == {200}
+    assert {status(**meta) for meta in strangers} == {403}
+
+    good, expired = Token.issue(owner, "good"), Token.issue(owner, "old", timezone.now() - timedelta(seconds=1))
+    offered = [f"Token {good}", f"Bearer {good}", f"Token {expired}", "Token", "Bearer wrong"]
+    assert [status(**afar, HTTP_AUTHORIZATION=each) for each in offered] == [200, 200, 403, 403, 403]
+
+    settings.SWIF_METRICS_FROM = [ip_network("192.0.2.0/24"), ip_network("127.0.0.1")]
+    assert [status(**meta) for meta in (afar, proxied | PROVED, proxied, {"REMOTE_ADDR": "::2"})] == [
+        200,
+        200,
+        403,
+        403,
+    ]
+    settings.SWIF_METRICS_FROM = [ip_network("0.0.0.0/0")]
+    assert {status(**meta) for meta in strangers} == {200}

@@ -16,7 +16,7 @@ from django.views.decorators.cache import never_cache
 from django.views.decorators.debug import sensitive_post_parameters
 from django.views.decorators.http import require_http_methods, require_POST
 
-from swifsite.accounts import guesses
+from swifsite.accounts import guesses, sessions
 from swifsite.accounts.forms import DelegateForm, EmailForm, PasswordForm, TokenForm
 from swifsite.accounts.models import User
 from swifsite.accounts.proxy import server_url, verified_subject
@@ -33,7 +33,8 @@ def profile(request: Any) -> HttpResponse:
     user, named = request.user, request.POST.get("form")
     if request.method == "POST" and named not in ("token", "delegate"):
         raise BadRequest("no form was named")
-    token_form = TokenForm(user, request.POST if named == "token" else None)
+    parent = sessions.token_behind(request)
+    token_form = TokenForm(user, request.POST if named == "token" else None, parent)
     delegate_form = DelegateForm(user, request.POST if named == "delegate" else None)
     if delegate_form.is_bound:
         require(user, Right.CREATE, user)
@@ -43,13 +44,14 @@ def profile(request: Any) -> HttpResponse:
     secret = ""
     if token_form.is_valid():
         # There is no redirect, because the token would have to be stored to outlive it.
-        secret, token_form = token_form.save(), TokenForm(user, None)
+        secret, token_form = token_form.save(), TokenForm(user, None, parent)
     context = {
         "tier": user.get_tier_display().partition(": ")[2],
         "groups": user.groups.order_by("name"),
         "accounts": user.other_accounts().order_by("username"),
         "delegates": user.delegates.order_by("username"),
-        "tokens": user.tokens.order_by("-created_at"),
+        "tokens": user.tokens.select_related("parent").order_by("-created_at"),
+        "parent": parent,
         "certificates": user.certificates.order_by("subject"),
         "presented": (presented := verified_subject(request)),
         "presented_is_listed": user.certificates.filter(subject=presented).exists(),
@@ -69,6 +71,9 @@ def revoke_token(request: Any, token_id: int) -> HttpResponse:
         token.delete()
         return _done(request, f"Revoked the token {token.name}.")
     explanation = "Whatever uses it is refused from now on. Workflows that it made go on."
+    explanation += " Browsers that its links signed in are signed out."
+    if names := [each.name for each in token.descendants()]:
+        explanation += f" The tokens that they made are revoked too: {', '.join(names)}."
     return _ask(request, f"Revoke the token {token.name}?", "Revoke", explanation=explanation, danger=True)
 
 
@@ -97,6 +102,13 @@ def change_email(request: Any) -> HttpResponse:
 @shown_or_posted
 def change_password(request: Any) -> HttpResponse:
     has_one = request.user.has_usable_password()
+    if not has_one and sessions.token_behind(request):
+        # It could be traded for tokens long after this one was revoked.
+        reason = (
+            "a browser that was signed in by a link cannot set a first password; sign in another way,"
+            f" or ask an admin to run `swifsite changepassword {request.user}`"
+        )
+        return TemplateResponse(request, "refused.html", {"reason": reason}, status=403)
     kind = partial(PasswordForm, request) if has_one else partial(SetPasswordForm, request.user)
     form = kind(posted(request), label_suffix="")
     form.fields["new_password1"].help_text = "At least 8 characters, and not a common password."

@@ -14,7 +14,7 @@ from django.views import View
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_GET
 
-from swifsite.accounts import cas, certificates, guesses
+from swifsite.accounts import cas, certificates, guesses, sessions
 from swifsite.accounts.forms import SignInForm
 from swifsite.accounts.models import SignInLink
 from swifsite.accounts.outside import Refused
@@ -115,7 +115,7 @@ class WithCas(RedirectURLMixin, View):
 @require_GET
 def follow_link(request: HttpRequest, secret: str) -> HttpResponse:
     if link := SignInLink.redeem(secret):
-        login(request, link.user)
+        sessions.begin(request, link)
         return redirect(link.destination)
     if request.user.is_authenticated:
         return redirect("overview")

@@ -18,6 +18,10 @@ class Command(BaseCommand):
         parser.add_argument("file", type=Path, metavar="FILE.toml")
 
     def handle(self, *args: Any, file: Path, **options: Any) -> None:
+        try:
+            file.stat()
+        except OSError as error:
+            raise CommandError(f"{file}: {error.strerror}") from None
         setup.install()
         try:
             configured = configure(file)
