@@ -66,6 +66,22 @@ def make_home() -> None:
         raise CommandError(f"{error.filename or home} cannot be created: {error.strerror}") from None
 
 
+def mark_as_moved(file: Path) -> None:
+    _mark_of(file).write_text("`swifsite from-sqlite` has copied this database. No server starts on it.\n")
+
+
+def refuse_if_moved() -> None:
+    """A server on the old file would run the same jobs as the one on the new database."""
+    if (file := _sqlite_file()) and _mark_of(file).exists():
+        raise CommandError(
+            f"{file} has been copied to another database; set SWIF_DATABASE_URL, or to go back remove {_mark_of(file)}"
+        )
+
+
+def _mark_of(file: Path) -> Path:
+    return Path(f"{file.resolve()}.moved")
+
+
 def _sqlite_file() -> Path | None:
     is_file = connection.vendor == "sqlite" and not connection.is_in_memory_db()  # type: ignore[attr-defined]
     return Path(connection.settings_dict["NAME"]) if is_file else None
@@ -80,6 +96,7 @@ def _database_is_in_use() -> bool:
 def install() -> User:
     """Bring the home and the database up to date, and return the server's owner."""
     make_home()
+    refuse_if_moved()
     with (settings.SWIF_HOME / "install.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if needs_migrating():

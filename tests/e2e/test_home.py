@@ -25,6 +25,12 @@ def test_other_commands_say_that_the_home_is_missing(tmp_path, line, code):
 
 
 @pytest.mark.slow
+def test_migrate_creates_a_private_home(tmp_path):
+    assert "Created a new SWIF_HOME" in Server(tmp_path).output("swifsite", "migrate")
+    assert {(tmp_path / "home" / name).stat().st_mode & 0o77 for name in (".", "secret-key", "swif.sqlite3")} == {0}
+
+
+@pytest.mark.slow
 def test_a_home_is_made_once_and_not_by_a_slip(tmp_path):
     server, home = Server(tmp_path), tmp_path / "home"
     for line in ("help", "serve --help", "serve --bind 8000", "configure nothing.toml", "srve", "from-sqlite"):

@@ -49,6 +49,8 @@ def test_every_value_arrives_or_else_none(tmp_path):
         counter = "from sites.counters import last_id; print(last_id('workflows_attempt'))"
         assert new.output("swifsite", "shell -v 0 -c", counter) == "5000\n"
         assert "in use already" in refusal()
+        for line in ("add-user alice", "work --sites moon"):
+            assert "has been copied to another database" in old.run("swifsite", line).stderr
 
 
 def test_a_home_that_was_copied_while_a_local_job_ran_is_refused(tmp_path):

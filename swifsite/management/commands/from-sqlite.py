@@ -5,7 +5,7 @@ from typing import Any
 from django.conf import settings
 from django.core.management import BaseCommand
 
-from swifsite import from_sqlite
+from swifsite import from_sqlite, setup
 
 
 class Command(BaseCommand):
@@ -17,7 +17,8 @@ class Command(BaseCommand):
 
     def handle(self, *args: Any, file: Path, **options: Any) -> None:
         from_sqlite.copy(file, self._report)
-        self.stdout.write(f"Copied. Start no server on {file} again, or jobs will run twice.")
+        setup.mark_as_moved(file)
+        self.stdout.write(f"Copied. No server will start on {file} again.")
 
     def _report(self, table: str, rows: int) -> None:
         if rows:

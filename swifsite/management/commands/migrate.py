@@ -6,9 +6,10 @@ from swifsite import setup
 
 
 class Command(migrate.Command):
-    def handle(self, *args: Any, **options: Any) -> None:
+    def execute(self, *args: Any, **options: Any) -> str | None:
+        """Django's checks open the database before `handle` is called."""
         if options["plan"] or options["check_unapplied"]:
             setup.require_home()
         else:
             setup.make_home()
-        super().handle(*args, **options)
+        return super().execute(*args, **options)

@@ -16,6 +16,7 @@ class Command(BaseCommand):
         parser.add_argument("--sites", default="", metavar="S,...", help="serve only these sites")
 
     def handle(self, *args: Any, sites: str, **options: Any) -> None:
+        setup.refuse_if_moved()
         if setup.needs_migrating():
             raise CommandError("the database is not set up for this version; start `swifsite serve` first")
         names = [name.strip() for name in sites.split(",") if name.strip()]
