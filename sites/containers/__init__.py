@@ -1,7 +1,7 @@
 """Running a script in an image.
 
 names.py      what an image may be called
-runtimes.py   Apptainer, podman-hpc and Shifter
+runtimes.py   Apptainer, podman-hpc and Shifter; sharing.sh says when a shared image may be run
 pulling.py    getting an image to a site, with pulling.sh; workflows/loops/image.py decides when
 """
 

@@ -9,7 +9,7 @@ from enum import StrEnum
 from sites import processes
 from sites.claims import claim
 from sites.containers.names import parse
-from sites.containers.runtimes import apptainer_variables, runtime_of
+from sites.containers.runtimes import apptainer_variables, runtime_of, sharing
 from sites.database import digest
 from sites.errors import SiteFault
 from sites.models import Login
@@ -56,7 +56,6 @@ def fetch(login: Login, wanted: Mapping[str, str]) -> dict[str, Standing]:
     found = _ask(login, "look", wanted)
     room = max(MOST_AT_ONCE - sum(each.state == State.PULLING for each in found.values()), 0)
     if starting := [name for name in wanted if found[name].state == State.ABSENT][:room]:
-        claim(login, login.root, login.images)
         found |= _ask(login, "start", {name: wanted[name] for name in starting})
     return found
 
@@ -67,6 +66,16 @@ def try_runtime(login: Login) -> str:
     if status != "0":
         raise SiteFault(f"{login.site.containers} does not work: {last_line(said)}")
     return said and last_line(said)
+
+
+def try_sharing(login: Login) -> str:
+    """What the site's shared directory is to this login."""
+    [(flaw, publishes)] = login.shell().ask(_functions(login), [call("check_sharing")])
+    if flaw:
+        return f"{login.images}; {login.site.images} is not used, because {flaw}"
+    if publishes:
+        return f"{login.site.images}, where this user pulls for everyone"
+    return f"{login.site.images} for what the server's owner has pulled, and {login.images} for the rest"
 
 
 def node_script(login: Login, name: str) -> str:
@@ -92,6 +101,9 @@ def _ask(login: Login, function: str, tokens: Mapping[str, str]) -> dict[str, St
             calls.append(call(function, name, token, *_words(login, name)))
         except ValueError as error:
             found[name] = Standing(State.FAILED, str(error))
+    if calls:
+        # In a root that others may write in, they could have made the directory, and put an image in it.
+        claim(login, login.root, login.images)
     for name, state, log in login.shell().ask(_functions(login), calls) if calls else ():
         found[name] = Standing(State(state), log and f"the image {name} could not be had: {_gist(log)}")
     return found
@@ -111,7 +123,7 @@ def _functions(login: Login) -> str:
         f"kept=({shlex.join(apptainer_variables(login.site))})",
     ]
     own = [processes.without_comments(library(__package__, name)) for name in ("apptainer.sh", "pulling.sh")]
-    return "\n".join([*settings, processes.functions(), *own])
+    return "\n".join([*settings, processes.functions(), sharing(login.site), *own])
 
 
 def _gist(log: str) -> str:

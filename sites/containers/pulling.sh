@@ -3,7 +3,7 @@
 #
 # An IMAGE is four words: RUNTIME LOCATION URI PATH. Each of its pulls is a process of sites/processes.sh, with a
 # numbered record beside the image. A pull may take the next number only once the one before is over, so only one runs,
-# however many hosts and users want the image.
+# however many hosts and jobs want the image.
 #
 # RECORDS is a directory of the login's own, for one image's pulls:
 #   token    who started the last pull, and how many times
@@ -21,6 +21,13 @@ describe() {
 
 stamp() {
     stat -Lc '%s %.9Y' -- "$1" 2>/dev/null
+}
+
+# locate IMAGE: sets $located to the same four words, with the shared file as the LOCATION if that is to be used.
+locate() {
+    local image=$2
+    [[ $1 != apptainer || $4 ]] || choose_image "$2"
+    located=("$1" "$image" "$3" "$4")
 }
 
 # is_there IMAGE
@@ -52,8 +59,9 @@ find_latest() {
 
 # look NAME TOKEN RECORDS IMAGE: replies with the name, a state, and for a failure the reason.
 look() {
-    local name=$1 token=$2 records=$3 starter='' starts=0 running=''
-    shift 3
+    local name=$1 token=$2 records=$3 starter='' starts=0 running='' located
+    locate "${@:4}"
+    set -- "${located[@]}"
     # This comes first: once the pull is over, the image or the failure is there to be seen.
     [[ ! $3 ]] || ! find_latest "$records" "$@" || running=yes
     [[ ! -f $records/token ]] || read -r starter starts <"$records/token"
@@ -82,7 +90,9 @@ has_runtime() {
 
 # start NAME TOKEN RECORDS IMAGE: replies in the same way.
 start() {
-    local error
+    local error located
+    locate "${@:4}"
+    set -- "${@:1:3}" "${located[@]}"
     if ! error=$(try_runtime "$4" 2>&1 >/dev/null); then
         reply "$1" held "${error:-$4 does not work}"
     elif find_latest "${@:3}" || error=$(start_next "${@:2}") || is_there "${@:4}"; then
@@ -181,8 +191,9 @@ pull_with_podman() {
 
 # pull_on_node NAME RECORDS IMAGE: for a job, whose image is missing if the login host has no runtime, or after a purge.
 pull_on_node() {
-    local name=$1 records=$2 awaited=0 starts=0 failed error=''
-    shift 2
+    local name=$1 records=$2 awaited=0 starts=0 failed error='' located
+    locate "${@:3}"
+    set -- "${located[@]}"
     # The nodes need not see an archive that was converted on the login host.
     [[ ! $4 || -r $4 || ! -s $2 ]] || return 0
     until is_there "$@"; do

@@ -1,11 +1,12 @@
 """What to say to each container runtime."""
 
+import os
 import shlex
 from abc import ABC, abstractmethod
 
 from sites import processes
 from sites.containers.names import Image
-from sites.models import Login, Site
+from sites.models import DEFAULT, Login, Site
 from sites.shells import call, library
 
 IMAGE_IS_THERE = '[[ -e $image ]] || { echo "swif: the image $image is not there, so nothing was run" >&2; exit 255; }'
@@ -38,11 +39,7 @@ class Runtime(ABC):
 
 class Apptainer(Runtime):
     def location(self, image: Image) -> str:
-        if not image.uri:
-            return image.path
-        # An archive is one user's file, which others may have no right to read.
-        shared = "" if image.path else self.login.site.images
-        return f"{shared.rstrip('/') or self.login.images}/{image.file_name}"
+        return f"{self.login.images}/{image.file_name}" if image.uri else image.path
 
     def lines(self, image: Image, gpu: bool) -> list[str]:
         site = self.login.site
@@ -53,6 +50,8 @@ class Apptainer(Runtime):
         )
         return [
             f"image={shlex.quote(self.location(image))}",
+            # An archive is one user's file, which others may have no right to read.
+            *([sharing(site), 'choose_image "$image"'] if site.images and not image.path else []),
             f"flags=({shlex.join(flags)})",
             IMAGE_IS_THERE,
             processes.without_comments(library(__package__, "apptainer.sh")).rstrip(),
@@ -138,6 +137,16 @@ RUNTIMES: dict[str, type[Runtime]] = {
 def _from_docker(runtime: str, image: Image) -> None:
     if not image.uri.startswith("docker://"):
         raise ValueError(f"{runtime} runs only images from Docker registries, and not {image.uri or image.path}")
+
+
+def sharing(site: Site) -> str:
+    """sharing.sh, with its variables."""
+    owners = Login.objects.filter(site_id=site.id, user__owns_server=True, name=DEFAULT)
+    publisher = ""
+    if site.images and (login := owners.only("method", "unix_name").first()):
+        publisher = str(os.getuid()) if login.method == Login.Method.SERVER else login.unix_name
+    variables = f"shared={shlex.quote(site.images.rstrip('/'))} publisher={shlex.quote(publisher)}"
+    return f"{variables}\n{processes.without_comments(library(__package__, 'sharing.sh'))}"
 
 
 def apptainer_variables(site: Site) -> list[str]:

@@ -1,19 +1,12 @@
 """Real Apptainer. docs/containers.md says how to get it."""
 
 import json
-import os
 import shlex
 import subprocess
 from pathlib import Path
-from types import SimpleNamespace
-from unittest import mock
 
 import pytest
 
-from sites.containers import pulling
-from sites.models import Site
-from sites.shells.routes import Route, SshAccess
-from tests import testbed
 from tests.e2e.server import eventually
 from tests.testbed.images import MARK, digest
 
@@ -86,36 +79,6 @@ def test_what_a_script_sees_and_what_comes_out_of_it(container_lab):
     assert "Read-only file system" in server.swif2("logs w looking -stderr")
     assert server.jobs()["looking"]["slurm_exitcode"] == 7
     assert len(list(lab.root.glob("jobs/*/looking/*/a*/made"))) == 1
-
-
-def test_two_unix_users_who_pull_into_one_directory_at_once_fetch_once(container_lab):
-    lab = container_lab
-    shared = testbed.make_directory(lab.top / "images", mode=0o1777)
-    env = {"PATH": f"{lab.apptainer.parent}:/usr/bin:/bin", "APPTAINER_NO_HTTPS": "true"}
-    site = Site(name="farm", containers="apptainer", images=str(shared))
-
-    def login(user, key):
-        access = SshAccess(
-            host="127.0.0.1",
-            port=int(os.environ["TESTBED_SSH_PORT"]),
-            user=user,
-            known_hosts=os.environ["TESTBED_SSH_KNOWN_HOSTS"],
-            key_file=os.environ[key],
-        )
-        root = testbed.make_directory(lab.top / user, user)
-        shell = Route(env, ssh=access).shell(str(lab.server.directory))
-        return SimpleNamespace(site=site, root=str(root), images=f"{root}/images", shell=lambda: shell)
-
-    logins = list(map(login, testbed.unix_users(), ["TESTBED_SSH_KEY", "TESTBED_OTHER_KEY"]))
-    with lab.image.served() as (registry, asked), mock.patch.object(pulling, "claim"):
-        name = f"{registry}/tiny:1"
-
-        def states():
-            return [pulling.fetch(each, {name: "token"})[name].state for each in logins]
-
-        assert states() == ["pulling"] * 2
-        eventually(lambda: states() == ["present"] * 2)
-    assert asked.count(f"/v2/tiny/blobs/{digest(lab.image.layer)}") == 1
 
 
 WDL = """version 1.1

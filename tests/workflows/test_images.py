@@ -1,12 +1,16 @@
 """Attempts wait for their images, which stand-ins pull. tests/e2e/test_apptainer.py has the real tool."""
 
 import os
+import shutil
 from pathlib import Path
 
 import pytest
 
 from sites.containers import pulling
-from sites.models import Site
+from sites.containers.names import parse
+from sites.errors import SiteFault
+from sites.models import Login, Site
+from tests import testbed
 from tests.harness import change
 from tests.standins.containers import Runtimes
 from tests.testbed.sshd import until
@@ -160,7 +164,7 @@ def test_an_attempt_that_moves_waits_for_the_image_at_its_new_site(swif, site, t
 
 
 @pytest.mark.slow
-def test_users_who_share_a_directory_pull_once(swif, site, tools, stranger, give_login, tmp_path):
+def test_the_owner_s_unix_user_pulls_once_for_all(swif, site, tools, stranger, give_login, tmp_path):
     change(site, images=str(tmp_path / "shared"))
     give_login(stranger, site)
     tools.gate.touch()
@@ -239,3 +243,59 @@ def test_a_wdl_call_pulls_an_image_that_was_purged_while_it_was_queued(swif, clu
         assert wdl.problem("a") == ("SITE_PREP_FAIL", "the image tool could not be had: no route to host")
     else:
         assert wdl.outputs() == {"image": "docker://tool:latest"}
+
+
+@pytest.mark.once
+@pytest.mark.parametrize("opening", ["group", "sticky", "file", "parent", "link", "none"])
+@pytest.mark.sampled("group", "none")
+def test_a_shared_image_is_run_only_if_nobody_else_could_have_put_it_there(swif, site, tools, tmp_path, opening):
+    (shared := tmp_path / "top/shared").mkdir(parents=True)
+    (image := shared / parse("tool").file_name).write_text("planted")
+    (tmp_path / "link").symlink_to("top/shared")
+    modes = {"group": (shared, 0o2775), "sticky": (shared, 0o1777), "file": (image, 0o664), "none": (shared, 0o755)}
+    path, mode = modes.get(opening, (shared.parent, 0o775))
+    path.chmod(mode)
+    change(site, images=str(tmp_path / "link" if opening in ("link", "none") else shared))
+    Path("script").write_text(f'echo "$IMAGE" >{tmp_path}/seen')
+    load(swif, {"a": "tool"}, command=f"swif-container {tmp_path} script")
+    swif.run()
+    reach(swif, a="done")
+    expected = ("planted\n", 0) if opening == "none" else ("docker://tool:latest\n", 1)
+    assert (Path("seen").read_text(), len(tools.pulls)) == expected
+
+
+@pytest.mark.slurm
+@pytest.mark.xdist_group("slurm")
+def test_unix_users_take_the_owner_s_images_and_never_one_another_s(swif, site):
+    with testbed.open_directory() as top:
+        tools, (first, second) = Runtimes(top / "tools"), testbed.unix_users()
+        for path in (tools.directory / "pulls", tools.directory / "pid"):
+            path.touch()
+            path.chmod(0o666)
+        root, shared = (
+            testbed.make_directory(top / "swif", mode=0o1777),
+            testbed.make_directory(top / "all", mode=0o755),
+        )
+        change(site, containers="apptainer", env=tools.env, root=str(root), images=str(shared))
+        alice, bob = (
+            Login.objects.create(user=swif.person(name).user, site=site, method="sudo", unix_name=unix_name)
+            for name, unix_name in [("alice", first), ("bob", second)]
+        )
+        owner = site.logins.get(user=swif.user)
+
+        def pulls_for(login, name):
+            before = len(tools.pulls)
+            until(lambda: pulling.fetch(login, {name: "token"})[name].state == "present")
+            return len(tools.pulls) - before
+
+        # The owner's $SWIF_DIR is the root itself, where anyone may make a directory.
+        (testbed.make_directory(root / "images", first) / parse("one").file_name).write_text("planted")
+        with pytest.raises(SiteFault, match=f"images belongs to the Unix user {first}"):
+            pulling.fetch(owner, {"one": "token"})
+        shutil.rmtree(root / "images")
+
+        assert [pulls_for(each, "one") for each in (owner, alice, bob)] == [1, 0, 0]
+        assert [pulls_for(each, "two") for each in (alice, bob)] == [1, 1]
+        shutil.chown(shared, first)
+        assert pulls_for(bob, "one") == 1
+        assert pulling.try_sharing(bob).endswith(f"is not used, because {shared} belongs to {first}")
