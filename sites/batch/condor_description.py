@@ -23,6 +23,9 @@ EVICTED = "Swif does not let an evicted job run again in its directory"
 OVER_TIME = "Swif stopped the job at its time limit"
 OVER_MEMORY = "Swif stopped the job, which was over its memory limit"
 
+# Where users start the workers, a slot can claim anything. Only this attribute is the collector's own word.
+OWNERS_WORKER = 'splitUserName(TARGET.AuthenticatedIdentity ?: "")[0] =?= MY.Owner'
+
 # A line ends at a line break and goes on after a backslash, and $$(...) is filled in even after submission.
 UNSAYABLE = re.compile(r"[\x00-\x1f\x7f]|\$\$\w*\(|[\\ ]\Z")
 MACRO = re.compile(r"\$(?=\w*\()")
@@ -34,7 +37,7 @@ class Unfit(Exception):
     """The request cannot be put to HTCondor."""
 
 
-def describe(request: Request, login_tag: str, site_env: Mapping[str, str]) -> Description:
+def describe(request: Request, login_tag: str, site_env: Mapping[str, str], pooled: bool = False) -> Description:
     """Every job has the same keys: in a batch, one that it left out would take the first job's value."""
     flags = request.flags
     _check_flags(flags)
@@ -67,7 +70,7 @@ def describe(request: Request, login_tag: str, site_env: Mapping[str, str]) -> D
         "request_memory": f"{math.ceil((ram_bytes or cores * DEFAULT_RAM_PER_CORE) / MIB)}M",
         "request_disk": f"{math.ceil(disk_bytes / 1024)}K",
         "request_gpus": str(sbatch_flags.gpus(flags)),
-        "requirements": " && ".join(["NumJobStarts == 0", *_on_nodes(flags)]),
+        "requirements": " && ".join(["NumJobStarts == 0", *[OWNERS_WORKER] * pooled, *_on_nodes(flags)]),
         "periodic_hold": " || ".join(f"({test}) =?= true" for test in stops.values()),
         "periodic_hold_reason": "".join(f'({test}) =?= true ? "{why}" : ' for why, test in stops.items()) + '""',
         # These are HTCondor's defaults, which SUBMIT_ATTRS in the user's own configuration could otherwise replace.

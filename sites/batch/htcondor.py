@@ -67,10 +67,10 @@ class HTCondor(BatchSystem):
     def submit(self, requests: Sequence[Request]) -> dict[str, Answer]:
         started = time.monotonic()
         answers: dict[str, Answer] = {request.name: Deferred() for request in requests}
-        jobs, refusals = [], []
+        jobs, refusals, pooled = [], [], hasattr(self.site, "pool")
         for request in requests:
             try:
-                jobs.append((request, describe(request, self.login_tag, self.site.env)))
+                jobs.append((request, describe(request, self.login_tag, self.site.env, pooled)))
             except Unfit as unfit:
                 answers[request.name] = Refused(str(unfit))
                 refusals += commands.leave_refusal(request, str(unfit))

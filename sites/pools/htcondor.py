@@ -23,6 +23,9 @@ SIZE = [
 ]
 WALL = "int(SwifWallSeconds ?: 0)"
 SLOT_FIELDS = ["SwifPilot", "SwifClosesAt", "JobStarts ?: 0"]
+WORKERS_RIGHTS = ["ADVERTISE_STARTD", "ADVERTISE_MASTER", "READ"]
+# A pilot's token has to outlast its wait in Slurm's queue.
+LONGEST_WAIT_SECONDS = 30 * 86400
 
 
 @dataclass(frozen=True)
@@ -54,8 +57,17 @@ def look(login: Login) -> Queue:
     read_jobs(
         commands.query(shell, "condor_q", "-constraint", jobs, "-af:t", "JobStatus", WALL, *SIZE, "RemoteHost"), queue
     )
-    read_slots(commands.query(shell, "condor_status", "-constraint", _ours(login), "-af:t", *SLOT_FIELDS), queue)
+    slots = f'{_ours(login)} && splitUserName(AuthenticatedIdentity ?: "")[0] =?= "{queue.owner}"'
+    read_slots(commands.query(shell, "condor_status", "-constraint", slots, "-af:t", *SLOT_FIELDS), queue)
     return queue
+
+
+def fetch_token(login: Login, wall_secs: int) -> str:
+    """With it a worker joins in the login's own name, and can do nothing else. Empty if the schedd gives none."""
+    limits = [word for right in WORKERS_RIGHTS for word in ("-authz", right)]
+    fetch = call("query", "condor_token_fetch", *limits, "-lifetime", wall_secs + LONGEST_WAIT_SECONDS)
+    [(status, token, _)] = commands.ask(login.shell(), [fetch])
+    return token.strip() if status == "0" else ""
 
 
 def read_owner(answer: str) -> str:

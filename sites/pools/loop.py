@@ -150,7 +150,7 @@ def _rent(turn: Turn, pilots: Sequence[Pilot], owner: str) -> None:
     if not pilots:
         return
     try:
-        nodes.prepare(pilots, owner)
+        nodes.prepare(pilots, owner, htcondor.fetch_token(turn.login, max(each.wall_secs for each in pilots)))
     except SiteFault as fault:
         answers: dict[str, batch.Answer] = {each.name: batch.Deferred(str(fault)) for each in pilots}
     else:

@@ -45,11 +45,11 @@ def poll(pilots: Sequence[Pilot]) -> dict[str, batch.Report]:
     return reports
 
 
-def prepare(pilots: Sequence[Pilot], owner: str) -> None:
+def prepare(pilots: Sequence[Pilot], owner: str, token: str) -> None:
     for login in {each.slurm_login for each in pilots}:
         claim(login, login.root)
     for (error,) in _ask(
-        pilots, lambda it: [call("prepare", it.directory, making.script(it), making.settings(it, owner))]
+        pilots, lambda it: [call("prepare", it.directory, making.script(it), making.settings(it, owner), token)]
     ):
         raise SiteFault(f"a pilot's directory cannot be made: {error}")
 

@@ -1,9 +1,12 @@
 # Pilots' directories, and the slots that they leave behind. nodes.py and htcondor.py build the calls.
 
-# prepare DIRECTORY SCRIPT SETTINGS: replies with what went wrong, if anything did.
+# prepare DIRECTORY SCRIPT SETTINGS TOKEN: replies with what went wrong, if anything did.
 prepare() {
     local error
-    error=$({ mkdir -p -- "$1" && printf %s "$2" >"$1/run" && printf %s "$3" >"$1/settings"; } 2>&1) ||
+    error=$({
+        mkdir -p -- "$1" && printf %s "$2" >"$1/run" && printf %s "$3" >"$1/settings" && umask 077 &&
+            { [[ ! $4 ]] || { mkdir -p -- "$1/tokens" && printf '%s\n' "$4" >"$1/tokens/own"; }; }
+    } 2>&1) ||
         reply "${error:-$1 cannot be written}"
 }
 

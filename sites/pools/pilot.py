@@ -87,7 +87,7 @@ def settings(pilot: Pilot, owner: str) -> str:
     if config := pool.config or pool.site.env.get("CONDOR_CONFIG"):
         variables["CONDOR_CONFIG"] = config
     path = shlex.quote(":".join(filter(None, [pool.site.env.get("PATH"), "/usr/sbin"])))
-    return f'{exports(variables)}export PATH="$PATH":{path}\n'
+    return f'{exports(variables)}export PATH="$PATH":{path}\nowner={shlex.quote(owner)}\n'
 
 
 def _daemons(pilot: Pilot) -> dict[str, object]:
@@ -136,6 +136,8 @@ def _slot(pilot: Pilot, owner: str) -> dict[str, object]:
         "MODIFY_REQUEST_EXPR_REQUESTMEMORY": "RequestMemory",
         "SwifLogin": f'"{pilot.login.tag}"',
         "SwifPilot": f'"{pilot.name}"',
-        "SLOT_TYPE_1_STARTD_ATTRS": "SwifLogin SwifPilot SwifClosesAt PilotId",
+        # Jobs ask for it. The collector writes its own over it, but the startd checks each job against this copy.
+        "AuthenticatedIdentity": f'"{owner}@pilot"',
+        "SLOT_TYPE_1_STARTD_ATTRS": "SwifLogin SwifPilot SwifClosesAt PilotId AuthenticatedIdentity",
         "START": " && ".join(conditions),
     }

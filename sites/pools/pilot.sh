@@ -38,6 +38,29 @@ watch() {
     done
 }
 
+# Prints the name by which the collector would know a worker with these settings.
+known_as() {
+    local said
+    said=$(PATH=$PATH:${program%/*}/../bin timeout 20 "${become[@]}" condor_ping -type COLLECTOR ADVERTISE_STARTD 2>&1)
+    [[ ! $said =~ succeeded\ as\ ([^@ ]+)@ ]] || echo "${BASH_REMATCH[1]}"
+}
+
+# Jobs go only to a worker that has joined as their owner. The token that the schedd gave is tried first, and then
+# whatever the pool's settings give. The choice is added to `settings`, with which a dead node's slots are cleared.
+choose_token() {
+    local own='' name
+    [[ ! -s tokens/own ]] || printf -v own 'export _CONDOR_%s=%q\n' SEC_CLIENT_AUTHENTICATION_METHODS 'IDTOKENS, FS' \
+        SEC_TOKEN_DIRECTORY "$directory/tokens" SEC_TOKEN_SYSTEM_DIRECTORY "$directory/tokens"
+    if [[ ! $own || $(eval "$own" && known_as) != "$owner" ]]; then
+        name=$(known_as)
+        [[ $name != "$owner" ]] || return 0
+        [[ ! $name ]] || give_up "it cannot join HTCondor as $owner, only as $name; the collector has to allow $owner to advertise"
+        [[ ! $own ]] || say "it cannot yet join HTCondor as $owner; the collector is down, or does not allow $owner to advertise"
+    fi
+    printf %s "$own" >>settings
+    eval "$own"
+}
+
 # The server has given up on a pilot whose directory is gone.
 cd -- "$directory" 2>/dev/null || give_up "$directory is gone, or $HOSTNAME does not see it"
 # shellcheck source=/dev/null
@@ -64,8 +87,10 @@ become=()
 if ((EUID == 0)); then
     ids=$(condor_config_val CONDOR_IDS 2>/dev/null) || give_up "HTCondor runs no jobs for root; use another login"
     chown -- "${ids/./:}" log spool execute
+    [[ ! -d tokens ]] || chown -R -- "${ids/./:}" tokens
     become=(setpriv --reuid "${ids%.*}" --regid "${ids#*.}" --clear-groups)
 fi
+choose_token
 
 watch &
 # With exec, Slurm's signals reach the master, and the job ends when it does.

@@ -1,5 +1,6 @@
 """A pool, on the testbed's real HTCondor and Slurm."""
 
+import os
 import time
 from collections import Counter
 
@@ -125,3 +126,30 @@ def test_a_pilot_that_cannot_start_says_why_and_a_mended_pool_goes_on(real_pool)
     real_pool.configure(pool={"master": "", "config": ""})
     server.swif2("wait w -timeout 60")
     real_pool.wait_until_empty()
+
+
+def test_a_worker_with_the_shared_token_gets_no_job_whatever_it_claims(real_pool):
+    server, owner = real_pool.start(pool={"paused": True}), os.environ["TESTBED_SSH_USER"]
+    claims = {"AuthenticatedIdentity": f'"{owner}@testbed"', "SLOT_TYPE_1_STARTD_ATTRS": "AuthenticatedIdentity"}
+    with condor.pilot(**claims):
+        server.swif2("add-job w -create -name a true")
+        server.swif2("run w")
+        eventually(lambda: "the pool pool is paused" in server.swif2("diagnose w") or server.states() == {"a": "done"})
+        # A later job of the same user has been matched with it, so the first has had its chance.
+        job = f"executable = /bin/touch\narguments = later\nshould_transfer_files = NO\ninitialdir = {real_pool.home}\n"
+        condor.as_user("condor_submit", "-", stdin=f"{job}queue\n")
+        eventually((real_pool.home / "later").exists)
+        assert (
+            condor.as_user("condor_q", "-constraint", f'regexp("^{real_pool.home}/", Iwd)', "-af", "NumJobStarts")
+            == "0\n"
+        )
+
+
+@pytest.mark.slow
+def test_the_collector_overrules_what_a_worker_says_of_itself(real_pool):
+    claims = {"AuthenticatedIdentity": '"somebody@testbed"', "SLOT_TYPE_1_STARTD_ATTRS": "AuthenticatedIdentity"}
+    with condor.pilot(**claims) as id:
+        listed = condor.as_user("condor_status", "-constraint", f'PilotId == "{id}"', "-af", "MyAddress", *claims)
+        address, identity, _ = listed.split()
+        claimed = condor.as_user("condor_status", "-direct", address, "-af", "AuthenticatedIdentity")
+        assert (claimed, identity) == ("somebody@testbed\n", "pilot@testbed")

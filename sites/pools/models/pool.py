@@ -17,6 +17,8 @@ from sites.models.site import text
 from sites.pools.packing import UNCOUNTED_DISK, Kind, Size
 
 MOST_NODES = 10_000
+# Raised when the pilots that are up could not take new jobs, so that they are drained.
+PILOT_VERSION = 2
 # What a class's own keys set, and what would make a pilot anything but one whole node.
 OWN_OPTION = re.compile(
     r"time|time-min|mem|mem-per-\w+|cpus-per-task|nodes|ntasks[\w-]*|exclusive|oversubscribe|job-name|output|error"
@@ -157,6 +159,5 @@ class NodeClass(models.Model):
     def recipe(self) -> str:
         """Changes with whatever would make a pilot come out differently."""
         pool, asked = self.pool, (self.account, self.partition, self.constraint, self.sbatch)
-        return digest(
-            self.id, *self.kind.size, self.wall_secs, *asked, pool.slurm_id, pool.config, pool.master, pool.tokens
-        )
+        paths = pool.config, pool.master, pool.tokens
+        return digest(PILOT_VERSION, self.id, *self.kind.size, self.wall_secs, *asked, pool.slurm_id, *paths)

@@ -111,3 +111,32 @@ def test_a_pilots_script_gives_the_master_swifs_settings_on_top_of_the_sites(loa
     assert {name: given[name] for name in expected} == expected
     assert 'TARGET.Owner =?= "alice"' in given["START"]
     assert int(given["SwifClosesAt"]) == pytest.approx(timezone.now().timestamp() + 7200 - 360, abs=60)
+
+
+@pytest.mark.parametrize(
+    ("by_own", "by_configured", "outcome"),
+    [
+        ("alice", "pilot", "DIRECTORY/tokens"),
+        ("", "alice", "/tokens"),
+        ("", "", "DIRECTORY/tokens"),
+        ("", "pilot", "cannot join HTCondor as alice, only as pilot"),
+    ],
+)
+def test_a_pilot_joins_only_in_its_user_s_name(load, tmp_path, by_own, by_configured, outcome):
+    ping = f"case $_CONDOR_SEC_TOKEN_DIRECTORY in /tokens) name={by_configured};; *) name={by_own};; esac\n"
+    ping += '[ -n "$name" ] && echo "succeeded as $name@lab to local collector."'
+    for name, text in [("condor_ping", ping), ("condor_master", 'echo "$_CONDOR_SEC_TOKEN_DIRECTORY"')]:
+        (tmp_path / name).write_text(f"#!/bin/sh\n{text}\n")
+        (tmp_path / name).chmod(0o755)
+    load(f'{POOL}tokens = "/tokens"\nconfig = "/dev/null"\n{CLASS}')
+    login, slurm_login = (Login.objects.get(site__name=name) for name in ("condor", "farm"))
+    node = pilot.new(NodeClass.objects.get(), login, slurm_login, timezone.now())
+    node.directory = str(tmp_path)
+    (tmp_path / "settings").write_text(pilot.settings(node, "alice"))
+    (tmp_path / "tokens").mkdir()
+    (tmp_path / "tokens/own").write_text("a token")
+    script, env = pilot.script(node).replace("EUID == 0", "0"), {"PATH": f"{tmp_path}:/usr/bin:/bin"}
+    with (tmp_path / "output").open("w") as output:
+        subprocess.run(["bash", "-c", script], env=env, stdout=output, stderr=output, check=False)
+    last = (tmp_path / "output").read_text().splitlines()[-1].replace(str(tmp_path), "DIRECTORY")
+    assert last == outcome or f"swif: it {outcome};" in last
