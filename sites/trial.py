@@ -25,12 +25,7 @@ from sites.shells import call, last_line, library
 PROGRAMS = "bash base64 chmod cmp cp find head ln md5sum mkdir mv rm rmdir setsid stat sync tail timeout tr"
 TAPE_PROGRAMS = "cat date grep realpath"
 BATCH_PROGRAMS = {"slurm": "sbatch squeue scancel", "htcondor": "condor_submit condor_q condor_rm condor_status"}
-CONTAINER_PROGRAMS = "env mktemp sort"
-WRITERS = {
-    "anyone": "where anyone on the host may put an image that others will run",
-    "we": "where this user may pull",
-    "others": "where this user may not pull, and can only use what is there",
-}
+CONTAINER_PROGRAMS = "env id mktemp readlink sort"
 OLDEST_BASH = (4, 4)
 SHELL_SECONDS = 20
 # How long the job is given to run before it is cancelled, and then to go.
@@ -185,12 +180,11 @@ class Trial:
         return pulling.try_runtime(self.login) or "it is not on the login host, so jobs will pull on their nodes"
 
     def _keep_images(self) -> str:
-        if not (shared := self.site.images) or self.site.containers != Site.Containers.APPTAINER:
-            with self._directory(self.login.images):
+        with self._directory(self.login.images):
+            if not self.site.images or self.site.containers != Site.Containers.APPTAINER:
                 return self.login.images
-        self._do("enter", shared)
-        [(writers,)] = self._ask("writers", shared)
-        return f"{shared}, {WRITERS[writers]}"
+        self._do("enter", self.site.images)
+        return pulling.try_sharing(self.login)
 
     def _read_references(self) -> str:
         for path in self.site.references:

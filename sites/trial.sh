@@ -32,17 +32,6 @@ enter() {
     error=$(cd -- "$1" 2>&1) || reply "$1: ${error##*: }"
 }
 
-# writers DIRECTORY: replies with who may write there.
-writers() {
-    if ((8#$(stat -Lc %a -- "$1") & 2)); then
-        reply anyone
-    elif [[ -w $1 ]]; then
-        reply we
-    else
-        reply others
-    fi
-}
-
 end_of_log() {
     reply "$(tail -c 1000 -- "$1/log" 2>/dev/null | tr -d '\0')"
 }

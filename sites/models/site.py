@@ -117,7 +117,7 @@ class Site(models.Model):
     container_flags = models.JSONField(default=list, blank=True, help_text="More flags for running a container.")
     images = text(
         validators.validate_shared_directory,
-        "Where all users' images are kept. Whoever may write there can run code as them. Default: $SWIF_DIR/images.",
+        "Where the server's owner keeps images for all users. It is used only if nobody else may write there.",
     )
     references = models.JSONField(
         default=list, blank=True, help_text="Directories of read-only data, which WDL calls use where it lies."
