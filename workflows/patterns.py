@@ -2,6 +2,9 @@
 
 import math
 import re
+import time
+from collections.abc import Callable
+from typing import TypeVar
 
 import regex
 
@@ -12,6 +15,15 @@ NUMBER = "[0-9*]+"
 MAX_LENGTH = 1000
 MAX_REPEATS = 100_000
 MATCH_SECONDS = 0.25
+MAX_LINEAR_STEPS = 10**7
+# The uses of a brace that RE2 and `regex` agree on.
+READ_ALIKE = re.compile(r"\\.|\{(?:0|[1-9][0-9]*)(?:,(?:0|[1-9][0-9]*)?)?\}")
+
+T = TypeVar("T")
+
+
+class TooSlow(Invalid):
+    """A user's pattern or expression has used up its time."""
 
 
 def compile_pattern(pattern: str) -> regex.Pattern[str]:
@@ -25,6 +37,46 @@ def compile_pattern(pattern: str) -> regex.Pattern[str]:
         return regex.compile(pattern, regex.MULTILINE)
     except (regex.error, RecursionError, ValueError, OverflowError) as error:
         raise Invalid(f"{show(pattern)} is not a regular expression: {error}") from None
+
+
+def within(seconds: float, match: Callable[[float], T]) -> T:
+    """Call `match` with a timeout, and raise TimeoutError only once this thread has itself worked for that long.
+
+    The timeout of `regex` counts the time of all threads, so a busy neighbour could make a quick pattern fail. Match
+    with `concurrent=False`: otherwise the GIL is given up and waited for at every step.
+    """
+    started, timeout = time.thread_time(), seconds
+    while True:
+        began = time.thread_time()
+        try:
+            return match(timeout)
+        except TimeoutError:
+            if (now := time.thread_time()) - began > 0.8 * seconds or now - started > 4 * seconds:
+                raise
+            timeout *= 2
+
+
+def matches(pattern: regex.Pattern[str], text: str, *, whole: bool = False) -> bool:
+    """Raises TimeoutError after MATCH_SECONDS."""
+    match = pattern.fullmatch if whole else pattern.search
+    return bool(within(MATCH_SECONDS, lambda timeout: match(text, timeout=timeout, concurrent=False)))
+
+
+def occurs(pattern: str, text: str, *, whole: bool) -> bool | None:
+    """Whether there is a match, in linear time. It is None where RE2 cannot tell, or might differ from `regex`."""
+    import re2
+
+    if not (text.isascii() and text.isprintable() and pattern.isascii()) or "{" in READ_ALIKE.sub("", pattern):
+        return None
+    options = re2.Options()
+    options.log_errors, options.never_capture, options.max_mem = False, True, 10**6
+    try:
+        compiled = re2.compile(pattern, options)
+    except re2.error:
+        return None
+    if compiled.programsize * len(text) > MAX_LINEAR_STEPS:
+        return None
+    return bool((compiled.fullmatch if whole else compiled.search)(text))
 
 
 def kind_of(name: str) -> str:

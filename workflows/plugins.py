@@ -25,6 +25,8 @@ class Launch:
     # Texts by path, relative or in its paperwork. Those in .swif/bin are programs on the job's PATH.
     files: dict[str, str] = field(default_factory=dict)
     error: str = ""
+    # This pass had no time left for it.
+    postponed: bool = False
 
 
 @dataclass
@@ -71,6 +73,10 @@ class Plugin:
     def can_advance(self, workflow: Workflow) -> bool:
         """Whether anything is outstanding. This needs no lock."""
         return False
+
+    def widest_reach(self, workflow: Workflow) -> int:
+        """The most jobs that `jobs_changed` moves for one, with that one. Bulk changes take so many times fewer."""
+        return 1
 
     def launches(self, attempts: Sequence[Attempt]) -> dict[int, Launch]:
         """By attempt. They are of one workflow."""

@@ -8,9 +8,12 @@ from typing import Any
 
 from django.db.models import BooleanField, ExpressionWrapper, Q, QuerySet
 
+from sites import turnstile
+from sites.database import CHUNK, chunks
 from transfers import queue
 from transfers.models import source_key
 from workflows import scheduling
+from workflows.actions import bulk
 from workflows.actions.edits import Edits
 from workflows.actions.selection import Selector, select
 from workflows.errors import Invalid
@@ -111,10 +114,12 @@ def in_chunks(
         with changing(workflow.id, user.username) as change:
             selected = Job.objects.filter(selector.conditions(), id__in=chunk, id__gt=so_far["after"])
             work(change, selected, result)
+            turnstile.give_way_after()
         return so_far | {"after": max(chunk[-1], so_far["after"]), "result": asdict(result)}
 
     state: dict[str, Any] = {"after": 0, "finished": False, "result": asdict(Result())}
-    for chunk in chain(select(workflow, selector), [[]]):
+    most = bulk.jobs_per_slice(workflow, CHUNK)
+    for chunk in chain(chunks(chain.from_iterable(select(workflow, selector)), most), [[]]):
         if (state := once.step(partial(take, chunk)))["finished"]:
             break
     return Result(**state["result"])

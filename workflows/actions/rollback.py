@@ -10,9 +10,10 @@ from typing import Any
 
 from django.db.models import F
 
-from sites.database import chunks
+from sites.database import chunks, insert_rows
 from transfers.models import Transfer, path_of
 from workflows import plugins, products
+from workflows.actions import bulk
 from workflows.actions.jobs import end_attempts
 from workflows.actions.selection import Selector, select
 from workflows.errors import Invalid
@@ -24,6 +25,7 @@ from workflows.states import Change, changing
 
 MOST_SHOWN = 1000
 JOBS_PER_CHUNK = 500
+JOBS_PER_ROW = 5000
 
 
 @dataclass
@@ -87,18 +89,16 @@ def roll_back(
         with changing(workflow.id, user.username) as change:
             if also:
                 also(change)
-            for jobs in chunks(executions, JOBS_PER_CHUNK):
-                Rollback.objects.create(workflow=workflow, jobs=jobs, actor=user.username)
+            same = {"workflow_id": workflow.id, "actor": user.username}
+            insert_rows(Rollback, [same | {"jobs": jobs} for jobs in chunks(executions, JOBS_PER_ROW)])
             if executions:
                 change.record(f"rollback: {preview.reset.count} jobs reset, {preview.superseded.count} superseded")
             go_on(change)
             change.leave_to_analysis()
         return asdict(preview)
 
-    result, more = once.do(commit), True
-    while more:
-        with changing(workflow.id, user.username) as change:
-            more = go_on(change) or plugin.advance(change, plugins.Prepared())
+    result: dict[str, Any] = once.do(commit)
+    bulk.see_through(workflow.id, user.username, lambda each: go_on(each) or plugin.advance(each, plugins.Prepared()))
     return result
 
 
@@ -106,11 +106,17 @@ def go_on(change: Change) -> bool:
     """Carry out the next chunk of the workflow's rollbacks. Returns whether there was one."""
     if (rollback := Rollback.objects.filter(workflow=change.workflow).order_by("id").first()) is None:
         return False
-    change.actor, executions = rollback.actor, dict(rollback.jobs)
-    now = Job.objects.filter(id__in=list(executions), superseded=False).values_list("id", "execution")
+    bulk.is_slice(change)
+    change.actor, executions = rollback.actor, dict(rollback.jobs[:JOBS_PER_CHUNK])
+    now = dict(Job.objects.filter(id__in=list(executions), superseded=False).values_list("id", "execution"))
     # One that has gone on to another execution was reset by other means.
-    reset(change, [job_id for job_id, execution in now if execution == executions[job_id]], "rolled back")
-    rollback.delete()
+    due = [(job_id, execution) for job_id, execution in executions.items() if now.get(job_id) == execution]
+    most = bulk.jobs_per_slice(change.workflow, JOBS_PER_CHUNK)
+    reset(change, [job_id for job_id, _ in due[:most]], "rolled back")
+    if left := [*due[most:], *rollback.jobs[JOBS_PER_CHUNK:]]:
+        Rollback.objects.filter(id=rollback.id).update(jobs=left)
+    else:
+        rollback.delete()
     return True
 
 

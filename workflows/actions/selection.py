@@ -2,16 +2,24 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
+from typing import TypeVar
 
 from django.db.models import Exists, OuterRef, Q, QuerySet
 
 from sites.database import chunks, id_chunks
-from workflows.errors import Invalid, NotFound
+from workflows.errors import NotFound
 from workflows.formats.values import show
 from workflows.models import Job, Progress, Tag, Workflow
-from workflows.patterns import MATCH_SECONDS, compile_pattern
+from workflows.patterns import MATCH_SECONDS, TooSlow, compile_pattern, matches
+
+SECONDS_TO_COMPILE = 0.002
+SECONDS_TO_MATCH = 5e-5
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -76,22 +84,26 @@ def select(workflow: Workflow, selector: Selector) -> Iterator[list[int]]:
 
 
 def _matching(workflow: Workflow, patterns: Sequence[str]) -> Iterator[int]:
-    compiled = [compile_pattern(pattern) for pattern in patterns]
-    if not compiled:
-        return
     # Each name adds a little to the allowance, so that a big workflow is not refused for its size.
     allowance = MATCH_SECONDS
-    for ids in id_chunks(Job.objects.filter(workflow=workflow), 10_000):
+
+    def timed(pattern: str, work: Callable[[], T]) -> T:
+        nonlocal allowance
+        started = time.thread_time()
+        with suppress(TimeoutError):
+            result = work()
+            if (allowance := allowance - (time.thread_time() - started)) >= 0:
+                return result
+        raise TooSlow(f"the pattern {show(pattern)} takes too long to match")
+
+    compiled = []
+    for text in patterns:
+        allowance += SECONDS_TO_COMPILE
+        compiled.append(timed(text, partial(compile_pattern, text)))
+    for ids in id_chunks(Job.objects.filter(workflow=workflow), 10_000) if compiled else ():
         names = Job.objects.filter(workflow=workflow, id__range=(ids[0], ids[-1])).values_list("id", "name")
         for job_id, name in names:
             for pattern in compiled:
-                started = time.thread_time()
-                try:
-                    matches = pattern.fullmatch(name, timeout=MATCH_SECONDS)
-                except TimeoutError:
-                    allowance = -1
-                allowance += 1e-4 - (time.thread_time() - started)
-                if allowance < 0:
-                    raise Invalid(f"the pattern {show(pattern.pattern)} takes too long to match")
-                if matches:
+                allowance += SECONDS_TO_MATCH
+                if timed(pattern.pattern, partial(matches, pattern, name, whole=True)):
                     yield job_id

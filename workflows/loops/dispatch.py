@@ -190,7 +190,8 @@ def _prepare(turn: Turn, attempts: Sequence[Attempt]) -> list[Attempt]:
     launches: dict[int, plugins.Launch] = {}
     for _, group in by_workflow(attempts):
         launches |= plugins.of(group[0].workflow).launches(group)
-    prepared = preparing.prepare(turn.login, attempts, links, launches)
+    postponed = {id for id, launch in launches.items() if launch.postponed}
+    prepared = preparing.prepare(turn.login, [each for each in attempts if each.id not in postponed], links, launches)
     to_submit = []
     allowance = EXPECT_REPLY_WITHIN + AND_FOR_EACH_JOB * (len(attempts) - 1)
     for workflow_id, group in by_workflow(attempts):
@@ -198,7 +199,7 @@ def _prepare(turn: Turn, attempts: Sequence[Attempt]) -> list[Attempt]:
             wanted = {attempt.id: attempt for attempt in _still_wanted(change, group)}
             failed = {id: (Problem.SITE_PREP_FAIL.value, prepared.errors[id]) for id in wanted if id in prepared.errors}
             unstaged = [id for id in wanted if id not in failed and not prepared.lost.isdisjoint(links[id].values())]
-            going = wanted.keys() - failed.keys() - set(unstaged)
+            going = wanted.keys() - failed.keys() - set(unstaged) - postponed
             intent = {"submitted_at": change.now, "urgent_since": change.now + allowance}
             change.set_facts({each.id: intent if each.id in going else NOT_SUBMITTED for each in group})
             change.fail_each(failed)

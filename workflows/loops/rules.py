@@ -14,12 +14,11 @@ from django.utils import timezone
 
 from sites.database import CHUNK, update_rows
 from sites.leases import Turn, until
-from workflows import notices, plugins, resources, rules
+from workflows import notices, patterns, plugins, resources, rules
 from workflows.actions import jobs
 from workflows.loops import by_workflow, writing
 from workflows.models import Attempt, AttemptState, Event, Resolution, Rule, SiteJob
 from workflows.models.rule import MAX_STALLS
-from workflows.patterns import MATCH_SECONDS, compile_pattern
 from workflows.rules import Case, Decision
 from workflows.states import Change
 from workflows.workdir import records, results
@@ -85,7 +84,7 @@ def _matches(turn: Turn, attempt: Attempt, texts: Sequence[str], rule: Rule) -> 
     if rule.switched_off:
         return False
     try:
-        return any(compile_pattern(rule.log_matches).search(text, timeout=MATCH_SECONDS) for text in texts)
+        return any(patterns.matches(patterns.compile_pattern(rule.log_matches), text) for text in texts)
     except TimeoutError:
         rule.stalls += 1
     with writing(turn, attempt.workflow_id) as change:

@@ -1,23 +1,21 @@
 """What users do with tasks: load them, create streams, throttle them and roll them back."""
 
 import posixpath
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
-from django.db import transaction
-
-from sites.database import chunks, update_rows
-from workflows.actions import lifecycle, rollback
+from sites.database import chunks
+from workflows.actions import bulk, lifecycle, rollback
 from workflows.errors import Invalid, NameTaken, NotFound
 from workflows.formats.swif_json import WorkflowSpec
 from workflows.models import Workflow
 from workflows.models.workflow import DEFAULT_MAX_CONCURRENT
 from workflows.permissions import Right, require
-from workflows.pipelines import admitting, expanding, finding, streams, tree
+from workflows.pipelines import admitting, expanding, finding, renewing, streams, tree
 from workflows.pipelines.formats import task_xml
 from workflows.pipelines.formats.definition import TaskSpec, Value
-from workflows.pipelines.models import KIND, Instance, Process, Stream, Task
+from workflows.pipelines.models import KIND, Backlog, Instance, Process, Stream, Task
 from workflows.pipelines.statuses import FAILURES
 from workflows.receipts import ANY_TIME, Once
 from workflows.states import Change, changing
@@ -26,12 +24,15 @@ MOST_STREAMS = 100_000
 MODES = ["PROD", "DEV", "TEST"]
 
 
-def load(user: Any, owner: Any, content: bytes, filename: str = "", site: str = "") -> list[Task]:
+def load(
+    user: Any, owner: Any, content: bytes, filename: str = "", site: str = "", once: Once = ANY_TIME
+) -> list[Task]:
     """Every top-level task of the file, or none."""
     require(user, Right.CREATE, owner)
     specs, xml = task_xml.read(content), task_xml.text_of(content)
-    with transaction.atomic():
-        return [_load(user, owner, spec, site, xml, posixpath.basename(filename)[:255]) for spec in specs]
+    name = posixpath.basename(filename)[:255]
+    loaded = once.do(lambda: [{"id": _load(user, owner, spec, site, xml, name).id} for spec in specs])
+    return list(Task.objects.filter(id__in=[each["id"] for each in loaded]).order_by("id"))
 
 
 def _load(user: Any, owner: Any, spec: TaskSpec, site: str, xml: str, filename: str) -> Task:
@@ -60,6 +61,7 @@ def create_streams(
     arguments: Mapping[str, Value] | None = None,
     count: int = 1,
     mode: str = "PROD",
+    once: Once = ANY_TIME,
 ) -> list[int]:
     """With ids from `first` up, all or none. They start at once. Returns the ids."""
     lifecycle.use(user, task.workflow, Right.CHANGE_WHAT_RUNS)
@@ -68,12 +70,22 @@ def create_streams(
     if not 1 <= count <= MOST_STREAMS:
         raise Invalid(f"from 1 to {MOST_STREAMS} streams can be created at once, not {count}")
     numbers = [first] * count if first == streams.ASSIGN else range(first, first + count)
-    with changing(task.workflow_id, user.username) as change:
-        if change.workflow.deleted:
-            raise NotFound(f"there is no task named {task.name}")
-        wanted = [(number, arguments or {}) for number in numbers]
-        created = streams.create(change, tree.of(change.workflow).top, wanted, mode=mode)
-        expanding.expand(change)
+    top = tree.of(task.workflow).top
+    planned = streams.plan(top, [(number, arguments or {}) for number in numbers])
+    unstored = Backlog.objects.filter(parent_id=None, task_id=task.id)
+
+    def commit() -> list[int]:
+        with changing(task.workflow_id, user.username) as change:
+            if change.workflow.deleted:
+                raise NotFound(f"there is no task named {task.name}")
+            created = streams.create(change, top, planned, mode=mode)
+            if not streams.store(change, unstored.filter(lowest__gte=created[0], highest__lte=created[-1])):
+                expanding.expand(change)
+        return created
+
+    created: list[int] = once.do(commit)
+    if (own := unstored.filter(lowest__gte=created[0], highest__lte=created[-1])).exists():
+        bulk.see_through(task.workflow_id, user.username, lambda change: streams.store(change, own))
     return created
 
 
@@ -91,7 +103,7 @@ def throttle(user: Any, task: Task, process_id: int | None, most: int | None) ->
             Process.objects.filter(id=process_id).update(throttle=most)
         what = whole.processes[process_id].path if process_id else task.name
         change.record(f"set the throttle of {what} to {'none' if most is None else most}")
-        admitting.take_back(change, Instance.objects.filter(process_id__in=list(whole.processes)))
+        admitting.readmit(change)
 
 
 def roll_back_streams(
@@ -114,12 +126,9 @@ def roll_back_streams(
     else:
         jobs = Instance.objects.order_by("id").values_list("job_id", flat=True)
         job_ids = [job_id for ids in chunks(each.id for each in chosen) for job_id in jobs.filter(stream_id__in=ids)]
-
-    def renew(change: Change) -> None:
-        if arguments or not (process_id or minimum):
-            _begin_executions(change, [stream.id for stream in chosen], arguments or {})
-
-    return rollback.roll_back(user, workflow, job_ids, dry_run=dry_run, once=once, also=renew)
+    renewed = [stream.id for stream in chosen] if arguments or not (process_id or minimum) else []
+    also = None if dry_run else _renewal(workflow, renewed, arguments or {})
+    return rollback.roll_back(user, workflow, job_ids, dry_run=dry_run, once=once, also=also)
 
 
 def roll_back_instances(
@@ -135,12 +144,8 @@ def roll_back_instances(
     lifecycle.use(user, workflow, Right.CHANGE_WHAT_RUNS if arguments else Right.ACT)
     rows = Instance.objects.filter(latest=True, stream__workflow=workflow).values_list("job_id", "stream_id")
     own = dict(row for ids in chunks(job_ids) for row in rows.filter(job_id__in=ids))
-
-    def renew(change: Change) -> None:
-        if arguments:
-            _begin_executions(change, sorted(set(own.values())), arguments)
-
-    return rollback.roll_back(user, workflow, sorted(own), dry_run=dry_run, once=once, also=renew)
+    also = _renewal(workflow, sorted(set(own.values())), arguments) if arguments and not dry_run else None
+    return rollback.roll_back(user, workflow, sorted(own), dry_run=dry_run, once=once, also=also)
 
 
 def _workflow_of(user: Any, chosen: Sequence[Stream], arguments: Mapping[str, Value] | None) -> Workflow:
@@ -158,18 +163,13 @@ def _picked(whole: tree.Tree, stream: Stream, process_id: int | None, failed: bo
     return [id for id, process, status in rows if process_id in (None, process) and (status in FAILURES or not failed)]
 
 
-def _begin_executions(change: Change, stream_ids: Sequence[int], arguments: Mapping[str, Value]) -> None:
-    whole, until = tree.of(change.workflow), {"until": change.now.isoformat(), "by": change.actor}
-    for ids in chunks(stream_ids):
-        rows = {}
-        for stream in Stream.objects.filter(id__in=ids, latest=True):
-            streams.check_new_arguments(whole.tasks[stream.task_id], stream.path, arguments)
-            before = {name: getattr(stream, name) for name in ("execution", "status", "arguments")} | until
-            rows[stream.id] = {
-                "execution": stream.execution + 1,
-                "arguments": stream.arguments | arguments,
-                "earlier": [*stream.earlier, before],
-            }
-        update_rows(Stream, rows)
-    if arguments:
-        admitting.take_back(change, Instance.objects.filter(process_id__in=list(whole.processes)))
+def _renewal(workflow: Workflow, stream_ids: Sequence[int], arguments: Mapping[str, Value]) -> Callable[[Change], None]:
+    """What commits with the rollback."""
+    endings = renewing.plan(tree.of(workflow), stream_ids, arguments)
+
+    def commit(change: Change) -> None:
+        renewing.begin(change, endings, arguments)
+        if arguments:
+            admitting.readmit(change)
+
+    return commit

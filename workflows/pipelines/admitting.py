@@ -1,62 +1,125 @@
-"""Hands ready instances to the engine, with their attributes evaluated."""
+"""Hands ready instances to the engine. Their attributes are evaluated first, with no transaction open."""
 
 import logging
 import posixpath
+import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from django.conf import settings
 from django.db import Error as DatabaseError
 from django.db.models import Q, QuerySet
 
 from sites.batch import load_batch_system
-from sites.database import CHUNK, update_rows
+from sites.database import CHUNK, delete_rows, unindexed, update_rows
 from sites.models import Site
 from sites.places import home_login
 from workflows.errors import Invalid
 from workflows.formats import values
 from workflows.formats.spec import OF_ONE_SITE, UNSET
 from workflows.models import Attempt, AttemptState, Job, JobState, SiteJob, Workflow
+from workflows.pipelines import outstanding, pacing, tree
 from workflows.pipelines.context import Context
 from workflows.pipelines.expanding import first_settings
 from workflows.pipelines.following import hold
 from workflows.pipelines.formats import batch_options
 from workflows.pipelines.formats.variables import Scope
-from workflows.pipelines.models import Instance, Stream
+from workflows.pipelines.models import Backlog, Instance, Stream
 from workflows.pipelines.statuses import Status
 from workflows.pipelines.throttles import Throttles
 from workflows.pipelines.tree import ProcessNode
+from workflows.plugins import Prepared
 from workflows.scheduling import has_unsettled_transfers
 from workflows.states import Change
 
 log = logging.getLogger(__name__)
 
+SECONDS_PER_PASS = 0.2
+TAKEN_BACK = 2000
 LOG_NAME = "logFile.txt"
 # Beside the link to the latest one. The engine fills in the attempt's id.
 ARCHIVE = "archive/@attempt_id@"
 
 
-def admit(change: Change) -> bool:
-    """Returns whether there may be more to admit now."""
-    throttles = Throttles(change.workflow)
+class Evaluated(NamedTuple):
+    # The executions of the instance and of the streams above it, on which the rest depends.
+    executions: tuple[int, ...]
+    settings: dict[str, Any]
+    # What its site job has until the first evaluation.
+    unevaluated: dict[str, Any]
+    note: str = ""
+    error: str = ""
+
+
+@dataclass
+class Admission(Prepared):
+    # By instance, the oldest first.
+    evaluated: dict[int, Evaluated] = field(default_factory=dict)
+    pace: pacing.Pace | None = None
+
+
+def evaluate(workflow: Workflow) -> Admission:
+    """Of the instances that are next, as many as one pass has time for. No transaction may be open."""
+    throttles = Throttles(workflow)
     if not (with_room := [process for process in throttles.limits if throttles.free(process)]):
+        return Admission()
+    if outstanding.exists(workflow) or workflow.rollbacks.exists():
+        return Admission()
+    if (pace := pacing.Pace(workflow)).pause:
+        return Admission(again_in=pace.pause)
+    ready, context = _ready(lingering_names(workflow)).order_by("id"), Context(workflow)
+    # The oldest go first, so that streams finish in the order in which they began.
+    oldest = sorted(
+        (instance_id, process)
+        for process in with_room
+        for instance_id in ready.filter(process_id=process.id).values_list("id", flat=True)[
+            : min(throttles.free(process), CHUNK)
+        ]
+    )
+    chosen = [instance_id for instance_id, process in oldest if throttles.take(process)][:CHUNK]
+    instances = list(Instance.objects.filter(id__in=chosen).defer("earlier", "variables").order_by("id"))
+    context.load(each.stream_id for each in instances)
+    evaluator, evaluated, stop = Evaluator(context), {}, time.monotonic() + SECONDS_PER_PASS
+    for instance in instances:
+        evaluated[instance.id] = evaluator.evaluate(instance, pace)
+        if time.monotonic() > stop:
+            break
+    return Admission(pace.settle(), evaluated, pace)
+
+
+def admit(change: Change, admission: Prepared) -> bool:
+    """Hand over the evaluated instances that are still as they were. Returns whether more can be evaluated now."""
+    if isinstance(admission, Admission) and admission.pace:
+        admission.pace.store(change)
+    throttles = Throttles(change.workflow)
+    if not any(map(throttles.free, throttles.limits)):
+        return False
+    if not isinstance(admission, Admission):
+        change.leave_to_analysis()
         return False
     context, lingering = Context(change.workflow), lingering_names(change.workflow)
-    ready = Instance.objects.filter(latest=True, status=Status.READY).defer("earlier", "variables").order_by("id")
-    if lingering:
-        ready = ready.exclude(job__name__in=lingering)
+    found = Instance.objects.filter(id__in=list(admission.evaluated)).exclude(job__name__in=lingering)
+    ready = [it for it in found.defer("earlier", "variables").order_by("id") if it.latest and it.status == Status.READY]
+    context.load(each.stream_id for each in ready)
+    valid = [each for each in ready if admission.evaluated[each.id].executions == _executions(context, each)]
+    if chosen := [each for each in valid if throttles.take(context.tree.processes[each.process_id])]:
+        _hand_over(change, chosen, admission.evaluated)
+    with_room = [process.id for process in throttles.limits if throttles.free(process)]
+    if lingering or admission.again_in:
         change.summary.needs_analysis = True
-    candidates = [
-        it for each in with_room for it in ready.filter(process_id=each.id)[: min(throttles.free(each), CHUNK)]
-    ]
-    # The oldest go first, so that streams finish in the order in which they began.
-    oldest = sorted(candidates, key=lambda each: each.id)
-    chosen = [each for each in oldest if throttles.take(context.tree.processes[each.process_id])][:CHUNK]
-    if chosen:
-        _hand_over(change, Evaluator(context), chosen)
-    return len(chosen) == CHUNK
+    return not admission.again_in and _ready(lingering).filter(process_id__in=with_room).exists()
+
+
+def _ready(lingering: Sequence[str]) -> QuerySet[Instance]:
+    return Instance.objects.filter(latest=True, status=Status.READY).exclude(job__name__in=lingering)
+
+
+def _executions(context: Context, instance: Instance) -> tuple[int, ...]:
+    return (instance.execution, *(stream.execution for stream in context.line(instance.stream_id)))
 
 
 def lingering_names(workflow: Workflow) -> list[str]:
@@ -66,17 +129,30 @@ def lingering_names(workflow: Workflow) -> list[str]:
     return [name for name, workflow_id in alive.values_list("job__name", "workflow_id") if workflow_id == workflow.id]
 
 
-def take_back(change: Change, instances: QuerySet[Instance]) -> None:
+def readmit(change: Change) -> None:
     """Those that the engine has yet to start are admitted afresh, under new throttles or arguments."""
-    queued = instances.filter(latest=True, status=Status.QUEUED, job__state=JobState.PENDING)
-    jobs = dict(queued.values_list("id", "job_id"))
-    update_rows(Instance, {instance_id: {"status": Status.READY.value} for instance_id in jobs})
-    hold(jobs.values())
+    Backlog.objects.create(workflow=change.workflow, kind=Backlog.Kind.READMIT)
     change.needs_analysis = True
+    if take_back(change):
+        change.leave_to_analysis()
 
 
-def _hand_over(change: Change, evaluator: "Evaluator", instances: Sequence[Instance]) -> None:
-    evaluator.context.load(each.stream_id for each in instances)
+def take_back(change: Change) -> bool:
+    """Do a chunk of what `readmit` has asked for. Returns whether there may be more."""
+    if not (asked := change.workflow.backlog.filter(kind=Backlog.Kind.READMIT)).exists():
+        return False
+    instances = Instance.objects.filter(process_id__in=list(tree.of(change.workflow).processes), latest=True)
+    jobs = dict(
+        instances.filter(status=Status.QUEUED, job__state=JobState.PENDING).values_list("id", "job_id")[:TAKEN_BACK]
+    )
+    Instance.objects.filter(id__in=list(jobs)).update(status=Status.READY)
+    hold(jobs.values())
+    if len(jobs) < TAKEN_BACK:
+        delete_rows(asked)
+    return len(jobs) == TAKEN_BACK
+
+
+def _hand_over(change: Change, instances: Sequence[Instance], evaluated: Mapping[int, Evaluated]) -> None:
     job_ids = [each.job_id for each in instances]
     site_jobs = defaultdict(list)
     for row in SiteJob.objects.filter(job_id__in=job_ids).values("id", "job_id", "site_id", *UNSET):
@@ -84,21 +160,13 @@ def _hand_over(change: Change, evaluator: "Evaluator", instances: Sequence[Insta
     rows: dict[int, dict[str, Any]] = {}
     edits: dict[int, dict[str, Any]] = {}
     for instance in instances:
-        rows[instance.id] = {"status": Status.QUEUED.value, "error": ""}
-        try:
-            new, note = evaluator.settings(instance)
-        except DatabaseError:
-            raise
-        except Exception as error:
-            # Even a bug of ours must not stop the loop. The attempt is made all the same, to carry the problem.
-            if not isinstance(error, Invalid):
-                log.exception("the attributes of job %s could not be evaluated", instance.job_id)
-            rows[instance.id]["error"] = str(error) or type(error).__name__
-            continue
-        if new == instance.evaluated:
+        _, new, unevaluated, note, error = evaluated[instance.id]
+        # After an error the attempt is made all the same, to carry the problem.
+        rows[instance.id] = {"status": Status.QUEUED.value, "error": error}
+        if error or new == instance.evaluated:
             continue
         rows[instance.id]["evaluated"] = new
-        old = instance.evaluated or evaluator.unevaluated(instance)
+        old = instance.evaluated or unevaluated
         for row in site_jobs[instance.job_id]:
             edits[row["id"]] = _merged(row, old, new, instance.evaluated is None, len(site_jobs[instance.job_id]) == 1)
             if "site_id" in edits[row["id"]]:
@@ -108,8 +176,8 @@ def _hand_over(change: Change, evaluator: "Evaluator", instances: Sequence[Insta
     update_rows(SiteJob, edits)
     update_rows(Instance, rows)
     Job.objects.filter(id__in=job_ids).update(unmet=0)
-    unstarted = Stream.objects.filter(id__in={each.stream_id for each in instances}, status=Status.WAITING)
-    unstarted.update(status=Status.RUNNING)
+    streams = Stream.objects.filter(unindexed(status=Status.WAITING), id__in={each.stream_id for each in instances})
+    streams.update(status=Status.RUNNING)
 
 
 def _merged(
@@ -137,20 +205,33 @@ class Evaluator:
         login = home_login(self.workflow.owner_id, self.workflow.site)
         return login.site_id if login else self.workflow.site_id
 
-    def unevaluated(self, instance: Instance) -> dict[str, Any]:
-        return (
-            UNSET
-            | first_settings(self.context.tree.processes[instance.process_id])
-            | {"site_id": self.workflow.site_id}
-        )
+    def evaluate(self, instance: Instance, pace: pacing.Pace) -> Evaluated:
+        process, scope = self.context.tree.processes[instance.process_id], self.context.scope(instance)
+        executions = _executions(self.context, instance)
+        unevaluated = UNSET | first_settings(process) | {"site_id": self.workflow.site_id}
+        try:
+            with pace.measuring(scope):
+                new, note = self._settings(process, instance, scope)
+            # Dispatch will evaluate these. Their time counts now, when the rest of the task can still be held back.
+            with pace.measuring(scope, times=2):
+                scope.resolve_all()
+                for text in (*process.row.environment.values(), process.row.job.get("workingDir", "")):
+                    with suppress(Invalid):
+                        scope.expand(text)
+        except DatabaseError:
+            raise
+        except Exception as error:
+            # Even a bug of ours must not stop the loop.
+            if not isinstance(error, Invalid):
+                log.exception("the attributes of job %s could not be evaluated", instance.job_id)
+            return Evaluated(executions, {}, {}, error=str(error) or type(error).__name__)
+        return Evaluated(executions, new, unevaluated, note)
 
-    def settings(self, instance: Instance) -> tuple[dict[str, Any], str]:
+    def _settings(self, process: ProcessNode, instance: Instance, scope: Scope) -> tuple[dict[str, Any], str]:
         """Fields of its site job, and what was left out of them."""
-        process = self.context.tree.processes[instance.process_id]
         if process.is_script:
             limits = {"time_secs": settings.SWIF_SCRIPT_SECONDS, "ram_bytes": settings.SWIF_SCRIPT_BYTES}
             return {"site_id": self.home, **limits}, ""
-        scope = self.context.scope(instance)
         job = {name: expand(scope, name, text) for name, text in process.row.job.items()}
         site = self._site(expand(scope, "site", process.row.site).strip())
         resources, note = batch_options.settings(

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from django.db.models import QuerySet
+from django.db.models import QuerySet, Sum
 
 from sites.database import CHUNK, chunks, id_chunks
 from workflows import plugins
@@ -12,8 +12,8 @@ from workflows.audit.findings import Finding, Kind
 from workflows.audit.stuck import unmarked
 from workflows.models import JobState, Workflow
 from workflows.pipelines import statuses, tree
-from workflows.pipelines.models import Due, Instance, Stream
-from workflows.pipelines.rules import Standing
+from workflows.pipelines.models import Backlog, Due, Instance, Stream
+from workflows.pipelines.rules import Standing, counts_of_new
 from workflows.pipelines.statuses import HELD, JobFacts
 
 OWN = ("stream_id", "process_id", "job_id", "execution", "status", "job__name", "job__unmet")
@@ -33,6 +33,9 @@ def _of_streams(workflow: Workflow, streams: QuerySet[Stream], sums: Sums) -> It
     for ids in (chunk for many in id_chunks(streams.filter(latest=True), 100 * CHUNK) for chunk in chunks(many)):
         below: Sums = defaultdict(Counter)
         yield from _of_streams(workflow, Stream.objects.filter(parent_id__in=ids), below)
+        unstored = Backlog.objects.filter(parent_id__in=ids).values_list("parent_id", "task_id").annotate(Sum("count"))
+        for parent_id, task_id, count in unstored:
+            below[parent_id] += counts_of_new(tasks[task_id], count)
         instances = defaultdict(list)
         rows: Any = Instance.objects.filter(stream_id__in=ids)
         for row in rows.values_list(*OWN, *(f"job__{name}" for name in JobFacts._fields), named=True):

@@ -70,6 +70,9 @@ class Books:
             self.open(differences)
             for parent_id, difference in differences.items():
                 self.pages[parent_id].standing.below.update(difference)
+                # It has been superseded, and its substreams are about to be.
+                if not self.pages[parent_id].stream.latest:
+                    del self.pages[parent_id]
         for ids in chunks(self._skipped):
             self.change.move_jobs(self.change.jobs(ids), JobState.DONE, SKIPPED_BECAUSE, outcome=Outcome.SKIPPED)
 
@@ -86,7 +89,8 @@ class Books:
 
     @cached_property
     def _is_rolling_back(self) -> bool:
-        return self.change.workflow.rollbacks.exists()
+        workflow = self.change.workflow
+        return workflow.rollbacks.exists() or Stream.objects.filter(workflow=workflow, due=Due.PRUNE).exists()
 
     def _store_instances(self, pages: list[Page]) -> None:
         new = {
@@ -103,7 +107,8 @@ class Books:
         for page in pages:
             stream, status = page.stream, page.standing.status(page.stream.status)
             rows[stream.id] = {"below": below} if (below := dict(+page.standing.below)) != stream.below else {}
-            rows[stream.id] |= {"due": Due.DECIDE.value} if page.undecided else {}
+            # One that is due to be pruned is decided after that.
+            rows[stream.id] |= {"due": Due.DECIDE.value} if page.undecided and not stream.due else {}
             if status != stream.status:
                 rows[stream.id] |= {"status": str(status), "ended_at": self.change.now if status in FINAL else None}
                 if status in (Status.FAILED, Status.TERMINATED) and not stream.parent_id:

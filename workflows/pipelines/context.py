@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any
 
-from django.db.models import QuerySet
+from django.db.models import Exists, OuterRef, QuerySet
 
 from sites.database import chunks
 from workflows import products
@@ -14,10 +14,12 @@ from workflows.formats import values
 from workflows.models import Workflow
 from workflows.pipelines import tree
 from workflows.pipelines.formats import python2
+from workflows.pipelines.formats.expressions import MAX_SECONDS, Budget
 from workflows.pipelines.formats.variables import Layer, Scope, typed
-from workflows.pipelines.models import Instance, Stream
+from workflows.pipelines.models import Backlog, Instance, Stream
 from workflows.pipelines.scriptlet.datacatalog import DataCatalog
 from workflows.pipelines.scriptlet.objects import Pipeline
+from workflows.pipelines.superseding import OUTDATED
 
 MOST_STREAMS = 200_000
 
@@ -49,13 +51,15 @@ class Context:
         of_tasks = [Layer(self.tree.tasks[stream.task_id].row.variables, False) for stream in line]
         return of_tasks + [Layer(stream.arguments, True) for stream in line]
 
-    def scope(self, instance: Instance) -> Scope:
-        own = Layer(self.tree.processes[instance.process_id].row.variables, False)
+    def scope(self, instance: Instance, seconds: float = MAX_SECONDS) -> Scope:
+        process = self.tree.processes[instance.process_id]
+        own = Layer(process.row.variables, False)
         objects = {
             "pipeline": lambda: Pipeline(self.answer, self.of_script(instance), None),
             "datacatalog": lambda: DataCatalog(self.answer, None),
         }
-        return Scope([*self.layers(instance.stream_id), own], objects)
+        budget = Budget(f", in process {process.path} of task {self.tree.top.row}", seconds)
+        return Scope([*self.layers(instance.stream_id), own], objects, budget)
 
     def of_script(self, instance: Instance) -> dict[str, Any]:
         process = self.tree.processes[instance.process_id]
@@ -92,9 +96,9 @@ class Context:
                 task = self.tree.tasks[self.answer("stream", key)["task"]["key"]]
                 if name not in task.subtasks:
                     raise Invalid(f"task {task.name} has no subtask {values.show(name)}")
-                return self._many(self._own.filter(parent_id=key, latest=True, task_id=task.subtasks[name].id))
+                return self._many(self._settled.filter(parent_id=key, task_id=task.subtasks[name].id))
             case "task_streams", [key, number]:
-                return self._many(self._own.filter(task_id=_key(key), latest=True, number=_key(number)))
+                return self._many(self._settled.filter(task_id=_key(key), number=_key(number)))
             case "translate", [str(source), str(filename)]:
                 return python2.translate(source, filename=filename)
         raise Invalid(f"{values.show(question)} with these arguments is not a question that the server answers")
@@ -102,6 +106,12 @@ class Context:
     @cached_property
     def _own(self) -> QuerySet[Stream]:
         return Stream.objects.defer("earlier", "below").order_by("number", "id")
+
+    @cached_property
+    def _settled(self) -> QuerySet[Stream]:
+        """The latest streams, but for those of a fan-out that is only partly stored or partly superseded."""
+        unstored = Backlog.objects.filter(parent_id=OuterRef("parent_id"), creator_id=OuterRef("creator_id"))
+        return self._own.filter(~Exists(unstored), ~OUTDATED, latest=True)
 
     def _many(self, streams: QuerySet[Stream]) -> list[dict[str, Any]]:
         found = [each for each in streams[: MOST_STREAMS + 1] if each.task_id in self.tree.tasks]

@@ -1,12 +1,10 @@
 """What must be undone when process instances run again. A rollback and its preview both ask here."""
 
 from collections import defaultdict
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from sites.database import chunks
-from workflows.pipelines import superseding
 from workflows.pipelines.models import Instance, Stream
 from workflows.pipelines.statuses import FINAL
 from workflows.pipelines.tree import Tree
@@ -19,16 +17,8 @@ class Reached(NamedTuple):
     status: str
 
 
-@dataclass
-class Reach:
-    # The given ones first, and none that lies in one of the streams.
-    instances: list[Reached]
-    # Those that are to be superseded.
-    stream_ids: list[int]
-
-
-def of(tree: Tree, job_ids: Collection[int]) -> Reach:
-    """Only an instance that has ended leads further: nothing can have come of one that has not."""
+def instances(tree: Tree, job_ids: Collection[int]) -> list[Reached]:
+    """The given ones come first. Only one that has ended leads further: nothing can have come of the others."""
     rows = Instance.objects.values_list("stream__latest", *Reached._fields)
     level = [Reached(*row) for ids in chunks(job_ids) for latest, *row in rows.filter(job_id__in=ids) if latest]
     reached = {(each.stream_id, each.process_id): each for each in level}
@@ -42,15 +32,24 @@ def of(tree: Tree, job_ids: Collection[int]) -> Reach:
             if (instance.stream_id, instance.process_id) in wanted
         ]
         reached |= {(each.stream_id, each.process_id): each for each in level}
-    creators = [each.job_id for each in reached.values() if tree.processes[each.process_id].row.creates]
-    superseded = set(stream_ids := superseding.with_descendants(superseding.created_by(creators)))
-    return Reach([each for each in reached.values() if each.stream_id not in superseded], stream_ids)
+    return list(reached.values())
 
 
-def _dependents(tree: Tree, instances: list[Reached], parents: dict[int, int]) -> set[tuple[int, int]]:
+def streams(tree: Tree, reached: Sequence[Reached]) -> list[int]:
+    """The latest streams that those instances have created, and all below them."""
+    creators = [each.job_id for each in reached if tree.processes[each.process_id].row.creates]
+    made = Stream.objects.values_list("id", "latest")
+    level = [id for ids in chunks(creators) for id, latest in made.filter(creator_id__in=ids) if latest]
+    found, below = dict.fromkeys(level), Stream.objects.filter(latest=True).values_list("id", flat=True)
+    while level := [id for ids in chunks(level) for id in below.filter(parent_id__in=ids)]:
+        found |= dict.fromkeys(level)
+    return list(found)
+
+
+def _dependents(tree: Tree, ended: list[Reached], parents: dict[int, int]) -> set[tuple[int, int]]:
     """Each as its stream and its process. `parents` keeps what has been looked up."""
     by_height = defaultdict(set)
-    for instance in instances:
+    for instance in ended:
         process = tree.processes[instance.process_id]
         for dependent in process.dependents:
             by_height[len(process.task.line) - len(dependent.task.line)].add((instance.stream_id, dependent.id))

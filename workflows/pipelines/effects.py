@@ -7,10 +7,11 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+from sites.database import STATEMENT_BYTES
 from workflows import products
 from workflows.errors import Invalid
 from workflows.formats import values
-from workflows.models import Attempt, Problem
+from workflows.models import Attempt, Problem, Workflow
 from workflows.pipelines import lineage, statuses, streams, tree
 from workflows.pipelines.formats import summary_file
 from workflows.pipelines.formats.definition import Value
@@ -19,30 +20,85 @@ from workflows.pipelines.launching import SUMMARY, retries_so_far
 from workflows.pipelines.models import Instance
 from workflows.pipelines.tree import ProcessNode
 from workflows.states import Change
+from workflows.workdir.collecting import Harvest
+from workflows.workdir.results import pack
+
+# What `digest` has written begins with this. No file that is read from a site can hold it.
+DIGESTED = "\0"
+# Of what one pass takes in. Each result with substreams or datasets costs some queries, whatever their number.
+RESULTS_PER_PASS = 50
+OPERATIONS_PER_PASS = 500
+
+
+@dataclass
+class Asked:
+    variables: Mapping[str, Value] = field(default_factory=dict)
+    substreams: Sequence[tuple[str, int, Mapping[str, Value]]] = ()
+    catalog: list[Any] = field(default_factory=list)
 
 
 @dataclass
 class Effects:
+    """What was asked, checked as far as can be without the lock. It is fit for JSON."""
+
     variables: Mapping[str, Value] = field(default_factory=dict)
-    substreams: Sequence[tuple[str, int, Mapping[str, Value]]] = ()
+    # By subtask.
+    plans: Mapping[str, streams.Plan] = field(default_factory=dict)
     catalog: list[Any] = field(default_factory=list)
+    refusal: str = ""
+
+
+def digest(attempts: Sequence[Attempt], harvests: dict[int, Harvest]) -> None:
+    """Replace the results with their effects, with no lock. Those that would make too long a change are taken out."""
+    telling = [attempt for attempt in attempts if harvests[attempt.id].results]
+    rows = Instance.objects.filter(job_id__in=[attempt.job_id for attempt in telling]).select_related("stream")
+    instances = {instance.job_id: instance for instance in rows.defer("earlier", "evaluated")}
+    costly = operations = size = 0
+    for attempt in telling:
+        if costly >= RESULTS_PER_PASS or operations >= OPERATIONS_PER_PASS or size >= STATEMENT_BYTES:
+            del harvests[attempt.id]
+            continue
+        effects = _effects(attempt.workflow, instances[attempt.job_id], harvests[attempt.id].results)
+        harvests[attempt.id].results = text = DIGESTED + json.dumps(vars(effects))
+        costly += bool(effects.plans or effects.catalog)
+        operations, size = operations + len(effects.catalog), size + len(text)
+
+
+def _effects(workflow: Workflow, instance: Instance, text: str) -> Effects:
+    process = tree.of(workflow).processes[instance.process_id]
+    try:
+        # The limits are those of the file as it was written.
+        pack(text)
+        asked, wanted = _read(process, text), defaultdict(list)
+        for name, number, arguments in asked.substreams:
+            if name not in process.row.creates:
+                allowed = ", ".join(process.row.creates) or "none"
+                raise Invalid(
+                    f"{process.name} may not create {values.show(name)}; its <createsSubtasks> has: {allowed}"
+                )
+            wanted[name].append((number, arguments))
+        plans = {
+            name: streams.plan(process.task.subtasks[name], each, instance.stream) for name, each in wanted.items()
+        }
+    except Invalid as error:
+        return Effects(refusal=str(error))
+    return Effects(asked.variables, plans, asked.catalog)
 
 
 def apply(change: Change, attempt_id: int, results: str) -> None:
     instance = Instance.objects.select_related("stream").get(job__attempts=attempt_id)
     if change.workflow.deleted or not instance.stream.latest:
         return
-    process = tree.of(change.workflow).processes[instance.process_id]
-    effects = _read(process, results)
-    wanted = defaultdict(list)
-    for name, number, arguments in effects.substreams:
-        if name not in process.row.creates:
-            allowed = ", ".join(process.row.creates) or "none"
-            raise Invalid(f"{process.name} may not create {values.show(name)}; its <createsSubtasks> has: {allowed}")
-        wanted[name].append((number, arguments))
+    if results.startswith(DIGESTED):
+        effects = Effects(**json.loads(results.removeprefix(DIGESTED)))
+    else:
+        effects = _effects(change.workflow, instance, results)
+    if effects.refusal:
+        raise Invalid(effects.refusal)
     Instance.objects.filter(id=instance.id).update(variables=effects.variables)
-    for name, each in wanted.items():
-        streams.create(change, process.task.subtasks[name], each, instance)
+    subtasks = tree.of(change.workflow).processes[instance.process_id].task.subtasks
+    for name, plan in effects.plans.items():
+        streams.create(change, subtasks[name], streams.Plan(*plan), instance)
     if effects.catalog:
         products.apply(change, attempt_id, effects.catalog, *lineage.sources(change.workflow, instance))
 
@@ -71,17 +127,17 @@ def _is_retried(process: ProcessNode, attempt: Attempt) -> bool:
     return attempt.problem != Problem.USER_CANCEL and bool(named or not process.row.retry_on)
 
 
-def _read(process: ProcessNode, results: str) -> Effects:
+def _read(process: ProcessNode, results: str) -> Asked:
     try:
         if process.is_script:
             readers = {"variables": check_arguments, "substreams": _substreams, "catalog": _list}
-            return Effects(**values.fields(json.loads(results), readers))
+            return Asked(**values.fields(json.loads(results), readers))
         summary = summary_file.read(results)
     except (ValueError, RecursionError):
         raise Invalid("the scriptlet's record of its effects is damaged") from None
     except Invalid as error:
         raise Invalid(f"{'the scriptlet' if process.is_script else SUMMARY}: {error}") from None
-    return Effects(summary.variables, summary.substreams)
+    return Asked(summary.variables, summary.substreams)
 
 
 def _list(value: Any) -> list[Any]:

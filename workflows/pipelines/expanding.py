@@ -9,9 +9,8 @@ from workflows.actions import adding
 from workflows.formats.spec import JobSpec, SiteJobSpec
 from workflows.formats.values import MAX_NAME
 from workflows.models import Job
-from workflows.pipelines import tree
+from workflows.pipelines import outstanding, tree
 from workflows.pipelines.models import Due, Instance
-from workflows.pipelines.outstanding import next_chunk
 from workflows.pipelines.statuses import Status
 from workflows.pipelines.tree import ProcessNode
 from workflows.states import Change
@@ -31,7 +30,9 @@ def first_settings(process: ProcessNode) -> dict[str, str]:
 
 def expand(change: Change) -> bool:
     """Of one chunk. Returns whether there are more."""
-    tasks, (streams, more) = tree.of(change.workflow).tasks, next_chunk(change, Due.EXPAND)
+    tasks = tree.of(change.workflow).tasks
+    streams, more = outstanding.next_chunk(change.workflow, Due.EXPAND, outstanding.JOBS_PER_CHUNK)
+    outstanding.strike_off(streams)
     if not (wanted := [(stream, process) for stream in streams for process in tasks[stream.task_id].in_order]):
         return False
     own = {process: SiteJobSpec(first_settings(process)) for process in {process for _, process in wanted}}

@@ -78,10 +78,11 @@ def _look_at(job_ids: Collection[int]) -> dict[int, Seen]:
 
 def _undo_what_followed(books: Books, job_ids: Sequence[int]) -> list[int]:
     """Returns the jobs that were reset."""
-    reach, causes = downstream.of(books.tree, job_ids), set(job_ids)
-    followers = [each for each in reach.instances if each.job_id not in causes]
+    reached, causes = downstream.instances(books.tree, job_ids), set(job_ids)
+    followers = [each for each in reached if each.job_id not in causes]
     rollback.reset(books.change, [each.job_id for each in followers], "rolled back, with what it waits for")
-    superseding.supersede(books, reach.stream_ids)
+    creators = [each for each in reached if books.tree.processes[each.process_id].row.creates]
+    superseding.begin(books.change, {each.stream_id for each in creators if each.status == Status.SUCCESS})
     # Those that the engine has been given, and has yet to start.
     queued = [each for each in followers if each.status == Status.QUEUED]
     books.open(each.stream_id for each in queued)

@@ -4,6 +4,7 @@ import json
 import posixpath
 import re
 import shlex
+import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import cache
@@ -24,6 +25,7 @@ from workflows.pipelines.models import Instance
 from workflows.pipelines.tree import ProcessNode
 from workflows.plugins import Launch
 
+SECONDS_PER_PASS = 0.5
 PROGRAMS = ["pipelineSet", "pipelineCreateStream"]
 LAUNCH = ".swif/launch"
 SUMMARY = "pipeline_summary"
@@ -35,8 +37,12 @@ def launches(attempts: Sequence[Attempt]) -> dict[int, Launch]:
     rows = Instance.objects.filter(job_id__in=[each.job_id for each in attempts]).defer("earlier", "evaluated")
     instances = {instance.job_id: instance for instance in rows}
     context.load(instance.stream_id for instance in instances.values())
-    found = {}
+    found: dict[int, Launch] = {}
+    stop = time.monotonic() + SECONDS_PER_PASS
     for attempt in attempts:
+        if found and time.monotonic() > stop:
+            found[attempt.id] = Launch(postponed=True)
+            continue
         try:
             found[attempt.id] = Launch(_files(context, instances[attempt.job_id], attempt, retries[attempt.id]))
         except Invalid as error:

@@ -29,6 +29,9 @@ class Task(models.Model):
     # Of a top-level task.
     xml = models.TextField(blank=True)
     filename = models.CharField(max_length=255, blank=True)
+    # When its expressions will have used no more than their share of the time, and which was slow. See pacing.py.
+    paced_until = models.DateTimeField(null=True)
+    slowest = models.TextField(blank=True)
 
     def __str__(self) -> str:
         return f"{self.name}({self.version})"
@@ -67,6 +70,7 @@ class Due(models.TextChoices):
     """What the analysis loop has yet to do for a stream."""
 
     RETIRE = "retire", "supersede its jobs"
+    PRUNE = "prune", "supersede the substreams whose creators were rolled back"
     DECIDE = "decide", "apply the rules"
     EXPAND = "expand", "make its jobs"
 
@@ -90,7 +94,8 @@ class Stream(models.Model):
     latest = Flag(default=True)
     due = models.CharField(max_length=6, choices=Due, blank=True, default=Due.EXPAND.value)
     status = models.CharField(max_length=12, choices=Status, default=Status.WAITING)
-    # The sum of its latest substreams' rules.Standing.counts. It is why no rule has to look at those.
+    # The sum of rules.Standing.counts over its latest substreams, and those in the backlog. It is why no rule has to
+    # look at them.
     below = models.JSONField(default=dict)
     created_at = models.DateTimeField(default=timezone.now)
     ended_at = models.DateTimeField(null=True)
@@ -120,6 +125,39 @@ class Stream(models.Model):
         """A range, because SQLite uses no index for `startswith`."""
         conditions = {"task_id__in": task_ids, "path__gte": path, "path__lt": f"{path}/"}
         return models.Q(**{prefix + name: value for name, value in conditions.items()})
+
+
+class Backlog(models.Model):
+    """One slice of a change that has been committed as a whole, and is yet to be carried out."""
+
+    class Kind(models.TextChoices):
+        CREATE = "create", "store new streams"
+        RENEW = "renew", "begin streams' next executions"
+        READMIT = "readmit", "take back the instances that the engine has yet to start"
+
+    workflow = models.ForeignKey(Workflow, on_delete=models.CASCADE, related_name="backlog", db_index=False)
+    kind = models.CharField(max_length=7, choices=Kind)
+    details = models.JSONField(default=dict)
+
+    # Of new streams, as Stream has them.
+    task_id = models.BigIntegerField(null=True)
+    parent_id = models.BigIntegerField(null=True)
+    creator_id = models.BigIntegerField(null=True)
+    creator_execution = models.IntegerField(null=True)
+    numbers = models.JSONField(default=list)
+    # Of those numbers.
+    count = models.IntegerField(default=0)
+    lowest = models.BigIntegerField(default=0)
+    highest = models.BigIntegerField(default=0)
+
+    class Meta:
+        indexes = [
+            models.Index(fields=["workflow", "kind"], name="backlog_kind"),
+            models.Index(fields=["parent_id", "task_id"], name="backlog_parent"),
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.kind} in workflow {self.workflow_id}"
 
 
 class Instance(models.Model):

@@ -3,17 +3,30 @@
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from sites.database import chunks, delete_chunk, delete_rows
+from sites.models import Login
+from workflows.actions import bulk
 from workflows.audit.findings import Finding
 from workflows.models import Attempt, Job, Workflow
 from workflows.pipelines import admitting, audit, downstream, effects, following, launching, outstanding, reasons, tree
 from workflows.pipelines.advice import ADVICE
 from workflows.pipelines.expanding import expand
 from workflows.pipelines.models import Instance, Stream
+from workflows.pipelines.renewing import renew
 from workflows.pipelines.statuses import HELD
-from workflows.pipelines.superseding import retire
+from workflows.pipelines.streams import store
+from workflows.pipelines.superseding import prune, retire
 from workflows.pipelines.throttles import Throttles
 from workflows.plugins import Downstream, Launch, Plugin, Prepared
 from workflows.states import Change
+from workflows.workdir.collecting import Harvest
+
+
+def _catch_up(change: Change) -> bool:
+    """Do one slice. Returns whether there may be more. A path is free for a new stream once the old one is retired."""
+    bulk.is_slice(change)
+    if renew(change) or admitting.take_back(change) or retire(change) or prune(change) or outstanding.decide(change):
+        return True
+    return store(change, change.workflow.backlog.all()) or expand(change)
 
 
 class Pipelines(Plugin):
@@ -23,10 +36,16 @@ class Pipelines(Plugin):
         if not change.workflow.deleted:
             following.follow(change, job_ids)
 
+    def prepare(self, workflow: Workflow) -> Prepared:
+        return Prepared() if workflow.suspended else admitting.evaluate(workflow)
+
     def advance(self, change: Change, prepared: Prepared) -> bool:
-        if outstanding.exists(change.workflow) and (retire(change) or outstanding.decide(change) or expand(change)):
+        if outstanding.exists(change.workflow) and _catch_up(change):
             return True
-        return not change.workflow.suspended and admitting.admit(change)
+        return not change.workflow.suspended and admitting.admit(change, prepared)
+
+    def widest_reach(self, workflow: Workflow) -> int:
+        return tree.of(workflow).widest_reach
 
     def can_advance(self, workflow: Workflow) -> bool:
         if outstanding.exists(workflow):
@@ -36,6 +55,9 @@ class Pipelines(Plugin):
     def launches(self, attempts: Sequence[Attempt]) -> dict[int, Launch]:
         return launching.launches(attempts)
 
+    def harvest(self, login: Login, attempts: Sequence[Attempt], harvests: dict[int, Harvest]) -> None:
+        effects.digest(attempts, harvests)
+
     def take_results(self, change: Change, attempt_id: int, results: str) -> None:
         effects.apply(change, attempt_id, results)
 
@@ -44,9 +66,10 @@ class Pipelines(Plugin):
 
     def downstream(self, workflow: Workflow, job_ids: Sequence[int]) -> Downstream:
         whole = tree.of(workflow)
-        reach = downstream.of(whole, job_ids)
-        found = Downstream([each.job_id for each in reach.instances if each.status not in HELD])
-        for ids in chunks(reach.stream_ids):
+        reached = downstream.instances(whole, job_ids)
+        superseded = dict.fromkeys(downstream.streams(whole, reached))
+        found = Downstream([it.job_id for it in reached if it.status not in HELD and it.stream_id not in superseded])
+        for ids in chunks(superseded):
             found.superseded += Instance.objects.filter(stream_id__in=ids).values_list("job_id", flat=True)
             rows = Stream.objects.filter(id__in=ids).order_by("id").values_list("task_id", "path")
             found.groups += [f"{whole.tasks[task_id].name}[{path}]" for task_id, path in rows]

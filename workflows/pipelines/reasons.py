@@ -8,6 +8,7 @@ from workflows.models import Job, Workflow
 from workflows.pipelines import tree
 from workflows.pipelines.admitting import lingering_names
 from workflows.pipelines.models import Instance, Stream
+from workflows.pipelines.pacing import Pace
 from workflows.pipelines.rules import OPEN, Standing, key
 from workflows.pipelines.statuses import HELD, Status
 from workflows.pipelines.throttles import Throttles
@@ -29,14 +30,14 @@ def of_jobs(workflow: Workflow, jobs: Sequence[Job]) -> dict[int, str]:
     )
     for job_id, stream_id, process_id, status in rows:
         statuses[stream_id][process_id], processes[job_id] = status, whole.processes[process_id]
-    reasons = {}
+    reasons, slow = {}, Pace(workflow).reason
     for job in jobs:
         stream, process = streams[stream_ids[job.id]], processes[job.id]
         standing = Standing(process.task, statuses[stream.id], stream.below)
         if waits := [_with_count(standing, wait) for wait in process.waits if OPEN in standing.ends(wait)]:
             reasons[job.id] = f"waiting for {' and '.join(waits)}"
         else:
-            reasons[job.id] = LINGERING if job.name in lingering else throttles.reason(process)
+            reasons[job.id] = LINGERING if job.name in lingering else throttles.reason(process) or slow
     return reasons
 
 
@@ -45,10 +46,10 @@ def in_sum(workflow: Workflow) -> Iterator[tuple[str, int, str]]:
     held = Instance.objects.filter(process_id__in=list(whole.processes), latest=True, status__in=HELD)
     groups = list(held.values_list("process_id", "status").annotate(Count("id"), Min("job_id")))
     names = dict(Job.objects.filter(id__in=[job_id for *_, job_id in groups]).values_list("id", "name"))
-    lingering = lingering_names(workflow)
+    lingering, slow = lingering_names(workflow), Pace(workflow).reason
     for process_id, status, count, job_id in groups:
         process = whole.processes[process_id]
-        turn = LINGERING if names[job_id] in lingering else throttles.reason(process)
+        turn = LINGERING if names[job_id] in lingering else throttles.reason(process) or slow
         yield _conditions(process) if status == Status.WAITING else turn, count, names[job_id]
 
 

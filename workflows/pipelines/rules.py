@@ -71,3 +71,8 @@ class Standing:
         ends = {self._end(creator) for creator in subtask.creators}
         lost = ends == {Status.SKIPPED} or not ends.isdisjoint(FAILURES)
         return (ends & {OPEN}) | ({Status.SKIPPED.value} if lost else set())
+
+
+def counts_of_new(task: TaskNode, streams: int) -> Counter[str]:
+    """What so many new streams add to their parent's `below`."""
+    return Counter(dict.fromkeys(Standing(task, {}, {}).counts(), streams))

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from graphlib import TopologicalSorter
 
 from django.db.models import QuerySet
@@ -115,6 +115,14 @@ class Tree:
                 task.subtasks[name].creators.append(self.processes[each.id])
         for task in self.tasks.values():
             _link(task)
+
+    @cached_property
+    def widest_reach(self) -> int:
+        """The most instances that the end or the rollback of one can move, with itself."""
+        reach: dict[ProcessNode, set[ProcessNode]] = {}
+        for process in (each for task in self.top.walk() for each in reversed(task.in_order)):
+            reach[process] = {process}.union(*(reach[each] for each in process.dependents))
+        return max(map(len, reach.values()))
 
 
 def of(workflow: Workflow) -> Tree:

@@ -106,11 +106,9 @@ class TaskViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, ById):
     def create(self, request: Request) -> Response:
         query, content = checked(bodies.LoadQuery, request.query_params).validated_data, _xml(request)
         owner = lifecycle.find_account(request.user, query.pop("user", None))
-
-        def load() -> Any:
-            return self.get_serializer(actions.load(request.user, owner, content, **query), many=True).data
-
-        return Response(once(request, hashlib.sha256(content).hexdigest()).do(load), status.HTTP_201_CREATED)
+        receipt = once(request, hashlib.sha256(content).hexdigest())
+        tasks = actions.load(request.user, owner, content, **query, once=receipt)
+        return Response(self.get_serializer(tasks, many=True).data, status.HTTP_201_CREATED)
 
     @extend_schema(request=XML, responses=bodies.Validated(many=True), filters=False, summary="Check an XML file")
     @action(["post"], detail=False, pagination_class=None)
@@ -140,7 +138,7 @@ class TaskViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, ById):
     def streams(self, request: Request, pk: str) -> Response:
         receipt, body = once(request), checked(bodies.NewStreams, request.data).validated_data
         task, first = self.get_object(), body.pop("id")
-        ids = receipt.do(lambda: actions.create_streams(request.user, task, first, **body))
+        ids = actions.create_streams(request.user, task, first, **body, once=receipt)
         return Response({"ids": ids}, status.HTTP_201_CREATED)
 
     @extend_schema(request=bodies.Throttle, summary="Limit how many of its processes are under way; null lifts it")

@@ -1,8 +1,10 @@
 """Texts with ${...} in them. They are evaluated inside the server, so their work and their reach are bounded."""
 
 import re
+import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
@@ -10,6 +12,7 @@ from lark import Lark, Token, Tree, UnexpectedInput, UnexpectedToken
 
 from workflows.errors import Invalid
 from workflows.formats import values
+from workflows.patterns import TooSlow
 from workflows.pipelines.formats import methods, operators, scalars
 from workflows.pipelines.formats.definition import Value
 
@@ -17,6 +20,9 @@ MAX_LENGTH = 10_000
 MAX_DEPTH = 50
 MAX_STEPS = 100_000
 CHARACTERS_PER_STEP = 50
+MAX_SECONDS = 10
+# A shorter one may be due to other work on the server.
+LONG_WAIT_SECONDS = 0.5
 
 ESCAPE = re.compile(r"""\\([\\"'$nt])""")
 OF_A_SHELL = re.compile(r"\$\{\w*+(:[-=+?]|[#%]|\[@)")
@@ -41,14 +47,36 @@ class Explained(Invalid):
 
 @dataclass(slots=True)
 class Budget:
-    """The work that is left. Texts that refer to each other share one."""
+    """The work that is left, and the time that was taken. Texts that refer to each other share one."""
 
+    # Ends each message about too much work.
+    place: str = ""
+    most_seconds: float = MAX_SECONDS
     steps: int = MAX_STEPS
+    # Of the processor, and of long waits for the database.
+    seconds: float = 0
+    # The time of the slowest text, less that of the variables that it needs, and that text.
+    slowest: tuple[float, str] = (0, "")
+    began: float = field(default_factory=time.monotonic)
 
     def spend(self, steps: int) -> None:
         self.steps -= steps
         if self.steps < 0:
-            raise Invalid("the expressions take too much work")
+            raise TooSlow("the expressions take too much work")
+        if steps >= methods.STEPS_PER_CALL and time.monotonic() - self.began > self.most_seconds:
+            raise TooSlow(f"the expressions take more than {self.most_seconds:g} s")
+
+    @contextmanager
+    def timing(self, text: str) -> Iterator[None]:
+        before, busy_since, since = self.seconds, time.thread_time(), time.monotonic()
+        try:
+            yield
+        finally:
+            passed = time.monotonic() - since
+            taken = passed if passed > LONG_WAIT_SECONDS else time.thread_time() - busy_since
+            own, self.seconds = before + taken - self.seconds, max(before + taken, self.seconds)
+            if own > self.slowest[0]:
+                self.slowest = (own, _shown(text))
 
 
 def check(text: str) -> None:
@@ -69,11 +97,14 @@ def needed_names(text: str) -> set[str]:
 def evaluate(text: str, lookup: Lookup, budget: Budget | None = None) -> Value:
     if "${" not in text:
         return text
-    template = _parse(text)
+    template, budget = _parse(text), budget or Budget()
     try:
-        result: Value = Evaluation(lookup, budget or Budget()).value(template)
+        with budget.timing(text):
+            result: Value = Evaluation(lookup, budget).value(template)
     except Explained:
         raise
+    except TooSlow as error:
+        raise Invalid(f"{_shown(text)}: {error}{budget.place}") from None
     except Invalid as error:
         raise Invalid(f"{_shown(text)}: {error}") from None
     except RecursionError:

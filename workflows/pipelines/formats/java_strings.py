@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from decimal import ROUND_HALF_UP, Decimal, localcontext
+from functools import lru_cache, partial
 from typing import Any
 
 import regex
@@ -15,6 +17,7 @@ from workflows.pipelines.formats.operators import check_length, text, whole
 
 MAX_WIDTH = 200
 MAX_REPLACEMENT = 200
+FIRST_TRY_SECS = 0.001
 PATTERN_SECS = 0.05
 STEPS_PER_PATTERN = 2500
 
@@ -73,11 +76,7 @@ def _replace(string: str, old: Any, new: Any) -> str:
     return string.replace(old, new)
 
 
-def _compile(pattern: Any) -> regex.Pattern[str]:
-    return patterns.compile_pattern(values.text(text(pattern), patterns.MAX_LENGTH))
-
-
-def _substitute(string: str, pattern: Any, new: Any, count: int) -> str:
+def _substitute(count: int, pattern: regex.Pattern[str], timeout: float, string: str, new: Any) -> str:
     length, new = len(string), values.text(text(new), MAX_REPLACEMENT)
 
     def replacement(found: regex.Match[str]) -> str:
@@ -89,12 +88,12 @@ def _substitute(string: str, pattern: Any, new: Any, count: int) -> str:
         check_length(length := length + len(result) - len(found[0]))
         return result
 
-    return _compile(pattern).sub(replacement, string, count=count, timeout=PATTERN_SECS)
+    return pattern.sub(replacement, string, count=count, timeout=timeout, concurrent=False)
 
 
-def _split(string: str, pattern: Any) -> list[str]:
+def _split(pattern: regex.Pattern[str], timeout: float, string: str) -> list[str]:
     parts, start = [], 0
-    for found in _compile(pattern).finditer(string, timeout=PATTERN_SECS):
+    for found in pattern.finditer(string, timeout=timeout, concurrent=False):
         if found.end():
             parts.append(string[start : found.start()])
             start = found.end()
@@ -105,14 +104,40 @@ def _split(string: str, pattern: Any) -> list[str]:
     return parts
 
 
+def _with_pattern(name: str, string: str, pattern: Any, *more: Any) -> Any:
+    compiled = patterns.compile_pattern(values.text(text(pattern), patterns.MAX_LENGTH))
+    with suppress(TimeoutError):
+        return WITH_PATTERNS[name](compiled, FIRST_TRY_SECS, string, *more)
+    if (result := _with_slow_pattern(name, string, compiled.pattern, *map(text, more))) is None:
+        raise TimeoutError
+    return result
+
+
+@lru_cache(maxsize=64)
+def _with_slow_pattern(name: str, string: str, pattern: str, *more: str) -> Any:
+    """None if it takes too long. Many streams may ask the same.
+
+    Backtracking can take exponential time, above all to find that nothing matches. RE2 finds that out at once.
+    """
+    found = patterns.occurs(pattern, string, whole=name == "matches")
+    if name == "matches" and found is not None:
+        return found
+    if found is False:
+        return [string] if name == "split" else string
+    compiled = patterns.compile_pattern(pattern)
+    with suppress(TimeoutError):
+        return patterns.within(PATTERN_SECS, lambda timeout: WITH_PATTERNS[name](compiled, timeout, string, *more))
+    return None
+
+
 WITH_PATTERNS: dict[str, Callable[..., Any]] = {
-    "matches": lambda string, pattern: bool(_compile(pattern).fullmatch(string, timeout=PATTERN_SECS)),
-    "replaceAll": lambda string, pattern, new: _substitute(string, pattern, new, 0),
-    "replaceFirst": lambda string, pattern, new: _substitute(string, pattern, new, 1),
+    "matches": lambda pattern, timeout, string: bool(pattern.fullmatch(string, timeout=timeout, concurrent=False)),
+    "replaceAll": partial(_substitute, 0),
+    "replaceFirst": partial(_substitute, 1),
     "split": _split,
 }
 METHODS: dict[str, Callable[..., Any]] = {
-    **WITH_PATTERNS,
+    **{name: partial(_with_pattern, name) for name in WITH_PATTERNS},
     **dict.fromkeys(("length", "size"), len),
     **dict.fromkeys(("trim", "strip"), lambda string: string.strip()),
     "isEmpty": lambda string: not string,
@@ -151,4 +176,4 @@ def call(string: str, name: str, arguments: list[Any], spend: Callable[[int], No
     except TypeError:
         raise Invalid(f"{name} does not take {len(arguments)} argument{'' if len(arguments) == 1 else 's'}") from None
     except (TimeoutError, MemoryError):
-        raise Invalid(f"{name}: the pattern takes too long") from None
+        raise patterns.TooSlow(f"{name}: the pattern takes too long") from None

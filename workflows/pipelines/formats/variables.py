@@ -94,7 +94,12 @@ class Layer:
 class Scope:
     """The variables that one process sees. Each is worked out when it is first needed."""
 
-    def __init__(self, layers: Sequence[Layer], objects: Mapping[str, Callable[[], Any]]) -> None:
+    def __init__(
+        self,
+        layers: Sequence[Layer],
+        objects: Mapping[str, Callable[[], Any]],
+        budget: expressions.Budget | None = None,
+    ) -> None:
         """The weakest layer comes first."""
         self._layers = layers
         self._objects = objects
@@ -103,7 +108,7 @@ class Scope:
         # A definition is a name, and the level of its layer.
         self._known: dict[tuple[str, int], Value] = {}
         self._resolving: list[tuple[str, int]] = []
-        self._budget = expressions.Budget()
+        self.budget = budget or expressions.Budget()
         self._comparisons = 0
 
     def names(self) -> list[str]:
@@ -120,7 +125,7 @@ class Scope:
         return str(self.value(name))
 
     def expand(self, text: str) -> str:
-        return str(expressions.evaluate(text, self._look_up, self._budget))
+        return str(expressions.evaluate(text, self._look_up, self.budget))
 
     def resolve_all(self) -> tuple[dict[str, str], dict[str, str]]:
         """The texts of the variables that can be worked out, and the errors of the others."""
@@ -165,7 +170,7 @@ class Scope:
             raise expressions.Explained(f"variable {first}: variables refer to each other more than {MAX_DEPTH} deep")
         self._resolving.append(definition)
         try:
-            value = expressions.evaluate(written, self._look_up, self._budget)
+            value = expressions.evaluate(written, self._look_up, self.budget)
         except expressions.Explained:
             raise
         except Invalid as error:

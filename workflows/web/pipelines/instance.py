@@ -57,7 +57,7 @@ def _working_directory(context: Context, instance: Instance, process: ProcessNod
     """If the task names one, in place of the attempt's own."""
     written = process.row.job.get("workingDir", "")
     try:
-        return written and context.scope(instance).expand(written)
+        return written and context.scope(instance, variables.PAGE_SECONDS).expand(written)
     except Invalid:
         return written
 

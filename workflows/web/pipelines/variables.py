@@ -3,8 +3,12 @@
 from typing import NamedTuple
 
 from workflows.pipelines.context import Context
+from workflows.pipelines.formats.expressions import Budget
 from workflows.pipelines.formats.variables import Scope
 from workflows.pipelines.models import Instance, Stream
+
+# After this long, a page tries no further pattern or object.
+PAGE_SECONDS = 1
 
 
 class Variable(NamedTuple):
@@ -17,12 +21,12 @@ class Variable(NamedTuple):
 
 
 def of_stream(context: Context, stream: Stream) -> list[Variable]:
-    texts, _ = Scope(context.layers(stream.id), {}).resolve_all()
+    texts, _ = Scope(context.layers(stream.id), {}, Budget(most_seconds=PAGE_SECONDS)).resolve_all()
     return _listed(_definitions(context, stream), texts, {})
 
 
 def of_instance(context: Context, instance: Instance) -> list[Variable]:
-    texts, errors = context.scope(instance).resolve_all()
+    texts, errors = context.scope(instance, PAGE_SECONDS).resolve_all()
     own = context.tree.processes[instance.process_id].row.variables
     found = _definitions(context, instance.stream) | {name: (text, "this process") for name, text in own.items()}
     return _listed(found, texts, errors)

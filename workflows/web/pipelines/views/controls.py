@@ -31,7 +31,7 @@ def create_streams(request: Any, task_id: int) -> HttpResponse:
         first, arguments = streams.ASSIGN if answer["first"] is None else answer["first"], form.all_arguments()
         wanted = (first, check_arguments(arguments), answer["count"], answer["mode"])
         once = Once(request.user.id, answer["key"], digest(request.path))
-        created.extend(once.do(lambda: actions.create_streams(request.user, task, *wanted)))
+        created.extend(actions.create_streams(request.user, task, *wanted, once))
         which = f"streams {created[0]} to {created[-1]}" if created[1:] else f"stream {created[0]}"
         return f"Created {which} of {task}."
 
