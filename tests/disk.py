@@ -1,8 +1,13 @@
 """What lies on disk."""
 
 import os
+import shutil
+import subprocess
 from contextlib import suppress
+from itertools import count
 from pathlib import Path
+
+import pytest
 
 
 def bytes_under(directory):
@@ -34,3 +39,36 @@ def write_files(contents):
     for path, content in contents.items():
         Path(path).parent.mkdir(parents=True, exist_ok=True)
         Path(path).write_bytes(content if isinstance(content, bytes) else content.encode())
+
+
+class SmallDisk:
+    """A file system of its own, which a test can fill."""
+
+    def __init__(self, path, size, inodes=10_000):
+        (path := Path(path).absolute()).mkdir(exist_ok=True)
+        self.path, options = path, f"size={size},nr_inodes={inodes}"
+        if subprocess.run(["mount", "-t", "tmpfs", "-o", options, "tmpfs", path], check=False).returncode:
+            pytest.skip("needs the right to mount a tmpfs")
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        subprocess.run(["umount", "--lazy", self.path], check=True)
+
+    @property
+    def free(self):
+        return shutil.disk_usage(self.path).free
+
+    def fill(self, leaving=0):
+        with (self.path / "filler").open("ab") as filler:
+            os.posix_fallocate(filler.fileno(), filler.tell(), self.free - leaving)
+
+    def use_up_inodes(self):
+        with suppress(OSError):
+            for number in count():
+                (self.path / f"filler-{number}").touch()
+
+    def empty(self):
+        for filler in self.path.glob("filler*"):
+            filler.unlink()

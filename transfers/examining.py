@@ -1,49 +1,112 @@
 """The first step of every transfer: a look at whether it can be made at all, and at what it needs."""
 
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from datetime import timedelta
+from functools import partial
 from typing import Any
 
+from django.db.models import QuerySet
 from django.utils import timezone
 
 from sites.database import CHUNK, chunks, insert_rows, update_rows
-from sites.leases import Turn, wake
+from sites.leases import Turn, until, wake
 from sites.models import Login, Loop, Site, Storage
-from transfers import queue, staging, versions
-from transfers.models import Spooled, Transfer, on_tape, path_of
+from sites.places import tape_login_of
+from transfers import disks, queue, setbacks, staging, stalls, versions
+from transfers.models import SPOOL, Spooled, Transfer, on_tape, path_of
 from transfers.movers import Source
+from transfers.sources import PATIENCE_SECONDS
 
 State, Direction = Transfer.State, Transfer.Direction
+
+# In seconds. While it waits for a directory, the loop does nothing else for the login.
+MOST_PATIENCE = 3
+UNHINDERED = {"wait_reason": "", "retry_at": None}
 
 Refusal = tuple[str, str]
 
 
 def examine(turn: Turn) -> bool:
     """Take up the login's queued transfers. Returns whether there may be more."""
-    login = turn.login
-    queued = Transfer.objects.filter(login=login, state=State.QUEUED).order_by("id")
+    return _take_up(turn, _queued(turn).filter(retry_at=None), PATIENCE_SECONDS)
+
+
+def examine_again(turn: Turn) -> float | None:
+    """The same for those that were set aside. Returns when to do so next."""
+    aside = _queued(turn).exclude(retry_at=None)
+    if not (first := aside.order_by("retry_at").first()):
+        return None
+    if not until(first.retry_at):
+        # A frozen directory costs the same wait for many files as for one. A slow one gets its answer in the end.
+        soon = aside.filter(retry_at__lte=timezone.now() + timedelta(seconds=setbacks.LONGEST_PAUSE_SECONDS))
+        _take_up(turn, soon.order_by("retry_at", "id"), min(PATIENCE_SECONDS + first.setbacks / 4, MOST_PATIENCE))
+        # What they need next is done by the next pass.
+        return 0.02
+    return until(first.retry_at)
+
+
+def _queued(turn: Turn) -> QuerySet[Transfer]:
+    return Transfer.objects.filter(login=turn.login, state=State.QUEUED).order_by("id")
+
+
+def _take_up(turn: Turn, queued: QuerySet[Transfer], patience: float) -> bool:
     if not (first := list(queued[:CHUNK])):
         return False
     # An attempt's inputs are measured, and given room, all at once.
     attempt_ids = {each.attempt_id for each in first if each.direction != Direction.OUTPUT}
-    inputs = list(queued.filter(attempt_id__in=attempt_ids)) if len(first) == CHUNK else first
-    inputs = [each for each in inputs if each.direction != Direction.OUTPUT]
-    outputs = [each for each in first if each.direction == Direction.OUTPUT]
-    found = versions.look(login, {each.remote for each in inputs})
-    home = Site.find_home() if any(on_tape(each.remote) for each in (*inputs, *outputs)) else None
-    with queue.writing(turn):
-        _take_inputs(login, queue.still(inputs, State.QUEUED), found, home)
-        _take_outputs(login, queue.still(outputs, State.QUEUED), home)
+    by_attempt = defaultdict(list)
+    for transfer in queued.filter(attempt_id__in=attempt_ids) if len(first) == CHUNK else first:
+        if transfer.direction != Direction.OUTPUT:
+            by_attempt[transfer.attempt_id].append(transfer)
+    groups = [*by_attempt.values(), *([each] for each in first if each.direction == Direction.OUTPUT)]
+    setbacks.isolating(groups, partial(_examine, turn, patience), partial(setbacks.set_transfers_aside, turn))
     return len(first) == CHUNK
 
 
-def _take_inputs(login: Login, transfers: Sequence[Transfer], found: Mapping[str, Source], home: Site | None) -> None:
+def _examine(turn: Turn, patience: float, groups: Sequence[Sequence[Transfer]]) -> None:
+    login, transfers = turn.login, [each for group in groups for each in group]
+    inputs = [each for each in transfers if each.direction != Direction.OUTPUT]
+    outputs = [each for each in transfers if each.direction == Direction.OUTPUT]
+    found = versions.look(login, {each.remote for each in inputs}, patience)
+    home = Site.find_home() if any(on_tape(each.remote) for each in transfers) else None
+    if (
+        home
+        and any(on_tape(it.remote) and it.direction != Direction.CHECK for it in transfers)
+        and tape_login_of(login)
+    ):
+        disks.measure(turn, SPOOL)
+    ample = _with_ample_room(turn, [each for each in inputs if each.direction == Direction.INPUT], found)
+    with queue.writing(turn):
+        _take_inputs(login, queue.still(inputs, State.QUEUED), found, home, ample)
+        _take_outputs(login, queue.still(outputs, State.QUEUED), home)
+
+
+def _with_ample_room(turn: Turn, inputs: Sequence[Transfer], found: Mapping[str, Source]) -> set[int]:
+    """The ids of the storages whose disks hardly notice these inputs. The others are measured for the storage loop."""
+    sizes = Counter[int]()
+    for storage_id, uri in {(each.storage_id, each.remote) for each in inputs if not found[each.remote].error}:
+        sizes[storage_id] += found[uri].size
+    storages = Storage.objects.filter(id__in=list(sizes))
+    ample = {each.id for each in storages if disks.has_ample_room(turn.login, each, sizes[each.id])}
+    for storage_id in sizes.keys() - ample:
+        disks.measure(turn, storage_id)
+    return ample
+
+
+def _take_inputs(
+    login: Login, transfers: Sequence[Transfer], found: Mapping[str, Source], home: Site | None, ample: Collection[int]
+) -> None:
     by_attempt = defaultdict(list)
     for transfer in transfers:
         by_attempt[transfer.attempt_id].append(transfer)
     changes: dict[int, dict[str, Any]] = {}
     by_storage: dict[int, list[Transfer]] = defaultdict(list)
     for group in by_attempt.values():
+        if frozen := next((found[each.remote].frozen for each in group if found[each.remote].frozen), ""):
+            later = setbacks.pause(group[0]) | {"wait_reason": stalls.reason(frozen)}
+            update_rows(Transfer, dict.fromkeys((each.id for each in group), later))
+            continue
         refusals = _refusals(group, found, home)
         for transfer in group:
             if transfer.id in refusals:
@@ -62,9 +125,9 @@ def _take_inputs(login: Login, transfers: Sequence[Transfer], found: Mapping[str
         transfer.file_id = numbers[transfer.remote]
         size = found[transfer.remote].size
         changes[transfer.id] = {"state": State.NO_ROOM, "file_id": transfer.file_id, "size": size, "takes_room": False}
-    update_rows(Transfer, changes)
+    update_rows(Transfer, {id: change | UNHINDERED for id, change in changes.items()})
     for storage in Storage.objects.filter(id__in=list(by_storage)):
-        if storage.quota or not staging.admit(login, storage, by_storage[storage.id]):
+        if storage.quota or storage.id not in ample or not staging.admit(login, storage, by_storage[storage.id]):
             wake(Loop.STORAGE)
 
 
@@ -107,7 +170,7 @@ def _take_outputs(login: Login, transfers: Sequence[Transfer], home: Site | None
         else:
             changes[transfer.id] = {"state": State.NO_ROOM}
             wanted.append({"login_id": login.id, "transfer_id": transfer.id, "size": transfer.size})
-    update_rows(Transfer, changes)
+    update_rows(Transfer, {id: change | UNHINDERED for id, change in changes.items()})
     insert_rows(Spooled, wanted)
     if wanted:
         wake(Loop.STORAGE)

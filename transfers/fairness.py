@@ -1,6 +1,7 @@
 """Whose turn it is where users and their workflows compete."""
 
-from collections import Counter, deque
+import heapq
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
@@ -29,13 +30,20 @@ def in_turn(queues: Mapping[Sharer, Sequence[T]], held: Mapping[Sharer, int], co
     weights, by_workflow, by_user = _user_weights(left), Counter(held), Counter[int]()
     for sharer, amount in held.items():
         by_user[sharer.user_id] += amount
-    while left:
-        first = min(left, key=lambda it: (by_user[it.user_id] / weights[it.user_id], by_workflow[it] / it.weight))
+    workflows: dict[int, list[tuple[float, int, Sharer]]] = defaultdict(list)
+    for place, sharer in enumerate(left):
+        heapq.heappush(workflows[sharer.user_id], (by_workflow[sharer] / sharer.weight, place, sharer))
+    users = sorted((by_user[user_id] / weights[user_id], own[0]) for user_id, own in workflows.items())
+    while users:
+        _, (_, place, first) = heapq.heappop(users)
+        heapq.heappop(own := workflows[first.user_id])
         yield (item := left[first].popleft())
         by_workflow[first] += cost(item)
         by_user[first.user_id] += cost(item)
-        if not left[first]:
-            del left[first]
+        if left[first]:
+            heapq.heappush(own, (by_workflow[first] / first.weight, place, first))
+        if own:
+            heapq.heappush(users, (by_user[first.user_id] / weights[first.user_id], own[0]))
 
 
 def _user_weights(sharers: Collection[Sharer]) -> dict[int, float]:

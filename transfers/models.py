@@ -8,9 +8,12 @@ from django.utils import timezone
 
 from sites.database import Flag, digest
 from sites.models import Login, Storage
+from transfers import names
 
 # The attempt of a transfer that is still active, though its attempt has left for another site.
 NO_ATTEMPT = 0
+# In place of a storage's id.
+SPOOL = 0
 # The bits of a data key that tell the files of one tape apart.
 POSITION_BITS = 32
 LAST_DIGITS = re.compile(r"[0-9][0-9]?(?![0-9])")
@@ -61,6 +64,41 @@ class Lock(models.Model):
 
     def __str__(self) -> str:
         return f"lock of user {self.owner_id}"
+
+
+class Retried(models.Model):
+    """What its loop may set aside for a while. See setbacks.py."""
+
+    setbacks = models.IntegerField(default=0)
+    retry_at = models.DateTimeField(null=True)
+
+    class Meta:
+        abstract = True
+
+
+class Disk(models.Model):
+    """What a login last saw of the file system under its $SWIF_DIR in one storage, or under the spool."""
+
+    login = models.ForeignKey(Login, on_delete=models.CASCADE, related_name="+", db_index=False)
+    # Or SPOOL.
+    storage_id = models.BigIntegerField()
+    path = models.TextField(blank=True)
+    device = models.CharField(max_length=64, blank=True, db_index=True)
+    # What was free beyond the reserve, and what Swif's staged and spooled files took. Moving those does not change it.
+    capacity = models.BigIntegerField(default=0)
+    # Cleared by a write that found no room.
+    measured_at = models.DateTimeField(null=True)
+    # Work waits for room there, so it is measured again and again.
+    short_since = models.DateTimeField(null=True, db_index=True)
+    # When a write last met the Unix user's disk quota, and the bytes that Swif had there.
+    refused_at = models.DateTimeField(null=True)
+    taken_when_refused = models.BigIntegerField(default=0)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["login", "storage_id"], name="one_disk_per_place")]
+
+    def __str__(self) -> str:
+        return f"the disk that holds {self.path}" if self.path else "its disk"
 
 
 class GlobusAccount(models.Model):
@@ -147,7 +185,7 @@ class Copy(models.Model):
         return f"{self.path}.part"
 
 
-class Task(models.Model):
+class Task(Retried):
     """One detached run of a mover over many files. It is committed before it is started."""
 
     class Kind(models.TextChoices):
@@ -178,7 +216,7 @@ class Task(models.Model):
         return self.token
 
 
-class Transfer(models.Model):
+class Transfer(Retried):
     """One file that one attempt wants moved."""
 
     class Direction(models.TextChoices):
@@ -215,7 +253,13 @@ class Transfer(models.Model):
     # For an input, its name in the attempt's directory; for an output, its full path.
     local = models.TextField()
     remote = models.TextField()
+    # One of those two is not UTF-8, and both are written as names.py says.
+    escaped = models.BooleanField(default=False)
     state = models.CharField(max_length=10, choices=State, default=State.QUEUED)
+    # Why it waits, where its state does not say. An active one has a reason while its copy stands still.
+    wait_reason = models.TextField(blank=True)
+    # It has met an error of Swif's, and shares no task from now on.
+    alone = models.BooleanField(default=False)
     cancel_requested = models.BooleanField(default=False)
     # It counts against the quota: an input while its attempt lives, an output until its directory is removed.
     takes_room = Flag(default=False)
@@ -247,8 +291,16 @@ class Transfer(models.Model):
     def __str__(self) -> str:
         return f"{self.direction} {self.remote}"
 
+    @property
+    def exact_local(self) -> str:
+        return names.unescape(self.local) if self.escaped else self.local
 
-class Spooled(models.Model):
+    @property
+    def exact_remote(self) -> str:
+        return names.unescape(self.remote) if self.escaped else self.remote
+
+
+class Spooled(Retried):
     """A file in the home spool, on its way from tape to a login's site or the other way, or one that waits for room."""
 
     class State(models.TextChoices):

@@ -9,6 +9,7 @@ from django.db.models import Q, QuerySet
 from sites.database import chunks, delete_rows, insert_rows
 from sites.leases import Turn, wake
 from sites.models import Loop
+from transfers import names
 from transfers.models import IDLE, NO_ATTEMPT, CatalogFile, Copy, Lock, Spooled, Transfer, on_tape, source_key
 
 State, Direction = Transfer.State, Transfer.Direction
@@ -50,9 +51,15 @@ def still(transfers: Iterable[Transfer], state: str) -> list[Transfer]:
 
 def enqueue(direction: Transfer.Direction, files: Sequence[Wanted]) -> None:
     same = {"direction": direction.value, "takes_room": direction == Direction.OUTPUT}
-    insert_rows(Transfer, [vars(file) | same for file in files])
+    insert_rows(Transfer, [vars(file) | same | _storable(file) for file in files])
     for login_id in {file.login_id for file in files}:
         wake(Loop.TRANSFER, login_id)
+
+
+def _storable(file: Wanted) -> dict[str, object]:
+    if names.is_text(file.local) and names.is_text(file.remote):
+        return {"escaped": False}
+    return {"escaped": True, "local": names.escape(file.local), "remote": names.escape(file.remote)}
 
 
 def restage(owner_id: int, attempt_ids: Collection[int]) -> None:
@@ -61,7 +68,8 @@ def restage(owner_id: int, attempt_ids: Collection[int]) -> None:
     inputs = _inputs(attempt_ids)
     inputs.update(cancel_requested=False)
     inputs.filter(state=State.ACTIVE).update(takes_room=True)
-    inputs.exclude(state=State.ACTIVE).update(state=State.QUEUED, tries=0, error="", finished_at=None)
+    afresh = {"tries": 0, "error": "", "finished_at": None, "setbacks": 0, "retry_at": None, "wait_reason": ""}
+    inputs.exclude(state=State.ACTIVE).update(state=State.QUEUED, **afresh)
     for login_id in set(inputs.values_list("login_id", flat=True)):
         wake(Loop.TRANSFER, login_id)
 
@@ -115,6 +123,7 @@ def give_up_room(owner_id: int, attempt_ids: Collection[int]) -> None:
     """The attempts cannot go on for now, so they wait for room again, and hold none meanwhile."""
     lock(owner_id)
     _inputs(attempt_ids).filter(state=State.DONE).update(state=State.NO_ROOM, takes_room=False)
+    wake(Loop.STORAGE)
 
 
 def write_off(owner_id: int, attempt_ids: Collection[int]) -> None:

@@ -1,22 +1,24 @@
-"""A storage's quota: which attempts are given room for their inputs, and which copies make way for them.
+"""A storage's quota and its disk: which attempts are given room for their inputs, and which copies make way for them.
 
 An attempt gets room for all of its inputs at once, or holds none. So no two can wait for each other.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
-from django.db.models import Exists, OuterRef, Q, QuerySet, Sum
+from django.db.models import QuerySet, Sum
+from django.db.models.functions import Left
 from django.utils import timezone
 
+from sites import sizes
 from sites.database import chunks
 from sites.leases import Turn, wake
 from sites.models import Login, Loop, Storage
-from transfers import queue, staging
+from transfers import disks, evicting, queue, staging
 from transfers.fairness import Sharer, in_turn
-from transfers.models import Copy, Transfer
+from transfers.models import SPOOL, Copy, Disk, Transfer, on_tape
 
 State, Direction = Transfer.State, Transfer.Direction
 
@@ -33,6 +35,9 @@ class Request:
     login_id: int
     since: datetime
     sizes: dict[Key, int] = field(default_factory=dict)
+    largest_on_tape: int = 0
+    # What its user is told.
+    reason: str = ""
 
     @property
     def size(self) -> int:
@@ -45,6 +50,8 @@ class Plan:
     too_large: list[Request] = field(default_factory=list)
     evicted: list[Key] = field(default_factory=list)
     jammed: bool = False
+    # By attempt: why it waits for a disk.
+    reasons: dict[int, str] = field(default_factory=dict)
 
 
 def used(storage_ids: Collection[int]) -> dict[int, int]:
@@ -60,23 +67,150 @@ def waiting() -> QuerySet[Transfer]:
 
 
 def share(
-    turn: Turn, storage: Storage, sharers: Mapping[int, Sharer], failed: Collection[int], held: Collection[int]
+    turn: Turn,
+    storage: Storage,
+    attempt_ids: Collection[int],
+    sharers: Mapping[int, Sharer],
+    failed: Collection[int],
+    held: Collection[int],
 ) -> None:
-    """`sharers` has the attempts that may go on, and `failed` those whose outputs wait for a person.
+    """Among those attempts. `sharers` has all that may go on, and `failed` those whose outputs wait for a person.
 
     Nothing can be staged or removed through the logins that are `held`.
     """
-    requests: dict[int, Request] = {}
-    rows = waiting().filter(storage=storage).order_by("attempt_id")
-    for attempt_id, login_id, since, file_id, size in rows.values_list(
-        "attempt_id", "login_id", "queued_at", "file_id", "size"
-    ):
-        if attempt_id in sharers and login_id not in held:
-            requests.setdefault(attempt_id, Request(attempt_id, login_id, since)).sizes[login_id, file_id] = size
-    plan = Plan(list(requests.values()))
-    if storage.quota and requests:
-        plan = _Planner(storage, storage.quota, held).plan(requests.values(), sharers, failed)
+    requests = [each for each in _requests(storage, set(attempt_ids)) if each.attempt_id in sharers]
+    requests = [each for each in requests if each.login_id not in held]
+    on_disks = _DiskPlanner(storage, {each.login_id for each in requests}, held)
+    feasible = [each for each in requests if each.size > (storage.quota or each.size) or on_disks.could_fit(each)]
+    if storage.quota and feasible:
+        plan = _Planner(storage, storage.quota, held).plan(feasible, sharers, failed)
+    else:
+        queues = defaultdict(list)
+        for request in feasible:
+            queues[sharers[request.attempt_id]].append(request)
+        plan = Plan(list(in_turn(queues, {}, lambda each: each.size)))
+    on_disks.limit(plan)
     _carry_out(turn, storage, plan)
+    _explain(turn, requests, plan)
+    for disk, short in on_disks.shortfalls.items():
+        evicting.make_way(turn, disk, short, held)
+    disks.note_shortage(turn, on_disks.disks.values(), on_disks.short)
+
+
+def _requests(storage: Storage, attempt_ids: Collection[int]) -> list[Request]:
+    requests: dict[int, Request] = {}
+    rows = waiting().filter(storage=storage).order_by("attempt_id").annotate(scheme=Left("remote", 4))
+    for attempt_id, login_id, since, file_id, size, scheme, reason in rows.values_list(
+        "attempt_id", "login_id", "queued_at", "file_id", "size", "scheme", "wait_reason"
+    ):
+        if attempt_id in attempt_ids:
+            request = requests.setdefault(attempt_id, Request(attempt_id, login_id, since))
+            request.sizes[login_id, file_id] = size
+            request.largest_on_tape = max(request.largest_on_tape, size if on_tape(scheme) else 0)
+            request.reason = request.reason or reason
+    return list(requests.values())
+
+
+class _DiskPlanner:
+    """Keeps each login's copies within its share of its disk. A request that exceeds the share goes alone."""
+
+    def __init__(self, storage: Storage, login_ids: Collection[int], held: Collection[int]) -> None:
+        self.storage, self.bookings = storage, disks.Bookings()
+        watched = Disk.objects.filter(storage_id=storage.id, short_since__isnull=False)
+        rows = [it for ids in chunks(login_ids) for it in Disk.objects.filter(login_id__in=ids)]
+        self.disks = {it.login_id: it for it in (*rows, *watched) if it.storage_id == storage.id}
+        self.disks = {login_id: disk for login_id, disk in self.disks.items() if login_id not in held}
+        self.spool_devices = {it.login_id: it.device for it in rows if it.storage_id == SPOOL}
+        self.reasons: dict[int, str] = {}
+        self.short: set[Disk] = set()
+        # The bytes that others would have to give up for anything more to go on.
+        self.shortfalls: dict[Disk, int] = {}
+
+    def could_fit(self, request: Request) -> bool:
+        """If the login had nothing else on the disk."""
+        if (disk := self.disks.get(request.login_id)) is None:
+            return True
+        # A file from tape lies in the spool until it has been staged.
+        size = request.size + request.largest_on_tape * (self.spool_devices.get(disk.login_id) == disk.device)
+        if not disk.measured_at:
+            self._hold_back(request, request.reason)
+        elif (short := size - self.bookings.room(disk)) > 0:
+            self._hold_back(
+                request, f"waiting for room on {disk}, which is too full for {sizes.rounded(size)} of inputs"
+            )
+            self.shortfalls[disk] = min(self.shortfalls.get(disk, short), short)
+        return request.attempt_id not in self.reasons
+
+    def limit(self, plan: Plan) -> None:
+        by_login = defaultdict(list)
+        for request in (each for each in plan.admitted if each.login_id in self.disks):
+            by_login[request.login_id].append(request)
+        copies, pinned = self._holdings()
+        for login_id, disk in self.disks.items():
+            if disk.measured_at:
+                plan.evicted += self._share(disk, by_login[login_id], copies[login_id], pinned[login_id])
+                if (room := self.bookings.room(disk)) < 0:
+                    self.shortfalls.setdefault(disk, -room)
+        plan.admitted = [each for each in plan.admitted if each.attempt_id not in self.reasons]
+        plan.reasons = self.reasons
+
+    def _holdings(self) -> tuple[dict[int, list[tuple[Key, int, str]]], dict[int, set[Key]]]:
+        copies, pinned = defaultdict(list), defaultdict(set)
+        for ids in chunks(self.disks):
+            rows = Copy.objects.filter(storage=self.storage, login_id__in=ids).order_by("used_at")
+            for login_id, file_id, size, state in rows.values_list("login_id", "file_id", "file__size", "state"):
+                copies[login_id].append(((login_id, file_id), size, state))
+            pins = _taking_room([self.storage.id], Direction.INPUT).filter(login_id__in=ids)
+            for key in pins.values_list("login_id", "copy__file_id"):
+                pinned[key[0]].add(key)
+        return copies, pinned
+
+    def _share(
+        self, disk: Disk, requests: Sequence[Request], copies: Sequence[tuple[Key, int, str]], pinned: set[Key]
+    ) -> list[Key]:
+        """Hold back the requests that do not fit yet, and return the copies that are to make way."""
+        share = self.bookings.share(disk, has_quota=bool(self.storage.quota))
+        there = {key: size for key, size, _ in copies}
+        # What would be pinned once the idle copies had gone, and what lies there until then.
+        wanted, taken = {key: size for key, size in there.items() if key in pinned}, sum(there.values())
+        total, is_next, may_go = sum(wanted.values()), True, True
+        for request in requests:
+            more = sum(size for key, size in request.sizes.items() if key not in wanted)
+            lacking = sum(size for key, size in request.sizes.items() if key not in there)
+            may_pass = not more and timezone.now() - requests[0].since < PASSING_TIME
+            if is_next := is_next and total + more <= max(share, request.size, total):
+                wanted.update(request.sizes)
+                total += more
+            if may_go := may_go and is_next and (not lacking or taken + lacking <= max(share, request.size)):
+                there.update(request.sizes)
+                taken += lacking
+                self.bookings.add(disk, lacking)
+            elif not (may_pass and pinned.issuperset(request.sizes)):
+                self._hold_back(request, f"waiting for room on {disk}, of which Swif leaves a part free")
+        idle = [(key, size) for key, size, state in copies if key not in wanted and state != Copy.State.REMOVING]
+        excess, evicted = total + sum(size for _, size in idle) - max(share, total), []
+        for key, size in idle:
+            if excess > 0:
+                evicted.append(key)
+                excess -= size
+        return evicted
+
+    def _hold_back(self, request: Request, reason: str) -> None:
+        self.reasons[request.attempt_id] = reason
+        self.short.add(self.disks[request.login_id])
+
+
+def _explain(turn: Turn, requests: Sequence[Request], plan: Plan) -> None:
+    gone = {each.attempt_id for each in (*plan.admitted, *plan.too_large)}
+    changed = defaultdict(list)
+    for request in (each for each in requests if each.attempt_id not in gone):
+        if (reason := plan.reasons.get(request.attempt_id, "")) != request.reason:
+            changed[request.login_id, reason].append(request.attempt_id)
+    for (login_id, reason), attempt_ids in changed.items():
+        with turn.write():
+            queue.lock(Login.objects.get(id=login_id).user_id)
+            for ids in chunks(attempt_ids):
+                waiting().filter(attempt_id__in=ids).update(wait_reason=reason)
 
 
 def _taking_room(storage_ids: Collection[int], direction: str) -> QuerySet[Transfer]:
@@ -171,18 +305,8 @@ def _carry_out(turn: Turn, storage: Storage, plan: Plan) -> None:
                 refused = {"state": State.TOO_LARGE, "error": error, "finished_at": timezone.now()}
                 inputs.filter(attempt_id=request.attempt_id).update(**refused)
                 wake(Loop.ANALYSIS)
-            _evict(login, storage, (file_id for login_id, file_id in plan.evicted if login_id == login.id))
+            evicting.evict_copies(login.id, storage.id, (key[1] for key in plan.evicted if key[0] == login.id))
     if plan.jammed != storage.jammed:
         with turn.write():
             Storage.objects.filter(id=storage.id).update(jammed=plan.jammed)
             wake(Loop.NOTIFY)
-
-
-def _evict(login: Login, storage: Storage, file_ids: Iterable[int]) -> None:
-    in_use = Transfer.objects.filter(Q(takes_room=True) | Q(state=State.ACTIVE), copy=OuterRef("id"))
-    for chunk in chunks(file_ids):
-        idle = Copy.objects.filter(~Exists(in_use), login=login, storage=storage, file_id__in=chunk)
-        ids = list(idle.values_list("id", flat=True))
-        Transfer.objects.filter(copy_id__in=ids).update(copy=None)
-        Copy.objects.filter(id__in=ids).update(state=Copy.State.REMOVING)
-        queue.flag_for_reaping((copy_id, login.id) for copy_id in ids)

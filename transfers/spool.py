@@ -1,4 +1,4 @@
-"""The tape spool's quota: which files are given room in it, and which leave it.
+"""The tape spool's quota and its disk: which files are given room in it, and which leave it.
 
 A tape is mounted only for an attempt that waits for it, and then all that other jobs will want of it is read too.
 What was read ahead makes way for whatever is needed now, so the spool cannot fill up with files that nobody takes.
@@ -6,16 +6,19 @@ What was read ahead makes way for whatever is needed now, so the spool cannot fi
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
 from itertools import accumulate
 
 from django.db.models import Exists, OuterRef, Q
+from django.utils import timezone
 
-from sites.database import CHUNK, chunks, delete_rows, insert_rows
+from sites.database import CHUNK, chunks, insert_rows
 from sites.leases import Turn, wake
 from sites.models import Login, Loop, Site
-from transfers import queue
+from transfers import disks, evicting, queue, setbacks
+from transfers.evicting import ADMITTED
 from transfers.fairness import Sharer, in_turn
-from transfers.models import UNSETTLED, CatalogFile, Copy, Spooled, Transfer, tape_of
+from transfers.models import SPOOL, UNSETTLED, CatalogFile, Copy, Disk, Spooled, Transfer, tape_of
 
 State, Direction = Transfer.State, Transfer.Direction
 WANTED, GRANTED, READING, PRESENT, REMOVING = Spooled.State
@@ -24,8 +27,6 @@ WANTED, GRANTED, READING, PRESENT, REMOVING = Spooled.State
 READ_FILES = 1000
 # How much of the quota may be taken by files that were read ahead.
 READ_AHEAD_SHARE = 0.75
-# An input in one of these states has room at its site, so its file will leave the spool by itself.
-ADMITTED = [State.TAPE, State.READY, State.WAITING, State.ACTIVE]
 
 # Given a login and the name of a source key in the outer query: whether a job that is to run there needs that source.
 Needed = Callable[[Login, str], Exists]
@@ -33,20 +34,28 @@ Needed = Callable[[Login, str], Exists]
 
 def tidy(turn: Turn, needed: Needed) -> bool:
     """Let go of the files that nobody wants any more. Returns whether there may be more."""
-    flagged = dict(Spooled.objects.filter(maybe_unused=True).values_list("id", "login_id")[:CHUNK])
-    for login in Login.objects.filter(id__in=set(flagged.values())):
-        rows = Spooled.objects.filter(id__in=[id for id, login_id in flagged.items() if login_id == login.id])
-        of_file = {"login": login, "file_id": OuterRef("file_id")}
-        written = ~Exists(Transfer.objects.filter(id=OuterRef("transfer_id"), state__in=UNSETTLED))
-        awaited = Exists(Transfer.objects.filter(state__in=ADMITTED, **of_file))
-        staged = Exists(Copy.objects.filter(state=Copy.State.PRESENT, **of_file))
-        no_use = staged | ~needed(login, "file__source_key") | Q(state=WANTED) | Q(file__identity=None)
-        unused = Q(written, file=None) | Q(~awaited, no_use, file__isnull=False)
-        with turn.write():
-            queue.lock(login.user_id)
-            _drop(login.id, list(rows.filter(unused).exclude(state=READING).values_list("id", flat=True)))
-            rows.update(maybe_unused=False)
+    flagged = list(Spooled.objects.filter(setbacks.due(), maybe_unused=True).select_related("login")[:CHUNK])
+    by_login = defaultdict(list)
+    for file in flagged:
+        by_login[file.login].append(file)
+    for login, files in by_login.items():
+        step = partial(_tidy, turn, needed, login)
+        setbacks.isolating(files, step, lambda file, error: setbacks.set_spooled_aside(turn, [file], error))
     return len(flagged) == CHUNK
+
+
+def _tidy(turn: Turn, needed: Needed, login: Login, files: Sequence[Spooled]) -> None:
+    rows = Spooled.objects.filter(id__in=[each.id for each in files])
+    of_file = {"login": login, "file_id": OuterRef("file_id")}
+    written = ~Exists(Transfer.objects.filter(id=OuterRef("transfer_id"), state__in=UNSETTLED))
+    awaited = Exists(Transfer.objects.filter(state__in=ADMITTED, **of_file))
+    staged = Exists(Copy.objects.filter(state=Copy.State.PRESENT, **of_file))
+    no_use = staged | ~needed(login, "file__source_key") | Q(state=WANTED) | Q(file__identity=None)
+    unused = Q(written, file=None) | Q(~awaited, no_use, file__isnull=False)
+    with turn.write():
+        queue.lock(login.user_id)
+        evicting.drop_spooled(login.id, list(rows.filter(unused).exclude(state=READING).values_list("id", flat=True)))
+        rows.update(maybe_unused=False)
 
 
 def share(turn: Turn, home: Site, weights: Mapping[int, float], held: Collection[int], needed: Needed) -> None:
@@ -63,8 +72,12 @@ def share(turn: Turn, home: Site, weights: Mapping[int, float], held: Collection
     for file in spool.moving:
         holding[sharer(file)] += file.size
     for request in in_turn(queues, holding, _size):
-        if not spool.serve(request):
+        served = setbacks.isolating(
+            [request], lambda one: spool.serve(one[0]), partial(setbacks.set_spooled_aside, turn)
+        )
+        if False in served:
             break
+    disks.note_shortage(turn, spool.disks.values(), spool.short)
 
 
 class _Spool:
@@ -81,15 +94,23 @@ class _Spool:
         self.moving = [
             it for it in there if it.login_id not in held and (it.id not in ahead_ids or it.state != PRESENT)
         ]
-        self.quota = home.spool_quota or float("inf")
-        self.free = self.quota - _size(there)
-        self.free_for_ahead = self.quota * READ_AHEAD_SHARE - _size(ahead)
+        self.taken, self.taken_ahead = _size(there), _size(ahead)
+        self.bookings, self.short = disks.Bookings(), set[Disk]()
+        watched = Disk.objects.filter(storage_id=SPOOL, short_since__isnull=False)
+        rows = [it for ids in chunks(self.logins) for it in Disk.objects.filter(storage_id=SPOOL, login_id__in=ids)]
+        self.disks = {each.login_id: each for each in (*rows, *watched)}
+        waiting = Transfer.objects.filter(state__in=[State.TAPE, State.NO_ROOM], login_id__in=list(self.logins))
+        self.reasons: dict[tuple[int, int | None, int | None], str] = {
+            (login_id, file_id, None if file_id else id): reason
+            for id, login_id, file_id, reason in waiting.values_list("id", "login_id", "file_id", "wait_reason")
+        }
         self.reads = {(it.login_id, it.volume) for it in there if it.file_id and it.state in (GRANTED, READING)}
 
     def requests(self) -> list[list[Spooled]]:
         """Each output is one, and so is all that a login waits for from one volume."""
         groups: dict[object, list[Spooled]] = defaultdict(list)
-        for file in (each for each in self.files if each.state == WANTED and each.login_id not in self.held):
+        due = (each for each in self.files if not each.retry_at or each.retry_at <= timezone.now())
+        for file in (each for each in due if each.state == WANTED and each.login_id not in self.held):
             groups[(file.login_id, file.volume) if file.file_id else file.id].append(file)
         return [group[:READ_FILES] for group in groups.values()]
 
@@ -98,17 +119,45 @@ class _Spool:
         login_id, volume = files[0].login_id, files[0].volume
         if files[0].file_id and not self._has_drive(login_id, volume):
             return True
-        ahead = self._ahead(files) if volume else []
+        if not (files := self._could_fit(files)):
+            return True
+        disk, quota = self.disks.get(login_id), self.home.spool_quota or float("inf")
+        limit = min(quota, self.bookings.share(disk, has_quota=bool(self.home.spool_quota))) if disk else quota
+        free = limit - self.taken
+        ahead = _within(self._ahead(files), limit * READ_AHEAD_SHARE - self.taken_ahead) if volume else []
         # To wait for room for all of them saves a mount.
-        if volume and self.moving and min(_size(files) + _size(ahead), self.quota) > self.free:
-            return False
-        if _size(files) > self.free and not self.moving and self._make_way(_size(files) - self.free):
-            return False
-        # A file that exceeds a quota which was lowered under it passes alone.
-        granted = _within(files, self.free) or (files[:1] if self.free == self.quota else [])
+        must_wait = bool(volume and self.moving and min(_size(files) + _size(ahead), limit) > free)
+        granted = []
+        if not must_wait and not (_size(files) > free and not self.moving and self._make_way(_size(files) - free)):
+            # A file that exceeds the disk's share, or a quota which was lowered under it, passes alone.
+            room = min(quota, self.bookings.room(disk) if disk else quota) - self.taken
+            alone = not self.taken or (not self.moving and files[0].size <= room)
+            granted = _within(files, free) or (files[:1] if alone else [])
         if granted:
-            self._grant(granted, _within(ahead, self.free - _size(granted)) if granted == files else [])
+            self._grant(granted, _within(ahead, free - _size(granted)) if granted == files else [])
+        if disk and limit < quota and granted != files:
+            reason = f"waiting for room in the tape spool, on {disk}, of which Swif leaves a part free"
+            self._hold_back([each for each in files if each not in granted], disk, reason)
         return granted == files
+
+    def _could_fit(self, files: list[Spooled]) -> list[Spooled]:
+        """If the spool were empty. The others must not keep anything else waiting."""
+        if (disk := self.disks.get(files[0].login_id)) is None:
+            return files
+        if not disk.measured_at:
+            return []
+        room = self.bookings.room(disk)
+        if too_large := [each for each in files if each.size > room]:
+            self._hold_back(too_large, disk, f"waiting for room in the tape spool, on {disk}, which is too full")
+            evicting.make_way(self.turn, disk, min(each.size for each in too_large) - room, self.held)
+        return [each for each in files if each.size <= room]
+
+    def _hold_back(self, files: Sequence[Spooled], disk: Disk, reason: str) -> None:
+        self.short.add(disk)
+        if unexplained := [each for each in files if self.reasons.get(_key(each), reason) != reason]:
+            with self.turn.write():
+                queue.lock(self.logins[disk.login_id].user_id)
+                setbacks.explain_spooled(unexplained, reason)
 
     def _has_drive(self, login_id: int, volume: str) -> bool:
         busy = {each for login, each in self.reads if login == login_id}
@@ -131,14 +180,14 @@ class _Spool:
             cached=False,
         ).exclude(identity=None)
         rows = on_volume.order_by("data_key").values_list("id", "size")[: READ_FILES - len(files)]
-        wanted = [Spooled(login=login, file_id=file_id, size=size, volume=volume) for file_id, size in rows]
-        return _within(wanted, self.free_for_ahead)
+        return [Spooled(login=login, file_id=file_id, size=size, volume=volume) for file_id, size in rows]
 
     def _grant(self, files: Sequence[Spooled], ahead: Sequence[Spooled]) -> None:
         login = self.logins[files[0].login_id]
         with self.turn.write():
             queue.lock(login.user_id)
             Spooled.objects.filter(id__in=[each.id for each in files], state=WANTED).update(state=GRANTED)
+            setbacks.explain_spooled((each for each in files if self.reasons.get(_key(each))), "")
             # An attempt may have asked for some of them meanwhile.
             asked = Spooled.objects.filter(login=login, file_id__in=[each.file_id for each in ahead])
             known = set(asked.values_list("file_id", flat=True))
@@ -150,8 +199,8 @@ class _Spool:
             if output_id := files[0].transfer_id:
                 Transfer.objects.filter(id=output_id, state=State.NO_ROOM).update(state=State.READY)
             wake(Loop.TRANSFER if output_id else Loop.TAPE, login.id)
-        self.free -= _size(files) + _size(ahead)
-        self.free_for_ahead -= _size(ahead)
+        self.taken += _size(files) + _size(ahead)
+        self.taken_ahead += _size(ahead)
         self.moving += files
         if not output_id:
             self.reads.add((login.id, files[0].volume))
@@ -164,15 +213,14 @@ class _Spool:
             victims[file.login_id].append(file.id)
             short -= file.size
         for login_id, ids in victims.items():
-            awaited = Transfer.objects.filter(state__in=ADMITTED, login_id=login_id, file_id=OuterRef("file_id"))
             with self.turn.write():
                 queue.lock(self.logins[login_id].user_id)
-                for chunk in chunks(ids):
-                    _drop(
-                        login_id,
-                        list(Spooled.objects.filter(~Exists(awaited), id__in=chunk).values_list("id", flat=True)),
-                    )
+                evicting.evict_spooled(login_id, ids)
         return bool(victims)
+
+
+def _key(file: Spooled) -> tuple[int, int | None, int | None]:
+    return file.login_id, file.file_id, file.transfer_id
 
 
 def _size(files: Sequence[Spooled]) -> int:
@@ -181,10 +229,3 @@ def _size(files: Sequence[Spooled]) -> int:
 
 def _within(files: list[Spooled], room: float) -> list[Spooled]:
     return [file for file, total in zip(files, accumulate(each.size for each in files), strict=True) if total <= room]
-
-
-def _drop(login_id: int, ids: Collection[int]) -> None:
-    rows = Spooled.objects.filter(id__in=ids)
-    delete_rows(rows.filter(path=""))
-    if rows.update(state=REMOVING):
-        wake(Loop.TAPE, login_id)

@@ -32,7 +32,8 @@ def admit(login: Login, storage: Storage, inputs: Sequence[Transfer]) -> bool:
     queue.flag_for_reaping(
         (each.copy_id, login.id) for each in inputs if each.copy_id and each.copy_id != copies[each.file_id].id
     )
-    pins = {each.id: {"copy_id": copies[each.file_id].id, "takes_room": True, "state": State.READY} for each in inputs}
+    admitted = {"takes_room": True, "state": State.READY, "wait_reason": "", "retry_at": None}
+    pins = {each.id: admitted | {"copy_id": copies[each.file_id].id} for each in inputs}
     update_rows(Transfer, pins)
     for ids in chunks(pins):
         if sort_out(login, ids):
@@ -45,7 +46,7 @@ def sort_out(login: Login, ids: Collection[int]) -> list[Transfer]:
     rows = Transfer.objects.filter(id__in=ids).select_related("copy__file").order_by("id")
     inputs = [each for each in rows if each.state == State.READY]
     active = Transfer.objects.filter(state=State.ACTIVE, login=login)
-    being_staged = set(active.values_list("copy_id", flat=True))
+    being_staged = dict(active.values_list("copy_id", "wait_reason"))
     taped = Spooled.objects.filter(login=login, file_id__in=[each.file_id for each in inputs if on_tape(each.remote)])
     spooled = dict(taped.values_list("file_id", "state"))
     changes: dict[int, dict[str, Any]] = {}
@@ -57,9 +58,9 @@ def sort_out(login: Login, ids: Collection[int]) -> list[Transfer]:
         if copy.state == Copy.State.PRESENT:
             changes[transfer.id] = {"state": State.DONE, "checksum": file.checksum, "finished_at": timezone.now()}
         elif copy.id in being_staged:
-            changes[transfer.id] = {"state": State.WAITING}
+            changes[transfer.id] = {"state": State.WAITING, "wait_reason": being_staged[copy.id]}
         elif on_tape(file.uri) and spooled.get(file.id) != Spooled.State.PRESENT:
-            changes[transfer.id] = {"state": State.TAPE}
+            changes[transfer.id] = {"state": State.TAPE, "wait_reason": ""}
             if file.id not in spooled:
                 volume = "" if file.cached else file.volume
                 wanted[file.id] = {"login_id": login.id, "file_id": file.id, "size": file.size, "volume": volume}

@@ -1,21 +1,25 @@
 """Starting and following movers' tasks, which the transfer loop and the tape loop do alike."""
 
+import posixpath
 import secrets
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 from datetime import timedelta
+from functools import partial
 from typing import Any, Protocol, TypeVar
 
 from django.utils import timezone
 from django.utils.module_loading import import_string
 
 from sites.database import update_rows
+from sites.disks import is_full
 from sites.errors import SiteFault
-from sites.leases import Turn, patience, soonest
+from sites.leases import Turn, patience, soonest, until
 from sites.models import Login
 from sites.shells import NO_PROCESS
-from transfers import queue
-from transfers.models import Task
-from transfers.movers import Move, Moved, Mover, Progress
+from transfers import names, queue, setbacks, stalls
+from transfers.models import TAPE_KINDS, Task, Transfer, on_tape, path_of
+from transfers.movers import RETURNED, Move, Moved, Mover, Progress, Work
 
 # Loaded when they are needed, since paramiko and the Globus SDK are slow to import.
 MOVERS = {
@@ -30,6 +34,8 @@ PROOF_OF_HEALTH = timedelta(seconds=30)
 
 # It records a task's results. If the task has ended, it also gets the ids of the moves that have none.
 Settle = Callable[[Task, Mapping[int, Moved], Collection[int]], None]
+# A task's moves that have no result yet.
+MovesOf = Callable[[Task], Sequence[Move]]
 
 
 class Sized(Protocol):
@@ -60,41 +66,85 @@ def batches(files: Sequence[S], mover: type[Mover]) -> Iterator[list[S]]:
         yield batch
 
 
-def follow(turn: Turn, work: Mapping[Task, Sequence[Move]], settle: Settle, wait: float = 0) -> list[Task]:
-    """Record what the tasks have done, and return those that still run."""
-    running, fault = [], ""
-    for kind, home in {(task.kind, task.home) for task in work}:
-        mover = mover_class(kind)(turn.login, home)
-        found = mover.follow({task: work[task] for task in work if (task.kind, task.home) == (kind, home)}, wait)
-        for progress in found.values():
+def start(turn: Turn, mover: Mover, task: Task, moves_of: MovesOf) -> None:
+    """If that fails, the next look finds that the task has not started."""
+    setbacks.isolating([task], lambda _: mover.start(task, moves_of(task)), partial(setbacks.set_task_aside, turn))
+
+
+def follow(turn: Turn, open_tasks: Sequence[Task], moves_of: MovesOf, settle: Settle, wait: float = 0) -> list[Task]:
+    """Record what the tasks have done, and return those that have not ended."""
+    look, now = _Look(turn, moves_of, settle, wait), timezone.now()
+    due = [task for task in open_tasks if not task.retry_at or task.retry_at <= now]
+    for key in {(task.kind, task.home) for task in due}:
+        alike = [task for task in due if (task.kind, task.home) == key]
+        setbacks.isolating(alike, look.at, partial(setbacks.set_task_aside, turn))
+    if look.fault:
+        raise SiteFault(look.fault)
+    return [task for task in open_tasks if task not in look.ended]
+
+
+class _Look:
+    def __init__(self, turn: Turn, moves_of: MovesOf, settle: Settle, wait: float) -> None:
+        self.turn, self.moves_of, self.settle, self.wait = turn, moves_of, settle, wait
+        self.ended: set[Task] = set()
+        self.fault = ""
+
+    def at(self, alike: Sequence[Task]) -> None:
+        turn, work = self.turn, {task: self.moves_of(task) for task in alike}
+        mover = mover_class(alike[0].kind)(turn.login, alike[0].home)
+        found = mover.follow(work, self.wait)
+        for task, progress in found.items():
             _blame_the_host(progress)
-        results = {
-            task: {move.id: progress.results[move.id] for move in work[task] if move.id in progress.results}
-            for task, progress in found.items()
-        }
-        news = {task: _news(task, vars(progress)) for task, progress in found.items()}
-        if any(results.values()) or any(news.values()):
+            work[task] = _blame_the_disk(task, progress, work[task])
+        results = {task: _results(progress, work[task]) for task, progress in found.items()}
+        troubled = self._record(results)
+        news = {task: _news(task, vars(progress)) for task, progress in found.items() if task not in troubled}
+        stalled = [task for task in news if found[task].kept is not None]
+        if any(news.values()) or stalled:
             with queue.writing(turn):
                 update_rows(Task, {task.id: values for task, values in news.items()})
-                for task in (task for task in found if results[task]):
-                    settle(task, results[task], ())
-        ended = {
-            task: [move for move in work[task] if move.id not in results[task]]
-            for task, progress in found.items()
-            if not progress.running
-        }
-        if ended:
-            mover.forget(ended)
-            with queue.writing(turn):
-                for task, moves in ended.items():
-                    settle(task, {}, [move.id for move in moves])
-                Task.objects.filter(id__in=[task.id for task in ended]).delete()
-        running += [task for task in found if task not in ended]
+                for task in stalled:
+                    _explain_stall(task, is_over=found[task].unstuck)
+        for task, values in news.items():
+            vars(task).update(retry_at=values.get("retry_at", task.retry_at))
+        self._end(mover, {task: found[task] for task in news if not found[task].running}, work, results)
         turn.progressed |= any(not moved.error for each in results.values() for moved in each.values())
-        fault = fault or next((progress.fault for progress in found.values() if progress.fault), "")
-    if fault:
-        raise SiteFault(fault)
-    return running
+        self.fault = self.fault or next((names.readable(it.fault) for it in found.values() if it.fault), "")
+
+    def _record(self, results: Mapping[Task, Mapping[int, Moved]]) -> Collection[Task]:
+        """Returns the tasks that were set aside, since one of their results could not be recorded."""
+        errors: dict[Task, Exception] = {}
+
+        def record(pairs: Sequence[tuple[Task, int]]) -> None:
+            with queue.writing(self.turn):
+                for task in dict(pairs):
+                    self.settle(task, {id: results[task][id] for each, id in pairs if each is task}, ())
+
+        pairs = [(task, move_id) for task in results for move_id in results[task]]
+        setbacks.isolating(pairs, record, lambda pair, error: errors.update({pair[0]: error}))
+        for task, error in errors.items():
+            setbacks.set_task_aside(self.turn, task, error)
+        return errors
+
+    def _end(
+        self, mover: Mover, ended: Mapping[Task, Progress], work: Work, results: Mapping[Task, Mapping[int, Moved]]
+    ) -> None:
+        if not ended:
+            return
+        unmade = {task: [move for move in work[task] if move.id not in results[task]] for task in ended}
+        mover.forget(unmade)
+        with queue.writing(self.turn):
+            for task, moves in unmade.items():
+                ids, progress = [move.id for move in moves], ended[task]
+                if progress.fault and task.kind not in TAPE_KINDS:
+                    # The login is held for a fault of the site, so its files need no pause of their own.
+                    self.settle(task, dict.fromkeys(ids, RETURNED), ())
+                elif progress.full:
+                    self.settle(task, dict.fromkeys(ids, Moved(error=progress.full)), ())
+                else:
+                    self.settle(task, {}, ids)
+            Task.objects.filter(id__in=[task.id for task in ended]).delete()
+        self.ended.update(ended)
 
 
 def next_look(turn: Turn, running: Sequence[Task]) -> float | None:
@@ -102,7 +152,32 @@ def next_look(turn: Turn, running: Sequence[Task]) -> float | None:
     # A task meets a fault only after the pass that started it, so that pass must not lift the hold.
     if running and not turn.progressed:
         turn.in_doubt = timezone.now() - max(task.started_at for task in running) < PROOF_OF_HEALTH
-    return soonest(*(patience(task.started_at, *mover_class(task.kind).look_every) for task in running))
+    return soonest(*(until(it.retry_at) or patience(it.started_at, *mover_class(it.kind).look_every) for it in running))
+
+
+def _results(progress: Progress, moves: Sequence[Move]) -> dict[int, Moved]:
+    given_up = {move.id: RETURNED for move in moves if progress.kept is not None and move.id not in progress.kept}
+    made = {move.id: progress.results[move.id] for move in moves if move.id in progress.results}
+    return given_up | {id: replace(it, error=names.readable(it.error)) if it.error else it for id, it in made.items()}
+
+
+def _explain_stall(task: Task, *, is_over: bool) -> None:
+    active = Transfer.objects.filter(task=task, state=Transfer.State.ACTIVE)
+    waiting = Transfer.objects.filter(login_id=task.login_id, state=Transfer.State.WAITING)
+    for transfer in active.exclude(wait_reason="") if is_over else active.filter(wait_reason=""):
+        directory = task.home.spool if on_tape(transfer.remote) else posixpath.dirname(path_of(transfer.remote))
+        reason = "" if is_over else stalls.reason(directory)
+        active.filter(id=transfer.id).update(wait_reason=reason)
+        if transfer.copy_id:
+            waiting.filter(copy_id=transfer.copy_id).update(wait_reason=reason)
+
+
+def _blame_the_disk(task: Task, progress: Progress, moves: Sequence[Move]) -> Sequence[Move]:
+    """A full disk holds back only the files that were going there, and their parts must not keep it full."""
+    if not is_full(progress.fault) or progress.running or task.kind not in (Task.Kind.SFTP, Task.Kind.READ):
+        return moves
+    progress.full, progress.fault = names.readable(progress.fault), ""
+    return [replace(move, cancelled=True) for move in moves]
 
 
 def _blame_the_host(progress: Progress) -> None:
@@ -114,7 +189,7 @@ def _blame_the_host(progress: Progress) -> None:
 
 
 def _news(task: Task, progress: Mapping[str, Any]) -> dict[str, Any]:
-    values = {"note": progress["note"]} | {
+    values = {"note": names.readable(progress["note"]), "setbacks": 0, "retry_at": None} | {
         name: progress[name] for name in ("bytes_moved", "external_id") if progress[name]
     }
     return {name: value for name, value in values.items() if value != getattr(task, name)}

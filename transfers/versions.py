@@ -10,11 +10,11 @@ from transfers.movers import Source, tape
 from transfers.sources import on_disk
 
 
-def look(login: Login, uris: Collection[str]) -> dict[str, Source]:
-    """For work at that login."""
+def look(login: Login, uris: Collection[str], patience: float | None = None) -> dict[str, Source]:
+    """For work at that login. With a `patience`, it gives up on a directory that is silent for so many seconds."""
     files = {path_of(uri) for uri in uris if not on_tape(uri)}
     stubs = {path_of(uri) for uri in uris if on_tape(uri)}
-    found = {f"file:{path}": source for path, source in on_disk(home_of(login), files).items()} if files else {}
+    found = {f"file:{path}": it for path, it in on_disk(home_of(login), files, patience).items()} if files else {}
     if stubs and (at_library := tape_login_of(login)):
         return found | {f"mss:{path}": source for path, source in tape.stubs(at_library, stubs).items()}
     return found | {f"mss:{path}": Source(error=no_library(login)) for path in stubs}

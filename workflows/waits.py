@@ -70,8 +70,17 @@ class Waits:
             "attempt_id", "state", "task__kind", "task__note"
         ).distinct():
             writing = state == Transfer.State.ACTIVE and kind == Task.Kind.WRITE
-            found[attempt_id][Transfer.State.TAPE if writing else state] = note or ""
+            key = Transfer.State.TAPE if writing else state
+            found[attempt_id][key] = note or found[attempt_id].get(key, "")
         return found
+
+    @cached_property
+    def hindered_files(self) -> dict[int, str]:
+        """For the attempts of which a transfer waits for a disk, or was set aside: why."""
+        unsettled = Transfer.objects.filter(login_id__in=list(self.logins), state__in=UNSETTLED)
+        aside = unsettled.filter(state=Transfer.State.ACTIVE, task__setbacks__gt=0)
+        reasons = unsettled.exclude(wait_reason="").values_list("attempt_id", "wait_reason")
+        return dict(reasons.distinct()) | dict(aside.values_list("attempt_id", "task__note").distinct())
 
     @cached_property
     def places(self) -> dict[int, Place]:
@@ -183,6 +192,8 @@ class Waits:
 
     def _moving_reason(self, attempt: Attempt) -> str:
         states, inbound = self.moving_files.get(attempt.id, {}), attempt.state == AttemptState.PREPARING
+        if states and (hindrance := self.hindered_files.get(attempt.id)):
+            return self._stalled(Loop.TRANSFER, attempt.login_id) or hindrance
         if Transfer.State.NO_ROOM in states and inbound:
             return self._room_reason(attempt)
         if states.keys() & {Transfer.State.NO_ROOM, Transfer.State.TAPE}:

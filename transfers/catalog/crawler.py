@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
+from functools import partial
 from typing import Any
 
 from django.db.models import Min, QuerySet
@@ -14,6 +15,7 @@ from sites.leases import Turn, patience, soonest, until, wake
 from sites.models import REMOVED, Login, Loop, Site
 from sites.places import home_login, places
 from sites.shells import PRELUDE, call, last_line, library
+from transfers import setbacks, stalls
 from transfers.catalog import index
 from transfers.catalog.models import Location, Scan, ScanStatus
 from transfers.movers import Source, detached, tape
@@ -40,10 +42,26 @@ def run(turn: Turn) -> float | None:
         return None
     unrouted, own = scans.filter(login=None, summing=False), scans.filter(login=login, summing=False)
     _release_stranded(turn, scans)
-    _route(turn, _due(unrouted, CHUNK))
-    _look(turn, _due(own, FILES_PER_PASS))
-    following = _follow_checksums(turn, scans.filter(login=login, summing=True))
-    return soonest(following, *(until(each.aggregate(next=Min("due_at"))["next"]) for each in (unrouted, own)))
+    set_aside, summing = partial(_set_aside, turn), scans.filter(login=login, summing=True)
+    setbacks.isolating(_due(unrouted, CHUNK), partial(_route, turn), set_aside)
+    setbacks.isolating(_due(own, FILES_PER_PASS), partial(_look, turn), set_aside)
+    following = setbacks.isolating(_due(summing, FILES_PER_PASS), partial(_follow_checksums, turn, summing), set_aside)
+    return soonest(*following, *(until(each.aggregate(next=Min("due_at"))["next"]) for each in (unrouted, own)))
+
+
+def _set_aside(turn: Turn, scan: Scan, error: Exception) -> None:
+    """Without `_record`, which may be what failed."""
+    note = setbacks.report(turn, turn.login, f"the scan of {scan.location.path}", error)
+    with turn.write():
+        index.lock()
+        update_rows(Location, {scan.location_id: {"scan_note": note}})
+        update_rows(Scan, {scan.id: _later(scan)})
+
+
+def _later(scan: Scan) -> dict[str, Any]:
+    """Nothing was learned of the file, so this is never the last try."""
+    pause = min(FIRST_RETRY * 4**scan.tries, UNREACHABLE_RETRY)
+    return {"tries": min(scan.tries + 1, 3), "due_at": timezone.now() + pause, "summing": False}
 
 
 def _release_stranded(turn: Turn, scans: QuerySet[Scan]) -> None:
@@ -62,8 +80,6 @@ def _on_tape(path: str) -> bool:
 
 
 def _route(turn: Turn, scans: Sequence[Scan]) -> None:
-    if not scans:
-        return
     keys = {scan: (scan.location.site, _on_tape(scan.location.path)) for scan in scans}
     routes = {key: _login_for(turn.login.user_id, *key) for key in set(keys.values())}
     facts: dict[Scan, Facts] = {}
@@ -91,8 +107,6 @@ def _login_for(owner_id: int, site_name: str, on_tape: bool) -> Login | str:
 
 
 def _look(turn: Turn, scans: Sequence[Scan]) -> None:
-    if not scans:
-        return
     paths = {scan.location.path for scan in scans}
     found = on_disk(turn.login, {path for path in paths if not _on_tape(path)})
     found |= tape.stubs(turn.login, {path for path in paths if _on_tape(path)})
@@ -103,6 +117,8 @@ def _look(turn: Turn, scans: Sequence[Scan]) -> None:
     facts = {scan: _seen(source) | (sums.get(scan.id) or {}) for scan, source in sources.items()}
     changes = {scan: _again(scan) if source.error else None for scan, source in sources.items()}
     changes |= {scan: {"summing": True, "due_at": timezone.now()} for scan in unread if not sums.get(scan.id)}
+    for scan in (each for each in scans if sources[each].frozen):
+        facts[scan], changes[scan] = {"scan_note": stalls.reason(sources[scan].frozen)}, _later(scan)
     _record(turn, facts, changes)
     turn.progressed = True
 
@@ -121,10 +137,8 @@ def _again(scan: Scan) -> dict[str, Any] | None:
     return {"tries": scan.tries + 1, "due_at": due_at, "summing": False, "login_id": None}
 
 
-def _follow_checksums(turn: Turn, summing: QuerySet[Scan]) -> float | None:
+def _follow_checksums(turn: Turn, summing: QuerySet[Scan], scans: Sequence[Scan]) -> float:
     """Each login has at most one task. Its directory is all that tells of it, so a lost one is just begun again."""
-    if not (scans := _due(summing, FILES_PER_PASS)):
-        return None
     login = turn.login
     directory = f"{login.root}/.swif/crawler-{login.id}"
     claim(login, login.root)
@@ -138,8 +152,12 @@ def _follow_checksums(turn: Turn, summing: QuerySet[Scan]) -> float | None:
         calls = [call("forget", directory), *([call("start", directory, "\n".join(script))] if left else [])]
         for (error,) in login.shell().ask(detached.functions(), calls):
             raise SiteFault(f"checksums cannot be taken: {last_line(error)}")
-    facts = {scan: found or {"scan_note": "It changed or could not be read to its end"} for scan, found in done.items()}
-    _record(turn, facts, {scan: None if found else _again(scan) for scan, found in done.items()})
+
+    def record(some: Sequence[Scan]) -> None:
+        facts = {scan: done[scan] or {"scan_note": "It changed or could not be read to its end"} for scan in some}
+        _record(turn, facts, {scan: None if done[scan] else _again(scan) for scan in some})
+
+    setbacks.isolating(list(done), record, partial(_set_aside, turn))
     return patience(left[0].due_at, 0.2, 20) if left else 0
 
 

@@ -1,11 +1,14 @@
 """The transfer loop: start and follow the moves between one login's site and home."""
 
 import posixpath
-from collections import defaultdict
+import re
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
+from functools import partial
 
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
+from django.db.models.functions import Left
+from django.db.models.lookups import Exact
 from django.utils import timezone
 from django.utils.crypto import salted_hmac
 
@@ -15,9 +18,10 @@ from sites.leases import Turn, soonest, until, wake
 from sites.models import Login, Loop, Storage
 from sites.places import home_of, tape_login_of
 from sites.shells import call
-from transfers import examining, queue, settling, staging, tasks
+from transfers import disks, examining, queue, setbacks, settling, staging, stalls, tasks
 from transfers.models import TAPE_KINDS, Copy, Spooled, Task, Transfer, on_tape, path_of
-from transfers.movers import Move, Moved, Mover
+from transfers.movers import Move, Moved, Mover, detached
+from transfers.stalls import Stalls
 
 State, Direction = Transfer.State, Transfer.Direction
 
@@ -29,20 +33,33 @@ def run(turn: Turn) -> float | None:
     login = turn.login
     open_tasks = Task.objects.filter(login=login).exclude(kind__in=TAPE_KINDS)
     running = _follow(turn, list(open_tasks.select_related("home__site", "home__user", "storage")))
+    later = disks.watch(turn)
     more = examining.examine(turn)
-    later = None
     if ready := set(_ready(login).values_list("direction", "cancel_requested").distinct()):
         if any(cancelled for _, cancelled in ready):
             _remove_partial_files(turn)
         started: list[Task] = []
+        stalled, busy = _stalled_and_busy(running)
         # Outputs come first, since delivering them makes room.
         for direction in (each for each in (Direction.OUTPUT, Direction.INPUT) if (each, False) in ready):
-            new, wait = _start(turn, direction, [*running, *started])
+            new, wait = _start(turn, direction, [*busy, *started], stalled)
             started, later = started + new, soonest(later, wait)
         still = _follow(turn, started, QUICK_COPY_SECONDS)
         running += still
-        more |= len(still) < len(started) and _waiting(login).exists()
+        more |= len(still) < len(started) and _waiting(login).filter(setbacks.due()).exists()
+        later = soonest(later, setbacks.next_retry(_ready(login)))
+    # This may have to wait for a directory, so it comes last.
+    later = later if more else soonest(later, examining.examine_again(turn))
     return soonest(0.02 if more else None, later, tasks.next_look(turn, running))
+
+
+def _stalled_and_busy(running: Sequence[Task]) -> tuple[Stalls, list[Task]]:
+    """A task that stands still, or was set aside, takes none of the login's places."""
+    active = Transfer.objects.filter(task__in=running, state=State.ACTIVE)
+    busy = set(active.filter(wait_reason="").values_list("task_id", flat=True).distinct())
+    stuck = active.exclude(wait_reason="").values_list("remote", flat=True)
+    stalled = Stalls(path_of(uri) for uri in stuck if not on_tape(uri))
+    return stalled, [task for task in running if task.id in busy and not task.retry_at]
 
 
 def _ready(login: Login) -> QuerySet[Transfer]:
@@ -54,7 +71,7 @@ def _waiting(login: Login) -> QuerySet[Transfer]:
 
 
 def _follow(turn: Turn, open_tasks: Sequence[Task], wait: float = 0) -> list[Task]:
-    return tasks.follow(turn, {task: _moves(task) for task in open_tasks}, settling.settle, wait)
+    return tasks.follow(turn, open_tasks, _moves, settling.settle, wait)
 
 
 def _moves(task: Task) -> list[Move]:
@@ -83,24 +100,26 @@ def partial_file(output: Transfer) -> str:
 
 
 def _output_move(transfer: Transfer) -> Move:
-    destination = transfer.spooled.path if on_tape(transfer.remote) else path_of(transfer.remote)
+    destination = transfer.spooled.path if on_tape(transfer.remote) else path_of(transfer.exact_remote)
     # Nobody who may write to the same directory can guess the name, and plant something there.
     token = salted_hmac("transfers.partial", f"{transfer.attempt_id} {transfer.remote}").hexdigest()[:24]
     partial = posixpath.join(posixpath.dirname(destination), f".swif-{token}.part")
-    return Move(transfer.id, transfer.local, destination, partial, transfer.size, cancelled=transfer.cancel_requested)
+    return Move(
+        transfer.id, transfer.exact_local, destination, partial, transfer.size, cancelled=transfer.cancel_requested
+    )
 
 
 def _remove_partial_files(turn: Turn) -> None:
     """Of outputs that were cancelled after a copy had broken off."""
     cancelled = list(_ready(turn.login).filter(cancel_requested=True)[:CHUNK])
-    home_of(turn.login).shell().ask("", [call("rm", "-f", "--", partial_file(each)) for each in cancelled])
+    home_of(turn.login).shell().ask(detached.functions(), [call("remove_parts", *map(partial_file, cancelled))])
     with queue.writing(turn):
         update_rows(Transfer, {each.id: {"state": State.CANCELLED, "has_partial": False} for each in cancelled})
         wake(Loop.ANALYSIS)
         wake(Loop.REAP, turn.login.id)
 
 
-def _start(turn: Turn, direction: str, running: Sequence[Task]) -> tuple[list[Task], float | None]:
+def _start(turn: Turn, direction: str, running: Sequence[Task], stalled: Stalls) -> tuple[list[Task], float | None]:
     """Returns the new tasks, and when to try again if that does not depend on the end of a task."""
     login, inbound = turn.login, direction == Direction.INPUT
     kind = tasks.mover_class(login.site.moves_by)
@@ -108,13 +127,18 @@ def _start(turn: Turn, direction: str, running: Sequence[Task]) -> tuple[list[Ta
     # One place is kept for the other direction.
     if (room := min(kind.max_tasks - len(running), max(kind.max_tasks - 1, 1) - len(alike))) <= 0:
         return [], None
-    ready = _ready(login).filter(direction=direction, cancel_requested=False).order_by("id")
-    candidates = list(ready[: kind.task_files * room])
+    ready = _not_frozen(
+        turn, _ready(login).filter(setbacks.due(), direction=direction, cancel_requested=False), stalled
+    )
+    if not (candidates := _farthest(ready.order_by("id"), stalled, kind.task_files * room)):
+        return [], None
     gathered_at = max(alike) + timedelta(seconds=kind.gather_seconds) if alike else timezone.now()
     if len(candidates) < kind.task_files and gathered_at > timezone.now():
         return [], until(gathered_at)
     mover, started = kind(login, home_of(login)), list[Task]()
     storages = Storage.objects.in_bulk({each.storage_id for each in candidates})
+    if not inbound and not login.site.is_remote:
+        _make_room_for_tasks(login, [each for each in candidates if each.setbacks])
     claim(mover.home, mover.home.root)
     if inbound:
         if reasons := unusable(login, storages.values()):
@@ -123,14 +147,47 @@ def _start(turn: Turn, direction: str, running: Sequence[Task]) -> tuple[list[Ta
         claim(login, *(storage.root_of(login) for storage in storages.values()))
     spool = "" if inbound or not any(on_tape(each.remote) for each in candidates) else _spool(login)
     while len(started) < room and candidates:
-        submission_id = mover.reserve()
-        with queue.writing(turn):
-            batch, candidates = _next_batch(login, candidates, kind)
-            if batch:
-                started.append(_open(mover, batch, storages[batch[0].storage_id], submission_id, spool))
-        if batch:
-            mover.start(started[-1], _moves(started[-1]))
+        batch, candidates = _next_batch(candidates, kind)
+        opening = partial(_open, turn, mover, storages[batch[0].storage_id], spool)
+        for task in setbacks.isolating(
+            batch, opening, lambda it, error: setbacks.set_transfers_aside(turn, [it], error)
+        ):
+            if task:
+                started.append(task)
+                tasks.start(turn, mover, task, _moves)
     return started, 0.02 if len(started) < room and ready.exists() else None
+
+
+def _below(directories: Sequence[str]) -> Q:
+    """Unlike startswith, this tells upper case from lower on SQLite too."""
+    uris = (f"file:{each}" for each in directories)
+    return Q(*(Exact(Left("remote", len(uri)), uri) for uri in uris), _connector=Q.OR)
+
+
+def _not_frozen(turn: Turn, ready: QuerySet[Transfer], stalled: Stalls) -> QuerySet[Transfer]:
+    """The others wait until the files that have stalled in their directory go on."""
+    for directory in stalled.frozen:
+        if (unexplained := ready.filter(_below([directory]), wait_reason="")).exists():
+            with queue.writing(turn):
+                unexplained.update(wait_reason=stalls.reason(directory))
+    return ready.exclude(_below(stalled.frozen)) if stalled.frozen else ready
+
+
+def _farthest(ready: QuerySet[Transfer], stalled: Stalls, most: int) -> list[Transfer]:
+    """The files that share the least of their path with one that has stalled go first, and in tasks of their own."""
+    choices = [*(ready.exclude(_below(level)) for level in stalled.levels), ready]
+    return next((found for choice in choices if (found := list(choice[:most]))), [])
+
+
+def _make_room_for_tasks(login: Login, outputs: Sequence[Transfer]) -> None:
+    """Their last task may have found no room for its own records."""
+    directories = {
+        each.exact_local[: found.end()]
+        for each in outputs
+        for found in re.finditer(f"/{each.attempt_id}(?=/)", each.exact_local)
+    }
+    if directories:
+        login.shell().ask(detached.functions(), [call("make_room_for_tasks", *directories)])
 
 
 def _refuse(turn: Turn, inputs: Sequence[Transfer], reasons: Mapping[int, str]) -> None:
@@ -147,33 +204,45 @@ def _spool(login: Login) -> str:
     return at_library.spool
 
 
-def _next_batch(login: Login, candidates: list[Transfer], kind: type[Mover]) -> tuple[list[Transfer], list[Transfer]]:
+def _next_batch(candidates: list[Transfer], kind: type[Mover]) -> tuple[list[Transfer], list[Transfer]]:
     """The files for one task, all of one storage and none twice, and those that are left for another."""
-    if candidates[0].direction == Direction.INPUT:
-        candidates = [each for ids in chunks(it.id for it in candidates) for each in staging.sort_out(login, ids)]
-    else:
-        candidates = [each for each in queue.still(candidates, State.READY) if not each.cancel_requested]
-    leaders: dict[int, dict[int, Transfer]] = defaultdict(dict)
-    for transfer in candidates:
-        leaders[transfer.storage_id].setdefault(transfer.copy_id or transfer.id, transfer)
-    batch = next(tasks.batches(list(leaders[candidates[0].storage_id].values()), kind)) if candidates else []
+    first, leaders = candidates[0], dict[int, Transfer]()
+    for transfer in [first] if first.alone else candidates:
+        if (transfer.storage_id, transfer.alone) == (first.storage_id, first.alone):
+            leaders.setdefault(transfer.copy_id or transfer.id, transfer)
+    batch = next(tasks.batches(list(leaders.values()), kind))
     taken = {each.copy_id or each.id for each in batch}
     return batch, [each for each in candidates if (each.copy_id or each.id) not in taken]
 
 
-def _open(mover: Mover, batch: Sequence[Transfer], storage: Storage, submission_id: str, spool: str) -> Task:
+def _open(turn: Turn, mover: Mover, storage: Storage, spool: str, batch: Sequence[Transfer]) -> Task | None:
+    """Commit a task for those that still need one."""
+    submission_id = mover.reserve()
+    with queue.writing(turn):
+        if batch[0].direction == Direction.INPUT:
+            batch = staging.sort_out(turn.login, [each.id for each in batch])
+        else:
+            batch = [each for each in queue.still(batch, State.READY) if not each.cancel_requested]
+        return _create(mover, batch, storage, submission_id, spool) if batch else None
+
+
+def _create(mover: Mover, batch: Sequence[Transfer], storage: Storage, submission_id: str, spool: str) -> Task:
     login, inbound = mover.login, batch[0].direction == Direction.INPUT
     task = tasks.create(
         login, mover.home, login.site.moves_by, inbound=inbound, storage=storage, submission_id=submission_id
     )
     for chunk in chunks(batch):
-        Transfer.objects.filter(id__in=[each.id for each in chunk]).update(state=State.ACTIVE, task=task)
+        Transfer.objects.filter(id__in=[each.id for each in chunk]).update(
+            state=State.ACTIVE, task=task, wait_reason="", retry_at=None
+        )
         if inbound:
             copy_ids = [each.copy_id for each in chunk if each.copy_id]
-            _ready(login).filter(copy_id__in=copy_ids).update(state=State.WAITING)
+            _ready(login).filter(copy_id__in=copy_ids).update(state=State.WAITING, wait_reason="")
             # The storage may have been given another root since they were reserved.
             Copy.objects.filter(id__in=copy_ids).update(root=storage.root_of(login))
         elif names := {each.id: posixpath.basename(each.remote) for each in chunk if on_tape(each.remote)}:
             new = Spooled.objects.filter(transfer_id__in=list(names), path="").values_list("id", "transfer_id")
             update_rows(Spooled, {id: {"path": f"{spool}/{id}/{names[transfer_id or 0]}"} for id, transfer_id in new})
+    # A file of which no move can be made must not get into a task.
+    _moves(task)
     return task

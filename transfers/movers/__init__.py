@@ -19,6 +19,8 @@ class Source:
     error: str = ""
     # Nothing has its name.
     absent: bool = False
+    # The look was given up, since this directory does not answer.
+    frozen: str = ""
     # For a file on tape.
     checksum: str = ""
     volume: str = ""
@@ -53,6 +55,10 @@ class Moved:
     transient: bool = False
 
 
+# A move that its task has not made and will not touch again, through no fault of the file's.
+RETURNED = Moved(error="returned")
+
+
 @dataclass
 class Progress:
     running: bool
@@ -60,6 +66,11 @@ class Progress:
     results: dict[int, Moved] = field(default_factory=dict)
     # A fault of the site or of a credential, for which the login is held.
     fault: str = ""
+    # What a full disk said, if that is what ended the task.
+    full: str = ""
+    # A task that has stood still keeps only the moves that it was making. It may have come `unstuck` since.
+    kept: set[int] | None = None
+    unstuck: bool = False
     # These are stored with the task.
     bytes_moved: int = 0
     note: str = ""
@@ -80,8 +91,8 @@ class Mover(ABC):
     look_every = (0.02, 2.0)
     # While a task runs, files are gathered for this long before another is started that is not full.
     gather_seconds = 0.0
-    # Whether a later try goes on from the partial file of an earlier one.
-    resumes = False
+    # Whether an output's partial file is left to its next try.
+    leaves_parts = False
 
     def __init__(self, login: "Login", home: "Login") -> None:
         self.login, self.home = login, home
@@ -102,4 +113,4 @@ class Mover(ABC):
 
     @abstractmethod
     def forget(self, unfinished: Work) -> None:
-        """Remove what ended tasks left behind, but for the partial files from which a move will resume."""
+        """Remove what ended tasks left behind, but for the partial files that are left to a move's next try."""

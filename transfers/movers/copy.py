@@ -1,5 +1,6 @@
 from collections.abc import Sequence
 
+from sites.processes import without_comments
 from sites.shells import call, library
 from transfers.models import Task
 from transfers.movers import Move
@@ -12,6 +13,8 @@ SMALL_BYTES = 10**6
 class CopyMover(ScriptMover):
     """Moves files within the file systems of the home site, as their owner."""
 
+    leaves_parts = True
+
     def script(self, task: Task, moves: Sequence[Move]) -> list[str]:
         inbound = "yes" if task.inbound else ""
 
@@ -21,8 +24,9 @@ class CopyMover(ScriptMover):
             )
 
         return [
-            library("transfers", "sources.sh"),
-            library("transfers.movers", "copy.sh"),
+            without_comments(library("transfers", "sources.sh")),
+            *(without_comments(library("transfers.movers", name)) for name in ("stalling.sh", "copy.sh")),
+            "start_watching",
             *(line("begin", move) for move in moves if move.size <= SMALL_BYTES),
             "finish",
             *(line("move", move) for move in moves if move.size > SMALL_BYTES),

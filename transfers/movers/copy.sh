@@ -1,8 +1,10 @@
 # What a task of the copy mover runs. STAMP is from transfers/sources.sh, and the checks that it is current from detached.sh.
+# Each step in a user's directory begins with turn_to, so that stalling.sh knows which file holds it up.
 
 # move ID SOURCE DESTINATION PARTIAL_FILE INBOUND STAMP CHECKSUM
 move() {
     local answer outcome
+    turn_to "$1"
     answer=$(copy_verified "$@" 2>&1)
     case $? in
         0) outcome=moved ;;
@@ -17,10 +19,11 @@ move() {
 # begin ARGUMENT...: as `move`, for a small file, which `finish` checks together with others to save processes.
 # Whatever is out of the ordinary is left to `move`.
 begin() {
+    turn_to "$1"
     is_current || exit
     if [[ ! -e skip.$1 && ! -e $3 && ! -e $4 && ! -L $4 ]] &&
         { [[ -d ${4%/*}/ ]] || mkdir -p -- "${4%/*}"; } && cp -LT -- "$2" "$4"; then
-        begun+=("$@") pairs+=("$2" "$4") partials+=("$4")
+        begun+=("$@") pairs+=("$2" "$4") partials+=("$4") half_done=("$@")
     else
         move "$@"
     fi
@@ -29,6 +32,7 @@ begin() {
 finish() {
     local sums=() stamps=() index sum size changed
     ((${#partials[@]})) || return 0
+    turn_to -
     if sync -- "${partials[@]}" && { [[ ! ${begun[4]} ]] || chmod u+r,a-w -- "${partials[@]}"; }; then
         mapfile -t sums < <(md5sum -- "${pairs[@]}")
         mapfile -t stamps < <(stat -Lc "$STAMP" -- "${pairs[@]}")
@@ -39,6 +43,7 @@ finish() {
     sums=("${sums[@]#\\}")
     for index in "${!partials[@]}"; do
         set -- "${begun[@]:7 * index:7}"
+        turn_to "$1"
         sum=${sums[2 * index + 1]:0:32} size=${stamps[2 * index + 1]%% *} changed=${stamps[2 * index + 1]#* }
         if [[ $sum && $sum == "${sums[2 * index]:0:32}" && ${7:-md5:$sum} == "md5:$sum" && ! -e skip.$1 ]] &&
             [[ ! $6 || $6 == "${stamps[2 * index]}" ]] && rename_if_current "$4" "$3"; then
@@ -47,6 +52,15 @@ finish() {
             move "$@"
         fi
     done
+}
+
+# turn_to ID: a task that has stalled finishes the file that it was at, and ends.
+turn_to() {
+    local last=("${half_done[@]}")
+    half_done=()
+    may_turn_to "$1" && return
+    ((${#last[@]} == 0)) || move "${last[@]}"
+    exit
 }
 
 # Prints the checksum, size and time of the destination, or what went wrong.
@@ -62,6 +76,7 @@ copy_verified() {
     else
         [[ -d ${partial%/*}/ ]] || mkdir -p -- "${partial%/*}" || return
         [[ ! -e $partial && ! -L $partial ]] || rm -f -- "$partial" || return
+        would_fit "$source" "${partial%/*}/" || return
         cp -LT -- "$source" "$partial" && sync -- "$partial" || return
         checksum=$(md5sum <"$partial") || return
         if ! cmp -s -- "$source" "$partial" || [[ $examined && $(stat -Lc "$STAMP" -- "$source") != "$examined" ]]; then
@@ -76,6 +91,13 @@ copy_verified() {
         wanted "$id" && rename_if_current "$partial" "$destination" || return
     fi
     stat -c "${checksum%% *} %s %Y" -- "$destination"
+}
+
+# would_fit SOURCE DIRECTORY: a copy that is bound to fail must not fill the disk at each try.
+would_fit() {
+    local needed free
+    needed=$(stat -Lc '%s < %b * %B ? %s : %b * %B' -- "$1") && free=$(stat -fc '%b ? %a * %S : -1' -- "$2") || return 0
+    [[ ! -w $2 ]] || ((free < 0 || free >= needed)) || ! echo "$2 has no room for $1: No space left on device"
 }
 
 wanted() {

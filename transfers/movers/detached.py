@@ -17,6 +17,7 @@ class ScriptMover(Mover):
         """Its lines. It runs in the task's directory, where a file skip.ID says that a move is no longer wanted.
 
         For each move it says `reply moved ID "MD5 SIZE MTIME" end`, or `failed` or `again` with a message.
+        With `reply stalled ID,ID "" end` it gives up all moves but those, and `unstuck` says that it goes on.
         """
 
     def start(self, task: Task, moves: Sequence[Move]) -> None:
@@ -33,9 +34,7 @@ class ScriptMover(Mover):
         return read_progress(self._ask(calls), tasks, _note)
 
     def forget(self, unfinished: Work) -> None:
-        self._ask(
-            [call("forget", directory(task), *(move.partial for move in moves)) for task, moves in unfinished.items()]
-        )
+        self._ask([line for task, moves in unfinished.items() for line in forget_calls(task, moves)])
 
     def _ask(self, calls: list[str]) -> list[list[str]]:
         return self.home.shell().ask(functions(), calls) if calls else []
@@ -49,6 +48,13 @@ def follow_call(task: Task, moves: Sequence[Move], seconds: float) -> str:
     return call("follow", directory(task), seconds, *(move.id for move in moves))
 
 
+def forget_calls(task: Task, moves: Sequence[Move]) -> list[str]:
+    """The directory of an output may be frozen, so the loop does not wait for it."""
+    if task.inbound:
+        return [call("forget", directory(task), *(move.partial for move in moves))]
+    return [call("forget", directory(task)), call("remove_parts", *(it.partial for it in moves if it.cancelled))]
+
+
 def read_progress(
     replies: list[list[str]], tasks: Mapping[str, Task], note: Callable[..., None]
 ) -> dict[Task, Progress]:
@@ -60,8 +66,12 @@ def read_progress(
         else:
             # A damaged record is as good as none: its file is moved again.
             with suppress(ValueError, TypeError):
-                note(progress, *fields[:3])
+                (_note_stall if fields[0] in ("stalled", "unstuck") else note)(progress, *fields[:3])
     return found
+
+
+def _note_stall(progress: Progress, kind: str, ids: str, _: str) -> None:
+    progress.kept, progress.unstuck = {int(each) for each in ids.split(",") if each != "-"}, kind == "unstuck"
 
 
 def _note(progress: Progress, kind: str, subject: str, text: str) -> None:

@@ -97,6 +97,21 @@ skip() {
     for id in "${@:2}"; do : >"$1/skip.$id"; done
 }
 
+# remove_parts PARTIAL_FILE...: in a directory that does not answer, they go when it does.
+remove_parts() {
+    (($# == 0)) || read -rt 1 _ < <(exec </dev/null 2>/dev/null && exec rm -f -- "$@")
+}
+
+# make_room_for_tasks ATTEMPT_DIRECTORY...: on a full disk no task can start, and so no output can leave it.
+# These attempts have run, and what goes here is about what a task needs.
+make_room_for_tasks() {
+    local each
+    for each; do
+        [[ ! -e $each/.swif/start || -L $each/.swif ]] ||
+            rm -rf -- "$each"/.swif/{run,bin,setup,inputs,manifest,peak,alive,batch.log}
+    done
+}
+
 # forget TASK_DIRECTORY PARTIAL_FILE...
 forget() {
     rm -rf -- "$1"

@@ -9,6 +9,7 @@ from sites.shells import PRELUDE, call, last_line, library
 from transfers import sources
 from transfers.globus.sides import Side
 from transfers.movers import Move, Moved, Progress, Source, detached
+from transfers.names import is_text
 
 CANCELLED = Moved(error="cancelled")
 TIMEOUT_SECONDS = 120
@@ -34,6 +35,8 @@ class Files:
                 refused[move.id] = Moved(error=f"{move.source}: {source.error}")
             elif move.stamp not in ("", source.stamp):
                 refused[move.id] = _changed(move)
+            elif not is_text(move.source + move.partial):
+                refused[move.id] = Moved(error=f"Globus cannot move {move.source}, since its path is not UTF-8")
             elif isinstance(name := names[move.id], Moved):
                 refused[move.id] = name
             elif not self.goal.name(move.partial):
@@ -99,7 +102,7 @@ class Files:
         _ask(self.goal, [call("rm", "-f", "--", move.partial) for move in moves])
 
     def _examine(self, moves: Iterable[Move]) -> dict[str, Source]:
-        return sources.on_disk(self.origin.login, {move.source for move in moves})
+        return sources.on_disk(self.origin.login, {move.source for move in moves}, patience=None)
 
 
 def _changed(move: Move) -> Moved:

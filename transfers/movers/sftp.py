@@ -15,13 +15,13 @@ from sites.models import Login
 from sites.shells import call, last_line, library
 from transfers.models import Task
 from transfers.movers import Move, Moved, Mover, Progress, Work
-from transfers.movers.detached import directory, follow_call, functions, read_progress
+from transfers.movers.detached import directory, follow_call, forget_calls, functions, read_progress
 
 START_SECONDS = 60
 
 
 class SftpMover(Mover):
-    resumes = True
+    leaves_parts = True
     # A task signs in anew, so it should have much to do.
     task_files = 200
     # A task ends if either side is silent for this long.
@@ -64,8 +64,8 @@ class SftpMover(Mover):
     def forget(self, unfinished: Work) -> None:
         unwanted = {task: [move.partial for move in moves if move.cancelled] for task, moves in unfinished.items()}
         _ask(self.login, [call("discard", path) for task, paths in unwanted.items() if task.inbound for path in paths])
-        at_home = [call("forget", directory(task), *([] if task.inbound else unwanted[task])) for task in unwanted]
-        _ask(self.home, at_home)
+        at_home = {task: () if task.inbound else moves for task, moves in unfinished.items()}
+        _ask(self.home, [line for task, moves in at_home.items() for line in forget_calls(task, moves)])
 
 
 def _note(progress: Progress, kind: str, subject: str, text: str) -> None:

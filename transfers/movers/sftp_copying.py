@@ -1,5 +1,7 @@
 """What an sftp task does with its files. Small ones take each step together, to share its round trip."""
 
+import posixpath
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
@@ -9,11 +11,14 @@ from sites.shells import call, library
 from transfers.movers import Move, Moved
 from transfers.movers.sftp_ends import End, Part, Trouble
 from transfers.movers.sftp_records import Records
+from transfers.movers.sftp_stalling import Stalled, Watch
 
 GROUP_FILES = 25
 GROUP_BYTES = 32 * 2**20
 # In bytes a second: a checksum that is slower than this has stalled.
 SLOWEST_DISK = 2 * 10**6
+# At home, one that is slower than this holds up no other files.
+USUAL_DISK = 100 * 10**6
 
 
 @dataclass(eq=False)
@@ -46,9 +51,18 @@ def groups(moves: Iterable[Move]) -> Iterator[list[File]]:
 class Copier:
     """Each step takes a list of files, and returns those that go on. The others have their results."""
 
-    def __init__(self, home: End, site: End, inbound: bool, records: Records, stall_seconds: float) -> None:
+    def __init__(self, home: End, site: End, inbound: bool, records: Records, watch: Watch) -> None:
         self.source, self.destination = (home, site) if inbound else (site, home)
-        self.site, self.inbound, self.records, self.stall_seconds = site, inbound, records, stall_seconds
+        self.site, self.inbound, self.records, self.watch = site, inbound, records, watch
+
+    def move_all(self, moves: Sequence[Move]) -> None:
+        while moves:
+            try:
+                for group in groups(moves):
+                    self.move(group)
+                return
+            except Stalled as stall:
+                moves = [move for move in moves if move.id in stall.kept - self.records.settled]
 
     def move(self, files: list[File]) -> None:
         files = self._make_way(self._describe(self._wanted(files)))
@@ -90,7 +104,8 @@ class Copier:
         if not self._wanted([file]):
             return False
         try:
-            with closing(self.source.read(file.move.source, file.part.size, file.size)) as pieces:
+            pieces = self.source.read(file.move.source, file.part.size, file.size)
+            with self.watch.step([] if self.inbound else [file.move.id]), closing(pieces):
                 self.destination.write(file.copy, file.part, self._counted(file, pieces))
         except Trouble as trouble:
             self._fail(file, trouble, self.destination)
@@ -98,11 +113,16 @@ class Copier:
         return True
 
     def _counted(self, file: File, pieces: Iterable[bytes]) -> Iterator[bytes]:
+        reading, writing = ([file.move.id], []) if self.inbound else ([], [file.move.id])
+        self.watch.now_at(reading)
         for piece in pieces:
+            self.watch.now_at(writing)
             if file.move.id in self.records.cancelled:
                 raise Trouble("cancelled")
             yield piece
             self.records.bytes_moved += len(piece)
+            self.watch.now_at(reading)
+        self.watch.now_at(writing)
 
     def _verify_and_deliver(self, files: list[File]) -> list[File]:
         """Returns those that must be copied, or copied afresh."""
@@ -170,9 +190,19 @@ class Copier:
             file.part = Part()
 
     def _ask(self, end: End, files: list[File], words: Callable[[File], Sequence[object]]) -> list[list[str]]:
+        """At home it asks about one directory at a time, so that it is known which one does not answer."""
         functions = library("transfers", "sources.sh") + library("transfers.movers", "sftp.sh")
-        seconds = self.stall_seconds + sum(file.size for file in files) / SLOWEST_DISK
-        return end.ask(functions, [call(*map(str, words(file))) for file in files], seconds) if files else []
+        together, replies = defaultdict(list), dict[File, list[str]]()
+        for file in files:
+            at_home = file.move.source if self.inbound else file.move.destination
+            together["" if end is self.site else posixpath.dirname(at_home)].append(file)
+        for some in together.values():
+            calls, size = [call(*map(str, words(file))) for file in some], sum(file.size for file in some)
+            watched = [] if end is self.site else [file.move.id for file in some]
+            with self.watch.step(watched, size / USUAL_DISK if calls[0].startswith("try sum_") else 0):
+                answers = end.ask(functions, calls, end.file_seconds + size / SLOWEST_DISK)
+            replies |= dict(zip(some, answers, strict=False))
+        return [replies[file] for file in files if file in replies]
 
 
 def _changed(file: File) -> Trouble:

@@ -59,6 +59,10 @@ class Part:
 class End(Shell):
     """Reading and writing raise Trouble, or SiteFault."""
 
+    def __init__(self, stall_seconds: float) -> None:
+        # How long the host may be silent, and how long an operation on a file may take.
+        self.stall_seconds = self.file_seconds = stall_seconds
+
     @abstractmethod
     def converse(self, script: str) -> socket.socket | Channel:
         """A line to the stdin and stdout of the script."""
@@ -83,7 +87,8 @@ class SshEnd(End):
     """On connections of its own, so that no script of the loops waits behind the data."""
 
     def __init__(self, route: Route, dialer: Dialer, stall_seconds: float) -> None:
-        self.exports, self.stall_seconds = exports(route.env), stall_seconds
+        super().__init__(stall_seconds)
+        self.exports = exports(route.env)
         self.connections = OwnConnections(dialer, stall_seconds)
 
     @cached_property
@@ -92,7 +97,7 @@ class SshEnd(End):
 
     @cached_property
     def _sftp(self) -> Sftp:
-        return self.connections.start(lambda connection: Sftp(connection, self.stall_seconds))
+        return self.connections.start(lambda connection: Sftp(connection, self.file_seconds))
 
     def execute(self, script: bytes, timeout: float, data: bytes = b"") -> tuple[bytes, bytes]:
         if reply := self._session.run(self.exports.encode() + script, timeout, data):
@@ -128,7 +133,8 @@ class KeptEnd(End):
     """On the one connection that the user made with a code. Each piece is a script, which waits for its turn."""
 
     def __init__(self, shell: Shell, stall_seconds: float) -> None:
-        self.shell, self.stall_seconds = shell, stall_seconds
+        super().__init__(stall_seconds)
+        self.shell = shell
         self._size = PIECE
 
     def execute(self, script: bytes, timeout: float, data: bytes = b"") -> tuple[bytes, bytes]:
@@ -174,7 +180,8 @@ class LocalEnd(End):
     """This host, as the server's own user or through sudo."""
 
     def __init__(self, route: Route, stall_seconds: float) -> None:
-        self.shell, self.stall_seconds = route.local_shell(), stall_seconds
+        super().__init__(stall_seconds)
+        self.shell = route.local_shell()
 
     def execute(self, script: bytes, timeout: float, data: bytes = b"") -> tuple[bytes, bytes]:
         return self.shell.execute(script, timeout, data)
@@ -201,8 +208,9 @@ class LocalEnd(End):
             try:
                 with line, suppress(ConnectionError):
                     if begun := bool(line.recv(1)):
+                        line.settimeout(self.file_seconds)
                         yield line
-                status = process.wait(self.stall_seconds)
+                status = process.wait(self.file_seconds)
             except (TimeoutError, subprocess.TimeoutExpired):
                 raise SiteFault(f"the disk that has {path} stopped answering") from None
             finally:

@@ -111,7 +111,8 @@ class Sftp:
     def _open(self, path: str, flags: int) -> bytes:
         self._replies.clear()
         private = struct.pack(">II", SFTPAttributes.FLAG_PERMISSIONS, 0o600)
-        request = self._ask(sftp.CMD_OPEN, _string(path.encode()) + struct.pack(">I", flags) + private)
+        name = path.encode(errors="surrogateescape")
+        request = self._ask(sftp.CMD_OPEN, _string(name) + struct.pack(">I", flags) + private)
         return _string(self._reply(request, sftp.CMD_HANDLE).get_binary())
 
     def _ask(self, kind: int, body: bytes) -> int:

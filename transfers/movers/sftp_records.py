@@ -4,6 +4,7 @@ import json
 import os
 import threading
 import time
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import asdict
 
@@ -22,6 +23,7 @@ class Records:
         """Makes the task's record."""
         self.bytes_moved = 0
         self.cancelled: set[int] = set()
+        self.settled: set[int] = set()
         self._turn = threading.Lock()
         record = call("record", directory, f"{stall_seconds + 10:.0f}")
         functions = [library("transfers.movers", name) for name in ("detached.sh", "sftp.sh")]
@@ -47,6 +49,11 @@ class Records:
     def result(self, move_id: int, moved: Moved) -> None:
         with self._turn:
             self._say(f"result {move_id} {json.dumps(asdict(moved))}")
+            self.settled.add(move_id)
+
+    def stall(self, kept: Collection[int], *, is_over: bool) -> None:
+        with self._turn:
+            self._say(f"{'unstuck' if is_over else 'stalled'} {','.join(map(str, kept))} -")
 
     def fault(self, reason: str) -> None:
         with self._turn:

@@ -9,9 +9,14 @@ from sites import daemons
 from sites.errors import SiteFault
 from sites.shells.routes import Route, SshAccess
 from transfers.movers import Move
-from transfers.movers.sftp_copying import Copier, groups
+from transfers.movers.sftp_copying import Copier
 from transfers.movers.sftp_ends import reach
 from transfers.movers.sftp_records import Records
+from transfers.movers.sftp_stalling import Watch
+
+# A directory at home that is frozen holds up only its own files, and an operation that was given up might still happen.
+# If the host itself is lost, the task ends with its record.
+PATIENCE_AT_HOME_SECONDS = 5 * 86400
 
 
 def main() -> None:
@@ -19,6 +24,7 @@ def main() -> None:
     swif_home, stall_seconds = spec["swif_home"], spec["stall_seconds"]
     try:
         home = reach(_route(spec["home"]), swif_home, stall_seconds)
+        home.file_seconds = PATIENCE_AT_HOME_SECONDS
         records = Records(home, spec["directory"], stall_seconds)
     except SiteFault as fault:
         sys.exit(str(fault))
@@ -26,12 +32,12 @@ def main() -> None:
     if not sys.stdin.readline():
         return
     daemons.let_go()
-    threading.Thread(target=records.keep_beating, daemon=True).start()
+    watch = Watch(records)
+    for companion in (records.keep_beating, watch.keep_watching):
+        threading.Thread(target=companion, daemon=True).start()
     try:
         site = reach(_route(spec["site"]), swif_home, stall_seconds)
-        copier = Copier(home, site, spec["inbound"], records, stall_seconds)
-        for group in groups(Move(**move) for move in spec["moves"]):
-            copier.move(group)
+        Copier(home, site, spec["inbound"], records, watch).move_all([Move(**move) for move in spec["moves"]])
     except SiteFault as fault:
         records.fault(str(fault))
     except Exception as error:

@@ -17,7 +17,7 @@ from sites.models import DEFAULT, REMOVED, Login, Site
 from sites.shells import call, library
 from sites.trial import SHELL_SECONDS
 from transfers import queue
-from transfers.models import Copy, Spooled, Transfer
+from transfers.models import Copy, Disk, Spooled, Transfer
 from workflows.actions import places
 from workflows.errors import Invalid, NameTaken, NotFound
 from workflows.models import Attempt, Stray, Workflow
@@ -206,7 +206,7 @@ def _forget_files(login: Login) -> None:
     queue.lock(login.user_id)
     Transfer.objects.filter(copy__login=login).update(copy=None)
     Transfer.objects.filter(login=login, takes_room=True).update(takes_room=False)
-    for model in (Stray, Spooled, Copy):
+    for model in (Stray, Spooled, Copy, Disk):
         delete_rows(model.objects.filter(login=login))
 
 

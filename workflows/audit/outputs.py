@@ -16,6 +16,7 @@ from transfers.loops.transfer import partial_file
 from transfers.models import UNSETTLED, Transfer, on_tape, path_of
 from transfers.movers import Source
 from transfers.movers.sftp_copying import SLOWEST_DISK
+from transfers.names import readable
 from workflows.audit.asking import ask, present
 from workflows.audit.findings import Finding, Kind, Look
 from workflows.models import Attempt, JobState
@@ -36,7 +37,9 @@ def looks(login: Login, since: datetime, checksums: bool) -> Iterator[Look]:
 def _of_parts(login: Login, ids: Sequence[int]) -> Iterator[Finding]:
     parts = {partial_file(it): it for it in Transfer.objects.filter(id__in=ids) if not on_tape(it.remote)}
     for path in present(home_of(login), parts) if parts else ():
-        yield Finding(Kind.PARTIAL_OUTPUT, f"{path} is what a broken copy has left of {path_of(parts[path].remote)}")
+        yield Finding(
+            Kind.PARTIAL_OUTPUT, f"{readable(path)} is what a broken copy has left of {path_of(parts[path].remote)}"
+        )
 
 
 def _of_files(login: Login, ids: Sequence[int], checksums: bool) -> Iterator[Finding]:
@@ -45,11 +48,12 @@ def _of_files(login: Login, ids: Sequence[int], checksums: bool) -> Iterator[Fin
         id=OuterRef("attempt_id"), job__latest_attempt_id=F("id"), job__state=JobState.DONE, job__superseded=False
     )
     delivered = [it for it in Transfer.objects.filter(Exists(counts), id__in=ids) if not _may_have_expired(login, it)]
-    found = versions.look(login, {each.remote for each in delivered})
+    found = versions.look(login, {each.exact_remote for each in delivered})
     sums = _checksums(login, found) if checksums else {}
     wrong = {}
     for transfer in delivered:
-        file, checksum = found[transfer.remote], sums.get(transfer.remote) or found[transfer.remote].checksum
+        file = found[transfer.exact_remote]
+        checksum = sums.get(transfer.exact_remote) or file.checksum
         if file.error:
             yield _finding(Kind.LOST_OUTPUT, transfer, "is gone" if file.absent else f"cannot be read: {file.error}")
         elif file.size != transfer.size:
@@ -78,7 +82,11 @@ def _may_have_expired(login: Login, transfer: Transfer) -> bool:
 def _checksums(login: Login, found: dict[str, Source]) -> dict[str, str]:
     files = {path_of(uri): file.size for uri, file in found.items() if not (on_tape(uri) or file.error)}
     calls, seconds = [call("checksum", path) for path in files], 60 + sum(files.values()) / SLOWEST_DISK
-    return {f"file:{path}": checksum for path, checksum in ask(home_of(login), calls, seconds)} if files else {}
+    return (
+        {f"file:{path}": checksum for path, checksum in ask(home_of(login), calls, seconds, exact=True)}
+        if files
+        else {}
+    )
 
 
 def _replaced(transfers: Sequence[Transfer]) -> set[int]:

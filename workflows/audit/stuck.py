@@ -45,7 +45,7 @@ def looks(login: Login) -> Iterator[Look]:
     """At attempts that a loop has passed over, though nothing is in their way."""
     quiet = ~Q(scheduling.has_unsettled_transfers("id")) & Q(may_be_running=False)
     unmoved = Transfer.objects.filter(
-        attempt_id=OuterRef("id"), state__in=[Transfer.State.QUEUED, Transfer.State.READY]
+        attempt_id=OuterRef("id"), state__in=[Transfer.State.QUEUED, Transfer.State.READY], wait_reason=""
     )
     work = [
         (Loop.ANALYSIS, quiet & Q(state=A.PREPARING, awaited_image=""), "has all of its inputs"),

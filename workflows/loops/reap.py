@@ -13,6 +13,7 @@ from sites.leases import Turn, patience, soonest
 from sites.models import Login, Loop
 from transfers import queue
 from transfers.models import Copy, Transfer
+from transfers.names import readable
 from workflows import causes, plugins, scheduling
 from workflows.errors import Invalid
 from workflows.loops import by_workflow, isolating, writing
@@ -109,7 +110,7 @@ def _problem(attempt: Attempt, harvest: collecting.Harvest, logged_error: str) -
     sources: dict[str, str] = {}
     for file in harvest.files:
         if sources.setdefault(file.remote, file.local) != file.local:
-            return Problem.SWIF_OUTPUT_FAIL.value, f"Two different outputs would both become {file.remote}"
+            return Problem.SWIF_OUTPUT_FAIL.value, f"Two different outputs would both become {readable(file.remote)}"
     return None
 
 

@@ -1,37 +1,48 @@
-"""The storage loop: share out the room under the storages' quotas and in the tape spool."""
+"""The storage loop: share out the room in the storages and in the tape spool, by their quotas and their disks."""
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Sequence
+from functools import partial
 
 from django.db.models import Exists, Max, OuterRef, Q, QuerySet
 from django.utils import timezone
 
 from sites.database import chunks
-from sites.leases import Turn, held_logins
+from sites.leases import Turn, held_logins, soonest
 from sites.models import Login, Loop, Site, Storage
 from sites.places import places
-from transfers import queue, room, spool
+from transfers import queue, room, setbacks, spool
 from transfers.fairness import Sharer
-from transfers.models import Spooled, Transfer
+from transfers.models import NO_ATTEMPT, SPOOL, Copy, Disk, Spooled, Transfer
 from workflows.loops import writing
 from workflows.models import Attempt, AttemptState, Input, Progress, Workflow
 from workflows.models.choices import LIVE_ATTEMPT
 from workflows.models.workflow import weight_of
 from workflows.scheduling.capacity import UNSUBMITTED
 
+OUTPUT = Transfer.Direction.OUTPUT
+
 
 def run(turn: Turn) -> float | None:
+    watched = set(Disk.objects.filter(short_since__isnull=False).values_list("storage_id", flat=True).distinct())
     short = set(room.waiting().values_list("storage_id", flat=True).distinct())
-    for storage in Storage.objects.filter(Q(id__in=short) | Q(jammed=True)).select_related("site"):
+    for storage in Storage.objects.filter(Q(id__in=short | watched) | Q(jammed=True)).select_related("site"):
         _share_storage(turn, storage)
     more = spool.tidy(turn, _needed)
     wanted = Spooled.objects.filter(state=Spooled.State.WANTED)
-    if (user_ids := set(wanted.values_list("login__user_id", flat=True).distinct())) and (home := Site.find_home()):
+    user_ids = set(wanted.values_list("login__user_id", flat=True).distinct())
+    if (user_ids or SPOOL in watched) and (home := Site.find_home()):
         priorities = _running().filter(owner_id__in=user_ids).values_list("owner_id").annotate(Max("priority"))
         # The tape loop finds out that its fault is gone only by reading.
-        held = held_logins(Q(loop=Loop.TRANSFER) | Q(loop=Loop.TAPE, held_until__gt=timezone.now()))
+        faulty = Q(loop=Loop.TRANSFER) | Q(loop=Loop.TAPE, held_until__gt=timezone.now())
+        held = _held(faulty, Spooled.objects.values_list("login_id", flat=True).distinct())
         spool.share(turn, home, {user_id: weight_of(priority) for user_id, priority in priorities}, held, _needed)
-    return 0 if more else None
+    set_aside = [room.waiting(), wanted, Spooled.objects.filter(maybe_unused=True)]
+    return soonest(0 if more else None, *map(setbacks.next_retry, set_aside))
+
+
+def _held(faulty: Q, login_ids: Iterable[int]) -> set[int]:
+    return {login_id for ids in chunks(login_ids) for login_id in held_logins(faulty & Q(scope__in=ids))}
 
 
 def _running() -> QuerySet[Workflow]:
@@ -39,21 +50,37 @@ def _running() -> QuerySet[Workflow]:
 
 
 def _share_storage(turn: Turn, storage: Storage) -> None:
-    logins = list(Login.objects.filter(site_id=storage.site_id).values_list("id", flat=True))
-    live = Attempt.objects.filter(state__in=LIVE_ATTEMPT, login_id__in=logins, storage=storage)
-    attempts = list(live.values_list("id", "workflow_id", "state"))
-    workflows = Workflow.objects.in_bulk({workflow_id for _, workflow_id, _ in attempts})
-    paused = {each.id for each in workflows.values() if storage.quota and (each.suspended or not each.max_concurrent)}
-    _take_back_room(turn, storage, [row[0] for row in attempts if row[1] in paused and row[2] in UNSUBMITTED])
+    waiting = room.waiting().filter(storage=storage)
+    aside = set(waiting.exclude(setbacks.due()).values_list("attempt_id", flat=True))
+
+    def set_aside(attempt_id: int, error: Exception) -> None:
+        if inputs := list(waiting.filter(attempt_id=attempt_id).order_by("id")):
+            setbacks.set_transfers_aside(turn, inputs, error)
+        else:
+            setbacks.report(turn, None, f"the storage {storage}", error)
+
+    # With nothing that waits, there may still be copies to evict and a jam that is over.
+    attempt_ids = sorted(set(waiting.values_list("attempt_id", flat=True)) - aside) or [NO_ATTEMPT]
+    setbacks.isolating(attempt_ids, partial(_share_among, turn, storage), set_aside)
+
+
+def _share_among(turn: Turn, storage: Storage, attempt_ids: Sequence[int]) -> None:
+    holding = Transfer.objects.filter(takes_room=True, storage=storage)
+    holders = set(holding.values_list("attempt_id", "direction").distinct())
+    rows = Attempt.objects.values_list(
+        "id", "state", "login_id", "workflow_id", "workflow__owner_id", "workflow__priority"
+    ).annotate(paused=Q(workflow__suspended=True) | Q(workflow__max_concurrent=0))
+    attempts = [it for ids in chunks({*attempt_ids, *dict(holders)}) for it in rows.filter(id__in=ids)]
+    _take_back_room(turn, storage, [row[0] for row in attempts if row[-1] and row[1] in UNSUBMITTED])
     sharers = {
-        attempt_id: Sharer(workflows[workflow_id].owner_id, workflow_id, workflows[workflow_id].weight)
-        for attempt_id, workflow_id, _ in attempts
-        if workflow_id not in paused
+        attempt_id: Sharer(owner_id, workflow_id, weight_of(priority))
+        for attempt_id, state, _, workflow_id, owner_id, priority, paused in attempts
+        if state in LIVE_ATTEMPT and not paused
     }
-    outputs = Transfer.objects.filter(takes_room=True, storage=storage, direction=Transfer.Direction.OUTPUT)
-    failed = outputs.filter(Exists(Attempt.objects.filter(id=OuterRef("attempt_id"), state=AttemptState.PROBLEM)))
-    held = held_logins(Q(loop__in=[Loop.TRANSFER, Loop.REAP]))
-    room.share(turn, storage, sharers, set(failed.values_list("attempt_id", flat=True)), held)
+    failed = {id for id, state, *_ in attempts if state == AttemptState.PROBLEM and (id, OUTPUT) in holders}
+    with_copies = Copy.objects.filter(storage=storage).values_list("login_id", flat=True).distinct()
+    held = _held(Q(loop__in=[Loop.TRANSFER, Loop.REAP]), {*(row[2] for row in attempts), *with_copies})
+    room.share(turn, storage, attempt_ids, sharers, failed, held)
 
 
 def _take_back_room(turn: Turn, storage: Storage, paused: Collection[int]) -> None:

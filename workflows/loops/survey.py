@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from sites.database import chunks, update_rows
 from sites.leases import Turn
 from sites.places import home_login
-from transfers import queue, versions
+from transfers import queue, sources, versions
 from transfers.models import data_key, on_tape
 from transfers.movers import Source
 from workflows import summaries
@@ -39,7 +39,7 @@ def _survey(turn: Turn, workflow: Workflow, job_ids: list[int]) -> None:
         for job_id, uri in Input.objects.filter(job_id__in=ids).values_list("job_id", "remote"):
             inputs[job_id].add(uri)
     sharing = Counter(uri for uris in inputs.values() for uri in uris)
-    found = versions.look(turn.login, sharing)
+    found = versions.look(turn.login, sharing, sources.PATIENCE_SECONDS)
     with writing(turn, workflow.id) as change:
         # With these numbers, one mount can read what jobs need that have yet to start.
         queue.lock(workflow.owner_id)

@@ -16,6 +16,7 @@ from transfers.catalog.locations import Place
 from transfers.catalog.models import MAX_NAME, Dataset, Location, path_key
 from transfers.catalog.registering import Registration
 from transfers.models import Transfer, on_tape, path_of
+from transfers.names import is_text
 from workflows import lineage
 from workflows.actions import catalog
 from workflows.errors import Invalid
@@ -43,9 +44,13 @@ def register_outputs(change: Change, attempt_ids: Sequence[int]) -> None:
     delivered = Transfer.objects.filter(direction=Transfer.Direction.OUTPUT, state=Transfer.State.DONE)
     for file in delivered.filter(attempt_id__in=attempts).order_by("id"):
         attempt = attempts[file.attempt_id]
+        if not is_text(file.exact_remote):
+            reason = f"{path_of(file.remote)} is not in the catalog: its path is not UTF-8"
+            change.record(reason, attempt.job_id, attempt.id)
+            continue
         login = logins[attempt.login.site]
         site = login.site.name if login and not on_tape(file.remote) else home
-        place = Place(site, path_of(file.remote), file.size, file.checksum, verified=True)
+        place = Place(site, path_of(file.exact_remote), file.size, file.checksum, verified=True)
         outputs.append(Output(attempt, place, tags[attempt.job_id]))
     queue.lock(owner_id)
     index.lock()

@@ -22,9 +22,9 @@ $SWIF_DIR/.swif/news-<login>/<attempt>.start, .end   so that one listing finds e
 from sites.shells import Shell, library
 
 
-def ask(shell: Shell, calls: list[str], timeout: float = 60) -> list[list[str]]:
+def ask(shell: Shell, calls: list[str], timeout: float = 60, *, exact: bool = False) -> list[list[str]]:
     functions = library(__name__, "outputs.sh") + library(__name__, "directory.sh")
-    return shell.ask(functions, calls, timeout) if calls else []
+    return shell.ask(functions, calls, timeout, exact=exact) if calls else []
 
 
 def news_directory(root: str, login_id: int) -> str:

@@ -10,6 +10,7 @@ from typing import Any
 
 from sites.models import Login
 from sites.shells import call
+from transfers import names
 from transfers.queue import Wanted
 from workflows.errors import Invalid
 from workflows.formats import values
@@ -60,7 +61,7 @@ def collect(login: Login, attempts: Sequence[Attempt], inputs: Mapping[int, Coll
     `inputs` gives each attempt's input names: a pattern does not match their links.
     """
     calls = [call("outputs", each.id, each.directory, *output_arguments(each.job.outputs)) for each in attempts]
-    replies = {(kind, int(attempt_id)): rows for kind, attempt_id, *rows in ask(login.shell(), calls)}
+    replies = {(kind, int(id)): rows for kind, id, *rows in ask(login.shell(), calls, exact=True)}
     harvests, with_results = {}, []
     for attempt in (each for each in attempts if ("found", each.id) in replies):
         found, seen = (Listing(attempt.directory, replies.get((kind, attempt.id), [])) for kind in ("found", "seen"))
@@ -94,7 +95,7 @@ def _harvest(attempt: Attempt, listing: Listing, inputs: Collection[str]) -> Har
     for index, output in outputs.items():
         paths = listing.files[index]
         if not paths and not output.get("wildcard") and not output.get("optional"):
-            harvest.missing.append(output["local"])
+            harvest.missing.append(names.readable(output["local"]))
         place = _join(attempt.directory, output.get("place", "."))
         for path in paths:
             if path in listing.sizes and not (output.get("wildcard") and path in input_links):
@@ -117,9 +118,13 @@ def _read_added(line: str) -> dict[str, Any]:
     return {
         "local": local.removeprefix("match:"),
         "wildcard": local.startswith("match:"),
-        "remote": values.uri(rest[0], ""),
+        "remote": _uri(rest[0]),
         "place": rest[1] if rest[1:] else ".",
     }
+
+
+def _uri(text: str) -> str:
+    return values.uri(text, "") if names.is_text(text) else names.unescape(values.uri(names.escape(text), ""))
 
 
 def _destination(output: Mapping[str, Any], place: str, path: str) -> str:

@@ -6,7 +6,8 @@
 #   size BYTES PATH     each file's size, and that of .swif/results
 # It leaves the files' paths in $output_files, and counts in $outputs_missing the plain ones that are not there.
 list_outputs() {
-    local index=0 arguments=("$@") line name place
+    # In a UTF-8 locale, `read` and patterns stumble over a name that is not UTF-8.
+    local LC_ALL=C index=0 arguments=("$@") line name place
     output_files=() outputs_missing=0
     shopt -s nullglob globstar
     for ((; 2 * index < $#; index++)); do
