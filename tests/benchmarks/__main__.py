@@ -67,6 +67,7 @@ BENCHMARKS = {
     "tape": tape.run,
     "fan-out": streams.fan_out,
     "fan-in": streams.fan_in,
+    "beside-streams": streams.beside,
     "catalog": catalog.run,
     "condor": condor.run,
     "scatter": scatter.run,

@@ -1,10 +1,13 @@
 import sqlite3
 import threading
 import time
+from types import SimpleNamespace
 
 import pytest
 from django.db import OperationalError
 from django.db.utils import ConnectionHandler
+
+from sites import turnstile
 
 pytestmark = pytest.mark.once
 
@@ -48,4 +51,30 @@ def test_a_writer_gives_up_at_its_timeout_and_keeps_that_timeout(tmp_path, db):
     assert time.monotonic() - started >= 0.2
     assert cursor.execute("PRAGMA busy_timeout").fetchone() == (200,)
     holder.close()
+    cursor.db.close()
+
+
+@pytest.mark.parametrize(("others", "pauses"), [(0, 0), (3, 3)])
+def test_after_a_slice_its_writer_stays_away_while_others_write(tmp_path, db, monkeypatch, others, pauses):
+    database = {"ENGINE": "django.db.backends.sqlite3", "NAME": tmp_path / "db"}
+    cursor, slept = ConnectionHandler({"default": database})["default"].cursor(), []
+    other, left, now = sqlite3.connect(tmp_path / "db", isolation_level=None), list(range(others)), [0]
+
+    def write(*seconds):
+        slept.extend(seconds)
+        if left:
+            other.execute("INSERT INTO t VALUES (?)", [left.pop()])
+
+    monkeypatch.setattr(turnstile, "time", SimpleNamespace(monotonic=lambda: now[0], sleep=write))
+    cursor.execute("CREATE TABLE t (who)")
+    cursor.execute("BEGIN IMMEDIATE")
+    turnstile.give_way_after(cursor.db)
+    now[0] = 0.1
+    cursor.execute("INSERT INTO t VALUES ('first')")
+    cursor.execute("COMMIT")
+    write()
+    cursor.execute("INSERT INTO t VALUES ('second')")
+    written = [who for (who,) in cursor.execute("SELECT who FROM t ORDER BY rowid")]
+    assert (written, len(slept)) == (["first", *reversed(range(others)), "second"], pauses)
+    other.close()
     cursor.db.close()
