@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from django.db.models import Count, F, Q
 
+from sites import turnstile
 from sites.database import CHUNK, chunks, insert_rows, update_rows
 from workflows import cycles
 from workflows.errors import NotFound
@@ -115,6 +116,7 @@ def propagate(workflow_id: int) -> bool:
             Barrier.objects.filter(id__in=barrier_ids).update(changed=False)
         else:
             complete = False
+            turnstile.give_way_after()
     return complete
 
 

@@ -9,7 +9,7 @@ from typing import IO, Any, NamedTuple
 from django.db import connection
 
 from workflows import cycles, dependencies
-from workflows.actions import adding, lifecycle
+from workflows.actions import adding, bulk, lifecycle
 from workflows.errors import NotFound
 from workflows.formats import jsub, swif_json
 from workflows.formats.spec import JobSpec
@@ -121,7 +121,7 @@ def _draft(user: Any, owner: Any, spec: swif_json.WorkflowSpec, chunks: Iterable
             with connection.constraint_checks_disabled(), changing(workflow.id, user.username) as change:
                 _require_alive(change)
                 adding.insert(change, specs)
-                change.summary.updated_at = change.now
+                bulk.is_slice(change)
             yield Step("adding", change.summary.jobs, count)
         dependencies.check_antecedents_exist(workflow.id)
         for done, total in cycles.check_workflow(workflow.id):

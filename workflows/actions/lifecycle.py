@@ -12,7 +12,7 @@ from django.db import IntegrityError, transaction
 from django.db.models import Q
 from django.utils import timezone
 
-from sites import sudo
+from sites import sudo, turnstile
 from sites.database import all_ids, chunks
 from sites.models import DEFAULT, Login, Loop, Site
 from workflows import summaries
@@ -246,4 +246,5 @@ def _stop_jobs(user: Any, workflow: Workflow, stop: Callable[[Change, list[int]]
             ids = [job.id for job in change.jobs(chunk, progress__in=STOPPABLE)]
             stop(change, ids)
             stopped += len(ids)
+            turnstile.give_way_after()
     return stopped

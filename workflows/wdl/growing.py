@@ -21,7 +21,7 @@ from workflows.wdl.values import Value
 
 # No more is begun after so long, or with so many scopes at hand.
 STEP_SECONDS = 3
-MOST_SCOPES = 4 * CHUNK
+MOST_SCOPES = CHUNK
 # While the user waits.
 MOST_FIRST_SCOPES = 200
 NEW_COLUMNS = ("run_id", "parent_id", "node", "index", "prefix", "shard", "due", "values", "given", "sections")

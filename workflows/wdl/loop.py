@@ -11,6 +11,7 @@ from django.db import Error as DatabaseError
 from django.db.models import F, Min, Q, QuerySet
 from django.utils import timezone
 
+from sites import turnstile
 from sites.errors import SiteFault
 from sites.leases import LeaseLost, Turn, soonest, until
 from workflows.errors import NotFound
@@ -93,6 +94,7 @@ def _commit(turn: Turn, run: Run, step: Step) -> None:
     with writing(turn, run.workflow_id) as change:
         if not change.workflow.deleted and Run.objects.filter(id=run.id, revision=run.revision).exists():
             step.commit(change)
+            turnstile.give_way_after()
 
 
 def _can_grow(run_ids: list[int]) -> bool:
