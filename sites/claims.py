@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from itertools import takewhile
 from pathlib import PurePosixPath
 
+from sites.disks import NO_ROOM
 from sites.errors import SiteFault
 from sites.models import DEFAULT, Login, Storage
 from sites.shells import call, library
@@ -48,6 +49,8 @@ def unusable(login: Login, storages: Iterable[Storage]) -> dict[int, str]:
         try:
             claim(login, storage.root_of(login))
         except Refused as refusal:
+            if NO_ROOM.search(str(refusal)):
+                raise
             reasons[storage.id] = f"Storage {storage.name} at {login.site} cannot be used: {refusal}"
     return reasons
 

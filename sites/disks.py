@@ -1,17 +1,21 @@
 """How much room a login's disks have, and which errors mean that one is full."""
 
 import re
+import shutil
 import time
 from collections.abc import Collection
 from dataclasses import dataclass
+
+from django.conf import settings
 
 from sites.database import chunks
 from sites.models import Login
 from sites.shells import call, library
 
+NO_ROOM = re.compile("No space left on device|Disk quota exceeded")
 # The reason ends the message, so that a file's name cannot pass for it. The last three are Globus's and sftp's words.
 FULL = re.compile(
-    r"(No space left on device|Disk quota exceeded|: no space left|: quota exceeded"
+    rf"({NO_ROOM.pattern}|: no space left|: quota exceeded"
     r"|may be full, or over its quota)\W*\Z"
 )
 # Swif starts nothing that would leave a disk with less than this share of it free, or this many bytes if that is less.
@@ -39,6 +43,11 @@ _ample: dict[tuple[int, str], tuple[float, Space]] = {}
 
 def is_full(error: str) -> bool:
     return bool(FULL.search(error))
+
+
+def home_is_full() -> bool:
+    disk = shutil.disk_usage(settings.SWIF_HOME)
+    return disk.free < min(disk.total * RESERVED_SHARE, 10**6)
 
 
 def measure(login: Login, paths: Collection[str], *, afresh: bool = False) -> dict[str, Space]:

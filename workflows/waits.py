@@ -9,7 +9,7 @@ from functools import cached_property
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from sites import batch, holds
+from sites import batch, disks, holds
 from sites.models import Hold, Lease, Login, Loop, Storage, SubmitLimit
 from sites.places import Place, home_login, places
 from sites.pools import reasons as pool_reasons
@@ -262,6 +262,8 @@ class Waits:
             return f"the limit of {self.workflow.max_concurrent} concurrent attempts is reached"
         if stalled := self._stalled(Loop.DISPATCH, attempt.login_id):
             return stalled
+        if attempt.put_off_until and attempt.batch_reason:
+            return attempt.batch_reason
         if refusal := self.submit_limits.get((attempt.login_id, attempt.queue)):
             return str(refusal)
         return "waiting to be submitted" + (f"; {site} takes {site.max_jobs} at a time" if site.max_jobs else "")
@@ -288,6 +290,8 @@ class Waits:
         if lease.error:
             return f"the {loop} loop is failing: {lease.error}"
         if lease.lag(timezone.now()) > NO_WORKER_AFTER_SECONDS:
+            if disks.home_is_full():
+                return "the server's own disk is full, and work goes on when it has room"
             where = f" on {site.pinned_to}" if site and site.pinned_to else ""
             return f"no worker{where} is running the {loop} loop"
         return ""

@@ -4,8 +4,8 @@ import json
 import os
 import shlex
 import time
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from sqlite3 import Connection, Row
@@ -42,9 +42,15 @@ class LocalBatch(BatchSystem):
 
     def submit(self, requests: Sequence[Request]) -> dict[str, Answer]:
         try:
-            as_owner = self._as_owner()
+            answers = self._enqueue(requests, self._as_owner())
         except SiteFault as fault:
             return {request.name: Deferred(str(fault)) for request in requests}
+        self._start_runner()
+        with suppress(SiteFault):
+            commands.ask(self.shell, [each for it in requests for each in _paperwork(it, answers[it.name])])
+        return answers
+
+    def _enqueue(self, requests: Sequence[Request], as_owner: local_runner.Owner) -> dict[str, Answer]:
         answers: dict[str, Answer] = {}
         limit = self.site.cores or len(os.sched_getaffinity(0))
         with self._queue() as queue:
@@ -61,10 +67,12 @@ class LocalBatch(BatchSystem):
                 )
                 [batch_id] = queue.execute("SELECT id FROM job WHERE name = ?", [request.name]).fetchone()
                 answers[request.name] = Accepted(str(batch_id))
-        local_runner.start_if_needed(self._path)
-        with suppress(SiteFault):
-            commands.ask(self.shell, [each for it in requests for each in _paperwork(it, answers[it.name])])
         return answers
+
+    def _start_runner(self) -> None:
+        """If it cannot be done now, the next poll does it."""
+        with suppress(*local_runner.UNWRITABLE):
+            local_runner.start_if_needed(self._path)
 
     def poll(self, handles: Sequence[Handle]) -> list[Report]:
         names = json.dumps([handle.name for handle in handles])
@@ -75,7 +83,7 @@ class LocalBatch(BatchSystem):
                 "DELETE FROM job WHERE ended < ? AND name NOT IN (SELECT value FROM json_each(?))",
                 [time.time() - KEEP_SECONDS, names],
             )
-        local_runner.start_if_needed(self._path)
+        self._start_runner()
         return [_report(row) for row in rows]
 
     def cancel(self, handles: Sequence[Handle]) -> None:
@@ -104,8 +112,13 @@ class LocalBatch(BatchSystem):
     def _path(self) -> str:
         return str(settings.SWIF_HOME / f"local-jobs-{self.site.id}.sqlite3")
 
-    def _queue(self) -> AbstractContextManager[Connection]:
-        return local_runner.open_queue(self._path)
+    @contextmanager
+    def _queue(self) -> Iterator[Connection]:
+        try:
+            with local_runner.open_queue(self._path) as queue:
+                yield queue
+        except local_runner.UNWRITABLE as error:
+            raise SiteFault(f"the queue {self._path} cannot be written, and its disk may be full: {error}") from None
 
 
 def _paperwork(request: Request, answer: Answer) -> list[str]:

@@ -19,7 +19,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryFile
 from typing import IO
 
 import psutil
@@ -34,6 +33,8 @@ LINGER_SECONDS = 2
 SUDO_WAIT_SECONDS = 10
 SUDO_SAMPLE_SECONDS = 2
 PR_SET_CHILD_SUBREAPER = 36
+# What is raised when the queue's disk is full.
+UNWRITABLE = (sqlite3.OperationalError, OSError)
 
 SCHEMA = """
 PRAGMA journal_mode = WAL;
@@ -66,7 +67,7 @@ class Owner:
         return cls(**json.loads(job["owner"]))
 
     def start(self, script: str, output: IO[bytes]) -> "subprocess.Popen[bytes]":
-        with TemporaryFile() as source:
+        with _in_memory() as source:
             source.write(f"{self.exports}{script}\n".encode())
             source.seek(0)
             return subprocess.Popen(
@@ -81,7 +82,7 @@ class Owner:
 
     def ask(self, script: str) -> str | None:
         """What the script printed, or None if it was not run to its end."""
-        with TemporaryFile() as output, suppress(OSError, subprocess.TimeoutExpired):
+        with _in_memory() as output, suppress(OSError, subprocess.TimeoutExpired):
             if self.start(f"{script}; exit 0", output).wait(SUDO_WAIT_SECONDS) == 0:
                 output.seek(0)
                 return output.read(2**20).decode(errors="replace")
@@ -105,6 +106,11 @@ class Owner:
         files = " ".join(f"/proc/{pid}/smaps_rollup" for pid in pids)
         found = re.findall(r"/proc/(\d+)/smaps_rollup:Pss: *(\d+)", self.ask(f"grep -H ^Pss: {files}") or "")
         return {int(pid): 1024 * int(kibibytes) for pid, kibibytes in found}
+
+
+def _in_memory() -> IO[bytes]:
+    """A file that needs no room on any disk."""
+    return os.fdopen(os.memfd_create("swif"), "w+b")
 
 
 def _unblock_signals() -> None:
@@ -231,7 +237,7 @@ class Run:
         """Returns the final state, and the exit code or the negated signal."""
         directory, script, log = (shlex.quote(self.job[key]) for key in ("directory", "script", "log"))
         launch = f"{ID_VARIABLE}={self.job['id']} exec /bin/bash {script} </dev/null &>>{log}"
-        with TemporaryFile() as greeting:
+        with _in_memory() as greeting:
             try:
                 wrapper = self.owner.start(f"echo started; cd -- {directory} && unset OLDPWD && {launch}", greeting)
             except OSError:
@@ -325,6 +331,19 @@ def _wait_for_job(path: str) -> sqlite3.Row | None:
     return _take_job(path, or_wait=False)
 
 
+def _record_end(path: str, values: Sequence[object]) -> None:
+    """It waits for room: were the runner to end first, the job would count as lost, and could run again."""
+    while Path(path).exists():
+        with suppress(*UNWRITABLE):
+            with open_queue(path) as queue:
+                queue.execute(
+                    "UPDATE job SET state = ?, ended = ?, exit_code = ?, signal = ?, max_rss_bytes = ? WHERE id = ?",
+                    values,
+                )
+            return
+        time.sleep(SAMPLE_SECONDS)
+
+
 def main(path: str) -> None:
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD, signal.SIGUSR1, signal.SIGUSR2])
     # The shell that detached us, or the server before it, may have left these ignored.
@@ -334,15 +353,12 @@ def main(path: str) -> None:
     while job := _take_job(path, or_wait=True) or _wait_for_job(path):
         # We adopt the job's orphans, so that none escapes its limits; but not the next runner.
         prctl(PR_SET_CHILD_SUBREAPER, 0, 0, 0, 0)
-        start_if_needed(path)
+        with suppress(*UNWRITABLE):
+            start_if_needed(path)
         prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
         run = Run(job)
         state, status = run.finish()
-        with open_queue(path) as queue:
-            queue.execute(
-                "UPDATE job SET state = ?, ended = ?, exit_code = ?, signal = ?, max_rss_bytes = ? WHERE id = ?",
-                [state, time.time(), max(status, 0), max(-status, 0), run.max_rss_bytes or None, job["id"]],
-            )
+        _record_end(path, [state, time.time(), max(status, 0), max(-status, 0), run.max_rss_bytes or None, job["id"]])
         # What could not be killed must not be counted against the next job, which may be another user's.
         if psutil.Process().children():
             start_if_needed(path)

@@ -10,7 +10,7 @@ from django.utils import timezone
 from sites import connections, leases
 from sites.leases import Turn
 from sites.models import Lease, Login, Loop
-from swifsite import outages
+from swifsite import outages, spare_room
 from swifsite.control.models import Cluster
 from transfers.catalog import crawler
 from transfers.loops import tape, transfer
@@ -97,6 +97,7 @@ def _after(turn: Turn) -> int | None:
 
 @outages.sitting_out()
 def beat(cluster: str) -> None:
+    spare_room.tend()
     if not Cluster.objects.filter(name=cluster).update(beat_at=timezone.now()):
         # Two workers may each have one of a new cluster's first beats.
         Cluster.objects.get_or_create(name=cluster)

@@ -21,6 +21,7 @@ from sites import keys
 from sites.errors import SiteFault
 from sites.shells.routes import Route
 from sites.shells.ssh import KeeperClient
+from tests.standins.frozen import Frozen
 from tests.testbed.relay import Relay
 from tests.testbed.sshd import Sshd, until
 from transfers import sources
@@ -335,6 +336,32 @@ def test_only_the_parts_of_cancelled_moves_are_forgotten(lab, inbound):
     lab.task = Task(id=1, token="never-started", root=str(lab.near), inbound=inbound)
     assert lab.finish().results == {}
     assert lab.parts() == [Path(wanted.partial)]
+
+
+@both_ways
+@pytest.mark.sampled("out")
+def test_a_task_that_stalls_at_home_gives_up_its_other_files(lab, inbound):
+    frozen = Frozen(lab.near / "cold")
+    lab.inbound, lab.home = inbound, Route(frozen.env)
+    stuck = lab.add("cold/stuck", b"x", "stuck") if inbound else lab.add("stuck", b"x", "cold/stuck")
+    other = lab.add("other", b"yy")
+    frozen.freeze()
+    try:
+        lab.start()
+        assert until(lambda: lab.look().kept) == {stuck.id}
+    finally:
+        frozen.thaw()
+    progress = lab.finish()
+    assert (progress.fault, list(progress.results), Path(stuck.destination).read_bytes()) == ("", [stuck.id], b"x")
+    assert not Path(other.destination).exists()
+
+
+@both_ways
+@pytest.mark.sampled("out")
+def test_a_name_need_not_be_utf_8(lab, inbound):
+    lab.inbound = inbound
+    move = lab.add("caf\udce9", b"x", "d\udcff/caf\udce9")
+    assert (lab.run().results[move.id].error, Path(move.destination).read_bytes()) == ("", b"x")
 
 
 def test_a_refused_key_is_no_files_fault(lab):

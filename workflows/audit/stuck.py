@@ -52,7 +52,11 @@ def looks(login: Login) -> Iterator[Look]:
         (Loop.ANALYSIS, quiet & Q(state=A.REAPING, outputs_queued=True), "has no output left to deliver"),
         (Loop.REAP, quiet & Q(state=A.REAPING, outputs_queued=False), "has outputs to be looked for"),
         (Loop.REAP, quiet & Q(cleanup_due=True), "has a directory to be removed"),
-        (Loop.DISPATCH, quiet & Q(state=A.READY, workflow__suspended=False), "is ready to be submitted"),
+        (
+            Loop.DISPATCH,
+            quiet & Q(state=A.READY, workflow__suspended=False, batch_reason=""),
+            "is ready to be submitted",
+        ),
         (Loop.TRANSFER, Q(Exists(unmoved), state__in=[A.PREPARING, A.REAPING]), "has files to be moved"),
     ]
     return (partial(_passed_over, login, *each) for each in work)

@@ -27,7 +27,7 @@ from sites.pools.models import Pool
 from transfers import queue
 from transfers.models import Copy, Transfer
 from workflows import plugins, summaries
-from workflows.loops import by_batch_system, by_workflow, isolating, writing
+from workflows.loops import by_batch_system, by_workflow, full_disks, isolating, writing
 from workflows.models import Attempt, AttemptState, Problem, Summary, Workflow
 from workflows.models.choices import IN_BATCH_SYSTEM
 from workflows.scheduling.starting import await_images
@@ -61,14 +61,18 @@ def run(turn: Turn) -> float | None:
     if limits and _name_queues(turn):
         return 0
     closed = [each for each in limits if each.retry_at > timezone.now()]
-    next_try = soonest(*(until(each.retry_at) for each in closed))
+    next_try = soonest(*(until(each.retry_at) for each in closed), put_off := full_disks.next_try(turn.login))
     if not (chosen := _next_attempts(turn.login, most, [each.queue for each in closed])):
         if len(closed) < len(limits):
             with turn.write():
                 turn.login.submit_limits.exclude(id__in=[each.id for each in closed]).delete()
         return next_try
-    has_more = len(chosen) == most or bool(limits)
+    has_more = len(chosen) == most or bool(limits) or put_off is not None
     chosen = _few_of_each(chosen, {each.queue for each in limits})
+    if len(with_room := isolating(turn, chosen, partial(full_disks.with_room, turn))) < len(chosen):
+        chosen, has_more = with_room, True
+    if not chosen:
+        return 0
     if reasons := unusable(turn.login, (each.storage for each in chosen)):
         _refuse(turn, [each for each in chosen if each.storage_id in reasons], reasons)
         return 0
@@ -102,7 +106,8 @@ def _release_unsent(turn: Turn) -> None:
 
 
 def _ready(login: Login) -> QuerySet[Attempt]:
-    return Attempt.objects.filter(unindexed(may_be_running=False), state=AttemptState.READY, login=login)
+    ready = Attempt.objects.filter(unindexed(may_be_running=False), state=AttemptState.READY, login=login)
+    return ready.exclude(put_off_until__gt=timezone.now())
 
 
 def _name_queues(turn: Turn) -> bool:
@@ -196,13 +201,14 @@ def _prepare(turn: Turn, attempts: Sequence[Attempt]) -> list[Attempt]:
     allowance = EXPECT_REPLY_WITHIN + AND_FOR_EACH_JOB * (len(attempts) - 1)
     for workflow_id, group in by_workflow(attempts):
         with writing(turn, workflow_id) as change:
-            wanted = {attempt.id: attempt for attempt in _still_wanted(change, group)}
+            wanted = {it.id: it for it in _still_wanted(change, group) if it.id not in prepared.no_room}
             failed = {id: (Problem.SITE_PREP_FAIL.value, prepared.errors[id]) for id in wanted if id in prepared.errors}
             unstaged = [id for id in wanted if id not in failed and not prepared.lost.isdisjoint(links[id].values())]
             going = wanted.keys() - failed.keys() - set(unstaged) - postponed
             intent = {"submitted_at": change.now, "urgent_since": change.now + allowance}
             change.set_facts({each.id: intent if each.id in going else NOT_SUBMITTED for each in group})
             change.fail_each(failed)
+            full_disks.put_off(change, turn.login, group, prepared.no_room)
             if unstaged:
                 change.move_attempts(change.attempts(unstaged), AttemptState.PREPARING, "a staged input was lost")
                 queue.mark_lost(change.workflow.owner_id, prepared.lost)

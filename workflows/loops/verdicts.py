@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any
 
+from django.utils import timezone
+
 from sites import batch
 from sites.containers.pulling import failure_on_node
 from sites.shells import last_line
@@ -50,6 +52,10 @@ PARTING_MESSAGES = {
 }
 # The wrapper's words.
 INPUT_GONE = "a staged input is gone, so nothing was run"
+# Its exit code if it found no room for its records or the logs, and so could perhaps say nothing.
+NO_ROOM = 75
+NO_ROOM_REASON = "waiting for room for its directory or its logs, since its node found the disk full"
+NO_ROOM_PAUSE = timedelta(seconds=10)
 # Slurm reports a launch that failed as a signal above those that a process can get.
 LAST_SIGNAL = 31
 DETAILS = {
@@ -175,7 +181,11 @@ def after_sealing(attempt: Attempt, verdict: Verdict, reports: Sequence[batch.Re
     if final := next((report for report in reports if report.final), None):
         if attempt.cancel_requested:
             return
-        if INPUT_GONE in verdict.details and attempt.resubmissions < MOST_RESUBMISSIONS:
+        if verdict.state == "FAILED" and final.exit_code == NO_ROOM:
+            _submit_again(attempt, verdict, "its node found the disk full before it started")
+            put_off = {"batch_reason": NO_ROOM_REASON, "put_off_until": timezone.now() + NO_ROOM_PAUSE}
+            verdict.facts |= put_off | {"resubmissions": attempt.resubmissions}
+        elif INPUT_GONE in verdict.details and attempt.resubmissions < MOST_RESUBMISSIONS:
             _submit_again(attempt, verdict, "a staged input was lost while it was queued")
         elif verdict.state == "CANCELLED" and final.nodes:
             verdict.state, verdict.reason = "NODE_FAIL", "it was ended before it began, as when the node's prolog fails"

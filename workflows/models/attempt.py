@@ -67,6 +67,8 @@ class Attempt(Settings):
     silent_secs = models.FloatField(default=0)
     # How often it has gone back from dispatched to ready.
     resubmissions = models.IntegerField(default=0)
+    # It found a disk full, as `batch_reason` says, and is not submitted before then.
+    put_off_until = models.DateTimeField(null=True)
     # What it shares with the attempts that meet the same submit limits. Dispatch fills it in.
     queue = models.TextField(blank=True)
 

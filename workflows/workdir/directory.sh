@@ -49,7 +49,23 @@ write_directory() {
         printf %s "$helper" >"$directory/.swif/bin/swif2" &&
         printf '#!/bin/bash\n%s\n%s' "$variables" "$wrapper" >"$directory/.swif/run" || return
     # The batch job that was sealed out has another name than the one that is there now, so it still cannot run.
-    [[ $start != "$SEAL" ]] || rm -f -- "$directory/.swif/start"
+    if [[ $start == "$SEAL" ]]; then
+        [[ ! -e $directory/.swif/direct.end ]] || rm -f -- "$directory"/.swif/direct{,.*}
+        rm -f -- "$directory/.swif/start" || return
+    fi
+    # With no inode left, the batch system could not start the job.
+    : >>"$directory/.swif/batch.log"
+}
+
+# try_writing ATTEMPT LOG...: a Unix user's disk quota shows in nothing but a write. It spares a batch job that is in vain.
+try_writing() {
+    local log error probe
+    for log in "${@:2}"; do
+        [[ -d ${log%/*} && $log != /dev/* ]] || continue
+        probe=${log%/*}/.swif-$1-$SRANDOM$RANDOM
+        error=$(exec dd if=/dev/zero of="$probe" count=1 conv=excl,fsync status=none 2>&1) || reply unwritable "$1" "$error"
+        rm -f -- "$probe"
+    done
 }
 
 # make_executable FILE...: one that is not there has been reported by `prepare`.
@@ -79,16 +95,25 @@ records() {
     reply "$1" "$start" "$end" "$peak"
 }
 
-# seal ATTEMPT DIRECTORY: takes the wrapper's lock, and replies if no batch job had.
+# seal ATTEMPT DIRECTORY: takes the wrapper's lock, and replies if no batch job had, with the error if it failed.
 seal() {
-    local start=''
+    local start='' error=''
     # Without its name the directory has been emptied, perhaps by the job.
     [[ -s $2/.swif/name ]] || return 0
-    set -o noclobber
-    echo "$SEAL" 2>/dev/null >"$2/.swif/start"
-    set +o noclobber
+    if ! write_seal "$2" 2>/dev/null && [[ ! -e $2/.swif/start ]]; then
+        # On a full disk, files that are written anew before a submission make room for it.
+        rm -f -- "$2"/.swif/{run,swif2,bin/swif2}
+        error=$(write_seal "$2" 2>&1)
+    fi
     read -rn 100 start 2>/dev/null <"$2/.swif/start"
-    [[ $start != "$SEAL" ]] || reply "$1"
+    [[ $start != "$SEAL" && ! $error ]] || reply "$1" "$error"
+}
+
+write_seal() {
+    local -
+    set -o noclobber
+    # shellcheck disable=SC2094 # On a full disk the file can be made, and not written.
+    { echo "$SEAL" || ! rm -f -- "$1/.swif/start"; } >"$1/.swif/start"
 }
 
 # take_heartbeat ATTEMPT DIRECTORY STOP: replies if there has been one since the last call. No two clocks must agree.

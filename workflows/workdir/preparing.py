@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from sites import containers, job_environment
 from sites.batch import Request, sbatch_flags
 from sites.database import chunks
+from sites.disks import is_full
 from sites.models import SCRATCH_VARIABLE, Login, slug
 from sites.shells import call, last_line, library
 from transfers.models import Copy
@@ -26,6 +27,8 @@ HELPERS = [".swif/swif2", ".swif/bin/swif2"]
 @dataclass
 class Prepared:
     errors: dict[int, str] = field(default_factory=dict)
+    # The errors that a full disk gave, for which no attempt fails.
+    no_room: dict[int, str] = field(default_factory=dict)
     # Staged copies that are not as they were left.
     lost: set[Copy] = field(default_factory=set)
 
@@ -105,15 +108,19 @@ def prepare(
         texts = ((posixpath.join(attempt.directory, name), text) for name, text in files[attempt.id].items())
         calls.append(f"files=({shlex.join(word for pair in texts for word in pair)})")
         calls.append(call("prepare", attempt.id, attempt.directory, *contents, len(directories), *directories, *pairs))
+        if attempt.put_off_until:
+            calls.append(call("try_writing", attempt.id, attempt.stdout_path, attempt.stderr_path))
     helpers = [f"{attempt.directory}/{name}" for attempt in attempts for name in HELPERS]
     helpers += [f"{it.directory}/{name}" for it in attempts for name in files[it.id] if name.startswith(".swif/bin/")]
     calls += [call("make_executable", *chunk) for chunk in chunks(helpers, 100)]
     calls += ledger.calls_to_note(login, attempts)
     prepared = Prepared(errors, lost=set(copies.values()))
     for kind, subject, text in ask(login.shell(), calls, 60 + SECONDS_PER_LINK * sum(map(len, links.values()))):
-        if kind == "failed":
+        if kind in ("failed", "unwritable") and is_full(text):
+            prepared.no_room[int(subject)] = text.strip().rpartition("\n")[2]
+        elif kind == "failed":
             prepared.errors[int(subject)] = last_line(text)
-        elif copies[subject].stamp == text:
+        elif kind == "stamp" and copies[subject].stamp == text:
             prepared.lost.discard(copies[subject])
     return prepared
 

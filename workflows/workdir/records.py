@@ -8,8 +8,10 @@ from datetime import UTC, datetime
 
 from sites.batch.sbatch_flags import MAX_BYTES
 from sites.database import chunks
+from sites.disks import is_full
+from sites.errors import SiteFault
 from sites.models import Login
-from sites.shells import call
+from sites.shells import call, last_line
 from workflows.models import Attempt
 from workflows.workdir import ask, news_directory
 
@@ -84,7 +86,10 @@ def read_records(login: Login, attempts: Sequence[Attempt]) -> dict[int, Records
 
 def seal(login: Login, attempts: Sequence[Attempt]) -> set[int]:
     """Take their wrappers' locks. Returns the ids of those that are thereby proven never to have run, nor ever to."""
-    return {int(id) for (id,) in ask(login.shell(), [call("seal", each.id, each.directory) for each in attempts])}
+    errors = dict(ask(login.shell(), [call("seal", each.id, each.directory) for each in attempts]))
+    if full := next(filter(is_full, errors.values()), ""):
+        raise SiteFault(f"the disk is full: {last_line(full)}")
+    return {int(id) for id, error in errors.items() if not error}
 
 
 def take_heartbeats(login: Login, attempts: Sequence[Attempt]) -> set[int]:

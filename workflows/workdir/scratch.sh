@@ -34,9 +34,9 @@ leave_scratch() {
     if [[ -f $added ]]; then
         text=$(<"$added")
         printf '%s\n' "$text" >"$work/__swif_outfiles__"
-        printf '%s\n' "${text//"$work"/"$directory"}" >"$added.part" && mv -f -- "$added.part" "$added"
+        patiently replace "$added" "${text//"$work"/"$directory"}"
     fi
-    if ! { cd -- "$work" && mkdir -p -- "$back" && bring_back_outputs; }; then
+    if ! { cd -- "$work" && { list_outputs "${outputs[@]}" >/dev/null; patiently bring_back_outputs; }; }; then
         echo "swif: the outputs could not be brought back, and are left in $HOSTNAME:$work" >&2
         cd -- "$directory" && rm -rf -- "$back"
         return 1
@@ -54,7 +54,6 @@ leave_scratch() {
 # Each is copied to $back and then renamed, so that a copy that is cut short cannot be blessed.
 bring_back_outputs() {
     local file files=()
-    list_outputs "${outputs[@]}" >/dev/null
     local -A seen=()
     for file in "${output_files[@]}"; do
         [[ $file != "$work"/* ]] || file=.${file#"$work"}
@@ -63,7 +62,15 @@ bring_back_outputs() {
         [[ $file == /* || $file -ef $directory/$file || ${seen[$file]-} ]] || files+=("$file")
         seen[$file]=yes
     done
-    in_batches files cp -fL --parents -t "$back" -- && merge "$back" "$directory"
+    mkdir -p -- "$back" && in_batches files cp -fL --parents -t "$back" -- && merge "$back" "$directory" && return
+    # Others may need the room while this one waits for more.
+    rm -rf -- "$back"
+    return 1
+}
+
+# replace FILE TEXT
+replace() {
+    printf '%s\n' "$2" >"$1.part" && mv -f -- "$1.part" "$1"
 }
 
 # copy_entries FROM TO: all but .swif, with links as links.

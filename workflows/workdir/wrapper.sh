@@ -7,6 +7,58 @@ give_up() {
     exit 13
 }
 
+# Nothing has run, so it frees its lock. By that and by its exit code, the attempt is submitted again.
+step_back() {
+    echo "swif: the disk is full, so nothing was run" >&2
+    [[ $1 != locked ]] || rm -f -- "$directory/.swif/start"
+    tell end
+    exit 75
+}
+
+# try COMMAND...: leaves what it said in $error, in words that is_full knows.
+try() {
+    error=$(export LC_ALL=C && "$@" 2>&1)
+}
+
+is_full() {
+    [[ $error == *"No space left on device"* || $error == *"Disk quota exceeded"* ]]
+}
+
+# patiently COMMAND...: the job has done its work, which must not be lost for want of room. It waits for up to a day.
+patiently() {
+    local pause=1 end=$((SECONDS + 86400))
+    until try "$@"; do
+        if ! is_full || [[ $signal || -e $directory/.swif/stop ]] || ((SECONDS > end)); then
+            echo "$error" >&2
+            return 1
+        fi
+        ((pause > 1)) || echo "swif: the job has ended, and waits for room in $directory" >&2
+        sleep $((pause = pause < 30 ? pause + 1 : pause))
+    done
+}
+
+# Only one batch job can create this file, and only that one runs the command. It fails with 2 if it has made the file.
+write_start() {
+    local -
+    set -o noclobber
+    {
+        printf 'batch_id=%s\nhost=%s\ntime=%(%s)T\nheartbeat=%s\ngranted=%s\n' "$batch_id" \
+            "${SLURMD_NODENAME:-$HOSTNAME}" -1 "$heartbeat_secs" \
+            "$SLURM_MEM_PER_NODE,$SLURM_MEM_PER_CPU,$SLURM_CPUS_ON_NODE,$SLURM_JOB_START_TIME,$SLURM_JOB_END_TIME" ||
+            return 2
+    } >.swif/start
+}
+
+# On a full disk a file can be made, and not written.
+open_logs() {
+    local log
+    for log in "$stdout" "$stderr"; do
+        [[ -d ${log%/*}/ ]] || mkdir -p -- "${log%/*}/" || return
+        : >"$log" && { [[ ! -f $log ]] || { echo >"$log" && : >"$log"; }; } || return
+    done
+    link_logs
+}
+
 # shellcheck disable=SC2329 # The traps call it.
 pass_on() {
     signal=$1
@@ -23,9 +75,12 @@ link_logs() {
 }
 
 # A job that tidies its directory may have removed the list, or its first part.
+# shellcheck disable=SC2329 # patiently calls it.
 restore_added_outputs() {
     local list=$directory/__swif_outfiles__ whole=$directory/.swif/outfiles.part
-    : >>"$list" && LC_ALL=C sort -u -- "$directory/.swif/outfiles" "$list" >"$whole" && mv -f -- "$whole" "$list"
+    : >>"$list" && sort -u -- "$directory/.swif/outfiles" "$list" >"$whole" && mv -f -- "$whole" "$list" && return
+    rm -f -- "$whole"
+    [[ -f $list && $(<"$list") == "$(<"$directory/.swif/outfiles")" ]]
 }
 
 # A purge of the file system may have taken the directory, which is mostly empty.
@@ -50,19 +105,18 @@ for name in "${signals[@]}"; do
     trap "pass_on $name" "$name"
 done
 
-# Only one batch job can create this file, and only that one runs the command.
-set -o noclobber
-printf 'batch_id=%s\nhost=%s\ntime=%(%s)T\nheartbeat=%s\ngranted=%s\n' "$batch_id" "${SLURMD_NODENAME:-$HOSTNAME}" -1 \
-    "$heartbeat_secs" "$SLURM_MEM_PER_NODE,$SLURM_MEM_PER_CPU,$SLURM_CPUS_ON_NODE,$SLURM_JOB_START_TIME,$SLURM_JOB_END_TIME" \
-    >.swif/start || {
-    [[ -s .swif/start ]] || give_up "$directory cannot be written on $HOSTNAME, so nothing was run"
-    give_up "another batch job has taken this attempt, so nothing was run"
-}
-set +o noclobber
-tell start
+write_start
+case $? in
+    0) ;;
+    2) step_back locked ;;
+    *)
+        [[ ! -e .swif/start ]] || give_up "another batch job has taken this attempt, so nothing was run"
+        try touch .swif/alive || ! is_full || step_back
+        give_up "$directory cannot be written on $HOSTNAME, so nothing was run"
+        ;;
+esac
 
 stdout=${stdout//%j/$batch_id} stderr=${stderr//%j/$batch_id}
-[[ -d ${stdout%/*}/ && -d ${stderr%/*}/ ]] || mkdir -p -- "${stdout%/*}/" "${stderr%/*}/"
 if [[ -z $shell ]]; then
     shell=${SHELL:-/bin/bash}
     [[ $shell != */nologin && $shell != */false ]] || shell=/bin/bash
@@ -77,13 +131,16 @@ if ! type -P -- "${interpreter[0]}" >/dev/null; then
 elif is_planted "$stdout" || is_planted "$stderr"; then
     echo "swif: a log is another user's symbolic link, so nothing was run" >&2
     status=13
-elif ! { : >"$stdout" && : >"$stderr" && link_logs; }; then
+elif ! open_logs 2>/dev/null && ! try open_logs; then
+    ! is_full || step_back locked
+    echo "$error" >&2
     echo "swif: the logs cannot be written, so nothing was run" >&2
     status=13
 elif [[ ${scratch+set} ]] && ! enter_scratch; then
     echo "swif: there is no scratch directory to work in, so nothing was run" >&2
     status=13
 else
+    tell start
     command=("${interpreter[@]}" .swif/command)
     # A plug-in's, which may change the directory.
     [[ ! -f .swif/launch ]] || command=("$BASH" .swif/launch "${interpreter[@]}" "$directory/.swif/command")
@@ -116,7 +173,7 @@ trap '' "${signals[@]}"
 # The job may have emptied its directory.
 [[ -d $directory/.swif ]] || mkdir -- "$directory/.swif"
 [[ $signal != TERM ]] || : >"$directory/.swif/terminated"
-[[ ! -f $directory/.swif/outfiles ]] || restore_added_outputs || status=13
+[[ ! -f $directory/.swif/outfiles ]] || patiently restore_added_outputs || status=13
 [[ -z ${work-} ]] || leave_scratch "$status" || status=13
 list_outputs "${outputs[@]}" >.swif/manifest
 [[ -z $watcher ]] || { kill -KILL "$watcher" && wait "$watcher"; } 2>/dev/null

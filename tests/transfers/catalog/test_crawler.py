@@ -172,3 +172,17 @@ def test_registrations_at_the_same_moment_each_get_a_version(django_user_model):
     assert errors == []
     assert sorted(Version.objects.values_list("number", flat=True)) == sorted([*range(len(threads))] * 10)
     assert Location.objects.filter(current=True).count() == 10
+
+
+@pytest.mark.once
+def test_an_error_over_one_file_stops_no_other(cat, monkeypatch):
+    sound = crawler._seen
+    monkeypatch.setattr(crawler, "_seen", lambda source: sound(source) if source.size != 3 else 1 / 0)
+    for name in ("bad", "good"):
+        Path(name).write_text(name)
+        cat("registerDataset T /f -S SLAC", name)
+    cat.settle()
+    assert (known("good"), known("bad")[3].endswith("division by zero")) == (scanned(b"good"), True)
+    monkeypatch.setattr(crawler, "_seen", sound)
+    cat.settle(20)
+    assert known("bad") == scanned(b"bad")

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from posixpath import dirname
 from typing import Any
 
-from sites import places, sudo
+from sites import disks, places, sizes, sudo
 from sites.claims import claim
 from sites.database import chunks, digest
 from sites.models import Login, Site
@@ -25,6 +25,7 @@ from workflows.wdl import laptop
 # Of the folders that one request makes.
 MOST_ENTRIES = 50_000
 ABANDONED_DAYS = 7
+LEFT_FREE = 0.05
 
 
 @dataclass(frozen=True)
@@ -45,17 +46,19 @@ class Entry:
     executable: bool = False
 
 
-def missing(user: Any, sizes: Mapping[str, int]) -> dict[str, int]:
+def missing(user: Any, lengths: Mapping[str, int]) -> dict[str, int]:
     """Of the contents with these checksums, those that the store lacks, each with the offset at which to go on."""
     calls = [call("forget_partial", ABANDONED_DAYS)]
-    calls += [call("sizes", *chunk) for chunk in chunks(sizes, 200)]
+    calls += [call("sizes", *chunk) for chunk in chunks(lengths, 200)]
     held = {path: int(size) for path, size in _ask(user, calls)}
     # The last byte is always asked for, since its coming starts the check.
-    return {
+    offsets = {
         sha256: max(min(held.get(f".partial/{sha256}", 0), size - 1), 0)
-        for sha256, size in sizes.items()
+        for sha256, size in lengths.items()
         if held.get(f".whole/{sha256}") != size
     }
+    _require_room(user, sum(lengths[sha256] - offset for sha256, offset in offsets.items()))
+    return offsets
 
 
 def write(user: Any, pieces: Sequence[Piece]) -> None:
@@ -66,6 +69,7 @@ def write(user: Any, pieces: Sequence[Piece]) -> None:
             raise Invalid(f"{piece.sha256}: a piece ends at byte {end}, and the file has only {piece.size}")
         to_verify += piece.size if end == piece.size else 0
         calls.append(call("write_piece", piece.sha256, piece.size, piece.offset, len(piece.content)))
+    _require_room(user, sum({each.sha256: each.size - each.offset for each in reversed(pieces)}.values()))
     _ask(user, [*calls, "keep_whole"], to_verify, b"".join([*(piece.content for piece in pieces), b"end"]))
 
 
@@ -80,6 +84,17 @@ def make_folders(user: Any, folders: Sequence[Sequence[Entry]]) -> list[str]:
     _ask(user, calls, 10**11)
     directory = _directory(_home_login(user))
     return [f"{directory}/{name}" for name in names]
+
+
+def _require_room(user: Any, size: int) -> None:
+    """An upload leaves as much free as it takes, up to a share of the disk."""
+    directory = _directory(login := _home_login(user))
+    space = disks.measure(login, [directory])[directory]
+    if size and size + max(space.reserve, min(size, space.total * LEFT_FREE)) > space.free:
+        raise Invalid(
+            f"the disk that holds {directory} at {login.site} is too full for {sizes.rounded(size)} more:"
+            f" it has {sizes.rounded(space.free)} free, and Swif leaves some of that; try again when it has room"
+        )
 
 
 def _checked(entries: Iterable[Entry]) -> list[Entry]:
