@@ -13,7 +13,7 @@ from django.views.decorators.http import require_POST
 
 from sites import access, expiry, keys, sudo, trial
 from sites.batch import batch_system_names
-from sites.leases import wake_all
+from sites.leases import retry_at
 from sites.models import DEFAULT, Hold, Lease, Login, Site, Storage
 
 
@@ -141,7 +141,7 @@ class StorageAdmin(admin.ModelAdmin):
 
     def save_model(self, request: HttpRequest, obj: Storage, form: forms.ModelForm, change: bool) -> None:
         super().save_model(request, obj, form, change)
-        wake_all(lift_holds_at=obj.site)
+        retry_at(obj.site)
 
 
 def _mirrors_site(storage: Storage | None) -> bool:
@@ -190,7 +190,7 @@ class LoginAdmin(OwnsRows):
         obj.expires_at = expiry.of_login(obj)
         super().save_model(request, obj, form, change)
         sudo.apply_rule(site=obj.site)
-        wake_all(lift_holds_at=obj.site)
+        retry_at(obj.site)
 
     def stored_key(self, login: Login) -> str:
         return keys.fingerprint(login.public_key) if login.public_key else "none"
@@ -212,6 +212,6 @@ class HoldAdmin(ReadOnly):
 
 @admin.register(Lease)
 class LeaseAdmin(ReadOnly):
-    list_display = ["loop", "login", "finished_at", "duration", "hold_reason", "error"]
+    list_display = ["loop", "scope", "login", "finished_at", "duration", "hold_reason", "error"]
     list_filter = ["loop", "login__site"]
     list_select_related = ["login__user", "login__site"]

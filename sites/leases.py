@@ -1,43 +1,51 @@
-"""Leases and wake-ups: which worker may run a pass of a loop, and when."""
+"""Leases and wake-ups: which worker may run a pass of a loop, and when. sites/passes.py runs the pass."""
 
 import logging
 import os
 import socket
-import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from datetime import datetime, timedelta
-from typing import Any
+from typing import Any, NamedTuple
 
 import psutil
-from django.db import DatabaseError, connection, transaction
-from django.db.models import Case, F, Q, QuerySet, Value, When
-from django.db.models.functions import Least
+from django.db import InterfaceError, OperationalError, transaction
+from django.db.models import F, Q, QuerySet
 from django.utils import timezone
 
-from sites import messages, shells
+from sites import signals, wakeups
+from sites.database import insert_rows
 from sites.errors import SiteFault
-from sites.models import GLOBAL_LOOPS, Lease, Login, Loop, Site, SubmitLimit
+from sites.models import GLOBAL_LOOPS, Lease, Login, Loop, Priority, Site, SubmitLimit, Wakeup
+from sites.set_aside import Row, SetAside
 
 log = logging.getLogger(__name__)
 
 LIFETIME = timedelta(seconds=12)
 HEARTBEAT_SECONDS = 3
-# Wake-ups drive the loops. This period only makes up for one that a crash lost.
+# Wake-ups drive the loops. A loop that has nothing to follow looks once more after this long, and then seldom.
 SAFETY_NET_SECONDS = 20.0
-SAFETY_NET_AT_REST_SECONDS = 120.0
-# There may be thousands of logins, most of them at rest. Together they get no more than a pass in this time.
-SECONDS_BETWEEN_RESTING_PASSES = 2.0
 LONGEST_HOLD_SECONDS = 120
-RETRY_AFTER_ERROR_SECONDS = 5.0
-# A loop that a pass wakes is left for this long to the same worker, which gets to it sooner than the queue would.
-FIRST_REFUSAL = timedelta(seconds=0.1)
+TROUBLED = ~Q(hold_reason="", error="", set_aside__isnull=True)
 
 
 class LeaseLost(Exception):
     """Another worker has taken the lease over, so this pass may write nothing more."""
+
+
+# These say nothing about the row that a pass was working on.
+NOT_THE_ROWS_FAULT = (SiteFault, LeaseLost, OperationalError, InterfaceError)
+
+
+class Key(NamedTuple):
+    """Names a lease."""
+
+    loop: str
+    scope: int = 0
+    # For a workflow, its owner.
+    user_id: int = 0
 
 
 class Turn:
@@ -49,11 +57,18 @@ class Turn:
         self.progressed = False
         # Set by a pass that cannot tell yet whether an earlier fault is gone: the reason and the back-off then stay.
         self.in_doubt = False
+        # Set by a pass whose workflow or site needs no lease any more. A wake-up would make a new one.
+        self.is_last = False
         # The loops that this pass has woken, each with its scope.
-        self.woken: list[tuple[str, int]] = []
-        # Whether the pass ended with more that it could do at once.
-        self.has_more = False
+        self.woken: set[tuple[str, int]] = set()
+        # Whether the pass ran to its end, and whether it then had more that it could do at once.
+        self.is_complete = self.has_more = False
+        self.set_aside = SetAside(lease.set_aside)
+        # The latest error that came of working on one row, and that row.
+        self.culprit: tuple[BaseException, Row] | None = None
         self.renewed_at = timezone.now()
+        # By the monotonic clock. It is None during a write, whose lock on the row keeps the lease ours.
+        self.heartbeat_due: float | None = time.monotonic() + HEARTBEAT_SECONDS
 
     @property
     def login(self) -> Login:
@@ -63,10 +78,38 @@ class Turn:
     @contextmanager
     def write(self) -> Iterator[None]:
         """A transaction that runs only if the lease is still ours, and keeps it ours until it ends."""
-        with transaction.atomic():
-            if not self.renew():
-                raise LeaseLost(str(self.lease))
+        due, self.heartbeat_due = self.heartbeat_due, None
+        try:
+            with transaction.atomic():
+                if not self.renew():
+                    raise LeaseLost(str(self.lease))
+                yield
+                self.confirm()
+        finally:
+            self.heartbeat_due = due
+
+    @contextmanager
+    def working_on(self, kind: str, id: int) -> Iterator[None]:
+        """If an error from inside ends the pass, the row is set aside, and the next pass starts at once without it."""
+        try:
             yield
+        except NOT_THE_ROWS_FAULT:
+            raise
+        except Exception as error:
+            if not (self.culprit and self.culprit[0] is error):
+                self.culprit = error, Row(kind, id)
+            raise
+
+    @contextmanager
+    def isolating(self, kind: str, id: int) -> Iterator[None]:
+        """The same, for a step on which the rest of the pass does not depend, and so goes on."""
+        try:
+            yield
+        except NOT_THE_ROWS_FAULT:
+            raise
+        except Exception as error:
+            log.exception("%s failed on %s %s", self.lease, kind, id)
+            self.set_aside.add(Row(kind, id), error)
 
     def renew(self) -> bool:
         now = timezone.now()
@@ -79,14 +122,19 @@ class Turn:
         if timezone.now() - self.renewed_at > LIFETIME / 2 and not self.renew():
             raise LeaseLost(str(self.lease))
 
+    @property
+    def row(self) -> QuerySet[Lease]:
+        """Empty once another worker has the lease."""
+        return Lease.objects.filter(id=self.lease.id, epoch=self.lease.epoch)
+
     def update(self, **values: Any) -> bool:
-        return bool(Lease.objects.filter(id=self.lease.id, epoch=self.lease.epoch).update(**values))
+        return bool(self.row.update(**values))
 
 
 # A pass returns the seconds after which it wants to run again, or None if it has nothing to follow.
 Pass = Callable[[Turn], float | None]
 
-_current_turn: ContextVar[Turn | None] = ContextVar("turn", default=None)
+current_turn: ContextVar[Turn | None] = ContextVar("turn", default=None)
 
 
 def soonest(*delays: float | None) -> float | None:
@@ -104,49 +152,56 @@ def patience(since: datetime, shortest: float, longest: float) -> float:
 
 
 def wake(loop: Loop, login_id: int | None = None) -> None:
-    """Ask for a pass, once the current transaction has made its work visible.
-
-    A pass cannot wake its own loop: its return value says when to run again.
-    """
-    scope, turn = login_id or 0, _current_turn.get()
-    lease = Lease.objects.filter(loop=loop, scope=scope)
-    if turn is None:
-        _wake(lease)
-    elif (loop, scope) != (turn.lease.loop, turn.lease.scope):
-        turn.woken.append((loop, scope))
-        _wake(lease, queued_until=timezone.now() + FIRST_REFUSAL)
+    """Ask for a pass of a login's loop or of a global one. Call it in the transaction that makes its work."""
+    assert loop != Loop.ANALYSIS
+    wake_each([Key(loop, login_id or 0)])
 
 
-def wake_all(lift_holds_at: Site | None = None) -> None:
-    for loop in GLOBAL_LOOPS:
-        Lease.objects.get_or_create(loop=loop, scope=0)
-    if lift_holds_at:
-        Lease.objects.filter(scope__in=list(lift_holds_at.logins.values_list("id", flat=True))).update(
-            held_until=timezone.now()
-        )
-        SubmitLimit.objects.filter(login__site=lift_holds_at).update(retry_at=timezone.now())
-    _wake(Lease.objects.all())
+def wake_each(keys: Iterable[Key]) -> None:
+    """A pass cannot wake its own loop: its return value says when to run again."""
+    turn = current_turn.get()
+    own = turn and (turn.lease.loop, turn.lease.scope)
+    if not (wanted := {key for key in keys if key[:2] != own}):
+        return
+    insert_rows(Wakeup, [key._asdict() | {"loop": str(key.loop)} for key in wanted])
+    if turn:
+        turn.woken.update(key[:2] for key in wanted)
+    else:
+        # The broker would do it too, but then the pages could not tell that no worker is running.
+        transaction.on_commit(wakeups.deliver, robust=True)
 
 
-def _wake(leases: QuerySet[Lease], **values: Any) -> None:
-    def count() -> None:
-        leases.update(wakeups=F("wakeups") + 1, due_at=Least("due_at", Value(timezone.now())), **values)
+def retry(leases: QuerySet[Lease]) -> None:
+    """A setting has changed, which may cure what these loops failed on, or alter what they would do."""
 
-    transaction.on_commit(count, robust=True)
+    def end_back_offs() -> None:
+        now, resting = timezone.now(), leases.filter(started_at=None)
+        resting.filter(TROUBLED).update(held_until=now, due_at=now, priority=Priority.TIMER, set_aside=None)
+        resting.filter(due_at__gt=now).update(held_until=now, due_at=now)
+        running = leases.filter(started_at__isnull=False)
+        wake_each(Key(*row) for row in running.values_list(*Key._fields))
+
+    # A pass locks its lease first, so a transaction that has other locks must not wait for one.
+    transaction.on_commit(end_back_offs, robust=True)
 
 
-def due() -> QuerySet[Lease]:
-    now = timezone.now()
+def retry_at(site: Site) -> None:
+    """The same, for all that is done at a site."""
+    SubmitLimit.objects.filter(login__site=site).update(retry_at=timezone.now())
+    retry(Lease.objects.filter(site_id=site.id))
+    wake_each(map(Key, GLOBAL_LOOPS))
+    signals.site_changed.send(Site, site=site)
+
+
+def after_a_start() -> None:
+    """No wake-up is ever lost, so only the settings and the code can be new."""
+    wake_each(map(Key, GLOBAL_LOOPS))
+    retry(Lease.objects.exclude(error="", set_aside__isnull=True))
+
+
+def due(now: datetime | None = None) -> QuerySet[Lease]:
+    now = now or timezone.now()
     return Lease.objects.filter(due_at__lte=now, expires_at__lte=now, held_until__lte=now)
-
-
-def any_to_queue() -> bool:
-    """It is asked many times a second, and building a query would cost more than running it."""
-    times = " AND ".join(f"{name} <= %s" for name in ("due_at", "expires_at", "held_until", "queued_until"))
-    now = connection.ops.adapt_datetimefield_value(timezone.now())
-    with connection.cursor() as cursor:
-        cursor.execute(f"SELECT 1 FROM {Lease._meta.db_table} WHERE {times} LIMIT 1", [now] * 4)
-        return cursor.fetchone() is not None
 
 
 def held_logins(among: Q) -> set[int]:
@@ -155,7 +210,9 @@ def held_logins(among: Q) -> set[int]:
 
 
 def held_on_this_host() -> QuerySet[Lease]:
-    return Lease.objects.filter(holder_host=socket.gethostname(), expires_at__gt=timezone.now())
+    # The bound leads the database to the index, which has a time only for the passes that are running.
+    running = Lease.objects.filter(started_at__gt=timezone.now() - timedelta(days=1))
+    return running.filter(holder_host=socket.gethostname(), expires_at__gt=timezone.now())
 
 
 def release_dead_holders() -> None:
@@ -172,114 +229,29 @@ def _is_alive(pid: int | None) -> bool:
         return False
 
 
-def acquire(lease_id: int) -> Turn | None:
+def acquire(lease_id: int, *, only_if_due: bool = False) -> Turn | None:
     lease = Lease.objects.select_related("login__site", "login__user").filter(id=lease_id).first()
+    now = timezone.now()
     if lease is None or (lease.login and not lease.login.site.reachable_from_here):
         return None
-    now = timezone.now()
+    if (only_if_due and lease.due_at > now) or (lease.started_at and _is_locked(lease)):
+        return None
     taken = Lease.objects.filter(id=lease.id, epoch=lease.epoch, expires_at__lte=now, held_until__lte=now).update(
         epoch=lease.epoch + 1,
         holder_host=socket.gethostname(),
         holder_pid=os.getpid(),
+        started_at=now,
         expires_at=now + LIFETIME,
-        queued_until=now,
+        unfinished=F("unfinished") + 1,
     )
     lease.epoch += 1
-    if taken and lease.holder_pid and lease.expires_at != lease.finished_at:
-        # Its last holder died in a pass, perhaps between making work and waking the loop that takes it.
-        _wake(Lease.objects.exclude(id=lease.id))
     return Turn(lease) if taken else None
 
 
-def run_pass(turn: Turn, function: Pass) -> None:
-    """Run one pass and release its lease, recording when the next is due and what went wrong."""
-    started = time.monotonic()
-    delay: float | None = 0
-    outcome: dict[str, Any] = {"error": "", "hold_reason": "", "faults": 0}
+def _is_locked(lease: Lease) -> bool:
+    """By a holder that stands still in a transaction. Each worker in turn would wait for it."""
     try:
-        with _running(turn):
-            delay = function(turn)
-        turn.has_more = delay == 0
-        if turn.in_doubt:
-            outcome |= {"hold_reason": turn.lease.hold_reason, "faults": turn.lease.faults}
-    except LeaseLost:
-        log.warning("%s: another worker took the lease over", turn.lease)
-        return
-    except SiteFault as fault:
-        faults = 1 if turn.progressed else turn.lease.faults + 1
-        pause = timedelta(seconds=min(2**faults, LONGEST_HOLD_SECONDS))
-        outcome |= {"hold_reason": str(fault), "faults": faults, "held_until": timezone.now() + pause}
-        log.warning("%s is held for %s: %s", turn.lease, pause, fault)
-    except Exception as error:
-        log.exception("%s failed", turn.lease)
-        outcome["error"] = f"{type(error).__name__}: {error}"
-        delay = RETRY_AFTER_ERROR_SECONDS
-    now, duration = timezone.now(), time.monotonic() - started
-    next_pass = now + timedelta(seconds=_safety_net(turn.lease) if delay is None else delay)
-    turn.update(
-        due_at=Case(When(wakeups=turn.lease.wakeups, then=Value(next_pass)), default=Value(now)),
-        expires_at=now,
-        **({"queued_until": now + FIRST_REFUSAL} if turn.has_more else {}),
-        epoch=turn.lease.epoch + 1,
-        finished_at=now,
-        duration=duration,
-        passes=F("passes") + 1,
-        busy_secs=F("busy_secs") + duration,
-        **outcome,
-    )
-    if not turn.in_doubt:
-        _report(turn.lease, outcome["hold_reason"], outcome["error"])
-    if (login := turn.lease.login) and (outcome["hold_reason"] or login.held_since):
-        _note_hold(login, now)
-
-
-def _safety_net(lease: Lease) -> float:
-    """For a login's loop it grows with how long that was left in peace."""
-    quiet = (lease.due_at - lease.finished_at).total_seconds() if lease.login_id and lease.finished_at else 0
-    if (wanted := max(3 * quiet, SAFETY_NET_SECONDS)) <= SAFETY_NET_AT_REST_SECONDS:
-        return wanted
-    return min(wanted, max(SAFETY_NET_AT_REST_SECONDS, Lease.objects.count() * SECONDS_BETWEEN_RESTING_PASSES))
-
-
-def _report(before: Lease, hold_reason: str, error: str) -> None:
-    if error:
-        messages.post(messages.Level.ERROR, before.loop, error, login=before.login)
-    elif hold_reason:
-        messages.post(messages.Level.WARNING, before.loop, f"the login is held: {hold_reason}", login=before.login)
-    elif before.hold_reason or before.error:
-        messages.post(messages.Level.INFO, before.loop, "works again", login=before.login)
-
-
-def _note_hold(login: Login, now: datetime) -> None:
-    row = Login.objects.filter(id=login.id)
-    # Work leaves a login that is held, and is given room again when it is not.
-    wake(Loop.ANALYSIS)
-    wake(Loop.STORAGE)
-    if not login.hold():
-        row.update(held_since=None)
-    elif row.filter(held_since=None).update(held_since=now):
-        wake(Loop.NOTIFY)
-
-
-@contextmanager
-def _running(turn: Turn) -> Iterator[None]:
-    """Keeps the lease alive through a long pass."""
-    over = threading.Event()
-
-    def beat() -> None:
-        while not over.wait(HEARTBEAT_SECONDS):
-            try:
-                turn.renew()
-            except DatabaseError as error:
-                log.warning("%s: could not renew the lease: %s", turn.lease, error)
-            finally:
-                connection.close()
-
-    threading.Thread(target=beat, daemon=True).start()
-    token, guard = _current_turn.set(turn), shells.guard.set(turn.confirm)
-    try:
-        yield
-    finally:
-        _current_turn.reset(token)
-        shells.guard.reset(guard)
-        over.set()
+        with transaction.atomic():
+            return not Lease.objects.select_for_update(nowait=True).filter(id=lease.id).values_list("id")
+    except OperationalError:
+        return True

@@ -5,7 +5,7 @@ from datetime import timedelta
 
 from django.utils import timezone
 
-from sites import messages
+from sites import messages, signals
 from sites.leases import LONGEST_HOLD_SECONDS, wake
 from sites.models import Login, Loop, SubmitLimit
 
@@ -30,7 +30,7 @@ def note_answers(login: Login, accepted: Collection[str], refused: Mapping[str, 
             messages.post(messages.Level.WARNING, Loop.DISPATCH, str(limit), login=login)
     if refused:
         # Those attempts no longer take other workflows' places, and may leave for another site.
-        wake(Loop.ANALYSIS)
+        signals.login_changed.send(Login, login=login)
         wake(Loop.NOTIFY)
 
 

@@ -9,9 +9,9 @@ from django.core.exceptions import ValidationError
 from django.db import transaction
 from django.db.models import ProtectedError, QuerySet
 
+from sites import leases, signals
 from sites.errors import SiteFault
-from sites.leases import wake_all
-from sites.models import REMOVED, Login, Site, validators
+from sites.models import REMOVED, Lease, Login, Site, validators
 from sites.models.site import DEFAULT
 from sites.shells.sudo import other_account
 
@@ -34,9 +34,9 @@ def apply_rule(site: Site | None = None, user: Any = None) -> None:
         logins = {login.user_id: login for login in each.logins.filter(name=DEFAULT, user__in=users)}
         concerned = users if each.sudo_name else users.filter(logins__site=each, logins__by_rule=True)
         given = _given_by_hand(each)
-        changes = [_apply(each, person, logins.get(person.id), given) for person in concerned]
-        if any(changes):
-            wake_all(lift_holds_at=each)
+        if changed := [person.id for person in concerned if _apply(each, person, logins.get(person.id), given)]:
+            leases.retry(Lease.objects.filter(user_id__in=changed))
+            signals.places_changed.send(Login, user_ids=changed)
 
 
 def _given_by_hand(site: Site) -> set[str]:

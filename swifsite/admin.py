@@ -11,7 +11,7 @@ from django_q import admin as queue_admin
 
 from sites.admin import OwnsRows, ReadOnly, SiteAdmin, StorageAdmin
 from sites.forms import JSONField
-from sites.leases import wake_all
+from sites.leases import retry_at
 from sites.models import Site, Storage
 from sites.pools.models import NodeClass, Pilot, Pool
 from swifsite.client import units
@@ -113,7 +113,7 @@ class PoolAdmin(OwnsRows):
 
     def save_related(self, request: HttpRequest, form: forms.ModelForm, formsets: Any, change: bool) -> None:
         super().save_related(request, form, formsets, change)
-        wake_all(lift_holds_at=form.instance.site)
+        retry_at(form.instance.site)
 
 
 @admin.register(Pilot)

@@ -249,9 +249,8 @@ Q_CLUSTER = {
     "orm": "default",
     "broker_class": "swifsite.control.broker.LoopBroker",
     "workers": int(number("SWIF_WORKERS", 6, least=1, most=1000)),
-    # LoopBroker does its own waiting.
-    "poll": 0,
-    "bulk": 10,
+    # So that each pass is chosen just before a worker takes it.
+    "queue_limit": 1,
     # Leases decide when a pass runs again, so django-q2 keeps no results and repeats nothing.
     "save_limit": -1,
     "ack_failures": True,

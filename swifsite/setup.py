@@ -15,7 +15,7 @@ from django.db import connection, transaction
 from django.db.migrations.executor import MigrationExecutor
 
 from sites import access, sudo
-from sites.leases import wake_all
+from sites.leases import after_a_start, retry_at
 from sites.models import DEFAULT, Login, Site
 from swifsite.accounts.models import Token, User
 from swifsite.home import CLIENT_SETTINGS, SECRET_KEY_FILE, write_private
@@ -107,7 +107,7 @@ def install() -> User:
                 _follow_host_name()
             # Unix users may have come or gone meanwhile.
             sudo.apply_rule()
-            wake_all()
+            after_a_start()
     return owner
 
 
@@ -156,7 +156,7 @@ def site_was_saved(instance: Site, raw: bool, **kwargs: Any) -> None:
         give_owner_a_login(instance)
         sudo.apply_rule(site=instance)
         # The change may have been made to cure what held it.
-        wake_all(lift_holds_at=instance)
+        retry_at(instance)
 
 
 def user_was_saved(instance: User, raw: bool, **kwargs: Any) -> None:

@@ -60,6 +60,9 @@ class Output:
 
 
 class Swif:
+    # Whether a loop may fail on a row.
+    may_fail = False
+
     def __init__(self, user, root, clock):
         self.user, self.root, self.clock = user, root, clock
         self.server = InProcess(user)
@@ -110,18 +113,21 @@ class Swif:
         return self("status w -display json").json[0]
 
     def step(self, loop):
-        """One pass of the loop for each login, due or not."""
+        """One pass of the loop for each login or workflow, due or not."""
         for lease in Lease.objects.filter(loop=loop):
-            tasks.run_loop(lease.id)
-            assert Lease.objects.get(id=lease.id).error == ""
+            self._run_pass(lease)
+
+    def _run_pass(self, lease):
+        tasks.run_loop(lease.id)
+        failing = Lease.objects.filter(id=lease.id).exclude(error="", set_aside__isnull=True)
+        assert self.may_fail or not list(failing.values_list("error", "set_aside"))
 
     def settle(self, seconds=1.0):
         """Run the passes that fall due within that time. A missing wake-up shows: the safety net is far longer."""
         end, give_up = timezone.now() + timedelta(seconds=seconds), time.monotonic() + 180
         while time.monotonic() < give_up:
             if lease := leases.due().order_by("due_at").first():
-                tasks.run_loop(lease.id)
-                assert Lease.objects.get(id=lease.id).error == ""
+                self._run_pass(lease)
                 continue
             wanted = min(max(each.due_at, each.held_until, each.expires_at) for each in Lease.objects.all())
             if Task.objects.exists() or Attempt.objects.filter(may_be_running=True, direct=True).exists():
@@ -151,8 +157,7 @@ class Swif:
         while not condition():
             assert time.monotonic() < give_up, self("diagnose w").out
             for lease in leases.due():
-                tasks.run_loop(lease.id)
-                assert Lease.objects.get(id=lease.id).error == ""
+                self._run_pass(lease)
             time.sleep(0.01)
 
     def hold(self):
@@ -183,8 +188,8 @@ class Peaks:
         self.staged = self.spooled = 0
         run_loop = tasks.run_loop
 
-        def measuring(lease_id):
-            turn = run_loop(lease_id)
+        def measuring(lease_id, **options):
+            turn = run_loop(lease_id, **options)
             self.staged = max(self.staged, bytes_under(f"{root}/input"))
             self.spooled = max(self.spooled, bytes_under(f"{root}/spool"))
             return turn

@@ -9,7 +9,7 @@ from typing import Any
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from sites.database import CHUNK, chunks, insert_rows, update_rows
+from sites.database import CHUNK, chunks, insert_rows
 from sites.leases import Turn, until, wake
 from sites.models import Login, Loop, Site, Storage
 from sites.places import tape_login_of
@@ -105,7 +105,7 @@ def _take_inputs(
     for group in by_attempt.values():
         if frozen := next((found[each.remote].frozen for each in group if found[each.remote].frozen), ""):
             later = setbacks.pause(group[0]) | {"wait_reason": stalls.reason(frozen)}
-            update_rows(Transfer, dict.fromkeys((each.id for each in group), later))
+            queue.record(dict.fromkeys((each.id for each in group), later))
             continue
         refusals = _refusals(group, found, home)
         for transfer in group:
@@ -117,15 +117,13 @@ def _take_inputs(
                 changes[transfer.id] = _settled(State.DONE)
             else:
                 by_storage[transfer.storage_id].append(transfer)
-    if changes:
-        wake(Loop.ANALYSIS)
     wanted = [transfer for group in by_storage.values() for transfer in group]
     numbers = versions.number(login.user_id, {each.remote: found[each.remote] for each in wanted})
     for transfer in wanted:
         transfer.file_id = numbers[transfer.remote]
         size = found[transfer.remote].size
         changes[transfer.id] = {"state": State.NO_ROOM, "file_id": transfer.file_id, "size": size, "takes_room": False}
-    update_rows(Transfer, {id: change | UNHINDERED for id, change in changes.items()})
+    queue.record({id: change | UNHINDERED for id, change in changes.items()})
     for storage in Storage.objects.filter(id__in=list(by_storage)):
         if storage.quota or storage.id not in ample or not staging.admit(login, storage, by_storage[storage.id]):
             wake(Loop.STORAGE)
@@ -170,12 +168,10 @@ def _take_outputs(login: Login, transfers: Sequence[Transfer], home: Site | None
         else:
             changes[transfer.id] = {"state": State.NO_ROOM}
             wanted.append({"login_id": login.id, "transfer_id": transfer.id, "size": transfer.size})
-    update_rows(Transfer, {id: change | UNHINDERED for id, change in changes.items()})
+    queue.record({id: change | UNHINDERED for id, change in changes.items()})
     insert_rows(Spooled, wanted)
     if wanted:
         wake(Loop.STORAGE)
-    if any(change["state"] == State.FAILED for change in changes.values()):
-        wake(Loop.ANALYSIS)
 
 
 def _beyond_spool(transfer: Transfer, size: int, home: Site | None) -> str:

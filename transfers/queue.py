@@ -1,16 +1,28 @@
 """What the engine asks of this package. Call these inside the transaction that moves the attempts."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 from django.db.models import Q, QuerySet
 
-from sites.database import chunks, delete_rows, insert_rows
+from sites.database import chunks, delete_rows, insert_rows, update_rows
 from sites.leases import Turn, wake
 from sites.models import Loop
-from transfers import names
-from transfers.models import IDLE, NO_ATTEMPT, CatalogFile, Copy, Lock, Spooled, Transfer, on_tape, source_key
+from transfers import names, signals
+from transfers.models import (
+    IDLE,
+    NO_ATTEMPT,
+    UNSETTLED,
+    CatalogFile,
+    Copy,
+    Lock,
+    Spooled,
+    Transfer,
+    on_tape,
+    source_key,
+)
 
 State, Direction = Transfer.State, Transfer.Direction
 
@@ -47,6 +59,14 @@ def still(transfers: Iterable[Transfer], state: str) -> list[Transfer]:
     """Those of the transfers that are still in `state`: a user may have cancelled some since they were read."""
     rows = Transfer.objects.order_by("id")
     return [it for ids in chunks(each.id for each in transfers) for it in rows.filter(id__in=ids) if it.state == state]
+
+
+def record(changes: Mapping[int, Mapping[str, Any]]) -> None:
+    """Give transfers new values, by their ids, and tell the engine of those that have settled."""
+    update_rows(Transfer, changes)
+    for ids in chunks(id for id, values in changes.items() if "state" in values and values["state"] not in UNSETTLED):
+        attempt_ids = Transfer.objects.filter(id__in=ids).values_list("attempt_id", flat=True)
+        signals.settled.send(Transfer, attempt_ids=set(attempt_ids))
 
 
 def enqueue(direction: Transfer.Direction, files: Sequence[Wanted]) -> None:

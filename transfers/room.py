@@ -16,7 +16,7 @@ from sites import sizes
 from sites.database import chunks
 from sites.leases import Turn, wake
 from sites.models import Login, Loop, Storage
-from transfers import disks, evicting, queue, staging
+from transfers import disks, evicting, queue, signals, staging
 from transfers.fairness import Sharer, in_turn
 from transfers.models import SPOOL, Copy, Disk, Transfer, on_tape
 
@@ -304,7 +304,7 @@ def _carry_out(turn: Turn, storage: Storage, plan: Plan) -> None:
                 error = f"Inputs of {request.size} bytes exceed the quota of {storage.quota} bytes of storage {storage}"
                 refused = {"state": State.TOO_LARGE, "error": error, "finished_at": timezone.now()}
                 inputs.filter(attempt_id=request.attempt_id).update(**refused)
-                wake(Loop.ANALYSIS)
+                signals.settled.send(Transfer, attempt_ids=[request.attempt_id])
             evicting.evict_copies(login.id, storage.id, (key[1] for key in plan.evicted if key[0] == login.id))
     if plan.jammed != storage.jammed:
         with turn.write():

@@ -26,7 +26,7 @@ def settle(task: Task, results: Mapping[int, Moved], interrupted: Collection[int
     rows = Transfer.objects.filter(task=task, state=State.ACTIVE).order_by("id")
     transfers = [each for each in rows if each.id in results or each.id in interrupted]
     changes = {each.id: {"wait_reason": ""} | _outcome(task, each, results.get(each.id)) for each in transfers}
-    update_rows(Transfer, changes)
+    queue.record(changes)
     _note_full_disks(task, [each for each in transfers if _met_full_disk(task, results.get(each.id))], results)
     if task.inbound:
         _settle_copies(task, transfers, results, changes)
@@ -38,8 +38,6 @@ def settle(task: Task, results: Mapping[int, Moved], interrupted: Collection[int
     if left := [each for each in transfers if each.attempt_id == NO_ATTEMPT]:
         queue.flag_for_reaping((each.copy_id, each.login_id) for each in left if each.copy_id)
         delete_rows(Transfer.objects.filter(id__in=[each.id for each in left]))
-    if transfers:
-        wake(Loop.ANALYSIS)
     # A clean-up may have been waiting for them.
     if any(each.cancel_requested for each in transfers):
         wake(Loop.REAP, task.login_id)
@@ -147,4 +145,4 @@ def _settle_copies(
             # Those that wait for room, or for a later try, do so together.
             same = {key: value for key, value in outcome.items() if key != "tries"}
             followers[transfer_id] = same | ({"state": State.READY} if outcome["state"] == State.CANCELLED else {})
-    update_rows(Transfer, followers)
+    queue.record(followers)

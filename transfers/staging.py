@@ -5,7 +5,7 @@ from typing import Any
 
 from django.utils import timezone
 
-from sites.database import chunks, insert_rows, update_rows
+from sites.database import chunks, insert_rows
 from sites.leases import wake
 from sites.models import Login, Loop, Storage
 from transfers import queue
@@ -34,7 +34,7 @@ def admit(login: Login, storage: Storage, inputs: Sequence[Transfer]) -> bool:
     )
     admitted = {"takes_room": True, "state": State.READY, "wait_reason": "", "retry_at": None}
     pins = {each.id: admitted | {"copy_id": copies[each.file_id].id} for each in inputs}
-    update_rows(Transfer, pins)
+    queue.record(pins)
     for ids in chunks(pins):
         if sort_out(login, ids):
             wake(Loop.TRANSFER, login.id)
@@ -64,12 +64,10 @@ def sort_out(login: Login, ids: Collection[int]) -> list[Transfer]:
             if file.id not in spooled:
                 volume = "" if file.cached else file.volume
                 wanted[file.id] = {"login_id": login.id, "file_id": file.id, "size": file.size, "volume": volume}
-    update_rows(Transfer, changes)
+    queue.record(changes)
     insert_rows(Spooled, list(wanted.values()))
     if wanted:
         wake(Loop.STORAGE)
-    if any(change["state"] == State.DONE for change in changes.values()):
-        wake(Loop.ANALYSIS)
     return [each for each in inputs if each.id not in changes]
 
 

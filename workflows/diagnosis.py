@@ -105,8 +105,8 @@ class Diagnosis(Waits):
     def _add_pending(self, reasons: Reasons) -> None:
         total = self.counts.progress[Progress.PENDING]
         pending = Job.objects.filter(workflow=self.workflow, progress=Progress.PENDING)
-        if self.workflow.suspended:
-            reasons.add(self.room.reason, total, _a_name(pending), state=Progress.PENDING.value)
+        if reason := self.room.reason if self.workflow.suspended else self.set_aside:
+            reasons.add(reason, total, _a_name(pending), state=Progress.PENDING.value)
             return
         tallies = self.workflow.tallies.filter(progress=Progress.PENDING, phase=self.counts.phase or 0)
         if later := total - (in_phase := tallies.aggregate(jobs=Sum("count", default=0))["jobs"]):

@@ -105,6 +105,22 @@ def of_hold(workflow: Workflow, login: Login, since: datetime, reason: str) -> N
     post(workflow, Occasion.HELD, (login.id, since), timezone.now(), write)
 
 
+def of_setting_aside(workflow: Workflow, loop: str, error: str) -> None:
+    """Its owner hears of it without having subscribed."""
+    subject = f"{workflow} is set aside"
+    lines = [
+        *(f"The server's {loop} loop has failed on {_title(workflow)}:", "", f"  {error}", ""),
+        "This is a fault of the server's, and its operators have been told. No job fails because of it.",
+        "The loop passes over that work, and tries it again at least every 5 minutes. To try at once:",
+        *("", f"  swif2 run {shlex.quote(workflow.name)}"),
+    ]
+    which = ("set aside", workflow.id, loop, timezone.now().date())
+    post(workflow, Occasion.HELD, which, timezone.now(), lambda: (subject, lines))
+    if not workflow.subscriptions.filter(occasion=Occasion.HELD, email=_address(workflow.owner)).exists():
+        _tell(workflow.owner, which, subject, lines)
+        wake(Loop.NOTIFY)
+
+
 def of_expiry(login: Login) -> str:
     """Returns the gist."""
     assert login.expires_at is not None
@@ -142,10 +158,13 @@ def _tell(user: Any, which: object, subject: str, lines: list[str]) -> None:
     key = digest(CREDENTIALS, user.id, which)
     if Notice.objects.filter(workflow=None, key=key).exists():
         return
-    name = user.get_username()
-    address = user.email or (name if "@" in name else f"{name}@{settings.SWIF_MAIL_DOMAIN}")
     text = "\n".join([*lines, *(["", settings.SWIF_PUBLIC_URL] if settings.SWIF_PUBLIC_URL else []), ""])
-    Notice.objects.create(occasion=CREDENTIALS, key=key, email=address, subject=subject, text=text)
+    Notice.objects.create(occasion=CREDENTIALS, key=key, email=_address(user), subject=subject, text=text)
+
+
+def _address(user: Any) -> str:
+    name = user.get_username()
+    return user.email or (name if "@" in name else f"{name}@{settings.SWIF_MAIL_DOMAIN}")
 
 
 def _title(workflow: Workflow) -> str:

@@ -17,10 +17,10 @@ from django.db.models import F
 from django.utils import timezone
 
 from sites.database import chunks, insert_rows, unindexed, update_rows
-from sites.leases import wake
+from sites.leases import Key, wake_each
 from sites.models import Loop
 from transfers import queue
-from workflows import causes, dependencies, plugins, products, tallies
+from workflows import causes, dependencies, plugins, products, tallies, wakeups
 from workflows.errors import NotFound
 from workflows.models import Attempt, AttemptState, Event, Input, Job, JobState, Summary, Workflow
 from workflows.models.choices import FINISHED_JOB
@@ -90,7 +90,7 @@ class Change:
         self._counted = False
         self._tallies = tallies.Differences(workflow.id)
         self._events: list[dict[str, Any]] = []
-        self._wakeups: set[tuple[Loop, int | None]] = set()
+        self._wakeups: set[Key] = set()
 
     def jobs(self, ids: Iterable[int], **conditions: Any) -> list[JobRow]:
         """Those of the jobs that meet the conditions now, under the lock."""
@@ -245,7 +245,14 @@ class Change:
         )
 
     def wake(self, loop: Loop, login_id: int | None = None) -> None:
-        self._wakeups.add((loop, login_id))
+        """For a login's loop, a global one, or this workflow's analysis."""
+        own = Key(loop, self.workflow.id, self.workflow.owner_id)
+        self._wakeups.add(own if loop == Loop.ANALYSIS else Key(loop, login_id or 0))
+
+    def free_places(self, site_ids: Iterable[int]) -> None:
+        """Some of its attempts no longer count against the limits there, though they have not moved."""
+        self._tallies.fewer_active.update(site_ids := set(site_ids))
+        self._tallies.fewer_unsubmitted.update(site_ids)
 
     @contextmanager
     def tentatively(self) -> Iterator[None]:
@@ -296,8 +303,8 @@ class Change:
             self.leave_to_analysis()
         changed = {name: value for name, value in _columns(self.summary).items() if value != self._before[name]}
         update_rows(Summary, {self.summary.pk: changed})
-        for loop, login_id in self._wakeups:
-            wake(loop, login_id)
+        freed = self._tallies.fewer_active, self._tallies.fewer_unsubmitted
+        wake_each([*self._wakeups, *wakeups.waiting_for_places(self.workflow.owner_id, *freed)])
 
 
 @contextmanager

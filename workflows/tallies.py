@@ -1,11 +1,12 @@
 """Keeps each job's progress, and the counts by progress, in step with the states. Hold the workflow's lock."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 
 from sites import batch
 from sites.database import chunks, delete_rows, insert_rows, update_rows
 from workflows.models import AttemptState, Job, JobState, Progress, Tally
+from workflows.models.choices import ACTIVE
 
 TALLY_KEY = ("progress", "phase", "problem", "site_id")
 
@@ -18,6 +19,9 @@ class Differences:
         self.counts: Counter[tuple[str, int, str, int]] = Counter()
         # By job, for those that are to be counted at another site.
         self.new_sites: dict[int, int] = {}
+        # The ids of the sites at which it has fewer active attempts than before, and fewer that are not yet submitted.
+        self.fewer_active: set[int] = set()
+        self.fewer_unsubmitted: set[int] = set()
 
     def add_pending(self, phases_and_sites: Iterable[tuple[int, int]]) -> None:
         self.counts.update((Progress.PENDING, phase, "", site_id) for phase, site_id in phases_and_sites)
@@ -42,6 +46,8 @@ class Differences:
     def store(self) -> None:
         counts = {key: difference for key, difference in self.counts.items() if difference}
         self.counts.clear()
+        self.fewer_active |= _sites_with_fewer(counts, ACTIVE)
+        self.fewer_unsubmitted |= _sites_with_fewer(counts, [Progress.PREPARING])
         tallies, ids = Tally.objects.filter(workflow_id=self.workflow_id), {}
         for phases in chunks({phase for _, phase, _, _ in counts}):
             found = tallies.filter(progress__in={key[0] for key in counts}, phase__in=phases)
@@ -53,6 +59,13 @@ class Differences:
         update_rows(Tally, {id: {"count": counts[key]} for key, id in ids.items() if counts[key]})
         new = [dict(zip(TALLY_KEY, key, strict=True), count=count) for key, count in counts.items() if key not in ids]
         insert_rows(Tally, [row | {"workflow_id": self.workflow_id} for row in new])
+
+
+def _sites_with_fewer(counts: Mapping[tuple[str, int, str, int], int], among: Collection[str]) -> set[int]:
+    by_site: Counter[int] = Counter()
+    for (progress, _, _, site_id), difference in counts.items():
+        by_site[site_id] += difference if progress in among else 0
+    return set(-by_site)
 
 
 def progress_of(job_state: str, attempt_state: str, batch_state: str, problem: str) -> tuple[str, str]:

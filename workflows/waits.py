@@ -6,13 +6,14 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 from functools import cached_property
 
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 from django.utils import timezone
 
-from sites import batch, disks, holds
-from sites.models import Hold, Lease, Login, Loop, Storage, SubmitLimit
+from sites import batch, disks, holds, set_aside
+from sites.models import GLOBAL_LOOPS, Hold, Lease, Login, Loop, Storage, SubmitLimit
 from sites.places import Place, home_login, places
 from sites.pools import reasons as pool_reasons
+from sites.set_aside import Row
 from transfers.models import UNSETTLED, Task, Transfer
 from workflows import dependencies, plugins, scheduling, summaries
 from workflows.models import (
@@ -44,7 +45,19 @@ class Waits:
 
     @cached_property
     def leases(self) -> dict[tuple[str, int], Lease]:
-        return {(each.loop, each.scope): each for each in Lease.objects.filter(scope__in=[0, *self.logins])}
+        """By loop and login. The global loops and this workflow's analysis have 0 for that."""
+        others = Q(loop__in=GLOBAL_LOOPS, scope=0) | Q(loop=Loop.ANALYSIS, scope=self.workflow.id)
+        found = Lease.objects.filter(Q(login_id__in=list(self.logins)) | others)
+        return {(each.loop, each.login_id or 0): each for each in found}
+
+    @cached_property
+    def set_aside(self) -> str:
+        """Why its analysis has stopped, if it has."""
+        return self._set_aside(Loop.ANALYSIS, 0, Row("workflow", self.workflow.id))
+
+    @property
+    def lacks_room(self) -> bool:
+        return Transfer.objects.filter(state=Transfer.State.NO_ROOM, login_id__in=list(self.logins)).exists()
 
     @cached_property
     def site_holds(self) -> dict[int, Hold]:
@@ -97,7 +110,7 @@ class Waits:
 
     @cached_property
     def capacity(self) -> Capacity:
-        return Capacity()
+        return Capacity(self.workflow.owner_id)
 
     @cached_property
     def outstanding(self) -> bool:
@@ -127,6 +140,8 @@ class Waits:
                 yield job, self.of_attempt(attempt) if attempt else ""
             elif self.workflow.suspended:
                 yield job, self.room.reason
+            elif self.set_aside:
+                yield job, self.set_aside
             elif job.phase != self.counts.phase:
                 yield job, self.phase_reason
             elif job.id in held:
@@ -223,6 +238,29 @@ class Waits:
         return stalled or self._stalled(Loop.STORAGE) or f"waiting for room under the quota of storage {storage}"
 
     def of_attempt(self, attempt: Attempt) -> str:
+        for loop in self._setting_aside.get(attempt.login_id, ()):
+            if reason := self._set_aside(loop, attempt.login_id, Row("attempt", attempt.id)):
+                return reason
+        awaits_analysis = attempt.state in (AttemptState.PREPARING, AttemptState.REAPING)
+        if awaits_analysis and self.set_aside and attempt.id not in self.moving_files:
+            return self.set_aside
+        return self._state_reason(attempt)
+
+    @cached_property
+    def _setting_aside(self) -> dict[int, list[str]]:
+        """By login, the loops that have set anything aside."""
+        found: dict[int, list[str]] = defaultdict(list)
+        for (loop, login_id), lease in self.leases.items():
+            found[login_id] += [loop] if lease.set_aside else []
+        return found
+
+    def _set_aside(self, loop: str, login_id: int, row: Row) -> str:
+        lease = self.leases.get((loop, login_id))
+        if not (failure := set_aside.read(lease and lease.set_aside).get(row)):
+            return ""
+        return f"the {row.kind} is set aside for now, since the {loop} loop failed on it: {failure.error}"
+
+    def _state_reason(self, attempt: Attempt) -> str:
         match attempt.state:
             case AttemptState.PROBLEM if not attempt.resolution:
                 return self.problem_reason(attempt.problem, attempt.rule_note, attempt.rules_due_at, attempt.login_id)
@@ -284,6 +322,8 @@ class Waits:
         site = self.logins[login_id].site if login_id else None
         if (lease := self.leases.get((loop, login_id))) is None:
             return ""
+        if lease.set_aside and (reason := self._set_aside(loop, login_id, Row("workflow", self.workflow.id))):
+            return reason
         if lease.hold_reason:
             again = "; it is being tried again" if lease.on_trial else ""
             return f"the login at {site} is held: {lease.hold_reason}{again}"

@@ -1,4 +1,4 @@
-from sites.models.lease import GLOBAL_LOOPS, LOGIN_LOOPS, Lease, Loop
+from sites.models.lease import GLOBAL_LOOPS, LOGIN_LOOPS, Lease, Loop, Priority, Wakeup
 from sites.models.limits import QueryBudget, SubmitLimit
 from sites.models.login import REMOVED, Login, Storage
 from sites.models.notes import Hold, Message
@@ -16,9 +16,11 @@ __all__ = [
     "Login",
     "Loop",
     "Message",
+    "Priority",
     "QueryBudget",
     "Site",
     "Storage",
     "SubmitLimit",
+    "Wakeup",
     "slug",
 ]

@@ -6,6 +6,8 @@ from django.utils import timezone
 
 class Loop(models.TextChoices):
     ANALYSIS = "analysis"
+    SHARING = "sharing"
+    STAGING = "staging"
     CONDITION = "condition"
     SURVEY = "survey"
     IMAGE = "image"
@@ -24,32 +26,52 @@ class Loop(models.TextChoices):
     TRENDS = "trends"
 
 
-# These see every workflow at once. The others run once for each login.
-GLOBAL_LOOPS = [Loop.ANALYSIS, Loop.STORAGE, Loop.NOTIFY, Loop.TRENDS]
-LOGIN_LOOPS = [loop for loop in Loop if loop not in GLOBAL_LOOPS]
+# These see all work at once. Analysis runs for each workflow, sharing for each site, and the others for each login.
+GLOBAL_LOOPS = [Loop.STORAGE, Loop.NOTIFY, Loop.TRENDS]
+LOGIN_LOOPS = [loop for loop in Loop if loop not in (*GLOBAL_LOOPS, Loop.ANALYSIS, Loop.SHARING)]
+
+
+class Priority(models.IntegerChoices):
+    """Why a pass is due, which decides how soon it gets a worker."""
+
+    # It was woken, or it follows something that is about to happen.
+    PROMPT = 0
+    # It follows something that takes its time.
+    TIMER = 1
+    # It has nothing to follow. It looks only in case a bug has failed to wake it.
+    SWEEP = 2
 
 
 class Lease(models.Model):
-    """The right to run one loop for one login, and when that is next due."""
+    """The right to run one loop for one workflow, site or login, and when that is next due."""
 
     loop = models.CharField(max_length=20)
-    login = models.ForeignKey("Login", null=True, on_delete=models.CASCADE, related_name="leases")
-    # The login's id, or 0: a unique index lets NULL repeat.
+    # The id of that workflow, site or login, or 0 for a global loop.
     scope = models.BigIntegerField(default=0)
+    login = models.ForeignKey("Login", null=True, on_delete=models.CASCADE, related_name="leases")
+    # Whose work it does and which site it may wait for, or 0. The workers are shared out by these.
+    user_id = models.BigIntegerField(default=0, db_index=True)
+    site_id = models.BigIntegerField(default=0, db_index=True)
 
-    wakeups = models.BigIntegerField(default=0)
-    due_at = models.DateTimeField(default=timezone.now, db_index=True)
-    queued_until = models.DateTimeField(default=timezone.now)
+    due_at = models.DateTimeField(default=timezone.now)
+    priority = models.SmallIntegerField(choices=Priority, default=Priority.SWEEP)
 
     epoch = models.BigIntegerField(default=0)
     holder_host = models.CharField(max_length=255, blank=True)
     holder_pid = models.IntegerField(null=True)
+    # Set from the start of a pass to its end, so it stays if the worker dies.
+    started_at = models.DateTimeField(null=True, db_index=True)
     expires_at = models.DateTimeField(default=timezone.now)
+    # How many passes in a row have begun and not ended.
+    unfinished = models.IntegerField(default=0)
 
     # Holds are per loop, so that a submit limit does not stop polling, and a good poll does not lift the limit.
     hold_reason = models.TextField(blank=True)
+    # The end of the back-off after a fault or an error, and how many of those there have been in a row.
     held_until = models.DateTimeField(default=timezone.now)
     faults = models.IntegerField(default=0)
+    # The rows that the loop passes over because it has failed on them; see sites/set_aside.py.
+    set_aside = models.JSONField(null=True)
 
     finished_at = models.DateTimeField(null=True)
     duration = models.FloatField(null=True)
@@ -60,8 +82,11 @@ class Lease(models.Model):
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["loop", "scope"], name="one_lease_per_loop_and_login")]
+        indexes = [models.Index(fields=["priority", "due_at"], name="lease_due")]
 
     def __str__(self) -> str:
+        if self.loop in (Loop.ANALYSIS, Loop.SHARING):
+            return f"{self.loop} for {'workflow' if self.loop == Loop.ANALYSIS else 'site'} {self.scope}"
         return f"{self.loop} for {self.login}" if self.login else self.loop
 
     @property
@@ -70,5 +95,19 @@ class Lease(models.Model):
         return bool(self.hold_reason and self.finished_at and self.finished_at > self.held_until)
 
     def lag(self, now: datetime) -> float:
-        """For how many seconds a pass has been due, with no worker on it."""
+        """For how many seconds a pass that has work has been due, with no worker on it."""
+        if self.priority == Priority.SWEEP:
+            return 0
         return max(0.0, (now - max(self.due_at, self.expires_at, self.held_until)).total_seconds())
+
+
+class Wakeup(models.Model):
+    """A request for a pass. It commits with its work, so no crash loses it, and it waits for no lease's lock."""
+
+    loop = models.CharField(max_length=20)
+    scope = models.BigIntegerField()
+    # For a workflow, its owner.
+    user_id = models.BigIntegerField()
+
+    def __str__(self) -> str:
+        return f"wake-up of {self.loop} {self.scope}"

@@ -128,8 +128,10 @@ class Login(models.Model):
     def save(self, *args: Any, **kwargs: Any) -> None:
         with transaction.atomic():
             super().save(*args, **kwargs)
-            leases = [Lease(loop=loop, scope=self.id, login=self) for loop in LOGIN_LOOPS]
-            Lease.objects.bulk_create(leases, ignore_conflicts=True)
+            Lease.objects.bulk_create(map(self.new_lease, LOGIN_LOOPS), ignore_conflicts=True)
+
+    def new_lease(self, loop: str) -> Lease:
+        return Lease(loop=loop, scope=self.id, login=self, user_id=self.user_id, site_id=self.site_id)
 
     @property
     def tag(self) -> str:

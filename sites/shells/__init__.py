@@ -10,6 +10,7 @@ from functools import cache
 from importlib import resources
 
 from sites.errors import SiteFault
+from sites.waiting import waiting
 
 REPLY_LIMIT = 64 * 2**20
 # What bash and coreutils say at a login host's limit on processes.
@@ -40,7 +41,8 @@ class Shell(ABC):
         frame = f"printf %s {marker}"
         script = "\n".join(["{", PRELUDE, library, frame, *calls, frame, "}"])
         guard.get()()
-        output, errors = self.execute(script.encode(), timeout, data)
+        with waiting():
+            output, errors = self.execute(script.encode(), timeout, data)
         parts = output.decode(errors="surrogateescape" if exact else "replace").split(marker)
         said = errors.decode(errors="replace")
         # The script may have gone on without a part of its answer.

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sites.leases import wake_all
+from sites.leases import retry_at
 from sites.models import Site
 from sites.pools.models import NodeClass, Pool
 from swifsite.config.tables import ConfigError, about, fill, holds_tables, own_fields
@@ -29,7 +29,7 @@ def apply(name: str, table: dict[str, Any]) -> tuple[Pool, bool]:
                 fill(node_class, settings, own_fields(node_class))
                 node_class.full_clean()
                 node_class.save()
-    wake_all(lift_holds_at=pool.site)
+    retry_at(pool.site)
     return pool, is_new
 
 

@@ -1,81 +1,89 @@
-"""django-q2's ORM broker, taught to queue the passes that are due.
+"""A broker for django-q2 whose queue is the leases that are due.
 
-django-q2's own schedules repeat once a minute at best. The broker polls the database anyway, so it looks at the
-leases too. Each cluster has a queue of its own, and so takes only the sites that it may reach.
+django-q2's own schedules repeat once a minute at best. It asks its broker for a task only when it has room for one, so
+nothing piles up, and each pass is chosen just before a worker takes it.
 """
 
 import time
-from datetime import timedelta
+from collections import deque
 from typing import Any
 
 from django.db import close_old_connections
-from django.utils import timezone
-from django_q.brokers.orm import ORM
+from django_q.brokers import Broker
 from django_q.tasks import async_task
 
-from sites import batch, leases
-from sites.models import Lease
+from sites import batch, wakeups
+from sites.models import Priority
 from swifsite import outages
-from swifsite.control import tasks
+from swifsite.control import order, tasks
 from swifsite.control.processes import settle_memory
 
-# If no worker has taken a queued pass by then, any cluster may queue it again.
-QUEUED_FOR = timedelta(seconds=5)
 BEAT_SECONDS = 3
+# If no worker has taken a pass by then, it may be handed out again.
+QUEUED_SECONDS = 5
+SECONDS_BETWEEN_SWEEPS = 0.1
 # It looks often just after a pass, when more work is likely, and less often the longer nothing happens.
 BUSY_POLL_SECONDS = 0.025
 IDLE_POLL_SECONDS = 0.2
 OUTAGE_POLL_SECONDS = 0.5
+# A long backlog takes long to put in order, so it is looked at less often.
+MOST_SPENT_ON_PLANNING = 1 / 3
 
 
-class LoopBroker(ORM):
-    last_beat = last_pass = 0.0
-    backlog = False
-
+class LoopBroker(Broker):
     def __init__(self, list_key: str | None = None) -> None:
         super().__init__(list_key)
+        self._forget()
         # The cluster makes its broker just before it forks the workers.
         for name in batch.batch_system_names():
             batch.load_batch_system(name)
         settle_memory()
 
+    def _forget(self) -> None:
+        self.packages: deque[str] = deque()
+        self.plan: deque[order.Candidate] = deque()
+        self.queued: dict[order.Candidate, float] = {}
+        self.last_beat = self.last_pass = self.last_sweep = self.next_plan = 0.0
+
+    def __setstate__(self, state: Any) -> None:
+        super().__setstate__(state)
+        self._forget()
+
+    def enqueue(self, task: str) -> None:
+        self.packages.append(task)
+
     def dequeue(self) -> list[Any] | None:
         # django-q2 would sleep for 10 s on an error.
         with outages.sitting_out():
-            return self._dequeue()
+            self._queue_next()
+            return [(None, self.packages.popleft())] if self.packages else None
         time.sleep(OUTAGE_POLL_SECONDS)
         return None
 
-    def acknowledge(self, task_id: Any) -> None:
-        # The monitor would die of an error. A task that is delivered again does no harm.
-        with outages.sitting_out():
-            super().acknowledge(task_id)
-
-    def _dequeue(self) -> list[Any] | None:
-        close_old_connections()
-        queued = self._queue_due_passes()
+    def _queue_next(self) -> None:
         now = time.monotonic()
-        if queued:
-            self.last_pass = now
         if now - self.last_beat > BEAT_SECONDS:
             self.last_beat = now
             async_task(tasks.beat, self.list_key, broker=self)
-            queued = True
-        # Other tasks wait for the next beat at most.
-        if queued or self.backlog:
-            found = super().dequeue()
-            self.backlog = bool(found)
-            return found
-        time.sleep(min(max((now - self.last_pass) / 10, BUSY_POLL_SECONDS), IDLE_POLL_SECONDS))
-        return None
+            return
+        if now >= self.next_plan:
+            self._make_plan(now)
+        if not self.plan:
+            time.sleep(max(self.next_plan - time.monotonic(), 0))
+            return
+        self.queued[chosen := self.plan.popleft()] = now
+        if chosen.priority == Priority.SWEEP:
+            self.last_sweep = now
+        else:
+            self.last_pass = now
+        async_task(tasks.run_from, chosen.id, broker=self)
 
-    def _queue_due_passes(self) -> bool:
-        now = timezone.now()
-        queued = False
-        if not leases.any_to_queue():
-            return False
-        for lease_id in tasks.due_here().filter(queued_until__lte=now).values_list("id", flat=True):
-            if Lease.objects.filter(id=lease_id, queued_until__lte=now).update(queued_until=now + QUEUED_FOR):
-                async_task(tasks.run_from, lease_id, broker=self)
-                queued = True
-        return queued
+    def _make_plan(self, now: float) -> None:
+        close_old_connections()
+        wakeups.deliver()
+        self.queued = {each: at for each, at in self.queued.items() if now - at < QUEUED_SECONDS}
+        started = time.monotonic()
+        self.plan = deque(order.plan(self.queued, may_sweep=now - self.last_sweep > SECONDS_BETWEEN_SWEEPS))
+        quiet = 0 if self.plan and self.plan[0].priority != Priority.SWEEP else now - self.last_pass
+        pause = max(quiet / 10, BUSY_POLL_SECONDS, (time.monotonic() - started) / MOST_SPENT_ON_PLANNING)
+        self.next_plan = time.monotonic() + min(pause, IDLE_POLL_SECONDS)

@@ -7,12 +7,11 @@ from typing import Any
 from django.db.models import Count, Max, Min, Q, Sum, Value
 from django.db.models.functions import Coalesce, Greatest
 from django.utils import timezone
-from django_q.models import OrmQ
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from sites import holds, leases
-from sites.models import Lease, Site
+from sites.models import Lease, Priority, Site
 from swifsite.control.models import Cluster
 from transfers.models import UNSETTLED, Transfer
 from workflows.models import Attempt, AttemptState, Notice, Progress, Tally, Workflow
@@ -20,8 +19,8 @@ from workflows.models import Attempt, AttemptState, Notice, Progress, Tally, Wor
 
 def queue_depths() -> dict[str, int]:
     return {
-        "passes due": leases.due().count(),
-        "tasks queued": OrmQ.objects.count(),
+        "passes due": leases.due().filter(priority__in=[Priority.PROMPT, Priority.TIMER]).count(),
+        "tasks queued": leases.due().filter(priority=Priority.PROMPT).count(),
         "attempts to submit": Attempt.objects.filter(state=AttemptState.READY).count(),
         "files to move": Transfer.objects.filter(state__in=UNSETTLED).count(),
         "attempts to reap": Attempt.objects.filter(state=AttemptState.REAPING).count(),
@@ -58,18 +57,20 @@ def _loops() -> Iterator[GaugeMetricFamily]:
     now, labels = timezone.now(), ["loop", "site"]
     by_site = Lease.objects.annotate(site=Coalesce("login__site__name", Value(""))).values_list(*labels)
     rows = by_site.annotate(
-        since=Min(Greatest("due_at", "expires_at", "held_until")),
+        since=Min(Greatest("due_at", "expires_at", "held_until"), filter=~Q(priority=Priority.SWEEP)),
         longest=Max("duration", default=0),
-        failing=Count("id", filter=~Q(error="")),
+        failing=Count("id", filter=~Q(error="", set_aside__isnull=True)),
         held=Count("id", filter=~Q(hold_reason="")),
     )
     lag, duration, failing, held = {}, {}, {}, {}
     for loop, site, since, *figures in rows:
-        lag[loop, site] = max((now - since).total_seconds(), 0)
+        lag[loop, site] = max((now - (since or now)).total_seconds(), 0)
         duration[loop, site], failing[loop, site], held[loop, site] = figures
     yield _gauge("swif_loop_lag_seconds", "The longest that a due pass has waited", labels, lag)
     yield _gauge("swif_loop_duration_seconds", "The longest of the latest passes", labels, duration)
-    yield _gauge("swif_loop_failing", "Logins whose latest pass raised an error", labels, failing)
+    yield _gauge(
+        "swif_loop_failing", "Logins or workflows whose latest pass failed, or set something aside", labels, failing
+    )
     yield _gauge("swif_logins_held", "Logins held by a fault of the site", labels, held)
 
 

@@ -1,29 +1,48 @@
 """The page that shows whether the loops keep up."""
 
+from collections.abc import Iterable
+from itertools import islice
 from typing import Any
 
-from django.db.models import Case, Q, When
+from django.db.models import Case, When
 from django.http import HttpResponse
 from django.utils import timezone
 
-from sites.models import Lease
+from sites import set_aside
+from sites.leases import TROUBLED
+from sites.models import Lease, Loop, Site
 from swifsite.control.metrics import queue_depths
 from swifsite.control.models import Cluster
+from workflows.models import Workflow
+from workflows.permissions import Right, may
 from workflows.waits import NO_WORKER_AFTER_SECONDS
 from workflows.web.tables import LoopTable
 from workflows.web.views import page, paged
-from workflows.web.views.system import may_read_faults, render_system
+from workflows.web.views.system import render_system
 
 
 @page
 def loops(request: Any) -> HttpResponse:
     now = timezone.now()
-    troubled = Case(When(Q(error="", hold_reason=""), then=1), default=0)
-    table = LoopTable(Lease.objects.select_related("login__user", "login__site").order_by(troubled, "scope", "id"))
-    for lease in paged(request, table):
+    troubled = Case(When(TROUBLED, then=0), default=1)
+    table = LoopTable(Lease.objects.select_related("login__user", "login__site").order_by(troubled, "priority", "id"))
+    shown = list(paged(request, table))
+    workflows = Workflow.objects.select_related("owner").in_bulk(_scopes(shown, Loop.ANALYSIS))
+    sites = Site.objects.in_bulk(_scopes(shown, Loop.SHARING))
+    for lease in shown:
         lease.at_work = lease.expires_at > now
         lease.late_by = lag if (lag := lease.lag(now)) > NO_WORKER_AFTER_SECONDS else 0
-        trouble = lease.error or lease.hold_reason
-        lease.trouble = trouble if not trouble or may_read_faults(request.user, lease) else "Only operators see it."
+        lease.workflow = workflows.get(lease.scope) if lease.loop == Loop.ANALYSIS else None
+        lease.subject = lease.login or (sites.get(lease.scope) if lease.loop == Loop.SHARING else None)
+        owner = lease.workflow.owner if lease.workflow else lease.login and lease.login.user
+        aside = (f"{row.kind} {row.id}: {it.error}" for row, it in set_aside.read(lease.set_aside).items())
+        trouble = lease.error or lease.hold_reason or "; ".join(islice(aside, 3))
+        lease.trouble = (
+            trouble if not trouble or may(request.user, Right.SEE_DETAILS, owner) else "Only operators see it."
+        )
     context = {"table": table, "depths": queue_depths(), "clusters": Cluster.alive().order_by("name")}
     return render_system(request, "loops", context)
+
+
+def _scopes(leases: Iterable[Lease], loop: Loop) -> list[int]:
+    return [lease.scope for lease in leases if lease.loop == loop]

@@ -15,7 +15,6 @@ from django.conf import settings
 from django.db import Error as DatabaseError
 from django.db import close_old_connections, connection
 from django.utils import timezone
-from django_q.models import OrmQ
 
 from sites import leases, messages
 from sites.models import Lease
@@ -29,6 +28,7 @@ HUNG_AFTER_SECONDS = 10
 BUSY_WITHIN_SECONDS = 5
 START_UP_SECONDS = 30
 STOP_SECONDS = 5
+NAMED_PASSES = 6
 
 
 class Service:
@@ -99,7 +99,14 @@ class Workers(Service):
             log.warning("the database does not answer: %s", error)
             self.deadline = time.monotonic() + START_UP_SECONDS
             connection.close()
-        return super().trouble() or ("is hung" if time.monotonic() > self.deadline else "")
+        return super().trouble() or (self._how_it_hangs() if time.monotonic() > self.deadline else "")
+
+    def _how_it_hangs(self) -> str:
+        unfinished = Lease.objects.filter(started_at__isnull=False, holder_host=socket.gethostname())
+        with suppress(DatabaseError):
+            if ours := [str(each) for each in unfinished.order_by("started_at") if self.group.holds(each.holder_pid)]:
+                return f"is hung (in {', '.join(ours[:NAMED_PASSES])})"
+        return "is hung"
 
     def _is_busy(self) -> bool:
         """The heartbeat has to wait its turn: behind many short passes, or with every worker in a long one."""
@@ -114,11 +121,7 @@ class Workers(Service):
         with suppress(DatabaseError):
             Cluster.objects.filter(name=self.cluster).delete()
             Cluster.objects.filter(beat_at__lt=timezone.now() - timedelta(hours=1)).delete()
-            # The passes that were queued for a cluster that is gone will be queued again.
-            OrmQ.objects.exclude(key__in=list(Cluster.objects.values_list("name", flat=True))).delete()
-            Lease.objects.update(queued_until=timezone.now())
             leases.release_dead_holders()
-            leases.wake_all()
 
 
 def supervise(services: Sequence[Service], alongside: Callable[[], None] | None = None) -> None:

@@ -1,16 +1,17 @@
 """What django-q2's workers run. It delivers at least once, and all of this may be repeated."""
 
-import socket
 from datetime import timedelta
+from functools import partial
 
-from django.conf import settings
-from django.db.models import Exists, OuterRef, Q, QuerySet
+from django.db import connection
 from django.utils import timezone
 
-from sites import connections, leases
+from sites import connections, leases, passes
 from sites.leases import Turn
-from sites.models import Lease, Login, Loop
+from sites.models import Loop, Priority
+from sites.waiting import waiting
 from swifsite import outages, spare_room
+from swifsite.control import order, threads
 from swifsite.control.models import Cluster
 from transfers.catalog import crawler
 from transfers.loops import tape, transfer
@@ -24,6 +25,8 @@ from workflows.loops import (
     pool,
     reap,
     rules,
+    set_aside,
+    sharing,
     storage,
     survey,
     trends,
@@ -32,11 +35,13 @@ from workflows.pipelines import answering
 from workflows.wdl import loop as wdl
 
 PASSES_PER_TASK = 50
-# A pass that has been due for longer has found no free worker.
-LONGEST_WAIT = timedelta(seconds=1)
+# A task that has run for this long gives its worker up to a pass that has been due for as long, and so has found none.
+LONGEST_WAIT = timedelta(seconds=0.2)
 # The most urgent first.
 PASSES: dict[str, leases.Pass] = {
     Loop.ANALYSIS: analysis.run,
+    Loop.SHARING: sharing.run_for_site,
+    Loop.STAGING: sharing.run_for_login,
     Loop.CONDITION: condition.run,
     Loop.SURVEY: survey.run,
     Loop.IMAGE: image.run,
@@ -56,43 +61,54 @@ PASSES: dict[str, leases.Pass] = {
 }
 
 
-def due_here() -> QuerySet[Lease]:
-    """The passes that are due and that this cluster may run."""
-    here = socket.gethostname()
-    # A connection that took a code is on one host. Work at the user's other sites needs it too, if it leads home.
-    elsewhere = Login.objects.filter(kept_on__gt="", user=OuterRef("login__user")).exclude(kept_on=here)
-    needed = elsewhere.filter(Q(id=OuterRef("login")) | Q(site__home=True))
-    sites = Q(login__site__pinned_to=here) | Q(login__kept_on=here) | Q(~Exists(needed), login__site__pinned_to="")
-    if settings.SWIF_CLUSTER_SITES:
-        sites &= Q(login__site__name__in=settings.SWIF_CLUSTER_SITES)
-    return leases.due().filter(Q(login=None) | sites)
-
-
-def run_loop(lease_id: int) -> Turn | None:
-    if turn := leases.acquire(lease_id):
-        leases.run_pass(turn, PASSES[turn.lease.loop])
+def run_loop(lease_id: int, *, only_if_due: bool = False) -> Turn | None:
+    if turn := leases.acquire(lease_id, only_if_due=only_if_due):
+        passes.run(turn, PASSES[turn.lease.loop])
+        set_aside.report(turn)
     return turn
 
 
-@outages.sitting_out()
 def run_from(lease_id: int) -> None:
+    threads.run(partial(run_passes, lease_id))
+
+
+@outages.sitting_out()
+def run_passes(lease_id: int) -> None:
     """Run a pass, then the one that takes its work further, and so on: a job's steps need not each be queued."""
+    give_way_at = timezone.now() + LONGEST_WAIT
     for _ in range(PASSES_PER_TASK):
-        if (turn := run_loop(lease_id)) is None or (following := _after(turn)) is None:
+        if (turn := run_loop(lease_id, only_if_due=True)) is None or (following := _after(turn)) is None:
+            return
+        if timezone.now() > give_way_at and _is_another_kept_waiting(following):
             return
         lease_id = following
+        # If the worker has left this thread, this lets others like it work.
+        with waiting():
+            pass
 
 
 def _after(turn: Turn) -> int | None:
     if turn.has_more:
-        # This worker has what the loop needs at hand, such as an open connection or a WDL evaluator.
-        kept_waiting = due_here().filter(due_at__lt=timezone.now() - LONGEST_WAIT).exclude(id=turn.lease.id)
-        return None if kept_waiting.exists() else turn.lease.id
-    if not turn.woken:
+        # This worker has what the loop needs at hand, such as a WDL evaluator.
+        return turn.lease.id
+    if not turn.woken or threads.is_left_alone():
         return None
-    due = due_here().filter(scope__in={scope for _, scope in turn.woken}).values_list("loop", "scope", "id")
-    woken = [(list(PASSES).index(loop), due_id) for loop, scope, due_id in due if (loop, scope) in turn.woken]
+    loops, scopes = map(set, zip(*turn.woken, strict=True))
+    due = order.due_here().filter(loop__in=loops, scope__in=scopes, faults=0)
+    woken = [
+        (list(PASSES).index(loop), due_id)
+        for loop, scope, due_id, site_id in due.values_list("loop", "scope", "id", "site_id")
+        # Only the broker may add to the passes that wait for a site, since it keeps them within bounds.
+        if (loop, scope) in turn.woken and not (site_id and passes.others_running_at(site_id))
+    ]
     return min(woken)[1] if woken else None
+
+
+def _is_another_kept_waiting(lease_id: int) -> bool:
+    since = timezone.now() - LONGEST_WAIT
+    if not (priorities := set(order.priorities_due(since)) - {Priority.SWEEP}):
+        return False
+    return order.due_here(since).filter(priority__in=priorities).exclude(id=lease_id).exists()
 
 
 @outages.sitting_out()
@@ -102,3 +118,5 @@ def beat(cluster: str) -> None:
         # Two workers may each have one of a new cluster's first beats.
         Cluster.objects.get_or_create(name=cluster)
     connections.watch()
+    # A worker's main thread has no other use for one.
+    connection.close()

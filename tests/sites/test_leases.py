@@ -2,13 +2,12 @@ import contextvars
 from datetime import timedelta
 
 import pytest
-from django.db import connection
+from django.db import transaction
 from django.utils import timezone
 
-from sites import leases
+from sites import leases, passes, wakeups
 from sites.errors import SiteFault
-from sites.models import Lease, Loop, Site
-from swifsite.control import gunicorn_config
+from sites.models import Lease, Loop, Priority, Site
 
 
 @pytest.fixture
@@ -17,7 +16,7 @@ def lease(site, clock):
 
 
 def run(lease, function):
-    leases.run_pass(leases.acquire(lease.id), function)
+    passes.run(leases.acquire(lease.id), function)
     lease.refresh_from_db()
 
 
@@ -76,10 +75,23 @@ def test_changing_a_site_lifts_its_holds(lease, site):
     assert lease in leases.due()
 
 
-def test_a_bug_is_recorded_and_tried_again(lease, clock):
-    run(lease, fail_with(KeyError("oops")))
-    clock.shift(timedelta(seconds=6))
-    assert (lease.error, lease in leases.due()) == ("KeyError: 'oops'", True)
+def test_a_bug_is_recorded_and_tried_again_with_back_off_or_after_a_restart(lease, clock):
+    pauses = []
+    for _ in range(8):
+        clock.shift(max(lease.due_at - timezone.now(), timedelta()))
+        run(lease, fail_with(KeyError("oops")))
+        pauses.append(round((lease.due_at - timezone.now()).total_seconds()))
+    assert (lease.error, pauses) == ("KeyError: 'oops'", [5, 10, 20, 40, 80, 160, 300, 300])
+    leases.after_a_start()
+    assert lease in leases.due()
+
+
+def test_a_pass_that_keeps_killing_its_worker_is_named_and_backs_off(lease, clock):
+    for _ in range(4):
+        assert leases.acquire(lease.id)
+        clock.shift(timedelta(seconds=13))
+    run(lease, lambda turn: pytest.fail("it ran"))
+    assert (lease.error, lease in leases.due()) == ("WorkersLost: 4 workers in a row died or hung in this pass", False)
 
 
 def test_no_other_host_reaches_a_pinned_site(lease):
@@ -102,30 +114,30 @@ def test_a_login_at_rest_is_looked_at_less_often_until_it_is_woken(lease, clock)
         run(lease, lambda turn: None)
         return (lease.due_at - lease.finished_at).total_seconds()
 
-    assert [rest() for _ in range(4)] == [20, 60, 120, 120]
     leases.wake(Loop.DISPATCH, lease.login_id)
     lease.refresh_from_db()
-    assert rest() == 20
+    assert ([rest() for _ in range(3)], lease.priority) == ([20, 120, 120], Priority.SWEEP)
     for number in range(20):
         Site.objects.create(name=f"site{number}", batch="fake", root=f"/nowhere/{number}")
-    assert [rest() for _ in range(6)] == [20, 60, 180, 540, *[2 * Lease.objects.count()] * 2]
+    assert rest() == 2 * Lease.objects.count()
 
 
-def test_a_new_web_worker_makes_up_for_lost_wake_ups(lease, monkeypatch):
-    monkeypatch.setattr(connection, "close", lambda: None)
+def test_a_wake_up_commits_with_its_work_and_outlives_the_process_that_made_it(lease, monkeypatch):
+    run(lease, lambda turn: None)
+    # The process dies just after each commit.
+    monkeypatch.setattr(leases.transaction, "on_commit", lambda function, robust: None)
+    with transaction.atomic():
+        leases.wake(Loop.DISPATCH, lease.login_id)
+        transaction.set_rollback(True)
+    wakeups.deliver()
+    assert lease not in leases.due()
+    leases.wake(Loop.DISPATCH, lease.login_id)
+    wakeups.deliver()
+    assert lease in leases.due()
+
+
+def test_a_start_wakes_no_login(lease):
     for each in Lease.objects.all():
         run(each, lambda turn: None)
-    assert not leases.due()
-    gunicorn_config.post_worker_init(None)
-    assert leases.due().count() == Lease.objects.count()
-
-
-def test_a_holder_that_died_may_have_lost_wake_ups(lease, clock):
-    for each in Lease.objects.all():
-        run(each, lambda turn: None)
-    leases.acquire(lease.id)
-    assert not leases.any_to_queue()
-    clock.shift(timedelta(seconds=15))
-    assert not leases.any_to_queue()
-    leases.acquire(lease.id)
-    assert (leases.any_to_queue(), leases.due().count()) == (True, Lease.objects.count() - 1)
+    leases.after_a_start()
+    assert set(leases.due().values_list("loop", flat=True)) == {"storage", "notify", "trends"}

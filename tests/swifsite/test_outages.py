@@ -51,10 +51,13 @@ def test_workers_sit_out_an_outage_and_no_other_error(site, monkeypatch):
     monkeypatch.setattr(broker, "OUTAGE_POLL_SECONDS", 0)
     monkeypatch.setattr(broker, "close_old_connections", lambda: None)
     queue, lease_id = broker.LoopBroker(), Lease.objects.first().id
-    calls = [queue.dequeue, lambda: queue.acknowledge(1), lambda: tasks.run_from(lease_id), lambda: tasks.beat("c")]
+    # The first task is a heartbeat, which takes no query.
+    queue.dequeue()
+    calls = [queue.dequeue, lambda: tasks.run_passes(lease_id), lambda: tasks.beat("c")]
     with failing_with(LOST):
-        assert [call() for call in calls] == [None] * 4
+        assert [call() for call in calls] == [None] * 3
     for call in calls:
+        queue.next_plan = 0
         with failing_with(OperationalError(1054, "Unknown column")), pytest.raises(OperationalError):
             call()
 

@@ -18,6 +18,7 @@ def test_a_worker_stays_with_a_busy_loop_until_another_is_kept_waiting(site, clo
         return 0
 
     monkeypatch.setitem(tasks.PASSES, Loop.DISPATCH, never_done)
-    tasks.run_from(busy.id)
-    assert len(passes) == 8
+    leases.wake(Loop.DISPATCH, busy.login_id)
+    tasks.run_passes(busy.id)
+    assert len(passes) == 6
     assert {Loop.DISPATCH, Loop.REAP} <= set(leases.due().values_list("loop", flat=True))

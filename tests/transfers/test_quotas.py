@@ -7,7 +7,7 @@ import pytest
 from sites.models import Site
 from tests.harness import Peaks, change
 from transfers import queue, room
-from transfers.fairness import Sharer, in_turn, shares
+from transfers.fairness import Sharer, in_turn
 from transfers.models import Copy, Transfer
 from workflows.models import Attempt, Event
 
@@ -161,7 +161,6 @@ def test_room_goes_to_whoever_holds_least_for_their_weight():
     many, few, urgent = Sharer(1, 1, 1), Sharer(1, 2, 1), Sharer(2, 3, 2)
     queues = {many: "aaaa", few: "bb", urgent: "cccccc"}
     assert "".join(in_turn(queues, {many: 1}, lambda _: 1)) == "ccbccaccbaaa"
-    assert shares(queues) == pytest.approx({many: 1 / 6, few: 1 / 6, urgent: 2 / 3})
 
 
 def test_a_jam_of_another_user_s_is_not_mine_to_mend(swif, site, stranger, give_login):

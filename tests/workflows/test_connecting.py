@@ -22,7 +22,7 @@ from sites.errors import SiteFault
 from sites.models import Login, Loop, Site
 from sites.shells import ssh
 from sites.trial import Trial
-from swifsite.control import tasks
+from swifsite.control import order
 from tests.harness import change
 from tests.testbed.sshd import Sshd, public, until
 
@@ -266,7 +266,7 @@ def test_the_work_of_a_connected_login_stays_on_the_host_that_keeps_it(
     alice.connect(sshd.code())
 
     def due():
-        return set(tasks.due_here().filter(login__user=alice.user).values_list("login", flat=True))
+        return set(order.due_here().filter(login__user=alice.user).values_list("login", flat=True))
 
     assert due() == {hers().id, other.id}
     monkeypatch.setattr(socket, "gethostname", lambda: "second")

@@ -219,14 +219,12 @@ def test_a_change_lifts_the_hold_and_wakes_what_waits(alice):
     alice("create w -site far"), alice("run w")
     later = timezone.now() + timedelta(hours=1)
     Lease.objects.update(due_at=later)
-    Summary.objects.update(needs_analysis=False)
     hers().leases.filter(loop="dispatch").update(hold_reason="the key was refused", held_until=later, faults=7)
     assert alice("logins").pairs["status"] == "held: the key was refused"
     assert alice("modify-login -site far -generate-key").pairs["status"] == "not held"
     now = timezone.now()
     due = Lease.objects.filter(due_at__lte=now, held_until__lte=now, faults=0)
     assert {*hers().leases.all(), Lease.objects.get(loop="analysis")} <= set(due)
-    assert Summary.objects.get().needs_analysis
 
 
 @pytest.mark.once

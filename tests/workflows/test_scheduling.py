@@ -99,7 +99,7 @@ def test_users_share_a_site_equally_and_workflows_by_priority(swif, site, cluste
     swif("run urgent -priority 1")
     swif("run w")
     other("run theirs")
-    swif.step("analysis")
+    swif.settle(0)
     # A user's weight is that of their weightiest workflow.
     assert active() == {"urgent": 3, "w": 1, "theirs": 2}
     assert "farm has its limit of 6 attempts, which its users share" in other("diagnose theirs").out

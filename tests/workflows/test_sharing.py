@@ -87,5 +87,6 @@ def test_a_full_site_is_shared_by_priority(swif, site, cluster):
     for name, priority in (("low", 0), ("high", 2)):
         swif.load([{"name": name}] * 20, name)
         swif("run", name, "-priority", priority)
+    swif.step("analysis")
     swif.settle()
     assert sorted(job.request.name.split(".")[0] for job in cluster.jobs) == ["high"] * 8 + ["low"] * 2

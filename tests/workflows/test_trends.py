@@ -139,6 +139,7 @@ def test_cancelling_is_no_failure(swif, cluster):
 
 
 def test_the_loops_and_the_database_are_timed(swif):
+    swif("create w")
     swif.settle(40)
     found = plots(swif)
     assert {"analysis", "polling", "trends"} <= found["loops"].keys()

@@ -9,6 +9,8 @@ from typing import Any
 import globus_sdk
 from django.conf import settings
 
+from sites.waiting import waiting
+
 TIMEOUT_SECONDS = 20
 RETRIES = 1
 LONGEST_PAUSE_SECONDS = 1.0
@@ -21,6 +23,7 @@ def options() -> Iterator[dict[str, Any]]:
 
     retries = RetryConfig(max_retries=RETRIES, max_sleep=LONGEST_PAUSE_SECONDS)
     with closing(RequestsTransport(http_timeout=TIMEOUT_SECONDS)) as transport:
+        transport.session.send = waiting()(transport.session.send)  # type: ignore[method-assign]
         yield {"app_name": "swif", "transport": transport, "retry_config": retries}
 
 

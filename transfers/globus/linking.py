@@ -157,7 +157,5 @@ def _exchange(code: str, flow: dict[str, Any]) -> tuple[dict[str, Any], str]:
 
 
 def _resume(user: Any) -> None:
-    theirs = Lease.objects.filter(scope__in=list(user.logins.values_list("id", flat=True)))
-    theirs.update(held_until=timezone.now())
-    for lease in theirs:
-        leases.wake(Loop(lease.loop), lease.scope)
+    leases.retry(theirs := Lease.objects.filter(user_id=user.id, login__isnull=False))
+    leases.wake_each(leases.Key(Loop.TRANSFER, id) for id in theirs.values_list("login_id", flat=True))

@@ -156,12 +156,10 @@ def _settle_reads(task: Task, results: Mapping[int, Moved], interrupted: Collect
         each.id: settling.failure(each, files[each.file_id]) if files[each.file_id].error else {"state": State.READY}
         for each in _awaiting(task.login_id, files)
     }
-    update_rows(Transfer, {id: change | {"wait_reason": ""} for id, change in changes.items()})
+    queue.record({id: change | {"wait_reason": ""} for id, change in changes.items()})
     wake(Loop.STORAGE)
     if changes:
         wake(Loop.TRANSFER, task.login_id)
-    if any(change["state"] == State.FAILED for change in changes.values()):
-        wake(Loop.ANALYSIS)
 
 
 def _wait_for_room(task: Task, files: Sequence[Spooled], error: str) -> None:
@@ -193,6 +191,6 @@ def _remove(turn: Turn, home: Login, leaving: Sequence[Spooled]) -> None:
         delete_rows(Spooled.objects.filter(id__in=[each.id for each in leaving]))
         # These asked for a file while it was being removed.
         if late := _awaiting(turn.login.id, [each.file_id for each in leaving if each.file_id]):
-            update_rows(Transfer, {each.id: {"state": State.READY} for each in late})
+            queue.record({each.id: {"state": State.READY} for each in late})
             wake(Loop.TRANSFER, turn.login.id)
         wake(Loop.STORAGE)

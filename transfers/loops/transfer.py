@@ -114,8 +114,7 @@ def _remove_partial_files(turn: Turn) -> None:
     cancelled = list(_ready(turn.login).filter(cancel_requested=True)[:CHUNK])
     home_of(turn.login).shell().ask(detached.functions(), [call("remove_parts", *map(partial_file, cancelled))])
     with queue.writing(turn):
-        update_rows(Transfer, {each.id: {"state": State.CANCELLED, "has_partial": False} for each in cancelled})
-        wake(Loop.ANALYSIS)
+        queue.record({each.id: {"state": State.CANCELLED, "has_partial": False} for each in cancelled})
         wake(Loop.REAP, turn.login.id)
 
 
@@ -193,9 +192,8 @@ def _make_room_for_tasks(login: Login, outputs: Sequence[Transfer]) -> None:
 def _refuse(turn: Turn, inputs: Sequence[Transfer], reasons: Mapping[int, str]) -> None:
     with queue.writing(turn):
         inputs = queue.still(inputs, State.READY)
-        update_rows(Transfer, {it.id: settling.failure(it, Moved(error=reasons[it.storage_id])) for it in inputs})
+        queue.record({it.id: settling.failure(it, Moved(error=reasons[it.storage_id])) for it in inputs})
         queue.flag_spooled(inputs)
-        wake(Loop.ANALYSIS)
 
 
 def _spool(login: Login) -> str:

@@ -10,6 +10,7 @@ from sites import holds, messages
 from sites.leases import wake
 from sites.models import Hold, Loop, Site
 from sites.pools.models import Renter
+from workflows import wakeups
 from workflows.errors import Invalid
 from workflows.permissions import Right, require
 
@@ -31,7 +32,7 @@ def place(
         )
         messages.post(messages.Level.WARNING, "operator", str(hold), site=site)
         # What has not been submitted there may go to another site.
-        wake(Loop.ANALYSIS)
+        wakeups.site_changed(site)
     return hold
 
 
@@ -42,8 +43,6 @@ def release(user: Any, hold: Hold) -> None:
         if holds.not_over().filter(id=hold.id).update(ends_at=timezone.now()):
             text = f"{user.username} released {hold.site} from the hold for: {hold.reason}"
             messages.post(messages.Level.INFO, "operator", text, site=hold.site)
-            wake(Loop.ANALYSIS)
-            for login_id in hold.site.logins.values_list("id", flat=True):
-                wake(Loop.DISPATCH, login_id)
+            wakeups.site_changed(hold.site)
             for login_id in Renter.objects.exclude(reason="").values_list("login_id", flat=True):
                 wake(Loop.POOL, login_id)

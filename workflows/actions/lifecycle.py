@@ -12,16 +12,17 @@ from django.db import IntegrityError, transaction
 from django.db.models import Q
 from django.utils import timezone
 
-from sites import sudo, turnstile
+from sites import leases, sudo, turnstile
 from sites.database import all_ids, chunks
-from sites.models import DEFAULT, Login, Loop, Site
+from sites.models import DEFAULT, Lease, Login, Loop, Site
+from transfers import queue
 from workflows import summaries
 from workflows.actions import logins, rules, storages
 from workflows.actions.jobs import cancel_live_attempts, end_attempts
 from workflows.errors import Invalid, NameTaken, NotFound
 from workflows.formats import values
 from workflows.formats.swif_json import WorkflowSpec
-from workflows.models import Job, JobState, Resolution, Summary, Workflow
+from workflows.models import Job, JobState, Progress, Resolution, Summary, Workflow
 from workflows.models.choices import STOPPABLE
 from workflows.models.workflow import DEFAULT_MAX_CONCURRENT, MAX_PRIORITY
 from workflows.permissions import Right, may, require
@@ -57,6 +58,7 @@ def mark_used(workflow: Workflow) -> None:
             Workflow.objects.filter(id=workflow.id).update(archived=False, used_at=now)
             if change.workflow.archived:
                 change.record("used, so no longer archived")
+                change.wake(Loop.ANALYSIS)
         workflow.archived, workflow.used_at = False, now
 
 
@@ -100,6 +102,8 @@ def create(user: Any, owner: Any, spec: WorkflowSpec, *, listed: bool = True) ->
         Summary.objects.create(workflow=workflow)
         with changing(workflow.id, user.username) as change:
             change.record("created")
+            # Which looks after it from now on, until it is archived.
+            change.wake(Loop.ANALYSIS)
             for fields in spec.rules:
                 rules.store(change, fields)
     return workflow
@@ -142,6 +146,17 @@ def run(user: Any, workflow: Workflow, limits: Mapping[str, int | None] | None =
         if (new := _new_limits(user, change, limits or {})) or change.workflow.suspended:
             _update(change, _saying("run", new), suspended=False, **new)
         _look_for_work(change)
+    _end_setting_aside(workflow)
+
+
+def _end_setting_aside(workflow: Workflow) -> None:
+    theirs = Lease.objects.filter(user_id=workflow.owner_id, set_aside__isnull=False)
+    if ids := [
+        id
+        for id, loop, scope in theirs.values_list("id", "loop", "scope")
+        if loop != Loop.ANALYSIS or scope == workflow.id
+    ]:
+        leases.retry(Lease.objects.filter(id__in=ids))
 
 
 def set_limits(user: Any, workflow: Workflow, limits: Mapping[str, int | None]) -> None:
@@ -213,6 +228,7 @@ def delete(user: Any, workflow: Workflow) -> None:
     require(user, Right.DELETE, workflow)
     cancel(user, workflow)
     discard(workflow.id, user.username)
+    _end_setting_aside(workflow)
 
 
 def discard(workflow_id: int, actor: str) -> None:
@@ -230,6 +246,11 @@ def _suspend(user: Any, workflow: Workflow, reason: str) -> None:
     require(user, Right.ACT, workflow)
     with changing(workflow.id, user.username) as change:
         _update(change, reason, suspended=True)
+        # Others may have the places and the room of what it has not submitted.
+        change.free_places(
+            change.workflow.tallies.filter(progress=Progress.PREPARING).values_list("site_id", flat=True)
+        )
+        queue.offer_room()
 
 
 def _update(change: Change, reason: str, **fields: Any) -> None:

@@ -5,15 +5,14 @@ from contextlib import contextmanager
 
 from django.core.exceptions import ValidationError
 from django.db.models import Q, QuerySet
-from django.utils import timezone
 
-from sites.database import id_chunks
-from sites.leases import wake
-from sites.models import LOGIN_LOOPS, Lease, Login, Loop, Site, Storage
+from sites.leases import Key, retry, wake_each
+from sites.models import Lease, Login, Loop, Site, Storage
 from sites.pools.models import Pilot
 from transfers.models import UNSETTLED, Task, Transfer
+from workflows import wakeups
 from workflows.errors import Invalid
-from workflows.models import Attempt, AttemptState, Summary, Tally, Workflow
+from workflows.models import Attempt, AttemptState, Tally, Workflow
 from workflows.models.choices import LIVE_ATTEMPT, UNFINISHED
 
 # What users know a field as, where that is not its name.
@@ -67,15 +66,10 @@ def try_again(user_ids: Iterable[int], held: QuerySet[Login]) -> None:
     """
     user_ids = list(user_ids)
     held_ids = list(held.values_list("id", flat=True))
-    Lease.objects.filter(scope__in=held_ids).update(hold_reason="", faults=0)
+    troubled = list(Lease.objects.filter(login_id__in=held_ids).exclude(hold_reason="").values_list(*Key._fields))
+    Lease.objects.filter(login_id__in=held_ids).update(hold_reason="", faults=0)
     Login.objects.filter(id__in=held_ids).update(held_since=None)
     # Work at their other sites may wait for this one, if their files are here.
-    for login_id in Login.objects.filter(user_id__in=user_ids).values_list("id", flat=True):
-        Lease.objects.filter(scope=login_id, held_until__gt=timezone.now()).update(held_until=timezone.now())
-        for loop in LOGIN_LOOPS:
-            wake(loop, login_id)
-    running = Workflow.objects.listed().filter(owner_id__in=user_ids, suspended=False, archived=False)
-    for ids in id_chunks(running):
-        Summary.objects.filter(workflow_id__in=ids).update(needs_analysis=True)
-    wake(Loop.ANALYSIS)
-    wake(Loop.STORAGE)
+    retry(Lease.objects.filter(user_id__in=user_ids, login__isnull=False))
+    wake_each([*(Key(*row) for row in troubled), Key(Loop.STORAGE)])
+    wakeups.places_changed(user_ids)

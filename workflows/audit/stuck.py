@@ -8,8 +8,8 @@ from django.db.models import Exists, OuterRef, Q
 from django.utils import timezone
 
 from sites import holds
-from sites.leases import SAFETY_NET_SECONDS
-from sites.models import GLOBAL_LOOPS, Lease, Login, Loop
+from sites.leases import TROUBLED
+from sites.models import Lease, Login, Loop, Priority, Wakeup
 from transfers.models import Task, Transfer
 from workflows import scheduling, summaries
 from workflows.audit.findings import Finding, Kind, Look
@@ -18,7 +18,7 @@ from workflows.models.choices import IN_BATCH_SYSTEM
 
 A = AttemptState
 
-# A wake-up that a crash has lost is made up for well within this.
+# A loop that has nothing to follow looks once more, well within this.
 QUIET_FOR = timedelta(minutes=1)
 
 
@@ -63,28 +63,27 @@ def looks(login: Login) -> Iterator[Look]:
 
 
 def _passed_over(login: Login, loop: Loop, condition: Q, what: str) -> Iterator[Finding]:
-    if not (looked_at := _at_rest_since(login, loop)) or _is_full(login, loop):
+    quiet_since = timezone.now() - QUIET_FOR
+    attempts = Attempt.objects.filter(condition, workflow__summary__updated_at__lt=quiet_since, login=login)
+    workflow_ids = set(attempts.values_list("workflow_id", flat=True).distinct())
+    if not workflow_ids or _is_full(login, loop):
         return
-    unchanged = Q(workflow__summary__updated_at__lt=min(looked_at, timezone.now() - QUIET_FOR))
-    attempts = Attempt.objects.filter(condition, unchanged, login=login)
-    for workflow in Workflow.objects.filter(id__in=set(attempts.values_list("workflow_id", flat=True).distinct())):
+    for workflow in Workflow.objects.filter(id__in=workflow_ids).select_related("summary"):
+        looked_at = _at_rest_since(loop, workflow.id if loop == Loop.ANALYSIS else login.id)
+        if not looked_at or workflow.summary.updated_at >= min(looked_at, quiet_since):
+            continue
         if loop == Loop.DISPATCH and summaries.count(workflow.id).total(IN_BATCH_SYSTEM) >= workflow.max_concurrent:
             continue
-        if (
-            first := attempts.filter(workflow=workflow).order_by("id").values_list("id", flat=True).first()
-        ) is not None:
+        if first := attempts.filter(workflow=workflow).order_by("id").values_list("id", flat=True).first():
             yield Finding(Kind.STUCK, f"attempt {first} of {workflow} {what}, and the {loop} loop has passed it over")
 
 
-def _at_rest_since(login: Login, loop: Loop) -> datetime | None:
+def _at_rest_since(loop: Loop, scope: int) -> datetime | None:
     """When the last pass began, if that found nothing left to do and nothing has woken the loop since."""
-    lease = Lease.objects.filter(
-        loop=loop, scope=0 if loop in GLOBAL_LOOPS else login.id, hold_reason="", error=""
-    ).first()
-    if not lease or not lease.finished_at or lease.expires_at != lease.finished_at:
+    if Wakeup.objects.filter(loop=loop, scope=scope).exists():
         return None
-    resting = (lease.due_at - lease.finished_at).total_seconds() >= SAFETY_NET_SECONDS
-    return lease.finished_at - timedelta(seconds=lease.duration or 0) if resting else None
+    lease = Lease.objects.filter(~TROUBLED, loop=loop, scope=scope, priority=Priority.SWEEP, started_at=None).first()
+    return lease.finished_at - timedelta(seconds=lease.duration or 0) if lease and lease.finished_at else None
 
 
 def _is_full(login: Login, loop: Loop) -> bool:

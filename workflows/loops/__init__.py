@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import TypeVar
 
 from django.db import Error as DatabaseError
+from django.db.models import QuerySet
 
 from sites.batch import BatchSystem
 from sites.errors import SiteFault
@@ -23,8 +24,21 @@ T = TypeVar("T")
 
 @contextmanager
 def writing(turn: Turn, workflow_id: int) -> Iterator[Change]:
-    with turn.write(), changing(workflow_id, f"loop:{turn.lease.loop}") as change:
+    with (
+        turn.working_on("workflow", workflow_id),
+        turn.write(),
+        changing(workflow_id, f"loop:{turn.lease.loop}") as change,
+    ):
         yield change
+
+
+def attempts_of(turn: Turn) -> QuerySet[Attempt]:
+    """The login's attempts, but for those that this loop has set aside."""
+    attempts = Attempt.objects.filter(login=turn.login)
+    for field, kind in (("workflow_id__in", "workflow"), ("id__in", "attempt")):
+        if ids := turn.set_aside.ids(kind):
+            attempts = attempts.exclude(**{field: ids})
+    return attempts
 
 
 def by_workflow(attempts: Iterable[Attempt]) -> Iterable[tuple[int, list[Attempt]]]:

@@ -1,54 +1,62 @@
-"""The analysis loop: take in what the transfers did, start what may start, and keep house."""
+"""The analysis loop, for one workflow: take in what its transfers did, start what may start, and keep house."""
 
 from collections.abc import Sequence
 
 from django.db.models import Exists, OuterRef, Q, QuerySet
 
-from sites.database import CHUNK
+from sites.database import CHUNK, unindexed
 from sites.leases import Turn, soonest
 from transfers import queue
 from transfers.models import REFUSED, Transfer, path_of
 from workflows import dependencies, plugins, scheduling
 from workflows.actions import rollback
-from workflows.loops import by_workflow, housekeeping, writing
-from workflows.models import Attempt, AttemptState, Problem, Workflow
+from workflows.loops import housekeeping, writing
+from workflows.models import Attempt, AttemptState, Job, Problem, Progress, Workflow
 from workflows.scheduling import leaving
-from workflows.scheduling.capacity import Capacity
+from workflows.scheduling.allowance import Allowance
 from workflows.scheduling.starting import start_next
 from workflows.states import Change
 
 
 def run(turn: Turn) -> float | None:
-    settled = list(_with_settled_transfers().only("id", "workflow_id")[:CHUNK])
-    for workflow_id, attempts in by_workflow(settled):
-        with writing(turn, workflow_id) as change:
-            _take_in_transfers(change, [attempt.id for attempt in attempts])
-    more = len(settled) == CHUNK
-    wanting = list(Workflow.objects.filter(summary__needs_analysis=True).select_related("summary"))
-    capacity = Capacity(wanting)
-    for workflow_id in sorted(leaving.with_stranded(capacity)):
-        with writing(turn, workflow_id) as change:
-            more |= leaving.leave(change, capacity)
-    delays = []
-    for workflow in capacity.in_order(wanting):
+    workflow_id = turn.lease.scope
+    if workflow_id in turn.set_aside.ids("workflow"):
+        return None
+    with turn.working_on("workflow", workflow_id):
+        if (workflow := Workflow.objects.select_related("summary").filter(id=workflow_id).first()) is None:
+            turn.is_last = True
+            return None
+        return soonest(_analyse(turn, workflow), housekeeping.run(turn, workflow))
+
+
+def _analyse(turn: Turn, workflow: Workflow) -> float | None:
+    moving = Job.objects.filter(workflow=workflow, progress__in=[Progress.PREPARING, Progress.REAPING])
+    candidates = _with_settled_transfers().filter(id__in=moving.values("latest_attempt_id"))
+    if settled := list(candidates.values_list("id", flat=True)[:CHUNK]):
+        with writing(turn, workflow.id) as change:
+            _take_in_transfers(change, settled)
+        workflow.summary = change.summary
+    delays: list[float | None] = [0 if len(settled) == CHUNK else None]
+    if workflow.summary.needs_analysis or workflow.summary.other_sites:
         prepared = plugins.of(workflow).prepare(workflow)
-        more |= _start(turn, workflow.id, capacity, prepared)
-        delays.append(prepared.again_in)
-    capacity.by_shares = False
-    for workflow_id in capacity.cut_short:
-        more |= _start(turn, workflow_id, capacity, plugins.Prepared())
-    queue.offer_room()
-    return soonest(0 if more else None, *delays, housekeeping.run(turn))
+        with writing(turn, workflow.id) as change:
+            delays += [_start(change, prepared), prepared.again_in]
+        queue.offer_room()
+    return soonest(*delays)
 
 
-def _start(turn: Turn, workflow_id: int, capacity: Capacity, prepared: plugins.Prepared) -> bool:
-    """Returns whether there may be more to do now."""
-    with writing(turn, workflow_id) as change:
-        change.summary.needs_analysis = False
-        if change.workflow.listed and (_catch_up(change, prepared) or start_next(change, capacity)):
-            change.summary.needs_analysis = True
-            return True
-    return False
+def _start(change: Change, prepared: plugins.Prepared) -> float | None:
+    workflow, allowance, delay = change.workflow, Allowance(change.workflow), None
+    change.summary.needs_analysis = False
+    if workflow.listed:
+        if not (more := _catch_up(change, prepared)):
+            if change.summary.other_sites and not workflow.suspended:
+                delay = leaving.leave(change, allowance)
+            more = start_next(change, allowance)
+        if more:
+            change.summary.needs_analysis, delay = True, 0
+    allowance.store_demands()
+    return delay
 
 
 def _catch_up(change: Change, prepared: plugins.Prepared) -> bool:
@@ -65,7 +73,7 @@ def _with_settled_transfers() -> QuerySet[Attempt]:
     any_failed = Exists(Transfer.objects.filter(attempt_id=OuterRef("id"), state__in=REFUSED))
     staged = Q(all_settled | any_failed, state=AttemptState.PREPARING, awaited_image="")
     delivered = Q(all_settled, state=AttemptState.REAPING, outputs_queued=True)
-    return Attempt.objects.filter(staged | delivered, state__in=[AttemptState.PREPARING, AttemptState.REAPING])
+    return Attempt.objects.filter(unindexed(staged | delivered))
 
 
 def _take_in_transfers(change: Change, attempt_ids: Sequence[int]) -> None:

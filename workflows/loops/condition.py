@@ -19,6 +19,7 @@ LOOK_FOR = 'look_for() { [[ ! -e $2 ]] || reply "$1"; }'
 def run(turn: Turn) -> float | None:
     login = turn.login
     running = Workflow.objects.listed().filter(owner_id=login.user_id, site_id=login.site_id, suspended=False)
+    running = running.exclude(id__in=turn.set_aside.ids("workflow"))
     awaited = Barrier.objects.filter(kind=Barrier.Kind.FILE, met=False, workflow__in=running).filter(
         Exists(Dependency.objects.filter(barrier=OuterRef("id"), job__state=JobState.PENDING))
     )

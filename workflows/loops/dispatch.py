@@ -22,13 +22,13 @@ from sites.containers import pulling
 from sites.database import CHUNK, unindexed, update_rows
 from sites.errors import SiteFault
 from sites.leases import SAFETY_NET_SECONDS, Turn, soonest, until, wake
-from sites.models import Login, Loop
+from sites.models import Loop
 from sites.pools.models import Pool
 from transfers import queue
 from transfers.models import Copy, Transfer
 from workflows import plugins, summaries
-from workflows.loops import by_batch_system, by_workflow, full_disks, isolating, writing
-from workflows.models import Attempt, AttemptState, Problem, Summary, Workflow
+from workflows.loops import attempts_of, by_batch_system, by_workflow, full_disks, isolating, writing
+from workflows.models import Attempt, AttemptState, Problem, Workflow
 from workflows.models.choices import IN_BATCH_SYSTEM
 from workflows.scheduling.starting import await_images
 from workflows.states import Change
@@ -45,7 +45,7 @@ OFFERED_AFTER_A_REFUSAL = 10
 
 
 def run(turn: Turn) -> float | None:
-    if unanswered := list(_maybe_running(turn.login).filter(batch_id="").defer("command")):
+    if unanswered := list(attempts_of(turn).filter(may_be_running=True, batch_id="").defer("command")):
         _release_unsent(turn)
         wake(Loop.POLLING, turn.login.id)
     # A batch system that answered with a time-out gets no more work until that is cleared up.
@@ -62,7 +62,7 @@ def run(turn: Turn) -> float | None:
         return 0
     closed = [each for each in limits if each.retry_at > timezone.now()]
     next_try = soonest(*(until(each.retry_at) for each in closed), put_off := full_disks.next_try(turn.login))
-    if not (chosen := _next_attempts(turn.login, most, [each.queue for each in closed])):
+    if not (chosen := _next_attempts(turn, most, [each.queue for each in closed])):
         if len(closed) < len(limits):
             with turn.write():
                 turn.login.submit_limits.exclude(id__in=[each.id for each in closed]).delete()
@@ -88,36 +88,30 @@ def run(turn: Turn) -> float | None:
     accepted = _submit(turn, attempts) if attempts else 0
     if accepted and Pool.objects.filter(site_id=turn.login.site_id).exists():
         wake(Loop.POOL, turn.login.id)
-    # Workflows may be waiting for these to make way under the limit on staging ahead.
-    if Summary.objects.filter(needs_analysis=True).exists():
-        wake(Loop.ANALYSIS)
     return 0 if has_more or accepted < len(chosen) else None
 
 
-def _maybe_running(login: Login) -> QuerySet[Attempt]:
-    return Attempt.objects.filter(may_be_running=True, login=login)
-
-
 def _release_unsent(turn: Turn) -> None:
-    unsent = _maybe_running(turn.login).filter(submitted_at=None).only("id", "workflow_id")
+    unsent = attempts_of(turn).filter(may_be_running=True, submitted_at=None).only("id", "workflow_id")
     for workflow_id, attempts in by_workflow(unsent):
         with writing(turn, workflow_id) as change:
             change.set_facts({attempt.id: NOT_SUBMITTED for attempt in attempts})
 
 
-def _ready(login: Login) -> QuerySet[Attempt]:
-    ready = Attempt.objects.filter(unindexed(may_be_running=False), state=AttemptState.READY, login=login)
+def _ready(turn: Turn) -> QuerySet[Attempt]:
+    ready = attempts_of(turn).filter(unindexed(may_be_running=False), state=AttemptState.READY)
     return ready.exclude(put_off_until__gt=timezone.now())
 
 
 def _name_queues(turn: Turn) -> bool:
     """So that queries can tell the attempts that a submit limit holds back. Returns whether there may be more."""
-    unnamed = list(_ready(turn.login).filter(queue="").only("workflow_id", *Attempt.QUEUE_FIELDS)[:CHUNK])
+    unnamed = list(_ready(turn).filter(queue="").only("workflow_id", *Attempt.QUEUE_FIELDS)[:CHUNK])
     for workflow_id, group in by_workflow(unnamed):
         with writing(turn, workflow_id) as change:
             still_here = {row.id for row in change.attempts([each.id for each in group], login_id=turn.login.id)}
             update_rows(Attempt, {each.id: {"queue": each.queue_name()} for each in group if each.id in still_here})
             change.wake(Loop.ANALYSIS)
+            change.free_places([turn.login.site_id])
     return len(unnamed) == CHUNK
 
 
@@ -131,10 +125,11 @@ def _few_of_each(attempts: Sequence[Attempt], limited: Collection[str]) -> list[
     return kept
 
 
-def _next_attempts(login: Login, room: int, closed_queues: Collection[str]) -> list[Attempt]:
+def _next_attempts(turn: Turn, room: int, closed_queues: Collection[str]) -> list[Attempt]:
+    login = turn.login
     if login.site.max_jobs:
-        room = min(room, login.site.max_jobs - _maybe_running(login).count())
-    ready = _ready(login).exclude(queue__in=closed_queues)
+        room = min(room, login.site.max_jobs - Attempt.objects.filter(may_be_running=True, login=login).count())
+    ready = _ready(turn).exclude(queue__in=closed_queues)
     workflow_ids = set(ready.values_list("workflow_id", flat=True).distinct())
     workflows = list(Workflow.objects.filter(id__in=workflow_ids, suspended=False))
     counts = summaries.count_all(workflow.id for workflow in workflows)

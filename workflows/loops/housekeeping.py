@@ -1,4 +1,4 @@
-"""The analysis loop's slow chores: archive dormant workflows, and purge deleted ones."""
+"""The analysis loop's slow chores: archive a dormant workflow, and purge a deleted one."""
 
 from datetime import timedelta
 
@@ -7,7 +7,7 @@ from django.db.models import Q
 from django.utils import timezone
 
 from sites.database import CHUNK, delete_rows, id_chunks
-from sites.leases import Turn, soonest
+from sites.leases import Turn, until
 from transfers.models import Transfer
 from workflows import plugins
 from workflows.actions import jobs, lifecycle
@@ -23,7 +23,6 @@ from workflows.models import (
     Sample,
     SiteJob,
     Tag,
-    Tally,
     Workflow,
 )
 from workflows.models.choices import ACTIVE, FINISHED_JOB
@@ -34,28 +33,31 @@ IMPORT_PATIENCE = timedelta(hours=1)
 CLEANUP_WAIT_SECONDS = 2.0
 
 
-def run(turn: Turn) -> float | None:
-    _archive_dormant(turn)
-    delays: list[float | None] = []
-    for workflow in Workflow.objects.filter(listed__isnull=True).select_related("summary"):
-        if workflow.deleted:
-            delays.append(_purge(turn, workflow.id))
-        elif workflow.summary.updated_at < timezone.now() - IMPORT_PATIENCE:
-            with turn.write():
-                lifecycle.discard(workflow.id, "loop:analysis")
-            delays.append(0)
-    return soonest(*delays)
+def run(turn: Turn, workflow: Workflow) -> float | None:
+    if workflow.deleted:
+        return _purge(turn, workflow.id)
+    if workflow.listed:
+        _archive_if_dormant(turn, workflow)
+        return None
+    if wait := until(workflow.summary.updated_at + IMPORT_PATIENCE):
+        return wait
+    with turn.write():
+        lifecycle.discard(workflow.id, "loop:analysis")
+    return 0
 
 
-def _archive_dormant(turn: Turn) -> None:
+def _archive_if_dormant(turn: Turn, workflow: Workflow) -> None:
     since = timezone.now() - timedelta(days=settings.SWIF_ARCHIVE_DAYS)
-    dormant = Workflow.objects.listed().filter(archived=False, used_at__lt=since, summary__updated_at__lt=since)
-    busy = Tally.objects.filter(progress__in=ACTIVE).values("workflow_id")
-    for workflow_id in dormant.exclude(id__in=busy).values_list("id", flat=True)[:CHUNK]:
-        with writing(turn, workflow_id) as change:
-            if change.workflow.used_at < since:
-                Workflow.objects.filter(id=workflow_id).update(archived=True)
-                change.record(f"archived after {settings.SWIF_ARCHIVE_DAYS:g} days without use")
+    if max(workflow.used_at, workflow.summary.updated_at) >= since and not workflow.archived:
+        return
+    if workflow.tallies.filter(progress__in=ACTIVE).exists() or workflow.demands.exists():
+        return
+    with writing(turn, workflow.id) as change:
+        if change.workflow.used_at < since and not change.workflow.archived:
+            Workflow.objects.filter(id=workflow.id).update(archived=True)
+            change.record(f"archived after {settings.SWIF_ARCHIVE_DAYS:g} days without use")
+        # Archived workflows pile up over the years.
+        turn.is_last = change.workflow.used_at < since and not change.summary.needs_analysis
 
 
 def _purge(turn: Turn, workflow_id: int) -> float | None:
@@ -83,4 +85,5 @@ def _purge(turn: Turn, workflow_id: int) -> float | None:
                 return 0
         delete_rows(Sample.objects.filter(scope=Sample.Scope.WORKFLOW, subject_id=workflow_id))
         Workflow.objects.filter(id=workflow_id).delete()
+    turn.is_last = True
     return None

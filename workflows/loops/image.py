@@ -11,8 +11,7 @@ from sites.containers.pulling import Standing, State
 from sites.database import chunks
 from sites.errors import SiteFault
 from sites.leases import Turn, patience
-from sites.models import Loop
-from workflows.loops import by_workflow, writing
+from workflows.loops import attempts_of, by_workflow, writing
 from workflows.models import Attempt, AttemptState, Problem
 from workflows.scheduling.starting import ask_for_inputs
 
@@ -20,7 +19,7 @@ SHORTEST_PAUSE, LONGEST_PAUSE = 0.2, 10.0
 
 
 def run(turn: Turn) -> float | None:
-    rows = Attempt.objects.filter(state=AttemptState.PREPARING, login=turn.login).exclude(awaited_image="")
+    rows = attempts_of(turn).filter(state=AttemptState.PREPARING).exclude(awaited_image="")
     waiting = defaultdict(list)
     for each in rows.only("workflow_id", "awaited_image", "pulling", "batch_name", "created_at").order_by("id"):
         waiting[each.awaited_image].append(each)
@@ -53,4 +52,4 @@ def _record(turn: Turn, attempts: Sequence[Attempt], standing: Standing) -> None
                 else:
                     change.set_facts({id: {"pulling": True} for id in ids})
                     # They no longer count against other workflows' staging ahead.
-                    change.wake(Loop.ANALYSIS)
+                    change.free_places([turn.login.site_id])

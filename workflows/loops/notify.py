@@ -4,9 +4,7 @@ import hashlib
 import hmac
 import json
 import logging
-from collections.abc import Iterator
-from datetime import datetime, timedelta
-from http.client import HTTPException
+from datetime import timedelta
 from urllib import request
 
 from django.core.mail import EmailMessage
@@ -14,13 +12,14 @@ from django.db.models import Exists, Min, OuterRef, Q, QuerySet
 from django.utils import timezone
 
 from sites import expiry, messages
-from sites.database import CHUNK
-from sites.leases import Turn, soonest, until
+from sites.database import chunks
+from sites.leases import Turn, patience, soonest, until
 from sites.models import Login, SubmitLimit
+from sites.waiting import waiting
 from transfers.models import GlobusAccount
 from workflows import notices
 from workflows.loops import writing
-from workflows.models import Attempt, AttemptState, Notice, Occasion, Subscription, Webhook, Workflow
+from workflows.models import Attempt, AttemptState, Notice, Occasion, Progress, Subscription, Webhook, Workflow
 from workflows.models.choices import LIVE_ATTEMPT, UNFINISHED
 from workflows.outlook import Outlook, judge
 from workflows.waits import Waits
@@ -28,6 +27,7 @@ from workflows.waits import Waits
 log = logging.getLogger(__name__)
 
 LOOK_EVERY_SECONDS = 2.0
+LOOK_FOR_A_JAM_SECONDS = 60.0
 # A shorter hold is not worth a message.
 HELD_FOR = timedelta(seconds=10)
 # A submit limit holds a login again and again.
@@ -53,56 +53,72 @@ def _watched(*occasions: Occasion) -> QuerySet[Workflow]:
 
 def _announce_rest(turn: Turn) -> float | None:
     """A workflow that nobody watches stays unannounced, and so its changes do not wake this loop again."""
-    moving = False
-    for workflow in _watched(Occasion.DONE, Occasion.STALLED).filter(summary__unannounced=True):
-        if _resting(workflow) is None:
-            moving = True
-            continue
-        with writing(turn, workflow.id) as change:
-            change.workflow.summary = change.summary
-            rest = _resting(change.workflow)
-            change.summary.unannounced = rest is None
-            moving |= rest is None
-            if rest is Outlook.FINISHED and change.summary.jobs:
-                notices.of_finish(change.workflow)
-            # One that is suspended stands still because its user said so.
-            elif rest is Outlook.STUCK and not change.workflow.suspended:
-                notices.of_stall(change.workflow)
-    return LOOK_EVERY_SECONDS if moving else None
+    changed = _watched(Occasion.DONE, Occasion.STALLED).filter(summary__unannounced=True)
+    delays = []
+    for workflow in changed.exclude(id__in=turn.set_aside.ids("workflow")):
+        with turn.isolating("workflow", workflow.id):
+            delays.append(_look_at(turn, workflow))
+    return soonest(*delays)
 
 
-def _resting(workflow: Workflow) -> Outlook | None:
+def _look_at(turn: Turn, workflow: Workflow) -> float | None:
+    """One that is moving is looked at for as long as it keeps changing. After that, its next change wakes this loop."""
     waits = Waits(workflow)
+    if _resting(waits) is None:
+        # A jam is not a change of the workflow's.
+        if waits.counts.progress[Progress.PREPARING] and waits.lacks_room:
+            return patience(workflow.summary.updated_at, LOOK_EVERY_SECONDS, LOOK_FOR_A_JAM_SECONDS)
+        if (timezone.now() - workflow.summary.updated_at).total_seconds() < LOOK_EVERY_SECONDS:
+            return LOOK_EVERY_SECONDS
+    with writing(turn, workflow.id) as change:
+        change.workflow.summary = change.summary
+        rest = _resting(Waits(change.workflow))
+        change.summary.unannounced = False
+        if rest is Outlook.FINISHED and change.summary.jobs:
+            notices.of_finish(change.workflow)
+        # One that is suspended stands still because its user said so.
+        elif rest is Outlook.STUCK and not change.workflow.suspended:
+            notices.of_stall(change.workflow)
+    return None
+
+
+def _resting(waits: Waits) -> Outlook | None:
     if not (waits.counts.total(UNFINISHED) or waits.outstanding):
         return Outlook.FINISHED
     return Outlook.STUCK if judge(waits) is Outlook.STUCK else None
 
 
 def _announce_holds(turn: Turn) -> float | None:
-    now, delays = timezone.now(), []
-    for login, since, reason, attempts in _holds():
-        delays.append(max((since + HELD_FOR - now).total_seconds(), 0) or HELD_FOR.total_seconds())
-        if now - since < HELD_FOR or not reason:
-            continue
-        told = Notice.objects.filter(
-            workflow=OuterRef("id"), occasion=Occasion.HELD, created_at__gt=now - QUIET_AFTER_HOLD
-        )
-        busy = attempts.values_list("workflow_id", flat=True)
-        for workflow in _watched(Occasion.HELD).filter(~Exists(told), id__in=list(busy.distinct()[:CHUNK])):
-            with turn.write():
-                notices.of_hold(workflow, login, since, reason)
-    return soonest(*delays)
+    """A site that is down may hold thousands of logins, so the queries are for all of them at once."""
+    now = timezone.now()
+    logins, limits = Login.objects.filter(held_since__isnull=False), SubmitLimit.objects.all()
+    if not (logins.exists() or limits.exists()):
+        return None
+    told = Notice.objects.filter(workflow=OuterRef("id"), occasion=Occasion.HELD, created_at__gt=now - QUIET_AFTER_HOLD)
+    untold = _watched(Occasion.HELD).filter(~Exists(told)).exclude(id__in=turn.set_aside.ids("workflow"))
+    held = Attempt.objects.filter(state__in=LIVE_ATTEMPT, login__in=logins.filter(held_since__lte=now - HELD_FOR))
+    limit = limits.filter(login=OuterRef("login"), queue=OuterRef("queue"), since__lte=now - HELD_FOR)
+    refused = Attempt.objects.filter(Exists(limit), state=AttemptState.READY)
+    for attempts in (held, refused):
+        places = {row[0]: row[1:] for row in attempts.values_list("workflow_id", "login_id", "queue").distinct()}
+        for workflow in (each for ids in chunks(places) for each in untold.filter(id__in=ids)):
+            login_id, queue = places[workflow.id]
+            with turn.isolating("workflow", workflow.id), turn.write():
+                _tell_of_hold(workflow, login_id, queue if attempts is refused else None)
+    first = [
+        logins.filter(held_since__gt=now - HELD_FOR).aggregate(at=Min("held_since"))["at"],
+        limits.filter(since__gt=now - HELD_FOR).aggregate(at=Min("since"))["at"],
+    ]
+    return soonest(HELD_FOR.total_seconds(), *(until(at + HELD_FOR) for at in first if at))
 
 
-def _holds() -> Iterator[tuple[Login, datetime, str, QuerySet[Attempt]]]:
-    """Each with its start, its reason and the attempts that it concerns."""
-    for login in Login.objects.filter(held_since__isnull=False).select_related("site", "user"):
-        assert login.held_since is not None
-        reason = hold.hold_reason if (hold := login.hold()) else ""
-        yield login, login.held_since, reason, Attempt.objects.filter(state__in=LIVE_ATTEMPT, login=login)
-    for limit in SubmitLimit.objects.select_related("login__site", "login__user"):
-        waiting = Attempt.objects.filter(state=AttemptState.READY, login=limit.login, queue=limit.queue)
-        yield limit.login, limit.since, str(limit), waiting
+def _tell_of_hold(workflow: Workflow, login_id: int, queue: str | None) -> None:
+    login = Login.objects.select_related("site", "user").get(id=login_id)
+    if queue is None:
+        if login.held_since and (hold := login.hold()):
+            notices.of_hold(workflow, login, login.held_since, hold.hold_reason)
+    elif limit := login.submit_limits.filter(queue=queue).first():
+        notices.of_hold(workflow, login, limit.since, str(limit))
 
 
 def _warn_of_credentials(turn: Turn) -> None:
@@ -111,16 +127,16 @@ def _warn_of_credentials(turn: Turn) -> None:
         with turn.write():
             Login.objects.filter(id=login.id, key_file=login.key_file).update(expires_at=expires_at)
     for login in expiry.due_for_warning():
-        with turn.write():
+        with turn.isolating("login", login.id), turn.write():
             if Login.objects.filter(id=login.id, expires_at=login.expires_at).update(warned_of=login.expires_at):
                 messages.post(messages.Level.WARNING, turn.lease.loop, notices.of_expiry(login), login=login)
     lost = Login.objects.filter(kept_on="", kept_since__isnull=False)
     for login in lost.select_related("site", "user"):
-        with turn.write():
+        with turn.isolating("login", login.id), turn.write():
             if lost.filter(id=login.id, kept_since=login.kept_since).update(kept_since=None) and login.user.is_active:
                 notices.of_lost_connection(login)
     for account in GlobusAccount.objects.filter(user__is_active=True).exclude(trouble="").select_related("user"):
-        with turn.write():
+        with turn.isolating("user", account.user_id), turn.write():
             notices.of_globus_trouble(account)
 
 
@@ -135,8 +151,10 @@ def _send_due(turn: Turn) -> float | None:
         try:
             # One that has timed out is not waited for again in this pass.
             if not (error := failed.get(notice.webhook_id, "")):
-                _post(notice, notice.webhook) if notice.webhook else _mail(notice)
-        except (OSError, HTTPException, ValueError) as fault:
+                with waiting():
+                    _post(notice, notice.webhook) if notice.webhook else _mail(notice)
+        # Whatever goes wrong with one notice, the others are sent.
+        except Exception as fault:
             error = f"{type(fault).__name__}: {fault}"
             log.warning("%r could not be sent to %s: %s", notice.subject, notice.webhook or notice.email, error)
             text = f"nothing could be sent to {notice.webhook or notice.email}: {error}"

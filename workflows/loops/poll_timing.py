@@ -1,19 +1,23 @@
 """When the polling loop next reads a login's records, and when it next asks the batch system."""
 
 import math
+import time
 from dataclasses import dataclass
 from datetime import datetime
+from functools import lru_cache
 
 from django.db.models import Count, Max, Min, Q, QuerySet
 from django.utils import timezone
 
 from sites import batch
 from sites.leases import patience
-from sites.models import Login
+from sites.models import Lease, Login, Loop, Priority
 from sites.query_limit import BURST, QueryLimit
 from workflows.models import Attempt
 
 MOST_LEISURE = 10.0
+# Each look starts a shell. All logins together get no more than these for jobs that have not changed for long.
+LOOKS_PER_SECOND = 10
 
 
 @dataclass(frozen=True)
@@ -38,7 +42,7 @@ class Live:
     def seconds_until_looking(self) -> float:
         """At the wrappers' records, which costs the batch system nothing."""
         moments = [self.submitted, self.started, self.urgent if self.direct else None]
-        return patience(max(filter(None, moments)), 0.03, 2) + self._leisure()
+        return patience(max(filter(None, moments)), 0.03, _longest_between_looks()) + self._leisure()
 
     def seconds_until_asking(self, limit: QueryLimit, *, after_a_fault: bool) -> float:
         """Once per poll interval, and sooner while there is cause, as far as the limit on queries allows.
@@ -71,6 +75,16 @@ class Live:
         lasts = (timezone.now() - self.waiting_since).total_seconds()
         per_job = batch.load_batch_system(self.login.site.batch).leisure_per_waiting_job
         return min(self.waiting * per_job, max(lasts / 2, 1), MOST_LEISURE)
+
+
+def _longest_between_looks() -> float:
+    return max(2.0, _busy_logins(int(time.monotonic() // 30)) / LOOKS_PER_SECOND)
+
+
+@lru_cache(maxsize=1)
+def _busy_logins(period: int) -> int:
+    """Counted once in each period."""
+    return Lease.objects.filter(loop=Loop.POLLING).exclude(priority=Priority.SWEEP).count()
 
 
 def survey(login: Login, submitted: QuerySet[Attempt]) -> tuple[Live | None, Live | None]:

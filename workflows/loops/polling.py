@@ -15,7 +15,7 @@ from sites.database import CHUNK, chunks
 from sites.leases import Turn, soonest
 from sites.models import Login
 from sites.query_limit import QueryLimit
-from workflows.loops import by_workflow, verdicts, writing
+from workflows.loops import attempts_of, by_workflow, verdicts, writing
 from workflows.loops.poll_timing import survey
 from workflows.loops.verdicts import RENEWED_DIGITS, Evidence, Verdict
 from workflows.models import Attempt, AttemptState
@@ -38,11 +38,11 @@ NEEDED = [
 
 def run(turn: Turn) -> float | None:
     login = turn.login
-    if not (roots := list(_submitted(login).values_list("root", flat=True).distinct())):
+    if not (roots := list(_submitted(turn).values_list("root", flat=True).distinct())):
         return None
     limit, after_a_fault = QueryLimit(login), bool(turn.lease.faults)
     _take_news(turn, roots, takes_proven_ends=limit.applies)
-    in_batch, direct = survey(login, _submitted(login))
+    in_batch, direct = survey(login, _submitted(turn))
     asking = in_batch and in_batch.seconds_until_asking(limit, after_a_fault=after_a_fault) <= 0 and limit.take()
     if asking:
         _ask_batch_system(turn, limit)
@@ -54,26 +54,30 @@ def run(turn: Turn) -> float | None:
     if direct:
         _ask(turn, login.batch_system(direct=True), direct=True)
     if asking or direct:
-        in_batch, direct = survey(login, _submitted(login))
+        in_batch, direct = survey(login, _submitted(turn))
     delays = [each.seconds_until_looking() for each in (in_batch, direct) if each]
     if in_batch:
         delays.append(max(in_batch.seconds_until_asking(limit, after_a_fault=turn.in_doubt), 0.001))
     return soonest(*delays)
 
 
-def _submitted(login: Login) -> QuerySet[Attempt]:
-    return Attempt.objects.filter(may_be_running=True, login=login, submitted_at__isnull=False)
+def _submitted(turn: Turn) -> QuerySet[Attempt]:
+    return attempts_of(turn).filter(may_be_running=True, submitted_at__isnull=False)
 
 
 def _take_news(turn: Turn, roots: Sequence[str], *, takes_proven_ends: bool) -> None:
     """A start record shows that a job runs. An end record is a reason to ask, unless it proves enough."""
     if not (news := dict(islice(records.read_news(turn.login, roots).items(), CHUNK))):
         return
-    named = _submitted(turn.login).filter(id__in={int(name.partition(".")[0]) for name in news})
+    named = _submitted(turn).filter(id__in={int(name.partition(".")[0]) for name in news})
     attempts = list(named.only("workflow_id", "directory", "direct", "batch_name", "queue", "cancel_requested"))
     found = records.read_records(turn.login, attempts)
     ends = [each for each in attempts if takes_proven_ends and not each.direct and f"{each.id}.end" in news]
-    proven = {each.id: verdict for each in ends if (verdict := verdicts.proven_end(each, found[each.id]))}
+    proven = {}
+    for each in ends:
+        with turn.isolating("attempt", each.id):
+            if verdict := verdicts.proven_end(each, found[each.id]):
+                proven[each.id] = verdict
     for workflow_id, group in by_workflow(attempts):
         with writing(turn, workflow_id) as change:
             judged: dict[int, Verdict] = defaultdict(Verdict)
@@ -97,7 +101,7 @@ def _take_news(turn: Turn, roots: Sequence[str], *, takes_proven_ends: bool) -> 
 
 def _cancel_without_asking(turn: Turn) -> None:
     """No job runs on for want of a query. The next poll cancels whatever this has missed."""
-    unwanted = _submitted(turn.login).filter(direct=False, cancel_requested=True).exclude(batch_id="")
+    unwanted = _submitted(turn).filter(direct=False, cancel_requested=True).exclude(batch_id="")
     if not (attempts := list(unwanted.exclude(batch_reason=CANCELLING).only(*NEEDED)[:CANCELLED_TOGETHER])):
         return
     turn.login.batch_system().cancel([_handle(attempt) for attempt in attempts])
@@ -125,7 +129,7 @@ def _ask(turn: Turn, system: batch.BatchSystem, *, direct: bool, elapsed: float 
     login, asked_at = turn.login, timezone.now()
     if elapsed is None:
         elapsed = (asked_at - (turn.lease.finished_at or asked_at)).total_seconds()
-    attempts = list(_submitted(login).filter(direct=direct).only(*NEEDED))
+    attempts = list(_submitted(turn).filter(direct=direct).only(*NEEDED))
     reports: dict[str, list[batch.Report]] = {attempt.batch_name: [] for attempt in attempts}
     others: list[batch.Report] = []
     for report in system.poll_with_others([_handle(attempt) for attempt in attempts]):
@@ -133,23 +137,25 @@ def _ask(turn: Turn, system: batch.BatchSystem, *, direct: bool, elapsed: float 
     # Read after the poll: a job that the batch system has forgotten wrote its records before that.
     found = records.read_records(login, [it for it in attempts if verdicts.needs_records(it, reports[it.batch_name])])
     beating = records.take_heartbeats(login, [it for it in attempts if it.batch_id and not reports[it.batch_name]])
-    judged = {
-        it.id: verdicts.judge(
-            it,
-            Evidence(reports[it.batch_name], found.get(it.id, records.Records()), it.id in beating, asked_at, elapsed),
-            login.site.submit_timeout,
+    judged = {}
+    for it in attempts:
+        evidence = Evidence(
+            reports[it.batch_name], found.get(it.id, records.Records()), it.id in beating, asked_at, elapsed
         )
-        for it in attempts
-    }
+        with turn.isolating("attempt", it.id):
+            judged[it.id] = verdicts.judge(it, evidence, login.site.submit_timeout)
+    attempts = [it for it in attempts if it.id in judged]
     unwanted = [replace(_handle(it), batch_id=batch_id) for it in attempts for batch_id in judged[it.id].to_cancel]
     if unwanted := unwanted + _ghosts(login, others):
         system.cancel(unwanted)
     to_explain = [attempt for attempt in attempts if judged[attempt.id].needs_last_words]
     for attempt_id, words in records.read_last_words(login, [_with_id(each, judged[each.id]) for each in to_explain]):
-        verdicts.explain(judged[attempt_id], words)
+        with turn.working_on("attempt", attempt_id):
+            verdicts.explain(judged[attempt_id], words)
     sealed = records.seal(login, [attempt for attempt in attempts if judged[attempt.id].to_seal])
     for attempt in (each for each in attempts if each.id in sealed):
-        verdicts.after_sealing(attempt, judged[attempt.id], reports[attempt.batch_name])
+        with turn.working_on("attempt", attempt.id):
+            verdicts.after_sealing(attempt, judged[attempt.id], reports[attempt.batch_name])
     for workflow_id, group in by_workflow(it for it in attempts if judged[it.id].facts or judged[it.id].state):
         with writing(turn, workflow_id) as change:
             _carry_out(change, _still_valid(group, judged))

@@ -10,13 +10,13 @@ from django.db.models import Exists, OuterRef, Q, QuerySet
 
 from sites.database import CHUNK
 from sites.leases import Turn, patience, soonest
-from sites.models import Login, Loop
+from sites.models import Loop
 from transfers import queue
 from transfers.models import Copy, Transfer
 from transfers.names import readable
 from workflows import causes, plugins, scheduling
 from workflows.errors import Invalid
-from workflows.loops import by_workflow, isolating, writing
+from workflows.loops import attempts_of, by_workflow, isolating, writing
 from workflows.models import Attempt, AttemptState, Input, Problem, Stray
 from workflows.states import Change, Failure
 from workflows.workdir import cleaning, collecting, records, results
@@ -37,13 +37,13 @@ def run(turn: Turn) -> float | None:
     return soonest(_collect_outputs(turn), _remove_directories(turn), _remove_strays(turn), _remove_copies(turn))
 
 
-def _quiet(login: Login) -> QuerySet[Attempt]:
+def _quiet(turn: Turn) -> QuerySet[Attempt]:
     """The attempts whose batch jobs are confirmed gone and whose transfers have stopped."""
-    return Attempt.objects.filter(~scheduling.has_unsettled_transfers("id"), login=login).exclude(may_be_running=True)
+    return attempts_of(turn).filter(~scheduling.has_unsettled_transfers("id")).exclude(may_be_running=True)
 
 
 def _collect_outputs(turn: Turn) -> float | None:
-    waiting = _quiet(turn.login).filter(state=AttemptState.REAPING, outputs_queued=False)
+    waiting = _quiet(turn).filter(state=AttemptState.REAPING, outputs_queued=False)
     attempts = list(waiting.select_related("job", "workflow").only(*NEEDED).order_by("reaping_since")[:CHUNK])
     delays = isolating(turn, attempts, partial(_collect, turn))
     return soonest(0 if len(attempts) - len(delays) == CHUNK else None, *delays)
@@ -115,7 +115,7 @@ def _problem(attempt: Attempt, harvest: collecting.Harvest, logged_error: str) -
 
 
 def _remove_directories(turn: Turn) -> float | None:
-    due = _quiet(turn.login).filter(cleanup_due=True)
+    due = _quiet(turn).filter(cleanup_due=True)
     attempts = list(due.only("workflow_id", "job_id", "login_id", "root", "directory")[:CHUNK])
     errors = cleaning.remove_directories(turn.login, attempts)
     for workflow_id, group in by_workflow(attempts):

@@ -16,7 +16,7 @@ from sites.database import CHUNK, update_rows
 from sites.leases import Turn, until
 from workflows import notices, patterns, plugins, resources, rules
 from workflows.actions import jobs
-from workflows.loops import by_workflow, writing
+from workflows.loops import attempts_of, by_workflow, writing
 from workflows.models import Attempt, AttemptState, Event, Resolution, Rule, SiteJob
 from workflows.models.rule import MAX_STALLS
 from workflows.rules import Case, Decision
@@ -33,18 +33,23 @@ PAST_TENSE = {"resume": "resumed", "bless": "blessed", "abandon": "abandoned"}
 
 
 def run(turn: Turn) -> float | None:
-    waiting = Attempt.objects.filter(login=turn.login, rules_due_at__isnull=False)
+    waiting = attempts_of(turn).filter(rules_due_at__isnull=False)
     due = waiting.filter(rules_due_at__lte=timezone.now()).order_by("rules_due_at", "id")
     for workflow_id, attempts in by_workflow(due.select_related("workflow").defer("command", "stderr_tail")[:CHUNK]):
-        in_force = list(_rules(workflow_id, turn.login.site_id))
-        texts = _read_results(turn, attempts)
-        matches = dict(_match_logs(turn, [each for each in attempts if each.id in texts], in_force))
-        with writing(turn, workflow_id) as change:
-            # One that is no longer due at the same time was resolved, or its rules were changed, since we read it.
-            times = dict(waiting.filter(id__in=list(matches)).values_list("id", "rules_due_at"))
-            cases = _cases([each for each in attempts if times.get(each.id) == each.rules_due_at], turn.login.site_id)
-            _carry_out(change, [(case, _decide(case, in_force, matches[case.attempt.id])) for case in cases], texts)
+        with turn.working_on("workflow", workflow_id):
+            _apply_rules(turn, workflow_id, attempts, waiting)
     return until(waiting.aggregate(at=Min("rules_due_at"))["at"])
+
+
+def _apply_rules(turn: Turn, workflow_id: int, attempts: Sequence[Attempt], waiting: QuerySet[Attempt]) -> None:
+    in_force = list(_rules(workflow_id, turn.login.site_id))
+    texts = _read_results(turn, attempts)
+    matches = dict(_match_logs(turn, [each for each in attempts if each.id in texts], in_force))
+    with writing(turn, workflow_id) as change:
+        # One that is no longer due at the same time was resolved, or its rules were changed, since we read it.
+        times = dict(waiting.filter(id__in=list(matches)).values_list("id", "rules_due_at"))
+        cases = _cases([each for each in attempts if times.get(each.id) == each.rules_due_at], turn.login.site_id)
+        _carry_out(change, [(case, _decide(case, in_force, matches[case.attempt.id])) for case in cases], texts)
 
 
 def _rules(workflow_id: int, site_id: int) -> QuerySet[Rule]:

@@ -1,7 +1,9 @@
 """The survey loop: find out, as their owner, where pending jobs' inputs lie, so that the scheduler can group them."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
+
+from django.db.models import Exists, OuterRef
 
 from sites.database import chunks, update_rows
 from sites.leases import Turn
@@ -11,7 +13,7 @@ from transfers.models import data_key, on_tape
 from transfers.movers import Source
 from workflows import summaries
 from workflows.loops import writing
-from workflows.models import Input, Job, Workflow
+from workflows.models import Input, Job, Progress, Workflow
 from workflows.scheduling import unblocked
 
 JOBS_PER_PASS = 2000
@@ -22,15 +24,31 @@ COMMON = JOBS_PER_PASS // 10
 def run(turn: Turn) -> float | None:
     login, more = turn.login, False
     running = Workflow.objects.listed().filter(owner_id=login.user_id, suspended=False, archived=False)
-    workflows = list(running.select_related("site"))
+    workflows = list(running.exclude(id__in=turn.set_aside.ids("workflow")).select_related("site"))
     counts = summaries.count_all(workflow.id for workflow in workflows)
-    for workflow in (each for each in workflows if counts[each.id].phase is not None):
+    for workflow in _with_unsurveyed(workflows, counts):
         unsurveyed = unblocked(workflow, counts[workflow.id].phase).filter(data_key=None)
         ids = list(unsurveyed.order_by("id").values_list("id", flat=True)[:JOBS_PER_PASS])
         if ids and home_login(login.user_id, workflow.site) == login:
-            _survey(turn, workflow, ids)
+            with turn.working_on("workflow", workflow.id):
+                _survey(turn, workflow, ids)
             more |= len(ids) == JOBS_PER_PASS
     return 0 if more else None
+
+
+def _with_unsurveyed(workflows: Sequence[Workflow], counts: Mapping[int, summaries.Counts]) -> Iterator[Workflow]:
+    """A user may have thousands, so those in the same phase are asked about together."""
+    by_phase: dict[int, dict[int, Workflow]] = defaultdict(dict)
+    for workflow in (each for each in workflows if counts[each.id].progress[Progress.PENDING]):
+        by_phase[counts[workflow.id].phase or 0][workflow.id] = workflow
+    for phase, alike in by_phase.items():
+        jobs = Job.objects.filter(
+            workflow=OuterRef("id"), progress=Progress.PENDING, phase=phase, unmet=0, data_key=None
+        )
+        for ids in chunks(alike):
+            yield from (
+                alike[id] for id in Workflow.objects.filter(Exists(jobs), id__in=ids).values_list("id", flat=True)
+            )
 
 
 def _survey(turn: Turn, workflow: Workflow, job_ids: list[int]) -> None:

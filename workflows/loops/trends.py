@@ -15,6 +15,7 @@ from django.utils import timezone
 from sites.database import chunks, in_id_order
 from sites.leases import Turn
 from sites.models import Lease, Login
+from sites.set_aside import Row
 from transfers.models import Transfer
 from workflows import resources
 from workflows.models import Attempt, AttemptState, Event, Problem, Sample, Tally, Workflow
@@ -47,9 +48,11 @@ def run(turn: Turn) -> float:
     _time_ourselves(findings, now, turn)
     room = EVENTS_PER_PASS
     for workflow_id, (owner_id, updated_at) in workflows.items():
-        if (seen := findings.seen[WORKFLOW, workflow_id]).get("updated_at") != updated_at:
-            if not (room := room - _follow_events(findings, workflow_id, owner_id, room)):
-                break
+        seen = findings.seen[WORKFLOW, workflow_id]
+        if seen.get("updated_at") != updated_at and Row("workflow", workflow_id) not in turn.set_aside:
+            with turn.working_on("workflow", workflow_id):
+                if not (room := room - _follow_events(findings, workflow_id, owner_id, room)):
+                    break
             seen["updated_at"] = updated_at
     with turn.write():
         more_to_forget = forgetting.forget_spent(now)
@@ -87,7 +90,7 @@ def _time_ourselves(findings: Findings, now: datetime, turn: Turn) -> None:
     findings.add(EVERYTHING, now, measured("read", read - started) | measured("write", time.perf_counter() - read))
 
     totals: dict[Key, Counter[str]] = defaultdict(Counter)
-    by_site = Lease.objects.values_list("loop", "login__site_id").annotate(Sum("passes"), Sum("busy_secs"))
+    by_site = Lease.objects.values_list("loop", "site_id").annotate(Sum("passes"), Sum("busy_secs"))
     for loop, site_id, passes, seconds in by_site:
         for key in [EVERYTHING, (SITE, site_id)] if site_id else [EVERYTHING]:
             totals[key].update({f"count:loop:{loop}": passes, f"sum:loop:{loop}": seconds})

@@ -1,5 +1,6 @@
 from workflows.models.attempt import Attempt, Event, Results, Stray
 from workflows.models.choices import AttemptState, JobState, Outcome, Problem, Progress, Resolution
+from workflows.models.demand import Demand, SiteShare
 from workflows.models.job import SETTINGS, Barrier, Dependency, Input, Job, SiteJob, Tag
 from workflows.models.notice import Notice, Occasion, Subscription, Webhook
 from workflows.models.product import Ingredient, Origin, Product
@@ -13,6 +14,7 @@ __all__ = [
     "Attempt",
     "AttemptState",
     "Barrier",
+    "Demand",
     "Dependency",
     "Event",
     "Ingredient",
@@ -33,6 +35,7 @@ __all__ = [
     "Rule",
     "Sample",
     "SiteJob",
+    "SiteShare",
     "Stray",
     "Subscription",
     "Summary",

@@ -81,6 +81,7 @@ class Summary(models.Model):
     output_bytes = models.BigIntegerField(default=0)
     tape_bytes = models.BigIntegerField(default=0)
     updated_at = models.DateTimeField(default=timezone.now)
+    # It has jobs that could start, or that wait for a place, a login or an earlier attempt.
     needs_analysis = Flag(default=False, db_index=True)
     # It has changed since the notify loop last saw it at rest.
     unannounced = Flag(default=False, db_index=True)
@@ -122,6 +123,7 @@ class Tally(models.Model):
         constraints = [
             models.UniqueConstraint(fields=["workflow", "progress", "phase", "problem", "site"], name="one_tally")
         ]
+        indexes = [models.Index(fields=["site", "progress"], name="tally_site")]
 
     def __str__(self) -> str:
         return f"{self.count} {self.problem or self.progress} in phase {self.phase}"

@@ -1,7 +1,8 @@
 """The two ends of an attempt: which jobs start, where and in what order, and completing them.
 
 limits.py      what a workflow's own limits allow
-capacity.py    what the sites' limits allow, and how workflows share that
+capacity.py    what the sites' limits allow
+allowance.py   how much of that one workflow may take, and its demands for more
 choosing.py    the order of least data moved
 bookmarks.py   passing over the many jobs that wait for a full site
 placing.py     which of its sites a job goes to

@@ -1,16 +1,18 @@
 """Unsubmitted attempts leave a site that is held, full or too small, if they have another. It costs none."""
 
 from collections.abc import Collection
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from django.db.models import Exists, OuterRef, Q, QuerySet
-from django.utils import timezone
 
+from sites import holds
 from sites.database import CHUNK, insert_rows, unindexed
+from sites.leases import patience, soonest, until
 from sites.models import Login, Loop
 from transfers import queue
 from workflows.models import Attempt, AttemptState, SiteJob, Stray
-from workflows.scheduling.capacity import UNSUBMITTED, Capacity
+from workflows.scheduling.allowance import Allowance
+from workflows.scheduling.capacity import UNSUBMITTED, held_back
 from workflows.scheduling.choosing import Candidate
 from workflows.scheduling.placing import Placer, columns, fits, refused_sizes
 from workflows.scheduling.starting import ask_for_inputs, count_where_placed
@@ -18,36 +20,43 @@ from workflows.states import Change
 
 # What has been staged is not given up for a fault that is over at once.
 PATIENCE = timedelta(seconds=5)
+# An attempt that could not leave may become able to, as when the directory that it had at the other site is gone.
+LONGEST_PAUSE_SECONDS = 60
 NO_PATHS = dict.fromkeys(("root", "directory", "stdout_path", "stderr_path", "queue"), "")
 
 
-def with_stranded(capacity: Capacity) -> set[int]:
-    """The ids of the workflows that have attempts to move."""
-    kinds = (_at_held_sites(capacity), _under_submit_limits(capacity))
-    return {id for attempts in kinds for id in attempts.values_list("workflow_id", flat=True).distinct()}
-
-
-def leave(change: Change, capacity: Capacity) -> bool:
-    """Returns whether there may be more to move now."""
-    moved = _move(change, capacity, _at_held_sites(capacity), "is held") if capacity.holds_any else 0
-    if limited := {each.login_id for each in capacity.submit_limits}:
+def leave(change: Change, allowance: Allowance) -> float | None:
+    """Returns when to look again."""
+    logins = Login.objects.filter(user_id=change.workflow.owner_id)
+    coming = list(holds.not_over().filter(site__logins__in=logins))
+    delays = [until(hold.ends_at if hold.begun else hold.starts_at) for hold in coming]
+    # A site that an operator holds is left at once.
+    since = {hold.site_id: hold.starts_at - PATIENCE for hold in coming if hold.begun}
+    for login in logins.filter(Q(id__in=allowance.held_logins) | Q(site_id__in=list(since))):
+        there = Attempt.objects.filter(state__in=UNSUBMITTED, login=login)
+        delays.append(_leave(change, allowance, there, since.get(login.site_id, login.held_since), "is held"))
+    limited = {each.login_id for each in allowance.submit_limits}
+    for limit in allowance.submit_limits:
         why = "takes no more such jobs just now"
-        moved += _move(change, capacity, _under_submit_limits(capacity), why, not_to=limited)
-    return moved >= CHUNK
+        delays.append(_leave(change, allowance, held_back([limit]), limit.since, why, not_to=limited))
+    return soonest(*delays)
 
 
-def _at_held_sites(capacity: Capacity) -> QuerySet[Attempt]:
-    if not capacity.holds_any:
-        return Attempt.objects.none()
-    at_fault = Q(id__in=capacity.held_logins, held_since__lte=timezone.now() - PATIENCE)
-    logins = list(Login.objects.filter(at_fault | Q(site_id__in=capacity.held_sites)).values_list("id", flat=True))
-    attempts = Attempt.objects.filter(unindexed(may_be_running=False), state__in=UNSUBMITTED, login_id__in=logins)
-    return attempts.filter(_has_another_site(), workflow__suspended=False)
-
-
-def _under_submit_limits(capacity: Capacity) -> QuerySet[Attempt]:
-    lasting = [each for each in capacity.submit_limits if each.since <= timezone.now() - PATIENCE]
-    return capacity.held_back(lasting).filter(_has_another_site()) if lasting else Attempt.objects.none()
+def _leave(
+    change: Change,
+    allowance: Allowance,
+    attempts: QuerySet[Attempt],
+    since: datetime | None,
+    why: str,
+    not_to: Collection[int] = (),
+) -> float | None:
+    stranded = attempts.filter(_has_another_site(), unindexed(workflow=change.workflow))
+    if not stranded.exists():
+        return None
+    if (start := (since or change.now) + PATIENCE) > change.now:
+        return until(start)
+    moved = _move(change, allowance, stranded.filter(unindexed(may_be_running=False)), why, not_to)
+    return 0 if moved == CHUNK else patience(start, 1, LONGEST_PAUSE_SECONDS)
 
 
 def _has_another_site() -> Exists:
@@ -62,12 +71,16 @@ def outgrow(change: Change, attempt_ids: Collection[int]) -> None:
     rows = list(attempts.select_related("storage").defer("command"))
     sizes = refused_sizes([each.job_id for each in rows])
     if too_large := [each.id for each in rows if not fits(sizes.get(each.job_id, 0), each.storage)]:
-        _move(change, Capacity(), attempts.filter(id__in=too_large), "has too small a quota for its inputs")
+        # They had their turn already, and would fail if they had to wait for another.
+        allowance = Allowance(change.workflow, in_turn=False)
+        _move(change, allowance, attempts.filter(id__in=too_large), "has too small a quota for its inputs")
 
 
-def _move(change: Change, capacity: Capacity, among: QuerySet[Attempt], why: str, not_to: Collection[int] = ()) -> int:
+def _move(
+    change: Change, allowance: Allowance, among: QuerySet[Attempt], why: str, not_to: Collection[int] = ()
+) -> int:
     """Returns how many have moved. `not_to` are the ids of logins."""
-    placer = Placer(change.workflow, capacity, {*change.summary.other_sites, *_counted_at(change)})
+    placer = Placer(change.workflow, allowance, {*change.summary.other_sites, *_counted_at(change)})
     placer.places = {id: placer.places[id] for id in placer.working() if placer.places[id].login.id not in not_to}
     reachable = SiteJob.objects.filter(job_id=OuterRef("job_id"), site_id__in=list(placer.places))
     # It would come back to a directory that is about to be removed.
@@ -77,6 +90,8 @@ def _move(change: Change, capacity: Capacity, among: QuerySet[Attempt], why: str
     jobs = [Candidate(*(getattr(each.job, name) for name in Candidate._fields)) for each in attempts.values()]
     sizes = refused_sizes(list(attempts))
     placed = {id: it for id, it in placer.place(jobs).items() if fits(sizes.get(id, 0), it[0].storage)}
+    if len(placed) < len(jobs):
+        placer.wait_for(len(jobs) - len(placed))
     if not placed:
         return 0
     leaving = [attempts[job_id] for job_id in placed]

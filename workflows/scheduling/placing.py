@@ -11,7 +11,7 @@ from sites.models import Storage
 from sites.places import Place, places
 from transfers.models import Copy, Transfer
 from workflows.models import SETTINGS, Attempt, AttemptState, Job, Progress, SiteJob, Tally, Workflow
-from workflows.scheduling.capacity import Capacity
+from workflows.scheduling.allowance import Allowance
 from workflows.scheduling.choosing import Candidate
 from workflows.scheduling.limits import runs_at
 
@@ -20,24 +20,26 @@ Placement = tuple[Place, dict[str, Any]]
 
 
 class Placer:
-    """For one workflow. It keeps the capacity up to date as it places jobs."""
+    """For one workflow. It keeps the allowance up to date as it places jobs."""
 
-    def __init__(self, workflow: Workflow, capacity: Capacity, site_ids: Collection[int]) -> None:
-        self.workflow, self.capacity = workflow, capacity
+    def __init__(self, workflow: Workflow, allowance: Allowance, site_ids: Collection[int]) -> None:
+        self.workflow, self.allowance = workflow, allowance
         usable = places(workflow.owner_id, workflow.login, workflow.storage)
         self.places = {site_id: place for site_id, place in usable.items() if site_id in site_ids}
+        allowance.lock([place.login for place in self.places.values()])
 
     @property
     def login_ids(self) -> list[int]:
         return [place.login.id for place in self.places.values()]
 
     def free(self, site_id: int, *, with_inputs: bool) -> float:
-        login = self.places[site_id].login
-        pools = [self.capacity.active(login.site), self.capacity.ahead(login) if with_inputs else None]
-        return min(self.capacity.free(pool, self.workflow) for pool in pools)
+        return self.allowance.free(self.places[site_id].login, with_inputs=with_inputs)
+
+    def wait_for(self, jobs: int) -> None:
+        self.allowance.wait_at((place.login for place in self.places.values()), jobs)
 
     def working(self) -> list[int]:
-        return [site_id for site_id, place in self.places.items() if not self.capacity.is_held(place.login)]
+        return [site_id for site_id, place in self.places.items() if not self.allowance.is_held(place.login)]
 
     def can_go_to(self, sites: Collection[int]) -> Q:
         """The jobs that may take a place at one of these sites."""
@@ -76,10 +78,7 @@ class Placer:
         return next(iter(sites), None)
 
     def _count(self, site_id: int, job: Candidate, choice: bool) -> None:
-        login = self.places[site_id].login
-        for pool in (self.capacity.active(login.site), self.capacity.ahead(login) if job.data_key != 0 else None):
-            if pool:
-                pool.taken[self.workflow.id] += 1
+        self.allowance.take(self.places[site_id].login, with_inputs=job.data_key != 0)
         if choice:
             self._backlog[site_id] += 1
 

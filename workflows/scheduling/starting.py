@@ -8,6 +8,7 @@ from collections.abc import Collection, Mapping, Sequence
 from django.db.models import QuerySet
 
 from sites.database import CHUNK
+from sites.leases import TROUBLED
 from sites.models import Lease, Loop, Site, slug
 from sites.places import home_login
 from transfers import queue
@@ -16,7 +17,7 @@ from workflows import summaries
 from workflows.formats.spec import link_name
 from workflows.models import Attempt, AttemptState, Input, Job, Progress
 from workflows.scheduling import bookmarks
-from workflows.scheduling.capacity import Capacity
+from workflows.scheduling.allowance import Allowance
 from workflows.scheduling.choosing import Candidate, choose
 from workflows.scheduling.limits import has_unsettled_transfers, room, unblocked
 from workflows.scheduling.placing import Placement, Placer, columns
@@ -27,7 +28,7 @@ FEW_UNSURVEYED = 50
 PLENTY_SURVEYED = 10_000
 
 
-def start_next(change: Change, capacity: Capacity) -> bool:
+def start_next(change: Change, allowance: Allowance) -> bool:
     """Start as many attempts as the limits allow, up to a chunk. Returns whether there may be more to start now."""
     workflow = change.workflow
     change.update_counts()
@@ -40,13 +41,14 @@ def start_next(change: Change, capacity: Capacity) -> bool:
         return False
     tallies = workflow.tallies.filter(progress=Progress.PENDING, phase=counts.phase or 0)
     waiting = dict(tallies.values_list("site_id", "count"))
-    placer = Placer(workflow, capacity, {*waiting, *change.summary.other_sites})
+    placer = Placer(workflow, allowance, {*waiting, *change.summary.other_sites})
     chosen = _choose(change, placer, jobs, size, waiting)
     placed = placer.place(chosen)
     _start(change, [job for job in chosen if job.id in placed], placed)
-    # The others wait for a login, a site or an earlier attempt, so they are looked at again on every pass.
+    # The others wait for a place, a login or an earlier attempt, and whatever ends that wait wakes the analysis.
     if len(placed) < size and pending.exclude(id__in=list(placed)).exists():
         change.summary.needs_analysis = True
+        placer.wait_for(min(size, sum(waiting.values())) - len(placed))
         # A site may have filled up, and hidden from this choice the jobs that could go to another.
         return bool(placed) and not all(placer.free(site_id, with_inputs=True) for site_id in placer.places)
     return len(placed) == CHUNK
@@ -107,7 +109,7 @@ def _surveyed(change: Change, pending: QuerySet[Job]) -> QuerySet[Job] | None:
         return pending
     home = home_login(change.workflow.owner_id, change.workflow.site)
     # The attempts will then meet the same trouble, and tell of it.
-    if home is None or not Lease.objects.filter(loop=Loop.SURVEY, scope=home.id, hold_reason="", error="").exists():
+    if home is None or Lease.objects.filter(TROUBLED, loop=Loop.SURVEY, scope=home.id).exists():
         return pending
     change.wake(Loop.SURVEY, home.id)
     change.summary.needs_analysis = True

@@ -15,6 +15,7 @@ from typing import Any
 
 import workflows
 from sites.database import chunks, digest
+from sites.waiting import waiting
 from workflows.wdl import limits
 from workflows.wdl.models import Run
 
@@ -79,9 +80,11 @@ class Evaluator:
             self.process.stdin.flush()
         except BrokenPipeError:
             return None
-        waiting = select.poll()
-        waiting.register(self.process.stdout, select.POLLIN)
-        if not waiting.poll(1000 * PATIENCE_SECONDS) or not (line := self.process.stdout.readline()).endswith(b"\n"):
+        output = select.poll()
+        output.register(self.process.stdout, select.POLLIN)
+        with waiting():
+            line = self.process.stdout.readline() if output.poll(1000 * PATIENCE_SECONDS) else b""
+        if not line.endswith(b"\n"):
             return None
         reply = json.loads(line)
         self.programs, self.used_at = reply["programs"], time.monotonic()
@@ -136,7 +139,7 @@ def _share_out(program: Program, request: Mapping[str, Any], items: Mapping[int,
         return ask(list(items))
     # Here, so that no other thread opens a connection to the database for them.
     program.sources()
-    with ThreadPoolExecutor(count) as threads:
+    with waiting(), ThreadPoolExecutor(count) as threads:
         return [each for share in threads.map(ask, chunks(items, math.ceil(len(items) / count))) for each in share]
 
 
@@ -153,11 +156,11 @@ def evaluate(
     """
     results: list[Item | None] = [None] * len(items)
     answers: Answers = {}
-    waiting, read = list(range(len(items))), 0
-    while waiting:
+    left, read = list(range(len(items))), 0
+    while left:
         request = {"service": service, "answers": list(answers.items()), **context}
         needs = {}
-        for position, result in _share_out(program, request, {each: items[each] for each in waiting}):
+        for position, result in _share_out(program, request, {each: items[each] for each in left}):
             if "needs" in result:
                 needs[position] = [tuple(question) for question in result["needs"]]
             else:
@@ -168,5 +171,5 @@ def evaluate(
             break
         new = answer(dict.fromkeys(question for asked in needs.values() for question in asked)) if needs else {}
         answers, read = answers | new, read + sum(len(each.get("text", "")) for each in new.values())
-        waiting = list(needs)
+        left = list(needs)
     return results

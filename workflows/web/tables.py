@@ -138,7 +138,7 @@ class FileTable(Table):
 
 class LoopTable(Table):
     loop = tables.Column("Loop")
-    login = tables.Column("For", default="everyone", attrs=styled("wrap"), order_by=["login__site__name", "scope"])
+    login = cell("loop_subject", "For", "wrap", order_by=["login__site__name", "scope"])
     state = cell("loop_state", "State", "tight", orderable=False)
     finished_at = tables.Column("Last pass", attrs=styled("tight"), default="never")
     duration = tables.Column("Took", attrs=styled("number"))

@@ -1,0 +1,206 @@
+"""Runs one pass under its lease, and records when the next is due and what went wrong."""
+
+import logging
+import os
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from functools import cache
+
+from django.db import DatabaseError, InterfaceError, OperationalError, connection
+from django.db.models import F
+from django.utils import timezone
+
+from sites import messages, set_aside, shells, signals, wakeups
+from sites.database import delete_rows
+from sites.errors import SiteFault
+from sites.leases import (
+    HEARTBEAT_SECONDS,
+    LONGEST_HOLD_SECONDS,
+    SAFETY_NET_SECONDS,
+    LeaseLost,
+    Pass,
+    Turn,
+    current_turn,
+    soonest,
+    until,
+    wake,
+)
+from sites.models import GLOBAL_LOOPS, Lease, Login, Loop, Priority
+
+log = logging.getLogger(__name__)
+
+# A pass that asks to run again within this time is following something that is about to happen.
+PROMPT_SECONDS = 2.0
+SHORTEST_REST_SECONDS = 120.0
+# There may be thousands of logins and workflows at rest. Together they get no more than a pass in this time.
+SECONDS_BETWEEN_SWEEPS = 2.0
+# A deadlock or a lost connection says nothing about the work.
+PAUSE_FOR_THE_DATABASE = timedelta(seconds=1)
+# So many workers in a row are not lost to chance.
+MOST_UNFINISHED = 4
+
+_running: set[Turn] = set()
+_lock = threading.Lock()
+
+
+class WorkersLost(Exception):
+    pass
+
+
+@dataclass
+class Outcome:
+    delay: float | None = 0
+    hold_reason: str = ""
+    error: str = ""
+    faults: int = 0
+    pause: timedelta = timedelta()
+
+
+def run(turn: Turn, function: Pass) -> None:
+    started = time.monotonic()
+    try:
+        outcome = _try(turn, function)
+    except LeaseLost:
+        log.warning("%s: another worker took the lease over", turn.lease)
+        return
+    if turn.is_last and turn.is_complete:
+        delete_rows(turn.row)
+    elif _release(turn, outcome, time.monotonic() - started):
+        _report(turn, outcome)
+    wakeups.deliver()
+
+
+def others_running_at(site_id: int) -> bool:
+    """In this process."""
+    with _lock:
+        return any(turn.lease.site_id == site_id for turn in _running)
+
+
+def _try(turn: Turn, function: Pass) -> Outcome:
+    lease = turn.lease
+    try:
+        if lease.unfinished >= MOST_UNFINISHED:
+            raise WorkersLost(f"{lease.unfinished} workers in a row died or hung in this pass")
+        with _holding(turn):
+            delay = function(turn)
+    except LeaseLost:
+        raise
+    except SiteFault as fault:
+        faults = 1 if turn.progressed else lease.faults + 1
+        pause = timedelta(seconds=min(2 ** min(faults, 20), LONGEST_HOLD_SECONDS))
+        log.warning("%s is held for %s: %s", lease, pause, fault)
+        return Outcome(hold_reason=str(fault), faults=faults, pause=pause)
+    except Exception as error:
+        log.exception("%s failed", lease)
+        if turn.culprit and turn.culprit[0] is error and turn.culprit[1] not in turn.set_aside:
+            turn.set_aside.add(turn.culprit[1], error)
+            return Outcome(hold_reason=lease.hold_reason, faults=lease.faults)
+        faults = lease.faults + 1
+        passing = isinstance(error, OperationalError | InterfaceError) and faults < 5
+        pause = PAUSE_FOR_THE_DATABASE if passing else set_aside.pause_after(faults)
+        return Outcome(error=set_aside.describe(error), faults=faults, pause=pause)
+    outcome = Outcome(soonest(delay, until(turn.set_aside.next_try())))
+    if turn.in_doubt:
+        outcome.hold_reason, outcome.faults = lease.hold_reason, lease.faults
+    turn.is_complete, turn.has_more = True, delay == 0
+    return outcome
+
+
+def _release(turn: Turn, outcome: Outcome, duration: float) -> bool:
+    now = timezone.now()
+    delay, priority = _next_pass(turn.lease, outcome.pause.total_seconds() or outcome.delay)
+    return turn.update(
+        due_at=now + timedelta(seconds=delay),
+        priority=priority,
+        started_at=None,
+        expires_at=now,
+        unfinished=0,
+        epoch=turn.lease.epoch + 1,
+        hold_reason=outcome.hold_reason,
+        error=outcome.error,
+        faults=outcome.faults,
+        **({"held_until": now + outcome.pause} if outcome.pause else {}),
+        set_aside=turn.set_aside.to_store(complete=turn.is_complete),
+        finished_at=now,
+        duration=duration,
+        passes=F("passes") + 1,
+        busy_secs=F("busy_secs") + duration,
+    )
+
+
+def _next_pass(lease: Lease, delay: float | None) -> tuple[float, Priority]:
+    if delay is not None:
+        return delay, Priority.PROMPT if delay < PROMPT_SECONDS else Priority.TIMER
+    if lease.loop in GLOBAL_LOOPS:
+        return SAFETY_NET_SECONDS, Priority.TIMER
+    if lease.priority != Priority.SWEEP:
+        return SAFETY_NET_SECONDS, Priority.SWEEP
+    return max(SHORTEST_REST_SECONDS, Lease.objects.count() * SECONDS_BETWEEN_SWEEPS), Priority.SWEEP
+
+
+def _report(turn: Turn, outcome: Outcome) -> None:
+    before, login = turn.lease, turn.lease.login
+    about = "" if login or not before.scope else f"{before}: "
+    was_troubled, is_troubled = bool(before.hold_reason or before.error), bool(outcome.hold_reason or outcome.error)
+    if outcome.error:
+        messages.post(messages.Level.ERROR, before.loop, about + outcome.error, login=login)
+    elif outcome.pause:
+        messages.post(messages.Level.WARNING, before.loop, f"the login is held: {outcome.hold_reason}", login=login)
+    elif was_troubled and not is_troubled:
+        messages.post(messages.Level.INFO, before.loop, f"{about}works again", login=login)
+    if login and (outcome.hold_reason or login.held_since):
+        _note_hold(login, timezone.now())
+    if login and was_troubled != is_troubled:
+        # Work leaves a login that is held, and is given room again when it is not.
+        signals.login_changed.send(Login, login=login)
+        wake(Loop.STORAGE)
+
+
+def _note_hold(login: Login, now: datetime) -> None:
+    row = Login.objects.filter(id=login.id)
+    if not login.hold():
+        row.update(held_since=None)
+    elif row.filter(held_since=None).update(held_since=now):
+        wake(Loop.NOTIFY)
+
+
+@contextmanager
+def _holding(turn: Turn) -> Iterator[None]:
+    with _lock:
+        _running.add(turn)
+        _start_heartbeat(os.getpid())
+    token, guard = current_turn.set(turn), shells.guard.set(turn.confirm)
+    try:
+        yield
+    finally:
+        current_turn.reset(token)
+        shells.guard.reset(guard)
+        with _lock:
+            _running.discard(turn)
+
+
+@cache
+def _start_heartbeat(pid: int) -> None:
+    """Once in each process, since a thread does not come through a fork."""
+    threading.Thread(target=_renew_leases, daemon=True).start()
+
+
+def _renew_leases() -> None:
+    """One thread keeps the leases of all this process's long passes alive."""
+    while True:
+        time.sleep(1)
+        with _lock:
+            turns = list(_running)
+        for turn in turns:
+            if turn.heartbeat_due and turn.heartbeat_due < time.monotonic():
+                turn.heartbeat_due = time.monotonic() + HEARTBEAT_SECONDS
+                try:
+                    turn.renew()
+                except (DatabaseError, InterfaceError) as error:
+                    log.warning("%s: could not renew the lease: %s", turn.lease, error)
+                    connection.close()
+        connection.close()

@@ -1,0 +1,15 @@
+"""Marks a wait for a site, a web service or a child process, so that a worker can do other work meanwhile."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
+
+# The workers set it; see swifsite/control/threads.py.
+on_waiting: ContextVar[Callable[[], AbstractContextManager[None]]] = ContextVar("on_waiting", default=nullcontext)
+
+
+@contextmanager
+def waiting() -> Iterator[None]:
+    """What is inside must not use the database, since its connection may be closed meanwhile."""
+    with on_waiting.get()():
+        yield

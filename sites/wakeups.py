@@ -1,0 +1,54 @@
+"""Turns committed wake-ups into leases that are due."""
+
+from collections.abc import Collection
+from typing import Any
+
+from django.db import connection, transaction
+from django.db.models import Value
+from django.db.models.functions import Greatest
+from django.utils import timezone
+
+from sites.database import CHUNK, delete_rows
+from sites.models import LOGIN_LOOPS, Lease, Login, Priority, Wakeup
+
+# It is asked many times a second, and building a query would cost more than running it.
+DELIVERABLE = f"""
+    SELECT w.id, l.id, w.loop, w.scope, w.user_id FROM {Wakeup._meta.db_table} w
+    LEFT JOIN {Lease._meta.db_table} l ON l.loop = w.loop AND l.scope = w.scope
+    WHERE l.started_at IS NULL LIMIT {CHUNK}
+"""
+
+
+def deliver() -> None:
+    """Those for a pass that is running stay until it has ended, since it may not see the work that they are about."""
+    while True:
+        with connection.cursor() as cursor:
+            cursor.execute(DELIVERABLE)
+            rows = cursor.fetchall()
+        if not rows:
+            return
+        if missing := {row[2:] for row in rows if row[1] is None}:
+            _make_leases(missing)
+        now = timezone.now()
+        with transaction.atomic():
+            leases = Lease.objects.filter(id__in={row[1] for row in rows} - {None})
+            leases.exclude(priority=Priority.PROMPT, due_at__lte=now).update(
+                due_at=Greatest("held_until", Value(now)), priority=Priority.PROMPT
+            )
+            delete_rows(Wakeup.objects.filter(id__in=[row[0] for row in rows]))
+        if len(rows) < CHUNK:
+            return
+
+
+def _make_leases(keys: Collection[Any]) -> None:
+    """They are due at once. If another process makes one first, it is too."""
+    logins = Login.objects.in_bulk({scope for loop, scope, _ in keys if loop in LOGIN_LOOPS})
+    leases = []
+    for loop, scope, user_id in sorted(keys):
+        if loop not in LOGIN_LOOPS:
+            leases.append(Lease(loop=loop, scope=scope, user_id=user_id))
+        elif scope in logins:
+            leases.append(logins[scope].new_lease(loop))
+    for lease in leases:
+        lease.priority = Priority.PROMPT
+    Lease.objects.bulk_create(leases, ignore_conflicts=True)

@@ -1,0 +1,149 @@
+"""Which of the passes that are due a cluster starts next, so that no user and no site keeps the others waiting."""
+
+import socket
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from django.conf import settings
+from django.db import connection
+from django.db.models import Exists, OuterRef, Q, QuerySet, Window
+from django.db.models.functions import RowNumber
+from django.utils import timezone
+
+from sites import leases
+from sites.models import Lease, Login, Loop, Priority
+
+# How many passes a worker may have under way. Nearly all would be waiting for a site, each with a few files open.
+PASSES_PER_WORKER = 60
+# A site may have one pass for every so many places that are still free. So however many sites hang, places are left.
+FREE_FOR_EACH = {Priority.PROMPT: 4, Priority.TIMER: 8, Priority.SWEEP: 8}
+FREE_FOR_EACH_AFTER_A_FAULT = 32
+# A pass that is older than this is most likely waiting, and not using a core.
+YOUNG = timedelta(seconds=0.25)
+# The worker that has just ended a pass gets the first chance at the next: it may have a WDL evaluator at hand.
+FIRST_REFUSAL = timedelta(seconds=0.02)
+CANDIDATES = 60
+# It is asked many times a second, and building a query would cost more than running it.
+ANY_DUE = (
+    f"EXISTS (SELECT 1 FROM {Lease._meta.db_table}"
+    " WHERE priority = %s AND due_at <= %s AND expires_at <= %s AND held_until <= %s)"
+)
+
+
+class Candidate(NamedTuple):
+    id: int
+    epoch: int
+    loop: str
+    user_id: int
+    site_id: int
+    priority: Priority
+    faults: int
+    started_at: datetime | None
+
+
+class Load:
+    """The passes that are under way."""
+
+    def __init__(self, passes: Iterable[Candidate], now: datetime) -> None:
+        self.workers: int = settings.Q_CLUSTER["workers"]
+        self.now, self.total, self.unhurried = now, 0, 0
+        self.by_site: Counter[int] = Counter()
+        self.analysing: Counter[int] = Counter()
+        # Of the young ones.
+        self.by_user: Counter[int] = Counter()
+        for each in passes:
+            self.add(each)
+
+    def add(self, one: Candidate) -> None:
+        young = one.started_at is None or self.now - one.started_at < YOUNG
+        self.total += 1
+        self.by_site[one.site_id] += 1
+        self.analysing[one.user_id] += one.loop == Loop.ANALYSIS
+        self.by_user[one.user_id] += young
+        self.unhurried += young and one.priority != Priority.PROMPT
+
+    def allows(self, one: Candidate) -> bool:
+        ratio = FREE_FOR_EACH_AFTER_A_FAULT if one.faults else FREE_FOR_EACH[one.priority]
+        if one.site_id and self._is_full(one.site_id, ratio):
+            return False
+        if one.loop == Loop.ANALYSIS and self.analysing[one.user_id] >= max(self.workers // 3, 1):
+            return False
+        # What can wait leaves most of the workers, and of the cores, to what cannot.
+        most = {Priority.TIMER: max(self.workers // 3, 1), Priority.SWEEP: 1}
+        return one.priority == Priority.PROMPT or self.unhurried < most[one.priority]
+
+    def closed(self, priority: Priority) -> Q:
+        """Leases that would only keep others out of the candidates."""
+        sites = [site_id for site_id in self.by_site if site_id]
+        users = [id for id, count in self.analysing.items() if count >= max(self.workers // 3, 1)]
+        return (
+            Q(site_id__in=[id for id in sites if self._is_full(id, FREE_FOR_EACH[priority])])
+            | Q(site_id__in=[id for id in sites if self._is_full(id, FREE_FOR_EACH_AFTER_A_FAULT)], faults__gt=0)
+            | Q(loop=Loop.ANALYSIS, user_id__in=users)
+        )
+
+    def _is_full(self, site_id: int, ratio: int) -> bool:
+        return self.by_site[site_id] * ratio >= self.workers * PASSES_PER_WORKER - self.total
+
+
+def due_here(now: datetime | None = None) -> QuerySet[Lease]:
+    """The passes that are due and that this cluster may run."""
+    here = socket.gethostname()
+    # A connection that took a code is on one host. Work at the user's other sites needs it too, if it leads home.
+    elsewhere = Login.objects.filter(kept_on__gt="", user=OuterRef("login__user")).exclude(kept_on=here)
+    needed = elsewhere.filter(Q(id=OuterRef("login")) | Q(site__home=True))
+    sites = Q(login__site__pinned_to=here) | Q(login__kept_on=here) | Q(~Exists(needed), login__site__pinned_to="")
+    if settings.SWIF_CLUSTER_SITES:
+        sites &= Q(login__site__name__in=settings.SWIF_CLUSTER_SITES)
+    return leases.due(now).filter(Q(login=None) | sites)
+
+
+def priorities_due(before: datetime) -> list[Priority]:
+    moment = connection.ops.adapt_datetimefield_value(before)
+    with connection.cursor() as cursor:
+        values = [value for priority in Priority.values for value in (priority, moment, moment, moment)]
+        cursor.execute(f"SELECT {', '.join([ANY_DUE] * len(Priority))}", values)
+        return [priority for priority, any_due in zip(Priority, cursor.fetchone(), strict=True) if any_due]
+
+
+def plan(queued: Collection[Candidate] = (), *, may_sweep: bool = True) -> list[Candidate]:
+    """The passes to start now, in order. `queued` are those that were handed to the workers lately."""
+    now = timezone.now()
+    if not (priorities := [each for each in priorities_due(now) if may_sweep or each != Priority.SWEEP]):
+        return []
+    due = due_here(now).filter(expires_at__lte=now - FIRST_REFUSAL)
+    load, taken = Load(_rows(leases.held_on_this_host()), now), {each[:2] for each in queued}
+    found = {each: list(_candidates(due.filter(priority=each).exclude(load.closed(each)), each)) for each in priorities}
+    for each in (each for candidates in found.values() for each in candidates if each[:2] in taken):
+        load.add(each)
+    # So few of the unhurried ones are allowed that they can go first, and so are never starved.
+    line = [*found.get(Priority.TIMER, ()), *_in_turn(found.get(Priority.PROMPT, []), load)]
+    chosen: list[Candidate] = []
+    for each in (each for each in (*line, *found.get(Priority.SWEEP, ())) if each[:2] not in taken):
+        if len(chosen) < 2 * load.workers and load.allows(each):
+            load.add(each)
+            chosen.append(each)
+    return chosen
+
+
+def _candidates(due: QuerySet[Lease], priority: Priority) -> Iterator[Candidate]:
+    if priority == Priority.PROMPT:
+        # Each user's first comes before anyone's second.
+        due = due.annotate(place=Window(RowNumber(), partition_by="user_id", order_by="due_at"))
+    oldest = due.order_by(*(["place"] if priority == Priority.PROMPT else []), "due_at")[:CANDIDATES]
+    return (each._replace(started_at=None) for each in _rows(oldest))
+
+
+def _in_turn(candidates: list[Candidate], load: Load) -> list[Candidate]:
+    """The same, counting the passes that each user has under way."""
+    counts, places = load.by_user.copy(), {}
+    for each in candidates:
+        places[each] = counts[each.user_id]
+        counts[each.user_id] += 1
+    return sorted(candidates, key=places.__getitem__)
+
+
+def _rows(leases: QuerySet[Lease]) -> Iterator[Candidate]:
+    return map(Candidate._make, leases.values_list(*Candidate._fields))

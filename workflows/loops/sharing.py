@@ -1,0 +1,86 @@
+"""The sharing and staging loops: offer free places to the workflows whose turn it is, and wake only those.
+
+The sharing loop does it for a site's max_active, and the staging loop for a login's limit on staging ahead.
+"""
+
+from collections import Counter
+from datetime import timedelta
+from itertools import islice
+
+from django.db.models import QuerySet
+from django.utils import timezone
+
+from sites.database import CHUNK, update_rows
+from sites.leases import Key, Turn, wake_each
+from sites.models import Loop, Priority, Site
+from transfers import queue
+from transfers.fairness import Sharer, in_turn
+from workflows.models import Demand, SiteShare, Workflow
+from workflows.models.workflow import weight_of
+from workflows.scheduling.allowance import lock_site
+from workflows.scheduling.capacity import Pool, active_at, ahead_at
+
+# After this long, an offer goes to another. Its workflow makes a new demand when it gets to be analysed.
+OFFER_LASTS = timedelta(seconds=5)
+# A place that was freed while the first demand was being committed has woken nobody.
+SECOND_LOOK_SECONDS = 2.0
+
+
+def run_for_site(turn: Turn) -> float | None:
+    demands = Demand.objects.filter(site_id=turn.lease.scope, login_id=0)
+    if (site := Site.objects.filter(id=turn.lease.scope).first()) is None:
+        turn.is_last = True
+    if not demands.exists():
+        return None
+    with turn.write():
+        share = lock_site(turn.lease.scope)
+        if site and (pool := active_at(site)):
+            return _offer(turn, pool, demands, share)
+        # There is no limit any more.
+        return _wake_all(demands)
+
+
+def run_for_login(turn: Turn) -> float | None:
+    demands = Demand.objects.filter(site_id=turn.login.site_id, login_id=turn.login.id)
+    if not demands.exists():
+        return None
+    with queue.writing(turn):
+        return _offer(turn, ahead_at(turn.login), demands)
+
+
+def _wake_all(demands: QuerySet[Demand]) -> float | None:
+    rows = list(demands.values_list("id", "workflow_id", "owner_id")[:CHUNK])
+    Demand.objects.filter(id__in=[row[0] for row in rows]).delete()
+    wake_each(Key(Loop.ANALYSIS, *row[1:]) for row in rows)
+    return 0 if len(rows) == CHUNK else None
+
+
+def _offer(turn: Turn, pool: Pool, demands: QuerySet[Demand], share: SiteShare | None = None) -> float | None:
+    now, open_offers = timezone.now(), demands.filter(offered__gt=0)
+    if stale := [id for id, at in open_offers.values_list("id", "offered_at") if at and now - at > OFFER_LASTS]:
+        _wake_all(Demand.objects.filter(id__in=stale))
+    pool.taken.update(promised := Counter(dict(open_offers.values_list("workflow_id", "offered"))))
+    offers = _choose(pool, demands.filter(offered=0), share) if pool.free else Counter()
+    update_rows(Demand, {demand.id: {"offered": count, "offered_at": now} for demand, count in offers.items()})
+    wake_each(Key(Loop.ANALYSIS, demand.workflow_id, demand.owner_id) for demand in offers)
+    if offers.total() == CHUNK:
+        return 0
+    if offers or promised:
+        return OFFER_LASTS.total_seconds()
+    return SECOND_LOOK_SECONDS if turn.lease.priority == Priority.PROMPT else None
+
+
+def _choose(pool: Pool, demands: QuerySet[Demand], share: SiteShare | None) -> Counter[Demand]:
+    """Each place goes to the user who has the fewest for their weight, and then to such a workflow of theirs."""
+    last = share.last_served_id if share else 0
+    rows = demands.values_list("id", "workflow_id", "owner_id", "wanted", "workflow__priority")
+    free, queues = min(pool.free, CHUNK), {}
+    for id, workflow_id, owner_id, wanted, priority in sorted(rows, key=lambda row: (row[2] <= last, row[2], row[0])):
+        most = min(wanted, free, pool.free - pool.idle[workflow_id])
+        queues[Sharer(owner_id, workflow_id, weight_of(priority))] = [(id, workflow_id, owner_id)] * most
+    holders = Workflow.objects.filter(id__in=list(pool.taken)).values_list("id", "owner_id", "priority")
+    held = {Sharer(owner_id, id, weight_of(priority)): pool.taken[id] for id, owner_id, priority in holders}
+    chosen = list(islice(in_turn(queues, held, lambda _: 1), free))
+    if share and chosen:
+        SiteShare.objects.filter(site_id=share.site_id).update(last_served_id=chosen[-1][2])
+    return Counter(Demand(id=id, workflow_id=workflow_id, owner_id=owner_id) for id, workflow_id, owner_id in chosen)
