@@ -21,7 +21,9 @@ claim() {
 }
 
 refuse() {
-    reply "$1"
+    reply refused "$1"
+    # shellcheck disable=SC2034 # claims.py has it tested before `own`.
+    refused=yes
     return 1
 }
 
@@ -63,3 +65,42 @@ claim_one() {
         refuse "anyone may replace what is in $1; close it: chmod o-w $(printf %q "$1")"
     fi
 }
+
+# The functions below take PLACE OWNER_FILE TEXT MAY_HAVE_USED. TEXT is the installation's key, and where that is.
+
+# is_ours: otherwise it replies with where the other installation is, if that is known.
+is_ours() {
+    local key='' where='' pattern
+    [[ ! -f $2 ]] || read -rn 1000 key where <"$2"
+    [[ $key != "${3%% *}" ]] || return 0
+    if [[ -z $key ]]; then
+        [[ -z $4 ]] || return 0
+        for pattern in '.swif/news-*' 'input/[0-9]*' '*/.ledger-*' 'calls/*/*/[0-9]*'; do
+            ! (cd -- "$1" && compgen -G "$pattern") &>/dev/null || key=unknown
+        done
+        [[ $key ]] || return 0
+    fi
+    reply foreign "$1" "$where"
+    return 1
+}
+
+# own: of two that come at once, one wins. A place that cannot be written is reported by whatever is to be put there.
+own() {
+    is_ours "$@" && [[ ! -e $2 ]] || return 0
+    name_owner -n "$2" "$3"
+    is_ours "$@"
+}
+
+# take_over: replies with the file if it cannot be written.
+take_over() {
+    is_ours "$@" >/dev/null || name_owner -f "$2" "$3" || reply "$2"
+}
+
+# name_owner OPTION_OF_MV OWNER_FILE TEXT: the file is never seen half written.
+name_owner() {
+    local partial=$2.$$.$RANDOM status
+    mkdir -p -- "${2%/*}" && (set -o noclobber && printf '%s\n' "$3" >"$partial") && mv "$1" -T -- "$partial" "$2"
+    status=$?
+    rm -f -- "$partial"
+    return "$status"
+} 2>/dev/null

@@ -14,7 +14,7 @@ from django.utils import timezone
 
 from sites import connections, holds, job_environment
 from sites.batch import COMPLETED, Accepted, BatchSystem, Handle, Report, Request, Unknown
-from sites.claims import claim
+from sites.claims import make_usable
 from sites.containers import pulling
 from sites.containers.runtimes import runtime_of
 from sites.errors import SiteFault
@@ -283,7 +283,7 @@ class Trial:
     def _directory(self, parent: str) -> Iterator[str]:
         """A new directory that holds the job's script, for as long as it is needed."""
         directory = f"{parent}/{self.name}"
-        claim(self.login, parent, afresh=True)
+        make_usable(self.login, parent)
         [(first_new,)] = self._ask("first_new", directory)
         try:
             self._do("write_script", directory, self._script(directory))

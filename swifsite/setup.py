@@ -21,6 +21,7 @@ from swifsite.accounts.models import Token, User
 from swifsite.home import CLIENT_SETTINGS, SECRET_KEY_FILE, write_private
 from transfers.models import Lock
 from workflows.permissions import Tier
+from workflows.recovery import noticing
 
 
 def require_home() -> None:
@@ -101,6 +102,7 @@ def install() -> User:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if needs_migrating():
             call_command("migrate", verbosity=0, interactive=False)
+        is_first = not User.objects.filter(owns_server=True).exists()
         with transaction.atomic():
             owner = User.objects.filter(owns_server=True).first() or _first_start()
             if connection.vendor == "sqlite":
@@ -108,6 +110,7 @@ def install() -> User:
             # Unix users may have come or gone meanwhile.
             sudo.apply_rule()
             after_a_start()
+        noticing.at_start(first=is_first)
     return owner
 
 

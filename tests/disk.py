@@ -24,13 +24,13 @@ def bytes_under(directory):
 def leftovers(root):
     """What is still in $SWIF_DIR, apart from the logs, the store and the fixed directories."""
     paths = (str(path.relative_to(root)) for path in Path(root).rglob("*"))
-    fixed = ("jobs", "input", "spool", ".swif", ".swif/void")
+    fixed = ("jobs", "input", "spool", ".swif", ".swif/void", ".swif/installation")
     return sorted(
         path
         for path in paths
         if path not in fixed
         and not path.startswith(("logs", "results"))
-        and not (path.startswith(".swif/news") and path.count("/") == 1)
+        and not (path.startswith((".swif/news", ".swif/serial-")) and path.count("/") == 1)
     )
 
 

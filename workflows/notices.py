@@ -153,6 +153,17 @@ def of_globus_trouble(account: GlobusAccount) -> None:
     _tell(account.user, ("globus", account.linked_at), "Globus needs a new sign-in", lines)
 
 
+def of_restore(login: Login, which: object, findings: Sequence[str]) -> None:
+    lines = [
+        f"Swif's database was restored from a backup. It has caught up with what {login} had done since:",
+        *("", *(f"  {each}" for each in findings), ""),
+        "What you changed after the backup is lost, such as new workflows, jobs and streams, pauses and edits.",
+        "A job whose end is not known has the problem SWIF_SYSTEM_ERROR, and runs again only if you retry it.",
+    ]
+    _tell(login.user, ("restore", login.id, which), "the database was restored from a backup", lines)
+    wake(Loop.NOTIFY)
+
+
 def _tell(user: Any, which: object, subject: str, lines: list[str]) -> None:
     """Mail the user, once for each `which`."""
     key = digest(CREDENTIALS, user.id, which)

@@ -1,14 +1,16 @@
 """How a kind of workflow that grows as it runs plugs into the engine. Each registers in its AppConfig.ready."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from sites.database import digest
 from sites.models import Login
 from workflows import dependencies
 from workflows.audit.findings import Finding
 from workflows.errors import Invalid
-from workflows.models import Attempt, Job, Workflow
+from workflows.models import Attempt, Input, Job, SiteJob, Workflow
 
 if TYPE_CHECKING:
     from workflows.states import Change
@@ -53,6 +55,8 @@ class Plugin:
 
     # Whether each attempt has a directory of its own among the logs; see Attempt.paperwork.
     keeps_paperwork = False
+    # Whether a job's failure may release other jobs.
+    acts_on_failures = False
     # As problems.KNOWN_LINES, which these go before.
     advice: Sequence[tuple[str, str, tuple[str, str]]] = ()
 
@@ -81,6 +85,17 @@ class Plugin:
     def launches(self, attempts: Sequence[Attempt]) -> dict[int, Launch]:
         """By attempt. They are of one workflow."""
         return {}
+
+    def identities(self, jobs: Sequence[Job]) -> dict[int, tuple[str, str]]:
+        """By job: the part of the workflow that a rollback of it stays within, and a digest of which job it is.
+
+        A job that is made again after a restore must come to the same, so no row's id may go into them.
+        """
+        inputs = defaultdict(list)
+        for job_id, *names in Input.objects.filter(job__in=jobs).values_list("job_id", "local", "remote"):
+            inputs[job_id].append(names)
+        commands = dict(SiteJob.objects.filter(job__in=jobs).order_by("-id").values_list("job_id", "command"))
+        return {job.id: ("", digest(job.name, commands[job.id], inputs[job.id], job.outputs)) for job in jobs}
 
     def harvest(self, login: Login, attempts: Sequence[Attempt], harvests: dict[int, "Harvest"]) -> None:
         """Add to what is to be delivered of these attempts. One that it takes out is left for the next pass."""

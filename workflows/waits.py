@@ -304,6 +304,8 @@ class Waits:
             return attempt.batch_reason
         if refusal := self.submit_limits.get((attempt.login_id, attempt.queue)):
             return str(refusal)
+        if attempt.batch_reason:
+            return attempt.batch_reason
         return "waiting to be submitted" + (f"; {site} takes {site.max_jobs} at a time" if site.max_jobs else "")
 
     def _batch_reason(self, attempt: Attempt) -> str:

@@ -1,3 +1,4 @@
+from sites.models.installation import Installation, Serial
 from sites.models.lease import GLOBAL_LOOPS, LOGIN_LOOPS, Lease, Loop, Priority, Wakeup
 from sites.models.limits import QueryBudget, SubmitLimit
 from sites.models.login import REMOVED, Login, Storage
@@ -12,12 +13,14 @@ __all__ = [
     "REMOVED",
     "SCRATCH_VARIABLE",
     "Hold",
+    "Installation",
     "Lease",
     "Login",
     "Loop",
     "Message",
     "Priority",
     "QueryBudget",
+    "Serial",
     "Site",
     "Storage",
     "SubmitLimit",

@@ -94,10 +94,9 @@ def test_work_lives_through_a_move_from_sqlite_a_restore_and_a_promotion(databas
     server.stop()
 
     dump = f"{tmp_path}/swif-{datetime.now(UTC).astimezone():%A}.sql.gz"
-    said = admin.run(page("DROP DATABASE", {"/var/backups/swif-Monday.sql.gz": dump}))
-    assert said.endswith("/w: 2 submitted since, 2 finished since, 0 would run again; paused\n")
-    server.start().swif2("bless-jobs w -problems SWIF_SYSTEM_ERROR")
-    server.swif2("run w")
+    admin.run(page("DROP DATABASE", {"/var/backups/swif-Monday.sql.gz": dump}))
+    server.start()
+    eventually(lambda: "2 submitted since, 2 finished since" in server.swif2("history w"))
 
     admin.run(page("GRANT REPLICATION", {"'STANDBY'": "'127.0.0.1'"}))
     admin.run(page("CHANGE MASTER", {"'PRIMARY'": "'127.0.0.1'", "3306": primary.port}), standby)

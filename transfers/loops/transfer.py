@@ -138,7 +138,7 @@ def _start(turn: Turn, direction: str, running: Sequence[Task], stalled: Stalls)
     storages = Storage.objects.in_bulk({each.storage_id for each in candidates})
     if not inbound and not login.site.is_remote:
         _make_room_for_tasks(login, [each for each in candidates if each.setbacks])
-    claim(mover.home, mover.home.root)
+    claim(mover.home, mover.home.root, exclusive=False)
     if inbound:
         if reasons := unusable(login, storages.values()):
             _refuse(turn, [each for each in candidates if each.storage_id in reasons], reasons)

@@ -134,6 +134,7 @@ def insert(change: Change, specs: Sequence[JobSpec]) -> list[int]:
             {
                 "workflow_id": workflow.id,
                 "name": spec.name,
+                "added_at": change.now,
                 "phase": spec.phase,
                 "site_id": sites[spec.site].id,
                 "outputs": spec.outputs,

@@ -1,6 +1,5 @@
 """A login's batch jobs, and what their wrappers have recorded, against its attempts and pilots."""
 
-import posixpath
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -12,9 +11,10 @@ from sites.pools.models import Pilot
 from sites.shells import call
 from workflows.audit.asking import ask
 from workflows.audit.findings import Finding, Kind, Look
+from workflows.audit.leftovers import awaiting_their_jobs
 from workflows.models import Attempt, AttemptState
 
-NEEDED = ("directory", "batch_id", "state", "resolution", "started_at", "may_be_running", "cleanup_due")
+NEEDED = ("directory", "batch_id", "state", "resolution", "submitted_at", "started_at", "may_be_running", "cleanup_due")
 
 
 def looks_at_queue(login: Login) -> Iterator[Look]:
@@ -31,9 +31,10 @@ def _of_queue(login: Login) -> Iterator[Finding]:
         if job.directory.startswith(ours) and job.state != "COMPLETING":
             by_name[job.name].append(job)
     for names in chunks(by_name):
-        ids = [int(id) for name in names if (id := posixpath.basename(by_name[name][0].directory)).isdecimal()]
+        running_attempts = Attempt.objects.filter(may_be_running=True, login__user_id=login.user_id)
         followed = {
-            *Attempt.objects.filter(id__in=ids, may_be_running=True).values_list("batch_name", flat=True),
+            *running_attempts.filter(batch_name__in=names).values_list("batch_name", flat=True),
+            *awaiting_their_jobs().filter(batch_name__in=names).values_list("batch_name", flat=True),
             *Pilot.objects.filter(name__in=names, followed=True).values_list("name", flat=True),
         }
         for name in names:
@@ -50,7 +51,8 @@ def looks_at_records(login: Login) -> Iterator[Look]:
 
 
 def _of_records(login: Login, ids: Sequence[int]) -> Iterator[Finding]:
-    attempts = Attempt.objects.filter(login=login, cleaned=False).exclude(directory="").only(*NEEDED).in_bulk(ids)
+    rows = Attempt.objects.filter(login=login, cleaned=False, removed_since_backup=False)
+    attempts = rows.exclude(directory="").only(*NEEDED).in_bulk(ids)
     for id, there, start, end, running in ask(
         login, [call("look_into", it.id, it.directory) for it in attempts.values()]
     ):
@@ -59,7 +61,8 @@ def _of_records(login: Login, ids: Sequence[int]) -> Iterator[Finding]:
             yield Finding(Kind.RAN_TWICE, f"{attempt} was started by batch job {start!r}, and ended by {end!r}")
         if attempt.may_be_running:
             continue
-        if start and start != attempt.batch_id:
+        # Of an earlier attempt that was found in a ledger, only the name of its batch job is known.
+        if start and start != attempt.batch_id and (attempt.batch_id or not attempt.submitted_at):
             recorded = f"as {attempt.batch_id}" if attempt.batch_id else "as never submitted"
             yield Finding(Kind.RAN_TWICE, f"{attempt} ran as batch job {start!r}, and is recorded {recorded}")
         if running:

@@ -4,16 +4,18 @@ import posixpath
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
+from django.db.models import Q, QuerySet
+
 from sites.database import chunks
 from sites.errors import SiteFault
 from sites.models import Login, slug
 from sites.pools.models import Pilot
 from sites.shells import call
-from transfers.models import Copy, Spooled, Task
+from transfers.models import NO_ATTEMPT, Copy, Spooled, Task
 from transfers.movers.detached import directory
 from workflows.audit.asking import ask, present
 from workflows.audit.findings import Finding, Kind, Look
-from workflows.models import Attempt, Stray
+from workflows.models import Attempt, LostAttempt, Stray
 
 PATHS_PER_REPLY = 50_000
 
@@ -57,15 +59,29 @@ def _numbers(paths: Sequence[str]) -> list[int]:
     return [int(name) for name in names if name.isascii() and name.isdecimal() and len(name) < 19]
 
 
+def awaiting_their_jobs() -> QuerySet[LostAttempt]:
+    """Those that will be taken up with no one's help."""
+    return LostAttempt.objects.filter(Q(job_id__isnull=False) | Q(workflow__kind__gt=""))
+
+
 def _of_attempts(paths: Sequence[str]) -> set[str]:
-    # In this order, since a directory passes from an attempt to a stray.
-    attempts = Attempt.objects.filter(id__in=_numbers(paths), cleaned=False)
-    strays = Stray.objects.filter(attempt_id__in=_numbers(paths))
-    return {*attempts.values_list("directory", flat=True), *strays.values_list("directory", flat=True)}
+    # In this order, since a directory passes from a lost attempt to an attempt, and from that to a stray.
+    lost = set(awaiting_their_jobs().filter(attempt_id__in=_numbers(paths)).values_list("attempt_id", flat=True))
+    directories = Attempt.objects.filter(cleaned=False).values_list("directory", flat=True)
+    owned = {path for path in paths if lost.intersection(_numbers([path]))}
+    owned.update(directories.filter(id__in=_numbers(paths)))
+    # After a restore, a directory may be named after another id than its attempt's.
+    owned.update(directories.filter(directory__in=rest) if (rest := set(paths) - owned) else ())
+    return owned | set(Stray.objects.filter(attempt_id__in=_numbers(paths)).values_list("directory", flat=True))
 
 
 def _of_copies(paths: Sequence[str]) -> set[str]:
-    return {path for copy in Copy.objects.filter(file_id__in=_numbers(paths)) for path in (copy.path, copy.partial)}
+    copies = Copy.objects.filter(file_id__in=_numbers(paths))
+    strays = Stray.objects.filter(attempt_id=NO_ATTEMPT, directory__in=paths)
+    return {
+        *(path for copy in copies for path in (copy.path, copy.partial)),
+        *strays.values_list("directory", flat=True),
+    }
 
 
 def _of_tasks(paths: Sequence[str]) -> set[str]:

@@ -8,9 +8,11 @@ import time
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from datetime import datetime
+from functools import cache, partial
 
 from django.db import connection
 
+from sites import serials
 from sites.database import id_chunks
 from sites.errors import SiteFault
 from sites.models import REMOVED, Login
@@ -74,16 +76,26 @@ def of_login(login: Login, since: datetime, *, checksums: bool = False) -> Itera
         "its directories": leftovers.looks(login),
         "its outputs": outputs.looks(login, since, checksums),
     }
-    unchecked: dict[str, list[str]] = {}
+    require_caught_up, unchecked = cache(partial(_require_caught_up, login)), dict[str, list[str]]()
     for part, looks in parts.items():
         try:
             if part != "its loops" and not login.site.reachable_from_here:
                 raise SiteFault(f"only the host {login.site.pinned_to} may reach the site")
+            if part != "its loops":
+                require_caught_up()
             yield from (Finding(kind, f"{login}: {text}") for kind, text in _confirmed(looks))
         except SiteFault as fault:
             unchecked.setdefault(str(fault), []).append(part)
     for reason, names in unchecked.items():
         yield Finding(Kind.NOT_CHECKED, f"{login}: {', '.join(names)}: {reason}")
+
+
+def _require_caught_up(login: Login) -> None:
+    """What a restored database has yet to learn would all look wrong."""
+    at_site = serials.at_site(login, {storage.root_of(login) for storage in login.storages()})
+    standing = serials.standing(login)
+    if max(at_site, standing.seen) > standing.serial.value:
+        raise SiteFault("the database is from a backup, and has yet to catch up; run `swifsite recover`, or start work")
 
 
 def _confirmed(looks: Iterable[Look]) -> Iterator[Finding]:

@@ -16,13 +16,13 @@ from typing import Any
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from sites import batch, holds, submit_limits
+from sites import batch, holds, serials, submit_limits
 from sites.claims import claim, unusable
 from sites.containers import pulling
 from sites.database import CHUNK, unindexed, update_rows
 from sites.errors import SiteFault
 from sites.leases import SAFETY_NET_SECONDS, Turn, soonest, until, wake
-from sites.models import Loop
+from sites.models import Installation, Loop
 from sites.pools.models import Pool
 from transfers import queue
 from transfers.models import Copy, Transfer
@@ -30,6 +30,8 @@ from workflows import plugins, summaries
 from workflows.loops import attempts_of, by_batch_system, by_workflow, full_disks, isolating, writing
 from workflows.models import Attempt, AttemptState, Problem, Workflow
 from workflows.models.choices import IN_BATCH_SYSTEM
+from workflows.recovery import adopting, waiting
+from workflows.recovery.catching_up import catch_up
 from workflows.scheduling.starting import await_images
 from workflows.states import Change
 from workflows.workdir import preparing
@@ -42,9 +44,22 @@ AND_FOR_EACH_JOB = timedelta(seconds=0.1)
 LOOKUP_TIME = timedelta(seconds=5)
 # A queue that has refused a job is offered no more than these at once, since each needs its directory made first.
 OFFERED_AFTER_A_REFUSAL = 10
+# While attempts wait for those to catch up after a restore.
+LOOK_AT_OTHER_LOGINS_SECONDS = 3.0
 
 
 def run(turn: Turn) -> float | None:
+    standing = serials.standing(turn.login)
+    if standing.behind or standing.serial.awaited_since or (standing.doubt and _ready(turn).exists()):
+        catch_up(turn.login, turn.write)
+        return 0
+    try:
+        return _dispatch(turn, standing.installation)
+    except serials.Behind:
+        return 0
+
+
+def _dispatch(turn: Turn, installation: Installation) -> float | None:
     if unanswered := list(attempts_of(turn).filter(may_be_running=True, batch_id="").defer("command")):
         _release_unsent(turn)
         wake(Loop.POLLING, turn.login.id)
@@ -62,13 +77,18 @@ def run(turn: Turn) -> float | None:
         return 0
     closed = [each for each in limits if each.retry_at > timezone.now()]
     next_try = soonest(*(until(each.retry_at) for each in closed), put_off := full_disks.next_try(turn.login))
-    if not (chosen := _next_attempts(turn, most, [each.queue for each in closed])):
+    ready = _ready(turn).exclude(queue__in=[each.queue for each in closed])
+    ready, some_wait = waiting.hold_back(turn.login, ready, installation)
+    next_try = soonest(next_try, LOOK_AT_OTHER_LOGINS_SECONDS if some_wait else None)
+    if not (chosen := _next_attempts(turn, most, ready)):
         if len(closed) < len(limits):
             with turn.write():
                 turn.login.submit_limits.exclude(id__in=[each.id for each in closed]).delete()
         return next_try
     has_more = len(chosen) == most or bool(limits) or put_off is not None
     chosen = _few_of_each(chosen, {each.queue for each in limits})
+    if _adopt_lost(turn, chosen):
+        return 0
     if len(with_room := isolating(turn, chosen, partial(full_disks.with_room, turn))) < len(chosen):
         chosen, has_more = with_room, True
     if not chosen:
@@ -88,7 +108,7 @@ def run(turn: Turn) -> float | None:
     accepted = _submit(turn, attempts) if attempts else 0
     if accepted and Pool.objects.filter(site_id=turn.login.site_id).exists():
         wake(Loop.POOL, turn.login.id)
-    return 0 if has_more or accepted < len(chosen) else None
+    return 0 if has_more or accepted < len(chosen) else next_try if some_wait else None
 
 
 def _release_unsent(turn: Turn) -> None:
@@ -125,11 +145,10 @@ def _few_of_each(attempts: Sequence[Attempt], limited: Collection[str]) -> list[
     return kept
 
 
-def _next_attempts(turn: Turn, room: int, closed_queues: Collection[str]) -> list[Attempt]:
+def _next_attempts(turn: Turn, room: int, ready: QuerySet[Attempt]) -> list[Attempt]:
     login = turn.login
     if login.site.max_jobs:
         room = min(room, login.site.max_jobs - Attempt.objects.filter(may_be_running=True, login=login).count())
-    ready = _ready(turn).exclude(queue__in=closed_queues)
     workflow_ids = set(ready.values_list("workflow_id", flat=True).distinct())
     workflows = list(Workflow.objects.filter(id__in=workflow_ids, suspended=False))
     counts = summaries.count_all(workflow.id for workflow in workflows)
@@ -149,6 +168,15 @@ def _next_attempts(turn: Turn, room: int, closed_queues: Collection[str]) -> lis
 def _still_wanted(change: Change, attempts: Sequence[Attempt]) -> list[Attempt]:
     ready = {row.id for row in change.attempts([each.id for each in attempts], state=AttemptState.READY)}
     return [] if change.workflow.suspended else [attempt for attempt in attempts if attempt.id in ready]
+
+
+def _adopt_lost(turn: Turn, attempts: Sequence[Attempt]) -> bool:
+    """Returns whether any of their jobs was submitted after the backup that the database was restored from."""
+    workflow_ids, found = adopting.with_lost_attempts(attempts), False
+    for workflow_id, group in by_workflow(each for each in attempts if each.workflow_id in workflow_ids):
+        with writing(turn, workflow_id) as change:
+            found |= adopting.adopt_ready(change, group)
+    return found
 
 
 def _refuse(turn: Turn, attempts: Sequence[Attempt], reasons: dict[int, str]) -> None:
@@ -184,9 +212,14 @@ def _claim(turn: Turn, attempts: Sequence[Attempt]) -> list[Attempt]:
 def _prepare(turn: Turn, attempts: Sequence[Attempt]) -> list[Attempt]:
     """Make the directories, and commit the intent to submit those attempts that are still wanted."""
     links: dict[int, dict[str, Copy]] = defaultdict(dict)
-    inputs = Transfer.objects.filter(attempt_id__in=[each.id for each in attempts], copy__isnull=False)
+    inputs = Transfer.objects.filter(attempt_id__in=[each.id for each in attempts], direction=Transfer.Direction.INPUT)
+    # An attempt that was found in a ledger has had nothing staged by this database.
+    never_staged = set()
     for transfer in inputs.select_related("copy"):
-        links[transfer.attempt_id][transfer.local] = transfer.copy  # type: ignore[assignment]
+        if transfer.copy and transfer.state != Transfer.State.CANCELLED:
+            links[transfer.attempt_id][transfer.local] = transfer.copy
+        else:
+            never_staged.add(transfer.attempt_id)
     launches: dict[int, plugins.Launch] = {}
     for _, group in by_workflow(attempts):
         launches |= plugins.of(group[0].workflow).launches(group)
@@ -198,7 +231,8 @@ def _prepare(turn: Turn, attempts: Sequence[Attempt]) -> list[Attempt]:
         with writing(turn, workflow_id) as change:
             wanted = {it.id: it for it in _still_wanted(change, group) if it.id not in prepared.no_room}
             failed = {id: (Problem.SITE_PREP_FAIL.value, prepared.errors[id]) for id in wanted if id in prepared.errors}
-            unstaged = [id for id in wanted if id not in failed and not prepared.lost.isdisjoint(links[id].values())]
+            lacking = never_staged | {id for id in wanted if not prepared.lost.isdisjoint(links[id].values())}
+            unstaged = [id for id in wanted if id not in failed and id in lacking]
             going = wanted.keys() - failed.keys() - set(unstaged) - postponed
             intent = {"submitted_at": change.now, "urgent_since": change.now + allowance}
             change.set_facts({each.id: intent if each.id in going else NOT_SUBMITTED for each in group})

@@ -10,7 +10,7 @@ from itertools import islice
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from sites import batch, holds, submit_limits
+from sites import batch, holds, serials, submit_limits
 from sites.database import CHUNK, chunks
 from sites.leases import Turn, soonest
 from sites.models import Login
@@ -40,6 +40,7 @@ def run(turn: Turn) -> float | None:
     login = turn.login
     if not (roots := list(_submitted(turn).values_list("root", flat=True).distinct())):
         return None
+    serials.require_current(login)
     limit, after_a_fault = QueryLimit(login), bool(turn.lease.faults)
     _take_news(turn, roots, takes_proven_ends=limit.applies)
     in_batch, direct = survey(login, _submitted(turn))

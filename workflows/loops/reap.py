@@ -3,23 +3,26 @@
 import logging
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from copy import copy
 from datetime import timedelta
 from functools import partial
 
 from django.db.models import Exists, OuterRef, Q, QuerySet
 
-from sites.database import CHUNK
+from sites import claims, serials
+from sites.database import CHUNK, delete_rows
 from sites.leases import Turn, patience, soonest
-from sites.models import Loop
+from sites.models import Installation, Login, Loop
 from transfers import queue
-from transfers.models import Copy, Transfer
+from transfers.models import NO_ATTEMPT, Copy, Transfer
 from transfers.names import readable
 from workflows import causes, plugins, scheduling
 from workflows.errors import Invalid
 from workflows.loops import attempts_of, by_workflow, isolating, writing
-from workflows.models import Attempt, AttemptState, Input, Problem, Stray
+from workflows.models import Attempt, AttemptState, Input, LostAttempt, Problem, Stray
+from workflows.models.choices import LIVE_ATTEMPT
 from workflows.states import Change, Failure
-from workflows.workdir import cleaning, collecting, records, results
+from workflows.workdir import cleaning, collecting, ledger, records, results
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +31,7 @@ OUTPUT_GRACE = timedelta(seconds=60)
 # Of an attempt's many fields, those that collecting its outputs reads.
 NEEDED = [
     *("login_id", "storage_id", "directory", "stdout_path", "stderr_path", "batch_id", "exit_code", "reaping_since"),
-    *("reopened", "waive_missing_outputs"),
+    *("root", "reopened", "waive_missing_outputs", "removed_since_backup"),
     *("job__name", "job__image", "job__outputs", "workflow__name", "workflow__kind"),
 ]
 
@@ -45,8 +48,28 @@ def _quiet(turn: Turn) -> QuerySet[Attempt]:
 def _collect_outputs(turn: Turn) -> float | None:
     waiting = _quiet(turn).filter(state=AttemptState.REAPING, outputs_queued=False)
     attempts = list(waiting.select_related("job", "workflow").only(*NEEDED).order_by("reaping_since")[:CHUNK])
+    if not attempts:
+        return None
+    serials.require_current(turn.login)
+    if _complete_removed(turn, attempts):
+        return 0
     delays = isolating(turn, attempts, partial(_collect, turn))
     return soonest(0 if len(attempts) - len(delays) == CHUNK else None, *delays)
+
+
+def _complete_removed(turn: Turn, attempts: Sequence[Attempt]) -> bool:
+    """Those that were blessed after a restore have nothing to collect. Returns whether there were any."""
+    removed = [each for each in attempts if each.removed_since_backup]
+    told = results.kept([each.id for each in removed]) if removed else []
+    # A plug-in that was told nothing has to say whether it can do without.
+    ready = [each for each in removed if not each.workflow.kind or each.id in told]
+    for workflow_id, group in by_workflow(ready):
+        with writing(turn, workflow_id) as change:
+            ids = [each.id for each in group]
+            outputs = Transfer.objects.filter(attempt_id__in=ids, direction=Transfer.Direction.OUTPUT)
+            delete_rows(outputs.exclude(state=Transfer.State.DONE))
+            scheduling.complete(change, change.attempts(ids, state=AttemptState.REAPING))
+    return bool(ready)
 
 
 def _collect(turn: Turn, attempts: Sequence[Attempt]) -> list[float]:
@@ -56,6 +79,8 @@ def _collect(turn: Turn, attempts: Sequence[Attempt]) -> list[float]:
     for attempt_id, name in staged.values_list("attempt_id", "local"):
         inputs[attempt_id].add(name)
     harvests = collecting.collect(turn.login, attempts, inputs)
+    # A directory that seems to be empty may have been removed after the backup that the database is from.
+    claims.foreign(turn.login, (each.root for each in attempts if each.id in harvests and harvests[each.id].lagging))
     for _, group in by_workflow(each for each in attempts if each.id in harvests):
         plugins.of(group[0].workflow).harvest(turn.login, group, harvests)
     lacking = [each for each in attempts if each.id in harvests and harvests[each.id].missing]
@@ -116,29 +141,59 @@ def _problem(attempt: Attempt, harvest: collecting.Harvest, logged_error: str) -
 
 def _remove_directories(turn: Turn) -> float | None:
     due = _quiet(turn).filter(cleanup_due=True)
-    attempts = list(due.only("workflow_id", "job_id", "login_id", "root", "directory")[:CHUNK])
-    errors = cleaning.remove_directories(turn.login, attempts)
+    rows = due.select_related("job", "workflow").only("login_id", "directory", *ledger.NEEDED)
+    if not (found := list(rows[:CHUNK])):
+        return None
+    attempts, errors = _remove(turn.login, found)
     for workflow_id, group in by_workflow(attempts):
         with writing(turn, workflow_id) as change:
             ids = [attempt.id for attempt in group]
             Attempt.objects.filter(id__in=ids).update(cleanup_due=False, cleaned=True)
             queue.unlink(change.workflow.owner_id, ids)
+            if change.workflow.kind:
+                results.forget(ids)
             for attempt in (each for each in group if each.id in errors):
                 change.record(f"its directory was not removed: {errors[attempt.id]}", attempt.job_id, attempt.id)
             if change.workflow.deleted:
                 change.wake(Loop.ANALYSIS)
-    return 0 if len(attempts) == CHUNK else None
+    return 0 if len(found) == CHUNK or len(attempts) < len(found) else None
+
+
+def _remove(login: Login, attempts: Sequence[Attempt], *, left: bool = False) -> tuple[list[Attempt], dict[int, str]]:
+    """Note the ends of the first attempts, and remove their directories. Returns them, and why any is still there."""
+    foreign = claims.foreign(login, (each.root for each in attempts))
+    calls, ours = ledger.calls_to_end(login, [each for each in attempts if each.root not in foreign], left=left)
+    kept = [each for each in attempts if each.root in foreign]
+    return ours + kept, cleaning.remove_directories(login, ours, calls) | {it.id: foreign[it.root] for it in kept}
 
 
 def _remove_strays(turn: Turn) -> float | None:
-    if not (strays := list(Stray.objects.filter(login=turn.login)[:CHUNK])):
+    login, rows = turn.login, Stray.objects.filter(login=turn.login)
+    if not (strays := list(rows.order_by("-attempt_id")[:CHUNK])):
         return None
-    as_they_were = [Attempt(id=it.attempt_id, login=turn.login, root=it.root, directory=it.directory) for it in strays]
-    for attempt_id, error in cleaning.remove_directories(turn.login, as_they_were).items():
+    if strays[-1].attempt_id == NO_ATTEMPT and _lost_attempts_may_run(login):
+        strays = [each for each in strays if each.attempt_id != NO_ATTEMPT]
+    attempts = Attempt.objects.select_related("job", "workflow").only("login_id", "directory", *ledger.NEEDED)
+    known, as_they_were = attempts.in_bulk([each.attempt_id for each in strays]), []
+    for stray in (each for each in strays if each.attempt_id in known):
+        as_they_were.append(attempt := copy(known[stray.attempt_id]))
+        attempt.login_id, attempt.root, attempt.directory = login.id, stray.root, stray.directory
+    for attempt_id, error in _remove(login, as_they_were, left=True)[1].items():
         log.warning("an earlier directory of attempt %s was not removed: %s", attempt_id, error)
+    rest = [each for each in strays if each.attempt_id not in known]
+    foreign = claims.foreign(login, (each.root for each in rest))
+    for path, error in cleaning.remove_strays(login, [each for each in rest if each.root not in foreign]).items():
+        log.warning("%s was not removed: %s", path, error)
     with turn.write():
-        Stray.objects.filter(id__in=[each.id for each in strays]).delete()
+        rows.filter(id__in=[each.id for each in strays]).delete()
     return 0 if len(strays) == CHUNK else None
+
+
+def _lost_attempts_may_run(login: Login) -> bool:
+    """They link to inputs that the database has no copies for."""
+    sent = Attempt.objects.filter(login=login, submitted_at__lt=Installation.get().ids_skipped_at, cleaned=False)
+    unsettled = sent.filter(state__in=[*LIVE_ATTEMPT, AttemptState.PROBLEM], cleanup_due=False)
+    return unsettled.exists() or LostAttempt.objects.filter(login=login, removed=False).exists()
 
 
 def _remove_copies(turn: Turn) -> float | None:
@@ -147,6 +202,7 @@ def _remove_copies(turn: Turn) -> float | None:
     if not (ids := list(flagged.values_list("id", flat=True)[:CHUNK])):
         return None
     copies = Copy.objects.filter(id__in=ids)
+    foreign = claims.foreign(login, copies.values_list("root", flat=True).distinct())
     pinned = Exists(Transfer.objects.filter(copy=OuterRef("id")))
     inputs = Input.objects.filter(source_key=OuterRef("file__source_key"), needed=True)
     needed = Exists(inputs.filter(job__workflow__owner=login.user))
@@ -156,11 +212,12 @@ def _remove_copies(turn: Turn) -> float | None:
     )
     with queue.writing(turn):
         unused = list(copies.filter(~pinned).filter(~needed | outdated | Q(state=Copy.State.REMOVING)))
-        unused_ids = [copy.id for copy in unused]
+        unused_ids = [each.id for each in unused]
         copies.exclude(id__in=unused_ids).update(maybe_unused=False)
         Copy.objects.filter(id__in=unused_ids).update(state=Copy.State.REMOVING)
     if unused:
-        for path, error in cleaning.remove_copies(login, unused).items():
+        ours = [each for each in unused if each.root not in foreign]
+        for path, error in cleaning.remove_copies(login, ours).items():
             log.warning("%s was not removed: %s", path, error)
         with queue.writing(turn):
             Copy.objects.filter(id__in=unused_ids).delete()

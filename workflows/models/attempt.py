@@ -89,6 +89,8 @@ class Attempt(Settings):
     outputs_queued = models.BooleanField(default=False)
     cleanup_due = Flag(default=False)
     cleaned = models.BooleanField(default=False)
+    # Its directory was removed after the backup that the database was restored from.
+    removed_since_backup = models.BooleanField(default=False)
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["job", "number"], name="one_attempt_per_number")]
@@ -139,7 +141,10 @@ class Results(models.Model):
 
 
 class Stray(models.Model):
-    """The directory that an attempt had before it left for another site, until the reap loop has removed it."""
+    """The directory that an attempt had before it left for another site, until the reap loop has removed it.
+
+    With no attempt, it is an input that was staged after the backup that the database was restored from.
+    """
 
     # Not a foreign key: the site may be down for longer than the workflow lives.
     attempt_id = models.BigIntegerField(db_index=True)

@@ -23,6 +23,8 @@ class Job(models.Model):
     outputs = models.JSONField(default=list)
     # The folder of the data catalog in which they are registered once delivered, if any.
     catalog = models.TextField(blank=True)
+    # After a restore, this tells it from a lost job that had the same id. 0.1.0 left it NULL.
+    added_at = models.DateTimeField(null=True)
 
     state = models.CharField(max_length=10, choices=JobState, default=JobState.PENDING)
     outcome = models.CharField(max_length=10, choices=Outcome, blank=True)

@@ -10,6 +10,7 @@ from workflows.models import Attempt, Job, Workflow
 from workflows.pipelines import admitting, audit, downstream, effects, following, launching, outstanding, reasons, tree
 from workflows.pipelines.advice import ADVICE
 from workflows.pipelines.expanding import expand
+from workflows.pipelines.identities import identities
 from workflows.pipelines.models import Instance, Stream
 from workflows.pipelines.renewing import renew
 from workflows.pipelines.statuses import HELD
@@ -30,6 +31,7 @@ def _catch_up(change: Change) -> bool:
 
 
 class Pipelines(Plugin):
+    acts_on_failures = True
     advice = ADVICE
 
     def jobs_changed(self, change: Change, job_ids: Collection[int]) -> None:
@@ -54,6 +56,9 @@ class Pipelines(Plugin):
 
     def launches(self, attempts: Sequence[Attempt]) -> dict[int, Launch]:
         return launching.launches(attempts)
+
+    def identities(self, jobs: Sequence[Job]) -> dict[int, tuple[str, str]]:
+        return identities(jobs)
 
     def harvest(self, login: Login, attempts: Sequence[Attempt], harvests: dict[int, Harvest]) -> None:
         effects.digest(attempts, harvests)

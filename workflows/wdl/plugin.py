@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from django.db.models import F, Q
 
-from sites.database import chunks, delete_chunk, delete_rows
+from sites.database import chunks, delete_chunk, delete_rows, digest
 from sites.models import Login
 from workflows.audit.findings import Finding
 from workflows.models import Attempt, Job, Problem, Workflow
@@ -47,6 +47,12 @@ class Wdl(Plugin):
 
     def launches(self, attempts: Sequence[Attempt]) -> dict[int, Launch]:
         return launching.launches(attempts)
+
+    def identities(self, jobs: Sequence[Job]) -> dict[int, tuple[str, str]]:
+        rows = Call.objects.filter(job__in=jobs).values_list(
+            "job_id", "run__created_at", "scope__prefix", "node", "scope__shard"
+        )
+        return {job_id: (f"{began.timestamp():f}", digest(*place)) for job_id, began, *place in rows}
 
     def harvest(self, login: Login, attempts: Sequence[Attempt], harvests: dict[int, Harvest]) -> None:
         harvesting.harvest(login, attempts, harvests)

@@ -7,7 +7,7 @@ from datetime import timedelta
 from django.db.models import Exists, OuterRef, Q
 from django.utils import timezone
 
-from sites.claims import claim
+from sites.claims import claim, foreign
 from sites.database import CHUNK, chunks, delete_chunk, digest
 from sites.leases import Turn
 from sites.models import slug
@@ -58,7 +58,8 @@ def clean(turn: Turn) -> float | None:
         doomed = list(aged.filter(id__in=ids).defer("outputs")[:REMOVALS_PER_PASS])
         # Nothing can come to use them from now on.
         Result.objects.filter(id__in=[each.id for each in doomed]).update(key="")
-    failed = cleaning.remove_below(login, [(each.store, each.directory) for each in doomed])
+    others = foreign(login, {each.store for each in doomed})
+    failed = cleaning.remove_below(login, [(each.store, each.directory) for each in doomed if each.store not in others])
     with turn.write():
         Result.objects.filter(id__in=[each.id for each in doomed if each.directory in failed]).update(used_at=now)
         Result.objects.filter(id__in=[each.id for each in doomed if each.directory not in failed]).delete()

@@ -90,8 +90,9 @@ def _harvest(attempt: Attempt, listing: Listing, inputs: Collection[str]) -> Har
             outputs |= {index: _read_added(line)} if line.strip() else {}
         except Invalid as error:
             harvest.error = f"Line {index - len(attempt.job.outputs) + 1} of __swif_outfiles__: {error}"
-    # By the attempt's id, since an added output spells the directory without its symbolic links.
-    input_links = {path for path in listing.links for name in _after(path, f"/{attempt.id}/") if name in inputs}
+    # By the directory's last part, since an added output spells the directory without its symbolic links.
+    number = f"/{posixpath.basename(attempt.directory)}/"
+    input_links = {path for path in listing.links for name in _after(path, number) if name in inputs}
     for index, output in outputs.items():
         paths = listing.files[index]
         if not paths and not output.get("wildcard") and not output.get("optional"):

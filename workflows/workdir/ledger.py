@@ -1,23 +1,67 @@
-"""A workflow's ledger: a line among its logs for each attempt, written before the attempt is submitted.
+"""A workflow's ledger: two hidden files among its logs, from which a restored database learns what was done since.
 
-The loops never read it. It is how a database that was restored from a backup learns what was submitted since.
+One has an entry for each attempt, written before that is submitted. The other has its end, written before its
+directory is removed. Dispatch writes the first and reap the second, so no two append to one file.
+
+An entry is a line of five words, which is all that 0.1.0 wrote and reads, and then a plus sign and a JSON object.
+An end is the batch job's name and a packed `End`. Anything else is passed over, as a full disk may leave half a line.
 """
 
+import base64
+import json
+import posixpath
 import re
+import zlib
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
+from typing import Any
 
+from django.db.models.functions import Length
 from django.utils import timezone
 
-from sites.models import Login, Storage, slug
+from sites import serials
+from sites.database import chunks
+from sites.errors import SiteFault
+from sites.models import Login, slug
 from sites.shells import call
-from workflows.models import Attempt, Workflow
-from workflows.workdir import records
+from transfers.models import Transfer
+from workflows import plugins
+from workflows.models import Attempt, AttemptState, Job, JobState, Results, Workflow
+from workflows.workdir import ask, records
 
-LINE = re.compile(rb"^(\d{1,10}) (\d{1,18}) (\d{1,18}) (\d{1,18}) ([\w.+-]{1,100})\n", re.MULTILINE)
+ENTRY = re.compile(rb"(\d{1,10}) (\d{1,18}) (\d{1,18}) (\d{1,18}) ([\w.+-]{1,100})")
+END = re.compile(rb"([\w.+-]{1,100}) ([A-Za-z0-9+/=]+)")
+NAME = re.compile(r"\.ledger-\d+-(\d{1,10})")
+ENDS = ".ends"
 PIECE_BYTES = 4 * 2**20
+# One pass notes about this much of the attempts' results and outputs.
+END_BYTES_PER_PASS = 10 * 10**6
+# The fields that an end keeps, of the attempt and of its transfers.
+FACTS, TIMES = ("batch_id", "exit_code", "nodes", "cpu_secs", "max_rss_bytes"), ("started_at", "ended_at")
+OF_OUTPUT = ("local", "remote", "escaped", "size", "checksum")
+# What `calls_to_end` reads of an attempt.
+NEEDED = [
+    *(*FACTS, *TIMES, "root", "batch_name", "state", "blessed", "submitted_at", "job__state", "job__superseded"),
+    *("workflow__name", "workflow__created_at", "workflow__deleted"),
+]
+
+
+@dataclass(frozen=True)
+class Details:
+    at: float
+    login_id: int
+    # Of its job. See Plugin.identities for the last two.
+    added_at: float | None
+    execution: int
+    part: str
+    key: str
+    # Of the job's attempt before it.
+    state_before: str = ""
+    problem_before: str = ""
+    exit_code_before: int | None = None
 
 
 @dataclass(frozen=True)
@@ -25,36 +69,167 @@ class Entry:
     at: datetime
     job_id: int
     attempt_id: int
-    login: Login
-    storage: Storage
+    storage_id: int
     batch_name: str
+    details: Details | None = None
+
+    @property
+    def job_slug(self) -> str:
+        return self.batch_name.rpartition(".")[0]
 
 
-def _path(login: Login, root: str, workflow: Workflow) -> str:
-    # Another installation may have used the same name and id here.
+@dataclass(frozen=True)
+class End:
+    DONE, ABANDONED, FAILED, UNSENT = "done", "abandoned", "failed", "unsent"
+
+    at: float
+    login_id: int
+    how: str
+    blessed: bool = False
+    # Fields of the attempt: plain ones, and times in seconds.
+    facts: dict[str, str | float | None] = field(default_factory=dict)
+    times: dict[str, float] = field(default_factory=dict)
+    # Each has the fields OF_OUTPUT of its transfer.
+    outputs: list[list[str | int]] = field(default_factory=list)
+    # What it told its plug-in: a row of Results, in base64.
+    results: str = ""
+
+    def pack(self) -> bytes:
+        return zlib.compress(json.dumps(asdict(self)).encode(), 1)
+
+    @classmethod
+    def unpack(cls, packed: bytes) -> "End":
+        return cls(**json.loads(zlib.decompress(packed)))
+
+
+def path_of(login: Login, root: str, workflow: Workflow) -> str:
+    # A workflow that a restore has lost may have had the same name and id.
     name = f".ledger-{workflow.id}-{workflow.created_at.timestamp():.0f}"
     return f"{login.logs_under(root)}/{slug(workflow.name)}/{name}"
 
 
-def calls_to_note(login: Login, attempts: Iterable[Attempt]) -> list[str]:
-    now, lines = int(timezone.now().timestamp()), defaultdict(list)
+def added_at(job: Job) -> float | None:
+    return job.added_at.timestamp() if job.added_at else None
+
+
+def calls_to_note(login: Login, attempts: Sequence[Attempt]) -> list[str]:
+    """For attempts that are about to be submitted."""
+    if not attempts:
+        return []
+    now, lines, identities = timezone.now().timestamp(), defaultdict(list), dict[int, tuple[str, str]]()
+    for workflow in {each.workflow for each in attempts}:
+        identities |= plugins.of(workflow).identities([it.job for it in attempts if it.workflow_id == workflow.id])
+    earlier = Attempt.objects.filter(job_id__in=[each.job_id for each in attempts if each.number > 1])
+    before = {row[:2]: row[2:] for row in earlier.values_list("job_id", "number", "state", "problem", "exit_code")}
     for it in attempts:
-        lines[it.root, it.workflow].append(f"{now} {it.job_id} {it.id} {it.storage_id} {it.batch_name}\n")
-    return [call("append", _path(login, *place), "".join(each)) for place, each in lines.items()]
+        (part, key), last = identities[it.job_id], before.get((it.job_id, it.number - 1), ("", "", None))
+        details = Details(now, login.id, added_at(it.job), it.execution, part, key, *last)
+        words = f"{int(now)} {it.job_id} {posixpath.basename(it.directory)} {it.storage_id} {it.batch_name}"
+        lines[path_of(login, it.root, it.workflow)].append(f"{words}\n+{json.dumps(vars(details))}\n")
+    return _calls(login, attempts, lines)
 
 
-def read(login: Login, workflow: Workflow) -> Iterator[Entry]:
-    storages = {storage.id: storage for storage in login.storages()}
-    for path in {_path(login, storage.root_of(login), workflow) for storage in storages.values()}:
-        for piece in _pieces(login, path):
-            for at, job_id, attempt_id, storage_id, name in LINE.findall(piece):
-                when, storage = datetime.fromtimestamp(int(at), UTC), storages.get(int(storage_id), login.storage)
-                yield Entry(when, int(job_id), int(attempt_id), login, storage, name.decode())
+def calls_to_end(login: Login, attempts: Sequence[Attempt], *, left: bool = False) -> tuple[list[str], list[Attempt]]:
+    """For the first of these, whose directories are about to go, and which those are. They may have `left` the site."""
+    delivered = Transfer.objects.filter(direction=Transfer.Direction.OUTPUT, state=Transfer.State.DONE).order_by("id")
+    done = [] if left else [each.id for each in attempts if each.state == AttemptState.DONE]
+    outputs = defaultdict(list)
+    for id, *file in delivered.filter(attempt_id__in=done).values_list("attempt_id", *OF_OUTPUT):
+        outputs[id].append(file)
+    told = _results(done)
+    lines, taken, size = defaultdict(list), [], 0
+    for attempt in attempts:
+        if size > END_BYTES_PER_PASS or told.get(attempt.id, b"") is None:
+            break
+        taken.append(attempt)
+        if attempt.root and not attempt.workflow.deleted:
+            end = End(timezone.now().timestamp(), login.id, End.UNSENT)
+            if attempt.submitted_at and not left:
+                end = _end_of(attempt, end, outputs[attempt.id], told.get(attempt.id) or b"")
+            size += len(line := f"{attempt.batch_name} {base64.b64encode(end.pack()).decode()}\n")
+            lines[path_of(login, attempt.root, attempt.workflow) + ENDS].append(line)
+    return _calls(login, [each for each in taken if each.root], lines) if lines else [], taken
 
 
-def _pieces(login: Login, path: str) -> Iterator[bytes]:
-    """Each is of whole lines."""
-    offset = 0
-    while (found := records.read_file(login, path, offset, PIECE_BYTES)) and (end := found[2].rfind(b"\n") + 1):
-        yield found[2][:end]
-        offset += end
+def _results(attempt_ids: Collection[int]) -> dict[int, bytes | None]:
+    """Those that this pass has no room for are None."""
+    rows = Results.objects.filter(attempt_id__in=attempt_ids)
+    sizes, room = dict(rows.values_list("attempt_id", Length("packed"))), END_BYTES_PER_PASS
+    fitting = [id for id in attempt_ids if id in sizes and (room := room - sizes[id]) + sizes[id] > 0]
+    return dict.fromkeys(sizes) | {it.attempt_id: bytes(it.packed) for it in rows.filter(attempt_id__in=fitting)}
+
+
+def _end_of(attempt: Attempt, end: End, outputs: list[Any], told: bytes) -> End:
+    facts = {name: getattr(attempt, name) for name in FACTS}
+    times = {name: it.timestamp() for name in TIMES if (it := getattr(attempt, name))}
+    end = replace(end, facts=facts, times=times)
+    if attempt.state == AttemptState.DONE:
+        results = base64.b64encode(told).decode()
+        return replace(end, how=End.DONE, blessed=attempt.blessed, outputs=outputs, results=results)
+    abandoned = attempt.job.state == JobState.ABANDONED and not attempt.job.superseded
+    return replace(end, how=End.ABANDONED if abandoned else End.FAILED)
+
+
+def _calls(login: Login, attempts: Iterable[Attempt], lines: Mapping[str, list[str]]) -> list[str]:
+    appending = [call("append", path, "".join(["\n", *each])) for path, each in lines.items()]
+    return [*serials.calls_to_raise(login, {each.root for each in attempts}), *appending]
+
+
+def files(login: Login, paths: Iterable[str]) -> dict[str, Iterable[bytes]]:
+    """The lines of those that are there. Small ones are read together, and a large one as its lines are taken."""
+    calls = [call("stamp", *chunk) for chunk in chunks(paths, 100)]
+    sizes = {path: int(stamp.split()[0]) for _, path, stamp in ask(login.shell(), calls)}
+    small, room = [], 4 * PIECE_BYTES
+    for path in sorted(sizes, key=sizes.__getitem__):
+        if (room := room - sizes[path]) > 0:
+            small.append(path)
+    replies = ask(login.shell(), [call("read_log", path, 0, sizes[path]) for path in small])
+    if len(replies) != len(small):
+        raise SiteFault(f"a ledger cannot be read, such as {small[0]}")
+    read = {path: base64.b64decode(reply[2]).split(b"\n")[:-1] for path, reply in zip(small, replies, strict=True)}
+    return {path: read[path] if path in read else _lines(login, path) for path in sizes}
+
+
+def _lines(login: Login, path: str) -> Iterator[bytes]:
+    offset, rest = 0, b""
+    while (found := records.read_file(login, path, offset, PIECE_BYTES)) and found[2]:
+        *lines, rest = (rest + found[2]).split(b"\n")
+        yield from lines
+        offset += len(found[2])
+    if found is None:
+        raise SiteFault(f"the ledger {path} cannot be read")
+
+
+def entries(lines: Iterable[bytes]) -> Iterator[Entry]:
+    entry = None
+    for line in lines:
+        if entry and line.startswith(b"+"):
+            with suppress(ValueError, TypeError, OverflowError):
+                details = Details(**json.loads(line[1:]))
+                entry = replace(entry, at=datetime.fromtimestamp(details.at, UTC), details=details)
+        elif found := ENTRY.fullmatch(line):
+            if entry:
+                yield entry
+            at, job_id, attempt_id, storage_id = map(int, found.groups()[:4])
+            entry = Entry(datetime.fromtimestamp(at, UTC), job_id, attempt_id, storage_id, found[5].decode())
+    if entry:
+        yield entry
+
+
+def ends(lines: Iterable[bytes], wanted: Callable[[str], bool]) -> Iterator[tuple[str, End]]:
+    """Those whose batch jobs' names are wanted, with those names."""
+    for found in filter(None, map(END.fullmatch, lines)):
+        if wanted(name := found[1].decode()):
+            with suppress(ValueError, TypeError, zlib.error):
+                yield name, End.unpack(base64.b64decode(found[2]))
+
+
+def of_other_workflows(login: Login, roots: Collection[str], known: Sequence[Workflow], since: datetime) -> list[str]:
+    """The names, as they are in paths, of the workflows beside these that were created since then and have run here."""
+    older, start = {slug(each.name) for each in known if each.created_at < since}, int(since.timestamp())
+    listed = ask(login.shell(), [f"{call('stamp', f'{top}/')}*/" for top in set(map(login.logs_under, roots))])
+    recent = [path for _, path, stamp in listed if int(stamp.split()[1]) >= start and path.split("/")[-2] not in older]
+    paths = {path for _, path, _ in ask(login.shell(), [f"{call('stamp', each)}.ledger-*" for each in recent])}
+    paths -= {path_of(login, root, workflow) for root in roots for workflow in known}
+    named = (path.split("/")[-2:] for path in paths)
+    return sorted({name for name, file in named if (found := NAME.fullmatch(file)) and int(found[1]) >= start})

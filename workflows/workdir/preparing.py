@@ -39,6 +39,10 @@ def own_directories(attempt: Attempt, login: Login) -> tuple[str, str]:
     return root, f"{login.logs_under(root)}/{slug(attempt.workflow.name)}"
 
 
+def directory(login: Login, root: str, job_slug: str, attempt_id: int) -> str:
+    return f"{root}/jobs/{slug(login.user.get_username())}/{job_slug}/{attempt_id}"
+
+
 def paths(attempt: Attempt, login: Login) -> dict[str, str]:
     """The attempt's directory and logs."""
     name = attempt.job.name
@@ -57,7 +61,7 @@ def paths(attempt: Attempt, login: Login) -> dict[str, str]:
     both = not attempt.stdout and flagged.keys() == {"stdout"}
     return {
         "root": root,
-        "directory": f"{root}/jobs/{slug(login.user.get_username())}/{slug(name)}/{attempt.id}",
+        "directory": directory(login, root, slug(name), attempt.id),
         "stdout_path": stdout,
         "stderr_path": expand(attempt.stderr) or absolute.get("stderr") or (stdout if both else f"{default_log}err"),
         "paperwork": paperwork,

@@ -34,7 +34,7 @@ def refusal(error: Invalid) -> tuple[str, str]:
 
 
 def keep(packed: Mapping[int, bytes]) -> None:
-    """Until the attempts' outputs are safe. Empty ones only replace what was kept before."""
+    """Until they are in the ledger, when the attempts' directories go. Empty ones only replace what was kept before."""
     if packed:
         delete_rows(Results.objects.filter(attempt_id__in=list(packed)))
     for attempt_id, content in packed.items():
@@ -47,7 +47,8 @@ def kept(attempt_ids: Collection[int]) -> list[int]:
 
 
 def take(attempt_id: int) -> str:
-    rows = Results.objects.filter(attempt_id=attempt_id)
-    text = zlib.decompress(rows.get().packed).decode()
-    delete_rows(rows)
-    return text
+    return zlib.decompress(Results.objects.get(attempt_id=attempt_id).packed).decode()
+
+
+def forget(attempt_ids: Collection[int]) -> None:
+    delete_rows(Results.objects.filter(attempt_id__in=attempt_ids))

@@ -1,20 +1,27 @@
 import time
 from argparse import ArgumentParser
+from collections import defaultdict
 from typing import Any
 
 from django.core.management import BaseCommand, CommandError
 from django.db import connection
 from django.utils import timezone
 
+from sites.errors import SiteFault
+from sites.models import REMOVED, Login
 from swifsite import setup
 from swifsite.control.models import Cluster
-from workflows import recovery
 from workflows.models import Tally, Workflow
 from workflows.models.choices import UNFINISHED
+from workflows.recovery import adopting, noticing
+from workflows.recovery.catching_up import Outcome, catch_up
+from workflows.states import changing
 
 
 class Command(BaseCommand):
-    help = "After restoring a backup or promoting a standby, and before any server starts: catch up with the sites."
+    help = (
+        "After a restore, and before any server starts: catch up with all the sites at once, and pause the workflows."
+    )
     requires_system_checks = []
 
     def add_arguments(self, parser: ArgumentParser) -> None:
@@ -23,22 +30,36 @@ class Command(BaseCommand):
     def handle(self, *args: Any, go_on: bool, **options: Any) -> None:
         if Workflow._meta.db_table not in connection.introspection.table_names():
             raise CommandError("the database is empty; restore the backup into it first")
-        setup.install()
         began = timezone.now()
+        setup.install()
         # The last heartbeats in the backup may be only seconds old.
         while cluster := Cluster.alive().order_by("beat_at").last():
             if cluster.beat_at > began:
                 raise CommandError(f"the workers {cluster} are running; stop them first")
             time.sleep(1)
-        recovery.skip_ids()
-        unfinished = Tally.objects.filter(progress__in=UNFINISHED).values("workflow_id")
-        faults = set()
-        for workflow in Workflow.objects.listed().filter(id__in=unfinished).select_related("owner").order_by("id"):
-            outcome = recovery.recover(workflow, go_on=go_on)
-            faults.update(outcome.faults)
-            self.stdout.write(
-                f"{workflow.owner}/{workflow}: {outcome.adopted} submitted since, {outcome.finished} finished since,"
-                f" {outcome.unplaced} would run again; {'paused' if workflow.suspended else 'goes on'}"
-            )
+        if not noticing.is_known(began):
+            noticing.notice()
+        unfinished = Tally.objects.filter(progress__in=UNFINISHED).values_list("workflow_id", flat=True)
+        before, listed = set(unfinished), Workflow.objects.listed()
+        outcomes: dict[int, Outcome] = defaultdict(Outcome)
+        faults: dict[Login, SiteFault] = {}
+        logins = Login.objects.filter(user_id__in=listed.values("owner_id"), user__is_active=True)
+        for login in logins.exclude(method=REMOVED).select_related("site", "user"):
+            try:
+                for workflow, outcome in catch_up(login).items():
+                    outcomes[workflow.id].add(outcome)
+            except SiteFault as fault:
+                faults[login] = fault
+        unanswered = {login.user_id for login in faults}
+        for workflow_id in sorted({*before, *outcomes}):
+            with changing(workflow_id, noticing.SOURCE) as change:
+                workflow, outcome = change.workflow, outcomes[workflow_id]
+                if workflow.listed and (not go_on or workflow.owner_id in unanswered):
+                    adopting.pause(change, "the database was restored from a backup")
+            if workflow.listed:
+                self.stdout.write(
+                    f"{workflow.owner}/{workflow}: {outcome}; {'paused' if workflow.suspended else 'goes on'}"
+                )
         if faults:
-            raise CommandError(f"repeat this when these answer, or on their hosts: {'; '.join(sorted(faults))}")
+            named = "; ".join(sorted(f"{login}: {fault}" for login, fault in faults.items()))
+            raise CommandError(f"these will catch up once a server reaches them: {named}")

@@ -13,7 +13,7 @@ from posixpath import dirname
 from typing import Any
 
 from sites import disks, places, sizes, sudo
-from sites.claims import claim
+from sites.claims import make_usable
 from sites.database import chunks, digest
 from sites.models import Login, Site
 from sites.shells import call
@@ -130,7 +130,7 @@ def _directory(login: Login) -> str:
 
 def _ask(user: Any, calls: list[str], bytes_read: int = 0, data: bytes = b"") -> list[list[str]]:
     directory = _directory(login := _home_login(user))
-    claim(login, login.results)
+    make_usable(login, login.results)
     replies = laptop.ask(login, "uploads.sh", [call("enter", directory), *calls], bytes_read, data)
     for kind, reason in replies:
         if kind == "failed":

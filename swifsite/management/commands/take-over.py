@@ -1,0 +1,61 @@
+from argparse import ArgumentParser
+from typing import Any
+
+from django.core.management import BaseCommand, CommandError
+from django.db import transaction
+
+from sites import claims, messages
+from sites.errors import SiteFault
+from sites.leases import retry_at
+from sites.models import REMOVED, Login, Site
+from swifsite import setup
+from workflows.recovery import noticing, renumbering
+
+
+class Command(BaseCommand):
+    help = "Take a site's directories over from another installation of Swif, which can start nothing there after that."
+    requires_system_checks = []
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        parser.add_argument("name", metavar="SITE")
+        parser.add_argument("--user", help="only this user's; default: everyone's")
+
+    def handle(self, *args: Any, name: str, user: str | None, **options: Any) -> None:
+        if setup.needs_migrating():
+            raise CommandError("the database is not set up for this version; start `swifsite serve` first")
+        if (site := Site.objects.filter(name=name).first()) is None:
+            raise CommandError(f"unknown site {name}; there are: {', '.join(map(str, Site.objects.all()))}")
+        if not site.reachable_from_here:
+            raise CommandError(f"only {site.pinned_to} may reach {site}; run this there")
+        logins = site.logins.exclude(method=REMOVED).filter(user__is_active=True).select_related("site", "user")
+        if not (logins := logins.filter(user__username=user) if user else logins):
+            raise CommandError(f"{user or 'nobody'} has {'no' if user else 'a'} login at {site}")
+        foreign: dict[Login, list[str]] = {}
+        faults = []
+        for login in logins:
+            try:
+                foreign[login] = list(claims.foreign(login, claims.own_directories(login)))
+            except SiteFault as fault:
+                faults.append(f"{login}: {fault}")
+        if foreign := {login: paths for login, paths in foreign.items() if paths}:
+            noticing.skip_ids()
+        elif not faults:
+            self.stdout.write(f"No directory at {site} belongs to another installation.")
+        for login, paths in foreign.items():
+            try:
+                self._take(login, paths)
+            except SiteFault as fault:
+                faults.append(f"{login}: {fault}")
+        retry_at(site)
+        if faults:
+            raise CommandError(f"repeat this when these answer: {'; '.join(faults)}")
+
+    def _take(self, login: Login, paths: list[str]) -> None:
+        """The other installation's files stay where they are, and ours get other numbers."""
+        renumbering.attempts(login, login.created_at, transaction.atomic)
+        for root in {storage.root_of(login) for storage in login.storages()}.intersection(paths):
+            renumbering.inputs(login, root, transaction.atomic)
+        claims.take_over(login)
+        for path in paths:
+            messages.post(messages.Level.INFO, "operator", f"took {path} over from another installation", login=login)
+            self.stdout.write(f"{path} now belongs to this installation.")
