@@ -60,9 +60,10 @@ class SmallDisk:
     def free(self):
         return shutil.disk_usage(self.path).free
 
-    def fill(self, leaving=0):
-        with (self.path / "filler").open("ab") as filler:
-            os.posix_fallocate(filler.fileno(), filler.tell(), self.free - leaving)
+    def fill(self):
+        while (size := self.free) > 0:
+            with (self.path / "filler").open("ab") as filler, suppress(OSError):
+                os.posix_fallocate(filler.fileno(), filler.tell(), size)
 
     def use_up_inodes(self):
         with suppress(OSError):

@@ -39,7 +39,8 @@ def has_ample_room(login: Login, storage: Storage, more: int) -> bool:
     return more + coming.aggregate(size=Sum("size", default=0))["size"] < _usable(space) * TRIFLE
 
 
-def measure(turn: Turn, storage_id: int) -> None:
+def measure(turn: Turn, storage_id: int) -> bool:
+    """Returns whether the storage loop has news."""
     login = turn.login
     if storage_id == SPOOL:
         seen_by = tape_login_of(login) or home_of(login)
@@ -53,6 +54,7 @@ def measure(turn: Turn, storage_id: int) -> None:
         )
         capacity = _usable(space) + _bytes_on(disk.device, present=True).total()
         Disk.objects.filter(id=disk.id).update(capacity=capacity, measured_at=timezone.now())
+    return not disk.measured_at or capacity != disk.capacity
 
 
 def watch(turn: Turn) -> float | None:
@@ -66,8 +68,8 @@ def watch(turn: Turn) -> float | None:
                 with queue.writing(turn):
                     disk.delete()
                 continue
-            measure(turn, disk.storage_id)
-            wake(Loop.STORAGE)
+            if measure(turn, disk.storage_id):
+                wake(Loop.STORAGE)
         delays.append(delay or pause)
     return soonest(*delays)
 
@@ -106,13 +108,15 @@ class Bookings:
 
     def __init__(self) -> None:
         self._by_device: dict[str, Counter[Place]] = {}
+        self._staged, self._spooled = Counter[str](), Counter[str]()
 
     def room(self, disk: Disk) -> int:
         """What the login's staged inputs, or the whole spool, could grow to."""
         booked = self._on(disk.device)
         if disk.storage_id == SPOOL:
-            return disk.capacity - sum(size for (_, storage_id), size in booked.items() if storage_id != SPOOL)
-        return disk.capacity - booked.total() + booked[disk.login_id, disk.storage_id]
+            return disk.capacity - self._staged[disk.device]
+        others = self._staged[disk.device] + self._spooled[disk.device] - booked[disk.login_id, disk.storage_id]
+        return disk.capacity - others
 
     def share(self, disk: Disk, *, has_quota: bool) -> float:
         """What they may grow to, unless one request needs more and has the disk to itself."""
@@ -121,12 +125,15 @@ class Bookings:
             share = min(share, disk.taken_when_refused * SHARE)
         return max(share, 0)
 
-    def add(self, disk: Disk, size: int) -> None:
+    def add_staged(self, disk: Disk, size: int) -> None:
         self._on(disk.device)[disk.login_id, disk.storage_id] += size
+        self._staged[disk.device] += size
 
     def _on(self, device: str) -> Counter[Place]:
         if device not in self._by_device:
             self._by_device[device] = _bytes_on(device, present=False)
+            for (_, storage_id), size in self._by_device[device].items():
+                (self._spooled if storage_id == SPOOL else self._staged)[device] += size
         return self._by_device[device]
 
 

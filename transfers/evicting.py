@@ -1,7 +1,7 @@
 """Letting go of staged copies and spooled files that nothing uses just now."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 
 from django.db.models import Exists, OuterRef, Q, QuerySet
 
@@ -39,7 +39,14 @@ def drop_spooled(login_id: int, ids: Collection[int]) -> None:
         wake(Loop.TAPE, login_id)
 
 
-def make_way(turn: Turn, disk: Disk, short: int, held: Collection[int]) -> None:
+def make_way(turn: Turn, shortfalls: Mapping[Disk, int], held: Collection[int]) -> None:
+    """On each file system, help the one that lacks the fewest bytes."""
+    largest_first = sorted(shortfalls, key=lambda disk: -shortfalls[disk])
+    for disk in {each.device: each for each in largest_first}.values():
+        _evict_others(turn, disk, shortfalls[disk], held)
+
+
+def _evict_others(turn: Turn, disk: Disk, short: int, held: Collection[int]) -> None:
     """Evict that many bytes of what others have on the same file system, if there are so many."""
     others = Disk.objects.filter(device=disk.device).exclude(id=disk.id)
     if disk.storage_id == SPOOL:

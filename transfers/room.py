@@ -92,8 +92,7 @@ def share(
     on_disks.limit(plan)
     _carry_out(turn, storage, plan)
     _explain(turn, requests, plan)
-    for disk, short in on_disks.shortfalls.items():
-        evicting.make_way(turn, disk, short, held)
+    evicting.make_way(turn, on_disks.shortfalls, held)
     disks.note_shortage(turn, on_disks.disks.values(), on_disks.short)
 
 
@@ -184,7 +183,7 @@ class _DiskPlanner:
             if may_go := may_go and is_next and (not lacking or taken + lacking <= max(share, request.size)):
                 there.update(request.sizes)
                 taken += lacking
-                self.bookings.add(disk, lacking)
+                self.bookings.add_staged(disk, lacking)
             elif not (may_pass and pinned.issuperset(request.sizes)):
                 self._hold_back(request, f"waiting for room on {disk}, of which Swif leaves a part free")
         idle = [(key, size) for key, size, state in copies if key not in wanted and state != Copy.State.REMOVING]

@@ -77,6 +77,7 @@ def share(turn: Turn, home: Site, weights: Mapping[int, float], held: Collection
         )
         if False in served:
             break
+    evicting.make_way(turn, spool.shortfalls, held)
     disks.note_shortage(turn, spool.disks.values(), spool.short)
 
 
@@ -96,6 +97,7 @@ class _Spool:
         ]
         self.taken, self.taken_ahead = _size(there), _size(ahead)
         self.bookings, self.short = disks.Bookings(), set[Disk]()
+        self.shortfalls: dict[Disk, int] = {}
         watched = Disk.objects.filter(storage_id=SPOOL, short_since__isnull=False)
         rows = [it for ids in chunks(self.logins) for it in Disk.objects.filter(storage_id=SPOOL, login_id__in=ids)]
         self.disks = {each.login_id: each for each in (*rows, *watched)}
@@ -149,7 +151,8 @@ class _Spool:
         room = self.bookings.room(disk)
         if too_large := [each for each in files if each.size > room]:
             self._hold_back(too_large, disk, f"waiting for room in the tape spool, on {disk}, which is too full")
-            evicting.make_way(self.turn, disk, min(each.size for each in too_large) - room, self.held)
+            short = min(each.size for each in too_large) - room
+            self.shortfalls[disk] = min(self.shortfalls.get(disk, short), short)
         return [each for each in files if each.size <= room]
 
     def _hold_back(self, files: Sequence[Spooled], disk: Disk, reason: str) -> None:

@@ -50,6 +50,7 @@ FIXES = {
 KNOWN_LINES = [
     (Problem.SITE_PREP_FAIL, "exceed the disk request", ("Ask for more disk", "modify-jobs -disk mult 2")),
     (Problem.SITE_PREP_FAIL, "exceed the quota", ("Have the quota raised, or use another site, then try again", RETRY)),
+    (Problem.SITE_PREP_FAIL, "no space left|quota exceeded", ("Make room on that disk, then try again", RETRY)),
     (Problem.SITE_PREP_FAIL, "Storage .* cannot be used", (f"{MEND_STORAGE}, then try again", RETRY)),
     (Problem.SWIF_INPUT_FAIL, "Storage .* cannot be used", (f"{MEND_STORAGE}, then go on", RESUME)),
     (Problem.SWIF_INPUT_FAIL, "spool's quota", LARGER_SPOOL),

@@ -14,6 +14,7 @@ from django.utils.crypto import salted_hmac
 
 from sites.claims import claim, unusable
 from sites.database import CHUNK, chunks, update_rows
+from sites.disks import is_full
 from sites.leases import Turn, soonest, until, wake
 from sites.models import Login, Loop, Storage
 from sites.places import home_of, tape_login_of
@@ -137,7 +138,7 @@ def _start(turn: Turn, direction: str, running: Sequence[Task], stalled: Stalls)
     mover, started = kind(login, home_of(login)), list[Task]()
     storages = Storage.objects.in_bulk({each.storage_id for each in candidates})
     if not inbound and not login.site.is_remote:
-        _make_room_for_tasks(login, [each for each in candidates if each.setbacks])
+        _make_room_for_tasks(login, [each for each in candidates if each.setbacks and not is_full(each.wait_reason)])
     claim(mover.home, mover.home.root, exclusive=False)
     if inbound:
         if reasons := unusable(login, storages.values()):
