@@ -1,20 +1,40 @@
-"""A file in SWIF_HOME that is given up when the disk is full, so that the work which empties it can be recorded."""
+"""Keeping room on the server's own disk, so that the work which empties a full one can still be recorded."""
 
 import os
 import shutil
+import sqlite3
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
+from pathlib import Path
 
 from django.conf import settings
+from django.db import connection
 
+# Of the file that is given up when the disk is full.
 SHARE, MOST_BYTES = 0.01, 16 * 10**6
 # It goes in parts, since jobs may take the first before the server does.
 PARTS = 4
 # A Unix user's disk quota does not show in the free space, so what was given up is not taken back at once.
 REST_SECONDS = 600
+# By itself, SQLite lets its write-ahead log grow to 40 MB. It is emptied sooner if it has this share of what is free.
+LOG_SHARE = 0.1
 
 
 def tend(*, is_full: bool = False) -> None:
+    _tend_file(is_full=is_full)
+    if connection.vendor == "sqlite":
+        _shrink_log(Path(connection.settings_dict["NAME"]))
+
+
+def _shrink_log(database: Path) -> None:
+    with suppress(OSError, sqlite3.Error):
+        if Path(f"{database}-wal").stat().st_size > shutil.disk_usage(database).free * LOG_SHARE:
+            # Django's connection would wait a minute for readers, and keep all writers out meanwhile.
+            with closing(sqlite3.connect(database, timeout=0.2)) as own:
+                own.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+
+
+def _tend_file(*, is_full: bool) -> None:
     path = settings.SWIF_HOME / "spare-room"
     with suppress(OSError):
         disk = shutil.disk_usage(settings.SWIF_HOME)

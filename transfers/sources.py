@@ -30,7 +30,7 @@ def on_disk(home: Login, paths: Collection[str], patience: float | None = PATIEN
         silent.update(path for path in asked if path not in answered)
         stalls, directories = Stalls(silent), set(map(posixpath.dirname, silent))
         for path in (each for each in left if each not in found):
-            if (frozen := posixpath.dirname(path)) in directories or (frozen := stalls.frozen_above(path)):
+            if (frozen := stalls.frozen_above(path)) or (frozen := posixpath.dirname(path)) in directories:
                 found[path] = Source(error="Its directory does not answer", frozen=frozen)
     return found
 

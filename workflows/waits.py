@@ -235,7 +235,8 @@ class Waits:
                 return f"{taken}; resume or abandon those"
             return f"{taken}; they are another user's, so ask an operator"
         stalled = self._stalled(Loop.TRANSFER, attempt.login_id) or self._stalled(Loop.REAP, attempt.login_id)
-        return stalled or self._stalled(Loop.STORAGE) or f"waiting for room under the quota of storage {storage}"
+        room = f"waiting for room {'under the quota of' if storage.quota else 'in'} storage {storage}"
+        return stalled or self._stalled(Loop.STORAGE) or room
 
     def of_attempt(self, attempt: Attempt) -> str:
         for loop in self._setting_aside.get(attempt.login_id, ()):

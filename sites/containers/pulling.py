@@ -28,7 +28,7 @@ class State(StrEnum):
     LEFT_TO_NODE = "left_to_node"
     PULLING = "pulling"
     FAILED = "failed"
-    # The runtime does not work, which is no job's fault.
+    # The runtime does not work, or the disk is full, which is no job's fault.
     HELD = "held"
 
 

@@ -59,7 +59,7 @@ find_latest() {
 
 # look NAME TOKEN RECORDS IMAGE: replies with the name, a state, and for a failure the reason.
 look() {
-    local name=$1 token=$2 records=$3 starter='' starts=0 running='' located
+    local name=$1 token=$2 records=$3 starter='' starts=0 running='' located full
     locate "${@:4}"
     set -- "${located[@]}"
     # This comes first: once the pull is over, the image or the failure is there to be seen.
@@ -75,6 +75,9 @@ look() {
         reply "$name" pulling ''
     elif [[ $1 != shifter ]] && ! has_runtime "$1"; then
         reply "$name" left_to_node ''
+    elif [[ -e $records/failed ]] && full=$(grep -aiE -m 1 'no space left on device|disk quota exceeded' "$records/log"); then
+        # A pull that found the disk full is made again after five minutes.
+        [[ $(find "$records/failed" -mmin -5) ]] && reply "$name" held "$full" || reply "$name" absent ''
     elif [[ $token && $starter == "$token" && -e $records/failed ]]; then
         reply "$name" failed "$(tail -c 4000 -- "$records/log" | tr -d '\0')"
     elif [[ $token && $starter == "$token" ]] && ((starts >= 3)); then
@@ -97,7 +100,7 @@ start() {
         reply "$1" held "${error:-$4 does not work}"
     elif find_latest "${@:3}" || error=$(start_next "${@:2}") || is_there "${@:4}"; then
         reply "$1" pulling ''
-    elif [[ $error == *'Resource temporarily unavailable'* ]]; then
+    elif [[ $error == *@(Resource temporarily unavailable|No space left on device|Disk quota exceeded)* ]]; then
         reply "$1" held "$error"
     else
         reply "$1" failed "$error"

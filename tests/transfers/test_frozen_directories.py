@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from sites.models import Site
 from tests.disk import write_files
 from tests.harness import change
 from tests.standins.frozen import Frozen
@@ -56,6 +57,14 @@ def test_many_stuck_outputs_take_few_processes_and_no_place_of_the_others(swif, 
     frozen.thaw()
     swif.step_until(is_done(swif, "stuck"))
     assert sorted(int(path.name) for path in Path("cold").iterdir()) == list(range(200))
+
+
+@pytest.mark.slow
+def test_sftp_tasks_go_on_with_the_other_outputs_too(swif, frozen, tmp_path):
+    """Both ends of the tasks are on this host."""
+    Site.objects.create(name="far", batch="fake", mover="sftp", root=str(tmp_path / "far"), default=True)
+    test_other_outputs_pass_one_that_is_stuck_in_their_task(swif, frozen)
+    assert swif.attempt("stuck").login.site.name == "far"
 
 
 def test_other_inputs_are_staged_beside_one_that_cannot_be_looked_at(swif, frozen):

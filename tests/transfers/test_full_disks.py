@@ -4,11 +4,16 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
+from django.db import connection
+from django.test.utils import CaptureQueriesContext
 
-from sites.models import Message
+from sites.models import Loop, Message, Site
 from tests.disk import SmallDisk, write_files
 from tests.harness import Peaks, change
+from transfers.models import Transfer
+from workflows.errors import Invalid
 from workflows.models import Attempt
+from workflows.wdl.laptop import uploads
 
 pytestmark = pytest.mark.once
 
@@ -145,6 +150,58 @@ def test_a_full_spool_holds_back_reads_and_writes(swif, site, library, mount, tm
     for name in ("reading", "writing"):
         assert swif.why(name).startswith(f"waiting for room in the tape spool, on the disk that holds {disk.path}")
     recovers(swif, disk)
+
+
+@pytest.mark.slow
+def test_a_job_waits_on_its_node_for_room_for_its_outputs(swif, site, root, cluster, tmp_path):
+    change(site, scratch=str(tmp_path / "node"))
+    filling = f"cat /dev/zero > '{root.path}/filler'; (sleep 1; rm '{root.path}/filler') &"
+    swif.add("a", "-output out out", counted(tmp_path, f"echo data > out; {filling}"))
+    swif.run()
+    swif.settle(70)
+    recovers(swif, root)
+    assert Path("out").read_text() == "data\n"
+
+
+@pytest.mark.slow
+def test_a_remote_disk_that_fills_after_it_was_measured_holds_no_login(swif, mount, tmp_path):
+    """Both ends of the sftp task are on this host."""
+    disk = mount("far")
+    Site.objects.create(name="far", batch="fake", mover="sftp", root=str(disk.path))
+    write_files({"in": bytes(MB)})
+    swif("create w -site far")
+    swif.add("a", "-input in in", counted(tmp_path))
+    swif("run w")
+    swif.step_until(lambda: Transfer.objects.filter(state="ready").exists())
+    disk.fill()
+    swif.settle(5)
+    assert ("too full" in swif.why("a"), swif.attempt("a").login.hold()) == (True, None)
+    recovers(swif, disk)
+
+
+def test_an_upload_leaves_room(swif, root):
+    assert uploads.missing(swif.user, {"a" * 64: 7 * MB}) == {"a" * 64: 0}
+    with pytest.raises(Invalid, match="is too full for 8.2 MB more"):
+        uploads.missing(swif.user, {"a" * 64: 8_200_000})
+    with pytest.raises(Invalid, match="too full"):
+        uploads.write(swif.user, [uploads.Piece("a" * 64, 8_200_000, 0, b"x")])
+
+
+@pytest.mark.slow
+def test_the_storage_loop_s_queries_do_not_grow_with_the_logins_that_wait(swif, site, root, give_login):
+    root.fill()
+    Path("in").write_text("data")
+    counts = []
+    for names in ("ab", "cdef"):
+        for name in names:
+            give_login(person := swif.person(name), site)
+            Path(f"{site.root}/user-{name}").mkdir(mode=0o700)
+            person.add(name, "-input in in")
+            person.run()
+        with CaptureQueriesContext(connection) as queries:
+            swif.step(Loop.STORAGE)
+        counts.append(len(queries))
+    assert (counts[0], "too full" in swif.why("f")) == (counts[1], True)
 
 
 def test_a_local_job_that_ends_while_the_server_s_disk_is_full_is_not_lost(swif, site, settings, mount, tmp_path):

@@ -40,6 +40,19 @@ def kept(directory):
     return sorted(path.read_text() for path in Path(directory).glob("*.sif"))
 
 
+@pytest.mark.once
+def test_a_pull_that_finds_the_disk_full_fails_no_job(swif, tools):
+    tools.refusal.write_text("write layer: no space left on device")
+    load(swif, {"a": "ubuntu:22.04"})
+    swif.run()
+    swif.until(lambda: "no space left" in swif.why("a"))
+    tools.refusal.unlink()
+    os.utime(next(Path(swif.root).rglob("failed")), (0, 0))
+    swif.clock.shift(120)
+    reach(swif, a="done")
+    assert swif.attempt("a").number == 1
+
+
 def test_an_image_is_pulled_once_while_other_jobs_run(swif, tools):
     tools.gate.touch()
     load(swif, {"a": "ubuntu:22.04", "b": "docker://docker.io/library/ubuntu:22.04", "plain": ""})
