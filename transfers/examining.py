@@ -106,6 +106,8 @@ def _take_inputs(
         if frozen := next((found[each.remote].frozen for each in group if found[each.remote].frozen), ""):
             later = setbacks.pause(group[0]) | {"wait_reason": stalls.reason(frozen)}
             queue.record(dict.fromkeys((each.id for each in group), later))
+            if not group[0].wait_reason:
+                wake(Loop.STAGING, login.id)
             continue
         refusals = _refusals(group, found, home)
         for transfer in group:

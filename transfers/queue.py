@@ -9,7 +9,7 @@ from django.db.models import Q, QuerySet
 
 from sites.database import chunks, delete_rows, insert_rows, update_rows
 from sites.leases import Turn, wake
-from sites.models import Loop
+from sites.models import Login, Loop
 from transfers import names, signals
 from transfers.models import (
     IDLE,
@@ -161,6 +161,13 @@ def unlink(owner_id: int, attempt_ids: Collection[int]) -> None:
     flag_for_reaping(transfers.filter(copy__isnull=False).values_list("copy_id", "login_id"))
     if transfers.update(copy=None, takes_room=False):
         offer_room()
+
+
+def with_stuck_inputs(login: Login) -> QuerySet[Transfer, Any]:
+    """The ids of the attempts of which an input waits for a frozen directory, or was set aside."""
+    states = [State.QUEUED, State.READY, State.WAITING, State.ACTIVE]
+    inputs = Transfer.objects.filter(login=login, state__in=states, direction=Direction.INPUT)
+    return inputs.exclude(wait_reason="").values("attempt_id")
 
 
 def offer_room() -> None:

@@ -14,8 +14,8 @@ from django.utils.module_loading import import_string
 from sites.database import update_rows
 from sites.disks import is_full
 from sites.errors import SiteFault
-from sites.leases import Turn, patience, soonest, until
-from sites.models import Login
+from sites.leases import Turn, patience, soonest, until, wake
+from sites.models import Login, Loop
 from sites.shells import NO_PROCESS
 from transfers import names, queue, setbacks, stalls
 from transfers.models import TAPE_KINDS, Task, Transfer, on_tape, path_of
@@ -170,6 +170,7 @@ def _explain_stall(task: Task, *, is_over: bool) -> None:
         active.filter(id=transfer.id).update(wait_reason=reason)
         if transfer.copy_id:
             waiting.filter(copy_id=transfer.copy_id).update(wait_reason=reason)
+            wake(Loop.STAGING, task.login_id)
 
 
 def _blame_the_disk(task: Task, progress: Progress, moves: Sequence[Move]) -> Sequence[Move]:

@@ -77,7 +77,7 @@ look() {
         reply "$name" left_to_node ''
     elif [[ -e $records/failed ]] && full=$(grep -aiE -m 1 'no space left on device|disk quota exceeded' "$records/log"); then
         # A pull that found the disk full is made again after five minutes.
-        [[ $(find "$records/failed" -mmin -5) ]] && reply "$name" held "$full" || reply "$name" absent ''
+        if [[ $(find "$records/failed" -mmin -5) ]]; then reply "$name" held "$full"; else reply "$name" absent ''; fi
     elif [[ $token && $starter == "$token" && -e $records/failed ]]; then
         reply "$name" failed "$(tail -c 4000 -- "$records/log" | tr -d '\0')"
     elif [[ $token && $starter == "$token" ]] && ((starts >= 3)); then

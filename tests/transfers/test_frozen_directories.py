@@ -80,6 +80,18 @@ def test_other_inputs_are_staged_beside_one_that_cannot_be_looked_at(swif, froze
     assert (Path("cold.out").read_text(), swif.attempt("cold").number) == ("cold", 1)
 
 
+@pytest.mark.slow
+def test_stuck_inputs_leave_the_places_for_staging_ahead_to_other_workflows(swif, site, frozen):
+    change(site, stage_ahead=1)
+    write_files({"cold/in": "cold", "warm/in": "warm"})
+    frozen.freeze()
+    swif.add("cold", "-input in cold/in")
+    swif.run()
+    swif("add-job other -create -name warm -input in warm/in true")
+    swif("run other")
+    swif.step_until(is_done(swif, "warm"))
+
+
 def test_only_a_directory_with_several_stalls_counts_as_frozen():
     assert Stalls(["/a/b/1", "/a/b/2", "/a/c/1", "/a/d/1"]).frozen == []
     assert Stalls(["/a/b/1", "/a/b/2", "/a/b/3"]).frozen == ["/a/b/"]

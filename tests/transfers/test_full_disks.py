@@ -181,7 +181,7 @@ def test_a_remote_disk_that_fills_after_it_was_measured_holds_no_login(swif, mou
 
 def test_an_upload_leaves_room(swif, root):
     assert uploads.missing(swif.user, {"a" * 64: 7 * MB}) == {"a" * 64: 0}
-    with pytest.raises(Invalid, match="is too full for 8.2 MB more"):
+    with pytest.raises(Invalid, match=r"is too full for 8\.2 MB more"):
         uploads.missing(swif.user, {"a" * 64: 8_200_000})
     with pytest.raises(Invalid, match="too full"):
         uploads.write(swif.user, [uploads.Piece("a" * 64, 8_200_000, 0, b"x")])

@@ -170,6 +170,7 @@ def _not_frozen(turn: Turn, ready: QuerySet[Transfer], stalled: Stalls) -> Query
         if (unexplained := ready.filter(_below([directory]), wait_reason="")).exists():
             with queue.writing(turn):
                 unexplained.update(wait_reason=stalls.reason(directory))
+                wake(Loop.STAGING, turn.login.id)
     return ready.exclude(_below(stalled.frozen)) if stalled.frozen else ready
 
 

@@ -10,6 +10,7 @@ from django.db.models import Count, Exists, OuterRef, Q, QuerySet, Sum
 from sites import holds, leases
 from sites.database import unindexed
 from sites.models import Login, Loop, Site, SubmitLimit
+from transfers import queue
 from workflows.models import Attempt, AttemptState, Progress, Tally
 from workflows.models.choices import ACTIVE
 
@@ -24,7 +25,7 @@ class Pool:
 
     size: int
     taken: Counter[int] = field(default_factory=Counter)
-    # Attempts that wait for an image to be pulled, or under a submit limit. They count only against their own workflow.
+    # Attempts that wait for an image, a frozen directory or a submit limit. They count only against their own workflow.
     idle: Counter[int] = field(default_factory=Counter)
 
     @property
@@ -56,6 +57,8 @@ def ahead_at(login: Login) -> Pool:
         (pool.idle if pulling else pool.taken)[workflow_id] = count
     if pool.taken:
         limited = _by_workflow(held_back(login.submit_limits.all()).exclude(job__data_key=0))
+        stuck = attempts.filter(id__in=queue.with_stuck_inputs(login), state=AttemptState.PREPARING)
+        limited += _by_workflow(stuck.exclude(job__data_key=0))
         pool.taken -= limited
         pool.idle += limited
     return pool
