@@ -4,6 +4,7 @@ import math
 import re
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TypeVar
 
 import regex
@@ -15,6 +16,7 @@ NUMBER = "[0-9*]+"
 MAX_LENGTH = 1000
 MAX_REPEATS = 100_000
 MATCH_SECONDS = 0.25
+GIL_SECONDS = 0.01
 MAX_LINEAR_STEPS = 10**7
 # The uses of a brace that RE2 and `regex` agree on.
 READ_ALIKE = re.compile(r"\\.|\{(?:0|[1-9][0-9]*)(?:,(?:0|[1-9][0-9]*)?)?\}")
@@ -42,8 +44,7 @@ def compile_pattern(pattern: str) -> regex.Pattern[str]:
 def within(seconds: float, match: Callable[[float], T]) -> T:
     """Call `match` with a timeout, and raise TimeoutError only once this thread has itself worked for that long.
 
-    The timeout of `regex` counts the time of all threads, so a busy neighbour could make a quick pattern fail. Match
-    with `concurrent=False`: otherwise the GIL is given up and waited for at every step.
+    The timeout of `regex` counts the time of all threads, so a busy neighbour could make a quick pattern fail.
     """
     started, timeout = time.thread_time(), seconds
     while True:
@@ -59,7 +60,10 @@ def within(seconds: float, match: Callable[[float], T]) -> T:
 def matches(pattern: regex.Pattern[str], text: str, *, whole: bool = False) -> bool:
     """Raises TimeoutError after MATCH_SECONDS."""
     match = pattern.fullmatch if whole else pattern.search
-    return bool(within(MATCH_SECONDS, lambda timeout: match(text, timeout=timeout, concurrent=False)))
+    # Keeping the GIL is far quicker beside busy threads, but only a short match may keep them waiting.
+    with suppress(TimeoutError):
+        return bool(match(text, timeout=GIL_SECONDS, concurrent=False))
+    return bool(within(MATCH_SECONDS, lambda timeout: match(text, timeout=timeout, concurrent=True)))
 
 
 def occurs(pattern: str, text: str, *, whole: bool) -> bool | None:

@@ -119,7 +119,7 @@ def in_chunks(
 
     state: dict[str, Any] = {"after": 0, "finished": False, "result": asdict(Result())}
     most = bulk.jobs_per_slice(workflow, CHUNK)
-    for chunk in chain(chunks(chain.from_iterable(select(workflow, selector)), most), [[]]):
+    for chunk in chain((part for ids in select(workflow, selector) for part in chunks(ids, most)), [[]]):
         if (state := once.step(partial(take, chunk)))["finished"]:
             break
     return Result(**state["result"])

@@ -6,6 +6,7 @@ from django.conf import settings
 from django.db.models import Q
 from django.utils import timezone
 
+from sites import turnstile
 from sites.database import CHUNK, delete_rows, id_chunks
 from sites.leases import Turn, until
 from transfers.models import Transfer
@@ -78,6 +79,7 @@ def _purge(turn: Turn, workflow_id: int) -> float | None:
             for part in (Event, Attempt, Dependency, Input, Tag, SiteJob):
                 delete_rows(part.objects.filter(job_id__in=ids))
             delete_rows(Job.objects.filter(id__in=ids))
+            turnstile.give_way_after()
             return 0
         for table in (Event, Barrier):
             if rest := list(table.objects.filter(workflow_id=workflow_id).values_list("id", flat=True)[:CHUNK]):

@@ -40,6 +40,8 @@ log = logging.getLogger(__name__)
 
 SECONDS_PER_PASS = 0.2
 TAKEN_BACK = 2000
+# How often to look whether superseded jobs are gone, in case the end of their transfers wakes nothing.
+LINGERING_SECONDS = 20
 LOG_NAME = "logFile.txt"
 # Beside the link to the latest one. The engine fills in the attempt's id.
 ARCHIVE = "archive/@attempt_id@"
@@ -60,6 +62,8 @@ class Admission(Prepared):
     # By instance, the oldest first.
     evaluated: dict[int, Evaluated] = field(default_factory=dict)
     pace: pacing.Pace | None = None
+    # Its expressions have used up their share of the time.
+    is_paused: bool = False
 
 
 def evaluate(workflow: Workflow) -> Admission:
@@ -70,8 +74,9 @@ def evaluate(workflow: Workflow) -> Admission:
     if outstanding.exists(workflow) or workflow.rollbacks.exists():
         return Admission()
     if (pace := pacing.Pace(workflow)).pause:
-        return Admission(again_in=pace.pause)
-    ready, context = _ready(lingering_names(workflow)).order_by("id"), Context(workflow)
+        return Admission(again_in=pace.pause, is_paused=True)
+    lingering = lingering_names(workflow)
+    ready, context = _ready(lingering).order_by("id"), Context(workflow)
     # The oldest go first, so that streams finish in the order in which they began.
     oldest = sorted(
         (instance_id, process)
@@ -88,7 +93,8 @@ def evaluate(workflow: Workflow) -> Admission:
         evaluated[instance.id] = evaluator.evaluate(instance, pace)
         if time.monotonic() > stop:
             break
-    return Admission(pace.settle(), evaluated, pace)
+    pause = pace.settle()
+    return Admission(pause or (LINGERING_SECONDS if lingering else None), evaluated, pace, bool(pause))
 
 
 def admit(change: Change, admission: Prepared) -> bool:
@@ -109,9 +115,9 @@ def admit(change: Change, admission: Prepared) -> bool:
     if chosen := [each for each in valid if throttles.take(context.tree.processes[each.process_id])]:
         _hand_over(change, chosen, admission.evaluated)
     with_room = [process.id for process in throttles.limits if throttles.free(process)]
-    if lingering or admission.again_in:
+    if lingering or admission.is_paused:
         change.summary.needs_analysis = True
-    return not admission.again_in and _ready(lingering).filter(process_id__in=with_room).exists()
+    return not admission.is_paused and _ready(lingering).filter(process_id__in=with_room).exists()
 
 
 def _ready(lingering: Sequence[str]) -> QuerySet[Instance]:

@@ -45,6 +45,8 @@ class Effects:
     # By subtask.
     plans: Mapping[str, streams.Plan] = field(default_factory=dict)
     catalog: list[Any] = field(default_factory=list)
+    # What the datasets were made from: paths, and ids of versions.
+    sources: tuple[Sequence[str], Sequence[int]] = ((), ())
     refusal: str = ""
 
 
@@ -82,7 +84,8 @@ def _effects(workflow: Workflow, instance: Instance, text: str) -> Effects:
         }
     except Invalid as error:
         return Effects(refusal=str(error))
-    return Effects(asked.variables, plans, asked.catalog)
+    sources = lineage.sources(workflow, instance) if asked.catalog else ([], [])
+    return Effects(asked.variables, plans, asked.catalog, sources)
 
 
 def apply(change: Change, attempt_id: int, results: str) -> None:
@@ -100,7 +103,7 @@ def apply(change: Change, attempt_id: int, results: str) -> None:
     for name, plan in effects.plans.items():
         streams.create(change, subtasks[name], streams.Plan(*plan), instance)
     if effects.catalog:
-        products.apply(change, attempt_id, effects.catalog, *lineage.sources(change.workflow, instance))
+        products.apply(change, attempt_id, effects.catalog, *effects.sources)
 
 
 def take_failures(change: Change, attempts: Sequence[Attempt], results: Mapping[int, str]) -> list[int]:
