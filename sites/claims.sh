@@ -70,8 +70,11 @@ claim_one() {
 
 # is_ours: otherwise it replies with where the other installation is, if that is known.
 is_ours() {
-    local key='' where='' pattern
-    [[ ! -f $2 ]] || read -rn 1000 key where <"$2"
+    local key='' where='' file pattern
+    # What is a root to one installation may be the logs, the spool or the store of another.
+    for file in "$2" "$1"/.swif{/,-}installation; do
+        [[ $key || ! -f $file ]] || read -rn 1000 key where <"$file"
+    done
     [[ $key != "${3%% *}" ]] || return 0
     if [[ -z $key ]]; then
         [[ -z $4 ]] || return 0

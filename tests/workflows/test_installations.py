@@ -11,10 +11,13 @@ from django.utils import timezone
 
 from sites import claims
 from sites.models import Installation, Login
+from tests.disk import write_files
 from tests.harness import change
 from workflows.models import Attempt
 
 pytestmark = pytest.mark.once
+
+TASK = 'version 1.0\ntask t { command <<< touch out >>> output { File made = "out" } }'
 
 
 @pytest.fixture
@@ -68,6 +71,7 @@ def test_the_second_is_held_until_it_takes_the_root_over(swif, cluster, second, 
     assert Path(first.directory, "out").read_text() == Path(first.stdout_path).read_text() == "5001"
 
 
+@pytest.mark.slow
 def test_another_root_is_not_enough_where_the_logs_are_shared(swif, site, second, tmp_path):
     change(site, logs=str(tmp_path / "logs"))
     second()
@@ -86,6 +90,7 @@ def test_so_are_the_spool_and_the_store_one_installation_s(swif, site, tmp_path,
         claims.claim(login, getattr(login, setting), afresh=True)
 
 
+@pytest.mark.slow
 def test_work_under_way_in_a_root_that_has_become_another_s_ends_and_removes_nothing(swif, cluster):
     cluster.auto_run = False
     add(swif, "5001")
@@ -97,6 +102,7 @@ def test_work_under_way_in_a_root_that_has_become_another_s_ends_and_removes_not
     assert (len(list(Path(swif.root, "input").iterdir())), Path(swif.attempt("fit").directory).exists()) == (1, True)
 
 
+@pytest.mark.slow
 def test_a_root_stays_ours_through_a_purge(swif, monkeypatch):
     monkeypatch.setattr(claims, "TRUSTED_SECONDS", 0)
     Installation.objects.create(id=1, key="new", upgraded_at=None)
@@ -106,6 +112,21 @@ def test_a_root_stays_ours_through_a_purge(swif, monkeypatch):
         swif.add(name)
         swif.run()
     assert set(swif.progress().values()) == {"done"}
+
+
+@pytest.mark.slow
+def test_a_wdl_run_puts_nothing_in_another_installation_s_store(swif, site, tmp_path):
+    write_files({f"{swif.root}/.swif/installation": "second\n", "store/.swif-installation": "second\n", "t.wdl": TASK})
+    change(site, results=str(tmp_path / "store"))
+    assert "store belongs to another installation" in swif.refusal("add-wdl w -wdl t.wdl")
+    change(site, results="")
+    assert swif.try_to("add-wdl w -wdl t.wdl").code == 0
+    swif.run()
+    assert "swif dir belongs to another installation" in swif.why("t")
+    change(site, root=str(tmp_path / "own"))
+    swif.settle(15)
+    [made] = swif("wdl-outputs w").json.values()
+    assert made.startswith(f"{tmp_path}/own/")
 
 
 def test_take_over_names_what_it_cannot_find(swif):

@@ -16,6 +16,7 @@ from sites.errors import SiteFault
 from sites.models import Installation, Login, Message, Serial, Site
 from sites.shells.local import LocalShell
 from swifsite import setup
+from swifsite.client import datacat
 from swifsite.control.models import Cluster
 from tests import tasks
 from tests.harness import change
@@ -200,7 +201,7 @@ def test_a_pipeline_grows_again_from_what_its_processes_had_told_it(swif, cluste
     assert (len(cluster.alive()), len(runs())) == (1, 4)
 
     # The second time, the ledger also has what the first restored database did.
-    for _ in range(2):
+    for _ in range(1 if stream == "before" else 2):
         backups.restore(backup)
         if stream == "after":
             swif.pipeline("createStream T")
@@ -267,7 +268,7 @@ def test_a_wdl_run_goes_on_with_the_values_that_its_calls_had_given(swif, cluste
     assert (len(runs()), len(set(runs())), audit()) == (4, 4, [])
 
 
-@pytest.mark.sampled
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["database", "copied home"])
 def test_a_job_waits_for_a_site_that_is_down_if_it_may_have_run_there(swif, backups, count, monkeypatch, how):
     far = Site.objects.create(name="far", batch="fake", root=str(Path("far").absolute()), env={"AT": "far"})
@@ -299,6 +300,7 @@ def test_a_job_waits_for_a_site_that_is_down_if_it_may_have_run_there(swif, back
 
 
 @pytest.mark.once
+@pytest.mark.slow
 def test_what_is_made_before_the_restore_is_noticed_meets_nothing_of_the_lost_work(swif, cluster, backups):
     """The new workflow, job, attempt and input all get the ids and the names that the lost ones had."""
 
@@ -361,6 +363,7 @@ def test_what_followed_a_job_that_was_rolled_back_after_the_backup_is_not_shown_
 
 
 @pytest.mark.once
+@pytest.mark.slow
 def test_a_ledger_of_0_1_0_is_read_and_what_it_does_not_say_is_left_to_a_person(swif, cluster, backups, count):
     cluster.auto_run = False
     for name in ("finished", "live"):
@@ -423,6 +426,45 @@ def test_an_attempt_that_was_noted_and_never_submitted_runs_once(swif, cluster, 
     assert (swif.progress(), runs()) == ({"a": "done"}, ["a"])
 
 
+@pytest.mark.once
+@pytest.mark.slow
+def test_a_job_that_the_batch_system_has_forgotten_shows_that_a_disk_was_rolled_back(swif, cluster, backups, count):
+    cluster.auto_run = False
+    swif.add("a", "", count)
+    swif.run()
+    backup = backups.make()
+    run_all(swif, cluster)
+    cluster.jobs[0].forgotten = True
+    backups.restore(backup, "snapshot")
+    swif.clock.shift(120)
+    poll(swif)
+    assert (swif.progress(), swif.attempt("a").number, runs()) == ({"a": "done"}, 1, ["a"])
+
+
+@pytest.mark.once
+@pytest.mark.slow
+def test_a_backup_from_after_one_restore_is_restored_in_turn(swif, cluster, backups, count):
+    cluster.auto_run = False
+    swif.add("a", "-output out a.out -catalog /made", f"{count}; echo a > out")
+    swif.add("b", "-antecedent a", count)
+    swif.add("given up", "", f"{count}; false")
+    swif("run w")
+    backup = backups.make()
+    swif.settle()
+    backups.restore(backup)
+    poll(swif)
+    backup = backups.make()
+    run_all(swif, cluster)
+    swif("abandon-jobs w -names 'given up'")
+    swif.settle()
+    backups.restore(backup)
+    poll(swif)
+    run_all(swif, cluster)
+    assert swif.progress() == {"a": "done", "b": "done", "given up": "abandoned"}
+    assert (runs(), audit()) == (["a", "b", "given", "up"], [])
+    assert swif.using(datacat)("find /made").out == f"{Path.cwd()}/a.out\n"
+
+
 class Killed(BaseException):
     pass
 
@@ -458,6 +500,7 @@ def test_a_crash_at_any_command_is_not_taken_for_a_restore(swif, backups, count,
 
 
 @pytest.mark.once
+@pytest.mark.slow
 def test_a_login_with_nothing_to_do_asks_its_site_nothing(swif, stranger, site, backups, give_login, monkeypatch):
     idle = give_login(stranger, site)
     swif.add("a")

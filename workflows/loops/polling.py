@@ -10,7 +10,7 @@ from itertools import islice
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from sites import batch, holds, serials, submit_limits
+from sites import batch, claims, holds, serials, submit_limits
 from sites.database import CHUNK, chunks
 from sites.leases import Turn, soonest
 from sites.models import Login
@@ -32,7 +32,7 @@ ENDING = timedelta(minutes=2)
 NEEDED = [
     *("workflow_id", "login_id", "direct", "directory", "stdout_path", "stderr_path", "batch_name", "batch_id"),
     *("batch_state", "batch_reason", "nodes", "may_be_running", "cancel_requested", "silent_secs"),
-    *("submitted_at", "started_at", "urgent_since", "resubmissions", "queue"),
+    *("submitted_at", "started_at", "urgent_since", "resubmissions", "queue", "root"),
 ]
 
 
@@ -137,6 +137,8 @@ def _ask(turn: Turn, system: batch.BatchSystem, *, direct: bool, elapsed: float 
         reports.get(report.name, others).append(report)
     # Read after the poll: a job that the batch system has forgotten wrote its records before that.
     found = records.read_records(login, [it for it in attempts if verdicts.needs_records(it, reports[it.batch_name])])
+    # A job that has left no trace may have been cleared away after the backup that the database is from.
+    claims.foreign(login, (it.root for it in attempts if not reports[it.batch_name] and not found[it.id].batch_id))
     beating = records.take_heartbeats(login, [it for it in attempts if it.batch_id and not reports[it.batch_name]])
     judged = {}
     for it in attempts:

@@ -57,7 +57,8 @@ def catch_up(login: Login, write: Write = transaction.atomic) -> dict[Workflow, 
     known = serials.standing(login)
     highest = max(at_site, known.seen)
     workflows = list(Workflow.objects.listed().filter(owner_id=login.user_id).select_related("owner").order_by("id"))
-    found = list(reading.news(login, workflows, known.serial.raised_at))
+    agrees = at_site and highest == known.serial.value == at_site and known.doubt != Installation.Doubt.RESTORED
+    found = [] if agrees else list(reading.news(login, workflows, known.serial.raised_at))
     latest_at = max((each.latest_at for each in found if each.latest_at), default=None)
     doubted_at, outcomes = known.installation.doubted_at, {}
     is_noticed = known.doubt == Installation.Doubt.RESTORED and noticing.is_known(latest_at)

@@ -11,7 +11,9 @@ from django.db import transaction
 from django.db.models import Exists, OuterRef
 
 from sites import sudo
-from sites.models import Site
+from sites.claims import Foreign, make_usable
+from sites.errors import SiteFault
+from sites.models import Login, Site
 from sites.places import home_login
 from workflows.actions import lifecycle
 from workflows.errors import Invalid, NameTaken, NotFound
@@ -127,6 +129,7 @@ def _prepare(user: Any, sources: Sources, inputs: Inputs, site: Site) -> Run:
         raise Invalid(f"{user} has no login at the home site, where a WDL run's inputs and outputs lie")
     if not login.site.reachable_from_here:
         raise Invalid(f"the inputs are at {login.site}, which only {login.site.pinned_to} may reach")
+    _check_store(login, site)
     bases = [base for base in inputs.bases if base.startswith("/")]
     asked = {"ask": "inputs", "text": inputs.text, "file": inputs.name, "uploaded": dict(inputs.uploaded)}
     given = _check(program, asked | {"bases": list(dict.fromkeys(bases))}, files.Reach(login, site))
@@ -142,6 +145,18 @@ def _prepare(user: Any, sources: Sources, inputs: Inputs, site: Site) -> Run:
             )
     run.warnings = [*given["warnings"], *_about_site(run)]
     return run
+
+
+def _check_store(login: Login, site: Site) -> None:
+    """Calls would run, and then have nowhere to put their outputs. In the site's own root they are held before that."""
+    if login.site_id != site.id or login.site.results:
+        try:
+            make_usable(login, login.results)
+        except Foreign as error:
+            raise Invalid(str(error)) from None
+        except SiteFault:
+            # The store is claimed again before anything is put there.
+            return
 
 
 def _about_site(run: Run) -> list[str]:

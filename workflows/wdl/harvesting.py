@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from sites.claims import claim
 from sites.models import Login
 from transfers.queue import Wanted
 from workflows.models import Attempt
@@ -24,7 +23,7 @@ def harvest(login: Login, attempts: Sequence[Attempt], harvests: dict[int, Harve
     for run in Run.objects.filter(id__in=list(by_run)).defer("sources", "outline", "inputs"):
         # Before a mover makes a directory there.
         if run.login.site.reachable_from_here:
-            claim(run.login, run.store)
+            store.claim_for(run)
         group = by_run[run.id]
         items = [_item(login, run, each, calls[each.job_id], harvests[each.id].results) for each in group]
         results = evaluating.evaluate(Program.of(run), "outputs", items, partial(files.on_disk, login))

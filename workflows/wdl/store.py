@@ -25,9 +25,18 @@ def directory_of(run: Run, attempt: Attempt) -> str:
     return f"{run.store}/calls/{slug(attempt.workflow.name)}/{slug(attempt.job.name)}/{attempt.id}"
 
 
+def claim_for(run: Run) -> None:
+    """If its store is another installation's and the site has been given a new one, the run goes on in that."""
+    login, in_root = run.login, run.login.expand("/results/{user}")
+    if run.store != login.results and foreign(login, {run.store, run.store.removesuffix(in_root)}):
+        run.store = login.results
+        Run.objects.filter(id=run.id).update(store=run.store)
+    claim(login, run.store)
+
+
 def write(run: Run, texts: Mapping[str, str], directories: Iterable[str] = ()) -> None:
     if (directories := list(directories)) or texts:
-        claim(run.login, run.store)
+        claim_for(run)
         files.write(run.login, texts, directories)
 
 
