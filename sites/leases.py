@@ -61,7 +61,7 @@ class Turn:
         self.is_last = False
         # The loops that this pass has woken, each with its scope.
         self.woken: set[tuple[str, int]] = set()
-        # Whether the pass ran to its end, and whether it then had more that it could do at once.
+        # Whether the pass ran to its end and left no doubt, and whether it had more that it could do at once.
         self.is_complete = self.has_more = False
         self.set_aside = SetAside(lease.set_aside)
         # The latest error that came of working on one row, and that row.

@@ -106,7 +106,7 @@ def _try(turn: Turn, function: Pass) -> Outcome:
     outcome = Outcome(soonest(delay, until(turn.set_aside.next_try())))
     if turn.in_doubt:
         outcome.hold_reason, outcome.faults = lease.hold_reason, lease.faults
-    turn.is_complete, turn.has_more = True, delay == 0
+    turn.is_complete, turn.has_more = not turn.in_doubt, delay == 0
     return outcome
 
 

@@ -1,6 +1,6 @@
 """Rows on which a loop has failed. It passes over them for a while, so that they hold up nothing else."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 
@@ -60,11 +60,11 @@ class SetAside:
     def next_try(self) -> datetime | None:
         return min((failure.until for failure in (self._resting | self.new).values()), default=None)
 
-    def cured(self) -> Iterator[Row]:
-        """If the pass has run to its end."""
-        return (row for row in self._before if row not in self)
+    def tried_again(self) -> list[Row]:
+        """Those whose pause is over, and on which this pass has not failed."""
+        return [row for row in self._before if row not in self]
 
     def to_store(self, *, complete: bool) -> list[Any] | None:
-        """A pass that did not run to its end has cured nothing."""
+        """A pass that was not `complete` has cured nothing."""
         kept: Mapping[Row, Failure] = (self._resting if complete else self._before) | self.new
         return [[*row, it.error, it.times, it.until.timestamp()] for row, it in kept.items()] or None

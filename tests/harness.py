@@ -115,9 +115,9 @@ class Swif:
     def step(self, loop):
         """One pass of the loop for each login or workflow, due or not."""
         for lease in Lease.objects.filter(loop=loop):
-            self._run_pass(lease)
+            self.pass_of(lease)
 
-    def _run_pass(self, lease):
+    def pass_of(self, lease):
         tasks.run_loop(lease.id)
         failing = Lease.objects.filter(id=lease.id).exclude(error="", set_aside__isnull=True)
         assert self.may_fail or not list(failing.values_list("error", "set_aside"))
@@ -127,7 +127,7 @@ class Swif:
         end, give_up = timezone.now() + timedelta(seconds=seconds), time.monotonic() + 180
         while time.monotonic() < give_up:
             if lease := leases.due().order_by("due_at").first():
-                self._run_pass(lease)
+                self.pass_of(lease)
                 continue
             wanted = min(max(each.due_at, each.held_until, each.expires_at) for each in Lease.objects.all())
             if Task.objects.exists() or Attempt.objects.filter(may_be_running=True, direct=True).exists():
@@ -157,7 +157,7 @@ class Swif:
         while not condition():
             assert time.monotonic() < give_up, self("diagnose w").out
             for lease in leases.due():
-                self._run_pass(lease)
+                self.pass_of(lease)
             time.sleep(0.01)
 
     def hold(self):

@@ -4,6 +4,7 @@ import socket
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from datetime import datetime, timedelta
+from itertools import chain, zip_longest
 from typing import NamedTuple
 
 from django.conf import settings
@@ -25,6 +26,7 @@ YOUNG = timedelta(seconds=0.25)
 # The worker that has just ended a pass gets the first chance at the next: it may have a WDL evaluator at hand.
 FIRST_REFUSAL = timedelta(seconds=0.02)
 CANDIDATES = 60
+RECENT = timedelta(seconds=10)
 # It is asked many times a second, and building a query would cost more than running it.
 ANY_DUE = (
     f"EXISTS (SELECT 1 FROM {Lease._meta.db_table}"
@@ -115,34 +117,43 @@ def plan(queued: Collection[Candidate] = (), *, may_sweep: bool = True) -> list[
         return []
     due = due_here(now).filter(expires_at__lte=now - FIRST_REFUSAL)
     load, taken = Load(_rows(leases.held_on_this_host()), now), {each[:2] for each in queued}
-    found = {each: list(_candidates(due.filter(priority=each).exclude(load.closed(each)), each)) for each in priorities}
-    for each in (each for candidates in found.values() for each in candidates if each[:2] in taken):
+    found = {each: _first(due.filter(priority=each).exclude(load.closed(each)), "due_at") for each in priorities}
+    prompt = _in_turn(found.get(Priority.PROMPT, []), load)
+    if len(prompt) == CANDIDATES:
+        prompt = _in_a_backlog(due.filter(priority=Priority.PROMPT).exclude(load.closed(Priority.PROMPT)), prompt, load)
+    # So few on a timer are allowed that they can go first, and so are never starved.
+    line = [*found.get(Priority.TIMER, ()), *prompt, *found.get(Priority.SWEEP, ())]
+    for each in (each for each in line if each[:2] in taken):
         load.add(each)
-    # So few of the unhurried ones are allowed that they can go first, and so are never starved.
-    line = [*found.get(Priority.TIMER, ()), *_in_turn(found.get(Priority.PROMPT, []), load)]
     chosen: list[Candidate] = []
-    for each in (each for each in (*line, *found.get(Priority.SWEEP, ())) if each[:2] not in taken):
+    for each in (each for each in line if each[:2] not in taken):
         if len(chosen) < 2 * load.workers and load.allows(each):
             load.add(each)
             chosen.append(each)
     return chosen
 
 
-def _candidates(due: QuerySet[Lease], priority: Priority) -> Iterator[Candidate]:
-    if priority == Priority.PROMPT:
-        # Each user's first comes before anyone's second.
-        due = due.annotate(place=Window(RowNumber(), partition_by="user_id", order_by="due_at"))
-    oldest = due.order_by(*(["place"] if priority == Priority.PROMPT else []), "due_at")[:CANDIDATES]
-    return (each._replace(started_at=None) for each in _rows(oldest))
+def _in_a_backlog(due: QuerySet[Lease], oldest: list[Candidate], load: Load) -> list[Candidate]:
+    """The newest and the oldest take turns, so that thousands that were woken at once hold up nothing that is new."""
+    recent = due.filter(due_at__gt=load.now - RECENT)
+    place = Window(RowNumber(), partition_by="user_id", order_by="-due_at")
+    newest = _in_turn(_first(recent.annotate(place=place), "place", "-due_at"), load)
+    # The global loops and sharing work for everyone.
+    line = chain(_first(due.filter(user_id=0), "due_at"), *zip_longest(newest, oldest))
+    return list(dict.fromkeys(filter(None, line)))
 
 
 def _in_turn(candidates: list[Candidate], load: Load) -> list[Candidate]:
-    """The same, counting the passes that each user has under way."""
+    """Each user's first comes before anyone's second, counting those that they have under way."""
     counts, places = load.by_user.copy(), {}
     for each in candidates:
         places[each] = counts[each.user_id]
         counts[each.user_id] += 1
     return sorted(candidates, key=places.__getitem__)
+
+
+def _first(due: QuerySet[Lease], *order: str) -> list[Candidate]:
+    return [each._replace(started_at=None) for each in _rows(due.order_by(*order)[:CANDIDATES])]
 
 
 def _rows(leases: QuerySet[Lease]) -> Iterator[Candidate]:

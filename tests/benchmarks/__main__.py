@@ -7,7 +7,7 @@ import tempfile
 from contextlib import nullcontext
 
 from tests import testbed
-from tests.benchmarks import catalog, condor, engine, million, passes, scatter, slurm, streams, tape
+from tests.benchmarks import catalog, condor, crowd, engine, million, passes, scatter, slurm, streams, tape
 from tests.benchmarks.timing import report, timed
 from tests.e2e.server import Server
 from tests.standins import instant
@@ -68,6 +68,7 @@ BENCHMARKS = {
     "fan-out": streams.fan_out,
     "fan-in": streams.fan_in,
     "beside-streams": streams.beside,
+    "crowd": crowd.run,
     "catalog": catalog.run,
     "condor": condor.run,
     "scatter": scatter.run,

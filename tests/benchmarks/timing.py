@@ -14,7 +14,8 @@ def report(work, times, baseline, baseline_times, target, unit="s"):
     print(f"  {work}: {median:.3g} {unit} ({least:.3g} to {most:.3g}, {len(times)} runs)")
     if target:
         print(f"    target {target} {unit}: {'met' if median <= target else 'MISSED'}")
-    print(f"    {baseline}: {scale * statistics.median(baseline_times):.3g} {unit}", flush=True)
+    if baseline_times:
+        print(f"    {baseline}: {scale * statistics.median(baseline_times):.3g} {unit}", flush=True)
 
 
 def compare(work, times, baseline, baseline_times, most, unit="s"):

@@ -5,7 +5,7 @@ import re
 import time
 from pathlib import Path
 
-from sites.batch import COMPLETED, Accepted, BatchSystem, Report
+from sites.batch import COMPLETED, PENDING, Accepted, BatchSystem, Report
 
 
 class Instant(BatchSystem):
@@ -38,9 +38,25 @@ class Instant(BatchSystem):
         """They have all ended."""
 
 
+class Queueing(BatchSystem):
+    """One whose jobs never get a node."""
+
+    id_variable = "QUEUEING_ID"
+
+    def submit(self, requests):
+        return {request.name: Accepted(request.directory.rpartition("/")[2]) for request in requests}
+
+    def poll(self, handles):
+        return [Report(handle.name, handle.batch_id, PENDING) for handle in handles if handle.batch_id]
+
+    def cancel(self, handles):
+        """Nothing cancels them."""
+
+
 def install(directory):
-    """Returns a PYTHONPATH with which a server has the batch system `instant`."""
+    """Returns a PYTHONPATH with which a server has the batch systems `instant` and `queueing`."""
     (metadata := Path(directory) / "instant-1.dist-info").mkdir(parents=True)
     (metadata / "METADATA").write_text("Metadata-Version: 2.1\nName: instant\nVersion: 1\n")
-    (metadata / "entry_points.txt").write_text(f"[swif.batch_systems]\ninstant = {__name__}:Instant\n")
+    systems = f"instant = {__name__}:Instant\nqueueing = {__name__}:Queueing\n"
+    (metadata / "entry_points.txt").write_text(f"[swif.batch_systems]\n{systems}")
     return f"{directory}:{Path(__file__).parents[2]}"

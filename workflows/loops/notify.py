@@ -27,7 +27,7 @@ from workflows.waits import Waits
 log = logging.getLogger(__name__)
 
 LOOK_EVERY_SECONDS = 2.0
-LOOK_FOR_A_JAM_SECONDS = 60.0
+LONGEST_BETWEEN_LOOKS_SECONDS = 60.0
 # A shorter hold is not worth a message.
 HELD_FOR = timedelta(seconds=10)
 # A submit limit holds a login again and again.
@@ -65,21 +65,25 @@ def _look_at(turn: Turn, workflow: Workflow) -> float | None:
     """One that is moving is looked at for as long as it keeps changing. After that, its next change wakes this loop."""
     waits = Waits(workflow)
     if _resting(waits) is None:
-        # A jam is not a change of the workflow's.
-        if waits.counts.progress[Progress.PREPARING] and waits.lacks_room:
-            return patience(workflow.summary.updated_at, LOOK_EVERY_SECONDS, LOOK_FOR_A_JAM_SECONDS)
+        # These can end with no change that wakes this loop.
+        if (
+            waits.outstanding
+            or (workflow.summary.needs_analysis and not workflow.demands.exists())
+            or (waits.counts.progress[Progress.PREPARING] and waits.lacks_room)
+        ):
+            return patience(workflow.summary.updated_at, LOOK_EVERY_SECONDS, LONGEST_BETWEEN_LOOKS_SECONDS)
         if (timezone.now() - workflow.summary.updated_at).total_seconds() < LOOK_EVERY_SECONDS:
             return LOOK_EVERY_SECONDS
     with writing(turn, workflow.id) as change:
         change.workflow.summary = change.summary
         rest = _resting(Waits(change.workflow))
-        change.summary.unannounced = False
+        change.summary.unannounced = rest is None and change.summary.updated_at != workflow.summary.updated_at
         if rest is Outlook.FINISHED and change.summary.jobs:
             notices.of_finish(change.workflow)
         # One that is suspended stands still because its user said so.
         elif rest is Outlook.STUCK and not change.workflow.suspended:
             notices.of_stall(change.workflow)
-    return None
+    return LOOK_EVERY_SECONDS if change.summary.unannounced else None
 
 
 def _resting(waits: Waits) -> Outlook | None:

@@ -41,7 +41,7 @@ def run(turn: Turn) -> float | None:
     if not (roots := list(_submitted(turn).values_list("root", flat=True).distinct())):
         return None
     serials.require_current(login)
-    limit, after_a_fault = QueryLimit(login), bool(turn.lease.faults)
+    limit, after_a_fault = QueryLimit(login), bool(turn.lease.faults or turn.set_aside.tried_again())
     _take_news(turn, roots, takes_proven_ends=limit.applies)
     in_batch, direct = survey(login, _submitted(turn))
     asking = in_batch and in_batch.seconds_until_asking(limit, after_a_fault=after_a_fault) <= 0 and limit.take()

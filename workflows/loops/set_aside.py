@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 
 
 def report(turn: Turn) -> None:
-    cured = dict.fromkeys(turn.set_aside.cured() if turn.is_complete else ())
+    cured = dict.fromkeys(turn.set_aside.tried_again() if turn.is_complete else ())
     for row, failure in (turn.set_aside.new | cured).items():
         try:
             _tell(turn, row, failure)

@@ -8,7 +8,7 @@ import math
 from collections.abc import Collection, Iterable
 from functools import cached_property
 
-from django.db.models import Exists, OuterRef
+from django.db.models import Exists, OuterRef, QuerySet
 
 from sites.database import unindexed
 from sites.leases import Key, wake_each
@@ -30,16 +30,25 @@ class Allowance(Capacity):
         super().__init__(workflow.owner_id)
         self.workflow, self.in_turn = workflow, in_turn
         self._locked: set[int] = set()
+        # The logins at sites where it is not this workflow's turn.
+        self._closed: set[int] = set()
         self._left: dict[Limit, int] = {}
         self._wanted: dict[Limit, int] = {}
 
     def lock(self, logins: Collection[Login]) -> None:
         """Before any other lock but the workflow's. The first call must name every login that a later one does."""
-        if new := [login for login in logins if login.id not in self._locked]:
+        new = [login for login in logins if login.id not in self._locked]
+        self._locked.update(login.id for login in new)
+        for login in new:
+            # With thousands waiting, most passes end here, and would otherwise queue for the lock only to learn that.
+            limit = (login.site_id, 0)
+            if login.site.max_active and self.in_turn and not self._offered(limit) and self._others(*limit).exists():
+                self._left[limit] = 0
+                self._closed.add(login.id)
+        if open_logins := [login for login in new if login.id not in self._closed]:
             queue.lock(self.user_id)
-            for site_id in sorted({login.site_id for login in new if login.site.max_active}):
+            for site_id in sorted({login.site_id for login in open_logins if login.site.max_active}):
                 lock_site(site_id)
-            self._locked.update(login.id for login in new)
 
     def free(self, login: Login, *, with_inputs: bool) -> float:
         return min((self._left[limit] for limit in self._limits(login, with_inputs)), default=math.inf)
@@ -77,7 +86,7 @@ class Allowance(Capacity):
     def _limits(self, login: Login, with_inputs: bool) -> list[Limit]:
         assert login.id in self._locked
         limits = [(login.site_id, 0)] if login.site.max_active else []
-        limits += [(login.site_id, login.id)] if with_inputs else []
+        limits += [(login.site_id, login.id)] if with_inputs and login.id not in self._closed else []
         for limit in (each for each in limits if each not in self._left):
             self._left[limit] = self._allowed(limit, self._pool(login, limit).free_for(self.workflow.id))
         return limits
@@ -95,17 +104,16 @@ class Allowance(Capacity):
         return min(free, self._offered(limit)) if self._has_rivals(site_id, login_id) else free
 
     def _has_rivals(self, site_id: int, login_id: int) -> bool:
-        demands = Demand.objects.filter(site_id=site_id, login_id=login_id)
         # These are about to make theirs, as when the workers come back after several workflows were started.
         marked = Workflow.objects.filter(summary__needs_analysis=True, suspended=False, listed=True)
         marked = marked.filter(owner_id=self.user_id) if login_id else marked
         pending = Exists(
             Tally.objects.filter(unindexed(site_id=site_id), workflow=OuterRef("id"), progress=Progress.PENDING)
         )
-        return (
-            demands.exclude(workflow=self.workflow).exists()
-            or marked.filter(pending).exclude(id=self.workflow.id).exists()
-        )
+        return self._others(site_id, login_id).exists() or marked.filter(pending).exclude(id=self.workflow.id).exists()
+
+    def _others(self, site_id: int, login_id: int) -> QuerySet[Demand]:
+        return Demand.objects.filter(site_id=site_id, login_id=login_id).exclude(workflow=self.workflow)
 
     def _offered(self, limit: Limit) -> int:
         return self._demands[limit].offered if limit in self._demands else 0

@@ -1,0 +1,60 @@
+"""Makes accounts, logins and running workflows by the thousand, in the tables of a server that is stopped.
+
+python -m tests.benchmarks.crowd_fill UNIX_NAME ACCOUNTS WORKFLOWS HUNG_SITES LOGINS_AT_EACH
+"""
+
+import os
+import sys
+
+import django
+
+if __name__ == "__main__":
+    os.environ.setdefault("DJANGO_SETTINGS_MODULE", "swifsite.settings")
+    django.setup()
+
+
+def add_workflows(owners, site, name="w"):
+    """One for each entry of `owners`, with two pending jobs, just after `swif2 run`."""
+    from sites.leases import Key, wake_each
+    from workflows.models import Job, SiteJob, Summary, Tally, Workflow
+
+    Workflow.objects.bulk_create(
+        Workflow(owner=owner, name=f"{name}-{number}", site=site, suspended=False)
+        for number, owner in enumerate(owners)
+    )
+    made = list(Workflow.objects.filter(site=site, summary=None))
+    Summary.objects.bulk_create(Summary(workflow=each, jobs=2, needs_analysis=True) for each in made)
+    Tally.objects.bulk_create(Tally(workflow=each, progress="pending", phase=0, site=site, count=2) for each in made)
+    Job.objects.bulk_create(Job(workflow=each, name=job, site=site, data_key=0) for each in made for job in "ab")
+    jobs = Job.objects.filter(site=site, site_jobs=None).values_list("id", flat=True)
+    SiteJob.objects.bulk_create(SiteJob(job_id=job_id, site=site, command="true") for job_id in jobs)
+    wake_each(Key("analysis", each.id, each.owner_id) for each in made)
+
+
+def fill(unix_name, accounts, workflows, hung_sites, logins_at_each):
+    from django.db import transaction
+
+    from sites.models import Login, Site
+    from swifsite.accounts.models import User
+    from transfers.models import Lock
+
+    def give_logins(people, site):
+        for person in people:
+            Login.objects.create(user=person, site=site, method="sudo", unix_name=unix_name)
+
+    with transaction.atomic():
+        User.objects.bulk_create(User(username=f"user{number}") for number in range(accounts))
+        people = list(User.objects.filter(username__startswith="user"))
+        Lock.objects.bulk_create(Lock(owner_id=person.id) for person in people)
+        give_logins(people, farm := Site.objects.get(name="farm"))
+        for number in range(hung_sites):
+            theirs = people[number * logins_at_each :][:logins_at_each]
+            give_logins(theirs, site := Site.objects.get(name=f"hung{number}"))
+            add_workflows(theirs, site, site.name)
+        left = workflows - hung_sites * logins_at_each
+        # One user has a fifth of them.
+        add_workflows([people[0] if number % 5 == 0 else people[number % accounts] for number in range(left)], farm)
+
+
+if __name__ == "__main__":
+    fill(sys.argv[1], *map(int, sys.argv[2:]))

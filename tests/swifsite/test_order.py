@@ -1,0 +1,100 @@
+"""Which passes the workers get, and that a pass which waits for a site keeps none."""
+
+import threading
+from collections import Counter
+from datetime import timedelta
+from functools import partial
+
+import pytest
+from django.db.models import F
+from django.utils import timezone
+from django_q.signing import SignedPackage
+
+from sites import leases
+from sites.models import Lease, Priority
+from sites.shells.local import LocalShell
+from swifsite.control import broker, order, tasks, threads
+
+
+@pytest.fixture
+def due(db, clock):
+    """Makes so many leases that are due."""
+    scopes = iter(range(1, 10**6))
+
+    def make(count, loop="dispatch", priority=Priority.PROMPT, **values):
+        clock.shift(timedelta(seconds=1))
+        Lease.objects.bulk_create(
+            Lease(loop=loop, scope=next(scopes), priority=priority, **values) for _ in range(count)
+        )
+        clock.shift(timedelta(seconds=1))
+
+    return make
+
+
+def start(passes):
+    now = timezone.now()
+    running = {"started_at": now - timedelta(seconds=1), "expires_at": now + timedelta(hours=1)}
+    Lease.objects.filter(id__in=[each.id for each in passes]).update(holder_host=leases.socket.gethostname(), **running)
+    return passes
+
+
+def test_a_user_s_pass_goes_before_the_thousands_of_another_and_before_all_that_can_wait(due):
+    due(500, priority=Priority.SWEEP, user_id=1)
+    due(500, priority=Priority.TIMER, user_id=2)
+    due(500, "analysis", user_id=3)
+    due(500, user_id=4)
+    due(1, user_id=5)
+    assert [each.user_id for each in order.plan()][:6] == [2, 2, 5, 3, 4, 3]
+    # Nor do thousands of users, all woken at once.
+    Lease.objects.filter(user_id=4).update(user_id=F("id") + 10)
+    assert [each.user_id for each in order.plan()][:3] == [2, 2, 5]
+    Lease.objects.filter(user_id__gt=1).delete()
+    assert len(order.plan()) == 1
+
+
+def test_however_many_sites_hang_a_healthy_one_has_room(due):
+    for site_id in range(1, 21):
+        due(40, site_id=site_id, user_id=site_id)
+    hung = Counter()
+    while passes := start(order.plan()):
+        hung.update(each.site_id for each in passes)
+    assert (len(hung), 250 < hung.total() < 6 * order.PASSES_PER_WORKER) == (20, True)
+    due(3, site_id=21)
+    assert [each.site_id for each in order.plan()] == [21] * 3
+
+
+def test_logins_that_keep_failing_leave_their_site_s_places_to_its_others(due):
+    due(100, site_id=1, faults=3)
+    while start(order.plan()):
+        pass
+    due(1, site_id=1, priority=Priority.TIMER)
+    assert (Lease.objects.filter(started_at__isnull=False).count(), len(order.plan())) == (11, 1)
+
+
+@pytest.mark.once
+def test_the_broker_hands_a_pass_out_once_and_only_when_asked(due, monkeypatch):
+    monkeypatch.setattr(broker, "close_old_connections", lambda: None)
+    monkeypatch.setattr(broker, "QUEUED_SECONDS", 1000)
+    monkeypatch.setattr(broker, "BEAT_SECONDS", 10**10)
+    due(5)
+    queue = broker.LoopBroker()
+    handed = [SignedPackage.loads(package) for _ in range(8) for _, package in queue.dequeue() or ()]
+    assert [(task["func"], *task["args"]) for task in handed] == [(tasks.run_from, it.id) for it in Lease.objects.all()]
+
+
+@pytest.mark.once
+def test_a_worker_goes_on_while_its_passes_wait_for_a_site(tmp_path, monkeypatch):
+    monkeypatch.setattr(threads, "close_old_connections", lambda: None)
+    ended, all_ended = [], threading.Semaphore(0)
+
+    def ask(name, command):
+        LocalShell({}).ask("", [command])
+        ended.append(name)
+        all_ended.release()
+
+    for _ in range(4):
+        threads.run(partial(ask, "hung", f"until [[ -e {tmp_path}/answer ]]; do sleep 0.05; done"))
+    threads.run(partial(ask, "healthy", "true"))
+    assert (all_ended.acquire(timeout=30), ended) == (True, ["healthy"])
+    (tmp_path / "answer").touch()
+    assert all(all_ended.acquire(timeout=30) for _ in range(4))
