@@ -66,7 +66,8 @@ class LoopBroker(Broker):
             self.last_beat = now
             async_task(tasks.beat, self.list_key, broker=self)
             return
-        if now >= self.next_plan:
+        # A plan is carried out whole, since busy workers would otherwise only ever get the first pass of each.
+        if now >= self.next_plan and not self.plan:
             self._make_plan(now)
         if not self.plan:
             time.sleep(max(self.next_plan - time.monotonic(), 0))

@@ -21,12 +21,13 @@ PASSES_PER_WORKER = 60
 # A site may have one pass for every so many places that are still free. So however many sites hang, places are left.
 FREE_FOR_EACH = {Priority.PROMPT: 4, Priority.TIMER: 8, Priority.SWEEP: 8}
 FREE_FOR_EACH_AFTER_A_FAULT = 32
+LEAST_AT_A_SITE = 3
 # A pass that is older than this is most likely waiting, and not using a core.
 YOUNG = timedelta(seconds=0.25)
 # The worker that has just ended a pass gets the first chance at the next: it may have a WDL evaluator at hand.
 FIRST_REFUSAL = timedelta(seconds=0.02)
 CANDIDATES = 60
-RECENT = timedelta(seconds=10)
+LATE, RECENT = timedelta(seconds=2), timedelta(seconds=10)
 # It is asked many times a second, and building a query would cost more than running it.
 ANY_DUE = (
     f"EXISTS (SELECT 1 FROM {Lease._meta.db_table}"
@@ -42,6 +43,7 @@ class Candidate(NamedTuple):
     site_id: int
     priority: Priority
     faults: int
+    due_at: datetime
     started_at: datetime | None
 
 
@@ -50,11 +52,13 @@ class Load:
 
     def __init__(self, passes: Iterable[Candidate], now: datetime) -> None:
         self.workers: int = settings.Q_CLUSTER["workers"]
-        self.now, self.total, self.unhurried = now, 0, 0
+        self.third = max(self.workers // 3, 1)
+        self.now, self.total = now, 0
         self.by_site: Counter[int] = Counter()
         self.analysing: Counter[int] = Counter()
         # Of the young ones.
         self.by_user: Counter[int] = Counter()
+        self.routine = self.late = 0
         for each in passes:
             self.add(each)
 
@@ -64,30 +68,37 @@ class Load:
         self.by_site[one.site_id] += 1
         self.analysing[one.user_id] += one.loop == Loop.ANALYSIS
         self.by_user[one.user_id] += young
-        self.unhurried += young and one.priority != Priority.PROMPT
+        self.routine += young and one.priority != Priority.PROMPT
+        self.late += young and self._is_late(one)
 
     def allows(self, one: Candidate) -> bool:
         ratio = FREE_FOR_EACH_AFTER_A_FAULT if one.faults else FREE_FOR_EACH[one.priority]
         if one.site_id and self._is_full(one.site_id, ratio):
             return False
-        if one.loop == Loop.ANALYSIS and self.analysing[one.user_id] >= max(self.workers // 3, 1):
+        if one.loop == Loop.ANALYSIS and self.analysing[one.user_id] >= self.third:
             return False
-        # What can wait leaves most of the workers, and of the cores, to what cannot.
-        most = {Priority.TIMER: max(self.workers // 3, 1), Priority.SWEEP: 1}
-        return one.priority == Priority.PROMPT or self.unhurried < most[one.priority]
+        # What can wait, and a backlog, leave workers and cores to what is new.
+        if one.priority == Priority.PROMPT:
+            return not self._is_late(one) or self.late < self.third
+        return self.routine < (self.third if one.priority == Priority.TIMER else 1)
 
     def closed(self, priority: Priority) -> Q:
         """Leases that would only keep others out of the candidates."""
         sites = [site_id for site_id in self.by_site if site_id]
-        users = [id for id, count in self.analysing.items() if count >= max(self.workers // 3, 1)]
+        users = [id for id, count in self.analysing.items() if count >= self.third]
         return (
             Q(site_id__in=[id for id in sites if self._is_full(id, FREE_FOR_EACH[priority])])
             | Q(site_id__in=[id for id in sites if self._is_full(id, FREE_FOR_EACH_AFTER_A_FAULT)], faults__gt=0)
             | Q(loop=Loop.ANALYSIS, user_id__in=users)
         )
 
+    def _is_late(self, one: Candidate) -> bool:
+        waited = (one.started_at or self.now) - one.due_at
+        return one.priority == Priority.PROMPT and bool(one.user_id) and waited > LATE
+
     def _is_full(self, site_id: int, ratio: int) -> bool:
-        return self.by_site[site_id] * ratio >= self.workers * PASSES_PER_WORKER - self.total
+        free = self.workers * PASSES_PER_WORKER - self.total
+        return self.by_site[site_id] >= max(free / ratio, LEAST_AT_A_SITE)
 
 
 def due_here(now: datetime | None = None) -> QuerySet[Lease]:
@@ -121,13 +132,12 @@ def plan(queued: Collection[Candidate] = (), *, may_sweep: bool = True) -> list[
     prompt = _in_turn(found.get(Priority.PROMPT, []), load)
     if len(prompt) == CANDIDATES:
         prompt = _in_a_backlog(due.filter(priority=Priority.PROMPT).exclude(load.closed(Priority.PROMPT)), prompt, load)
-    # So few on a timer are allowed that they can go first, and so are never starved.
-    line = [*found.get(Priority.TIMER, ()), *prompt, *found.get(Priority.SWEEP, ())]
+    line = [*_alternating(prompt, found.get(Priority.TIMER, [])), *found.get(Priority.SWEEP, ())]
     for each in (each for each in line if each[:2] in taken):
         load.add(each)
     chosen: list[Candidate] = []
     for each in (each for each in line if each[:2] not in taken):
-        if len(chosen) < 2 * load.workers and load.allows(each):
+        if len(chosen) < load.workers and load.allows(each):
             load.add(each)
             chosen.append(each)
     return chosen
@@ -139,8 +149,11 @@ def _in_a_backlog(due: QuerySet[Lease], oldest: list[Candidate], load: Load) -> 
     place = Window(RowNumber(), partition_by="user_id", order_by="-due_at")
     newest = _in_turn(_first(recent.annotate(place=place), "place", "-due_at"), load)
     # The global loops and sharing work for everyone.
-    line = chain(_first(due.filter(user_id=0), "due_at"), *zip_longest(newest, oldest))
-    return list(dict.fromkeys(filter(None, line)))
+    return list(dict.fromkeys([*_first(due.filter(user_id=0), "due_at"), *_alternating(newest, oldest)]))
+
+
+def _alternating(first: list[Candidate], second: list[Candidate]) -> Iterator[Candidate]:
+    return filter(None, chain(*zip_longest(first, second)))
 
 
 def _in_turn(candidates: list[Candidate], load: Load) -> list[Candidate]:

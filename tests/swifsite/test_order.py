@@ -44,10 +44,10 @@ def test_a_user_s_pass_goes_before_the_thousands_of_another_and_before_all_that_
     due(500, "analysis", user_id=3)
     due(500, user_id=4)
     due(1, user_id=5)
-    assert [each.user_id for each in order.plan()][:6] == [2, 2, 5, 3, 4, 3]
+    assert [each.user_id for each in order.plan()] == [5, 2, 3, 2, 4]
     # Nor do thousands of users, all woken at once.
     Lease.objects.filter(user_id=4).update(user_id=F("id") + 10)
-    assert [each.user_id for each in order.plan()][:3] == [2, 2, 5]
+    assert order.plan()[0].user_id == 5
     Lease.objects.filter(user_id__gt=1).delete()
     assert len(order.plan()) == 1
 
@@ -58,8 +58,8 @@ def test_however_many_sites_hang_a_healthy_one_has_room(due):
     hung = Counter()
     while passes := start(order.plan()):
         hung.update(each.site_id for each in passes)
-    assert (len(hung), 250 < hung.total() < 6 * order.PASSES_PER_WORKER) == (20, True)
-    due(3, site_id=21)
+    assert (len(hung), 300 < hung.total() < 400) == (20, True)
+    due(9, site_id=21)
     assert [each.site_id for each in order.plan()] == [21] * 3
 
 

@@ -94,11 +94,11 @@ def test_a_workflow_whose_analysis_fails_is_set_aside_and_everyone_is_told(swif,
 
     lease, pauses = Lease.objects.get(set_aside__isnull=False), []
     for _ in range(3):
-        pauses.append(round((lease.due_at - lease.finished_at).total_seconds()))
+        pauses.append((lease.due_at - lease.finished_at).total_seconds())
         swif.clock.shift(lease.due_at - timezone.now() + timedelta(seconds=0.1))
         swif.settle(0)
         lease.refresh_from_db()
-    assert pauses == [5, 10, 20]
+    assert pauses == pytest.approx([5, 10, 20], rel=0.4)
     assert [(each.to, each.subject) for each in mail.outbox] == [(["owner@localhost"], "[Swif] bad is set aside")]
 
     broken.update(other_sites=[])

@@ -24,6 +24,8 @@ from workflows.trends.findings import Findings
 
 EVERY_SECONDS = 15.0
 EVENTS_PER_PASS = 10_000
+# Each takes five rows, and all are written in one transaction.
+SCOPES_PER_PASS = 500
 SITE, USER, WORKFLOW = (Sample.Scope[name].value for name in ("SITE", "USER", "WORKFLOW"))
 # The moves at which an attempt's inputs are staged, its batch job has ended, and it has succeeded or failed.
 TELLING = (
@@ -44,42 +46,47 @@ def run(turn: Turn) -> float:
         id: (owner_id, str(at)) for id, owner_id, at in current.values_list("id", "owner_id", "summary__updated_at")
     }
     findings.recall(list(workflows))
-    _count_jobs(findings, now, workflows)
+    more_to_count = _count_jobs(findings, now, workflows)
     _time_ourselves(findings, now, turn)
     room = EVENTS_PER_PASS
     for workflow_id, (owner_id, updated_at) in workflows.items():
         seen = findings.seen[WORKFLOW, workflow_id]
         if seen.get("updated_at") != updated_at and Row("workflow", workflow_id) not in turn.set_aside:
             with turn.working_on("workflow", workflow_id):
-                if not (room := room - _follow_events(findings, workflow_id, owner_id, room)):
-                    break
-            seen["updated_at"] = updated_at
+                read = _follow_events(findings, workflow_id, owner_id, room)
+            if read < room:
+                seen["updated_at"] = updated_at
+            if not (room := max(room - max(read, EVENTS_PER_PASS // SCOPES_PER_PASS), 0)):
+                break
     with turn.write():
         more_to_forget = forgetting.forget_spent(now)
         # Not while there are events yet to be counted.
         if room:
             more_to_forget |= forgetting.prune_history(now, findings.seen[EVERYTHING])
         findings.store()
-    return 0 if more_to_forget or not room else EVERY_SECONDS
+    return 0 if more_to_count or more_to_forget or not room else EVERY_SECONDS
 
 
 def _scopes(workflow_id: int, owner_id: int, site_id: int) -> list[Key]:
     return [(WORKFLOW, workflow_id), (USER, owner_id), (SITE, site_id), EVERYTHING]
 
 
-def _count_jobs(findings: Findings, now: datetime, workflows: Mapping[int, tuple[int, str]]) -> None:
+def _count_jobs(findings: Findings, now: datetime, workflows: Mapping[int, tuple[int, str]]) -> bool:
+    """Returns whether some changes are left for the next pass."""
     counts: dict[Key, Counter[str]] = defaultdict(Counter)
     for ids in chunks(workflows):
         tallies = Tally.objects.filter(workflow_id__in=ids).values_list("workflow_id", "site_id", "progress")
         for workflow_id, site_id, state, jobs in tallies.annotate(Sum("count")):
             for key in _scopes(workflow_id, workflows[workflow_id][0], site_id):
                 counts[key][state] += jobs
-    for key in counts.keys() | findings.seen.keys():
+    changed = sorted(key for key in {*counts, *findings.seen} if counts[key] != findings.seen[key].get("jobs", {}))
+    for key in changed[:SCOPES_PER_PASS]:
         before = findings.seen[key].get("jobs", {})
         for state in counts[key].keys() | before.keys():
             if change := counts[key][state] - before.get(state, 0):
                 findings.change_jobs(key, now, state, change)
         findings.seen[key]["jobs"] = dict(counts[key])
+    return len(changed) > SCOPES_PER_PASS
 
 
 def _time_ourselves(findings: Findings, now: datetime, turn: Turn) -> None:

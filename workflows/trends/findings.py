@@ -22,9 +22,10 @@ class Findings:
         rows = Sample.objects.filter(step=0)
         parts = [rows.filter(scope=Sample.Scope.WORKFLOW, subject_id__in=ids) for ids in chunks(workflow_ids)]
         others = rows.filter(scope__in=[Sample.Scope.ALL, Sample.Scope.SITE, Sample.Scope.USER])
-        for sample in (sample for part in [others, *parts] for sample in part):
-            self._stored[sample.scope, sample.subject_id] = (sample.id, sample.figures)
-            self.seen[sample.scope, sample.subject_id] = dict(sample.figures)
+        for part in [others, *parts]:
+            for id, scope, subject_id, figures in part.values_list("id", "scope", "subject_id", "figures"):
+                self._stored[scope, subject_id] = (id, figures)
+                self.seen[scope, subject_id] = dict(figures)
 
     def add(self, key: Key, at: datetime, figures: Mapping[str, float]) -> None:
         for step in STEPS:
@@ -49,7 +50,7 @@ class Findings:
                     new.append(_row(key, step, start, figures))
         for key, seen in self.seen.items():
             if key not in self._stored:
-                new.append(_row(key, 0, 0, seen))
+                new += [_row(key, 0, 0, seen)] if seen else []
             elif seen != self._stored[key][1]:
                 changed[self._stored[key][0]] = {"figures": seen}
         insert_rows(Sample, new)
