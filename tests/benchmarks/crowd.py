@@ -41,9 +41,6 @@ def run(other_server):
         finally:
             crowd.end_hanging()
             server.stop()
-            import shutil
-
-            shutil.copy(server.log, "/tmp/crowd.log")  # TEMP
 
 
 class Crowd:
