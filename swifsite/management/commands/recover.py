@@ -1,3 +1,4 @@
+import logging
 import time
 from argparse import ArgumentParser
 from collections import defaultdict
@@ -28,6 +29,15 @@ class Command(BaseCommand):
         parser.add_argument("--go-on", action="store_true", help="pause only the workflows that are in doubt")
 
     def handle(self, *args: Any, go_on: bool, **options: Any) -> None:
+        # It prints what a server would log.
+        log = logging.getLogger("workflows.recovery")
+        log.setLevel(logging.ERROR)
+        try:
+            self._recover(go_on=go_on)
+        finally:
+            log.setLevel(logging.NOTSET)
+
+    def _recover(self, *, go_on: bool) -> None:
         if Workflow._meta.db_table not in connection.introspection.table_names():
             raise CommandError("the database is empty; restore the backup into it first")
         began = timezone.now()
