@@ -50,8 +50,9 @@ def test_directories_are_private_from_the_user_s_own_part_down(alice, shared):
     alice.site.logs = f"{shared}/logs-of-{{user}}/swif"
     claim(alice, alice.root, alice.spool, f"{alice.log_root}/w")
     made = ["logs-of-alice", "logs-of-alice/swif", "logs-of-alice/swif/w", "user-alice", "user-alice/spool"]
-    assert sorted(str(path.relative_to(shared)) for path in shared.rglob("*")) == made
-    assert (look(*shared.rglob("*")), look(shared)) == ({(alice.unix_name, 0o700)}, {("root", 0o1777)})
+    keys = ["logs-of-alice/swif/.swif-installation", "user-alice/.swif", "user-alice/.swif/installation"]
+    assert {str(path.relative_to(shared)) for path in shared.rglob("*")} == {*made, *keys}
+    assert (look(*(shared / path for path in made)), look(shared)) == ({(alice.unix_name, 0o700)}, {("root", 0o1777)})
 
 
 @pytest.mark.parametrize("root", ["", "/user-{user}/swif"])
@@ -106,7 +107,7 @@ def test_a_claim_is_trusted_for_a_moment_and_made_again_after_a_purge(alice, sha
     with monkeypatch.context() as patch:
         patch.setattr(SudoShell, "execute", lambda *_: pytest.fail("it asked again"))
         claim(alice, alice.root)
-    (shared / "user-alice").rmdir()
+    shutil.rmtree(shared / "user-alice")
     monkeypatch.setattr(claims, "TRUSTED_SECONDS", 0)
     claim(alice, alice.root)
     assert look(shared / "user-alice") == {(alice.unix_name, 0o700)}
