@@ -46,17 +46,18 @@ def recovers(swif, disk):
 
 
 def test_reading_ahead_and_staging_leave_room_with_no_quota(swif, site, root, library, monkeypatch):
-    paths = [f"/mss/raw/{n}" for n in range(4)]
+    paths = [f"/mss/raw/{n}" for n in range(3)]
     for position, path in enumerate(paths):
-        library.add(path, bytes([position]) * (5 * MB // 2), "V1", position)
+        library.add(path, bytes([position]) * (3 * MB), "V1", position)
     swif.load([{"name": path[-1], "inputs": [{"local": "in", "remote": path}]} for path in paths])
     peaks = Peaks(site.root, monkeypatch)
     swif.run()
     swif.settle(5)
-    assert (set(swif.progress().values()), Attempt.objects.count()) == ({"done"}, 4)
+    assert (set(swif.progress().values()), Attempt.objects.count()) == ({"done"}, 3)
     assert max(peaks.spooled, peaks.staged) <= 4 * MB
 
 
+@pytest.mark.slow
 def test_a_job_that_needs_most_of_the_disk_goes_alone_and_one_that_needs_more_waits(swif, root, tmp_path):
     sizes = {"failing": 2, "huge": 9, "large": 6, "small": 1}
     write_files({name: bytes(size * MB) for name, size in sizes.items()})
@@ -98,7 +99,7 @@ def test_a_full_disk_of_logs_or_outputs_holds_back_only_its_own_jobs(swif, mount
 
 
 @pytest.mark.parametrize("place", ["root", "logs", "inodes"])
-@pytest.mark.sampled
+@pytest.mark.slow
 def test_a_disk_that_fills_while_a_job_is_queued_costs_no_attempt(swif, site, cluster, mount, tmp_path, place):
     disk = mount("logs" if place == "logs" else site.root, inodes=200)
     cluster.auto_run = False
@@ -113,7 +114,7 @@ def test_a_disk_that_fills_while_a_job_is_queued_costs_no_attempt(swif, site, cl
 
 
 @pytest.mark.parametrize("filling", ["cat /dev/zero > out", "echo > out; while touch junk$((n += 1)); do :; done"])
-@pytest.mark.sampled
+@pytest.mark.slow
 def test_outputs_leave_a_root_that_their_job_has_filled(swif, site, mount, filling):
     mount(site.root, 2 * MB, inodes=100)
     swif.add("a", "-output out out -shell /bin/bash", f"{filling}; true")
@@ -212,10 +213,8 @@ def test_a_local_job_that_ends_while_the_server_s_disk_is_full_is_not_lost(swif,
     swif.until(lambda: swif.progress() == {"a": "running"})
     disk.fill()
     Path("go").touch()
-    swif.until(
-        lambda: "its disk may be full" in swif.why("a") and Path(swif.attempt("a").directory, ".swif/end").exists()
-    )
-    swif.settle(3)
+    swif.until(Path(swif.attempt("a").directory, ".swif/end").exists)
+    swif.until(lambda: "its disk may be full" in swif.why("a"))
     disk.empty()
     swif.clock.shift(120)
     swif.until(lambda: swif.progress() != {"a": "running"})

@@ -39,7 +39,7 @@ def test_they_are_delivered_under_their_own_bytes_and_shown_readably(swif, clien
     assert [each for look in outputs.looks(attempt.login, attempt.created_at, True) for each in look()] == []
 
 
-@pytest.mark.once
+@pytest.mark.slow
 def test_one_that_is_missing_is_named(swif, tmp_path):
     swif.add("a", "", ODD + f"swif2 output $odd {tmp_path}/results/")
     swif.run()

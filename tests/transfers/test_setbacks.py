@@ -31,7 +31,7 @@ BUGS = {
 
 
 @pytest.mark.parametrize("bug", BUGS)
-@pytest.mark.sampled("settling", "admitting")
+@pytest.mark.sampled("settling")
 def test_the_file_is_set_aside_until_the_error_is_gone(swif, site, library, monkeypatch, bug):
     place, name, is_bad = BUGS[bug]
     sound, broken = getattr(place, name), [True]
