@@ -1,7 +1,6 @@
 """One user's small job on a crowded server, beside each of the things that could stall it. It needs the testbed."""
 
 import itertools
-import os
 import statistics
 import subprocess
 import sys

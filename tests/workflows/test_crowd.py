@@ -1,6 +1,5 @@
 """Many workflows and users on one server: what waits costs nothing, and what fails holds up nothing else."""
 
-from contextlib import contextmanager
 from datetime import timedelta
 
 import pytest
