@@ -12,7 +12,7 @@ from workflows import dependencies, plugins, scheduling
 from workflows.actions import rollback
 from workflows.loops import housekeeping, writing
 from workflows.models import Attempt, AttemptState, Job, Problem, Progress, Workflow
-from workflows.scheduling import leaving
+from workflows.scheduling import bookmarks, leaving
 from workflows.scheduling.allowance import Allowance
 from workflows.scheduling.starting import start_next
 from workflows.states import Change
@@ -52,7 +52,9 @@ def _start(change: Change, prepared: plugins.Prepared) -> float | None:
         if not (more := _catch_up(change, prepared)):
             if change.summary.other_sites and not workflow.suspended:
                 delay = leaving.leave(change, allowance)
+            marks = change.summary.bookmarks
             more = start_next(change, allowance)
+            delay = soonest(delay, bookmarks.seconds_until_expiry(change, marks))
         if more:
             change.summary.needs_analysis, delay = True, 0
     allowance.store_demands()

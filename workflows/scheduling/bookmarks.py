@@ -4,7 +4,8 @@ No index tells jobs apart by their sites. While a million wait for a site that i
 site's jobs would read them all. So it goes on from where the last one got to, and starts afresh only now and then.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from typing import Any
 
 from django.db.models import QuerySet
 
@@ -31,3 +32,9 @@ def search_from(
         marks[key] = [found, expiry]
     change.summary.bookmarks = marks
     return found
+
+
+def seconds_until_expiry(change: Change, marks: Mapping[str, Any]) -> float | None:
+    """Of the bookmarks that there were before a search, which may have hidden jobs from it."""
+    now = change.now.timestamp()
+    return min((expiry - now for _, expiry in marks.values() if expiry > now), default=None)
