@@ -5,7 +5,7 @@ import os
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import cache
@@ -71,7 +71,9 @@ def run(turn: Turn, function: Pass) -> None:
         delete_rows(turn.row)
     elif _release(turn, outcome, time.monotonic() - started):
         _report(turn, outcome)
-    wakeups.deliver()
+    # If this fails, the broker does it.
+    with suppress(OperationalError):
+        wakeups.deliver()
 
 
 def others_running_at(site_id: int) -> bool:

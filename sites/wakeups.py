@@ -8,7 +8,7 @@ from django.db.models import Value
 from django.db.models.functions import Greatest
 from django.utils import timezone
 
-from sites.database import CHUNK, delete_rows
+from sites.database import CHUNK
 from sites.models import LOGIN_LOOPS, Lease, Login, Priority, Wakeup
 
 # It is asked many times a second, and building a query would cost more than running it.
@@ -30,12 +30,13 @@ def deliver() -> None:
         if missing := {row[2:] for row in rows if row[1] is None}:
             _make_leases(missing)
         now = timezone.now()
-        with transaction.atomic():
+        with transaction.atomic(), connection.cursor() as cursor:
             leases = Lease.objects.filter(id__in={row[1] for row in rows} - {None})
             leases.exclude(priority=Priority.PROMPT, due_at__lte=now).update(
                 due_at=Greatest("held_until", Value(now)), priority=Priority.PROMPT
             )
-            delete_rows(Wakeup.objects.filter(id__in=[row[0] for row in rows]))
+            # For a list of ids MySQL scans so small a table, and waits for every transaction that is adding to it.
+            cursor.executemany(f"DELETE FROM {Wakeup._meta.db_table} WHERE id = %s", sorted(row[:1] for row in rows))
         if len(rows) < CHUNK:
             return
 

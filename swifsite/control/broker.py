@@ -6,9 +6,10 @@ nothing piles up, and each pass is chosen just before a worker takes it.
 
 import time
 from collections import deque
+from contextlib import suppress
 from typing import Any
 
-from django.db import close_old_connections
+from django.db import OperationalError, close_old_connections
 from django_q.brokers import Broker
 from django_q.tasks import async_task
 
@@ -81,7 +82,9 @@ class LoopBroker(Broker):
 
     def _make_plan(self, now: float) -> None:
         close_old_connections()
-        wakeups.deliver()
+        # After a deadlock they are still there for the next plan. An outage shows again in the next query.
+        with suppress(OperationalError):
+            wakeups.deliver()
         self.queued = {each: at for each, at in self.queued.items() if now - at < QUEUED_SECONDS}
         started = time.monotonic()
         self.plan = deque(order.plan(self.queued, may_sweep=now - self.last_sweep > SECONDS_BETWEEN_SWEEPS))

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import shutil
 import signal
 import socket
 import sys
@@ -18,6 +19,7 @@ from django.utils import timezone
 
 from sites import leases, messages
 from sites.models import Lease
+from swifsite import outages
 from swifsite.control.models import Cluster
 from swifsite.control.processes import ProcessGroup
 
@@ -29,6 +31,7 @@ BUSY_WITHIN_SECONDS = 5
 START_UP_SECONDS = 30
 STOP_SECONDS = 5
 NAMED_PASSES = 6
+FULL_BELOW_BYTES = 10**5
 
 
 class Service:
@@ -92,7 +95,7 @@ class Workers(Service):
     def trouble(self) -> str:
         try:
             beat = Cluster.objects.filter(name=self.cluster).values_list("beat_at", flat=True).first()
-            if beat != self.last_beat or (time.monotonic() > self.deadline and self._is_busy()):
+            if beat != self.last_beat or (time.monotonic() > self.deadline and (self._is_busy() or _cannot_write())):
                 self.last_beat, self.deadline = beat, time.monotonic() + HUNG_AFTER_SECONDS
         except DatabaseError as error:
             # The cluster cannot beat without the database, and a new one would do no better.
@@ -122,6 +125,15 @@ class Workers(Service):
             Cluster.objects.filter(name=self.cluster).delete()
             Cluster.objects.filter(beat_at__lt=timezone.now() - timedelta(hours=1)).delete()
             leases.release_dead_holders()
+
+
+def _cannot_write() -> bool:
+    """Nor could a new cluster record its heartbeat."""
+    if connection.vendor != "sqlite" or connection.is_in_memory_db():  # type: ignore[attr-defined]
+        return False
+    if is_full := shutil.disk_usage(connection.settings_dict["NAME"]).free < FULL_BELOW_BYTES:
+        log.warning(outages.FULL_REASON)
+    return is_full
 
 
 def supervise(services: Sequence[Service], alongside: Callable[[], None] | None = None) -> None:

@@ -1,13 +1,14 @@
 import contextvars
+from contextlib import closing
 from datetime import timedelta
 
 import pytest
-from django.db import transaction
+from django.db import connection, transaction
 from django.utils import timezone
 
 from sites import leases, passes, wakeups
 from sites.errors import SiteFault
-from sites.models import Lease, Loop, Priority, Site
+from sites.models import Lease, Loop, Priority, Site, Wakeup
 
 
 @pytest.fixture
@@ -141,3 +142,18 @@ def test_a_start_wakes_no_login(lease):
         run(each, lambda turn: None)
     leases.after_a_start()
     assert set(leases.due().values_list("loop", flat=True)) == {"storage", "notify", "trends"}
+
+
+@pytest.mark.django_db(transaction=True)
+@pytest.mark.slow
+def test_wake_ups_are_delivered_while_another_transaction_is_adding_one():
+    if connection.vendor != "mysql":
+        pytest.skip("SQLite has one writer at a time")
+    Wakeup.objects.bulk_create(Wakeup(loop="analysis", scope=number, user_id=1) for number in range(10))
+    with closing(connection.copy()) as other, other.cursor() as cursor:
+        cursor.execute("BEGIN")
+        cursor.execute("INSERT INTO sites_wakeup (`loop`, scope, user_id) VALUES ('analysis', 99, 1)")
+        connection.cursor().execute("SET innodb_lock_wait_timeout = 1")
+        wakeups.deliver()
+        cursor.execute("ROLLBACK")
+    assert (leases.due().count(), Wakeup.objects.count()) == (10, 0)
