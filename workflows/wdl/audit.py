@@ -22,13 +22,15 @@ def check(workflow: Workflow) -> Iterator[Finding]:
     for run in workflow.runs.defer("sources", "outline", "inputs"):
         audit = RunAudit(run)
         yield from audit.of_scopes(list(run.scopes.filter(parent=None).values_list("id", flat=True)))
-        if run.shards != audit.shards:
+        if run.shards != audit.shards and not run.undos.exists():
             yield Finding(Kind.WRONG_COUNT, f"{run} counts {run.shards} shards, and has {audit.shards}")
         # What waits for the cache while the workflow is suspended is handed over by the analysis loop.
         if not run.due and loop.outstanding(Run.objects.filter(id=run.id), suspended=workflow.suspended or marked):
             yield unmarked(f"{run} has something to evaluate", Loop.WDL)
         if not marked and run.calls.filter(state=State.RETIRING).exists():
             yield unmarked(f"{run} has calls to supersede")
+        if not marked and run.undos.exists():
+            yield unmarked(f"a rollback of {run} is unfinished")
 
 
 class RunAudit:

@@ -8,11 +8,11 @@ from django.db.models import F
 
 from sites.database import CHUNK, chunks, update_rows
 from sites.models import Loop
-from workflows.actions import rollback
+from workflows.actions import bulk, rollback
 from workflows.models import JobState
 from workflows.states import Change
 from workflows.wdl import undoing
-from workflows.wdl.models import Call, Run, pack
+from workflows.wdl.models import Call, Run, Undo, pack
 from workflows.wdl.scopes import State
 
 _FACTS = ("id", "job_id", "run_id", "scope_id", "node", "state", "execution", "per_attempt")
@@ -45,9 +45,9 @@ def _undo(change: Change, run: Run, calls: list[Any]) -> None:
     update_rows(Call, {call.id: again | {"execution": call.job__execution} for call in calls})
     # Those that wait were undone with what they follow.
     causes = {call.job_id: (call.scope_id, call.node) for call in calls if call.state != State.WAITING}
-    undone = undoing.Undoing(run, list(causes.values()))
+    (undone := undoing.Undoing(run)).undo_calls(list(causes.values()))
     undone.commit(change, causes)
-    undoing.evaluate_again(causes.keys() - set(undone.superseded))
+    undoing.evaluate_again(causes.keys())
 
 
 def wake(change: Change, run_ids: Iterable[int]) -> None:
@@ -57,7 +57,19 @@ def wake(change: Change, run_ids: Iterable[int]) -> None:
         change.wake(Loop.WDL, login_id)
 
 
-def retire(change: Change, run_ids: Collection[int]) -> bool:
+def go_on(change: Change, run_ids: Collection[int]) -> bool:
+    """Do a slice of what rollbacks have left. Returns whether there was one."""
+    if run_id := undoing.go_on(change, Undo.objects.filter(run_id__in=run_ids)):
+        if not Undo.objects.filter(run_id=run_id).exists():
+            Run.objects.filter(id=run_id).update(retry_at=None)
+            wake(change, [run_id])
+    elif not _retire(change, run_ids):
+        return False
+    bulk.is_slice(change)
+    return True
+
+
+def _retire(change: Change, run_ids: Collection[int]) -> bool:
     """Supersede some of the jobs whose scopes are gone. Returns whether there were any."""
     retiring = Call.objects.filter(run_id__in=run_ids, state=State.RETIRING)
     if job_ids := list(retiring.values_list("job_id", flat=True)[:CHUNK]):

@@ -10,7 +10,10 @@ from typing import Any
 
 from django.db.models import F, Max
 
-from sites.database import CHUNK, chunks, insert_rows
+from sites import turnstile
+from sites.database import CHUNK, chunks, insert_rows, unindexed
+from sites.leases import Turn
+from workflows.loops import writing
 from workflows.states import Change
 from workflows.wdl import evaluating, files, jobs, limits, store
 from workflows.wdl.evaluating import Item, Program
@@ -22,6 +25,7 @@ from workflows.wdl.values import Value
 # No more is begun after so long, or with so many scopes at hand.
 STEP_SECONDS = 3
 MOST_SCOPES = CHUNK
+MARKS_PER_SLICE = 5000
 # While the user waits.
 MOST_FIRST_SCOPES = 200
 NEW_COLUMNS = ("run_id", "parent_id", "node", "index", "prefix", "shard", "due", "values", "given", "sections")
@@ -39,7 +43,7 @@ class Growth:
         self.evaluated: list[jobs.Evaluated] = []
         # Stored scopes, each with a section whose scopes may be waiting for these names.
         self.news: dict[tuple[Live, Node], set[str]] = defaultdict(set)
-        self.shards, self.halted = 0, False
+        self.shards, self.halted, self.marked = 0, False, False
         self.most_scopes = MOST_SCOPES if run.id else min(MOST_SCOPES, MOST_FIRST_SCOPES)
 
     def begin(self) -> None:
@@ -189,19 +193,43 @@ class Growth:
             for id, index, values in rows.values_list("id", "index", "values").iterator():
                 yield index, self.scopes.by_id[id].values if id in self.scopes.by_id else values
 
+    def mark_ahead(self, turn: Turn) -> None:
+        """Before the commit, and in chunks, mark the scopes that get news and the results that are to be kept.
+
+        There may be any number of both, and a mark does no harm if the commit never comes.
+        """
+        self.marked = True
+        told = [id for (scope, node), names in self.news.items() for id in self._told([scope.row.id], node, names)]
+        for ids in chunks(told, MARKS_PER_SLICE):
+            with writing(turn, self.run.workflow_id):
+                Scope.objects.filter(unindexed(current=True), id__in=ids).update(due=True)
+                turnstile.give_way_after()
+        for places in chunks(store.places_of(self.run, self._final_outputs() or []), MARKS_PER_SLICE):
+            with writing(turn, self.run.workflow_id):
+                store.keep(places)
+                turnstile.give_way_after()
+
+    def _final_outputs(self) -> list[Value] | None:
+        """If this step has given the run its outputs."""
+        top = next((each for each in [*self.new[:1], *self.scopes.by_id.values()] if each.parent is None), None)
+        if top and END in top.values and not self.run.finished_at:
+            return [top.values[name] for name in top.node.outputs.values()]
+        return None
+
     def commit(self, change: Change) -> None:
+        for scope in filter(self._has_news, [*self.scopes.by_id.values(), *self.new]):
+            scope.row.due = True
+            scope.changed.add("due")
         self.scopes.save()
         self._insert_scopes()
-        for (scope, node), names in self.news.items():
-            self._tell([scope.row.id], node, names)
         for ids in chunks(self.taken):
             Call.objects.filter(id__in=ids).update(state=State.TAKEN)
         jobs.commit(change, self.run, self.evaluated)
         Run.objects.filter(id=self.run.id).update(shards=F("shards") + self.shards, halted=self.halted)
-        top = next((each for each in [*self.new[:1], *self.scopes.by_id.values()] if each.parent is None), None)
-        if top and END in top.values and not self.run.finished_at:
+        if (outputs := self._final_outputs()) is not None:
+            if not self.marked:
+                store.keep(store.places_of(self.run, outputs))
             Run.objects.filter(id=self.run.id).update(finished_at=change.now)
-            store.keep(self.run, [top.values[name] for name in top.node.outputs.values()])
             change.record(f"{self.run} has its outputs")
 
     def _insert_scopes(self) -> None:
@@ -218,11 +246,22 @@ class Growth:
                 scope.row.id = id
             left = [each for each in left if not each.row.id]
 
-    def _tell(self, parent_ids: Sequence[int], node: Node, names: set[str]) -> None:
-        if any(names.intersection(each.needs) for each in node.body or ()):
-            for rows in self.scopes.children(parent_ids, node):
-                rows.update(due=True)
-        if deeper := [each for each in node.body or () if each.uses & names]:
-            ids = self.scopes.child_ids(parent_ids, node)
-            for each in deeper:
-                self._tell(ids, each, names)
+    def _has_news(self, scope: Live) -> bool:
+        inner = scope
+        while inner.parent:
+            if _needs_any(scope.node, self.news.get((inner.parent, inner.node), set())):
+                return True
+            inner = inner.parent
+        return False
+
+    def _told(self, parent_ids: Sequence[int], node: Node, names: set[str]) -> Iterator[int]:
+        """The stored scopes that may be waiting for these names."""
+        deeper = [each for each in node.body or () if each.uses & names]
+        ids = self.scopes.child_ids([id for id in parent_ids if id], node)
+        yield from ids if _needs_any(node, names) else ()
+        for each in deeper:
+            yield from self._told(ids, each, names)
+
+
+def _needs_any(node: Node, names: set[str]) -> bool:
+    return any(names.intersection(each.needs) for each in node.body or ())

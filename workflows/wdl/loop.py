@@ -27,6 +27,8 @@ log = logging.getLogger(__name__)
 RUNS_PER_PASS = 10
 RETRY_AFTER = timedelta(seconds=10)
 HASHING_SECONDS = 0.5
+# The analysis loop cuts it short when it has finished the rollback.
+UNDOING_PAUSE = timedelta(seconds=1)
 
 
 class Step(Protocol):
@@ -69,6 +71,8 @@ def _work_on(turn: Turn, run_id: int) -> None:
 
 def _steps(turn: Turn, run: Run) -> timedelta:
     """Returns how long there is nothing to do."""
+    if run.undos.exists():
+        return UNDOING_PAUSE
     if worked := run.calls.filter(state=State.ENDED).exists():
         _commit(turn, run, caching.Entries(run))
     if not run.halted and _can_grow([run.id]):
@@ -76,6 +80,7 @@ def _steps(turn: Turn, run: Run) -> timedelta:
         growth.grow()
         if not run.workflow.suspended:
             caching.mark_misses(turn, run, growth.reach, growth.evaluated)
+        growth.mark_ahead(turn)
         _commit(turn, run, growth)
         worked = True
     if run.workflow.suspended:

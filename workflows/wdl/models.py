@@ -116,6 +116,22 @@ class Scope(models.Model):
         return f"{self.prefix}{self.node}{self.shard}"
 
 
+class Undo(models.Model):
+    """A part of a rollback that has yet to reach the scopes inside some others. Meanwhile the run stands still."""
+
+    run = models.ForeignKey(Run, on_delete=models.DO_NOTHING, related_name="undos")
+    parent_ids = models.JSONField()
+    # The section's id, or empty for all of them.
+    node = models.CharField(max_length=255, blank=True)
+    # The values that the scopes can no longer use. With none, the scopes themselves go.
+    names = models.JSONField(default=list)
+    # The id of the last scope that it has reached.
+    after = models.BigIntegerField(default=0)
+
+    def __str__(self) -> str:
+        return f"rollback in {self.node} of run {self.run_id}"
+
+
 class Result(models.Model):
     """What one call has put in the store. It outlives its workflow. With a key, it is an entry of the call cache."""
 

@@ -14,7 +14,7 @@ from workflows.plugins import Downstream, Launch, Plugin, Prepared
 from workflows.states import Change
 from workflows.wdl import audit, following, harvesting, launching, loop, reasons
 from workflows.wdl.advice import ADVICE
-from workflows.wdl.models import Call, Run, Scope
+from workflows.wdl.models import Call, Run, Scope, Undo
 from workflows.wdl.scopes import State
 from workflows.wdl.undoing import Undoing
 from workflows.workdir.collecting import Harvest
@@ -39,11 +39,12 @@ class Wdl(Plugin):
         )
         if not change.workflow.suspended:
             following.wake(change, set(idle.values_list("run_id", flat=True).distinct()))
-        return following.retire(change, list(change.workflow.runs.values_list("id", flat=True)))
+        return following.go_on(change, list(change.workflow.runs.values_list("id", flat=True)))
 
     def can_advance(self, workflow: Workflow) -> bool:
         retiring = Call.objects.filter(run__workflow=workflow, state=State.RETIRING)
-        return loop.outstanding(workflow.runs.all(), suspended=workflow.suspended) or retiring.exists()
+        undoing = retiring.exists() or Undo.objects.filter(run__workflow=workflow).exists()
+        return undoing or loop.outstanding(workflow.runs.all(), suspended=workflow.suspended)
 
     def launches(self, attempts: Sequence[Attempt]) -> dict[int, Launch]:
         return launching.launches(attempts)
@@ -81,10 +82,10 @@ class Wdl(Plugin):
                 by_run[call.run_id][call.job_id] = (call.scope_id, call.node)
         found = Downstream([])
         for run in Run.objects.filter(id__in=list(by_run)).defer("sources", "outline", "inputs"):
-            undone = Undoing(run, list(by_run[run.id].values()))
-            doomed = set(undone.superseded)
+            (undone := Undoing(run)).undo_calls(list(by_run[run.id].values()))
+            doomed = dict.fromkeys(undone.finish())
             found.reset += [id for id in dict.fromkeys([*by_run[run.id], *undone.followers]) if id not in doomed]
-            found.superseded += dict.fromkeys(undone.superseded)
+            found.superseded += doomed
         return found
 
     def why_held(self, workflow: Workflow, jobs: Sequence[Job]) -> dict[int, str]:
@@ -106,5 +107,6 @@ class Wdl(Plugin):
         runs = Run.objects.filter(workflow_id=workflow_id)
         if delete_chunk(Scope.objects.filter(run_id__in=list(runs.values_list("id", flat=True)))):
             return True
+        delete_rows(Undo.objects.filter(run__in=runs))
         delete_rows(runs)
         return False

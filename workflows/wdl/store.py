@@ -40,12 +40,16 @@ def write(run: Run, texts: Mapping[str, str], directories: Iterable[str] = ()) -
         files.write(run.login, texts, directories)
 
 
-def keep(run: Run, outputs: values.Value) -> None:
-    """These are a run's final outputs, so retention passes over the calls that made them."""
+def places_of(run: Run, outputs: values.Value) -> set[str]:
+    """Of the results that hold these outputs."""
     below = (path.removeprefix(f"{run.store}/") for _, path in values.paths(outputs))
-    directories = {posixpath.join(run.store, *path.split("/")[:DEPTH]) for path in below if not path.startswith("/")}
-    for chunk in chunks(directories):
-        Result.objects.filter(place__in=[digest(each) for each in chunk]).update(kept=True)
+    return {digest(posixpath.join(run.store, *path.split("/")[:DEPTH])) for path in below if not path.startswith("/")}
+
+
+def keep(places: Iterable[str]) -> None:
+    """These results hold a run's final outputs, so retention passes over them."""
+    for chunk in chunks(places):
+        Result.objects.filter(place__in=chunk).update(kept=True)
 
 
 def clean(turn: Turn) -> float | None:

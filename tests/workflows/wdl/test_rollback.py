@@ -2,8 +2,12 @@ from pathlib import Path
 
 import pytest
 
+from tests import transactions
+from tests.harness import check_books
 from tests.wdls import ADD, document, task, workflow
 from workflows.models import Job
+from workflows.wdl import following, undoing
+from workflows.wdl.models import Run
 
 COUNT = task("count", "cat '~{path}'", "String path", "Int n = read_int(stdout())")
 INNER = document(
@@ -59,3 +63,24 @@ def test_a_rollback_in_one_shard_leaves_the_others(wdl, swif):
     swif.settle()
     assert (wdl.outputs(), [names(execution=2), names(superseded=True)]) == ({"sum": 37}, reached)
     assert set(Job.objects.filter(execution=2).values_list("outcome", "attempt_count")) == {("succeeded", 2)}
+
+
+@pytest.mark.once
+def test_no_transaction_of_a_rollback_grows_with_a_scatter(wdl, swif, monkeypatch):
+    body = """
+      call add as first { input: a = 1 }
+      scatter (i in range(20 * first.sum)) { scatter (k in [1]) { call add as gone { input: a = i } } }
+      scatter (j in range(40)) { call add as again { input: a = first.sum } }
+    """
+    wdl.add(document(ADD, workflow(body)), cache=False)
+    swif.run("-joblimit 1")
+    assert (Job.objects.count(), Run.objects.get().shards) == (81, 120)
+    swif("pause w")
+    monkeypatch.setattr(undoing, "SCOPES_PER_SLICE", 10)
+    monkeypatch.setattr(following, "CHUNK", 10)
+    with transactions.recording(after_each=check_books) as costs:
+        swif("retry-jobs w -resurrect first")
+        swif.settle(0)
+    assert (len(names(superseded=True)), Run.objects.get().shards) == (40, 40)
+    assert Job.objects.filter(name__startswith="again", unmet=0).count() == 0
+    assert max(cost.rows for cost in costs) < 70
