@@ -57,6 +57,8 @@ class Turn:
         self.progressed = False
         # Set by a pass that cannot tell yet whether an earlier fault is gone: the reason and the back-off then stay.
         self.in_doubt = False
+        # Set by a pass that has used more than its share of a core: no wake-up starts the next one sooner.
+        self.rest = timedelta()
         # Set by a pass whose workflow or site needs no lease any more. A wake-up would make a new one.
         self.is_last = False
         # The loops that this pass has woken, each with its scope.

@@ -114,7 +114,9 @@ def _try(turn: Turn, function: Pass) -> Outcome:
 
 def _release(turn: Turn, outcome: Outcome, duration: float) -> bool:
     now = timezone.now()
-    delay, priority = _next_pass(turn.lease, outcome.pause.total_seconds() or outcome.delay)
+    pause = max(outcome.pause, turn.rest)
+    wanted = None if outcome.delay is None else max(outcome.delay, pause.total_seconds())
+    delay, priority = _next_pass(turn.lease, wanted)
     return turn.update(
         due_at=now + timedelta(seconds=delay),
         priority=priority,
@@ -125,7 +127,7 @@ def _release(turn: Turn, outcome: Outcome, duration: float) -> bool:
         hold_reason=outcome.hold_reason,
         error=outcome.error,
         faults=outcome.faults,
-        **({"held_until": now + outcome.pause} if outcome.pause else {}),
+        **({"held_until": now + pause} if pause else {}),
         set_aside=turn.set_aside.to_store(complete=turn.is_complete),
         finished_at=now,
         duration=duration,

@@ -46,7 +46,7 @@ def test_the_summary_counts_tape_bytes_and_attempts_that_globus_is_serving(swif)
         swif.add(name, "-input a /data/a -input b /data/b")
     swif("add-job other -create -name elsewhere -input a /data/a true")
     swif("run w"), swif("run other")
-    for loop in ("analysis", "survey", "analysis"):
+    for loop in ("analysis", "survey", "analysis", "staging", "analysis"):
         swif.step(loop)
     login = Login.objects.get()
     for name, kind, state in [

@@ -49,7 +49,7 @@ def past(swif, site, cluster, clock):
 def test_by_default_only_what_is_no_history_goes(swif, past):
     then = timezone.now() - timedelta(days=1)
     swif.settle()
-    assert shrunk(past) - {"workflows.Sample", "django_q.Failure"} == {
+    assert shrunk(past) - {"workflows.Sample", "django_q.Failure", "sites.Lease"} == {
         "sessions.Session",
         "workflows.Receipt",
         "django_q.Task",

@@ -1,8 +1,10 @@
 import json
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
 
+from sites.models import Lease
 from workflows.actions.rules import set_defaults
 from workflows.formats import rules
 from workflows.models import Attempt, Event, Rule
@@ -188,6 +190,9 @@ def test_a_pattern_that_backtracks_for_ever_is_switched_off(swif):
         swif.add(f"j{n}", command=f"echo {'a' * 60}!; false")
     swif("add-rule w -problems SLURM_FAILED -log-matches '^(a|aa)+$'")
     swif.run()
+    rests = Lease.objects.get(loop="rules")
+    assert rests.held_until > rests.finished_at + timedelta(seconds=1)
+    swif.settle(10)
     assert set(swif.progress().values()) == {"SLURM_FAILED"}
     assert "switched off" in swif("list-rules w").out
     assert swif("history w").out.count("took too long") == 3

@@ -26,8 +26,8 @@ from workflows.workdir import records, results
 # How much of the end of each log a pattern is tried on.
 LOG_BYTES = 10**6
 LOGS_PER_PASS = 50
-# After this long at matching, a pass leaves the rest to the next.
-MATCHING_SECONDS = 2
+# After this long at matching, a pass ends, and the loop rests so that it takes only this share of a core.
+MATCHING_SECONDS, SHARE = 0.5, 0.2
 AGAIN = (Rule.Then.RETRY, Rule.Then.RESUME)
 PAST_TENSE = {"resume": "resumed", "bless": "blessed", "abandon": "abandoned"}
 
@@ -38,6 +38,8 @@ def run(turn: Turn) -> float | None:
     for workflow_id, attempts in by_workflow(due.select_related("workflow").defer("command", "stderr_tail")[:CHUNK]):
         with turn.working_on("workflow", workflow_id):
             _apply_rules(turn, workflow_id, attempts, waiting)
+        if turn.rest:
+            break
     return until(waiting.aggregate(at=Min("rules_due_at"))["at"])
 
 
@@ -76,12 +78,13 @@ def _match_logs(turn: Turn, attempts: Sequence[Attempt], in_force: Sequence[Rule
     yield from ((attempt_id, set()) for attempt_id, asked in asking.items() if not asked)
     wanted = [attempt for attempt in attempts if asking[attempt.id]][:LOGS_PER_PASS]
     logs = dict(records.read_last_words(turn.login, [each for each in wanted if each.batch_id], LOG_BYTES))
-    give_up = time.monotonic() + MATCHING_SECONDS
+    started = time.thread_time()
     for attempt in wanted:
         words = logs.get(attempt.id, records.LastWords())
         texts = [attempt.details, words.stderr, words.stdout]
         yield attempt.id, {rule.id for rule in filter(partial(_matches, turn, attempt, texts), asking[attempt.id])}
-        if time.monotonic() > give_up:
+        if (spent := time.thread_time() - started) > MATCHING_SECONDS:
+            turn.rest = timedelta(seconds=spent / SHARE - spent)
             return
 
 

@@ -7,7 +7,7 @@ from django.db import migrations, models
 class Migration(migrations.Migration):
     dependencies = [
         ("pipelines", "0001_initial"),
-        ("workflows", "0002_centres"),
+        ("workflows", "0002_since_0_1"),
     ]
 
     operations = [
