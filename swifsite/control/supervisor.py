@@ -22,6 +22,7 @@ from sites.models import Lease
 from swifsite import outages
 from swifsite.control.models import Cluster
 from swifsite.control.processes import ProcessGroup
+from swifsite.waiting_requests import THREADS
 
 log = logging.getLogger(__name__)
 
@@ -59,7 +60,7 @@ class WebServer(Service):
         options = [
             f"--bind=fd://{descriptor}",
             f"--workers={os.environ.get('SWIF_WEB_WORKERS', '2')}",
-            "--threads=8",
+            f"--threads={THREADS}",
             "--preload",
             f"--graceful-timeout={STOP_SECONDS - 2}",
             "--limit-request-line=8190",

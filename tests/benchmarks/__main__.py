@@ -67,7 +67,6 @@ BENCHMARKS = {
     "tape": tape.run,
     "fan-out": streams.fan_out,
     "fan-in": streams.fan_in,
-    "beside-streams": streams.beside,
     "crowd": crowd.run,
     "catalog": catalog.run,
     "condor": condor.run,

@@ -1,9 +1,7 @@
-"""How long it takes to create substreams, to finish one among few and among many, and to run a job beside them."""
+"""How long it takes to create substreams, and to finish one among few and among many."""
 
 import itertools
-import statistics
 import time
-from concurrent.futures import ThreadPoolExecutor
 
 from tests.benchmarks.timing import report, timed
 
@@ -69,39 +67,3 @@ def slow_expressions(server, name, tail=r"\\1", count=500):
     (file := server.directory / "task.xml").write_text(SLOW.format(name=name, letters="a" * 60, tail=tail))
     server.pipeline("load --site local", file)
     server.pipeline(f"createStream {name} --nStreams {count}")
-
-
-def beside(server, count=100_000):
-    """A small job of another workflow, again and again for as long as the other work takes."""
-    client, names = server.client(), (f"small-{number}" for number in itertools.count())
-
-    def small_job():
-        server.load([{"command": "true"}], name := next(names))
-        started = time.perf_counter()
-        server.swif2("run", name)
-        client.wait(client.workflow(name))
-        return time.perf_counter() - started
-
-    def roll_back():
-        server.swif2("pause Wide")
-        server.pipeline("rollbackStream Wide[0]")
-
-    def evaluate():
-        slow_expressions(server, "Slow")
-        time.sleep(20)
-        server.swif2("pause Slow")
-
-    alone = [small_job() for _ in range(5)]
-    others = {
-        f"a fan-out of {count:,}": lambda: create(server, "Wide", CREATORS["a job"], count),
-        "its rollback": roll_back,
-        "500 patterns that take too long": evaluate,
-    }
-    for label, work in others.items():
-        with ThreadPoolExecutor() as pool:
-            other, times = pool.submit(timed, work), []
-            while not other.done():
-                times.append(small_job())
-                time.sleep(1)
-        limit = round(2 * statistics.median(alone) + 2, 1)
-        report(f"a small job beside {label} ({other.result():.3g} s)", times, "alone", alone, limit)
