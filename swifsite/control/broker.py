@@ -42,7 +42,7 @@ class LoopBroker(Broker):
 
     def _forget(self) -> None:
         self.packages: deque[str] = deque()
-        self.plan: deque[order.Candidate] = deque()
+        self.plan: deque[list[order.Candidate]] = deque()
         self.queued: dict[order.Candidate, float] = {}
         self.last_beat = self.last_pass = self.last_sweep = self.next_plan = 0.0
 
@@ -73,12 +73,12 @@ class LoopBroker(Broker):
         if not self.plan:
             time.sleep(max(self.next_plan - time.monotonic(), 0))
             return
-        self.queued[chosen := self.plan.popleft()] = now
-        if chosen.priority == Priority.SWEEP:
+        self.queued |= dict.fromkeys(chosen := self.plan.popleft(), now)
+        if chosen[0].priority == Priority.SWEEP:
             self.last_sweep = now
         else:
             self.last_pass = now
-        async_task(tasks.run_from, chosen.id, broker=self)
+        async_task(tasks.run_from, *(each.id for each in chosen), broker=self)
 
     def _make_plan(self, now: float) -> None:
         close_old_connections()
@@ -88,6 +88,6 @@ class LoopBroker(Broker):
         self.queued = {each: at for each, at in self.queued.items() if now - at < QUEUED_SECONDS}
         started = time.monotonic()
         self.plan = deque(order.plan(self.queued, may_sweep=now - self.last_sweep > SECONDS_BETWEEN_SWEEPS))
-        quiet = 0 if self.plan and self.plan[0].priority != Priority.SWEEP else now - self.last_pass
+        quiet = 0 if self.plan and self.plan[0][0].priority != Priority.SWEEP else now - self.last_pass
         pause = max(quiet / 10, BUSY_POLL_SECONDS, (time.monotonic() - started) / MOST_SPENT_ON_PLANNING)
         self.next_plan = time.monotonic() + min(pause, IDLE_POLL_SECONDS)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from django.conf import settings
 from django.db import connection
 from django.db.models import Exists, OuterRef, Q, QuerySet, Window
-from django.db.models.functions import RowNumber
+from django.db.models.functions import Least, RowNumber
 from django.utils import timezone
 
 from sites import leases
@@ -27,7 +27,9 @@ YOUNG = timedelta(seconds=0.25)
 # The worker that has just ended a pass gets the first chance at the next: it may have a WDL evaluator at hand.
 FIRST_REFUSAL = timedelta(seconds=0.02)
 CANDIDATES = 60
-LATE, RECENT = timedelta(seconds=2), timedelta(seconds=10)
+# Planning takes about as long as analysing a workflow that has to wait, so a worker gets so many of a backlog at once.
+BATCH = 8
+LATE = timedelta(seconds=2)
 # It is asked many times a second, and building a query would cost more than running it.
 ANY_DUE = (
     f"EXISTS (SELECT 1 FROM {Lease._meta.db_table}"
@@ -69,7 +71,7 @@ class Load:
         self.analysing[one.user_id] += one.loop == Loop.ANALYSIS
         self.by_user[one.user_id] += young
         self.routine += young and one.priority != Priority.PROMPT
-        self.late += young and self._is_late(one)
+        self.late += young and self.is_late(one)
 
     def allows(self, one: Candidate) -> bool:
         ratio = FREE_FOR_EACH_AFTER_A_FAULT if one.faults else FREE_FOR_EACH[one.priority]
@@ -79,7 +81,7 @@ class Load:
             return False
         # What can wait, and a backlog, leave workers and cores to what is new.
         if one.priority == Priority.PROMPT:
-            return not self._is_late(one) or self.late < self.third
+            return not self.is_late(one) or self.late < self.third
         return self.routine < (self.third if one.priority == Priority.TIMER else 1)
 
     def closed(self, priority: Priority) -> Q:
@@ -92,7 +94,7 @@ class Load:
             | Q(loop=Loop.ANALYSIS, user_id__in=users)
         )
 
-    def _is_late(self, one: Candidate) -> bool:
+    def is_late(self, one: Candidate) -> bool:
         waited = (one.started_at or self.now) - one.due_at
         return one.priority == Priority.PROMPT and bool(one.user_id) and waited > LATE
 
@@ -121,35 +123,42 @@ def priorities_due(before: datetime) -> list[Priority]:
         return [priority for priority, any_due in zip(Priority, cursor.fetchone(), strict=True) if any_due]
 
 
-def plan(queued: Collection[Candidate] = (), *, may_sweep: bool = True) -> list[Candidate]:
-    """The passes to start now, in order. `queued` are those that were handed to the workers lately."""
+def plan(queued: Collection[Candidate] = (), *, may_sweep: bool = True) -> list[list[Candidate]]:
+    """The tasks to start now, in order, each with its passes. `queued` are those that were handed out lately."""
     now = timezone.now()
     if not (priorities := [each for each in priorities_due(now) if may_sweep or each != Priority.SWEEP]):
         return []
-    due = due_here(now).filter(expires_at__lte=now - FIRST_REFUSAL)
     load, taken = Load(_rows(leases.held_on_this_host()), now), {each[:2] for each in queued}
-    found = {each: _first(due.filter(priority=each).exclude(load.closed(each)), "due_at") for each in priorities}
+    due = due_here(now).filter(expires_at__lte=now - FIRST_REFUSAL)
+    open_to = {each: due.filter(~load.closed(each), priority=each) for each in priorities}
+    found = {each: _first(open_to[each], "due_at") for each in priorities}
     prompt = _in_turn(found.get(Priority.PROMPT, []), load)
     if len(prompt) == CANDIDATES:
-        prompt = _in_a_backlog(due.filter(priority=Priority.PROMPT).exclude(load.closed(Priority.PROMPT)), prompt, load)
+        prompt = _in_a_backlog(open_to[Priority.PROMPT], prompt, load)
     line = [*_alternating(prompt, found.get(Priority.TIMER, [])), *found.get(Priority.SWEEP, ())]
     for each in (each for each in line if each[:2] in taken):
         load.add(each)
-    chosen: list[Candidate] = []
+    tasks: list[list[Candidate]] = []
+    batch: list[Candidate] = []
     for each in (each for each in line if each[:2] not in taken):
-        if len(chosen) < load.workers and load.allows(each):
+        goes_in_a_batch = each.loop == Loop.ANALYSIS and load.is_late(each)
+        if goes_in_a_batch and 0 < len(batch) < BATCH:
+            batch.append(each)
+        elif len(tasks) < load.workers and load.allows(each):
             load.add(each)
-            chosen.append(each)
-    return chosen
+            tasks.append([each])
+            batch = tasks[-1] if goes_in_a_batch else batch
+    return tasks
 
 
 def _in_a_backlog(due: QuerySet[Lease], oldest: list[Candidate], load: Load) -> list[Candidate]:
     """The newest and the oldest take turns, so that thousands that were woken at once hold up nothing that is new."""
-    recent = due.filter(due_at__gt=load.now - RECENT)
     place = Window(RowNumber(), partition_by="user_id", order_by="-due_at")
-    newest = _in_turn(_first(recent.annotate(place=place), "place", "-due_at"), load)
-    # The global loops and sharing work for everyone.
-    return list(dict.fromkeys([*_first(due.filter(user_id=0), "due_at"), *_alternating(newest, oldest)]))
+    recent = due.filter(due_at__gt=load.now - LATE).annotate(place=place)
+    newest = _in_turn(_first(recent, "place", "-due_at"), load)
+    # The global loops and sharing work for everyone. Attempts that are under way go on before analysis starts more.
+    others = _in_turn(_first(due.exclude(loop=Loop.ANALYSIS), Least("user_id", 1), "due_at"), load)
+    return list(dict.fromkeys(_alternating(newest, [*others, *oldest])))
 
 
 def _alternating(first: list[Candidate], second: list[Candidate]) -> Iterator[Candidate]:
@@ -165,7 +174,7 @@ def _in_turn(candidates: list[Candidate], load: Load) -> list[Candidate]:
     return sorted(candidates, key=places.__getitem__)
 
 
-def _first(due: QuerySet[Lease], *order: str) -> list[Candidate]:
+def _first(due: QuerySet[Lease], *order: str | Least) -> list[Candidate]:
     return [each._replace(started_at=None) for each in _rows(due.order_by(*order)[:CANDIDATES])]
 
 

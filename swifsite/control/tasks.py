@@ -68,8 +68,9 @@ def run_loop(lease_id: int, *, only_if_due: bool = False) -> Turn | None:
     return turn
 
 
-def run_from(lease_id: int) -> None:
-    threads.run(partial(run_passes, lease_id))
+def run_from(*lease_ids: int) -> None:
+    for lease_id in lease_ids:
+        threads.run(partial(run_passes, lease_id))
 
 
 @outages.sitting_out()

@@ -13,7 +13,7 @@ from sites.shells.local import LocalShell
 NAMESPACES = ["--uts", "--pid", "--mount"]
 # Without root, it takes a user namespace to make the others.
 MAKING, ENTERING = (["--map-root-user"], ["--user", "--preserve-credentials"]) if os.geteuid() else ([], [])
-INIT = 'hostname "$0" && exec 9<> <(:) && wait $! && echo up && read -ru 9'
+INIT = 'hostname "$0" && exec 9<> <(:) && { wait $! || :; } && echo up && read -ru 9'
 
 
 class Host:

@@ -31,6 +31,10 @@ def due(db, clock):
     return make
 
 
+def plan():
+    return [first for first, *_ in order.plan()]
+
+
 def start(passes):
     now = timezone.now()
     running = {"started_at": now - timedelta(seconds=1), "expires_at": now + timedelta(hours=1)}
@@ -44,31 +48,33 @@ def test_a_user_s_pass_goes_before_the_thousands_of_another_and_before_all_that_
     due(500, "analysis", user_id=3)
     due(500, user_id=4)
     due(1, user_id=5)
-    assert [each.user_id for each in order.plan()] == [5, 2, 3, 2, 4]
+    assert [each.user_id for each in plan()] == [5, 2, 4, 2, 4]
     # Nor do thousands of users, all woken at once.
     Lease.objects.filter(user_id=4).update(user_id=F("id") + 10)
-    assert order.plan()[0].user_id == 5
+    assert plan()[0].user_id == 5
+    Lease.objects.filter(user_id__gt=3).delete()
+    assert [(task[0].user_id, len(task)) for task in order.plan()] == [(3, 8), (2, 1), (2, 1), (3, 8)]
     Lease.objects.filter(user_id__gt=1).delete()
-    assert len(order.plan()) == 1
+    assert len(plan()) == 1
 
 
 def test_however_many_sites_hang_a_healthy_one_has_room(due):
     for site_id in range(1, 21):
         due(40, site_id=site_id, user_id=site_id)
     hung = Counter()
-    while passes := start(order.plan()):
+    while passes := start(plan()):
         hung.update(each.site_id for each in passes)
     assert (len(hung), 300 < hung.total() < 400) == (20, True)
     due(9, site_id=21)
-    assert [each.site_id for each in order.plan()] == [21] * 3
+    assert [each.site_id for each in plan()] == [21] * 3
 
 
 def test_logins_that_keep_failing_leave_their_site_s_places_to_its_others(due):
     due(100, site_id=1, faults=3)
-    while start(order.plan()):
+    while start(plan()):
         pass
     due(1, site_id=1, priority=Priority.TIMER)
-    assert (Lease.objects.filter(started_at__isnull=False).count(), len(order.plan())) == (11, 1)
+    assert (Lease.objects.filter(started_at__isnull=False).count(), len(plan())) == (11, 1)
 
 
 @pytest.mark.once

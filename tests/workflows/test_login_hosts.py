@@ -23,7 +23,9 @@ GATE = 'echo $HOSTNAME >>"{0}/runs"; until [[ -e "{0}/go.$HOSTNAME" ]]; do sleep
 
 def hold(hosts, program, tmp_path):
     """Each run of the program waits for a file named after its host. Returns a function that lists those hosts."""
-    hosts.put(program, f'{GATE.format(tmp_path)}; exec {shutil.which(program)} "$@"')
+    hosts.put(
+        program, f'[[ $* == */installation ]] || {{ {GATE.format(tmp_path)}; }}; exec {shutil.which(program)} "$@"'
+    )
     (runs := tmp_path / "runs").touch()
     return lambda: runs.read_text().split()
 

@@ -40,7 +40,7 @@ FACTS = [
 
 
 def run(turn: Turn) -> float:
-    now, findings = timezone.now(), Findings()
+    now, findings, started = timezone.now(), Findings(), time.thread_time()
     current = Workflow.objects.listed().filter(archived=False)
     workflows = {
         id: (owner_id, str(at)) for id, owner_id, at in current.values_list("id", "owner_id", "summary__updated_at")
@@ -64,7 +64,10 @@ def run(turn: Turn) -> float:
         if room:
             more_to_forget |= forgetting.prune_history(now, findings.seen[EVERYTHING])
         findings.store()
-    return 0 if more_to_count or more_to_forget or not room else EVERY_SECONDS
+    if more_to_count or more_to_forget or not room:
+        # Nobody waits for this, so it takes only a quarter of a core.
+        return min(3 * (time.thread_time() - started), EVERY_SECONDS)
+    return EVERY_SECONDS
 
 
 def _scopes(workflow_id: int, owner_id: int, site_id: int) -> list[Key]:

@@ -312,7 +312,7 @@ def test_markup_stays_text_on_every_page(swif, site, cluster):
     client, waiting = browser(swif), Job.objects.latest("id").get_absolute_url()
     for page in [*every_page(swif, MARKUP, MARKUP), waiting, address("jobs/", MARKUP, q=MARKUP, cause=MARKUP)]:
         if (response := client.get(page))["Content-Type"].startswith("text/html"):
-            shows_it = page not in ("/trends/", "/loops/", "/submit/")
+            shows_it = page not in ("/trends/", "/submit/")
             assert (page, "<script>alert" in response.text, "&lt;script&gt;" in response.text) == (
                 page,
                 False,
