@@ -29,7 +29,7 @@ FIRST_REFUSAL = timedelta(seconds=0.02)
 CANDIDATES = 60
 # Planning takes about as long as analysing a workflow that has to wait, so a worker gets so many of a backlog at once.
 BATCH = 8
-LATE = timedelta(seconds=2)
+LATE, RECENT = timedelta(seconds=2), timedelta(seconds=15)
 # It is asked many times a second, and building a query would cost more than running it.
 ANY_DUE = (
     f"EXISTS (SELECT 1 FROM {Lease._meta.db_table}"
@@ -154,7 +154,9 @@ def plan(queued: Collection[Candidate] = (), *, may_sweep: bool = True) -> list[
 def _in_a_backlog(due: QuerySet[Lease], oldest: list[Candidate], load: Load) -> list[Candidate]:
     """The newest and the oldest take turns, so that thousands that were woken at once hold up nothing that is new."""
     place = Window(RowNumber(), partition_by="user_id", order_by="-due_at")
-    recent = due.filter(due_at__gt=load.now - LATE).annotate(place=place)
+    recent = due.filter(Q(loop=Loop.ANALYSIS) | Q(due_at__gt=load.now - LATE), due_at__gt=load.now - RECENT).annotate(
+        place=place
+    )
     newest = _in_turn(_first(recent, "place", "-due_at"), load)
     # The global loops and sharing work for everyone. Attempts that are under way go on before analysis starts more.
     others = _in_turn(_first(due.exclude(loop=Loop.ANALYSIS), Least("user_id", 1), "due_at"), load)

@@ -65,8 +65,8 @@ def _dispatch(turn: Turn, installation: Installation) -> float | None:
         wake(Loop.POLLING, turn.login.id)
     # A batch system that answered with a time-out gets no more work until that is cleared up.
     if lost := next((each for each in unanswered if each.batch_reason and each.submitted_at), None):
-        if lost.urgent_since and timezone.now() - lost.urgent_since < LOOKUP_TIME:
-            return 0.1
+        if lost.urgent_since and (age := timezone.now() - lost.urgent_since) < LOOKUP_TIME:
+            return max(min(age, LOOKUP_TIME - age).total_seconds(), 0.1)
         raise SiteFault(f"{lost.batch_reason}; looking for {lost.batch_name} before submitting more")
     if hold := holds.in_force().filter(site_id=turn.login.site_id).first():
         # A hold may be weeks long, and the loop must still be seen to run.
