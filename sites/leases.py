@@ -4,15 +4,15 @@ import logging
 import os
 import socket
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
 import psutil
-from django.db import InterfaceError, OperationalError, transaction
-from django.db.models import F, Q, QuerySet
+from django.db import InterfaceError, OperationalError, connection, transaction
+from django.db.models import Q, QuerySet
 from django.utils import timezone
 
 from sites import signals, wakeups
@@ -114,10 +114,7 @@ class Turn:
             self.set_aside.add(Row(kind, id), error)
 
     def renew(self) -> bool:
-        now = timezone.now()
-        if ours := self.update(expires_at=now + LIFETIME):
-            self.renewed_at = now
-        return ours
+        return renew([self])
 
     def confirm(self) -> None:
         """A worker that has stalled, or lost the database, must not act at a site on what it knew before."""
@@ -131,6 +128,20 @@ class Turn:
 
     def update(self, **values: Any) -> bool:
         return bool(self.row.update(**values))
+
+
+def renew(turns: Sequence[Turn]) -> bool:
+    """Returns whether all are still ours. Each write does it, and building a query would cost more than running it."""
+    now = timezone.now()
+    ours = " OR ".join(f"(id = {turn.lease.id:d} AND epoch = {turn.lease.epoch:d})" for turn in turns)
+    with connection.cursor() as cursor:
+        expiry = connection.ops.adapt_datetimefield_value(now + LIFETIME)
+        cursor.execute(f"UPDATE {Lease._meta.db_table} SET expires_at = %s WHERE {ours}", [expiry])
+        if cursor.rowcount < len(turns):
+            return False
+    for turn in turns:
+        turn.renewed_at = now
+    return True
 
 
 # A pass returns the seconds after which it wants to run again, or None if it has nothing to follow.
@@ -232,11 +243,14 @@ def _is_alive(pid: int | None) -> bool:
 
 
 def acquire(lease_id: int, *, only_if_due: bool = False) -> Turn | None:
-    lease = Lease.objects.select_related("login__site", "login__user").filter(id=lease_id).first()
-    now = timezone.now()
-    if lease is None or (lease.login and not lease.login.site.reachable_from_here):
+    lease, now = next(iter(Lease.objects.filter(id=lease_id)), None), timezone.now()
+    if lease is None or lease.expires_at > now or (only_if_due and lease.due_at > now):
         return None
-    if (only_if_due and lease.due_at > now) or (lease.started_at and _is_locked(lease)):
+    if lease.login_id:
+        lease.login = next(iter(Login.objects.select_related("site", "user").filter(id=lease.login_id)), None)
+        if lease.login is None or not lease.login.site.reachable_from_here:
+            return None
+    if lease.started_at and _is_locked(lease):
         return None
     taken = Lease.objects.filter(id=lease.id, epoch=lease.epoch, expires_at__lte=now, held_until__lte=now).update(
         epoch=lease.epoch + 1,
@@ -244,7 +258,7 @@ def acquire(lease_id: int, *, only_if_due: bool = False) -> Turn | None:
         holder_pid=os.getpid(),
         started_at=now,
         expires_at=now + LIFETIME,
-        unfinished=F("unfinished") + 1,
+        unfinished=lease.unfinished + 1,
     )
     lease.epoch += 1
     return Turn(lease) if taken else None

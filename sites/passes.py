@@ -11,11 +11,10 @@ from datetime import datetime, timedelta
 from functools import cache
 
 from django.db import DatabaseError, InterfaceError, OperationalError, connection
-from django.db.models import F
 from django.utils import timezone
 
 from sites import messages, set_aside, shells, signals, wakeups
-from sites.database import delete_rows
+from sites.database import chunks, delete_rows
 from sites.errors import SiteFault
 from sites.leases import (
     HEARTBEAT_SECONDS,
@@ -25,6 +24,7 @@ from sites.leases import (
     Pass,
     Turn,
     current_turn,
+    renew,
     soonest,
     until,
     wake,
@@ -42,6 +42,7 @@ SECONDS_BETWEEN_SWEEPS = 2.0
 PAUSE_FOR_THE_DATABASE = timedelta(seconds=1)
 # So many workers in a row are not lost to chance.
 MOST_UNFINISHED = 4
+RENEWED_TOGETHER = 100
 
 _running: set[Turn] = set()
 _lock = threading.Lock()
@@ -131,8 +132,8 @@ def _release(turn: Turn, outcome: Outcome, duration: float) -> bool:
         set_aside=turn.set_aside.to_store(complete=turn.is_complete),
         finished_at=now,
         duration=duration,
-        passes=F("passes") + 1,
-        busy_secs=F("busy_secs") + duration,
+        passes=turn.lease.passes + 1,
+        busy_secs=turn.lease.busy_secs + duration,
     )
 
 
@@ -196,15 +197,15 @@ def _start_heartbeat(pid: int) -> None:
 def _renew_leases() -> None:
     """One thread keeps the leases of all this process's long passes alive."""
     while True:
-        time.sleep(1)
+        time.sleep(HEARTBEAT_SECONDS / 2)
+        now = time.monotonic()
         with _lock:
-            turns = list(_running)
+            turns = [turn for turn in _running if turn.heartbeat_due and turn.heartbeat_due < now]
         for turn in turns:
-            if turn.heartbeat_due and turn.heartbeat_due < time.monotonic():
-                turn.heartbeat_due = time.monotonic() + HEARTBEAT_SECONDS
-                try:
-                    turn.renew()
-                except (DatabaseError, InterfaceError) as error:
-                    log.warning("%s: could not renew the lease: %s", turn.lease, error)
-                    connection.close()
+            turn.heartbeat_due = now + HEARTBEAT_SECONDS * 0.9
+        try:
+            for some in chunks(turns, RENEWED_TOGETHER):
+                renew(some)
+        except (DatabaseError, InterfaceError) as error:
+            log.warning("leases could not be renewed: %s", error)
         connection.close()

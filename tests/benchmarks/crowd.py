@@ -67,7 +67,7 @@ class Crowd:
         )
         print(f"  {ACCOUNTS:,} accounts and logins, {WORKFLOWS:,} running workflows and {HUNG_SITES} hung sites")
         self.server.start()
-        self.beside("all of those starting at once", self.wait_for_the_crowd)
+        self.beside("1,000 of those starting, and 420 logins submitting", self.wait_for_the_crowd)
         self.beside("workflows that wait for a full site, and hung sites", lambda: time.sleep(15))
         self.cost_at_rest()
         self.server.kill()

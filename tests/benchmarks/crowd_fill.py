@@ -5,6 +5,7 @@ python -m tests.benchmarks.crowd_fill UNIX_NAME ACCOUNTS WORKFLOWS HUNG_SITES LO
 
 import os
 import sys
+from datetime import timedelta
 
 import django
 
@@ -13,10 +14,16 @@ if __name__ == "__main__":
     django.setup()
 
 
-def add_workflows(owners, site, name="w"):
-    """One for each entry of `owners`, with two pending jobs, just after `swif2 run`."""
+def add_workflows(owners, site, name="w", *, waiting=False):
+    """One for each entry of `owners`, with two pending jobs, just after `swif2 run`.
+
+    With `waiting`, they are as analysis leaves them at a full site.
+    """
+    from django.utils import timezone
+
     from sites.leases import Key, wake_each
-    from workflows.models import Job, SiteJob, Summary, Tally, Workflow
+    from sites.models import Lease
+    from workflows.models import Demand, Job, SiteJob, Summary, Tally, Workflow
 
     Workflow.objects.bulk_create(
         Workflow(owner=owner, name=f"{name}-{number}", site=site, suspended=False)
@@ -28,7 +35,12 @@ def add_workflows(owners, site, name="w"):
     Job.objects.bulk_create(Job(workflow=each, name=job, site=site, data_key=0) for each in made for job in "ab")
     jobs = Job.objects.filter(site=site, site_jobs=None).values_list("id", flat=True)
     SiteJob.objects.bulk_create(SiteJob(job_id=job_id, site=site, command="true") for job_id in jobs)
-    wake_each(Key("analysis", each.id, each.owner_id) for each in made)
+    if not waiting:
+        wake_each(Key("analysis", each.id, each.owner_id) for each in made)
+        return
+    demand, later = {"site_id": site.id, "login_id": 0, "wanted": 2}, timezone.now() + timedelta(hours=1)
+    Demand.objects.bulk_create(Demand(workflow=each, owner_id=each.owner_id, **demand) for each in made)
+    Lease.objects.bulk_create(Lease(loop="analysis", scope=it.id, user_id=it.owner_id, due_at=later) for it in made)
 
 
 def fill(unix_name, accounts, workflows, hung_sites, logins_at_each):
@@ -51,9 +63,10 @@ def fill(unix_name, accounts, workflows, hung_sites, logins_at_each):
             theirs = people[number * logins_at_each :][:logins_at_each]
             give_logins(theirs, site := Site.objects.get(name=f"hung{number}"))
             add_workflows(theirs, site, site.name)
-        left = workflows - hung_sites * logins_at_each
-        # One user has a fifth of them.
-        add_workflows([people[0] if number % 5 == 0 else people[number % accounts] for number in range(left)], farm)
+        # One user has a fifth of them, and has only just started those.
+        add_workflows([people[0]] * (workflows // 5), farm, "new")
+        left = workflows - workflows // 5 - hung_sites * logins_at_each
+        add_workflows([people[number % accounts] for number in range(left)], farm, waiting=True)
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ from django.utils import timezone
 
 from sites import leases
 from sites.models import Lease, Message, Site
-from swifsite.control import order
+from swifsite.control import order, tasks
 from tests.benchmarks.crowd_fill import add_workflows
 from tests.harness import change
 from workflows.loops import verdicts
@@ -19,28 +19,19 @@ from workflows.models import Demand, Event, Summary, Webhook, Workflow
 from workflows.states import Change
 
 
-def let_wait(swif, site, count):
-    """As analysis leaves them, which would take long for so many."""
-    add_workflows([swif.user] * count, site, f"waiting-{count}")
-    new = Workflow.objects.filter(name__startswith=f"waiting-{count}")
-    place = {"owner_id": swif.user.id, "site_id": site.id, "login_id": 0, "wanted": 2}
-    Demand.objects.bulk_create(Demand(workflow=each, **place) for each in new)
-    later = timezone.now() + timedelta(days=1)
-    Lease.objects.filter(loop="analysis", scope__in=new.values("id")).update(due_at=later, priority=2)
-
-
 @pytest.mark.once
 def test_passes_take_the_same_queries_beside_100_and_1000_waiting_workflows(swif, site, cluster, monkeypatch):
     monkeypatch.setattr("tests.harness.check_books", lambda: None)
     Webhook.objects.create(name="all", url="http://127.0.0.1:9/", occasions=["stalled", "held"])
+    # Its pass does grow, by a query for each 500 workflows.
+    monkeypatch.setitem(tasks.PASSES, "trends", lambda turn: None)
     change(site, max_active=1)
     cluster.auto_run = False
     swif.load([{}, {}])
     swif.run()
     costs = {}
     for total, more in ((100, 100), (1000, 900)):
-        let_wait(swif, site, more)
-        swif.step("trends")
+        add_workflows([swif.user] * more, site, f"of-{total}", waiting=True)
         with CaptureQueriesContext(connection) as idle:
             swif.step("sharing"), swif.step("notify"), swif.step("storage"), swif.step("dispatch")
             swif.pass_of(Lease.objects.filter(loop="analysis").latest("id"))
