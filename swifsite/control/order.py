@@ -134,7 +134,7 @@ def plan(queued: Collection[Candidate] = (), *, may_sweep: bool = True) -> list[
     found = {each: _first(open_to[each], "due_at") for each in priorities}
     prompt = _in_turn(found.get(Priority.PROMPT, []), load)
     if len(prompt) == CANDIDATES:
-        prompt = _in_a_backlog(open_to[Priority.PROMPT], prompt, load)
+        prompt = _in_a_backlog(open_to[Priority.PROMPT], load)
     line = [*_alternating(prompt, found.get(Priority.TIMER, [])), *found.get(Priority.SWEEP, ())]
     for each in (each for each in line if each[:2] in taken):
         load.add(each)
@@ -151,16 +151,19 @@ def plan(queued: Collection[Candidate] = (), *, may_sweep: bool = True) -> list[
     return tasks
 
 
-def _in_a_backlog(due: QuerySet[Lease], oldest: list[Candidate], load: Load) -> list[Candidate]:
+def _in_a_backlog(due: QuerySet[Lease], load: Load) -> list[Candidate]:
     """The newest and the oldest take turns, so that thousands that were woken at once hold up nothing that is new."""
-    place = Window(RowNumber(), partition_by="user_id", order_by="-due_at")
-    recent = due.filter(Q(loop=Loop.ANALYSIS) | Q(due_at__gt=load.now - LATE), due_at__gt=load.now - RECENT).annotate(
-        place=place
-    )
-    newest = _in_turn(_first(recent, "place", "-due_at"), load)
+    analysis = Q(loop=Loop.ANALYSIS)
+    recent = due.filter(analysis | Q(due_at__gt=load.now - LATE), due_at__gt=load.now - RECENT)
     # The global loops and sharing work for everyone. Attempts that are under way go on before analysis starts more.
-    others = _in_turn(_first(due.exclude(loop=Loop.ANALYSIS), Least("user_id", 1), "due_at"), load)
+    others = _in_turn(_first(due.filter(~analysis), Least("user_id", 1), "due_at"), load)
+    newest, oldest = _by_user(recent, "-due_at", load), _by_user(due.filter(analysis), "due_at", load)
     return list(dict.fromkeys(_alternating(newest, [*others, *oldest])))
+
+
+def _by_user(due: QuerySet[Lease], order: str, load: Load) -> list[Candidate]:
+    place = Window(RowNumber(), partition_by="user_id", order_by=order)
+    return _in_turn(_first(due.annotate(place=place), "place", order), load)
 
 
 def _alternating(first: list[Candidate], second: list[Candidate]) -> Iterator[Candidate]:

@@ -159,3 +159,15 @@ def test_a_timed_hold_moves_work_when_it_begins(swif, site, cluster, tmp_path):
     Lease.objects.filter(priority=2).update(due_at=timezone.now() + timedelta(days=1))
     swif.settle(0)
     assert [swif.attempt(name).login.site.name for name in "abc"] == ["farm", "far", "far"]
+
+
+@pytest.mark.once
+def test_an_offer_waits_for_a_slow_server_and_not_for_a_workflow_that_fails(swif, site):
+    change(site, max_active=1)
+    add_workflows([swif.user] * 3, site, waiting=True)
+    first, second, _ = Workflow.objects.order_by("id")
+    for failing, offered_to in ((False, first), (False, first), (True, second)):
+        Lease.objects.filter(loop="analysis", scope=first.id).update(error="KeyError" * failing)
+        swif.step("sharing")
+        assert [each.workflow for each in Demand.objects.filter(offered=1)] == [offered_to]
+        swif.clock.shift(timedelta(seconds=10))

@@ -17,7 +17,7 @@ from workflows.models import Attempt
 
 MOST_LEISURE = 10.0
 # Each look starts a shell. All logins together get no more than these for jobs that have not changed for long.
-LOOKS_PER_SECOND = 10
+LOOKS_PER_SECOND = 5
 
 
 @dataclass(frozen=True)

@@ -7,12 +7,12 @@ from collections import Counter
 from datetime import timedelta
 from itertools import islice
 
-from django.db.models import QuerySet
+from django.db.models import Exists, OuterRef, QuerySet
 from django.utils import timezone
 
 from sites.database import CHUNK, update_rows
-from sites.leases import Key, Turn, wake_each
-from sites.models import Loop, Priority, Site
+from sites.leases import TROUBLED, Key, Turn, wake_each
+from sites.models import Lease, Loop, Priority, Site
 from transfers import queue
 from transfers.fairness import Sharer, in_turn
 from workflows.models import Demand, SiteShare, Workflow
@@ -20,7 +20,7 @@ from workflows.models.workflow import weight_of
 from workflows.scheduling.allowance import lock_site
 from workflows.scheduling.capacity import Pool, active_at, ahead_at
 
-# After this long, an offer goes to another. Its workflow makes a new demand when it gets to be analysed.
+# After this long, the offer to a workflow whose analysis is failing goes to another.
 OFFER_LASTS = timedelta(seconds=5)
 # A place that was freed while the first demand was being committed has woken nobody.
 SECOND_LOOK_SECONDS = 2.0
@@ -57,7 +57,12 @@ def _wake_all(demands: QuerySet[Demand]) -> float | None:
 
 def _offer(turn: Turn, pool: Pool, demands: QuerySet[Demand], share: SiteShare | None = None) -> float | None:
     now, open_offers = timezone.now(), demands.filter(offered__gt=0)
-    if stale := [id for id, at in open_offers.values_list("id", "offered_at") if at and now - at > OFFER_LASTS]:
+    old = open_offers.filter(offered_at__lt=now - OFFER_LASTS)
+    # One that only waits for a worker keeps its offer. Waking more would make that wait longer.
+    waking = Lease.objects.filter(
+        ~TROUBLED, loop=Loop.ANALYSIS, scope=OuterRef("workflow_id"), priority=Priority.PROMPT
+    )
+    if stale := list(old.filter(~Exists(waking)).values_list("id", flat=True)):
         _wake_all(Demand.objects.filter(id__in=stale))
     pool.taken.update(promised := Counter(dict(open_offers.values_list("workflow_id", "offered"))))
     offers = _choose(pool, demands.filter(offered=0), share) if pool.free else Counter()
