@@ -27,6 +27,8 @@ YOUNG = timedelta(seconds=0.25)
 # The worker that has just ended a pass gets the first chance at the next: it may have a WDL evaluator at hand.
 FIRST_REFUSAL = timedelta(seconds=0.02)
 CANDIDATES = 60
+# The global loops and sharing work for everyone.
+GLOBAL_FIRST = Least("user_id", 1)
 # Planning takes about as long as analysing a workflow that has to wait, so a worker gets so many of a backlog at once.
 BATCH = 8
 LATE, RECENT = timedelta(seconds=2), timedelta(seconds=15)
@@ -131,7 +133,8 @@ def plan(queued: Collection[Candidate] = (), *, may_sweep: bool = True) -> list[
     load, taken = Load(_rows(leases.held_on_this_host()), now), {each[:2] for each in queued}
     due = due_here(now).filter(expires_at__lte=now - FIRST_REFUSAL)
     open_to = {each: due.filter(~load.closed(each), priority=each) for each in priorities}
-    found = {each: _first(open_to[each], "due_at") for each in priorities}
+    order = {Priority.TIMER: [GLOBAL_FIRST]}
+    found = {each: _first(open_to[each], *order.get(each, ()), "due_at") for each in priorities}
     prompt = _in_turn(found.get(Priority.PROMPT, []), load)
     if len(prompt) == CANDIDATES:
         prompt = _in_a_backlog(open_to[Priority.PROMPT], load)
@@ -155,8 +158,8 @@ def _in_a_backlog(due: QuerySet[Lease], load: Load) -> list[Candidate]:
     """The newest and the oldest take turns, so that thousands that were woken at once hold up nothing that is new."""
     analysis = Q(loop=Loop.ANALYSIS)
     recent = due.filter(analysis | Q(due_at__gt=load.now - LATE), due_at__gt=load.now - RECENT)
-    # The global loops and sharing work for everyone. Attempts that are under way go on before analysis starts more.
-    others = _in_turn(_first(due.filter(~analysis), Least("user_id", 1), "due_at"), load)
+    # Attempts that are under way go on before analysis starts more.
+    others = _in_turn(_first(due.filter(~analysis), GLOBAL_FIRST, "due_at"), load)
     newest, oldest = _by_user(recent, "-due_at", load), _by_user(due.filter(analysis), "due_at", load)
     return list(dict.fromkeys(_alternating(newest, [*others, *oldest])))
 

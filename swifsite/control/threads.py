@@ -13,16 +13,18 @@ from functools import cache
 from queue import Empty, SimpleQueue
 from typing import Any
 
-from django.db import DEFAULT_DB_ALIAS, close_old_connections, connections
+from django.db import DEFAULT_DB_ALIAS, connections
 
 from sites.waiting import on_waiting
 
 log = logging.getLogger(__name__)
 
-# Most commands at a healthy site answer sooner, and a new thread costs a new connection to the database.
+# Most commands at a healthy site answer sooner.
 LONG_WAIT_SECONDS = 0.1
-# Of the threads that a worker has left, so many may work at once. The others hold no connection to the database.
+# Of the threads that a worker has left, so many may work at once.
 _working = threading.BoundedSemaphore(2)
+# A thread has a connection to the database only while it works, so a worker needs no more than three.
+_idle_connections: list[Any] = []
 
 
 class TaskThread(threading.Thread):
@@ -33,7 +35,6 @@ class TaskThread(threading.Thread):
         self._change = threading.Condition()
         self._busy = False
         self._waiting_since: float | None = None
-        self._database: Any = None
         self.start()
 
     def do(self, task: Callable[[], None]) -> None:
@@ -45,29 +46,26 @@ class TaskThread(threading.Thread):
                 waited = time.monotonic() - (self._waiting_since or time.monotonic())
                 if waited >= LONG_WAIT_SECONDS:
                     self.left_alone = True
-                    self._database.close()
                     return
                 self._change.wait(LONG_WAIT_SECONDS - waited)
 
     def run(self) -> None:
-        self._database = connections[DEFAULT_DB_ALIAS]
-        self._database.inc_thread_sharing()
         on_waiting.set(self._waiting)
         # A worker that stops waits for its threads, so each must notice that.
         while not self.left_alone and threading.main_thread().is_alive():
             with suppress(Empty):
                 self._run(self._tasks.get(timeout=0.5))
-        self._database.close()
         if self.left_alone:
             _working.release()
 
     def _run(self, task: Callable[[], None]) -> None:
         try:
-            close_old_connections()
+            _take_connection()
             task()
         # Nothing must end the thread while its worker goes on giving it tasks.
         except BaseException:
             log.exception("a task failed")
+        _give_up_connection()
         with self._change:
             self._busy = False
             self._change.notify()
@@ -75,11 +73,11 @@ class TaskThread(threading.Thread):
     @contextmanager
     def _waiting(self) -> Iterator[None]:
         # A transaction must not be broken off, nor be made to wait for threads that may need its locks.
-        if self._database.in_atomic_block or self._waiting_since:
+        if self._waiting_since or connections[DEFAULT_DB_ALIAS].in_atomic_block:
             yield
             return
+        _give_up_connection()
         if self.left_alone:
-            self._database.close()
             _working.release()
         self._waiting_since = time.monotonic()
         try:
@@ -89,6 +87,22 @@ class TaskThread(threading.Thread):
                 self._waiting_since = None
             if self.left_alone:
                 _working.acquire()
+            _take_connection()
+
+
+def _take_connection() -> None:
+    try:
+        database = connections[DEFAULT_DB_ALIAS] = _idle_connections.pop()
+    except IndexError:
+        connections[DEFAULT_DB_ALIAS].inc_thread_sharing()
+    else:
+        database.close_if_unusable_or_obsolete()
+
+
+def _give_up_connection() -> None:
+    database = connections[DEFAULT_DB_ALIAS]
+    del connections[DEFAULT_DB_ALIAS]
+    _idle_connections.append(database)
 
 
 @cache

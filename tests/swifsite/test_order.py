@@ -48,7 +48,7 @@ def test_a_user_s_pass_goes_before_the_thousands_of_another_and_before_all_that_
     due(500, "analysis", user_id=3)
     due(500, user_id=4)
     due(1, user_id=5)
-    assert [each.user_id for each in plan()] == [5, 2, 4, 2, 4]
+    assert [each.user_id for each in plan()] == [5, 2, 4, 2, 3]
     # Nor do thousands of users, all woken at once.
     Lease.objects.filter(user_id=4).update(user_id=F("id") + 10)
     assert plan()[0].user_id == 5
@@ -89,8 +89,7 @@ def test_the_broker_hands_a_pass_out_once_and_only_when_asked(due, monkeypatch):
 
 
 @pytest.mark.once
-def test_a_worker_goes_on_while_its_passes_wait_for_a_site(tmp_path, monkeypatch):
-    monkeypatch.setattr(threads, "close_old_connections", lambda: None)
+def test_a_worker_goes_on_while_its_passes_wait_for_a_site(tmp_path):
     ended, all_ended = [], threading.Semaphore(0)
 
     def ask(name, command):
