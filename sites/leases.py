@@ -257,6 +257,8 @@ def acquire(lease_id: int, *, only_if_due: bool = False) -> Turn | None:
         holder_host=socket.gethostname(),
         holder_pid=os.getpid(),
         started_at=now,
+        # If the worker dies, the pass must not wait its turn among the sweeps.
+        priority=min(lease.priority, Priority.TIMER),
         expires_at=now + LIFETIME,
         unfinished=lease.unfinished + 1,
     )

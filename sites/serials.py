@@ -157,7 +157,8 @@ def mark_home(installation: Installation) -> None:
     directory = _directory(installation)
     with suppress(OSError):
         directory.mkdir(parents=True, exist_ok=True)
-        (directory / "original").touch()
+        for name in ("original", "original.stamp"):
+            (directory / name).touch(mode=0o600)
         (directory / "original.stamp").write_text(_stamp(directory / "original"))
 
 

@@ -45,6 +45,7 @@ def _tend_file(*, is_full: bool) -> None:
             if size and (age > 1 or size == wanted):
                 os.truncate(path, max(size - wanted // PARTS, 0))
         elif size < wanted < disk.free // 4 and age >= REST_SECONDS:
+            path.touch(mode=0o600)
             with path.open("ab") as file:
                 try:
                     os.posix_fallocate(file.fileno(), 0, wanted)

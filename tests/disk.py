@@ -22,14 +22,14 @@ def bytes_under(directory):
 
 
 def leftovers(root):
-    """What is still in $SWIF_DIR, apart from the logs, the store and the fixed directories."""
+    """What is still in $SWIF_DIR, apart from the logs, the ledgers, the store and the fixed directories."""
     paths = (str(path.relative_to(root)) for path in Path(root).rglob("*"))
     fixed = ("jobs", "input", "spool", ".swif", ".swif/void", ".swif/installation")
     return sorted(
         path
         for path in paths
         if path not in fixed
-        and not path.startswith(("logs", "results"))
+        and not path.startswith(("logs", "results", ".swif/ledgers"))
         and not (path.startswith((".swif/news", ".swif/serial-")) and path.count("/") == 1)
     )
 

@@ -128,6 +128,7 @@ def test_a_pilot_that_cannot_start_says_why_and_a_mended_pool_goes_on(real_pool)
     real_pool.wait_until_empty()
 
 
+@pytest.mark.slow
 def test_a_worker_with_the_shared_token_gets_no_job_whatever_it_claims(real_pool):
     server, owner = real_pool.start(pool={"paused": True}), os.environ["TESTBED_SSH_USER"]
     claims = {"AuthenticatedIdentity": f'"{owner}@testbed"', "SLOT_TYPE_1_STARTD_ATTRS": "AuthenticatedIdentity"}

@@ -77,7 +77,7 @@ def test_jobs_run_as_their_owners_within_their_limits(top, as_server):
     names, server = testbed.unix_users(), Unprivileged(top / "server", as_server)
     root, out = make_directory(top / "swif", mode=0o1777), make_directory(top / "out", mode=0o1777)
     make_directory(root / "farm", mode=0o1777)
-    tokens = server.python(SET_UP.format(root=str(root), names=names, env=testbed.site_env())).split()
+    tokens = server.python(SET_UP.format(root=str(root), names=names, env=testbed.site_env())).split()[-2:]
     alice, bob = (Client(f"http://{server.address}", token) for token in tokens)
     (source := make_directory(top / "alice", names[0]) / "in").write_text("data ")
 

@@ -1,10 +1,9 @@
-"""The move from SQLite, with this version's snapshot for its rows."""
+"""The move from SQLite, with a release's snapshot for its rows."""
 
 import json
 import shutil
 import sqlite3
 from contextlib import closing
-from importlib.metadata import version
 
 import pytest
 
@@ -36,9 +35,12 @@ def test_every_value_arrives_or_else_none(tmp_path):
         old, new = Server(tmp_path), Server(tmp_path, url)
         assert "swif.sqlite3 cannot be read" in refusal()
         old.output("swifsite", "migrate")
+        for app in ("accounts", "sites", "wdl"):
+            old.output("swifsite", f"migrate {app} 0001")
         with closing(sqlite3.connect(tmp_path / "home/swif.sqlite3")) as file, file:
-            for table, columns, rows in snapshot.tables(snapshot.STORED / f"{version('swif')}.jsonl"):
+            for table, columns, rows in snapshot.tables(snapshot.STORED / "0.1.0.jsonl"):
                 file.executemany(f"REPLACE INTO {table} ({columns}) VALUES ({', '.join('?' * len(rows[0]))})", rows)
+        old.output("swifsite", "migrate")
         sql("UPDATE sqlite_sequence SET seq = 5000 WHERE name = 'workflows_attempt'")
         sql("UPDATE workflows_tag SET name = ?", "x" * 256)
         assert "nothing was copied: `workflows_tag` is refused" in refusal()

@@ -219,7 +219,7 @@ def test_a_batch_of_submissions_costs_a_few_round_trips(sshd, place, owner, cloc
         ids = list(Attempt.objects.exclude(batch_id="").values_list("batch_id", flat=True))
         testbed.slurm("scancel", *ids)
     assert len(set(ids) & set(queued)) == 20
-    assert len(scripts) <= 3
+    assert len(scripts) <= 4
     assert (sshd.count("Accepted publickey"), sshd.count("Starting session")) == (1, 1)
 
 

@@ -171,3 +171,11 @@ def test_an_offer_waits_for_a_slow_server_and_not_for_a_workflow_that_fails(swif
         swif.step("sharing")
         assert [each.workflow for each in Demand.objects.filter(offered=1)] == [offered_to]
         swif.clock.shift(timedelta(seconds=10))
+
+
+@pytest.mark.once
+def test_a_job_on_which_the_batch_system_s_code_fails_holds_up_none_that_are_submitted_with_it(swif, cluster):
+    cluster.on_submit = lambda request: 1 / 0 if "bad" in request.name else cluster.accept(request)
+    swif.load([{"name": "bad"}, {"name": "good"}])
+    swif.run()
+    assert swif.progress() == {"bad": "SWIF_SYSTEM_ERROR", "good": "done"}

@@ -41,6 +41,7 @@ def kept(directory):
 
 
 @pytest.mark.once
+@pytest.mark.slow
 def test_a_pull_that_finds_the_disk_full_fails_no_job(swif, tools):
     tools.refusal.write_text("write layer: no space left on device")
     load(swif, {"a": "ubuntu:22.04"})

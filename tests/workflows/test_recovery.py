@@ -100,11 +100,24 @@ def told():
 
 
 def as_version_0_1_0_left_it(swif):
+    shutil.rmtree(Path(swif.root, ".swif/ledgers"))
     for path in Path(swif.root).glob("logs/*/*/.ledger-*"):
         path.write_text(re.sub(r"(?m)^(\+.*)?\n", "", path.read_text()))
     for path in [*Path(swif.root).glob("logs/*/*/*.ends"), *Path(swif.root).glob(".swif/[si]*")]:
         path.unlink()
     Job.objects.update(added_at=None)
+
+
+@pytest.mark.once
+def test_a_job_whose_logs_were_deleted_does_not_run_again(swif, backups, count):
+    swif.add("a", "", count)
+    swif("run w")
+    backup = backups.make()
+    swif.settle()
+    shutil.rmtree(Path(swif.root, "logs"))
+    backups.restore(backup)
+    poll(swif)
+    assert (runs(), swif.progress()) == (["a"], {"a": "done"})
 
 
 @pytest.mark.sampled

@@ -250,7 +250,9 @@ def _submit(turn: Turn, attempts: Sequence[Attempt]) -> int:
     """Returns how many were accepted."""
     answers: dict[str, batch.Answer] = {}
     for system, group in by_batch_system(turn.login, attempts):
-        answers |= system.submit([preparing.batch_request(attempt) for attempt in group])
+        # After an error each is submitted alone. If that makes a second batch job, its wrapper lets only one run.
+        answers |= dict(isolating(turn, group, partial(_offer, system)))
+    attempts = [attempt for attempt in attempts if attempt.batch_name in answers]
     for workflow_id, group in by_workflow(attempts):
         with writing(turn, workflow_id) as change:
             # The polling loop may have found some of them first.
@@ -266,6 +268,10 @@ def _submit(turn: Turn, attempts: Sequence[Attempt]) -> int:
     if reason := next((answer.reason for _, answer in deferred if answer.reason and not answer.queue_only), ""):
         raise SiteFault(reason)
     return len(accepted)
+
+
+def _offer(system: batch.BatchSystem, attempts: Sequence[Attempt]) -> list[tuple[str, batch.Answer]]:
+    return list(system.submit([preparing.batch_request(attempt) for attempt in attempts]).items())
 
 
 def _record(change: Change, answers: dict[int, batch.Answer]) -> None:

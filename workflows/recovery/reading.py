@@ -53,7 +53,7 @@ def news(login: Login, workflows: Sequence[Workflow], last_active: datetime | No
     storages = {storage.id: storage for storage in login.storages()}
     roots = {storage.root_of(login) for storage in storages.values()}
     for some in chunks(workflows, 100):
-        paths = {workflow: {ledger.path_of(login, root, workflow) for root in roots} for workflow in some}
+        paths = {workflow: {it for root in roots for it in ledger.paths_of(login, root, workflow)} for workflow in some}
         files = ledger.files(login, [path + end for path in chain(*paths.values()) for end in ("", ledger.ENDS)])
         for workflow, own in paths.items():
             if not files.keys().isdisjoint([*own, *(path + ledger.ENDS for path in own)]):

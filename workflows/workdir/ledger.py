@@ -108,6 +108,12 @@ def path_of(login: Login, root: str, workflow: Workflow) -> str:
     return f"{login.logs_under(root)}/{slug(workflow.name)}/{name}"
 
 
+def paths_of(login: Login, root: str, workflow: Workflow) -> list[str]:
+    """It is kept twice, since users delete logs, and centres purge roots."""
+    among_logs = path_of(login, root, workflow)
+    return [among_logs, f"{root}/.swif/ledgers/{posixpath.basename(among_logs)}"]
+
+
 def added_at(job: Job) -> float | None:
     return job.added_at.timestamp() if job.added_at else None
 
@@ -125,7 +131,8 @@ def calls_to_note(login: Login, attempts: Sequence[Attempt]) -> list[str]:
         (part, key), last = identities[it.job_id], before.get((it.job_id, it.number - 1), ("", "", None))
         details = Details(now, login.id, added_at(it.job), it.execution, part, key, *last)
         words = f"{int(now)} {it.job_id} {posixpath.basename(it.directory)} {it.storage_id} {it.batch_name}"
-        lines[path_of(login, it.root, it.workflow)].append(f"{words}\n+{json.dumps(vars(details))}\n")
+        for path in paths_of(login, it.root, it.workflow):
+            lines[path].append(f"{words}\n+{json.dumps(vars(details))}\n")
     return _calls(login, attempts, lines)
 
 
@@ -147,7 +154,8 @@ def calls_to_end(login: Login, attempts: Sequence[Attempt], *, left: bool = Fals
             if attempt.submitted_at and not left:
                 end = _end_of(attempt, end, outputs[attempt.id], told.get(attempt.id) or b"")
             size += len(line := f"{attempt.batch_name} {base64.b64encode(end.pack()).decode()}\n")
-            lines[path_of(login, attempt.root, attempt.workflow) + ENDS].append(line)
+            for path in paths_of(login, attempt.root, attempt.workflow):
+                lines[path + ENDS].append(line)
     return _calls(login, [each for each in taken if each.root], lines) if lines else [], taken
 
 
