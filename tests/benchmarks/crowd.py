@@ -74,7 +74,8 @@ class Crowd:
         report("healthy after kill -9 and a restart", [timed(self.server.start)], "", [], HEALTHY_WITHIN)
         self.beside("that restart", lambda: time.sleep(10))
         self.beside("500 streams whose pattern takes too long", self.slow_expressions)
-        self.beside("100 workflows whose analysis raises", self.break_workflows)
+        self.beside("a workflow whose analysis raises", lambda: self.break_workflows(1))
+        self.beside("100 such workflows at once", lambda: self.break_workflows(100))
         self.beside("its own user's output to a frozen directory", self.freeze)
         self.beside(f"a fan-out of {SUBSTREAMS:,}", self.fan_out)
         self.beside("its rollback", self.roll_back)
@@ -141,7 +142,7 @@ class Crowd:
 
     def wait_for_the_crowd(self):
         while self.metric('swif_jobs{progress="queued"}') < PLACES or self.metric('swif_queue_depth{queue="tasks_') > 9:
-            time.sleep(3)
+            time.sleep(10)
 
     def cost_at_rest(self):
         before = processor_seconds(process := psutil.Process(self.server.process.pid))
@@ -153,16 +154,17 @@ class Crowd:
         time.sleep(15)
         self.server.swif2("pause Slow")
 
-    def break_workflows(self):
+    def break_workflows(self, count):
         script = (
             "from workflows import models, wakeups\n"
-            "ids = list(models.Workflow.objects.filter(name__startswith='w-').values_list('id', flat=True))[-100:]\n"
+            "ids = list(models.Workflow.objects.filter(name__startswith='w-').values_list('id', flat=True))\n"
+            f"ids = sorted(ids)[-{count}:]\n"
             "models.Summary.objects.filter(workflow_id__in=ids).update(other_sites=7)\n"
             "wakeups.analyse(models.Workflow.objects.filter(id__in=ids))"
         )
         self.server.output("swifsite", "shell -v 0 -c", script)
-        eventually(lambda: self.metric('swif_loop_failing{loop="analysis"') == 100)
-        time.sleep(8)
+        time.sleep(12)
+        eventually(lambda: self.metric('swif_loop_failing{loop="analysis"') == count)
 
     def freeze(self):
         self.frozen.freeze()
