@@ -101,7 +101,9 @@ class History:
 
     def submit(self, request):
         others = Attempt.objects.filter(job__attempts__batch_name=request.name).values_list("batch_name", flat=True)
-        assert not [job for job in self.cluster.alive() if job.request.name in set(others)]
+        # Dispatch would take an AssertionError for a bug in the batch system's code, and go on.
+        if [job for job in self.cluster.alive() if job.request.name in set(others)]:
+            pytest.fail(f"{request.name} was submitted while an attempt of its job was alive")
         if self.calm:
             return self.cluster.accept(request)
         self.meanwhile()
