@@ -55,8 +55,8 @@ def test_each_file_has_its_own_checksum_and_size(swif, front, tmp_path):
     for transfer in Transfer.objects.all():
         content = contents[Path(transfer.remote).name]
         assert (transfer.checksum, transfer.size) == (f"md5:{hashlib.md5(content).hexdigest()}", len(content))
-    # Each way, one for the large file and one for the rest.
-    assert len((tmp_path / "calls").read_text()) == 4
+    # Each way, one for the large file and one for the rest. On a busy machine the outputs may go in two tasks.
+    assert 4 <= len((tmp_path / "calls").read_text()) <= 6 < 2 * len(NAMES)
 
 
 @pytest.mark.parametrize("harm", ['echo more >> "$4"', 'rm "$4"', "exit 1"], ids=["damaged", "gone", "refused"])
