@@ -176,7 +176,7 @@ def wake_each(keys: Iterable[Key]) -> None:
     own = turn and (turn.lease.loop, turn.lease.scope)
     if not (wanted := {key for key in keys if key[:2] != own}):
         return
-    insert_rows(Wakeup, [key._asdict() | {"loop": str(key.loop)} for key in wanted])
+    insert_rows(Wakeup, [key._asdict() | {"loop": str(key.loop), "asked": not turn} for key in wanted])
     if turn:
         turn.woken.update(key[:2] for key in wanted)
     else:

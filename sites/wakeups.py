@@ -13,7 +13,7 @@ from sites.models import LOGIN_LOOPS, Lease, Login, Priority, Wakeup
 
 # It is asked many times a second, and building a query would cost more than running it.
 DELIVERABLE = f"""
-    SELECT w.id, l.id, w.loop, w.scope, w.user_id FROM {Wakeup._meta.db_table} w
+    SELECT w.id, l.id, w.loop, w.scope, w.user_id, w.asked FROM {Wakeup._meta.db_table} w
     LEFT JOIN {Lease._meta.db_table} l ON l.loop = w.loop AND l.scope = w.scope
     WHERE l.started_at IS NULL LIMIT {CHUNK}
 """
@@ -35,6 +35,8 @@ def deliver() -> None:
             leases.exclude(priority=Priority.PROMPT, due_at__lte=now).update(
                 due_at=Greatest("held_until", Value(now)), priority=Priority.PROMPT
             )
+            if asked := {row[1] for row in rows if row[1] and row[-1]}:
+                Lease.objects.filter(id__in=asked).update(asked_at=now)
             # For a list of ids MySQL scans so small a table, and waits for every transaction that is adding to it.
             cursor.executemany(f"DELETE FROM {Wakeup._meta.db_table} WHERE id = %s", sorted(row[:1] for row in rows))
         if len(rows) < CHUNK:
@@ -43,13 +45,13 @@ def deliver() -> None:
 
 def _make_leases(keys: Collection[Any]) -> None:
     """They are due at once. If another process makes one first, it is too."""
-    logins = Login.objects.in_bulk({scope for loop, scope, _ in keys if loop in LOGIN_LOOPS})
+    logins = Login.objects.in_bulk({scope for loop, scope, *_ in keys if loop in LOGIN_LOOPS})
     leases = []
-    for loop, scope, user_id in sorted(keys):
-        if loop not in LOGIN_LOOPS:
-            leases.append(Lease(loop=loop, scope=scope, user_id=user_id))
-        elif scope in logins:
-            leases.append(logins[scope].new_lease(loop))
-    for lease in leases:
-        lease.priority = Priority.PROMPT
+    # Of two with one key, the first is made.
+    for loop, scope, user_id, asked in sorted(keys, reverse=True):
+        if loop in LOGIN_LOOPS and scope not in logins:
+            continue
+        lease = logins[scope].new_lease(loop) if loop in LOGIN_LOOPS else Lease(loop=loop, scope=scope, user_id=user_id)
+        lease.priority, lease.asked_at = Priority.PROMPT, timezone.now() if asked else None
+        leases.append(lease)
     Lease.objects.bulk_create(leases, ignore_conflicts=True)

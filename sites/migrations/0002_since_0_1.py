@@ -91,6 +91,7 @@ class Migration(migrations.Migration):
                 ("loop", models.CharField(max_length=20)),
                 ("scope", models.BigIntegerField()),
                 ("user_id", models.BigIntegerField()),
+                ("asked", models.BooleanField(default=False)),
             ],
         ),
         migrations.RemoveField(
@@ -100,6 +101,11 @@ class Migration(migrations.Migration):
         migrations.RemoveField(
             model_name="lease",
             name="wakeups",
+        ),
+        migrations.AddField(
+            model_name="lease",
+            name="asked_at",
+            field=models.DateTimeField(db_index=True, null=True),
         ),
         migrations.AddField(
             model_name="lease",
@@ -236,6 +242,11 @@ class Migration(migrations.Migration):
             model_name="lease",
             name="due_at",
             field=models.DateTimeField(default=django.utils.timezone.now),
+        ),
+        migrations.AlterField(
+            model_name="login",
+            name="expires_at",
+            field=models.DateTimeField(db_index=True, editable=False, null=True),
         ),
         migrations.AlterField(
             model_name="site",

@@ -55,6 +55,8 @@ class Lease(models.Model):
 
     due_at = models.DateTimeField(default=timezone.now)
     priority = models.SmallIntegerField(choices=Priority, default=Priority.SWEEP)
+    # When a command last woke it. Somebody may be waiting for what follows.
+    asked_at = models.DateTimeField(null=True, db_index=True)
 
     epoch = models.BigIntegerField(default=0)
     holder_host = models.CharField(max_length=255, blank=True)
@@ -94,6 +96,10 @@ class Lease(models.Model):
         """It is held, but work has started since the last fault, and has met none so far."""
         return bool(self.hold_reason and self.finished_at and self.finished_at > self.held_until)
 
+    @property
+    def pause_is_over(self) -> bool:
+        return self.held_until <= timezone.now()
+
     def lag(self, now: datetime) -> float:
         """For how many seconds a pass that has work has been due, with no worker on it."""
         if self.priority == Priority.SWEEP:
@@ -108,6 +114,8 @@ class Wakeup(models.Model):
     scope = models.BigIntegerField()
     # For a workflow, its owner.
     user_id = models.BigIntegerField()
+    # By a command, and not by another pass.
+    asked = models.BooleanField(default=False)
 
     def __str__(self) -> str:
         return f"wake-up of {self.loop} {self.scope}"

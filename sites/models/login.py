@@ -100,7 +100,7 @@ class Login(models.Model):
     key_file = text(validators.validate_file, "A private key on the server, perhaps with FILE-cert.pub beside it.")
     agent = models.BooleanField(default=False, help_text="Use the server's ssh-agent.")
     # Of its ssh certificate, and the last such time of which its user was warned.
-    expires_at = models.DateTimeField(null=True, editable=False)
+    expires_at = models.DateTimeField(null=True, editable=False, db_index=True)
     warned_of = models.DateTimeField(null=True, editable=False)
 
     host = text(validators.validate_host_and_port, "HOST[:PORT], in place of the site's.")

@@ -226,6 +226,8 @@ class Connection:
                 raise ClientError(f"{self.url} refused us: {why}") from None
             if status == 413:
                 raise ClientError(f"the request is larger than the proxy at {self.url} allows") from None
+            if status == 500:
+                raise Unreachable(f"the server at {self.url} failed with status 500; its log has the cause") from None
             error = NoReply if status in GATEWAY_ERRORS else Unreachable if status >= 500 else ClientError
             raise error(f"the server at {self.url} answered with status {status}, and not as Swif does") from None
         if reply.get("retry"):

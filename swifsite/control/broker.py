@@ -20,8 +20,6 @@ from swifsite.control import order, tasks
 from swifsite.control.processes import settle_memory
 
 BEAT_SECONDS = 3
-# If no worker has taken a pass by then, it may be handed out again.
-QUEUED_SECONDS = 5
 SECONDS_BETWEEN_SWEEPS = 0.1
 # It looks often just after a pass, when more work is likely, and less often the longer nothing happens.
 BUSY_POLL_SECONDS = 0.025
@@ -42,8 +40,8 @@ class LoopBroker(Broker):
 
     def _forget(self) -> None:
         self.packages: deque[str] = deque()
-        self.plan: deque[list[order.Candidate]] = deque()
-        self.queued: dict[order.Candidate, float] = {}
+        self.plan: deque[order.Task] = deque()
+        self.handed_out: list[order.Task] = []
         self.last_beat = self.last_pass = self.last_sweep = self.next_plan = 0.0
 
     def __setstate__(self, state: Any) -> None:
@@ -73,21 +71,21 @@ class LoopBroker(Broker):
         if not self.plan:
             time.sleep(max(self.next_plan - time.monotonic(), 0))
             return
-        self.queued |= dict.fromkeys(chosen := self.plan.popleft(), now)
-        if chosen[0].priority == Priority.SWEEP:
+        self.handed_out.append(task := self.plan.popleft())
+        if task.passes[0].priority == Priority.SWEEP:
             self.last_sweep = now
         else:
             self.last_pass = now
-        async_task(tasks.run_from, *(each.id for each in chosen), broker=self)
+        async_task(tasks.run_from, *(each.id for each in task.passes), broker=self)
 
     def _make_plan(self, now: float) -> None:
         close_old_connections()
         # After a deadlock they are still there for the next plan. An outage shows again in the next query.
         with suppress(OperationalError):
             wakeups.deliver()
-        self.queued = {each: at for each, at in self.queued.items() if now - at < QUEUED_SECONDS}
         started = time.monotonic()
-        self.plan = deque(order.plan(self.queued, may_sweep=now - self.last_sweep > SECONDS_BETWEEN_SWEEPS))
-        quiet = 0 if self.plan and self.plan[0][0].priority != Priority.SWEEP else now - self.last_pass
+        self.handed_out = order.not_begun(self.handed_out)
+        self.plan = deque(order.plan(self.handed_out, may_sweep=now - self.last_sweep > SECONDS_BETWEEN_SWEEPS))
+        quiet = 0 if self.plan and self.plan[0].passes[0].priority != Priority.SWEEP else now - self.last_pass
         pause = max(quiet / 10, BUSY_POLL_SECONDS, (time.monotonic() - started) / MOST_SPENT_ON_PLANNING)
         self.next_plan = time.monotonic() + min(pause, IDLE_POLL_SECONDS)

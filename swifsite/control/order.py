@@ -1,16 +1,20 @@
-"""Which of the passes that are due a cluster starts next, so that no user and no site keeps the others waiting."""
+"""Which of the passes that are due a cluster starts next, so that no user and no site keeps the others waiting.
+
+Passes for everyone, and for the users who have just given a command, start at once. All others share a third of the
+workers, user by user. So a backlog, however long, leaves room for what a person is waiting for.
+"""
 
 import socket
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from datetime import datetime, timedelta
 from itertools import chain, zip_longest
 from typing import NamedTuple
 
 from django.conf import settings
 from django.db import connection
-from django.db.models import Exists, OuterRef, Q, QuerySet, Window
-from django.db.models.functions import Least, RowNumber
+from django.db.models import Count, Exists, Max, OuterRef, Q, QuerySet, Window
+from django.db.models.functions import RowNumber
 from django.utils import timezone
 
 from sites import leases
@@ -22,16 +26,18 @@ PASSES_PER_WORKER = 60
 FREE_FOR_EACH = {Priority.PROMPT: 4, Priority.TIMER: 8, Priority.SWEEP: 8}
 FREE_FOR_EACH_AFTER_A_FAULT = 32
 LEAST_AT_A_SITE = 3
-# A pass that is older than this is most likely waiting, and not using a core.
-YOUNG = timedelta(seconds=0.25)
+# A command puts its user first for this long, or until so many other users have given one.
+FIRST_FOR = timedelta(seconds=30)
+FIRST_USERS = 10
+# Whoever wakes more loops than these in that time has a backlog like any other.
+MOST_ASKED_FOR = 100
 # The worker that has just ended a pass gets the first chance at the next: it may have a WDL evaluator at hand.
 FIRST_REFUSAL = timedelta(seconds=0.02)
 CANDIDATES = 60
-# The global loops and sharing work for everyone.
-GLOBAL_FIRST = Least("user_id", 1)
-# Planning takes about as long as analysing a workflow that has to wait, so a worker gets so many of a backlog at once.
-BATCH = 8
-LATE, RECENT = timedelta(seconds=2), timedelta(seconds=15)
+# Planning takes about as long as a short pass, so a worker gets up to so many of a backlog at once.
+MOST_IN_A_TASK = 8
+# A task that is still not under way by then keeps no others back, and later its passes are handed out again.
+SLOW, LOST = timedelta(seconds=2), timedelta(seconds=5)
 # It is asked many times a second, and building a query would cost more than running it.
 ANY_DUE = (
     f"EXISTS (SELECT 1 FROM {Lease._meta.db_table}"
@@ -47,44 +53,39 @@ class Candidate(NamedTuple):
     site_id: int
     priority: Priority
     faults: int
-    due_at: datetime
-    started_at: datetime | None
+
+
+class Task(NamedTuple):
+    """Passes that one worker runs, one after the other."""
+
+    passes: list[Candidate]
+    planned_at: datetime
+    goes_first: bool = False
 
 
 class Load:
-    """The passes that are under way."""
+    """The passes that are under way or handed out."""
 
-    def __init__(self, passes: Iterable[Candidate], now: datetime) -> None:
+    def __init__(self, tasks: Iterable[Sequence[Candidate]]) -> None:
         self.workers: int = settings.Q_CLUSTER["workers"]
         self.third = max(self.workers // 3, 1)
-        self.now, self.total = now, 0
+        self.total = 0
         self.by_site: Counter[int] = Counter()
+        # How many workers analyse each user's workflows.
         self.analysing: Counter[int] = Counter()
-        # Of the young ones.
-        self.by_user: Counter[int] = Counter()
-        self.routine = self.late = 0
-        for each in passes:
-            self.add(each)
+        for passes in tasks:
+            for place, each in enumerate(passes):
+                self._add(each, passes[:place])
 
-    def add(self, one: Candidate) -> None:
-        young = one.started_at is None or self.now - one.started_at < YOUNG
-        self.total += 1
-        self.by_site[one.site_id] += 1
-        self.analysing[one.user_id] += one.loop == Loop.ANALYSIS
-        self.by_user[one.user_id] += young
-        self.routine += young and one.priority != Priority.PROMPT
-        self.late += young and self.is_late(one)
-
-    def allows(self, one: Candidate) -> bool:
+    def admit(self, one: Candidate, after: Sequence[Candidate] = ()) -> bool:
+        """Counts it in, if there is room. The same worker runs the passes `after` which it comes."""
         ratio = FREE_FOR_EACH_AFTER_A_FAULT if one.faults else FREE_FOR_EACH[one.priority]
         if one.site_id and self._is_full(one.site_id, ratio):
             return False
-        if one.loop == Loop.ANALYSIS and self.analysing[one.user_id] >= self.third:
+        if _begins_analysis(one, after) and self.analysing[one.user_id] >= self.third:
             return False
-        # What can wait, and a backlog, leave workers and cores to what is new.
-        if one.priority == Priority.PROMPT:
-            return not self.is_late(one) or self.late < self.third
-        return self.routine < (self.third if one.priority == Priority.TIMER else 1)
+        self._add(one, after)
+        return True
 
     def closed(self, priority: Priority) -> Q:
         """Leases that would only keep others out of the candidates."""
@@ -96,13 +97,18 @@ class Load:
             | Q(loop=Loop.ANALYSIS, user_id__in=users)
         )
 
-    def is_late(self, one: Candidate) -> bool:
-        waited = (one.started_at or self.now) - one.due_at
-        return one.priority == Priority.PROMPT and bool(one.user_id) and waited > LATE
+    def _add(self, one: Candidate, after: Sequence[Candidate]) -> None:
+        self.total += 1
+        self.by_site[one.site_id] += 1
+        self.analysing[one.user_id] += _begins_analysis(one, after)
 
     def _is_full(self, site_id: int, ratio: int) -> bool:
         free = self.workers * PASSES_PER_WORKER - self.total
         return self.by_site[site_id] >= max(free / ratio, LEAST_AT_A_SITE)
+
+
+def _begins_analysis(one: Candidate, after: Sequence[Candidate]) -> bool:
+    return one.loop == Loop.ANALYSIS and not any((it.loop, it.user_id) == (one.loop, one.user_id) for it in after)
 
 
 def due_here(now: datetime | None = None) -> QuerySet[Lease]:
@@ -125,65 +131,73 @@ def priorities_due(before: datetime) -> list[Priority]:
         return [priority for priority, any_due in zip(Priority, cursor.fetchone(), strict=True) if any_due]
 
 
-def plan(queued: Collection[Candidate] = (), *, may_sweep: bool = True) -> list[list[Candidate]]:
-    """The tasks to start now, in order, each with its passes. `queued` are those that were handed out lately."""
+def not_begun(tasks: Collection[Task]) -> list[Task]:
+    """What is left of those that were handed out."""
+    now = timezone.now()
+    recent = [task for task in tasks if now - task.planned_at < LOST]
+    ids = [each.id for task in recent for each in task.passes]
+    epochs = dict(Lease.objects.filter(id__in=ids).values_list("id", "epoch")) if ids else {}
+    left = (task._replace(passes=[it for it in task.passes if epochs.get(it.id) == it.epoch]) for task in recent)
+    return [task for task in left if task.passes]
+
+
+def plan(handed_out: Collection[Task] = (), *, may_sweep: bool = True) -> list[Task]:
+    """The tasks to start now, in order. `handed_out` are the earlier ones that have not begun."""
     now = timezone.now()
     if not (priorities := [each for each in priorities_due(now) if may_sweep or each != Priority.SWEEP]):
         return []
-    load, taken = Load(_rows(leases.held_on_this_host()), now), {each[:2] for each in queued}
+    load = Load([*([each] for each in _rows(leases.held_on_this_host())), *(task.passes for task in handed_out)])
     due = due_here(now).filter(expires_at__lte=now - FIRST_REFUSAL)
-    open_to = {each: due.filter(~load.closed(each), priority=each) for each in priorities}
-    order = {Priority.TIMER: [GLOBAL_FIRST]}
-    found = {each: _first(open_to[each], *order.get(each, ()), "due_at") for each in priorities}
-    prompt = _in_turn(found.get(Priority.PROMPT, []), load)
-    if len(prompt) == CANDIDATES:
-        prompt = _in_a_backlog(open_to[Priority.PROMPT], load)
-    line = [*_alternating(prompt, found.get(Priority.TIMER, [])), *found.get(Priority.SWEEP, ())]
-    for each in (each for each in line if each[:2] in taken):
-        load.add(each)
-    tasks: list[list[Candidate]] = []
-    batch: list[Candidate] = []
-    for each in (each for each in line if each[:2] not in taken):
-        goes_in_a_batch = each.loop == Loop.ANALYSIS and load.is_late(each)
-        if goes_in_a_batch and 0 < len(batch) < BATCH:
-            batch.append(each)
-        elif len(tasks) < load.workers and load.allows(each):
-            load.add(each)
-            tasks.append([each])
-            batch = tasks[-1] if goes_in_a_batch else batch
+    due = due.exclude(id__in=[each.id for task in handed_out for each in task.passes])
+    first: list[Candidate] = []
+    if urgent := [each for each in priorities if each != Priority.SWEEP]:
+        first = _going_first(due.filter(~load.closed(Priority.PROMPT), priority__in=urgent), load, now)
+    tasks = [Task([each], now, goes_first=True) for each in first]
+    room = load.third - sum(not task.goes_first and now - task.planned_at < SLOW for task in handed_out)
+    if room > 0:
+        due = due.exclude(id__in=[each.id for each in first])
+        open_to = {each: due.filter(~load.closed(each), priority=each) for each in priorities}
+        tasks += [Task(passes, now) for passes in _sharing_the_rest(open_to, load, room)]
     return tasks
 
 
-def _in_a_backlog(due: QuerySet[Lease], load: Load) -> list[Candidate]:
-    """The newest and the oldest take turns, so that thousands that were woken at once hold up nothing that is new."""
-    analysis = Q(loop=Loop.ANALYSIS)
-    recent = due.filter(analysis | Q(due_at__gt=load.now - LATE), due_at__gt=load.now - RECENT)
-    # Attempts that are under way go on before analysis starts more.
-    others = _in_turn(_first(due.filter(~analysis), GLOBAL_FIRST, "due_at"), load)
-    newest, oldest = _by_user(recent, "-due_at", load), _by_user(due.filter(analysis), "due_at", load)
-    return list(dict.fromkeys(_alternating(newest, [*others, *oldest])))
-
-
-def _by_user(due: QuerySet[Lease], order: str, load: Load) -> list[Candidate]:
-    place = Window(RowNumber(), partition_by="user_id", order_by=order)
-    return _in_turn(_first(due.annotate(place=place), "place", order), load)
-
-
-def _alternating(first: list[Candidate], second: list[Candidate]) -> Iterator[Candidate]:
-    return filter(None, chain(*zip_longest(first, second)))
-
-
-def _in_turn(candidates: list[Candidate], load: Load) -> list[Candidate]:
-    """Each user's first comes before anyone's second, counting those that they have under way."""
-    counts, places = load.by_user.copy(), {}
-    for each in candidates:
-        places[each] = counts[each.user_id]
+def _going_first(due: QuerySet[Lease], load: Load, now: datetime) -> list[Candidate]:
+    """Each user's first comes before anyone's second, and the latest command before earlier ones."""
+    commands = Lease.objects.filter(asked_at__gt=now - FIRST_FOR, user_id__gt=0).values("user_id")
+    modest = commands.annotate(at=Max("asked_at"), woken=Count("id")).filter(woken__lte=MOST_ASKED_FOR)
+    # The global loops and sharing have no user.
+    users = [0, *modest.order_by("-at").values_list("user_id", flat=True)[:FIRST_USERS]]
+    counts: Counter[int] = Counter()
+    places = {}
+    for each in _rows(due.filter(user_id__in=users).order_by("-due_at")[:CANDIDATES]):
+        places[each] = counts[each.user_id], users.index(each.user_id)
         counts[each.user_id] += 1
-    return sorted(candidates, key=places.__getitem__)
+    chosen: list[Candidate] = []
+    for each in sorted(places, key=places.__getitem__):
+        if len(chosen) < load.workers and load.admit(each):
+            chosen.append(each)
+    return chosen
 
 
-def _first(due: QuerySet[Lease], *order: str | Least) -> list[Candidate]:
-    return [each._replace(started_at=None) for each in _rows(due.order_by(*order)[:CANDIDATES])]
+def _sharing_the_rest(due: dict[Priority, QuerySet[Lease]], load: Load, room: int) -> list[list[Candidate]]:
+    """Passes that were woken and passes on a timer alternate, and a sweep gets what room they leave."""
+    place = Window(RowNumber(), partition_by="user_id", order_by="due_at")
+    lines = [
+        _rows(rows.annotate(place=place).order_by("place", "due_at")[:CANDIDATES])
+        for priority, rows in due.items()
+        if priority != Priority.SWEEP
+    ]
+    line = list(filter(None, chain(*zip_longest(*lines))))
+    size = min(max(len(line) // load.workers, 1), MOST_IN_A_TASK)
+    tasks: list[list[Candidate]] = [[] for _ in range(room)]
+    for each in line:
+        if (task := next((task for task in tasks if len(task) < size), None)) is None:
+            break
+        if load.admit(each, task):
+            task.append(each)
+    if not tasks[-1] and Priority.SWEEP in due:
+        tasks[-1] = [each for each in _rows(due[Priority.SWEEP].order_by("due_at")[:1]) if load.admit(each)]
+    return [task for task in tasks if task]
 
 
 def _rows(leases: QuerySet[Lease]) -> Iterator[Candidate]:

@@ -11,7 +11,7 @@ from django.utils import timezone
 
 from sites import leases
 from sites.models import Lease, Message, Site
-from swifsite.control import order, tasks
+from swifsite.control import order
 from tests.benchmarks.crowd_fill import add_workflows
 from tests.harness import change
 from workflows.loops import verdicts
@@ -23,8 +23,6 @@ from workflows.states import Change
 def test_passes_take_the_same_queries_beside_100_and_1000_waiting_workflows(swif, site, cluster, monkeypatch):
     monkeypatch.setattr("tests.harness.check_books", lambda: None)
     Webhook.objects.create(name="all", url="http://127.0.0.1:9/", occasions=["stalled", "held"])
-    # Its pass does grow, by a query for each 500 workflows.
-    monkeypatch.setitem(tasks.PASSES, "trends", lambda turn: None)
     change(site, max_active=1)
     cluster.auto_run = False
     swif.load([{}, {}])
@@ -32,8 +30,11 @@ def test_passes_take_the_same_queries_beside_100_and_1000_waiting_workflows(swif
     costs = {}
     for total, more in ((100, 100), (1000, 900)):
         add_workflows([swif.user] * more, site, f"of-{total}", waiting=True)
+        for _ in range(4):
+            swif.step("trends")
         with CaptureQueriesContext(connection) as idle:
-            swif.step("sharing"), swif.step("notify"), swif.step("storage"), swif.step("dispatch")
+            for loop in ("sharing", "notify", "storage", "dispatch", "trends"):
+                swif.step(loop)
             swif.pass_of(Lease.objects.filter(loop="analysis").latest("id"))
             order.plan()
         analysed = Lease.objects.filter(loop="analysis", due_at__lte=timezone.now()).count()

@@ -42,7 +42,7 @@ class Live:
     def seconds_until_looking(self) -> float:
         """At the wrappers' records, which costs the batch system nothing."""
         moments = [self.submitted, self.started, self.urgent if self.direct else None]
-        return patience(max(filter(None, moments)), 0.03, _longest_between_looks()) + self._leisure()
+        return patience(max(filter(None, moments)), 0.03, longest_between_looks()) + self._leisure()
 
     def seconds_until_asking(self, limit: QueryLimit, *, after_a_fault: bool) -> float:
         """Once per poll interval, and sooner while there is cause, as far as the limit on queries allows.
@@ -77,7 +77,7 @@ class Live:
         return min(self.waiting * per_job, max(lasts / 2, 1), MOST_LEISURE)
 
 
-def _longest_between_looks() -> float:
+def longest_between_looks() -> float:
     return max(2.0, _busy_logins(int(time.monotonic() // 30)) / LOOKS_PER_SECOND)
 
 

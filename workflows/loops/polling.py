@@ -16,7 +16,7 @@ from sites.leases import Turn, soonest
 from sites.models import Login
 from sites.query_limit import QueryLimit
 from workflows.loops import attempts_of, by_workflow, verdicts, writing
-from workflows.loops.poll_timing import survey
+from workflows.loops.poll_timing import longest_between_looks, survey
 from workflows.loops.verdicts import RENEWED_DIGITS, Evidence, Verdict
 from workflows.models import Attempt, AttemptState
 from workflows.states import Change
@@ -26,7 +26,7 @@ UNDECIDED = [AttemptState.READY, AttemptState.DISPATCHED]
 JOB_IN_NAME = re.compile(r"\.([0-9]{1,18})-[0-9a-f]{16}$")
 CANCELLING = "being cancelled"
 CANCELLED_TOGETHER = 50
-QUICK_LOOK_SECONDS, LEAST_WHEN_SLOW_SECONDS = 0.2, 2.0
+QUICK_LOOK_SECONDS = 0.2
 # A job that ended by its own record may be listed as running for this long.
 ENDING = timedelta(minutes=2)
 # Of an attempt's many fields, those that a poll reads.
@@ -58,7 +58,7 @@ def run(turn: Turn) -> float | None:
     if asking or direct:
         in_batch, direct = survey(login, _submitted(turn))
     # A server that is slow to get to these looks, or through them, makes fewer.
-    least = min((timezone.now() - turn.lease.due_at).total_seconds() * 2 - QUICK_LOOK_SECONDS, LEAST_WHEN_SLOW_SECONDS)
+    least = min((timezone.now() - turn.lease.due_at).total_seconds() * 2 - QUICK_LOOK_SECONDS, longest_between_looks())
     delays = [max(each.seconds_until_looking(), least) for each in (in_batch, direct) if each]
     if in_batch:
         delays.append(max(in_batch.seconds_until_asking(limit, after_a_fault=turn.in_doubt), 0.001))

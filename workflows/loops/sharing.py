@@ -66,8 +66,8 @@ def _offer(turn: Turn, pool: Pool, demands: QuerySet[Demand], share: SiteShare |
         _wake_all(Demand.objects.filter(id__in=stale))
     pool.taken.update(promised := Counter(dict(open_offers.values_list("workflow_id", "offered"))))
     offers = _choose(pool, demands.filter(offered=0), share) if pool.free else Counter()
-    update_rows(Demand, {demand.id: {"offered": count, "offered_at": now} for demand, count in offers.items()})
-    wake_each(Key(Loop.ANALYSIS, demand.workflow_id, demand.owner_id) for demand in offers)
+    update_rows(Demand, {id: {"offered": count, "offered_at": now} for (id, *_), count in offers.items()})
+    wake_each(Key(Loop.ANALYSIS, workflow_id, owner_id) for _, workflow_id, owner_id in offers)
     if offers.total() == CHUNK:
         return 0
     if offers or promised:
@@ -75,8 +75,11 @@ def _offer(turn: Turn, pool: Pool, demands: QuerySet[Demand], share: SiteShare |
     return SECOND_LOOK_SECONDS if turn.lease.priority == Priority.PROMPT else None
 
 
-def _choose(pool: Pool, demands: QuerySet[Demand], share: SiteShare | None) -> Counter[Demand]:
-    """Each place goes to the user who has the fewest for their weight, and then to such a workflow of theirs."""
+def _choose(pool: Pool, demands: QuerySet[Demand], share: SiteShare | None) -> Counter[tuple[int, int, int]]:
+    """Each place goes to the user who has the fewest for their weight, and then to such a workflow of theirs.
+
+    Returns the places by the ids of a demand, its workflow and their owner.
+    """
     last = share.last_served_id if share else 0
     rows = demands.values_list("id", "workflow_id", "owner_id", "wanted", "workflow__priority")
     free, queues = min(pool.free, CHUNK), {}
@@ -88,4 +91,4 @@ def _choose(pool: Pool, demands: QuerySet[Demand], share: SiteShare | None) -> C
     chosen = list(islice(in_turn(queues, held, lambda _: 1), free))
     if share and chosen:
         SiteShare.objects.filter(site_id=share.site_id).update(last_served_id=chosen[-1][2])
-    return Counter(Demand(id=id, workflow_id=workflow_id, owner_id=owner_id) for id, workflow_id, owner_id in chosen)
+    return Counter(chosen)

@@ -9,7 +9,8 @@ from collections.abc import Iterator, Mapping
 from datetime import datetime
 from typing import Any
 
-from django.db.models import Q, Sum
+from django.db.models import CharField, Q, QuerySet, Sum
+from django.db.models.functions import Cast
 from django.utils import timezone
 
 from sites.database import chunks, in_id_order
@@ -40,13 +41,13 @@ FACTS = [
 
 
 def run(turn: Turn) -> float:
-    now, findings, started = timezone.now(), Findings(), time.thread_time()
+    now, findings, started = timezone.now(), Findings(), time.monotonic()
     current = Workflow.objects.listed().filter(archived=False)
-    workflows = {
-        id: (owner_id, str(at)) for id, owner_id, at in current.values_list("id", "owner_id", "summary__updated_at")
-    }
-    findings.recall(list(workflows))
-    more_to_count = _count_jobs(findings, now, workflows)
+    # As text, which is only compared, so that no row's value can keep the others from being read.
+    rows = current.values_list("id", "owner_id", Cast("summary__updated_at", CharField()))
+    workflows = {id: (owner_id, updated_at) for id, owner_id, updated_at in rows}
+    findings.recall(current)
+    more_to_count = _count_jobs(findings, now, Tally.objects.filter(workflow__in=current), workflows)
     _time_ourselves(findings, now, turn)
     room = EVENTS_PER_PASS
     for workflow_id, (owner_id, updated_at) in workflows.items():
@@ -65,8 +66,8 @@ def run(turn: Turn) -> float:
             more_to_forget |= forgetting.prune_history(now, findings.seen[EVERYTHING])
         findings.store()
     if more_to_count or more_to_forget or not room:
-        # Nobody waits for this, so it takes only a quarter of a core.
-        return min(3 * (time.thread_time() - started), EVERY_SECONDS)
+        # Nobody waits for this, so it runs only a quarter of the time.
+        return min(3 * (time.monotonic() - started), EVERY_SECONDS)
     return EVERY_SECONDS
 
 
@@ -74,19 +75,20 @@ def _scopes(workflow_id: int, owner_id: int, site_id: int) -> list[Key]:
     return [(WORKFLOW, workflow_id), (USER, owner_id), (SITE, site_id), EVERYTHING]
 
 
-def _count_jobs(findings: Findings, now: datetime, workflows: Mapping[int, tuple[int, str]]) -> bool:
+def _count_jobs(findings: Findings, now: datetime, tallies: QuerySet[Tally], workflows: Mapping[int, Any]) -> bool:
     """Returns whether some changes are left for the next pass."""
-    counts: dict[Key, Counter[str]] = defaultdict(Counter)
-    for ids in chunks(workflows):
-        tallies = Tally.objects.filter(workflow_id__in=ids).values_list("workflow_id", "site_id", "progress")
-        for workflow_id, site_id, state, jobs in tallies.annotate(Sum("count")):
-            for key in _scopes(workflow_id, workflows[workflow_id][0], site_id):
-                counts[key][state] += jobs
+    counts: dict[Key, dict[str, int]] = defaultdict(dict)
+    for workflow_id, site_id, state, jobs in tallies.values_list("workflow_id", "site_id", "progress").annotate(
+        Sum("count")
+    ):
+        # One that was listed a moment ago is left to the next pass.
+        for key in _scopes(workflow_id, workflows[workflow_id][0], site_id) if workflow_id in workflows else ():
+            counts[key][state] = counts[key].get(state, 0) + jobs
     changed = sorted(key for key in {*counts, *findings.seen} if counts[key] != findings.seen[key].get("jobs", {}))
     for key in changed[:SCOPES_PER_PASS]:
         before = findings.seen[key].get("jobs", {})
         for state in counts[key].keys() | before.keys():
-            if change := counts[key][state] - before.get(state, 0):
+            if change := counts[key].get(state, 0) - before.get(state, 0):
                 findings.change_jobs(key, now, state, change)
         findings.seen[key]["jobs"] = dict(counts[key])
     return len(changed) > SCOPES_PER_PASS

@@ -5,9 +5,11 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
 
-from sites.database import chunks, insert_rows, update_rows
+from django.db.models import QuerySet
+
+from sites.database import insert_rows, update_rows
 from sites.sampling import STEPS
-from workflows.models import Sample
+from workflows.models import Sample, Workflow
 from workflows.trends import Figures, Key, merge
 
 
@@ -18,11 +20,11 @@ class Findings:
         self.seen: dict[Key, dict[str, Any]] = defaultdict(dict)
         self._stored: dict[Key, tuple[int, dict[str, Any]]] = {}
 
-    def recall(self, workflow_ids: list[int]) -> None:
+    def recall(self, workflows: QuerySet[Workflow]) -> None:
         rows = Sample.objects.filter(step=0)
-        parts = [rows.filter(scope=Sample.Scope.WORKFLOW, subject_id__in=ids) for ids in chunks(workflow_ids)]
+        theirs = rows.filter(scope=Sample.Scope.WORKFLOW, subject_id__in=workflows.values("id"))
         others = rows.filter(scope__in=[Sample.Scope.ALL, Sample.Scope.SITE, Sample.Scope.USER])
-        for part in [others, *parts]:
+        for part in (others, theirs):
             for id, scope, subject_id, figures in part.values_list("id", "scope", "subject_id", "figures"):
                 self._stored[scope, subject_id] = (id, figures)
                 self.seen[scope, subject_id] = dict(figures)

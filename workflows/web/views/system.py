@@ -24,11 +24,6 @@ def render_system(request: Any, tab: str, context: dict[str, Any]) -> HttpRespon
     return render(request, f"system/{tab}.html", frame | context)
 
 
-def may_read_faults(user: Any, lease: Lease) -> bool:
-    """What went wrong for a login may name its user's files."""
-    return may(user, Right.SEE_DETAILS, lease.login.user if lease.login else None)
-
-
 @page
 def sites(request: Any) -> HttpResponse:
     counts = summaries.count_by("site_id", Tally.objects.filter(workflow__listed=True))
@@ -37,7 +32,8 @@ def sites(request: Any) -> HttpResponse:
         placed[hold.site_id].append(hold)
     held: Any = Lease.objects.exclude(hold_reason="").filter(login__isnull=False).select_related("login__user")
     for lease in held:
-        faults[lease.login.site_id].append((lease, may_read_faults(request.user, lease)))
+        # What went wrong for a login may name its user's files.
+        faults[lease.login.site_id].append((lease, may(request.user, Right.SEE_DETAILS, lease.login.user)))
     rows = [
         {
             "site": site,
