@@ -176,7 +176,9 @@ def wake_each(keys: Iterable[Key]) -> None:
     own = turn and (turn.lease.loop, turn.lease.scope)
     if not (wanted := {key for key in keys if key[:2] != own}):
         return
-    insert_rows(Wakeup, [key._asdict() | {"loop": str(key.loop), "asked": not turn} for key in wanted])
+    # A change that concerns many, as to a site, is nobody's own command.
+    asked = not turn and len({key.user_id for key in wanted} - {0}) <= 1
+    insert_rows(Wakeup, [key._asdict() | {"loop": str(key.loop), "asked": asked} for key in wanted])
     if turn:
         turn.woken.update(key[:2] for key in wanted)
     else:
