@@ -64,7 +64,9 @@ def get(who, query=""):
 ROUTES = {
     **dict.fromkeys(["overview", "jobs", "trends", "plots", "sites", "loops", "messages", "history"], get(SIGNED_IN)),
     **dict.fromkeys(["workflow", "graph", "problems", "workflow-jobs", "jobs-csv", "workflow-trends"], get(SIGNED_IN)),
-    **dict.fromkeys(["tags", "workflow-history", "rules", "job", "attempt", "log", "download-log"], get(INSIDERS)),
+    **dict.fromkeys(
+        ["tags", "stale", "workflow-history", "rules", "job", "attempt", "log", "download-log"], get(INSIDERS)
+    ),
     "act": form(INSIDERS) | {"query": "action=retry&matching=yes"},
     "run": post(INSIDERS),
     "pause": form(INSIDERS),
@@ -129,7 +131,7 @@ ROUTES = {
     **dict.fromkeys(["api-root", "site-list", "workflow-outlook"], get(SIGNED_IN)),
     **{
         f"workflow-{each}": get(INSIDERS)
-        for each in ("diagnosis", "export", "problems", "storage", "transfers", "usage", "waiting")
+        for each in ("diagnosis", "export", "problems", "stale", "storage", "transfers", "usage", "waiting")
     },
     **{f"workflow-{each}": post(INSIDERS) for each in ("run", "pause", "cancel", "limits")},
     **{f"workflow-{each}-jobs": post(INSIDERS, all=True) for each in ("retry", "abandon", "bless", "resume", "cancel")},

@@ -1,4 +1,5 @@
 import hashlib
+import posixpath
 import re
 import zlib
 
@@ -27,12 +28,18 @@ def path_of(uri: str) -> str:
     return uri.partition(":")[2]
 
 
+def spelled_alike(uri: str) -> str:
+    """For telling that two URIs are meant for one file. With symbolic links, it need not lead to that file."""
+    return posixpath.normpath(uri) if "/../" in uri else uri
+
+
 def source_key(uri: str) -> int:
     """A short stand-in for a path in indexes. A collision only keeps a staged copy for longer.
 
     Paths that differ only in their numbers' last digits get neighbouring keys. Scattered keys would have each
     job of a large import write to a page of the index of its own.
     """
+    uri = spelled_alike(uri)
     family = zlib.crc32(LAST_DIGITS.sub("", uri).encode())
     return family >> 8 << 36 | int.from_bytes(hashlib.sha256(uri.encode()).digest()[:5]) >> 4
 

@@ -2,13 +2,15 @@
 
 import posixpath
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from datetime import UTC, datetime
 from itertools import islice
 
 from sites.database import chunks
 from sites.models import Login
 from sites.shells import call, library
 from transfers.movers import Source
+from transfers.movers.sftp_copying import SLOWEST_DISK
 from transfers.stalls import Stalls
 
 NO_SUCH_FILE = "No such file or directory"
@@ -35,6 +37,17 @@ def on_disk(home: Login, paths: Collection[str], patience: float | None = PATIEN
     return found
 
 
+def changed_at(stamp: str) -> datetime:
+    """When the file on disk was last written, or given its name."""
+    return datetime.fromtimestamp(float(stamp.split()[2]), UTC)
+
+
+def checksums(home: Login, sizes: Mapping[str, int]) -> dict[str, str]:
+    """By path, of those of the files that can be read."""
+    calls, seconds = [call("checksum", path) for path in sizes], 60 + sum(sizes.values()) / SLOWEST_DISK
+    return {reply[0]: reply[1] for reply in _ask(home, calls, seconds)}
+
+
 def _together(home: Login, paths: Collection[str], *command: object) -> dict[str, Source]:
     calls = [call(*map(str, command), *chunk) for chunk in chunks(paths, 100)]
     return {path: _source(stamp, error) for path, stamp, error in _ask(home, calls)}
@@ -54,9 +67,9 @@ def _by_directory(home: Login, paths: Collection[str], patience: float) -> tuple
     return asked, {asked[int(number)]: _source(stamp, error) for number, stamp, error in replies}
 
 
-def _ask(home: Login, calls: list[str]) -> list[list[str]]:
+def _ask(home: Login, calls: list[str], timeout: float = 60) -> list[list[str]]:
     functions = library("transfers", "sources.sh") + library("transfers", "looking.sh")
-    return home.shell().ask(functions, calls, exact=True) if calls else []
+    return home.shell().ask(functions, calls, timeout, exact=True) if calls else []
 
 
 def _source(stamp: str, error: str) -> Source:

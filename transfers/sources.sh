@@ -24,3 +24,9 @@ examine() {
     done
     ((${#readable[@]} == 0)) || stat -L --printf "3\\0%n\\0$STAMP\\0\\0" -- "${readable[@]}"
 }
+
+# checksum FILE
+checksum() {
+    local sum
+    sum=$(md5sum <"$1") && reply "$1" "md5:${sum%% *}"
+}

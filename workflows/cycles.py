@@ -35,7 +35,7 @@ def check_added(workflow_id: int, specs: Sequence[JobSpec], joined: Collection[s
 
 def check_workflow(workflow_id: int) -> Iterator[tuple[int, int]]:
     """Yields how many of how many antecedents it has read. It keeps a few bytes for each, and for each edge."""
-    ids = all_ids(Barrier.objects.filter(workflow_id=workflow_id).order_by("id"))
+    ids = all_ids(Barrier.objects.filter(workflow_id=workflow_id).exclude(kind=Barrier.Kind.OUTPUT).order_by("id"))
     unfinished = Job.objects.filter(workflow_id=workflow_id).exclude(state__in=FINISHED_JOB)
     # By position among the ids: barrier n's jobs wait for awaited[starts[n] : starts[n + 1]].
     starts, awaited = array("q", [0]), array("q")
@@ -46,8 +46,8 @@ def check_workflow(workflow_id: int) -> Iterator[tuple[int, int]]:
         edges: dict[str, list[int]] = {name: [] for name in names.values()}
         members = unfinished.filter(name__in=list(edges))
         for name, barrier_id in members.values_list("name", "dependencies__barrier_id").distinct():
-            if barrier_id:
-                edges[name].append(bisect_left(ids, barrier_id))
+            if barrier_id and barrier_id in ids[(place := bisect_left(ids, barrier_id)) : place + 1]:
+                edges[name].append(place)
         for barrier_id in chunk:
             awaited.extend(edges[names[barrier_id]] if barrier_id in names else ())
             starts.append(len(awaited))

@@ -1,11 +1,12 @@
 """What jobs wait for. Call these under the workflow's lock."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from graphlib import TopologicalSorter
+from itertools import chain
 from typing import NamedTuple
 
-from django.db.models import Count, F, Q
+from django.db.models import Count, F, Q, QuerySet
 
 from sites import turnstile
 from sites.database import CHUNK, chunks, insert_rows, update_rows
@@ -19,6 +20,9 @@ STOPPED = [Progress.PROBLEM, Progress.ABANDONED]
 # How far up a chain of antecedents to look for the one that has failed.
 MAX_DEPTH_EXPLAINED = 50
 MOST_LOOK_UPS = 500
+
+# What a job waits for: the jobs of a name, or one writer, by its id.
+Awaited = str | int
 
 
 class BarrierRow(NamedTuple):
@@ -58,6 +62,23 @@ def adjust_outstanding(workflow_id: int, differences: Mapping[str, int], *, join
         }
     update_rows(Barrier, changes)
     return list(barriers)
+
+
+def note_writers(job_ids: Collection[int], *, finished: bool) -> None:
+    """These jobs have become done or abandoned, or were brought back."""
+    barriers = Barrier.objects.values_list("id", flat=True)
+    for ids in chunks(id for some in chunks(job_ids) for id in barriers.filter(writer_id__in=some)):
+        Barrier.objects.filter(id__in=ids).update(outstanding=int(not finished), met=finished, changed=True)
+
+
+def add_unmet(differences: Mapping[int, int]) -> None:
+    """By job."""
+    alike = defaultdict(list)
+    for job_id, difference in differences.items():
+        alike[difference].append(job_id)
+    for difference, job_ids in alike.items():
+        for ids in chunks(job_ids):
+            Job.objects.filter(id__in=ids).update(unmet=F("unmet") + difference)
 
 
 def for_antecedents(workflow_id: int, names: Collection[str], new_jobs: Counter[str]) -> dict[str, BarrierRow]:
@@ -106,12 +127,7 @@ def propagate(workflow_id: int) -> bool:
         edges = dict(behind.values_list("id", "job_id")[: 10 * CHUNK])
         for ids in chunks(edges):
             Dependency.objects.filter(id__in=ids).update(satisfied=met)
-        jobs_by_count = defaultdict(list)
-        for job_id, count in Counter(edges.values()).items():
-            jobs_by_count[count].append(job_id)
-        for count, job_ids in jobs_by_count.items():
-            for ids in chunks(job_ids):
-                Job.objects.filter(id__in=ids).update(unmet=F("unmet") + (-count if met else count))
+        add_unmet({job_id: -count if met else count for job_id, count in Counter(edges.values()).items()})
         if len(edges) < 10 * CHUNK:
             Barrier.objects.filter(id__in=barrier_ids).update(changed=False)
         else:
@@ -120,38 +136,45 @@ def propagate(workflow_id: int) -> bool:
     return complete
 
 
-def blocked(workflow_id: int, names: Iterable[str], counts: Counts) -> dict[str, str]:
-    """Those of the names that cannot be met as things are, each with the words for why. This needs no lock."""
+def blocked(workflow_id: int, awaited: Iterable[Awaited], counts: Counts) -> dict[Awaited, str]:
+    """Those that cannot be met as things are, each with the words for why. This needs no lock."""
     if not counts.total(STOPPED):
         return {}
-    jobs = Job.objects.filter(workflow_id=workflow_id)
-    stopped: dict[str, str] = {}
+    stopped: dict[Awaited, tuple[str, str]] = {}
     dependents = defaultdict(list)
-    seen = level = set(names)
+    seen = level = set(awaited)
     for _ in range(MAX_DEPTH_EXPLAINED):
         above = set()
-        for chunk in chunks(level):
-            found = jobs.filter(name__in=chunk).values_list("name", "progress", "problem").distinct()
-            for name, _, problem in (row for row in sorted(found, reverse=True) if row[1] in STOPPED):
-                stopped[name] = f"has the problem {problem}" if problem else "was abandoned"
+        for field, jobs in _jobs_of(workflow_id, level):
+            found = jobs.values_list(field, "progress", "problem", "name").distinct()
+            for key, _, problem, name in (row for row in sorted(found, reverse=True) if row[1] in STOPPED):
+                stopped[key] = name, f"has the problem {problem}" if problem else "was abandoned"
             edges = jobs.filter(
-                name__in=chunk,
                 state=JobState.PENDING,
                 dependencies__barrier__met=False,
-                dependencies__barrier__kind=Kind.JOBS,
+                dependencies__barrier__kind__in=[Kind.JOBS, Kind.OUTPUT],
             )
-            for name, antecedent in edges.values_list("name", "dependencies__barrier__subject").distinct():
-                dependents[antecedent].append(name)
-                above.add(antecedent)
+            fields = (field, "dependencies__barrier__writer_id", "dependencies__barrier__subject")
+            for key, writer_id, antecedent in edges.values_list(*fields).distinct():
+                dependents[writer_id or antecedent].append(key)
+                above.add(writer_id or antecedent)
         seen, level = seen | above, above - seen
-    roots = {name: name for name in stopped}
-    for name in (queue := list(roots)):
-        for dependent in (each for each in dependents[name] if each not in roots):
-            roots[dependent] = roots[name]
+    roots = {key: key for key in stopped}
+    for key in (queue := list(roots)):
+        for dependent in (each for each in dependents[key] if each not in roots):
+            roots[dependent] = roots[key]
             queue.append(dependent)
     return {
-        name: stopped.get(name) or f"in turn waits for {root}, which {stopped[root]}" for name, root in roots.items()
+        key: stopped[key][1] if key in stopped else "in turn waits for {}, which {}".format(*stopped[root])
+        for key, root in roots.items()
     }
+
+
+def _jobs_of(workflow_id: int, awaited: Collection[Awaited]) -> Iterator[tuple[str, QuerySet[Job]]]:
+    for names in chunks(each for each in awaited if isinstance(each, str)):
+        yield "name", Job.objects.filter(workflow_id=workflow_id, name__in=names)
+    for ids in chunks(each for each in awaited if isinstance(each, int)):
+        yield "id", Job.objects.filter(id__in=ids)
 
 
 def check_antecedents_exist(workflow_id: int) -> None:
@@ -173,37 +196,70 @@ class _Node(NamedTuple):
 
 
 class _Dependents:
-    """The jobs that wait for each name, read as they are needed. Down a long chain it is quicker to read them all."""
+    """The jobs that wait for each job, read as they are needed. Down a long chain it is quicker to read them all."""
 
     def __init__(self, workflow_id: int) -> None:
-        self.edges = Dependency.objects.filter(barrier__workflow_id=workflow_id).order_by()
-        self.of: dict[str, list[_Node]] = defaultdict(list)
-        self.asked: set[str] = set()
-        self.queries = 0
+        self.workflow_id = workflow_id
+        self._of: dict[Awaited, list[_Node]] = defaultdict(list)
+        self._asked: set[Awaited] = set()
+        self._queries = 0
 
-    def are_known(self, name: str) -> bool:
-        return name in self.asked or self.queries > MOST_LOOK_UPS
+    def take(self, queue: Sequence[_Node], position: int) -> tuple[list[_Node], list[_Node]]:
+        """Those that have that job of the queue as an antecedent, and those that read its outputs. Each comes once."""
+        job = queue[position]
+        if job.id not in self._asked and self._queries <= MOST_LOOK_UPS:
+            self._look_up(queue[position : position + CHUNK])
+        return self._of.pop(job.name, []), self._of.pop(job.id, [])
 
-    def look_up(self, names: set[str]) -> None:
-        self.queries += 1
-        if self.queries > MOST_LOOK_UPS:
-            edges = self.edges.filter(barrier__kind=Kind.JOBS)
-        else:
-            edges = self.edges.filter(barrier__key__in=[Barrier.key_of(Kind.JOBS, name) for name in names])
-        for name, *row in edges.values_list("barrier__subject", *(f"job__{field}" for field in _Node._fields)):
-            if name not in self.asked:
-                self.of[name].append(_Node._make(row))
-        self.asked |= names
+    def _look_up(self, jobs: Sequence[_Node]) -> None:
+        self._queries += 1
+        edges = Dependency.objects.order_by()
+        ours = edges.filter(barrier__workflow_id=self.workflow_id)
+        keys = [Barrier.key_of(Kind.JOBS, job.name) for job in jobs if job.name not in self._asked]
+        parts = [ours.filter(barrier__key__in=keys), edges.filter(barrier__writer_id__in=[job.id for job in jobs])]
+        fields = ("barrier__writer_id", "barrier__subject", *(f"job__{field}" for field in _Node._fields))
+        for part in [ours.exclude(barrier__kind=Kind.FILE)] if self._queries > MOST_LOOK_UPS else parts:
+            for writer_id, name, *row in part.values_list(*fields):
+                if (writer_id or name) not in self._asked:
+                    self._of[writer_id or name].append(_Node._make(row))
+        self._asked.update(key for job in jobs for key in (job.id, job.name))
+
+
+def _nodes(job_ids: Iterable[int]) -> list[_Node]:
+    rows = Job.objects.order_by("id").values_list(*_Node._fields)
+    return [_Node._make(row) for ids in chunks(job_ids) for row in rows.filter(id__in=ids)]
+
+
+def with_dependents(workflow_id: int, job_ids: Collection[int]) -> set[int]:
+    """These jobs, and all that wait for them by antecedents or files within their phases."""
+    dependents, reached = _Dependents(workflow_id), set(job_ids)
+    queue = _nodes(reached)
+    last_phase = max((job.phase for job in queue), default=0)
+    for position, _ in enumerate(queue):
+        for job in chain(*dependents.take(queue, position)):
+            if job.id not in reached and job.phase <= last_phase:
+                reached.add(job.id)
+                queue.append(job)
+    return reached
+
+
+def comes_after(workflow_id: int, later_id: int, earlier_id: int) -> bool:
+    """Whether the one job lies downstream of the other, by phases, antecedents or files."""
+    phases = {job.id: job.phase for job in _nodes([later_id, earlier_id])}
+    if phases[later_id] != phases[earlier_id]:
+        return phases[later_id] > phases[earlier_id]
+    return later_id != earlier_id and later_id in with_dependents(workflow_id, [earlier_id])
 
 
 def downstream(workflow_id: int, job_ids: Sequence[int]) -> list[int]:
-    """These jobs, and then those that come after them by antecedent or phase, but for the abandoned. Needs no lock.
+    """These jobs, and then those that come after them by antecedent, file or phase, but for the abandoned.
 
     A job may have been added behind one that had finished in such a way that both cannot run again. That is refused.
+    This needs no lock.
     """
     jobs = Job.objects.filter(workflow_id=workflow_id).values_list(*_Node._fields)
     dependents = _Dependents(workflow_id)
-    selected = [_Node._make(row) for ids in chunks(job_ids) for row in jobs.filter(id__in=ids)]
+    selected = _nodes(job_ids)
     later = jobs.filter(phase__gt=min(job.phase for job in selected)).order_by("id") if selected else []
     reached: dict[int, None] = dict.fromkeys(job_ids)
     graph: TopologicalSorter[str] = TopologicalSorter()
@@ -214,9 +270,9 @@ def downstream(workflow_id: int, job_ids: Sequence[int]) -> list[int]:
 
     for position, job in enumerate(queue := selected + list(filter(reruns, map(_Node._make, later)))):
         reached[job.id] = None
-        if not dependents.are_known(job.name):
-            dependents.look_up({each.name for each in queue[position : position + CHUNK]})
-        for dependent in filter(reruns, dependents.of.pop(job.name, ())):
+        by_name, by_file = dependents.take(queue, position)
+        queue += [each for each in dict.fromkeys(filter(reruns, by_file)) if each.id not in reached]
+        for dependent in filter(reruns, by_name):
             queue.append(dependent)
             graph.add(dependent.name, job.name)
             waiting[job.name] = min(dependent.phase, waiting.get(job.name, dependent.phase))

@@ -16,7 +16,7 @@ from workflows.models import (
     Workflow,
 )
 from workflows.models.choices import LIVE_ATTEMPT
-from workflows.waits import Waits, barrier_reason
+from workflows.waits import Waits, barrier_reason, writers_names
 
 BARRIERS_SHOWN = 20
 BARRIERS_READ = 5000
@@ -142,19 +142,28 @@ class Diagnosis(Waits):
             job__progress=Progress.PENDING,
             job__phase=self.counts.phase or 0,
         )
-        waiting = edges.values_list("barrier__kind", "barrier__subject").annotate(Count("id"), Min("job__name"))
-        rows = list(waiting.order_by("barrier_id")[:BARRIERS_READ])
-        blocked = dependencies.blocked(self.workflow.id, [subject for _, subject, *_ in rows], self.counts)
+        alike = edges.values_list("barrier__kind", "barrier__subject", "barrier__writer_id")
+        rows = list(alike.annotate(Count("id"), Min("job__name")).order_by("barrier_id")[:BARRIERS_READ])
+        blocked = dependencies.blocked(self.workflow.id, [row[2] or row[1] for row in rows], self.counts)
         # Those that need a person come first, and the rest are summed up once there are many.
-        for position, (kind, subject, jobs, name) in enumerate(sorted(rows, key=lambda row: row[1] not in blocked)):
-            others = "antecedents that cannot finish as things are" if subject in blocked else "antecedents or files"
+        rows.sort(key=lambda row: (row[2] or row[1]) not in blocked)
+        writers = writers_names(row[2] or "" for row in rows[:BARRIERS_SHOWN])
+        for position, (kind, subject, writer_id, jobs, name) in enumerate(rows):
+            why = blocked.get(writer_id or subject, "")
+            others = (
+                f"{'jobs' if writer_id else 'antecedents'} that cannot finish as things are"
+                if why
+                else "antecedents or files"
+            )
             shown = position < BARRIERS_SHOWN
-            reason = barrier_reason(kind, subject, blocked) if shown else f"waiting for other {others}"
+            reason = (
+                barrier_reason(kind, subject, writers.get(writer_id), why) if shown else f"waiting for other {others}"
+            )
             reasons.add(reason, jobs, name, **self._in_phase, blocked="yes", after=subject)
         if len(rows) == BARRIERS_READ:
             reasons.add(
                 "waiting for other antecedents or files",
-                edges.count() - sum(row[2] for row in rows),
+                edges.count() - sum(row[3] for row in rows),
                 "",
                 **self._in_phase,
                 blocked="yes",

@@ -69,23 +69,27 @@ def _by(workflow: Workflow, filter_name: str, fold: Callable[[str], str]) -> Gra
     graph.phases = dict(sorted(graph.phases.items()))
     if not workflow.barriers.exists():
         return graph
-    waiting = _each(
-        workflow.jobs.all(), "name", "phase", "dependencies__barrier__kind", "dependencies__barrier__subject"
-    )
+    fields = ("kind", "subject", "writer__name", "writer__phase")
+    waiting = _each(workflow.jobs.all(), "name", "phase", *(f"dependencies__barrier__{each}" for each in fields))
     phases_of: dict[str, list[int]] = {}
-    for edges in chunks(row for row in waiting if row[2] == Barrier.Kind.JOBS):
+
+    def connect(one: tuple[str, int], other: tuple[str, int]) -> None:
+        # A job that was added since the first queries has no node.
+        if (first := (fold(one[0]), one[1])) in positions and (second := (fold(other[0]), other[1])) in positions:
+            graph.antecedents.add((positions[first], positions[second]))
+
+    for rows in chunks(row for row in waiting if row[2] in (Barrier.Kind.JOBS, Barrier.Kind.OUTPUT)):
+        for row in (row for row in rows if row[2] == Barrier.Kind.OUTPUT):
+            connect(row[4:], row[:2])
+        edges = [row[:4] for row in rows if row[2] == Barrier.Kind.JOBS]
         # Those that the last chunk waited for too are not read again: a million jobs may have one such name.
         phases_of = {subject: phases_of.get(subject, []) for *_, subject in edges}
         awaited = workflow.jobs.filter(name__in=[name for name, phases in phases_of.items() if not phases])
         for name, phase in awaited.values_list("name", "phase").distinct():
             phases_of[name].append(phase)
         for name, phase, _, subject in edges:
-            pairs = (
-                (positions.get((fold(subject), each)), positions.get((fold(name), phase)))
-                for each in phases_of[subject]
-            )
-            # A job that was added since the first queries has no node.
-            graph.antecedents.update((one, other) for one, other in pairs if one is not None and other is not None)
+            for each in phases_of[subject]:
+                connect((subject, each), (name, phase))
     return graph if len(graph.antecedents) <= MAX_EDGES else None
 
 

@@ -86,6 +86,8 @@ def _could_start(waits: Waits) -> bool:
     jobs = scheduling.unblocked(waits.workflow, waits.counts.phase)
     if barriers.filter(kind=Barrier.Kind.FILE, met=False).exists():
         # A file may yet appear.
-        on_jobs = Dependency.objects.filter(job=OuterRef("id"), satisfied=False, barrier__kind=Barrier.Kind.JOBS)
+        on_jobs = Dependency.objects.filter(job=OuterRef("id"), satisfied=False).exclude(
+            barrier__kind=Barrier.Kind.FILE
+        )
         jobs = waits.pending_in_phase().filter(~Exists(on_jobs))
     return scheduling.with_login(jobs, waits.workflow).exists()

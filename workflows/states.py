@@ -140,10 +140,12 @@ class Change:
         self.needs_analysis |= to != J.ATTEMPTING
         if to in FINISHED_JOB:
             self._release_files([job.id for job in jobs])
+            dependencies.note_writers([job.id for job in jobs], finished=True)
         elif revived := [job.id for job in jobs if job.state in FINISHED_JOB]:
             Job.objects.filter(id__in=revived).update(execution=F("execution") + 1, outcome="")
             Input.objects.filter(job_id__in=revived).update(needed=True)
             products.supersede(revived)
+            dependencies.note_writers(revived, finished=False)
         done_before = Counter(job.name for job in jobs if job.state == J.DONE)
         done_now = Counter(job.name for job in jobs if to == J.DONE)
         done_before.subtract(done_now)

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from functools import cached_property
 
@@ -10,6 +10,7 @@ from django.db.models import Q, QuerySet
 from django.utils import timezone
 
 from sites import batch, disks, holds, set_aside
+from sites.database import chunks
 from sites.models import GLOBAL_LOOPS, Hold, Lease, Login, Loop, Storage, SubmitLimit
 from sites.places import Place, home_login, places
 from sites.pools import reasons as pool_reasons
@@ -114,7 +115,8 @@ class Waits:
 
     @cached_property
     def outstanding(self) -> bool:
-        return self.workflow.rollbacks.exists() or plugins.of(self.workflow).can_advance(self.workflow)
+        workflow = self.workflow
+        return workflow.rollbacks.exists() or workflow.reviews.exists() or plugins.of(workflow).can_advance(workflow)
 
     def attempts(self, **conditions: object) -> QuerySet[Attempt]:
         # The logins lead the database to the indexes that hold only live work.
@@ -131,8 +133,8 @@ class Waits:
     def of_jobs(self, jobs: Sequence[Job]) -> Iterator[tuple[Job, str]]:
         pending = (job for job in jobs if job.state == JobState.PENDING)
         unmet = {job.id: [each.barrier for each in job.dependencies.all() if not each.barrier.met] for job in pending}
-        subjects = {barrier.subject for barriers in unmet.values() for barrier in barriers}
-        blocked = dependencies.blocked(self.workflow.id, subjects, self.counts)
+        awaited = {barrier.writer_id or barrier.subject for barriers in unmet.values() for barrier in barriers}
+        blocked, writers = dependencies.blocked(self.workflow.id, awaited, self.counts), writers_names(awaited)
         held = plugins.of(self.workflow).why_held(self.workflow, [job for job in jobs if job.id in unmet and job.unmet])
         for job in jobs:
             if job.state != JobState.PENDING:
@@ -147,8 +149,9 @@ class Waits:
             elif job.id in held:
                 yield job, held[job.id] or self.about_to_start
             elif unmet[job.id]:
-                barrier = min(unmet[job.id], key=lambda each: each.subject not in blocked)
-                yield job, barrier_reason(barrier.kind, barrier.subject, blocked)
+                barrier = min(unmet[job.id], key=lambda each: (each.writer_id or each.subject) not in blocked)
+                why = blocked.get(barrier.writer_id or barrier.subject, "")
+                yield job, barrier_reason(barrier.kind, barrier.subject, writers.get(barrier.writer_id), why)
             else:
                 yield job, self.unblocked_reason(job) if self.room.size else self.room.reason
 
@@ -340,7 +343,13 @@ class Waits:
         return ""
 
 
-def barrier_reason(kind: str, subject: str, blocked: dict[str, str]) -> str:
+def writers_names(awaited: Iterable[dependencies.Awaited]) -> dict[int | None, str]:
+    rows = Job.objects.values_list("id", "name")
+    return dict(row for ids in chunks(it for it in awaited if isinstance(it, int)) for row in rows.filter(id__in=ids))
+
+
+def barrier_reason(kind: str, subject: str, writer: str | None, why_blocked: str) -> str:
     if kind == Barrier.Kind.FILE:
         return f"waiting for the file {subject.removeprefix('file:')}"
-    return f"waiting for the antecedent {subject}" + (f", which {blocked[subject]}" if subject in blocked else "")
+    what = f"the antecedent {subject}" if writer is None else f"its input {subject.removeprefix('file:')} from {writer}"
+    return f"waiting for {what}{why_blocked and f', which {why_blocked}'}"

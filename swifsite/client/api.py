@@ -118,6 +118,14 @@ class Client(Connection):
         """Run the selected jobs again, with all that lies downstream. Returns what that reaches."""
         return self.post(self._route(workflow, "rollback/"), **request)
 
+    def stale(self, workflow: Workflow) -> Iterator[Record]:
+        """The done jobs whose results are out of date, each with its `id`, `name` and `reasons`."""
+        route, after = self._route(workflow, "stale/"), 0
+        while after is not None:
+            found = self.get_patiently(route, after=after)
+            yield from found["jobs"]
+            after = found["after"]
+
     def add_site_job(self, workflow: Workflow, site_job: Record, **selector: object) -> Record:
         """Let the selected jobs run at another site too. `site_job` has the keys of an import file, and a `site`."""
         return self.post(self._route(workflow, "add-site-job/"), site_job=site_job, cwd=working_directory(), **selector)

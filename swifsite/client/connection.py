@@ -104,6 +104,11 @@ class Connection:
     def get(self, path: str, /, **query: object) -> Any:
         return self.request("GET", path, query)
 
+    def get_patiently(self, path: str, /, **query: object) -> Any:
+        """For a reply that takes as long as reading the user's files does."""
+        route = f"/api/v1/{_with_query(path, query)}"
+        return self._decode(*self.transport.send("GET", route, self._headers(), b"", None))
+
     def post(self, path: str, /, **body: object) -> Any:
         return self.request("POST", path, {}, json.dumps(body, default=os.fspath).encode())
 

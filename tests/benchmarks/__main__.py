@@ -73,6 +73,7 @@ BENCHMARKS = {
     "scatter": scatter.run,
     "million-import": million.importing,
     "million-antecedents": million.antecedents,
+    "million-files": million.linked_by_files,
     "million-done": million.mostly_done,
 }
 

@@ -25,8 +25,11 @@ def verdict(met):
     return "met" if met else "MISSED"
 
 
-def write(path, jobs, *, chained=False):
-    """A chain is written with indentation, as a person's script might."""
+def write(path, jobs, *, chained=False, linked=False):
+    """A chain is written with indentation, as a person's script might.
+
+    Of `linked` jobs, each reads the output of the one 1,000 further on in the file, but for the last 1,000.
+    """
     with path.open("w") as file:
         file.write('{"jobs": [')
         for n in range(jobs):
@@ -37,6 +40,8 @@ def write(path, jobs, *, chained=False):
                 "outputs": [{"local": "out.root", "remote": f"/data/fits/run{n // 100}/part{n}.root"}],
                 "tags": [{"name": "run", "value": str(n // 100)}, {"name": "kind", "value": str(n % 3)}],
             } | ({"antecedents": [f"fit_{n - 1}"]} if chained and n else {})
+            if linked and (writer := n + 1000) < jobs:
+                job["inputs"][0]["remote"] = f"/data/fits/run{writer // 100}/part{writer}.root"
             file.write("," * bool(n) + json.dumps(job, indent=2 if chained else None))
         file.write('], "name": "unnamed"}')
 
@@ -76,7 +81,7 @@ def watched(server, *words):
     return time.perf_counter() - started, *map(max, zip(*sizes, strict=True))
 
 
-def load(server, name, label, **options):
+def load(server, name, label, target=4000, **options):
     client, file = server.client(), server.directory / "million.json"
 
     def other_write():
@@ -90,7 +95,7 @@ def load(server, name, label, **options):
         seconds, *memory = watched(server, "import", "-file", file, "-workflow", name)
     assert client.workflow(name)["jobs"] == JOBS
     print(f"  swif2 import of {JOBS:,} jobs, {label} ({file.stat().st_size / 10**6:.0f} MB): {seconds:.0f} s")
-    print(f"    {JOBS / seconds:,.0f} jobs/s; target 4,000: {verdict(JOBS / seconds >= 4000)}")
+    print(f"    {JOBS / seconds:,.0f} jobs/s; target {target:,}: {verdict(JOBS / seconds >= target)}")
     print(
         f"    client {memory[0]:.0f} MB, largest server process {memory[1]:.0f} MB;"
         f" target 300: {verdict(max(memory) <= 300)}"
@@ -198,6 +203,12 @@ def importing(server):
 
 def antecedents(server):
     load(server, "chained", "each also waiting for the one before, indented", chained=True)
+
+
+def linked_by_files(server):
+    load(server, "linked", "each reading a later one's output", 3000, linked=True)
+    server.swif2("run linked -max-concurrent 0")
+    assert "part1000.root from fit_1000" in next(server.client().waiting(server.client().workflow("linked")))["reason"]
 
 
 def mostly_done(server):

@@ -30,7 +30,7 @@ def pages():
     workflow = Workflow.objects.get(name="recon_2026-11_ver03")
     home = workflow.get_absolute_url()
     failed = workflow.jobs.filter(problem="SLURM_FAILED").order_by("-attempt_count", "id").first()
-    tabs = ("problems", "jobs", "graph", "trends", "rules", "history", "tags")
+    tabs = ("problems", "jobs", "graph", "trends", "stale", "rules", "history", "tags")
     task = Task.objects.get(name="Prompt").get_absolute_url()
     stream = Stream.objects.get(path="71402").get_absolute_url()
     return {

@@ -14,6 +14,7 @@ from sites.models import Login, Loop
 from transfers.models import source_key
 from workflows import cycles, dependencies, plugins
 from workflows.actions import lifecycle, site_jobs, subscriptions
+from workflows.dataflow import linking, outputs
 from workflows.errors import Invalid, NameTaken, NotFound
 from workflows.formats import jsub, swif_json
 from workflows.formats.spec import JobReader, JobSpec
@@ -100,6 +101,7 @@ def add_jobs(user: Any, workflow: Workflow, specs: Sequence[JobSpec]) -> list[in
             if not barrier.members:
                 raise dependencies.unknown_antecedent(antecedents[name], name)
         cycles.check_added(workflow.id, specs, joined)
+        linking.link_added(change, ids, _written(ids, specs))
         if any(spec.conditions for spec in specs):
             for login_id in Login.objects.filter(user_id=workflow.owner_id).values_list("id", flat=True):
                 change.wake(Loop.CONDITION, login_id)
@@ -110,13 +112,17 @@ def add_jobs(user: Any, workflow: Workflow, specs: Sequence[JobSpec]) -> list[in
     return ids
 
 
+def _written(ids: Sequence[int], specs: Sequence[JobSpec]) -> list[outputs.Written]:
+    return [(id, uri) for id, spec in zip(ids, specs, strict=True) for uri in outputs.declared(spec.outputs)]
+
+
 def _name_all(change: Change, specs: Sequence[JobSpec]) -> None:
     for ordinal, spec in enumerate(specs, change.summary.jobs + 1):
         spec.name = spec.name or f"{change.workflow.name[: MAX_NAME - 12]}-{ordinal}"
 
 
 def insert(change: Change, specs: Sequence[JobSpec]) -> list[int]:
-    """Returns the jobs' ids. Whether their antecedents exist, or form a cycle, is for the caller to check."""
+    """Returns the jobs' ids. The caller checks their antecedents, and links them by their files."""
     workflow = change.workflow
     site_names = {name for spec in specs for name in (spec.own.site, *spec.site_names)}
     sites = {name: lifecycle.find_site(name) if name else workflow.site for name in site_names}
@@ -180,5 +186,7 @@ def insert(change: Change, specs: Sequence[JobSpec]) -> list[int]:
             for barrier in barriers
         ],
     )
+    if not workflow.kind:
+        outputs.insert(workflow.id, _written(ids, specs))
     change.count_new_jobs([(spec.phase, sites[spec.site].id) for spec in specs])
     return ids

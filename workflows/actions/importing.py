@@ -8,12 +8,15 @@ from typing import IO, Any, NamedTuple
 
 from django.db import connection
 
+from sites.database import chunks, id_chunks
 from workflows import cycles, dependencies
 from workflows.actions import adding, bulk, lifecycle
+from workflows.dataflow import cycles as file_cycles
+from workflows.dataflow import linking
 from workflows.errors import NotFound
 from workflows.formats import jsub, swif_json
 from workflows.formats.spec import JobSpec
-from workflows.models import Workflow
+from workflows.models import Input, Workflow
 from workflows.permissions import Right, require
 from workflows.receipts import ANY_TIME, Once
 from workflows.states import Change, changing
@@ -25,7 +28,7 @@ MAX_IMPORT_BYTES = 4 * 10**9
 
 
 class Step(NamedTuple):
-    # "reading" counts bytes, "adding" jobs, and "checking" antecedents.
+    # "reading" counts bytes, "adding" and "linking" jobs, and "checking" antecedents.
     step: str
     done: int
     total: int
@@ -113,10 +116,10 @@ def _in_chunks(jobs: Iterable[JobSpec], file: IO[bytes]) -> Iterator[list[JobSpe
         yield chunk
 
 
-def _draft(user: Any, owner: Any, spec: swif_json.WorkflowSpec, chunks: Iterable[list[JobSpec]], count: int) -> Steps:
+def _draft(user: Any, owner: Any, spec: swif_json.WorkflowSpec, parts: Iterable[list[JobSpec]], count: int) -> Steps:
     workflow = lifecycle.create(user, owner, spec, listed=False)
     try:
-        for specs in chunks:
+        for specs in parts:
             # These rows refer to little but each other, and under the workflow's lock.
             with connection.constraint_checks_disabled(), changing(workflow.id, user.username) as change:
                 _require_alive(change)
@@ -126,10 +129,28 @@ def _draft(user: Any, owner: Any, spec: swif_json.WorkflowSpec, chunks: Iterable
         dependencies.check_antecedents_exist(workflow.id)
         for done, total in cycles.check_workflow(workflow.id):
             yield Step("checking", done, total)
+        yield from _link(user, workflow, count)
     except BaseException:
         lifecycle.discard(workflow.id, user.username)
         raise
     return workflow
+
+
+def _link(user: Any, workflow: Workflow, count: int) -> Iterator[Step]:
+    """All outputs are known by now, so each input finds its writers, wherever in the file they stand."""
+    done, any_linked = 0, False
+    for ids in id_chunks(workflow.jobs.all(), IMPORT_CHUNK):
+        reads = linking.reads(Input.objects.filter(job_id__in=ids))
+        for some in chunks(reads, 5 * IMPORT_CHUNK):
+            with connection.constraint_checks_disabled(), changing(workflow.id, user.username) as change:
+                _require_alive(change)
+                any_linked |= bool(linking.link(change, some))
+                bulk.is_slice(change)
+        yield Step("linking", done := done + len(ids), count)
+    for ids, by_order in file_cycles.find(workflow) if any_linked else ():
+        with changing(workflow.id, user.username) as change:
+            file_cycles.give_up(change, ids, by_order=by_order)
+            bulk.is_slice(change)
 
 
 def publish(user: Any, workflow: Workflow, name: str) -> int:

@@ -16,6 +16,7 @@ from workflows import scheduling
 from workflows.actions import bulk
 from workflows.actions.edits import Edits
 from workflows.actions.selection import Selector, select
+from workflows.dataflow import linking
 from workflows.errors import Invalid
 from workflows.models import Attempt, AttemptState, Input, Job, JobState, Problem, Progress, Resolution, Workflow
 from workflows.models.choices import FINISHED_JOB, LIVE_ATTEMPT, RESUMABLE, STOPPABLE, UNFINISHED
@@ -135,6 +136,8 @@ def _act_on(applies: Q, action: str, options: Options, change: Change, selected:
         queue.refresh(change.workflow.owner_id, options.refresh_inputs if ids else ())
         if edits := str(options.edits):
             options.edits.apply(ids)
+        if options.edits.moves_outputs and not change.workflow.kind:
+            linking.link_edited(change, ids)
         if options.edits.site:
             change.count_at(options.edits.site.id, ids)
         EFFECTS[action](change, ids, edits)

@@ -16,6 +16,7 @@ from workflows import plugins, products
 from workflows.actions import bulk
 from workflows.actions.jobs import end_attempts
 from workflows.actions.selection import Selector, select
+from workflows.dataflow import linking
 from workflows.errors import Invalid
 from workflows.models import Attempt, Job, JobState, Resolution, Rollback, Workflow
 from workflows.models.choices import ACTIVE, FINISHED_JOB
@@ -79,6 +80,8 @@ def roll_back(
     require(user, Right.ACT, workflow)
     if (earlier := once.earlier()) is not None:
         return earlier
+    if workflow.summary.unlinked_after is not None:
+        bulk.see_through(workflow.id, user.username, linking.go_on)
     plugin = plugins.of(workflow)
     reached = plugin.downstream(workflow, job_ids)
     preview, executions = _look_at(reached)

@@ -32,7 +32,8 @@ def of(ids: Sequence[int]) -> list[dict[str, Any]]:
         jobs[job_id]["tags"].append({"name": name, "value": value})
     waits = Dependency.objects.filter(theirs).values_list("job_id", "barrier__kind", "barrier__subject")
     for job_id, kind, subject in waits:
-        jobs[job_id]["antecedents" if kind == Barrier.Kind.JOBS else "conditions"].append(subject)
+        if kind != Barrier.Kind.OUTPUT:
+            jobs[job_id]["antecedents" if kind == Barrier.Kind.JOBS else "conditions"].append(subject)
     row: Any
     for row in SiteJob.objects.filter(theirs).order_by("id").values("job_id", "site", *SETTINGS):
         row["site"] = sites[row["site"]]

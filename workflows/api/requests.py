@@ -184,6 +184,10 @@ class TagPair(Strict):
     value = text(MAX_PATH, allow_blank=True)
 
 
+class StaleQuery(Strict):
+    after = s.IntegerField(min_value=0, max_value=MAX_BIG_INT, default=0, help_text="As the last reply gave it.")
+
+
 class Selection(DryRun):
     """Jobs by id, name or pattern, narrowed by the rest."""
 

@@ -265,6 +265,18 @@ class Usage(s.Serializer):
     suggestion = s.CharField(help_text="As flags of add-job.")
 
 
+class StaleJob(s.Serializer):
+    id = s.IntegerField()
+    name = s.CharField()
+    reasons = s.ListField(child=s.CharField())
+
+
+class StaleJobs(s.Serializer):
+    jobs = StaleJob(many=True)
+    examined = s.IntegerField(help_text="How many done jobs this request has looked at.")
+    after = s.IntegerField(allow_null=True, help_text="If there are more, ask again with this.")
+
+
 class Held(s.Serializer):
     site = s.CharField()
     root = s.CharField()  # type: ignore[assignment]

@@ -51,9 +51,3 @@ seems_to_run() {
         *) [[ $process_state == running ]] ;;
     esac
 }
-
-# checksum FILE
-checksum() {
-    local sum
-    sum=$(md5sum <"$1") && reply "$1" "md5:${sum%% *}"
-}

@@ -8,6 +8,7 @@ from sites.database import CHUNK, id_chunks
 from sites.models import Site
 from workflows.audit.findings import Finding, Kind
 from workflows.models import Barrier, Dependency, Job, JobState, Progress, Workflow
+from workflows.models.choices import FINISHED_JOB
 from workflows.tallies import TALLY_KEY
 
 
@@ -45,10 +46,11 @@ def _of_barriers(workflow: Workflow, barriers: list[Barrier]) -> Iterator[Findin
     }
     edges = Dependency.objects.filter(barrier__in=barriers).order_by().values_list("barrier_id", "satisfied")
     told = {(barrier_id, satisfied): count for barrier_id, satisfied, count in edges.annotate(Count("id"))}
+    writers = Job.objects.filter(id__in=[each.writer_id for each in barriers if each.writer_id])
+    unfinished = set(writers.exclude(state__in=FINISHED_JOB).values_list("id", flat=True))
     for barrier in barriers:
-        total, left = (
-            members.get(barrier.subject, (0, 0)) if barrier.kind == Barrier.Kind.JOBS else (1, int(not barrier.met))
-        )
+        is_left = barrier.writer_id in unfinished if barrier.writer_id else not barrier.met
+        total, left = members.get(barrier.subject, (0, 0)) if barrier.kind == Barrier.Kind.JOBS else (1, int(is_left))
         if (barrier.members, barrier.outstanding, barrier.met) != (total, left, not left):
             counted = f"{barrier.outstanding} of {barrier.members} left, and as {'met' if barrier.met else 'unmet'}"
             yield Finding(Kind.WRONG_COUNT, f"it counts {barrier} with {counted}; {left} of {total} are left")

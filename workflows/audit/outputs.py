@@ -10,14 +10,12 @@ from django.utils import timezone
 from sites.database import id_chunks
 from sites.models import Login
 from sites.places import home_of
-from sites.shells import call
-from transfers import versions
+from transfers import sources, versions
 from transfers.loops.transfer import partial_file
 from transfers.models import UNSETTLED, Transfer, on_tape, path_of
 from transfers.movers import Source
-from transfers.movers.sftp_copying import SLOWEST_DISK
 from transfers.names import readable
-from workflows.audit.asking import ask, present
+from workflows.audit.asking import present
 from workflows.audit.findings import Finding, Kind, Look
 from workflows.models import Attempt, JobState
 
@@ -81,12 +79,7 @@ def _may_have_expired(login: Login, transfer: Transfer) -> bool:
 
 def _checksums(login: Login, found: dict[str, Source]) -> dict[str, str]:
     files = {path_of(uri): file.size for uri, file in found.items() if not (on_tape(uri) or file.error)}
-    calls, seconds = [call("checksum", path) for path in files], 60 + sum(files.values()) / SLOWEST_DISK
-    return (
-        {f"file:{path}": checksum for path, checksum in ask(home_of(login), calls, seconds, exact=True)}
-        if files
-        else {}
-    )
+    return {f"file:{path}": checksum for path, checksum in sources.checksums(home_of(login), files).items()}
 
 
 def _replaced(transfers: Sequence[Transfer]) -> set[int]:

@@ -28,6 +28,8 @@ def check(workflow: Workflow) -> Iterator[Finding]:
         return
     if workflow.rollbacks.exists():
         yield unmarked("a rollback is unfinished")
+    if workflow.reviews.exists():
+        yield unmarked("jobs may have read older files than were delivered")
     if workflow.suspended:
         return
     if workflow.barriers.filter(changed=True).exists():

@@ -37,7 +37,7 @@ def _jobs(ids: Sequence[int], sites: Mapping[int, str], usual_site: str) -> Iter
     for job_id, name, value in Tag.objects.filter(job_id__in=ids).values_list("job_id", "name", "value"):
         parts[job_id, "tags"].append({"name": name, "value": value})
     waits = Dependency.objects.filter(job_id__in=ids).values_list("job_id", "barrier__kind", "barrier__subject")
-    for job_id, kind, subject in waits:
+    for job_id, kind, subject in (row for row in waits if row[1] != Barrier.Kind.OUTPUT):
         is_file = kind == Barrier.Kind.FILE
         parts[job_id, "conditions" if is_file else "antecedents"].append(
             subject.replace("file:", "file://", 1) if is_file else subject

@@ -10,6 +10,7 @@ from transfers import queue
 from transfers.models import REFUSED, Transfer, path_of
 from workflows import dependencies, plugins, scheduling
 from workflows.actions import rollback
+from workflows.dataflow import linking, rerunning, unmade
 from workflows.loops import housekeeping, writing
 from workflows.models import Attempt, AttemptState, Job, Problem, Progress, Workflow
 from workflows.scheduling import bookmarks, leaving
@@ -37,7 +38,8 @@ def _analyse(turn: Turn, workflow: Workflow) -> float | None:
             _take_in_transfers(change, settled)
         workflow.summary = change.summary
     delays: list[float | None] = [0 if len(settled) == CHUNK else None]
-    if workflow.summary.needs_analysis or workflow.summary.other_sites:
+    summary = workflow.summary
+    if summary.needs_analysis or summary.other_sites or summary.unlinked_after is not None:
         prepared = plugins.of(workflow).prepare(workflow)
         with writing(turn, workflow.id) as change:
             delays += [_start(change, prepared), prepared.again_in]
@@ -64,7 +66,9 @@ def _start(change: Change, prepared: plugins.Prepared) -> float | None:
 def _catch_up(change: Change, prepared: plugins.Prepared) -> bool:
     """Returns whether it is too early to start anything: a job may be due to wait again, and not know it yet."""
     workflow = change.workflow
-    if rollback.go_on(change) or not dependencies.propagate(workflow.id):
+    if linking.go_on(change) or rollback.go_on(change) or rerunning.go_on(change):
+        return True
+    if not dependencies.propagate(workflow.id):
         return True
     return plugins.of(workflow).advance(change, prepared)
 
@@ -84,7 +88,11 @@ def _take_in_transfers(change: Change, attempt_ids: Sequence[int]) -> None:
     errors: dict[int, list[Transfer]] = {}
     for transfer in Transfer.objects.filter(attempt_id__in=ids, state__in=REFUSED).order_by("id"):
         errors.setdefault(transfer.attempt_id, []).append(transfer)
-    change.fail_each({attempt_id: _problem(failed) for attempt_id, failed in errors.items()})
+    problems = {attempt_id: _problem(failed) for attempt_id, failed in errors.items()}
+    if not change.workflow.kind and (staged := change.attempts(ids, state=AttemptState.PREPARING)):
+        refusals = unmade.refusals([each.id for each in staged])
+        problems |= {attempt_id: (Problem.SWIF_INPUT_FAIL, why) for attempt_id, why in refusals.items()}
+    change.fail_each(problems)
     change.move_attempts(change.attempts(ids, state=AttemptState.PREPARING), AttemptState.READY)
     scheduling.complete(change, change.attempts(ids, state=AttemptState.REAPING))
 

@@ -17,6 +17,7 @@ from transfers import queue
 from transfers.models import NO_ATTEMPT, Copy, Transfer
 from transfers.names import readable
 from workflows import causes, plugins, scheduling
+from workflows.dataflow import reviews
 from workflows.errors import Invalid
 from workflows.loops import attempts_of, by_workflow, isolating, writing
 from workflows.models import Attempt, AttemptState, Input, LostAttempt, Problem, Stray
@@ -119,6 +120,10 @@ def _queue_outputs(
     results.keep(packed)
     change.fail_each(problems)
     ids = [attempt.id for attempt in attempts if attempt.id not in problems]
+    if not change.workflow.kind:
+        reviews.note_found(
+            change, [it for it in attempts if it.id not in problems], {id: harvests[id].files for id in ids}
+        )
     queue.forget(Transfer.Direction.OUTPUT, ids)
     queue.enqueue(Transfer.Direction.OUTPUT, [file for id in ids for file in harvests[id].files])
     change.set_facts({id: {"outputs_queued": True} for id in ids if harvests[id].files})

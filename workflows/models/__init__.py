@@ -1,14 +1,14 @@
 from workflows.models.attempt import Attempt, Event, Results, Stray
 from workflows.models.choices import AttemptState, JobState, Outcome, Problem, Progress, Resolution
 from workflows.models.demand import Demand, SiteShare
-from workflows.models.job import SETTINGS, Barrier, Dependency, Input, Job, SiteJob, Tag
+from workflows.models.job import SETTINGS, Barrier, Dependency, Input, Job, Output, SiteJob, Tag
 from workflows.models.lost import LostAttempt
 from workflows.models.notice import Notice, Occasion, Subscription, Webhook
 from workflows.models.product import Ingredient, Origin, Product
 from workflows.models.receipt import Receipt
 from workflows.models.rule import Rule
 from workflows.models.sample import Sample
-from workflows.models.workflow import Rollback, Summary, Tally, Workflow
+from workflows.models.workflow import Review, Rollback, Summary, Tally, Workflow
 
 __all__ = [
     "SETTINGS",
@@ -27,12 +27,14 @@ __all__ = [
     "Occasion",
     "Origin",
     "Outcome",
+    "Output",
     "Problem",
     "Product",
     "Progress",
     "Receipt",
     "Resolution",
     "Results",
+    "Review",
     "Rollback",
     "Rule",
     "Sample",

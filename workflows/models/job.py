@@ -116,6 +116,26 @@ class Input(models.Model):
         return self.remote
 
 
+class Output(models.Model):
+    """A path that a job declares as an output, or has delivered. Its readers find their writers by these.
+
+    With no job, it is a directory from which some job reads, and which a job that is added later may deliver.
+    """
+
+    job = models.ForeignKey(
+        Job, null=True, on_delete=models.DO_NOTHING, related_name="+", db_constraint=False, db_index=False
+    )
+    workflow_id = models.BigIntegerField()
+    remote = models.TextField()
+    source_key = models.BigIntegerField()
+
+    class Meta:
+        indexes = [models.Index(fields=["workflow_id", "source_key"], name="output_path")]
+
+    def __str__(self) -> str:
+        return self.remote
+
+
 class Tag(models.Model):
     job = models.ForeignKey(Job, on_delete=models.DO_NOTHING, related_name="tags")
     name = models.CharField(max_length=255)
@@ -133,7 +153,7 @@ class Tag(models.Model):
 
 
 class Barrier(models.Model):
-    """Something that jobs wait for: all the jobs of one name, or a file.
+    """Something that jobs wait for: all the jobs of one name, a file, or the job that writes one of their inputs.
 
     N jobs that wait for M then cost N rows, not N times M, and a file is looked for once however many want it.
     """
@@ -141,12 +161,15 @@ class Barrier(models.Model):
     class Kind(models.TextChoices):
         JOBS = "jobs"
         FILE = "file"
+        OUTPUT = "output"
 
     workflow = models.ForeignKey(Workflow, on_delete=models.DO_NOTHING, related_name="barriers", db_index=False)
     kind = models.CharField(max_length=10, choices=Kind)
     # The job name or the file's URI, and its `key_of`.
     subject = models.TextField()
     key = models.CharField(max_length=64)
+    # For an output. That is met once its writer is done or abandoned, and the readers then see whether it was made.
+    writer = models.ForeignKey(Job, null=True, on_delete=models.DO_NOTHING, related_name="+", db_constraint=False)
     members = models.IntegerField()
     outstanding = models.IntegerField()
     met = Flag(default=False)

@@ -47,6 +47,8 @@ class Workflow(models.Model):
     job_limit = models.PositiveIntegerField(null=True)
     phase_limit = models.IntegerField(null=True)
     priority = models.SmallIntegerField(default=0)
+    # Its outputs take the place of whatever lies at their paths.
+    replace = models.BooleanField(default=False)
 
     created_at = models.DateTimeField(default=timezone.now)
     used_at = models.DateTimeField(default=timezone.now)
@@ -91,6 +93,8 @@ class Summary(models.Model):
     overtaken = models.IntegerField(default=0)
     # See scheduling/bookmarks.py.
     bookmarks = models.JSONField(default=dict)
+    # The jobs with higher ids are from version 0.1.0, and have yet to be linked by their files.
+    unlinked_after = models.BigIntegerField(null=True)
 
     # How many jobs have lately been done in how much busy time, up to when.
     pace_jobs = models.FloatField(default=0)
@@ -139,3 +143,16 @@ class Rollback(models.Model):
 
     def __str__(self) -> str:
         return f"rollback of {len(self.jobs)} jobs"
+
+
+class Review(models.Model):
+    """Some inputs whose files were just delivered. Their jobs may have read something else."""
+
+    workflow = models.ForeignKey(Workflow, on_delete=models.CASCADE, related_name="reviews")
+    # Their ids.
+    inputs = models.JSONField()
+    # The files were not declared, so their readers may not know their writers yet.
+    unlinked = models.BooleanField()
+
+    def __str__(self) -> str:
+        return f"review of {len(self.inputs)} inputs"

@@ -4,6 +4,7 @@ from django.db.models import Count, Min, Q, Sum
 
 from transfers.models import Transfer
 from workflows import plugins
+from workflows.dataflow import reviews
 from workflows.errors import Invalid
 from workflows.models import Attempt, AttemptState, JobState, Outcome
 from workflows.scheduling import cataloguing
@@ -22,6 +23,8 @@ def complete(change: Change, attempts: Sequence[AttemptRow]) -> None:
     change.move_jobs([job for job in jobs if job.id in blessed], JobState.DONE, outcome=Outcome.BLESSED)
     change.move_jobs([job for job in jobs if job.id not in blessed], JobState.DONE, outcome=Outcome.SUCCEEDED)
     cataloguing.register_outputs(change, ids)
+    if not change.workflow.kind:
+        reviews.note_delivered(change, attempts)
     # One that was reopened has waited for a person, which says nothing of the pace.
     straight = Attempt.objects.filter(id__in=ids, reopened=False).aggregate(jobs=Count("id"), since=Min("submitted_at"))
     if straight["since"]:

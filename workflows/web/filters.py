@@ -13,6 +13,7 @@ from django.utils import timezone
 
 from sites.models import Login, Loop, Site
 from workflows import dependencies, problems
+from workflows.dataflow import outputs
 from workflows.formats.values import MAX_BIG_INT, MAX_NAME, MAX_PATH
 from workflows.models import Barrier, Dependency, Event, Job, Outcome, Progress, Tally, Workflow
 from workflows.models.choices import ACTIVE, PROBLEM_CODES, UNFINISHED
@@ -189,13 +190,24 @@ class JobDetails(JobStates):
         return jobs.filter(problems.has_cause(self.workflow.id, cause))
 
     def waiting_for(self, jobs: QuerySet[Job], name: str, subject: str) -> QuerySet[Job]:
+        """`subject` is a name of jobs, or the URI of a file."""
         keys = [Barrier.key_of(kind, subject) for kind in dependencies.Kind]
-        barrier_ids = list(self.workflow.barriers.filter(key__in=keys).values_list("id", flat=True))
+        writers = outputs.find(self.workflow.id, [subject]).get(subject, [])
+        barriers = [
+            self.workflow.barriers.filter(key__in=keys),
+            Barrier.objects.filter(writer_id__in=[each for each in writers if each], subject=subject),
+            Barrier.objects.filter(writer__in=self.workflow.jobs.filter(name=subject)),
+        ]
+        barrier_ids = [id for each in barriers for id in each.values_list("id", flat=True)]
         return jobs.filter(id__in=Dependency.objects.filter(barrier_id__in=barrier_ids).values("job_id"))
 
     def waited_for_by(self, jobs: QuerySet[Job], name: str, job_id: int) -> QuerySet[Job]:
-        edges = Dependency.objects.filter(job_id=job_id, barrier__kind=dependencies.Kind.JOBS)
-        return jobs.filter(name__in=edges.values("barrier__subject"))
+        edges = Dependency.objects.filter(job_id=job_id)
+        named = self.workflow.jobs.filter(
+            name__in=edges.filter(barrier__kind=dependencies.Kind.JOBS).values("barrier__subject")
+        )
+        writers = edges.exclude(barrier__writer=None).values_list("barrier__writer_id", flat=True)
+        return jobs.filter(id__in=[*named.values_list("id", flat=True), *writers])
 
 
 class EventFilter(Filters):

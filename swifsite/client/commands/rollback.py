@@ -1,28 +1,49 @@
 from swifsite.client import Client, display
-from swifsite.client.arguments import Command
+from swifsite.client.arguments import Command, Flag
 from swifsite.client.commands import DISPLAY, USER, Options, find_workflow, printed_as_data, renamed
 from swifsite.client.commands.job_actions import SELECTORS, selector_from
 from swifsite.client.display import Record
+from swifsite.client.errors import UsageError
+
+# Each with what is done to it, what it is, and a remark.
+PARTS = {
+    "reset": ("reset", "Reset", "job", ""),
+    "streams": ("supersede", "Superseded", "substream", ""),
+    "superseded": ("supersede", "Superseded", "job", ""),
+    "cancelled": ("cancel", "Cancelled", "live attempt", ", of these jobs"),
+    "datasets": ("mark", "Marked", "dataset version", " as superseded"),
+    "collisions": ("collide with", "Will collide with", "file", " on tape, which is never overwritten"),
+}
 
 
 def rollback(server: Client, options: Options) -> None:
     request = selector_from(options) | renamed(options, dry_run="dry_run")
-    preview = server.rollback(find_workflow(server, options), **request)
+    workflow = find_workflow(server, options)
+    if "stale" in options:
+        if options["words"]:
+            raise UsageError("-stale takes no JOB; narrow it with -tag or -phase")
+        request["ids"] = [job["id"] for job in server.stale(workflow)]
+    if "stale" in options and not request["ids"]:
+        preview = {key: {"count": 0, "shown": []} for key in PARTS}
+    else:
+        preview = server.rollback(workflow, **request)
     if not printed_as_data(options, "rollback", preview):
         print_preview(preview, "dry_run" in options)
 
 
+def stale(server: Client, options: Options) -> None:
+    jobs, any_found = display.started(server.stale(find_workflow(server, options))), False
+    if printed_as_data(options, "jobs", jobs):
+        return
+    for job in jobs:
+        any_found = True
+        print(display.one_line(f"{job['id']} {job['name']}: {'; '.join(job['reasons'])}"))
+    if not any_found:
+        print("No job is out of date")
+
+
 def print_preview(preview: Record, dry_run: bool) -> None:
-    # Each with what is done to it, what it is, and a remark.
-    parts = {
-        "reset": ("reset", "Reset", "job", ""),
-        "streams": ("supersede", "Superseded", "substream", ""),
-        "superseded": ("supersede", "Superseded", "job", ""),
-        "cancelled": ("cancel", "Cancelled", "live attempt", ", of these jobs"),
-        "datasets": ("mark", "Marked", "dataset version", " as superseded"),
-        "collisions": ("collide with", "Will collide with", "file", " on tape, which is never overwritten"),
-    }
-    for key, (verb, done, noun, remark) in parts.items():
+    for key, (verb, done, noun, remark) in PARTS.items():
         if (count := preview[key]["count"]) or key == "reset":
             print(f"{f'Would {verb}' if dry_run else done} {display.count(count, noun)}{remark}")
             display.print_some([it["name"] if isinstance(it, dict) else it for it in preview[key]["shown"]], count)
@@ -32,11 +53,21 @@ COMMANDS = [
     Command(
         "rollback",
         "WORKFLOW [JOB...]",
-        "Run jobs again, with all that comes after them by antecedent or phase.\n"
+        "Run jobs again, with all that comes after them by antecedent, file or phase.\n"
         "JOB is an id or a name. What is running among them is cancelled first.",
         rollback,
-        [*SELECTORS, USER, DISPLAY],
+        [*SELECTORS, Flag("stale", "", "the done jobs that swif2 stale lists"), USER, DISPLAY],
         "calibration fit_7 -dry-run",
         "calibration -tag run 7",
-    )
+        "calibration -stale",
+    ),
+    Command(
+        "stale",
+        "WORKFLOW",
+        "List the done jobs whose results are out of date, and why.\n"
+        "An input has changed since it was read, an antecedent ran again, or an output is gone or altered.",
+        stale,
+        [USER, DISPLAY],
+        "calibration",
+    ),
 ]

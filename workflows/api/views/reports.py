@@ -14,8 +14,9 @@ from rest_framework.serializers import Serializer
 
 from transfers.models import Transfer
 from workflows import outlook, plugins, problems, storage, usage, waits
-from workflows.api import responses
-from workflows.api.views import OneWorkflow
+from workflows.api import requests, responses
+from workflows.api.views import OneWorkflow, checked
+from workflows.dataflow import stale
 from workflows.diagnosis import diagnose
 from workflows.formats import export
 from workflows.models import Job, Workflow
@@ -49,6 +50,14 @@ class Reports(OneWorkflow):
         # The last figures must be no older than the verdict.
         workflow = workflow if verdict is outlook.Outlook.MOVING else self.get_object()
         return Response({"outlook": verdict, "workflow": responses.WorkflowSerializer(workflow).data})
+
+    @extend_schema(
+        parameters=[requests.StaleQuery], responses=responses.StaleJobs, summary="Its done jobs that are out of date"
+    )
+    @action(["get"], detail=True)
+    def stale(self, request: Request, pk: str) -> Response:
+        workflow, query = self.get_object(Right.SEE_DETAILS), checked(requests.StaleQuery, request.query_params)
+        return Response(responses.StaleJobs(stale.look(workflow, query.validated_data["after"])).data)
 
     @extend_schema(responses=responses.Waiting(many=True), filters=False, summary="Each job that waits, and why")
     @action(["get"], detail=True)

@@ -156,6 +156,12 @@ def question(
         names = Barrier.objects.filter(kind=Barrier.Kind.JOBS, workflow=workflow, subject__in=taken.values("name"))
         waiting = workflow.jobs.filter(progress=Progress.PENDING, dependencies__barrier__in=names)
         warnings["That leaves {} waiting for good."] = waiting.exclude(id__in=taken.values("id")).distinct().count()
+    if action in ("abandon", "bless") and workflow:
+        unmade = taken if action == "abandon" else taken.filter(problem=Problem.SWIF_MISSING_OUTPUT)
+        readers = workflow.jobs.filter(progress=Progress.PENDING, dependencies__barrier__writer__in=unmade.values("id"))
+        warnings["A file that is not made will be missed by up to {}."] = (
+            readers.exclude(id__in=taken.values("id")).distinct().count()
+        )
     if action == "bless":
         warnings["The missing outputs of {} are waived."] = taken.filter(problem=Problem.SWIF_MISSING_OUTPUT).count()
     return {

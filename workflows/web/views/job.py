@@ -9,7 +9,7 @@ from django.shortcuts import get_object_or_404, render
 
 from transfers.models import REFUSED, Transfer
 from workflows.actions import jobs
-from workflows.models import Attempt, AttemptState, Barrier, Job, Workflow
+from workflows.models import Attempt, AttemptState, Barrier, Dependency, Job, Workflow
 from workflows.models.choices import FINISHED_JOB
 from workflows.permissions import Right, may
 from workflows.pipelines.models import KIND
@@ -119,14 +119,18 @@ def _antecedents(workflow: Workflow, job: Job) -> dict[str, Any]:
     shown = barriers[:NEIGHBOURS_SHOWN]
     alone = [each.subject for each in shown if each.kind == Barrier.Kind.JOBS and each.members == 1]
     named = {each.name: each for each in workflow.jobs.filter(name__in=alone)}
+    prefetch_related_objects(shown, "writer")
     return {
-        "antecedents": [(each, named.get(each.subject) if each.kind == Barrier.Kind.JOBS else None) for each in shown],
+        "antecedents": [(it, named.get(it.subject) if it.kind == Barrier.Kind.JOBS else it.writer) for it in shown],
         "more_antecedents": len(barriers) - len(shown),
     }
 
 
 def _dependents(workflow: Workflow, job: Job) -> dict[str, Any]:
-    waiting = Job.objects.filter(
-        dependencies__barrier__workflow=workflow, dependencies__barrier__key=Barrier.key_of(Barrier.Kind.JOBS, job.name)
-    )
-    return {"dependents": waiting.order_by("id")[:NEIGHBOURS_SHOWN], "dependent_count": waiting.count()}
+    named = workflow.barriers.filter(key=Barrier.key_of(Barrier.Kind.JOBS, job.name))
+    barrier_ids = [
+        id for each in (named, Barrier.objects.filter(writer=job)) for id in each.values_list("id", flat=True)
+    ]
+    waiting = Dependency.objects.filter(barrier_id__in=barrier_ids).order_by("job_id").values_list("job_id", flat=True)
+    shown = Job.objects.filter(id__in=list(waiting.distinct()[:NEIGHBOURS_SHOWN])).order_by("id")
+    return {"dependents": shown, "dependent_count": waiting.distinct().count()}

@@ -1,0 +1,10 @@
+"""What a plain workflow's jobs read and write, and what follows from that.
+
+outputs.py     which jobs write a path, and what they have delivered there
+linking.py     has each job wait for the writers of its inputs
+cycles.py      gives up those of these waits that would never end
+reviews.py     notes the readers of what was just delivered
+rerunning.py   runs those again that have read something else
+unmade.py      keeps an older file from standing in for an output that was not made
+stale.py       compares done jobs with the files as they are now
+"""

@@ -1,0 +1,101 @@
+"""Which of a workflow's jobs write a path, and what they have delivered there. Paths are URIs, as `spelled_alike`."""
+
+import posixpath
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from sites.database import chunks, insert_rows
+from transfers.models import Transfer, source_key, spelled_alike
+from workflows.models import Attempt, Output
+
+# A job's id and a path.
+Written = tuple[int, str]
+
+
+class Moved(NamedTuple):
+    """One attempt's transfer of one file."""
+
+    job_id: int
+    attempt_id: int
+    state: str
+    size: int
+    checksum: str
+    finished_at: datetime | None
+
+
+def declared(outputs: Iterable[Mapping[str, Any]]) -> set[str]:
+    """Where a job's outputs go, as far as that is known before it runs. Each may be a file or a directory."""
+    return {
+        spelled_alike(each["remote"] + (_last_part(each["local"]) if each["remote"].endswith("/") else ""))
+        for each in outputs
+        if not each.get("wildcard")
+    }
+
+
+def _last_part(local: str) -> str:
+    return posixpath.basename(posixpath.normpath(local))
+
+
+def directories_above(uri: str) -> Iterator[str]:
+    while "/" in (uri := uri.rpartition("/")[0]):
+        yield uri
+
+
+def note(workflow_id: int, written: Collection[Written]) -> list[Written]:
+    """Remember that these jobs write these paths. Returns what is new of that."""
+    known = {
+        (job_id, uri) for uri, job_ids in find(workflow_id, {uri for _, uri in written}).items() for job_id in job_ids
+    }
+    insert(workflow_id, new := [each for each in dict.fromkeys(written) if each not in known])
+    return new
+
+
+def insert(workflow_id: int, written: Iterable[tuple[int | None, str]]) -> None:
+    rows = [
+        {"workflow_id": workflow_id, "job_id": job_id, "remote": uri, "source_key": source_key(uri)}
+        for job_id, uri in written
+    ]
+    insert_rows(Output, rows)
+
+
+def find(workflow_id: int, uris: Collection[str]) -> dict[str, list[int | None]]:
+    """For each of the paths that is known, the ids of its writers. None stands for a directory of inputs."""
+    found = defaultdict(list)
+    for chunk in chunks(uris):
+        rows = Output.objects.filter(workflow_id=workflow_id, source_key__in=list(map(source_key, chunk)))
+        wanted = set(chunk)
+        for uri, job_id in rows.values_list("remote", "job_id"):
+            if uri in wanted:
+                found[uri].append(job_id)
+    return dict(found)
+
+
+def deliveries(workflow_id: int, uris: Collection[str]) -> dict[str, list[Moved]]:
+    """By path, each transfer to there that any attempt of the workflow has made or is making, the latest last."""
+    writers = {job_id for job_ids in find(workflow_id, uris).values() for job_id in job_ids if job_id}
+    attempts = Attempt.objects.filter(reaping_since__isnull=False).values_list("id", "job_id")
+    jobs = dict(row for ids in chunks(writers) for row in attempts.filter(job_id__in=ids))
+    found = defaultdict(list)
+    for uri, moved in transfers(jobs, Transfer.Direction.OUTPUT):
+        if uri in uris:
+            found[uri].append(moved)
+    return {uri: sorted(each, key=_order_of_arrival) for uri, each in found.items()}
+
+
+def _order_of_arrival(moved: Moved) -> tuple[float, int]:
+    return moved.finished_at.timestamp() if moved.finished_at else float("inf"), moved.attempt_id
+
+
+def transfers(jobs: Mapping[int, int], direction: Transfer.Direction) -> Iterator[tuple[str, Moved]]:
+    """Those of these attempts, each with its path. `jobs` has the attempts' jobs."""
+    for ids in chunks(jobs):
+        rows = Transfer.objects.filter(attempt_id__in=ids, direction=direction)
+        for uri, attempt_id, *facts in rows.values_list("remote", *Moved._fields[1:]):
+            yield spelled_alike(uri), Moved(jobs[attempt_id], attempt_id, *facts)
+
+
+def are_the_same(one: Moved, other: Moved) -> bool:
+    """A mover may have checked a file without learning its checksum. Then nothing shows that two are the same."""
+    return bool(one.checksum) and (one.size, one.checksum) == (other.size, other.checksum)

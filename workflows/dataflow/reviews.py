@@ -1,0 +1,52 @@
+"""Notes, in the transaction that makes a job done, who reads what it has delivered. rerunning.py goes on from there."""
+
+from collections.abc import Collection, Mapping, Sequence
+
+from django.db.models import Q
+
+from sites.database import chunks, insert_rows
+from transfers.models import Transfer, spelled_alike
+from transfers.names import escape, is_text
+from transfers.queue import Wanted
+from workflows.dataflow import linking, outputs
+from workflows.models import Attempt, Job, JobState, Review
+from workflows.states import AttemptRow, Change
+
+INPUTS_PER_ROW = 5000
+
+
+def note_found(change: Change, attempts: Sequence[Attempt], files: Mapping[int, Sequence[Wanted]]) -> None:
+    """These files, by attempt, are about to be delivered. A pattern, a directory or `swif2 output` gives new paths."""
+    written = [
+        (attempt.job_id, uri)
+        for attempt in attempts
+        for uri in {_stored(file) for file in files[attempt.id]} - outputs.declared(attempt.job.outputs)
+    ]
+    outputs.note(change.workflow.id, written)
+
+
+def _stored(file: Wanted) -> str:
+    return spelled_alike(file.remote if is_text(file.remote) else escape(file.remote))
+
+
+def note_delivered(change: Change, attempts: Sequence[AttemptRow]) -> None:
+    jobs = {each.id: each.job_id for each in attempts}
+    if not (written := [(it.job_id, uri) for uri, it in outputs.transfers(jobs, Transfer.Direction.OUTPUT)]):
+        return
+    listed = Job.objects.filter(id__in={job_id for job_id, _ in written}).values_list("id", "outputs")
+    declared = {(job_id, uri) for job_id, each in listed for uri in outputs.declared(each)}
+    found = [each for each in written if each not in declared]
+    # After a restore, nothing has noted them yet.
+    outputs.note(change.workflow.id, found)
+    # The readers of a declared output wait for it already, so those that have yet to start need no look.
+    started = Q(job__state__in=[JobState.ATTEMPTING, JobState.DONE])
+    _ask_for(change, {uri for _, uri in declared.intersection(written)}, started, unlinked=False)
+    _ask_for(change, {uri for _, uri in found}, Q(), unlinked=True)
+
+
+def _ask_for(change: Change, uris: Collection[str], which: Q, *, unlinked: bool) -> None:
+    parts = linking.inputs_at(change.workflow.id, uris)
+    if ids := [id for inputs in parts for id in inputs.filter(which).values_list("id", flat=True)]:
+        same = {"workflow_id": change.workflow.id, "unlinked": unlinked}
+        insert_rows(Review, [same | {"inputs": some} for some in chunks(ids, INPUTS_PER_ROW)])
+        change.leave_to_analysis()
