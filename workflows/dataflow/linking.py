@@ -45,13 +45,12 @@ def inputs_at(workflow_id: int, uris: Collection[str]) -> Iterator[QuerySet[Inpu
 def link_added(change: Change, job_ids: Sequence[int], written: Collection[outputs.Written]) -> None:
     """For jobs that are new, or have new outputs: they may read what older jobs write, or the other way round."""
     workflow_id = change.workflow.id
-    linked = [each for ids in chunks(job_ids) for each in link(change, reads(Input.objects.filter(job_id__in=ids)))]
     uris = {uri for _, uri in written}
-    readers = list(inputs_at(workflow_id, uris))
+    readers = [*(Input.objects.filter(job_id__in=ids) for ids in chunks(job_ids)), *inputs_at(workflow_id, uris)]
     for uri in (uri for uri, job_ids in outputs.find(workflow_id, uris).items() if None in job_ids):
         readers.append(Input.objects.filter(job__workflow_id=workflow_id, remote__startswith=f"{uri}/"))
-    for some in (some for inputs in readers for some in chunks(reads(inputs))):
-        linked += link(change, some)
+    for some in chunks(dict.fromkeys(each for inputs in readers for each in reads(inputs))):
+        link(change, some)
     # A cycle that is new leads through one of these jobs, and so that one must wait for something.
     waiting = Dependency.objects.values_list("job_id", flat=True).order_by()
     if starts := {job_id for ids in chunks(job_ids) for job_id in waiting.filter(job_id__in=ids)}:

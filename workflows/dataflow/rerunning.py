@@ -37,12 +37,10 @@ def go_on(change: Change) -> bool:
 def _outdated(change: Change, reads: Sequence[linking.Read]) -> dict[int, str]:
     """The readers that have to run again, each with why. What a person has cancelled stays so."""
     started = Job.objects.filter(id__in={each.job_id for each in reads}, state__in=[JobState.ATTEMPTING, JobState.DONE])
-    rows = list(
-        started.exclude(problem=Problem.USER_CANCEL).values_list(
-            "latest_attempt_id", "id", "latest_attempt__submitted_at"
-        )
-    )
+    fields = ("latest_attempt_id", "id", "latest_attempt__submitted_at", "latest_attempt__created_at")
+    rows = list(started.exclude(problem=Problem.USER_CANCEL).values_list(*fields))
     attempts, submitted = {row[0]: row[1] for row in rows}, {row[1] for row in rows if row[2]}
+    begun_at = {row[1]: row[3] for row in rows}
     read = {(it.job_id, uri): it for uri, it in outputs.transfers(attempts, Transfer.Direction.INPUT)}
     wanted = [(each.job_id, each.uri) for each in reads if (each.job_id, each.uri) in read]
     # An attempt that was found again after a restore has no record of what it read.
@@ -50,7 +48,9 @@ def _outdated(change: Change, reads: Sequence[linking.Read]) -> dict[int, str]:
     delivered = outputs.deliveries(change.workflow.id, {uri for _, uri in wanted})
     writers, reasons = done_writers({job_id for job_id, _ in wanted}), {}
     for job_id, uri in wanted:
-        arrived = [each for each in delivered.get(uri, ()) if each.state == DONE]
+        # Whatever lay there when the reader began, it has read or was meant to, even if a person had changed it.
+        since = (each for each in delivered.get(uri, ()) if each.finished_at and each.finished_at >= begun_at[job_id])
+        arrived = [each for each in since if each.state == DONE]
         if writer := _has_overtaken(read[job_id, uri], arrived, writers[job_id]):
             reasons[job_id] = f"{writer} has delivered another {path_of(uri)}"
     return reasons

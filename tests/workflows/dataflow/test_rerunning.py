@@ -65,6 +65,9 @@ def test_an_update_is_made_again_when_its_file_is_written_again_and_a_reader_tha
     swif("retry-jobs w w -resurrect")
     swif.settle()
     assert (words("first"), words("f"), runs()) == ("old first", "w u", {"first": 1, "w": 2, "u": 2})
+    swif("retry-jobs w u -resurrect")
+    swif.settle()
+    assert (words("f"), runs()["u"]) == ("w u u", 3)
     assert swif("stale w").out == "No job is out of date\n"
 
 
