@@ -45,19 +45,22 @@ def inputs_at(workflow_id: int, uris: Collection[str]) -> Iterator[QuerySet[Inpu
 def link_added(change: Change, job_ids: Sequence[int], written: Collection[outputs.Written]) -> None:
     """For jobs that are new, or have new outputs: they may read what older jobs write, or the other way round."""
     workflow_id = change.workflow.id
-    uris = {uri for _, uri in written}
-    readers = [*(Input.objects.filter(job_id__in=ids) for ids in chunks(job_ids)), *inputs_at(workflow_id, uris)]
+    for ids in chunks(job_ids):
+        link(change, reads(Input.objects.filter(job_id__in=ids)))
+    uris, ours = {uri for _, uri in written}, set(job_ids)
+    readers = list(inputs_at(workflow_id, uris))
     for uri in (uri for uri, job_ids in outputs.find(workflow_id, uris).items() if None in job_ids):
         readers.append(Input.objects.filter(job__workflow_id=workflow_id, remote__startswith=f"{uri}/"))
-    for some in chunks(dict.fromkeys(each for inputs in readers for each in reads(inputs))):
-        link(change, some)
+    for some in chunks(each for inputs in readers for each in reads(inputs) if each.job_id not in ours):
+        # A wait for another writer may have been given up before.
+        link(change, some, only_to=ours)
     # A cycle that is new leads through one of these jobs, and so that one must wait for something.
     waiting = Dependency.objects.values_list("job_id", flat=True).order_by()
     if starts := {job_id for ids in chunks(job_ids) for job_id in waiting.filter(job_id__in=ids)}:
         cycles.break_after(change, starts)
 
 
-def link(change: Change, wanted: Sequence[Read]) -> list[int]:
+def link(change: Change, wanted: Sequence[Read], only_to: Collection[int] | None = None) -> list[int]:
     """Have the readers wait for the writers that are known. Returns those that now wait for more than before."""
     workflow_id = change.workflow.id
     above = {uri: list(outputs.directories_above(f"{uri}/")) for uri in {it.uri.rpartition("/")[0] for it in wanted}}
@@ -72,6 +75,7 @@ def link(change: Change, wanted: Sequence[Read]) -> list[int]:
         for uri in (read.uri, *above[read.uri.rpartition("/")[0]])
         if uri in writers
         for writer in _to_wait_for(read, writers[uri])
+        if only_to is None or writer.id in only_to
     }
     return _add_edges(workflow_id, list(edges))
 

@@ -62,7 +62,7 @@ def insert(workflow_id: int, written: Iterable[tuple[int | None, str]]) -> None:
 
 def find(workflow_id: int, uris: Collection[str]) -> dict[str, list[int | None]]:
     """For each of the paths that is known, the ids of its writers. None stands for a directory of inputs."""
-    found = defaultdict(list)
+    found: dict[str, list[int | None]] = defaultdict(list)
     for chunk in chunks(uris):
         rows = Output.objects.filter(workflow_id=workflow_id, source_key__in=list(map(source_key, chunk)))
         wanted = set(chunk)

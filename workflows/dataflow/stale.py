@@ -88,7 +88,7 @@ def _by_antecedents(workflow: Workflow, jobs: Mapping[int, tuple[str, int]]) -> 
     edges = Dependency.objects.filter(job_id__in=list(jobs), barrier__kind=Barrier.Kind.JOBS)
     if not (antecedents := list(edges.values_list("job_id", "barrier__subject"))):
         return
-    writers, latest = rerunning.done_writers(list(jobs)), {}
+    writers, latest = rerunning.done_writers(list(jobs)), dict[str, int | None]()
     for some in chunks({name for _, name in antecedents}):
         latest.update(workflow.jobs.filter(name__in=some).values_list("name").annotate(Max("latest_attempt_id")))
     for job_id, name in antecedents:

@@ -72,7 +72,7 @@ def of_readers(job_ids: Collection[int]) -> dict[int, list[Unmade]]:
         for uri, moved in outputs.transfers(attempts, Transfer.Direction.OUTPUT)
         for path in (uri, *outputs.directories_above(uri))
     }
-    found = defaultdict(list)
+    found: dict[int, list[Unmade]] = defaultdict(list)
     for job_id, by_path in edges.items():
         for uri, ids in by_path.items():
             lacking = [writers[id] for id in ids if id in writers and (id, uri) not in made]

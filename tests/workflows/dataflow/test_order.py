@@ -33,7 +33,7 @@ def test_a_reader_waits_for_its_writer_and_everything_follows_that(swif, cluster
     swif("modify-jobs w gain -command", "echo new > out0")
     swif.settle()
     assert words("plot") == "new fit plot"
-    assert swif("rollback w fit -dry-run").out.split() == ["Would", "reset", "2", "jobs", "fit", "plot"]
+    assert swif("rollback w fit -dry-run").out.split() == ["Would", "reset", "2", "jobs", "plot", "fit"]
     # It is no antecedent, which would be there for good in a copy of the workflow.
     assert not any("antecedents" in each for each in json.loads(swif("export w").out)["jobs"])
 
