@@ -9,7 +9,7 @@ from django.db.models import Count, Q
 from sites.database import chunks
 from sites.models import Site
 from workflows import summaries
-from workflows.models import Progress, Tag, Workflow
+from workflows.models import Outcome, Progress, Tag, Workflow
 from workflows.models.job import TAG_PREFIX
 from workflows.summaries import Counts
 
@@ -56,10 +56,15 @@ def by_tag(workflow: Workflow, name: str, most: int) -> list[Part]:
     """For the `most` values that have the most problems, and then the most jobs."""
     tags = Tag.objects.filter(workflow_id=workflow.id, name=name).order_by()
     jobs = {state: Count("job_id", distinct=True, filter=Q(job__progress=state)) for state in Progress.values}
-    counted: Any = tags.values("value").annotate(jobs=Count("id"), **jobs)
+    skipped = Count("job_id", distinct=True, filter=Q(job__outcome=Outcome.SKIPPED))
+    counted: Any = tags.values("value").annotate(jobs=Count("id"), skipped=skipped, **jobs)
     rows = counted.order_by("-problem", "-jobs", "value")[:most]
     return [
-        Part(row["value"], {"tag": f"{name}={row['value']}"}, Counts({state: row[state] for state in jobs}))
+        Part(
+            row["value"],
+            {"tag": f"{name}={row['value']}"},
+            Counts({state: row[state] for state in jobs}, skipped=row["skipped"]),
+        )
         for row in rows
     ]
 

@@ -23,8 +23,10 @@ def answer(question: str, arguments: Sequence[Any]) -> Any:
     return reply(*(read(argument) for read, argument in zip(readers, arguments, strict=True)))
 
 
-def _search(paths: list[str], filter: str, sort: list[str], sites: list[str], cursor: str) -> dict[str, Any]:
-    page = Search(paths, filter, sort, sites).page(LARGEST_PAGE // 2, cursor)
+def _search(
+    paths: list[str], filter: str, sort: list[str], sites: list[str], cursor: str, superseded: bool = False
+) -> dict[str, Any]:
+    page = Search(paths, filter, sort, sites, superseded).page(LARGEST_PAGE // 2, cursor)
     return {"datasets": [_described(each) for each in page.versions], "next": page.next}
 
 
@@ -73,9 +75,11 @@ def _few(read: Callable[[Any], str], value: Any) -> list[str]:
 
 _text = partial(values.text, limit=query.MAX_LENGTH)
 _texts = partial(_few, _text)
+_OF_SEARCH: list[Callable[[Any], Any]] = [_texts, _text, _texts, partial(_few, formats.site), _text]
 # Each with the readers of its arguments.
 QUESTIONS: dict[str, tuple[Callable[..., Any], list[Callable[[Any], Any]]]] = {
-    "catalog.search": (_search, [_texts, _text, _texts, partial(_few, formats.site), _text]),
+    "catalog.search": (_search, _OF_SEARCH),
+    "catalog.search_all": (partial(_search, superseded=True), _OF_SEARCH),
     "catalog.dataset": (_dataset, [formats.label]),
     "catalog.container": (_container, [formats.label]),
     "catalog.children": (_children, [formats.label, formats.word]),

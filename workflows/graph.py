@@ -10,7 +10,7 @@ from django.db.models import QuerySet
 from sites.database import chunks, id_chunks
 from workflows import breakdowns
 from workflows.breakdowns import MANY_JOBS, Part
-from workflows.models import Barrier, Job, Workflow
+from workflows.models import Barrier, Job, Outcome, Workflow
 from workflows.patterns import kind_of
 from workflows.summaries import Counts
 
@@ -58,7 +58,7 @@ def fitting(workflow: Workflow, wanted: str = "") -> tuple[str, Graph]:
 def _by(workflow: Workflow, filter_name: str, fold: Callable[[str], str]) -> Graph | None:
     graph = Graph()
     positions: dict[tuple[str, int], int] = {}
-    for name, phase, progress in _each(workflow.jobs.all(), "name", "phase", "progress"):
+    for name, phase, progress, outcome in _each(workflow.jobs.all(), "name", "phase", "progress", "outcome"):
         if (key := (fold(name), phase)) not in positions:
             if len(positions) == MAX_NODES:
                 return None
@@ -66,6 +66,7 @@ def _by(workflow: Workflow, filter_name: str, fold: Callable[[str], str]) -> Gra
             graph.phases.setdefault(phase, []).append(len(graph.nodes))
             graph.nodes.append(Part(key[0], {filter_name: key[0], "phase": phase}, Counts()))
         graph.nodes[positions[key]].counts.progress[progress] += 1
+        graph.nodes[positions[key]].counts.skipped += outcome == Outcome.SKIPPED
     graph.phases = dict(sorted(graph.phases.items()))
     if not workflow.barriers.exists():
         return graph

@@ -1,121 +1,95 @@
-"""Where versions of datasets came from, and what was made of them."""
+"""Records which attempt made a version of a dataset, and from which other versions. relatives.py reads that.
+
+A parent is registered before its child, so there is no cycle. Only `adopt` departs from that, and it checks.
+"""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Sequence
 from datetime import datetime
+from functools import lru_cache
+from typing import Any, NamedTuple
 
-from django.db.models import QuerySet
 from django.utils import timezone
 
-from sites.database import chunks, insert_rows
+from sites.database import chunks, delete_rows, insert_rows
 from transfers.catalog.models import Location, Version, path_key
+from transfers.catalog.replicas import checksums_differ
+from transfers.models import Transfer, path_of
 from workflows.models import Attempt, Ingredient, Input, Origin, Product
+from workflows.models.product import DELIVERED, NAMED, Basis
 
-MAX_RELATIVES = 1000
-MAX_GENERATIONS = 50
-MAX_WAYS = 20_000
-
-# From the ids of versions to those of their parents or children, each with the one that it was reached from.
-Step = Callable[[list[int]], QuerySet[Product, tuple[int, int]]]
+# How many links `adopt` follows in search of a cycle.
+MOST_FOLLOWED = 20_000
 
 
-@dataclass(frozen=True)
-class Relative:
-    version: Version
-    # 1 for a parent or a child.
-    generation: int
-    # The version, one generation nearer, through which it is related.
-    through: Version
+class Sources(NamedTuple):
+    """What a plug-in infers that an attempt has read. It is fit for JSON."""
+
+    # As Origin has it.
+    stream: str = ""
+    # Each is a version's id, the path that led to it if any, and its Basis.
+    versions: Sequence[tuple[int, str, str]] = ()
 
 
-@dataclass(frozen=True)
-class Relatives:
-    # Each comes once, after the one through which it is most nearly related.
-    found: list[Relative]
-    complete: bool
+NO_SOURCES = Sources()
 
 
-def link(attempt_id: int, versions: Sequence[Version], inputs: Iterable[str] = (), parents: Iterable[int] = ()) -> None:
+class Registered(NamedTuple):
+    """A version at some path."""
+
+    version_id: int
+    checksum: str
+    # Of the attempt that made it.
+    job_id: int | None
+
+
+def link(attempt_id: int, versions: Sequence[Version], sources: Sources = NO_SOURCES) -> None:
     """Record that the attempt made these versions. Hold the catalog's lock."""
     if not versions:
         return
-    origin = Origin.objects.filter(attempt_id=attempt_id).first()
-    paths, parents = [_plain(uri) for uri in inputs], set(parents)
-    if origin is None:
-        origin = _origin(attempt_id)
-        paths[:0] = map(_plain, Input.objects.filter(job_id=origin.job_id).values_list("remote", flat=True))
-    elif paths or parents:
-        known = set(origin.ingredients.values_list("path", flat=True))
-        paths = [path for path in paths if path not in known]
-        parents -= set(origin.ingredients.values_list("version_id", flat=True))
-    own = {version.id for version in versions}
-    at_paths = _versions_at(dict.fromkeys(paths), origin.submitted_at, own)
-    parents -= {*at_paths.values(), *own}
-    existing = [id for ids in chunks(parents) for id in Version.objects.filter(id__in=ids).values_list("id", flat=True)]
-    ingredients = [(path, at_paths.get(path)) for path in dict.fromkeys(paths)] + [("", id) for id in sorted(existing)]
-    insert_rows(
-        Ingredient,
-        [
-            {"origin_id": attempt_id, "path": path, "version_id": id, "awaited_key": "" if id else path_key(path)}
-            for path, id in ingredients
-        ],
-    )
+    ingredients = []
+    if (origin := Origin.objects.filter(attempt_id=attempt_id).first()) is None:
+        origin = _origin(attempt_id, sources.stream)
+        ingredients = [*_declared(origin), *_inferred(sources)]
+        insert_rows(Ingredient, [each | {"origin_id": attempt_id} for each in ingredients])
     insert_rows(Product, [{"origin_id": attempt_id, "version_id": version.id} for version in versions])
+    if origin.stream:
+        for chunk in chunks(versions):
+            _drop_outputs(origin, chunk)
+    # These may have been registered while it ran.
+    adopt(each["path"] for each in ingredients if each["awaited_key"])
 
 
 def adopt(paths: Iterable[str]) -> None:
-    """These files have just been registered, perhaps after attempts had used them. Hold the catalog's lock."""
+    """Attempts may have read these files before they were first registered. Hold the catalog's lock."""
+    # Only the latest answer is sure to hold after a link has been added.
+    jobs_above = lru_cache(maxsize=1)(_jobs_above)
     for keys in chunks(set(map(path_key, paths))):
-        for key in set(Ingredient.objects.filter(awaited_key__in=keys).values_list("awaited_key", flat=True)):
-            version_id = Location.objects.filter(path_key=key).earliest("id").version_id
-            makers = list(Product.objects.filter(version_id=version_id).values_list("origin_id", flat=True))
+        awaited = set(Ingredient.objects.filter(awaited_key__in=keys).values_list("awaited_key", flat=True))
+        facts = ("version_id", "version__product__origin_id", "version__created_at", "version__dataset__data_type")
+        rows = Location.objects.filter(path_key__in=awaited).order_by("-id").values_list("path_key", *facts)
+        for key, (version_id, maker_id, created_at, data_type) in {key: rest for key, *rest in rows}.items():
             awaiting = Ingredient.objects.filter(awaited_key=key)
-            awaiting.exclude(origin_id__in=makers).update(version_id=version_id)
+            if (makers := jobs_above(maker_id)) is not None:
+                readers = awaiting.exclude(origin__job_id__in=makers)
+                # Of an output that we delivered, we know when it was made.
+                if data_type == DELIVERED:
+                    readers = readers.filter(origin__submitted_at__gte=created_at)
+                readers.update(version_id=version_id, basis=Basis.LATER)
             awaiting.update(awaited_key="")
 
 
-def ancestors(version: Version, generations: int = MAX_GENERATIONS, most: int = MAX_RELATIVES) -> Relatives:
-    def parents(ids: list[int]) -> QuerySet[Product, tuple[int, int]]:
-        products = Product.objects.filter(version_id__in=ids, origin__ingredients__version__isnull=False)
-        return products.values_list("origin__ingredients__version_id", "version_id")
-
-    return _relatives(version, parents, generations, most)
-
-
-def descendants(version: Version, generations: int = MAX_GENERATIONS, most: int = MAX_RELATIVES) -> Relatives:
-    def children(ids: list[int]) -> QuerySet[Product, tuple[int, int]]:
-        products = Product.objects.filter(origin__ingredients__version_id__in=ids)
-        return products.values_list("version_id", "origin__ingredients__version_id")
-
-    return _relatives(version, children, generations, most)
+def registered_at(paths: Collection[str], moment: datetime) -> dict[str, list[Registered]]:
+    """The versions that had been registered at each path by then, the last first."""
+    history = defaultdict(list)
+    for keys in chunks(map(path_key, paths)):
+        locations = Location.objects.filter(path_key__in=keys, created_at__lte=moment).order_by("-id")
+        for row in locations.values_list("path", "version_id", "checksum", "version__product__origin__job_id"):
+            history[row[0]].append(Registered(*row[1:]))
+    return dict(history)
 
 
-def _relatives(version: Version, step: Step, generations: int, most: int) -> Relatives:
-    seen, edge, complete = {version.id}, [version.id], True
-    branches = defaultdict(list)
-    for generation in range(1, generations + 2):
-        # The same relative comes once for each way to it.
-        ways = list(step(edge)[:MAX_WAYS])
-        new = {id: through for id, through in sorted(ways) if id not in seen}
-        edge = list(new)[: most + 1 - len(seen) if generation <= generations else 0]
-        complete &= len(edge) == len(new) and len(ways) < MAX_WAYS
-        if not edge:
-            break
-        seen.update(edge)
-        for id in edge:
-            branches[new[id]].append(id)
-    versions = Version.objects.select_related("dataset__container").in_bulk(seen)
-
-    def below(through: Version, generation: int) -> Iterator[Relative]:
-        for relative in filter(None, map(versions.get, branches[through.id])):
-            yield Relative(relative, generation, through)
-            yield from below(relative, generation + 1)
-
-    return Relatives(list(below(version, 1)), complete)
-
-
-def _origin(attempt_id: int) -> Origin:
+def _origin(attempt_id: int, stream: str) -> Origin:
     attempt = Attempt.objects.select_related("job", "workflow", "login__site").get(id=attempt_id)
     return Origin.objects.create(
         attempt_id=attempt.id,
@@ -127,20 +101,75 @@ def _origin(attempt_id: int) -> Origin:
         workflow_name=attempt.workflow.name,
         owner_id=attempt.workflow.owner_id,
         site=attempt.login.site.name,
+        stream=stream,
         submitted_at=attempt.submitted_at or timezone.now(),
     )
 
 
-def _versions_at(paths: Collection[str], moment: datetime, but_not: Collection[int]) -> dict[str, int]:
-    """What lay at each path then: the last version registered there before, or else the first one after."""
-    history = defaultdict(list)
-    for keys in chunks(map(path_key, paths)):
-        rows = Location.objects.filter(path_key__in=keys).values_list("id", "path", "created_at", "version_id")
-        for _, path, created_at, version_id in sorted(rows):
-            if version_id not in but_not:
-                history[path].append((created_at, version_id))
-    return {path: next((id for at, id in reversed(it) if at <= moment), it[0][1]) for path, it in history.items()}
+def _declared(origin: Origin) -> list[dict[str, Any]]:
+    uris = Input.objects.filter(job_id=origin.job_id).values_list("remote", flat=True)
+    if not (checksums := dict.fromkeys(map(path_of, uris), "")):
+        return []
+    staged = Transfer.objects.filter(attempt_id=origin.attempt_id, direction=Transfer.Direction.INPUT)
+    checksums |= {path_of(uri): it for uri, it in staged.values_list("remote", "checksum") if path_of(uri) in checksums}
+    history, rows = registered_at(checksums, origin.submitted_at), []
+    for path, checksum in checksums.items():
+        others = [each for each in history.get(path, ()) if each.job_id != origin.job_id]
+        # The file may have been replaced between its staging and the submission.
+        alike = [each for each in others if not checksums_differ(each.checksum, checksum)]
+        rows.append(_row(next((each.version_id for each in alike or others), None), path, Basis.INPUT, checksum))
+    return rows
 
 
-def _plain(uri: str) -> str:
-    return uri.removeprefix("file:").removeprefix("mss:")
+def _inferred(sources: Sources) -> list[dict[str, Any]]:
+    """They were found with no lock, so some may have been removed since."""
+    wanted = (version_id for version_id, _, _ in sources.versions)
+    left = {id for ids in chunks(wanted) for id in Version.objects.filter(id__in=ids).values_list("id", flat=True)}
+    return [_row(version_id, path, basis) for version_id, path, basis in sources.versions if version_id in left]
+
+
+def _row(version_id: int | None, path: str, basis: str, checksum: str = "") -> dict[str, Any]:
+    awaited_key = "" if version_id else path_key(path)
+    return {
+        "version_id": version_id,
+        "path": path,
+        "basis": str(basis),
+        "checksum": checksum,
+        "awaited_key": awaited_key,
+    }
+
+
+def _drop_outputs(origin: Origin, versions: Sequence[Version]) -> None:
+    """These show some of the files that the stream names to be its outputs, and so not what it has read."""
+    ids = [version.id for version in versions]
+    keys = list(Location.objects.filter(version_id__in=ids).values_list("path_key", flat=True))
+    there = set(Location.objects.filter(path_key__in=keys).values_list("version_id", flat=True)) - set(ids)
+    own = Version.objects.filter(dataset_id__in={version.dataset_id for version in versions})
+    named = Ingredient.objects.filter(basis__in=NAMED)
+    wrong: list[int] = []
+    for earlier in chunks(there.union(own.values_list("id", flat=True)) - set(ids)):
+        wrong += named.filter(origin=origin, version_id__in=earlier).values_list("id", flat=True)
+    # Its earlier processes took what another stream had left at these paths for an input.
+    same = {"origin__workflow_id": origin.workflow_id, "origin__stream": origin.stream}
+    for earlier in chunks(there):
+        left = list(Product.objects.filter(version_id__in=earlier).exclude(**same).values_list("version_id", flat=True))
+        wrong += named.filter(version_id__in=left, **same).values_list("id", flat=True)
+    for chunk in chunks(wrong):
+        delete_rows(Ingredient.objects.filter(id__in=chunk))
+
+
+def _jobs_above(attempt_id: int | None) -> set[int] | None:
+    """The jobs of that origin and of all from whose products it descends, or None if they are too many to find."""
+    jobs, room = set(), MOST_FOLLOWED
+    seen = edge = {attempt_id} if attempt_id else set()
+    while edge:
+        makers = set()
+        for ids in chunks(edge):
+            origins = Origin.objects.filter(attempt_id__in=ids)
+            rows = list(origins.values_list("job_id", "ingredients__version__product__origin_id")[:room])
+            if not (room := room - len(rows)):
+                return None
+            jobs |= {job_id for job_id, _ in rows}
+            makers |= {maker_id for _, maker_id in rows if maker_id}
+        seen, edge = seen | makers, makers - seen
+    return jobs

@@ -184,5 +184,7 @@ def _title(workflow: Workflow) -> str:
 
 def _counts(workflow: Workflow) -> str:
     counts = summaries.count(workflow.id)
-    shown = {"succeeded": Progress.DONE, "abandoned": Progress.ABANDONED, "problems": Progress.PROBLEM}
-    return ", ".join([f"Jobs: {counts.total()}", *(f"{word}: {counts.progress[key]}" for word, key in shown.items())])
+    shown = {"Jobs": counts.total(), "succeeded": counts.progress[Progress.DONE]}
+    shown |= {"of which skipped": counts.skipped} if counts.skipped else {}
+    shown |= {"abandoned": counts.progress[Progress.ABANDONED], "problems": counts.progress[Progress.PROBLEM]}
+    return ", ".join(f"{word}: {jobs}" for word, jobs in shown.items())

@@ -10,6 +10,7 @@ from sites.models import Login
 from workflows import dependencies
 from workflows.audit.findings import Finding
 from workflows.errors import Invalid
+from workflows.lineage import NO_SOURCES, Sources
 from workflows.models import Attempt, Input, Job, SiteJob, Workflow
 
 if TYPE_CHECKING:
@@ -102,6 +103,10 @@ class Plugin:
 
     def take_results(self, change: "Change", attempt_id: int, results: str) -> None:
         """The attempt is about to be done. If this raises Invalid, what it did is undone and the attempt fails."""
+
+    def sources(self, attempt: Attempt) -> Sources:
+        """What the datasets that it registers were made from, beside its job's inputs. No transaction may be open."""
+        return NO_SOURCES
 
     def take_failures(self, change: "Change", attempts: Sequence[Attempt], results: Mapping[int, str]) -> list[int]:
         """No rule takes these attempts' problems. Returns the ids of those that are to be retried all the same."""

@@ -1,6 +1,6 @@
 """What jobs put into the data catalog. The engine and the pipelines call these, inside their own transactions."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -19,6 +19,7 @@ from workflows.actions import catalog
 from workflows.errors import Invalid
 from workflows.formats import catalog as formats
 from workflows.formats import values
+from workflows.lineage import NO_SOURCES, Sources
 from workflows.models import Product
 
 if TYPE_CHECKING:
@@ -39,17 +40,8 @@ class Round:
     changed: set[str] = field(default_factory=set)
 
 
-def apply(
-    change: "Change",
-    attempt_id: int,
-    operations: list[dict[str, Any]],
-    inputs: Collection[str] = (),
-    parents: Collection[int] = (),
-) -> None:
-    """Carry out a scriptlet's operations as the workflow's owner. After Invalid, roll back to a savepoint.
-
-    `inputs` (paths) and `parents` (ids of versions) count as the attempt's inputs, beside its job's.
-    """
+def apply(change: "Change", attempt_id: int, operations: list[dict[str, Any]], sources: Sources = NO_SOURCES) -> None:
+    """Carry out a scriptlet's operations as the workflow's owner. After Invalid, roll back to a savepoint."""
     if operations == []:
         return
     owner, rounds = change.workflow.owner, _read(operations)
@@ -60,7 +52,7 @@ def apply(
             if each.folders:
                 catalog.make_folders(owner, each.folders)
             if each.registrations:
-                catalog.register(owner, owner, each.registrations, attempt_id, list(inputs), list(parents))
+                catalog.register(owner, owner, each.registrations, attempt_id, sources)
             if each.places:
                 catalog.add_locations(owner, owner, each.places)
             if each.metadata:

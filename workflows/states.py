@@ -142,6 +142,7 @@ class Change:
             self._release_files([job.id for job in jobs])
             dependencies.note_writers([job.id for job in jobs], finished=True)
         elif revived := [job.id for job in jobs if job.state in FINISHED_JOB]:
+            self._tallies.note_outcomes(revived)
             Job.objects.filter(id__in=revived).update(execution=F("execution") + 1, outcome="")
             Input.objects.filter(job_id__in=revived).update(needed=True)
             products.supersede(revived)

@@ -10,7 +10,7 @@ from django.db.models import Min, QuerySet, Sum
 from django.utils import timezone
 
 from sites.database import chunks
-from workflows.models import Progress, Tally, Workflow
+from workflows.models import Outcome, Progress, Tally, Workflow
 from workflows.models.choices import ACTIVE, STOPPABLE, UNFINISHED
 
 # Further off than this, an estimate tells nothing.
@@ -23,11 +23,13 @@ class Counts:
     problems: Counter[str] = field(default_factory=Counter)
     # The lowest phase that has an unfinished job.
     phase: int | None = None
+    # Of those that are done.
+    skipped: int = 0
 
     def __add__(self, other: "Counts") -> "Counts":
         phases = [phase for phase in (self.phase, other.phase) if phase is not None]
         progress = {state: jobs + other.progress[state] for state, jobs in self.progress.items()}
-        return Counts(progress, self.problems + other.problems, min(phases, default=None))
+        return Counts(progress, self.problems + other.problems, min(phases, default=None), self.skipped + other.skipped)
 
     def total(self, among: Iterable[str] = Progress.values) -> int:
         return sum(self.progress[progress] for progress in among)
@@ -47,10 +49,11 @@ class Counts:
 
 def count_by(field: str, tallies: QuerySet[Tally]) -> dict[Any, Counts]:
     found: dict[Any, Counts] = {}
-    groups = tallies.values_list(field, "progress", "problem").annotate(Sum("count"), Min("phase"))
-    for key, progress, problem, jobs, phase in groups:
+    groups = tallies.values_list(field, "progress", "problem", "outcome").annotate(Sum("count"), Min("phase"))
+    for key, progress, problem, outcome, jobs, phase in groups:
         counts = found.setdefault(key, Counts())
         counts.progress[progress] += jobs
+        counts.skipped += jobs if outcome == Outcome.SKIPPED else 0
         if problem:
             counts.problems[problem] += jobs
         if progress in UNFINISHED and (counts.phase is None or phase < counts.phase):

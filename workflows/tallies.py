@@ -8,7 +8,8 @@ from sites.database import chunks, delete_rows, insert_rows, update_rows
 from workflows.models import AttemptState, Job, JobState, Progress, Tally
 from workflows.models.choices import ACTIVE
 
-TALLY_KEY = ("progress", "phase", "problem", "site_id")
+TALLY_KEY = ("progress", "phase", "problem", "site_id", "outcome")
+Key = tuple[str, int, str, int, str]
 
 
 class Differences:
@@ -16,7 +17,9 @@ class Differences:
 
     def __init__(self, workflow_id: int) -> None:
         self.workflow_id = workflow_id
-        self.counts: Counter[tuple[str, int, str, int]] = Counter()
+        self.counts: Counter[Key] = Counter()
+        # By job, the outcome with which it is counted, for those that are no longer done.
+        self._old_outcomes: dict[int, str] = {}
         # By job, for those that are to be counted at another site.
         self.new_sites: dict[int, int] = {}
         # The ids of the sites at which it has fewer active attempts than before, and fewer that are not yet submitted.
@@ -24,21 +27,28 @@ class Differences:
         self.fewer_unsubmitted: set[int] = set()
 
     def add_pending(self, phases_and_sites: Iterable[tuple[int, int]]) -> None:
-        self.counts.update((Progress.PENDING, phase, "", site_id) for phase, site_id in phases_and_sites)
+        self.counts.update((Progress.PENDING, phase, "", site_id, "") for phase, site_id in phases_and_sites)
+
+    def note_outcomes(self, job_ids: Collection[int]) -> None:
+        """Call this before the outcomes of a chunk of jobs are cleared."""
+        for job_id, outcome in Job.objects.filter(id__in=job_ids).values_list("id", "outcome"):
+            self._old_outcomes.setdefault(job_id, outcome)
 
     def update_progress(self, job_ids: Collection[int]) -> None:
         moved = defaultdict(list)
         latest = ("latest_attempt__state", "latest_attempt__batch_state", "latest_attempt__problem")
         for chunk in chunks(job_ids):
             jobs = Job.objects.filter(id__in=chunk)
-            rows = jobs.values_list("id", "phase", "progress", "problem", "site_id", "state", *latest)
-            for job_id, phase, old_progress, old_problem, old_site_id, *states in rows:
+            rows = jobs.values_list("id", "phase", "progress", "problem", "site_id", "outcome", "state", *latest)
+            for job_id, phase, old_progress, old_problem, old_site_id, outcome, *states in rows:
                 progress, problem = progress_of(*states)
                 site_id = self.new_sites.get(job_id, old_site_id)
-                if (progress, problem, site_id) != (old_progress, old_problem, old_site_id):
+                noted = self._old_outcomes.pop(job_id, outcome)
+                old_outcome = noted if old_progress == Progress.DONE else ""
+                if (progress, problem, site_id, outcome) != (old_progress, old_problem, old_site_id, old_outcome):
                     moved[progress, problem, site_id].append(job_id)
-                    self.counts[old_progress, phase, old_problem, old_site_id] -= 1
-                    self.counts[progress, phase, problem, site_id] += 1
+                    self.counts[old_progress, phase, old_problem, old_site_id, old_outcome] -= 1
+                    self.counts[progress, phase, problem, site_id, outcome] += 1
         for (progress, problem, site_id), ids in moved.items():
             for chunk in chunks(ids):
                 Job.objects.filter(id__in=chunk).update(progress=progress, problem=problem, site_id=site_id)
@@ -49,11 +59,11 @@ class Differences:
         self.fewer_active |= _sites_with_fewer(counts, ACTIVE)
         self.fewer_unsubmitted |= _sites_with_fewer(counts, [Progress.PREPARING])
         tallies, ids = Tally.objects.filter(workflow_id=self.workflow_id), {}
-        for phases in chunks({phase for _, phase, _, _ in counts}):
+        for phases in chunks({phase for _, phase, *_ in counts}):
             found = tallies.filter(progress__in={key[0] for key in counts}, phase__in=phases)
             for row in found.values_list(*TALLY_KEY, "id", "count"):
-                if (key := row[:4]) in counts:
-                    ids[key], counts[key] = row[4], counts[key] + row[5]
+                if (key := row[:-2]) in counts:
+                    ids[key], counts[key] = row[-2], counts[key] + row[-1]
         for chunk in chunks(id for key, id in ids.items() if not counts[key]):
             delete_rows(Tally.objects.filter(id__in=chunk))
         update_rows(Tally, {id: {"count": counts[key]} for key, id in ids.items() if counts[key]})
@@ -61,9 +71,9 @@ class Differences:
         insert_rows(Tally, [row | {"workflow_id": self.workflow_id} for row in new])
 
 
-def _sites_with_fewer(counts: Mapping[tuple[str, int, str, int], int], among: Collection[str]) -> set[int]:
+def _sites_with_fewer(counts: Mapping[Key, int], among: Collection[str]) -> set[int]:
     by_site: Counter[int] = Counter()
-    for (progress, _, _, site_id), difference in counts.items():
+    for (progress, _, _, site_id, _), difference in counts.items():
         by_site[site_id] += difference if progress in among else 0
     return set(-by_site)
 

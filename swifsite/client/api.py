@@ -194,18 +194,20 @@ class Client(Connection):
         """The options are `id`, `count`, `arguments` and `mode`. Returns their ids."""
         return self.post(f"tasks/{task['id']}/streams/", **options)["ids"]
 
-    def stream(self, name: str, user: str | None = None) -> Record:
-        """By TASK[PATH]."""
-        return self.get("streams/find/", name=name, user=user)
+    def stream(self, name: str, user: str | None = None, mode: str | None = None) -> Record:
+        """By TASK[PATH]. One of another `mode` is refused."""
+        return self.get("streams/find/", name=name, user=user, mode=mode)
 
     def instances(self, task: Record, **filters: object) -> Iterator[Record]:
         return self.pages("instances/", task=task["id"], **filters)
 
-    def throttle(self, task: Record, most: int | None, process: str | None = None) -> Record:
-        return self.post(f"tasks/{task['id']}/throttle/", most=most, **({"process": process} if process else {}))
+    def throttle(self, task: Record, most: int | None, process: str | None = None, mode: str = "PROD") -> Record:
+        return self.post(
+            f"tasks/{task['id']}/throttle/", most=most, mode=mode, **({"process": process} if process else {})
+        )
 
     def roll_back_streams(self, names: Iterable[str], **options: object) -> Record:
-        """The options are `user`, `process`, `minimum`, `arguments` and `dry_run`."""
+        """The options are `user`, `mode`, `process`, `minimum`, `arguments` and `dry_run`."""
         return self.post("streams/rollback/", streams=[*names], **options)
 
     # These load what they need when they are called, so that the other commands start no slower.

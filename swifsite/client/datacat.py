@@ -15,6 +15,7 @@ DEFINE = repeated("-D --define", "NAME=VALUE", "metadata: nRun is a number, tSta
 VERSION = argument("-v --version", "the version's number", type=int)
 USER = argument("--user", "an account whose delegate you are")
 JSON = switch("--json", "print JSON")
+SUPERSEDED = switch("--show-superseded", "also versions whose job has been rolled back or rerun, with a mark")
 SORT = repeated("-s --sort", "FIELD", "FIELD- for descending")
 
 COMMANDS = {
@@ -58,8 +59,9 @@ COMMANDS = {
             argument("--filter", "a query, such as 'nRun > 5 && DataType == \"FT1\"'", default=""),
             repeated("--display", "FIELD", "print this after the file"),
             SORT,
-            switch("--show-unscanned-locations", "also files at which the crawler has yet to look"),
-            switch("--show-non-ok-locations", "also those, and files that are missing"),
+            SUPERSEDED,
+            switch("--show-unscanned-locations", "changes nothing: files that were not scanned are always listed"),
+            switch("--show-non-ok-locations", "also files that are missing, or that differ from their master"),
         ],
     ),
     "search": Command(
@@ -71,7 +73,7 @@ COMMANDS = {
             repeated("--show", "FIELD", "a further column"),
             repeated("-S --site", "SITE", "only those that lie there"),
             argument("--max", "at most so many", type=int, metavar="N"),
-            *(SORT, JSON),
+            *(SORT, SUPERSEDED, JSON),
         ],
     ),
     "path": Command(commands.show, "Show a folder, a group or a dataset", [PATH, JSON]),

@@ -51,18 +51,19 @@ def find(server: Client, given: Namespace) -> None:
     in_groups = given.group or given.search_groups
     paths = [f"{top}$" if given.recurse else top or "/"] if given.search_folders or not in_groups else []
     paths += [f"{top}/{given.group or '*'}^"] if in_groups or not given.search_folders else []
-    unwanted = [] if given.show_non_ok_locations else ["MISSING", *["UNSCANNED"] * (not given.show_unscanned_locations)]
-    for dataset in _found(server, path=paths, filter=given.filter, sort=_names(given.sort), site=_names(given.site)):
+    unwanted = [] if given.show_non_ok_locations else ["MISSING", "MISMATCH"]
+    for dataset in _found(server, path=paths, filter=given.filter, **_narrowed(given)):
         usable = {each["site"]: each for each in dataset["locations"] if each["scan_status"] not in unwanted}
         if location := next(filter(None, map(usable.get, _names(given.site) or [_master(dataset)["site"]])), None):
             cells = [location["resource"], *(_field(dataset, location, name) for name in _names(given.display))]
+            cells += ["superseded"] * (given.show_superseded and dataset["superseded"])
             print("\t".join(one_line(cell).replace("\t", "\\t") for cell in cells))
 
 
 def search(server: Client, given: Namespace) -> None:
     if given.max is not None and given.max < 1:
         raise UsageError("--max must be at least 1")
-    asked = {"path": given.paths, "filter": given.query, "sort": _names(given.sort), "site": _names(given.site)}
+    asked = {"path": given.paths, "filter": given.query, **_narrowed(given)}
     datasets = display.started(islice(_found(server, min(given.max or PAGE, PAGE), **asked), given.max))
     if given.json:
         display.print_json(datasets)
@@ -86,9 +87,8 @@ def show(server: Client, given: Namespace) -> None:
 
 
 def children(server: Client, given: Namespace) -> None:
-    entries = display.started(
-        chain(server.pages("catalog/containers/", path=given.path), _found(server, path=[given.path], sort=["name"]))
-    )
+    datasets = _found(server, path=[given.path], sort=["name"], superseded=True)
+    entries = display.started(chain(server.pages("catalog/containers/", path=given.path), datasets))
     if given.json:
         display.print_json(entries)
         return
@@ -105,9 +105,8 @@ def lineage(server: Client, given: Namespace) -> None:
         print(f"{side.capitalize()}:{'' if relatives['found'] else ' none'}")
         for relative in relatives["found"]:
             dataset = relative["dataset"]
-            print(
-                f"{'  ' * relative['generation']}{one_line(_label(dataset))}{' (superseded)' * dataset['superseded']}"
-            )
+            marks = " (superseded)" * dataset["superseded"] + f" ({relative['why']})" * relative["inferred"]
+            print(f"{'  ' * relative['generation']}{one_line(_label(dataset))}{marks}")
         if not relatives["complete"]:
             print("  and more")
 
@@ -129,6 +128,10 @@ def remove_container(server: Client, given: Namespace) -> None:
 def rescan(server: Client, given: Namespace) -> None:
     locations = server.post("catalog/rescan/", path=given.path)["locations"]
     print(f"The crawler will look at {display.count(locations, 'location')}")
+
+
+def _narrowed(given: Namespace) -> Record:
+    return {"sort": _names(given.sort), "site": _names(given.site), "superseded": given.show_superseded}
 
 
 def _found(server: Client, page_size: int = PAGE, **asked: object) -> Iterator[Record]:

@@ -8,7 +8,10 @@ from swifsite.client.gnu import Command, argument, repeated, switch
 
 SHARED = [
     argument(
-        "-m --mode", "a new stream's PIPELINE_MODE", type=str.upper, choices=["PROD", "DEV", "TEST"], default="PROD"
+        "-m --mode",
+        "only streams of this mode; default: $PIPELINE_MODE, or else look at all and act on PROD",
+        type=str.upper,
+        choices=commands.MODES,
     ),
     argument("--user", "whose task it is; default: yours"),
 ]

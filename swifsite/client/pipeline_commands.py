@@ -1,6 +1,7 @@
 """What the commands of `pipeline` do."""
 
 import csv
+import os
 import sys
 from argparse import Namespace
 from collections import Counter
@@ -12,6 +13,7 @@ from swifsite.client.commands.rollback import print_preview
 from swifsite.client.display import Record
 from swifsite.client.errors import ClientError, Unreachable, UsageError
 
+MODES = ["PROD", "DEV", "TEST"]
 STATUSES = "WAITING READY QUEUED SUBMITTED RUNNING TERMINATING CANCELING SUCCESS FAILED TERMINATED CANCELED SKIPPED"
 
 
@@ -28,6 +30,7 @@ FIELDS: dict[str, Callable[[Record], object]] = {
     "stream": lambda row: row["path"],
     "streamPath": lambda row: row["path"],
     "streamId": lambda row: row["path"].rpartition(".")[2],
+    "mode": lambda row: row["mode"],
     "task": lambda row: row["task_name"],
     "process": lambda row: row["process_name"],
     "processInstance": lambda row: row["job"],
@@ -50,6 +53,18 @@ FIELDS: dict[str, Callable[[Record], object]] = {
 
 def _title(task: Record) -> str:
     return f"{task['name']}({task['version']})"
+
+
+def _chosen_mode(options: Namespace) -> str | None:
+    """A job that calls this command stays in the mode of its own stream."""
+    mode = options.mode or os.environ.get("PIPELINE_MODE", "").upper() or None
+    if mode not in (None, *MODES):
+        raise UsageError(f"PIPELINE_MODE must be one of {', '.join(MODES)}, not {mode!r}")
+    return mode
+
+
+def _acting_mode(options: Namespace) -> str:
+    return _chosen_mode(options) or "PROD"
 
 
 def load(server: Client, options: Namespace) -> None:
@@ -87,8 +102,8 @@ def _arguments(options: Namespace) -> str:
 
 def create_stream(server: Client, options: Namespace) -> None:
     task = server.task(options.task, options.user)
-    wanted = {"id": options.stream, "count": options.nStreams, "arguments": _arguments(options), "mode": options.mode}
-    for number in server.create_streams(task, **wanted):
+    wanted = {"id": options.stream, "count": options.nStreams, "arguments": _arguments(options)}
+    for number in server.create_streams(task, **wanted, mode=_acting_mode(options)):
         print(f"Created stream {number} of task {_title(task)}")
     if task["suspended"]:
         print(f"The task is paused; swif2 run {task['workflow_name']} starts it")
@@ -96,7 +111,8 @@ def create_stream(server: Client, options: Namespace) -> None:
 
 def roll_back(server: Client, options: Namespace) -> None:
     given = {key: it for key, it in vars(options).items() if key in ("user", "process", "minimum", "dry_run") and it}
-    print_preview(server.roll_back_streams(options.streams, arguments=_arguments(options), **given), options.dry_run)
+    given |= {"arguments": _arguments(options), "mode": _acting_mode(options)}
+    print_preview(server.roll_back_streams(options.streams, **given), options.dry_run)
 
 
 def find(server: Client, options: Namespace) -> None:
@@ -108,7 +124,7 @@ def find(server: Client, options: Namespace) -> None:
         raise UsageError(f"unknown status {unknown[0]!r}; there are: {STATUSES}")
     readers = [known[name.lower()] for name in names or ([] if options.count else ["stream", "status"])]
     task, output = server.task(options.task, options.user), csv.writer(sys.stdout, lineterminator="\n")
-    filters = {key: getattr(options, key) for key in ("process", "stream", "status")}
+    filters = {key: getattr(options, key) for key in ("process", "stream", "status")} | {"mode": _chosen_mode(options)}
     filters |= {} if options.all else {"latest": True}
     instances = _every_execution(server, task, filters) if options.all else server.instances(task, **filters)
     rows = (tuple(read(instance) for read in readers) for instance in instances)
@@ -137,21 +153,21 @@ def _print_counts(heading: list[object], rows: list[list[object]], counts: list[
 
 
 def list_tasks(server: Client, options: Namespace) -> None:
-    tasks = sorted(server.tasks(user=options.user), key=lambda task: task["name"])
+    tasks = sorted(server.tasks(user=options.user, mode=_chosen_mode(options)), key=lambda task: task["name"])
     heading: list[object] = ["name", "version", "type", "workflow_name"]
     _print_counts(heading, [[task[str(key)] for key in heading] for task in tasks], [task["streams"] for task in tasks])
 
 
 def status(server: Client, options: Namespace) -> None:
     if options.name.rstrip().endswith("]"):
-        found = server.stream(options.name, options.user)
+        found = server.stream(options.name, options.user, _chosen_mode(options))
         pairs = [
             ("stream", f"{found['task_name']}[{found['path']}]"),
-            *((it, found[it]) for it in ("status", "execution")),
+            *((it, found[it]) for it in ("status", "execution", "mode")),
         ]
         pairs += [(f"argument {name}", value) for name, value in found["arguments"].items()]
     else:
-        found = server.get(f"tasks/{server.task(options.name, options.user)['id']}/")
+        found = server.get(f"tasks/{server.task(options.name, options.user)['id']}/", mode=_chosen_mode(options))
         pairs = [("task", _title(found)), ("workflow", found["workflow_name"]), ("throttle", found["throttle"])]
         pairs += [("paused", "yes")] if found["suspended"] else []
         pairs += [(f"streams {status}", count) for status, count in found["streams"].items()]
@@ -167,7 +183,9 @@ def limit(word: str) -> int | None:
 
 
 def throttle(server: Client, options: Namespace) -> None:
-    task = server.throttle(server.task(options.task, options.user), options.most, options.process)
+    task = server.throttle(
+        server.task(options.task, options.user), options.most, options.process, _acting_mode(options)
+    )
     most = options.most if options.process else task["throttle"]
     what = f"process {options.process}" if options.process else f"task {_title(task)}"
     print(f"The throttle of {what} is {'lifted' if most is None else most}")
@@ -178,7 +196,7 @@ def xml(server: Client, options: Namespace) -> None:
 
 
 def info(server: Client, options: Namespace) -> None:
-    pairs = [("server", server.url), ("user", server.get("me/")["name"]), ("mode", options.mode)]
+    pairs = [("server", server.url), ("user", server.get("me/")["name"]), ("mode", _acting_mode(options))]
     pairs += [("sites", ", ".join(site["name"] for site in server.sites()))]
     display.print_pairs([*pairs, ("tasks", sum(1 for _ in server.tasks(user=options.user)))], display.ADD_JOB_COLUMN)
 

@@ -61,6 +61,7 @@ def summary(workflow: Record) -> Record:
             "dispatched": sum(dispatched.values()),
             **dispatched,
             "succeeded": counts["done"],
+            "skipped": workflow["skipped"] if workflow["skipped"] or workflow["kind"] == "pipeline" else None,
             "abandoned": counts["abandoned"],
             "problems": counts["problem"],
             "problem_types": ",".join(workflow["problems"]),

@@ -1,10 +1,9 @@
 """What /metrics tells Prometheus. Each figure comes from tallies, or from an index's range of live work."""
 
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from django.db.models import Count, Max, Min, Q, Sum, Value
+from django.db.models import Count, Max, Min, Q, Value
 from django.db.models.functions import Coalesce, Greatest
 from django.utils import timezone
 from prometheus_client.core import GaugeMetricFamily
@@ -14,7 +13,8 @@ from sites import holds, leases
 from sites.models import Lease, Priority, Site
 from swifsite.control.models import Cluster
 from transfers.models import UNSETTLED, Transfer
-from workflows.models import Attempt, AttemptState, Notice, Progress, Tally, Workflow
+from workflows import summaries
+from workflows.models import Attempt, AttemptState, Notice, Tally, Workflow
 
 
 def queue_depths() -> dict[str, int]:
@@ -43,14 +43,10 @@ class Metrics(Collector):
 def _jobs() -> Iterator[GaugeMetricFamily]:
     # Archived workflows pile up over the years.
     tallies = Tally.objects.filter(workflow__in=Workflow.objects.listed().filter(archived=False))
-    jobs = Counter(dict.fromkeys(Progress.values, 0))
-    problems = {}
-    for progress, problem, count in tallies.values_list("progress", "problem").annotate(Sum("count")):
-        jobs[progress] += count
-        if problem:
-            problems[problem] = count
-    yield _gauge("swif_jobs", "Jobs by progress", ["progress"], jobs)
-    yield _gauge("swif_problems", "Jobs that have a problem, by its code", ["code"], problems)
+    counts = summaries.count_by("workflow__listed", tallies).get(True, summaries.Counts())
+    yield _gauge("swif_jobs", "Jobs by progress", ["progress"], counts.progress)
+    yield GaugeMetricFamily("swif_jobs_skipped", "Of the jobs that are done, those that were skipped", counts.skipped)
+    yield _gauge("swif_problems", "Jobs that have a problem, by its code", ["code"], counts.problems)
 
 
 def _loops() -> Iterator[GaugeMetricFamily]:

@@ -65,7 +65,7 @@ def fill(name, *, done=0, problems=0, pending=0, site="", phases=1, bare=False):
             rows.add_jobs(range(start, min(start + BATCH, total)), bare)
             if numbers := range(start, min(start + BATCH, ended)):
                 rows.add_attempts(numbers, bare)
-    counted = workflow.jobs.values("progress", "phase", "problem", "site_id").annotate(count=Count("id"))
+    counted = workflow.jobs.values("progress", "phase", "problem", "site_id", "outcome").annotate(count=Count("id"))
     Tally.objects.bulk_create(Tally(workflow=workflow, **row) for row in counted)
     moved = dict.fromkeys(["input_bytes", "output_bytes"], 0 if bare else done * 10**6)
     Summary.objects.filter(workflow=workflow).update(jobs=total, attempts=ended, **moved)

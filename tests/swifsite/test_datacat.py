@@ -20,7 +20,7 @@ def lines(output):
 
 def test_the_old_commands_register_and_find(cat, tmp_path):
     for name in ("a.fit", "b.fit", "copy"):
-        Path(name).write_text(name)
+        Path(name).write_text(name.replace("copy", "a.fit"))
     assert cat("registerDataset -G FT1 -DnRun=2 -D 'sBy=me: too' FT1 /L1 a.fit").out == "/L1/FT1/a;v=0\n"
     cat("registerDataset FT2 /L1 b.fit@SLAC -n second -F fits -D nRun=1 -D tStart=2020-01-01T01:00+01:00")
     cat("registerDataset FT1 /L1/old /gone.fit -G FT1")
@@ -28,8 +28,7 @@ def test_the_old_commands_register_and_find(cat, tmp_path):
     cat("addMetaData /L1 -G FT1 -n a -D nRun=3 -U sBy")
     cat("addMetaData /L1 -D sMission=LAT")
     a, b, copy = (str(tmp_path / name) for name in ("a.fit", "b.fit", "copy"))
-    assert lines(cat("find /L1")) == []
-    assert lines(cat("find /L1 --show-unscanned-locations")) == [a, b]
+    assert lines(cat("find /L1")) == lines(cat("find /L1 --show-unscanned-locations")) == [a, b]
     cat.settle()
     expected = {
         "": [a, b],

@@ -129,7 +129,11 @@ def test_it_finds_what_is_wrong_in_the_database(busy):
         (setting(live_input, state="active"), "stuck", "is being moved by no task"),
         (setting(live_input, state="waiting"), "stuck", "nobody is staging"),
         (setting(Storage.objects.all(), quota=4), "over-quota", "has 5 bytes of inputs, and a quota of 4"),
-        (setting(Tally.objects.filter(progress="done"), count=3), "wrong-count", "3 jobs as done in phase 0 at farm"),
+        (
+            setting(Tally.objects.filter(progress="done"), count=3),
+            "wrong-count",
+            "3 jobs as succeeded in phase 0 at farm",
+        ),
         (lambda: Tally.objects.filter(progress="problem").delete(), "wrong-count", "0 jobs as SLURM_FAILED"),
         (setting(Summary.objects.all(), jobs=5), "wrong-count", "counts 5 jobs, and there are 4"),
         (setting(Summary.objects.all(), attempts=3), "wrong-count", "counts 3 attempts, and there are 4"),

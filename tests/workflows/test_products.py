@@ -11,7 +11,7 @@ from django.db import transaction
 from transfers.catalog import tree
 from transfers.catalog.models import Dataset, Scan, Version
 from transfers.catalog.search import Search
-from workflows import lineage, products
+from workflows import products, relatives
 from workflows.errors import Invalid
 from workflows.models import Attempt, Event, Job
 from workflows.pipelines.scriptlet.datacatalog import DataCatalog, NewDataset
@@ -27,11 +27,11 @@ class Scriptlet:
         self.attempt, self.operations = attempt, []
         self.catalog = DataCatalog(partial(ask, attempt.workflow.owner), self.operations)
 
-    def commit(self, **inputs):
+    def commit(self):
         operations = json.loads(json.dumps(self.operations))
         self.operations.clear()
         with transaction.atomic(), changing(self.attempt.workflow_id, "test") as change:
-            products.apply(change, self.attempt.id, operations, **inputs)
+            products.apply(change, self.attempt.id, operations)
 
 
 @pytest.fixture
@@ -41,8 +41,8 @@ def script(swif):
     return Scriptlet(swif.attempt("script"))
 
 
-def family(relatives):
-    return [(str(each.version), each.generation) for each in relatives.found]
+def family(related):
+    return [(str(each.version), each.generation) for each in related.found]
 
 
 def test_a_scriptlet_registers_and_reads_back(script):
@@ -186,23 +186,14 @@ def test_lineage_follows_the_versions_that_were_read_and_outlives_the_workflow(s
     swif.settle(10)
     assert not Attempt.objects.exists()
 
-    assert family(lineage.ancestors(plot)) == [("/run/7/fit.txt;v=0", 1), ("/raw/r7;v=0", 2)]
-    assert family(lineage.descendants(tree.version("/raw/r7"))) == [("/run/7/fit.txt;v=0", 1), ("/plots/p.png;v=0", 2)]
-    assert family(lineage.descendants(tree.version("/run/7/fit.txt;v=1"))) == []
-    assert not lineage.ancestors(plot, generations=1).complete
+    assert family(relatives.ancestors(plot)) == [("/run/7/fit.txt;v=0", 1), ("/raw/r7;v=0", 2)]
+    assert family(relatives.descendants(tree.version("/raw/r7"))) == [
+        ("/run/7/fit.txt;v=0", 1),
+        ("/plots/p.png;v=0", 2),
+    ]
+    assert family(relatives.descendants(tree.version("/run/7/fit.txt;v=1"))) == []
+    assert not relatives.ancestors(plot, generations=1).complete
     assert str(tree.version("/plots/p.png").product.origin) == "attempt 1 of plot in w"
-
-
-def test_further_inputs_and_parents_count_as_the_attempts(swif, script):
-    script.catalog.registerDataset("T", "/f/a", "/a")
-    script.catalog.registerDataset("T", "/f/b", "/b")
-    script.commit()
-    swif.add("merge")
-    swif.settle()
-    merge = Scriptlet(swif.attempt("merge"))
-    merge.catalog.registerDataset("T", "/f/sum", "/sum")
-    merge.commit(inputs=["file:/a", "/sum", "/unknown"], parents=[tree.version("/f/b").id, 10**9])
-    assert family(lineage.ancestors(tree.version("/f/sum"))) == [("/f/a;v=0", 1), ("/f/b;v=0", 1)]
 
 
 def test_outputs_of_one_name_stay_apart_and_a_refusal_costs_only_its_own_registration(swif, script):

@@ -7,11 +7,11 @@ from django.db.models import QuerySet
 from django.utils import timezone
 
 from sites.database import chunks, delete_rows, update_rows
-from transfers.catalog import index, locations, metadata, tree
+from transfers.catalog import index, locations, metadata, replicas, tree
 from transfers.catalog.errors import Absent, Refused, Taken
 from transfers.catalog.locations import Place
 from transfers.catalog.metadata import Metadata
-from transfers.catalog.models import Container, Dataset, Location, Scan, Version
+from transfers.catalog.models import Container, Dataset, Location, Scan, ScanStatus, Version
 from transfers.catalog.registering import Check
 
 # All other writers wait meanwhile.
@@ -33,6 +33,7 @@ def add_locations(owner_id: int, places: Sequence[tuple[str, Place]], check: Che
             elif paths[key] != place.path:
                 raise Taken(f"{versions[label]} already has a location at {place.site}: {paths[key]}")
         locations.add(owner_id, new, master=False)
+        replicas.compare(version.id for version, _ in new)
 
 
 def add_metadata(changes: Sequence[tuple[str, Metadata]], check: Check) -> None:
@@ -64,16 +65,21 @@ def edit_location(label: str, site: str, facts: Mapping[str, Any], check: Check)
         facts = {**facts, "scan_note": "", "scanned_at": timezone.now()}
         delete_rows(Scan.objects.filter(location=location))
     Location.objects.filter(id=location.id).update(**facts)
+    replicas.compare([version.id])
     index.refresh([version.dataset_id])
 
 
 def remove_location(label: str, site: str, check: Check) -> None:
     index.lock()
     location = _location(version := _versions([label], check)[label], site)
-    if (heir := version.locations.exclude(id=location.id).order_by("-master", "id").first()) is None:
+    if not (others := list(version.locations.exclude(id=location.id))):
         raise Refused(f"that is the only location of {version}; remove the version instead")
     location.delete()
+    heir = min(
+        others, key=lambda it: (not it.master, it.scan_status in (ScanStatus.MISSING, ScanStatus.MISMATCH), it.id)
+    )
     Location.objects.filter(id=heir.id).update(master=True)
+    replicas.compare([version.id])
     index.refresh([version.dataset_id])
 
 

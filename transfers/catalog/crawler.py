@@ -16,7 +16,7 @@ from sites.models import REMOVED, Login, Loop, Site
 from sites.places import home_login, places
 from sites.shells import PRELUDE, call, last_line, library
 from transfers import setbacks, stalls
-from transfers.catalog import index
+from transfers.catalog import index, replicas
 from transfers.catalog.models import Location, Scan, ScanStatus
 from transfers.movers import Source, detached, tape
 from transfers.sources import on_disk
@@ -114,7 +114,7 @@ def _look(turn: Turn, scans: Sequence[Scan]) -> None:
     unread = [scan for scan, source in sources.items() if not source.error and not _on_tape(scan.location.path)]
     calls = [call("hurried", scan.id, scan.location.path) for scan in unread if sources[scan].size <= SMALL_FILE]
     sums = _sums(turn.login.shell().ask(f"PATIENCE={READING_SECONDS}\n{_functions()}", calls)) if calls else {}
-    facts = {scan: _seen(source) | (sums.get(scan.id) or {}) for scan, source in sources.items()}
+    facts = {scan: _seen(source, scan.location) | (sums.get(scan.id) or {}) for scan, source in sources.items()}
     changes = {scan: _again(scan) if source.error else None for scan, source in sources.items()}
     changes |= {scan: {"summing": True, "due_at": timezone.now()} for scan in unread if not sums.get(scan.id)}
     for scan in (each for each in scans if sources[each].frozen):
@@ -123,11 +123,15 @@ def _look(turn: Turn, scans: Sequence[Scan]) -> None:
     turn.progressed = True
 
 
-def _seen(source: Source) -> Facts:
+def _seen(source: Source, location: Location) -> Facts:
     status = ScanStatus.MISSING if source.error else ScanStatus.OK
     facts = {"scan_status": str(status), "scan_note": source.error, "scanned_at": timezone.now()}
     # Of a file that has gone, we keep what it was like.
-    return facts if source.error else facts | {"size": source.size, "checksum": source.checksum}
+    if source.error:
+        return facts
+    # Without its old checksum, a large file would pass for its master's equal until it has been read.
+    awaited = not _on_tape(location.path) and source.size == location.size
+    return facts | {"size": source.size, "checksum": source.checksum or (location.checksum if awaited else "")}
 
 
 def _again(scan: Scan) -> dict[str, Any] | None:
@@ -182,4 +186,5 @@ def _record(turn: Turn, facts: Mapping[Scan, Facts], changes: Mapping[Scan, dict
         update_rows(Location, {scan.location_id: found for scan, found in facts.items() if scan.id in datasets})
         update_rows(Scan, {scan.id: change for scan, change in changes.items() if change})
         delete_rows(Scan.objects.filter(id__in=[scan.id for scan, change in changes.items() if change is None]))
+        replicas.compare(scan.location.version_id for scan in facts if scan.id in datasets)
         index.refresh(datasets[scan.id] for scan in facts if scan.id in datasets)

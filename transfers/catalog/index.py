@@ -57,7 +57,7 @@ def refresh(dataset_ids: Iterable[int], *, attributes: bool = False) -> None:
             columns = {**fixed[version["id"]], **copies[id]}
             keys += [(id, name, metadata.sort_key(columns[name])) for name in SPANNED if columns[name] is not None]
             for name, value in version["metadata"].items() if attributes else ():
-                items.append({"dataset_id": id, "name": name, "value": metadata.sort_key(metadata.from_json(value))})
+                items.append({"dataset_id": id, "name": name, "value": metadata.key_of(value)})
         update_rows(Dataset, copies)
         if attributes:
             delete_rows(Attribute.objects.filter(dataset_id__in=ids))

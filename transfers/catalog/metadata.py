@@ -1,4 +1,7 @@
-"""Typed metadata. A value is kept as JSON: a string, a number, or {"timestamp": ISO 8601 in UTC}."""
+"""Typed metadata. A value is kept as JSON: a string, a number, or {"timestamp": ISO 8601 in UTC}.
+
+A number that JSON would spell in another way is {"number": "007"}. It is shown as that text, and searched as a number.
+"""
 
 import math
 import re
@@ -45,7 +48,14 @@ def to_json(value: Value) -> Any:
 
 
 def from_json(stored: Any) -> Value:
-    return datetime.fromisoformat(stored["timestamp"]) if isinstance(stored, dict) else stored
+    if not isinstance(stored, dict):
+        return stored
+    return stored["number"] if "number" in stored else datetime.fromisoformat(stored["timestamp"])
+
+
+def key_of(stored: Any) -> str:
+    value = number(stored["number"]) if isinstance(stored, dict) and "number" in stored else None
+    return sort_key(from_json(stored) if value is None else value)
 
 
 def merged(old: Metadata, changes: Metadata) -> Metadata:

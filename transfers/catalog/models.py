@@ -28,6 +28,8 @@ class ScanStatus(models.TextChoices):
     UNSCANNED = "UNSCANNED"
     OK = "OK", "OK"
     MISSING = "MISSING"
+    # Its size or checksum is not that of the master location.
+    MISMATCH = "MISMATCH"
 
 
 class Container(models.Model):
@@ -133,7 +135,7 @@ class Location(models.Model):
     created_at = models.DateTimeField(default=timezone.now)
 
     scan_status = models.CharField(max_length=10, choices=ScanStatus, default=ScanStatus.UNSCANNED)
-    # Why it is missing, or why it has not been scanned.
+    # Why it is not OK.
     scan_note = models.TextField(blank=True)
     scanned_at = models.DateTimeField(null=True)
     size = models.BigIntegerField(null=True)

@@ -17,9 +17,9 @@ from transfers.catalog.models import Container, Dataset, Version
 from transfers.catalog.registering import Check, Registration
 from transfers.catalog.registering import register as register_all
 from transfers.catalog.search.conditions import beginning
-from workflows import lineage
+from workflows import lineage, plugins
 from workflows.errors import Invalid, NameTaken, NotFound
-from workflows.models import Attempt
+from workflows.models import Attempt, Origin
 from workflows.permissions import Right, may, require
 
 
@@ -57,13 +57,21 @@ def default_site() -> str:
     return home.name if home else "home"
 
 
+def sources_of(user: Any, owner: Any, attempt_id: int | None) -> lineage.Sources:
+    """For `register`. No transaction may be open."""
+    require(user, Right.REGISTER, owner)
+    attempt = Attempt.objects.filter(id=attempt_id or 0, workflow__owner=owner, workflow__deleted=False).first()
+    if attempt is None or Origin.objects.filter(attempt_id=attempt.id).exists():
+        return lineage.NO_SOURCES
+    return plugins.of(attempt.workflow).sources(attempt)
+
+
 def register(
     user: Any,
     owner: Any,
     registrations: Sequence[Registration],
     attempt_id: int | None = None,
-    inputs: Sequence[str] = (),
-    parents: Sequence[int] = (),
+    sources: lineage.Sources = lineage.NO_SOURCES,
 ) -> list[Version]:
     """All or none. They count as made by the attempt, if that is one of the owner's."""
     # The crawler opens the files as the owner, which an operator may not bring about.
@@ -71,9 +79,8 @@ def register(
     with _writing(user) as check:
         versions = register_all(owner.id, registrations, check)
         if attempt_id and Attempt.objects.filter(id=attempt_id, workflow__owner=owner).exists():
-            lineage.link(attempt_id, versions, inputs, parents)
-        # What we have just delivered is not what an earlier attempt read there.
-        lineage.adopt(each.place.path for each in registrations if not each.place.verified)
+            lineage.link(attempt_id, versions, sources)
+        lineage.adopt(each.place.path for each in registrations)
     return versions
 
 

@@ -1,21 +1,26 @@
 """The bodies of the data catalog's routes. workflows/formats/catalog.py reads the values in them."""
 
+from collections.abc import Collection
 from typing import Any
 
 from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers as s
 
+from transfers.catalog import metadata
 from transfers.catalog.models import Container, Location, ScanStatus, Version
 from transfers.catalog.search import LARGEST_PAGE
 from transfers.catalog.search.query import MAX_LENGTH
-from workflows import lineage
+from workflows import relatives
 from workflows.api.requests import Strict, account, text
 from workflows.formats.values import MAX_BIG_INT, MAX_PATH
 from workflows.models import Origin
+from workflows.models.product import NAMED, Basis
 from workflows.permissions import Right, may
 
 MAX_REGISTRATIONS = 10_000
 MAX_SITES = 100
+# MISMATCH follows from the sizes and checksums.
+SEEN = [status for status in ScanStatus.values if status != ScanStatus.MISMATCH]
 
 
 @extend_schema_field({"type": "object"})
@@ -23,6 +28,9 @@ class Items(s.JSONField):
     def __init__(self, **options: Any) -> None:
         help_text = 'Each value is text, a number or {"timestamp": "2026-03-01T12:00:00Z"}. null takes an item away.'
         super().__init__(help_text=help_text, **options)
+
+    def to_representation(self, items: Any) -> Any:
+        return {name: metadata.to_json(metadata.from_json(stored)) for name, stored in items.items()}
 
 
 def amount() -> s.IntegerField:
@@ -47,7 +55,7 @@ class Children(At, Paging):
 
 
 class Generations(At):
-    generations = s.IntegerField(min_value=1, max_value=lineage.MAX_GENERATIONS, default=lineage.MAX_GENERATIONS)
+    generations = s.IntegerField(min_value=1, max_value=relatives.MAX_GENERATIONS, default=relatives.MAX_GENERATIONS)
 
 
 class DatasetSearch(Paging):
@@ -55,6 +63,7 @@ class DatasetSearch(Paging):
     filter = text(MAX_LENGTH, default="", allow_blank=True, help_text="In the query language.")
     sort = s.ListField(child=text(), default=list, help_text="Fields, each with - before it for descending.")
     site = s.ListField(child=text(), default=list, max_length=MAX_SITES, help_text="With a location at any of these.")
+    superseded = s.BooleanField(default=False, help_text="Those too. A filter that names the field also finds them.")
 
 
 class Facts(Strict):
@@ -100,7 +109,7 @@ class NewLocation(At, NewPlace):
 
 class LocationChanges(AtSite, Facts):
     master = s.BooleanField(required=False)
-    scan_status = s.ChoiceField(ScanStatus.choices, required=False, help_text="For a crawler of your own.")
+    scan_status = s.ChoiceField(SEEN, required=False, help_text="For a crawler of your own.")
 
 
 class MetadataChanges(At):
@@ -163,15 +172,23 @@ class DatasetSerializer(VersionSerializer):
 class OriginSerializer(s.ModelSerializer):
     user = s.CharField(source="owner.username")
     inputs = s.SerializerMethodField(help_text="Empty unless you may see the account's files.")
+    inferred_inputs = s.SerializerMethodField(help_text="Those of them that the job did not declare.")
 
     class Meta:
         model = Origin
-        exclude = ["owner"]
+        exclude = ["owner", "stream"]
 
     def get_inputs(self, origin: Origin) -> list[str]:
+        return self._paths(origin, Basis.values)
+
+    def get_inferred_inputs(self, origin: Origin) -> list[str]:
+        return self._paths(origin, [Basis.UPSTREAM, *NAMED])
+
+    def _paths(self, origin: Origin, bases: Collection[str]) -> list[str]:
         if not may(self.context["request"].user, Right.SEE_FILES, origin.owner):
             return []
-        return list(origin.ingredients.exclude(path="").order_by("id").values_list("path", flat=True))
+        ingredients = origin.ingredients.filter(basis__in=bases).exclude(path="")
+        return list(ingredients.order_by("id").values_list("path", flat=True))
 
 
 class DatasetDetailSerializer(DatasetSerializer):
@@ -207,11 +224,14 @@ class RelativeSerializer(s.Serializer):
     dataset = VersionSerializer(source="version")
     generation = s.IntegerField(help_text="1 for a parent or a child.")
     through = s.CharField(help_text="The version, one generation nearer, through which it is related.")
+    inferred = s.BooleanField(help_text="False if the job that links those two declared the file as an input.")
+    basis = s.ChoiceField(Basis.choices, help_text="How that link is known.")
+    why = s.CharField(source="basis.label", help_text="The same in words.")
 
 
 class RelativesSerializer(s.Serializer):
     found = RelativeSerializer(many=True)
-    complete = s.BooleanField(help_text=f"False if there are further generations, or over {lineage.MAX_RELATIVES}.")
+    complete = s.BooleanField(help_text=f"False if there are further generations, or over {relatives.MAX_RELATIVES}.")
 
 
 class Lineage(s.Serializer):

@@ -15,6 +15,7 @@ from workflows.pipelines import actions, counts, tree
 from workflows.pipelines.formats.definition import Value
 from workflows.pipelines.formats.variables import check_arguments, parse_arguments
 from workflows.pipelines.models import Instance, Stream, Task
+from workflows.pipelines.scriptlet import spelling
 
 MAX_STREAMS_PER_ROLLBACK = 10_000
 
@@ -28,6 +29,10 @@ class Arguments(s.JSONField):
         return {**(parse_arguments(data) if isinstance(data, str) else check_arguments(data))}
 
 
+def own_mode() -> s.ChoiceField:
+    return s.ChoiceField(actions.MODES, required=False, help_text="A stream of another mode is refused.")
+
+
 class LoadQuery(Strict):
     user = account()
     site = text(default="", help_text="For the processes that name none. Default: the default site.")
@@ -37,6 +42,10 @@ class LoadQuery(Strict):
 class FindTask(Strict):
     name = text(MAX_PATH, help_text="NAME, NAME(VERSION) or NAME/SUBTASK.")
     user = account()
+
+
+class FindStream(FindTask):
+    mode = own_mode()
 
 
 class NewStreams(Strict):
@@ -49,6 +58,7 @@ class NewStreams(Strict):
 class Throttle(Strict):
     process = text(MAX_PATH, required=False, help_text="Default: the whole task.")
     most = limit()
+    mode = s.ChoiceField(actions.MODES, default="PROD", help_text="Only PROD may throttle a task that modes share.")
 
 
 class RollBackStreams(DryRun):
@@ -56,6 +66,7 @@ class RollBackStreams(DryRun):
         child=text(MAX_PATH), min_length=1, max_length=MAX_STREAMS_PER_ROLLBACK, help_text="Each as TASK[PATH]."
     )
     user = account()
+    mode = own_mode()
     process = text(MAX_PATH, required=False, help_text="Only its instances, in the streams and below them.")
     minimum = s.BooleanField(default=False, help_text="Only what has failed, in the streams and below them.")
     arguments = Arguments()
@@ -94,7 +105,7 @@ class TaskSerializer(s.ModelSerializer):
     @cached_property
     def _streams(self) -> dict[int, Counter[str]]:
         shown: Any = self.parent.instance if self.parent else [self.instance]
-        return counts.of_streams([task.id for task in shown])
+        return counts.of_streams([task.id for task in shown], self.context.get("mode", ""))
 
     def get_throttle(self, task: Task) -> int | None:
         return task.throttle if task.parent_id else task.workflow.max_concurrent
@@ -112,10 +123,10 @@ class ProcessCounts(s.Serializer):
     instances = s.DictField(child=s.IntegerField(), help_text="Latest executions, by status.")
 
 
-def process_counts(task: Task, within: Stream | None = None) -> list[dict[str, Any]]:
+def process_counts(task: Task, within: Stream | None = None, mode: str = "") -> list[dict[str, Any]]:
     """Of the task and its subtasks."""
     node = tree.of(task.workflow).tasks[task.id]
-    found = counts.of_processes(node, within)
+    found = counts.of_processes(node, within, mode)
     throttles = dict(task.workflow.tasks.values_list("processes__id", "processes__throttle"))
     return [
         {"id": it.id, "name": it.path, "kind": it.kind, "throttle": throttles[it.id], "instances": found[it.id]}
@@ -131,7 +142,7 @@ class TaskDetailSerializer(TaskSerializer):
 
     @extend_schema_field(ProcessCounts(many=True))
     def get_processes(self, task: Task) -> list[dict[str, Any]]:
-        return process_counts(task)
+        return process_counts(task, mode=self.context.get("mode", ""))
 
 
 class StreamSerializer(s.ModelSerializer):
@@ -164,15 +175,17 @@ class InstanceSerializer(s.ModelSerializer):
     task_name = s.CharField(source="process.task.name")
     process_name = s.CharField(source="process.name")
     path = s.CharField(source="stream.path")
+    mode = s.CharField(source="stream.mode")
     created_at = s.DateTimeField(source="stream.created_at")
     status = s.CharField()
+    variables = s.SerializerMethodField(help_text="That it has set. A number such as 007 is given as its text.")
     attempt = s.SerializerMethodField(help_text="The latest of this execution.")
     earlier = s.SerializerMethodField(help_text="Executions, each with its status, variables and last attempt.")
 
     class Meta:
         model = Instance
         fields = [
-            *("job", "name", "task_name", "process", "process_name", "stream", "path", "created_at"),
+            *("job", "name", "task_name", "process", "process_name", "stream", "path", "mode", "created_at"),
             *("execution", "latest", "status", "variables", "earlier", "attempt"),
         ]
 
@@ -181,7 +194,17 @@ class InstanceSerializer(s.ModelSerializer):
         return self._last_attempt(instance, instance.execution)
 
     def get_earlier(self, instance: Instance) -> list[dict[str, Any]]:
-        return [each | {"attempt": self._last_attempt(instance, each["execution"])} for each in instance.earlier]
+        return [
+            each
+            | {
+                "variables": spelling.shown(each["variables"]),
+                "attempt": self._last_attempt(instance, each["execution"]),
+            }
+            for each in instance.earlier
+        ]
+
+    def get_variables(self, instance: Instance) -> dict[str, Any]:
+        return spelling.shown(instance.variables)
 
     def _last_attempt(self, instance: Instance, execution: int) -> Any:
         attempts = [attempt for attempt in instance.job.attempts.all() if attempt.execution == execution]

@@ -154,6 +154,7 @@ class WorkflowSerializer(s.ModelSerializer):
     updated_at = s.DateTimeField(source="summary.updated_at")
     phase = s.SerializerMethodField(help_text="The lowest phase that has an unfinished job.")
     progress = s.SerializerMethodField(help_text=f"Jobs that are {', '.join(Progress.values)}.")
+    skipped = s.SerializerMethodField(help_text="Of the jobs that are done, those that were skipped.")
     problems = s.SerializerMethodField(help_text="Jobs by problem code.")
 
     class Meta:
@@ -161,7 +162,7 @@ class WorkflowSerializer(s.ModelSerializer):
         fields = [
             *("id", "name", "kind", "user", "group", "site", "login", "storage", "suspended", "archived"),
             *("max_concurrent", "max_problems", "job_limit", "phase_limit", "priority"),
-            *("jobs", "attempts", "phase", "progress", "problems", "input_bytes", "output_bytes"),
+            *("jobs", "attempts", "phase", "progress", "skipped", "problems", "input_bytes", "output_bytes"),
             *("tape_bytes", "globus_attempts", "created_at", "updated_at"),
         ]
 
@@ -194,6 +195,9 @@ class WorkflowSerializer(s.ModelSerializer):
     @extend_schema_field(COUNTS)
     def get_progress(self, workflow: Workflow) -> dict[str, int]:
         return self._all_counts[workflow.id].progress
+
+    def get_skipped(self, workflow: Workflow) -> int:
+        return self._all_counts[workflow.id].skipped
 
     @extend_schema_field(COUNTS)
     def get_problems(self, workflow: Workflow) -> dict[str, int]:

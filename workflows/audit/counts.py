@@ -33,8 +33,8 @@ def _of_tallies(workflow: Workflow, phases: Q) -> Iterator[Finding]:
     jobs = Job.objects.filter(phases, workflow=workflow, progress__in=Progress.values)
     there = {row[:-1]: row[-1] for row in jobs.values_list(*TALLY_KEY).annotate(Count("id"))}
     for key in sorted(key for key in counted.keys() | there.keys() if counted.get(key) != there.get(key)):
-        progress, phase, problem, site_id = key
-        what = f"{problem or progress} in phase {phase} at {Site.objects.filter(id=site_id).first()}"
+        progress, phase, problem, site_id, outcome = key
+        what = f"{problem or outcome or progress} in phase {phase} at {Site.objects.filter(id=site_id).first()}"
         yield Finding(Kind.WRONG_COUNT, f"it counts {counted.get(key, 0)} jobs as {what}, and has {there.get(key, 0)}")
 
 

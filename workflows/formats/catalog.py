@@ -94,6 +94,13 @@ def _metadata_value(name: str, value: Any) -> Any:
     kind = typed.type_by_name(name)
     if isinstance(value, dict) and value.keys() == {"timestamp"}:
         kind, value = typed.TIME, values.text(value["timestamp"], MAX_TEXT_VALUE)
+    if isinstance(value, dict) and value.keys() == {"number"}:
+        if typed.number(text := values.text(value["number"], MAX_TEXT_VALUE)) is None:
+            raise Invalid(f"must be a number, not {show(text)}")
+        # SRS's name for text begins with s.
+        if kind != typed.NUMERIC:
+            return text if re.match("s[A-Z]", name) else {"number": text}
+        value = text
     if isinstance(value, int | float):
         if not (abs(value) < 10**30 if isinstance(value, int) else math.isfinite(value)):
             raise Invalid("must be a finite number, of at most 30 digits")

@@ -19,7 +19,7 @@ from sites.models import Lease, Login
 from sites.set_aside import Row
 from transfers.models import Transfer
 from workflows import resources
-from workflows.models import Attempt, AttemptState, Event, Problem, Sample, Tally, Workflow
+from workflows.models import Attempt, AttemptState, Event, Outcome, Problem, Sample, Tally, Workflow
 from workflows.trends import EVERYTHING, Figures, Key, forgetting, measured, merge
 from workflows.trends.findings import Findings
 
@@ -78,9 +78,9 @@ def _scopes(workflow_id: int, owner_id: int, site_id: int) -> list[Key]:
 def _count_jobs(findings: Findings, now: datetime, tallies: QuerySet[Tally], workflows: Mapping[int, Any]) -> bool:
     """Returns whether some changes are left for the next pass."""
     counts: dict[Key, dict[str, int]] = defaultdict(dict)
-    for workflow_id, site_id, state, jobs in tallies.values_list("workflow_id", "site_id", "progress").annotate(
-        Sum("count")
-    ):
+    groups = tallies.values_list("workflow_id", "site_id", "progress", "outcome").annotate(Sum("count"))
+    for workflow_id, site_id, progress, outcome, jobs in groups:
+        state = outcome if outcome == Outcome.SKIPPED else progress
         # One that was listed a moment ago is left to the next pass.
         for key in _scopes(workflow_id, workflows[workflow_id][0], site_id) if workflow_id in workflows else ():
             counts[key][state] = counts[key].get(state, 0) + jobs

@@ -6,6 +6,23 @@ from django.utils import timezone
 
 from transfers.catalog.models import Version
 
+# The data type of the outputs that Swif delivers and registers itself.
+DELIVERED = "OUTPUT"
+
+
+class Basis(models.TextChoices):
+    """How we know that an attempt read a version."""
+
+    INPUT = "input", "declared as an input"
+    LATER = "later", "inferred: it was registered after the job had read that path"
+    UPSTREAM = "upstream", "inferred: a process upstream registered it"
+    ARGUMENT = "argument", "inferred: an argument names its file"
+    VARIABLE = "variable", "inferred: a variable names its file"
+
+
+# For all we know, these name the stream's outputs.
+NAMED = [Basis.ARGUMENT, Basis.VARIABLE]
+
 
 class Origin(models.Model):
     """An attempt that has registered something. The ids are no foreign keys, since what they name may be deleted."""
@@ -19,6 +36,8 @@ class Origin(models.Model):
     workflow_name = models.CharField(max_length=255)
     owner = models.ForeignKey(settings.AUTH_USER_MODEL, on_delete=models.PROTECT, related_name="+")
     site = models.CharField(max_length=100)
+    # The id of its top-level stream, if it is a pipeline's.
+    stream = models.CharField(max_length=20, blank=True)
     submitted_at = models.DateTimeField(default=timezone.now)
 
     def __str__(self) -> str:
@@ -33,9 +52,17 @@ class Ingredient(models.Model):
     # Set for as long as the catalog has had nothing at the path.
     awaited_key = models.CharField(max_length=32, blank=True, db_index=True)
     version = models.ForeignKey(Version, null=True, on_delete=models.SET_NULL, related_name="uses")
+    basis = models.CharField(max_length=8, choices=Basis, default=Basis.INPUT)
+    # Of the file that was staged for it.
+    checksum = models.CharField(max_length=100, blank=True)
 
     def __str__(self) -> str:
         return self.path or str(self.version)
+
+    @property
+    def is_declared(self) -> bool:
+        """Whether its path is, whichever version that stands for."""
+        return self.basis in (Basis.INPUT, Basis.LATER)
 
 
 class Product(models.Model):

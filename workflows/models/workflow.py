@@ -7,7 +7,7 @@ from django.utils import timezone
 
 from sites.database import Flag
 from sites.models import Site
-from workflows.models.choices import Progress
+from workflows.models.choices import Outcome, Progress
 
 DEFAULT_MAX_CONCURRENT = 500
 MAX_PRIORITY = 5
@@ -114,18 +114,21 @@ class Summary(models.Model):
 
 
 class Tally(models.Model):
-    """How many of a workflow's jobs have the same phase, site, progress and problem. No row holds 0."""
+    """How many of a workflow's jobs have the same phase, site, progress, problem and outcome. No row holds 0."""
 
     workflow = models.ForeignKey(Workflow, on_delete=models.CASCADE, related_name="tallies", db_index=False)
     progress = models.CharField(max_length=10, choices=Progress)
     phase = models.IntegerField()
     problem = models.CharField(max_length=40, blank=True)
+    outcome = models.CharField(max_length=10, choices=Outcome, blank=True)
     site = models.ForeignKey(Site, on_delete=models.DO_NOTHING, related_name="+", db_constraint=False, db_index=False)
     count = models.BigIntegerField()
 
     class Meta:
         constraints = [
-            models.UniqueConstraint(fields=["workflow", "progress", "phase", "problem", "site"], name="one_tally")
+            models.UniqueConstraint(
+                fields=["workflow", "progress", "phase", "problem", "site", "outcome"], name="one_tally_per_key"
+            )
         ]
         indexes = [models.Index(fields=["site", "progress"], name="tally_site")]
 

@@ -89,9 +89,14 @@ def create_streams(
     return created
 
 
-def throttle(user: Any, task: Task, process_id: int | None, most: int | None) -> None:
-    """Of one of its processes, or else of the task. None lifts it."""
+def throttle(user: Any, task: Task, process_id: int | None, most: int | None, mode: str = "PROD") -> None:
+    """Of one of its processes, or else of the task. None lifts it.
+
+    It holds for the streams of every mode, so only PROD may set that of a task that modes share.
+    """
     lifecycle.use(user, task.workflow, Right.ACT)
+    if mode != "PROD" and (other := _other_mode(task.workflow, mode)):
+        raise Invalid(f"a throttle would hold for the {other} streams of {task} too, and the mode is {mode}")
     if process_id is None and not task.parent_id:
         lifecycle.set_limits(user, task.workflow, {"max_concurrent": DEFAULT_MAX_CONCURRENT if most is None else most})
         return
@@ -104,6 +109,13 @@ def throttle(user: Any, task: Task, process_id: int | None, most: int | None) ->
         what = whole.processes[process_id].path if process_id else task.name
         change.record(f"set the throttle of {what} to {'none' if most is None else most}")
         admitting.readmit(change)
+
+
+def _other_mode(workflow: Workflow, mode: str) -> str | None:
+    top_id = tree.of(workflow).top.id
+    stored = Stream.objects.filter(task_id=top_id).exclude(mode=mode).values_list("mode", flat=True)
+    unstored = Backlog.objects.filter(parent_id=None, task_id=top_id).values_list("details__mode", flat=True)
+    return next((each for each in (*unstored, *stored[:1]) if each != mode), None)
 
 
 def roll_back_streams(

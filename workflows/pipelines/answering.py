@@ -15,6 +15,7 @@ from sites.shells import call, library
 from workflows.errors import Invalid
 from workflows.models import Attempt
 from workflows.pipelines.context import Context
+from workflows.pipelines.models import Instance
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +46,9 @@ def _answer(attempts: Mapping[int, Attempt], attempt_id: str, number: str, text:
     attempt = attempts[int(attempt_id)]
     try:
         asked = json.loads(text)
-        reply = json.dumps({"result": Context(attempt.workflow).answer(asked["question"], *asked["arguments"])})
+        mode = Instance.objects.values_list("stream__mode", flat=True).get(job_id=attempt.job_id)
+        result = Context(attempt.workflow).answer(asked["question"], *asked["arguments"], mode=mode)
+        reply = json.dumps({"result": result})
     except Invalid as error:
         reply = json.dumps({"error": str(error)})
     except DatabaseError:

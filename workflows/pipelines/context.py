@@ -1,8 +1,8 @@
 """What a process instance sees: its variables, and the answers behind the `pipeline` and `datacatalog` objects."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from functools import cached_property
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property, partial
 from typing import Any
 
 from django.db.models import Exists, OuterRef, QuerySet
@@ -19,6 +19,7 @@ from workflows.pipelines.formats.variables import Layer, Scope, typed
 from workflows.pipelines.models import Backlog, Instance, Stream
 from workflows.pipelines.scriptlet.datacatalog import DataCatalog
 from workflows.pipelines.scriptlet.objects import Pipeline
+from workflows.pipelines.scriptlet.spelling import packed
 from workflows.pipelines.superseding import OUTDATED
 
 MOST_STREAMS = 200_000
@@ -55,20 +56,22 @@ class Context:
         process = self.tree.processes[instance.process_id]
         own = Layer(process.row.variables, False)
         objects = {
-            "pipeline": lambda: Pipeline(self.answer, self.of_script(instance), None),
+            "pipeline": lambda: Pipeline(
+                partial(self.answer, mode=self.line(instance.stream_id)[-1].mode), self.of_script(instance), None
+            ),
             "datacatalog": lambda: DataCatalog(self.answer, None),
         }
         budget = Budget(f", in process {process.path} of task {self.tree.top.row}", seconds)
         return Scope([*self.layers(instance.stream_id), own], objects, budget)
 
     def of_script(self, instance: Instance) -> dict[str, Any]:
-        process = self.tree.processes[instance.process_id]
+        process, mode = self.tree.processes[instance.process_id], self.line(instance.stream_id)[-1].mode
         inherited = {name for layer in self.layers(instance.stream_id) for name in layer.values}
         subtasks = [process.task.subtasks[name].row for name in process.row.creates]
         return {
-            "stream": self.answer("stream", instance.stream_id),
+            "stream": self.answer("stream", instance.stream_id, mode=mode),
             "process": process.name,
-            "mode": self.line(instance.stream_id)[-1].mode,
+            "mode": mode,
             "task_version_path": process.task.version_path,
             "creates": {
                 task.name: {
@@ -78,27 +81,28 @@ class Context:
             },
         }
 
-    def answer(self, question: str, *arguments: Any) -> Any:
-        if (asked := repr((question, arguments))) not in self._answers:
-            self._answers[asked] = self._look_up(question, arguments)
+    def answer(self, question: str, *arguments: Any, mode: str = "PROD") -> Any:
+        """`mode` is that of the asker's stream. Nothing is told of the streams of another."""
+        if (asked := repr((question, arguments, mode))) not in self._answers:
+            self._answers[asked] = self._look_up(question, arguments, mode)
         return self._answers[asked]
 
-    def _look_up(self, question: str, arguments: Sequence[Any]) -> Any:
+    def _look_up(self, question: str, arguments: Sequence[Any], mode: str) -> Any:
         """A scriptlet can ask anything, so nothing is told of another workflow."""
         if question.startswith("catalog."):
             return products.answer(self.workflow.owner, question, *arguments)
         match question, arguments:
             case "stream", [key]:
-                if not (found := self._many(self._own.filter(id=_key(key)))):
+                if not (found := self._many(self._own.filter(id=_key(key), mode=mode))):
                     raise Invalid("this task has no such stream")
                 return found[0]
             case "substreams", [key, str(name)]:
-                task = self.tree.tasks[self.answer("stream", key)["task"]["key"]]
+                task = self.tree.tasks[self.answer("stream", key, mode=mode)["task"]["key"]]
                 if name not in task.subtasks:
                     raise Invalid(f"task {task.name} has no subtask {values.show(name)}")
                 return self._many(self._settled.filter(parent_id=key, task_id=task.subtasks[name].id))
             case "task_streams", [key, number]:
-                return self._many(self._settled.filter(task_id=_key(key), number=_key(number)))
+                return self._many(self._settled.filter(task_id=_key(key), number=_key(number), mode=mode))
             case "translate", [str(source), str(filename)]:
                 return python2.translate(source, filename=filename)
         raise Invalid(f"{values.show(question)} with these arguments is not a question that the server answers")
@@ -126,7 +130,7 @@ class Context:
         for row in rows.values("stream_id", "process_id", "job_id", "status", "execution", "variables", *latest):
             process = self.tree.processes[row["process_id"]]
             # A job's are kept as it wrote them.
-            variables = row["variables"] if process.is_script else {k: typed(v) for k, v in row["variables"].items()}
+            variables = row["variables"] if process.is_script else _typed(row["variables"])
             processes[row["stream_id"]][process.name] = {
                 "key": row["job_id"],
                 "status": row["status"],
@@ -147,11 +151,15 @@ class Context:
                     "version": task.version,
                 },
                 "parent": stream.parent_id,
-                "arguments": {name: typed(it) if isinstance(it, str) else it for name, it in stream.arguments.items()},
+                "arguments": _typed(stream.arguments),
                 "processes": processes[stream.id],
             }
             for stream in streams
         ]
+
+
+def _typed(texts: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: packed(typed(it)) if isinstance(it, str) else it for name, it in texts.items()}
 
 
 def _key(value: Any) -> int:

@@ -9,17 +9,18 @@ from workflows.pipelines.models import Instance, Stream
 from workflows.pipelines.tree import TaskNode
 
 
-def of_streams(task_ids: Collection[int]) -> dict[int, Counter[str]]:
-    return _by("task_id", Stream.objects.filter(task_id__in=task_ids, latest=True))
+def of_streams(task_ids: Collection[int], mode: str = "") -> dict[int, Counter[str]]:
+    streams = Stream.objects.filter(task_id__in=task_ids, latest=True)
+    return _by("task_id", streams.filter(mode=mode) if mode else streams)
 
 
-def of_processes(task: TaskNode, within: Stream | None = None) -> dict[int, Counter[str]]:
+def of_processes(task: TaskNode, within: Stream | None = None, mode: str = "") -> dict[int, Counter[str]]:
     """Those of the task and its subtasks, perhaps only in one of its streams."""
     if within is None:
         instances = Instance.objects.filter(process_id__in=[each.id for each in task.all_processes()], latest=True)
     else:
         instances = task.instances_below(within.path) if within.latest else within.instances.all()
-    return _by("process_id", instances)
+    return _by("process_id", instances.filter(stream__mode=mode) if mode else instances)
 
 
 def of_substreams(stream: Stream) -> dict[int, Counter[str]]:

@@ -11,11 +11,12 @@ from sites.database import STATEMENT_BYTES
 from workflows import products
 from workflows.errors import Invalid
 from workflows.formats import values
-from workflows.models import Attempt, Problem, Workflow
+from workflows.lineage import NO_SOURCES, Sources
+from workflows.models import Attempt, Problem
 from workflows.pipelines import lineage, statuses, streams, tree
 from workflows.pipelines.formats import summary_file
 from workflows.pipelines.formats.definition import Value
-from workflows.pipelines.formats.variables import check_arguments, parse_arguments
+from workflows.pipelines.formats.variables import check_arguments, check_packed, parse_arguments
 from workflows.pipelines.launching import SUMMARY, retries_so_far
 from workflows.pipelines.models import Instance
 from workflows.pipelines.tree import ProcessNode
@@ -32,7 +33,7 @@ OPERATIONS_PER_PASS = 500
 
 @dataclass
 class Asked:
-    variables: Mapping[str, Value] = field(default_factory=dict)
+    variables: Mapping[str, Any] = field(default_factory=dict)
     substreams: Sequence[tuple[str, int, Mapping[str, Value]]] = ()
     catalog: list[Any] = field(default_factory=list)
 
@@ -41,12 +42,12 @@ class Asked:
 class Effects:
     """What was asked, checked as far as can be without the lock. It is fit for JSON."""
 
-    variables: Mapping[str, Value] = field(default_factory=dict)
+    variables: Mapping[str, Any] = field(default_factory=dict)
     # By subtask.
     plans: Mapping[str, streams.Plan] = field(default_factory=dict)
     catalog: list[Any] = field(default_factory=list)
-    # What the datasets were made from: paths, and ids of versions.
-    sources: tuple[Sequence[str], Sequence[int]] = ((), ())
+    # What the datasets were made from.
+    sources: Sources = NO_SOURCES
     refusal: str = ""
 
 
@@ -60,14 +61,14 @@ def digest(attempts: Sequence[Attempt], harvests: dict[int, Harvest]) -> None:
         if costly >= RESULTS_PER_PASS or operations >= OPERATIONS_PER_PASS or size >= STATEMENT_BYTES:
             del harvests[attempt.id]
             continue
-        effects = _effects(attempt.workflow, instances[attempt.job_id], harvests[attempt.id].results)
+        effects = _effects(attempt, instances[attempt.job_id], harvests[attempt.id].results)
         harvests[attempt.id].results = text = DIGESTED + json.dumps(vars(effects))
         costly += bool(effects.plans or effects.catalog)
         operations, size = operations + len(effects.catalog), size + len(text)
 
 
-def _effects(workflow: Workflow, instance: Instance, text: str) -> Effects:
-    process = tree.of(workflow).processes[instance.process_id]
+def _effects(attempt: Attempt, instance: Instance, text: str, *, evaluating: bool = True) -> Effects:
+    process = tree.of(attempt.workflow).processes[instance.process_id]
     try:
         # The limits are those of the file as it was written.
         pack(text)
@@ -84,7 +85,7 @@ def _effects(workflow: Workflow, instance: Instance, text: str) -> Effects:
         }
     except Invalid as error:
         return Effects(refusal=str(error))
-    sources = lineage.sources(workflow, instance) if asked.catalog else ([], [])
+    sources = lineage.sources(attempt, instance, evaluating=evaluating) if asked.catalog else NO_SOURCES
     return Effects(asked.variables, plans, asked.catalog, sources)
 
 
@@ -95,7 +96,7 @@ def apply(change: Change, attempt_id: int, results: str) -> None:
     if results.startswith(DIGESTED):
         effects = Effects(**json.loads(results.removeprefix(DIGESTED)))
     else:
-        effects = _effects(change.workflow, instance, results)
+        effects = _effects(Attempt.objects.get(id=attempt_id), instance, results, evaluating=False)
     if effects.refusal:
         raise Invalid(effects.refusal)
     Instance.objects.filter(id=instance.id).update(variables=effects.variables)
@@ -103,7 +104,7 @@ def apply(change: Change, attempt_id: int, results: str) -> None:
     for name, plan in effects.plans.items():
         streams.create(change, subtasks[name], streams.Plan(*plan), instance)
     if effects.catalog:
-        products.apply(change, attempt_id, effects.catalog, *effects.sources)
+        products.apply(change, attempt_id, effects.catalog, Sources(*effects.sources))
 
 
 def take_failures(change: Change, attempts: Sequence[Attempt], results: Mapping[int, str]) -> list[int]:
@@ -133,7 +134,7 @@ def _is_retried(process: ProcessNode, attempt: Attempt) -> bool:
 def _read(process: ProcessNode, results: str) -> Asked:
     try:
         if process.is_script:
-            readers = {"variables": check_arguments, "substreams": _substreams, "catalog": _list}
+            readers = {"variables": check_packed, "substreams": _substreams, "catalog": _list}
             return Asked(**values.fields(json.loads(results), readers))
         summary = summary_file.read(results)
     except (ValueError, RecursionError):

@@ -85,8 +85,8 @@ def process(within: Task, text: str) -> ProcessNode:
     return found[0]
 
 
-def streams(owner: Any, texts: Sequence[str]) -> list[Stream]:
-    """Each is TASK[ID]. A dotted path also finds a stream of one of its subtasks."""
+def streams(owner: Any, texts: Sequence[str], mode: str | None = None) -> list[Stream]:
+    """Each is TASK[ID]. A dotted path also finds a stream of one of its subtasks. All must have the `mode`, if any."""
     tasks: dict[str, Task] = {}
     found = []
     for text in texts:
@@ -95,6 +95,8 @@ def streams(owner: Any, texts: Sequence[str]) -> list[Stream]:
         if parts["task"] not in tasks:
             tasks[parts["task"]] = task(owner, parts["task"])
         found.append(stream(tasks[parts["task"]], ".".join(str(int(part)) for part in parts["path"].split("."))))
+        if mode and found[-1].mode != mode:
+            raise NotFound(f"{found[-1]} is a {found[-1].mode} stream, and the mode is {mode}")
     return found
 
 

@@ -22,6 +22,7 @@ from workflows.pipelines.context import Context
 from workflows.pipelines.formats import python2
 from workflows.pipelines.formats.variables import Scope
 from workflows.pipelines.models import Instance
+from workflows.pipelines.scriptlet.spelling import packed
 from workflows.pipelines.tree import ProcessNode
 from workflows.plugins import Launch
 
@@ -70,7 +71,7 @@ def _files(context: Context, instance: Instance, attempt: Attempt, retries: int)
         raise Invalid(errors[missing[0]])
     own = _own_variables(context, process, instance, attempt, retries)
     if process.is_script:
-        variables = {name: scope.value(name) for name in texts}
+        variables = {name: packed(scope.value(name)) for name in texts}
         files = _of_script(process, attempt, own, {"variables": variables, "context": context.of_script(instance)})
     else:
         added = {name: expand(scope, f"environment {name}", text) for name, text in process.row.environment.items()}

@@ -170,6 +170,7 @@ class Instance(models.Model):
     # The job's execution, to which the status and the variables that it set belong.
     execution = models.IntegerField(default=1)
     status = models.CharField(max_length=12, choices=Status, default=Status.WAITING)
+    # A job's are texts. A scriptlet's are as scriptlet/spelling.py packs them.
     variables = models.JSONField(default=dict)
     # What its attributes last came to. Only what changes in these replaces a user's or a rule's edits.
     evaluated = models.JSONField(null=True)

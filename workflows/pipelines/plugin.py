@@ -6,8 +6,20 @@ from sites.database import chunks, delete_chunk, delete_rows
 from sites.models import Login
 from workflows.actions import bulk
 from workflows.audit.findings import Finding
+from workflows.lineage import Sources
 from workflows.models import Attempt, Job, Workflow
-from workflows.pipelines import admitting, audit, downstream, effects, following, launching, outstanding, reasons, tree
+from workflows.pipelines import (
+    admitting,
+    audit,
+    downstream,
+    effects,
+    following,
+    launching,
+    lineage,
+    outstanding,
+    reasons,
+    tree,
+)
 from workflows.pipelines.advice import ADVICE
 from workflows.pipelines.expanding import expand
 from workflows.pipelines.identities import identities
@@ -65,6 +77,9 @@ class Pipelines(Plugin):
 
     def take_results(self, change: Change, attempt_id: int, results: str) -> None:
         effects.apply(change, attempt_id, results)
+
+    def sources(self, attempt: Attempt) -> Sources:
+        return lineage.sources(attempt, Instance.objects.get(job_id=attempt.job_id))
 
     def take_failures(self, change: Change, attempts: Sequence[Attempt], results: Mapping[int, str]) -> list[int]:
         return effects.take_failures(change, attempts, results)

@@ -22,9 +22,8 @@ from workflows.actions import catalog
 from workflows.errors import Invalid
 from workflows.formats import catalog as formats
 from workflows.models import Attempt, Tag
+from workflows.models.product import DELIVERED
 from workflows.states import Change
-
-DATA_TYPE = "OUTPUT"
 
 
 class Output(NamedTuple):
@@ -87,7 +86,7 @@ def _registrations(outputs: Sequence[Output]) -> list[Registration]:
         if (dataset := known.get((place.site, place.path))) and dataset.container.path == folder:
             name, data_type = dataset.name, dataset.data_type
         elif name := next((name for name in _names(place.path) if f"{folder}/{name}" not in taken), ""):
-            data_type = DATA_TYPE
+            data_type = DELIVERED
             taken.add(f"{folder}/{formats.dataset_name(name)}")
         else:
             raise Invalid(f"{folder} has another file called {posixpath.basename(place.path)}")

@@ -112,7 +112,7 @@ class JobStates(Filters):
     """What anyone may ask of jobs."""
 
     # Tallies have these too, so the jobs that match need not be counted.
-    TALLIED = {"state", "problem", "phase", "from_phase", "to_phase", "site", "user"}
+    TALLIED = {"state", "problem", "outcome", "phase", "from_phase", "to_phase", "site", "user"}
 
     q = Search("Search by name", "name")
     state = choice("State", "Any state", as_they_are(STATES), method="in_state")
@@ -144,8 +144,8 @@ class JobStates(Filters):
     def with_problem(self, rows: QuerySet[Any], name: str, code: str) -> QuerySet[Any]:
         return rows.filter(progress=Progress.PROBLEM, problem=code)
 
-    def ended_as(self, jobs: QuerySet[Job], name: str, outcome: str) -> QuerySet[Job]:
-        return jobs.filter(progress=Progress.DONE, outcome=outcome)
+    def ended_as(self, rows: QuerySet[Any], name: str, outcome: str) -> QuerySet[Any]:
+        return rows.filter(progress=Progress.DONE, outcome=outcome)
 
     def at_site(self, rows: QuerySet[Any], name: str, site: str) -> QuerySet[Any]:
         return rows.filter(site_id__in=list(Site.objects.filter(name=site).values_list("id", flat=True)))

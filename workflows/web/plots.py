@@ -11,7 +11,7 @@ from django.utils import timezone
 from django.utils.text import Truncator
 from plotly import graph_objects as go
 
-from workflows.models import Progress, Sample, Workflow
+from workflows.models import Outcome, Progress, Sample, Workflow
 from workflows.models.choices import ACTIVE, UNFINISHED
 from workflows.trends.series import Series
 from workflows.web.standing import BAR_ORDER
@@ -25,9 +25,11 @@ CODES_SHOWN = 4
 TIME_SCALES = {"h": 3600, "min": 60, "s": 1, "ms": 0.001}
 SIZE_SCALES = {"TB": 1e12, "GB": 1e9, "MB": 1e6, "kB": 1e3, "B": 1}
 COLOURS = ["running", "queued", "done", "preparing", "reaping", "problem", "abandoned"]
+KINDS = {Outcome.SKIPPED.value: "bypassed"}
 # So that colour is not all that tells them apart.
 DASHES = ["solid", "dot", "dash", "dashdot"]
 HATCHES: dict[str, str] = {
+    Outcome.SKIPPED: "-",
     Progress.PROBLEM: "x",
     Progress.ABANDONED: "/",
     Progress.QUEUED: ".",
@@ -81,7 +83,9 @@ def _states(series: Series, states: Iterable[str]) -> go.Figure | None:
     }
     return figure_of(
         [
-            go.Scatter(y=jobs, name=state, meta=state, fillpattern={"shape": HATCHES.get(state, "")}, **style)
+            go.Scatter(
+                y=jobs, name=state, meta=KINDS.get(state, state), fillpattern={"shape": HATCHES.get(state, "")}, **style
+            )
             for state in map(str, states)
             if any(jobs := series.jobs(state))
         ]
@@ -187,7 +191,12 @@ def _loops(series: Series) -> go.Figure | None:
 
 _WIDER = [Scope.ALL, Scope.SITE, Scope.USER]
 PLOTS = {
-    "states": Plot("Jobs by state", "", lambda series: _states(series, BAR_ORDER), [Scope.WORKFLOW]),
+    "states": Plot(
+        "Jobs by state",
+        "",
+        lambda series: _states(series, [Progress.DONE, Outcome.SKIPPED, *BAR_ORDER[1:]]),
+        [Scope.WORKFLOW],
+    ),
     "unfinished": Plot(
         "Jobs by state",
         "unfinished ones",

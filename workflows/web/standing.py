@@ -22,7 +22,7 @@ MEANINGS = {
     Progress.OTHER: "The batch system has it in some other state, such as completing",
     Progress.REAPING: "Its outputs are being delivered",
     Progress.PROBLEM: "Its attempt failed",
-    Progress.DONE: "It succeeded or was blessed",
+    Progress.DONE: "It succeeded, or was blessed or skipped",
     Progress.ABANDONED: "It was given up",
 }
 # The class of each of a pipeline's statuses, in the order of a progress bar.

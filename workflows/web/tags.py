@@ -128,8 +128,12 @@ def registered_by(attempt: Attempt) -> dict[str, Any]:
 
 
 @register.filter
-def in_bar_order(counts: Counts) -> list[tuple[str, int]]:
-    return [(state.value, jobs) for state in standing.BAR_ORDER if (jobs := counts.progress[state])]
+def in_bar_order(counts: Counts) -> list[tuple[str, str, int]]:
+    """Each part's label, class and jobs."""
+    parts = [(state.value, state.value, counts.progress[state]) for state in standing.BAR_ORDER]
+    if skipped := counts.skipped:
+        parts[:1] = [("succeeded", "done", counts.progress[Progress.DONE] - skipped), ("skipped", "bypassed", skipped)]
+    return [part for part in parts if part[2]]
 
 
 @register.filter

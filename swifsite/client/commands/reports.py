@@ -15,8 +15,11 @@ def list_workflows(server: Client, options: Options) -> None:
     archived = None if "archived" in options else "false"
     rows = [shapes.summary(each) for each in server.workflows(archived=archived, user=options.get("user"))]
     if not printed_as_data(options, "workflows", rows):
-        columns = ["workflow_name", "workflow_id", "workflow_site", "jobs", "dispatched", "succeeded", "problems"]
-        display.print_table([[*columns, "state"], *([*(row[key] for key in columns), _state(row)] for row in rows)])
+        columns = ["workflow_name", "workflow_id", "workflow_site", "jobs", "dispatched", "succeeded"]
+        columns += ["skipped", "problems"] if any(row.get("skipped") for row in rows) else ["problems"]
+        display.print_table(
+            [[*columns, "state"], *([*(row.get(key, 0) for key in columns), _state(row)] for row in rows)]
+        )
 
 
 def _state(summary: dict[str, Any]) -> str:

@@ -33,6 +33,7 @@ def wait(server: Client, options: Options) -> int:
 def _counts(workflow: dict[str, Any]) -> str:
     counts = workflow["progress"]
     said = [f"{counts['done']} of {display.count(workflow['jobs'], 'job')} done"]
+    said += [f"{workflow['skipped']} of them skipped"] if workflow["skipped"] else []
     said += [f"{counts[name]} {name}" for name in ("running", "queued", "abandoned") if counts[name]]
     return ", ".join(said + ([display.count(counts["problem"], "problem")] if counts["problem"] else []))
 

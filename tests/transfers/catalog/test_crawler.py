@@ -177,7 +177,7 @@ def test_registrations_at_the_same_moment_each_get_a_version(django_user_model):
 @pytest.mark.once
 def test_an_error_over_one_file_stops_no_other(cat, monkeypatch):
     sound = crawler._seen
-    monkeypatch.setattr(crawler, "_seen", lambda source: sound(source) if source.size != 3 else 1 / 0)
+    monkeypatch.setattr(crawler, "_seen", lambda source, at: sound(source, at) if source.size != 3 else 1 / 0)
     for name in ("bad", "good"):
         Path(name).write_text(name)
         cat("registerDataset T /f -S SLAC", name)

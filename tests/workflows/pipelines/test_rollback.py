@@ -5,7 +5,7 @@ import pytest
 from swifsite.client import datacat
 from tests.tasks import batch_job, executions, fan_out, job, log, run, script, statuses, task
 from transfers.catalog.models import Version
-from workflows import lineage
+from workflows import relatives
 from workflows.models import Job
 from workflows.pipelines.models import Instance, Stream
 
@@ -99,7 +99,7 @@ def test_datasets_descend_from_those_upstream_and_are_superseded(swif):
     )
 
     def ancestors(name):
-        found = lineage.ancestors(Version.objects.get(dataset__name=name, superseded=False)).found
+        found = relatives.ancestors(Version.objects.get(dataset__name=name, superseded=False)).found
         return sorted((each.generation, each.version.dataset.name, each.version.number) for each in found)
 
     assert ancestors("whole0") == [(1, "given", 0), (1, "part0", 0), (1, "part1", 0), (2, "raw0", 0)]

@@ -18,6 +18,7 @@ from transfers.catalog.search.order import Hit, Order
 
 MAX_SORTS = 4
 LARGEST_PAGE = 1000
+NOT_SUPERSEDED = Term(fields.SUPERSEDED, Q(superseded=False), usual=True)
 # A dataset's value for each sort, and then its id.
 Position = list[Any]
 
@@ -38,13 +39,23 @@ class Page:
 
 class Search:
     def __init__(
-        self, paths: Sequence[str] = (), filter: str = "", sort: Sequence[str] = (), sites: Sequence[str] = ()
+        self,
+        paths: Sequence[str] = (),
+        filter: str = "",
+        sort: Sequence[str] = (),
+        sites: Sequence[str] = (),
+        superseded: bool = False,
     ) -> None:
-        """`sites` asks for a location at any of them. Without a sort, datasets come in the order of their making."""
+        """`sites` asks for a location at any of them. Without a sort, datasets come in the order of their making.
+
+        Superseded versions are left out, unless `superseded` is set or the filter names that field.
+        """
         if len(sort) > MAX_SORTS:
             raise Refused(f"a search can be sorted by at most {MAX_SORTS} fields")
         at_sites = [Term(fields.ANY_SITE, Q(site__in=sites))] if sites else []
-        self.condition = all_of(query.parse(filter), scope.within(paths), *at_sites)
+        asked = query.parse(filter)
+        superseded |= any(term.field == fields.SUPERSEDED for term in terms(asked))
+        self.condition = all_of(asked, scope.within(paths), *at_sites, *([] if superseded else [NOT_SUPERSEDED]))
         self.orders = [_order(each) for each in sort] or [Order(fields.ID)]
         self.signer = signing.Signer(salt=f"catalog search by {self.orders}")
 

@@ -21,6 +21,8 @@ class Term:
     q: Q
     # Whether an index finds those rows without reading the others.
     indexed: bool = True
+    # Nearly all datasets meet it as a rule, so a search starts from it only if it has counted few.
+    usual: bool = False
 
     def test(self) -> Q:
         return self.field.test(self.q)

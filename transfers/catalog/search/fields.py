@@ -85,13 +85,14 @@ CONTAINER = Field("container", "container_id", NUMERIC)
 OWNER = Field("owner", "owner__username")
 RESOURCE = LocationField("resource", "path")
 ANY_SITE = LocationField("sites", "site")
+SUPERSEDED = Field("superseded", "superseded", BOOLEAN)
 SORTABLE = [
     NAME,
     Field("dataType", "data_type"),
     Field("fileFormat", "file_format"),
     Field("versionId", "version_number", NUMERIC),
     Field("created", "registered_at", TIME),
-    Field("superseded", "superseded", BOOLEAN),
+    SUPERSEDED,
     Field("site", "site"),
     Field("scanStatus", "scan_status"),
     Field("size", "size", NUMERIC),

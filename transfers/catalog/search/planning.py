@@ -51,7 +51,8 @@ def first(condition: AllOf, order: Order, after: Hit | None, limit: int) -> list
             return _gather(condition, start, order, after, limit)
     if (found := _skip(condition, order, after, limit)) is not None:
         return found
-    if start := _narrowest(condition, MOST_COUNTED if terms(condition)[1:] else 0):
+    telling = [term for term in terms(condition) if not term.usual]
+    if start := _narrowest(condition, MOST_COUNTED if telling[1:] else 0):
         return _gather(condition, start, order, after, limit)
     hits += [Hit(*row[:2]) for row in _walk(condition, order, walked).filter(matches=True)[: limit - len(hits)]]
     return hits + _unset(condition, order, None, limit - len(hits))
@@ -88,7 +89,9 @@ def _narrowest(condition: Condition, few: int) -> Start | None:
         if condition.field == ID:
             return None
         size = condition.field.rows().filter(condition.q)[:few].count() if condition.indexed else few
-        return Start(size if size < few else None, [condition])
+        if size < few:
+            return Start(size, [condition])
+        return None if condition.usual else Start(None, [condition])
     best = None
     for part in condition.parts:
         if (start := _narrowest(part, few)) is None:

@@ -120,7 +120,9 @@ def _among(field: Field, tokens: Sequence[Token], *, negated: bool) -> Condition
     if isinstance(field, MetadataField):
         # `run=5` in the string form is text, as its name does not say otherwise.
         spelled = [str(token) for token in tokens if token.type == "NUMBER" and field.type == TEXT]
-        values = [metadata.sort_key(value) for value in (*values, *spelled)]
+        # And a scriptlet's `run` of 007 is a number that is shown as text.
+        numbers = [metadata.number(it) for it in values if isinstance(it, str) and str(metadata.number(it)) != it]
+        values = [metadata.sort_key(value) for value in (*values, *spelled, *numbers) if value is not None]
     if negated and len(values) == 1 and field.type == TEXT and field != fields.RESOURCE:
         # What differs from the usual value is rare, and an index finds it on either side.
         return AnyOf(tuple(Term(field, Q((f"{field.column}__{side}", values[0]))) for side in ("lt", "gt")))

@@ -14,7 +14,7 @@ from rest_framework.utils.urls import replace_query_param
 from transfers.catalog import tree
 from transfers.catalog.models import Container
 from transfers.catalog.search import Search
-from workflows import lineage
+from workflows import relatives
 from workflows.actions import catalog, lifecycle
 from workflows.api import catalog_bodies as bodies
 from workflows.api.filters import Pages
@@ -65,17 +65,21 @@ class CatalogViewSet(viewsets.ViewSet):
     )
     @datasets.mapping.post
     def register(self, request: Request) -> Response:
-        def work(datasets: list[Any], user: str = "", attempt: int | None = None) -> Any:
+        receipt, body = once(request), _read(bodies.NewDatasets, request.data)
+        owner, datasets, attempt = self._account(body.get("user", "")), body["datasets"], body.get("attempt")
+        sources = catalog.sources_of(request.user, owner, attempt)
+
+        def work() -> Any:
             site, registrations = catalog.default_site(), []
             for number, dataset in enumerate(datasets, 1):
                 try:
                     registrations.append(formats.registration(dataset, site))
                 except Invalid as error:
                     raise Invalid(f"dataset {number}: {error}" if datasets[1:] else str(error)) from None
-            versions = catalog.register(request.user, self._account(user), registrations, attempt)
+            versions = catalog.register(request.user, owner, registrations, attempt, sources)
             return bodies.Registered({"datasets": versions}).data
 
-        return _write(request, bodies.NewDatasets, work, status.HTTP_201_CREATED)
+        return Response(receipt.do(work), status.HTTP_201_CREATED)
 
     @extend_schema(parameters=[bodies.At], responses={204: None}, summary="Remove a dataset, or one version; no file")
     @datasets.mapping.delete
@@ -178,14 +182,12 @@ class CatalogViewSet(viewsets.ViewSet):
         given = _read(bodies.Generations, request.query_params)
         with catalog.reading(request.user):
             arguments = tree.version(given["path"]), given["generations"]
-        found = {"ancestors": lineage.ancestors(*arguments), "descendants": lineage.descendants(*arguments)}
+        found = {"ancestors": relatives.ancestors(*arguments), "descendants": relatives.descendants(*arguments)}
         return Response(bodies.Lineage(found).data)
 
-    def _search(
-        self, path: list[str], filter: str, sort: list[str], site: list[str], page_size: int, cursor: str
-    ) -> dict[str, Any]:
+    def _search(self, path: list[str], site: list[str], page_size: int, cursor: str, **asked: Any) -> dict[str, Any]:
         with catalog.reading(self.request.user):
-            page = Search(path, filter, sort, site).page(page_size, cursor)
+            page = Search(path, sites=site, **asked).page(page_size, cursor)
         return bodies.DatasetPage({"next": None, "cursor": page.next, "results": page.versions}).data
 
     def _entry(self, path: str) -> Any:

@@ -27,9 +27,13 @@ from workflows.pipelines.models import Instance, Stream, Task
 
 XML = {"application/xml": OpenApiTypes.STR}
 LISTED = Task.objects.filter(workflow__listed=True).select_related("workflow__owner", "workflow__site").defer("xml")
+MODES = [(mode, mode) for mode in actions.MODES]
 
 
 class TaskFilter(filters.Strict):
+    mode = django_filters.ChoiceFilter(
+        choices=MODES, method=lambda tasks, name, mode: tasks, help_text="Count only the streams of this mode."
+    )
     name = filters.Exactly()
     user = filters.Exactly("workflow__owner__username", help_text="Default: yourself.")
 
@@ -50,6 +54,7 @@ class OfTaskFilter(filters.Strict):
 class StreamFilter(OfTaskFilter):
     path = filters.Exactly()
     parent = filters.Integer("parent_id")
+    mode = django_filters.ChoiceFilter(choices=MODES)
 
     class Meta:
         model = Stream
@@ -59,6 +64,7 @@ class StreamFilter(OfTaskFilter):
 class InstanceFilter(OfTaskFilter):
     process = filters.Exactly(method="as_it_is", help_text="Its name. Default: any, of the task and its subtasks.")
     stream = filters.Exactly(method="as_it_is", help_text="A path: only in that stream, and below it.")
+    mode = django_filters.ChoiceFilter("stream__mode", choices=MODES)
 
     class Meta:
         model = Instance
@@ -84,6 +90,9 @@ class TaskViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, ById):
 
     def get_serializer_class(self) -> type[bodies.TaskSerializer]:
         return bodies.TaskSerializer if self.action in ("list", "create") else bodies.TaskDetailSerializer
+
+    def get_serializer_context(self) -> dict[str, Any]:
+        return {**super().get_serializer_context(), "mode": self.request.GET.get("mode", "")}
 
     def filter_queryset(self, queryset: QuerySet[Any]) -> QuerySet[Any]:
         if self.action == "list":
@@ -146,7 +155,7 @@ class TaskViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, ById):
     def throttle(self, request: Request, pk: str) -> Response:
         task, body = self.get_object(), checked(bodies.Throttle, request.data).validated_data
         process_id = finding.process(task, body["process"]).id if "process" in body else None
-        actions.throttle(request.user, task, process_id, body.get("most"))
+        actions.throttle(request.user, task, process_id, body.get("most"), body["mode"])
         return Response(self.get_serializer(self.get_object()).data)
 
 
@@ -176,12 +185,13 @@ class StreamViewSet(OfOneTask):
         return self._details(get_object_or_404(Stream.objects.filter(workflow__listed=True), id=pk))
 
     @extend_schema(
-        parameters=[bodies.FindTask], responses=bodies.StreamDetailSerializer, summary="A stream, as TASK[PATH]"
+        parameters=[bodies.FindStream], responses=bodies.StreamDetailSerializer, summary="A stream, as TASK[PATH]"
     )
     @action(["get"], detail=False)
     def find(self, request: Request) -> Response:
-        query = checked(bodies.FindTask, request.query_params).validated_data
-        [stream] = finding.streams(lifecycle.find_account(request.user, query.get("user")), [query["name"]])
+        query = checked(bodies.FindStream, request.query_params).validated_data
+        owner = lifecycle.find_account(request.user, query.get("user"))
+        [stream] = finding.streams(owner, [query["name"]], query.get("mode"))
         return self._details(stream)
 
     def _details(self, stream: Stream) -> Response:
@@ -200,7 +210,8 @@ class StreamViewSet(OfOneTask):
         # The streams that a repeat names may have been superseded by its first try.
         if (earlier := receipt.earlier()) is not None:
             return Response(earlier)
-        chosen = finding.streams(lifecycle.find_account(request.user, body.pop("user", None)), body.pop("streams"))
+        owner = lifecycle.find_account(request.user, body.pop("user", None))
+        chosen = finding.streams(owner, body.pop("streams"), body.pop("mode", None))
         process_id = finding.process(chosen[0].task, body.pop("process")).id if "process" in body else None
         return Response(actions.roll_back_streams(request.user, chosen, process_id=process_id, once=receipt, **body))
 

@@ -4,29 +4,13 @@ import math
 import re
 
 from workflows.pipelines.formats.definition import Value
+from workflows.pipelines.scriptlet.spelling import written
 
 MAX_LENGTH = 100_000
 INTEGERS = range(-(2**63), 2**63)
 
 NUMBER = re.compile(r"\s*+[+-]?(?:(?P<whole>[0-9]++)|(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[eE][+-]?[0-9]++)?)\s*+", re.A)
 MAX_NUMBER_LENGTH = 100
-
-
-class Written:
-    """A number whose str() is the text that it was read from, such as 007 or 1.10."""
-
-    text: str
-
-    def __str__(self) -> str:
-        return self.text
-
-
-class WrittenInteger(Written, int):
-    pass
-
-
-class WrittenFloat(Written, float):
-    pass
 
 
 def typed(text: str) -> Value:
@@ -36,11 +20,7 @@ def typed(text: str) -> Value:
     number = int(text) if found["whole"] else float(text)
     if not fits(number):
         return text
-    if str(number) == text:
-        return number
-    written = WrittenInteger(number) if isinstance(number, int) else WrittenFloat(number)
-    written.text = text
-    return written
+    return number if str(number) == text else written(text)
 
 
 def fits(number: float) -> bool:

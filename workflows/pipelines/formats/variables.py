@@ -10,8 +10,18 @@ from workflows.formats import values
 from workflows.pipelines.formats import expressions, scalars
 from workflows.pipelines.formats.definition import Value
 from workflows.pipelines.formats.scalars import typed
+from workflows.pipelines.scriptlet import spelling
 
-__all__ = ["Layer", "Scope", "check_arguments", "check_name", "check_prerequisites", "parse_arguments", "typed"]
+__all__ = [
+    "Layer",
+    "Scope",
+    "check_arguments",
+    "check_name",
+    "check_packed",
+    "check_prerequisites",
+    "parse_arguments",
+    "typed",
+]
 
 MAX_ARGUMENTS = 1000
 # Of all of a stream's arguments together. They have to fit in a job's environment.
@@ -61,6 +71,15 @@ def check_arguments(mapping: Any) -> dict[str, Value]:
     return arguments
 
 
+def check_packed(mapping: Any) -> dict[str, Any]:
+    """The variables that a scriptlet has set, as spelling.py packs them. Unlike an argument, a string stays one."""
+    if not isinstance(mapping, Mapping):
+        raise Invalid(f"must be names with values, not {values.show(mapping)}")
+    numbers = {name for name, value in mapping.items() if isinstance(value, dict) and value.keys() == {spelling.KEY}}
+    found: dict[str, Any] = check_arguments({**mapping, **{name: mapping[name][spelling.KEY] for name in numbers}})
+    return found | {name: spelling.packed(typed(str(found[name]))) for name in numbers}
+
+
 def _argument(name: str, value: Any) -> Value:
     try:
         if isinstance(value, str):
@@ -71,7 +90,7 @@ def _argument(name: str, value: Any) -> Value:
             raise Invalid("must be a finite number that fits in 64 bits; give a longer one as text")
     except Invalid as error:
         raise Invalid(f"argument {name}: {error}") from None
-    return scalars.as_text(value) if isinstance(value, bool | scalars.Written) else value
+    return scalars.as_text(value) if isinstance(value, bool | spelling.Written) else value
 
 
 def check_prerequisites(prerequisites: Mapping[str, str], available: Mapping[str, Value]) -> None:

@@ -17,7 +17,7 @@ from contextlib import suppress
 from types import FrameType, ModuleType
 from typing import Any, NoReturn
 
-from . import java, sources, tracebacks
+from . import java, sources, spelling, tracebacks
 from .datacatalog import DataCatalog, NewDataset
 from .objects import Pipeline, PipelineError
 
@@ -91,12 +91,12 @@ def prepare_globals(script: dict, channel: Channel, effects: dict) -> dict:
         from . import jython
 
         jython.install()
-    namespace = vars(main)
-    namespace.update(script["variables"])
+    namespace, variables = vars(main), spelling.unpack_all(script["variables"])
+    namespace.update(variables)
     namespace.update(
         __name__="__main__",
         __builtins__=sources.BUILTINS,
-        pipeline=Pipeline(channel.ask, script["context"], effects, script["variables"]),
+        pipeline=Pipeline(channel.ask, script["context"], effects, variables),
         datacatalog=DataCatalog(channel.ask, effects["catalog"]),
         NewDataset=NewDataset,
     )

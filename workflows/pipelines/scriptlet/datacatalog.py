@@ -10,6 +10,7 @@ from typing import Any
 
 from .containers import ArrayList, HashMap
 from .java_classes import Timestamp
+from .spelling import packed, unpacked
 
 MOST_RESULTS = 200_000
 
@@ -118,16 +119,19 @@ class DataCatalog:
         """Make a folder, and those above it."""
         self._note("make_folder", path=str(path))
 
-    def getDataset(self, name: Any, folder: Any = None, group: Any = None) -> Dataset | None:
-        found = self._ask("catalog.dataset", _label(name, folder, group))
-        return Dataset(found) if found else None
+    def getDataset(self, name: Any, folder: Any = None, group: Any = None, superseded: Any = False) -> Dataset | None:
+        """A superseded version is given only if that is asked for, or its number is."""
+        found = self._ask("catalog.dataset", label := _label(name, folder, group))
+        if not found or (found["superseded"] and not superseded and not re.search(r";v=[0-9]+\Z", label)):
+            return None
+        return Dataset(found)
 
     def getDatasetLatestVersion(self, name: Any, folder: Any = None, group: Any = None) -> int:
         """-1 if there is no such dataset, so that one more is always the next version."""
-        dataset = self.getDataset(name, folder, group)
+        dataset = self.getDataset(name, folder, group, superseded=True)
         return dataset.versionID if dataset else -1
 
-    def getDatasets(self, folder: Any, *arguments: Any) -> ArrayList:
+    def getDatasets(self, folder: Any, *arguments: Any, superseded: Any = False) -> ArrayList:
         """(folder[, filter[, sites]]) or (folder, recurse, searchFolders, group, searchGroups, filter, sites, fields,
         sort). Every result has all its metadata, whatever `fields` says.
         """
@@ -141,9 +145,9 @@ class DataCatalog:
         paths = [f"{top}$" if recurse else top or "/"] if in_folders else []
         if group or in_groups:
             paths.append(f"{top}/{group or '*'}^")
-        found, cursor = ArrayList(), ""
+        found, cursor, question = ArrayList(), "", "catalog.search_all" if superseded else "catalog.search"
         while paths:
-            page = self._ask("catalog.search", paths, _text(query) or "", _names(sort), _names(sites), cursor)
+            page = self._ask(question, paths, _text(query) or "", _names(sort), _names(sites), cursor)
             found.extend(map(Dataset, page["datasets"]))
             if len(found) > MOST_RESULTS:
                 raise ValueError(f"getDatasets finds more than {MOST_RESULTS} datasets in {folder}")
@@ -220,10 +224,12 @@ def _plain(name: Any, value: Any) -> Any:
     if isinstance(value, datetime):
         return {"timestamp": datetime.isoformat(value)}
     if value is None or isinstance(value, (str, int, float)):
-        return value
+        return packed(value)
     raise TypeError(f"the metadata {name} must be text, a number or a timestamp, not {type(value).__name__}")
 
 
 def _typed(value: Any) -> Any:
     """Timestamps come in UTC, without a zone, as scripts make theirs."""
-    return Timestamp.fromisoformat(value["timestamp"].rstrip("Z")) if isinstance(value, dict) else value
+    if isinstance(value, dict) and "timestamp" in value:
+        return Timestamp.fromisoformat(value["timestamp"].rstrip("Z"))
+    return unpacked(value)

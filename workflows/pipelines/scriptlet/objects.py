@@ -8,6 +8,7 @@ from datetime import date
 from typing import Any
 
 from .containers import ArrayList, Bean, HashMap
+from .spelling import Written, packed, unpack_all, unpacked
 
 # ask(question, *arguments)
 Ask = Callable[..., Any]
@@ -29,7 +30,7 @@ class Pipeline(Bean):
         self._variables = variables or {}
         self._stream = Stream(self, context["stream"])
         self._created: set[tuple[str, int]] = set()
-        self._set: dict[str, Any] = {} if effects is None else effects.setdefault("variables", {})
+        self._set: dict[str, Any] = {}
 
     def getStream(self) -> int:
         return self._stream.getId()
@@ -65,8 +66,9 @@ class Pipeline(Bean):
         return self._set.get(name, self._variables.get(name))
 
     def setVariable(self, name: str, value: object) -> None:
-        self._writable("setVariable")
+        effects = self._writable("setVariable")
         self._set[name] = _value(name, value)
+        effects.setdefault("variables", {})[name] = packed(self._set[name])
 
     def createSubstream(self, task: str, id: int, arguments: Any = None, /, **more: object) -> None:
         effects = self._writable("createSubstream")
@@ -81,7 +83,7 @@ class Pipeline(Bean):
         if isinstance(arguments, str) and not more:
             given: str | dict = _value("arguments", arguments)
         elif arguments is None or isinstance(arguments, Mapping):
-            given = {name: _value(name, value) for name, value in {**(arguments or {}), **more}.items()}
+            given = {name: _argument(name, value) for name, value in {**(arguments or {}), **more}.items()}
             _check_prerequisites(task, creates[task], given)
         else:
             raise PipelineError('give a substream\'s arguments as a string like "a=1,b=2", or as a map and keywords')
@@ -155,10 +157,10 @@ class Stream(Recorded):
         return Task(self._pipeline, self._record["task"])
 
     def getVariable(self, name: str) -> Any:
-        return self._record["arguments"].get(name)
+        return unpacked(self._record["arguments"].get(name))
 
     def getVariables(self) -> HashMap:
-        return HashMap(self._record["arguments"])
+        return HashMap(unpack_all(self._record["arguments"]))
 
     def getParentStream(self) -> Stream | None:
         key = self._record["parent"]
@@ -202,10 +204,10 @@ class ProcessInstance(Recorded):
         return self._record["execution"]
 
     def getVariable(self, name: str) -> Any:
-        return self._just_set().get(name, self._record["variables"].get(name))
+        return self._just_set().get(name, unpacked(self._record["variables"].get(name)))
 
     def getVariables(self) -> HashMap:
-        return HashMap({**self._record["variables"], **self._just_set()})
+        return HashMap({**unpack_all(self._record["variables"]), **self._just_set()})
 
     def _just_set(self) -> dict:
         pipeline = self._pipeline
@@ -216,6 +218,8 @@ def _value(name: object, value: object) -> Any:
     """The value as a variable can hold it. Names and texts must be fit for a job's environment."""
     if not isinstance(name, str) or not name or "=" in name or not name.isprintable():
         raise PipelineError(f"{name!r} cannot be the name of a variable")
+    if isinstance(value, Written):
+        return value
     if isinstance(value, int):
         return int(value)
     if isinstance(value, float) and math.isfinite(value):
@@ -227,6 +231,12 @@ def _value(name: object, value: object) -> Any:
     if "\0" in value or (not value.isascii() and value.encode(errors="replace").decode() != value):
         raise PipelineError(f"{name} holds a NUL, or bytes that are not UTF-8")
     return str(value)
+
+
+def _argument(name: object, value: object) -> Any:
+    """An argument gets its type from its text."""
+    found = packed(_value(name, value))
+    return str(value) if isinstance(found, dict) else found
 
 
 def _check_prerequisites(task: str, prerequisites: dict[str, str], given: Any) -> None:

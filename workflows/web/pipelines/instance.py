@@ -9,6 +9,7 @@ from workflows.models import Attempt, Job
 from workflows.pipelines.context import Context
 from workflows.pipelines.launching import retries_so_far
 from workflows.pipelines.models import Instance, Stream
+from workflows.pipelines.scriptlet.spelling import shown
 from workflows.pipelines.tree import ProcessNode
 from workflows.web.pipelines import processes, totals, variables
 
@@ -32,7 +33,9 @@ def describe(job: Job, attempts: Sequence[Attempt], *, refresh: bool) -> dict[st
         "line": list(zip(process.task.line, line, strict=True)),
         "retries": retries_so_far([attempt])[attempt.id] if attempt else 0,
         "executions": [
-            each | {"attempts": [it for it in reversed(attempts) if it.execution == each["execution"]]}
+            each
+            | {"variables": shown(each["variables"])}
+            | {"attempts": [it for it in reversed(attempts) if it.execution == each["execution"]]}
             for each in executions(instance, "variables")
         ],
         "twins": [each for each in twins.order_by("-stream_id") if each.process_id == process.id][:TWINS_SHOWN],

@@ -58,14 +58,16 @@ def browse(request: Any, container_id: int | None = None) -> HttpResponse:
     with catalog.reading(request.user):
         container = get_object_or_404(Container, id=container_id) if container_id else tree.container("/")
         paged(request, children := ContainerTable(tree.children(container).select_related("owner")))
+        superseded = _asked(request)["superseded"]
         context = {
             "section": "catalog",
             "container": container,
             "trail": trail(container.path),
             "items": typed(container.metadata),
             "children": children,
-            "asked": {"path": container.path.rstrip("/") + "/**"},
-            **_results(request, container.path, "", request.GET.get("sort") or "name"),
+            "asked": {"path": container.path.rstrip("/") + "/**", "superseded": superseded},
+            "has_superseded": bool(Search([container.path], "superseded == true").page(1).datasets),
+            **_results(request, container.path, "", request.GET.get("sort") or "name", superseded),
         }
     return render(request, "catalog/folder.html", context)
 
@@ -110,16 +112,16 @@ def as_csv(request: Any) -> HttpResponseBase:
 
 
 def _asked(request: Any) -> dict[str, str]:
-    given = {name: request.GET.get(name, "") for name in ("path", "q", "sort")}
+    given = {name: request.GET.get(name, "") for name in ("path", "q", "sort", "superseded")}
     return given | {"path": given["path"].strip() or EVERYWHERE}
 
 
-def _search(path: str, query: str, sort: str) -> Search:
-    return Search([path], query, [each for each in sort.split(",") if each.strip()])
+def _search(path: str, query: str, sort: str, superseded: str) -> Search:
+    return Search([path], query, [each for each in sort.split(",") if each.strip()], superseded=superseded == "yes")
 
 
-def _results(request: Any, path: str, query: str, sort: str) -> dict[str, Any]:
-    found = _search(path, query, sort)
+def _results(request: Any, path: str, query: str, sort: str, superseded: str) -> dict[str, Any]:
+    found = _search(path, query, sort, superseded)
     shown = found.page(ROWS, request.GET.get("cursor", ""))
     names = found.metadata_names[:MOST_METADATA_COLUMNS]
     headings = [*HEADINGS[:1], *((name, _sort_name(name), "tight wide") for name in names), *HEADINGS[1:]]
@@ -127,7 +129,7 @@ def _results(request: Any, path: str, query: str, sort: str) -> dict[str, Any]:
         "rows": [(it.dataset, [metadata.from_json(it.metadata.get(name)) for name in names]) for it in shown.versions],
         "headings": list(_sortable(headings, sort)),
         "next": shown.next,
-        "listed": {"path": path, "q": query, "sort": sort},
+        "listed": {"path": path, "q": query, "sort": sort, "superseded": superseded},
     }
 
 

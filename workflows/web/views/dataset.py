@@ -8,7 +8,7 @@ from django.shortcuts import get_object_or_404, redirect, render
 
 from transfers.catalog import tree
 from transfers.catalog.models import Dataset
-from workflows import lineage
+from workflows import relatives
 from workflows.actions import catalog
 from workflows.models import Attempt, Origin
 from workflows.permissions import Right, may
@@ -37,8 +37,8 @@ def show(request: Any, dataset_id: int) -> HttpResponse:
         "locations": version.locations.order_by("-master", "site"),
         "versions": dataset.versions.select_related("product__origin").order_by("-number")[:VERSIONS_SHOWN],
         "version_count": dataset.versions.count(),
-        "ancestors": lineage.ancestors(version, most=RELATIVES_SHOWN),
-        "descendants": lineage.descendants(version, most=RELATIVES_SHOWN),
+        "ancestors": relatives.ancestors(version, most=RELATIVES_SHOWN),
+        "descendants": relatives.descendants(version, most=RELATIVES_SHOWN),
         **(_made_by(request, origin) if origin else {}),
     }
     return render(request, "catalog/dataset.html", context)
