@@ -2,6 +2,7 @@ import hashlib
 import posixpath
 import re
 import zlib
+from functools import lru_cache
 
 from django.conf import settings
 from django.db import models
@@ -33,6 +34,7 @@ def spelled_alike(uri: str) -> str:
     return posixpath.normpath(uri) if "/../" in uri else uri
 
 
+@lru_cache(maxsize=4096)
 def source_key(uri: str) -> int:
     """A short stand-in for a path in indexes. A collision only keeps a staged copy for longer.
 

@@ -8,17 +8,26 @@ from transfers.models import Transfer, path_of
 from workflows.actions import bulk, rollback
 from workflows.dataflow import cycles, linking, outputs
 from workflows.dataflow.outputs import Moved
-from workflows.models import Dependency, Input, Job, JobState, Problem
+from workflows.models import Dependency, Input, Job, JobState, Problem, Review
 from workflows.states import Change
 
 DONE = Transfer.State.DONE
+MOST_REVIEWS = 10
 
 
 def go_on(change: Change) -> bool:
-    """Take the next chunk of the workflow's reviews. Returns whether there was one."""
-    if (review := change.workflow.reviews.order_by("id").first()) is None:
-        return False
-    bulk.is_slice(change)
+    """Take the next chunk of the workflow's reviews. Returns whether any are left."""
+    room = CHUNK
+    while review := change.workflow.reviews.order_by("id").first():
+        if room <= 0:
+            bulk.is_slice(change)
+            return True
+        _take(change, review)
+        room -= max(len(review.inputs), CHUNK // MOST_REVIEWS)
+    return False
+
+
+def _take(change: Change, review: Review) -> None:
     reads = linking.reads(Input.objects.filter(id__in=review.inputs[:CHUNK]))
     if review.unlinked and (linked := linking.link(change, reads)):
         cycles.break_after(change, linked)
@@ -31,7 +40,6 @@ def go_on(change: Change) -> bool:
         change.workflow.reviews.filter(id=review.id).update(inputs=left)
     else:
         review.delete()
-    return True
 
 
 def _outdated(change: Change, reads: Sequence[linking.Read]) -> dict[int, str]:

@@ -203,11 +203,9 @@ class JobDetails(JobStates):
 
     def waited_for_by(self, jobs: QuerySet[Job], name: str, job_id: int) -> QuerySet[Job]:
         edges = Dependency.objects.filter(job_id=job_id)
-        named = self.workflow.jobs.filter(
-            name__in=edges.filter(barrier__kind=dependencies.Kind.JOBS).values("barrier__subject")
-        )
-        writers = edges.exclude(barrier__writer=None).values_list("barrier__writer_id", flat=True)
-        return jobs.filter(id__in=[*named.values_list("id", flat=True), *writers])
+        names = edges.filter(barrier__kind=dependencies.Kind.JOBS).values("barrier__subject")
+        writers = list(edges.exclude(barrier__writer=None).values_list("barrier__writer_id", flat=True))
+        return jobs.filter(Q(name__in=names) | Q(id__in=writers))
 
 
 class EventFilter(Filters):

@@ -1,14 +1,18 @@
 """Files give the order."""
 
 import json
+from importlib import import_module
 from pathlib import Path
 
 import pytest
+from django.apps import apps
+from django.urls import reverse
 
 from tests.harness import check_books
 from tests.workflows.dataflow.jobs import add_each, edges, job, words
 from workflows import graph
-from workflows.models import Event, Workflow
+from workflows.dataflow import linking, outputs
+from workflows.models import Event, Job, Summary, Workflow
 
 
 @pytest.fixture(params=["imported", "added together", "added one by one"])
@@ -83,3 +87,34 @@ def test_an_output_that_is_sent_elsewhere_gets_its_new_readers(swif):
     swif("modify-jobs w w -output out0 new")
     swif.run()
     assert words("r") == "w r"
+
+
+@pytest.mark.once
+def test_jobs_that_version_0_1_0_stored_are_linked_before_any_starts(swif, monkeypatch):
+    monkeypatch.setattr(linking, "CHUNK", 2)
+    Path("f").write_text("old\n")
+    with monkeypatch.context() as then:
+        then.setattr(outputs, "insert", lambda workflow_id, written: None)
+        swif.load([job("r", "f", "r"), job("x", "y", "z"), job("w", "", "f"), job("y", "z", "y")])
+    assert edges() == set()
+    import_module("workflows.migrations.0003_dataflow").prepare_for_linking(apps, None)
+    swif("abandon-jobs w x y")
+    swif.run()
+    assert (words("r"), edges(), Summary.objects.get().unlinked_after) == ("w r", {"w>r", "x>y"}, None)
+
+
+def test_the_pages_follow_these_edges(swif, client, tmp_path):
+    swif.load([job("reader", "f"), job("writer", "", "f"), job("other")])
+    client.force_login(swif.user)
+    reader, writer, _ = Job.objects.order_by("id")
+    assert f'<a href="{writer.get_absolute_url()}">writer</a>' in client.get(reader.get_absolute_url()).text
+    assert f'<a href="{reader.get_absolute_url()}">reader</a>' in client.get(writer.get_absolute_url()).text
+    for query, job_shown in [
+        ({"after": "writer"}, reader),
+        ({"after": f"file:{tmp_path}/f"}, reader),
+        ({"before": reader.id}, writer),
+    ]:
+        page = client.get(reverse("workflow-jobs", args=[reader.workflow_id]), query)
+        assert [row.record for row in page.context["table"].paginated_rows] == [job_shown]
+    asked = client.get(reverse("act", args=[reader.workflow_id]), {"action": "abandon", "job": writer.id})
+    assert "A file that is not made will be missed by up to 1 job." in asked.text

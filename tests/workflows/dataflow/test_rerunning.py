@@ -6,12 +6,24 @@ from pathlib import Path
 import pytest
 
 from tests.workflows.dataflow.jobs import job, runs, words
+from workflows.dataflow import rerunning, reviews
 from workflows.models import Attempt, Event
 
 
 def again(swif, name, command):
     swif(f"modify-jobs w {name} -resurrect -command", command)
     swif.settle()
+
+
+@pytest.mark.once
+@pytest.mark.slow
+def test_more_readers_than_a_chunk_all_run_again(swif, monkeypatch):
+    monkeypatch.setattr(rerunning, "CHUNK", 2)
+    monkeypatch.setattr(reviews, "INPUTS_PER_ROW", 3)
+    swif.load([job("w", "", "f"), *(job(f"r{n}", "f") for n in range(7))])
+    swif.run()
+    again(swif, "w", "echo v2 > out0")
+    assert set(runs().values()) == {2}
 
 
 def test_other_content_runs_the_readers_again_as_far_as_it_makes_a_difference(swif, tmp_path):
