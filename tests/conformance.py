@@ -85,7 +85,8 @@ def run_cases(server, suite, cases, version):
 
     def start(case, wdl):
         name, inputs = case["id"], suite / case["inputs"]["dir"] / case["inputs"]["json"]
-        return swif2(["add-wdl", name, "-wdl", wdl, "-inputs", inputs, "-site", "local", "-no-cache"], ["run", name])[1]
+        flags = ["-site", "local", "-no-cache", "-on-host"]
+        return swif2(["add-wdl", name, "-wdl", wdl, "-inputs", inputs, *flags], ["run", name])[1]
 
     def finish(case, complaint):
         if not complaint:

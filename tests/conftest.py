@@ -77,6 +77,14 @@ def no_lazy_fields(monkeypatch):
     monkeypatch.setattr(Attempt, "refresh_from_db", refresh)
 
 
+@pytest.fixture(autouse=True, scope="session")
+def no_real_home(tmp_path_factory):
+    """WDL runs deliver their outputs to the home directory."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HOME", str(tmp_path_factory.mktemp("user")))
+        yield
+
+
 @pytest.fixture
 def clock():
     with time_machine.travel(time.time(), tick=True) as traveller:

@@ -26,6 +26,7 @@ from workflows.audit import running
 from workflows.audit.findings import Kind
 from workflows.models import Attempt, Job
 from workflows.waits import Waits
+from workflows.wdl.models import Run
 
 
 class InProcess(client.Client):
@@ -130,7 +131,12 @@ class Swif:
                 self.pass_of(lease)
                 continue
             wanted = min(max(each.due_at, each.held_until, each.expires_at) for each in Lease.objects.all())
-            if Task.objects.exists() or Attempt.objects.filter(may_be_running=True, direct=True).exists():
+            delivering = Run.objects.filter(ended_at__isnull=False, finished_at=None, delivery_error="", fault="")
+            if (
+                delivering.exists()
+                or Task.objects.exists()
+                or Attempt.objects.filter(may_be_running=True, direct=True).exists()
+            ):
                 # Copies and scriptlets take real time.
                 time.sleep(0.01)
                 end += timedelta(seconds=0.01)

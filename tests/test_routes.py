@@ -188,6 +188,7 @@ ROUTES = {
     "stream-rollback": post(INSIDERS, streams=["T[0]"], user="author"),
     "wdl-list": post(USERS, workflow="new", **WDL),
     **dict.fromkeys(["wdl-validate", "wdl-template", "wdl-input-paths"], post(SIGNED_IN, **WDL)),
+    "image-pull": post(USERS, image="tool", token="a"),
     "upload-missing": post(USERS, sizes={}),
     "upload-pieces": {"POST": (USERS, "")},
     "upload-list": post(USERS, folders=[]),
@@ -201,6 +202,8 @@ ROUTES = {
 }
 # What those who may use a route are told when no worker is alive, and no sign-in to Globus is under way.
 EXCUSES = {"healthz": 503, "globus-finish": 400}
+# The site has no container runtime.
+EXCUSES |= {"image-pull": 400}
 # These refuse a request that came neither by https nor on loopback.
 EXCUSES |= {"connect-login": 400, "login-connect": 400}
 # What an admin can do with each kind of row, beside listing and viewing. Nobody else can do any of it.

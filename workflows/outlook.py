@@ -8,7 +8,7 @@ from django.db.models import Exists, OuterRef
 from django.utils import timezone
 
 from transfers.models import Copy, Transfer
-from workflows import scheduling
+from workflows import plugins, scheduling
 from workflows.models import (
     AttemptState,
     Barrier,
@@ -50,6 +50,8 @@ def judge(waits: Waits) -> Outlook:
     if waits.outstanding:
         return Outlook.MOVING
     if not counts.total(UNFINISHED):
+        if plugins.of(workflow).lacks_outputs(workflow):
+            return Outlook.STUCK
         return Outlook.MOVING if _cleaning_up(waits) else Outlook.FINISHED
     jammed = _jammed(waits) if counts.active else 0
     # What could start would have by now, if the jam had left it a place.

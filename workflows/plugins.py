@@ -5,8 +5,9 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from sites import containers
 from sites.database import digest
-from sites.models import Login
+from sites.models import Installation, Login
 from workflows import dependencies
 from workflows.audit.findings import Finding
 from workflows.errors import Invalid
@@ -79,13 +80,24 @@ class Plugin:
         """Whether anything is outstanding. This needs no lock."""
         return False
 
+    def lacks_outputs(self, workflow: Workflow) -> bool:
+        """Whether it has not made what it is for, even if all of its jobs are done or abandoned."""
+        return False
+
+    def try_again(self, change: "Change") -> None:
+        """Its user has told it to run, and may have mended what it waits for."""
+
     def widest_reach(self, workflow: Workflow) -> int:
         """The most jobs that `jobs_changed` moves for one, with that one. Bulk changes take so many times fewer."""
         return 1
 
     def launches(self, attempts: Sequence[Attempt]) -> dict[int, Launch]:
         """By attempt. They are of one workflow."""
-        return {}
+        errors = {it.id: containers.no_runtime(it.login.site, it.job.image) for it in attempts if it.job.image}
+        # Version 0.1.0 ran such jobs on the host, and its workflows must finish.
+        if not any(errors.values()) or Installation.objects.filter(upgraded_at__gt=attempts[0].workflow.created_at):
+            return {}
+        return {id: Launch(error=error) for id, error in errors.items() if error}
 
     def identities(self, jobs: Sequence[Job]) -> dict[int, tuple[str, str]]:
         """By job: the part of the workflow that a rollback of it stays within, and a digest of which job it is.

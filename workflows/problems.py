@@ -48,6 +48,11 @@ FIXES = {
 }
 # These go first: a code, what its telling line holds, and the fix.
 KNOWN_LINES = [
+    (
+        Problem.SITE_PREP_FAIL,
+        "has no container runtime",
+        ("Have the site given a runtime and try again, or send it to a site that has one", "modify-jobs -site SITE"),
+    ),
     (Problem.SITE_PREP_FAIL, "exceed the disk request", ("Ask for more disk", "modify-jobs -disk mult 2")),
     (Problem.SITE_PREP_FAIL, "exceed the quota", ("Have the quota raised, or use another site, then try again", RETRY)),
     (Problem.SITE_PREP_FAIL, "no space left|quota exceeded", ("Make room on that disk, then try again", RETRY)),

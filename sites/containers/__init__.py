@@ -3,17 +3,16 @@
 names.py      what an image may be called
 runtimes.py   Apptainer, podman-hpc and Shifter; sharing.sh says when a shared image may be run
 pulling.py    getting an image to a site, with pulling.sh; workflows/loops/image.py decides when
+digests.sh    which image a name stands for
 """
 
 import shlex
-from collections.abc import Iterable
-from contextlib import suppress
 
 from sites.containers import pulling
 from sites.containers.names import parse
 from sites.containers.runtimes import runtime_of
-from sites.models import Login
-from sites.shells import call, library
+from sites.models import Login, Site
+from sites.shells import library
 
 ON_THE_HOST = [
     "echo 'swif: this site has no container runtime, so the script runs on the host' >&2",
@@ -56,20 +55,6 @@ def program(login: Login, image: str) -> str:
     return "\n".join([library(__name__, "program.sh"), *lines, ""])
 
 
-def fingerprint(login: Login, images: Iterable[str]) -> dict[str, str]:
-    """For each name, a text that changes when its image does. It is empty where no image would be used.
-
-    Only for images that are files does it ask the site, and may then raise SiteFault.
-    """
-    found = dict.fromkeys(images, "")
-    calls = []
-    for name in filter(None, found) if login.site.has_containers else ():
-        found[name] = name
-        # An attempt will tell what is wrong with it.
-        with suppress(ValueError):
-            image = parse(name)
-            found[name] = image.uri or image.path
-            calls += [call("describe", name, image.path)] if image.path else []
-    for name, description in login.shell().ask(library(__name__, "pulling.sh"), calls) if calls else ():
-        found[name] += f" {description}"
-    return found
+def no_runtime(site: Site, image: str) -> str:
+    """Why a job with that image cannot run there, or nothing if it can."""
+    return f"{site} has no container runtime for its image {image}" if image and not site.has_containers else ""

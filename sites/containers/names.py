@@ -28,6 +28,11 @@ class Image:
     path: str = ""
 
     @property
+    def digest(self) -> str:
+        """If its name has one."""
+        return "" if self.path else self.uri.partition("@")[2]
+
+    @property
     def file_name(self) -> str:
         return f"{slug(self.uri.rpartition('/')[2])}-{digest(self.uri)[:32]}.sif"
 

@@ -3,6 +3,7 @@
 import re
 import shlex
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -60,6 +61,31 @@ def fetch(login: Login, wanted: Mapping[str, str]) -> dict[str, Standing]:
     return found
 
 
+def renew(login: Login, name: str, token: str) -> Standing:
+    """Pull it once for this token, even if it is there. Jobs use the image that they had until the new one is whole."""
+    return _ask(login, "renew", {name: token})[name]
+
+
+def digests(login: Login, names: Iterable[str]) -> dict[str, str]:
+    """Of the images that these names stand for at the site now, where that is known."""
+    found, calls = {}, []
+    for name in names if login.site.has_containers else ():
+        # An attempt will tell what is wrong with it.
+        with suppress(ValueError):
+            if pinned := parse(name).digest:
+                found[name] = pinned
+            else:
+                calls.append(call("tell_digest", name, "", *_words(login, name)))
+    if calls:
+        claim(login, login.root, login.images)
+        found |= {name: as_digest(text) for name, text in login.shell().ask(_functions(login), calls)}
+    return {name: each for name, each in found.items() if each}
+
+
+def as_digest(said: str) -> str:
+    return f"sha256:{said}" if re.fullmatch("[0-9a-f]{8,64}", said) else ""
+
+
 def try_runtime(login: Login) -> str:
     """What the runtime says of itself, or nothing if it is left to the nodes. Raises SiteFault if it does not work."""
     [(status, said)] = login.shell().ask(_functions(login), [call("check_runtime", login.site.containers)])
@@ -83,6 +109,16 @@ def node_script(login: Login, name: str) -> str:
     if not (name and login.site.has_containers and runtime_of(login).pulls_on_nodes and parse(name).uri):
         return ""
     return f"{_functions(login)}\n{call('pull_on_node', name, *_words(login, name))}\n"
+
+
+def node_script_with_digest(login: Login, name: str) -> str:
+    """The same, and then it prints the digest of the image that the job is about to run, if the node can tell."""
+    if not (name and login.site.has_containers and runtime_of(login).pulls_on_nodes):
+        return ""
+    script = node_script(login, name) or f"{_functions(login)}\n"
+    if parse(name).digest:
+        return script
+    return f"{script}(($? == 0)) || exit 1\n{call('digest_on_node', *_words(login, name)[1:])} || true\n"
 
 
 def failure_on_node(stderr: str) -> str:
@@ -120,9 +156,11 @@ def _words(login: Login, name: str) -> list[str]:
 def _functions(login: Login) -> str:
     settings = [
         f"hours={LONGEST_PULL_HOURS} site={shlex.quote(login.site.name)}",
+        f"digests={shlex.quote(f'{login.images}/.digests')}",
         f"kept=({shlex.join(apptainer_variables(login.site))})",
     ]
-    own = [processes.without_comments(library(__package__, name)) for name in ("apptainer.sh", "pulling.sh")]
+    texts = [library(__package__, name) for name in ("apptainer.sh", "pulling.sh", "digests.sh")]
+    own = map(processes.without_comments, [library("sites", "trees.sh"), *texts])
     return "\n".join([*settings, processes.functions(), sharing(login.site), *own])
 
 

@@ -9,15 +9,7 @@
 #   token    who started the last pull, and how many times
 #   log      what the tool said
 #   failed   the last pull ended, and without an image. It holds that pull's number
-
-# describe NAME PATH: replies with what changes when the file or the sandbox does.
-describe() {
-    if [[ -d $2 ]]; then
-        reply "$1" "$(find -H "$2" -printf '%P %s %T@\n' 2>/dev/null | sort | md5sum | head -c 32)"
-    else
-        reply "$1" "$(stamp "$2")"
-    fi
-}
+#   renewed  the tokens for which the image has been pulled afresh
 
 stamp() {
     stat -Lc '%s %.9Y' -- "$1" 2>/dev/null
@@ -98,13 +90,50 @@ start() {
     set -- "${@:1:3}" "${located[@]}"
     if ! error=$(try_runtime "$4" 2>&1 >/dev/null); then
         reply "$1" held "${error:-$4 does not work}"
-    elif find_latest "${@:3}" || error=$(start_next "${@:2}") || is_there "${@:4}"; then
+    elif find_latest "${@:3}" || error=$(start_next "${@:2}") || { [[ ! ${afresh-} ]] && is_there "${@:4}"; }; then
         reply "$1" pulling ''
     elif [[ $error == *@(Resource temporarily unavailable|No space left on device|Disk quota exceeded)* ]]; then
         reply "$1" held "$error"
     else
         reply "$1" failed "$error"
     fi
+}
+
+# renew NAME TOKEN RECORDS IMAGE: as look and start, for an image that is to be pulled even if it is there.
+renew() {
+    local records=$3 afresh=yes starter='' starts=0 running='' located
+    # Anyone but the owner gets a copy of their own, which is newer than the shared one.
+    find_publisher
+    # shellcheck disable=SC2034 # choose_image reads it.
+    may_publish || local shared=''
+    locate "${@:4}"
+    ! find_latest "$records" "${located[@]}" || running=yes
+    [[ ! -f $records/token ]] || read -r starter starts <"$records/token"
+    if grep -sqxFe "$2" "$records/renewed"; then
+        reply "$1" present ''
+    elif [[ $running ]]; then
+        reply "$1" pulling ''
+    elif [[ $4 != shifter ]] && ! has_runtime "$4"; then
+        # Only a job can pull it, and does so for an image that is missing.
+        if [[ ! -e ${located[1]} ]] || set_aside "${located[1]}"; then
+            reply "$1" left_to_node ''
+        else
+            reply "$1" failed "${located[1]} cannot be renamed"
+        fi
+    elif [[ $starter == "$2" && -e $records/failed ]]; then
+        reply "$1" failed "$(tail -c 4000 -- "$records/log" | tr -d '\0')"
+    elif [[ $starter == "$2" ]] && ((starts >= 3)); then
+        reply "$1" failed "its pull was killed $starts times"
+    else
+        start "$@"
+    fi
+}
+
+# set_aside LOCATION: jobs on other hosts may be running it, so it is kept until the next one is replaced.
+set_aside() {
+    local previous=${1%/*}/.${1##*/}.previous
+    chmod -R u+rwX -- "$previous" 2>/dev/null
+    rm -rf --one-file-system -- "$previous" && mv -T -- "$1" "$previous"
 }
 
 # try_runtime RUNTIME: changes nothing, and succeeds if it is installed well.
@@ -132,27 +161,31 @@ start_next() (
     [[ -w ${pulls%/*} ]] || { echo "it is not in ${pulls%/*}, where $(id -un) may not write" && exit 1; }
     # Other users who share the directory read the record.
     umask 022
-    process_start "$pulls$((latest + 1))" "$2/log" bash -c "$(declare -p hours kept pulls)
+    process_start "$pulls$((latest + 1))" "$2/log" bash -c "$(declare -p hours kept pulls digests) afresh=${afresh-}
         $(declare -f pull pull_into_place pull_with_{apptainer,podman} prepare_apptainer is_there stamp)
+        $(declare -f set_aside image_digest file_digest)
         pull \"\$@\"" swif $((latest + 1)) "$@"
 )
 
 # pull NUMBER TOKEN RECORDS IMAGE: runs detached.
 pull() {
-    local number=$1 token=$2 starter='' starts=0
+    local number=$1 token=$2 starter='' starts=0 status
     cd -- "$3" || return
     shift 3
     [[ ! -f token ]] || read -r starter starts <token
     [[ $starter == "$token" ]] || starts=0
     rm -f failed && : >log && echo "$token $((starts + 1))" >token
     if [[ $1 == shifter ]]; then
-        timeout -k 10 "${hours}h" shifterimg pull "$2"
-    else
-        is_there "$@" || pull_into_place "$@"
+        timeout -k 10 "${hours}h" shifterimg pull "$2" && ! grep -qa FAILURE log
+    elif [[ $afresh ]] || ! is_there "$@"; then
+        pull_into_place "$@"
     fi
-    (($? != 124)) || echo "FATAL: the pull took more than $hours hours"
+    status=$?
+    ((status != 124)) || echo "FATAL: the pull took more than $hours hours"
     # The exit code is not enough: shifterimg's is 0 after a failure.
-    if is_there "$@"; then
+    if is_there "$@" && [[ ! $afresh || $status == 0 ]]; then
+        image_digest "$1" "$2" >/dev/null
+        [[ ! $afresh ]] || echo "$token" >>renewed
         rm -f -- token log "$pulls"*
     else
         [[ -s log ]] || echo 'the pull ended without a message'
@@ -168,7 +201,8 @@ pull_into_place() {
     rm -rf --one-file-system -- unpacked* "$hidden".part-* 2>/dev/null
     part=$(mktemp -d -- "$hidden.part-XXXXXXXX") && unpacked=$(mktemp -d -- "$PWD/unpacked-XXXXXXXX") || return
     from=$(stamp "$archive")
-    "pull_with_${1%-hpc}" "$3" "$part/image" "$unpacked" && mv -fT -- "$part/image" "$file" &&
+    "pull_with_${1%-hpc}" "$3" "$part/image" "$unpacked" &&
+        { [[ ! $afresh || ! -e $file ]] || set_aside "$file"; } && mv -fT -- "$part/image" "$file" &&
         { [[ ! $archive ]] || printf %s "$from" >"$file.from"; }
     status=$?
     chmod -R u+rwX "$unpacked"

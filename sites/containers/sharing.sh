@@ -10,7 +10,10 @@ choose_image() {
     find_publisher
     [[ -e $shared ]] || ! may_publish || (umask 022 && mkdir -p -- "$shared") 2>/dev/null
     is_guarded "$shared" >/dev/null || return 0
-    if [[ -e $theirs || -L $theirs ]]; then
+    if [[ -e $theirs && -s $1 && $1 -nt $theirs ]]; then
+        # The user has pulled it afresh.
+        :
+    elif [[ -e $theirs || -L $theirs ]]; then
         [[ ! -f $theirs || ! -r $theirs || ! -s $theirs ]] || ! is_guarded "$theirs" >/dev/null || image=$theirs
     elif [[ ! -s $1 && -w $shared ]] && may_publish; then
         image=$theirs

@@ -219,10 +219,11 @@ class Client(Connection):
         inputs: Path | Record | None = None,
         *,
         upload: bool = False,
+        outdir: Path = "",
         on_progress: Callable[[str, int, int], object] | None = None,
         **options: object,
     ) -> Record:
-        """Add a run, and return it with its `warnings`. Options: site, cache, account, partition, constraint."""
+        """Add a run, and return it with its `warnings`. Options: site, cache, on_host, account, partition and so on."""
         from swifsite.client.wdl import sources, uploading
 
         body, more = {"wdl": sources.read_sources(wdl), "inputs": sources.read_inputs(wdl, inputs)}, {}
@@ -231,7 +232,16 @@ class Client(Connection):
             body["inputs"]["uploaded"], more["upload"] = uploading.upload(
                 self, paths, body["inputs"]["bases"], on_progress
             )
+        if place := os.fspath(outdir or ""):
+            options["outdir"] = place if place.partition("/")[0] == "~" else sources.absolute(place)
         return self.post("wdl/", workflow=workflow, **body, **options) | more
+
+    def pull_image(self, image: str, site: str = "") -> Record:
+        """Pull it afresh, and wait for that. The result has its `state` and its `digest`."""
+        request, pause = {"image": image, "site": site, "token": os.urandom(16).hex()}, 0.1
+        while (pull := self.post("images/pull/", **request))["state"] == "pulling":
+            time.sleep(pause := min(pause * 1.5, 10))
+        return pull
 
     def validate_wdl(self, wdl: Path, inputs: Path | Record | None = None) -> list[str]:
         """Returns the warnings."""

@@ -144,9 +144,10 @@ class Command:
             options["workflow"] = rest.pop(0)
         if self.takes.startswith("WORKFLOW") and not options.get("workflow"):
             raise UsageError(f"{self.name} needs a workflow")
-        if (last := self.takes.rpartition(" ")[2]) in ("FILE", "DIR"):
+        if (last := self.takes.rpartition(" ")[2]) in ("FILE", "DIR", "IMAGE"):
             if not (rest and rest[0]):
-                raise UsageError(f"{self.name} needs a {last}; try: swif2 {self.name} {self.examples[0]}")
+                article = "an" if last == "IMAGE" else "a"
+                raise UsageError(f"{self.name} needs {article} {last}; try: swif2 {self.name} {self.examples[0]}")
             options[last.lower()] = rest.pop(0)
         if rest and "..." not in self.takes:
             raise UsageError(f"unexpected word {rest[0]!r} for {self.name}; try: swif2 {self.name} {self.examples[0]}")

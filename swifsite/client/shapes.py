@@ -12,7 +12,7 @@ from swifsite.client.untyped import Any
 HOME = "jlab"
 # In text, a tag with one of these names would pass for the job's own key.
 JOB_KEYS = (
-    r"job_(id|name|status|outcome|execution|superseded|phase|image|waiting_for|attempt_\w+)|slurm_\w+|site_job_\w+"
+    r"job_(id|name|status|outcome|execution|superseded|phase|image|image_digest|ran_in|waiting_for|attempt_\w+)|slurm_\w+|site_job_\w+"
     r"|num_attempts|local|remote|alternative_\w+|cached_from_\w+"
 )
 
@@ -51,6 +51,7 @@ def summary(workflow: Record) -> Record:
             "workflow_site_storage": workflow["storage"],
             "workflow_suspended": int(workflow["suspended"]),
             "workflow_archived": 1 if workflow["archived"] else None,
+            "workflow_lacks_outputs": 1 if workflow["lacks_outputs"] else None,
             "max_concurrent": workflow["max_concurrent"],
             "error_limit": workflow["max_problems"],
             "job_limit": workflow["job_limit"],
@@ -81,18 +82,19 @@ def job(row: Record) -> Record:
     # Once a job is back in the queue, its last attempt's problem is history.
     latest = row["attempts"][-1] if row["attempts"] and row["state"] != "pending" else {}
     settings = next((each for each in row["site_jobs"] if each["site"] == row["site"]), row["site_jobs"][0])
-    has_problem = row["progress"] == "problem"
+    has_problem, origin = row["progress"] == "problem", (row.get("call") or {}).get("cached_from")
     return present(
         {
             "job_id": row["id"],
             "job_name": row["name"],
             "job_status": row["state"],
             "job_outcome": row["outcome"],
-            **_cached_from((row.get("call") or {}).get("cached_from")),
+            **_cached_from(origin),
             "job_execution": row["execution"] if row["execution"] > 1 else None,
             "job_superseded": row["superseded"] or None,
             "job_phase": row["phase"],
             "job_image": row["image"],
+            **_ran_in(origin or latest, "job_"),
             "job_waiting_for": None if has_problem else row.get("waiting_for"),
             "num_attempts": len(row["attempts"]),
             "tags": {tag["name"]: tag["value"] for tag in row["tags"]},
@@ -201,6 +203,10 @@ def _cached_from(origin: Record | None) -> Record:
     }
 
 
+def _ran_in(attempt: Record, prefix: str) -> Record:
+    return {prefix + key: attempt.get(key) for key in ("ran_in", "image_digest")}
+
+
 def _alternative(site_job: Record) -> Record:
     """Scripts search the text for the keys of the site job that is in use, so these hold none of them."""
     return present({key: value for key, value in site_job.items() if value is not False})
@@ -237,6 +243,7 @@ def _attempt(attempt: Record) -> Record:
             "job_attempt_problem_details": attempt["details"],
             "job_attempt_resolution": attempt["resolution"],
             "job_attempt_directory": attempt["directory"],
+            **_ran_in(attempt, "job_attempt_"),
             "site_name": attempt["site"],
             "site_job_cpu_cores": attempt["cores"],
             "site_job_ram_bytes": attempt["ram_bytes"],

@@ -70,6 +70,7 @@ def _level1_steps(server: Client, directory: Path) -> list[list[str]]:
 def _survey_steps(name: str, directory: Path) -> list[list[str]]:
     top, steps = survey.write(directory), []
     files = ["-wdl", str(top / "survey.wdl"), "-inputs", str(top / "inputs.json"), "-site", "local"]
+    files += ["-outdir", str(directory / "outputs")]
     for workflow in (f"{name}-survey", f"{name}-survey-again"):
         steps += [["swif2", "add-wdl", workflow, *files], ["swif2", "run", workflow], ["swif2", "wait", workflow]]
     return [*steps, ["swif2", "wdl-outputs", workflow]]

@@ -44,6 +44,8 @@ class Server:
             self.address = f"127.0.0.1:{free.getsockname()[1]}"
         self.env = {name: value for name, value in os.environ.items() if not name.startswith(("SWIF_", "DJANGO_"))}
         self.env |= {"SWIF_HOME": str(self.directory / "home"), "SWIF_DATABASE_URL": database_url, "SERVER_SECRET": "x"}
+        # WDL runs deliver their outputs there.
+        self.env["HOME"] = str(self.directory)
         self.processes = []
 
     def spawn(self, *words):

@@ -202,7 +202,7 @@ class Lab:
         swif("cancel-jobs w -names cancelled")
         swif.step("trends")
         # As if the web server were killed before the request was over.
-        self.monkeypatch.setattr(following, "retire", lambda change, run_ids: False)
+        self.monkeypatch.setattr(following, "_retire", lambda change, run_ids: False)
         swif("rollback rolling-back -names count")
         swif.pipeline("createStream T")
 

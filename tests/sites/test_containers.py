@@ -1,5 +1,6 @@
 """Images' names, and the scripts that run them. tests/e2e/test_apptainer.py has the real tool."""
 
+import hashlib
 import os
 import subprocess
 from contextlib import suppress
@@ -8,6 +9,7 @@ import psutil
 import pytest
 
 from sites import containers, processes, trial
+from sites.containers import pulling
 from sites.containers.names import parse
 from sites.containers.runtimes import PodmanHpc
 from tests.harness import change
@@ -66,23 +68,24 @@ def login_at(site, **settings):
     return site.logins.get()
 
 
-def test_with_no_runtime_there_is_no_script_and_no_fingerprint(site):
+def test_with_no_runtime_there_is_no_script_and_no_digest(site):
     login = login_at(site)
     assert containers.command(login, "ubuntu", "/d", "/d/script", "/d") == ""
-    assert containers.fingerprint(login, ["ubuntu", "/x.sif"]) == {"ubuntu": "", "/x.sif": ""}
+    assert pulling.digests(login, ["ubuntu", "/x.sif", f"ubuntu@{DIGEST}"]) == {}
 
 
-def test_a_fingerprint_changes_with_its_image(site, tmp_path):
+def test_a_digest_changes_with_its_image(site, tmp_path):
     login = login_at(site, containers="apptainer")
     (deep := tmp_path / "box/usr/tool").parent.mkdir(parents=True)
-    names = [f"{tmp_path}/x.sif", f"docker-archive:{tmp_path}/x.sif", f"{tmp_path}/box", "ubuntu"]
-    seen = []
-    for content, time in [("one", 1), ("one", 1), ("two", 2), ("three", 2)]:
-        for file in (tmp_path / "x.sif", deep):
+    names, seen = [f"{tmp_path}/x.sif", f"{tmp_path}/box", f"ubuntu@{DIGEST}", "ubuntu"], []
+    for content in ["one", "", "two"]:
+        for file in (tmp_path / "x.sif", deep) if content else ():
             file.write_text(content)
-            os.utime(file, (time, time))
-        seen.append(containers.fingerprint(login, names))
-    assert [len({each[name] for each in seen}) for name in names] == [3, 3, 3, 1]
+            os.utime(file, (1, 1))
+        seen.append(pulling.digests(login, names))
+    assert [len({each[name] for each in seen}) for name in names[:2]] == [2, 2]
+    wanted = [f"sha256:{hashlib.sha256(b'two').hexdigest()}", DIGEST, None]
+    assert [seen[-1].get(name) for name in (names[0], *names[2:])] == wanted
 
 
 def test_shifter_gets_the_script_and_nothing_of_the_environment(site, tmp_path):

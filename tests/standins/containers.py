@@ -8,6 +8,7 @@ import signal
 PULL = """
 echo $$ >"$state/pid"
 echo "$name" >>"$state/pulls"
+moved=$(<"$state/moved")
 while [[ -e $state/gate ]]; do sleep 0.01; done
 """
 PROGRAMS = {
@@ -24,7 +25,7 @@ file=$APPTAINER_PULLDIR${{@: -2:1}} name=${{@: -1}}
 printf half >"$file"
 {PULL}
 [[ ! -e $state/refusal ]] || {{ printf 'INFO:    Fetching\\nFATAL:   %s\\n' "$(<"$state/refusal")" >&2; exit 255; }}
-printf %s "$name" >"$file"
+printf %s "$name$moved" >"$file"
 """,
     # Like the real one, it makes an empty store, lists an image there last, and exits 0 if squashing fails.
     "podman-hpc": f"""
@@ -39,16 +40,16 @@ name=$4
 {PULL}
 : >"$2/overlay/l/A.squash"
 [[ ! -e $state/refusal ]] || {{ printf 'ERROR:root:%s\\n' 'Squash Failed' "$(<"$state/refusal")" >&2; exit 0; }}
-echo "[{{\\"id\\": \\"0123abcd\\", \\"names\\": [\\"$name\\"]}}]" >"$list"
+echo "[{{\\"id\\": \\"0123abcd$moved\\", \\"names\\": [\\"$name\\"]}}]" >"$list"
 """,
     # Like the real one, it redraws one line, and exits 0 after a pull that failed.
     "shifterimg": f"""
 name=$2
 [[ $1 != images ]] || exec cat "$state/images"
-[[ $1 == pull ]] || {{ grep -qxF -- "$name" "$state/images" && echo 0123abcd; exit; }}
+[[ $1 == pull ]] || {{ grep -qxF -- "$name" "$state/images" && echo "0123abcd$(<"$state/had")"; exit; }}
 {PULL}
 status=FAILURE
-[[ -e $state/refusal ]] || {{ status=READY; echo "$name" >>"$state/images"; }}
+[[ -e $state/refusal ]] || {{ status=READY; echo "$name" >>"$state/images"; echo "$moved" >"$state/had"; }}
 printf '\\r\\033[2KPulling Image: %s, status: %s' "$name" PULLING "$name" "$status"
 echo
 """,
@@ -68,7 +69,7 @@ class Runtimes:
         for name, text in PROGRAMS.items():
             (directory / name).write_text(f"#!/bin/bash\nstate={shlex.quote(str(directory))}\n{text}")
             (directory / name).chmod(0o755)
-        for name in ("pulls", "images"):
+        for name in ("pulls", "images", "moved", "had"):
             (directory / name).touch()
         self.env = {"PATH": f"{directory}:{os.defpath}"}
         self.gate, self.refusal = directory / "gate", directory / "refusal"
@@ -76,6 +77,11 @@ class Runtimes:
     @property
     def pulls(self):
         return (self.directory / "pulls").read_text().splitlines()
+
+    def move_tags(self):
+        """From now on the registry has another image under each name."""
+        with (self.directory / "moved").open("a") as moved:
+            moved.write("2")
 
     def kill(self):
         """End the latest pull with its whole session, as a restart of the host would."""

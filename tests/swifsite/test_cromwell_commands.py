@@ -32,7 +32,7 @@ def call(swif, tmp_path):
     return Call(swif, tmp_path)
 
 
-@pytest.mark.parametrize("flags", ["-image ubuntu", ""])
+@pytest.mark.parametrize("flags", ["-image ubuntu -on-host", ""])
 @pytest.mark.sampled
 def test_a_call_is_one_job_however_often_it_is_submitted(swif, call, cluster, flags):
     job = call.submit(f"{flags} -cores 2 -site '' -account ''")

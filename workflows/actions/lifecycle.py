@@ -16,7 +16,7 @@ from sites import leases, sudo, turnstile
 from sites.database import all_ids, chunks
 from sites.models import DEFAULT, Lease, Login, Loop, Site
 from transfers import queue
-from workflows import summaries
+from workflows import plugins, summaries
 from workflows.actions import logins, rules, storages
 from workflows.actions.jobs import cancel_live_attempts, end_attempts
 from workflows.errors import Invalid, NameTaken, NotFound
@@ -145,6 +145,7 @@ def run(user: Any, workflow: Workflow, limits: Mapping[str, int | None] | None =
     with changing(workflow.id, user.username) as change:
         if (new := _new_limits(user, change, limits or {})) or change.workflow.suspended:
             _update(change, _saying("run", new), suspended=False, **new)
+        plugins.of(change.workflow).try_again(change)
         _look_for_work(change)
     _end_setting_aside(workflow)
 

@@ -31,6 +31,7 @@ from workflows.models import (
     Tag,
     Workflow,
 )
+from workflows.wdl.models import Run
 
 COUNTS = {"type": "object", "additionalProperties": {"type": "integer"}}
 
@@ -156,6 +157,7 @@ class WorkflowSerializer(s.ModelSerializer):
     progress = s.SerializerMethodField(help_text=f"Jobs that are {', '.join(Progress.values)}.")
     skipped = s.SerializerMethodField(help_text="Of the jobs that are done, those that were skipped.")
     problems = s.SerializerMethodField(help_text="Jobs by problem code.")
+    lacks_outputs = s.SerializerMethodField(help_text="A WDL run in it does not have its outputs, or not yet.")
 
     class Meta:
         model = Workflow
@@ -163,7 +165,7 @@ class WorkflowSerializer(s.ModelSerializer):
             *("id", "name", "kind", "user", "group", "site", "login", "storage", "suspended", "archived"),
             *("max_concurrent", "max_problems", "job_limit", "phase_limit", "priority"),
             *("jobs", "attempts", "phase", "progress", "skipped", "problems", "input_bytes", "output_bytes"),
-            *("tape_bytes", "globus_attempts", "created_at", "updated_at"),
+            *("tape_bytes", "globus_attempts", "lacks_outputs", "created_at", "updated_at"),
         ]
 
     @property
@@ -185,6 +187,14 @@ class WorkflowSerializer(s.ModelSerializer):
         for ids in chunks(set(moving.values_list("attempt_id", flat=True))):
             counts.update(dict(Attempt.objects.filter(id__in=ids).values_list("workflow_id").annotate(Count("id"))))
         return counts
+
+    @cached_property
+    def _all_lacking(self) -> set[int]:
+        runs = Run.objects.filter(workflow_id__in=[each.id for each in self._shown if each.kind])
+        return set(runs.without_outputs().values_list("workflow_id", flat=True))
+
+    def get_lacks_outputs(self, workflow: Workflow) -> bool:
+        return workflow.id in self._all_lacking
 
     def get_globus_attempts(self, workflow: Workflow) -> int:
         return self._all_globus_attempts[workflow.id]
@@ -395,7 +405,7 @@ class AttemptSerializer(s.ModelSerializer):
             *("id", "job", "number", "execution", "site", "state", "problem", "details", "resolution", "blessed"),
             *("cause", "telling_line", "rules_due_at", "rule_note"),
             *("cancel_requested", "may_be_running", "directory", *SETTINGS),
-            *("batch_name", "batch_id", "batch_state", "batch_reason", "nodes", "exit_code"),
+            *("batch_name", "batch_id", "batch_state", "batch_reason", "nodes", "exit_code", "ran_in", "image_digest"),
             *("created_at", "submitted_at", "started_at", "ended_at", "cpu_secs", "max_rss_bytes"),
         ]
 

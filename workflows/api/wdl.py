@@ -60,6 +60,10 @@ class NewWdlRun(WdlDocument):
     workflow = text(help_text="Its name. It is created if it is not there.")
     site = text(default="", allow_blank=True)
     cache = s.BooleanField(default=True, help_text="Whether calls may take their results from the call cache.")
+    on_host = s.BooleanField(default=False, help_text="Run every command on the host, and not in its task's image.")
+    outdir = text(
+        MAX_PATH, default="", allow_blank=True, help_text="Where at home the final outputs go. Default: ~/swif-outputs."
+    )
     account = text(required=False, help_text="For the calls that name none; so are the next two.")
     partition = text(required=False)
     constraint = text(required=False)
@@ -87,6 +91,8 @@ class CacheOrigin(s.Serializer):
     job_name = s.CharField()
     job_id = s.IntegerField(help_text="The job may have been deleted.")
     made_at = s.DateTimeField()
+    ran_in = s.CharField(help_text="The image, or host.")
+    image_digest = s.CharField()
 
 
 class WdlCall(s.Serializer):
@@ -107,6 +113,18 @@ class WdlCall(s.Serializer):
     @extend_schema_field(CacheOrigin(allow_null=True))
     def get_cached_from(self, call: Call) -> dict[str, Any] | None:
         return CacheOrigin(call.result).data if call.result and call.job.outcome == Outcome.CACHED else None
+
+
+class ImagePull(Strict):
+    image = text(MAX_PATH)
+    site = text(default="", allow_blank=True)
+    token = s.RegexField(r"\A[0-9A-Za-z]{1,64}\Z", help_text="Of your choosing. There is one pull for each.")
+
+
+class ImageStanding(s.Serializer):
+    site = s.CharField()
+    state = s.CharField(help_text="pulling, present, or left_to_node if the next job is to pull it.")
+    digest = s.CharField(help_text="Once it is present.")
 
 
 class CallFileQuery(Strict):

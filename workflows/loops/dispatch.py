@@ -19,6 +19,7 @@ from django.utils import timezone
 from sites import batch, holds, serials, submit_limits
 from sites.claims import claim, unusable
 from sites.containers import pulling
+from sites.containers.names import parse
 from sites.database import CHUNK, unindexed, update_rows
 from sites.errors import SiteFault
 from sites.leases import SAFETY_NET_SECONDS, Turn, soonest, until, wake
@@ -223,6 +224,7 @@ def _prepare(turn: Turn, attempts: Sequence[Attempt]) -> list[Attempt]:
     launches: dict[int, plugins.Launch] = {}
     for _, group in by_workflow(attempts):
         launches |= plugins.of(group[0].workflow).launches(group)
+    digests = pulling.digests(turn.login, {each.job.image for each in attempts} - {""})
     postponed = {id for id, launch in launches.items() if launch.postponed}
     prepared = preparing.prepare(turn.login, [each for each in attempts if each.id not in postponed], links, launches)
     to_submit = []
@@ -235,7 +237,8 @@ def _prepare(turn: Turn, attempts: Sequence[Attempt]) -> list[Attempt]:
             unstaged = [id for id in wanted if id not in failed and id in lacking]
             going = wanted.keys() - failed.keys() - set(unstaged) - postponed
             intent = {"submitted_at": change.now, "urgent_since": change.now + allowance}
-            change.set_facts({each.id: intent if each.id in going else NOT_SUBMITTED for each in group})
+            facts = {each.id: intent | _surroundings(turn, each, digests) for each in group if each.id in going}
+            change.set_facts({each.id: facts.get(each.id, NOT_SUBMITTED) for each in group})
             change.fail_each(failed)
             full_disks.put_off(change, turn.login, group, prepared.no_room)
             if unstaged:
@@ -244,6 +247,12 @@ def _prepare(turn: Turn, attempts: Sequence[Attempt]) -> list[Attempt]:
                 queue.restage(change.workflow.owner_id, unstaged)
             to_submit += [attempt for attempt in group if attempt.id in going]
     return to_submit
+
+
+def _surroundings(turn: Turn, attempt: Attempt, digests: dict[str, str]) -> dict[str, Any]:
+    if (image := attempt.job.image) and turn.login.site.has_containers:
+        return {"ran_in": parse(image).uri or image, "image_digest": digests.get(image, "")}
+    return {"ran_in": Attempt.HOST, "image_digest": ""} if image or attempt.paperwork else {}
 
 
 def _submit(turn: Turn, attempts: Sequence[Attempt]) -> int:

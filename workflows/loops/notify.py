@@ -17,7 +17,7 @@ from sites.leases import Turn, patience, soonest, until
 from sites.models import Login, SubmitLimit
 from sites.waiting import waiting
 from transfers.models import GlobusAccount
-from workflows import notices
+from workflows import notices, plugins
 from workflows.loops import writing
 from workflows.models import Attempt, AttemptState, Notice, Occasion, Progress, Subscription, Webhook, Workflow
 from workflows.models.choices import LIVE_ATTEMPT, UNFINISHED
@@ -88,7 +88,7 @@ def _look_at(turn: Turn, workflow: Workflow) -> float | None:
 
 def _resting(waits: Waits) -> Outlook | None:
     if not (waits.counts.total(UNFINISHED) or waits.outstanding):
-        return Outlook.FINISHED
+        return Outlook.STUCK if plugins.of(waits.workflow).lacks_outputs(waits.workflow) else Outlook.FINISHED
     return Outlook.STUCK if judge(waits) is Outlook.STUCK else None
 
 

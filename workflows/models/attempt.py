@@ -15,6 +15,7 @@ from workflows.models.workflow import Workflow
 class Attempt(Settings):
     """One try at running a job, with the settings that it ran with."""
 
+    HOST = "host"
     # What `queue_name` reads.
     QUEUE_FIELDS = ("direct", "account", "partition", "constraint", "batch_flags")
 
@@ -46,6 +47,9 @@ class Attempt(Settings):
     # Its job's image, until the image loop has seen it at the site, and whether that loop has found it to need a pull.
     awaited_image = models.TextField(blank=True)
     pulling = models.BooleanField(default=False)
+    # For a WDL call, or a job with an image: the image that it was submitted to run in, or HOST, and that one's digest.
+    ran_in = models.TextField(blank=True)
+    image_digest = models.CharField(max_length=80, blank=True)
 
     # The name of its batch job, which holds a random token. It is how a lost submission is found again.
     batch_name = models.CharField(max_length=100)

@@ -62,6 +62,8 @@ class Placer:
         placed = {}
         for job in jobs:
             sites = [each for each in options[job.id] if fits(sizes.get(job.id, 0), self.places[each].storage)]
+            if job.image:
+                sites = [each for each in sites if self.places[each].login.site.has_containers] or sites
             if (site_id := self._best(job, sites or options[job.id], warm)) is not None:
                 placed[job.id] = self.places[site_id], options[job.id][site_id]
                 warm |= {(site_id, job.data_key)} if job.data_key else set()

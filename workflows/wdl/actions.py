@@ -14,7 +14,7 @@ from sites import sudo
 from sites.claims import Foreign, make_usable
 from sites.errors import SiteFault
 from sites.models import Login, Site
-from sites.places import home_login
+from sites.places import home_login, home_of
 from workflows.actions import lifecycle
 from workflows.errors import Invalid, NameTaken, NotFound
 from workflows.formats.spec import OF_ONE_SITE
@@ -24,10 +24,13 @@ from workflows.models import Job, Progress, Workflow
 from workflows.permissions import Right, require
 from workflows.receipts import ANY_TIME, Once
 from workflows.states import changing
-from workflows.wdl import evaluating, files, following, limits, outline, values
+from workflows.wdl import delivering, evaluating, files, following, limits, outline, reasons, values
 from workflows.wdl.evaluating import Program
 from workflows.wdl.growing import Growth
 from workflows.wdl.models import KIND, Call, Run
+
+IMAGE_KEYS = ("docker", "container")
+NO_IMAGE: tuple[Any, ...] = (None, "", "*", [], ["*"])
 
 
 @dataclass(frozen=True)
@@ -81,6 +84,9 @@ def add(
     cache: bool = True,
     settings: Mapping[str, str] | None = None,
     once: Once = ANY_TIME,
+    *,
+    on_host: bool = False,
+    outdir: str = "",
 ) -> Added:
     """Nothing is stored unless the inputs are all there, and all that can be evaluated at once has been.
 
@@ -92,10 +98,12 @@ def add(
         existing = Workflow.objects.listed().filter(owner=user, name=workflow_name).first()
         run = _prepare(user, sources, inputs, existing.site if existing and not site else lifecycle.find_site(site))
         run.cache, run.settings = cache, fields(settings or {}, dict.fromkeys(OF_ONE_SITE, line))
+        run.on_host, run.outdir = on_host, outdir and delivering.check_outdir(run.login, outdir)
         (growth := Growth(run)).begin()
         growth.grow()
         for error in growth.errors:
             raise Invalid(error)
+        _check_images(growth)
         run_id = once.do(lambda: _store(user, workflow_name, growth))
     if (added := Run.objects.filter(id=run_id).defer("sources", "outline", "inputs").first()) is None:
         raise NotFound("the run was added, and has since been deleted")
@@ -147,6 +155,25 @@ def _prepare(user: Any, sources: Sources, inputs: Inputs, site: Site) -> Run:
     return run
 
 
+def _check_images(growth: Growth) -> None:
+    """An image that has yet to be evaluated counts. Each attempt is checked again, at the site where it is to run."""
+    run = growth.run
+    if run.on_host or run.site.has_containers:
+        return
+    known = {each.node.id for each in growth.evaluated}
+    calls = {each.node.id for each in growth.evaluated if each.image(run)}
+    for id in outline.of(run).nodes.keys() - known:
+        given = {key: run.inputs[id][it] for key in IMAGE_KEYS if (it := f"runtime.{key}") in run.inputs.get(id, ())}
+        if set(run.outline["images"].get(id, ())) - given.keys() or any(it not in NO_IMAGE for it in given.values()):
+            calls.add(id)
+    if tasks := sorted({outline.of(run).nodes[id].text for id in calls}):
+        raise Invalid(
+            f"{run.site} has no container runtime for the images of these tasks:"
+            f" {', '.join(tasks[:10])}{', ...' * bool(tasks[10:])}. Have the site given one (containers ="
+            ' "apptainer" in its settings), choose a -site that has one, or add -on-host to run them on the bare host'
+        )
+
+
 def _check_store(login: Login, site: Site) -> None:
     """Calls would run, and then have nowhere to put their outputs. In the site's own root they are held before that."""
     if login.site_id != site.id or login.site.results:
@@ -160,15 +187,9 @@ def _check_store(login: Login, site: Site) -> None:
 
 
 def _about_site(run: Run) -> list[str]:
-    warnings = []
-    if (tasks := run.outline["images"]) and not run.site.has_containers:
-        names = ", ".join(tasks[:10]) + ", ..." * bool(tasks[10:])
-        warnings.append(
-            f"{run.site} has no container runtime, so these tasks run on the host, not in their images: {names}"
-        )
     if shlex.quote(root := run.site.root.replace("{user}", "")) != root:
-        warnings.append(f"the paths of inputs at {run.site} start with {run.site.root}, so commands must quote them")
-    return warnings
+        return [f"the paths of inputs at {run.site} start with {run.site.root}, so commands must quote them"]
+    return []
 
 
 def _program(sources: Sources, inputs: Inputs) -> Program:
@@ -203,10 +224,29 @@ def latest_runs(workflow: Workflow) -> list[Run]:
 
 def final_values(run: Run) -> dict[str, values.Value]:
     """By `workflow.output`."""
-    top, names = run.scopes.get(parent=None), outline.of(run).top.outputs
-    if outline.END not in top.values:
+    if not run.finished_at:
         raise Invalid(f"{run} has no outputs: {_why_not(run)}")
-    return {f"{run.name}.{name}": top.values[inside] for name, inside in names.items()}
+    found = delivering.in_store(run)
+    return delivering.as_delivered(run, found, run.delivered_to) if run.delivered_to else found
+
+
+def present_values(run: Run) -> dict[str, values.Value]:
+    """The same, unless one of their files is gone. A site that does not answer proves nothing."""
+    found = final_values(run)
+    places = [(name, kind, path) for name, value in found.items() for kind, path in values.paths(value)]
+    try:
+        looks = files.Reach(home_of(run.login), run.site).all(("look", path) for _, _, path in places)
+    except SiteFault:
+        return found
+    dead = [
+        f"{path} ({name}): {look.get('error') or f'It is no longer a {kind}'}"
+        for name, kind, path in places
+        if (look := looks["look", path]).get("kind") != kind
+    ]
+    if dead:
+        more = f", and {len(dead) - 5} more" * bool(dead[5:])
+        raise Invalid(f"{run} has lost outputs: {'; '.join(dead[:5])}{more}. To have them again, add the run again")
+    return found
 
 
 def _why_not(run: Run) -> str:
@@ -215,10 +255,13 @@ def _why_not(run: Run) -> str:
     for progress, words in [(Progress.ABANDONED, "was abandoned"), (Progress.PROBLEM, "has a problem")]:
         if name := jobs.filter(progress=progress).values_list("name", flat=True).first():
             return f"{name} {words}"
+    if run.ended_at:
+        return run.fault or reasons.of_delivery(run)
     if run.workflow.suspended:
         return f"it is suspended; start it with: swif2 run {shlex.quote(run.workflow.name)}"
     return run.fault or "it is still running"
 
 
 def outputs(workflow: Workflow) -> dict[str, Any]:
-    return {name: values.plain(value) for run in latest_runs(workflow) for name, value in final_values(run).items()}
+    found = [present_values(run) for run in latest_runs(workflow)]
+    return {name: values.plain(value) for named in found for name, value in named.items()}

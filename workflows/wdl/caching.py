@@ -1,25 +1,31 @@
 """The call cache: finding a call in it before its job may start, and entering one that has ended."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
 from django.db.models import Max
 
-from sites import containers
+from sites.containers import pulling
+from sites.containers.names import parse
 from sites.database import CHUNK, chunks, digest, insert_rows, update_rows
 from sites.errors import SiteFault
 from sites.leases import Turn
-from workflows.models import Attempt, JobState, Outcome
+from sites.models import Login, Site
+from sites.places import places
+from workflows.models import Attempt, Job, JobState, Outcome
 from workflows.states import Change
-from workflows.wdl import checksums, jobs, store, values
+from workflows.wdl import checksums, jobs, named, store, values
 from workflows.wdl.files import Reach, stamp_of
 from workflows.wdl.models import Call, Result, Run, pack
 from workflows.wdl.scopes import State
-from workflows.wdl.values import FILE
+from workflows.wdl.values import FILE, is_under
 
-# The calls of one step have about so many input files at most.
+# The calls of one step have about so many input files and named paths at most.
 MOST_FILES = 20_000
+# In a container these are the image's, and not the host's.
+OF_THE_IMAGE = ("/bin", "/etc", "/lib", "/lib64", "/sbin", "/usr")
 
 Plan = Mapping[str, Any]
 
@@ -28,48 +34,86 @@ def _next(run: Run, state: str) -> list[Call]:
     calls, count = [], 0
     for call in run.calls.filter(state=state).defer("inputs").order_by("id")[:CHUNK]:
         calls.append(call)
-        if (count := count + len(call.plan.get("staged", ()))) > MOST_FILES:
+        if (count := count + _files_of(call.plan)) > MOST_FILES:
             break
     return calls
+
+
+def _files_of(plan: Plan) -> int:
+    return len(plan.get("staged", ())) + len(plan.get("named", ()))
 
 
 def _inputs(plan: Plan) -> list[tuple[str, str]]:
     return [(FILE, path) for path in plan["staged"].values()]
 
 
-def _identify(turn: Turn, run: Run, reach: Reach, plans: Mapping[int, Plan]) -> dict[int, tuple[str, str]]:
-    """The key and the inputs' stamps of each call, but for those whose checksums are still being computed."""
-    asked = (("look", path) for plan in plans.values() for path in plan["staged"].values())
+class Surroundings:
+    """What calls find at their sites, beside their staged inputs. A call of which that is not known is not cached."""
+
+    def __init__(self, run: Run, plans: Mapping[int, Plan], site_ids: Mapping[int, int]) -> None:
+        # A call that version 0.1.0 evaluated does not say which paths it names.
+        self.plans = {id: plan for id, plan in plans.items() if "named" in plan}
+        self.images = {id: "" if run.on_host else plan["runtime"]["image"] for id, plan in self.plans.items()}
+        self.run, self.site_ids = run, site_ids
+
+    def named(self) -> dict[int, named.Seen]:
+        found = {id: named.Seen("", "") for id, plan in self.plans.items() if not plan["named"]}
+        for login, ids in self._by_login(self.plans.keys() - found.keys()):
+            found |= named.survey(login, {id: self._paths(id, login.site) for id in ids})
+        return found
+
+    def digests(self) -> dict[int, str]:
+        """It is empty for a call that runs on the host."""
+        found = {id: "" for id, image in self.images.items() if not image}
+        for login, ids in self._by_login(self.images.keys() - found.keys()):
+            known = pulling.digests(login, {self.images[id] for id in ids})
+            found |= {id: known[self.images[id]] for id in ids if self.images[id] in known}
+        return found
+
+    def _paths(self, id: int, site: Site) -> list[str]:
+        def is_hidden(path: str) -> bool:
+            mounted = site.container_flags or any(is_under(path, each) for each in site.references)
+            return not mounted and any(is_under(path, each) for each in OF_THE_IMAGE)
+
+        return [path for path in self.plans[id]["named"] if not (self.images[id] and is_hidden(path))]
+
+    def _by_login(self, ids: Iterable[int]) -> Iterator[tuple[Login, list[int]]]:
+        groups = defaultdict(list)
+        for id in ids:
+            groups[self.site_ids[id]].append(id)
+        for site_id, place in places(self.run.login.user_id, self.run.workflow.login).items() if groups else ():
+            if site_id in groups and place.login.site.reachable_from_here:
+                yield place.login, groups[site_id]
+
+
+def _identify(turn: Turn, reach: Reach, around: Surroundings) -> dict[int, tuple[str, str]]:
+    """The key and the files' stamps of each call, but for those whose checksums are still being computed.
+
+    The image's digest is not in the key but beside it, since the image may have yet to be pulled.
+    """
+    seen, found = around.named(), dict.fromkeys(around.site_ids, ("", ""))
+    asked = (("look", path) for id in seen for path in around.plans[id]["staged"].values())
     looks = {path: answer for (_, path), answer in reach.all(asked).items()}
-    sums, surroundings, found = checksums.of(turn, looks), _surroundings(run, reach, plans), {}
-    for id, plan in plans.items():
-        if all(path in sums for path in plan["staged"].values()):
-            contents = [(local, sums[path]) for local, path in plan["staged"].items()]
-            known = surroundings[id] and all(sha for _, sha in contents)
-            key = digest(run.login.user_id, plan["identity"], surroundings[id], contents) if known else ""
-            found[id] = (key, stamp_of([looks[path] for path in plan["staged"].values()]))
+    sums = checksums.of(turn, looks)
+    for id in seen:
+        plan, image = around.plans[id], around.images[id]
+        contents = [(local, sums.get(path)) for local, path in plan["staged"].items()]
+        if any(sha is None for _, sha in contents):
+            del found[id]
+        elif all(sha for _, sha in contents):
+            key = digest(turn.login.user_id, plan["identity"], image and parse(image), seen[id].version, contents)
+            found[id] = (key, digest(stamp_of([looks[path] for path in plan["staged"].values()]), seen[id].stamp))
     return found
-
-
-def _surroundings(run: Run, reach: Reach, plans: Mapping[int, Plan]) -> dict[int, str]:
-    """Each call's image, and its reference files. Those are large and read-only, so their stamps must do."""
-    images = {image for plan in plans.values() if (image := plan["runtime"]["image"])}
-    prints = containers.fingerprint(reach.at_site(), images) if images and run.site.has_containers else {}
-    stamps = reach.stamps({id: [(kind, path) for path, kind in it["references"].items()] for id, it in plans.items()})
-    return {
-        id: stamps[id] and digest(image := plan["runtime"]["image"], prints.get(image, ""), stamps[id])
-        for id, plan in plans.items()
-    }
 
 
 def mark_misses(turn: Turn, run: Run, reach: Reach, evaluated: Sequence[jobs.Evaluated]) -> None:
     """New calls that the cache does not have need not be held, and so are written only once."""
     plans = {number: each.plan for number, each in enumerate(evaluated) if not each.job_id and each.is_cacheable(run)}
-    if not plans or sum(len(plan["staged"]) for plan in plans.values()) > MOST_FILES:
+    if not plans or sum(map(_files_of, plans.values())) > MOST_FILES:
         return
     # The lookup will meet the same fault, and the run can grow meanwhile.
     with suppress(SiteFault):
-        found = _identify(turn, run, reach, plans)
+        found = _identify(turn, reach, Surroundings(run, plans, dict.fromkeys(plans, run.site_id)))
         entries = Result.objects.values_list("key", flat=True)
         there = {it for keys in chunks(key for key, _ in found.values() if key) for it in entries.filter(key__in=keys)}
         for number, (key, stamps) in found.items():
@@ -83,20 +127,25 @@ class Lookup:
     def __init__(self, turn: Turn, run: Run) -> None:
         self.reach = Reach(run.login, run.site)
         self.calls = _next(run, State.LOOKING)
-        found = _identify(turn, run, self.reach, {call.id: call.plan for call in self.calls})
-        self.hashing = {call.id for call in self.calls if call.id not in found}
+        sites = dict(Job.objects.filter(id__in=[call.job_id for call in self.calls]).values_list("id", "site_id"))
+        around = Surroundings(run, {call.job_id: call.plan for call in self.calls}, sites)
+        found = _identify(turn, self.reach, around)
+        self.hashing = {call.id for call in self.calls if call.job_id not in found}
         for call in self.calls:
-            call.key, call.stamps = found.get(call.id, (call.key, call.stamps))
+            call.key, call.stamps = found.get(call.job_id, ("", ""))
         # A call that was rolled back is to run again.
-        self.hits, self.spoilt = self._find({call.key for call in self.calls if call.key and call.execution == 1})
+        wanted = [call for call in self.calls if call.key and call.execution == 1]
+        entries = Result.objects.filter(key__in={call.key for call in wanted}).values_list("key", "image_digest")
+        latest = {(key, image): id for key, image, id in entries.annotate(Max("id"))}
+        images = around.digests() if latest else {}
+        self.hits, self.spoilt = self._check({it.id: latest.get((it.key, images.get(it.job_id))) for it in wanted})
 
-    def _find(self, keys: set[str]) -> tuple[dict[str, Result], list[int]]:
-        """The entries whose files are as they were left, by key, and the ids of the others."""
-        latest = Result.objects.filter(key__in=keys).values("key").annotate(last=Max("id"))
-        found = Result.objects.in_bulk([row["last"] for row in latest])
+    def _check(self, entries: Mapping[int, int | None]) -> tuple[dict[int, Result], list[int]]:
+        """The entries whose files are as they were left, by call, and the ids of the others."""
+        found = Result.objects.in_bulk({id for id in entries.values() if id})
         stamps = self.reach.stamps({id: values.paths(list(each.outputs.values())) for id, each in found.items()})
-        whole = {each.key: each for id, each in found.items() if stamps[id] == each.stamps}
-        return whole, [id for id, each in found.items() if each.key not in whole]
+        whole = {id: each for id, each in found.items() if stamps[id] == each.stamps}
+        return {call_id: whole[id] for call_id, id in entries.items() if id in whole}, list(found.keys() - whole.keys())
 
     def commit(self, change: Change) -> None:
         Result.objects.filter(id__in=self.spoilt).update(key="")
@@ -106,7 +155,7 @@ class Lookup:
         pending = {job.id: job for job in change.jobs((call.job_id for call in self.calls), state=JobState.PENDING)}
         rows: dict[int, dict[str, Any]] = {}
         for call in self.calls:
-            hit = self.hits.get(call.key) if call.execution == 1 and call.job_id in pending else None
+            hit = self.hits.get(call.id) if call.job_id in pending else None
             state = State.HASHING if call.id in self.hashing else State.RELEASED
             rows[call.id] = {"state": str(state), "key": call.key, "stamps": call.stamps}
             if hit and hit.id in usable:
@@ -126,28 +175,40 @@ class Entries:
         self.run, self.calls = run, _next(run, State.ENDED)
         store.write(run, {}, (path for call in self.calls for path in call.outputs["directories"]))
         ran = Attempt.objects.filter(job_id__in=[call.job_id for call in self.calls], state="done").order_by("id")
-        facts = ("job_id", "job__name", "reopened", "command", "login__site_id")
+        facts = ("job_id", "job__name", "reopened", "command", "login__site_id", "ran_in", "image_digest")
         self.attempts: Mapping[int, Any] = {row["job_id"]: row for row in ran.values(*facts)}
         keyed, reach = [call for call in self.calls if call.key and self._as_planned(call)], Reach(run.login, run.site)
-        now = reach.stamps({call.id: _inputs(call.plan) for call in keyed})
-        unchanged = [call for call in keyed if now[call.id] == call.stamps]
-        self.stamps = reach.stamps({call.id: _outputs(call) for call in unchanged})
+        self.stamps = reach.stamps({call.id: _outputs(call) for call in self._unchanged(reach, keyed)})
 
     def _as_planned(self, call: Call) -> bool:
         attempt = self.attempts[call.job_id]
-        # Another site may have another runtime, or other reference data.
-        same_place = attempt["login__site_id"] == self.run.site_id or not (
-            call.plan["runtime"]["image"] or call.plan["references"]
-        )
         # Whoever blessed or resumed it may have mended its outputs by hand.
-        return not attempt["reopened"] and digest(attempt["command"]) == call.plan["command"] and same_place
+        return not attempt["reopened"] and digest(attempt["command"]) == call.plan["command"]
+
+    def _unchanged(self, reach: Reach, calls: Sequence[Call]) -> list[Call]:
+        """Those whose files are as they were at the lookup, and whose image is the one that ran, where they ran."""
+        sites = {call.job_id: self.attempts[call.job_id]["login__site_id"] for call in calls}
+        around = Surroundings(self.run, {call.job_id: call.plan for call in calls}, sites)
+        inputs = reach.stamps({call.id: _inputs(call.plan) for call in calls})
+        try:
+            seen, images = around.named(), around.digests()
+        except SiteFault:
+            # The run needs nothing more of that site to go on.
+            return []
+        return [
+            call
+            for call in calls
+            if call.job_id in seen
+            and digest(inputs[call.id], seen[call.job_id].stamp) == call.stamps
+            and images.get(call.job_id) == self.attempts[call.job_id]["image_digest"]
+        ]
 
     def commit(self, change: Change) -> None:
         worth = [call for call in self.calls if self.stamps.get(call.id) or any(_outputs(call))]
         insert_rows(Result, [self._row(change, call) for call in worth])
-        places = {digest(call.outputs["directory"]): call.id for call in worth}
-        made = Result.objects.filter(place__in=list(places)).order_by("id").values_list("place", "id")
-        results = {places[place]: result_id for place, result_id in made}
+        calls = {digest(call.outputs["directory"]): call.id for call in worth}
+        made = Result.objects.filter(place__in=list(calls)).order_by("id").values_list("place", "id")
+        results = {calls[place]: result_id for place, result_id in made}
         update_rows(Call, {it.id: {"state": str(State.RECORDED), "result_id": results.get(it.id)} for it in self.calls})
 
     def _row(self, change: Change, call: Call) -> dict[str, Any]:
@@ -158,6 +219,7 @@ class Entries:
             "directory": call.outputs["directory"],
             "place": digest(call.outputs["directory"]),
             "key": stamps and call.key,
+            **{name: self.attempts[call.job_id][name] for name in ("ran_in", "image_digest")},
             "outputs": pack(call.outputs["values"]),
             "stamps": stamps,
             "workflow_name": change.workflow.name,

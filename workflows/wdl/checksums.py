@@ -32,20 +32,25 @@ def of(turn: Turn, looks: Mapping[str, Mapping[str, Any]]) -> dict[str, str]:
     paths = {digest(login.id, path, look["stamp"]): path for path, look in looks.items() if path not in sums}
     for keys in chunks(paths):
         sums |= {paths[key]: sha for key, sha in Checksum.objects.filter(key__in=keys).values_list("key", "sha256")}
-    small, large, room = {}, {}, BYTES_PER_PASS
-    for key, path in ((key, path) for key, path in paths.items() if path not in sums):
-        if (size := looks[path]["size"]) <= min(SMALL_BYTES, room):
-            small[key], room = path, room - size
-        else:
-            large[key] = path
-    replies = files.ask(login, [call("checksums", *chunk) for chunk in chunks(small.values(), files.PATHS_PER_CALL)])
+    unread = {key: path for key, path in paths.items() if path not in sums}
+    read = of_small(login, {path: looks[path] for path in unread.values()}, SMALL_BYTES)
+    _store(turn, {key: read[path] for key, path in unread.items() if path in read})
+    if large := {key: path for key, path in unread.items() if path not in read}:
+        _start(login, [call("checksum", key, path, looks[path]["stamp"]) for key, path in large.items()])
+    return sums | read
+
+
+def of_small(login: Login, looks: Mapping[str, Mapping[str, Any]], most_bytes: int) -> dict[str, str]:
+    """Read at once, as many as a pass may. The sum is empty for one that is no longer as it was."""
+    small, room = [], BYTES_PER_PASS
+    for path, look in looks.items():
+        if look["size"] <= min(most_bytes, room):
+            small.append(path)
+            room -= look["size"]
+    replies = files.ask(login, [call("checksums", *chunk) for chunk in chunks(small, files.PATHS_PER_CALL)])
     listed = b"".join(base64.b64decode(text) for kind, text, *_ in replies if kind == "sums").decode()
     read, after = {line[66:]: line[:64] for line in listed.split("\0")[:-1]}, files.looks(replies)
-    new = {key: read.get(path, "") if after.get(path) == looks[path] else "" for key, path in small.items()}
-    _store(turn, new)
-    if large:
-        _start(login, [call("checksum", key, path, looks[path]["stamp"]) for key, path in large.items()])
-    return sums | {small[key]: sha for key, sha in new.items()}
+    return {path: read.get(path, "") if after.get(path) == looks[path] else "" for path in small}
 
 
 def follow(turn: Turn) -> bool:

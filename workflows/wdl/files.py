@@ -1,5 +1,6 @@
 """Users' files, as their owner sees them: what the evaluator asks about them, and what it has to write."""
 
+import os
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
@@ -79,6 +80,16 @@ def write(login: Login, texts: Mapping[str, str], directories: Iterable[str] = (
     calls += [call("make_directories", *chunk) for chunk in chunks(directories, PATHS_PER_CALL)]
     for (error,) in ask(login, calls):
         raise SiteFault(last_line(error))
+
+
+def home_directory(login: Login) -> str:
+    """For the server's own Unix user, it is the one that the server was started with."""
+    route = login.route()
+    own = "" if route.sudo or route.ssh or "HOME" in route.env else os.environ.get("HOME", "")
+    [(home,)] = ask(login, [call("home_directory", own)])
+    if not home.startswith("/"):
+        raise SiteFault(f"{login} has no home directory")
+    return home.rstrip("/")
 
 
 class Reach:

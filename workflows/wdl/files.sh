@@ -107,6 +107,27 @@ make_directories() {
     error=$(mkdir -p -- "$@" 2>&1) || reply "$error"
 }
 
+# home_directory CANDIDATE: replies with that if it is the user's own, and otherwise with $HOME.
+home_directory() {
+    if [[ $1 == /* && -d $1 && -O $1 ]]; then reply "$1"; else reply "$HOME"; fi
+}
+
+# check_writable DIRECTORY: replies with why it cannot be made or written. A frozen disk gives no reply.
+check_writable() {
+    local error
+    read -rt 5 error < <(
+        exec 2>/dev/null </dev/null
+        above=$1
+        until [[ -e ${above:-/} || -L $above ]]; do above=${above%/*}; done
+        if [[ ! -d ${above:=/} ]]; then
+            echo "$above is not a directory"
+        elif [[ ! -w $above || ! -x $above ]]; then
+            echo "$above cannot be written"
+        fi
+    )
+    [[ ! $error ]] || reply "$error"
+}
+
 # checksum KEY PATH STAMP: the sum is empty if the file cannot be read, or no longer has that stamp.
 checksum() {
     local sum

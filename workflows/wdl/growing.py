@@ -15,7 +15,7 @@ from sites.database import CHUNK, chunks, insert_rows, unindexed
 from sites.leases import Turn
 from workflows.loops import writing
 from workflows.states import Change
-from workflows.wdl import evaluating, files, jobs, limits, store
+from workflows.wdl import delivering, evaluating, files, jobs, limits, store
 from workflows.wdl.evaluating import Item, Program
 from workflows.wdl.models import Call, Run, Scope
 from workflows.wdl.outline import CALL, END, IF, SCATTER, WORKFLOW, Node
@@ -43,7 +43,7 @@ class Growth:
         self.evaluated: list[jobs.Evaluated] = []
         # Stored scopes, each with a section whose scopes may be waiting for these names.
         self.news: dict[tuple[Live, Node], set[str]] = defaultdict(set)
-        self.shards, self.halted, self.marked = 0, False, False
+        self.shards, self.halted = 0, False
         self.most_scopes = MOST_SCOPES if run.id else min(MOST_SCOPES, MOST_FIRST_SCOPES)
 
     def begin(self) -> None:
@@ -194,25 +194,20 @@ class Growth:
                 yield index, self.scopes.by_id[id].values if id in self.scopes.by_id else values
 
     def mark_ahead(self, turn: Turn) -> None:
-        """Before the commit, and in chunks, mark the scopes that get news and the results that are to be kept.
+        """Before the commit, and in chunks, mark the scopes that get news.
 
-        There may be any number of both, and a mark does no harm if the commit never comes.
+        There may be any number of them, and a mark does no harm if the commit never comes.
         """
-        self.marked = True
         told = [id for (scope, node), names in self.news.items() for id in self._told([scope.row.id], node, names)]
         for ids in chunks(told, MARKS_PER_SLICE):
             with writing(turn, self.run.workflow_id):
                 Scope.objects.filter(unindexed(current=True), id__in=ids).update(due=True)
                 turnstile.give_way_after()
-        for places in chunks(store.places_of(self.run, self._final_outputs() or []), MARKS_PER_SLICE):
-            with writing(turn, self.run.workflow_id):
-                store.keep(places)
-                turnstile.give_way_after()
 
     def _final_outputs(self) -> list[Value] | None:
         """If this step has given the run its outputs."""
         top = next((each for each in [*self.new[:1], *self.scopes.by_id.values()] if each.parent is None), None)
-        if top and END in top.values and not self.run.finished_at:
+        if top and END in top.values and not self.run.ended_at:
             return [top.values[name] for name in top.node.outputs.values()]
         return None
 
@@ -227,10 +222,11 @@ class Growth:
         jobs.commit(change, self.run, self.evaluated)
         Run.objects.filter(id=self.run.id).update(shards=F("shards") + self.shards, halted=self.halted)
         if (outputs := self._final_outputs()) is not None:
-            if not self.marked:
-                store.keep(store.places_of(self.run, outputs))
-            Run.objects.filter(id=self.run.id).update(finished_at=change.now)
-            change.record(f"{self.run} has its outputs")
+            finished_at = None if delivering.is_needed(self.run, outputs) else change.now
+            ended = {"ended_at": change.now, "references": self.run.site.references}
+            Run.objects.filter(id=self.run.id).update(**ended, finished_at=finished_at)
+            if finished_at:
+                change.record(f"{self.run} has its outputs")
 
     def _insert_scopes(self) -> None:
         """Parents first, since their ids are needed."""

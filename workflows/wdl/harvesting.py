@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+from sites.containers import pulling
 from sites.models import Login
 from transfers.queue import Wanted
 from workflows.models import Attempt
@@ -37,13 +38,15 @@ def harvest(login: Login, attempts: Sequence[Attempt], harvests: dict[int, Harve
 
 def _item(login: Login, run: Run, attempt: Attempt, call: Call, told: str) -> dict[str, Any]:
     # What launch.sh wrote, unless it was killed.
-    code, locale, real_directory, *_ = (*told.removesuffix("\n").split("\n", 2), "", "")
+    first, locale, real_directory, *_ = (*told.removesuffix("\n").split("\n", 2), "", "")
+    code, _space, digest = first.partition(" ")
     return {
         "node": call.node,
         "bindings": call.plan["bindings"],
         "task": call.plan["task"],
         "return_code": int(code) if code.isascii() and code.isdigit() and len(code) < 4 else attempt.exit_code or 0,
         "locale": locale,
+        "image_digest": pulling.as_digest(digest),
         "directory": attempt.directory,
         "real_directory": real_directory or attempt.directory,
         "stdout": attempt.log_path("stdout"),
@@ -61,7 +64,7 @@ def _fill(harvest: Harvest, attempt: Attempt, item: dict[str, Any], result: dict
         place = (attempt.id, attempt.login_id, attempt.storage_id)
         harvest.files += [Wanted(*place, source, f"file:{path}", size) for source, path, size in result["files"]]
         outputs = {"values": result["outputs"], "directory": item["destination"], "directories": result["directories"]}
-        harvest.results = json.dumps(outputs)
+        harvest.results = json.dumps(outputs | {"image_digest": item["image_digest"]})
     # Without a file that it reads, an output has no value that could be waived.
     elif result["missing"] and not attempt.waive_missing_outputs:
         harvest.missing.append(result["missing"].removeprefix(f"{attempt.directory}/execution/"))

@@ -64,9 +64,8 @@ class Evaluated:
             for local, path in self.plan.get("staged", {}).items()
         ]
 
-    @property
-    def image(self) -> str:
-        return self.plan["runtime"]["image"] if self.plan else ""
+    def image(self, run: Run) -> str:
+        return self.plan["runtime"]["image"] if self.plan and not run.on_host else ""
 
     def is_cacheable(self, run: Run) -> bool:
         return run.cache and bool(self.plan.get("identity"))
@@ -115,7 +114,7 @@ def _create(change: Change, run: Run, evaluated: Sequence[Evaluated]) -> None:
             name=each.scope.job_name(each.node)[-MAX_NAME:],
             inputs=each.inputs,
             tags=[{"name": "call", "value": each.node.id}],
-            image=each.image,
+            image=each.image(run),
             held=row["state"] == State.LOOKING,
         )
         for each, row in zip(evaluated, rows, strict=True)
@@ -139,7 +138,7 @@ def _renew(change: Change, run: Run, evaluated: Mapping[int, Evaluated]) -> None
     _replace_inputs(change, {job_id: each.inputs for job_id, each in evaluated.items()})
     columns = {job_id: each.columns(run) for job_id, each in evaluated.items()}
     update_rows(Call, {calls[job_id].id: row for job_id, row in columns.items()})
-    update_rows(Job, {id: {"image": each.image, "data_key": _data_key(each)} for id, each in evaluated.items()})
+    update_rows(Job, {id: {"image": each.image(run), "data_key": _data_key(each)} for id, each in evaluated.items()})
     release(change, [job_id for job_id, row in columns.items() if row["state"] != State.LOOKING])
     mended = change.jobs((id for id, row in columns.items() if row["state"] == State.TAKEN), state=JobState.PENDING)
     change.move_jobs(mended, JobState.DONE, "it has now been evaluated", outcome=Outcome.SKIPPED)

@@ -24,7 +24,8 @@ for each in "${directories[@]}"; do
 done
 
 # This is apart from the task's script, which may allow any exit code.
-[[ ! -f .swif/pull ]] || "$BASH" .swif/pull || exit 13
+digest=
+[[ ! -f .swif/pull ]] || digest=$("$BASH" .swif/pull) || exit 13
 
 # The wrapper signals the whole process group, and the exit code must still be recorded.
 signalled=
@@ -35,7 +36,7 @@ status=$?
 echo "$status" >"$paperwork/rc"
 locale=${LC_ALL:-${LC_COLLATE:-${LANG-}}}
 [[ $script == script ]] || locale=
-printf '%s\n' "$status" "$locale" "$(pwd -P)" >.swif/results
+printf '%s\n' "$status $digest" "$locale" "$(pwd -P)" >.swif/results
 
 if [[ $signalled ]] || [[ $return_codes != '*' && " $return_codes " != *" $status "* ]]; then
     ((status)) || [[ $signalled ]] || echo "swif: error: the task does not allow the exit code 0" >&2

@@ -9,6 +9,8 @@ execution/             where the command runs
 import shlex
 from collections.abc import Mapping, Sequence
 
+from django.db.models import F
+
 from sites import containers
 from sites.containers import pulling
 from sites.shells import exports, library
@@ -23,11 +25,11 @@ OUTDATED = "has changed since the call was evaluated"
 
 def launches(attempts: Sequence[Attempt]) -> dict[int, Launch]:
     rows = Call.objects.filter(job_id__in=[each.job_id for each in attempts]).only("job_id", "error", "plan")
-    calls = {call.job_id: call for call in rows}
+    calls = {call.job_id: call for call in rows.annotate(on_host=F("run__on_host"))}
     found = _outdated([each for each in attempts if calls[each.job_id].plan.get("consulted")], calls)
     for attempt in (each for each in attempts if each.id not in found):
         try:
-            found[attempt.id] = _launch(attempt, calls[attempt.job_id])
+            found[attempt.id] = _launch(attempt, calls[attempt.job_id], on_host=calls[attempt.job_id].on_host)
         except ValueError as error:
             found[attempt.id] = Launch(error=f"Its image cannot be run: {error}")
     return found
@@ -49,10 +51,12 @@ def _version(stamp: str) -> list[str]:
     return [part for position, part in enumerate(stamp.split()) if position != 2]
 
 
-def _launch(attempt: Attempt, call: Call) -> Launch:
+def _launch(attempt: Attempt, call: Call, *, on_host: bool) -> Launch:
     if call.error:
         return Launch(error=f"It cannot be evaluated: {call.error}")
     plan, directory, site = call.plan, attempt.directory, attempt.login.site
+    if not on_host and (error := containers.no_runtime(site, attempt.job.image)):
+        return Launch(error=error)
     for path in plan["references"]:
         if not any(is_under(path, each) for each in site.references):
             return Launch(error=f"Its input {path} is reference data, which {site} does not have")
@@ -75,6 +79,6 @@ def _launch(attempt: Attempt, call: Call) -> Launch:
     lines += [f"directories=({shlex.join(plan['directories'])})", library("workflows.wdl", "launch.sh")]
     written = {path.removeprefix(f"{HERE}/"): text.replace(HERE, directory) for path, text in plan["written"].items()}
     copies = {f"{attempt.paperwork}/{name}": text for name, text in scripts.items()}
-    if pull := pulling.node_script(attempt.login, attempt.job.image):
+    if pull := pulling.node_script_with_digest(attempt.login, attempt.job.image):
         written[".swif/pull"] = pull
     return Launch({**scripts, **copies, **written, ".swif/launch": "\n".join(lines)})

@@ -17,7 +17,7 @@ from sites.leases import LeaseLost, Turn, soonest, until
 from workflows.errors import NotFound
 from workflows.loops import writing
 from workflows.states import Change
-from workflows.wdl import caching, checksums, store
+from workflows.wdl import caching, checksums, delivering, store
 from workflows.wdl.growing import Growth
 from workflows.wdl.models import Call, Run, Scope
 from workflows.wdl.scopes import State
@@ -64,15 +64,20 @@ def _work_on(turn: Turn, run_id: int) -> None:
     with writing(turn, run.workflow_id) as change:
         if fault and fault != run.fault:
             change.record(f"{run} cannot go on for now: {fault}")
-        due = outstanding(Run.objects.filter(id=run.id), suspended=change.workflow.suspended)
+        row = Run.objects.filter(id=run.id)
+        due = outstanding(row, suspended=change.workflow.suspended) or row.exclude(delivery_error="").exists()
+        # A rollback meanwhile has work for it at once.
+        pause = pause if not pause or row.filter(revision=run.revision).exists() else timedelta()
         # The time also makes runs take turns.
-        Run.objects.filter(id=run.id).update(fault=fault, due=due, retry_at=change.now + pause if due else None)
+        row.update(fault=fault, due=due, retry_at=change.now + pause if due else None)
 
 
 def _steps(turn: Turn, run: Run) -> timedelta:
     """Returns how long there is nothing to do."""
     if run.undos.exists():
         return UNDOING_PAUSE
+    if run.ended_at and not run.finished_at:
+        return delivering.step(turn, run)
     if worked := run.calls.filter(state=State.ENDED).exists():
         _commit(turn, run, caching.Entries(run))
     if not run.halted and _can_grow([run.id]):
@@ -113,4 +118,9 @@ def outstanding(runs: QuerySet[Run], *, suspended: bool) -> bool:
     halted = dict(runs.values_list("id", "halted"))
     states = [State.ENDED, *([] if suspended else [State.LOOKING, State.HASHING])]
     calls = Call.objects.filter(run_id__in=list(halted), state__in=states)
-    return calls.exists() or _can_grow([id for id in halted if not halted[id]])
+    errors = runs.filter(ended_at__isnull=False, finished_at=None).values_list("delivery_error", flat=True)
+    return (
+        calls.exists()
+        or _can_grow([id for id in halted if not halted[id]])
+        or not all(map(delivering.needs_person, errors))
+    )

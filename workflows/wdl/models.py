@@ -5,6 +5,7 @@ import zlib
 from typing import Any
 
 from django.db import models
+from django.db.models import Exists, OuterRef
 from django.utils import timezone
 
 from sites.database import Flag
@@ -38,15 +39,26 @@ class Packed(models.Field):
         return {}
 
 
+class RunQuerySet(models.QuerySet["Run"]):
+    def without_outputs(self) -> "RunQuerySet":
+        """But for those whose WDL workflow has been added to the same workflow again."""
+        later = Run.objects.filter(workflow=OuterRef("workflow"), name=OuterRef("name"), id__gt=OuterRef("id"))
+        return self.filter(~Exists(later), finished_at=None)
+
+
 class Run(models.Model):
     workflow = models.ForeignKey(Workflow, on_delete=models.DO_NOTHING, related_name="runs")
     # The WDL workflow's.
     name = models.CharField(max_length=255)
     site = models.ForeignKey(Site, on_delete=models.PROTECT, related_name="+")
-    # The owner's at home. Its files are read through it, and its outputs go to the store that this had at the time.
+    # The owner's at home. Its files are read through it, and its calls' outputs go to the store that this had then.
     login = models.ForeignKey(Login, on_delete=models.PROTECT, related_name="+")
     store = models.TextField()
     cache = models.BooleanField(default=True)
+    # Its commands run on the host, whatever images their tasks name.
+    on_host = models.BooleanField(default=False)
+    # Where at home its final outputs go, if not to the default place. It may begin with ~.
+    outdir = models.TextField(blank=True)
     # The account, partition and constraint of the calls that name none.
     settings = models.JSONField(default=dict)
     created_at = models.DateTimeField(default=timezone.now)
@@ -70,10 +82,18 @@ class Run(models.Model):
     # What keeps the WDL loop from working on it, and when that tries again.
     fault = models.TextField(blank=True)
     retry_at = models.DateTimeField(null=True)
-    # Since when it has had its outputs.
+    # Since when the values of all its outputs have been known, and its site's reference directories at that time.
+    ended_at = models.DateTimeField(null=True)
+    references = models.JSONField(default=list)
+    # Where their files have been copied, or why they have not been.
+    delivered_to = models.TextField(blank=True)
+    delivery_error = models.TextField(blank=True)
+    # Since when it has had its outputs, there.
     finished_at = models.DateTimeField(null=True)
     # There may be something for the WDL loop to do. It is set and cleared under the workflow's lock.
     due = Flag(default=True)
+
+    objects = RunQuerySet.as_manager()
 
     class Meta:
         indexes = [models.Index(fields=["login", "due"], name="run_due")]
@@ -141,6 +161,9 @@ class Result(models.Model):
     # The directory's digest.
     place = models.CharField(max_length=64, db_index=True)
     key = models.CharField(max_length=64, blank=True, db_index=True)
+    # As its attempt has them. It serves only a call whose image has that digest.
+    ran_in = models.TextField(blank=True)
+    image_digest = models.CharField(max_length=80, blank=True)
     outputs = Packed()
     # The digest of the sizes and times of its files.
     stamps = models.CharField(max_length=64, blank=True)
@@ -150,7 +173,7 @@ class Result(models.Model):
     job_id = models.BigIntegerField()
     made_at = models.DateTimeField(default=timezone.now)
     used_at = models.DateTimeField(default=timezone.now)
-    # It holds a final output of some run.
+    # It holds a final output of a run of version 0.1.0, which left those in the store.
     kept = Flag(default=False)
 
     class Meta:
@@ -195,14 +218,15 @@ class Call(models.Model):
     # staged        its input files' paths at home, by their paths below inputs/; `directories` are there too
     # written       what write_lines() and its kin made, by path
     # references    the kinds of those inputs that are used where they lie, by path
+    # named         the paths in its command and its strings, and those references; see evaluator/named.py
     # consulted     the stamps of the files that its expressions read or measured, by path
     # bindings      the values that its outputs read; `task` is one more
-    # identity      the digest of all but the inputs' contents and the image; empty if it is volatile
+    # identity      the digest of all but its files, its image and its resources; empty if it is not to be cached
     plan = Packed()
     # {"values": by name, "directory": in the store, "directories": to make there}, once an attempt is done.
     outputs = Packed()
 
-    # Its key in the call cache, and the digest of the inputs' sizes and times for which that holds.
+    # Its key in the call cache, and the digest of its files' sizes and times for which that holds.
     key = models.CharField(max_length=64, blank=True)
     stamps = models.CharField(max_length=64, blank=True)
     # Another job's, if this one's outcome is cached.

@@ -46,6 +46,14 @@ class Wdl(Plugin):
         undoing = retiring.exists() or Undo.objects.filter(run__workflow=workflow).exists()
         return undoing or loop.outstanding(workflow.runs.all(), suspended=workflow.suspended)
 
+    def lacks_outputs(self, workflow: Workflow) -> bool:
+        return workflow.runs.without_outputs().exists()
+
+    def try_again(self, change: Change) -> None:
+        ids = list(change.workflow.runs.exclude(delivery_error="").values_list("id", flat=True))
+        Run.objects.filter(id__in=ids).update(delivery_error="", retry_at=None, revision=F("revision") + 1)
+        following.wake(change, ids)
+
     def launches(self, attempts: Sequence[Attempt]) -> dict[int, Launch]:
         return launching.launches(attempts)
 
@@ -60,7 +68,11 @@ class Wdl(Plugin):
 
     def take_results(self, change: Change, attempt_id: int, results: str) -> None:
         job_id = Attempt.objects.values_list("job_id", flat=True).get(id=attempt_id)
-        Call.objects.filter(job_id=job_id).update(outputs=json.loads(results))
+        outputs = json.loads(results)
+        # The image may have been pulled afresh while the attempt was queued.
+        if image_digest := outputs.pop("image_digest", ""):
+            change.set_facts({attempt_id: {"image_digest": image_digest}})
+        Call.objects.filter(job_id=job_id).update(outputs=outputs)
 
     def take_failures(self, change: Change, attempts: Sequence[Attempt], results: Mapping[int, str]) -> list[int]:
         job_ids = [attempt.job_id for attempt in attempts]

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from django.db.models import Count, Min
 
 from workflows.models import Job, JobState, Progress, Workflow
-from workflows.wdl import outline
+from workflows.wdl import delivering, outline
 from workflows.wdl.models import Call, Run
 from workflows.wdl.scopes import State
 
@@ -32,12 +32,18 @@ def in_sum(workflow: Workflow) -> Iterator[tuple[str, int, str]]:
 
 
 def of_runs(workflow: Workflow) -> Iterator[tuple[str, int, str]]:
-    """What holds up the calls that have no jobs yet."""
+    """What holds up the calls that have no jobs yet, and the final outputs."""
     for run in workflow.runs.exclude(fault="").only("name", "fault", "workflow_id"):
         yield _fault(run), 1, run.name
+    for run in workflow.runs.filter(ended_at__isnull=False, finished_at=None).defer("sources", "outline", "inputs"):
+        yield of_delivery(run), 1, run.name
     abandoned = workflow.jobs.filter(progress=Progress.ABANDONED, superseded=False).values_list("call__run__name")
     for name, jobs, example in abandoned.annotate(Count("id"), Min("name")):
         yield f"abandoned, so what needs it is never called, and {name} gets no outputs", jobs, example
+
+
+def of_delivery(run: Run) -> str:
+    return run.delivery_error or f"the outputs of {run} are being copied to {delivering.place_of(run)}"
 
 
 def _fault(run: Run) -> str:

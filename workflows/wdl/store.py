@@ -1,6 +1,5 @@
 """The user's store: STORE/calls/WORKFLOW/CALL/ATTEMPT holds one call's outputs, until retention removes it."""
 
-import posixpath
 from collections.abc import Iterable, Mapping
 from datetime import timedelta
 
@@ -8,15 +7,14 @@ from django.db.models import Exists, OuterRef, Q
 from django.utils import timezone
 
 from sites.claims import claim, foreign
-from sites.database import CHUNK, chunks, delete_chunk, digest
+from sites.database import CHUNK, delete_chunk
 from sites.leases import Turn
 from sites.models import slug
 from workflows.models import Attempt
-from workflows.wdl import files, values
+from workflows.wdl import files
 from workflows.wdl.models import Call, Checksum, Result, Run
 from workflows.workdir import cleaning
 
-DEPTH = 4
 CHECKSUMS_KEPT = timedelta(days=90)
 REMOVALS_PER_PASS = 100
 
@@ -38,18 +36,6 @@ def write(run: Run, texts: Mapping[str, str], directories: Iterable[str] = ()) -
     if (directories := list(directories)) or texts:
         claim_for(run)
         files.write(run.login, texts, directories)
-
-
-def places_of(run: Run, outputs: values.Value) -> set[str]:
-    """Of the results that hold these outputs."""
-    below = (path.removeprefix(f"{run.store}/") for _, path in values.paths(outputs))
-    return {digest(posixpath.join(run.store, *path.split("/")[:DEPTH])) for path in below if not path.startswith("/")}
-
-
-def keep(places: Iterable[str]) -> None:
-    """These results hold a run's final outputs, so retention passes over them."""
-    for chunk in chunks(places):
-        Result.objects.filter(place__in=chunk).update(kept=True)
 
 
 def clean(turn: Turn) -> float | None:

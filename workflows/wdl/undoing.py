@@ -117,7 +117,8 @@ class Undoing:
         evaluate_again(followers)
         Run.objects.filter(id=self.run.id).update(shards=F("shards") - self.shards)
         if any(scope.parent is None and END not in scope.values for scope in self.scopes.by_id.values()):
-            Run.objects.filter(id=self.run.id).update(finished_at=None)
+            ended = Run.objects.filter(id=self.run.id, ended_at__isnull=False)
+            ended.update(ended_at=None, finished_at=None, delivered_to="", delivery_error="", retry_at=None)
         if self.left:
             change.leave_to_analysis()
 

@@ -47,6 +47,15 @@ def paths(value: Value) -> Iterator[tuple[str, str]]:
         yield from [(kind, content)] if kind in (FILE, DIRECTORY) else paths(content)
 
 
+def strings(value: Value) -> Iterator[str]:
+    """Each String in it, and the path of each File and Directory."""
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, list | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from strings(item)
+
+
 def with_paths(value: Value, change: Callable[[str, str], str]) -> Value:
     """`change` is given each kind and path, and returns the new path."""
     if isinstance(value, list):

@@ -60,6 +60,7 @@ class Standing(NamedTuple):
     label: str
 
 
+NO_OUTPUTS = Standing("problem", "has no outputs")
 OF_COPIES = {
     Copy.State.PRESENT: Standing("done", "staged"),
     Copy.State.ABSENT: Standing("preparing", "reserved"),
@@ -72,7 +73,7 @@ def of_workflow(workflow: Workflow, counts: Counts) -> Standing:
     if counts.finished and plugins.of(workflow).can_advance(workflow):
         return Standing("running", "running")
     if counts.finished:
-        return Standing("finished", "finished")
+        return NO_OUTPUTS if plugins.of(workflow).lacks_outputs(workflow) else Standing("finished", "finished")
     if workflow.suspended:
         return Standing("suspended", "suspended")
     if counts.active:
@@ -86,12 +87,13 @@ def of_runs(workflow: Workflow, counts: Counts) -> Standing:
     """Of a workflow of WDL runs. Between two steps all of its jobs are done, and a run may need none."""
     if counts.total() and not counts.finished:
         return of_workflow(workflow, counts)
-    unfinished = workflow.runs.filter(finished_at=None)
-    if not unfinished.exists() or (counts.progress[Progress.ABANDONED] and not unfinished.filter(due=True).exists()):
-        return Standing("finished", "finished")
+    plugin = plugins.of(workflow)
+    if not plugin.can_advance(workflow):
+        return NO_OUTPUTS if plugin.lacks_outputs(workflow) else Standing("finished", "finished")
     if workflow.suspended:
         return Standing("suspended", "suspended")
-    return Standing("waiting", "waiting") if unfinished.exclude(fault="").exists() else Standing("running", "running")
+    is_held = workflow.runs.exclude(fault="", delivery_error="").exists()
+    return Standing("waiting", "waiting") if is_held else Standing("running", "running")
 
 
 def of_job(job: Job) -> Standing:

@@ -39,6 +39,8 @@ def submit(server: Client, options: Options) -> None:
     required(options, DIRECTORY)
     if not (found := re.fullmatch(EXECUTION, options["directory"], re.DOTALL)):
         raise UsageError(f"{options['directory']!r} is not the execution directory of a call of Cromwell's")
+    if "on_host" in options:
+        options = {key: value for key, value in options.items() if key != "image"}
     workflow = f"{found['workflow'][:200]}-{found['id']}"
     job = {key: value for key, value in renamed(options, **KEYS).items() if value} | {
         "name": _name(found["call"]),
@@ -167,6 +169,7 @@ COMMANDS = [
             DIRECTORY,
             Flag("site", "SITE", "default: the workflow's"),
             Flag("image", "IMAGE", "run it in this container image"),
+            Flag("on-host", "", "run it on the host all the same"),
             *SETTINGS,
         ],
         f"{EXAMPLE} -cores 4 -ram 8GB",

@@ -26,7 +26,7 @@ def _state(summary: dict[str, Any]) -> str:
     if "workflow_archived" in summary:
         return "archived"
     if summary["jobs"] and "phase" not in summary:
-        return "finished"
+        return "no outputs" if "workflow_lacks_outputs" in summary else "finished"
     return "suspended" if summary["workflow_suspended"] else "running"
 
 

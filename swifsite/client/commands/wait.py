@@ -60,7 +60,8 @@ COMMANDS = [
     Command(
         "wait",
         "WORKFLOW",
-        "Wait for a workflow.\nExits 0 once every job is done or abandoned, 1 if it needs a person, 2 on timeout.",
+        "Wait for a workflow.\nExits 0 once every job is done or abandoned, 1 if it needs a person, 2 on timeout.\n"
+        "A WDL run that cannot have its outputs needs a person.",
         wait,
         [Flag("timeout", "TIME", "such as 90s or 4h; default: none", units.seconds), USER],
         "calibration -timeout 2h",

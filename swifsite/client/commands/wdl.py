@@ -21,6 +21,8 @@ def add_wdl(server: Client, options: Options) -> None:
             upload="upload" in options,
             on_progress=show,
             cache="no_cache" not in options,
+            on_host="on_host" in options,
+            outdir=options.get("outdir", ""),
             **renamed(options, site="site", account="account", partition="partition", constraint="constraint"),
         )
     _warn(run["warnings"])
@@ -56,6 +58,14 @@ def download(server: Client, options: Options) -> None:
         print(display.one_line(f"Downloaded {display.count(result['files'], 'file')} to {options['dir']}: {sizes}"))
 
 
+def pull_image(server: Client, options: Options) -> None:
+    pull = server.pull_image(options["image"], options.get("site", ""))
+    if not printed_as_data(options, "image", pull):
+        done = f"Pulled {options['image']} at {pull['site']}{pull['digest'] and ': '}{pull['digest']}"
+        later = f"The next job at {pull['site']} that needs {options['image']} pulls it afresh"
+        print(display.one_line(done if pull["state"] == "present" else later))
+
+
 def _warn(warnings: list[str]) -> None:
     for warning in warnings:
         print(f"swif2: warning: {display.one_line(warning)}", file=sys.stderr)
@@ -75,6 +85,8 @@ COMMANDS = [
             Flag("partition", "PARTITION", "likewise"),
             Flag("constraint", "FEATURES", "likewise"),
             Flag("no-cache", "", "run every call, even one whose result is known"),
+            Flag("on-host", "", "run every command on the host, and not in its task's image"),
+            Flag("outdir", "DIR", "where at the home site the final outputs go; default: ~/swif-outputs"),
             Flag("upload", "", "send those of the input files and directories that are on this machine"),
             DISPLAY,
         ],
@@ -105,5 +117,13 @@ COMMANDS = [
         download,
         [USER, DISPLAY],
         "assembly results",
+    ),
+    Command(
+        "pull-image",
+        "IMAGE",
+        "Pull a container image afresh, after its tag has moved.\nCalls that ran in the old one are then run again.",
+        pull_image,
+        [Flag("site", "SITE", "default: the default site"), DISPLAY],
+        "quay.io/lab/tool:latest -site nersc/perlmutter",
     ),
 ]

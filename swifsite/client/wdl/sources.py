@@ -48,9 +48,13 @@ def read_inputs(wdl: Path, inputs: Path | Record | None) -> Record:
         found = {"text": read_text(os.fspath(inputs), LONGEST), "name": _short_name(os.fspath(inputs))}
         # A pipe lies in no directory.
         bases[:0] = [os.path.dirname(os.path.join(here, inputs))] * os.path.isfile(inputs)
-    # As the system takes "..": after following links.
-    tidy = (os.path.realpath(base) if ".." in base.split("/") else os.path.normpath(base) for base in bases)
-    return found | {"bases": [base for base in dict.fromkeys(tidy) if os.path.isabs(base)]}
+    return found | {"bases": [base for base in dict.fromkeys(map(absolute, bases)) if os.path.isabs(base)]}
+
+
+def absolute(path: str) -> str:
+    """As the system takes "..": after following links."""
+    path = os.path.join(working_directory(), path)
+    return os.path.realpath(path) if ".." in path.split("/") else os.path.normpath(path)
 
 
 def _short_name(path: str) -> str:

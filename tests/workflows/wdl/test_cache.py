@@ -1,12 +1,15 @@
+import json
 import os
 from datetime import timedelta
 from pathlib import Path
 
 import pytest
 
+from tests.disk import write_files
 from tests.harness import change
 from tests.wdls import COPY, document, task, text_of, workflow
 from workflows.wdl import caching, checksums
+from workflows.wdl.evaluator import named
 from workflows.wdl.models import Call, Result
 
 JOIN = task("join", "cat ~{sep(' ', squote(files))} > all", "Array[File] files", 'File all = "all"')
@@ -30,7 +33,7 @@ def test_run_again_it_runs_nothing_and_with_one_input_changed_only_what_depends_
     first = wdl.run(TEXT, FILES)
     swif("cancel w -delete")
     os.utime("a.txt", (1, 1))
-    assert (wdl.run(TEXT, FILES, "same"), ran(wdl, "same"), len(cluster.jobs)) == (first, [], 3)
+    assert (text_of(wdl.run(TEXT, FILES, "same")["all"]), ran(wdl, "same"), len(cluster.jobs)) == ("ab", [], 3)
     assert Call.objects.get(job__name="join").result.workflow_name == "w"
     # Neither the size nor the time tells of this change.
     before = Path("b.txt").stat()
@@ -94,7 +97,8 @@ def test_a_file_that_differs_only_in_its_inode_is_another_file(wdl):
 @pytest.mark.sampled("edited")
 @pytest.mark.parametrize("fate", ["edited", "removed"])
 def test_a_hit_is_checked(wdl, fate):
-    out = Path(wdl.run(ONE, {"copy.file": "a.txt"})["out"])
+    wdl.run(ONE, {"copy.file": "a.txt"})
+    out = Path(Result.objects.get().outputs["out"]["File"])
     out.write_text("x") if fate == "edited" else out.unlink()
     assert text_of(wdl.run(ONE, {"copy.file": "a.txt"}, "again")["out"]) == "a"
     assert ran(wdl, "again") == ["copy"]
@@ -142,8 +146,85 @@ def test_a_large_input_is_summed_by_a_detached_task_and_only_once(wdl, swif, mon
     assert (ran(wdl, "again"), swif.leftovers()) == ([], [])
 
 
+def edit(path, text):
+    """Neither its size nor its time tells of it."""
+    before = Path(path).stat()
+    Path(path).write_text(text)
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+def says(wdl, name, command, inputs="", given=None, runtime=""):
+    """What the command printed, and whether it ran."""
+    text = document(task("t", command, inputs, "String said = read_string(stdout())", runtime), version="1.2")
+    said = wdl.run(text, {f"t.{key}": value for key, value in (given or {}).items()}, name)["said"]
+    return said, bool(ran(wdl, name))
+
+
+READERS = {
+    "script": ("source 'DIR/sub/my db.sh'", "", ""),
+    "string": ("source ~{x}/sub/*", "String x", "DIR"),
+    "prefix": ("source '~{x}'.sh", "String x", "DIR/sub/my db"),
+    "in a struct": ("source '~{x.left}'", "Pair[String, Int] x", {"left": "DIR/sub/my db.sh", "right": 1}),
+    "reference": ("source ~{x}/sub/*", "Directory x", "DIR"),
+}
+
+
+@pytest.mark.sampled("script", "string")
+@pytest.mark.parametrize("case", READERS)
+def test_what_a_call_names_is_in_its_key(wdl, site, tmp_path, case):
+    command, inputs, value = json.loads(json.dumps(READERS[case]).replace("DIR", f"{tmp_path}/data"))
+    change(site, references=[f"{tmp_path}/data"] * (case == "reference"))
+    write_files({"data/sub/my db.sh": "echo one"})
+    # A file that it only adds to is no input.
+    call = (f"{command}; echo >> {tmp_path}/log", inputs, {"x": value} if inputs else {})
+    assert [says(wdl, name, *call) for name in ("first", "again")] == [("one", True), ("one", False)]
+    edit("data/sub/my db.sh", "echo two")
+    assert says(wdl, "edited", *call) == ("two", True)
+
+
+@pytest.mark.once
+def test_the_paths_that_a_command_names():
+    command = """#!/bin/bash
+    PATH=/opt/a:/opt/b:$PATH sort -T /tmp -I/inc --db=/ref/run=1/x "/my data/$n.fa" ~/tool "$HOME/other" </in >/out
+    tr / _ 2>/dev/null; curl https://host/page; echo $((4 / 2)) a/b "$d"/bin s/x/y/ /__call__/inputs/0/f /glob/*.txt
+    grep '>' /genome.fa >> /logs/one"""
+    found = named.find(command, ["/a string", "-x /flag", "/", "word", "/logs"], ["/reference"])
+    wanted = {"/opt/a", "/opt/b", "/inc", "/ref/run=1/x", "/my data/", "~/tool", "~/other", "/in", "/glob/"}
+    wanted |= {"/genome.fa", "/a string", "/flag", "/reference"}
+    # A program may or may not split these further.
+    assert set(found) == wanted | {"/opt/a:/opt/b:", "/opt/b:", "/ref/run", "/my", "/a"}
+
+
+@pytest.mark.once
+@pytest.mark.sampled
+@pytest.mark.parametrize("doubt", ["changed while it ran", "cannot be listed", "evaluated by 0.1.0"])
+def test_a_call_is_not_entered_if_what_it_read_is_in_doubt(wdl, swif, cluster, tmp_path, doubt):
+    write_files({"data/db": "one"})
+    if doubt == "cannot be listed":
+        Path("data/loop").symlink_to(".")
+    cluster.auto_run = False
+    wdl.start(document(task("t", f"cat {tmp_path}/data/db {tmp_path}/data/* > out; true", "", 'File out = "out"')))
+    if doubt == "changed while it ran":
+        edit("data/db", "two")
+    if doubt == "evaluated by 0.1.0":
+        change(call := Call.objects.get(), plan={key: it for key, it in call.plan.items() if key != "named"})
+    cluster.jobs[0].run()
+    swif.settle(3)
+    assert (Path(wdl.outputs()["out"]).exists(), list(Result.objects.values_list("key", flat=True))) == (True, [""])
+
+
+@pytest.mark.once
+def test_resources_are_not_in_the_key_unless_the_command_has_them(wdl):
+    inputs, runtime = "Int gb  Int cores", 'memory: "~{gb} GB"  cpu: cores'
+    assert [
+        says(wdl, "first", "echo ~{cores}", inputs, {"gb": 1, "cores": 1}, runtime),
+        says(wdl, "more", "echo ~{cores}", inputs, {"gb": 2, "cores": 1}, f"{runtime}  disks: 1  runtime_minutes: 5"),
+        says(wdl, "wider", "echo ~{cores}", inputs, {"gb": 2, "cores": 2}, runtime),
+    ] == [("1", True), ("1", False), ("2", True)]
+
+
 @pytest.mark.slow
-def test_retention_spares_final_outputs_and_runs_that_have_not_finished(wdl, swif, site, clock):
+def test_retention_spares_delivered_outputs_and_runs_that_have_not_finished(wdl, swif, site, clock):
     change(site, results_days=10)
     final = wdl.run(TEXT, FILES)["all"]
     Path("c.txt").write_text("c")
@@ -155,6 +236,6 @@ def test_retention_spares_final_outputs_and_runs_that_have_not_finished(wdl, swi
         return sorted(path.read_text() for path in Path(site.root, "results").rglob("*") if path.is_file())
 
     assert stored_after(9) == ["a", "ab", "b", "c"]
-    assert stored_after(2) == ["ab", "b", "c"]
+    assert stored_after(2) == ["b", "c"]
     swif("cancel stuck -delete")
-    assert (stored_after(0), stored_after(11), text_of(final)) == (["ab", "b", "c"], ["ab"], "ab")
+    assert (stored_after(0), stored_after(11), text_of(final)) == (["b", "c"], [], "ab")

@@ -18,7 +18,9 @@ from tests.disk import write_files
 from tests.pages import address, browser
 from tests.wdls import document, task, workflow
 from workflows.models import Workflow
+from workflows.wdl import actions
 from workflows.wdl.laptop import downloads, layout
+from workflows.wdl.models import Run
 
 pytestmark = pytest.mark.once
 
@@ -74,6 +76,7 @@ def finished(swif):
     Path("pc/in.json").write_text(json.dumps({"main.these": ["a/x.dat", f"a/{ODD}", "b/x.dat"], "main.that": "d/"}))
     assert swif.try_to("add-wdl w -wdl pc/w.wdl -inputs pc/in.json -upload").pairs["upload_bytes_sent"] == "1027"
     shutil.rmtree("pc")
+    swif.settle()
     return swif("wdl-outputs w").json
 
 
@@ -85,7 +88,7 @@ FETCHED = {
 
 
 def test_files_go_up_and_come_down_as_they_were(swif, finished):
-    first, sibling, namesake = map(Path, finished["main.files"])
+    first, sibling, namesake = (Path(each["File"]) for each in Run.objects.get().inputs[""]["these"])
     assert first.is_relative_to(f"{Login.objects.get().results}/uploads")
     assert (first.parent == sibling.parent, first.parent == namesake.parent) == (True, False)
     assert "4 files" in swif("download w out").out
@@ -105,7 +108,7 @@ def test_files_go_up_and_come_down_as_they_were(swif, finished):
     archive.extractall("zip")
     assert json.loads(archive.read("outputs.json"))["main.tree"] == "main.tree/d"
     assert contents("zip") == FETCHED | {"outputs.json": archive.read("outputs.json")}
-    assert page.get(address("outputs/download", path=first)).getvalue() == BYTES
+    assert page.get(address("outputs/download", path=finished["main.files"][0])).getvalue() == BYTES
     tree = page.get(address("outputs/download", path=finished["main.tree"])).getvalue()
     assert zipfile.ZipFile(io.BytesIO(tree)).namelist() == ["d/", "d/empty/", "d/sub/", "d/sub/run"]
 
@@ -146,6 +149,8 @@ def test_only_outputs_are_read_and_only_the_directory_is_written(swif, finished,
     Path("out").mkdir()
     Path("out/main.files").symlink_to("../elsewhere")
     assert "is in the way" in swif.refusal("download w out")
+    found = actions.final_values(Run.objects.get())
+    monkeypatch.setattr(actions, "final_values", lambda run: found)
     for local in ["../elsewhere/x", str(Path("elsewhere/x").absolute()), "outputs.json"]:
         place = layout.Place("main.files", "File", finished["main.files"][0], local)
         monkeypatch.setattr(layout, "places", lambda _, place=place: [place])

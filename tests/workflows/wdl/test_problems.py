@@ -22,7 +22,7 @@ def test_runtime_keys_become_the_job_s_settings(wdl, cluster):
     }
     body = "  ".join(f"call {name}" for name in keys) + " call plain as overridden"
     text = document(*(task(name, runtime=runtime) for name, runtime in keys.items()), workflow(body))
-    warnings = wdl.add(text, {"main.overridden.runtime.memory": "1 GB"}).warnings
+    warnings = wdl.add(text, {"main.overridden.runtime.memory": "1 GB"}, on_host=True).warnings
     wdl.swif.run()
     assert [
         (it.cores, it.ram_bytes, it.disk_bytes, it.time_secs, it.flags) for it in (j.request for j in cluster.jobs)
@@ -33,10 +33,7 @@ def test_runtime_keys_become_the_job_s_settings(wdl, cluster):
         (1, 3 * 10**9, 11 * 2**30, None, []),
         (1, 10**9, None, None, []),
     ]
-    assert warnings[:2] == [
-        "main.wdl:29: cloud: runtime keys ignored: preemptible",
-        "farm has no container runtime, so these tasks run on the host, not in their images: cloud",
-    ]
+    assert warnings[0] == "main.wdl:29: cloud: runtime keys ignored: preemptible"
 
 
 @pytest.mark.once

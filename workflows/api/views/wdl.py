@@ -1,4 +1,4 @@
-"""WDL runs: checking and adding them, sending their input files, and fetching their outputs."""
+"""WDL runs: checking and adding them, pulling their images, sending their input files, and fetching their outputs."""
 
 from typing import Any
 
@@ -10,6 +10,7 @@ from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from workflows.actions import images, lifecycle
 from workflows.api import wdl as bodies
 from workflows.api.views import REPEATABLE, OneWorkflow, checked, once
 from workflows.formats.spec import OF_ONE_SITE
@@ -31,7 +32,8 @@ class WdlViewSet(viewsets.ViewSet):
     def create(self, request: Request) -> Response:
         receipt, body = once(request), checked(bodies.NewWdlRun, request.data).validated_data
         given = (body["workflow"], body["wdl"], body.get("inputs", actions.Inputs()), body["site"], body["cache"])
-        added = actions.add(request.user, *given, {key: body[key] for key in OF_ONE_SITE if key in body}, receipt)
+        settings = {key: body[key] for key in OF_ONE_SITE if key in body}
+        added = actions.add(request.user, *given, settings, receipt, on_host=body["on_host"], outdir=body["outdir"])
         return Response(bodies.AddedWdlRun(added).data, status.HTTP_201_CREATED)
 
     @extend_schema(request=bodies.WdlDocument, responses=bodies.WdlWarnings, summary="Check a WDL file, and its inputs")
@@ -52,6 +54,20 @@ class WdlViewSet(viewsets.ViewSet):
         body = checked(bodies.WdlDocument, request.data).validated_data
         found = actions.input_paths(body["wdl"], body.get("inputs", actions.Inputs()))
         return Response({"paths": [{"kind": kind, "path": path} for kind, path in found]})
+
+
+class ImageViewSet(viewsets.ViewSet):
+    @extend_schema(
+        request=bodies.ImagePull,
+        responses=bodies.ImageStanding,
+        summary="Pull a container image afresh",
+        description="Repeat the request, with the same token, until the state is no longer `pulling`.",
+    )
+    @action(["post"], detail=False)
+    def pull(self, request: Request) -> Response:
+        body = checked(bodies.ImagePull, request.data).validated_data
+        found = images.pull(request.user, lifecycle.find_site(body["site"]), body["image"], body["token"])
+        return Response(bodies.ImageStanding(found).data)
 
 
 class UploadViewSet(viewsets.ViewSet):

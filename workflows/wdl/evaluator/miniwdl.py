@@ -1,7 +1,7 @@
 """All that rests on miniwdl's private parts, and so must be looked at when its pin is moved.
 
-That is the hooks through which its standard library reaches files, the limits, some shortcuts for wide scatters, and
-one rule of its types.
+That is the hooks through which its standard library reaches files, the limits, some shortcuts for wide scatters, one
+rule of its types, and excerpts of the source.
 """
 
 import io
@@ -11,7 +11,7 @@ from functools import lru_cache
 from tempfile import TemporaryFile
 from typing import IO, Any, Protocol
 
-from WDL import Expr, StdLib, Type
+from WDL import Expr, StdLib, Tree, Type
 from WDL import Value as V
 from WDL._util import byte_size_units
 
@@ -45,6 +45,12 @@ def _check_array(array: Type.Array, wanted: Type.Base, check_quant: bool = True,
 
 
 Type.Array.check = _check_array  # type: ignore
+
+
+def outputs_source(task: Any) -> str:
+    """The text of a task's outputs without comments, and the members of the structs that it uses."""
+    lines = [line for decl in task.outputs for line in (str(decl), *Tree._source_excerpt(task.parent, decl.pos))]
+    return "\n".join([*lines, *sorted(Tree._describe_struct_types(task).values())])
 
 
 class Surroundings(Protocol):

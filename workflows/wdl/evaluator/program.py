@@ -31,7 +31,8 @@ class Program:
         tasks = self.document.tasks
         chosen = [each for each in tasks if each.name == task or len(tasks) == 1]
         self.top: Any = self.document.workflow or next(iter(chosen), None)
-        self.images: list[str] = []
+        # For each call, the runtime keys that may give it an image.
+        self.images: dict[str, list[str]] = {}
         self.outline = self._outline() if self.top else None
         self.warnings = list(dict.fromkeys(self.warnings))
 
@@ -99,8 +100,9 @@ class Program:
             return common | {"kind": "workflow"} | self._workflow(callee, f"{prefix}{call.name}.")
         if ignored := sorted(callee.runtime.keys() - runtime.KEYS):
             self.warnings.append(str(placed(callee.pos, f"{callee.name}: runtime keys ignored: {', '.join(ignored)}")))
-        if callee.runtime.keys() & runtime.IMAGE_KEYS and callee.name not in self.images:
-            self.images.append(callee.name)
+        literals = {key: callee.runtime[key].literal for key in sorted(callee.runtime.keys() & runtime.IMAGE_KEYS)}
+        if keys := [key for key, literal in literals.items() if literal is None or literal.json not in ("", "*")]:
+            self.images[prefix + call.name] = keys
         return common | {"kind": "call", "outputs": [[decl.name, decl.name] for decl in callee.outputs]}
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Mapping, Sequence
 from graphlib import TopologicalSorter
 from typing import Any
@@ -11,10 +12,10 @@ from WDL import Env, Expr
 from WDL import Value as V
 
 from workflows.wdl import limits, values
-from workflows.wdl.evaluator import runtime
+from workflows.wdl.evaluator import named, runtime
 from workflows.wdl.evaluator.coding import decode, encode
 from workflows.wdl.evaluator.errors import Failure, about
-from workflows.wdl.evaluator.miniwdl import Library
+from workflows.wdl.evaluator.miniwdl import Library, outputs_source
 from workflows.wdl.evaluator.places import Inputs
 from workflows.wdl.evaluator.program import identifiers
 from workflows.wdl.values import Value
@@ -35,6 +36,25 @@ class Task:
         self.reads_itself = any(each.name.partition(".")[0] == "task" for each in identifiers([task.command]))
         self.reads_attempt = self.reads_itself and "task.attempt" in str(task.command)
         self.volatile = str(task.meta.get("volatile")).lower() == "true"
+        self.outputs_source = outputs_source(task)
+        self.for_runtime = self._for_runtime()
+
+    def _for_runtime(self) -> set[str]:
+        """The declarations that its runtime keys rest on. Whatever else they do shows in the command."""
+        names = {each.name.partition(".")[0] for each in identifiers(self.task.runtime.values())}
+        for decl in reversed(self.declarations):
+            if decl.name in names:
+                names.update(each.name.partition(".")[0] for each in identifiers([decl.expr]))
+        return names - self.outputs_read
+
+    def identity(self, bound: Mapping[str, Value], itself: Mapping[str, Any], *more: Any) -> str:
+        """For the call cache. Resources are left out, but for those that an output reads."""
+        task = self.task
+        told = {key: it for key, it in itself.items() if re.search(rf"\btask\s*\.\s*{key}\b", self.outputs_source)}
+        kept = {name: value for name, value in bound.items() if name not in self.for_runtime}
+        meta = _plain_meta([task.meta, task.parameter_meta])
+        parts = [task.effective_wdl_version, task.name, meta, self.outputs_source, told, sorted(kept.items()), *more]
+        return hashlib.sha256(json.dumps(parts, ensure_ascii=False).encode()).hexdigest()
 
     def itself(self, facts: Mapping[str, Any]) -> V.Base:
         """The value of `task`, which WDL has from 1.2 on."""
@@ -63,12 +83,12 @@ def _plain_meta(value: Any) -> Any:
 
 
 def in_order(declarations: Sequence[WDL.Decl]) -> list[WDL.Decl]:
-    named = {decl.name: decl for decl in declarations}
+    by_name = {decl.name: decl for decl in declarations}
     graph = {
-        name: [each.name for each in identifiers([decl.expr]) if each.referee is named.get(each.name)]
-        for name, decl in named.items()
+        name: [each.name for each in identifiers([decl.expr]) if each.referee is by_name.get(each.name)]
+        for name, decl in by_name.items()
     }
-    return [named[name] for name in TopologicalSorter(graph).static_order()]
+    return [by_name[name] for name in TopologicalSorter(graph).static_order()]
 
 
 def plan(task: Task, given: Mapping[str, Value], library: Library, inputs: Inputs, name: str, attempt: int) -> Any:
@@ -91,8 +111,10 @@ def plan(task: Task, given: Mapping[str, Value], library: Library, inputs: Input
         if "\0" in text or any("\0" in each for each in variables.values()):
             raise Failure("it holds a NUL character")
         staged, directories = inputs.layout()
-        telling = [task.task.digest, bound, text, inputs.written, directories, settings["return_codes"]]
-        identity = hashlib.sha256(json.dumps([*telling, settings["fail_on_stderr"]], ensure_ascii=False).encode())
+        strings = (each for each in values.strings(list(bound.values())) if each != settings["image"])
+        paths = named.find(text, strings, inputs.referred)
+        checks = [settings["return_codes"], settings["fail_on_stderr"]]
+        identity = task.identity(bound, itself, text, variables, inputs.written, directories, checks)
     return {
         "command": text,
         "runtime": settings,
@@ -101,11 +123,12 @@ def plan(task: Task, given: Mapping[str, Value], library: Library, inputs: Input
         "staged": staged,
         "directories": directories,
         "references": inputs.referred,
+        "named": paths or [],
         "bindings": {name: value for name, value in bound.items() if name in task.outputs_read},
         "task": itself,
         "consulted": inputs.home.consulted,
         "per_attempt": bool(inputs.home.consulted or directories) or task.reads_attempt,
-        "identity": "" if task.volatile else identity.hexdigest(),
+        "identity": "" if task.volatile or paths is None else identity,
     }
 
 

@@ -35,6 +35,8 @@ def describe(user: Any, job: Job, attempt: Attempt | None = None) -> dict[str, A
         "inputs": runs.shown(call.inputs) if is_current else [],
         "outputs": runs.shown(call.outputs["values"]) if has_outputs and is_current else None,
         "runtime": call.plan.get("runtime") if is_current else None,
+        # An attempt's own page has this among the facts of its batch job.
+        "ran": None if attempt else call.result if job.outcome == Outcome.CACHED else job.latest_attempt,
         "upstream": linked([each for it in around for each in flow.upstream.get(it, ())]),
         "downstream": linked([each for it in around if it.kind != outline.SCATTER for each in flow.downstream(it)]),
         **(_origin(user, call) if job.outcome == Outcome.CACHED and attempt is None else {}),

@@ -44,6 +44,12 @@ class NewRun(Form):
     partition = line("Partition")
     constraint = line("Constraint")
     cache = forms.BooleanField(label="Use the call cache", required=False, initial=True)
+    on_host = forms.BooleanField(
+        label="Run on the host", required=False, help_text="As with -on-host, no task runs in its container image."
+    )
+    outdir = line(
+        "Outputs", MAX_PATH, help_text="Where the final outputs go, at the home site. Default: ~/swif-outputs"
+    )
     run = forms.BooleanField(label="Run it at once", required=False, help_text="Otherwise a new one stays suspended.")
 
     def clean_sources(self) -> Sources:

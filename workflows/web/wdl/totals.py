@@ -111,7 +111,7 @@ def _count(run: Run) -> tuple[list[Any], Counter[str], set[str]]:
 
 def _stays_empty(run: Run, section: Node, scopes: Counter[str]) -> bool:
     assert section.parent
-    if run.finished_at or not 0 < scopes[section.parent.id] <= MOST_ASKED:
-        return bool(run.finished_at)
+    if run.ended_at or not 0 < scopes[section.parent.id] <= MOST_ASKED:
+        return bool(run.ended_at)
     around = run.scopes.filter(node=section.parent.id, current=True).values_list("sections", flat=True)
     return all(each.get(section.id, {}).get("size") == 0 for each in around)

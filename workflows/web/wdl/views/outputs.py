@@ -34,7 +34,7 @@ def show(request: Any, workflow_id: int) -> HttpResponse:
 
 @page
 def as_json(request: Any, workflow_id: int) -> HttpResponse:
-    return json_file(layout.INDEX, actions.final_values(find_run(request, workflow_id)["run"]))
+    return json_file(layout.INDEX, actions.present_values(find_run(request, workflow_id)["run"]))
 
 
 @page

@@ -80,9 +80,10 @@ def add(request: Any) -> HttpResponse:
     site, settings = given["site"].name if given["site"] else "", {key: given[key] for key in OF_ONE_SITE if given[key]}
     # A second click adds nothing, but going back and changing something does.
     once = Once(request.user.id, digest(*(request.POST.get(name) for name in form.fields)))
+    options = {key: given[key] for key in ("cache", "on_host", "outdir")}
     try:
         run = actions.add(
-            request.user, given["name"], given["sources"], inputs, site, given["cache"], settings, once
+            request.user, given["name"], given["sources"], inputs, site, settings=settings, once=once, **options
         ).run
     except (Invalid, SiteFault) as error:
         if "absolute path" in str(error) and not bases:

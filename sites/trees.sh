@@ -1,0 +1,10 @@
+# tree_digest -L|-H DIRECTORY: prints what changes when any file in it does. With -L, links in it are followed.
+# It fails for one that cannot all be listed, has over 100,000 entries, or takes over 10 s.
+tree_digest() {
+    local sum
+    sum=$(
+        set -o pipefail
+        timeout 10 find "$1" "$2/" -type d -printf '%P\0' -o -printf '%P %y %s %T@ %C@ %i\0' 2>/dev/null |
+            sed -z 100001Q1 | LC_ALL=C sort -z | sha256sum
+    ) && echo "${sum:0:64}"
+}
