@@ -10,7 +10,7 @@ import pytest
 from tests.harness import check_books
 from workflows.models import Job
 
-JOBS, STEPS, RAW = 7, 24, ["raw0", "raw1"]
+JOBS, STEPS, RAW = 7, 12, ["raw0", "raw1"]
 
 
 class Campaign:
@@ -105,7 +105,7 @@ class Campaign:
         pytest.fail(self.swif("diagnose w").out)
 
 
-@pytest.mark.sampled
+@pytest.mark.sampled("2")
 @pytest.mark.parametrize("seed", range(int(os.environ.get("SWIF_TEST_SEEDS", "6"))))
 def test_the_files_are_those_of_a_run_from_scratch(swif, cluster, seed):
     campaign, cluster.auto_run = Campaign(swif, cluster, seed), False
@@ -113,11 +113,14 @@ def test_the_files_are_those_of_a_run_from_scratch(swif, cluster, seed):
         campaign.add()
     swif("run w")
     moves = [campaign.add, campaign.edit_a_job, campaign.edit_a_job, campaign.act, campaign.break_a_job]
-    moves += [campaign.work] * 4 + [campaign.step] * 2 + [campaign.edit_a_file] * (seed % 2 == 0)
-    for _ in range(STEPS):
-        campaign.chance.choice(moves)()
-    campaign.finish()
-    expected = campaign.from_scratch()
-    assert {path: Path(path).read_text() for path in expected} == expected
+    moves += [campaign.work] * 4 + [campaign.step] * 2 + [campaign.edit_a_file] * (seed % 2)
+    # The first round meets jobs that have yet to run, and the second results that are there.
+    for _ in range(2):
+        for _ in range(STEPS):
+            campaign.chance.choice(moves)()
+        campaign.edit_a_job()
+        campaign.finish()
+        expected = campaign.from_scratch()
+        assert {path: Path(path).read_text() for path in expected} == expected
     assert swif("stale w").out == "No job is out of date\n"
     check_books()
