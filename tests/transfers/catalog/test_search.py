@@ -6,7 +6,7 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from transfers.catalog import index, metadata
+from transfers.catalog import changing, index, metadata
 from transfers.catalog.errors import Refused
 from transfers.catalog.search import Search, blocks, planning, query, scope
 from workflows.actions import catalog
@@ -218,8 +218,12 @@ def test_every_plan_pages_as_a_simple_model_does(owner, monkeypatch, seed):
         )
     # The spans have to take in later versions.
     register(owner, *({**each, "metadata": {"nRun": 5}} for each in keys))
-    register(owner, *keys)
+    versions = register(owner, *keys)
+    # Whole blocks among them.
+    superseded = {*range(start := chance.randrange(30), start + 10), *chance.sample(range(40), 4)}
+    changing.supersede([versions[at].id for at in superseded])
     for _ in range(40):
+        with_superseded = chance.random() < 0.3
         monkeypatch.setattr(planning, "STEPS", [(chance.choice([1, 1, 50]), chance.choice([0, 0, 15, 50]))])
         for budget in ("MORE_BLOCKS", "MORE_BLOCKS_THAN_SCAN"):
             monkeypatch.setattr(planning, budget, chance.choice([0, 2, 20]))
@@ -231,11 +235,12 @@ def test_every_plan_pages_as_a_simple_model_does(owner, monkeypatch, seed):
         text = " || ".join(map(" && ".join, alternatives))
         matching = [
             it
-            for it in datasets
+            for at, it in enumerate(datasets)
             if folder in ("", it["folder"])
+            and (with_superseded or at not in superseded)
             and any(all(CONDITIONS[each](it) for each in terms) for terms in alternatives or [[]])
         ]
-        search, size = Search([folder or "/d/**"], text, sort), chance.choice([4, 11])
+        search, size = Search([folder or "/d/**"], text, sort, superseded=with_superseded), chance.choice([4, 11])
         pages = [search.page(size)]
         while pages[-1].next:
             pages.append(search.page(size, pages[-1].next))

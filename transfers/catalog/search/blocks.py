@@ -6,7 +6,7 @@ folder, has its first matches in a few blocks, though any index would lead to ve
 
 import operator
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import reduce
 from typing import Any
 
@@ -16,7 +16,7 @@ from transfers.catalog import metadata
 from transfers.catalog.index import SPANNED, span_name
 from transfers.catalog.models import BLOCK_SIZE, Block, Container, Dataset, Span
 from transfers.catalog.search.conditions import AllOf, Condition, Term
-from transfers.catalog.search.fields import CONTAINER, ID, NAME, Field, MetadataField
+from transfers.catalog.search.fields import CONTAINER, ID, MAX_NUMBER, NAME, Field, MetadataField
 from transfers.catalog.search.order import Hit, Order
 
 
@@ -43,6 +43,22 @@ def candidates(condition: AllOf, order: Order, after: Hit | None) -> list[Hit]:
             # Earlier pages have had all that have a value.
             bounds.append(Hit(None, ids[block][0]))
     return order.sorted(bounds)
+
+
+def not_emptied(condition: AllOf, bounds: Iterable[Hit]) -> Iterator[Hit]:
+    """Without the blocks in which nothing meets its usual terms, as after a large rollback. No span can tell that."""
+    usual = [part.q for part in condition.parts if isinstance(part, Term) and part.usual]
+    ids = Dataset.objects.filter(*usual).order_by("id").values_list("id", flat=True)
+    gaps: list[range] = []
+    for bound in bounds:
+        block = bound.id // BLOCK_SIZE
+        if any(block in gap for gap in gaps):
+            continue
+        following = (ids.filter(id__gte=block * BLOCK_SIZE).first() or MAX_NUMBER) // BLOCK_SIZE if usual else block
+        if following == block:
+            yield bound
+        else:
+            gaps.append(range((ids.filter(id__lt=block * BLOCK_SIZE).last() or -1) // BLOCK_SIZE + 1, following))
 
 
 def as_bound(field: Field, hit: Hit) -> Hit:

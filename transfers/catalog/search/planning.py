@@ -7,6 +7,7 @@ ways in turn, each with a budget, and leave the database only the one index that
 """
 
 from collections.abc import Sequence
+from itertools import islice, takewhile
 from typing import Any, NamedTuple
 
 from django.db.models import BooleanField, Case, Exists, F, OuterRef, Q, QuerySet, Value, When
@@ -121,12 +122,13 @@ def _gather(condition: AllOf, start: Start, order: Order, after: Hit | None, lim
 
 
 def _skip(condition: AllOf, order: Order, after: Hit | None, limit: int) -> list[Hit] | None:
-    bounds, verdict = blocks.candidates(condition, order, after), _verdict(condition, [])
-    hits, rest = _best(blocks.within(bounds[:FIRST_BLOCKS]), verdict, order, after, limit), bounds[FIRST_BLOCKS:]
+    bounds, verdict = blocks.not_emptied(condition, blocks.candidates(condition, order, after)), _verdict(condition, [])
+    hits = _best(blocks.within(list(islice(bounds, FIRST_BLOCKS))), verdict, order, after, limit)
     if len(hits) == limit:
         last = blocks.as_bound(order.field, hits[-1])
-        rest = [bound for bound in rest if order.precedes(bound, last)]
-    if len(rest) > (MORE_BLOCKS if all(term.indexed for term in terms(condition)) else MORE_BLOCKS_THAN_SCAN):
+        bounds = takewhile(lambda bound: order.precedes(bound, last), bounds)
+    most = MORE_BLOCKS if all(term.indexed for term in terms(condition)) else MORE_BLOCKS_THAN_SCAN
+    if len(rest := list(islice(bounds, most + 1))) > most:
         return None
     return order.sorted(hits + _best(blocks.within(rest), verdict, order, after, limit))[:limit]
 
