@@ -65,7 +65,7 @@ ROUTES = {
     **dict.fromkeys(["overview", "jobs", "trends", "plots", "sites", "loops", "messages", "history"], get(SIGNED_IN)),
     **dict.fromkeys(["workflow", "graph", "problems", "workflow-jobs", "jobs-csv", "workflow-trends"], get(SIGNED_IN)),
     **dict.fromkeys(
-        ["tags", "stale", "workflow-history", "rules", "job", "attempt", "log", "download-log"], get(INSIDERS)
+        ["tags", "stale", "kept", "workflow-history", "rules", "job", "attempt", "log", "download-log"], get(INSIDERS)
     ),
     "act": form(INSIDERS) | {"query": "action=retry&matching=yes"},
     "run": post(INSIDERS),
@@ -76,6 +76,7 @@ ROUTES = {
     "remove-rule": post(INSIDERS),
     "delete": form(OWNERS | OPERATORS),
     "share": form(OWNERS),
+    "free-kept": form(OWNERS, up_to=0),
     "submit": form(USERS),
     "draft": form(AUTHOR, name="new"),
     "discard-draft": post(AUTHOR),
@@ -139,6 +140,8 @@ ROUTES = {
     "workflow-list": get(SIGNED_IN, "user=author") | post(OWNERS, name="new", user="author"),
     "workflow-detail": get(SIGNED_IN) | {"DELETE": OWNERS | OPERATORS},
     "workflow-import-file": post(OWNERS, name="new", **JOBS) | {"query": "user=author"},
+    "workflow-kept-files": get(INSIDERS),
+    "workflow-free-kept": post(OWNERS),
     "workflow-share": post(OWNERS, group=None),
     "workflow-rules": form(INSIDERS, problems=[]),
     "workflow-remove-rule": {"DELETE": INSIDERS},

@@ -235,6 +235,8 @@ class Transfer(Retried):
         CHECK = "check"
 
     class State(models.TextChoices):
+        # Other jobs write to an output's path too, and the engine has yet to let this one go.
+        CONTESTED = "contested", "waiting for its path"
         # Its source has yet to be looked at.
         QUEUED = "queued"
         # An input waits for room in its storage, and an output for room in the spool.
@@ -285,6 +287,11 @@ class Transfer(Retried):
     # For an input: the room that its attempt asked for, for all of them.
     disk_bytes = models.BigIntegerField(null=True)
     checksum = models.CharField(max_length=100, blank=True)
+    # For an output. See movers.Move.
+    replaceable = models.CharField(max_length=130, blank=True)
+    refusal = models.TextField(blank=True)
+    # The transfer to the same path for which a contested one waits.
+    behind_id = models.BigIntegerField(null=True)
     error = models.TextField(blank=True)
     queued_at = models.DateTimeField(default=timezone.now)
     finished_at = models.DateTimeField(null=True)
@@ -349,6 +356,7 @@ class Spooled(Retried):
 TAPE_KINDS = [Task.Kind.READ, Task.Kind.WRITE]
 # These have no mover at work on them.
 IDLE = [
+    Transfer.State.CONTESTED,
     Transfer.State.QUEUED,
     Transfer.State.NO_ROOM,
     Transfer.State.TAPE,

@@ -36,6 +36,8 @@ class Wanted:
     remote: str
     size: int = 0
     disk_bytes: int | None = None
+    replaceable: str = ""
+    state: str = State.QUEUED.value
 
 
 def lock(owner_id: int) -> None:

@@ -17,7 +17,7 @@ from sites.errors import SiteFault
 from sites.leases import Turn, patience, soonest, until, wake
 from sites.models import Login, Loop
 from sites.shells import NO_PROCESS
-from transfers import names, queue, setbacks, stalls
+from transfers import names, queue, setbacks, signals, stalls
 from transfers.models import TAPE_KINDS, Task, Transfer, on_tape, path_of
 from transfers.movers import RETURNED, Move, Moved, Mover, Progress, Work
 
@@ -97,6 +97,8 @@ class _Look:
             _blame_the_host(progress)
             work[task] = _blame_the_disk(task, progress, work[task])
         results = {task: _results(progress, work[task]) for task, progress in found.items()}
+        for task, progress in found.items():
+            self._tell_of_displaced(task, progress, results[task].keys() if progress.running else progress.displaced)
         troubled = self._record(results)
         news = {task: _news(task, vars(progress)) for task, progress in found.items() if task not in troubled}
         stalled = [task for task in news if found[task].kept is not None]
@@ -110,6 +112,13 @@ class _Look:
         self._end(mover, {task: found[task] for task in news if not found[task].running}, work, results)
         turn.progressed |= any(not moved.error for each in results.values() for moved in each.values())
         self.fault = self.fault or next((names.readable(it.fault) for it in found.values() if it.fault), "")
+
+    def _tell_of_displaced(self, task: Task, progress: Progress, move_ids: Collection[int]) -> None:
+        """Before those moves are settled, and the task's records are removed."""
+        if ids := [id for id in move_ids if progress.displaced.get(id)]:
+            with queue.writing(self.turn):
+                files = {each: progress.displaced[each.id] for each in Transfer.objects.filter(id__in=ids)}
+                signals.displaced.send(Transfer, files=files, login_id=task.home_id)
 
     def _record(self, results: Mapping[Task, Mapping[int, Moved]]) -> Collection[Task]:
         """Returns the tasks that were set aside, since one of their results could not be recorded."""

@@ -6,10 +6,12 @@ class WorkflowsConfig(AppConfig):
 
     def ready(self) -> None:
         from sites import signals
-        from transfers.signals import settled
+        from transfers.signals import displaced, settled
         from workflows import wakeups
+        from workflows.dataflow import keeping
 
         signals.login_changed.connect(wakeups.login_changed)
         signals.places_changed.connect(wakeups.places_changed)
         signals.site_changed.connect(wakeups.site_changed)
         settled.connect(wakeups.files_settled)
+        displaced.connect(keeping.store)

@@ -28,6 +28,8 @@ class Right(Enum):
     CHANGE_WHAT_RUNS = "change what runs in"
     # A file is opened as the owner, and may be a link to any other of theirs, so this is for nobody else.
     DOWNLOAD = "download the outputs of"
+    # They were the owner's own files, and this cannot be undone.
+    FREE = "remove the kept files of"
     # To an account.
     CREATE = "create workflows for"
     SEE_FILES = "see the transfers and staged files of"

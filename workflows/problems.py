@@ -44,6 +44,8 @@ FIXES = {
         RESUME,
     ),
     Problem.SWIF_MISSING_OUTPUT: ("The job exited with 0 in spite of this: mend the cause, then try again", RETRY),
+    Problem.SWIF_SMALL_OUTPUT: ("Mend the cause and try again, or bless the jobs if the files are right", RETRY),
+    Problem.SWIF_CHECK_FAIL: ("Mend the cause and try again, or bless the jobs if the files are right", RETRY),
     Problem.SWIF_SYSTEM_ERROR: ("Tell the server's administrator, then try again", RETRY),
 }
 # These go first: a code, what its telling line holds, and the fix.
@@ -60,6 +62,12 @@ KNOWN_LINES = [
     (Problem.SWIF_INPUT_FAIL, "Storage .* cannot be used", (f"{MEND_STORAGE}, then go on", RESUME)),
     (Problem.SWIF_INPUT_FAIL, "spool's quota", LARGER_SPOOL),
     (Problem.SWIF_OUTPUT_FAIL, "spool's quota", LARGER_SPOOL),
+    (
+        Problem.SWIF_OUTPUT_FAIL,
+        "has delivered other content there",
+        ("Send the file elsewhere, with this or with -output LOCAL REMOTE", "resume-jobs -redirect OLD NEW"),
+    ),
+    (Problem.SWIF_CHECK_FAIL, "did not run to its end", ("To deliver the files unchecked, bless again", "bless-jobs")),
     (
         Problem.SWIF_INPUT_FAIL,
         "No such file|Permission denied",

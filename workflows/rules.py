@@ -7,7 +7,7 @@ from typing import Any
 from workflows import resources
 from workflows.formats import amounts
 from workflows.models import Attempt, Problem, Rule
-from workflows.models.choices import BOOT_FAIL, NODE_FAIL, OUT_OF_MEMORY, PREEMPTED, RESUMABLE, TIMEOUT
+from workflows.models.choices import BOOT_FAIL, NODE_FAIL, OUT_OF_MEMORY, PREEMPTED, RESUMABLE, TIMEOUT, WAIVERS
 from workflows.models.rule import RESOURCE_FLAGS
 
 # The first attempt and three retries.
@@ -73,7 +73,7 @@ def _decision(rule: Rule, case: Case) -> Decision:
         if not attempt.started_at:
             return Decision(rule, "", "cannot bless an attempt that never ran")
         # A second blessing could only lead to the same problem again.
-        if attempt.blessed and (attempt.problem != Problem.SWIF_MISSING_OUTPUT or attempt.waive_missing_outputs):
+        if attempt.blessed and (attempt.problem not in WAIVERS or getattr(attempt, WAIVERS[attempt.problem])):
             return Decision(rule, "", "has nothing left to bless")
     return Decision(rule, rule.then, why)
 

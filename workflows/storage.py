@@ -3,14 +3,16 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from django.db.models import Count, Exists, OuterRef, Q, Sum
+from django.db.models import Count, Exists, OuterRef, Q, QuerySet, Sum
 
-from sites.database import in_id_order
+from sites.database import in_id_order, unindexed
 from sites.models import Login
 from sites.places import places
 from transfers.models import Copy
-from workflows.models import Attempt, AttemptState, Input, Workflow
+from workflows.models import Attempt, AttemptState, Input, KeptFile, Workflow
 from workflows.models.choices import LIVE_ATTEMPT
+
+PATHS_SHOWN = 100
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,18 @@ class Held:
     staged_files: int
     staged_bytes: int
     directories: int
+    # Files that its outputs have taken the place of, and where the first of them are now.
+    kept_files: int
+    kept_bytes: int
+    kept_paths: list[str]
+
+
+def kept_files(workflow: Workflow) -> QuerySet[KeptFile]:
+    return KeptFile.objects.filter(workflow_id=workflow.id)
+
+
+def totals(files: QuerySet[KeptFile]) -> dict[str, int]:
+    return files.aggregate(kept_files=Count("id"), kept_bytes=Sum("size", default=0))
 
 
 def by_site(workflow: Workflow) -> Iterator[Held]:
@@ -31,9 +45,13 @@ def by_site(workflow: Workflow) -> Iterator[Held]:
         copies = Copy.objects.filter(Exists(needed), login=login, state=Copy.State.PRESENT)
         staged = copies.aggregate(files=Count("id"), size=Sum("file__size", default=0))
         directories = _directories(workflow, login)
-        if (in_use and login.site_id == workflow.site_id) or staged["files"] or directories:
+        kept = kept_files(workflow).filter(unindexed(login=login))
+        paths = list(in_id_order(kept).values_list("path", flat=True)[:PATHS_SHOWN])
+        if (in_use and login.site_id == workflow.site_id) or staged["files"] or directories or paths:
             root = place.storage.root_of(login) if place and in_use else login.root
-            yield Held(login.site.name, root, staged["files"], staged["size"], directories)
+            yield Held(
+                login.site.name, root, staged["files"], staged["size"], directories, kept_paths=paths, **totals(kept)
+            )
 
 
 def _directories(workflow: Workflow, login: Login) -> int:

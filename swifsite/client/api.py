@@ -43,7 +43,7 @@ class Client(Connection):
     def add_jobs(
         self, workflow: str, jobs: Iterable[Record], *, create: bool = False, **options: object
     ) -> list[Record]:
-        """Add up to 10,000 jobs, all or none. The options are `user`, `unique` and `dry_run`."""
+        """Add up to 10,000 jobs, all or none. The options are `user`, `unique`, `replace` and `dry_run`."""
         body = {"workflow": workflow, "create_workflow": create, "cwd": working_directory(), "jobs": list(jobs)}
         return self.post("jobs/", **body, **options)["jobs"]
 
@@ -54,7 +54,7 @@ class Client(Connection):
     def import_file(
         self, path: Path, *, on_progress: Callable[[str, int, int], object] | None = None, **options: object
     ) -> Record:
-        """The options are `user`, `name`, `site`, `login`, `storage` and `dry_run`."""
+        """The options are `user`, `name`, `site`, `login`, `storage`, `replace` and `dry_run`."""
         query = {"cwd": working_directory(), **options}
         return _with_file(path, lambda file: self.follow("workflows/import/", query, file, on_progress or _ignore))
 
@@ -147,6 +147,19 @@ class Client(Connection):
 
     def storage(self, workflow: Workflow) -> list[Record]:
         return self.get(self._route(workflow, "storage/"))
+
+    def kept_files(self, workflow: Workflow) -> Iterator[Record]:
+        """The files that were moved aside to make way for its outputs."""
+        return self.pages(self._route(workflow, "kept-files/"))
+
+    def free_kept(self, workflow: Workflow, *, dry_run: bool = False) -> Record:
+        """Remove those. Returns how many `files` and `bytes` that was, and how many are `left`, with `reasons`."""
+        route = self._route(workflow, "free-kept/")
+        freed = self.post(route, dry_run=dry_run)
+        while after := freed.pop("after"):
+            more = self.post(route, after=after)
+            freed = {key: freed[key] + more[key] for key in freed} | {"after": more["after"]}
+        return freed
 
     def transfers(self, workflow: Workflow) -> Iterator[Record]:
         return self.pages(self._route(workflow, "transfers/"))

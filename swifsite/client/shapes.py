@@ -12,8 +12,8 @@ from swifsite.client.untyped import Any
 HOME = "jlab"
 # In text, a tag with one of these names would pass for the job's own key.
 JOB_KEYS = (
-    r"job_(id|name|status|outcome|execution|superseded|phase|image|image_digest|ran_in|waiting_for|attempt_\w+)|slurm_\w+|site_job_\w+"
-    r"|num_attempts|local|remote|alternative_\w+|cached_from_\w+"
+    r"job_(id|name|status|outcome|execution|superseded|phase|image|image_digest|ran_in|check|waiting_for|attempt_\w+)"
+    r"|slurm_\w+|site_job_\w+|num_attempts|local|remote|min_bytes|alternative_\w+|cached_from_\w+"
 )
 
 
@@ -52,6 +52,7 @@ def summary(workflow: Record) -> Record:
             "workflow_suspended": int(workflow["suspended"]),
             "workflow_archived": 1 if workflow["archived"] else None,
             "workflow_lacks_outputs": 1 if workflow["lacks_outputs"] else None,
+            "workflow_replace": 1 if workflow["replace"] else None,
             "max_concurrent": workflow["max_concurrent"],
             "error_limit": workflow["max_problems"],
             "job_limit": workflow["job_limit"],
@@ -95,6 +96,7 @@ def job(row: Record) -> Record:
             "job_phase": row["phase"],
             "job_image": row["image"],
             **_ran_in(origin or latest, "job_"),
+            "job_check": row["check"],
             "job_waiting_for": None if has_problem else row.get("waiting_for"),
             "num_attempts": len(row["attempts"]),
             "tags": {tag["name"]: tag["value"] for tag in row["tags"]},
@@ -164,6 +166,7 @@ def storage(row: Record) -> Record:
         "staged_files": row["staged_files"],
         "staged_bytes": row["staged_bytes"],
         "attempt_directories": row["directories"],
+        **({key: row[key] for key in ("kept_files", "kept_bytes", "kept_paths")} if row["kept_files"] else {}),
     }
 
 
@@ -219,7 +222,7 @@ def _input(file: Record) -> Record:
 
 def _output(file: Record) -> Record:
     local = f"match:{file['local']}" if file["wildcard"] else file["local"]
-    return {"local": local, "remote": file["remote"].partition(":")[2]}
+    return {"local": local, "remote": file["remote"].partition(":")[2]} | present({"min_bytes": file.get("min_bytes")})
 
 
 def _batch_job(attempt: Record) -> Record:
@@ -263,7 +266,7 @@ def flatten(record: Record) -> Iterator[tuple[str, Any]]:
             yield from ((f"tag:{name}" if re.fullmatch(JOB_KEYS, name) else name, each) for name, each in value.items())
         elif key in ("inputs", "outputs"):
             yield from (pair for file in value for pair in file.items())
-        elif key in ("antecedents", "conditions"):
+        elif key in ("antecedents", "conditions", "kept_paths"):
             yield from ((key.removesuffix("s"), item) for item in value)
         elif key == "alternatives":
             pairs = (pair for site_job in value for pair in site_job.items())

@@ -109,7 +109,7 @@ def costs(swif, state, jobs, meter, rounds=ROUNDS, per_round=PER_ROUND):
                 tasks.run_loop(lease.id)
                 spent[lease.loop][number] += (meter() - before) / 7
             for task in Task.objects.all():
-                task.home.shell().ask(detached.functions(), [detached.follow_call(task, [], 30)])
+                task.home.shell().ask(detached.functions(), detached.follow_calls(task, [], 30))
         assert list(Tally.objects.filter(workflow__name=directory.name).values_list("progress", "count")) == [
             ("done", per_round)
         ]

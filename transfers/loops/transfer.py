@@ -3,6 +3,7 @@
 import posixpath
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from datetime import timedelta
 from functools import partial
 
@@ -105,9 +106,12 @@ def _output_move(transfer: Transfer) -> Move:
     # Nobody who may write to the same directory can guess the name, and plant something there.
     token = salted_hmac("transfers.partial", f"{transfer.attempt_id} {transfer.remote}").hexdigest()[:24]
     partial = posixpath.join(posixpath.dirname(destination), f".swif-{token}.part")
-    return Move(
+    move = Move(
         transfer.id, transfer.exact_local, destination, partial, transfer.size, cancelled=transfer.cancel_requested
     )
+    if on_tape(transfer.remote):
+        return move
+    return replace(move, replaceable=transfer.replaceable, kept_as=str(transfer.attempt_id), refusal=transfer.refusal)
 
 
 def _remove_partial_files(turn: Turn) -> None:

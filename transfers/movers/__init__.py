@@ -9,6 +9,9 @@ if TYPE_CHECKING:
     from sites.models import Login
     from transfers.models import Task
 
+# For `Move.replaceable`.
+ANY_FILE = "any"
+
 
 @dataclass(frozen=True)
 class Source:
@@ -41,6 +44,28 @@ class Move:
     checksum: str = ""
     # Nobody wants it any more, so it must not reach its destination if that can still be helped.
     cancelled: bool = False
+    # What an output may replace outright: ANY_FILE, one with this "SIZE md5:...", or none.
+    replaceable: str = ANY_FILE
+    # Any other file is first moved to a directory of this name, within a hidden one beside it.
+    kept_as: str = ""
+    # If given, the move fails with these words instead, unless that file has the same content.
+    refusal: str = ""
+
+    @property
+    def manner(self) -> tuple[str, str, str]:
+        """The last arguments of put_in_place, in keeping.sh."""
+        return self.replaceable, self.kept_as, self.refusal
+
+
+@dataclass(frozen=True)
+class Displaced:
+    """A file that was moved out of an output's way."""
+
+    # The directory that has it now, from the one that had it.
+    place: str
+    size: int
+    # "SIZE MTIME", to the nanosecond.
+    stamp: str
 
 
 @dataclass(frozen=True)
@@ -71,6 +96,8 @@ class Progress:
     # A task that has stood still keeps only the moves that it was making. It may have come `unstuck` since.
     kept: set[int] | None = None
     unstuck: bool = False
+    # By the moves' ids. One is recorded before it is moved, so these are certain only once their move is over.
+    displaced: dict[int, list[Displaced]] = field(default_factory=dict)
     # These are stored with the task.
     bytes_moved: int = 0
     note: str = ""

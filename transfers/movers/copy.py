@@ -19,13 +19,12 @@ class CopyMover(ScriptMover):
         inbound = "yes" if task.inbound else ""
 
         def line(function: str, move: Move) -> str:
-            return call(
-                function, move.id, move.source, move.destination, move.partial, inbound, move.stamp, move.checksum
-            )
+            paths = move.source, move.destination, move.partial
+            return call(function, move.id, *paths, inbound, move.stamp, move.checksum, *move.manner)
 
         return [
             without_comments(library("transfers", "sources.sh")),
-            *(without_comments(library("transfers.movers", name)) for name in ("stalling.sh", "copy.sh")),
+            *(without_comments(library("transfers.movers", name)) for name in ("stalling.sh", "keeping.sh", "copy.sh")),
             "start_watching",
             *(line("begin", move) for move in moves if move.size <= SMALL_BYTES),
             "finish",

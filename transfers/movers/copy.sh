@@ -1,7 +1,7 @@
 # What a task of the copy mover runs. STAMP is from transfers/sources.sh, and the checks that it is current from detached.sh.
 # Each step in a user's directory begins with turn_to, so that stalling.sh knows which file holds it up.
 
-# move ID SOURCE DESTINATION PARTIAL_FILE INBOUND STAMP CHECKSUM
+# move ID SOURCE DESTINATION PARTIAL_FILE INBOUND STAMP CHECKSUM REPLACEABLE KEPT_AS REFUSAL
 move() {
     local answer outcome
     turn_to "$1"
@@ -42,16 +42,21 @@ finish() {
     # md5sum begins the line of an odd name with a backslash.
     sums=("${sums[@]#\\}")
     for index in "${!partials[@]}"; do
-        set -- "${begun[@]:7 * index:7}"
+        set -- "${begun[@]:10 * index:10}"
         turn_to "$1"
         sum=${sums[2 * index + 1]:0:32} size=${stamps[2 * index + 1]%% *} changed=${stamps[2 * index + 1]#* }
         if [[ $sum && $sum == "${sums[2 * index]:0:32}" && ${7:-md5:$sum} == "md5:$sum" && ! -e skip.$1 ]] &&
-            [[ ! $6 || $6 == "${stamps[2 * index]}" ]] && rename_if_current "$4" "$3"; then
+            [[ ! $6 || $6 == "${stamps[2 * index]}" ]] && rename_small "$4" "$3" "$5"; then
             reply moved "$1" "$sum $size ${changed%%.*}" end
         else
             move "$@"
         fi
     done
+}
+
+# rename_small PARTIAL_FILE DESTINATION INBOUND: a file may have come to an output's path since it was begun.
+rename_small() {
+    if [[ $3 ]]; then rename_if_current "$1" "$2"; else rename_unless_taken "$1" "$2"; fi
 }
 
 # turn_to ID: a task that has stalled finishes the file that it was at, and ends.
@@ -87,8 +92,11 @@ copy_verified() {
             echo "$source does not have the checksum $expected"
             return 75
         fi
-        [[ ! $inbound ]] || chmod u+r,a-w -- "$partial" || return
-        wanted "$id" && rename_if_current "$partial" "$destination" || return
+        if [[ $inbound ]]; then
+            chmod u+r,a-w -- "$partial" && wanted "$id" && rename_if_current "$partial" "$destination" || return
+        else
+            wanted "$id" && put_in_place "$partial" "$destination" "$id" "${@:8}" || return
+        fi
     fi
     stat -c "${checksum%% *} %s %Y" -- "$destination"
 }

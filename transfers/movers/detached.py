@@ -8,7 +8,7 @@ from sites import processes
 from sites.errors import SiteFault
 from sites.shells import PRELUDE, call, last_line, library
 from transfers.models import Task
-from transfers.movers import Move, Moved, Mover, Progress, Work
+from transfers.movers import ANY_FILE, Displaced, Move, Moved, Mover, Progress, Work
 
 
 class ScriptMover(Mover):
@@ -30,7 +30,7 @@ class ScriptMover(Mover):
         unwanted = {task: [move.id for move in moves if move.cancelled] for task, moves in work.items()}
         calls = [call("skip", directory(task), *ids) for task, ids in unwanted.items() if ids]
         calls.append(call("void_unless_started", *tasks))
-        calls += [follow_call(task, moves, wait / len(work)) for task, moves in work.items()]
+        calls += [line for task, moves in work.items() for line in follow_calls(task, moves, wait / len(work))]
         return read_progress(self._ask(calls), tasks, _note)
 
     def forget(self, unfinished: Work) -> None:
@@ -44,8 +44,14 @@ def functions() -> str:
     return processes.functions() + library("transfers.movers", "detached.sh")
 
 
-def follow_call(task: Task, moves: Sequence[Move], seconds: float) -> str:
-    return call("follow", directory(task), seconds, *(move.id for move in moves))
+def follow_calls(task: Task, moves: Sequence[Move], seconds: float) -> list[str]:
+    place = directory(task)
+    return [*sparing_calls(place, moves), call("follow", place, seconds, *(move.id for move in moves))]
+
+
+def sparing_calls(place: str, moves: Sequence[Move]) -> list[str]:
+    words = [word for move in moves if move.replaceable != ANY_FILE for word in (move.id, move.destination)]
+    return [call("skip_if_taken", place, *words)] if words else []
 
 
 def forget_calls(task: Task, moves: Sequence[Move]) -> list[str]:
@@ -66,8 +72,16 @@ def read_progress(
         else:
             # A damaged record is as good as none: its file is moved again.
             with suppress(ValueError, TypeError):
-                (_note_stall if fields[0] in ("stalled", "unstuck") else note)(progress, *fields[:3])
+                own = {"stalled": _note_stall, "unstuck": _note_stall, "kept": note_kept}
+                own.get(fields[0], note)(progress, *fields[:3])
     return found
+
+
+def note_kept(progress: Progress, kind: str, subject: str, text: str) -> None:
+    """A record with no stamp takes back the one before it."""
+    place, _, stamp = text.partition(" ")
+    others = [each for each in progress.displaced.get(int(subject), []) if each.place != place]
+    progress.displaced[int(subject)] = others + ([Displaced(place, int(stamp.split()[0]), stamp)] if stamp else [])
 
 
 def _note_stall(progress: Progress, kind: str, ids: str, _: str) -> None:

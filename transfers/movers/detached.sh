@@ -63,16 +63,19 @@ follow() {
         running=yes
     fi
     reply task "$1" "$running"
-    each_result "$1" reply
+    each_record "$1/results" reply
+    # After the results, so that none is seen without the files that were kept for it.
+    refresh_directory "$1"
+    each_record "$1/kept" reply
 }
 
-# each_result TASK_DIRECTORY COMMAND: one that is still being written is left for the next look.
-each_result() {
+# each_record FILE COMMAND: one that is still being written is left for the next look.
+each_record() {
     local fields count
-    [[ -e $1/results ]] || return 0
+    [[ -e $1 ]] || return 0
     while IFS= read -rd '' count && mapfile -td '' -n "$count" fields && [[ ${fields[-1]-} == end ]]; do
         "$2" "${fields[@]}"
-    done <"$1/results"
+    done <"$1"
 }
 
 # runs_with_lock TASK_DIRECTORY ID...: for a task that version 0.1.0 started, perhaps on another host.
@@ -80,7 +83,7 @@ runs_with_lock() {
     local id reported=' '
     lock_is_held "$1/lock" && return
     [[ -e $1/results ]] || return
-    each_result "$1" note_reported
+    each_record "$1/results" note_reported
     for id in "${@:2}"; do
         [[ $reported == *" $id "* ]] || { lock_may_be_held "$1"/{lock,results,progress}; return; }
     done
@@ -97,6 +100,21 @@ skip() {
     for id in "${@:2}"; do : >"$1/skip.$id"; done
 }
 
+# skip_if_taken TASK_DIRECTORY [ID DESTINATION]...: a task that version 0.1.0 started would replace any file. It is told
+# to skip those outputs, which then go to a new task. A directory that does not answer is not waited for.
+skip_if_taken() {
+    local task=$1
+    [[ -e $task/results && ! -e $task/process ]] || return 0
+    read -rt 1 _ < <(
+        exec </dev/null 2>/dev/null
+        shift
+        while (($#)); do
+            [[ ! -e $2 && ! -L $2 ]] || skip "$task" "$1"
+            shift 2
+        done
+    )
+}
+
 # remove_parts PARTIAL_FILE...: in a directory that does not answer, they go when it does.
 remove_parts() {
     (($# == 0)) || read -rt 1 _ < <(exec </dev/null 2>/dev/null && exec rm -f -- "$@")
@@ -108,7 +126,7 @@ make_room_for_tasks() {
     local each
     for each; do
         [[ ! -e $each/.swif/start || -L $each/.swif ]] ||
-            rm -rf -- "$each"/.swif/{run,bin,setup,inputs,manifest,peak,alive,batch.log}
+            rm -rf -- "$each"/.swif/{run,command,launch,bin,setup,inputs,manifest,peak,alive,batch.log}
     done
 }
 

@@ -213,7 +213,7 @@ class Look:
         if placing and placing.running:
             progress.note = "the files have arrived, and are being checked"
             return
-        results = progress.results
+        results, progress.displaced = progress.results, placing.displaced if placing else {}
         for move in self.moves:
             if placing and (moved := placing.results.get(move.id)):
                 checksum = "" if moved.error else arrived.get(move) or move.checksum

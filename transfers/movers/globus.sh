@@ -46,7 +46,7 @@ follow_placing() {
     follow "$1" "$2"
 }
 
-# place ID PARTIAL_FILE DESTINATION INBOUND SIZE CHECKSUM: a line of a detached script.
+# place ID PARTIAL_FILE DESTINATION INBOUND SIZE CHECKSUM REPLACEABLE KEPT_AS REFUSAL: a line of a detached script.
 place() {
     local answer
     answer=$(rename_verified "$@" 2>&1)
@@ -72,12 +72,11 @@ rename_verified() {
         return 75
     fi
     replaceable "$destination" || return
-    if [[ ! $inbound && -f $destination && ! -L $destination ]] && cmp -s -- "$partial" "$destination"; then
-        is_current && rm -f -- "$partial" || return
+    [[ ! -e skip.$id ]] || ! echo cancelled || return
+    if [[ $inbound ]]; then
+        chmod u+r,a-w -- "$partial" && rename_if_current "$partial" "$destination" || return
     else
-        [[ ! $inbound ]] || chmod u+r,a-w -- "$partial" || return
-        [[ ! -e skip.$id ]] || ! echo cancelled || return
-        rename_if_current "$partial" "$destination" || return
+        put_in_place "$partial" "$destination" "$id" "${@:7}" || return
     fi
     found=$(stat -c '%s %Y' -- "$destination") || return
     [[ $found == "$size "* ]] || ! echo "$destination changed while it was being put in place" || return 75

@@ -70,7 +70,7 @@ class Files:
         That runs detached, since it may have to read them all.
         """
         found = self._examine(arrived)
-        lines = [PRELUDE, library("transfers.movers", "globus.sh")]
+        lines = [PRELUDE, *(library("transfers.movers", name) for name in ("keeping.sh", "globus.sh"))]
         for move, checksum in arrived.items():
             source = found[move.source]
             if move.stamp not in ("", source.stamp):
@@ -81,7 +81,8 @@ class Files:
             else:
                 size, unchecked = move.size if source.error else source.size, "" if checksum else move.checksum
                 inbound = "yes" if self.inbound else ""
-                lines.append(call("place", move.id, move.partial, move.destination, inbound, size, unchecked))
+                paths = move.partial, move.destination
+                lines.append(call("place", move.id, *paths, inbound, size, unchecked, *move.manner))
         for (error,) in _ask(self.goal, [call("start", self.directory, "\n".join(lines))]):
             raise SiteFault(f"files cannot be put in place at {self.goal.login.site}: {last_line(error)}")
 
@@ -89,9 +90,15 @@ class Files:
         """None if it was never started."""
         unwanted = [move.id for move in moves if move.cancelled]
         progress = None
-        for kind, subject, text, *_ in _ask(self.goal, [call("follow_placing", self.directory, wait, *unwanted)]):
+        calls = [
+            *detached.sparing_calls(self.directory, moves),
+            call("follow_placing", self.directory, wait, *unwanted),
+        ]
+        for kind, subject, text, *_ in _ask(self.goal, calls):
             if progress is None:
                 progress = Progress(running=text == "yes")
+            elif kind == "kept":
+                detached.note_kept(progress, kind, subject, text)
             elif kind == "moved":
                 progress.results[int(subject)] = Moved(int(last_line(text).split()[0]), stamp=last_line(text))
             else:

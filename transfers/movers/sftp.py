@@ -15,7 +15,7 @@ from sites.models import Login
 from sites.shells import call, last_line, library
 from transfers.models import Task
 from transfers.movers import Move, Moved, Mover, Progress, Work
-from transfers.movers.detached import directory, follow_call, forget_calls, functions, read_progress
+from transfers.movers.detached import directory, follow_calls, forget_calls, functions, read_progress
 
 START_SECONDS = 60
 
@@ -58,7 +58,7 @@ class SftpMover(Mover):
         for place, task in tasks.items():
             calls.append(call("skip", place, *(move.id for move in work[task] if move.cancelled)))
         for place, task in tasks.items():
-            calls += [follow_call(task, work[task], wait / len(tasks)), call("progress", place)]
+            calls += [*follow_calls(task, work[task], wait / len(tasks)), call("progress", place)]
         return read_progress(_ask(self.home, calls), tasks, _note)
 
     def forget(self, unfinished: Work) -> None:

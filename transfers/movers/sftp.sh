@@ -52,14 +52,21 @@ sum_copy() {
     sync -- "$1" && sum=$(md5sum <"$1") && echo "${sum%% *}"
 }
 
-# deliver COPY DESTINATION MODE INBOUND: prints the destination's size and time. The two may be the same file.
+# deliver COPY DESTINATION MODE INBOUND TASK_DIRECTORY ID REPLACEABLE KEPT_AS REFUSAL
+# Prints the destination's size and time. The first two may be the same file.
 deliver() {
     local mode
     [[ -f $1 && ! -L $1 ]] || fail "$1 was removed or replaced" || return
     printf -v mode %o $((8#$3 & 8#777 & ~8#$(umask)))
     [[ ! $4 ]] || printf -v mode %o $((8#$mode & 8#555 | 8#400))
     [[ $1 == "$2" && ! $4 ]] || chmod "$mode" -- "$1" || [[ ! $4 ]] || return
-    [[ $1 == "$2" ]] || mv -fT -- "$1" "$2" || return
+    if [[ $1 == "$2" ]]; then
+        :
+    elif [[ $4 ]]; then
+        mv -fT -- "$1" "$2" || return
+    else
+        cd -- "$5" && put_in_place "$1" "$2" "${@:6}" || return
+    fi
     stat -c '%s %Y' -- "$2"
 }
 

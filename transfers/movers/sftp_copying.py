@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 
+from sites import processes
 from sites.errors import SiteFault
 from sites.shells import call, library
 from transfers.movers import Move, Moved
@@ -156,10 +157,12 @@ class Copier:
         self.records.beat()
         files, inbound = self._wanted(files), "yes" if self.inbound else ""
         self._discard([file for file in files if file.copy != file.move.partial and file.part.size])
-        delivered = self._try(
-            self.destination, files, lambda it: ["deliver", it.copy, it.move.destination, it.mode, inbound]
-        )
-        for file, stamp in delivered:
+
+        def words(file: File) -> list[object]:
+            move, task = file.move, self.records.directory
+            return ["deliver", file.copy, move.destination, file.mode, inbound, task, move.id, *move.manner]
+
+        for file, stamp in self._try(self.destination, files, words):
             self.records.result(file.move.id, Moved(file.size, f"md5:{file.md5}", stamp))
 
     def _wanted(self, files: list[File]) -> list[File]:
@@ -199,10 +202,17 @@ class Copier:
         for some in together.values():
             calls, size = [call(*map(str, words(file))) for file in some], sum(file.size for file in some)
             watched = [] if end is self.site else [file.move.id for file in some]
-            with self.watch.step(watched, size / USUAL_DISK if calls[0].startswith("try sum_") else 0):
-                answers = end.ask(functions, calls, end.file_seconds + size / SLOWEST_DISK)
+            # A file that is in an output's way may be read, and is mostly of about its size.
+            delivers = calls[0].startswith("try deliver") and not self.inbound
+            with self.watch.step(watched, size / USUAL_DISK if delivers or calls[0].startswith("try sum_") else 0):
+                answers = end.ask(functions + _keeping() * delivers, calls, end.file_seconds + size / SLOWEST_DISK)
             replies |= dict(zip(some, answers, strict=False))
         return [replies[file] for file in files if file in replies]
+
+
+def _keeping() -> str:
+    scripts = (library("transfers.movers", name) for name in ("detached.sh", "keeping.sh"))
+    return processes.functions() + "".join(map(processes.without_comments, scripts))
 
 
 def _changed(file: File) -> Trouble:

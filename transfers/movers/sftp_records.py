@@ -21,7 +21,7 @@ BEAT_SECONDS = 0.25
 class Records:
     def __init__(self, home: End, directory: str, stall_seconds: float) -> None:
         """Makes the task's record."""
-        self.bytes_moved = 0
+        self.directory, self.bytes_moved = directory, 0
         self.cancelled: set[int] = set()
         self.settled: set[int] = set()
         self._turn = threading.Lock()

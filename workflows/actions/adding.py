@@ -35,17 +35,26 @@ class Added:
 
 
 def add_to_named(
-    user: Any, owner: Any, name: str, specs: Sequence[JobSpec], *, create: bool = False, unique: bool = False
+    user: Any,
+    owner: Any,
+    name: str,
+    specs: Sequence[JobSpec],
+    *,
+    create: bool = False,
+    unique: bool = False,
+    replace: bool = False,
 ) -> list[Added]:
     """Add jobs to the owner's workflow of that name. With `create` it is made if need be, unless they are refused."""
     named = Workflow.objects.listed().filter(owner=owner, name=name)
     with transaction.atomic():
         if create and not named.exists():
             with suppress(NameTaken):
-                lifecycle.create(user, owner, swif_json.WorkflowSpec(name, specs[0].site))
+                lifecycle.create(user, owner, swif_json.WorkflowSpec(name, specs[0].site, replace=replace))
         if (workflow := named.first()) is None:
             raise NotFound(f"there is no workflow named {name}")
         lifecycle.use(user, workflow, Right.CHANGE_WHAT_RUNS)
+        if replace and not workflow.replace:
+            raise Invalid(f"-replace is for a whole workflow, and {name} exists without it; use swif2 run -replace")
         if unique:
             return _add_unique(user, workflow, specs)
         ids = add_jobs(user, workflow, specs)
@@ -144,6 +153,7 @@ def insert(change: Change, specs: Sequence[JobSpec]) -> list[int]:
                 "phase": spec.phase,
                 "site_id": sites[spec.site].id,
                 "outputs": spec.outputs,
+                "check_command": spec.check,
                 "catalog": spec.catalog,
                 "data_key": evident_key({each["remote"] for each in spec.inputs}),
                 "unmet": spec.held + sum(not barrier.met for barrier in barriers),

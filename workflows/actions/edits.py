@@ -2,27 +2,37 @@
 
 import posixpath
 import shlex
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
-from django.db.models import F
+from django.db.models import F, QuerySet
 
 from sites.batch import sbatch_flags
 from sites.database import chunks, delete_rows, update_rows
 from sites.models import Site
+from transfers.models import Transfer
 from workflows import resources
 from workflows.errors import Invalid
 from workflows.formats.spec import JobReader, check_destinations
 from workflows.formats.values import fields, show
-from workflows.models import Job, SiteJob
+from workflows.models import Attempt, Job, SiteJob
 
 Output = dict[str, Any]
 # For a query of site jobs: what their jobs' latest attempts were granted.
 GRANTED = {name: F(f"job__latest_attempt__{name}") for name in ("granted_ram_bytes", "granted_time_secs")}
 # The settings that are taken as they are, and checked as a new job's would be.
 TEXTS = {"account", "partition", "constraint", "batch_flags", "command", "shell", "stdout", "stderr"}
+
+
+class Found(NamedTuple):
+    """A file that an attempt was to deliver."""
+
+    attempt_id: int
+    path: str
+    # As if the job had declared that one file.
+    output: Output
 
 
 @dataclass(frozen=True)
@@ -36,6 +46,9 @@ class Edits:
     # New URIs by the outputs' local names, and by the directories that they went to.
     destinations: Mapping[str, str] = field(default_factory=dict)
     directories: Mapping[str, str] = field(default_factory=dict)
+    # New least sizes, by the outputs' local names.
+    min_bytes: Mapping[str, int] = field(default_factory=dict)
+    check: str | None = None
 
     @classmethod
     def read(cls, data: Mapping[str, Any], reader: JobReader, site: Site | None) -> "Edits":
@@ -45,14 +58,13 @@ class Edits:
             settings=dict(sorted(fields({key: data[key] for key in data.keys() & TEXTS}, reader.readers).items())),
             more_batch_flags=reader.readers["batch_flags"](data.get("more_batch_flags", [])),
             site=site,
-            destinations={
-                posixpath.normpath(local.removeprefix("match:")): reader.uri(remote)
-                for local, remote in data.get("outputs", {}).items()
-            },
+            destinations={_name(local): reader.uri(remote) for local, remote in data.get("outputs", {}).items()},
             directories={
                 reader.uri(old).rstrip("/"): reader.uri(new).rstrip("/")
                 for old, new in data.get("redirect", {}).items()
             },
+            min_bytes={_name(local): size for local, size in data.get("min_bytes", {}).items()},
+            check=fields({"check": data.get("check")}, reader.readers).get("check"),
         )
 
     @property
@@ -60,8 +72,13 @@ class Edits:
         return bool(self.destinations or self.directories)
 
     @property
+    def changes_outputs(self) -> bool:
+        return self.moves_outputs or bool(self.min_bytes)
+
+    @property
     def changes_what_runs(self) -> bool:
-        return bool(self.settings or self.more_batch_flags or self.site or self.moves_outputs)
+        of_the_job = self.changes_outputs or self.check is not None
+        return bool(self.settings or self.more_batch_flags or self.site or of_the_job)
 
     def __str__(self) -> str:
         said = [f"{key} {each.operation} {each.value:.15g}" for key, each in self.adjustments.items()]
@@ -69,6 +86,8 @@ class Edits:
         said += [f"batch_flags add {shlex.join(self.more_batch_flags)}"] if self.more_batch_flags else []
         said += [f"site {self.site}"] if self.site else []
         said += [f"outputs {old} to {new}" for old, new in (*self.destinations.items(), *self.directories.items())]
+        said += [f"min_bytes {local} {size}" for local, size in self.min_bytes.items()]
+        said += [f"check {self.check or 'none'}"] if self.check is not None else []
         return ", ".join(said)
 
     def apply(self, job_ids: Sequence[int]) -> None:
@@ -76,30 +95,47 @@ class Edits:
             _keep_one_site_job(job_ids, self.site)
         site_jobs: Any = SiteJob.objects.filter(job_id__in=job_ids).values("id", *resources.FIELDS, **GRANTED)
         update_rows(SiteJob, {row["id"]: self._settings(row) for row in site_jobs})
-        if self.moves_outputs:
+        if self.check is not None:
+            Job.objects.filter(id__in=job_ids).update(check_command=self.check)
+        if self.changes_outputs:
             jobs = Job.objects.filter(id__in=job_ids).values_list("id", "outputs")
             update_rows(Job, {job_id: {"outputs": self._moved(outputs)} for job_id, outputs in jobs})
+
+    def redirect_found(self, job_ids: Sequence[int]) -> None:
+        """No declared output leads to a file from `swif2 output`, or to a single file of a pattern."""
+        moves: dict[int, dict[tuple[str, str], str]] = defaultdict(dict)
+        for attempt_id, path, output in _found(Job.objects.filter(id__in=job_ids)):
+            if self._match(output):
+                moves[attempt_id][path, output["remote"]] = self._destination(output)
+        rows = {}
+        for attempt_id, earlier in Attempt.objects.filter(id__in=list(moves)).values_list("id", "redirected"):
+            new = moves[attempt_id]
+            again = {(path, old): new.get((path, last), last) for path, old, last in earlier or ()}
+            rows[attempt_id] = {"redirected": [[*key, uri] for key, uri in (again | new).items()]}
+        update_rows(Attempt, rows)
 
     def _settings(self, old: Mapping[str, Any]) -> dict[str, Any]:
         new = {**self.settings, **resources.adjusted(resources.requested(old, old), self.adjustments)}
         flags = sbatch_flags.extended(new.pop("batch_flags", old["batch_flags"]), self.more_batch_flags)
         return resources.storing({**old, "batch_flags": flags}, new) | ({"site_id": self.site.id} if self.site else {})
 
-    def check_outputs(self, jobs: Iterable[list[Output]]) -> None:
-        """Given every job's outputs, refuse a change that is mistyped, or by which one file would replace another."""
-        used: Counter[str] = Counter()
+    def check_outputs(self, parts: Iterable[QuerySet[Job]], *, with_found: bool) -> None:
+        """Given all the jobs, refuse a change that is mistyped, or by which one file would replace another."""
+        used: set[str] = set()
         sources: dict[str, str] = {}
         outputs = None
-        for outputs in jobs:
-            check_destinations(moved := self._moved(outputs))
-            for old, new in zip(outputs, moved, strict=True):
-                used[self._match(old)] += 1
-                named = self._match(old) in self.destinations and not new.get("wildcard")
-                if named and sources.setdefault(new["remote"], old["remote"]) != old["remote"]:
-                    raise Invalid(f"the outputs of several jobs would all become {new['remote'].partition(':')[2]}")
-        for given in (*self.destinations, *self.directories) if outputs is not None else ():
-            if not used[given]:
-                which = f"named {show(given)}" if given in self.destinations else f"under {given.partition(':')[2]}"
+        for jobs in parts:
+            for outputs in jobs.values_list("outputs", flat=True):
+                check_destinations(moved := self._moved(outputs))
+                for old, new in zip(outputs, moved, strict=True):
+                    used.update({self._match(old)}, self.min_bytes.keys() & {_name(old["local"])})
+                    named = self._match(old) in self.destinations and not new.get("wildcard")
+                    if named and sources.setdefault(new["remote"], old["remote"]) != old["remote"]:
+                        raise Invalid(f"the outputs of several jobs would all become {new['remote'].partition(':')[2]}")
+            used.update(self._match(each.output) for each in (_found(jobs) if with_found else ()))
+        for given in (*self.destinations, *self.directories, *self.min_bytes) if outputs is not None else ():
+            if given not in used:
+                which = f"under {given.partition(':')[2]}" if given in self.directories else f"named {show(given)}"
                 raise Invalid(f"none of these jobs has an output {which}")
 
     def _match(self, output: Output) -> str:
@@ -109,7 +145,11 @@ class Edits:
         return next(named, "") or max(above, key=len, default="")
 
     def _moved(self, outputs: list[Output]) -> list[Output]:
-        return [output | {"remote": self._destination(output)} for output in outputs]
+        return [self._sized(output) | {"remote": self._destination(output)} for output in outputs]
+
+    def _sized(self, output: Output) -> Output:
+        least = self.min_bytes.get(_name(output["local"]), output.get("min_bytes"))
+        return {key: value for key, value in (output | {"min_bytes": least}).items() if value}
 
     def _destination(self, output: Output) -> str:
         remote, key = output["remote"], self._match(output)
@@ -118,6 +158,17 @@ class Edits:
             keeps_name = self.destinations[key].endswith("/") and not output.get("wildcard")
             return self.destinations[key] + (posixpath.basename(remote) if keeps_name else "")
         return self.directories[key] + remote.removeprefix(key) if key else remote
+
+
+def _name(local: str) -> str:
+    return posixpath.normpath(local.removeprefix("match:"))
+
+
+def _found(jobs: QuerySet[Job]) -> Iterator[Found]:
+    directories = dict(jobs.exclude(latest_attempt=None).values_list("latest_attempt_id", "latest_attempt__directory"))
+    for each in Transfer.objects.filter(attempt_id__in=list(directories), direction=Transfer.Direction.OUTPUT):
+        local = each.exact_local.rpartition(f"/{posixpath.basename(directories[each.attempt_id])}/")[2]
+        yield Found(each.attempt_id, each.exact_local, {"local": local, "remote": each.exact_remote})
 
 
 def _keep_one_site_job(job_ids: Sequence[int], site: Site) -> None:

@@ -54,9 +54,9 @@ def import_file(
     *,
     dry_run: bool = False,
     once: Once = ANY_TIME,
-    **overrides: str,
+    **overrides: str | bool,
 ) -> Steps:
-    """Make the workflow that the file describes, perhaps with another `name`, `site`, `login` or `storage`.
+    """Make the workflow that the file describes, perhaps with another `name`, `site`, `login`, `storage` or `replace`.
 
     After a dry run it is discarded instead of listed.
     """

@@ -19,12 +19,17 @@ from workflows.actions.selection import Selector, select
 from workflows.dataflow import linking
 from workflows.errors import Invalid
 from workflows.models import Attempt, AttemptState, Input, Job, JobState, Problem, Progress, Resolution, Workflow
-from workflows.models.choices import FINISHED_JOB, LIVE_ATTEMPT, RESUMABLE, STOPPABLE, UNFINISHED
+from workflows.models.choices import FINISHED_JOB, LIVE_ATTEMPT, RESUMABLE, STOPPABLE, UNFINISHED, WAIVERS
 from workflows.permissions import Right, require
 from workflows.receipts import ANY_TIME, Once
 from workflows.states import AttemptRow, Change, changing
 
 NAMES_SHOWN = 20
+WAIVED: dict[str, str] = {
+    Problem.SWIF_MISSING_OUTPUT: "the missing outputs",
+    Problem.SWIF_SMALL_OUTPUT: "the least sizes",
+    Problem.SWIF_CHECK_FAIL: "the check",
+}
 
 _HAS_PROBLEM = Q(progress=Progress.PROBLEM)
 _UNFINISHED = Q(progress__in=UNFINISHED)
@@ -96,10 +101,16 @@ def act(
     applies = APPLIES[action]
     if options.resurrect and action in ("retry", "modify"):
         applies |= Q(state__in=FINISHED_JOB, superseded=False)
-    if options.edits.moves_outputs and once.earlier() is None:
-        taken = Job.objects.filter(selector.conditions(), applies).values_list("outputs", flat=True)
-        options.edits.check_outputs(each for ids in select(workflow, selector) for each in taken.filter(id__in=ids))
+    if options.edits.changes_outputs and once.earlier() is None:
+        taken = Job.objects.filter(selector.conditions(), applies)
+        parts = (taken.filter(id__in=ids) for ids in select(workflow, selector))
+        options.edits.check_outputs(parts, with_found=_delivers_again(workflow, action))
     return in_chunks(user, workflow, selector, partial(_act_on, applies, action, options), once)
+
+
+def _delivers_again(workflow: Workflow, action: str) -> bool:
+    """Whether the files that the jobs' attempts were to deliver can be sent elsewhere one by one."""
+    return action in ("bless", "resume") and not workflow.kind
 
 
 def in_chunks(
@@ -136,6 +147,8 @@ def _act_on(applies: Q, action: str, options: Options, change: Change, selected:
         queue.refresh(change.workflow.owner_id, options.refresh_inputs if ids else ())
         if edits := str(options.edits):
             options.edits.apply(ids)
+        if options.edits.moves_outputs and _delivers_again(change.workflow, action):
+            options.edits.redirect_found(ids)
         if options.edits.moves_outputs and not change.workflow.kind:
             linking.link_edited(change, ids)
         if options.edits.site:
@@ -163,10 +176,11 @@ def abandon(change: Change, ids: list[int], reason: str = "abandoned") -> None:
 
 def bless(change: Change, ids: list[int], reason: str) -> None:
     attempts = change.latest_attempts(ids)
-    waived = [each for each in attempts if each.problem == Problem.SWIF_MISSING_OUTPUT]
-    others = [each for each in attempts if each.problem != Problem.SWIF_MISSING_OUTPUT]
-    waiving = f"{reason}, waiving the missing outputs"
-    change.move_attempts(waived, AttemptState.REAPING, waiving, reopened=True, blessed=True, waive_missing_outputs=True)
+    for problem, waiver in WAIVERS.items():
+        waived = [each for each in attempts if each.problem == problem]
+        waiving = f"{reason}, waiving {WAIVED[problem]}"
+        change.move_attempts(waived, AttemptState.REAPING, waiving, reopened=True, blessed=True, **{waiver: True})
+    others = [each for each in attempts if each.problem not in WAIVERS]
     change.move_attempts(others, AttemptState.REAPING, reason, reopened=True, blessed=True)
 
 

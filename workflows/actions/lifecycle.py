@@ -98,6 +98,7 @@ def create(user: Any, owner: Any, spec: WorkflowSpec, *, listed: bool = True) ->
             phase_limit=spec.phase_limit,
             login=spec.login,
             storage=spec.storage,
+            replace=spec.replace,
         )
         Summary.objects.create(workflow=workflow)
         with changing(workflow.id, user.username) as change:
@@ -177,7 +178,10 @@ def highest_priority(user: Any, workflow: Workflow) -> int:
 def _new_limits(user: Any, change: Change, limits: Mapping[str, int | None]) -> dict[str, int | None]:
     if (limits.get("priority") or 0) > (highest := highest_priority(user, change.workflow)):
         raise PermissionDenied(f"only an operator may raise the priority above {highest}")
-    return {key: value for key, value in limits.items() if getattr(change.workflow, key) != value}
+    new = {key: value for key, value in limits.items() if getattr(change.workflow, key) != value}
+    if new.get("replace"):
+        require(user, Right.CHANGE_WHAT_RUNS, change.workflow)
+    return new
 
 
 def _saying(verb: str, limits: Mapping[str, int | None]) -> str:

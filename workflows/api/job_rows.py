@@ -12,7 +12,7 @@ from workflows.models import SETTINGS, Attempt, Barrier, Dependency, Input, Job,
 from workflows.models.attempt import with_batch_id
 
 PARTS = ["inputs", "tags", "antecedents", "conditions", "site_jobs", "attempts"]
-OF_JOBS = [name for name in JobSerializer.Meta.fields if name not in PARTS]
+OF_JOBS = [name for name in JobSerializer.Meta.fields if name not in [*PARTS, "check"]]
 OF_ATTEMPTS = [name for name in AttemptSerializer.Meta.fields if name != "site"]
 TIMES = [name for name in OF_ATTEMPTS if name.endswith("_at")]
 
@@ -20,7 +20,8 @@ TIMES = [name for name in OF_ATTEMPTS if name.endswith("_at")]
 def of(ids: Sequence[int]) -> list[dict[str, Any]]:
     sites = dict(Site.objects.values_list("id", "name"))
     jobs: dict[int, Any] = {
-        row["id"]: row for row in Job.objects.filter(id__in=list(ids)).order_by("id").values(*OF_JOBS)
+        row["id"]: row
+        for row in Job.objects.filter(id__in=list(ids)).order_by("id").values(*OF_JOBS, check=F("check_command"))
     }
     for job in jobs.values():
         job["outputs"] = [{"wildcard": False, "optional": False} | each for each in job["outputs"]]

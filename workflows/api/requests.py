@@ -44,6 +44,10 @@ class Strict(s.Serializer):
         return super().to_internal_value(data)
 
 
+def replace() -> s.BooleanField:
+    return s.BooleanField(required=False, help_text="The workflow's outputs overwrite other files, and keep none.")
+
+
 def account() -> s.CharField:
     return text(required=False, help_text="An account whose delegate you are. Default: your own.")
 
@@ -67,6 +71,7 @@ class NewWorkflow(Strict):
     inline_site = InlineSite(required=False)
     max_concurrent = limit(allow_null=False)
     max_problems = limit()
+    replace = replace()
 
 
 class Run(Strict):
@@ -77,6 +82,7 @@ class Run(Strict):
     priority = s.IntegerField(
         min_value=-MAX_PRIORITY, max_value=MAX_PRIORITY, required=False, help_text="Only operators raise it above 0."
     )
+    replace = replace()
 
 
 class Share(Strict):
@@ -157,6 +163,7 @@ class ImportQuery(DryRun):
     site = text(required=False, help_text="In place of the one at the top of the file.")
     login = text(required=False, allow_blank=True, help_text="In place of the file's site_login.")
     storage = text(required=False, allow_blank=True, help_text="In place of the file's site_storage.")
+    replace = s.BooleanField(required=False, allow_null=True, help_text="In place of the file's.")
     progress = s.BooleanField(default=False, help_text="Answer in lines of JSON that say how far it has come.")
 
 
@@ -174,6 +181,7 @@ class JobField(s.JSONField):
 
 class NewJobs(JsubQuery):
     create_workflow = s.BooleanField(default=False, help_text="Create the workflow if there is none of that name.")
+    replace = replace()
     jobs = s.ListField(
         child=JobField(), min_length=1, max_length=MAX_JOBS_PER_REQUEST, help_text="With the keys of an import file."
     )
@@ -185,6 +193,10 @@ class TagPair(Strict):
 
 
 class StaleQuery(Strict):
+    after = s.IntegerField(min_value=0, max_value=MAX_BIG_INT, default=0, help_text="As the last reply gave it.")
+
+
+class Free(DryRun):
     after = s.IntegerField(min_value=0, max_value=MAX_BIG_INT, default=0, help_text="As the last reply gave it.")
 
 
@@ -270,6 +282,12 @@ class Modify(Retry, Redirect):
     batch_flags = s.ListField(child=text(MAX_PATH), required=False, help_text="In place of those that the jobs have.")
     more_batch_flags = s.ListField(child=text(MAX_PATH), required=False, help_text="After those that they have.")
     command = text(values.MAX_COMMAND, required=False)
+    check = text(values.MAX_COMMAND, required=False, allow_blank=True, help_text="Empty, to have none.")
+    min_bytes = s.DictField(
+        child=s.IntegerField(min_value=0, max_value=MAX_BIG_INT),
+        default=dict,
+        help_text="New least sizes, by the outputs' local names; 0 for none.",
+    )
     shell = text(MAX_PATH, required=False, allow_blank=True)
     site = text(required=False)
     stdout = text(MAX_PATH, required=False, allow_blank=True)

@@ -24,6 +24,7 @@ from workflows.models import (
     Event,
     Input,
     Job,
+    KeptFile,
     Progress,
     Rule,
     SiteJob,
@@ -163,7 +164,7 @@ class WorkflowSerializer(s.ModelSerializer):
         model = Workflow
         fields = [
             *("id", "name", "kind", "user", "group", "site", "login", "storage", "suspended", "archived"),
-            *("max_concurrent", "max_problems", "job_limit", "phase_limit", "priority"),
+            *("max_concurrent", "max_problems", "job_limit", "phase_limit", "priority", "replace"),
             *("jobs", "attempts", "phase", "progress", "skipped", "problems", "input_bytes", "output_bytes"),
             *("tape_bytes", "globus_attempts", "lacks_outputs", "created_at", "updated_at"),
         ]
@@ -297,6 +298,25 @@ class Held(s.Serializer):
     staged_files = s.IntegerField()
     staged_bytes = s.IntegerField()
     directories = s.IntegerField()
+    kept_files = s.IntegerField(help_text="Files that were moved aside to make way for its outputs.")
+    kept_bytes = s.IntegerField()
+    kept_paths = s.ListField(child=s.CharField(), help_text="Where the first 100 of them are now.")
+
+
+class KeptFileSerializer(s.ModelSerializer):
+    attempt = s.IntegerField(source="attempt_id", help_text="Whose output took its place.")
+
+    class Meta:
+        model = KeptFile
+        fields = ["id", "attempt", "original", "path", "size", "kept_at"]
+
+
+class Freed(s.Serializer):
+    files = s.IntegerField()
+    bytes = s.IntegerField()
+    left = s.IntegerField(help_text="Files that have changed, or could not be removed.")
+    reasons = s.ListField(child=s.CharField(), help_text="For the first 20 of those.")
+    after = s.IntegerField(allow_null=True, help_text="If there may be more, ask again with this.")
 
 
 class TransferSerializer(s.ModelSerializer):
@@ -376,6 +396,7 @@ class OutputSerializer(s.Serializer):
     remote = s.CharField()
     wildcard = s.BooleanField(default=False)
     optional = s.BooleanField(default=False)
+    min_bytes = s.IntegerField(required=False, help_text="The least size of each of its files, if it has one.")
 
 
 class TagSerializer(s.ModelSerializer):
@@ -419,6 +440,7 @@ class AttemptSerializer(s.ModelSerializer):
 class JobSerializer(s.ModelSerializer):
     inputs = InputSerializer(many=True)
     outputs = OutputSerializer(many=True)
+    check = s.CharField(source="check_command")
     tags = TagSerializer(many=True)
     antecedents = s.SerializerMethodField()
     conditions = s.SerializerMethodField()
@@ -430,7 +452,7 @@ class JobSerializer(s.ModelSerializer):
         model = Job
         fields = [
             *("id", "workflow", "name", "phase", "state", "progress", "problem", "outcome", "execution", "superseded"),
-            *("inputs", "outputs", "catalog", "image", "tags", "antecedents", "conditions"),
+            *("inputs", "outputs", "check", "catalog", "image", "tags", "antecedents", "conditions"),
             *("site", "site_jobs", "attempts"),
         ]
 

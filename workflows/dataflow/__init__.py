@@ -7,4 +7,6 @@ reviews.py     notes the readers of what was just delivered
 rerunning.py   runs those again that have read something else
 unmade.py      keeps an older file from standing in for an output that was not made
 stale.py       compares done jobs with the files as they are now
+clashes.py     keeps an output from taking the place of an unrelated job's
+keeping.py     says what an output may replace, and records the other files, in workflows of every kind
 """

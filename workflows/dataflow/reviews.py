@@ -20,13 +20,13 @@ def note_found(change: Change, attempts: Sequence[Attempt], files: Mapping[int, 
     written = [
         (attempt.job_id, uri)
         for attempt in attempts
-        for uri in {_stored(file) for file in files[attempt.id]} - outputs.declared(attempt.job.outputs)
+        for uri in {as_stored(file) for file in files[attempt.id]} - outputs.declared(attempt.job.outputs)
     ]
     outputs.note(change.workflow.id, written)
 
 
-def _stored(file: Wanted) -> str:
-    return spelled_alike(file.remote if is_text(file.remote) else escape(file.remote))
+def as_stored(file: Wanted) -> str:
+    return spelled_alike(file.remote if is_text(file.local + file.remote) else escape(file.remote))
 
 
 def note_delivered(change: Change, attempts: Sequence[AttemptRow]) -> None:

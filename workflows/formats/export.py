@@ -21,6 +21,7 @@ def pieces(workflow: Workflow) -> Iterator[str]:
         "max_problems": workflow.max_problems,
         "job_limit": workflow.job_limit,
         "phase_limit": workflow.phase_limit,
+        "replace": workflow.replace or None,
         "rules": [rules.write(rule) for rule in workflow.rules.all()],
     }
     yield json.dumps(_given(header)).removesuffix("}") + ', "jobs": ['
@@ -46,7 +47,7 @@ def _jobs(ids: Sequence[int], sites: Mapping[int, str], usual_site: str) -> Iter
     for row in sorted(site_jobs, key=lambda row: row["id"]):
         parts[row["job_id"], "site_jobs"].append({"site": sites[row["site_id"]], **_site_job(row)})
     jobs = Job.objects.filter(id__in=ids).order_by("id")
-    for job in jobs.values("id", "name", "phase", "outputs", "catalog", "image"):
+    for job in jobs.values("id", "name", "phase", "outputs", "check_command", "catalog", "image"):
         first, *others = parts[job["id"], "site_jobs"]
         if not others and first["site"] == usual_site:
             del first["site"]
@@ -58,6 +59,7 @@ def _jobs(ids: Sequence[int], sites: Mapping[int, str], usual_site: str) -> Iter
                 **({"site_jobs": [first, *others]} if others else first),
                 **{key: parts[job["id"], key] for key in ("tags", "antecedents", "conditions", "inputs")},
                 **{key: job[key] for key in ("outputs", "catalog", "image")},
+                "check": job["check_command"],
             }
         )
 

@@ -35,9 +35,11 @@ UNSET: dict[str, Any] = {
 OF_ONE_SITE = ("account", "partition", "constraint")
 FLAGS_OF_ONE_SITE = (*OF_ONE_SITE, "qos", "reservation", "nodelist", "exclude", "clusters", "licenses")
 SHORT_FLAGS_OF_ONE_SITE = ("-q", "-w", "-M", "-L")
-OF_THE_JOB = ("name", "phase", "inputs", "outputs", "catalog", "image", "tags")
+OF_THE_JOB = ("name", "phase", "inputs", "outputs", "check", "catalog", "image", "tags")
 LOGS = ("stdout", "stderr")
 MAX_SITE_JOBS = 100
+# It must fit in one argument of a process.
+MAX_CHECK = 30_000
 
 
 @dataclass(slots=True)
@@ -74,6 +76,7 @@ class JobSpec:
     phase: int = 0
     inputs: list[dict[str, str]] = field(default_factory=list)
     outputs: list[dict[str, Any]] = field(default_factory=list)
+    check: str = ""
     catalog: str = ""
     tags: list[dict[str, str]] = field(default_factory=list)
     antecedents: list[str] = field(default_factory=list)
@@ -164,6 +167,7 @@ class JobReader:
             "site_jobs": self._site_jobs,
             "inputs": self._inputs,
             "outputs": self._outputs,
+            "check": self._check,
             "catalog": catalog.dataset_folder,
             "image": self._image,
             "tags": self._tags,
@@ -223,6 +227,10 @@ class JobReader:
             raise Invalid("must not be empty")
         return command
 
+    def _check(self, value: Any) -> str:
+        words = values.list_of(values.text, value) if isinstance(value, list) else [values.text(value)]
+        return values.text(" ".join(words), MAX_CHECK).strip()
+
     def _image(self, value: Any) -> str:
         try:
             check_image(name := values.text(value))
@@ -261,6 +269,7 @@ class JobReader:
             "remote": self.uri,
             "wildcard": values.boolean,
             "optional": values.boolean,
+            "min_bytes": partial(values.integer, most=MAX_BIG_INT),
         }
         output = values.fields(value, readers, "local", "remote")
         if output["local"].startswith("match:"):

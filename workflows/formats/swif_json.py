@@ -28,6 +28,7 @@ HEADER_READERS: values.Readers = {
     "max_problems": values.integer,
     "job_limit": values.integer,
     "phase_limit": partial(values.integer, least=-values.MAX_INT),
+    "replace": values.boolean,
     "rules": rules.read_all,
     "jobs": lambda jobs: values.list_of(str, jobs),
 }
@@ -45,6 +46,7 @@ class WorkflowSpec:
     job_limit: int | None = None
     phase_limit: int | None = None
     rules: Sequence[Mapping[str, Any]] = ()
+    replace: bool = False
 
 
 def survey(file: IO[bytes]) -> Iterator[tuple[WorkflowSpec | None, int]]:

@@ -10,7 +10,7 @@ from transfers import queue
 from transfers.models import REFUSED, Transfer, path_of
 from workflows import dependencies, plugins, scheduling
 from workflows.actions import rollback
-from workflows.dataflow import linking, rerunning, unmade
+from workflows.dataflow import clashes, keeping, linking, rerunning, unmade
 from workflows.loops import housekeeping, writing
 from workflows.models import Attempt, AttemptState, Job, Problem, Progress, Workflow
 from workflows.scheduling import bookmarks, leaving
@@ -33,18 +33,36 @@ def run(turn: Turn) -> float | None:
 def _analyse(turn: Turn, workflow: Workflow) -> float | None:
     moving = Job.objects.filter(workflow=workflow, progress__in=[Progress.PREPARING, Progress.REAPING])
     candidates = _with_settled_transfers().filter(id__in=moving.values("latest_attempt_id"))
-    if settled := list(candidates.values_list("id", flat=True)[:CHUNK]):
+    settled = list(candidates.values_list("id", flat=True)[:CHUNK])
+    delays = [0 if len(settled) == CHUNK else None, _tell_of_kept_files(turn, workflow)]
+    if settled:
         with writing(turn, workflow.id) as change:
             _take_in_transfers(change, settled)
         workflow.summary = change.summary
-    delays: list[float | None] = [0 if len(settled) == CHUNK else None]
     summary = workflow.summary
     if summary.needs_analysis or summary.other_sites or summary.unlinked_after is not None:
         prepared = plugins.of(workflow).prepare(workflow)
         with writing(turn, workflow.id) as change:
             delays += [_start(change, prepared), prepared.again_in]
         queue.offer_room()
-    return soonest(*delays)
+    return soonest(*delays, _decide_contested(turn, workflow))
+
+
+def _tell_of_kept_files(turn: Turn, workflow: Workflow) -> float | None:
+    if not keeping.not_in_history(workflow.id).exists():
+        return None
+    with writing(turn, workflow.id) as change:
+        return 0 if keeping.add_to_history(change) else None
+
+
+def _decide_contested(turn: Turn, workflow: Workflow) -> float | None:
+    if workflow.kind or not clashes.contested(workflow.id).exists():
+        return None
+    if ids := clashes.to_decide(workflow.id):
+        with writing(turn, workflow.id) as change:
+            if change.summary.unlinked_after is None:
+                clashes.decide(change, ids)
+    return 0 if len(ids) == CHUNK else clashes.LOOK_AGAIN_SECONDS
 
 
 def _start(change: Change, prepared: plugins.Prepared) -> float | None:

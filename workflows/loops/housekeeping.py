@@ -20,6 +20,7 @@ from workflows.models import (
     Event,
     Input,
     Job,
+    KeptFile,
     Output,
     Results,
     Sample,
@@ -82,7 +83,7 @@ def _purge(turn: Turn, workflow_id: int) -> float | None:
             delete_rows(Job.objects.filter(id__in=ids))
             turnstile.give_way_after()
             return 0
-        for table in (Event, Barrier, Output):
+        for table in (Event, Barrier, Output, KeptFile):
             if rest := list(table.objects.filter(workflow_id=workflow_id).values_list("id", flat=True)[:CHUNK]):
                 delete_rows(table.objects.filter(id__in=rest))
                 return 0

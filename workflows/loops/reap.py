@@ -17,13 +17,13 @@ from transfers import queue
 from transfers.models import NO_ATTEMPT, Copy, Transfer
 from transfers.names import readable
 from workflows import causes, plugins, scheduling
-from workflows.dataflow import reviews
+from workflows.dataflow import clashes, keeping, reviews
 from workflows.errors import Invalid
 from workflows.loops import attempts_of, by_workflow, isolating, writing
 from workflows.models import Attempt, AttemptState, Input, LostAttempt, Problem, Stray
 from workflows.models.choices import LIVE_ATTEMPT
 from workflows.states import Change, Failure
-from workflows.workdir import cleaning, collecting, ledger, records, results
+from workflows.workdir import checking, cleaning, collecting, ledger, records, results
 
 log = logging.getLogger(__name__)
 
@@ -32,8 +32,8 @@ OUTPUT_GRACE = timedelta(seconds=60)
 # Of an attempt's many fields, those that collecting its outputs reads.
 NEEDED = [
     *("login_id", "storage_id", "directory", "stdout_path", "stderr_path", "batch_id", "exit_code", "reaping_since"),
-    *("root", "reopened", "waive_missing_outputs", "removed_since_backup"),
-    *("job__name", "job__image", "job__outputs", "workflow__name", "workflow__kind"),
+    *("root", "reopened", "number", "waive_missing_outputs", "waive_checks", "redirected", "removed_since_backup"),
+    *("job__name", "job__image", "job__outputs", "job__check_command", "workflow__name", "workflow__kind"),
 ]
 
 
@@ -84,12 +84,9 @@ def _collect(turn: Turn, attempts: Sequence[Attempt]) -> list[float]:
     claims.foreign(turn.login, (each.root for each in attempts if each.id in harvests and harvests[each.id].lagging))
     for _, group in by_workflow(each for each in attempts if each.id in harvests):
         plugins.of(group[0].workflow).harvest(turn.login, group, harvests)
-    lacking = [each for each in attempts if each.id in harvests and harvests[each.id].missing]
-    # A script may fail and still exit with 0. Then its log says why the files are missing.
-    errors = {
-        attempt_id: causes.telling_line(words.stderr, words.stdout, causes.Weight.ERROR)
-        for attempt_id, words in records.read_last_words(turn.login, lacking)
-    }
+    lacking = [each for each in attempts if each.id in harvests and harvests[each.id].is_explained_by_logs]
+    logs = dict(records.read_last_words(turn.login, lacking))
+    found = {each.id: _problem(each, harvests[each.id], logs.get(each.id)) for each in attempts if each.id in harvests}
     delays = [0.0] * (len(attempts) - len(harvests))
     for workflow_id, group in by_workflow(each for each in attempts if each.id in harvests):
         with writing(turn, workflow_id) as change:
@@ -102,15 +99,17 @@ def _collect(turn: Turn, attempts: Sequence[Attempt]) -> list[float]:
                     delays.append(patience(since, 0.2, 5))
                 else:
                     visible.append(attempt)
-            _queue_outputs(change, visible, harvests, errors)
+            _queue_outputs(change, visible, harvests, found)
     return delays
 
 
 def _queue_outputs(
-    change: Change, attempts: Sequence[Attempt], harvests: Mapping[int, collecting.Harvest], errors: Mapping[int, str]
+    change: Change,
+    attempts: Sequence[Attempt],
+    harvests: Mapping[int, collecting.Harvest],
+    found: Mapping[int, Failure | None],
 ) -> None:
-    found = {each.id: _problem(each, harvests[each.id], errors.get(each.id, "")) for each in attempts}
-    problems = {attempt_id: problem for attempt_id, problem in found.items() if problem}
+    problems = {each.id: problem for each in attempts if (problem := found[each.id])}
     packed = {}
     for attempt in attempts if change.workflow.kind else ():
         try:
@@ -119,24 +118,29 @@ def _queue_outputs(
             problems[attempt.id] = results.refusal(error)
     results.keep(packed)
     change.fail_each(problems)
-    ids = [attempt.id for attempt in attempts if attempt.id not in problems]
+    going = [attempt for attempt in attempts if attempt.id not in problems]
+    ids = [attempt.id for attempt in going]
+    files = keeping.with_replaceable(change, going, [file for id in ids for file in harvests[id].files])
     if not change.workflow.kind:
-        reviews.note_found(
-            change, [it for it in attempts if it.id not in problems], {id: harvests[id].files for id in ids}
-        )
+        reviews.note_found(change, going, {id: harvests[id].files for id in ids})
+        files = clashes.with_contested(change, files)
     queue.forget(Transfer.Direction.OUTPUT, ids)
-    queue.enqueue(Transfer.Direction.OUTPUT, [file for id in ids for file in harvests[id].files])
+    queue.enqueue(Transfer.Direction.OUTPUT, files)
     change.set_facts({id: {"outputs_queued": True} for id in ids if harvests[id].files})
     scheduling.complete(change, change.attempts(id for id in ids if not harvests[id].files))
 
 
-def _problem(attempt: Attempt, harvest: collecting.Harvest, logged_error: str) -> Failure | None:
+def _problem(attempt: Attempt, harvest: collecting.Harvest, words: records.LastWords | None) -> Failure | None:
+    words = words or records.LastWords()
     if harvest.error:
         return Problem.SWIF_OUTPUT_FAIL.value, harvest.error
     if harvest.missing and not attempt.waive_missing_outputs:
-        more = f" (and {len(harvest.missing) - 10} more)" if len(harvest.missing) > 10 else ""
-        code, details = Problem.SWIF_MISSING_OUTPUT.value, f"Not made: {', '.join(harvest.missing[:10])}{more}"
+        code, details = Problem.SWIF_MISSING_OUTPUT.value, f"Not made: {collecting.some_of(harvest.missing)}"
+        # A script may fail and still exit with 0. Then its log says why the files are missing.
+        logged_error = causes.telling_line(words.stderr, words.stdout, causes.Weight.ERROR)
         return code, details, causes.of_problem(code, logged_error or details)
+    if problem := checking.problem(attempt, harvest, words.stderr):
+        return problem
     sources: dict[str, str] = {}
     for file in harvest.files:
         if sources.setdefault(file.remote, file.local) != file.local:

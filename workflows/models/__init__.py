@@ -2,6 +2,7 @@ from workflows.models.attempt import Attempt, Event, Results, Stray
 from workflows.models.choices import AttemptState, JobState, Outcome, Problem, Progress, Resolution
 from workflows.models.demand import Demand, SiteShare
 from workflows.models.job import SETTINGS, Barrier, Dependency, Input, Job, Output, SiteJob, Tag
+from workflows.models.kept import KeptFile
 from workflows.models.lost import LostAttempt
 from workflows.models.notice import Notice, Occasion, Subscription, Webhook
 from workflows.models.product import Ingredient, Origin, Product
@@ -22,6 +23,7 @@ __all__ = [
     "Input",
     "Job",
     "JobState",
+    "KeptFile",
     "LostAttempt",
     "Notice",
     "Occasion",

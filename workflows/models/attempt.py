@@ -43,6 +43,10 @@ class Attempt(Settings):
     reopened = models.BooleanField(default=False)
     blessed = models.BooleanField(default=False)
     waive_missing_outputs = models.BooleanField(default=False)
+    # Its job's check, and its outputs' least sizes.
+    waive_checks = models.BooleanField(default=False)
+    # [[local, old URI, new URI]] for single files, which a pattern or `swif2 output` may have named.
+    redirected = models.JSONField(null=True)
 
     # Its job's image, until the image loop has seen it at the site, and whether that loop has found it to need a pull.
     awaited_image = models.TextField(blank=True)

@@ -61,6 +61,8 @@ class Problem(models.TextChoices):
     SWIF_INPUT_FAIL = "SWIF_INPUT_FAIL"
     SWIF_OUTPUT_FAIL = "SWIF_OUTPUT_FAIL"
     SWIF_MISSING_OUTPUT = "SWIF_MISSING_OUTPUT"
+    SWIF_SMALL_OUTPUT = "SWIF_SMALL_OUTPUT"
+    SWIF_CHECK_FAIL = "SWIF_CHECK_FAIL"
     SWIF_EXPIRATION = "SWIF_EXPIRATION"
     SWIF_SYSTEM_ERROR = "SWIF_SYSTEM_ERROR"
     USER_CANCEL = "USER_CANCEL"
@@ -77,4 +79,10 @@ IN_BATCH_SYSTEM = [Progress.QUEUED, Progress.RUNNING, Progress.OTHER]
 STOPPABLE = [Progress.PREPARING, *IN_BATCH_SYSTEM]
 ACTIVE = [*STOPPABLE, Progress.REAPING]
 UNFINISHED = [Progress.PENDING, *ACTIVE, Progress.PROBLEM]
-RESUMABLE = [Problem.SWIF_INPUT_FAIL, Problem.SWIF_OUTPUT_FAIL, Problem.SWIF_MISSING_OUTPUT]
+RESUMABLE = [Problem.SWIF_INPUT_FAIL, Problem.SWIF_OUTPUT_FAIL, Problem.SWIF_MISSING_OUTPUT, Problem.SWIF_SMALL_OUTPUT]
+# The field of an attempt that a blessing of each of these sets.
+WAIVERS: dict[str, str] = {
+    Problem.SWIF_MISSING_OUTPUT: "waive_missing_outputs",
+    Problem.SWIF_SMALL_OUTPUT: "waive_checks",
+    Problem.SWIF_CHECK_FAIL: "waive_checks",
+}

@@ -19,8 +19,10 @@ class Job(models.Model):
     direct = models.BooleanField(default=False)
     # The container image that must be at a site with a runtime before the job is submitted there.
     image = models.TextField(blank=True)
-    # [{"local": ..., "remote": ..., "wildcard": ..., "optional": ...}]. Nothing is looked up by these.
+    # Each has "local" and "remote", and perhaps "wildcard", "optional" and "min_bytes". Nothing is looked up by these.
     outputs = models.JSONField(default=list)
+    # It runs after the command, and must succeed before anything is delivered.
+    check_command = models.TextField(blank=True)
     # The folder of the data catalog in which they are registered once delivered, if any.
     catalog = models.TextField(blank=True)
     # After a restore, this tells it from a lost job that had the same id. 0.1.0 left it NULL.

@@ -8,6 +8,7 @@ from typing import Any
 
 from sites.containers import pulling
 from sites.models import Login
+from transfers.movers import ANY_FILE
 from transfers.queue import Wanted
 from workflows.models import Attempt
 from workflows.wdl import evaluating, files, store
@@ -62,7 +63,9 @@ def _fill(harvest: Harvest, attempt: Attempt, item: dict[str, Any], result: dict
     if "error" not in result:
         harvest.missing += result["missing"]
         place = (attempt.id, attempt.login_id, attempt.storage_id)
-        harvest.files += [Wanted(*place, source, f"file:{path}", size) for source, path, size in result["files"]]
+        # Whatever lies in the store is Swif's own.
+        own = partial(Wanted, *place, replaceable=ANY_FILE)
+        harvest.files += [own(source, f"file:{path}", size) for source, path, size in result["files"]]
         outputs = {"values": result["outputs"], "directory": item["destination"], "directories": result["directories"]}
         harvest.results = json.dumps(outputs | {"image_digest": item["image_digest"]})
     # Without a file that it reads, an output has no value that could be waived.

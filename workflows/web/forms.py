@@ -160,6 +160,9 @@ class Limits(Form):
         coerce=int,
         help_text="Each step doubles its share of the places at a full site. Only operators raise it above 0.",
     )
+    replace = forms.BooleanField(
+        label="Overwrite files", required=False, help_text="Its outputs keep none of the files that they replace."
+    )
 
     def __init__(self, *args: Any, highest_priority: int, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -170,6 +173,12 @@ class Limits(Form):
         priority.choices = [
             (step, f"{step:+}" if step else "0") for step in range(highest_priority, -MAX_PRIORITY - 1, -1)
         ]
+
+
+class Free(Form):
+    """Holds the removal to the files that were counted."""
+
+    up_to = forms.IntegerField(min_value=0, max_value=MAX_BIG_INT, widget=forms.HiddenInput)
 
 
 class Pause(Form):

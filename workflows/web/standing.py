@@ -41,6 +41,7 @@ KINDS_OF_STATUSES: dict[str, str] = {
     Status.WAITING: "pending",
 }
 TRANSFER_WORDS = {
+    Transfer.State.CONTESTED: "waiting for its path",
     Transfer.State.QUEUED: "queued",
     Transfer.State.NO_ROOM: "waiting for room",
     Transfer.State.TAPE: "waiting for tape",

@@ -11,6 +11,7 @@ $SWIF_DIR/jobs/<user>/<job>/<attempt>/   the job's working directory, unless the
     .swif/setup                          runs the site's setup, if it has one
     .swif/manifest                       the outputs as the compute node saw them
     .swif/launch, .swif/results          what a plug-in puts before the command, and what it is told afterwards
+    .swif/checked                        the exit code of the job's check, which .swif/launch runs
     .swif/direct.*                       the state of an attempt that runs outside the batch system
     .swif/peak                           the most memory that it was seen to use
     .swif/terminated                     the wrapper was sent SIGTERM, so the exit code may not be the job's own

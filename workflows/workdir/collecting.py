@@ -22,11 +22,19 @@ from workflows.workdir import ask, results
 class Harvest:
     files: list[Wanted] = field(default_factory=list)
     missing: list[str] = field(default_factory=list)
+    # The outputs that are below their least sizes, in words.
+    small: list[str] = field(default_factory=list)
+    # The exit code of its job's check, if that has run.
+    check_code: int | None = None
     # What is wrong with the outputs that were added at run time.
     error: str = ""
     # The compute node saw more than we do, as happens for a while on a network file system.
     lagging: bool = False
     results: str = ""
+
+    @property
+    def is_explained_by_logs(self) -> bool:
+        return bool(self.missing or self.check_code)
 
 
 class Listing:
@@ -37,6 +45,7 @@ class Listing:
         self.files: dict[int, list[str]] = defaultdict(list)
         self.links: set[str] = set()
         self.sizes: dict[str, int] = {}
+        self.check_code: int | None = None
         for row in rows:
             if not (found := re.fullmatch(r"(\w+) ([0-9]{1,18}) (.+)", row, re.DOTALL)):
                 continue
@@ -45,10 +54,16 @@ class Listing:
                 self.added[number] = found[3]
             elif kind == "file":
                 self.files[number].append(path)
+            elif kind == "checked":
+                self.check_code = number
             elif kind == "link":
                 self.links.add(path)
             else:
                 self.sizes[path] = number
+
+
+def some_of(names: Sequence[str]) -> str:
+    return ", ".join(names[:10]) + (f" (and {len(names) - 10} more)" if len(names) > 10 else "")
 
 
 def output_arguments(outputs: Sequence[Mapping[str, Any]]) -> list[str]:
@@ -66,8 +81,10 @@ def collect(login: Login, attempts: Sequence[Attempt], inputs: Mapping[int, Coll
     for attempt in (each for each in attempts if ("found", each.id) in replies):
         found, seen = (Listing(attempt.directory, replies.get((kind, attempt.id), [])) for kind in ("found", "seen"))
         harvest = harvests[attempt.id] = _harvest(attempt, found, inputs.get(attempt.id, ()))
+        harvest.check_code = seen.check_code if found.check_code is None else found.check_code
         if ("seen", attempt.id) not in replies:
-            harvest.lagging = bool(attempt.job.outputs or found.added or attempt.workflow.kind)
+            job = attempt.job
+            harvest.lagging = bool(job.outputs or job.check_command or found.added or attempt.workflow.kind)
         else:
             smaller = any(found.sizes.get(path, -1) < size for path, size in seen.sizes.items())
             harvest.lagging = smaller or len(found.added) < len(seen.added)
@@ -93,19 +110,34 @@ def _harvest(attempt: Attempt, listing: Listing, inputs: Collection[str]) -> Har
     # By the directory's last part, since an added output spells the directory without its symbolic links.
     number = f"/{posixpath.basename(attempt.directory)}/"
     input_links = {path for path in listing.links for name in _after(path, number) if name in inputs}
+    redirected = {(local, old): new for local, old, new in attempt.redirected or ()}
     for index, output in outputs.items():
         paths = listing.files[index]
         if not paths and not output.get("wildcard") and not output.get("optional"):
             harvest.missing.append(names.readable(output["local"]))
         place = _join(attempt.directory, output.get("place", "."))
-        for path in paths:
-            if path in listing.sizes and not (output.get("wildcard") and path in input_links):
-                remote = _destination(output, place, path)
-                harvest.files.append(
-                    Wanted(attempt.id, attempt.login_id, attempt.storage_id, path, remote, listing.sizes[path])
-                )
+        taken = (path for path in paths if not (output.get("wildcard") and path in input_links))
+        sizes = {path: listing.sizes[path] for path in taken if path in listing.sizes}
+        for path, size in sizes.items():
+            remote = _destination(output, place, path)
+            remote = redirected.get((path, remote), remote)
+            harvest.files.append(Wanted(attempt.id, attempt.login_id, attempt.storage_id, path, remote, size))
+        if output.get("min_bytes") and (paths or output.get("wildcard")):
+            harvest.small += _too_small(output, place, sizes)
     harvest.files = list(dict.fromkeys(harvest.files))
     return harvest
+
+
+def _too_small(output: Mapping[str, Any], place: str, sizes: Mapping[str, int]) -> list[str]:
+    """The least size is for each file of a pattern or a directory, which must then have one."""
+    least = output["min_bytes"]
+    if not sizes and not output.get("optional"):
+        return [f"{output['local']} has no file of at least {least} bytes"]
+    return [
+        f"{names.readable(path.removeprefix(f'{place}/'))} has {size} bytes and needs {least}"
+        for path, size in sizes.items()
+        if size < least
+    ]
 
 
 def _after(path: str, part: str) -> list[str]:

@@ -4,11 +4,12 @@
 #   file INDEX PATH     a file of that output, or the directory that it is
 #   link 0 PATH         a file that is a symbolic link
 #   size BYTES PATH     each file's size, and that of .swif/results
+#   checked CODE -      the exit code of the job's check, which it also leaves in $check_code
 # It leaves the files' paths in $output_files, and counts in $outputs_missing the plain ones that are not there.
 list_outputs() {
     # In a UTF-8 locale, `read` and patterns stumble over a name that is not UTF-8.
     local LC_ALL=C index=0 arguments=("$@") line name place
-    output_files=() outputs_missing=0
+    output_files=() outputs_missing=0 check_code=''
     shopt -s nullglob globstar
     for ((; 2 * index < $#; index++)); do
         list_output "$index" "${arguments[2 * index]}" . "${arguments[2 * index + 1]}"
@@ -25,6 +26,7 @@ list_outputs() {
             index=$((index + 1))
         done <__swif_outfiles__
     fi
+    [[ ! -s .swif/checked ]] || { read -rn 3 check_code <.swif/checked && printf 'checked %s -\0' "$check_code"; }
     [[ ! -s .swif/results ]] || stat -L --printf 'size %s %n\0' -- .swif/results
     in_batches output_files stat -L --printf 'size %s %n\0' --
 }

@@ -16,7 +16,7 @@ from transfers.models import Copy
 from workflows import plugins
 from workflows.models import Attempt
 from workflows.plugins import Launch
-from workflows.workdir import ask, ledger, news_directory, records
+from workflows.workdir import ask, checking, ledger, news_directory, records
 from workflows.workdir.collecting import output_arguments
 
 # Each link takes a process, and a gather may have a hundred thousand.
@@ -136,8 +136,9 @@ def _wrapper(*, with_scratch: bool) -> str:
 
 
 def _plain_launch(attempt: Attempt, login: Login) -> Launch:
-    image = attempt.job.image
-    return Launch({".swif/bin/swif-container": containers.program(login, image)} if image else {})
+    job = attempt.job
+    files = {".swif/bin/swif-container": containers.program(login, job.image)} if job.image else {}
+    return Launch(files | ({".swif/launch": checking.launcher(job)} if job.check_command else {}))
 
 
 def batch_request(attempt: Attempt) -> Request:

@@ -42,7 +42,7 @@ leave_scratch() {
         return 1
     fi
     # After a failure the rest comes too, for the user to look at or mend.
-    if (($1 || outputs_missing)); then
+    if (($1 || outputs_missing)) || [[ ${check_code:-0} != 0 ]]; then
         copy_entries "$work" "$back" && merge "$back" "$directory" -n
     fi
     cd -- "$directory" || return

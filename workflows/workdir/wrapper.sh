@@ -142,7 +142,7 @@ elif [[ ${scratch+set} ]] && ! enter_scratch; then
 else
     tell start
     command=("${interpreter[@]}" .swif/command)
-    # A plug-in's, which may change the directory.
+    # A plug-in's, which may change the directory, or the one that runs a check.
     [[ ! -f .swif/launch ]] || command=("$BASH" .swif/launch "${interpreter[@]}" "$directory/.swif/command")
     [[ ! -f .swif/setup ]] || command=("$BASH" .swif/setup "${command[@]}")
     note_the_node

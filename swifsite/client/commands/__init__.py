@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from swifsite.client import Client, display
+from swifsite.client import Client, display, units
 from swifsite.client.arguments import Flag
 from swifsite.client.display import Record
 from swifsite.client.errors import NotFound, UsageError
@@ -21,6 +21,10 @@ def pair(first: str, second: str) -> tuple[str, str]:
     return first, second
 
 
+def least_size(local: str, size: str) -> tuple[str, int]:
+    return local, units.size(size)
+
+
 def tag(name: str, value: str) -> Record:
     return {"name": name, "value": value}
 
@@ -30,6 +34,7 @@ USER = Flag("user", "USER", "whose workflow it is; default: yours")
 SITE = Flag("site", "SITE", "the site")
 # Where -user is a Unix name, or would be taken for one.
 FOR = Flag("for", "ACCOUNT", "whose it is; default: yours")
+REPLACE = Flag("replace", "", "the workflow's outputs overwrite other files, and keep none of them")
 DRY_RUN = Flag("dry-run", "", "say what would be done, and do nothing")
 
 

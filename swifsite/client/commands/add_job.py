@@ -1,6 +1,8 @@
+import posixpath
+
 from swifsite.client import Client, display, units
 from swifsite.client.arguments import Command, Flag
-from swifsite.client.commands import DISPLAY, DRY_RUN, USER, Options, printed_as_data, renamed, tag
+from swifsite.client.commands import DISPLAY, DRY_RUN, REPLACE, USER, Options, least_size, printed_as_data, renamed, tag
 from swifsite.client.display import Record
 from swifsite.client.errors import UsageError
 from swifsite.client.text_files import read_text
@@ -9,7 +11,7 @@ UNIT_WORDS = {"kb", "mb", "gb", "tb", "mib", "gib", "seconds", "min", "minutes",
 # The keys of an import file, by the flags that give them.
 KEYS = {
     **{key: key for key in ("name", "site", "account", "partition", "constraint", "shell", "phase", "exclusive")},
-    **{key: key for key in ("project", "track", "os", "catalog", "image")},
+    **{key: key for key in ("project", "track", "os", "catalog", "image", "check")},
     "cpu_cores": "cores",
     "ram_bytes": "ram",
     "disk_bytes": "disk",
@@ -41,7 +43,16 @@ def keys_from(options: Options) -> Record:
         job |= {"disk_bytes": options["disk_scratch"], "disk_bytes_type": "scratch"}
     if "script" in options and "shell" not in options and job["command"].startswith("#!"):
         job["shell"] = job["command"].partition("\n")[0].removeprefix("#!").strip()
+    for local, size in options.get("min_size", ()):
+        if not (named := [each for each in job.get("outputs", ()) if _name(each["local"]) == _name(local)]):
+            raise UsageError(f"-min-size: the job has no -output named {local}")
+        for output in named:
+            output["min_bytes"] = size
     return job
+
+
+def _name(local: str) -> str:
+    return posixpath.normpath(local.removeprefix("match:"))
 
 
 def _check_command(options: Options) -> None:
@@ -55,7 +66,7 @@ def _check_command(options: Options) -> None:
 
 def add_job(server: Client, options: Options) -> None:
     job, switches = job_from(options), renamed(options, create="create", unique="unique", dry_run="dry_run")
-    added = server.add_jobs(options["workflow"], [job], **switches, **renamed(options, user="user"))
+    added = server.add_jobs(options["workflow"], [job], **switches, **renamed(options, user="user", replace="replace"))
     if not printed_as_data(options, "job", _shown(added[0])):
         _print_added(added, options)
 
@@ -118,6 +129,7 @@ COMMANDS = [
         add_job,
         [
             Flag("create", "", "create the workflow if there is none"),
+            REPLACE,
             Flag("name", "NAME", "may repeat; default: WORKFLOW-NUMBER"),
             UNIQUE,
             Flag("site", "SITE", "default: the workflow's"),
@@ -128,6 +140,8 @@ COMMANDS = [
             Flag("tag", "NAME VALUE", "a label", tag, repeat=True),
             Flag("input", "LOCAL REMOTE", "stage REMOTE, and link it as LOCAL", _file, repeat=True),
             Flag("output", "LOCAL REMOTE", "deliver LOCAL to REMOTE, or match:GLOB to a directory", _file, repeat=True),
+            Flag("min-size min-bytes", "LOCAL SIZE", "the least size of that output", least_size, repeat=True),
+            Flag("check", "COMMAND", "one word, which bash runs after the command; if it fails, nothing is delivered"),
             Flag("catalog", "FOLDER", "register the outputs in this folder of the data catalog"),
             Flag("image", "IMAGE", "pull this container image first; the command may then use swif-container"),
             USER,
@@ -135,6 +149,7 @@ COMMANDS = [
             DISPLAY,
         ],
         "calibration -ram 2GB -input in.dat /data/run7.dat -output fit.txt /results/run7.txt 'fit in.dat > fit.txt'",
+        "calibration -output h.root /results/h.root -min-size h.root 1MB -check 'rootls h.root' ./fill.sh",
         "calibration -create -name merge -antecedent fit -sbatch --qos=debug :: /home/me/merge.sh",
     ),
     Command(

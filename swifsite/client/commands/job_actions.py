@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from swifsite.client import Client, display, units
 from swifsite.client.arguments import Adjustment, Command, Flag
-from swifsite.client.commands import DRY_RUN, USER, Options, find_workflow, is_id, pair, renamed, tag
+from swifsite.client.commands import DRY_RUN, USER, Options, find_workflow, is_id, least_size, pair, renamed, tag
 from swifsite.client.display import Record
 from swifsite.client.errors import UsageError
 
@@ -12,7 +12,7 @@ PAST_TENSE = {"retry": "Retried", "modify": "Modified", "cancel": "Cancelled"}
 PAST_TENSE |= {"abandon": "Abandoned", "bless": "Blessed", "resume": "Resumed"}
 KEYS = {
     **{key: key for key in ("force", "resurrect", "dry_run", "stdout", "stderr")},
-    **{key: key for key in ("account", "partition", "constraint", "cores", "command", "shell", "site")},
+    **{key: key for key in ("account", "partition", "constraint", "cores", "command", "shell", "site", "check")},
     "refresh_inputs": "refresh_input",
     "ram_bytes": "ram",
     "disk_bytes": "disk",
@@ -41,7 +41,7 @@ def selector_from(options: Options) -> Record:
 
 
 def request_from(options: Options) -> Record:
-    moves = renamed(options, outputs="output", redirect="redirect")
+    moves = renamed(options, outputs="output", redirect="redirect", min_bytes="min_size")
     return selector_from(options) | renamed(options, **KEYS) | {key: dict(pairs) for key, pairs in moves.items()}
 
 
@@ -111,6 +111,8 @@ SETTINGS = [
     Flag("sbatch", "ARG... ::", "arguments for sbatch, in place of those that the jobs have"),
     Flag("add-sbatch", "ARG... ::", "more arguments for sbatch"),
     Flag("command", "COMMAND", "a new command, as one word"),
+    Flag("check", "COMMAND", "a new check, as one word; '' for none"),
+    Flag("min-size min-bytes", "LOCAL SIZE", "a new least size for that output; 0 for none", least_size, repeat=True),
     Flag("shell", "PATH", "what reads the command"),
     Flag("site", "SITE", "where they run, and nowhere else"),
     Flag("stdout", "PATH", "a new path for the log"),

@@ -102,7 +102,7 @@ COMMANDS = [
             Flag("cause", "ID", "the jobs whose problems have this cause", cause),
             Flag("jobs runs", "", "every job, with its attempts"),
             Flag("transfers", "", "every file that was moved, or is to be"),
-            Flag("storage", "", "the staged inputs and the directories that it has at each site"),
+            Flag("storage", "", "its staged inputs, directories and kept files at each site; see free-kept"),
             USER,
             DISPLAY,
         ],

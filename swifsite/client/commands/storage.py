@@ -9,7 +9,7 @@ from swifsite.client.display import Record
 from swifsite.client.errors import NotFound
 
 KEYS = {key: key for key in ("root", "quota", "globus_collection", "globus_path")}
-UNFINISHED = "queued,no_room,tape,ready,waiting,active,failed,too_large"
+UNFINISHED = "contested,queued,no_room,tape,ready,waiting,active,failed,too_large"
 
 
 def list_storage(server: Client, options: Options) -> None:

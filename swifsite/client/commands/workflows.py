@@ -4,7 +4,8 @@ import sys
 
 from swifsite.client import Client, display, progress, shapes, units
 from swifsite.client.arguments import Command, Flag
-from swifsite.client.commands import DISPLAY, DRY_RUN, USER, Options, find_workflow, printed_as_data, renamed
+from swifsite.client.commands import DISPLAY, DRY_RUN, REPLACE, USER, Options, find_workflow, printed_as_data, renamed
+from swifsite.client.display import Record
 from swifsite.client.errors import UsageError
 
 MAX_CONCURRENT = Flag("max-concurrent maxconcurrent", "N", "most active attempts at once; at first 500", units.integer)
@@ -17,6 +18,7 @@ PLACE = [
     Flag("site-storage", "NAME", "likewise, which storage"),
 ]
 PLACE_KEYS = {"site": "site", "login": "site_login", "storage": "site_storage"}
+REPLACING = [REPLACE, Flag("no-replace", "", "they keep the files that they take the place of, as by default")]
 INLINE_SITE = [
     Flag("site-path", "PATH", "defines the site, if there is none of that name: its $SWIF_DIR"),
     Flag("site-globus-endpoint", "UUID", "its Globus collection; without one, files go by sftp"),
@@ -26,8 +28,14 @@ INLINE_SITE = [
 ]
 
 
+def _replacing(options: Options) -> dict[str, bool]:
+    if options.keys() >= {"replace", "no_replace"}:
+        raise UsageError("give -replace or -no-replace, not both")
+    return {"replace": "replace" in options} if options.keys() & {"replace", "no_replace"} else {}
+
+
 def create(server: Client, options: Options) -> None:
-    settings = renamed(options, user="user", **PLACE_KEYS, **LIMITS)
+    settings = renamed(options, user="user", replace="replace", **PLACE_KEYS, **LIMITS)
     if inline := renamed(options, **{flag.key.removeprefix("site_"): flag.key for flag in INLINE_SITE}):
         settings["inline_site"] = inline
     workflow = server.create(options["workflow"], **settings)
@@ -42,7 +50,7 @@ def create(server: Client, options: Options) -> None:
 def import_file(server: Client, options: Options) -> None:
     if "file" not in options:
         raise UsageError("import needs -file FILE")
-    settings = renamed(options, user="user", name="workflow", dry_run="dry_run", **PLACE_KEYS)
+    settings = renamed(options, user="user", name="workflow", dry_run="dry_run", **PLACE_KEYS) | _replacing(options)
     with progress.bars(of_bytes=False) as show:
         workflow = server.import_file(options["file"], on_progress=show, **settings)
     if "dry_run" in options:
@@ -57,7 +65,7 @@ def export(server: Client, options: Options) -> None:
 
 def run(server: Client, options: Options) -> None:
     limits = renamed(options, job_limit="joblimit", phase_limit="phaselimit", priority="priority", **LIMITS)
-    print(f"Running {server.run(find_workflow(server, options), **limits)['name']}")
+    print(f"Running {server.run(find_workflow(server, options), **limits, **_replacing(options))['name']}")
 
 
 def share(server: Client, options: Options) -> None:
@@ -87,10 +95,29 @@ def cancel(server: Client, options: Options) -> None:
         )
         print(f"Would {what}; {display.count(server.cancel(workflow, dry_run=True), 'attempt')} would be stopped")
     elif "delete" in options:
+        kept = server.free_kept(workflow, dry_run=True)
         server.delete(workflow)
         print(f"Deleted {name}; undelivered outputs are discarded")
+        if kept["files"]:
+            print(f"Left {_amount(kept)} in the .swif-kept directories beside its outputs")
     else:
         print(f"Cancelled {name}; {display.count(server.cancel(workflow), 'attempt')} stopped")
+
+
+def free_kept(server: Client, options: Options) -> int:
+    workflow, dry = find_workflow(server, options), "dry_run" in options
+    freed = server.free_kept(workflow, dry_run=dry)
+    print(f"{'Would remove' if dry else 'Removed'} {_amount(freed)}")
+    for file in server.kept_files(workflow) if dry else ():
+        print(f"  {display.one_line(file['path'])}")
+    if freed["left"]:
+        print(f"Left {display.count(freed['left'], 'file')}")
+        display.print_some(freed["reasons"], freed["left"])
+    return int(bool(freed["left"]))
+
+
+def _amount(freed: Record) -> str:
+    return f"{display.count(freed['files'], 'kept file')} ({display.size(freed['bytes'])})"
 
 
 COMMANDS = [
@@ -103,6 +130,7 @@ COMMANDS = [
             Flag("site site-name", "SITE", "where its jobs run; default: the default site"),
             MAX_CONCURRENT,
             MAX_PROBLEMS,
+            REPLACE,
             *PLACE,
             *INLINE_SITE,
             USER,
@@ -120,6 +148,7 @@ COMMANDS = [
             Flag("file", "FILE", "the file"),
             Flag("workflow", "NAME", "in place of the name in the file"),
             Flag("site", "SITE", "in place of the site at the top of the file"),
+            *REPLACING,
             *PLACE,
             USER,
             DRY_RUN,
@@ -147,6 +176,7 @@ COMMANDS = [
             Flag("joblimit job-limit", "N|none", "let only this many jobs start", units.limit),
             Flag("phaselimit phase-limit", "N|none", "start no job of a later phase", units.limit),
             Flag("priority", "N", "from -5 to 5; only operators raise it above 0", units.integer),
+            *REPLACING,
             USER,
         ],
         "calibration -joblimit 10",
@@ -174,5 +204,14 @@ COMMANDS = [
         cancel,
         [Flag("delete", "", "remove the workflow too, and free its name"), DRY_RUN, USER],
         "calibration -delete",
+    ),
+    Command(
+        "free-kept",
+        "WORKFLOW",
+        "Remove the files that were moved aside to make way for a workflow's outputs.\n"
+        "They lie in .swif-kept, beside the outputs. This cannot be undone; -dry-run lists them.",
+        free_kept,
+        [DRY_RUN, USER],
+        "calibration -dry-run",
     ),
 ]

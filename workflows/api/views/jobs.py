@@ -78,7 +78,11 @@ class JobViewSet(OfOneWorkflow):
         specs = [reader.read(job, f"job {number}" if several else "job") for number, job in enumerate(body["jobs"], 1)]
 
         def add() -> dict[str, Any]:
-            options = {"create": body["create_workflow"], "unique": body["unique"]}
+            options = {
+                "create": body["create_workflow"],
+                "unique": body["unique"],
+                "replace": body.get("replace", False),
+            }
             owner = lifecycle.find_account(request.user, body.get("user"))
             return _listed(
                 adding.add_to_named(request.user, owner, body["workflow"], specs, **options), body["dry_run"]

@@ -59,6 +59,16 @@ class Reports(OneWorkflow):
         workflow, query = self.get_object(Right.SEE_DETAILS), checked(requests.StaleQuery, request.query_params)
         return Response(responses.StaleJobs(stale.look(workflow, query.validated_data["after"])).data)
 
+    @extend_schema(
+        responses=responses.KeptFileSerializer(many=True),
+        filters=False,
+        summary="The files that were moved aside to make way for its outputs",
+    )
+    @action(["get"], detail=True, url_path="kept-files")
+    def kept_files(self, request: Request, pk: str) -> Response:
+        page = self.paginate_queryset(storage.kept_files(self.get_object(Right.SEE_DETAILS)))
+        return self.get_paginated_response(responses.KeptFileSerializer(page, many=True).data)
+
     @extend_schema(responses=responses.Waiting(many=True), filters=False, summary="Each job that waits, and why")
     @action(["get"], detail=True)
     def waiting(self, request: Request, pk: str) -> Response:

@@ -17,7 +17,7 @@ from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from workflows.actions import importing, inline_sites, jobs, lifecycle, rollback, site_jobs
+from workflows.actions import freeing, importing, inline_sites, jobs, lifecycle, rollback, site_jobs
 from workflows.api import filters, pipelines, progress, requests, responses
 from workflows.api.views import REPEATABLE, checked, once
 from workflows.api.views.reports import Reports
@@ -106,6 +106,7 @@ class WorkflowViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, Reports,
         query = checked(requests.ImportQuery, request.query_params).validated_data
         owner = lifecycle.find_account(request.user, query.pop("user", None))
         require(request.user, Right.CREATE, owner)
+        query = {key: value for key, value in query.items() if value is not None}
         with_progress, steps = query.pop("progress"), _importing(request, owner, query)
         if with_progress:
             return progress.as_lines(steps, lambda workflow: self.get_serializer(workflow).data)
@@ -142,6 +143,12 @@ class WorkflowViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, Reports,
     def cancel(self, request: Request, pk: str) -> Response:
         options = checked(requests.DryRun, request.data).validated_data
         return Response({"cancelled": lifecycle.cancel(request.user, self.get_object(), **options)})
+
+    @extend_schema(request=requests.Free, responses=responses.Freed, summary="Remove its kept files")
+    @action(["post"], detail=True, url_path="free-kept")
+    def free_kept(self, request: Request, pk: str) -> Response:
+        options = checked(requests.Free, request.data).validated_data
+        return Response(responses.Freed(freeing.free(request.user, self.get_object(), **options)).data)
 
     @extend_schema(
         request=requests.AddSiteJob,

@@ -46,7 +46,7 @@ WORDINGS = {
     ),
     "cancel": Wording("Cancel", "Cancelled", "The attempt is stopped, and gets the problem USER_CANCEL.", True),
     # A retry of jobs that are finished.
-    "rerun": Wording("Rerun", "Sent back", "It goes back to pending, and its outputs replace those delivered.", True),
+    "rerun": Wording("Rerun", "Sent back", "It runs again, and so do the readers of what that changes.", True),
 }
 UNDOES = "What ran or was skipped because of a failure is rolled back."
 EXPLANATIONS_IN_PIPELINES = {
@@ -164,6 +164,8 @@ def question(
         )
     if action == "bless":
         warnings["The missing outputs of {} are waived."] = taken.filter(problem=Problem.SWIF_MISSING_OUTPUT).count()
+        unchecked = taken.filter(problem__in=[Problem.SWIF_SMALL_OUTPUT, Problem.SWIF_CHECK_FAIL])
+        warnings["The checks and least sizes of {} are waived."] = unchecked.count()
     return {
         "question": f"{wording.verb} {counted(count, 'job')}?",
         "answer": f"{wording.verb} {counted(count, 'job')}",

@@ -7,7 +7,7 @@ from django.http import HttpResponse
 from django.shortcuts import redirect
 from django.urls import reverse
 
-from workflows import summaries
+from workflows import storage, summaries
 from workflows.actions import lifecycle, rules
 from workflows.formats.rules import read as read_rule
 from workflows.models.choices import UNFINISHED
@@ -70,9 +70,12 @@ def delete(request: Any, workflow_id: int) -> HttpResponse:
         return f"Deleted {workflow}."
 
     unfinished = f"It has {counted(left, 'unfinished job')}, whose undelivered outputs are discarded. " * bool(left)
+    kept = storage.kept_files(workflow).count()
+    staying = "Delivered outputs and logs stay."
+    staying += f" Its {counted(kept, 'kept file')} will stay too, in .swif-kept beside the outputs." * bool(kept)
     words = {
         "question": f"Delete {workflow}?",
-        "explanation": f"{unfinished}Its history goes, and this cannot be undone. Delivered outputs and logs stay.",
+        "explanation": f"{unfinished}Its history goes, and this cannot be undone. {staying}",
         "answer": f"Delete it and its {counted(counts.total(), 'job')}",
         "danger": True,
     }

@@ -1,0 +1,21 @@
+# Removes files that movers/keeping.sh has moved aside. kept.py builds the calls and reads the replies.
+
+# remove_kept ID PATH STAMP: replies with removed, gone, changed or failed, and for the last with why.
+remove_kept() {
+    local place=${2%/*} found
+    if [[ -L $place || -L ${place%/*} ]]; then
+        reply "$1" failed "its directory has been replaced by a symbolic link"
+        return
+    fi
+    if ! found=$(exec stat -c '%s %.9Y' -- "$2" 2>&1); then
+        [[ $found == *": No such file or directory" ]] || { reply "$1" failed "${found##*: }" && return; }
+        reply "$1" gone ""
+    elif [[ $found != "$3" ]]; then
+        reply "$1" changed ""
+    elif found=$(exec rm -f -- "$2" 2>&1); then
+        reply "$1" removed ""
+    else
+        reply "$1" failed "${found##*: }"
+    fi
+    rmdir -- "$place" "${place%/*}" 2>/dev/null
+}

@@ -1,0 +1,52 @@
+"""The files that were moved aside to make way for a workflow's outputs."""
+
+from typing import Any
+
+from django.db.models import Max
+from django.http import HttpResponse
+from django.urls import reverse
+
+from sites.errors import SiteFault
+from workflows import storage
+from workflows.actions import freeing
+from workflows.errors import Invalid
+from workflows.permissions import Right
+from workflows.web import forms
+from workflows.web.tags import counted, size
+from workflows.web.views import ask, find_workflow, form_page, page, paged_by_key, posted, render_tab
+
+
+@page
+def listing(request: Any, workflow_id: int) -> HttpResponse:
+    workflow = find_workflow(request, workflow_id, Right.SEE_DETAILS)
+    # The heading's refreshes show no new list.
+    if request.htmx:
+        return render_tab(request, workflow, "kept", {})
+    pages = paged_by_key(request, files := storage.kept_files(workflow))
+    shown = files.filter(id__in=pages["ids"]).order_by("-id")
+    return render_tab(request, workflow, "kept", {"files": shown, "pages": pages, **storage.totals(files)})
+
+
+@form_page
+def free(request: Any, workflow_id: int) -> HttpResponse:
+    workflow = find_workflow(request, workflow_id, Right.FREE)
+    last = storage.kept_files(workflow).aggregate(last=Max("id"))["last"] or 0
+    found = freeing.free(request.user, workflow, up_to=last, dry_run=True)
+
+    def do(answer: dict[str, Any]) -> str:
+        try:
+            freed = freeing.free(request.user, workflow, up_to=answer["up_to"])
+        except SiteFault as fault:
+            raise Invalid(f"the files cannot be reached: {fault}") from None
+        said = [f"Removed {counted(freed.files, 'kept file')}, of {size(freed.bytes)}."]
+        said += [f"Left {counted(freed.left, 'file')}, such as {freed.reasons[0]}."] if freed.left else []
+        return " ".join(said + ["The time was up, so do this again for the rest."] * bool(freed.after))
+
+    words = {
+        "question": f"Remove {counted(found.files, 'kept file')}?",
+        "explanation": f"This frees {size(found.bytes)}, and cannot be undone. The outputs stay.",
+        "answer": f"Remove {counted(found.files, 'file')}",
+        "danger": True,
+    }
+    form = forms.Free(posted(request), initial={"up_to": last})
+    return ask(request, form, do, reverse("kept", args=[workflow.id]), words)
