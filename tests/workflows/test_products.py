@@ -178,7 +178,7 @@ def test_lineage_follows_the_versions_that_were_read_and_outlives_the_workflow(s
     script = Scriptlet(swif.attempt("plot"))
     script.catalog.registerDataset("RAW", "/raw/r7", str(Path("raw").resolve()))
     swif.add("late")
-    swif.add("fit", "-output fit.txt out/fit.txt -catalog /run/7", "echo again > fit.txt")
+    swif.add("refit", "-phase 1 -output fit.txt out/fit.txt -catalog /run/7", "echo again > fit.txt")
     swif.settle()
     script.attempt = swif.attempt("late")
     script.commit()
