@@ -19,7 +19,7 @@ from workflows.pipelines.formats.variables import Layer, Scope, typed
 from workflows.pipelines.models import Backlog, Instance, Stream
 from workflows.pipelines.scriptlet.datacatalog import DataCatalog
 from workflows.pipelines.scriptlet.objects import Pipeline
-from workflows.pipelines.scriptlet.spelling import packed
+from workflows.pipelines.scriptlet.spelling import Written, packed, unpack_all
 from workflows.pipelines.superseding import OUTDATED
 
 MOST_STREAMS = 200_000
@@ -130,13 +130,13 @@ class Context:
         for row in rows.values("stream_id", "process_id", "job_id", "status", "execution", "variables", *latest):
             process = self.tree.processes[row["process_id"]]
             # A job's are kept as it wrote them.
-            variables = row["variables"] if process.is_script else _typed(row["variables"])
+            variables = unpack_all(row["variables"]) if process.is_script else _typed(row["variables"])
             processes[row["stream_id"]][process.name] = {
                 "key": row["job_id"],
                 "status": row["status"],
                 "exit_code": row[latest[1]] if row[latest[0]] == row["execution"] else None,
                 "execution": row["execution"],
-                "variables": variables,
+                **_told("variables", variables),
             }
         return [
             {
@@ -151,7 +151,7 @@ class Context:
                     "version": task.version,
                 },
                 "parent": stream.parent_id,
-                "arguments": _typed(stream.arguments),
+                **_told("arguments", _typed(stream.arguments)),
                 "processes": processes[stream.id],
             }
             for stream in streams
@@ -159,7 +159,13 @@ class Context:
 
 
 def _typed(texts: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: packed(typed(it)) if isinstance(it, str) else it for name, it in texts.items()}
+    return {name: typed(it) if isinstance(it, str) else it for name, it in texts.items()}
+
+
+def _told(key: str, found: Mapping[str, Any]) -> dict[str, Any]:
+    """The spellings go apart, since a scriptlet that was started before an upgrade may know nothing of them."""
+    spellings = {name: packed(it) for name, it in found.items() if isinstance(it, Written)}
+    return {key: found} | ({"spellings": spellings} if spellings else {})
 
 
 def _key(value: Any) -> int:

@@ -1,10 +1,14 @@
 """A value that is passed on keeps its spelling, and stays a number to compute with."""
 
+import json
+
 import pytest
 
 from swifsite.client import datacat
 from tests.pages import browser, text
 from tests.tasks import job, log, run, script, task
+from workflows.pipelines.context import Context
+from workflows.pipelines.models import Stream
 
 VALUES = {"RUN": "000007", "CALIB": "1.10", "HASH": "12345e67", "TIME": "239557417.123456"}
 SPELLED = " ".join(VALUES.values())
@@ -46,6 +50,9 @@ def test_on_every_way_through_scriptlets(swif):
     assert log("second[0]") == f"{SPELLED}\n8 3 007 7 3.3\n" * 2 + "007x True True\n"
     assert log("third[0]") == f"{SPELLED} 8\n"
 
+    # A scriptlet that 0.1.0 started reads only this part of an answer.
+    stream = Stream.objects.get(path="0")
+    assert json.loads(json.dumps(Context(stream.workflow).answer("stream", stream.id)))["arguments"]["RUN"] == 7
     (instance,) = swif.server.instances(swif.server.task("T"), process="first")
     assert instance["variables"] == VALUES | {"TIME": 239557417.123456, "text": "007"}
     assert "HASH 12345e67" in text(browser(swif).get(f"/jobs/{instance['job']}/"))

@@ -8,7 +8,7 @@ from datetime import date
 from typing import Any
 
 from .containers import ArrayList, Bean, HashMap
-from .spelling import Written, packed, unpack_all, unpacked
+from .spelling import Written, packed, unpacked
 
 # ask(question, *arguments)
 Ask = Callable[..., Any]
@@ -113,6 +113,12 @@ class Recorded(Bean):
     def getPrimaryKey(self) -> int:
         return self._record["key"]
 
+    def _value(self, kind: str, name: str) -> Any:
+        return unpacked(self._record.get("spellings", {}).get(name, self._record[kind].get(name)))
+
+    def _values(self, kind: str) -> dict:
+        return {name: self._value(kind, name) for name in self._record[kind]}
+
     def _streams(self, question: str, argument: object) -> ArrayList:
         records = self._pipeline._ask(question, self.getPrimaryKey(), argument)
         return ArrayList(Stream(self._pipeline, record) for record in records)
@@ -157,10 +163,10 @@ class Stream(Recorded):
         return Task(self._pipeline, self._record["task"])
 
     def getVariable(self, name: str) -> Any:
-        return unpacked(self._record["arguments"].get(name))
+        return self._value("arguments", name)
 
     def getVariables(self) -> HashMap:
-        return HashMap(unpack_all(self._record["arguments"]))
+        return HashMap(self._values("arguments"))
 
     def getParentStream(self) -> Stream | None:
         key = self._record["parent"]
@@ -204,10 +210,10 @@ class ProcessInstance(Recorded):
         return self._record["execution"]
 
     def getVariable(self, name: str) -> Any:
-        return self._just_set().get(name, unpacked(self._record["variables"].get(name)))
+        return self._just_set().get(name, self._value("variables", name))
 
     def getVariables(self) -> HashMap:
-        return HashMap({**unpack_all(self._record["variables"]), **self._just_set()})
+        return HashMap({**self._values("variables"), **self._just_set()})
 
     def _just_set(self) -> dict:
         pipeline = self._pipeline
