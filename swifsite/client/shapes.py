@@ -51,7 +51,7 @@ def summary(workflow: Record) -> Record:
             "workflow_site_storage": workflow["storage"],
             "workflow_suspended": int(workflow["suspended"]),
             "workflow_archived": 1 if workflow["archived"] else None,
-            "workflow_lacks_outputs": 1 if workflow["lacks_outputs"] else None,
+            "workflow_lacks_outputs": 1 if workflow["lacks_outputs"] and workflow["phase"] is None else None,
             "workflow_replace": 1 if workflow["replace"] else None,
             "max_concurrent": workflow["max_concurrent"],
             "error_limit": workflow["max_problems"],

@@ -1,5 +1,6 @@
 """Real Apptainer. docs/containers.md says how to get it."""
 
+import hashlib
 import json
 import shlex
 import subprocess
@@ -109,7 +110,8 @@ def test_a_wdl_call_runs_in_its_image_with_an_input_and_a_reference(container_la
     with lab.image.served() as (registry, _):
         inputs = {"where.reads": str(reads), "where.genome": str(genome), "where.image": f"{registry}/tiny:1"}
         (server.directory / "inputs.json").write_text(json.dumps(inputs))
-        for name in ("w", "again"):
+        for name in ("w", "again", "afresh"):
+            pulled = server.swif2(f"pull-image {registry}/tiny:1") if name == "afresh" else ""
             # It warns of the blank in the site's root.
             added = server.run("swif2", f"add-wdl {name} -wdl where.wdl -inputs inputs.json")
             assert added.returncode == 0, added
@@ -118,5 +120,7 @@ def test_a_wdl_call_runs_in_its_image_with_an_input_and_a_reference(container_la
     outputs = json.loads(server.swif2("wdl-outputs w"))
     assert Path(outputs["where.report"]).read_text() == f"inside\nTTGA\nACGT\n{genome}\nread-only\n"
     assert [outputs["where.container"]] == [path.name for path in lab.root.glob("images/*.sif")]
-    assert ['exec "$apptainer"' in path.read_text() for path in lab.root.rglob("dockerScript")] == [True]
+    assert ['exec "$apptainer"' in path.read_text() for path in lab.root.rglob("dockerScript")] == [True] * 2
     assert [job["outcome"] for job in server.client().jobs("again")] == ["cached"]
+    [[attempt]], [image] = [job["attempts"] for job in server.client().jobs("afresh")], lab.root.glob("images/*.sif")
+    assert attempt["image_digest"] == f"sha256:{hashlib.sha256(image.read_bytes()).hexdigest()}" == pulled.split()[-1]
