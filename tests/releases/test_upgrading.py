@@ -18,6 +18,7 @@ from tests.harness import InProcess, Swif
 from tests.pages import browser, text
 from tests.releases import snapshot
 from tests.standins import tape
+from workflows.wdl.models import Run
 
 
 @pytest.fixture(params=sorted(snapshot.STORED.glob("*.jsonl")), ids=lambda path: path.stem)
@@ -44,6 +45,8 @@ def test_a_release_s_database_shows_what_it_did(swif, facts, client, tmp_path):
     assert swif.using(datacat)("find /L1 --recurse --filter nRun==2").out == f"{tmp_path}/b\n"
     for workflow in swif.server.pages("workflows/"):
         assert workflow["name"] in text(browser(swif).get(f"/workflows/{workflow['id']}/", follow=True))
+    # Its sites have no container runtime, so its runs go on without their images.
+    assert set(Run.objects.values_list("on_host", flat=True)) == {True}
     call_command("audit", "--database-only", stdout=io.StringIO())
 
 

@@ -151,7 +151,8 @@ class Results(models.Model):
 class Stray(models.Model):
     """The directory that an attempt had before it left for another site, until the reap loop has removed it.
 
-    With no attempt, it is an input that was staged after the backup that the database was restored from.
+    With no attempt, it is an input that was staged after the backup that the database was restored from, or the
+    directory of a task that is no longer wanted.
     """
 
     # Not a foreign key: the site may be down for longer than the workflow lives.

@@ -59,8 +59,9 @@ class RunAudit:
                 yield Finding(Kind.WRONG_COUNT, f"{node_id} counts {section['opened']} scopes, and has {opened}")
             elif (counted := +Counter(section["have"])) != have:
                 yield Finding(Kind.WRONG_COUNT, f"{node_id} counts the values {dict(counted)}, and has {dict(have)}")
-        if scope.parent is None and (END in scope.values) != bool(self.run.ended_at):
-            yield Finding(Kind.WRONG_STATE, f"it is recorded as {'' if self.run.ended_at else 'not '}finished")
+        ended = bool(self.run.ended_at or self.run.finished_at)
+        if scope.parent is None and (END in scope.values) != ended:
+            yield Finding(Kind.WRONG_STATE, f"it is recorded as {'' if ended else 'not '}finished")
         if not scope.row.due and (ready := scope.ready()):
             yield unmarked(f"{ready[0].name} is ready to be evaluated", Loop.WDL)
 

@@ -11,17 +11,22 @@ from collections import defaultdict
 from collections.abc import Mapping
 from datetime import timedelta
 
+from django.db.models import QuerySet
+from django.utils import timezone
+
 from sites.claims import claim
 from sites.database import chunks, digest
 from sites.disks import is_full
 from sites.errors import SiteFault
-from sites.leases import Turn, patience
-from sites.models import Login, slug
+from sites.leases import Turn, patience, wake
+from sites.models import Login, Loop, slug
 from sites.shells import PRELUDE, call, last_line, library
+from transfers.models import NO_ATTEMPT
 from transfers.movers import detached
 from workflows.errors import Invalid
 from workflows.formats import values as texts
 from workflows.loops import writing
+from workflows.models import Stray
 from workflows.wdl import files, outline, values
 from workflows.wdl.laptop import layout
 from workflows.wdl.models import Run
@@ -93,21 +98,36 @@ def _places(run: Run, outputs: Mapping[str, Value]) -> list[layout.Place]:
     return [each for each in layout.places(outputs) if not any(is_under(each.path, top) for top in spared)]
 
 
+def _mark_of(run: Run) -> str:
+    return digest(run.id, run.created_at.timestamp())[:16]
+
+
+def _task_of(run: Run) -> str:
+    assert run.ended_at
+    return f"{run.login.root}/.swif/outputs-{_mark_of(run)}-{run.ended_at.timestamp():f}"
+
+
+def call_off(runs: QuerySet[Run]) -> None:
+    """They are being rolled back or deleted. The reap loop removes a task's directory, and that stops the task."""
+    for run in runs.filter(ended_at__isnull=False, finished_at=None).only("login", "created_at", "ended_at"):
+        Stray.objects.create(attempt_id=NO_ATTEMPT, login=run.login, root=run.login.root, directory=_task_of(run))
+        wake(Loop.REAP, run.login_id)
+
+
 def step(turn: Turn, run: Run) -> timedelta:
     """Start or follow the task of a run that has ended. Returns how long there is nothing to do."""
     assert run.ended_at
-    login, name = run.login, digest(run.id, run.created_at.timestamp())[:16]
-    # A rollback may have left a task for the outputs that it had before.
-    tasks = f"{login.root}/.swif/outputs-{name}"
-    task = f"{tasks}-{run.ended_at.timestamp():f}"
+    login, task = run.login, _task_of(run)
+    if run.delivered_to:
+        return _finish(turn, run, task)
     if not (replies := _ask(login, f"! {call('has_started', task)} || {call('follow', task, 0.1)}")):
         claim(login, login.root)
         try:
-            script = _script(run, name)
+            script = _script(run)
         except Invalid:
+            # It has just been rolled back.
             return timedelta()
-        start = f"rm -rf -- {shlex.quote(tasks)}-*; {call('start', task, script)}"
-        replies = _ask(login, f"{start}; {call('follow', task, FIRST_WAIT_SECONDS)}")
+        replies = _ask(login, f"{call('start', task, script)}; {call('follow', task, FIRST_WAIT_SECONDS)}")
         if len(replies[0]) == 1:
             raise SiteFault(f"its outputs cannot be copied: {last_line(replies[0][0])}")
     (_, _, running), *results = replies
@@ -117,12 +137,20 @@ def step(turn: Turn, run: Run) -> timedelta:
         return timedelta(seconds=patience(run.ended_at, *LOOKS))
     kind, said, *_ = results[0] if results else ("killed", "")
     if kind == "delivered":
-        directory = f"{_expanded(login, place_of(run))}/{said}"
-        _record(turn, run, f"{run} has its outputs, in {directory}", delivered_to=directory, delivery_error="")
-    elif kind != "killed" and (error := _error(run, kind, said)) != run.delivery_error:
+        run.delivered_to = f"{_expanded(login, place_of(run))}/{said}"
+        _record(turn, run, "", delivered_to=run.delivered_to, delivery_error="")
+        return _finish(turn, run, task)
+    if kind != "killed" and (error := _error(run, kind, said)) != run.delivery_error:
         _record(turn, run, error, delivery_error=error)
     _ask(login, call("forget", task))
-    return timedelta(seconds=0 if kind == "delivered" else patience(run.ended_at, *TRIES))
+    return timedelta(seconds=patience(run.ended_at, *TRIES))
+
+
+def _finish(turn: Turn, run: Run, task: str) -> timedelta:
+    """The task's directory goes after its result has been recorded, and while the run is still looked at."""
+    _ask(run.login, call("forget", task))
+    _record(turn, run, f"{run} has its outputs, in {run.delivered_to}", finished_at=timezone.now())
+    return timedelta()
 
 
 def _error(run: Run, kind: str, said: str) -> str:
@@ -132,15 +160,14 @@ def _error(run: Run, kind: str, said: str) -> str:
     return f"the outputs of {run} cannot be copied to {place_of(run)}: {re.sub(PARTIAL, '', last_line(said))}"
 
 
-def _record(turn: Turn, run: Run, event: str, **facts: str) -> None:
+def _record(turn: Turn, run: Run, event: str, **facts: object) -> None:
     with writing(turn, run.workflow_id) as change:
-        finished = {"finished_at": change.now} if "delivered_to" in facts else {}
-        if Run.objects.filter(id=run.id, ended_at=run.ended_at).update(**facts, **finished) and event:
+        if Run.objects.filter(id=run.id, ended_at=run.ended_at).update(**facts) and event:
             change.record(event)
 
 
-def _script(run: Run, mark: str) -> str:
-    top, outputs = _expanded(run.login, place_of(run)), in_store(run)
+def _script(run: Run) -> str:
+    top, mark, outputs = _expanded(run.login, place_of(run)), _mark_of(run), in_store(run)
     places = _places(run, outputs)
     lines = [PRELUDE, library("workflows.wdl", "delivering.sh")]
     lines += [f"top={shlex.quote(top)} mark={mark}", call("begin", *(each.path for each in places))]

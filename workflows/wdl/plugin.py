@@ -12,7 +12,7 @@ from workflows.audit.findings import Finding
 from workflows.models import Attempt, Job, Problem, Workflow
 from workflows.plugins import Downstream, Launch, Plugin, Prepared
 from workflows.states import Change
-from workflows.wdl import audit, following, harvesting, launching, loop, reasons
+from workflows.wdl import audit, delivering, following, harvesting, launching, loop, reasons
 from workflows.wdl.advice import ADVICE
 from workflows.wdl.models import Call, Run, Scope, Undo
 from workflows.wdl.scopes import State
@@ -119,6 +119,7 @@ class Wdl(Plugin):
         runs = Run.objects.filter(workflow_id=workflow_id)
         if delete_chunk(Scope.objects.filter(run_id__in=list(runs.values_list("id", flat=True)))):
             return True
+        delivering.call_off(runs)
         delete_rows(Undo.objects.filter(run__in=runs))
         delete_rows(runs)
         return False

@@ -11,7 +11,7 @@ from django.db.models import F, QuerySet
 from sites.database import chunks, insert_rows
 from workflows.actions import rollback
 from workflows.states import Change
-from workflows.wdl import caching, jobs
+from workflows.wdl import caching, delivering, jobs
 from workflows.wdl.models import Call, Run, Scope, Undo
 from workflows.wdl.outline import END, SCATTER, Node
 from workflows.wdl.scopes import Live, Scopes, State
@@ -118,6 +118,7 @@ class Undoing:
         Run.objects.filter(id=self.run.id).update(shards=F("shards") - self.shards)
         if any(scope.parent is None and END not in scope.values for scope in self.scopes.by_id.values()):
             ended = Run.objects.filter(id=self.run.id, ended_at__isnull=False)
+            delivering.call_off(ended)
             ended.update(ended_at=None, finished_at=None, delivered_to="", delivery_error="", retry_at=None)
         if self.left:
             change.leave_to_analysis()

@@ -169,6 +169,7 @@ READERS = {
 }
 
 
+@pytest.mark.once
 @pytest.mark.sampled("script", "string")
 @pytest.mark.parametrize("case", READERS)
 def test_what_a_call_names_is_in_its_key(wdl, site, tmp_path, case):

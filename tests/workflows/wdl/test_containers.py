@@ -125,6 +125,7 @@ def test_the_cache_goes_by_the_digest_of_the_image_that_ran(swif, site, tools, r
 
 
 @pytest.mark.once
+@pytest.mark.slow
 def test_the_digest_is_that_of_the_image_that_the_node_found(swif, tools, cluster):
     cluster.auto_run = False
     add(swif, TOOL)

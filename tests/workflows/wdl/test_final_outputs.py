@@ -65,6 +65,7 @@ def test_they_go_to_the_home_directory_and_outlive_a_purge_and_the_workflow(swif
     assert (top / "main.tree/d/empty").is_dir()
 
 
+@pytest.mark.once
 def test_outdir_names_another_place_where_nothing_is_replaced(swif, home, tmp_path):
     Path("there/w").mkdir(parents=True)
     Path("there/w/1").write_text("mine")
@@ -104,6 +105,7 @@ def test_a_full_disk_makes_it_wait_with_a_reason(swif, clock):
 
 
 @pytest.mark.once
+@pytest.mark.slow
 def test_a_place_that_cannot_be_written_needs_a_person(swif):
     start(swif, ONE, "-outdir there")
     Path("there").touch()
@@ -116,7 +118,8 @@ def test_a_place_that_cannot_be_written_needs_a_person(swif):
 
 @pytest.mark.once
 @pytest.mark.slow
-def test_a_disk_that_stands_still_holds_up_no_other_run(swif, site, tmp_path):
+@pytest.mark.parametrize("then", ["", "rollback w t", "cancel w -delete"])
+def test_a_disk_that_stands_still_holds_up_no_other_run(swif, site, tmp_path, then):
     (tool := tmp_path / "bin/cp").parent.mkdir()
     tool.write_text(f'#!/bin/bash\nwhile [[ $* == *frozen* && -e {tmp_path}/gate ]]; do sleep 0.02; done; /bin/cp "$@"')
     tool.chmod(0o755)
@@ -127,9 +130,14 @@ def test_a_disk_that_stands_still_holds_up_no_other_run(swif, site, tmp_path):
     swif.step_until(lambda: swif.clock.shift(1) or swif.try_to("wdl-outputs other").code == 0)
     swif.step_until(lambda: swif.clock.shift(1) or f"are being copied to {tmp_path}/frozen/w" in waited(swif)[1])
     assert waited(swif)[0] == 2
+    if then:
+        [task] = Path(swif.root).glob(".swif/outputs-*")
+        swif(then)
+        swif.step_until(lambda: not task.exists())
     Path("gate").unlink()
     swif.settle(15)
-    assert waited(swif)[0] == 0
+    swif.until(lambda: [each.name for each in Path("frozen/w").iterdir()] == ["1"] * ("delete" not in then))
+    assert (swif.leftovers(), "delete" in then or waited(swif)[0] == 0) == ([], True)
 
 
 NEVER = {
@@ -143,6 +151,7 @@ NEVER = {
 }
 
 
+@pytest.mark.sampled("abandoned", "blessed")
 @pytest.mark.parametrize("case", NEVER)
 def test_a_run_that_can_never_have_its_outputs_is_no_success(swif, case):
     wdl, action, reason = NEVER[case]
