@@ -1,12 +1,15 @@
 """Where a run's final outputs go, and what is said of a run that cannot have them."""
 
 import json
+import pwd
 import shutil
 from pathlib import Path
 
 import pytest
 from django.core import mail
 
+from sites.models import Login
+from tests import testbed
 from tests.disk import SmallDisk
 from tests.harness import change
 from tests.pages import browser, text
@@ -138,6 +141,23 @@ def test_a_disk_that_stands_still_holds_up_no_other_run(swif, site, tmp_path, th
     swif.settle(15)
     swif.until(lambda: [each.name for each in Path("frozen/w").iterdir()] == ["1"] * ("delete" not in then))
     assert (swif.leftovers(), "delete" in then or waited(swif)[0] == 0) == ([], True)
+
+
+@pytest.mark.slurm
+@pytest.mark.xdist_group("slurm")
+def test_another_user_s_go_to_that_user_s_home_and_are_theirs(swif, site, home):
+    with testbed.open_directory() as top:
+        account = pwd.getpwnam(testbed.unix_users()[0])
+        change(site, root=str(testbed.make_directory(top / "swif", mode=0o1777)))
+        Login.objects.create(user=(alice := swif.person("alice")).user, site=site, method="sudo", unix_name=account[0])
+        (given := top / "given").write_text("text")
+        wdl = document(workflow("", f'File out = "{given}"'))
+        out = Path(run(alice, wdl, name=top.name)["main.out"])
+        try:
+            assert out.is_relative_to(f"{account.pw_dir}/swif-outputs")
+            assert (out.stat().st_uid, out.read_text(), list(home.iterdir())) == (account.pw_uid, "text", [])
+        finally:
+            shutil.rmtree(out.parents[2])
 
 
 NEVER = {
