@@ -148,7 +148,8 @@ def mover_reply(note, good):
 
 
 def added_outputs(text):
-    attempt = SimpleNamespace(id=7, login_id=1, storage_id=1, directory="/d/7", job=SimpleNamespace(outputs=[]))
+    job = SimpleNamespace(outputs=[])
+    attempt = SimpleNamespace(id=7, login_id=1, storage_id=1, directory="/d/7", redirected=None, job=job)
     return collecting._harvest(attempt, collecting.Listing("/d/7", text.split("\n")), ["in"])
 
 

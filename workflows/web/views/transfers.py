@@ -81,6 +81,7 @@ def _tiles(narrowed: TransferFilter, done: dict[str, int]) -> list[dict[str, Any
     return [
         {"state": str(state), "label": words[State(state)], **amount}
         for state, amount in (tiles | {State.DONE: done}).items()
+        if amount["files"] or state != State.CONTESTED
     ]
 
 
