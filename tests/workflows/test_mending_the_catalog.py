@@ -19,7 +19,7 @@ def store(links):
     for product, path, parent in links:
         origin = tree.version(f"/f/{product}").product.origin
         Ingredient.objects.create(origin=origin, path=path, version=parent and tree.version(f"/f/{parent}"))
-    import_module("workflows.migrations.0004_lineage_and_outcomes").mend_lineage(apps, None)
+    import_module("workflows.migrations.0003_mend_0_1_records").mend_lineage(apps, None)
 
 
 def parents(swif, label):

@@ -97,7 +97,7 @@ def test_jobs_that_version_0_1_0_stored_are_linked_before_any_starts(swif, monke
         then.setattr(outputs, "insert", lambda workflow_id, written: None)
         swif.load([job("r", "f", "r"), job("x", "y", "z"), job("w", "", "f"), job("y", "z", "y")])
     assert edges() == set()
-    import_module("workflows.migrations.0003_dataflow").prepare_for_linking(apps, None)
+    import_module("workflows.migrations.0003_mend_0_1_records").prepare_for_linking(apps, None)
     swif("abandon-jobs w x y")
     swif.run()
     assert (words("r"), edges(), Summary.objects.get().unlinked_after) == ("w r", {"w>r", "x>y"}, None)

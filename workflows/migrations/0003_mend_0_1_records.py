@@ -1,3 +1,5 @@
+"""Brings what version 0.1.0 recorded of files, tallies and lineage into line with today's rules."""
+
 import re
 from collections import defaultdict
 from datetime import datetime
@@ -7,16 +9,30 @@ from django.db import migrations, models
 
 from sites.database import chunks, update_rows
 from transfers.catalog.models import path_key
+from transfers.models import source_key
 
 MAKER = "version__product__origin__"
-BASES = [
-    ("input", "declared as an input"),
-    ("later", "inferred: it was registered after the job had read that path"),
-    ("upstream", "inferred: a process upstream registered it"),
-    ("argument", "inferred: an argument names its file"),
-    ("variable", "inferred: a variable names its file"),
-]
-OUTCOMES = [("succeeded", "Succeeded"), ("blessed", "Blessed"), ("cached", "Cached"), ("skipped", "Skipped")]
+
+
+def prepare_for_linking(apps: Any, schema_editor: Any) -> None:
+    """The analysis loop links the jobs. A path with `..` in it now has the key of the path without."""
+    plain = apps.get_model("workflows.Summary").objects.filter(workflow__kind="", workflow__listed=True, jobs__gt=0)
+    plain.update(unlinked_after=0)
+    for model, field in (("workflows.Input", "remote"), ("transfers.CatalogFile", "uri")):
+        rows = apps.get_model(model).objects
+        for id, uri in list(rows.filter(**{f"{field}__contains": "/../"}).values_list("id", field)):
+            rows.filter(id=id).update(source_key=source_key(uri))
+
+
+def unlink(apps: Any, schema_editor: Any) -> None:
+    jobs, edges = apps.get_model("workflows.Job").objects, apps.get_model("workflows.Dependency").objects
+    waits = edges.filter(barrier__kind="output")
+    for job_id, count in list(
+        waits.filter(satisfied=False).order_by().values_list("job_id").annotate(models.Count("id"))
+    ):
+        jobs.filter(id=job_id).update(unmet=models.F("unmet") - count)
+    waits.delete()
+    apps.get_model("workflows.Barrier").objects.filter(kind="output").delete()
 
 
 def count_outcomes(apps: Any, schema_editor: Any) -> None:
@@ -137,38 +153,12 @@ def _break_cycles(ingredients: Any) -> None:
 class Migration(migrations.Migration):
     dependencies = [
         ("catalog", "0002_mismatch"),
-        ("workflows", "0003_dataflow"),
+        ("transfers", "0002_since_0_1"),
+        ("workflows", "0002_since_0_1"),
     ]
 
     operations = [
-        migrations.AddField(
-            model_name="ingredient",
-            name="basis",
-            field=models.CharField(choices=BASES, default="input", max_length=8),
-        ),
-        migrations.AddField(
-            model_name="ingredient",
-            name="checksum",
-            field=models.CharField(blank=True, max_length=100),
-        ),
-        migrations.AddField(
-            model_name="origin",
-            name="stream",
-            field=models.CharField(blank=True, max_length=20),
-        ),
-        migrations.AddField(
-            model_name="tally",
-            name="outcome",
-            field=models.CharField(blank=True, choices=OUTCOMES, max_length=10),
-        ),
-        # The new one comes first, because MySQL needs one of the two for the foreign key.
-        migrations.AddConstraint(
-            model_name="tally",
-            constraint=models.UniqueConstraint(
-                fields=("workflow", "progress", "phase", "problem", "site", "outcome"), name="one_tally_per_key"
-            ),
-        ),
-        migrations.RemoveConstraint(model_name="tally", name="one_tally"),
+        migrations.RunPython(prepare_for_linking, unlink),
         migrations.RunPython(count_outcomes, forget_outcomes),
         migrations.RunPython(mend_lineage, migrations.RunPython.noop),
     ]
