@@ -243,12 +243,16 @@ def with_dependents(workflow_id: int, job_ids: Collection[int]) -> set[int]:
     return reached
 
 
+def those_after(workflow_id: int, job_id: int, others: Iterable[int]) -> set[int]:
+    """Those of the others that lie downstream of the job, by phases, antecedents or files."""
+    phases = {job.id: job.phase for job in _nodes({job_id, *others})}
+    own = phases.pop(job_id)
+    waiting = with_dependents(workflow_id, [job_id]) if own in phases.values() else set()
+    return {id for id, phase in phases.items() if phase > own or (phase == own and id in waiting)}
+
+
 def comes_after(workflow_id: int, later_id: int, earlier_id: int) -> bool:
-    """Whether the one job lies downstream of the other, by phases, antecedents or files."""
-    phases = {job.id: job.phase for job in _nodes([later_id, earlier_id])}
-    if phases[later_id] != phases[earlier_id]:
-        return phases[later_id] > phases[earlier_id]
-    return later_id != earlier_id and later_id in with_dependents(workflow_id, [earlier_id])
+    return bool(those_after(workflow_id, earlier_id, [later_id]))
 
 
 def downstream(workflow_id: int, job_ids: Sequence[int]) -> list[int]:

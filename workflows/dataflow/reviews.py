@@ -5,11 +5,12 @@ from collections.abc import Collection, Mapping, Sequence
 from django.db.models import Q
 
 from sites.database import chunks, insert_rows
-from transfers.models import Transfer, spelled_alike
+from transfers.models import Transfer, path_of, spelled_alike
 from transfers.names import escape, is_text
 from transfers.queue import Wanted
+from workflows import dependencies
 from workflows.dataflow import linking, outputs
-from workflows.models import Attempt, Job, JobState, Review
+from workflows.models import Attempt, Job, JobState, Review, Rollback
 from workflows.states import AttemptRow, Change
 
 INPUTS_PER_ROW = 5000
@@ -33,8 +34,10 @@ def note_delivered(change: Change, attempts: Sequence[AttemptRow]) -> None:
     jobs = {each.id: each.job_id for each in attempts}
     if not (written := [(it.job_id, uri) for uri, it in outputs.transfers(jobs, Transfer.Direction.OUTPUT)]):
         return
-    listed = Job.objects.filter(id__in={job_id for job_id, _ in written}).values_list("id", "outputs")
-    declared = {(job_id, uri) for job_id, each in listed for uri in outputs.declared(each)}
+    listed = Job.objects.filter(id__in={job_id for job_id, _ in written}).values_list("id", "outputs", "execution")
+    declared = {(job_id, uri) for job_id, each, _ in listed for uri in outputs.declared(each)}
+    repeated = {job_id for job_id, _, execution in listed if execution > 1}
+    _redo_later_writers(change, [each for each in written if each[0] in repeated])
     found = [each for each in written if each not in declared]
     # After a restore, nothing has noted them yet.
     outputs.note(change.workflow.id, found)
@@ -49,4 +52,22 @@ def _ask_for(change: Change, uris: Collection[str], which: Q, *, unlinked: bool)
     if ids := [id for inputs in parts for id in inputs.filter(which).values_list("id", flat=True)]:
         same = {"workflow_id": change.workflow.id, "unlinked": unlinked}
         insert_rows(Review, [same | {"inputs": some} for some in chunks(ids, INPUTS_PER_ROW)])
+        change.leave_to_analysis()
+
+
+def _redo_later_writers(change: Change, written: Collection[outputs.Written]) -> None:
+    """A job that has run again may have put its file back where one downstream had delivered another."""
+    workflow_id, executions = change.workflow.id, {}
+    shared = {uri for uri, ids in outputs.find(workflow_id, {uri for _, uri in written}).items() if len(ids) > 1}
+    delivered = outputs.deliveries(workflow_id, shared)
+    for job_id, uri in (each for each in written if each[1] in delivered):
+        latest = next(each for each in reversed(delivered[uri]) if each.job_id == job_id)
+        undone = {it.attempt_id: it.job_id for it in delivered[uri] if not outputs.are_the_same(it, latest)}
+        later = dependencies.those_after(workflow_id, job_id, undone.values())
+        done = Job.objects.filter(id__in=later, state=JobState.DONE).values_list("id", "latest_attempt_id", "execution")
+        for id, _, execution in (row for row in done if row[1] in undone):
+            executions[id] = execution
+            change.record(f"an earlier job has run again, and replaced its output {path_of(uri)}", id)
+    if executions:
+        Rollback.objects.create(workflow_id=workflow_id, actor=change.actor, jobs=list(executions.items()))
         change.leave_to_analysis()

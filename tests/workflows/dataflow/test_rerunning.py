@@ -117,3 +117,12 @@ def test_a_job_that_replaces_an_abandoned_writer_serves_its_readers(swif):
     swif("abandon-jobs w w")
     swif.settle()
     assert words("r") == "w2 r"
+
+
+@pytest.mark.once
+def test_a_job_downstream_whose_output_is_replaced_by_a_rerun_delivers_it_again(swif):
+    swif.load([job("draft", "", "f"), job("final", "", "f", antecedents=["draft"])])
+    swif.run()
+    swif("retry-jobs w draft -resurrect")
+    swif.settle(3)
+    assert (words("f"), runs()) == ("final", {"draft": 2, "final": 2})
