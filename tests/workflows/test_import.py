@@ -152,7 +152,14 @@ def test_the_reply_says_how_far_the_import_has_come(swif):
     write(JOB, JOB, {**JOB, "name": "b", "antecedents": ["a"]})
     steps, size = [], Path("w.json").stat().st_size
     assert swif.server.import_file("w.json", on_progress=lambda *step: steps.append(step))["jobs"] == 3
-    assert steps == [("reading", size, size), ("adding", 2, 3), ("adding", 3, 3), ("checking", 0, 1)]
+    assert steps == [
+        ("reading", size, size),
+        ("adding", 2, 3),
+        ("adding", 3, 3),
+        ("checking", 0, 1),
+        ("linking", 2, 3),
+        ("linking", 3, 3),
+    ]
 
 
 def test_a_chunk_of_large_jobs_ends_early(swif, monkeypatch):
