@@ -83,7 +83,7 @@ def _outcome(task: Task, transfer: Transfer, moved: Moved | None) -> dict[str, A
             "state": State.DONE,
             "checksum": checksum,
             "size": moved.size,
-            "carried": True,
+            "carried": not moved.left_alone,
             "has_partial": False,
         } | {"finished_at": timezone.now()}
     if moved is None or moved == RETURNED:

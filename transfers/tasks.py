@@ -167,6 +167,7 @@ def next_look(turn: Turn, running: Sequence[Task]) -> float | None:
 def _results(progress: Progress, moves: Sequence[Move]) -> dict[int, Moved]:
     given_up = {move.id: RETURNED for move in moves if progress.kept is not None and move.id not in progress.kept}
     made = {move.id: progress.results[move.id] for move in moves if move.id in progress.results}
+    made |= {id: replace(made[id], left_alone=True) for id in made.keys() & progress.left_alone}
     return given_up | {id: replace(it, error=names.readable(it.error)) if it.error else it for id, it in made.items()}
 
 

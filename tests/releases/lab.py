@@ -85,8 +85,11 @@ class Lab:
             swif.pipeline("createStream T")
         swif.settle()
         self.batch_job("split[1]").end("TIMEOUT")
+        for name in ("split[2]", "split[3]"):
+            self.batch_job(name).start()
+        swif.clock.shift(60)
+        swif.settle()
         self.batch_job("split[2]").forgotten = True
-        self.batch_job("split[3]").start()
         swif("cancel-jobs T -names", "split[4]")
         for seconds in (60, timedelta(days=6), 60, 60, 60):
             for job in cluster.alive():
@@ -182,6 +185,7 @@ class Lab:
         catch(
             "delivering", Transfer.objects.filter(direction="output", state="active"), "-input in c -output out c.out"
         )
+        catch("contested", Transfer.objects.filter(state="contested"), *["-input in c -output out shared.out"] * 2)
         for state, file in (("ended", "d"), ("recorded", "e"), ("hashing", "f")):
             if state == "hashing":
                 self.monkeypatch.setattr(checksums, "SMALL_BYTES", 0)

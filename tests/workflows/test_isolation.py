@@ -96,7 +96,7 @@ def test_a_user_reaches_nothing_of_another_s_or_of_the_server_s(lab, name, monke
         "input": (f"-input in {secret}", "cat in", "SWIF_INPUT_FAIL"),
         "staged input": (f"-input in {staged}", "cat in", "SWIF_INPUT_FAIL"),
         "linked input": (f"-input in {link}", "cat in", "SWIF_INPUT_FAIL"),
-        "output": (f"-output out {secret}", "echo x >out", "SWIF_OUTPUT_FAIL"),
+        "output": (f"-output out {other.home}/up", "echo x >out", "SWIF_OUTPUT_FAIL"),
         "linked output": (f"-output out {loot}", f"ln -s {secret} out", "SWIF_MISSING_OUTPUT"),
         "added output": ("", f"swif2 output {secret} {loot}", "SWIF_MISSING_OUTPUT"),
         "log": (f"-stdout {link} -stderr {link}", "echo x", "SLURM_FAILED"),

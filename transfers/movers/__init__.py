@@ -78,6 +78,8 @@ class Moved:
     error: str = ""
     # Whether another try could end otherwise.
     transient: bool = False
+    # An output's destination had that content already.
+    left_alone: bool = False
 
 
 # A move that its task has not made and will not touch again, through no fault of the file's.
@@ -98,6 +100,7 @@ class Progress:
     unstuck: bool = False
     # By the moves' ids. One is recorded before it is moved, so these are certain only once their move is over.
     displaced: dict[int, list[Displaced]] = field(default_factory=dict)
+    left_alone: set[int] = field(default_factory=set)
     # These are stored with the task.
     bytes_moved: int = 0
     note: str = ""

@@ -77,7 +77,7 @@ copy_verified() {
         return 1
     fi
     if [[ ! $inbound && -f $destination && ! -L $destination ]] && cmp -s -- "$source" "$destination"; then
-        checksum=$(md5sum <"$destination") || return
+        checksum=$(md5sum <"$destination") && left_alone "$id" || return
     else
         [[ -d ${partial%/*}/ ]] || mkdir -p -- "${partial%/*}" || return
         [[ ! -e $partial && ! -L $partial ]] || rm -f -- "$partial" || return

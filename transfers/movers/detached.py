@@ -72,13 +72,16 @@ def read_progress(
         else:
             # A damaged record is as good as none: its file is moved again.
             with suppress(ValueError, TypeError):
-                own = {"stalled": _note_stall, "unstuck": _note_stall, "kept": note_kept}
+                own = {"stalled": _note_stall, "unstuck": _note_stall, "kept": note_kept, "alike": note_kept}
                 own.get(fields[0], note)(progress, *fields[:3])
     return found
 
 
 def note_kept(progress: Progress, kind: str, subject: str, text: str) -> None:
-    """A record with no stamp takes back the one before it."""
+    """What became of the file at an output's destination. A record with no stamp takes back the one before it."""
+    if kind == "alike":
+        progress.left_alone.add(int(subject))
+        return
     place, _, stamp = text.partition(" ")
     others = [each for each in progress.displaced.get(int(subject), []) if each.place != place]
     progress.displaced[int(subject)] = others + ([Displaced(place, int(stamp.split()[0]), stamp)] if stamp else [])

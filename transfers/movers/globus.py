@@ -213,7 +213,9 @@ class Look:
         if placing and placing.running:
             progress.note = "the files have arrived, and are being checked"
             return
-        results, progress.displaced = progress.results, placing.displaced if placing else {}
+        results = progress.results
+        if placing:
+            progress.displaced, progress.left_alone = placing.displaced, placing.left_alone
         for move in self.moves:
             if placing and (moved := placing.results.get(move.id)):
                 checksum = "" if moved.error else arrived.get(move) or move.checksum

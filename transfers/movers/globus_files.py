@@ -97,7 +97,7 @@ class Files:
         for kind, subject, text, *_ in _ask(self.goal, calls):
             if progress is None:
                 progress = Progress(running=text == "yes")
-            elif kind == "kept":
+            elif kind in ("kept", "alike"):
                 detached.note_kept(progress, kind, subject, text)
             elif kind == "moved":
                 progress.results[int(subject)] = Moved(int(last_line(text).split()[0]), stamp=last_line(text))

@@ -12,7 +12,7 @@ put_in_place() {
             echo "$destination exists and is not a regular file"
             return 1
         elif [[ ! -L $destination ]] && cmp -s -- "$partial" "$destination"; then
-            is_current && rm -f -- "$partial"
+            is_current && left_alone "$id" && rm -f -- "$partial"
             return
         elif [[ $refusal ]]; then
             echo "$refusal"
@@ -26,6 +26,11 @@ put_in_place() {
     done
     echo "something else keeps writing to $destination"
     return 75
+}
+
+# left_alone ID: the file that was there has the output's content, and does not become the job's own by that.
+left_alone() {
+    reply alike "$1" '' end >>kept
 }
 
 # rename_unless_taken FILE NAME: versions of mv disagree on its exit code for a name that is taken.

@@ -61,7 +61,7 @@ deliver() {
     [[ ! $4 ]] || printf -v mode %o $((8#$mode & 8#555 | 8#400))
     [[ $1 == "$2" && ! $4 ]] || chmod "$mode" -- "$1" || [[ ! $4 ]] || return
     if [[ $1 == "$2" ]]; then
-        :
+        [[ $4 ]] || { cd -- "$5" && left_alone "$6"; } || return
     elif [[ $4 ]]; then
         mv -fT -- "$1" "$2" || return
     else

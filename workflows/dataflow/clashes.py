@@ -18,7 +18,7 @@ from transfers import queue
 from transfers.models import UNSETTLED, Transfer, on_tape, path_of, spelled_alike
 from transfers.queue import Wanted
 from workflows import dependencies
-from workflows.dataflow import outputs, reviews
+from workflows.dataflow import outputs
 from workflows.models import Dependency, Job, JobState, Progress
 from workflows.states import Change
 
@@ -48,7 +48,7 @@ class Delivery(NamedTuple):
 
 def with_contested(change: Change, files: Sequence[Wanted]) -> list[Wanted]:
     """Their paths must have been noted. Tape is never overwritten, so no output is contested there."""
-    uris = {file: reviews.as_stored(file) for file in files if not on_tape(file.remote)}
+    uris = {file: outputs.as_stored(file.remote, file.local) for file in files if not on_tape(file.remote)}
     # Not all the writers of a workflow from version 0.1.0 are known yet.
     unknown = change.summary.unlinked_after is not None
     writers = outputs.find(change.workflow.id, set(uris.values()))

@@ -38,11 +38,12 @@ def _last_delivered(job_ids: set[int]) -> dict[tuple[int | None, str], str]:
     found: dict[tuple[int | None, str], str] = {}
     for ids in chunks(sorted(jobs)):
         rows = Transfer.objects.filter(attempt_id__in=ids, direction=Transfer.Direction.OUTPUT).order_by("attempt_id")
-        for it in rows.values_list("attempt_id", "remote", "escaped", "state", "size", "checksum", "replaceable"):
-            attempt_id, remote, escaped, state, size, checksum, replaceable = it
+        fields = ("attempt_id", "remote", "escaped", "state", "size", "checksum", "carried", "replaceable")
+        for attempt_id, remote, escaped, state, size, checksum, carried, replaceable in rows.values_list(*fields):
             key = jobs[attempt_id], spelled_alike(names.unescape(remote) if escaped else remote)
             if state == Transfer.State.DONE:
-                found[key] = checksum and f"{size} {checksum}"
+                # Someone else's file that had the same content has stayed theirs.
+                found[key] = own if checksum and ((own := f"{size} {checksum}") == replaceable or carried) else ""
             elif replaceable not in ("", ANY_FILE):
                 found[key] = replaceable
     return found

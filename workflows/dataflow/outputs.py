@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from sites.database import chunks, insert_rows
 from transfers.models import Transfer, source_key, spelled_alike
+from transfers.names import escape, is_text
 from workflows.models import Attempt, Output
 
 # A job's id and a path.
@@ -23,6 +24,11 @@ class Moved(NamedTuple):
     size: int
     checksum: str
     finished_at: datetime | None
+
+
+def as_stored(uri: str, local: str = "") -> str:
+    """As its transfer has it, if either of its names is not UTF-8."""
+    return spelled_alike(uri if is_text(local + uri) else escape(uri))
 
 
 def declared(outputs: Iterable[Mapping[str, Any]]) -> set[str]:

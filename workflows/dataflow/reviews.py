@@ -5,11 +5,10 @@ from collections.abc import Collection, Mapping, Sequence
 from django.db.models import Q
 
 from sites.database import chunks, insert_rows
-from transfers.models import Transfer, path_of, spelled_alike
-from transfers.names import escape, is_text
+from transfers.models import Transfer, path_of
 from transfers.queue import Wanted
 from workflows import dependencies
-from workflows.dataflow import linking, outputs
+from workflows.dataflow import linking, outputs, unmade
 from workflows.models import Attempt, Job, JobState, Review, Rollback
 from workflows.states import AttemptRow, Change
 
@@ -21,18 +20,20 @@ def note_found(change: Change, attempts: Sequence[Attempt], files: Mapping[int, 
     written = [
         (attempt.job_id, uri)
         for attempt in attempts
-        for uri in {as_stored(file) for file in files[attempt.id]} - outputs.declared(attempt.job.outputs)
+        for uri in {outputs.as_stored(file.remote, file.local) for file in files[attempt.id]}
+        - outputs.declared(attempt.job.outputs)
     ]
     outputs.note(change.workflow.id, written)
 
 
-def as_stored(file: Wanted) -> str:
-    return spelled_alike(file.remote if is_text(file.local + file.remote) else escape(file.remote))
-
-
-def note_delivered(change: Change, attempts: Sequence[AttemptRow]) -> None:
+def note_delivered(change: Change, attempts: Sequence[AttemptRow], blessed: Collection[int]) -> None:
+    """`blessed` are the ids of those of their jobs that were."""
     jobs = {each.id: each.job_id for each in attempts}
-    if not (written := [(it.job_id, uri) for uri, it in outputs.transfers(jobs, Transfer.Direction.OUTPUT)]):
+    written = [(it.job_id, uri) for uri, it in outputs.transfers(jobs, Transfer.Direction.OUTPUT)]
+    if blessed and (expected := unmade.expected_of_patterns(change.workflow.id, blessed, written)):
+        outputs.note(change.workflow.id, expected)
+        _ask_for(change, {uri for _, uri in expected}, Q(), unlinked=True)
+    if not written:
         return
     listed = Job.objects.filter(id__in={job_id for job_id, _ in written}).values_list("id", "outputs", "execution")
     declared = {(job_id, uri) for job_id, each, _ in listed for uri in outputs.declared(each)}

@@ -14,7 +14,7 @@ from sites.errors import SiteFault
 from sites.models import Login
 from sites.places import home_login
 from transfers import names, sources, stalls, versions
-from transfers.models import Transfer, on_tape, path_of, spelled_alike
+from transfers.models import Transfer, on_tape, path_of
 from transfers.movers import Source
 from workflows import dependencies
 from workflows.actions import bulk
@@ -56,6 +56,10 @@ class File(NamedTuple):
     finished_at: datetime | None
     # Of an input's source.
     stamp: str | None = None
+
+    @property
+    def stored_uri(self) -> str:
+        return outputs.as_stored(self.uri)
 
 
 def look(workflow: Workflow, after: int = 0, most: int = 1000) -> Look:
@@ -104,7 +108,7 @@ def _by_files(workflow: Workflow, jobs: Mapping[int, tuple[str, int]]) -> Iterat
     disk = Disk(home, {each.uri for each in files})
     lacking = unmade.of_readers(list(jobs))
     for file in (each for each in files if each.is_input and not disk.found[each.uri].error):
-        for each in (each for each in lacking.get(file.job_id, ()) if each.covers(spelled_alike(file.uri))):
+        for each in (each for each in lacking.get(file.job_id, ()) if each.covers(file.stored_uri)):
             if sources.changed_at(disk.found[file.uri].stamp) <= each.since:
                 yield file.job_id, f"its input {_shown(file)} is an older file; {each.why}"
     # An input that is gone, as raw data is after a purge, takes nothing from what was made of it.
@@ -165,12 +169,12 @@ def _is_same(file: File, source: Source) -> bool | None:
 
 def _changed_by_later_jobs(workflow: Workflow, disk: Disk, changed: Sequence[File]) -> set[File]:
     """Those in whose place lies what the job itself, or one that was meant to come after it, has delivered."""
-    delivered = outputs.deliveries(workflow.id, {spelled_alike(each.uri) for each in changed})
+    delivered = outputs.deliveries(workflow.id, {each.stored_uri for each in changed})
     last = {uri: done[-1] for uri, each in delivered.items() if (done := [it for it in each if it.state == DONE])}
     successors = {
         file: File(it.job_id, False, file.uri, it.size, it.checksum, it.finished_at)
         for file in changed
-        if (it := last.get(spelled_alike(file.uri))) and (file.is_input or it.job_id != file.job_id)
+        if (it := last.get(file.stored_uri)) and (file.is_input or it.job_id != file.job_id)
     }
     gone = set(disk.differing(list(successors.values())))
     return {file for file, it in successors.items() if it not in gone and _may_replace(workflow, file, it.job_id)}

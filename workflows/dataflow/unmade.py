@@ -1,5 +1,7 @@
 """Keeps an older file from standing in for an output that its job has not made."""
 
+import fnmatch
+import glob
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from datetime import datetime
@@ -10,8 +12,9 @@ from django.db.models.functions import Coalesce, Least
 from sites.database import chunks
 from transfers.models import Transfer, on_tape, path_of, spelled_alike
 from transfers.sources import changed_at
+from workflows import dependencies
 from workflows.dataflow import outputs
-from workflows.models import Attempt, Dependency, Job, JobState, Outcome
+from workflows.models import Attempt, Dependency, Input, Job, JobState, Outcome
 from workflows.models.choices import FINISHED_JOB
 
 DONE = Transfer.State.DONE
@@ -102,3 +105,32 @@ def _fate(writer: Any) -> str:
     if writer.state == JobState.ABANDONED:
         return "was abandoned"
     return f"{'was blessed' if writer.outcome == Outcome.BLESSED else 'ended'} without delivering it"
+
+
+def expected_of_patterns(
+    workflow_id: int, blessed: Collection[int], written: Collection[outputs.Written]
+) -> list[outputs.Written]:
+    """For blessed jobs' patterns that have matched nothing: the inputs of later jobs that they were meant to give."""
+    made = defaultdict(list)
+    for job_id, uri in written:
+        made[job_id].append(uri)
+    empty = defaultdict(list)
+    for job_id, listed in Job.objects.filter(id__in=blessed).values_list("id", "outputs"):
+        for each in (each for each in listed if each.get("wildcard")):
+            directory = spelled_alike(each["remote"]).rstrip("/")
+            pattern = f"{glob.escape(directory)}/{each['local'].replace('**/', '*')}"
+            if not fnmatch.filter(made[job_id], pattern):
+                empty[directory, pattern].append(job_id)
+    expected = []
+    read_from = outputs.find(workflow_id, {directory for directory, _ in empty})
+    for (directory, pattern), job_ids in (each for each in empty.items() if each[0][0] in read_from):
+        inputs = Input.objects.filter(job__workflow_id=workflow_id, needed=True, remote__startswith=f"{directory}/")
+        reads = [row for row in inputs.values_list("job_id", "remote") if fnmatch.fnmatchcase(row[1], pattern)]
+        with_writer = set(outputs.find(workflow_id, {uri for _, uri in reads}))
+        for job_id in job_ids:
+            if reads := [row for row in reads if row[1] not in with_writer]:
+                later = dependencies.those_after(workflow_id, job_id, (reader for reader, _ in reads))
+                new = {uri for reader, uri in reads if reader in later}
+                with_writer |= new
+                expected += [(job_id, uri) for uri in new]
+    return expected

@@ -10,7 +10,7 @@ from transfers import queue
 from transfers.models import REFUSED, Transfer, path_of
 from workflows import dependencies, plugins, scheduling
 from workflows.actions import rollback
-from workflows.dataflow import clashes, keeping, linking, rerunning, unmade
+from workflows.dataflow import clashes, keeping, linking, overwritten, rerunning, unmade
 from workflows.loops import housekeeping, writing
 from workflows.models import Attempt, AttemptState, Job, Problem, Progress, Workflow
 from workflows.scheduling import bookmarks, leaving
@@ -108,7 +108,9 @@ def _take_in_transfers(change: Change, attempt_ids: Sequence[int]) -> None:
         errors.setdefault(transfer.attempt_id, []).append(transfer)
     problems = {attempt_id: _problem(failed) for attempt_id, failed in errors.items()}
     if not change.workflow.kind and (staged := change.attempts(ids, state=AttemptState.PREPARING)):
-        refusals = unmade.refusals([each.id for each in staged])
+        rolled_back, refusals = overwritten.restore(change, [each.id for each in staged if each.id not in problems])
+        refusals |= unmade.refusals([each.id for each in staged])
+        ids = [each for each in ids if each not in rolled_back]
         problems |= {attempt_id: (Problem.SWIF_INPUT_FAIL, why) for attempt_id, why in refusals.items()}
     change.fail_each(problems)
     change.move_attempts(change.attempts(ids, state=AttemptState.PREPARING), AttemptState.READY)

@@ -24,7 +24,7 @@ def complete(change: Change, attempts: Sequence[AttemptRow]) -> None:
     change.move_jobs([job for job in jobs if job.id not in blessed], JobState.DONE, outcome=Outcome.SUCCEEDED)
     cataloguing.register_outputs(change, ids)
     if not change.workflow.kind:
-        reviews.note_delivered(change, attempts)
+        reviews.note_delivered(change, attempts, blessed)
     # One that was reopened has waited for a person, which says nothing of the pace.
     straight = Attempt.objects.filter(id__in=ids, reopened=False).aggregate(jobs=Count("id"), since=Min("submitted_at"))
     if straight["since"]:

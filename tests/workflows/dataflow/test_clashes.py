@@ -72,7 +72,8 @@ def test_a_job_of_the_same_name_or_downstream_or_upstream_may_replace_it(swif):
     assert {words("named"), *found.pop("named")} == {"1", "2"}
     assert found == {"ordered": ["top"], "read": ["maker"], "phased": ["maker"]}
     again(swif, "top", "echo v2 > out0")
-    assert (words("ordered"), kept()["ordered"]) == ("v2", ["top", "bottom"])
+    # The job downstream has the last word.
+    assert (words("ordered"), kept()["ordered"]) == ("bottom", ["top", "bottom", "v2"])
 
 
 @pytest.mark.once

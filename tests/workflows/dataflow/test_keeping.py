@@ -77,7 +77,7 @@ def test_every_mover_keeps_what_the_job_has_not_delivered(swif, far, tmp_path):
     # Of the same size, so that only its content tells.
     Path("new").write_text("e\n")
     again(swif, "a", f"v=b; {command}")
-    assert ({words(name) for name in names}, kept()) == ({"b"}, first | {"new": ["e"]})
+    assert ({words(name) for name in names}, kept()) == ({"b"}, first | {"new": ["e"], "same": ["a"]})
 
 
 def test_the_kept_files_are_shown_and_one_command_frees_only_those(swif, tmp_path):

@@ -78,8 +78,8 @@ def test_an_update_is_made_again_when_its_file_is_written_again_and_a_reader_tha
     swif.settle()
     assert (words("first"), words("f"), runs()) == ("old first", "w u", {"first": 1, "w": 2, "u": 2})
     swif("retry-jobs w u -resurrect")
-    swif.settle()
-    assert (words("f"), runs()["u"]) == ("w u u", 3)
+    swif.settle(3)
+    assert (words("f"), runs()["w"]) == ("w u", 3)
     assert swif("stale w").out == "No job is out of date\n"
 
 
@@ -126,3 +126,51 @@ def test_a_job_downstream_whose_output_is_replaced_by_a_rerun_delivers_it_again(
     swif("retry-jobs w draft -resurrect")
     swif.settle(3)
     assert (words("f"), runs()) == ("final", {"draft": 2, "final": 2})
+
+
+@pytest.mark.once
+def test_an_update_is_never_made_twice_for_a_change_upstream(swif, tmp_path):
+    Path("raw").write_text("raw\n")
+    jobs = [
+        job("gain", "", "gain"),
+        job("sim", "", "hits"),
+        job("cal", "hits gain", "hits"),
+        job("plot", "hits", "plot"),
+    ]
+    swif.load([*jobs, job("fix", "raw gain", "raw")])
+    swif.run()
+    again(swif, "gain", "echo v2 > out0")
+    swif.settle(3)
+    assert (words("plot"), words("raw")) == ("sim v2 cal plot", "raw gain fix")
+    assert swif.attempt("fix").details.startswith(f"{tmp_path}/raw holds what this job made of it before.")
+    next(Path(".swif-kept").glob("*/raw")).replace("raw")
+    swif("resume-jobs w")
+    swif.settle()
+    assert (words("raw"), set(swif.progress().values())) == ("raw v2 fix", {"done"})
+
+
+@pytest.mark.once
+@pytest.mark.slow
+@pytest.mark.parametrize("which", ["guess", "fit", "between", "refine"])
+def test_a_file_that_is_written_twice_ends_the_same_whichever_job_runs_again(swif, which):
+    jobs = [job("guess", "", "c"), job("fit", "c", "fit"), job("between", "fit", "b"), job("refine", "b", "c")]
+    swif.load([*jobs, job("plot", "c", "plot")])
+    swif.run("-max-concurrent 1")
+    swif(f"retry-jobs w {which} -resurrect")
+    swif.settle(10)
+    assert (words("plot"), set(swif.progress().values())) == ("guess fit between refine plot", {"done"})
+    assert swif("stale w").out == "No job is out of date\n"
+
+
+@pytest.mark.once
+def test_a_blessed_pattern_that_matched_nothing_hands_no_older_file_to_a_later_job(swif):
+    for name in ("rec.hipo", "raw.hipo"):
+        Path(name).write_text("last pass\n")
+    failing = job("rec", command="exit 1", outputs=[{"local": "match:*.hipo", "remote": str(Path.cwd())}])
+    swif.load([failing, job("merge", "rec.hipo", antecedents=["rec"]), job("other", "raw.hipo", conditions=["go"])])
+    swif.run()
+    swif("bless-jobs w")
+    Path("go").touch()
+    swif.settle(3)
+    assert swif.progress() == {"rec": "done", "merge": "SWIF_INPUT_FAIL", "other": "done"}
+    assert "it was to come from rec, which was blessed without delivering it" in swif.attempt("merge").details

@@ -69,3 +69,11 @@ def test_a_long_list_comes_in_parts_and_an_output_that_was_not_made_again_shows(
     why = f"its input {tmp_path}/f is an older file; it was to come from w, which was blessed without delivering it"
     assert listed(swif) == {"r": why, "r2": why}
     assert "-stale takes no JOB" in swif.refusal("rollback w r -stale")
+
+
+@pytest.mark.once
+def test_an_output_whose_name_is_not_text(swif, tmp_path):
+    swif.add("odd", f"-output match:*.txt {tmp_path}/d", r"echo x > $(printf 'caf\351').txt")
+    swif.run()
+    next(Path("d").iterdir()).unlink()
+    assert listed(swif) == {"odd": rf"its output {tmp_path}/d/caf\xe9.txt is gone"}
