@@ -36,7 +36,7 @@ def restore(change: Change, attempt_ids: Collection[int]) -> tuple[set[int], dic
             if not outputs.are_the_same(source, read):
                 again[read.attempt_id] |= {source.job_id, *_to_keep_in_order(change, read, arrived[-1])}
                 change.record(f"it runs again, since {path_of(uri)} is needed as it made it", source.job_id)
-        elif arrived[-1].job_id == read.job_id and _was_sent_back_by_swif(read.job_id):
+        elif any(each.job_id == read.job_id for each in arrived) and _was_sent_back_by_swif(read.job_id):
             refusals[read.attempt_id] = (
                 f"{path_of(uri)} holds what this job made of it before. Put the original back, from .swif-kept"
                 " beside it, and resume the job; or retry the job, to update the file once more"

@@ -174,3 +174,14 @@ def test_a_blessed_pattern_that_matched_nothing_hands_no_older_file_to_a_later_j
     swif.settle(3)
     assert swif.progress() == {"rec": "done", "merge": "SWIF_INPUT_FAIL", "other": "done"}
     assert "it was to come from rec, which was blessed without delivering it" in swif.attempt("merge").details
+
+
+@pytest.mark.once
+@pytest.mark.slow
+def test_a_chain_of_updates_does_not_begin_again_on_its_own_result(swif):
+    Path("f").write_text("raw\n")
+    swif.load([job("u1", "f", "f"), job("u2", "f", "f")])
+    swif.run()
+    swif("retry-jobs w u2 -resurrect")
+    swif.settle(3)
+    assert (words("f"), swif.progress()) == ("raw u1 u2", {"u1": "SWIF_INPUT_FAIL", "u2": "pending"})
