@@ -176,7 +176,8 @@ def test_a_remote_disk_that_fills_after_it_was_measured_holds_no_login(swif, mou
     swif.step_until(lambda: Transfer.objects.filter(state="ready").exists())
     disk.fill()
     swif.settle(5)
-    assert ("too full" in swif.why("a"), swif.attempt("a").login.hold()) == (True, None)
+    why = "waiting for room for its inputs, since the disk is full: No space left on device"
+    assert (swif.why("a"), swif.attempt("a").login.hold()) == (why, None)
     recovers(swif, disk)
 
 

@@ -126,7 +126,7 @@ def test_a_wdl_run_puts_nothing_in_another_installation_s_store(swif, site, tmp_
     change(site, root=str(tmp_path / "own"))
     swif.settle(15)
     [made] = swif("wdl-outputs w").json.values()
-    assert made.startswith(f"{tmp_path}/own/")
+    assert (Path(made).exists(), [path.name for path in tmp_path.glob("own/**/calls/**/out")]) == (True, ["out"])
 
 
 def test_take_over_names_what_it_cannot_find(swif):
