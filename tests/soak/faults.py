@@ -58,14 +58,13 @@ def sshd(lab, chance):
 
 def full_disk(lab, chance):
     """Until an output has met it. A little is left, so that a copy begins before it fails."""
-    filler, asked = lab.bed.disk / "filler", "SELECT 1 FROM workflows_event WHERE reason LIKE 'SWIF_OUTPUT_FAIL%'"
-    before = len(lab.bed.sql(asked))
+    filler, asked = lab.bed.disk / "filler", "SELECT 1 FROM transfers_transfer WHERE wait_reason LIKE '%is full%'"
     with filler.open("wb", buffering=0) as file:
         with suppress(OSError):
             while True:
                 file.write(bytes(2**20))
         file.truncate(file.tell() - 8192)
-    eventually(lambda: time.sleep(0.5) or len(lab.bed.sql(asked)) > before, 180)
+    eventually(lambda: time.sleep(0.5) or lab.bed.sql(asked), 180)
     time.sleep(chance.uniform(0, 2))
     filler.unlink()
 

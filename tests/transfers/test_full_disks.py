@@ -1,5 +1,6 @@
 """Swif leaves room on the disks that it fills, and a full disk holds work back. The disks are small tmpfs mounts."""
 
+import re
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -176,8 +177,9 @@ def test_a_remote_disk_that_fills_after_it_was_measured_holds_no_login(swif, mou
     swif.step_until(lambda: Transfer.objects.filter(state="ready").exists())
     disk.fill()
     swif.settle(5)
-    why = "waiting for room for its inputs, since the disk is full: No space left on device"
-    assert (swif.why("a"), swif.attempt("a").login.hold()) == (why, None)
+    # The mover says so first, and the storage loop once the disk has been measured again.
+    why = re.fullmatch(r"waiting for room .*(the disk is full|too full).*", swif.why("a"))
+    assert (bool(why), swif.attempt("a").login.hold()) == (True, None)
     recovers(swif, disk)
 
 
