@@ -1,5 +1,3 @@
-"""The dashboard in Chromium, on one real server whose jobs really run."""
-
 import csv
 import json
 import re
@@ -10,94 +8,11 @@ import pytest
 from playwright.sync_api import expect
 
 from sites import keys
-from tests.e2e.browser import launched, watched_page
-from tests.e2e.server import eventually, new_server
+from tests.e2e.browser import watched_page
+from tests.e2e.dashboard import MARKUP, SHARED_SERVER, answer, failed, press, row, sign_in, states, visit
+from tests.e2e.server import eventually
 
-pytestmark = [pytest.mark.once, pytest.mark.xdist_group("dashboard")]
-expect.set_options(timeout=30_000)
-
-PASSWORD = "a long phrase"
-MARKUP = '<img src=x onerror=alert(1)><a href="/x">&amp;</a>'
-
-
-@pytest.fixture(scope="module")
-def lab(tmp_path_factory):
-    for server in new_server(tmp_path_factory.mktemp("lab")):
-        server.env["SWIF_OWNER"] = "owner"
-        server.start()
-        server.configure(name="local", cores=8)
-        password = f"user = User.objects.get(); user.set_password({PASSWORD!r}); user.save()"
-        assert server.run("swifsite", "shell -c", password).returncode == 0
-        assert server.run("swifsite", "add-user colleague --group hall").returncode == 0
-        # So that the trends loop has seen it by the time that the plots are looked at.
-        (server.directory / "in.dat").write_bytes(bytes(5000))
-        files = {"inputs": [{"local": "in", "remote": "in.dat"}], "outputs": [{"local": "out", "remote": "out.dat"}]}
-        tags = [{"name": MARKUP, "value": MARKUP}]
-        server.load(
-            [
-                {"name": "fine", "command": "sleep 2; cp in out", "ram_bytes": 10**9, **files},
-                {"name": "long", "command": "sleep 17"},
-                {"name": MARKUP, "command": f"echo '{MARKUP}' >&2; sleep 1; false", "tags": tags},
-                {"name": "last", "command": "true", "antecedents": [MARKUP]},
-            ],
-            MARKUP,
-        )
-        server.swif2("run", MARKUP)
-        yield server
-
-
-@pytest.fixture(scope="module")
-def chromium():
-    with launched() as chromium:
-        yield chromium
-
-
-def sign_in(page, lab):
-    page.goto(f"http://{lab.address}/")
-    page.get_by_label("User name").fill("owner")
-    page.get_by_label("Password").fill(PASSWORD)
-    page.get_by_role("button", name="Sign in").click()
-    expect(page.get_by_role("heading", name="Workflows")).to_be_visible()
-    return page
-
-
-@pytest.fixture
-def page(page, lab):
-    return sign_in(page, lab)
-
-
-def failed(lab, name, jobs):
-    lab.load(jobs, name)
-    lab.swif2("run", name)
-    lab.swif2("wait", name, code=1)
-
-
-def states(lab, name):
-    jobs = json.loads(lab.swif2("status -jobs -display json", name))["jobs"]
-    return {job["job_name"]: job.get("job_attempt_problem", job["job_status"]) for job in jobs}
-
-
-def visit(page, lab, name, tab=""):
-    page.goto(f"http://{lab.address}/")
-    page.get_by_role("link", name=name, exact=True).click()
-    if tab:
-        page.get_by_role("navigation", name="Workflow").get_by_role("link", name=tab).click()
-    page.wait_for_load_state()
-
-
-def press(within, name):
-    within.get_by_role("button", name=name, exact=True).click()
-
-
-def answer(page, name, said):
-    press(page.get_by_role("dialog"), name)
-    expect(page.get_by_role("status").filter(has_text=said)).to_be_visible()
-    # Until the new page has its scripts, a button leads to a page and not to a dialog.
-    page.wait_for_load_state()
-
-
-def row(page, name):
-    return page.get_by_role("row").filter(has=page.get_by_role("link", name=name, exact=True))
+pytestmark = SHARED_SERVER
 
 
 def test_a_failed_job_s_log_is_two_clicks_from_the_overview(page, lab):
