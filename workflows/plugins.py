@@ -5,6 +5,8 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from django.db.models import Q
+
 from sites import containers
 from sites.database import digest
 from sites.models import Installation, Login
@@ -44,6 +46,16 @@ class Downstream:
     groups: list[str] = field(default_factory=list)
 
 
+@dataclass(frozen=True)
+class Unmodifiable:
+    """Settings that mean nothing to some of a workflow's jobs, or that are Swif's own there."""
+
+    jobs: Q
+    # As `Edits.names` has them.
+    names: frozenset[str]
+    why: str
+
+
 @dataclass
 class Prepared:
     """What a plug-in has worked out with no transaction open. Each adds its own fields."""
@@ -61,6 +73,7 @@ class Plugin:
     acts_on_failures = False
     # As problems.KNOWN_LINES, which these go before.
     advice: Sequence[tuple[str, str, tuple[str, str]]] = ()
+    unmodifiable: Sequence[Unmodifiable] = ()
 
     def jobs_changed(self, change: "Change", job_ids: Collection[int]) -> None:
         """Follow what the change did to these jobs, before it commits. It is told of its own moves too."""
@@ -127,6 +140,10 @@ class Plugin:
     def downstream(self, workflow: Workflow, job_ids: Sequence[int]) -> Downstream:
         """This needs no lock, and changes nothing."""
         return Downstream(dependencies.downstream(workflow.id, job_ids))
+
+    def caveats(self, workflow: Workflow, reached: Downstream) -> Iterable[str]:
+        """What else its user should know before that rollback, such as what becomes of modified settings."""
+        return ()
 
     def why_held(self, workflow: Workflow, jobs: Sequence[Job]) -> dict[int, str]:
         """For those of the pending jobs that it holds back. It is empty for one that only waits for its turn."""

@@ -54,6 +54,8 @@ class Preview:
     datasets: Some = field(default_factory=Some)
     # Outputs that are on tape, and so cannot be written again.
     collisions: Some = field(default_factory=Some)
+    # Sentences on new arguments, and on settings that were modified.
+    caveats: Some = field(default_factory=Some)
 
 
 def of_selection(
@@ -75,8 +77,9 @@ def roll_back(
     dry_run: bool = False,
     once: Once = ANY_TIME,
     also: Callable[[Change], None] | None = None,
+    caveats: Callable[[plugins.Downstream], Iterable[str]] | None = None,
 ) -> dict[str, Any]:
-    """Returns its Preview, as a dict. `also` commits with it."""
+    """Returns its Preview, as a dict. `also` commits with it, and `caveats` takes the place of the plug-in's."""
     require(user, Right.ACT, workflow)
     if (earlier := once.earlier()) is not None:
         return earlier
@@ -85,6 +88,7 @@ def roll_back(
     plugin = plugins.of(workflow)
     reached = plugin.downstream(workflow, job_ids)
     preview, executions = _look_at(reached)
+    preview.caveats.add(caveats(reached) if caveats else plugin.caveats(workflow, reached))
     if dry_run:
         return asdict(preview)
 

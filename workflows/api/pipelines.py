@@ -238,3 +238,4 @@ class Preview(s.Serializer):
     streams = SomeNames(help_text="Substreams that are superseded.")
     datasets = SomeNames(help_text="Versions that are marked superseded.")
     collisions = SomeNames(help_text="Outputs that are on tape, and so cannot be written again.")
+    caveats = SomeNames(help_text="Sentences on what becomes of new arguments, and of settings that were modified.")

@@ -1,8 +1,9 @@
 """What users do with tasks: load them, create streams, throttle them and roll them back."""
 
 import posixpath
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
+from functools import partial
 from typing import Any
 
 from sites.database import chunks
@@ -12,7 +13,7 @@ from workflows.formats.swif_json import WorkflowSpec
 from workflows.models import Workflow
 from workflows.models.workflow import DEFAULT_MAX_CONCURRENT
 from workflows.permissions import Right, require
-from workflows.pipelines import admitting, expanding, finding, renewing, streams, tree
+from workflows.pipelines import admitting, caveats, expanding, finding, renewing, streams, tree
 from workflows.pipelines.formats import task_xml
 from workflows.pipelines.formats.definition import TaskSpec, Value
 from workflows.pipelines.models import KIND, Backlog, Instance, Process, Stream, Task
@@ -139,8 +140,7 @@ def roll_back_streams(
         jobs = Instance.objects.order_by("id").values_list("job_id", flat=True)
         job_ids = [job_id for ids in chunks(each.id for each in chosen) for job_id in jobs.filter(stream_id__in=ids)]
     renewed = [stream.id for stream in chosen] if arguments or not (process_id or minimum) else []
-    also = None if dry_run else _renewal(workflow, renewed, arguments or {})
-    return rollback.roll_back(user, workflow, job_ids, dry_run=dry_run, once=once, also=also)
+    return _roll_back(user, workflow, job_ids, renewed, arguments or {}, dry_run=dry_run, once=once)
 
 
 def roll_back_instances(
@@ -156,8 +156,8 @@ def roll_back_instances(
     lifecycle.use(user, workflow, Right.CHANGE_WHAT_RUNS if arguments else Right.ACT)
     rows = Instance.objects.filter(latest=True, stream__workflow=workflow).values_list("job_id", "stream_id")
     own = dict(row for ids in chunks(job_ids) for row in rows.filter(job_id__in=ids))
-    also = _renewal(workflow, sorted(set(own.values())), arguments) if arguments and not dry_run else None
-    return rollback.roll_back(user, workflow, sorted(own), dry_run=dry_run, once=once, also=also)
+    renewed = sorted(set(own.values())) if arguments else []
+    return _roll_back(user, workflow, sorted(own), renewed, arguments or {}, dry_run=dry_run, once=once)
 
 
 def _workflow_of(user: Any, chosen: Sequence[Stream], arguments: Mapping[str, Value] | None) -> Workflow:
@@ -175,13 +175,25 @@ def _picked(whole: tree.Tree, stream: Stream, process_id: int | None, failed: bo
     return [id for id, process, status in rows if process_id in (None, process) and (status in FAILURES or not failed)]
 
 
-def _renewal(workflow: Workflow, stream_ids: Sequence[int], arguments: Mapping[str, Value]) -> Callable[[Change], None]:
-    """What commits with the rollback."""
-    endings = renewing.plan(tree.of(workflow), stream_ids, arguments)
+def _roll_back(
+    user: Any,
+    workflow: Workflow,
+    job_ids: Sequence[int],
+    stream_ids: Sequence[int],
+    arguments: Mapping[str, Value],
+    *,
+    dry_run: bool,
+    once: Once,
+) -> dict[str, Any]:
+    """The streams begin their next executions, with the new arguments."""
+    named = dict.fromkeys(stream_ids, arguments)
+    below = renewing.overridden(named, job_ids, arguments)
+    renewals = [] if dry_run else renewing.plan(tree.of(workflow), {**named, **below})
 
     def commit(change: Change) -> None:
-        renewing.begin(change, endings, arguments)
+        renewing.begin(change, renewals)
         if arguments:
             admitting.readmit(change)
 
-    return commit
+    said = partial(caveats.of_rollback, workflow, named, below)
+    return rollback.roll_back(user, workflow, job_ids, dry_run=dry_run, once=once, also=commit, caveats=said)

@@ -20,9 +20,9 @@ from sites.models import Site
 from sites.places import home_login
 from workflows.errors import Invalid
 from workflows.formats import values
-from workflows.formats.spec import OF_ONE_SITE, UNSET
+from workflows.formats.spec import UNSET
 from workflows.models import Attempt, AttemptState, Job, JobState, SiteJob, Workflow
-from workflows.pipelines import outstanding, pacing, tree
+from workflows.pipelines import modified, outstanding, pacing, tree
 from workflows.pipelines.context import Context
 from workflows.pipelines.expanding import first_settings
 from workflows.pipelines.following import hold
@@ -174,7 +174,10 @@ def _hand_over(change: Change, instances: Sequence[Instance], evaluated: Mapping
         rows[instance.id]["evaluated"] = new
         old = instance.evaluated or unevaluated
         for row in site_jobs[instance.job_id]:
-            edits[row["id"]] = _merged(row, old, new, instance.evaluated is None, len(site_jobs[instance.job_id]) == 1)
+            first, only = instance.evaluated is None, len(site_jobs[instance.job_id]) == 1
+            edits[row["id"]] = modified.merged(row, old, new, first=first, only=only)
+            if not first and (said := modified.outcome(row, old, new, edits[row["id"]])):
+                change.record(said, instance.job_id)
             if "site_id" in edits[row["id"]]:
                 change.count_at(new["site_id"], [instance.job_id])
         if note:
@@ -184,17 +187,6 @@ def _hand_over(change: Change, instances: Sequence[Instance], evaluated: Mapping
     Job.objects.filter(id__in=job_ids).update(unmet=0)
     streams = Stream.objects.filter(unindexed(status=Status.WAITING), id__in={each.stream_id for each in instances})
     streams.update(status=Status.RUNNING)
-
-
-def _merged(
-    row: Mapping[str, Any], old: Mapping[str, Any], new: Mapping[str, Any], first: bool, only: bool
-) -> dict[str, Any]:
-    """What to change in a site job. An edit stands until the value that it replaced has itself changed."""
-    changed = {key: it for key, it in new.items() if it != old.get(key) and not (first and row[key] != old[key])}
-    if only and changed.get("site_id", row["site_id"]) == new["site_id"]:
-        return changed
-    elsewhere = () if row["site_id"] == new["site_id"] else (*OF_ONE_SITE, "batch_flags")
-    return {key: value for key, value in changed.items() if key not in ("site_id", *elsewhere)}
 
 
 class Evaluator:
@@ -217,7 +209,7 @@ class Evaluator:
         unevaluated = UNSET | first_settings(process) | {"site_id": self.workflow.site_id}
         try:
             with pace.measuring(scope):
-                new, note = self._settings(process, instance, scope)
+                new, note = self.settings_of(process, instance, scope)
             # Dispatch will evaluate these. Their time counts now, when the rest of the task can still be held back.
             with pace.measuring(scope, times=2):
                 scope.resolve_all()
@@ -233,7 +225,7 @@ class Evaluator:
             return Evaluated(executions, {}, {}, error=str(error) or type(error).__name__)
         return Evaluated(executions, new, unevaluated, note)
 
-    def _settings(self, process: ProcessNode, instance: Instance, scope: Scope) -> tuple[dict[str, Any], str]:
+    def settings_of(self, process: ProcessNode, instance: Instance, scope: Scope) -> tuple[dict[str, Any], str]:
         """Fields of its site job, and what was left out of them."""
         if process.is_script:
             limits = {"time_secs": settings.SWIF_SCRIPT_SECONDS, "ram_bytes": settings.SWIF_SCRIPT_BYTES}

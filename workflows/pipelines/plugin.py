@@ -2,6 +2,8 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
+from django.db.models import Q
+
 from sites.database import chunks, delete_chunk, delete_rows
 from sites.models import Login
 from workflows.actions import bulk
@@ -11,6 +13,7 @@ from workflows.models import Attempt, Job, Workflow
 from workflows.pipelines import (
     admitting,
     audit,
+    caveats,
     downstream,
     effects,
     following,
@@ -29,7 +32,7 @@ from workflows.pipelines.statuses import HELD
 from workflows.pipelines.streams import store
 from workflows.pipelines.superseding import prune, retire
 from workflows.pipelines.throttles import Throttles
-from workflows.plugins import Downstream, Launch, Plugin, Prepared
+from workflows.plugins import Downstream, Launch, Plugin, Prepared, Unmodifiable
 from workflows.states import Change
 from workflows.workdir.collecting import Harvest
 
@@ -45,6 +48,15 @@ def _catch_up(change: Change) -> bool:
 class Pipelines(Plugin):
     acts_on_failures = True
     advice = ADVICE
+    unmodifiable = (
+        Unmodifiable(
+            Q(direct=True),
+            frozenset(
+                {"command", "shell", "account", "partition", "constraint", "batch_flags", "cores", "disk_bytes", "site"}
+            ),
+            "a scriptlet is no batch job: it runs its task's script at the home site, and takes only memory and time",
+        ),
+    )
 
     def jobs_changed(self, change: Change, job_ids: Collection[int]) -> None:
         if not change.workflow.deleted:
@@ -94,6 +106,9 @@ class Pipelines(Plugin):
             rows = Stream.objects.filter(id__in=ids).order_by("id").values_list("task_id", "path")
             found.groups += [f"{whole.tasks[task_id].name}[{path}]" for task_id, path in rows]
         return found
+
+    def caveats(self, workflow: Workflow, reached: Downstream) -> Iterable[str]:
+        return caveats.of_rollback(workflow, {}, {}, reached)
 
     def why_held(self, workflow: Workflow, jobs: Sequence[Job]) -> dict[int, str]:
         return reasons.of_jobs(workflow, jobs)

@@ -1,6 +1,6 @@
 """Making jobs of calls that have been evaluated."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -142,6 +142,15 @@ def _renew(change: Change, run: Run, evaluated: Mapping[int, Evaluated]) -> None
     release(change, [job_id for job_id, row in columns.items() if row["state"] != State.LOOKING])
     mended = change.jobs((id for id, row in columns.items() if row["state"] == State.TAKEN), state=JobState.PENDING)
     change.move_jobs(mended, JobState.DONE, "it has now been evaluated", outcome=Outcome.SKIPPED)
+
+
+def caveats_of_edits(job_ids: Iterable[int]) -> Iterator[str]:
+    """What `_renew` may do to these jobs' commands, which hold the values of their inputs."""
+    rows = SiteJob.objects.order_by("job_id").values_list("job__name", "command", "job__call__plan")
+    for ids in chunks(job_ids):
+        for name, command, plan in rows.filter(job_id__in=ids):
+            if plan and digest(command) != plan["command"]:
+                yield f"{name} keeps its modified command, unless its inputs now make another of the task's own"
 
 
 def _data_key(evaluated: Evaluated) -> int | None:

@@ -10,10 +10,11 @@ from sites.database import chunks, delete_chunk, delete_rows, digest
 from sites.models import Login
 from workflows.audit.findings import Finding
 from workflows.models import Attempt, Job, Problem, Workflow
-from workflows.plugins import Downstream, Launch, Plugin, Prepared
+from workflows.plugins import Downstream, Launch, Plugin, Prepared, Unmodifiable
 from workflows.states import Change
 from workflows.wdl import audit, delivering, following, harvesting, launching, loop, reasons
 from workflows.wdl.advice import ADVICE
+from workflows.wdl.jobs import caveats_of_edits
 from workflows.wdl.models import Call, Run, Scope, Undo
 from workflows.wdl.scopes import State
 from workflows.wdl.undoing import Undoing
@@ -26,6 +27,10 @@ TASK_FAILED = Q(problem__startswith="SLURM_") & ~Q(problem="SLURM_CANCELLED") | 
 class Wdl(Plugin):
     keeps_paperwork = True
     advice = ADVICE
+    unmodifiable = (
+        Unmodifiable(Q(call__isnull=False), frozenset({"shell"}), "a WDL call's command is always run by bash"),
+        Unmodifiable(~Q(call__error=""), frozenset({"command"}), "what has not been evaluated has no command yet"),
+    )
 
     def jobs_changed(self, change: Change, job_ids: Collection[int]) -> None:
         if not change.workflow.deleted:
@@ -99,6 +104,9 @@ class Wdl(Plugin):
             found.reset += [id for id in dict.fromkeys([*by_run[run.id], *undone.followers]) if id not in doomed]
             found.superseded += doomed
         return found
+
+    def caveats(self, workflow: Workflow, reached: Downstream) -> Iterable[str]:
+        return caveats_of_edits(reached.reset)
 
     def why_held(self, workflow: Workflow, jobs: Sequence[Job]) -> dict[int, str]:
         return reasons.of_jobs(workflow, jobs)

@@ -13,6 +13,7 @@ PARTS = {
     "cancelled": ("cancel", "Cancelled", "live attempt", ", of these jobs"),
     "datasets": ("mark", "Marked", "dataset version", " as superseded"),
     "collisions": ("collide with", "Will collide with", "file", " on tape, which is never overwritten"),
+    "caveats": ("", "Note", "point", " on arguments and modified settings"),
 }
 
 
@@ -45,7 +46,7 @@ def stale(server: Client, options: Options) -> None:
 def print_preview(preview: Record, dry_run: bool) -> None:
     for key, (verb, done, noun, remark) in PARTS.items():
         if (count := preview[key]["count"]) or key == "reset":
-            print(f"{f'Would {verb}' if dry_run else done} {display.count(count, noun)}{remark}")
+            print(f"{f'Would {verb}' if dry_run and verb else done} {display.count(count, noun)}{remark}")
             display.print_some([it["name"] if isinstance(it, dict) else it for it in preview[key]["shown"]], count)
 
 
