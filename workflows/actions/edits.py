@@ -13,11 +13,11 @@ from sites.batch import sbatch_flags
 from sites.database import chunks, delete_rows, update_rows
 from sites.models import Site
 from transfers.models import Transfer
-from workflows import resources
+from workflows import plugins, resources
 from workflows.errors import Invalid
 from workflows.formats.spec import JobReader, check_destinations
 from workflows.formats.values import fields, show
-from workflows.models import Attempt, Job, SiteJob
+from workflows.models import Attempt, Job, SiteJob, Workflow
 
 Output = dict[str, Any]
 # For a query of site jobs: what their jobs' latest attempts were granted.
@@ -79,6 +79,12 @@ class Edits:
     def changes_what_runs(self) -> bool:
         of_the_job = self.changes_outputs or self.check is not None
         return bool(self.settings or self.more_batch_flags or self.site or of_the_job)
+
+    @property
+    def names(self) -> set[str]:
+        """Of the site jobs' settings that it changes."""
+        others = {"batch_flags": self.more_batch_flags, "site": self.site}
+        return {*self.adjustments, *self.settings, *(name for name, value in others.items() if value)}
 
     def __str__(self) -> str:
         said = [f"{key} {each.operation} {each.value:.15g}" for key, each in self.adjustments.items()]
@@ -158,6 +164,24 @@ class Edits:
             keeps_name = self.destinations[key].endswith("/") and not output.get("wildcard")
             return self.destinations[key] + (posixpath.basename(remote) if keeps_name else "")
         return self.directories[key] + remote.removeprefix(key) if key else remote
+
+
+def unmodifiable(workflow: Workflow, names: set[str], parts: Iterable[QuerySet[Job]]) -> dict[str, str]:
+    """Those of the settings that cannot be modified in these jobs, each with the reason.
+
+    One job is enough to rule out a command or a shell, which would break it. The rest must suit at least one.
+    """
+    kinds = [kind for kind in plugins.of(workflow).unmodifiable if kind.names & names]
+    found, ordinary = set(), set()
+    for jobs in parts if kinds else ():
+        found |= {kind for kind in kinds if kind not in found and jobs.filter(kind.jobs).exists()}
+        ordinary |= {kind for kind in kinds if kind not in ordinary and jobs.exclude(kind.jobs).exists()}
+    return {
+        name: kind.why
+        for kind in found
+        for name in sorted(kind.names & names)
+        if kind not in ordinary or name in ("command", "shell")
+    }
 
 
 def _name(local: str) -> str:

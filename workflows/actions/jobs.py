@@ -14,7 +14,7 @@ from transfers import queue
 from transfers.models import source_key
 from workflows import scheduling
 from workflows.actions import bulk
-from workflows.actions.edits import Edits
+from workflows.actions.edits import Edits, unmodifiable
 from workflows.actions.selection import Selector, select
 from workflows.dataflow import linking
 from workflows.errors import Invalid
@@ -101,6 +101,10 @@ def act(
     applies = APPLIES[action]
     if options.resurrect and action in ("retry", "modify"):
         applies |= Q(state__in=FINISHED_JOB, superseded=False)
+    if workflow.kind and options.edits.names and once.earlier() is None:
+        parts = (Job.objects.filter(selector.conditions(), applies, id__in=ids) for ids in select(workflow, selector))
+        for name, why in unmodifiable(workflow, options.edits.names, parts).items():
+            raise Invalid(f"{name.removesuffix('_bytes').replace('_', ' ')} cannot be modified here, since {why}")
     if options.edits.changes_outputs and once.earlier() is None:
         taken = Job.objects.filter(selector.conditions(), applies)
         parts = (taken.filter(id__in=ids) for ids in select(workflow, selector))

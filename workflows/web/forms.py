@@ -71,6 +71,8 @@ class ModifyResources(Confirmation, Resources):
 
     # What the first jobs have now, by the keys of a site job.
     current: dict[str, set[Any]]
+    # The settings that are not offered, each with the reason. The action refuses them.
+    fixed: Mapping[str, str] = {}
 
     def start_from(self, jobs: QuerySet[Job]) -> None:
         rows = SiteJob.objects.filter(job_id__in=list(jobs.values_list("id", flat=True)[:JOBS_READ]))

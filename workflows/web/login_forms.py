@@ -51,7 +51,12 @@ class LoginForm(Form):
     """For an ssh login: a new one, or the one that is given."""
 
     site = named_site(Site.objects.exclude(host=""))
-    name = line("Name", 100, initial=DEFAULT, help_text="Workflows choose another with -site-login.")
+    name = line(
+        "Name",
+        100,
+        initial=DEFAULT,
+        help_text="A workflow uses “default”, unless its file or its command names another.",
+    )
     unix_name = forms.CharField(label="Your Unix name there", max_length=100, widget=forms.TextInput(VERBATIM))
     means = forms.ChoiceField(label="Key", widget=forms.RadioSelect)
     key = Pasted("Private key")
@@ -119,7 +124,9 @@ class StorageSettings(Form):
 
 class NewStorage(StorageSettings):
     site = named_site(Site.objects.all())
-    name = forms.CharField(max_length=100, help_text="Workflows choose it with -site-storage, unless it is “default”.")
+    name = forms.CharField(
+        max_length=100, help_text="A workflow uses “default”, unless its file or its command names another."
+    )
 
     field_order = ["site", "name"]
 

@@ -9,6 +9,7 @@ from django.utils.safestring import SafeString
 from sites.models import Message
 from workflows.models import Event, Job
 from workflows.web import tags
+from workflows.web.wording import for_pages
 
 # On a phone each row becomes a few lines of text.
 STACKS = {"class": "stacks"}
@@ -112,6 +113,9 @@ class EventTable(Table):
     change = cell("change", "What", "tight")
     actor = tables.Column("By", attrs=styled("tight"))
     reason = tables.Column("Why", attrs=styled("prose"))
+
+    def render_reason(self, value: str) -> str:
+        return for_pages(value)
 
     class Meta:
         orderable = False

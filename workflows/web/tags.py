@@ -8,7 +8,7 @@ from urllib.parse import urlencode
 from django import template
 from django.urls import reverse
 from django.utils import timezone
-from django.utils.html import format_html
+from django.utils.html import format_html, format_html_join
 from django.utils.safestring import SafeString
 
 from sites import sizes
@@ -18,7 +18,7 @@ from workflows.models import Attempt, Job, Product, Progress, Workflow
 from workflows.models.choices import FINISHED_JOB
 from workflows.permissions import Right, may
 from workflows.summaries import Counts
-from workflows.web import standing
+from workflows.web import standing, wording
 
 register = template.Library()
 
@@ -103,6 +103,25 @@ def badge(kind: str, label: str = "") -> SafeString:
 def allowed(context: Any, right: str, subject: Any = None) -> bool:
     """{% allowed "ACT" workflow as may_act %}"""
     return may(context["request"].user, Right[right], subject)
+
+
+register.filter("for_pages", wording.for_pages)
+
+
+@register.simple_tag(takes_context=True)
+def with_controls(context: Any, text: object) -> SafeString:
+    """As `for_pages`, with links. Those to a workflow's controls are for someone who may use them."""
+    workflow = context.get("workflow")
+
+    def linked(words: str, route: str) -> str:
+        if route in ("logins", "submit"):
+            return format_html('<a href="{}">{}</a>', reverse(route), words)
+        if not (route and workflow and may(context["request"].user, Right.ACT, workflow)):
+            return words
+        opens = ' hx-get="{0}" hx-target="#dialog"' if route == "limits" else ""
+        return format_html(f'<a href="{{0}}"{opens}>{{1}}</a>', reverse(route, args=[workflow.id]), words)
+
+    return format_html_join("", "{}", ([linked(*piece)] for piece in wording.pieces(str(text))))
 
 
 @register.simple_tag

@@ -27,7 +27,7 @@ from workflows.models import Workflow
 from workflows.permissions import Right, may, require
 from workflows.pipelines.models import KIND, Task
 from workflows.wdl.models import KIND as WDL
-from workflows.web import standing
+from workflows.web import standing, wording
 
 View = Callable[..., Any]
 
@@ -176,7 +176,7 @@ def ask(
             messages.success(request, do(form.cleaned_data))
             return redirect(then() if then else back)
         except Invalid as error:
-            form.add_error(None, f"{capfirst(str(error))}.")
+            form.add_error(None, f"{capfirst(wording.for_pages(error))}.")
     return render(request, template, {"form": form, "back": back, **(words() if callable(words) else words)})
 
 

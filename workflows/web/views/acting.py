@@ -10,7 +10,7 @@ from django.utils import timezone
 
 from sites.database import digest
 from workflows.actions import jobs
-from workflows.actions.edits import Edits
+from workflows.actions.edits import Edits, unmodifiable
 from workflows.actions.selection import Selector
 from workflows.errors import Invalid
 from workflows.formats.spec import JobReader
@@ -135,6 +135,7 @@ def _form(request: Any, workflow: Workflow, action: str, taken: QuerySet[Job]) -
     form = (kind if action == "modify" else forms.Confirmation)(posted(request), initial=initial)
     if isinstance(form, forms.ModifyResources):
         form.start_from(taken)
+        form.fixed = unmodifiable(workflow, {*forms.ModifyAnything.base_fields}, [taken])
     # Dropping such a change in silence would leave someone believing that it was made.
     if any(request.POST.get(name) for name in forms.ModifyAnything.base_fields.keys() - form.fields.keys()):
         require(request.user, Right.CHANGE_WHAT_RUNS, workflow)
@@ -171,6 +172,7 @@ def question(
         "answer": f"{wording.verb} {counted(count, 'job')}",
         "explanation": explanations.get(action, wording.explanation),
         "danger": wording.danger,
+        "kind": workflow and workflow.kind,
         "names": list(taken.values_list("name", flat=True)[:NAMES_SHOWN]),
         "more": max(count - NAMES_SHOWN, 0),
         "passed_over": selected.count() - count,

@@ -45,7 +45,7 @@ class NewRun(Form):
     constraint = line("Constraint")
     cache = forms.BooleanField(label="Use the call cache", required=False, initial=True)
     on_host = forms.BooleanField(
-        label="Run on the host", required=False, help_text="As with -on-host, no task runs in its container image."
+        label="Run on the host", required=False, help_text="No task runs in its container image."
     )
     outdir = line(
         "Outputs", MAX_PATH, help_text="Where the final outputs go, at the home site. Default: ~/swif-outputs"

@@ -1,0 +1,48 @@
+"""Reasons and refusals are worded, and stored, for the commands. A page names its own controls in their place."""
+
+import re
+from collections.abc import Iterator
+
+# A name as shlex.quote gives it.
+_NAME = r"""(?:(?:'[^']*'|"'")+|[\w@%+=:,./-]*\w)"""
+_LOGIN = rf"(?: -site {_NAME})?(?: -name {_NAME})?"
+
+# What a command's user is told, and what a page says instead. The part in brackets leads to the route.
+# Each is a whole phrase of ours, so that users' own words are left as they are.
+PHRASES = [
+    (r"(?<=suspended; )swif2 run starts it", "[Run] starts it", "workflow"),
+    (rf"start it with: swif2 run {_NAME}", "[Run] starts it", "workflow"),
+    (r"raise -(?:error|phase|job)limit", "raise it in [Limits]", "limits"),
+    (r", with modify-jobs(?=;| if)", ", with Modify", ""),
+    (r"name another with -redirect OLD NEW, then go on", "name another with Modify, which runs the job again", ""),
+    (r"elsewhere, with this or with -output LOCAL REMOTE", "elsewhere with Modify, which runs the job again", ""),
+    (r"(?<=go with it), such as -ram mult 2", ", such as multiplying the memory by 2", ""),
+    (r"(?<=batch jobs there; wait), or retry or abandon them with -force", " until they are confirmed gone", ""),
+    (r"(?<=storage )with swif2 modify-storage", "under [Your logins]", "logins"),
+    (rf"run swif2 connect{_LOGIN}", "press Connect under [Your logins]", "logins"),
+    (rf"run swif2 test-login{_LOGIN}", "press Test under [Your logins]", "logins"),
+    (r"run `?swif2 globus-login(?:`, or use the Logins page)?", "sign in to Globus under [Your logins]", "logins"),
+    (r"add some with swif2 add-wdl", "add some under [Submit]", "submit"),
+    (r"a -site that has one, or add -on-host", "a site that has one, or tick “Run on the host”", ""),
+    # What a rule did. The page of rules says what it is.
+    (r" \(-problems .{,2000}? -then \w+\)", "", ""),
+    (r"(?<=retried with )-ram ", "memory ", ""),
+    (r"(?<=retried with )-(?=time |disk )|(?<=\w, )-(?=(?:time|disk) \d)", "", ""),
+]
+_ANY = re.compile("|".join(f"({pattern})" for pattern, _, _ in PHRASES))
+
+
+def pieces(text: str) -> Iterator[tuple[str, str]]:
+    """The text as a page has it. Each piece comes with the route to which it leads, if any."""
+    at = 0
+    for found in _ANY.finditer(text):
+        _, words, route = PHRASES[(found.lastindex or 0) - 1]
+        before, _, rest = words.partition("[")
+        control, _, after = rest.partition("]")
+        yield from [(text[at : found.start()] + before, ""), (control, route), (after, "")]
+        at = found.end()
+    yield text[at:], ""
+
+
+def for_pages(text: object) -> str:
+    return "".join(words for words, _ in pieces(str(text)))
