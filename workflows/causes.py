@@ -104,6 +104,24 @@ def mask(line: str) -> str:
     return line
 
 
+def as_shown(log: str) -> str:
+    """The log with each line as a telling line has it: without colour codes, and with single blanks."""
+    return "\n".join(" ".join(line.split()) for line in TERMINAL_CODES.sub("", log).splitlines())
+
+
+def pattern_of(line: str) -> str:
+    """A regular expression for the longest stretch of a telling line that the logs of all its cause's jobs have."""
+    # ROOT's crash is told by two lines.
+    if crash := re.fullmatch(r"(.+) (\*\*\* Break.*)|(\*\*\* Break.*) in (\S+)", line):
+        return "(?s:.*?)".join(pattern_of(part) for part in crash.groups() if part)
+    masked = line
+    for pattern, replacement in MASKS:
+        # What a mask drops, such as the day of the week, still lies between the words in the log.
+        masked = pattern.sub(replacement or "<n>", masked)
+    longest = max(re.split(r"<n>|<path>", masked), key=len).strip(" ,:")
+    return re.escape(longest).replace("\\ ", " ")
+
+
 def telling_line(stderr: str, stdout: str, least: Weight = Weight.PLAIN) -> str:
     """The line that best tells why a job failed: of the weightiest kind the last, and from stderr if that has one."""
     best, best_weight = "", Weight(least - 1)

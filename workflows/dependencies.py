@@ -3,13 +3,13 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from graphlib import TopologicalSorter
-from itertools import chain
+from itertools import chain, islice
 from typing import NamedTuple
 
 from django.db.models import Count, F, Q, QuerySet
 
 from sites import turnstile
-from sites.database import CHUNK, chunks, insert_rows, update_rows
+from sites.database import CHUNK, all_ids, chunks, insert_rows, update_rows
 from workflows import cycles
 from workflows.errors import NotFound
 from workflows.models import Barrier, Dependency, Job, JobState, Progress
@@ -241,6 +241,28 @@ def with_dependents(workflow_id: int, job_ids: Collection[int]) -> set[int]:
                 reached.add(job.id)
                 queue.append(job)
     return reached
+
+
+def left_waiting(workflow_id: int, abandoned: QuerySet[Job], most: int) -> tuple[int, bool]:
+    """How many other jobs would never start, and whether that is all: no more than `most` are followed further.
+
+    A job that waits for good keeps its own dependents and readers waiting, and every later phase.
+    """
+    names = Barrier.objects.filter(kind=Kind.JOBS, workflow_id=workflow_id, subject__in=abandoned.values("name"))
+    others = Job.objects.filter(workflow_id=workflow_id, progress=Progress.PENDING).exclude(
+        id__in=abandoned.values("id")
+    )
+    first = others.filter(dependencies__barrier__in=names).distinct().values_list(*_Node._fields)
+    if not (queue := list(map(_Node._make, first[: most + 1]))):
+        return 0, True
+    dependents, reached = _Dependents(workflow_id), {*all_ids(abandoned.order_by()), *(job.id for job in queue)}
+    for position, _ in enumerate(islice(queue, most)):
+        for job in chain(*dependents.take(queue, position)):
+            if job.id not in reached and job.state == JobState.PENDING:
+                reached.add(job.id)
+                queue.append(job)
+    phase = min(job.phase for job in queue)
+    return sum(job.phase == phase for job in queue) + others.filter(phase__gt=phase).count(), len(queue) <= most
 
 
 def those_after(workflow_id: int, job_id: int, others: Iterable[int]) -> set[int]:

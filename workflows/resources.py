@@ -7,6 +7,7 @@ from typing import Any
 
 from sites.batch import sbatch_flags
 from workflows.formats.values import MAX_BIG_INT, MAX_INT
+from workflows.models.choices import OUT_OF_MEMORY, TIMEOUT
 
 LARGEST = {"ram_bytes": MAX_BIG_INT, "disk_bytes": MAX_BIG_INT, "time_secs": MAX_INT, "cores": MAX_INT}
 # The sbatch option that would override each setting, memory apart.
@@ -19,6 +20,11 @@ OVERRIDES = {
 }
 # What is needed of a site job or an attempt to know what it asks for.
 FIELDS = [*LARGEST, "batch_flags"]
+# What `adjustable` needs of an attempt.
+ATTEMPT_FIELDS = ["granted_ram_bytes", "granted_time_secs", "problem", "max_rss_bytes", "started_at", "ended_at"]
+# What a job with each of these problems has run out of.
+LACKS = {OUT_OF_MEMORY: "ram_bytes", TIMEOUT: "time_secs"}
+NOUNS = {"ram_bytes": "memory", "disk_bytes": "disk", "time_secs": "time", "cores": "cores"}
 
 
 @dataclass(frozen=True)
@@ -44,6 +50,19 @@ def requested(settings: Mapping[str, Any], granted: Mapping[str, Any]) -> dict[s
         "time_secs": time or settings["time_secs"] or granted.get("granted_time_secs"),
         "disk_bytes": settings["disk_bytes"],
     }
+
+
+def adjustable(settings: Mapping[str, Any], attempt: Mapping[str, Any]) -> dict[str, int | None]:
+    """What `add` and `mult` start from: the request, or else what the latest attempt had used when it ran out.
+
+    What an attempt used without running out says nothing of its needs, since it may have failed at once.
+    """
+    old = requested(settings, attempt)
+    if attempt["problem"] == OUT_OF_MEMORY:
+        old["ram_bytes"] = old["ram_bytes"] or attempt["max_rss_bytes"]
+    elif attempt["problem"] == TIMEOUT and attempt["started_at"] and attempt["ended_at"]:
+        old["time_secs"] = old["time_secs"] or math.ceil((attempt["ended_at"] - attempt["started_at"]).total_seconds())
+    return {key: value or None for key, value in old.items()}
 
 
 def adjusted(old: Mapping[str, int | None], adjustments: Mapping[str, Adjustment]) -> dict[str, int]:

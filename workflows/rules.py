@@ -7,7 +7,7 @@ from typing import Any
 from workflows import resources
 from workflows.formats import amounts
 from workflows.models import Attempt, Problem, Rule
-from workflows.models.choices import BOOT_FAIL, NODE_FAIL, OUT_OF_MEMORY, PREEMPTED, RESUMABLE, TIMEOUT, WAIVERS
+from workflows.models.choices import BOOT_FAIL, NODE_FAIL, PREEMPTED, RESUMABLE, WAIVERS
 from workflows.models.rule import RESOURCE_FLAGS
 
 # The first attempt and three retries.
@@ -15,7 +15,6 @@ DEFAULT_MAX_ATTEMPTS = 4
 # For a rule that is on its way up to a ceiling.
 MOST_ATTEMPTS = 100
 BUILT_IN = Rule(problems=[NODE_FAIL, BOOT_FAIL, PREEMPTED], max_attempts=DEFAULT_MAX_ATTEMPTS)
-LACKS = {OUT_OF_MEMORY: "ram_bytes", TIMEOUT: "time_secs"}
 
 
 @dataclass(frozen=True)
@@ -60,11 +59,16 @@ def _narrowness(rule: Rule) -> tuple[bool, bool, int]:
     return rule.workflow_id is not None, rule.site_id is not None, conditions
 
 
+def retries(rule: Rule) -> bool:
+    """One that blesses or abandons does so first, if it has a change or a number of attempts."""
+    return rule.then == Rule.Then.RETRY or bool(rule.adjustments or rule.max_attempts)
+
+
 def _decision(rule: Rule, case: Case) -> Decision:
     if rule.then == Rule.Then.RESUME:
         return _resume(rule, case)
     why = ""
-    if rule.then == Rule.Then.RETRY or rule.adjustments or rule.max_attempts:
+    if retries(rule):
         if (retry := _retry(rule, case)).action or rule.then == Rule.Then.RETRY:
             return retry
         why = retry.note
@@ -72,6 +76,8 @@ def _decision(rule: Rule, case: Case) -> Decision:
     if rule.then == Rule.Then.BLESS:
         if not attempt.started_at:
             return Decision(rule, "", "cannot bless an attempt that never ran")
+        if attempt.has_unusable_results:
+            return Decision(rule, "", "cannot bless an attempt whose results cannot be used")
         # A second blessing could only lead to the same problem again.
         if attempt.blessed and (attempt.problem not in WAIVERS or getattr(attempt, WAIVERS[attempt.problem])):
             return Decision(rule, "", "has nothing left to bless")
@@ -91,15 +97,20 @@ def _spent(rule: Rule, limit: int) -> Decision:
 
 
 def _retry(rule: Rule, case: Case) -> Decision:
-    old = resources.requested(case.settings, vars(case.attempt))
+    old = resources.adjustable(case.settings, vars(case.attempt))
     new = resources.adjusted(old, {key: resources.Adjustment(**each) for key, each in rule.adjustments.items()})
     for key in new.keys() & rule.ceilings.keys():
         # A ceiling takes nothing from a job that already asks for more.
         new[key] = min(new[key], max(rule.ceilings[key], old[key] or 0))
-    needed = [LACKS[case.attempt.problem]] if LACKS.get(case.attempt.problem) in new else list(new)
+    lacking = resources.LACKS.get(case.attempt.problem, "")
+    needed = [lacking] if lacking in rule.adjustments else list(new or rule.adjustments)
+    if needed and needed[0] not in new:
+        return Decision(rule, "", f"has nothing to multiply, since the job asks for no {resources.NOUNS[needed[0]]}")
     if needed and all((old[key] or 0) >= rule.ceilings.get(key, float("inf")) for key in needed):
         ceilings = " and ".join(amounts.exact(key, rule.ceilings[key]) for key in needed)
         return Decision(rule, "", f"has reached its ceiling of {ceilings}")
+    if needed == [lacking] and new[lacking] == old[lacking]:
+        return Decision(rule, "", f"would give it no more {resources.NOUNS[lacking]} than it has run out of")
     climbing = any(key in rule.ceilings and new[key] > (old[key] or 0) for key in needed)
     limit = rule.max_attempts or (MOST_ATTEMPTS if climbing else DEFAULT_MAX_ATTEMPTS)
     if sum(covers(rule, *each) for each in case.history) >= limit:

@@ -42,10 +42,13 @@ for (const area of document.querySelectorAll("textarea[data-line]")) {
 }
 
 // Questions. Without scripts each is a page of its own.
-dialog.addEventListener("htmx:afterSwap", () => {
+dialog.addEventListener("htmx:afterSwap", ({ target }) => {
+  if (target !== dialog) return;
   if (!dialog.open) dialog.showModal();
   dialog.querySelector("[aria-invalid=true], [autofocus]")?.focus();
 });
+// So that nothing that was typed there turns up in the next question.
+dialog.addEventListener("close", () => dialog.open || dialog.replaceChildren());
 on("click", "dialog [data-close]", (link, event) => {
   event.preventDefault();
   dialog.close();
@@ -55,11 +58,26 @@ for (const type of ["htmx:responseError", "htmx:sendError"]) {
     detail.target.querySelector(":scope > .unread")?.replaceChildren("It could not be read. Load the page again to try once more.");
     if (detail.target !== dialog) return;
     const said = new DOMParser().parseFromString(detail.xhr.responseText, "text/html").querySelector("main section p");
-    dialog.innerHTML = '<form method="dialog" class="question"><h1 id="question">That did not work</h1><p></p><div class="buttons"><button>Close</button></div></form>';
-    dialog.querySelector("p").textContent = said?.textContent ?? "The server did not answer. Look at the page before you try again.";
-    if (!dialog.open) dialog.showModal();
+    // A question that is open stays, with all that was typed in it.
+    if (!dialog.open) {
+      dialog.innerHTML = '<form method="dialog" class="question stacked"><h1 id="question">That did not work</h1><div class="buttons"><button>Close</button></div></form>';
+      dialog.showModal();
+    }
+    const message = Object.assign(document.createElement("p"), { id: "unanswered", className: "message error", role: "alert" });
+    const mayRepeat = dialog.querySelector("[name=key]") ? "Try again: nothing is done twice." : "Look at the page before you try again.";
+    message.textContent = said?.textContent ?? `The server did not answer. ${mayRepeat}`;
+    document.getElementById("unanswered")?.remove();
+    [...dialog.querySelectorAll(".buttons")].at(-1).before(message);
+    message.scrollIntoView({ block: "nearest" });
   });
 }
+
+// The second half of a double click would send a form again, or press whatever has come to lie under the pointer.
+document.addEventListener("click", (event) => {
+  if (event.detail < 2 || !event.target.closest("form button")) return;
+  event.preventDefault();
+  event.stopPropagation();
+}, true);
 
 // Ticked rows. Each box lists the actions that apply to its row.
 const boxes = () => [...document.querySelectorAll("input[form=ticked]")];

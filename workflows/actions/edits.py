@@ -20,8 +20,8 @@ from workflows.formats.values import fields, show
 from workflows.models import Attempt, Job, SiteJob, Workflow
 
 Output = dict[str, Any]
-# For a query of site jobs: what their jobs' latest attempts were granted.
-GRANTED = {name: F(f"job__latest_attempt__{name}") for name in ("granted_ram_bytes", "granted_time_secs")}
+# For a query of site jobs.
+OF_LATEST_ATTEMPT = {name: F(f"job__latest_attempt__{name}") for name in resources.ATTEMPT_FIELDS}
 # The settings that are taken as they are, and checked as a new job's would be.
 TEXTS = {"account", "partition", "constraint", "batch_flags", "command", "shell", "stdout", "stderr"}
 
@@ -96,11 +96,21 @@ class Edits:
         said += [f"check {self.check or 'none'}"] if self.check is not None else []
         return ", ".join(said)
 
+    def without_base(self, job_ids: Sequence[int]) -> tuple[set[int], set[int]]:
+        """The jobs that have nothing for a factor to multiply, and those of them that nothing else changes."""
+        lacking, changed = set(), set(job_ids if self.changes_what_runs else ())
+        for row in _site_jobs(job_ids) if self.adjustments else ():
+            new = resources.adjusted(resources.adjustable(row, row), self.adjustments)
+            if len(new) < len(self.adjustments):
+                lacking.add(row["job_id"])
+            if new:
+                changed.add(row["job_id"])
+        return lacking, lacking - changed
+
     def apply(self, job_ids: Sequence[int]) -> None:
         if self.site:
             _keep_one_site_job(job_ids, self.site)
-        site_jobs: Any = SiteJob.objects.filter(job_id__in=job_ids).values("id", *resources.FIELDS, **GRANTED)
-        update_rows(SiteJob, {row["id"]: self._settings(row) for row in site_jobs})
+        update_rows(SiteJob, {row["id"]: self._settings(row) for row in _site_jobs(job_ids)})
         if self.check is not None:
             Job.objects.filter(id__in=job_ids).update(check_command=self.check)
         if self.changes_outputs:
@@ -121,7 +131,7 @@ class Edits:
         update_rows(Attempt, rows)
 
     def _settings(self, old: Mapping[str, Any]) -> dict[str, Any]:
-        new = {**self.settings, **resources.adjusted(resources.requested(old, old), self.adjustments)}
+        new = {**self.settings, **resources.adjusted(resources.adjustable(old, old), self.adjustments)}
         flags = sbatch_flags.extended(new.pop("batch_flags", old["batch_flags"]), self.more_batch_flags)
         return resources.storing({**old, "batch_flags": flags}, new) | ({"site_id": self.site.id} if self.site else {})
 
@@ -182,6 +192,10 @@ def unmodifiable(workflow: Workflow, names: set[str], parts: Iterable[QuerySet[J
         for name in sorted(kind.names & names)
         if kind not in ordinary or name in ("command", "shell")
     }
+
+
+def _site_jobs(job_ids: Sequence[int]) -> Iterable[Mapping[str, Any]]:
+    return SiteJob.objects.filter(job_id__in=job_ids).values("id", "job_id", *resources.FIELDS, **OF_LATEST_ATTEMPT)
 
 
 def _name(local: str) -> str:

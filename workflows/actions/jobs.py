@@ -19,7 +19,15 @@ from workflows.actions.selection import Selector, select
 from workflows.dataflow import linking
 from workflows.errors import Invalid
 from workflows.models import Attempt, AttemptState, Input, Job, JobState, Problem, Progress, Resolution, Workflow
-from workflows.models.choices import FINISHED_JOB, LIVE_ATTEMPT, RESUMABLE, STOPPABLE, UNFINISHED, WAIVERS
+from workflows.models.choices import (
+    FINISHED_JOB,
+    LIVE_ATTEMPT,
+    RESUMABLE,
+    STOPPABLE,
+    UNFINISHED,
+    UNUSABLE_RESULTS,
+    WAIVERS,
+)
 from workflows.permissions import Right, require
 from workflows.receipts import ANY_TIME, Once
 from workflows.states import AttemptRow, Change, changing
@@ -32,6 +40,9 @@ WAIVED: dict[str, str] = {
 }
 
 _HAS_PROBLEM = Q(progress=Progress.PROBLEM)
+_HAS_UNUSABLE_RESULTS = Q(problem=Problem.SWIF_OUTPUT_FAIL) & Q(
+    *(("latest_attempt__details__startswith", words) for words in UNUSABLE_RESULTS), _connector=Q.OR
+)
 _UNFINISHED = Q(progress__in=UNFINISHED)
 
 # The jobs to which each action applies.
@@ -39,7 +50,7 @@ APPLIES = {
     "retry": _HAS_PROBLEM,
     "modify": _UNFINISHED,
     "abandon": _UNFINISHED,
-    "bless": _HAS_PROBLEM & Q(latest_attempt__started_at__isnull=False),
+    "bless": _HAS_PROBLEM & Q(latest_attempt__started_at__isnull=False) & ~_HAS_UNUSABLE_RESULTS,
     "resume": _HAS_PROBLEM & Q(problem__in=RESUMABLE),
     "cancel": Q(progress__in=STOPPABLE),
 }
@@ -65,6 +76,8 @@ class Result:
     passed_over: int = 0
     # Abandon: jobs that had run and whose outputs were not all delivered.
     discarded: int = 0
+    # Modify: jobs that had nothing for a factor to multiply. One that nothing else would change is passed over.
+    unmultiplied: int = 0
     # Of the first jobs that are changed.
     names: list[str] = field(default_factory=list)
 
@@ -144,7 +157,10 @@ def in_chunks(
 def _act_on(applies: Q, action: str, options: Options, change: Change, selected: QuerySet[Job], result: Result) -> None:
     rows = list(selected.order_by("id").values_list("id", "name", ExpressionWrapper(applies, BooleanField())))
     everyone, names = [row[0] for row in rows], {job_id: name for job_id, name, taken in rows if taken}
+    lacking, unchanged = options.edits.without_base(list(names))
+    names = {job_id: name for job_id, name in names.items() if job_id not in unchanged}
     ids, forced = list(names), set()
+    result.unmultiplied += len(lacking)
     if action == "abandon":
         result.discarded += with_undelivered_outputs(Job.objects.filter(id__in=ids)).count()
     if not options.dry_run:

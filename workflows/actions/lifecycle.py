@@ -1,6 +1,6 @@
 """Create, run, configure, share, pause, cancel and delete workflows."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any
@@ -207,8 +207,18 @@ def share(user: Any, workflow: Workflow, group_name: str | None) -> None:
             _update(change, f"shared with {group}" if group else "no longer shared", group_id=group and group.id)
 
 
-def pause(user: Any, workflow: Workflow, *, cancel_attempts: bool = False, dry_run: bool = False) -> int:
-    """Start nothing more. Cancelled attempts' jobs go back to pending. Returns how many were cancelled."""
+def pause(
+    user: Any,
+    workflow: Workflow,
+    *,
+    cancel_attempts: bool = False,
+    dry_run: bool = False,
+    only: Collection[int] | None = None,
+) -> int:
+    """Start nothing more. Cancelled attempts' jobs go back to pending. Returns how many were cancelled.
+
+    With `only`, no other jobs' attempts are.
+    """
 
     def take_back(change: Change, ids: list[int]) -> None:
         end_attempts(change, ids, Resolution.PAUSED)
@@ -217,15 +227,15 @@ def pause(user: Any, workflow: Workflow, *, cancel_attempts: bool = False, dry_r
     if dry_run:
         return _count_stoppable(user, workflow) * cancel_attempts
     _suspend(user, workflow, "paused")
-    return _stop_jobs(user, workflow, take_back) if cancel_attempts else 0
+    return _stop_jobs(user, workflow, take_back, only) if cancel_attempts else 0
 
 
-def cancel(user: Any, workflow: Workflow, *, dry_run: bool = False) -> int:
-    """Start nothing more, and make the live attempts USER_CANCEL problems. Returns how many."""
+def cancel(user: Any, workflow: Workflow, *, dry_run: bool = False, only: Collection[int] | None = None) -> int:
+    """Start nothing more, and make the live attempts USER_CANCEL problems, or those of `only`. Returns how many."""
     if dry_run:
         return _count_stoppable(user, workflow)
     _suspend(user, workflow, "cancelled")
-    return _stop_jobs(user, workflow, cancel_live_attempts)
+    return _stop_jobs(user, workflow, cancel_live_attempts, only)
 
 
 def delete(user: Any, workflow: Workflow) -> None:
@@ -264,10 +274,16 @@ def _update(change: Change, reason: str, **fields: Any) -> None:
     change.record(reason)
 
 
-def _stop_jobs(user: Any, workflow: Workflow, stop: Callable[[Change, list[int]], None]) -> int:
-    stopped = 0
+def stoppable_ids(workflow: Workflow) -> Sequence[int]:
     # Not in order: for that, the database may walk past all the jobs that are not live.
-    for chunk in chunks(all_ids(Job.objects.filter(workflow=workflow, progress__in=STOPPABLE))):
+    return all_ids(Job.objects.filter(workflow=workflow, progress__in=STOPPABLE))
+
+
+def _stop_jobs(
+    user: Any, workflow: Workflow, stop: Callable[[Change, list[int]], None], only: Collection[int] | None
+) -> int:
+    stopped = 0
+    for chunk in chunks(stoppable_ids(workflow) if only is None else only):
         with changing(workflow.id, user.username) as change:
             ids = [job.id for job in change.jobs(chunk, progress__in=STOPPABLE)]
             stop(change, ids)

@@ -11,7 +11,7 @@ from sites.database import id_chunks
 from sites.models import Login, Loop, Site
 from workflows.errors import Invalid, NotFound
 from workflows.formats.rules import MAX_RULES
-from workflows.models import Attempt, Job, Progress, Rule, Workflow
+from workflows.models import Attempt, Job, Problem, Progress, Rule, Workflow
 from workflows.permissions import Right, require
 from workflows.rules import BUILT_IN
 from workflows.states import Change, changing
@@ -30,6 +30,13 @@ def add(user: Any, workflow: Workflow, fields: Mapping[str, Any]) -> Rule:
         rule = store(change, fields)
     reconsider_problems(user, workflow)
     return rule
+
+
+def covered(workflow: Workflow, rule: Rule) -> QuerySet[Job]:
+    """The jobs whose problems have the rule's codes and its exit code, as `rules.covers` would find them."""
+    jobs = Job.objects.filter(workflow=workflow, progress=Progress.PROBLEM)
+    jobs = jobs.filter(problem__in=rule.problems) if rule.problems else jobs.exclude(problem=Problem.USER_CANCEL)
+    return jobs if rule.exit_code is None else jobs.filter(latest_attempt__exit_code=rule.exit_code)
 
 
 def store(change: Change, fields: Mapping[str, Any]) -> Rule:

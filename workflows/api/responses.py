@@ -498,6 +498,7 @@ class ActionResult(s.Serializer):
     changed = s.IntegerField()
     passed_over = s.IntegerField(help_text="Selected jobs to which the action does not apply.")
     discarded = s.IntegerField(help_text="Abandoned jobs that had run, and whose undelivered outputs are dropped.")
+    unmultiplied = s.IntegerField(help_text="Jobs that had nothing for one of modify's factors to multiply.")
     names = s.ListField(child=s.CharField(), help_text="Of the first 20 jobs that are changed.")
 
 

@@ -64,7 +64,7 @@ def _to_keep_in_order(change: Change, read: Moved, later: Moved) -> set[int]:
 
 def _was_sent_back_by_swif(job_id: int) -> bool:
     last = Event.objects.filter(job_id=job_id, new_state=JobState.PENDING).order_by("id").last()
-    return last is not None and last.actor.startswith("loop:")
+    return last is not None and last.actor.startswith(("loop:", "rule:"))
 
 
 def _roll_back(change: Change, job_ids: Mapping[int, set[int]]) -> None:

@@ -14,7 +14,7 @@ from django.utils import timezone
 
 from sites.database import CHUNK, update_rows
 from sites.leases import Turn, until
-from workflows import notices, patterns, plugins, resources, rules
+from workflows import causes, notices, patterns, plugins, resources, rules
 from workflows.actions import jobs
 from workflows.loops import attempts_of, by_workflow, writing
 from workflows.models import Attempt, AttemptState, Event, Resolution, Rule, SiteJob
@@ -81,7 +81,9 @@ def _match_logs(turn: Turn, attempts: Sequence[Attempt], in_force: Sequence[Rule
     started = time.thread_time()
     for attempt in wanted:
         words = logs.get(attempt.id, records.LastWords())
-        texts = [attempt.details, words.stderr, words.stdout]
+        raw = [attempt.details, words.stderr, words.stdout]
+        # A pattern may have been copied from a page, or from the log itself.
+        texts = [*raw, *(shown for text in raw if (shown := causes.as_shown(text)) != text.removesuffix("\n"))]
         yield attempt.id, {rule.id for rule in filter(partial(_matches, turn, attempt, texts), asking[attempt.id])}
         if (spent := time.thread_time() - started) > MATCHING_SECONDS:
             turn.rest = timedelta(seconds=spent / SHARE - spent)

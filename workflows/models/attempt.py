@@ -7,7 +7,7 @@ from django.utils import timezone
 from sites.batch import sbatch_flags
 from sites.database import Flag
 from sites.models import Login, Storage
-from workflows.models.choices import AttemptState, Resolution
+from workflows.models.choices import UNUSABLE_RESULTS, AttemptState, Problem, Resolution
 from workflows.models.job import Job, Settings
 from workflows.models.workflow import Workflow
 
@@ -122,6 +122,10 @@ class Attempt(Settings):
         if not self.started_at or not self.ended_at:
             return None
         return timedelta(seconds=round((self.ended_at - self.started_at).total_seconds()))
+
+    @property
+    def has_unusable_results(self) -> bool:
+        return self.problem == Problem.SWIF_OUTPUT_FAIL and self.details.startswith(UNUSABLE_RESULTS)
 
     def queue_name(self) -> str:
         if self.direct:

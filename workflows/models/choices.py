@@ -86,3 +86,6 @@ WAIVERS: dict[str, str] = {
     Problem.SWIF_SMALL_OUTPUT: "waive_checks",
     Problem.SWIF_CHECK_FAIL: "waive_checks",
 }
+# How the details of a SWIF_OUTPUT_FAIL begin if a plug-in cannot go on from the attempt. No blessing changes that.
+RESULTS_REFUSED, NOT_EVALUATED = "Its results cannot be used", "Its outputs cannot be evaluated"
+UNUSABLE_RESULTS = (RESULTS_REFUSED, NOT_EVALUATED)

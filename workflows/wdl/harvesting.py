@@ -11,6 +11,7 @@ from sites.models import Login
 from transfers.movers import ANY_FILE
 from transfers.queue import Wanted
 from workflows.models import Attempt
+from workflows.models.choices import NOT_EVALUATED
 from workflows.wdl import evaluating, files, store
 from workflows.wdl.evaluating import Program
 from workflows.wdl.models import Call, Run
@@ -72,4 +73,4 @@ def _fill(harvest: Harvest, attempt: Attempt, item: dict[str, Any], result: dict
     elif result["missing"] and not attempt.waive_missing_outputs:
         harvest.missing.append(result["missing"].removeprefix(f"{attempt.directory}/execution/"))
     else:
-        harvest.error = f"Its outputs cannot be evaluated: {result['error']}"
+        harvest.error = f"{NOT_EVALUATED}: {result['error']}"

@@ -1,7 +1,6 @@
 """What the pages ask. The values are checked again by workflows.actions, as the API's are."""
 
 from collections.abc import Mapping
-from datetime import MAXYEAR, MINYEAR, datetime
 from typing import Any
 
 from django import forms
@@ -11,14 +10,15 @@ from django.db.models import QuerySet
 from django.utils.text import capfirst
 
 from workflows import patterns, resources
-from workflows.actions.edits import GRANTED
+from workflows.actions.edits import OF_LATEST_ATTEMPT
 from workflows.errors import Invalid
 from workflows.formats.amounts import TIME_UNITS
-from workflows.formats.values import MAX_BIG_INT, MAX_COMMAND, MAX_INT, MAX_NAME, MAX_PATH
+from workflows.formats.values import MAX_COMMAND, MAX_INT, MAX_NAME, MAX_PATH
 from workflows.models import Job, Rule, SiteJob
 from workflows.models.choices import PROBLEM_CODES
 from workflows.models.rule import RESOURCE_FLAGS
 from workflows.models.workflow import MAX_PRIORITY
+from workflows.web.confirmations import Confirmation, Counting
 from workflows.web.fields import SIZES, Adjustment, Amount, Arguments, Command, Flags, limit, line, site
 from workflows.web.tags import duration, number, size
 
@@ -39,19 +39,6 @@ class Form(forms.Form):
 def factors(query: Mapping[str, str]) -> dict[str, list[str]]:
     """What the fields of Resources start with, if a link has suggested something."""
     return {key: ["mult", query[key], ""] for key in RESOURCE_FLAGS if query.get(key)}
-
-
-class Confirmation(Form):
-    """Holds an action to the jobs that were counted, and lets a second click do nothing."""
-
-    asked_at = forms.DateTimeField(widget=forms.HiddenInput)
-    last_job = forms.IntegerField(min_value=0, max_value=MAX_BIG_INT, widget=forms.HiddenInput)
-    key = forms.CharField(max_length=64, widget=forms.HiddenInput)
-
-    def clean_asked_at(self) -> datetime:
-        if (moment := self.cleaned_data["asked_at"]).year in (MINYEAR, MAXYEAR):
-            raise forms.ValidationError("Enter a valid date/time.")
-        return moment
 
 
 class NewArguments(Confirmation):
@@ -76,19 +63,14 @@ class ModifyResources(Confirmation, Resources):
 
     def start_from(self, jobs: QuerySet[Job]) -> None:
         rows = SiteJob.objects.filter(job_id__in=list(jobs.values_list("id", flat=True)[:JOBS_READ]))
-        found: Any = rows.values(*resources.FIELDS, *PLACES, **GRANTED)
-        asked = [row | resources.requested(row, row) for row in found]
+        found: Any = rows.values(*resources.FIELDS, *PLACES, **OF_LATEST_ATTEMPT)
+        asked = [row | resources.adjustable(row, row) for row in found]
         self.current = {key: {row[key] for row in asked} - {None, ""} for key in (*resources.LARGEST, *PLACES)}
         for key, show in {"ram_bytes": size, "disk_bytes": size, "time_secs": duration, "cores": number}.items():
             ends = (
                 dict.fromkeys(show(end(self.current[key])) for end in (min, max)) if self.current[key] else ["not set"]
             )
             self.fields[key].help_text = f"Now {' to '.join(ends)}."
-
-    def clean(self) -> None:
-        for key in RESOURCE_FLAGS:
-            if (self.cleaned_data.get(key) or {}).get("operation") == "mult" and not self.current[key]:
-                self.add_error(key, "There is nothing to multiply. Choose “set to”.")
 
     def clean_cores(self) -> dict[str, Any] | None:
         return {"operation": "set", "value": cores} if (cores := self.cleaned_data["cores"]) else None
@@ -120,7 +102,6 @@ class ModifyAnything(ModifyResources):
         return any(self[name].errors or (name != "command" and self[name].value()) for name in names)
 
     def clean(self) -> None:
-        super().clean()
         old, new = (self.cleaned_data.get(name) for name in ("old_directory", "new_directory"))
         if bool(old) != bool(new):
             self.add_error("new_directory" if old else "old_directory", "Give both directories, or neither.")
@@ -128,7 +109,7 @@ class ModifyAnything(ModifyResources):
             self.cleaned_data["redirect"] = {old: new}
 
 
-class NewRule(Resources):
+class NewRule(Counting, Resources):
     problems = forms.MultipleChoiceField(
         label="For the problems",
         choices=[(code, code) for code in PROBLEM_CODES],
@@ -139,11 +120,23 @@ class NewRule(Resources):
     exit_code = forms.IntegerField(label="Only with the exit code", min_value=0, max_value=255, required=False)
     log_matches = line("Only if the log matches", patterns.MAX_LENGTH, strip=False, help_text="A regular expression.")
     then = forms.ChoiceField(label="Then", choices=[(each, each) for each in Rule.Then.values])
-    max_attempts = limit("Most attempts", "Default: 4, or as many as reach a ceiling.", 1)
+    max_attempts = limit(
+        "Most attempts",
+        "If empty, it tries 4 times, or as often as reaches a ceiling. But with no change to the request,"
+        " bless and abandon then act at the first failure.",
+        1,
+    )
     backoff_secs = Amount("Wait before each retry", {"min": 60, "s": 1, "h": 3600})
     max_ram_bytes = Amount("Memory at most", SIZES)
     max_time_secs = Amount("Time at most", TIME_UNITS)
     max_disk_bytes = Amount("Disk at most", SIZES)
+
+    def draft(self) -> Rule:
+        """What its valid fields say so far of the problems that the rule takes, and of when."""
+        self.full_clean()
+        keys = self.given.keys() & {"problems", "exit_code", "log_matches", "then", "max_attempts"}
+        changes = {key: self.given[key] for key in self.given.keys() & RESOURCE_FLAGS.keys()}
+        return Rule(**{key: self.given[key] for key in keys}, adjustments=changes)
 
     def clean_log_matches(self) -> str:
         try:
@@ -177,13 +170,7 @@ class Limits(Form):
         ]
 
 
-class Free(Form):
-    """Holds the removal to the files that were counted."""
-
-    up_to = forms.IntegerField(min_value=0, max_value=MAX_BIG_INT, widget=forms.HiddenInput)
-
-
-class Pause(Form):
+class Pause(Counting):
     cancel_attempts = forms.BooleanField(required=False, help_text="They go back to pending, and start afresh.")
 
 

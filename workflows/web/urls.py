@@ -16,6 +16,7 @@ from workflows.web.views import (
     overview,
     pools,
     rollback,
+    rules,
     staged,
     stale,
     storages,
@@ -60,9 +61,9 @@ of_a_workflow = [
     path("delete/", controls.delete, name="delete"),
     path("limits/", controls.limits, name="limits"),
     path("share/", controls.share, name="share"),
-    path("rules/", controls.list_rules, name="rules"),
-    path("rules/add/", controls.add_rule, name="add-rule"),
-    path("rules/<id:rule_id>/remove/", controls.remove_rule, name="remove-rule"),
+    path("rules/", rules.listing, name="rules"),
+    path("rules/add/", rules.add, name="add-rule"),
+    path("rules/<id:rule_id>/remove/", rules.remove, name="remove-rule"),
 ]
 
 urlpatterns = [

@@ -8,6 +8,7 @@ from sites.models import Login
 from sites.shells import call
 from workflows.errors import Invalid
 from workflows.models import Attempt, Problem, Results
+from workflows.models.choices import RESULTS_REFUSED
 from workflows.workdir import ask
 
 MAX_BYTES = 32 * 10**6
@@ -30,7 +31,7 @@ def pack(text: str) -> bytes:
 
 
 def refusal(error: Invalid) -> tuple[str, str]:
-    return Problem.SWIF_OUTPUT_FAIL.value, f"Its results cannot be used: {error}"
+    return Problem.SWIF_OUTPUT_FAIL.value, f"{RESULTS_REFUSED}: {error}"
 
 
 def keep(packed: Mapping[int, bytes]) -> None:

@@ -50,13 +50,14 @@ def _act(action: str) -> Callable[[Client, Options], None]:
         request = request_from(options)
         result = server.act(action, find_workflow(server, options), **request)
         dry = "dry_run" in options
-        discards = action == "abandon" and result["changed"]
+        discards, lacking = action == "abandon" and result["changed"], result["unmultiplied"]
         print_result(
             options,
             result,
             f"Would {action}" if dry else PAST_TENSE[action],
             f"to which {action} does not apply",
             *([f"undelivered files {'would be' if dry else 'are'} discarded"] if discards else []),
+            *([f"nothing to multiply for {display.count(lacking, 'job')}: use set"] if lacking else []),
         )
 
     return run

@@ -143,6 +143,9 @@ def test_an_update_is_never_made_twice_for_a_change_upstream(swif, tmp_path):
     swif.settle(3)
     assert (words("plot"), words("raw")) == ("sim v2 cal plot", "raw gain fix")
     assert swif.attempt("fix").details.startswith(f"{tmp_path}/raw holds what this job made of it before.")
+    swif("add-rule w -problems SWIF_INPUT_FAIL -max-attempts 2")
+    swif.settle(3)
+    assert words("raw") == "raw gain fix"
     next(Path(".swif-kept").glob("*/raw")).replace("raw")
     swif("resume-jobs w")
     swif.settle()

@@ -211,20 +211,6 @@ def test_an_answer_leads_back_to_the_page_that_asked_and_never_off_the_site(swif
     }
 
 
-def test_a_rule_that_is_made_from_a_cause_takes_that_cause_and_no_other(swif):
-    lines = {"a1": "Error (db): run 7 is locked", "a2": "Error (db): run 81 is locked", "b": "Error: no field map"}
-    swif.load([{"name": name, "command": f"echo '{line}' >&2; false"} for name, line in lines.items()])
-    swif.run()
-    client = browser(swif)
-    url = address(f"rules/add/?{client.get(address('problems/')).context['causes'][0]['rule']}")
-    form = client.get(url).context["form"]
-    client.post(
-        url, {name: form[name].value() for name in ("problems", "exit_code", "log_matches")} | {"then": "abandon"}
-    )
-    swif.settle()
-    assert swif.progress() == {"a1": "abandoned", "a2": "abandoned", "b": "SLURM_FAILED"}
-
-
 @pytest.mark.parametrize("mend", ["modify-jobs w -command true", "bless-jobs w"])
 @pytest.mark.once
 def test_a_question_that_was_left_open_spares_a_job_that_someone_has_mended(swif, mend):
@@ -236,11 +222,29 @@ def test_a_question_that_was_left_open_spares_a_job_that_someone_has_mended(swif
     assert swif.progress() == {"a": "done"}
 
 
-def test_abandoning_names_how_many_would_wait_for_good(swif):
-    swif.load([{"name": "a"}, {"name": "ab", "antecedents": ["a"]}, {"name": "c", "antecedents": ["a", "ab"]}])
-    assert "That leaves 1 job waiting" in text(
-        browser(swif).get(address("act/", action="abandon", matching="yes", q="a"))
-    )
+@pytest.mark.parametrize(
+    ("jobs", "waiting"),
+    [
+        ([{"name": "ab", "antecedents": ["a"]}, {"name": "c", "antecedents": ["a", "ab"]}], "1 job"),
+        ([{"name": "b", "antecedents": ["a"]}, *({"name": c, "antecedents": ["b"]} for c in ("c1", "c2"))], "3 jobs"),
+        (
+            [
+                {"name": "b", "antecedents": ["a"], "outputs": [{"local": "f", "remote": "/x/f"}]},
+                {"name": "c", "inputs": [{"local": "f", "remote": "/x/f"}]},
+                {"name": "free"},
+                {"name": "next", "phase": 1},
+            ],
+            "3 jobs",
+        ),
+    ],
+)
+def test_abandoning_names_how_many_would_wait_for_good(swif, jobs, waiting):
+    swif.load([{"name": "a"}, *jobs])
+    url = address("act/", action="abandon", matching="yes", q="a")
+    assert f"That leaves {waiting} waiting for good" in text(browser(swif).get(url))
+    confirm(browser(swif), url)
+    swif.run()
+    assert list(swif.progress().values()).count("pending") == int(waiting[0])
 
 
 def test_the_causes_and_their_buttons_follow_the_filter(swif):

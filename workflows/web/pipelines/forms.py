@@ -8,6 +8,7 @@ from workflows.pipelines.formats.definition import Value
 from workflows.pipelines.models import Task
 from workflows.web import fields
 from workflows.web import forms as common
+from workflows.web.confirmations import Confirmation
 from workflows.web.filters import as_they_are
 
 PREREQUISITE = "need-"
@@ -31,7 +32,7 @@ class TaskUpload(common.Upload):
     field_order = ["file", "text", "site", "owner"]
 
 
-class NewStreams(common.Confirmation):
+class NewStreams(Confirmation):
     first = forms.IntegerField(
         label="Id", min_value=-1, max_value=MAX_BIG_INT, required=False, help_text="Empty for the next one."
     )

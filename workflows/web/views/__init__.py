@@ -28,6 +28,7 @@ from workflows.permissions import Right, may, require
 from workflows.pipelines.models import KIND, Task
 from workflows.wdl.models import KIND as WDL
 from workflows.web import standing, wording
+from workflows.web.confirmations import Counted, Counting
 
 View = Callable[..., Any]
 
@@ -168,7 +169,8 @@ def ask(
 ) -> HttpResponse:
     """Put a question. Once it is answered, call `do`, show what it says, and go back to where it was asked.
 
-    `then` says where to go instead. Words that cost much can be a function, which a good answer does not call.
+    If `do` refuses, the question comes back with the reason. `then` says where to go instead of back. Words that cost
+    much, or that an answer may change, can be a function, which is called only when the question is shown.
     """
     back = way_back(request, home)
     if request.method == "POST" and form.is_valid():
@@ -177,7 +179,10 @@ def ask(
             return redirect(then() if then else back)
         except Invalid as error:
             form.add_error(None, f"{capfirst(wording.for_pages(error))}.")
-    return render(request, template, {"form": form, "back": back, **(words() if callable(words) else words)})
+    context = words() if callable(words) else words
+    if isinstance(form, Counting):
+        form.carry(context.get("counted", Counted()))
+    return render(request, template, {"form": form, "back": back, **context})
 
 
 def way_back(request: Any, home: str) -> str:

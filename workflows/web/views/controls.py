@@ -1,5 +1,7 @@
-"""The buttons in a workflow's heading, and its rules."""
+"""The buttons in a workflow's heading."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from django.contrib import messages
@@ -8,13 +10,15 @@ from django.shortcuts import redirect
 from django.urls import reverse
 
 from workflows import storage, summaries
-from workflows.actions import lifecycle, rules
-from workflows.formats.rules import read as read_rule
+from workflows.actions import lifecycle
+from workflows.errors import Invalid
+from workflows.models import Workflow
 from workflows.models.choices import UNFINISHED
 from workflows.permissions import Right
 from workflows.web import forms
+from workflows.web.confirmations import GROWN, Counted, Counting
 from workflows.web.tags import counted
-from workflows.web.views import ask, button, find_workflow, form_page, page, posted, render_tab, task_of, way_back
+from workflows.web.views import acting, ask, button, find_workflow, form_page, posted, task_of, way_back
 
 
 @button
@@ -28,59 +32,96 @@ def run(request: Any, workflow_id: int) -> HttpResponse:
 def pause(request: Any, workflow_id: int) -> HttpResponse:
     workflow = find_workflow(request, workflow_id, Right.ACT)
     form = forms.Pause(posted(request))
-    if live := lifecycle.pause(request.user, workflow, cancel_attempts=True, dry_run=True):
-        form.fields["cancel_attempts"].label = f"Cancel the {counted(live, 'job')} under way too"
-    else:
-        del form.fields["cancel_attempts"]
 
     def do(answer: dict[str, Any]) -> str:
-        stopped = lifecycle.pause(request.user, workflow, **answer)
-        return f"Paused {workflow}." + f" {counted(stopped, 'job')} went back to pending." * bool(stopped)
+        if not answer["cancel_attempts"]:
+            lifecycle.pause(request.user, workflow)
+            return f"Paused {workflow}."
+        stopped = _stop_counted(
+            workflow, answer["counted"], partial(lifecycle.pause, request.user, workflow, cancel_attempts=True)
+        )
+        return f"Paused {workflow}. {counted(stopped, 'job')} went back to pending."
 
-    explanation = "Nothing more starts until it is run again. Jobs that are in the batch system go on."
-    words = {"question": f"Pause {workflow}?", "explanation": explanation, "answer": "Pause"}
+    def words() -> dict[str, Any]:
+        if live := lifecycle.stoppable_ids(workflow):
+            form.fields["cancel_attempts"].label = f"Cancel the {counted(len(live), 'job')} under way too"
+        else:
+            del form.fields["cancel_attempts"]
+        explanation = "Nothing more starts until it is run again. Jobs that are in the batch system go on."
+        return {
+            "question": f"Pause {workflow}?",
+            "explanation": explanation,
+            "answer": "Pause",
+            "counted": Counted(live),
+        }
+
     return ask(request, form, do, workflow.get_absolute_url(), words)
 
 
 @form_page
 def cancel(request: Any, workflow_id: int) -> HttpResponse:
     workflow = find_workflow(request, workflow_id, Right.ACT)
-    live = counted(lifecycle.cancel(request.user, workflow, dry_run=True), "attempt")
 
     def do(answer: dict[str, Any]) -> str:
-        return f"Cancelled {workflow}, and stopped {counted(lifecycle.cancel(request.user, workflow), 'attempt')}."
+        stopped = _stop_counted(workflow, answer["counted"], partial(lifecycle.cancel, request.user, workflow))
+        return f"Cancelled {workflow}, and stopped {counted(stopped, 'attempt')}."
 
-    words = {
-        "question": f"Cancel {workflow}?",
-        "explanation": f"This pauses it and stops {live}. Each gets the problem USER_CANCEL, and can be retried.",
-        "answer": f"Cancel {live}",
-        "danger": True,
-    }
-    return ask(request, forms.Form(posted(request)), do, workflow.get_absolute_url(), words)
+    def words() -> dict[str, Any]:
+        live = counted(len(ids := sorted(lifecycle.stoppable_ids(workflow))), "attempt")
+        return {
+            "question": f"Cancel {workflow}?",
+            "explanation": f"This pauses it and stops {live}. Each gets the problem USER_CANCEL, and can be retried.",
+            "answer": f"Cancel {live}",
+            "danger": True,
+            "counted": Counted(ids),
+            **acting.names(ids),
+        }
+
+    form = Counting(posted(request))
+    return ask(request, form, do, workflow.get_absolute_url(), words, template="workflow/act.html")
+
+
+def _stop_counted(workflow: Workflow, asked: Counted, stop: Callable[..., int]) -> int:
+    """Ask again if other jobs have started. `stop` pauses the workflow, so a second answer is the last."""
+    stopped = stop(only=asked.among(lifecycle.stoppable_ids(workflow)))
+    if others := len(lifecycle.stoppable_ids(workflow)):
+        raise Invalid(
+            f"the workflow is paused, and {counted(stopped, 'attempt')} stopped. That leaves {counted(others, 'job')}"
+            " that started while you were being asked. Here is the question for those"
+        )
+    return stopped
 
 
 @form_page
 def delete(request: Any, workflow_id: int) -> HttpResponse:
     workflow = find_workflow(request, workflow_id, Right.DELETE)
     counts = summaries.count(workflow.id)
-    left = counts.total(UNFINISHED)
+    total, left = counts.total(), counts.total(UNFINISHED)
+    # Such a one would be asked about for ever.
+    is_growing = bool(workflow.kind and left and not workflow.suspended)
+    reach = {"jobs": total, "unfinished": bool(left), "growing": is_growing}
 
     def do(answer: dict[str, Any]) -> str:
+        asked = answer["counted"].reach
+        if not asked.get("growing") and any(now > asked.get(key, 0) for key, now in reach.items()):
+            raise Invalid(GROWN)
         lifecycle.delete(request.user, workflow)
         return f"Deleted {workflow}."
 
     unfinished = f"It has {counted(left, 'unfinished job')}, whose undelivered outputs are discarded. " * bool(left)
+    unfinished += "The jobs that it makes before you answer go too. " * is_growing
     kept = storage.kept_files(workflow).count()
     staying = "Delivered outputs and logs stay."
     staying += f" Its {counted(kept, 'kept file')} will stay too, in .swif-kept beside the outputs." * bool(kept)
     words = {
         "question": f"Delete {workflow}?",
         "explanation": f"{unfinished}Its history goes, and this cannot be undone. {staying}",
-        "answer": f"Delete it and its {counted(counts.total(), 'job')}",
+        "answer": f"Delete it and its {counted(total, 'job')}",
         "danger": True,
+        "counted": Counted(reach=reach),
     }
     rest = reverse("tasks" if task_of(workflow) else "overview")
-    return ask(request, forms.Form(posted(request)), do, workflow.get_absolute_url(), words, then=lambda: rest)
+    return ask(request, Counting(posted(request)), do, workflow.get_absolute_url(), words, then=lambda: rest)
 
 
 @form_page
@@ -91,7 +132,7 @@ def limits(request: Any, workflow_id: int) -> HttpResponse:
 
     def do(answer: dict[str, Any]) -> str:
         lifecycle.set_limits(request.user, workflow, {name: answer[name] for name in form.changed_data})
-        return f"Saved the limits of {workflow}."
+        return f"Saved the limits of {workflow}." if form.has_changed() else "No limit was changed."
 
     return ask(request, form, do, workflow.get_absolute_url(), {"question": "Limits and priority", "answer": "Save"})
 
@@ -112,46 +153,3 @@ def share(request: Any, workflow_id: int) -> HttpResponse:
     }
     form = forms.Share(posted(request), initial={"group": workflow.group})
     return ask(request, form, do, workflow.get_absolute_url(), words)
-
-
-@page
-def list_rules(request: Any, workflow_id: int) -> HttpResponse:
-    workflow = find_workflow(request, workflow_id, Right.SEE_DETAILS)
-    return render_tab(
-        request,
-        workflow,
-        "rules",
-        {
-            "rules": rules.in_force(request.user, workflow),
-            "subscriptions": workflow.subscriptions.order_by("email", "id"),
-        },
-    )
-
-
-@form_page
-def add_rule(request: Any, workflow_id: int) -> HttpResponse:
-    workflow = find_workflow(request, workflow_id, Right.ACT)
-    initial = {
-        "problems": request.GET.getlist("problem"),
-        **{key: request.GET.get(key) for key in ("exit_code", "log_matches")},
-        **forms.factors(request.GET),
-    }
-    form = forms.NewRule(posted(request), initial=initial)
-
-    def do(answer: dict[str, Any]) -> str:
-        rule = rules.add(request.user, workflow, read_rule(form.given))
-        return f"Added {rule}: {rule.flags}"
-
-    words = {
-        "question": "Add a rule",
-        "explanation": "It resolves such problems without asking, those that there are now too.",
-        "answer": "Add the rule",
-    }
-    return ask(request, form, do, reverse("rules", args=[workflow.id]), words, template="workflow/add_rule.html")
-
-
-@button
-def remove_rule(request: Any, workflow_id: int, rule_id: int) -> HttpResponse:
-    rules.remove(request.user, find_workflow(request, workflow_id, Right.ACT), rule_id)
-    messages.success(request, f"Removed rule {rule_id}.")
-    return redirect("rules", workflow_id)

@@ -1,6 +1,5 @@
 """Lists of jobs: a workflow's, its problems, and everyone's."""
 
-import re
 import shlex
 from collections.abc import Sequence
 from typing import Any
@@ -10,7 +9,7 @@ from django.db.models import Q, QuerySet, prefetch_related_objects
 from django.http import HttpResponse, HttpResponseBase
 from django.shortcuts import render
 
-from workflows import problems, summaries
+from workflows import causes, problems, summaries
 from workflows.actions import jobs as actions
 from workflows.models import Job, Progress, Tally, Workflow
 from workflows.models.choices import FINISHED_JOB, RESUMABLE
@@ -94,12 +93,13 @@ def _groups(workflow: Workflow, in_use: dict[str, str], listed: JobList) -> list
 def _cause(workflow: Workflow, group: problems.Group, in_use: dict[str, str]) -> dict[str, Any]:
     command, *flags = shlex.split(group.fix)
     changes = _suggested_changes(flags)
-    condition: dict[str, object] = {"problem": group.example.problem} | (
+    condition: dict[str, object] = {"problems": group.example.problem} | (
         {"exit_code": group.exit_code} if group.exit_code else {}
     )
     if group.exit_code and group.example.telling_line != group.example.details:
-        condition["log_matches"] = _constant_part(group.pattern)
-    legal = {"bless": group.ran, "retry": True, "resume": group.example.problem in RESUMABLE}
+        condition["log_matches"] = causes.pattern_of(group.example.telling_line)
+    can_bless = group.ran and not group.example.has_unusable_results
+    legal = {"bless": can_bless, "retry": True, "resume": group.example.problem in RESUMABLE}
     legal["rollback"] = Progress.PROBLEM in _ends(workflow)
     return {
         "group": group,
@@ -110,12 +110,6 @@ def _cause(workflow: Workflow, group: problems.Group, in_use: dict[str, str]) ->
         "nodes": group.seen_on.most_common(NODES_SHOWN),
         "more_nodes": max(len(group.seen_on) - NODES_SHOWN, 0),
     }
-
-
-def _constant_part(masked_line: str) -> str:
-    """A regular expression for the longest stretch that every job of the cause has in its log."""
-    longest = max(re.split(r"<n>|<path>", masked_line), key=len).strip(" ,:")
-    return re.escape(longest).replace("\\ ", " ")
 
 
 def _suggested_changes(flags: Sequence[str]) -> dict[str, str]:

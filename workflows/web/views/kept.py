@@ -11,7 +11,7 @@ from workflows import storage
 from workflows.actions import freeing
 from workflows.errors import Invalid
 from workflows.permissions import Right
-from workflows.web import forms
+from workflows.web.confirmations import Counted, Counting
 from workflows.web.tags import counted, size
 from workflows.web.views import ask, find_workflow, form_page, page, paged_by_key, posted, render_tab
 
@@ -35,7 +35,7 @@ def free(request: Any, workflow_id: int) -> HttpResponse:
 
     def do(answer: dict[str, Any]) -> str:
         try:
-            freed = freeing.free(request.user, workflow, up_to=answer["up_to"])
+            freed = freeing.free(request.user, workflow, up_to=answer["counted"].reach.get("up_to", 0))
         except SiteFault as fault:
             raise Invalid(f"the files cannot be reached: {fault}") from None
         said = [f"Removed {counted(freed.files, 'kept file')}, of {size(freed.bytes)}."]
@@ -47,6 +47,6 @@ def free(request: Any, workflow_id: int) -> HttpResponse:
         "explanation": f"This frees {size(found.bytes)}, and cannot be undone. The outputs stay.",
         "answer": f"Remove {counted(found.files, 'file')}",
         "danger": True,
+        "counted": Counted(reach={"up_to": last}),
     }
-    form = forms.Free(posted(request), initial={"up_to": last})
-    return ask(request, form, do, reverse("kept", args=[workflow.id]), words)
+    return ask(request, Counting(posted(request)), do, reverse("kept", args=[workflow.id]), words)

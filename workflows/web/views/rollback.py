@@ -1,20 +1,23 @@
 """Rolling back: show what it reaches, and then do it."""
 
-from collections.abc import Callable
+import zlib
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from django.db.models import Exists, OuterRef, QuerySet
 from django.http import HttpResponse
 
-from sites.database import digest
+from sites.database import all_ids
 from workflows.actions import rollback
 from workflows.errors import Invalid
 from workflows.models import Event, Job, Workflow
 from workflows.permissions import Right, may, require
 from workflows.pipelines import actions
 from workflows.pipelines.models import KIND
-from workflows.receipts import Once
 from workflows.web import forms
+from workflows.web.confirmations import GROWN, Confirmation, Counted, answered, once
 from workflows.web.tags import counted
 from workflows.web.views import acting, ask, find_workflow, form_page, posted
 from workflows.web.views.jobs import ended
@@ -22,6 +25,16 @@ from workflows.web.views.jobs import ended
 Preview = dict[str, Any]
 
 NAMES_SHOWN = 100
+
+
+@dataclass(frozen=True)
+class Chosen:
+    """The jobs or streams that are to be rolled back."""
+
+    ids: Sequence[int]
+    subject: str
+    # It takes `dry_run`, `once`, and any new `arguments`.
+    roll_back: Callable[..., Preview]
 
 
 @form_page
@@ -32,48 +45,69 @@ def of_jobs(request: Any, workflow_id: int) -> HttpResponse:
 
 def ask_about_jobs(request: Any, workflow: Workflow, selected: QuerySet[Job], home: str) -> HttpResponse:
     roll_back: Any = actions.roll_back_instances if workflow.kind == KIND else rollback.roll_back
-    taken = ended(workflow, selected).order_by("id").values_list("id", flat=True)
-
-    def look() -> dict[str, Any]:
-        ids = list(taken)
-        subject = Job.objects.get(id=ids[0]).name if len(ids) == 1 else counted(len(ids), "job")
-        preview = roll_back(request.user, workflow, ids, dry_run=True)
-        return {"subject": subject, "preview": preview, "passed_over": selected.count() - len(ids)}
-
-    def do(answer: dict[str, Any], **options: Any) -> Preview:
+    taken = ended(workflow, selected).order_by("id")
+    ids, passed_over = list(all_ids(taken)), 0
+    if answer := answered(request):
         moves = Event.objects.filter(job=OuterRef("id"), at__gt=answer["asked_at"]).exclude(new_state="")
-        if not (ids := list(taken.filter(~Exists(moves)))):
-            raise Invalid(acting.TOO_LATE)
-        return roll_back(request.user, workflow, ids, **options)
-
-    return ask_with_preview(request, workflow, look, do, home)
+        ids = answer["counted"].among(all_ids(taken.filter(~Exists(moves))))
+    else:
+        passed_over = selected.count() - len(ids)
+    subject = Job.objects.get(id=ids[0]).name if len(ids) == 1 else counted(len(ids), "job")
+    chosen = Chosen(ids, subject, partial(roll_back, request.user, workflow, ids))
+    return ask_with_preview(request, workflow, chosen, home, {"passed_over": passed_over})
 
 
 def ask_with_preview(
-    request: Any, workflow: Workflow, look: Callable[[], dict[str, Any]], do: Callable[..., Preview], home: str
+    request: Any, workflow: Workflow, chosen: Chosen, home: str, context: dict[str, Any]
 ) -> HttpResponse:
-    """`look` gives the "subject" and its "preview". `do` takes the answer, `once`, and any new `arguments`."""
+    """For an answer, `chosen` has only what the question counted, less what has changed since."""
     if request.POST.get("arguments"):
         require(request.user, Right.CHANGE_WHAT_RUNS, workflow)
     takes_arguments = workflow.kind == KIND and may(request.user, Right.CHANGE_WHAT_RUNS, workflow)
-    form = (forms.NewArguments if takes_arguments else forms.Confirmation)(
-        posted(request), initial=acting.this_moment()
-    )
+    form = (forms.NewArguments if takes_arguments else Confirmation)(posted(request))
+    # That of the answer, which has the arguments that were typed.
+    previews: list[Preview] = []
 
-    def carry_out(answer: dict[str, Any]) -> str:
-        once = Once(request.user.id, answer["key"], digest(request.get_full_path()))
-        arguments = {"arguments": answer["arguments"]} if takes_arguments else {}
+    def do(answer: dict[str, Any]) -> str:
+        receipt, arguments = once(request, answer), {"arguments": answer["arguments"]} if takes_arguments else {}
         # The first click has changed what the second would select.
-        done = once.earlier() or do(answer, once=once, **arguments)
+        if (done := receipt.earlier()) is None:
+            if not chosen.ids:
+                raise Invalid("nothing was done, since what you chose has changed while you were being asked")
+            previews.append(chosen.roll_back(dry_run=True, **arguments))
+            if _has_grown(answer["counted"].reach, _reach(previews[0])):
+                raise Invalid(GROWN + f". If it keeps growing, pause {workflow} first" * (not workflow.suspended))
+            done = chosen.roll_back(once=receipt, **arguments)
         superseded = f", and {done['superseded']['count']:,} superseded" * bool(done["superseded"]["count"])
         return f"Rolled back: {counted(done['reset']['count'], 'job')} reset{superseded}."
 
     def words() -> dict[str, Any]:
-        found = look()
-        if not found["preview"] or not found["preview"]["reset"]["count"]:
-            return found | {"question": "There is nothing to roll back"}
-        for some in found["preview"].values():
-            some.update(shown=some["shown"][:NAMES_SHOWN], more=max(some["count"] - NAMES_SHOWN, 0))
-        return found | {"question": f"Roll back {found['subject']}?", "answer": "Roll back", "danger": True}
+        preview = previews[0] if previews else chosen.roll_back(dry_run=True) if chosen.ids else None
+        if not preview or not preview["reset"]["count"]:
+            return context | {"question": "There is nothing to roll back"}
+        said = {"question": f"Roll back {chosen.subject}?", "answer": "Roll back", "danger": True}
+        shown = {
+            key: some | {"shown": some["shown"][:NAMES_SHOWN], "more": max(some["count"] - NAMES_SHOWN, 0)}
+            for key, some in preview.items()
+        }
+        return context | said | {"preview": shown, "counted": Counted(chosen.ids, _reach(preview))}
 
-    return ask(request, form, carry_out, home, words, template="workflow/rollback.html")
+    return ask(request, form, do, home, words, template="workflow/rollback.html")
+
+
+def _reach(preview: Preview) -> dict[str, Any]:
+    """Of each part its count, and a number for each thing that it names."""
+
+    def number(named: Any) -> int:
+        # A job's state, which is named with it, may change.
+        return zlib.crc32(ascii(named.get("id", named) if isinstance(named, dict) else named).encode())
+
+    return {key: [some["count"], list(map(number, some["shown"]))] for key, some in preview.items()}
+
+
+def _has_grown(asked: Mapping[str, Any], now: Mapping[str, Any]) -> bool:
+    for key, (count, named) in now.items():
+        count_then, named_then = asked.get(key, (0, ()))
+        if count > count_then or (len(named_then) == count_then and not set(named) <= set(named_then)):
+            return True
+    return False

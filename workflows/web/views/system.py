@@ -9,7 +9,7 @@ from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
 
-from sites.holds import not_over
+from sites.holds import in_force, not_over
 from sites.models import Hold, Lease, Message, Site
 from workflows import summaries
 from workflows.actions import holds
@@ -66,8 +66,16 @@ def hold_site(request: Any, site_id: int) -> HttpResponse:
 @button
 def release_hold(request: Any, hold_id: int) -> HttpResponse:
     require(request.user, Right.OPERATE)
-    holds.release(request.user, hold := get_object_or_404(Hold, id=hold_id))
-    messages.success(request, f"Released {hold.site}." if hold.begun else f"Called off the hold on {hold.site}.")
+    hold = get_object_or_404(Hold, id=hold_id)
+    was_over, was_in_force = not not_over().filter(id=hold.id).exists(), hold.begun
+    holds.release(request.user, hold)
+    done = "That hold had already ended" if was_over else "Ended that hold" if was_in_force else "Called off the hold"
+    if others := list(in_force().filter(site=hold.site).values_list("reason", flat=True)):
+        messages.warning(request, f"{done}. {hold.site} is still held, for: {'; '.join(others)}")
+    elif was_over:
+        messages.info(request, f"{done}.")
+    else:
+        messages.success(request, f"Released {hold.site}." if was_in_force else f"{done} on {hold.site}.")
     return redirect("sites")
 
 

@@ -1,7 +1,9 @@
 """Transfers: those that wait, move, have failed or are lately done, their rate, and resuming them."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from datetime import UTC, timedelta
+from functools import partial
 from typing import Any
 
 from django.db.models import Count, Q, QuerySet, Sum, prefetch_related_objects
@@ -10,7 +12,7 @@ from django.http import HttpResponse, HttpResponseBase, JsonResponse
 from django.urls import reverse
 from django.utils import timezone
 
-from sites.database import digest
+from sites.database import chunks
 from sites.leases import held_logins
 from sites.models import Loop
 from transfers.models import REFUSED, UNSETTLED, Transfer
@@ -20,11 +22,10 @@ from workflows.errors import Invalid
 from workflows.models import Attempt, Job, Workflow
 from workflows.models.choices import RESUMABLE
 from workflows.permissions import Right, may, require
-from workflows.receipts import Once
-from workflows.web import forms, plots, spreadsheet, standing
+from workflows.web import plots, spreadsheet, standing
+from workflows.web.confirmations import Confirmation, once
 from workflows.web.file_filters import DONE_WITHIN, TransferFilter
 from workflows.web.file_tables import TransferTable
-from workflows.web.tags import counted
 from workflows.web.views import acting, ask, form_page, page, paged, posted
 from workflows.web.views.files import render_files, task_table
 
@@ -119,18 +120,20 @@ def _resumable(narrowed: TransferFilter) -> QuerySet[Job]:
 def resume(request: Any) -> HttpResponse:
     # But for a viewer, whoever may see a workflow's files may act on its jobs.
     require(request.user, Right.ACT, request.user)
-    taken = _resumable(TransferFilter(request.GET, request.user))
+    taken = acting.as_when_asked(request, _resumable(TransferFilter(request.GET, request.user)))
 
     def do(answer: dict[str, Any]) -> str:
-        asked_about, changed = acting.as_when_asked(request, "resume", taken, answer), 0
-        for workflow in Workflow.objects.filter(id__in=set(taken.values_list("workflow_id", flat=True))):
-            ids = list(asked_about.filter(workflow=workflow).values_list("id", flat=True))
-            once = Once(request.user.id, digest(answer["key"], workflow.id), digest(request.get_full_path()))
-            changed += jobs.act(request.user, workflow, "resume", Selector(ids=ids), once=once).changed if ids else 0
-        if not changed:
+        asked, total, by_workflow = answer["counted"], jobs.Result(), defaultdict(list)
+        for ids in chunks(asked.ids):
+            for job_id, workflow_id in Job.objects.filter(id__in=ids).values_list("id", "workflow_id"):
+                by_workflow[workflow_id].append(job_id)
+        for workflow in Workflow.objects.listed().filter(id__in=list(by_workflow)):
+            selector = Selector(ids=by_workflow[workflow.id], among=taken)
+            result = jobs.act(request.user, workflow, "resume", selector, once=once(request, answer, workflow.id))
+            total.count(result.changed, result.changed, result.names)
+        if not total.changed:
             raise Invalid(acting.TOO_LATE)
-        return f"Resumed {counted(changed, 'job')}."
+        return acting.outcome(acting.WORDINGS["resume"], total, asked)
 
-    form = forms.Confirmation(posted(request), initial=acting.this_moment())
-    words = acting.question("resume", taken, taken)
+    form, words = Confirmation(posted(request)), partial(acting.question, "resume", taken)
     return ask(request, form, do, reverse("transfers"), words, template="workflow/act.html")

@@ -5,17 +5,15 @@ from typing import Any
 from django.http import HttpResponse
 from django.urls import reverse
 
-from sites.database import digest
 from workflows.errors import Invalid
 from workflows.permissions import Right
 from workflows.pipelines import actions, streams
 from workflows.pipelines.formats.variables import check_arguments
 from workflows.pipelines.models import Process
-from workflows.receipts import Once
+from workflows.web.confirmations import once
 from workflows.web.pipelines import forms
 from workflows.web.pipelines.views import find_task, named_process
 from workflows.web.views import ask, form_page, posted
-from workflows.web.views.acting import this_moment
 
 
 @form_page
@@ -24,14 +22,13 @@ def create_streams(request: Any, task_id: int) -> HttpResponse:
     if node.parent:
         raise Invalid(f"{node.name} is a subtask, whose streams are created by a process")
     task = workflow.tasks.defer("xml").get(id=task_id)
-    form = forms.NewStreams(task, posted(request), initial=this_moment())
+    form = forms.NewStreams(task, posted(request))
     created: list[int] = []
 
     def do(answer: dict[str, Any]) -> str:
         first, arguments = streams.ASSIGN if answer["first"] is None else answer["first"], form.all_arguments()
         wanted = (first, check_arguments(arguments), answer["count"], answer["mode"])
-        once = Once(request.user.id, answer["key"], digest(request.path))
-        created.extend(actions.create_streams(request.user, task, *wanted, once))
+        created.extend(actions.create_streams(request.user, task, *wanted, once(request, answer)))
         which = f"streams {created[0]} to {created[-1]}" if created[1:] else f"stream {created[0]}"
         return f"Created {which} of {task}."
 

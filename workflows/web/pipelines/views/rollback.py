@@ -1,6 +1,7 @@
 """Rolling back streams and process instances: the ticked ones, or all that match."""
 
 from datetime import datetime
+from functools import partial
 from typing import Any
 
 from django.db.models import QuerySet
@@ -12,11 +13,12 @@ from workflows.pipelines import actions
 from workflows.pipelines.models import Stream
 from workflows.pipelines.statuses import Status
 from workflows.web import spreadsheet
+from workflows.web.confirmations import answered
 from workflows.web.pipelines.filters import InstanceFilter, StreamFilter
 from workflows.web.pipelines.views import find_task
 from workflows.web.tags import counted
 from workflows.web.views import acting, form_page
-from workflows.web.views.rollback import Preview, ask_about_jobs, ask_with_preview
+from workflows.web.views.rollback import Chosen, ask_about_jobs, ask_with_preview
 
 # Each is searched by itself for what has failed.
 MOST_SEARCHED = 10_000
@@ -41,20 +43,17 @@ def of_streams(request: Any, task_id: int) -> HttpResponse:
         selected = Stream.objects.filter(task_id=task.id, id__in=acting.ticked_ids(request, "stream"))
     minimum = request.GET.get("only") == "failed"
 
-    def look() -> dict[str, Any]:
-        chosen = _chosen(selected, minimum=minimum)
-        subject = str(chosen[0]) if len(chosen) == 1 else f"{counted(len(chosen), 'stream')} of {task.name}"
-        preview = actions.roll_back_streams(request.user, chosen, minimum=minimum, dry_run=True) if chosen else None
-        return {"subject": f"what failed in {subject}" if minimum else subject, "preview": preview, "of_streams": True}
-
-    def do(answer: dict[str, Any], **options: Any) -> Preview:
-        by_status = "matching" in request.GET and bool(request.GET.get("status"))
-        chosen = _chosen(selected, minimum=minimum)
-        if not (chosen := [each for each in chosen if _last_change(each, by_status=by_status) <= answer["asked_at"]]):
-            raise Invalid("nothing was done, since the streams have changed while you were being asked")
-        return actions.roll_back_streams(request.user, chosen, minimum=minimum, **options)
-
-    return ask_with_preview(request, workflow, look, do, task.row.get_absolute_url())
+    streams = _chosen(selected, minimum=minimum)
+    if answer := answered(request):
+        asked = set(answer["counted"].ids)
+        streams = [each for each in streams if each.id in asked and _rolled_back_at(each) <= answer["asked_at"]]
+    subject = str(streams[0]) if len(streams) == 1 else f"{counted(len(streams), 'stream')} of {task.name}"
+    chosen = Chosen(
+        [each.id for each in streams],
+        f"what failed in {subject}" if minimum else subject,
+        partial(actions.roll_back_streams, request.user, streams, minimum=minimum),
+    )
+    return ask_with_preview(request, workflow, chosen, task.row.get_absolute_url(), {"of_streams": True})
 
 
 def _chosen(selected: QuerySet[Stream], *, minimum: bool) -> list[Stream]:
@@ -68,7 +67,6 @@ def _chosen(selected: QuerySet[Stream], *, minimum: bool) -> list[Stream]:
     return found
 
 
-def _last_change(stream: Stream, *, by_status: bool) -> datetime:
-    """That would make it another than the one asked about: its creation, a rollback, or an end that a filter took."""
-    rollbacks = [datetime.fromisoformat(each["until"]) for each in stream.earlier[-1:]]
-    return max([stream.created_at, *rollbacks, *([stream.ended_at] if by_status and stream.ended_at else [])])
+def _rolled_back_at(stream: Stream) -> datetime:
+    """When its present execution began."""
+    return datetime.fromisoformat(stream.earlier[-1]["until"]) if stream.earlier else stream.created_at
