@@ -4,10 +4,11 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from django.db.models import Count, Q
+from django.db.models import Count, Min, Q
 
 from sites.database import chunks
 from sites.models import Site
+from sites.text import Natural, natural_key
 from workflows import summaries
 from workflows.models import Outcome, Progress, Tag, Workflow
 from workflows.models.job import TAG_PREFIX
@@ -16,6 +17,7 @@ from workflows.summaries import Counts
 MAX_TAG_NAMES = 30
 # Past this many jobs, what has to read them all is done only on request.
 MANY_JOBS = 20_000
+VALUES_SORTED = 10_000
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,8 @@ def by_phase(workflow: Workflow, most: int) -> list[Part]:
 
 def by_site(workflow: Workflow) -> list[Part]:
     found = summaries.count_by("site_id", workflow.tallies.all())
-    return [Part(site.name, {"site": site.name}, found[site.id]) for site in Site.objects.filter(id__in=found)]
+    sites = Site.objects.filter(id__in=found).order_by("name__natural")
+    return [Part(site.name, {"site": site.name}, found[site.id]) for site in sites]
 
 
 def tag_names(workflow: Workflow) -> dict[str, int]:
@@ -49,7 +52,11 @@ def tag_names(workflow: Workflow) -> dict[str, int]:
     names = (
         Tag.objects.filter(workflow_id=workflow.id).values_list("name").annotate(values=Count("value", distinct=True))
     )
-    return dict(sorted(names.order_by("values", "name")[:MAX_TAG_NAMES], key=lambda row: row[1] == 1))
+    return dict(
+        sorted(
+            names.alias(key=Natural(Min("name"))).order_by("values", "key")[:MAX_TAG_NAMES], key=lambda row: row[1] == 1
+        )
+    )
 
 
 def by_tag(workflow: Workflow, name: str, most: int) -> list[Part]:
@@ -58,7 +65,7 @@ def by_tag(workflow: Workflow, name: str, most: int) -> list[Part]:
     jobs = {state: Count("job_id", distinct=True, filter=Q(job__progress=state)) for state in Progress.values}
     skipped = Count("job_id", distinct=True, filter=Q(job__outcome=Outcome.SKIPPED))
     counted: Any = tags.values("value").annotate(jobs=Count("id"), skipped=skipped, **jobs)
-    rows = counted.order_by("-problem", "-jobs", "value")[:most]
+    rows = counted.alias(key=Natural(Min("value"))).order_by("-problem", "-jobs", "key")[:most]
     return [
         Part(
             row["value"],
@@ -72,6 +79,7 @@ def by_tag(workflow: Workflow, name: str, most: int) -> list[Part]:
 def tag_totals(workflow: Workflow, name: str, most: int) -> list[tuple[str, str, int]]:
     """The first values in order, each with its filter and how many jobs have it. The index alone tells that."""
     tags = Tag.objects.filter(workflow_id=workflow.id, name=name)
-    rows = tags.values_list("prefix").annotate(jobs=Count("job_id")).order_by("prefix")[:most]
+    rows = tags.values_list("prefix").annotate(jobs=Count("job_id")).order_by("prefix")[:VALUES_SORTED]
+    first = sorted(rows, key=lambda row: natural_key(row[0]))[:most]
     # Values that are too long for the index are told apart only when every job is read.
-    return [(value, f"{name}={value}" if len(value) < TAG_PREFIX else name, jobs) for value, jobs in rows]
+    return [(value, f"{name}={value}" if len(value) < TAG_PREFIX else name, jobs) for value, jobs in first]

@@ -3,8 +3,10 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from django.db.models import BooleanField, Count, ExpressionWrapper, F, Max, Min, Q, QuerySet, Sum
+from django.db.models.functions import Coalesce
 
 from sites.database import in_id_order
 from workflows import dependencies, plugins, scheduling
@@ -59,7 +61,7 @@ class Diagnosis(Waits):
         return {"state": Progress.PENDING.value, "phase": self.counts.phase or 0}
 
     def reasons(self) -> list[Reason]:
-        """Each reason with the number of jobs that it holds up. A job with two antecedents counts under both."""
+        """Each reason with the number of jobs that it holds up. No job counts twice."""
         reasons = Reasons()
         if self.counts.problems:
             self._add_problems(reasons)
@@ -142,13 +144,16 @@ class Diagnosis(Waits):
             job__progress=Progress.PENDING,
             job__phase=self.counts.phase or 0,
         )
-        alike = edges.values_list("barrier__kind", "barrier__subject", "barrier__writer_id")
-        rows = list(alike.annotate(Count("id"), Min("job__name")).order_by("barrier_id")[:BARRIERS_READ])
-        blocked = dependencies.blocked(self.workflow.id, [row[2] or row[1] for row in rows], self.counts)
+        rows, blocked = self._by_barrier(edges)
+        if len(rows) == BARRIERS_READ or any(row[5] > 1 for row in rows):
+            # A job counts under the one that its own reason names: the first that cannot be met, or else the first.
+            stuck = Q(barrier_id__in=[row[6] for row in rows if (row[2] or row[1]) in blocked])
+            named = edges.values("job_id").annotate(first=Coalesce(Min("id", filter=stuck), Min("id")))
+            rows, blocked = self._by_barrier(edges := Dependency.objects.filter(id__in=named.values("first")))
         # Those that need a person come first, and the rest are summed up once there are many.
         rows.sort(key=lambda row: (row[2] or row[1]) not in blocked)
         writers = writers_names(row[2] or "" for row in rows[:BARRIERS_SHOWN])
-        for position, (kind, subject, writer_id, jobs, name) in enumerate(rows):
+        for position, (kind, subject, writer_id, jobs, name, unmet, _) in enumerate(rows):
             why = blocked.get(writer_id or subject, "")
             others = (
                 f"{'jobs' if writer_id else 'antecedents'} that cannot finish as things are"
@@ -157,7 +162,9 @@ class Diagnosis(Waits):
             )
             shown = position < BARRIERS_SHOWN
             reason = (
-                barrier_reason(kind, subject, writers.get(writer_id), why) if shown else f"waiting for other {others}"
+                barrier_reason(kind, subject, writers.get(writer_id), why, unmet)
+                if shown
+                else f"waiting for other {others}"
             )
             reasons.add(reason, jobs, name, **self._in_phase, blocked="yes", after=subject)
         if len(rows) == BARRIERS_READ:
@@ -168,6 +175,22 @@ class Diagnosis(Waits):
                 **self._in_phase,
                 blocked="yes",
             )
+
+    def _by_barrier(self, edges: QuerySet[Dependency]) -> tuple[list[Any], dict[dependencies.Awaited, str]]:
+        """The edges counted, and why those barriers cannot be met of which that is so."""
+        alike = edges.values("barrier__kind", "barrier__subject", "barrier__writer_id", "job__unmet", "barrier_id")
+        counted = alike.annotate(jobs=Count("id"), name=Min("job__name")).order_by("barrier_id")
+        columns = (
+            "barrier__kind",
+            "barrier__subject",
+            "barrier__writer_id",
+            "jobs",
+            "name",
+            "job__unmet",
+            "barrier_id",
+        )
+        rows = list(counted.values_list(*columns)[:BARRIERS_READ])
+        return rows, dependencies.blocked(self.workflow.id, [row[2] or row[1] for row in rows], self.counts)
 
 
 def _a_name(jobs: QuerySet[Job]) -> str | None:

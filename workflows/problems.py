@@ -43,7 +43,7 @@ FIXES = {
         "Mend the destination, or name another with -redirect OLD NEW, then go on",
         RESUME,
     ),
-    Problem.SWIF_MISSING_OUTPUT: ("The job exited with 0 in spite of this: mend the cause, then try again", RETRY),
+    Problem.SWIF_MISSING_OUTPUT: ("This may be why its outputs were not made: mend the cause, then try again", RETRY),
     Problem.SWIF_SMALL_OUTPUT: ("Mend the cause and try again, or bless the jobs if the files are right", RETRY),
     Problem.SWIF_CHECK_FAIL: ("Mend the cause and try again, or bless the jobs if the files are right", RETRY),
     Problem.SWIF_SYSTEM_ERROR: ("Tell the server's administrator, then try again", RETRY),

@@ -55,6 +55,9 @@ NEXT_LOOP: dict[str, Loop] = {
 # The facts of an attempt on which its job's progress, or what a plug-in makes of it, depends.
 TELLING_FACTS = {"batch_state", "may_be_running", "rules_due_at"}
 
+# Recorded of an attempt that failed or was cancelled before its batch job was gone. Only then is its time known.
+STOPPED = "its batch job has ended"
+
 # A problem's code and details, and its cause if that is known from more than those.
 Failure = tuple[str, str] | tuple[str, str, causes.Cause]
 
@@ -76,6 +79,7 @@ class AttemptRow(NamedTuple):
     state: str
     problem: str
     may_be_running: bool
+    cancel_requested: bool
 
 
 class Change:
@@ -211,15 +215,20 @@ class Change:
     def set_facts(self, facts: Mapping[int, Mapping[str, Any]]) -> None:
         """Store what was learned about attempts, beside their states."""
         update_rows(Attempt, facts)
-        freed_logins = set()
+        freed_logins, stopped = set(), []
         for attempt in self.attempts(id for id, row in facts.items() if row.keys() & TELLING_FACTS):
             self._touched_jobs.add(attempt.job_id)
             if facts[attempt.id].get("may_be_running") is False:
                 freed_logins.add(attempt.login_id)
+                stopped += [attempt.id] * attempt.cancel_requested
                 # A new attempt, a bless or a clean-up may have been waiting for its batch job to go.
                 if attempt.state in (A.PROBLEM, A.REAPING):
                     self.needs_analysis = True
                     self.wake(Loop.REAP, attempt.login_id)
+        for chunk in chunks(stopped):
+            Attempt.objects.filter(id__in=chunk, started_at__isnull=False, ended_at=None).update(ended_at=self.now)
+        for attempt in self.attempts(stopped, started_at__isnull=False):
+            self.record(STOPPED, attempt.job_id, attempt.id)
         for login_id in freed_logins:
             if Attempt.objects.filter(state=A.READY, login_id=login_id).exists():
                 self.wake(Loop.DISPATCH, login_id)

@@ -10,13 +10,15 @@ from typing import Any
 from sites.database import in_id_order
 from workflows import resources
 from workflows.formats import amounts
-from workflows.models import AttemptState, Workflow
-from workflows.models.choices import OUT_OF_MEMORY, TIMEOUT
+from workflows.models import AttemptState, Problem, Workflow
+from workflows.models.choices import NODE_FAIL, OUT_OF_MEMORY, PREEMPTED, TIMEOUT
 from workflows.patterns import kind_of
 
 LATEST_ATTEMPTS = 4000
 MAX_KINDS = 20
 HEADROOM = 1.25
+# These end a job that was working, so it needs at least what it had used by then.
+STOPPED = {Problem.USER_CANCEL, Problem.SWIF_EXPIRATION, "SLURM_CANCELLED", NODE_FAIL, PREEMPTED}
 # What suggestions are rounded up to: the last step of which they hold at least five.
 STEPS = {"ram_bytes": [10**7, 10**8, 10**9], "time_secs": [60, 600, 3600]}
 
@@ -49,14 +51,15 @@ class Kind:
 
 
 def by_kind(workflow: Workflow) -> list[Kind]:
-    """From the latest attempts that succeeded or ran into a limit. One that crashed says little of what a job needs."""
+    """From the latest attempts, but for those that crashed, which say little of what a job needs."""
     attempts = in_id_order(workflow.attempts.all()).reverse()[:LATEST_ATTEMPTS]
     measures = ("started_at", "ended_at", "cpu_secs", "max_rss_bytes", "granted_ram_bytes", "granted_time_secs")
     kinds = defaultdict(list)
     row: Any
     for row in attempts.values("job_id", "job__name", "state", "problem", "batch_state", *measures, *resources.FIELDS):
         row["succeeded"] = row["batch_state"] == "COMPLETED" or row["state"] == AttemptState.DONE
-        if row["started_at"] and row["ended_at"] and (row["succeeded"] or row["problem"] in (OUT_OF_MEMORY, TIMEOUT)):
+        row["worked"] = row["succeeded"] or row["problem"] in STOPPED
+        if row["started_at"] and row["ended_at"] and (row["worked"] or row["problem"] in (OUT_OF_MEMORY, TIMEOUT)):
             row["asked"] = resources.requested(row, row)
             wall = max((row["ended_at"] - row["started_at"]).total_seconds(), 0)
             row["used"] = {"ram_bytes": row["max_rss_bytes"], "time_secs": wall}
@@ -78,11 +81,13 @@ def by_kind(workflow: Workflow) -> list[Kind]:
 
 def _resource(rows: Sequence[Any], key: str, problem: str) -> Resource:
     asked = [row["asked"][key] for row in rows if row["asked"][key]]
-    used = [math.ceil(row["used"][key]) for row in rows if row["succeeded"] and row["used"][key] is not None]
+    measured = [row for row in rows if row["worked"] and row["used"][key] is not None]
+    used = [math.ceil(row["used"][key]) for row in measured]
     exceeded = [row for row in rows if row["problem"] == problem]
     healed = {row["job_id"] for row in rows if row["succeeded"]}
     # A job that ran into its limit needs more than that; how much more is a guess until it has succeeded.
-    needs = [HEADROOM * each for each in used]
+    # And one that was stopped may have been far from its end, or may have hung.
+    needs = [HEADROOM * math.ceil(row["used"][key]) for row in measured if row["succeeded"]]
     needs += [(HEADROOM if row["job_id"] in healed else 2) * (row["asked"][key] or 0) for row in exceeded]
     return Resource(
         asked_least=min(asked, default=None),
@@ -100,6 +105,6 @@ def _round_up(amount: float, steps: Sequence[int]) -> int:
 
 
 def _efficiency(rows: Sequence[Any]) -> float | None:
-    measured = [row for row in rows if row["succeeded"] and row["cpu_secs"] is not None]
+    measured = [row for row in rows if row["worked"] and row["cpu_secs"] is not None]
     held = sum(row["used"]["time_secs"] * row["asked"]["cores"] for row in measured)
     return round(sum(row["cpu_secs"] for row in measured) / held, 3) if held else None

@@ -151,7 +151,12 @@ class Waits:
             elif unmet[job.id]:
                 barrier = min(unmet[job.id], key=lambda each: (each.writer_id or each.subject) not in blocked)
                 why = blocked.get(barrier.writer_id or barrier.subject, "")
-                yield job, barrier_reason(barrier.kind, barrier.subject, writers.get(barrier.writer_id), why)
+                yield (
+                    job,
+                    barrier_reason(
+                        barrier.kind, barrier.subject, writers.get(barrier.writer_id), why, len(unmet[job.id])
+                    ),
+                )
             else:
                 yield job, self.unblocked_reason(job) if self.room.size else self.room.reason
 
@@ -348,8 +353,10 @@ def writers_names(awaited: Iterable[dependencies.Awaited]) -> dict[int | None, s
     return dict(row for ids in chunks(it for it in awaited if isinstance(it, int)) for row in rows.filter(id__in=ids))
 
 
-def barrier_reason(kind: str, subject: str, writer: str | None, why_blocked: str) -> str:
+def barrier_reason(kind: str, subject: str, writer: str | None, why_blocked: str, unmet: int) -> str:
+    """It names one of the `unmet` things that a job waits for."""
+    more = f", and for {unmet - 1:,} more" * (unmet > 1)
     if kind == Barrier.Kind.FILE:
-        return f"waiting for the file {subject.removeprefix('file:')}"
+        return f"waiting for the file {subject.removeprefix('file:')}{more}"
     what = f"the antecedent {subject}" if writer is None else f"its input {subject.removeprefix('file:')} from {writer}"
-    return f"waiting for {what}{why_blocked and f', which {why_blocked}'}"
+    return f"waiting for {what}{why_blocked and f', which {why_blocked}'}{more}"

@@ -16,7 +16,7 @@ from transfers.catalog.models import BLOCK_SIZE, Attribute, Block, Dataset, Loca
 CATALOG_LOCK = 0
 OF_VERSION = {"latest_id": "id", "version_number": "number", "registered_at": "created_at", "superseded": "superseded"}
 OF_MASTER = ("site", "scan_status", "size", "event_count", "run_min", "run_max")
-FIXED = ("container_id", "name", "data_type")
+FIXED = ("container_id", "name", "sort_name", "data_type")
 # The columns of which blocks have spans, as they have of all metadata.
 SPANNED = (*FIXED, "registered_at", "site", "size", "event_count", "run_min", "run_max")
 

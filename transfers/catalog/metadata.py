@@ -6,7 +6,7 @@ A number that JSON would spell in another way is {"number": "007"}. It is shown 
 import math
 import re
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import UTC, datetime, tzinfo
 from decimal import Decimal
 from typing import Any
 
@@ -35,11 +35,11 @@ def number(text: str) -> int | float | None:
     return float(text) if re.fullmatch(NUMBER, text) and math.isfinite(float(text)) else None
 
 
-def timestamp(text: str) -> datetime | None:
-    """Without a zone it is in UTC."""
+def timestamp(text: str, zone: tzinfo = UTC) -> datetime | None:
+    """In UTC. `zone` is for a text that names none."""
     with suppress(ValueError, OverflowError):
         moment = datetime.fromisoformat(text.strip())
-        return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+        return moment.replace(tzinfo=moment.tzinfo or zone).astimezone(UTC)
     return None
 
 

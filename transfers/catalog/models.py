@@ -7,6 +7,7 @@ from django.utils import timezone
 
 from sites.database import Flag, digest
 from sites.models import Login
+from sites.text import MAX_KEY
 
 MAX_NAME = 255
 MAX_WORD = 64
@@ -63,6 +64,8 @@ class Container(models.Model):
 class Dataset(models.Model):
     container = models.ForeignKey(Container, on_delete=models.PROTECT, related_name="datasets", db_index=False)
     name = models.CharField(max_length=MAX_NAME)
+    # An index of this has run_2 before run_10. See sites/text.py.
+    sort_name = models.CharField(max_length=MAX_KEY, blank=True)
     data_type = models.CharField(max_length=MAX_WORD)
     file_format = models.CharField(max_length=MAX_WORD, blank=True)
     owner = _owner()
@@ -87,9 +90,9 @@ class Dataset(models.Model):
             models.Index(fields=[field], name=f"dataset_{field}")
             for field in (
                 *("container", "name", "data_type", "file_format", "version_number", "registered_at", "superseded"),
-                *("site", "scan_status", "size", "event_count", "run_min", "run_max"),
+                *("site", "scan_status", "size", "event_count", "run_min", "run_max", "sort_name"),
             )
-        ]
+        ] + [models.Index(fields=["container", "sort_name"], name="dataset_container_sort_name")]
 
     def __str__(self) -> str:
         return self.path

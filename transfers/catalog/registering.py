@@ -8,6 +8,7 @@ from django.db.models import Max
 from django.utils import timezone
 
 from sites.database import chunks, insert_rows
+from sites.text import sort_name
 from transfers.catalog import index, locations, tree
 from transfers.catalog.errors import Refused, Taken
 from transfers.catalog.locations import Place
@@ -70,7 +71,7 @@ def _datasets(owner_id: int, registrations: Sequence[Registration], check: Check
     insert_rows(
         Dataset,
         [
-            {"container_id": containers[each.container].id, "owner_id": owner_id}
+            {"container_id": containers[each.container].id, "owner_id": owner_id, "sort_name": sort_name(each.name)}
             | {"name": each.name, "data_type": each.data_type, "file_format": each.file_format}
             for each in new.values()
         ],

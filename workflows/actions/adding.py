@@ -11,6 +11,7 @@ from django.db.models import Max, Min
 
 from sites.database import chunks, insert_rows
 from sites.models import Login, Loop
+from sites.text import sort_name
 from transfers.models import source_key
 from workflows import cycles, dependencies, plugins
 from workflows.actions import lifecycle, site_jobs, subscriptions
@@ -149,6 +150,7 @@ def insert(change: Change, specs: Sequence[JobSpec]) -> list[int]:
             {
                 "workflow_id": workflow.id,
                 "name": spec.name,
+                "sort_name": sort_name(spec.name),
                 "added_at": change.now,
                 "phase": spec.phase,
                 "site_id": sites[spec.site].id,

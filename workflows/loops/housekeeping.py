@@ -8,11 +8,12 @@ from django.utils import timezone
 
 from sites import turnstile
 from sites.database import CHUNK, delete_rows, id_chunks
-from sites.leases import Turn, until
+from sites.leases import Turn, until, wake
+from sites.models import Loop
 from transfers.models import Transfer
 from workflows import plugins
 from workflows.actions import jobs, lifecycle
-from workflows.loops import writing
+from workflows.loops import trends, writing
 from workflows.models import (
     Attempt,
     Barrier,
@@ -34,6 +35,7 @@ from workflows.scheduling import has_unsettled_transfers
 # An import that has written nothing for this long has lost its process.
 IMPORT_PATIENCE = timedelta(hours=1)
 CLEANUP_WAIT_SECONDS = 2.0
+COUNTING_WAIT_SECONDS = 0.5
 
 
 def run(turn: Turn, workflow: Workflow) -> float | None:
@@ -71,6 +73,10 @@ def _purge(turn: Turn, workflow_id: int) -> float | None:
     attempts = Attempt.objects.filter(job_id__in=ids)
     if attempts.filter(Q(cleaned=False) | Q(may_be_running=True) | has_unsettled_transfers("id")).exists():
         return CLEANUP_WAIT_SECONDS
+    if trends.has_yet_to_count(workflow_id):
+        with turn.write():
+            wake(Loop.TRENDS)
+        return COUNTING_WAIT_SECONDS
     with turn.write():
         if plugins.of(change.workflow).purge(workflow_id, ids):
             return 0

@@ -33,7 +33,7 @@ ENDING = timedelta(minutes=2)
 NEEDED = [
     *("workflow_id", "login_id", "direct", "directory", "stdout_path", "stderr_path", "batch_name", "batch_id"),
     *("batch_state", "batch_reason", "nodes", "may_be_running", "cancel_requested", "silent_secs"),
-    *("submitted_at", "started_at", "urgent_since", "resubmissions", "queue", "root"),
+    *("submitted_at", "started_at", "urgent_since", "resubmissions", "queue", "root", "time_secs"),
 ]
 
 
@@ -162,6 +162,8 @@ def _ask(turn: Turn, system: batch.BatchSystem, *, direct: bool, elapsed: float 
     for attempt in (each for each in attempts if each.id in sealed):
         with turn.working_on("attempt", attempt.id):
             verdicts.after_sealing(attempt, judged[attempt.id], reports[attempt.batch_name])
+    for attempt in attempts:
+        verdicts.estimate_end(attempt, judged[attempt.id], asked_at)
     for workflow_id, group in by_workflow(it for it in attempts if judged[it.id].facts or judged[it.id].state):
         with writing(turn, workflow_id) as change:
             _carry_out(change, _still_valid(group, judged))
@@ -182,7 +184,8 @@ def _ghosts(login: Login, others: Sequence[batch.Report]) -> list[batch.Handle]:
             if report.final or not (attempt := by_name.get(report.name[:-RENEWED_DIGITS])):
                 continue
             is_over = bool(attempt.batch_id) and not attempt.may_be_running
-            is_ending = report.batch_id == attempt.batch_id and attempt.ended_at and now - attempt.ended_at < ENDING
+            ended_at = attempt.ended_at if attempt.batch_state in batch.FINAL_STATES else None
+            is_ending = report.batch_id == attempt.batch_id and ended_at and now - ended_at < ENDING
             if report.name != attempt.batch_name or (is_over and not is_ending):
                 ghosts.append(batch.Handle(report.name, report.batch_id, now, attempt.directory))
     return ghosts

@@ -6,7 +6,7 @@ It also forgets what is old.
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any
 
 from django.db.models import CharField, Q, QuerySet, Sum
@@ -20,6 +20,7 @@ from sites.set_aside import Row
 from transfers.models import Transfer
 from workflows import resources
 from workflows.models import Attempt, AttemptState, Event, Outcome, Problem, Sample, Tally, Workflow
+from workflows.states import STOPPED
 from workflows.trends import EVERYTHING, Figures, Key, forgetting, measured, merge
 from workflows.trends.findings import Findings
 
@@ -27,15 +28,18 @@ EVERY_SECONDS = 15.0
 EVENTS_PER_PASS = 10_000
 # Each takes five rows, and all are written in one transaction.
 SCOPES_PER_PASS = 500
+# A deleted workflow's rows wait no longer for this loop.
+PURGE_PATIENCE = timedelta(hours=1)
 SITE, USER, WORKFLOW = (Sample.Scope[name].value for name in ("SITE", "USER", "WORKFLOW"))
-# The moves at which an attempt's inputs are staged, its batch job has ended, and it has succeeded or failed.
+# The events at which an attempt's inputs are staged, its batch job has ended, and it has succeeded or failed.
 TELLING = (
     Q(new_state=AttemptState.READY)
     | Q(old_state=AttemptState.DISPATCHED)
+    | Q(subject=Event.Subject.ATTEMPT, reason=STOPPED)
     | Q(subject=Event.Subject.ATTEMPT, new_state__in=[AttemptState.DONE, AttemptState.PROBLEM])
 )
 FACTS = [
-    *("id", "login_id", "nodes", "submitted_at", "started_at", "ended_at"),
+    *("id", "login_id", "nodes", "submitted_at", "started_at", "ended_at", "cancel_requested"),
     *("cpu_secs", "max_rss_bytes", "granted_ram_bytes", *resources.FIELDS),
 ]
 
@@ -46,11 +50,14 @@ def run(turn: Turn) -> float:
     # As text, which is only compared, so that no row's value can keep the others from being read.
     rows = current.values_list("id", "owner_id", Cast("summary__updated_at", CharField()))
     workflows = {id: (owner_id, updated_at) for id, owner_id, updated_at in rows}
-    findings.recall(current)
+    deleted = Workflow.objects.filter(deleted=True).values_list("id", "owner_id")
+    # Their rows stay until they are counted, so nothing is stored for a workflow that is gone.
+    leaving = {id: (owner_id, now.isoformat()) for id, owner_id in deleted if has_yet_to_count(id)}
+    findings.recall(current, leaving)
     more_to_count = _count_jobs(findings, now, Tally.objects.filter(workflow__in=current), workflows)
     _time_ourselves(findings, now, turn)
     room = EVENTS_PER_PASS
-    for workflow_id, (owner_id, updated_at) in workflows.items():
+    for workflow_id, (owner_id, updated_at) in (leaving | workflows).items():
         seen = findings.seen[WORKFLOW, workflow_id]
         if seen.get("updated_at") != updated_at and Row("workflow", workflow_id) not in turn.set_aside:
             with turn.working_on("workflow", workflow_id):
@@ -69,6 +76,13 @@ def run(turn: Turn) -> float:
         # Nobody waits for this, so it runs only a quarter of the time.
         return min(3 * (time.monotonic() - started), EVERY_SECONDS)
     return EVERY_SECONDS
+
+
+def has_yet_to_count(workflow_id: int) -> bool:
+    """Of a deleted workflow, whose work stays in the trends of its sites and its owner."""
+    seen = Sample.objects.filter(scope=WORKFLOW, subject_id=workflow_id, step=0).values_list("figures", flat=True)
+    unread = Event.objects.filter(TELLING, workflow_id=workflow_id, id__gt=(seen.first() or {}).get("event", 0))
+    return in_id_order(unread.filter(at__gt=timezone.now() - PURGE_PATIENCE)).exists()
 
 
 def _scopes(workflow_id: int, owner_id: int, site_id: int) -> list[Key]:
@@ -150,7 +164,9 @@ def _of_event(event: Any, attempt: Any, moved: Mapping[tuple[int, str], int]) ->
         yield f"failed:{code}", 1
         if event.old_state == AttemptState.DISPATCHED and attempt["nodes"]:
             yield f"node:{attempt['nodes'][:100]}", 1
-    if event.old_state == AttemptState.DISPATCHED and code != Problem.USER_CANCEL:
+    # One that goes back to ready has not run, and one that had to be stopped ran on after its move.
+    ended_by_itself = event.old_state == AttemptState.DISPATCHED and event.new_state != AttemptState.READY
+    if event.reason == STOPPED or (ended_by_itself and not attempt["cancel_requested"]):
         yield from _of_run(attempt).items()
 
 

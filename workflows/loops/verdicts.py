@@ -200,6 +200,15 @@ def after_sealing(attempt: Attempt, verdict: Verdict, reports: Sequence[batch.Re
         _submit_again(attempt, verdict, "the batch system lost it before it started")
 
 
+def estimate_end(attempt: Attempt, verdict: Verdict, asked_at: datetime) -> None:
+    """One that is gone with no word of when ran until its last sign of life, and no longer than it was allowed."""
+    facts = verdict.facts
+    started_at = facts.get("started_at", attempt.started_at)
+    if started_at and facts.get("may_be_running") is False and not facts.get("ended_at"):
+        ran = (asked_at - started_at).total_seconds() - facts.get("silent_secs", attempt.silent_secs)
+        facts["ended_at"] = started_at + timedelta(seconds=max(min(ran, attempt.time_secs or ran), 0))
+
+
 def _submit_again(attempt: Attempt, verdict: Verdict, reason: str) -> None:
     name = attempt.batch_name[:-RENEWED_DIGITS] + secrets.token_hex(RENEWED_DIGITS // 2)
     count = attempt.resubmissions + bool(attempt.batch_id)

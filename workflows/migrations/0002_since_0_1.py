@@ -6,6 +6,7 @@ from django.db import migrations, models
 from django.utils import timezone
 
 import sites.database
+from sites.text import sort_name
 
 BASES = [
     ("input", "declared as an input"),
@@ -37,6 +38,13 @@ def give_workflows_leases(apps: Any, schema_editor: Any) -> None:
 
 def remove_new_leases(apps: Any, schema_editor: Any) -> None:
     apps.get_model("sites.Lease").objects.filter(loop__in=["analysis", "sharing", "staging"]).delete()
+
+
+def give_jobs_sort_names(apps: Any, schema_editor: Any) -> None:
+    job = apps.get_model("workflows.Job")
+    for ids in sites.database.id_chunks(job.objects.all()):
+        names = job.objects.filter(id__in=ids).values_list("id", "name")
+        sites.database.update_rows(job, {id: {"sort_name": sort_name(name)} for id, name in names})
 
 
 class Migration(migrations.Migration):
@@ -301,5 +309,10 @@ class Migration(migrations.Migration):
                     models.Index(fields=["workflow_id"], name="kept_workflow"),
                 ],
             },
+        ),
+        migrations.AddField(model_name="job", name="sort_name", field=models.CharField(blank=True, max_length=255)),
+        migrations.RunPython(give_jobs_sort_names, migrations.RunPython.noop),
+        migrations.AddIndex(
+            model_name="job", index=models.Index(fields=["workflow", "sort_name"], name="job_sort_name")
         ),
     ]

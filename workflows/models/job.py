@@ -5,6 +5,7 @@ from django.urls import reverse
 
 from sites.database import Flag, digest
 from sites.models import Site
+from sites.text import MAX_KEY
 from workflows.models.choices import JobState, Outcome, Progress
 from workflows.models.workflow import Workflow
 
@@ -14,6 +15,8 @@ TAG_PREFIX = 100
 class Job(models.Model):
     workflow = models.ForeignKey(Workflow, on_delete=models.DO_NOTHING, related_name="jobs", db_index=False)
     name = models.CharField(max_length=255)
+    # An index of this has job_2 before job_10. See sites/text.py.
+    sort_name = models.CharField(max_length=MAX_KEY, blank=True)
     phase = models.IntegerField(default=0)
     # It runs on its login's own host, and not in the batch system.
     direct = models.BooleanField(default=False)
@@ -54,6 +57,7 @@ class Job(models.Model):
             models.Index(fields=["workflow", "progress", "phase", "unmet", "data_key"], name="job_data"),
             models.Index(fields=["workflow", "progress"], name="job_progress"),
             models.Index(fields=["workflow", "name"], name="job_name"),
+            models.Index(fields=["workflow", "sort_name"], name="job_sort_name"),
             models.Index(fields=["workflow", "phase"], name="job_phase"),
             # On MySQL a foreign key gets no index of its own if another begins with it, and that is not in order.
             models.Index(fields=["workflow"], name="job_workflow"),

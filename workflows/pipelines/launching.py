@@ -5,7 +5,7 @@ import posixpath
 import re
 import shlex
 import time
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import cache
 from importlib import resources
@@ -54,10 +54,11 @@ def launches(attempts: Sequence[Attempt]) -> dict[int, Launch]:
 def retries_so_far(attempts: Sequence[Attempt]) -> dict[int, int]:
     """How many attempts of the same execution have failed before each."""
     earlier = Attempt.objects.filter(job_id__in=[each.job_id for each in attempts if each.number > 1])
-    failed = Counter(
-        earlier.exclude(resolution="").exclude(problem=Problem.USER_CANCEL).values_list("job_id", "execution")
-    )
-    return {attempt.id: failed[attempt.job_id, attempt.execution] for attempt in attempts}
+    earlier = earlier.exclude(resolution="").exclude(problem=Problem.USER_CANCEL)
+    failed = defaultdict(list)
+    for job_id, execution, number in earlier.values_list("job_id", "execution", "number"):
+        failed[job_id, execution].append(number)
+    return {it.id: sum(number < it.number for number in failed[it.job_id, it.execution]) for it in attempts}
 
 
 def _files(context: Context, instance: Instance, attempt: Attempt, retries: int) -> dict[str, str]:

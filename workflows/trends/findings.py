@@ -1,7 +1,7 @@
 """What one pass of the trends loop finds, and adding it to the samples."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from datetime import datetime
 from typing import Any
 
@@ -20,11 +20,11 @@ class Findings:
         self.seen: dict[Key, dict[str, Any]] = defaultdict(dict)
         self._stored: dict[Key, tuple[int, dict[str, Any]]] = {}
 
-    def recall(self, workflows: QuerySet[Workflow]) -> None:
+    def recall(self, workflows: QuerySet[Workflow], deleted: Collection[int]) -> None:
         rows = Sample.objects.filter(step=0)
         theirs = rows.filter(scope=Sample.Scope.WORKFLOW, subject_id__in=workflows.values("id"))
         others = rows.filter(scope__in=[Sample.Scope.ALL, Sample.Scope.SITE, Sample.Scope.USER])
-        for part in (others, theirs):
+        for part in (others, theirs, rows.filter(scope=Sample.Scope.WORKFLOW, subject_id__in=list(deleted))):
             for id, scope, subject_id, figures in part.values_list("id", "scope", "subject_id", "figures"):
                 self._stored[scope, subject_id] = (id, figures)
                 self.seen[scope, subject_id] = dict(figures)

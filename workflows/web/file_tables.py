@@ -61,9 +61,16 @@ class CopyTable(Table):
     number = tables.Column("Catalog no.", "file_id", attrs=styled("number muted"), order_by=["file_id", "id"])
     state = cell("copy_state", "State", "tight", order_by=["state", "id"])
     size = Size("Size", "file__size", order_by=["file__size", "id"])
-    source = cell("source", "Source", "prose", order_by=["file__uri", "id"])
-    place = cell("place", "Site and user", "tight", order_by=["login__site__name", "login__user__username", "id"])
-    storage = tables.Column("Storage", "storage__name", attrs=styled("tight wide"), order_by=["storage__name", "id"])
+    source = cell("source", "Source", "prose", order_by=["file__uri__natural", "id"])
+    place = cell(
+        "place",
+        "Site and user",
+        "tight",
+        order_by=["login__site__name__natural", "login__user__username__natural", "id"],
+    )
+    storage = tables.Column(
+        "Storage", "storage__name", attrs=styled("tight wide"), order_by=["storage__name__natural", "id"]
+    )
     used_at = Ago("Last use", attrs=styled("tight muted"), order_by=["used_at", "id"])
 
     class Meta:
@@ -90,7 +97,7 @@ class Amount(tables.TemplateColumn):
 
 
 class VolumeTable(Table):
-    volume = cell("volume", "Volume", "prose")
+    volume = cell("volume", "Volume", "prose", order_by=["volume__natural", "volume"])
     wanted = Amount("Waiting for room or a drive", "wanted")
     granted = Amount("Next to read", "granted")
     reading = Amount("Being read", "reading")

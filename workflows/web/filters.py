@@ -2,13 +2,11 @@
 
 from datetime import timedelta
 from typing import Any
+from unicodedata import normalize
 
 import django_filters as filters
 from django import forms
-from django.db import connection
-from django.db.models import Q, QuerySet, Value
-from django.db.models.functions import Lower
-from django.db.models.lookups import Contains
+from django.db.models import Q, QuerySet
 from django.utils import timezone
 
 from sites.models import Login, Loop, Site
@@ -36,16 +34,14 @@ def detailed_workflows(user: Any) -> QuerySet[Workflow]:
 
 
 def containing(text: str, *fields: str) -> Q:
-    """Each word, in any of the fields and in any case. `icontains` would follow MySQL's exact collation."""
-    words = text.replace("*", " ").split()[:10]
-    return Q(*(Q(*(_has_word(field, word) for field in fields), _connector=Q.OR) for word in words))
+    """Each word, in any of the fields and in any case."""
+    return Q(*(_has_word(word, fields) for word in text.replace("*", " ").split()[:10]))
 
 
-def _has_word(field: str, word: str) -> Q:
-    # SQLite's LIKE ignores case by itself, in a third of the time.
-    return Q(
-        (f"{field}__contains", word) if connection.vendor == "sqlite" else Contains(Lower(field), Lower(Value(word)))
-    )
+def _has_word(word: str, fields: tuple[str, ...]) -> Q:
+    # A name from macOS has its accents as characters of their own.
+    spellings = {word, normalize("NFC", word), normalize("NFD", word)}
+    return Q(*((f"{field}__icontains", each) for field in fields for each in spellings), _connector=Q.OR)
 
 
 class Search(filters.CharFilter):
@@ -78,7 +74,7 @@ def as_they_are(names: Any) -> list[tuple[str, str]]:
 
 
 def site_names() -> list[tuple[str, str]]:
-    return as_they_are(Site.objects.values_list("name", flat=True))
+    return as_they_are(Site.objects.order_by("name__natural").values_list("name", flat=True))
 
 
 class Integer(filters.NumberFilter):

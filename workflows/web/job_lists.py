@@ -18,7 +18,7 @@ from workflows.web.filters import JobStates
 FEW = 2000
 MOST_SORTED = 10_000
 # The columns that an index has within a workflow, and how. Within a state it does not have the problem.
-INDEXED = {"id": ["id"], "name": ["name", "id"], "phase": ["phase", "id"], "state": ["progress", "id"]}
+INDEXED = {"id": ["id"], "name": ["sort_name", "id"], "phase": ["phase", "id"], "state": ["progress", "id"]}
 OF_ATTEMPTS = {"attempts", "started", "wall", "memory", "node"}
 
 

@@ -4,6 +4,7 @@ import csv
 import io
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import datetime
+from functools import partial
 from operator import attrgetter, itemgetter
 from typing import Any
 
@@ -13,8 +14,11 @@ from django.http import StreamingHttpResponse
 from sites.database import all_ids, chunks
 from sites.models import Site, slug
 from workflows.errors import Invalid
-from workflows.models import Job, SiteJob, Tag, Workflow
+from workflows.models import Job, Outcome, Progress, SiteJob, Tag, Workflow
+from workflows.models.choices import ACTIVE
+from workflows.waits import Waits
 from workflows.web.filters import Filters
+from workflows.web.wdl import call
 
 Columns = Mapping[str, Callable[[Any], Any]]
 
@@ -41,6 +45,9 @@ def _command(job: Mapping[str, Any]) -> str:
 
 OF_ATTEMPTS = ("started_at", "ended_at", "max_rss_bytes")
 DETAILS_OF_ATTEMPTS = ("cpu_secs", "exit_code", "batch_id", "nodes", "cause", "details", "telling_line")
+# These are over and done with once the job is pending again.
+OUTCOME_OF_ATTEMPTS = ("exit_code", "cause", "details", "telling_line")
+WAITING = [Progress.PENDING, *ACTIVE]
 STATES = {
     **_keys("id", "name", "phase", state="progress"),
     **_keys("problem", "outcome", "site", attempts="attempt_count"),
@@ -52,6 +59,7 @@ DETAILS: dict[str, Callable[[Any], Any]] = {
     "tags": lambda job: "; ".join(job["tags"]),
     "command": _command,
     "sites": lambda job: "; ".join(sorted(job["commands"])),
+    **_keys("why"),
 }
 _PLACE = _read(site="login.site.name", user="login.user.username")
 TRANSFERS = {
@@ -79,7 +87,23 @@ def as_shown(request: Any, narrowed: Filters, table: Any) -> QuerySet[Any]:
 
 
 def of_jobs(workflow: Workflow, jobs: QuerySet[Job], *, details: bool) -> StreamingHttpResponse:
-    return of_rows(f"{slug(workflow.name)}-jobs", jobs, STATES | DETAILS if details else STATES, _jobs)
+    columns, fetch = (STATES | DETAILS, partial(_explained, Waits(workflow))) if details else (STATES, _jobs)
+    return of_rows(f"{slug(workflow.name)}-jobs", jobs, columns, fetch)
+
+
+def _explained(waits: Waits, ids: list[int]) -> dict[int, Any]:
+    """With what the page has under Why."""
+    jobs = _jobs(ids)
+    moving = Job.objects.filter(id__in=[id for id, job in jobs.items() if job["progress"] in WAITING]).defer("outputs")
+    cached = [Job(id=id, outcome=job["outcome"]) for id, job in jobs.items() if job["outcome"] == Outcome.CACHED]
+    waiting = list(moving.prefetch_related("latest_attempt", "dependencies__barrier", "site_jobs__site"))
+    reasons = {job.id: reason for job, reason in waits.of_jobs(waiting)} | call.origins(cached)
+    for id, job in jobs.items():
+        if job["progress"] == Progress.PENDING:
+            job |= {f"latest_attempt__{field}": None for field in OUTCOME_OF_ATTEMPTS}
+        error = job["latest_attempt__telling_line"] or job["latest_attempt__details"]
+        job["why"] = error if job["problem"] else reasons.get(id, "")
+    return jobs
 
 
 def _jobs(ids: list[int]) -> dict[int, Any]:

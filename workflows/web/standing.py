@@ -2,9 +2,14 @@
 
 from typing import NamedTuple
 
+from django.db.models import Exists, OuterRef, Q
+
+from sites import holds
+from sites.models import Lease, Loop
 from transfers.models import IDLE, Copy, Transfer
 from workflows import plugins
 from workflows.models import Attempt, AttemptState, Job, Outcome, Progress, Workflow
+from workflows.models.choices import ACTIVE, LIVE_ATTEMPT
 from workflows.pipelines.statuses import Status
 from workflows.summaries import Counts
 from workflows.tallies import progress_of
@@ -14,6 +19,12 @@ BAR_ORDER = [
     *(Progress.DONE, Progress.ABANDONED, Progress.PROBLEM, Progress.REAPING),
     *(Progress.RUNNING, Progress.OTHER, Progress.QUEUED, Progress.PREPARING, Progress.PENDING),
 ]
+# The loops without which a job gets no further.
+MOVED_BY = {
+    (Progress.PREPARING,): [Loop.IMAGE, Loop.TRANSFER, Loop.DISPATCH],
+    (Progress.QUEUED, Progress.OTHER): [Loop.POLLING],
+    (Progress.REAPING,): [Loop.REAP, Loop.TRANSFER],
+}
 MEANINGS = {
     Progress.PENDING: "No attempt has started",
     Progress.PREPARING: "Its inputs are being staged, or it is about to be submitted",
@@ -78,10 +89,21 @@ def of_workflow(workflow: Workflow, counts: Counts) -> Standing:
     if workflow.suspended:
         return Standing("suspended", "suspended")
     if counts.active:
-        return Standing("running", "running")
+        is_held = not counts.progress[Progress.RUNNING] and _is_wholly_held(workflow)
+        return Standing("held", "held") if is_held else Standing("running", "running")
     if counts.problems:
         return Standing("problem", "has problems")
     return Standing("waiting", "waiting" if counts.total() else "empty")
+
+
+def _is_wholly_held(workflow: Workflow) -> bool:
+    """Whether each of its active jobs waits for a hold on its site or its login to end."""
+    used = Attempt.objects.filter(state__in=LIVE_ATTEMPT, login_id=OuterRef("login_id"), workflow=workflow)
+    faults = Lease.objects.filter(Exists(used), user_id=workflow.owner_id).exclude(hold_reason="")
+    held = Q(progress=Progress.PREPARING, site_id__in=holds.in_force().values("site_id"))
+    for progress, loops in MOVED_BY.items():
+        held |= Q(progress__in=progress, site_id__in=faults.filter(loop__in=loops).values("site_id"))
+    return not workflow.tallies.filter(progress__in=ACTIVE).exclude(held).exists()
 
 
 def of_runs(workflow: Workflow, counts: Counts) -> Standing:

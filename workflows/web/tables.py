@@ -61,8 +61,8 @@ class Table(tables.Table):
 
 
 class WorkflowTable(Table):
-    name = cell("workflow", "Workflow", "wrap", order_by=["name", "id"])
-    owner = cell("owner", "Owner", "wide", order_by=["owner__username", "id"])
+    name = cell("workflow", "Workflow", "wrap", order_by=["name__natural", "id"])
+    owner = cell("owner", "Owner", "wide", order_by=["owner__username__natural", "id"])
     progress = cell("progress", "Progress", "progress", orderable=False)
     jobs = cell("jobs", "Jobs", "number wide", order_by=["summary__jobs", "id"])
     running = cell("running", "Running", "number wide", orderable=False)
@@ -83,15 +83,15 @@ class JobTable(Table):
     tick = cell("tick", "", "tight", orderable=False)
     id = tables.Column("Id", attrs=styled("number wide muted"))
     workflow = tables.Column("Workflow", linkify=True, orderable=False, attrs=styled("label"))
-    name = cell("job", "Job", "label", order_by=["name", "id"])
+    name = cell("job", "Job", "label", order_by=["sort_name", "id"])
     state = cell("job_state", "State", "tight", order_by=["progress", "problem", "id"])
     phase = tables.Column("Phase", attrs=styled("number wide"), order_by=["phase", "id"])
-    site = tables.Column("Site", attrs=styled("tight wide"), order_by=["site_id", "id"])
+    site = tables.Column("Site", attrs=styled("tight wide"), order_by=["site__name__natural", "id"])
     attempts = cell("attempts", "Attempts", "number wide", order_by=["attempt_count", "id"])
     started = Moment("Started", "latest_attempt__started_at", attrs=styled("tight wide"))
     wall = tables.Column("Ran for", "latest_attempt__wall_time", attrs=styled("number wide"))
     memory = tables.Column("Memory", "latest_attempt__max_rss_bytes", attrs=styled("number wide"))
-    node = cell("node", "Node", "tight wide", order_by=["latest_attempt__nodes", "id"])
+    node = cell("node", "Node", "tight wide", order_by=["latest_attempt__nodes__natural", "id"])
     why = cell("why", "Why", "why wide", orderable=False)
     actions = cell("job_buttons", "", "tight wide", orderable=False)
 
@@ -175,7 +175,7 @@ class MessageTable(Table):
 
 
 class LoginTable(Table):
-    user = cell("login", "Login", "label", order_by=["user__username", "site__name", "name"])
+    user = cell("login", "Login", "label", order_by=["user__username__natural", "site__name__natural", "name__natural"])
     state = cell("login_state", "State", "prose", orderable=False)
     live = cell("live", "Live attempts", "number", orderable=False)
     polled_at = tables.Column("Last polled", attrs=styled("tight wide"), order_by=["polled_at", "id"])

@@ -1,6 +1,7 @@
 """Filters and tags that every template has."""
 
 import shlex
+from collections.abc import Collection
 from datetime import MAXYEAR, MINYEAR, datetime, timedelta
 from typing import Any
 from urllib.parse import urlencode
@@ -14,7 +15,7 @@ from django.utils.safestring import SafeString
 from sites import sizes
 from transfers.models import Transfer
 from workflows.causes import TERMINAL_CODES
-from workflows.models import Attempt, Job, Product, Progress, Workflow
+from workflows.models import Attempt, Job, Product, Progress, SiteJob, Workflow
 from workflows.models.choices import FINISHED_JOB
 from workflows.permissions import Right, may
 from workflows.summaries import Counts
@@ -195,6 +196,15 @@ def log_text(text: str) -> str:
 
 
 @register.simple_tag
+def log_path(settings: SiteJob | Attempt, stream: str, job: Job, attempt: Attempt | None) -> str:
+    """Where that attempt's log is. If these settings have yet to be used, words stand for what is not known."""
+    path = getattr(settings, stream)
+    if attempt and attempt.stdout_path and getattr(attempt, stream) == path:
+        path = attempt.log_path(stream)
+    return path.replace("@attempt_id@", "<attempt id>").replace("%j", "<batch id>").replace("@job_name@", job.name)
+
+
+@register.simple_tag
 def jobs_url(workflow: Workflow | None = None, **filters: object) -> str:
     """The rows behind a count."""
     path = reverse("workflow-jobs", args=[workflow.id]) if workflow else reverse("jobs")
@@ -209,7 +219,24 @@ def narrowed_url(route: str, filters: dict[str, object] | None = None, **more: o
 @register.simple_tag(takes_context=True)
 def without(context: Any, name: str) -> str:
     """This page's address, less one filter."""
-    return f"?{urlencode({key: value for key, value in context['request'].GET.items() if key not in (name, *PLACES)})}"
+    return f"?{urlencode(_parameters(context, [name]))}"
+
+
+@register.simple_tag(takes_context=True)
+def beside_filters(context: Any) -> list[tuple[str, str]]:
+    """What a change of the filters keeps, such as the order and the size of a page."""
+    return _parameters(context, context["filters"].filters)
+
+
+@register.simple_tag(takes_context=True)
+def unfiltered(context: Any) -> str:
+    return f"{context['request'].path}?{urlencode(beside_filters(context))}".removesuffix("?")
+
+
+def _parameters(context: Any, left_out: Collection[str]) -> list[tuple[str, str]]:
+    given = ((name, value) for name, values in context["request"].GET.lists() for value in values)
+    # A second table on the page has a prefix.
+    return [(name, value) for name, value in given if name not in left_out and name.split("-")[-1] not in PLACES]
 
 
 @register.simple_tag

@@ -58,7 +58,7 @@ def _spans(attempt: Attempt, done_at: datetime | None) -> list[Span]:
 
 def meters(attempt: Attempt) -> list[Meter]:
     asked = resources.requested(vars(attempt), vars(attempt))
-    running = attempt.started_at and attempt.state == AttemptState.DISPATCHED
+    running = attempt.started_at and attempt.may_be_running
     ended_at = attempt.ended_at or (timezone.now() if running else None)
     wall = max((ended_at - attempt.started_at).total_seconds(), 0) if attempt.started_at and ended_at else None
     busy = attempt.cpu_secs / wall if attempt.cpu_secs is not None and wall else None

@@ -13,7 +13,7 @@ $SWIF_DIR/jobs/<user>/<job>/<attempt>/   the job's working directory, unless the
     .swif/launch, .swif/results          what a plug-in puts before the command, and what it is told afterwards
     .swif/checked                        the exit code of the job's check, which .swif/launch runs
     .swif/direct.*                       the state of an attempt that runs outside the batch system
-    .swif/peak                           the most memory that it was seen to use
+    .swif/peak                           the most memory and the CPU time that it was seen to use
     .swif/terminated                     the wrapper was sent SIGTERM, so the exit code may not be the job's own
     .swif/events                         HTCondor's event log
     .swif/batch.log                      what the batch system itself had to say

@@ -91,7 +91,7 @@ records() {
     local start='' end='' peak=''
     [[ ! -f $2/.swif/start ]] || read -rN 1000 start <"$2/.swif/start"
     [[ ! -f $2/.swif/end ]] || read -rN 1000 end <"$2/.swif/end"
-    [[ ! -f $2/.swif/peak ]] || read -rn 20 peak <"$2/.swif/peak"
+    [[ ! -f $2/.swif/peak ]] || read -rn 40 peak <"$2/.swif/peak"
     reply "$1" "$start" "$end" "$peak"
 }
 

@@ -112,8 +112,10 @@ def _parse(start_record: str, end_record: str, peak: str) -> Records:
         records.whole, records.clean = bool(start and end[4]), bool(start and end[5])
         records.ended_at = datetime.fromtimestamp(int(end[3]), UTC)
         records.cpu_secs = round(60 * (user_minutes + system_minutes) + user + system, 3)
-    if re.fullmatch(r"[0-9]{1,12}", kibibytes := peak.strip()):
-        records.max_rss_bytes = 1024 * int(kibibytes)
+    if sampled := re.fullmatch(r"([0-9]{1,12})(?: +([0-9]{1,12}))?", peak.strip()):
+        records.max_rss_bytes = 1024 * int(sampled[1])
+        if sampled[2]:
+            records.cpu_secs = max(records.cpu_secs or 0, int(sampled[2]) / 100)
     return records
 
 

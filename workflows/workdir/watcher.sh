@@ -1,15 +1,15 @@
-# The wrapper's second process, which measures the job's memory and shows that the job is alive.
+# The wrapper's second process, which measures the job's memory and CPU time, and shows that the job is alive.
 # shellcheck disable=SC2154
 
 # watch_job PID: it looks ten times a second at first, and every five seconds in the end.
 watch_job() {
-    local peak=0 pause=100 seconds measuring=yes beat=$((SECONDS + heartbeat_secs)) stopping=''
+    local peak=0 noted=0 pause=100 seconds measuring=yes beat=$((SECONDS + heartbeat_secs)) stopping=''
     while :; do
         printf -v seconds %d.%03d $((pause / 1000)) $((pause % 1000))
         # Its input is a pipe on which nothing comes. Waiting for that starts no process, as sleep would.
         read -rt "$seconds"
         (($? > 128)) || return
-        [[ -z $measuring ]] || measure_memory "$1" || measuring=
+        [[ -z $measuring ]] || measure "$1" || measuring=
         if ((SECONDS >= beat)); then
             beat=$((SECONDS + heartbeat_secs))
             heartbeat "$1"
@@ -26,35 +26,41 @@ heartbeat() {
     stopping=yes
 }
 
-# measure_memory PID: keeps in .swif/peak the most KiB that a process and its descendants were seen to hold.
+# measure PID: keeps in .swif/peak the most KiB that a process and its descendants were seen to hold.
+# Their CPU time follows, in hundredths of a second: `times` misses the children of a shell that was killed.
 # It needs no accounting in Slurm.
-measure_memory() {
-    local total=0 largest=0
+measure() {
+    local total=0 largest=0 ticks=0
     [[ -d /proc/$1 ]] || return
     # What srun starts is not among our descendants, and a figure that is too low would mislead.
-    add_memory "$1" || {
+    add_usage "$1" || {
         : >"$directory/.swif/peak"
         return 1
     }
-    # Rewritten only when it has grown by 1%: the directory may be on a busy network file system.
-    if (((total > largest ? total : largest) > peak + peak / 100)); then
-        peak=$((total > largest ? total : largest))
-        printf '%-12s\n' "$peak" 1<>"$directory/.swif/peak"
+    total=$((total > largest ? total : largest))
+    # Rewritten only when one has grown by some percent: the directory may be on a busy network file system.
+    if ((total > peak + peak / 100 || ticks > noted + noted / 20 + 50)); then
+        peak=$((total > peak ? total : peak)) noted=$((ticks > noted ? ticks : noted))
+        printf '%-12s %-12s\n' "$peak" "$noted" 1<>"$directory/.swif/peak"
     fi
     return 0
 }
 
-# add_memory PID: the kernel keeps each process's own peak, so a spike between two looks still counts.
-add_memory() {
-    local status='' list children child
+# add_usage PID: the kernel keeps each process's own peak, so a spike between two looks still counts.
+add_usage() {
+    local status='' stat='' list children child
     read -rd '' status <"/proc/$1/status"
     [[ $status != Name:?srun$'\n'* ]] || return
     if [[ $status =~ VmHWM:[[:space:]]*([0-9]+).*VmRSS:[[:space:]]*([0-9]+) ]]; then
         largest=$((BASH_REMATCH[1] > largest ? BASH_REMATCH[1] : largest)) total=$((total + BASH_REMATCH[2]))
     fi
+    read -r stat <"/proc/$1/stat"
+    if [[ ${stat##*) } =~ ^([^ ]+\ ){11}([0-9]+)\ ([0-9]+)\ ([0-9]+)\ ([0-9]+) ]]; then
+        ticks=$((ticks + BASH_REMATCH[2] + BASH_REMATCH[3] + BASH_REMATCH[4] + BASH_REMATCH[5]))
+    fi
     for list in "/proc/$1"/task/*/children; do
         children=()
         read -ra children <"$list"
-        for child in "${children[@]}"; do add_memory "$child" || return; done
+        for child in "${children[@]}"; do add_usage "$child" || return; done
     done
 }

@@ -2,8 +2,10 @@ from typing import Any
 
 from django.db import migrations, models
 
-from sites.database import chunks
-from transfers.catalog import replicas
+from sites.database import chunks, update_rows
+from sites.text import sort_name
+from transfers.catalog import metadata, replicas
+from transfers.catalog.models import BLOCK_SIZE
 
 STATUSES = [("UNSCANNED", "Unscanned"), ("OK", "OK"), ("MISSING", "Missing"), ("MISMATCH", "Mismatch")]
 
@@ -23,6 +25,20 @@ def forget_mismatches(apps: Any, schema_editor: Any) -> None:
     differing.update(scan_status="OK")
 
 
+def give_sort_names(apps: Any, schema_editor: Any) -> None:
+    dataset, spans = apps.get_model("catalog.Dataset"), apps.get_model("catalog.Span").objects
+    for block in list(apps.get_model("catalog.Block").objects.values_list("number", flat=True)):
+        rows = dataset.objects.filter(id__gte=block * BLOCK_SIZE, id__lt=(block + 1) * BLOCK_SIZE)
+        if keys := {id: sort_name(name) for id, name in rows.values_list("id", "name")}:
+            update_rows(dataset, {id: {"sort_name": key} for id, key in keys.items()})
+            low, high = (metadata.sort_key(end(keys.values())) for end in (min, max))
+            spans.create(block=block, field="sort_name", low=low, high=high)
+
+
+def forget_sort_names(apps: Any, schema_editor: Any) -> None:
+    apps.get_model("catalog.Span").objects.filter(field="sort_name").delete()
+
+
 class Migration(migrations.Migration):
     dependencies = [("catalog", "0001_initial")]
 
@@ -38,4 +54,11 @@ class Migration(migrations.Migration):
             field=models.CharField(choices=STATUSES, default="UNSCANNED", max_length=10),
         ),
         migrations.RunPython(compare_replicas, forget_mismatches),
+        migrations.AddField(model_name="dataset", name="sort_name", field=models.CharField(blank=True, max_length=255)),
+        migrations.RunPython(give_sort_names, forget_sort_names),
+        migrations.AddIndex(model_name="dataset", index=models.Index(fields=["sort_name"], name="dataset_sort_name")),
+        migrations.AddIndex(
+            model_name="dataset",
+            index=models.Index(fields=["container", "sort_name"], name="dataset_container_sort_name"),
+        ),
     ]

@@ -45,10 +45,12 @@ class Search:
         sort: Sequence[str] = (),
         sites: Sequence[str] = (),
         superseded: bool = False,
+        natural: bool = False,
     ) -> None:
         """`sites` asks for a location at any of them. Without a sort, datasets come in the order of their making.
 
         Superseded versions are left out, unless `superseded` is set or the filter names that field.
+        With `natural`, a sort by name goes by the numbers in names, and not by their characters.
         """
         if len(sort) > MAX_SORTS:
             raise Refused(f"a search can be sorted by at most {MAX_SORTS} fields")
@@ -56,7 +58,7 @@ class Search:
         asked = query.parse(filter)
         superseded |= any(term.field == fields.SUPERSEDED for term in terms(asked))
         self.condition = all_of(asked, scope.within(paths), *at_sites, *([] if superseded else [NOT_SUPERSEDED]))
-        self.orders = [_order(each) for each in sort] or [Order(fields.ID)]
+        self.orders = [_order(each, natural=natural) for each in sort] or [Order(fields.ID)]
         self.signer = signing.Signer(salt=f"catalog search by {self.orders}")
 
     @property
@@ -88,12 +90,13 @@ def described(datasets: QuerySet[Dataset]) -> QuerySet[Dataset]:
     return datasets.select_related("container", "owner", "latest").prefetch_related("latest__locations")
 
 
-def _order(text: str) -> Order:
+def _order(text: str, *, natural: bool) -> Order:
     """NAME, or -NAME or NAME- for descending."""
     text = text.strip()
     field = fields.named(text.strip("+-"))
     if field not in fields.SORTABLE and not isinstance(field, fields.MetadataField):
         raise Refused(f"a search cannot be sorted by {field.name}")
+    field = fields.NATURAL_NAME if natural and field == fields.NAME else field
     return Order(field, text.startswith("-") or text.endswith("-"))
 
 

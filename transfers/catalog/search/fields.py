@@ -81,6 +81,8 @@ class LocationField(Field):
 
 ID = Field("id", "id", NUMERIC)
 NAME = Field("name", "name")
+NATURAL_NAME = Field("name", "sort_name")
+SCAN_STATUS = Field("scanStatus", "scan_status")
 CONTAINER = Field("container", "container_id", NUMERIC)
 OWNER = Field("owner", "owner__username")
 RESOURCE = LocationField("resource", "path")
@@ -94,7 +96,7 @@ SORTABLE = [
     Field("created", "registered_at", TIME),
     SUPERSEDED,
     Field("site", "site"),
-    Field("scanStatus", "scan_status"),
+    SCAN_STATUS,
     Field("size", "size", NUMERIC),
     Field("eventCount", "event_count", NUMERIC),
     Field("runMin", "run_min", NUMERIC),

@@ -17,7 +17,7 @@ from transfers.catalog import metadata
 from transfers.catalog.models import Dataset
 from transfers.catalog.search import blocks
 from transfers.catalog.search.conditions import AllOf, AnyOf, Condition, Term, all_of, equal, terms
-from transfers.catalog.search.fields import CONTAINER, ID, MAX_NUMBER, NAME, Field, MetadataField
+from transfers.catalog.search.fields import CONTAINER, ID, MAX_NUMBER, NAME, NATURAL_NAME, Field, MetadataField
 from transfers.catalog.search.order import Hit, Order
 
 # Each step walks so many datasets, and then gathers if some term leads to fewer than so many.
@@ -79,7 +79,7 @@ def _is_in_order(term: Term, field: Field) -> bool:
         return term.indexed
     match term.q.children:
         case [(str(lookup), list([_]))] if lookup == f"{term.field.column}__in" and term.field.link == "id":
-            return field == ID or (field, term.field) == (NAME, CONTAINER)
+            return field == ID or (field in (NAME, NATURAL_NAME) and term.field == CONTAINER)
     return False
 
 

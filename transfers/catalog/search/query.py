@@ -7,6 +7,7 @@ from functools import cache
 from typing import Any
 
 from django.db.models import Q
+from django.utils import timezone
 from lark import Lark, Token, Tree, UnexpectedInput
 
 from transfers.catalog import metadata
@@ -152,7 +153,7 @@ def _ordered(field: Field, lookup: str, token: Token) -> Term:
 def _matches(field: Field, token: Token, *, negated: bool) -> Term:
     if token.type != "STRING":
         raise _wrong(token, "a pattern goes in quotes")
-    pattern = re.sub(r"\*+", "*", _text(token))
+    pattern = re.sub(r"\*+", "*", _as_stored(field, _text(token)))
     indexed = not pattern.startswith(("*", "?")) and field != fields.RESOURCE
     if isinstance(field, MetadataField):
         q = matching("value", TEXT + pattern)
@@ -174,7 +175,7 @@ def _value(field: Field, token: Token) -> Any:
         raise _wrong(token, "null goes only with == and !=")
     value = _literal(token)
     if isinstance(value, str) and field.type in (NUMERIC, TIME):
-        value = metadata.number(value) if field.type == NUMERIC else metadata.timestamp(value)
+        value = metadata.number(value) if field.type == NUMERIC else _moment(value)
     if isinstance(field, MetadataField) and value is not None:
         return int(value) if isinstance(value, bool) else value
     if field.type == TEXT and token.type == "NUMBER":
@@ -183,7 +184,12 @@ def _value(field: Field, token: Token) -> Any:
         raise _wrong(token, f"{field.name} is {TYPE_NAMES[field.type]}, not {token[:30]}")
     if field.type == NUMERIC and abs(value) > MAX_NUMBER:
         raise _wrong(token, f"{token[:30]} is too large")
-    return value
+    return _as_stored(field, value)
+
+
+def _as_stored(field: Field, value: Any) -> Any:
+    """The pages show a status in lower case."""
+    return value.upper() if field == fields.SCAN_STATUS else value
 
 
 def _literal(token: Token) -> Any:
@@ -191,10 +197,15 @@ def _literal(token: Token) -> Any:
         return token.lower() == "true"
     if token.type == "STRING":
         return _text(token)
-    value = metadata.number(token) if token.type == "NUMBER" else metadata.timestamp(token.lstrip("dDtTsS")[1:-1])
+    value = metadata.number(token) if token.type == "NUMBER" else _moment(token.lstrip("dDtTsS")[1:-1])
     if value is None:
         raise _wrong(token, f"{token[:40]} is {'too large' if token.type == 'NUMBER' else 'not an ISO 8601 date'}")
     return value
+
+
+def _moment(text: str) -> datetime | None:
+    """A page shows times in its viewer's zone, so that is what a query there means. Elsewhere it is UTC."""
+    return metadata.timestamp(text, timezone.get_current_timezone())
 
 
 def _text(token: Token) -> str:

@@ -26,7 +26,7 @@ def top_level_tasks() -> QuerySet[Task]:
 
 def _owners() -> list[tuple[str, str]]:
     owners = get_user_model().objects.filter(id__in=top_level_tasks().values("workflow__owner_id"))
-    return as_they_are(owners.order_by("username").values_list("username", flat=True))
+    return as_they_are(owners.order_by("username__natural").values_list("username", flat=True))
 
 
 def _as_it_is(rows: QuerySet[Any], name: str, value: object) -> QuerySet[Any]:

@@ -31,7 +31,7 @@ def describe(job: Job, attempts: Sequence[Attempt], *, refresh: bool) -> dict[st
         "process": process,
         "process_url": processes.instances_url(process),
         "line": list(zip(process.task.line, line, strict=True)),
-        "retries": retries_so_far([attempt])[attempt.id] if attempt else 0,
+        "retries": min(retries_so_far([attempt])[attempt.id], process.row.retries) if attempt else 0,
         "executions": [
             each
             | {"variables": shown(each["variables"])}
@@ -48,6 +48,14 @@ def describe(job: Job, attempts: Sequence[Attempt], *, refresh: bool) -> dict[st
         "working_directory": _working_directory(context, instance, process),
         **_neighbours(job, process, line),
     }
+
+
+def trail(job: Job) -> dict[str, Any]:
+    """What leads from the list of tasks to its stream."""
+    stream_id, process_id = Instance.objects.values_list("stream_id", "process_id").get(job=job)
+    context = Context(job.workflow)
+    tasks = context.tree.processes[process_id].task.line
+    return {"section": "tasks", "line": list(zip(tasks, context.line(stream_id), strict=True))}
 
 
 def executions(row: Instance | Stream, values: str) -> list[dict[str, Any]]:

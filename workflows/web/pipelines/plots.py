@@ -4,13 +4,14 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from datetime import datetime
+from operator import itemgetter
 from typing import Any
 
-from django.db.models import F, Min
+from django.db.models import Min
 from plotly import graph_objects as go
 
-from sites.database import chunks
-from workflows.models import Attempt
+from sites.database import chunks, in_id_order
+from workflows.models import Attempt, AttemptState, Workflow
 from workflows.pipelines.models import Instance, Stream
 from workflows.pipelines.statuses import FAILURES, Status
 from workflows.pipelines.tree import ProcessNode, TaskNode
@@ -39,20 +40,25 @@ def sample_of_streams(task: TaskNode) -> Sample:
     return found
 
 
-def sample_of_process(process: ProcessNode) -> Sample:
-    ended = Instance.objects.filter(process_id=process.id, latest=True, status__in=MEASURED)
-    fields = [
-        f"job__latest_attempt__{name}" for name in ("submitted_at", "started_at", "ended_at", "cpu_secs", "nodes")
-    ]
+def sample_of_process(workflow: Workflow, process: ProcessNode) -> Sample:
+    """Every attempt that ran counts, whatever has become of its instance since."""
+    instances = Instance.objects.filter(process_id=process.id)
+    ended = instances.filter(latest__in=[True, False], status__in=[*MEASURED, Status.CANCELED])
+    job_ids = set(ended.order_by("-id").values_list("job_id", flat=True)[:SAMPLE])
+    # No index tells which of the instances that wait have run before.
+    for ids in chunks(in_id_order(workflow.attempts.all()).reverse().values_list("job_id", flat=True)[:SAMPLE]):
+        rows = Instance.objects.filter(job_id__in=ids).values_list("job_id", "process_id")
+        job_ids |= {job_id for job_id, process_id in rows if process_id == process.id}
     found = []
-    for ids in chunks(ended.order_by("-id").values_list("id", flat=True)[:SAMPLE]):
-        rows = Instance.objects.filter(id__in=ids, job__latest_attempt__execution=F("execution"))
-        for status, submitted, started, at, cpu, nodes in rows.values_list("status", *fields):
+    for ids in chunks(job_ids):
+        ran = Attempt.objects.filter(job_id__in=ids, started_at__isnull=False, ended_at__isnull=False)
+        fields = ("state", "submitted_at", "started_at", "ended_at", "cpu_secs", "nodes")
+        for state, submitted, started, at, cpu, nodes in ran.values_list(*fields):
             wall = _between(started, at)
             busy = cpu / wall if cpu is not None and wall else None
             spans = {"wall": wall, "pending": _between(submitted, started), "cpu": cpu, "busy": busy}
-            found.append({"at": at, "failed": status != Status.SUCCESS, "family": host_family(nodes), **spans})
-    return found
+            found.append({"at": at, "failed": state == AttemptState.PROBLEM, "family": host_family(nodes), **spans})
+    return sorted(found, key=itemgetter("at"))[-SAMPLE:]
 
 
 def host_family(nodes: str) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 
 import django_tables2 as tables
 
-from workflows.models import Workflow
+from workflows.models import JobState, Workflow
 from workflows.pipelines import tree
 from workflows.pipelines.launching import retries_so_far
 from workflows.pipelines.models import Instance, Stream
@@ -23,9 +23,14 @@ class Duration(tables.Column):
 
 
 class TaskTable(Table):
-    name = cell("pipeline", "Task", "wrap", order_by=["name", "id"])
-    type = tables.Column("Type", attrs=styled("tight wide"), order_by=["type", "id"])
-    owner = tables.Column("Owner", "workflow__owner__username", attrs=styled("tight wide"))
+    name = cell("pipeline", "Task", "wrap", order_by=["name__natural", "id"])
+    type = tables.Column("Type", attrs=styled("tight wide"), order_by=["type__natural", "id"])
+    owner = tables.Column(
+        "Owner",
+        "workflow__owner__username",
+        attrs=styled("tight wide"),
+        order_by=["workflow__owner__username__natural", "id"],
+    )
     streams = cell("streams", "Streams", "statuses", orderable=False)
     active = tables.Column("Last activity", "workflow__summary__updated_at", attrs=styled("tight wide"))
 
@@ -83,13 +88,16 @@ def instances(workflow: Workflow, ids: Sequence[int]) -> dict[int, Instance]:
     retries = retries_so_far([each.attempt for each in found.values() if each.attempt])
     processes = tree.of(workflow).processes
     for each in found.values():
-        vars(each).update(node=processes[each.process_id], retries=retries[each.attempt.id] if each.attempt else 0)
+        node = processes[each.process_id]
+        # Any beyond the most were not automatic.
+        vars(each).update(node=node, retries=min(retries[each.attempt.id], node.row.retries) if each.attempt else 0)
     return {id: found[id] for id in ids if id in found}
 
 
 def _of_attempt(*fields: str) -> spreadsheet.Columns:
     def reader(field: str) -> Any:
-        return lambda instance: getattr(instance.attempt, field, None)
+        is_outcome = field in ("problem", "exit_code")
+        return lambda it: None if is_outcome and it.job.state == JobState.PENDING else getattr(it.attempt, field, None)
 
     return {field: reader(field) for field in fields}
 

@@ -57,7 +57,8 @@ def typed(items: metadata.Metadata) -> list[tuple[str, metadata.Value]]:
 def browse(request: Any, container_id: int | None = None) -> HttpResponse:
     with catalog.reading(request.user):
         container = get_object_or_404(Container, id=container_id) if container_id else tree.container("/")
-        paged(request, children := ContainerTable(tree.children(container).select_related("owner")))
+        below = tree.children(container).select_related("owner").order_by("name__natural", "id")
+        paged(request, children := ContainerTable(below))
         superseded = _asked(request)["superseded"]
         context = {
             "section": "catalog",
@@ -117,7 +118,8 @@ def _asked(request: Any) -> dict[str, str]:
 
 
 def _search(path: str, query: str, sort: str, superseded: str) -> Search:
-    return Search([path], query, [each for each in sort.split(",") if each.strip()], superseded=superseded == "yes")
+    sorts = [each for each in sort.split(",") if each.strip()]
+    return Search([path], query, sorts, superseded=superseded == "yes", natural=True)
 
 
 def _results(request: Any, path: str, query: str, sort: str, superseded: str) -> dict[str, Any]:

@@ -61,7 +61,7 @@ def attempt_page(request: Any, attempt_id: int) -> HttpResponse:
     }
     if workflow.kind == WDL:
         return render(request, "wdl/attempt.html", context | call.describe(request.user, job, attempt))
-    return render(request, "job/attempt.html", context)
+    return render(request, "job/attempt.html", context | (instance.trail(job) if workflow.kind == KIND else {}))
 
 
 def _common(request: Any, job: Job, attempts: Sequence[Attempt], attempt: Attempt | None, **of: int) -> dict[str, Any]:

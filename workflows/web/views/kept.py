@@ -10,20 +10,28 @@ from sites.errors import SiteFault
 from workflows import storage
 from workflows.actions import freeing
 from workflows.errors import Invalid
+from workflows.models import Attempt
 from workflows.permissions import Right
 from workflows.web.confirmations import Counted, Counting
 from workflows.web.tags import counted, size
 from workflows.web.views import ask, find_workflow, form_page, page, paged_by_key, posted, render_tab
 
+# Each refresh adds up all of them.
+MOST_REFRESHED = 2000
+
 
 @page
 def listing(request: Any, workflow_id: int) -> HttpResponse:
     workflow = find_workflow(request, workflow_id, Right.SEE_DETAILS)
-    # The heading's refreshes show no new list.
-    if request.htmx:
+    files = storage.kept_files(workflow)
+    if request.htmx and files.values("id")[MOST_REFRESHED : MOST_REFRESHED + 1]:
         return render_tab(request, workflow, "kept", {})
-    pages = paged_by_key(request, files := storage.kept_files(workflow))
-    shown = files.filter(id__in=pages["ids"]).order_by("-id")
+    pages = paged_by_key(request, files)
+    shown = list(files.filter(id__in=pages["ids"]).order_by("-id"))
+    attempts = Attempt.objects.select_related("job").only("number", "job__name")
+    movers = attempts.in_bulk([file.attempt_id for file in shown])
+    for file in shown:
+        vars(file).update(attempt=movers.get(file.attempt_id))
     return render_tab(request, workflow, "kept", {"files": shown, "pages": pages, **storage.totals(files)})
 
 

@@ -47,7 +47,9 @@ def of_everyone(request: Any) -> HttpResponse:
     if not may(request.user, Right.SEE_LOGINS):
         seen = seen.filter(user_id__in=request.user.account_ids)
     troubled = Case(When(health.in_trouble(), then=0), default=1)
-    narrowed = filters.LoginFilter(request.GET, seen.order_by(troubled, "site__name", "user__username", "name"))
+    narrowed = filters.LoginFilter(
+        request.GET, seen.order_by(troubled, "site__name__natural", "user__username__natural", "name")
+    )
     health.examine(paged(request, table := tables.LoginTable(narrowed.rows)))
     return render_system(request, "health", {"filters": narrowed, "table": table})
 

@@ -19,6 +19,7 @@ from workflows.web import plots
 from workflows.web.views import find_workflow, page, render_tab
 
 Scope = Sample.Scope
+MOST_REFRESHED = 500
 
 
 @dataclass(frozen=True)
@@ -67,16 +68,22 @@ def _context(request: Any, subject: Subject) -> dict[str, Any]:
 def of_everything(request: Any) -> HttpResponse:
     subject = _subject(request)
     owners = get_user_model().objects.filter(id__in=Workflow.objects.listed().values("owner_id"))
-    choices = {"sites": Site.objects.all(), "users": owners.order_by("username"), "chosen": subject.query}
+    choices = {
+        "sites": Site.objects.order_by("name__natural"),
+        "users": owners.order_by("username__natural"),
+        "chosen": subject.query,
+    }
     return render(request, "trends.html", {"section": "trends", **choices, **_context(request, subject)})
 
 
 @page
 def of_workflow(request: Any, workflow_id: int) -> HttpResponse:
     workflow = find_workflow(request, workflow_id, Right.SEE_COUNTS)
-    # A refresh takes only the heading from this page.
-    wanted = not request.htmx and may(request.user, Right.SEE_DETAILS, workflow)
-    kinds = usage.by_kind(workflow) if wanted else []
+    # A refresh reads the attempts only while they are few.
+    wanted = (not request.htmx or workflow.summary.attempts <= MOST_REFRESHED) and may(
+        request.user, Right.SEE_DETAILS, workflow
+    )
+    kinds = usage.by_kind(workflow) if wanted else None
     return render_tab(request, workflow, "trends", {"kinds": kinds, **_context(request, _of(workflow))})
 
 

@@ -70,9 +70,9 @@ def show_plots(request: Any, task_id: int) -> HttpResponse:
 
 @page
 def figures(request: Any, task_id: int) -> JsonResponse:
-    _, task = find_task(request, task_id, Right.SEE_COUNTS)
+    workflow, task = find_task(request, task_id, Right.SEE_COUNTS)
     if process := named_process(request, task):
-        wanted, sample = plots.OF_A_PROCESS, plots.sample_of_process(process)
+        wanted, sample = plots.OF_A_PROCESS, plots.sample_of_process(workflow, process)
     else:
         wanted, sample = plots.OF_STREAMS, plots.sample_of_streams(task)
     made = {name: plot.make(sample) for name, plot in wanted.items()}

@@ -1,0 +1,72 @@
+"""Searching and sorting names as people read them, alike on SQLite and MySQL."""
+
+import re
+from collections import defaultdict
+from functools import cache
+from typing import Any
+
+from django.db.models import CharField, TextField, Transform, Value, lookups
+from django.db.models.functions import Upper
+
+MAX_KEY = 255
+NUMBER = re.compile("0*([0-9]+)")
+
+
+def natural_key(name: str) -> str:
+    """Text by which `job_2` sorts before `Job_10`. Each number is preceded by its length, with a 9 for each nine."""
+    return NUMBER.sub(_with_length, name.lower())
+
+
+def sort_name(name: str) -> str:
+    """As much of its key as a column holds."""
+    return natural_key(name)[:MAX_KEY]
+
+
+def _with_length(number: re.Match[str]) -> str:
+    nines, rest = divmod(len(number[1]), 9)
+    return f"{'9' * nines}{rest}{number[1]}"
+
+
+def install(connection: Any, **kwargs: Any) -> None:
+    if connection.vendor == "sqlite":
+        connection.connection.create_function("natural_key", 1, lambda it: it and natural_key(it), deterministic=True)
+
+
+@CharField.register_lookup
+@TextField.register_lookup
+class Natural(Transform):
+    """For `order_by("name__natural")`. No index serves it, so a table of millions stores its `sort_name`."""
+
+    lookup_name = "natural"
+    function = "natural_key"
+
+    def as_mysql(self, compiler: Any, connection: Any) -> Any:
+        text, params = compiler.compile(self.lhs)
+        number = r"\1" if connection.mysql_is_mariadb else "$1"
+        padded = f"REGEXP_REPLACE(LOWER({text}), '([0-9]+)', %s)"
+        return f"REGEXP_REPLACE({padded}, '0*([0-9]{{20}})', %s)", (*params, "0" * 20 + number, number)
+
+
+@CharField.register_lookup
+@TextField.register_lookup
+class IContains(lookups.IContains):
+    """Django's own ignores case only in ASCII on SQLite, and not at all in our collation on MySQL."""
+
+    def as_sqlite(self, compiler: Any, connection: Any) -> Any:
+        if self.rhs.isascii():
+            return self.as_sql(compiler, connection)
+        text, params = compiler.compile(self.lhs)
+        letters = (_cases().get(each.casefold(), "") + each for each in self.rhs)
+        return f"{text} GLOB %s", (*params, f"*{''.join(it[0] if '^' in it else f'[{it}]' for it in letters)}*")
+
+    def as_mysql(self, compiler: Any, connection: Any) -> Any:
+        return compiler.compile(lookups.Contains(Upper(self.lhs), Upper(Value(self.rhs))))
+
+
+@cache
+def _cases() -> dict[str, str]:
+    """The forms of each letter that has several."""
+    found: dict[str, str] = defaultdict(str)
+    for letter in (each for each in map(chr, range(0x10000)) if each.swapcase() != each):
+        found[letter.casefold()] += letter
+    return found
