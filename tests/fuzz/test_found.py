@@ -37,7 +37,7 @@ def test_odd_values_in_forms_are_refused(swif, site):
     swif.add("a")
     client, act = browser(swif), address("act/", action="abandon", matching="yes")
     for path, fields, words in [
-        (act, hidden_fields(client.get(act)) | {"asked_at": "0001-01-01T00:00+23:00"}, "Abandon"),
+        (act, hidden_fields(client.get(act)) | {"asked_at": "0001-01-01T00:00+23:00"}, "This form is not whole"),
         (f"/sites/{site.id}/hold/", {"reason": "why", "ends_at": "9999-12-31T23:59-23:00"}, "too far ahead"),
         ("/submit/wdl/add/", {"sources": "9" * 5000}, "required"),
         ("/submit/wdl/add/", {"sources": r'{"main": "\ud800", "files": {}}'}, "required"),

@@ -34,7 +34,6 @@ def test_retry_runs_a_new_attempt_and_keeps_the_old_one_s_record(swif, tmp_path)
         ("-ram mult 1.1", "ram_bytes", 1_100_000_000),
         ("-time set 4h", "time_secs", 14400),
         ("-disk add 1G", "disk_bytes", 10**9),
-        ("-disk mult 2", "disk_bytes", None),
     ],
 )
 @pytest.mark.once

@@ -101,7 +101,9 @@ def test_a_filter_keeps_all_but_the_page(swif):
     swif.add("a")
     for url in ("/", "/jobs/", address("jobs/"), address("problems/"), address("history/"), "/tasks/"):
         page = browser(swif).get(f"{url}?per_page=7&sort=-name&page=2&q=x")
-        assert {
-            key: hidden_fields(page).get(key) for key in ("per_page", "sort", "page")
-        } == {"per_page": "7", "sort": "-name", "page": None}
+        assert {key: hidden_fields(page).get(key) for key in ("per_page", "sort", "page")} == {
+            "per_page": "7",
+            "sort": "-name",
+            "page": None,
+        }
         assert {link for link, words in links(page) if words.startswith("Clear")} == {f"{url}?per_page=7&sort=-name"}
