@@ -189,12 +189,12 @@ ROUTES = {
     **dict.fromkeys(["stream-list", "instance-list", "instance-count"], get(INSIDERS, "task={task}")),
     "stream-find": get(INSIDERS, "name=T[0]&user=author"),
     "stream-rollback": post(INSIDERS, streams=["T[0]"], user="author"),
-    "wdl-list": post(USERS, workflow="new", **WDL),
+    "wdl-list": post(OWNERS, workflow="new", user="author", **WDL),
     **dict.fromkeys(["wdl-validate", "wdl-template", "wdl-input-paths"], post(SIGNED_IN, **WDL)),
     "image-pull": post(USERS, image="tool", token="a"),
-    "upload-missing": post(USERS, sizes={}),
-    "upload-pieces": {"POST": (USERS, "")},
-    "upload-list": post(USERS, folders=[]),
+    "upload-missing": post(OWNERS, sizes={}) | {"query": "user=author"},
+    "upload-pieces": {"POST": (OWNERS, ""), "query": "user=author"},
+    "upload-list": post(OWNERS, folders=[]) | {"query": "user=author"},
     **dict.fromkeys(["workflow-wdl-outputs", "attempt-files"], get(INSIDERS)),
     "attempt-file": get(INSIDERS, "name=script"),
     "workflow-wdl-files": get(OWNERS),
@@ -415,6 +415,28 @@ def test_the_admin_is_for_admins_and_edits_no_state(world, who):
             if not is_right:
                 wrong.append((method, url, status, written))
     assert wrong == []
+
+
+def test_no_page_answers_a_post_that_a_reload_would_send_again(world):
+    """What changes something redirects. A page that comes back instead has the script that makes a reload a GET."""
+    pages = {}
+    for name, arguments in patterns():
+        if "POST" in (rule := ROUTES.get(name, {})) and not (url := url_of(name, arguments, world.ids)).startswith(
+            "/api/"
+        ):
+            allowed, body = rule["POST"]
+            who = "author" if "author" in allowed else "admin"
+            for sent in (body, {"form": "token"}):
+                status, content, written = attempt_request(world, who, "POST", f"{url}?{rule.get('query', '')}", sent)
+                if status != 302:
+                    pages[name, str(sent)] = (
+                        written - {"workflows_workflow"},
+                        "posted.js" in content,
+                        'id="secret"' in content,
+                    )
+    assert {key: found for key, found in pages.items() if found != (set(), True, False)} == {}
+    assert {"profile", "submit", "add-wdl", "login"} <= {name for name, _ in pages}
+    assert "posted.js" in attempt_request(world, "admin", "POST", "/admin/sites/site/add/", {})[1]
 
 
 def test_what_is_private_is_there_to_be_seen(world):

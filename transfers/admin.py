@@ -1,38 +1,12 @@
 """Files in the admin: what is staged, spooled and on its way, and who has linked a Globus account."""
 
-from typing import Any
-
 from django.contrib import admin
-from django.db.models import Count, Q, QuerySet, Sum
+from django.db.models import QuerySet
 from django.http import HttpRequest
-from django.urls import reverse
-from django.utils.html import format_html
 
 from sites import sizes
-from sites.admin import LoginAdmin, ReadOnly
-from sites.models import Login
+from sites.admin import ReadOnly
 from transfers.models import Copy, GlobusAccount, Spooled, Task
-
-admin.site.unregister(Login)
-
-
-@admin.register(Login)
-class LoginWithStorageAdmin(LoginAdmin):
-    list_display = [*LoginAdmin.list_display, "staged"]
-    facts = [*LoginAdmin.facts, "staged"]
-
-    def get_queryset(self, request: HttpRequest) -> QuerySet[Login]:
-        there = ~Q(copies__state=Copy.State.ABSENT)
-        totals = {"files": Count("copies", filter=there), "bytes": Sum("copies__file__size", filter=there, default=0)}
-        return super().get_queryset(request).annotate(**totals)
-
-    @admin.display(description="staged inputs", ordering="bytes")
-    def staged(self, login: Any) -> str:
-        if not login.files:
-            return "none"
-        url = reverse("admin:transfers_copy_changelist", query={"login__id__exact": login.id})
-        files = f"{login.files:,} file{'s' * (login.files != 1)}"
-        return format_html('<a href="{}">{} in {}</a>', url, sizes.rounded(login.bytes), files)
 
 
 @admin.register(Copy)

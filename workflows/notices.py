@@ -10,7 +10,7 @@ from django.utils import timezone
 
 from sites.database import digest
 from sites.leases import wake
-from sites.models import Login, Loop
+from sites.models import Hold, Login, Loop
 from transfers.models import GlobusAccount
 from workflows import problems, summaries
 from workflows.diagnosis import diagnose
@@ -103,6 +103,20 @@ def of_hold(workflow: Workflow, login: Login, since: datetime, reason: str) -> N
         ]
 
     post(workflow, Occasion.HELD, (login.id, since), timezone.now(), write)
+
+
+def of_site_hold(workflow: Workflow, hold: Hold) -> None:
+    lines = [
+        *(f"An operator's hold keeps back jobs of {_title(workflow)}:", "", f"  {hold}", ""),
+        "No job fails because of this. Those that are at the site run on, and the rest are submitted when it ends.",
+    ]
+    post(
+        workflow,
+        Occasion.HELD,
+        ("site", hold.id),
+        timezone.now(),
+        lambda: (f"{workflow} is held at {hold.site}", lines),
+    )
 
 
 def of_setting_aside(workflow: Workflow, loop: str, error: str) -> None:

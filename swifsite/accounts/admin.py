@@ -6,11 +6,13 @@ from django.contrib.admin.widgets import FilteredSelectMultiple
 from django.contrib.auth import admin as auth_admin
 from django.contrib.auth.forms import AdminUserCreationForm
 from django.contrib.auth.models import Group
+from django.db import transaction
 from django.db.models import Count, QuerySet
 from django.http import HttpRequest
 
 from sites.admin import OwnsRows, ReadOnly
 from swifsite.accounts.models import Certificate, Token, User
+from workflows.actions import places
 
 
 class NewUserForm(AdminUserCreationForm):
@@ -71,6 +73,11 @@ class UserAdmin(OwnsRows, auth_admin.UserAdmin):
         if obj and "delegates" in form.base_fields:
             form.base_fields["delegates"].queryset = User.objects.exclude(id=obj.id).order_by("username")
         return form
+
+    def save_model(self, request: HttpRequest, obj: User, form: Any, change: bool) -> None:
+        super().save_model(request, obj, form, change)
+        if obj.is_active and "is_active" in form.changed_data:
+            transaction.on_commit(lambda: places.try_again([obj.id], obj.logins.all()))
 
     def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return not (obj and obj.owns_server) and super().has_delete_permission(request, obj)

@@ -1,6 +1,7 @@
 from functools import partial
 from typing import Any
 
+from django.conf import settings
 from django.contrib.auth import authenticate
 from django.shortcuts import get_object_or_404
 from django.urls import reverse
@@ -23,6 +24,9 @@ class SignInLinkSerializer(Strict):
     path = serializers.CharField(
         read_only=True, help_text="On this server. It works once, within an hour, while your token does."
     )
+    url = serializers.CharField(
+        read_only=True, allow_null=True, help_text="The same at SWIF_PUBLIC_URL, if that is set."
+    )
 
 
 class SignInLinks(APIView):
@@ -37,7 +41,8 @@ class SignInLinks(APIView):
         path = reverse(
             "sign-in-link", args=[SignInLink.issue(request.user, destination, sessions.token_behind(request))]
         )
-        return Response({"path": path}, status.HTTP_201_CREATED)
+        url = settings.SWIF_PUBLIC_URL + path if settings.SWIF_PUBLIC_URL else None
+        return Response({"path": path, "url": url}, status.HTTP_201_CREATED)
 
 
 class AccountSerializer(serializers.Serializer):

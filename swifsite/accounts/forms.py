@@ -60,7 +60,7 @@ class TokenForm(OwnForm):
     def clean_name(self) -> str:
         if self.parent and self.parent.count_ancestors() >= Token.MOST_ANCESTORS:
             raise forms.ValidationError("Too many tokens have been made from one another. Sign in without a link.")
-        # So reloading the page that shows a token does not make another.
+        # So a second click does not make another.
         if self.user.tokens.filter(name=(name := self.cleaned_data["name"])).exists():
             raise forms.ValidationError("You have a token of that name.")
         return name

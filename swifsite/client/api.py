@@ -233,6 +233,7 @@ class Client(Connection):
         *,
         upload: bool = False,
         outdir: Path = "",
+        user: str | None = None,
         on_progress: Callable[[str, int, int], object] | None = None,
         **options: object,
     ) -> Record:
@@ -243,8 +244,10 @@ class Client(Connection):
         if upload:
             paths = self.post("wdl/input-paths/", **body)["paths"]
             body["inputs"]["uploaded"], more["upload"] = uploading.upload(
-                self, paths, body["inputs"]["bases"], on_progress
+                self, paths, body["inputs"]["bases"], user, on_progress
             )
+        if user:
+            options["user"] = user
         if place := os.fspath(outdir or ""):
             options["outdir"] = place if place.partition("/")[0] == "~" else sources.absolute(place)
         return self.post("wdl/", workflow=workflow, **body, **options) | more

@@ -17,6 +17,7 @@ from swifsite.client.arguments import Command
 from swifsite.client.commands.standing_orders import RULE, rule_from
 from swifsite.config.tables import ConfigError, about, explain, fill, holds_tables, own_fields
 from workflows.actions.rules import set_defaults
+from workflows.actions.sites import changing
 from workflows.errors import Invalid
 from workflows.formats import rules
 
@@ -39,19 +40,20 @@ def apply(name: str, table: dict[str, Any]) -> tuple[Site, bool]:
         fill(site, table, own_fields(site), other_keys=[*LOGIN_KEYS, *SITE_PARTS])
         access.default_known_hosts(site)
         site.full_clean()
-        site.save()
-        if login:
-            _owners_login(site, login)
-        if not holds_tables(storages := parts.get("storage", {})):
-            raise ConfigError("storage: expected one table [sites.NAME.storage.STORAGE] for each")
-        for each, settings in storages.items():
-            with about(f"storage {each}"):
-                _storage(site, each, _with_home(settings, [] if has_host else SITE_DIRECTORIES))
-        with about("sudo"):
-            _sudo_logins(site, parts.get("sudo", {}))
-        if "rules" in parts:
-            with about("rules"):
-                set_defaults(site, read_rules(parts["rules"]))
+        with changing(site):
+            site.save()
+            if login:
+                _owners_login(site, login)
+            if not holds_tables(storages := parts.get("storage", {})):
+                raise ConfigError("storage: expected one table [sites.NAME.storage.STORAGE] for each")
+            for each, settings in storages.items():
+                with about(f"storage {each}"):
+                    _storage(site, each, _with_home(settings, [] if has_host else SITE_DIRECTORIES))
+            with about("sudo"):
+                _sudo_logins(site, parts.get("sudo", {}))
+            if "rules" in parts:
+                with about("rules"):
+                    set_defaults(site, read_rules(parts["rules"]))
     return site, is_new
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 from typing import Any
 
@@ -53,9 +53,36 @@ def fill(row: models.Model, table: dict[str, Any], fields: Mapping[str, str], ot
             raise ConfigError(f"{key}: {error}") from None
 
 
+def truth(value: Any) -> Any:
+    """True or False, if it says one of them."""
+    return {"true": True, "yes": True, "false": False, "no": False}.get(str(value).strip().lower(), value)
+
+
+def _as_meant(field: Any, value: Any) -> Any:
+    """Quotes, or their lack, and capitals do not change what a setting says."""
+    if field.name == "env" and isinstance(value, dict):
+        return {name: str(each) if type(each) is int else each for name, each in value.items()}
+    if isinstance(field, models.CharField) and type(value) is int:
+        return str(value)
+    if not isinstance(value, str) or isinstance(field, models.TextField):
+        return value
+    word = value.strip().lower()
+    if field.choices or field.name == "batch":
+        return word
+    if isinstance(field, models.BooleanField):
+        return truth(value)
+    with suppress(ValueError):
+        if isinstance(field, models.IntegerField):
+            return units.integer(word)
+        if isinstance(field, models.FloatField):
+            return float(word)
+    return value
+
+
 def _read(field: Any, value: Any) -> Any:
+    value = _as_meant(field, value)
     # TOML has no null.
-    if field.null and value == "none":
+    if field.null and str(value).lower() == "none":
         return None
     if isinstance(field, models.BigIntegerField) and isinstance(value, str):
         return units.size(value)

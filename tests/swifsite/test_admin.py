@@ -39,7 +39,7 @@ def test_the_tier_alone_opens_the_admin_and_its_sign_in_is_the_site_s(site):
     User.objects.filter(id=user.id).update(tier="operator", is_staff=True, is_superuser=True)
     assert {send(path).status_code for path in paths for send in (browser.get, browser.post)} == {403}
     User.objects.filter(id=user.id).update(tier="admin", is_staff=False, is_superuser=False)
-    assert [browser.get(path).status_code for path in paths] == [200, 200, 405]
+    assert [browser.get(path).status_code for path in paths] == [200, 200, 302]
 
 
 def test_every_page_opens_and_no_state_can_be_changed(client, swif, site, cluster, tmp_path):
@@ -92,7 +92,7 @@ def test_a_site_s_page_has_every_setting(client, site):
 def test_storage_is_added_but_the_site_s_own_is_changed_with_the_site(client, site):
     form = {"site": site.id, "name": "big", "root": "/big", "quota": "2TB"}
     assert list(errors(client.post(page(Storage, "add"), form | {"quota": "lots"}))) == ["quota"]
-    assert [list(errors(client.post(page(Storage, "add"), form))) for _ in range(2)] == [[], ["name"]]
+    assert [list(errors(client.post(page(Storage, "add"), form))) for _ in range(2)] == [[], ["__all__"]]
     assert site.storages.get(name="big").quota == 2 * 10**12
     own = site.storages.get(name="default")
     assert {client.post(page(Storage, kind, own.id), form).status_code for kind in ("change", "delete")} == {403}
@@ -104,10 +104,10 @@ def test_storage_is_added_but_the_site_s_own_is_changed_with_the_site(client, si
         ({"unix_name": "root"}, "unix_name", "cannot be root"),
         ({"unix_name": "no-such-user"}, "unix_name", "there is no Unix user"),
         ({"unix_name": ""}, "unix_name", "is required"),
-        ({"method": "server"}, "method", "only for the server's owner"),
-        ({"key_file": "/etc/key"}, "key_file", "only for the server's owner"),
-        ({"agent": "on"}, "agent", "only for the server's owner"),
-        ({"method": "ssh"}, "method", "has no host"),
+        ({"method": "server"}, "__all__", "for its owner alone"),
+        ({"key_file": "/etc/key"}, "__all__", "for its owner alone"),
+        ({"agent": "on"}, "__all__", "for its owner alone"),
+        ({"method": "ssh"}, "__all__", "has no host"),
     ],
 )
 def test_nobody_is_given_the_server_s_own_means(client, site, given, field, words):

@@ -107,7 +107,7 @@ def test_another_site_s_page_cannot_use_the_certificate(alice):
     assert create("page", Origin="https://testserver", X_CSRFToken=client.cookies["csrftoken"].value) == 201
     assert sorted(alice.workflows.values_list("name", flat=True)) == ["page", "program"]
     assert client.post("/profile/", {"form": "token", "name": "t"}, headers=foreign).status_code == 403
-    assert post(client, "/profile/", form="token", name="t").status_code == 200
+    assert post(client, "/profile/", form="token", name="t").status_code == 302
 
 
 @pytest.mark.parametrize("way_out", ["/sign-out/", "/admin/logout/"])

@@ -29,7 +29,9 @@ def browser_from(link):
 
 
 def make_token(browser, name):
-    found = re.search(r'id="secret">([^<]+)', browser.post("/profile/", {"form": "token", "name": name}).text)
+    found = re.search(
+        r'id="secret">([^<]+)', browser.post("/profile/", {"form": "token", "name": name}, follow=True).text
+    )
     return found and found[1]
 
 
@@ -86,3 +88,9 @@ def test_the_longest_chain_of_tokens_can_be_revoked(alice, monkeypatch):
     assert list(map(bool, chain)) == [True, True, True, False]
     bearing(chain[0]).delete("/api/v1/tokens/current/")
     assert not alice.tokens.exists()
+
+
+def test_swif2_web_prints_the_public_address(swif, settings):
+    assert swif("web").out.startswith(f"{swif.server.url}/sign-in/")
+    settings.SWIF_PUBLIC_URL = "https://swif.example.org"
+    assert swif("web").out.startswith("https://swif.example.org/sign-in/")

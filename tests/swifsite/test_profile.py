@@ -18,7 +18,8 @@ def alice(client, db):
 
 
 def make_token(client, name="laptop", days=""):
-    return re.search(r"swif_[\w-]{43}", client.post("/profile/", {"form": "token", "name": name, "days": days}).text)[0]
+    shown = client.post("/profile/", {"form": "token", "name": name, "days": days}, follow=True)
+    return re.search(r"swif_[\w-]{43}", shown.text)[0]
 
 
 def me(token):
@@ -35,6 +36,14 @@ def test_a_token_is_shown_once_and_expires(client, alice, clock):
     clock.shift(timedelta(days=7, seconds=1))
     assert me(token) == {"detail": "the token has expired"}
     assert "expired</span>" in client.get("/profile/").text
+
+
+def test_a_new_token_is_kept_sealed_until_the_one_page_that_shows_it(client, alice):
+    made = client.post("/profile/", {"form": "token", "name": "laptop"})
+    kept = f"{made.text} {made.headers} {made.cookies} {dict(client.session)}"
+    assert (made.status_code, "swif_" in kept, client.head("/profile/").status_code) == (302, False, 200)
+    first, second = (re.findall(r"swif_[\w-]{43}", client.get("/profile/").text) for _ in range(2))
+    assert (me(first[0])["name"], second) == ("alice", [])
 
 
 def test_a_token_s_use_is_written_once_an_hour(client, alice, clock):

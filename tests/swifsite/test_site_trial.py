@@ -150,9 +150,10 @@ def test_the_admin_and_the_command_say_which_step_failed(client, owner, site, cl
     client.force_login(owner)
     button = f"/admin/sites/site/{site.id}/test/"
     assert button in client.get(f"/admin/sites/site/{site.id}/change/").text
-    assert "farm passed every step" in client.post(button).text
+    assert "farm passed every step" in client.post(button, follow=True).text
     cluster.down = True
-    text = client.post("/admin/sites/site/", {"action": "test_sites", "_selected_action": site.id}).text
+    assert "farm passed every step" in client.get(button).text
+    text = client.post("/admin/sites/site/", {"action": "test_sites", "_selected_action": site.id}, follow=True).text
     assert "failed at the step: poll the batch system" in text
     assert "the controller is down" in text
     with pytest.raises(CommandError, match="poll the batch system"):

@@ -335,6 +335,7 @@ def test_bad_text_names_the_cause_and_adds_nothing(swif, content, cause):
     [
         ('<!DOCTYPE Request [<!ENTITY a "b">]>' + request(JOB), "line 1: a DTD (<!DOCTYPE ...>) is not allowed"),
         ('\n<!DOCTYPE Request SYSTEM "own.dtd">' + request(JOB), "line 2: a DTD"),
+        (f"\n{request(JOB)}<!-- é -->".encode("cp1252"), "the file is not valid UTF-8; save it as UTF-8, or declare"),
         (DECLARATION.format("klingon") + request(JOB), "the encoding that the file declares is not supported"),
         (request(JOB, "<Job>"), "line 4: the file is not valid XML: mismatched tag in the <Job> of line 3"),
         (request("<Job><Command>a && b</Command></Job>"), "of line 2; a command that holds & or < belongs in"),

@@ -33,6 +33,7 @@ def place(
         messages.post(messages.Level.WARNING, "operator", str(hold), site=site)
         # What has not been submitted there may go to another site.
         wakeups.site_changed(site)
+        wake(Loop.NOTIFY)
     return hold
 
 

@@ -10,7 +10,7 @@ from django.db.models import ProtectedError, QuerySet
 from django.utils import timezone
 from django.views.decorators.debug import sensitive_variables
 
-from sites import access, connections, keys, vault
+from sites import access, connections, expiry, keys, sudo, vault
 from sites.database import delete_rows
 from sites.errors import SiteFault
 from sites.models import DEFAULT, REMOVED, Login, Site
@@ -113,22 +113,25 @@ def modify(user: Any, login: Login, changes: Changes, once: Once = ANY_TIME) -> 
         if changes.unix_name.strip() not in ("", current.unix_name) or (
             changes.method == Method.SERVER and current.unix_name
         ):
-            _require_idle(current, "cannot become another Unix user", places.live_work(current))
-            _forget_files(current)
+            leave_unix_user(current)
         _store(user, current, changes, pair)
         return current.id
 
     return _changed(once.do(work))
 
 
-def remove(user: Any, login: Login) -> None:
+def check_removal(user: Any, login: Login) -> None:
     _require_change(user, login)
     if login.by_rule and login.site.sudo_name:
         raise Invalid(f"the sudo_name of {login.site} gives everyone this login, and would make it again")
     naming = Workflow.objects.filter(owner=login.user, login=login.name)
+    _require_idle(login, "is in use", places.live_work(login) or places.asked_for(naming, login.site))
+
+
+def remove(user: Any, login: Login) -> None:
+    _require_change(user, login)
     with transaction.atomic():
-        current = _locked(login)
-        _require_idle(current, "is in use", places.live_work(current) or places.asked_for(naming, login.site))
+        check_removal(user, current := _locked(login))
         _forget_files(current)
         row = Login.objects.filter(id=login.id)
         try:
@@ -139,6 +142,12 @@ def remove(user: Any, login: Login) -> None:
         with suppress(SiteFault, OSError):
             connections.disconnect(current)
     places.try_again([login.user_id], Login.objects.filter(id=login.id))
+
+
+def leave_unix_user(login: Login) -> None:
+    """Call it in the transaction that gives the login another."""
+    _require_idle(login, "cannot become another Unix user", places.live_work(login))
+    _forget_files(login)
 
 
 def test(user: Any, login: Login) -> Tested:
@@ -184,6 +193,8 @@ def _locked(login: Login) -> Login:
 def _changed(login_id: int) -> Login:
     if (login := existing().filter(id=login_id).first()) is None:
         raise NotFound("the login has since been removed")
+    if login.method == Method.SUDO:
+        sudo.apply_rule(site=login.site)
     places.try_again([login.user_id], Login.objects.filter(id=login_id))
     return existing().get(id=login_id)
 
@@ -252,6 +263,12 @@ def _store(user: Any, login: Login, changes: Changes, pair: keys.KeyPair | None)
         _set_ssh(login, changes, pair)
     elif new_means or changes.certificate:
         raise Invalid(f"a {login.method} login takes no key and no certificate")
+    if login.method == Method.SUDO and login.name == DEFAULT:
+        # The site's rule will end its login for a Unix user that is now given by hand.
+        for other in login.site.logins.filter(by_rule=True, unix_name=login.unix_name).exclude(user=login.user):
+            leave_unix_user(other)
+    if login.key_file:
+        login.expires_at = expiry.of_login(login)
     login.save()
 
 

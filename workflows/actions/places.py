@@ -26,7 +26,7 @@ def refusing(labels: Mapping[str, str] = LABELS) -> Iterator[None]:
         yield
     except ValidationError as error:
         key, messages = next(iter(error.message_dict.items()))
-        raise Invalid(f"{labels.get(key, key.replace('_', ' '))}: {messages[0]}") from None
+        raise Invalid(f"{labels.get(key, key.replace('_', ' '))}: {messages[0]}") from error
 
 
 def live_work(place: Login | Storage) -> str:

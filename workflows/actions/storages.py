@@ -49,12 +49,16 @@ def modify(user: Any, storage: Storage, settings: Mapping[str, Any]) -> Storage:
     return _store(existing().get(id=storage.id), settings)
 
 
-def remove(user: Any, storage: Storage) -> None:
+def check_removal(user: Any, storage: Storage) -> None:
     _require_change(user, storage)
     naming = Workflow.objects.filter(storage=storage.name, **({"owner": storage.user} if storage.user else {}))
+    if reason := places.live_work(storage) or places.asked_for(naming, storage.site):
+        raise Invalid(f"{storage} is in use: {reason}")
+
+
+def remove(user: Any, storage: Storage) -> None:
     with transaction.atomic():
-        if reason := places.live_work(storage) or places.asked_for(naming, storage.site):
-            raise Invalid(f"{storage} is in use: {reason}")
+        check_removal(user, storage)
         row = Storage.objects.filter(id=storage.id)
         if Attempt.objects.filter(storage=storage).exists() or storage.copies.exists():
             row.update(name=f"{storage.name[:70]}{REMOVED}{storage.id})")

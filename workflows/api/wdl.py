@@ -8,7 +8,7 @@ from rest_framework import exceptions, parsers
 from rest_framework import serializers as s
 
 from workflows import logs
-from workflows.api.requests import Strict, text
+from workflows.api.requests import Strict, account, text
 from workflows.formats.values import MAX_BIG_INT, MAX_PATH
 from workflows.models import Outcome
 from workflows.wdl import actions, call_files, values
@@ -58,6 +58,7 @@ class WdlDocument(Strict):
 
 class NewWdlRun(WdlDocument):
     workflow = text(help_text="Its name. It is created if it is not there.")
+    user = account()
     site = text(default="", allow_blank=True)
     cache = s.BooleanField(default=True, help_text="Whether calls may take their results from the call cache.")
     on_host = s.BooleanField(default=False, help_text="Run every command on the host, and not in its task's image.")

@@ -33,11 +33,7 @@ FIRST_WORD = re.compile(r"[^\s;&|<>()]*")
 REMARK = re.compile(r"(?<!\S)#.*")
 WILDCARD = re.compile(r"[*?[]")
 # A byte-order mark, then blank space, before the first tag: in UTF-8 or any 8-bit encoding, and in UTF-16.
-XML_STARTS = (
-    re.compile(rb"(\xef\xbb\xbf|)(\s*+)<"),
-    re.compile(rb"(\xff\xfe)((?:\s\0)*+)<\0"),
-    re.compile(rb"(\xfe\xff)((?:\0\s)*+)\0<"),
-)
+XML_START = re.compile(rb"(\xef\xbb\xbf)?\s*+<|\xff\xfe(\s\0)*+<\0|\xfe\xff(\0\s)*+\0<")
 
 
 @dataclass
@@ -57,11 +53,7 @@ def read(content: bytes) -> Request:
         raise Invalid(f"the file is larger than {MAX_BYTES // 10**6} MB")
     if max(content.count(b"\n"), content.count(b"\r")) > MAX_LINES:
         raise Invalid(f"the file has more than {MAX_LINES} lines")
-    for pattern in XML_STARTS:
-        if start := pattern.match(content):
-            # XML allows nothing but the mark before its declaration.
-            return jsub_xml.read(start[1] + content[start.end(2) :], lines_before=start[2].count(b"\n"))
-    return jsub_text.read(content)
+    return jsub_xml.read(content) if XML_START.match(content) else jsub_text.read(content)
 
 
 @dataclass(slots=True)

@@ -75,9 +75,10 @@ def _set_once(elements: dict[str, Element], key: str, element: Element) -> None:
         raise element.error(f"already has another value, on line {first.line}")
 
 
-def read(content: bytes, lines_before: int = 0) -> jsub.Request:
-    parser = Parser(lines_before)
-    parser.parse(content)
+def read(content: bytes) -> jsub.Request:
+    stripped = (text := xml.decode(content)).lstrip()
+    parser = Parser(text.count("\n", 0, len(text) - len(stripped)))
+    parser.parse(stripped)
     request = parser.request
     Expansion(trial=True).run(request)
     if not (found := Expansion().run(request)).jobs:

@@ -31,9 +31,9 @@ def _pattern(value: Any) -> str:
 
 
 def _one_of(choices: list[str], value: Any) -> str:
-    if value not in choices:
+    if (word := str(value).strip().lower()) not in choices:
         raise Invalid(f"must be {', '.join(choices[:-1])} or {choices[-1]}, not {values.show(value)}")
-    return value
+    return word
 
 
 def _adjustment(key: str, value: Any) -> dict[str, Any]:

@@ -72,7 +72,7 @@ def survey(file: IO[bytes]) -> Iterator[tuple[WorkflowSpec | None, int]]:
                 if depth == 2 and event == "end_map" and key == "jobs" and (jobs := jobs + 1) % JOBS_PER_STEP == 0:
                     yield None, jobs
     except (ijson.JSONError, UnicodeError) as error:
-        raise Invalid(f"the file is not valid JSON in UTF-8: {_locate(file)}{_describe(error)}") from None
+        raise Invalid(f"the file is not valid JSON in UTF-8: {_locate(file, _describe(error))}") from None
     if header.get("rules") == []:
         header["rules"] = next(ijson.items(_rewind(file), "rules", use_float=True))
     found = values.fields(header, HEADER_READERS, "name")
@@ -92,17 +92,17 @@ def _rewind(file: IO[bytes]) -> IO[bytes]:
     return file
 
 
-def _locate(file: IO[bytes]) -> str:
+def _locate(file: IO[bytes], complaint: str) -> str:
     if len(content := _rewind(file).read(LOCATE_BYTES)) < LOCATE_BYTES:
         try:
             json.loads(content.decode())
         except json.JSONDecodeError as error:
-            return f"line {error.lineno}: "
+            return f"line {error.lineno}: {complaint}{values.odd_character(error.doc, error.lineno, error.colno)}"
         except UnicodeDecodeError as error:
-            return f"line {len(content[: error.start + 1].splitlines())}: "
+            return f"line {len(content[: error.start + 1].splitlines())}: {complaint}"
         except (RecursionError, ValueError):
             pass
-    return ""
+    return complaint
 
 
 def _describe(error: Exception) -> str:

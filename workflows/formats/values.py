@@ -3,6 +3,7 @@
 import difflib
 import posixpath
 import re
+import unicodedata
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
@@ -34,6 +35,13 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     spellings = {each.lower(): each for each in known}
     close = difflib.get_close_matches(word[:60].lower(), spellings, n=1)
     return f"; did you mean {spellings[close[0]]}?" if close else ""
+
+
+def odd_character(text: str, line: int, column: int) -> str:
+    """An ending for a parser's complaint, since a no-break space or a curly quote looks right to the eye."""
+    if (found := "".join(text.split("\n", line)[line - 1 : line])[column - 1 : column]).isascii():
+        return ""
+    return f"; there is a {unicodedata.name(found, 'character').lower()} (U+{ord(found):04X})"
 
 
 def unknown(kind: str, word: str, known: Iterable[str]) -> str:

@@ -1,5 +1,7 @@
 """Reading XML that users hand in: without DTDs, within bounds, and with the line in every message."""
 
+import codecs
+import re
 from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Generic, TypeVar
@@ -14,7 +16,43 @@ from workflows.formats import values
 
 E = TypeVar("E", bound="Element")
 
+DECLARED_ENCODING = re.compile(r"""\A(\s*+<\?xml\s[^>]{0,200}?encoding\s*=\s*["'])([\w.:-]{1,40})""", re.ASCII)
+MARKS = {codecs.BOM_UTF8: "utf-8-sig", codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
 UNSUPPORTED_ENCODING = "the encoding that the file declares is not supported; save it as UTF-8"
+
+
+def decode(content: bytes) -> str:
+    """With LF for line ends. It declares UTF-8, if anything, so that it can be saved and loaded again."""
+    encoding = _encoding(content)
+    try:
+        text = content.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        name = encoding.removesuffix("-sig").upper()
+        remedy = 'save it as UTF-8, or declare its encoding, as in <?xml version="1.0" encoding="windows-1252"?>'
+        raise Invalid(f"line {line}: the file is not valid {name}; {remedy}") from None
+    except UnicodeError:
+        raise Invalid(UNSUPPORTED_ENCODING) from None
+    if found := values.UNSTORABLE.search(text):
+        line = text.count("\n", 0, found.start()) + 1
+        raise Invalid(f"line {line}: the file is not text: it holds {values.show(found[0])}; save it as UTF-8")
+    return DECLARED_ENCODING.sub(r"\g<1>UTF-8", re.sub(r"\r\n?", "\n", text))
+
+
+def _encoding(content: bytes) -> str:
+    for mark, encoding in MARKS.items():
+        if content.startswith(mark):
+            return encoding
+    declared = DECLARED_ENCODING.match(content.decode("latin-1"))
+    # A declaration that could be read like this is not in UTF-16, whatever it says.
+    if not declared or declared[2].lower().startswith("utf-16"):
+        return "utf-8"
+    try:
+        if b"<?xml".decode(declared[2]) == "<?xml":
+            return declared[2]
+    except (LookupError, UnicodeError):
+        pass
+    raise Invalid(UNSUPPORTED_ENCODING)
 
 
 class Located(Invalid):
@@ -54,7 +92,7 @@ class Parser(ContentHandler, Generic[E]):
         self.expat = DefusedExpatParser(forbid_dtd=True)
         self.open: list[E] = []
 
-    def parse(self, content: bytes | str) -> None:
+    def parse(self, content: str) -> None:
         self.expat.setContentHandler(self)
         try:
             # In one piece: expat reads a long token again from its start with every piece.
@@ -64,12 +102,12 @@ class Parser(ContentHandler, Generic[E]):
             inside = f" in the <{self.open[-1].tag}> of line {self.open[-1].line}" if self.open else ""
             if self.open and (code := self.code.get(self.open[-1].tag)):
                 inside += f"; {code} that holds & or < belongs in <![CDATA[ ... ]]>"
-            line = (error.getLineNumber() or 1) + self.lines_before
+            line = error.getLineNumber() or 1
+            inside = values.odd_character(content, line, (error.getColumnNumber() or 0) + 1) or inside
+            line += self.lines_before
             raise Invalid(f"line {line}: the file is not valid XML: {error.getMessage()}{inside}") from None
         except DefusedXmlException:
             raise Invalid(f"line {self.line()}: a DTD (<!DOCTYPE ...>) is not allowed") from None
-        except (LookupError, ValueError):
-            raise Invalid(UNSUPPORTED_ENCODING) from None
 
     def line(self) -> int:
         return (self.expat.getLineNumber() or 1) + self.lines_before

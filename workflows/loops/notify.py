@@ -11,7 +11,7 @@ from django.core.mail import EmailMessage
 from django.db.models import Exists, Min, OuterRef, Q, QuerySet
 from django.utils import timezone
 
-from sites import expiry, messages
+from sites import expiry, holds, messages
 from sites.database import chunks
 from sites.leases import Turn, patience, soonest, until
 from sites.models import Login, SubmitLimit
@@ -19,7 +19,7 @@ from sites.waiting import waiting
 from transfers.models import GlobusAccount
 from workflows import notices, plugins
 from workflows.loops import writing
-from workflows.models import Attempt, AttemptState, Notice, Occasion, Progress, Subscription, Webhook, Workflow
+from workflows.models import Attempt, AttemptState, Notice, Occasion, Progress, Subscription, Tally, Webhook, Workflow
 from workflows.models.choices import LIVE_ATTEMPT, UNFINISHED
 from workflows.outlook import Outlook, judge
 from workflows.waits import Waits
@@ -40,7 +40,7 @@ GIVE_UP_AFTER = timedelta(days=2)
 
 def run(turn: Turn) -> float | None:
     _warn_of_credentials(turn)
-    return soonest(_announce_rest(turn), _announce_holds(turn), _send_due(turn))
+    return soonest(_announce_rest(turn), _announce_holds(turn), _announce_site_holds(turn), _send_due(turn))
 
 
 def _watched(*occasions: Occasion) -> QuerySet[Workflow]:
@@ -114,6 +114,22 @@ def _announce_holds(turn: Turn) -> float | None:
         limits.filter(since__gt=now - HELD_FOR).aggregate(at=Min("since"))["at"],
     ]
     return soonest(HELD_FOR.total_seconds(), *(until(at + HELD_FOR) for at in first if at))
+
+
+def _announce_site_holds(turn: Turn) -> float | None:
+    """Work that comes to a site during a hold does not wake this loop, so it looks again."""
+    delays = []
+    for hold in holds.not_over().select_related("site"):
+        delays.append(HELD_FOR.total_seconds() if hold.begun else until(hold.starts_at))
+        if not hold.begun:
+            continue
+        kept_back = Tally.objects.filter(site=hold.site, progress__in=[Progress.PENDING, Progress.PREPARING])
+        told = Notice.objects.filter(workflow=OuterRef("id"), occasion=Occasion.HELD, created_at__gte=hold.starts_at)
+        untold = _watched(Occasion.HELD).filter(~Exists(told), id__in=kept_back.values("workflow_id"), suspended=False)
+        for workflow in untold.exclude(id__in=turn.set_aside.ids("workflow")):
+            with turn.isolating("workflow", workflow.id), turn.write():
+                notices.of_site_hold(workflow, hold)
+    return soonest(*delays)
 
 
 def _tell_of_hold(workflow: Workflow, login_id: int, queue: str | None) -> None:

@@ -87,16 +87,17 @@ def add(
     *,
     on_host: bool = False,
     outdir: str = "",
+    owner: Any = None,
 ) -> Added:
     """Nothing is stored unless the inputs are all there, and all that can be evaluated at once has been.
 
-    `settings` may give the calls an account, a partition and a constraint.
+    `settings` may give the calls an account, a partition and a constraint. They run as `owner`, or as the user.
     """
-    require(user, Right.CREATE, user)
+    require(user, Right.CREATE, owner := owner or user)
     if (run_id := once.earlier()) is None:
         lifecycle.check_name(workflow_name)
-        existing = Workflow.objects.listed().filter(owner=user, name=workflow_name).first()
-        run = _prepare(user, sources, inputs, existing.site if existing and not site else lifecycle.find_site(site))
+        existing = Workflow.objects.listed().filter(owner=owner, name=workflow_name).first()
+        run = _prepare(owner, sources, inputs, existing.site if existing and not site else lifecycle.find_site(site))
         run.cache, run.settings = cache, fields(settings or {}, dict.fromkeys(OF_ONE_SITE, line))
         run.on_host, run.outdir = on_host, outdir and delivering.check_outdir(run.login, outdir)
         (growth := Growth(run)).begin()
@@ -104,18 +105,18 @@ def add(
         for error in growth.errors:
             raise Invalid(error)
         _check_images(growth)
-        run_id = once.do(lambda: _store(user, workflow_name, growth))
+        run_id = once.do(lambda: _store(user, owner, workflow_name, growth))
     if (added := Run.objects.filter(id=run_id).defer("sources", "outline", "inputs").first()) is None:
         raise NotFound("the run was added, and has since been deleted")
     return Added(added, added.warnings)
 
 
-def _store(user: Any, name: str, growth: Growth) -> int:
-    run, named = growth.run, Workflow.objects.listed().filter(owner=user, name=name)
+def _store(user: Any, owner: Any, name: str, growth: Growth) -> int:
+    run, named = growth.run, Workflow.objects.listed().filter(owner=owner, name=name)
     with transaction.atomic():
         if not named.exists():
             with suppress(NameTaken):
-                lifecycle.create(user, user, WorkflowSpec(name, run.site.name))
+                lifecycle.create(user, owner, WorkflowSpec(name, run.site.name))
         run.workflow = named.get()
         lifecycle.use(user, run.workflow, Right.CHANGE_WHAT_RUNS)
         with changing(run.workflow.id, user.username) as change:
@@ -130,11 +131,11 @@ def _store(user: Any, name: str, growth: Growth) -> int:
     return run.id
 
 
-def _prepare(user: Any, sources: Sources, inputs: Inputs, site: Site) -> Run:
+def _prepare(owner: Any, sources: Sources, inputs: Inputs, site: Site) -> Run:
     program = _program(sources, inputs)
-    sudo.apply_rule(user=user)
-    if (login := home_login(user.id, site)) is None:
-        raise Invalid(f"{user} has no login at the home site, where a WDL run's inputs and outputs lie")
+    sudo.apply_rule(user=owner)
+    if (login := home_login(owner.id, site)) is None:
+        raise Invalid(f"{owner} has no login at the home site, where a WDL run's inputs and outputs lie")
     if not login.site.reachable_from_here:
         raise Invalid(f"the inputs are at {login.site}, which only {login.site.pinned_to} may reach")
     _check_store(login, site)

@@ -197,20 +197,28 @@ class NewHold(Form):
     )
 
 
-class Upload(Form):
-    file = forms.FileField(label="Workflow file", help_text="SWIF's JSON, Auger's text or XML, or an SRS task.")
-    directory = line("Directory", MAX_PATH, help_text="Where the file's relative paths start, if it has any.")
-    site = site("as the file says")
+class RunAs(Form):
+    """Only a delegate is asked. A choice that they have since lost is refused, and not replaced."""
+
     owner = forms.ModelChoiceField(
         get_user_model().objects.none(), label="Run as", to_field_name="username", empty_label=None, required=False
     )
 
     def __init__(self, *args: Any, user: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **{"initial": {"owner": user}, **kwargs})
+        super().__init__(*args, **kwargs)
+        self.initial["owner"] = self.initial.get("owner") or user
         owner: Any = self.fields["owner"]
         owner.queryset = get_user_model().objects.filter(id__in=user.account_ids).order_by("username")
-        if len(user.account_ids) == 1:
+        if len(user.account_ids) == 1 and self.data.get("owner") in (None, "", user.username):
             del self.fields["owner"]
+
+
+class Upload(RunAs):
+    file = forms.FileField(label="Workflow file", help_text="SWIF's JSON, Auger's text or XML, or an SRS task.")
+    directory = line("Directory", MAX_PATH, help_text="Where the file's relative paths start, if it has any.")
+    site = site("as the file says")
+
+    field_order = ["file", "directory", "site", "owner"]
 
 
 class Publish(Form):

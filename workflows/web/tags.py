@@ -12,7 +12,7 @@ from django.utils import timezone
 from django.utils.html import format_html, format_html_join
 from django.utils.safestring import SafeString
 
-from sites import sizes
+from sites import holds, sizes
 from transfers.models import Transfer
 from workflows.causes import TERMINAL_CODES
 from workflows.models import Attempt, Job, Product, Progress, SiteJob, Workflow
@@ -27,6 +27,13 @@ PRODUCTS_SHOWN = 50
 # What says which page of a list is shown.
 PLACES = ("page", "past", "up_to")
 SPANS = [("d", 86400), ("h", 3600), ("min", 60), ("s", 1)]
+
+
+@register.inclusion_tag("parts/holds.html")
+def holds_on(workflow: Workflow) -> dict[str, Any]:
+    """Those that are in force or to come, at the sites where it has jobs to submit."""
+    waiting = workflow.tallies.filter(progress__in=[Progress.PENDING, Progress.PREPARING])
+    return {"holds": holds.not_over().filter(site__in=waiting.values("site_id")).select_related("site")}
 
 
 @register.filter

@@ -16,12 +16,16 @@ from django.views.decorators.cache import never_cache
 from django.views.decorators.debug import sensitive_post_parameters
 from django.views.decorators.http import require_http_methods, require_POST
 
+from sites import vault
 from swifsite.accounts import guesses, sessions
 from swifsite.accounts.forms import DelegateForm, EmailForm, PasswordForm, TokenForm
 from swifsite.accounts.models import User
 from swifsite.accounts.proxy import server_url, verified_subject
 from workflows.permissions import Right, require
 from workflows.web.views import posted
+
+# In the session, sealed, from when it is made until the next page shows it.
+NEW_TOKEN = "new_token"
 
 shown_or_posted = require_http_methods(["GET", "HEAD", "POST"])
 
@@ -41,10 +45,9 @@ def profile(request: Any) -> HttpResponse:
     if delegate_form.is_valid():
         messages.success(request, f"{delegate_form.save()} may now act as you.")
         return redirect("profile")
-    secret = ""
     if token_form.is_valid():
-        # There is no redirect, because the token would have to be stored to outlive it.
-        secret, token_form = token_form.save(), TokenForm(user, None, parent)
+        request.session[NEW_TOKEN] = vault.seal(token_form.save())
+        return redirect("profile")
     context = {
         "tier": user.get_tier_display().partition(": ")[2],
         "groups": user.groups.order_by("name"),
@@ -56,7 +59,7 @@ def profile(request: Any) -> HttpResponse:
         "presented": (presented := verified_subject(request)),
         "presented_is_listed": user.certificates.filter(subject=presented).exists(),
         "server_url": server_url(request),
-        "secret": secret,
+        "secret": "" if request.method == "HEAD" else vault.unseal(request.session.pop(NEW_TOKEN, "")),
         "token_form": token_form,
         "delegate_form": delegate_form,
     }

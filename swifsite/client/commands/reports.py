@@ -79,7 +79,8 @@ def show_sites(server: Client, options: Options) -> None:
 
 def web(server: Client, options: Options) -> None:
     body = {"workflow": find_workflow(server, options)["id"]} if "workflow" in options else {}
-    print(server.url + server.post("sign-in-links/", **body)["path"])
+    link = server.post("sign-in-links/", **body)
+    print(link.get("url") or server.url + link["path"])
 
 
 COMMANDS = [

@@ -4,6 +4,7 @@ import os
 import stat
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from urllib.parse import urlencode
 
 from swifsite.client.api import Record
 from swifsite.client.connection import Connection
@@ -27,20 +28,22 @@ class Entry:
 
 
 def upload(
-    server: Connection, paths: Iterable[Record], bases: Sequence[str], on_progress: OnProgress | None
+    server: Connection, paths: Iterable[Record], bases: Sequence[str], user: str | None, on_progress: OnProgress | None
 ) -> tuple[dict[str, str], Record]:
     """Where each of the paths that are on this machine now lies at home, and how much had to be sent."""
+    query = f"?{urlencode({'user': user}, errors='replace')}" if user else ""
     try:
         folders, places = _gather(_find(paths, bases))
         files = [entry for entries in folders.values() for entry in entries.values() if entry.is_file]
         meter = Meter(on_progress, "Reading", sum(file.status.st_size for file in files))
         for file in files:
             file.sha256 = sha256_of(file.path, meter)
-        sent = _send(server, {file.sha256: file for file in files}, on_progress)
+        sent = _send(server, {file.sha256: file for file in files}, query, on_progress)
     except OSError as error:
         raise ClientError(f"{error.filename or 'an input file'}: {error.strerror}") from None
     listings = [[_described(name, entry) for name, entry in entries.items()] for entries in folders.values()]
-    at_home = dict(zip(folders, server.post("uploads/", folders=listings)["paths"] if folders else [], strict=True))
+    made = server.post(f"uploads/{query}", folders=listings)["paths"] if folders else []
+    at_home = dict(zip(folders, made, strict=True))
     uploaded = {written: f"{at_home[folder]}/{name}" for written, (folder, name) in places.items()}
     return uploaded, {"files": len(files), "bytes": meter.total, "bytes_sent": sent}
 
@@ -98,16 +101,16 @@ def _described(name: str, entry: Entry) -> Record:
     return {"name": name, "sha256": entry.sha256, "executable": bool(entry.status.st_mode & stat.S_IXUSR)}
 
 
-def _send(server: Connection, contents: dict[str, Entry], on_progress: OnProgress | None) -> int:
+def _send(server: Connection, contents: dict[str, Entry], query: str, on_progress: OnProgress | None) -> int:
     """Returns how many bytes the server lacked."""
     sizes = [(sha256, file.status.st_size) for sha256, file in contents.items()]
     offsets: dict[str, int] = {}
     for start in range(0, len(sizes), MOST_FILES):
-        offsets |= server.post("uploads/missing/", sizes=dict(sizes[start : start + MOST_FILES]))["offsets"]
+        offsets |= server.post(f"uploads/missing/{query}", sizes=dict(sizes[start : start + MOST_FILES]))["offsets"]
     lacking = [(contents[sha256], offsets[sha256], size) for sha256, size in sizes if sha256 in offsets]
     meter = Meter(on_progress, "Uploading", sum(size - offset for _, offset, size in lacking))
     for pieces in in_requests(lacking):
-        server.send_bytes("uploads/pieces/", b"".join(_framed(*piece) for piece in pieces))
+        server.send_bytes(f"uploads/pieces/{query}", b"".join(_framed(*piece) for piece in pieces))
         meter.add(sum(length for *_, length in pieces))
     return meter.total
 

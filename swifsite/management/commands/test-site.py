@@ -6,6 +6,7 @@ from django.core.management import BaseCommand, CommandError
 from sites.models import DEFAULT, Site
 from sites.trial import Trial
 from swifsite import setup
+from workflows.actions.logins import existing
 
 
 class Command(BaseCommand):
@@ -24,7 +25,7 @@ class Command(BaseCommand):
         owner = setup.install()
         if (site := Site.objects.filter(name=name).first()) is None:
             raise CommandError(f"unknown site {name}; there are: {', '.join(map(str, Site.objects.all()))}")
-        logins = site.logins.filter(user__username=user or owner.username).order_by("id")
+        logins = existing().filter(site=site, user__username=user or owner.username).order_by("id")
         login = logins.filter(name=options["login"] or DEFAULT).first() or (
             None if options["login"] else logins.first()
         )
@@ -32,4 +33,5 @@ class Command(BaseCommand):
             self.stdout.write(f"{'ok' if step.passed else 'FAILED':8}{step.name}: {step.detail}")
             self.stdout.flush()
             if not step.passed:
-                raise CommandError(f"site {name} failed at the step: {step.name}")
+                remedy = "" if login else f"; add one with: swif2 add-login -site {name}"
+                raise CommandError(f"site {name} failed at the step: {step.name}{remedy}")

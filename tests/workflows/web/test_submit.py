@@ -80,8 +80,8 @@ def test_an_upload_that_is_left_alone_is_discarded(swif, clock):
 
 
 def test_a_delegate_submits_as_the_account_and_nobody_else_does(swif, stranger):
-    upload(browser(stranger), FILE, owner="owner")
-    assert Workflow.objects.get().owner == stranger.user
+    refused = upload(browser(stranger), FILE, owner="owner")
+    assert (list(refused.context["form"].errors), Workflow.objects.exists()) == (["owner"], False)
     swif.user.delegates.add(stranger.user)
     create(client := browser(stranger), upload(client, FILE, owner="owner"), name="w")
     assert Workflow.objects.listed().get().owner == swif.user

@@ -4,7 +4,7 @@ from typing import Any
 
 from django.http import HttpResponse
 from drf_spectacular.types import OpenApiTypes
-from drf_spectacular.utils import extend_schema
+from drf_spectacular.utils import OpenApiParameter, extend_schema
 from rest_framework import status, viewsets
 from rest_framework.decorators import action
 from rest_framework.request import Request
@@ -14,7 +14,7 @@ from workflows.actions import images, lifecycle
 from workflows.api import wdl as bodies
 from workflows.api.views import REPEATABLE, OneWorkflow, checked, once
 from workflows.formats.spec import OF_ONE_SITE
-from workflows.permissions import Right
+from workflows.permissions import Right, require
 from workflows.wdl import actions, values
 from workflows.wdl.laptop import uploads
 from workflows.wdl.laptop.downloads import Outputs, Span
@@ -33,7 +33,10 @@ class WdlViewSet(viewsets.ViewSet):
         receipt, body = once(request), checked(bodies.NewWdlRun, request.data).validated_data
         given = (body["workflow"], body["wdl"], body.get("inputs", actions.Inputs()), body["site"], body["cache"])
         settings = {key: body[key] for key in OF_ONE_SITE if key in body}
-        added = actions.add(request.user, *given, settings, receipt, on_host=body["on_host"], outdir=body["outdir"])
+        owner = lifecycle.find_account(request.user, body.get("user"))
+        added = actions.add(
+            request.user, *given, settings, receipt, on_host=body["on_host"], outdir=body["outdir"], owner=owner
+        )
         return Response(bodies.AddedWdlRun(added).data, status.HTTP_201_CREATED)
 
     @extend_schema(request=bodies.WdlDocument, responses=bodies.WdlWarnings, summary="Check a WDL file, and its inputs")
@@ -70,6 +73,7 @@ class ImageViewSet(viewsets.ViewSet):
         return Response(bodies.ImageStanding(found).data)
 
 
+@extend_schema(parameters=[OpenApiParameter("user", description="An account whose delegate you are. Default: yours.")])
 class UploadViewSet(viewsets.ViewSet):
     """Ask which contents are missing, send their pieces, and then give them names. Any request may be repeated."""
 
@@ -77,7 +81,7 @@ class UploadViewSet(viewsets.ViewSet):
     @action(["post"], detail=False)
     def missing(self, request: Request) -> Response:
         sizes = checked(bodies.UploadSizes, request.data).validated_data["sizes"]
-        return Response({"offsets": uploads.missing(request.user, sizes)})
+        return Response({"offsets": uploads.missing(self._owner(), sizes)})
 
     @extend_schema(
         request={BYTES: OpenApiTypes.BINARY},
@@ -89,7 +93,7 @@ class UploadViewSet(viewsets.ViewSet):
     @action(["post"], detail=False, parser_classes=[bodies.PiecesParser])
     def pieces(self, request: Request) -> Response:
         pieces: Any = request.data
-        uploads.write(request.user, pieces or [])
+        uploads.write(self._owner(), pieces or [])
         return Response(status=status.HTTP_204_NO_CONTENT)
 
     @extend_schema(
@@ -97,8 +101,13 @@ class UploadViewSet(viewsets.ViewSet):
     )
     def create(self, request: Request) -> Response:
         folders = checked(bodies.UploadFolders, request.data).validated_data["folders"]
-        paths = uploads.make_folders(request.user, [[uploads.Entry(**entry) for entry in each] for each in folders])
+        paths = uploads.make_folders(self._owner(), [[uploads.Entry(**entry) for entry in each] for each in folders])
         return Response({"paths": paths}, status.HTTP_201_CREATED)
+
+    def _owner(self) -> Any:
+        owner = lifecycle.find_account(self.request.user, self.request.GET.get("user"))
+        require(self.request.user, Right.CREATE, owner)
+        return owner
 
 
 class WdlOutputs(OneWorkflow):

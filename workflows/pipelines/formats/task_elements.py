@@ -1,6 +1,5 @@
 """A task file as a tree of elements, each of them known and in its place."""
 
-import codecs
 import re
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -51,8 +50,6 @@ SHAPES = {
     "createsSubtasks": Shape(("subtask",)),
 }
 ABOUT_THE_SCHEMA = re.compile(r"xmlns(:.*)?|(.*:)?(schemaLocation|noNamespaceSchemaLocation)")
-DECLARED_ENCODING = re.compile(r"""\A(\s*+<\?xml\s[^>]{0,200}?encoding\s*=\s*["'])([\w.:-]{1,40})""", re.ASCII)
-MARKS = {codecs.BOM_UTF8: "utf-8-sig", codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
 
 
 @dataclass(slots=True)
@@ -76,38 +73,9 @@ class Element(xml.Element):
 
 
 def text_of(content: bytes) -> str:
-    """With LF for line ends. It declares UTF-8, if anything, so that it can be saved and loaded again."""
     if len(content) > MAX_BYTES:
         raise Invalid(f"the file is larger than {MAX_BYTES // 10**6} MB")
-    encoding = _encoding(content)
-    try:
-        text = content.decode(encoding)
-    except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        name = encoding.removesuffix("-sig").upper()
-        raise Invalid(f"line {line}: the file is not valid {name}; save it as UTF-8, or declare its encoding") from None
-    except UnicodeError:
-        raise Invalid(xml.UNSUPPORTED_ENCODING) from None
-    if found := values.UNSTORABLE.search(text):
-        line = text.count("\n", 0, found.start()) + 1
-        raise Invalid(f"line {line}: the file is not text: it holds {values.show(found[0])}; save it as UTF-8")
-    return DECLARED_ENCODING.sub(r"\g<1>UTF-8", re.sub(r"\r\n?", "\n", text))
-
-
-def _encoding(content: bytes) -> str:
-    for mark, encoding in MARKS.items():
-        if content.startswith(mark):
-            return encoding
-    declared = DECLARED_ENCODING.match(content.decode("latin-1"))
-    # A declaration that could be read like this is not in UTF-16, whatever it says.
-    if not declared or declared[2].lower().startswith("utf-16"):
-        return "utf-8"
-    try:
-        if b"<?xml".decode(declared[2]) == "<?xml":
-            return declared[2]
-    except (LookupError, UnicodeError):
-        pass
-    raise Invalid(xml.UNSUPPORTED_ENCODING)
+    return xml.decode(content)
 
 
 def parse(content: bytes) -> Element:

@@ -11,6 +11,7 @@ import WDL
 from WDL import Type
 from WDL import Value as V
 
+from workflows.formats.values import odd_character
 from workflows.wdl.evaluator import runtime
 from workflows.wdl.evaluator.coding import Settle, encode
 from workflows.wdl.evaluator.documents import LAX_VERSIONS
@@ -63,7 +64,8 @@ def parse(text: str, file: str) -> dict[str, Any]:
     try:
         given = json.loads(text.removeprefix("\ufeff").rstrip() or "{}", object_pairs_hook=once_each)
     except json.JSONDecodeError as error:
-        raise placed(f"{file}:{error.lineno}", f"not valid JSON: {error.msg}") from None
+        odd = odd_character(error.doc, error.lineno, error.colno)
+        raise placed(f"{file}:{error.lineno}", f"not valid JSON: {error.msg}{odd}") from None
     except (ValueError, RecursionError):
         raise placed(file, "it is nested too deeply, or has too long a number") from None
     if not isinstance(given, dict):

@@ -19,7 +19,6 @@ from sites.models import Login, Site
 from sites.shells import call
 from workflows.errors import Invalid
 from workflows.formats import values
-from workflows.permissions import Right, require
 from workflows.wdl import laptop
 
 # Of the folders that one request makes.
@@ -46,22 +45,22 @@ class Entry:
     executable: bool = False
 
 
-def missing(user: Any, lengths: Mapping[str, int]) -> dict[str, int]:
+def missing(owner: Any, lengths: Mapping[str, int]) -> dict[str, int]:
     """Of the contents with these checksums, those that the store lacks, each with the offset at which to go on."""
     calls = [call("forget_partial", ABANDONED_DAYS)]
     calls += [call("sizes", *chunk) for chunk in chunks(lengths, 200)]
-    held = {path: int(size) for path, size in _ask(user, calls)}
+    held = {path: int(size) for path, size in _ask(owner, calls)}
     # The last byte is always asked for, since its coming starts the check.
     offsets = {
         sha256: max(min(held.get(f".partial/{sha256}", 0), size - 1), 0)
         for sha256, size in lengths.items()
         if held.get(f".whole/{sha256}") != size
     }
-    _require_room(user, sum(lengths[sha256] - offset for sha256, offset in offsets.items()))
+    _require_room(owner, sum(lengths[sha256] - offset for sha256, offset in offsets.items()))
     return offsets
 
 
-def write(user: Any, pieces: Sequence[Piece]) -> None:
+def write(owner: Any, pieces: Sequence[Piece]) -> None:
     """A piece may come twice. With its last one, a content is read back and verified."""
     calls, to_verify = [], 0
     for piece in pieces:
@@ -69,11 +68,11 @@ def write(user: Any, pieces: Sequence[Piece]) -> None:
             raise Invalid(f"{piece.sha256}: a piece ends at byte {end}, and the file has only {piece.size}")
         to_verify += piece.size if end == piece.size else 0
         calls.append(call("write_piece", piece.sha256, piece.size, piece.offset, len(piece.content)))
-    _require_room(user, sum({each.sha256: each.size - each.offset for each in reversed(pieces)}.values()))
-    _ask(user, [*calls, "keep_whole"], to_verify, b"".join([*(piece.content for piece in pieces), b"end"]))
+    _require_room(owner, sum({each.sha256: each.size - each.offset for each in reversed(pieces)}.values()))
+    _ask(owner, [*calls, "keep_whole"], to_verify, b"".join([*(piece.content for piece in pieces), b"end"]))
 
 
-def make_folders(user: Any, folders: Sequence[Sequence[Entry]]) -> list[str]:
+def make_folders(owner: Any, folders: Sequence[Sequence[Entry]]) -> list[str]:
     """Where each lies at home. The contents of their files must have been sent."""
     if sum(map(len, folders)) > MOST_ENTRIES:
         raise Invalid(f"more than {MOST_ENTRIES} files and directories cannot be placed at once")
@@ -81,14 +80,14 @@ def make_folders(user: Any, folders: Sequence[Sequence[Entry]]) -> list[str]:
     names = [digest(*(str(part) for entry in each for part in vars(entry).values()))[:24] for each in listings]
     calls = [line for name, entries in zip(names, listings, strict=True) for line in _placing(name, entries)]
     # Where there are no hard links, the files are copied, and their sizes are not known here.
-    _ask(user, calls, 10**11)
-    directory = _directory(_home_login(user))
+    _ask(owner, calls, 10**11)
+    directory = _directory(_home_login(owner))
     return [f"{directory}/{name}" for name in names]
 
 
-def _require_room(user: Any, size: int) -> None:
+def _require_room(owner: Any, size: int) -> None:
     """An upload leaves as much free as it takes, up to a share of the disk."""
-    directory = _directory(login := _home_login(user))
+    directory = _directory(login := _home_login(owner))
     space = disks.measure(login, [directory])[directory]
     if size and size + max(space.reserve, min(size, space.total * LEFT_FREE)) > space.free:
         raise Invalid(
@@ -116,11 +115,10 @@ def _placing(folder: str, entries: Sequence[Entry]) -> Iterator[str]:
             yield call("place", entry.sha256, ".x" if entry.executable else "", f"{folder}/{entry.name}")
 
 
-def _home_login(user: Any) -> Login:
-    require(user, Right.CREATE, user)
-    sudo.apply_rule(user=user)
-    if (home := Site.find_home()) is None or (login := places.home_login(user.id, home)) is None:
-        raise Invalid(f"{user} has no login at the home site, where uploads go")
+def _home_login(owner: Any) -> Login:
+    sudo.apply_rule(user=owner)
+    if (home := Site.find_home()) is None or (login := places.home_login(owner.id, home)) is None:
+        raise Invalid(f"{owner} has no login at the home site, where uploads go")
     return places.home_of(login)
 
 
@@ -128,8 +126,8 @@ def _directory(login: Login) -> str:
     return f"{login.results}/uploads"
 
 
-def _ask(user: Any, calls: list[str], bytes_read: int = 0, data: bytes = b"") -> list[list[str]]:
-    directory = _directory(login := _home_login(user))
+def _ask(owner: Any, calls: list[str], bytes_read: int = 0, data: bytes = b"") -> list[list[str]]:
+    directory = _directory(login := _home_login(owner))
     make_usable(login, login.results)
     replies = laptop.ask(login, "uploads.sh", [call("enter", directory), *calls], bytes_read, data)
     for kind, reason in replies:

@@ -74,6 +74,7 @@ def _saved(login: Login, form: LoginForm) -> str:
 def add(request: Any) -> HttpResponse:
     require(user := request.user, Right.MANAGE_LOGINS, user)
     form = LoginForm(posted(request), request.FILES or None)
+    form.initial["site"] = request.GET.get("site")
 
     def do(answer: dict[str, Any]) -> str:
         return _saved(logins.add(user, user, answer["site"], answer["name"], form.changes()), form)

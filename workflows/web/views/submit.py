@@ -35,7 +35,7 @@ def upload(request: Any) -> HttpResponse:
         file, directory, site = (form.cleaned_data[name] for name in ("file", "directory", "site"))
         owner, name = form.cleaned_data.get("owner") or request.user, PurePath(file.name).stem[:MAX_NAME]
         if wdl.is_wdl(file):
-            return wdl.hand_over(request, {"wdl": file, "site": site, "directory": directory})
+            return wdl.hand_over(request, {"wdl": file, "site": site, "directory": directory, "owner": owner})
         if uploading.is_task_file(file):
             return uploading.hand_over(request, file, {"site": site, "owner": owner})
         try:
@@ -49,7 +49,8 @@ def upload(request: Any) -> HttpResponse:
             # Only these are whole. Another unlisted workflow may be an import that is still being written.
             request.session["drafts"] = [draft.id, *request.session.get("drafts", [])][:DRAFTS_KEPT]
             return redirect("draft", draft.id)
-    return render(request, "submit/upload.html", {"section": "submit", "form": form, "wdl_form": WdlUpload()})
+    context = {"section": "submit", "form": form, "wdl_form": WdlUpload(user=request.user)}
+    return render(request, "submit/upload.html", context)
 
 
 @form_page

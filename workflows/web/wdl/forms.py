@@ -7,7 +7,7 @@ from workflows.formats.values import MAX_NAME, MAX_PATH
 from workflows.wdl import limits
 from workflows.wdl.actions import Sources
 from workflows.web.fields import line, site
-from workflows.web.forms import Form
+from workflows.web.forms import RunAs
 
 
 class ManyFilesInput(forms.FileInput):
@@ -21,15 +21,21 @@ class ManyFiles(forms.FileField):
         return [super(ManyFiles, self).clean(each, initial) for each in data or ()]
 
 
-class WdlUpload(Form):
+class WdlUpload(RunAs):
     wdl = forms.FileField(label="WDL file", help_text="Or a zip file that has it, with all that it imports.")
     imports = ManyFiles(required=False, allow_empty_file=True, help_text="WDL files, or a zip file of them.")
     inputs = forms.FileField(
         required=False, allow_empty_file=True, help_text="A JSON file. Without one, you fill in a template."
     )
 
+    field_order = ["wdl", "imports", "inputs", "owner"]
 
-class NewRun(Form):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        # It shares its page with another form that has a Run as.
+        super().__init__(*args, auto_id="wdl_%s", **kwargs)
+
+
+class NewRun(RunAs):
     # The browser keeps the files between the two steps, so there is no draft to discard.
     sources = JSONField(widget=forms.HiddenInput)
     key = line("", widget=forms.HiddenInput)

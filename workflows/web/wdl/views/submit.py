@@ -36,7 +36,7 @@ def is_wdl(file: Any) -> bool:
 @form_page
 def upload(request: Any) -> HttpResponse:
     require(request.user, Right.CREATE, request.user)
-    if (form := WdlUpload(posted(request), request.FILES or None)).is_valid():
+    if (form := WdlUpload(posted(request), request.FILES or None, user=request.user)).is_valid():
         return hand_over(request, form.cleaned_data)
     return render(request, "wdl/upload.html", {"section": "submit", "wdl_form": form})
 
@@ -50,7 +50,8 @@ def hand_over(request: Any, given: Mapping[str, Any]) -> HttpResponse:
         warnings = actions.validate(found)
         text = sources.text_of(file.name, file, INPUTS_BYTES) if file else json.dumps(actions.template(found), indent=2)
     except Invalid as error:
-        context = {"section": "submit", "wdl_form": WdlUpload(), **_refusal(error, texts)}
+        form = WdlUpload(user=request.user, initial={"owner": given.get("owner")})
+        context = {"section": "submit", "wdl_form": form, **_refusal(error, texts)}
         return render(request, "wdl/upload.html", context)
     initial = {
         "sources": vars(found),
@@ -58,7 +59,7 @@ def hand_over(request: Any, given: Mapping[str, Any]) -> HttpResponse:
         "inputs": text,
         "inputs_name": file.name if file else "",
         "name": PurePath(found.main).stem[:MAX_NAME],
-        **{name: given.get(name) for name in ("site", "directory")},
+        **{name: given.get(name) for name in ("site", "directory", "owner")},
     }
     more: dict[str, Any] = {"warnings": warnings, "is_template": not file}
     if file:
@@ -66,13 +67,13 @@ def hand_over(request: Any, given: Mapping[str, Any]) -> HttpResponse:
             actions.validate(found, actions.Inputs(text, file.name))
         except Invalid as error:
             more |= _refusal(error, {**texts, file.name: text})
-    return _show(request, NewRun(initial=initial), found, more)
+    return _show(request, NewRun(user=request.user, initial=initial), found, more)
 
 
 @button
 def add(request: Any) -> HttpResponse:
     require(request.user, Right.CREATE, request.user)
-    if not (form := NewRun(request.POST)).is_valid():
+    if not (form := NewRun(request.POST, user=request.user)).is_valid():
         return _show(request, form, form.cleaned_data.get("sources"), {})
     given = form.cleaned_data
     bases = [given["directory"]] if given["directory"] else []
@@ -80,7 +81,7 @@ def add(request: Any) -> HttpResponse:
     site, settings = given["site"].name if given["site"] else "", {key: given[key] for key in OF_ONE_SITE if given[key]}
     # A second click adds nothing, but going back and changing something does.
     once = Once(request.user.id, digest(*(request.POST.get(name) for name in form.fields)))
-    options = {key: given[key] for key in ("cache", "on_host", "outdir")}
+    options = {key: given[key] for key in ("cache", "on_host", "outdir", "owner") if key in given}
     try:
         run = actions.add(
             request.user, given["name"], given["sources"], inputs, site, settings=settings, once=once, **options

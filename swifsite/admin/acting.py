@@ -1,0 +1,107 @@
+"""Admin pages that save and delete through actions, which may refuse."""
+
+from typing import Any
+
+from django import forms
+from django.contrib import admin, messages
+from django.core.exceptions import PermissionDenied
+from django.http import HttpRequest
+from django.shortcuts import redirect
+from django.utils.text import capfirst
+
+from swifsite.admin.fields import AsTyped
+from workflows.errors import Invalid
+
+
+class UncheckedForm(forms.ModelForm):
+    """It leaves its row as it is. The action checks what was typed, and fills the row in."""
+
+    def _post_clean(self) -> None:
+        return
+
+
+class Acting(AsTyped, admin.ModelAdmin):
+    def act(self, request: HttpRequest, obj: Any, form: forms.ModelForm) -> Any:
+        """Save it, and return it as it is now."""
+        raise NotImplementedError
+
+    def save_model(self, request: HttpRequest, obj: Any, form: forms.ModelForm, change: bool) -> None:
+        try:
+            vars(obj).update(vars(self.act(request, obj, form)))
+        except PermissionDenied as error:
+            raise Invalid(str(error)) from None
+
+    def changeform_view(
+        self, request: Any, object_id: str | None = None, form_url: str = "", extra_context: Any = None
+    ) -> Any:
+        # Not in Django's transaction: an action wakes the loops only once its own is committed.
+        view = self._changeform_view  # type: ignore[attr-defined]
+        try:
+            return view(request, object_id, form_url, extra_context)
+        except Invalid as error:
+            request.refusal = error
+            return view(request, object_id, form_url, extra_context)
+
+    def get_form(self, request: HttpRequest, obj: Any = None, change: bool = False, **kwargs: Any) -> Any:
+        form: Any = super().get_form(request, obj, change, **kwargs)
+        refusal: Any = getattr(request, "refusal", None)
+        if refusal is None:
+            return form
+
+        class Refused(form):
+            def clean(self) -> None:
+                by_field = getattr(refusal.__cause__, "message_dict", {})
+                for field in by_field.keys() & self.fields.keys():
+                    self.add_error(field, by_field[field])
+                if not self.errors:
+                    self.add_error(None, f"{capfirst(str(refusal))}.")
+
+        return Refused
+
+    def delete_view(self, request: HttpRequest, object_id: str, extra_context: Any = None) -> Any:
+        try:
+            return self._delete_view(request, object_id, extra_context)  # type: ignore[attr-defined]
+        except Invalid as error:
+            return self._refuse(request, error)
+
+    def response_action(self, request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return super().response_action(request, *args, **kwargs)
+        except Invalid as error:
+            return self._refuse(request, error)
+
+    def _refuse(self, request: HttpRequest, error: Invalid) -> Any:
+        self.message_user(request, f"{capfirst(str(error))}.", messages.ERROR)
+        return redirect(f"admin:{self.opts.app_label}_{self.opts.model_name}_changelist")
+
+
+class Removing(Acting):
+    """For rows that history refers to. Their action keeps that, so Django need not list it."""
+
+    # The module with `existing`, `may_change`, `check_removal` and `remove`.
+    rules: Any
+    form = UncheckedForm
+
+    def get_queryset(self, request: HttpRequest) -> Any:
+        return self.rules.existing()
+
+    def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return super().has_change_permission(request) and (not obj or self.rules.may_change(request.user, obj))
+
+    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return self.has_change_permission(request, obj)
+
+    def get_deleted_objects(self, objs: Any, request: HttpRequest) -> Any:
+        try:
+            for each in objs:
+                self.rules.check_removal(request.user, each)
+        except PermissionDenied as error:
+            raise Invalid(f"{each}: {error}") from None
+        return list(map(str, objs)), {self.opts.verbose_name_plural: len(objs)}, set(), []
+
+    def delete_model(self, request: HttpRequest, obj: Any) -> None:
+        self.rules.remove(request.user, obj)
+
+    def delete_queryset(self, request: HttpRequest, queryset: Any) -> None:
+        for each in queryset:
+            self.delete_model(request, each)

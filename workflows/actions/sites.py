@@ -1,0 +1,75 @@
+"""What may be done to a site that has work. The admin and `swifsite configure` both ask here."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from django.db import transaction
+from django.db.models import Q
+
+from sites.models import REMOVED, Login, Site
+from sites.pools.models import Pilot, Pool
+from transfers.models import Task
+from workflows.actions import logins, places
+from workflows.errors import Invalid
+from workflows.models import Attempt, AttemptState, SiteJob
+from workflows.models.choices import LIVE_ATTEMPT
+
+# With other values, Swif would look for its batch jobs in the wrong place.
+OF_BATCH_JOBS = {"batch": "batch system", "cluster": "cluster"}
+# With other values, it would look for its attempts' directories and files in the wrong place.
+OF_FILES = {"host": "host", "port": "port", "moves_by": "mover"}
+
+
+@contextmanager
+def changing(site: Site) -> Iterator[None]:
+    """Save the site, its logins and its storage inside. All that is taken back if it would strand work."""
+    with transaction.atomic():
+        at_site = Login.objects.filter(site_id=site.id or 0)
+        before = dict(at_site.exclude(method=REMOVED).values_list("id", "unix_name"))
+        if old := Site.objects.filter(id=site.id).first():
+            _check(old, site)
+            # Tasks and the data catalog have stored the old name.
+            if site.name != old.name and old.name not in site.aliases:
+                site.aliases = [*site.aliases, old.name]
+        yield
+        for login in at_site.select_related("site", "user"):
+            if before.get(login.id, login.unix_name) != login.unix_name:
+                logins.leave_unix_user(login)
+    places.try_again(site.logins.values_list("user_id", flat=True), Login.objects.none())
+
+
+def check_removal(site: Site) -> None:
+    for workflow in site.workflows.select_related("owner")[:1]:
+        raise Invalid(f"{site} is in use: it is the site of {workflow.owner}'s workflow {workflow}")
+    if SiteJob.objects.filter(site=site).exists() or Attempt.objects.filter(login__site=site).exists():
+        raise Invalid(f"{site} is in use: there are jobs that name it, or that have run there")
+
+
+def _check(old: Site, new: Site) -> None:
+    if old.batch != new.batch and (pool := Pool.objects.filter(Q(site=old) | Q(slurm=old)).first()):
+        raise Invalid(f"the batch system of {old} cannot change: the pool {pool} needs it")
+    for key, label in (OF_BATCH_JOBS | OF_FILES | {"root": "root"}).items():
+        if getattr(old, key) != getattr(new, key) and (work := _work_that_needs(old, key)):
+            raise Invalid(f"the {label} of {old} cannot change now: {work}")
+
+
+def _work_that_needs(site: Site, key: str) -> str:
+    if key in OF_BATCH_JOBS:
+        using = Login.objects.filter(site=site)
+        needy = [Q(state=AttemptState.DISPATCHED), Q(may_be_running=True)]
+        remedy = "has batch jobs there; hold the site and wait for them, or cancel them"
+    else:
+        # Another value may be the very cure for a login that is held.
+        using = Login.objects.filter(site=site, held_since=None)
+        # An attempt keeps the root that it began in.
+        needy = [Q(state__in=LIVE_ATTEMPT)] if key in OF_FILES else []
+        remedy = "has live attempts there; pause it and wait for them, or cancel them"
+        if Task.objects.filter(Q(login__in=using) | Q(home__in=using)).exists():
+            return "files are still being moved"
+    for conditions in needy:
+        attempts = Attempt.objects.filter(conditions, login__in=using)
+        for owner, name in attempts.values_list("workflow__owner__username", "workflow__name")[:1]:
+            return f"{owner}'s workflow {name} {remedy}"
+    if needy and Pilot.objects.filter(Q(login__in=using) | Q(slurm_login__in=using), followed=True).exists():
+        return "a pool still rents nodes; pause it, and wait until they are returned"
+    return ""
