@@ -1,6 +1,5 @@
 """What a rollback's preview says of its new arguments, and of settings that were modified."""
 
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
@@ -15,8 +14,9 @@ from workflows.pipelines.models import Instance, Stream
 from workflows.pipelines.renewing import NewArguments
 from workflows.plugins import Downstream
 
-# For users' expressions. What is said of the jobs that are left after that is less exact.
-SECONDS = 1
+# So many jobs are evaluated, each for so long at most. A count, unlike a deadline, gives the same preview each time.
+MOST_EVALUATED = 25
+SECONDS = 0.2
 
 
 def of_rollback(workflow: Workflow, named: NewArguments, below: NewArguments, reached: Downstream) -> Iterator[str]:
@@ -56,15 +56,15 @@ def _of_edits(context: Context, job_ids: Sequence[int], new: NewArguments) -> It
     rows = SiteJob.objects.order_by("job_id").values(
         "job_id", "job__name", "site_id", "job__instance__evaluated", *UNSET
     )
-    stop = time.monotonic() + SECONDS
+    evaluated = 0
     for ids in chunks(job_ids if varying else ()):
         for row in rows.filter(job_id__in=ids, job__instance__process_id__in=varying):
             keys = modified.edited(row, old := row["job__instance__evaluated"] or {})
             if "command" not in keys and not (keys and new):
                 continue
             said = f"keeps its modified {modified.labels(keys)}"
-            if new and time.monotonic() > stop:
-                said = f"has a modified {modified.labels(keys)}; all but a command give way to new values"
+            if new and (evaluated := evaluated + 1) > MOST_EVALUATED:
+                said = f"has a modified {modified.labels(keys)}, and all but a command gives way to a new value"
             elif new:
                 # A process that cannot be evaluated keeps what it has.
                 with suppress(Invalid):

@@ -102,7 +102,8 @@ def test_a_scriptlet_takes_only_memory_and_time(swif):
 
 def test_a_wdl_call_s_command_can_be_mended_once_it_has_one(swif):
     fails = wdls.task("t", "exit ~{n}", "Int n", "File said = stdout()")
-    calls = "call t as good { input: n = 0 }  call t as ran { input: n = 3 }  call t as unread { input: n = read_int(good.said) }"
+    calls = """call t as good { input: n = 0 }  call t as ran { input: n = 3 }
+        call t as unread { input: n = read_int(good.said) }"""
     wdls.Wdl(swif).start(wdls.document(fails, wdls.workflow(calls)))
     ran, unread = (Job.objects.get(name__endswith=name).id for name in ("ran", "unread"))
     client = browser(swif)
