@@ -382,3 +382,8 @@ def test_a_tag_may_hold_the_sign_that_parts_name_from_value(swif):
         ["a"],
         [],
     ]
+
+
+def test_the_heading_above_what_is_out_of_date_is_refreshed(swif):
+    swif("add-job w -create true")
+    assert "suspended" in text(browser(swif).get(address("stale/"), headers={"HX-Request": "true"}))
