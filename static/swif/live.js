@@ -46,22 +46,51 @@ document.addEventListener("htmx:oobAfterSwap", () => {
 });
 
 const all = (region, selector) => [...region.querySelectorAll(selector)];
-const signature = (element) => element.id || `${element.getAttribute("href")} ${element.name} ${element.value}`;
+// A form's hidden fields say which jobs its buttons are for.
+const subject = (form) => (form?.method === "get" ? all(form, "[type=hidden]").map((field) => field.value) : "");
+const signature = (it) => it.id || `${it.getAttribute("href")} ${it.name} ${it.value} ${it.form?.getAttribute("action")} ${subject(it.form)}`;
+
+function placeOf(element, region) {
+  const focused = region.contains(element) && signature(element);
+  return { focused, among: all(region, FOCUSABLE).filter((each) => signature(each) === focused).indexOf(element) };
+}
+
+// If the control is gone, Tab goes on from the start of its part of the page.
+function refocus(region, { focused, among }) {
+  const control = all(region, FOCUSABLE).filter((each) => signature(each) === focused)[among];
+  control?.focus({ preventScroll: true });
+  if (!focused || document.activeElement === control) return;
+  region.tabIndex = -1;
+  region.focus({ preventScroll: true });
+}
+
+// An answer loads the page again. The focus goes back to the button that asked.
+let asker;
+document.addEventListener("htmx:beforeRequest", ({ detail }) => {
+  const region = document.activeElement.closest("[data-live], main");
+  if (detail.target.id === "dialog" && region) asker = { id: region.id, ...placeOf(document.activeElement, region) };
+});
+document.addEventListener("htmx:beforeOnLoad", ({ detail }) => {
+  if (asker && detail.xhr.getResponseHeader("HX-Refresh")) sessionStorage.asker = JSON.stringify(asker);
+});
+if (sessionStorage.asker) {
+  const place = JSON.parse(sessionStorage.asker);
+  delete sessionStorage.asker;
+  refocus(document.getElementById(place.id) ?? document.getElementById("main"), place);
+}
 
 function remember(region) {
-  const focused = region.contains(document.activeElement) && signature(document.activeElement);
   return {
     ticked: all(region, "input[id]:checked").map((box) => box.id),
     opened: all(region, "details[id][open]").map((details) => details.id),
     scrolled: all(region, ".scroll").map((box) => [box.scrollLeft, box.scrollTop]),
-    focused,
-    among: all(region, FOCUSABLE).filter((each) => signature(each) === focused).indexOf(document.activeElement),
+    ...placeOf(document.activeElement, region),
   };
 }
 
-function restore(region, { ticked, opened, scrolled, focused, among }) {
+function restore(region, { ticked, opened, scrolled, ...place }) {
   all(region, "input[id]").forEach((box) => (box.checked = ticked.includes(box.id)));
   all(region, "details[id]").forEach((details) => (details.open = opened.includes(details.id)));
   all(region, ".scroll").forEach((box, index) => box.scrollTo(...(scrolled[index] ?? [0, 0])));
-  all(region, FOCUSABLE).filter((each) => signature(each) === focused)[among]?.focus({ preventScroll: true });
+  refocus(region, place);
 }

@@ -25,6 +25,7 @@ class Cell(tables.TemplateColumn):
 
 
 def cell(name: str, header: str, classes: str = "", **options: Any) -> Cell:
+    header = header or format_html('<span class="unseen">{}</span>', "Tick" if "tick" in name else "Actions")
     return Cell(template_name=f"cells/{name}.html", verbose_name=header, attrs=styled(classes), **options)
 
 
