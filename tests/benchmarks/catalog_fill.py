@@ -14,6 +14,7 @@ from django.contrib.auth import get_user_model  # noqa: E402
 from django.db import connection, transaction  # noqa: E402
 
 from sites.database import chunks  # noqa: E402
+from sites.text import sort_name  # noqa: E402
 from transfers.catalog import index, metadata, tree  # noqa: E402
 from transfers.catalog.models import BLOCK_SIZE, Attribute, Dataset, Location, Version  # noqa: E402
 
@@ -24,7 +25,7 @@ FIRST_RUN = 200_000
 START = datetime(2020, 1, 1, tzinfo=UTC)
 COLUMNS = {
     Dataset: "id container_id name data_type file_format owner_id latest_id version_number registered_at superseded"
-    " site scan_status size",
+    " site scan_status size sort_name",
     Version: "id dataset_id number metadata superseded created_at",
     Location: "version_id site path path_key current master owner_id created_at scan_status scan_note size checksum",
     Attribute: "dataset_id name value",
@@ -52,20 +53,22 @@ def add_block(ids, owner, groups):
         name, group, (start, at) = f"r{run}_{kind.lower()}", groups[group_of(id - 1)].id, start_of(run)
         quality = "bad" if size % 20_011 == 0 else "fair" if size % 53 == 0 else "good"
         items = {"nRun": run, "nEnergy": size % 100_000 / 10, "sQuality": quality, "tStart": start}
-        rows[Dataset].append((id, group, name, kind, "root", owner, id, 0, at, False, "SLAC", "OK", size))
+        rows[Dataset].append(
+            (id, group, name, kind, "root", owner, id, 0, at, False, "SLAC", "OK", size, sort_name(name))
+        )
         rows[Version].append((id, id, 0, json.dumps(items | {"tStart": to_json(start)}), False, at))
         # The digests are made up, and in order. No timed search reads them.
         key = f"{id:032x}"
         rows[Location].append((id, "SLAC", f"/data/{name}", key, True, True, owner, at, "OK", "", size, f"md5:{key}"))
         rows[Attribute] += [(id, item, sort_key(value)) for item, value in items.items()]
-        spanned.append((group, name, kind, start, "SLAC", size, *items.values()))
+        spanned.append((group, name, rows[Dataset][-1][-1], kind, start, "SLAC", size, *items.values()))
     with connection.cursor() as cursor:
         for model, columns in COLUMNS.items():
             names = [connection.ops.quote_name(name) for name in columns.split()]
             sql = f"INSERT INTO {model._meta.db_table} ({', '.join(names)}) VALUES ({', '.join(['%s'] * len(names))})"
             cursor.executemany(sql, rows[model])
     index.add_names({id: name for id, _, name, *_ in rows[Dataset]})
-    fields = ["container_id", "name", "data_type", "registered_at", "site", "size", *map(index.span_name, items)]
+    fields = [*index.FIXED, "registered_at", "site", "size", *map(index.span_name, items)]
     columns = zip(fields, zip(*spanned, strict=True), strict=True)
     index.widen((ids[0], field, sort_key(end(values))) for field, values in columns for end in (min, max))
 

@@ -113,6 +113,7 @@ class Rows:
             id=self.job,
             workflow_id=self.workflow.id,
             name=self.text("fit_", Sql("n")),
+            sort_name=self.text("fit_", Sql("LENGTH(n)"), Sql("n")),
             phase=self.phase,
             outputs="[]" if bare else self.text(before, Sql("n"), after),
             state=self.either("pending", "attempting", "done"),

@@ -76,8 +76,8 @@ def test_everyones_large_list_shows_what_a_small_one_would(swif, big, monkeypatc
     small = shown()
     make_it_large(monkeypatch)
     assert (shown(), [len(page) for page in small]) == (small, [5, 5, 5])
-    latest = [f"fit_{n}" for n in (*range(45, 50), *range(3))]
-    assert listed(client.get("/jobs/?sort=name")) == sorted(latest)
+    latest = [f"fit_{n}" for n in (*range(3), *range(45, 50))]
+    assert listed(client.get("/jobs/?sort=name")) == latest
 
 
 def test_what_a_large_list_leaves_out_it_says_and_offers(swif, big, monkeypatch):

@@ -2,6 +2,7 @@
 
 import csv
 import io
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import datetime
 from functools import partial
@@ -14,7 +15,7 @@ from django.http import StreamingHttpResponse
 from sites.database import all_ids, chunks
 from sites.models import Site, slug
 from workflows.errors import Invalid
-from workflows.models import Job, Outcome, Progress, SiteJob, Tag, Workflow
+from workflows.models import Dependency, Job, Outcome, Progress, SiteJob, Tag, Workflow
 from workflows.models.choices import ACTIVE
 from workflows.waits import Waits
 from workflows.web.filters import Filters
@@ -94,10 +95,10 @@ def of_jobs(workflow: Workflow, jobs: QuerySet[Job], *, details: bool) -> Stream
 def _explained(waits: Waits, ids: list[int]) -> dict[int, Any]:
     """With what the page has under Why."""
     jobs = _jobs(ids)
-    moving = Job.objects.filter(id__in=[id for id, job in jobs.items() if job["progress"] in WAITING]).defer("outputs")
     cached = [Job(id=id, outcome=job["outcome"]) for id, job in jobs.items() if job["outcome"] == Outcome.CACHED]
-    waiting = list(moving.prefetch_related("latest_attempt", "dependencies__barrier", "site_jobs__site"))
-    reasons = {job.id: reason for job, reason in waits.of_jobs(waiting)} | call.origins(cached)
+    reasons = _reasons(waits, {id: job for id, job in jobs.items() if job["progress"] in WAITING}) | call.origins(
+        cached
+    )
     for id, job in jobs.items():
         if job["progress"] == Progress.PENDING:
             job |= {f"latest_attempt__{field}": None for field in OUTCOME_OF_ATTEMPTS}
@@ -106,10 +107,24 @@ def _explained(waits: Waits, ids: list[int]) -> dict[int, Any]:
     return jobs
 
 
+def _reasons(waits: Waits, jobs: Mapping[int, Any]) -> dict[int, str]:
+    """Plain jobs that have yet to start are alike in their thousands, so one is read for all that are."""
+    barriers, alike = defaultdict(list), defaultdict(list)
+    for job_id, barrier_id in Dependency.objects.filter(job_id__in=list(jobs)).values_list("job_id", "barrier_id"):
+        barriers[job_id].append(barrier_id)
+    for id, job in jobs.items():
+        needs = (job["phase"], job["data_key"] and 1, *job["commands"], *barriers[id])
+        alike[id if job["attempt_count"] or waits.workflow.kind else needs].append(id)
+    others = {ids[0]: ids for ids in alike.values()}
+    read = Job.objects.filter(id__in=list(others)).defer("outputs")
+    found = waits.of_jobs(list(read.prefetch_related("latest_attempt", "dependencies__barrier", "site_jobs__site")))
+    return {id: reason for job, reason in found for id in others[job.id]}
+
+
 def _jobs(ids: list[int]) -> dict[int, Any]:
     """As plain values: models with their parts would take four times as long."""
     sites = dict(Site.objects.values_list("id", "name"))
-    own = ("id", "name", "phase", "progress", "problem", "outcome", "site", "attempt_count", "superseded")
+    own = ("id", "name", "phase", "progress", "problem", "outcome", "site", "attempt_count", "superseded", "data_key")
     latest = (f"latest_attempt__{field}" for field in OF_ATTEMPTS + DETAILS_OF_ATTEMPTS)
     rows: Any = Job.objects.filter(id__in=ids).values(*own, *latest)
     jobs = {row["id"]: row | {"site": sites[row["site"]], "tags": [], "commands": {}} for row in rows}

@@ -55,6 +55,7 @@ def running(swif, cluster):
     ],
     ids=" then ".join,
 )
+@pytest.mark.sampled("cancel w then bless-jobs w a", "cancel w -delete")
 def test_an_attempt_that_was_stopped_counts_once(swif, cluster, running, commands):
     cluster.obeys_cancel = False
     for command in commands:
@@ -89,6 +90,7 @@ def test_a_workflow_that_is_deleted_at_once_is_counted(swif):
     assert sum(Series(("all", 0), PERIODS["day"]).of("done")) == core_seconds(swif)[1] == 1
 
 
+@pytest.mark.slow
 @pytest.mark.once
 def test_a_killed_shell_s_children_have_their_cpu_time_counted(swif, cluster):
     cluster.auto_run = False
@@ -130,6 +132,8 @@ def test_a_job_waits_once_however_many_antecedents_it_has(swif, cluster):
     swif.settle()
     assert swif.why("merge") == "waiting for the antecedent part_30, which was abandoned, and for 39 more"
     assert waits() == first | {swif.why("merge"): 1}
+    rows = exported(browser(swif), address("jobs.csv"))
+    assert [row["why"] for row in rows[-4:]] == [swif.why(name) for name in (*names[-2:], "merge", "one")]
     page = browser(swif).get(address())
     assert "Done Abandoned" in text(page)
     assert (address("jobs/", phase=0, state="abandoned"), "1") in links(page)

@@ -133,7 +133,7 @@ def test_every_count_is_a_link_to_just_that_many_jobs(mixed, tab):
         ("problem=SLURM_FAILED&tag=run%3Dr2&sort=-id", "Recon-10 Recon-2"),
         ("after=Recon-2", "skim-2"),
         ("site=farm&from_phase=1", "merge"),
-        ("sort=-name&per_page=2&page=2", "merge Recon-2"),
+        ("sort=-name&per_page=2&page=2", "Recon-10 Recon-2"),
         ("sort=nonsense&per_page=0&page=99", "Recon-1"),
         ("page=x&per_page=999999999999999999999&state=done", "Recon-1 skim-1"),
     ],
