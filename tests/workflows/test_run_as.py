@@ -63,7 +63,7 @@ def test_add_wdl_uploads_to_the_account_s_store(swif, alice, bob):
         Path(name).write_text(content)
     line = "add-wdl w -wdl a.wdl -inputs in.json -upload -user alice"
     assert "may not create workflows for alice" in swif.refusal(line)
-    bob(line)
+    assert bob.try_to(line).code == 0
     alice.run()
     assert (owners(), set(alice.progress().values())) == (["alice"], {"done"})
     assert f"{alice.user.logins.get().results}/uploads/" in json.dumps(Workflow.objects.get().runs.get().inputs)
