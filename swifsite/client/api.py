@@ -244,7 +244,7 @@ class Client(Connection):
         if upload:
             paths = self.post("wdl/input-paths/", **body)["paths"]
             body["inputs"]["uploaded"], more["upload"] = uploading.upload(
-                self, paths, body["inputs"]["bases"], user, on_progress
+                self, paths, body["inputs"]["bases"], on_progress, user
             )
         if user:
             options["user"] = user

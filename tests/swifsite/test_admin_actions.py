@@ -108,6 +108,10 @@ def test_a_site_is_renamed_and_given_another_root_under_its_jobs(client, site, a
     finish(alice, cluster)
     assert [alice.attempt(name).directory.startswith(f"{tmp_path}/new/") for name in "ab"] == [False, True]
     assert Site.by_any_name() == {"farm": site, "ranch": site}
+    alice.server.post(
+        "catalog/datasets/", datasets=[{"folder": "/f", "data_type": "T", "resource": "/d", "site": "ranch"}]
+    )
+    assert "the data catalog has files under that name" in save(client, site, name="farm")
 
 
 def test_a_wrong_host_can_be_mended_while_jobs_wait_for_it(swif):

@@ -8,6 +8,7 @@ from django.db.models import Q
 
 from sites.models import REMOVED, Login, Site
 from sites.pools.models import Pilot, Pool
+from transfers.catalog.models import Location
 from transfers.models import Task
 from workflows.actions import logins, places
 from workflows.errors import Invalid
@@ -28,7 +29,7 @@ def changing(site: Site) -> Iterator[None]:
         before = dict(at_site.exclude(method=REMOVED).values_list("id", "unix_name"))
         if old := Site.objects.filter(id=site.id).first():
             _check(old, site)
-            # Tasks and the data catalog have stored the old name.
+            # Tasks have stored the old name.
             if site.name != old.name and old.name not in site.aliases:
                 site.aliases = [*site.aliases, old.name]
         yield
@@ -46,6 +47,8 @@ def check_removal(site: Site) -> None:
 
 
 def _check(old: Site, new: Site) -> None:
+    if old.name != new.name and Location.objects.filter(site=old.name).exists():
+        raise Invalid(f"{old} cannot be renamed: the data catalog has files under that name. Give it an alias instead")
     if old.batch != new.batch and (pool := Pool.objects.filter(Q(site=old) | Q(slurm=old)).first()):
         raise Invalid(f"the batch system of {old} cannot change: the pool {pool} needs it")
     for key, label in (OF_BATCH_JOBS | OF_FILES | {"root": "root"}).items():

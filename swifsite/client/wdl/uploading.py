@@ -28,7 +28,11 @@ class Entry:
 
 
 def upload(
-    server: Connection, paths: Iterable[Record], bases: Sequence[str], user: str | None, on_progress: OnProgress | None
+    server: Connection,
+    paths: Iterable[Record],
+    bases: Sequence[str],
+    on_progress: OnProgress | None,
+    user: str | None = None,
 ) -> tuple[dict[str, str], Record]:
     """Where each of the paths that are on this machine now lies at home, and how much had to be sent."""
     query = f"?{urlencode({'user': user}, errors='replace')}" if user else ""
