@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from typing import Any
 
 from sites.database import chunks
 from workflows.errors import Invalid
@@ -17,6 +18,7 @@ from workflows.plugins import Downstream
 # So many jobs are evaluated, each for so long at most. A count, unlike a deadline, gives the same preview each time.
 MOST_EVALUATED = 25
 SECONDS = 0.2
+EVALUATED = "job__instance__evaluated"
 
 
 def of_rollback(workflow: Workflow, named: NewArguments, below: NewArguments, reached: Downstream) -> Iterator[str]:
@@ -26,6 +28,8 @@ def of_rollback(workflow: Workflow, named: NewArguments, below: NewArguments, re
         yield from _of_substreams(context, reached, below, names)
         yield from _of_processes(context, reached.reset, names)
     yield from _of_edits(context, reached.reset, {**named, **below} if names else {})
+    for row, _, keys in _edited(reached.superseded, list(context.tree.processes)):
+        yield f"{row['job__name']} loses its modified {modified.labels(keys)}, since its substream is created anew"
 
 
 def _of_substreams(context: Context, reached: Downstream, below: NewArguments, names: set[str]) -> Iterator[str]:
@@ -53,25 +57,27 @@ def _of_processes(context: Context, job_ids: Sequence[int], names: set[str]) -> 
 
 def _of_edits(context: Context, job_ids: Sequence[int], new: NewArguments) -> Iterator[str]:
     varying = [id for id, it in context.tree.processes.items() if "${" in f"{it.row.job}{it.row.site}"]
-    rows = SiteJob.objects.order_by("job_id").values(
-        "job_id", "job__name", "site_id", "job__instance__evaluated", *UNSET
-    )
-    evaluated = 0
-    for ids in chunks(job_ids if varying else ()):
-        for row in rows.filter(job_id__in=ids, job__instance__process_id__in=varying):
-            keys = modified.edited(row, old := row["job__instance__evaluated"] or {})
-            if "command" not in keys and not (keys and new):
-                continue
-            said = f"keeps its modified {modified.labels(keys)}"
-            if new and (evaluated := evaluated + 1) > MOST_EVALUATED:
-                said = f"has a modified {modified.labels(keys)}, and all but a command gives way to a new value"
-            elif new:
-                # A process that cannot be evaluated keeps what it has.
-                with suppress(Invalid):
-                    settings = _evaluated(context, Instance.objects.get(job_id=row["job_id"]), new)
-                    changes = modified.merged(row, old, settings, first=False, only=True)
-                    said = modified.outcome(row, old, settings, changes) or said
+    for position, (row, old, keys) in enumerate(_edited(job_ids, varying)):
+        said = f"keeps its modified {modified.labels(keys)}"
+        if new and position >= MOST_EVALUATED:
+            said = f"has a modified {modified.labels(keys)}, and all but a command gives way to a new value"
+        elif new:
+            # A process that cannot be evaluated keeps what it has.
+            with suppress(Invalid):
+                settings = _evaluated(context, Instance.objects.get(job_id=row["job_id"]), new)
+                changes = modified.merged(row, old, settings, first=False, only=True)
+                said = modified.outcome(row, old, settings, changes) or said
+        if new or "command" in keys:
             yield f"{row['job__name']} {said}"
+
+
+def _edited(job_ids: Sequence[int], process_ids: Sequence[int]) -> Iterator[tuple[Any, modified.Settings, list[str]]]:
+    """Of those processes: each site job that was modified, with what the task had made of it, and what differs."""
+    rows = SiteJob.objects.order_by("job_id").values("job_id", "job__name", "site_id", EVALUATED, *UNSET)
+    for ids in chunks(job_ids if process_ids else ()):
+        for row in rows.filter(job_id__in=ids, job__instance__process_id__in=process_ids):
+            if keys := modified.edited(row, old := row[EVALUATED] or {}):
+                yield row, old, keys
 
 
 def _evaluated(context: Context, instance: Instance, new: NewArguments) -> modified.Settings:

@@ -150,7 +150,7 @@ def caveats_of_edits(job_ids: Iterable[int]) -> Iterator[str]:
     for ids in chunks(job_ids):
         for name, command, plan in rows.filter(job_id__in=ids):
             if plan and digest(command) != plan["command"]:
-                yield f"{name} keeps its modified command, unless its inputs now make another of the task's own"
+                yield f"{name} loses its modified command if it is superseded, or if new inputs change the task's own"
 
 
 def _data_key(evaluated: Evaluated) -> int | None:

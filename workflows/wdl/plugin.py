@@ -106,7 +106,7 @@ class Wdl(Plugin):
         return found
 
     def caveats(self, workflow: Workflow, reached: Downstream) -> Iterable[str]:
-        return caveats_of_edits(reached.reset)
+        return caveats_of_edits([*reached.reset, *reached.superseded])
 
     def why_held(self, workflow: Workflow, jobs: Sequence[Job]) -> dict[int, str]:
         return reasons.of_jobs(workflow, jobs)

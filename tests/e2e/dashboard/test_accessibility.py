@@ -140,9 +140,14 @@ def test_every_page_and_question_passes_axe_in_both_themes_and_widths(chromium, 
         own = r"|/(jobs|attempts|streams)/\d+/|/tasks/\d+/(\w+/)?"
         tabs = [r"(\w+/)?", "(problems/)?", "(jobs|graph|timeline|inputs|outputs|source)/"]
         seen = [look_through([home], home + some + own) for home, some in zip(homes, tabs, strict=True)]
-        seen.append(look_through(["/", "/pools/"], r"/(?!admin|api|workflows|attempts|streams|jobs/\d|tasks/\d).*/"))
-    assert {"/workflows/N/kept/", "/attempts/N/", "/streams/N/", "/catalog/datasets/N/"} <= set().union(*seen)
+        seen.append(
+            look_through(
+                ["/", "/pools/", "/catalog/datasets/1/"],
+                r"/(?!admin|api|workflows|attempts|streams|jobs/\d|tasks/\d).*/",
+            )
+        )
     assert found == []
+    assert {"/workflows/N/kept/", "/attempts/N/", "/streams/N/", "/logins/"} <= set().union(*seen)
 
 
 def test_a_failure_is_found_and_resolved_by_keyboard_alone(page, lab):

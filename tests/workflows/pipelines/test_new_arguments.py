@@ -24,6 +24,8 @@ def test_a_new_argument_reaches_the_failed_substreams_that_have_their_own(swif):
         **{"0.0.0": {}, "0.1.0": {}},
     }
     assert "sub[0.0] is created anew, and keeps any N" in swif.pipeline("rollbackStream T[0] -D N=6 --dry-run").out
+    swif("modify-jobs T -resurrect -names leaf.work[0.1.0] -command true")
+    assert "leaf.work[0.1.0] loses its modified command" in swif.pipeline("rollbackStream T[0] --dry-run").out
     assert "own keeps its own MORE" in swif.pipeline("rollbackStream T[0.0.0] -D MORE=x --dry-run").out
 
 

@@ -113,4 +113,4 @@ def test_a_wdl_call_s_command_can_be_mended_once_it_has_one(swif):
     assert "always run by bash" in swif.refusal(f"modify-jobs w {ran} -shell /bin/sh")
     swif(f"modify-jobs w {ran} -command true")
     swif.settle()
-    assert "ran keeps its modified command, unless" in swif(f"rollback w {ran} -dry-run").out
+    assert "ran loses its modified command if" in swif(f"rollback w {ran} -dry-run").out
