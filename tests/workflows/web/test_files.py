@@ -147,8 +147,9 @@ def test_failed_transfers_are_resumed_singly_or_as_shown(swif):
     assert "Resume 3 jobs?" in text(question)
     swif("resume-jobs v x-late")
     swif.settle()
-    assert "Resumed 2 jobs." in text(client.post(url, hidden_fields(question), follow=True))
-    assert "Nothing was done" in text(client.post(url, hidden_fields(question)))
+    # A second click is told what the first did.
+    for _ in range(2):
+        assert "Resumed 2 jobs. It left 1 job" in text(client.post(url, hidden_fields(question), follow=True))
     swif.settle()
     done = dict.fromkeys(["one", "x-1", "x-2"], "done")
     assert swif.progress() == done | dict.fromkeys(["x-late", "other"], "SWIF_INPUT_FAIL")
