@@ -3,7 +3,7 @@ from typing import Any
 from django.contrib import admin
 from django.http import HttpRequest
 
-from sites.models import Hold, Lease
+from sites.models import Lease, SiteHold
 
 
 class ReadOnly(admin.ModelAdmin):
@@ -25,7 +25,7 @@ class OwnsRows(admin.ModelAdmin):
         return deleted, counts, refused & {self.opts.verbose_name}, protected
 
 
-@admin.register(Hold)
+@admin.register(SiteHold)
 class HoldAdmin(ReadOnly):
     list_display = ["site", "reason", "starts_at", "ends_at", "placed_by"]
     list_filter = ["site"]

@@ -2,8 +2,10 @@ from django.apps import AppConfig
 from django.db.backends.signals import connection_created
 from django.db.models.signals import pre_migrate
 
-from sites import text, turnstile
-from sites.database import forget_statistics, use_exact_collation
+from sites import text
+from sites.db import sqlite_write_lock
+from sites.db.fields import use_exact_collation
+from sites.db.planner import forget_statistics
 
 
 class SitesConfig(AppConfig):
@@ -12,5 +14,5 @@ class SitesConfig(AppConfig):
     def ready(self) -> None:
         pre_migrate.connect(use_exact_collation, sender=self)
         pre_migrate.connect(forget_statistics, sender=self)
-        connection_created.connect(turnstile.install)
+        connection_created.connect(sqlite_write_lock.install)
         connection_created.connect(text.install)

@@ -27,7 +27,7 @@ def main() -> None:
 
 def _look_for_home(command: str) -> None:
     django.setup()
-    from swifsite import setup
+    from swifsite.install import setup
 
     # Code in a shell may set up a server, in a directory that was made for it.
     if command in SETTING_UP or command not in get_commands() or (command == "shell" and settings.SWIF_HOME.is_dir()):

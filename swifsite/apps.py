@@ -8,8 +8,8 @@ class SwifsiteConfig(AppConfig):
     name = "swifsite"
 
     def ready(self) -> None:
-        from swifsite import checks
-        from swifsite.setup import site_was_saved, user_was_saved
+        from swifsite.install import checks
+        from swifsite.install.setup import site_was_saved, user_was_saved
 
         register(checks.of_settings, Tags.security, deploy=True)
         register(checks.of_database, Tags.database, deploy=True)

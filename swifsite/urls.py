@@ -17,4 +17,4 @@ urlpatterns = [
     path("healthz", control.health, name="healthz"),
     path("metrics", control.metrics, name="metrics"),
 ]
-handler400 = "swifsite.request_limits.bad_request"
+handler400 = "swifsite.middleware.request_limits.bad_request"

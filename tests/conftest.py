@@ -1,3 +1,4 @@
+# ruff: noqa: E402 (pytest must be told to rewrite asserts before those modules are imported)
 import gc
 import os
 import time
@@ -15,19 +16,22 @@ pytest.register_assert_rewrite(
     "tests.harness", "tests.e2e.server", "tests.e2e.browser", "tests.pages", "tests.tasks", "tests.globus_lab"
 )
 
-from sites import batch, leases, processes, vault  # noqa: E402
-from sites.models import Lease, Login, Site  # noqa: E402
-from sites.shells.routes import Route  # noqa: E402
-from swifsite.accounts.models import User  # noqa: E402
-from tests import testbed  # noqa: E402
-from tests.harness import Swif, change  # noqa: E402
-from tests.standins.batch import Cluster, FakeBatch  # noqa: E402
-from tests.standins.globus import Globus  # noqa: E402
-from tests.standins.hosts import Hosts  # noqa: E402
-from tests.standins.pool import Farm  # noqa: E402
-from tests.standins.tape import Library  # noqa: E402
-from tests.testbed import condor  # noqa: E402
-from workflows.models import Attempt  # noqa: E402
+from sites import batch
+from sites.db import encryption
+from sites.loops import leases
+from sites.models import Lease, Login, Site
+from sites.shells import detached
+from sites.shells.routes import Route
+from swifsite.accounts.models import User
+from tests import testbed
+from tests.harness import Swif, change
+from tests.standins.batch import Cluster, FakeBatch
+from tests.standins.globus import Globus
+from tests.standins.hosts import Hosts
+from tests.standins.pool import Farm
+from tests.standins.tape import Library
+from tests.testbed import condor
+from workflows.models import Attempt
 
 
 def pytest_addoption(parser):
@@ -140,7 +144,7 @@ def condor_site(request, swif, site):
         if method == "ssh":
             address = {"host": os.environ["TESTBED_SSH_HOST"], "port": int(os.environ["TESTBED_SSH_PORT"])}
             change(site, **address, known_hosts=os.environ["TESTBED_SSH_KNOWN_HOSTS"])
-            key = vault.seal(Path(os.environ["TESTBED_SSH_KEY"]).read_text())
+            key = encryption.seal(Path(os.environ["TESTBED_SSH_KEY"]).read_text())
         means = {"method": method, "unix_name": unix_name, "sealed_key": key}
         login, _ = Login.objects.update_or_create(user=swif.user, site=site, defaults=means)
         yield site
@@ -165,7 +169,7 @@ def library(site, tmp_path):
 @pytest.fixture
 def hosts(tmp_path, monkeypatch):
     """Two login hosts behind one name. Heartbeats come five times a second."""
-    monkeypatch.setattr(processes, "BEAT_SECONDS", 0)
+    monkeypatch.setattr(detached, "BEAT_SECONDS", 0)
     hosts = Hosts(tmp_path / "hosts", monkeypatch)
     yield hosts
     hosts.stop()

@@ -6,10 +6,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from sites.models import Login, Site
-from transfers import sources
-from transfers.models import GlobusAccount, Task
+from transfers.models import GlobusAccount, MoverTask
 from transfers.movers import Move
 from transfers.movers.globus import GlobusMover
+from transfers.staging import sources
 
 
 def md5(text):
@@ -82,7 +82,7 @@ class Lab:
 
     def reserve(self, moves):
         mover = self.mover
-        return Task.objects.create(
+        return MoverTask.objects.create(
             login=mover.login,
             home=mover.home,
             storage=mover.login.storage,

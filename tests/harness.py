@@ -14,18 +14,18 @@ from pathlib import Path
 from django.test import Client
 from django.utils import timezone
 
-from sites import leases
+from sites.loops import leases
 from sites.models import Lease
 from swifsite import client
 from swifsite.accounts.models import Token, User
 from swifsite.client import pipeline, swif2
 from swifsite.control import tasks
 from tests.disk import bytes_under, leftovers
-from transfers.models import Task
-from workflows.audit import running
+from transfers.models import MoverTask
+from workflows.audit import runner
 from workflows.audit.findings import Kind
 from workflows.models import Attempt, Job
-from workflows.waits import Waits
+from workflows.reports.pending_reasons import Waits
 from workflows.wdl.models import Run
 
 
@@ -134,7 +134,7 @@ class Swif:
             delivering = Run.objects.filter(ended_at__isnull=False, finished_at=None, delivery_error="", fault="")
             if (
                 delivering.exists()
-                or Task.objects.exists()
+                or MoverTask.objects.exists()
                 or Attempt.objects.filter(may_be_running=True, direct=True).exists()
             ):
                 # Copies and scriptlets take real time.
@@ -195,10 +195,10 @@ class Peaks:
         run_loop = tasks.run_loop
 
         def measuring(lease_id, **options):
-            turn = run_loop(lease_id, **options)
+            ctx = run_loop(lease_id, **options)
             self.staged = max(self.staged, bytes_under(f"{root}/input"))
             self.spooled = max(self.spooled, bytes_under(f"{root}/spool"))
-            return turn
+            return ctx
 
         monkeypatch.setattr(tasks, "run_loop", measuring)
 
@@ -211,4 +211,4 @@ def change(row, **values):
 def check_books():
     """Everything that is stored twice agrees, every recorded move was legal, and nothing is stuck."""
     # A test may lower a quota.
-    assert [finding for finding in running.of_database() if finding.kind != Kind.OVER_QUOTA] == []
+    assert [finding for finding in runner.of_database() if finding.kind != Kind.OVER_QUOTA] == []

@@ -21,7 +21,7 @@ from swifsite.accounts.models import SignInLink
 from tests import tasks, wdls
 from tests.pages import browser, hidden_fields
 from transfers.catalog.models import Dataset
-from transfers.models import Copy, GlobusAccount, Spooled, Task
+from transfers.models import GlobusAccount, MoverTask, Spooled, StagedCopy
 from workflows.actions import holds
 from workflows.models import Notice, Rule, Webhook, Workflow
 from workflows.pipelines.models import Instance
@@ -218,7 +218,7 @@ ADMIN_ROWS = {
     "auth_group": {"add", "change", "delete"},
     "sites_site": {"add", "change", "delete", "test"},
     **{rows: {"add", "change", "delete"} for rows in ("sites_login", "sites_storage", "workflows_webhook")},
-    **dict.fromkeys(["sites_lease", "sites_hold", "workflows_notice"], frozenset()),
+    **dict.fromkeys(["sites_lease", "sites_sitehold", "workflows_notice"], frozenset()),
     **{f"transfers_{rows}": set() for rows in ("copy", "task", "spooled", "globusaccount")},
 }
 ADMIN_PAGES = {"index", "login", "logout", "password_change", "password_change_done", "autocomplete", "jsi18n"}
@@ -308,11 +308,11 @@ def world(swif, site, give_login, globus):
         "instance": instance.job_id,
         "wdl": {"workflow": author.attempt("t").workflow_id, "attempt": author.attempt("t").id, "name": "script"},
         "call": author.attempt("t").job_id,
-        "transfers_task": Task.objects.create(login=login, home=login, kind="copy", inbound=True).id,
+        "transfers_movertask": MoverTask.objects.create(login=login, home=login, kind="copy", inbound=True).id,
         "spooled": Spooled.objects.create(login=login, size=1).id,
         "globusaccount": GlobusAccount.objects.create(user=author.user).id,
         "lease": Lease.objects.first().id,
-        "copy": Copy.objects.get().id,
+        "copy": StagedCopy.objects.get().id,
         "webhook": Webhook.objects.create(name="hook", url="http://127.0.0.1:9/").id,
         "notice": Notice.objects.create(workflow=workflow, occasion="done", key="k", due_at=None).id,
         "secret": SignInLink.issue(people["user"].user, "/"),
@@ -361,7 +361,7 @@ def attempt_request(world, who, method, url, body):
     return (
         401 if is_sent_to_sign_in else response.status_code,
         content,
-        written - {"accounts_token", "workflows_receipt"},
+        written - {"accounts_token", "workflows_idempotencyrecord"},
     )
 
 

@@ -4,12 +4,12 @@ from django.contrib import admin
 from django.db.models import QuerySet
 from django.http import HttpRequest
 
-from sites import sizes
+from sites import units
 from sites.admin import ReadOnly
-from transfers.models import Copy, GlobusAccount, Spooled, Task
+from transfers.models import GlobusAccount, MoverTask, Spooled, StagedCopy
 
 
-@admin.register(Copy)
+@admin.register(StagedCopy)
 class CopyAdmin(ReadOnly):
     list_display = ["path", "source", "size", "login", "storage", "state", "used_at"]
     fields = ["path", "source", "size", "login", "storage", "state", "used_at"]
@@ -18,15 +18,15 @@ class CopyAdmin(ReadOnly):
     search_fields = ["file__uri"]
     show_full_result_count = False
 
-    def get_queryset(self, request: HttpRequest) -> QuerySet[Copy]:
-        return super().get_queryset(request).exclude(state=Copy.State.ABSENT)
+    def get_queryset(self, request: HttpRequest) -> QuerySet[StagedCopy]:
+        return super().get_queryset(request).exclude(state=StagedCopy.State.ABSENT)
 
-    def source(self, copy: Copy) -> str:
+    def source(self, copy: StagedCopy) -> str:
         return copy.file.uri
 
     @admin.display(ordering="file__size")
-    def size(self, copy: Copy) -> str:
-        return sizes.rounded(copy.file.size)
+    def size(self, copy: StagedCopy) -> str:
+        return units.rounded(copy.file.size)
 
 
 @admin.register(Spooled)
@@ -39,10 +39,10 @@ class SpooledAdmin(ReadOnly):
 
     @admin.display(description="size", ordering="size")
     def amount(self, spooled: Spooled) -> str:
-        return sizes.rounded(spooled.size)
+        return units.rounded(spooled.size)
 
 
-@admin.register(Task)
+@admin.register(MoverTask)
 class TaskAdmin(ReadOnly):
     list_display = ["kind", "login", "inbound", "started_at", "moved", "external_id", "note"]
     fields = ["kind", "login", "home", "storage", "inbound", "started_at", "moved", "external_id", "note"]
@@ -50,8 +50,8 @@ class TaskAdmin(ReadOnly):
     list_select_related = ["login__user", "login__site"]
 
     @admin.display(ordering="bytes_moved")
-    def moved(self, task: Task) -> str:
-        return sizes.rounded(task.bytes_moved)
+    def moved(self, task: MoverTask) -> str:
+        return units.rounded(task.bytes_moved)
 
 
 @admin.register(GlobusAccount)

@@ -8,7 +8,7 @@ from django.conf import settings
 from django.db import models
 from django.utils import timezone
 
-from sites.database import Flag, digest
+from sites.db.fields import Flag, digest
 from sites.models import Login, Storage
 from transfers import names
 
@@ -76,7 +76,7 @@ class Lock(models.Model):
 
 
 class Retried(models.Model):
-    """What its loop may set aside for a while. See setbacks.py."""
+    """What its loop may set aside for a while. See backoff.py."""
 
     setbacks = models.IntegerField(default=0)
     retry_at = models.DateTimeField(null=True)
@@ -116,7 +116,7 @@ class GlobusAccount(models.Model):
     user = models.OneToOneField(settings.AUTH_USER_MODEL, on_delete=models.CASCADE, related_name="globus_account")
     # Who Globus says that they are.
     identity = models.CharField(max_length=255, blank=True)
-    # JSON, sealed by sites/vault.py: the tokens, and the verifier of a sign-in that is under way.
+    # JSON, sealed by sites/db/encryption.py: the tokens, and the verifier of a sign-in that is under way.
     sealed_tokens = models.TextField(blank=True)
     sealed_flow = models.TextField(blank=True)
     # What Globus has asked consent for, which each new sign-in requests.
@@ -154,7 +154,7 @@ class CatalogFile(models.Model):
         return f"{self.id}: {self.uri}"
 
 
-class Copy(models.Model):
+class StagedCopy(models.Model):
     """A catalog file in a login's $SWIF_DIR/input."""
 
     class State(models.TextChoices):
@@ -194,7 +194,7 @@ class Copy(models.Model):
         return f"{self.path}.part"
 
 
-class Task(Retried):
+class MoverTask(Retried):
     """One detached run of a mover over many files. It is committed before it is started."""
 
     class Kind(models.TextChoices):
@@ -277,9 +277,9 @@ class Transfer(Retried):
     # A copy of it was broken off, and a part may lie beside its destination.
     has_partial = models.BooleanField(default=False)
     # Set for as long as the attempt's directory may link to that copy.
-    copy = models.ForeignKey(Copy, null=True, on_delete=models.PROTECT, related_name="transfers")
+    copy = models.ForeignKey(StagedCopy, null=True, on_delete=models.PROTECT, related_name="transfers")
     file = models.ForeignKey(CatalogFile, null=True, on_delete=models.PROTECT, related_name="+")
-    task = models.ForeignKey(Task, null=True, on_delete=models.SET_NULL, related_name="transfers")
+    task = models.ForeignKey(MoverTask, null=True, on_delete=models.SET_NULL, related_name="transfers")
     tries = models.IntegerField(default=0)
     size = models.BigIntegerField(default=0)
     # Its bytes were moved for it, and were not there already for another.
@@ -339,7 +339,7 @@ class Spooled(Retried):
     volume = models.CharField(max_length=100, blank=True)
     # Set once something may lie there.
     path = models.TextField(blank=True)
-    task = models.ForeignKey(Task, null=True, on_delete=models.SET_NULL, related_name="spooled")
+    task = models.ForeignKey(MoverTask, null=True, on_delete=models.SET_NULL, related_name="spooled")
     tries = models.IntegerField(default=0)
     # The storage loop should see whether anything still waits for it.
     maybe_unused = Flag(default=False, db_index=True)
@@ -353,7 +353,7 @@ class Spooled(Retried):
         return self.path or f"spooled file {self.id}"
 
 
-TAPE_KINDS = [Task.Kind.READ, Task.Kind.WRITE]
+TAPE_KINDS = [MoverTask.Kind.READ, MoverTask.Kind.WRITE]
 # These have no mover at work on them.
 IDLE = [
     Transfer.State.CONTESTED,

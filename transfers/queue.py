@@ -7,8 +7,9 @@ from typing import Any
 
 from django.db.models import Q, QuerySet
 
-from sites.database import chunks, delete_rows, insert_rows, update_rows
-from sites.leases import Turn, wake
+from sites.db.bulk import delete_rows, insert_rows, update_rows
+from sites.db.chunks import chunks
+from sites.loops.leases import PassContext, wake
 from sites.models import Login, Loop
 from transfers import names, signals
 from transfers.models import (
@@ -16,9 +17,9 @@ from transfers.models import (
     NO_ATTEMPT,
     UNSETTLED,
     CatalogFile,
-    Copy,
     Lock,
     Spooled,
+    StagedCopy,
     Transfer,
     on_tape,
     source_key,
@@ -51,9 +52,9 @@ def lock(owner_id: int) -> None:
 
 
 @contextmanager
-def writing(turn: Turn) -> Iterator[None]:
-    with turn.write():
-        lock(turn.login.user_id)
+def writing(ctx: PassContext) -> Iterator[None]:
+    with ctx.write():
+        lock(ctx.login.user_id)
         yield
 
 
@@ -124,11 +125,13 @@ def withdraw(owner_id: int, attempt_ids: Collection[int]) -> None:
     delete_rows(transfers)
 
 
-def mark_lost(owner_id: int, copies: Iterable[Copy]) -> None:
+def mark_lost(owner_id: int, copies: Iterable[StagedCopy]) -> None:
     """These copies were purged or changed at the site, unless they have been staged again since."""
     lock(owner_id)
     for copy in copies:
-        Copy.objects.filter(id=copy.id, state=Copy.State.PRESENT, stamp=copy.stamp).update(state=Copy.State.ABSENT)
+        StagedCopy.objects.filter(id=copy.id, state=StagedCopy.State.PRESENT, stamp=copy.stamp).update(
+            state=StagedCopy.State.ABSENT
+        )
 
 
 def unpin(owner_id: int, attempt_ids: Collection[int]) -> None:
@@ -183,7 +186,7 @@ def release_sources(owner_id: int, source_keys: Iterable[int]) -> None:
     for keys in chunks(set(source_keys)):
         lock(owner_id)
         of_files = {"file__source_key__in": keys, "file__owner_id": owner_id}
-        flag_for_reaping(Copy.objects.filter(**of_files).values_list("id", "login_id"))
+        flag_for_reaping(StagedCopy.objects.filter(**of_files).values_list("id", "login_id"))
         _flag(Spooled.objects.filter(**of_files))
 
 
@@ -198,7 +201,7 @@ def flag_for_reaping(copies: Iterable[tuple[int, int]]) -> None:
     """Have the reap loop see whether anyone still needs these copies, each given with its login."""
     logins = dict(copies)
     for ids in chunks(logins):
-        Copy.objects.filter(id__in=ids).update(maybe_unused=True)
+        StagedCopy.objects.filter(id__in=ids).update(maybe_unused=True)
     for login_id in set(logins.values()):
         wake(Loop.REAP, login_id)
 

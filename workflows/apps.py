@@ -7,11 +7,11 @@ class WorkflowsConfig(AppConfig):
     def ready(self) -> None:
         from sites import signals
         from transfers.signals import displaced, settled
-        from workflows import wakeups
-        from workflows.dataflow import keeping
+        from workflows.dataflow import replacement
+        from workflows.state import wakeups
 
         signals.login_changed.connect(wakeups.login_changed)
         signals.places_changed.connect(wakeups.places_changed)
         signals.site_changed.connect(wakeups.site_changed)
         settled.connect(wakeups.files_settled)
-        displaced.connect(keeping.store)
+        displaced.connect(replacement.store)

@@ -8,17 +8,16 @@ from typing import TYPE_CHECKING
 from django.db.models import Q
 
 from sites import containers
-from sites.database import digest
+from sites.db.fields import digest
 from sites.models import Installation, Login
-from workflows import dependencies
-from workflows.audit.findings import Finding
+from workflows.datasets.lineage import NO_SOURCES, Sources
 from workflows.errors import Invalid
-from workflows.lineage import NO_SOURCES, Sources
 from workflows.models import Attempt, Input, Job, SiteJob, Workflow
 
 if TYPE_CHECKING:
-    from workflows.states import Change
-    from workflows.workdir.collecting import Harvest
+    from workflows.audit.findings import Finding
+    from workflows.state.states import Change
+    from workflows.workdir.output_files import Harvest
 
 
 @dataclass
@@ -137,9 +136,9 @@ class Plugin:
         """No rule takes these attempts' problems. Returns the ids of those that are to be retried all the same."""
         return []
 
-    def downstream(self, workflow: Workflow, job_ids: Sequence[int]) -> Downstream:
-        """This needs no lock, and changes nothing."""
-        return Downstream(dependencies.downstream(workflow.id, job_ids))
+    def downstream(self, workflow: Workflow, job_ids: Sequence[int]) -> Downstream | None:
+        """What a rollback of these jobs reaches, or None if their dependencies say it. It must change nothing."""
+        return None
 
     def caveats(self, workflow: Workflow, reached: Downstream) -> Iterable[str]:
         """What else its user should know before that rollback, such as what becomes of modified settings."""
@@ -157,7 +156,7 @@ class Plugin:
         """What keeps it from making more jobs, in the same form."""
         return ()
 
-    def audit(self, workflow: Workflow) -> Iterable[Finding]:
+    def audit(self, workflow: Workflow) -> Iterable["Finding"]:
         """What is wrong in what it keeps of the workflow. It reads a snapshot, in bounded memory."""
         return ()
 

@@ -11,8 +11,8 @@ CANNOT_BE_RUN = (125, 126, 127)
 
 
 def ask(shell: Shell, calls: list[str], timeout: float = QUERY_TIMEOUT, own: str = "") -> list[list[str]]:
-    """`own` names a shell file of this package, with more functions."""
-    functions = "".join(library("sites.batch", name) for name in ("commands.sh", own) if name)
+    """`own` is the text of more shell functions that the calls need."""
+    functions = library("sites.batch", "commands.sh") + own
     return shell.ask(functions, calls, timeout) if calls else []
 
 

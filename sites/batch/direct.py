@@ -3,9 +3,9 @@
 import re
 from collections.abc import Sequence
 
-from sites import batch, processes
+from sites import batch
 from sites.batch import Accepted, Answer, BatchSystem, Deferred, Handle, Refused, Report, Request
-from sites.shells import call, last_line, library
+from sites.shells import call, detached, last_line, library
 
 # Such a job keeps its own limits, and tells by its exit code that it has reached one.
 ENDS = {0: batch.COMPLETED, 123: "OUT_OF_MEMORY", 124: "TIMEOUT"}
@@ -28,7 +28,7 @@ class Direct(BatchSystem):
         self._ask([call("cancel", handle.directory) for handle in handles])
 
     def _ask(self, calls: list[str], timeout: float = 60) -> list[list[str]]:
-        return self.shell.ask(processes.functions() + library("sites.batch", "direct.sh"), calls, timeout)
+        return self.shell.ask(detached.functions() + library("sites.batch", "direct.sh"), calls, timeout)
 
 
 def _id(name: str) -> str:

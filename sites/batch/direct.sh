@@ -1,4 +1,4 @@
-# Jobs that run at once, on the login's own host, as the processes of sites/processes.sh.
+# Jobs that run at once, on the login's own host, as the processes of sites/shells/detached.sh.
 # shellcheck disable=SC2154
 
 # submit NAME DIRECTORY ID SCRIPT LOG

@@ -1,14 +1,14 @@
 """Running a script in an image.
 
 names.py      what an image may be called
-runtimes.py   Apptainer, podman-hpc and Shifter; sharing.sh says when a shared image may be run
-pulling.py    getting an image to a site, with pulling.sh; workflows/loops/image.py decides when
+runtimes.py   Apptainer, podman-hpc and Shifter; shared_images.sh says when a shared image may be run
+pulls.py    getting an image to a site, with pulls.sh; workflows/loops/image.py decides when
 digests.sh    which image a name stands for
 """
 
 import shlex
 
-from sites.containers import pulling
+from sites.containers import pulls
 from sites.containers.names import parse
 from sites.containers.runtimes import runtime_of
 from sites.models import Login, Site
@@ -50,7 +50,7 @@ def command(login: Login, image: str, directory: str, script: str, workdir: str,
 def program(login: Login, image: str) -> str:
     """The same as a command that takes a directory and a script. With no runtime, it runs the script on the host."""
     lines = runtime_of(login).lines(parse(image), gpu=False) if login.site.has_containers else ON_THE_HOST
-    if pull := pulling.node_script(login, image):
+    if pull := pulls.node_script(login, image):
         lines = [f"(\n{pull}) || exit 255", *lines]
     return "\n".join([library(__name__, "program.sh"), *lines, ""])
 

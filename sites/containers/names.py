@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
-from sites.database import digest
+from sites.db.fields import digest
 from sites.models import slug
 
 LONGEST = 1000

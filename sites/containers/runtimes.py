@@ -4,10 +4,9 @@ import os
 import shlex
 from abc import ABC, abstractmethod
 
-from sites import processes
 from sites.containers.names import Image
 from sites.models import DEFAULT, Login, Site
-from sites.shells import call, library
+from sites.shells import call, detached, library
 
 IMAGE_IS_THERE = '[[ -e $image ]] || { echo "swif: the image $image is not there, so nothing was run" >&2; exit 255; }'
 # Unlike --bind and --volume, --mount takes any path: its fields are CSV.
@@ -54,7 +53,7 @@ class Apptainer(Runtime):
             *([sharing(site), 'choose_image "$image"'] if site.images and not image.path else []),
             f"flags=({shlex.join(flags)})",
             IMAGE_IS_THERE,
-            processes.without_comments(library(__package__, "apptainer.sh")).rstrip(),
+            detached.without_comments(library(__package__, "apptainer.sh")).rstrip(),
             call("prepare_apptainer", *apptainer_variables(site)),
             *([devices] if gpu else []),
             "# Older versions of Singularity lack some flags.",
@@ -140,13 +139,13 @@ def _from_docker(runtime: str, image: Image) -> None:
 
 
 def sharing(site: Site) -> str:
-    """sharing.sh, with its variables."""
+    """shared_images.sh, with its variables."""
     owners = Login.objects.filter(site_id=site.id, user__owns_server=True, name=DEFAULT)
     publisher = ""
     if site.images and (login := owners.only("method", "unix_name").first()):
         publisher = str(os.getuid()) if login.method == Login.Method.SERVER else login.unix_name
     variables = f"shared={shlex.quote(site.images.rstrip('/'))} publisher={shlex.quote(publisher)}"
-    return f"{variables}\n{processes.without_comments(library(__package__, 'sharing.sh'))}"
+    return f"{variables}\n{detached.without_comments(library(__package__, 'shared_images.sh'))}"
 
 
 def apptainer_variables(site: Site) -> list[str]:

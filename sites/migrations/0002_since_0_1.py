@@ -295,4 +295,5 @@ class Migration(migrations.Migration):
                 on_delete=django.db.models.deletion.CASCADE, related_name="submit_limits", to="sites.login"
             ),
         ),
+        migrations.RenameModel(old_name="Hold", new_name="SiteHold"),
     ]

@@ -2,7 +2,7 @@ from sites.models.installation import Installation, Serial
 from sites.models.lease import GLOBAL_LOOPS, LOGIN_LOOPS, Lease, Loop, Priority, Wakeup
 from sites.models.limits import QueryBudget, SubmitLimit
 from sites.models.login import REMOVED, Login, Storage
-from sites.models.notes import Hold, Message
+from sites.models.notes import Message, SiteHold
 from sites.models.site import DEFAULT, Site
 from sites.models.validators import SCRATCH_VARIABLE, slug
 
@@ -12,7 +12,6 @@ __all__ = [
     "LOGIN_LOOPS",
     "REMOVED",
     "SCRATCH_VARIABLE",
-    "Hold",
     "Installation",
     "Lease",
     "Login",
@@ -22,6 +21,7 @@ __all__ = [
     "QueryBudget",
     "Serial",
     "Site",
+    "SiteHold",
     "Storage",
     "SubmitLimit",
     "Wakeup",

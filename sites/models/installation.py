@@ -6,7 +6,7 @@ from django.contrib.auth import get_user_model
 from django.db import models
 from django.utils import timezone
 
-from sites.database import digest
+from sites.db.fields import digest
 from sites.models.login import Login
 
 
@@ -42,7 +42,7 @@ def _key() -> str:
 
 
 class Serial(models.Model):
-    """A login's serial number; see sites/serials.py. It is apart from Login, whose forms write back what they read."""
+    """A login's serial number. It is not a field of Login, because a form that saves a login would write it back."""
 
     login = models.OneToOneField(Login, primary_key=True, on_delete=models.CASCADE, related_name="serial")
     value = models.BigIntegerField(default=0)

@@ -72,7 +72,7 @@ class Lease(models.Model):
     # The end of the back-off after a fault or an error, and how many of those there have been in a row.
     held_until = models.DateTimeField(default=timezone.now)
     faults = models.IntegerField(default=0)
-    # The rows that the loop passes over because it has failed on them; see sites/set_aside.py.
+    # The rows that the loop passes over because it has failed on them; see sites/loops/set_aside.py.
     set_aside = models.JSONField(null=True)
 
     finished_at = models.DateTimeField(null=True)

@@ -6,7 +6,7 @@ from sites.models.login import Login
 
 
 class QueryBudget(models.Model):
-    """How many queries the login had left after its latest one. sites/query_limit.py keeps it."""
+    """How many queries the login had left after its latest one. sites/limits/query_limit.py keeps it."""
 
     login = models.OneToOneField(Login, primary_key=True, on_delete=models.CASCADE, related_name="+")
     left = models.FloatField()

@@ -12,16 +12,17 @@ from django.db import models, transaction
 from django.db.models import Q
 from django.utils import timezone
 
-from sites import own_hosts, vault
 from sites.batch import BatchSystem, load_batch_system
 from sites.batch.direct import Direct
+from sites.db import encryption
 from sites.errors import SiteFault
 from sites.models import validators
 from sites.models.lease import LOGIN_LOOPS, Lease
 from sites.models.site import DEFAULT, Site, size, text
 from sites.shells import Shell
 from sites.shells.routes import Route, SshAccess
-from sites.shells.ssh import not_connected, read_hops
+from sites.shells.ssh import allowed_hosts
+from sites.shells.ssh.shell import not_connected, read_hops
 
 # The method of a login that only history refers to. Adding its name again brings it back, and the way to its logs.
 REMOVED = ""
@@ -92,7 +93,7 @@ class Login(models.Model):
     # The site's sudo_name made it, and keeps it up to date.
     by_rule = models.BooleanField(default=False, editable=False)
 
-    # An OpenSSH private key without a passphrase, sealed by sites/vault.py.
+    # An OpenSSH private key without a passphrase, sealed by sites/db/encryption.py.
     sealed_key = models.TextField(blank=True, editable=False)
     public_key = models.TextField(blank=True, editable=False)
     certificate = models.TextField(blank=True, editable=False)
@@ -216,7 +217,7 @@ class Login(models.Model):
             raise SiteFault(f"the login's own hosts are no longer allowed: {error.messages[0]}") from None
         return replace(
             hosts,
-            key=vault.unseal(self.sealed_key),
+            key=encryption.unseal(self.sealed_key),
             certificate=self.certificate,
             key_file=self.key_file if owner else "",
             agent=self.agent and owner,
@@ -241,7 +242,7 @@ class Login(models.Model):
         except SiteFault as fault:
             raise ValidationError({field: str(fault)}) from None
         if not self.user.owns_server:
-            own_hosts.check(own, usual)
+            allowed_hosts.check(own, usual)
         return own
 
     @property

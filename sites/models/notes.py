@@ -9,7 +9,7 @@ from sites.models.login import Login
 from sites.models.site import Site
 
 
-class Hold(models.Model):
+class SiteHold(models.Model):
     """An operator's word that nothing is to be submitted to a site for a time. What runs there goes on."""
 
     site = models.ForeignKey(Site, on_delete=models.CASCADE, related_name="holds")
@@ -32,7 +32,7 @@ class Hold(models.Model):
 
 
 class Message(models.Model):
-    """A line of the message log. sites/messages.py writes them."""
+    """A line of the message log. sites/loops/message_log.py writes them."""
 
     class Level(models.IntegerChoices):
         INFO = 20, "info"

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from sites.batch import commands
-from sites.batch.condor_description import EVICTED
-from sites.batch.condor_queue import IDLE, RUNS
+from sites.batch.htcondor.description import EVICTED
+from sites.batch.htcondor.queue import IDLE, RUNS
 from sites.errors import SiteFault
 from sites.models import Login
 from sites.pools.packing import Need, Size

@@ -14,15 +14,16 @@ from datetime import datetime, timedelta
 
 from django.utils import timezone
 
-from sites import batch, messages
-from sites.database import update_rows
+from sites import batch
+from sites.db.bulk import update_rows
 from sites.errors import SiteFault
-from sites.leases import SAFETY_NET_SECONDS, Turn, patience
+from sites.loops import message_log
+from sites.loops.leases import SAFETY_NET_SECONDS, PassContext, patience
 from sites.models import Loop
-from sites.pools import following, htcondor, nodes, usage
+from sites.pools import htcondor, nodes, transitions, usage
 from sites.pools.htcondor import Queue
 from sites.pools.models import Pilot, Pool, Renter
-from sites.pools.planning import Plan, Planner
+from sites.pools.plan import Plan, Planner
 
 State = Pilot.State
 
@@ -38,36 +39,36 @@ MISFITS_KEPT = 5
 FIELDS = [field.name for field in Pilot._meta.fields if not field.is_relation and field.name not in ("id", "shape")]
 
 
-def run(turn: Turn, has_jobs: Callable[[], bool]) -> float | None:
+def run(ctx: PassContext, has_jobs: Callable[[], bool]) -> float | None:
     """`has_jobs` says whether the login may have jobs in HTCondor's queue."""
-    login = turn.login
+    login = ctx.login
     pool = Pool.objects.filter(site_id=login.site_id).select_related("site", "slurm").first()
     followed = Pilot.objects.filter(followed=True, login=login).select_related("slurm_login__site", "slurm_login__user")
     if not (pilots := list(followed.order_by("id"))) and not pool:
         return None
     renter = Renter.objects.filter(login=login).first() or Renter()
     renter.login, renter.pool = login, pool
-    if not pilots and renter.at_rest and not (has_jobs() or _stands_by(pool, turn)):
+    if not pilots and renter.at_rest and not (has_jobs() or _stands_by(pool, ctx)):
         return None
     sites = [pool.site, pool.slurm] if pool else []
     interval = min([SAFETY_NET_SECONDS, *(site.poll_interval for site in sites if site.poll_interval)])
     gap = min(interval, SHORTEST_GAP_SECONDS if pilots else 1)
     if renter.looked_at and 0 < (left := gap - (timezone.now() - renter.looked_at).total_seconds()) <= gap:
-        turn.in_doubt = True
+        ctx.in_doubt = True
         return left
 
     live = [each for each in pilots if each.state != State.ENDED]
-    _follow(turn, renter, live, asks_slurm := nodes.may_poll(live))
-    _clear_away(turn, [each for each in pilots if each.state == State.ENDED])
+    _follow(ctx, renter, live, asks_slurm := nodes.may_poll(live))
+    _clear_away(ctx, [each for each in pilots if each.state == State.ENDED])
     live = [each for each in pilots if each.state != State.ENDED]
     queue = htcondor.look(login) if pool or live else Queue()
-    plan = _plan(turn, renter, live, queue)
-    _rent(turn, plan.new, queue.owner)
+    plan = _plan(ctx, renter, live, queue)
+    _rent(ctx, plan.new, queue.owner)
     if asks_slurm:
-        _give_back(turn, [each for each in live if each.returning])
+        _give_back(ctx, [each for each in live if each.returning])
     nodes.keep([each for each in plan.to_keep if each.is_up], int(2 * interval) + 5)
-    _clear_dead_nodes(turn, live, queue)
-    _report_misfits(turn, renter, plan)
+    _clear_dead_nodes(ctx, live, queue)
+    _report_misfits(ctx, renter, plan)
 
     if not (pilots or plan.new):
         return None if renter.at_rest else interval
@@ -75,8 +76,8 @@ def run(turn: Turn, has_jobs: Callable[[], bool]) -> float | None:
     return patience(max(filter(None, moments)), gap, interval)
 
 
-def _stands_by(pool: Pool | None, turn: Turn) -> bool:
-    return bool(pool and pool.stands_by_for(turn.login) and pool.classes.filter(least__gt=0).exists())
+def _stands_by(pool: Pool | None, ctx: PassContext) -> bool:
+    return bool(pool and pool.stands_by_for(ctx.login) and pool.classes.filter(least__gt=0).exists())
 
 
 def _locked(pool: Pool | None) -> Pool | None:
@@ -87,17 +88,17 @@ def _store(pilots: Sequence[Pilot]) -> None:
     update_rows(Pilot, {each.id: {name: getattr(each, name) for name in FIELDS} for each in pilots})
 
 
-def _follow(turn: Turn, renter: Renter, pilots: Sequence[Pilot], asks_slurm: bool) -> None:
+def _follow(ctx: PassContext, renter: Renter, pilots: Sequence[Pilot], asks_slurm: bool) -> None:
     asked_at, asked_about = timezone.now(), pilots if asks_slurm else []
     reports = nodes.poll(asked_about)
-    ended = [each for each in asked_about if following.has_ended(each, reports.get(each.name), asked_at)]
+    ended = [each for each in asked_about if transitions.has_ended(each, reports.get(each.name), asked_at)]
     words, now = nodes.last_words(ended), timezone.now()
     for pilot in pilots:
         if report := reports.get(pilot.name):
-            following.hear_from_slurm(pilot, report, now)
+            transitions.hear_from_slurm(pilot, report, now)
     for pilot in ended:
-        following.end(pilot, reports.get(pilot.name), words[pilot.name], now)
-    with turn.write():
+        transitions.end(pilot, reports.get(pilot.name), words[pilot.name], now)
+    with ctx.write():
         renter.pool = _locked(renter.pool)
         if renter.pool:
             usage.record(renter.pool, renter, [each for each in pilots if each.pool_id == renter.pool.id], now)
@@ -110,28 +111,28 @@ def _follow(turn: Turn, renter: Renter, pilots: Sequence[Pilot], asks_slurm: boo
 def _report_failures(pilots: Sequence[Pilot]) -> None:
     for pilot in filter(lambda it: it.failure, pilots):
         text = f"a pilot of the class {pilot.class_name} failed: {pilot.failure}"
-        messages.post(messages.Level.WARNING, Loop.POOL, text, login=pilot.login)
+        message_log.post(message_log.Level.WARNING, Loop.POOL, text, login=pilot.login)
 
 
-def _clear_away(turn: Turn, ended: Sequence[Pilot]) -> None:
+def _clear_away(ctx: PassContext, ended: Sequence[Pilot]) -> None:
     if gone := nodes.clear_away(ended):
-        with turn.write():
+        with ctx.write():
             cleared = Pilot.objects.filter(name__in=gone)
             # Slurm never had these.
             cleared.filter(batch_id="", failure="").delete()
             cleared.update(followed=False)
 
 
-def _plan(turn: Turn, renter: Renter, pilots: Sequence[Pilot], queue: Queue) -> Plan:
+def _plan(ctx: PassContext, renter: Renter, pilots: Sequence[Pilot], queue: Queue) -> Plan:
     now = timezone.now()
     for pilot in pilots:
         if pilot.is_up:
-            following.hear_from_htcondor(pilot, queue, now)
+            transitions.hear_from_htcondor(pilot, queue, now)
     running = [size for sizes in queue.running.values() for size in sizes]
     renter.running_jobs, renter.running_cores = len(running), sum(size.cores for size in running)
     renter.waiting_jobs = queue.waiting.total()
     renter.waiting_cores = sum(need.size.cores * jobs for need, jobs in queue.waiting.items())
-    with turn.write():
+    with ctx.write():
         renter.pool = _locked(renter.pool)
         if renter.pool:
             plan = Planner(renter.pool, renter, pilots, queue, now).make()
@@ -146,24 +147,24 @@ def _plan(turn: Turn, renter: Renter, pilots: Sequence[Pilot], queue: Queue) -> 
     return plan
 
 
-def _rent(turn: Turn, pilots: Sequence[Pilot], owner: str) -> None:
+def _rent(ctx: PassContext, pilots: Sequence[Pilot], owner: str) -> None:
     if not pilots:
         return
     try:
-        nodes.prepare(pilots, owner, htcondor.fetch_token(turn.login, max(each.wall_secs for each in pilots)))
+        nodes.prepare(pilots, owner, htcondor.fetch_token(ctx.login, max(each.wall_secs for each in pilots)))
     except SiteFault as fault:
         answers: dict[str, batch.Answer] = {each.name: batch.Deferred(str(fault)) for each in pilots}
     else:
         # The time for finding them starts now, and a worker that has lost its lease meanwhile submits nothing.
-        with turn.write():
+        with ctx.write():
             now = timezone.now()
             for pilot in pilots:
                 pilot.requested_at = now
             _store(pilots)
         answers = nodes.submit(pilots)
-    with turn.write():
+    with ctx.write():
         for pilot in pilots:
-            following.hear_from_sbatch(pilot, answers[pilot.name], timezone.now())
+            transitions.hear_from_sbatch(pilot, answers[pilot.name], timezone.now())
         _store(pilots)
     _report_failures(pilots)
     for answer in answers.values():
@@ -171,12 +172,12 @@ def _rent(turn: Turn, pilots: Sequence[Pilot], owner: str) -> None:
             raise SiteFault(answer.reason)
 
 
-def _give_back(turn: Turn, pilots: Sequence[Pilot]) -> None:
+def _give_back(ctx: PassContext, pilots: Sequence[Pilot]) -> None:
     now = timezone.now()
     nodes.withdraw([each for each in pilots if each.state == State.PENDING])
     nodes.cancel([each for each in pilots if _lingers(each, now)])
     if told := nodes.drain([each for each in pilots if each.is_up and not each.drained_at]):
-        with turn.write():
+        with ctx.write():
             for pilot in told:
                 pilot.drained_at = now
             _store(told)
@@ -186,18 +187,18 @@ def _lingers(pilot: Pilot, now: datetime) -> bool:
     return bool(pilot.drained_at and now - max(pilot.drained_at, pilot.needed_at) > LINGER)
 
 
-def _clear_dead_nodes(turn: Turn, live: Sequence[Pilot], queue: Queue) -> None:
+def _clear_dead_nodes(ctx: PassContext, live: Sequence[Pilot], queue: Queue) -> None:
     alive = {each.name for each in live}
-    htcondor.clear_slots(turn.login, queue.workers.keys() - alive)
+    htcondor.clear_slots(ctx.login, queue.workers.keys() - alive)
     if elsewhere := queue.running.keys() - alive:
         dead = Pilot.objects.filter(name__in=elsewhere, ended_at__lt=timezone.now() - STRANDED_AFTER)
         for name in dead.values_list("name", flat=True):
-            htcondor.evict(turn.login, name)
+            htcondor.evict(ctx.login, name)
 
 
-def _report_misfits(turn: Turn, renter: Renter, plan: Plan) -> None:
+def _report_misfits(ctx: PassContext, renter: Renter, plan: Plan) -> None:
     misfits = list(plan.misfits.items())[:MISFITS_PER_PASS]
-    if held := [(jobs, reason) for need, (jobs, reason) in misfits if htcondor.hold(turn.login, need, reason)]:
+    if held := [(jobs, reason) for need, (jobs, reason) in misfits if htcondor.hold(ctx.login, need, reason)]:
         news = [{"at": timezone.now().timestamp(), "jobs": jobs, "reason": reason} for jobs, reason in held]
-        with turn.write():
-            Renter.objects.filter(login=turn.login).update(misfits=[*news, *renter.misfits][:MISFITS_KEPT])
+        with ctx.write():
+            Renter.objects.filter(login=ctx.login).update(misfits=[*news, *renter.misfits][:MISFITS_KEPT])

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 
 from sites import batch
 from sites.batch.slurm import IDS_PER_COMMAND, Slurm
-from sites.claims import claim
-from sites.database import chunks
+from sites.db.chunks import chunks
 from sites.errors import SiteFault
+from sites.limits.query_limit import QueryLimit
 from sites.models import Login
 from sites.pools import pilot as making
 from sites.pools.models import Pilot
-from sites.query_limit import QueryLimit
 from sites.shells import call, library
+from sites.storage.claims import claim
 
 LOGS = ("output", "MasterLog", "StartLog")
 

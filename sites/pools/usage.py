@@ -7,8 +7,8 @@ from typing import Any
 
 from django.db.models import F, QuerySet, Sum
 
-from sites import sampling
-from sites.database import delete_chunk
+from sites.db import samples
+from sites.db.bulk import delete_chunk
 from sites.pools.models import Pilot, Pool, Renter, Sample
 
 FIGURES = ["waiting", "running", "requested", "rented", "used", "idle"]
@@ -23,8 +23,8 @@ class Findings:
 
     def add(self, begin: datetime, end: datetime, levels: Mapping[str, float]) -> None:
         """Those levels held from `begin` to `end`."""
-        for step in sampling.STEPS if any(levels.values()) else ():
-            first, last = max(begin.timestamp(), sampling.kept_since(step, self.now)), end.timestamp()
+        for step in samples.STEPS if any(levels.values()) else ():
+            first, last = max(begin.timestamp(), samples.kept_since(step, self.now)), end.timestamp()
             for start in range(int(first // step * step), int(last) + 1, step):
                 if (seconds := min(last, start + step) - max(first, start)) > 0:
                     self.rows[step, start].update({name: level * seconds for name, level in levels.items()})
@@ -48,7 +48,7 @@ def record(pool: Pool, renter: Renter, pilots: Sequence[Pilot], now: datetime) -
             added.append(Sample(**key, **figures))
     if added:
         Sample.objects.bulk_create(added)
-        delete_chunk(pool.samples.filter(sampling.expired(now)))
+        delete_chunk(pool.samples.filter(samples.expired(now)))
 
 
 def sums(samples: QuerySet[Sample], by: str) -> dict[Any, dict[str, float]]:

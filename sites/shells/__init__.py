@@ -10,7 +10,7 @@ from functools import cache
 from importlib import resources
 
 from sites.errors import SiteFault
-from sites.waiting import waiting
+from sites.shells.waiting import waiting
 
 REPLY_LIMIT = 64 * 2**20
 # What bash and coreutils say at a login host's limit on processes.

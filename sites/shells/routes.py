@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from sites.shells import Shell
 from sites.shells.local import LocalShell
-from sites.shells.ssh import SshAccess, SshShell
+from sites.shells.ssh.shell import SshAccess, SshShell
 from sites.shells.sudo import SudoShell
 
 __all__ = ["Route", "SshAccess"]

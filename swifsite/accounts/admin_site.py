@@ -24,7 +24,7 @@ class AdminSite(admin.AdminSite):
     def admin_view(self, view: Any, cacheable: bool = False) -> Any:
         from django.contrib.auth.decorators import login_required
 
-        from swifsite.request_limits import check_row_counts, check_search
+        from swifsite.middleware.request_limits import check_row_counts, check_search
         from workflows.permissions import Right, require
 
         guarded = super().admin_view(view, cacheable)
@@ -43,7 +43,7 @@ class AdminSite(admin.AdminSite):
         return redirect(reverse("login", query={"next": request.GET.get("next") or reverse("admin:index")}))
 
     def logout(self, request: HttpRequest, extra_context: Any = None) -> Any:
-        from swifsite.accounts.views.signing_in import SignOut
+        from swifsite.accounts.views.sign_in import SignOut
 
         return SignOut.as_view()(request)
 

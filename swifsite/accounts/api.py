@@ -10,7 +10,7 @@ from rest_framework import exceptions, serializers, status
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
-from swifsite.accounts import guesses, sessions
+from swifsite.accounts import password_limit, sessions
 from swifsite.accounts.models import SignInLink, Token, User
 from workflows.api.requests import Strict
 from workflows.api.views import checked
@@ -83,8 +83,8 @@ class Tokens(APIView):
         body = checked(NewTokenSerializer, request.data).validated_data
         check = partial(authenticate, request, username=body["user"], password=body["password"])
         try:
-            user = guesses.limited(request, body["user"], check)
-        except guesses.TooMany as error:
+            user = password_limit.limited(request, body["user"], check)
+        except password_limit.TooMany as error:
             return Response({"detail": str(error)}, status.HTTP_429_TOO_MANY_REQUESTS, headers=error.headers)
         if user is None:
             raise exceptions.PermissionDenied("the user name or the password is wrong")

@@ -6,8 +6,8 @@ from drf_spectacular.extensions import OpenApiAuthenticationExtension
 from rest_framework import authentication, exceptions
 
 from swifsite.accounts import certificates
+from swifsite.accounts.external import Refused
 from swifsite.accounts.models import Token, User
-from swifsite.accounts.outside import Refused
 from swifsite.accounts.proxy import verified_subject
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import requests
 from django_cas_ng.utils import get_cas_client
 
-from swifsite.accounts import outside
+from swifsite.accounts import external
 from swifsite.accounts.models import User
 
 log = logging.getLogger(__name__)
@@ -46,9 +46,9 @@ def holder(ticket: str, service: str) -> User:
     finally:
         pool.shutdown(wait=False)
     if not name:
-        raise outside.Refused("the CAS server did not confirm who you are; try again")
+        raise external.Refused("the CAS server did not confirm who you are; try again")
     email = (attributes or {}).get("mail") or (attributes or {}).get("email") or ""
-    return outside.account_named(name.strip(), (email[0] if isinstance(email, list) else email) or "")
+    return external.account_named(name.strip(), (email[0] if isinstance(email, list) else email) or "")
 
 
 def _verify(ticket: str, service: str) -> Any:

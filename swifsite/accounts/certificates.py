@@ -6,7 +6,7 @@ from contextlib import suppress
 from django.conf import settings
 from django.http import HttpRequest, HttpResponse
 
-from swifsite.accounts import outside, subjects
+from swifsite.accounts import external, subjects
 from swifsite.accounts.models import User
 from swifsite.accounts.proxy import verified_subject
 
@@ -21,11 +21,11 @@ def is_offered(request: HttpRequest) -> bool:
 def holder(subject: str) -> User:
     """Raises Refused if the subject has no account that may be used."""
     if user := User.objects.filter(certificates__subject=subject).first():
-        return outside.active(user)
+        return external.active(user)
     names = subjects.values(subject, settings.SWIF_CERT_NAME_FROM)
     if len(names) != 1:
-        raise outside.Refused(f"no account has the certificate {subject}; an admin can add it to yours")
-    return outside.account_named(names[0])
+        raise external.Refused(f"no account has the certificate {subject}; an admin can add it to yours")
+    return external.account_named(names[0])
 
 
 class CertificateMiddleware:
@@ -38,6 +38,6 @@ class CertificateMiddleware:
         # The API would take this user for a session's, and ask a command-line client for a CSRF token.
         if not request.path.startswith("/api/v1/") and is_offered(request) and not request.user.is_authenticated:
             # The sign-in page says why.
-            with suppress(outside.Refused):
+            with suppress(external.Refused):
                 request.user = holder(verified_subject(request))
         return self.get_response(request)

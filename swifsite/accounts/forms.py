@@ -5,7 +5,7 @@ from django import forms
 from django.contrib.auth.forms import AuthenticationForm, PasswordChangeForm
 from django.utils import timezone
 
-from swifsite.accounts import guesses
+from swifsite.accounts import password_limit
 from swifsite.accounts.models import Token, User
 from workflows.permissions import Right, may
 
@@ -20,7 +20,7 @@ class SignInForm(AuthenticationForm):
     def clean(self) -> dict[str, Any]:
         if self.errors:
             return self.cleaned_data
-        return guesses.limited(self.request, self.cleaned_data["username"], super().clean)  # type: ignore[arg-type]
+        return password_limit.limited(self.request, self.cleaned_data["username"], super().clean)  # type: ignore[arg-type]
 
 
 class PasswordForm(PasswordChangeForm):
@@ -29,7 +29,7 @@ class PasswordForm(PasswordChangeForm):
         self.request = request
 
     def clean_old_password(self) -> str:
-        return guesses.limited(self.request, self.request.user.username, super().clean_old_password)
+        return password_limit.limited(self.request, self.request.user.username, super().clean_old_password)
 
 
 class OwnForm(forms.Form):

@@ -8,7 +8,7 @@ from django.core.exceptions import ValidationError
 from django.db import models
 from django.utils import timezone
 
-from sites.database import digest
+from sites.db.fields import digest
 from swifsite.accounts import subjects
 from workflows.permissions import Right, Tier, may
 

@@ -1,14 +1,14 @@
 from django.urls import path
 
 from swifsite.accounts import api
-from swifsite.accounts.views import profile, signing_in
+from swifsite.accounts.views import profile, sign_in
 
 urlpatterns = [
-    path("sign-in/", signing_in.SignIn.as_view(), name="login"),
-    path("sign-in/cas/", signing_in.WithCas.as_view(), name="sign-in-cas"),
-    path("sign-in/certificate/", signing_in.WithCertificate.as_view(), name="sign-in-certificate"),
-    path("sign-in/<str:secret>/", signing_in.follow_link, name="sign-in-link"),
-    path("sign-out/", signing_in.SignOut.as_view(), name="logout"),
+    path("sign-in/", sign_in.SignIn.as_view(), name="login"),
+    path("sign-in/cas/", sign_in.WithCas.as_view(), name="sign-in-cas"),
+    path("sign-in/certificate/", sign_in.WithCertificate.as_view(), name="sign-in-certificate"),
+    path("sign-in/<str:secret>/", sign_in.follow_link, name="sign-in-link"),
+    path("sign-out/", sign_in.SignOut.as_view(), name="logout"),
     path("profile/", profile.profile, name="profile"),
     path("profile/email/", profile.change_email, name="change-email"),
     path("profile/password/", profile.change_password, name="change-password"),

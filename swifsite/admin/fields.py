@@ -12,9 +12,9 @@ from django.db import models
 from django.http import HttpRequest
 
 from sites.forms import JSONField
+from sites.units import exact
 from swifsite.client import units
 from swifsite.config.tables import read_time
-from workflows.formats.amounts import exact
 
 EXAMPLES = {
     "env": "SLURM_CONF=/etc/slurm/slurm.conf",

@@ -7,11 +7,11 @@ from django.http import HttpRequest
 from django.urls import reverse
 from django.utils.html import format_html
 
-from sites import sizes
+from sites import units
 from sites.models import Login
 from swifsite.admin.acting import Removing
-from transfers.models import Copy
-from workflows.actions import logins, places
+from transfers.models import StagedCopy
+from workflows.actions import logins, ownership
 from workflows.errors import Invalid
 
 
@@ -38,7 +38,7 @@ class LoginAdmin(Removing):
         return fixed if getattr(request.user, "owns_server", False) else [*fixed, "key_file", "agent"]
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Login]:
-        there = ~Q(copies__state=Copy.State.ABSENT)
+        there = ~Q(copies__state=StagedCopy.State.ABSENT)
         totals = {"files": Count("copies", filter=there), "bytes": Sum("copies__file__size", filter=there, default=0)}
         return super().get_queryset(request).annotate(**totals)
 
@@ -54,16 +54,16 @@ class LoginAdmin(Removing):
             raise Invalid("Unix name: is required")
         if changes:
             return logins.modify(request.user, obj, logins.Changes(**changes))
-        places.try_again([obj.user_id], Login.objects.none())
+        ownership.try_again([obj.user_id], Login.objects.none())
         return obj
 
     @admin.display(description="staged inputs", ordering="bytes")
     def staged(self, login: Any) -> str:
         if not login.files:
             return "none"
-        url = reverse("admin:transfers_copy_changelist", query={"login__id__exact": login.id})
+        url = reverse("admin:transfers_stagedcopy_changelist", query={"login__id__exact": login.id})
         files = f"{login.files:,} file{'s' * (login.files != 1)}"
-        return format_html('<a href="{}">{} in {}</a>', url, sizes.rounded(login.bytes), files)
+        return format_html('<a href="{}">{} in {}</a>', url, units.rounded(login.bytes), files)
 
     def stored_key(self, login: Login) -> str:
         return logins.fingerprint(login) or "none"

@@ -5,7 +5,7 @@ from django.contrib import admin
 from django.http import HttpRequest
 
 from sites.admin import OwnsRows, ReadOnly
-from sites.leases import retry_at
+from sites.loops.leases import retry_at
 from sites.pools.models import NodeClass, Pilot, Pool
 from swifsite.admin.fields import AsTyped
 

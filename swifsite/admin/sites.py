@@ -10,9 +10,10 @@ from django.urls import URLPattern, path, reverse
 from django.utils.html import format_html
 from django.views.decorators.http import require_http_methods
 
-from sites import access, trial
+from sites import selftest
 from sites.admin import OwnsRows
 from sites.batch import batch_system_names
+from sites.logins import access
 from sites.models import DEFAULT, Login, Site
 from swifsite.admin.acting import Acting
 from swifsite.config.sites import read_rules
@@ -128,7 +129,9 @@ class SiteAdmin(Acting, OwnsRows):
 
     @admin.action(description="Test the selected sites", permissions=["change"])
     def test_sites(self, request: HttpRequest, chosen: Iterable[Site]) -> HttpResponse:
-        tested = {str(site.id): list(map(vars, trial.Trial(site, _login_for(request, site)).run())) for site in chosen}
+        tested = {
+            str(site.id): list(map(vars, selftest.Trial(site, _login_for(request, site)).run())) for site in chosen
+        }
         request.session[TESTED] = tested
         return redirect("admin:sites_site_test", min(tested)) if tested else redirect("admin:sites_site_changelist")
 

@@ -238,12 +238,12 @@ class Client(Connection):
         **options: object,
     ) -> Record:
         """Add a run, and return it with its `warnings`. Options: site, cache, on_host, account, partition and so on."""
-        from swifsite.client.wdl import sources, uploading
+        from swifsite.client.wdl import sources, uploads
 
         body, more = {"wdl": sources.read_sources(wdl), "inputs": sources.read_inputs(wdl, inputs)}, {}
         if upload:
             paths = self.post("wdl/input-paths/", **body)["paths"]
-            body["inputs"]["uploaded"], more["upload"] = uploading.upload(
+            body["inputs"]["uploaded"], more["upload"] = uploads.upload(
                 self, paths, body["inputs"]["bases"], on_progress, user
             )
         if user:
@@ -280,7 +280,7 @@ class Client(Connection):
         self, workflow: Workflow, directory: Path, on_progress: Callable[[str, int, int], object] | None = None
     ) -> Record:
         """Fetch the final outputs. The result has the `outputs` with their paths here."""
-        from swifsite.client.wdl.downloading import Download
+        from swifsite.client.wdl.downloads import Download
 
         return Download(self, self._route(workflow, ""), os.fspath(directory), on_progress).run()
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sites.leases import retry_at
+from sites.loops.leases import retry_at
 from sites.models import Site
 from sites.pools.models import NodeClass, Pool
 from swifsite.config.tables import ConfigError, about, fill, holds_tables, own_fields

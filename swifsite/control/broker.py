@@ -13,11 +13,12 @@ from django.db import OperationalError, close_old_connections
 from django_q.brokers import Broker
 from django_q.tasks import async_task
 
-from sites import batch, wakeups
+from sites import batch
+from sites.loops import wakeups
 from sites.models import Priority
-from swifsite import outages
 from swifsite.control import order, tasks
 from swifsite.control.processes import settle_memory
+from swifsite.middleware import outages
 
 BEAT_SECONDS = 3
 SECONDS_BETWEEN_SWEEPS = 0.1

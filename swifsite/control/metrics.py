@@ -9,12 +9,13 @@ from django.utils import timezone
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from sites import holds, leases
+from sites.limits import holds
+from sites.loops import leases
 from sites.models import Lease, Priority, Site
 from swifsite.control.models import Cluster
 from transfers.models import UNSETTLED, Transfer
-from workflows import summaries
-from workflows.models import Attempt, AttemptState, Notice, Tally, Workflow
+from workflows.models import Attempt, AttemptState, JobCount, Notice, Workflow
+from workflows.state import summaries
 
 
 def queue_depths() -> dict[str, int]:
@@ -42,8 +43,8 @@ class Metrics(Collector):
 
 def _jobs() -> Iterator[GaugeMetricFamily]:
     # Archived workflows pile up over the years.
-    tallies = Tally.objects.filter(workflow__in=Workflow.objects.listed().filter(archived=False))
-    counts = summaries.count_by("workflow__listed", tallies).get(True, summaries.Counts())
+    job_counts = JobCount.objects.filter(workflow__in=Workflow.objects.listed().filter(archived=False))
+    counts = summaries.count_by("workflow__listed", job_counts).get(True, summaries.Counts())
     yield _gauge("swif_jobs", "Jobs by progress", ["progress"], counts.progress)
     yield GaugeMetricFamily("swif_jobs_skipped", "Of the jobs that are done, those that were skipped", counts.skipped)
     yield _gauge("swif_problems", "Jobs that have a problem, by its code", ["code"], counts.problems)

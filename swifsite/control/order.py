@@ -17,7 +17,7 @@ from django.db.models import Count, Exists, Max, OuterRef, Q, QuerySet, Window
 from django.db.models.functions import RowNumber
 from django.utils import timezone
 
-from sites import leases
+from sites.loops import leases
 from sites.models import Lease, Login, Loop, Priority
 
 # How many passes a worker may have under way. Nearly all would be waiting for a site, each with a few files open.

@@ -8,14 +8,14 @@ from django.db.models import Case, When
 from django.http import HttpResponse
 from django.utils import timezone
 
-from sites import set_aside
-from sites.leases import TROUBLED
+from sites.loops import set_aside
+from sites.loops.leases import TROUBLED
 from sites.models import Lease, Loop, Site
 from swifsite.control.metrics import queue_depths
 from swifsite.control.models import Cluster
 from workflows.models import Workflow
 from workflows.permissions import Right, may
-from workflows.waits import NO_WORKER_AFTER_SECONDS
+from workflows.reports.pending_reasons import NO_WORKER_AFTER_SECONDS
 from workflows.web.tables import LoopTable
 from workflows.web.views import page, paged
 from workflows.web.views.system import render_system

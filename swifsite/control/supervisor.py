@@ -17,12 +17,12 @@ from django.db import Error as DatabaseError
 from django.db import close_old_connections, connection
 from django.utils import timezone
 
-from sites import leases, messages
+from sites.loops import leases, message_log
 from sites.models import Lease
-from swifsite import outages
 from swifsite.control.models import Cluster
 from swifsite.control.processes import ProcessGroup
-from swifsite.waiting_requests import THREADS
+from swifsite.middleware import outages
+from swifsite.middleware.waiting_requests import THREADS
 
 log = logging.getLogger(__name__)
 
@@ -156,7 +156,7 @@ def supervise(services: Sequence[Service], alongside: Callable[[], None] | None 
                 service.group.kill()
                 service.start()
                 text = f"{service.name} on {socket.gethostname()} {trouble}, and was restarted"
-                messages.post(messages.Level.ERROR, "watchdog", text)
+                message_log.post(message_log.Level.ERROR, "watchdog", text)
     for service in services:
         service.group.ask_to_stop()
     deadline = time.monotonic() + STOP_SECONDS

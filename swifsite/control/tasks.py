@@ -6,13 +6,14 @@ from functools import partial
 from django.db import connection
 from django.utils import timezone
 
-from sites import connections, leases, passes
-from sites.leases import Turn
+from sites.logins import connections
+from sites.loops import leases, passes
+from sites.loops.leases import PassContext
 from sites.models import Loop, Priority
-from sites.waiting import waiting
-from swifsite import outages, spare_room
+from sites.shells.waiting import waiting
 from swifsite.control import order, threads
 from swifsite.control.models import Cluster
+from swifsite.middleware import disk_reserve, outages
 from transfers.catalog import crawler
 from transfers.loops import tape, transfer
 from workflows.loops import (
@@ -31,7 +32,7 @@ from workflows.loops import (
     survey,
     trends,
 )
-from workflows.pipelines import answering
+from workflows.pipelines import loop
 from workflows.wdl import loop as wdl
 
 PASSES_PER_TASK = 50
@@ -51,7 +52,7 @@ PASSES: dict[str, leases.Pass] = {
     Loop.DISPATCH: dispatch.run,
     Loop.POLLING: polling.run,
     Loop.POOL: pool.run,
-    Loop.SCRIPTLET: answering.run,
+    Loop.SCRIPTLET: loop.run,
     Loop.REAP: reap.run,
     Loop.WDL: wdl.run,
     Loop.RULES: rules.run,
@@ -61,11 +62,11 @@ PASSES: dict[str, leases.Pass] = {
 }
 
 
-def run_loop(lease_id: int, *, only_if_due: bool = False) -> Turn | None:
-    if turn := leases.acquire(lease_id, only_if_due=only_if_due):
-        passes.run(turn, PASSES[turn.lease.loop])
-        set_aside.report(turn)
-    return turn
+def run_loop(lease_id: int, *, only_if_due: bool = False) -> PassContext | None:
+    if ctx := leases.acquire(lease_id, only_if_due=only_if_due):
+        passes.run(ctx, PASSES[ctx.lease.loop])
+        set_aside.report(ctx)
+    return ctx
 
 
 def run_from(*lease_ids: int) -> None:
@@ -78,7 +79,7 @@ def run_passes(lease_id: int) -> None:
     """Run a pass, then the one that takes its work further, and so on: a job's steps need not each be queued."""
     give_way_at = timezone.now() + LONGEST_WAIT
     for _ in range(PASSES_PER_TASK):
-        if (turn := run_loop(lease_id, only_if_due=True)) is None or (following := _after(turn)) is None:
+        if (ctx := run_loop(lease_id, only_if_due=True)) is None or (following := _after(ctx)) is None:
             return
         if timezone.now() > give_way_at and _is_another_kept_waiting(following):
             return
@@ -88,19 +89,19 @@ def run_passes(lease_id: int) -> None:
             pass
 
 
-def _after(turn: Turn) -> int | None:
-    if turn.has_more:
+def _after(ctx: PassContext) -> int | None:
+    if ctx.has_more:
         # This worker has what the loop needs at hand, such as a WDL evaluator.
-        return turn.lease.id
-    if not turn.woken or threads.is_left_alone():
+        return ctx.lease.id
+    if not ctx.woken or threads.is_left_alone():
         return None
-    loops, scopes = map(set, zip(*turn.woken, strict=True))
+    loops, scopes = map(set, zip(*ctx.woken, strict=True))
     due = order.due_here().filter(loop__in=loops, scope__in=scopes, faults=0)
     woken = [
         (list(PASSES).index(loop), due_id)
         for loop, scope, due_id, site_id in due.values_list("loop", "scope", "id", "site_id")
         # Only the broker may add to the passes that wait for a site, since it keeps them within bounds.
-        if (loop, scope) in turn.woken and not (site_id and passes.others_running_at(site_id))
+        if (loop, scope) in ctx.woken and not (site_id and passes.others_running_at(site_id))
     ]
     return min(woken)[1] if woken else None
 
@@ -114,7 +115,7 @@ def _is_another_kept_waiting(lease_id: int) -> bool:
 
 @outages.sitting_out()
 def beat(cluster: str) -> None:
-    spare_room.tend()
+    disk_reserve.tend()
     if not Cluster.objects.filter(name=cluster).update(beat_at=timezone.now()):
         # Two workers may each have one of a new cluster's first beats.
         Cluster.objects.get_or_create(name=cluster)

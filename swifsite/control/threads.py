@@ -15,7 +15,7 @@ from typing import Any
 
 from django.db import DEFAULT_DB_ALIAS, connections
 
-from sites.waiting import on_waiting
+from sites.shells.waiting import on_waiting
 
 log = logging.getLogger(__name__)
 

@@ -21,9 +21,9 @@ def add_workflows(owners, site, name="w", *, waiting=False):
     """
     from django.utils import timezone
 
-    from sites.leases import Key, wake_each
+    from sites.loops.leases import Key, wake_each
     from sites.models import Lease
-    from workflows.models import Demand, Job, SiteJob, Summary, Tally, Workflow
+    from workflows.models import Demand, Job, JobCount, SiteJob, Summary, Workflow
 
     Workflow.objects.bulk_create(
         Workflow(owner=owner, name=f"{name}-{number}", site=site, suspended=False)
@@ -31,7 +31,9 @@ def add_workflows(owners, site, name="w", *, waiting=False):
     )
     made = list(Workflow.objects.filter(site=site, summary=None))
     Summary.objects.bulk_create(Summary(workflow=each, jobs=2, needs_analysis=True) for each in made)
-    Tally.objects.bulk_create(Tally(workflow=each, progress="pending", phase=0, site=site, count=2) for each in made)
+    JobCount.objects.bulk_create(
+        JobCount(workflow=each, progress="pending", phase=0, site=site, count=2) for each in made
+    )
     Job.objects.bulk_create(Job(workflow=each, name=job, site=site, data_key=0) for each in made for job in "ab")
     jobs = Job.objects.filter(site=site, site_jobs=None).values_list("id", flat=True)
     SiteJob.objects.bulk_create(SiteJob(job_id=job_id, site=site, command="true") for job_id in jobs)

@@ -54,7 +54,7 @@ def fill(name, *, done=0, problems=0, pending=0, site="", phases=1, bare=False):
 
     from workflows.actions import lifecycle
     from workflows.formats.swif_json import WorkflowSpec
-    from workflows.models import Summary, Tally
+    from workflows.models import JobCount, Summary
 
     owner = get_user_model().objects.get(owns_server=True)
     workflow = lifecycle.create(owner, owner, WorkflowSpec(name, site))
@@ -66,7 +66,7 @@ def fill(name, *, done=0, problems=0, pending=0, site="", phases=1, bare=False):
             if numbers := range(start, min(start + BATCH, ended)):
                 rows.add_attempts(numbers, bare)
     counted = workflow.jobs.values("progress", "phase", "problem", "site_id", "outcome").annotate(count=Count("id"))
-    Tally.objects.bulk_create(Tally(workflow=workflow, **row) for row in counted)
+    JobCount.objects.bulk_create(JobCount(workflow=workflow, **row) for row in counted)
     moved = dict.fromkeys(["input_bytes", "output_bytes"], 0 if bare else done * 10**6)
     Summary.objects.filter(workflow=workflow).update(jobs=total, attempts=ended, **moved)
     return workflow
@@ -141,7 +141,7 @@ class Rows:
             )
 
     def add_attempts(self, numbers, bare):
-        from sites.places import places
+        from sites.logins.selection import places
         from transfers.models import Transfer
         from workflows.models import Attempt, Event
 

@@ -54,8 +54,8 @@ def retry(server):
 
 def fill_history(name, jobs, pending):
     """A tenth of the jobs have a problem, and so their inputs are still staged. The trends have seen it all."""
-    from sites.places import places
-    from transfers.models import CatalogFile, Copy
+    from sites.logins.selection import places
+    from transfers.models import CatalogFile, StagedCopy
     from workflows.models import Sample
 
     workflow = million_fill.fill(name, done=jobs - jobs // 10, problems=jobs // 10, pending=pending)
@@ -64,7 +64,7 @@ def fill_history(name, jobs, pending):
     file = {"id": file_id, "owner_id": workflow.owner_id, "source_key": rows.source_key, "data_key": rows.source_key}
     rows.insert(CatalogFile, range(jobs), **file, size=10**6)
     where = {"login_id": place.login.id, "storage_id": place.storage.id}
-    rows.insert(Copy, range(jobs // 10), file_id=file_id, **where, state="present", used_at=rows.time("n"))
+    rows.insert(StagedCopy, range(jobs // 10), file_id=file_id, **where, state="present", used_at=rows.time("n"))
     seen = {"event": workflow.events.latest("id").id}
     Sample.objects.create(scope=Sample.Scope.WORKFLOW, subject_id=workflow.id, step=0, start=0, figures=seen)
 
@@ -76,9 +76,9 @@ def costs(swif, state, jobs, meter, rounds=ROUNDS, per_round=PER_ROUND):
     """
     from sites.models import Lease
     from swifsite.control import tasks
-    from transfers.models import Task
+    from transfers.models import MoverTask
     from transfers.movers import detached
-    from workflows.models import Tally
+    from workflows.models import JobCount
 
     big, live = f"big-{state}-{jobs}", rounds * per_round
     if state == "pending":
@@ -108,12 +108,12 @@ def costs(swif, state, jobs, meter, rounds=ROUNDS, per_round=PER_ROUND):
                 before = meter()
                 tasks.run_loop(lease.id)
                 spent[lease.loop][number] += (meter() - before) / 7
-            for task in Task.objects.all():
+            for task in MoverTask.objects.all():
                 task.home.shell().ask(detached.functions(), detached.follow_calls(task, [], 30))
-        assert list(Tally.objects.filter(workflow__name=directory.name).values_list("progress", "count")) == [
+        assert list(JobCount.objects.filter(workflow__name=directory.name).values_list("progress", "count")) == [
             ("done", per_round)
         ]
-    assert Tally.objects.get(workflow__name=big, problem="SWIF_INPUT_FAIL").count == live
+    assert JobCount.objects.get(workflow__name=big, problem="SWIF_INPUT_FAIL").count == live
     assert not Lease.objects.exclude(error="").exists()
     return {loop: median(each) for loop, each in spent.items()}
 
@@ -124,8 +124,8 @@ def main(state, jobs, meter=time.perf_counter):
 
     django.setup()
     from sites.models import Site
-    from swifsite import setup
     from swifsite.accounts.models import User
+    from swifsite.install import setup
     from tests.harness import Swif
 
     setup.install()

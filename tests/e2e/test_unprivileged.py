@@ -9,7 +9,7 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from sites.batch.local_runner import start_time
+from sites.batch.local.runner import start_time
 from swifsite.client import Client
 from tests import testbed
 from tests.e2e.server import BIN, Server, eventually

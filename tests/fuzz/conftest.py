@@ -5,7 +5,7 @@ import pytest
 
 from sites.errors import SiteFault
 from sites.shells.local import LocalShell
-from sites.shells.ssh import KeeperClient
+from sites.shells.ssh.shell import KeeperClient
 from swifsite.client import ClientError, ssh_config
 from tests.fuzz.trials import Findings
 from tests.harness import change

@@ -14,22 +14,15 @@ from django.core.exceptions import ValidationError
 from django.core.files.uploadedfile import SimpleUploadedFile
 from rest_framework.exceptions import ParseError
 
-from sites import containers, keys
-from sites.batch import (
-    Handle,
-    Request,
-    condor_description,
-    condor_events,
-    condor_queue,
-    htcondor,
-    sbatch_flags,
-    slurm,
-    slurm_replies,
-)
+from sites import containers
+from sites.batch import Handle, Request, htcondor, sbatch_flags, slurm
+from sites.batch.htcondor import description, events, queue
+from sites.batch.slurm import replies
 from sites.errors import SiteFault
 from sites.models import Site
 from sites.pools import htcondor as pool
-from sites.shells import ssh_hosts
+from sites.shells.ssh import keys
+from sites.shells.ssh import known_hosts as ssh_hosts
 from swifsite.accounts import subjects
 from swifsite.client import ClientError, transport, units
 from swifsite.client.wdl import sources as client_sources
@@ -41,18 +34,18 @@ from tests.workflows.test_jsub import FULL_TEXT
 from tests.workflows.test_problems import ROOT_STACK
 from transfers.catalog.errors import Refused
 from transfers.catalog.search import query
-from transfers.globus import sessions
 from transfers.movers import detached, sftp
-from workflows import causes, patterns
-from workflows.api.wdl import PiecesParser
+from transfers.movers.globus import sessions
 from workflows.errors import Invalid
-from workflows.formats import catalog, jsub, rules, swif_json
+from workflows.formats import catalog, jsub, patterns, rules, swif_json
 from workflows.formats.spec import JobReader
 from workflows.pipelines import effects
 from workflows.pipelines.formats import batch_options, expressions, python2, summary_file, task_xml, variables
-from workflows.web.pipelines.views.uploading import is_task_file
-from workflows.web.wdl import sources as web_sources
-from workflows.workdir import collecting, records
+from workflows.pipelines.web.views.uploading import is_task_file
+from workflows.problems import causes
+from workflows.wdl.api.serializers import PiecesParser
+from workflows.wdl.web import sources as web_sources
+from workflows.workdir import output_files, records
 
 
 @dataclass
@@ -97,9 +90,9 @@ def reply(read, *good):
 
 def listing(*good):
     def read(text):
-        storable(slurm_replies.read_listing(as_reply(text), [Handle("a.1", "2", None, "/d")]))
+        storable(replies.read_listing(as_reply(text), [Handle("a.1", "2", None, "/d")]))
 
-    return Parser(read, slurm_replies.Unreadable, list(good))
+    return Parser(read, replies.Unreadable, list(good))
 
 
 def json_parser(read, *good):
@@ -128,7 +121,7 @@ def flags(text):
     storable([sbatch_flags.cores(words), sbatch_flags.gpus(words), sbatch_flags.memory(words, 2)])
     sbatch_flags.extended(sbatch_flags.with_memory(words, 10**9, 2), words)
     request = Request("a.1", "/d", "/d/run", "/d/log", flags=words)
-    return slurm.sbatch_options(request, Site()), condor_description.describe(request, "tag", {})
+    return slurm.sbatch_options(request, Site()), description.describe(request, "tag", {})
 
 
 def pool_queue(read):
@@ -150,7 +143,7 @@ def mover_reply(note, good):
 def added_outputs(text):
     job = SimpleNamespace(outputs=[])
     attempt = SimpleNamespace(id=7, login_id=1, storage_id=1, directory="/d/7", redirected=None, job=job)
-    return collecting._harvest(attempt, collecting.Listing("/d/7", text.split("\n")), ["in"])
+    return output_files._harvest(attempt, output_files.Listing("/d/7", text.split("\n")), ["in"])
 
 
 def known_hosts(text):
@@ -211,7 +204,7 @@ PARSERS = {
     "factor": Parser(units.factor, ValueError, ["1.5"]),
     "sbatch flags": Parser(
         flags,
-        condor_description.Unfit,
+        description.Unfit,
         ["-c 2 -n2 --mem-per-cpu=1.5G --gres=gpu:v100:2 -t 1-2:3 --tmp 5 -x n[01-04,7]b,m -w k", "-G a:1,b:2 --mem=5"],
     ),
     "task XML": Parser(lambda text: task_xml.read(as_file(text)), Invalid, [test_task_xml.SURVEY]),
@@ -277,17 +270,17 @@ PARSERS = {
     ),
     "server's address": Parser(transport.Transport, ClientError, ["http://a.example.org:80/b", "http://[::1]:8000"]),
     "HTTP reply": Parser(http_reply, OSError, ["HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\n{}"]),
-    "sbatch": reply(lambda text: slurm_replies.read_sbatch(1, text), "sbatch: error: timed out\n12;cluster\n"),
+    "sbatch": reply(lambda text: replies.read_sbatch(1, text), "sbatch: error: timed out\n12;cluster\n"),
     "squeue": listing("2|FAILED|768|5|9|n1|1-01:00:00|cpu=1,mem=4G,node=2|NonZeroExitCode|/d|a.1\n" * 2),
     "sacct": listing("3|CANCELLED by 7|0:125|5|9|n[1-2]|1-00:00:00|cpu=2,mem=4G,node=2|None|/d|a.1\n"),
     "condor_submit": reply(lambda text: htcondor.read_submit(1, text, text), "12.0 - 12.3\n", condor.COMMIT),
     "condor_q": reply(
-        lambda text: condor_queue.reports(condor_queue.read_jobs(text), lambda: condor_queue.read_machines(text)),
+        lambda text: queue.reports(queue.read_jobs(text), lambda: queue.read_machines(text)),
         "1.0\ta.1\t1\t2\t512\t1024\t0\t0\tslot1@n7\t0\tundefined\tno match found\n",
     ),
-    "condor_status": reply(condor_queue.read_machines, "8\t9000\t9000000\t0\n"),
+    "condor_status": reply(queue.read_machines, "8\t9000\t9000000\t0\n"),
     "HTCondor's events": reply(
-        lambda text: condor_events.read("a.1", text, terminated=False),
+        lambda text: events.read("a.1", text, terminated=False),
         condor.log(condor.STARTED, (6, "Image size\n\t900  -  ResidentSetSize"), condor.exited(1)),
         condor.log(condor.STARTED, condor.DISCONNECTED, condor.held("memory", 34), condor.removed()),
     ),

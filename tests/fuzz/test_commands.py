@@ -10,9 +10,9 @@ import pytest
 from django.db import transaction
 from hypothesis import given
 
-from sites import keys
 from sites.models import Site, Storage
 from sites.pools.models import NodeClass, Pool
+from sites.shells.ssh import keys
 from swifsite.client import Client, ClientError, datacat, pipeline, swif2
 from swifsite.config import ConfigError, configure
 from tests import wdls

@@ -7,15 +7,16 @@ import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
 from django.utils import timezone
 
-from sites.batch import Handle, sbatch_flags, slurm_replies
+from sites.batch import Handle, sbatch_flags
+from sites.batch.slurm import replies
 from swifsite.config import ConfigError, configure
 from tests.fuzz.parsers import PAIR, PARSERS, known_hosts, wdl_upload, zipped
 from tests.fuzz.trials import no_hang
 from tests.pages import address, browser, hidden_fields
 from transfers.movers import Moved
 from workflows.errors import Invalid
+from workflows.wdl.web import sources
 from workflows.web import tags
-from workflows.web.wdl import sources
 from workflows.workdir import records
 
 pytestmark = pytest.mark.once
@@ -65,7 +66,7 @@ def test_the_last_day_can_be_shown_in_any_zone():
 def test_a_huge_number_in_a_reply_spoils_only_itself():
     huge = "9" * 400
     row = f"2|FAILED|768|5|{huge}|n1|999999999:00:00|mem=999999999999T|None|/|a.1"
-    [report] = slurm_replies.read_listing(row, [Handle("a.1", "2", None)])
+    [report] = replies.read_listing(row, [Handle("a.1", "2", None)])
     assert (report.state, report.exit_code, report.ended_at) == ("FAILED", 3, None)
     assert (report.granted_ram_bytes, report.granted_time_secs) == (sbatch_flags.MAX_BYTES, sbatch_flags.MAX_SECONDS)
     end = f"batch_id=7\nexit_code=0\ntime=9\ntimes=\n{huge}m0.0s 0m0.0s\n"

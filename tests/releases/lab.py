@@ -10,7 +10,8 @@ from pathlib import Path
 from django.contrib.auth.models import Group
 from django.utils import timezone
 
-from sites import leases, sampling, vault
+from sites.db import encryption, samples
+from sites.loops import leases
 from sites.models import Lease, Login, Site
 from sites.pools.models import Pilot
 from swifsite.client import datacat
@@ -20,7 +21,7 @@ from tests.releases.snapshot import PASSWORD, SSH_KEY, TOP
 from tests.standins.pool import Farm
 from transfers.models import Transfer
 from workflows.models import Attempt, Sample
-from workflows.wdl import checksums, following
+from workflows.wdl import checksums, transitions
 from workflows.wdl.models import Call
 
 # Each job leaves word that it ran.
@@ -56,7 +57,7 @@ class Lab:
         self.last_requests()
         Lease.objects.update(held_until=timezone.now())
         # To keep the snapshot small.
-        Sample.objects.filter(step__in=sampling.KEPT_FOR).delete()
+        Sample.objects.filter(step__in=samples.KEPT_FOR).delete()
 
     def accounts(self):
         alice, production = self.swif.person("alice", "operator").user, self.swif.person("production").user
@@ -66,7 +67,7 @@ class Lab:
         alice.certificates.create(subject="CN=alice")
         production.delegates.add(alice)
         far = Site.objects.create(name="far", batch="fake", root="/scratch", host="127.0.0.1", port=1)
-        Login.objects.create(user=alice, site=far, method="ssh", unix_name="alice", sealed_key=vault.seal(SSH_KEY))
+        Login.objects.create(user=alice, site=far, method="ssh", unix_name="alice", sealed_key=encryption.seal(SSH_KEY))
         self.swif.server.post("holds/", site="far", reason="new disks")
 
     def batch_job(self, name):
@@ -206,23 +207,23 @@ class Lab:
         swif("cancel-jobs w -names cancelled")
         swif.step("trends")
         # As if the web server were killed before the request was over.
-        self.monkeypatch.setattr(following, "_retire", lambda change, run_ids: False)
+        self.monkeypatch.setattr(transitions, "_retire", lambda change, run_ids: False)
         swif("rollback rolling-back -names count")
         swif.pipeline("createStream T")
 
     def kill_at(self, site, rows):
         """Run passes until one has committed such a row. The site gets no pass after that."""
-        write = leases.Turn.write
+        write = leases.PassContext.write
 
         @contextmanager
-        def watched(turn):
-            with write(turn):
+        def watched(ctx):
+            with write(ctx):
                 yield
             if rows.exists():
                 raise Killed
 
         with self.monkeypatch.context() as patch:
-            patch.setattr(leases.Turn, "write", watched)
+            patch.setattr(leases.PassContext, "write", watched)
             try:
                 self.swif.settle(10)
             except Killed:

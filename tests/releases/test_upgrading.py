@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from django.core.management import call_command
 
-from sites import vault
+from sites.db import encryption
 from sites.models import Login
 from sites.pools import htcondor, nodes
 from sites.pools.models import Pilot
@@ -41,7 +41,7 @@ def swif(facts, clock):
 def test_a_release_s_database_shows_what_it_did(swif, facts, client, tmp_path):
     assert snapshot.jobs_of(swif) == facts["jobs"]
     assert client.post("/sign-in/", {"username": "alice", "password": snapshot.PASSWORD}).status_code == 302
-    assert vault.unseal(Login.objects.get(site__name="far").sealed_key) == snapshot.SSH_KEY
+    assert encryption.unseal(Login.objects.get(site__name="far").sealed_key) == snapshot.SSH_KEY
     assert swif.using(datacat)("find /L1 --recurse --filter nRun==2").out == f"{tmp_path}/b\n"
     for workflow in swif.server.pages("workflows/"):
         assert workflow["name"] in text(browser(swif).get(f"/workflows/{workflow['id']}/", follow=True))

@@ -3,7 +3,7 @@
 import json
 import time
 
-from sites import leases
+from sites.loops import leases
 from swifsite.control import tasks
 from tests.wdls import document, task, workflow
 from workflows.actions import lifecycle

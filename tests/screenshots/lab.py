@@ -14,15 +14,16 @@ from django.conf import settings
 from django.contrib.auth.models import Group
 from django.utils import timezone
 
-from sites import batch, leases
+from sites import batch
 from sites.errors import SiteFault
+from sites.loops import leases
 from sites.models import Login, Site
 from sites.shells.routes import Route
-from swifsite import setup
 from swifsite.accounts.models import User
 from swifsite.control import tasks
+from swifsite.install import setup
 from tests import tasks as srs
-from workflows.actions import holds, importing, jobs, lifecycle
+from workflows.actions import holds, imports, jobs, lifecycle
 from workflows.actions.selection import Selector
 from workflows.models import Attempt
 from workflows.pipelines import actions
@@ -148,7 +149,7 @@ def prompt_task():
 
 def create(owner, name, found, *, run=True, **keys):
     file = io.BytesIO(json.dumps({"name": name, "jobs": found, **keys}).encode())
-    workflow = importing.finish(importing.import_file(owner, owner, file))
+    workflow = imports.finish(imports.import_file(owner, owner, file))
     if run:
         lifecycle.run(owner, workflow)
     return workflow

@@ -6,9 +6,10 @@ from datetime import timedelta
 
 from django.utils import timezone
 
-from sites import keys, vault
+from sites.db import encryption
 from sites.models import Lease, Login, Site, Storage
-from transfers.models import CatalogFile, Copy, Spooled, Task, Transfer, source_key
+from sites.shells.ssh import keys
+from transfers.models import CatalogFile, MoverTask, Spooled, StagedCopy, Transfer, source_key
 from workflows.models import Attempt, Job
 
 chance = random.Random(1)
@@ -27,7 +28,7 @@ def add(me):
     far = Site.objects.get(name="nersc/perlmutter")
     Storage.objects.create(site=far, user=me, name="cfs", root="/global/cfs/halld/swif", quota=20 * GB, jammed=True)
     pair, soon = keys.new_pair("swif"), ago(-150)
-    mine = {"unix_name": "gxproj4", "public_key": pair.public, "sealed_key": vault.seal(pair.private)}
+    mine = {"unix_name": "gxproj4", "public_key": pair.public, "sealed_key": encryption.seal(pair.private)}
     Login.objects.update_or_create(
         user=me, site=far, defaults={"method": "ssh", "expires_at": soon, "warned_of": soon, **mine}
     )
@@ -69,10 +70,12 @@ def _input(attempt, state, number):
     if kind and number < 8:
         note = "Globus says: the collection is paused" if kind == "globus" else ""
         fields = {"token": number, "bytes_moved": size // 3, "started_at": ago(number + 1), "note": note}
-        task = Task.objects.create(login=login, home=login, kind=kind, inbound=True, **fields)
+        task = MoverTask.objects.create(login=login, home=login, kind=kind, inbound=True, **fields)
     if state not in ("queued", "no_room"):
         there = "present" if state == "ready" else "absent"
-        copy = Copy.objects.create(file=file, login=login, storage=attempt.storage, state=there, used_at=ago(number))
+        copy = StagedCopy.objects.create(
+            file=file, login=login, storage=attempt.storage, state=there, used_at=ago(number)
+        )
     if state in ("tape", "active"):
         stage = "present" if state == "active" else "reading" if task else chance.choice(["wanted", "granted"])
         fields = {"task": task if state == "tape" else None, "wanted_at": ago(3 * number)}

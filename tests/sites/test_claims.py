@@ -5,11 +5,11 @@ import shutil
 
 import pytest
 
-from sites import claims
-from sites.claims import claim
 from sites.errors import SiteFault
 from sites.models import Login, Storage
 from sites.shells.sudo import SudoShell
+from sites.storage import claims
+from sites.storage.claims import claim
 from swifsite.accounts.models import User
 from tests import testbed
 from tests.testbed import make_directory

@@ -8,10 +8,11 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from sites import containers, processes, trial
-from sites.containers import pulling
+from sites import containers, selftest
+from sites.containers import pulls
 from sites.containers.names import parse
 from sites.containers.runtimes import PodmanHpc
+from sites.shells import detached
 from tests.harness import change
 from tests.standins.containers import Runtimes
 from tests.testbed.sshd import until
@@ -71,7 +72,7 @@ def login_at(site, **settings):
 def test_with_no_runtime_there_is_no_script_and_no_digest(site):
     login = login_at(site)
     assert containers.command(login, "ubuntu", "/d", "/d/script", "/d") == ""
-    assert pulling.digests(login, ["ubuntu", "/x.sif", f"ubuntu@{DIGEST}"]) == {}
+    assert pulls.digests(login, ["ubuntu", "/x.sif", f"ubuntu@{DIGEST}"]) == {}
 
 
 def test_a_digest_changes_with_its_image(site, tmp_path):
@@ -82,7 +83,7 @@ def test_a_digest_changes_with_its_image(site, tmp_path):
         for file in (tmp_path / "x.sif", deep) if content else ():
             file.write_text(content)
             os.utime(file, (1, 1))
-        seen.append(pulling.digests(login, names))
+        seen.append(pulls.digests(login, names))
     assert [len({each[name] for each in seen}) for name in names[:2]] == [2, 2]
     wanted = [f"sha256:{hashlib.sha256(b'two').hexdigest()}", DIGEST, None]
     assert [seen[-1].get(name) for name in (names[0], *names[2:])] == wanted
@@ -153,7 +154,7 @@ def test_jobs_that_start_together_share_one_pull_and_its_failure(site, hosts, tm
 
 @pytest.mark.slow
 def test_another_job_takes_over_the_pull_of_a_node_that_has_crashed(site, hosts, tmp_path, monkeypatch):
-    monkeypatch.setattr(processes, "SILENCE_SECONDS", 1)
+    monkeypatch.setattr(detached, "SILENCE_SECONDS", 1)
     jobs = Jobs(site, hosts, tmp_path, "apptainer")
     jobs.tools.gate.touch()
     first = jobs.start(hosts.current)
@@ -200,5 +201,5 @@ def test_podman_is_given_a_full_name(name, source):
 @pytest.mark.sampled
 def test_testing_a_site_covers_its_runtime_and_references(site, tmp_path, keys, name, words):
     login = login_at(site, **{"containers": "apptainer", "env": Runtimes(tmp_path / "tools").env} | keys)
-    *_, last = trial.Trial(site, login).run()
+    *_, last = selftest.Trial(site, login).run()
     assert (last.name, words in last.detail) == (name, True), last

@@ -2,8 +2,9 @@ from datetime import UTC, datetime
 
 import pytest
 
-from sites import database
-from sites.database import insert_rows, unindexed, update_rows
+from sites.db import bulk
+from sites.db.bulk import insert_rows, update_rows
+from sites.db.planner import unindexed
 from sites.models import Site, Storage
 from workflows.models import Event, Sample, Workflow
 from workflows.wdl.models import Result, pack
@@ -12,9 +13,9 @@ TEXTS = ["", "it's", '"%s" %(a)s %', "back\\slash\\", "a\0b", "é\U0001f52c", "a
 AT = datetime(2026, 3, 1, 1, 2, 3, 456, UTC)
 
 
-@pytest.fixture(params=[database.STATEMENT_BYTES, 40], ids=["one statement", "many"])
+@pytest.fixture(params=[bulk.STATEMENT_BYTES, 40], ids=["one statement", "many"])
 def statement_size(request, monkeypatch):
-    monkeypatch.setattr(database, "STATEMENT_BYTES", request.param)
+    monkeypatch.setattr(bulk, "STATEMENT_BYTES", request.param)
 
 
 def test_any_text_is_written_as_it_is(swif, statement_size):
@@ -39,7 +40,7 @@ def test_json_and_bytes_are_written_as_they_are(site, statement_size):
 
 
 def test_each_row_gets_its_own_values_and_keeps_the_others(db):
-    count = 2 * database.CASES + 1
+    count = 2 * bulk.CASES + 1
     insert_rows(Sample, [{"scope": "all", "subject_id": number, "step": 1, "start": 0} for number in range(count)])
     samples = Sample.objects.order_by("id")
     first, second, *rest = samples.values_list("id", flat=True)

@@ -3,7 +3,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from sites import keys
+from sites.shells.ssh import keys
 
 
 def keygen(*arguments):

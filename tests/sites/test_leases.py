@@ -6,8 +6,8 @@ import pytest
 from django.db import connection, transaction
 from django.utils import timezone
 
-from sites import leases, passes, wakeups
 from sites.errors import SiteFault
+from sites.loops import leases, passes, wakeups
 from sites.models import Lease, Loop, Priority, Site, Wakeup
 
 
@@ -22,7 +22,7 @@ def run(lease, function):
 
 
 def fail_with(error):
-    def function(turn):
+    def function(ctx):
         raise error
 
     return function
@@ -39,10 +39,10 @@ def test_a_lease_has_one_holder_until_it_lapses_within_15_seconds(lease, clock):
 
 
 def test_a_holder_that_was_replaced_can_neither_write_nor_release(lease, clock):
-    def stall_then_write(turn):
+    def stall_then_write(ctx):
         clock.shift(timedelta(seconds=15))
         assert leases.acquire(lease.id)
-        with turn.write():
+        with ctx.write():
             Site.objects.update(cores=7)
 
     run(lease, stall_then_write)
@@ -51,9 +51,9 @@ def test_a_holder_that_was_replaced_can_neither_write_nor_release(lease, clock):
 
 def test_a_wake_up_during_a_pass_is_not_lost(lease):
     elsewhere = contextvars.Context()
-    run(lease, lambda turn: elsewhere.run(leases.wake, Loop.DISPATCH, lease.login_id))
+    run(lease, lambda ctx: elsewhere.run(leases.wake, Loop.DISPATCH, lease.login_id))
     assert lease in leases.due()
-    run(lease, lambda turn: None)
+    run(lease, lambda ctx: None)
     assert lease not in leases.due()
 
 
@@ -66,7 +66,7 @@ def test_a_fault_backs_off_and_a_wake_up_does_not_cut_that_short(lease, clock):
         pauses.append(round((lease.held_until - timezone.now()).total_seconds()))
         clock.shift(timedelta(seconds=pauses[-1] + 1))
     assert pauses == [2, 4, 8, 16, 32, 64, 120, 120]
-    run(lease, lambda turn: None)
+    run(lease, lambda ctx: None)
     assert lease.login.hold() is None
 
 
@@ -91,7 +91,7 @@ def test_a_pass_that_keeps_killing_its_worker_is_named_and_backs_off(lease, cloc
     for _ in range(4):
         assert leases.acquire(lease.id)
         clock.shift(timedelta(seconds=13))
-    run(lease, lambda turn: pytest.fail("it ran"))
+    run(lease, lambda ctx: pytest.fail("it ran"))
     assert (lease.error, lease in leases.due()) == ("WorkersLost: 4 workers in a row died or hung in this pass", False)
 
 
@@ -112,7 +112,7 @@ def test_only_the_leases_of_dead_processes_are_released_early(lease):
 def test_a_login_at_rest_is_looked_at_less_often_until_it_is_woken(lease, clock):
     def rest():
         clock.shift(max(lease.due_at - timezone.now(), timedelta()))
-        run(lease, lambda turn: None)
+        run(lease, lambda ctx: None)
         return (lease.due_at - lease.finished_at).total_seconds()
 
     leases.wake(Loop.DISPATCH, lease.login_id)
@@ -124,7 +124,7 @@ def test_a_login_at_rest_is_looked_at_less_often_until_it_is_woken(lease, clock)
 
 
 def test_a_wake_up_commits_with_its_work_and_outlives_the_process_that_made_it(lease, monkeypatch):
-    run(lease, lambda turn: None)
+    run(lease, lambda ctx: None)
     # The process dies just after each commit.
     monkeypatch.setattr(leases.transaction, "on_commit", lambda function, robust: None)
     with transaction.atomic():
@@ -139,7 +139,7 @@ def test_a_wake_up_commits_with_its_work_and_outlives_the_process_that_made_it(l
 
 def test_a_start_wakes_no_login(lease):
     for each in Lease.objects.all():
-        run(each, lambda turn: None)
+        run(each, lambda ctx: None)
     leases.after_a_start()
     assert set(leases.due().values_list("loop", flat=True)) == {"storage", "notify", "trends"}
 

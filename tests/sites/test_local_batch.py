@@ -8,7 +8,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from sites.batch import Request, local_runner
+from sites.batch import Request
+from sites.batch.local import runner
 
 pytestmark = pytest.mark.once
 
@@ -23,7 +24,7 @@ def local(swif, site):
 
 
 def is_gone(pid_file):
-    return local_runner.start_time(int(Path(pid_file).read_text())) is None
+    return runner.start_time(int(Path(pid_file).read_text())) is None
 
 
 def is_written(file):
@@ -89,12 +90,12 @@ def test_a_job_whose_runner_dies_is_ended_as_a_node_failure(swif, tmp_path):
 
 
 def test_a_recycled_pid_is_neither_trusted_nor_signalled(tmp_path):
-    with local_runner.open_queue(str(tmp_path / "queue")) as queue:
+    with runner.open_queue(str(tmp_path / "queue")) as queue:
         queue.execute(
             "INSERT INTO job (name, state, runner_pid, runner_start) VALUES ('a', 'RUNNING', ?, 'old')", [os.getpid()]
         )
-        local_runner.cancel(queue, "a")
-        local_runner.end_orphans(queue)
+        runner.cancel(queue, "a")
+        runner.end_orphans(queue)
         assert queue.execute("SELECT state FROM job").fetchone()[0] == "NODE_FAIL"
 
 

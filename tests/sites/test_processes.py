@@ -5,8 +5,7 @@ import signal
 
 import pytest
 
-from sites import processes
-from sites.shells import call
+from sites.shells import call, detached
 from sites.shells.local import LocalShell
 from tests.testbed.sshd import until
 
@@ -21,7 +20,7 @@ class Process:
         self.directory, self.record = directory, directory / "record"
 
     def ask(self, *lines):
-        return LocalShell({}).ask(processes.functions(), lines)
+        return LocalShell({}).ask(detached.functions(), lines)
 
     def start_line(self, script):
         return call("process_start", self.record, "log", "bash", "-c", script)

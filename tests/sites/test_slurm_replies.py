@@ -7,7 +7,7 @@ from django.utils import timezone
 
 from sites.batch import Accepted, Deferred, Handle, Refused, Request, Unknown
 from sites.batch.slurm import Slurm
-from sites.batch.slurm_replies import read_listing, read_sbatch
+from sites.batch.slurm.replies import read_listing, read_sbatch
 from sites.errors import SiteFault
 from sites.models import Site
 from sites.shells.local import LocalShell

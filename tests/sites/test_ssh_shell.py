@@ -11,15 +11,16 @@ from pathlib import Path
 import psutil
 import pytest
 
-from sites import keys
 from sites.errors import SiteFault
 from sites.models import Login, Loop, Site
-from sites.shells import call, ssh_pool, ssh_session
+from sites.shells import call
 from sites.shells.routes import Route
-from sites.shells.ssh import KeeperClient, SshShell
-from sites.shells.ssh_connection import Connection
-from sites.shells.ssh_dialer import Dialer
-from sites.shells.ssh_pool import Pool
+from sites.shells.ssh import keys, session
+from sites.shells.ssh import pool as ssh_pool
+from sites.shells.ssh.connection import Connection
+from sites.shells.ssh.dialer import Dialer
+from sites.shells.ssh.pool import Pool
+from sites.shells.ssh.shell import KeeperClient, SshShell
 from tests import testbed
 from tests.harness import Swif
 from tests.testbed.sshd import Sshd, until
@@ -99,7 +100,7 @@ def test_a_login_that_gives_no_shell_says_why(swif_home):
 
 
 def test_both_streams_are_drained_and_bounded(sshd, monkeypatch):
-    monkeypatch.setattr(ssh_session, "REPLY_LIMIT", 1000)
+    monkeypatch.setattr(session, "REPLY_LIMIT", 1000)
     pool = Pool(Dialer(sshd.access(), "", sshd.directory))
     assert pool.run(b"head -c 17M /dev/zero >&2; yes | head -c 3M", 60) == (b"y\n" * 500, b"\0" * 1000)
     assert pool.run(b"head -c 256", 60, bytes(range(256)) * 5000) == (bytes(range(256)), b"")

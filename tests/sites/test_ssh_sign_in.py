@@ -7,10 +7,10 @@ from contextlib import closing
 
 import pytest
 
-from sites import keys
 from sites.errors import SiteFault
-from sites.shells.ssh_connection import Connection
-from sites.shells.ssh_session import Session
+from sites.shells.ssh import keys
+from sites.shells.ssh.connection import Connection
+from sites.shells.ssh.session import Session
 from tests.testbed.sshd import Sshd, certify, make_key, public, until
 
 pytestmark = [pytest.mark.slurm, pytest.mark.once]

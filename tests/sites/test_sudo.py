@@ -7,10 +7,10 @@ import subprocess
 import pytest
 from django.core.exceptions import ValidationError
 
-from sites import sudo
 from sites.batch import Deferred, Handle, Request
 from sites.batch.local import LocalBatch
 from sites.errors import SiteFault
+from sites.logins import sudo
 from sites.models import Login
 from sites.shells import Shell
 from sites.shells.sudo import SudoShell

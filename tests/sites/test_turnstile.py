@@ -7,7 +7,7 @@ import pytest
 from django.db import OperationalError
 from django.db.utils import ConnectionHandler
 
-from sites import turnstile
+from sites.db import sqlite_write_lock
 
 pytestmark = pytest.mark.once
 
@@ -65,10 +65,10 @@ def test_after_a_slice_its_writer_stays_away_while_others_write(tmp_path, db, mo
         if left:
             other.execute("INSERT INTO t VALUES (?)", [left.pop()])
 
-    monkeypatch.setattr(turnstile, "time", SimpleNamespace(monotonic=lambda: now[0], sleep=write))
+    monkeypatch.setattr(sqlite_write_lock, "time", SimpleNamespace(monotonic=lambda: now[0], sleep=write))
     cursor.execute("CREATE TABLE t (who)")
     cursor.execute("BEGIN IMMEDIATE")
-    turnstile.give_way_after(cursor.db)
+    sqlite_write_lock.give_way_after(cursor.db)
     now[0] = 0.1
     cursor.execute("INSERT INTO t VALUES ('first')")
     cursor.execute("COMMIT")

@@ -64,7 +64,7 @@ class Globus(ThreadingHTTPServer):
             monkeypatch.setenv(name, value)
             if name.startswith("SWIF_"):
                 setattr(settings, name, value)
-        monkeypatch.setattr("transfers.globus.clients.LONGEST_PAUSE_SECONDS", 0)
+        monkeypatch.setattr("transfers.movers.globus.clients.LONGEST_PAUSE_SECONDS", 0)
         return self
 
     def add_collection(self, root, unix_user=None, needs_consent=False):
@@ -81,9 +81,9 @@ class Globus(ThreadingHTTPServer):
             return self.auth.authorize(dict(parse_qsl(urlsplit(url).query)), identity)
 
     def link(self, user, identity=ALICE):
-        from transfers.globus import linking
+        from transfers.movers.globus import oauth
 
-        return linking.finish(user, self.authorize(linking.begin(user), identity))
+        return oauth.finish(user, self.authorize(oauth.begin(user), identity))
 
     @property
     def tasks(self):

@@ -8,11 +8,12 @@ from django.test import Client
 from django.urls import reverse
 from django.utils import timezone
 
-from sites import keys, vault
-from sites.models import Hold, Lease, Login, Site, Storage
-from swifsite import setup
+from sites.db import encryption
+from sites.models import Lease, Login, Site, SiteHold, Storage
+from sites.shells.ssh import keys
 from swifsite.accounts.models import Token, User
-from transfers.models import Copy, GlobusAccount, Spooled, Task
+from swifsite.install import setup
+from transfers.models import GlobusAccount, MoverTask, Spooled, StagedCopy
 from workflows.models import Webhook
 
 NO_CERTIFICATES = {"certificates-TOTAL_FORMS": 0, "certificates-INITIAL_FORMS": 0}
@@ -47,13 +48,16 @@ def test_every_page_opens_and_no_state_can_be_changed(client, swif, site, cluste
     (tmp_path / "data").write_text("x" * 2500)
     swif.add("job", "-input in data")
     swif.run()
-    Hold.objects.create(site=site, reason="new disks", starts_at=timezone.now(), placed_by="owner")
+    SiteHold.objects.create(site=site, reason="new disks", starts_at=timezone.now(), placed_by="owner")
     assert "2.5 kB in 1 file<" in (logins := client.get(page(Login, "changelist")).text)
     assert site.root in logins
-    assert f"{tmp_path}/data" in client.get(page(Copy, "changelist"), {"login__id__exact": Login.objects.get().id}).text
+    assert (
+        f"{tmp_path}/data"
+        in client.get(page(StagedCopy, "changelist"), {"login__id__exact": Login.objects.get().id}).text
+    )
 
     login = Login.objects.get()
-    Task.objects.create(login=login, home=login, kind="read", inbound=True, token="t")
+    MoverTask.objects.create(login=login, home=login, kind="read", inbound=True, token="t")
     Spooled.objects.create(login=login, size=1)
     GlobusAccount.objects.create(user=login.user)
     refused = set()
@@ -66,7 +70,7 @@ def test_every_page_opens_and_no_state_can_be_changed(client, swif, site, cluste
             paths = [page(model, "add"), page(model, "change", row.id), page(model, "delete", row.id)]
             assert {client.post(path, {"post": "yes"}).status_code for path in paths} == {403}
             refused.add(model)
-    assert refused == {Lease, Hold, Copy, Task, Spooled, GlobusAccount}
+    assert refused == {Lease, SiteHold, StagedCopy, MoverTask, Spooled, GlobusAccount}
     assert {model._meta.model_name for model in admin.site._registry.keys() - refused} == EDITABLE | {
         "token",
         "notice",
@@ -122,7 +126,7 @@ def test_nobody_is_given_the_server_s_own_means(client, site, given, field, word
 def test_no_secret_is_shown_or_passed_on(client, owner):
     site = Site.objects.create(name="far", batch="slurm", root="/far", host="h.invalid")
     pair, admin_too = keys.new_pair(""), User.objects.create_user("second", tier="admin")
-    sealed = vault.seal(pair.private)
+    sealed = encryption.seal(pair.private)
     login = Login.objects.create(user=owner, site=site, method="ssh", sealed_key=sealed, public_key=pair.public)
     account = GlobusAccount.objects.create(user=owner, sealed_tokens=sealed, sealed_flow=sealed)
     webhook = Webhook.objects.create(name="chat", url="http://localhost/x", secret=sealed[:100])

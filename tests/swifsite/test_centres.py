@@ -5,11 +5,11 @@ import io
 import pytest
 from django.core.management import call_command
 
-from sites import keys
 from sites.batch import Accepted, Refused, Request
 from sites.batch.slurm import Slurm
 from sites.models import Site
 from sites.shells.local import LocalShell
+from sites.shells.ssh import keys
 from tests.manual import CHECKOUT
 
 pytestmark = pytest.mark.once
@@ -43,7 +43,7 @@ def test_a_plain_job_gets_what_the_centre_requires(file, owner, tmp_path, monkey
         (tmp_path / ".ssh" / key).write_text(keys.new_pair("").private)
     (tmp_path / ".ssh/known_hosts").touch()
     # The database is there already.
-    monkeypatch.setattr("swifsite.setup.install", lambda: None)
+    monkeypatch.setattr("swifsite.install.setup.install", lambda: None)
     call_command("configure", str(file), stdout=io.StringIO())
 
     (tmp_path / "sbatch").write_text(f"#!/bin/bash\nprintf '%s\\n' \"$@\" >{tmp_path}/arguments\necho 7\n")

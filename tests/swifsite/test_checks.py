@@ -3,8 +3,8 @@ from ipaddress import ip_network
 import pytest
 from django.db import connection
 
-from sites import vault
-from swifsite import checks
+from sites.db import encryption
+from swifsite.install import checks
 
 
 @pytest.mark.once
@@ -28,7 +28,7 @@ def test_a_secret_key_that_is_open_or_another_s_is_noticed(site, settings):
     def found():
         return {each.id for each in checks.of_database(["default"]) + checks.of_settings()} & {"swif.W006", "swif.W014"}
 
-    site.logins.update(sealed_key=vault.seal("a key"))
+    site.logins.update(sealed_key=encryption.seal("a key"))
     (key := settings.SWIF_HOME / "secret-key").touch(0o600)
     assert found() == set()
     settings.SECRET_KEY = "another"

@@ -3,8 +3,8 @@ import pwd
 import pytest
 from cryptography.hazmat.primitives import serialization
 
-from sites import keys
 from sites.models import Login, Site, Storage
+from sites.shells.ssh import keys
 from swifsite.accounts.models import User
 from swifsite.config import ConfigError, configure
 from workflows.models import Webhook

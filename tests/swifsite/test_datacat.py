@@ -6,7 +6,7 @@ import pytest
 
 from swifsite.client import ClientError, datacat
 from transfers.catalog.models import Attribute, Container, Dataset, Location
-from workflows import products
+from workflows.datasets import products
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ from ipaddress import ip_network
 import pytest
 from django.test import Client, RequestFactory
 
-from swifsite.accounts import guesses
+from swifsite.accounts import password_limit
 from swifsite.accounts.models import Guess, SignInLink, User
 from tests.harness import InProcess
 from tests.pages import hidden_fields
@@ -66,7 +66,7 @@ def test_a_name_that_nobody_has_is_treated_alike():
 
 
 def test_an_address_that_tries_many_names_gets_fewer_tries_but_is_not_closed(monkeypatch):
-    monkeypatch.setattr(guesses, "SUSPECT_AFTER", 5)
+    monkeypatch.setattr(password_limit, "SUSPECT_AFTER", 5)
     for name in "abcde":
         fail(1, name=name)
     fail(2)
@@ -74,7 +74,7 @@ def test_an_address_that_tries_many_names_gets_fewer_tries_but_is_not_closed(mon
 
 
 def test_one_name_is_limited_across_addresses(monkeypatch):
-    monkeypatch.setattr(guesses, "PER_NAME", 5)
+    monkeypatch.setattr(password_limit, "PER_NAME", 5)
     for host in range(5):
         fail(1, REMOTE_ADDR=f"192.0.2.{host}")
     assert (trade().status_code, trade(name="bob").status_code) == (429, 201)
@@ -108,9 +108,9 @@ def test_guesses_that_are_still_being_checked_count():
     under_way = []
 
     def guess():
-        under_way.append(guesses.limited(RequestFactory().get("/"), "alice", guess))
+        under_way.append(password_limit.limited(RequestFactory().get("/"), "alice", guess))
 
-    with pytest.raises(guesses.TooMany):
+    with pytest.raises(password_limit.TooMany):
         guess()
     assert (Guess.objects.count(), under_way) == (10, [])
 

@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 from django.test import Client
 
-from swifsite import setup
 from swifsite.accounts.models import Token, User
 from swifsite.client import Unreachable, swif2
 from swifsite.client.transport import Transport
+from swifsite.install import setup
 
 pytestmark = pytest.mark.once
 LAB, OWN = "http://lab.example.org", "http://127.0.0.1:8000"

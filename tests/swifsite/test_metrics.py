@@ -55,7 +55,7 @@ def test_a_scrape_reads_no_history(swif, client):
         with connection.cursor() as cursor:
             steps = [row[-1] for sql in statements for row in cursor.execute(f"EXPLAIN QUERY PLAN {sql}").fetchall()]
         scanned = {step.split()[1] for step in steps if step.startswith("SCAN")}
-        assert scanned <= {"sites_lease", "sites_site", "sites_hold", "django_q_ormq", "control_cluster"}
+        assert scanned <= {"sites_lease", "sites_site", "sites_sitehold", "django_q_ormq", "control_cluster"}
 
 
 def test_without_a_database_a_scrape_fails_plainly(db, client, monkeypatch):

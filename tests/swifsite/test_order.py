@@ -10,7 +10,7 @@ from django.db.models import F
 from django.utils import timezone
 from django_q.signing import SignedPackage
 
-from sites import leases, wakeups
+from sites.loops import leases, wakeups
 from sites.models import Lease, Priority
 from sites.shells.local import LocalShell
 from swifsite.control import broker, order, tasks, threads

@@ -6,7 +6,7 @@ from django.db import connection
 from django.db.migrations.recorder import MigrationRecorder
 
 from sites.models import Site
-from swifsite import setup
+from swifsite.install import setup
 
 
 def test_sites_follow_a_renamed_host_but_a_pin_to_another_stays(owner, monkeypatch):

@@ -8,11 +8,11 @@ import pytest
 from django.core.management import CommandError, call_command
 from django.utils import timezone
 
-from sites import trial
+from sites import selftest
 from sites.batch import Refused, Unknown
-from sites.models import Hold, Login, Site
-from swifsite import setup
+from sites.models import Login, Site, SiteHold
 from swifsite.accounts.models import User
+from swifsite.install import setup
 from tests.harness import change
 from tests.standins.tape import Library
 from tests.testbed import site_env, slurm
@@ -21,7 +21,7 @@ from transfers.models import GlobusAccount
 
 
 def last_step(site, **options):
-    *before, last = trial.Trial(site, site.logins.first(), **options).run()
+    *before, last = selftest.Trial(site, site.logins.first(), **options).run()
     assert all(step.passed for step in before)
     return last
 
@@ -94,8 +94,8 @@ def test_what_globus_lacks_is_named(site, owner, settings, tmp_path):
 
 
 def test_a_job_that_waits_is_cancelled(site, cluster, monkeypatch, tmp_path):
-    monkeypatch.setattr(trial, "RUN_SECONDS", 0.1)
-    monkeypatch.setattr(trial, "CANCEL_SECONDS", 0.1)
+    monkeypatch.setattr(selftest, "RUN_SECONDS", 0.1)
+    monkeypatch.setattr(selftest, "CANCEL_SECONDS", 0.1)
     cluster.auto_run, site.projects = False, {"*": "physics"}
     assert last_step(site).passed
     assert ([(job.state, job.request.account) for job in cluster.jobs], made(tmp_path)) == (
@@ -103,7 +103,7 @@ def test_a_job_that_waits_is_cancelled(site, cluster, monkeypatch, tmp_path):
         [],
     )
     cluster.obeys_cancel = False
-    assert last_step(site) == trial.Step("submit a job", False, "job 1001 was cancelled, and is still PENDING")
+    assert last_step(site) == selftest.Step("submit a job", False, "job 1001 was cancelled, and is still PENDING")
 
 
 def test_a_job_that_the_queue_does_not_list_fails_the_last_step_and_is_cancelled(site, cluster):
@@ -113,7 +113,9 @@ def test_a_job_that_the_queue_does_not_list_fails_the_last_step_and_is_cancelled
         return answer
 
     cluster.auto_run, cluster.on_submit = False, hide
-    assert last_step(site) == trial.Step("submit a job", False, "job 1000 was accepted, but the queue does not list it")
+    assert last_step(site) == selftest.Step(
+        "submit a job", False, "job 1000 was accepted, but the queue does not list it"
+    )
     assert cluster.alive() == []
 
 
@@ -140,7 +142,7 @@ def test_a_job_that_is_refused_lost_failed_or_held_fails_the_last_step(site, clu
     ]:
         step = last_step(site)
         assert (step.name, step.passed, words in step.detail) == ("submit a job", False, True), step
-    Hold.objects.create(site=site, reason="new disks", starts_at=timezone.now(), placed_by="owner")
+    SiteHold.objects.create(site=site, reason="new disks", starts_at=timezone.now(), placed_by="owner")
     assert "new disks" in last_step(site).detail
     assert ([job.state for job in cluster.jobs], made(tmp_path)) == (["CANCELLED", "FAILED"], [])
 
@@ -172,7 +174,7 @@ def test_on_slurm(owner, tmp_path, monkeypatch):
     step = last_step(site, partition="moon")
     assert (step.passed, "invalid partition" in step.detail.lower()) == (False, True), step
 
-    monkeypatch.setattr(trial, "RUN_SECONDS", 0.1)
+    monkeypatch.setattr(selftest, "RUN_SECONDS", 0.1)
     change(site, sbatch_flags=["--begin=now+1hour"])
     step = last_step(site)
     assert (step.passed, "cancelled after" in step.detail) == (True, True), step
@@ -210,5 +212,5 @@ def test_through_sudo(owner, open_directory):
     library = Library(f"{open_directory}/library")
     site = Site.objects.create(name="farm", batch="slurm", root=open_directory, env=env, **library.settings)
     login = Login.objects.create(user=User.objects.create_user("alice"), site=site, method="sudo", unix_name=name)
-    steps = list(trial.Trial(site, login).run())
+    steps = list(selftest.Trial(site, login).run())
     assert (f" as {name} " in steps[2].detail, steps[-1].name, steps[-1].passed) == (True, "submit a job", True), steps

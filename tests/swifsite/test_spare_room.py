@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from swifsite import spare_room
+from swifsite.middleware import disk_reserve
 from tests.disk import SmallDisk
 
 pytestmark = pytest.mark.once
@@ -20,19 +20,19 @@ def disk(settings, tmp_path):
 
 
 def test_a_full_home_gets_room_from_the_spare_file(disk):
-    spare_room.tend()
+    disk_reserve.tend()
     disk.fill()
-    spare_room.tend()
+    disk_reserve.tend()
     assert disk.free > 0
 
 
 def test_sqlite_s_log_does_not_fill_a_small_disk(disk, monkeypatch):
     file = disk.path / "swif.sqlite3"
-    monkeypatch.setattr(spare_room, "connection", SimpleNamespace(vendor="sqlite", settings_dict={"NAME": file}))
+    monkeypatch.setattr(disk_reserve, "connection", SimpleNamespace(vendor="sqlite", settings_dict={"NAME": file}))
     with closing(sqlite3.connect(file, isolation_level=None)) as database:
         database.executescript("PRAGMA journal_mode = WAL; PRAGMA wal_autocheckpoint = 10000; CREATE TABLE t (id, x)")
         database.execute("INSERT INTO t VALUES (1, 0)")
         for _ in range(40):
             database.execute("UPDATE t SET x = randomblob(500000)")
-            spare_room.tend()
+            disk_reserve.tend()
     assert disk.free > 4 * 2**20

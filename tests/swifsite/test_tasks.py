@@ -1,6 +1,6 @@
 from datetime import timedelta
 
-from sites import leases
+from sites.loops import leases
 from sites.models import Lease, Loop
 from swifsite.control import tasks
 
@@ -10,11 +10,11 @@ def test_a_worker_stays_with_a_busy_loop_until_another_is_kept_waiting(site, clo
         tasks.run_loop(lease.id)
     busy, passes = Lease.objects.get(loop=Loop.DISPATCH), []
 
-    def never_done(turn):
-        passes.append(turn)
+    def never_done(ctx):
+        passes.append(ctx)
         clock.shift(timedelta(seconds=0.4))
         if len(passes) == 5:
-            leases.wake(Loop.REAP, turn.login.id)
+            leases.wake(Loop.REAP, ctx.login.id)
         return 0
 
     monkeypatch.setitem(tasks.PASSES, Loop.DISPATCH, never_done)

@@ -5,8 +5,8 @@ from types import SimpleNamespace
 import pytest
 
 from sites.errors import SiteFault
-from sites.waiting import waiting
-from swifsite import waiting_requests
+from sites.shells.waiting import waiting
+from swifsite.middleware import waiting_requests
 
 pytestmark = pytest.mark.once
 

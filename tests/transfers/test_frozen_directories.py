@@ -8,8 +8,8 @@ from sites.models import Site
 from tests.disk import write_files
 from tests.harness import change
 from tests.standins.frozen import Frozen
-from transfers.models import Task, Transfer
-from transfers.stalls import Stalls
+from transfers.models import MoverTask, Transfer
+from transfers.staging.stalls import Stalls
 
 pytestmark = pytest.mark.once
 
@@ -50,7 +50,7 @@ def test_many_stuck_outputs_take_few_processes_and_no_place_of_the_others(swif, 
     swif.load([writing("stuck", *(f"cold/{n}" for n in range(200)))])
     swif("run w")
     swif.step_until(lambda: Transfer.objects.exists() and not Transfer.objects.filter(wait_reason="").exists())
-    assert Task.objects.count() <= 6
+    assert MoverTask.objects.count() <= 6
     Path("in").write_text("data")
     swif.add("other", "-input in in -output out warm/out", "cat in > out")
     swif.step_until(is_done(swif, "other"))

@@ -14,7 +14,7 @@ from tests.harness import Peaks, change
 from transfers.models import Transfer
 from workflows.errors import Invalid
 from workflows.models import Attempt
-from workflows.wdl.laptop import uploads
+from workflows.wdl.client_files import uploads
 
 pytestmark = pytest.mark.once
 

@@ -7,10 +7,9 @@ from sites.models import Login, Site
 from swifsite.accounts.models import User
 from tests.globus_lab import Lab, delivered, errors
 from tests.standins.globus_auth import data_access
-from transfers.globus import linking
-from transfers.globus.access import Access
 from transfers.models import GlobusAccount
-from transfers.movers.globus import GlobusMover
+from transfers.movers.globus import GlobusMover, oauth
+from transfers.movers.globus.access import Access
 
 pytestmark = pytest.mark.once
 
@@ -47,7 +46,7 @@ def test_a_pass_with_old_tokens_does_not_spoil_a_new_link(lab, globus, expire):
 @pytest.mark.parametrize("loss", ["expired", "unlinked"])
 def test_a_lost_link_holds_the_work_until_the_user_signs_in(lab, globus, loss):
     task = lab.start(moves := lab.inputs(2))
-    globus.expire_refresh_tokens() if loss == "expired" else linking.unlink(lab.user)
+    globus.expire_refresh_tokens() if loss == "expired" else oauth.unlink(lab.user)
     for attempt in (lambda: lab.follow(task, moves), lab.mover.reserve):
         with pytest.raises(SiteFault, match=CURE):
             attempt()
@@ -111,7 +110,7 @@ def test_the_session_that_a_collection_demands_is_asked_for_at_the_next_sign_in(
     assert (progress.running, progress.results, progress.fault) == (True, {}, lab.trouble)
     globus.link(lab.user)
     assert delivered(lab.finish(task, moves), *moves)
-    assert (lab.trouble, "session_required" in linking.begin(lab.user)) == ("", False)
+    assert (lab.trouble, "session_required" in oauth.begin(lab.user)) == ("", False)
 
 
 def test_two_collections_get_their_sessions_in_turn(lab, globus):
@@ -147,10 +146,10 @@ def test_a_demand_that_the_collection_drops_is_withdrawn(lab, globus):
     globus.demand_session(lab.far, **OLCF)
     task = lab.reserve(moves := lab.inputs(1))
     task.note = lab.follow(task, moves).note
-    assert "session_required" in linking.begin(lab.user)
+    assert "session_required" in oauth.begin(lab.user)
     globus.demand_session(lab.far)
     assert delivered(lab.finish(task, moves), *moves)
-    assert (lab.trouble, "session_required" in linking.begin(lab.user)) == ("", False)
+    assert (lab.trouble, "session_required" in oauth.begin(lab.user)) == ("", False)
 
 
 @pytest.mark.parametrize("path", ["/task/", "successful_transfers", "skipped_errors", "oauth2/token"])

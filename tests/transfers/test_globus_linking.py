@@ -11,9 +11,9 @@ from django.utils import timezone
 from sites.models import Lease, Login
 from swifsite.accounts.models import User
 from tests.standins.globus import ALICE
-from transfers.globus import linking
-from transfers.globus.linking import LinkError
 from transfers.models import GlobusAccount
+from transfers.movers.globus import oauth
+from transfers.movers.globus.oauth import LinkError
 
 BACK = "http://127.0.0.1:1/globus/callback"
 
@@ -25,47 +25,47 @@ def query(url):
 @pytest.mark.parametrize("globus", [False, True], ids=["native", "confidential"], indirect=True)
 def test_a_pasted_code_links_and_no_secret_is_stored_or_logged_in_the_clear(globus, owner, caplog):
     caplog.set_level(logging.DEBUG)
-    url = linking.begin(owner)
-    verifier = linking.unseal(GlobusAccount.objects.get().sealed_flow)["verifier"]
+    url = oauth.begin(owner)
+    verifier = oauth.unseal(GlobusAccount.objects.get().sealed_flow)["verifier"]
     page = requests.post(url, data={"identity": ALICE}, timeout=30).text
     (code,) = globus.auth.codes
     assert code in page
-    account = linking.finish(owner, f"\ufeff {code}\r\n")
+    account = oauth.finish(owner, f"\ufeff {code}\r\n")
     assert (account.identity, account.sealed_flow, bool(account.linked_at)) == (ALICE, "", True)
-    assert linking.unseal(account.sealed_tokens)[linking.TRANSFER]["refresh_token"] in globus.auth.refresh_tokens
+    assert oauth.unseal(account.sealed_tokens)[oauth.TRANSFER]["refresh_token"] in globus.auth.refresh_tokens
     seen = url + str(GlobusAccount.objects.values().get()) + caplog.text
     assert not [each for each in [verifier, *globus.auth.refresh_tokens, *globus.auth.access_tokens] if each in seen]
-    assert linking.uses_redirect() == bool(globus.auth.secret)
+    assert oauth.uses_redirect() == bool(globus.auth.secret)
 
 
 @pytest.mark.parametrize("globus", [True], indirect=True)
 def test_a_redirect_must_bring_back_the_state_of_that_users_sign_in(globus, owner):
-    back = requests.post(linking.begin(owner, BACK), allow_redirects=False, timeout=30).headers["Location"]
+    back = requests.post(oauth.begin(owner, BACK), allow_redirects=False, timeout=30).headers["Location"]
     assert back.startswith(BACK)
     for state in ("", "other", "é"):
         with pytest.raises(LinkError, match="latest sign-in"):
-            linking.finish(owner, query(back)["code"], state)
-    assert linking.finish(owner, **query(back)).identity == ALICE
+            oauth.finish(owner, query(back)["code"], state)
+    assert oauth.finish(owner, **query(back)).identity == ALICE
 
 
 def test_a_code_serves_only_the_sign_in_that_asked_for_it(globus, owner):
     other = User.objects.create_user("other")
-    code = globus.authorize(linking.begin(owner))
+    code = globus.authorize(oauth.begin(owner))
     with pytest.raises(LinkError, match="no sign-in"):
-        linking.finish(other, code)
-    linking.begin(other)
+        oauth.finish(other, code)
+    oauth.begin(other)
     with pytest.raises(LinkError, match="refused the code"):
-        linking.finish(other, code)
+        oauth.finish(other, code)
 
 
 @pytest.mark.parametrize("wrong", ["", "mistyped", "x" * 5000, "ké"], ids=["empty", "mistyped", "long", "accent"])
 def test_a_wrong_code_spoils_neither_the_link_nor_the_sign_in(globus, owner, wrong):
     tokens = globus.link(owner).sealed_tokens
-    code = globus.authorize(linking.begin(owner), "second@example.org")
+    code = globus.authorize(oauth.begin(owner), "second@example.org")
     with pytest.raises(LinkError, match="code"):
-        linking.finish(owner, wrong)
+        oauth.finish(owner, wrong)
     assert GlobusAccount.objects.get().sealed_tokens == tokens
-    assert linking.finish(owner, code).identity == "second@example.org"
+    assert oauth.finish(owner, code).identity == "second@example.org"
 
 
 def test_linking_clears_the_trouble_and_lets_only_that_users_work_go_on(globus, owner, site):
@@ -81,8 +81,8 @@ def test_linking_clears_the_trouble_and_lets_only_that_users_work_go_on(globus, 
 
 def test_unlinking_revokes(globus, owner):
     globus.link(owner)
-    linking.unlink(owner)
-    linking.unlink(owner)
+    oauth.unlink(owner)
+    oauth.unlink(owner)
     assert (globus.auth.refresh_tokens, globus.auth.access_tokens, GlobusAccount.objects.count()) == ({}, {}, 0)
 
 
@@ -92,7 +92,7 @@ def test_an_outage_is_told_and_does_not_keep_an_account_linked(globus, owner):
     with pytest.raises(LinkError, match="Globus answered 503"):
         globus.link(owner)
     with pytest.raises(LinkError, match="unlinked, but its tokens could not be revoked"):
-        linking.unlink(owner)
+        oauth.unlink(owner)
     assert not GlobusAccount.objects.exists()
 
 
@@ -102,6 +102,6 @@ def test_a_wrong_or_missing_registration_names_the_setting(globus, owner, settin
     with pytest.raises(LinkError, match="check SWIF_GLOBUS_CLIENT_ID"):
         globus.link(owner)
     settings.SWIF_GLOBUS_CLIENT_ID = ""
-    assert not linking.configured()
+    assert not oauth.configured()
     with pytest.raises(LinkError, match="set SWIF_GLOBUS_CLIENT_ID"):
-        linking.begin(owner)
+        oauth.begin(owner)

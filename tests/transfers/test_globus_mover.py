@@ -13,8 +13,8 @@ import pytest
 from sites.errors import SiteFault
 from sites.models import Login, Site, Storage
 from tests.globus_lab import Lab, delivered, errors, md5, write
-from transfers.globus import history, sides
-from transfers.globus.access import Access
+from transfers.movers.globus import endpoints, history
+from transfers.movers.globus.access import Access
 
 pytestmark = pytest.mark.once
 
@@ -86,7 +86,7 @@ def test_a_link_in_the_partial_files_place_is_not_written_through(lab):
 def test_globus_names_at_home(owner, listed, path, name):
     site = Site.objects.create(name="a", batch="slurm", root="/site/swif", globus_collection="c", globus_paths=listed)
     home, _ = Login.objects.get_or_create(user=owner, site=site)
-    assert sides.at_home(home).name(path) == name
+    assert endpoints.at_home(home).name(path) == name
 
 
 def test_a_storage_has_its_own_collection(lab, globus):

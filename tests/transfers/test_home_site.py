@@ -8,7 +8,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from transfers.models import CatalogFile, Task, Transfer
+from transfers.models import CatalogFile, MoverTask, Transfer
 from workflows.models import Attempt
 
 
@@ -187,7 +187,7 @@ def test_abandoning_stops_a_delivery_before_anything_is_removed(swif, slow_cp):
     assert Path(swif.attempt("a").directory).exists()
     Path("go").touch()
     swif.settle()
-    assert (tree("results"), Transfer.objects.get().state, Task.objects.count(), swif.leftovers()) == (
+    assert (tree("results"), Transfer.objects.get().state, MoverTask.objects.count(), swif.leftovers()) == (
         {},
         "cancelled",
         0,

@@ -6,9 +6,10 @@ import pytest
 
 from sites.models import Site
 from tests.harness import Peaks, change
-from transfers import queue, room
-from transfers.fairness import Sharer, in_turn
-from transfers.models import Copy, Transfer
+from transfers import queue
+from transfers.models import StagedCopy, Transfer
+from transfers.quotas import storage_quota
+from transfers.quotas.fair_share import Sharer, in_turn
 from workflows.models import Attempt, Event
 
 
@@ -66,10 +67,10 @@ def test_a_large_job_is_not_starved_by_small_ones(swif, cluster):
 def test_a_failed_job_s_inputs_stay_until_their_room_is_needed(swif):
     swif.add("failing", "-input a A -input b B", "test -e ../../../../../mended")
     swif.run()
-    assert Copy.objects.filter(state="present").count() == 2
+    assert StagedCopy.objects.filter(state="present").count() == 2
     swif.add("next", "-input c C")
     swif.settle()
-    assert (swif.progress()["next"], Copy.objects.count()) == ("done", 1)
+    assert (swif.progress()["next"], StagedCopy.objects.count()) == ("done", 1)
     Path("mended").touch()
     swif("retry-jobs w")
     swif.settle()
@@ -79,7 +80,7 @@ def test_a_failed_job_s_inputs_stay_until_their_room_is_needed(swif):
 def test_an_attempt_that_is_cancelled_while_its_inputs_are_pinned_holds_no_room(swif, monkeypatch):
     def lock_after_the_transfer_loop(owner_id):
         monkeypatch.setattr(queue, "lock", lock)
-        Transfer.objects.update(copy=Copy.objects.get(), takes_room=True)
+        Transfer.objects.update(copy=StagedCopy.objects.get(), takes_room=True)
         lock(owner_id)
 
     swif("add-job w -create -name j -input in A true")
@@ -90,7 +91,7 @@ def test_an_attempt_that_is_cancelled_while_its_inputs_are_pinned_holds_no_room(
     lock = queue.lock
     monkeypatch.setattr(queue, "lock", lock_after_the_transfer_loop)
     queue.unpin(swif.user.id, [Attempt.objects.get().id])
-    assert Transfer.objects.values_list("copy", "takes_room").get() == (Copy.objects.get().id, False)
+    assert Transfer.objects.values_list("copy", "takes_room").get() == (StagedCopy.objects.get().id, False)
 
 
 @pytest.mark.slow
@@ -114,7 +115,7 @@ def test_undelivered_outputs_count_and_a_jam_is_told(swif, site):
     swif.run()
     swif.add("waits", "-input a A")
     swif.settle(10)
-    assert (swif.progress(), list(room.used([site.storages.get().id]).values())) == (
+    assert (swif.progress(), list(storage_quota.used([site.storages.get().id]).values())) == (
         {"big": "SWIF_OUTPUT_FAIL", "waits": "preparing"},
         [150],
     )
@@ -140,7 +141,7 @@ def test_a_source_that_grew_since_it_was_staged_holds_no_room_while_it_waits(swi
     release = swif.hold()
     swif.load(needing("AB"))
     swif.run()
-    Path(Copy.objects.order_by("id")[0].path).unlink()
+    Path(StagedCopy.objects.order_by("id")[0].path).unlink()
     Path("A").write_text("A" * 150)
     Path("B").write_text("B" * 50)
     release()

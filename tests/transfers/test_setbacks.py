@@ -6,10 +6,11 @@ import pytest
 
 from sites.models import Message
 from tests.harness import change
-from transfers import settling, spool, staging, versions
-from transfers.loops import transfer
+from transfers.loops import task_results, transfer
 from transfers.movers.copy import CopyMover
 from transfers.movers.tape import TapeMover
+from transfers.quotas import spool
+from transfers.staging import copies, versions
 
 pytestmark = pytest.mark.once
 
@@ -21,10 +22,10 @@ def has_bad(rows):
 # Where the error comes, and how to tell from the arguments that they concern the bad file.
 BUGS = {
     "examining": (versions, "number", lambda _, sources: any(uri.endswith("bad") for uri in sources)),
-    "admitting": (staging, "admit", lambda _, __, inputs: has_bad(inputs)),
+    "admitting": (copies, "admit", lambda _, __, inputs: has_bad(inputs)),
     "opening": (transfer, "_input_move", lambda each, _: has_bad([each])),
     "starting": (CopyMover, "script", lambda _, __, moves: any(it.source.endswith("bad") for it in moves)),
-    "settling": (settling, "_outcome", lambda _, each, __: has_bad([each])),
+    "settling": (task_results, "_outcome", lambda _, each, __: has_bad([each])),
     "spooling": (spool._Spool, "serve", lambda _, files: files[0].file.uri.endswith("bad")),
     "reading": (TapeMover, "script", lambda _, __, moves: any(it.source.endswith("bad") for it in moves)),
 }

@@ -17,17 +17,17 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from sites import keys
 from sites.errors import SiteFault
 from sites.shells.routes import Route
-from sites.shells.ssh import KeeperClient
+from sites.shells.ssh import keys
+from sites.shells.ssh.shell import KeeperClient
 from tests.standins.frozen import Frozen
 from tests.testbed.relay import Relay
 from tests.testbed.sshd import Sshd, until
-from transfers import sources
-from transfers.models import Task
+from transfers.models import MoverTask
 from transfers.movers import Move
 from transfers.movers.sftp import SftpMover
+from transfers.staging import sources
 
 pytestmark = [pytest.mark.slurm, pytest.mark.once]
 
@@ -92,7 +92,7 @@ class Lab:
         return move
 
     def start(self):
-        self.task = Task(id=1, token=secrets.token_hex(8), root=str(self.near), inbound=self.inbound)
+        self.task = MoverTask(id=1, token=secrets.token_hex(8), root=str(self.near), inbound=self.inbound)
         self.mover.start(self.task, self.moves)
 
     def look(self, wait=0):
@@ -126,7 +126,7 @@ class Lab:
         [found] = [
             each
             for each in psutil.process_iter(["cmdline", "environ"])
-            if "transfers.movers.sftp_task" in (each.info["cmdline"] or ())
+            if "transfers.movers.sftp.task" in (each.info["cmdline"] or ())
             and (each.info["environ"] or {}).get("LAB") == self.swif_home
         ]
         return found
@@ -333,7 +333,7 @@ def test_only_the_parts_of_cancelled_moves_are_forgotten(lab, inbound):
     wanted, _ = lab.add("wanted", b"x"), lab.add("cancelled", b"x", cancelled=True)
     for move in lab.moves:
         lab.put(move.partial, b"x")
-    lab.task = Task(id=1, token="never-started", root=str(lab.near), inbound=inbound)
+    lab.task = MoverTask(id=1, token="never-started", root=str(lab.near), inbound=inbound)
     assert lab.finish().results == {}
     assert lab.parts() == [Path(wanted.partial)]
 

@@ -17,7 +17,7 @@ from sites.models import Login
 from sites.models.validators import validate_tape_command
 from swifsite.accounts.models import User
 from tests.standins.tape import Library
-from transfers.models import Task
+from transfers.models import MoverTask
 from transfers.movers import Move, Source
 from transfers.movers.tape import TapeMover, stubs
 
@@ -73,7 +73,9 @@ def writes(home, files):
 
 def start(home, kind, moves):
     token = secrets.token_hex(8)
-    task = Task.objects.create(login=home, home=home, kind=kind, inbound=kind == "read", token=token, root=home.root)
+    task = MoverTask.objects.create(
+        login=home, home=home, kind=kind, inbound=kind == "read", token=token, root=home.root
+    )
     TapeMover(home, home).start(task, moves)
     return task
 

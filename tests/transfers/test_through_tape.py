@@ -9,7 +9,7 @@ import pytest
 from django.utils import timezone
 
 from tests.harness import Peaks, change
-from transfers.models import CatalogFile, Spooled, Task, Transfer
+from transfers.models import CatalogFile, MoverTask, Spooled, Transfer
 from workflows.models import Attempt
 
 
@@ -194,7 +194,7 @@ def test_a_file_that_was_purged_from_the_spool_is_read_again(swif, library, clus
     cluster.auto_run = True
     cluster.jobs[0].run()
     swif.settle(3)
-    assert (attempts(), len(library.reads), Task.objects.count()) == (["done"] * 2, 3, 0)
+    assert (attempts(), len(library.reads), MoverTask.objects.count()) == (["done"] * 2, 3, 0)
 
 
 @pytest.mark.once

@@ -8,7 +8,7 @@ from sites.models import Site
 from tests.standins.tape import Library
 from transfers.models import Transfer
 from workflows.models import Attempt, AttemptState, Event, Job, Workflow
-from workflows.states import IllegalMove, changing
+from workflows.state.states import IllegalMove, changing
 
 
 def test_retry_runs_a_new_attempt_and_keeps_the_old_one_s_record(swif, tmp_path):

@@ -12,28 +12,27 @@ from django.db.models import F
 from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
-from sites import processes
 from sites.batch import Handle
 from sites.models import Lease, Storage
-from sites.shells import call
-from swifsite import setup
+from sites.shells import call, detached
+from swifsite.install import setup
 from swifsite.management.commands import audit as command
 from tests import tasks, wdls
 from tests.harness import change
 from tests.testbed import site_env
 from transfers.loops.transfer import partial_file
-from transfers.models import Copy, Transfer
-from workflows import states
-from workflows.audit import leftovers, running
-from workflows.models import Attempt, Barrier, Dependency, Event, Job, Rollback, Summary, Tally, Workflow
+from transfers.models import StagedCopy, Transfer
+from workflows.audit import leftovers, runner
+from workflows.loops import retention
+from workflows.models import Attempt, Barrier, Dependency, Event, Job, JobCount, Rollback, Summary, Workflow
 from workflows.pipelines.models import Instance, Stream
-from workflows.trends import forgetting
+from workflows.state import states
 from workflows.wdl.models import Call, Run, Scope
 
 
 @pytest.fixture(autouse=True)
 def at_once(monkeypatch):
-    monkeypatch.setattr(running, "SECOND_LOOK_AFTER_SECONDS", 0)
+    monkeypatch.setattr(runner, "SECOND_LOOK_AFTER_SECONDS", 0)
     monkeypatch.setattr(setup, "needs_migrating", lambda: False)
 
 
@@ -107,7 +106,7 @@ def test_it_finds_what_is_wrong_in_the_database(busy):
 
     def unwanted_copy():
         job("running").get().inputs.update(needed=False)
-        return inputs.update(copy=None) and Copy.objects.update(maybe_unused=False)
+        return inputs.update(copy=None) and StagedCopy.objects.update(maybe_unused=False)
 
     cases = [
         (dispatched_again, "ran-twice", "was dispatched 2 times"),
@@ -130,11 +129,11 @@ def test_it_finds_what_is_wrong_in_the_database(busy):
         (setting(live_input, state="waiting"), "stuck", "nobody is staging"),
         (setting(Storage.objects.all(), quota=4), "over-quota", "has 5 bytes of inputs, and a quota of 4"),
         (
-            setting(Tally.objects.filter(progress="done"), count=3),
+            setting(JobCount.objects.filter(progress="done"), count=3),
             "wrong-count",
             "3 jobs as succeeded in phase 0 at farm",
         ),
-        (lambda: Tally.objects.filter(progress="problem").delete(), "wrong-count", "0 jobs as SLURM_FAILED"),
+        (lambda: JobCount.objects.filter(progress="problem").delete(), "wrong-count", "0 jobs as SLURM_FAILED"),
         (setting(Summary.objects.all(), jobs=5), "wrong-count", "counts 5 jobs, and there are 4"),
         (setting(Summary.objects.all(), attempts=3), "wrong-count", "counts 3 attempts, and there are 4"),
         (setting(Summary.objects.all(), output_bytes=0), "wrong-count", "counts 0 output bytes, and there are 5"),
@@ -232,9 +231,9 @@ def test_it_finds_batch_jobs_that_ran_twice_or_belong_to_nothing(busy, cluster):
     cluster.jobs[-1].start()
     cluster.jobs[0].state = "PENDING"
     record, shell = f"{failed.directory}/.swif/direct", failed.login.shell()
-    shell.ask(processes.functions(), [call("process_start", record, "/dev/null", "sleep", 60)])
+    shell.ask(detached.functions(), [call("process_start", record, "/dev/null", "sleep", 60)])
     code, lines = audit()
-    shell.ask(processes.functions(), [call("process_cancel", record)])
+    shell.ask(detached.functions(), [call("process_cancel", record)])
     assert (code, [line.replace("owner at farm: ", "") for line in lines]) == (
         1,
         [
@@ -312,7 +311,7 @@ def test_it_finds_attempts_that_a_loop_has_passed_over(busy):
 def test_what_has_mended_by_the_second_look_is_no_finding(busy, monkeypatch):
     Path(late := busy.attempt("done").directory).mkdir(parents=True)
     finds("orphan-file", late)
-    monkeypatch.setattr(running.time, "sleep", lambda seconds: Path(late).rmdir())
+    monkeypatch.setattr(runner.time, "sleep", lambda seconds: Path(late).rmdir())
     assert audit() == (0, [])
 
 
@@ -321,7 +320,7 @@ def test_replaced_outputs_pruned_history_and_rollbacks_are_no_findings(swif, set
     swif.add("second", "-antecedent first -output out result", "echo the second > out")
     swif.run()
     settings.SWIF_PRUNE_DAYS = 1
-    forgetting.prune_history(timezone.now() + timedelta(days=2), {})
+    retention.prune_history(timezone.now() + timedelta(days=2), {})
     settings.SWIF_PRUNE_DAYS = 0
     assert not Event.objects.filter(new_state="ready").exists()
     assert audit("--checksums") == (0, [])

@@ -17,11 +17,11 @@ from django.apps import apps
 from django.core import mail, serializers
 from django.test import Client
 
-from sites import connections
 from sites.errors import SiteFault
+from sites.logins import connections
 from sites.models import Login, Loop, Site
-from sites.shells import ssh
-from sites.trial import Trial
+from sites.selftest import Trial
+from sites.shells.ssh import shell
 from swifsite.control import order
 from tests.harness import change
 from tests.testbed.sshd import Sshd, public, until
@@ -105,7 +105,7 @@ def test_a_host_that_wants_more_than_the_key_is_not_tried_again(alice, sshd, set
         with pytest.raises(SiteFault, match=f"wants a password or a code .*: {ADVICE}"):
             hers().shell().ask("", [])
         keeper(settings).kill()
-        until(lambda: not ssh.KeeperClient(settings.SWIF_HOME).is_running())
+        until(lambda: not shell.KeeperClient(settings.SWIF_HOME).is_running())
     assert tries(sshd) == 1
 
 
@@ -197,7 +197,7 @@ def test_no_answer_is_stored_or_logged(alice, sshd, caplog, settings):
     said += [path.read_bytes() for path in settings.SWIF_HOME.rglob("*") if path.is_file()]
     assert hers().kept_on
     assert not re.search(rf"wrong-answer|(?<![\w.]){code}(?!\w)", str(said))
-    assert not apps.get_model("workflows.Receipt").objects.exclude(result=hers().id).exists()
+    assert not apps.get_model("workflows.IdempotencyRecord").objects.exclude(result=hers().id).exists()
 
 
 def test_answers_travel_only_by_https_or_on_loopback(alice, sshd, settings):

@@ -9,14 +9,14 @@ from django.test.utils import CaptureQueriesContext
 from django.urls import reverse
 from django.utils import timezone
 
-from sites import leases
+from sites.loops import leases
 from sites.models import Lease, Message, Site
 from swifsite.control import order
 from tests.benchmarks.crowd_fill import add_workflows
 from tests.harness import change
-from workflows.loops import verdicts
 from workflows.models import Demand, Event, Summary, Webhook, Workflow
-from workflows.states import Change
+from workflows.state.states import Change
+from workflows.workdir import verdicts
 
 
 @pytest.mark.once

@@ -9,7 +9,7 @@ from sites.errors import SiteFault
 from sites.models import Site
 from tests.standins.batch import FakeBatch
 from workflows.models import Attempt
-from workflows.workdir import collecting, preparing
+from workflows.workdir import output_files, setup
 
 
 class Killed(BaseException):
@@ -191,7 +191,7 @@ def test_a_waiting_twin_is_cancelled(swif, cluster, queued):
 @pytest.mark.once
 @pytest.mark.sampled
 def test_a_dispatch_that_is_cut_short_still_runs_the_job_once(swif, cluster, monkeypatch, moment, error):
-    target, name = (preparing, "prepare") if moment == "while preparing" else (FakeBatch, "submit")
+    target, name = (setup, "prepare") if moment == "while preparing" else (FakeBatch, "submit")
     real = getattr(target, name)
 
     def cut_short(*arguments):
@@ -234,7 +234,7 @@ def test_slurm_s_parting_message_ends_a_forgotten_job_that_left_no_record(swif, 
     assert (swif.progress(), swif.attempt("a").may_be_running) == ({"a": "SLURM_TIMEOUT"}, False)
 
 
-@pytest.mark.parametrize(("module", "function"), [(preparing, "_variables"), (collecting, "_harvest")])
+@pytest.mark.parametrize(("module", "function"), [(setup, "_variables"), (output_files, "_harvest")])
 @pytest.mark.once
 def test_a_bug_of_ours_fails_only_the_attempt_that_trips_it(swif, monkeypatch, module, function):
     real = getattr(module, function)

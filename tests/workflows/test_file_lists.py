@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from sites.models import Login
-from transfers.models import Task, Transfer
+from transfers.models import MoverTask, Transfer
 from workflows.models import Summary
 
 
@@ -53,7 +53,7 @@ def test_the_summary_counts_tape_bytes_and_attempts_that_globus_is_serving(swif)
         *[("two", "globus", "active"), ("copied", "copy", "active")],
         *[("waiting", "globus", "done"), ("elsewhere", "globus", "active")],
     ]:
-        task = Task.objects.create(login=login, home=login, kind=kind, inbound=True, token=name)
+        task = MoverTask.objects.create(login=login, home=login, kind=kind, inbound=True, token=name)
         assert Transfer.objects.filter(attempt_id=swif.attempt(name).id).update(task=task, state=state)
     Summary.objects.filter(workflow__name="w").update(tape_bytes=7_400_000)
     counts = [(each["xfer_mb_from_tape"], each["xfer_globus_jobs"]) for each in swif("list -display json").json]

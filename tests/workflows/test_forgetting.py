@@ -9,11 +9,11 @@ from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 from django_q.models import Task
 
-from sites import messages
+from sites.loops import message_log
 from sites.models import Message
 from tests.pages import browser
+from workflows.loops import retention
 from workflows.models import Event, Product, Sample
-from workflows.trends import forgetting
 
 
 def sizes():
@@ -36,7 +36,7 @@ def past(swif, site, cluster, clock):
     swif.settle()
     swif.step("trends")
     browser(swif)
-    messages.post(messages.Level.ERROR, "watchdog", "restarted")
+    message_log.post(message_log.Level.ERROR, "watchdog", "restarted")
     now, login = timezone.now(), site.logins.get()
     login.pilots.create(slurm_login=login, shape=[0, 1, 1, 1], wall_secs=60, ended_at=now, followed=False)
     Task.objects.create(id="a", name="a", func="a", started=now, stopped=now, success=False)
@@ -51,7 +51,7 @@ def test_by_default_only_what_is_no_history_goes(swif, past):
     swif.settle()
     assert shrunk(past) - {"workflows.Sample", "django_q.Failure", "sites.Lease"} == {
         "sessions.Session",
-        "workflows.Receipt",
+        "workflows.IdempotencyRecord",
         "django_q.Task",
     }
     assert not Session.objects.exists()
@@ -70,7 +70,7 @@ def test_pruning_keeps_attempts_people_s_actions_and_lineage(swif, past, setting
     swif.run()
     young = list(Event.objects.filter(job__name="young"))
     before, settings.SWIF_PRUNE_DAYS = sizes(), 30
-    monkeypatch.setattr(forgetting, "CHUNK", 5)
+    monkeypatch.setattr(retention, "CHUNK", 5)
     swif.step("trends")
     assert 0 < before["workflows.Event"] - Event.objects.count() <= 5
     for _ in range(6):

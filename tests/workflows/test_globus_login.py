@@ -5,9 +5,9 @@ import re
 import sys
 
 from tests.standins.globus import ALICE
-from transfers.globus import linking
 from transfers.models import GlobusAccount
-from workflows.models import Receipt
+from transfers.movers.globus import oauth
+from workflows.models import IdempotencyRecord
 
 
 def address(text):
@@ -23,8 +23,8 @@ def test_the_code_is_read_after_the_address_is_printed(swif, stranger, globus, m
     assert stranger.try_to("globus-status").code == 1
     said = stranger("globus-login").out
     assert said.splitlines(keepends=True)[-1] == stranger("globus-status").out == f"Linked to Globus as {ALICE}\n"
-    said += stranger("globus-status -display json").out + str(list(Receipt.objects.values()))
-    tokens = linking.unseal(GlobusAccount.objects.get().sealed_tokens)[linking.TRANSFER]
+    said += stranger("globus-status -display json").out + str(list(IdempotencyRecord.objects.values()))
+    tokens = oauth.unseal(GlobusAccount.objects.get().sealed_tokens)[oauth.TRANSFER]
     assert (tokens["access_token"] in said, tokens["refresh_token"] in said) == (False, False)
     assert swif.try_to("globus-status").out == "Not linked to Globus\n"
     assert "revoked" in stranger("globus-logout").out

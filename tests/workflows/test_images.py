@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from sites.containers import pulling
+from sites.containers import pulls
 from sites.containers.names import parse
 from sites.errors import SiteFault
 from sites.models import Login, Site
@@ -193,13 +193,13 @@ def test_the_owner_s_unix_user_pulls_once_for_all(swif, site, tools, stranger, g
 @pytest.mark.slow
 def test_an_archive_is_its_user_s_own_and_is_pulled_again_when_it_changes(swif, site, tools, tmp_path):
     change(site, images=str(tmp_path / "shared"))
-    for name, content, pulls in [("a", "first", 1), ("b", None, 1), ("c", "second", 2)]:
+    for name, content, expected in [("a", "first", 1), ("b", None, 1), ("c", "second", 2)]:
         if content:
             Path("x.tar").write_text(content)
         load(swif, {name: f"docker-archive:{tmp_path}/x.tar"}, name)
         swif("run", name)
         reach(swif, **{name: "done"})
-        assert len(tools.pulls) == pulls
+        assert len(tools.pulls) == expected
     assert (kept(site.images), len(kept(f"{swif.root}/images"))) == ([], 1)
 
 
@@ -217,7 +217,7 @@ def test_a_file_is_used_where_it_lies_and_what_cannot_be_had_says_why(swif, tool
 
 @pytest.mark.slow
 def test_only_a_few_pulls_run_at_once(swif, tools, monkeypatch):
-    monkeypatch.setattr(pulling, "MOST_AT_ONCE", 1)
+    monkeypatch.setattr(pulls, "MOST_AT_ONCE", 1)
     tools.gate.touch()
     load(swif, {"a": "one", "b": "two"})
     swif.run()
@@ -299,17 +299,17 @@ def test_unix_users_take_the_owner_s_images_and_never_one_another_s(swif, site):
 
         def pulls_for(login, name):
             before = len(tools.pulls)
-            until(lambda: pulling.fetch(login, {name: "token"})[name].state == "present")
+            until(lambda: pulls.fetch(login, {name: "token"})[name].state == "present")
             return len(tools.pulls) - before
 
         # The owner's $SWIF_DIR is the root itself, where anyone may make a directory.
         (testbed.make_directory(root / "images", first) / parse("one").file_name).write_text("planted")
         with pytest.raises(SiteFault, match=f"images belongs to the Unix user {first}"):
-            pulling.fetch(owner, {"one": "token"})
+            pulls.fetch(owner, {"one": "token"})
         shutil.rmtree(root / "images")
 
         assert [pulls_for(each, "one") for each in (owner, alice, bob)] == [1, 0, 0]
         assert [pulls_for(each, "two") for each in (alice, bob)] == [1, 1]
         shutil.chown(shared, first)
         assert pulls_for(bob, "one") == 1
-        assert pulling.try_sharing(bob).endswith(f"is not used, because {shared} belongs to {first}")
+        assert pulls.try_sharing(bob).endswith(f"is not used, because {shared} belongs to {first}")

@@ -5,10 +5,10 @@ from pathlib import Path
 import pytest
 
 from sites.models import Site
-from workflows import cycles
-from workflows.actions import importing
+from workflows.actions import imports
 from workflows.errors import NotFound
 from workflows.models import Job, Workflow
+from workflows.state import cycles
 
 JOB = {"name": "a", "command": ["true"]}
 
@@ -19,7 +19,7 @@ def write(*jobs, **header):
 
 @pytest.fixture(autouse=True)
 def small_chunks(monkeypatch):
-    monkeypatch.setattr(importing, "IMPORT_CHUNK", 2)
+    monkeypatch.setattr(imports, "IMPORT_CHUNK", 2)
 
 
 def test_every_key_arrives(swif, tmp_path):
@@ -124,7 +124,7 @@ def test_a_bad_file_names_the_cause(swif, content, cause):
 
 def test_a_name_that_is_taken_even_while_the_import_runs(swif, monkeypatch):
     write(JOB, JOB, JOB)
-    monkeypatch.setattr(importing.dependencies, "check_antecedents_exist", lambda workflow_id: swif("create w"))
+    monkeypatch.setattr(imports.dependencies, "check_antecedents_exist", lambda workflow_id: swif("create w"))
     assert "named w already exists" in swif.refusal("import -file w.json")
     assert "named w already exists" in swif.refusal("import -file w.json")
     assert swif.summary()["jobs"] == 0
@@ -163,7 +163,7 @@ def test_the_reply_says_how_far_the_import_has_come(swif):
 
 
 def test_a_chunk_of_large_jobs_ends_early(swif, monkeypatch):
-    monkeypatch.setattr(importing, "IMPORT_CHUNK", 1000)
+    monkeypatch.setattr(imports, "IMPORT_CHUNK", 1000)
     write(*[{"command": "x" * 900_000}] * 7)
     steps = []
     swif.server.import_file("w.json", on_progress=lambda *step: steps.append(step))
@@ -173,7 +173,7 @@ def test_a_chunk_of_large_jobs_ends_early(swif, monkeypatch):
 def test_an_import_that_is_broken_off_leaves_nothing(swif):
     write(*[JOB] * 5)
     with Path("w.json").open("rb") as file:
-        steps = importing.import_file(swif.user, swif.user, file)
+        steps = imports.import_file(swif.user, swif.user, file)
         assert [next(steps).step, next(steps).step, Job.objects.count()] == ["reading", "adding", 2]
         assert swif("list -display json").json == []
         steps.close()
@@ -184,7 +184,7 @@ def test_an_import_that_is_broken_off_leaves_nothing(swif):
 def test_what_a_killed_server_had_written_is_swept_after_an_hour(swif):
     write(*[JOB] * 5)
     with Path("w.json").open("rb") as file:
-        steps = importing.import_file(swif.user, swif.user, file)
+        steps = imports.import_file(swif.user, swif.user, file)
         assert [next(steps).step, next(steps).step] == ["reading", "adding"]
         for minutes, left in ((59, 2), (2, 0)):
             swif.clock.shift(timedelta(minutes=minutes))

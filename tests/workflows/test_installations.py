@@ -9,8 +9,8 @@ from django.core.management import CommandError, call_command
 from django.db import transaction
 from django.utils import timezone
 
-from sites import claims
 from sites.models import Installation, Login
+from sites.storage import claims
 from tests.disk import write_files
 from tests.harness import change
 from workflows.models import Attempt

@@ -8,10 +8,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from sites import vault
 from sites.batch import Handle
-from sites.claims import claim
+from sites.db import encryption
 from sites.models import Login
+from sites.storage.claims import claim
 from swifsite.client import datacat
 from tests import tasks, testbed
 from tests.testbed import make_directory
@@ -44,7 +44,7 @@ def lab(request, swif, site):
             (person.home / "secret").write_text("bob's" if name == "bob" else SECRET)
             shutil.chown(person.home / "secret", unix_name)
             if key:
-                sealed = vault.seal(Path(key).read_text()) if method == "ssh" else ""
+                sealed = encryption.seal(Path(key).read_text()) if method == "ssh" else ""
                 Login.objects.create(user=person.user, site=site, method=method, unix_name=unix_name, sealed_key=sealed)
         yield SimpleNamespace(top=top, site=site, **people)
         for person in people.values():

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from sites.models import Site
-from transfers.models import Task, Transfer
+from transfers.models import MoverTask, Transfer
 
 pytestmark = pytest.mark.once
 INSTALLED = str(Path(sys.executable).parent / "swif2")
@@ -104,7 +104,7 @@ def test_inputs_that_exceed_the_disk_request_are_reported_before_any_is_moved(sw
     swif.run()
     assert "exceed the disk request" in swif.job("a")["job_attempt_problem_details"]
     assert (swif.progress(), swif.leftovers(), cluster.jobs) == ({"a": "SITE_PREP_FAIL"}, [], [])
-    assert (Task.objects.count(), Transfer.objects.filter(state="done").count()) == (0, 0)
+    assert (MoverTask.objects.count(), Transfer.objects.filter(state="done").count()) == (0, 0)
     swif(swif("problems w -display json").json[0]["command"].removeprefix("swif2 "))
     swif.settle()
     assert swif.progress() == {"a": "done"}

@@ -8,15 +8,16 @@ import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
-from sites.database import all_ids, in_id_order
+from sites.db.chunks import all_ids
+from sites.db.planner import in_id_order
 from tests.benchmarks import million_routes
 from tests.benchmarks.million_fill import fill
 from tests.harness import check_books
 from tests.pages import address, browser, links, listed, text
-from workflows import diagnosis, problems, tagging
 from workflows.api.responses import JobSerializer
 from workflows.api.views.jobs import JobViewSet
 from workflows.models import Attempt, Job
+from workflows.reports import diagnosis, problems, tag_search
 from workflows.web import job_lists, views
 from workflows.web.views import workflow as workflow_views
 
@@ -29,7 +30,7 @@ def big(swif):
 def make_it_large(monkeypatch):
     for module, name, value in [
         *((job_lists, name, 8) for name in ("FEW", "MOST_SORTED", "MANY_JOBS")),
-        *((module, "RARE", 3) for module in (tagging, problems)),
+        *((module, "RARE", 3) for module in (tag_search, problems)),
         (problems, "SAMPLED", 4),
         (diagnosis, "PROBLEMS_READ", 4),
         (workflow_views, "MANY_JOBS", 8),

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import pytest
 
-from sites import processes
 from sites.batch import Deferred, Handle, Request
 from sites.shells import call
+from sites.shells import detached as processes
 from tests.testbed.sshd import until
-from transfers.models import Task
+from transfers.models import MoverTask
 from transfers.movers import detached
 from workflows.models import Attempt, Job
 
@@ -102,7 +102,7 @@ class TestWorkOfTheFirstRelease:
     @pytest.fixture
     def task(self, site, tmp_path):
         self.login = site.logins.get()
-        self.place = Path(detached.directory(Task(root=tmp_path, token="a")))
+        self.place = Path(detached.directory(MoverTask(root=tmp_path, token="a")))
         self.place.mkdir(parents=True)
         (self.place / "lock").touch()
         (self.place / "results").write_bytes(b"4\x00failed\x001\x00why\x00end\x00")

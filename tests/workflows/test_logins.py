@@ -13,12 +13,14 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from django.core import serializers
 from django.utils import timezone
 
-from sites import keys, places, vault
+from sites.db import encryption
+from sites.logins import selection
 from sites.models import Lease, Login, Site
+from sites.shells.ssh import keys
 from tests import testbed
 from tests.testbed.sshd import Sshd, certify, make_key
-from transfers.models import Copy
-from workflows.models import Event, Receipt, Summary
+from transfers.models import StagedCopy
+from workflows.models import Event, IdempotencyRecord, Summary
 
 
 @pytest.fixture
@@ -62,7 +64,7 @@ def hers():
 
 def test_the_server_makes_a_pair_and_shows_only_the_public_half(alice):
     shown = alice("add-login -site far -user al").pairs
-    assert shown["public_key"].startswith(keys.read_key(vault.unseal(hers().sealed_key)).public)
+    assert shown["public_key"].startswith(keys.read_key(encryption.unseal(hers().sealed_key)).public)
     assert "authorized_keys of al on 127.0.0.1" in shown["advice"]
     assert alice("logins").pairs == {key: value for key, value in shown.items() if key != "advice"}
     assert alice("modify-login -site far -generate-key").pairs["public_key"] != shown["public_key"]
@@ -77,10 +79,10 @@ def test_no_secret_is_shown_logged_or_stored_in_the_clear(alice, monkeypatch, ca
     assert "the passphrase is wrong" in said[0]
     said += [alice(line).out for line in ("add-login -site far -user al -key key -display json", "logins")]
     assert hers().public_key == public(key)
-    said += [caplog.text, serializers.serialize("json", [*Receipt.objects.all(), *Event.objects.all()])]
+    said += [caplog.text, serializers.serialize("json", [*IdempotencyRecord.objects.all(), *Event.objects.all()])]
     assert hers().sealed_key not in "".join(said)
     said += [serializers.serialize("json", [hers()])]
-    secrets = ["sesame", "PRIVATE", vault.unseal(hers().sealed_key).splitlines()[4]]
+    secrets = ["sesame", "PRIVATE", encryption.unseal(hers().sealed_key).splitlines()[4]]
     assert [secret for secret in secrets if secret in "".join(said)] == []
 
 
@@ -260,7 +262,7 @@ def test_a_login_with_history_loses_its_secrets_and_can_come_back(swif, alice):
     assert (hers().sealed_key, hers().unix_name, alice("logins -display json").json) == ("", "", [])
     assert alice.job("a")["attempts"][0]["site_name"] == "far"
     alice("add-login -site far -user again")
-    assert places.places(alice.user.id)[hers().site_id].login.route().ssh.user == "again"
+    assert selection.places(alice.user.id)[hers().site_id].login.route().ssh.user == "again"
 
 
 @pytest.mark.once
@@ -268,11 +270,11 @@ def test_what_a_removed_login_had_staged_holds_up_nothing(swif):
     Path("in").write_text("data")
     swif.add("a", "-input in in"), swif.add("b", "-input in in -condition file:///never")
     swif.run()
-    assert Copy.objects.count() == 1
+    assert StagedCopy.objects.count() == 1
     swif("remove-login -site farm")
     swif("cancel w -delete")
     swif.settle(60)
-    assert (Copy.objects.count(), Summary.objects.count()) == (0, 0)
+    assert (StagedCopy.objects.count(), Summary.objects.count()) == (0, 0)
 
 
 @pytest.mark.slurm

@@ -14,11 +14,11 @@ from aiosmtpd.controller import Controller
 from cryptography.hazmat.primitives import serialization
 from django.utils import timezone
 
-from sites import keys
 from sites.models import Login, Message, Site
+from sites.shells.ssh import keys
 from transfers.models import GlobusAccount
-from workflows import notices
 from workflows.models import Webhook
+from workflows.reports import notices
 
 
 class Inbox(list):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from sites import places
+from sites.logins import selection
 from sites.models import Login, Site, Storage
 from workflows.models import Attempt, Workflow
 
@@ -71,7 +71,7 @@ def test_storage_is_removed_only_when_idle_and_then_frees_its_name(swif, site, t
     assert "has problems there" in swif.refusal("remove-storage -site farm -name default")
     swif("abandon-jobs w")
     swif("remove-storage -site farm -name default")
-    assert (names(swif), places.places(swif.user.id)[site.id].storage.user) == ([("default", None)], None)
+    assert (names(swif), selection.places(swif.user.id)[site.id].storage.user) == ([("default", None)], None)
     swif("add-storage -site farm -name default -root /again")
 
 

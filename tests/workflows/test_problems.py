@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from workflows import causes
-from workflows.problems import suspects
+from workflows.problems import causes
+from workflows.reports.problems import suspects
 
 # All four exit with code 1, so that only the logs tell them apart.
 PLANTED = {

@@ -11,11 +11,11 @@ from django.db import transaction
 from transfers.catalog import tree
 from transfers.catalog.models import Dataset, Scan, Version
 from transfers.catalog.search import Search
-from workflows import products, relatives
+from workflows.datasets import products, relatives
 from workflows.errors import Invalid
 from workflows.models import Attempt, Event, Job
 from workflows.pipelines.scriptlet.datacatalog import DataCatalog, NewDataset
-from workflows.states import changing
+from workflows.state.states import changing
 
 
 def ask(owner, question, *arguments):

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from sites.batch import Deferred, Refused, Unknown
-from sites.leases import Turn
+from sites.loops.leases import PassContext
 from sites.models import Lease, Loop
 from tests.harness import change, check_books
 from transfers.models import Spooled
@@ -157,8 +157,8 @@ def test_no_history_breaks_the_rules(swif, site, cluster, monkeypatch, request, 
         for n in range(6):
             library.add(f"/mss/raw/{n}", b"x" * 100, f"V{n % 2}", n, cached=n == 5)
     cluster.auto_run, cluster.on_submit = False, history.submit
-    write = Turn.write
-    monkeypatch.setattr(Turn, "write", lambda turn: history.before_write() or write(turn))
+    write = PassContext.write
+    monkeypatch.setattr(PassContext, "write", lambda ctx: history.before_write() or write(ctx))
     for name in ("in0", "in1"):
         Path(name).touch()
     for _ in range(6):

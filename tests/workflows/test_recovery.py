@@ -11,25 +11,26 @@ from django.core.management import CommandError, call_command
 from django.db import connection, transaction
 from django.utils import timezone
 
-from sites import claims, counters
+from sites.db import counters
 from sites.errors import SiteFault
 from sites.models import Installation, Login, Message, Serial, Site
 from sites.shells.local import LocalShell
-from swifsite import setup
+from sites.storage import claims
 from swifsite.client import datacat
 from swifsite.control.models import Cluster
+from swifsite.install import setup
 from tests import tasks
 from tests.harness import change
-from workflows.audit import running
+from workflows.audit import runner
 from workflows.models import Attempt, Job, LostAttempt, Notice, Workflow
-from workflows.recovery import noticing
+from workflows.recovery import detection
 from workflows.workdir import ledger
 
 
 class Backups:
     def __init__(self, swif, home):
         self.swif, self.home = swif, home
-        noticing.at_start(first=True)
+        detection.at_start(first=True)
 
     def make(self):
         shutil.copytree(self.home, self.home.with_name("backup"), dirs_exist_ok=True)
@@ -48,7 +49,7 @@ class Backups:
                 path.write_bytes(old.read_bytes() if old.exists() else b"")
         self.swif.clock.shift(1)
         if how != "running server":
-            noticing.at_start(first=False)
+            detection.at_start(first=False)
 
     def recover(self, backup, *flags):
         if backup:
@@ -60,7 +61,7 @@ class Backups:
 @pytest.fixture
 def backups(swif, settings, monkeypatch):
     monkeypatch.setattr(setup, "install", lambda: None)
-    monkeypatch.setattr(running, "SECOND_LOOK_AFTER_SECONDS", 0)
+    monkeypatch.setattr(runner, "SECOND_LOOK_AFTER_SECONDS", 0)
     if connection.vendor == "mysql":
         # It would commit the test's transaction. A rollback there leaves the counters as they are.
         monkeypatch.setattr(counters, "go_on_after", lambda table, last: None)
@@ -92,7 +93,7 @@ def runs():
 
 def audit():
     since = timezone.now() - timedelta(days=1)
-    return [finding for login in running.logins() for finding in running.of_login(login, since, checksums=True)]
+    return [finding for login in runner.logins() for finding in runner.of_login(login, since, checksums=True)]
 
 
 def told():
@@ -171,7 +172,7 @@ def test_nothing_that_was_submitted_after_the_backup_runs_again(swif, cluster, b
     assert [path.name for path in Path("live").iterdir()] == ["made.txt"]
     assert swif.attempt("never").id > last_id
     assert (swif.leftovers(), audit()) == ([], [])
-    assert (told()[0], f"w: {summary}" in told()[1]) == (noticing.NOTICED, True)
+    assert (told()[0], f"w: {summary}" in told()[1]) == (detection.NOTICED, True)
     assert f"w: {summary}" in Notice.objects.get().text
     Path("finished.out").unlink()
     assert [kind for kind, _ in audit()] == ["lost-output"]
@@ -391,7 +392,7 @@ def test_a_ledger_of_0_1_0_is_read_and_what_it_does_not_say_is_left_to_a_person(
     as_version_0_1_0_left_it(swif)
     shutil.rmtree(backups.home / "serials")
     Installation.objects.all().delete()
-    noticing.at_start(first=False)
+    detection.at_start(first=False)
     poll(swif)
     run_all(swif, cluster)
     assert (swif.progress(), audit()) == ({"finished": "SWIF_SYSTEM_ERROR", "live": "done"}, [])
@@ -506,7 +507,7 @@ def test_a_crash_at_any_command_is_not_taken_for_a_restore(swif, backups, count,
             swif.settle()
         # Even where it has cause to read the ledgers.
         shutil.rmtree(backups.home / "serials")
-        noticing.at_start(first=False)
+        detection.at_start(first=False)
         swif.clock.shift(30)
     poll(swif)
     assert (swif.progress(), runs(), told(), swif.leftovers()) == ({"a": "done"}, ["a"], [], [])

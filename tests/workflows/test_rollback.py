@@ -7,9 +7,9 @@ import pytest
 from swifsite.client import datacat
 from tests.tasks import batch_job
 from transfers.catalog.models import Version
-from workflows import dependencies
 from workflows.actions import rollback
 from workflows.models import Attempt, Job
+from workflows.state import dependencies, rollbacks
 
 
 def executions():
@@ -59,7 +59,7 @@ def test_what_is_running_downstream_is_cancelled_and_waits_again(swif, cluster, 
 def test_one_whose_request_dies_is_finished_before_anything_starts(swif, monkeypatch):
     swif.load([{"name": f"j{n}", "phase": n} for n in range(3)])
     swif.run()
-    go_on, calls = rollback.go_on, []
+    go_on, calls = rollbacks.go_on, []
 
     def dying(change):
         calls.append(change)
@@ -67,7 +67,7 @@ def test_one_whose_request_dies_is_finished_before_anything_starts(swif, monkeyp
             raise KeyboardInterrupt
         return go_on(change)
 
-    monkeypatch.setattr(rollback, "JOBS_PER_CHUNK", 1)
+    monkeypatch.setattr(rollbacks, "JOBS_PER_CHUNK", 1)
     monkeypatch.setattr(rollback, "go_on", dying)
     with pytest.raises(KeyboardInterrupt):
         swif("rollback w j0")

@@ -6,13 +6,13 @@ import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
-from sites.database import forget_statistics
+from sites.db.planner import forget_statistics
 from sites.models import Site
 from tests import tasks
 from tests.benchmarks import million_fill, passes
 from tests.harness import change
 from workflows.models import Job
-from workflows.scheduling import bookmarks
+from workflows.scheduling import cursors
 
 pytestmark = pytest.mark.once
 
@@ -32,7 +32,7 @@ def counting_steps():
 
 @pytest.mark.parametrize("state", ["pending", "done"])
 def test_a_pass_costs_the_same_beside_many_jobs(swif, site, state, monkeypatch):
-    monkeypatch.setattr("workflows.scheduling.choosing.WARM_FILES", 20)
+    monkeypatch.setattr("workflows.scheduling.start_order.WARM_FILES", 20)
     change(site, poll_interval=0.001)
     with counting_steps() as steps:
         few, many = (passes.costs(swif, state, jobs, steps, rounds=1, per_round=5) for jobs in (200, 6000))
@@ -40,7 +40,7 @@ def test_a_pass_costs_the_same_beside_many_jobs(swif, site, state, monkeypatch):
 
 
 def test_jobs_are_found_behind_many_that_wait_for_a_full_site(swif, site, cluster, monkeypatch, tmp_path):
-    monkeypatch.setattr(bookmarks, "FAR", 100)
+    monkeypatch.setattr(cursors, "FAR", 100)
     change(site, max_active=1)
     cluster.auto_run = False
     Site.objects.create(name="other", batch="fake", root=str(tmp_path / "other"))

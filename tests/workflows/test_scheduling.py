@@ -11,7 +11,7 @@ from tests.disk import leftovers
 from tests.harness import change
 from transfers.models import Transfer
 from workflows.models import Attempt, Job, Stray
-from workflows.scheduling import choosing
+from workflows.scheduling import start_order
 
 
 def reading(files, prefix=""):
@@ -71,7 +71,7 @@ def test_the_costliest_input_decides(swif):
 
 @pytest.mark.once
 def test_no_job_starves_behind_cheaper_ones(swif, monkeypatch):
-    monkeypatch.setattr(choosing, "MAX_OVERTAKEN", 2)
+    monkeypatch.setattr(start_order, "MAX_OVERTAKEN", 2)
     swif.load(reading("abaaa"))
     swif.run("-maxconcurrent 1")
     assert started() == "a0 a2 a3 b1 a4"

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from sites.database import CHUNK
+from sites.db.chunks import CHUNK
 from sites.models import Site
 from tests.harness import check_books
 from workflows.actions import site_jobs

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from sites import keys
 from sites.errors import SiteFault
 from sites.models import Login, Site
+from sites.shells.ssh import keys
 from tests.harness import change
 from tests.testbed.sshd import Sshd, make_key, public
 

@@ -11,7 +11,7 @@ from sites.models import Site
 from tests.pages import browser
 from workflows.loops import trends
 from workflows.models import Attempt, Sample, Workflow
-from workflows.trends.series import PERIODS, Series
+from workflows.reports.trends.series import PERIODS, Series
 
 
 def series(scope="all", subject=0, period="hour"):

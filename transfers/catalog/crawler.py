@@ -8,18 +8,20 @@ from typing import Any
 from django.db.models import Min, QuerySet
 from django.utils import timezone
 
-from sites.claims import claim
-from sites.database import CHUNK, delete_rows, update_rows
+from sites.db.bulk import delete_rows, update_rows
+from sites.db.chunks import CHUNK
 from sites.errors import SiteFault
-from sites.leases import Turn, patience, soonest, until, wake
+from sites.logins.selection import home_login, places
+from sites.loops.leases import PassContext, patience, soonest, until, wake
 from sites.models import REMOVED, Login, Loop, Site
-from sites.places import home_login, places
 from sites.shells import PRELUDE, call, last_line, library
-from transfers import setbacks, stalls
+from sites.storage.claims import claim
+from transfers import backoff
 from transfers.catalog import index, replicas
 from transfers.catalog.models import Location, Scan, ScanStatus
 from transfers.movers import Source, detached, tape
-from transfers.sources import on_disk
+from transfers.staging import stalls
+from transfers.staging.sources import on_disk
 
 FILES_PER_PASS = 200
 # A pass reads files up to this size itself, for about so long. The others are left to a detached task.
@@ -35,24 +37,24 @@ UNREACHABLE_RETRY = timedelta(minutes=10)
 Facts = dict[str, Any]
 
 
-def run(turn: Turn) -> float | None:
-    login = turn.login
+def run(ctx: PassContext) -> float | None:
+    login = ctx.login
     scans = Scan.objects.filter(owner_id=login.user_id)
     if login.method == REMOVED or not scans.exists():
         return None
     unrouted, own = scans.filter(login=None, summing=False), scans.filter(login=login, summing=False)
-    _release_stranded(turn, scans)
-    set_aside, summing = partial(_set_aside, turn), scans.filter(login=login, summing=True)
-    setbacks.isolating(_due(unrouted, CHUNK), partial(_route, turn), set_aside)
-    setbacks.isolating(_due(own, FILES_PER_PASS), partial(_look, turn), set_aside)
-    following = setbacks.isolating(_due(summing, FILES_PER_PASS), partial(_follow_checksums, turn, summing), set_aside)
+    _release_stranded(ctx, scans)
+    set_aside, summing = partial(_set_aside, ctx), scans.filter(login=login, summing=True)
+    backoff.isolating(_due(unrouted, CHUNK), partial(_route, ctx), set_aside)
+    backoff.isolating(_due(own, FILES_PER_PASS), partial(_look, ctx), set_aside)
+    following = backoff.isolating(_due(summing, FILES_PER_PASS), partial(_follow_checksums, ctx, summing), set_aside)
     return soonest(*following, *(until(each.aggregate(next=Min("due_at"))["next"]) for each in (unrouted, own)))
 
 
-def _set_aside(turn: Turn, scan: Scan, error: Exception) -> None:
+def _set_aside(ctx: PassContext, scan: Scan, error: Exception) -> None:
     """Without `_record`, which may be what failed."""
-    note = setbacks.report(turn, turn.login, f"the scan of {scan.location.path}", error)
-    with turn.write():
+    note = backoff.report(ctx, ctx.login, f"the scan of {scan.location.path}", error)
+    with ctx.write():
         index.lock()
         update_rows(Location, {scan.location_id: {"scan_note": note}})
         update_rows(Scan, {scan.id: _later(scan)})
@@ -64,11 +66,11 @@ def _later(scan: Scan) -> dict[str, Any]:
     return {"tries": min(scan.tries + 1, 3), "due_at": timezone.now() + pause, "summing": False}
 
 
-def _release_stranded(turn: Turn, scans: QuerySet[Scan]) -> None:
+def _release_stranded(ctx: PassContext, scans: QuerySet[Scan]) -> None:
     """Those whose login has been removed or deleted need another."""
-    removed = list(Login.objects.filter(user_id=turn.login.user_id, method=REMOVED))
+    removed = list(Login.objects.filter(user_id=ctx.login.user_id, method=REMOVED))
     for stranded in (scans.filter(login__in=removed), scans.filter(login=None, summing=True)):
-        _record(turn, {}, {scan: {"login_id": None, "summing": False} for scan in stranded[:CHUNK]})
+        _record(ctx, {}, {scan: {"login_id": None, "summing": False} for scan in stranded[:CHUNK]})
 
 
 def _due(scans: QuerySet[Scan], most: int) -> list[Scan]:
@@ -79,9 +81,9 @@ def _on_tape(path: str) -> bool:
     return path.startswith(f"{tape.TOP}/")
 
 
-def _route(turn: Turn, scans: Sequence[Scan]) -> None:
+def _route(ctx: PassContext, scans: Sequence[Scan]) -> None:
     keys = {scan: (scan.location.site, _on_tape(scan.location.path)) for scan in scans}
-    routes = {key: _login_for(turn.login.user_id, *key) for key in set(keys.values())}
+    routes = {key: _login_for(ctx.login.user_id, *key) for key in set(keys.values())}
     facts: dict[Scan, Facts] = {}
     changes: dict[Scan, dict[str, Any] | None] = {}
     for scan, key in keys.items():
@@ -89,7 +91,7 @@ def _route(turn: Turn, scans: Sequence[Scan]) -> None:
             changes[scan] = {"login_id": route.id}
         else:
             facts[scan], changes[scan] = {"scan_note": route}, {"due_at": timezone.now() + UNREACHABLE_RETRY}
-    _record(turn, facts, changes)
+    _record(ctx, facts, changes)
     for login in {route for route in routes.values() if isinstance(route, Login)}:
         wake(Loop.CRAWLER, login.id)
 
@@ -106,21 +108,21 @@ def _login_for(owner_id: int, site_name: str, on_tape: bool) -> Login | str:
     return (not (on_tape or site.is_remote) and home_login(owner_id, site)) or f"Its owner has no login at {site}"
 
 
-def _look(turn: Turn, scans: Sequence[Scan]) -> None:
+def _look(ctx: PassContext, scans: Sequence[Scan]) -> None:
     paths = {scan.location.path for scan in scans}
-    found = on_disk(turn.login, {path for path in paths if not _on_tape(path)})
-    found |= tape.stubs(turn.login, {path for path in paths if _on_tape(path)})
+    found = on_disk(ctx.login, {path for path in paths if not _on_tape(path)})
+    found |= tape.stubs(ctx.login, {path for path in paths if _on_tape(path)})
     sources = {scan: found[scan.location.path] for scan in scans}
     unread = [scan for scan, source in sources.items() if not source.error and not _on_tape(scan.location.path)]
     calls = [call("hurried", scan.id, scan.location.path) for scan in unread if sources[scan].size <= SMALL_FILE]
-    sums = _sums(turn.login.shell().ask(f"PATIENCE={READING_SECONDS}\n{_functions()}", calls)) if calls else {}
+    sums = _sums(ctx.login.shell().ask(f"PATIENCE={READING_SECONDS}\n{_functions()}", calls)) if calls else {}
     facts = {scan: _seen(source, scan.location) | (sums.get(scan.id) or {}) for scan, source in sources.items()}
     changes = {scan: _again(scan) if source.error else None for scan, source in sources.items()}
     changes |= {scan: {"summing": True, "due_at": timezone.now()} for scan in unread if not sums.get(scan.id)}
     for scan in (each for each in scans if sources[each].frozen):
         facts[scan], changes[scan] = {"scan_note": stalls.reason(sources[scan].frozen)}, _later(scan)
-    _record(turn, facts, changes)
-    turn.progressed = True
+    _record(ctx, facts, changes)
+    ctx.progressed = True
 
 
 def _seen(source: Source, location: Location) -> Facts:
@@ -141,9 +143,9 @@ def _again(scan: Scan) -> dict[str, Any] | None:
     return {"tries": scan.tries + 1, "due_at": due_at, "summing": False, "login_id": None}
 
 
-def _follow_checksums(turn: Turn, summing: QuerySet[Scan], scans: Sequence[Scan]) -> float:
+def _follow_checksums(ctx: PassContext, summing: QuerySet[Scan], scans: Sequence[Scan]) -> float:
     """Each login has at most one task. Its directory is all that tells of it, so a lost one is just begun again."""
-    login = turn.login
+    login = ctx.login
     directory = f"{login.root}/.swif/crawler-{login.id}"
     claim(login, login.root)
     (_, _, running), *replies = login.shell().ask(detached.functions(), [call("follow", directory, 0.2)])
@@ -159,14 +161,14 @@ def _follow_checksums(turn: Turn, summing: QuerySet[Scan], scans: Sequence[Scan]
 
     def record(some: Sequence[Scan]) -> None:
         facts = {scan: done[scan] or {"scan_note": "It changed or could not be read to its end"} for scan in some}
-        _record(turn, facts, {scan: None if done[scan] else _again(scan) for scan in some})
+        _record(ctx, facts, {scan: None if done[scan] else _again(scan) for scan in some})
 
-    setbacks.isolating(list(done), record, partial(_set_aside, turn))
+    backoff.isolating(list(done), record, partial(_set_aside, ctx))
     return patience(left[0].due_at, 0.2, 20) if left else 0
 
 
 def _functions() -> str:
-    return "\n".join([library("transfers", "sources.sh"), library("transfers.catalog", "crawler.sh")])
+    return "\n".join([library("transfers.staging", "sources.sh"), library("transfers.catalog", "crawler.sh")])
 
 
 def _sums(replies: Sequence[Sequence[str]]) -> dict[int, Facts]:
@@ -174,11 +176,11 @@ def _sums(replies: Sequence[Sequence[str]]) -> dict[int, Facts]:
     return {int(id): {"checksum": f"md5:{md5}", "size": int(size)} if md5 else {} for _, id, md5, size, _ in replies}
 
 
-def _record(turn: Turn, facts: Mapping[Scan, Facts], changes: Mapping[Scan, dict[str, Any] | None]) -> None:
+def _record(ctx: PassContext, facts: Mapping[Scan, Facts], changes: Mapping[Scan, dict[str, Any] | None]) -> None:
     """A scan whose change is None is over."""
     if not changes:
         return
-    with turn.write():
+    with ctx.write():
         index.lock()
         # Meanwhile a location may have been removed, replaced or sent for a new scan.
         still = Scan.objects.filter(id__in=[scan.id for scan in changes])

@@ -7,7 +7,8 @@ from typing import Any
 from django.db.models import OuterRef, Subquery, Value
 from django.db.models.functions import Concat
 
-from sites.database import chunks, delete_rows, insert_rows, update_rows
+from sites.db.bulk import delete_rows, insert_rows, update_rows
+from sites.db.chunks import chunks
 from transfers import queue
 from transfers.catalog import metadata
 from transfers.catalog.models import BLOCK_SIZE, Attribute, Block, Dataset, Location, Span, Version

@@ -7,8 +7,9 @@ from typing import Any
 from django.db.models import Max, QuerySet
 from django.utils import timezone
 
-from sites.database import chunks, delete_rows, insert_rows
-from sites.leases import wake
+from sites.db.bulk import delete_rows, insert_rows
+from sites.db.chunks import chunks
+from sites.loops.leases import wake
 from sites.models import REMOVED, Login, Loop
 from transfers.catalog.errors import Taken
 from transfers.catalog.models import Dataset, Location, Scan, ScanStatus, Version, path_key

@@ -5,7 +5,7 @@ from django.db import models
 from django.urls import reverse
 from django.utils import timezone
 
-from sites.database import Flag, digest
+from sites.db.fields import Flag, digest
 from sites.models import Login
 from sites.text import MAX_KEY
 

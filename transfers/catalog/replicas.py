@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from sites.database import chunks, update_rows
+from sites.db.bulk import update_rows
+from sites.db.chunks import chunks
 from transfers.catalog.locations import NOT_A_FILE
 from transfers.catalog.models import Location, ScanStatus
 

@@ -7,7 +7,8 @@ from pathlib import PurePosixPath
 
 from django.db.models import QuerySet
 
-from sites.database import chunks, insert_rows
+from sites.db.bulk import insert_rows
+from sites.db.chunks import chunks
 from transfers.catalog.errors import Absent, Refused, Taken
 from transfers.catalog.models import MAX_CONTAINER_PATH, Container, Dataset, Version
 

@@ -13,17 +13,21 @@ from django.db.models.lookups import Exact
 from django.utils import timezone
 from django.utils.crypto import salted_hmac
 
-from sites.claims import claim, unusable
-from sites.database import CHUNK, chunks, update_rows
-from sites.disks import is_full
-from sites.leases import Turn, soonest, until, wake
+from sites.db.bulk import update_rows
+from sites.db.chunks import CHUNK, chunks
+from sites.logins.selection import home_of, tape_login_of
+from sites.loops.leases import PassContext, soonest, until, wake
 from sites.models import Login, Loop, Storage
-from sites.places import home_of, tape_login_of
 from sites.shells import call
-from transfers import disks, examining, queue, setbacks, settling, staging, stalls, tasks
-from transfers.models import TAPE_KINDS, Copy, Spooled, Task, Transfer, on_tape, path_of
+from sites.storage.claims import claim, unusable
+from sites.storage.disks import is_full
+from transfers import backoff, queue
+from transfers.loops import task_results, tasks
+from transfers.models import TAPE_KINDS, MoverTask, Spooled, StagedCopy, Transfer, on_tape, path_of
 from transfers.movers import Move, Moved, Mover, detached
-from transfers.stalls import Stalls
+from transfers.quotas import disks
+from transfers.staging import copies, examine, stalls
+from transfers.staging.stalls import Stalls
 
 State, Direction = Transfer.State, Transfer.Direction
 
@@ -31,31 +35,31 @@ State, Direction = Transfer.State, Transfer.Direction
 QUICK_COPY_SECONDS = 0.1
 
 
-def run(turn: Turn) -> float | None:
-    login = turn.login
-    open_tasks = Task.objects.filter(login=login).exclude(kind__in=TAPE_KINDS)
-    running = _follow(turn, list(open_tasks.select_related("home__site", "home__user", "storage")))
-    later = disks.watch(turn)
-    more = examining.examine(turn)
+def run(ctx: PassContext) -> float | None:
+    login = ctx.login
+    open_tasks = MoverTask.objects.filter(login=login).exclude(kind__in=TAPE_KINDS)
+    running = _follow(ctx, list(open_tasks.select_related("home__site", "home__user", "storage")))
+    later = disks.watch(ctx)
+    more = examine.examine(ctx)
     if ready := set(_ready(login).values_list("direction", "cancel_requested").distinct()):
         if any(cancelled for _, cancelled in ready):
-            _remove_partial_files(turn)
-        started: list[Task] = []
+            _remove_partial_files(ctx)
+        started: list[MoverTask] = []
         stalled, busy = _stalled_and_busy(running)
         # Outputs come first, since delivering them makes room.
         for direction in (each for each in (Direction.OUTPUT, Direction.INPUT) if (each, False) in ready):
-            new, wait = _start(turn, direction, [*busy, *started], stalled)
+            new, wait = _start(ctx, direction, [*busy, *started], stalled)
             started, later = started + new, soonest(later, wait)
-        still = _follow(turn, started, QUICK_COPY_SECONDS)
+        still = _follow(ctx, started, QUICK_COPY_SECONDS)
         running += still
-        more |= len(still) < len(started) and _waiting(login).filter(setbacks.due()).exists()
-        later = soonest(later, setbacks.next_retry(_ready(login)))
+        more |= len(still) < len(started) and _waiting(login).filter(backoff.due()).exists()
+        later = soonest(later, backoff.next_retry(_ready(login)))
     # This may have to wait for a directory, so it comes last.
-    later = later if more else soonest(later, examining.examine_again(turn))
-    return soonest(0.02 if more else None, later, tasks.next_look(turn, running))
+    later = later if more else soonest(later, examine.examine_again(ctx))
+    return soonest(0.02 if more else None, later, tasks.next_look(ctx, running))
 
 
-def _stalled_and_busy(running: Sequence[Task]) -> tuple[Stalls, list[Task]]:
+def _stalled_and_busy(running: Sequence[MoverTask]) -> tuple[Stalls, list[MoverTask]]:
     """A task that stands still, or was set aside, takes none of the login's places."""
     active = Transfer.objects.filter(task__in=running, state=State.ACTIVE)
     busy = set(active.filter(wait_reason="").values_list("task_id", flat=True).distinct())
@@ -72,11 +76,11 @@ def _waiting(login: Login) -> QuerySet[Transfer]:
     return Transfer.objects.filter(login=login, state__in=[State.QUEUED, State.READY])
 
 
-def _follow(turn: Turn, open_tasks: Sequence[Task], wait: float = 0) -> list[Task]:
-    return tasks.follow(turn, open_tasks, _moves, settling.settle, wait)
+def _follow(ctx: PassContext, open_tasks: Sequence[MoverTask], wait: float = 0) -> list[MoverTask]:
+    return tasks.follow(ctx, open_tasks, _moves, task_results.settle, wait)
 
 
-def _moves(task: Task) -> list[Move]:
+def _moves(task: MoverTask) -> list[Move]:
     active = Transfer.objects.filter(task=task, state=State.ACTIVE).order_by("id")
     if not task.inbound:
         return [_output_move(each) for each in active.select_related("spooled")]
@@ -114,51 +118,49 @@ def _output_move(transfer: Transfer) -> Move:
     return replace(move, replaceable=transfer.replaceable, kept_as=str(transfer.attempt_id), refusal=transfer.refusal)
 
 
-def _remove_partial_files(turn: Turn) -> None:
+def _remove_partial_files(ctx: PassContext) -> None:
     """Of outputs that were cancelled after a copy had broken off."""
-    cancelled = list(_ready(turn.login).filter(cancel_requested=True)[:CHUNK])
-    home_of(turn.login).shell().ask(detached.functions(), [call("remove_parts", *map(partial_file, cancelled))])
-    with queue.writing(turn):
+    cancelled = list(_ready(ctx.login).filter(cancel_requested=True)[:CHUNK])
+    home_of(ctx.login).shell().ask(detached.functions(), [call("remove_parts", *map(partial_file, cancelled))])
+    with queue.writing(ctx):
         queue.record({each.id: {"state": State.CANCELLED, "has_partial": False} for each in cancelled})
-        wake(Loop.REAP, turn.login.id)
+        wake(Loop.REAP, ctx.login.id)
 
 
-def _start(turn: Turn, direction: str, running: Sequence[Task], stalled: Stalls) -> tuple[list[Task], float | None]:
+def _start(
+    ctx: PassContext, direction: str, running: Sequence[MoverTask], stalled: Stalls
+) -> tuple[list[MoverTask], float | None]:
     """Returns the new tasks, and when to try again if that does not depend on the end of a task."""
-    login, inbound = turn.login, direction == Direction.INPUT
+    login, inbound = ctx.login, direction == Direction.INPUT
     kind = tasks.mover_class(login.site.moves_by)
     alike = [task.started_at for task in running if task.inbound == inbound]
     # One place is kept for the other direction.
     if (room := min(kind.max_tasks - len(running), max(kind.max_tasks - 1, 1) - len(alike))) <= 0:
         return [], None
-    ready = _not_frozen(
-        turn, _ready(login).filter(setbacks.due(), direction=direction, cancel_requested=False), stalled
-    )
+    ready = _not_frozen(ctx, _ready(login).filter(backoff.due(), direction=direction, cancel_requested=False), stalled)
     if not (candidates := _farthest(ready.order_by("id"), stalled, kind.task_files * room)):
         return [], None
     gathered_at = max(alike) + timedelta(seconds=kind.gather_seconds) if alike else timezone.now()
     if len(candidates) < kind.task_files and gathered_at > timezone.now():
         return [], until(gathered_at)
-    mover, started = kind(login, home_of(login)), list[Task]()
+    mover, started = kind(login, home_of(login)), list[MoverTask]()
     storages = Storage.objects.in_bulk({each.storage_id for each in candidates})
     if not inbound and not login.site.is_remote:
         _make_room_for_tasks(login, [each for each in candidates if each.setbacks and not is_full(each.wait_reason)])
     claim(mover.home, mover.home.root, exclusive=False)
     if inbound:
         if reasons := unusable(login, storages.values()):
-            _refuse(turn, [each for each in candidates if each.storage_id in reasons], reasons)
+            _refuse(ctx, [each for each in candidates if each.storage_id in reasons], reasons)
             return [], 0
         claim(login, *(storage.root_of(login) for storage in storages.values()))
     spool = "" if inbound or not any(on_tape(each.remote) for each in candidates) else _spool(login)
     while len(started) < room and candidates:
         batch, candidates = _next_batch(candidates, kind)
-        opening = partial(_open, turn, mover, storages[batch[0].storage_id], spool)
-        for task in setbacks.isolating(
-            batch, opening, lambda it, error: setbacks.set_transfers_aside(turn, [it], error)
-        ):
+        opening = partial(_open, ctx, mover, storages[batch[0].storage_id], spool)
+        for task in backoff.isolating(batch, opening, lambda it, error: backoff.set_transfers_aside(ctx, [it], error)):
             if task:
                 started.append(task)
-                tasks.start(turn, mover, task, _moves)
+                tasks.start(ctx, mover, task, _moves)
     return started, 0.02 if len(started) < room and ready.exists() else None
 
 
@@ -168,13 +170,13 @@ def _below(directories: Sequence[str]) -> Q:
     return Q(*(Exact(Left("remote", len(uri)), uri) for uri in uris), _connector=Q.OR)
 
 
-def _not_frozen(turn: Turn, ready: QuerySet[Transfer], stalled: Stalls) -> QuerySet[Transfer]:
+def _not_frozen(ctx: PassContext, ready: QuerySet[Transfer], stalled: Stalls) -> QuerySet[Transfer]:
     """The others wait until the files that have stalled in their directory go on."""
     for directory in stalled.frozen:
         if (unexplained := ready.filter(_below([directory]), wait_reason="")).exists():
-            with queue.writing(turn):
+            with queue.writing(ctx):
                 unexplained.update(wait_reason=stalls.reason(directory))
-                wake(Loop.STAGING, turn.login.id)
+                wake(Loop.STAGING, ctx.login.id)
     return ready.exclude(_below(stalled.frozen)) if stalled.frozen else ready
 
 
@@ -195,10 +197,10 @@ def _make_room_for_tasks(login: Login, outputs: Sequence[Transfer]) -> None:
         login.shell().ask(detached.functions(), [call("make_room_for_tasks", *directories)])
 
 
-def _refuse(turn: Turn, inputs: Sequence[Transfer], reasons: Mapping[int, str]) -> None:
-    with queue.writing(turn):
+def _refuse(ctx: PassContext, inputs: Sequence[Transfer], reasons: Mapping[int, str]) -> None:
+    with queue.writing(ctx):
         inputs = queue.still(inputs, State.READY)
-        queue.record({it.id: settling.failure(it, Moved(error=reasons[it.storage_id])) for it in inputs})
+        queue.record({it.id: task_results.failure(it, Moved(error=reasons[it.storage_id])) for it in inputs})
         queue.flag_spooled(inputs)
 
 
@@ -219,18 +221,18 @@ def _next_batch(candidates: list[Transfer], kind: type[Mover]) -> tuple[list[Tra
     return batch, [each for each in candidates if (each.copy_id or each.id) not in taken]
 
 
-def _open(turn: Turn, mover: Mover, storage: Storage, spool: str, batch: Sequence[Transfer]) -> Task | None:
+def _open(ctx: PassContext, mover: Mover, storage: Storage, spool: str, batch: Sequence[Transfer]) -> MoverTask | None:
     """Commit a task for those that still need one."""
     submission_id = mover.reserve()
-    with queue.writing(turn):
+    with queue.writing(ctx):
         if batch[0].direction == Direction.INPUT:
-            batch = staging.sort_out(turn.login, [each.id for each in batch])
+            batch = copies.sort_out(ctx.login, [each.id for each in batch])
         else:
             batch = [each for each in queue.still(batch, State.READY) if not each.cancel_requested]
         return _create(mover, batch, storage, submission_id, spool) if batch else None
 
 
-def _create(mover: Mover, batch: Sequence[Transfer], storage: Storage, submission_id: str, spool: str) -> Task:
+def _create(mover: Mover, batch: Sequence[Transfer], storage: Storage, submission_id: str, spool: str) -> MoverTask:
     login, inbound = mover.login, batch[0].direction == Direction.INPUT
     task = tasks.create(
         login, mover.home, login.site.moves_by, inbound=inbound, storage=storage, submission_id=submission_id
@@ -243,7 +245,7 @@ def _create(mover: Mover, batch: Sequence[Transfer], storage: Storage, submissio
             copy_ids = [each.copy_id for each in chunk if each.copy_id]
             _ready(login).filter(copy_id__in=copy_ids).update(state=State.WAITING, wait_reason="")
             # The storage may have been given another root since they were reserved.
-            Copy.objects.filter(id__in=copy_ids).update(root=storage.root_of(login))
+            StagedCopy.objects.filter(id__in=copy_ids).update(root=storage.root_of(login))
         elif names := {each.id: posixpath.basename(each.remote) for each in chunk if on_tape(each.remote)}:
             new = Spooled.objects.filter(transfer_id__in=list(names), path="").values_list("id", "transfer_id")
             update_rows(Spooled, {id: {"path": f"{spool}/{id}/{names[transfer_id or 0]}"} for id, transfer_id in new})

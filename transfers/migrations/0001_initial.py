@@ -5,7 +5,7 @@ import django.utils.timezone
 from django.conf import settings
 from django.db import migrations, models
 
-import sites.database
+import sites.db.fields
 
 
 class Migration(migrations.Migration):
@@ -62,7 +62,7 @@ class Migration(migrations.Migration):
                 ),
                 ("root", models.TextField()),
                 ("stamp", models.CharField(blank=True, max_length=100)),
-                ("maybe_unused", sites.database.Flag(default=False)),
+                ("maybe_unused", sites.db.fields.Flag(default=False)),
                 ("used_at", models.DateTimeField(default=django.utils.timezone.now)),
                 (
                     "file",
@@ -184,7 +184,7 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 ("cancel_requested", models.BooleanField(default=False)),
-                ("takes_room", sites.database.Flag(default=False)),
+                ("takes_room", sites.db.fields.Flag(default=False)),
                 ("has_partial", models.BooleanField(default=False)),
                 ("tries", models.IntegerField(default=0)),
                 ("size", models.BigIntegerField(default=0)),
@@ -262,7 +262,7 @@ class Migration(migrations.Migration):
                 ("volume", models.CharField(blank=True, max_length=100)),
                 ("path", models.TextField(blank=True)),
                 ("tries", models.IntegerField(default=0)),
-                ("maybe_unused", sites.database.Flag(db_index=True, default=False)),
+                ("maybe_unused", sites.db.fields.Flag(db_index=True, default=False)),
                 ("wanted_at", models.DateTimeField(default=django.utils.timezone.now)),
                 (
                     "file",

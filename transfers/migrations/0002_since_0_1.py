@@ -125,4 +125,11 @@ class Migration(migrations.Migration):
             ),
         ),
         migrations.RunPython(migrations.RunPython.noop, let_go),
+        migrations.RenameModel(old_name="Copy", new_name="StagedCopy"),
+        migrations.RenameModel(old_name="Task", new_name="MoverTask"),
+        migrations.RenameIndex(
+            model_name="stagedcopy",
+            new_name="transfers_s_login_i_75245a_idx",
+            old_name="transfers_c_login_i_65372f_idx",
+        ),
     ]

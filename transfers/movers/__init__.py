@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from sites.models import Login
-    from transfers.models import Task
+    from transfers.models import MoverTask
 
 # For `Move.replaceable`.
 ANY_FILE = "any"
@@ -53,7 +53,7 @@ class Move:
 
     @property
     def manner(self) -> tuple[str, str, str]:
-        """The last arguments of put_in_place, in keeping.sh."""
+        """The last arguments of put_in_place, in deliver.sh."""
         return self.replaceable, self.kept_as, self.refusal
 
 
@@ -107,7 +107,7 @@ class Progress:
     external_id: str = ""
 
 
-Work = Mapping["Task", Sequence[Move]]
+Work = Mapping["MoverTask", Sequence[Move]]
 
 
 class Mover(ABC):
@@ -132,10 +132,10 @@ class Mover(ABC):
         return ""
 
     @abstractmethod
-    def start(self, task: "Task", moves: Sequence[Move]) -> None: ...
+    def start(self, task: "MoverTask", moves: Sequence[Move]) -> None: ...
 
     @abstractmethod
-    def follow(self, work: Work, wait: float = 0) -> dict["Task", Progress]:
+    def follow(self, work: Work, wait: float = 0) -> dict["MoverTask", Progress]:
         """How far each task has come, after up to `wait` seconds. It is given the moves that have no result yet.
 
         It may be called again before its answer was recorded, and for a task whose `start` was never reached.

@@ -4,28 +4,27 @@ from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 
-from sites import processes
 from sites.errors import SiteFault
-from sites.shells import PRELUDE, call, last_line, library
-from transfers.models import Task
+from sites.shells import PRELUDE, call, detached, last_line, library
+from transfers.models import MoverTask
 from transfers.movers import ANY_FILE, Displaced, Move, Moved, Mover, Progress, Work
 
 
 class ScriptMover(Mover):
     @abstractmethod
-    def script(self, task: Task, moves: Sequence[Move]) -> list[str]:
+    def script(self, task: MoverTask, moves: Sequence[Move]) -> list[str]:
         """Its lines. It runs in the task's directory, where a file skip.ID says that a move is no longer wanted.
 
         For each move it says `reply moved ID "MD5 SIZE MTIME" end`, or `failed` or `again` with a message.
         With `reply stalled ID,ID "" end` it gives up all moves but those, and `unstuck` says that it goes on.
         """
 
-    def start(self, task: Task, moves: Sequence[Move]) -> None:
+    def start(self, task: MoverTask, moves: Sequence[Move]) -> None:
         script = "\n".join([PRELUDE, *self.script(task, moves)])
         for (error,) in self._ask([call("start", directory(task), script)]):
             raise SiteFault(f"files cannot be moved: {last_line(error)}")
 
-    def follow(self, work: Work, wait: float = 0) -> dict[Task, Progress]:
+    def follow(self, work: Work, wait: float = 0) -> dict[MoverTask, Progress]:
         tasks = {directory(task): task for task in work}
         unwanted = {task: [move.id for move in moves if move.cancelled] for task, moves in work.items()}
         calls = [call("skip", directory(task), *ids) for task, ids in unwanted.items() if ids]
@@ -41,10 +40,10 @@ class ScriptMover(Mover):
 
 
 def functions() -> str:
-    return processes.functions() + library("transfers.movers", "detached.sh")
+    return detached.functions() + library("transfers.movers", "detached.sh")
 
 
-def follow_calls(task: Task, moves: Sequence[Move], seconds: float) -> list[str]:
+def follow_calls(task: MoverTask, moves: Sequence[Move], seconds: float) -> list[str]:
     place = directory(task)
     return [*sparing_calls(place, moves), call("follow", place, seconds, *(move.id for move in moves))]
 
@@ -54,7 +53,7 @@ def sparing_calls(place: str, moves: Sequence[Move]) -> list[str]:
     return [call("skip_if_taken", place, *words)] if words else []
 
 
-def forget_calls(task: Task, moves: Sequence[Move]) -> list[str]:
+def forget_calls(task: MoverTask, moves: Sequence[Move]) -> list[str]:
     """The directory of an output may be frozen, so the loop does not wait for it."""
     if task.inbound:
         return [call("forget", directory(task), *(move.partial for move in moves))]
@@ -62,10 +61,10 @@ def forget_calls(task: Task, moves: Sequence[Move]) -> list[str]:
 
 
 def read_progress(
-    replies: list[list[str]], tasks: Mapping[str, Task], note: Callable[..., None]
-) -> dict[Task, Progress]:
+    replies: list[list[str]], tasks: Mapping[str, MoverTask], note: Callable[..., None]
+) -> dict[MoverTask, Progress]:
     """`tasks` are by directory. `note` adds one of a task's records to its progress."""
-    found: dict[Task, Progress] = {}
+    found: dict[MoverTask, Progress] = {}
     for fields in replies:
         if fields[0] == "task":
             progress = found[tasks[fields[1]]] = Progress(running=fields[2] == "yes")
@@ -100,5 +99,5 @@ def _note(progress: Progress, kind: str, subject: str, text: str) -> None:
         progress.results[int(subject)] = Moved(error=last_line(text), transient=kind == "again")
 
 
-def directory(task: Task) -> str:
+def directory(task: MoverTask) -> str:
     return f"{task.root}/.swif/task-{task.token}"

@@ -1,4 +1,4 @@
-# Tasks that run detached, as the processes of sites/processes.sh. detached.py builds the calls and reads the replies.
+# Tasks that run detached, as the processes of sites/shells/detached.sh. detached.py builds the calls and reads the replies.
 # shellcheck disable=SC2154
 
 # start TASK_DIRECTORY SCRIPT: runs SCRIPT detached, unless the task has started before.

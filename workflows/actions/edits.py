@@ -10,11 +10,13 @@ from typing import Any, NamedTuple
 from django.db.models import F, QuerySet
 
 from sites.batch import sbatch_flags
-from sites.database import chunks, delete_rows, update_rows
+from sites.db.bulk import delete_rows, update_rows
+from sites.db.chunks import chunks
 from sites.models import Site
 from transfers.models import Transfer
-from workflows import plugins, resources
+from workflows import plugins
 from workflows.errors import Invalid
+from workflows.formats import resources
 from workflows.formats.spec import JobReader, check_destinations
 from workflows.formats.values import fields, show
 from workflows.models import Attempt, Job, SiteJob, Workflow

@@ -8,8 +8,8 @@ from typing import Any
 
 from django.views.decorators.debug import sensitive_variables
 
-from transfers.globus import linking
 from transfers.models import GlobusAccount
+from transfers.movers.globus import oauth
 from workflows.errors import Invalid
 from workflows.permissions import Right, require
 
@@ -30,8 +30,8 @@ def status(user: Any, owner: Any = None) -> Link:
     require(user, Right.SEE_LOGINS, owner := owner or user)
     account = GlobusAccount.objects.filter(user=owner).first() or GlobusAccount()
     return Link(
-        configured=linking.configured(),
-        uses_redirect=linking.uses_redirect(),
+        configured=oauth.configured(),
+        uses_redirect=oauth.uses_redirect(),
         linked=bool(account.sealed_tokens),
         identity=account.identity,
         linked_at=account.linked_at,
@@ -42,19 +42,19 @@ def status(user: Any, owner: Any = None) -> Link:
 def begin(user: Any, redirect_uri: str = "") -> str:
     """The address at which the user signs in. Without `redirect_uri`, Globus then shows a code to paste."""
     with _linking(user):
-        return linking.begin(user, redirect_uri)
+        return oauth.begin(user, redirect_uri)
 
 
 @sensitive_variables()
 def finish(user: Any, code: str, state: str = "") -> Link:
     with _linking(user):
-        linking.finish(user, code, state)
+        oauth.finish(user, code, state)
     return status(user)
 
 
 def unlink(user: Any) -> None:
     with _linking(user):
-        linking.unlink(user)
+        oauth.unlink(user)
 
 
 @contextmanager
@@ -62,5 +62,5 @@ def _linking(user: Any) -> Iterator[None]:
     require(user, Right.LINK_GLOBUS, user)
     try:
         yield
-    except linking.LinkError as error:
+    except oauth.LinkError as error:
         raise Invalid(str(error)) from None

@@ -6,18 +6,19 @@ from typing import Any
 from django.db import transaction
 from django.utils import timezone
 
-from sites import holds, messages
-from sites.leases import wake
-from sites.models import Hold, Loop, Site
+from sites.limits import holds
+from sites.loops import message_log
+from sites.loops.leases import wake
+from sites.models import Loop, Site, SiteHold
 from sites.pools.models import Renter
-from workflows import wakeups
 from workflows.errors import Invalid
 from workflows.permissions import Right, require
+from workflows.state import wakeups
 
 
 def place(
     user: Any, site: Site, reason: str, starts_at: datetime | None = None, ends_at: datetime | None = None
-) -> Hold:
+) -> SiteHold:
     """Without a start it begins now, and without an end it lasts until it is released."""
     require(user, Right.OPERATE)
     if any(moment and moment.year == MAXYEAR for moment in (starts_at, ends_at)):
@@ -27,23 +28,23 @@ def place(
     if ends_at and ends_at <= starts_at:
         raise Invalid("the hold must end in the future, and after it starts")
     with transaction.atomic():
-        hold = Hold.objects.create(
+        hold = SiteHold.objects.create(
             site=site, reason=" ".join(reason.split()), starts_at=starts_at, ends_at=ends_at, placed_by=user.username
         )
-        messages.post(messages.Level.WARNING, "operator", str(hold), site=site)
+        message_log.post(message_log.Level.WARNING, "operator", str(hold), site=site)
         # What has not been submitted there may go to another site.
         wakeups.site_changed(site)
         wake(Loop.NOTIFY)
     return hold
 
 
-def release(user: Any, hold: Hold) -> None:
+def release(user: Any, hold: SiteHold) -> None:
     """End it now, or call it off if it has not begun."""
     require(user, Right.OPERATE)
     with transaction.atomic():
         if holds.not_over().filter(id=hold.id).update(ends_at=timezone.now()):
             text = f"{user.username} released {hold.site} from the hold for: {hold.reason}"
-            messages.post(messages.Level.INFO, "operator", text, site=hold.site)
+            message_log.post(message_log.Level.INFO, "operator", text, site=hold.site)
             wakeups.site_changed(hold.site)
             for login_id in Renter.objects.exclude(reason="").values_list("login_id", flat=True):
                 wake(Loop.POOL, login_id)

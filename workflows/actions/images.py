@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from typing import Any
 
-from sites import sudo
-from sites.containers import pulling
+from sites.containers import pulls
 from sites.containers.names import parse
-from sites.containers.pulling import State
+from sites.containers.pulls import State
 from sites.errors import SiteFault
+from sites.logins import sudo
+from sites.logins.selection import places
 from sites.models import Site
-from sites.places import places
 from workflows.errors import Invalid
 from workflows.permissions import Right, require
 
@@ -36,8 +36,8 @@ def pull(user: Any, site: Site, image: str, token: str) -> Pull:
         raise Invalid(f"{user} has no login at {site}")
     if not site.reachable_from_here:
         raise Invalid(f"only {site.pinned_to} may reach {site}")
-    standing = pulling.renew(place.login, image, token)
+    standing = pulls.renew(place.login, image, token)
     if standing.state in (State.FAILED, State.HELD):
         raise (Invalid if standing.state == State.FAILED else SiteFault)(standing.error)
-    found = pulling.digests(place.login, [image]) if standing.state == State.PRESENT else {}
+    found = pulls.digests(place.login, [image]) if standing.state == State.PRESENT else {}
     return Pull(site.name, standing.state.value, found.get(image, ""))

@@ -8,20 +8,19 @@ from typing import Any
 
 from django.db.models import BooleanField, ExpressionWrapper, Q, QuerySet
 
-from sites import turnstile
-from sites.database import CHUNK, chunks
+from sites.db import sqlite_write_lock
+from sites.db.chunks import CHUNK, chunks
 from transfers import queue
 from transfers.models import source_key
 from workflows import scheduling
-from workflows.actions import bulk
 from workflows.actions.edits import Edits, unmodifiable
+from workflows.actions.idempotency import ANY_TIME, Once
 from workflows.actions.selection import Selector, select
-from workflows.dataflow import linking
+from workflows.dataflow import links
 from workflows.errors import Invalid
-from workflows.models import Attempt, AttemptState, Input, Job, JobState, Problem, Progress, Resolution, Workflow
+from workflows.models import AttemptState, Input, Job, JobState, Problem, Progress, Resolution, Workflow
 from workflows.models.choices import (
     FINISHED_JOB,
-    LIVE_ATTEMPT,
     RESUMABLE,
     STOPPABLE,
     UNFINISHED,
@@ -29,8 +28,9 @@ from workflows.models.choices import (
     WAIVERS,
 )
 from workflows.permissions import Right, require
-from workflows.receipts import ANY_TIME, Once
-from workflows.states import AttemptRow, Change, changing
+from workflows.state import slices
+from workflows.state.cancellation import cancel_live_attempts, end_attempts
+from workflows.state.states import Change, changing
 
 NAMES_SHOWN = 20
 WAIVED: dict[str, str] = {
@@ -143,11 +143,11 @@ def in_chunks(
         with changing(workflow.id, user.username) as change:
             selected = Job.objects.filter(selector.conditions(), id__in=chunk, id__gt=so_far["after"])
             work(change, selected, result)
-            turnstile.give_way_after()
+            sqlite_write_lock.give_way_after()
         return so_far | {"after": max(chunk[-1], so_far["after"]), "result": asdict(result)}
 
     state: dict[str, Any] = {"after": 0, "finished": False, "result": asdict(Result())}
-    most = bulk.jobs_per_slice(workflow, CHUNK)
+    most = slices.jobs_per_slice(workflow, CHUNK)
     for chunk in chain((part for ids in select(workflow, selector) for part in chunks(ids, most)), [[]]):
         if (state := once.step(partial(take, chunk)))["finished"]:
             break
@@ -170,7 +170,7 @@ def _act_on(applies: Q, action: str, options: Options, change: Change, selected:
         if options.edits.moves_outputs and _delivers_again(change.workflow, action):
             options.edits.redirect_found(ids)
         if options.edits.moves_outputs and not change.workflow.kind:
-            linking.link_edited(change, ids)
+            links.link_edited(change, ids)
         if options.edits.site:
             change.count_at(options.edits.site.id, ids)
         EFFECTS[action](change, ids, edits)
@@ -227,25 +227,6 @@ EFFECTS: dict[str, Callable[[Change, list[int], str], None]] = {
     "resume": lambda change, ids, edits: resume(change, ids, _saying("resumed", edits)),
     "cancel": lambda change, ids, edits: cancel_live_attempts(change, ids),
 }
-
-
-def cancel_live_attempts(change: Change, job_ids: list[int]) -> None:
-    _cancel(change, change.latest_attempts(job_ids))
-
-
-def _cancel(change: Change, attempts: list[AttemptRow]) -> None:
-    live = [each for each in attempts if each.state in LIVE_ATTEMPT]
-    change.fail(live, Problem.USER_CANCEL, f"Cancelled by {change.actor}")
-
-
-def end_attempts(change: Change, job_ids: list[int], resolution: Resolution) -> None:
-    """Cancel the jobs' live attempts, and close their problems for good."""
-    unresolved = change.latest_attempts(job_ids, resolution="")
-    _cancel(change, unresolved)
-    problems = [each for each in unresolved if each.state != AttemptState.DONE]
-    Attempt.objects.filter(id__in=[each.id for each in problems]).update(resolution=resolution, rules_due_at=None)
-    if resolution != Resolution.ABANDONED:
-        queue.write_off(change.workflow.owner_id, [each.id for each in problems])
 
 
 def _force(change: Change, job_ids: list[int]) -> set[int]:

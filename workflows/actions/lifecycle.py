@@ -12,13 +12,14 @@ from django.db import IntegrityError, transaction
 from django.db.models import Q
 from django.utils import timezone
 
-from sites import leases, sudo, turnstile
-from sites.database import all_ids, chunks
+from sites.db import sqlite_write_lock
+from sites.db.chunks import all_ids, chunks
+from sites.logins import sudo
+from sites.loops import leases
 from sites.models import DEFAULT, Lease, Login, Loop, Site
 from transfers import queue
-from workflows import plugins, summaries
+from workflows import plugins
 from workflows.actions import logins, rules, storages
-from workflows.actions.jobs import cancel_live_attempts, end_attempts
 from workflows.errors import Invalid, NameTaken, NotFound
 from workflows.formats import values
 from workflows.formats.swif_json import WorkflowSpec
@@ -26,7 +27,9 @@ from workflows.models import Job, JobState, Progress, Resolution, Summary, Workf
 from workflows.models.choices import STOPPABLE
 from workflows.models.workflow import DEFAULT_MAX_CONCURRENT, MAX_PRIORITY
 from workflows.permissions import Right, may, require
-from workflows.states import Change, changing
+from workflows.state import summaries
+from workflows.state.cancellation import cancel_live_attempts, end_attempts
+from workflows.state.states import Change, changing
 
 # Scripts and files spell out SWIF2's default site. Where there is none of that name, they mean ours.
 SWIF2_DEFAULT_SITE = "jlab/enp"
@@ -263,7 +266,7 @@ def _suspend(user: Any, workflow: Workflow, reason: str) -> None:
         _update(change, reason, suspended=True)
         # Others may have the places and the room of what it has not submitted.
         change.free_places(
-            change.workflow.tallies.filter(progress=Progress.PREPARING).values_list("site_id", flat=True)
+            change.workflow.job_counts.filter(progress=Progress.PREPARING).values_list("site_id", flat=True)
         )
         queue.offer_room()
 
@@ -288,5 +291,5 @@ def _stop_jobs(
             ids = [job.id for job in change.jobs(chunk, progress__in=STOPPABLE)]
             stop(change, ids)
             stopped += len(ids)
-            turnstile.give_way_after()
+            sqlite_write_lock.give_way_after()
     return stopped

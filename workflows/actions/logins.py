@@ -10,19 +10,21 @@ from django.db.models import ProtectedError, QuerySet
 from django.utils import timezone
 from django.views.decorators.debug import sensitive_variables
 
-from sites import access, connections, expiry, keys, sudo, vault
-from sites.database import delete_rows
+from sites.db import encryption
+from sites.db.bulk import delete_rows
 from sites.errors import SiteFault
+from sites.logins import access, connections, expiry, sudo
 from sites.models import DEFAULT, REMOVED, Login, Site
+from sites.selftest import SHELL_SECONDS
 from sites.shells import call, library
-from sites.trial import SHELL_SECONDS
+from sites.shells.ssh import keys
 from transfers import queue
-from transfers.models import Copy, Disk, Spooled, Transfer
-from workflows.actions import places
+from transfers.models import Disk, Spooled, StagedCopy, Transfer
+from workflows.actions import ownership
+from workflows.actions.idempotency import ANY_TIME, Once
 from workflows.errors import Invalid, NameTaken, NotFound
 from workflows.models import Attempt, Stray, Workflow
 from workflows.permissions import Right, may, require
-from workflows.receipts import ANY_TIME, Once
 
 Method = Login.Method
 
@@ -125,7 +127,7 @@ def check_removal(user: Any, login: Login) -> None:
     if login.by_rule and login.site.sudo_name:
         raise Invalid(f"the sudo_name of {login.site} gives everyone this login, and would make it again")
     naming = Workflow.objects.filter(owner=login.user, login=login.name)
-    _require_idle(login, "is in use", places.live_work(login) or places.asked_for(naming, login.site))
+    _require_idle(login, "is in use", ownership.live_work(login) or ownership.asked_for(naming, login.site))
 
 
 def remove(user: Any, login: Login) -> None:
@@ -141,12 +143,12 @@ def remove(user: Any, login: Login) -> None:
     if current.kept_on:
         with suppress(SiteFault, OSError):
             connections.disconnect(current)
-    places.try_again([login.user_id], Login.objects.filter(id=login.id))
+    ownership.try_again([login.user_id], Login.objects.filter(id=login.id))
 
 
 def leave_unix_user(login: Login) -> None:
     """Call it in the transaction that gives the login another."""
-    _require_idle(login, "cannot become another Unix user", places.live_work(login))
+    _require_idle(login, "cannot become another Unix user", ownership.live_work(login))
     _forget_files(login)
 
 
@@ -157,13 +159,13 @@ def test(user: Any, login: Login) -> Tested:
         return Tested(False, f"only {login.site.pinned_to} may reach {login.site}, and this is not that host")
     try:
         connections.forget_refusals(login)
-        replies = login.shell().ask(library("sites", "trial.sh"), [call("introduce")], SHELL_SECONDS)
+        replies = login.shell().ask(library("sites.selftest", "selftest.sh"), [call("introduce")], SHELL_SECONDS)
     except (SiteFault, OSError) as fault:
         return Tested(False, str(fault))
     if [len(reply) for reply in replies] != [4]:
         return Tested(False, "the shell's reply was garbled")
     # What held it may have been cured at the site, and its loops need not sit out their back-off.
-    places.try_again([login.user_id], Login.objects.none())
+    ownership.try_again([login.user_id], Login.objects.none())
     return Tested(True, f"connected as {replies[0][0][:100]} on {replies[0][1][:255]}")
 
 
@@ -195,7 +197,7 @@ def _changed(login_id: int) -> Login:
         raise NotFound("the login has since been removed")
     if login.method == Method.SUDO:
         sudo.apply_rule(site=login.site)
-    places.try_again([login.user_id], Login.objects.filter(id=login_id))
+    ownership.try_again([login.user_id], Login.objects.filter(id=login_id))
     return existing().get(id=login_id)
 
 
@@ -217,7 +219,7 @@ def _forget_files(login: Login) -> None:
     queue.lock(login.user_id)
     Transfer.objects.filter(copy__login=login).update(copy=None)
     Transfer.objects.filter(login=login, takes_room=True).update(takes_room=False)
-    for model in (Stray, Spooled, Copy, Disk):
+    for model in (Stray, Spooled, StagedCopy, Disk):
         delete_rows(model.objects.filter(login=login))
 
 
@@ -256,7 +258,7 @@ def _store(user: Any, login: Login, changes: Changes, pair: keys.KeyPair | None)
         login.unix_name = ""
     elif login.method == Method.SSH and not login.site.host:
         raise Invalid(f"{login.site} has no host to reach by ssh; an administrator gives logins there")
-    with places.refusing():
+    with ownership.refusing():
         login.clean_fields()
         access.check(login)
     if login.method == Method.SSH:
@@ -290,7 +292,7 @@ def _set_ssh(login: Login, changes: Changes, pair: keys.KeyPair | None) -> None:
     if pair:
         if keys.fingerprint(pair.public) != fingerprint(login):
             vars(login).update(_NO_KEY, public_key=pair.public)
-        login.sealed_key = vault.seal(pair.private)
+        login.sealed_key = encryption.seal(pair.private)
     try:
         certificate = changes.certificate
         if certificate is None:

@@ -4,29 +4,26 @@ What a rollback reaches is committed as a whole, and then carried out a chunk at
 analysis loop goes on with it. Nothing in the workflow starts meanwhile.
 """
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from django.db.models import F
-
-from sites.database import chunks, insert_rows
+from sites.db.chunks import chunks
 from transfers.models import Transfer, path_of
-from workflows import plugins, products
-from workflows.actions import bulk
-from workflows.actions.jobs import end_attempts
+from workflows import plugins
+from workflows.actions.idempotency import ANY_TIME, Once
 from workflows.actions.selection import Selector, select
-from workflows.dataflow import linking
+from workflows.dataflow import links
+from workflows.datasets import products
 from workflows.errors import Invalid
-from workflows.models import Attempt, Job, JobState, Resolution, Rollback, Workflow
-from workflows.models.choices import ACTIVE, FINISHED_JOB
+from workflows.models import Attempt, Job, JobState, Workflow
+from workflows.models.choices import ACTIVE
 from workflows.permissions import Right, require
-from workflows.receipts import ANY_TIME, Once
-from workflows.states import Change, changing
+from workflows.state import dependencies, rollbacks, slices
+from workflows.state.rollbacks import go_on
+from workflows.state.states import Change, changing
 
 MOST_SHOWN = 1000
-JOBS_PER_CHUNK = 500
-JOBS_PER_ROW = 5000
 
 
 @dataclass
@@ -84,9 +81,9 @@ def roll_back(
     if (earlier := once.earlier()) is not None:
         return earlier
     if workflow.summary.unlinked_after is not None:
-        bulk.see_through(workflow.id, user.username, linking.go_on)
+        slices.see_through(workflow.id, user.username, links.go_on)
     plugin = plugins.of(workflow)
-    reached = plugin.downstream(workflow, job_ids)
+    reached = plugin.downstream(workflow, job_ids) or plugins.Downstream(dependencies.downstream(workflow.id, job_ids))
     preview, executions = _look_at(reached)
     preview.caveats.add(caveats(reached) if caveats else plugin.caveats(workflow, reached))
     if dry_run:
@@ -96,8 +93,7 @@ def roll_back(
         with changing(workflow.id, user.username) as change:
             if also:
                 also(change)
-            same = {"workflow_id": workflow.id, "actor": user.username}
-            insert_rows(Rollback, [same | {"jobs": jobs} for jobs in chunks(executions, JOBS_PER_ROW)])
+            rollbacks.store(change, executions)
             if executions:
                 change.record(f"rollback: {preview.reset.count} jobs reset, {preview.superseded.count} superseded")
             go_on(change)
@@ -105,50 +101,8 @@ def roll_back(
         return asdict(preview)
 
     result: dict[str, Any] = once.do(commit)
-    bulk.see_through(workflow.id, user.username, lambda each: go_on(each) or plugin.advance(each, plugins.Prepared()))
+    slices.see_through(workflow.id, user.username, lambda each: go_on(each) or plugin.advance(each, plugins.Prepared()))
     return result
-
-
-def go_on(change: Change) -> bool:
-    """Carry out the next chunk of the workflow's rollbacks. Returns whether there was one."""
-    if (rollback := Rollback.objects.filter(workflow=change.workflow).order_by("id").first()) is None:
-        return False
-    bulk.is_slice(change)
-    change.actor, executions = rollback.actor, dict(rollback.jobs[:JOBS_PER_CHUNK])
-    now = dict(Job.objects.filter(id__in=list(executions), superseded=False).values_list("id", "execution"))
-    # One that has gone on to another execution was reset by other means.
-    due = [(job_id, execution) for job_id, execution in executions.items() if now.get(job_id) == execution]
-    most = bulk.jobs_per_slice(change.workflow, JOBS_PER_CHUNK)
-    reset(change, [job_id for job_id, _ in due[:most]], "rolled back")
-    if left := [*due[most:], *rollback.jobs[JOBS_PER_CHUNK:]]:
-        Rollback.objects.filter(id=rollback.id).update(jobs=left)
-    else:
-        rollback.delete()
-    return True
-
-
-def reset(change: Change, job_ids: Collection[int], reason: str) -> None:
-    """Give those of the jobs that are not pending a new execution."""
-    for ids in chunks(job_ids):
-        end_attempts(change, ids, Resolution.ROLLBACK)
-        jobs = change.jobs(ids)
-        attempting = [job for job in jobs if job.state == JobState.ATTEMPTING]
-        change.move_jobs(attempting, JobState.PENDING, reason, execution=F("execution") + 1)
-        # A job may register datasets while it runs.
-        products.supersede(job.id for job in attempting)
-        change.move_jobs([job for job in jobs if job.state in FINISHED_JOB], JobState.PENDING, reason)
-
-
-def supersede(change: Change, job_ids: Collection[int]) -> None:
-    """The jobs stay to be looked at, and never run again."""
-    for ids in chunks(job_ids):
-        end_attempts(change, ids, Resolution.ABANDONED)
-        jobs = change.jobs(ids)
-        change.move_jobs([job for job in jobs if job.state not in FINISHED_JOB], JobState.ABANDONED, "superseded")
-        for job in (job for job in jobs if job.state in FINISHED_JOB):
-            change.record("superseded", job.id)
-        Job.objects.filter(id__in=ids).update(superseded=True)
-        products.supersede(ids)
 
 
 def _look_at(reached: plugins.Downstream) -> tuple[Preview, list[tuple[int, int]]]:

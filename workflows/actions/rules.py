@@ -7,14 +7,14 @@ from django.db import transaction
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from sites.database import id_chunks
+from sites.db.chunks import id_chunks
 from sites.models import Login, Loop, Site
 from workflows.errors import Invalid, NotFound
 from workflows.formats.rules import MAX_RULES
 from workflows.models import Attempt, Job, Problem, Progress, Rule, Workflow
 from workflows.permissions import Right, require
-from workflows.rules import BUILT_IN
-from workflows.states import Change, changing
+from workflows.problems.rules import BUILT_IN
+from workflows.state.states import Change, changing
 
 
 def in_force(user: Any, workflow: Workflow) -> list[Rule]:

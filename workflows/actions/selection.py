@@ -10,11 +10,11 @@ from typing import TypeVar
 
 from django.db.models import Exists, OuterRef, Q, QuerySet
 
-from sites.database import chunks, id_chunks
+from sites.db.chunks import chunks, id_chunks
 from workflows.errors import NotFound
+from workflows.formats.patterns import MATCH_SECONDS, TooSlow, compile_pattern, matches
 from workflows.formats.values import show
 from workflows.models import Job, Progress, Tag, Workflow
-from workflows.patterns import MATCH_SECONDS, TooSlow, compile_pattern, matches
 
 SECONDS_TO_COMPILE = 0.002
 SECONDS_TO_MATCH = 5e-5

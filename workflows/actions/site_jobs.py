@@ -6,8 +6,9 @@ from typing import Any
 
 from django.db.models import Exists, OuterRef, Q, QuerySet
 
-from sites.database import delete_rows, insert_rows, update_rows
+from sites.db.bulk import delete_rows, insert_rows, update_rows
 from sites.models import Site
+from workflows.actions.idempotency import ANY_TIME, Once
 from workflows.actions.jobs import Result, in_chunks
 from workflows.actions.selection import Selector
 from workflows.errors import Invalid
@@ -15,8 +16,7 @@ from workflows.formats.spec import SiteJobSpec
 from workflows.models import SETTINGS, Job, SiteJob, Workflow
 from workflows.models.choices import ACTIVE, UNFINISHED
 from workflows.permissions import Right, require
-from workflows.receipts import ANY_TIME, Once
-from workflows.states import Change
+from workflows.state.states import Change
 
 
 def add(

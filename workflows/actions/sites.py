@@ -9,8 +9,8 @@ from django.db.models import Q
 from sites.models import REMOVED, Login, Site
 from sites.pools.models import Pilot, Pool
 from transfers.catalog.models import Location
-from transfers.models import Task
-from workflows.actions import logins, places
+from transfers.models import MoverTask
+from workflows.actions import logins, ownership
 from workflows.errors import Invalid
 from workflows.models import Attempt, AttemptState, SiteJob
 from workflows.models.choices import LIVE_ATTEMPT
@@ -36,7 +36,7 @@ def changing(site: Site) -> Iterator[None]:
         for login in at_site.select_related("site", "user"):
             if before.get(login.id, login.unix_name) != login.unix_name:
                 logins.leave_unix_user(login)
-    places.try_again(site.logins.values_list("user_id", flat=True), Login.objects.none())
+    ownership.try_again(site.logins.values_list("user_id", flat=True), Login.objects.none())
 
 
 def check_removal(site: Site) -> None:
@@ -67,7 +67,7 @@ def _work_that_needs(site: Site, key: str) -> str:
         # An attempt keeps the root that it began in.
         needy = [Q(state__in=LIVE_ATTEMPT)] if key in OF_FILES else []
         remedy = "has live attempts there; pause it and wait for them, or cancel them"
-        if Task.objects.filter(Q(login__in=using) | Q(home__in=using)).exists():
+        if MoverTask.objects.filter(Q(login__in=using) | Q(home__in=using)).exists():
             return "files are still being moved"
     for conditions in needy:
         attempts = Attempt.objects.filter(conditions, login__in=using)

@@ -7,11 +7,11 @@ from django.db import IntegrityError, transaction
 from django.db.models import Q, QuerySet
 
 from sites.models import DEFAULT, Login, Site, Storage
-from workflows.actions import places
+from workflows.actions import ownership
+from workflows.actions.idempotency import ANY_TIME, Once
 from workflows.errors import Invalid, NameTaken
 from workflows.models import Attempt, Workflow
 from workflows.permissions import Right, may, require
-from workflows.receipts import ANY_TIME, Once
 
 SETTINGS = ("root", "quota", "globus_collection", "globus_path")
 # In the name of one that only history refers to. A name that is given cannot hold a blank.
@@ -52,7 +52,7 @@ def modify(user: Any, storage: Storage, settings: Mapping[str, Any]) -> Storage:
 def check_removal(user: Any, storage: Storage) -> None:
     _require_change(user, storage)
     naming = Workflow.objects.filter(storage=storage.name, **({"owner": storage.user} if storage.user else {}))
-    if reason := places.live_work(storage) or places.asked_for(naming, storage.site):
+    if reason := ownership.live_work(storage) or ownership.asked_for(naming, storage.site):
         raise Invalid(f"{storage} is in use: {reason}")
 
 
@@ -83,7 +83,7 @@ def _require_change(user: Any, storage: Storage) -> None:
 def _store(storage: Storage, settings: Mapping[str, Any], once: Once = ANY_TIME) -> Storage:
     for key in settings.keys() & SETTINGS:
         setattr(storage, key, settings[key])
-    with places.refusing():
+    with ownership.refusing():
         storage.clean_fields()
 
     def work() -> int:
@@ -92,5 +92,5 @@ def _store(storage: Storage, settings: Mapping[str, Any], once: Once = ANY_TIME)
 
     storage.id = once.do(work)
     logins = Login.objects.filter(site=storage.site, **({"user": storage.user} if storage.user else {}))
-    places.try_again(logins.values_list("user_id", flat=True), Login.objects.none())
+    ownership.try_again(logins.values_list("user_id", flat=True), Login.objects.none())
     return storage

@@ -13,7 +13,7 @@ from workflows.errors import Invalid
 from workflows.formats.values import show
 from workflows.models import Occasion, Subscription, Workflow
 from workflows.permissions import Right, require
-from workflows.states import changing
+from workflows.state.states import changing
 
 MAX_ADDRESSES = 50
 

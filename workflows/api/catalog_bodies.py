@@ -10,8 +10,8 @@ from transfers.catalog import metadata
 from transfers.catalog.models import Container, Location, ScanStatus, Version
 from transfers.catalog.search import LARGEST_PAGE
 from transfers.catalog.search.query import MAX_LENGTH
-from workflows import relatives
 from workflows.api.requests import Strict, account, text
+from workflows.datasets import relatives
 from workflows.formats.values import MAX_BIG_INT, MAX_PATH
 from workflows.models import Origin
 from workflows.models.product import NAMED, Basis

@@ -7,15 +7,15 @@ from django.db.models import Q, QuerySet
 from rest_framework.pagination import CursorPagination
 from rest_framework.request import Request
 
-from sites.database import in_id_order
-from transfers.models import Copy, Transfer
-from workflows import problems
+from sites.db.planner import in_id_order
+from transfers.models import StagedCopy, Transfer
 from workflows.actions.lifecycle import find_site
 from workflows.errors import Invalid
 from workflows.formats.values import MAX_BIG_INT
 from workflows.models import Event, Job, JobState, Progress, Workflow
 from workflows.models.choices import ACTIVE
-from workflows.tagging import has_tag
+from workflows.reports import problems
+from workflows.reports.tag_search import has_tag
 
 
 class Pages(CursorPagination):
@@ -149,7 +149,7 @@ class TransferFilter(FileFilter):
 
 
 class StagedFileFilter(FileFilter):
-    state = filters.ChoiceFilter(choices=Copy.State.choices)
+    state = filters.ChoiceFilter(choices=StagedCopy.State.choices)
     storage = Exactly("storage__name")
 
 

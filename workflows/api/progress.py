@@ -9,7 +9,7 @@ from typing import Any
 from django.http import StreamingHttpResponse
 from rest_framework import status
 
-from workflows.actions.importing import Steps
+from workflows.actions.imports import Steps
 from workflows.api import errors
 from workflows.models import Workflow
 

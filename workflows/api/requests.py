@@ -8,14 +8,13 @@ from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers as s
 
 from sites.models import DEFAULT, Login
-from sites.shells.ssh_prompts import LONGEST_ANSWER, MOST_PROMPTS
-from workflows import patterns
+from sites.shells.ssh.prompts import LONGEST_ANSWER, MOST_PROMPTS
 from workflows.actions import logins
 from workflows.actions.edits import Edits
 from workflows.actions.jobs import Options
 from workflows.actions.lifecycle import find_site
 from workflows.actions.selection import Selector
-from workflows.formats import values
+from workflows.formats import patterns, values
 from workflows.formats.spec import JobReader
 from workflows.formats.values import MAX_BIG_INT, MAX_INT, MAX_NAME, MAX_PATH
 from workflows.models import Occasion, Rule

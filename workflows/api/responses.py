@@ -9,13 +9,11 @@ from django.db.models import Count
 from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers as s
 
-from sites.database import chunks
-from sites.models import Hold, Login, Site, Storage
-from transfers.models import Copy, Task, Transfer
-from workflows import outlook, summaries, waits
+from sites.db.chunks import chunks
+from sites.models import Login, Site, SiteHold, Storage
+from transfers.models import MoverTask, StagedCopy, Transfer
 from workflows.actions import logins, storages
 from workflows.api.requests import NewRule
-from workflows.api.wdl import WdlCall
 from workflows.formats.rules import write as write_rule
 from workflows.models import (
     SETTINGS,
@@ -32,6 +30,9 @@ from workflows.models import (
     Tag,
     Workflow,
 )
+from workflows.reports import pending_reasons, status
+from workflows.state import summaries
+from workflows.wdl.api.serializers import WdlCall
 from workflows.wdl.models import Run
 
 COUNTS = {"type": "object", "additionalProperties": {"type": "integer"}}
@@ -139,7 +140,7 @@ class HoldSerializer(s.ModelSerializer):
     site = s.CharField(source="site.name")
 
     class Meta:
-        model = Hold
+        model = SiteHold
         fields = ["id", "site", "reason", "starts_at", "ends_at", "placed_by"]
 
 
@@ -182,7 +183,9 @@ class WorkflowSerializer(s.ModelSerializer):
     def _all_globus_attempts(self) -> dict[int, int]:
         """It starts from the owners' few open tasks, and so costs what they carry."""
         owners = {workflow.owner_id for workflow in self._shown}
-        tasks = Task.objects.filter(kind=Task.Kind.GLOBUS, login__user_id__in=owners).values_list("id", flat=True)
+        tasks = MoverTask.objects.filter(kind=MoverTask.Kind.GLOBUS, login__user_id__in=owners).values_list(
+            "id", flat=True
+        )
         moving = Transfer.objects.filter(task_id__in=list(tasks), state=Transfer.State.ACTIVE)
         counts: Counter[int] = Counter()
         for ids in chunks(set(moving.values_list("attempt_id", flat=True))):
@@ -224,7 +227,7 @@ class CreatedWorkflow(WorkflowSerializer):
 
 class Outlook(s.Serializer):
     outlook = s.ChoiceField(
-        [each.value for each in outlook.Outlook], help_text="Stuck: nothing happens without a person."
+        [each.value for each in status.Outlook], help_text="Stuck: nothing happens without a person."
     )
     workflow = WorkflowSerializer()
 
@@ -357,7 +360,7 @@ class StagedFileSerializer(s.ModelSerializer):
     state = s.CharField(help_text="present, absent while it is on its way, or removing.")
 
     class Meta:
-        model = Copy
+        model = StagedCopy
         fields = [
             *("id", "catalog_number", "remote", "size", "checksum", "volume"),
             *("site", "storage", "path", "state", "used_at"),
@@ -471,7 +474,7 @@ class JobDetailSerializer(JobSerializer):
         fields = [*JobSerializer.Meta.fields, "waiting_for", "call"]
 
     def get_waiting_for(self, job: Job) -> str:
-        return waits.Waits(job.workflow).of_job(job)
+        return pending_reasons.Waits(job.workflow).of_job(job)
 
 
 class EventSerializer(s.ModelSerializer):

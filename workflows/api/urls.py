@@ -2,7 +2,9 @@ from django.urls import re_path
 from rest_framework.routers import DefaultRouter
 
 from workflows.api import errors
-from workflows.api.views import catalog, files, jobs, logins, pipelines, pools, sites, wdl, workflows
+from workflows.api.views import catalog, files, jobs, logins, pools, sites, workflows
+from workflows.pipelines.api import views
+from workflows.wdl.api import views as wdl
 
 router = DefaultRouter()
 router.include_format_suffixes = False
@@ -10,9 +12,9 @@ router.register("workflows", workflows.WorkflowViewSet)
 router.register("jobs", jobs.JobViewSet)
 router.register("attempts", jobs.AttemptViewSet)
 router.register("events", jobs.EventViewSet)
-router.register("tasks", pipelines.TaskViewSet)
-router.register("streams", pipelines.StreamViewSet)
-router.register("instances", pipelines.InstanceViewSet)
+router.register("tasks", views.TaskViewSet)
+router.register("streams", views.StreamViewSet)
+router.register("instances", views.InstanceViewSet)
 router.register("wdl", wdl.WdlViewSet, "wdl")
 router.register("uploads", wdl.UploadViewSet, "upload")
 router.register("images", wdl.ImageViewSet, "image")

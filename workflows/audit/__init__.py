@@ -1,6 +1,6 @@
 """`swifsite audit`: whether the rules that always hold do hold. It changes nothing, and the server may be running.
 
-running.py    the whole audit, and how it keeps work in flight from looking like a fault
+runner.py    the whole audit, and how it keeps work in flight from looking like a fault
 jobs.py       each job against its attempts, its history and its dependencies
 counts.py     a workflow's summary, tallies and barriers against its jobs
 room.py       transfers, staged copies and quotas

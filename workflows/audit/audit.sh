@@ -40,7 +40,7 @@ look_into() {
 }
 
 # seems_to_run RECORD: to watch a heartbeat takes notes, so one on another host is judged by its age.
-# shellcheck disable=SC2154 # They are from sites/processes.sh.
+# shellcheck disable=SC2154 # They are from sites/shells/detached.sh.
 seems_to_run() {
     local now
     process_peek "$1"

@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 
 from sites import batch
-from sites.database import chunks, id_chunks
+from sites.db.chunks import chunks, id_chunks
 from sites.models import Login, slug
 from sites.pools.models import Pilot
 from sites.shells import call
-from workflows.audit.asking import ask
 from workflows.audit.findings import Finding, Kind, Look
 from workflows.audit.leftovers import awaiting_their_jobs
+from workflows.audit.shell import ask
 from workflows.models import Attempt, AttemptState
 
 NEEDED = ("directory", "batch_id", "state", "resolution", "submitted_at", "started_at", "may_be_running", "cleanup_due")

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 from django.db.models import Count, Q
 
-from sites.database import CHUNK, id_chunks
+from sites.db.chunks import CHUNK, id_chunks
 from sites.models import Site
 from workflows.audit.findings import Finding, Kind
 from workflows.models import Barrier, Dependency, Job, JobState, Progress, Workflow
 from workflows.models.choices import FINISHED_JOB
-from workflows.tallies import TALLY_KEY
+from workflows.state.counts import TALLY_KEY
 
 
 def check(workflow: Workflow) -> Iterator[Finding]:
@@ -21,7 +21,7 @@ def check(workflow: Workflow) -> Iterator[Finding]:
 
 def _ranges_of_phases(workflow: Workflow) -> Iterator[Q]:
     """Each job may have a phase of its own."""
-    phases, above = workflow.tallies.order_by("phase").values_list("phase", flat=True), Q()
+    phases, above = workflow.job_counts.order_by("phase").values_list("phase", flat=True), Q()
     while last := list(phases.filter(above)[20 * CHUNK : 20 * CHUNK + 1]):
         yield above & Q(phase__lte=last[0])
         above = Q(phase__gt=last[0])
@@ -29,7 +29,7 @@ def _ranges_of_phases(workflow: Workflow) -> Iterator[Q]:
 
 
 def _of_tallies(workflow: Workflow, phases: Q) -> Iterator[Finding]:
-    counted = {row[:-1]: row[-1] for row in workflow.tallies.filter(phases).values_list(*TALLY_KEY, "count")}
+    counted = {row[:-1]: row[-1] for row in workflow.job_counts.filter(phases).values_list(*TALLY_KEY, "count")}
     jobs = Job.objects.filter(phases, workflow=workflow, progress__in=Progress.values)
     there = {row[:-1]: row[-1] for row in jobs.values_list(*TALLY_KEY).annotate(Count("id"))}
     for key in sorted(key for key in counted.keys() | there.keys() if counted.get(key) != there.get(key)):

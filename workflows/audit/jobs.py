@@ -7,13 +7,13 @@ from typing import Any
 from django.conf import settings
 from django.db.models import Count, Q, QuerySet, Sum
 
-from sites.database import chunks, id_chunks
+from sites.db.chunks import chunks, id_chunks
 from transfers.models import Transfer
-from workflows import states
 from workflows.audit.findings import Finding, Kind
 from workflows.models import Attempt, AttemptState, Dependency, Event, Job, JobState, Outcome, Workflow
 from workflows.models.choices import FINISHED_JOB, LIVE_ATTEMPT
-from workflows.tallies import progress_of
+from workflows.state import states
+from workflows.state.counts import progress_of
 
 J, A = JobState, AttemptState
 

@@ -6,15 +6,15 @@ from functools import partial
 
 from django.db.models import Q, QuerySet
 
-from sites.database import chunks
+from sites.db.chunks import chunks
 from sites.errors import SiteFault
 from sites.models import Login, slug
 from sites.pools.models import Pilot
 from sites.shells import call
-from transfers.models import NO_ATTEMPT, Copy, Spooled, Task
+from transfers.models import NO_ATTEMPT, MoverTask, Spooled, StagedCopy
 from transfers.movers.detached import directory
-from workflows.audit.asking import ask, present
 from workflows.audit.findings import Finding, Kind, Look
+from workflows.audit.shell import ask, present
 from workflows.models import Attempt, LostAttempt, Stray
 
 PATHS_PER_REPLY = 50_000
@@ -76,7 +76,7 @@ def _of_attempts(paths: Sequence[str]) -> set[str]:
 
 
 def _of_copies(paths: Sequence[str]) -> set[str]:
-    copies = Copy.objects.filter(file_id__in=_numbers(paths))
+    copies = StagedCopy.objects.filter(file_id__in=_numbers(paths))
     strays = Stray.objects.filter(attempt_id=NO_ATTEMPT, directory__in=paths)
     return {
         *(path for copy in copies for path in (copy.path, copy.partial)),
@@ -85,7 +85,7 @@ def _of_copies(paths: Sequence[str]) -> set[str]:
 
 
 def _of_tasks(paths: Sequence[str]) -> set[str]:
-    return set(map(directory, Task.objects.filter(token__in=[path.rpartition("-")[2] for path in paths])))
+    return set(map(directory, MoverTask.objects.filter(token__in=[path.rpartition("-")[2] for path in paths])))
 
 
 def _of_pilots(paths: Sequence[str]) -> set[str]:

@@ -7,16 +7,16 @@ from functools import partial
 from django.db.models import Exists, F, Max, OuterRef, Q
 from django.utils import timezone
 
-from sites.database import id_chunks
+from sites.db.chunks import id_chunks
+from sites.logins.selection import home_of
 from sites.models import Login
-from sites.places import home_of
-from transfers import sources, versions
 from transfers.loops.transfer import partial_file
 from transfers.models import UNSETTLED, Transfer, on_tape, path_of
 from transfers.movers import Source
 from transfers.names import readable
-from workflows.audit.asking import present
+from transfers.staging import sources, versions
 from workflows.audit.findings import Finding, Kind, Look
+from workflows.audit.shell import present
 from workflows.models import Attempt, JobState
 
 State = Transfer.State

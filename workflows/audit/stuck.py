@@ -7,14 +7,15 @@ from functools import partial
 from django.db.models import Exists, OuterRef, Q
 from django.utils import timezone
 
-from sites import holds
-from sites.leases import TROUBLED
+from sites.limits import holds
+from sites.loops.leases import TROUBLED
 from sites.models import Lease, Login, Loop, Priority, Wakeup
-from transfers.models import Task, Transfer
-from workflows import scheduling, summaries
+from transfers.models import MoverTask, Transfer
+from workflows import scheduling
 from workflows.audit.findings import Finding, Kind, Look
 from workflows.models import Attempt, AttemptState, Workflow
 from workflows.models.choices import IN_BATCH_SYSTEM
+from workflows.state import summaries
 
 A = AttemptState
 
@@ -90,7 +91,7 @@ def _at_rest_since(loop: Loop, scope: int) -> datetime | None:
 
 def _is_full(login: Login, loop: Loop) -> bool:
     if loop == Loop.TRANSFER:
-        return Task.objects.filter(login=login).exists()
+        return MoverTask.objects.filter(login=login).exists()
     if loop != Loop.DISPATCH:
         return False
     running = Attempt.objects.filter(may_be_running=True, login=login)

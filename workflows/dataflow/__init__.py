@@ -4,10 +4,10 @@ outputs.py     which jobs write a path, and what they have delivered there
 linking.py     has each job wait for the writers of its inputs
 cycles.py      gives up those of these waits that would never end
 reviews.py     notes the readers of what was just delivered
-rerunning.py   runs those again that have read something else
+reruns.py   runs those again that have read something else
 overwritten.py has a file made again that its reader, or a later job, has replaced
-unmade.py      keeps an older file from standing in for an output that was not made
+missing_outputs.py      keeps an older file from standing in for an output that was not made
 stale.py       compares done jobs with the files as they are now
-clashes.py     keeps an output from taking the place of an unrelated job's
-keeping.py     says what an output may replace, and records the other files, in workflows of every kind
+conflicts.py     keeps an output from taking the place of an unrelated job's
+replacement.py     says what an output may replace, and records the other files, in workflows of every kind
 """

@@ -8,11 +8,12 @@ from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 
-from sites.database import all_ids, chunks, delete_rows
+from sites.db.bulk import delete_rows
+from sites.db.chunks import all_ids, chunks
 from transfers.models import path_of
-from workflows import dependencies
 from workflows.models import Barrier, Dependency, Job, Workflow
-from workflows.states import Change
+from workflows.state import dependencies
+from workflows.state.states import Change
 
 UNSEEN, ON_THE_WAY, CLEARED = range(3)
 END = -1

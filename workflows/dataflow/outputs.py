@@ -6,7 +6,8 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from sites.database import chunks, insert_rows
+from sites.db.bulk import insert_rows
+from sites.db.chunks import chunks
 from transfers.models import Transfer, source_key, spelled_alike
 from transfers.names import escape, is_text
 from workflows.models import Attempt, Output

@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 
 from transfers.models import Transfer, path_of
-from workflows import dependencies
-from workflows.dataflow import outputs, rerunning
+from workflows.dataflow import outputs, reruns
 from workflows.dataflow.outputs import Moved
-from workflows.models import Attempt, Event, Job, JobState, Rollback
-from workflows.states import Change
+from workflows.models import Attempt, Event, Job, JobState
+from workflows.state import dependencies, rollbacks
+from workflows.state.states import Change
 
 DONE = Transfer.State.DONE
 
@@ -25,7 +25,7 @@ def restore(change: Change, attempt_ids: Collection[int]) -> tuple[set[int], dic
     if not reads:
         return set(), {}
     delivered = outputs.deliveries(change.workflow.id, {uri for uri, _ in reads})
-    writers = rerunning.done_writers({it.job_id for _, it in reads})
+    writers = reruns.done_writers({it.job_id for _, it in reads})
     again: dict[int, set[int]] = defaultdict(set)
     refusals = {}
     for uri, read in reads:
@@ -69,6 +69,4 @@ def _was_sent_back_by_swif(job_id: int) -> bool:
 
 def _roll_back(change: Change, job_ids: Mapping[int, set[int]]) -> None:
     jobs = Job.objects.filter(id__in=set().union(*job_ids.values())).exclude(state=JobState.ABANDONED)
-    if executions := list(jobs.values_list("id", "execution")):
-        Rollback.objects.create(workflow=change.workflow, actor=change.actor, jobs=executions)
-        change.leave_to_analysis()
+    rollbacks.store(change, jobs.values_list("id", "execution"))

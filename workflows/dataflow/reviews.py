@@ -1,16 +1,17 @@
-"""Notes, in the transaction that makes a job done, who reads what it has delivered. rerunning.py goes on from there."""
+"""Notes, in the transaction that makes a job done, who reads what it has delivered. reruns.py goes on from there."""
 
 from collections.abc import Collection, Mapping, Sequence
 
 from django.db.models import Q
 
-from sites.database import chunks, insert_rows
+from sites.db.bulk import insert_rows
+from sites.db.chunks import chunks
 from transfers.models import Transfer, path_of
 from transfers.queue import Wanted
-from workflows import dependencies
-from workflows.dataflow import linking, outputs, unmade
-from workflows.models import Attempt, Job, JobState, Review, Rollback
-from workflows.states import AttemptRow, Change
+from workflows.dataflow import links, missing_outputs, outputs
+from workflows.models import Attempt, Job, JobState, Review
+from workflows.state import dependencies, rollbacks
+from workflows.state.states import AttemptRow, Change
 
 INPUTS_PER_ROW = 5000
 
@@ -30,7 +31,7 @@ def note_delivered(change: Change, attempts: Sequence[AttemptRow], blessed: Coll
     """`blessed` are the ids of those of their jobs that were."""
     jobs = {each.id: each.job_id for each in attempts}
     written = [(it.job_id, uri) for uri, it in outputs.transfers(jobs, Transfer.Direction.OUTPUT)]
-    if blessed and (expected := unmade.expected_of_patterns(change.workflow.id, blessed, written)):
+    if blessed and (expected := missing_outputs.expected_of_patterns(change.workflow.id, blessed, written)):
         outputs.note(change.workflow.id, expected)
         _ask_for(change, {uri for _, uri in expected}, Q(), unlinked=True)
     if not written:
@@ -49,7 +50,7 @@ def note_delivered(change: Change, attempts: Sequence[AttemptRow], blessed: Coll
 
 
 def _ask_for(change: Change, uris: Collection[str], which: Q, *, unlinked: bool) -> None:
-    parts = linking.inputs_at(change.workflow.id, uris)
+    parts = links.inputs_at(change.workflow.id, uris)
     if ids := [id for inputs in parts for id in inputs.filter(which).values_list("id", flat=True)]:
         same = {"workflow_id": change.workflow.id, "unlinked": unlinked}
         insert_rows(Review, [same | {"inputs": some} for some in chunks(ids, INPUTS_PER_ROW)])
@@ -69,6 +70,4 @@ def _redo_later_writers(change: Change, written: Collection[outputs.Written]) ->
         for id, _, execution in (row for row in done if row[1] in undone):
             executions[id] = execution
             change.record(f"an earlier job has run again, and replaced its output {path_of(uri)}", id)
-    if executions:
-        Rollback.objects.create(workflow_id=workflow_id, actor=change.actor, jobs=list(executions.items()))
-        change.leave_to_analysis()
+    rollbacks.store(change, executions.items())

@@ -9,18 +9,18 @@ from typing import NamedTuple
 
 from django.db.models import Max
 
-from sites.database import chunks, id_chunks
+from sites.db.chunks import chunks, id_chunks
 from sites.errors import SiteFault
+from sites.logins.selection import home_login
 from sites.models import Login
-from sites.places import home_login
-from transfers import names, sources, stalls, versions
+from transfers import names
 from transfers.models import Transfer, on_tape, path_of
 from transfers.movers import Source
-from workflows import dependencies
-from workflows.actions import bulk
-from workflows.dataflow import linking, outputs, rerunning, unmade
+from transfers.staging import sources, stalls, versions
+from workflows.dataflow import links, missing_outputs, outputs, reruns
 from workflows.errors import Invalid
 from workflows.models import Barrier, Dependency, Job, Progress, Workflow
+from workflows.state import dependencies, slices
 
 DONE, INPUT = Transfer.State.DONE, Transfer.Direction.INPUT
 # A look ends with the first chunk of jobs that takes it past this.
@@ -65,7 +65,7 @@ class File(NamedTuple):
 def look(workflow: Workflow, after: int = 0, most: int = 1000) -> Look:
     """At the done jobs with ids above `after`, until about `most` are found or the time is up."""
     if workflow.summary.unlinked_after is not None:
-        bulk.see_through(workflow.id, "upgrade", linking.go_on)
+        slices.see_through(workflow.id, "upgrade", links.go_on)
     found, give_up = Look(), time.monotonic() + LOOK_SECONDS
     done = Job.objects.filter(workflow=workflow, progress=Progress.DONE, id__gt=after)
     for ids in id_chunks(done):
@@ -92,7 +92,7 @@ def _by_antecedents(workflow: Workflow, jobs: Mapping[int, tuple[str, int]]) -> 
     edges = Dependency.objects.filter(job_id__in=list(jobs), barrier__kind=Barrier.Kind.JOBS)
     if not (antecedents := list(edges.values_list("job_id", "barrier__subject"))):
         return
-    writers, latest = rerunning.done_writers(list(jobs)), dict[str, int | None]()
+    writers, latest = reruns.done_writers(list(jobs)), dict[str, int | None]()
     for some in chunks({name for _, name in antecedents}):
         latest.update(workflow.jobs.filter(name__in=some).values_list("name").annotate(Max("latest_attempt_id")))
     for job_id, name in antecedents:
@@ -106,7 +106,7 @@ def _by_files(workflow: Workflow, jobs: Mapping[int, tuple[str, int]]) -> Iterat
     if (home := home_login(workflow.owner_id, workflow.site)) is None:
         raise Invalid(f"{workflow.owner} has no login through which to look at the files")
     disk = Disk(home, {each.uri for each in files})
-    lacking = unmade.of_readers(list(jobs))
+    lacking = missing_outputs.of_readers(list(jobs))
     for file in (each for each in files if each.is_input and not disk.found[each.uri].error):
         for each in (each for each in lacking.get(file.job_id, ()) if each.covers(file.stored_uri)):
             if sources.changed_at(disk.found[file.uri].stamp) <= each.since:

@@ -10,7 +10,7 @@ from transfers.catalog import metadata as typed
 from transfers.catalog import tree
 from transfers.catalog.locations import Place
 from transfers.catalog.models import MAX_CONTAINER_PATH, MAX_TEXT_VALUE, MAX_WORD
-from transfers.catalog.registering import Registration
+from transfers.catalog.registration import Registration
 from workflows.errors import Invalid
 from workflows.formats import values
 from workflows.formats.values import MAX_BIG_INT, MAX_PATH, show

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from sites.database import id_chunks
+from sites.db.chunks import id_chunks
 from sites.models import Site
 from workflows.formats import rules
 from workflows.models import SETTINGS, Barrier, Dependency, Input, Job, SiteJob, Tag, Workflow

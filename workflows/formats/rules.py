@@ -5,9 +5,8 @@ from difflib import get_close_matches
 from functools import partial
 from typing import Any
 
-from workflows import patterns, resources
 from workflows.errors import Invalid
-from workflows.formats import values
+from workflows.formats import patterns, resources, values
 from workflows.models import Rule
 from workflows.models.choices import PROBLEM_CODES
 from workflows.models.rule import RESOURCE_FLAGS

@@ -10,9 +10,8 @@ from typing import Any
 from sites.batch import sbatch_flags
 from sites.containers import check_image
 from sites.models import Site
-from workflows import resources
 from workflows.errors import Invalid
-from workflows.formats import catalog, values
+from workflows.formats import catalog, resources, values
 from workflows.formats.values import MAX_BIG_INT, MAX_INT, MAX_PATH
 
 # Each with the setting that it gives, and the site's table for it.

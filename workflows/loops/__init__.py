@@ -1,4 +1,4 @@
-"""The engine's loops, a file each. `run(turn)` is one bounded pass; sites/leases.py decides when it is called."""
+"""The engine's loops, a file each. `run(ctx)` is one bounded pass; sites/loops/leases.py decides when it is called."""
 
 import logging
 from collections import defaultdict
@@ -11,11 +11,11 @@ from django.db.models import QuerySet
 
 from sites.batch import BatchSystem
 from sites.errors import SiteFault
-from sites.leases import LeaseLost, Turn
+from sites.loops.leases import LeaseLost, PassContext
 from sites.models import Login
 from workflows.models import Attempt, Problem
 from workflows.models.choices import LIVE_ATTEMPT
-from workflows.states import Change, changing
+from workflows.state.states import Change, changing
 
 log = logging.getLogger(__name__)
 
@@ -23,20 +23,20 @@ T = TypeVar("T")
 
 
 @contextmanager
-def writing(turn: Turn, workflow_id: int) -> Iterator[Change]:
+def writing(ctx: PassContext, workflow_id: int) -> Iterator[Change]:
     with (
-        turn.working_on("workflow", workflow_id),
-        turn.write(),
-        changing(workflow_id, f"loop:{turn.lease.loop}") as change,
+        ctx.working_on("workflow", workflow_id),
+        ctx.write(),
+        changing(workflow_id, f"loop:{ctx.lease.loop}") as change,
     ):
         yield change
 
 
-def attempts_of(turn: Turn) -> QuerySet[Attempt]:
+def attempts_of(ctx: PassContext) -> QuerySet[Attempt]:
     """The login's attempts, but for those that this loop has set aside."""
-    attempts = Attempt.objects.filter(login=turn.login)
+    attempts = Attempt.objects.filter(login=ctx.login)
     for field, kind in (("workflow_id__in", "workflow"), ("id__in", "attempt")):
-        if ids := turn.set_aside.ids(kind):
+        if ids := ctx.set_aside.ids(kind):
             attempts = attempts.exclude(**{field: ids})
     return attempts
 
@@ -53,7 +53,7 @@ def by_batch_system(login: Login, attempts: Sequence[Attempt]) -> Iterator[tuple
         yield login.batch_system(direct), [attempt for attempt in attempts if attempt.direct == direct]
 
 
-def isolating(turn: Turn, attempts: Sequence[Attempt], step: Callable[[Sequence[Attempt]], list[T]]) -> list[T]:
+def isolating(ctx: PassContext, attempts: Sequence[Attempt], step: Callable[[Sequence[Attempt]], list[T]]) -> list[T]:
     """Take a repeatable step for all of the attempts. One that trips a bug of ours must not hold up the others."""
     try:
         return step(attempts) if attempts else []
@@ -61,9 +61,9 @@ def isolating(turn: Turn, attempts: Sequence[Attempt], step: Callable[[Sequence[
         raise
     except Exception as error:
         if len(attempts) > 1:
-            return [result for attempt in attempts for result in isolating(turn, [attempt], step)]
-        log.exception("%s failed on %s", turn.lease, attempts[0])
-        with writing(turn, attempts[0].workflow_id) as change:
+            return [result for attempt in attempts for result in isolating(ctx, [attempt], step)]
+        log.exception("%s failed on %s", ctx.lease, attempts[0])
+        with writing(ctx, attempts[0].workflow_id) as change:
             live = change.attempts([attempts[0].id], state__in=LIVE_ATTEMPT)
             change.fail(live, Problem.SWIF_SYSTEM_ERROR, f"{type(error).__name__}: {error}")
         return []

@@ -5,9 +5,9 @@ from datetime import timedelta
 from django.db.models import Exists, F, OuterRef, Q
 from django.utils import timezone
 
-from sites.database import CHUNK
-from sites.leases import Turn
-from sites.places import home_of
+from sites.db.chunks import CHUNK
+from sites.logins.selection import home_of
+from sites.loops.leases import PassContext
 from sites.shells import call
 from workflows.loops import writing
 from workflows.models import Barrier, Dependency, JobState, Workflow
@@ -16,10 +16,10 @@ CHECK_EVERY = timedelta(seconds=2)
 LOOK_FOR = 'look_for() { [[ ! -e $2 ]] || reply "$1"; }'
 
 
-def run(turn: Turn) -> float | None:
-    login = turn.login
+def run(ctx: PassContext) -> float | None:
+    login = ctx.login
     running = Workflow.objects.listed().filter(owner_id=login.user_id, site_id=login.site_id, suspended=False)
-    running = running.exclude(id__in=turn.set_aside.ids("workflow"))
+    running = running.exclude(id__in=ctx.set_aside.ids("workflow"))
     awaited = Barrier.objects.filter(kind=Barrier.Kind.FILE, met=False, workflow__in=running).filter(
         Exists(Dependency.objects.filter(barrier=OuterRef("id"), job__state=JobState.PENDING))
     )
@@ -31,7 +31,7 @@ def run(turn: Turn) -> float | None:
     calls = [call("look_for", barrier.id, barrier.subject.removeprefix("file:")) for barrier in barriers.values()]
     found = {int(barrier_id) for (barrier_id,) in home_of(login).shell().ask(LOOK_FOR, calls)}
     for workflow_id in {barrier.workflow_id for barrier in barriers.values()}:
-        with writing(turn, workflow_id) as change:
+        with writing(ctx, workflow_id) as change:
             ids = {barrier.id for barrier in barriers.values() if barrier.workflow_id == workflow_id}
             Barrier.objects.filter(id__in=ids).update(checked_at=now)
             Barrier.objects.filter(id__in=ids & found).update(met=True, outstanding=0, changed=True)

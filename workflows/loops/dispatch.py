@@ -16,26 +16,31 @@ from typing import Any
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from sites import batch, holds, serials, submit_limits
-from sites.claims import claim, unusable
-from sites.containers import pulling
+from sites import batch
+from sites.containers import pulls
 from sites.containers.names import parse
-from sites.database import CHUNK, unindexed, update_rows
+from sites.db.bulk import update_rows
+from sites.db.chunks import CHUNK
+from sites.db.planner import unindexed
 from sites.errors import SiteFault
-from sites.leases import SAFETY_NET_SECONDS, Turn, soonest, until, wake
+from sites.limits import holds, submit_limits
+from sites.loops.leases import SAFETY_NET_SECONDS, PassContext, soonest, until, wake
 from sites.models import Installation, Loop
 from sites.pools.models import Pool
+from sites.storage import serials
+from sites.storage.claims import claim, unusable
 from transfers import queue
-from transfers.models import Copy, Transfer
-from workflows import plugins, summaries
+from transfers.models import StagedCopy, Transfer
+from workflows import plugins
 from workflows.loops import attempts_of, by_batch_system, by_workflow, full_disks, isolating, writing
 from workflows.models import Attempt, AttemptState, Problem, Workflow
 from workflows.models.choices import IN_BATCH_SYSTEM
-from workflows.recovery import adopting, waiting
-from workflows.recovery.catching_up import catch_up
-from workflows.scheduling.starting import await_images
-from workflows.states import Change
-from workflows.workdir import preparing
+from workflows.recovery import adoption, other_sites
+from workflows.recovery.catch_up import catch_up
+from workflows.scheduling.new_attempts import await_images
+from workflows.state import summaries
+from workflows.state.states import Change
+from workflows.workdir import setup
 
 NOT_SUBMITTED = {"may_be_running": False, "submitted_at": None, "cancel_requested": False, "urgent_since": None}
 # If the reply to a submission has not been recorded by then, this worker may have died.
@@ -49,90 +54,90 @@ OFFERED_AFTER_A_REFUSAL = 10
 LOOK_AT_OTHER_LOGINS_SECONDS = 3.0
 
 
-def run(turn: Turn) -> float | None:
-    standing = serials.standing(turn.login)
-    if standing.behind or standing.serial.awaited_since or (standing.doubt and _ready(turn).exists()):
-        catch_up(turn.login, turn.write)
+def run(ctx: PassContext) -> float | None:
+    standing = serials.standing(ctx.login)
+    if standing.behind or standing.serial.awaited_since or (standing.doubt and _ready(ctx).exists()):
+        catch_up(ctx.login, ctx.write)
         return 0
     try:
-        return _dispatch(turn, standing.installation)
+        return _dispatch(ctx, standing.installation)
     except serials.Behind:
         return 0
 
 
-def _dispatch(turn: Turn, installation: Installation) -> float | None:
-    if unanswered := list(attempts_of(turn).filter(may_be_running=True, batch_id="").defer("command")):
-        _release_unsent(turn)
-        wake(Loop.POLLING, turn.login.id)
+def _dispatch(ctx: PassContext, installation: Installation) -> float | None:
+    if unanswered := list(attempts_of(ctx).filter(may_be_running=True, batch_id="").defer("command")):
+        _release_unsent(ctx)
+        wake(Loop.POLLING, ctx.login.id)
     # A batch system that answered with a time-out gets no more work until that is cleared up.
     if lost := next((each for each in unanswered if each.batch_reason and each.submitted_at), None):
         if lost.urgent_since and (age := timezone.now() - lost.urgent_since) < LOOKUP_TIME:
             return max(min(age, LOOKUP_TIME - age).total_seconds(), 0.1)
         raise SiteFault(f"{lost.batch_reason}; looking for {lost.batch_name} before submitting more")
-    if hold := holds.in_force().filter(site_id=turn.login.site_id).first():
+    if hold := holds.in_force().filter(site_id=ctx.login.site_id).first():
         # A hold may be weeks long, and the loop must still be seen to run.
         return min(until(hold.ends_at) or SAFETY_NET_SECONDS, SAFETY_NET_SECONDS)
-    most = batch.load_batch_system(turn.login.site.batch).submitted_together
-    limits = list(turn.login.submit_limits.all())
-    if limits and _name_queues(turn):
+    most = batch.load_batch_system(ctx.login.site.batch).submitted_together
+    limits = list(ctx.login.submit_limits.all())
+    if limits and _name_queues(ctx):
         return 0
     closed = [each for each in limits if each.retry_at > timezone.now()]
-    next_try = soonest(*(until(each.retry_at) for each in closed), put_off := full_disks.next_try(turn.login))
-    ready = _ready(turn).exclude(queue__in=[each.queue for each in closed])
-    ready, some_wait = waiting.hold_back(turn.login, ready, installation)
+    next_try = soonest(*(until(each.retry_at) for each in closed), put_off := full_disks.next_try(ctx.login))
+    ready = _ready(ctx).exclude(queue__in=[each.queue for each in closed])
+    ready, some_wait = other_sites.hold_back(ctx.login, ready, installation)
     next_try = soonest(next_try, LOOK_AT_OTHER_LOGINS_SECONDS if some_wait else None)
-    if not (chosen := _next_attempts(turn, most, ready)):
+    if not (chosen := _next_attempts(ctx, most, ready)):
         if len(closed) < len(limits):
-            with turn.write():
-                turn.login.submit_limits.exclude(id__in=[each.id for each in closed]).delete()
+            with ctx.write():
+                ctx.login.submit_limits.exclude(id__in=[each.id for each in closed]).delete()
         return next_try
     has_more = len(chosen) == most or bool(limits) or put_off is not None
     chosen = _few_of_each(chosen, {each.queue for each in limits})
-    if _adopt_lost(turn, chosen):
+    if _adopt_lost(ctx, chosen):
         return 0
-    if len(with_room := isolating(turn, chosen, partial(full_disks.with_room, turn))) < len(chosen):
+    if len(with_room := isolating(ctx, chosen, partial(full_disks.with_room, ctx))) < len(chosen):
         chosen, has_more = with_room, True
     if not chosen:
         return 0
-    if reasons := unusable(turn.login, (each.storage for each in chosen)):
-        _refuse(turn, [each for each in chosen if each.storage_id in reasons], reasons)
+    if reasons := unusable(ctx.login, (each.storage for each in chosen)):
+        _refuse(ctx, [each for each in chosen if each.storage_id in reasons], reasons)
         return 0
-    if _send_back_for_images(turn, chosen):
+    if _send_back_for_images(ctx, chosen):
         return 0
     unlike = {(attempt.workflow_id, attempt.storage_id, attempt.root): attempt for attempt in chosen}.values()
-    claim(turn.login, *(each for attempt in unlike for each in preparing.own_directories(attempt, turn.login)))
+    claim(ctx.login, *(each for attempt in unlike for each in setup.own_directories(attempt, ctx.login)))
     try:
-        attempts = isolating(turn, _claim(turn, chosen), partial(_prepare, turn))
+        attempts = isolating(ctx, _claim(ctx, chosen), partial(_prepare, ctx))
     except SiteFault:
-        _release_unsent(turn)
+        _release_unsent(ctx)
         raise
-    accepted = _submit(turn, attempts) if attempts else 0
-    if accepted and Pool.objects.filter(site_id=turn.login.site_id).exists():
-        wake(Loop.POOL, turn.login.id)
+    accepted = _submit(ctx, attempts) if attempts else 0
+    if accepted and Pool.objects.filter(site_id=ctx.login.site_id).exists():
+        wake(Loop.POOL, ctx.login.id)
     return 0 if has_more or accepted < len(chosen) else next_try if some_wait else None
 
 
-def _release_unsent(turn: Turn) -> None:
-    unsent = attempts_of(turn).filter(may_be_running=True, submitted_at=None).only("id", "workflow_id")
+def _release_unsent(ctx: PassContext) -> None:
+    unsent = attempts_of(ctx).filter(may_be_running=True, submitted_at=None).only("id", "workflow_id")
     for workflow_id, attempts in by_workflow(unsent):
-        with writing(turn, workflow_id) as change:
+        with writing(ctx, workflow_id) as change:
             change.set_facts({attempt.id: NOT_SUBMITTED for attempt in attempts})
 
 
-def _ready(turn: Turn) -> QuerySet[Attempt]:
-    ready = attempts_of(turn).filter(unindexed(may_be_running=False), state=AttemptState.READY)
+def _ready(ctx: PassContext) -> QuerySet[Attempt]:
+    ready = attempts_of(ctx).filter(unindexed(may_be_running=False), state=AttemptState.READY)
     return ready.exclude(put_off_until__gt=timezone.now())
 
 
-def _name_queues(turn: Turn) -> bool:
+def _name_queues(ctx: PassContext) -> bool:
     """So that queries can tell the attempts that a submit limit holds back. Returns whether there may be more."""
-    unnamed = list(_ready(turn).filter(queue="").only("workflow_id", *Attempt.QUEUE_FIELDS)[:CHUNK])
+    unnamed = list(_ready(ctx).filter(queue="").only("workflow_id", *Attempt.QUEUE_FIELDS)[:CHUNK])
     for workflow_id, group in by_workflow(unnamed):
-        with writing(turn, workflow_id) as change:
-            still_here = {row.id for row in change.attempts([each.id for each in group], login_id=turn.login.id)}
+        with writing(ctx, workflow_id) as change:
+            still_here = {row.id for row in change.attempts([each.id for each in group], login_id=ctx.login.id)}
             update_rows(Attempt, {each.id: {"queue": each.queue_name()} for each in group if each.id in still_here})
             change.wake(Loop.ANALYSIS)
-            change.free_places([turn.login.site_id])
+            change.free_places([ctx.login.site_id])
     return len(unnamed) == CHUNK
 
 
@@ -146,8 +151,8 @@ def _few_of_each(attempts: Sequence[Attempt], limited: Collection[str]) -> list[
     return kept
 
 
-def _next_attempts(turn: Turn, room: int, ready: QuerySet[Attempt]) -> list[Attempt]:
-    login = turn.login
+def _next_attempts(ctx: PassContext, room: int, ready: QuerySet[Attempt]) -> list[Attempt]:
+    login = ctx.login
     if login.site.max_jobs:
         room = min(room, login.site.max_jobs - Attempt.objects.filter(may_be_running=True, login=login).count())
     workflow_ids = set(ready.values_list("workflow_id", flat=True).distinct())
@@ -171,38 +176,38 @@ def _still_wanted(change: Change, attempts: Sequence[Attempt]) -> list[Attempt]:
     return [] if change.workflow.suspended else [attempt for attempt in attempts if attempt.id in ready]
 
 
-def _adopt_lost(turn: Turn, attempts: Sequence[Attempt]) -> bool:
+def _adopt_lost(ctx: PassContext, attempts: Sequence[Attempt]) -> bool:
     """Returns whether any of their jobs was submitted after the backup that the database was restored from."""
-    workflow_ids, found = adopting.with_lost_attempts(attempts), False
+    workflow_ids, found = adoption.with_lost_attempts(attempts), False
     for workflow_id, group in by_workflow(each for each in attempts if each.workflow_id in workflow_ids):
-        with writing(turn, workflow_id) as change:
-            found |= adopting.adopt_ready(change, group)
+        with writing(ctx, workflow_id) as change:
+            found |= adoption.adopt_ready(change, group)
     return found
 
 
-def _refuse(turn: Turn, attempts: Sequence[Attempt], reasons: dict[int, str]) -> None:
+def _refuse(ctx: PassContext, attempts: Sequence[Attempt], reasons: dict[int, str]) -> None:
     for workflow_id, group in by_workflow(attempts):
-        with writing(turn, workflow_id) as change:
+        with writing(ctx, workflow_id) as change:
             wanted = _still_wanted(change, group)
             change.fail_each({each.id: (Problem.SITE_PREP_FAIL.value, reasons[each.storage_id]) for each in wanted})
 
 
-def _send_back_for_images(turn: Turn, attempts: Sequence[Attempt]) -> bool:
+def _send_back_for_images(ctx: PassContext, attempts: Sequence[Attempt]) -> bool:
     """Returns whether any had lost its image, as to a purge of scratch."""
-    absent = pulling.absent(turn.login, {each.job.image for each in attempts} - {""})
+    absent = pulls.absent(ctx.login, {each.job.image for each in attempts} - {""})
     for workflow_id, group in by_workflow(each for each in attempts if each.job.image in absent):
-        with writing(turn, workflow_id) as change:
+        with writing(ctx, workflow_id) as change:
             await_images(change, _still_wanted(change, group))
     return bool(absent)
 
 
-def _claim(turn: Turn, attempts: Sequence[Attempt]) -> list[Attempt]:
+def _claim(ctx: PassContext, attempts: Sequence[Attempt]) -> list[Attempt]:
     claimed = []
     for workflow_id, group in by_workflow(attempts):
-        with writing(turn, workflow_id) as change:
+        with writing(ctx, workflow_id) as change:
             facts: dict[int, dict[str, Any]] = {}
             for attempt in _still_wanted(change, group):
-                paths = {} if attempt.directory else preparing.paths(attempt, turn.login)
+                paths = {} if attempt.directory else setup.paths(attempt, ctx.login)
                 vars(attempt).update(paths, queue=attempt.queue_name())
                 facts[attempt.id] = {**paths, "queue": attempt.queue, "may_be_running": True, "batch_reason": ""}
                 claimed.append(attempt)
@@ -210,9 +215,9 @@ def _claim(turn: Turn, attempts: Sequence[Attempt]) -> list[Attempt]:
     return claimed
 
 
-def _prepare(turn: Turn, attempts: Sequence[Attempt]) -> list[Attempt]:
+def _prepare(ctx: PassContext, attempts: Sequence[Attempt]) -> list[Attempt]:
     """Make the directories, and commit the intent to submit those attempts that are still wanted."""
-    links: dict[int, dict[str, Copy]] = defaultdict(dict)
+    links: dict[int, dict[str, StagedCopy]] = defaultdict(dict)
     inputs = Transfer.objects.filter(attempt_id__in=[each.id for each in attempts], direction=Transfer.Direction.INPUT)
     # An attempt that was found in a ledger has had nothing staged by this database.
     never_staged = set()
@@ -224,23 +229,23 @@ def _prepare(turn: Turn, attempts: Sequence[Attempt]) -> list[Attempt]:
     launches: dict[int, plugins.Launch] = {}
     for _, group in by_workflow(attempts):
         launches |= plugins.of(group[0].workflow).launches(group)
-    digests = pulling.digests(turn.login, {each.job.image for each in attempts} - {""})
+    digests = pulls.digests(ctx.login, {each.job.image for each in attempts} - {""})
     postponed = {id for id, launch in launches.items() if launch.postponed}
-    prepared = preparing.prepare(turn.login, [each for each in attempts if each.id not in postponed], links, launches)
+    prepared = setup.prepare(ctx.login, [each for each in attempts if each.id not in postponed], links, launches)
     to_submit = []
     allowance = EXPECT_REPLY_WITHIN + AND_FOR_EACH_JOB * (len(attempts) - 1)
     for workflow_id, group in by_workflow(attempts):
-        with writing(turn, workflow_id) as change:
+        with writing(ctx, workflow_id) as change:
             wanted = {it.id: it for it in _still_wanted(change, group) if it.id not in prepared.no_room}
             failed = {id: (Problem.SITE_PREP_FAIL.value, prepared.errors[id]) for id in wanted if id in prepared.errors}
             lacking = never_staged | {id for id in wanted if not prepared.lost.isdisjoint(links[id].values())}
             unstaged = [id for id in wanted if id not in failed and id in lacking]
             going = wanted.keys() - failed.keys() - set(unstaged) - postponed
             intent = {"submitted_at": change.now, "urgent_since": change.now + allowance}
-            facts = {each.id: intent | _surroundings(turn, each, digests) for each in group if each.id in going}
+            facts = {each.id: intent | _surroundings(ctx, each, digests) for each in group if each.id in going}
             change.set_facts({each.id: facts.get(each.id, NOT_SUBMITTED) for each in group})
             change.fail_each(failed)
-            full_disks.put_off(change, turn.login, group, prepared.no_room)
+            full_disks.put_off(change, ctx.login, group, prepared.no_room)
             if unstaged:
                 change.move_attempts(change.attempts(unstaged), AttemptState.PREPARING, "a staged input was lost")
                 queue.mark_lost(change.workflow.owner_id, prepared.lost)
@@ -249,38 +254,38 @@ def _prepare(turn: Turn, attempts: Sequence[Attempt]) -> list[Attempt]:
     return to_submit
 
 
-def _surroundings(turn: Turn, attempt: Attempt, digests: dict[str, str]) -> dict[str, Any]:
-    if (image := attempt.job.image) and turn.login.site.has_containers:
+def _surroundings(ctx: PassContext, attempt: Attempt, digests: dict[str, str]) -> dict[str, Any]:
+    if (image := attempt.job.image) and ctx.login.site.has_containers:
         return {"ran_in": parse(image).uri or image, "image_digest": digests.get(image, "")}
     return {"ran_in": Attempt.HOST, "image_digest": ""} if image or attempt.paperwork else {}
 
 
-def _submit(turn: Turn, attempts: Sequence[Attempt]) -> int:
+def _submit(ctx: PassContext, attempts: Sequence[Attempt]) -> int:
     """Returns how many were accepted."""
     answers: dict[str, batch.Answer] = {}
-    for system, group in by_batch_system(turn.login, attempts):
+    for system, group in by_batch_system(ctx.login, attempts):
         # After an error each is submitted alone. If that makes a second batch job, its wrapper lets only one run.
-        answers |= dict(isolating(turn, group, partial(_offer, system)))
+        answers |= dict(isolating(ctx, group, partial(_offer, system)))
     attempts = [attempt for attempt in attempts if attempt.batch_name in answers]
     for workflow_id, group in by_workflow(attempts):
-        with writing(turn, workflow_id) as change:
+        with writing(ctx, workflow_id) as change:
             # The polling loop may have found some of them first.
             unanswered = {row.id for row in change.attempts([each.id for each in group], batch_id="")}
             _record(change, {each.id: answers[each.batch_name] for each in group if each.id in unanswered})
     accepted = [each.queue for each in attempts if isinstance(answers[each.batch_name], batch.Accepted)]
-    turn.progressed = bool(accepted)
+    ctx.progressed = bool(accepted)
     deferred = [(each, it) for each in attempts if isinstance(it := answers[each.batch_name], batch.Deferred)]
     refused = {attempt.queue: answer.reason for attempt, answer in deferred if answer.queue_only}
-    if refused or turn.login.submit_limits.exists():
-        with turn.write():
-            submit_limits.note_answers(turn.login, accepted, refused)
+    if refused or ctx.login.submit_limits.exists():
+        with ctx.write():
+            submit_limits.note_answers(ctx.login, accepted, refused)
     if reason := next((answer.reason for _, answer in deferred if answer.reason and not answer.queue_only), ""):
         raise SiteFault(reason)
     return len(accepted)
 
 
 def _offer(system: batch.BatchSystem, attempts: Sequence[Attempt]) -> list[tuple[str, batch.Answer]]:
-    return list(system.submit([preparing.batch_request(attempt) for attempt in attempts]).items())
+    return list(system.submit([setup.batch_request(attempt) for attempt in attempts]).items())
 
 
 def _record(change: Change, answers: dict[int, batch.Answer]) -> None:

@@ -9,16 +9,16 @@ from typing import NamedTuple
 from django.db.models import Min
 from django.utils import timezone
 
-from sites import disks
-from sites.leases import Turn, patience, until
+from sites.loops.leases import PassContext, patience, until
 from sites.models import Login, Loop
+from sites.storage import disks
 from transfers import queue
-from transfers.disks import ran_out, tell_of_full_disk
 from transfers.models import Transfer
+from transfers.quotas.disks import ran_out, tell_of_full_disk
 from workflows.loops import by_workflow, writing
 from workflows.models import Attempt, AttemptState
-from workflows.states import Change
-from workflows.workdir import preparing
+from workflows.state.states import Change
+from workflows.workdir import setup
 
 
 class Need(NamedTuple):
@@ -30,9 +30,9 @@ class Need(NamedTuple):
 FOR_DIRECTORY, FOR_LOGS = Need(80_000, 24), Need(10_000, 4)
 
 
-def with_room(turn: Turn, attempts: Sequence[Attempt]) -> list[Attempt]:
+def with_room(ctx: PassContext, attempts: Sequence[Attempt]) -> list[Attempt]:
     """Returns those that may go on. The others are put off."""
-    login = turn.login
+    login = ctx.login
     needs = {attempt: _needs(attempt, login) for attempt in attempts}
     spaces = disks.measure(login, {path for each in needs.values() for path in each})
     # Those that were submitted before have yet to write their records.
@@ -49,7 +49,7 @@ def with_room(turn: Turn, attempts: Sequence[Attempt]) -> list[Attempt]:
             going.append(attempt)
             counts.update({spaces[path].device for path in own})
     for workflow_id, group in by_workflow(each for each in attempts if each.id in errors):
-        with writing(turn, workflow_id) as change:
+        with writing(ctx, workflow_id) as change:
             put_off(change, login, group, errors, make_way=not (under_way or going))
     return going
 
@@ -69,7 +69,7 @@ def put_off(
     if not make_way:
         return
     tell_of_full_disk(Loop.DISPATCH, login, reasons[attempts[0].id])
-    at_root = [each for each in attempts if preparing.own_directories(each, login)[0] in errors[each.id]]
+    at_root = [each for each in attempts if setup.own_directories(each, login)[0] in errors[each.id]]
     staged = Transfer.objects.filter(attempt_id__in=[each.id for each in at_root], takes_room=True)
     if ids := set(staged.values_list("attempt_id", flat=True)):
         change.move_attempts(change.attempts(ids), AttemptState.PREPARING, "its inputs make room on a full disk")
@@ -85,8 +85,8 @@ def next_try(login: Login) -> float | None:
 
 
 def _needs(attempt: Attempt, login: Login) -> dict[str, Need]:
-    root, logs = preparing.own_directories(attempt, login)
-    paths = vars(attempt) if attempt.directory else preparing.paths(attempt, login)
+    root, logs = setup.own_directories(attempt, login)
+    paths = vars(attempt) if attempt.directory else setup.paths(attempt, login)
     files = [path for path in (paths["stdout_path"], paths["stderr_path"]) if not path.startswith("/dev/null")]
     places = (logs if path.startswith(f"{logs}/") else posixpath.dirname(path) for path in files)
     return {root: FOR_DIRECTORY} | {place: FOR_LOGS for place in places if place != root}

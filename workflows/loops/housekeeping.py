@@ -6,9 +6,10 @@ from django.conf import settings
 from django.db.models import Q
 from django.utils import timezone
 
-from sites import turnstile
-from sites.database import CHUNK, delete_rows, id_chunks
-from sites.leases import Turn, until, wake
+from sites.db import sqlite_write_lock
+from sites.db.bulk import delete_rows
+from sites.db.chunks import CHUNK, id_chunks
+from sites.loops.leases import PassContext, until, wake
 from sites.models import Loop
 from transfers.models import Transfer
 from workflows import plugins
@@ -38,46 +39,46 @@ CLEANUP_WAIT_SECONDS = 2.0
 COUNTING_WAIT_SECONDS = 0.5
 
 
-def run(turn: Turn, workflow: Workflow) -> float | None:
+def run(ctx: PassContext, workflow: Workflow) -> float | None:
     if workflow.deleted:
-        return _purge(turn, workflow.id)
+        return _purge(ctx, workflow.id)
     if workflow.listed:
-        _archive_if_dormant(turn, workflow)
+        _archive_if_dormant(ctx, workflow)
         return None
     if wait := until(workflow.summary.updated_at + IMPORT_PATIENCE):
         return wait
-    with turn.write():
+    with ctx.write():
         lifecycle.discard(workflow.id, "loop:analysis")
     return 0
 
 
-def _archive_if_dormant(turn: Turn, workflow: Workflow) -> None:
+def _archive_if_dormant(ctx: PassContext, workflow: Workflow) -> None:
     since = timezone.now() - timedelta(days=settings.SWIF_ARCHIVE_DAYS)
     if max(workflow.used_at, workflow.summary.updated_at) >= since and not workflow.archived:
         return
-    if workflow.tallies.filter(progress__in=ACTIVE).exists() or workflow.demands.exists():
+    if workflow.job_counts.filter(progress__in=ACTIVE).exists() or workflow.demands.exists():
         return
-    with writing(turn, workflow.id) as change:
+    with writing(ctx, workflow.id) as change:
         if change.workflow.used_at < since and not change.workflow.archived:
             Workflow.objects.filter(id=workflow.id).update(archived=True)
             change.record(f"archived after {settings.SWIF_ARCHIVE_DAYS:g} days without use")
         # Archived workflows pile up over the years.
-        turn.is_last = change.workflow.used_at < since and not change.summary.needs_analysis
+        ctx.is_last = change.workflow.used_at < since and not change.summary.needs_analysis
 
 
-def _purge(turn: Turn, workflow_id: int) -> float | None:
+def _purge(ctx: PassContext, workflow_id: int) -> float | None:
     """Remove one chunk of a deleted workflow, once nothing of those jobs is left at any site."""
-    with writing(turn, workflow_id) as change:
+    with writing(ctx, workflow_id) as change:
         ids = next(id_chunks(Job.objects.filter(workflow_id=workflow_id)), [])
         jobs.abandon(change, [job.id for job in change.jobs(ids) if job.state not in FINISHED_JOB])
     attempts = Attempt.objects.filter(job_id__in=ids)
     if attempts.filter(Q(cleaned=False) | Q(may_be_running=True) | has_unsettled_transfers("id")).exists():
         return CLEANUP_WAIT_SECONDS
     if trends.has_yet_to_count(workflow_id):
-        with turn.write():
+        with ctx.write():
             wake(Loop.TRENDS)
         return COUNTING_WAIT_SECONDS
-    with turn.write():
+    with ctx.write():
         if plugins.of(change.workflow).purge(workflow_id, ids):
             return 0
         if ids:
@@ -87,7 +88,7 @@ def _purge(turn: Turn, workflow_id: int) -> float | None:
             for part in (Event, Attempt, Dependency, Input, Tag, SiteJob):
                 delete_rows(part.objects.filter(job_id__in=ids))
             delete_rows(Job.objects.filter(id__in=ids))
-            turnstile.give_way_after()
+            sqlite_write_lock.give_way_after()
             return 0
         for table in (Event, Barrier, Output, KeptFile):
             if rest := list(table.objects.filter(workflow_id=workflow_id).values_list("id", flat=True)[:CHUNK]):
@@ -95,5 +96,5 @@ def _purge(turn: Turn, workflow_id: int) -> float | None:
                 return 0
         delete_rows(Sample.objects.filter(scope=Sample.Scope.WORKFLOW, subject_id=workflow_id))
         Workflow.objects.filter(id=workflow_id).delete()
-    turn.is_last = True
+    ctx.is_last = True
     return None

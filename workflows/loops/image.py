@@ -6,43 +6,43 @@ An attempt asks for its inputs only afterwards, so that it holds no room under a
 from collections import defaultdict
 from collections.abc import Sequence
 
-from sites.containers import pulling
-from sites.containers.pulling import Standing, State
-from sites.database import chunks
+from sites.containers import pulls
+from sites.containers.pulls import Standing, State
+from sites.db.chunks import chunks
 from sites.errors import SiteFault
-from sites.leases import Turn, patience
+from sites.loops.leases import PassContext, patience
 from workflows.loops import attempts_of, by_workflow, writing
 from workflows.models import Attempt, AttemptState, Problem
-from workflows.scheduling.starting import ask_for_inputs
+from workflows.scheduling.new_attempts import ask_for_inputs
 
 SHORTEST_PAUSE, LONGEST_PAUSE = 0.2, 10.0
 
 
-def run(turn: Turn) -> float | None:
-    rows = attempts_of(turn).filter(state=AttemptState.PREPARING).exclude(awaited_image="")
+def run(ctx: PassContext) -> float | None:
+    rows = attempts_of(ctx).filter(state=AttemptState.PREPARING).exclude(awaited_image="")
     waiting = defaultdict(list)
     for each in rows.only("workflow_id", "awaited_image", "pulling", "batch_name", "created_at").order_by("id"):
         waiting[each.awaited_image].append(each)
-    standings = pulling.fetch(turn.login, {name: attempts[0].batch_name for name, attempts in waiting.items()})
+    standings = pulls.fetch(ctx.login, {name: attempts[0].batch_name for name, attempts in waiting.items()})
     pauses = []
     for name, standing in standings.items():
         if standing.lets_jobs_start or standing.state == State.FAILED:
-            _record(turn, waiting[name], standing)
+            _record(ctx, waiting[name], standing)
         else:
-            _record(turn, [each for each in waiting[name] if not each.pulling], standing)
+            _record(ctx, [each for each in waiting[name] if not each.pulling], standing)
             pauses.append(patience(waiting[name][0].created_at, SHORTEST_PAUSE, LONGEST_PAUSE))
     if held := next((each for each in standings.values() if each.state == State.HELD), None):
-        turn.progressed = any(each.lets_jobs_start for each in standings.values())
+        ctx.progressed = any(each.lets_jobs_start for each in standings.values())
         raise SiteFault(held.error)
     return min(pauses, default=None)
 
 
-def _record(turn: Turn, attempts: Sequence[Attempt], standing: Standing) -> None:
+def _record(ctx: PassContext, attempts: Sequence[Attempt], standing: Standing) -> None:
     for workflow_id, group in by_workflow(attempts):
         for chunk in chunks(each.id for each in group):
-            with writing(turn, workflow_id) as change:
+            with writing(ctx, workflow_id) as change:
                 # They may have been cancelled, or moved to another site.
-                rows = change.attempts(chunk, state=AttemptState.PREPARING, login=turn.login, awaited_image__gt="")
+                rows = change.attempts(chunk, state=AttemptState.PREPARING, login=ctx.login, awaited_image__gt="")
                 ids = [row.id for row in rows]
                 if standing.state == State.FAILED:
                     change.fail(rows, Problem.SITE_PREP_FAIL, standing.error)
@@ -52,4 +52,4 @@ def _record(turn: Turn, attempts: Sequence[Attempt], standing: Standing) -> None
                 else:
                     change.set_facts({id: {"pulling": True} for id in ids})
                     # They no longer count against other workflows' staging ahead.
-                    change.free_places([turn.login.site_id])
+                    change.free_places([ctx.login.site_id])

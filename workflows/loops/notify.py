@@ -11,18 +11,31 @@ from django.core.mail import EmailMessage
 from django.db.models import Exists, Min, OuterRef, Q, QuerySet
 from django.utils import timezone
 
-from sites import expiry, holds, messages
-from sites.database import chunks
-from sites.leases import Turn, patience, soonest, until
+from sites.db.chunks import chunks
+from sites.limits import holds
+from sites.logins import expiry
+from sites.loops import message_log
+from sites.loops.leases import PassContext, patience, soonest, until
 from sites.models import Login, SubmitLimit
-from sites.waiting import waiting
+from sites.shells.waiting import waiting
 from transfers.models import GlobusAccount
-from workflows import notices, plugins
+from workflows import plugins
 from workflows.loops import writing
-from workflows.models import Attempt, AttemptState, Notice, Occasion, Progress, Subscription, Tally, Webhook, Workflow
+from workflows.models import (
+    Attempt,
+    AttemptState,
+    JobCount,
+    Notice,
+    Occasion,
+    Progress,
+    Subscription,
+    Webhook,
+    Workflow,
+)
 from workflows.models.choices import LIVE_ATTEMPT, UNFINISHED
-from workflows.outlook import Outlook, judge
-from workflows.waits import Waits
+from workflows.reports import notices
+from workflows.reports.pending_reasons import Waits
+from workflows.reports.status import Outlook, judge
 
 log = logging.getLogger(__name__)
 
@@ -38,9 +51,9 @@ LONGEST_PAUSE = timedelta(hours=1)
 GIVE_UP_AFTER = timedelta(days=2)
 
 
-def run(turn: Turn) -> float | None:
-    _warn_of_credentials(turn)
-    return soonest(_announce_rest(turn), _announce_holds(turn), _announce_site_holds(turn), _send_due(turn))
+def run(ctx: PassContext) -> float | None:
+    _warn_of_credentials(ctx)
+    return soonest(_announce_rest(ctx), _announce_holds(ctx), _announce_site_holds(ctx), _send_due(ctx))
 
 
 def _watched(*occasions: Occasion) -> QuerySet[Workflow]:
@@ -51,17 +64,17 @@ def _watched(*occasions: Occasion) -> QuerySet[Workflow]:
     return Workflow.objects.listed().filter(watched).select_related("summary", "owner")
 
 
-def _announce_rest(turn: Turn) -> float | None:
+def _announce_rest(ctx: PassContext) -> float | None:
     """A workflow that nobody watches stays unannounced, and so its changes do not wake this loop again."""
     changed = _watched(Occasion.DONE, Occasion.STALLED).filter(summary__unannounced=True)
     delays = []
-    for workflow in changed.exclude(id__in=turn.set_aside.ids("workflow")):
-        with turn.isolating("workflow", workflow.id):
-            delays.append(_look_at(turn, workflow))
+    for workflow in changed.exclude(id__in=ctx.set_aside.ids("workflow")):
+        with ctx.isolating("workflow", workflow.id):
+            delays.append(_look_at(ctx, workflow))
     return soonest(*delays)
 
 
-def _look_at(turn: Turn, workflow: Workflow) -> float | None:
+def _look_at(ctx: PassContext, workflow: Workflow) -> float | None:
     """One that is moving is looked at for as long as it keeps changing. After that, its next change wakes this loop."""
     waits = Waits(workflow)
     if _resting(waits) is None:
@@ -74,7 +87,7 @@ def _look_at(turn: Turn, workflow: Workflow) -> float | None:
             return patience(workflow.summary.updated_at, LOOK_EVERY_SECONDS, LONGEST_BETWEEN_LOOKS_SECONDS)
         if (timezone.now() - workflow.summary.updated_at).total_seconds() < LOOK_EVERY_SECONDS:
             return LOOK_EVERY_SECONDS
-    with writing(turn, workflow.id) as change:
+    with writing(ctx, workflow.id) as change:
         change.workflow.summary = change.summary
         rest = _resting(Waits(change.workflow))
         change.summary.unannounced = rest is None and change.summary.updated_at != workflow.summary.updated_at
@@ -92,14 +105,14 @@ def _resting(waits: Waits) -> Outlook | None:
     return Outlook.STUCK if judge(waits) is Outlook.STUCK else None
 
 
-def _announce_holds(turn: Turn) -> float | None:
+def _announce_holds(ctx: PassContext) -> float | None:
     """A site that is down may hold thousands of logins, so the queries are for all of them at once."""
     now = timezone.now()
     logins, limits = Login.objects.filter(held_since__isnull=False), SubmitLimit.objects.all()
     if not (logins.exists() or limits.exists()):
         return None
     told = Notice.objects.filter(workflow=OuterRef("id"), occasion=Occasion.HELD, created_at__gt=now - QUIET_AFTER_HOLD)
-    untold = _watched(Occasion.HELD).filter(~Exists(told)).exclude(id__in=turn.set_aside.ids("workflow"))
+    untold = _watched(Occasion.HELD).filter(~Exists(told)).exclude(id__in=ctx.set_aside.ids("workflow"))
     held = Attempt.objects.filter(state__in=LIVE_ATTEMPT, login__in=logins.filter(held_since__lte=now - HELD_FOR))
     limit = limits.filter(login=OuterRef("login"), queue=OuterRef("queue"), since__lte=now - HELD_FOR)
     refused = Attempt.objects.filter(Exists(limit), state=AttemptState.READY)
@@ -107,7 +120,7 @@ def _announce_holds(turn: Turn) -> float | None:
         places = {row[0]: row[1:] for row in attempts.values_list("workflow_id", "login_id", "queue").distinct()}
         for workflow in (each for ids in chunks(places) for each in untold.filter(id__in=ids)):
             login_id, queue = places[workflow.id]
-            with turn.isolating("workflow", workflow.id), turn.write():
+            with ctx.isolating("workflow", workflow.id), ctx.write():
                 _tell_of_hold(workflow, login_id, queue if attempts is refused else None)
     first = [
         logins.filter(held_since__gt=now - HELD_FOR).aggregate(at=Min("held_since"))["at"],
@@ -116,18 +129,18 @@ def _announce_holds(turn: Turn) -> float | None:
     return soonest(HELD_FOR.total_seconds(), *(until(at + HELD_FOR) for at in first if at))
 
 
-def _announce_site_holds(turn: Turn) -> float | None:
+def _announce_site_holds(ctx: PassContext) -> float | None:
     """Work that comes to a site during a hold does not wake this loop, so it looks again."""
     delays = []
     for hold in holds.not_over().select_related("site"):
         delays.append(HELD_FOR.total_seconds() if hold.begun else until(hold.starts_at))
         if not hold.begun:
             continue
-        kept_back = Tally.objects.filter(site=hold.site, progress__in=[Progress.PENDING, Progress.PREPARING])
+        kept_back = JobCount.objects.filter(site=hold.site, progress__in=[Progress.PENDING, Progress.PREPARING])
         told = Notice.objects.filter(workflow=OuterRef("id"), occasion=Occasion.HELD, created_at__gte=hold.starts_at)
         untold = _watched(Occasion.HELD).filter(~Exists(told), id__in=kept_back.values("workflow_id"), suspended=False)
-        for workflow in untold.exclude(id__in=turn.set_aside.ids("workflow")):
-            with turn.isolating("workflow", workflow.id), turn.write():
+        for workflow in untold.exclude(id__in=ctx.set_aside.ids("workflow")):
+            with ctx.isolating("workflow", workflow.id), ctx.write():
                 notices.of_site_hold(workflow, hold)
     return soonest(*delays)
 
@@ -141,32 +154,32 @@ def _tell_of_hold(workflow: Workflow, login_id: int, queue: str | None) -> None:
         notices.of_hold(workflow, login, limit.since, str(limit))
 
 
-def _warn_of_credentials(turn: Turn) -> None:
+def _warn_of_credentials(ctx: PassContext) -> None:
     """Nothing wakes the loop for these: its safety net is often enough."""
     for login, expires_at in expiry.changed_on_disk().items():
-        with turn.write():
+        with ctx.write():
             Login.objects.filter(id=login.id, key_file=login.key_file).update(expires_at=expires_at)
     for login in expiry.due_for_warning():
-        with turn.isolating("login", login.id), turn.write():
+        with ctx.isolating("login", login.id), ctx.write():
             if Login.objects.filter(id=login.id, expires_at=login.expires_at).update(warned_of=login.expires_at):
-                messages.post(messages.Level.WARNING, turn.lease.loop, notices.of_expiry(login), login=login)
+                message_log.post(message_log.Level.WARNING, ctx.lease.loop, notices.of_expiry(login), login=login)
     lost = Login.objects.filter(kept_on="", kept_since__isnull=False)
     for login in lost.select_related("site", "user"):
-        with turn.isolating("login", login.id), turn.write():
+        with ctx.isolating("login", login.id), ctx.write():
             if lost.filter(id=login.id, kept_since=login.kept_since).update(kept_since=None) and login.user.is_active:
                 notices.of_lost_connection(login)
     for account in GlobusAccount.objects.filter(user__is_active=True).exclude(trouble="").select_related("user"):
-        with turn.isolating("user", account.user_id), turn.write():
+        with ctx.isolating("user", account.user_id), ctx.write():
             notices.of_globus_trouble(account)
 
 
-def _send_due(turn: Turn) -> float | None:
+def _send_due(ctx: PassContext) -> float | None:
     due = Notice.objects.filter(due_at__lte=timezone.now()).select_related("workflow__owner", "webhook")
     failed: dict[int | None, str] = {}
     for notice in due.order_by("due_at", "id")[:SENDS_PER_PASS]:
         row, now = Notice.objects.filter(id=notice.id), timezone.now()
         again = now + min(timedelta(seconds=5 * 2 ** min(notice.tries, 20)), LONGEST_PAUSE)
-        with turn.write():
+        with ctx.write():
             row.update(tries=notice.tries + 1, due_at=again if again < notice.created_at + GIVE_UP_AFTER else None)
         try:
             # One that has timed out is not waited for again in this pass.
@@ -178,10 +191,10 @@ def _send_due(turn: Turn) -> float | None:
             error = f"{type(fault).__name__}: {fault}"
             log.warning("%r could not be sent to %s: %s", notice.subject, notice.webhook or notice.email, error)
             text = f"nothing could be sent to {notice.webhook or notice.email}: {error}"
-            messages.post(messages.Level.WARNING, turn.lease.loop, text)
+            message_log.post(message_log.Level.WARNING, ctx.lease.loop, text)
             if timezone.now() - now > timedelta(seconds=WEBHOOK_SECONDS / 2):
                 failed[notice.webhook_id] = error
-        with turn.write():
+        with ctx.write():
             row.update(error=error, **({} if error else {"due_at": None, "sent_at": timezone.now()}))
     return until(Notice.objects.aggregate(at=Min("due_at"))["at"])
 

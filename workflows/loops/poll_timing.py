@@ -10,9 +10,9 @@ from django.db.models import Count, Max, Min, Q, QuerySet
 from django.utils import timezone
 
 from sites import batch
-from sites.leases import patience
+from sites.limits.query_limit import BURST, QueryLimit
+from sites.loops.leases import patience
 from sites.models import Lease, Login, Loop, Priority
-from sites.query_limit import BURST, QueryLimit
 from workflows.models import Attempt
 
 MOST_LEISURE = 10.0

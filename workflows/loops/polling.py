@@ -10,17 +10,19 @@ from itertools import islice
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from sites import batch, claims, holds, serials, submit_limits
-from sites.database import CHUNK, chunks
-from sites.leases import Turn, soonest
+from sites import batch
+from sites.db.chunks import CHUNK, chunks
+from sites.limits import holds, submit_limits
+from sites.limits.query_limit import QueryLimit
+from sites.loops.leases import PassContext, soonest
 from sites.models import Login
-from sites.query_limit import QueryLimit
-from workflows.loops import attempts_of, by_workflow, verdicts, writing
+from sites.storage import claims, serials
+from workflows.loops import attempts_of, by_workflow, writing
 from workflows.loops.poll_timing import longest_between_looks, survey
-from workflows.loops.verdicts import RENEWED_DIGITS, Evidence, Verdict
 from workflows.models import Attempt, AttemptState
-from workflows.states import Change
-from workflows.workdir import records
+from workflows.state.states import Change
+from workflows.workdir import records, verdicts
+from workflows.workdir.verdicts import RENEWED_DIGITS, Evidence, Verdict
 
 UNDECIDED = [AttemptState.READY, AttemptState.DISPATCHED]
 JOB_IN_NAME = re.compile(r"\.([0-9]{1,18})-[0-9a-f]{16}$")
@@ -37,53 +39,53 @@ NEEDED = [
 ]
 
 
-def run(turn: Turn) -> float | None:
-    login = turn.login
-    if not (roots := list(_submitted(turn).values_list("root", flat=True).distinct())):
+def run(ctx: PassContext) -> float | None:
+    login = ctx.login
+    if not (roots := list(_submitted(ctx).values_list("root", flat=True).distinct())):
         return None
     serials.require_current(login)
-    limit, after_a_fault = QueryLimit(login), bool(turn.lease.faults or turn.set_aside.tried_again())
-    _take_news(turn, roots, takes_proven_ends=limit.applies)
-    in_batch, direct = survey(login, _submitted(turn))
+    limit, after_a_fault = QueryLimit(login), bool(ctx.lease.faults or ctx.set_aside.tried_again())
+    _take_news(ctx, roots, takes_proven_ends=limit.applies)
+    in_batch, direct = survey(login, _submitted(ctx))
     asking = in_batch and in_batch.seconds_until_asking(limit, after_a_fault=after_a_fault) <= 0 and limit.take()
     if asking:
-        _ask_batch_system(turn, limit)
+        _ask_batch_system(ctx, limit)
     elif in_batch:
-        turn.in_doubt = after_a_fault
+        ctx.in_doubt = after_a_fault
         if in_batch.has_new_cancellation:
-            _cancel_without_asking(turn)
+            _cancel_without_asking(ctx)
     # That asks nobody but the login's own host.
     if direct:
-        _ask(turn, login.batch_system(direct=True), direct=True)
+        _ask(ctx, login.batch_system(direct=True), direct=True)
     if asking or direct:
-        in_batch, direct = survey(login, _submitted(turn))
+        in_batch, direct = survey(login, _submitted(ctx))
     # A server that is slow to get to these looks, or through them, makes fewer.
-    least = min((timezone.now() - turn.lease.due_at).total_seconds() * 2 - QUICK_LOOK_SECONDS, longest_between_looks())
+    least = min((timezone.now() - ctx.lease.due_at).total_seconds() * 2 - QUICK_LOOK_SECONDS, longest_between_looks())
     delays = [max(each.seconds_until_looking(), least) for each in (in_batch, direct) if each]
     if in_batch:
-        delays.append(max(in_batch.seconds_until_asking(limit, after_a_fault=turn.in_doubt), 0.001))
+        delays.append(max(in_batch.seconds_until_asking(limit, after_a_fault=ctx.in_doubt), 0.001))
     return soonest(*delays)
 
 
-def _submitted(turn: Turn) -> QuerySet[Attempt]:
-    return attempts_of(turn).filter(may_be_running=True, submitted_at__isnull=False)
+def _submitted(ctx: PassContext) -> QuerySet[Attempt]:
+    return attempts_of(ctx).filter(may_be_running=True, submitted_at__isnull=False)
 
 
-def _take_news(turn: Turn, roots: Sequence[str], *, takes_proven_ends: bool) -> None:
+def _take_news(ctx: PassContext, roots: Sequence[str], *, takes_proven_ends: bool) -> None:
     """A start record shows that a job runs. An end record is a reason to ask, unless it proves enough."""
-    if not (news := dict(islice(records.read_news(turn.login, roots).items(), CHUNK))):
+    if not (news := dict(islice(records.read_news(ctx.login, roots).items(), CHUNK))):
         return
-    named = _submitted(turn).filter(id__in={int(name.partition(".")[0]) for name in news})
+    named = _submitted(ctx).filter(id__in={int(name.partition(".")[0]) for name in news})
     attempts = list(named.only("workflow_id", "directory", "direct", "batch_name", "queue", "cancel_requested"))
-    found = records.read_records(turn.login, attempts)
+    found = records.read_records(ctx.login, attempts)
     ends = [each for each in attempts if takes_proven_ends and not each.direct and f"{each.id}.end" in news]
     proven = {}
     for each in ends:
-        with turn.isolating("attempt", each.id):
+        with ctx.isolating("attempt", each.id):
             if verdict := verdicts.proven_end(each, found[each.id]):
                 proven[each.id] = verdict
     for workflow_id, group in by_workflow(attempts):
-        with writing(turn, workflow_id) as change:
+        with writing(ctx, workflow_id) as change:
             judged: dict[int, Verdict] = defaultdict(Verdict)
             for row in change.attempts([each.id for each in group], may_be_running=True):
                 if row.id in proven:
@@ -99,41 +101,41 @@ def _take_news(turn: Turn, roots: Sequence[str], *, takes_proven_ends: bool) -> 
                 if f"{row.id}.end" in news:
                     judged[row.id].facts["urgent_since"] = change.now
             _carry_out(change, judged)
-    _note_ends(turn, attempts, proven)
-    records.clear_news(turn.login, news)
+    _note_ends(ctx, attempts, proven)
+    records.clear_news(ctx.login, news)
 
 
-def _cancel_without_asking(turn: Turn) -> None:
+def _cancel_without_asking(ctx: PassContext) -> None:
     """No job runs on for want of a query. The next poll cancels whatever this has missed."""
-    unwanted = _submitted(turn).filter(direct=False, cancel_requested=True).exclude(batch_id="")
+    unwanted = _submitted(ctx).filter(direct=False, cancel_requested=True).exclude(batch_id="")
     if not (attempts := list(unwanted.exclude(batch_reason=CANCELLING).only(*NEEDED)[:CANCELLED_TOGETHER])):
         return
-    turn.login.batch_system().cancel([_handle(attempt) for attempt in attempts])
-    records.take_heartbeats(turn.login, attempts)
+    ctx.login.batch_system().cancel([_handle(attempt) for attempt in attempts])
+    records.take_heartbeats(ctx.login, attempts)
     for workflow_id, group in by_workflow(attempts):
-        with writing(turn, workflow_id) as change:
+        with writing(ctx, workflow_id) as change:
             change.set_facts({attempt.id: {"batch_reason": CANCELLING} for attempt in group})
 
 
-def _ask_batch_system(turn: Turn, limit: QueryLimit) -> None:
-    login, asked_at = turn.login, timezone.now()
+def _ask_batch_system(ctx: PassContext, limit: QueryLimit) -> None:
+    login, asked_at = ctx.login, timezone.now()
     system = login.batch_system()
     system.may_query = limit.take
     # The clock of expiry stops while the login or its site is held.
     held = login.hold() or holds.in_force().filter(site_id=login.site_id).exists()
     elapsed = 0 if held or not login.polled_at else (asked_at - login.polled_at).total_seconds()
-    _ask(turn, system, direct=False, elapsed=elapsed)
-    with turn.write():
+    _ask(ctx, system, direct=False, elapsed=elapsed)
+    with ctx.write():
         login.polled_at = asked_at
         Login.objects.filter(id=login.id).update(polled_at=asked_at)
 
 
-def _ask(turn: Turn, system: batch.BatchSystem, *, direct: bool, elapsed: float | None = None) -> None:
+def _ask(ctx: PassContext, system: batch.BatchSystem, *, direct: bool, elapsed: float | None = None) -> None:
     """`elapsed` is the time since the last poll. By default it is the time since the last pass."""
-    login, asked_at = turn.login, timezone.now()
+    login, asked_at = ctx.login, timezone.now()
     if elapsed is None:
-        elapsed = (asked_at - (turn.lease.finished_at or asked_at)).total_seconds()
-    attempts = list(_submitted(turn).filter(direct=direct).only(*NEEDED))
+        elapsed = (asked_at - (ctx.lease.finished_at or asked_at)).total_seconds()
+    attempts = list(_submitted(ctx).filter(direct=direct).only(*NEEDED))
     reports: dict[str, list[batch.Report]] = {attempt.batch_name: [] for attempt in attempts}
     others: list[batch.Report] = []
     for report in system.poll_with_others([_handle(attempt) for attempt in attempts]):
@@ -148,7 +150,7 @@ def _ask(turn: Turn, system: batch.BatchSystem, *, direct: bool, elapsed: float 
         evidence = Evidence(
             reports[it.batch_name], found.get(it.id, records.Records()), it.id in beating, asked_at, elapsed
         )
-        with turn.isolating("attempt", it.id):
+        with ctx.isolating("attempt", it.id):
             judged[it.id] = verdicts.judge(it, evidence, login.site.submit_timeout)
     attempts = [it for it in attempts if it.id in judged]
     unwanted = [replace(_handle(it), batch_id=batch_id) for it in attempts for batch_id in judged[it.id].to_cancel]
@@ -156,18 +158,18 @@ def _ask(turn: Turn, system: batch.BatchSystem, *, direct: bool, elapsed: float 
         system.cancel(unwanted)
     to_explain = [attempt for attempt in attempts if judged[attempt.id].needs_last_words]
     for attempt_id, words in records.read_last_words(login, [_with_id(each, judged[each.id]) for each in to_explain]):
-        with turn.working_on("attempt", attempt_id):
+        with ctx.working_on("attempt", attempt_id):
             verdicts.explain(judged[attempt_id], words)
     sealed = records.seal(login, [attempt for attempt in attempts if judged[attempt.id].to_seal])
     for attempt in (each for each in attempts if each.id in sealed):
-        with turn.working_on("attempt", attempt.id):
+        with ctx.working_on("attempt", attempt.id):
             verdicts.after_sealing(attempt, judged[attempt.id], reports[attempt.batch_name])
     for attempt in attempts:
         verdicts.estimate_end(attempt, judged[attempt.id], asked_at)
     for workflow_id, group in by_workflow(it for it in attempts if judged[it.id].facts or judged[it.id].state):
-        with writing(turn, workflow_id) as change:
+        with writing(ctx, workflow_id) as change:
             _carry_out(change, _still_valid(group, judged))
-    _note_ends(turn, attempts, judged)
+    _note_ends(ctx, attempts, judged)
 
 
 def _ghosts(login: Login, others: Sequence[batch.Report]) -> list[batch.Handle]:
@@ -233,6 +235,6 @@ def _carry_out(change: Change, judged: Mapping[int, Verdict]) -> None:
     change.fail_each(problems, state__in=UNDECIDED)
 
 
-def _note_ends(turn: Turn, attempts: Sequence[Attempt], judged: Mapping[int, Verdict]) -> None:
+def _note_ends(ctx: PassContext, attempts: Sequence[Attempt], judged: Mapping[int, Verdict]) -> None:
     ended = {id for id, verdict in judged.items() if verdict.facts.get("may_be_running") is False}
-    submit_limits.note_ends(turn.login, {each.queue for each in attempts if each.id in ended})
+    submit_limits.note_ends(ctx.login, {each.queue for each in attempts if each.id in ended})

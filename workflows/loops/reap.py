@@ -9,21 +9,23 @@ from functools import partial
 
 from django.db.models import Exists, OuterRef, Q, QuerySet
 
-from sites import claims, serials
-from sites.database import CHUNK, delete_rows
-from sites.leases import Turn, patience, soonest
+from sites.db.bulk import delete_rows
+from sites.db.chunks import CHUNK
+from sites.loops.leases import PassContext, patience, soonest
 from sites.models import Installation, Login, Loop
+from sites.storage import claims, serials
 from transfers import queue
-from transfers.models import NO_ATTEMPT, Copy, Transfer
+from transfers.models import NO_ATTEMPT, StagedCopy, Transfer
 from transfers.names import readable
-from workflows import causes, plugins, scheduling
-from workflows.dataflow import clashes, keeping, reviews
+from workflows import plugins, scheduling
+from workflows.dataflow import conflicts, replacement, reviews
 from workflows.errors import Invalid
 from workflows.loops import attempts_of, by_workflow, isolating, writing
 from workflows.models import Attempt, AttemptState, Input, LostAttempt, Problem, Stray
 from workflows.models.choices import LIVE_ATTEMPT
-from workflows.states import Change, Failure
-from workflows.workdir import checking, cleaning, collecting, ledger, records, results
+from workflows.problems import causes
+from workflows.state.states import Change, Failure
+from workflows.workdir import checks, cleanup, ledger, output_files, records, results
 
 log = logging.getLogger(__name__)
 
@@ -37,35 +39,35 @@ NEEDED = [
 ]
 
 
-def run(turn: Turn) -> float | None:
-    return soonest(_collect_outputs(turn), _remove_directories(turn), _remove_strays(turn), _remove_copies(turn))
+def run(ctx: PassContext) -> float | None:
+    return soonest(_collect_outputs(ctx), _remove_directories(ctx), _remove_strays(ctx), _remove_copies(ctx))
 
 
-def _quiet(turn: Turn) -> QuerySet[Attempt]:
+def _quiet(ctx: PassContext) -> QuerySet[Attempt]:
     """The attempts whose batch jobs are confirmed gone and whose transfers have stopped."""
-    return attempts_of(turn).filter(~scheduling.has_unsettled_transfers("id")).exclude(may_be_running=True)
+    return attempts_of(ctx).filter(~scheduling.has_unsettled_transfers("id")).exclude(may_be_running=True)
 
 
-def _collect_outputs(turn: Turn) -> float | None:
-    waiting = _quiet(turn).filter(state=AttemptState.REAPING, outputs_queued=False)
+def _collect_outputs(ctx: PassContext) -> float | None:
+    waiting = _quiet(ctx).filter(state=AttemptState.REAPING, outputs_queued=False)
     attempts = list(waiting.select_related("job", "workflow").only(*NEEDED).order_by("reaping_since")[:CHUNK])
     if not attempts:
         return None
-    serials.require_current(turn.login)
-    if _complete_removed(turn, attempts):
+    serials.require_current(ctx.login)
+    if _complete_removed(ctx, attempts):
         return 0
-    delays = isolating(turn, attempts, partial(_collect, turn))
+    delays = isolating(ctx, attempts, partial(_collect, ctx))
     return soonest(0 if len(attempts) - len(delays) == CHUNK else None, *delays)
 
 
-def _complete_removed(turn: Turn, attempts: Sequence[Attempt]) -> bool:
+def _complete_removed(ctx: PassContext, attempts: Sequence[Attempt]) -> bool:
     """Those that were blessed after a restore have nothing to collect. Returns whether there were any."""
     removed = [each for each in attempts if each.removed_since_backup]
     told = results.kept([each.id for each in removed]) if removed else []
     # A plug-in that was told nothing has to say whether it can do without.
     ready = [each for each in removed if not each.workflow.kind or each.id in told]
     for workflow_id, group in by_workflow(ready):
-        with writing(turn, workflow_id) as change:
+        with writing(ctx, workflow_id) as change:
             ids = [each.id for each in group]
             outputs = Transfer.objects.filter(attempt_id__in=ids, direction=Transfer.Direction.OUTPUT)
             delete_rows(outputs.exclude(state=Transfer.State.DONE))
@@ -73,23 +75,23 @@ def _complete_removed(turn: Turn, attempts: Sequence[Attempt]) -> bool:
     return bool(ready)
 
 
-def _collect(turn: Turn, attempts: Sequence[Attempt]) -> list[float]:
+def _collect(ctx: PassContext, attempts: Sequence[Attempt]) -> list[float]:
     """Returns, for each attempt whose outputs cannot all be seen yet, when to look again."""
     inputs = defaultdict(set)
     staged = Transfer.objects.filter(attempt_id__in=[each.id for each in attempts], direction=Transfer.Direction.INPUT)
     for attempt_id, name in staged.values_list("attempt_id", "local"):
         inputs[attempt_id].add(name)
-    harvests = collecting.collect(turn.login, attempts, inputs)
+    harvests = output_files.collect(ctx.login, attempts, inputs)
     # A directory that seems to be empty may have been removed after the backup that the database is from.
-    claims.foreign(turn.login, (each.root for each in attempts if each.id in harvests and harvests[each.id].lagging))
+    claims.foreign(ctx.login, (each.root for each in attempts if each.id in harvests and harvests[each.id].lagging))
     for _, group in by_workflow(each for each in attempts if each.id in harvests):
-        plugins.of(group[0].workflow).harvest(turn.login, group, harvests)
+        plugins.of(group[0].workflow).harvest(ctx.login, group, harvests)
     lacking = [each for each in attempts if each.id in harvests and harvests[each.id].is_explained_by_logs]
-    logs = dict(records.read_last_words(turn.login, lacking))
+    logs = dict(records.read_last_words(ctx.login, lacking))
     found = {each.id: _problem(each, harvests[each.id], logs.get(each.id)) for each in attempts if each.id in harvests}
     delays = [0.0] * (len(attempts) - len(harvests))
     for workflow_id, group in by_workflow(each for each in attempts if each.id in harvests):
-        with writing(turn, workflow_id) as change:
+        with writing(ctx, workflow_id) as change:
             still = {row.id for row in change.attempts([each.id for each in group], state=AttemptState.REAPING)}
             visible = []
             for attempt in (each for each in group if each.id in still):
@@ -106,7 +108,7 @@ def _collect(turn: Turn, attempts: Sequence[Attempt]) -> list[float]:
 def _queue_outputs(
     change: Change,
     attempts: Sequence[Attempt],
-    harvests: Mapping[int, collecting.Harvest],
+    harvests: Mapping[int, output_files.Harvest],
     found: Mapping[int, Failure | None],
 ) -> None:
     problems = {each.id: problem for each in attempts if (problem := found[each.id])}
@@ -120,26 +122,26 @@ def _queue_outputs(
     change.fail_each(problems)
     going = [attempt for attempt in attempts if attempt.id not in problems]
     ids = [attempt.id for attempt in going]
-    files = keeping.with_replaceable(change, going, [file for id in ids for file in harvests[id].files])
+    files = replacement.with_replaceable(change, going, [file for id in ids for file in harvests[id].files])
     if not change.workflow.kind:
         reviews.note_found(change, going, {id: harvests[id].files for id in ids})
-        files = clashes.with_contested(change, files)
+        files = conflicts.with_contested(change, files)
     queue.forget(Transfer.Direction.OUTPUT, ids)
     queue.enqueue(Transfer.Direction.OUTPUT, files)
     change.set_facts({id: {"outputs_queued": True} for id in ids if harvests[id].files})
     scheduling.complete(change, change.attempts(id for id in ids if not harvests[id].files))
 
 
-def _problem(attempt: Attempt, harvest: collecting.Harvest, words: records.LastWords | None) -> Failure | None:
+def _problem(attempt: Attempt, harvest: output_files.Harvest, words: records.LastWords | None) -> Failure | None:
     words = words or records.LastWords()
     if harvest.error:
         return Problem.SWIF_OUTPUT_FAIL.value, harvest.error
     if harvest.missing and not attempt.waive_missing_outputs:
-        code, details = Problem.SWIF_MISSING_OUTPUT.value, f"Not made: {collecting.some_of(harvest.missing)}"
+        code, details = Problem.SWIF_MISSING_OUTPUT.value, f"Not made: {output_files.some_of(harvest.missing)}"
         # A script may fail and still exit with 0. Then its log says why the files are missing.
         logged_error = causes.telling_line(words.stderr, words.stdout, causes.Weight.ERROR)
         return code, details, causes.of_problem(code, logged_error or details)
-    if problem := checking.problem(attempt, harvest, words.stderr):
+    if problem := checks.problem(attempt, harvest, words.stderr):
         return problem
     sources: dict[str, str] = {}
     for file in harvest.files:
@@ -148,14 +150,14 @@ def _problem(attempt: Attempt, harvest: collecting.Harvest, words: records.LastW
     return None
 
 
-def _remove_directories(turn: Turn) -> float | None:
-    due = _quiet(turn).filter(cleanup_due=True)
+def _remove_directories(ctx: PassContext) -> float | None:
+    due = _quiet(ctx).filter(cleanup_due=True)
     rows = due.select_related("job", "workflow").only("login_id", "directory", *ledger.NEEDED)
     if not (found := list(rows[:CHUNK])):
         return None
-    attempts, errors = _remove(turn.login, found)
+    attempts, errors = _remove(ctx.login, found)
     for workflow_id, group in by_workflow(attempts):
-        with writing(turn, workflow_id) as change:
+        with writing(ctx, workflow_id) as change:
             ids = [attempt.id for attempt in group]
             Attempt.objects.filter(id__in=ids).update(cleanup_due=False, cleaned=True)
             queue.unlink(change.workflow.owner_id, ids)
@@ -173,11 +175,11 @@ def _remove(login: Login, attempts: Sequence[Attempt], *, left: bool = False) ->
     foreign = claims.foreign(login, (each.root for each in attempts))
     calls, ours = ledger.calls_to_end(login, [each for each in attempts if each.root not in foreign], left=left)
     kept = [each for each in attempts if each.root in foreign]
-    return ours + kept, cleaning.remove_directories(login, ours, calls) | {it.id: foreign[it.root] for it in kept}
+    return ours + kept, cleanup.remove_directories(login, ours, calls) | {it.id: foreign[it.root] for it in kept}
 
 
-def _remove_strays(turn: Turn) -> float | None:
-    login, rows = turn.login, Stray.objects.filter(login=turn.login)
+def _remove_strays(ctx: PassContext) -> float | None:
+    login, rows = ctx.login, Stray.objects.filter(login=ctx.login)
     if not (strays := list(rows.order_by("-attempt_id")[:CHUNK])):
         return None
     if strays[-1].attempt_id == NO_ATTEMPT and _lost_attempts_may_run(login):
@@ -191,9 +193,9 @@ def _remove_strays(turn: Turn) -> float | None:
         log.warning("an earlier directory of attempt %s was not removed: %s", attempt_id, error)
     rest = [each for each in strays if each.attempt_id not in known]
     foreign = claims.foreign(login, (each.root for each in rest))
-    for path, error in cleaning.remove_strays(login, [each for each in rest if each.root not in foreign]).items():
+    for path, error in cleanup.remove_strays(login, [each for each in rest if each.root not in foreign]).items():
         log.warning("%s was not removed: %s", path, error)
-    with turn.write():
+    with ctx.write():
         rows.filter(id__in=[each.id for each in strays]).delete()
     return 0 if len(strays) == CHUNK else None
 
@@ -205,30 +207,32 @@ def _lost_attempts_may_run(login: Login) -> bool:
     return unsettled.exists() or LostAttempt.objects.filter(login=login, removed=False).exists()
 
 
-def _remove_copies(turn: Turn) -> float | None:
-    login = turn.login
-    flagged = Copy.objects.filter(login=login, maybe_unused=True)
+def _remove_copies(ctx: PassContext) -> float | None:
+    login = ctx.login
+    flagged = StagedCopy.objects.filter(login=login, maybe_unused=True)
     if not (ids := list(flagged.values_list("id", flat=True)[:CHUNK])):
         return None
-    copies = Copy.objects.filter(id__in=ids)
+    copies = StagedCopy.objects.filter(id__in=ids)
     foreign = claims.foreign(login, copies.values_list("root", flat=True).distinct())
     pinned = Exists(Transfer.objects.filter(copy=OuterRef("id")))
     inputs = Input.objects.filter(source_key=OuterRef("file__source_key"), needed=True)
     needed = Exists(inputs.filter(job__workflow__owner=login.user))
     # A newer version of its source has been staged, so no job will ask for this one again.
     outdated = Exists(
-        Copy.objects.filter(login=login, file__source_key=OuterRef("file__source_key"), file_id__gt=OuterRef("file_id"))
+        StagedCopy.objects.filter(
+            login=login, file__source_key=OuterRef("file__source_key"), file_id__gt=OuterRef("file_id")
+        )
     )
-    with queue.writing(turn):
-        unused = list(copies.filter(~pinned).filter(~needed | outdated | Q(state=Copy.State.REMOVING)))
+    with queue.writing(ctx):
+        unused = list(copies.filter(~pinned).filter(~needed | outdated | Q(state=StagedCopy.State.REMOVING)))
         unused_ids = [each.id for each in unused]
         copies.exclude(id__in=unused_ids).update(maybe_unused=False)
-        Copy.objects.filter(id__in=unused_ids).update(state=Copy.State.REMOVING)
+        StagedCopy.objects.filter(id__in=unused_ids).update(state=StagedCopy.State.REMOVING)
     if unused:
         ours = [each for each in unused if each.root not in foreign]
-        for path, error in cleaning.remove_copies(login, ours).items():
+        for path, error in cleanup.remove_copies(login, ours).items():
             log.warning("%s was not removed: %s", path, error)
-        with queue.writing(turn):
-            Copy.objects.filter(id__in=unused_ids).delete()
+        with queue.writing(ctx):
+            StagedCopy.objects.filter(id__in=unused_ids).delete()
             queue.offer_room()
     return 0 if len(ids) == CHUNK else None

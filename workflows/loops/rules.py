@@ -12,15 +12,19 @@ from functools import partial
 from django.db.models import F, Min, Q, QuerySet
 from django.utils import timezone
 
-from sites.database import CHUNK, update_rows
-from sites.leases import Turn, until
-from workflows import causes, notices, patterns, plugins, resources, rules
+from sites.db.bulk import update_rows
+from sites.db.chunks import CHUNK
+from sites.loops.leases import PassContext, until
+from workflows import plugins
 from workflows.actions import jobs
+from workflows.formats import patterns, resources
 from workflows.loops import attempts_of, by_workflow, writing
 from workflows.models import Attempt, AttemptState, Event, Resolution, Rule, SiteJob
 from workflows.models.rule import MAX_STALLS
-from workflows.rules import Case, Decision
-from workflows.states import Change
+from workflows.problems import causes, rules
+from workflows.problems.rules import Case, Decision
+from workflows.reports import notices
+from workflows.state.states import Change
 from workflows.workdir import records, results
 
 # How much of the end of each log a pattern is tried on.
@@ -32,25 +36,25 @@ AGAIN = (Rule.Then.RETRY, Rule.Then.RESUME)
 PAST_TENSE = {"resume": "resumed", "bless": "blessed", "abandon": "abandoned"}
 
 
-def run(turn: Turn) -> float | None:
-    waiting = attempts_of(turn).filter(rules_due_at__isnull=False)
+def run(ctx: PassContext) -> float | None:
+    waiting = attempts_of(ctx).filter(rules_due_at__isnull=False)
     due = waiting.filter(rules_due_at__lte=timezone.now()).order_by("rules_due_at", "id")
     for workflow_id, attempts in by_workflow(due.select_related("workflow").defer("command", "stderr_tail")[:CHUNK]):
-        with turn.working_on("workflow", workflow_id):
-            _apply_rules(turn, workflow_id, attempts, waiting)
-        if turn.rest:
+        with ctx.working_on("workflow", workflow_id):
+            _apply_rules(ctx, workflow_id, attempts, waiting)
+        if ctx.rest:
             break
     return until(waiting.aggregate(at=Min("rules_due_at"))["at"])
 
 
-def _apply_rules(turn: Turn, workflow_id: int, attempts: Sequence[Attempt], waiting: QuerySet[Attempt]) -> None:
-    in_force = list(_rules(workflow_id, turn.login.site_id))
-    texts = _read_results(turn, attempts)
-    matches = dict(_match_logs(turn, [each for each in attempts if each.id in texts], in_force))
-    with writing(turn, workflow_id) as change:
+def _apply_rules(ctx: PassContext, workflow_id: int, attempts: Sequence[Attempt], waiting: QuerySet[Attempt]) -> None:
+    in_force = list(_rules(workflow_id, ctx.login.site_id))
+    texts = _read_results(ctx, attempts)
+    matches = dict(_match_logs(ctx, [each for each in attempts if each.id in texts], in_force))
+    with writing(ctx, workflow_id) as change:
         # One that is no longer due at the same time was resolved, or its rules were changed, since we read it.
         times = dict(waiting.filter(id__in=list(matches)).values_list("id", "rules_due_at"))
-        cases = _cases([each for each in attempts if times.get(each.id) == each.rules_due_at], turn.login.site_id)
+        cases = _cases([each for each in attempts if times.get(each.id) == each.rules_due_at], ctx.login.site_id)
         _carry_out(change, [(case, _decide(case, in_force, matches[case.attempt.id])) for case in cases], texts)
 
 
@@ -58,17 +62,19 @@ def _rules(workflow_id: int, site_id: int) -> QuerySet[Rule]:
     return Rule.objects.filter(Q(workflow_id=workflow_id) | Q(site_id=site_id), stalls__lt=MAX_STALLS)
 
 
-def _read_results(turn: Turn, attempts: Sequence[Attempt]) -> dict[int, str]:
+def _read_results(ctx: PassContext, attempts: Sequence[Attempt]) -> dict[int, str]:
     """Those that one reply has no room for are left out, for the next pass."""
     silent = {each.id: "" for each in attempts if not each.workflow.kind or each.exit_code is None}
-    return silent | results.read(turn.login, [each for each in attempts if each.id not in silent])
+    return silent | results.read(ctx.login, [each for each in attempts if each.id not in silent])
 
 
 def _decide(case: Case, in_force: Sequence[Rule], matched: set[int]) -> Decision | None:
     return rules.decide(case, in_force, lambda rule: rule.id in matched)
 
 
-def _match_logs(turn: Turn, attempts: Sequence[Attempt], in_force: Sequence[Rule]) -> Iterator[tuple[int, set[int]]]:
+def _match_logs(
+    ctx: PassContext, attempts: Sequence[Attempt], in_force: Sequence[Rule]
+) -> Iterator[tuple[int, set[int]]]:
     """For as many of the attempts as one pass has time for, the ids of the rules whose patterns their logs match."""
     patterned = [rule for rule in in_force if rule.log_matches]
     asking = {
@@ -77,27 +83,27 @@ def _match_logs(turn: Turn, attempts: Sequence[Attempt], in_force: Sequence[Rule
     }
     yield from ((attempt_id, set()) for attempt_id, asked in asking.items() if not asked)
     wanted = [attempt for attempt in attempts if asking[attempt.id]][:LOGS_PER_PASS]
-    logs = dict(records.read_last_words(turn.login, [each for each in wanted if each.batch_id], LOG_BYTES))
+    logs = dict(records.read_last_words(ctx.login, [each for each in wanted if each.batch_id], LOG_BYTES))
     started = time.thread_time()
     for attempt in wanted:
         words = logs.get(attempt.id, records.LastWords())
         raw = [attempt.details, words.stderr, words.stdout]
         # A pattern may have been copied from a page, or from the log itself.
         texts = [*raw, *(shown for text in raw if (shown := causes.as_shown(text)) != text.removesuffix("\n"))]
-        yield attempt.id, {rule.id for rule in filter(partial(_matches, turn, attempt, texts), asking[attempt.id])}
+        yield attempt.id, {rule.id for rule in filter(partial(_matches, ctx, attempt, texts), asking[attempt.id])}
         if (spent := time.thread_time() - started) > MATCHING_SECONDS:
-            turn.rest = timedelta(seconds=spent / SHARE - spent)
+            ctx.rest = timedelta(seconds=spent / SHARE - spent)
             return
 
 
-def _matches(turn: Turn, attempt: Attempt, texts: Sequence[str], rule: Rule) -> bool:
+def _matches(ctx: PassContext, attempt: Attempt, texts: Sequence[str], rule: Rule) -> bool:
     if rule.switched_off:
         return False
     try:
         return any(patterns.matches(patterns.compile_pattern(rule.log_matches), text) for text in texts)
     except TimeoutError:
         rule.stalls += 1
-    with writing(turn, attempt.workflow_id) as change:
+    with writing(ctx, attempt.workflow_id) as change:
         Rule.objects.filter(id=rule.id).update(stalls=F("stalls") + 1)
         outcome = "the rule is switched off" if rule.switched_off else "that counts as no match"
         change.record(f"the pattern of {rule} took too long; {outcome}", attempt.job_id, attempt.id)

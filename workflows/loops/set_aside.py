@@ -2,39 +2,39 @@
 
 import logging
 
-from sites import messages
-from sites.leases import Key, Turn, wake_each
+from sites.loops import message_log
+from sites.loops.leases import Key, PassContext, wake_each
+from sites.loops.set_aside import Failure, Row
 from sites.models import Loop
-from sites.set_aside import Failure, Row
-from workflows import notices
 from workflows.models import Attempt, Workflow
+from workflows.reports import notices
 from workflows.scheduling.allowance import Allowance
-from workflows.states import changing
+from workflows.state.states import changing
 
 log = logging.getLogger(__name__)
 
 
-def report(turn: Turn) -> None:
-    cured = dict.fromkeys(turn.set_aside.tried_again() if turn.is_complete else ())
-    for row, failure in (turn.set_aside.new | cured).items():
+def report(ctx: PassContext) -> None:
+    cured = dict.fromkeys(ctx.set_aside.tried_again() if ctx.is_complete else ())
+    for row, failure in (ctx.set_aside.new | cured).items():
         try:
-            _tell(turn, row, failure)
+            _tell(ctx, row, failure)
         except Exception:
             # It may trip over the same thing as the loop did.
-            log.exception("%s could not tell all about %s %s", turn.lease, *row)
+            log.exception("%s could not tell all about %s %s", ctx.lease, *row)
 
 
-def _tell(turn: Turn, row: Row, failure: Failure | None) -> None:
+def _tell(ctx: PassContext, row: Row, failure: Failure | None) -> None:
     attempt = Attempt.objects.filter(id=row.id).only("workflow_id", "job_id").first() if row.kind == "attempt" else None
     workflow_id = attempt.workflow_id if attempt else row.id if row.kind == "workflow" else 0
     workflow = Workflow.objects.select_related("owner").filter(id=workflow_id).first()
     subject = f"{row.kind} {row.id}"
     if workflow:
         subject = f"{f'{subject} of ' if attempt else ''}{workflow.owner}'s workflow {workflow}"
-    loop = turn.lease.loop
+    loop = ctx.lease.loop
     what = f"is set aside, since the {loop} loop failed on it: {failure.error}" if failure else "is no longer set aside"
-    level = messages.Level.ERROR if failure else messages.Level.INFO
-    messages.post(level, loop, f"{subject} {what}", login=turn.lease.login)
+    level = message_log.Level.ERROR if failure else message_log.Level.INFO
+    message_log.post(level, loop, f"{subject} {what}", login=ctx.lease.login)
     if workflow is None or (failure and failure.times > 1):
         return
     if failure:

@@ -10,11 +10,12 @@ from itertools import islice
 from django.db.models import Exists, OuterRef, QuerySet
 from django.utils import timezone
 
-from sites.database import CHUNK, update_rows
-from sites.leases import TROUBLED, Key, Turn, wake_each
+from sites.db.bulk import update_rows
+from sites.db.chunks import CHUNK
+from sites.loops.leases import TROUBLED, Key, PassContext, wake_each
 from sites.models import Lease, Loop, Priority, Site
 from transfers import queue
-from transfers.fairness import Sharer, in_turn
+from transfers.quotas.fair_share import Sharer, in_turn
 from workflows.models import Demand, SiteShare, Workflow
 from workflows.models.workflow import weight_of
 from workflows.scheduling.allowance import lock_site
@@ -26,26 +27,26 @@ OFFER_LASTS = timedelta(seconds=5)
 SECOND_LOOK_SECONDS = 2.0
 
 
-def run_for_site(turn: Turn) -> float | None:
-    demands = Demand.objects.filter(site_id=turn.lease.scope, login_id=0)
-    if (site := Site.objects.filter(id=turn.lease.scope).first()) is None:
-        turn.is_last = True
+def run_for_site(ctx: PassContext) -> float | None:
+    demands = Demand.objects.filter(site_id=ctx.lease.scope, login_id=0)
+    if (site := Site.objects.filter(id=ctx.lease.scope).first()) is None:
+        ctx.is_last = True
     if not demands.exists():
         return None
-    with turn.write():
-        share = lock_site(turn.lease.scope)
+    with ctx.write():
+        share = lock_site(ctx.lease.scope)
         if site and (pool := active_at(site)):
-            return _offer(turn, pool, demands, share)
+            return _offer(ctx, pool, demands, share)
         # There is no limit any more.
         return _wake_all(demands)
 
 
-def run_for_login(turn: Turn) -> float | None:
-    demands = Demand.objects.filter(site_id=turn.login.site_id, login_id=turn.login.id)
+def run_for_login(ctx: PassContext) -> float | None:
+    demands = Demand.objects.filter(site_id=ctx.login.site_id, login_id=ctx.login.id)
     if not demands.exists():
         return None
-    with queue.writing(turn):
-        return _offer(turn, ahead_at(turn.login), demands)
+    with queue.writing(ctx):
+        return _offer(ctx, ahead_at(ctx.login), demands)
 
 
 def _wake_all(demands: QuerySet[Demand]) -> float | None:
@@ -55,7 +56,7 @@ def _wake_all(demands: QuerySet[Demand]) -> float | None:
     return 0 if len(rows) == CHUNK else None
 
 
-def _offer(turn: Turn, pool: Pool, demands: QuerySet[Demand], share: SiteShare | None = None) -> float | None:
+def _offer(ctx: PassContext, pool: Pool, demands: QuerySet[Demand], share: SiteShare | None = None) -> float | None:
     now, open_offers = timezone.now(), demands.filter(offered__gt=0)
     old = open_offers.filter(offered_at__lt=now - OFFER_LASTS)
     # One that only waits for a worker keeps its offer. Waking more would make that wait longer.
@@ -72,7 +73,7 @@ def _offer(turn: Turn, pool: Pool, demands: QuerySet[Demand], share: SiteShare |
         return 0
     if offers or promised:
         return OFFER_LASTS.total_seconds()
-    return SECOND_LOOK_SECONDS if turn.lease.priority == Priority.PROMPT else None
+    return SECOND_LOOK_SECONDS if ctx.lease.priority == Priority.PROMPT else None
 
 
 def _choose(pool: Pool, demands: QuerySet[Demand], share: SiteShare | None) -> Counter[tuple[int, int, int]]:

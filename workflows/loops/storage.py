@@ -7,13 +7,14 @@ from functools import partial
 from django.db.models import Exists, Max, OuterRef, Q, QuerySet
 from django.utils import timezone
 
-from sites.database import chunks
-from sites.leases import Turn, held_logins, soonest
+from sites.db.chunks import chunks
+from sites.logins.selection import places
+from sites.loops.leases import PassContext, held_logins, soonest
 from sites.models import Login, Loop, Site, Storage
-from sites.places import places
-from transfers import queue, room, setbacks, spool
-from transfers.fairness import Sharer
-from transfers.models import NO_ATTEMPT, SPOOL, Copy, Disk, Spooled, Transfer
+from transfers import backoff, queue
+from transfers.models import NO_ATTEMPT, SPOOL, Disk, Spooled, StagedCopy, Transfer
+from transfers.quotas import spool, storage_quota
+from transfers.quotas.fair_share import Sharer
 from workflows.loops import writing
 from workflows.models import Attempt, AttemptState, Input, Progress, Workflow
 from workflows.models.choices import LIVE_ATTEMPT
@@ -23,12 +24,12 @@ from workflows.scheduling.capacity import UNSUBMITTED
 OUTPUT = Transfer.Direction.OUTPUT
 
 
-def run(turn: Turn) -> float | None:
+def run(ctx: PassContext) -> float | None:
     watched = set(Disk.objects.filter(short_since__isnull=False).values_list("storage_id", flat=True).distinct())
-    short = set(room.waiting().values_list("storage_id", flat=True).distinct())
+    short = set(storage_quota.waiting().values_list("storage_id", flat=True).distinct())
     for storage in Storage.objects.filter(Q(id__in=short | watched) | Q(jammed=True)).select_related("site"):
-        _share_storage(turn, storage)
-    more = spool.tidy(turn, _needed)
+        _share_storage(ctx, storage)
+    more = spool.tidy(ctx, _needed)
     wanted = Spooled.objects.filter(state=Spooled.State.WANTED)
     user_ids = set(wanted.values_list("login__user_id", flat=True).distinct())
     if (user_ids or SPOOL in watched) and (home := Site.find_home()):
@@ -36,9 +37,9 @@ def run(turn: Turn) -> float | None:
         # The tape loop finds out that its fault is gone only by reading.
         faulty = Q(loop=Loop.TRANSFER) | Q(loop=Loop.TAPE, held_until__gt=timezone.now())
         held = _held(faulty, Spooled.objects.values_list("login_id", flat=True).distinct())
-        spool.share(turn, home, {user_id: weight_of(priority) for user_id, priority in priorities}, held, _needed)
-    set_aside = [room.waiting(), wanted, Spooled.objects.filter(maybe_unused=True)]
-    return soonest(0 if more else None, *map(setbacks.next_retry, set_aside))
+        spool.share(ctx, home, {user_id: weight_of(priority) for user_id, priority in priorities}, held, _needed)
+    set_aside = [storage_quota.waiting(), wanted, Spooled.objects.filter(maybe_unused=True)]
+    return soonest(0 if more else None, *map(backoff.next_retry, set_aside))
 
 
 def _held(faulty: Q, login_ids: Iterable[int]) -> set[int]:
@@ -49,51 +50,51 @@ def _running() -> QuerySet[Workflow]:
     return Workflow.objects.filter(listed=True, archived=False, suspended=False)
 
 
-def _share_storage(turn: Turn, storage: Storage) -> None:
-    waiting = room.waiting().filter(storage=storage)
-    aside = set(waiting.exclude(setbacks.due()).values_list("attempt_id", flat=True))
+def _share_storage(ctx: PassContext, storage: Storage) -> None:
+    waiting = storage_quota.waiting().filter(storage=storage)
+    aside = set(waiting.exclude(backoff.due()).values_list("attempt_id", flat=True))
 
     def set_aside(attempt_id: int, error: Exception) -> None:
         if inputs := list(waiting.filter(attempt_id=attempt_id).order_by("id")):
-            setbacks.set_transfers_aside(turn, inputs, error)
+            backoff.set_transfers_aside(ctx, inputs, error)
         else:
-            setbacks.report(turn, None, f"the storage {storage}", error)
+            backoff.report(ctx, None, f"the storage {storage}", error)
 
     # With nothing that waits, there may still be copies to evict and a jam that is over.
     attempt_ids = sorted(set(waiting.values_list("attempt_id", flat=True)) - aside) or [NO_ATTEMPT]
-    setbacks.isolating(attempt_ids, partial(_share_among, turn, storage), set_aside)
+    backoff.isolating(attempt_ids, partial(_share_among, ctx, storage), set_aside)
 
 
-def _share_among(turn: Turn, storage: Storage, attempt_ids: Sequence[int]) -> None:
+def _share_among(ctx: PassContext, storage: Storage, attempt_ids: Sequence[int]) -> None:
     holding = Transfer.objects.filter(takes_room=True, storage=storage)
     holders = set(holding.values_list("attempt_id", "direction").distinct())
     rows = Attempt.objects.values_list(
         "id", "state", "login_id", "workflow_id", "workflow__owner_id", "workflow__priority"
     ).annotate(paused=Q(workflow__suspended=True) | Q(workflow__max_concurrent=0))
     attempts = [it for ids in chunks({*attempt_ids, *dict(holders)}) for it in rows.filter(id__in=ids)]
-    _take_back_room(turn, storage, [row[0] for row in attempts if row[-1] and row[1] in UNSUBMITTED])
+    _take_back_room(ctx, storage, [row[0] for row in attempts if row[-1] and row[1] in UNSUBMITTED])
     sharers = {
         attempt_id: Sharer(owner_id, workflow_id, weight_of(priority))
         for attempt_id, state, _, workflow_id, owner_id, priority, paused in attempts
         if state in LIVE_ATTEMPT and not paused
     }
     failed = {id for id, state, *_ in attempts if state == AttemptState.PROBLEM and (id, OUTPUT) in holders}
-    with_copies = Copy.objects.filter(storage=storage).values_list("login_id", flat=True).distinct()
+    with_copies = StagedCopy.objects.filter(storage=storage).values_list("login_id", flat=True).distinct()
     held = _held(Q(loop__in=[Loop.TRANSFER, Loop.REAP]), {*(row[2] for row in attempts), *with_copies})
-    room.share(turn, storage, attempt_ids, sharers, failed, held)
+    storage_quota.share(ctx, storage, attempt_ids, sharers, failed, held)
 
 
-def _take_back_room(turn: Turn, storage: Storage, paused: Collection[int]) -> None:
+def _take_back_room(ctx: PassContext, storage: Storage, paused: Collection[int]) -> None:
     """From the attempts of suspended workflows, and from those that hold some while they wait for more."""
     pins = Transfer.objects.filter(takes_room=True, storage=storage, direction=Transfer.Direction.INPUT)
     holders = set(pins.filter(state=Transfer.State.DONE).values_list("attempt_id", flat=True))
-    waiting = set(room.waiting().filter(storage=storage).values_list("attempt_id", flat=True))
+    waiting = set(storage_quota.waiting().filter(storage=storage).values_list("attempt_id", flat=True))
     for ids in chunks(holders & (waiting | (set(paused) if waiting.difference(paused) else set()))):
         by_workflow = defaultdict(list)
         for attempt_id, workflow_id in Attempt.objects.filter(id__in=ids).values_list("id", "workflow_id"):
             by_workflow[workflow_id].append(attempt_id)
         for workflow_id, group in by_workflow.items():
-            with writing(turn, workflow_id) as change:
+            with writing(ctx, workflow_id) as change:
                 rows = change.attempts(group, state__in=UNSUBMITTED, may_be_running=False)
                 ready = [each for each in rows if each.state == AttemptState.READY]
                 change.move_attempts(ready, AttemptState.PREPARING, "its inputs make room for others while it waits")

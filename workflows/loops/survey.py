@@ -5,33 +5,35 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from django.db.models import Exists, OuterRef
 
-from sites.database import chunks, update_rows
-from sites.leases import Turn
-from sites.places import home_login
-from transfers import queue, sources, versions
+from sites.db.bulk import update_rows
+from sites.db.chunks import chunks
+from sites.logins.selection import home_login
+from sites.loops.leases import PassContext
+from transfers import queue
 from transfers.models import data_key, on_tape
 from transfers.movers import Source
-from workflows import summaries
+from transfers.staging import sources, versions
 from workflows.loops import writing
 from workflows.models import Input, Job, Progress, Workflow
 from workflows.scheduling import unblocked
+from workflows.state import summaries
 
 JOBS_PER_PASS = 2000
 # A file that so many of those need is staged once and stays, so it says nothing of which should run together.
 COMMON = JOBS_PER_PASS // 10
 
 
-def run(turn: Turn) -> float | None:
-    login, more = turn.login, False
+def run(ctx: PassContext) -> float | None:
+    login, more = ctx.login, False
     running = Workflow.objects.listed().filter(owner_id=login.user_id, suspended=False, archived=False)
-    workflows = list(running.exclude(id__in=turn.set_aside.ids("workflow")).select_related("site"))
+    workflows = list(running.exclude(id__in=ctx.set_aside.ids("workflow")).select_related("site"))
     counts = summaries.count_all(workflow.id for workflow in workflows)
     for workflow in _with_unsurveyed(workflows, counts):
         unsurveyed = unblocked(workflow, counts[workflow.id].phase).filter(data_key=None)
         ids = list(unsurveyed.order_by("id").values_list("id", flat=True)[:JOBS_PER_PASS])
         if ids and home_login(login.user_id, workflow.site) == login:
-            with turn.working_on("workflow", workflow.id):
-                _survey(turn, workflow, ids)
+            with ctx.working_on("workflow", workflow.id):
+                _survey(ctx, workflow, ids)
             more |= len(ids) == JOBS_PER_PASS
     return 0 if more else None
 
@@ -51,14 +53,14 @@ def _with_unsurveyed(workflows: Sequence[Workflow], counts: Mapping[int, summari
             )
 
 
-def _survey(turn: Turn, workflow: Workflow, job_ids: list[int]) -> None:
+def _survey(ctx: PassContext, workflow: Workflow, job_ids: list[int]) -> None:
     inputs = defaultdict(set)
     for ids in chunks(job_ids):
         for job_id, uri in Input.objects.filter(job_id__in=ids).values_list("job_id", "remote"):
             inputs[job_id].add(uri)
     sharing = Counter(uri for uris in inputs.values() for uri in uris)
-    found = versions.look(turn.login, sharing, sources.PATIENCE_SECONDS)
-    with writing(turn, workflow.id) as change:
+    found = versions.look(ctx.login, sharing, sources.PATIENCE_SECONDS)
+    with writing(ctx, workflow.id) as change:
         # With these numbers, one mount can read what jobs need that have yet to start.
         queue.lock(workflow.owner_id)
         versions.number(workflow.owner_id, {uri: it for uri, it in found.items() if on_tape(uri) and not it.error})

@@ -13,16 +13,18 @@ from django.db.models import CharField, Q, QuerySet, Sum
 from django.db.models.functions import Cast
 from django.utils import timezone
 
-from sites.database import chunks, in_id_order
-from sites.leases import Turn
+from sites.db.chunks import chunks
+from sites.db.planner import in_id_order
+from sites.loops.leases import PassContext
+from sites.loops.set_aside import Row
 from sites.models import Lease, Login
-from sites.set_aside import Row
 from transfers.models import Transfer
-from workflows import resources
-from workflows.models import Attempt, AttemptState, Event, Outcome, Problem, Sample, Tally, Workflow
-from workflows.states import STOPPED
-from workflows.trends import EVERYTHING, Figures, Key, forgetting, measured, merge
-from workflows.trends.findings import Findings
+from workflows.formats import resources
+from workflows.loops import retention
+from workflows.models import Attempt, AttemptState, Event, JobCount, Outcome, Problem, Sample, Workflow
+from workflows.reports.trends import EVERYTHING, Figures, Key, measured, merge
+from workflows.reports.trends.measurements import Findings
+from workflows.state.states import STOPPED
 
 EVERY_SECONDS = 15.0
 EVENTS_PER_PASS = 10_000
@@ -44,7 +46,7 @@ FACTS = [
 ]
 
 
-def run(turn: Turn) -> float:
+def run(ctx: PassContext) -> float:
     now, findings, started = timezone.now(), Findings(), time.monotonic()
     current = Workflow.objects.listed().filter(archived=False)
     # As text, which is only compared, so that no row's value can keep the others from being read.
@@ -54,23 +56,23 @@ def run(turn: Turn) -> float:
     # Their rows stay until they are counted, so nothing is stored for a workflow that is gone.
     leaving = {id: (owner_id, now.isoformat()) for id, owner_id in deleted if has_yet_to_count(id)}
     findings.recall(current, leaving)
-    more_to_count = _count_jobs(findings, now, Tally.objects.filter(workflow__in=current), workflows)
-    _time_ourselves(findings, now, turn)
+    more_to_count = _count_jobs(findings, now, JobCount.objects.filter(workflow__in=current), workflows)
+    _time_ourselves(findings, now, ctx)
     room = EVENTS_PER_PASS
     for workflow_id, (owner_id, updated_at) in (leaving | workflows).items():
         seen = findings.seen[WORKFLOW, workflow_id]
-        if seen.get("updated_at") != updated_at and Row("workflow", workflow_id) not in turn.set_aside:
-            with turn.working_on("workflow", workflow_id):
+        if seen.get("updated_at") != updated_at and Row("workflow", workflow_id) not in ctx.set_aside:
+            with ctx.working_on("workflow", workflow_id):
                 read = _follow_events(findings, workflow_id, owner_id, room)
             if read < room:
                 seen["updated_at"] = updated_at
             if not (room := max(room - max(read, EVENTS_PER_PASS // SCOPES_PER_PASS), 0)):
                 break
-    with turn.write():
-        more_to_forget = forgetting.forget_spent(now)
+    with ctx.write():
+        more_to_forget = retention.forget_spent(now)
         # Not while there are events yet to be counted.
         if room:
-            more_to_forget |= forgetting.prune_history(now, findings.seen[EVERYTHING])
+            more_to_forget |= retention.prune_history(now, findings.seen[EVERYTHING])
         findings.store()
     if more_to_count or more_to_forget or not room:
         # Nobody waits for this, so it runs only a quarter of the time.
@@ -89,10 +91,12 @@ def _scopes(workflow_id: int, owner_id: int, site_id: int) -> list[Key]:
     return [(WORKFLOW, workflow_id), (USER, owner_id), (SITE, site_id), EVERYTHING]
 
 
-def _count_jobs(findings: Findings, now: datetime, tallies: QuerySet[Tally], workflows: Mapping[int, Any]) -> bool:
+def _count_jobs(
+    findings: Findings, now: datetime, job_counts: QuerySet[JobCount], workflows: Mapping[int, Any]
+) -> bool:
     """Returns whether some changes are left for the next pass."""
     counts: dict[Key, dict[str, int]] = defaultdict(dict)
-    groups = tallies.values_list("workflow_id", "site_id", "progress", "outcome").annotate(Sum("count"))
+    groups = job_counts.values_list("workflow_id", "site_id", "progress", "outcome").annotate(Sum("count"))
     for workflow_id, site_id, progress, outcome, jobs in groups:
         state = outcome if outcome == Outcome.SKIPPED else progress
         # One that was listed a moment ago is left to the next pass.
@@ -108,11 +112,11 @@ def _count_jobs(findings: Findings, now: datetime, tallies: QuerySet[Tally], wor
     return len(changed) > SCOPES_PER_PASS
 
 
-def _time_ourselves(findings: Findings, now: datetime, turn: Turn) -> None:
+def _time_ourselves(findings: Findings, now: datetime, ctx: PassContext) -> None:
     started = time.perf_counter()
-    Lease.objects.filter(id=turn.lease.id).exists()
+    Lease.objects.filter(id=ctx.lease.id).exists()
     read = time.perf_counter()
-    turn.renew()
+    ctx.renew()
     findings.add(EVERYTHING, now, measured("read", read - started) | measured("write", time.perf_counter() - read))
 
     totals: dict[Key, Counter[str]] = defaultdict(Counter)

@@ -6,7 +6,7 @@ import django.utils.timezone
 from django.conf import settings
 from django.db import migrations, models
 
-import sites.database
+import sites.db.fields
 import workflows.models.notice
 
 
@@ -90,7 +90,7 @@ class Migration(migrations.Migration):
                 ("stdout_path", models.TextField(blank=True)),
                 ("stderr_path", models.TextField(blank=True)),
                 ("paperwork", models.TextField(blank=True)),
-                ("may_be_running", sites.database.Flag(default=False)),
+                ("may_be_running", sites.db.fields.Flag(default=False)),
                 ("submitted_at", models.DateTimeField(null=True)),
                 ("cancel_requested", models.BooleanField(default=False)),
                 ("urgent_since", models.DateTimeField(null=True)),
@@ -109,7 +109,7 @@ class Migration(migrations.Migration):
                 ("stderr_tail", models.TextField(blank=True)),
                 ("reaping_since", models.DateTimeField(null=True)),
                 ("outputs_queued", models.BooleanField(default=False)),
-                ("cleanup_due", sites.database.Flag(default=False)),
+                ("cleanup_due", sites.db.fields.Flag(default=False)),
                 ("cleaned", models.BooleanField(default=False)),
                 (
                     "login",
@@ -136,10 +136,10 @@ class Migration(migrations.Migration):
                 ("kind", models.CharField(blank=True, max_length=20)),
                 ("login", models.CharField(blank=True, max_length=255)),
                 ("storage", models.CharField(blank=True, max_length=255)),
-                ("listed", sites.database.Flag(default=True, null=True)),
-                ("deleted", sites.database.Flag(db_index=True, default=False)),
+                ("listed", sites.db.fields.Flag(default=True, null=True)),
+                ("deleted", sites.db.fields.Flag(db_index=True, default=False)),
                 ("suspended", models.BooleanField(default=True)),
-                ("archived", sites.database.Flag(default=False)),
+                ("archived", sites.db.fields.Flag(default=False)),
                 ("max_concurrent", models.PositiveIntegerField(default=500)),
                 ("max_problems", models.PositiveIntegerField(null=True)),
                 ("job_limit", models.PositiveIntegerField(null=True)),
@@ -437,8 +437,8 @@ class Migration(migrations.Migration):
                 ("output_bytes", models.BigIntegerField(default=0)),
                 ("tape_bytes", models.BigIntegerField(default=0)),
                 ("updated_at", models.DateTimeField(default=django.utils.timezone.now)),
-                ("needs_analysis", sites.database.Flag(db_index=True, default=False)),
-                ("unannounced", sites.database.Flag(db_index=True, default=False)),
+                ("needs_analysis", sites.db.fields.Flag(db_index=True, default=False)),
+                ("unannounced", sites.db.fields.Flag(db_index=True, default=False)),
                 ("other_sites", models.JSONField(default=list)),
                 ("overtaken", models.IntegerField(default=0)),
                 ("bookmarks", models.JSONField(default=dict)),
@@ -589,8 +589,8 @@ class Migration(migrations.Migration):
                 ("key", models.CharField(max_length=64)),
                 ("members", models.IntegerField()),
                 ("outstanding", models.IntegerField()),
-                ("met", sites.database.Flag(default=False)),
-                ("changed", sites.database.Flag(default=False)),
+                ("met", sites.db.fields.Flag(default=False)),
+                ("changed", sites.db.fields.Flag(default=False)),
                 ("checked_at", models.DateTimeField(null=True)),
                 (
                     "workflow",
@@ -716,7 +716,7 @@ class Migration(migrations.Migration):
                 ("local", models.TextField()),
                 ("remote", models.TextField()),
                 ("source_key", models.BigIntegerField()),
-                ("needed", sites.database.Flag(default=True)),
+                ("needed", sites.db.fields.Flag(default=True)),
                 (
                     "job",
                     models.ForeignKey(
@@ -733,7 +733,7 @@ class Migration(migrations.Migration):
             name="Dependency",
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
-                ("satisfied", sites.database.Flag(default=False)),
+                ("satisfied", sites.db.fields.Flag(default=False)),
                 (
                     "barrier",
                     models.ForeignKey(

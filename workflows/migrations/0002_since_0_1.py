@@ -5,7 +5,9 @@ import django.utils.timezone
 from django.db import migrations, models
 from django.utils import timezone
 
-import sites.database
+import sites.db.bulk
+import sites.db.chunks
+import sites.db.fields
 from sites.text import sort_name
 
 BASES = [
@@ -42,9 +44,9 @@ def remove_new_leases(apps: Any, schema_editor: Any) -> None:
 
 def give_jobs_sort_names(apps: Any, schema_editor: Any) -> None:
     job = apps.get_model("workflows.Job")
-    for ids in sites.database.id_chunks(job.objects.all()):
+    for ids in sites.db.chunks.id_chunks(job.objects.all()):
         names = job.objects.filter(id__in=ids).values_list("id", "name")
-        sites.database.update_rows(job, {id: {"sort_name": sort_name(name)} for id, name in names})
+        sites.db.bulk.update_rows(job, {id: {"sort_name": sort_name(name)} for id, name in names})
 
 
 class Migration(migrations.Migration):
@@ -297,7 +299,7 @@ class Migration(migrations.Migration):
                 ("size", models.BigIntegerField()),
                 ("stamp", models.CharField(max_length=100)),
                 ("kept_at", models.DateTimeField(default=django.utils.timezone.now)),
-                ("in_history", sites.database.Flag(default=False)),
+                ("in_history", sites.db.fields.Flag(default=False)),
                 (
                     "login",
                     models.ForeignKey(on_delete=django.db.models.deletion.PROTECT, related_name="+", to="sites.login"),
@@ -314,5 +316,17 @@ class Migration(migrations.Migration):
         migrations.RunPython(give_jobs_sort_names, migrations.RunPython.noop),
         migrations.AddIndex(
             model_name="job", index=models.Index(fields=["workflow", "sort_name"], name="job_sort_name")
+        ),
+        migrations.RenameModel(old_name="Receipt", new_name="IdempotencyRecord"),
+        migrations.RenameModel(old_name="Tally", new_name="JobCount"),
+        migrations.AlterField(
+            model_name="jobcount",
+            name="workflow",
+            field=models.ForeignKey(
+                db_index=False,
+                on_delete=django.db.models.deletion.CASCADE,
+                related_name="job_counts",
+                to="workflows.workflow",
+            ),
         ),
     ]

@@ -7,7 +7,8 @@ from typing import Any
 
 from django.db import migrations, models
 
-from sites.database import chunks, update_rows
+from sites.db.bulk import update_rows
+from sites.db.chunks import chunks
 from transfers.catalog.models import path_key
 from transfers.models import source_key
 
@@ -44,7 +45,7 @@ def forget_outcomes(apps: Any, schema_editor: Any) -> None:
 
 
 def _count_done_jobs(apps: Any, *more: str) -> None:
-    tally, jobs = apps.get_model("workflows.Tally"), apps.get_model("workflows.Job").objects
+    tally, jobs = apps.get_model("workflows.JobCount"), apps.get_model("workflows.Job").objects
     for workflow_id in set(tally.objects.filter(progress="done").values_list("workflow_id", flat=True)):
         done = {"workflow_id": workflow_id, "progress": "done"}
         tally.objects.filter(**done).delete()

@@ -6,10 +6,10 @@ from workflows.models.kept import KeptFile
 from workflows.models.lost import LostAttempt
 from workflows.models.notice import Notice, Occasion, Subscription, Webhook
 from workflows.models.product import Ingredient, Origin, Product
-from workflows.models.receipt import Receipt
+from workflows.models.receipt import IdempotencyRecord
 from workflows.models.rule import Rule
 from workflows.models.sample import Sample
-from workflows.models.workflow import Review, Rollback, Summary, Tally, Workflow
+from workflows.models.workflow import JobCount, Review, Rollback, Summary, Workflow
 
 __all__ = [
     "SETTINGS",
@@ -19,9 +19,11 @@ __all__ = [
     "Demand",
     "Dependency",
     "Event",
+    "IdempotencyRecord",
     "Ingredient",
     "Input",
     "Job",
+    "JobCount",
     "JobState",
     "KeptFile",
     "LostAttempt",
@@ -33,7 +35,6 @@ __all__ = [
     "Problem",
     "Product",
     "Progress",
-    "Receipt",
     "Resolution",
     "Results",
     "Review",
@@ -46,7 +47,6 @@ __all__ = [
     "Subscription",
     "Summary",
     "Tag",
-    "Tally",
     "Webhook",
     "Workflow",
 ]

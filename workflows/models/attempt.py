@@ -5,7 +5,7 @@ from django.urls import reverse
 from django.utils import timezone
 
 from sites.batch import sbatch_flags
-from sites.database import Flag
+from sites.db.fields import Flag
 from sites.models import Login, Storage
 from workflows.models.choices import UNUSABLE_RESULTS, AttemptState, Problem, Resolution
 from workflows.models.job import Job, Settings

@@ -3,7 +3,7 @@
 from django.db import models
 from django.urls import reverse
 
-from sites.database import Flag, digest
+from sites.db.fields import Flag, digest
 from sites.models import Site
 from sites.text import MAX_KEY
 from workflows.models.choices import JobState, Outcome, Progress

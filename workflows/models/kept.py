@@ -1,7 +1,7 @@
 from django.db import models
 from django.utils import timezone
 
-from sites.database import Flag
+from sites.db.fields import Flag
 from sites.models import Login
 from transfers import names
 

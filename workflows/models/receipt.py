@@ -3,7 +3,7 @@ from django.db import models
 from django.utils import timezone
 
 
-class Receipt(models.Model):
+class IdempotencyRecord(models.Model):
     """What a request did, committed with what it did, so that repeating it does nothing twice."""
 
     user = models.ForeignKey(settings.AUTH_USER_MODEL, on_delete=models.CASCADE, related_name="+", db_index=False)

@@ -2,8 +2,8 @@ import shlex
 
 from django.db import models
 
+from sites import units
 from sites.models import Site
-from workflows.formats import amounts
 from workflows.models.workflow import Workflow
 
 # The resources that can be adjusted, with the flags for them.
@@ -58,12 +58,12 @@ class Rule(models.Model):
             words += ["-log-matches", self.log_matches]
         for key, flag in RESOURCE_FLAGS.items():
             if each := self.adjustments.get(key):
-                value = f"{each['value']:.15g}" if each["operation"] == "mult" else amounts.exact(key, each["value"])
+                value = f"{each['value']:.15g}" if each["operation"] == "mult" else units.exact(key, each["value"])
                 words += [f"-{flag}", each["operation"], value]
             if key in self.ceilings:
-                words += [f"-max-{flag}", amounts.exact(key, self.ceilings[key])]
+                words += [f"-max-{flag}", units.exact(key, self.ceilings[key])]
         if self.max_attempts:
             words += ["-max-attempts", str(self.max_attempts)]
         if self.backoff_secs:
-            words += ["-backoff", amounts.exact("time_secs", self.backoff_secs)]
+            words += ["-backoff", units.exact("time_secs", self.backoff_secs)]
         return shlex.join([*words, "-then", self.then])

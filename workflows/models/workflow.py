@@ -5,7 +5,7 @@ from django.db import models
 from django.urls import reverse
 from django.utils import timezone
 
-from sites.database import Flag
+from sites.db.fields import Flag
 from sites.models import Site
 from workflows.models.choices import Outcome, Progress
 
@@ -113,10 +113,10 @@ class Summary(models.Model):
         self.paced_at = now
 
 
-class Tally(models.Model):
+class JobCount(models.Model):
     """How many of a workflow's jobs have the same phase, site, progress, problem and outcome. No row holds 0."""
 
-    workflow = models.ForeignKey(Workflow, on_delete=models.CASCADE, related_name="tallies", db_index=False)
+    workflow = models.ForeignKey(Workflow, on_delete=models.CASCADE, related_name="job_counts", db_index=False)
     progress = models.CharField(max_length=10, choices=Progress)
     phase = models.IntegerField()
     problem = models.CharField(max_length=40, blank=True)

@@ -6,20 +6,21 @@ from dataclasses import asdict
 from functools import partial
 from typing import Any
 
-from sites.database import chunks
-from workflows.actions import bulk, lifecycle, rollback
+from sites.db.chunks import chunks
+from workflows.actions import lifecycle, rollback
+from workflows.actions.idempotency import ANY_TIME, Once
 from workflows.errors import Invalid, NameTaken, NotFound
 from workflows.formats.swif_json import WorkflowSpec
 from workflows.models import Workflow
 from workflows.models.workflow import DEFAULT_MAX_CONCURRENT
 from workflows.permissions import Right, require
-from workflows.pipelines import admitting, caveats, expanding, finding, renewing, streams, tree
+from workflows.pipelines import admission, caveats, expansion, lookup, renewal, streams, tree
 from workflows.pipelines.formats import task_xml
 from workflows.pipelines.formats.definition import TaskSpec, Value
 from workflows.pipelines.models import KIND, Backlog, Instance, Process, Stream, Task
 from workflows.pipelines.statuses import FAILURES
-from workflows.receipts import ANY_TIME, Once
-from workflows.states import Change, changing
+from workflows.state import slices
+from workflows.state.states import Change, changing
 
 MOST_STREAMS = 100_000
 MODES = ["PROD", "DEV", "TEST"]
@@ -37,7 +38,7 @@ def load(
 
 
 def _load(user: Any, owner: Any, spec: TaskSpec, site: str, xml: str, filename: str) -> Task:
-    known = [task_xml.version_key(task.version) for task in finding.versions(owner, spec.name)]
+    known = [task_xml.version_key(task.version) for task in lookup.versions(owner, spec.name)]
     if task_xml.version_key(spec.version) in known:
         raise NameTaken(f"version {spec.version} of task {spec.name} is already loaded; give it a new version")
     workflow = lifecycle.create(user, owner, WorkflowSpec(f"{spec.name}-{spec.version}", site))
@@ -81,12 +82,12 @@ def create_streams(
                 raise NotFound(f"there is no task named {task.name}")
             created = streams.create(change, top, planned, mode=mode)
             if not streams.store(change, unstored.filter(lowest__gte=created[0], highest__lte=created[-1])):
-                expanding.expand(change)
+                expansion.expand(change)
         return created
 
     created: list[int] = once.do(commit)
     if (own := unstored.filter(lowest__gte=created[0], highest__lte=created[-1])).exists():
-        bulk.see_through(task.workflow_id, user.username, lambda change: streams.store(change, own))
+        slices.see_through(task.workflow_id, user.username, lambda change: streams.store(change, own))
     return created
 
 
@@ -109,7 +110,7 @@ def throttle(user: Any, task: Task, process_id: int | None, most: int | None, mo
             Process.objects.filter(id=process_id).update(throttle=most)
         what = whole.processes[process_id].path if process_id else task.name
         change.record(f"set the throttle of {what} to {'none' if most is None else most}")
-        admitting.readmit(change)
+        admission.readmit(change)
 
 
 def _other_mode(workflow: Workflow, mode: str) -> str | None:
@@ -187,13 +188,13 @@ def _roll_back(
 ) -> dict[str, Any]:
     """The streams begin their next executions, with the new arguments."""
     named = dict.fromkeys(stream_ids, arguments)
-    below = renewing.overridden(named, job_ids, arguments)
-    renewals = [] if dry_run else renewing.plan(tree.of(workflow), {**named, **below})
+    below = renewal.overridden(named, job_ids, arguments)
+    renewals = [] if dry_run else renewal.plan(tree.of(workflow), {**named, **below})
 
     def commit(change: Change) -> None:
-        renewing.begin(change, renewals)
+        renewal.begin(change, renewals)
         if arguments:
-            admitting.readmit(change)
+            admission.readmit(change)
 
     said = partial(caveats.of_rollback, workflow, named, below)
     return rollback.roll_back(user, workflow, job_ids, dry_run=dry_run, once=once, also=commit, caveats=said)

@@ -2,7 +2,7 @@
 
 from workflows.models import Problem
 from workflows.models.choices import TIMEOUT
-from workflows.problems import RETRY, ROLLBACK
+from workflows.problems.advice import RETRY, ROLLBACK
 
 ADVICE = [
     (

@@ -6,7 +6,7 @@ from typing import Any
 
 from django.db.models import QuerySet, Sum
 
-from sites.database import CHUNK, chunks, id_chunks
+from sites.db.chunks import CHUNK, chunks, id_chunks
 from workflows import plugins
 from workflows.audit.findings import Finding, Kind
 from workflows.audit.stuck import unmarked

@@ -4,15 +4,15 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
-from sites.database import chunks
+from sites.db.chunks import chunks
 from workflows.errors import Invalid
 from workflows.formats.spec import UNSET
 from workflows.models import SiteJob, Workflow
 from workflows.pipelines import modified
-from workflows.pipelines.admitting import Evaluator
+from workflows.pipelines.admission import Evaluator
 from workflows.pipelines.context import Context
 from workflows.pipelines.models import Instance, Stream
-from workflows.pipelines.renewing import NewArguments
+from workflows.pipelines.renewal import NewArguments
 from workflows.plugins import Downstream
 
 # So many jobs are evaluated, each for so long at most. A count, unlike a deadline, gives the same preview each time.

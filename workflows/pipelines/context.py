@@ -7,8 +7,8 @@ from typing import Any
 
 from django.db.models import Exists, OuterRef, QuerySet
 
-from sites.database import chunks
-from workflows import products
+from sites.db.chunks import chunks
+from workflows.datasets import products
 from workflows.errors import Invalid
 from workflows.formats import values
 from workflows.models import Workflow
@@ -20,7 +20,7 @@ from workflows.pipelines.models import Backlog, Instance, Stream
 from workflows.pipelines.scriptlet.datacatalog import DataCatalog
 from workflows.pipelines.scriptlet.objects import Pipeline
 from workflows.pipelines.scriptlet.spelling import Written, packed, unpack_all
-from workflows.pipelines.superseding import OUTDATED
+from workflows.pipelines.superseded import OUTDATED
 
 MOST_STREAMS = 200_000
 

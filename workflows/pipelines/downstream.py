@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from sites.database import chunks
+from sites.db.chunks import chunks
 from workflows.pipelines.models import Instance, Stream
 from workflows.pipelines.statuses import FINAL
 from workflows.pipelines.tree import Tree

@@ -7,21 +7,21 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from sites.database import STATEMENT_BYTES
-from workflows import products
+from sites.db.bulk import STATEMENT_BYTES
+from workflows.datasets import products
+from workflows.datasets.lineage import NO_SOURCES, Sources
 from workflows.errors import Invalid
 from workflows.formats import values
-from workflows.lineage import NO_SOURCES, Sources
 from workflows.models import Attempt, Problem
 from workflows.pipelines import lineage, statuses, streams, tree
 from workflows.pipelines.formats import summary_file
 from workflows.pipelines.formats.definition import Value
 from workflows.pipelines.formats.variables import check_arguments, check_packed, parse_arguments
-from workflows.pipelines.launching import SUMMARY, retries_so_far
+from workflows.pipelines.launch import SUMMARY, retries_so_far
 from workflows.pipelines.models import Instance
 from workflows.pipelines.tree import ProcessNode
-from workflows.states import Change
-from workflows.workdir.collecting import Harvest
+from workflows.state.states import Change
+from workflows.workdir.output_files import Harvest
 from workflows.workdir.results import pack
 
 # What `digest` has written begins with this. No file that is read from a site can hold it.

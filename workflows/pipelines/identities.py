@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 
-from sites.database import digest
+from sites.db.fields import digest
 from workflows.models import Job
 from workflows.pipelines.models import Instance, Stream
 

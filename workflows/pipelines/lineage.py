@@ -8,8 +8,8 @@ from itertools import islice
 
 from django.utils import timezone
 
-from sites.database import chunks
-from workflows import lineage, products
+from sites.db.chunks import chunks
+from workflows.datasets import lineage, products
 from workflows.errors import Invalid
 from workflows.formats.catalog import file_path
 from workflows.models import Attempt, Product

@@ -6,7 +6,7 @@ from django.db import models
 from django.urls import reverse
 from django.utils import timezone
 
-from sites.database import Flag
+from sites.db.fields import Flag
 from workflows.models import Attempt, Job, Workflow
 from workflows.pipelines.statuses import Status
 
@@ -29,7 +29,7 @@ class Task(models.Model):
     # Of a top-level task.
     xml = models.TextField(blank=True)
     filename = models.CharField(max_length=255, blank=True)
-    # When its expressions will have used no more than their share of the time, and which was slow. See pacing.py.
+    # When its expressions will have used no more than their share of the time, and which was slow. See cpu_share.py.
     paced_until = models.DateTimeField(null=True)
     slowest = models.TextField(blank=True)
 

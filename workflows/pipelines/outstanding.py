@@ -5,12 +5,13 @@ from typing import NamedTuple
 
 from django.db.models import QuerySet
 
-from sites.database import CHUNK, in_id_order
+from sites.db.chunks import CHUNK
+from sites.db.planner import in_id_order
 from workflows.models import Workflow
 from workflows.pipelines import tree
-from workflows.pipelines.books import Books
 from workflows.pipelines.models import Due, Stream
-from workflows.states import Change
+from workflows.pipelines.rollup import Books
+from workflows.state.states import Change
 
 JOBS_PER_CHUNK = 1000
 

@@ -4,43 +4,44 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from django.db.models import Q
 
-from sites.database import chunks, delete_chunk, delete_rows
+from sites.db.bulk import delete_chunk, delete_rows
+from sites.db.chunks import chunks
 from sites.models import Login
-from workflows.actions import bulk
 from workflows.audit.findings import Finding
-from workflows.lineage import Sources
+from workflows.datasets.lineage import Sources
 from workflows.models import Attempt, Job, Workflow
 from workflows.pipelines import (
-    admitting,
+    admission,
     audit,
     caveats,
     downstream,
     effects,
-    following,
-    launching,
+    launch,
     lineage,
     outstanding,
     reasons,
+    transitions,
     tree,
 )
 from workflows.pipelines.advice import ADVICE
-from workflows.pipelines.expanding import expand
+from workflows.pipelines.expansion import expand
 from workflows.pipelines.identities import identities
 from workflows.pipelines.models import Instance, Stream
-from workflows.pipelines.renewing import renew
+from workflows.pipelines.renewal import renew
 from workflows.pipelines.statuses import HELD
 from workflows.pipelines.streams import store
-from workflows.pipelines.superseding import prune, retire
+from workflows.pipelines.superseded import prune, retire
 from workflows.pipelines.throttles import Throttles
 from workflows.plugins import Downstream, Launch, Plugin, Prepared, Unmodifiable
-from workflows.states import Change
-from workflows.workdir.collecting import Harvest
+from workflows.state import slices
+from workflows.state.states import Change
+from workflows.workdir.output_files import Harvest
 
 
 def _catch_up(change: Change) -> bool:
     """Do one slice. Returns whether there may be more. A path is free for a new stream once the old one is retired."""
-    bulk.is_slice(change)
-    if renew(change) or admitting.take_back(change) or retire(change) or prune(change) or outstanding.decide(change):
+    slices.is_slice(change)
+    if renew(change) or admission.take_back(change) or retire(change) or prune(change) or outstanding.decide(change):
         return True
     return store(change, change.workflow.backlog.all()) or expand(change)
 
@@ -60,15 +61,15 @@ class Pipelines(Plugin):
 
     def jobs_changed(self, change: Change, job_ids: Collection[int]) -> None:
         if not change.workflow.deleted:
-            following.follow(change, job_ids)
+            transitions.follow(change, job_ids)
 
     def prepare(self, workflow: Workflow) -> Prepared:
-        return Prepared() if workflow.suspended else admitting.evaluate(workflow)
+        return Prepared() if workflow.suspended else admission.evaluate(workflow)
 
     def advance(self, change: Change, prepared: Prepared) -> bool:
         if outstanding.exists(change.workflow) and _catch_up(change):
             return True
-        return not change.workflow.suspended and admitting.admit(change, prepared)
+        return not change.workflow.suspended and admission.admit(change, prepared)
 
     def widest_reach(self, workflow: Workflow) -> int:
         return tree.of(workflow).widest_reach
@@ -79,7 +80,7 @@ class Pipelines(Plugin):
         return not workflow.suspended and any(map((throttles := Throttles(workflow)).free, throttles.limits))
 
     def launches(self, attempts: Sequence[Attempt]) -> dict[int, Launch]:
-        return launching.launches(attempts)
+        return launch.launches(attempts)
 
     def identities(self, jobs: Sequence[Job]) -> dict[int, tuple[str, str]]:
         return identities(jobs)

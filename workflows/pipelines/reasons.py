@@ -6,9 +6,9 @@ from django.db.models import Count, Min
 
 from workflows.models import Job, Workflow
 from workflows.pipelines import tree
-from workflows.pipelines.admitting import lingering_names
+from workflows.pipelines.admission import lingering_names
+from workflows.pipelines.cpu_share import Pace
 from workflows.pipelines.models import Instance, Stream
-from workflows.pipelines.pacing import Pace
 from workflows.pipelines.rules import OPEN, Standing, key
 from workflows.pipelines.statuses import HELD, Status
 from workflows.pipelines.throttles import Throttles

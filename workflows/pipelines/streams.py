@@ -1,6 +1,6 @@
 """Creating streams. They are checked with no lock, committed to the backlog as a whole, and stored a slice at a time.
 
-Their parent counts them from the commit on, so nothing is decided on a part of them. expanding.py makes their jobs.
+Their parent counts them from the commit on, so nothing is decided on a part of them. expansion.py makes their jobs.
 """
 
 import base64
@@ -13,17 +13,18 @@ from typing import Any, NamedTuple
 
 from django.db.models import Max, QuerySet
 
-from sites.database import CHUNK, STATEMENT_BYTES, chunks, delete_rows, insert_rows
+from sites.db.bulk import STATEMENT_BYTES, delete_rows, insert_rows
+from sites.db.chunks import CHUNK, chunks
 from workflows.errors import Invalid, NameTaken
 from workflows.formats.values import MAX_BIG_INT
-from workflows.pipelines import superseding
-from workflows.pipelines.books import Books
+from workflows.pipelines import superseded
 from workflows.pipelines.formats.definition import Value
 from workflows.pipelines.formats.variables import check_prerequisites
 from workflows.pipelines.models import Backlog, Due, Instance, Stream
+from workflows.pipelines.rollup import Books
 from workflows.pipelines.rules import counts_of_new
 from workflows.pipelines.tree import TaskNode
-from workflows.states import Change
+from workflows.state.states import Change
 
 ASSIGN = -1
 STREAMS_PER_SLICE = 2000
@@ -150,7 +151,7 @@ def _siblings(task: TaskNode, parent: Stream | None) -> tuple[QuerySet[Stream], 
     stored = Stream.objects.filter(parent=parent, latest=True, task_id=task.id)
     waiting = Backlog.objects.filter(parent_id=parent.id if parent else None, task_id=task.id)
     if parent and parent.due == Due.PRUNE:
-        return stored.exclude(superseding.OUTDATED), waiting.exclude(superseding.OUTDATED)
+        return stored.exclude(superseded.OUTDATED), waiting.exclude(superseded.OUTDATED)
     return stored, waiting
 
 

@@ -10,11 +10,11 @@ from functools import cached_property
 
 from django.db.models import Exists, OuterRef, QuerySet
 
-from sites.database import unindexed
-from sites.leases import Key, wake_each
+from sites.db.planner import unindexed
+from sites.loops.leases import Key, wake_each
 from sites.models import Login, Loop
 from transfers import queue
-from workflows.models import Demand, Progress, SiteShare, Tally, Workflow
+from workflows.models import Demand, JobCount, Progress, SiteShare, Workflow
 from workflows.scheduling.capacity import Capacity, Pool
 
 # A site's id, and a login's id or 0 for the site's own limit.
@@ -108,7 +108,7 @@ class Allowance(Capacity):
         marked = Workflow.objects.filter(summary__needs_analysis=True, suspended=False, listed=True)
         marked = marked.filter(owner_id=self.user_id) if login_id else marked
         pending = Exists(
-            Tally.objects.filter(unindexed(site_id=site_id), workflow=OuterRef("id"), progress=Progress.PENDING)
+            JobCount.objects.filter(unindexed(site_id=site_id), workflow=OuterRef("id"), progress=Progress.PENDING)
         )
         return self._others(site_id, login_id).exists() or marked.filter(pending).exclude(id=self.workflow.id).exists()
 

@@ -7,11 +7,12 @@ from functools import cached_property
 
 from django.db.models import Count, Exists, OuterRef, Q, QuerySet, Sum
 
-from sites import holds, leases
-from sites.database import unindexed
+from sites.db.planner import unindexed
+from sites.limits import holds
+from sites.loops import leases
 from sites.models import Login, Loop, Site, SubmitLimit
 from transfers import queue
-from workflows.models import Attempt, AttemptState, Progress, Tally
+from workflows.models import Attempt, AttemptState, JobCount, Progress
 from workflows.models.choices import ACTIVE
 
 UNSUBMITTED = [AttemptState.PREPARING, AttemptState.READY]
@@ -40,10 +41,10 @@ def active_at(site: Site) -> Pool | None:
     """The site's max_active."""
     if not site.max_active:
         return None
-    tallies = Tally.objects.filter(progress__in=ACTIVE, site=site)
+    job_counts = JobCount.objects.filter(progress__in=ACTIVE, site=site)
     # What a suspended workflow has not submitted must not keep others out.
-    tallies = tallies.exclude(workflow__suspended=True, progress=Progress.PREPARING)
-    taken = Counter(dict(tallies.values_list("workflow_id").annotate(Sum("count"))))
+    job_counts = job_counts.exclude(workflow__suspended=True, progress=Progress.PREPARING)
+    taken = Counter(dict(job_counts.values_list("workflow_id").annotate(Sum("count"))))
     idle = _by_workflow(held_back(SubmitLimit.objects.filter(login__site=site)))
     return Pool(site.max_active, taken - idle, idle)
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from django.db.models import Exists, OuterRef, QuerySet
 
-from sites.places import places
+from sites.logins.selection import places
 from transfers.models import UNSETTLED, Transfer
 from workflows.models import Job, Progress, SiteJob, Workflow
-from workflows.summaries import Counts
+from workflows.state.summaries import Counts
 
 
 @dataclass(frozen=True)

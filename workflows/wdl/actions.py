@@ -10,23 +10,23 @@ from typing import Any
 from django.db import transaction
 from django.db.models import Exists, OuterRef
 
-from sites import sudo
-from sites.claims import Foreign, make_usable
 from sites.errors import SiteFault
+from sites.logins import sudo
+from sites.logins.selection import home_login, home_of
 from sites.models import Login, Site
-from sites.places import home_login, home_of
+from sites.storage.claims import Foreign, make_usable
 from workflows.actions import lifecycle
+from workflows.actions.idempotency import ANY_TIME, Once
 from workflows.errors import Invalid, NameTaken, NotFound
 from workflows.formats.spec import OF_ONE_SITE
 from workflows.formats.swif_json import WorkflowSpec
 from workflows.formats.values import MAX_NAME, fields, line
 from workflows.models import Job, Progress, Workflow
 from workflows.permissions import Right, require
-from workflows.receipts import ANY_TIME, Once
-from workflows.states import changing
-from workflows.wdl import delivering, evaluating, files, following, limits, outline, reasons, values
-from workflows.wdl.evaluating import Program
-from workflows.wdl.growing import Growth
+from workflows.state.states import changing
+from workflows.wdl import evaluation, files, final_outputs, limits, outline, reasons, transitions, values
+from workflows.wdl.evaluation import Program
+from workflows.wdl.expansion import Growth
 from workflows.wdl.models import KIND, Call, Run
 
 IMAGE_KEYS = ("docker", "container")
@@ -99,7 +99,7 @@ def add(
         existing = Workflow.objects.listed().filter(owner=owner, name=workflow_name).first()
         run = _prepare(owner, sources, inputs, existing.site if existing and not site else lifecycle.find_site(site))
         run.cache, run.settings = cache, fields(settings or {}, dict.fromkeys(OF_ONE_SITE, line))
-        run.on_host, run.outdir = on_host, outdir and delivering.check_outdir(run.login, outdir)
+        run.on_host, run.outdir = on_host, outdir and final_outputs.check_outdir(run.login, outdir)
         (growth := Growth(run)).begin()
         growth.grow()
         for error in growth.errors:
@@ -127,7 +127,7 @@ def _store(user: Any, owner: Any, name: str, growth: Growth) -> int:
             run.save()
             change.record(f"added the WDL workflow {run}")
             growth.commit(change)
-            following.wake(change, [run.id])
+            transitions.wake(change, [run.id])
     return run.id
 
 
@@ -208,7 +208,7 @@ def _program(sources: Sources, inputs: Inputs) -> Program:
 
 
 def _check(program: Program, item: dict[str, Any], reach: Any = None) -> dict[str, Any]:
-    [result] = evaluating.evaluate(program, "checks", [item], reach)
+    [result] = evaluation.evaluate(program, "checks", [item], reach)
     assert result is not None
     if "error" in result:
         raise Invalid(result["error"].encode(errors="replace").decode())
@@ -227,8 +227,8 @@ def final_values(run: Run) -> dict[str, values.Value]:
     """By `workflow.output`."""
     if not run.finished_at:
         raise Invalid(f"{run} has no outputs: {_why_not(run)}")
-    found = delivering.in_store(run)
-    return delivering.as_delivered(run, found, run.delivered_to) if run.delivered_to else found
+    found = final_outputs.in_store(run)
+    return final_outputs.as_delivered(run, found, run.delivered_to) if run.delivered_to else found
 
 
 def present_values(run: Run) -> dict[str, values.Value]:

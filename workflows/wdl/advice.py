@@ -1,7 +1,7 @@
 """What to do about the problems that only WDL calls have."""
 
 from workflows.models import Problem
-from workflows.problems import RESUME, RETRY
+from workflows.problems.advice import RESUME, RETRY
 
 ADVICE = [
     (

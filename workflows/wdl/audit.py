@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
-from sites.database import chunks
+from sites.db.chunks import chunks
 from sites.models import Loop
 from workflows.audit.findings import Finding, Kind
 from workflows.audit.stuck import unmarked

@@ -4,9 +4,9 @@ from typing import Any
 
 from sites.errors import SiteFault
 from workflows.errors import NotFound
-from workflows.logs import Log
 from workflows.models import Attempt
 from workflows.permissions import Right, require
+from workflows.reports.logs import Log
 from workflows.wdl import files
 from workflows.workdir import records
 

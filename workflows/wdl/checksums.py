@@ -6,12 +6,14 @@ from typing import Any
 
 from django.utils import timezone
 
-from sites.claims import claim
-from sites.database import chunks, digest, insert_rows
+from sites.db.bulk import insert_rows
+from sites.db.chunks import chunks
+from sites.db.fields import digest
 from sites.errors import SiteFault
-from sites.leases import Turn
+from sites.loops.leases import PassContext
 from sites.models import Login
 from sites.shells import PRELUDE, call
+from sites.storage.claims import claim
 from transfers.movers import detached
 from workflows.wdl import files
 from workflows.wdl.models import Checksum
@@ -23,9 +25,9 @@ SMALL_BYTES = 20 * 10**6
 FILES_PER_TASK = 200
 
 
-def of(turn: Turn, looks: Mapping[str, Mapping[str, Any]]) -> dict[str, str]:
+def of(ctx: PassContext, looks: Mapping[str, Mapping[str, Any]]) -> dict[str, str]:
     """By path, for those that are known by now. The sum is empty for a file that cannot be read."""
-    login = turn.login
+    login = ctx.login
     sums = {path: "" for path, look in looks.items() if "stamp" not in look}
     # What is on tape never changes.
     sums |= {path: look["stamp"] for path, look in looks.items() if path.startswith(TAPE) and "stamp" in look}
@@ -34,7 +36,7 @@ def of(turn: Turn, looks: Mapping[str, Mapping[str, Any]]) -> dict[str, str]:
         sums |= {paths[key]: sha for key, sha in Checksum.objects.filter(key__in=keys).values_list("key", "sha256")}
     unread = {key: path for key, path in paths.items() if path not in sums}
     read = of_small(login, {path: looks[path] for path in unread.values()}, SMALL_BYTES)
-    _store(turn, {key: read[path] for key, path in unread.items() if path in read})
+    _store(ctx, {key: read[path] for key, path in unread.items() if path in read})
     if large := {key: path for key, path in unread.items() if path not in read}:
         _start(login, [call("checksum", key, path, looks[path]["stamp"]) for key, path in large.items()])
     return sums | read
@@ -53,13 +55,13 @@ def of_small(login: Login, looks: Mapping[str, Mapping[str, Any]], most_bytes: i
     return {path: read.get(path, "") if after.get(path) == looks[path] else "" for path in small}
 
 
-def follow(turn: Turn) -> bool:
+def follow(ctx: PassContext) -> bool:
     """Returns whether the login's task is still at work. Once it is not, what it found is known."""
-    (_, _, running), *found = _ask(turn.login, call("follow", _directory(turn.login), 0.2))
+    (_, _, running), *found = _ask(ctx.login, call("follow", _directory(ctx.login), 0.2))
     if running == "yes":
         return True
-    _store(turn, {key: sha for _, key, sha, _ in found})
-    _ask(turn.login, call("forget", _directory(turn.login)))
+    _store(ctx, {key: sha for _, key, sha, _ in found})
+    _ask(ctx.login, call("forget", _directory(ctx.login)))
     return False
 
 
@@ -71,10 +73,10 @@ def _start(login: Login, calls: list[str]) -> None:
         raise SiteFault(f"the inputs' checksums cannot be computed: {error}")
 
 
-def _store(turn: Turn, sums: Mapping[str, str]) -> None:
+def _store(ctx: PassContext, sums: Mapping[str, str]) -> None:
     if sums:
-        common = {"login_id": turn.login.id, "made_at": timezone.now()}
-        with turn.write():
+        common = {"login_id": ctx.login.id, "made_at": timezone.now()}
+        with ctx.write():
             insert_rows(Checksum, [{"key": key, "sha256": sha, **common} for key, sha in sums.items()])
 
 

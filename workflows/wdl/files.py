@@ -5,18 +5,19 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
-from sites.database import chunks, digest
+from sites.db.chunks import chunks
+from sites.db.fields import digest
 from sites.errors import SiteFault
+from sites.logins.selection import places, tape_login_of
 from sites.models import Login, Site
-from sites.places import places, tape_login_of
 from sites.shells import call, last_line, library
 from transfers.movers.tape import stubs
-from transfers.sources import NO_SUCH_FILE
+from transfers.staging.sources import NO_SUCH_FILE
 from workflows.wdl import limits
-from workflows.wdl.evaluating import Answers, Question
+from workflows.wdl.evaluation import Answers, Question
 from workflows.wdl.values import DIRECTORY, FILE, TAPE, is_under
 
-FUNCTIONS = library("transfers", "sources.sh") + library("workflows.wdl", "files.sh")
+FUNCTIONS = library("transfers.staging", "sources.sh") + library("workflows.wdl", "files.sh")
 # Of at most 4 kB each, within the 2 MB that a command line may have.
 PATHS_PER_CALL = 400
 PATHS_PER_TRIP = 20_000

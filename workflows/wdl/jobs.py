@@ -8,15 +8,17 @@ from typing import Any
 from django.db.models import Count, F
 
 from sites import containers
-from sites.database import chunks, delete_rows, digest, insert_rows, update_rows
+from sites.db.bulk import delete_rows, insert_rows, update_rows
+from sites.db.chunks import chunks
+from sites.db.fields import digest
 from transfers import queue
 from transfers.models import source_key
-from workflows.actions import adding
+from workflows.actions import add_jobs
 from workflows.formats.spec import OF_ONE_SITE, JobSpec, SiteJobSpec
 from workflows.formats.values import MAX_NAME, UNSTORABLE
 from workflows.models import Attempt, Input, Job, JobState, Outcome, SiteJob
-from workflows.scheduling.choosing import evident_key
-from workflows.states import Change
+from workflows.scheduling.start_order import evident_key
+from workflows.state.states import Change
 from workflows.wdl.models import Call, Run, pack
 from workflows.wdl.outline import CALL, Node
 from workflows.wdl.scopes import Live, State
@@ -119,7 +121,7 @@ def _create(change: Change, run: Run, evaluated: Sequence[Evaluated]) -> None:
         )
         for each, row in zip(evaluated, rows, strict=True)
     ]
-    ids = adding.insert(change, specs)
+    ids = add_jobs.insert(change, specs)
     insert_rows(Call, [row | {"run_id": run.id, "job_id": id} for row, id in zip(rows, ids, strict=True)])
     change.record(f"{run} added {len(ids)} {'jobs' if ids[1:] else 'job'}")
 

@@ -1,4 +1,4 @@
-# Runs a call on its compute node, for the wrapper. launching.py sets the variables.
+# Runs a call on its compute node, for the wrapper. launch.py sets the variables.
 # shellcheck disable=SC2154
 
 give_up() {

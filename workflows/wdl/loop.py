@@ -11,14 +11,14 @@ from django.db import Error as DatabaseError
 from django.db.models import F, Min, Q, QuerySet
 from django.utils import timezone
 
-from sites import turnstile
+from sites.db import sqlite_write_lock
 from sites.errors import SiteFault
-from sites.leases import LeaseLost, Turn, soonest, until
+from sites.loops.leases import LeaseLost, PassContext, soonest, until
 from workflows.errors import NotFound
 from workflows.loops import writing
-from workflows.states import Change
-from workflows.wdl import caching, checksums, delivering, store
-from workflows.wdl.growing import Growth
+from workflows.state.states import Change
+from workflows.wdl import call_cache, checksums, final_outputs, store
+from workflows.wdl.expansion import Growth
 from workflows.wdl.models import Call, Run, Scope
 from workflows.wdl.scopes import State
 
@@ -35,22 +35,22 @@ class Step(Protocol):
     def commit(self, change: Change) -> None: ...
 
 
-def run(turn: Turn) -> float | None:
-    due = Run.objects.filter(login=turn.login, due=True, workflow__listed=True)
+def run(ctx: PassContext) -> float | None:
+    due = Run.objects.filter(login=ctx.login, due=True, workflow__listed=True)
     ready = due.filter(Q(retry_at=None) | Q(retry_at__lte=timezone.now())).order_by(F("retry_at").asc(nulls_first=True))
     for run_id in list(ready.values_list("id", flat=True)[:RUNS_PER_PASS]):
-        _work_on(turn, run_id)
+        _work_on(ctx, run_id)
     waiting = due.aggregate(first=Min("retry_at"))["first"]
-    return soonest(0 if ready.exists() else until(waiting), store.clean(turn))
+    return soonest(0 if ready.exists() else until(waiting), store.clean(ctx))
 
 
-def _work_on(turn: Turn, run_id: int) -> None:
+def _work_on(ctx: PassContext, run_id: int) -> None:
     runs = Run.objects.select_related("workflow", "site").defer("sources", "outline", "inputs")
     if (run := runs.filter(id=run_id).first()) is None:
         return
-    run.login, fault, pause = turn.login, "", timedelta()
+    run.login, fault, pause = ctx.login, "", timedelta()
     try:
-        pause = _steps(turn, run)
+        pause = _steps(ctx, run)
     except (LeaseLost, DatabaseError):
         raise
     except NotFound:
@@ -59,9 +59,9 @@ def _work_on(turn: Turn, run_id: int) -> None:
     except SiteFault as error:
         fault, pause = str(error), RETRY_AFTER
     except Exception as error:
-        log.exception("%s failed on run %s", turn.lease, run.id)
+        log.exception("%s failed on run %s", ctx.lease, run.id)
         fault, pause = f"{type(error).__name__}: {error}", RETRY_AFTER
-    with writing(turn, run.workflow_id) as change:
+    with writing(ctx, run.workflow_id) as change:
         if fault and fault != run.fault:
             change.record(f"{run} cannot go on for now: {fault}")
         row = Run.objects.filter(id=run.id)
@@ -72,39 +72,39 @@ def _work_on(turn: Turn, run_id: int) -> None:
         row.update(fault=fault, due=due, retry_at=change.now + pause if due else None)
 
 
-def _steps(turn: Turn, run: Run) -> timedelta:
+def _steps(ctx: PassContext, run: Run) -> timedelta:
     """Returns how long there is nothing to do."""
     if run.undos.exists():
         return UNDOING_PAUSE
     if run.ended_at and not run.finished_at:
-        return delivering.step(turn, run)
+        return final_outputs.step(ctx, run)
     if worked := run.calls.filter(state=State.ENDED).exists():
-        _commit(turn, run, caching.Entries(run))
+        _commit(ctx, run, call_cache.Entries(run))
     if not run.halted and _can_grow([run.id]):
         (growth := Growth(run)).resume()
         growth.grow()
         if not run.workflow.suspended:
-            caching.mark_misses(turn, run, growth.reach, growth.evaluated)
-        growth.mark_ahead(turn)
-        _commit(turn, run, growth)
+            call_cache.mark_misses(ctx, run, growth.reach, growth.evaluated)
+        growth.mark_ahead(ctx)
+        _commit(ctx, run, growth)
         worked = True
     if run.workflow.suspended:
         return timedelta()
     hashing = run.calls.filter(state=State.HASHING)
-    if hashing.exists() and not checksums.follow(turn):
-        with writing(turn, run.workflow_id):
+    if hashing.exists() and not checksums.follow(ctx):
+        with writing(ctx, run.workflow_id):
             hashing.update(state=State.LOOKING)
     if run.calls.filter(state=State.LOOKING).exists():
-        _commit(turn, run, caching.Lookup(turn, run))
+        _commit(ctx, run, call_cache.Lookup(ctx, run))
         worked = True
     return timedelta(seconds=0 if worked else HASHING_SECONDS)
 
 
-def _commit(turn: Turn, run: Run, step: Step) -> None:
-    with writing(turn, run.workflow_id) as change:
+def _commit(ctx: PassContext, run: Run, step: Step) -> None:
+    with writing(ctx, run.workflow_id) as change:
         if not change.workflow.deleted and Run.objects.filter(id=run.id, revision=run.revision).exists():
             step.commit(change)
-            turnstile.give_way_after()
+            sqlite_write_lock.give_way_after()
 
 
 def _can_grow(run_ids: list[int]) -> bool:
@@ -122,5 +122,5 @@ def outstanding(runs: QuerySet[Run], *, suspended: bool) -> bool:
     return (
         calls.exists()
         or _can_grow([id for id in halted if not halted[id]])
-        or not all(map(delivering.needs_person, errors))
+        or not all(map(final_outputs.needs_person, errors))
     )

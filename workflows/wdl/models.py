@@ -8,7 +8,7 @@ from django.db import models
 from django.db.models import Exists, OuterRef
 from django.utils import timezone
 
-from sites.database import Flag
+from sites.db.fields import Flag
 from sites.models import Login, Site
 from workflows.models import Job, Workflow
 

@@ -6,19 +6,21 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from django.db.models import F, Q
 
-from sites.database import chunks, delete_chunk, delete_rows, digest
+from sites.db.bulk import delete_chunk, delete_rows
+from sites.db.chunks import chunks
+from sites.db.fields import digest
 from sites.models import Login
 from workflows.audit.findings import Finding
 from workflows.models import Attempt, Job, Problem, Workflow
 from workflows.plugins import Downstream, Launch, Plugin, Prepared, Unmodifiable
-from workflows.states import Change
-from workflows.wdl import audit, delivering, following, harvesting, launching, loop, reasons
+from workflows.state.states import Change
+from workflows.wdl import audit, call_outputs, final_outputs, launch, loop, reasons, transitions
 from workflows.wdl.advice import ADVICE
+from workflows.wdl.downstream import Undoing
 from workflows.wdl.jobs import caveats_of_edits
 from workflows.wdl.models import Call, Run, Scope, Undo
 from workflows.wdl.scopes import State
-from workflows.wdl.undoing import Undoing
-from workflows.workdir.collecting import Harvest
+from workflows.workdir.output_files import Harvest
 
 # What maxRetries is for. A job that someone cancelled in the batch system is not among them.
 TASK_FAILED = Q(problem__startswith="SLURM_") & ~Q(problem="SLURM_CANCELLED") | Q(problem=Problem.SWIF_MISSING_OUTPUT)
@@ -34,7 +36,7 @@ class Wdl(Plugin):
 
     def jobs_changed(self, change: Change, job_ids: Collection[int]) -> None:
         if not change.workflow.deleted:
-            following.follow(change, job_ids)
+            transitions.follow(change, job_ids)
 
     def advance(self, change: Change, prepared: Prepared) -> bool:
         runs = dict(change.workflow.runs.filter(finished_at=None).values_list("id", "due"))
@@ -43,8 +45,8 @@ class Wdl(Plugin):
             run_id__in=[id for id in runs if not runs[id]], state__in=[State.LOOKING, State.HASHING]
         )
         if not change.workflow.suspended:
-            following.wake(change, set(idle.values_list("run_id", flat=True).distinct()))
-        return following.go_on(change, list(change.workflow.runs.values_list("id", flat=True)))
+            transitions.wake(change, set(idle.values_list("run_id", flat=True).distinct()))
+        return transitions.go_on(change, list(change.workflow.runs.values_list("id", flat=True)))
 
     def can_advance(self, workflow: Workflow) -> bool:
         retiring = Call.objects.filter(run__workflow=workflow, state=State.RETIRING)
@@ -57,10 +59,10 @@ class Wdl(Plugin):
     def try_again(self, change: Change) -> None:
         ids = list(change.workflow.runs.exclude(delivery_error="").values_list("id", flat=True))
         Run.objects.filter(id__in=ids).update(delivery_error="", retry_at=None, revision=F("revision") + 1)
-        following.wake(change, ids)
+        transitions.wake(change, ids)
 
     def launches(self, attempts: Sequence[Attempt]) -> dict[int, Launch]:
-        return launching.launches(attempts)
+        return launch.launches(attempts)
 
     def identities(self, jobs: Sequence[Job]) -> dict[int, tuple[str, str]]:
         rows = Call.objects.filter(job__in=jobs).values_list(
@@ -69,7 +71,7 @@ class Wdl(Plugin):
         return {job_id: (f"{began.timestamp():f}", digest(*place)) for job_id, began, *place in rows}
 
     def harvest(self, login: Login, attempts: Sequence[Attempt], harvests: dict[int, Harvest]) -> None:
-        harvesting.harvest(login, attempts, harvests)
+        call_outputs.harvest(login, attempts, harvests)
 
     def take_results(self, change: Change, attempt_id: int, results: str) -> None:
         job_id = Attempt.objects.values_list("job_id", flat=True).get(id=attempt_id)
@@ -89,7 +91,7 @@ class Wdl(Plugin):
         again = [
             it for it in attempts if it.id in failures and not it.reopened and counts[it.job_id] <= retries[it.job_id]
         ]
-        return [each.id for each in attempts if each in again or each.details.endswith(launching.OUTDATED)]
+        return [each.id for each in attempts if each in again or each.details.endswith(launch.OUTDATED)]
 
     def downstream(self, workflow: Workflow, job_ids: Sequence[int]) -> Downstream:
         by_run: dict[int, dict[int, tuple[int, str]]] = defaultdict(dict)
@@ -127,7 +129,7 @@ class Wdl(Plugin):
         runs = Run.objects.filter(workflow_id=workflow_id)
         if delete_chunk(Scope.objects.filter(run_id__in=list(runs.values_list("id", flat=True)))):
             return True
-        delivering.call_off(runs)
+        final_outputs.call_off(runs)
         delete_rows(Undo.objects.filter(run__in=runs))
         delete_rows(runs)
         return False

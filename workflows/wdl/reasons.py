@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from django.db.models import Count, Min
 
 from workflows.models import Job, JobState, Progress, Workflow
-from workflows.wdl import delivering, outline
+from workflows.wdl import final_outputs, outline
 from workflows.wdl.models import Call, Run
 from workflows.wdl.scopes import State
 
@@ -43,7 +43,7 @@ def of_runs(workflow: Workflow) -> Iterator[tuple[str, int, str]]:
 
 
 def of_delivery(run: Run) -> str:
-    return run.delivery_error or f"the outputs of {run} are being copied to {delivering.place_of(run)}"
+    return run.delivery_error or f"the outputs of {run} are being copied to {final_outputs.place_of(run)}"
 
 
 def _fault(run: Run) -> str:

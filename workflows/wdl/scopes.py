@@ -6,7 +6,8 @@ from typing import Any
 
 from django.db.models import QuerySet
 
-from sites.database import chunks, update_rows
+from sites.db.bulk import update_rows
+from sites.db.chunks import chunks
 from workflows.wdl import outline
 from workflows.wdl.models import Call, Run, Scope, pack
 from workflows.wdl.outline import END, WORKFLOW, Node

@@ -6,14 +6,15 @@ from datetime import timedelta
 from django.db.models import Exists, OuterRef, Q
 from django.utils import timezone
 
-from sites.claims import claim, foreign
-from sites.database import CHUNK, delete_chunk
-from sites.leases import Turn
+from sites.db.bulk import delete_chunk
+from sites.db.chunks import CHUNK
+from sites.loops.leases import PassContext
 from sites.models import slug
+from sites.storage.claims import claim, foreign
 from workflows.models import Attempt
 from workflows.wdl import files
 from workflows.wdl.models import Call, Checksum, Result, Run
-from workflows.workdir import cleaning
+from workflows.workdir import cleanup
 
 CHECKSUMS_KEPT = timedelta(days=90)
 REMOVALS_PER_PASS = 100
@@ -38,11 +39,11 @@ def write(run: Run, texts: Mapping[str, str], directories: Iterable[str] = ()) -
         files.write(run.login, texts, directories)
 
 
-def clean(turn: Turn) -> float | None:
-    login, now = turn.login, timezone.now()
+def clean(ctx: PassContext) -> float | None:
+    login, now = ctx.login, timezone.now()
     more = False
     if (old := Checksum.objects.filter(login=login, made_at__lt=now - CHECKSUMS_KEPT)).exists():
-        with turn.write():
+        with ctx.write():
             more = delete_chunk(old)
     if not login.site.results_days:
         return 0 if more else None
@@ -52,14 +53,14 @@ def clean(turn: Turn) -> float | None:
         return 0 if more else None
     recent = Q(run__finished_at=None) | Q(run__finished_at__gte=since)
     in_use = Exists(Call.objects.filter(recent, result=OuterRef("id")).exclude(state=Call.State.RETIRED))
-    with turn.write():
+    with ctx.write():
         aged.filter(in_use, id__in=ids).update(used_at=now)
         doomed = list(aged.filter(id__in=ids).defer("outputs")[:REMOVALS_PER_PASS])
         # Nothing can come to use them from now on.
         Result.objects.filter(id__in=[each.id for each in doomed]).update(key="")
     others = foreign(login, {each.store for each in doomed})
-    failed = cleaning.remove_below(login, [(each.store, each.directory) for each in doomed if each.store not in others])
-    with turn.write():
+    failed = cleanup.remove_below(login, [(each.store, each.directory) for each in doomed if each.store not in others])
+    with ctx.write():
         Result.objects.filter(id__in=[each.id for each in doomed if each.directory in failed]).update(used_at=now)
         Result.objects.filter(id__in=[each.id for each in doomed if each.directory not in failed]).delete()
     return 0

@@ -11,8 +11,8 @@ from django import forms
 from django.core import signing
 from django.utils import timezone
 
-from sites.database import digest
-from workflows.receipts import Once
+from sites.db.fields import digest
+from workflows.actions.idempotency import Once
 
 GROWN = "nothing was done, since this would now reach further than you were told. Here is the question again"
 

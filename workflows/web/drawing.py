@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
-from workflows.breakdowns import Part
-from workflows.graph import Graph
+from workflows.reports.breakdowns import Part
+from workflows.reports.graph import Graph
 
 # In pixels, which are Graphviz's points.
 HEIGHT = 58

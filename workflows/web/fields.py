@@ -9,7 +9,7 @@ from django import forms
 from django.utils.text import capfirst
 
 from sites.models import Site
-from sites.sizes import SIZE_UNITS
+from sites.units import SIZE_UNITS
 from workflows.errors import Invalid
 from workflows.formats.values import MAX_BIG_INT, MAX_INT, MAX_NAME
 from workflows.pipelines.formats.variables import parse_arguments

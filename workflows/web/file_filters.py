@@ -8,10 +8,10 @@ from django.db.models import Case, Exists, OuterRef, Q, QuerySet, Subquery, When
 from django.utils import timezone
 
 from sites.models import Login
-from transfers.models import IDLE, REFUSED, UNSETTLED, Copy, Spooled, Transfer
+from transfers.models import IDLE, REFUSED, UNSETTLED, Spooled, StagedCopy, Transfer
 from workflows.models import Attempt, AttemptState, Input, Workflow
 from workflows.permissions import Right, may
-from workflows.web import standing
+from workflows.web import badges
 from workflows.web.filters import Filters, Search, choice, detailed_workflows, linked, site_names, text
 
 State = Transfer.State
@@ -24,7 +24,7 @@ TRANSFER_STATES: dict[str, list[State]] = {
 }
 STATE_CHOICES = [
     ("idle", "queued or waiting"),
-    *((state.value, standing.TRANSFER_WORDS[state]) for state in [*UNSETTLED, State.FAILED]),
+    *((state.value, badges.TRANSFER_WORDS[state]) for state in [*UNSETTLED, State.FAILED]),
     ("done", "done in the last hour"),
     ("done_day", "done in the last day"),
 ]
@@ -129,14 +129,14 @@ class HeldFiles(FileFilters):
 
 
 class CopyFilter(HeldFiles):
-    everything = Copy.objects.order_by("-used_at", "-id")
+    everything = StagedCopy.objects.order_by("-used_at", "-id")
 
     q = Search("Search by source", "file__uri")
-    state = choice("State", "Any state", [(state.value, words.label) for state, words in standing.OF_COPIES.items()])
+    state = choice("State", "Any state", [(state.value, words.label) for state, words in badges.OF_COPIES.items()])
     pinned = choice("Pinned", "Pinned or not", [("yes", "pinned"), ("no", "not pinned")], method="is_pinned")
     storage = linked("storage", "storage__name")
 
-    def is_pinned(self, copies: QuerySet[Copy], name: str, answer: str) -> QuerySet[Copy]:
+    def is_pinned(self, copies: QuerySet[StagedCopy], name: str, answer: str) -> QuerySet[StagedCopy]:
         pinned = Q(id__in=pins().values("copy_id"))
         return copies.filter(pinned if answer == "yes" else ~pinned)
 

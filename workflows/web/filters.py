@@ -10,14 +10,15 @@ from django.db.models import Q, QuerySet
 from django.utils import timezone
 
 from sites.models import Login, Loop, Site
-from workflows import dependencies, problems
 from workflows.dataflow import outputs
+from workflows.formats.patterns import kind_of, names_of_kind
 from workflows.formats.values import MAX_BIG_INT, MAX_NAME, MAX_PATH
-from workflows.models import Barrier, Dependency, Event, Job, Outcome, Progress, Tally, Workflow
+from workflows.models import Barrier, Dependency, Event, Job, JobCount, Outcome, Progress, Workflow
 from workflows.models.choices import ACTIVE, PROBLEM_CODES, UNFINISHED
-from workflows.patterns import kind_of, names_of_kind
 from workflows.permissions import Right, may, theirs
-from workflows.tagging import RARE, has_tag
+from workflows.reports import problems
+from workflows.reports.tag_search import RARE, has_tag
+from workflows.state import dependencies
 
 STATES: dict[str, list[Progress]] = {
     **{state.value: [state] for state in Progress},
@@ -158,9 +159,9 @@ class JobStates(Filters):
             jobs = jobs.filter(alike)
         return jobs.filter(name__regex=names_of_kind(kind))
 
-    def tallied(self, tallies: QuerySet[Tally]) -> QuerySet[Tally]:
+    def tallied(self, job_counts: QuerySet[JobCount]) -> QuerySet[JobCount]:
         """Those that the filters leave, of the filters that apply to them."""
-        return JobStates({name: value for name, value in self.in_use.items() if name in self.TALLIED}, tallies).rows
+        return JobStates({name: value for name, value in self.in_use.items() if name in self.TALLIED}, job_counts).rows
 
     @property
     def is_tallied(self) -> bool:

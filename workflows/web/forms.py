@@ -9,10 +9,10 @@ from django.contrib.auth.models import Group
 from django.db.models import QuerySet
 from django.utils.text import capfirst
 
-from workflows import patterns, resources
+from sites.units import TIME_UNITS
 from workflows.actions.edits import OF_LATEST_ATTEMPT
 from workflows.errors import Invalid
-from workflows.formats.amounts import TIME_UNITS
+from workflows.formats import patterns, resources
 from workflows.formats.values import MAX_COMMAND, MAX_INT, MAX_NAME, MAX_PATH
 from workflows.models import Job, Rule, SiteJob
 from workflows.models.choices import PROBLEM_CODES

@@ -10,7 +10,7 @@ from django.utils import timezone
 from sites.models import Lease
 from workflows.models import Attempt
 from workflows.models.choices import LIVE_ATTEMPT
-from workflows.web.standing import Standing
+from workflows.web.badges import Standing
 
 
 def in_trouble() -> Q:

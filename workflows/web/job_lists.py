@@ -9,10 +9,11 @@ from typing import Any
 
 from django.db.models import F, Q, QuerySet, Sum
 
-from sites.database import all_ids, in_id_order
+from sites.db.chunks import all_ids
+from sites.db.planner import in_id_order
 from workflows.actions.jobs import APPLIES
-from workflows.breakdowns import MANY_JOBS
-from workflows.models import Attempt, Job, Progress, Tally
+from workflows.models import Attempt, Job, JobCount, Progress
+from workflows.reports.breakdowns import MANY_JOBS
 from workflows.web.filters import JobStates
 
 FEW = 2000
@@ -23,14 +24,14 @@ OF_ATTEMPTS = {"attempts", "started", "wall", "memory", "node"}
 
 
 class JobList:
-    def __init__(self, narrowed: JobStates, tallies: QuerySet[Tally], *, whole: bool) -> None:
+    def __init__(self, narrowed: JobStates, job_counts: QuerySet[JobCount], *, whole: bool) -> None:
         self.narrowed = narrowed
         self.rows: QuerySet[Job] = narrowed.rows
-        self.tallies = narrowed.tallied(tallies)
-        self.everything = tallies.aggregate(jobs=Sum("count", default=0))["jobs"]
+        self.job_counts = narrowed.tallied(job_counts)
+        self.everything = job_counts.aggregate(jobs=Sum("count", default=0))["jobs"]
         self.whole = whole or self.everything <= MANY_JOBS
         # If it is not `counted`, more than `total` match.
-        self.total, self.counted = self.tallies.aggregate(jobs=Sum("count", default=0))["jobs"], True
+        self.total, self.counted = self.job_counts.aggregate(jobs=Sum("count", default=0))["jobs"], True
         # How many are sorted, if that is not all of them.
         self.sorted = 0
         if self.total and (self.total <= FEW or not narrowed.is_tallied):
@@ -45,7 +46,7 @@ class JobList:
 
     def has(self, condition: Q) -> bool:
         """Of many, this is what the tallies allow, so `condition` must be one that they can tell."""
-        return (self.tallies if self.many else self.rows).filter(condition).exists()
+        return (self.job_counts if self.many else self.rows).filter(condition).exists()
 
     def actions(self) -> list[str]:
         """Those that apply to any. The question that each puts has the exact number."""
@@ -63,11 +64,11 @@ class JobList:
 
     def _in_order(self, ordered: QuerySet[Job], sort: str) -> QuerySet[Job]:
         column, sign = sort.lstrip("-"), "-" * sort.startswith("-")
-        workflow_ids = list(self.tallies.values_list("workflow_id", flat=True).distinct())
+        workflow_ids = list(self.job_counts.values_list("workflow_id", flat=True).distinct())
         attempts = Attempt.objects.filter(workflow_id__in=workflow_ids)
         if column in OF_ATTEMPTS and not attempts.exists():
             column = "id"
-        if column == "site" and self.tallies.values("site_id").distinct().count() == 1:
+        if column == "site" and self.job_counts.values("site_id").distinct().count() == 1:
             column = "id"
         # For these, an index alone tells which jobs match.
         in_index = self.narrowed.in_use.keys() <= {"state", "phase", "from_phase", "to_phase"}

@@ -13,8 +13,8 @@ from plotly import graph_objects as go
 
 from workflows.models import Outcome, Progress, Sample, Workflow
 from workflows.models.choices import ACTIVE, UNFINISHED
-from workflows.trends.series import Series
-from workflows.web.standing import BAR_ORDER
+from workflows.reports.trends.series import Series
+from workflows.web.badges import BAR_ORDER
 
 Values = Sequence[float | None]
 Scope = Sample.Scope

@@ -7,7 +7,7 @@ from plotly import graph_objects as go
 
 from sites.pools import reasons, usage
 from sites.pools.models import Pool
-from workflows.trends.series import Period
+from workflows.reports.trends.series import Period
 from workflows.web.plots import Plot, figure_of, scaled, wall_clock
 
 

@@ -12,14 +12,15 @@ from django.utils import timezone
 from django.utils.html import format_html, format_html_join
 from django.utils.safestring import SafeString
 
-from sites import holds, sizes
+from sites import units
+from sites.limits import holds
 from transfers.models import Transfer
-from workflows.causes import TERMINAL_CODES
 from workflows.models import Attempt, Job, Product, Progress, SiteJob, Workflow
 from workflows.models.choices import FINISHED_JOB
 from workflows.permissions import Right, may
-from workflows.summaries import Counts
-from workflows.web import standing, wording
+from workflows.problems.causes import TERMINAL_CODES
+from workflows.state.summaries import Counts
+from workflows.web import badges, wording
 
 register = template.Library()
 
@@ -32,7 +33,7 @@ SPANS = [("d", 86400), ("h", 3600), ("min", 60), ("s", 1)]
 @register.inclusion_tag("parts/holds.html")
 def holds_on(workflow: Workflow) -> dict[str, Any]:
     """Those that are in force or to come, at the sites where it has jobs to submit."""
-    waiting = workflow.tallies.filter(progress__in=[Progress.PENDING, Progress.PREPARING])
+    waiting = workflow.job_counts.filter(progress__in=[Progress.PENDING, Progress.PREPARING])
     return {"holds": holds.not_over().filter(site__in=waiting.values("site_id")).select_related("site")}
 
 
@@ -48,7 +49,7 @@ def counted(value: int, noun: str) -> str:
 
 @register.filter
 def size(value: float | None) -> str:
-    return "" if value is None else sizes.rounded(value)
+    return "" if value is None else units.rounded(value)
 
 
 @register.filter
@@ -134,18 +135,18 @@ def with_controls(context: Any, text: object) -> SafeString:
 
 @register.simple_tag
 def state_badge(subject: Job | Attempt) -> SafeString:
-    return badge(*(standing.of_job(subject) if isinstance(subject, Job) else standing.of_attempt(subject)))
+    return badge(*(badges.of_job(subject) if isinstance(subject, Job) else badges.of_attempt(subject)))
 
 
 @register.simple_tag
 def status_badge(status: str) -> SafeString:
     """Of a stream or a process instance."""
-    return badge(standing.KINDS_OF_STATUSES[status], status)
+    return badge(badges.KINDS_OF_STATUSES[status], status)
 
 
 @register.simple_tag
 def transfer_badge(transfer: Transfer, held: bool = False) -> SafeString:
-    return badge(*standing.of_transfer(transfer, held))
+    return badge(*badges.of_transfer(transfer, held))
 
 
 @register.simple_tag
@@ -157,7 +158,7 @@ def registered_by(attempt: Attempt) -> dict[str, Any]:
 @register.filter
 def in_bar_order(counts: Counts) -> list[tuple[str, str, int]]:
     """Each part's label, class and jobs."""
-    parts = [(state.value, state.value, counts.progress[state]) for state in standing.BAR_ORDER]
+    parts = [(state.value, state.value, counts.progress[state]) for state in badges.BAR_ORDER]
     if skipped := counts.skipped:
         parts[:1] = [("succeeded", "done", counts.progress[Progress.DONE] - skipped), ("skipped", "bypassed", skipped)]
     return [part for part in parts if part[2]]
@@ -171,7 +172,7 @@ def percent_finished(counts: Counts) -> int:
 
 @register.filter
 def meaning(state: Progress) -> str:
-    return standing.MEANINGS[state]
+    return badges.MEANINGS[state]
 
 
 @register.filter

@@ -6,7 +6,7 @@ from datetime import datetime
 
 from django.utils import timezone
 
-from workflows import resources
+from workflows.formats import resources
 from workflows.models import Attempt, AttemptState, Progress
 from workflows.web.tags import duration, size
 

@@ -2,13 +2,13 @@ from django.urls import include, path, register_converter
 from django.urls.converters import IntConverter, StringConverter
 
 from workflows.web.views import (
-    acting,
     catalog,
     controls,
     dataset,
     globus,
     history,
     job,
+    job_actions,
     jobs,
     kept,
     logins,
@@ -49,7 +49,7 @@ of_a_workflow = [
     path("problems/", jobs.with_problems, name="problems"),
     path("jobs/", jobs.of_workflow, name="workflow-jobs"),
     path("jobs.csv", jobs.as_csv, name="jobs-csv"),
-    path("act/", acting.act, name="act"),
+    path("act/", job_actions.act, name="act"),
     path("rollback/", rollback.of_jobs, name="rollback"),
     path("stale/", stale.of_workflow, name="stale"),
     path("kept/", kept.listing, name="kept"),
@@ -69,8 +69,8 @@ of_a_workflow = [
 urlpatterns = [
     path("", overview.overview, name="overview"),
     path("workflows/<id:workflow_id>/", include(of_a_workflow)),
-    path("", include("workflows.web.pipelines.urls")),
-    path("", include("workflows.web.wdl.urls")),
+    path("", include("workflows.pipelines.web.urls")),
+    path("", include("workflows.wdl.web.urls")),
     path("jobs/", jobs.of_everyone, name="jobs"),
     path("jobs/<id:job_id>/", job.job_page, name="job"),
     path("attempts/<id:attempt_id>/", job.attempt_page, name="attempt"),

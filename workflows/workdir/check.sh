@@ -1,4 +1,4 @@
-# Runs a job's command, and its check if that has succeeded. checking.py sets the variables.
+# Runs a job's command, and its check if that has succeeded. checks.py sets the variables.
 # shellcheck disable=SC2154
 
 # The wrapper signals the whole process group, and must wait for the command.

@@ -38,11 +38,11 @@ write_directory() {
         ln -sfT -- "$1" "$directory/$2" || return
         shift 2
     done
-    # shellcheck disable=SC2154 # preparing.py sets $files for each attempt.
+    # shellcheck disable=SC2154 # setup.py sets $files for each attempt.
     for ((each = 0; each < ${#files[@]}; each += 2)); do
         printf %s "${files[each + 1]}" >"${files[each]}" || return
     done
-    # shellcheck disable=SC2154 # preparing.py sets $wrapper and $helper, once for all attempts.
+    # shellcheck disable=SC2154 # setup.py sets $wrapper and $helper, once for all attempts.
     printf '%s\n' "$name" >"$directory/.swif/name" &&
         printf '%s\n' "$command" >"$directory/.swif/command" &&
         printf %s "$helper" >"$directory/.swif/swif2" &&

@@ -22,11 +22,11 @@ from typing import Any
 from django.db.models.functions import Length
 from django.utils import timezone
 
-from sites import serials
-from sites.database import chunks
+from sites.db.chunks import chunks
 from sites.errors import SiteFault
 from sites.models import Login, slug
 from sites.shells import call
+from sites.storage import serials
 from transfers.models import Transfer
 from workflows import plugins
 from workflows.models import Attempt, AttemptState, Job, JobState, Results, Workflow

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from sites.batch.sbatch_flags import MAX_BYTES
-from sites.database import chunks
-from sites.disks import is_full
+from sites.db.chunks import chunks
 from sites.errors import SiteFault
 from sites.models import Login
 from sites.shells import call, last_line
+from sites.storage.disks import is_full
 from workflows.models import Attempt
 from workflows.workdir import ask, news_directory
 

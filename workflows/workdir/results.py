@@ -3,7 +3,7 @@
 import zlib
 from collections.abc import Collection, Mapping, Sequence
 
-from sites.database import delete_rows
+from sites.db.bulk import delete_rows
 from sites.models import Login
 from sites.shells import call
 from workflows.errors import Invalid

@@ -1,4 +1,4 @@
-# Runs one attempt on a compute node, with nothing but bash and coreutils. preparing.py sets the variables.
+# Runs one attempt on a compute node, with nothing but bash and coreutils. setup.py sets the variables.
 # shellcheck disable=SC2154
 
 # 13 has always meant that the wrapper failed, not the job.

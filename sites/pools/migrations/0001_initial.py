@@ -8,7 +8,7 @@ import django.utils.timezone
 from django.conf import settings
 from django.db import migrations, models
 
-import sites.database
+import sites.db.fields
 import sites.models.validators
 import sites.pools.models.pilot
 
@@ -355,7 +355,7 @@ class Migration(migrations.Migration):
                 ("started_at", models.DateTimeField(null=True)),
                 ("closes_at", models.DateTimeField(null=True)),
                 ("ended_at", models.DateTimeField(db_index=True, null=True)),
-                ("followed", sites.database.Flag(default=True)),
+                ("followed", sites.db.fields.Flag(default=True)),
                 ("has_joined", models.BooleanField(default=False)),
                 ("running_jobs", models.IntegerField(default=0)),
                 ("started_jobs", models.IntegerField(default=0)),

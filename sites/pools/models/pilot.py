@@ -6,7 +6,7 @@ from django.conf import settings
 from django.db import models
 from django.utils import timezone
 
-from sites.database import Flag
+from sites.db.fields import Flag
 from sites.models import Login
 from sites.pools.models.pool import NodeClass, Pool
 from sites.pools.packing import Size

@@ -11,7 +11,7 @@ from django.db import models
 from django.urls import reverse
 
 from sites.batch import sbatch_flags, sbatch_options
-from sites.database import digest
+from sites.db.fields import digest
 from sites.models import DEFAULT, Login, Site, validators
 from sites.models.site import text
 from sites.pools.packing import UNCOUNTED_DISK, Kind, Size

@@ -16,8 +16,8 @@ from django.views.decorators.cache import never_cache
 from django.views.decorators.debug import sensitive_post_parameters
 from django.views.decorators.http import require_http_methods, require_POST
 
-from sites import vault
-from swifsite.accounts import guesses, sessions
+from sites.db import encryption
+from swifsite.accounts import password_limit, sessions
 from swifsite.accounts.forms import DelegateForm, EmailForm, PasswordForm, TokenForm
 from swifsite.accounts.models import User
 from swifsite.accounts.proxy import server_url, verified_subject
@@ -46,7 +46,7 @@ def profile(request: Any) -> HttpResponse:
         messages.success(request, f"{delegate_form.save()} may now act as you.")
         return redirect("profile")
     if token_form.is_valid():
-        request.session[NEW_TOKEN] = vault.seal(token_form.save())
+        request.session[NEW_TOKEN] = encryption.seal(token_form.save())
         return redirect("profile")
     context = {
         "tier": user.get_tier_display().partition(": ")[2],
@@ -59,7 +59,7 @@ def profile(request: Any) -> HttpResponse:
         "presented": (presented := verified_subject(request)),
         "presented_is_listed": user.certificates.filter(subject=presented).exists(),
         "server_url": server_url(request),
-        "secret": "" if request.method == "HEAD" else vault.unseal(request.session.pop(NEW_TOKEN, "")),
+        "secret": "" if request.method == "HEAD" else encryption.unseal(request.session.pop(NEW_TOKEN, "")),
         "token_form": token_form,
         "delegate_form": delegate_form,
     }
@@ -118,7 +118,7 @@ def change_password(request: Any) -> HttpResponse:
     form.fields["new_password2"].help_text = ""
     try:
         is_valid = form.is_valid()
-    except guesses.TooMany as error:
+    except password_limit.TooMany as error:
         return TemplateResponse(request, "refused.html", {"reason": error}, status=429, headers=error.headers)
     if is_valid:
         form.save(commit=False).save(update_fields=["password"])

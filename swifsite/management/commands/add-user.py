@@ -7,8 +7,8 @@ from django.core.exceptions import ValidationError
 from django.core.management import BaseCommand, CommandError
 from django.db import models, transaction
 
-from swifsite import setup
 from swifsite.accounts.models import Certificate, User
+from swifsite.install import setup
 from workflows.permissions import Tier
 
 

@@ -10,8 +10,8 @@ from django.db.models import Count, Sum
 from django.utils import timezone
 
 from sites.models import Site
-from swifsite import setup
-from workflows.audit import running
+from swifsite.install import setup
+from workflows.audit import runner
 from workflows.audit.findings import Finding, Kind
 from workflows.models import Workflow
 
@@ -64,11 +64,11 @@ class Command(BaseCommand):
             raise CommandError(f"unknown site {min(unknown)}", returncode=UNUSABLE)
         size = Workflow.objects.listed().aggregate(workflows=Count("id"), jobs=Sum("summary__jobs", default=0))
         self.stdout.write(f"Checking the database (workflows: {size['workflows']:,}, jobs: {size['jobs']:,})")
-        self._show(running.of_database())
+        self._show(runner.of_database())
         since = timezone.now() - timedelta(days=days)
-        for login in () if options["database_only"] else running.logins(site_names):
+        for login in () if options["database_only"] else runner.logins(site_names):
             self.stdout.write(f"Checking {login}")
-            self._show(running.of_login(login, since, checksums=options["checksums"]))
+            self._show(runner.of_login(login, since, checksums=options["checksums"]))
 
     def _show(self, findings: Iterable[Finding]) -> None:
         self.stdout.flush()

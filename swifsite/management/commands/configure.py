@@ -6,8 +6,8 @@ from django.core.management import BaseCommand, CommandError
 
 from sites.models import Site
 from sites.pools.models import Pool
-from swifsite import setup
 from swifsite.config import ConfigError, configure
+from swifsite.install import setup
 
 
 class Command(BaseCommand):

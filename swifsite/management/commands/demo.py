@@ -3,7 +3,7 @@ from typing import Any
 
 from django.core.management import BaseCommand, CommandError
 
-from swifsite.control import serving
+from swifsite.control import server
 from swifsite.demo import tour
 
 
@@ -12,13 +12,13 @@ class Command(BaseCommand):
     requires_system_checks = []
 
     def add_arguments(self, parser: ArgumentParser) -> None:
-        parser.add_argument("--bind", metavar="HOST:PORT", help=f"default: {serving.DEFAULT_BIND}, or any free port")
+        parser.add_argument("--bind", metavar="HOST:PORT", help=f"default: {server.DEFAULT_BIND}, or any free port")
 
     def handle(self, *args: Any, bind: str | None, **options: Any) -> None:
         try:
-            listener = serving.listen(bind or serving.DEFAULT_BIND)
+            listener = server.listen(bind or server.DEFAULT_BIND)
         except CommandError:
             if bind:
                 raise
-            listener = serving.listen("127.0.0.1:0")
-        serving.serve(listener, alongside=tour.run)
+            listener = server.listen("127.0.0.1:0")
+        server.serve(listener, alongside=tour.run)

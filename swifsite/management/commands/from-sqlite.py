@@ -5,7 +5,8 @@ from typing import Any
 from django.conf import settings
 from django.core.management import BaseCommand
 
-from swifsite import from_sqlite, setup
+from swifsite.install import setup
+from swifsite.management import from_sqlite
 
 
 class Command(BaseCommand):

@@ -2,7 +2,7 @@ from typing import Any
 
 from django.core.management.commands import migrate
 
-from swifsite import setup
+from swifsite.install import setup
 
 
 class Command(migrate.Command):

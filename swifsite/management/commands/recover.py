@@ -10,13 +10,13 @@ from django.utils import timezone
 
 from sites.errors import SiteFault
 from sites.models import REMOVED, Login
-from swifsite import setup
 from swifsite.control.models import Cluster
-from workflows.models import Tally, Workflow
+from swifsite.install import setup
+from workflows.models import JobCount, Workflow
 from workflows.models.choices import UNFINISHED
-from workflows.recovery import adopting, noticing
-from workflows.recovery.catching_up import Outcome, catch_up
-from workflows.states import changing
+from workflows.recovery import adoption, detection
+from workflows.recovery.catch_up import Outcome, catch_up
+from workflows.state.states import changing
 
 
 class Command(BaseCommand):
@@ -47,9 +47,9 @@ class Command(BaseCommand):
             if cluster.beat_at > began:
                 raise CommandError(f"the workers {cluster} are running; stop them first")
             time.sleep(1)
-        if not noticing.is_known(began):
-            noticing.notice()
-        unfinished = Tally.objects.filter(progress__in=UNFINISHED).values_list("workflow_id", flat=True)
+        if not detection.is_known(began):
+            detection.notice()
+        unfinished = JobCount.objects.filter(progress__in=UNFINISHED).values_list("workflow_id", flat=True)
         before, listed = set(unfinished), Workflow.objects.listed()
         outcomes: dict[int, Outcome] = defaultdict(Outcome)
         faults: dict[Login, SiteFault] = {}
@@ -62,10 +62,10 @@ class Command(BaseCommand):
                 faults[login] = fault
         unanswered = {login.user_id for login in faults}
         for workflow_id in sorted({*before, *outcomes}):
-            with changing(workflow_id, noticing.SOURCE) as change:
+            with changing(workflow_id, detection.SOURCE) as change:
                 workflow, outcome = change.workflow, outcomes[workflow_id]
                 if workflow.listed and (not go_on or workflow.owner_id in unanswered):
-                    adopting.pause(change, "the database was restored from a backup")
+                    adoption.pause(change, "the database was restored from a backup")
             if workflow.listed:
                 self.stdout.write(
                     f"{workflow.owner}/{workflow}: {outcome}; {'paused' if workflow.suspended else 'goes on'}"

@@ -3,7 +3,7 @@ from typing import Any
 
 from django.core.management import BaseCommand
 
-from swifsite.control import serving
+from swifsite.control import server
 
 
 class Command(BaseCommand):
@@ -11,8 +11,8 @@ class Command(BaseCommand):
     requires_system_checks = []
 
     def add_arguments(self, parser: ArgumentParser) -> None:
-        parser.add_argument("--bind", default=serving.DEFAULT_BIND, metavar="HOST:PORT", help="default: %(default)s")
+        parser.add_argument("--bind", default=server.DEFAULT_BIND, metavar="HOST:PORT", help="default: %(default)s")
         parser.add_argument("--no-workers", action="store_true", help="leave the loops to `swifsite work`")
 
     def handle(self, *args: Any, bind: str, no_workers: bool, **options: Any) -> None:
-        serving.serve(serving.listen(bind), workers=not no_workers)
+        server.serve(server.listen(bind), workers=not no_workers)

@@ -4,12 +4,13 @@ from typing import Any
 from django.core.management import BaseCommand, CommandError
 from django.db import transaction
 
-from sites import claims, messages
 from sites.errors import SiteFault
-from sites.leases import retry_at
+from sites.loops import message_log
+from sites.loops.leases import retry_at
 from sites.models import REMOVED, Login, Site
-from swifsite import setup
-from workflows.recovery import noticing, renumbering
+from sites.storage import claims
+from swifsite.install import setup
+from workflows.recovery import detection, renumber
 
 
 class Command(BaseCommand):
@@ -38,7 +39,7 @@ class Command(BaseCommand):
             except SiteFault as fault:
                 faults.append(f"{login}: {fault}")
         if foreign := {login: paths for login, paths in foreign.items() if paths}:
-            noticing.skip_ids()
+            detection.skip_ids()
         elif not faults:
             self.stdout.write(f"No directory at {site} belongs to another installation.")
         for login, paths in foreign.items():
@@ -52,10 +53,12 @@ class Command(BaseCommand):
 
     def _take(self, login: Login, paths: list[str]) -> None:
         """The other installation's files stay where they are, and ours get other numbers."""
-        renumbering.attempts(login, login.created_at, transaction.atomic)
+        renumber.attempts(login, login.created_at, transaction.atomic)
         for root in {storage.root_of(login) for storage in login.storages()}.intersection(paths):
-            renumbering.inputs(login, root, transaction.atomic)
+            renumber.inputs(login, root, transaction.atomic)
         claims.take_over(login)
         for path in paths:
-            messages.post(messages.Level.INFO, "operator", f"took {path} over from another installation", login=login)
+            message_log.post(
+                message_log.Level.INFO, "operator", f"took {path} over from another installation", login=login
+            )
             self.stdout.write(f"{path} now belongs to this installation.")

@@ -4,8 +4,8 @@ from typing import Any
 from django.core.management import BaseCommand, CommandError
 
 from sites.models import DEFAULT, Site
-from sites.trial import Trial
-from swifsite import setup
+from sites.selftest import Trial
+from swifsite.install import setup
 from workflows.actions.logins import existing
 
 

@@ -4,8 +4,8 @@ from typing import Any
 from django.core.management import BaseCommand, CommandError
 
 from sites.models import Site
-from swifsite import setup
 from swifsite.control.supervisor import Workers, supervise
+from swifsite.install import setup
 
 
 class Command(BaseCommand):

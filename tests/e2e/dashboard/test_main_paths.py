@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 import pytest
 from playwright.sync_api import expect
 
-from sites import keys
+from sites.shells.ssh import keys
 from tests.e2e.browser import watched_page
 from tests.e2e.dashboard import MARKUP, SHARED_SERVER, answer, failed, press, row, sign_in, states, visit
 from tests.e2e.server import eventually

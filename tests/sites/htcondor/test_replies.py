@@ -6,9 +6,10 @@ from types import SimpleNamespace
 import pytest
 from django.utils import timezone
 
-from sites.batch import Accepted, Deferred, Handle, Refused, Request, Unknown, condor_events, condor_queue
-from sites.batch.condor_description import EVICTED, OVER_TIME, Unfit, describe
-from sites.batch.htcondor import HTCondor, read_submit
+from sites.batch import Accepted, Deferred, Handle, Refused, Request, Unknown
+from sites.batch.htcondor import HTCondor, queue, read_submit
+from sites.batch.htcondor import events as condor_events
+from sites.batch.htcondor.description import EVICTED, OVER_TIME, Unfit, describe
 from sites.errors import SiteFault
 from sites.shells.local import LocalShell
 
@@ -146,8 +147,8 @@ def test_a_log_without_a_whole_last_event_says_nothing(text):
     ],
 )
 def test_why_a_job_is_idle(machines, words, reason):
-    jobs = condor_queue.read_jobs(f"1.0\ta\t1\t2\t512\t1024\t1\t0\tundefined\tundefined\t\t{words}\n")
-    [report] = condor_queue.reports(jobs, lambda: condor_queue.read_machines(machines))
+    jobs = queue.read_jobs(f"1.0\ta\t1\t2\t512\t1024\t1\t0\tundefined\tundefined\t\t{words}\n")
+    [report] = queue.reports(jobs, lambda: queue.read_machines(machines))
     assert report.reason.endswith(reason)
 
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from sites import trial
+from sites import selftest
 from sites.batch import Request
 from tests import tasks, wdls
 from tests.e2e.server import eventually
@@ -158,8 +158,8 @@ def test_paths_stay_text(swif, condor_site):
 @pytest.mark.slow
 @pytest.mark.parametrize("condor_site", ["ssh", "sudo"], indirect=True)
 def test_the_site_passes_its_test(condor_site, monkeypatch):
-    monkeypatch.setattr(trial, "RUN_SECONDS", 60)
-    steps = list(trial.Trial(condor_site, condor_site.logins.get()).run())
+    monkeypatch.setattr(selftest, "RUN_SECONDS", 60)
+    steps = list(selftest.Trial(condor_site, condor_site.logins.get()).run())
     assert [step for step in steps if not step.passed] == []
     assert " ran on " in steps[-1].detail
 

@@ -8,12 +8,12 @@ from django.db.models import ProtectedError, Sum
 from django.utils import timezone
 
 from sites.batch import Deferred, Refused, Unknown
-from sites.leases import Turn
+from sites.loops.leases import PassContext
 from sites.models import Lease, Loop, Message
 from sites.pools import nodes
 from sites.pools.models import Pilot, Sample
 from tests.harness import change
-from workflows.actions import holds, places
+from workflows.actions import holds, ownership
 from workflows.loops import pool as pool_loop
 
 DRAIN, WITHDRAW = ("--batch", "--signal=TERM"), "--state=PENDING"
@@ -64,10 +64,10 @@ def test_a_submission_rents_nodes_which_go_back_when_the_work_is_done(pooled, sw
 @pytest.mark.once
 def test_a_login_with_nothing_to_do_asks_nobody(pooled, django_assert_max_num_queries):
     for lease, queries in [(lease_of(pooled), 5), (Lease.objects.get(loop=Loop.POOL, login__site=pooled.slurm), 2)]:
-        turn = Turn(lease)
-        assert turn.login.user
+        ctx = PassContext(lease)
+        assert ctx.login.user
         with django_assert_max_num_queries(queries):
-            assert pool_loop.run(turn) is None
+            assert pool_loop.run(ctx) is None
     assert (pooled.looks, pooled.cluster.polls) == (0, 0)
 
 
@@ -301,7 +301,7 @@ def test_a_second_user_gets_a_share_of_the_cap_on_their_own_login(pooled, swif, 
     assert pooled.pilots()[1].request.directory.startswith(theirs.root)
     with pytest.raises(ProtectedError):
         theirs.delete()
-    assert "a pool still rents nodes" in places.live_work(theirs)
+    assert "a pool still rents nodes" in ownership.live_work(theirs)
 
 
 @pytest.mark.once

@@ -7,9 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sites.errors import SiteFault
-from sites.pools import htcondor, sharing
+from sites.pools import fair_share, htcondor
+from sites.pools.fair_share import Claim, Holding, Node, decide, fair_shares
 from sites.pools.packing import Kind, Need, Room, Size, kind_for, pack
-from sites.pools.sharing import Claim, Holding, Node, decide, fair_shares
 
 pytestmark = pytest.mark.once
 
@@ -113,20 +113,20 @@ def test_nodes_that_are_on_their_way_in_or_out_count_against_the_cap():
 def test_a_node_without_work_goes_after_its_time_or_when_its_place_is_needed():
     assert moves([node(1, unneeded=299), node(2, started=False, unneeded=19)]) == (0, {})
     late = [node(1, unneeded=300), node(2, started=False, unneeded=20)]
-    assert moves(late) == (0, {1: sharing.IDLE, 2: sharing.UNWANTED})
-    assert moves([node(1), node(2), node(3, secs_left=60)], new=1) == (0, {3: sharing.IN_THE_WAY})
+    assert moves(late) == (0, {1: fair_share.IDLE, 2: fair_share.UNWANTED})
+    assert moves([node(1), node(2), node(3, secs_left=60)], new=1) == (0, {3: fair_share.IN_THE_WAY})
     assert moves([node(1), node(2)], other=Claim(1, 0)) == (0, {})
-    assert moves([node(1), node(2)], other=Claim(2, 0)) == (0, {2: sharing.IN_THE_WAY})
+    assert moves([node(1), node(2)], other=Claim(2, 0)) == (0, {2: fair_share.IN_THE_WAY})
 
 
 def test_over_its_share_a_login_gives_back_what_costs_it_least():
     nodes = [node(1, running=1), node(2, running=4), node(3, placed=4, started=False)]
-    assert moves(nodes, most=2, other=Claim(5, 0)) == (0, dict.fromkeys([1, 3], sharing.OVER_SHARE))
+    assert moves(nodes, most=2, other=Claim(5, 0)) == (0, dict.fromkeys([1, 3], fair_share.OVER_SHARE))
 
 
 def test_the_least_nodes_stay_and_one_that_expires_is_replaced():
     assert moves([], least=2) == (2, {})
-    assert moves([node(1, unneeded=999, secs_left=99), node(2, unneeded=999)], least=1) == (0, {1: sharing.IDLE})
+    assert moves([node(1, unneeded=999, secs_left=99), node(2, unneeded=999)], least=1) == (0, {1: fair_share.IDLE})
     assert moves([node(1, expiring=True)], least=1) == (1, {})
 
 

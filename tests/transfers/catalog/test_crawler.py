@@ -14,7 +14,7 @@ from swifsite.client import datacat
 from tests.harness import change
 from transfers.catalog import crawler
 from transfers.catalog.models import Dataset, Location, Scan, Version
-from workflows.actions import catalog
+from workflows.datasets import actions
 from workflows.formats.catalog import registration
 
 
@@ -144,9 +144,9 @@ def test_a_result_for_a_file_that_has_since_been_registered_again_is_dropped(cat
 
 def test_with_nothing_to_do_a_pass_is_one_query(cat, django_assert_num_queries):
     cat.settle()
-    turn = crawler.Turn(Lease.objects.select_related("login").get(loop=Loop.CRAWLER, login=Login.objects.get()))
+    ctx = crawler.PassContext(Lease.objects.select_related("login").get(loop=Loop.CRAWLER, login=Login.objects.get()))
     with django_assert_num_queries(1):
-        assert crawler.run(turn) is None
+        assert crawler.run(ctx) is None
 
 
 @pytest.mark.slow
@@ -158,7 +158,7 @@ def test_registrations_at_the_same_moment_each_get_a_version(django_user_model):
         try:
             for number in range(10):
                 keys = {"folder": f"/new/{number}", "group": "g", "data_type": "T", "resource": f"/{number}"}
-                catalog.register(user, user, [registration(keys, "SLAC")])
+                actions.register(user, user, [registration(keys, "SLAC")])
         except Exception as error:
             errors.append(error)
         finally:

@@ -6,16 +6,16 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from transfers.catalog import changing, index, metadata
+from transfers.catalog import index, metadata, updates
 from transfers.catalog.errors import Refused
-from transfers.catalog.search import Search, blocks, planning, query, scope
-from workflows.actions import catalog
+from transfers.catalog.search import Search, blocks, planner, query, scope
+from workflows.datasets import actions
 from workflows.formats.catalog import registration
 
 
 def register(owner, *datasets):
     keys = [{"folder": "/d", "data_type": "T", "resource": f"/f/{at}", **each} for at, each in enumerate(datasets)]
-    return catalog.register(owner, owner, [registration(each, "SLAC") for each in keys])
+    return actions.register(owner, owner, [registration(each, "SLAC") for each in keys])
 
 
 def names(filter="", paths=(), sort=()):
@@ -221,12 +221,12 @@ def test_every_plan_pages_as_a_simple_model_does(owner, monkeypatch, seed):
     versions = register(owner, *keys)
     # Whole blocks among them.
     superseded = {*range(start := chance.randrange(30), start + 10), *chance.sample(range(40), 4)}
-    changing.supersede([versions[at].id for at in superseded])
+    updates.supersede([versions[at].id for at in superseded])
     for _ in range(40):
         with_superseded = chance.random() < 0.3
-        monkeypatch.setattr(planning, "STEPS", [(chance.choice([1, 1, 50]), chance.choice([0, 0, 15, 50]))])
+        monkeypatch.setattr(planner, "STEPS", [(chance.choice([1, 1, 50]), chance.choice([0, 0, 15, 50]))])
         for budget in ("MORE_BLOCKS", "MORE_BLOCKS_THAN_SCAN"):
-            monkeypatch.setattr(planning, budget, chance.choice([0, 2, 20]))
+            monkeypatch.setattr(planner, budget, chance.choice([0, 2, 20]))
         alternatives = [chance.sample(list(CONDITIONS), chance.randint(1, 2)) for _ in range(chance.randint(0, 2))]
         fields = chance.sample(
             ["name", "size", "dataType", "nRun", "sKind", "tStart", "scanStatus"], chance.randint(0, 3)
@@ -245,7 +245,7 @@ def test_every_plan_pages_as_a_simple_model_does(owner, monkeypatch, seed):
         while pages[-1].next:
             pages.append(search.page(size, pages[-1].next))
         found = [dataset.name for page in pages for dataset in page.datasets]
-        assert found == [it["name"] for it in model_order(matching, sort)], (text, sort, folder, planning.STEPS)
+        assert found == [it["name"] for it in model_order(matching, sort)], (text, sort, folder, planner.STEPS)
 
 
 def test_a_cursor_serves_only_its_own_sort(owner):

@@ -13,7 +13,7 @@ from tests.disk import write_files
 from tests.harness import change
 from tests.pages import address, browser, hidden_fields, text
 from tests.workflows.dataflow.jobs import job, words
-from transfers.models import Task
+from transfers.models import MoverTask
 from transfers.movers import detached
 from transfers.movers.copy import CopyMover
 
@@ -225,8 +225,11 @@ def test_a_task_of_0_1_0_is_told_to_skip_an_output_whose_path_is_taken(swif, mon
 
         patch.setattr(CopyMover, "start", start)
         swif("run w")
-        swif.step_until(Task.objects.exists)
-        place, taken = Path(detached.directory(Task.objects.get())), Task.objects.get().transfers.earliest("id")
+        swif.step_until(MoverTask.objects.exists)
+        place, taken = (
+            Path(detached.directory(MoverTask.objects.get())),
+            MoverTask.objects.get().transfers.earliest("id"),
+        )
         assert [path.name for path in place.glob("skip.*")] == [f"skip.{taken.id}"]
         (place / "results").write_text(f"4\0failed\0{taken.id}\0cancelled\0end\0")
     swif.settle(30)

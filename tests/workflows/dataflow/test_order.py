@@ -10,9 +10,9 @@ from django.urls import reverse
 
 from tests.harness import check_books
 from tests.workflows.dataflow.jobs import add_each, edges, job, words
-from workflows import graph
-from workflows.dataflow import linking, outputs
+from workflows.dataflow import links, outputs
 from workflows.models import Event, Job, Summary, Workflow
+from workflows.reports import graph
 
 
 @pytest.fixture(params=["imported", "added together", "added one by one"])
@@ -91,7 +91,7 @@ def test_an_output_that_is_sent_elsewhere_gets_its_new_readers(swif):
 
 @pytest.mark.once
 def test_jobs_that_version_0_1_0_stored_are_linked_before_any_starts(swif, monkeypatch):
-    monkeypatch.setattr(linking, "CHUNK", 2)
+    monkeypatch.setattr(links, "CHUNK", 2)
     Path("f").write_text("old\n")
     with monkeypatch.context() as then:
         then.setattr(outputs, "insert", lambda workflow_id, written: None)

@@ -10,10 +10,10 @@ import pytest
 from tests import tasks
 from tests.harness import check_books
 from workflows import scheduling
-from workflows.actions import rollback
 from workflows.models import Job, Workflow
 from workflows.pipelines import outstanding
-from workflows.states import changing
+from workflows.state import rollbacks
+from workflows.state.states import changing
 from workflows.workdir import results
 
 SEEDS = int(os.environ.get("SWIF_TEST_SEEDS", "20"))
@@ -260,7 +260,7 @@ def test_the_engine_agrees_with_the_model(swif, monkeypatch, seed):
     # So that rollbacks and expansions take several transactions.
     if seed % 2:
         monkeypatch.setattr(outstanding, "JOBS_PER_CHUNK", 3)
-        monkeypatch.setattr(rollback, "JOBS_PER_CHUNK", 2)
+        monkeypatch.setattr(rollbacks, "JOBS_PER_CHUNK", 2)
     game = Game(swif, chance := random.Random(seed))
     steps = {
         (lambda: game.end(succeeds=True)): 16,

@@ -5,7 +5,7 @@ import pytest
 from swifsite.client import datacat
 from tests.tasks import batch_job, executions, fan_out, job, log, run, script, statuses, task
 from transfers.catalog.models import Version
-from workflows import relatives
+from workflows.datasets import relatives
 from workflows.models import Job
 from workflows.pipelines.models import Instance, Stream
 

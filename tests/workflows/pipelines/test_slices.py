@@ -5,22 +5,22 @@ import pytest
 from tests import transactions
 from tests.harness import check_books
 from tests.tasks import batch_job, job, load, statuses, stream_statuses, task
-from workflows.actions import rollback
 from workflows.models import Attempt, Job, Workflow
-from workflows.pipelines import admitting, outstanding, renewing, streams, superseding
+from workflows.pipelines import admission, outstanding, renewal, streams, superseded
 from workflows.pipelines.context import Context
 from workflows.pipelines.models import Backlog, Stream
+from workflows.state import rollbacks
 
 SPLIT = 'seq -f "PipelineCreateStream.sub.%g: " ${FROM} ${N} >> pipeline_summary'
 
 
 @pytest.fixture(autouse=True)
 def small_slices(monkeypatch):
-    for module in (streams, superseding, renewing):
+    for module in (streams, superseded, renewal):
         monkeypatch.setattr(module, "STREAMS_PER_SLICE", 10)
-    for module in (outstanding, rollback):
+    for module in (outstanding, rollbacks):
         monkeypatch.setattr(module, "JOBS_PER_CHUNK", 10)
-    monkeypatch.setattr(admitting, "TAKEN_BACK", 10)
+    monkeypatch.setattr(admission, "TAKEN_BACK", 10)
 
 
 def load_fan_out(swif, *more):

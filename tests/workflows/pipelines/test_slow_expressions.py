@@ -9,10 +9,10 @@ from tests import transactions
 from tests.tasks import job, load, statuses
 from workflows import plugins
 from workflows.models import Attempt, Event, Workflow
-from workflows.pipelines import admitting, launching, pacing
+from workflows.pipelines import admission, cpu_share, launch
 from workflows.pipelines.formats import expressions
 from workflows.pipelines.models import Instance
-from workflows.states import changing
+from workflows.state.states import changing
 
 pytestmark = pytest.mark.once
 
@@ -63,9 +63,9 @@ def test_one_that_takes_too_long_fails_its_own_instance_and_holds_no_transaction
 
 
 def test_slow_ones_get_a_share_of_the_time_and_their_owner_is_told(swif, monkeypatch):
-    monkeypatch.setattr(admitting, "SECONDS_PER_PASS", 0)
-    monkeypatch.setattr(pacing, "SHARE", 0.01)
-    monkeypatch.setattr(pacing, "HEAD_START", timedelta(seconds=1))
+    monkeypatch.setattr(admission, "SECONDS_PER_PASS", 0)
+    monkeypatch.setattr(cpu_share, "SHARE", 0.01)
+    monkeypatch.setattr(cpu_share, "HEAD_START", timedelta(seconds=1))
     load(swif, job("p"), variables={"UNUSED": HOPELESS})
     for number in range(2):
         swif.pipeline(f"createStream T -D FILE={LONG}{number}.dat.root")
@@ -73,7 +73,7 @@ def test_slow_ones_get_a_share_of_the_time_and_their_owner_is_told(swif, monkeyp
     assert statuses() == {"p[0]": "SUCCESS", "p[1]": "READY"}
     told = f"slow expressions get only 1% of a core, and the slowest is {HOPELESS!r}, in process p of task T(1.0)"
     assert (swif.why("p[1]"), Event.objects.filter(reason=f"held back: {told}").count()) == (told, 1)
-    swif.clock.shift(pacing.Pace(Workflow.objects.get()).pause)
+    swif.clock.shift(cpu_share.Pace(Workflow.objects.get()).pause)
     swif.settle()
     assert statuses()["p[1]"] == "SUCCESS"
 
@@ -92,7 +92,7 @@ def test_what_was_evaluated_before_new_arguments_came_is_dropped(swif):
 
 
 def test_dispatch_leaves_to_its_next_pass_what_it_has_no_time_to_evaluate(swif, monkeypatch):
-    monkeypatch.setattr(launching, "SECONDS_PER_PASS", 0)
+    monkeypatch.setattr(launch, "SECONDS_PER_PASS", 0)
     load(swif, job("p"))
     swif.pipeline("createStream T --nStreams 2")
     swif.step("analysis")

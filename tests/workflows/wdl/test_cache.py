@@ -8,8 +8,8 @@ import pytest
 from tests.disk import write_files
 from tests.harness import change
 from tests.wdls import COPY, document, task, text_of, workflow
-from workflows.wdl import caching, checksums
-from workflows.wdl.evaluator import named
+from workflows.wdl import call_cache, checksums
+from workflows.wdl.evaluator import named_files
 from workflows.wdl.models import Call, Result
 
 JOIN = task("join", "cat ~{sep(' ', squote(files))} > all", "Array[File] files", 'File all = "all"')
@@ -45,12 +45,12 @@ def test_run_again_it_runs_nothing_and_with_one_input_changed_only_what_depends_
 
 @pytest.mark.once
 def test_a_call_that_misses_as_its_run_grows_is_not_held_for_a_lookup_and_still_enters_the_cache(wdl, monkeypatch):
-    def commit(lookup, change, whole=caching.Lookup.commit):
+    def commit(lookup, change, whole=call_cache.Lookup.commit):
         held.extend(call.job.name for call in lookup.calls)
         whole(lookup, change)
 
     held = []
-    monkeypatch.setattr(caching.Lookup, "commit", commit)
+    monkeypatch.setattr(call_cache.Lookup, "commit", commit)
     wdl.run(TEXT, FILES)
     assert set(held) == {"copy[0]", "copy[1]"}
     wdl.run(TEXT, FILES, "again")
@@ -189,7 +189,7 @@ def test_the_paths_that_a_command_names():
     PATH=/opt/a:/opt/b:$PATH sort -T /tmp -I/inc --db=/ref/run=1/x "/my data/$n.fa" ~/tool "$HOME/other" </in >/out
     tr / _ 2>/dev/null; curl https://host/page; echo $((4 / 2)) a/b "$d"/bin s/x/y/ /__call__/inputs/0/f /glob/*.txt
     grep '>' /genome.fa >> /logs/one"""
-    found = named.find(command, ["/a string", "-x /flag", "/", "word", "/logs"], ["/reference"])
+    found = named_files.find(command, ["/a string", "-x /flag", "/", "word", "/logs"], ["/reference"])
     wanted = {"/opt/a", "/opt/b", "/inc", "/ref/run=1/x", "/my data/", "~/tool", "~/other", "/in", "/glob/"}
     wanted |= {"/genome.fa", "/a string", "/flag", "/reference"}
     # A program may or may not split these further.

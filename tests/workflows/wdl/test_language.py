@@ -3,7 +3,7 @@ import pytest
 from tests.wdls import ADD, document, task, workflow
 from workflows.errors import Invalid
 from workflows.models import Job
-from workflows.wdl import evaluating, growing
+from workflows.wdl import evaluation, expansion
 
 TWICE = document(
     ADD,
@@ -59,8 +59,8 @@ def test_a_shard_s_call_starts_without_waiting_for_what_only_another_needs(wdl, 
 
 
 def test_a_wide_scatter_is_made_in_steps_and_gathered_in_order(wdl, monkeypatch):
-    monkeypatch.setattr(growing, "MOST_SCOPES", 7)
-    monkeypatch.setattr(growing, "CHUNK", 5)
+    monkeypatch.setattr(expansion, "MOST_SCOPES", 7)
+    monkeypatch.setattr(expansion, "CHUNK", 5)
     body = "scatter (i in range(6)) { scatter (j in range(4)) { Int x = 4 * i + j + length(late) } }"
     body += "scatter (k in range(9)) { Int late = k }"
     assert wdl.run(document(workflow(body, "Array[Int] all = flatten(x)"))) == {"all": list(range(9, 33))}
@@ -137,8 +137,8 @@ def test_a_workflow_takes_several_runs_and_no_other_jobs(wdl, swif):
 
 
 def test_shards_that_are_shared_among_evaluators_get_their_own_values(wdl, monkeypatch, tmp_path):
-    monkeypatch.setattr(evaluating, "ITEMS_PER_EVALUATOR", 3)
-    monkeypatch.setattr(evaluating, "MOST_EVALUATORS", 2)
+    monkeypatch.setattr(evaluation, "ITEMS_PER_EVALUATOR", 3)
+    monkeypatch.setattr(evaluation, "MOST_EVALUATORS", 2)
     files = [tmp_path / f"part{size}" for size in range(7)]
     for size, file in enumerate(files):
         file.write_text("x" * size)

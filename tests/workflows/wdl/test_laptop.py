@@ -13,13 +13,13 @@ import pytest
 from sites.models import Login
 from swifsite.client import ClientError, Unreachable
 from swifsite.client import wdl as client
-from swifsite.client.wdl import uploading
+from swifsite.client.wdl import uploads
 from tests.disk import write_files
 from tests.pages import address, browser
 from tests.wdls import document, task, workflow
 from workflows.models import Workflow
 from workflows.wdl import actions
-from workflows.wdl.laptop import downloads, layout
+from workflows.wdl.client_files import downloads, layout
 from workflows.wdl.models import Run
 
 pytestmark = pytest.mark.once
@@ -48,9 +48,7 @@ def contents(directory):
 
 
 def upload(swif, *paths, kind="File"):
-    places, counts = uploading.upload(
-        swif.server, [{"kind": kind, "path": it} for it in paths], [str(Path.cwd())], None
-    )
+    places, counts = uploads.upload(swif.server, [{"kind": kind, "path": it} for it in paths], [str(Path.cwd())], None)
     return {path: Path(place) for path, place in places.items()}, counts["bytes_sent"]
 
 
@@ -185,7 +183,7 @@ def test_an_upload_goes_on_after_a_break_and_leaves_earlier_ones_alone(swif, mon
 def test_an_input_that_lies_in_another_stays_there(swif):
     write_files({"d/sub/a": b"a"})
     paths = [{"kind": "File", "path": "d/sub/a"}, {"kind": "Directory", "path": "d"}]
-    places, _ = uploading.upload(swif.server, paths, [str(Path.cwd())], None)
+    places, _ = uploads.upload(swif.server, paths, [str(Path.cwd())], None)
     assert places["d/sub/a"] == f"{places['d']}/sub/a"
 
 

@@ -9,7 +9,7 @@ from tests.harness import change
 from tests.wdls import ADD, COPY, document, task, text_of, workflow
 from workflows.errors import Invalid
 from workflows.models import Attempt
-from workflows.wdl import evaluating, files
+from workflows.wdl import evaluation, files
 
 
 @pytest.mark.once
@@ -183,8 +183,8 @@ def test_the_evaluator_s_death_fails_nothing_unless_it_dies_again(wdl, swif, mon
             evaluator.process.kill()
         return real(evaluator, *arguments)
 
-    real, deaths = evaluating.Evaluator.ask, [True]
-    monkeypatch.setattr(evaluating.Evaluator, "ask", ask)
+    real, deaths = evaluation.Evaluator.ask, [True]
+    monkeypatch.setattr(evaluation.Evaluator, "ask", ask)
     wdl.add(document(ADD), {"add.a": 1})
     deaths += [True, True]
     swif.run()

@@ -6,7 +6,7 @@ import pytest
 from swifsite.client import datacat
 from tests.pages import browser, exported, links, text
 from transfers.catalog.models import Dataset, Scan
-from workflows import products
+from workflows.datasets import products
 from workflows.web.views import catalog
 
 pytestmark = pytest.mark.once

@@ -2,7 +2,7 @@
 
 import pytest
 
-from sites.models import Hold
+from sites.models import SiteHold
 from tests.pages import address, browser, buttons, confirm, hidden_fields, task_page, text
 from tests.tasks import batch_job, executions, job, load, run, script
 from workflows.models import Attempt, Job, Rule, SiteJob, Workflow
@@ -175,7 +175,7 @@ def test_results_that_were_refused_cannot_be_blessed(swif):
 def test_a_site_is_said_to_be_released_only_when_its_last_hold_ends(swif):
     swif.hold()
     swif.hold()
-    first, second = (f"/holds/{hold.id}/release/" for hold in Hold.objects.order_by("id"))
+    first, second = (f"/holds/{hold.id}/release/" for hold in SiteHold.objects.order_by("id"))
     said = [text(browser(swif).post(url, follow=True)) for url in (first, second, second)]
     assert "Ended that hold. farm is still held, for: new disks" in said[0]
     assert ["Released farm" in each for each in said] == [False, True, False]

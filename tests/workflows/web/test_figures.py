@@ -13,10 +13,10 @@ from tests.disk import write_files
 from tests.harness import change
 from tests.pages import address, browser, exported, links, task_page, text
 from tests.workflows.dataflow.jobs import job
-from workflows import usage
-from workflows.diagnosis import diagnose
 from workflows.models import Attempt, Sample, Workflow
-from workflows.trends.series import PERIODS, Series
+from workflows.reports import usage
+from workflows.reports.diagnosis import diagnose
+from workflows.reports.trends.series import PERIODS, Series
 
 
 def core_seconds(swif):

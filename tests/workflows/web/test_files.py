@@ -10,7 +10,7 @@ from django.utils import timezone
 
 from sites.models import Login, Site, Storage
 from tests.pages import browser, confirm, exported, hidden_fields, links, records, text
-from transfers.models import CatalogFile, Copy, Spooled, Task, Transfer, source_key
+from transfers.models import CatalogFile, MoverTask, Spooled, StagedCopy, Transfer, source_key
 from workflows.models import Attempt, Input, Workflow
 
 MARKUP = '"><script>alert(1)</script>'
@@ -41,15 +41,15 @@ class Rows:
         )
 
     def copy(self, uri, size=0, state="present"):
-        return Copy.objects.create(file=self.file(uri, size), state=state, root="/r", **self.place)
+        return StagedCopy.objects.create(file=self.file(uri, size), state=state, root="/r", **self.place)
 
     def spooled(self, volume, state="wanted", size=0, uri="mss:/mss/f", **fields):
         file = self.file(uri, size)
         return Spooled.objects.create(login=self.login, file=file, volume=volume, state=state, size=size, **fields)
 
     def task(self, kind="sftp", **fields):
-        token = f"t{Task.objects.count()}"
-        return Task.objects.create(home=self.login, kind=kind, inbound=True, token=token, **self.place, **fields)
+        token = f"t{MoverTask.objects.count()}"
+        return MoverTask.objects.create(home=self.login, kind=kind, inbound=True, token=token, **self.place, **fields)
 
     def one_of_each(self, word):
         task = self.task(note=f"note-{word}")

@@ -1,8 +1,8 @@
 from itertools import combinations
 
 from tests.pages import address, browser, links, listed, text
-from workflows import graph
 from workflows.models import Workflow
+from workflows.reports import graph
 
 
 def edges(found):

@@ -15,8 +15,9 @@ from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 from django.views.debug import ExceptionReporter
 
-from sites import keys, vault
+from sites.db import encryption
 from sites.models import Lease, Login, Site, Storage
+from sites.shells.ssh import keys
 from tests.pages import browser, links, records, text
 from tests.standins.globus import ALICE, Globus
 from transfers.models import GlobusAccount
@@ -54,7 +55,7 @@ def test_a_pair_is_made_and_only_its_public_half_is_shown(client):
     assert "Add its public key to ~/.ssh/authorized_keys on 127.0.0.1" in text(page)
     assert login.public_key in text(page)
     shown = page.text + client.get(f"/logins/{login.id}/").text + client.get("/logins/health/").text
-    assert (login.sealed_key in shown, vault.unseal(login.sealed_key).splitlines()[3] in shown) == (False, False)
+    assert (login.sealed_key in shown, encryption.unseal(login.sealed_key).splitlines()[3] in shown) == (False, False)
     assert "already has a login named default" in text(client.post("/logins/add/", NEW | {"means": "generate"}))
     assert "You have no login" in text(client.post(f"/logins/{login.id}/remove/", follow=True))
 

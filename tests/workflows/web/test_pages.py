@@ -10,13 +10,13 @@ from django.test import Client
 from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
-from sites import messages
 from sites.errors import SiteFault
+from sites.loops import message_log
 from sites.models import Login, Site
 from tests.pages import address, browser, exported, links, listed, text
-from workflows import logs
 from workflows.actions import holds
 from workflows.models import Job, SiteJob, Workflow
+from workflows.reports import logs
 from workflows.web import tags
 
 MARKUP = '"><script>alert(1)</script>'
@@ -337,7 +337,7 @@ def test_queries_do_not_grow_with_the_rows(swif, site, cluster, tmp_path, more):
             place = Site.objects.create(name=word, batch="fake", root=str(tmp_path / word))
             holds.place(swif.user, place, "why")
             swif.add(f"held-{word}", f"-site {word}")
-            messages.post(messages.Level.INFO, "polling", word, login=place.logins.get())
+            message_log.post(message_log.Level.INFO, "polling", word, login=place.logins.get())
             swif.person(word)("add-job -create other true")
             swif("retry-jobs w")
             swif.run()

@@ -10,7 +10,7 @@ from tests.pages import address, browser, buttons, exported, links, task_page, t
 from tests.tasks import fan_out, job, load, run, script, task
 from workflows.models import Job
 from workflows.pipelines.models import Stream
-from workflows.web.pipelines import totals
+from workflows.pipelines.web import totals
 
 
 @pytest.fixture

@@ -15,7 +15,7 @@ from tests.tasks import document, fan_out, job, load, run, script, statuses, tas
 from workflows.models import Attempt, Workflow
 from workflows.pipelines import tree
 from workflows.pipelines.models import Process, Stream, Task
-from workflows.web.pipelines import drawing, plots
+from workflows.pipelines.web import drawing, plots
 
 pytestmark = pytest.mark.once
 

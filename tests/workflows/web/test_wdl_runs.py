@@ -13,7 +13,7 @@ from workflows.errors import Invalid
 from workflows.models import Job, Workflow
 from workflows.wdl import outline
 from workflows.wdl.models import Run
-from workflows.web.wdl import drawing, sources
+from workflows.wdl.web import drawing, sources
 
 MARKUP = "<b>bold</b>"
 SUB = document(ADD, workflow("call add { input: a = n }", "Int sum = add.sum", "Int n", name="sub"))

@@ -5,7 +5,7 @@ import django.utils.timezone
 from django.conf import settings
 from django.db import migrations, models
 
-import sites.database
+import sites.db.fields
 
 
 class Migration(migrations.Migration):
@@ -67,7 +67,7 @@ class Migration(migrations.Migration):
                 ("file_format", models.CharField(blank=True, max_length=64)),
                 ("version_number", models.IntegerField(default=0)),
                 ("registered_at", models.DateTimeField(default=django.utils.timezone.now)),
-                ("superseded", sites.database.Flag(default=False)),
+                ("superseded", sites.db.fields.Flag(default=False)),
                 ("site", models.CharField(blank=True, max_length=100)),
                 (
                     "scan_status",
@@ -128,7 +128,7 @@ class Migration(migrations.Migration):
                 ("site", models.CharField(max_length=100)),
                 ("path", models.TextField()),
                 ("path_key", models.CharField(max_length=32)),
-                ("current", sites.database.Flag(default=True, null=True)),
+                ("current", sites.db.fields.Flag(default=True, null=True)),
                 ("master", models.BooleanField(default=False)),
                 ("created_at", models.DateTimeField(default=django.utils.timezone.now)),
                 (
@@ -164,7 +164,7 @@ class Migration(migrations.Migration):
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
                 ("due_at", models.DateTimeField(default=django.utils.timezone.now)),
                 ("tries", models.IntegerField(default=0)),
-                ("summing", sites.database.Flag(default=False)),
+                ("summing", sites.db.fields.Flag(default=False)),
                 (
                     "location",
                     models.OneToOneField(

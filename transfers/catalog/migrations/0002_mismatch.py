@@ -2,7 +2,8 @@ from typing import Any
 
 from django.db import migrations, models
 
-from sites.database import chunks, update_rows
+from sites.db.bulk import update_rows
+from sites.db.chunks import chunks
 from sites.text import sort_name
 from transfers.catalog import metadata, replicas
 from transfers.catalog.models import BLOCK_SIZE

@@ -8,11 +8,11 @@ from typing import Any, cast
 from django.core import signing
 from django.db.models import Q, QuerySet
 
-from sites.database import chunks
+from sites.db.chunks import chunks
 from transfers.catalog import metadata
 from transfers.catalog.errors import Refused
 from transfers.catalog.models import Dataset, Version
-from transfers.catalog.search import fields, planning, query, scope
+from transfers.catalog.search import fields, planner, query, scope
 from transfers.catalog.search.conditions import AllOf, Term, all_of, equal, terms
 from transfers.catalog.search.order import Hit, Order
 
@@ -104,7 +104,7 @@ def _ordered(condition: AllOf, orders: Sequence[Order], after: Position | None, 
     """An index has only the first sort. Datasets that tie in it at either end of the page are a further search."""
     order, *others = orders
     if not others:
-        return [list(hit) for hit in planning.first(condition, order, Hit(*after) if after else None, limit)]
+        return [list(hit) for hit in planner.first(condition, order, Hit(*after) if after else None, limit)]
 
     def tied(value: Any, after: Position | None, limit: int) -> list[Position]:
         same = all_of(condition, equal(order.field, value))
@@ -114,7 +114,7 @@ def _ordered(condition: AllOf, orders: Sequence[Order], after: Position | None, 
     if len(found) == limit or (after and after[0] is None):
         return found
     past_ties = Hit(after[0], order.sign * fields.MAX_NUMBER) if after else None
-    hits = planning.first(condition, order, past_ties, limit - len(found))
+    hits = planner.first(condition, order, past_ties, limit - len(found))
     if len(found) + len(hits) < limit:
         return found + _positions([hit.id for hit in hits], orders)
     found += _positions([hit.id for hit in hits if hit.value != hits[-1].value], orders)

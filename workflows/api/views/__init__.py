@@ -12,12 +12,12 @@ from rest_framework.generics import get_object_or_404
 from rest_framework.request import Request
 from rest_framework.serializers import Serializer
 
-from sites.database import digest
+from sites.db.fields import digest
 from workflows.actions import lifecycle
+from workflows.actions.idempotency import Once
 from workflows.errors import Invalid
 from workflows.models import Workflow
 from workflows.permissions import Right
-from workflows.receipts import Once
 
 S = TypeVar("S", bound=Serializer)
 T = TypeVar("T")

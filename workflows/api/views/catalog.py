@@ -14,13 +14,16 @@ from rest_framework.utils.urls import replace_query_param
 from transfers.catalog import tree
 from transfers.catalog.models import Container
 from transfers.catalog.search import Search
-from workflows import relatives
-from workflows.actions import catalog, lifecycle
+from workflows import plugins
+from workflows.actions import lifecycle
 from workflows.api import catalog_bodies as bodies
 from workflows.api.filters import Pages
 from workflows.api.views import REPEATABLE, checked, once
+from workflows.datasets import actions, lineage, relatives
 from workflows.errors import Invalid
 from workflows.formats import catalog as formats
+from workflows.models import Attempt, Origin
+from workflows.permissions import Right, require
 
 ENTRY = PolymorphicProxySerializer("Entry", [bodies.ContainerSerializer, bodies.DatasetDetailSerializer], None)
 
@@ -67,16 +70,16 @@ class CatalogViewSet(viewsets.ViewSet):
     def register(self, request: Request) -> Response:
         receipt, body = once(request), _read(bodies.NewDatasets, request.data)
         owner, datasets, attempt = self._account(body.get("user", "")), body["datasets"], body.get("attempt")
-        sources = catalog.sources_of(request.user, owner, attempt)
+        sources = _sources(request.user, owner, attempt)
 
         def work() -> Any:
-            site, registrations = catalog.default_site(), []
+            site, registrations = actions.default_site(), []
             for number, dataset in enumerate(datasets, 1):
                 try:
                     registrations.append(formats.registration(dataset, site))
                 except Invalid as error:
                     raise Invalid(f"dataset {number}: {error}" if datasets[1:] else str(error)) from None
-            versions = catalog.register(request.user, owner, registrations, attempt, sources)
+            versions = actions.register(request.user, owner, registrations, attempt, sources)
             return bodies.Registered({"datasets": versions}).data
 
         return Response(receipt.do(work), status.HTTP_201_CREATED)
@@ -84,7 +87,7 @@ class CatalogViewSet(viewsets.ViewSet):
     @extend_schema(parameters=[bodies.At], responses={204: None}, summary="Remove a dataset, or one version; no file")
     @datasets.mapping.delete
     def remove_dataset(self, request: Request) -> Response:
-        catalog.remove_dataset(request.user, _read(bodies.At, request.query_params)["path"])
+        actions.remove_dataset(request.user, _read(bodies.At, request.query_params)["path"])
         return Response(status=status.HTTP_204_NO_CONTENT)
 
     @extend_schema(parameters=[bodies.At], responses=ENTRY, summary="A folder, a group or a version of a dataset")
@@ -95,7 +98,7 @@ class CatalogViewSet(viewsets.ViewSet):
     @extend_schema(parameters=[bodies.Children], responses=bodies.ContainerPage, summary="What a folder has of these")
     @action(["get"], detail=False)
     def containers(self, request: Request) -> Response:
-        with catalog.reading(request.user):
+        with actions.reading(request.user):
             children = tree.children(tree.container(_read(bodies.Children, request.query_params)["path"]))
         shown = (pages := ByName()).paginate_queryset(children.select_related("owner"), request)
         return Response(bodies.ContainerPage({"next": pages.get_next_link(), "results": shown}).data)
@@ -110,7 +113,7 @@ class CatalogViewSet(viewsets.ViewSet):
     def make_container(self, request: Request) -> Response:
         def work(path: str, kind: str, description: str, metadata: Any, user: str = "") -> Any:
             path, items = formats.folder(path), formats.metadata(metadata)
-            made = catalog.make_container(request.user, self._account(user), path, kind, description, items)
+            made = actions.make_container(request.user, self._account(user), path, kind, description, items)
             return bodies.ContainerSerializer(made).data
 
         return _write(request, bodies.NewContainer, work, status.HTTP_201_CREATED)
@@ -118,14 +121,14 @@ class CatalogViewSet(viewsets.ViewSet):
     @extend_schema(parameters=[bodies.At], responses={204: None}, summary="Remove an empty folder or group")
     @containers.mapping.delete
     def remove_container(self, request: Request) -> Response:
-        catalog.remove_container(request.user, _read(bodies.At, request.query_params)["path"])
+        actions.remove_container(request.user, _read(bodies.At, request.query_params)["path"])
         return Response(status=status.HTTP_204_NO_CONTENT)
 
     @extend_schema(request=bodies.MetadataChanges, responses=ENTRY, parameters=[REPEATABLE], summary="Set metadata")
     @action(["post"], detail=False)
     def metadata(self, request: Request) -> Response:
         def work(**keys: Any) -> Any:
-            catalog.add_metadata(request.user, [formats.further_metadata(keys)])
+            actions.add_metadata(request.user, [formats.further_metadata(keys)])
             return self._entry(keys["path"])
 
         return _write(request, bodies.MetadataChanges, work)
@@ -139,8 +142,8 @@ class CatalogViewSet(viewsets.ViewSet):
     @action(["post"], detail=False)
     def locations(self, request: Request) -> Response:
         def work(user: str = "", **keys: Any) -> Any:
-            place = formats.further_location(keys, catalog.default_site())
-            catalog.add_locations(request.user, self._account(user), [place])
+            place = formats.further_location(keys, actions.default_site())
+            actions.add_locations(request.user, self._account(user), [place])
             return self._entry(keys["path"])
 
         return _write(request, bodies.NewLocation, work, status.HTTP_201_CREATED)
@@ -154,7 +157,7 @@ class CatalogViewSet(viewsets.ViewSet):
     @locations.mapping.patch
     def edit_location(self, request: Request) -> Response:
         def work(path: str, site: str, **facts: Any) -> Any:
-            catalog.edit_location(request.user, path, site, facts)
+            actions.edit_location(request.user, path, site, facts)
             return self._entry(path)
 
         return _write(request, bodies.LocationChanges, work)
@@ -163,7 +166,7 @@ class CatalogViewSet(viewsets.ViewSet):
     @locations.mapping.delete
     def remove_location(self, request: Request) -> Response:
         given = _read(bodies.AtSite, request.query_params)
-        catalog.remove_location(request.user, given["path"], given["site"])
+        actions.remove_location(request.user, given["path"], given["site"])
         return Response(status=status.HTTP_204_NO_CONTENT)
 
     @extend_schema(
@@ -174,27 +177,36 @@ class CatalogViewSet(viewsets.ViewSet):
     )
     @action(["post"], detail=False)
     def rescan(self, request: Request) -> Response:
-        return _write(request, bodies.At, lambda path: {"locations": catalog.rescan(request.user, path)})
+        return _write(request, bodies.At, lambda path: {"locations": actions.rescan(request.user, path)})
 
     @extend_schema(parameters=[bodies.Generations], responses=bodies.Lineage, summary="Ancestors and descendants")
     @action(["get"], detail=False)
     def lineage(self, request: Request) -> Response:
         given = _read(bodies.Generations, request.query_params)
-        with catalog.reading(request.user):
+        with actions.reading(request.user):
             arguments = tree.version(given["path"]), given["generations"]
         found = {"ancestors": relatives.ancestors(*arguments), "descendants": relatives.descendants(*arguments)}
         return Response(bodies.Lineage(found).data)
 
     def _search(self, path: list[str], site: list[str], page_size: int, cursor: str, **asked: Any) -> dict[str, Any]:
-        with catalog.reading(self.request.user):
+        with actions.reading(self.request.user):
             page = Search(path, sites=site, **asked).page(page_size, cursor)
         return bodies.DatasetPage({"next": None, "cursor": page.next, "results": page.versions}).data
 
     def _entry(self, path: str) -> Any:
-        with catalog.reading(self.request.user):
+        with actions.reading(self.request.user):
             entry = tree.entry(path)
         shape = bodies.ContainerSerializer if isinstance(entry, Container) else bodies.DatasetDetailSerializer
         return shape(entry, context={"request": self.request}).data
 
     def _account(self, name: str) -> Any:
         return lifecycle.find_account(self.request.user, name)
+
+
+def _sources(user: Any, owner: Any, attempt_id: int | None) -> lineage.Sources:
+    """What the datasets that the attempt registers were made from. Call it with no transaction open."""
+    require(user, Right.REGISTER, owner)
+    attempt = Attempt.objects.filter(id=attempt_id or 0, workflow__owner=owner, workflow__deleted=False).first()
+    if attempt is None or Origin.objects.filter(attempt_id=attempt.id).exists():
+        return lineage.NO_SOURCES
+    return plugins.of(attempt.workflow).sources(attempt)

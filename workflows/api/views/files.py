@@ -5,7 +5,7 @@ from typing import Any
 from django.db.models import OuterRef, QuerySet, Subquery
 from drf_spectacular.utils import extend_schema, extend_schema_view
 
-from transfers.models import Copy, Transfer
+from transfers.models import StagedCopy, Transfer
 from workflows.api import filters, responses
 from workflows.api.views import OfOneAccount
 from workflows.models import Attempt
@@ -33,6 +33,6 @@ class TransferViewSet(Files):
 
 @extend_schema_view(list=extend_schema(summary="An account's inputs that are staged, or on their way"))
 class StagedFileViewSet(Files):
-    queryset = Copy.objects.prefetch_related("file", "login__site", "storage")
+    queryset = StagedCopy.objects.prefetch_related("file", "login__site", "storage")
     serializer_class = responses.StagedFileSerializer
     filterset_class = filters.StagedFileFilter

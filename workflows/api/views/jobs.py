@@ -13,18 +13,19 @@ from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from workflows import logs
-from workflows.actions import adding, lifecycle
-from workflows.api import filters, job_rows, requests, responses, wdl
+from workflows.actions import add_jobs, lifecycle
+from workflows.api import filters, job_rows, requests, responses
 from workflows.api.views import REPEATABLE, ById, OfOneWorkflow, carry_out, checked, once
 from workflows.errors import NotFound
 from workflows.formats.spec import JobReader
 from workflows.models import Attempt, Dependency, Event, Job, SiteJob
 from workflows.permissions import Right
+from workflows.reports import logs
 from workflows.wdl import call_files
+from workflows.wdl.api import serializers
 
 
-def _listed(added: Sequence[adding.Added], dry_run: bool) -> dict[str, Any]:
+def _listed(added: Sequence[add_jobs.Added], dry_run: bool) -> dict[str, Any]:
     return {"jobs": [asdict(job) | ({"id": None} if dry_run and not job.skipped else {}) for job in added]}
 
 
@@ -85,7 +86,7 @@ class JobViewSet(OfOneWorkflow):
             }
             owner = lifecycle.find_account(request.user, body.get("user"))
             return _listed(
-                adding.add_to_named(request.user, owner, body["workflow"], specs, **options), body["dry_run"]
+                add_jobs.add_to_named(request.user, owner, body["workflow"], specs, **options), body["dry_run"]
             )
 
         return Response(carry_out(receipt, add, dry_run=body["dry_run"]), status.HTTP_201_CREATED)
@@ -103,7 +104,7 @@ class JobViewSet(OfOneWorkflow):
 
         def add() -> dict[str, Any]:
             owner = lifecycle.find_account(request.user, query.get("user"))
-            added = adding.add_jsub(
+            added = add_jobs.add_jsub(
                 request.user, owner, query["workflow"], content, query["cwd"], unique=query["unique"]
             )
             return _listed(added, query["dry_run"])
@@ -128,15 +129,15 @@ class AttemptViewSet(mixins.RetrieveModelMixin, ById):
         log = logs.read(request.user, self.get_object(), query["stream"], query["bytes"], query.get("offset"))
         return Response(responses.Log(log).data)
 
-    @extend_schema(responses=wdl.CallFiles, summary="Which of a WDL call's script, rc and other files it has")
+    @extend_schema(responses=serializers.CallFiles, summary="Which of a WDL call's script, rc and other files it has")
     @action(["get"], detail=True)
     def files(self, request: Request, pk: str) -> Response:
         return Response({"sizes": call_files.sizes(request.user, self.get_object())})
 
-    @extend_schema(parameters=[wdl.CallFileQuery], responses=responses.Log, summary="A part of one of those")
+    @extend_schema(parameters=[serializers.CallFileQuery], responses=responses.Log, summary="A part of one of those")
     @action(["get"], detail=True)
     def file(self, request: Request, pk: str) -> Response:
-        attempt, query = self.get_object(), checked(wdl.CallFileQuery, request.query_params).validated_data
+        attempt, query = self.get_object(), checked(serializers.CallFileQuery, request.query_params).validated_data
         log = call_files.read(request.user, attempt, query["name"], query["bytes"], query.get("offset"))
         return Response(responses.Log(log).data)
 

@@ -11,7 +11,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from sites.models import Login, Storage
-from workflows.actions import connecting, globus, lifecycle, logins, storages
+from workflows.actions import connections, globus, lifecycle, logins, storages
 from workflows.api import filters, requests, responses
 from workflows.api.views import REPEATABLE, OfOneAccount, checked, once
 from workflows.errors import Invalid
@@ -65,16 +65,16 @@ class LoginViewSet(mixins.RetrieveModelMixin, OfOneAccount):
     def connect(self, request: Request, pk: str) -> Response:
         login = self.get_object()
         require(request.user, Right.CONNECT, login.user)
-        connecting.require_privacy(request)
+        connections.require_privacy(request)
         body = checked(requests.Answers, request.data).validated_data
         return Response(
-            responses.SignInStep(connecting.connect(request.user, login, body["step"], body["answers"])).data
+            responses.SignInStep(connections.connect(request.user, login, body["step"], body["answers"])).data
         )
 
     @extend_schema(request=None, responses={204: None}, summary="Close the connection that was made by answering")
     @action(["post"], detail=True)
     def disconnect(self, request: Request, pk: str) -> Response:
-        connecting.disconnect(request.user, self.get_object())
+        connections.disconnect(request.user, self.get_object())
         return Response(status=status.HTTP_204_NO_CONTENT)
 
 

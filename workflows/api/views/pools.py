@@ -6,7 +6,7 @@ from rest_framework import serializers as s
 
 from sites.pools.models import NodeClass, Pilot, Pool
 from workflows.api.views import ById
-from workflows.pool_status import STANDINGS, PoolStatus
+from workflows.reports.pool_status import STANDINGS, PoolStatus
 
 
 class PoolClass(s.ModelSerializer):

@@ -13,15 +13,16 @@ from rest_framework.response import Response
 from rest_framework.serializers import Serializer
 
 from transfers.models import Transfer
-from workflows import outlook, plugins, problems, storage, usage, waits
+from workflows import plugins
 from workflows.api import requests, responses
 from workflows.api.views import OneWorkflow, checked
 from workflows.dataflow import stale
-from workflows.diagnosis import diagnose
 from workflows.formats import export
 from workflows.models import Job, Workflow
 from workflows.models.choices import UNFINISHED
 from workflows.permissions import Right
+from workflows.reports import pending_reasons, problems, status, storage, usage
+from workflows.reports.diagnosis import diagnose
 
 
 def report(
@@ -46,9 +47,9 @@ class Reports(OneWorkflow):
     @extend_schema(responses=responses.Outlook, summary="Whether it is moving, finished or stuck")
     @action(["get"], detail=True)
     def outlook(self, request: Request, pk: str) -> Response:
-        verdict = outlook.of((workflow := self.get_object()).id)
+        verdict = status.of((workflow := self.get_object()).id)
         # The last figures must be no older than the verdict.
-        workflow = workflow if verdict is outlook.Outlook.MOVING else self.get_object()
+        workflow = workflow if verdict is status.Outlook.MOVING else self.get_object()
         return Response({"outlook": verdict, "workflow": responses.WorkflowSerializer(workflow).data})
 
     @extend_schema(
@@ -72,7 +73,7 @@ class Reports(OneWorkflow):
     @extend_schema(responses=responses.Waiting(many=True), filters=False, summary="Each job that waits, and why")
     @action(["get"], detail=True)
     def waiting(self, request: Request, pk: str) -> Response:
-        reasons = waits.Waits(workflow := self.get_object(Right.SEE_DETAILS))
+        reasons = pending_reasons.Waits(workflow := self.get_object(Right.SEE_DETAILS))
         pages: Any = self.paginator
         ids = pages.of_parts(workflow.jobs.all(), [Q(progress=each) for each in UNFINISHED], request)
         jobs = Job.objects.filter(id__in=ids).order_by("id").defer("outputs")

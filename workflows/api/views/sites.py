@@ -4,8 +4,8 @@ from rest_framework import mixins, status, viewsets
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from sites.holds import not_over
-from sites.models import Hold, Site
+from sites.limits.holds import not_over
+from sites.models import Site, SiteHold
 from workflows.actions import holds, lifecycle
 from workflows.api import requests, responses
 from workflows.api.views import REPEATABLE, ById, checked, once
@@ -20,7 +20,7 @@ class SiteViewSet(mixins.ListModelMixin, viewsets.GenericViewSet):
 class HoldViewSet(mixins.ListModelMixin, ById):
     serializer_class = responses.HoldSerializer
 
-    def get_queryset(self) -> QuerySet[Hold]:
+    def get_queryset(self) -> QuerySet[SiteHold]:
         return not_over().select_related("site")
 
     @extend_schema(request=requests.NewHold, parameters=[REPEATABLE], summary="Submit nothing to a site for a time")

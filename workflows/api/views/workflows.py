@@ -17,16 +17,17 @@ from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from workflows.actions import freeing, importing, inline_sites, jobs, lifecycle, rollback, site_jobs
-from workflows.api import filters, pipelines, progress, requests, responses
+from workflows.actions import imports, inline_sites, jobs, kept_files, lifecycle, rollback, site_jobs
+from workflows.api import filters, progress, requests, responses
 from workflows.api.views import REPEATABLE, checked, once
 from workflows.api.views.reports import Reports
-from workflows.api.views.standing_orders import StandingOrders
-from workflows.api.views.wdl import WdlOutputs
+from workflows.api.views.rules import StandingOrders
 from workflows.formats.spec import JobReader
 from workflows.formats.swif_json import WorkflowSpec
 from workflows.permissions import Right, require
-from workflows.pipelines import finding
+from workflows.pipelines import lookup
+from workflows.pipelines.api import serializers
+from workflows.wdl.api.views import WdlOutputs
 
 
 def job_action(name: str, shape: type[requests.Select], summary: str) -> Callable[..., Response]:
@@ -42,13 +43,13 @@ def job_action(name: str, shape: type[requests.Select], summary: str) -> Callabl
     )
 
 
-def _importing(request: Request, owner: Any, query: dict[str, Any]) -> importing.Steps:
+def _importing(request: Request, owner: Any, query: dict[str, Any]) -> imports.Steps:
     with TemporaryFile(dir=settings.SWIF_HOME) as file:
         if request.stream:
             shutil.copyfileobj(request.stream, file)
         file.seek(0)
         receipt = once(request, hashlib.file_digest(file, "sha256").hexdigest())
-        return (yield from importing.import_file(request.user, owner, file, query.pop("cwd"), once=receipt, **query))
+        return (yield from imports.import_file(request.user, owner, file, query.pop("cwd"), once=receipt, **query))
 
 
 class WorkflowViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, Reports, StandingOrders, WdlOutputs):
@@ -71,7 +72,7 @@ class WorkflowViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, Reports,
         """A task's bare name stands for the workflow of its newest version."""
         users = get_user_model().objects
         owner = users.filter(username=self.request.query_params.get("user") or self.request.user.get_username()).first()
-        return self.get_queryset().filter(id__in=[task.workflow_id for task in finding.versions(owner, name)[:1]])
+        return self.get_queryset().filter(id__in=[task.workflow_id for task in lookup.versions(owner, name)[:1]])
 
     @extend_schema(
         request=requests.NewWorkflow,
@@ -110,7 +111,7 @@ class WorkflowViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, Reports,
         with_progress, steps = query.pop("progress"), _importing(request, owner, query)
         if with_progress:
             return progress.as_lines(steps, lambda workflow: self.get_serializer(workflow).data)
-        return Response(self.get_serializer(importing.finish(steps)).data, status.HTTP_201_CREATED)
+        return Response(self.get_serializer(imports.finish(steps)).data, status.HTTP_201_CREATED)
 
     @extend_schema(request=requests.Run, summary="Start a workflow, or change its limits; null lifts a limit")
     @action(["post"], detail=True)
@@ -148,7 +149,7 @@ class WorkflowViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, Reports,
     @action(["post"], detail=True, url_path="free-kept")
     def free_kept(self, request: Request, pk: str) -> Response:
         options = checked(requests.Free, request.data).validated_data
-        return Response(responses.Freed(freeing.free(request.user, self.get_object(), **options)).data)
+        return Response(responses.Freed(kept_files.free(request.user, self.get_object(), **options)).data)
 
     @extend_schema(
         request=requests.AddSiteJob,
@@ -180,7 +181,7 @@ class WorkflowViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, Reports,
     @extend_schema(
         request=requests.Selection,
         parameters=[REPEATABLE],
-        responses=pipelines.Preview,
+        responses=serializers.Preview,
         summary="Run jobs again, with all that lies downstream of them",
     )
     @action(["post"], detail=True)

@@ -12,7 +12,7 @@ from lark import Lark, Token, Tree, UnexpectedInput, UnexpectedToken
 
 from workflows.errors import Invalid
 from workflows.formats import values
-from workflows.patterns import TooSlow
+from workflows.formats.patterns import TooSlow
 from workflows.pipelines.formats import methods, operators, scalars
 from workflows.pipelines.formats.definition import Value
 

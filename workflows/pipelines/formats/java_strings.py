@@ -9,9 +9,8 @@ from typing import Any
 
 import regex
 
-from workflows import patterns
 from workflows.errors import Invalid
-from workflows.formats import values
+from workflows.formats import patterns, values
 from workflows.pipelines.formats import operators
 from workflows.pipelines.formats.operators import check_length, text, whole
 

@@ -4,7 +4,7 @@ import django.db.models.deletion
 import django.utils.timezone
 from django.db import migrations, models
 
-import sites.database
+import sites.db.fields
 
 
 class Migration(migrations.Migration):
@@ -55,7 +55,7 @@ class Migration(migrations.Migration):
                 ("arguments", models.JSONField(default=dict)),
                 ("mode", models.CharField(default="PROD", max_length=10)),
                 ("execution", models.IntegerField(default=1)),
-                ("latest", sites.database.Flag(default=True)),
+                ("latest", sites.db.fields.Flag(default=True)),
                 (
                     "due",
                     models.CharField(
@@ -168,7 +168,7 @@ class Migration(migrations.Migration):
             name="Instance",
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
-                ("latest", sites.database.Flag(default=True)),
+                ("latest", sites.db.fields.Flag(default=True)),
                 ("execution", models.IntegerField(default=1)),
                 (
                     "status",

@@ -1,4 +1,4 @@
-# Runs its arguments as a job of a pipeline. launching.py sets the variables.
+# Runs its arguments as a job of a pipeline. launch.py sets the variables.
 # shellcheck disable=SC2154
 
 ln -sfT -- "$summary" .swif/results || exit 13

@@ -17,7 +17,7 @@ from workflows.wdl.evaluator.errors import Failure, Needs, Runaway, about, out_o
 from workflows.wdl.evaluator.files import Files
 from workflows.wdl.evaluator.nodes import Nodes
 from workflows.wdl.evaluator.outputs import Outputs
-from workflows.wdl.evaluator.places import Home
+from workflows.wdl.evaluator.paths import Home
 from workflows.wdl.evaluator.program import Program
 
 IDLE_SECONDS = 300

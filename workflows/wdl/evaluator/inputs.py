@@ -13,7 +13,7 @@ from WDL import Value as V
 
 from workflows.formats.values import odd_character
 from workflows.wdl.evaluator import runtime
-from workflows.wdl.evaluator.coding import Settle, encode
+from workflows.wdl.evaluator.conversion import Settle, encode
 from workflows.wdl.evaluator.documents import LAX_VERSIONS
 from workflows.wdl.evaluator.errors import Failure, Needs, Question, about, placed
 from workflows.wdl.evaluator.program import Program

@@ -16,7 +16,7 @@ from WDL import Value as V
 from WDL._util import byte_size_units
 
 from workflows.wdl import limits, values
-from workflows.wdl.evaluator.coding import encode
+from workflows.wdl.evaluator.conversion import encode
 from workflows.wdl.evaluator.errors import Failure, Runaway
 
 # In bytes, by name.

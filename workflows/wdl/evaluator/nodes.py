@@ -9,11 +9,11 @@ from WDL import Value as V
 
 from workflows.wdl import limits, values
 from workflows.wdl.evaluator import tasks
-from workflows.wdl.evaluator.coding import decode, encode
+from workflows.wdl.evaluator.conversion import decode, encode
 from workflows.wdl.evaluator.errors import Needs, Runaway, about
 from workflows.wdl.evaluator.files import Files
 from workflows.wdl.evaluator.miniwdl import Library
-from workflows.wdl.evaluator.places import Home, Inputs
+from workflows.wdl.evaluator.paths import Home, Inputs
 from workflows.wdl.evaluator.program import Origin, Program
 from workflows.wdl.values import FILE, Value
 

@@ -11,11 +11,11 @@ from WDL import Value as V
 
 from workflows.wdl import values
 from workflows.wdl.evaluator import tasks
-from workflows.wdl.evaluator.coding import decode, encode
+from workflows.wdl.evaluator.conversion import decode, encode
 from workflows.wdl.evaluator.errors import Failure, about
 from workflows.wdl.evaluator.files import NO_SUCH_FILE, Files
 from workflows.wdl.evaluator.miniwdl import Library
-from workflows.wdl.evaluator.places import check_path, written_name
+from workflows.wdl.evaluator.paths import check_path, written_name
 from workflows.wdl.evaluator.program import Program
 from workflows.wdl.values import DIRECTORY, FILE, HERE, is_under
 

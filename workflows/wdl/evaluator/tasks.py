@@ -12,11 +12,11 @@ from WDL import Env, Expr
 from WDL import Value as V
 
 from workflows.wdl import limits, values
-from workflows.wdl.evaluator import named, runtime
-from workflows.wdl.evaluator.coding import decode, encode
+from workflows.wdl.evaluator import named_files, runtime
+from workflows.wdl.evaluator.conversion import decode, encode
 from workflows.wdl.evaluator.errors import Failure, about
 from workflows.wdl.evaluator.miniwdl import Library, outputs_source
-from workflows.wdl.evaluator.places import Inputs
+from workflows.wdl.evaluator.paths import Inputs
 from workflows.wdl.evaluator.program import identifiers
 from workflows.wdl.values import Value
 
@@ -112,7 +112,7 @@ def plan(task: Task, given: Mapping[str, Value], library: Library, inputs: Input
             raise Failure("it holds a NUL character")
         staged, directories = inputs.layout()
         strings = (each for each in values.strings(list(bound.values())) if each != settings["image"])
-        paths = named.find(text, strings, inputs.referred)
+        paths = named_files.find(text, strings, inputs.referred)
         checks = [settings["return_codes"], settings["fail_on_stderr"]]
         identity = task.identity(bound, itself, text, variables, inputs.written, directories, checks)
     return {

@@ -4,7 +4,7 @@ import django.db.models.deletion
 import django.utils.timezone
 from django.db import migrations, models
 
-import sites.database
+import sites.db.fields
 import workflows.wdl.models
 
 
@@ -32,7 +32,7 @@ class Migration(migrations.Migration):
                 ("job_id", models.BigIntegerField()),
                 ("made_at", models.DateTimeField(default=django.utils.timezone.now)),
                 ("used_at", models.DateTimeField(default=django.utils.timezone.now)),
-                ("kept", sites.database.Flag(default=False)),
+                ("kept", sites.db.fields.Flag(default=False)),
                 (
                     "login",
                     models.ForeignKey(
@@ -62,7 +62,7 @@ class Migration(migrations.Migration):
                 ("fault", models.TextField(blank=True)),
                 ("retry_at", models.DateTimeField(null=True)),
                 ("finished_at", models.DateTimeField(null=True)),
-                ("due", sites.database.Flag(default=True)),
+                ("due", sites.db.fields.Flag(default=True)),
                 (
                     "login",
                     models.ForeignKey(on_delete=django.db.models.deletion.PROTECT, related_name="+", to="sites.login"),
@@ -87,8 +87,8 @@ class Migration(migrations.Migration):
                 ("index", models.IntegerField(default=0)),
                 ("prefix", models.TextField(blank=True)),
                 ("shard", models.TextField(blank=True)),
-                ("current", sites.database.Flag(default=True)),
-                ("due", sites.database.Flag(default=False)),
+                ("current", sites.db.fields.Flag(default=True)),
+                ("due", sites.db.fields.Flag(default=False)),
                 ("values", workflows.wdl.models.Packed()),
                 ("given", models.JSONField(default=list)),
                 ("sections", models.JSONField(default=dict)),

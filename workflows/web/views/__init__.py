@@ -18,16 +18,16 @@ from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_http_methods
 from django_tables2 import LazyPaginator, RequestConfig
 
-from sites.database import in_id_order
-from workflows import summaries
+from sites.db.planner import in_id_order
 from workflows.actions import lifecycle
 from workflows.errors import Invalid, NotFound
 from workflows.formats.values import MAX_BIG_INT
 from workflows.models import Workflow
 from workflows.permissions import Right, may, require
 from workflows.pipelines.models import KIND, Task
+from workflows.state import summaries
 from workflows.wdl.models import KIND as WDL
-from workflows.web import standing, wording
+from workflows.web import badges, wording
 from workflows.web.confirmations import Counted, Counting
 
 View = Callable[..., Any]
@@ -87,7 +87,7 @@ def render_tab(
         "tab": tab,
         "workflow": workflow,
         "counts": counts,
-        "standing": (standing.of_runs if workflow.kind == WDL else standing.of_workflow)(workflow, counts),
+        "standing": (badges.of_runs if workflow.kind == WDL else badges.of_workflow)(workflow, counts),
         "finish": summaries.estimated_finish(workflow, counts),
         "may": rights(request, workflow),
         "task": task_of(workflow),

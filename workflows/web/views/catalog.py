@@ -15,8 +15,8 @@ from transfers.catalog.models import Container
 from transfers.catalog.search import Search, fields
 from transfers.catalog.search.query import BadQuery
 from transfers.catalog.search.scope import EVERYWHERE
-from workflows.actions import catalog
-from workflows.web import spreadsheet
+from workflows.datasets import actions
+from workflows.web import csv_export
 from workflows.web.tables import Table, cell, styled
 from workflows.web.views import ROWS, page, paged
 
@@ -55,7 +55,7 @@ def typed(items: metadata.Metadata) -> list[tuple[str, metadata.Value]]:
 
 @page
 def browse(request: Any, container_id: int | None = None) -> HttpResponse:
-    with catalog.reading(request.user):
+    with actions.reading(request.user):
         container = get_object_or_404(Container, id=container_id) if container_id else tree.container("/")
         below = tree.children(container).select_related("owner").order_by("name__natural", "id")
         paged(request, children := ContainerTable(below))
@@ -76,7 +76,7 @@ def browse(request: Any, container_id: int | None = None) -> HttpResponse:
 @page
 def search(request: Any) -> HttpResponse:
     asked = _asked(request)
-    with catalog.reading(request.user):
+    with actions.reading(request.user):
         try:
             context = _results(request, *asked.values())
         except BadQuery as error:
@@ -90,7 +90,7 @@ def search(request: Any) -> HttpResponse:
 
 @page
 def as_csv(request: Any) -> HttpResponseBase:
-    with catalog.reading(request.user):
+    with actions.reading(request.user):
         found = _search(*_asked(request).values())
 
     def master(field: str) -> Any:
@@ -99,7 +99,7 @@ def as_csv(request: Any) -> HttpResponseBase:
     def item(name: str) -> Any:
         return lambda dataset: metadata.from_json(dataset.latest.metadata.get(name))
 
-    columns: spreadsheet.Columns = {
+    columns: csv_export.Columns = {
         **{name: attrgetter(name) for name in ("path", "data_type", "file_format", "superseded", "registered_at")},
         "version": attrgetter("version_number"),
         "owner": attrgetter("owner.username"),
@@ -109,7 +109,7 @@ def as_csv(request: Any) -> HttpResponseBase:
         **{f"metadata.{name}": item(name) for name in found.metadata_names},
         "metadata": lambda dataset: "; ".join(f"{name}={value}" for name, value in typed(dataset.latest.metadata)),
     }
-    return spreadsheet.of_records("datasets", found, columns)
+    return csv_export.of_records("datasets", found, columns)
 
 
 def _asked(request: Any) -> dict[str, str]:

@@ -9,16 +9,17 @@ from django.http import HttpResponse
 from django.shortcuts import redirect
 from django.urls import reverse
 
-from workflows import storage, summaries
 from workflows.actions import lifecycle
 from workflows.errors import Invalid
 from workflows.models import Workflow
 from workflows.models.choices import UNFINISHED
 from workflows.permissions import Right
+from workflows.reports import storage
+from workflows.state import summaries
 from workflows.web import forms
 from workflows.web.confirmations import GROWN, Counted, Counting
 from workflows.web.tags import counted
-from workflows.web.views import acting, ask, button, find_workflow, form_page, posted, task_of, way_back
+from workflows.web.views import ask, button, find_workflow, form_page, job_actions, posted, task_of, way_back
 
 
 @button
@@ -74,7 +75,7 @@ def cancel(request: Any, workflow_id: int) -> HttpResponse:
             "answer": f"Cancel {live}",
             "danger": True,
             "counted": Counted(ids),
-            **acting.names(ids),
+            **job_actions.names(ids),
         }
 
     form = Counting(posted(request))

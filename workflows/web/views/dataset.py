@@ -8,8 +8,7 @@ from django.shortcuts import get_object_or_404, redirect, render
 
 from transfers.catalog import tree
 from transfers.catalog.models import Dataset
-from workflows import relatives
-from workflows.actions import catalog
+from workflows.datasets import actions, relatives
 from workflows.models import Attempt, Origin
 from workflows.permissions import Right, may
 from workflows.web.tags import counted
@@ -23,7 +22,7 @@ INPUTS_SHOWN = 20
 
 @page
 def show(request: Any, dataset_id: int) -> HttpResponse:
-    with catalog.reading(request.user):
+    with actions.reading(request.user):
         dataset = get_object_or_404(Dataset.objects.select_related("container", "owner"), id=dataset_id)
         number = request.GET.get("version", "")
         version = tree.version(f"{dataset.path};v={number}" if number else dataset.path)
@@ -63,6 +62,6 @@ def _made_by(request: Any, origin: Origin) -> dict[str, Any]:
 def rescan(request: Any, dataset_id: int) -> HttpResponse:
     dataset = get_object_or_404(Dataset, id=dataset_id)
     messages.success(
-        request, f"The crawler will look at {counted(catalog.rescan(request.user, dataset.path), 'file')}."
+        request, f"The crawler will look at {counted(actions.rescan(request.user, dataset.path), 'file')}."
     )
     return redirect(way_back(request, dataset.get_absolute_url()))

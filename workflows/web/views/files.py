@@ -7,7 +7,7 @@ from django.http import HttpResponse
 from django.shortcuts import render
 from django.utils import timezone
 
-from transfers.models import Task, Transfer
+from transfers.models import MoverTask, Transfer
 from workflows.permissions import Right, may
 from workflows.web.file_filters import FileFilters
 from workflows.web.file_tables import TaskTable
@@ -23,7 +23,7 @@ def render_files(request: Any, tab: str, narrowed: FileFilters, context: dict[st
 
 
 def task_table(request: Any, among: Q) -> TaskTable:
-    table = TaskTable(Task.objects.filter(among).select_related("login__site", "login__user").order_by("id"))
+    table = TaskTable(MoverTask.objects.filter(among).select_related("login__site", "login__user").order_by("id"))
     shown = paged(request, table, TASKS_SHOWN)
     active: QuerySet[Any] = Transfer.objects.filter(task__in=shown).values_list("task_id")
     left = dict(active.annotate(files=Count("id", filter=Q(state=Transfer.State.ACTIVE))))

@@ -5,9 +5,9 @@ from typing import Any
 from django.db.models import Exists, OuterRef, QuerySet, Sum
 from django.http import HttpResponse
 
-from workflows.breakdowns import MANY_JOBS
 from workflows.models import Event
 from workflows.permissions import Right
+from workflows.reports.breakdowns import MANY_JOBS
 from workflows.web import filters, tables
 from workflows.web.views import find_workflow, page, render_tab, searched_by_key
 from workflows.web.views.system import render_system

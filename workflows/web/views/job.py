@@ -13,13 +13,13 @@ from workflows.models import Attempt, AttemptState, Barrier, Dependency, Job, Wo
 from workflows.models.choices import FINISHED_JOB
 from workflows.permissions import Right, may
 from workflows.pipelines.models import KIND
-from workflows.waits import Waits
+from workflows.pipelines.web import instance
+from workflows.reports.pending_reasons import Waits
 from workflows.wdl.models import KIND as WDL
+from workflows.wdl.web import call
 from workflows.web import tables, timeline
-from workflows.web.pipelines import instance
 from workflows.web.views import find_workflow, logs, page, paged
 from workflows.web.views.jobs import has_ended
-from workflows.web.wdl import call
 
 ATTEMPTS_SHOWN = 100
 NEIGHBOURS_SHOWN = 15
@@ -42,7 +42,7 @@ def job_page(request: Any, job_id: int) -> HttpResponse:
         return render(request, "wdl/call.html", context | call.describe(request.user, job))
     context |= {
         "earlier_phase": phase if phase is not None and phase < job.phase else None,
-        "later_phases": workflow.tallies.filter(phase__gt=job.phase).exists(),
+        "later_phases": workflow.job_counts.filter(phase__gt=job.phase).exists(),
         **_antecedents(workflow, job),
         **_dependents(workflow, job),
     }

@@ -9,19 +9,21 @@ from django.db.models import Q, QuerySet, prefetch_related_objects
 from django.http import HttpResponse, HttpResponseBase
 from django.shortcuts import render
 
-from workflows import causes, problems, summaries
 from workflows.actions import jobs as actions
-from workflows.models import Job, Progress, Tally, Workflow
+from workflows.models import Job, JobCount, Progress, Workflow
 from workflows.models.choices import FINISHED_JOB, RESUMABLE
 from workflows.models.rule import RESOURCE_FLAGS
 from workflows.permissions import Right, may, require
-from workflows.waits import Waits
+from workflows.problems import causes
+from workflows.reports import problems
+from workflows.reports.pending_reasons import Waits
+from workflows.state import summaries
 from workflows.wdl.models import KIND as WDL
-from workflows.web import filters, spreadsheet, tables
+from workflows.wdl.web import call
+from workflows.wdl.web.filters import CallDetails, CallStates
+from workflows.web import csv_export, filters, tables
 from workflows.web.job_lists import JobList
 from workflows.web.views import find_workflow, page, paginated, render_tab
-from workflows.web.wdl import call
-from workflows.web.wdl.filters import CallDetails, CallStates
 
 CAUSES_SHOWN = 8
 NODES_SHOWN = 6
@@ -61,8 +63,8 @@ def of_workflow(request: Any, workflow_id: int) -> HttpResponse:
 @page
 def as_csv(request: Any, workflow_id: int) -> HttpResponseBase:
     workflow = find_workflow(request, workflow_id, Right.SEE_COUNTS)
-    ordered = spreadsheet.as_shown(request, narrow(request, workflow), tables.JobTable)
-    return spreadsheet.of_jobs(workflow, ordered, details=may(request.user, Right.SEE_DETAILS, workflow))
+    ordered = csv_export.as_shown(request, narrow(request, workflow), tables.JobTable)
+    return csv_export.of_jobs(workflow, ordered, details=may(request.user, Right.SEE_DETAILS, workflow))
 
 
 @page
@@ -126,20 +128,24 @@ def _suggested_changes(flags: Sequence[str]) -> dict[str, str]:
 
 @page
 def of_everyone(request: Any) -> HttpResponse:
-    tallies = Tally.objects.filter(workflow__listed=True)
+    job_counts = JobCount.objects.filter(workflow__listed=True)
     # The tallies say which workflows have such jobs, and that leads the database to an index.
-    having = filters.JobStates(request.GET, Job.objects.none()).tallied(tallies).values_list("workflow_id", flat=True)
+    having = (
+        filters.JobStates(request.GET, Job.objects.none()).tallied(job_counts).values_list("workflow_id", flat=True)
+    )
     jobs = Job.objects.filter(workflow_id__in=list(having.distinct())).order_by("id")
-    shown, context = _page(request, filters.JobStates(request.GET, jobs), tallies, ["tick", "actions", "why", "node"])
+    shown, context = _page(
+        request, filters.JobStates(request.GET, jobs), job_counts, ["tick", "actions", "why", "node"]
+    )
     for job in shown:
         job.visible = may(request.user, Right.SEE_DETAILS, job.workflow)
     return render(request, "jobs.html", context | {"section": "workflows"})
 
 
 def _page(
-    request: Any, narrowed: filters.JobStates, tallies: QuerySet[Tally], left_out: list[str]
+    request: Any, narrowed: filters.JobStates, job_counts: QuerySet[JobCount], left_out: list[str]
 ) -> tuple[list[Any], dict[str, Any]]:
-    listed = JobList(narrowed, tallies, whole="whole" in request.GET)
+    listed = JobList(narrowed, job_counts, whole="whole" in request.GET)
     listed.fill(table := tables.JobTable(listed.rows, exclude=left_out), request.GET.getlist("sort"))
     return paginated(request, table), {"filters": narrowed, "table": table, "list": listed, "total": listed.total}
 
@@ -148,7 +154,7 @@ def _listing(request: Any, workflow: Workflow, narrowed: filters.JobStates, left
     may_see, may_act = (may(request.user, right, workflow) for right in (Right.SEE_DETAILS, Right.ACT))
     left_out = ["workflow", *left_out, *([] if may_see else ["why", "node"]), *([] if may_act else ["tick", "actions"])]
     left_out += ["phase"] * (workflow.kind == WDL)
-    shown, context = _page(request, narrowed, workflow.tallies.all(), left_out)
+    shown, context = _page(request, narrowed, workflow.job_counts.all(), left_out)
     if may_see:
         prefetch_related_objects(shown, "dependencies__barrier", "site_jobs__site")
         origins = call.origins(shown)

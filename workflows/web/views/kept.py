@@ -7,11 +7,11 @@ from django.http import HttpResponse
 from django.urls import reverse
 
 from sites.errors import SiteFault
-from workflows import storage
-from workflows.actions import freeing
+from workflows.actions import kept_files
 from workflows.errors import Invalid
 from workflows.models import Attempt
 from workflows.permissions import Right
+from workflows.reports import storage
 from workflows.web.confirmations import Counted, Counting
 from workflows.web.tags import counted, size
 from workflows.web.views import ask, find_workflow, form_page, page, paged_by_key, posted, render_tab
@@ -39,11 +39,11 @@ def listing(request: Any, workflow_id: int) -> HttpResponse:
 def free(request: Any, workflow_id: int) -> HttpResponse:
     workflow = find_workflow(request, workflow_id, Right.FREE)
     last = storage.kept_files(workflow).aggregate(last=Max("id"))["last"] or 0
-    found = freeing.free(request.user, workflow, up_to=last, dry_run=True)
+    found = kept_files.free(request.user, workflow, up_to=last, dry_run=True)
 
     def do(answer: dict[str, Any]) -> str:
         try:
-            freed = freeing.free(request.user, workflow, up_to=answer["counted"].reach.get("up_to", 0))
+            freed = kept_files.free(request.user, workflow, up_to=answer["counted"].reach.get("up_to", 0))
         except SiteFault as fault:
             raise Invalid(f"the files cannot be reached: {fault}") from None
         said = [f"Removed {counted(freed.files, 'kept file')}, of {size(freed.bytes)}."]

@@ -10,8 +10,8 @@ from django.urls import reverse
 from django.views.decorators.debug import sensitive_post_parameters, sensitive_variables
 
 from sites.models import Login, Site
-from sites.shells.ssh_prompts import LONGEST_ANSWER, State
-from workflows.actions import connecting, globus, logins, storages
+from sites.shells.ssh.prompts import LONGEST_ANSWER, State
+from workflows.actions import connections, globus, logins, storages
 from workflows.permissions import Right, may, require
 from workflows.web import filters, forms, health, tables
 from workflows.web.login_forms import LoginForm
@@ -113,10 +113,10 @@ def test(request: Any, login_id: int) -> HttpResponse:
 def connect(request: Any, login_id: int) -> HttpResponse:
     login = get_object_or_404(logins.existing(), id=login_id)
     require(request.user, Right.CONNECT, login.user)
-    connecting.require_privacy(request)
+    connections.require_privacy(request)
     back, step = way_back(request, reverse("logins")), None
     if request.method == "POST":
-        step = connecting.connect(request.user, login, request.POST.get("step", ""), request.POST.getlist("answer"))
+        step = connections.connect(request.user, login, request.POST.get("step", ""), request.POST.getlist("answer"))
         if step.state == State.CONNECTED:
             outlook = "" if step.kept else " The key was enough, so Swif connects by itself."
             messages.success(request, f"The login at {login.site} is {step.detail}.{outlook}")
@@ -136,7 +136,7 @@ def disconnect(request: Any, login_id: int) -> HttpResponse:
     login = _find(request, login_id)
 
     def do(answer: dict[str, Any]) -> str:
-        connecting.disconnect(request.user, login)
+        connections.disconnect(request.user, login)
         return f"Disconnected from {login.site}."
 
     words = {

@@ -6,10 +6,10 @@ from django.http import HttpResponse, StreamingHttpResponse
 from django.shortcuts import get_object_or_404, render
 
 from sites.models import slug
-from workflows import logs
 from workflows.errors import Invalid, NotFound
 from workflows.models import Attempt
 from workflows.permissions import Right
+from workflows.reports import logs
 from workflows.web.views import find_workflow, page
 
 TAIL_BYTES = 100_000

@@ -4,13 +4,13 @@ from django.db.models import Case, Exists, OuterRef, Q, Subquery, Sum, When
 from django.http import HttpResponse
 from django.shortcuts import render
 
-from sites import holds
+from sites.limits import holds
 from transfers.models import GlobusAccount
-from workflows import summaries
 from workflows.actions import logins
-from workflows.models import Progress, Tally, Workflow
+from workflows.models import JobCount, Progress, Workflow
 from workflows.permissions import Right, may, theirs
-from workflows.web import filters, health, standing, tables
+from workflows.state import summaries
+from workflows.web import badges, filters, health, tables
 from workflows.web.views import page, paged
 
 LOGINS_SHOWN = 5
@@ -20,8 +20,10 @@ SCOPES = {"": "Everyone's", "mine": "Mine", "archived": "Archived"}
 @page
 def overview(request: Any) -> HttpResponse:
     scope = request.GET.get("show", "")
-    tallies = Tally.objects.filter(workflow=OuterRef("id"))
-    problems = tallies.filter(progress=Progress.PROBLEM).values("workflow").annotate(jobs=Sum("count")).values("jobs")
+    job_counts = JobCount.objects.filter(workflow=OuterRef("id"))
+    problems = (
+        job_counts.filter(progress=Progress.PROBLEM).values("workflow").annotate(jobs=Sum("count")).values("jobs")
+    )
     workflows = (
         Workflow.objects.listed()
         .filter(archived=scope == "archived")
@@ -30,7 +32,7 @@ def overview(request: Any) -> HttpResponse:
             mine=_truth(theirs(request.user)),
             problem_count=Subquery(problems),
             has_problems=Exists(problems),
-            unstarted=_truth(Q(Exists(tallies.filter(progress=Progress.PENDING)), suspended=True)),
+            unstarted=_truth(Q(Exists(job_counts.filter(progress=Progress.PENDING)), suspended=True)),
         )
         .annotate(needs_me=_truth(Q(mine=True, has_problems=True) | Q(mine=True, unstarted=True)))
         .order_by("-needs_me", "-mine", "-has_problems", "-summary__updated_at", "-id")
@@ -41,10 +43,10 @@ def overview(request: Any) -> HttpResponse:
     counts = summaries.count_all(workflow.id for workflow in shown)
     for workflow in shown:
         workflow.counts = counts[workflow.id]
-        workflow.standing = standing.of_workflow(workflow, workflow.counts)
+        workflow.standing = badges.of_workflow(workflow, workflow.counts)
         workflow.finish = summaries.estimated_finish(workflow, workflow.counts)
         workflow.needs_me = workflow.needs_me and may(request.user, Right.ACT, workflow)
-    everything = summaries.count_by("workflow__listed", Tally.objects.filter(workflow__listed=True))
+    everything = summaries.count_by("workflow__listed", JobCount.objects.filter(workflow__listed=True))
     context = {
         "section": "workflows",
         "scopes": SCOPES,

@@ -8,8 +8,8 @@ from django.urls import reverse
 
 from sites.pools.models import Pool
 from workflows.errors import Invalid
-from workflows.pool_status import PoolStatus
-from workflows.trends.series import PERIODS
+from workflows.reports.pool_status import PoolStatus
+from workflows.reports.trends.series import PERIODS
 from workflows.web import pool_plots
 from workflows.web.views import page
 from workflows.web.views.system import render_system

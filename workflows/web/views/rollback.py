@@ -9,7 +9,7 @@ from typing import Any
 from django.db.models import Exists, OuterRef, QuerySet
 from django.http import HttpResponse
 
-from sites.database import all_ids
+from sites.db.chunks import all_ids
 from workflows.actions import rollback
 from workflows.errors import Invalid
 from workflows.models import Event, Job, Workflow
@@ -19,7 +19,7 @@ from workflows.pipelines.models import KIND
 from workflows.web import forms
 from workflows.web.confirmations import GROWN, Confirmation, Counted, answered, once
 from workflows.web.tags import counted
-from workflows.web.views import acting, ask, find_workflow, form_page, posted
+from workflows.web.views import ask, find_workflow, form_page, job_actions, posted
 from workflows.web.views.jobs import ended
 
 Preview = dict[str, Any]
@@ -40,7 +40,7 @@ class Chosen:
 @form_page
 def of_jobs(request: Any, workflow_id: int) -> HttpResponse:
     workflow = find_workflow(request, workflow_id, Right.ACT)
-    return ask_about_jobs(request, workflow, acting.selection(request, workflow), workflow.get_absolute_url())
+    return ask_about_jobs(request, workflow, job_actions.selection(request, workflow), workflow.get_absolute_url())
 
 
 def ask_about_jobs(request: Any, workflow: Workflow, selected: QuerySet[Job], home: str) -> HttpResponse:

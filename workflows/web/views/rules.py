@@ -7,12 +7,12 @@ from django.http import HttpResponse
 from django.shortcuts import redirect
 from django.urls import reverse
 
-from workflows import rules as deciding
 from workflows.actions import rules
 from workflows.errors import Invalid, NotFound
 from workflows.formats.rules import read as read_rule
 from workflows.models import Rule
 from workflows.permissions import Right
+from workflows.problems import rules as deciding
 from workflows.web import forms
 from workflows.web.confirmations import Counted
 from workflows.web.tags import counted

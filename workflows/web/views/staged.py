@@ -5,11 +5,11 @@ from typing import Any
 from django.db.models import Count, Q, Sum
 from django.http import HttpResponse, HttpResponseBase
 
-from transfers import room
-from transfers.models import Copy
+from transfers.models import StagedCopy
+from transfers.quotas import storage_quota
 from workflows.actions.storages import existing as existing_storages
 from workflows.permissions import Right, may
-from workflows.web import spreadsheet, standing
+from workflows.web import badges, csv_export
 from workflows.web.file_filters import CopyFilter, pins
 from workflows.web.file_tables import CopyTable, StorageTable
 from workflows.web.views import page, paged
@@ -35,7 +35,7 @@ def listing(request: Any) -> HttpResponse:
 def _mark(copies: list[Any]) -> None:
     pinned = set(pins().filter(copy__in=copies).values_list("copy_id", flat=True).distinct())
     for copy in copies:
-        copy.pinned, copy.standing = copy.id in pinned, standing.OF_COPIES[copy.state]
+        copy.pinned, copy.standing = copy.id in pinned, badges.OF_COPIES[copy.state]
 
 
 def _storages(request: Any, narrowed: CopyFilter) -> StorageTable:
@@ -51,7 +51,7 @@ def _storages(request: Any, narrowed: CopyFilter) -> StorageTable:
 
 
 def measure(storages: list[Any]) -> None:
-    used = room.used([storage.id for storage in storages])
+    used = storage_quota.used([storage.id for storage in storages])
     for storage in storages:
         storage.used = used.get(storage.id, 0)
 
@@ -60,9 +60,9 @@ def measure(storages: list[Any]) -> None:
 def as_csv(request: Any) -> HttpResponseBase:
     narrowed = CopyFilter(request.GET, request.user)
 
-    def fetch(ids: list[int]) -> dict[int, Copy]:
-        found = Copy.objects.select_related("file", "storage", "login__site", "login__user").in_bulk(ids)
+    def fetch(ids: list[int]) -> dict[int, StagedCopy]:
+        found = StagedCopy.objects.select_related("file", "storage", "login__site", "login__user").in_bulk(ids)
         _mark(list(found.values()))
         return found
 
-    return spreadsheet.of_rows("staged", spreadsheet.as_shown(request, narrowed, CopyTable), spreadsheet.COPIES, fetch)
+    return csv_export.of_rows("staged", csv_export.as_shown(request, narrowed, CopyTable), csv_export.COPIES, fetch)

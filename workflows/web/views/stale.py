@@ -8,7 +8,7 @@ from sites.errors import SiteFault
 from workflows.dataflow import stale
 from workflows.errors import Invalid
 from workflows.permissions import Right
-from workflows.web.views import acting, find_workflow, page, render_tab
+from workflows.web.views import find_workflow, job_actions, page, render_tab
 
 ROWS = 200
 
@@ -19,7 +19,7 @@ def of_workflow(request: Any, workflow_id: int) -> HttpResponse:
     # The heading's refreshes show no new list, and must not go through the files every two seconds.
     if request.htmx:
         return render_tab(request, workflow, "stale", {})
-    after = int(next(iter(acting.ticked_ids(request, "after")), 0))
+    after = int(next(iter(job_actions.ticked_ids(request, "after")), 0))
     try:
         found = stale.look(workflow, after, ROWS)
     except (SiteFault, Invalid) as fault:

@@ -8,20 +8,20 @@ from django.http import HttpResponse
 from django.shortcuts import redirect, render
 from django.utils.text import capfirst
 
+from sites.logins.selection import places
 from sites.models import Site
-from sites.places import places
-from workflows import graph
-from workflows.actions import importing, lifecycle
+from workflows.actions import imports, lifecycle
 from workflows.errors import Invalid, NotFound
 from workflows.formats.values import MAX_NAME
 from workflows.models import Workflow
 from workflows.permissions import Right, require
+from workflows.pipelines.web.views import uploading
+from workflows.reports import graph
+from workflows.wdl.web.forms import WdlUpload
+from workflows.wdl.web.views import submit as wdl
 from workflows.web import drawing, forms
-from workflows.web.pipelines.views import uploading
 from workflows.web.tags import counted
 from workflows.web.views import button, form_page, posted
-from workflows.web.wdl.forms import WdlUpload
-from workflows.web.wdl.views import submit as wdl
 
 JOBS_SHOWN = 10
 DRAFTS_KEPT = 20
@@ -39,8 +39,8 @@ def upload(request: Any) -> HttpResponse:
         if uploading.is_task_file(file):
             return uploading.hand_over(request, file, {"site": site, "owner": owner})
         try:
-            steps = importing.draft_file(request.user, owner, file.file, directory, name, site.name if site else "")
-            draft = importing.finish(steps)
+            steps = imports.draft_file(request.user, owner, file.file, directory, name, site.name if site else "")
+            draft = imports.finish(steps)
         except Invalid as error:
             form.add_error("file", f"{file.name}: {error}")
             if "absolute path" in str(error) and not directory:
@@ -61,7 +61,7 @@ def preview(request: Any, workflow_id: int) -> HttpResponse:
     form = forms.Publish(posted(request), initial={"name": draft.name})
     if form.is_valid():
         try:
-            importing.publish(request.user, draft, name := form.cleaned_data["name"])
+            imports.publish(request.user, draft, name := form.cleaned_data["name"])
         except Invalid as error:
             form.add_error("name", f"{capfirst(str(error))}.")
         else:
@@ -69,7 +69,7 @@ def preview(request: Any, workflow_id: int) -> HttpResponse:
                 lifecycle.run(request.user, draft)
             messages.success(request, f"Created {name}, with {counted(draft.summary.jobs, 'job')}.")
             return redirect(draft)
-    sites = Site.objects.filter(id__in=draft.tallies.values("site_id"))
+    sites = Site.objects.filter(id__in=draft.job_counts.values("site_id"))
     context = {
         "section": "submit",
         "form": form,
@@ -77,7 +77,7 @@ def preview(request: Any, workflow_id: int) -> HttpResponse:
         "taken": Workflow.objects.listed().filter(owner=draft.owner, name=draft.name).exists(),
         "sites": sites,
         "without_login": sites.exclude(id__in=list(places(draft.owner_id))),
-        "phases": draft.tallies.values("phase").distinct().count(),
+        "phases": draft.job_counts.values("phase").distinct().count(),
         "drawing": drawing.draw(graph.fitting(draft)[1]) if draft.summary.jobs else None,
         "jobs": draft.jobs.order_by("id").prefetch_related("site_jobs", "inputs")[:JOBS_SHOWN],
     }

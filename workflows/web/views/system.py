@@ -9,12 +9,12 @@ from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
 
-from sites.holds import in_force, not_over
-from sites.models import Hold, Lease, Message, Site
-from workflows import summaries
+from sites.limits.holds import in_force, not_over
+from sites.models import Lease, Message, Site, SiteHold
 from workflows.actions import holds
-from workflows.models import Tally
+from workflows.models import JobCount
 from workflows.permissions import Right, may, require
+from workflows.state import summaries
 from workflows.web import filters, forms, tables
 from workflows.web.views import ask, button, form_page, page, paged, posted
 
@@ -26,7 +26,7 @@ def render_system(request: Any, tab: str, context: dict[str, Any]) -> HttpRespon
 
 @page
 def sites(request: Any) -> HttpResponse:
-    counts = summaries.count_by("site_id", Tally.objects.filter(workflow__listed=True))
+    counts = summaries.count_by("site_id", JobCount.objects.filter(workflow__listed=True))
     placed, faults = defaultdict(list), defaultdict(list)
     for hold in not_over():
         placed[hold.site_id].append(hold)
@@ -66,7 +66,7 @@ def hold_site(request: Any, site_id: int) -> HttpResponse:
 @button
 def release_hold(request: Any, hold_id: int) -> HttpResponse:
     require(request.user, Right.OPERATE)
-    hold = get_object_or_404(Hold, id=hold_id)
+    hold = get_object_or_404(SiteHold, id=hold_id)
     was_over, was_in_force = not not_over().filter(id=hold.id).exists(), hold.begun
     holds.release(request.user, hold)
     done = "That hold had already ended" if was_over else "Ended that hold" if was_in_force else "Called off the hold"

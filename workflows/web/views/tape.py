@@ -7,8 +7,8 @@ from django.db.models import Count, F, Min, Q, QuerySet, Sum
 from django.http import HttpResponse, HttpResponseBase
 
 from sites.models import Site
-from transfers.models import Spooled, Task, Transfer
-from workflows.web import spreadsheet
+from transfers.models import MoverTask, Spooled, Transfer
+from workflows.web import csv_export
 from workflows.web.file_filters import TapeFilter, TransferFilter
 from workflows.web.file_tables import VolumeTable
 from workflows.web.views import page, paged
@@ -33,7 +33,7 @@ def queue(request: Any) -> HttpResponse:
         row["users"] = users[row["volume"]]
     outputs = TransferFilter(narrowed.in_use | {"direction": Transfer.Direction.OUTPUT}, request.user)
     writes = outputs.not_done([Transfer.State.TAPE])
-    written = Q(kind=Task.Kind.WRITE, id__in=outputs.not_done().values("task_id"))
+    written = Q(kind=MoverTask.Kind.WRITE, id__in=outputs.not_done().values("task_id"))
     home = Site.find_home()
     context = {
         "table": table,
@@ -59,6 +59,6 @@ def _by_volume(files: QuerySet[Spooled]) -> QuerySet[Any]:
 @page
 def as_csv(request: Any) -> HttpResponseBase:
     """A row for each file, in the order in which the tapes have them."""
-    files = spreadsheet.checked(TapeFilter(request.GET, request.user)).order_by("volume", "file__position", "id")
+    files = csv_export.checked(TapeFilter(request.GET, request.user)).order_by("volume", "file__position", "id")
     whole = Spooled.objects.select_related("file", "login__site", "login__user")
-    return spreadsheet.of_rows("tape", files, spreadsheet.SPOOLED, whole.in_bulk)
+    return csv_export.of_rows("tape", files, csv_export.SPOOLED, whole.in_bulk)

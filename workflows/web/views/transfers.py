@@ -12,8 +12,8 @@ from django.http import HttpResponse, HttpResponseBase, JsonResponse
 from django.urls import reverse
 from django.utils import timezone
 
-from sites.database import chunks
-from sites.leases import held_logins
+from sites.db.chunks import chunks
+from sites.loops.leases import held_logins
 from sites.models import Loop
 from transfers.models import REFUSED, UNSETTLED, Transfer
 from workflows.actions import jobs
@@ -22,11 +22,11 @@ from workflows.errors import Invalid
 from workflows.models import Attempt, Job, Workflow
 from workflows.models.choices import RESUMABLE
 from workflows.permissions import Right, may, require
-from workflows.web import plots, spreadsheet, standing
+from workflows.web import badges, csv_export, plots
 from workflows.web.confirmations import Confirmation, once
 from workflows.web.file_filters import DONE_WITHIN, TransferFilter
 from workflows.web.file_tables import TransferTable
-from workflows.web.views import acting, ask, form_page, page, paged, posted
+from workflows.web.views import ask, form_page, job_actions, page, paged, posted
 from workflows.web.views.files import render_files, task_table
 
 State = Transfer.State
@@ -78,7 +78,7 @@ def _tiles(narrowed: TransferFilter, done: dict[str, int]) -> list[dict[str, Any
     for row in by_state:
         for key in AMOUNT:
             tiles[State.FAILED if row["state"] in REFUSED else row["state"]][key] += row[key]
-    words = standing.TRANSFER_WORDS | {State.DONE: "done in an hour"}
+    words = badges.TRANSFER_WORDS | {State.DONE: "done in an hour"}
     return [
         {"state": str(state), "label": words[State(state)], **amount}
         for state, amount in (tiles | {State.DONE: done}).items()
@@ -89,14 +89,14 @@ def _tiles(narrowed: TransferFilter, done: dict[str, int]) -> list[dict[str, Any
 @page
 def as_csv(request: Any) -> HttpResponseBase:
     narrowed = TransferFilter(request.GET, request.user)
-    ordered = spreadsheet.as_shown(request, narrowed, TransferTable)
+    ordered = csv_export.as_shown(request, narrowed, TransferTable)
 
     def fetch(ids: list[int]) -> dict[int, Any]:
         found: dict[int, Any] = Transfer.objects.in_bulk(ids)
         _add_attempts(list(found.values()))
         return {key: transfer for key, transfer in found.items() if transfer.attempt}
 
-    return spreadsheet.of_rows("transfers", ordered, spreadsheet.TRANSFERS, fetch)
+    return csv_export.of_rows("transfers", ordered, csv_export.TRANSFERS, fetch)
 
 
 @page
@@ -120,7 +120,7 @@ def _resumable(narrowed: TransferFilter) -> QuerySet[Job]:
 def resume(request: Any) -> HttpResponse:
     # But for a viewer, whoever may see a workflow's files may act on its jobs.
     require(request.user, Right.ACT, request.user)
-    taken = acting.as_when_asked(request, _resumable(TransferFilter(request.GET, request.user)))
+    taken = job_actions.as_when_asked(request, _resumable(TransferFilter(request.GET, request.user)))
 
     def do(answer: dict[str, Any]) -> str:
         asked, total, by_workflow = answer["counted"], jobs.Result(), defaultdict(list)
@@ -132,8 +132,8 @@ def resume(request: Any) -> HttpResponse:
             result = jobs.act(request.user, workflow, "resume", selector, once=once(request, answer, workflow.id))
             total.count(result.changed, result.changed, result.names)
         if not total.changed:
-            raise Invalid(acting.TOO_LATE)
-        return acting.outcome(acting.WORDINGS["resume"], total, asked)
+            raise Invalid(job_actions.TOO_LATE)
+        return job_actions.outcome(job_actions.WORDINGS["resume"], total, asked)
 
-    form, words = Confirmation(posted(request)), partial(acting.question, "resume", taken)
+    form, words = Confirmation(posted(request)), partial(job_actions.question, "resume", taken)
     return ask(request, form, do, reverse("transfers"), words, template="workflow/act.html")

@@ -9,12 +9,12 @@ from django.shortcuts import get_object_or_404, render
 from django.urls import reverse
 
 from sites.models import Site
-from workflows import usage
 from workflows.errors import Invalid
 from workflows.models import Sample, Workflow
 from workflows.permissions import Right, may
-from workflows.trends import EVERYTHING, Key
-from workflows.trends.series import PERIODS, Series, period_since
+from workflows.reports import usage
+from workflows.reports.trends import EVERYTHING, Key
+from workflows.reports.trends.series import PERIODS, Series, period_since
 from workflows.web import plots
 from workflows.web.views import find_workflow, page, render_tab
 

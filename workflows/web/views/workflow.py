@@ -4,18 +4,18 @@ from typing import Any
 
 from django.http import HttpResponse
 
-from workflows import breakdowns, graph, tagging
-from workflows.breakdowns import MANY_JOBS
-from workflows.diagnosis import diagnose
 from workflows.models import Workflow
 from workflows.permissions import Right, may
 from workflows.pipelines import tree
 from workflows.pipelines.models import KIND
+from workflows.pipelines.web import processes
+from workflows.reports import breakdowns, graph, tag_search
+from workflows.reports.breakdowns import MANY_JOBS
+from workflows.reports.diagnosis import diagnose
 from workflows.wdl.models import KIND as WDL
+from workflows.wdl.web import runs
 from workflows.web import drawing
-from workflows.web.pipelines import processes
 from workflows.web.views import find_workflow, page, render_tab
-from workflows.web.wdl import runs
 
 REASONS_SHOWN = 8
 PARTS_SHOWN = 12
@@ -53,7 +53,7 @@ def tags(request: Any, workflow_id: int) -> HttpResponse:
 
 
 def _tag_totals(request: Any, workflow: Workflow) -> dict[str, Any]:
-    if not (names := tagging.names(workflow.id, breakdowns.MAX_TAG_NAMES)):
+    if not (names := tag_search.names(workflow.id, breakdowns.MAX_TAG_NAMES)):
         return {}
     name = wanted if (wanted := request.GET.get("by")) in names else names[0]
     totals = breakdowns.tag_totals(workflow, name, TAG_VALUES_SHOWN + 1)

@@ -1,0 +1,129 @@
+"""Inserts, updates and deletes many rows with few statements, and without making model instances."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from django.db import DEFAULT_DB_ALIAS, connections, models
+
+from sites.db.chunks import CHUNK
+
+# Well below MySQL's max_allowed_packet.
+STATEMENT_BYTES = 10**6
+# A CASE is searched from its start for each row.
+CASES = 100
+WORTH_A_STATEMENT = 20
+
+
+def insert_rows(model: type[models.Model], rows: Sequence[Mapping[str, Any]]) -> None:
+    """Insert rows that all have the same keys, about ten times faster than `bulk_create`."""
+    if not rows:
+        return
+    connection: Any = connections[DEFAULT_DB_ALIAS]
+    fields = [field for field in model._meta.concrete_fields if not field.primary_key or field.attname in rows[0]]
+    columns = [
+        _prepare(field, rows)
+        if field.attname in rows[0]
+        else [field.get_db_prep_save(field.get_default(), connection)] * len(rows)
+        for field in fields
+    ]
+    insert = f"INSERT INTO {model._meta.db_table} ({', '.join(map(_column, fields))}) VALUES "
+    with connection.cursor() as cursor:
+        if connection.vendor != "mysql":
+            # The driver takes far longer to bind a value than SQLite does to store it.
+            terms = [_constant(values) if len(rows) >= WORTH_A_STATEMENT else "%s" for values in columns]
+            bound = [values for values, term in zip(columns, terms, strict=True) if term == "%s"]
+            cursor.executemany(f"{insert}({', '.join(terms)})", zip(*bound, strict=True) if bound else [()] * len(rows))
+            return
+        for batch in _statements(columns, len(rows)):
+            cursor.execute(b"%s(%s)" % (insert.encode(), b"),(".join(map(b",".join, batch))))
+
+
+def update_rows(model: type[models.Model], rows: Mapping[int, Mapping[str, Any]]) -> None:
+    """Give each id its own values, without the tree of expressions that makes `bulk_update` slow."""
+    ids_by_keys: dict[frozenset[str], list[int]] = {}
+    for row_id, row in rows.items():
+        if row:
+            ids_by_keys.setdefault(frozenset(row), []).append(row_id)
+    connection: Any = connections[DEFAULT_DB_ALIAS]
+    for keys, ids in ids_by_keys.items():
+        fields: list[Any] = [model._meta.get_field(key) for key in keys]
+        alike = [rows[row_id] for row_id in ids]
+        names, columns = [_column(field) for field in fields], [*(_prepare(field, alike) for field in fields), ids]
+        update, key = f"UPDATE {model._meta.db_table} SET ", _column(model._meta.pk)
+        with connection.cursor() as cursor:
+            if connection.vendor != "mysql":
+                assignments = ", ".join(f"{name} = %s" for name in names)
+                cursor.executemany(f"{update}{assignments} WHERE {key} = %s", zip(*columns, strict=True))
+                continue
+            for batch in _statements(columns, CASES):
+                cursor.execute(update.encode() + _by_cases(key.encode(), names, batch))
+
+
+def delete_rows(rows: models.QuerySet[Any]) -> None:
+    """Delete in one statement. `delete()` would first load every row, to look for what refers to it."""
+    rows._raw_delete(rows.db)
+
+
+def delete_chunk(rows: models.QuerySet[Any]) -> bool:
+    """Delete a bounded number of the rows. Returns whether there may be more."""
+    if ids := list(rows.order_by().values_list("pk", flat=True)[:CHUNK]):
+        delete_rows(rows.model.objects.filter(pk__in=ids))
+    return len(ids) == CHUNK
+
+
+def _column(field: Any) -> str:
+    return connections[DEFAULT_DB_ALIAS].ops.quote_name(field.column)
+
+
+def _prepare(field: Any, rows: Sequence[Mapping[str, Any]]) -> list[Any]:
+    connection, name = connections[DEFAULT_DB_ALIAS], field.attname
+    values = [row[name] for row in rows]
+    if isinstance(field, models.JSONField):
+        return [None if value is None else "[]" if value == [] else json.dumps(value) for value in values]
+    if isinstance(field, models.DateTimeField):
+        prepared = {value: field.get_db_prep_save(value, connection) for value in set(values)}
+        return [prepared[value] for value in values]
+    return values
+
+
+def _constant(values: list[Any]) -> str:
+    """The SQL for a column that has one plain value in all its rows, or else a placeholder."""
+    first = values[0]
+    if first is None or isinstance(first, int):
+        term = "NULL" if first is None else str(int(first))
+    elif isinstance(first, str) and (first.isalpha() or first in ("", "[]", "{}")):
+        term = f"'{first}'"
+    else:
+        return "%s"
+    return term if values.count(first) == len(values) else "%s"
+
+
+def _statements(columns: Sequence[Sequence[Any]], most: int) -> Iterator[list[tuple[bytes, ...]]]:
+    """Rows of MySQL literals, as many at a time as fit in a statement. The driver would escape each value anew."""
+    escape = connections[DEFAULT_DB_ALIAS].connection.literal
+    literals = []
+    for values in columns:
+        escaped = {value: b"%d" % value if type(value) is int else escape(value) for value in set(values)}
+        literals.append(map(escaped.__getitem__, values))
+    batch: list[tuple[bytes, ...]] = []
+    size = 0
+    for row in zip(*literals, strict=True):
+        length = sum(map(len, row))
+        if batch and (len(batch) == most or size + length > STATEMENT_BYTES):
+            yield batch
+            batch, size = [], 0
+        batch.append(row)
+        size += length
+    yield batch
+
+
+def _by_cases(key: bytes, names: Sequence[str], rows: Sequence[tuple[bytes, ...]]) -> bytes:
+    """What follows SET. Each row ends with its key."""
+    *columns, ids = zip(*rows, strict=True)
+    assignments = []
+    for name, values in zip(names, columns, strict=True):
+        cases = (b"WHEN %s THEN %s" % pair for pair in zip(ids, values, strict=True))
+        value = values[0] if len(set(values)) == 1 else b"CASE %s %s END" % (key, b" ".join(cases))
+        assignments.append(b"%s = %s" % (name.encode(), value))
+    return b"%s WHERE %s IN (%s)" % (b", ".join(assignments), key, b",".join(ids))

@@ -1,0 +1,47 @@
+"""Reading many rows a chunk at a time."""
+
+from array import array
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import Any, TypeVar
+
+from django.core.exceptions import EmptyResultSet
+from django.db import DEFAULT_DB_ALIAS, connections, models
+
+from sites.db.planner import in_id_order
+
+T = TypeVar("T")
+# The most rows that one statement or one step of a pass handles.
+CHUNK = 500
+
+
+def chunks(items: Iterable[T], size: int = CHUNK) -> Iterator[list[T]]:
+    iterator = iter(items)
+    while chunk := list(islice(iterator, size)):
+        yield chunk
+
+
+def id_chunks(rows: models.QuerySet[Any], size: int = CHUNK) -> Iterator[list[int]]:
+    """The ids of `rows`, each once, even while the caller changes what matches."""
+    last, rows = 0, in_id_order(rows)
+    while ids := list(rows.filter(id__gt=last).values_list("id", flat=True)[:size]):
+        yield ids
+        if len(ids) < size:
+            return
+        last = ids[-1]
+
+
+def all_ids(rows: models.QuerySet[Any]) -> "array[int]":
+    """In the rows' order, at 8 bytes each. MySQL's usual cursor would first make a tuple of every one."""
+    connection: Any = connections[DEFAULT_DB_ALIAS]
+    ids = rows.values_list("id", flat=True)
+    if connection.vendor != "mysql":
+        return array("q", ids.iterator(10_000))
+    try:
+        statement = ids.query.sql_with_params()
+    except EmptyResultSet:
+        return array("q")
+    connection.ensure_connection()
+    with connection.wrap_database_errors, connection.connection.cursor(connection.Database.cursors.SSCursor) as cursor:
+        cursor.execute(*statement)
+        return array("q", (row[0] for some in iter(lambda: cursor.fetchmany(10_000), ()) for row in some))

@@ -1,0 +1,60 @@
+"""Steers the databases' query planners where they would choose a slow plan."""
+
+from typing import Any, TypeVar
+
+from django.db import connections, models
+from django.db.models.expressions import Col
+from django.db.models.lookups import Exact, In
+from django.db.models.sql.datastructures import BaseTable
+
+M = TypeVar("M", bound=models.Model)
+
+
+def unindexed(*conditions: models.Q, **values: Any) -> Any:
+    """Conditions for which SQLite uses no index. It takes any one value to be rarer than a list of ids, or a flag."""
+    if not (whole := models.Q(*conditions, **values)):
+        return whole
+    return models.Func(whole, template="+(%(expressions)s)", output_field=models.BooleanField())
+
+
+def forget_statistics(using: str, **kwargs: Any) -> None:
+    """With nearly all rows in one state, what ANALYZE gathers makes SQLite scan tables for the few that are not."""
+    if connections[using].vendor == "sqlite":
+        with connections[using].cursor() as cursor:
+            cursor.execute("DROP TABLE IF EXISTS sqlite_stat1")
+
+
+class _Hinted(BaseTable):
+    index = ""
+
+    def as_sql(self, compiler: Any, connection: Any) -> Any:
+        sql, params = super().as_sql(compiler, connection)
+        # As a subquery, the table is made anew without its index.
+        return f"{sql} FORCE INDEX ({self.index})" if self.index else sql, params
+
+
+def in_id_order(rows: models.QuerySet[M]) -> models.QuerySet[M]:
+    """For rows of which only a page will be taken, from either end.
+
+    An index whose columns are all fixed has its rows in that order. MySQL often prefers another, and sorts them all.
+    Or it takes that one, but reads it from the start where the ids have a bound.
+    """
+    rows = rows.order_by("id")
+    query: Any = rows.query
+    if connections[rows.db].vendor != "mysql":
+        return rows
+    indexes = {frozenset(index.fields): index.name for index in rows.model._meta.indexes}
+    alias, indexed, fixed = query.get_initial_alias(), {"id"}.union(*indexes), set()
+    for lookup in query.where.children:
+        column = getattr(lookup, "lhs", None)
+        if isinstance(column, Col) and column.alias == alias and column.target.name in indexed:
+            if isinstance(lookup, Exact) or (
+                isinstance(lookup, In) and lookup.rhs_is_direct_value() and len(lookup.rhs) == 1
+            ):
+                fixed.add(column.target.name)
+            elif column.target.name != "id" or isinstance(lookup, In):
+                return rows
+    if name := indexes.get(frozenset(fixed)):
+        query.alias_map[alias] = table = _Hinted(rows.model._meta.db_table, alias)
+        table.index = name
+    return rows

@@ -1,0 +1,1 @@
+"""Users' logins at sites: who may have one, which one their work takes, and keeping it usable."""

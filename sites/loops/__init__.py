@@ -1,0 +1,1 @@
+"""What every loop runs on: its leases and wake-ups, the pass, and the message log."""

@@ -1,0 +1,57 @@
+"""Turns committed wake-ups into leases that are due."""
+
+from collections.abc import Collection
+from typing import Any
+
+from django.db import connection, transaction
+from django.db.models import Value
+from django.db.models.functions import Greatest
+from django.utils import timezone
+
+from sites.db.chunks import CHUNK
+from sites.models import LOGIN_LOOPS, Lease, Login, Priority, Wakeup
+
+# It is asked many times a second, and building a query would cost more than running it.
+DELIVERABLE = f"""
+    SELECT w.id, l.id, w.loop, w.scope, w.user_id, w.asked FROM {Wakeup._meta.db_table} w
+    LEFT JOIN {Lease._meta.db_table} l ON l.loop = w.loop AND l.scope = w.scope
+    WHERE l.started_at IS NULL LIMIT {CHUNK}
+"""
+
+
+def deliver() -> None:
+    """Those for a pass that is running stay until it has ended, since it may not see the work that they are about."""
+    while True:
+        with connection.cursor() as cursor:
+            cursor.execute(DELIVERABLE)
+            rows = cursor.fetchall()
+        if not rows:
+            return
+        if missing := {row[2:] for row in rows if row[1] is None}:
+            _make_leases(missing)
+        now = timezone.now()
+        with transaction.atomic(), connection.cursor() as cursor:
+            leases = Lease.objects.filter(id__in={row[1] for row in rows} - {None})
+            leases.exclude(priority=Priority.PROMPT, due_at__lte=now).update(
+                due_at=Greatest("held_until", Value(now)), priority=Priority.PROMPT
+            )
+            if asked := {row[1] for row in rows if row[1] and row[-1]}:
+                Lease.objects.filter(id__in=asked).update(asked_at=now)
+            # For a list of ids MySQL scans so small a table, and waits for every transaction that is adding to it.
+            cursor.executemany(f"DELETE FROM {Wakeup._meta.db_table} WHERE id = %s", sorted(row[:1] for row in rows))
+        if len(rows) < CHUNK:
+            return
+
+
+def _make_leases(keys: Collection[Any]) -> None:
+    """They are due at once. If another process makes one first, it is too."""
+    logins = Login.objects.in_bulk({scope for loop, scope, *_ in keys if loop in LOGIN_LOOPS})
+    leases = []
+    # Of two with one key, the first is made.
+    for loop, scope, user_id, asked in sorted(keys, reverse=True):
+        if loop in LOGIN_LOOPS and scope not in logins:
+            continue
+        lease = logins[scope].new_lease(loop) if loop in LOGIN_LOOPS else Lease(loop=loop, scope=scope, user_id=user_id)
+        lease.priority, lease.asked_at = Priority.PROMPT, timezone.now() if asked else None
+        leases.append(lease)
+    Lease.objects.bulk_create(leases, ignore_conflicts=True)

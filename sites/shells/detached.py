@@ -1,0 +1,21 @@
+"""Detached processes at a site, which any host that sees their directory can follow. detached.sh does the work."""
+
+import re
+
+from sites.shells import library
+
+BEAT_SECONDS = 5
+# For how long another host must have seen no heartbeat before it declares a process lost.
+SILENCE_SECONDS = 120
+# The same for a process that version 0.1.0 started. It has no heartbeat, and only its results show that it lives.
+LOCK_SILENCE_SECONDS = 3600
+
+
+def functions() -> str:
+    """The text of detached.sh with its settings. It is sent with every look, so its comments are left out."""
+    settings = f"process_beat={BEAT_SECONDS} process_silence={SILENCE_SECONDS} lock_silence={LOCK_SILENCE_SECONDS}"
+    return f"{settings}\n{without_comments(library('sites.shells', 'detached.sh'))}"
+
+
+def without_comments(script: str) -> str:
+    return re.sub(r"(?m)^ *#( .*)?\n", "", script)

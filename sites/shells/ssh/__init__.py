@@ -1,0 +1,1 @@
+"""Reaching another host through ssh. shell.py is the place to start."""

@@ -1,0 +1,118 @@
+"""Signing in to one host after another: with keys, and then with whatever else the user is there to answer."""
+
+from collections.abc import Callable, Sequence
+
+import paramiko
+
+from sites.errors import SiteFault
+from sites.shells.ssh.identities import Identities
+from sites.shells.ssh.prompts import LONGEST_PROMPT, LONGEST_TEXT, MOST_PROMPTS, Prompt, printable
+from sites.shells.ssh.refusals import Refused
+from sites.shells.ssh.shell import Hop
+
+# How paramiko says that a connection or a channel is gone.
+BROKEN = (OSError, EOFError, paramiko.SSHException)
+KEY, CHALLENGE, PASSWORD = "publickey", "keyboard-interactive", "password"
+
+# It is given USER@HOST, that host's text and its prompts, and returns the answers. It may raise SiteFault.
+Ask = Callable[[str, str, list[Prompt]], list[str]]
+
+
+class Authentication:
+    def __init__(self, identities: Identities, flags: str, ask: Ask | None) -> None:
+        self.identities, self.flags, self.ask = identities, flags, ask
+        # Whether keys were not enough for some host.
+        self.interactive = not identities.keys
+        # Of the host that is being signed in to.
+        self._banner = self._last_words = ""
+        self._answered = False
+
+    def sign_in(self, transport: paramiko.Transport, hop: Hop) -> None:
+        self._banner = self._last_words = ""
+        keys, untried = list(self.identities.keys), [CHALLENGE, PASSWORD]
+        methods, key_refused = self._methods(transport, hop), False
+        while not transport.is_authenticated():
+            self._answered = False
+            method = next((each for each in untried if each in methods), "")
+            if KEY in methods and keys:
+                more = self._try(transport, hop, lambda: transport.auth_publickey(hop.user, keys.pop(0)))
+                key_refused = more is None
+            elif method and self.ask:
+                self.interactive = True
+                more = self._try(transport, hop, lambda: self._prompt(transport, hop, method))  # noqa: B023
+                if more is None:
+                    untried.remove(method)
+            else:
+                raise self._refusal(hop, methods, key_refused=key_refused or (KEY in methods and not method))
+            methods = methods if more is None else more
+
+    def _methods(self, transport: paramiko.Transport, hop: Hop) -> Sequence[str]:
+        """Those with which the host lets a sign-in begin. As for ssh, asking counts as no failure."""
+        try:
+            return transport.auth_none(hop.user)
+        except paramiko.BadAuthenticationType as refusal:
+            return refusal.allowed_types
+        except BROKEN:
+            raise SiteFault(f"{hop} closed the connection before {hop.user} could sign in") from None
+        finally:
+            self._banner = (transport.get_banner() or b"").decode(errors="replace")
+
+    def _try(self, transport: paramiko.Transport, hop: Hop, method: Callable[[], list[str]]) -> list[str] | None:
+        """The methods that must follow it, or None if it was refused and another may be tried."""
+        try:
+            return method()
+        except BROKEN:
+            said = f" It said: {self._last_words}" if self._last_words else ""
+            # No other method is tried after a wrong answer, since sites lock accounts after a few.
+            if self._answered and transport.is_active():
+                raise SiteFault(
+                    f"{hop} did not accept the password or code of {hop.user}. A code works only once, so take a new"
+                    f" one for the next try.{said}"
+                ) from None
+            if self._answered:
+                raise SiteFault(f"{hop} closed the connection: the answer was wrong, or came too late.{said}") from None
+            if not transport.is_active():
+                raise self._refusal(hop, [], key_refused=True) from None
+            return None
+
+    def _prompt(self, transport: paramiko.Transport, hop: Hop, method: str) -> list[str]:
+        def challenge(title: str, instructions: str, prompts: Sequence[tuple[str, bool]]) -> list[str]:
+            if len(prompts) > MOST_PROMPTS:
+                raise SiteFault(f"{hop} asked more than {MOST_PROMPTS} things at once")
+            shown = [Prompt(printable(text, LONGEST_PROMPT), echo) for text, echo in prompts]
+            # sshd ends each exchange with an empty round.
+            return self._ask(hop, f"{title}\n{instructions}", shown) if prompts or title or instructions else []
+
+        if method == CHALLENGE:
+            return transport.auth_interactive(hop.user, challenge)
+        try:
+            [password] = self._ask(hop, "", [Prompt("Password: ", echo=False)])
+            return transport.auth_password(hop.user, password, fallback=False)
+        finally:
+            # paramiko would have it for as long as the connection lasts.
+            if transport.auth_handler:
+                transport.auth_handler.password = None
+
+    def _ask(self, hop: Hop, text: str, prompts: list[Prompt]) -> list[str]:
+        assert self.ask
+        self._last_words = "" if prompts else " ".join(printable(text, LONGEST_PROMPT).split())
+        text = "\n".join(filter(None, [self._banner.strip("\r\n"), text.strip("\r\n")]))
+        self._banner = ""
+        answers = self.ask(f"{hop.user}@{hop.host}", printable(text, LONGEST_TEXT), prompts)
+        self._answered |= bool(prompts)
+        return answers
+
+    def _refusal(self, hop: Hop, methods: Sequence[str], *, key_refused: bool) -> Refused:
+        could_answer = not self.ask and bool({CHALLENGE, PASSWORD} & set(methods))
+        connect = f"run swif2 connect {self.flags}".strip()
+        if could_answer and not key_refused:
+            return Refused(f"{hop} wants a password or a code from {hop.user}: {connect}", wants_answers=True)
+        if key_refused:
+            advice = "; ".join(self.identities.troubles) or (
+                "check the user's name, and that the site has the login's public key and has not let it lapse,"
+                f" then run swif2 test-login {self.flags}".strip()
+            )
+            advice += f". To sign in with a password or a code instead, {connect}" if could_answer else ""
+        else:
+            advice = self._last_words or f"it takes only {printable(', '.join(methods), 200) or 'other users'}"
+        return Refused(f"{hop} did not let {hop.user} sign in: {advice}")

@@ -1,0 +1,184 @@
+"""The process that holds this host's ssh connections, and runs the scripts that SshShell sends it.
+
+The first script that needs it starts it. It has no state but the connections, so it may be killed at any time. Users
+who had signed in with a code must then connect again.
+"""
+
+import fcntl
+import json
+import os
+import socket
+import sys
+import threading
+import time
+from contextlib import suppress
+from dataclasses import asdict
+from multiprocessing import connection as ipc
+from pathlib import Path
+
+import psutil
+
+from sites.errors import SiteFault
+from sites.shells import daemons
+from sites.shells.ssh.connection import Connection
+from sites.shells.ssh.dialer import Dialer
+from sites.shells.ssh.pool import Pool
+from sites.shells.ssh.prompts import State, Step
+from sites.shells.ssh.shell import GREETING, SshAccess, keeper_address
+from sites.shells.ssh.sign_in import OVER, SignIn
+
+LOOK_SECONDS = 0.5
+# How long it stays when it has no connection.
+LINGER_SECONDS = 30
+
+
+class Keeper:
+    def __init__(self, directory: Path) -> None:
+        self.directory = directory
+        # It guards the rest.
+        self.lock = threading.Lock()
+        self.pools: dict[tuple[SshAccess, str], Pool] = {}
+        # These two are by SshAccess.connection_name.
+        self.sign_ins: dict[str, SignIn] = {}
+        self.kept: dict[str, Pool] = {}
+        self.clients: set[int] = set()
+        self.called = False
+        self.answering = 0
+        self.asked_at = time.monotonic()
+
+    def serve(self, listener: socket.socket, path: Path) -> None:
+        listener.settimeout(LOOK_SECONDS)
+        while True:
+            try:
+                line, _ = listener.accept()
+            except TimeoutError:
+                if not self.wanted(path):
+                    return
+                continue
+            with self.lock:
+                self.answering += 1
+            threading.Thread(target=self.answer, args=[line], daemon=True).start()
+
+    def wanted(self, path: Path) -> bool:
+        """It ends with the last process that used it, unless it has a connection that only a user could make again."""
+        with self.lock:
+            if self.answering:
+                return True
+            self.clients = set(filter(psutil.pid_exists, self.clients))
+            recent = time.monotonic() - self.asked_at < LINGER_SECONDS
+            in_use = (self.clients or not self.called) and (self.pools or recent)
+            return bool((in_use or self.kept or self.sign_ins) and path.exists())
+
+    def tidy(self) -> None:
+        while True:
+            time.sleep(LOOK_SECONDS)
+            with self.lock:
+                unused = [key for key, pool in self.pools.items() if not pool.tidy()]
+                # A thread may be about to use one.
+                for key in () if self.answering else unused:
+                    del self.pools[key]
+                self.kept = {name: pool for name, pool in self.kept.items() if pool.tidy()}
+                self.sign_ins = {name: each for name, each in self.sign_ins.items() if not each.expired}
+
+    def answer(self, line: socket.socket) -> None:
+        try:
+            with suppress(OSError, EOFError), line:
+                line.sendall(GREETING)
+                with ipc.Connection(line.detach()) as client:
+                    for part in self.reply(client.recv_bytes(), client.recv_bytes(), client.recv_bytes()):
+                        client.send_bytes(part)
+        finally:
+            with self.lock:
+                self.answering -= 1
+
+    def reply(self, header: bytes, script: bytes, data: bytes) -> list[bytes]:
+        """A fault; or no fault, and then a script's stdout and stderr, or JSON and nothing."""
+        request = json.loads(header)
+        try:
+            if request["do"] == "keep":
+                return [b"", json.dumps(self.keep_only(request["names"])).encode(), b""]
+            if request["do"] == "disconnect":
+                self.disconnect(request["name"])
+                return [b"", b"", b""]
+            dialer = Dialer(SshAccess(**request["access"]), request["agent_socket"], self.directory)
+            if request["do"] == "connect":
+                step = self.connect(dialer, request["step"], json.loads(data))
+                return [b"", json.dumps(asdict(step)).encode(), b""]
+            return [b"", *self.run(dialer, request["pid"], script, request["seconds"], data)]
+        except SiteFault as fault:
+            return [str(fault).encode()]
+        except Exception as error:
+            return [f"ssh failed: {type(error).__name__}: {error}".encode()]
+
+    def run(self, dialer: Dialer, client: int, script: bytes, seconds: float, data: bytes) -> tuple[bytes, bytes]:
+        with self.lock:
+            self.called = True
+            self.clients.add(client)
+            key = (dialer.access, dialer.agent_socket)
+            pool = self.kept.get(dialer.access.connection_name) or self.pools.setdefault(key, Pool(dialer))
+        try:
+            if reply := pool.run(script, seconds, data):
+                return reply
+            raise SiteFault(f"no answer within {seconds:g} s")
+        finally:
+            self.asked_at = time.monotonic()
+
+    def connect(self, dialer: Dialer, step_id: str, answers: list[str]) -> Step:
+        """Begin to sign in, or answer the prompts of that step."""
+        name = dialer.access.connection_name
+
+        def keep(connection: Connection) -> None:
+            with self.lock:
+                if self.sign_ins.get(name) is sign_in and connection.interactive:
+                    self.kept[name] = Pool(dialer.only_with_answers(), connection)
+                else:
+                    connection.close()
+
+        with self.lock:
+            if not step_id:
+                if name in self.kept and self.kept[name].connected:
+                    return Step(State.CONNECTED, kept=True)
+                self.kept.pop(name, None)
+                if name in self.sign_ins:
+                    self.sign_ins[name].cancel()
+                self.sign_ins[name] = SignIn(dialer, keep)
+            if (sign_in := self.sign_ins.get(name)) is None:
+                return Step(State.FAILED, detail=OVER)
+        return sign_in.answer(step_id, answers)
+
+    def disconnect(self, name: str) -> None:
+        with self.lock:
+            if sign_in := self.sign_ins.pop(name, None):
+                sign_in.cancel()
+            if pool := self.kept.pop(name, None):
+                pool.close()
+
+    def keep_only(self, names: list[str]) -> list[str]:
+        """Close the kept connections that have other names, and return the names of those that are open."""
+        with self.lock:
+            # The database may not know yet of one that has just been made.
+            for name in self.kept.keys() - names - self.sign_ins.keys():
+                self.kept.pop(name).close()
+            return [name for name, pool in self.kept.items() if pool.connected]
+
+
+def main(directory: Path) -> None:
+    with (directory / f"{socket.gethostname()}.lock").open("a") as lock, socket.socket(socket.AF_UNIX) as listener:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return
+        lock.truncate(0)
+        print(os.getpid(), file=lock, flush=True)
+        with keeper_address(directory) as address:
+            Path(address).unlink(missing_ok=True)
+            listener.bind(address)
+        listener.listen(socket.SOMAXCONN)
+        daemons.let_go()
+        keeper = Keeper(directory)
+        threading.Thread(target=keeper.tidy, daemon=True).start()
+        keeper.serve(listener, directory / Path(address).name)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

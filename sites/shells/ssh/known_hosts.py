@@ -1,0 +1,130 @@
+"""Whether a host's key is the one that the site's settings vouch for, by the rules of OpenSSH's known_hosts."""
+
+import base64
+import hmac
+import re
+import time
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
+from cryptography.hazmat.primitives import serialization
+
+from sites.errors import SiteFault
+from sites.shells.ssh.keys import fingerprint, public_line
+from sites.shells.ssh.shell import SshAccess
+
+AUTHORITY, REVOKED = "@cert-authority", "@revoked"
+_LINE = re.compile(rf"\s*(?:({AUTHORITY}|{REVOKED})\s+)?([^\s#@]\S*)\s+(\S+)\s+(AAAA\S+)")
+
+
+@dataclass(frozen=True)
+class Entry:
+    marker: str
+    hosts: str
+    # "TYPE BASE64"
+    key: str
+
+    def covers(self, name: str) -> bool:
+        if self.hosts.startswith("|1|"):
+            try:
+                salt, digest = map(base64.b64decode, self.hosts[3:].split("|"))
+            except ValueError:
+                return False
+            return hmac.digest(salt, name.encode(), "sha1") == digest
+        matching = [each for each in self.hosts.lower().split(",") if _fits(each.removeprefix("!"), name)]
+        return bool(matching) and not any(each.startswith("!") for each in matching)
+
+    def names(self, host: str, port: int) -> bool:
+        """Whether it vouches for that very host and port, and not by a pattern."""
+        name = _name(host, port)
+        exact = self.hosts.startswith("|1|") or name in self.hosts.lower().split(",")
+        return exact and self.marker != REVOKED and self.covers(name)
+
+
+def read_entries(access: SshAccess) -> list[Entry]:
+    text = access.host_keys
+    if access.known_hosts:
+        try:
+            text += "\n" + Path(access.known_hosts).read_text(encoding="utf-8", errors="replace")
+        except OSError as error:
+            raise SiteFault(f"the known_hosts file {access.known_hosts} cannot be read: {error.strerror}") from None
+    return parse_entries(text)
+
+
+def parse_entries(text: str) -> list[Entry]:
+    lines = filter(None, map(_LINE.match, text.replace("\ufeff", "").splitlines()))
+    return [Entry(line[1] or "", line[2], f"{line[3]} {line[4]}") for line in lines]
+
+
+class KnownHost:
+    def __init__(self, entries: list[Entry], host: str, port: int) -> None:
+        self.host = host.lower()
+        self.name = _name(host, port)
+        exact = [entry for entry in entries if entry.covers(self.name)]
+        portless = [entry for entry in entries if entry.covers(self.host)]
+        self.revoked = {entry.key for entry in exact + portless if entry.marker == REVOKED}
+        # As for ssh, lines without a port serve a host that has none of its own.
+        trusted = exact if any(entry.marker != REVOKED for entry in exact) else portless
+        self.keys = {entry.key for entry in trusted if not entry.marker}
+        self.authorities = {entry.key for entry in trusted if entry.marker == AUTHORITY}
+
+    def rank(self, algorithm: str) -> int:
+        """A host has keys of several kinds, and must be asked for one that can be checked. The lowest is the best."""
+        if "-cert-" in algorithm:
+            return 0 if self.authorities else 3
+        kind = "ssh-rsa" if algorithm.startswith("rsa-") else algorithm
+        return 1 if any(key.split()[0] == kind for key in self.keys) else 2
+
+    def check(self, key: str, certificate_line: str = "") -> None:
+        """Raises SiteFault unless that key, or its certificate, is vouched for."""
+        shown = f"{key.split()[0]} {fingerprint(key)}"
+        certificate = _read_certificate(certificate_line)
+        authority = public_line(certificate.signature_key()) if certificate else ""
+        if {key, authority, certificate_line} & self.revoked:
+            raise SiteFault(f"the host key of {self.name} ({shown}) is revoked; tell the site's administrators")
+        if key in self.keys:
+            return
+        if certificate and authority in self.authorities:
+            if flaw := self._flaw(certificate):
+                raise SiteFault(f"the host certificate of {self.name} ({shown}) {flaw}; tell the site's administrators")
+            return
+        if self.keys:
+            raise SiteFault(
+                f"the host key of {self.name} has changed to {shown}, so this may be another host. If the site confirms"
+                f" that fingerprint, replace its line in host_keys or known_hosts with: {self.name} {key}"
+            )
+        raise SiteFault(
+            f"the host key of {self.name} is not known: {shown}. If the site confirms that fingerprint,"
+            f" add this line to host_keys or known_hosts: {self.name} {key}"
+        )
+
+    def _flaw(self, certificate: serialization.SSHCertificate) -> str:
+        try:
+            certificate.verify_cert_signature()
+        except (InvalidSignature, ValueError):
+            return "has a false signature"
+        if certificate.type != serialization.SSHCertificateType.HOST or certificate.critical_options:
+            return "is not one for a host"
+        if not certificate.valid_after <= time.time() < certificate.valid_before:
+            return "has expired, or is not yet valid"
+        names = [name.decode(errors="replace").lower() for name in certificate.valid_principals]
+        return "is for another host" if names and not any(_fits(name, self.host) for name in names) else ""
+
+
+def _read_certificate(line: str) -> serialization.SSHCertificate | None:
+    try:
+        found = serialization.load_ssh_public_identity(line.encode())
+    except (ValueError, UnsupportedAlgorithm):
+        return None
+    return found if isinstance(found, serialization.SSHCertificate) else None
+
+
+def _name(host: str, port: int) -> str:
+    return host.lower() if port == 22 else f"[{host.lower()}]:{port}"
+
+
+def _fits(pattern: str, name: str) -> bool:
+    """The brackets of [host]:port are no set."""
+    return fnmatchcase(name, pattern.replace("[", "[[]"))

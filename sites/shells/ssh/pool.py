@@ -1,0 +1,146 @@
+"""A login's one connection, and the sessions on it that threads take in turn."""
+
+import threading
+import time
+from collections import deque
+
+from sites.errors import SiteFault
+from sites.shells.ssh.connection import CONNECT_SECONDS, ChannelRefused, Connection
+from sites.shells.ssh.dialer import Dialer
+from sites.shells.ssh.session import Session
+
+# sshd's MaxSessions is 10 by default.
+MOST_SESSIONS = 8
+IDLE_SECONDS = 300
+# A session that has rested for longer must answer before it is given a script, which cannot be sent twice.
+TRUSTED_SECONDS = 1
+ANSWER_SECONDS = 10
+# sshd counts a session that was closed until its processes have ended.
+CLOSING_SECONDS = 0.5
+
+
+class Pool:
+    def __init__(self, dialer: Dialer, connection: Connection | None = None) -> None:
+        self.dialer, self.access = dialer, dialer.access
+        self._connection = connection
+        self._connecting = threading.Lock()
+        self._last_failure = (0.0, "")
+        # It guards the rest.
+        self._change = threading.Condition()
+        self._idle: list[Session] = []
+        self._taken = 0
+        # Threads get a session in the order in which they came, so that no busy one keeps the others out.
+        self._queue: deque[int] = deque()
+        # How many sessions the host allows, as far as its last refusal of one shows.
+        self._limit, self._refused_at = MOST_SESSIONS, 0.0
+        self._used_at = time.monotonic()
+
+    @property
+    def connected(self) -> bool:
+        return bool(self._connection and self._connection.alive)
+
+    def close(self) -> None:
+        if self._connection:
+            self._connection.close()
+
+    def run(self, script: bytes, seconds: float, data: bytes = b"") -> tuple[bytes, bytes] | None:
+        """As Session.run. The time that it takes to get a session counts."""
+        deadline, session = time.monotonic() + seconds, None
+        try:
+            with self._change:
+                self._queue.append(threading.get_ident())
+                self._wait_for_turn(deadline)
+            session = self._session(deadline)
+            left = deadline - time.monotonic()
+            return session.run(script, left, data) if left > 0 else None
+        finally:
+            with self._change:
+                self._taken -= 1
+                self._used_at = time.monotonic()
+                if session and session.open:
+                    self._idle.append(session)
+                self._change.notify_all()
+
+    def tidy(self) -> bool:
+        """Close what has long been idle, and say whether anything is left."""
+        since = time.monotonic() - IDLE_SECONDS
+        interactive = bool(self._connection and self._connection.interactive)
+        with self._change:
+            # The last session stays on a connection that must last, since sshd may close one that has none.
+            stale = [session for session in self._idle[: -1 if interactive else None] if session.used_at < since]
+            self._idle = [session for session in self._idle if session not in stale]
+            if not (interactive or self._taken) and self._used_at < since:
+                self.close()
+            if self._refused_at < since:
+                self._limit = MOST_SESSIONS
+            in_use = bool(self._taken or self.connected)
+        for session in stale:
+            # It may wait for a host that does not answer.
+            threading.Thread(target=session.close, daemon=True).start()
+        return in_use
+
+    def _wait_for_turn(self, deadline: float) -> None:
+        """For a thread that has the lock and is in the queue. It counts in `_taken` afterwards, even if this raises."""
+        me = threading.get_ident()
+        in_time = self._change.wait_for(
+            lambda: self._queue[0] == me and self._taken < self._limit, deadline - time.monotonic()
+        )
+        self._queue.remove(me)
+        self._taken += 1
+        self._change.notify_all()
+        if not in_time:
+            raise SiteFault(f"every shell on {self.access.host} is busy, or the host does not answer")
+
+    def _session(self, deadline: float) -> Session:
+        """One that is known to work. No script has been sent yet, so whatever has died is replaced."""
+        while (left := deadline - time.monotonic()) > 0:
+            with self._change:
+                session = self._idle.pop() if self._idle else None
+            if session:
+                fresh = time.monotonic() - session.used_at < TRUSTED_SECONDS
+                if session.open and (fresh or session.answers(min(ANSWER_SECONDS, max(left / 2, 1)))):
+                    return session
+                session.close()
+                continue
+            connection, new = self._connect(left)
+            try:
+                return Session(connection, min(CONNECT_SECONDS, left))
+            except ChannelRefused:
+                with self._change:
+                    if others := self._taken - 1 + len(self._idle):
+                        self._limit, self._refused_at = others, time.monotonic()
+                        self._taken -= 1
+                        self._queue.appendleft(threading.get_ident())
+                        self._wait_for_turn(deadline)
+                        continue
+                if new:
+                    raise
+                if connection.interactive:
+                    time.sleep(CLOSING_SECONDS)
+                else:
+                    connection.close()
+            except SiteFault:
+                if new or connection.alive:
+                    raise
+        raise SiteFault(f"no shell could be started on {self.access.host} in time")
+
+    def _connect(self, seconds: float) -> tuple[Connection, bool]:
+        """The connection, and whether it is new."""
+        asked_at = time.monotonic()
+        if not self._connecting.acquire(timeout=seconds):
+            raise SiteFault(f"{self.access.host} is slow to let {self.access.user} sign in")
+        try:
+            if self._connection and self._connection.alive:
+                return self._connection, False
+            # Those who waited for a sign-in that failed do not each try again: sites ban hosts for that.
+            failed_at, reason = self._last_failure
+            if failed_at > asked_at:
+                raise SiteFault(reason)
+            try:
+                self._connection = self.dialer.connect(min(seconds, CONNECT_SECONDS))
+            except SiteFault as fault:
+                self._last_failure = (time.monotonic(), str(fault))
+                raise
+            return self._connection, True
+        finally:
+            self._connecting.release()

@@ -1,0 +1,46 @@
+"""Tests that files can move, with as many sessions at once as an sftp task needs. Each returns what it found."""
+
+from contextlib import closing
+
+import paramiko
+
+from sites.errors import SiteFault
+from sites.shells import Shell, call, last_line
+from sites.shells.ssh.background import BackgroundShell
+from sites.shells.ssh.connection import BROKEN, CONNECT_SECONDS, Connection
+from sites.shells.ssh.dialer import Dialer, OwnConnections
+from sites.shells.ssh.session import Session
+from sites.shells.ssh.shell import SshAccess, ssh_directory
+
+
+def through_sftp(access: SshAccess, swif_home: str, path: str) -> str:
+    """The shell has written that file."""
+
+    def look(connection: Connection) -> None:
+        with connection.within(CONNECT_SECONDS):
+            try:
+                paramiko.SFTPClient(connection.subsystem("sftp")).stat(path)
+            except FileNotFoundError:
+                raise SiteFault(f"sftp does not see what the shell wrote in {path}") from None
+            except (*BROKEN, paramiko.SFTPError) as error:
+                raise SiteFault(f"sftp does not work at {connection.name}: {str(error) or 'it hung up'}") from None
+
+    with closing(OwnConnections(Dialer(access, access.agent_socket, ssh_directory(swif_home)))) as connections:
+        shell = connections.start(lambda connection: Session(connection, CONNECT_SECONDS))
+        connections.start(look)
+        shell.close()
+    return connections.name
+
+
+def through_shell(shell: Shell, path: str) -> str:
+    """It writes over that file."""
+    content = bytes(range(256))
+    writing = call("dd", f"of={path}", "oflag=seek_bytes,nofollow", "status=none")
+    _, errors = shell.execute(writing.encode(), CONNECT_SECONDS, content)
+    reading = call("dd", f"if={path}", "iflag=skip_bytes,count_bytes", "status=none")
+    output, more_errors = BackgroundShell(shell).execute(reading.encode(), CONNECT_SECONDS)
+    if output != content:
+        raise SiteFault(
+            f"files cannot go through the shell: {last_line((errors or more_errors).decode(errors='replace'))}"
+        )
+    return "files go in pieces through the shell, since another connection would take another code"

@@ -1,0 +1,1 @@
+"""Setting up a new installation, and checking one before it is deployed."""

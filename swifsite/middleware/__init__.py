@@ -1,0 +1,1 @@
+"""What keeps the web server answering: limits on requests, and replies during an outage."""

@@ -1,0 +1,125 @@
+"""How large a request may be. Its size is refused by what its headers say, before its body is read."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable
+from io import BytesIO
+from typing import Any
+
+from django.conf import settings
+from django.core.exceptions import BadRequest, DisallowedHost, RequestDataTooBig, TooManyFieldsSent, TooManyFilesSent
+from django.core.signals import request_started
+from django.dispatch import receiver
+from django.forms.formsets import INITIAL_FORM_COUNT, TOTAL_FORM_COUNT
+from django.http import HttpRequest, HttpResponse, JsonResponse, QueryDict
+from django.shortcuts import render
+from gunicorn.http.errors import ParseException
+
+from sites import units
+from workflows.actions.imports import MAX_IMPORT_BYTES
+from workflows.formats import jsub
+from workflows.pipelines.formats import task_xml
+
+SIGN_IN_BYTES = 100_000
+MOST_ROWS = 100
+MOST_SEARCH_WORDS = 50
+# By the route's name. Any other has DATA_UPLOAD_MAX_MEMORY_SIZE. docs/api.md states them all.
+BYTES = {
+    **dict.fromkeys(["login", "tokens"], SIGN_IN_BYTES),
+    **dict.fromkeys(["task-list", "task-validate"], task_xml.MAX_BYTES),
+    "job-add-jsub": jsub.MAX_BYTES,
+    "workflow-import-file": MAX_IMPORT_BYTES,
+}
+# A form is stored whole before its view sees who has sent it, so these are larger only for those who are signed in.
+UPLOAD_BYTES = dict.fromkeys(["submit", "submit-wdl"], MAX_IMPORT_BYTES)
+
+
+class SizeMiddleware:
+    """It must come before CsrfViewMiddleware, which reads forms."""
+
+    def __init__(self, get_response: Callable[[HttpRequest], HttpResponse]) -> None:
+        self.get_response = get_response
+
+    def __call__(self, request: HttpRequest) -> HttpResponse:
+        return self.get_response(request)
+
+    def process_view(self, request: Any, *view: Any) -> HttpResponse | None:
+        route, usual = request.resolver_match.view_name, _usual()
+        limit, who = BYTES.get(route, usual), ""
+        if route in UPLOAD_BYTES:
+            limit, who = (UPLOAD_BYTES[route], "") if request.user.is_authenticated else (usual, "until you sign in")
+        if "HTTP_TRANSFER_ENCODING" in request.META:
+            if limit > usual:
+                limit, who = usual, "without a Content-Length"
+            _take_chunks(request, limit + 1)
+        if int(request.META.get("CONTENT_LENGTH") or 0) <= limit:
+            return None
+        return _refuse(
+            request, f"the request is larger than {units.rounded(limit)}{who and f', which is the limit {who}'}", 413
+        )
+
+
+@receiver(request_started)
+def read_as_utf_8(environ: dict[str, Any], **signal: Any) -> None:
+    """Before any middleware, Django takes up whatever codec the Content-Type names, even one that unpacks."""
+    if "CONTENT_TYPE" in environ:
+        environ["CONTENT_TYPE"] = re.sub(r"(?i);\s*+charset[^;]*", "", environ["CONTENT_TYPE"])
+
+
+def check_row_counts(form: QueryDict) -> None:
+    """Django builds, checks and draws as many rows as a formset claims to have, whether they were sent or not."""
+    rows = defaultdict(set)
+    for name in form:
+        if len(parts := name.rsplit("-", 2)) == 3 and parts[1].isdecimal():
+            rows[parts[0]].add(parts[1])
+    for name in form:
+        prefix, _, counter = name.rpartition("-")
+        if counter not in (TOTAL_FORM_COUNT, INITIAL_FORM_COUNT):
+            continue
+        if not re.fullmatch("[0-9]{1,9}", claimed := str(form[name])) or int(claimed) > len(rows[prefix]):
+            raise BadRequest(f"the form's {counter} does not agree with the rows that it has")
+        if int(claimed) > MOST_ROWS:
+            raise BadRequest(f"the form has more than {MOST_ROWS} rows")
+
+
+def check_search(query: QueryDict) -> None:
+    """The admin makes a condition of each word for each column."""
+    if any(len(query.get(name, "").split()) > MOST_SEARCH_WORDS for name in ("q", "term")):
+        raise BadRequest(f"a search may have at most {MOST_SEARCH_WORDS} words")
+
+
+def bad_request(request: HttpRequest, exception: Exception) -> HttpResponse:
+    """The answer to what Django itself refuses."""
+    match exception:
+        case RequestDataTooBig():
+            return _refuse(request, f"the form's fields are larger than {units.rounded(_usual())}", 413)
+        case TooManyFieldsSent():
+            return _refuse(request, f"the request has more than {settings.DATA_UPLOAD_MAX_NUMBER_FIELDS} fields", 413)
+        case TooManyFilesSent():
+            return _refuse(request, f"the request has more than {settings.DATA_UPLOAD_MAX_NUMBER_FILES} files", 413)
+        case BadRequest():
+            return _refuse(request, str(exception), 400)
+        case DisallowedHost():
+            return _refuse(request, "the server does not answer to this host name; see SWIF_ALLOWED_HOSTS", 400)
+    return _refuse(request, "the request cannot be read", 400)
+
+
+def _take_chunks(request: Any, most: int) -> None:
+    """Django takes a body without a Content-Length for an empty one, and an action would lose its selector."""
+    try:
+        content = request.META["wsgi.input"].read(most)
+    except (OSError, ParseException):
+        raise BadRequest("the request's chunks cannot be read") from None
+    request._stream = BytesIO(content)
+    request.META["CONTENT_LENGTH"] = str(len(content))
+
+
+def _usual() -> int:
+    return settings.DATA_UPLOAD_MAX_MEMORY_SIZE or 0
+
+
+def _refuse(request: HttpRequest, reason: str, status: int) -> HttpResponse:
+    # A page needs what the later middleware adds.
+    if request.path.startswith("/api/") or not hasattr(request, "htmx"):
+        return JsonResponse({"detail": reason}, status=status)
+    return render(request, "refused.html", {"reason": reason}, status=status)

@@ -1,0 +1,55 @@
+"""Keeps requests that wait for a site, as for a log, from taking all of the web server's threads."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+from django.http import HttpResponse
+
+from sites.errors import SiteFault
+from sites.shells.waiting import on_waiting
+
+# Of a web process's threads, so many may wait for sites, and so many of those for one user.
+THREADS, MOST, MOST_FOR_A_USER = 8, 6, 3
+# A request waits for its turn, unless all that are ahead of it have waited this long already.
+SLOW_SECONDS = 5.0
+
+
+class WaitingRequestsMiddleware:
+    def __init__(self, get_response: Callable[[Any], HttpResponse]) -> None:
+        self.get_response = get_response
+        self._change = threading.Condition()
+        # By thread: for whom it waits, and since when.
+        self._waits: dict[int, tuple[int | None, float]] = {}
+
+    def __call__(self, request: Any) -> HttpResponse:
+        token = on_waiting.set(partial(self._waiting, request))
+        try:
+            return self.get_response(request)
+        finally:
+            on_waiting.reset(token)
+
+    @contextmanager
+    def _waiting(self, request: Any) -> Iterator[None]:
+        user_id, thread = request.user.id, threading.get_ident()
+        with self._change:
+            while since := self._blocked_since(user_id):
+                if (left := since + SLOW_SECONDS - time.monotonic()) <= 0:
+                    raise SiteFault("other requests are still waiting for a site that is slow; try again later")
+                self._change.wait(left)
+            self._waits[thread] = user_id, time.monotonic()
+        try:
+            yield
+        finally:
+            with self._change:
+                self._waits.pop(thread, None)
+                self._change.notify_all()
+
+    def _blocked_since(self, user_id: int | None) -> float | None:
+        """When the latest of the waits began that leave no room for another of this user's."""
+        if len(own := [since for whose, since in self._waits.values() if whose == user_id]) >= MOST_FOR_A_USER:
+            return max(own)
+        return max(since for _, since in self._waits.values()) if len(self._waits) >= MOST else None

@@ -1,0 +1,1 @@
+"""Finding out what a transfer needs: its source, its version and its staged copy."""

@@ -1,0 +1,168 @@
+"""Make a whole workflow from a file. It is written in chunks, unseen, and listed once it is whole."""
+
+import codecs
+import os
+from collections.abc import Generator, Iterable, Iterator
+from dataclasses import replace
+from typing import IO, Any, NamedTuple
+
+from django.db import connection
+
+from sites.db.chunks import chunks, id_chunks
+from workflows.actions import add_jobs, lifecycle
+from workflows.actions.idempotency import ANY_TIME, Once
+from workflows.dataflow import cycles as file_cycles
+from workflows.dataflow import links
+from workflows.errors import NotFound
+from workflows.formats import jsub, swif_json
+from workflows.formats.spec import JobSpec
+from workflows.models import Input, Workflow
+from workflows.permissions import Right, require
+from workflows.state import cycles, dependencies, slices
+from workflows.state.states import Change, changing
+
+# On SQLite, other writers wait for one chunk at most. One also ends after so much of the file, to bound its memory.
+IMPORT_CHUNK = 1000
+CHUNK_BYTES = 2 * 10**6
+MAX_IMPORT_BYTES = 4 * 10**9
+
+
+class Step(NamedTuple):
+    # "reading" counts bytes, "adding" and "linking" jobs, and "checking" antecedents.
+    step: str
+    done: int
+    total: int
+
+
+# Work that says how far it has come. If it is closed before its end, what it has written is discarded.
+Steps = Generator[Step, None, Workflow]
+
+
+def finish(steps: Steps) -> Workflow:
+    try:
+        while True:
+            next(steps)
+    except StopIteration as end:
+        return end.value
+
+
+def import_file(
+    user: Any,
+    owner: Any,
+    file: IO[bytes],
+    base: str = "",
+    *,
+    dry_run: bool = False,
+    once: Once = ANY_TIME,
+    **overrides: str | bool,
+) -> Steps:
+    """Make the workflow that the file describes, perhaps with another `name`, `site`, `login`, `storage` or `replace`.
+
+    After a dry run it is discarded instead of listed.
+    """
+    if (earlier := once.earlier()) is None:
+        require(user, Right.CREATE, owner)
+        spec, count = yield from _survey(file)
+        spec = replace(spec, **overrides)  # type: ignore[arg-type]
+        lifecycle.require_free_name(owner, spec.name)
+        workflow = yield from _draft(user, owner, spec, _in_chunks(swif_json.read_jobs(file, base), file), count)
+        try:
+            if dry_run:
+                return Workflow.objects.select_related("summary").get(id=workflow.id)
+            earlier = once.do(lambda: publish(user, workflow, workflow.name))
+        finally:
+            # Also if a repeat of this request was quicker.
+            if earlier != workflow.id:
+                lifecycle.discard(workflow.id, user.username)
+    if (imported := Workflow.objects.listed().select_related("summary").filter(id=earlier).first()) is None:
+        raise NotFound("the workflow was imported, and has since been deleted")
+    return imported
+
+
+def draft_file(user: Any, owner: Any, file: IO[bytes], base: str, name: str, site: str = "") -> Steps:
+    """Read an import file or an Auger file into a workflow that nobody sees until it is published.
+
+    `name` is for an Auger file, which has none. The analysis loop discards a draft that is left alone.
+    """
+    if file.read(4096).removeprefix(codecs.BOM_UTF8).lstrip()[:1] in (b"{", b"["):
+        spec, count = yield from _survey(file)
+        jobs = _in_chunks(swif_json.read_jobs(file, base), file)
+        return (yield from _draft(user, owner, replace(spec, site=site or spec.site), jobs, count))
+    file.seek(0)
+    specs, emails = add_jobs.read_jsub(file.read(jsub.MAX_BYTES + 1), base)
+    spec = swif_json.WorkflowSpec(name, site or specs[0].site)
+    workflow = yield from _draft(user, owner, spec, _in_chunks(specs, file), len(specs))
+    add_jobs.subscribe(user, workflow, emails)
+    return workflow
+
+
+def _survey(file: IO[bytes]) -> Generator[Step, None, tuple[swif_json.WorkflowSpec, int]]:
+    size, steps = file.seek(0, os.SEEK_END), swif_json.survey(file)
+    while True:
+        spec, count = next(steps)
+        yield Step("reading", size if spec else file.tell(), size)
+        if spec:
+            return spec, count
+
+
+def _in_chunks(jobs: Iterable[JobSpec], file: IO[bytes]) -> Iterator[list[JobSpec]]:
+    chunk, start = [], 0
+    for job in jobs:
+        chunk.append(job)
+        if len(chunk) == IMPORT_CHUNK or file.tell() - start > CHUNK_BYTES:
+            yield chunk
+            chunk, start = [], file.tell()
+    if chunk:
+        yield chunk
+
+
+def _draft(user: Any, owner: Any, spec: swif_json.WorkflowSpec, parts: Iterable[list[JobSpec]], count: int) -> Steps:
+    workflow = lifecycle.create(user, owner, spec, listed=False)
+    try:
+        for specs in parts:
+            # These rows refer to little but each other, and under the workflow's lock.
+            with connection.constraint_checks_disabled(), changing(workflow.id, user.username) as change:
+                _require_alive(change)
+                add_jobs.insert(change, specs)
+                slices.is_slice(change)
+            yield Step("adding", change.summary.jobs, count)
+        dependencies.check_antecedents_exist(workflow.id)
+        for done, total in cycles.check_workflow(workflow.id):
+            yield Step("checking", done, total)
+        yield from _link(user, workflow, count)
+    except BaseException:
+        lifecycle.discard(workflow.id, user.username)
+        raise
+    return workflow
+
+
+def _link(user: Any, workflow: Workflow, count: int) -> Iterator[Step]:
+    """All outputs are known by now, so each input finds its writers, wherever in the file they stand."""
+    done, any_linked = 0, False
+    for ids in id_chunks(workflow.jobs.all(), IMPORT_CHUNK):
+        reads = links.reads(Input.objects.filter(job_id__in=ids))
+        for some in chunks(reads, 5 * IMPORT_CHUNK):
+            with connection.constraint_checks_disabled(), changing(workflow.id, user.username) as change:
+                _require_alive(change)
+                any_linked |= bool(links.link(change, some))
+                slices.is_slice(change)
+        yield Step("linking", done := done + len(ids), count)
+    for ids, by_order in file_cycles.find(workflow) if any_linked else ():
+        with changing(workflow.id, user.username) as change:
+            file_cycles.give_up(change, ids, by_order=by_order)
+            slices.is_slice(change)
+
+
+def publish(user: Any, workflow: Workflow, name: str) -> int:
+    require(user, Right.CHANGE_WHAT_RUNS, workflow)
+    lifecycle.check_name(name)
+    with lifecycle.claiming_name(name), changing(workflow.id, user.username) as change:
+        _require_alive(change)
+        Workflow.objects.filter(id=workflow.id).update(listed=True, name=name)
+        change.record(f"imported {change.summary.jobs} jobs")
+    return workflow.id
+
+
+def _require_alive(change: Change) -> None:
+    if change.workflow.deleted:
+        raise NotFound("the import stood still for so long that it was discarded")

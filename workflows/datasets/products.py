@@ -1,0 +1,117 @@
+"""What jobs put into the data catalog. The engine and the pipelines call these, inside their own transactions."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from django.core.exceptions import PermissionDenied
+from django.db.models import QuerySet
+
+from sites.db.chunks import chunks
+from transfers import queue
+from transfers.catalog import tree, updates
+from transfers.catalog.locations import Place
+from transfers.catalog.metadata import Metadata
+from transfers.catalog.registration import Registration
+from workflows.datasets import actions, scriptlet_queries
+from workflows.datasets.lineage import NO_SOURCES, Sources
+from workflows.errors import Invalid
+from workflows.formats import catalog as formats
+from workflows.formats import values
+from workflows.models import Product
+
+if TYPE_CHECKING:
+    from workflows.state.states import Change
+
+MAX_OPERATIONS = 20_000
+
+
+@dataclass
+class Round:
+    """Operations that can be carried out kind by kind, with the same result as one by one."""
+
+    folders: list[str] = field(default_factory=list)
+    registrations: list[Registration] = field(default_factory=list)
+    places: list[tuple[str, Place]] = field(default_factory=list)
+    metadata: list[tuple[str, Metadata]] = field(default_factory=list)
+    # The datasets that the last two change.
+    changed: set[str] = field(default_factory=set)
+
+
+def apply(change: "Change", attempt_id: int, operations: list[dict[str, Any]], sources: Sources = NO_SOURCES) -> None:
+    """Carry out a scriptlet's operations as the workflow's owner. After Invalid, roll back to a savepoint."""
+    if operations == []:
+        return
+    owner, rounds = change.workflow.owner, _read(operations)
+    # The caller may yet need this lock, which comes before the catalog's.
+    queue.lock(owner.id)
+    with _as_invalid():
+        for each in rounds:
+            if each.folders:
+                actions.make_folders(owner, each.folders)
+            if each.registrations:
+                actions.register(owner, owner, each.registrations, attempt_id, sources)
+            if each.places:
+                actions.add_locations(owner, owner, each.places)
+            if each.metadata:
+                actions.add_metadata(owner, each.metadata)
+
+
+def answer(owner: Any, question: str, *arguments: Any) -> Any:
+    """The reply to a question of a scriptlet's `datacatalog`, fit for JSON."""
+    with _as_invalid(), actions.reading(owner):
+        return scriptlet_queries.answer(question, arguments)
+
+
+def supersede(job_ids: Iterable[int]) -> None:
+    made = [row for ids in chunks(job_ids) for row in made_by(ids).values_list("version_id", "origin__owner_id")]
+    if made:
+        for owner_id in sorted({owner_id for _, owner_id in made}):
+            queue.lock(owner_id)
+        updates.supersede([version_id for version_id, _ in made])
+
+
+def made_by(job_ids: Iterable[int]) -> QuerySet[Product]:
+    """What those jobs have made that is not yet superseded."""
+    products = Product.objects.filter(origin__job_id__in=job_ids, version__superseded=False)
+    return products.select_related("version__dataset__container").order_by("id")
+
+
+@contextmanager
+def _as_invalid() -> Iterator[None]:
+    try:
+        yield
+    except (Invalid, PermissionDenied) as error:
+        raise Invalid(f"data catalog: {error}") from None
+
+
+def _read(operations: Any) -> list[Round]:
+    if not isinstance(operations, list) or len(operations) > MAX_OPERATIONS:
+        raise Invalid(f"data catalog: the operations must be a list of at most {MAX_OPERATIONS}")
+    rounds, site = [Round()], actions.default_site()
+    for number, operation in enumerate(operations, 1):
+        try:
+            _add(rounds, operation, site)
+        except Invalid as error:
+            raise Invalid(f"data catalog: operation {number}: {error}") from None
+    return rounds
+
+
+def _add(rounds: list[Round], operation: Any, site: str) -> None:
+    keys = dict(operation) if isinstance(operation, dict) else {}
+    match keys.pop("do", None):
+        case "register":
+            if (registration := formats.registration(keys, site)).path in rounds[-1].changed:
+                rounds.append(Round())
+            rounds[-1].registrations.append(registration)
+        case "add_location":
+            rounds[-1].places.append(formats.further_location(keys, site))
+            rounds[-1].changed.add(tree.VERSION_SUFFIX.sub("", rounds[-1].places[-1][0]))
+        case "add_metadata":
+            rounds[-1].metadata.append(formats.further_metadata(keys))
+            rounds[-1].changed.add(tree.VERSION_SUFFIX.sub("", rounds[-1].metadata[-1][0]))
+        case "make_folder":
+            rounds[-1].folders.append(values.fields(keys, {"path": formats.folder}, "path")["path"])
+        case _:
+            raise Invalid(f"{values.show(operation)} is not an operation")

@@ -1,0 +1,92 @@
+"""Where a version of a dataset came from, and what was made of it, by what lineage.py has recorded."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from django.db.models import F, QuerySet
+
+from sites.db.chunks import chunks
+from transfers.catalog.models import Version
+from transfers.catalog.replicas import checksums_differ
+from workflows.models import Ingredient, Product
+from workflows.models.product import Basis
+
+MAX_RELATIVES = 1000
+MAX_GENERATIONS = 50
+MAX_WAYS = 20_000
+PARENT, LINK = "origin__ingredients__version_id", ("origin__ingredients__basis", "origin__ingredients__id")
+
+# From the ids of versions to those of their parents or children, each with the one that led to it, and the LINK.
+Step = Callable[[list[int]], QuerySet[Product, Any]]
+
+
+@dataclass(frozen=True)
+class Relative:
+    version: Version
+    # 1 for a parent or a child.
+    generation: int
+    # The version, one generation nearer, through which it is related.
+    through: Version
+    # Of the link between those two.
+    basis: Basis
+
+    @property
+    def inferred(self) -> bool:
+        return self.basis != Basis.INPUT
+
+
+@dataclass(frozen=True)
+class Relatives:
+    # Each comes once, after the one through which it is most nearly related.
+    found: list[Relative]
+    complete: bool
+
+
+def ancestors(version: Version, generations: int = MAX_GENERATIONS, most: int = MAX_RELATIVES) -> Relatives:
+    def parents(ids: list[int]) -> QuerySet[Product, Any]:
+        products = Product.objects.filter(version_id__in=ids, origin__ingredients__version__isnull=False)
+        return products.values_list(PARENT, "version_id", *LINK)
+
+    return _relatives(version, parents, generations, most)
+
+
+def descendants(version: Version, generations: int = MAX_GENERATIONS, most: int = MAX_RELATIVES) -> Relatives:
+    def children(ids: list[int]) -> QuerySet[Product, Any]:
+        return Product.objects.filter(origin__ingredients__version_id__in=ids).values_list("version_id", PARENT, *LINK)
+
+    return _relatives(version, children, generations, most)
+
+
+def _relatives(version: Version, step: Step, generations: int, most: int) -> Relatives:
+    seen, edge, complete = {version.id}, [version.id], True
+    branches = defaultdict(list)
+    for generation in range(1, generations + 2):
+        # The same relative comes once for each way to it. The last counts, so a declared one goes last.
+        ways = sorted(step(edge)[:MAX_WAYS], key=lambda way: (way[0], way[2] == Basis.INPUT, way[1]))
+        false = _disproved({link for _, _, basis, link in ways if basis == Basis.LATER})
+        new = {id: (through, Basis(basis)) for id, through, basis, link in ways if id not in seen and link not in false}
+        edge = list(new)[: most + 1 - len(seen) if generation <= generations else 0]
+        complete &= len(edge) == len(new) and len(ways) < MAX_WAYS
+        if not edge:
+            break
+        seen.update(edge)
+        for id in edge:
+            branches[new[id][0]].append((id, new[id][1]))
+    versions = Version.objects.select_related("dataset__container").in_bulk(seen)
+
+    def below(through: Version, generation: int) -> Iterator[Relative]:
+        for id, basis in branches[through.id]:
+            if id in versions:
+                yield Relative(versions[id], generation, through, basis)
+                yield from below(versions[id], generation + 1)
+
+    return Relatives(list(below(version, 1)), complete)
+
+
+def _disproved(ingredient_ids: Collection[int]) -> set[int]:
+    """The crawler may since have found that what was registered later is not the file that was read."""
+    there = Ingredient.objects.filter(version__locations__path=F("path"))
+    facts = there.values_list("id", "checksum", "version__locations__checksum")
+    return {id for ids in chunks(ingredient_ids) for id, *both in facts.filter(id__in=ids) if checksums_differ(*both)}

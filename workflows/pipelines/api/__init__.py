@@ -1,0 +1,1 @@
+"""The REST routes for tasks, streams and process instances."""

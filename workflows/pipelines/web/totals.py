@@ -1,0 +1,75 @@
+"""Counts by status, as the pages show them."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from django.core.cache import cache
+
+from workflows.models import Workflow
+from workflows.pipelines import counts
+from workflows.pipelines.models import Stream
+from workflows.pipelines.statuses import FAILURES, OF_STREAMS, UNDER_WAY, Status
+from workflows.pipelines.tree import TaskNode
+from workflows.reports.breakdowns import MANY_JOBS
+from workflows.web.badges import KINDS_OF_STATUSES
+
+# For how long the counts of a large task are used again.
+KEPT_SECONDS = 10
+# A box takes its colour from the first of these that it has.
+MOST_TELLING = [*FAILURES, *reversed(UNDER_WAY), Status.READY, Status.WAITING, Status.SUCCESS, Status.SKIPPED]
+
+
+class Share(NamedTuple):
+    status: str
+    kind: str
+    number: int
+
+
+@dataclass(frozen=True)
+class Totals:
+    counts: Counter[str]
+
+    def of(self, statuses: list[str]) -> list[Share]:
+        return [Share(str(status), KINDS_OF_STATUSES[status], self.counts[status]) for status in statuses]
+
+    @property
+    def total(self) -> int:
+        return self.counts.total()
+
+    @property
+    def in_bar_order(self) -> list[Share]:
+        return self.of([status for status in KINDS_OF_STATUSES if self.counts[status]])
+
+    @property
+    def of_streams(self) -> list[Share]:
+        return self.of(OF_STREAMS)
+
+    @property
+    def telling(self) -> Share | None:
+        return next((share for share in self.of(MOST_TELLING) if share.number), None)
+
+
+def of_streams(workflow: Workflow, task: TaskNode) -> dict[int, Totals]:
+    """By task: its own, and those of its subtasks."""
+    return _kept(workflow, f"streams:{task.id}", lambda: counts.of_streams([each.id for each in task.walk()]))
+
+
+def of_own_streams(workflow: Workflow, task_id: int) -> Totals:
+    return _kept(workflow, f"own:{task_id}", lambda: counts.of_streams([task_id]))[task_id]
+
+
+def of_substreams(workflow: Workflow, stream: Stream) -> dict[int, Totals]:
+    """By subtask."""
+    return _kept(workflow, f"substreams:{stream.id}", lambda: counts.of_substreams(stream))
+
+
+def of_processes(workflow: Workflow, task: TaskNode, within: Stream | None = None) -> dict[int, Totals]:
+    return _kept(workflow, f"processes:{task.id}:{within and within.id}", lambda: counts.of_processes(task, within))
+
+
+def _kept(workflow: Workflow, key: str, count: Callable[[], dict[int, Counter[str]]]) -> dict[int, Totals]:
+    key = f"totals:{workflow.created_at.timestamp()}:{key}"
+    found = cache.get_or_set(key, count, KEPT_SECONDS) if workflow.summary.jobs > MANY_JOBS else count()
+    return defaultdict(lambda: Totals(Counter()), {id: Totals(each) for id, each in (found or {}).items()})

@@ -1,0 +1,92 @@
+"""A task's streams and its process instances. Nothing here counts what a filter matches: there may be a million."""
+
+from functools import partial
+from typing import Any
+
+from django.db.models import QuerySet
+from django.http import HttpResponse, HttpResponseBase
+
+from workflows.models import Workflow
+from workflows.permissions import Right, may
+from workflows.pipelines.web import tables, totals
+from workflows.pipelines.web.filters import InstanceFilter, OfOneTask, StreamFilter
+from workflows.pipelines.web.views import find_task, render_tab
+from workflows.web import csv_export
+from workflows.web.views import page, paged_by_key
+from workflows.web.views.jobs import has_ended
+
+
+@page
+def streams(request: Any, task_id: int) -> HttpResponse:
+    workflow, task = find_task(request, task_id, Right.SEE_COUNTS)
+    context = _page(request, StreamFilter(request.GET, task))
+    context["table"] = stream_table(request, workflow, context["ids"])
+    context["streams"] = totals.of_own_streams(workflow, task.id)
+    return render_tab(request, workflow, task, "streams", context)
+
+
+@page
+def instances(request: Any, task_id: int) -> HttpResponse:
+    workflow, task = find_task(request, task_id, Right.SEE_COUNTS)
+    context = _page(request, InstanceFilter(request.GET, task))
+    context["table"] = instance_table(request, workflow, context["ids"])
+    return render_tab(request, workflow, task, "instances", context)
+
+
+def _page(request: Any, narrowed: OfOneTask) -> dict[str, Any]:
+    return {"filters": narrowed, **paged_by_key(request, narrowed.rows, rising="order" in narrowed.in_use)}
+
+
+def stream_table(request: Any, workflow: Workflow, ids: list[int], *left_out: str) -> tables.StreamTable:
+    return tables.StreamTable(list(tables.streams(ids).values()), exclude=[*left_out, *_not_for(request, workflow)])
+
+
+def instance_table(request: Any, workflow: Workflow, ids: list[int], *left_out: str) -> tables.InstanceTable:
+    shown, visible = list(tables.instances(workflow, ids).values()), may(request.user, Right.SEE_DETAILS, workflow)
+    for each in shown:
+        tick_id = each.job_id if has_ended(workflow, each.job) else None
+        vars(each).update(visible=visible, label=each.job.name, tick_id=tick_id)
+    return tables.InstanceTable(shown, exclude=[*left_out, *_not_for(request, workflow)])
+
+
+def _not_for(request: Any, workflow: Workflow) -> list[str]:
+    needs = {Right.SEE_DETAILS: tables.DETAILS, Right.ACT: ["tick"]}
+    return [column for right, columns in needs.items() if not may(request.user, right, workflow) for column in columns]
+
+
+@page
+def streams_as_csv(request: Any, task_id: int) -> HttpResponseBase:
+    workflow, task = find_task(request, task_id, Right.SEE_COUNTS)
+    columns = tables.stream_columns(details=may(request.user, Right.SEE_DETAILS, workflow))
+    rows = _as_shown(StreamFilter(request.GET, task))
+    return csv_export.of_rows(f"{task.name}-streams", rows, columns, tables.streams)
+
+
+@page
+def instances_as_csv(request: Any, task_id: int) -> HttpResponseBase:
+    workflow, task = find_task(request, task_id, Right.SEE_COUNTS)
+    columns = tables.instance_columns(details=may(request.user, Right.SEE_DETAILS, workflow))
+    rows = _as_shown(InstanceFilter(request.GET, task))
+    return csv_export.of_rows(f"{task.name}-instances", rows, columns, partial(tables.instances, workflow))
+
+
+@page
+def stream_ids(request: Any, task_id: int) -> HttpResponse:
+    _, task = find_task(request, task_id, Right.SEE_COUNTS)
+    return _dump(_as_shown(StreamFilter(request.GET, task)), "path")
+
+
+@page
+def instance_ids(request: Any, task_id: int) -> HttpResponse:
+    """Those of their streams, which are what the `pipeline` command takes."""
+    _, task = find_task(request, task_id, Right.SEE_COUNTS)
+    return _dump(_as_shown(InstanceFilter(request.GET, task)), "stream__path")
+
+
+def _as_shown(narrowed: OfOneTask) -> QuerySet[Any]:
+    return csv_export.checked(narrowed).order_by("id" if "order" in narrowed.in_use else "-id")
+
+
+def _dump(rows: QuerySet[Any], field: str) -> HttpResponse:
+    paths = dict.fromkeys(rows.values_list(field, flat=True).iterator(10_000))
+    return HttpResponse("".join(f"{path}\n" for path in paths), content_type="text/plain; charset=utf-8")

@@ -1,0 +1,79 @@
+"""A task or a subtask: its overview, its file and its plots."""
+
+from typing import Any
+
+from django.http import HttpResponse, JsonResponse
+from django.urls import reverse
+from django.utils.http import content_disposition_header
+
+from workflows.models import Workflow
+from workflows.permissions import Right
+from workflows.pipelines import lookup
+from workflows.pipelines.web import drawing, plots, processes, totals
+from workflows.pipelines.web.views import find_task, named_process, render_tab
+from workflows.web.views import page
+
+
+@page
+def overview(request: Any, task_id: int) -> HttpResponse:
+    workflow, task = find_task(request, task_id, Right.SEE_COUNTS)
+    context = processes.describe(workflow, task)
+    context |= processes.table(workflow, task, context["process_totals"])
+    context["versions"] = lookup.versions(workflow.owner, task.line[0].name)
+    return render_tab(request, workflow, task, "overview", context)
+
+
+@page
+def xml(request: Any, task_id: int) -> HttpResponse:
+    workflow, task = find_task(request, task_id, Right.SEE_DETAILS)
+    # A refresh takes only the heading from this page.
+    return render_tab(request, workflow, task, "xml", {"xml": "" if request.htmx else _xml(workflow)})
+
+
+@page
+def download_xml(request: Any, task_id: int) -> HttpResponse:
+    workflow, _ = find_task(request, task_id, Right.SEE_DETAILS)
+    return _download(_xml(workflow), "application/xml", f"{workflow.name}.xml")
+
+
+@page
+def download_dot(request: Any, task_id: int) -> HttpResponse:
+    _, task = find_task(request, task_id, Right.SEE_COUNTS)
+    return _download(drawing.source(task), "text/vnd.graphviz", f"{task.name}.dot")
+
+
+def _xml(workflow: Workflow) -> str:
+    return workflow.tasks.values_list("xml", flat=True).get(parent=None)
+
+
+def _download(text: str, type: str, name: str) -> HttpResponse:
+    headers = {"Content-Disposition": content_disposition_header(True, name)}
+    return HttpResponse(text, content_type=f"{type}; charset=utf-8", headers=headers)
+
+
+@page
+def show_plots(request: Any, task_id: int) -> HttpResponse:
+    workflow, task = find_task(request, task_id, Right.SEE_COUNTS)
+    if process := named_process(request, task):
+        found = totals.of_processes(workflow, task)[process.id]
+    else:
+        found = totals.of_own_streams(workflow, task.id)
+    context = {
+        "process": process,
+        "plots": plots.OF_A_PROCESS if process else plots.OF_STREAMS,
+        "source": reverse("task-figures", args=[task.id], query={"process": process.path} if process else None),
+        "ended": sum(found.counts[status] for status in plots.MEASURED),
+        "sample": plots.SAMPLE,
+    }
+    return render_tab(request, workflow, task, "plots", context)
+
+
+@page
+def figures(request: Any, task_id: int) -> JsonResponse:
+    workflow, task = find_task(request, task_id, Right.SEE_COUNTS)
+    if process := named_process(request, task):
+        wanted, sample = plots.OF_A_PROCESS, plots.sample_of_process(workflow, process)
+    else:
+        wanted, sample = plots.OF_STREAMS, plots.sample_of_streams(task)
+    made = {name: plot.make(sample) for name, plot in wanted.items()}
+    return JsonResponse({name: figure and figure.to_plotly_json() for name, figure in made.items()})

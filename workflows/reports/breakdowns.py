@@ -1,0 +1,85 @@
+"""A workflow's counts by phase, by site and by tag."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from django.db.models import Count, Min, Q
+
+from sites.db.chunks import chunks
+from sites.models import Site
+from sites.text import Natural, natural_key
+from workflows.models import Outcome, Progress, Tag, Workflow
+from workflows.models.job import TAG_PREFIX
+from workflows.state import summaries
+from workflows.state.summaries import Counts
+
+MAX_TAG_NAMES = 30
+# Past this many jobs, what has to read them all is done only on request.
+MANY_JOBS = 20_000
+VALUES_SORTED = 10_000
+
+
+@dataclass(frozen=True)
+class Part:
+    label: str
+    # Those of the list of jobs that select it.
+    filters: dict[str, object]
+    counts: Counts
+
+
+def by_phase(workflow: Workflow, most: int) -> list[Part]:
+    """With more than `most` phases, neighbours are taken together."""
+    found = summaries.count_by("phase", workflow.job_counts.all())
+    parts = []
+    for phases in chunks(sorted(found), math.ceil(len(found) / most) or 1):
+        first, last, counts = phases[0], phases[-1], sum((found[phase] for phase in phases), Counts())
+        if first == last:
+            parts.append(Part(f"phase {first}", {"phase": first}, counts))
+        else:
+            parts.append(Part(f"phases {first} to {last}", {"from_phase": first, "to_phase": last}, counts))
+    return parts
+
+
+def by_site(workflow: Workflow) -> list[Part]:
+    found = summaries.count_by("site_id", workflow.job_counts.all())
+    sites = Site.objects.filter(id__in=found).order_by("name__natural")
+    return [Part(site.name, {"site": site.name}, found[site.id]) for site in sites]
+
+
+def tag_names(workflow: Workflow) -> dict[str, int]:
+    """Each with how many values it has. Those with few, but not just one, come first: they make the better table."""
+    names = (
+        Tag.objects.filter(workflow_id=workflow.id).values_list("name").annotate(values=Count("value", distinct=True))
+    )
+    return dict(
+        sorted(
+            names.alias(key=Natural(Min("name"))).order_by("values", "key")[:MAX_TAG_NAMES], key=lambda row: row[1] == 1
+        )
+    )
+
+
+def by_tag(workflow: Workflow, name: str, most: int) -> list[Part]:
+    """For the `most` values that have the most problems, and then the most jobs."""
+    tags = Tag.objects.filter(workflow_id=workflow.id, name=name).order_by()
+    jobs = {state: Count("job_id", distinct=True, filter=Q(job__progress=state)) for state in Progress.values}
+    skipped = Count("job_id", distinct=True, filter=Q(job__outcome=Outcome.SKIPPED))
+    counted: Any = tags.values("value").annotate(jobs=Count("id"), skipped=skipped, **jobs)
+    rows = counted.alias(key=Natural(Min("value"))).order_by("-problem", "-jobs", "key")[:most]
+    return [
+        Part(
+            row["value"],
+            {"tag": f"{name}={row['value']}"},
+            Counts({state: row[state] for state in jobs}, skipped=row["skipped"]),
+        )
+        for row in rows
+    ]
+
+
+def tag_totals(workflow: Workflow, name: str, most: int) -> list[tuple[str, str, int]]:
+    """The first values in order, each with its filter and how many jobs have it. The index alone tells that."""
+    tags = Tag.objects.filter(workflow_id=workflow.id, name=name)
+    rows = tags.values_list("prefix").annotate(jobs=Count("job_id")).order_by("prefix")[:VALUES_SORTED]
+    first = sorted(rows, key=lambda row: natural_key(row[0]))[:most]
+    # Values that are too long for the index are told apart only when every job is read.
+    return [(value, f"{name}={value}" if len(value) < TAG_PREFIX else name, jobs) for value, jobs in first]

@@ -1,0 +1,159 @@
+"""A workflow's problems, grouped by cause, each with what might cure it."""
+
+import heapq
+import re
+import shlex
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from django.db.models import Count, Min, Q, QuerySet
+
+from sites.db.planner import in_id_order
+from workflows import plugins
+from workflows.models import Attempt, Job, Progress, Workflow
+from workflows.models.choices import NODE_FAIL
+from workflows.problems import causes
+from workflows.problems.advice import FIXES, KNOWN_LINES, RETRY, ROLLBACK, WITH_ARGUMENTS
+
+MAX_GROUPS = 200
+FEW_NODES = 3
+# How many of the latest attempts show where the workflow's jobs usually run.
+BASELINE = 2000
+SAMPLED = 2000
+# Up to so many jobs are fetched by way of their cause. A commoner one is looked for on each problem in turn.
+RARE = 30_000
+
+
+@dataclass
+class Group:
+    cause: str
+    count: int
+    # Some of them had started, and so can be blessed.
+    ran: bool
+    example: Attempt
+    # How many failed on each node.
+    seen_on: Counter[str] = field(default_factory=Counter)
+    # If that is not of them all, of how many.
+    sampled: int = 0
+    # Those that are to blame, if a few are.
+    nodes: list[str] = field(default_factory=list)
+    advice: str = ""
+    # The subcommand of swif2 that might cure it, with its flags; and the whole line.
+    fix: str = ""
+    command: str = ""
+
+    @property
+    def pattern(self) -> str:
+        return causes.mask(self.example.telling_line)
+
+    @property
+    def exit_code(self) -> int | None:
+        """Only a job that ended by itself has one that means anything."""
+        return self.example.exit_code if self.example.problem == "SLURM_FAILED" else None
+
+
+def unresolved(workflow_id: int) -> QuerySet[Attempt]:
+    """The attempts that are their jobs' problems. An index has their causes and their jobs."""
+    return Attempt.objects.filter(workflow_id=workflow_id, resolution="", cause__gt="")
+
+
+def has_cause(workflow_id: int, cause: str) -> Q:
+    job_ids = Attempt.objects.filter(workflow_id=workflow_id, resolution="", cause=cause).values("job_id")
+    if cause and not job_ids[RARE : RARE + 1]:
+        return Q(id__in=job_ids)
+    return Q(progress=Progress.PROBLEM, latest_attempt__cause=cause)
+
+
+def groups(
+    workflow: Workflow, cause: str = "", among: QuerySet[Job] | None = None, *, blame: bool = True
+) -> list[Group]:
+    """The largest first. Jobs that were chosen by their node say nothing of which node is to `blame`."""
+    found = _of_all(workflow, cause) if among is None else _of_jobs(among)
+    if found and blame:
+        _blame_nodes(workflow, found)
+    for group in found:
+        group.advice, group.fix = _fix(group, plugins.of(workflow).advice)
+        name, *flags = group.fix.split(" ", 1)
+        group.command = " ".join(["swif2", name, shlex.quote(workflow.name), "-cause", group.cause, *flags])
+        if group.fix == ROLLBACK:
+            group.command = WITH_ARGUMENTS
+    return found
+
+
+def _of_all(workflow: Workflow, cause: str) -> list[Group]:
+    """The index gives the counts. What else is said of a large group is from a sample."""
+    in_play = Attempt.objects.filter(workflow_id=workflow.id, resolution="")
+    attempts = in_play.filter(cause=cause) if cause else unresolved(workflow.id)
+    counted = attempts.values_list("cause").annotate(jobs=Count("id"), first=Min("id"))
+    rows = heapq.nsmallest(MAX_GROUPS, counted.order_by("cause"), key=lambda row: (-row[1], row[2]))
+    examples = _examples([first for *_, first in rows])
+    found = [Group(cause, count, False, examples[first]) for cause, count, first in rows]
+    most = SAMPLED if sum(group.count for group in found) <= SAMPLED else max(SAMPLED // len(found), 50)
+    for group in found:
+        sample = in_play.filter(cause=group.cause).order_by("-job_id").values_list("nodes", "started_at")[:most]
+        for nodes, started_at in sample:
+            group.ran |= started_at is not None
+            group.seen_on.update([nodes] if nodes else [])
+        group.sampled = most if most < group.count else 0
+    return found
+
+
+def _of_jobs(jobs: QuerySet[Job]) -> list[Group]:
+    attempts = jobs.filter(progress=Progress.PROBLEM).order_by()
+    counted = attempts.values_list("latest_attempt__cause", "latest_attempt__nodes").annotate(
+        Count("id"), Count("latest_attempt__started_at"), Min("latest_attempt_id")
+    )
+    alike: dict[str, list[tuple[str, int, int, int]]] = defaultdict(list)
+    for cause, nodes, count, ran, first in counted:
+        alike[cause].append((nodes, count, ran, first))
+    sums = [(-sum(row[1] for row in rows), min(row[3] for row in rows), cause) for cause, rows in alike.items()]
+    largest = sorted(sums)[:MAX_GROUPS]
+    examples = _examples([first for _, first, _ in largest])
+    return [
+        Group(
+            cause,
+            -fewer,
+            any(ran for _, _, ran, _ in alike[cause]),
+            examples[first],
+            Counter({nodes: count for nodes, count, _, _ in alike[cause] if nodes}),
+        )
+        for fewer, first, cause in largest
+    ]
+
+
+def _examples(attempt_ids: list[int]) -> dict[int, Attempt]:
+    return Attempt.objects.select_related("job").defer("command").in_bulk(attempt_ids)
+
+
+def _blame_nodes(workflow: Workflow, found: list[Group]) -> None:
+    latest = in_id_order(workflow.attempts.all()).reverse().values_list("nodes", "cause")[:BASELINE]
+    usual = [(nodes, cause) for nodes, cause in latest if nodes]
+    for group in found:
+        others = Counter(nodes for nodes, cause in usual if cause != group.cause)
+        if group.example.problem == NODE_FAIL and len(group.seen_on) <= FEW_NODES:
+            group.nodes = sorted(group.seen_on)
+        else:
+            group.nodes = suspects(group.seen_on, others)
+
+
+def suspects(failures: Counter[str], others: Counter[str]) -> list[str]:
+    """The few nodes that have nearly all of the failures, if chance would hardly have put those there."""
+    for size in range(1, FEW_NODES + 1):
+        nodes = dict(failures.most_common(size))
+        share = (sum(others[node] for node in nodes) + 0.5) / (others.total() + 1)
+        count = sum(nodes.values())
+        # The first failure on each had to be somewhere, and is no evidence.
+        if count >= 0.9 * failures.total() and share <= 0.6 and share ** (count - len(nodes)) < 0.01:
+            return sorted(nodes) if others and min(nodes.values()) > 1 else []
+    return []
+
+
+def _fix(group: Group, first: Sequence[tuple[str, str, tuple[str, str]]]) -> tuple[str, str]:
+    problem = group.example.problem
+    if group.nodes:
+        return "Keep off the nodes on which it happens", f"modify-jobs -add-sbatch --exclude={','.join(group.nodes)} ::"
+    for code, telling, fix in [*first, *KNOWN_LINES]:
+        if problem == code and re.search(telling, group.example.telling_line, re.IGNORECASE):
+            return fix
+    return FIXES.get(problem, ("Try again, or abandon them", RETRY))

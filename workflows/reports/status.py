@@ -1,0 +1,95 @@
+"""Whether a workflow is moving, finished or stuck."""
+
+from datetime import timedelta
+from enum import StrEnum
+
+from django.db import transaction
+from django.db.models import Exists, OuterRef
+from django.utils import timezone
+
+from transfers.models import StagedCopy, Transfer
+from workflows import plugins, scheduling
+from workflows.models import (
+    AttemptState,
+    Barrier,
+    Dependency,
+    JobCount,
+    Progress,
+    Summary,
+    Workflow,
+)
+from workflows.models.choices import IN_BATCH_SYSTEM, UNFINISHED
+from workflows.reports.pending_reasons import Waits
+
+# A finished workflow counts as moving while its clean-up runs, but a dead site must not keep it so.
+CLEANUP_PATIENCE = timedelta(seconds=15)
+JAM_PATIENCE = timedelta(seconds=5)
+# These move on whatever anyone does.
+UNDER_WAY = [*IN_BATCH_SYSTEM, Progress.REAPING]
+
+
+class Outlook(StrEnum):
+    MOVING = "moving"
+    FINISHED = "finished"
+    # Nothing more can happen without a person.
+    STUCK = "stuck"
+
+
+def of(workflow_id: int) -> Outlook:
+    under_way = JobCount.objects.filter(workflow_id=workflow_id, progress__in=UNDER_WAY)
+    if under_way.exists() or judge(Waits(Workflow.objects.get(id=workflow_id))) is Outlook.MOVING:
+        return Outlook.MOVING
+    # A change that committed between two of those queries could have made it look final.
+    with transaction.atomic():
+        Summary.objects.select_for_update().get(workflow_id=workflow_id)
+        return judge(Waits(Workflow.objects.get(id=workflow_id)))
+
+
+def judge(waits: Waits) -> Outlook:
+    workflow, counts = waits.workflow, waits.counts
+    if waits.outstanding:
+        return Outlook.MOVING
+    if not counts.total(UNFINISHED):
+        if plugins.of(workflow).lacks_outputs(workflow):
+            return Outlook.STUCK
+        return Outlook.MOVING if _cleaning_up(waits) else Outlook.FINISHED
+    jammed = _jammed(waits) if counts.active else 0
+    # What could start would have by now, if the jam had left it a place.
+    at_rest = jammed and timezone.now() - workflow.summary.updated_at > JAM_PATIENCE
+    moving = (
+        counts.total(UNDER_WAY)
+        or (counts.active > jammed and not workflow.suspended and workflow.max_concurrent)
+        or waits.attempts(may_be_running=True).exists()
+        or waits.attempts(rules_due_at__isnull=False).exists()
+        or (waits.room.size and counts.progress[Progress.PENDING] and not at_rest and _could_start(waits))
+    )
+    return Outlook.MOVING if moving else Outlook.STUCK
+
+
+def _jammed(waits: Waits) -> int:
+    """How many attempts wait for room that only a person can make."""
+    no_room = Exists(Transfer.objects.filter(attempt_id=OuterRef("id"), state=Transfer.State.NO_ROOM))
+    if not (jammed := waits.jammed_storages):
+        return 0
+    return waits.attempts(state=AttemptState.PREPARING, storage_id__in=jammed).filter(no_room).count()
+
+
+def _cleaning_up(waits: Waits) -> bool:
+    return timezone.now() - waits.workflow.summary.updated_at < CLEANUP_PATIENCE and (
+        waits.attempts(cleanup_due=True).exists()
+        or StagedCopy.objects.filter(login_id__in=list(waits.logins), maybe_unused=True).exists()
+    )
+
+
+def _could_start(waits: Waits) -> bool:
+    barriers = Barrier.objects.filter(workflow=waits.workflow)
+    if barriers.filter(changed=True).exists():
+        return True
+    jobs = scheduling.unblocked(waits.workflow, waits.counts.phase)
+    if barriers.filter(kind=Barrier.Kind.FILE, met=False).exists():
+        # A file may yet appear.
+        on_jobs = Dependency.objects.filter(job=OuterRef("id"), satisfied=False).exclude(
+            barrier__kind=Barrier.Kind.FILE
+        )
+        jobs = waits.pending_in_phase().filter(~Exists(on_jobs))
+    return scheduling.with_login(jobs, waits.workflow).exists()

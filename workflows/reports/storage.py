@@ -1,0 +1,66 @@
+"""What a workflow keeps at its sites."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from django.db.models import Count, Exists, OuterRef, Q, QuerySet, Sum
+
+from sites.db.planner import in_id_order, unindexed
+from sites.logins.selection import places
+from sites.models import Login
+from transfers.models import StagedCopy
+from workflows.models import Attempt, AttemptState, Input, KeptFile, Workflow
+from workflows.models.choices import LIVE_ATTEMPT
+
+PATHS_SHOWN = 100
+
+
+@dataclass(frozen=True)
+class Held:
+    site: str
+    root: str
+    # Copies that its unfinished jobs need. Its owner's other workflows may share them.
+    staged_files: int
+    staged_bytes: int
+    directories: int
+    # Files that its outputs have taken the place of, and where the first of them are now.
+    kept_files: int
+    kept_bytes: int
+    kept_paths: list[str]
+
+
+def kept_files(workflow: Workflow) -> QuerySet[KeptFile]:
+    return KeptFile.objects.filter(workflow_id=workflow.id)
+
+
+def totals(files: QuerySet[KeptFile]) -> dict[str, int]:
+    return files.aggregate(kept_files=Count("id"), kept_bytes=Sum("size", default=0))
+
+
+def by_site(workflow: Workflow) -> Iterator[Held]:
+    needed = Input.objects.filter(source_key=OuterRef("file__source_key"), needed=True, job__workflow=workflow)
+    for login in Login.objects.filter(user_id=workflow.owner_id).select_related("site", "user").order_by("id"):
+        place = places(workflow.owner_id, workflow.login, workflow.storage).get(login.site_id)
+        in_use = place is not None and place.login == login
+        copies = StagedCopy.objects.filter(Exists(needed), login=login, state=StagedCopy.State.PRESENT)
+        staged = copies.aggregate(files=Count("id"), size=Sum("file__size", default=0))
+        directories = _directories(workflow, login)
+        kept = kept_files(workflow).filter(unindexed(login=login))
+        paths = list(in_id_order(kept).values_list("path", flat=True)[:PATHS_SHOWN])
+        if (in_use and login.site_id == workflow.site_id) or staged["files"] or directories or paths:
+            root = place.storage.root_of(login) if place and in_use else login.root
+            yield Held(
+                login.site.name, root, staged["files"], staged["size"], directories, kept_paths=paths, **totals(kept)
+            )
+
+
+def _directories(workflow: Workflow, login: Login) -> int:
+    """In parts, which indexes find without the attempts that are done and cleaned up after."""
+    attempts = Attempt.objects.filter(login=login)
+    kept = Q(workflow=workflow, cleaned=False) & ~Q(directory="")
+    parts = [
+        (attempts.filter(state__in=LIVE_ATTEMPT), kept),
+        (in_id_order(attempts.filter(state=AttemptState.PROBLEM)), kept),
+        (attempts.filter(cleanup_due=True), kept & Q(state=AttemptState.DONE)),
+    ]
+    return sum(rows.aggregate(kept=Count("id", filter=counted))["kept"] for rows, counted in parts)

@@ -1,0 +1,95 @@
+"""The samples of one scope over one period, as points for plots."""
+
+from collections import Counter
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from django.db.models import Q
+from django.utils import timezone
+
+from sites.db.samples import DAY, HOUR, MINUTE
+from workflows.models import Sample
+from workflows.reports.trends import Figures, Key, merge
+
+LEAST_POINTS = 12
+
+
+@dataclass(frozen=True)
+class Period:
+    label: str
+    seconds: int
+    # Of the rows that are read, and of the points that they make.
+    step: int
+    width: int
+
+
+PERIODS = {
+    "hour": Period("Hour", HOUR, MINUTE, MINUTE),
+    "6h": Period("6 hours", 6 * HOUR, MINUTE, 5 * MINUTE),
+    "day": Period("Day", DAY, 10 * MINUTE, 20 * MINUTE),
+    "week": Period("Week", 7 * DAY, HOUR, 2 * HOUR),
+    "month": Period("Month", 30 * DAY, HOUR, 8 * HOUR),
+    "year": Period("Year", 365 * DAY, DAY, 4 * DAY),
+}
+
+
+def period_since(moment: datetime) -> str:
+    age = (timezone.now() - moment).total_seconds()
+    return next((name for name, period in PERIODS.items() if age <= period.seconds), "year")
+
+
+class Series:
+    def __init__(self, key: Key, period: Period, since: datetime | None = None) -> None:
+        """It begins no earlier than `since`, unless that would leave very few points."""
+        self.period, self.now = period, timezone.now()
+        now = int(self.now.timestamp())
+        seconds = max(now - int(since.timestamp()), LEAST_POINTS * period.width) if since else period.seconds
+        first = (now - min(seconds, period.seconds)) // period.width * period.width
+        self._starts = range(first, now + 1, period.width)
+        samples = Sample.objects.filter(
+            Q(step=0) | Q(step=period.step, start__gte=first), scope=key[0], subject_id=key[1]
+        )
+        self._rows: dict[int, Figures] = dict(samples.values_list("start", "figures"))
+        self._jobs_now: dict[str, int] = self._rows.pop(0, {}).get("jobs", {})  # type: ignore[assignment]
+        self.points: list[Figures] = [{} for _ in self._starts]
+        for start, figures in self._rows.items():
+            merge(self.points[min((start - first) // period.width, len(self.points) - 1)], figures)
+
+    @property
+    def times(self) -> list[datetime]:
+        return [datetime.fromtimestamp(start, UTC) for start in self._starts]
+
+    def of(self, *names: str) -> list[float]:
+        return [sum(point.get(name, 0) for name in names) for point in self.points]
+
+    def mean(self, measure: str) -> list[float | None]:
+        counts = self.of(f"count:{measure}")
+        return [
+            total / count if count else None for total, count in zip(self.of(f"sum:{measure}"), counts, strict=True)
+        ]
+
+    def most(self, measure: str) -> list[float | None]:
+        return [point.get(f"most:{measure}") for point in self.points]
+
+    def totals(self, word: str) -> Counter[str]:
+        """Over the whole period, by what follows `word:`."""
+        found: Counter[str] = Counter()
+        for point in self.points:
+            found.update({name[len(word) + 1 :]: n for name, n in point.items() if name.startswith(f"{word}:")})
+        return found
+
+    def jobs(self, state: str) -> list[float]:
+        """The mean number in each point's time, worked backwards from now; and one more, the number now."""
+        step, width = self.period.step, self.period.width
+        latest = level = self._jobs_now.get(state, 0)
+        means = []
+        for first in reversed(self._starts):
+            total = 0.0
+            for start in range(first + width - step, first - 1, -step):
+                figures = self._rows.get(start, {})
+                level -= int(figures.get(f"change:{state}", 0))
+                total += step * (level + figures.get(f"early:{state}", 0))
+            to_come = max(first + width - self.now.timestamp(), 0)
+            mean = (total - latest * to_come) / (width - to_come) if width - to_come >= 1 else latest
+            means.append(max(round(mean, 5), 0))
+        return [*reversed(means), latest]

@@ -1,0 +1,110 @@
+"""The memory and time that a workflow's jobs asked for, against what they used."""
+
+import math
+import statistics
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from sites import units
+from sites.db.planner import in_id_order
+from workflows.formats import resources
+from workflows.formats.patterns import kind_of
+from workflows.models import AttemptState, Problem, Workflow
+from workflows.models.choices import NODE_FAIL, OUT_OF_MEMORY, PREEMPTED, TIMEOUT
+
+LATEST_ATTEMPTS = 4000
+MAX_KINDS = 20
+HEADROOM = 1.25
+# These end a job that was working, so it needs at least what it had used by then.
+STOPPED = {Problem.USER_CANCEL, Problem.SWIF_EXPIRATION, "SLURM_CANCELLED", NODE_FAIL, PREEMPTED}
+# What suggestions are rounded up to: the last step of which they hold at least five.
+STEPS = {"ram_bytes": [10**7, 10**8, 10**9], "time_secs": [60, 600, 3600]}
+
+
+@dataclass(frozen=True)
+class Resource:
+    asked_least: int | None
+    asked_most: int | None
+    used_median: int | None
+    used_most: int | None
+    # Attempts that were ended for using more than they asked for.
+    exceeded: int
+    suggested: int | None
+
+
+@dataclass(frozen=True)
+class Kind:
+    """Jobs whose names differ only in their numbers."""
+
+    name: str
+    attempts: int
+    ram_bytes: Resource
+    time_secs: Resource
+    cpu_efficiency: float | None
+
+    @property
+    def suggestion(self) -> str:
+        suggested = {"ram": ("ram_bytes", self.ram_bytes.suggested), "time": ("time_secs", self.time_secs.suggested)}
+        return " ".join(f"-{flag} {units.exact(key, value)}" for flag, (key, value) in suggested.items() if value)
+
+
+def by_kind(workflow: Workflow) -> list[Kind]:
+    """From the latest attempts, but for those that crashed, which say little of what a job needs."""
+    attempts = in_id_order(workflow.attempts.all()).reverse()[:LATEST_ATTEMPTS]
+    measures = ("started_at", "ended_at", "cpu_secs", "max_rss_bytes", "granted_ram_bytes", "granted_time_secs")
+    kinds = defaultdict(list)
+    row: Any
+    for row in attempts.values("job_id", "job__name", "state", "problem", "batch_state", *measures, *resources.FIELDS):
+        row["succeeded"] = row["batch_state"] == "COMPLETED" or row["state"] == AttemptState.DONE
+        row["worked"] = row["succeeded"] or row["problem"] in STOPPED
+        if row["started_at"] and row["ended_at"] and (row["worked"] or row["problem"] in (OUT_OF_MEMORY, TIMEOUT)):
+            row["asked"] = resources.requested(row, row)
+            wall = max((row["ended_at"] - row["started_at"]).total_seconds(), 0)
+            row["used"] = {"ram_bytes": row["max_rss_bytes"], "time_secs": wall}
+            kinds[kind_of(row["job__name"])].append(row)
+    ranked = sorted(kinds.items(), key=lambda item: (-len(item[1]), item[0]))
+    if len(ranked) > MAX_KINDS:
+        ranked[MAX_KINDS - 1 :] = [("(others)", [row for _, rows in ranked[MAX_KINDS - 1 :] for row in rows])]
+    return [
+        Kind(
+            name,
+            len(rows),
+            _resource(rows, "ram_bytes", OUT_OF_MEMORY),
+            _resource(rows, "time_secs", TIMEOUT),
+            _efficiency(rows),
+        )
+        for name, rows in ranked
+    ]
+
+
+def _resource(rows: Sequence[Any], key: str, problem: str) -> Resource:
+    asked = [row["asked"][key] for row in rows if row["asked"][key]]
+    measured = [row for row in rows if row["worked"] and row["used"][key] is not None]
+    used = [math.ceil(row["used"][key]) for row in measured]
+    exceeded = [row for row in rows if row["problem"] == problem]
+    healed = {row["job_id"] for row in rows if row["succeeded"]}
+    # A job that ran into its limit needs more than that; how much more is a guess until it has succeeded.
+    # And one that was stopped may have been far from its end, or may have hung.
+    needs = [HEADROOM * math.ceil(row["used"][key]) for row in measured if row["succeeded"]]
+    needs += [(HEADROOM if row["job_id"] in healed else 2) * (row["asked"][key] or 0) for row in exceeded]
+    return Resource(
+        asked_least=min(asked, default=None),
+        asked_most=max(asked, default=None),
+        used_median=round(statistics.median(used)) if used else None,
+        used_most=max(used, default=None),
+        exceeded=len(exceeded),
+        suggested=_round_up(max(needs), STEPS[key]) if needs else None,
+    )
+
+
+def _round_up(amount: float, steps: Sequence[int]) -> int:
+    step = max(step for step in steps if amount >= 5 * step or step == steps[0])
+    return max(math.ceil(amount / step), 1) * step
+
+
+def _efficiency(rows: Sequence[Any]) -> float | None:
+    measured = [row for row in rows if row["worked"] and row["cpu_secs"] is not None]
+    held = sum(row["used"]["time_secs"] * row["asked"]["cores"] for row in measured)
+    return round(sum(row["cpu_secs"] for row in measured) / held, 3) if held else None

@@ -1,0 +1,103 @@
+"""Which pending jobs start next, so that the least data is moved and the fewest tapes are mounted.
+
+Jobs with the same data key share their costliest input, and jobs with neighbouring keys a tape.
+"""
+
+from collections.abc import Collection, Iterator, Sequence
+from itertools import chain, islice, takewhile
+from typing import NamedTuple
+
+from django.db.models import Count, QuerySet
+
+from sites.db.chunks import chunks
+from sites.db.planner import in_id_order
+from transfers.models import Spooled, StagedCopy, data_key, on_tape, same_tape
+from workflows.models import Attempt, AttemptState, Job, Summary
+
+# The oldest job that could start is passed over by no more than so many.
+MAX_OVERTAKEN = 500
+# These bound the cost of a choice.
+WARM_FILES = 2000
+WARM_TAPES = 10
+
+
+class Candidate(NamedTuple):
+    id: int
+    name: str
+    attempt_count: int
+    execution: int
+    site_id: int
+    data_key: int | None
+    direct: bool
+    image: str
+
+
+def evident_key(uris: Collection[str]) -> int | None:
+    """The data key of a job with these inputs, or None if the survey loop has to look at them."""
+    if len(uris) > 1 or any(map(on_tape, uris)):
+        return None
+    return next((data_key(uri, "", 0) for uri in uris), 0)
+
+
+def choose(
+    jobs: QuerySet[Job], size: int, summary: Summary, login_ids: Collection[int], least_id: int
+) -> list[Candidate]:
+    """Up to `size` of the jobs, which are to run through some of those logins. None before `least_id` is oldest."""
+    oldest = _rows(in_id_order(jobs.filter(id__gte=least_id)) if least_id else jobs.order_by("id"), max(size, 2))
+    if len(oldest) < 2 or not any(job.data_key for job in oldest):
+        return oldest[:size]
+    chosen: dict[int, Candidate] = {}
+    for group in _by_cost(jobs, oldest, size, summary, login_ids):
+        chosen |= {job.id: job for job in islice((it for it in group if it.id not in chosen), size - len(chosen))}
+        if len(chosen) == size:
+            break
+    summary.overtaken = 0 if oldest[0].id in chosen else summary.overtaken + len(chosen)
+    return list(chosen.values())
+
+
+def _by_cost(
+    jobs: QuerySet[Job], oldest: Sequence[Candidate], size: int, summary: Summary, login_ids: Collection[int]
+) -> Iterator[Sequence[Candidate]]:
+    """Groups of jobs, the cheapest first. Each is looked for only if those before it were too few."""
+    by_data = jobs.order_by("data_key", "id")
+    if summary.overtaken >= MAX_OVERTAKEN:
+        yield oldest[:1]
+        yield _rows(by_data.filter(data_key=oldest[0].data_key), size)
+    yield list(takewhile(lambda job: job.data_key == 0, oldest))
+    staged, coming = _warm_keys(login_ids)
+    for keys in chain(chunks(staged), chunks(coming)):
+        yield _rows(by_data.filter(data_key__in=keys), size)
+    tapes = list(islice(dict.fromkeys(same_tape(key) for key in coming if key < 0), WARM_TAPES))
+    for tape in tapes:
+        yield _rows(by_data.filter(data_key__range=tape), size)
+    on_disk = jobs.filter(data_key__in={job.data_key for job in oldest if job.data_key and job.data_key > 0})
+    shared = {key for key, count in on_disk.values_list("data_key").annotate(Count("id")) if count > 1}
+    for job in oldest:
+        if job.data_key and job.data_key < 0 and (tape := same_tape(job.data_key)) not in tapes:
+            tapes.append(tape)
+            yield _rows(by_data.filter(data_key__range=tape), size)
+        elif job.data_key in shared:
+            shared.remove(job.data_key)
+            yield _rows(by_data.filter(data_key=job.data_key), size)
+        yield [job]
+
+
+def _warm_keys(login_ids: Collection[int]) -> tuple[list[int], list[int]]:
+    """Of the files that are staged, and of those on their way."""
+    copies = (
+        StagedCopy.objects.filter(login_id__in=login_ids).exclude(state=StagedCopy.State.REMOVING).order_by("-used_at")
+    )
+    states = list(copies.values_list("file__data_key", "state")[:WARM_FILES])
+    staged = dict.fromkeys(key for key, state in states if state == StagedCopy.State.PRESENT)
+    preparing = Attempt.objects.filter(state=AttemptState.PREPARING, login_id__in=login_ids).order_by("-id")
+    spooled = Spooled.objects.filter(login_id__in=login_ids).exclude(state=Spooled.State.REMOVING).order_by("id")
+    coming = chain(
+        preparing.values_list("job__data_key", flat=True)[:WARM_FILES],
+        (key for key, _ in states),
+        spooled.values_list("file__data_key", flat=True)[:WARM_FILES],
+    )
+    return list(staged), list(dict.fromkeys(key for key in coming if key and key not in staged))
+
+
+def _rows(jobs: QuerySet[Job], size: int) -> list[Candidate]:
+    return [Candidate(*row) for row in jobs.values_list(*Candidate._fields)[:size]]

@@ -1,0 +1,90 @@
+"""Keeps each job's progress, and the counts by progress, in step with the states. Hold the workflow's lock."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping
+
+from sites import batch
+from sites.db.bulk import delete_rows, insert_rows, update_rows
+from sites.db.chunks import chunks
+from workflows.models import AttemptState, Job, JobCount, JobState, Progress
+from workflows.models.choices import ACTIVE
+
+TALLY_KEY = ("progress", "phase", "problem", "site_id", "outcome")
+Key = tuple[str, int, str, int, str]
+
+
+class Differences:
+    """What one change has yet to add to a workflow's tallies."""
+
+    def __init__(self, workflow_id: int) -> None:
+        self.workflow_id = workflow_id
+        self.counts: Counter[Key] = Counter()
+        # By job, the outcome with which it is counted, for those that are no longer done.
+        self._old_outcomes: dict[int, str] = {}
+        # By job, for those that are to be counted at another site.
+        self.new_sites: dict[int, int] = {}
+        # The ids of the sites at which it has fewer active attempts than before, and fewer that are not yet submitted.
+        self.fewer_active: set[int] = set()
+        self.fewer_unsubmitted: set[int] = set()
+
+    def add_pending(self, phases_and_sites: Iterable[tuple[int, int]]) -> None:
+        self.counts.update((Progress.PENDING, phase, "", site_id, "") for phase, site_id in phases_and_sites)
+
+    def note_outcomes(self, job_ids: Collection[int]) -> None:
+        """Call this before the outcomes of a chunk of jobs are cleared."""
+        for job_id, outcome in Job.objects.filter(id__in=job_ids).values_list("id", "outcome"):
+            self._old_outcomes.setdefault(job_id, outcome)
+
+    def update_progress(self, job_ids: Collection[int]) -> None:
+        moved = defaultdict(list)
+        latest = ("latest_attempt__state", "latest_attempt__batch_state", "latest_attempt__problem")
+        for chunk in chunks(job_ids):
+            jobs = Job.objects.filter(id__in=chunk)
+            rows = jobs.values_list("id", "phase", "progress", "problem", "site_id", "outcome", "state", *latest)
+            for job_id, phase, old_progress, old_problem, old_site_id, outcome, *states in rows:
+                progress, problem = progress_of(*states)
+                site_id = self.new_sites.get(job_id, old_site_id)
+                noted = self._old_outcomes.pop(job_id, outcome)
+                old_outcome = noted if old_progress == Progress.DONE else ""
+                if (progress, problem, site_id, outcome) != (old_progress, old_problem, old_site_id, old_outcome):
+                    moved[progress, problem, site_id].append(job_id)
+                    self.counts[old_progress, phase, old_problem, old_site_id, old_outcome] -= 1
+                    self.counts[progress, phase, problem, site_id, outcome] += 1
+        for (progress, problem, site_id), ids in moved.items():
+            for chunk in chunks(ids):
+                Job.objects.filter(id__in=chunk).update(progress=progress, problem=problem, site_id=site_id)
+
+    def store(self) -> None:
+        counts = {key: difference for key, difference in self.counts.items() if difference}
+        self.counts.clear()
+        self.fewer_active |= _sites_with_fewer(counts, ACTIVE)
+        self.fewer_unsubmitted |= _sites_with_fewer(counts, [Progress.PREPARING])
+        job_counts, ids = JobCount.objects.filter(workflow_id=self.workflow_id), {}
+        for phases in chunks({phase for _, phase, *_ in counts}):
+            found = job_counts.filter(progress__in={key[0] for key in counts}, phase__in=phases)
+            for row in found.values_list(*TALLY_KEY, "id", "count"):
+                if (key := row[:-2]) in counts:
+                    ids[key], counts[key] = row[-2], counts[key] + row[-1]
+        for chunk in chunks(id for key, id in ids.items() if not counts[key]):
+            delete_rows(JobCount.objects.filter(id__in=chunk))
+        update_rows(JobCount, {id: {"count": counts[key]} for key, id in ids.items() if counts[key]})
+        new = [dict(zip(TALLY_KEY, key, strict=True), count=count) for key, count in counts.items() if key not in ids]
+        insert_rows(JobCount, [row | {"workflow_id": self.workflow_id} for row in new])
+
+
+def _sites_with_fewer(counts: Mapping[Key, int], among: Collection[str]) -> set[int]:
+    by_site: Counter[int] = Counter()
+    for (progress, _, _, site_id, _), difference in counts.items():
+        by_site[site_id] += difference if progress in among else 0
+    return set(-by_site)
+
+
+def progress_of(job_state: str, attempt_state: str, batch_state: str, problem: str) -> tuple[str, str]:
+    """A job's progress and problem, from its state and its latest attempt."""
+    if job_state != JobState.ATTEMPTING:
+        return job_state, ""
+    if attempt_state == AttemptState.DISPATCHED:
+        return {batch.PENDING: Progress.QUEUED, batch.RUNNING: Progress.RUNNING}.get(batch_state, Progress.OTHER), ""
+    if attempt_state == AttemptState.PROBLEM:
+        return Progress.PROBLEM, problem
+    return Progress.REAPING if attempt_state == AttemptState.REAPING else Progress.PREPARING, ""

@@ -1,0 +1,115 @@
+"""Refuse jobs that could never start, because they wait for each other by antecedent or by phase."""
+
+from array import array
+from bisect import bisect_left
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from graphlib import CycleError, TopologicalSorter
+
+from django.db.models import Max, Min
+
+from sites.db.chunks import CHUNK, all_ids, chunks
+from workflows.errors import Invalid
+from workflows.formats.spec import JobSpec
+from workflows.models import Barrier, Dependency, Job
+from workflows.models.choices import FINISHED_JOB
+
+UNSEEN, ON_THE_WAY, CLEARED = range(3)
+
+
+def check_added(workflow_id: int, specs: Sequence[JobSpec], joined: Collection[str]) -> None:
+    """For jobs that have just been inserted. `joined` are those of their names that older jobs wait for."""
+    if joined and any(spec.antecedents for spec in specs):
+        for _ in check_workflow(workflow_id):
+            pass
+        return
+    # No older job waits for one that waits, so a cycle would be among these alone.
+    graph: TopologicalSorter[str] = TopologicalSorter()
+    waiting = _lowest_waiting(workflow_id, joined)
+    for spec in specs:
+        for name in spec.antecedents:
+            graph.add(spec.name, name)
+            waiting[name] = min(spec.phase, waiting.get(name, spec.phase))
+    check_graph(graph)
+    _check_phases(workflow_id, waiting)
+
+
+def check_workflow(workflow_id: int) -> Iterator[tuple[int, int]]:
+    """Yields how many of how many antecedents it has read. It keeps a few bytes for each, and for each edge."""
+    ids = all_ids(Barrier.objects.filter(workflow_id=workflow_id).exclude(kind=Barrier.Kind.OUTPUT).order_by("id"))
+    unfinished = Job.objects.filter(workflow_id=workflow_id).exclude(state__in=FINISHED_JOB)
+    # By position among the ids: barrier n's jobs wait for awaited[starts[n] : starts[n + 1]].
+    starts, awaited = array("q", [0]), array("q")
+    for done in range(0, len(ids), CHUNK):
+        yield done, len(ids)
+        chunk = list(ids[done : done + CHUNK])
+        names = dict(Barrier.objects.filter(id__in=chunk).exclude(kind=Barrier.Kind.FILE).values_list("id", "subject"))
+        edges: dict[str, list[int]] = {name: [] for name in names.values()}
+        members = unfinished.filter(name__in=list(edges))
+        for name, barrier_id in members.values_list("name", "dependencies__barrier_id").distinct():
+            if barrier_id and barrier_id in ids[(place := bisect_left(ids, barrier_id)) : place + 1]:
+                edges[name].append(place)
+        for barrier_id in chunk:
+            awaited.extend(edges[names[barrier_id]] if barrier_id in names else ())
+            starts.append(len(awaited))
+        _check_phases(workflow_id, _lowest_waiting(workflow_id, edges))
+    if cycle := _find_cycle(starts, awaited):
+        subjects = Barrier.objects.values_list("subject", flat=True)
+        raise _cycle([subjects.get(id=ids[each]) for each in (cycle if len(cycle) <= 9 else [*cycle[:8], cycle[-1]])])
+
+
+def _find_cycle(starts: Sequence[int], awaited: Sequence[int]) -> Sequence[int]:
+    """Depth first. Returns positions, of which each waits for the next and the last is the first; or none."""
+    marks, next_edge, way = bytearray(len(starts) - 1), array("q", starts), array("q")
+    for first in (each for each in range(len(marks)) if marks[each] == UNSEEN):
+        way.append(first)
+        while way:
+            marks[here := way[-1]] = ON_THE_WAY
+            if next_edge[here] == starts[here + 1]:
+                marks[way.pop()] = CLEARED
+                continue
+            there = awaited[next_edge[here]]
+            next_edge[here] += 1
+            if marks[there] == ON_THE_WAY:
+                return way[way.index(there) :] + array("q", [there])
+            if marks[there] == UNSEEN:
+                way.append(there)
+    return ()
+
+
+def _lowest_waiting(workflow_id: int, names: Collection[str]) -> dict[str, int]:
+    """For each of the antecedents, the lowest phase in which a job waits for it. With one phase, that is no matter."""
+    phases = Job.objects.filter(workflow_id=workflow_id).order_by("phase").values_list("phase", flat=True)
+    if not names or phases.first() == phases.last():
+        return {}
+    edges = Dependency.objects.filter(barrier__workflow_id=workflow_id).exclude(job__state__in=FINISHED_JOB).order_by()
+    lowest: dict[str, int] = {}
+    for keys in chunks(Barrier.key_of(Barrier.Kind.JOBS, name) for name in names):
+        lowest.update(edges.filter(barrier__key__in=keys).values_list("barrier__subject").annotate(Min("job__phase")))
+    return lowest
+
+
+def _check_phases(workflow_id: int, waiting: Mapping[str, int]) -> None:
+    for names in chunks(waiting):
+        jobs = Job.objects.filter(workflow_id=workflow_id, name__in=names).exclude(state__in=FINISHED_JOB)
+        for name, phase in jobs.values_list("name").annotate(Max("phase")):
+            check_phase(name, phase, waiting[name])
+
+
+def check_phase(name: str, phase: int, waiting_phase: int) -> None:
+    if phase > waiting_phase:
+        raise Invalid(
+            f"dependency cycle: a job in phase {waiting_phase} waits for {name},"
+            f" whose phase {phase} waits for phase {waiting_phase}"
+        )
+
+
+def check_graph(graph: TopologicalSorter[str]) -> None:
+    try:
+        graph.prepare()
+    except CycleError as error:
+        raise _cycle(error.args[1][::-1]) from None
+
+
+def _cycle(names: Sequence[str]) -> Invalid:
+    shown = names if len(names) <= 8 else [*names[:6], "...", names[-1]]
+    return Invalid(f"dependency cycle: {' waits for '.join(shown)}")

@@ -1,0 +1,358 @@
+"""The only module that changes the state of a job or an attempt.
+
+    with changing(workflow_id, actor) as change:
+        change.move_attempts(change.attempts(ids, state=READY), DISPATCHED)
+
+A change locks its workflow. The moves, their events, the tallies and the work they cause commit together.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from copy import deepcopy
+from typing import Any, NamedTuple
+
+from django.db import transaction
+from django.db.models import F
+from django.utils import timezone
+
+from sites.db.bulk import insert_rows, update_rows
+from sites.db.chunks import chunks
+from sites.db.planner import unindexed
+from sites.loops.leases import Key, wake_each
+from sites.models import Loop
+from transfers import queue
+from workflows import plugins
+from workflows.datasets import products
+from workflows.errors import NotFound
+from workflows.models import Attempt, AttemptState, Event, Input, Job, JobState, Summary, Workflow
+from workflows.models.choices import FINISHED_JOB
+from workflows.problems import causes
+from workflows.state import counts, dependencies, wakeups
+
+J, A = JobState, AttemptState
+
+JOB_MOVES: dict[str, set[str]] = {
+    # Straight to done when it is skipped.
+    J.PENDING: {J.ATTEMPTING, J.DONE, J.ABANDONED},
+    J.ATTEMPTING: {J.PENDING, J.DONE, J.ABANDONED},
+    J.DONE: {J.PENDING},
+    J.ABANDONED: {J.PENDING},
+}
+ATTEMPT_MOVES: dict[str, set[str]] = {
+    A.PREPARING: {A.READY, A.PROBLEM},
+    # Back to preparing when a staged input has gone.
+    A.READY: {A.DISPATCHED, A.PREPARING, A.PROBLEM},
+    # Back to ready when its batch job is proven never to have started, and was not at fault.
+    A.DISPATCHED: {A.REAPING, A.READY, A.PROBLEM},
+    A.REAPING: {A.DONE, A.PROBLEM},
+    # By resume and bless.
+    A.PROBLEM: {A.PREPARING, A.REAPING},
+    A.DONE: set(),
+}
+NEXT_LOOP: dict[str, Loop] = {
+    A.READY: Loop.DISPATCH,
+    A.DISPATCHED: Loop.POLLING,
+    A.REAPING: Loop.REAP,
+    A.PROBLEM: Loop.RULES,
+}
+
+# The facts of an attempt on which its job's progress, or what a plug-in makes of it, depends.
+TELLING_FACTS = {"batch_state", "may_be_running", "rules_due_at"}
+
+# Recorded of an attempt that failed or was cancelled before its batch job was gone. Only then is its time known.
+STOPPED = "its batch job has ended"
+
+# A problem's code and details, and its cause if that is known from more than those.
+Failure = tuple[str, str] | tuple[str, str, causes.Cause]
+
+
+class IllegalMove(Exception):
+    """A bug: whoever asked for the move should have known that it does not apply."""
+
+
+class JobRow(NamedTuple):
+    id: int
+    name: str
+    state: str
+
+
+class AttemptRow(NamedTuple):
+    id: int
+    job_id: int
+    login_id: int
+    state: str
+    problem: str
+    may_be_running: bool
+    cancel_requested: bool
+
+
+class Change:
+    def __init__(self, workflow: Workflow, summary: Summary, actor: str) -> None:
+        self.workflow = workflow
+        self.summary, self._before = summary, deepcopy(_columns(summary))
+        self.actor = actor
+        self.now = timezone.now()
+        # Whether, after this change, the workflow might be able to start something that it could not before.
+        self.needs_analysis = False
+        self._touched_jobs: set[int] = set()
+        self._counted = False
+        self._counts = counts.Differences(workflow.id)
+        self._events: list[dict[str, Any]] = []
+        self._wakeups: set[Key] = set()
+
+    def jobs(self, ids: Iterable[int], **conditions: Any) -> list[JobRow]:
+        """Those of the jobs that meet the conditions now, under the lock."""
+        rows = (Job.objects.filter(id__in=chunk, **conditions) for chunk in chunks(ids))
+        return [JobRow(*row) for each in rows for row in each.values_list(*JobRow._fields)]
+
+    def attempts(self, ids: Iterable[int], **conditions: Any) -> list[AttemptRow]:
+        """Those of the attempts that meet the conditions now, under the lock."""
+        rows = (Attempt.objects.filter(unindexed(**conditions), id__in=chunk) for chunk in chunks(ids))
+        return [AttemptRow(*row) for each in rows for row in each.values_list(*AttemptRow._fields)]
+
+    def latest_attempts(self, job_ids: Collection[int], **conditions: Any) -> list[AttemptRow]:
+        """The same, for the latest attempts of a chunk of jobs."""
+        ids = Job.objects.filter(id__in=job_ids).values("latest_attempt_id")
+        rows = Attempt.objects.filter(unindexed(**conditions), id__in=ids)
+        return [AttemptRow(*row) for row in rows.values_list(*AttemptRow._fields)]
+
+    def count_new_jobs(self, phases_and_sites: Sequence[tuple[int, int]]) -> None:
+        self._counts.add_pending(phases_and_sites)
+        self.summary.jobs += len(phases_and_sites)
+        self.needs_analysis = True
+
+    def count_at(self, site_id: int, job_ids: Collection[int]) -> None:
+        self._counts.new_sites |= dict.fromkeys(job_ids, site_id)
+        self._touched_jobs.update(job_ids)
+
+    def start_attempts(self, values: Mapping[int, Mapping[str, Any]]) -> dict[int, int]:
+        """Give each pending job a new attempt with the given values. Returns the attempts' ids by job."""
+        self.move_jobs(self.jobs(values), J.ATTEMPTING, attempt_count=F("attempt_count") + 1)
+        common = {"workflow_id": self.workflow.id, "created_at": self.now}
+        insert_rows(Attempt, [{**row, **common, "job_id": job_id} for job_id, row in values.items()])
+        made = Attempt.objects.filter(job_id__in=list(values), number=F("job__attempt_count"))
+        ids = dict(made.values_list("job_id", "id"))
+        update_rows(Job, {job_id: {"latest_attempt_id": attempt_id} for job_id, attempt_id in ids.items()})
+        for job_id, attempt_id in ids.items():
+            self.record("", job_id, attempt_id, new_state=A.PREPARING)
+        self.summary.attempts += len(ids)
+        return ids
+
+    def move_jobs(self, jobs: Sequence[JobRow], to: JobState, reason: str = "", **values: Any) -> None:
+        if not jobs:
+            return
+        _move(Job, JOB_MOVES, jobs, to, values)
+        for job in jobs:
+            self._touched_jobs.add(job.id)
+            self.record(reason, job.id, old_state=job.state, new_state=to)
+        self.needs_analysis |= to != J.ATTEMPTING
+        if to in FINISHED_JOB:
+            self._release_files([job.id for job in jobs])
+            dependencies.note_writers([job.id for job in jobs], finished=True)
+        elif revived := [job.id for job in jobs if job.state in FINISHED_JOB]:
+            self._counts.note_outcomes(revived)
+            Job.objects.filter(id__in=revived).update(execution=F("execution") + 1, outcome="")
+            Input.objects.filter(job_id__in=revived).update(needed=True)
+            products.supersede(revived)
+            dependencies.note_writers(revived, finished=False)
+        done_before = Counter(job.name for job in jobs if job.state == J.DONE)
+        done_now = Counter(job.name for job in jobs if to == J.DONE)
+        done_before.subtract(done_now)
+        dependencies.adjust_outstanding(self.workflow.id, done_before)
+
+    def move_attempts(self, attempts: Sequence[AttemptRow], to: AttemptState, reason: str = "", **values: Any) -> None:
+        if not attempts:
+            return
+        if to == A.REAPING:
+            values |= {"reaping_since": self.now, "outputs_queued": False}
+        if to != A.PROBLEM:
+            values |= {
+                "problem": "",
+                "details": "",
+                "cause": "",
+                "telling_line": "",
+                "rules_due_at": None,
+                "rule_note": "",
+            }
+        _move(Attempt, ATTEMPT_MOVES, attempts, to, values)
+        for attempt in attempts:
+            self._touched_jobs.add(attempt.job_id)
+            self.record(reason, attempt.job_id, attempt.id, attempt.state, to)
+            if to in NEXT_LOOP:
+                self.wake(NEXT_LOOP[to], attempt.login_id)
+        if to in (A.DONE, A.PROBLEM):
+            queue.unpin(self.workflow.owner_id, [attempt.id for attempt in attempts])
+        self.needs_analysis |= to in (A.PROBLEM, A.PREPARING) or any(each.state == A.PROBLEM for each in attempts)
+
+    def fail(
+        self, attempts: Sequence[AttemptRow], problem: str, details: str, cause: causes.Cause | None = None
+    ) -> None:
+        """Make live attempts a problem, and stop whatever they still have under way."""
+        cause = cause or causes.of_problem(problem, details)
+        self.move_attempts(
+            attempts,
+            A.PROBLEM,
+            f"{problem}: {details}",
+            problem=problem,
+            details=details,
+            cause=cause.id,
+            telling_line=cause.line,
+            failed_at=self.now,
+            rules_due_at=self.now,
+        )
+        if moving_files := [each.id for each in attempts if each.state in (A.PREPARING, A.REAPING)]:
+            queue.cancel(self.workflow.owner_id, moving_files)
+        running = [each for each in attempts if each.may_be_running]
+        for chunk in chunks(each.id for each in running):
+            Attempt.objects.filter(id__in=chunk).update(cancel_requested=True, urgent_since=self.now)
+        for attempt in running:
+            self.wake(Loop.POLLING, attempt.login_id)
+
+    def fail_each(self, problems: Mapping[int, Failure], **conditions: Any) -> None:
+        """Fail those of the attempts that meet the conditions, each in its own way."""
+        alike = defaultdict(list)
+        for attempt in self.attempts(problems, **conditions):
+            alike[problems[attempt.id]].append(attempt)
+        for failure, attempts in alike.items():
+            self.fail(attempts, *failure)
+
+    def set_facts(self, facts: Mapping[int, Mapping[str, Any]]) -> None:
+        """Store what was learned about attempts, beside their states."""
+        update_rows(Attempt, facts)
+        freed_logins, stopped = set(), []
+        for attempt in self.attempts(id for id, row in facts.items() if row.keys() & TELLING_FACTS):
+            self._touched_jobs.add(attempt.job_id)
+            if facts[attempt.id].get("may_be_running") is False:
+                freed_logins.add(attempt.login_id)
+                stopped += [attempt.id] * attempt.cancel_requested
+                # A new attempt, a bless or a clean-up may have been waiting for its batch job to go.
+                if attempt.state in (A.PROBLEM, A.REAPING):
+                    self.needs_analysis = True
+                    self.wake(Loop.REAP, attempt.login_id)
+        for chunk in chunks(stopped):
+            Attempt.objects.filter(id__in=chunk, started_at__isnull=False, ended_at=None).update(ended_at=self.now)
+        for attempt in self.attempts(stopped, started_at__isnull=False):
+            self.record(STOPPED, attempt.job_id, attempt.id)
+        for login_id in freed_logins:
+            if Attempt.objects.filter(state=A.READY, login_id=login_id).exists():
+                self.wake(Loop.DISPATCH, login_id)
+
+    def record(
+        self,
+        reason: str,
+        job_id: int | None = None,
+        attempt_id: int | None = None,
+        old_state: str = "",
+        new_state: str = "",
+    ) -> None:
+        subject = Event.Subject.ATTEMPT if attempt_id else Event.Subject.JOB if job_id else Event.Subject.WORKFLOW
+        self._events.append(
+            {
+                "workflow_id": self.workflow.id,
+                "job_id": job_id,
+                "attempt_id": attempt_id,
+                "at": self.now,
+                "subject": str(subject),
+                "old_state": str(old_state),
+                "new_state": str(new_state),
+                "actor": self.actor,
+                "reason": reason,
+            }
+        )
+
+    def wake(self, loop: Loop, login_id: int | None = None) -> None:
+        """For a login's loop, a global one, or this workflow's analysis."""
+        own = Key(loop, self.workflow.id, self.workflow.owner_id)
+        self._wakeups.add(own if loop == Loop.ANALYSIS else Key(loop, login_id or 0))
+
+    def free_places(self, site_ids: Iterable[int]) -> None:
+        """Some of its attempts no longer count against the limits there, though they have not moved."""
+        self._counts.fewer_active.update(site_ids := set(site_ids))
+        self._counts.fewer_unsubmitted.update(site_ids)
+
+    @contextmanager
+    def tentatively(self) -> Iterator[None]:
+        """If it raises, what was written and recorded inside is taken back. It must move no job and no attempt."""
+        events = len(self._events)
+        try:
+            with transaction.atomic():
+                yield
+        except Exception:
+            del self._events[events:]
+            raise
+
+    def update_counts(self) -> None:
+        """Tell the plug-in of the moves so far, and bring the jobs' progress and the tallies up to date."""
+        touched: set[int] = set()
+        while news := self._touched_jobs:
+            touched |= news
+            self._touched_jobs = set()
+            plugins.of(self.workflow).jobs_changed(self, news)
+        self._counts.update_progress(touched)
+        self._counts.store()
+        self._counted |= bool(touched)
+
+    def leave_to_analysis(self) -> None:
+        """Work is outstanding that must be done even while the workflow is suspended."""
+        self.summary.needs_analysis = True
+        self.wake(Loop.ANALYSIS)
+
+    def _release_files(self, job_ids: Collection[int]) -> None:
+        inputs = Input.objects.filter(job_id__in=job_ids)
+        if source_keys := list(inputs.values_list("source_key", flat=True)):
+            inputs.update(needed=False)
+            queue.release_sources(self.workflow.owner_id, source_keys)
+        attempts = Attempt.objects.filter(job_id__in=job_ids, cleaned=False)
+        attempts.update(cleanup_due=True)
+        for login_id in set(attempts.values_list("login_id", flat=True)):
+            self.wake(Loop.REAP, login_id)
+
+    def _finish(self) -> None:
+        self.update_counts()
+        insert_rows(Event, self._events)
+        if self._events:
+            self.summary.updated_at = self.now
+        if (self._events or self._counted) and not self.summary.unannounced:
+            self.summary.unannounced = True
+            self.wake(Loop.NOTIFY)
+        if self.needs_analysis and not self.workflow.suspended:
+            self.leave_to_analysis()
+        changed = {name: value for name, value in _columns(self.summary).items() if value != self._before[name]}
+        update_rows(Summary, {self.summary.pk: changed})
+        freed = self._counts.fewer_active, self._counts.fewer_unsubmitted
+        wake_each([*self._wakeups, *wakeups.waiting_for_places(self.workflow.owner_id, *freed)])
+
+
+@contextmanager
+def changing(workflow_id: int, actor: str) -> Iterator[Change]:
+    with transaction.atomic():
+        try:
+            summary = Summary.objects.select_for_update().get(workflow_id=workflow_id)
+        except Summary.DoesNotExist:
+            raise NotFound("the workflow has been deleted") from None
+        change = Change(Workflow.objects.get(id=workflow_id), summary, actor)
+        yield change
+        change._finish()
+
+
+def _columns(summary: Summary) -> dict[str, Any]:
+    return {field.attname: getattr(summary, field.attname) for field in Summary._meta.concrete_fields}
+
+
+def _move(
+    model: type[Job] | type[Attempt],
+    legal: Mapping[str, set[str]],
+    rows: Sequence[JobRow] | Sequence[AttemptRow],
+    to: str,
+    values: Mapping[str, Any],
+) -> None:
+    by_state = defaultdict(list)
+    for row in rows:
+        by_state[row.state].append(row.id)
+    for state, ids in by_state.items():
+        if to not in legal[state]:
+            raise IllegalMove(f"{model.__name__} {ids[0]} cannot go from {state} to {to}")
+        for chunk in chunks(ids):
+            if model.objects.filter(unindexed(state=state), id__in=chunk).update(state=to, **values) != len(chunk):
+                raise IllegalMove(f"one of {model.__name__} {chunk[0]} and those with it is no longer {state}")

@@ -1,0 +1,176 @@
+"""Asking the evaluator, and answering what it asks about files."""
+
+import json
+import math
+import os
+import select
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Collection, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import workflows
+from sites.db.chunks import chunks
+from sites.db.fields import digest
+from sites.shells.waiting import waiting
+from workflows.wdl import limits
+from workflows.wdl.models import Run
+
+Question = tuple[str, ...]
+Answers = dict[Question, Any]
+Item = dict[str, Any]
+
+# The evaluator keeps its own limits. This is for one that cannot, on a host however busy.
+PATIENCE_SECONDS = 10 * limits.LOADING_SECONDS
+# It ends by itself somewhat later.
+IDLE_SECONDS = 240
+MOST_PROGRAMS = 30
+ITEMS_PER_EVALUATOR = 300
+MOST_EVALUATORS = min(os.cpu_count() or 1, 3)
+# Of the files that the items of one request have read.
+ANSWER_BYTES = 100 * 10**6
+DIED = "the WDL evaluator died on it twice; the server's log may say why"
+
+
+@dataclass(frozen=True)
+class Program:
+    key: str
+    # Called only for an evaluator that has yet to read them.
+    sources: Callable[[], Mapping[str, Any]]
+
+    @classmethod
+    def of(cls, run: Run) -> "Program":
+        return cls(run.program, lambda: run.sources)
+
+    @classmethod
+    def new(cls, sources: Mapping[str, Any]) -> "Program":
+        return cls(digest(json.dumps(sources, sort_keys=True)), lambda: sources)
+
+
+class Evaluator:
+    def __init__(self) -> None:
+        self.process = subprocess.Popen(
+            [sys.executable, "-X", "utf8", "-P", "-m", "workflows.wdl.evaluator"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            # None of the server's secrets.
+            env={"PYTHONPATH": str(Path(workflows.__file__).parents[1])},
+            cwd="/",
+            # Ctrl-C is for the server. This ends when its input does.
+            start_new_session=True,
+        )
+        self.programs: list[str] = []
+        self.owner, self.used_at = os.getpid(), time.monotonic()
+
+    @property
+    def usable(self) -> bool:
+        fresh = time.monotonic() - self.used_at < IDLE_SECONDS and len(self.programs) < MOST_PROGRAMS
+        return fresh and self.process.poll() is None
+
+    def ask(self, program: Program, request: Mapping[str, Any]) -> list[Item] | None:
+        """None if it has died."""
+        assert self.process.stdin
+        assert self.process.stdout
+        sources = {} if program.key in self.programs else {"sources": program.sources()}
+        try:
+            self.process.stdin.write(json.dumps({"program": program.key, **sources, **request}).encode() + b"\n")
+            self.process.stdin.flush()
+        except BrokenPipeError:
+            return None
+        output = select.poll()
+        output.register(self.process.stdout, select.POLLIN)
+        with waiting():
+            line = self.process.stdout.readline() if output.poll(1000 * PATIENCE_SECONDS) else b""
+        if not line.endswith(b"\n"):
+            return None
+        reply = json.loads(line)
+        self.programs, self.used_at = reply["programs"], time.monotonic()
+        return reply["results"]
+
+    def end(self) -> None:
+        self.process.kill()
+        self.process.communicate()
+
+
+_idle: list[Evaluator] = []
+
+
+def _take() -> Evaluator:
+    while True:
+        try:
+            evaluator = _idle.pop()
+        except IndexError:
+            return Evaluator()
+        # One that came through a fork is still the parent's.
+        if evaluator.owner == os.getpid():
+            if evaluator.usable:
+                return evaluator
+            evaluator.end()
+
+
+def _ask(program: Program, request: Mapping[str, Any]) -> list[Item]:
+    """If an item kills the evaluator, only that one fails."""
+    first = {**request, "items": request["items"][:1]}
+    return _try(program, request) or _try(program, first) or [{"error": DIED, "runaway": True, "missing": ""}]
+
+
+def _try(program: Program, request: Mapping[str, Any]) -> list[Item] | None:
+    evaluator, results = _take(), None
+    try:
+        results = evaluator.ask(program, request)
+    finally:
+        if results is None:
+            evaluator.end()
+        else:
+            _idle.append(evaluator)
+    return results
+
+
+def _share_out(program: Program, request: Mapping[str, Any], items: Mapping[int, Item]) -> list[tuple[int, Item]]:
+    """The results of some of the items, by their keys. Many items are shared among evaluators that work at once."""
+
+    def ask(keys: Sequence[int]) -> list[tuple[int, Item]]:
+        return list(zip(keys, _ask(program, {**request, "items": [items[key] for key in keys]}), strict=False))
+
+    if (count := min(len(items) // ITEMS_PER_EVALUATOR, MOST_EVALUATORS)) < 2:
+        return ask(list(items))
+    # Here, so that no other thread opens a connection to the database for them.
+    program.sources()
+    with waiting(), ThreadPoolExecutor(count) as threads:
+        return [each for share in threads.map(ask, chunks(items, math.ceil(len(items) / count))) for each in share]
+
+
+def evaluate(
+    program: Program,
+    service: str,
+    items: Sequence[Item],
+    answer: Callable[[Collection[Question]], Answers],
+    **context: Any,
+) -> list[Item | None]:
+    """Each item's result, which has "error" if it failed, or None if it is left for another time.
+
+    At least one has a result. After one that has met a limit, no more are tried.
+    """
+    results: list[Item | None] = [None] * len(items)
+    answers: Answers = {}
+    left, read = list(range(len(items))), 0
+    while left:
+        request = {"service": service, "answers": list(answers.items()), **context}
+        needs = {}
+        for position, result in _share_out(program, request, {each: items[each] for each in left}):
+            if "needs" in result:
+                needs[position] = [tuple(question) for question in result["needs"]]
+            else:
+                results[position] = result
+                if result.get("runaway"):
+                    return results
+        if read > ANSWER_BYTES and any(results):
+            break
+        new = answer(dict.fromkeys(question for asked in needs.values() for question in asked)) if needs else {}
+        answers, read = answers | new, read + sum(len(each.get("text", "")) for each in new.values())
+        left = list(needs)
+    return results

@@ -1,0 +1,79 @@
+"""Takes in what a change did to a workflow's jobs, in the same transaction."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from typing import Any
+
+from django.db.models import F
+
+from sites.db.bulk import update_rows
+from sites.db.chunks import CHUNK, chunks
+from sites.models import Loop
+from workflows.models import JobState
+from workflows.state import rollbacks, slices
+from workflows.state.states import Change
+from workflows.wdl import downstream
+from workflows.wdl.models import Call, Run, Undo, pack
+from workflows.wdl.scopes import State
+
+_FACTS = ("id", "job_id", "run_id", "scope_id", "node", "state", "execution", "per_attempt")
+_OF_JOB = ("job__state", "job__execution")
+
+
+def follow(change: Change, job_ids: Collection[int]) -> None:
+    current: Any = Call.objects.exclude(state__in=[State.RETIRING, State.RETIRED])
+    by_run = defaultdict(list)
+    for ids in chunks(job_ids):
+        for call in current.filter(job_id__in=ids).values_list(*_FACTS, *_OF_JOB, named=True):
+            by_run[call.run_id].append(call)
+    for run_id, calls in by_run.items():
+        released = [call for call in calls if call.state == State.RELEASED]
+        ended = [call.id for call in released if call.job__state == JobState.DONE]
+        for ids in chunks(ended):
+            Call.objects.filter(id__in=ids).update(state=State.ENDED)
+        retried = [call.job_id for call in released if call.per_attempt and call.job__state == JobState.PENDING]
+        downstream.evaluate_again(retried)
+        if rolled_back := [call for call in calls if call.execution != call.job__execution]:
+            _undo(change, Run.objects.defer("sources", "outline", "inputs").get(id=run_id), rolled_back)
+        if retried or rolled_back:
+            Run.objects.filter(id=run_id).update(revision=F("revision") + 1, halted=False)
+        if ended or retried or rolled_back:
+            wake(change, [run_id])
+
+
+def _undo(change: Change, run: Run, calls: list[Any]) -> None:
+    again = {"outputs": pack({}), "result_id": None}
+    update_rows(Call, {call.id: again | {"execution": call.job__execution} for call in calls})
+    # Those that wait were undone with what they follow.
+    causes = {call.job_id: (call.scope_id, call.node) for call in calls if call.state != State.WAITING}
+    (undone := downstream.Undoing(run)).undo_calls(list(causes.values()))
+    undone.commit(change, causes)
+    downstream.evaluate_again(causes.keys())
+
+
+def wake(change: Change, run_ids: Iterable[int]) -> None:
+    runs = Run.objects.filter(id__in=list(run_ids))
+    runs.update(due=True)
+    for login_id in runs.values_list("login_id", flat=True):
+        change.wake(Loop.WDL, login_id)
+
+
+def go_on(change: Change, run_ids: Collection[int]) -> bool:
+    """Do a slice of what rollbacks have left. Returns whether there was one."""
+    if run_id := downstream.go_on(change, Undo.objects.filter(run_id__in=run_ids)):
+        if not Undo.objects.filter(run_id=run_id).exists():
+            Run.objects.filter(id=run_id).update(retry_at=None)
+            wake(change, [run_id])
+    elif not _retire(change, run_ids):
+        return False
+    slices.is_slice(change)
+    return True
+
+
+def _retire(change: Change, run_ids: Collection[int]) -> bool:
+    """Supersede some of the jobs whose scopes are gone. Returns whether there were any."""
+    retiring = Call.objects.filter(run_id__in=run_ids, state=State.RETIRING)
+    if job_ids := list(retiring.values_list("job_id", flat=True)[:CHUNK]):
+        Call.objects.filter(job_id__in=job_ids).update(state=State.RETIRED)
+        rollbacks.supersede(change, job_ids)
+    return bool(job_ids)

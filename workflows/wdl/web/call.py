@@ -1,0 +1,57 @@
+"""What the pages of a job and its attempts add when the job is a WDL call."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from workflows.models import Attempt, Job, Outcome
+from workflows.permissions import Right, may
+from workflows.wdl import outline
+from workflows.wdl.models import Call
+from workflows.wdl.web import drawing, runs
+from workflows.wdl.web.flow import enclosing
+from workflows.web.tags import jobs_url
+
+
+def describe(user: Any, job: Job, attempt: Attempt | None = None) -> dict[str, Any]:
+    """With `attempt`, only what held for that: a rollback evaluates the call again."""
+    call = Call.objects.select_related("result").defer("result__outputs").get(job=job)
+    run = runs.listed(job.workflow).get(id=call.run_id)
+    plan = outline.of(run)
+    node, flow = plan.nodes[call.node], drawing.flow_of(plan)
+    is_current = attempt is None or attempt.execution == job.execution
+    has_outputs = "values" in call.outputs and (attempt is None or attempt.id == job.latest_attempt_id)
+    around = [node, *enclosing(node)]
+
+    def linked(nodes: Sequence[outline.Node]) -> list[tuple[str, str]]:
+        calls = dict.fromkeys(each.id for node in nodes for each in node.walk() if each.kind == outline.CALL)
+        return [(id, jobs_url(job.workflow, run=run.id, call=id)) for id in list(calls)[:15]]
+
+    return {
+        "call": call,
+        "run": run,
+        "node": node,
+        "is_current": is_current,
+        "siblings_url": jobs_url(job.workflow, run=run.id, call=node.id),
+        "inputs": runs.shown(call.inputs) if is_current else [],
+        "outputs": runs.shown(call.outputs["values"]) if has_outputs and is_current else None,
+        "runtime": call.plan.get("runtime") if is_current else None,
+        # An attempt's own page has this among the facts of its batch job.
+        "ran": None if attempt else call.result if job.outcome == Outcome.CACHED else job.latest_attempt,
+        "upstream": linked([each for it in around for each in flow.upstream.get(it, ())]),
+        "downstream": linked([each for it in around if it.kind != outline.SCATTER for each in flow.downstream(it)]),
+        **(_origin(user, call) if job.outcome == Outcome.CACHED and attempt is None else {}),
+    }
+
+
+def _origin(user: Any, call: Call) -> dict[str, Any]:
+    """The job that did the work may have been deleted, or be in a workflow that is not shared."""
+    jobs = Job.objects.filter(workflow__listed=True).select_related("workflow")
+    origin = jobs.filter(id=call.result.job_id).first() if call.result else None
+    return {"hit": call.result, "origin": origin if origin and may(user, Right.SEE_DETAILS, origin.workflow) else None}
+
+
+def origins(jobs: Sequence[Job]) -> dict[int, str]:
+    """For those of the jobs that were found in the call cache."""
+    hits = Call.objects.filter(job__in=[job for job in jobs if job.outcome == Outcome.CACHED], result__isnull=False)
+    rows = hits.values_list("job_id", "result__job_name", "result__workflow_name")
+    return {job_id: f"from {job} of {workflow}" for job_id, job, workflow in rows}

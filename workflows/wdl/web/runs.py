@@ -1,0 +1,99 @@
+"""What the pages of a workflow show of its WDL runs."""
+
+import json
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+from workflows.errors import NotFound
+from workflows.models import Workflow
+from workflows.permissions import Right, may
+from workflows.wdl import outline, values
+from workflows.wdl.models import Run
+from workflows.wdl.outline import CALL
+from workflows.wdl.web import drawing, totals
+from workflows.wdl.web.flow import enclosing
+from workflows.web.tags import jobs_url
+
+RUNS_OFFERED = 12
+MOST_ROWS = 500
+LONGEST_VALUE = 4000
+
+
+class Shown(NamedTuple):
+    name: str
+    text: str
+    is_cut: bool
+
+
+def listed(workflow: Workflow) -> Any:
+    """The newest first, and without their large parts."""
+    return workflow.runs.defer("sources", "outline", "inputs").order_by("-id")
+
+
+def chosen(request: Any, workflow: Workflow) -> dict[str, Any]:
+    """The run that the address names, or else the newest; and the others that there are to choose from."""
+    runs, wanted = listed(workflow), request.GET.get("run", "")
+    is_id = wanted.isascii() and wanted.isdecimal() and len(wanted) <= 18
+    if (run := (runs.filter(id=int(wanted) if is_id else 0) if wanted else runs).first()) is None:
+        raise NotFound(f"{workflow} has no {'such ' * bool(wanted)}WDL run")
+    return {"run": run, "runs": sorted({run, *runs[:RUNS_OFFERED]}, key=lambda each: each.id)}
+
+
+def overview(request: Any, workflow: Workflow) -> dict[str, Any]:
+    """A run's graph, and the same as a table."""
+    run = (context := chosen(request, workflow))["run"]
+    found, plan = totals.of_run(run), outline.of(run)
+    may_see = may(request.user, Right.SEE_DETAILS, workflow)
+
+    def part(node: outline.Node) -> dict[str, Any]:
+        total, url = found[node.id], jobs_url(workflow, run=run.id, call=node.id)
+        return {
+            "node": node,
+            "total": total,
+            # A section's head is a piece of the source.
+            "title": drawing.title(node) if may_see or node.kind not in (outline.SCATTER, outline.IF) else node.kind,
+            "depth": len(enclosing(node)),
+            "url": url,
+            "job": total.first_job if may_see and total.counts.total() == 1 else None,
+        }
+
+    shown, drawn = drawing.flow_of(plan).shown, drawing.draw(plan)
+    failed = [each.node for each in found.values() if each.node.kind != CALL and each.counts.progress["problem"]]
+    return context | {
+        "calls": sum(each.counts.total() for each in found.values() if each.node.kind == CALL),
+        "cached": sum(each.cached for each in found.values()),
+        "rows": [part(node) for node in shown[:MOST_ROWS]],
+        "more_rows": len(shown[MOST_ROWS:]),
+        "failed": [part(node) for node in failed[:MOST_ROWS]],
+        "drawing": drawn,
+        "section_boxes": [(box, part(box.node)) for box in drawn.sections] if drawn else [],
+        "call_boxes": [(box, part(box.node)) for box in drawn.calls] if drawn else [],
+    }
+
+
+def inputs_of(run: Run) -> dict[str, values.Value]:
+    """By their names in an inputs file."""
+    # A file that has only tasks is run as a call of the one task, which bears the run's name.
+    is_task = outline.of(run).nodes.keys() == {"", run.name}
+    return {
+        ".".join(filter(None, [run.name, "" if is_task else call, name])): value
+        for call, named in run.inputs.items()
+        for name, value in named.items()
+    }
+
+
+def shown(named: Mapping[str, values.Value]) -> list[Shown]:
+    return [_shown(name, _pieces(values.plain(value))) for name, value in named.items()]
+
+
+def _pieces(value: Any) -> Iterable[str]:
+    is_flat = isinstance(value, list) and len(value) <= 20 and all(isinstance(each, int | float) for each in value)
+    return json.JSONEncoder(indent=None if is_flat else 2, ensure_ascii=False).iterencode(value)
+
+
+def _shown(name: str, pieces: Iterable[str]) -> Shown:
+    text = ""
+    for piece in pieces:
+        if len(text := text + piece) > LONGEST_VALUE:
+            break
+    return Shown(name, text[:LONGEST_VALUE].encode(errors="replace").decode(), len(text) > LONGEST_VALUE)

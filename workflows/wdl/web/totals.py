@@ -1,0 +1,117 @@
+"""How far each call and section of a run has come."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any
+
+from django.core.cache import cache
+from django.db.models import Count, Min
+
+from workflows.models import Outcome, Progress
+from workflows.pipelines.web.totals import KEPT_SECONDS
+from workflows.reports.breakdowns import MANY_JOBS
+from workflows.state.summaries import Counts
+from workflows.wdl import outline
+from workflows.wdl.models import Run
+from workflows.wdl.outline import IF, SCATTER, Node
+from workflows.web.tags import counted
+
+# Of a section that has no scope, so many of those around it are asked whether it is to get one.
+MOST_ASKED = 200
+# A box takes its colour from the first of these that it has.
+MOST_TELLING = [
+    *(Progress.PROBLEM, Progress.RUNNING, Progress.REAPING, Progress.OTHER, Progress.QUEUED),
+    *(Progress.PREPARING, Progress.PENDING, Progress.ABANDONED, Progress.DONE),
+]
+
+
+@dataclass
+class Total:
+    node: Node
+    counts: Counts = field(default_factory=Counts)
+    cached: int = 0
+    first_job: int = 0
+    # Of a section or a sub-workflow, and of what encloses it.
+    scopes: int = 0
+    outer_scopes: int = 0
+    # It is, or is in, a conditional that was not taken or a scatter over nothing.
+    skipped: bool = False
+
+    @property
+    def expected(self) -> int:
+        """A call gets its job in a scope only once its inputs are there."""
+        return max(self.counts.total(), self.outer_scopes)
+
+    @property
+    def kind(self) -> str:
+        """Its class in the style sheet."""
+        if self.skipped:
+            return "bypassed"
+        if self.cached and self.cached == self.expected:
+            return "cached"
+        kind = next((state.value for state in MOST_TELLING if self.counts.progress[state]), "unused")
+        return "pending" if kind == Progress.DONE and self.counts.total() < self.expected else kind
+
+    @property
+    def words(self) -> str:
+        if self.node.body is not None:
+            return self._of_section()
+        total, kind = self.expected, self.kind
+        if total <= 1 or not self.counts.total():
+            return {"bypassed": "skipped", "unused": "not reached"}.get(kind, kind)
+        if kind == "cached":
+            return f"{total:,} cached"
+        if kind == Progress.PROBLEM:
+            return f"{counted(self.counts.progress[kind], 'problem')} in {total:,}"
+        if kind == Progress.DONE:
+            return f"{total:,} done" + f", {self.cached:,} cached" * bool(self.cached)
+        return f"{self.counts.progress[Progress.DONE]:,} of {total:,} done"
+
+    def _of_section(self) -> str:
+        if not self.scopes:
+            return "not reached" if not self.skipped else "not taken" if self.node.kind == IF else "skipped"
+        if self.node.kind == SCATTER:
+            return counted(self.scopes, "shard")
+        if self.node.kind == IF:
+            return "taken" if self.outer_scopes == 1 else f"taken in {self.scopes:,} of {self.outer_scopes:,}"
+        return "sub-workflow" + f", {self.scopes:,} times" * (self.scopes > 1)
+
+
+def of_run(run: Run) -> dict[str, Total]:
+    """By node."""
+    is_large = run.workflow.summary.jobs > MANY_JOBS
+    key = f"wdl-totals:{run.created_at.timestamp()}:{run.id}"
+    jobs, scopes, empty = (cache.get_or_set(key, lambda: _count(run), KEPT_SECONDS) if is_large else None) or _count(
+        run
+    )
+    totals = {node.id: Total(node, scopes=scopes[node.id]) for node in outline.of(run).top.walk()}
+    for node_id, progress, outcome, number, first_job in jobs:
+        total = totals[node_id]
+        total.counts.progress[progress] += number
+        total.cached += number * (outcome == Outcome.CACHED)
+        total.first_job = first_job
+    for total in totals.values():
+        if parent := total.node.parent:
+            total.outer_scopes = scopes[parent.id]
+            total.skipped = totals[parent.id].skipped or total.node.id in empty
+    return totals
+
+
+def _count(run: Run) -> tuple[list[Any], Counter[str], set[str]]:
+    """Its jobs by node and state, its scopes by node, and the sections that are to have none."""
+    current = run.calls.filter(job__superseded=False).values_list("node", "job__progress", "job__outcome")
+    scopes = Counter(dict(run.scopes.filter(current=True).values_list("node").annotate(Count("id"))))
+    empty = {
+        node.id
+        for node in outline.of(run).nodes.values()
+        if node.kind in (SCATTER, IF) and not scopes[node.id] and _stays_empty(run, node, scopes)
+    }
+    return list(current.annotate(Count("id"), Min("job_id"))), scopes, empty
+
+
+def _stays_empty(run: Run, section: Node, scopes: Counter[str]) -> bool:
+    assert section.parent
+    if run.ended_at or not 0 < scopes[section.parent.id] <= MOST_ASKED:
+        return bool(run.ended_at)
+    around = run.scopes.filter(node=section.parent.id, current=True).values_list("sections", flat=True)
+    return all(each.get(section.id, {}).get("size") == 0 for each in around)

@@ -1,0 +1,41 @@
+"""An attempt's script, rc and the rest. A page only names them, and the browser fetches them from the site."""
+
+from typing import Any
+
+from django.http import HttpResponse, HttpResponseBase
+from django.shortcuts import render
+
+from workflows.errors import NotFound
+from workflows.reports import logs
+from workflows.wdl import call_files
+from workflows.wdl.web.views import attachment
+from workflows.web.views import logs as log_views
+from workflows.web.views import page
+
+
+@page
+def listing(request: Any, attempt_id: int) -> HttpResponse:
+    context: dict[str, Any] = {"attempt": (attempt := log_views.find_attempt(request, attempt_id))}
+    try:
+        context["sizes"] = call_files.sizes(request.user, attempt)
+    except NotFound as error:
+        context["error"] = str(error)
+    return render(request, "wdl/call_files.html", context)
+
+
+@page
+def show(request: Any, attempt_id: int, name: str) -> HttpResponse:
+    context: dict[str, Any] = {"attempt": (attempt := log_views.find_attempt(request, attempt_id)), "name": name}
+    try:
+        context["log"] = call_files.read(request.user, attempt, name, log_views.TAIL_BYTES)
+    except NotFound as error:
+        context["error"] = str(error)
+    return render(request, "wdl/call_file.html", context)
+
+
+@page
+def download(request: Any, attempt_id: int, name: str) -> HttpResponseBase:
+    if name in ("stdout", "stderr"):
+        return log_views.download(request, attempt_id=attempt_id, stream=name)
+    log = call_files.read(request.user, log_views.find_attempt(request, attempt_id), name, logs.PIECE_BYTES)
+    return HttpResponse(log.text, "text/plain; charset=utf-8", headers=attachment(name))

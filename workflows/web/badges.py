@@ -1,0 +1,145 @@
+"""How states are named and ordered on the pages."""
+
+from typing import NamedTuple
+
+from django.db.models import Exists, OuterRef, Q
+
+from sites.limits import holds
+from sites.models import Lease, Loop
+from transfers.models import IDLE, StagedCopy, Transfer
+from workflows import plugins
+from workflows.models import Attempt, AttemptState, Job, Outcome, Progress, Workflow
+from workflows.models.choices import ACTIVE, LIVE_ATTEMPT
+from workflows.pipelines.statuses import Status
+from workflows.state.counts import progress_of
+from workflows.state.summaries import Counts
+
+# From the left end of a progress bar to the right.
+BAR_ORDER = [
+    *(Progress.DONE, Progress.ABANDONED, Progress.PROBLEM, Progress.REAPING),
+    *(Progress.RUNNING, Progress.OTHER, Progress.QUEUED, Progress.PREPARING, Progress.PENDING),
+]
+# The loops without which a job gets no further.
+MOVED_BY = {
+    (Progress.PREPARING,): [Loop.IMAGE, Loop.TRANSFER, Loop.DISPATCH],
+    (Progress.QUEUED, Progress.OTHER): [Loop.POLLING],
+    (Progress.REAPING,): [Loop.REAP, Loop.TRANSFER],
+}
+MEANINGS = {
+    Progress.PENDING: "No attempt has started",
+    Progress.PREPARING: "Its inputs are being staged, or it is about to be submitted",
+    Progress.QUEUED: "It waits in the batch system",
+    Progress.RUNNING: "It runs",
+    Progress.OTHER: "The batch system has it in some other state, such as completing",
+    Progress.REAPING: "Its outputs are being delivered",
+    Progress.PROBLEM: "Its attempt failed",
+    Progress.DONE: "It succeeded, or was blessed or skipped",
+    Progress.ABANDONED: "It was given up",
+}
+# The class of each of a pipeline's statuses, in the order of a progress bar.
+KINDS_OF_STATUSES: dict[str, str] = {
+    Status.SUCCESS: "done",
+    Status.SKIPPED: "bypassed",
+    Status.CANCELED: "abandoned",
+    Status.TERMINATED: "problem",
+    Status.FAILED: "problem",
+    Status.CANCELING: "other",
+    Status.TERMINATING: "other",
+    Status.RUNNING: "running",
+    Status.SUBMITTED: "queued",
+    Status.QUEUED: "preparing",
+    Status.READY: "ready",
+    Status.WAITING: "pending",
+}
+TRANSFER_WORDS = {
+    Transfer.State.CONTESTED: "waiting for its path",
+    Transfer.State.QUEUED: "queued",
+    Transfer.State.NO_ROOM: "waiting for room",
+    Transfer.State.TAPE: "waiting for tape",
+    Transfer.State.READY: "waiting for mover",
+    Transfer.State.WAITING: "waiting for copy",
+    Transfer.State.ACTIVE: "active",
+    Transfer.State.DONE: "done",
+    Transfer.State.FAILED: "failed",
+    Transfer.State.TOO_LARGE: "too large",
+    Transfer.State.CANCELLED: "cancelled",
+}
+
+
+class Standing(NamedTuple):
+    # A class of the style sheet.
+    kind: str
+    label: str
+
+
+NO_OUTPUTS = Standing("problem", "has no outputs")
+OF_COPIES = {
+    StagedCopy.State.PRESENT: Standing("done", "staged"),
+    StagedCopy.State.ABSENT: Standing("preparing", "reserved"),
+    StagedCopy.State.REMOVING: Standing("abandoned", "being removed"),
+}
+
+
+def of_workflow(workflow: Workflow, counts: Counts) -> Standing:
+    # With all of its jobs done, it may be about to make more.
+    if counts.finished and plugins.of(workflow).can_advance(workflow):
+        return Standing("running", "running")
+    if counts.finished:
+        return NO_OUTPUTS if plugins.of(workflow).lacks_outputs(workflow) else Standing("finished", "finished")
+    if workflow.suspended:
+        return Standing("suspended", "suspended")
+    if counts.active:
+        is_held = not counts.progress[Progress.RUNNING] and _is_wholly_held(workflow)
+        return Standing("held", "held") if is_held else Standing("running", "running")
+    if counts.problems:
+        return Standing("problem", "has problems")
+    return Standing("waiting", "waiting" if counts.total() else "empty")
+
+
+def _is_wholly_held(workflow: Workflow) -> bool:
+    """Whether each of its active jobs waits for a hold on its site or its login to end."""
+    used = Attempt.objects.filter(state__in=LIVE_ATTEMPT, login_id=OuterRef("login_id"), workflow=workflow)
+    faults = Lease.objects.filter(Exists(used), user_id=workflow.owner_id).exclude(hold_reason="")
+    held = Q(progress=Progress.PREPARING, site_id__in=holds.in_force().values("site_id"))
+    for progress, loops in MOVED_BY.items():
+        held |= Q(progress__in=progress, site_id__in=faults.filter(loop__in=loops).values("site_id"))
+    return not workflow.job_counts.filter(progress__in=ACTIVE).exclude(held).exists()
+
+
+def of_runs(workflow: Workflow, counts: Counts) -> Standing:
+    """Of a workflow of WDL runs. Between two steps all of its jobs are done, and a run may need none."""
+    if counts.total() and not counts.finished:
+        return of_workflow(workflow, counts)
+    plugin = plugins.of(workflow)
+    if not plugin.can_advance(workflow):
+        return NO_OUTPUTS if plugin.lacks_outputs(workflow) else Standing("finished", "finished")
+    if workflow.suspended:
+        return Standing("suspended", "suspended")
+    is_held = workflow.runs.exclude(fault="", delivery_error="").exists()
+    return Standing("waiting", "waiting") if is_held else Standing("running", "running")
+
+
+def of_job(job: Job) -> Standing:
+    if job.superseded:
+        return Standing("abandoned", "superseded")
+    if job.outcome == Outcome.SKIPPED:
+        return Standing("bypassed", "skipped")
+    if job.outcome == Outcome.CACHED:
+        return Standing("cached", "cached")
+    unusual_outcome = job.outcome != Outcome.SUCCEEDED and job.outcome
+    return Standing(job.progress, job.problem or unusual_outcome or job.progress)
+
+
+def of_attempt(attempt: Attempt) -> Standing:
+    if attempt.state == AttemptState.DONE:
+        return Standing("done", "blessed" if attempt.blessed else "done")
+    progress, problem = progress_of("attempting", attempt.state, attempt.batch_state, attempt.problem)
+    return Standing(progress, problem or progress)
+
+
+def of_transfer(transfer: Transfer, held: bool = False) -> Standing:
+    if transfer.cancel_requested and transfer.state == Transfer.State.ACTIVE:
+        return Standing("cancelled", "stopping")
+    if held and transfer.state in IDLE:
+        return Standing(transfer.state, "login held")
+    return Standing(transfer.state, TRANSFER_WORDS[Transfer.State(transfer.state)])
