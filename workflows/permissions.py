@@ -6,6 +6,7 @@ from typing import Any
 from django.core.exceptions import PermissionDenied
 from django.db.models import Q, TextChoices
 
+from sites.users import User
 from workflows.models import Workflow
 
 
@@ -62,7 +63,7 @@ _OF_TIERS: dict[str, set[Right]] = {
 }
 
 
-def may(user: Any, right: Right, subject: Any = None) -> bool:
+def may(user: User, right: Right, subject: Any = None) -> bool:
     """`subject` is a workflow, an account, or nothing, as the right has it."""
     if not user.is_active or (user.tier == Tier.VIEWER and right not in _TO_LOOK):
         return False
@@ -75,13 +76,13 @@ def may(user: Any, right: Right, subject: Any = None) -> bool:
     return subject.owner_id in user.account_ids or (right in _OF_GROUPS and subject.group_id in user.group_ids)
 
 
-def require(user: Any, right: Right, subject: Any = None) -> None:
+def require(user: User, right: Right, subject: Any = None) -> None:
     if not may(user, right, subject):
         what = f"{subject.owner}'s workflow {subject}" if isinstance(subject, Workflow) else subject or ""
         who = f"{user} is a viewer, and" if user.is_active and user.tier == Tier.VIEWER else user
         raise PermissionDenied(f"{who} may not {right.value} {what}".rstrip())
 
 
-def theirs(user: Any) -> Q:
+def theirs(user: User) -> Q:
     """The workflows that are the user's own, an account's that they act as, or shared with them."""
     return Q(owner_id__in=user.account_ids) | Q(group_id__in=user.group_ids)

@@ -15,6 +15,7 @@ from sites.loops import leases
 from sites.models import REMOVED, Lease, Login, Site, validators
 from sites.models.site import DEFAULT
 from sites.shells.sudo import other_account
+from sites.users import User
 
 
 def check_name(unix_name: str) -> None:
@@ -46,7 +47,7 @@ def _given_by_hand(site: Site) -> set[str]:
     return {account.pw_name for name in by_hand.values_list("unix_name", flat=True) if (account := _account(name))}
 
 
-def _apply(site: Site, user: Any, login: Login | None, given: set[str]) -> bool:
+def _apply(site: Site, user: User, login: Login | None, given: set[str]) -> bool:
     """Returns whether anything has changed."""
     if login and login.method != REMOVED and not login.by_rule:
         return False

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
 
 from django.db import transaction
 from django.db.models import Max, Min
@@ -13,6 +12,7 @@ from sites.db.bulk import insert_rows
 from sites.db.chunks import chunks
 from sites.models import Login, Loop
 from sites.text import sort_name
+from sites.users import User
 from transfers.models import source_key
 from workflows import plugins
 from workflows.actions import lifecycle, site_jobs, subscriptions
@@ -38,8 +38,8 @@ class Added:
 
 
 def add_to_named(
-    user: Any,
-    owner: Any,
+    user: User,
+    owner: User,
     name: str,
     specs: Sequence[JobSpec],
     *,
@@ -64,7 +64,7 @@ def add_to_named(
         return [Added(job_id, spec.name) for job_id, spec in zip(ids, specs, strict=True)]
 
 
-def _add_unique(user: Any, workflow: Workflow, specs: Sequence[JobSpec]) -> list[Added]:
+def _add_unique(user: User, workflow: Workflow, specs: Sequence[JobSpec]) -> list[Added]:
     if not all(spec.name for spec in specs):
         raise Invalid("-unique needs a name for each job")
     # The lock is kept until the caller's transaction ends, so two requests cannot both find a name free.
@@ -79,7 +79,7 @@ def _add_unique(user: Any, workflow: Workflow, specs: Sequence[JobSpec]) -> list
     return [Added(known[spec.name], spec.name, skipped=new.get(spec.name) is not spec) for spec in specs]
 
 
-def add_jsub(user: Any, owner: Any, name: str, content: bytes, base: str, *, unique: bool = False) -> list[Added]:
+def add_jsub(user: User, owner: User, name: str, content: bytes, base: str, *, unique: bool = False) -> list[Added]:
     """Add the jobs of an Auger file, all or none, and make the workflow if need be."""
     specs, emails = read_jsub(content, base)
     with transaction.atomic():
@@ -93,12 +93,12 @@ def read_jsub(content: bytes, base: str) -> tuple[list[JobSpec], Sequence[str]]:
     return [reader.read(job, label or "job") for label, job in request.jobs], request.emails
 
 
-def subscribe(user: Any, workflow: Workflow, emails: Sequence[str]) -> None:
+def subscribe(user: User, workflow: Workflow, emails: Sequence[str]) -> None:
     if emails:
         subscriptions.subscribe(user, workflow, [Occasion.DONE, Occasion.STALLED], emails)
 
 
-def add_jobs(user: Any, workflow: Workflow, specs: Sequence[JobSpec]) -> list[int]:
+def add_jobs(user: User, workflow: Workflow, specs: Sequence[JobSpec]) -> list[int]:
     """Add all of the jobs or none, and return their ids. Those without a name are given one."""
     require(user, Right.CHANGE_WHAT_RUNS, workflow)
     plugins.require_plain(workflow, "none can be added")

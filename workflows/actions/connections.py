@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 from django.http import HttpRequest
 from django.http.request import split_domain_port
@@ -12,6 +11,7 @@ from sites.errors import SiteFault
 from sites.logins import connections
 from sites.models import Login
 from sites.shells.ssh.prompts import LONGEST_ANSWER, MOST_PROMPTS, State, Step
+from sites.users import User
 from workflows.actions import logins, ownership
 from workflows.errors import Invalid
 from workflows.permissions import Right, require
@@ -25,7 +25,7 @@ def require_privacy(request: HttpRequest) -> None:
 
 
 @sensitive_variables()
-def connect(user: Any, login: Login, step_id: str = "", answers: Sequence[str] = ()) -> Step:
+def connect(user: User, login: Login, step_id: str = "", answers: Sequence[str] = ()) -> Step:
     """Without a step it begins. Otherwise these are the answers to that step's prompts."""
     require(user, Right.CONNECT, login.user)
     _require_ssh(login)
@@ -48,7 +48,7 @@ def connect(user: Any, login: Login, step_id: str = "", answers: Sequence[str] =
     return replace(step, detail=tested.detail)
 
 
-def disconnect(user: Any, login: Login) -> None:
+def disconnect(user: User, login: Login) -> None:
     """Close the connection that was made by answering prompts, or give up a sign-in that waits for answers."""
     require(user, Right.MANAGE_LOGINS, login.user)
     _require_ssh(login)

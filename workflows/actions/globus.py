@@ -8,6 +8,7 @@ from typing import Any
 
 from django.views.decorators.debug import sensitive_variables
 
+from sites.users import User
 from transfers.models import GlobusAccount
 from transfers.movers.globus import oauth
 from workflows.errors import Invalid
@@ -26,7 +27,7 @@ class Link:
     trouble: str
 
 
-def status(user: Any, owner: Any = None) -> Link:
+def status(user: User, owner: Any = None) -> Link:
     require(user, Right.SEE_LOGINS, owner := owner or user)
     account = GlobusAccount.objects.filter(user=owner).first() or GlobusAccount()
     return Link(
@@ -39,26 +40,26 @@ def status(user: Any, owner: Any = None) -> Link:
     )
 
 
-def begin(user: Any, redirect_uri: str = "") -> str:
+def begin(user: User, redirect_uri: str = "") -> str:
     """The address at which the user signs in. Without `redirect_uri`, Globus then shows a code to paste."""
     with _linking(user):
         return oauth.begin(user, redirect_uri)
 
 
 @sensitive_variables()
-def finish(user: Any, code: str, state: str = "") -> Link:
+def finish(user: User, code: str, state: str = "") -> Link:
     with _linking(user):
         oauth.finish(user, code, state)
     return status(user)
 
 
-def unlink(user: Any) -> None:
+def unlink(user: User) -> None:
     with _linking(user):
         oauth.unlink(user)
 
 
 @contextmanager
-def _linking(user: Any) -> Iterator[None]:
+def _linking(user: User) -> Iterator[None]:
     require(user, Right.LINK_GLOBUS, user)
     try:
         yield

@@ -1,7 +1,6 @@
 """Hold a site, now or for a window, and release it."""
 
 from datetime import MAXYEAR, datetime
-from typing import Any
 
 from django.db import transaction
 from django.utils import timezone
@@ -11,13 +10,14 @@ from sites.loops import message_log
 from sites.loops.leases import wake
 from sites.models import Loop, Site, SiteHold
 from sites.pools.models import Renter
+from sites.users import User
 from workflows.errors import Invalid
 from workflows.permissions import Right, require
 from workflows.state import wakeups
 
 
 def place(
-    user: Any, site: Site, reason: str, starts_at: datetime | None = None, ends_at: datetime | None = None
+    user: User, site: Site, reason: str, starts_at: datetime | None = None, ends_at: datetime | None = None
 ) -> SiteHold:
     """Without a start it begins now, and without an end it lasts until it is released."""
     require(user, Right.OPERATE)
@@ -38,7 +38,7 @@ def place(
     return hold
 
 
-def release(user: Any, hold: SiteHold) -> None:
+def release(user: User, hold: SiteHold) -> None:
     """End it now, or call it off if it has not begun."""
     require(user, Right.OPERATE)
     with transaction.atomic():

@@ -1,7 +1,6 @@
 """Pulling a container image afresh, since its tag may have moved."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from sites.containers import pulls
 from sites.containers.names import parse
@@ -10,6 +9,7 @@ from sites.errors import SiteFault
 from sites.logins import sudo
 from sites.logins.selection import places
 from sites.models import Site
+from sites.users import User
 from workflows.errors import Invalid
 from workflows.permissions import Right, require
 
@@ -21,7 +21,7 @@ class Pull:
     digest: str
 
 
-def pull(user: Any, site: Site, image: str, token: str) -> Pull:
+def pull(user: User, site: Site, image: str, token: str) -> Pull:
     """The first request with a token starts the pull, and the later ones follow it."""
     require(user, Right.CREATE, user)
     try:

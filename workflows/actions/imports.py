@@ -4,11 +4,12 @@ import codecs
 import os
 from collections.abc import Generator, Iterable, Iterator
 from dataclasses import replace
-from typing import IO, Any, NamedTuple
+from typing import IO, NamedTuple
 
 from django.db import connection
 
 from sites.db.chunks import chunks, id_chunks
+from sites.users import User
 from workflows.actions import add_jobs, lifecycle
 from workflows.actions.idempotency import ANY_TIME, Once
 from workflows.dataflow import cycles as file_cycles
@@ -47,8 +48,8 @@ def finish(steps: Steps) -> Workflow:
 
 
 def import_file(
-    user: Any,
-    owner: Any,
+    user: User,
+    owner: User,
     file: IO[bytes],
     base: str = "",
     *,
@@ -79,7 +80,7 @@ def import_file(
     return imported
 
 
-def draft_file(user: Any, owner: Any, file: IO[bytes], base: str, name: str, site: str = "") -> Steps:
+def draft_file(user: User, owner: User, file: IO[bytes], base: str, name: str, site: str = "") -> Steps:
     """Read an import file or an Auger file into a workflow that nobody sees until it is published.
 
     `name` is for an Auger file, which has none. The analysis loop discards a draft that is left alone.
@@ -116,7 +117,7 @@ def _in_chunks(jobs: Iterable[JobSpec], file: IO[bytes]) -> Iterator[list[JobSpe
         yield chunk
 
 
-def _draft(user: Any, owner: Any, spec: swif_json.WorkflowSpec, parts: Iterable[list[JobSpec]], count: int) -> Steps:
+def _draft(user: User, owner: User, spec: swif_json.WorkflowSpec, parts: Iterable[list[JobSpec]], count: int) -> Steps:
     workflow = lifecycle.create(user, owner, spec, listed=False)
     try:
         for specs in parts:
@@ -136,7 +137,7 @@ def _draft(user: Any, owner: Any, spec: swif_json.WorkflowSpec, parts: Iterable[
     return workflow
 
 
-def _link(user: Any, workflow: Workflow, count: int) -> Iterator[Step]:
+def _link(user: User, workflow: Workflow, count: int) -> Iterator[Step]:
     """All outputs are known by now, so each input finds its writers, wherever in the file they stand."""
     done, any_linked = 0, False
     for ids in id_chunks(workflow.jobs.all(), IMPORT_CHUNK):
@@ -153,7 +154,7 @@ def _link(user: Any, workflow: Workflow, count: int) -> Iterator[Step]:
             slices.is_slice(change)
 
 
-def publish(user: Any, workflow: Workflow, name: str) -> int:
+def publish(user: User, workflow: Workflow, name: str) -> int:
     require(user, Right.CHANGE_WHAT_RUNS, workflow)
     lifecycle.check_name(name)
     with lifecycle.claiming_name(name), changing(workflow.id, user.username) as change:

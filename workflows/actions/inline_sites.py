@@ -1,13 +1,13 @@
 """A site that is defined along with a workflow. It is stored on first use, and reused by name."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 from django.core.exceptions import PermissionDenied
 from django.db import IntegrityError, transaction
 
 from sites.logins import access
 from sites.models import DEFAULT, Login, Site, slug
+from sites.users import User
 from workflows.actions import lifecycle, logins, ownership, storages
 from workflows.errors import Invalid, NameTaken, NotFound
 from workflows.formats.swif_json import WorkflowSpec
@@ -39,7 +39,7 @@ class InlineSite:
         return {key: value for key, value in given.items() if value}
 
 
-def create(user: Any, owner: Any, spec: WorkflowSpec, inline: InlineSite) -> tuple[Workflow, Login | None]:
+def create(user: User, owner: User, spec: WorkflowSpec, inline: InlineSite) -> tuple[Workflow, Login | None]:
     """The site, the login and the workflow, or none of them. Returns the login too if it has a new key pair."""
     require(user, Right.CREATE, owner)
     if inline == InlineSite():
@@ -56,7 +56,7 @@ def create(user: Any, owner: Any, spec: WorkflowSpec, inline: InlineSite) -> tup
         return lifecycle.create(user, owner, spec), new_login
 
 
-def _site(user: Any, owner: Any, name: str, inline: InlineSite) -> Site:
+def _site(user: User, owner: User, name: str, inline: InlineSite) -> Site:
     try:
         site = lifecycle.find_site(name)
     except NotFound as unknown:
@@ -79,7 +79,7 @@ def _site(user: Any, owner: Any, name: str, inline: InlineSite) -> Site:
     return _store(site, new)
 
 
-def _is_so(site: Site, owner: Any, key: str, value: str) -> bool:
+def _is_so(site: Site, owner: User, key: str, value: str) -> bool:
     stored = getattr(site, key)
     if key == "root":
         return value in (stored.rstrip("/"), Login(user=owner).expand(stored))
@@ -106,12 +106,12 @@ def _store(site: Site, settings: dict[str, str]) -> Site:
     return site
 
 
-def _find_login(owner: Any, site: Site, name: str, unix_name: str) -> Login | None:
+def _find_login(owner: User, site: Site, name: str, unix_name: str) -> Login | None:
     theirs = logins.existing().filter(user=owner, site=site, unix_name=unix_name, **({"name": name} if name else {}))
     return min(theirs, key=lambda login: (login.name != DEFAULT, login.id), default=None)
 
 
-def _add_login(user: Any, owner: Any, site: Site, name: str, unix_name: str) -> Login:
+def _add_login(user: User, owner: User, site: Site, name: str, unix_name: str) -> Login:
     has_default = logins.existing().filter(user=owner, site=site, name=DEFAULT).exists()
     name = name or (slug(unix_name) if has_default else DEFAULT)
     return logins.add(user, owner, site, name, logins.Changes(unix_name=unix_name, generate_key=True))

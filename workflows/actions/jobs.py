@@ -10,6 +10,7 @@ from django.db.models import BooleanField, ExpressionWrapper, Q, QuerySet
 
 from sites.db import sqlite_write_lock
 from sites.db.chunks import CHUNK, chunks
+from sites.users import User
 from transfers import queue
 from transfers.models import source_key
 from workflows import scheduling
@@ -95,7 +96,7 @@ def applicable(job_ids: Sequence[int]) -> dict[int, list[str]]:
 
 
 def act(
-    user: Any,
+    user: User,
     workflow: Workflow,
     action: str,
     selector: Selector,
@@ -131,7 +132,11 @@ def _delivers_again(workflow: Workflow, action: str) -> bool:
 
 
 def in_chunks(
-    user: Any, workflow: Workflow, selector: Selector, work: Callable[[Change, QuerySet[Job], Result], None], once: Once
+    user: User,
+    workflow: Workflow,
+    selector: Selector,
+    work: Callable[[Change, QuerySet[Job], Result], None],
+    once: Once,
 ) -> Result:
     """Each chunk of jobs commits with how far the request has come, so that a repeat goes on from there."""
 

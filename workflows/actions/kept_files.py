@@ -3,7 +3,6 @@
 import time
 from collections import defaultdict
 from dataclasses import dataclass, field
-from typing import Any
 
 from django.db.models import Count, Sum
 
@@ -12,6 +11,7 @@ from sites.db.chunks import id_chunks
 from sites.errors import SiteFault
 from sites.logins.selection import home_login
 from sites.models import Login
+from sites.users import User
 from transfers.staging import kept_files
 from transfers.staging.kept_files import Fate
 from workflows.dataflow import replacement
@@ -37,7 +37,7 @@ class Freed:
     after: int | None = None
 
 
-def free(user: Any, workflow: Workflow, after: int = 0, up_to: int = MAX_BIG_INT, *, dry_run: bool = False) -> Freed:
+def free(user: User, workflow: Workflow, after: int = 0, up_to: int = MAX_BIG_INT, *, dry_run: bool = False) -> Freed:
     """Remove the kept files whose ids lie in that range, until the time is up."""
     require(user, Right.SEE_DETAILS if dry_run else Right.FREE, workflow)
     files = KeptFile.objects.filter(workflow_id=workflow.id, id__gt=after, id__lte=up_to)
@@ -62,7 +62,7 @@ def free(user: Any, workflow: Workflow, after: int = 0, up_to: int = MAX_BIG_INT
     return freed
 
 
-def _remove(user: Any, workflow: Workflow, home: Login, files: list[KeptFile], freed: Freed) -> None:
+def _remove(user: User, workflow: Workflow, home: Login, files: list[KeptFile], freed: Freed) -> None:
     fates = kept_files.remove(home, {each.id: (each.exact_path, each.stamp) for each in files})
     removed = [each for each in files if fates[each.id][0] == Fate.REMOVED]
     size = sum(each.size for each in removed)

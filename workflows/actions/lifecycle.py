@@ -17,6 +17,7 @@ from sites.db.chunks import all_ids, chunks
 from sites.logins import sudo
 from sites.loops import leases
 from sites.models import DEFAULT, Lease, Login, Loop, Site
+from sites.users import User
 from transfers import queue
 from workflows import plugins
 from workflows.actions import logins, rules, storages
@@ -44,7 +45,7 @@ def find_site(name: str) -> Site:
     raise NotFound(f"{f'unknown site {name}' if name else 'no site is the default'}; there are: {known}")
 
 
-def find_account(user: Any, name: str | None) -> Any:
+def find_account(user: User, name: str | None) -> Any:
     """The account of that name, or else the user's own."""
     if not name:
         return user
@@ -65,7 +66,7 @@ def mark_used(workflow: Workflow) -> None:
         workflow.archived, workflow.used_at = False, now
 
 
-def use(user: Any, workflow: Workflow, right: Right) -> None:
+def use(user: User, workflow: Workflow, right: Right) -> None:
     require(user, right, workflow)
     mark_used(workflow)
 
@@ -77,12 +78,12 @@ def check_name(name: str) -> None:
         raise Invalid(f"workflow name: {error}") from None
 
 
-def require_free_name(owner: Any, name: str) -> None:
+def require_free_name(owner: User, name: str) -> None:
     if Workflow.objects.listed().filter(owner=owner, name=name).exists():
         raise _name_taken(name)
 
 
-def create(user: Any, owner: Any, spec: WorkflowSpec, *, listed: bool = True) -> Workflow:
+def create(user: User, owner: User, spec: WorkflowSpec, *, listed: bool = True) -> Workflow:
     require(user, Right.CREATE, owner)
     check_name(spec.name)
     site = find_site(spec.site)
@@ -113,7 +114,7 @@ def create(user: Any, owner: Any, spec: WorkflowSpec, *, listed: bool = True) ->
     return workflow
 
 
-def _check_login(owner: Any, site: Site, name: str) -> None:
+def _check_login(owner: User, site: Site, name: str) -> None:
     """It may be meant for any site to which the jobs go."""
     theirs = logins.existing().filter(user=owner)
     if name not in ("", DEFAULT) and not theirs.filter(name=name).exists():
@@ -121,7 +122,7 @@ def _check_login(owner: Any, site: Site, name: str) -> None:
         raise NotFound(f"{owner} has no login named {name}; at {site} there are: {known}")
 
 
-def _check_storage(owner: Any, site: Site, name: str) -> None:
+def _check_storage(owner: User, site: Site, name: str) -> None:
     """Scripts for SWIF2 name storage that it had. That is only a slip at a site that has names of its own."""
     usable = storages.existing().filter(Q(user=None) | Q(user=owner))
     if name and not usable.filter(name=name).exists():
@@ -143,7 +144,7 @@ def _name_taken(name: str) -> NameTaken:
     return NameTaken(f"a workflow named {name} already exists")
 
 
-def run(user: Any, workflow: Workflow, limits: Mapping[str, int | None] | None = None) -> None:
+def run(user: User, workflow: Workflow, limits: Mapping[str, int | None] | None = None) -> None:
     """Start the workflow, or change the limits of one that runs. Limits that are not given stay as they are."""
     require(user, Right.ACT, workflow)
     with changing(workflow.id, user.username) as change:
@@ -164,7 +165,7 @@ def _end_setting_aside(workflow: Workflow) -> None:
         leases.retry(Lease.objects.filter(id__in=ids))
 
 
-def set_limits(user: Any, workflow: Workflow, limits: Mapping[str, int | None]) -> None:
+def set_limits(user: User, workflow: Workflow, limits: Mapping[str, int | None]) -> None:
     """As `run` does, but one that is suspended stays so."""
     require(user, Right.ACT, workflow)
     with changing(workflow.id, user.username) as change:
@@ -173,12 +174,12 @@ def set_limits(user: Any, workflow: Workflow, limits: Mapping[str, int | None]) 
             _look_for_work(change)
 
 
-def highest_priority(user: Any, workflow: Workflow) -> int:
+def highest_priority(user: User, workflow: Workflow) -> int:
     """Anyone who may act on a workflow may let others go first. Putting it ahead of them is for operators."""
     return MAX_PRIORITY if may(user, Right.OPERATE) else max(workflow.priority, 0)
 
 
-def _new_limits(user: Any, change: Change, limits: Mapping[str, int | None]) -> dict[str, int | None]:
+def _new_limits(user: User, change: Change, limits: Mapping[str, int | None]) -> dict[str, int | None]:
     if (limits.get("priority") or 0) > (highest := highest_priority(user, change.workflow)):
         raise PermissionDenied(f"only an operator may raise the priority above {highest}")
     new = {key: value for key, value in limits.items() if getattr(change.workflow, key) != value}
@@ -198,7 +199,7 @@ def _look_for_work(change: Change) -> None:
         change.wake(Loop.CONDITION, login_id)
 
 
-def share(user: Any, workflow: Workflow, group_name: str | None) -> None:
+def share(user: User, workflow: Workflow, group_name: str | None) -> None:
     """With one group, or with none."""
     require(user, Right.SHARE, workflow)
     group = Group.objects.filter(name=group_name).first() if group_name else None
@@ -211,7 +212,7 @@ def share(user: Any, workflow: Workflow, group_name: str | None) -> None:
 
 
 def pause(
-    user: Any,
+    user: User,
     workflow: Workflow,
     *,
     cancel_attempts: bool = False,
@@ -233,7 +234,7 @@ def pause(
     return _stop_jobs(user, workflow, take_back, only) if cancel_attempts else 0
 
 
-def cancel(user: Any, workflow: Workflow, *, dry_run: bool = False, only: Collection[int] | None = None) -> int:
+def cancel(user: User, workflow: Workflow, *, dry_run: bool = False, only: Collection[int] | None = None) -> int:
     """Start nothing more, and make the live attempts USER_CANCEL problems, or those of `only`. Returns how many."""
     if dry_run:
         return _count_stoppable(user, workflow)
@@ -241,7 +242,7 @@ def cancel(user: Any, workflow: Workflow, *, dry_run: bool = False, only: Collec
     return _stop_jobs(user, workflow, cancel_live_attempts, only)
 
 
-def delete(user: Any, workflow: Workflow) -> None:
+def delete(user: User, workflow: Workflow) -> None:
     """Free the name at once. The analysis loop abandons the jobs, waits for their clean-up, and removes the rows."""
     require(user, Right.DELETE, workflow)
     cancel(user, workflow)
@@ -255,12 +256,12 @@ def discard(workflow_id: int, actor: str) -> None:
         change.wake(Loop.ANALYSIS)
 
 
-def _count_stoppable(user: Any, workflow: Workflow) -> int:
+def _count_stoppable(user: User, workflow: Workflow) -> int:
     require(user, Right.ACT, workflow)
     return summaries.count(workflow.id).stoppable
 
 
-def _suspend(user: Any, workflow: Workflow, reason: str) -> None:
+def _suspend(user: User, workflow: Workflow, reason: str) -> None:
     require(user, Right.ACT, workflow)
     with changing(workflow.id, user.username) as change:
         _update(change, reason, suspended=True)
@@ -283,7 +284,7 @@ def stoppable_ids(workflow: Workflow) -> Sequence[int]:
 
 
 def _stop_jobs(
-    user: Any, workflow: Workflow, stop: Callable[[Change, list[int]], None], only: Collection[int] | None
+    user: User, workflow: Workflow, stop: Callable[[Change, list[int]], None], only: Collection[int] | None
 ) -> int:
     stopped = 0
     for chunk in chunks(stoppable_ids(workflow) if only is None else only):

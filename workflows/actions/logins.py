@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
 
 from django.core.exceptions import PermissionDenied
 from django.db import IntegrityError, transaction
@@ -18,6 +17,7 @@ from sites.models import DEFAULT, REMOVED, Login, Site
 from sites.selftest import SHELL_SECONDS
 from sites.shells import call, library
 from sites.shells.ssh import keys
+from sites.users import User
 from transfers import queue
 from transfers.models import Disk, Spooled, StagedCopy, Transfer
 from workflows.actions import ownership
@@ -67,12 +67,12 @@ def existing() -> QuerySet[Login]:
     return Login.objects.exclude(method=REMOVED).select_related("site", "user")
 
 
-def of(user: Any, owner: Any) -> QuerySet[Login]:
+def of(user: User, owner: User) -> QuerySet[Login]:
     require(user, Right.SEE_LOGINS, owner)
     return existing().filter(user=owner).order_by("site__name", "name")
 
 
-def may_change(user: Any, login: Login) -> bool:
+def may_change(user: User, login: Login) -> bool:
     return may(user, Right.MANAGE_LOGINS, login.user) and not _reserved(user, login)
 
 
@@ -81,7 +81,7 @@ def fingerprint(login: Login) -> str:
 
 
 @sensitive_variables()
-def add(user: Any, owner: Any, site: Site, name: str, changes: Changes, once: Once = ANY_TIME) -> Login:
+def add(user: User, owner: User, site: Site, name: str, changes: Changes, once: Once = ANY_TIME) -> Login:
     require(user, Right.MANAGE_LOGINS, owner)
     name = name or DEFAULT
     pair = _read_key(changes)
@@ -102,7 +102,7 @@ def add(user: Any, owner: Any, site: Site, name: str, changes: Changes, once: On
 
 
 @sensitive_variables()
-def modify(user: Any, login: Login, changes: Changes, once: Once = ANY_TIME) -> Login:
+def modify(user: User, login: Login, changes: Changes, once: Once = ANY_TIME) -> Login:
     _require_change(user, login)
     if changes == Changes():
         raise Invalid("say what to change: the Unix name, the key, the certificate or the hosts")
@@ -122,7 +122,7 @@ def modify(user: Any, login: Login, changes: Changes, once: Once = ANY_TIME) -> 
     return _changed(once.do(work))
 
 
-def check_removal(user: Any, login: Login) -> None:
+def check_removal(user: User, login: Login) -> None:
     _require_change(user, login)
     if login.by_rule and login.site.sudo_name:
         raise Invalid(f"the sudo_name of {login.site} gives everyone this login, and would make it again")
@@ -130,7 +130,7 @@ def check_removal(user: Any, login: Login) -> None:
     _require_idle(login, "is in use", ownership.live_work(login) or ownership.asked_for(naming, login.site))
 
 
-def remove(user: Any, login: Login) -> None:
+def remove(user: User, login: Login) -> None:
     _require_change(user, login)
     with transaction.atomic():
         check_removal(user, current := _locked(login))
@@ -152,7 +152,7 @@ def leave_unix_user(login: Login) -> None:
     _forget_files(login)
 
 
-def test(user: Any, login: Login) -> Tested:
+def test(user: User, login: Login) -> Tested:
     """Connect, and leave nothing behind."""
     require(user, Right.MANAGE_LOGINS, login.user)
     if not login.site.reachable_from_here:
@@ -169,7 +169,7 @@ def test(user: Any, login: Login) -> Tested:
     return Tested(True, f"connected as {replies[0][0][:100]} on {replies[0][1][:255]}")
 
 
-def _reserved(user: Any, login: Login) -> str:
+def _reserved(user: User, login: Login) -> str:
     """Why this user may not have a hand in such a login, if so."""
     if login.method == Method.SUDO and not may(user, Right.CONFIGURE):
         return "only an administrator makes or changes a sudo login"
@@ -180,7 +180,7 @@ def _reserved(user: Any, login: Login) -> str:
     return ""
 
 
-def _require_change(user: Any, login: Login) -> None:
+def _require_change(user: User, login: Login) -> None:
     require(user, Right.MANAGE_LOGINS, login.user)
     if reason := _reserved(user, login):
         raise PermissionDenied(reason)
@@ -239,7 +239,7 @@ def _read_key(changes: Changes) -> keys.KeyPair | None:
 
 
 @sensitive_variables()
-def _store(user: Any, login: Login, changes: Changes, pair: keys.KeyPair | None) -> None:
+def _store(user: User, login: Login, changes: Changes, pair: keys.KeyPair | None) -> None:
     new_means = bool(pair or changes.generate_key or changes.key_file or changes.agent)
     login.method = changes.method or login.method or Method.SSH
     login.unix_name, login.by_rule = changes.unix_name.strip() or login.unix_name, False

@@ -9,6 +9,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from sites.db.chunks import chunks
+from sites.users import User
 from transfers.models import Transfer, path_of
 from workflows import plugins
 from workflows.actions.idempotency import ANY_TIME, Once
@@ -56,7 +57,7 @@ class Preview:
 
 
 def of_selection(
-    user: Any, workflow: Workflow, selector: Selector, *, dry_run: bool = False, once: Once = ANY_TIME
+    user: User, workflow: Workflow, selector: Selector, *, dry_run: bool = False, once: Once = ANY_TIME
 ) -> dict[str, Any]:
     require(user, Right.ACT, workflow)
     if selector.is_empty:
@@ -67,7 +68,7 @@ def of_selection(
 
 
 def roll_back(
-    user: Any,
+    user: User,
     workflow: Workflow,
     job_ids: Sequence[int],
     *,

@@ -9,6 +9,7 @@ from django.utils import timezone
 
 from sites.db.chunks import id_chunks
 from sites.models import Login, Loop, Site
+from sites.users import User
 from workflows.errors import Invalid, NotFound
 from workflows.formats.rules import MAX_RULES
 from workflows.models import Attempt, Job, Problem, Progress, Rule, Workflow
@@ -17,13 +18,13 @@ from workflows.problems.rules import BUILT_IN
 from workflows.state.states import Change, changing
 
 
-def in_force(user: Any, workflow: Workflow) -> list[Rule]:
+def in_force(user: User, workflow: Workflow) -> list[Rule]:
     """The workflow's own rules, its site's, and the built-in one."""
     require(user, Right.SEE_DETAILS, workflow)
     return [*workflow.rules.all(), *workflow.site.rules.all(), BUILT_IN]
 
 
-def add(user: Any, workflow: Workflow, fields: Mapping[str, Any]) -> Rule:
+def add(user: User, workflow: Workflow, fields: Mapping[str, Any]) -> Rule:
     """It takes the problems that there already are, too. Adding a rule that the workflow has adds nothing."""
     require(user, Right.ACT, workflow)
     with changing(workflow.id, user.username) as change:
@@ -51,7 +52,7 @@ def store(change: Change, fields: Mapping[str, Any]) -> Rule:
     return rule
 
 
-def remove(user: Any, workflow: Workflow, rule_id: int) -> None:
+def remove(user: User, workflow: Workflow, rule_id: int) -> None:
     require(user, Right.ACT, workflow)
     with changing(workflow.id, user.username) as change:
         if (rule := workflow.rules.filter(id=rule_id).first()) is None:
@@ -63,7 +64,7 @@ def remove(user: Any, workflow: Workflow, rule_id: int) -> None:
     reconsider_problems(user, workflow)
 
 
-def reconsider_problems(user: Any, workflow: Workflow) -> None:
+def reconsider_problems(user: User, workflow: Workflow) -> None:
     """Have the rules loop look at the workflow's problems afresh."""
     for chunk in id_chunks(Job.objects.filter(workflow=workflow, progress=Progress.PROBLEM)):
         with changing(workflow.id, user.username) as change:

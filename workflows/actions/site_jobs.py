@@ -8,6 +8,7 @@ from django.db.models import Exists, OuterRef, Q, QuerySet
 
 from sites.db.bulk import delete_rows, insert_rows, update_rows
 from sites.models import Site
+from sites.users import User
 from workflows.actions.idempotency import ANY_TIME, Once
 from workflows.actions.jobs import Result, in_chunks
 from workflows.actions.selection import Selector
@@ -20,7 +21,7 @@ from workflows.state.states import Change
 
 
 def add(
-    user: Any,
+    user: User,
     workflow: Workflow,
     selector: Selector,
     site: Site,
@@ -54,7 +55,7 @@ def add(
 
 
 def remove(
-    user: Any, workflow: Workflow, selector: Selector, site: Site, once: Once = ANY_TIME, *, dry_run: bool = False
+    user: User, workflow: Workflow, selector: Selector, site: Site, once: Once = ANY_TIME, *, dry_run: bool = False
 ) -> Result:
     """It passes over a job that has no other, and one whose live attempt is there."""
     _check(user, workflow, selector)
@@ -82,7 +83,7 @@ def note_choice(change: Change, site_ids: Sequence[int]) -> None:
     change.summary.other_sites = sorted({*change.summary.other_sites, *site_ids})
 
 
-def _check(user: Any, workflow: Workflow, selector: Selector) -> None:
+def _check(user: User, workflow: Workflow, selector: Selector) -> None:
     require(user, Right.CHANGE_WHAT_RUNS, workflow)
     if selector.is_empty:
         raise Invalid("say which jobs, or -all")

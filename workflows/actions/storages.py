@@ -7,6 +7,7 @@ from django.db import IntegrityError, transaction
 from django.db.models import Q, QuerySet
 
 from sites.models import DEFAULT, Login, Site, Storage
+from sites.users import User
 from workflows.actions import ownership
 from workflows.actions.idempotency import ANY_TIME, Once
 from workflows.errors import Invalid, NameTaken
@@ -22,17 +23,17 @@ def existing() -> QuerySet[Storage]:
     return Storage.objects.exclude(name__contains=REMOVED).select_related("site", "user")
 
 
-def of(user: Any, owner: Any) -> QuerySet[Storage]:
+def of(user: User, owner: User) -> QuerySet[Storage]:
     """The owner's own, and the shared ones."""
     require(user, Right.SEE_LOGINS, owner)
     return existing().filter(Q(user=None) | Q(user=owner)).order_by("site__name", "scope", "name")
 
 
-def may_change(user: Any, storage: Storage) -> bool:
+def may_change(user: User, storage: Storage) -> bool:
     return not _mirrors_site(storage) and may(user, *_right(storage.user))
 
 
-def add(user: Any, owner: Any, site: Site, name: str, settings: Mapping[str, Any], once: Once = ANY_TIME) -> Storage:
+def add(user: User, owner: User, site: Site, name: str, settings: Mapping[str, Any], once: Once = ANY_TIME) -> Storage:
     """`settings` has keys of SETTINGS. Without an owner, it is everyone's."""
     require(user, *_right(owner))
     try:
@@ -41,7 +42,7 @@ def add(user: Any, owner: Any, site: Site, name: str, settings: Mapping[str, Any
         raise NameTaken(f"{site} already has storage named {name}") from None
 
 
-def modify(user: Any, storage: Storage, settings: Mapping[str, Any]) -> Storage:
+def modify(user: User, storage: Storage, settings: Mapping[str, Any]) -> Storage:
     """What is not given stays as it is. Files that are staged, and attempts that have a directory, stay there."""
     _require_change(user, storage)
     if not settings:
@@ -49,14 +50,14 @@ def modify(user: Any, storage: Storage, settings: Mapping[str, Any]) -> Storage:
     return _store(existing().get(id=storage.id), settings)
 
 
-def check_removal(user: Any, storage: Storage) -> None:
+def check_removal(user: User, storage: Storage) -> None:
     _require_change(user, storage)
     naming = Workflow.objects.filter(storage=storage.name, **({"owner": storage.user} if storage.user else {}))
     if reason := ownership.live_work(storage) or ownership.asked_for(naming, storage.site):
         raise Invalid(f"{storage} is in use: {reason}")
 
 
-def remove(user: Any, storage: Storage) -> None:
+def remove(user: User, storage: Storage) -> None:
     with transaction.atomic():
         check_removal(user, storage)
         row = Storage.objects.filter(id=storage.id)
@@ -66,7 +67,7 @@ def remove(user: Any, storage: Storage) -> None:
             row.delete()
 
 
-def _right(owner: Any) -> tuple[Right, Any]:
+def _right(owner: User) -> tuple[Right, Any]:
     return (Right.MANAGE_LOGINS, owner) if owner else (Right.CONFIGURE, None)
 
 
@@ -74,7 +75,7 @@ def _mirrors_site(storage: Storage) -> bool:
     return storage.user_id is None and storage.name == DEFAULT
 
 
-def _require_change(user: Any, storage: Storage) -> None:
+def _require_change(user: User, storage: Storage) -> None:
     require(user, *_right(storage.user))
     if _mirrors_site(storage):
         raise Invalid(f"{storage} follows the site's own settings; change those")

@@ -1,13 +1,13 @@
 """Who is told by e-mail of what happens to a workflow."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from django.conf import settings
 from django.core.exceptions import ValidationError
 from django.core.validators import validate_email
 
 from sites.models import Loop
+from sites.users import User
 from workflows.actions.rules import reconsider_problems
 from workflows.errors import Invalid
 from workflows.formats.values import show
@@ -18,7 +18,7 @@ from workflows.state.states import changing
 MAX_ADDRESSES = 50
 
 
-def subscribe(user: Any, workflow: Workflow, occasions: Sequence[str], emails: Sequence[str] = ()) -> None:
+def subscribe(user: User, workflow: Workflow, occasions: Sequence[str], emails: Sequence[str] = ()) -> None:
     """Without addresses, the user's own. An occasion that already holds is told at once."""
     require(user, Right.ACT, workflow)
     addresses = [_address(email) for email in emails or [user.email or user.username]]
@@ -36,7 +36,7 @@ def subscribe(user: Any, workflow: Workflow, occasions: Sequence[str], emails: S
         reconsider_problems(user, workflow)
 
 
-def unsubscribe(user: Any, workflow: Workflow, occasions: Sequence[str], emails: Sequence[str] = ()) -> None:
+def unsubscribe(user: User, workflow: Workflow, occasions: Sequence[str], emails: Sequence[str] = ()) -> None:
     """Without addresses, all of them."""
     require(user, Right.ACT, workflow)
     ending = workflow.subscriptions.filter(occasion__in=occasions)

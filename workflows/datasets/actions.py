@@ -10,6 +10,7 @@ from django.db import transaction
 from django.db.models import Q
 
 from sites.models import Site
+from sites.users import User
 from transfers.catalog import errors, index, tree, updates
 from transfers.catalog.locations import Place
 from transfers.catalog.metadata import Metadata, merged
@@ -24,7 +25,7 @@ from workflows.permissions import Right, may, require
 
 
 @contextmanager
-def reading(user: Any) -> Iterator[None]:
+def reading(user: User) -> Iterator[None]:
     """Checks the right, and turns the catalog's refusals into ours."""
     require(user, Right.READ_CATALOG)
     try:
@@ -35,7 +36,7 @@ def reading(user: Any) -> Iterator[None]:
 
 
 @contextmanager
-def _writing(user: Any) -> Iterator[Check]:
+def _writing(user: User) -> Iterator[Check]:
     require(user, Right.CHANGE_CATALOG, user)
     allowed = {user.id}
 
@@ -58,8 +59,8 @@ def default_site() -> str:
 
 
 def register(
-    user: Any,
-    owner: Any,
+    user: User,
+    owner: User,
     registrations: Sequence[Registration],
     attempt_id: int | None = None,
     sources: lineage.Sources = lineage.NO_SOURCES,
@@ -75,25 +76,25 @@ def register(
     return versions
 
 
-def add_locations(user: Any, owner: Any, places: Sequence[tuple[str, Place]]) -> None:
+def add_locations(user: User, owner: User, places: Sequence[tuple[str, Place]]) -> None:
     require(user, Right.REGISTER, owner)
     with _writing(user) as check:
         updates.add_locations(owner.id, places, check)
         lineage.adopt(place.path for _, place in places)
 
 
-def add_metadata(user: Any, changes: Sequence[tuple[str, Metadata]]) -> None:
+def add_metadata(user: User, changes: Sequence[tuple[str, Metadata]]) -> None:
     with _writing(user) as check:
         updates.add_metadata(changes, check)
 
 
-def make_folders(user: Any, paths: Sequence[str]) -> None:
+def make_folders(user: User, paths: Sequence[str]) -> None:
     with _writing(user):
         index.lock()
         tree.make(user.id, {path: tree.FOLDER for path in paths if path != "/"})
 
 
-def make_container(user: Any, owner: Any, path: str, kind: str, description: str, metadata: Metadata) -> Container:
+def make_container(user: User, owner: User, path: str, kind: str, description: str, metadata: Metadata) -> Container:
     require(user, Right.REGISTER, owner)
     with _writing(user):
         index.lock()
@@ -105,27 +106,27 @@ def make_container(user: Any, owner: Any, path: str, kind: str, description: str
     return container
 
 
-def edit_location(user: Any, label: str, site: str, facts: Mapping[str, Any]) -> None:
+def edit_location(user: User, label: str, site: str, facts: Mapping[str, Any]) -> None:
     with _writing(user) as check:
         updates.edit_location(label, site, facts, check)
 
 
-def remove_location(user: Any, label: str, site: str) -> None:
+def remove_location(user: User, label: str, site: str) -> None:
     with _writing(user) as check:
         updates.remove_location(label, site, check)
 
 
-def remove_dataset(user: Any, label: str) -> None:
+def remove_dataset(user: User, label: str) -> None:
     with _writing(user) as check:
         updates.remove_dataset(label, check)
 
 
-def remove_container(user: Any, path: str) -> None:
+def remove_container(user: User, path: str) -> None:
     with _writing(user) as check:
         updates.remove_container(path, check)
 
 
-def rescan(user: Any, label: str) -> int:
+def rescan(user: User, label: str) -> int:
     """Of a dataset, or of those that the user may change in and below a container. Returns how many locations."""
     with _writing(user) as check:
         if isinstance(entry := tree.entry(label), Version):

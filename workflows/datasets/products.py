@@ -9,6 +9,7 @@ from django.core.exceptions import PermissionDenied
 from django.db.models import QuerySet
 
 from sites.db.chunks import chunks
+from sites.users import User
 from transfers import queue
 from transfers.catalog import tree, updates
 from transfers.catalog.locations import Place
@@ -58,7 +59,7 @@ def apply(change: "Change", attempt_id: int, operations: list[dict[str, Any]], s
                 actions.add_metadata(owner, each.metadata)
 
 
-def answer(owner: Any, question: str, *arguments: Any) -> Any:
+def answer(owner: User, question: str, *arguments: Any) -> Any:
     """The reply to a question of a scriptlet's `datacatalog`, fit for JSON."""
     with _as_invalid(), actions.reading(owner):
         return scriptlet_queries.answer(question, arguments)

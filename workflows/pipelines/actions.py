@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from sites.db.chunks import chunks
+from sites.users import User
 from workflows.actions import lifecycle, rollback
 from workflows.actions.idempotency import ANY_TIME, Once
 from workflows.errors import Invalid, NameTaken, NotFound
@@ -27,7 +28,7 @@ MODES = ["PROD", "DEV", "TEST"]
 
 
 def load(
-    user: Any, owner: Any, content: bytes, filename: str = "", site: str = "", once: Once = ANY_TIME
+    user: User, owner: User, content: bytes, filename: str = "", site: str = "", once: Once = ANY_TIME
 ) -> list[Task]:
     """Every top-level task of the file, or none."""
     require(user, Right.CREATE, owner)
@@ -37,7 +38,7 @@ def load(
     return list(Task.objects.filter(id__in=[each["id"] for each in loaded]).order_by("id"))
 
 
-def _load(user: Any, owner: Any, spec: TaskSpec, site: str, xml: str, filename: str) -> Task:
+def _load(user: User, owner: User, spec: TaskSpec, site: str, xml: str, filename: str) -> Task:
     known = [task_xml.version_key(task.version) for task in lookup.versions(owner, spec.name)]
     if task_xml.version_key(spec.version) in known:
         raise NameTaken(f"version {spec.version} of task {spec.name} is already loaded; give it a new version")
@@ -57,7 +58,7 @@ def _store(workflow: Workflow, spec: TaskSpec, parent: Task | None, **more: str)
 
 
 def create_streams(
-    user: Any,
+    user: User,
     task: Task,
     first: int = streams.ASSIGN,
     arguments: Mapping[str, Value] | None = None,
@@ -91,7 +92,7 @@ def create_streams(
     return created
 
 
-def throttle(user: Any, task: Task, process_id: int | None, most: int | None, mode: str = "PROD") -> None:
+def throttle(user: User, task: Task, process_id: int | None, most: int | None, mode: str = "PROD") -> None:
     """Of one of its processes, or else of the task. None lifts it.
 
     It holds for the streams of every mode, so only PROD may set that of a task that modes share.
@@ -121,7 +122,7 @@ def _other_mode(workflow: Workflow, mode: str) -> str | None:
 
 
 def roll_back_streams(
-    user: Any,
+    user: User,
     chosen: Sequence[Stream],
     *,
     process_id: int | None = None,
@@ -145,7 +146,7 @@ def roll_back_streams(
 
 
 def roll_back_instances(
-    user: Any,
+    user: User,
     workflow: Workflow,
     job_ids: Sequence[int],
     *,
@@ -161,7 +162,7 @@ def roll_back_instances(
     return _roll_back(user, workflow, sorted(own), renewed, arguments or {}, dry_run=dry_run, once=once)
 
 
-def _workflow_of(user: Any, chosen: Sequence[Stream], arguments: Mapping[str, Value] | None) -> Workflow:
+def _workflow_of(user: User, chosen: Sequence[Stream], arguments: Mapping[str, Value] | None) -> Workflow:
     if len({stream.workflow_id for stream in chosen}) != 1:
         raise Invalid("the streams of one rollback must be of one task" if chosen else "say which streams to roll back")
     lifecycle.use(user, workflow := chosen[0].workflow, Right.CHANGE_WHAT_RUNS if arguments else Right.ACT)
@@ -177,7 +178,7 @@ def _picked(whole: tree.Tree, stream: Stream, process_id: int | None, failed: bo
 
 
 def _roll_back(
-    user: Any,
+    user: User,
     workflow: Workflow,
     job_ids: Sequence[int],
     stream_ids: Sequence[int],

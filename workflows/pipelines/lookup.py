@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Sequence
-from typing import Any
 
 from django.db.models import QuerySet
 
+from sites.users import User
 from workflows.errors import Invalid, NotFound
 from workflows.formats.values import show
 from workflows.pipelines import tree
@@ -17,12 +17,12 @@ TASK = re.compile(r"(?P<name>[\w.-]+)(?:\((?P<version>[0-9]{1,9}(?:\.[0-9]{1,9})
 STREAM = re.compile(r"(?P<task>.+)\[\s*(?P<path>[0-9]{1,19}(?:\.[0-9]{1,19}){0,9})\s*\]")
 
 
-def versions(owner: Any, name: str) -> list[Task]:
+def versions(owner: User, name: str) -> list[Task]:
     """Of a top-level task, the newest first."""
     return _newest_first(_owned(owner).filter(parent=None, name=name))
 
 
-def _owned(owner: Any) -> QuerySet[Task]:
+def _owned(owner: User) -> QuerySet[Task]:
     return Task.objects.filter(workflow__owner=owner, workflow__listed=True).select_related("workflow").defer("xml")
 
 
@@ -30,7 +30,7 @@ def _newest_first(tasks: QuerySet[Task]) -> list[Task]:
     return sorted(tasks, key=lambda task: version_key(task.version), reverse=True)
 
 
-def task(owner: Any, text: str) -> Task:
+def task(owner: User, text: str) -> Task:
     """A bare name means the newest version. A subtask needs no path if no other task has one of its name."""
     parts = [TASK.fullmatch(part) for part in text.strip().split("/")]
     if not all(parts):
@@ -45,7 +45,7 @@ def task(owner: Any, text: str) -> Task:
     return _owned(owner).get(id=node.id)
 
 
-def _top(owner: Any, name: str, version: str | None) -> Task | None:
+def _top(owner: User, name: str, version: str | None) -> Task | None:
     known = versions(owner, name)
     matching = [each for each in known if not version or version_key(each.version) == version_key(version)]
     if known and not matching:
@@ -53,7 +53,7 @@ def _top(owner: Any, name: str, version: str | None) -> Task | None:
     return next(iter(matching), None)
 
 
-def _subtask(owner: Any, name: str, version: str | None) -> Task:
+def _subtask(owner: User, name: str, version: str | None) -> Task:
     """Or a dotted path to one, as in $PIPELINE_TASKPATH."""
     last = name.rpartition(".")[2]
     workflows = (
@@ -85,7 +85,7 @@ def process(within: Task, text: str) -> ProcessNode:
     return found[0]
 
 
-def streams(owner: Any, texts: Sequence[str], mode: str | None = None) -> list[Stream]:
+def streams(owner: User, texts: Sequence[str], mode: str | None = None) -> list[Stream]:
     """Each is TASK[ID]. A dotted path also finds a stream of one of its subtasks. All must have the `mode`, if any."""
     tasks: dict[str, Task] = {}
     found = []

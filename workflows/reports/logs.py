@@ -3,9 +3,9 @@
 import codecs
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 from sites.errors import SiteFault
+from sites.users import User
 from workflows.errors import NotFound
 from workflows.models import Attempt
 from workflows.permissions import Right, require
@@ -24,7 +24,7 @@ class Log:
     text: str
 
 
-def read(user: Any, attempt: Attempt, stream: str, limit: int, offset: int | None = None) -> Log:
+def read(user: User, attempt: Attempt, stream: str, limit: int, offset: int | None = None) -> Log:
     """At most `limit` bytes: those from `offset` on, or else the last."""
     _check(user, attempt, stream)
     size, start, content = _fetch(attempt, stream, offset, limit)
@@ -33,7 +33,7 @@ def read(user: Any, attempt: Attempt, stream: str, limit: int, offset: int | Non
     return Log(attempt.log_path(stream), size, start, start + used, text)
 
 
-def read_whole(user: Any, attempt: Attempt, stream: str) -> tuple[int, Iterator[bytes]]:
+def read_whole(user: User, attempt: Attempt, stream: str) -> tuple[int, Iterator[bytes]]:
     """Its size now, and that many of its bytes, piece by piece."""
     _check(user, attempt, stream)
     size, *_ = _fetch(attempt, stream, 0, 1)
@@ -41,7 +41,7 @@ def read_whole(user: Any, attempt: Attempt, stream: str) -> tuple[int, Iterator[
     return size, (_fetch(attempt, stream, start, min(PIECE_BYTES, size - start))[2] for start in starts)
 
 
-def _check(user: Any, attempt: Attempt, stream: str) -> None:
+def _check(user: User, attempt: Attempt, stream: str) -> None:
     require(user, Right.SEE_DETAILS, attempt.workflow)
     site, path = attempt.login.site, attempt.log_path(stream)
     if not (attempt.batch_id or attempt.started_at):

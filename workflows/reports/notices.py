@@ -11,6 +11,7 @@ from django.utils import timezone
 from sites.db.fields import digest
 from sites.loops.leases import wake
 from sites.models import Login, Loop, SiteHold
+from sites.users import User
 from transfers.models import GlobusAccount
 from workflows.models import Notice, Occasion, Progress, Webhook, Workflow
 from workflows.reports import problems
@@ -179,7 +180,7 @@ def of_restore(login: Login, which: object, findings: Sequence[str]) -> None:
     wake(Loop.NOTIFY)
 
 
-def _tell(user: Any, which: object, subject: str, lines: list[str]) -> None:
+def _tell(user: User, which: object, subject: str, lines: list[str]) -> None:
     """Mail the user, once for each `which`."""
     key = digest(CREDENTIALS, user.id, which)
     if Notice.objects.filter(workflow=None, key=key).exists():
@@ -188,7 +189,7 @@ def _tell(user: Any, which: object, subject: str, lines: list[str]) -> None:
     Notice.objects.create(occasion=CREDENTIALS, key=key, email=_address(user), subject=subject, text=text)
 
 
-def _address(user: Any) -> str:
+def _address(user: User) -> str:
     name = user.get_username()
     return user.email or (name if "@" in name else f"{name}@{settings.SWIF_MAIL_DOMAIN}")
 

@@ -12,6 +12,7 @@ from sites.limits import holds
 from sites.models import Lease, Login, Loop, SiteHold
 from sites.pools import reasons, usage
 from sites.pools.models import NodeClass, Pilot, Pool, Renter
+from sites.users import User
 from workflows.permissions import Right, may
 
 ENDED_SHOWN = 20
@@ -48,7 +49,7 @@ def standing(pilot: Pilot) -> str:
 
 
 class PoolStatus:
-    def __init__(self, pool: Pool, user: Any) -> None:
+    def __init__(self, pool: Pool, user: User) -> None:
         self.pool, self.user = pool, user
 
     def may_read(self, login: Login) -> bool:

@@ -15,6 +15,7 @@ from sites.logins import sudo
 from sites.logins.selection import home_login, home_of
 from sites.models import Login, Site
 from sites.storage.claims import Foreign, make_usable
+from sites.users import User
 from workflows.actions import lifecycle
 from workflows.actions.idempotency import ANY_TIME, Once
 from workflows.errors import Invalid, NameTaken, NotFound
@@ -76,7 +77,7 @@ def input_paths(sources: Sources, inputs: Inputs) -> list[tuple[str, str]]:
 
 
 def add(
-    user: Any,
+    user: User,
     workflow_name: str,
     sources: Sources,
     inputs: Inputs,
@@ -111,7 +112,7 @@ def add(
     return Added(added, added.warnings)
 
 
-def _store(user: Any, owner: Any, name: str, growth: Growth) -> int:
+def _store(user: User, owner: User, name: str, growth: Growth) -> int:
     run, named = growth.run, Workflow.objects.listed().filter(owner=owner, name=name)
     with transaction.atomic():
         if not named.exists():
@@ -131,7 +132,7 @@ def _store(user: Any, owner: Any, name: str, growth: Growth) -> int:
     return run.id
 
 
-def _prepare(owner: Any, sources: Sources, inputs: Inputs, site: Site) -> Run:
+def _prepare(owner: User, sources: Sources, inputs: Inputs, site: Site) -> Run:
     program = _program(sources, inputs)
     sudo.apply_rule(user=owner)
     if (login := home_login(owner.id, site)) is None:

@@ -1,8 +1,7 @@
 """The files that JAWS users look for. They lie with the attempt's logs, at its site, and outlive its directory."""
 
-from typing import Any
-
 from sites.errors import SiteFault
+from sites.users import User
 from workflows.errors import NotFound
 from workflows.models import Attempt
 from workflows.permissions import Right, require
@@ -28,7 +27,7 @@ def path_of(attempt: Attempt, name: str) -> str:
     return attempt.log_path(name) if name in ("stdout", "stderr") else f"{attempt.paperwork}/{name}"
 
 
-def sizes(user: Any, attempt: Attempt) -> dict[str, int]:
+def sizes(user: User, attempt: Attempt) -> dict[str, int]:
     """Of those that are there, by name."""
     _check(user, attempt)
     try:
@@ -38,7 +37,7 @@ def sizes(user: Any, attempt: Attempt) -> dict[str, int]:
     return {name: look["size"] for name in NAMES if "size" in (look := found["look", path_of(attempt, name)])}
 
 
-def read(user: Any, attempt: Attempt, name: str, limit: int, offset: int | None = None) -> Log:
+def read(user: User, attempt: Attempt, name: str, limit: int, offset: int | None = None) -> Log:
     """At most `limit` bytes: those from `offset` on, or else the last."""
     _check(user, attempt)
     try:
@@ -51,7 +50,7 @@ def read(user: Any, attempt: Attempt, name: str, limit: int, offset: int | None 
     return Log(path_of(attempt, name), size, start, start + len(content), content.decode(errors="replace"))
 
 
-def _check(user: Any, attempt: Attempt) -> None:
+def _check(user: User, attempt: Attempt) -> None:
     require(user, Right.SEE_DETAILS, attempt.workflow)
     if not attempt.paperwork:
         raise NotFound("the attempt has not been submitted, so it has no files")

@@ -13,6 +13,7 @@ from django.utils import timezone
 
 from sites.db.fields import digest
 from workflows.actions.idempotency import Once
+from workflows.web.request import PageRequest
 
 GROWN = "nothing was done, since this would now reach further than you were told. Here is the question again"
 
@@ -84,7 +85,7 @@ class Confirmation(Counting):
         return moment
 
 
-def answered(request: Any) -> dict[str, Any] | None:
+def answered(request: PageRequest) -> dict[str, Any] | None:
     """The hidden fields of the Confirmation that was posted, whatever is wrong with its others. None on a GET."""
     if request.method != "POST":
         return None
@@ -92,6 +93,6 @@ def answered(request: Any) -> dict[str, Any] | None:
     return form.cleaned_data if form.is_valid() else {"counted": Counted(), "asked_at": timezone.now()}
 
 
-def once(request: Any, answer: Mapping[str, Any], *part: object) -> Once:
+def once(request: PageRequest, answer: Mapping[str, Any], *part: object) -> Once:
     """`part` tells apart the actions of an answer that has several."""
     return Once(request.user.id, digest(answer["key"], *part), digest(request.get_full_path()))

@@ -20,6 +20,7 @@ from workflows.models.choices import ACTIVE
 from workflows.reports.pending_reasons import Waits
 from workflows.wdl.web import call
 from workflows.web.filters import Filters
+from workflows.web.request import PageRequest
 
 Columns = Mapping[str, Callable[[Any], Any]]
 
@@ -83,7 +84,7 @@ def checked(narrowed: Filters) -> QuerySet[Any]:
     return narrowed.rows
 
 
-def as_shown(request: Any, narrowed: Filters, table: Any) -> QuerySet[Any]:
+def as_shown(request: PageRequest, narrowed: Filters, table: Any) -> QuerySet[Any]:
     return table(checked(narrowed), order_by=request.GET.getlist("sort") or None).data.data
 
 

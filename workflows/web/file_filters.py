@@ -8,6 +8,7 @@ from django.db.models import Case, Exists, OuterRef, Q, QuerySet, Subquery, When
 from django.utils import timezone
 
 from sites.models import Login
+from sites.users import User
 from transfers.models import IDLE, REFUSED, UNSETTLED, Spooled, StagedCopy, Transfer
 from workflows.models import Attempt, AttemptState, Input, Workflow
 from workflows.permissions import Right, may
@@ -38,7 +39,7 @@ class FileFilters(Filters):
 
     everything: QuerySet[Any]
 
-    def __init__(self, data: Any, viewer: Any) -> None:
+    def __init__(self, data: Any, viewer: User) -> None:
         super().__init__(data, self.everything)
         self.viewer = viewer
         self.form.order_fields(["q"])

@@ -10,6 +10,7 @@ from django.db.models import Q, QuerySet
 from django.utils import timezone
 
 from sites.models import Login, Loop, Site
+from sites.users import User
 from workflows.dataflow import outputs
 from workflows.formats.patterns import kind_of, names_of_kind
 from workflows.formats.values import MAX_BIG_INT, MAX_NAME, MAX_PATH
@@ -28,7 +29,7 @@ STATES: dict[str, list[Progress]] = {
 PERIODS = {"1": "Last hour", "24": "Last day", "168": "Last week", "720": "Last 30 days"}
 
 
-def detailed_workflows(user: Any) -> QuerySet[Workflow]:
+def detailed_workflows(user: User) -> QuerySet[Workflow]:
     """Those whose commands, files and logs the user may see."""
     workflows = Workflow.objects.listed()
     return workflows if may(user, Right.SEE_DETAILS) else workflows.filter(theirs(user))

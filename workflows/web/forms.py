@@ -10,6 +10,7 @@ from django.db.models import QuerySet
 from django.utils.text import capfirst
 
 from sites.units import TIME_UNITS
+from sites.users import User
 from workflows.actions.edits import OF_LATEST_ATTEMPT
 from workflows.errors import Invalid
 from workflows.formats import patterns, resources
@@ -204,7 +205,7 @@ class RunAs(Form):
         get_user_model().objects.none(), label="Run as", to_field_name="username", empty_label=None, required=False
     )
 
-    def __init__(self, *args: Any, user: Any, **kwargs: Any) -> None:
+    def __init__(self, *args: Any, user: User, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.initial["owner"] = self.initial.get("owner") or user
         owner: Any = self.fields["owner"]

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
-from typing import Any
 
 import globus_sdk
 from django.db.models import QuerySet
 
 from sites.errors import SiteFault
+from sites.users import User
 from transfers.models import GlobusAccount
 from transfers.movers.globus import clients, oauth
 from transfers.movers.globus.sessions import Demand
@@ -25,7 +25,7 @@ class Unavailable(SiteFault):
 
 
 class Access:
-    def __init__(self, user: Any) -> None:
+    def __init__(self, user: User) -> None:
         if not oauth.configured():
             raise Unavailable(oauth.NOT_CONFIGURED)
         self.account, _ = GlobusAccount.objects.get_or_create(user=user)

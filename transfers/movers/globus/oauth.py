@@ -17,6 +17,7 @@ from sites.db import encryption
 from sites.errors import SiteFault
 from sites.loops import leases
 from sites.models import Lease, Loop
+from sites.users import User
 from transfers.models import GlobusAccount
 from transfers.movers.globus import clients
 from transfers.movers.globus.sessions import Demand
@@ -41,7 +42,7 @@ def uses_redirect() -> bool:
     return configured() and bool(settings.SWIF_GLOBUS_CLIENT_SECRET)
 
 
-def begin(user: Any, redirect_uri: str = "") -> str:
+def begin(user: User, redirect_uri: str = "") -> str:
     """The address at which the user signs in. Without `redirect_uri`, Globus then shows a code to paste."""
     if not configured():
         raise LinkError(NOT_CONFIGURED)
@@ -70,7 +71,7 @@ def begin(user: Any, redirect_uri: str = "") -> str:
     return f"{base}/v2/oauth2/authorize?{urlencode(query)}"
 
 
-def finish(user: Any, code: str, state: str = "") -> GlobusAccount:
+def finish(user: User, code: str, state: str = "") -> GlobusAccount:
     """Exchange the code for tokens, and let the user's work go on. A wrong code spoils nothing."""
     if not configured():
         raise LinkError(NOT_CONFIGURED)
@@ -96,7 +97,7 @@ def finish(user: Any, code: str, state: str = "") -> GlobusAccount:
     return account
 
 
-def unlink(user: Any) -> None:
+def unlink(user: User) -> None:
     """Forget the user's tokens, and revoke them. They are forgotten even if it raises LinkError."""
     account = GlobusAccount.objects.filter(user=user).first()
     if account is None:
@@ -157,6 +158,6 @@ def _exchange(code: str, flow: dict[str, Any]) -> tuple[dict[str, Any], str]:
     return tokens, person.get("preferred_username") or person["sub"]
 
 
-def _resume(user: Any) -> None:
+def _resume(user: User) -> None:
     leases.retry(theirs := Lease.objects.filter(user_id=user.id, login__isnull=False))
     leases.wake_each(leases.Key(Loop.TRANSFER, id) for id in theirs.values_list("login_id", flat=True))

@@ -13,6 +13,7 @@ from rest_framework.request import Request
 from rest_framework.serializers import Serializer
 
 from sites.db.fields import digest
+from sites.users import User
 from workflows.actions import lifecycle
 from workflows.actions.idempotency import Once
 from workflows.errors import Invalid
@@ -75,7 +76,7 @@ class OneWorkflow(ById):
 class OfOneAccount(mixins.ListModelMixin, ById):
     """A list of what is the user's own, or with ?user= another account's."""
 
-    def of(self, owner: Any, rows: QuerySet[Any]) -> QuerySet[Any]:
+    def of(self, owner: User, rows: QuerySet[Any]) -> QuerySet[Any]:
         """Those that the account has, if the user may see them."""
         raise NotImplementedError
 

@@ -11,6 +11,7 @@ from rest_framework.response import Response
 from rest_framework.serializers import Serializer
 from rest_framework.utils.urls import replace_query_param
 
+from sites.users import User
 from transfers.catalog import tree
 from transfers.catalog.models import Container
 from transfers.catalog.search import Search
@@ -203,7 +204,7 @@ class CatalogViewSet(viewsets.ViewSet):
         return lifecycle.find_account(self.request.user, name)
 
 
-def _sources(user: Any, owner: Any, attempt_id: int | None) -> lineage.Sources:
+def _sources(user: User, owner: User, attempt_id: int | None) -> lineage.Sources:
     """What the datasets that the attempt registers were made from. Call it with no transaction open."""
     require(user, Right.REGISTER, owner)
     attempt = Attempt.objects.filter(id=attempt_id or 0, workflow__owner=owner, workflow__deleted=False).first()

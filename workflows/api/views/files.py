@@ -5,6 +5,7 @@ from typing import Any
 from django.db.models import OuterRef, QuerySet, Subquery
 from drf_spectacular.utils import extend_schema, extend_schema_view
 
+from sites.users import User
 from transfers.models import StagedCopy, Transfer
 from workflows.api import filters, responses
 from workflows.api.views import OfOneAccount
@@ -13,7 +14,7 @@ from workflows.permissions import Right, require
 
 
 class Files(OfOneAccount):
-    def of(self, owner: Any, rows: QuerySet[Any]) -> QuerySet[Any]:
+    def of(self, owner: User, rows: QuerySet[Any]) -> QuerySet[Any]:
         require(self.request.user, Right.SEE_FILES, owner)
         return rows.filter(login_id__in=list(owner.logins.values_list("id", flat=True)))
 

@@ -1,7 +1,5 @@
 """A user's logins, their storage, and their link to Globus."""
 
-from typing import Any
-
 from django.db.models import QuerySet
 from django.views.decorators.debug import sensitive_variables
 from drf_spectacular.utils import extend_schema, extend_schema_view
@@ -11,6 +9,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from sites.models import Login, Storage
+from sites.users import User
 from workflows.actions import connections, globus, lifecycle, logins, storages
 from workflows.api import filters, requests, responses
 from workflows.api.views import REPEATABLE, OfOneAccount, checked, once
@@ -24,7 +23,7 @@ class LoginViewSet(mixins.RetrieveModelMixin, OfOneAccount):
     serializer_class = responses.LoginSerializer
     filterset_class = filters.PlaceFilter
 
-    def of(self, owner: Any, rows: QuerySet[Login]) -> QuerySet[Login]:
+    def of(self, owner: User, rows: QuerySet[Login]) -> QuerySet[Login]:
         return logins.of(self.request.user, owner).prefetch_related("leases")
 
     def get_object(self) -> Login:
@@ -84,7 +83,7 @@ class StorageViewSet(mixins.RetrieveModelMixin, OfOneAccount):
     serializer_class = responses.StorageSerializer
     filterset_class = filters.PlaceFilter
 
-    def of(self, owner: Any, rows: QuerySet[Storage]) -> QuerySet[Storage]:
+    def of(self, owner: User, rows: QuerySet[Storage]) -> QuerySet[Storage]:
         return storages.of(self.request.user, owner)
 
     def get_object(self) -> Storage:

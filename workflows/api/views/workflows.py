@@ -17,6 +17,7 @@ from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from sites.users import User
 from workflows.actions import imports, inline_sites, jobs, kept_files, lifecycle, rollback, site_jobs
 from workflows.api import filters, progress, requests, responses
 from workflows.api.views import REPEATABLE, checked, once
@@ -43,7 +44,7 @@ def job_action(name: str, shape: type[requests.Select], summary: str) -> Callabl
     )
 
 
-def _importing(request: Request, owner: Any, query: dict[str, Any]) -> imports.Steps:
+def _importing(request: Request, owner: User, query: dict[str, Any]) -> imports.Steps:
     with TemporaryFile(dir=settings.SWIF_HOME) as file:
         if request.stream:
             shutil.copyfileobj(request.stream, file)

@@ -5,12 +5,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import PurePosixPath
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from sites.db.chunks import chunks
 from sites.errors import SiteFault
 from sites.logins.selection import home_of
 from sites.shells import call, last_line, library
+from sites.users import User
 from workflows.errors import Invalid, NotFound
 from workflows.formats.values import UNSTORABLE, show
 from workflows.permissions import Right, require
@@ -44,7 +45,7 @@ class Span(NamedTuple):
 
 
 class Outputs:
-    def __init__(self, user: Any, runs: Sequence[Run]) -> None:
+    def __init__(self, user: User, runs: Sequence[Run]) -> None:
         """The runs are of one workflow."""
         self.workflow = runs[-1].workflow
         require(user, Right.DOWNLOAD, self.workflow)

@@ -10,7 +10,6 @@ A folder is named for all that it holds, so other files make another folder, and
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from posixpath import dirname
-from typing import Any
 
 from sites import units
 from sites.db.chunks import chunks
@@ -20,6 +19,7 @@ from sites.models import Login, Site
 from sites.shells import call
 from sites.storage import disks
 from sites.storage.claims import make_usable
+from sites.users import User
 from workflows.errors import Invalid
 from workflows.formats import values
 from workflows.wdl import client_files
@@ -48,7 +48,7 @@ class Entry:
     executable: bool = False
 
 
-def missing(owner: Any, lengths: Mapping[str, int]) -> dict[str, int]:
+def missing(owner: User, lengths: Mapping[str, int]) -> dict[str, int]:
     """Of the contents with these checksums, those that the store lacks, each with the offset at which to go on."""
     calls = [call("forget_partial", ABANDONED_DAYS)]
     calls += [call("sizes", *chunk) for chunk in chunks(lengths, 200)]
@@ -63,7 +63,7 @@ def missing(owner: Any, lengths: Mapping[str, int]) -> dict[str, int]:
     return offsets
 
 
-def write(owner: Any, pieces: Sequence[Piece]) -> None:
+def write(owner: User, pieces: Sequence[Piece]) -> None:
     """A piece may come twice. With its last one, a content is read back and verified."""
     calls, to_verify = [], 0
     for piece in pieces:
@@ -75,7 +75,7 @@ def write(owner: Any, pieces: Sequence[Piece]) -> None:
     _ask(owner, [*calls, "keep_whole"], to_verify, b"".join([*(piece.content for piece in pieces), b"end"]))
 
 
-def make_folders(owner: Any, folders: Sequence[Sequence[Entry]]) -> list[str]:
+def make_folders(owner: User, folders: Sequence[Sequence[Entry]]) -> list[str]:
     """Where each lies at home. The contents of their files must have been sent."""
     if sum(map(len, folders)) > MOST_ENTRIES:
         raise Invalid(f"more than {MOST_ENTRIES} files and directories cannot be placed at once")
@@ -88,7 +88,7 @@ def make_folders(owner: Any, folders: Sequence[Sequence[Entry]]) -> list[str]:
     return [f"{directory}/{name}" for name in names]
 
 
-def _require_room(owner: Any, size: int) -> None:
+def _require_room(owner: User, size: int) -> None:
     """An upload leaves as much free as it takes, up to a share of the disk."""
     directory = _directory(login := _home_login(owner))
     space = disks.measure(login, [directory])[directory]
@@ -118,7 +118,7 @@ def _placing(folder: str, entries: Sequence[Entry]) -> Iterator[str]:
             yield call("place", entry.sha256, ".x" if entry.executable else "", f"{folder}/{entry.name}")
 
 
-def _home_login(owner: Any) -> Login:
+def _home_login(owner: User) -> Login:
     sudo.apply_rule(user=owner)
     if (home := Site.find_home()) is None or (login := selection.home_login(owner.id, home)) is None:
         raise Invalid(f"{owner} has no login at the home site, where uploads go")
@@ -129,7 +129,7 @@ def _directory(login: Login) -> str:
     return f"{login.results}/uploads"
 
 
-def _ask(owner: Any, calls: list[str], bytes_read: int = 0, data: bytes = b"") -> list[list[str]]:
+def _ask(owner: User, calls: list[str], bytes_read: int = 0, data: bytes = b"") -> list[list[str]]:
     directory = _directory(login := _home_login(owner))
     make_usable(login, login.results)
     replies = client_files.ask(login, "uploads.sh", [call("enter", directory), *calls], bytes_read, data)

@@ -5,7 +5,7 @@ from django.db import migrations, models
 
 
 def describe_earlier_runs(apps: Any, schema_editor: Any) -> None:
-    runs, tallies = apps.get_model("wdl", "Run").objects, apps.get_model("workflows", "Tally").objects
+    runs, tallies = apps.get_model("wdl", "Run").objects, apps.get_model("workflows", "JobCount").objects
     runs, tallies = runs.using(schema_editor.connection.alias), tallies.using(schema_editor.connection.alias)
     runs.update(ended_at=models.F("finished_at"))
     # Their calls ran on the host wherever there was no runtime.
@@ -18,6 +18,7 @@ def describe_earlier_runs(apps: Any, schema_editor: Any) -> None:
 class Migration(migrations.Migration):
     dependencies = [
         ("wdl", "0001_initial"),
+        ("workflows", "0002_since_0_1"),
     ]
 
     operations = [

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from sites.users import User
 from workflows.models import Attempt, Job, Outcome
 from workflows.permissions import Right, may
 from workflows.wdl import outline
@@ -12,7 +13,7 @@ from workflows.wdl.web.flow import enclosing
 from workflows.web.tags import jobs_url
 
 
-def describe(user: Any, job: Job, attempt: Attempt | None = None) -> dict[str, Any]:
+def describe(user: User, job: Job, attempt: Attempt | None = None) -> dict[str, Any]:
     """With `attempt`, only what held for that: a rollback evaluates the call again."""
     call = Call.objects.select_related("result").defer("result__outputs").get(job=job)
     run = runs.listed(job.workflow).get(id=call.run_id)
@@ -43,7 +44,7 @@ def describe(user: Any, job: Job, attempt: Attempt | None = None) -> dict[str, A
     }
 
 
-def _origin(user: Any, call: Call) -> dict[str, Any]:
+def _origin(user: User, call: Call) -> dict[str, Any]:
     """The job that did the work may have been deleted, or be in a workflow that is not shared."""
     jobs = Job.objects.filter(workflow__listed=True).select_related("workflow")
     origin = jobs.filter(id=call.result.job_id).first() if call.result else None

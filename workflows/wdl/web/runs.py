@@ -12,6 +12,7 @@ from workflows.wdl.models import Run
 from workflows.wdl.outline import CALL
 from workflows.wdl.web import drawing, totals
 from workflows.wdl.web.flow import enclosing
+from workflows.web.request import PageRequest
 from workflows.web.tags import jobs_url
 
 RUNS_OFFERED = 12
@@ -30,7 +31,7 @@ def listed(workflow: Workflow) -> Any:
     return workflow.runs.defer("sources", "outline", "inputs").order_by("-id")
 
 
-def chosen(request: Any, workflow: Workflow) -> dict[str, Any]:
+def chosen(request: PageRequest, workflow: Workflow) -> dict[str, Any]:
     """The run that the address names, or else the newest; and the others that there are to choose from."""
     runs, wanted = listed(workflow), request.GET.get("run", "")
     is_id = wanted.isascii() and wanted.isdecimal() and len(wanted) <= 18
@@ -39,7 +40,7 @@ def chosen(request: Any, workflow: Workflow) -> dict[str, Any]:
     return {"run": run, "runs": sorted({run, *runs[:RUNS_OFFERED]}, key=lambda each: each.id)}
 
 
-def overview(request: Any, workflow: Workflow) -> dict[str, Any]:
+def overview(request: PageRequest, workflow: Workflow) -> dict[str, Any]:
     """A run's graph, and the same as a table."""
     run = (context := chosen(request, workflow))["run"]
     found, plan = totals.of_run(run), outline.of(run)

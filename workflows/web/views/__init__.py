@@ -29,6 +29,7 @@ from workflows.state import summaries
 from workflows.wdl.models import KIND as WDL
 from workflows.web import badges, wording
 from workflows.web.confirmations import Counted, Counting
+from workflows.web.request import PageRequest
 
 View = Callable[..., Any]
 
@@ -41,7 +42,7 @@ MOST_SEARCHED = 50_000
 def _answering(*methods: str) -> Callable[[View], View]:
     def decorate(view: View) -> View:
         @wraps(view)
-        def guarded(request: Any, **arguments: Any) -> Any:
+        def guarded(request: PageRequest, **arguments: Any) -> Any:
             try:
                 return view(request, **arguments)
             except Invalid as error:
@@ -59,7 +60,7 @@ form_page = _answering("GET", "HEAD", "POST")
 button = _answering("POST")
 
 
-def find_workflow(request: Any, workflow_id: int, right: Right) -> Workflow:
+def find_workflow(request: PageRequest, workflow_id: int, right: Right) -> Workflow:
     workflows = Workflow.objects.listed().select_related("owner", "group", "site", "summary")
     workflow = get_object_or_404(workflows, id=workflow_id)
     require(request.user, right, workflow)
@@ -73,12 +74,12 @@ def task_of(workflow: Workflow) -> Task | None:
     return workflow.tasks.defer("xml").get(parent=None) if workflow.kind == KIND else None
 
 
-def rights(request: Any, workflow: Workflow) -> dict[str, bool]:
+def rights(request: PageRequest, workflow: Workflow) -> dict[str, bool]:
     return {right.name.lower(): may(request.user, right, workflow) for right in Right}
 
 
 def render_tab(
-    request: Any, workflow: Workflow, tab: str, context: dict[str, Any], folder: str = "workflow"
+    request: PageRequest, workflow: Workflow, tab: str, context: dict[str, Any], folder: str = "workflow"
 ) -> HttpResponse:
     """One of the pages under a workflow's heading."""
     counts = summaries.count(workflow.id)
@@ -97,13 +98,13 @@ def render_tab(
     return render(request, f"{folder}/{tab}.html", frame | context)
 
 
-def paged(request: Any, table: Any, rows: int = ROWS) -> list[Any]:
+def paged(request: PageRequest, table: Any, rows: int = ROWS) -> list[Any]:
     """Sort and page the table as the address says, and return the records that it shows."""
     RequestConfig(request, paginate=False).configure(table)
     return paginated(request, table, rows)
 
 
-def paginated(request: Any, table: Any, rows: int = ROWS) -> list[Any]:
+def paginated(request: PageRequest, table: Any, rows: int = ROWS) -> list[Any]:
     """For a table that has its order."""
     table.request = request
     rows = _number(request, table.prefixed_per_page_field, rows, MOST_ROWS)
@@ -116,7 +117,7 @@ def paginated(request: Any, table: Any, rows: int = ROWS) -> list[Any]:
     return [row.record for row in table.paginated_rows]
 
 
-def paged_by_key(request: Any, rows: QuerySet[Any], *, rising: bool = False) -> dict[str, Any]:
+def paged_by_key(request: PageRequest, rows: QuerySet[Any], *, rising: bool = False) -> dict[str, Any]:
     """The ids of a page of rows, and where its neighbours begin. The last page costs no more than the first."""
     size = _number(request, "per_page", ROWS, MOST_ROWS)
     after, before = (_number(request, name, 0, MAX_BIG_INT) for name in ("past", "up_to"))
@@ -131,7 +132,7 @@ def paged_by_key(request: Any, rows: QuerySet[Any], *, rising: bool = False) -> 
     }
 
 
-def searched_by_key(request: Any, rows: QuerySet[Any], matching: QuerySet[Any]) -> dict[str, Any]:
+def searched_by_key(request: PageRequest, rows: QuerySet[Any], matching: QuerySet[Any]) -> dict[str, Any]:
     """As `paged_by_key`, newest first, for a filter that no index serves. A page searches only so many rows."""
     after, before = (_number(request, name, 0, MAX_BIG_INT) for name in ("past", "up_to"))
     rows, matching = in_id_order(rows), in_id_order(matching)
@@ -150,7 +151,7 @@ def searched_by_key(request: Any, rows: QuerySet[Any], matching: QuerySet[Any]) 
     return found if found[onwards] else found | {onwards: edges[0], "searched": MOST_SEARCHED}
 
 
-def _number(request: Any, name: str, default: int, most: int) -> int:
+def _number(request: PageRequest, name: str, default: int, most: int) -> int:
     try:
         return min(max(int(request.GET[name]), 1), most)
     except (KeyError, ValueError):
@@ -158,7 +159,7 @@ def _number(request: Any, name: str, default: int, most: int) -> int:
 
 
 def ask(
-    request: Any,
+    request: PageRequest,
     form: forms.BaseForm,
     do: Callable[[dict[str, Any]], str],
     home: str,
@@ -185,11 +186,11 @@ def ask(
     return render(request, template, {"form": form, "back": back, **context})
 
 
-def way_back(request: Any, home: str) -> str:
+def way_back(request: PageRequest, home: str) -> str:
     """The page on which a button was pressed, if htmx has told us."""
     back = urlsplit(request.htmx.current_url or "")._replace(scheme="", netloc="", fragment="").geturl()
     return back if back.startswith("/") and url_has_allowed_host_and_scheme(back, None) else home
 
 
-def posted(request: Any) -> Any:
+def posted(request: PageRequest) -> Any:
     return request.POST if request.method == "POST" else None

@@ -17,6 +17,7 @@ from transfers.catalog.search.query import BadQuery
 from transfers.catalog.search.scope import EVERYWHERE
 from workflows.datasets import actions
 from workflows.web import csv_export
+from workflows.web.request import PageRequest
 from workflows.web.tables import Table, cell, styled
 from workflows.web.views import ROWS, page, paged
 
@@ -54,7 +55,7 @@ def typed(items: metadata.Metadata) -> list[tuple[str, metadata.Value]]:
 
 
 @page
-def browse(request: Any, container_id: int | None = None) -> HttpResponse:
+def browse(request: PageRequest, container_id: int | None = None) -> HttpResponse:
     with actions.reading(request.user):
         container = get_object_or_404(Container, id=container_id) if container_id else tree.container("/")
         below = tree.children(container).select_related("owner").order_by("name__natural", "id")
@@ -74,7 +75,7 @@ def browse(request: Any, container_id: int | None = None) -> HttpResponse:
 
 
 @page
-def search(request: Any) -> HttpResponse:
+def search(request: PageRequest) -> HttpResponse:
     asked = _asked(request)
     with actions.reading(request.user):
         try:
@@ -89,7 +90,7 @@ def search(request: Any) -> HttpResponse:
 
 
 @page
-def as_csv(request: Any) -> HttpResponseBase:
+def as_csv(request: PageRequest) -> HttpResponseBase:
     with actions.reading(request.user):
         found = _search(*_asked(request).values())
 
@@ -112,7 +113,7 @@ def as_csv(request: Any) -> HttpResponseBase:
     return csv_export.of_records("datasets", found, columns)
 
 
-def _asked(request: Any) -> dict[str, str]:
+def _asked(request: PageRequest) -> dict[str, str]:
     given = {name: request.GET.get(name, "") for name in ("path", "q", "sort", "superseded")}
     return given | {"path": given["path"].strip() or EVERYWHERE}
 
@@ -122,7 +123,7 @@ def _search(path: str, query: str, sort: str, superseded: str) -> Search:
     return Search([path], query, sorts, superseded=superseded == "yes", natural=True)
 
 
-def _results(request: Any, path: str, query: str, sort: str, superseded: str) -> dict[str, Any]:
+def _results(request: PageRequest, path: str, query: str, sort: str, superseded: str) -> dict[str, Any]:
     found = _search(path, query, sort, superseded)
     shown = found.page(ROWS, request.GET.get("cursor", ""))
     names = found.metadata_names[:MOST_METADATA_COLUMNS]

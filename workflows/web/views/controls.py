@@ -18,19 +18,20 @@ from workflows.reports import storage
 from workflows.state import summaries
 from workflows.web import forms
 from workflows.web.confirmations import GROWN, Counted, Counting
+from workflows.web.request import PageRequest
 from workflows.web.tags import counted
 from workflows.web.views import ask, button, find_workflow, form_page, job_actions, posted, task_of, way_back
 
 
 @button
-def run(request: Any, workflow_id: int) -> HttpResponse:
+def run(request: PageRequest, workflow_id: int) -> HttpResponse:
     lifecycle.run(request.user, workflow := find_workflow(request, workflow_id, Right.ACT))
     messages.success(request, f"Running {workflow}.")
     return redirect(way_back(request, workflow.get_absolute_url()))
 
 
 @form_page
-def pause(request: Any, workflow_id: int) -> HttpResponse:
+def pause(request: PageRequest, workflow_id: int) -> HttpResponse:
     workflow = find_workflow(request, workflow_id, Right.ACT)
     form = forms.Pause(posted(request))
 
@@ -60,7 +61,7 @@ def pause(request: Any, workflow_id: int) -> HttpResponse:
 
 
 @form_page
-def cancel(request: Any, workflow_id: int) -> HttpResponse:
+def cancel(request: PageRequest, workflow_id: int) -> HttpResponse:
     workflow = find_workflow(request, workflow_id, Right.ACT)
 
     def do(answer: dict[str, Any]) -> str:
@@ -94,7 +95,7 @@ def _stop_counted(workflow: Workflow, asked: Counted, stop: Callable[..., int]) 
 
 
 @form_page
-def delete(request: Any, workflow_id: int) -> HttpResponse:
+def delete(request: PageRequest, workflow_id: int) -> HttpResponse:
     workflow = find_workflow(request, workflow_id, Right.DELETE)
     counts = summaries.count(workflow.id)
     total, left = counts.total(), counts.total(UNFINISHED)
@@ -126,7 +127,7 @@ def delete(request: Any, workflow_id: int) -> HttpResponse:
 
 
 @form_page
-def limits(request: Any, workflow_id: int) -> HttpResponse:
+def limits(request: PageRequest, workflow_id: int) -> HttpResponse:
     workflow = find_workflow(request, workflow_id, Right.ACT)
     highest = lifecycle.highest_priority(request.user, workflow)
     form = forms.Limits(posted(request), initial=vars(workflow), highest_priority=highest)
@@ -139,7 +140,7 @@ def limits(request: Any, workflow_id: int) -> HttpResponse:
 
 
 @form_page
-def share(request: Any, workflow_id: int) -> HttpResponse:
+def share(request: PageRequest, workflow_id: int) -> HttpResponse:
     workflow = find_workflow(request, workflow_id, Right.SHARE)
 
     def do(answer: dict[str, Any]) -> str:

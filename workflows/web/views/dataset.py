@@ -11,6 +11,7 @@ from transfers.catalog.models import Dataset
 from workflows.datasets import actions, relatives
 from workflows.models import Attempt, Origin
 from workflows.permissions import Right, may
+from workflows.web.request import PageRequest
 from workflows.web.tags import counted
 from workflows.web.views import button, page, way_back
 from workflows.web.views.catalog import trail, typed
@@ -21,7 +22,7 @@ INPUTS_SHOWN = 20
 
 
 @page
-def show(request: Any, dataset_id: int) -> HttpResponse:
+def show(request: PageRequest, dataset_id: int) -> HttpResponse:
     with actions.reading(request.user):
         dataset = get_object_or_404(Dataset.objects.select_related("container", "owner"), id=dataset_id)
         number = request.GET.get("version", "")
@@ -43,7 +44,7 @@ def show(request: Any, dataset_id: int) -> HttpResponse:
     return render(request, "catalog/dataset.html", context)
 
 
-def _made_by(request: Any, origin: Origin) -> dict[str, Any]:
+def _made_by(request: PageRequest, origin: Origin) -> dict[str, Any]:
     attempt = Attempt.objects.filter(id=origin.attempt_id, workflow__listed=True).select_related("workflow").first()
     details = bool(attempt and may(request.user, Right.SEE_DETAILS, attempt.workflow))
     inputs = origin.ingredients.exclude(path="").order_by("id")
@@ -59,7 +60,7 @@ def _made_by(request: Any, origin: Origin) -> dict[str, Any]:
 
 
 @button
-def rescan(request: Any, dataset_id: int) -> HttpResponse:
+def rescan(request: PageRequest, dataset_id: int) -> HttpResponse:
     dataset = get_object_or_404(Dataset, id=dataset_id)
     messages.success(
         request, f"The crawler will look at {counted(actions.rescan(request.user, dataset.path), 'file')}."

@@ -11,18 +11,19 @@ from transfers.models import MoverTask, Transfer
 from workflows.permissions import Right, may
 from workflows.web.file_filters import FileFilters
 from workflows.web.file_tables import TaskTable
+from workflows.web.request import PageRequest
 from workflows.web.views import paged
 
 TASKS_SHOWN = 5
 
 
-def render_files(request: Any, tab: str, narrowed: FileFilters, context: dict[str, Any]) -> HttpResponse:
+def render_files(request: PageRequest, tab: str, narrowed: FileFilters, context: dict[str, Any]) -> HttpResponse:
     whose = {name: value for name, value in narrowed.in_use.items() if name in FileFilters.base_filters}
     frame = {"section": "files", "tab": tab, "filters": narrowed, "whose": whose}
     return render(request, f"files/{tab}.html", frame | context)
 
 
-def task_table(request: Any, among: Q) -> TaskTable:
+def task_table(request: PageRequest, among: Q) -> TaskTable:
     table = TaskTable(MoverTask.objects.filter(among).select_related("login__site", "login__user").order_by("id"))
     shown = paged(request, table, TASKS_SHOWN)
     active: QuerySet[Any] = Transfer.objects.filter(task__in=shown).values_list("task_id")

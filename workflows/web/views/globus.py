@@ -16,6 +16,7 @@ from workflows.errors import Invalid
 from workflows.permissions import Right, require
 from workflows.web.forms import Form
 from workflows.web.login_forms import GlobusCode
+from workflows.web.request import PageRequest
 from workflows.web.views import ask, button, form_page, page, posted
 
 # In the session: where the user signs in, while a code is awaited.
@@ -23,7 +24,7 @@ ADDRESS = "globus_address"
 
 
 @button
-def link(request: Any) -> HttpResponse:
+def link(request: PageRequest) -> HttpResponse:
     if globus.status(request.user).uses_redirect:
         server = settings.SWIF_PUBLIC_URL or request.build_absolute_uri("/").rstrip("/")
         return redirect(globus.begin(request.user, server + reverse("globus-callback")))
@@ -38,7 +39,7 @@ def _linked(link: globus.Link) -> str:
 @sensitive_post_parameters()
 @sensitive_variables()
 @form_page
-def paste_code(request: Any) -> HttpResponse:
+def paste_code(request: PageRequest) -> HttpResponse:
     require(request.user, Right.LINK_GLOBUS, request.user)
     if ADDRESS not in request.session:
         return redirect("logins")
@@ -58,7 +59,7 @@ def paste_code(request: Any) -> HttpResponse:
 @sensitive_variables()
 @page
 @require_GET
-def callback(request: Any) -> HttpResponse:
+def callback(request: PageRequest) -> HttpResponse:
     require(request.user, Right.LINK_GLOBUS, request.user)
     code, state = (request.GET.get(name) for name in ("code", "state"))
     try:
@@ -72,7 +73,7 @@ def callback(request: Any) -> HttpResponse:
 
 
 @form_page
-def unlink(request: Any) -> HttpResponse:
+def unlink(request: PageRequest) -> HttpResponse:
     require(request.user, Right.LINK_GLOBUS, request.user)
 
     def do(answer: dict[str, Any]) -> str:

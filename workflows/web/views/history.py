@@ -9,12 +9,13 @@ from workflows.models import Event
 from workflows.permissions import Right
 from workflows.reports.breakdowns import MANY_JOBS
 from workflows.web import filters, tables
+from workflows.web.request import PageRequest
 from workflows.web.views import find_workflow, page, render_tab, searched_by_key
 from workflows.web.views.system import render_system
 
 
 @page
-def of_workflow(request: Any, workflow_id: int) -> HttpResponse:
+def of_workflow(request: PageRequest, workflow_id: int) -> HttpResponse:
     workflow = find_workflow(request, workflow_id, Right.SEE_DETAILS)
     return render_tab(
         request, workflow, "history", _listing(request, workflow.events.all(), workflow.events.all(), ["workflow"])
@@ -22,7 +23,7 @@ def of_workflow(request: Any, workflow_id: int) -> HttpResponse:
 
 
 @page
-def of_everyone(request: Any) -> HttpResponse:
+def of_everyone(request: PageRequest) -> HttpResponse:
     workflows = filters.detailed_workflows(request.user)
     if (workflows.aggregate(jobs=Sum("summary__jobs", default=0))["jobs"]) <= MANY_JOBS:
         # Their own index finds these few, however much has happened to others since.
@@ -32,7 +33,9 @@ def of_everyone(request: Any) -> HttpResponse:
     return render_system(request, "history", _listing(request, Event.objects.all(), events, []))
 
 
-def _listing(request: Any, searched: QuerySet[Event], events: QuerySet[Event], left_out: list[str]) -> dict[str, Any]:
+def _listing(
+    request: PageRequest, searched: QuerySet[Event], events: QuerySet[Event], left_out: list[str]
+) -> dict[str, Any]:
     narrowed = filters.EventFilter(request.GET, events)
     context = searched_by_key(request, searched, narrowed.rows)
     shown = Event.objects.filter(id__in=context["ids"]).prefetch_related("workflow", "job").order_by("-id")

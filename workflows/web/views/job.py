@@ -18,6 +18,7 @@ from workflows.reports.pending_reasons import Waits
 from workflows.wdl.models import KIND as WDL
 from workflows.wdl.web import call
 from workflows.web import tables, timeline
+from workflows.web.request import PageRequest
 from workflows.web.views import find_workflow, logs, page, paged
 from workflows.web.views.jobs import has_ended
 
@@ -27,7 +28,7 @@ ROWS = 20
 
 
 @page
-def job_page(request: Any, job_id: int) -> HttpResponse:
+def job_page(request: PageRequest, job_id: int) -> HttpResponse:
     job = get_object_or_404(Job.objects.select_related("site"), id=job_id)
     job.workflow = workflow = find_workflow(request, job.workflow_id, Right.SEE_DETAILS)
     attempts = list(job.attempts.select_related("login__site", "login__user").order_by("-number")[:ATTEMPTS_SHOWN])
@@ -50,7 +51,7 @@ def job_page(request: Any, job_id: int) -> HttpResponse:
 
 
 @page
-def attempt_page(request: Any, attempt_id: int) -> HttpResponse:
+def attempt_page(request: PageRequest, attempt_id: int) -> HttpResponse:
     attempt = logs.find_attempt(request, attempt_id)
     job, workflow = attempt.job, attempt.workflow
     job.workflow = workflow
@@ -64,7 +65,9 @@ def attempt_page(request: Any, attempt_id: int) -> HttpResponse:
     return render(request, "job/attempt.html", context | (instance.trail(job) if workflow.kind == KIND else {}))
 
 
-def _common(request: Any, job: Job, attempts: Sequence[Attempt], attempt: Attempt | None, **of: int) -> dict[str, Any]:
+def _common(
+    request: PageRequest, job: Job, attempts: Sequence[Attempt], attempt: Attempt | None, **of: int
+) -> dict[str, Any]:
     events = tables.EventTable(job.events.filter(**of).order_by("-id"), exclude=["workflow", "job"])
     files = tables.FileTable(_files(job, attempt))
     for table in (events, files):
@@ -86,7 +89,7 @@ def _common(request: Any, job: Job, attempts: Sequence[Attempt], attempt: Attemp
     }
 
 
-def _actions(request: Any, workflow: Workflow, job: Job) -> list[str]:
+def _actions(request: PageRequest, workflow: Workflow, job: Job) -> list[str]:
     if not may(request.user, Right.ACT, workflow):
         return []
     # In a pipeline a rerun would be a rollback without its preview.

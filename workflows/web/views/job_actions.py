@@ -20,6 +20,7 @@ from workflows.pipelines.models import KIND
 from workflows.state import dependencies
 from workflows.web import forms
 from workflows.web.confirmations import GROWN, Confirmation, Counted, answered, once
+from workflows.web.request import PageRequest
 from workflows.web.tags import counted
 from workflows.web.views import MOST_ROWS, ask, find_workflow, form_page, posted
 from workflows.web.views.jobs import narrow
@@ -59,7 +60,7 @@ EXPLANATIONS_IN_PIPELINES = {
 
 
 @form_page
-def act(request: Any, workflow_id: int) -> HttpResponse:
+def act(request: PageRequest, workflow_id: int) -> HttpResponse:
     workflow = find_workflow(request, workflow_id, Right.ACT)
     if (action := request.GET.get("action", "")) not in WORDINGS:
         raise Invalid(f"the action must be one of: {', '.join(WORDINGS)}")
@@ -112,7 +113,7 @@ def _filled_in(sentences: dict[str, int]) -> list[str]:
     return [text.format(counted(jobs, "job")) for text, jobs in sentences.items() if jobs]
 
 
-def as_when_asked(request: Any, taken: QuerySet[Job]) -> QuerySet[Job]:
+def as_when_asked(request: PageRequest, taken: QuerySet[Job]) -> QuerySet[Job]:
     """For an answer, only the jobs that its question counted, less those that someone has dealt with since."""
     if (answer := answered(request)) is None:
         return taken
@@ -123,24 +124,24 @@ def as_when_asked(request: Any, taken: QuerySet[Job]) -> QuerySet[Job]:
     return taken.filter(~Exists(since), id__lte=max(ids, default=0)).exclude(id__in=sorted(newcomers))
 
 
-def ticked_ids(request: Any, noun: str) -> list[str]:
+def ticked_ids(request: PageRequest, noun: str) -> list[str]:
     ids = request.GET.getlist(noun)
     if len(ids) > MOST_ROWS or not all(each.isascii() and each.isdecimal() and len(each) <= 18 for each in ids):
         raise Invalid(f"{noun}s are given by their ids, at most {MOST_ROWS} at a time")
     return ids
 
 
-def _ticked(request: Any, workflow: Workflow) -> list[int]:
+def _ticked(request: PageRequest, workflow: Workflow) -> list[int]:
     return list(workflow.jobs.filter(id__in=ticked_ids(request, "job")).values_list("id", flat=True))
 
 
-def selection(request: Any, workflow: Workflow) -> QuerySet[Job]:
+def selection(request: PageRequest, workflow: Workflow) -> QuerySet[Job]:
     if "matching" in request.GET:
         return narrow(request, workflow).rows
     return workflow.jobs.filter(id__in=_ticked(request, workflow)).order_by("id")
 
 
-def _form(request: Any, workflow: Workflow, action: str, taken: QuerySet[Job]) -> Confirmation:
+def _form(request: PageRequest, workflow: Workflow, action: str, taken: QuerySet[Job]) -> Confirmation:
     initial = {"more_batch_flags": request.GET.get("more_batch_flags"), **forms.factors(request.GET)}
     kind = forms.ModifyAnything if may(request.user, Right.CHANGE_WHAT_RUNS, workflow) else forms.ModifyResources
     form = (kind if action == "modify" else Confirmation)(posted(request), initial=initial)

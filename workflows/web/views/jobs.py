@@ -23,13 +23,14 @@ from workflows.wdl.web import call
 from workflows.wdl.web.filters import CallDetails, CallStates
 from workflows.web import csv_export, filters, tables
 from workflows.web.job_lists import JobList
+from workflows.web.request import PageRequest
 from workflows.web.views import find_workflow, page, paginated, render_tab
 
 CAUSES_SHOWN = 8
 NODES_SHOWN = 6
 
 
-def narrow(request: Any, workflow: Workflow, **fixed: str) -> filters.JobStates:
+def narrow(request: PageRequest, workflow: Workflow, **fixed: str) -> filters.JobStates:
     """The workflow's jobs that the address selects."""
     data = request.GET.dict() | fixed
     if data.keys() & (filters.JobDetails.base_filters.keys() - filters.JobStates.base_filters.keys()):
@@ -55,20 +56,20 @@ def _ends(workflow: Workflow) -> list[str]:
 
 
 @page
-def of_workflow(request: Any, workflow_id: int) -> HttpResponse:
+def of_workflow(request: PageRequest, workflow_id: int) -> HttpResponse:
     workflow = find_workflow(request, workflow_id, Right.SEE_COUNTS)
     return render_tab(request, workflow, "jobs", _listing(request, workflow, narrow(request, workflow), ["actions"]))
 
 
 @page
-def as_csv(request: Any, workflow_id: int) -> HttpResponseBase:
+def as_csv(request: PageRequest, workflow_id: int) -> HttpResponseBase:
     workflow = find_workflow(request, workflow_id, Right.SEE_COUNTS)
     ordered = csv_export.as_shown(request, narrow(request, workflow), tables.JobTable)
     return csv_export.of_jobs(workflow, ordered, details=may(request.user, Right.SEE_DETAILS, workflow))
 
 
 @page
-def with_problems(request: Any, workflow_id: int) -> HttpResponse:
+def with_problems(request: PageRequest, workflow_id: int) -> HttpResponse:
     workflow = find_workflow(request, workflow_id, Right.SEE_COUNTS)
     narrowed = narrow(request, workflow, state=Progress.PROBLEM)
     context = _listing(request, workflow, narrowed, ["id", "phase", "site", "started", "memory"])
@@ -127,7 +128,7 @@ def _suggested_changes(flags: Sequence[str]) -> dict[str, str]:
 
 
 @page
-def of_everyone(request: Any) -> HttpResponse:
+def of_everyone(request: PageRequest) -> HttpResponse:
     job_counts = JobCount.objects.filter(workflow__listed=True)
     # The tallies say which workflows have such jobs, and that leads the database to an index.
     having = (
@@ -143,14 +144,16 @@ def of_everyone(request: Any) -> HttpResponse:
 
 
 def _page(
-    request: Any, narrowed: filters.JobStates, job_counts: QuerySet[JobCount], left_out: list[str]
+    request: PageRequest, narrowed: filters.JobStates, job_counts: QuerySet[JobCount], left_out: list[str]
 ) -> tuple[list[Any], dict[str, Any]]:
     listed = JobList(narrowed, job_counts, whole="whole" in request.GET)
     listed.fill(table := tables.JobTable(listed.rows, exclude=left_out), request.GET.getlist("sort"))
     return paginated(request, table), {"filters": narrowed, "table": table, "list": listed, "total": listed.total}
 
 
-def _listing(request: Any, workflow: Workflow, narrowed: filters.JobStates, left_out: list[str]) -> dict[str, Any]:
+def _listing(
+    request: PageRequest, workflow: Workflow, narrowed: filters.JobStates, left_out: list[str]
+) -> dict[str, Any]:
     may_see, may_act = (may(request.user, right, workflow) for right in (Right.SEE_DETAILS, Right.ACT))
     left_out = ["workflow", *left_out, *([] if may_see else ["why", "node"]), *([] if may_act else ["tick", "actions"])]
     left_out += ["phase"] * (workflow.kind == WDL)

@@ -13,6 +13,7 @@ from workflows.models import Attempt
 from workflows.permissions import Right
 from workflows.reports import storage
 from workflows.web.confirmations import Counted, Counting
+from workflows.web.request import PageRequest
 from workflows.web.tags import counted, size
 from workflows.web.views import ask, find_workflow, form_page, page, paged_by_key, posted, render_tab
 
@@ -21,7 +22,7 @@ MOST_REFRESHED = 2000
 
 
 @page
-def listing(request: Any, workflow_id: int) -> HttpResponse:
+def listing(request: PageRequest, workflow_id: int) -> HttpResponse:
     workflow = find_workflow(request, workflow_id, Right.SEE_DETAILS)
     files = storage.kept_files(workflow)
     if request.htmx and files.values("id")[MOST_REFRESHED : MOST_REFRESHED + 1]:
@@ -36,7 +37,7 @@ def listing(request: Any, workflow_id: int) -> HttpResponse:
 
 
 @form_page
-def free(request: Any, workflow_id: int) -> HttpResponse:
+def free(request: PageRequest, workflow_id: int) -> HttpResponse:
     workflow = find_workflow(request, workflow_id, Right.FREE)
     last = storage.kept_files(workflow).aggregate(last=Max("id"))["last"] or 0
     found = kept_files.free(request.user, workflow, up_to=last, dry_run=True)

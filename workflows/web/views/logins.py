@@ -15,6 +15,7 @@ from workflows.actions import connections, globus, logins, storages
 from workflows.permissions import Right, may, require
 from workflows.web import filters, forms, health, tables
 from workflows.web.login_forms import LoginForm
+from workflows.web.request import PageRequest
 from workflows.web.views import ask, button, form_page, page, paged, posted, way_back
 from workflows.web.views.staged import measure
 from workflows.web.views.system import render_system
@@ -23,7 +24,7 @@ TEMPLATE = "logins/question.html"
 
 
 @page
-def own(request: Any) -> HttpResponse:
+def own(request: PageRequest) -> HttpResponse:
     user = request.user
     mine: list[Any] = list(logins.of(user, user))
     health.examine(mine)
@@ -42,7 +43,7 @@ def own(request: Any) -> HttpResponse:
 
 
 @page
-def of_everyone(request: Any) -> HttpResponse:
+def of_everyone(request: PageRequest) -> HttpResponse:
     seen = logins.existing().select_related("user__globus_account")
     if not may(request.user, Right.SEE_LOGINS):
         seen = seen.filter(user_id__in=request.user.account_ids)
@@ -54,7 +55,7 @@ def of_everyone(request: Any) -> HttpResponse:
     return render_system(request, "health", {"filters": narrowed, "table": table})
 
 
-def _find(request: Any, login_id: int) -> Login:
+def _find(request: PageRequest, login_id: int) -> Login:
     login = get_object_or_404(logins.existing(), id=login_id)
     require(request.user, Right.MANAGE_LOGINS, login.user)
     return login
@@ -71,7 +72,7 @@ def _saved(login: Login, form: LoginForm) -> str:
 @sensitive_post_parameters()
 @sensitive_variables()
 @form_page
-def add(request: Any) -> HttpResponse:
+def add(request: PageRequest) -> HttpResponse:
     require(user := request.user, Right.MANAGE_LOGINS, user)
     form = LoginForm(posted(request), request.FILES or None)
     form.initial["site"] = request.GET.get("site")
@@ -86,7 +87,7 @@ def add(request: Any) -> HttpResponse:
 @sensitive_post_parameters()
 @sensitive_variables()
 @form_page
-def change(request: Any, login_id: int) -> HttpResponse:
+def change(request: PageRequest, login_id: int) -> HttpResponse:
     login = _find(request, login_id)
     form = LoginForm(posted(request), request.FILES or None, login=login)
 
@@ -98,7 +99,7 @@ def change(request: Any, login_id: int) -> HttpResponse:
 
 
 @button
-def test(request: Any, login_id: int) -> HttpResponse:
+def test(request: PageRequest, login_id: int) -> HttpResponse:
     tested = logins.test(request.user, login := _find(request, login_id))
     if tested.works:
         messages.success(request, f"The login at {login.site} works: {tested.detail}.")
@@ -110,7 +111,7 @@ def test(request: Any, login_id: int) -> HttpResponse:
 @sensitive_post_parameters()
 @sensitive_variables()
 @form_page
-def connect(request: Any, login_id: int) -> HttpResponse:
+def connect(request: PageRequest, login_id: int) -> HttpResponse:
     login = get_object_or_404(logins.existing(), id=login_id)
     require(request.user, Right.CONNECT, login.user)
     connections.require_privacy(request)
@@ -132,7 +133,7 @@ def connect(request: Any, login_id: int) -> HttpResponse:
 
 
 @form_page
-def disconnect(request: Any, login_id: int) -> HttpResponse:
+def disconnect(request: PageRequest, login_id: int) -> HttpResponse:
     login = _find(request, login_id)
 
     def do(answer: dict[str, Any]) -> str:
@@ -148,7 +149,7 @@ def disconnect(request: Any, login_id: int) -> HttpResponse:
 
 
 @form_page
-def remove(request: Any, login_id: int) -> HttpResponse:
+def remove(request: PageRequest, login_id: int) -> HttpResponse:
     login = _find(request, login_id)
 
     def do(answer: dict[str, Any]) -> str:

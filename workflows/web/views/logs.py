@@ -10,12 +10,13 @@ from workflows.errors import Invalid, NotFound
 from workflows.models import Attempt
 from workflows.permissions import Right
 from workflows.reports import logs
+from workflows.web.request import PageRequest
 from workflows.web.views import find_workflow, page
 
 TAIL_BYTES = 100_000
 
 
-def find_attempt(request: Any, attempt_id: int) -> Attempt:
+def find_attempt(request: PageRequest, attempt_id: int) -> Attempt:
     attempt = get_object_or_404(Attempt.objects.select_related("job", "login__site", "login__user"), id=attempt_id)
     attempt.workflow = find_workflow(request, attempt.workflow_id, Right.SEE_DETAILS)
     return attempt
@@ -30,7 +31,7 @@ def both(attempt: Attempt) -> list[dict[str, Any]]:
 
 
 @page
-def tail(request: Any, attempt_id: int, stream: str) -> HttpResponse:
+def tail(request: PageRequest, attempt_id: int, stream: str) -> HttpResponse:
     """With an offset, only what has been written since."""
     attempt = find_attempt(request, attempt_id)
     if "offset" not in request.GET:
@@ -42,7 +43,7 @@ def tail(request: Any, attempt_id: int, stream: str) -> HttpResponse:
     )
 
 
-def _read(request: Any, attempt: Attempt, stream: str, offset: int | None = None) -> dict[str, Any]:
+def _read(request: PageRequest, attempt: Attempt, stream: str, offset: int | None = None) -> dict[str, Any]:
     found = {"stream": stream, "growing": attempt.may_be_running, "following": offset is not None, "end": offset or 0}
     try:
         log = logs.read(request.user, attempt, stream, TAIL_BYTES, offset)
@@ -56,7 +57,7 @@ def _read(request: Any, attempt: Attempt, stream: str, offset: int | None = None
 
 
 @page
-def download(request: Any, attempt_id: int, stream: str) -> StreamingHttpResponse:
+def download(request: PageRequest, attempt_id: int, stream: str) -> StreamingHttpResponse:
     attempt = find_attempt(request, attempt_id)
     size, pieces = logs.read_whole(request.user, attempt, stream)
     name = f"{slug(attempt.job.name)}-{attempt.id}.{stream}.txt"

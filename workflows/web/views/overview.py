@@ -5,12 +5,14 @@ from django.http import HttpResponse
 from django.shortcuts import render
 
 from sites.limits import holds
+from sites.users import User
 from transfers.models import GlobusAccount
 from workflows.actions import logins
 from workflows.models import JobCount, Progress, Workflow
 from workflows.permissions import Right, may, theirs
 from workflows.state import summaries
 from workflows.web import badges, filters, health, tables
+from workflows.web.request import PageRequest
 from workflows.web.views import page, paged
 
 LOGINS_SHOWN = 5
@@ -18,7 +20,7 @@ SCOPES = {"": "Everyone's", "mine": "Mine", "archived": "Archived"}
 
 
 @page
-def overview(request: Any) -> HttpResponse:
+def overview(request: PageRequest) -> HttpResponse:
     scope = request.GET.get("show", "")
     job_counts = JobCount.objects.filter(workflow=OuterRef("id"))
     problems = (
@@ -60,7 +62,7 @@ def overview(request: Any) -> HttpResponse:
     return render(request, "overview.html", context)
 
 
-def _needing_a_cure(user: Any) -> dict[str, Any]:
+def _needing_a_cure(user: User) -> dict[str, Any]:
     troubled = logins.existing().filter(health.in_trouble(), user_id__in=user.account_ids).order_by("id")
     health.examine(shown := list(troubled[:LOGINS_SHOWN]))
     accounts = GlobusAccount.objects.filter(user_id__in=user.account_ids).exclude(trouble="")

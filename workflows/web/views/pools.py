@@ -1,7 +1,5 @@
 """The pools, and one pool with its nodes and its history."""
 
-from typing import Any
-
 from django.http import HttpResponse, JsonResponse
 from django.shortcuts import get_object_or_404, render
 from django.urls import reverse
@@ -11,6 +9,7 @@ from workflows.errors import Invalid
 from workflows.reports.pool_status import PoolStatus
 from workflows.reports.trends.series import PERIODS
 from workflows.web import pool_plots
+from workflows.web.request import PageRequest
 from workflows.web.views import page
 from workflows.web.views.system import render_system
 
@@ -21,20 +20,20 @@ def _find(pool_id: int) -> Pool:
     return get_object_or_404(Pool.objects.select_related("site", "slurm"), id=pool_id)
 
 
-def _period(request: Any) -> str:
+def _period(request: PageRequest) -> str:
     if (name := request.GET.get("period") or "hour") not in PERIODS:
         raise Invalid(f"the period must be one of: {', '.join(PERIODS)}")
     return name
 
 
 @page
-def listing(request: Any) -> HttpResponse:
+def listing(request: PageRequest) -> HttpResponse:
     pools = [PoolStatus(pool, request.user) for pool in Pool.objects.select_related("site", "slurm")]
     return render_system(request, "pools", {"pools": pools})
 
 
 @page
-def show(request: Any, pool_id: int) -> HttpResponse:
+def show(request: PageRequest, pool_id: int) -> HttpResponse:
     status, period = PoolStatus(_find(pool_id), request.user), _period(request)
     hours = status.hours_by_user(PERIODS[period].seconds, PERIODS[period].step)
     total = {name: sum(row[name] for row in hours) for name in ("used", "idle")}
@@ -53,7 +52,7 @@ def show(request: Any, pool_id: int) -> HttpResponse:
 
 
 @page
-def figures(request: Any, pool_id: int) -> JsonResponse:
+def figures(request: PageRequest, pool_id: int) -> JsonResponse:
     history = pool_plots.History(_find(pool_id), PERIODS[_period(request)])
     made = {name: plot.make(history) for name, plot in pool_plots.PLOTS.items()}
     return JsonResponse({name: figure and figure.to_plotly_json() for name, figure in made.items()})

@@ -18,6 +18,7 @@ from workflows.pipelines import actions
 from workflows.pipelines.models import KIND
 from workflows.web import forms
 from workflows.web.confirmations import GROWN, Confirmation, Counted, answered, once
+from workflows.web.request import PageRequest
 from workflows.web.tags import counted
 from workflows.web.views import ask, find_workflow, form_page, job_actions, posted
 from workflows.web.views.jobs import ended
@@ -38,12 +39,12 @@ class Chosen:
 
 
 @form_page
-def of_jobs(request: Any, workflow_id: int) -> HttpResponse:
+def of_jobs(request: PageRequest, workflow_id: int) -> HttpResponse:
     workflow = find_workflow(request, workflow_id, Right.ACT)
     return ask_about_jobs(request, workflow, job_actions.selection(request, workflow), workflow.get_absolute_url())
 
 
-def ask_about_jobs(request: Any, workflow: Workflow, selected: QuerySet[Job], home: str) -> HttpResponse:
+def ask_about_jobs(request: PageRequest, workflow: Workflow, selected: QuerySet[Job], home: str) -> HttpResponse:
     roll_back: Any = actions.roll_back_instances if workflow.kind == KIND else rollback.roll_back
     taken = ended(workflow, selected).order_by("id")
     ids, passed_over = list(all_ids(taken)), 0
@@ -58,7 +59,7 @@ def ask_about_jobs(request: Any, workflow: Workflow, selected: QuerySet[Job], ho
 
 
 def ask_with_preview(
-    request: Any, workflow: Workflow, chosen: Chosen, home: str, context: dict[str, Any]
+    request: PageRequest, workflow: Workflow, chosen: Chosen, home: str, context: dict[str, Any]
 ) -> HttpResponse:
     """For an answer, `chosen` has only what the question counted, less what has changed since."""
     if request.POST.get("arguments"):

@@ -15,6 +15,7 @@ from workflows.permissions import Right
 from workflows.problems import rules as deciding
 from workflows.web import forms
 from workflows.web.confirmations import Counted
+from workflows.web.request import PageRequest
 from workflows.web.tags import counted
 from workflows.web.views import ask, button, find_workflow, form_page, page, posted, render_tab
 
@@ -23,7 +24,7 @@ FINAL = {Rule.Then.ABANDON: "abandons", Rule.Then.BLESS: "blesses"}
 
 
 @page
-def listing(request: Any, workflow_id: int) -> HttpResponse:
+def listing(request: PageRequest, workflow_id: int) -> HttpResponse:
     workflow = find_workflow(request, workflow_id, Right.SEE_DETAILS)
     subscriptions = workflow.subscriptions.order_by("email", "id")
     return render_tab(
@@ -32,7 +33,7 @@ def listing(request: Any, workflow_id: int) -> HttpResponse:
 
 
 @form_page
-def add(request: Any, workflow_id: int) -> HttpResponse:
+def add(request: PageRequest, workflow_id: int) -> HttpResponse:
     workflow = find_workflow(request, workflow_id, Right.ACT)
     initial = {
         "problems": request.GET.getlist("problems"),
@@ -78,7 +79,7 @@ def _effect(rule: Rule, jobs: int) -> str:
 
 
 @button
-def remove(request: Any, workflow_id: int, rule_id: int) -> HttpResponse:
+def remove(request: PageRequest, workflow_id: int, rule_id: int) -> HttpResponse:
     workflow = find_workflow(request, workflow_id, Right.ACT)
     try:
         rules.remove(request.user, workflow, rule_id)

@@ -12,6 +12,7 @@ from workflows.permissions import Right, may
 from workflows.web import badges, csv_export
 from workflows.web.file_filters import CopyFilter, pins
 from workflows.web.file_tables import CopyTable, StorageTable
+from workflows.web.request import PageRequest
 from workflows.web.views import page, paged
 from workflows.web.views.files import render_files
 
@@ -19,7 +20,7 @@ STORAGES_SHOWN = 8
 
 
 @page
-def listing(request: Any) -> HttpResponse:
+def listing(request: PageRequest) -> HttpResponse:
     narrowed = CopyFilter(request.GET, request.user)
     # Not joined: the database would read those parts for every row that it skips or sorts.
     copies = narrowed.rows.prefetch_related("file", "storage", "login__site", "login__user")
@@ -38,7 +39,7 @@ def _mark(copies: list[Any]) -> None:
         copy.pinned, copy.standing = copy.id in pinned, badges.OF_COPIES[copy.state]
 
 
-def _storages(request: Any, narrowed: CopyFilter) -> StorageTable:
+def _storages(request: PageRequest, narrowed: CopyFilter) -> StorageTable:
     storages = existing_storages().order_by("-jammed", "site__name", "scope", "name")
     if not may(request.user, Right.OPERATE):
         storages = storages.filter(Q(user=None) | Q(user_id__in=request.user.account_ids))
@@ -57,7 +58,7 @@ def measure(storages: list[Any]) -> None:
 
 
 @page
-def as_csv(request: Any) -> HttpResponseBase:
+def as_csv(request: PageRequest) -> HttpResponseBase:
     narrowed = CopyFilter(request.GET, request.user)
 
     def fetch(ids: list[int]) -> dict[int, StagedCopy]:

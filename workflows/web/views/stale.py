@@ -1,20 +1,19 @@
 """The done jobs whose results are out of date."""
 
-from typing import Any
-
 from django.http import HttpResponse
 
 from sites.errors import SiteFault
 from workflows.dataflow import stale
 from workflows.errors import Invalid
 from workflows.permissions import Right
+from workflows.web.request import PageRequest
 from workflows.web.views import find_workflow, job_actions, page, render_tab
 
 ROWS = 200
 
 
 @page
-def of_workflow(request: Any, workflow_id: int) -> HttpResponse:
+def of_workflow(request: PageRequest, workflow_id: int) -> HttpResponse:
     workflow = find_workflow(request, workflow_id, Right.SEE_DETAILS)
     # The heading's refreshes show no new list, and must not go through the files every two seconds.
     if request.htmx:

@@ -11,17 +11,18 @@ from workflows.actions import storages
 from workflows.permissions import Right, require
 from workflows.web.forms import Form
 from workflows.web.login_forms import NewStorage, StorageSettings
+from workflows.web.request import PageRequest
 from workflows.web.views import ask, form_page, posted
 
 
-def _find(request: Any, storage_id: int) -> Storage:
+def _find(request: PageRequest, storage_id: int) -> Storage:
     storage = get_object_or_404(storages.existing(), id=storage_id, user__isnull=False)
     require(request.user, Right.MANAGE_LOGINS, storage.user)
     return storage
 
 
 @form_page
-def add(request: Any) -> HttpResponse:
+def add(request: PageRequest) -> HttpResponse:
     require(user := request.user, Right.MANAGE_LOGINS, user)
 
     def do(answer: dict[str, Any]) -> str:
@@ -32,7 +33,7 @@ def add(request: Any) -> HttpResponse:
 
 
 @form_page
-def change(request: Any, storage_id: int) -> HttpResponse:
+def change(request: PageRequest, storage_id: int) -> HttpResponse:
     storage = _find(request, storage_id)
 
     def do(answer: dict[str, Any]) -> str:
@@ -44,7 +45,7 @@ def change(request: Any, storage_id: int) -> HttpResponse:
 
 
 @form_page
-def remove(request: Any, storage_id: int) -> HttpResponse:
+def remove(request: PageRequest, storage_id: int) -> HttpResponse:
     storage = _find(request, storage_id)
 
     def do(answer: dict[str, Any]) -> str:

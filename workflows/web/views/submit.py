@@ -1,7 +1,6 @@
 """Upload a workflow file, see what it holds, and create it."""
 
 from pathlib import PurePath
-from typing import Any
 
 from django.contrib import messages
 from django.http import HttpResponse
@@ -20,6 +19,7 @@ from workflows.reports import graph
 from workflows.wdl.web.forms import WdlUpload
 from workflows.wdl.web.views import submit as wdl
 from workflows.web import drawing, forms
+from workflows.web.request import PageRequest
 from workflows.web.tags import counted
 from workflows.web.views import button, form_page, posted
 
@@ -28,7 +28,7 @@ DRAFTS_KEPT = 20
 
 
 @form_page
-def upload(request: Any) -> HttpResponse:
+def upload(request: PageRequest) -> HttpResponse:
     require(request.user, Right.CREATE, request.user)
     form = forms.Upload(posted(request), request.FILES or None, user=request.user)
     if form.is_valid():
@@ -54,7 +54,7 @@ def upload(request: Any) -> HttpResponse:
 
 
 @form_page
-def preview(request: Any, workflow_id: int) -> HttpResponse:
+def preview(request: PageRequest, workflow_id: int) -> HttpResponse:
     draft = _find_draft(request, workflow_id)
     if draft.listed:
         return redirect(draft)
@@ -85,13 +85,13 @@ def preview(request: Any, workflow_id: int) -> HttpResponse:
 
 
 @button
-def discard(request: Any, workflow_id: int) -> HttpResponse:
+def discard(request: PageRequest, workflow_id: int) -> HttpResponse:
     if not (draft := _find_draft(request, workflow_id)).listed:
         lifecycle.discard(draft.id, request.user.username)
     return redirect("submit")
 
 
-def _find_draft(request: Any, workflow_id: int) -> Workflow:
+def _find_draft(request: PageRequest, workflow_id: int) -> Workflow:
     drafts = Workflow.objects.filter(id__in=request.session.get("drafts", []), deleted=False)
     if (draft := drafts.select_related("owner", "summary").filter(id=workflow_id).first()) is None:
         raise NotFound("there is no such upload. One that is not created within an hour is discarded")

@@ -16,16 +16,17 @@ from workflows.models import JobCount
 from workflows.permissions import Right, may, require
 from workflows.state import summaries
 from workflows.web import filters, forms, tables
+from workflows.web.request import PageRequest
 from workflows.web.views import ask, button, form_page, page, paged, posted
 
 
-def render_system(request: Any, tab: str, context: dict[str, Any]) -> HttpResponse:
+def render_system(request: PageRequest, tab: str, context: dict[str, Any]) -> HttpResponse:
     frame = {"section": "system", "tab": tab, "may_operate": may(request.user, Right.OPERATE)}
     return render(request, f"system/{tab}.html", frame | context)
 
 
 @page
-def sites(request: Any) -> HttpResponse:
+def sites(request: PageRequest) -> HttpResponse:
     counts = summaries.count_by("site_id", JobCount.objects.filter(workflow__listed=True))
     placed, faults = defaultdict(list), defaultdict(list)
     for hold in not_over():
@@ -48,7 +49,7 @@ def sites(request: Any) -> HttpResponse:
 
 
 @form_page
-def hold_site(request: Any, site_id: int) -> HttpResponse:
+def hold_site(request: PageRequest, site_id: int) -> HttpResponse:
     require(request.user, Right.OPERATE)
     site = get_object_or_404(Site, id=site_id)
 
@@ -64,7 +65,7 @@ def hold_site(request: Any, site_id: int) -> HttpResponse:
 
 
 @button
-def release_hold(request: Any, hold_id: int) -> HttpResponse:
+def release_hold(request: PageRequest, hold_id: int) -> HttpResponse:
     require(request.user, Right.OPERATE)
     hold = get_object_or_404(SiteHold, id=hold_id)
     was_over, was_in_force = not not_over().filter(id=hold.id).exists(), hold.begun
@@ -80,7 +81,7 @@ def release_hold(request: Any, hold_id: int) -> HttpResponse:
 
 
 @page
-def message_log(request: Any) -> HttpResponse:
+def message_log(request: PageRequest) -> HttpResponse:
     lines = Message.objects.select_related("site", "login__user", "login__site").order_by("-at", "-id")
     if not may(request.user, Right.OPERATE):
         lines = lines.filter(Q(login__user_id__in=request.user.account_ids) | Q(login=None, site__isnull=False))

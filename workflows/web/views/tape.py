@@ -11,6 +11,7 @@ from transfers.models import MoverTask, Spooled, Transfer
 from workflows.web import csv_export
 from workflows.web.file_filters import TapeFilter, TransferFilter
 from workflows.web.file_tables import VolumeTable
+from workflows.web.request import PageRequest
 from workflows.web.views import page, paged
 from workflows.web.views.files import render_files, task_table
 
@@ -21,7 +22,7 @@ AMOUNT = {"files": Count("id"), "bytes": Sum("size", default=0)}
 
 
 @page
-def queue(request: Any) -> HttpResponse:
+def queue(request: PageRequest) -> HttpResponse:
     narrowed = TapeFilter(request.GET, request.user)
     on_tape = narrowed.rows.exclude(volume="")
     shown = paged(request, table := VolumeTable(_by_volume(on_tape)))
@@ -57,7 +58,7 @@ def _by_volume(files: QuerySet[Spooled]) -> QuerySet[Any]:
 
 
 @page
-def as_csv(request: Any) -> HttpResponseBase:
+def as_csv(request: PageRequest) -> HttpResponseBase:
     """A row for each file, in the order in which the tapes have them."""
     files = csv_export.checked(TapeFilter(request.GET, request.user)).order_by("volume", "file__position", "id")
     whole = Spooled.objects.select_related("file", "login__site", "login__user")

@@ -15,6 +15,7 @@ from django.utils import timezone
 from sites.db.chunks import chunks
 from sites.loops.leases import held_logins
 from sites.models import Loop
+from sites.users import User
 from transfers.models import REFUSED, UNSETTLED, Transfer
 from workflows.actions import jobs
 from workflows.actions.selection import Selector
@@ -26,6 +27,7 @@ from workflows.web import badges, csv_export, plots
 from workflows.web.confirmations import Confirmation, once
 from workflows.web.file_filters import DONE_WITHIN, TransferFilter
 from workflows.web.file_tables import TransferTable
+from workflows.web.request import PageRequest
 from workflows.web.views import ask, form_page, job_actions, page, paged, posted
 from workflows.web.views.files import render_files, task_table
 
@@ -37,7 +39,7 @@ AMOUNT = {"files": Count("id"), "bytes": Sum("size", default=0)}
 
 
 @page
-def listing(request: Any) -> HttpResponse:
+def listing(request: PageRequest) -> HttpResponse:
     narrowed = TransferFilter(request.GET, request.user)
     shown = paged(request, table := TransferTable(narrowed.rows))
     _add_attempts(shown)
@@ -68,7 +70,7 @@ def _add_attempts(transfers: Sequence[Any]) -> None:
         transfer.attempt, transfer.held = found.get(transfer.attempt_id), transfer.login_id in held
 
 
-def _may_resume(user: Any, attempt: Attempt | None) -> bool:
+def _may_resume(user: User, attempt: Attempt | None) -> bool:
     return attempt is not None and attempt.job.problem in RESUMABLE and may(user, Right.ACT, attempt.workflow)
 
 
@@ -87,7 +89,7 @@ def _tiles(narrowed: TransferFilter, done: dict[str, int]) -> list[dict[str, Any
 
 
 @page
-def as_csv(request: Any) -> HttpResponseBase:
+def as_csv(request: PageRequest) -> HttpResponseBase:
     narrowed = TransferFilter(request.GET, request.user)
     ordered = csv_export.as_shown(request, narrowed, TransferTable)
 
@@ -100,7 +102,7 @@ def as_csv(request: Any) -> HttpResponseBase:
 
 
 @page
-def rate(request: Any) -> JsonResponse:
+def rate(request: PageRequest) -> JsonResponse:
     """The plot of the bytes that arrived in each minute."""
     carried = TransferFilter(request.GET, request.user).done(timedelta(minutes=PLOT_MINUTES)).filter(carried=True)
     rows = carried.values_list("direction", TruncMinute("finished_at", tzinfo=UTC)).annotate(Sum("size"))
@@ -117,7 +119,7 @@ def _resumable(narrowed: TransferFilter) -> QuerySet[Job]:
 
 
 @form_page
-def resume(request: Any) -> HttpResponse:
+def resume(request: PageRequest) -> HttpResponse:
     # But for a viewer, whoever may see a workflow's files may act on its jobs.
     require(request.user, Right.ACT, request.user)
     taken = job_actions.as_when_asked(request, _resumable(TransferFilter(request.GET, request.user)))

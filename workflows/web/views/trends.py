@@ -16,6 +16,7 @@ from workflows.reports import usage
 from workflows.reports.trends import EVERYTHING, Key
 from workflows.reports.trends.series import PERIODS, Series, period_since
 from workflows.web import plots
+from workflows.web.request import PageRequest
 from workflows.web.views import find_workflow, page, render_tab
 
 Scope = Sample.Scope
@@ -33,7 +34,7 @@ def _of(workflow: Workflow) -> Subject:
     return Subject((Scope.WORKFLOW, workflow.id), {"workflow": workflow.id}, workflow.created_at)
 
 
-def _subject(request: Any) -> Subject:
+def _subject(request: PageRequest) -> Subject:
     if (workflow_id := request.GET.get("workflow", "")).isascii() and workflow_id.isdecimal():
         return _of(find_workflow(request, int(workflow_id[:18]), Right.SEE_COUNTS))
     if name := request.GET.get("site"):
@@ -43,7 +44,7 @@ def _subject(request: Any) -> Subject:
     return Subject(EVERYTHING, {})
 
 
-def _period(request: Any, subject: Subject) -> str:
+def _period(request: PageRequest, subject: Subject) -> str:
     if not (name := request.GET.get("period")):
         # A new installation has only its first hour to show.
         since = subject.since or Workflow.objects.order_by("id").values_list("created_at", flat=True).first()
@@ -54,7 +55,7 @@ def _period(request: Any, subject: Subject) -> str:
     return name
 
 
-def _context(request: Any, subject: Subject) -> dict[str, Any]:
+def _context(request: PageRequest, subject: Subject) -> dict[str, Any]:
     period = _period(request, subject)
     return {
         "periods": PERIODS,
@@ -65,7 +66,7 @@ def _context(request: Any, subject: Subject) -> dict[str, Any]:
 
 
 @page
-def of_everything(request: Any) -> HttpResponse:
+def of_everything(request: PageRequest) -> HttpResponse:
     subject = _subject(request)
     owners = get_user_model().objects.filter(id__in=Workflow.objects.listed().values("owner_id"))
     choices = {
@@ -77,7 +78,7 @@ def of_everything(request: Any) -> HttpResponse:
 
 
 @page
-def of_workflow(request: Any, workflow_id: int) -> HttpResponse:
+def of_workflow(request: PageRequest, workflow_id: int) -> HttpResponse:
     workflow = find_workflow(request, workflow_id, Right.SEE_COUNTS)
     # A refresh reads the attempts only while they are few.
     wanted = (not request.htmx or workflow.summary.attempts <= MOST_REFRESHED) and may(
@@ -88,7 +89,7 @@ def of_workflow(request: Any, workflow_id: int) -> HttpResponse:
 
 
 @page
-def figures(request: Any) -> JsonResponse:
+def figures(request: PageRequest) -> JsonResponse:
     """Plotly's figures by name, with null for each that has no data. `plot` asks for only some."""
     subject = _subject(request)
     series = Series(subject.key, PERIODS[_period(request, subject)], subject.since)

@@ -15,6 +15,7 @@ from workflows.reports.diagnosis import diagnose
 from workflows.wdl.models import KIND as WDL
 from workflows.wdl.web import runs
 from workflows.web import drawing
+from workflows.web.request import PageRequest
 from workflows.web.views import find_workflow, page, render_tab
 
 REASONS_SHOWN = 8
@@ -24,7 +25,7 @@ FOLDS = {"job": "Each job", "name": "By name", "phase": "By phase"}
 
 
 @page
-def summary(request: Any, workflow_id: int) -> HttpResponse:
+def summary(request: PageRequest, workflow_id: int) -> HttpResponse:
     workflow = find_workflow(request, workflow_id, Right.SEE_COUNTS)
     context: dict[str, Any] = {
         "phases": breakdowns.by_phase(workflow, PARTS_SHOWN),
@@ -41,7 +42,7 @@ def summary(request: Any, workflow_id: int) -> HttpResponse:
 
 
 @page
-def tags(request: Any, workflow_id: int) -> HttpResponse:
+def tags(request: PageRequest, workflow_id: int) -> HttpResponse:
     workflow = find_workflow(request, workflow_id, Right.SEE_DETAILS)
     large = workflow.summary.jobs > MANY_JOBS
     found = (
@@ -52,7 +53,7 @@ def tags(request: Any, workflow_id: int) -> HttpResponse:
     return render_tab(request, workflow, "tags", {"large": large, **found})
 
 
-def _tag_totals(request: Any, workflow: Workflow) -> dict[str, Any]:
+def _tag_totals(request: PageRequest, workflow: Workflow) -> dict[str, Any]:
     if not (names := tag_search.names(workflow.id, breakdowns.MAX_TAG_NAMES)):
         return {}
     name = wanted if (wanted := request.GET.get("by")) in names else names[0]
@@ -60,7 +61,7 @@ def _tag_totals(request: Any, workflow: Workflow) -> dict[str, Any]:
     return {"tag_names": names, "tag": name, "totals": totals[:TAG_VALUES_SHOWN], "more": totals[TAG_VALUES_SHOWN:]}
 
 
-def _tags(request: Any, workflow: Workflow, most: int) -> dict[str, Any]:
+def _tags(request: PageRequest, workflow: Workflow, most: int) -> dict[str, Any]:
     if not (names := breakdowns.tag_names(workflow)):
         return {}
     name = wanted if (wanted := request.GET.get("by")) in names else next(iter(names))
@@ -68,7 +69,7 @@ def _tags(request: Any, workflow: Workflow, most: int) -> dict[str, Any]:
 
 
 @page
-def dependency_graph(request: Any, workflow_id: int) -> HttpResponse:
+def dependency_graph(request: PageRequest, workflow_id: int) -> HttpResponse:
     workflow = find_workflow(request, workflow_id, Right.SEE_COUNTS)
     if workflow.kind == KIND:
         context = processes.describe(workflow, tree.of(workflow).top)

@@ -14,15 +14,16 @@ from workflows.pipelines.models import Task
 from workflows.pipelines.tree import ProcessNode, TaskNode
 from workflows.state import summaries
 from workflows.web import badges
+from workflows.web.request import PageRequest
 from workflows.web.views import find_workflow, rights
 
 
-def find_task(request: Any, task_id: int, right: Right) -> tuple[Workflow, TaskNode]:
+def find_task(request: PageRequest, task_id: int, right: Right) -> tuple[Workflow, TaskNode]:
     workflow = find_workflow(request, get_object_or_404(Task.objects.only("workflow"), id=task_id).workflow_id, right)
     return workflow, tree.of(workflow).tasks[task_id]
 
 
-def named_process(request: Any, task: TaskNode) -> ProcessNode | None:
+def named_process(request: PageRequest, task: TaskNode) -> ProcessNode | None:
     """The one that the address names, if it names any."""
     if not (path := request.GET.get("process")):
         return None
@@ -31,7 +32,9 @@ def named_process(request: Any, task: TaskNode) -> ProcessNode | None:
     raise NotFound(f"task {task.name} has no process {show(path)}")
 
 
-def render_tab(request: Any, workflow: Workflow, task: TaskNode, tab: str, context: dict[str, Any]) -> HttpResponse:
+def render_tab(
+    request: PageRequest, workflow: Workflow, task: TaskNode, tab: str, context: dict[str, Any]
+) -> HttpResponse:
     """One of the pages under a task's heading."""
     counts = summaries.count(workflow.id)
     frame = {

@@ -13,11 +13,12 @@ from workflows.pipelines.models import Process
 from workflows.pipelines.web import forms
 from workflows.pipelines.web.views import find_task, named_process
 from workflows.web.confirmations import once
+from workflows.web.request import PageRequest
 from workflows.web.views import ask, form_page, posted
 
 
 @form_page
-def create_streams(request: Any, task_id: int) -> HttpResponse:
+def create_streams(request: PageRequest, task_id: int) -> HttpResponse:
     workflow, node = find_task(request, task_id, Right.CHANGE_WHAT_RUNS)
     if node.parent:
         raise Invalid(f"{node.name} is a subtask, whose streams are created by a process")
@@ -43,7 +44,7 @@ def create_streams(request: Any, task_id: int) -> HttpResponse:
 
 
 @form_page
-def throttle(request: Any, task_id: int) -> HttpResponse:
+def throttle(request: PageRequest, task_id: int) -> HttpResponse:
     workflow, node = find_task(request, task_id, Right.ACT)
     task = workflow.tasks.defer("xml").get(id=task_id)
     if process := named_process(request, node):

@@ -12,12 +12,13 @@ from workflows.pipelines.web import tables, totals
 from workflows.pipelines.web.filters import InstanceFilter, OfOneTask, StreamFilter
 from workflows.pipelines.web.views import find_task, render_tab
 from workflows.web import csv_export
+from workflows.web.request import PageRequest
 from workflows.web.views import page, paged_by_key
 from workflows.web.views.jobs import has_ended
 
 
 @page
-def streams(request: Any, task_id: int) -> HttpResponse:
+def streams(request: PageRequest, task_id: int) -> HttpResponse:
     workflow, task = find_task(request, task_id, Right.SEE_COUNTS)
     context = _page(request, StreamFilter(request.GET, task))
     context["table"] = stream_table(request, workflow, context["ids"])
@@ -26,22 +27,22 @@ def streams(request: Any, task_id: int) -> HttpResponse:
 
 
 @page
-def instances(request: Any, task_id: int) -> HttpResponse:
+def instances(request: PageRequest, task_id: int) -> HttpResponse:
     workflow, task = find_task(request, task_id, Right.SEE_COUNTS)
     context = _page(request, InstanceFilter(request.GET, task))
     context["table"] = instance_table(request, workflow, context["ids"])
     return render_tab(request, workflow, task, "instances", context)
 
 
-def _page(request: Any, narrowed: OfOneTask) -> dict[str, Any]:
+def _page(request: PageRequest, narrowed: OfOneTask) -> dict[str, Any]:
     return {"filters": narrowed, **paged_by_key(request, narrowed.rows, rising="order" in narrowed.in_use)}
 
 
-def stream_table(request: Any, workflow: Workflow, ids: list[int], *left_out: str) -> tables.StreamTable:
+def stream_table(request: PageRequest, workflow: Workflow, ids: list[int], *left_out: str) -> tables.StreamTable:
     return tables.StreamTable(list(tables.streams(ids).values()), exclude=[*left_out, *_not_for(request, workflow)])
 
 
-def instance_table(request: Any, workflow: Workflow, ids: list[int], *left_out: str) -> tables.InstanceTable:
+def instance_table(request: PageRequest, workflow: Workflow, ids: list[int], *left_out: str) -> tables.InstanceTable:
     shown, visible = list(tables.instances(workflow, ids).values()), may(request.user, Right.SEE_DETAILS, workflow)
     for each in shown:
         tick_id = each.job_id if has_ended(workflow, each.job) else None
@@ -49,13 +50,13 @@ def instance_table(request: Any, workflow: Workflow, ids: list[int], *left_out: 
     return tables.InstanceTable(shown, exclude=[*left_out, *_not_for(request, workflow)])
 
 
-def _not_for(request: Any, workflow: Workflow) -> list[str]:
+def _not_for(request: PageRequest, workflow: Workflow) -> list[str]:
     needs = {Right.SEE_DETAILS: tables.DETAILS, Right.ACT: ["tick"]}
     return [column for right, columns in needs.items() if not may(request.user, right, workflow) for column in columns]
 
 
 @page
-def streams_as_csv(request: Any, task_id: int) -> HttpResponseBase:
+def streams_as_csv(request: PageRequest, task_id: int) -> HttpResponseBase:
     workflow, task = find_task(request, task_id, Right.SEE_COUNTS)
     columns = tables.stream_columns(details=may(request.user, Right.SEE_DETAILS, workflow))
     rows = _as_shown(StreamFilter(request.GET, task))
@@ -63,7 +64,7 @@ def streams_as_csv(request: Any, task_id: int) -> HttpResponseBase:
 
 
 @page
-def instances_as_csv(request: Any, task_id: int) -> HttpResponseBase:
+def instances_as_csv(request: PageRequest, task_id: int) -> HttpResponseBase:
     workflow, task = find_task(request, task_id, Right.SEE_COUNTS)
     columns = tables.instance_columns(details=may(request.user, Right.SEE_DETAILS, workflow))
     rows = _as_shown(InstanceFilter(request.GET, task))
@@ -71,13 +72,13 @@ def instances_as_csv(request: Any, task_id: int) -> HttpResponseBase:
 
 
 @page
-def stream_ids(request: Any, task_id: int) -> HttpResponse:
+def stream_ids(request: PageRequest, task_id: int) -> HttpResponse:
     _, task = find_task(request, task_id, Right.SEE_COUNTS)
     return _dump(_as_shown(StreamFilter(request.GET, task)), "path")
 
 
 @page
-def instance_ids(request: Any, task_id: int) -> HttpResponse:
+def instance_ids(request: PageRequest, task_id: int) -> HttpResponse:
     """Those of their streams, which are what the `pipeline` command takes."""
     _, task = find_task(request, task_id, Right.SEE_COUNTS)
     return _dump(_as_shown(InstanceFilter(request.GET, task)), "stream__path")

@@ -2,7 +2,6 @@
 
 from datetime import datetime
 from functools import partial
-from typing import Any
 
 from django.db.models import QuerySet
 from django.http import HttpResponse
@@ -16,6 +15,7 @@ from workflows.pipelines.web.filters import InstanceFilter, StreamFilter
 from workflows.pipelines.web.views import find_task
 from workflows.web import csv_export
 from workflows.web.confirmations import answered
+from workflows.web.request import PageRequest
 from workflows.web.tags import counted
 from workflows.web.views import form_page, job_actions
 from workflows.web.views.rollback import Chosen, ask_about_jobs, ask_with_preview
@@ -25,7 +25,7 @@ MOST_SEARCHED = 10_000
 
 
 @form_page
-def of_instances(request: Any, task_id: int) -> HttpResponse:
+def of_instances(request: PageRequest, task_id: int) -> HttpResponse:
     workflow, task = find_task(request, task_id, Right.ACT)
     if "matching" in request.GET:
         jobs = workflow.jobs.filter(id__in=csv_export.checked(InstanceFilter(request.GET, task)).values("job_id"))
@@ -35,7 +35,7 @@ def of_instances(request: Any, task_id: int) -> HttpResponse:
 
 
 @form_page
-def of_streams(request: Any, task_id: int) -> HttpResponse:
+def of_streams(request: PageRequest, task_id: int) -> HttpResponse:
     workflow, task = find_task(request, task_id, Right.ACT)
     if "matching" in request.GET:
         selected = csv_export.checked(StreamFilter(request.GET, task))

@@ -13,13 +13,14 @@ from workflows.pipelines.statuses import FAILURES
 from workflows.pipelines.tree import TaskNode
 from workflows.pipelines.web import instance, processes, totals, variables
 from workflows.pipelines.web.views import lists
+from workflows.web.request import PageRequest
 from workflows.web.views import find_workflow, page, rights
 
 SUBSTREAMS_SHOWN = 10
 
 
 @page
-def show(request: Any, stream_id: int) -> HttpResponse:
+def show(request: PageRequest, stream_id: int) -> HttpResponse:
     stream = get_object_or_404(Stream, id=stream_id)
     workflow = find_workflow(request, stream.workflow_id, Right.SEE_COUNTS)
     may, known = rights(request, workflow), Context(workflow)
@@ -46,7 +47,7 @@ def show(request: Any, stream_id: int) -> HttpResponse:
     return render(request, "pipelines/stream.html", context)
 
 
-def _subtasks(request: Any, workflow: Workflow, task: TaskNode, stream: Stream) -> list[dict[str, Any]]:
+def _subtasks(request: PageRequest, workflow: Workflow, task: TaskNode, stream: Stream) -> list[dict[str, Any]]:
     found = totals.of_substreams(workflow, stream)
     substreams = stream.substreams.filter(latest=stream.latest).order_by("number").values_list("id", flat=True)
     return [

@@ -1,7 +1,5 @@
 """A task or a subtask: its overview, its file and its plots."""
 
-from typing import Any
-
 from django.http import HttpResponse, JsonResponse
 from django.urls import reverse
 from django.utils.http import content_disposition_header
@@ -11,11 +9,12 @@ from workflows.permissions import Right
 from workflows.pipelines import lookup
 from workflows.pipelines.web import drawing, plots, processes, totals
 from workflows.pipelines.web.views import find_task, named_process, render_tab
+from workflows.web.request import PageRequest
 from workflows.web.views import page
 
 
 @page
-def overview(request: Any, task_id: int) -> HttpResponse:
+def overview(request: PageRequest, task_id: int) -> HttpResponse:
     workflow, task = find_task(request, task_id, Right.SEE_COUNTS)
     context = processes.describe(workflow, task)
     context |= processes.table(workflow, task, context["process_totals"])
@@ -24,20 +23,20 @@ def overview(request: Any, task_id: int) -> HttpResponse:
 
 
 @page
-def xml(request: Any, task_id: int) -> HttpResponse:
+def xml(request: PageRequest, task_id: int) -> HttpResponse:
     workflow, task = find_task(request, task_id, Right.SEE_DETAILS)
     # A refresh takes only the heading from this page.
     return render_tab(request, workflow, task, "xml", {"xml": "" if request.htmx else _xml(workflow)})
 
 
 @page
-def download_xml(request: Any, task_id: int) -> HttpResponse:
+def download_xml(request: PageRequest, task_id: int) -> HttpResponse:
     workflow, _ = find_task(request, task_id, Right.SEE_DETAILS)
     return _download(_xml(workflow), "application/xml", f"{workflow.name}.xml")
 
 
 @page
-def download_dot(request: Any, task_id: int) -> HttpResponse:
+def download_dot(request: PageRequest, task_id: int) -> HttpResponse:
     _, task = find_task(request, task_id, Right.SEE_COUNTS)
     return _download(drawing.source(task), "text/vnd.graphviz", f"{task.name}.dot")
 
@@ -52,7 +51,7 @@ def _download(text: str, type: str, name: str) -> HttpResponse:
 
 
 @page
-def show_plots(request: Any, task_id: int) -> HttpResponse:
+def show_plots(request: PageRequest, task_id: int) -> HttpResponse:
     workflow, task = find_task(request, task_id, Right.SEE_COUNTS)
     if process := named_process(request, task):
         found = totals.of_processes(workflow, task)[process.id]
@@ -69,7 +68,7 @@ def show_plots(request: Any, task_id: int) -> HttpResponse:
 
 
 @page
-def figures(request: Any, task_id: int) -> JsonResponse:
+def figures(request: PageRequest, task_id: int) -> JsonResponse:
     workflow, task = find_task(request, task_id, Right.SEE_COUNTS)
     if process := named_process(request, task):
         wanted, sample = plots.OF_A_PROCESS, plots.sample_of_process(workflow, process)

@@ -13,6 +13,7 @@ from workflows.permissions import Right, require
 from workflows.pipelines import actions
 from workflows.pipelines.formats import task_xml
 from workflows.pipelines.web.forms import TaskUpload
+from workflows.web.request import PageRequest
 from workflows.web.tags import lines
 from workflows.web.views import form_page, posted
 
@@ -24,7 +25,7 @@ LONGEST_LINE = 400
 
 
 @form_page
-def upload(request: Any) -> HttpResponse:
+def upload(request: PageRequest) -> HttpResponse:
     require(request.user, Right.CREATE, request.user)
     form = TaskUpload(posted(request), request.FILES or None, user=request.user)
     if request.method != "POST":
@@ -46,7 +47,7 @@ def upload(request: Any) -> HttpResponse:
     return _show(request, form, **(_refusal(error, text) if error else {}))
 
 
-def _load(request: Any, answer: dict[str, Any], content: bytes, filename: str) -> HttpResponse:
+def _load(request: PageRequest, answer: dict[str, Any], content: bytes, filename: str) -> HttpResponse:
     owner, site = answer.get("owner") or request.user, answer["site"].name if answer["site"] else ""
     tasks = actions.load(request.user, owner, content, filename, site)
     messages.success(request, f"Loaded {', '.join(map(str, tasks))}.")
@@ -60,7 +61,7 @@ def is_task_file(file: Any) -> bool:
     return bool(ROOT.match(head))
 
 
-def hand_over(request: Any, file: Any, chosen: dict[str, Any]) -> HttpResponse:
+def hand_over(request: PageRequest, file: Any, chosen: dict[str, Any]) -> HttpResponse:
     """The form, filled in with what was given to Submit. Nothing is loaded yet."""
     content, text = file.read(task_xml.MAX_BYTES + 1), ""
     try:
@@ -86,7 +87,7 @@ def excerpt(text: str, line: int) -> dict[str, Any]:
     return {"excerpt": "\n".join(around), "first": first, "marked": line}
 
 
-def _show(request: Any, form: TaskUpload, **more: Any) -> HttpResponse:
+def _show(request: PageRequest, form: TaskUpload, **more: Any) -> HttpResponse:
     if "marked" in more:
         form["text"].field.widget.attrs["data-line"] = more["marked"]
     return render(request, "pipelines/upload.html", {"section": "tasks", "form": form, **more})

@@ -10,14 +10,15 @@ from django.utils.http import content_disposition_header
 from workflows.permissions import Right
 from workflows.wdl import values
 from workflows.wdl.web import runs
+from workflows.web.request import PageRequest
 from workflows.web.views import find_workflow, render_tab
 
 
-def find_run(request: Any, workflow_id: int, right: Right = Right.SEE_DETAILS) -> dict[str, Any]:
+def find_run(request: PageRequest, workflow_id: int, right: Right = Right.SEE_DETAILS) -> dict[str, Any]:
     return runs.chosen(request, find_workflow(request, workflow_id, right))
 
 
-def render_run(request: Any, tab: str, context: dict[str, Any]) -> HttpResponse:
+def render_run(request: PageRequest, tab: str, context: dict[str, Any]) -> HttpResponse:
     return render_tab(request, context["run"].workflow, tab, context, "wdl")
 
 

@@ -9,12 +9,13 @@ from workflows.errors import NotFound
 from workflows.reports import logs
 from workflows.wdl import call_files
 from workflows.wdl.web.views import attachment
+from workflows.web.request import PageRequest
 from workflows.web.views import logs as log_views
 from workflows.web.views import page
 
 
 @page
-def listing(request: Any, attempt_id: int) -> HttpResponse:
+def listing(request: PageRequest, attempt_id: int) -> HttpResponse:
     context: dict[str, Any] = {"attempt": (attempt := log_views.find_attempt(request, attempt_id))}
     try:
         context["sizes"] = call_files.sizes(request.user, attempt)
@@ -24,7 +25,7 @@ def listing(request: Any, attempt_id: int) -> HttpResponse:
 
 
 @page
-def show(request: Any, attempt_id: int, name: str) -> HttpResponse:
+def show(request: PageRequest, attempt_id: int, name: str) -> HttpResponse:
     context: dict[str, Any] = {"attempt": (attempt := log_views.find_attempt(request, attempt_id)), "name": name}
     try:
         context["log"] = call_files.read(request.user, attempt, name, log_views.TAIL_BYTES)
@@ -34,7 +35,7 @@ def show(request: Any, attempt_id: int, name: str) -> HttpResponse:
 
 
 @page
-def download(request: Any, attempt_id: int, name: str) -> HttpResponseBase:
+def download(request: PageRequest, attempt_id: int, name: str) -> HttpResponseBase:
     if name in ("stdout", "stderr"):
         return log_views.download(request, attempt_id=attempt_id, stream=name)
     log = call_files.read(request.user, log_views.find_attempt(request, attempt_id), name, logs.PIECE_BYTES)

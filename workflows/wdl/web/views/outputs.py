@@ -1,7 +1,6 @@
 """A run's final outputs, and their files for a browser to save."""
 
 from dataclasses import replace
-from typing import Any
 
 from django.core.paginator import Paginator
 from django.http import HttpResponse, StreamingHttpResponse
@@ -16,13 +15,14 @@ from workflows.wdl.client_files.downloads import Outputs
 from workflows.wdl.values import FILE
 from workflows.wdl.web import runs
 from workflows.wdl.web.views import attachment, find_run, json_file, render_run
+from workflows.web.request import PageRequest
 from workflows.web.views import page
 
 FILES_ON_A_PAGE = 100
 
 
 @page
-def show(request: Any, workflow_id: int) -> HttpResponse:
+def show(request: PageRequest, workflow_id: int) -> HttpResponse:
     context = find_run(request, workflow_id)
     try:
         named = actions.final_values(context["run"])
@@ -33,12 +33,12 @@ def show(request: Any, workflow_id: int) -> HttpResponse:
 
 
 @page
-def as_json(request: Any, workflow_id: int) -> HttpResponse:
+def as_json(request: PageRequest, workflow_id: int) -> HttpResponse:
     return json_file(layout.INDEX, actions.present_values(find_run(request, workflow_id)["run"]))
 
 
 @page
-def download(request: Any, workflow_id: int) -> StreamingHttpResponse:
+def download(request: PageRequest, workflow_id: int) -> StreamingHttpResponse:
     """All of them, or the File or Directory at `path`."""
     run = find_run(request, workflow_id, Right.DOWNLOAD)["run"]
     try:

@@ -1,7 +1,5 @@
 """A run's timeline, inputs and source."""
 
-from typing import Any
-
 from django.http import HttpResponse
 
 from workflows.errors import NotFound
@@ -9,11 +7,12 @@ from workflows.formats.values import MAX_NAME, line
 from workflows.reports.breakdowns import MANY_JOBS
 from workflows.wdl.web import runs, timeline
 from workflows.wdl.web.views import find_run, json_file, render_run
+from workflows.web.request import PageRequest
 from workflows.web.views import page, paged_by_key
 
 
 @page
-def show_timeline(request: Any, workflow_id: int) -> HttpResponse:
+def show_timeline(request: PageRequest, workflow_id: int) -> HttpResponse:
     run = (context := find_run(request, workflow_id))["run"]
     attempts = timeline.attempts_of(run)
     if call := line(request.GET.get("call", ""), MAX_NAME):
@@ -30,18 +29,18 @@ def show_timeline(request: Any, workflow_id: int) -> HttpResponse:
 
 
 @page
-def inputs(request: Any, workflow_id: int) -> HttpResponse:
+def inputs(request: PageRequest, workflow_id: int) -> HttpResponse:
     context = find_run(request, workflow_id)
     return render_run(request, "inputs", context | {"values": runs.shown(runs.inputs_of(context["run"]))})
 
 
 @page
-def inputs_as_json(request: Any, workflow_id: int) -> HttpResponse:
+def inputs_as_json(request: PageRequest, workflow_id: int) -> HttpResponse:
     return json_file("inputs.json", runs.inputs_of(find_run(request, workflow_id)["run"]))
 
 
 @page
-def source(request: Any, workflow_id: int) -> HttpResponse:
+def source(request: PageRequest, workflow_id: int) -> HttpResponse:
     context = find_run(request, workflow_id)
     main, files = (context["run"].sources[key] for key in ("main", "files"))
     if (name := request.GET.get("file", main)) not in files:

@@ -23,6 +23,7 @@ from workflows.pipelines.web.views.uploading import excerpt
 from workflows.wdl import actions, limits
 from workflows.wdl.web import sources
 from workflows.wdl.web.forms import NewRun, WdlUpload
+from workflows.web.request import PageRequest
 from workflows.web.views import button, form_page, posted
 
 # Less than the evaluator takes, since it comes back in a form, where it takes more room.
@@ -34,14 +35,14 @@ def is_wdl(file: Any) -> bool:
 
 
 @form_page
-def upload(request: Any) -> HttpResponse:
+def upload(request: PageRequest) -> HttpResponse:
     require(request.user, Right.CREATE, request.user)
     if (form := WdlUpload(posted(request), request.FILES or None, user=request.user)).is_valid():
         return hand_over(request, form.cleaned_data)
     return render(request, "wdl/upload.html", {"section": "submit", "wdl_form": form})
 
 
-def hand_over(request: Any, given: Mapping[str, Any]) -> HttpResponse:
+def hand_over(request: PageRequest, given: Mapping[str, Any]) -> HttpResponse:
     """The second step's form, filled in. Nothing is added yet."""
     texts: Mapping[str, str] = {}
     try:
@@ -71,7 +72,7 @@ def hand_over(request: Any, given: Mapping[str, Any]) -> HttpResponse:
 
 
 @button
-def add(request: Any) -> HttpResponse:
+def add(request: PageRequest) -> HttpResponse:
     require(request.user, Right.CREATE, request.user)
     if not (form := NewRun(request.POST, user=request.user)).is_valid():
         return _show(request, form, form.cleaned_data.get("sources"), {})
@@ -102,5 +103,5 @@ def _refusal(error: Exception, texts: Mapping[str, str]) -> dict[str, Any]:
     return {"error": str(error)} | (excerpt(texts[place[1]], int(place[2])) if place and place[1] in texts else {})
 
 
-def _show(request: Any, form: NewRun, found: actions.Sources | None, more: dict[str, Any]) -> HttpResponse:
+def _show(request: PageRequest, form: NewRun, found: actions.Sources | None, more: dict[str, Any]) -> HttpResponse:
     return render(request, "wdl/add.html", {"section": "submit", "form": form, "sources": found, **more})
