@@ -34,6 +34,6 @@ class HoldAdmin(ReadOnly):
 
 @admin.register(Lease)
 class LeaseAdmin(ReadOnly):
-    list_display = ["loop", "scope", "login", "finished_at", "duration", "hold_reason", "error"]
+    list_display = ["loop", "scope", "login", "finished_at", "duration", "block_reason", "error"]
     list_filter = ["loop", "login__site"]
     list_select_related = ["login__user", "login__site"]

@@ -130,7 +130,7 @@ class Swif:
             if lease := leases.due().order_by("due_at").first():
                 self.pass_of(lease)
                 continue
-            wanted = min(max(each.due_at, each.held_until, each.expires_at) for each in Lease.objects.all())
+            wanted = min(max(each.due_at, each.blocked_until, each.expires_at) for each in Lease.objects.all())
             delivering = Run.objects.filter(ended_at__isnull=False, finished_at=None, delivery_error="", fault="")
             if (
                 delivering.exists()

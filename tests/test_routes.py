@@ -272,7 +272,7 @@ def world(swif, site, give_login, globus):
     author("share run -group hall")
     for name in ("user", "member", "delegate", "operator", "admin"):
         give_login(people[name], site)
-    Lease.objects.filter(login=login, loop="reap").update(hold_reason="private-fault")
+    Lease.objects.filter(login=login, loop="reap").update(block_reason="private-fault")
     clients = {name: browser(person) for name, person in people.items()} | {"stranger": Client()}
     file = SimpleUploadedFile("w.json", json.dumps({"name": "draft", **JOBS}).encode())
     draft = clients["author"].post("/submit/", {"file": file}).url.split("/")[2]

@@ -17,7 +17,7 @@ def last_id(table: str) -> int:
         return int(found[1]) - 1 if found else 0
 
 
-def go_on_after(table: str, last: int) -> None:
+def set_last_id(table: str, last: int) -> None:
     """On MySQL it commits the transaction."""
     with connection.cursor() as cursor:
         if connection.vendor == "sqlite":

@@ -7,7 +7,7 @@ from django.utils import timezone
 
 from sites import signals
 from sites.loops import message_log
-from sites.loops.leases import LONGEST_HOLD_SECONDS, wake
+from sites.loops.leases import LONGEST_BLOCK_SECONDS, wake
 from sites.models import Login, Loop, SubmitLimit
 
 # The batch system learns of a job's end a moment after its wrapper has told of it.
@@ -25,7 +25,7 @@ def note_answers(login: Login, accepted: Collection[str], refused: Mapping[str, 
         if is_new or queue in accepted:
             limit.since, limit.refusals = now, 0
         limit.reason, limit.refusals = reason, limit.refusals + 1
-        limit.retry_at = now + timedelta(seconds=min(2**limit.refusals, LONGEST_HOLD_SECONDS))
+        limit.retry_at = now + timedelta(seconds=min(2**limit.refusals, LONGEST_BLOCK_SECONDS))
         limit.save()
         if is_new:
             message_log.post(message_log.Level.WARNING, Loop.DISPATCH, str(limit), login=login)

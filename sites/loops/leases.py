@@ -28,8 +28,8 @@ LIFETIME = timedelta(seconds=12)
 HEARTBEAT_SECONDS = 3
 # Wake-ups drive the loops. A loop that has nothing to follow looks once more after this long, and then seldom.
 SAFETY_NET_SECONDS = 20.0
-LONGEST_HOLD_SECONDS = 120
-TROUBLED = ~Q(hold_reason="", error="", set_aside__isnull=True)
+LONGEST_BLOCK_SECONDS = 120
+TROUBLED = ~Q(block_reason="", error="", set_aside__isnull=True)
 
 
 class LeaseLost(Exception):
@@ -192,8 +192,8 @@ def retry(leases: QuerySet[Lease]) -> None:
 
     def end_back_offs() -> None:
         now, resting = timezone.now(), leases.filter(started_at=None)
-        resting.filter(TROUBLED).update(held_until=now, due_at=now, priority=Priority.TIMER, set_aside=None)
-        resting.filter(due_at__gt=now).update(held_until=now, due_at=now)
+        resting.filter(TROUBLED).update(blocked_until=now, due_at=now, priority=Priority.TIMER, set_aside=None)
+        resting.filter(due_at__gt=now).update(blocked_until=now, due_at=now)
         running = leases.filter(started_at__isnull=False)
         wake_each(Key(*row) for row in running.values_list(*Key._fields))
 
@@ -217,15 +217,15 @@ def after_a_start() -> None:
 
 def due(now: datetime | None = None) -> QuerySet[Lease]:
     now = now or timezone.now()
-    return Lease.objects.filter(due_at__lte=now, expires_at__lte=now, held_until__lte=now)
+    return Lease.objects.filter(due_at__lte=now, expires_at__lte=now, blocked_until__lte=now)
 
 
-def held_logins(among: Q) -> set[int]:
+def blocked_logins(among: Q) -> set[int]:
     """The ids of the logins that a fault is holding on one of these leases."""
-    return set(Lease.objects.filter(among).exclude(hold_reason="").values_list("scope", flat=True))
+    return set(Lease.objects.filter(among).exclude(block_reason="").values_list("scope", flat=True))
 
 
-def held_on_this_host() -> QuerySet[Lease]:
+def running_on_this_host() -> QuerySet[Lease]:
     # The bound leads the database to the index, which has a time only for the passes that are running.
     running = Lease.objects.filter(started_at__gt=timezone.now() - timedelta(days=1))
     return running.filter(holder_host=socket.gethostname(), expires_at__gt=timezone.now())
@@ -233,7 +233,7 @@ def held_on_this_host() -> QuerySet[Lease]:
 
 def release_dead_holders() -> None:
     """Spare the wait for leases to lapse whose holders were processes of this host."""
-    for lease in held_on_this_host():
+    for lease in running_on_this_host():
         if not _is_alive(lease.holder_pid):
             PassContext(lease).update(expires_at=timezone.now(), epoch=lease.epoch + 1)
 
@@ -255,7 +255,7 @@ def acquire(lease_id: int, *, only_if_due: bool = False) -> PassContext | None:
             return None
     if lease.started_at and _is_locked(lease):
         return None
-    taken = Lease.objects.filter(id=lease.id, epoch=lease.epoch, expires_at__lte=now, held_until__lte=now).update(
+    taken = Lease.objects.filter(id=lease.id, epoch=lease.epoch, expires_at__lte=now, blocked_until__lte=now).update(
         epoch=lease.epoch + 1,
         holder_host=socket.gethostname(),
         holder_pid=os.getpid(),

@@ -20,7 +20,7 @@ from sites.errors import SiteFault
 from sites.loops import message_log, set_aside, wakeups
 from sites.loops.leases import (
     HEARTBEAT_SECONDS,
-    LONGEST_HOLD_SECONDS,
+    LONGEST_BLOCK_SECONDS,
     SAFETY_NET_SECONDS,
     LeaseLost,
     Pass,
@@ -57,7 +57,7 @@ class WorkersLost(Exception):
 @dataclass
 class Outcome:
     delay: float | None = 0
-    hold_reason: str = ""
+    block_reason: str = ""
     error: str = ""
     faults: int = 0
     pause: timedelta = timedelta()
@@ -96,21 +96,21 @@ def _try(ctx: PassContext, function: Pass) -> Outcome:
         raise
     except SiteFault as fault:
         faults = 1 if ctx.progressed else lease.faults + 1
-        pause = timedelta(seconds=min(2 ** min(faults, 20), LONGEST_HOLD_SECONDS))
+        pause = timedelta(seconds=min(2 ** min(faults, 20), LONGEST_BLOCK_SECONDS))
         log.warning("%s is held for %s: %s", lease, pause, fault)
-        return Outcome(hold_reason=str(fault), faults=faults, pause=pause)
+        return Outcome(block_reason=str(fault), faults=faults, pause=pause)
     except Exception as error:
         log.exception("%s failed", lease)
         if ctx.culprit and ctx.culprit[0] is error and ctx.culprit[1] not in ctx.set_aside:
             ctx.set_aside.add(ctx.culprit[1], error)
-            return Outcome(hold_reason=lease.hold_reason, faults=lease.faults)
+            return Outcome(block_reason=lease.block_reason, faults=lease.faults)
         faults = lease.faults + 1
         passing = isinstance(error, OperationalError | InterfaceError) and faults < 5
         pause = PAUSE_FOR_THE_DATABASE if passing else set_aside.pause_after(faults)
         return Outcome(error=set_aside.describe(error), faults=faults, pause=pause)
     outcome = Outcome(soonest(delay, until(ctx.set_aside.next_try())))
     if ctx.in_doubt:
-        outcome.hold_reason, outcome.faults = lease.hold_reason, lease.faults
+        outcome.block_reason, outcome.faults = lease.block_reason, lease.faults
     ctx.is_complete, ctx.has_more = not ctx.in_doubt, delay == 0
     return outcome
 
@@ -127,10 +127,10 @@ def _release(ctx: PassContext, outcome: Outcome, duration: float) -> bool:
         expires_at=now,
         unfinished=0,
         epoch=ctx.lease.epoch + 1,
-        hold_reason=outcome.hold_reason,
+        block_reason=outcome.block_reason,
         error=outcome.error,
         faults=outcome.faults,
-        **({"held_until": now + pause} if pause else {}),
+        **({"blocked_until": now + pause} if pause else {}),
         set_aside=ctx.set_aside.to_store(complete=ctx.is_complete),
         finished_at=now,
         duration=duration,
@@ -152,16 +152,16 @@ def _next_pass(lease: Lease, delay: float | None) -> tuple[float, Priority]:
 def _report(ctx: PassContext, outcome: Outcome) -> None:
     before, login = ctx.lease, ctx.lease.login
     about = "" if login or not before.scope else f"{before}: "
-    was_troubled, is_troubled = bool(before.hold_reason or before.error), bool(outcome.hold_reason or outcome.error)
+    was_troubled, is_troubled = bool(before.block_reason or before.error), bool(outcome.block_reason or outcome.error)
     if outcome.error:
         message_log.post(message_log.Level.ERROR, before.loop, about + outcome.error, login=login)
     elif outcome.pause:
         message_log.post(
-            message_log.Level.WARNING, before.loop, f"the login is held: {outcome.hold_reason}", login=login
+            message_log.Level.WARNING, before.loop, f"the login is held: {outcome.block_reason}", login=login
         )
     elif was_troubled and not is_troubled:
         message_log.post(message_log.Level.INFO, before.loop, f"{about}works again", login=login)
-    if login and (outcome.hold_reason or login.held_since):
+    if login and (outcome.block_reason or login.blocked_since):
         _note_hold(login, timezone.now())
     if login and was_troubled != is_troubled:
         # Work leaves a login that is held, and is given room again when it is not.
@@ -171,9 +171,9 @@ def _report(ctx: PassContext, outcome: Outcome) -> None:
 
 def _note_hold(login: Login, now: datetime) -> None:
     row = Login.objects.filter(id=login.id)
-    if not login.hold():
-        row.update(held_since=None)
-    elif row.filter(held_since=None).update(held_since=now):
+    if not login.blocked_lease():
+        row.update(blocked_since=None)
+    elif row.filter(blocked_since=None).update(blocked_since=now):
         wake(Loop.NOTIFY)
 
 

@@ -33,7 +33,7 @@ def deliver() -> None:
         with transaction.atomic(), connection.cursor() as cursor:
             leases = Lease.objects.filter(id__in={row[1] for row in rows} - {None})
             leases.exclude(priority=Priority.PROMPT, due_at__lte=now).update(
-                due_at=Greatest("held_until", Value(now)), priority=Priority.PROMPT
+                due_at=Greatest("blocked_until", Value(now)), priority=Priority.PROMPT
             )
             if asked := {row[1] for row in rows if row[1] and row[-1]}:
                 Lease.objects.filter(id__in=asked).update(asked_at=now)

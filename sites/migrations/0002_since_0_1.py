@@ -296,4 +296,20 @@ class Migration(migrations.Migration):
             ),
         ),
         migrations.RenameModel(old_name="Hold", new_name="SiteHold"),
+        migrations.RenameField(model_name="lease", old_name="hold_reason", new_name="block_reason"),
+        migrations.AlterField(
+            model_name="lease", name="block_reason", field=models.TextField(blank=True, verbose_name="hold reason")
+        ),
+        migrations.RenameField(model_name="lease", old_name="held_until", new_name="blocked_until"),
+        migrations.AlterField(
+            model_name="lease",
+            name="blocked_until",
+            field=models.DateTimeField(default=django.utils.timezone.now, verbose_name="held until"),
+        ),
+        migrations.RenameField(model_name="login", old_name="held_since", new_name="blocked_since"),
+        migrations.AlterField(
+            model_name="login",
+            name="blocked_since",
+            field=models.DateTimeField(editable=False, null=True, verbose_name="held since"),
+        ),
     ]

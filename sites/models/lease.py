@@ -68,9 +68,9 @@ class Lease(models.Model):
     unfinished = models.IntegerField(default=0)
 
     # Holds are per loop, so that a submit limit does not stop polling, and a good poll does not lift the limit.
-    hold_reason = models.TextField(blank=True)
+    block_reason = models.TextField("hold reason", blank=True)
     # The end of the back-off after a fault or an error, and how many of those there have been in a row.
-    held_until = models.DateTimeField(default=timezone.now)
+    blocked_until = models.DateTimeField("held until", default=timezone.now)
     faults = models.IntegerField(default=0)
     # The rows that the loop passes over because it has failed on them; see sites/loops/set_aside.py.
     set_aside = models.JSONField(null=True)
@@ -92,19 +92,19 @@ class Lease(models.Model):
         return f"{self.loop} for {self.login}" if self.login else self.loop
 
     @property
-    def on_trial(self) -> bool:
+    def is_recovering(self) -> bool:
         """It is held, but work has started since the last fault, and has met none so far."""
-        return bool(self.hold_reason and self.finished_at and self.finished_at > self.held_until)
+        return bool(self.block_reason and self.finished_at and self.finished_at > self.blocked_until)
 
     @property
     def pause_is_over(self) -> bool:
-        return self.held_until <= timezone.now()
+        return self.blocked_until <= timezone.now()
 
     def lag(self, now: datetime) -> float:
         """For how many seconds a pass that has work has been due, with no worker on it."""
         if self.priority == Priority.SWEEP:
             return 0
-        return max(0.0, (now - max(self.due_at, self.expires_at, self.held_until)).total_seconds())
+        return max(0.0, (now - max(self.due_at, self.expires_at, self.blocked_until)).total_seconds())
 
 
 class Wakeup(models.Model):

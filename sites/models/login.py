@@ -118,7 +118,7 @@ class Login(models.Model):
     created_at = models.DateTimeField(default=timezone.now, editable=False)
     polled_at = models.DateTimeField(null=True, editable=False)
     # Since when one or another of its loops has been held, without a break.
-    held_since = models.DateTimeField(null=True, editable=False)
+    blocked_since = models.DateTimeField("held since", null=True, editable=False)
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["user", "site", "name"], name="one_login_per_name")]
@@ -271,6 +271,6 @@ class Login(models.Model):
     def batch_system(self, direct: bool = False) -> BatchSystem:
         return (Direct if direct else load_batch_system(self.site.batch))(self.site, self.shell(), self.tag)
 
-    def hold(self) -> Lease | None:
-        """The lease on which a fault of the site is holding this login, if any."""
-        return self.leases.exclude(hold_reason="").first()
+    def blocked_lease(self) -> Lease | None:
+        """Return a lease of this login that a fault of the site is blocking, if there is one."""
+        return self.leases.exclude(block_reason="").first()

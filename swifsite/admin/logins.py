@@ -20,10 +20,19 @@ class LoginAdmin(Removing):
     """No page here has a field for a private key. A new ssh login gets a new pair, which its user can replace."""
 
     rules = logins
-    list_display = ["user", "site", "name", "method", "unix_name", "swif_dir", "expires_at", "held_since", "staged"]
+    list_display = ["user", "site", "name", "method", "unix_name", "swif_dir", "expires_at", "blocked_since", "staged"]
     list_filter = ["site", "method"]
     search_fields = ["user__username", "unix_name"]
-    facts = ["by_rule", "stored_key", "expires_at", "swif_dir", "log_directory", "polled_at", "held_since", "kept_on"]
+    facts = [
+        "by_rule",
+        "stored_key",
+        "expires_at",
+        "swif_dir",
+        "log_directory",
+        "polled_at",
+        "blocked_since",
+        "kept_on",
+    ]
     facts += ["public_key", "staged"]
 
     def get_fieldsets(self, request: HttpRequest, obj: Any = None) -> Any:

@@ -54,10 +54,10 @@ def _loops() -> Iterator[GaugeMetricFamily]:
     now, labels = timezone.now(), ["loop", "site"]
     by_site = Lease.objects.annotate(site=Coalesce("login__site__name", Value(""))).values_list(*labels)
     rows = by_site.annotate(
-        since=Min(Greatest("due_at", "expires_at", "held_until"), filter=~Q(priority=Priority.SWEEP)),
+        since=Min(Greatest("due_at", "expires_at", "blocked_until"), filter=~Q(priority=Priority.SWEEP)),
         longest=Max("duration", default=0),
         failing=Count("id", filter=~Q(error="", set_aside__isnull=True)),
-        held=Count("id", filter=~Q(hold_reason="")),
+        held=Count("id", filter=~Q(block_reason="")),
     )
     lag, duration, failing, held = {}, {}, {}, {}
     for loop, site, since, *figures in rows:

@@ -41,7 +41,7 @@ SLOW, LOST = timedelta(seconds=2), timedelta(seconds=5)
 # It is asked many times a second, and building a query would cost more than running it.
 ANY_DUE = (
     f"EXISTS (SELECT 1 FROM {Lease._meta.db_table}"
-    " WHERE priority = %s AND due_at <= %s AND expires_at <= %s AND held_until <= %s)"
+    " WHERE priority = %s AND due_at <= %s AND expires_at <= %s AND blocked_until <= %s)"
 )
 
 
@@ -146,7 +146,7 @@ def plan(handed_out: Collection[Task] = (), *, may_sweep: bool = True) -> list[T
     now = timezone.now()
     if not (priorities := [each for each in priorities_due(now) if may_sweep or each != Priority.SWEEP]):
         return []
-    load = Load([*([each] for each in _rows(leases.held_on_this_host())), *(task.passes for task in handed_out)])
+    load = Load([*([each] for each in _rows(leases.running_on_this_host())), *(task.passes for task in handed_out)])
     due = due_here(now).filter(expires_at__lte=now - FIRST_REFUSAL)
     due = due.exclude(id__in=[each.id for task in handed_out for each in task.passes])
     first: list[Candidate] = []

@@ -36,7 +36,7 @@ def loops(request: Any) -> HttpResponse:
         lease.subject = lease.login or (sites.get(lease.scope) if lease.loop == Loop.SHARING else None)
         owner = lease.workflow.owner if lease.workflow else lease.login and lease.login.user
         aside = (f"{row.kind} {row.id}: {it.error}" for row, it in set_aside.read(lease.set_aside).items())
-        trouble = lease.error or lease.hold_reason or "; ".join(islice(aside, 3))
+        trouble = lease.error or lease.block_reason or "; ".join(islice(aside, 3))
         lease.trouble = (
             trouble if not trouble or may(request.user, Right.SEE_DETAILS, owner) else "Only operators see it."
         )

@@ -118,7 +118,7 @@ class Workers(Service):
         ended = Lease.objects.filter(holder_host=socket.gethostname(), finished_at__gt=lately)
         if any(map(self.group.holds, set(ended.values_list("holder_pid", flat=True)))):
             return True
-        holders = set(leases.held_on_this_host().values_list("holder_pid", flat=True))
+        holders = set(leases.running_on_this_host().values_list("holder_pid", flat=True))
         return sum(map(self.group.holds, holders)) >= settings.Q_CLUSTER["workers"]
 
     def tidy(self) -> None:

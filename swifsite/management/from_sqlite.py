@@ -66,7 +66,7 @@ def _copy(source: sqlite3.Connection, report: Report) -> None:
     models = [model for model in apps.get_models(include_auto_created=True) if not model._meta.proxy]
     last_ids = dict(source.execute("SELECT name, seq FROM sqlite_sequence"))
     for table in last_ids.keys() & {model._meta.db_table for model in models}:
-        counters.go_on_after(table, last_ids[table])
+        counters.set_last_id(table, last_ids[table])
     with connection.constraint_checks_disabled(), transaction.atomic():
         for model in models:
             report(model._meta.db_table, _copy_table(source, model))

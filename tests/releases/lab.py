@@ -55,7 +55,7 @@ class Lab:
         self.pool()
         self.moments()
         self.last_requests()
-        Lease.objects.update(held_until=timezone.now())
+        Lease.objects.update(blocked_until=timezone.now())
         # To keep the snapshot small.
         Sample.objects.filter(step__in=samples.KEPT_FOR).delete()
 
@@ -228,6 +228,6 @@ class Lab:
                 self.swif.settle(10)
             except Killed:
                 Lease.objects.update(expires_at=timezone.now())
-                Lease.objects.filter(login__site=site).update(held_until=timezone.now() + timedelta(days=1))
+                Lease.objects.filter(login__site=site).update(blocked_until=timezone.now() + timedelta(days=1))
             else:
                 raise AssertionError(f"{site} never had {rows.query}")

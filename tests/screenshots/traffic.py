@@ -34,9 +34,9 @@ def add(me):
     )
     refused = "perlmutter.example.org refused the key of sim"
     Lease.objects.filter(login__user__username="sim", login__site=far, loop__in=["polling", "transfer"]).update(
-        hold_reason=refused, held_until=ago(-30)
+        block_reason=refused, blocked_until=ago(-30)
     )
-    Login.objects.filter(user__username="sim", site=far).update(method="ssh", unix_name="sim", held_since=ago(42))
+    Login.objects.filter(user__username="sim", site=far).update(method="ssh", unix_name="sim", blocked_since=ago(42))
     attempts = list(Attempt.objects.filter(resolution="").exclude(state="done").order_by("?")[:60])
     for number, (attempt, state) in enumerate(zip(attempts, itertools.cycle(STATES))):
         _input(attempt, state, number)

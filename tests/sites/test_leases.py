@@ -63,11 +63,11 @@ def test_a_fault_backs_off_and_a_wake_up_does_not_cut_that_short(lease, clock):
         run(lease, fail_with(SiteFault("down")))
         leases.wake(Loop.DISPATCH, lease.login_id)
         assert leases.acquire(lease.id) is None
-        pauses.append(round((lease.held_until - timezone.now()).total_seconds()))
+        pauses.append(round((lease.blocked_until - timezone.now()).total_seconds()))
         clock.shift(timedelta(seconds=pauses[-1] + 1))
     assert pauses == [2, 4, 8, 16, 32, 64, 120, 120]
     run(lease, lambda ctx: None)
-    assert lease.login.hold() is None
+    assert lease.login.blocked_lease() is None
 
 
 def test_changing_a_site_lifts_its_holds(lease, site):

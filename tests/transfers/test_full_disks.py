@@ -179,7 +179,7 @@ def test_a_remote_disk_that_fills_after_it_was_measured_holds_no_login(swif, mou
     swif.settle(5)
     # The mover says so first, and the storage loop once the disk has been measured again.
     why = re.fullmatch(r"waiting for room .*(the disk is full|too full).*", swif.why("a"))
-    assert (bool(why), swif.attempt("a").login.hold()) == (True, None)
+    assert (bool(why), swif.attempt("a").login.blocked_lease()) == (True, None)
     recovers(swif, disk)
 
 

@@ -72,10 +72,10 @@ def test_linking_clears_the_trouble_and_lets_only_that_users_work_go_on(globus, 
     for user in (owner, User.objects.create_user("other")):
         Login.objects.get_or_create(user=user, site=site, defaults={"method": "server"})
     later = timezone.now() + timedelta(hours=1)
-    Lease.objects.update(held_until=later, due_at=later)
+    Lease.objects.update(blocked_until=later, due_at=later)
     GlobusAccount.objects.create(user=owner, trouble="expired")
     assert globus.link(owner).trouble == ""
-    free = Lease.objects.filter(held_until__lt=later, due_at__lt=later)
+    free = Lease.objects.filter(blocked_until__lt=later, due_at__lt=later)
     assert set(free) == set(Lease.objects.filter(login__user=owner)) != set()
 
 

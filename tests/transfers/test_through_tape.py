@@ -167,11 +167,11 @@ def test_a_library_that_is_down_holds_the_work_with_a_growing_pause(swif, librar
     assert "tried again" not in swif.why("j0")
     library.hold()
     library.bring_up()
-    swif.clock.shift(swif.attempt("j0").login.hold().held_until - timezone.now())
+    swif.clock.shift(swif.attempt("j0").login.blocked_lease().blocked_until - timezone.now())
     swif.step_until(lambda: swif.why("j0").endswith("; it is being tried again") and len(library.calls) > 4)
     library.release()
     swif.settle(20)
-    assert (attempts(), swif.attempt("j0").login.hold(), swif.leftovers()) == (["done"] * 2, None, [])
+    assert (attempts(), swif.attempt("j0").login.blocked_lease(), swif.leftovers()) == (["done"] * 2, None, [])
 
 
 def test_a_wait_for_tape_has_its_reason_and_outlasts_a_cancel(swif, library):

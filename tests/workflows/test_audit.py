@@ -303,7 +303,7 @@ def test_it_finds_attempts_that_a_loop_has_passed_over(busy):
     ]
     each_is_found(cases)
     left(state="ready")
-    Lease.objects.filter(loop="dispatch").update(hold_reason="the controller is down")
+    Lease.objects.filter(loop="dispatch").update(block_reason="the controller is down")
     assert not [line for line in audit()[1] if "passed it over" in line]
 
 

@@ -221,11 +221,11 @@ def test_a_change_lifts_the_hold_and_wakes_what_waits(alice):
     alice("create w -site far"), alice("run w")
     later = timezone.now() + timedelta(hours=1)
     Lease.objects.update(due_at=later)
-    hers().leases.filter(loop="dispatch").update(hold_reason="the key was refused", held_until=later, faults=7)
+    hers().leases.filter(loop="dispatch").update(block_reason="the key was refused", blocked_until=later, faults=7)
     assert alice("logins").pairs["status"] == "held: the key was refused"
     assert alice("modify-login -site far -generate-key").pairs["status"] == "not held"
     now = timezone.now()
-    due = Lease.objects.filter(due_at__lte=now, held_until__lte=now, faults=0)
+    due = Lease.objects.filter(due_at__lte=now, blocked_until__lte=now, faults=0)
     assert {*hers().leases.all(), Lease.objects.get(loop="analysis")} <= set(due)
 
 

@@ -64,7 +64,7 @@ def backups(swif, settings, monkeypatch):
     monkeypatch.setattr(runner, "SECOND_LOOK_AFTER_SECONDS", 0)
     if connection.vendor == "mysql":
         # It would commit the test's transaction. A rollback there leaves the counters as they are.
-        monkeypatch.setattr(counters, "go_on_after", lambda table, last: None)
+        monkeypatch.setattr(counters, "set_last_id", lambda table, last: None)
     return Backups(swif, settings.SWIF_HOME)
 
 

@@ -191,7 +191,7 @@ def test_a_pattern_that_backtracks_for_ever_is_switched_off(swif):
     swif("add-rule w -problems SLURM_FAILED -log-matches '^(a|aa)+$'")
     swif.run()
     rests = Lease.objects.get(loop="rules")
-    assert rests.held_until > rests.finished_at + timedelta(seconds=1)
+    assert rests.blocked_until > rests.finished_at + timedelta(seconds=1)
     swif.settle(10)
     assert set(swif.progress().values()) == {"SLURM_FAILED"}
     assert "switched off" in swif("list-rules w").out

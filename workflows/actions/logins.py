@@ -207,7 +207,7 @@ def _require_idle(login: Login, refusal: str, work: str) -> None:
         login.attempts.filter(cleanup_due=True),
         *(model.objects.filter(login=login) for model in (Stray, Spooled)),
     ]
-    if not work and not login.hold() and any(rows.exists() for rows in leftovers):
+    if not work and not login.blocked_lease() and any(rows.exists() for rows in leftovers):
         work = "its files are still being removed; try again in a moment"
     if work:
         raise Invalid(f"the login {login} {refusal}: {work}")

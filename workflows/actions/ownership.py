@@ -66,9 +66,9 @@ def try_again(user_ids: Iterable[int], held: QuerySet[Login]) -> None:
     """
     user_ids = list(user_ids)
     held_ids = list(held.values_list("id", flat=True))
-    troubled = list(Lease.objects.filter(login_id__in=held_ids).exclude(hold_reason="").values_list(*Key._fields))
-    Lease.objects.filter(login_id__in=held_ids).update(hold_reason="", faults=0)
-    Login.objects.filter(id__in=held_ids).update(held_since=None)
+    troubled = list(Lease.objects.filter(login_id__in=held_ids).exclude(block_reason="").values_list(*Key._fields))
+    Lease.objects.filter(login_id__in=held_ids).update(block_reason="", faults=0)
+    Login.objects.filter(id__in=held_ids).update(blocked_since=None)
     # Work at their other sites may wait for this one, if their files are here.
     retry(Lease.objects.filter(user_id__in=user_ids, login__isnull=False))
     wake_each([*(Key(*row) for row in troubled), Key(Loop.STORAGE)])

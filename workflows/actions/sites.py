@@ -63,7 +63,7 @@ def _work_that_needs(site: Site, key: str) -> str:
         remedy = "has batch jobs there; hold the site and wait for them, or cancel them"
     else:
         # Another value may be the very cure for a login that is held.
-        using = Login.objects.filter(site=site, held_since=None)
+        using = Login.objects.filter(site=site, blocked_since=None)
         # An attempt keeps the root that it began in.
         needy = [Q(state__in=LIVE_ATTEMPT)] if key in OF_FILES else []
         remedy = "has live attempts there; pause it and wait for them, or cancel them"

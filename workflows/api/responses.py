@@ -63,6 +63,7 @@ class LoginSerializer(s.ModelSerializer):
     has_certificate = s.SerializerMethodField()
     interactive = s.BooleanField(help_text="Whether signing in takes a password or a code.")
     connected_since = s.SerializerMethodField(help_text="Of the connection that was made with one, while it lasts.")
+    held_since = s.DateTimeField(source="blocked_since", read_only=True, allow_null=True)
     hold_reason = s.SerializerMethodField(help_text="Why its work is held; empty if it is not.")
 
     class Meta:
@@ -89,7 +90,7 @@ class LoginSerializer(s.ModelSerializer):
         return bool(login.certificate)
 
     def get_hold_reason(self, login: Login) -> str:
-        reasons = [login.awaits_connection, *(lease.hold_reason for lease in login.leases.all())]
+        reasons = [login.awaits_connection, *(lease.block_reason for lease in login.leases.all())]
         return "; ".join(dict.fromkeys(filter(None, reasons)))
 
 

@@ -108,12 +108,12 @@ def _resting(waits: Waits) -> Outlook | None:
 def _announce_holds(ctx: PassContext) -> float | None:
     """A site that is down may hold thousands of logins, so the queries are for all of them at once."""
     now = timezone.now()
-    logins, limits = Login.objects.filter(held_since__isnull=False), SubmitLimit.objects.all()
+    logins, limits = Login.objects.filter(blocked_since__isnull=False), SubmitLimit.objects.all()
     if not (logins.exists() or limits.exists()):
         return None
     told = Notice.objects.filter(workflow=OuterRef("id"), occasion=Occasion.HELD, created_at__gt=now - QUIET_AFTER_HOLD)
     untold = _watched(Occasion.HELD).filter(~Exists(told)).exclude(id__in=ctx.set_aside.ids("workflow"))
-    held = Attempt.objects.filter(state__in=LIVE_ATTEMPT, login__in=logins.filter(held_since__lte=now - HELD_FOR))
+    held = Attempt.objects.filter(state__in=LIVE_ATTEMPT, login__in=logins.filter(blocked_since__lte=now - HELD_FOR))
     limit = limits.filter(login=OuterRef("login"), queue=OuterRef("queue"), since__lte=now - HELD_FOR)
     refused = Attempt.objects.filter(Exists(limit), state=AttemptState.READY)
     for attempts in (held, refused):
@@ -123,7 +123,7 @@ def _announce_holds(ctx: PassContext) -> float | None:
             with ctx.isolating("workflow", workflow.id), ctx.write():
                 _tell_of_hold(workflow, login_id, queue if attempts is refused else None)
     first = [
-        logins.filter(held_since__gt=now - HELD_FOR).aggregate(at=Min("held_since"))["at"],
+        logins.filter(blocked_since__gt=now - HELD_FOR).aggregate(at=Min("blocked_since"))["at"],
         limits.filter(since__gt=now - HELD_FOR).aggregate(at=Min("since"))["at"],
     ]
     return soonest(HELD_FOR.total_seconds(), *(until(at + HELD_FOR) for at in first if at))
@@ -148,8 +148,8 @@ def _announce_site_holds(ctx: PassContext) -> float | None:
 def _tell_of_hold(workflow: Workflow, login_id: int, queue: str | None) -> None:
     login = Login.objects.select_related("site", "user").get(id=login_id)
     if queue is None:
-        if login.held_since and (hold := login.hold()):
-            notices.of_hold(workflow, login, login.held_since, hold.hold_reason)
+        if login.blocked_since and (hold := login.blocked_lease()):
+            notices.of_hold(workflow, login, login.blocked_since, hold.block_reason)
     elif limit := login.submit_limits.filter(queue=queue).first():
         notices.of_hold(workflow, login, limit.since, str(limit))
 

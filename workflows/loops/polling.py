@@ -122,7 +122,7 @@ def _ask_batch_system(ctx: PassContext, limit: QueryLimit) -> None:
     system = login.batch_system()
     system.may_query = limit.take
     # The clock of expiry stops while the login or its site is held.
-    held = login.hold() or holds.in_force().filter(site_id=login.site_id).exists()
+    held = login.blocked_lease() or holds.in_force().filter(site_id=login.site_id).exists()
     elapsed = 0 if held or not login.polled_at else (asked_at - login.polled_at).total_seconds()
     _ask(ctx, system, direct=False, elapsed=elapsed)
     with ctx.write():

@@ -9,7 +9,7 @@ from django.utils import timezone
 
 from sites.db.chunks import chunks
 from sites.logins.selection import places
-from sites.loops.leases import PassContext, held_logins, soonest
+from sites.loops.leases import PassContext, blocked_logins, soonest
 from sites.models import Login, Loop, Site, Storage
 from transfers import backoff, queue
 from transfers.models import NO_ATTEMPT, SPOOL, Disk, Spooled, StagedCopy, Transfer
@@ -35,7 +35,7 @@ def run(ctx: PassContext) -> float | None:
     if (user_ids or SPOOL in watched) and (home := Site.find_home()):
         priorities = _running().filter(owner_id__in=user_ids).values_list("owner_id").annotate(Max("priority"))
         # The tape loop finds out that its fault is gone only by reading.
-        faulty = Q(loop=Loop.TRANSFER) | Q(loop=Loop.TAPE, held_until__gt=timezone.now())
+        faulty = Q(loop=Loop.TRANSFER) | Q(loop=Loop.TAPE, blocked_until__gt=timezone.now())
         held = _held(faulty, Spooled.objects.values_list("login_id", flat=True).distinct())
         spool.share(ctx, home, {user_id: weight_of(priority) for user_id, priority in priorities}, held, _needed)
     set_aside = [storage_quota.waiting(), wanted, Spooled.objects.filter(maybe_unused=True)]
@@ -43,7 +43,7 @@ def run(ctx: PassContext) -> float | None:
 
 
 def _held(faulty: Q, login_ids: Iterable[int]) -> set[int]:
-    return {login_id for ids in chunks(login_ids) for login_id in held_logins(faulty & Q(scope__in=ids))}
+    return {login_id for ids in chunks(login_ids) for login_id in blocked_logins(faulty & Q(scope__in=ids))}
 
 
 def _running() -> QuerySet[Workflow]:

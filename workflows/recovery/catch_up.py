@@ -79,7 +79,7 @@ def catch_up(login: Login, write: Write = transaction.atomic) -> dict[Workflow, 
         other_sites.tell_other_logins(login)
         for loop in (Loop.POLLING, Loop.TRANSFER, Loop.REAP):
             wake(loop, login.id)
-        retry(login.leases.exclude(hold_reason=""))
+        retry(login.leases.exclude(block_reason=""))
     return outcomes
 
 

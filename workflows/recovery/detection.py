@@ -61,5 +61,5 @@ def skip_ids() -> None:
     now = timezone.now()
     skip = LEAST_SKIP + int(SKIP_PER_SECOND * max((now - Installation.get().ids_skipped_at).total_seconds(), 0))
     for table in (model._meta.db_table for model in (Workflow, Job, Attempt, CatalogFile, Spooled, Login)):
-        counters.go_on_after(table, counters.last_id(table) + skip)
+        counters.set_last_id(table, counters.last_id(table) + skip)
     Installation.objects.update(ids_skipped_at=now)

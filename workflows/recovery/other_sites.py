@@ -26,7 +26,7 @@ def hold_back(login: Login, ready: QuerySet[Attempt], installation: Installation
         if not (since := standing.serial.awaited_since):
             serials.ask_to_compare(other)
         waiting = ready
-        if since and (other.hold() or timezone.now() - since > PATIENCE):
+        if since and (other.blocked_lease() or timezone.now() - since > PATIENCE):
             waiting = ready.filter(Exists(SiteJob.objects.filter(job_id=OuterRef("job_id"), site_id=other.site_id)))
         reason = f"the database may be from a backup, and {other.site} has yet to tell whether the job has run there"
         for ids in id_chunks(waiting.exclude(batch_reason=reason)):

@@ -339,9 +339,9 @@ class Waits:
             return ""
         if lease.set_aside and (reason := self._set_aside(loop, login_id, Row("workflow", self.workflow.id))):
             return reason
-        if lease.hold_reason:
-            again = "; it is being tried again" if lease.on_trial else ""
-            return f"the login at {site} is held: {lease.hold_reason}{again}"
+        if lease.block_reason:
+            again = "; it is being tried again" if lease.is_recovering else ""
+            return f"the login at {site} is held: {lease.block_reason}{again}"
         if lease.error:
             return f"the {loop} loop is failing: {lease.error}"
         if lease.lag(timezone.now()) > NO_WORKER_AFTER_SECONDS:

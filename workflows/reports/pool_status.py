@@ -105,9 +105,9 @@ class PoolStatus:
     @cached_property
     def waits(self) -> list[Wait]:
         troubled: Any = Lease.objects.filter(loop=Loop.POOL, login__site=self.pool.site).exclude(
-            hold_reason="", error=""
+            block_reason="", error=""
         )
-        faults = {lease.login: lease.hold_reason or lease.error for lease in troubled.select_related("login__user")}
+        faults = {lease.login: lease.block_reason or lease.error for lease in troubled.select_related("login__user")}
         said = {each.login: each.reason for each in self.renters if each.reason} | faults
         jobs = {each.login: each.waiting_jobs for each in self.renters}
         return [

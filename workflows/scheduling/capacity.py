@@ -95,15 +95,15 @@ class Capacity:
         return self._ahead[login.id]
 
     def is_held(self, login: Login) -> bool:
-        return login.site_id in self.held_sites or login.id in self.held_logins
+        return login.site_id in self.held_sites or login.id in self.blocked_logins
 
     @cached_property
     def held_sites(self) -> set[int]:
         return set(holds.in_force().values_list("site_id", flat=True))
 
     @cached_property
-    def held_logins(self) -> set[int]:
-        return leases.held_logins(Q(unindexed(loop__in=ON_THE_WAY), user_id=self.user_id))
+    def blocked_logins(self) -> set[int]:
+        return leases.blocked_logins(Q(unindexed(loop__in=ON_THE_WAY), user_id=self.user_id))
 
     @cached_property
     def submit_limits(self) -> list[SubmitLimit]:

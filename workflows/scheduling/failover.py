@@ -34,9 +34,9 @@ def leave(change: Change, allowance: Allowance) -> float | None:
     delays = [until(hold.ends_at if hold.begun else hold.starts_at) for hold in coming]
     # A site that an operator holds is left at once.
     since = {hold.site_id: hold.starts_at - PATIENCE for hold in coming if hold.begun}
-    for login in logins.filter(Q(id__in=allowance.held_logins) | Q(site_id__in=list(since))):
+    for login in logins.filter(Q(id__in=allowance.blocked_logins) | Q(site_id__in=list(since))):
         there = Attempt.objects.filter(state__in=UNSUBMITTED, login=login)
-        delays.append(_leave(change, allowance, there, since.get(login.site_id, login.held_since), "is held"))
+        delays.append(_leave(change, allowance, there, since.get(login.site_id, login.blocked_since), "is held"))
     limited = {each.login_id for each in allowance.submit_limits}
     for limit in allowance.submit_limits:
         why = "takes no more such jobs just now"

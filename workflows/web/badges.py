@@ -99,7 +99,7 @@ def of_workflow(workflow: Workflow, counts: Counts) -> Standing:
 def _is_wholly_held(workflow: Workflow) -> bool:
     """Whether each of its active jobs waits for a hold on its site or its login to end."""
     used = Attempt.objects.filter(state__in=LIVE_ATTEMPT, login_id=OuterRef("login_id"), workflow=workflow)
-    faults = Lease.objects.filter(Exists(used), user_id=workflow.owner_id).exclude(hold_reason="")
+    faults = Lease.objects.filter(Exists(used), user_id=workflow.owner_id).exclude(block_reason="")
     held = Q(progress=Progress.PREPARING, site_id__in=holds.in_force().values("site_id"))
     for progress, loops in MOVED_BY.items():
         held |= Q(progress__in=progress, site_id__in=faults.filter(loop__in=loops).values("site_id"))

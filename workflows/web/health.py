@@ -14,7 +14,7 @@ from workflows.web.badges import Standing
 
 
 def in_trouble() -> Q:
-    held = Lease.objects.filter(login=OuterRef("id")).exclude(hold_reason="")
+    held = Lease.objects.filter(login=OuterRef("id")).exclude(block_reason="")
     # The notify loop decides when a certificate is near its end.
     expiring = Q(warned_of=F("expires_at")) | Q(expires_at__lte=timezone.now())
     return Q(Exists(held)) | expiring | Q(interactive=True, kept_on="")
@@ -24,8 +24,8 @@ def examine(logins: Sequence[Any]) -> None:
     """Give each its `holds`, as the leases that share each reason, its `live` attempts and its `standing`."""
     ids, now = [login.id for login in logins], timezone.now()
     holds: dict[int | None, dict[str, list[Lease]]] = defaultdict(dict)
-    for lease in Lease.objects.filter(login_id__in=ids).exclude(hold_reason="").order_by("held_until", "id"):
-        holds[lease.login_id].setdefault(lease.hold_reason, []).append(lease)
+    for lease in Lease.objects.filter(login_id__in=ids).exclude(block_reason="").order_by("blocked_until", "id"):
+        holds[lease.login_id].setdefault(lease.block_reason, []).append(lease)
     attempts = Attempt.objects.filter(state__in=LIVE_ATTEMPT, login_id__in=ids)
     live: Counter[int] = Counter()
     # Grouped by login alone, SQLite would read all the attempts that each ever had.
@@ -34,7 +34,7 @@ def examine(logins: Sequence[Any]) -> None:
     for login in logins:
         login.holds, login.live = list(holds[login.id].values()), live[login.id]
         # The pages say that in words of their own, beside the button.
-        login.holds = [leases for leases in login.holds if leases[0].hold_reason != login.awaits_connection]
+        login.holds = [leases for leases in login.holds if leases[0].block_reason != login.awaits_connection]
         login.expired = bool(login.expires_at and login.expires_at <= now)
         login.expiring = login.expired or bool(login.expires_at and login.warned_of == login.expires_at)
         login.standing = _standing(login)

@@ -96,7 +96,7 @@ def test_a_sites_fault_changes_nothing(cat, monkeypatch):
         broken.setattr(LocalShell, "execute", down)
         cat.settle()
     assert known("d") == ("UNSCANNED", None, "", "")
-    assert Lease.objects.get(loop=Loop.CRAWLER).hold_reason == "down"
+    assert Lease.objects.get(loop=Loop.CRAWLER).block_reason == "down"
     cat.settle(5)
     assert known("d") == scanned(b"d")
 

@@ -175,7 +175,7 @@ def test_a_workflow_that_is_wholly_held_says_so(swif, cluster):
     swif.settle()
     swif.hold()
     assert (swif.progress(), badges()) == ({"a": "queued"}, ["running"] * 2)
-    change(Lease.objects.get(loop="polling"), hold_reason="down", held_until=timezone.now() + timedelta(hours=1))
+    change(Lease.objects.get(loop="polling"), block_reason="down", blocked_until=timezone.now() + timedelta(hours=1))
     assert badges() == ["held"] * 2
 
 

@@ -306,5 +306,5 @@ def test_empty_pages_say_what_will_be_there(swif):
 def test_a_transfer_of_a_held_login_says_so(swif, rows):
     rows.transfer("f", "no_room")
     assert "login held" not in browser(swif).get("/transfers/").text
-    rows.login.leases.filter(loop="transfer").update(hold_reason="no answer")
+    rows.login.leases.filter(loop="transfer").update(block_reason="no answer")
     assert "login held" in browser(swif).get("/transfers/").text

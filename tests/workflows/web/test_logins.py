@@ -130,8 +130,10 @@ def test_holds_and_globus_troubles_are_shown_to_their_user_and_to_operators(clie
     cluster.auto_run = False
     swif.add("a")
     swif.run()
-    login = Login.objects.create(user=stranger.user, site=far, method="ssh", unix_name="al", held_since=timezone.now())
-    Lease.objects.filter(login=login, loop__in=["polling", "reap"]).update(hold_reason=f"refused {MARKUP}")
+    login = Login.objects.create(
+        user=stranger.user, site=far, method="ssh", unix_name="al", blocked_since=timezone.now()
+    )
+    Lease.objects.filter(login=login, loop__in=["polling", "reap"]).update(block_reason=f"refused {MARKUP}")
     GlobusAccount.objects.create(user=stranger.user, trouble=f"consent {MARKUP}")
     for page in (client.get("/"), client.get("/logins/"), browser(swif).get("/logins/health/")):
         assert (text(page).count(f"refused {MARKUP}"), f"consent {MARKUP}" in text(page)) == (1, True)
@@ -226,7 +228,7 @@ def test_queries_do_not_grow_with_the_logins(swif, far):
         for name in names:
             for user in (swif.user, swif.person(name).user):
                 login = Login.objects.create(user=user, site=far, name=name, method="ssh", expires_at=timezone.now())
-                login.leases.update(hold_reason=name)
+                login.leases.update(block_reason=name)
                 Storage.objects.create(user=user, site=far, name=name, root="/r")
                 GlobusAccount.objects.get_or_create(user=user, trouble="why")
         client = browser(swif)

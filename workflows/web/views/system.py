@@ -31,7 +31,7 @@ def sites(request: PageRequest) -> HttpResponse:
     placed, faults = defaultdict(list), defaultdict(list)
     for hold in not_over():
         placed[hold.site_id].append(hold)
-    held: Any = Lease.objects.exclude(hold_reason="").filter(login__isnull=False).select_related("login__user")
+    held: Any = Lease.objects.exclude(block_reason="").filter(login__isnull=False).select_related("login__user")
     for lease in held:
         # What went wrong for a login may name its user's files.
         faults[lease.login.site_id].append((lease, may(request.user, Right.SEE_DETAILS, lease.login.user)))

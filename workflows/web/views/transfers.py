@@ -13,7 +13,7 @@ from django.urls import reverse
 from django.utils import timezone
 
 from sites.db.chunks import chunks
-from sites.loops.leases import held_logins
+from sites.loops.leases import blocked_logins
 from sites.models import Loop
 from sites.users import User
 from transfers.models import REFUSED, UNSETTLED, Transfer
@@ -65,7 +65,7 @@ def _add_attempts(transfers: Sequence[Any]) -> None:
     attempts = Attempt.objects.select_related("job", "workflow").defer("command", "stderr_tail", "job__outputs")
     found = attempts.in_bulk({each.attempt_id for each in transfers})
     prefetch_related_objects(transfers, "login__site", "login__user")
-    held = held_logins(Q(loop=Loop.TRANSFER))
+    held = blocked_logins(Q(loop=Loop.TRANSFER))
     for transfer in transfers:
         transfer.attempt, transfer.held = found.get(transfer.attempt_id), transfer.login_id in held
 
