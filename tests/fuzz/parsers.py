@@ -39,8 +39,8 @@ from transfers.movers.globus import sessions
 from workflows.errors import Invalid
 from workflows.formats import catalog, jsub, patterns, rules, swif_json
 from workflows.formats.spec import JobReader
-from workflows.pipelines import effects
 from workflows.pipelines.formats import batch_options, expressions, python2, summary_file, task_xml, variables
+from workflows.pipelines.results import effects
 from workflows.pipelines.web.views.uploading import is_task_file
 from workflows.problems import causes
 from workflows.wdl.api.serializers import PiecesParser

@@ -21,7 +21,8 @@ from tests.releases.snapshot import PASSWORD, SSH_KEY, TOP
 from tests.standins.pool import Farm
 from transfers.models import Transfer
 from workflows.models import Attempt, Sample
-from workflows.wdl import checksums, transitions
+from workflows.wdl import transitions
+from workflows.wdl.cache import checksums
 from workflows.wdl.models import Call
 
 # Each job leaves word that it ran.

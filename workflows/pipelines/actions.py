@@ -15,11 +15,14 @@ from workflows.formats.swif_json import WorkflowSpec
 from workflows.models import Workflow
 from workflows.models.workflow import DEFAULT_MAX_CONCURRENT
 from workflows.permissions import Right, require
-from workflows.pipelines import admission, caveats, expansion, lookup, renewal, streams, tree
+from workflows.pipelines import lookup, tree
 from workflows.pipelines.formats import task_xml
 from workflows.pipelines.formats.definition import TaskSpec, Value
+from workflows.pipelines.launch import admission
 from workflows.pipelines.models import KIND, Backlog, Instance, Process, Stream, Task
+from workflows.pipelines.rollback import caveats, renewal
 from workflows.pipelines.statuses import FAILURES
+from workflows.pipelines.streams import creation, expansion
 from workflows.state import slices
 from workflows.state.states import Change, changing
 
@@ -60,7 +63,7 @@ def _store(workflow: Workflow, spec: TaskSpec, parent: Task | None, **more: str)
 def create_streams(
     user: User,
     task: Task,
-    first: int = streams.ASSIGN,
+    first: int = creation.ASSIGN,
     arguments: Mapping[str, Value] | None = None,
     count: int = 1,
     mode: str = "PROD",
@@ -72,23 +75,23 @@ def create_streams(
         raise Invalid(f"{task.name} is a subtask, whose streams are created by a process")
     if not 1 <= count <= MOST_STREAMS:
         raise Invalid(f"from 1 to {MOST_STREAMS} streams can be created at once, not {count}")
-    numbers = [first] * count if first == streams.ASSIGN else range(first, first + count)
+    numbers = [first] * count if first == creation.ASSIGN else range(first, first + count)
     top = tree.of(task.workflow).top
-    planned = streams.plan(top, [(number, arguments or {}) for number in numbers])
+    planned = creation.plan(top, [(number, arguments or {}) for number in numbers])
     unstored = Backlog.objects.filter(parent_id=None, task_id=task.id)
 
     def commit() -> list[int]:
         with changing(task.workflow_id, user.username) as change:
             if change.workflow.deleted:
                 raise NotFound(f"there is no task named {task.name}")
-            created = streams.create(change, top, planned, mode=mode)
-            if not streams.store(change, unstored.filter(lowest__gte=created[0], highest__lte=created[-1])):
+            created = creation.create(change, top, planned, mode=mode)
+            if not creation.store(change, unstored.filter(lowest__gte=created[0], highest__lte=created[-1])):
                 expansion.expand(change)
         return created
 
     created: list[int] = once.do(commit)
     if (own := unstored.filter(lowest__gte=created[0], highest__lte=created[-1])).exists():
-        slices.see_through(task.workflow_id, user.username, lambda change: streams.store(change, own))
+        slices.see_through(task.workflow_id, user.username, lambda change: creation.store(change, own))
     return created
 
 

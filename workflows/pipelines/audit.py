@@ -13,8 +13,8 @@ from workflows.audit.stuck import unmarked
 from workflows.models import JobState, Workflow
 from workflows.pipelines import statuses, tree
 from workflows.pipelines.models import Backlog, Due, Instance, Stream
-from workflows.pipelines.rules import Standing, counts_of_new
 from workflows.pipelines.statuses import HELD, JobFacts
+from workflows.pipelines.streams.rules import Standing, counts_of_new
 
 OWN = ("stream_id", "process_id", "job_id", "execution", "status", "job__name", "job__unmet")
 

@@ -14,7 +14,7 @@ from sites.loops.leases import PassContext, patience
 from sites.shells import call, library
 from workflows.errors import Invalid
 from workflows.models import Attempt
-from workflows.pipelines.context import Context
+from workflows.pipelines.launch.context import Context
 from workflows.pipelines.models import Instance
 
 log = logging.getLogger(__name__)

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 
 from django.db import models
+from django.db.models import Exists, OuterRef
 from django.urls import reverse
 from django.utils import timezone
 
@@ -11,6 +12,8 @@ from workflows.models import Attempt, Job, Workflow
 from workflows.pipelines.statuses import Status
 
 KIND = "pipeline"
+# Matches a Stream, or a Backlog row of new streams, whose creator has since been rolled back.
+OUTDATED = Exists(Job.objects.filter(id=OuterRef("creator_id"), execution__gt=OuterRef("creator_execution")))
 
 
 class Task(models.Model):

@@ -10,28 +10,20 @@ from sites.models import Login
 from workflows.audit.findings import Finding
 from workflows.datasets.lineage import Sources
 from workflows.models import Attempt, Job, Workflow
-from workflows.pipelines import (
-    admission,
-    audit,
-    caveats,
-    downstream,
-    effects,
-    launch,
-    lineage,
-    outstanding,
-    reasons,
-    transitions,
-    tree,
-)
+from workflows.pipelines import audit, pending_reasons, transitions, tree
 from workflows.pipelines.advice import ADVICE
-from workflows.pipelines.expansion import expand
-from workflows.pipelines.identities import identities
+from workflows.pipelines.launch import admission, environment
+from workflows.pipelines.launch.identities import identities
+from workflows.pipelines.launch.throttles import Throttles
 from workflows.pipelines.models import Instance, Stream
-from workflows.pipelines.renewal import renew
+from workflows.pipelines.results import effects, lineage
+from workflows.pipelines.rollback import caveats, downstream
+from workflows.pipelines.rollback.renewal import renew
+from workflows.pipelines.rollback.superseded import prune, retire
 from workflows.pipelines.statuses import HELD
-from workflows.pipelines.streams import store
-from workflows.pipelines.superseded import prune, retire
-from workflows.pipelines.throttles import Throttles
+from workflows.pipelines.streams import outstanding
+from workflows.pipelines.streams.creation import store
+from workflows.pipelines.streams.expansion import expand
 from workflows.plugins import Downstream, Launch, Plugin, Prepared, Unmodifiable
 from workflows.state import slices
 from workflows.state.states import Change
@@ -80,7 +72,7 @@ class Pipelines(Plugin):
         return not workflow.suspended and any(map((throttles := Throttles(workflow)).free, throttles.limits))
 
     def launches(self, attempts: Sequence[Attempt]) -> dict[int, Launch]:
-        return launch.launches(attempts)
+        return environment.launches(attempts)
 
     def identities(self, jobs: Sequence[Job]) -> dict[int, tuple[str, str]]:
         return identities(jobs)
@@ -112,10 +104,10 @@ class Pipelines(Plugin):
         return caveats.of_rollback(workflow, {}, {}, reached)
 
     def why_held(self, workflow: Workflow, jobs: Sequence[Job]) -> dict[int, str]:
-        return reasons.of_jobs(workflow, jobs)
+        return pending_reasons.of_jobs(workflow, jobs)
 
     def held(self, workflow: Workflow) -> Iterable[tuple[str, int, str]]:
-        return reasons.in_sum(workflow)
+        return pending_reasons.in_sum(workflow)
 
     def audit(self, workflow: Workflow) -> Iterable[Finding]:
         return audit.check(workflow)

@@ -10,10 +10,11 @@ from sites.db.bulk import update_rows
 from sites.db.chunks import chunks
 from sites.models import Loop
 from workflows.models import Job, JobState
-from workflows.pipelines import downstream, statuses, superseded
+from workflows.pipelines import statuses
 from workflows.pipelines.models import Instance
-from workflows.pipelines.rollup import Books
+from workflows.pipelines.rollback import downstream, superseded
 from workflows.pipelines.statuses import FINAL, UNDER_WAY, JobFacts, Status
+from workflows.pipelines.streams.rollup import Books, hold
 from workflows.state import rollbacks
 from workflows.state.states import Change
 
@@ -64,11 +65,6 @@ def follow(change: Change, job_ids: Collection[int]) -> None:
         change.needs_analysis |= each.status in FINAL
     hold([each.job_id for each in moved if each.status == Status.WAITING])
     books.close()
-
-
-def hold(job_ids: Collection[int]) -> None:
-    for ids in chunks(job_ids):
-        Job.objects.filter(id__in=ids).update(unmet=1)
 
 
 def _look_at(job_ids: Collection[int]) -> dict[int, Seen]:

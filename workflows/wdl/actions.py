@@ -25,9 +25,11 @@ from workflows.formats.values import MAX_NAME, fields, line
 from workflows.models import Job, Progress, Workflow
 from workflows.permissions import Right, require
 from workflows.state.states import changing
-from workflows.wdl import evaluation, files, final_outputs, limits, outline, reasons, transitions, values
+from workflows.wdl import evaluation, limits, pending_reasons, transitions, values
 from workflows.wdl.evaluation import Program
 from workflows.wdl.expansion import Growth
+from workflows.wdl.files import final_outputs, site_files
+from workflows.wdl.graph import outline
 from workflows.wdl.models import KIND, Call, Run
 
 IMAGE_KEYS = ("docker", "container")
@@ -142,7 +144,7 @@ def _prepare(owner: User, sources: Sources, inputs: Inputs, site: Site) -> Run:
     _check_store(login, site)
     bases = [base for base in inputs.bases if base.startswith("/")]
     asked = {"ask": "inputs", "text": inputs.text, "file": inputs.name, "uploaded": dict(inputs.uploaded)}
-    given = _check(program, asked | {"bases": list(dict.fromkeys(bases))}, files.Reach(login, site))
+    given = _check(program, asked | {"bases": list(dict.fromkeys(bases))}, site_files.Reach(login, site))
     checked = _check(program, {"ask": "outline"})
     run = Run(site=site, login=login, store=login.results, program=program.key, sources=program.sources())
     run.name, run.outline, run.inputs = checked["result"]["name"], checked["result"], given["result"]
@@ -237,7 +239,7 @@ def present_values(run: Run) -> dict[str, values.Value]:
     found = final_values(run)
     places = [(name, kind, path) for name, value in found.items() for kind, path in values.paths(value)]
     try:
-        looks = files.Reach(home_of(run.login), run.site).all(("look", path) for _, _, path in places)
+        looks = site_files.Reach(home_of(run.login), run.site).all(("look", path) for _, _, path in places)
     except SiteFault:
         return found
     dead = [
@@ -258,7 +260,7 @@ def _why_not(run: Run) -> str:
         if name := jobs.filter(progress=progress).values_list("name", flat=True).first():
             return f"{name} {words}"
     if run.ended_at:
-        return run.fault or reasons.of_delivery(run)
+        return run.fault or pending_reasons.of_delivery(run)
     if run.workflow.suspended:
         return f"it is suspended; start it with: swif2 run {shlex.quote(run.workflow.name)}"
     return run.fault or "it is still running"

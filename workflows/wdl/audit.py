@@ -9,10 +9,10 @@ from workflows.audit.findings import Finding, Kind
 from workflows.audit.stuck import unmarked
 from workflows.models import JobState, Workflow
 from workflows.wdl import loop
+from workflows.wdl.graph.outline import END, SCATTER
+from workflows.wdl.graph.scopes import Live, Scopes, State
 from workflows.wdl.models import Call, Run
-from workflows.wdl.outline import END, SCATTER
-from workflows.wdl.reasons import HELD
-from workflows.wdl.scopes import Live, Scopes, State
+from workflows.wdl.pending_reasons import HELD
 
 DONE = [State.ENDED, State.RECORDED, State.TAKEN]
 

@@ -17,11 +17,13 @@ from sites.db.planner import unindexed
 from sites.loops.leases import PassContext
 from workflows.loops import writing
 from workflows.state.states import Change
-from workflows.wdl import evaluation, files, final_outputs, jobs, limits, store
+from workflows.wdl import evaluation, limits
+from workflows.wdl.calls import jobs
 from workflows.wdl.evaluation import Item, Program
+from workflows.wdl.files import final_outputs, site_files, store
+from workflows.wdl.graph.outline import CALL, END, IF, SCATTER, WORKFLOW, Node
+from workflows.wdl.graph.scopes import Live, Scopes, State, columns
 from workflows.wdl.models import Call, Run, Scope
-from workflows.wdl.outline import CALL, END, IF, SCATTER, WORKFLOW, Node
-from workflows.wdl.scopes import Live, Scopes, State, columns
 from workflows.wdl.values import Value
 
 # No more is begun after so long, or with so many scopes at hand.
@@ -36,7 +38,7 @@ NEW_COLUMNS = ("run_id", "parent_id", "node", "index", "prefix", "shard", "due",
 class Growth:
     def __init__(self, run: Run) -> None:
         self.run, self.scopes = run, Scopes(run)
-        self.reach = files.Reach(run.login, run.site)
+        self.reach = site_files.Reach(run.login, run.site)
         # Those that may have something ready, and those that still may when this step ends.
         self.active: dict[Live, None] = {}
         self.unfinished: set[Live] = set()

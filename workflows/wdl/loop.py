@@ -17,10 +17,11 @@ from sites.loops.leases import LeaseLost, PassContext, soonest, until
 from workflows.errors import NotFound
 from workflows.loops import writing
 from workflows.state.states import Change
-from workflows.wdl import call_cache, checksums, final_outputs, store
+from workflows.wdl.cache import call_cache, checksums
 from workflows.wdl.expansion import Growth
+from workflows.wdl.files import final_outputs, store
+from workflows.wdl.graph.scopes import State
 from workflows.wdl.models import Call, Run, Scope
-from workflows.wdl.scopes import State
 
 log = logging.getLogger(__name__)
 

@@ -14,12 +14,14 @@ from workflows.audit.findings import Finding
 from workflows.models import Attempt, Job, Problem, Workflow
 from workflows.plugins import Downstream, Launch, Plugin, Prepared, Unmodifiable
 from workflows.state.states import Change
-from workflows.wdl import audit, call_outputs, final_outputs, launch, loop, reasons, transitions
+from workflows.wdl import audit, loop, pending_reasons, transitions
 from workflows.wdl.advice import ADVICE
-from workflows.wdl.downstream import Undoing
-from workflows.wdl.jobs import caveats_of_edits
+from workflows.wdl.calls import call_outputs, launch
+from workflows.wdl.calls.jobs import caveats_of_edits
+from workflows.wdl.files import final_outputs
+from workflows.wdl.graph.scopes import State
 from workflows.wdl.models import Call, Run, Scope, Undo
-from workflows.wdl.scopes import State
+from workflows.wdl.rollback import Undoing
 from workflows.workdir.output_files import Harvest
 
 # What maxRetries is for. A job that someone cancelled in the batch system is not among them.
@@ -111,13 +113,13 @@ class Wdl(Plugin):
         return caveats_of_edits([*reached.reset, *reached.superseded])
 
     def why_held(self, workflow: Workflow, jobs: Sequence[Job]) -> dict[int, str]:
-        return reasons.of_jobs(workflow, jobs)
+        return pending_reasons.of_jobs(workflow, jobs)
 
     def held(self, workflow: Workflow) -> Iterable[tuple[str, int, str]]:
-        return reasons.in_sum(workflow)
+        return pending_reasons.in_sum(workflow)
 
     def hindrances(self, workflow: Workflow) -> Iterable[tuple[str, int, str]]:
-        return reasons.of_runs(workflow)
+        return pending_reasons.of_runs(workflow)
 
     def audit(self, workflow: Workflow) -> Iterable[Finding]:
         return audit.check(workflow)

@@ -12,9 +12,9 @@ from sites.models import Loop
 from workflows.models import JobState
 from workflows.state import rollbacks, slices
 from workflows.state.states import Change
-from workflows.wdl import downstream
+from workflows.wdl import rollback
+from workflows.wdl.graph.scopes import State
 from workflows.wdl.models import Call, Run, Undo, pack
-from workflows.wdl.scopes import State
 
 _FACTS = ("id", "job_id", "run_id", "scope_id", "node", "state", "execution", "per_attempt")
 _OF_JOB = ("job__state", "job__execution")
@@ -32,7 +32,7 @@ def follow(change: Change, job_ids: Collection[int]) -> None:
         for ids in chunks(ended):
             Call.objects.filter(id__in=ids).update(state=State.ENDED)
         retried = [call.job_id for call in released if call.per_attempt and call.job__state == JobState.PENDING]
-        downstream.evaluate_again(retried)
+        rollback.evaluate_again(retried)
         if rolled_back := [call for call in calls if call.execution != call.job__execution]:
             _undo(change, Run.objects.defer("sources", "outline", "inputs").get(id=run_id), rolled_back)
         if retried or rolled_back:
@@ -46,9 +46,9 @@ def _undo(change: Change, run: Run, calls: list[Any]) -> None:
     update_rows(Call, {call.id: again | {"execution": call.job__execution} for call in calls})
     # Those that wait were undone with what they follow.
     causes = {call.job_id: (call.scope_id, call.node) for call in calls if call.state != State.WAITING}
-    (undone := downstream.Undoing(run)).undo_calls(list(causes.values()))
+    (undone := rollback.Undoing(run)).undo_calls(list(causes.values()))
     undone.commit(change, causes)
-    downstream.evaluate_again(causes.keys())
+    rollback.evaluate_again(causes.keys())
 
 
 def wake(change: Change, run_ids: Iterable[int]) -> None:
@@ -60,7 +60,7 @@ def wake(change: Change, run_ids: Iterable[int]) -> None:
 
 def go_on(change: Change, run_ids: Collection[int]) -> bool:
     """Do a slice of what rollbacks have left. Returns whether there was one."""
-    if run_id := downstream.go_on(change, Undo.objects.filter(run_id__in=run_ids)):
+    if run_id := rollback.go_on(change, Undo.objects.filter(run_id__in=run_ids)):
         if not Undo.objects.filter(run_id=run_id).exists():
             Run.objects.filter(id=run_id).update(retry_at=None)
             wake(change, [run_id])

@@ -4,7 +4,7 @@ import pytest
 
 from tests.tasks import job, log, run, statuses, task
 from workflows.models import Event, SiteJob
-from workflows.pipelines import modified
+from workflows.pipelines.launch import modified
 from workflows.pipelines.models import Stream
 
 

@@ -11,7 +11,7 @@ from tests import tasks
 from tests.harness import check_books
 from workflows import scheduling
 from workflows.models import Job, Workflow
-from workflows.pipelines import outstanding
+from workflows.pipelines.streams import outstanding
 from workflows.state import rollbacks
 from workflows.state.states import changing
 from workflows.workdir import results

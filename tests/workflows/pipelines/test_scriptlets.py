@@ -12,8 +12,8 @@ from tests.tasks import job, load, log, run, script, statuses, stream_statuses, 
 from transfers.catalog.models import Version
 from workflows.errors import Invalid
 from workflows.models import Attempt, Workflow
-from workflows.pipelines import throttles
-from workflows.pipelines.context import Context
+from workflows.pipelines.launch import throttles
+from workflows.pipelines.launch.context import Context
 from workflows.pipelines.models import Instance, Stream
 
 

@@ -6,9 +6,11 @@ from tests import transactions
 from tests.harness import check_books
 from tests.tasks import batch_job, job, load, statuses, stream_statuses, task
 from workflows.models import Attempt, Job, Workflow
-from workflows.pipelines import admission, outstanding, renewal, streams, superseded
-from workflows.pipelines.context import Context
+from workflows.pipelines.launch import admission
+from workflows.pipelines.launch.context import Context
 from workflows.pipelines.models import Backlog, Stream
+from workflows.pipelines.rollback import renewal, superseded
+from workflows.pipelines.streams import creation, outstanding
 from workflows.state import rollbacks
 
 SPLIT = 'seq -f "PipelineCreateStream.sub.%g: " ${FROM} ${N} >> pipeline_summary'
@@ -16,7 +18,7 @@ SPLIT = 'seq -f "PipelineCreateStream.sub.%g: " ${FROM} ${N} >> pipeline_summary
 
 @pytest.fixture(autouse=True)
 def small_slices(monkeypatch):
-    for module in (streams, superseded, renewal):
+    for module in (creation, superseded, renewal):
         monkeypatch.setattr(module, "STREAMS_PER_SLICE", 10)
     for module in (outstanding, rollbacks):
         monkeypatch.setattr(module, "JOBS_PER_CHUNK", 10)

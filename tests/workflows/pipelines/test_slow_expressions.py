@@ -9,8 +9,8 @@ from tests import transactions
 from tests.tasks import job, load, statuses
 from workflows import plugins
 from workflows.models import Attempt, Event, Workflow
-from workflows.pipelines import admission, cpu_share, launch
 from workflows.pipelines.formats import expressions
+from workflows.pipelines.launch import admission, cpu_share, environment
 from workflows.pipelines.models import Instance
 from workflows.state.states import changing
 
@@ -92,7 +92,7 @@ def test_what_was_evaluated_before_new_arguments_came_is_dropped(swif):
 
 
 def test_dispatch_leaves_to_its_next_pass_what_it_has_no_time_to_evaluate(swif, monkeypatch):
-    monkeypatch.setattr(launch, "SECONDS_PER_PASS", 0)
+    monkeypatch.setattr(environment, "SECONDS_PER_PASS", 0)
     load(swif, job("p"))
     swif.pipeline("createStream T --nStreams 2")
     swif.step("analysis")

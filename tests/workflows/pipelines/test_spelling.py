@@ -7,7 +7,7 @@ import pytest
 from swifsite.client import datacat
 from tests.pages import browser, text
 from tests.tasks import job, log, run, script, task
-from workflows.pipelines.context import Context
+from workflows.pipelines.launch.context import Context
 from workflows.pipelines.models import Stream
 
 VALUES = {"RUN": "000007", "CALIB": "1.10", "HASH": "12345e67", "TIME": "239557417.123456"}

@@ -10,8 +10,8 @@ from django.test.utils import CaptureQueriesContext
 
 from tests.tasks import batch_job, document, executions, fan_out, job, load, log, run, statuses, stream_statuses, task
 from workflows.models import Attempt, Job, Workflow
-from workflows.pipelines import outstanding
 from workflows.pipelines.models import Instance, Process, Stream, Task
+from workflows.pipelines.streams import outstanding
 
 
 def test_each_condition_is_met_or_skipped_and_skips_cascade(swif):

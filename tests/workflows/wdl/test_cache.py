@@ -8,7 +8,7 @@ import pytest
 from tests.disk import write_files
 from tests.harness import change
 from tests.wdls import COPY, document, task, text_of, workflow
-from workflows.wdl import call_cache, checksums
+from workflows.wdl.cache import call_cache, checksums
 from workflows.wdl.evaluator import named_files
 from workflows.wdl.models import Call, Result
 

@@ -5,7 +5,8 @@ import pytest
 from tests.harness import change
 from tests.wdls import COPY, document, task, text_of, workflow
 from transfers.models import Transfer
-from workflows.wdl import call_files, limits
+from workflows.wdl import limits
+from workflows.wdl.calls import call_files
 
 pytestmark = pytest.mark.once
 

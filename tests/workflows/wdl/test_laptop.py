@@ -19,7 +19,8 @@ from tests.pages import address, browser
 from tests.wdls import document, task, workflow
 from workflows.models import Workflow
 from workflows.wdl import actions
-from workflows.wdl.client_files import downloads, layout
+from workflows.wdl.client_files import downloads
+from workflows.wdl.files import layout
 from workflows.wdl.models import Run
 
 pytestmark = pytest.mark.once

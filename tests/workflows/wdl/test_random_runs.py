@@ -8,7 +8,7 @@ import pytest
 
 from tests.wdls import document, task, workflow
 from workflows.models import Job
-from workflows.wdl import downstream, expansion
+from workflows.wdl import expansion, rollback
 
 SEEDS = range(int(os.environ.get("SWIF_TEST_SEEDS", "6")))
 # What a call makes depends on a salt for its name, which the test changes whenever it rolls that call back.
@@ -54,7 +54,7 @@ class Writer:
 def test_it_ends_as_a_fresh_run_does(wdl, swif, cluster, monkeypatch, tmp_path, seed):
     chance, salts = random.Random(seed), tmp_path / "salts"
     salts.mkdir()
-    monkeypatch.setattr(downstream, "SCOPES_PER_SLICE", 1 + seed % 3)
+    monkeypatch.setattr(rollback, "SCOPES_PER_SLICE", 1 + seed % 3)
     monkeypatch.setattr(expansion, "MOST_SCOPES", chance.choice([1, 3, 100]))
     work, writer = (
         task("work", COMMAND.replace("SALTS", str(salts)), "Int x", "Int y = read_int(stdout())"),

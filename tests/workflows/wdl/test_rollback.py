@@ -6,7 +6,7 @@ from tests import transactions
 from tests.harness import check_books
 from tests.wdls import ADD, document, task, workflow
 from workflows.models import Job
-from workflows.wdl import downstream, transitions
+from workflows.wdl import rollback, transitions
 from workflows.wdl.models import Run
 
 COUNT = task("count", "cat '~{path}'", "String path", "Int n = read_int(stdout())")
@@ -76,7 +76,7 @@ def test_no_transaction_of_a_rollback_grows_with_a_scatter(wdl, swif, monkeypatc
     swif.run("-joblimit 1")
     assert (Job.objects.count(), Run.objects.get().shards) == (81, 120)
     swif("pause w")
-    monkeypatch.setattr(downstream, "SCOPES_PER_SLICE", 10)
+    monkeypatch.setattr(rollback, "SCOPES_PER_SLICE", 10)
     monkeypatch.setattr(transitions, "CHUNK", 10)
     with transactions.recording(after_each=check_books) as costs:
         swif("retry-jobs w -resurrect first")

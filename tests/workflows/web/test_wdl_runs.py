@@ -11,7 +11,7 @@ from tests.pages import address, browser, buttons, confirm, links, listed, text
 from tests.wdls import ADD, Wdl, document, task, workflow
 from workflows.errors import Invalid
 from workflows.models import Job, Workflow
-from workflows.wdl import outline
+from workflows.wdl.graph import outline
 from workflows.wdl.models import Run
 from workflows.wdl.web import drawing, sources
 

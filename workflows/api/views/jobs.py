@@ -21,8 +21,8 @@ from workflows.formats.spec import JobReader
 from workflows.models import Attempt, Dependency, Event, Job, SiteJob
 from workflows.permissions import Right
 from workflows.reports import logs
-from workflows.wdl import call_files
 from workflows.wdl.api import serializers
+from workflows.wdl.calls import call_files
 
 
 def _listed(added: Sequence[add_jobs.Added], dry_run: bool) -> dict[str, Any]:

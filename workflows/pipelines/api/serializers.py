@@ -11,11 +11,12 @@ from workflows.actions.rollback import MOST_SHOWN
 from workflows.api.requests import DryRun, Strict, account, limit, text
 from workflows.api.responses import COUNTS, AttemptSerializer
 from workflows.formats.values import MAX_PATH
-from workflows.pipelines import actions, counts, tree
+from workflows.pipelines import actions, tree
 from workflows.pipelines.formats.definition import Value
 from workflows.pipelines.formats.variables import check_arguments, parse_arguments
 from workflows.pipelines.models import Instance, Stream, Task
 from workflows.pipelines.scriptlet import spelling
+from workflows.pipelines.streams import counts
 
 MAX_STREAMS_PER_ROLLBACK = 10_000
 

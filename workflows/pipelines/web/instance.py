@@ -6,8 +6,8 @@ from typing import Any
 
 from workflows.errors import Invalid
 from workflows.models import Attempt, Job
-from workflows.pipelines.context import Context
-from workflows.pipelines.launch import retries_so_far
+from workflows.pipelines.launch.context import Context
+from workflows.pipelines.launch.environment import retries_so_far
 from workflows.pipelines.models import Instance, Stream
 from workflows.pipelines.scriptlet.spelling import shown
 from workflows.pipelines.tree import ProcessNode

@@ -8,7 +8,7 @@ import django_tables2 as tables
 
 from workflows.models import JobState, Workflow
 from workflows.pipelines import tree
-from workflows.pipelines.launch import retries_so_far
+from workflows.pipelines.launch.environment import retries_so_far
 from workflows.pipelines.models import Instance, Stream
 from workflows.web import csv_export, tags
 from workflows.web.tables import Moment, Table, cell, styled

@@ -8,9 +8,9 @@ from typing import NamedTuple
 from django.core.cache import cache
 
 from workflows.models import Workflow
-from workflows.pipelines import counts
 from workflows.pipelines.models import Stream
 from workflows.pipelines.statuses import FAILURES, OF_STREAMS, UNDER_WAY, Status
+from workflows.pipelines.streams import counts
 from workflows.pipelines.tree import TaskNode
 from workflows.reports.breakdowns import MANY_JOBS
 from workflows.web.badges import KINDS_OF_STATUSES

@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from workflows.pipelines.context import Context
 from workflows.pipelines.formats.expressions import Budget
 from workflows.pipelines.formats.variables import Scope
+from workflows.pipelines.launch.context import Context
 from workflows.pipelines.models import Instance, Stream
 
 # After this long, a page tries no further pattern or object.

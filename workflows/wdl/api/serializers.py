@@ -11,7 +11,8 @@ from workflows.api.requests import Strict, account, text
 from workflows.formats.values import MAX_BIG_INT, MAX_PATH
 from workflows.models import Outcome
 from workflows.reports import logs
-from workflows.wdl import actions, call_files, values
+from workflows.wdl import actions, values
+from workflows.wdl.calls import call_files
 from workflows.wdl.client_files import MOST_FILES, PIECE_BYTES, uploads
 from workflows.wdl.models import Call
 

@@ -9,8 +9,8 @@ from typing import Any
 from zipfile import ZipFile, ZipInfo
 
 from workflows.wdl import values
-from workflows.wdl.client_files import layout
 from workflows.wdl.client_files.downloads import Entry, Outputs
+from workflows.wdl.files import layout
 
 
 class _Outlet(io.RawIOBase):

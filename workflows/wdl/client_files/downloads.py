@@ -16,7 +16,8 @@ from workflows.errors import Invalid, NotFound
 from workflows.formats.values import UNSTORABLE, show
 from workflows.permissions import Right, require
 from workflows.wdl import actions, client_files, values
-from workflows.wdl.client_files import MOST_FILES, PIECE_BYTES, layout
+from workflows.wdl.client_files import MOST_FILES, PIECE_BYTES
+from workflows.wdl.files import layout
 from workflows.wdl.models import Run
 
 MOST_ENTRIES = 200_000

@@ -6,7 +6,7 @@ from typing import Any
 from sites.users import User
 from workflows.models import Attempt, Job, Outcome
 from workflows.permissions import Right, may
-from workflows.wdl import outline
+from workflows.wdl.graph import outline
 from workflows.wdl.models import Call
 from workflows.wdl.web import drawing, runs
 from workflows.wdl.web.flow import enclosing

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from workflows.wdl.outline import CALL, Node, Outline
+from workflows.wdl.graph.outline import CALL, Node, Outline
 from workflows.wdl.web.flow import Flow
 from workflows.web.drawing import HEIGHT, LEAST_WIDTH, LETTER_WIDTH, LONGEST_LABEL, Canvas, blank_label, graphviz, sized
 

@@ -6,7 +6,7 @@ from django import forms
 from django.db.models import QuerySet
 
 from workflows.models import Job, Outcome, Workflow
-from workflows.wdl import outline
+from workflows.wdl.graph import outline
 from workflows.wdl.web import runs
 from workflows.web import filters
 

@@ -2,7 +2,7 @@
 
 from graphlib import TopologicalSorter
 
-from workflows.wdl.outline import CALL, WORKFLOW, Node
+from workflows.wdl.graph.outline import CALL, WORKFLOW, Node
 
 
 class Flow:

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 from workflows.errors import NotFound
 from workflows.models import Workflow
 from workflows.permissions import Right, may
-from workflows.wdl import outline, values
+from workflows.wdl import values
+from workflows.wdl.graph import outline
+from workflows.wdl.graph.outline import CALL
 from workflows.wdl.models import Run
-from workflows.wdl.outline import CALL
 from workflows.wdl.web import drawing, totals
 from workflows.wdl.web.flow import enclosing
 from workflows.web.request import PageRequest

@@ -11,9 +11,9 @@ from workflows.models import Outcome, Progress
 from workflows.pipelines.web.totals import KEPT_SECONDS
 from workflows.reports.breakdowns import MANY_JOBS
 from workflows.state.summaries import Counts
-from workflows.wdl import outline
+from workflows.wdl.graph import outline
+from workflows.wdl.graph.outline import IF, SCATTER, Node
 from workflows.wdl.models import Run
-from workflows.wdl.outline import IF, SCATTER, Node
 from workflows.web.tags import counted
 
 # Of a section that has no scope, so many of those around it are asked whether it is to get one.

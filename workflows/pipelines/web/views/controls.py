@@ -7,9 +7,10 @@ from django.urls import reverse
 
 from workflows.errors import Invalid
 from workflows.permissions import Right
-from workflows.pipelines import actions, streams
+from workflows.pipelines import actions
 from workflows.pipelines.formats.variables import check_arguments
 from workflows.pipelines.models import Process
+from workflows.pipelines.streams import creation
 from workflows.pipelines.web import forms
 from workflows.pipelines.web.views import find_task, named_process
 from workflows.web.confirmations import once
@@ -27,7 +28,7 @@ def create_streams(request: PageRequest, task_id: int) -> HttpResponse:
     created: list[int] = []
 
     def do(answer: dict[str, Any]) -> str:
-        first, arguments = streams.ASSIGN if answer["first"] is None else answer["first"], form.all_arguments()
+        first, arguments = creation.ASSIGN if answer["first"] is None else answer["first"], form.all_arguments()
         wanted = (first, check_arguments(arguments), answer["count"], answer["mode"])
         created.extend(actions.create_streams(request.user, task, *wanted, once(request, answer)))
         which = f"streams {created[0]} to {created[-1]}" if created[1:] else f"stream {created[0]}"

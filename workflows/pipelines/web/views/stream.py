@@ -7,7 +7,7 @@ from django.shortcuts import get_object_or_404, render
 
 from workflows.models import Job, Workflow
 from workflows.permissions import Right
-from workflows.pipelines.context import Context
+from workflows.pipelines.launch.context import Context
 from workflows.pipelines.models import Stream
 from workflows.pipelines.statuses import FAILURES
 from workflows.pipelines.tree import TaskNode

@@ -7,7 +7,7 @@ from django.shortcuts import render
 
 from workflows.errors import NotFound
 from workflows.reports import logs
-from workflows.wdl import call_files
+from workflows.wdl.calls import call_files
 from workflows.wdl.web.views import attachment
 from workflows.web.request import PageRequest
 from workflows.web.views import logs as log_views

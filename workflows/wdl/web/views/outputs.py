@@ -10,8 +10,9 @@ from sites.models import slug
 from workflows.errors import Invalid, NotFound
 from workflows.permissions import Right
 from workflows.wdl import actions
-from workflows.wdl.client_files import archive, layout
+from workflows.wdl.client_files import archive
 from workflows.wdl.client_files.downloads import Outputs
+from workflows.wdl.files import layout
 from workflows.wdl.values import FILE
 from workflows.wdl.web import runs
 from workflows.wdl.web.views import attachment, find_run, json_file, render_run

@@ -1,0 +1,1 @@
+"""Launching a ready process instance: its throttles, its evaluated settings, and its attempt's environment."""

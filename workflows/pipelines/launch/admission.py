@@ -1,0 +1,272 @@
+"""Hands ready instances to the engine. Their attributes are evaluated first, with no transaction open."""
+
+import logging
+import posixpath
+import time
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from django.conf import settings
+from django.db import Error as DatabaseError
+from django.db.models import Q, QuerySet
+
+from sites.batch import load_batch_system
+from sites.db.bulk import delete_rows, update_rows
+from sites.db.chunks import CHUNK
+from sites.db.planner import unindexed
+from sites.logins.selection import home_login
+from sites.models import Site
+from workflows.errors import Invalid
+from workflows.formats import values
+from workflows.formats.spec import UNSET
+from workflows.models import Attempt, AttemptState, Job, JobState, SiteJob, Workflow
+from workflows.pipelines import tree
+from workflows.pipelines.formats import batch_options
+from workflows.pipelines.formats.variables import Scope
+from workflows.pipelines.launch import cpu_share, modified
+from workflows.pipelines.launch.context import Context
+from workflows.pipelines.launch.throttles import Throttles
+from workflows.pipelines.models import Backlog, Instance, Stream
+from workflows.pipelines.statuses import Status
+from workflows.pipelines.streams import outstanding
+from workflows.pipelines.streams.expansion import first_settings
+from workflows.pipelines.streams.rollup import hold
+from workflows.pipelines.tree import ProcessNode
+from workflows.plugins import Prepared
+from workflows.scheduling import has_unsettled_transfers
+from workflows.state.states import Change
+
+log = logging.getLogger(__name__)
+
+SECONDS_PER_PASS = 0.2
+TAKEN_BACK = 2000
+# How often to look whether superseded jobs are gone, in case the end of their transfers wakes nothing.
+LINGERING_SECONDS = 20
+LOG_NAME = "logFile.txt"
+# Beside the link to the latest one. The engine fills in the attempt's id.
+ARCHIVE = "archive/@attempt_id@"
+
+
+class Evaluated(NamedTuple):
+    # The executions of the instance and of the streams above it, on which the rest depends.
+    executions: tuple[int, ...]
+    settings: dict[str, Any]
+    # What its site job has until the first evaluation.
+    unevaluated: dict[str, Any]
+    note: str = ""
+    error: str = ""
+
+
+@dataclass
+class Admission(Prepared):
+    # By instance, the oldest first.
+    evaluated: dict[int, Evaluated] = field(default_factory=dict)
+    pace: cpu_share.Pace | None = None
+    # Its expressions have used up their share of the time.
+    is_paused: bool = False
+
+
+def evaluate(workflow: Workflow) -> Admission:
+    """Of the instances that are next, as many as one pass has time for. No transaction may be open."""
+    throttles = Throttles(workflow)
+    if not (with_room := [process for process in throttles.limits if throttles.free(process)]):
+        return Admission()
+    if outstanding.exists(workflow) or workflow.rollbacks.exists():
+        return Admission()
+    if (pace := cpu_share.Pace(workflow)).pause:
+        return Admission(again_in=pace.pause, is_paused=True)
+    lingering = lingering_names(workflow)
+    ready, context = _ready(lingering).order_by("id"), Context(workflow)
+    # The oldest go first, so that streams finish in the order in which they began.
+    oldest = sorted(
+        (instance_id, process)
+        for process in with_room
+        for instance_id in ready.filter(process_id=process.id).values_list("id", flat=True)[
+            : min(throttles.free(process), CHUNK)
+        ]
+    )
+    chosen = [instance_id for instance_id, process in oldest if throttles.take(process)][:CHUNK]
+    instances = list(Instance.objects.filter(id__in=chosen).defer("earlier", "variables").order_by("id"))
+    context.load(each.stream_id for each in instances)
+    evaluator, evaluated, stop = Evaluator(context), {}, time.monotonic() + SECONDS_PER_PASS
+    for instance in instances:
+        evaluated[instance.id] = evaluator.evaluate(instance, pace)
+        if time.monotonic() > stop:
+            break
+    pause = pace.settle()
+    return Admission(pause or (LINGERING_SECONDS if lingering else None), evaluated, pace, bool(pause))
+
+
+def admit(change: Change, admission: Prepared) -> bool:
+    """Hand over the evaluated instances that are still as they were. Returns whether more can be evaluated now."""
+    if isinstance(admission, Admission) and admission.pace:
+        admission.pace.store(change)
+    throttles = Throttles(change.workflow)
+    if not any(map(throttles.free, throttles.limits)):
+        return False
+    if not isinstance(admission, Admission):
+        change.leave_to_analysis()
+        return False
+    context, lingering = Context(change.workflow), lingering_names(change.workflow)
+    found = Instance.objects.filter(id__in=list(admission.evaluated)).exclude(job__name__in=lingering)
+    ready = [it for it in found.defer("earlier", "variables").order_by("id") if it.latest and it.status == Status.READY]
+    context.load(each.stream_id for each in ready)
+    valid = [each for each in ready if admission.evaluated[each.id].executions == _executions(context, each)]
+    if chosen := [each for each in valid if throttles.take(context.tree.processes[each.process_id])]:
+        _hand_over(change, chosen, admission.evaluated)
+    with_room = [process.id for process in throttles.limits if throttles.free(process)]
+    if lingering or admission.is_paused:
+        change.summary.needs_analysis = True
+    return not admission.is_paused and _ready(lingering).filter(process_id__in=with_room).exists()
+
+
+def _ready(lingering: Sequence[str]) -> QuerySet[Instance]:
+    return Instance.objects.filter(latest=True, status=Status.READY).exclude(job__name__in=lingering)
+
+
+def _executions(context: Context, instance: Instance) -> tuple[int, ...]:
+    return (instance.execution, *(stream.execution for stream in context.line(instance.stream_id)))
+
+
+def lingering_names(workflow: Workflow) -> list[str]:
+    """Of superseded jobs that may still be running. Their successors would write the same files."""
+    attempts = Attempt.objects.filter(cleanup_due=True, login__user_id=workflow.owner_id, state=AttemptState.PROBLEM)
+    alive = attempts.filter(Q(may_be_running=True) | has_unsettled_transfers("id"), job__superseded=True)
+    return [name for name, workflow_id in alive.values_list("job__name", "workflow_id") if workflow_id == workflow.id]
+
+
+def readmit(change: Change) -> None:
+    """Those that the engine has yet to start are admitted afresh, under new throttles or arguments."""
+    Backlog.objects.create(workflow=change.workflow, kind=Backlog.Kind.READMIT)
+    change.needs_analysis = True
+    if take_back(change):
+        change.leave_to_analysis()
+
+
+def take_back(change: Change) -> bool:
+    """Do a chunk of what `readmit` has asked for. Returns whether there may be more."""
+    if not (asked := change.workflow.backlog.filter(kind=Backlog.Kind.READMIT)).exists():
+        return False
+    instances = Instance.objects.filter(process_id__in=list(tree.of(change.workflow).processes), latest=True)
+    jobs = dict(
+        instances.filter(status=Status.QUEUED, job__state=JobState.PENDING).values_list("id", "job_id")[:TAKEN_BACK]
+    )
+    Instance.objects.filter(id__in=list(jobs)).update(status=Status.READY)
+    hold(jobs.values())
+    if len(jobs) < TAKEN_BACK:
+        delete_rows(asked)
+    return len(jobs) == TAKEN_BACK
+
+
+def _hand_over(change: Change, instances: Sequence[Instance], evaluated: Mapping[int, Evaluated]) -> None:
+    job_ids = [each.job_id for each in instances]
+    site_jobs = defaultdict(list)
+    for row in SiteJob.objects.filter(job_id__in=job_ids).values("id", "job_id", "site_id", *UNSET):
+        site_jobs[row["job_id"]].append(row)
+    rows: dict[int, dict[str, Any]] = {}
+    edits: dict[int, dict[str, Any]] = {}
+    for instance in instances:
+        _, new, unevaluated, note, error = evaluated[instance.id]
+        # After an error the attempt is made all the same, to carry the problem.
+        rows[instance.id] = {"status": Status.QUEUED.value, "error": error}
+        if error or new == instance.evaluated:
+            continue
+        rows[instance.id]["evaluated"] = new
+        old = instance.evaluated or unevaluated
+        for row in site_jobs[instance.job_id]:
+            first, only = instance.evaluated is None, len(site_jobs[instance.job_id]) == 1
+            edits[row["id"]] = modified.merged(row, old, new, first=first, only=only)
+            if not first and (said := modified.outcome(row, old, new, edits[row["id"]])):
+                change.record(said, instance.job_id)
+            if "site_id" in edits[row["id"]]:
+                change.count_at(new["site_id"], [instance.job_id])
+        if note:
+            change.record(note, instance.job_id)
+    update_rows(SiteJob, edits)
+    update_rows(Instance, rows)
+    Job.objects.filter(id__in=job_ids).update(unmet=0)
+    streams = Stream.objects.filter(unindexed(status=Status.WAITING), id__in={each.stream_id for each in instances})
+    streams.update(status=Status.RUNNING)
+
+
+class Evaluator:
+    def __init__(self, context: Context) -> None:
+        self.context = context
+        self.workflow = context.workflow
+
+    @cached_property
+    def sites(self) -> dict[str, Site]:
+        return Site.by_any_name()
+
+    @cached_property
+    def home(self) -> int:
+        login = home_login(self.workflow.owner_id, self.workflow.site)
+        return login.site_id if login else self.workflow.site_id
+
+    def evaluate(self, instance: Instance, pace: cpu_share.Pace) -> Evaluated:
+        process, scope = self.context.tree.processes[instance.process_id], self.context.scope(instance)
+        executions = _executions(self.context, instance)
+        unevaluated = UNSET | first_settings(process) | {"site_id": self.workflow.site_id}
+        try:
+            with pace.measuring(scope):
+                new, note = self.settings_of(process, instance, scope)
+            # Dispatch will evaluate these. Their time counts now, when the rest of the task can still be held back.
+            with pace.measuring(scope, times=2):
+                scope.resolve_all()
+                for text in (*process.row.environment.values(), process.row.job.get("workingDir", "")):
+                    with suppress(Invalid):
+                        scope.expand(text)
+        except DatabaseError:
+            raise
+        except Exception as error:
+            # Even a bug of ours must not stop the loop.
+            if not isinstance(error, Invalid):
+                log.exception("the attributes of job %s could not be evaluated", instance.job_id)
+            return Evaluated(executions, {}, {}, error=str(error) or type(error).__name__)
+        return Evaluated(executions, new, unevaluated, note)
+
+    def settings_of(self, process: ProcessNode, instance: Instance, scope: Scope) -> tuple[dict[str, Any], str]:
+        """Fields of its site job, and what was left out of them."""
+        if process.is_script:
+            limits = {"time_secs": settings.SWIF_SCRIPT_SECONDS, "ram_bytes": settings.SWIF_SCRIPT_BYTES}
+            return {"site_id": self.home, **limits}, ""
+        job = {name: expand(scope, name, text) for name, text in process.row.job.items()}
+        site = self._site(expand(scope, "site", process.row.site).strip())
+        resources, note = batch_options.settings(
+            job, site.foreign_options, load_batch_system(site.batch).takes_sbatch_flags
+        )
+        if not (command := job.get("executable", "").strip() or process.row.text).strip():
+            raise Invalid("executable: is empty")
+        if prolog := job.get("prolog", "").strip():
+            command = f"{{ {prolog}\n}} || exit\n{command}"
+        path = self._log(process, instance, scope, job.get("logFile", "").strip())
+        return {"site_id": site.id, "command": values.text(command), "stdout": path, "stderr": path, **resources}, note
+
+    def _site(self, name: str) -> Site:
+        if name and name not in self.sites:
+            known = ", ".join(sorted(self.sites))
+            raise Invalid(f"site: {values.show(name)} is neither a site nor an alias of one; there are: {known}")
+        return self.sites[name] if name else self.workflow.site
+
+    def _log(self, process: ProcessNode, instance: Instance, scope: Scope, path: str) -> str:
+        if not path and "logRoot" in scope.names() and (root := scope.text("logRoot").strip()):
+            top, *subtasks = process.task.line
+            numbers = self.context.line(instance.stream_id)[-1].path.split(".")
+            parts = [top.name, top.row.version, *(task.name for task in subtasks), process.name, *numbers, LOG_NAME]
+            path = posixpath.join(root, *parts)
+        try:
+            directory, name = posixpath.split(path and values.path(path, ""))
+        except Invalid as error:
+            raise Invalid(f"the path of its log: {error}") from None
+        return path and posixpath.join(directory, ARCHIVE, name or LOG_NAME)
+
+
+def expand(scope: Scope, what: str, text: str) -> str:
+    try:
+        return scope.expand(text)
+    except Invalid as error:
+        raise Invalid(f"{what}: {error}") from None
