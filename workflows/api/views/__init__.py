@@ -31,13 +31,19 @@ REPEATABLE = OpenApiParameter(
 )
 
 
+class ApiRequest(Request):
+    """The type of a request that has passed authentication, so that its user is never anonymous."""
+
+    user: User
+
+
 def checked(shape: type[S], data: Any) -> S:
     serializer = shape(data=data)
     serializer.is_valid(raise_exception=True)
     return serializer
 
 
-def once(request: Request, body_digest: str = "") -> Once:
+def once(request: ApiRequest, body_digest: str = "") -> Once:
     """Call this before `request.data`, which uses the body up."""
     if len(key := request.headers.get("Idempotency-Key", "")) > MAX_KEY:
         raise Invalid(f"the Idempotency-Key is longer than {MAX_KEY} characters")
@@ -56,6 +62,7 @@ def carry_out(request: Once, work: Callable[[], T], *, dry_run: bool = False) ->
 
 
 class ById(viewsets.GenericViewSet):
+    request: ApiRequest
     lookup_value_regex = "[0-9]{1,18}"
 
     def filter_queryset(self, queryset: QuerySet[Any]) -> QuerySet[Any]:

@@ -6,7 +6,6 @@ from typing import Any
 from drf_spectacular.utils import PolymorphicProxySerializer, extend_schema
 from rest_framework import status, viewsets
 from rest_framework.decorators import action
-from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.serializers import Serializer
 from rest_framework.utils.urls import replace_query_param
@@ -19,7 +18,7 @@ from workflows import plugins
 from workflows.actions import lifecycle
 from workflows.api import catalog_bodies as bodies
 from workflows.api.filters import Pages
-from workflows.api.views import REPEATABLE, checked, once
+from workflows.api.views import REPEATABLE, ApiRequest, checked, once
 from workflows.datasets import actions, lineage, relatives
 from workflows.errors import Invalid
 from workflows.formats import catalog as formats
@@ -39,7 +38,7 @@ def _read(shape: type[Serializer], data: Any) -> dict[str, Any]:
 
 
 def _write(
-    request: Request, shape: type[Serializer], work: Callable[..., Any], code: int = status.HTTP_200_OK
+    request: ApiRequest, shape: type[Serializer], work: Callable[..., Any], code: int = status.HTTP_200_OK
 ) -> Response:
     receipt, body = once(request), _read(shape, request.data)
     return Response(receipt.do(lambda: work(**body)), code)
@@ -47,18 +46,20 @@ def _write(
 
 @extend_schema(tags=["catalog"])
 class CatalogViewSet(viewsets.ViewSet):
+    request: ApiRequest
+
     @extend_schema(
         parameters=[bodies.DatasetSearch], responses=bodies.DatasetPage, summary="Search the latest versions"
     )
     @action(["get"], detail=False)
-    def datasets(self, request: Request) -> Response:
+    def datasets(self, request: ApiRequest) -> Response:
         page = self._search(**_read(bodies.DatasetSearch, request.query_params))
         following = replace_query_param(request.build_absolute_uri(), "cursor", page["cursor"])
         return Response(page | {"next": following if page["cursor"] else None})
 
     @extend_schema(request=bodies.DatasetSearch, responses=bodies.DatasetPage, summary="The same, for a long query")
     @action(["post"], detail=False)
-    def search(self, request: Request) -> Response:
+    def search(self, request: ApiRequest) -> Response:
         return Response(self._search(**_read(bodies.DatasetSearch, request.data)))
 
     @extend_schema(
@@ -68,7 +69,7 @@ class CatalogViewSet(viewsets.ViewSet):
         summary="Register datasets or new versions, all or none, with the folders and groups that they need",
     )
     @datasets.mapping.post
-    def register(self, request: Request) -> Response:
+    def register(self, request: ApiRequest) -> Response:
         receipt, body = once(request), _read(bodies.NewDatasets, request.data)
         owner, datasets, attempt = self._account(body.get("user", "")), body["datasets"], body.get("attempt")
         sources = _sources(request.user, owner, attempt)
@@ -87,18 +88,18 @@ class CatalogViewSet(viewsets.ViewSet):
 
     @extend_schema(parameters=[bodies.At], responses={204: None}, summary="Remove a dataset, or one version; no file")
     @datasets.mapping.delete
-    def remove_dataset(self, request: Request) -> Response:
+    def remove_dataset(self, request: ApiRequest) -> Response:
         actions.remove_dataset(request.user, _read(bodies.At, request.query_params)["path"])
         return Response(status=status.HTTP_204_NO_CONTENT)
 
     @extend_schema(parameters=[bodies.At], responses=ENTRY, summary="A folder, a group or a version of a dataset")
     @action(["get"], detail=False)
-    def entry(self, request: Request) -> Response:
+    def entry(self, request: ApiRequest) -> Response:
         return Response(self._entry(_read(bodies.At, request.query_params)["path"]))
 
     @extend_schema(parameters=[bodies.Children], responses=bodies.ContainerPage, summary="What a folder has of these")
     @action(["get"], detail=False)
-    def containers(self, request: Request) -> Response:
+    def containers(self, request: ApiRequest) -> Response:
         with actions.reading(request.user):
             children = tree.children(tree.container(_read(bodies.Children, request.query_params)["path"]))
         shown = (pages := ByName()).paginate_queryset(children.select_related("owner"), request)
@@ -111,7 +112,7 @@ class CatalogViewSet(viewsets.ViewSet):
         summary="Make a folder or a group, and the folders above it",
     )
     @containers.mapping.post
-    def make_container(self, request: Request) -> Response:
+    def make_container(self, request: ApiRequest) -> Response:
         def work(path: str, kind: str, description: str, metadata: Any, user: str = "") -> Any:
             path, items = formats.folder(path), formats.metadata(metadata)
             made = actions.make_container(request.user, self._account(user), path, kind, description, items)
@@ -121,13 +122,13 @@ class CatalogViewSet(viewsets.ViewSet):
 
     @extend_schema(parameters=[bodies.At], responses={204: None}, summary="Remove an empty folder or group")
     @containers.mapping.delete
-    def remove_container(self, request: Request) -> Response:
+    def remove_container(self, request: ApiRequest) -> Response:
         actions.remove_container(request.user, _read(bodies.At, request.query_params)["path"])
         return Response(status=status.HTTP_204_NO_CONTENT)
 
     @extend_schema(request=bodies.MetadataChanges, responses=ENTRY, parameters=[REPEATABLE], summary="Set metadata")
     @action(["post"], detail=False)
-    def metadata(self, request: Request) -> Response:
+    def metadata(self, request: ApiRequest) -> Response:
         def work(**keys: Any) -> Any:
             actions.add_metadata(request.user, [formats.further_metadata(keys)])
             return self._entry(keys["path"])
@@ -141,7 +142,7 @@ class CatalogViewSet(viewsets.ViewSet):
         summary="Say that a version also lies at another site",
     )
     @action(["post"], detail=False)
-    def locations(self, request: Request) -> Response:
+    def locations(self, request: ApiRequest) -> Response:
         def work(user: str = "", **keys: Any) -> Any:
             place = formats.further_location(keys, actions.default_site())
             actions.add_locations(request.user, self._account(user), [place])
@@ -156,7 +157,7 @@ class CatalogViewSet(viewsets.ViewSet):
         summary="Make a location the master, or say what is known of its file",
     )
     @locations.mapping.patch
-    def edit_location(self, request: Request) -> Response:
+    def edit_location(self, request: ApiRequest) -> Response:
         def work(path: str, site: str, **facts: Any) -> Any:
             actions.edit_location(request.user, path, site, facts)
             return self._entry(path)
@@ -165,7 +166,7 @@ class CatalogViewSet(viewsets.ViewSet):
 
     @extend_schema(parameters=[bodies.AtSite], responses={204: None}, summary="Remove a location; not its file")
     @locations.mapping.delete
-    def remove_location(self, request: Request) -> Response:
+    def remove_location(self, request: ApiRequest) -> Response:
         given = _read(bodies.AtSite, request.query_params)
         actions.remove_location(request.user, given["path"], given["site"])
         return Response(status=status.HTTP_204_NO_CONTENT)
@@ -177,12 +178,12 @@ class CatalogViewSet(viewsets.ViewSet):
         summary="Have the crawler look again at a dataset, or at those of yours in and below a folder",
     )
     @action(["post"], detail=False)
-    def rescan(self, request: Request) -> Response:
+    def rescan(self, request: ApiRequest) -> Response:
         return _write(request, bodies.At, lambda path: {"locations": actions.rescan(request.user, path)})
 
     @extend_schema(parameters=[bodies.Generations], responses=bodies.Lineage, summary="Ancestors and descendants")
     @action(["get"], detail=False)
-    def lineage(self, request: Request) -> Response:
+    def lineage(self, request: ApiRequest) -> Response:
         given = _read(bodies.Generations, request.query_params)
         with actions.reading(request.user):
             arguments = tree.version(given["path"]), given["generations"]

@@ -15,7 +15,7 @@ from rest_framework.response import Response
 
 from workflows.actions import add_jobs, lifecycle
 from workflows.api import filters, job_rows, requests, responses
-from workflows.api.views import REPEATABLE, ById, OfOneWorkflow, carry_out, checked, once
+from workflows.api.views import REPEATABLE, ApiRequest, ById, OfOneWorkflow, carry_out, checked, once
 from workflows.errors import NotFound
 from workflows.formats.spec import JobReader
 from workflows.models import Attempt, Dependency, Event, Job, SiteJob
@@ -61,7 +61,7 @@ class JobViewSet(OfOneWorkflow):
         return self.get_paginated_response(job_rows.of(pages.of_parts(jobs, parts, request)))
 
     @extend_schema(responses=responses.JobDetailSerializer)
-    def retrieve(self, request: Request, pk: str) -> Response:
+    def retrieve(self, request: ApiRequest, pk: str) -> Response:
         if (job := self.get_queryset().filter(workflow__listed=True, id=pk).first()) is None:
             raise NotFound(f"there is no job with id {pk}")
         lifecycle.use(request.user, job.workflow, Right.SEE_DETAILS)
@@ -73,7 +73,7 @@ class JobViewSet(OfOneWorkflow):
         responses={201: responses.AddedJobs},
         summary="Add jobs to a workflow, all or none",
     )
-    def create(self, request: Request) -> Response:
+    def create(self, request: ApiRequest) -> Response:
         receipt, body = once(request), checked(requests.NewJobs, request.data).validated_data
         reader, several = JobReader(body["cwd"]), len(body["jobs"]) > 1
         specs = [reader.read(job, f"job {number}" if several else "job") for number, job in enumerate(body["jobs"], 1)]
@@ -98,7 +98,7 @@ class JobViewSet(OfOneWorkflow):
         summary="Add the jobs of an Auger file, text or XML, all or none",
     )
     @action(["post"], detail=False, url_path="jsub")
-    def add_jsub(self, request: Request) -> Response:
+    def add_jsub(self, request: ApiRequest) -> Response:
         query = checked(requests.JsubQuery, request.query_params).validated_data
         content = request.stream.read() if request.stream else b""
 
@@ -124,19 +124,19 @@ class AttemptViewSet(mixins.RetrieveModelMixin, ById):
 
     @extend_schema(parameters=[requests.LogQuery], responses=responses.Log, summary="A part of its stdout or stderr")
     @action(["get"], detail=True)
-    def log(self, request: Request, pk: str) -> Response:
+    def log(self, request: ApiRequest, pk: str) -> Response:
         query = checked(requests.LogQuery, request.query_params).validated_data
         log = logs.read(request.user, self.get_object(), query["stream"], query["bytes"], query.get("offset"))
         return Response(responses.Log(log).data)
 
     @extend_schema(responses=serializers.CallFiles, summary="Which of a WDL call's script, rc and other files it has")
     @action(["get"], detail=True)
-    def files(self, request: Request, pk: str) -> Response:
+    def files(self, request: ApiRequest, pk: str) -> Response:
         return Response({"sizes": call_files.sizes(request.user, self.get_object())})
 
     @extend_schema(parameters=[serializers.CallFileQuery], responses=responses.Log, summary="A part of one of those")
     @action(["get"], detail=True)
-    def file(self, request: Request, pk: str) -> Response:
+    def file(self, request: ApiRequest, pk: str) -> Response:
         attempt, query = self.get_object(), checked(serializers.CallFileQuery, request.query_params).validated_data
         log = call_files.read(request.user, attempt, query["name"], query["bytes"], query.get("offset"))
         return Response(responses.Log(log).data)

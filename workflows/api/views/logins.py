@@ -5,14 +5,13 @@ from django.views.decorators.debug import sensitive_variables
 from drf_spectacular.utils import extend_schema, extend_schema_view
 from rest_framework import mixins, status, viewsets
 from rest_framework.decorators import action
-from rest_framework.request import Request
 from rest_framework.response import Response
 
 from sites.models import Login, Storage
 from sites.users import User
 from workflows.actions import connections, globus, lifecycle, logins, storages
 from workflows.api import filters, requests, responses
-from workflows.api.views import REPEATABLE, OfOneAccount, checked, once
+from workflows.api.views import REPEATABLE, ApiRequest, OfOneAccount, checked, once
 from workflows.errors import Invalid
 from workflows.permissions import Right, require
 
@@ -32,7 +31,7 @@ class LoginViewSet(mixins.RetrieveModelMixin, OfOneAccount):
         return login
 
     @extend_schema(request=requests.NewLogin, parameters=[REPEATABLE], summary="Add a login")
-    def create(self, request: Request) -> Response:
+    def create(self, request: ApiRequest) -> Response:
         receipt, body = once(request), checked(requests.NewLogin, request.data).validated_data
         owner, site = (
             lifecycle.find_account(request.user, body.pop("user", None)),
@@ -42,26 +41,26 @@ class LoginViewSet(mixins.RetrieveModelMixin, OfOneAccount):
         return Response(self.get_serializer(login).data, status.HTTP_201_CREATED)
 
     @extend_schema(request=requests.LoginChanges, parameters=[REPEATABLE], summary="Change it, and lift its holds")
-    def partial_update(self, request: Request, pk: str) -> Response:
+    def partial_update(self, request: ApiRequest, pk: str) -> Response:
         receipt, body = once(request), checked(requests.LoginChanges, request.data).validated_data
         login = logins.modify(request.user, self.get_object(), logins.Changes(**body), receipt)
         return Response(self.get_serializer(login).data)
 
     @extend_schema(summary="Remove it, and erase its key")
-    def destroy(self, request: Request, pk: str) -> Response:
+    def destroy(self, request: ApiRequest, pk: str) -> Response:
         logins.remove(request.user, self.get_object())
         return Response(status=status.HTTP_204_NO_CONTENT)
 
     @extend_schema(request=None, responses=responses.Tested, summary="Connect, and say as whom, or why not")
     @action(["post"], detail=True)
-    def test(self, request: Request, pk: str) -> Response:
+    def test(self, request: ApiRequest, pk: str) -> Response:
         return Response(responses.Tested(logins.test(request.user, self.get_object())).data)
 
     # It takes no Idempotency-Key, since a receipt has a digest of the body. The step's id makes a repeat harmless.
     @extend_schema(request=requests.Answers, responses=responses.SignInStep, summary="Sign in by answering prompts")
     @action(["post"], detail=True)
     @sensitive_variables()
-    def connect(self, request: Request, pk: str) -> Response:
+    def connect(self, request: ApiRequest, pk: str) -> Response:
         login = self.get_object()
         require(request.user, Right.CONNECT, login.user)
         connections.require_privacy(request)
@@ -72,7 +71,7 @@ class LoginViewSet(mixins.RetrieveModelMixin, OfOneAccount):
 
     @extend_schema(request=None, responses={204: None}, summary="Close the connection that was made by answering")
     @action(["post"], detail=True)
-    def disconnect(self, request: Request, pk: str) -> Response:
+    def disconnect(self, request: ApiRequest, pk: str) -> Response:
         connections.disconnect(request.user, self.get_object())
         return Response(status=status.HTTP_204_NO_CONTENT)
 
@@ -92,7 +91,7 @@ class StorageViewSet(mixins.RetrieveModelMixin, OfOneAccount):
         return storage
 
     @extend_schema(request=requests.NewStorage, parameters=[REPEATABLE], summary="Add a named root at a site")
-    def create(self, request: Request) -> Response:
+    def create(self, request: ApiRequest) -> Response:
         receipt, body = once(request), checked(requests.NewStorage, request.data).validated_data
         if body["shared"] and "user" in body:
             raise Invalid("storage is either shared or one user's")
@@ -101,12 +100,12 @@ class StorageViewSet(mixins.RetrieveModelMixin, OfOneAccount):
         return Response(self.get_serializer(storage).data, status.HTTP_201_CREATED)
 
     @extend_schema(request=requests.StorageChanges, summary="Change it")
-    def partial_update(self, request: Request, pk: str) -> Response:
+    def partial_update(self, request: ApiRequest, pk: str) -> Response:
         body = checked(requests.StorageChanges, request.data).validated_data
         return Response(self.get_serializer(storages.modify(request.user, self.get_object(), body)).data)
 
     @extend_schema(summary="Remove it")
-    def destroy(self, request: Request, pk: str) -> Response:
+    def destroy(self, request: ApiRequest, pk: str) -> Response:
         storages.remove(request.user, self.get_object())
         return Response(status=status.HTTP_204_NO_CONTENT)
 
@@ -115,23 +114,23 @@ class StorageViewSet(mixins.RetrieveModelMixin, OfOneAccount):
 class GlobusViewSet(viewsets.ViewSet):
     @extend_schema(summary="Whether your account is linked to Globus")
     @action(["get"], detail=False)
-    def link(self, request: Request) -> Response:
+    def link(self, request: ApiRequest) -> Response:
         return Response(responses.GlobusLink(globus.status(request.user)).data)
 
     @extend_schema(responses={204: None}, summary="Forget your tokens, and revoke them")
     @link.mapping.delete
-    def unlink(self, request: Request) -> Response:
+    def unlink(self, request: ApiRequest) -> Response:
         globus.unlink(request.user)
         return Response(status=status.HTTP_204_NO_CONTENT)
 
     @extend_schema(request=None, responses=responses.GlobusAddress, summary="The address at which to sign in")
     @action(["post"], detail=False)
-    def begin(self, request: Request) -> Response:
+    def begin(self, request: ApiRequest) -> Response:
         return Response({"url": globus.begin(request.user)})
 
     @extend_schema(request=requests.GlobusCode, parameters=[REPEATABLE], summary="Hand in the code that Globus showed")
     @action(["post"], detail=False)
-    def finish(self, request: Request) -> Response:
+    def finish(self, request: ApiRequest) -> Response:
         receipt, body = once(request), checked(requests.GlobusCode, request.data).validated_data
         # Not inside the receipt's transaction, which would be open for as long as Globus takes.
         if receipt.earlier() is None:

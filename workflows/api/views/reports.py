@@ -8,14 +8,13 @@ from django.http import StreamingHttpResponse
 from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import extend_schema
 from rest_framework.decorators import action
-from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.serializers import Serializer
 
 from transfers.models import Transfer
 from workflows import plugins
 from workflows.api import requests, responses
-from workflows.api.views import OneWorkflow, checked
+from workflows.api.views import ApiRequest, OneWorkflow, checked
 from workflows.dataflow import stale
 from workflows.formats import export
 from workflows.models import Job, Workflow
@@ -30,7 +29,7 @@ def report(
 ) -> Callable[..., Response]:
     """A route that answers with one list, in no pages."""
 
-    def view(self: OneWorkflow, request: Request, pk: str) -> Response:
+    def view(self: OneWorkflow, request: ApiRequest, pk: str) -> Response:
         return Response(shape(make(self.get_object(Right.SEE_DETAILS)), many=True).data)
 
     view.__name__ = name
@@ -46,7 +45,7 @@ class Reports(OneWorkflow):
 
     @extend_schema(responses=responses.Outlook, summary="Whether it is moving, finished or stuck")
     @action(["get"], detail=True)
-    def outlook(self, request: Request, pk: str) -> Response:
+    def outlook(self, request: ApiRequest, pk: str) -> Response:
         verdict = status.of((workflow := self.get_object()).id)
         # The last figures must be no older than the verdict.
         workflow = workflow if verdict is status.Outlook.MOVING else self.get_object()
@@ -56,7 +55,7 @@ class Reports(OneWorkflow):
         parameters=[requests.StaleQuery], responses=responses.StaleJobs, summary="Its done jobs that are out of date"
     )
     @action(["get"], detail=True)
-    def stale(self, request: Request, pk: str) -> Response:
+    def stale(self, request: ApiRequest, pk: str) -> Response:
         workflow, query = self.get_object(Right.SEE_DETAILS), checked(requests.StaleQuery, request.query_params)
         return Response(responses.StaleJobs(stale.look(workflow, query.validated_data["after"])).data)
 
@@ -66,13 +65,13 @@ class Reports(OneWorkflow):
         summary="The files that were moved aside to make way for its outputs",
     )
     @action(["get"], detail=True, url_path="kept-files")
-    def kept_files(self, request: Request, pk: str) -> Response:
+    def kept_files(self, request: ApiRequest, pk: str) -> Response:
         page = self.paginate_queryset(storage.kept_files(self.get_object(Right.SEE_DETAILS)))
         return self.get_paginated_response(responses.KeptFileSerializer(page, many=True).data)
 
     @extend_schema(responses=responses.Waiting(many=True), filters=False, summary="Each job that waits, and why")
     @action(["get"], detail=True)
-    def waiting(self, request: Request, pk: str) -> Response:
+    def waiting(self, request: ApiRequest, pk: str) -> Response:
         reasons = pending_reasons.Waits(workflow := self.get_object(Right.SEE_DETAILS))
         pages: Any = self.paginator
         ids = pages.of_parts(workflow.jobs.all(), [Q(progress=each) for each in UNFINISHED], request)
@@ -87,7 +86,7 @@ class Reports(OneWorkflow):
         summary="The files that its attempts have moved or want moved; a page holds those of page_size attempts",
     )
     @action(["get"], detail=True)
-    def transfers(self, request: Request, pk: str) -> Response:
+    def transfers(self, request: ApiRequest, pk: str) -> Response:
         attempts = self.get_object(Right.SEE_DETAILS).attempts.filter(
             Exists(Transfer.objects.filter(attempt_id=OuterRef("id")))
         )
@@ -99,6 +98,6 @@ class Reports(OneWorkflow):
 
     @extend_schema(responses=OpenApiTypes.OBJECT, summary="The workflow as an import file, on one line")
     @action(["get"], detail=True)
-    def export(self, request: Request, pk: str) -> StreamingHttpResponse:
+    def export(self, request: ApiRequest, pk: str) -> StreamingHttpResponse:
         plugins.require_plain(workflow := self.get_object(Right.SEE_DETAILS), "it has no import file")
         return StreamingHttpResponse(export.pieces(workflow), content_type="application/json")

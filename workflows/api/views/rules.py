@@ -3,12 +3,11 @@
 from drf_spectacular.utils import OpenApiParameter, extend_schema
 from rest_framework import status
 from rest_framework.decorators import action
-from rest_framework.request import Request
 from rest_framework.response import Response
 
 from workflows.actions import rules, subscriptions
 from workflows.api import requests, responses
-from workflows.api.views import OneWorkflow, checked
+from workflows.api.views import ApiRequest, OneWorkflow, checked
 from workflows.formats.rules import read as read_rule
 from workflows.permissions import Right
 
@@ -20,7 +19,7 @@ class StandingOrders(OneWorkflow):
         summary="Its own rules, its site's, and the built-in one",
     )
     @action(["get"], detail=True, pagination_class=None)
-    def rules(self, request: Request, pk: str) -> Response:
+    def rules(self, request: ApiRequest, pk: str) -> Response:
         return Response(responses.RuleSerializer(rules.in_force(request.user, self.get_object()), many=True).data)
 
     @extend_schema(
@@ -29,19 +28,19 @@ class StandingOrders(OneWorkflow):
         summary="Add a rule, unless it has that one",
     )
     @rules.mapping.post
-    def add_rule(self, request: Request, pk: str) -> Response:
+    def add_rule(self, request: ApiRequest, pk: str) -> Response:
         rule = rules.add(request.user, self.get_object(), read_rule(request.data))
         return Response(responses.RuleSerializer(rule).data, status.HTTP_201_CREATED)
 
     @extend_schema(parameters=[OpenApiParameter("rule_id", int, OpenApiParameter.PATH)], summary="Remove a rule")
     @action(["delete"], detail=True, url_path="rules/(?P<rule_id>[0-9]{1,18})")
-    def remove_rule(self, request: Request, pk: str, rule_id: str) -> Response:
+    def remove_rule(self, request: ApiRequest, pk: str, rule_id: str) -> Response:
         rules.remove(request.user, self.get_object(), int(rule_id))
         return Response(status=status.HTTP_204_NO_CONTENT)
 
     @extend_schema(responses=responses.SubscriptionSerializer(many=True), filters=False, summary="Who is notified")
     @action(["get"], detail=True, pagination_class=None)
-    def subscriptions(self, request: Request, pk: str) -> Response:
+    def subscriptions(self, request: ApiRequest, pk: str) -> Response:
         subscribed = self.get_object(Right.SEE_DETAILS).subscriptions.all()
         return Response(responses.SubscriptionSerializer(subscribed, many=True).data)
 
@@ -52,7 +51,7 @@ class StandingOrders(OneWorkflow):
         summary="Begin or end notifying by e-mail",
     )
     @subscriptions.mapping.post
-    def notify(self, request: Request, pk: str) -> Response:
+    def notify(self, request: ApiRequest, pk: str) -> Response:
         body = checked(requests.Notify, request.data).validated_data
         change = subscriptions.unsubscribe if body["off"] else subscriptions.subscribe
         change(request.user, self.get_object(), body["occasions"], body["emails"])

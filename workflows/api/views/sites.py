@@ -1,14 +1,13 @@
 from django.db.models import QuerySet
 from drf_spectacular.utils import extend_schema, extend_schema_view
 from rest_framework import mixins, status, viewsets
-from rest_framework.request import Request
 from rest_framework.response import Response
 
 from sites.limits.holds import not_over
 from sites.models import Site, SiteHold
 from workflows.actions import holds, lifecycle
 from workflows.api import requests, responses
-from workflows.api.views import REPEATABLE, ById, checked, once
+from workflows.api.views import REPEATABLE, ApiRequest, ById, checked, once
 
 
 class SiteViewSet(mixins.ListModelMixin, viewsets.GenericViewSet):
@@ -24,13 +23,13 @@ class HoldViewSet(mixins.ListModelMixin, ById):
         return not_over().select_related("site")
 
     @extend_schema(request=requests.NewHold, parameters=[REPEATABLE], summary="Submit nothing to a site for a time")
-    def create(self, request: Request) -> Response:
+    def create(self, request: ApiRequest) -> Response:
         receipt, body = once(request), checked(requests.NewHold, request.data).validated_data
         site = lifecycle.find_site(body.pop("site"))
         shown = receipt.do(lambda: self.get_serializer(holds.place(request.user, site, **body)).data)
         return Response(shown, status.HTTP_201_CREATED)
 
     @extend_schema(summary="Release a site, or call off a hold that is to come")
-    def destroy(self, request: Request, pk: str) -> Response:
+    def destroy(self, request: ApiRequest, pk: str) -> Response:
         holds.release(request.user, self.get_object())
         return Response(status=status.HTTP_204_NO_CONTENT)

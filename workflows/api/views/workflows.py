@@ -14,13 +14,12 @@ from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import extend_schema
 from rest_framework import mixins, status
 from rest_framework.decorators import action
-from rest_framework.request import Request
 from rest_framework.response import Response
 
 from sites.users import User
 from workflows.actions import imports, inline_sites, jobs, kept_files, lifecycle, rollback, site_jobs
 from workflows.api import filters, progress, requests, responses
-from workflows.api.views import REPEATABLE, checked, once
+from workflows.api.views import REPEATABLE, ApiRequest, checked, once
 from workflows.api.views.reports import Reports
 from workflows.api.views.rules import StandingOrders
 from workflows.formats.spec import JobReader
@@ -32,7 +31,7 @@ from workflows.wdl.api.views import WdlOutputs
 
 
 def job_action(name: str, shape: type[requests.Select], summary: str) -> Callable[..., Response]:
-    def view(self: "WorkflowViewSet", request: Request, pk: str) -> Response:
+    def view(self: "WorkflowViewSet", request: ApiRequest, pk: str) -> Response:
         receipt, body = once(request), checked(shape, request.data)
         result = jobs.act(request.user, self.get_object(), name, body.selector(), body.options(), receipt)
         return Response(responses.ActionResult(result).data)
@@ -44,7 +43,7 @@ def job_action(name: str, shape: type[requests.Select], summary: str) -> Callabl
     )
 
 
-def _importing(request: Request, owner: User, query: dict[str, Any]) -> imports.Steps:
+def _importing(request: ApiRequest, owner: User, query: dict[str, Any]) -> imports.Steps:
     with TemporaryFile(dir=settings.SWIF_HOME) as file:
         if request.stream:
             shutil.copyfileobj(request.stream, file)
@@ -81,7 +80,7 @@ class WorkflowViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, Reports,
         responses={201: responses.CreatedWorkflow},
         summary="Create a workflow, suspended",
     )
-    def create(self, request: Request) -> Response:
+    def create(self, request: ApiRequest) -> Response:
         receipt, body = once(request), checked(requests.NewWorkflow, request.data).validated_data
         owner = lifecycle.find_account(request.user, body.pop("user", None))
         inline = inline_sites.InlineSite(**body.pop("inline_site", {}))
@@ -93,7 +92,7 @@ class WorkflowViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, Reports,
         return Response(receipt.do(make), status.HTTP_201_CREATED)
 
     @extend_schema(summary="Cancel a workflow and remove it")
-    def destroy(self, request: Request, pk: str) -> Response:
+    def destroy(self, request: ApiRequest, pk: str) -> Response:
         lifecycle.delete(request.user, self.get_object())
         return Response(status=status.HTTP_204_NO_CONTENT)
 
@@ -104,7 +103,7 @@ class WorkflowViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, Reports,
         summary="Create a workflow from an import file, whole or not at all",
     )
     @action(["post"], detail=False, url_path="import")
-    def import_file(self, request: Request) -> HttpResponseBase:
+    def import_file(self, request: ApiRequest) -> HttpResponseBase:
         query = checked(requests.ImportQuery, request.query_params).validated_data
         owner = lifecycle.find_account(request.user, query.pop("user", None))
         require(request.user, Right.CREATE, owner)
@@ -116,25 +115,25 @@ class WorkflowViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, Reports,
 
     @extend_schema(request=requests.Run, summary="Start a workflow, or change its limits; null lifts a limit")
     @action(["post"], detail=True)
-    def run(self, request: Request, pk: str) -> Response:
+    def run(self, request: ApiRequest, pk: str) -> Response:
         lifecycle.run(request.user, self.get_object(), checked(requests.Run, request.data).validated_data)
         return Response(self.get_serializer(self.get_object()).data)
 
     @extend_schema(request=requests.Run, summary="Change its limits or its priority, and do not start it")
     @action(["post"], detail=True)
-    def limits(self, request: Request, pk: str) -> Response:
+    def limits(self, request: ApiRequest, pk: str) -> Response:
         lifecycle.set_limits(request.user, self.get_object(), checked(requests.Run, request.data).validated_data)
         return Response(self.get_serializer(self.get_object()).data)
 
     @extend_schema(request=requests.Share, summary="Let a group's members see its jobs and act on them")
     @action(["post"], detail=True)
-    def share(self, request: Request, pk: str) -> Response:
+    def share(self, request: ApiRequest, pk: str) -> Response:
         lifecycle.share(request.user, self.get_object(), checked(requests.Share, request.data).validated_data["group"])
         return Response(self.get_serializer(self.get_object()).data)
 
     @extend_schema(request=requests.Pause, responses=responses.Stopped, summary="Start nothing more")
     @action(["post"], detail=True)
-    def pause(self, request: Request, pk: str) -> Response:
+    def pause(self, request: ApiRequest, pk: str) -> Response:
         options = checked(requests.Pause, request.data).validated_data
         return Response({"cancelled": lifecycle.pause(request.user, self.get_object(), **options)})
 
@@ -142,13 +141,13 @@ class WorkflowViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, Reports,
         request=requests.DryRun, responses=responses.Stopped, summary="Pause, and make live attempts USER_CANCEL"
     )
     @action(["post"], detail=True)
-    def cancel(self, request: Request, pk: str) -> Response:
+    def cancel(self, request: ApiRequest, pk: str) -> Response:
         options = checked(requests.DryRun, request.data).validated_data
         return Response({"cancelled": lifecycle.cancel(request.user, self.get_object(), **options)})
 
     @extend_schema(request=requests.Free, responses=responses.Freed, summary="Remove its kept files")
     @action(["post"], detail=True, url_path="free-kept")
-    def free_kept(self, request: Request, pk: str) -> Response:
+    def free_kept(self, request: ApiRequest, pk: str) -> Response:
         options = checked(requests.Free, request.data).validated_data
         return Response(responses.Freed(kept_files.free(request.user, self.get_object(), **options)).data)
 
@@ -159,7 +158,7 @@ class WorkflowViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, Reports,
         summary="Let jobs run at another site too, or replace what they have for that site",
     )
     @action(["post"], detail=True, url_path="add-site-job")
-    def add_site_job(self, request: Request, pk: str) -> Response:
+    def add_site_job(self, request: ApiRequest, pk: str) -> Response:
         receipt, body = once(request), checked(requests.AddSiteJob, request.data)
         spec = JobReader(body.validated_data["cwd"]).site_job(body.validated_data["site_job"], "site")
         site, dry_run = lifecycle.find_site(spec.site), body.validated_data["dry_run"]
@@ -173,7 +172,7 @@ class WorkflowViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, Reports,
         summary="Let jobs that have another site no longer run at this one",
     )
     @action(["post"], detail=True, url_path="remove-site-job")
-    def remove_site_job(self, request: Request, pk: str) -> Response:
+    def remove_site_job(self, request: ApiRequest, pk: str) -> Response:
         receipt, body = once(request), checked(requests.RemoveSiteJob, request.data)
         site, dry_run = lifecycle.find_site(body.validated_data["site"]), body.validated_data["dry_run"]
         result = site_jobs.remove(request.user, self.get_object(), body.selector(), site, receipt, dry_run=dry_run)
@@ -186,7 +185,7 @@ class WorkflowViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, Reports,
         summary="Run jobs again, with all that lies downstream of them",
     )
     @action(["post"], detail=True)
-    def rollback(self, request: Request, pk: str) -> Response:
+    def rollback(self, request: ApiRequest, pk: str) -> Response:
         receipt, body = once(request), checked(requests.Selection, request.data)
         dry_run, workflow = body.validated_data["dry_run"], self.get_object()
         return Response(rollback.of_selection(request.user, workflow, body.selector(), dry_run=dry_run, once=receipt))

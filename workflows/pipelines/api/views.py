@@ -11,13 +11,12 @@ from drf_spectacular.utils import extend_schema
 from rest_framework import mixins, status
 from rest_framework.decorators import action
 from rest_framework.generics import get_object_or_404
-from rest_framework.request import Request
 from rest_framework.response import Response
 
 from workflows.actions import lifecycle
 from workflows.api import filters
 from workflows.api.responses import COUNTS
-from workflows.api.views import REPEATABLE, ById, checked, once
+from workflows.api.views import REPEATABLE, ApiRequest, ById, checked, once
 from workflows.permissions import Right
 from workflows.pipelines import actions, lookup, tree
 from workflows.pipelines.api import serializers as bodies
@@ -71,7 +70,7 @@ class InstanceFilter(OfTaskFilter):
         fields: list[str] = []
 
 
-def _xml(request: Request) -> bytes:
+def _xml(request: ApiRequest) -> bytes:
     return request.stream.read() if request.stream else b""
 
 
@@ -112,7 +111,7 @@ class TaskViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, ById):
         responses={201: {"type": "array", "items": {"$ref": "#/components/schemas/Task"}}},
         summary="Load the tasks of an XML file, all or none",
     )
-    def create(self, request: Request) -> Response:
+    def create(self, request: ApiRequest) -> Response:
         query, content = checked(bodies.LoadQuery, request.query_params).validated_data, _xml(request)
         owner = lifecycle.find_account(request.user, query.pop("user", None))
         receipt = once(request, hashlib.sha256(content).hexdigest())
@@ -121,20 +120,20 @@ class TaskViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, ById):
 
     @extend_schema(request=XML, responses=bodies.Validated(many=True), filters=False, summary="Check an XML file")
     @action(["post"], detail=False, pagination_class=None)
-    def validate(self, request: Request) -> Response:
+    def validate(self, request: ApiRequest) -> Response:
         found = [_all_of(spec) for spec in task_xml.read(_xml(request))]
         return Response([_sizes(*tasks) for tasks in found])
 
     @extend_schema(parameters=[bodies.FindTask], responses=bodies.TaskSerializer, summary="A task, by its name")
     @action(["get"], detail=False)
-    def find(self, request: Request) -> Response:
+    def find(self, request: ApiRequest) -> Response:
         query = checked(bodies.FindTask, request.query_params).validated_data
         task = lookup.task(lifecycle.find_account(request.user, query.get("user")), query["name"])
         return Response(bodies.TaskSerializer(task).data)
 
     @extend_schema(responses=bodies.Xml, summary="The file from which it was loaded")
     @action(["get"], detail=True)
-    def xml(self, request: Request, pk: str) -> Response:
+    def xml(self, request: ApiRequest, pk: str) -> Response:
         return Response({"xml": self.get_object(Right.SEE_DETAILS).workflow.tasks.get(parent=None).xml})
 
     @extend_schema(
@@ -144,7 +143,7 @@ class TaskViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, ById):
         summary="Create streams, which start at once",
     )
     @action(["post"], detail=True)
-    def streams(self, request: Request, pk: str) -> Response:
+    def streams(self, request: ApiRequest, pk: str) -> Response:
         receipt, body = once(request), checked(bodies.NewStreams, request.data).validated_data
         task, first = self.get_object(), body.pop("id")
         ids = actions.create_streams(request.user, task, first, **body, once=receipt)
@@ -152,7 +151,7 @@ class TaskViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, ById):
 
     @extend_schema(request=bodies.Throttle, summary="Limit how many of its processes are under way; null lifts it")
     @action(["post"], detail=True)
-    def throttle(self, request: Request, pk: str) -> Response:
+    def throttle(self, request: ApiRequest, pk: str) -> Response:
         task, body = self.get_object(), checked(bodies.Throttle, request.data).validated_data
         process_id = lookup.process(task, body["process"]).id if "process" in body else None
         actions.throttle(request.user, task, process_id, body.get("most"), body["mode"])
@@ -181,14 +180,14 @@ class StreamViewSet(OfOneTask):
         return rows.filter(task=task)
 
     @extend_schema(responses=bodies.StreamDetailSerializer)
-    def retrieve(self, request: Request, pk: str) -> Response:
+    def retrieve(self, request: ApiRequest, pk: str) -> Response:
         return self._details(get_object_or_404(Stream.objects.filter(workflow__listed=True), id=pk))
 
     @extend_schema(
         parameters=[bodies.FindStream], responses=bodies.StreamDetailSerializer, summary="A stream, as TASK[PATH]"
     )
     @action(["get"], detail=False)
-    def find(self, request: Request) -> Response:
+    def find(self, request: ApiRequest) -> Response:
         query = checked(bodies.FindStream, request.query_params).validated_data
         owner = lifecycle.find_account(request.user, query.get("user"))
         [stream] = lookup.streams(owner, [query["name"]], query.get("mode"))
@@ -205,7 +204,7 @@ class StreamViewSet(OfOneTask):
         summary="Roll back streams, or some of their processes",
     )
     @action(["post"], detail=False)
-    def rollback(self, request: Request) -> Response:
+    def rollback(self, request: ApiRequest) -> Response:
         receipt, body = once(request), checked(bodies.RollBackStreams, request.data).validated_data
         # The streams that a repeat names may have been superseded by its first try.
         if (earlier := receipt.earlier()) is not None:
@@ -232,5 +231,5 @@ class InstanceViewSet(OfOneTask):
 
     @extend_schema(responses={200: COUNTS}, filters=True, summary="How many of them have each status")
     @action(["get"], detail=False, pagination_class=None)
-    def count(self, request: Request) -> Response:
+    def count(self, request: ApiRequest) -> Response:
         return Response(dict(self.filter_queryset(Instance.objects.all()).values_list("status").annotate(Count("id"))))

@@ -7,11 +7,10 @@ from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import OpenApiParameter, extend_schema
 from rest_framework import status, viewsets
 from rest_framework.decorators import action
-from rest_framework.request import Request
 from rest_framework.response import Response
 
 from workflows.actions import images, lifecycle
-from workflows.api.views import REPEATABLE, OneWorkflow, checked, once
+from workflows.api.views import REPEATABLE, ApiRequest, OneWorkflow, checked, once
 from workflows.formats.spec import OF_ONE_SITE
 from workflows.permissions import Right, require
 from workflows.wdl import actions, values
@@ -29,7 +28,7 @@ class WdlViewSet(viewsets.ViewSet):
         responses={201: bodies.AddedWdlRun},
         summary="Add a run of a WDL file to a workflow, whole or not at all",
     )
-    def create(self, request: Request) -> Response:
+    def create(self, request: ApiRequest) -> Response:
         receipt, body = once(request), checked(bodies.NewWdlRun, request.data).validated_data
         given = (body["workflow"], body["wdl"], body.get("inputs", actions.Inputs()), body["site"], body["cache"])
         settings = {key: body[key] for key in OF_ONE_SITE if key in body}
@@ -41,19 +40,19 @@ class WdlViewSet(viewsets.ViewSet):
 
     @extend_schema(request=bodies.WdlDocument, responses=bodies.WdlWarnings, summary="Check a WDL file, and its inputs")
     @action(["post"], detail=False)
-    def validate(self, request: Request) -> Response:
+    def validate(self, request: ApiRequest) -> Response:
         body = checked(bodies.WdlDocument, request.data).validated_data
         return Response({"warnings": actions.validate(body["wdl"], body.get("inputs"))})
 
     @extend_schema(request=bodies.WdlTemplate, responses=OpenApiTypes.OBJECT, summary="A template for its inputs")
     @action(["post"], detail=False)
-    def template(self, request: Request) -> Response:
+    def template(self, request: ApiRequest) -> Response:
         body = checked(bodies.WdlTemplate, request.data).validated_data
         return Response(actions.template(body["wdl"], body["optional"]))
 
     @extend_schema(request=bodies.WdlDocument, responses=bodies.WdlPaths, summary="The paths that its inputs name")
     @action(["post"], detail=False, url_path="input-paths")
-    def input_paths(self, request: Request) -> Response:
+    def input_paths(self, request: ApiRequest) -> Response:
         body = checked(bodies.WdlDocument, request.data).validated_data
         found = actions.input_paths(body["wdl"], body.get("inputs", actions.Inputs()))
         return Response({"paths": [{"kind": kind, "path": path} for kind, path in found]})
@@ -67,7 +66,7 @@ class ImageViewSet(viewsets.ViewSet):
         description="Repeat the request, with the same token, until the state is no longer `pulling`.",
     )
     @action(["post"], detail=False)
-    def pull(self, request: Request) -> Response:
+    def pull(self, request: ApiRequest) -> Response:
         body = checked(bodies.ImagePull, request.data).validated_data
         found = images.pull(request.user, lifecycle.find_site(body["site"]), body["image"], body["token"])
         return Response(bodies.ImageStanding(found).data)
@@ -77,9 +76,11 @@ class ImageViewSet(viewsets.ViewSet):
 class UploadViewSet(viewsets.ViewSet):
     """Ask which contents are missing, send their pieces, and then give them names. Any request may be repeated."""
 
+    request: ApiRequest
+
     @extend_schema(request=bodies.UploadSizes, responses=bodies.UploadOffsets, summary="Which files your store lacks")
     @action(["post"], detail=False)
-    def missing(self, request: Request) -> Response:
+    def missing(self, request: ApiRequest) -> Response:
         sizes = checked(bodies.UploadSizes, request.data).validated_data["sizes"]
         return Response({"offsets": uploads.missing(self._owner(), sizes)})
 
@@ -91,7 +92,7 @@ class UploadViewSet(viewsets.ViewSet):
         "file, whose pieces must come in order.",
     )
     @action(["post"], detail=False, parser_classes=[bodies.PiecesParser])
-    def pieces(self, request: Request) -> Response:
+    def pieces(self, request: ApiRequest) -> Response:
         pieces: Any = request.data
         uploads.write(self._owner(), pieces or [])
         return Response(status=status.HTTP_204_NO_CONTENT)
@@ -99,7 +100,7 @@ class UploadViewSet(viewsets.ViewSet):
     @extend_schema(
         request=bodies.UploadFolders, responses={201: bodies.UploadedPaths}, summary="Give the files sent their names"
     )
-    def create(self, request: Request) -> Response:
+    def create(self, request: ApiRequest) -> Response:
         folders = checked(bodies.UploadFolders, request.data).validated_data["folders"]
         paths = uploads.make_folders(self._owner(), [[uploads.Entry(**entry) for entry in each] for each in folders])
         return Response({"paths": paths}, status.HTTP_201_CREATED)
@@ -113,12 +114,12 @@ class UploadViewSet(viewsets.ViewSet):
 class WdlOutputs(OneWorkflow):
     @extend_schema(responses=OpenApiTypes.OBJECT, summary="The outputs of its WDL runs, keyed workflow.output")
     @action(["get"], detail=True, url_path="wdl-outputs")
-    def wdl_outputs(self, request: Request, pk: str) -> Response:
+    def wdl_outputs(self, request: ApiRequest, pk: str) -> Response:
         return Response(actions.outputs(self.get_object(Right.SEE_DETAILS)))
 
     @extend_schema(responses=bodies.OutputFiles, summary="The files and directories of those outputs")
     @action(["get"], detail=True, url_path="wdl-files")
-    def wdl_files(self, request: Request, pk: str) -> Response:
+    def wdl_files(self, request: ApiRequest, pk: str) -> Response:
         outputs = self._outputs()
         plain = {name: values.plain(value) for name, value in outputs.values.items()}
         found = {"outputs": plain, "places": outputs.places, **vars(outputs.listing(outputs.places))}
@@ -126,7 +127,7 @@ class WdlOutputs(OneWorkflow):
 
     @extend_schema(request=bodies.OutputPaths, responses=bodies.OutputChecksums, summary="Checksums of output files")
     @action(["post"], detail=True, url_path="wdl-checksums")
-    def wdl_checksums(self, request: Request, pk: str) -> Response:
+    def wdl_checksums(self, request: ApiRequest, pk: str) -> Response:
         paths = checked(bodies.OutputPaths, request.data).validated_data["paths"]
         return Response({"sha256": self._outputs().checksums(paths)})
 
@@ -136,7 +137,7 @@ class WdlOutputs(OneWorkflow):
         summary="Pieces of output files, one after the other",
     )
     @action(["post"], detail=True, url_path="wdl-pieces")
-    def wdl_pieces(self, request: Request, pk: str) -> HttpResponse:
+    def wdl_pieces(self, request: ApiRequest, pk: str) -> HttpResponse:
         spans = [Span(**piece) for piece in checked(bodies.OutputPieces, request.data).validated_data["pieces"]]
         return HttpResponse(b"".join(self._outputs().read(spans)), content_type=BYTES)
 
