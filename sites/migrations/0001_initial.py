@@ -36,18 +36,24 @@ class Migration(migrations.Migration):
                 (
                     "batch",
                     models.CharField(
-                        max_length=40, validators=[sites.models.validators.validate_batch], verbose_name="batch system"
+                        max_length=40,
+                        validators=[sites.models.validators.validate_batch],
+                        verbose_name="batch system",
+                        help_text="The batch system: local, slurm, htcondor, or one that a package adds.",
                     ),
                 ),
                 (
                     "root",
                     models.CharField(
-                        help_text="$SWIF_DIR, which the compute nodes must see. May hold {user}.",
+                        help_text="The site's $SWIF_DIR, which every login host and compute node must see. May hold {user}.",
                         max_length=500,
                         validators=[sites.models.validators.validate_directory],
                     ),
                 ),
-                ("default", models.BooleanField(default=False, help_text="Workflows that name no site run here.")),
+                (
+                    "default",
+                    models.BooleanField(default=False, help_text="Whether workflows that name no site run here."),
+                ),
                 (
                     "logs",
                     models.CharField(
@@ -68,12 +74,19 @@ class Migration(migrations.Migration):
                         validators=[sites.models.validators.validate_scratch],
                     ),
                 ),
-                ("env", models.JSONField(blank=True, default=dict, help_text="Variables for batch commands and jobs.")),
+                (
+                    "env",
+                    models.JSONField(
+                        blank=True,
+                        default=dict,
+                        help_text="Variables for batch commands and jobs. A PATH here replaces the whole PATH.",
+                    ),
+                ),
                 (
                     "poll_interval",
                     models.FloatField(
                         blank=True,
-                        help_text="Seconds between questions to the batch system while no job reports its end. Default: 30; local: 1.",
+                        help_text="Seconds between a login's queries to the batch system. Default: 30; htcondor: 15; local: 1.",
                         null=True,
                         validators=[django.core.validators.MinValueValidator(0.1)],
                     ),
@@ -82,7 +95,7 @@ class Migration(migrations.Migration):
                     "submit_timeout",
                     models.FloatField(
                         default=60,
-                        help_text="Seconds after which a submission that nobody has heard of counts as not made.",
+                        help_text="Seconds after which a submission that has left no trace counts as not made.",
                         validators=[django.core.validators.MinValueValidator(1)],
                     ),
                 ),
@@ -90,7 +103,7 @@ class Migration(migrations.Migration):
                     "max_jobs",
                     models.PositiveIntegerField(
                         blank=True,
-                        help_text="Most batch jobs per login at once.",
+                        help_text="Most batch jobs per login at once. Default: no limit.",
                         null=True,
                         validators=[django.core.validators.MinValueValidator(1)],
                     ),
@@ -108,7 +121,7 @@ class Migration(migrations.Migration):
                     "disk_flag",
                     models.CharField(
                         blank=True,
-                        help_text="The sbatch flag that asks for disk, such as --gres=disk:{mb}.",
+                        help_text="The sbatch flag that asks for disk, such as --gres=disk:{mb}. Default: none is passed.",
                         max_length=200,
                         validators=[sites.models.validators.validate_disk_flag],
                     ),
@@ -116,25 +129,25 @@ class Migration(migrations.Migration):
                 (
                     "projects",
                     models.JSONField(
-                        blank=True, default=dict, help_text='Accounts by Auger project; "*" is any other.'
+                        blank=True, default=dict, help_text='The account for each Auger project; "*" is any other.'
                     ),
                 ),
                 (
                     "tracks",
                     models.JSONField(
-                        blank=True, default=dict, help_text='Partitions by Auger track; "*" is any other.'
+                        blank=True, default=dict, help_text='The partition for each Auger track; "*" is any other.'
                     ),
                 ),
                 (
                     "features",
                     models.JSONField(
-                        blank=True, default=dict, help_text='Features by OS or node tag; "*" is any other.'
+                        blank=True, default=dict, help_text='The feature for each OS or node tag; "*" is any other.'
                     ),
                 ),
                 (
                     "aliases",
                     models.JSONField(
-                        blank=True, default=list, help_text="What SRS tasks and the data catalog call it."
+                        blank=True, default=list, help_text="The site's other names in task files and the catalog."
                     ),
                 ),
                 (
@@ -160,7 +173,7 @@ class Migration(migrations.Migration):
                             ("shifter", "Shifter"),
                         ],
                         default="none",
-                        help_text="What runs a job that names an image.",
+                        help_text="The runtime for jobs that name an image.",
                         max_length=10,
                     ),
                 ),
@@ -173,7 +186,7 @@ class Migration(migrations.Migration):
                     models.CharField(
                         blank=True,
                         default="",
-                        help_text="Where all users' images are kept. Whoever may write there can run code as them. Default: $SWIF_DIR/images.",
+                        help_text="Where the server's owner keeps Apptainer images for all users. Nobody else may be able to write there.",
                         max_length=500,
                         validators=[sites.models.validators.validate_shared_directory],
                     ),
@@ -183,7 +196,7 @@ class Migration(migrations.Migration):
                     models.JSONField(
                         blank=True,
                         default=list,
-                        help_text="Directories of read-only data, which WDL calls use where it lies.",
+                        help_text="Directories of read-only data, which are mounted and never staged.",
                     ),
                 ),
                 (
@@ -191,7 +204,7 @@ class Migration(migrations.Migration):
                     models.CharField(
                         blank=True,
                         default="",
-                        help_text="At home: where WDL calls' outputs are stored. May hold {user}. Default: $SWIF_DIR/results/{user}.",
+                        help_text="At home: the store of WDL calls' outputs. May hold {user}. Default: $SWIF_DIR/results/{user}.",
                         max_length=500,
                         validators=[sites.models.validators.validate_directory],
                     ),
@@ -200,7 +213,7 @@ class Migration(migrations.Migration):
                     "results_days",
                     models.PositiveIntegerField(
                         blank=True,
-                        help_text="At home: days after which those that are not a run's final outputs go. Default: never.",
+                        help_text="At home: days after their last use at which outputs leave the store. Default: never.",
                         null=True,
                         validators=[django.core.validators.MinValueValidator(1)],
                     ),
@@ -217,7 +230,7 @@ class Migration(migrations.Migration):
                     "max_active",
                     models.PositiveIntegerField(
                         blank=True,
-                        help_text="Most attempts at once, of all users together, who then share them fairly.",
+                        help_text="Most attempts at once, shared fairly among all users. Default: no limit.",
                         null=True,
                         validators=[django.core.validators.MinValueValidator(1)],
                     ),
@@ -226,7 +239,7 @@ class Migration(migrations.Migration):
                     "stage_ahead",
                     models.PositiveIntegerField(
                         blank=True,
-                        help_text="Most attempts per login with inputs, and not yet submitted. Default: twice max_jobs, or 500.",
+                        help_text="Most attempts per login that have inputs and are not yet submitted. Default: twice max_jobs, or 500.",
                         null=True,
                         validators=[django.core.validators.MinValueValidator(1)],
                     ),
@@ -245,7 +258,7 @@ class Migration(migrations.Migration):
                     models.CharField(
                         blank=True,
                         default="",
-                        help_text="The login host, for ssh.",
+                        help_text="The login host, for ssh. Default: the server's own host.",
                         max_length=500,
                         validators=[
                             django.core.validators.RegexValidator(
@@ -263,6 +276,7 @@ class Migration(migrations.Migration):
                             django.core.validators.MinValueValidator(1),
                             django.core.validators.MaxValueValidator(65535),
                         ],
+                        help_text="The login host's ssh port.",
                     ),
                 ),
                 (
@@ -270,7 +284,7 @@ class Migration(migrations.Migration):
                     models.CharField(
                         blank=True,
                         default="",
-                        help_text="[USER@]HOST[:PORT], or several with commas, as for ssh -J.",
+                        help_text="Jump hosts, as for ssh -J: [USER@]HOST[:PORT], with commas.",
                         max_length=500,
                         validators=[
                             django.core.validators.RegexValidator(
@@ -285,14 +299,17 @@ class Migration(migrations.Migration):
                     models.CharField(
                         blank=True,
                         default="",
-                        help_text="A file on the server that has the hosts' keys.",
+                        help_text="A file on the server with the hosts' keys. Default: ~/.ssh/known_hosts, unless there are host_keys.",
                         max_length=500,
                         validators=[sites.models.validators.validate_file],
                     ),
                 ),
                 (
                     "host_keys",
-                    models.TextField(blank=True, help_text="The hosts' keys, as lines of a known_hosts file."),
+                    models.TextField(
+                        blank=True,
+                        help_text="The hosts' keys, as lines of a known_hosts file. A user's login may use any of these hosts.",
+                    ),
                 ),
                 (
                     "sudo_name",
@@ -311,7 +328,7 @@ class Migration(migrations.Migration):
                 ),
                 (
                     "sudo_min_uid",
-                    models.PositiveIntegerField(default=1000, help_text="That rule passes over Unix users below this."),
+                    models.PositiveIntegerField(default=1000, help_text="The lowest uid to which sudo_name applies."),
                 ),
                 (
                     "mover",
@@ -322,7 +339,7 @@ class Migration(migrations.Migration):
                             ("sftp", "sftp"),
                             ("globus", "Globus"),
                         ],
-                        help_text="Default: sftp if there is a host and this is not home.",
+                        help_text="What moves files. Default: sftp if there is a host and this is not home, else copy.",
                         max_length=10,
                     ),
                 ),
@@ -331,7 +348,7 @@ class Migration(migrations.Migration):
                     models.CharField(
                         blank=True,
                         default="",
-                        help_text="The collection that has the root, and at home users' own paths.",
+                        help_text="The Globus collection that has the root, and at home users' own paths.",
                         max_length=500,
                         validators=[
                             django.core.validators.RegexValidator(
@@ -355,19 +372,21 @@ class Migration(migrations.Migration):
                     models.JSONField(
                         blank=True,
                         default=dict,
-                        help_text="At home: directories, and what Globus calls them. If any is listed, it sees no others but the root.",
+                        help_text="At home: directories, and their Globus paths. If set, Globus sees only these and the root.",
                     ),
                 ),
                 (
                     "home",
-                    models.BooleanField(default=False, help_text="Users' own paths and the tape library are here."),
+                    models.BooleanField(
+                        default=False, help_text="Whether users' own paths and the tape library are here."
+                    ),
                 ),
                 (
                     "jget",
                     models.CharField(
                         blank=True,
                         default="",
-                        help_text="What reads from tape, such as: jget -m {pairs}",
+                        help_text="The command that reads from tape, such as: jget -m {pairs}",
                         max_length=500,
                         validators=[sites.models.validators.validate_tape_command],
                     ),
@@ -377,7 +396,7 @@ class Migration(migrations.Migration):
                     models.CharField(
                         blank=True,
                         default="",
-                        help_text="What writes to tape, such as: jput -m {pairs}",
+                        help_text="The command that writes to tape, such as: jput -m {pairs}",
                         max_length=500,
                         validators=[sites.models.validators.validate_tape_command],
                     ),
@@ -387,7 +406,7 @@ class Migration(migrations.Migration):
                     models.CharField(
                         blank=True,
                         default="/mss",
-                        help_text="Where /mss is.",
+                        help_text="The directory of the tape stubs, which jobs call /mss.",
                         max_length=500,
                         validators=[sites.models.validators.validate_directory],
                     ),
@@ -415,7 +434,7 @@ class Migration(migrations.Migration):
                     models.CharField(
                         blank=True,
                         default="",
-                        help_text="What files pass through to and from tape. Default: $SWIF_DIR/spool.",
+                        help_text="The directory that files pass through, to and from tape. May hold {user}. Default: $SWIF_DIR/spool.",
                         max_length=500,
                         validators=[sites.models.validators.validate_directory],
                     ),
@@ -472,6 +491,7 @@ class Migration(migrations.Migration):
                             )
                         ],
                         verbose_name="Unix name",
+                        help_text="The Unix user to act as at the site.",
                     ),
                 ),
                 ("by_rule", models.BooleanField(default=False, editable=False)),
@@ -483,12 +503,15 @@ class Migration(migrations.Migration):
                     models.CharField(
                         blank=True,
                         default="",
-                        help_text="A private key on the server, perhaps with FILE-cert.pub beside it.",
+                        help_text="A private key on the server, without a passphrase. KEY-cert.pub is used if it exists.",
                         max_length=500,
                         validators=[sites.models.validators.validate_file],
                     ),
                 ),
-                ("agent", models.BooleanField(default=False, help_text="Use the server's ssh-agent.")),
+                (
+                    "agent",
+                    models.BooleanField(default=False, help_text="Whether to sign in with the server's ssh-agent."),
+                ),
                 ("expires_at", models.DateTimeField(editable=False, null=True)),
                 ("warned_of", models.DateTimeField(editable=False, null=True)),
                 ("created_at", models.DateTimeField(default=django.utils.timezone.now, editable=False)),
@@ -569,7 +592,7 @@ class Migration(migrations.Migration):
                 (
                     "root",
                     models.CharField(
-                        help_text="$SWIF_DIR. May hold {user}.",
+                        help_text="The $SWIF_DIR of workflows that use this storage. May hold {user}.",
                         max_length=500,
                         validators=[sites.models.validators.validate_directory],
                     ),
@@ -588,7 +611,7 @@ class Migration(migrations.Migration):
                     models.CharField(
                         blank=True,
                         default="",
-                        help_text="Default: the site's.",
+                        help_text="The Globus collection that has the root. Default: the site's.",
                         max_length=500,
                         validators=[
                             django.core.validators.RegexValidator(
@@ -618,7 +641,7 @@ class Migration(migrations.Migration):
                     "user",
                     models.ForeignKey(
                         blank=True,
-                        help_text="Whose it is. Default: everyone's.",
+                        help_text="The only user who may use this storage. Default: everyone.",
                         null=True,
                         on_delete=django.db.models.deletion.CASCADE,
                         related_name="storages",

@@ -143,7 +143,7 @@ class Migration(migrations.Migration):
             field=models.CharField(
                 blank=True,
                 default="",
-                help_text="HOST[:PORT], in place of the site's.",
+                help_text="The login host as HOST[:PORT]. Default: the site's.",
                 max_length=500,
                 validators=[
                     django.core.validators.RegexValidator(
@@ -164,7 +164,7 @@ class Migration(migrations.Migration):
             field=models.CharField(
                 blank=True,
                 default="",
-                help_text="In place of the site's.",
+                help_text="Jump hosts, as for ssh -J. Default: the site's.",
                 max_length=500,
                 validators=[
                     django.core.validators.RegexValidator(
@@ -210,7 +210,7 @@ class Migration(migrations.Migration):
             field=models.JSONField(
                 blank=True,
                 default=list,
-                help_text='Given to every job, which may override them. Such as ["--nodes=1"].',
+                help_text='Flags for every job, which it may override. Such as ["--nodes=1"].',
             ),
         ),
         migrations.AddField(
@@ -259,7 +259,7 @@ class Migration(migrations.Migration):
                     ("shifter", "Shifter"),
                 ],
                 default="none",
-                help_text="What runs a job that names an image.",
+                help_text="The runtime for jobs that name an image.",
                 max_length=10,
             ),
         ),
@@ -269,7 +269,7 @@ class Migration(migrations.Migration):
             field=models.CharField(
                 blank=True,
                 default="",
-                help_text="Where the server's owner keeps images for all users. It is used only if nobody else may write there.",
+                help_text="Where the server's owner keeps Apptainer images for all users. Nobody else may be able to write there.",
                 max_length=500,
                 validators=[sites.models.validators.validate_shared_directory],
             ),
@@ -279,7 +279,7 @@ class Migration(migrations.Migration):
             name="poll_interval",
             field=models.FloatField(
                 blank=True,
-                help_text="Seconds between a login's queries to the batch system, on average. Default: 30; local: 1.",
+                help_text="Seconds between a login's queries to the batch system. Default: 30; htcondor: 15; local: 1.",
                 null=True,
                 validators=[django.core.validators.MinValueValidator(0.1)],
             ),

@@ -38,16 +38,20 @@ class Storage(models.Model):
         blank=True,
         on_delete=models.CASCADE,
         related_name="storages",
-        help_text="Whose it is. Default: everyone's.",
+        help_text="The only user who may use this storage. Default: everyone.",
     )
     # The user's id, or 0: a unique index lets NULL repeat.
     scope = models.BigIntegerField(default=0, editable=False)
     name = models.CharField(max_length=100, validators=[validators.validate_name])
     root = models.CharField(
-        max_length=500, validators=[validators.validate_directory], help_text="$SWIF_DIR. May hold {user}."
+        max_length=500,
+        validators=[validators.validate_directory],
+        help_text="The $SWIF_DIR of workflows that use this storage. May hold {user}.",
     )
     quota = size("Most bytes of staged inputs and undelivered outputs, of all its users together.")
-    globus_collection = text(validators.validate_collection, "Default: the site's.")
+    globus_collection = text(
+        validators.validate_collection, "The Globus collection that has the root. Default: the site's."
+    )
     globus_path = text(validators.validate_globus_path, "The root as Globus sees it. Default: the same.")
     # Attempts wait for room, and only outputs that failed to be delivered could give it.
     jammed = models.BooleanField(default=False, editable=False)
@@ -89,7 +93,13 @@ class Login(models.Model):
     site = models.ForeignKey(Site, on_delete=models.CASCADE, related_name="logins")
     name = models.CharField(max_length=100, default=DEFAULT, validators=[validators.validate_name])
     method = models.CharField(max_length=20, choices=Method)
-    unix_name = models.CharField("Unix name", max_length=100, blank=True, validators=[validators.validate_unix_name])
+    unix_name = models.CharField(
+        "Unix name",
+        max_length=100,
+        blank=True,
+        validators=[validators.validate_unix_name],
+        help_text="The Unix user to act as at the site.",
+    )
     # The site's sudo_name made it, and keeps it up to date.
     by_rule = models.BooleanField(default=False, editable=False)
 
@@ -98,14 +108,17 @@ class Login(models.Model):
     public_key = models.TextField(blank=True, editable=False)
     certificate = models.TextField(blank=True, editable=False)
     # These two are the server's own means, and so count only for its owner. The file is read for each connection.
-    key_file = text(validators.validate_file, "A private key on the server, perhaps with FILE-cert.pub beside it.")
-    agent = models.BooleanField(default=False, help_text="Use the server's ssh-agent.")
+    key_file = text(
+        validators.validate_file,
+        "A private key on the server, without a passphrase. KEY-cert.pub is used if it exists.",
+    )
+    agent = models.BooleanField(default=False, help_text="Whether to sign in with the server's ssh-agent.")
     # Of its ssh certificate, and the last such time of which its user was warned.
     expires_at = models.DateTimeField(null=True, editable=False, db_index=True)
     warned_of = models.DateTimeField(null=True, editable=False)
 
-    host = text(validators.validate_host_and_port, "HOST[:PORT], in place of the site's.")
-    jump_hosts = text(validators.validate_jump_hosts, "In place of the site's.")
+    host = text(validators.validate_host_and_port, "The login host as HOST[:PORT]. Default: the site's.")
+    jump_hosts = text(validators.validate_jump_hosts, "Jump hosts, as for ssh -J. Default: the site's.")
 
     # Signing in takes its user's answers, so Swif never tries by itself.
     interactive = models.BooleanField(default=False, editable=False)

@@ -51,13 +51,18 @@ class Site(models.Model):
         unique=True,
         validators=[RegexValidator(r"^\w[\w./-]*\Z", "may hold only letters, digits and _ . / -")],
     )
-    batch = models.CharField("batch system", max_length=40, validators=[validators.validate_batch])
+    batch = models.CharField(
+        "batch system",
+        max_length=40,
+        validators=[validators.validate_batch],
+        help_text="The batch system: local, slurm, htcondor, or one that a package adds.",
+    )
     root = models.CharField(
         max_length=500,
         validators=[validators.validate_directory],
-        help_text="$SWIF_DIR, which the compute nodes must see. May hold {user}.",
+        help_text="The site's $SWIF_DIR, which every login host and compute node must see. May hold {user}.",
     )
-    default = models.BooleanField(default=False, help_text="Workflows that name no site run here.")
+    default = models.BooleanField(default=False, help_text="Whether workflows that name no site run here.")
     logs = text(
         validators.validate_directory,
         "Where logs go if a job names no path. May hold {user}. Default: $SWIF_DIR/logs/{user}.",
@@ -66,7 +71,11 @@ class Site(models.Model):
         validators.validate_scratch,
         "A directory on each compute node, in which jobs work. May hold {user} and $VARIABLES.",
     )
-    env = models.JSONField(default=dict, blank=True, help_text="Variables for batch commands and jobs.")
+    env = models.JSONField(
+        default=dict,
+        blank=True,
+        help_text="Variables for batch commands and jobs. A PATH here replaces the whole PATH.",
+    )
     setup = models.TextField(
         blank=True,
         validators=[validators.validate_setup],
@@ -76,23 +85,23 @@ class Site(models.Model):
         null=True,
         blank=True,
         validators=[MinValueValidator(0.1)],
-        help_text="Seconds between a login's queries to the batch system, on average. Default: 30; local: 1.",
+        help_text="Seconds between a login's queries to the batch system. Default: 30; htcondor: 15; local: 1.",
     )
     submit_timeout = models.FloatField(
         default=60,
         validators=[MinValueValidator(1)],
-        help_text="Seconds after which a submission that nobody has heard of counts as not made.",
+        help_text="Seconds after which a submission that has left no trace counts as not made.",
     )
-    max_jobs = count("Most batch jobs per login at once.")
+    max_jobs = count("Most batch jobs per login at once. Default: no limit.")
     cores = count("Cores that the local batch system may use. Default: all.")
     disk_flag = models.CharField(
         max_length=200,
         blank=True,
         validators=[validators.validate_disk_flag],
-        help_text="The sbatch flag that asks for disk, such as --gres=disk:{mb}.",
+        help_text="The sbatch flag that asks for disk, such as --gres=disk:{mb}. Default: none is passed.",
     )
     sbatch_flags = models.JSONField(
-        default=list, blank=True, help_text='Given to every job, which may override them. Such as ["--nodes=1"].'
+        default=list, blank=True, help_text='Flags for every job, which it may override. Such as ["--nodes=1"].'
     )
     sbatch_required = models.JSONField(
         default=list, blank=True, help_text='Options without which a job is refused. Such as ["account", "time"].'
@@ -101,10 +110,18 @@ class Site(models.Model):
         default=list, blank=True, help_text='Options that are never passed on. Such as ["mem"].'
     )
     cluster = text(validators.validate_cluster, "The Slurm cluster, as for sbatch -M. Default: the login host's own.")
-    projects = models.JSONField(default=dict, blank=True, help_text='Accounts by Auger project; "*" is any other.')
-    tracks = models.JSONField(default=dict, blank=True, help_text='Partitions by Auger track; "*" is any other.')
-    features = models.JSONField(default=dict, blank=True, help_text='Features by OS or node tag; "*" is any other.')
-    aliases = models.JSONField(default=list, blank=True, help_text="What SRS tasks and the data catalog call it.")
+    projects = models.JSONField(
+        default=dict, blank=True, help_text='The account for each Auger project; "*" is any other.'
+    )
+    tracks = models.JSONField(
+        default=dict, blank=True, help_text='The partition for each Auger track; "*" is any other.'
+    )
+    features = models.JSONField(
+        default=dict, blank=True, help_text='The feature for each OS or node tag; "*" is any other.'
+    )
+    aliases = models.JSONField(
+        default=list, blank=True, help_text="The site's other names in task files and the catalog."
+    )
     foreign_options = models.CharField(
         max_length=10,
         choices=ForeignOptions,
@@ -112,41 +129,54 @@ class Site(models.Model):
         help_text="What becomes of a task's batchOptions that were written for another batch system.",
     )
     containers = models.CharField(
-        max_length=10, choices=Containers, default=Containers.NONE, help_text="What runs a job that names an image."
+        max_length=10, choices=Containers, default=Containers.NONE, help_text="The runtime for jobs that name an image."
     )
     container_flags = models.JSONField(default=list, blank=True, help_text="More flags for running a container.")
     images = text(
         validators.validate_shared_directory,
-        "Where the server's owner keeps images for all users. It is used only if nobody else may write there.",
+        "Where the server's owner keeps Apptainer images for all users. Nobody else may be able to write there.",
     )
     references = models.JSONField(
-        default=list, blank=True, help_text="Directories of read-only data, which WDL calls use where it lies."
+        default=list, blank=True, help_text="Directories of read-only data, which are mounted and never staged."
     )
     results = text(
         validators.validate_directory,
-        "At home: where WDL calls' outputs are stored. May hold {user}. Default: $SWIF_DIR/results/{user}.",
+        "At home: the store of WDL calls' outputs. May hold {user}. Default: $SWIF_DIR/results/{user}.",
     )
-    results_days = count("At home: days after which those that are not a run's final outputs go. Default: never.")
+    results_days = count("At home: days after their last use at which outputs leave the store. Default: never.")
     pinned_to = models.CharField(
         max_length=255, blank=True, help_text="The only host whose workers may reach this site. Default: any."
     )
-    max_active = count("Most attempts at once, of all users together, who then share them fairly.")
-    stage_ahead = count("Most attempts per login with inputs, and not yet submitted. Default: twice max_jobs, or 500.")
+    max_active = count("Most attempts at once, shared fairly among all users. Default: no limit.")
+    stage_ahead = count(
+        "Most attempts per login that have inputs and are not yet submitted. Default: twice max_jobs, or 500."
+    )
     quota = size("Most bytes of staged inputs and undelivered outputs under the root, of all users together.")
 
-    host = text(validators.validate_host, "The login host, for ssh.")
-    port = models.PositiveIntegerField(default=22, validators=[MinValueValidator(1), MaxValueValidator(65535)])
-    jump_hosts = text(validators.validate_jump_hosts, "[USER@]HOST[:PORT], or several with commas, as for ssh -J.")
-    known_hosts = text(validators.validate_file, "A file on the server that has the hosts' keys.")
-    host_keys = models.TextField(blank=True, help_text="The hosts' keys, as lines of a known_hosts file.")
+    host = text(validators.validate_host, "The login host, for ssh. Default: the server's own host.")
+    port = models.PositiveIntegerField(
+        default=22, validators=[MinValueValidator(1), MaxValueValidator(65535)], help_text="The login host's ssh port."
+    )
+    jump_hosts = text(validators.validate_jump_hosts, "Jump hosts, as for ssh -J: [USER@]HOST[:PORT], with commas.")
+    known_hosts = text(
+        validators.validate_file,
+        "A file on the server with the hosts' keys. Default: ~/.ssh/known_hosts, unless there are host_keys.",
+    )
+    host_keys = models.TextField(
+        blank=True,
+        help_text="The hosts' keys, as lines of a known_hosts file. A user's login may use any of these hosts.",
+    )
     sudo_name = text(validators.validate_sudo_rule, "Gives everyone a sudo login under this Unix name, such as {user}.")
-    sudo_min_uid = models.PositiveIntegerField(default=1000, help_text="That rule passes over Unix users below this.")
+    sudo_min_uid = models.PositiveIntegerField(default=1000, help_text="The lowest uid to which sudo_name applies.")
 
     mover = models.CharField(
-        max_length=10, choices=Mover, blank=True, help_text="Default: sftp if there is a host and this is not home."
+        max_length=10,
+        choices=Mover,
+        blank=True,
+        help_text="What moves files. Default: sftp if there is a host and this is not home, else copy.",
     )
     globus_collection = text(
-        validators.validate_collection, "The collection that has the root, and at home users' own paths."
+        validators.validate_collection, "The Globus collection that has the root, and at home users' own paths."
     )
     globus_path = text(
         validators.validate_globus_path, "The root as Globus sees it. May hold {user}. Default: the same."
@@ -154,18 +184,21 @@ class Site(models.Model):
     globus_paths = models.JSONField(
         default=dict,
         blank=True,
-        help_text="At home: directories, and what Globus calls them. If any is listed, it sees no others but the root.",
+        help_text="At home: directories, and their Globus paths. If set, Globus sees only these and the root.",
     )
 
-    home = models.BooleanField(default=False, help_text="Users' own paths and the tape library are here.")
-    jget = text(validators.validate_tape_command, "What reads from tape, such as: jget -m {pairs}")
-    jput = text(validators.validate_tape_command, "What writes to tape, such as: jput -m {pairs}")
-    tape_stubs = text(validators.validate_directory, "Where /mss is.", "/mss")
+    home = models.BooleanField(default=False, help_text="Whether users' own paths and the tape library are here.")
+    jget = text(validators.validate_tape_command, "The command that reads from tape, such as: jget -m {pairs}")
+    jput = text(validators.validate_tape_command, "The command that writes to tape, such as: jput -m {pairs}")
+    tape_stubs = text(validators.validate_directory, "The directory of the tape stubs, which jobs call /mss.", "/mss")
     tape_cache = text(validators.validate_directory, "The disk cache that mirrors /mss, if any.", "/cache")
     tape_reads = models.PositiveIntegerField(
         default=2, validators=[MinValueValidator(1)], help_text="Most volumes that one login reads at once."
     )
-    spool = text(validators.validate_directory, "What files pass through to and from tape. Default: $SWIF_DIR/spool.")
+    spool = text(
+        validators.validate_directory,
+        "The directory that files pass through, to and from tape. May hold {user}. Default: $SWIF_DIR/spool.",
+    )
     spool_quota = size("Most bytes in the spool, of all users together.")
 
     class Meta:

@@ -19,7 +19,7 @@ MODULES = [
     "job_actions",
     "rollback",
     "site_jobs",
-    "standing_orders",
+    "rules",
     "logins",
     "storage",
     "globus",

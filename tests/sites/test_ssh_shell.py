@@ -270,7 +270,7 @@ def test_a_refused_key_is_offered_less_and_less_often(sshd, clock):
 
 def test_a_keeper_of_another_version_is_replaced(sshd, tmp_path):
     (directory := tmp_path / "ssh").mkdir(mode=0o700)
-    older = f"import sites.shells.ssh_keeper as k; k.GREETING = b'+'; k.main(k.Path({str(directory)!r}))"
+    older = f"import sites.shells.ssh.keeper as k; k.GREETING = b'+'; k.main(k.Path({str(directory)!r}))"
     with subprocess.Popen([sys.executable, "-c", older]) as process:
         until(KeeperClient(tmp_path).is_running)
         assert Route({}, ssh=sshd.access()).shell(str(tmp_path)).ask("", ["reply new"]) == [["new"]]
