@@ -22,7 +22,7 @@ from tests import tasks, wdls
 from tests.pages import browser, hidden_fields
 from transfers.catalog.models import Dataset
 from transfers.models import GlobusAccount, MoverTask, Spooled, StagedCopy
-from workflows.actions import holds
+from workflows.actions.sites import holds
 from workflows.models import Notice, Rule, Webhook, Workflow
 from workflows.pipelines.models import Instance
 

@@ -12,7 +12,7 @@ from django.http import HttpRequest
 
 from sites.admin import OwnsRows, ReadOnly
 from swifsite.accounts.models import Certificate, Token, User
-from workflows.actions import ownership
+from workflows.actions.sites import in_use
 
 
 class NewUserForm(AdminUserCreationForm):
@@ -77,7 +77,7 @@ class UserAdmin(OwnsRows, auth_admin.UserAdmin):
     def save_model(self, request: HttpRequest, obj: User, form: Any, change: bool) -> None:
         super().save_model(request, obj, form, change)
         if obj.is_active and "is_active" in form.changed_data:
-            transaction.on_commit(lambda: ownership.try_again([obj.id], obj.logins.all()))
+            transaction.on_commit(lambda: in_use.try_again([obj.id], obj.logins.all()))
 
     def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return not (obj and obj.owns_server) and super().has_delete_permission(request, obj)

@@ -11,7 +11,7 @@ from sites import units
 from sites.models import Login
 from swifsite.admin.acting import Removing
 from transfers.models import StagedCopy
-from workflows.actions import logins, ownership
+from workflows.actions.sites import in_use, logins
 from workflows.errors import Invalid
 
 
@@ -63,7 +63,7 @@ class LoginAdmin(Removing):
             raise Invalid("Unix name: is required")
         if changes:
             return logins.modify(request.user, obj, logins.Changes(**changes))
-        ownership.try_again([obj.user_id], Login.objects.none())
+        in_use.try_again([obj.user_id], Login.objects.none())
         return obj
 
     @admin.display(description="staged inputs", ordering="bytes")

@@ -17,8 +17,8 @@ from sites.logins import access
 from sites.models import DEFAULT, Login, Site
 from swifsite.admin.acting import Acting
 from swifsite.config.sites import read_rules
-from workflows.actions import logins, sites, storages
 from workflows.actions.rules import set_defaults
+from workflows.actions.sites import changes, logins, storages
 from workflows.errors import Invalid
 
 # In the session: the steps of the last test, by the ids of its sites.
@@ -100,7 +100,7 @@ class SiteAdmin(Acting, OwnsRows):
 
     def act(self, request: HttpRequest, obj: Site, form: forms.ModelForm) -> Site:
         access.default_known_hosts(obj)
-        with sites.changing(obj):
+        with changes.changing(obj):
             obj.save()
             set_defaults(obj, form.cleaned_data["default_rules"])
         return obj
@@ -108,7 +108,7 @@ class SiteAdmin(Acting, OwnsRows):
     def get_deleted_objects(self, objs: Any, request: HttpRequest) -> Any:
         # Django would list every job that it has.
         for site in objs:
-            sites.check_removal(site)
+            changes.check_removal(site)
         return super().get_deleted_objects(objs, request)
 
     def get_urls(self) -> list[URLPattern]:

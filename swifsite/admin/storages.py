@@ -6,7 +6,7 @@ from django.http import HttpRequest
 
 from sites.models import Storage
 from swifsite.admin.acting import Removing
-from workflows.actions import storages
+from workflows.actions.sites import storages
 
 
 @admin.register(Storage)

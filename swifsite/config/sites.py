@@ -17,7 +17,7 @@ from swifsite.client.arguments import Command
 from swifsite.client.commands.rules import RULE, rule_from
 from swifsite.config.tables import ConfigError, about, explain, fill, holds_tables, own_fields
 from workflows.actions.rules import set_defaults
-from workflows.actions.sites import changing
+from workflows.actions.sites.changes import changing
 from workflows.errors import Invalid
 from workflows.formats import rules
 

@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 from tests.fuzz import samples
 from tests.fuzz.trials import NUMBERS, OTHER_TYPES, TEXTS, examples
 from tests.test_routes import EXCUSES, ROUTES, url_of
-from workflows.actions.selection import Selector
+from workflows.selection.selector import Selector
 
 JSON = "application/json"
 SELECTORS = [field.name for field in fields(Selector)]

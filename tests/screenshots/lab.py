@@ -23,11 +23,12 @@ from swifsite.accounts.models import User
 from swifsite.control import tasks
 from swifsite.install import setup
 from tests import tasks as srs
-from workflows.actions import holds, imports, jobs, lifecycle
-from workflows.actions.selection import Selector
+from workflows.actions import imports, jobs, lifecycle
+from workflows.actions.sites import holds
 from workflows.models import Attempt
 from workflows.pipelines import actions
 from workflows.pipelines.models import Stream, Task
+from workflows.selection.selector import Selector
 
 MINUTES = 300
 chance = random.Random(1)

@@ -8,7 +8,7 @@ from sites.models import Login, Site, Storage
 from swifsite.config import ConfigError, configure
 from tests.pages import browser
 from tests.swifsite.test_admin import errors, page
-from workflows.actions import logins
+from workflows.actions.sites import logins
 
 
 @pytest.fixture

@@ -8,8 +8,9 @@ import pytest
 from sites.models import Site
 from swifsite.client import connection
 from swifsite.client.errors import NoReply
-from workflows.actions import jobs, selection
+from workflows.actions import jobs
 from workflows.models import Event, Job, Workflow
+from workflows.selection import selector
 
 
 @pytest.fixture
@@ -151,7 +152,7 @@ def test_a_request_whose_reply_is_lost_is_done_once(swif, lossy):
 
 def test_an_action_that_died_halfway_goes_on_from_there(swif, monkeypatch):
     swif.server.add_jobs("w", [{"command": "true", "ram_bytes": 1000}] * 5, create=True)
-    monkeypatch.setattr(selection, "id_chunks", lambda rows: ([job.id] for job in rows.order_by("id")))
+    monkeypatch.setattr(selector, "id_chunks", lambda rows: ([job.id] for job in rows.order_by("id")))
     calls, modify = [], jobs.EFFECTS["modify"]
 
     def die_once(*arguments):

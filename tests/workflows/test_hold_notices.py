@@ -3,7 +3,7 @@ from datetime import timedelta
 from django.utils import timezone
 
 from tests.pages import address, browser, text
-from workflows.actions import holds
+from workflows.actions.sites import holds
 
 
 def test_an_operator_s_hold_is_told_once_to_those_whose_work_it_holds(swif, site, clock, mailoutbox):

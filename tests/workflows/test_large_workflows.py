@@ -17,7 +17,8 @@ from tests.pages import address, browser, links, listed, text
 from workflows.api.responses import JobSerializer
 from workflows.api.views.jobs import JobViewSet
 from workflows.models import Attempt, Job
-from workflows.reports import diagnosis, problems, tag_search
+from workflows.reports import diagnosis, problems
+from workflows.selection import criteria
 from workflows.web import job_lists, views
 from workflows.web.views import workflow as workflow_views
 
@@ -30,7 +31,7 @@ def big(swif):
 def make_it_large(monkeypatch):
     for module, name, value in [
         *((job_lists, name, 8) for name in ("FEW", "MOST_SORTED", "MANY_JOBS")),
-        *((module, "RARE", 3) for module in (tag_search, problems)),
+        *((criteria, name, 3) for name in ("FEW_MATCHES", "FEW_WITH_CAUSE")),
         (problems, "SAMPLED", 4),
         (diagnosis, "PROBLEMS_READ", 4),
         (workflow_views, "MANY_JOBS", 8),

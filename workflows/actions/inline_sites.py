@@ -8,7 +8,8 @@ from django.db import IntegrityError, transaction
 from sites.logins import access
 from sites.models import DEFAULT, Login, Site, slug
 from sites.users import User
-from workflows.actions import lifecycle, logins, ownership, storages
+from workflows.actions import lifecycle
+from workflows.actions.sites import in_use, logins, storages
 from workflows.errors import Invalid, NameTaken, NotFound
 from workflows.formats.swif_json import WorkflowSpec
 from workflows.models import Workflow
@@ -74,7 +75,7 @@ def _site(user: User, owner: User, name: str, inline: InlineSite) -> Site:
         raise PermissionDenied(f"{differs}, and {user} may not change sites{own}")
     if not site.is_remote:
         raise Invalid(f"{differs}; a site that sees users' own paths is changed with swifsite configure")
-    if work := next(filter(None, map(ownership.live_work, site.logins.all())), ""):
+    if work := next(filter(None, map(in_use.live_work, site.logins.all())), ""):
         raise Invalid(f"{differs}, and the site is in use: {work}")
     return _store(site, new)
 
@@ -96,7 +97,7 @@ def _store(site: Site, settings: dict[str, str]) -> Site:
         if not line.startswith("#") and len(line.split()) in (1, 2):
             raise Invalid("-site-host-key: must be a line of a known_hosts file: HOST TYPE KEY")
     access.default_known_hosts(site)
-    with ownership.refusing(FLAGS | {"name": "-site-name"}):
+    with in_use.refusing(FLAGS | {"name": "-site-name"}):
         site.clean_fields()
         site.clean()
     try:

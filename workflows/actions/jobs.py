@@ -16,7 +16,6 @@ from transfers.models import source_key
 from workflows import scheduling
 from workflows.actions.edits import Edits, unmodifiable
 from workflows.actions.idempotency import ANY_TIME, Once
-from workflows.actions.selection import Selector, select
 from workflows.dataflow import links
 from workflows.errors import Invalid
 from workflows.models import AttemptState, Input, Job, JobState, Problem, Progress, Resolution, Workflow
@@ -29,6 +28,7 @@ from workflows.models.choices import (
     WAIVERS,
 )
 from workflows.permissions import Right, require
+from workflows.selection.selector import Selector, select
 from workflows.state import slices
 from workflows.state.cancellation import cancel_live_attempts, end_attempts
 from workflows.state.states import Change, changing

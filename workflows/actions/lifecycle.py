@@ -20,7 +20,8 @@ from sites.models import DEFAULT, Lease, Login, Loop, Site
 from sites.users import User
 from transfers import queue
 from workflows import plugins
-from workflows.actions import logins, rules, storages
+from workflows.actions import rules
+from workflows.actions.sites import logins, storages
 from workflows.errors import Invalid, NameTaken, NotFound
 from workflows.formats import values
 from workflows.formats.swif_json import WorkflowSpec

@@ -13,13 +13,13 @@ from sites.users import User
 from transfers.models import Transfer, path_of
 from workflows import plugins
 from workflows.actions.idempotency import ANY_TIME, Once
-from workflows.actions.selection import Selector, select
 from workflows.dataflow import links
 from workflows.datasets import products
 from workflows.errors import Invalid
 from workflows.models import Attempt, Job, JobState, Workflow
 from workflows.models.choices import ACTIVE
 from workflows.permissions import Right, require
+from workflows.selection.selector import Selector, select
 from workflows.state import dependencies, rollbacks, slices
 from workflows.state.rollbacks import go_on
 from workflows.state.states import Change, changing

@@ -11,12 +11,12 @@ from sites.models import Site
 from sites.users import User
 from workflows.actions.idempotency import ANY_TIME, Once
 from workflows.actions.jobs import Result, in_chunks
-from workflows.actions.selection import Selector
 from workflows.errors import Invalid
 from workflows.formats.spec import SiteJobSpec
 from workflows.models import SETTINGS, Job, SiteJob, Workflow
 from workflows.models.choices import ACTIVE, UNFINISHED
 from workflows.permissions import Right, require
+from workflows.selection.selector import Selector
 from workflows.state.states import Change
 
 

@@ -13,9 +13,7 @@ from workflows.actions.lifecycle import find_site
 from workflows.errors import Invalid
 from workflows.formats.values import MAX_BIG_INT
 from workflows.models import Event, Job, JobState, Progress, Workflow
-from workflows.models.choices import ACTIVE
-from workflows.reports import problems
-from workflows.reports.tag_search import has_tag
+from workflows.selection.criteria import JobFilterSet, state_by_progress
 
 
 class Pages(CursorPagination):
@@ -79,19 +77,23 @@ class WorkflowFilter(Strict):
         fields: list[str] = []
 
 
-class JobFilter(Strict):
+class JobFilter(Strict, JobFilterSet):
     workflow = Integer("workflow_id", required=True, help_text="The workflow's id.")
     name = Exactly()
     phase = Integer()
     state = filters.ChoiceFilter(choices=JobState.choices, method="in_state")
     progress = filters.ChoiceFilter(choices=Progress.choices)
-    problem = AnyOf(method="with_problem")
-    cause = Exactly(method="with_cause")
-    tag = Exactly(method="with_tag", help_text="NAME, or NAME=VALUE.")
+    problem = AnyOf()
+    cause = Exactly()
+    tag = Exactly(help_text="NAME, or NAME=VALUE.")
 
     class Meta:
         model = Job
         fields: list[str] = []
+
+    def filter_queryset(self, jobs: QuerySet[Job]) -> QuerySet[Job]:
+        self.workflow_id = self.form.cleaned_data["workflow"]
+        return super().filter_queryset(jobs)
 
     def in_state(self, jobs: QuerySet[Job], name: str, state: str) -> QuerySet[Job]:
         """The view pages by `parts`."""
@@ -104,16 +106,7 @@ class JobFilter(Strict):
             return [Q()]
         if any(query.get(name) for name in ("progress", "problem", "cause")):
             return [Q(state=state)]
-        return [Q(progress=each) for each in ([*ACTIVE, Progress.PROBLEM] if state == JobState.ATTEMPTING else [state])]
-
-    def with_problem(self, jobs: QuerySet[Job], name: str, codes: list[str]) -> QuerySet[Job]:
-        return jobs.filter(progress=Progress.PROBLEM, problem__in=codes)
-
-    def with_cause(self, jobs: QuerySet[Job], name: str, cause: str) -> QuerySet[Job]:
-        return jobs.filter(problems.has_cause(self.form.cleaned_data["workflow"], cause))
-
-    def with_tag(self, jobs: QuerySet[Job], name: str, tag: str) -> QuerySet[Job]:
-        return jobs.filter(has_tag(self.form.cleaned_data["workflow"], tag))
+        return state_by_progress(state)
 
 
 class AccountFilter(Strict):

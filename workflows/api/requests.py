@@ -9,16 +9,16 @@ from rest_framework import serializers as s
 
 from sites.models import DEFAULT, Login
 from sites.shells.ssh.prompts import LONGEST_ANSWER, MOST_PROMPTS
-from workflows.actions import logins
 from workflows.actions.edits import Edits
 from workflows.actions.jobs import Options
 from workflows.actions.lifecycle import find_site
-from workflows.actions.selection import Selector
+from workflows.actions.sites import logins
 from workflows.formats import patterns, values
 from workflows.formats.spec import JobReader
 from workflows.formats.values import MAX_BIG_INT, MAX_INT, MAX_NAME, MAX_PATH
 from workflows.models import Occasion, Rule
 from workflows.models.workflow import MAX_PRIORITY
+from workflows.selection.selector import Selector
 
 MAX_JOBS_PER_REQUEST = 10_000
 

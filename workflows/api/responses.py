@@ -12,7 +12,7 @@ from rest_framework import serializers as s
 from sites.db.chunks import chunks
 from sites.models import Login, Site, SiteHold, Storage
 from transfers.models import MoverTask, StagedCopy, Transfer
-from workflows.actions import logins, storages
+from workflows.actions.sites import logins, storages
 from workflows.api.requests import NewRule
 from workflows.formats.rules import write as write_rule
 from workflows.models import (

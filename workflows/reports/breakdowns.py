@@ -59,6 +59,15 @@ def tag_names(workflow: Workflow) -> dict[str, int]:
     )
 
 
+def first_tag_names(workflow: Workflow) -> list[str]:
+    """Return the first tag names in order, at the cost of one index lookup each."""
+    tags = Tag.objects.filter(workflow_id=workflow.id).order_by("name").values_list("name", flat=True)
+    found = list(tags[:1])
+    while found and len(found) < MAX_TAG_NAMES and (name := tags.filter(name__gt=found[-1]).first()):
+        found.append(name)
+    return found
+
+
 def by_tag(workflow: Workflow, name: str, most: int) -> list[Part]:
     """For the `most` values that have the most problems, and then the most jobs."""
     tags = Tag.objects.filter(workflow_id=workflow.id, name=name).order_by()

@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from django.db.models import Count, Min, Q, QuerySet
+from django.db.models import Count, Min, QuerySet
 
 from sites.db.planner import in_id_order
 from workflows import plugins
@@ -21,8 +21,6 @@ FEW_NODES = 3
 # How many of the latest attempts show where the workflow's jobs usually run.
 BASELINE = 2000
 SAMPLED = 2000
-# Up to so many jobs are fetched by way of their cause. A commoner one is looked for on each problem in turn.
-RARE = 30_000
 
 
 @dataclass
@@ -56,13 +54,6 @@ class Group:
 def unresolved(workflow_id: int) -> QuerySet[Attempt]:
     """The attempts that are their jobs' problems. An index has their causes and their jobs."""
     return Attempt.objects.filter(workflow_id=workflow_id, resolution="", cause__gt="")
-
-
-def has_cause(workflow_id: int, cause: str) -> Q:
-    job_ids = Attempt.objects.filter(workflow_id=workflow_id, resolution="", cause=cause).values("job_id")
-    if cause and not job_ids[RARE : RARE + 1]:
-        return Q(id__in=job_ids)
-    return Q(progress=Progress.PROBLEM, latest_attempt__cause=cause)
 
 
 def groups(

@@ -11,21 +11,12 @@ from django.utils import timezone
 
 from sites.models import Login, Loop, Site
 from sites.users import User
-from workflows.dataflow import outputs
-from workflows.formats.patterns import kind_of, names_of_kind
 from workflows.formats.values import MAX_BIG_INT, MAX_NAME, MAX_PATH
-from workflows.models import Barrier, Dependency, Event, Job, JobCount, Outcome, Progress, Workflow
-from workflows.models.choices import ACTIVE, PROBLEM_CODES, UNFINISHED
+from workflows.models import Event, JobCount, Outcome, Workflow
+from workflows.models.choices import PROBLEM_CODES
 from workflows.permissions import Right, may, theirs
-from workflows.reports import problems
-from workflows.reports.tag_search import RARE, has_tag
-from workflows.state import dependencies
+from workflows.selection.criteria import PROGRESS_GROUPS, JobFilterSet
 
-STATES: dict[str, list[Progress]] = {
-    **{state.value: [state] for state in Progress},
-    "active": ACTIVE,
-    "unfinished": UNFINISHED,
-}
 PERIODS = {"1": "Last hour", "24": "Last day", "168": "Last week", "720": "Last 30 days"}
 
 
@@ -106,59 +97,30 @@ class WorkflowFilter(Filters):
     user = linked("owner", "owner__username")
 
 
-class JobStates(Filters):
-    """What anyone may ask of jobs."""
+class JobStates(Filters, JobFilterSet):
+    """The job filters that anyone may use. `Criteria` says what each means."""
 
     # Tallies have these too, so the jobs that match need not be counted.
     TALLIED = {"state", "problem", "outcome", "phase", "from_phase", "to_phase", "site", "user"}
 
     q = Search("Search by name", "name")
-    state = choice("State", "Any state", as_they_are(STATES), method="in_state")
-    problem = choice("Problem", "Any problem", as_they_are(PROBLEM_CODES), method="with_problem")
-    site = choice("Site", "Any site", site_names, method="at_site")
+    state = choice("State", "Any state", as_they_are(PROGRESS_GROUPS), "progress")
+    problem = choice("Problem", "Any problem", as_they_are(PROBLEM_CODES))
+    site = choice("Site", "Any site", site_names)
     phase = Integer("Phase", forms.NumberInput({"placeholder": "Phase", "aria-label": "Phase", "class": "short"}))
-    from_phase = Integer("from phase", forms.HiddenInput(), field_name="phase", lookup_expr="gte")
-    to_phase = Integer("to phase", forms.HiddenInput(), field_name="phase", lookup_expr="lte")
-    outcome = filters.ChoiceFilter(
-        label="outcome", choices=Outcome.choices, widget=forms.HiddenInput, method="ended_as"
-    )
+    from_phase = Integer("from phase", forms.HiddenInput())
+    to_phase = Integer("to phase", forms.HiddenInput())
+    outcome = filters.ChoiceFilter(label="outcome", choices=Outcome.choices, widget=forms.HiddenInput)
     blocked = filters.ChoiceFilter(
-        label="waits for jobs or files",
-        choices=as_they_are(["yes", "no"]),
-        widget=forms.HiddenInput,
-        method="is_blocked",
+        label="waits for jobs or files", choices=as_they_are(["yes", "no"]), widget=forms.HiddenInput
     )
     name = linked("name")
-    kind = linked("named like", method="of_kind")
-    user = linked("owner", "workflow__owner__username")
+    kind = linked("named like")
+    user = linked("owner")
 
-    def __init__(self, data: Any, jobs: QuerySet[Any], workflow: Any = None) -> None:
+    def __init__(self, data: Any, jobs: QuerySet[Any], workflow: Workflow | None = None) -> None:
         super().__init__(data, jobs)
-        self.workflow = workflow
-
-    def in_state(self, rows: QuerySet[Any], name: str, state: str) -> QuerySet[Any]:
-        return rows.filter(progress__in=STATES[state])
-
-    def with_problem(self, rows: QuerySet[Any], name: str, code: str) -> QuerySet[Any]:
-        return rows.filter(progress=Progress.PROBLEM, problem=code)
-
-    def ended_as(self, rows: QuerySet[Any], name: str, outcome: str) -> QuerySet[Any]:
-        return rows.filter(progress=Progress.DONE, outcome=outcome)
-
-    def at_site(self, rows: QuerySet[Any], name: str, site: str) -> QuerySet[Any]:
-        return rows.filter(site_id__in=list(Site.objects.filter(name=site).values_list("id", flat=True)))
-
-    def is_blocked(self, jobs: QuerySet[Job], name: str, answer: str) -> QuerySet[Job]:
-        return jobs.filter(unmet__gt=0) if answer == "yes" else jobs.filter(unmet=0)
-
-    def of_kind(self, jobs: QuerySet[Job], name: str, kind: str) -> QuerySet[Job]:
-        # What follows the first letters is a digit, a * or nothing, so the index has them all before a colon.
-        start = kind_of(kind).partition("*")[0]
-        alike = Q(name__gte=start, name__lt=f"{start}:")
-        # If those are many, the first page comes sooner by walking the jobs in order.
-        if self.workflow and not self.workflow.jobs.filter(alike).values("id")[RARE : RARE + 1]:
-            jobs = jobs.filter(alike)
-        return jobs.filter(name__regex=names_of_kind(kind))
+        self.workflow_id = workflow.id if workflow else 0
 
     def tallied(self, job_counts: QuerySet[JobCount]) -> QuerySet[JobCount]:
         """Those that the filters leave, of the filters that apply to them."""
@@ -172,38 +134,11 @@ class JobStates(Filters):
 class JobDetails(JobStates):
     """These filters would tell someone what they may not see."""
 
-    tag = text("Tag: name=value", 16, method="with_tag", strip=False)
-    node = text("Node", 10, method="on_node")
-    cause = linked("cause", method="with_cause")
-    after = linked("waits for", method="waiting_for")
-    before = Integer("antecedents of job", forms.HiddenInput(), method="waited_for_by")
-
-    def with_tag(self, jobs: QuerySet[Job], name: str, tag: str) -> QuerySet[Job]:
-        return jobs.filter(has_tag(self.workflow.id, tag))
-
-    def on_node(self, jobs: QuerySet[Job], name: str, node: str) -> QuerySet[Job]:
-        return jobs.filter(latest_attempt__nodes=node) if self.workflow.summary.attempts else jobs.none()
-
-    def with_cause(self, jobs: QuerySet[Job], name: str, cause: str) -> QuerySet[Job]:
-        return jobs.filter(problems.has_cause(self.workflow.id, cause))
-
-    def waiting_for(self, jobs: QuerySet[Job], name: str, subject: str) -> QuerySet[Job]:
-        """`subject` is a name of jobs, or the URI of a file."""
-        keys = [Barrier.key_of(kind, subject) for kind in dependencies.Kind]
-        writers = outputs.find(self.workflow.id, [subject]).get(subject, [])
-        barriers = [
-            self.workflow.barriers.filter(key__in=keys),
-            Barrier.objects.filter(writer_id__in=[each for each in writers if each], subject=subject),
-            Barrier.objects.filter(writer__in=self.workflow.jobs.filter(name=subject)),
-        ]
-        barrier_ids = [id for each in barriers for id in each.values_list("id", flat=True)]
-        return jobs.filter(id__in=Dependency.objects.filter(barrier_id__in=barrier_ids).values("job_id"))
-
-    def waited_for_by(self, jobs: QuerySet[Job], name: str, job_id: int) -> QuerySet[Job]:
-        edges = Dependency.objects.filter(job_id=job_id)
-        names = edges.filter(barrier__kind=dependencies.Kind.JOBS).values("barrier__subject")
-        writers = list(edges.exclude(barrier__writer=None).values_list("barrier__writer_id", flat=True))
-        return jobs.filter(Q(name__in=names) | Q(id__in=writers))
+    tag = text("Tag: name=value", 16, strip=False)
+    node = text("Node", 10)
+    cause = linked("cause")
+    after = linked("waits for")
+    before = Integer("antecedents of job", forms.HiddenInput())
 
 
 class EventFilter(Filters):

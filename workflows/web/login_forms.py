@@ -7,7 +7,7 @@ from django import forms
 from django.views.decorators.debug import sensitive_variables
 
 from sites.models import DEFAULT, Login, Site
-from workflows.actions import logins
+from workflows.actions.sites import logins
 from workflows.web.fields import SIZES, Amount, line
 from workflows.web.forms import Form
 

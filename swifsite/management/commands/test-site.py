@@ -6,7 +6,7 @@ from django.core.management import BaseCommand, CommandError
 from sites.models import DEFAULT, Site
 from sites.selftest import Trial
 from swifsite.install import setup
-from workflows.actions.logins import existing
+from workflows.actions.sites.logins import existing
 
 
 class Command(BaseCommand):

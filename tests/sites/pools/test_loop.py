@@ -13,7 +13,7 @@ from sites.models import Lease, Loop, Message
 from sites.pools import nodes
 from sites.pools.models import Pilot, Sample
 from tests.harness import change
-from workflows.actions import holds, ownership
+from workflows.actions.sites import holds, in_use
 from workflows.loops import pool as pool_loop
 
 DRAIN, WITHDRAW = ("--batch", "--signal=TERM"), "--state=PENDING"
@@ -301,7 +301,7 @@ def test_a_second_user_gets_a_share_of_the_cap_on_their_own_login(pooled, swif, 
     assert pooled.pilots()[1].request.directory.startswith(theirs.root)
     with pytest.raises(ProtectedError):
         theirs.delete()
-    assert "a pool still rents nodes" in ownership.live_work(theirs)
+    assert "a pool still rents nodes" in in_use.live_work(theirs)
 
 
 @pytest.mark.once

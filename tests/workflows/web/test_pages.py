@@ -14,7 +14,7 @@ from sites.errors import SiteFault
 from sites.loops import message_log
 from sites.models import Login, Site
 from tests.pages import address, browser, exported, links, listed, text
-from workflows.actions import holds
+from workflows.actions.sites import holds
 from workflows.models import Job, SiteJob, Workflow
 from workflows.reports import logs
 from workflows.web import tags

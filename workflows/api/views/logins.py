@@ -9,7 +9,8 @@ from rest_framework.response import Response
 
 from sites.models import Login, Storage
 from sites.users import User
-from workflows.actions import connections, globus, lifecycle, logins, storages
+from workflows.actions import lifecycle
+from workflows.actions.sites import connections, globus, logins, storages
 from workflows.api import filters, requests, responses
 from workflows.api.views import REPEATABLE, ApiRequest, OfOneAccount, checked, once
 from workflows.errors import Invalid

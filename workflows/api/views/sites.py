@@ -5,7 +5,8 @@ from rest_framework.response import Response
 
 from sites.limits.holds import not_over
 from sites.models import Site, SiteHold
-from workflows.actions import holds, lifecycle
+from workflows.actions import lifecycle
+from workflows.actions.sites import holds
 from workflows.api import requests, responses
 from workflows.api.views import REPEATABLE, ApiRequest, ById, checked, once
 

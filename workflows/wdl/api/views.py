@@ -9,7 +9,8 @@ from rest_framework import status, viewsets
 from rest_framework.decorators import action
 from rest_framework.response import Response
 
-from workflows.actions import images, lifecycle
+from workflows.actions import lifecycle
+from workflows.actions.sites import images
 from workflows.api.views import REPEATABLE, ApiRequest, OneWorkflow, checked, once
 from workflows.formats.spec import OF_ONE_SITE
 from workflows.permissions import Right, require

@@ -17,7 +17,7 @@ SHOWN_FIRST = ["q", "call", "state", "outcome"]
 class CallStates(filters.JobStates):
     call = filters.text("Call", 16, "call__node")
     run = filters.Integer("run", forms.HiddenInput(), method="of_run")
-    outcome = filters.choice("Outcome", "Any outcome", Outcome.choices, method="ended_as")
+    outcome = filters.choice("Outcome", "Any outcome", Outcome.choices)
 
     def __init__(self, data: Any, jobs: QuerySet[Job], workflow: Workflow) -> None:
         super().__init__(data, jobs, workflow)

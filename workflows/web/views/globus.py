@@ -11,7 +11,7 @@ from django.utils.text import capfirst
 from django.views.decorators.debug import sensitive_post_parameters, sensitive_variables
 from django.views.decorators.http import require_GET
 
-from workflows.actions import globus
+from workflows.actions.sites import globus
 from workflows.errors import Invalid
 from workflows.permissions import Right, require
 from workflows.web.forms import Form

@@ -10,13 +10,13 @@ from django.http import HttpResponse
 from sites.db.chunks import all_ids
 from workflows.actions import jobs
 from workflows.actions.edits import Edits, unmodifiable
-from workflows.actions.selection import Selector
 from workflows.errors import Invalid
 from workflows.formats.spec import JobReader
 from workflows.models import AttemptState, Event, Job, JobState, Problem, Progress, Workflow
 from workflows.models.choices import FINISHED_JOB, STOPPABLE
 from workflows.permissions import Right, may, require
 from workflows.pipelines.models import KIND
+from workflows.selection.selector import Selector
 from workflows.state import dependencies
 from workflows.web import forms
 from workflows.web.confirmations import GROWN, Confirmation, Counted, answered, once

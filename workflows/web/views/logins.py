@@ -11,7 +11,7 @@ from django.views.decorators.debug import sensitive_post_parameters, sensitive_v
 
 from sites.models import Login, Site
 from sites.shells.ssh.prompts import LONGEST_ANSWER, State
-from workflows.actions import connections, globus, logins, storages
+from workflows.actions.sites import connections, globus, logins, storages
 from workflows.permissions import Right, may, require
 from workflows.web import filters, forms, health, tables
 from workflows.web.login_forms import LoginForm

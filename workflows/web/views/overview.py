@@ -7,7 +7,7 @@ from django.shortcuts import render
 from sites.limits import holds
 from sites.users import User
 from transfers.models import GlobusAccount
-from workflows.actions import logins
+from workflows.actions.sites import logins
 from workflows.models import JobCount, Progress, Workflow
 from workflows.permissions import Right, may, theirs
 from workflows.state import summaries

@@ -7,7 +7,7 @@ from django.http import HttpResponse, HttpResponseBase
 
 from transfers.models import StagedCopy
 from transfers.quotas import storage_quota
-from workflows.actions.storages import existing as existing_storages
+from workflows.actions.sites.storages import existing as existing_storages
 from workflows.permissions import Right, may
 from workflows.web import badges, csv_export
 from workflows.web.file_filters import CopyFilter, pins

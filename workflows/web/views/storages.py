@@ -7,7 +7,7 @@ from django.shortcuts import get_object_or_404
 from django.urls import reverse
 
 from sites.models import Storage
-from workflows.actions import storages
+from workflows.actions.sites import storages
 from workflows.permissions import Right, require
 from workflows.web.forms import Form
 from workflows.web.login_forms import NewStorage, StorageSettings

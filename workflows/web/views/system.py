@@ -11,7 +11,7 @@ from django.urls import reverse
 
 from sites.limits.holds import in_force, not_over
 from sites.models import Lease, Message, Site, SiteHold
-from workflows.actions import holds
+from workflows.actions.sites import holds
 from workflows.models import JobCount
 from workflows.permissions import Right, may, require
 from workflows.state import summaries

@@ -18,11 +18,11 @@ from sites.models import Loop
 from sites.users import User
 from transfers.models import REFUSED, UNSETTLED, Transfer
 from workflows.actions import jobs
-from workflows.actions.selection import Selector
 from workflows.errors import Invalid
 from workflows.models import Attempt, Job, Workflow
 from workflows.models.choices import RESUMABLE
 from workflows.permissions import Right, may, require
+from workflows.selection.selector import Selector
 from workflows.web import badges, csv_export, plots
 from workflows.web.confirmations import Confirmation, once
 from workflows.web.file_filters import DONE_WITHIN, TransferFilter

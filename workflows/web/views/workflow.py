@@ -9,7 +9,7 @@ from workflows.permissions import Right, may
 from workflows.pipelines import tree
 from workflows.pipelines.models import KIND
 from workflows.pipelines.web import processes
-from workflows.reports import breakdowns, graph, tag_search
+from workflows.reports import breakdowns, graph
 from workflows.reports.breakdowns import MANY_JOBS
 from workflows.reports.diagnosis import diagnose
 from workflows.wdl.models import KIND as WDL
@@ -54,7 +54,7 @@ def tags(request: PageRequest, workflow_id: int) -> HttpResponse:
 
 
 def _tag_totals(request: PageRequest, workflow: Workflow) -> dict[str, Any]:
-    if not (names := tag_search.names(workflow.id, breakdowns.MAX_TAG_NAMES)):
+    if not (names := breakdowns.first_tag_names(workflow)):
         return {}
     name = wanted if (wanted := request.GET.get("by")) in names else names[0]
     totals = breakdowns.tag_totals(workflow, name, TAG_VALUES_SHOWN + 1)

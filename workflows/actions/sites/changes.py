@@ -10,7 +10,7 @@ from sites.models import REMOVED, Login, Site
 from sites.pools.models import Pilot, Pool
 from transfers.catalog.models import Location
 from transfers.models import MoverTask
-from workflows.actions import logins, ownership
+from workflows.actions.sites import in_use, logins
 from workflows.errors import Invalid
 from workflows.models import Attempt, AttemptState, SiteJob
 from workflows.models.choices import LIVE_ATTEMPT
@@ -36,7 +36,7 @@ def changing(site: Site) -> Iterator[None]:
         for login in at_site.select_related("site", "user"):
             if before.get(login.id, login.unix_name) != login.unix_name:
                 logins.leave_unix_user(login)
-    ownership.try_again(site.logins.values_list("user_id", flat=True), Login.objects.none())
+    in_use.try_again(site.logins.values_list("user_id", flat=True), Login.objects.none())
 
 
 def check_removal(site: Site) -> None:

@@ -8,8 +8,8 @@ from django.db.models import Q, QuerySet
 
 from sites.models import DEFAULT, Login, Site, Storage
 from sites.users import User
-from workflows.actions import ownership
 from workflows.actions.idempotency import ANY_TIME, Once
+from workflows.actions.sites import in_use
 from workflows.errors import Invalid, NameTaken
 from workflows.models import Attempt, Workflow
 from workflows.permissions import Right, may, require
@@ -53,7 +53,7 @@ def modify(user: User, storage: Storage, settings: Mapping[str, Any]) -> Storage
 def check_removal(user: User, storage: Storage) -> None:
     _require_change(user, storage)
     naming = Workflow.objects.filter(storage=storage.name, **({"owner": storage.user} if storage.user else {}))
-    if reason := ownership.live_work(storage) or ownership.asked_for(naming, storage.site):
+    if reason := in_use.live_work(storage) or in_use.asked_for(naming, storage.site):
         raise Invalid(f"{storage} is in use: {reason}")
 
 
@@ -84,7 +84,7 @@ def _require_change(user: User, storage: Storage) -> None:
 def _store(storage: Storage, settings: Mapping[str, Any], once: Once = ANY_TIME) -> Storage:
     for key in settings.keys() & SETTINGS:
         setattr(storage, key, settings[key])
-    with ownership.refusing():
+    with in_use.refusing():
         storage.clean_fields()
 
     def work() -> int:
@@ -93,5 +93,5 @@ def _store(storage: Storage, settings: Mapping[str, Any], once: Once = ANY_TIME)
 
     storage.id = once.do(work)
     logins = Login.objects.filter(site=storage.site, **({"user": storage.user} if storage.user else {}))
-    ownership.try_again(logins.values_list("user_id", flat=True), Login.objects.none())
+    in_use.try_again(logins.values_list("user_id", flat=True), Login.objects.none())
     return storage

@@ -1,7 +1,6 @@
 """Which of a workflow's jobs an action is for."""
 
 import time
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -14,7 +13,8 @@ from sites.db.chunks import chunks, id_chunks
 from workflows.errors import NotFound
 from workflows.formats.patterns import MATCH_SECONDS, TooSlow, compile_pattern, matches
 from workflows.formats.values import show
-from workflows.models import Job, Progress, Tag, Workflow
+from workflows.models import Job, Progress, Workflow
+from workflows.selection.criteria import Criteria
 
 SECONDS_TO_COMPILE = 0.002
 SECONDS_TO_MATCH = 5e-5
@@ -49,21 +49,12 @@ class Selector:
         return self.problems is None and not (self.names_jobs or self.causes or self.tags or self.phases or self.all)
 
     def conditions(self) -> Q:
-        """What must hold of a job when the action reaches it."""
-        conditions = Q(phase__in=list(self.phases)) if self.phases else Q()
-        if self.is_empty or self.problems is not None or self.causes:
+        """Return what must be true of a job when the action reaches it."""
+        conditions = Criteria().all_of(phase=self.phases, problem=self.problems, cause=self.causes, tags=self.tags)
+        if self.is_empty or self.problems is not None:
             conditions &= Q(progress=Progress.PROBLEM)
-        if self.problems:
-            conditions &= Q(problem__in=list(self.problems))
-        if self.causes:
-            conditions &= Q(latest_attempt__cause__in=list(self.causes))
         if self.among is not None:
             conditions &= Q(Exists(self.among.filter(id=OuterRef("id"))))
-        values = defaultdict(list)
-        for tag in self.tags:
-            values[tag["name"]].append(tag["value"])
-        for name, wanted in values.items():
-            conditions &= Q(Exists(Tag.objects.filter(job=OuterRef("id"), name=name, value__in=wanted)))
         return conditions
 
 

@@ -20,8 +20,8 @@ from sites.shells.ssh import keys
 from sites.users import User
 from transfers import queue
 from transfers.models import Disk, Spooled, StagedCopy, Transfer
-from workflows.actions import ownership
 from workflows.actions.idempotency import ANY_TIME, Once
+from workflows.actions.sites import in_use
 from workflows.errors import Invalid, NameTaken, NotFound
 from workflows.models import Attempt, Stray, Workflow
 from workflows.permissions import Right, may, require
@@ -127,7 +127,7 @@ def check_removal(user: User, login: Login) -> None:
     if login.by_rule and login.site.sudo_name:
         raise Invalid(f"the sudo_name of {login.site} gives everyone this login, and would make it again")
     naming = Workflow.objects.filter(owner=login.user, login=login.name)
-    _require_idle(login, "is in use", ownership.live_work(login) or ownership.asked_for(naming, login.site))
+    _require_idle(login, "is in use", in_use.live_work(login) or in_use.asked_for(naming, login.site))
 
 
 def remove(user: User, login: Login) -> None:
@@ -143,12 +143,12 @@ def remove(user: User, login: Login) -> None:
     if current.kept_on:
         with suppress(SiteFault, OSError):
             connections.disconnect(current)
-    ownership.try_again([login.user_id], Login.objects.filter(id=login.id))
+    in_use.try_again([login.user_id], Login.objects.filter(id=login.id))
 
 
 def leave_unix_user(login: Login) -> None:
     """Call it in the transaction that gives the login another."""
-    _require_idle(login, "cannot become another Unix user", ownership.live_work(login))
+    _require_idle(login, "cannot become another Unix user", in_use.live_work(login))
     _forget_files(login)
 
 
@@ -165,7 +165,7 @@ def test(user: User, login: Login) -> Tested:
     if [len(reply) for reply in replies] != [4]:
         return Tested(False, "the shell's reply was garbled")
     # What held it may have been cured at the site, and its loops need not sit out their back-off.
-    ownership.try_again([login.user_id], Login.objects.none())
+    in_use.try_again([login.user_id], Login.objects.none())
     return Tested(True, f"connected as {replies[0][0][:100]} on {replies[0][1][:255]}")
 
 
@@ -197,7 +197,7 @@ def _changed(login_id: int) -> Login:
         raise NotFound("the login has since been removed")
     if login.method == Method.SUDO:
         sudo.apply_rule(site=login.site)
-    ownership.try_again([login.user_id], Login.objects.filter(id=login_id))
+    in_use.try_again([login.user_id], Login.objects.filter(id=login_id))
     return existing().get(id=login_id)
 
 
@@ -258,7 +258,7 @@ def _store(user: User, login: Login, changes: Changes, pair: keys.KeyPair | None
         login.unix_name = ""
     elif login.method == Method.SSH and not login.site.host:
         raise Invalid(f"{login.site} has no host to reach by ssh; an administrator gives logins there")
-    with ownership.refusing():
+    with in_use.refusing():
         login.clean_fields()
         access.check(login)
     if login.method == Method.SSH:

@@ -12,7 +12,7 @@ from sites.logins import connections
 from sites.models import Login
 from sites.shells.ssh.prompts import LONGEST_ANSWER, MOST_PROMPTS, State, Step
 from sites.users import User
-from workflows.actions import logins, ownership
+from workflows.actions.sites import in_use, logins
 from workflows.errors import Invalid
 from workflows.permissions import Right, require
 
@@ -44,7 +44,7 @@ def connect(user: User, login: Login, step_id: str = "", answers: Sequence[str] 
     tested = logins.test(user, logins.existing().filter(id=login.id).first() or login)
     if not tested.works:
         return Step(State.FAILED, detail=f"it signed in, but {tested.detail}")
-    ownership.try_again([login.user_id], Login.objects.filter(id=login.id))
+    in_use.try_again([login.user_id], Login.objects.filter(id=login.id))
     return replace(step, detail=tested.detail)
 
 

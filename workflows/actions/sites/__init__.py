@@ -1,0 +1,1 @@
+"""What users and administrators do to sites, logins and storage."""
