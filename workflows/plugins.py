@@ -1,4 +1,7 @@
-"""How a kind of workflow that grows as it runs plugs into the engine. Each registers in its AppConfig.ready."""
+"""The interface through which pipelines and WDL runs plug into the engine.
+
+The engine never tests `workflow.kind`: it asks `plugins.of(workflow)`. A plug-in registers in its `AppConfig.ready`.
+"""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -17,104 +20,111 @@ from workflows.models import Attempt, Input, Job, SiteJob, Workflow
 if TYPE_CHECKING:
     from workflows.audit.findings import Finding
     from workflows.state.states import Change
-    from workflows.workdir.output_files import Harvest
+    from workflows.workdir.output_files import FoundOutputs
 
 
 @dataclass
 class Launch:
-    """What a plug-in adds to an attempt's directory, or why the attempt cannot run.
+    """The files that a plug-in adds to an attempt's directory, or the reason why the attempt cannot run.
 
-    The wrapper hands the command to `.swif/launch`, if there is one. What `.swif/results` holds in the end comes back.
+    The wrapper passes the command to `.swif/launch`, if that exists. `.swif/results` is later read for the plug-in.
     """
 
-    # Texts by path, relative or in its paperwork. Those in .swif/bin are programs on the job's PATH.
+    # File contents by path, which is relative or inside the paperwork. Files in .swif/bin are on the job's PATH.
     files: dict[str, str] = field(default_factory=dict)
     error: str = ""
-    # This pass had no time left for it.
+    # This pass ran out of time, so the attempt is left for the next.
     postponed: bool = False
 
 
 @dataclass
 class Downstream:
-    """What a rollback reaches, by the jobs' ids."""
+    """The ids of the jobs that a rollback reaches."""
 
-    # Those that it was asked for come first.
+    # The jobs that the user selected come first.
     reset: list[int]
     superseded: list[int] = field(default_factory=list)
-    # What the plug-in calls the groups of jobs that are superseded.
+    # The plug-in's names for the superseded groups of jobs, such as streams.
     groups: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
 class Unmodifiable:
-    """Settings that mean nothing to some of a workflow's jobs, or that are Swif's own there."""
+    """Settings that users cannot modify on the matching jobs. `names` are spelled as in `Edits.names`."""
 
     jobs: Q
-    # As `Edits.names` has them.
     names: frozenset[str]
     why: str
 
 
 @dataclass
 class Prepared:
-    """What a plug-in has worked out with no transaction open. Each adds its own fields."""
+    """The result of `Plugin.prepare`. A plug-in adds its own fields in a subclass."""
 
-    # In how many seconds the workflow is to be analysed again, even if nothing wakes it.
+    # The seconds after which the workflow is analysed again, even if nothing wakes it.
     again_in: float | None = None
 
 
 class Plugin:
-    """These defaults are a plain workflow's. A plug-in holds a job back by keeping its `unmet` above 0."""
+    """The behaviour of one kind of workflow. The defaults are those of a plain SWIF workflow."""
 
-    # Whether each attempt has a directory of its own among the logs; see Attempt.paperwork.
+    # The plug-in creates the jobs, so users cannot add any, and a job that is made again has another id.
+    makes_jobs = False
+    # The plug-in keeps a job waiting by leaving its `unmet` above 0, in place of Dependency rows.
+    releases_jobs = False
+    # An attempt's `.swif/results` is read and passed to `apply_results` or `handle_failures`.
+    takes_results = False
+    # A job that reads another's output waits for it, and runs again when it changes. See workflows.dataflow.
+    ordered_by_files = True
+    # Each attempt has a directory of its own among the logs. See Attempt.paperwork.
     keeps_paperwork = False
-    # Whether a job's failure may release other jobs.
+    # A job's failure may release other jobs.
     acts_on_failures = False
-    # As problems.KNOWN_LINES, which these go before.
+    # Entries like those of problems.KNOWN_LINES, which are tried before those.
     advice: Sequence[tuple[str, str, tuple[str, str]]] = ()
     unmodifiable: Sequence[Unmodifiable] = ()
 
     def jobs_changed(self, change: "Change", job_ids: Collection[int]) -> None:
-        """Follow what the change did to these jobs, before it commits. It is told of its own moves too."""
+        """React to the moves of these jobs before they commit. The plug-in's own moves are reported too."""
 
     def prepare(self, workflow: Workflow) -> Prepared:
-        """Do a bounded part of the work that takes users' expressions, for `advance`. No transaction may be open."""
+        """Evaluate a bounded number of users' expressions for `advance`. No transaction may be open."""
         return Prepared()
 
     def advance(self, change: "Change", prepared: Prepared) -> bool:
-        """Do a bounded part of what is outstanding, and commit as much of `prepared` as is still valid.
+        """Do a bounded part of the outstanding work, and commit as much of `prepared` as is still valid.
 
-        Returns whether more must be done before anything starts.
+        Return whether more must be done before any job starts.
         """
         return False
 
     def can_advance(self, workflow: Workflow) -> bool:
-        """Whether anything is outstanding. This needs no lock."""
+        """Return whether `advance` has work to do. This needs no lock."""
         return False
 
     def lacks_outputs(self, workflow: Workflow) -> bool:
-        """Whether it has not made what it is for, even if all of its jobs are done or abandoned."""
+        """Return whether the workflow's final outputs are missing, even if all its jobs have finished."""
         return False
 
-    def try_again(self, change: "Change") -> None:
-        """Its user has told it to run, and may have mended what it waits for."""
+    def run_requested(self, change: "Change") -> None:
+        """Retry what had failed outside any job: the user has run the workflow, and may have fixed the cause."""
 
-    def widest_reach(self, workflow: Workflow) -> int:
-        """The most jobs that `jobs_changed` moves for one, with that one. Bulk changes take so many times fewer."""
+    def max_fan_out(self, workflow: Workflow) -> int:
+        """Return the most jobs that move when one does, counting that one. Bulk changes divide their size by it."""
         return 1
 
-    def launches(self, attempts: Sequence[Attempt]) -> dict[int, Launch]:
-        """By attempt. They are of one workflow."""
-        errors = {it.id: containers.no_runtime(it.login.site, it.job.image) for it in attempts if it.job.image}
+    def prepare_launches(self, attempts: Sequence[Attempt]) -> dict[int, Launch]:
+        """Return the launches by attempt id. The attempts are all of one workflow."""
+        errors = {a.id: containers.no_runtime(a.login.site, a.job.image) for a in attempts if a.job.image}
         # Version 0.1.0 ran such jobs on the host, and its workflows must finish.
         if not any(errors.values()) or Installation.objects.filter(upgraded_at__gt=attempts[0].workflow.created_at):
             return {}
         return {id: Launch(error=error) for id, error in errors.items() if error}
 
-    def identities(self, jobs: Sequence[Job]) -> dict[int, tuple[str, str]]:
-        """By job: the part of the workflow that a rollback of it stays within, and a digest of which job it is.
+    def job_identities(self, jobs: Sequence[Job]) -> dict[int, tuple[str, str]]:
+        """Return by job id the part of the workflow that the job's rollback stays within, and a digest of the job.
 
-        A job that is made again after a restore must come to the same, so no row's id may go into them.
+        A job that is made again after a restore must get the same values, so they may not depend on any row's id.
         """
         inputs = defaultdict(list)
         for job_id, *names in Input.objects.filter(job__in=jobs).values_list("job_id", "local", "remote"):
@@ -122,48 +132,48 @@ class Plugin:
         commands = dict(SiteJob.objects.filter(job__in=jobs).order_by("-id").values_list("job_id", "command"))
         return {job.id: ("", digest(job.name, commands[job.id], inputs[job.id], job.outputs)) for job in jobs}
 
-    def harvest(self, login: Login, attempts: Sequence[Attempt], harvests: dict[int, "Harvest"]) -> None:
-        """Add to what is to be delivered of these attempts. One that it takes out is left for the next pass."""
+    def collect_outputs(self, login: Login, attempts: Sequence[Attempt], found: dict[int, "FoundOutputs"]) -> None:
+        """Add to the attempts' outputs in `found`. An attempt that is removed from it is left for the next pass."""
 
-    def take_results(self, change: "Change", attempt_id: int, results: str) -> None:
-        """The attempt is about to be done. If this raises Invalid, what it did is undone and the attempt fails."""
+    def apply_results(self, change: "Change", attempt_id: int, results: str) -> None:
+        """Apply the results of an attempt that is about to be done. Raising Invalid undoes this, and fails it."""
 
-    def sources(self, attempt: Attempt) -> Sources:
-        """What the datasets that it registers were made from, beside its job's inputs. No transaction may be open."""
+    def lineage_sources(self, attempt: Attempt) -> Sources:
+        """Return what the attempt's datasets were made from, beside its job's inputs. No transaction may be open."""
         return NO_SOURCES
 
-    def take_failures(self, change: "Change", attempts: Sequence[Attempt], results: Mapping[int, str]) -> list[int]:
-        """No rule takes these attempts' problems. Returns the ids of those that are to be retried all the same."""
+    def handle_failures(self, change: "Change", attempts: Sequence[Attempt], results: Mapping[int, str]) -> list[int]:
+        """Handle failed attempts that no rule has matched. Return the ids of the attempts to retry."""
         return []
 
     def downstream(self, workflow: Workflow, job_ids: Sequence[int]) -> Downstream | None:
-        """What a rollback of these jobs reaches, or None if their dependencies say it. It must change nothing."""
+        """Return what a rollback of these jobs reaches, or None to follow their dependencies. Change nothing."""
         return None
 
-    def caveats(self, workflow: Workflow, reached: Downstream) -> Iterable[str]:
-        """What else its user should know before that rollback, such as what becomes of modified settings."""
+    def rollback_caveats(self, workflow: Workflow, reached: Downstream) -> Iterable[str]:
+        """Return notes for the rollback's preview, such as what becomes of modified settings."""
         return ()
 
-    def why_held(self, workflow: Workflow, jobs: Sequence[Job]) -> dict[int, str]:
-        """For those of the pending jobs that it holds back. It is empty for one that only waits for its turn."""
+    def waiting_reasons(self, workflow: Workflow, jobs: Sequence[Job]) -> dict[int, str]:
+        """Return by job id why the plug-in keeps pending jobs waiting: "" for a job that only waits for its turn."""
         return {}
 
-    def held(self, workflow: Workflow) -> Iterable[tuple[str, int, str]]:
-        """The same in sum: each reason, with the number of jobs and the name of one."""
+    def waiting_summary(self, workflow: Workflow) -> Iterable[tuple[str, int, str]]:
+        """Return each reason for which jobs are kept waiting, with the number of jobs and the name of one."""
         return ()
 
-    def hindrances(self, workflow: Workflow) -> Iterable[tuple[str, int, str]]:
-        """What keeps it from making more jobs, in the same form."""
+    def expansion_blockers(self, workflow: Workflow) -> Iterable[tuple[str, int, str]]:
+        """Return what keeps the plug-in from making more jobs, in the form of `waiting_summary`."""
         return ()
 
     def audit(self, workflow: Workflow) -> Iterable["Finding"]:
-        """What is wrong in what it keeps of the workflow. It reads a snapshot, in bounded memory."""
+        """Return the faults in the plug-in's own rows. This reads a snapshot, and must use bounded memory."""
         return ()
 
     def purge(self, workflow_id: int, job_ids: Sequence[int]) -> bool:
-        """Remove what it has of these jobs of a deleted workflow. Given none, remove some of the rest.
+        """Delete the plug-in's rows for these jobs of a deleted workflow.
 
-        Returns whether more of that rest is left.
+        Given no jobs, delete a chunk of its other rows, and return whether any are left.
         """
         return False
 
@@ -179,6 +189,10 @@ def of(workflow: Workflow) -> Plugin:
     return _registered[workflow.kind]
 
 
+def kinds_that_make_jobs() -> list[str]:
+    return [kind for kind, plugin in _registered.items() if plugin.makes_jobs]
+
+
 def require_plain(workflow: Workflow, cannot: str) -> None:
-    if workflow.kind:
+    if of(workflow).makes_jobs:
         raise Invalid(f"{workflow} is a {workflow.kind}, which makes its own jobs, so {cannot}")

@@ -160,7 +160,7 @@ class Crowd:
             "ids = list(models.Workflow.objects.filter(name__startswith='w-').values_list('id', flat=True))\n"
             f"ids = sorted(ids)[-{count}:]\n"
             "models.Summary.objects.filter(workflow_id__in=ids).update(other_sites=7)\n"
-            "wakeups.analyse(models.Workflow.objects.filter(id__in=ids))"
+            "wakeups.wake_analysis(models.Workflow.objects.filter(id__in=ids))"
         )
         self.server.output("swifsite", "shell -v 0 -c", script)
         time.sleep(12)

@@ -59,16 +59,16 @@ def test_what_is_running_downstream_is_cancelled_and_waits_again(swif, cluster, 
 def test_one_whose_request_dies_is_finished_before_anything_starts(swif, monkeypatch):
     swif.load([{"name": f"j{n}", "phase": n} for n in range(3)])
     swif.run()
-    go_on, calls = rollbacks.go_on, []
+    apply_next_chunk, calls = rollbacks.apply_next_chunk, []
 
     def dying(change):
         calls.append(change)
         if len(calls) == 2:
             raise KeyboardInterrupt
-        return go_on(change)
+        return apply_next_chunk(change)
 
     monkeypatch.setattr(rollbacks, "JOBS_PER_CHUNK", 1)
-    monkeypatch.setattr(rollback, "go_on", dying)
+    monkeypatch.setattr(rollback, "apply_next_chunk", dying)
     with pytest.raises(KeyboardInterrupt):
         swif("rollback w j0")
     assert executions() == {"j0": 2, "j1": 1, "j2": 1}

@@ -141,8 +141,10 @@ def insert(change: Change, specs: Sequence[JobSpec]) -> list[int]:
     _name_all(change, specs)
     names = Counter(spec.name for spec in specs)
     dependencies.adjust_outstanding(workflow.id, names, joining=True)
-    by_name = dependencies.for_antecedents(workflow.id, {name for spec in specs for name in spec.antecedents}, names)
-    by_uri = dependencies.for_conditions(workflow.id, {uri for spec in specs for uri in spec.conditions})
+    by_name = dependencies.antecedent_barriers(
+        workflow.id, {name for spec in specs for name in spec.antecedents}, names
+    )
+    by_uri = dependencies.condition_barriers(workflow.id, {uri for spec in specs for uri in spec.conditions})
     waits = [[by_name[name] for name in spec.antecedents] + [by_uri[uri] for uri in spec.conditions] for spec in specs]
 
     last_id = Job.objects.aggregate(last=Max("id"))["last"] or 0
@@ -200,7 +202,7 @@ def insert(change: Change, specs: Sequence[JobSpec]) -> list[int]:
             for barrier in barriers
         ],
     )
-    if not workflow.kind:
+    if plugins.of(workflow).ordered_by_files:
         outputs.insert(workflow.id, _written(ids, specs))
     change.count_new_jobs([(spec.phase, sites[spec.site].id) for spec in specs])
     return ids

@@ -125,7 +125,7 @@ def _draft(user: User, owner: User, spec: swif_json.WorkflowSpec, parts: Iterabl
             with connection.constraint_checks_disabled(), changing(workflow.id, user.username) as change:
                 _require_alive(change)
                 add_jobs.insert(change, specs)
-                slices.is_slice(change)
+                slices.mark_slice(change)
             yield Step("adding", change.summary.jobs, count)
         dependencies.check_antecedents_exist(workflow.id)
         for done, total in cycles.check_workflow(workflow.id):
@@ -146,12 +146,12 @@ def _link(user: User, workflow: Workflow, count: int) -> Iterator[Step]:
             with connection.constraint_checks_disabled(), changing(workflow.id, user.username) as change:
                 _require_alive(change)
                 any_linked |= bool(links.link(change, some))
-                slices.is_slice(change)
+                slices.mark_slice(change)
         yield Step("linking", done := done + len(ids), count)
     for ids, by_order in file_cycles.find(workflow) if any_linked else ():
         with changing(workflow.id, user.username) as change:
             file_cycles.give_up(change, ids, by_order=by_order)
-            slices.is_slice(change)
+            slices.mark_slice(change)
 
 
 def publish(user: User, workflow: Workflow, name: str) -> int:

@@ -13,7 +13,7 @@ from sites.db.chunks import CHUNK, chunks
 from sites.users import User
 from transfers import queue
 from transfers.models import source_key
-from workflows import scheduling
+from workflows import plugins, scheduling
 from workflows.actions.edits import Edits, unmodifiable
 from workflows.actions.idempotency import ANY_TIME, Once
 from workflows.dataflow import links
@@ -115,7 +115,7 @@ def act(
     applies = APPLIES[action]
     if options.resurrect and action in ("retry", "modify"):
         applies |= Q(state__in=FINISHED_JOB, superseded=False)
-    if workflow.kind and options.edits.names and once.earlier() is None:
+    if plugins.of(workflow).unmodifiable and options.edits.names and once.earlier() is None:
         parts = (Job.objects.filter(selector.conditions(), applies, id__in=ids) for ids in select(workflow, selector))
         for name, why in unmodifiable(workflow, options.edits.names, parts).items():
             raise Invalid(f"{name.removesuffix('_bytes').replace('_', ' ')} cannot be modified here, since {why}")
@@ -128,7 +128,7 @@ def act(
 
 def _delivers_again(workflow: Workflow, action: str) -> bool:
     """Whether the files that the jobs' attempts were to deliver can be sent elsewhere one by one."""
-    return action in ("bless", "resume") and not workflow.kind
+    return action in ("bless", "resume") and plugins.of(workflow).ordered_by_files
 
 
 def in_chunks(
@@ -174,10 +174,10 @@ def _act_on(applies: Q, action: str, options: Options, change: Change, selected:
             options.edits.apply(ids)
         if options.edits.moves_outputs and _delivers_again(change.workflow, action):
             options.edits.redirect_found(ids)
-        if options.edits.moves_outputs and not change.workflow.kind:
+        if options.edits.moves_outputs and plugins.of(change.workflow).ordered_by_files:
             links.link_edited(change, ids)
         if options.edits.site:
-            change.count_at(options.edits.site.id, ids)
+            change.recount_at_site(options.edits.site.id, ids)
         EFFECTS[action](change, ids, edits)
         forced = _force(change, everyone) if options.force else set()
     result.count(len(everyone), len(forced.union(ids)), names.values())
@@ -237,7 +237,7 @@ EFFECTS: dict[str, Callable[[Change, list[int], str], None]] = {
 def _force(change: Change, job_ids: list[int]) -> set[int]:
     """Take it on the user's word that these jobs' cancelled batch jobs are gone. Returns the jobs that had one."""
     doubtful = change.latest_attempts(job_ids, may_be_running=True, cancel_requested=True)
-    change.set_facts({each.id: {"may_be_running": False} for each in doubtful})
+    change.update_attempts({each.id: {"may_be_running": False} for each in doubtful})
     for attempt in doubtful:
         change.record("forced: its batch job is taken to be gone", attempt.job_id, attempt.id)
     return {attempt.job_id for attempt in doubtful}

@@ -151,7 +151,7 @@ def run(user: User, workflow: Workflow, limits: Mapping[str, int | None] | None 
     with changing(workflow.id, user.username) as change:
         if (new := _new_limits(user, change, limits or {})) or change.workflow.suspended:
             _update(change, _saying("run", new), suspended=False, **new)
-        plugins.of(change.workflow).try_again(change)
+        plugins.of(change.workflow).run_requested(change)
         _look_for_work(change)
     _end_setting_aside(workflow)
 
@@ -267,7 +267,7 @@ def _suspend(user: User, workflow: Workflow, reason: str) -> None:
     with changing(workflow.id, user.username) as change:
         _update(change, reason, suspended=True)
         # Others may have the places and the room of what it has not submitted.
-        change.free_places(
+        change.free_slots(
             change.workflow.job_counts.filter(progress=Progress.PREPARING).values_list("site_id", flat=True)
         )
         queue.offer_room()

@@ -21,7 +21,7 @@ from workflows.models.choices import ACTIVE
 from workflows.permissions import Right, require
 from workflows.selection.selector import Selector, select
 from workflows.state import dependencies, rollbacks, slices
-from workflows.state.rollbacks import go_on
+from workflows.state.rollbacks import apply_next_chunk
 from workflows.state.states import Change, changing
 
 MOST_SHOWN = 1000
@@ -82,11 +82,11 @@ def roll_back(
     if (earlier := once.earlier()) is not None:
         return earlier
     if workflow.summary.unlinked_after is not None:
-        slices.see_through(workflow.id, user.username, links.go_on)
+        slices.run_to_completion(workflow.id, user.username, links.link_next_chunk)
     plugin = plugins.of(workflow)
     reached = plugin.downstream(workflow, job_ids) or plugins.Downstream(dependencies.downstream(workflow.id, job_ids))
     preview, executions = _look_at(reached)
-    preview.caveats.add(caveats(reached) if caveats else plugin.caveats(workflow, reached))
+    preview.caveats.add(caveats(reached) if caveats else plugin.rollback_caveats(workflow, reached))
     if dry_run:
         return asdict(preview)
 
@@ -94,15 +94,17 @@ def roll_back(
         with changing(workflow.id, user.username) as change:
             if also:
                 also(change)
-            rollbacks.store(change, executions)
+            rollbacks.schedule(change, executions)
             if executions:
                 change.record(f"rollback: {preview.reset.count} jobs reset, {preview.superseded.count} superseded")
-            go_on(change)
-            change.leave_to_analysis()
+            apply_next_chunk(change)
+            change.require_analysis()
         return asdict(preview)
 
     result: dict[str, Any] = once.do(commit)
-    slices.see_through(workflow.id, user.username, lambda each: go_on(each) or plugin.advance(each, plugins.Prepared()))
+    slices.run_to_completion(
+        workflow.id, user.username, lambda each: apply_next_chunk(each) or plugin.advance(each, plugins.Prepared())
+    )
     return result
 
 

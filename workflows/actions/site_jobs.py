@@ -70,7 +70,7 @@ def remove(
         delete_rows(SiteJob.objects.filter(job_id__in=ids, site=site))
         counted_here = list(Job.objects.filter(id__in=ids, site=site).values_list("id", flat=True))
         for job_id, rows in _by_job(counted_here).items():
-            change.count_at(rows[0]["site_id"], [job_id])
+            change.recount_at_site(rows[0]["site_id"], [job_id])
         for job_id in ids:
             change.record(f"it may no longer run at {site}", job_id)
         change.needs_analysis = True

@@ -9,7 +9,7 @@ from sites.models import Site
 from workflows.audit.findings import Finding, Kind
 from workflows.models import Barrier, Dependency, Job, JobState, Progress, Workflow
 from workflows.models.choices import FINISHED_JOB
-from workflows.state.counts import TALLY_KEY
+from workflows.state.counts import COUNT_KEY
 
 
 def check(workflow: Workflow) -> Iterator[Finding]:
@@ -29,9 +29,9 @@ def _ranges_of_phases(workflow: Workflow) -> Iterator[Q]:
 
 
 def _of_tallies(workflow: Workflow, phases: Q) -> Iterator[Finding]:
-    counted = {row[:-1]: row[-1] for row in workflow.job_counts.filter(phases).values_list(*TALLY_KEY, "count")}
+    counted = {row[:-1]: row[-1] for row in workflow.job_counts.filter(phases).values_list(*COUNT_KEY, "count")}
     jobs = Job.objects.filter(phases, workflow=workflow, progress__in=Progress.values)
-    there = {row[:-1]: row[-1] for row in jobs.values_list(*TALLY_KEY).annotate(Count("id"))}
+    there = {row[:-1]: row[-1] for row in jobs.values_list(*COUNT_KEY).annotate(Count("id"))}
     for key in sorted(key for key in counted.keys() | there.keys() if counted.get(key) != there.get(key)):
         progress, phase, problem, site_id, outcome = key
         what = f"{problem or outcome or progress} in phase {phase} at {Site.objects.filter(id=site_id).first()}"

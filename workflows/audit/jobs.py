@@ -9,6 +9,7 @@ from django.db.models import Count, Q, QuerySet, Sum
 
 from sites.db.chunks import chunks, id_chunks
 from transfers.models import Transfer
+from workflows import plugins
 from workflows.audit.findings import Finding, Kind
 from workflows.models import Attempt, AttemptState, Dependency, Event, Job, JobState, Outcome, Workflow
 from workflows.models.choices import FINISHED_JOB, LIVE_ATTEMPT
@@ -27,11 +28,12 @@ MOVES: dict[str, dict[str, set[str]]] = {"job": states.JOB_MOVES, "attempt": sta
 
 
 def check(workflow: Workflow) -> Iterator[Finding]:
+    plugin = plugins.of(workflow)
     whole_history, totals = _has_whole_history(workflow), Counter[str]()
     for ids in id_chunks(Job.objects.filter(workflow=workflow)):
         attempts = _by_job(Attempt.objects.filter(job_id__in=ids), OF_ATTEMPT)
         events = _by_job(Event.objects.filter(job_id__in=ids).exclude(new_state=""), OF_EVENT)
-        unmet = {} if workflow.kind else _unmet(ids)
+        unmet = {} if plugin.releases_jobs else _unmet(ids)
         undelivered = _count_transfers(
             [it.id for each in attempts.values() for it in each if it.state == A.DONE], totals
         )
@@ -41,7 +43,7 @@ def check(workflow: Workflow) -> Iterator[Finding]:
                 *_of_job(job, attempts[job.id]),
                 *_of_history(job, attempts[job.id], events[job.id], whole_history),
             ]
-            if not workflow.kind and job.unmet != (edges := unmet.get(job.id, 0)):
+            if not plugin.releases_jobs and job.unmet != (edges := unmet.get(job.id, 0)):
                 found.append(Finding(Kind.WRONG_COUNT, f"counts {job.unmet} unmet dependencies, and has {edges}"))
             for attempt in (each for each in attempts[job.id] if each.id in undelivered):
                 text = f"has attempt {attempt.id} as done, with {undelivered[attempt.id]} of its outputs not delivered"

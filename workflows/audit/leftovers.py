@@ -13,6 +13,7 @@ from sites.pools.models import Pilot
 from sites.shells import call
 from transfers.models import NO_ATTEMPT, MoverTask, Spooled, StagedCopy
 from transfers.movers.detached import directory
+from workflows import plugins
 from workflows.audit.findings import Finding, Kind, Look
 from workflows.audit.shell import ask, present
 from workflows.models import Attempt, LostAttempt, Stray
@@ -61,7 +62,7 @@ def _numbers(paths: Sequence[str]) -> list[int]:
 
 def awaiting_their_jobs() -> QuerySet[LostAttempt]:
     """Those that will be taken up with no one's help."""
-    return LostAttempt.objects.filter(Q(job_id__isnull=False) | Q(workflow__kind__gt=""))
+    return LostAttempt.objects.filter(Q(job_id__isnull=False) | Q(workflow__kind__in=plugins.kinds_that_make_jobs()))
 
 
 def _of_attempts(paths: Sequence[str]) -> set[str]:

@@ -148,7 +148,7 @@ def link_edited(change: Change, job_ids: Collection[int]) -> None:
         link_added(change, sorted({job_id for job_id, _ in new}), new)
 
 
-def go_on(change: Change) -> bool:
+def link_next_chunk(change: Change) -> bool:
     """Link the next jobs of a workflow that version 0.1.0 has stored. Returns whether any were left."""
     if (last := change.summary.unlinked_after) is None:
         return False

@@ -129,7 +129,7 @@ def expected_of_patterns(
         with_writer = set(outputs.find(workflow_id, {uri for _, uri in reads}))
         for job_id in job_ids:
             if reads := [row for row in reads if row[1] not in with_writer]:
-                later = dependencies.those_after(workflow_id, job_id, (reader for reader, _ in reads))
+                later = dependencies.downstream_among(workflow_id, job_id, (reader for reader, _ in reads))
                 new = {uri for reader, uri in reads if reader in later}
                 with_writer |= new
                 expected += [(job_id, uri) for uri in new]

@@ -69,4 +69,4 @@ def _was_sent_back_by_swif(job_id: int) -> bool:
 
 def _roll_back(change: Change, job_ids: Mapping[int, set[int]]) -> None:
     jobs = Job.objects.filter(id__in=set().union(*job_ids.values())).exclude(state=JobState.ABANDONED)
-    rollbacks.store(change, jobs.values_list("id", "execution"))
+    rollbacks.schedule(change, jobs.values_list("id", "execution"))

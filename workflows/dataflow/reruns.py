@@ -15,12 +15,12 @@ DONE = Transfer.State.DONE
 MOST_REVIEWS = 10
 
 
-def go_on(change: Change) -> bool:
+def rerun_next_chunk(change: Change) -> bool:
     """Take the next chunk of the workflow's reviews. Returns whether any are left."""
     room = CHUNK
     while review := change.workflow.reviews.order_by("id").first():
         if room <= 0:
-            slices.is_slice(change)
+            slices.mark_slice(change)
             return True
         _take(change, review)
         room -= max(len(review.inputs), CHUNK // MOST_REVIEWS)

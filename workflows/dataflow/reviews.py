@@ -54,7 +54,7 @@ def _ask_for(change: Change, uris: Collection[str], which: Q, *, unlinked: bool)
     if ids := [id for inputs in parts for id in inputs.filter(which).values_list("id", flat=True)]:
         same = {"workflow_id": change.workflow.id, "unlinked": unlinked}
         insert_rows(Review, [same | {"inputs": some} for some in chunks(ids, INPUTS_PER_ROW)])
-        change.leave_to_analysis()
+        change.require_analysis()
 
 
 def _redo_later_writers(change: Change, written: Collection[outputs.Written]) -> None:
@@ -65,9 +65,9 @@ def _redo_later_writers(change: Change, written: Collection[outputs.Written]) ->
     for job_id, uri in (each for each in written if each[1] in delivered):
         latest = next(each for each in reversed(delivered[uri]) if each.job_id == job_id)
         undone = {it.attempt_id: it.job_id for it in delivered[uri] if not outputs.are_the_same(it, latest)}
-        later = dependencies.those_after(workflow_id, job_id, undone.values())
+        later = dependencies.downstream_among(workflow_id, job_id, undone.values())
         done = Job.objects.filter(id__in=later, state=JobState.DONE).values_list("id", "latest_attempt_id", "execution")
         for id, _, execution in (row for row in done if row[1] in undone):
             executions[id] = execution
             change.record(f"an earlier job has run again, and replaced its output {path_of(uri)}", id)
-    rollbacks.store(change, executions.items())
+    rollbacks.schedule(change, executions.items())

@@ -65,7 +65,7 @@ class File(NamedTuple):
 def look(workflow: Workflow, after: int = 0, most: int = 1000) -> Look:
     """At the done jobs with ids above `after`, until about `most` are found or the time is up."""
     if workflow.summary.unlinked_after is not None:
-        slices.see_through(workflow.id, "upgrade", links.go_on)
+        slices.run_to_completion(workflow.id, "upgrade", links.link_next_chunk)
     found, give_up = Look(), time.monotonic() + LOOK_SECONDS
     done = Job.objects.filter(workflow=workflow, progress=Progress.DONE, id__gt=after)
     for ids in id_chunks(done):

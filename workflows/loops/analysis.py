@@ -57,7 +57,7 @@ def _tell_of_kept_files(ctx: PassContext, workflow: Workflow) -> float | None:
 
 
 def _decide_contested(ctx: PassContext, workflow: Workflow) -> float | None:
-    if workflow.kind or not conflicts.contested(workflow.id).exists():
+    if not plugins.of(workflow).ordered_by_files or not conflicts.contested(workflow.id).exists():
         return None
     if ids := conflicts.to_decide(workflow.id):
         with writing(ctx, workflow.id) as change:
@@ -85,7 +85,7 @@ def _start(change: Change, prepared: plugins.Prepared) -> float | None:
 def _catch_up(change: Change, prepared: plugins.Prepared) -> bool:
     """Returns whether it is too early to start anything: a job may be due to wait again, and not know it yet."""
     workflow = change.workflow
-    if links.go_on(change) or rollbacks.go_on(change) or reruns.go_on(change):
+    if links.link_next_chunk(change) or rollbacks.apply_next_chunk(change) or reruns.rerun_next_chunk(change):
         return True
     if not dependencies.propagate(workflow.id):
         return True
@@ -108,7 +108,7 @@ def _take_in_transfers(change: Change, attempt_ids: Sequence[int]) -> None:
     for transfer in Transfer.objects.filter(attempt_id__in=ids, state__in=REFUSED).order_by("id"):
         errors.setdefault(transfer.attempt_id, []).append(transfer)
     problems = {attempt_id: _problem(failed) for attempt_id, failed in errors.items()}
-    if not change.workflow.kind and (staged := change.attempts(ids, state=AttemptState.PREPARING)):
+    if plugins.of(change.workflow).ordered_by_files and (staged := change.attempts(ids, state=AttemptState.PREPARING)):
         rolled_back, refusals = overwritten.restore(change, [each.id for each in staged if each.id not in problems])
         refusals |= missing_outputs.refusals([each.id for each in staged])
         ids = [each for each in ids if each not in rolled_back]

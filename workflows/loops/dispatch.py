@@ -121,7 +121,7 @@ def _release_unsent(ctx: PassContext) -> None:
     unsent = attempts_of(ctx).filter(may_be_running=True, submitted_at=None).only("id", "workflow_id")
     for workflow_id, attempts in by_workflow(unsent):
         with writing(ctx, workflow_id) as change:
-            change.set_facts({attempt.id: NOT_SUBMITTED for attempt in attempts})
+            change.update_attempts({attempt.id: NOT_SUBMITTED for attempt in attempts})
 
 
 def _ready(ctx: PassContext) -> QuerySet[Attempt]:
@@ -137,7 +137,7 @@ def _name_queues(ctx: PassContext) -> bool:
             still_here = {row.id for row in change.attempts([each.id for each in group], login_id=ctx.login.id)}
             update_rows(Attempt, {each.id: {"queue": each.queue_name()} for each in group if each.id in still_here})
             change.wake(Loop.ANALYSIS)
-            change.free_places([ctx.login.site_id])
+            change.free_slots([ctx.login.site_id])
     return len(unnamed) == CHUNK
 
 
@@ -211,7 +211,7 @@ def _claim(ctx: PassContext, attempts: Sequence[Attempt]) -> list[Attempt]:
                 vars(attempt).update(paths, queue=attempt.queue_name())
                 facts[attempt.id] = {**paths, "queue": attempt.queue, "may_be_running": True, "batch_reason": ""}
                 claimed.append(attempt)
-            change.set_facts(facts)
+            change.update_attempts(facts)
     return claimed
 
 
@@ -228,7 +228,7 @@ def _prepare(ctx: PassContext, attempts: Sequence[Attempt]) -> list[Attempt]:
             never_staged.add(transfer.attempt_id)
     launches: dict[int, plugins.Launch] = {}
     for _, group in by_workflow(attempts):
-        launches |= plugins.of(group[0].workflow).launches(group)
+        launches |= plugins.of(group[0].workflow).prepare_launches(group)
     digests = pulls.digests(ctx.login, {each.job.image for each in attempts} - {""})
     postponed = {id for id, launch in launches.items() if launch.postponed}
     prepared = setup.prepare(ctx.login, [each for each in attempts if each.id not in postponed], links, launches)
@@ -243,7 +243,7 @@ def _prepare(ctx: PassContext, attempts: Sequence[Attempt]) -> list[Attempt]:
             going = wanted.keys() - failed.keys() - set(unstaged) - postponed
             intent = {"submitted_at": change.now, "urgent_since": change.now + allowance}
             facts = {each.id: intent | _surroundings(ctx, each, digests) for each in group if each.id in going}
-            change.set_facts({each.id: facts.get(each.id, NOT_SUBMITTED) for each in group})
+            change.update_attempts({each.id: facts.get(each.id, NOT_SUBMITTED) for each in group})
             change.fail_each(failed)
             full_disks.put_off(change, ctx.login, group, prepared.no_room)
             if unstaged:
@@ -313,7 +313,7 @@ def _record(change: Change, answers: dict[int, batch.Answer]) -> None:
                 refusals[attempt.id] = (Problem.SITE_LAUNCH_FAIL.value, reason)
             case batch.Deferred():
                 facts[attempt.id] = NOT_SUBMITTED
-    change.set_facts(facts)
+    change.update_attempts(facts)
     accepted = [id for id, answer in answers.items() if isinstance(answer, batch.Accepted)]
     change.move_attempts(change.attempts(accepted, state=AttemptState.READY), AttemptState.DISPATCHED)
     change.fail_each(refusals, state=AttemptState.READY)

@@ -47,9 +47,9 @@ def _record(ctx: PassContext, attempts: Sequence[Attempt], standing: Standing) -
                 if standing.state == State.FAILED:
                     change.fail(rows, Problem.SITE_PREP_FAIL, standing.error)
                 elif standing.lets_jobs_start:
-                    change.set_facts({id: {"awaited_image": "", "pulling": False} for id in ids})
+                    change.update_attempts({id: {"awaited_image": "", "pulling": False} for id in ids})
                     ask_for_inputs(change, ids)
                 else:
-                    change.set_facts({id: {"pulling": True} for id in ids})
+                    change.update_attempts({id: {"pulling": True} for id in ids})
                     # They no longer count against other workflows' staging ahead.
-                    change.free_places([ctx.login.site_id])
+                    change.free_slots([ctx.login.site_id])

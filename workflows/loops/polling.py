@@ -114,7 +114,7 @@ def _cancel_without_asking(ctx: PassContext) -> None:
     records.take_heartbeats(ctx.login, attempts)
     for workflow_id, group in by_workflow(attempts):
         with writing(ctx, workflow_id) as change:
-            change.set_facts({attempt.id: {"batch_reason": CANCELLING} for attempt in group})
+            change.update_attempts({attempt.id: {"batch_reason": CANCELLING} for attempt in group})
 
 
 def _ask_batch_system(ctx: PassContext, limit: QueryLimit) -> None:
@@ -224,7 +224,7 @@ def _carry_out(change: Change, judged: Mapping[int, Verdict]) -> None:
     # Being found was what they were urgent for.
     for attempt in change.attempts(identified, batch_id="", cancel_requested=False):
         facts[attempt.id].setdefault("urgent_since", None)
-    change.set_facts(facts)
+    change.update_attempts(facts)
     change.move_attempts(found_again, AttemptState.DISPATCHED, "found in the batch system")
     for reason in {verdict.again_because for verdict in judged.values()} - {""}:
         again = [attempt_id for attempt_id, verdict in judged.items() if verdict.again_because == reason]

@@ -65,7 +65,7 @@ def _complete_removed(ctx: PassContext, attempts: Sequence[Attempt]) -> bool:
     removed = [each for each in attempts if each.removed_since_backup]
     told = results.kept([each.id for each in removed]) if removed else []
     # A plug-in that was told nothing has to say whether it can do without.
-    ready = [each for each in removed if not each.workflow.kind or each.id in told]
+    ready = [each for each in removed if not plugins.of(each.workflow).takes_results or each.id in told]
     for workflow_id, group in by_workflow(ready):
         with writing(ctx, workflow_id) as change:
             ids = [each.id for each in group]
@@ -85,7 +85,7 @@ def _collect(ctx: PassContext, attempts: Sequence[Attempt]) -> list[float]:
     # A directory that seems to be empty may have been removed after the backup that the database is from.
     claims.foreign(ctx.login, (each.root for each in attempts if each.id in harvests and harvests[each.id].lagging))
     for _, group in by_workflow(each for each in attempts if each.id in harvests):
-        plugins.of(group[0].workflow).harvest(ctx.login, group, harvests)
+        plugins.of(group[0].workflow).collect_outputs(ctx.login, group, harvests)
     lacking = [each for each in attempts if each.id in harvests and harvests[each.id].is_explained_by_logs]
     logs = dict(records.read_last_words(ctx.login, lacking))
     found = {each.id: _problem(each, harvests[each.id], logs.get(each.id)) for each in attempts if each.id in harvests}
@@ -108,12 +108,12 @@ def _collect(ctx: PassContext, attempts: Sequence[Attempt]) -> list[float]:
 def _queue_outputs(
     change: Change,
     attempts: Sequence[Attempt],
-    harvests: Mapping[int, output_files.Harvest],
+    harvests: Mapping[int, output_files.FoundOutputs],
     found: Mapping[int, Failure | None],
 ) -> None:
     problems = {each.id: problem for each in attempts if (problem := found[each.id])}
     packed = {}
-    for attempt in attempts if change.workflow.kind else ():
+    for attempt in attempts if plugins.of(change.workflow).takes_results else ():
         try:
             packed[attempt.id] = results.pack(harvests[attempt.id].results)
         except Invalid as error:
@@ -123,16 +123,16 @@ def _queue_outputs(
     going = [attempt for attempt in attempts if attempt.id not in problems]
     ids = [attempt.id for attempt in going]
     files = replacement.with_replaceable(change, going, [file for id in ids for file in harvests[id].files])
-    if not change.workflow.kind:
+    if plugins.of(change.workflow).ordered_by_files:
         reviews.note_found(change, going, {id: harvests[id].files for id in ids})
         files = conflicts.with_contested(change, files)
     queue.forget(Transfer.Direction.OUTPUT, ids)
     queue.enqueue(Transfer.Direction.OUTPUT, files)
-    change.set_facts({id: {"outputs_queued": True} for id in ids if harvests[id].files})
+    change.update_attempts({id: {"outputs_queued": True} for id in ids if harvests[id].files})
     scheduling.complete(change, change.attempts(id for id in ids if not harvests[id].files))
 
 
-def _problem(attempt: Attempt, harvest: output_files.Harvest, words: records.LastWords | None) -> Failure | None:
+def _problem(attempt: Attempt, harvest: output_files.FoundOutputs, words: records.LastWords | None) -> Failure | None:
     words = words or records.LastWords()
     if harvest.error:
         return Problem.SWIF_OUTPUT_FAIL.value, harvest.error
@@ -161,7 +161,7 @@ def _remove_directories(ctx: PassContext) -> float | None:
             ids = [attempt.id for attempt in group]
             Attempt.objects.filter(id__in=ids).update(cleanup_due=False, cleaned=True)
             queue.unlink(change.workflow.owner_id, ids)
-            if change.workflow.kind:
+            if plugins.of(change.workflow).takes_results:
                 results.forget(ids)
             for attempt in (each for each in group if each.id in errors):
                 change.record(f"its directory was not removed: {errors[attempt.id]}", attempt.job_id, attempt.id)

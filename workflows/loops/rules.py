@@ -64,7 +64,7 @@ def _rules(workflow_id: int, site_id: int) -> QuerySet[Rule]:
 
 def _read_results(ctx: PassContext, attempts: Sequence[Attempt]) -> dict[int, str]:
     """Those that one reply has no room for are left out, for the next pass."""
-    silent = {each.id: "" for each in attempts if not each.workflow.kind or each.exit_code is None}
+    silent = {each.id: "" for each in attempts if not plugins.of(each.workflow).takes_results or each.exit_code is None}
     return silent | results.read(ctx.login, [each for each in attempts if each.id not in silent])
 
 
@@ -131,7 +131,7 @@ def _cases(attempts: Sequence[Attempt], site_id: int) -> list[Case]:
 
 def _carry_out(change: Change, decisions: Sequence[tuple[Case, Decision | None]], texts: Mapping[int, str]) -> None:
     untaken = {case.attempt.id: case.attempt for case, decision in decisions if not (decision and decision.action)}
-    if retried := set(plugins.of(change.workflow).take_failures(change, list(untaken.values()), texts)):
+    if retried := set(plugins.of(change.workflow).handle_failures(change, list(untaken.values()), texts)):
         jobs.send_back(change, [untaken[id].job_id for id in retried], Resolution.RETRIED, "retried automatically")
         decisions = [(case, decision) for case, decision in decisions if case.attempt.id not in retried]
     facts: dict[int, dict[str, object]] = {}
@@ -152,7 +152,7 @@ def _carry_out(change: Change, decisions: Sequence[tuple[Case, Decision | None]]
             facts[attempt.id] = {"rules_due_at": due_at, "rule_note": f"{decision.rule} tries again after a back-off"}
         else:
             acts[_actor(decision.rule), decision.action, _reason(decision)].append((case, decision))
-    change.set_facts(facts)
+    change.update_attempts(facts)
     for (actor, action, reason), taken in acts.items():
         change.actor = actor
         _act(change, action, reason, taken)

@@ -14,7 +14,7 @@ class LostAttempt(models.Model):
     # Its job, if the database has that. Otherwise it waits for a job with this key.
     job_id = models.BigIntegerField(null=True, db_index=True)
     key = models.CharField(max_length=64)
-    # See Plugin.identities.
+    # See Plugin.job_identities.
     part = models.CharField(max_length=32, blank=True)
 
     # The id that its directory and its logs are named after.

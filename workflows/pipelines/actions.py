@@ -91,7 +91,7 @@ def create_streams(
 
     created: list[int] = once.do(commit)
     if (own := unstored.filter(lowest__gte=created[0], highest__lte=created[-1])).exists():
-        slices.see_through(task.workflow_id, user.username, lambda change: creation.store(change, own))
+        slices.run_to_completion(task.workflow_id, user.username, lambda change: creation.store(change, own))
     return created
 
 

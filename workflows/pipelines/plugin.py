@@ -27,18 +27,20 @@ from workflows.pipelines.streams.expansion import expand
 from workflows.plugins import Downstream, Launch, Plugin, Prepared, Unmodifiable
 from workflows.state import slices
 from workflows.state.states import Change
-from workflows.workdir.output_files import Harvest
+from workflows.workdir.output_files import FoundOutputs
 
 
 def _catch_up(change: Change) -> bool:
     """Do one slice. Returns whether there may be more. A path is free for a new stream once the old one is retired."""
-    slices.is_slice(change)
+    slices.mark_slice(change)
     if renew(change) or admission.take_back(change) or retire(change) or prune(change) or outstanding.decide(change):
         return True
     return store(change, change.workflow.backlog.all()) or expand(change)
 
 
 class Pipelines(Plugin):
+    makes_jobs = releases_jobs = takes_results = True
+    ordered_by_files = False
     acts_on_failures = True
     advice = ADVICE
     unmodifiable = (
@@ -63,7 +65,7 @@ class Pipelines(Plugin):
             return True
         return not change.workflow.suspended and admission.admit(change, prepared)
 
-    def widest_reach(self, workflow: Workflow) -> int:
+    def max_fan_out(self, workflow: Workflow) -> int:
         return tree.of(workflow).widest_reach
 
     def can_advance(self, workflow: Workflow) -> bool:
@@ -71,22 +73,22 @@ class Pipelines(Plugin):
             return True
         return not workflow.suspended and any(map((throttles := Throttles(workflow)).free, throttles.limits))
 
-    def launches(self, attempts: Sequence[Attempt]) -> dict[int, Launch]:
+    def prepare_launches(self, attempts: Sequence[Attempt]) -> dict[int, Launch]:
         return environment.launches(attempts)
 
-    def identities(self, jobs: Sequence[Job]) -> dict[int, tuple[str, str]]:
+    def job_identities(self, jobs: Sequence[Job]) -> dict[int, tuple[str, str]]:
         return identities(jobs)
 
-    def harvest(self, login: Login, attempts: Sequence[Attempt], harvests: dict[int, Harvest]) -> None:
-        effects.digest(attempts, harvests)
+    def collect_outputs(self, login: Login, attempts: Sequence[Attempt], found: dict[int, FoundOutputs]) -> None:
+        effects.digest(attempts, found)
 
-    def take_results(self, change: Change, attempt_id: int, results: str) -> None:
+    def apply_results(self, change: Change, attempt_id: int, results: str) -> None:
         effects.apply(change, attempt_id, results)
 
-    def sources(self, attempt: Attempt) -> Sources:
+    def lineage_sources(self, attempt: Attempt) -> Sources:
         return lineage.sources(attempt, Instance.objects.get(job_id=attempt.job_id))
 
-    def take_failures(self, change: Change, attempts: Sequence[Attempt], results: Mapping[int, str]) -> list[int]:
+    def handle_failures(self, change: Change, attempts: Sequence[Attempt], results: Mapping[int, str]) -> list[int]:
         return effects.take_failures(change, attempts, results)
 
     def downstream(self, workflow: Workflow, job_ids: Sequence[int]) -> Downstream:
@@ -100,13 +102,13 @@ class Pipelines(Plugin):
             found.groups += [f"{whole.tasks[task_id].name}[{path}]" for task_id, path in rows]
         return found
 
-    def caveats(self, workflow: Workflow, reached: Downstream) -> Iterable[str]:
+    def rollback_caveats(self, workflow: Workflow, reached: Downstream) -> Iterable[str]:
         return caveats.of_rollback(workflow, {}, {}, reached)
 
-    def why_held(self, workflow: Workflow, jobs: Sequence[Job]) -> dict[int, str]:
+    def waiting_reasons(self, workflow: Workflow, jobs: Sequence[Job]) -> dict[int, str]:
         return pending_reasons.of_jobs(workflow, jobs)
 
-    def held(self, workflow: Workflow) -> Iterable[tuple[str, int, str]]:
+    def waiting_summary(self, workflow: Workflow) -> Iterable[tuple[str, int, str]]:
         return pending_reasons.in_sum(workflow)
 
     def audit(self, workflow: Workflow) -> Iterable[Finding]:

@@ -67,6 +67,7 @@ def adopt_now(change: Change, job_ids: Collection[int]) -> None:
     for each in _in_order(rows):
         lost[each.job_id or 0].append(each)
     now, again, void = {}, [], []
+    releases_jobs = plugins.of(change.workflow).releases_jobs
     for job in _jobs(change, job_ids):
         latest, last = job.latest_attempt, lost[job.id][-1]
         if job.outcome == Outcome.SKIPPED and not job.superseded:
@@ -74,7 +75,7 @@ def adopt_now(change: Change, job_ids: Collection[int]) -> None:
             continue
         if job.superseded or (job.state in FINISHED_JOB and last.execution <= job.execution):
             void.append(job.id)
-        elif not change.workflow.kind or (latest and _can_go_on(job, latest, last)) or not _newer(job, lost[job.id]):
+        elif not releases_jobs or (latest and _can_go_on(job, latest, last)) or not _newer(job, lost[job.id]):
             now[job.id] = lost[job.id]
         elif job.state != JobState.PENDING:
             again.append(job.id)
@@ -98,9 +99,9 @@ def adopt_ready(change: Change, attempts: Sequence[Attempt]) -> bool:
     """For attempts that are about to be submitted. Returns whether any has turned out to have been."""
     still = {row.id for row in change.attempts([each.id for each in attempts], state=A.READY, submitted_at=None)}
     jobs = [each.job for each in attempts if each.id in still]
-    identities, rows = plugins.of(change.workflow).identities(jobs), change.workflow.lost_attempts
+    identities, rows = plugins.of(change.workflow).job_identities(jobs), change.workflow.lost_attempts
     by_key = {identities[job.id][1]: job for job in jobs}
-    by_key |= {key_by_name(slug(job.name)): job for job in jobs if change.workflow.kind}
+    by_key |= {key_by_name(slug(job.name)): job for job in jobs if plugins.of(change.workflow).makes_jobs}
     lost: dict[int, list[LostAttempt]] = defaultdict(list)
     for each in _in_order(rows.filter(Q(job_id__in=[job.id for job in jobs]) | Q(job_id=None, key__in=list(by_key)))):
         each.outdated |= not each.job_id and change.now - each.found_at > SAME_JOB_WITHIN
@@ -117,7 +118,7 @@ def adopt_ready(change: Change, attempts: Sequence[Attempt]) -> bool:
 def outdate_followers(workflow: Workflow, job_id: int | None, part: str, since: datetime) -> None:
     """The job began again at that time, so what followed it before then read what it made before."""
     earlier = workflow.lost_attempts.filter(submitted_at__lt=since, outdated=False)
-    if workflow.kind:
+    if plugins.of(workflow).makes_jobs:
         earlier.filter(part__in=[part, ""]).update(outdated=True)
     elif job_id:
         for ids in chunks(dependencies.downstream(workflow.id, [job_id])):
@@ -137,11 +138,11 @@ def leave_to_a_person(change: Change, attempt_ids: Collection[int], details: str
         return
     rows = Attempt.objects.filter(id__in=attempt_ids).values_list("id", "started_at", "submitted_at")
     gone = OVER | {"waive_missing_outputs": True, "removed_since_backup": True}
-    change.set_facts({id: gone | {"started_at": started_at or sent_at} for id, started_at, sent_at in rows})
+    change.update_attempts({id: gone | {"started_at": started_at or sent_at} for id, started_at, sent_at in rows})
     # One that was a problem at the time of the backup has been dealt with since.
     change.move_attempts(change.attempts(attempt_ids, state=A.PROBLEM), A.REAPING, FOUND)
     change.fail(change.attempts(attempt_ids), Problem.SWIF_SYSTEM_ERROR, details)
-    change.set_facts({attempt_id: {"rules_due_at": None} for attempt_id in attempt_ids})
+    change.update_attempts({attempt_id: {"rules_due_at": None} for attempt_id in attempt_ids})
     if plugins.of(change.workflow).acts_on_failures:
         pause(change, "what follows a job that has ended since the database's backup would take it to have failed")
 
@@ -190,7 +191,7 @@ def _take_up(change: Change, lost: Mapping[int, LostAttempt]) -> dict[int, int]:
     own_ids = _own_ids(change, jobs, lost)
     for job in jobs:
         each, latest = lost[job.id], job.latest_attempt if job.state == JobState.ATTEMPTING else None
-        change.count_at(each.login.site_id, [job.id])
+        change.recount_at_site(each.login.site_id, [job.id])
         if latest and latest.submitted_at and (latest.batch_name, latest.login_id) == (each.batch_name, each.login_id):
             ids[job.id] = latest.id
         elif latest and (token_of(latest.batch_name) == token_of(each.batch_name) or _is_unsent(latest)):
@@ -241,7 +242,7 @@ def _rebind(change: Change, facts: Mapping[int, Mapping[str, Any]]) -> None:
     change.move_attempts(change.attempts(facts, state=A.DISPATCHED), A.READY, "it was submitted again after the backup")
     change.fail(change.attempts(facts, state=A.REAPING), Problem.SWIF_SYSTEM_ERROR, "It was submitted again")
     change.move_attempts(change.attempts(facts, state__in=[A.READY, A.PROBLEM]), A.PREPARING)
-    change.set_facts(facts)
+    change.update_attempts(facts)
 
 
 def _close_attempts(change: Change, following: Mapping[int, LostAttempt]) -> None:
@@ -249,11 +250,11 @@ def _close_attempts(change: Change, following: Mapping[int, LostAttempt]) -> Non
     if not following:
         return
     latest = change.latest_attempts(list(following))
-    change.set_facts({each.id: OVER for each in latest if each.may_be_running})
+    change.update_attempts({each.id: OVER for each in latest if each.may_be_running})
     live = {each.id: following[each.job_id] for each in latest if each.state in LIVE_ATTEMPT}
     details = "It ended after the database's backup was made, and the details are lost"
     change.fail_each({id: (it.problem_before or Problem.SWIF_SYSTEM_ERROR.value, details) for id, it in live.items()})
-    change.set_facts({id: {"exit_code": each.exit_code_before} for id, each in live.items()})
+    change.update_attempts({id: {"exit_code": each.exit_code_before} for id, each in live.items()})
     actions.send_back(change, list(following), Resolution.RETRIED, "retried after the backup")
 
 
@@ -272,7 +273,7 @@ def _values(change: Change, job: Job, lost: LostAttempt) -> dict[str, Any]:
 def _end(change: Change, lost: Mapping[int, LostAttempt]) -> None:
     """These attempts' directories are gone."""
     ends = {attempt_id: End.unpack(bytes(each.end)) for attempt_id, each in lost.items() if each.end}
-    change.set_facts({attempt_id: OVER | _facts(end) for attempt_id, end in ends.items()})
+    change.update_attempts({attempt_id: OVER | _facts(end) for attempt_id, end in ends.items()})
     done = {attempt_id: end for attempt_id, end in ends.items() if end.how == End.DONE}
     abandoned = [attempt_id for attempt_id, end in ends.items() if end.how == End.ABANDONED]
     outdated = [attempt_id for attempt_id in done if lost[attempt_id].outdated]
@@ -313,4 +314,4 @@ def _restore_results(change: Change, ends: Mapping[int, End]) -> None:
     marks = {
         id: {"blessed": end.blessed, "reopened": end.blessed, "removed_since_backup": True} for id, end in ends.items()
     }
-    change.set_facts(marks)
+    change.update_attempts(marks)

@@ -15,6 +15,7 @@ from sites.loops.leases import retry, wake
 from sites.models import Installation, Login, Loop
 from sites.storage import serials
 from transfers.models import NO_ATTEMPT
+from workflows import plugins
 from workflows.errors import NotFound
 from workflows.models import Attempt, AttemptState, LostAttempt, Stray, Workflow
 from workflows.recovery import adoption, detection, ledgers, other_sites, renumber
@@ -118,7 +119,7 @@ def _store(login: Login, news: News, write: Write) -> None:
         LostAttempt.objects.bulk_create([each for each in news.attempts if each.pk is None], batch_size=100)
         for rerun in news.reruns:
             adoption.outdate_followers(news.workflow, rerun.job_id, rerun.part, rerun.submitted_at)
-        if news.unplaced and change.workflow.kind:
+        if news.unplaced and plugins.of(change.workflow).makes_jobs:
             adoption.pause(change, f"{len(news.unplaced)} jobs that ran after the database's backup would run again")
 
 

@@ -10,6 +10,7 @@ from sites.db.chunks import chunks
 from sites.db.fields import digest
 from sites.models import Login, Storage, slug
 from sites.shells import call
+from workflows import plugins
 from workflows.models import Attempt, AttemptState, Job, LostAttempt, Workflow
 from workflows.workdir import ask, ledger, setup
 from workflows.workdir.ledger import End, Entry
@@ -148,7 +149,7 @@ class _Reader:
         if details:
             lost.key, lost.part, lost.execution = details.key, details.part, details.execution
             lost.problem_before, lost.exit_code_before = details.problem_before, details.exit_code_before
-        elif job or (self.workflow.kind and len(entry.job_slug) < LONGEST_SLUG):
+        elif job or (plugins.of(self.workflow).makes_jobs and len(entry.job_slug) < LONGEST_SLUG):
             lost.key, lost.execution = key_by_name(entry.job_slug), job.execution if job else 1
         else:
             found.unplaced.add(entry.job_id)

@@ -71,7 +71,7 @@ class Diagnosis(Waits):
             reasons.add(self.of_attempt(attempt), 1, attempt.name, state=attempt.progress)
         if self.counts.progress[Progress.PENDING]:
             self._add_pending(reasons)
-        for hindrance in plugins.of(self.workflow).hindrances(self.workflow):
+        for hindrance in plugins.of(self.workflow).expansion_blockers(self.workflow):
             reasons.add(*hindrance)
         return [
             Reason(jobs, reason, reasons.examples[reason], reasons.among[reason])
@@ -121,7 +121,7 @@ class Diagnosis(Waits):
                 from_phase=(self.counts.phase or 0) + 1,
             )
         self._add_barriers(reasons)
-        for reason, jobs, example in plugins.of(self.workflow).held(self.workflow):
+        for reason, jobs, example in plugins.of(self.workflow).waiting_summary(self.workflow):
             reasons.add(reason or self.about_to_start, jobs, example, **self._in_phase, blocked="yes")
         unblocked = scheduling.unblocked(self.workflow, self.counts.phase)
         free = in_phase - self.pending_in_phase().filter(unmet__gt=0).count()

@@ -139,7 +139,9 @@ class Waits:
         unmet = {job.id: [each.barrier for each in job.dependencies.all() if not each.barrier.met] for job in pending}
         awaited = {barrier.writer_id or barrier.subject for barriers in unmet.values() for barrier in barriers}
         blocked, writers = dependencies.blocked(self.workflow.id, awaited, self.counts), writers_names(awaited)
-        held = plugins.of(self.workflow).why_held(self.workflow, [job for job in jobs if job.id in unmet and job.unmet])
+        held = plugins.of(self.workflow).waiting_reasons(
+            self.workflow, [job for job in jobs if job.id in unmet and job.unmet]
+        )
         for job in jobs:
             if job.state != JobState.PENDING:
                 attempt = job.latest_attempt if job.state == JobState.ATTEMPTING else None

@@ -23,7 +23,7 @@ def complete(change: Change, attempts: Sequence[AttemptRow]) -> None:
     change.move_jobs([job for job in jobs if job.id in blessed], JobState.DONE, outcome=Outcome.BLESSED)
     change.move_jobs([job for job in jobs if job.id not in blessed], JobState.DONE, outcome=Outcome.SUCCEEDED)
     registration.register_outputs(change, ids)
-    if not change.workflow.kind:
+    if plugins.of(change.workflow).ordered_by_files:
         reviews.note_delivered(change, attempts, blessed)
     # One that was reopened has waited for a person, which says nothing of the pace.
     straight = Attempt.objects.filter(id__in=ids, reopened=False).aggregate(jobs=Count("id"), since=Min("submitted_at"))
@@ -42,14 +42,14 @@ def complete(change: Change, attempts: Sequence[AttemptRow]) -> None:
 
 def _hand_over_results(change: Change, attempts: Sequence[AttemptRow]) -> Sequence[AttemptRow]:
     """Returns the attempts but for those whose results the plug-in refuses."""
-    if not (attempts and change.workflow.kind):
+    if not (attempts and plugins.of(change.workflow).takes_results):
         return attempts
     refused = {}
     for attempt_id in results.kept([attempt.id for attempt in attempts]):
         text = results.take(attempt_id)
         try:
-            with change.tentatively():
-                plugins.of(change.workflow).take_results(change, attempt_id, text)
+            with change.savepoint():
+                plugins.of(change.workflow).apply_results(change, attempt_id, text)
         except Invalid as error:
             refused[attempt_id] = results.refusal(error)
     change.fail_each(refused)

@@ -106,7 +106,7 @@ def _move(
         change.record(f"moved to {site}, since {attempt.login.site} {why}", attempt.job_id, attempt.id)
         change.wake(Loop.REAP, attempt.login_id)
     queue.withdraw(change.workflow.owner_id, ids)
-    change.set_facts({each.id: {**columns(placed[each.job_id], each.job.image), **NO_PATHS} for each in leaving})
+    change.update_attempts({each.id: {**columns(placed[each.job_id], each.job.image), **NO_PATHS} for each in leaving})
     change.move_attempts(change.attempts(ids, state=AttemptState.READY), AttemptState.PREPARING)
     count_where_placed(change, [job for job in jobs if job.id in placed], placed)
     ask_for_inputs(change, ids)

@@ -88,7 +88,7 @@ def await_images(change: Change, attempts: Sequence[Attempt]) -> None:
     ids = [attempt.id for attempt in attempts]
     change.move_attempts(change.attempts(ids), AttemptState.PREPARING, "its image is no longer at the site")
     queue.withdraw(change.workflow.owner_id, ids)
-    change.set_facts({attempt.id: {"awaited_image": attempt.job.image} for attempt in attempts})
+    change.update_attempts({attempt.id: {"awaited_image": attempt.job.image} for attempt in attempts})
     ask_for_inputs(change, ids)
 
 
@@ -99,7 +99,7 @@ def count_where_placed(change: Change, jobs: Sequence[Candidate], placed: Mappin
             moved[site_id].append(job.id)
             change.summary.other_sites = sorted({*change.summary.other_sites, job.site_id, site_id})
     for site_id, job_ids in moved.items():
-        change.count_at(site_id, job_ids)
+        change.recount_at_site(site_id, job_ids)
 
 
 def _surveyed(change: Change, pending: QuerySet[Job]) -> QuerySet[Job] | None:

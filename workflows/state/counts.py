@@ -9,7 +9,7 @@ from sites.db.chunks import chunks
 from workflows.models import AttemptState, Job, JobCount, JobState, Progress
 from workflows.models.choices import ACTIVE
 
-TALLY_KEY = ("progress", "phase", "problem", "site_id", "outcome")
+COUNT_KEY = ("progress", "phase", "problem", "site_id", "outcome")
 Key = tuple[str, int, str, int, str]
 
 
@@ -62,13 +62,13 @@ class Differences:
         job_counts, ids = JobCount.objects.filter(workflow_id=self.workflow_id), {}
         for phases in chunks({phase for _, phase, *_ in counts}):
             found = job_counts.filter(progress__in={key[0] for key in counts}, phase__in=phases)
-            for row in found.values_list(*TALLY_KEY, "id", "count"):
+            for row in found.values_list(*COUNT_KEY, "id", "count"):
                 if (key := row[:-2]) in counts:
                     ids[key], counts[key] = row[-2], counts[key] + row[-1]
         for chunk in chunks(id for key, id in ids.items() if not counts[key]):
             delete_rows(JobCount.objects.filter(id__in=chunk))
         update_rows(JobCount, {id: {"count": counts[key]} for key, id in ids.items() if counts[key]})
-        new = [dict(zip(TALLY_KEY, key, strict=True), count=count) for key, count in counts.items() if key not in ids]
+        new = [dict(zip(COUNT_KEY, key, strict=True), count=count) for key, count in counts.items() if key not in ids]
         insert_rows(JobCount, [row | {"workflow_id": self.workflow_id} for row in new])
 
 

@@ -65,7 +65,7 @@ def adjust_outstanding(workflow_id: int, differences: Mapping[str, int], *, join
     return list(barriers)
 
 
-def note_writers(job_ids: Collection[int], *, finished: bool) -> None:
+def update_writer_barriers(job_ids: Collection[int], *, finished: bool) -> None:
     """These jobs have become done or abandoned, or were brought back."""
     barriers = Barrier.objects.values_list("id", flat=True)
     for ids in chunks(id for some in chunks(job_ids) for id in barriers.filter(writer_id__in=some)):
@@ -82,7 +82,7 @@ def add_unmet(differences: Mapping[int, int]) -> None:
             Job.objects.filter(id__in=ids).update(unmet=F("unmet") + difference)
 
 
-def for_antecedents(workflow_id: int, names: Collection[str], new_jobs: Counter[str]) -> dict[str, BarrierRow]:
+def antecedent_barriers(workflow_id: int, names: Collection[str], new_jobs: Counter[str]) -> dict[str, BarrierRow]:
     """The barriers for these names. Those that have to be made count the `new_jobs`, which are about to be added."""
     barriers = find(workflow_id, Kind.JOBS, names)
     rows = []
@@ -99,7 +99,7 @@ def for_antecedents(workflow_id: int, names: Collection[str], new_jobs: Counter[
     return barriers | _create(workflow_id, Kind.JOBS, rows)
 
 
-def for_conditions(workflow_id: int, uris: Collection[str]) -> dict[str, BarrierRow]:
+def condition_barriers(workflow_id: int, uris: Collection[str]) -> dict[str, BarrierRow]:
     """The barriers for these files. One that was seen before is looked for again: it may have gone since."""
     barriers = find(workflow_id, Kind.FILE, uris)
     seen = [barrier for barrier in barriers.values() if barrier.met]
@@ -244,7 +244,7 @@ def with_dependents(workflow_id: int, job_ids: Collection[int]) -> set[int]:
     return reached
 
 
-def left_waiting(workflow_id: int, abandoned: QuerySet[Job], most: int) -> tuple[int, bool]:
+def count_stranded(workflow_id: int, abandoned: QuerySet[Job], most: int) -> tuple[int, bool]:
     """How many other jobs would never start, and whether that is all: no more than `most` are followed further.
 
     A job that waits for good keeps its own dependents and readers waiting, and every later phase.
@@ -266,7 +266,7 @@ def left_waiting(workflow_id: int, abandoned: QuerySet[Job], most: int) -> tuple
     return sum(job.phase == phase for job in queue) + others.filter(phase__gt=phase).count(), len(queue) <= most
 
 
-def those_after(workflow_id: int, job_id: int, others: Iterable[int]) -> set[int]:
+def downstream_among(workflow_id: int, job_id: int, others: Iterable[int]) -> set[int]:
     """Those of the others that lie downstream of the job, by phases, antecedents or files."""
     phases = {job.id: job.phase for job in _nodes({job_id, *others})}
     own = phases.pop(job_id)
@@ -275,7 +275,7 @@ def those_after(workflow_id: int, job_id: int, others: Iterable[int]) -> set[int
 
 
 def comes_after(workflow_id: int, later_id: int, earlier_id: int) -> bool:
-    return bool(those_after(workflow_id, earlier_id, [later_id]))
+    return bool(downstream_among(workflow_id, earlier_id, [later_id]))
 
 
 def downstream(workflow_id: int, job_ids: Sequence[int]) -> list[int]:

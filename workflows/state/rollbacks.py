@@ -17,19 +17,19 @@ JOBS_PER_CHUNK = 500
 JOBS_PER_ROW = 5000
 
 
-def store(change: Change, executions: Iterable[tuple[int, int]]) -> None:
+def schedule(change: Change, executions: Iterable[tuple[int, int]]) -> None:
     """Have the analysis loop reset these jobs, each of which is given by its id and its present execution."""
     same = {"workflow_id": change.workflow.id, "actor": change.actor}
     if rows := [same | {"jobs": jobs} for jobs in chunks(executions, JOBS_PER_ROW)]:
         insert_rows(Rollback, rows)
-        change.leave_to_analysis()
+        change.require_analysis()
 
 
-def go_on(change: Change) -> bool:
+def apply_next_chunk(change: Change) -> bool:
     """Carry out the next chunk of the workflow's rollbacks. Returns whether there was one."""
     if (rollback := Rollback.objects.filter(workflow=change.workflow).order_by("id").first()) is None:
         return False
-    slices.is_slice(change)
+    slices.mark_slice(change)
     change.actor, executions = rollback.actor, dict(rollback.jobs[:JOBS_PER_CHUNK])
     now = dict(Job.objects.filter(id__in=list(executions), superseded=False).values_list("id", "execution"))
     # One that has gone on to another execution was reset by other means.

@@ -58,7 +58,7 @@ NEXT_LOOP: dict[str, Loop] = {
 }
 
 # The facts of an attempt on which its job's progress, or what a plug-in makes of it, depends.
-TELLING_FACTS = {"batch_state", "may_be_running", "rules_due_at"}
+PROGRESS_FIELDS = {"batch_state", "may_be_running", "rules_due_at"}
 
 # Recorded of an attempt that failed or was cancelled before its batch job was gone. Only then is its time known.
 STOPPED = "its batch job has ended"
@@ -122,7 +122,7 @@ class Change:
         self.summary.jobs += len(phases_and_sites)
         self.needs_analysis = True
 
-    def count_at(self, site_id: int, job_ids: Collection[int]) -> None:
+    def recount_at_site(self, site_id: int, job_ids: Collection[int]) -> None:
         self._counts.new_sites |= dict.fromkeys(job_ids, site_id)
         self._touched_jobs.update(job_ids)
 
@@ -149,13 +149,13 @@ class Change:
         self.needs_analysis |= to != J.ATTEMPTING
         if to in FINISHED_JOB:
             self._release_files([job.id for job in jobs])
-            dependencies.note_writers([job.id for job in jobs], finished=True)
+            dependencies.update_writer_barriers([job.id for job in jobs], finished=True)
         elif revived := [job.id for job in jobs if job.state in FINISHED_JOB]:
             self._counts.note_outcomes(revived)
             Job.objects.filter(id__in=revived).update(execution=F("execution") + 1, outcome="")
             Input.objects.filter(job_id__in=revived).update(needed=True)
             products.supersede(revived)
-            dependencies.note_writers(revived, finished=False)
+            dependencies.update_writer_barriers(revived, finished=False)
         done_before = Counter(job.name for job in jobs if job.state == J.DONE)
         done_now = Counter(job.name for job in jobs if to == J.DONE)
         done_before.subtract(done_now)
@@ -217,11 +217,11 @@ class Change:
         for failure, attempts in alike.items():
             self.fail(attempts, *failure)
 
-    def set_facts(self, facts: Mapping[int, Mapping[str, Any]]) -> None:
+    def update_attempts(self, facts: Mapping[int, Mapping[str, Any]]) -> None:
         """Store what was learned about attempts, beside their states."""
         update_rows(Attempt, facts)
         freed_logins, stopped = set(), []
-        for attempt in self.attempts(id for id, row in facts.items() if row.keys() & TELLING_FACTS):
+        for attempt in self.attempts(id for id, row in facts.items() if row.keys() & PROGRESS_FIELDS):
             self._touched_jobs.add(attempt.job_id)
             if facts[attempt.id].get("may_be_running") is False:
                 freed_logins.add(attempt.login_id)
@@ -266,13 +266,13 @@ class Change:
         own = Key(loop, self.workflow.id, self.workflow.owner_id)
         self._wakeups.add(own if loop == Loop.ANALYSIS else Key(loop, login_id or 0))
 
-    def free_places(self, site_ids: Iterable[int]) -> None:
+    def free_slots(self, site_ids: Iterable[int]) -> None:
         """Some of its attempts no longer count against the limits there, though they have not moved."""
         self._counts.fewer_active.update(site_ids := set(site_ids))
         self._counts.fewer_unsubmitted.update(site_ids)
 
     @contextmanager
-    def tentatively(self) -> Iterator[None]:
+    def savepoint(self) -> Iterator[None]:
         """If it raises, what was written and recorded inside is taken back. It must move no job and no attempt."""
         events = len(self._events)
         try:
@@ -293,7 +293,7 @@ class Change:
         self._counts.store()
         self._counted |= bool(touched)
 
-    def leave_to_analysis(self) -> None:
+    def require_analysis(self) -> None:
         """Work is outstanding that must be done even while the workflow is suspended."""
         self.summary.needs_analysis = True
         self.wake(Loop.ANALYSIS)
@@ -317,11 +317,11 @@ class Change:
             self.summary.unannounced = True
             self.wake(Loop.NOTIFY)
         if self.needs_analysis and not self.workflow.suspended:
-            self.leave_to_analysis()
+            self.require_analysis()
         changed = {name: value for name, value in _columns(self.summary).items() if value != self._before[name]}
         update_rows(Summary, {self.summary.pk: changed})
         freed = self._counts.fewer_active, self._counts.fewer_unsubmitted
-        wake_each([*self._wakeups, *wakeups.waiting_for_places(self.workflow.owner_id, *freed)])
+        wake_each([*self._wakeups, *wakeups.loops_waiting_for_slots(self.workflow.owner_id, *freed)])
 
 
 @contextmanager

@@ -11,11 +11,11 @@ from sites.models import Login, Loop, Site
 from workflows.models import Attempt, AttemptState, Demand, JobCount, Progress, Workflow
 
 
-def analyse(workflows: QuerySet[Workflow]) -> None:
+def wake_analysis(workflows: QuerySet[Workflow]) -> None:
     wake_each(Key(Loop.ANALYSIS, *row) for row in workflows.values_list("id", "owner_id"))
 
 
-def waiting_for_places(owner_id: int, site_ids: Iterable[int], ahead_at: Collection[int]) -> Iterator[Key]:
+def loops_waiting_for_slots(owner_id: int, site_ids: Iterable[int], ahead_at: Collection[int]) -> Iterator[Key]:
     """The loops that have a use for places which this user has freed, under those sites' limits or in staging ahead."""
     for site_id in site_ids:
         if Demand.objects.filter(site_id=site_id, login_id=0).exists():
@@ -32,20 +32,20 @@ def files_settled(attempt_ids: Collection[int], **kwargs: Any) -> None:
 
 def login_changed(login: Login, **kwargs: Any) -> None:
     """It has begun or ceased to be held, or one of its queues has."""
-    analyse(_with_a_choice(Workflow.objects.filter(owner_id=login.user_id)))
-    wake_each(waiting_for_places(login.user_id, [login.site_id], [login.site_id]))
+    wake_analysis(_with_a_choice(Workflow.objects.filter(owner_id=login.user_id)))
+    wake_each(loops_waiting_for_slots(login.user_id, [login.site_id], [login.site_id]))
 
 
 def places_changed(user_ids: Collection[int], **kwargs: Any) -> None:
     """These users have other logins or storage than before."""
     theirs = Workflow.objects.filter(owner_id__in=user_ids)
-    analyse(_running(theirs).filter(summary__needs_analysis=True))
-    analyse(_with_a_choice(theirs))
+    wake_analysis(_running(theirs).filter(summary__needs_analysis=True))
+    wake_analysis(_with_a_choice(theirs))
 
 
 def site_changed(site: Site, **kwargs: Any) -> None:
     """It has other settings or holds than before."""
-    analyse(_with_a_choice(Workflow.objects.all()))
+    wake_analysis(_with_a_choice(Workflow.objects.all()))
     ready = Attempt.objects.filter(state=AttemptState.READY).values_list("login_id", "login__site_id").distinct()
     ahead = Demand.objects.filter(site_id=site.id, login_id__gt=0).values_list("login_id", flat=True).distinct()
     wake_each([Key(Loop.SHARING, site.id), *(Key(Loop.STAGING, login_id) for login_id in ahead)])

@@ -22,13 +22,15 @@ from workflows.wdl.files import final_outputs
 from workflows.wdl.graph.scopes import State
 from workflows.wdl.models import Call, Run, Scope, Undo
 from workflows.wdl.rollback import Undoing
-from workflows.workdir.output_files import Harvest
+from workflows.workdir.output_files import FoundOutputs
 
 # What maxRetries is for. A job that someone cancelled in the batch system is not among them.
 TASK_FAILED = Q(problem__startswith="SLURM_") & ~Q(problem="SLURM_CANCELLED") | Q(problem=Problem.SWIF_MISSING_OUTPUT)
 
 
 class Wdl(Plugin):
+    makes_jobs = releases_jobs = takes_results = True
+    ordered_by_files = False
     keeps_paperwork = True
     advice = ADVICE
     unmodifiable = (
@@ -58,32 +60,32 @@ class Wdl(Plugin):
     def lacks_outputs(self, workflow: Workflow) -> bool:
         return workflow.runs.without_outputs().exists()
 
-    def try_again(self, change: Change) -> None:
+    def run_requested(self, change: Change) -> None:
         ids = list(change.workflow.runs.exclude(delivery_error="").values_list("id", flat=True))
         Run.objects.filter(id__in=ids).update(delivery_error="", retry_at=None, revision=F("revision") + 1)
         transitions.wake(change, ids)
 
-    def launches(self, attempts: Sequence[Attempt]) -> dict[int, Launch]:
+    def prepare_launches(self, attempts: Sequence[Attempt]) -> dict[int, Launch]:
         return launch.launches(attempts)
 
-    def identities(self, jobs: Sequence[Job]) -> dict[int, tuple[str, str]]:
+    def job_identities(self, jobs: Sequence[Job]) -> dict[int, tuple[str, str]]:
         rows = Call.objects.filter(job__in=jobs).values_list(
             "job_id", "run__created_at", "scope__prefix", "node", "scope__shard"
         )
         return {job_id: (f"{began.timestamp():f}", digest(*place)) for job_id, began, *place in rows}
 
-    def harvest(self, login: Login, attempts: Sequence[Attempt], harvests: dict[int, Harvest]) -> None:
-        call_outputs.harvest(login, attempts, harvests)
+    def collect_outputs(self, login: Login, attempts: Sequence[Attempt], found: dict[int, FoundOutputs]) -> None:
+        call_outputs.harvest(login, attempts, found)
 
-    def take_results(self, change: Change, attempt_id: int, results: str) -> None:
+    def apply_results(self, change: Change, attempt_id: int, results: str) -> None:
         job_id = Attempt.objects.values_list("job_id", flat=True).get(id=attempt_id)
         outputs = json.loads(results)
         # The image may have been pulled afresh while the attempt was queued.
         if image_digest := outputs.pop("image_digest", ""):
-            change.set_facts({attempt_id: {"image_digest": image_digest}})
+            change.update_attempts({attempt_id: {"image_digest": image_digest}})
         Call.objects.filter(job_id=job_id).update(outputs=outputs)
 
-    def take_failures(self, change: Change, attempts: Sequence[Attempt], results: Mapping[int, str]) -> list[int]:
+    def handle_failures(self, change: Change, attempts: Sequence[Attempt], results: Mapping[int, str]) -> list[int]:
         job_ids = [attempt.job_id for attempt in attempts]
         failed = Attempt.objects.filter(TASK_FAILED, job_id__in=job_ids, execution=F("job__execution"))
         failures = dict(failed.values_list("id", "job_id"))
@@ -109,16 +111,16 @@ class Wdl(Plugin):
             found.superseded += doomed
         return found
 
-    def caveats(self, workflow: Workflow, reached: Downstream) -> Iterable[str]:
+    def rollback_caveats(self, workflow: Workflow, reached: Downstream) -> Iterable[str]:
         return caveats_of_edits([*reached.reset, *reached.superseded])
 
-    def why_held(self, workflow: Workflow, jobs: Sequence[Job]) -> dict[int, str]:
+    def waiting_reasons(self, workflow: Workflow, jobs: Sequence[Job]) -> dict[int, str]:
         return pending_reasons.of_jobs(workflow, jobs)
 
-    def held(self, workflow: Workflow) -> Iterable[tuple[str, int, str]]:
+    def waiting_summary(self, workflow: Workflow) -> Iterable[tuple[str, int, str]]:
         return pending_reasons.in_sum(workflow)
 
-    def hindrances(self, workflow: Workflow) -> Iterable[tuple[str, int, str]]:
+    def expansion_blockers(self, workflow: Workflow) -> Iterable[tuple[str, int, str]]:
         return pending_reasons.of_runs(workflow)
 
     def audit(self, workflow: Workflow) -> Iterable[Finding]:

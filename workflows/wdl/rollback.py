@@ -124,7 +124,7 @@ class Undoing:
             final_outputs.call_off(ended)
             ended.update(ended_at=None, finished_at=None, delivered_to="", delivery_error="", retry_at=None)
         if self.left:
-            change.leave_to_analysis()
+            change.require_analysis()
 
 
 def go_on(change: Change, undos: QuerySet[Undo]) -> int | None:

@@ -66,7 +66,7 @@ def go_on(change: Change, run_ids: Collection[int]) -> bool:
             wake(change, [run_id])
     elif not _retire(change, run_ids):
         return False
-    slices.is_slice(change)
+    slices.mark_slice(change)
     return True
 
 

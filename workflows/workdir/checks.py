@@ -7,7 +7,7 @@ from sites.shells.detached import without_comments
 from workflows.models import Attempt, Job, Problem
 from workflows.problems import causes
 from workflows.state.states import Failure
-from workflows.workdir.output_files import Harvest, some_of
+from workflows.workdir.output_files import FoundOutputs, some_of
 
 BEGINS, FAILS = "swif: running the check", "swif: the check ended with code"
 NOT_RUN = "Its check did not run to its end"
@@ -20,7 +20,7 @@ def launcher(job: Job) -> str:
     return "\n".join([*lines, without_comments(library("workflows.workdir", "check.sh"))])
 
 
-def problem(attempt: Attempt, harvest: Harvest, stderr: str) -> Failure | None:
+def problem(attempt: Attempt, harvest: FoundOutputs, stderr: str) -> Failure | None:
     """One blessing waives both, so a failed check's problem names the small files too."""
     if attempt.waive_checks:
         return None

@@ -53,7 +53,7 @@ NEEDED = [
 class Details:
     at: float
     login_id: int
-    # Of its job. See Plugin.identities for the last two.
+    # Of its job. See Plugin.job_identities for the last two.
     added_at: float | None
     execution: int
     part: str
@@ -124,7 +124,7 @@ def calls_to_note(login: Login, attempts: Sequence[Attempt]) -> list[str]:
         return []
     now, lines, identities = timezone.now().timestamp(), defaultdict(list), dict[int, tuple[str, str]]()
     for workflow in {each.workflow for each in attempts}:
-        identities |= plugins.of(workflow).identities([it.job for it in attempts if it.workflow_id == workflow.id])
+        identities |= plugins.of(workflow).job_identities([it.job for it in attempts if it.workflow_id == workflow.id])
     earlier = Attempt.objects.filter(job_id__in=[each.job_id for each in attempts if each.number > 1])
     before = {row[:2]: row[2:] for row in earlier.values_list("job_id", "number", "state", "problem", "exit_code")}
     for it in attempts:

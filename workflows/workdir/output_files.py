@@ -12,6 +12,7 @@ from sites.models import Login
 from sites.shells import call
 from transfers import names
 from transfers.queue import Wanted
+from workflows import plugins
 from workflows.errors import Invalid
 from workflows.formats import values
 from workflows.models import Attempt
@@ -19,7 +20,7 @@ from workflows.workdir import ask, results
 
 
 @dataclass
-class Harvest:
+class FoundOutputs:
     files: list[Wanted] = field(default_factory=list)
     missing: list[str] = field(default_factory=list)
     # The outputs that are below their least sizes, in words.
@@ -70,7 +71,9 @@ def output_arguments(outputs: Sequence[Mapping[str, Any]]) -> list[str]:
     return [word for output in outputs for word in ("glob" if output.get("wildcard") else "file", output["local"])]
 
 
-def collect(login: Login, attempts: Sequence[Attempt], inputs: Mapping[int, Collection[str]]) -> dict[int, Harvest]:
+def collect(
+    login: Login, attempts: Sequence[Attempt], inputs: Mapping[int, Collection[str]]
+) -> dict[int, FoundOutputs]:
     """The harvests of the first attempts, as many as one reply holds.
 
     `inputs` gives each attempt's input names: a pattern does not match their links.
@@ -82,13 +85,14 @@ def collect(login: Login, attempts: Sequence[Attempt], inputs: Mapping[int, Coll
         found, seen = (Listing(attempt.directory, replies.get((kind, attempt.id), [])) for kind in ("found", "seen"))
         harvest = harvests[attempt.id] = _harvest(attempt, found, inputs.get(attempt.id, ()))
         harvest.check_code = seen.check_code if found.check_code is None else found.check_code
+        takes_results = plugins.of(attempt.workflow).takes_results
         if ("seen", attempt.id) not in replies:
             job = attempt.job
-            harvest.lagging = bool(job.outputs or job.check_command or found.added or attempt.workflow.kind)
+            harvest.lagging = bool(job.outputs or job.check_command or found.added or takes_results)
         else:
             smaller = any(found.sizes.get(path, -1) < size for path, size in seen.sizes.items())
             harvest.lagging = smaller or len(found.added) < len(seen.added)
-        if attempt.workflow.kind and found.sizes.get(_join(attempt.directory, ".swif/results")):
+        if takes_results and found.sizes.get(_join(attempt.directory, ".swif/results")):
             with_results.append(attempt)
     texts = results.read(login, with_results)
     for attempt in with_results:
@@ -99,8 +103,8 @@ def collect(login: Login, attempts: Sequence[Attempt], inputs: Mapping[int, Coll
     return harvests
 
 
-def _harvest(attempt: Attempt, listing: Listing, inputs: Collection[str]) -> Harvest:
-    harvest = Harvest()
+def _harvest(attempt: Attempt, listing: Listing, inputs: Collection[str]) -> FoundOutputs:
+    harvest = FoundOutputs()
     outputs = dict(enumerate(attempt.job.outputs))
     for index, line in listing.added.items():
         try:

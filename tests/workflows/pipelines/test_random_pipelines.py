@@ -178,7 +178,7 @@ class Game:
                 lines.append(f"PipelineCreateStream.{name}.{number}:")
         ids = [self.job(instance).latest_attempt_id]
         with changing(self.workflow.id, "test") as change:
-            change.set_facts({ids[0]: {"started_at": change.now}})
+            change.update_attempts({ids[0]: {"started_at": change.now}})
             for old, new in [("ready", "dispatched"), ("dispatched", "reaping")]:
                 change.move_attempts(change.attempts(ids, state=old), new)
             if succeeds:

@@ -211,4 +211,4 @@ def _sources(user: User, owner: User, attempt_id: int | None) -> lineage.Sources
     attempt = Attempt.objects.filter(id=attempt_id or 0, workflow__owner=owner, workflow__deleted=False).first()
     if attempt is None or Origin.objects.filter(attempt_id=attempt.id).exists():
         return lineage.NO_SOURCES
-    return plugins.of(attempt.workflow).sources(attempt)
+    return plugins.of(attempt.workflow).lineage_sources(attempt)

@@ -109,7 +109,7 @@ def admit(change: Change, admission: Prepared) -> bool:
     if not any(map(throttles.free, throttles.limits)):
         return False
     if not isinstance(admission, Admission):
-        change.leave_to_analysis()
+        change.require_analysis()
         return False
     context, lingering = Context(change.workflow), lingering_names(change.workflow)
     found = Instance.objects.filter(id__in=list(admission.evaluated)).exclude(job__name__in=lingering)
@@ -144,7 +144,7 @@ def readmit(change: Change) -> None:
     Backlog.objects.create(workflow=change.workflow, kind=Backlog.Kind.READMIT)
     change.needs_analysis = True
     if take_back(change):
-        change.leave_to_analysis()
+        change.require_analysis()
 
 
 def take_back(change: Change) -> bool:
@@ -183,7 +183,7 @@ def _hand_over(change: Change, instances: Sequence[Instance], evaluated: Mapping
             if not first and (said := modified.outcome(row, old, new, edits[row["id"]])):
                 change.record(said, instance.job_id)
             if "site_id" in edits[row["id"]]:
-                change.count_at(new["site_id"], [instance.job_id])
+                change.recount_at_site(new["site_id"], [instance.job_id])
         if note:
             change.record(note, instance.job_id)
     update_rows(SiteJob, edits)

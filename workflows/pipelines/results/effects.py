@@ -23,7 +23,7 @@ from workflows.pipelines.results import lineage
 from workflows.pipelines.streams import creation
 from workflows.pipelines.tree import ProcessNode
 from workflows.state.states import Change
-from workflows.workdir.output_files import Harvest
+from workflows.workdir.output_files import FoundOutputs
 from workflows.workdir.results import pack
 
 # What `digest` has written begins with this. No file that is read from a site can hold it.
@@ -53,7 +53,7 @@ class Effects:
     refusal: str = ""
 
 
-def digest(attempts: Sequence[Attempt], harvests: dict[int, Harvest]) -> None:
+def digest(attempts: Sequence[Attempt], harvests: dict[int, FoundOutputs]) -> None:
     """Replace the results with their effects, with no lock. Those that would make too long a change are taken out."""
     telling = [attempt for attempt in attempts if harvests[attempt.id].results]
     rows = Instance.objects.filter(job_id__in=[attempt.job_id for attempt in telling]).select_related("stream")

@@ -27,7 +27,7 @@ def begin(change: Change, stream_ids: Collection[int]) -> None:
     """In each of these streams, an instance that may have created substreams runs again."""
     for ids in chunks(stream_ids):
         Stream.objects.filter(id__in=ids).update(due=Due.PRUNE)
-        change.leave_to_analysis()
+        change.require_analysis()
 
 
 def prune(change: Change) -> bool:

@@ -100,7 +100,7 @@ def create(
         books.close()
     which = f"stream {_path(parent, numbers[0])}" if len(numbers) == 1 else f"{len(numbers)} streams"
     change.record(f"created {which} of {task.name}", creator.job_id if creator else None)
-    change.leave_to_analysis()
+    change.require_analysis()
     return numbers
 
 

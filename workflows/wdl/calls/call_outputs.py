@@ -16,10 +16,10 @@ from workflows.wdl import evaluation
 from workflows.wdl.evaluation import Program
 from workflows.wdl.files import site_files, store
 from workflows.wdl.models import Call, Run
-from workflows.workdir.output_files import Harvest
+from workflows.workdir.output_files import FoundOutputs
 
 
-def harvest(login: Login, attempts: Sequence[Attempt], harvests: dict[int, Harvest]) -> None:
+def harvest(login: Login, attempts: Sequence[Attempt], harvests: dict[int, FoundOutputs]) -> None:
     rows = Call.objects.filter(job_id__in=[each.job_id for each in attempts]).only("job_id", "run_id", "node", "plan")
     calls, by_run = {call.job_id: call for call in rows}, defaultdict(list)
     for attempt in attempts:
@@ -62,7 +62,7 @@ def _item(login: Login, run: Run, attempt: Attempt, call: Call, told: str) -> di
     }
 
 
-def _fill(harvest: Harvest, attempt: Attempt, item: dict[str, Any], result: dict[str, Any]) -> None:
+def _fill(harvest: FoundOutputs, attempt: Attempt, item: dict[str, Any], result: dict[str, Any]) -> None:
     harvest.results = ""
     if "error" not in result:
         harvest.missing += result["missing"]

@@ -185,7 +185,7 @@ def _warnings(action: str, taken: QuerySet[Job], workflow: Workflow | None) -> d
         warnings["The live attempts of {} are cancelled."] = taken.filter(progress__in=STOPPABLE).count()
     if action == "abandon" and workflow:
         warnings["The undelivered outputs of {} are discarded."] = jobs.with_undelivered_outputs(taken).count()
-        waiting, is_all = dependencies.left_waiting(workflow.id, taken, MOST_FOLLOWED)
+        waiting, is_all = dependencies.count_stranded(workflow.id, taken, MOST_FOLLOWED)
         warnings[f"That leaves {'' if is_all else 'at least '}{{}} waiting for good."] = waiting
     if action in ("abandon", "bless") and workflow:
         unmade = taken if action == "abandon" else taken.filter(problem=Problem.SWIF_MISSING_OUTPUT)
