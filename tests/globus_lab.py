@@ -6,10 +6,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from sites.models import Login, Site
+from transfers import sources
 from transfers.models import GlobusAccount, MoverTask
 from transfers.movers import Move
-from transfers.movers.globus import GlobusMover
-from transfers.staging import sources
+from transfers.movers.globus.mover import GlobusMover
 
 
 def md5(text):

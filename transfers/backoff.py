@@ -84,7 +84,7 @@ def set_transfers_aside(ctx: PassContext, transfers: Sequence[Transfer], error: 
 def set_task_aside(ctx: PassContext, task: MoverTask, error: Exception) -> None:
     """It may still be running, so it keeps its files."""
     files = [*task.transfers.filter(state=Transfer.State.ACTIVE)[:1], *task.spooled.all()[:1]]
-    subject = f"the {task.get_kind_display()} task {task}" + "".join(f" with the {each}" for each in files[:1])
+    subject = f"the {task.label} task {task}" + "".join(f" with the {each}" for each in files[:1])
     values = pause(task, LONGEST_PAUSE_AFTER_ERROR_SECONDS) | {"note": report(ctx, ctx.login, subject, error)}
     vars(task).update(values)
     with queue.writing(ctx):

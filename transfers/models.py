@@ -8,6 +8,7 @@ from django.conf import settings
 from django.db import models
 from django.utils import timezone
 
+from sites import movers
 from sites.db.fields import Flag, digest
 from sites.models import Login, Storage
 from transfers import names
@@ -18,6 +19,7 @@ NO_ATTEMPT = 0
 SPOOL = 0
 # The bits of a data key that tell the files of one tape apart.
 POSITION_BITS = 32
+TAPE_READ, TAPE_WRITE = TAPE_KINDS = ("read", "write")
 LAST_DIGITS = re.compile(r"[0-9][0-9]?(?![0-9])")
 
 
@@ -197,18 +199,11 @@ class StagedCopy(models.Model):
 class MoverTask(Retried):
     """One detached run of a mover over many files. It is committed before it is started."""
 
-    class Kind(models.TextChoices):
-        COPY = "copy"
-        SFTP = "sftp"
-        GLOBUS = "globus", "Globus"
-        READ = "read", "tape read"
-        WRITE = "write", "tape write"
-
     login = models.ForeignKey(Login, on_delete=models.PROTECT, related_name="+")
     # The login that reaches the user's own paths, or the tape library.
     home = models.ForeignKey(Login, on_delete=models.PROTECT, related_name="+")
     storage = models.ForeignKey(Storage, null=True, on_delete=models.PROTECT, related_name="+")
-    kind = models.CharField(max_length=10, choices=Kind)
+    kind = models.CharField(max_length=40)
     inbound = models.BooleanField()
     token = models.CharField(max_length=32, unique=True)
     # The $SWIF_DIR of `home` in which it keeps its records.
@@ -223,6 +218,20 @@ class MoverTask(Retried):
 
     def __str__(self) -> str:
         return self.token
+
+    @property
+    def uses_tape(self) -> bool:
+        return self.kind in TAPE_KINDS
+
+    @property
+    def mover_name(self) -> str:
+        return "tape" if self.uses_tape else self.kind
+
+    @property
+    def label(self) -> str:
+        """What pages and messages call this kind of task."""
+        known = self.mover_name in movers.installed()
+        return movers.load_mover(self.mover_name).labels.get(self.kind, self.kind) if known else self.kind
 
 
 class Transfer(Retried):
@@ -353,7 +362,6 @@ class Spooled(Retried):
         return self.path or f"spooled file {self.id}"
 
 
-TAPE_KINDS = [MoverTask.Kind.READ, MoverTask.Kind.WRITE]
 # These have no mover at work on them.
 IDLE = [
     Transfer.State.CONTESTED,

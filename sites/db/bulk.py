@@ -39,8 +39,16 @@ def insert_rows(model: type[models.Model], rows: Sequence[Mapping[str, Any]]) ->
             cursor.execute(b"%s(%s)" % (insert.encode(), b"),(".join(map(b",".join, batch))))
 
 
-def update_rows(model: type[models.Model], rows: Mapping[int, Mapping[str, Any]]) -> None:
-    """Give each id its own values, without the tree of expressions that makes `bulk_update` slow."""
+def update_rows(
+    model: type[models.Model], rows: Mapping[int, Mapping[str, Any]], only_if: tuple[str, str] | None = None
+) -> None:
+    """Give each id its own values, without the tree of expressions that makes `bulk_update` slow.
+
+    `only_if` is a field and a value. Rows in which the field has another value are left as they are.
+    """
+    # Adding 0 keeps the database from using an index on that field in place of the primary key.
+    condition = f" AND ({_column(model._meta.get_field(only_if[0]))} = %s) + 0" if only_if else ""
+    expected = list(only_if[1:]) if only_if else []
     ids_by_keys: dict[frozenset[str], list[int]] = {}
     for row_id, row in rows.items():
         if row:
@@ -54,10 +62,12 @@ def update_rows(model: type[models.Model], rows: Mapping[int, Mapping[str, Any]]
         with connection.cursor() as cursor:
             if connection.vendor != "mysql":
                 assignments = ", ".join(f"{name} = %s" for name in names)
-                cursor.executemany(f"{update}{assignments} WHERE {key} = %s", zip(*columns, strict=True))
+                values = zip(*columns, *([each] * len(ids) for each in expected), strict=True)
+                cursor.executemany(f"{update}{assignments} WHERE {key} = %s{condition}", values)
                 continue
+            suffix = condition.encode() % tuple(map(connection.connection.literal, expected))
             for batch in _statements(columns, CASES):
-                cursor.execute(update.encode() + _by_cases(key.encode(), names, batch))
+                cursor.execute(update.encode() + _by_cases(key.encode(), names, batch) + suffix)
 
 
 def delete_rows(rows: models.QuerySet[Any]) -> None:

@@ -312,4 +312,14 @@ class Migration(migrations.Migration):
             name="blocked_since",
             field=models.DateTimeField(editable=False, null=True, verbose_name="held since"),
         ),
+        migrations.AlterField(
+            model_name="site",
+            name="mover",
+            field=models.CharField(
+                blank=True,
+                help_text="What moves files. Default: sftp if there is a host and this is not home, else copy.",
+                max_length=40,
+                validators=[sites.models.validators.validate_mover],
+            ),
+        ),
     ]

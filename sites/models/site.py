@@ -8,6 +8,7 @@ from django.core.exceptions import ValidationError
 from django.core.validators import MaxValueValidator, MinValueValidator, RegexValidator
 from django.db import models, transaction
 
+from sites import movers
 from sites.batch import batch_system_names, load_batch_system, sbatch_flags, sbatch_options
 from sites.models import validators
 
@@ -29,11 +30,6 @@ def text(validator: Callable[[str], None], help_text: str, default: str = "") ->
 
 
 class Site(models.Model):
-    class Mover(models.TextChoices):
-        COPY = "copy", "copy: the site sees users' own paths"
-        SFTP = "sftp", "sftp"
-        GLOBUS = "globus", "Globus"
-
     class ForeignOptions(models.TextChoices):
         DROP = "drop", "drop: run the job without them"
         REFUSE = "refuse", "refuse: fail the process"
@@ -170,9 +166,9 @@ class Site(models.Model):
     sudo_min_uid = models.PositiveIntegerField(default=1000, help_text="The lowest uid to which sudo_name applies.")
 
     mover = models.CharField(
-        max_length=10,
-        choices=Mover,
+        max_length=40,
         blank=True,
+        validators=[validators.validate_mover],
         help_text="What moves files. Default: sftp if there is a host and this is not home, else copy.",
     )
     globus_collection = text(
@@ -212,7 +208,7 @@ class Site(models.Model):
             self.pinned_to = socket.gethostname()
         if self.home and not self.mover:
             # So that it stays as it is if another site becomes home.
-            self.mover = self.Mover.COPY
+            self.mover = "copy"
         with transaction.atomic():
             super().save(*args, **kwargs)
             if self.default:
@@ -259,8 +255,8 @@ class Site(models.Model):
             raise ValidationError({"host": f"the batch system {self.batch} runs jobs on the server's own host"})
         if self.home and self.is_remote:
             raise ValidationError({"mover": "the home site sees users' own paths, so its mover is copy"})
-        if self.moves_by == self.Mover.SFTP and not self.host:
-            raise ValidationError({"mover": "sftp needs a host"})
+        if self.moves_by in movers.installed():
+            movers.load_mover(self.moves_by).check_site(self)
         if self.sudo_name and self.host and self.is_remote:
             raise ValidationError({"sudo_name": "sudo cannot reach a remote site"})
         if (self.jget or self.jput) and self.is_remote:
@@ -293,12 +289,12 @@ class Site(models.Model):
 
     @property
     def moves_by(self) -> str:
-        return self.mover or (self.Mover.SFTP if self.host and not self.home else self.Mover.COPY)
+        return self.mover or ("sftp" if self.host and not self.home else "copy")
 
     @property
     def is_remote(self) -> bool:
         """Whether users' own paths are out of its sight."""
-        return self.moves_by != self.Mover.COPY
+        return self.moves_by != "copy"
 
     @property
     def has_containers(self) -> bool:

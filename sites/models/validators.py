@@ -6,6 +6,7 @@ from django.core.exceptions import ValidationError
 from django.core.validators import RegexValidator
 
 from sites.batch import batch_system_names
+from sites.movers import site_mover_names
 
 # Left in a site's scratch directory for the compute node to fill in.
 SCRATCH_VARIABLE = r"\$(?:([A-Za-z_][A-Za-z0-9_]*)|\{([A-Za-z_][A-Za-z0-9_]*)\})"
@@ -48,6 +49,11 @@ def validate_setup(lines: str) -> None:
 def validate_batch(name: str) -> None:
     if name not in batch_system_names():
         raise ValidationError(f"unknown batch system {name!r}; there are: {', '.join(batch_system_names())}")
+
+
+def validate_mover(name: str) -> None:
+    if name not in site_mover_names():
+        raise ValidationError(f"unknown mover {name!r}; there are: {', '.join(site_mover_names())}")
 
 
 def validate_file(path: str) -> None:

@@ -9,9 +9,9 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from django.conf import settings
 from django.utils import timezone
 
+from sites import movers
 from sites.batch import COMPLETED, Accepted, BatchSystem, Handle, Report, Request, Unknown
 from sites.containers import pulls
 from sites.containers.runtimes import runtime_of
@@ -76,10 +76,10 @@ class Trial:
         yield "write in the log directory", self._write_logs
         if self.site.is_remote:
             yield "reach the user's files at home", self._reach_home
-        if self.site.moves_by == Site.Mover.SFTP:
-            yield "see $SWIF_DIR through sftp", self._try_sftp
-        if self.site.moves_by == Site.Mover.GLOBUS:
-            yield "find the Globus settings", self._find_globus
+        if self.site.moves_by in movers.installed():
+            yield from movers.load_mover(self.site.moves_by).selftest_steps(self.login, self._directory)
+        else:
+            yield "find the mover", lambda: movers.load_mover(self.site.moves_by).__name__
         if self.site.jget or self.site.jput:
             yield "read the tape stubs", self._read_stubs
             yield "find the tape commands", self._find_tape_commands
@@ -133,32 +133,6 @@ class Trial:
         home = home_of(self.login)
         home.shell().ask("", [], SHELL_SECONDS)
         return str(home)
-
-    def _try_sftp(self) -> str:
-        # Every command loads this module, and paramiko is slow to load.
-        from sites.shells.ssh import selftest
-
-        if (access := self.login.route().ssh) is None:
-            raise SiteFault("sftp needs an ssh login")
-        with self._directory(self.login.root) as directory:
-            if access.interactive:
-                return selftest.through_shell(self.login.shell(), f"{directory}/run")
-            return selftest.through_sftp(access, str(settings.SWIF_HOME), f"{directory}/run")
-
-    def _find_globus(self) -> str:
-        if not settings.SWIF_GLOBUS_CLIENT_ID:
-            raise SiteFault("the server has no SWIF_GLOBUS_CLIENT_ID")
-        home = home_of(self.login).site
-        there = self.login.storage.globus_collection or self.site.globus_collection
-        for site, collection in [(self.site, there), (home, home.globus_collection)]:
-            if not collection:
-                raise SiteFault(f"the site {site} has no globus_collection")
-        account = getattr(self.login.user, "globus_account", None)
-        if account is None or not account.sealed_tokens:
-            raise SiteFault(f"{self.login.user} has not linked a Globus account: run swif2 globus-login")
-        if account.trouble:
-            raise SiteFault(account.trouble)
-        return f"{account.identity}, between the collections {home.globus_collection} and {there}"
 
     def _read_stubs(self) -> str:
         stubs, cache = (path and self.login.expand(path) for path in (self.site.tape_stubs, self.site.tape_cache))

@@ -15,6 +15,7 @@ from sites.admin import OwnsRows
 from sites.batch import batch_system_names
 from sites.logins import access
 from sites.models import DEFAULT, Login, Site
+from sites.movers import site_mover_names
 from swifsite.admin.acting import Acting
 from swifsite.config.sites import read_rules
 from workflows.actions.rules import set_defaults
@@ -28,6 +29,11 @@ TESTED = "tested_sites"
 class SiteForm(forms.ModelForm):
     batch = forms.ChoiceField(
         label="Batch system", choices=lambda: [("", "Choose one"), *((name, name) for name in batch_system_names())]
+    )
+    mover = forms.ChoiceField(
+        required=False,
+        choices=lambda: [("", "The default"), *((name, name) for name in site_mover_names())],
+        help_text=Site._meta.get_field("mover").help_text,
     )
     default_rules = forms.CharField(
         required=False,

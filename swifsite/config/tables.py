@@ -67,7 +67,7 @@ def _as_meant(field: Any, value: Any) -> Any:
     if not isinstance(value, str) or isinstance(field, models.TextField):
         return value
     word = value.strip().lower()
-    if field.choices or field.name == "batch":
+    if field.choices or field.name in ("batch", "mover"):
         return word
     if isinstance(field, models.BooleanField):
         return truth(value)

@@ -34,8 +34,9 @@ from tests.workflows.test_jsub import FULL_TEXT
 from tests.workflows.test_problems import ROOT_STACK
 from transfers.catalog.errors import Refused
 from transfers.catalog.search import query
-from transfers.movers import detached, sftp
+from transfers.movers import detached
 from transfers.movers.globus import sessions
+from transfers.movers.sftp import mover as sftp
 from workflows.errors import Invalid
 from workflows.formats import catalog, jsub, patterns, rules, swif_json
 from workflows.formats.spec import JobReader

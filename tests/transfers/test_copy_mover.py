@@ -9,7 +9,7 @@ import pytest
 
 from tests.harness import change
 from transfers.models import Transfer
-from transfers.movers.copy import SMALL_BYTES
+from transfers.movers.copy.mover import SMALL_BYTES
 
 pytestmark = pytest.mark.once
 

@@ -9,7 +9,7 @@ from tests.disk import write_files
 from tests.harness import change
 from tests.standins.frozen import Frozen
 from transfers.models import MoverTask, Transfer
-from transfers.staging.stalls import Stalls
+from transfers.sources.stalls import Stalls
 
 pytestmark = pytest.mark.once
 

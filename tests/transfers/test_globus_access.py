@@ -8,8 +8,9 @@ from swifsite.accounts.models import User
 from tests.globus_lab import Lab, delivered, errors
 from tests.standins.globus_auth import data_access
 from transfers.models import GlobusAccount
-from transfers.movers.globus import GlobusMover, oauth
+from transfers.movers.globus import oauth
 from transfers.movers.globus.access import Access
+from transfers.movers.globus.mover import GlobusMover
 
 pytestmark = pytest.mark.once
 

@@ -255,7 +255,7 @@ def test_a_cancelled_move_does_not_arrive_and_a_task_that_nobody_wants_is_cancel
 
 @pytest.mark.parametrize("interruption", ["cancel", "kill"])
 def test_a_long_check_outlasts_the_pass(lab, globus, interruption, monkeypatch):
-    monkeypatch.setattr("transfers.movers.globus.PLACING_SECONDS", 0.01)
+    monkeypatch.setattr("transfers.movers.globus.mover.PLACING_SECONDS", 0.01)
     script = f"""#!/bin/sh
         until [ -e {lab.top}/go ]; do sleep 0.02; done
         {"kill -9 0" if interruption == "kill" else "exec /usr/bin/md5sum"}"""
@@ -346,7 +346,7 @@ def test_files_are_read_and_written_as_their_owner(globus, owner, request):
 
 
 def test_a_server_that_does_not_use_globus_loads_none_of_its_clients():
-    code = """import sys, django; django.setup(); import transfers.movers.globus
+    code = """import sys, django; django.setup(); import transfers.movers.globus.mover
 print([name for name in sys.modules if name.startswith(("globus_sdk.services", "globus_sdk.client"))])"""
     environment = os.environ | {"DJANGO_SETTINGS_MODULE": "swifsite.settings", "SWIF_DATABASE_URL": ""}
     assert subprocess.check_output([sys.executable, "-c", code], env=environment, text=True) == "[]\n"

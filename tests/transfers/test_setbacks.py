@@ -7,8 +7,8 @@ import pytest
 from sites.models import Message
 from tests.harness import change
 from transfers.loops import task_results, transfer
-from transfers.movers.copy import CopyMover
-from transfers.movers.tape import TapeMover
+from transfers.movers.copy.mover import CopyMover
+from transfers.movers.tape.mover import TapeMover
 from transfers.quotas import spool
 from transfers.staging import copies, versions
 

@@ -24,10 +24,10 @@ from sites.shells.ssh.shell import KeeperClient
 from tests.standins.frozen import Frozen
 from tests.testbed.relay import Relay
 from tests.testbed.sshd import Sshd, until
+from transfers import sources
 from transfers.models import MoverTask
 from transfers.movers import Move
-from transfers.movers.sftp import SftpMover
-from transfers.staging import sources
+from transfers.movers.sftp.mover import SftpMover
 
 pytestmark = [pytest.mark.slurm, pytest.mark.once]
 
@@ -393,5 +393,5 @@ def test_a_home_that_cannot_keep_records_is_a_fault(lab):
 
 
 def test_the_detached_processes_load_no_django():
-    modules = "import sys, transfers.movers.sftp_task, sites.shells.ssh_keeper; print('django' in sys.modules)"
+    modules = "import sys, transfers.movers.sftp.task, sites.shells.ssh.keeper; print('django' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", modules], text=True) == "False\n"

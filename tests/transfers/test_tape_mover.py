@@ -18,8 +18,10 @@ from sites.models.validators import validate_tape_command
 from swifsite.accounts.models import User
 from tests.standins.tape import Library
 from transfers.models import MoverTask
-from transfers.movers import Move, Source
-from transfers.movers.tape import TapeMover, stubs
+from transfers.movers import Move
+from transfers.movers.tape import stubs
+from transfers.movers.tape.mover import TapeMover
+from transfers.sources import Source
 
 pytestmark = pytest.mark.once
 

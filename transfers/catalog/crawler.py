@@ -19,9 +19,8 @@ from sites.storage.claims import claim
 from transfers import backoff
 from transfers.catalog import index, replicas
 from transfers.catalog.models import Location, Scan, ScanStatus
-from transfers.movers import Source, detached, tape
-from transfers.staging import stalls
-from transfers.staging.sources import on_disk
+from transfers.movers import detached, tape
+from transfers.sources import Source, on_disk, stalls
 
 FILES_PER_PASS = 200
 # A pass reads files up to this size itself, for about so long. The others are left to a detached task.
@@ -168,7 +167,7 @@ def _follow_checksums(ctx: PassContext, summing: QuerySet[Scan], scans: Sequence
 
 
 def _functions() -> str:
-    return "\n".join([library("transfers.staging", "sources.sh"), library("transfers.catalog", "crawler.sh")])
+    return "\n".join([library("transfers.sources", "sources.sh"), library("transfers.catalog", "crawler.sh")])
 
 
 def _sums(replies: Sequence[Sequence[str]]) -> dict[int, Facts]:

@@ -1,4 +1,4 @@
-# Checksums for the crawler. crawler.py builds the calls and reads the replies. STAMP is from transfers/staging/sources.sh.
+# Checksums for the crawler. crawler.py builds the calls and reads the replies. STAMP is from transfers/sources/sources.sh.
 
 # checksum ID PATH [SECONDS]: replies with the file's MD5 and size. They are empty if it could not be read, or changed.
 checksum() {

@@ -20,9 +20,9 @@ from sites.storage.claims import claim
 from sites.storage.disks import is_full
 from transfers import backoff, queue
 from transfers.loops import task_results, tasks
-from transfers.models import SPOOL, TAPE_KINDS, MoverTask, Spooled, Transfer, path_of
+from transfers.models import SPOOL, TAPE_KINDS, TAPE_READ, TAPE_WRITE, MoverTask, Spooled, Transfer, path_of
 from transfers.movers import Move, Moved
-from transfers.movers.tape import TapeMover
+from transfers.movers.tape.mover import TapeMover
 from transfers.quotas import disks
 from transfers.staging import versions
 
@@ -63,7 +63,7 @@ def _follow(ctx: PassContext) -> list[MoverTask]:
 
 
 def _moves(task: MoverTask) -> list[Move]:
-    if task.kind == MoverTask.Kind.WRITE:
+    if task.kind == TAPE_WRITE:
         outputs = Transfer.objects.filter(task=task, state=State.ACTIVE).select_related("spooled").order_by("id")
         return [
             Move(it.id, it.spooled.path, path_of(it.exact_remote), "", it.size, "", it.checksum, it.cancel_requested)
@@ -90,7 +90,7 @@ def _start_reads(ctx: PassContext, home: Login) -> list[MoverTask]:
         with queue.writing(ctx):
             if not (ids := list(granted.filter(id__in=[each.id for each in files]).values_list("id", flat=True))):
                 return None
-            task = tasks.create(ctx.login, home, MoverTask.Kind.READ, inbound=True)
+            task = tasks.create(ctx.login, home, TAPE_READ, inbound=True)
             reading = {"state": Spooled.State.READING, "task_id": task.id}
             update_rows(Spooled, {id: reading | {"path": f"{home.spool}/{id}"} for id in ids})
             return _checked(task, home)
@@ -102,7 +102,7 @@ def _start_reads(ctx: PassContext, home: Login) -> list[MoverTask]:
 
 def _start_write(ctx: PassContext, home: Login, running: list[MoverTask]) -> float | None:
     """Adds the task to `running`. Returns when to try again, if that does not depend on the end of a task."""
-    writes = [task.started_at for task in running if task.kind == MoverTask.Kind.WRITE and not task.retry_at]
+    writes = [task.started_at for task in running if task.kind == TAPE_WRITE and not task.retry_at]
     if len(writes) >= MAX_WRITES or not (waiting := list(_unwritten(ctx.login).filter(backoff.due())[:CHUNK])):
         return None
     if writes and (wait := until(max(writes) + GATHER_FOR)):
@@ -113,7 +113,7 @@ def _start_write(ctx: PassContext, home: Login, running: list[MoverTask]) -> flo
         with queue.writing(ctx):
             if not (ids := [each.id for each in queue.still(outputs, State.TAPE)]):
                 return None
-            task = tasks.create(ctx.login, home, MoverTask.Kind.WRITE, inbound=False)
+            task = tasks.create(ctx.login, home, TAPE_WRITE, inbound=False)
             Transfer.objects.filter(id__in=ids).update(state=State.ACTIVE, task=task, wait_reason="", retry_at=None)
             return _checked(task, home)
 
@@ -139,7 +139,7 @@ def _set_aside(ctx: PassContext, file: Spooled, error: Exception) -> None:
 
 
 def _settle(task: MoverTask, results: Mapping[int, Moved], interrupted: Collection[int]) -> None:
-    if task.kind == MoverTask.Kind.WRITE:
+    if task.kind == TAPE_WRITE:
         task_results.settle(task, results, interrupted)
     else:
         _settle_reads(task, results, interrupted)

@@ -13,7 +13,18 @@ from sites.models import Loop
 from sites.storage.disks import is_full
 from transfers import backoff, queue
 from transfers.loops import tasks
-from transfers.models import NO_ATTEMPT, SPOOL, CatalogFile, MoverTask, Spooled, StagedCopy, Transfer, on_tape, path_of
+from transfers.models import (
+    NO_ATTEMPT,
+    SPOOL,
+    TAPE_WRITE,
+    CatalogFile,
+    MoverTask,
+    Spooled,
+    StagedCopy,
+    Transfer,
+    on_tape,
+    path_of,
+)
 from transfers.movers import RETURNED, Moved
 from transfers.quotas import disks
 
@@ -57,7 +68,7 @@ def failure(transfer: Transfer, moved: Moved) -> dict[str, Any]:
 
 
 def _met_full_disk(task: MoverTask, moved: Moved | None) -> bool:
-    return moved is not None and task.kind != MoverTask.Kind.WRITE and is_full(moved.error)
+    return moved is not None and task.kind != TAPE_WRITE and is_full(moved.error)
 
 
 def _waiting_for_room(transfer: Transfer, error: str) -> str:
@@ -78,7 +89,7 @@ def _note_full_disks(task: MoverTask, transfers: Sequence[Transfer], results: Ma
 
 
 def _outcome(task: MoverTask, transfer: Transfer, moved: Moved | None) -> dict[str, Any]:
-    writing = task.kind == MoverTask.Kind.WRITE
+    writing = task.kind == TAPE_WRITE
     to_spool = on_tape(transfer.remote) and not task.inbound and not writing
     if moved and not moved.error and not to_spool:
         checksum = moved.checksum or transfer.checksum
@@ -110,10 +121,10 @@ def _outcome(task: MoverTask, transfer: Transfer, moved: Moved | None) -> dict[s
 
 def _unmade(task: MoverTask, transfer: Transfer, *, is_setback: bool) -> dict[str, Any]:
     """The task gave it up, was killed, met a fault, or never started. That is no fault of this file."""
-    has_partial = tasks.mover_class(task.kind).leaves_parts and not task.inbound and not on_tape(transfer.remote)
+    has_partial = tasks.mover_class(task.mover_name).leaves_parts and not task.inbound and not on_tape(transfer.remote)
     if transfer.cancel_requested and not has_partial:
         return {"state": State.CANCELLED}
-    if task.kind == MoverTask.Kind.WRITE:
+    if task.kind == TAPE_WRITE:
         return {"state": State.TAPE}
     again = {"state": State.READY, "has_partial": has_partial}
     if not is_setback:

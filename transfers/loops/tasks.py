@@ -6,30 +6,22 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import timedelta
 from functools import partial
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar, cast
 
 from django.utils import timezone
-from django.utils.module_loading import import_string
 
 from sites.db.bulk import update_rows
 from sites.errors import SiteFault
 from sites.loops.leases import PassContext, patience, soonest, until, wake
 from sites.models import Login, Loop
+from sites.movers import load_mover
 from sites.shells import NO_PROCESS
 from sites.storage.disks import is_full
 from transfers import backoff, names, queue, signals
-from transfers.models import TAPE_KINDS, MoverTask, Transfer, on_tape, path_of
+from transfers.models import TAPE_KINDS, TAPE_READ, MoverTask, Transfer, on_tape, path_of
 from transfers.movers import RETURNED, Move, Moved, Mover, Progress, Work
-from transfers.staging import stalls
+from transfers.sources import stalls
 
-# Loaded when they are needed, since paramiko and the Globus SDK are slow to import.
-MOVERS = {
-    MoverTask.Kind.COPY: "copy.CopyMover",
-    MoverTask.Kind.SFTP: "sftp.SftpMover",
-    MoverTask.Kind.GLOBUS: "globus.GlobusMover",
-    MoverTask.Kind.READ: "tape.TapeMover",
-    MoverTask.Kind.WRITE: "tape.TapeMover",
-}
 # After a fault, a task that has run for this long without one shows that the fault is gone.
 PROOF_OF_HEALTH = timedelta(seconds=30)
 
@@ -47,7 +39,7 @@ S = TypeVar("S", bound=Sized)
 
 
 def mover_class(kind: str) -> type[Mover]:
-    return import_string(f"transfers.movers.{MOVERS[MoverTask.Kind(kind)]}")
+    return cast(type[Mover], load_mover(kind))
 
 
 def create(login: Login, home: Login, kind: str, **values: Any) -> MoverTask:
@@ -96,7 +88,7 @@ class _Look:
 
     def at(self, alike: Sequence[MoverTask]) -> None:
         ctx, work = self.ctx, {task: self.moves_of(task) for task in alike}
-        mover = mover_class(alike[0].kind)(ctx.login, alike[0].home)
+        mover = mover_class(alike[0].mover_name)(ctx.login, alike[0].home)
         found = mover.follow(work, self.wait)
         for task, progress in found.items():
             _blame_the_host(progress)
@@ -170,7 +162,9 @@ def next_look(ctx: PassContext, running: Sequence[MoverTask]) -> float | None:
     # A task meets a fault only after the pass that started it, so that pass must not lift the hold.
     if running and not ctx.progressed:
         ctx.in_doubt = timezone.now() - max(task.started_at for task in running) < PROOF_OF_HEALTH
-    return soonest(*(until(it.retry_at) or patience(it.started_at, *mover_class(it.kind).look_every) for it in running))
+    return soonest(
+        *(until(it.retry_at) or patience(it.started_at, *mover_class(it.mover_name).look_every) for it in running)
+    )
 
 
 def _results(progress: Progress, moves: Sequence[Move]) -> dict[int, Moved]:
@@ -194,7 +188,7 @@ def _explain_stall(task: MoverTask, *, is_over: bool) -> None:
 
 def _blame_the_disk(task: MoverTask, progress: Progress, moves: Sequence[Move]) -> Sequence[Move]:
     """A full disk holds back only the files that were going there, and their parts must not keep it full."""
-    if not is_full(progress.fault) or progress.running or task.kind not in (MoverTask.Kind.SFTP, MoverTask.Kind.READ):
+    if not is_full(progress.fault) or progress.running or task.kind not in ("sftp", TAPE_READ):
         return moves
     progress.full, progress.fault = names.readable(progress.fault), ""
     return [replace(move, cancelled=True) for move in moves]

@@ -22,12 +22,13 @@ from sites.shells import call
 from sites.storage.claims import claim, unusable
 from sites.storage.disks import is_full
 from transfers import backoff, queue
-from transfers.loops import task_results, tasks
+from transfers.loops import examine, task_results, tasks
 from transfers.models import TAPE_KINDS, MoverTask, Spooled, StagedCopy, Transfer, on_tape, path_of
 from transfers.movers import Move, Moved, Mover, detached
 from transfers.quotas import disks
-from transfers.staging import copies, examine, stalls
-from transfers.staging.stalls import Stalls
+from transfers.sources import stalls
+from transfers.sources.stalls import Stalls
+from transfers.staging import copies
 
 State, Direction = Transfer.State, Transfer.Direction
 

@@ -132,4 +132,5 @@ class Migration(migrations.Migration):
             new_name="transfers_s_login_i_75245a_idx",
             old_name="transfers_c_login_i_65372f_idx",
         ),
+        migrations.AlterField(model_name="movertask", name="kind", field=models.CharField(max_length=40)),
     ]

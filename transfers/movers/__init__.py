@@ -5,30 +5,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from sites.movers import SiteMover
+
 if TYPE_CHECKING:
     from sites.models import Login
     from transfers.models import MoverTask
 
 # For `Move.replaceable`.
 ANY_FILE = "any"
-
-
-@dataclass(frozen=True)
-class Source:
-    """What a look at a source file found: its size and stamp, or why it cannot be read."""
-
-    size: int = 0
-    stamp: str = ""
-    error: str = ""
-    # Nothing has its name.
-    absent: bool = False
-    # The look was given up, since this directory does not answer.
-    frozen: str = ""
-    # For a file on tape.
-    checksum: str = ""
-    volume: str = ""
-    position: int = 0
-    cached: bool = False
 
 
 @dataclass(frozen=True)
@@ -110,7 +94,7 @@ class Progress:
 Work = Mapping["MoverTask", Sequence[Move]]
 
 
-class Mover(ABC):
+class Mover(SiteMover, ABC):
     """An inbound task goes from home to the site, and leaves its files read-only. Any method may raise SiteFault."""
 
     max_tasks = 4

@@ -8,8 +8,8 @@ from sites.db.fields import digest
 from sites.logins.selection import home_of, tape_login_of
 from sites.models import Login
 from transfers.models import CatalogFile, data_key, on_tape, path_of, source_key
-from transfers.movers import Source, tape
-from transfers.staging.sources import on_disk
+from transfers.movers import tape
+from transfers.sources import Source, on_disk
 
 
 def look(login: Login, uris: Collection[str], patience: float | None = None) -> dict[str, Source]:

@@ -92,7 +92,7 @@ def _is_so(site: Site, owner: User, key: str, value: str) -> bool:
 def _store(site: Site, settings: dict[str, str]) -> Site:
     vars(site).update(settings)
     if "globus_collection" in settings:
-        site.mover = Site.Mover.GLOBUS
+        site.mover = "globus"
     for line in settings.get("host_keys", "").splitlines():
         if not line.startswith("#") and len(line.split()) in (1, 2):
             raise Invalid("-site-host-key: must be a line of a known_hosts file: HOST TYPE KEY")

@@ -45,7 +45,7 @@ def place_name() -> s.CharField:
 
 class SiteSerializer(s.ModelSerializer):
     name = place_name()
-    mover = s.CharField(source="moves_by", help_text="How files get there: copy, sftp or globus.")
+    mover = s.CharField(source="moves_by", help_text="How files get there, such as copy, sftp or globus.")
 
     class Meta:
         model = Site
@@ -184,9 +184,7 @@ class WorkflowSerializer(s.ModelSerializer):
     def _all_globus_attempts(self) -> dict[int, int]:
         """It starts from the owners' few open tasks, and so costs what they carry."""
         owners = {workflow.owner_id for workflow in self._shown}
-        tasks = MoverTask.objects.filter(kind=MoverTask.Kind.GLOBUS, login__user_id__in=owners).values_list(
-            "id", flat=True
-        )
+        tasks = MoverTask.objects.filter(kind="globus", login__user_id__in=owners).values_list("id", flat=True)
         moving = Transfer.objects.filter(task_id__in=list(tasks), state=Transfer.State.ACTIVE)
         counts: Counter[int] = Counter()
         for ids in chunks(set(moving.values_list("attempt_id", flat=True))):

@@ -10,11 +10,12 @@ from django.utils import timezone
 from sites.db.chunks import id_chunks
 from sites.logins.selection import home_of
 from sites.models import Login
+from transfers import sources
 from transfers.loops.transfer import partial_file
 from transfers.models import UNSETTLED, Transfer, on_tape, path_of
-from transfers.movers import Source
 from transfers.names import readable
-from transfers.staging import sources, versions
+from transfers.sources import Source
+from transfers.staging import versions
 from workflows.audit.findings import Finding, Kind, Look
 from workflows.audit.shell import present
 from workflows.models import Attempt, JobState

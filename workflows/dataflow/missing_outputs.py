@@ -11,7 +11,7 @@ from django.db.models.functions import Coalesce, Least
 
 from sites.db.chunks import chunks
 from transfers.models import Transfer, on_tape, path_of, spelled_alike
-from transfers.staging.sources import changed_at
+from transfers.sources import changed_at
 from workflows.dataflow import outputs
 from workflows.models import Attempt, Dependency, Input, Job, JobState, Outcome
 from workflows.models.choices import FINISHED_JOB

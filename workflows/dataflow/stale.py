@@ -13,10 +13,10 @@ from sites.db.chunks import chunks, id_chunks
 from sites.errors import SiteFault
 from sites.logins.selection import home_login
 from sites.models import Login
-from transfers import names
+from transfers import names, sources
 from transfers.models import Transfer, on_tape, path_of
-from transfers.movers import Source
-from transfers.staging import sources, stalls, versions
+from transfers.sources import Source, stalls
+from transfers.staging import versions
 from workflows.dataflow import links, missing_outputs, outputs, reruns
 from workflows.errors import Invalid
 from workflows.models import Barrier, Dependency, Job, Progress, Workflow

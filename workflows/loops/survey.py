@@ -9,10 +9,10 @@ from sites.db.bulk import update_rows
 from sites.db.chunks import chunks
 from sites.logins.selection import home_login
 from sites.loops.leases import PassContext
-from transfers import queue
+from transfers import queue, sources
 from transfers.models import data_key, on_tape
-from transfers.movers import Source
-from transfers.staging import sources, versions
+from transfers.sources import Source
+from transfers.staging import versions
 from workflows.loops import writing
 from workflows.models import Input, Job, Progress, Workflow
 from workflows.scheduling import unblocked

@@ -18,7 +18,7 @@ from sites.loops.set_aside import Row
 from sites.models import GLOBAL_LOOPS, Lease, Login, Loop, SiteHold, Storage, SubmitLimit
 from sites.pools import reasons as pool_reasons
 from sites.storage import disks
-from transfers.models import UNSETTLED, MoverTask, Transfer
+from transfers.models import TAPE_WRITE, UNSETTLED, Transfer
 from workflows import plugins, scheduling
 from workflows.models import (
     Attempt,
@@ -87,7 +87,7 @@ class Waits:
         for attempt_id, state, kind, note in unsettled.values_list(
             "attempt_id", "state", "task__kind", "task__note"
         ).distinct():
-            writing = state == Transfer.State.ACTIVE and kind == MoverTask.Kind.WRITE
+            writing = state == Transfer.State.ACTIVE and kind == TAPE_WRITE
             key = Transfer.State.TAPE if writing else state
             found[attempt_id][key] = note or found[attempt_id].get(key, "")
         return found

@@ -15,7 +15,7 @@ from tests.pages import address, browser, hidden_fields, text
 from tests.workflows.dataflow.jobs import job, words
 from transfers.models import MoverTask
 from transfers.movers import detached
-from transfers.movers.copy import CopyMover
+from transfers.movers.copy.mover import CopyMover
 
 
 def kept():

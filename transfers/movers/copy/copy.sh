@@ -1,4 +1,4 @@
-# What a task of the copy mover runs. STAMP is from transfers/staging/sources.sh, and the checks that it is current from detached.sh.
+# What a task of the copy mover runs. STAMP is from transfers/sources/sources.sh, and the checks that it is current from detached.sh.
 # Each step in a user's directory begins with turn_to, so that stalls.sh knows which file holds it up.
 
 # move ID SOURCE DESTINATION PARTIAL_FILE INBOUND STAMP CHECKSUM REPLACEABLE KEPT_AS REFUSAL

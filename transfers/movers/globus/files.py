@@ -6,10 +6,11 @@ from pathlib import PurePosixPath
 
 from sites.errors import SiteFault
 from sites.shells import PRELUDE, call, last_line, library
-from transfers.movers import Move, Moved, Progress, Source, detached
+from transfers import sources
+from transfers.movers import Move, Moved, Progress, detached
 from transfers.movers.globus.endpoints import Side
 from transfers.names import is_text
-from transfers.staging import sources
+from transfers.sources import Source
 
 CANCELLED = Moved(error="cancelled")
 TIMEOUT_SECONDS = 120

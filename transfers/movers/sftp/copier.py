@@ -193,7 +193,7 @@ class Copier:
 
     def _ask(self, end: End, files: list[File], words: Callable[[File], Sequence[object]]) -> list[list[str]]:
         """At home it asks about one directory at a time, so that it is known which one does not answer."""
-        functions = library("transfers.staging", "sources.sh") + library("transfers.movers.sftp", "sftp.sh")
+        functions = library("transfers.sources", "sources.sh") + library("transfers.movers.sftp", "sftp.sh")
         together, replies = defaultdict(list), dict[File, list[str]]()
         for file in files:
             at_home = file.move.source if self.inbound else file.move.destination

@@ -1,4 +1,4 @@
-# What an sftp task runs at either end, and how it keeps its records at home. STAMP is from transfers/staging/sources.sh.
+# What an sftp task runs at either end, and how it keeps its records at home. STAMP is from transfers/sources/sources.sh.
 
 # try FUNCTION ARGUMENT...: replies with its exit status, and with what it printed.
 try() {

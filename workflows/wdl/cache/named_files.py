@@ -9,7 +9,7 @@ from sites.db.chunks import chunks
 from sites.db.fields import digest
 from sites.models import Login
 from sites.shells import call, library
-from transfers.staging.sources import NO_SUCH_FILE
+from transfers.sources import NO_SUCH_FILE
 from workflows.wdl.cache import checksums
 from workflows.wdl.files import site_files
 from workflows.wdl.values import DIRECTORY

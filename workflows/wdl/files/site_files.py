@@ -12,12 +12,12 @@ from sites.logins.selection import places, tape_login_of
 from sites.models import Login, Site
 from sites.shells import call, last_line, library
 from transfers.movers.tape import stubs
-from transfers.staging.sources import NO_SUCH_FILE
+from transfers.sources import NO_SUCH_FILE
 from workflows.wdl import limits
 from workflows.wdl.evaluation import Answers, Question
 from workflows.wdl.values import DIRECTORY, FILE, TAPE, is_under
 
-FUNCTIONS = library("transfers.staging", "sources.sh") + library("workflows.wdl.files", "site_files.sh")
+FUNCTIONS = library("transfers.sources", "sources.sh") + library("workflows.wdl.files", "site_files.sh")
 # Of at most 4 kB each, within the 2 MB that a command line may have.
 PATHS_PER_CALL = 400
 PATHS_PER_TRIP = 20_000

@@ -1,5 +1,5 @@
 # What the WDL loops ask of files, as their owner. files.py builds the calls and reads the replies.
-# STAMP is from transfers/staging/sources.sh.
+# STAMP is from transfers/sources/sources.sh.
 
 # look PATH...: replies with each one's kind, size and stamp, or with what is wrong.
 look() {

@@ -7,7 +7,7 @@ from django.db.models import Count, F, Min, Q, QuerySet, Sum
 from django.http import HttpResponse, HttpResponseBase
 
 from sites.models import Site
-from transfers.models import MoverTask, Spooled, Transfer
+from transfers.models import TAPE_WRITE, Spooled, Transfer
 from workflows.web import csv_export
 from workflows.web.file_filters import TapeFilter, TransferFilter
 from workflows.web.file_tables import VolumeTable
@@ -34,7 +34,7 @@ def queue(request: PageRequest) -> HttpResponse:
         row["users"] = users[row["volume"]]
     outputs = TransferFilter(narrowed.in_use | {"direction": Transfer.Direction.OUTPUT}, request.user)
     writes = outputs.not_done([Transfer.State.TAPE])
-    written = Q(kind=MoverTask.Kind.WRITE, id__in=outputs.not_done().values("task_id"))
+    written = Q(kind=TAPE_WRITE, id__in=outputs.not_done().values("task_id"))
     home = Site.find_home()
     context = {
         "table": table,

@@ -3,14 +3,26 @@
 from contextlib import closing
 
 import paramiko
+from django.conf import settings
 
 from sites.errors import SiteFault
+from sites.models import Login
+from sites.movers import Scratch
 from sites.shells import Shell, call, last_line
 from sites.shells.ssh.background import BackgroundShell
 from sites.shells.ssh.connection import BROKEN, CONNECT_SECONDS, Connection
 from sites.shells.ssh.dialer import Dialer, OwnConnections
 from sites.shells.ssh.session import Session
 from sites.shells.ssh.shell import SshAccess, ssh_directory
+
+
+def try_files(login: Login, scratch: Scratch) -> str:
+    if (access := login.route().ssh) is None:
+        raise SiteFault("sftp needs an ssh login")
+    with scratch(login.root) as directory:
+        if access.interactive:
+            return through_shell(login.shell(), f"{directory}/run")
+        return through_sftp(access, str(settings.SWIF_HOME), f"{directory}/run")
 
 
 def through_sftp(access: SshAccess, swif_home: str, path: str) -> str:

@@ -3,20 +3,38 @@
 import posixpath
 from collections import defaultdict
 from collections.abc import Collection, Mapping
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import islice
 
 from sites.db.chunks import chunks
 from sites.models import Login
 from sites.shells import call, library
-from transfers.movers import Source
-from transfers.movers.sftp.copier import SLOWEST_DISK
-from transfers.staging.stalls import Stalls
+from transfers.sources.stalls import Stalls
 
 NO_SUCH_FILE = "No such file or directory"
 PATIENCE_SECONDS = 1.0
+SLOWEST_DISK = 2 * 10**6
 # Of a look that tells which directories do not answer.
 MOST_DIRECTORIES, MOST_FILES = 32, 100
+
+
+@dataclass(frozen=True)
+class Source:
+    """What a look at a source file found: its size and stamp, or why it cannot be read."""
+
+    size: int = 0
+    stamp: str = ""
+    error: str = ""
+    # Nothing has its name.
+    absent: bool = False
+    # The look was given up, since this directory does not answer.
+    frozen: str = ""
+    # For a file on tape.
+    checksum: str = ""
+    volume: str = ""
+    position: int = 0
+    cached: bool = False
 
 
 def on_disk(home: Login, paths: Collection[str], patience: float | None = PATIENCE_SECONDS) -> dict[str, Source]:
@@ -68,7 +86,7 @@ def _by_directory(home: Login, paths: Collection[str], patience: float) -> tuple
 
 
 def _ask(home: Login, calls: list[str], timeout: float = 60) -> list[list[str]]:
-    functions = library("transfers.staging", "sources.sh") + library("transfers.staging", "stat.sh")
+    functions = library("transfers.sources", "sources.sh") + library("transfers.sources", "stat.sh")
     return home.shell().ask(functions, calls, timeout, exact=True) if calls else []
 
 

@@ -16,10 +16,9 @@ from sites.loops.leases import PassContext, until, wake
 from sites.models import Login, Loop, Site, Storage
 from transfers import backoff, queue
 from transfers.models import SPOOL, Spooled, Transfer, on_tape, path_of
-from transfers.movers import Source
 from transfers.quotas import disks
-from transfers.staging import copies, stalls, versions
-from transfers.staging.sources import PATIENCE_SECONDS
+from transfers.sources import PATIENCE_SECONDS, Source, stalls
+from transfers.staging import copies, versions
 
 State, Direction = Transfer.State, Transfer.Direction
 
