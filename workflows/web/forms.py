@@ -21,7 +21,7 @@ from workflows.models.rule import RESOURCE_FLAGS
 from workflows.models.workflow import MAX_PRIORITY
 from workflows.web.confirmations import Confirmation, Counting
 from workflows.web.fields import SIZES, Adjustment, Amount, Arguments, Command, Flags, limit, line, site
-from workflows.web.tags import duration, number, size
+from workflows.web.tags import counted, duration, number, size
 
 PLACES = ("account", "partition", "constraint")
 # Of so many jobs, the form for modifying says what they ask for now.
@@ -59,6 +59,8 @@ class ModifyResources(Confirmation, Resources):
 
     # What the first jobs have now, by the keys of a site job.
     current: dict[str, set[Any]]
+    # How many of those jobs have no value for each resource.
+    unset: dict[str, int]
     # The settings that are not offered, each with the reason. The action refuses them.
     fixed: Mapping[str, str] = {}
 
@@ -67,11 +69,26 @@ class ModifyResources(Confirmation, Resources):
         found: Any = rows.values(*resources.FIELDS, *PLACES, **OF_LATEST_ATTEMPT)
         asked = [row | resources.adjustable(row, row) for row in found]
         self.current = {key: {row[key] for row in asked} - {None, ""} for key in (*resources.LARGEST, *PLACES)}
+        self.unset = {key: sum(row[key] is None for row in asked) for key in resources.LARGEST}
         for key, show in {"ram_bytes": size, "disk_bytes": size, "time_secs": duration, "cores": number}.items():
-            ends = (
-                dict.fromkeys(show(end(self.current[key])) for end in (min, max)) if self.current[key] else ["not set"]
-            )
-            self.fields[key].help_text = f"Now {' to '.join(ends)}."
+            ends = dict.fromkeys(show(end(self.current[key])) for end in (min, max) if self.current[key])
+            others = f", and not set for {counted(self.unset[key], 'job')}" * bool(self.unset[key])
+            self.fields[key].help_text = f"Now {' to '.join(ends)}{others}." if ends else "Now not set."
+
+    def clean(self) -> None:
+        changes = {key: change for key in resources.LARGEST if (change := self.cleaned_data.get(key))}
+        for key in ("ram_bytes", "time_secs"):
+            # Adding to no limit would give the job a tight one.
+            if key in changes and changes[key]["operation"] == "add" and self.unset[key]:
+                self.add_error(key, "A job that has no such limit has nothing to add to. Choose “set to”.")
+        others = {key for key, value in self.given.items() if value} - {*changes, *Confirmation.base_fields}
+        if changes and not others and not self.errors and all(self._keeps(*each) for each in changes.items()):
+            self.add_error(None, "That changes nothing. To run a job again as it is, choose Retry.")
+
+    def _keeps(self, key: str, change: Mapping[str, Any]) -> bool:
+        """Return whether every counted job is known to have that value already."""
+        all_read = 0 < len(self.cleaned_data["counted"].ids) <= JOBS_READ and not self.unset[key]
+        return all_read and {resources.Adjustment(**change).apply(old) == old for old in self.current[key]} == {True}
 
     def clean_cores(self) -> dict[str, Any] | None:
         return {"operation": "set", "value": cores} if (cores := self.cleaned_data["cores"]) else None
@@ -103,6 +120,7 @@ class ModifyAnything(ModifyResources):
         return any(self[name].errors or (name != "command" and self[name].value()) for name in names)
 
     def clean(self) -> None:
+        super().clean()
         old, new = (self.cleaned_data.get(name) for name in ("old_directory", "new_directory"))
         if bool(old) != bool(new):
             self.add_error("new_directory" if old else "old_directory", "Give both directories, or neither.")

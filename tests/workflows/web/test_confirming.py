@@ -179,3 +179,16 @@ def test_a_site_is_said_to_be_released_only_when_its_last_hold_ends(swif):
     said = [text(browser(swif).post(url, follow=True)) for url in (first, second, second)]
     assert "Ended that hold. farm is still held, for: new disks" in said[0]
     assert ["Released farm" in each for each in said] == [False, True, False]
+
+
+@pytest.mark.once
+def test_a_change_that_would_do_nothing_or_less_than_it_seems_is_refused(swif):
+    limited = swif.add("limited", "-time 1h")
+    swif.add("free")
+    client, url = browser(swif), address("act/", action="modify", matching="yes")
+    hour = {"time_secs_1": 1, "time_secs_2": "h"}
+    assert "and not set for 1 job" in text(client.get(url))
+    assert "nothing to add to" in text(confirm(client, url, time_secs_0="add", **hour))
+    one = address("act/", action="modify", job=limited)
+    assert "That changes nothing" in text(confirm(client, one, time_secs_0="set", **hour))
+    assert "Modified 2 jobs" in text(confirm(client, url, time_secs_0="set", **hour))

@@ -39,10 +39,11 @@ def test_a_rule_that_is_made_from_a_cause_takes_that_cause_and_no_other(swif, lo
 
 def test_a_rule_abandons_no_more_jobs_than_its_form_has_counted(swif):
     failing(swif, a="Error", b="Error")
+    swif.add("next", "-antecedent a")
     client, url = browser(swif), address("rules/add/")
     warned = confirm(client, url, then="abandon")
     assert "It abandons a job at its first failure. It takes 2 jobs with such a problem now." in text(warned)
-    assert not Rule.objects.exists()
+    assert ("That leaves 1 job waiting for good" in text(warned), Rule.objects.exists()) == (True, False)
     assert "after its last retry. No job has" in text(
         client.get(url, {"then": "abandon", "max_attempts": 2, "exit_code": 9})
     )

@@ -178,6 +178,11 @@ def names(job_ids: Sequence[int]) -> dict[str, Any]:
     return {"names": list(first), "more": max(len(job_ids) - NAMES_SHOWN, 0)}
 
 
+def losses(action: str, taken: QuerySet[Job], workflow: Workflow) -> list[str]:
+    """Return the warnings that the action's own question would give for these jobs."""
+    return _filled_in(_warnings(action, taken, workflow))
+
+
 def _warnings(action: str, taken: QuerySet[Job], workflow: Workflow | None) -> dict[str, int]:
     """What would be lost: each sentence that applies, with its number of jobs."""
     warnings = {}

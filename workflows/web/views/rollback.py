@@ -1,7 +1,7 @@
 """Rolling back: show what it reaches, and then do it."""
 
 import zlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -76,7 +76,12 @@ def ask_with_preview(
             if not chosen.ids:
                 raise Invalid("nothing was done, since what you chose has changed while you were being asked")
             previews.append(chosen.roll_back(dry_run=True, **arguments))
-            if _has_grown(answer["counted"].reach, _reach(previews[0])):
+            grown = {
+                key for key, now in _reach(previews[0]).items() if _has_grown(answer["counted"].reach.get(key), now)
+            }
+            if grown == {"caveats"}:
+                raise Invalid("nothing was done yet. Read the notes on your arguments below, and confirm again")
+            if grown:
                 raise Invalid(GROWN + f". If it keeps growing, pause {workflow} first" * (not workflow.suspended))
             done = chosen.roll_back(once=receipt, **arguments)
         superseded = f", and {done['superseded']['count']:,} superseded" * bool(done["superseded"]["count"])
@@ -106,9 +111,7 @@ def _reach(preview: Preview) -> dict[str, Any]:
     return {key: [some["count"], list(map(number, some["shown"]))] for key, some in preview.items()}
 
 
-def _has_grown(asked: Mapping[str, Any], now: Mapping[str, Any]) -> bool:
-    for key, (count, named) in now.items():
-        count_then, named_then = asked.get(key, (0, ()))
-        if count > count_then or (len(named_then) == count_then and not set(named) <= set(named_then)):
-            return True
-    return False
+def _has_grown(asked: Sequence[Any] | None, now: Sequence[Any]) -> bool:
+    """Compare one part of `_reach`. Its names count only if the question had them all."""
+    (count_then, named_then), (count, named) = asked or (0, ()), now
+    return count > count_then or (len(named_then) == count_then and not set(named) <= set(named_then))

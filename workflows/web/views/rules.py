@@ -17,7 +17,7 @@ from workflows.web import forms
 from workflows.web.confirmations import Counted
 from workflows.web.request import PageRequest
 from workflows.web.tags import counted
-from workflows.web.views import ask, button, find_workflow, form_page, page, posted, render_tab
+from workflows.web.views import ask, button, find_workflow, form_page, job_actions, page, posted, render_tab
 
 # What these do to a job is not undone by removing the rule.
 FINAL = {Rule.Then.ABANDON: "abandons", Rule.Then.BLESS: "blesses"}
@@ -46,22 +46,23 @@ def add(request: PageRequest, workflow_id: int) -> HttpResponse:
         fields = read_rule({key: value for key, value in form.given.items() if key != "counted"})
         agreed = answer["counted"].reach.get(then := answer["then"], 0)
         if then in FINAL and rules.covered(workflow, Rule(**fields)).count() > agreed:
-            raise Invalid("the rule is not added yet. See below what it does, and then add it")
+            raise Invalid("the rule is not added yet, since it takes more jobs than you were shown. Read what it does")
         known = set(workflow.rules.values_list("id", flat=True))
         if (rule := rules.add(request.user, workflow, fields)).id in known:
             return f"Nothing was added, since {rule} is the same."
-        return f"Added {rule}: {rule.flags}"
+        return f"Added {rule}."
 
     def words() -> dict[str, Any]:
         # The form sends its fields as they change, for a new count.
         rule = forms.NewRule(request.POST or request.GET).draft()
-        jobs = rules.covered(workflow, rule).count()
+        jobs = (covered := rules.covered(workflow, rule)).count()
+        losses = job_actions.losses(rule.then, covered, workflow) if rule.then in FINAL else []
         return {
             "question": "Add a rule",
             "explanation": "It resolves such problems without asking, those that there are now too.",
             "answer": "Add the rule",
             "counted": Counted(reach={rule.then: jobs}),
-            "effect": _effect(rule, jobs),
+            "effect": " ".join([_effect(rule, jobs), *losses]),
             "is_final": rule.then in FINAL,
         }
 
