@@ -2,8 +2,7 @@ from django.apps import AppConfig
 from django.db.backends.signals import connection_created
 from django.db.models.signals import pre_migrate
 
-from sites import text
-from sites.db import sqlite_write_lock
+from sites.db import sqlite_write_lock, text
 from sites.db.fields import use_exact_collation
 from sites.db.planner import forget_statistics
 

@@ -21,7 +21,7 @@ from sites.models.lease import LOGIN_LOOPS, Lease
 from sites.models.site import DEFAULT, Site, size, text
 from sites.shells import Shell
 from sites.shells.routes import Route, SshAccess
-from sites.shells.ssh import allowed_hosts
+from sites.shells.ssh import known_hosts
 from sites.shells.ssh.shell import not_connected, read_hops
 
 # The method of a login that only history refers to. Adding its name again brings it back, and the way to its logs.
@@ -255,7 +255,7 @@ class Login(models.Model):
         except SiteFault as fault:
             raise ValidationError({field: str(fault)}) from None
         if not self.user.owns_server:
-            allowed_hosts.check(own, usual)
+            known_hosts.check_allowed(own, usual)
         return own
 
     @property

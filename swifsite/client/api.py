@@ -6,9 +6,8 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from io import BufferedReader
 
-from swifsite.client.connection import Connection
 from swifsite.client.errors import ClientError, NotFound, Unreachable
-from swifsite.client.pace import Pace
+from swifsite.client.http.connection import Connection
 from swifsite.client.untyped import Any
 
 Record = dict[str, Any]
@@ -384,3 +383,29 @@ def working_directory() -> str:
         return os.getcwd()
     except FileNotFoundError:
         return ""
+
+
+SHORTEST_SECONDS = 0.2
+LONGEST_SECONDS = 2.0
+
+
+class Pace:
+    def __init__(self) -> None:
+        self.started = self.changed = time.monotonic()
+        # Unfinished jobs, and those that were seen to finish.
+        self.left = self.finished = 0
+
+    def see(self, workflow: dict[str, Any]) -> None:
+        left = workflow["jobs"] - workflow["progress"]["done"] - workflow["progress"]["abandoned"]
+        if left < self.left:
+            self.finished, self.changed = self.finished + self.left - left, time.monotonic()
+        self.left = left
+
+    def pause(self) -> float:
+        now = time.monotonic()
+        pause = (now - self.started) / 10
+        if self.finished:
+            to_go = (now - self.started) * self.left / self.finished
+            # The last few may take far longer than the others did.
+            pause = min(pause, max(to_go / 10, (now - self.changed) / 10))
+        return min(max(pause, SHORTEST_SECONDS), LONGEST_SECONDS)

@@ -14,7 +14,7 @@ from sites.models import DEFAULT, Login, Site, Storage
 from swifsite.accounts.models import User
 from swifsite.client import ClientError
 from swifsite.client.arguments import Command
-from swifsite.client.commands.rules import RULE, rule_from
+from swifsite.client.swif2.rules import RULE, rule_from
 from swifsite.config.tables import ConfigError, about, explain, fill, holds_tables, own_fields
 from workflows.actions.rules import set_defaults
 from workflows.actions.sites.changes import changing

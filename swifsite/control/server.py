@@ -7,7 +7,7 @@ from collections.abc import Callable
 from django.conf import settings
 from django.core.management import CommandError
 
-from swifsite.client.connection import SAVED_LOGIN
+from swifsite.client.http.connection import SAVED_LOGIN
 from swifsite.control.supervisor import Service, WebServer, Workers, supervise
 from swifsite.install import setup
 

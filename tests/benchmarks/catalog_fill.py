@@ -14,7 +14,7 @@ from django.contrib.auth import get_user_model  # noqa: E402
 from django.db import connection, transaction  # noqa: E402
 
 from sites.db.chunks import chunks  # noqa: E402
-from sites.text import sort_name  # noqa: E402
+from sites.db.text import sort_name  # noqa: E402
 from transfers.catalog import index, metadata, tree  # noqa: E402
 from transfers.catalog.models import BLOCK_SIZE, Attribute, Dataset, Location, Version  # noqa: E402
 

@@ -6,7 +6,8 @@ import pytest
 from sites.errors import SiteFault
 from sites.shells.local import LocalShell
 from sites.shells.ssh.shell import KeeperClient
-from swifsite.client import ClientError, ssh_config
+from swifsite.client import ClientError
+from swifsite.client.swif2 import ssh_config
 from tests.fuzz.trials import Findings
 from tests.harness import change
 from tests.test_routes import world  # noqa: F401

@@ -24,7 +24,8 @@ from sites.pools import htcondor as pool
 from sites.shells.ssh import keys
 from sites.shells.ssh import known_hosts as ssh_hosts
 from swifsite.accounts import subjects
-from swifsite.client import ClientError, transport, units
+from swifsite.client import ClientError, units
+from swifsite.client.http import transport
 from swifsite.client.wdl import sources as client_sources
 from tests.fuzz import samples
 from tests.fuzz.trials import ROOT

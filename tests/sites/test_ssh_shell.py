@@ -17,8 +17,7 @@ from sites.shells import call
 from sites.shells.routes import Route
 from sites.shells.ssh import keys, session
 from sites.shells.ssh import pool as ssh_pool
-from sites.shells.ssh.connection import Connection
-from sites.shells.ssh.dialer import Dialer
+from sites.shells.ssh.connection import Connection, Dialer
 from sites.shells.ssh.pool import Pool
 from sites.shells.ssh.shell import KeeperClient, SshShell
 from tests import testbed

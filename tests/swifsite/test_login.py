@@ -10,7 +10,7 @@ from django.test import Client
 
 from swifsite.accounts.models import Token, User
 from swifsite.client import Unreachable, swif2
-from swifsite.client.transport import Transport
+from swifsite.client.http.transport import Transport
 from swifsite.install import setup
 
 pytestmark = pytest.mark.once

@@ -1,6 +1,6 @@
 import pytest
 
-from swifsite.client import pace
+from swifsite.client import api
 
 
 @pytest.mark.parametrize(
@@ -17,8 +17,8 @@ from swifsite.client import pace
 )
 def test_a_wait_asks_often_only_when_the_end_seems_near(monkeypatch, seen, now, pause):
     moment = 0
-    monkeypatch.setattr(pace.time, "monotonic", lambda: moment)
-    waiting = pace.Pace()
+    monkeypatch.setattr(api.time, "monotonic", lambda: moment)
+    waiting = api.Pace()
     for moment in seen:
         waiting.see({"jobs": 1000, "progress": {"done": seen[moment], "abandoned": 0}})
     moment = now

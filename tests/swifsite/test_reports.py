@@ -7,7 +7,7 @@ import pytest
 from defusedxml.ElementTree import fromstring
 from django.db.models import F
 
-from swifsite.client.commands import logs
+from swifsite.client.swif2 import logs
 from workflows.models import Attempt
 
 

@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 from swifsite.client import swif2, units
-from swifsite.client.commands.add_job import job_from
-from swifsite.client.commands.job_actions import selector_from
+from swifsite.client.swif2.add_job import job_from
+from swifsite.client.swif2.job_actions import selector_from
 
 
 def parse(line):

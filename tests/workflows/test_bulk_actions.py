@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from sites.models import Site
-from swifsite.client import connection
 from swifsite.client.errors import NoReply
+from swifsite.client.http import connection
 from workflows.actions import jobs
 from workflows.models import Event, Job, Workflow
 from workflows.selection import selector

@@ -300,7 +300,7 @@ def test_a_site_passes_its_test_only_if_files_can_move(far, alice, sshd, swif, s
 
 def test_a_terminal_shows_only_the_answers_that_the_host_allows():
     program = """
-from swifsite.client.commands.logins import _answer
+from swifsite.client.swif2.logins import _answer
 prompts = [{"text": "PIN: ", "echo": False}, {"text": "Option: ", "echo": True}]
 print([answer.upper() for answer in _answer({"asker": "al@far", "text": "", "prompts": prompts})])
 """

@@ -6,8 +6,8 @@ from django.urls import reverse
 from django.utils import timezone
 
 from sites.db.fields import Flag, digest
+from sites.db.text import MAX_KEY
 from sites.models import Login
-from sites.text import MAX_KEY
 
 MAX_NAME = 255
 MAX_WORD = 64
@@ -64,7 +64,7 @@ class Container(models.Model):
 class Dataset(models.Model):
     container = models.ForeignKey(Container, on_delete=models.PROTECT, related_name="datasets", db_index=False)
     name = models.CharField(max_length=MAX_NAME)
-    # An index of this has run_2 before run_10. See sites/text.py.
+    # An index of this has run_2 before run_10. See sites/db/text.py.
     sort_name = models.CharField(max_length=MAX_KEY, blank=True)
     data_type = models.CharField(max_length=MAX_WORD)
     file_format = models.CharField(max_length=MAX_WORD, blank=True)

@@ -9,7 +9,7 @@ from django.utils import timezone
 
 from sites.db.bulk import insert_rows
 from sites.db.chunks import chunks
-from sites.text import sort_name
+from sites.db.text import sort_name
 from transfers.catalog import index, locations, tree
 from transfers.catalog.errors import Refused, Taken
 from transfers.catalog.locations import Place

@@ -10,8 +10,8 @@ from django.db.models import Max, Min
 
 from sites.db.bulk import insert_rows
 from sites.db.chunks import chunks
+from sites.db.text import sort_name
 from sites.models import Login, Loop
-from sites.text import sort_name
 from sites.users import User
 from transfers.models import source_key
 from workflows import plugins

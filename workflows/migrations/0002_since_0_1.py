@@ -8,7 +8,7 @@ from django.utils import timezone
 import sites.db.bulk
 import sites.db.chunks
 import sites.db.fields
-from sites.text import sort_name
+from sites.db.text import sort_name
 
 BASES = [
     ("input", "declared as an input"),

@@ -4,8 +4,8 @@ from django.db import models
 from django.urls import reverse
 
 from sites.db.fields import Flag, digest
+from sites.db.text import MAX_KEY
 from sites.models import Site
-from sites.text import MAX_KEY
 from workflows.models.choices import JobState, Outcome, Progress
 from workflows.models.workflow import Workflow
 
@@ -15,7 +15,7 @@ TAG_PREFIX = 100
 class Job(models.Model):
     workflow = models.ForeignKey(Workflow, on_delete=models.DO_NOTHING, related_name="jobs", db_index=False)
     name = models.CharField(max_length=255)
-    # An index of this has job_2 before job_10. See sites/text.py.
+    # An index of this has job_2 before job_10. See sites/db/text.py.
     sort_name = models.CharField(max_length=MAX_KEY, blank=True)
     phase = models.IntegerField(default=0)
     # It runs on its login's own host, and not in the batch system.

@@ -7,8 +7,8 @@ from typing import Any
 from django.db.models import Count, Min, Q
 
 from sites.db.chunks import chunks
+from sites.db.text import Natural, natural_key
 from sites.models import Site
-from sites.text import Natural, natural_key
 from workflows.models import Outcome, Progress, Tag, Workflow
 from workflows.models.job import TAG_PREFIX
 from workflows.state import summaries

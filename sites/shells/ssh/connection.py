@@ -3,16 +3,19 @@
 import base64
 import socket
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TypeVar
 
 import paramiko
 
 from sites.errors import SiteFault
-from sites.shells.ssh.authentication import BROKEN, Ask, Authentication
-from sites.shells.ssh.identities import Identities
+from sites.shells.ssh.authentication import BROKEN, Ask, Authentication, Identities
 from sites.shells.ssh.known_hosts import KnownHost, read_entries
-from sites.shells.ssh.shell import Hop, SshAccess
+from sites.shells.ssh.refusals import Refusals, Refused
+from sites.shells.ssh.shell import Hop, SshAccess, not_connected
 
 __all__ = ["BROKEN", "CONNECT_SECONDS", "SILENCE_SECONDS", "ChannelRefused", "Connection"]
 
@@ -177,3 +180,49 @@ def _dial(hop: Hop, seconds: float) -> socket.socket:
         raise SiteFault(f"{hop} cannot be reached: {getattr(error, 'strerror', None) or error}") from None
     link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return link
+
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Dialer:
+    access: SshAccess
+    agent_socket: str
+    directory: Path
+
+    def connect(self, seconds: float = CONNECT_SECONDS, silence: float = SILENCE_SECONDS) -> Connection:
+        if self.access.interactive:
+            raise SiteFault(not_connected(self.access.flags))
+        refusals = Refusals(self.access, self.directory)
+        refusals.check()
+        try:
+            connection = Connection(self.access, self.agent_socket, seconds, silence)
+        except Refused as refusal:
+            refusals.note(refusal)
+            raise
+        refusals.forget()
+        return connection
+
+    def only_with_answers(self) -> "Dialer":
+        return replace(self, access=replace(self.access, interactive=True))
+
+
+class OwnConnections:
+    """For a process that needs several sessions at once: one connection, or more if the host's MaxSessions is low."""
+
+    def __init__(self, dialer: Dialer, silence: float = SILENCE_SECONDS) -> None:
+        self.dialer, self.silence = dialer, silence
+        self._all = [dialer.connect(silence=silence)]
+        self.name = self._all[0].name
+
+    def start(self, session: Callable[[Connection], T]) -> T:
+        try:
+            return session(self._all[-1])
+        except ChannelRefused:
+            self._all.append(self.dialer.connect(silence=self.silence))
+            return session(self._all[-1])
+
+    def close(self) -> None:
+        for connection in self._all:
+            connection.close()

@@ -10,10 +10,11 @@ from pathlib import Path
 
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
+from django.core.exceptions import ValidationError
 
 from sites.errors import SiteFault
 from sites.shells.ssh.keys import fingerprint, public_line
-from sites.shells.ssh.shell import SshAccess
+from sites.shells.ssh.shell import Hop, SshAccess
 
 AUTHORITY, REVOKED = "@cert-authority", "@revoked"
 _LINE = re.compile(rf"\s*(?:({AUTHORITY}|{REVOKED})\s+)?([^\s#@]\S*)\s+(\S+)\s+(AAAA\S+)")
@@ -128,3 +129,29 @@ def _name(host: str, port: int) -> str:
 def _fits(pattern: str, name: str) -> bool:
     """The brackets of [host]:port are no set."""
     return fnmatchcase(name, pattern.replace("[", "[[]"))
+
+
+def check_allowed(own: SshAccess, usual: SshAccess) -> None:
+    """`usual` is the way that the site's settings give. Raises ValidationError, by field."""
+    (*jumps, last), (*usual_jumps, usual_last) = own.hops, usual.hops
+    entries = parse_entries(usual.host_keys)
+
+    def is_listed(hop: Hop) -> bool:
+        return any(entry.names(hop.host, hop.port) for entry in entries)
+
+    advice = "an administrator can allow it, by adding its key to the site's host_keys"
+    if _address(last) in map(_address, usual_jumps) and _address(last) != _address(usual_last):
+        raise ValidationError({"host": f"{last} is a jump host of the site, whose login host is {usual_last}"})
+    if _address(last) != _address(usual_last) and not is_listed(last):
+        raise ValidationError({"host": f"{last} is not the site's host, which is {usual_last}; {advice}"})
+    if usual_jumps and [*map(_address, jumps)] != [*map(_address, usual_jumps)]:
+        raise ValidationError(
+            {"jump_hosts": f"the site is reached through {usual.jump_hosts}; only the user may differ"}
+        )
+    for hop in () if usual_jumps else jumps:
+        if _address(hop) != _address(usual_last) and not is_listed(hop):
+            raise ValidationError({"jump_hosts": f"{hop} is not one of the site's hosts; {advice}"})
+
+
+def _address(hop: Hop) -> tuple[str, int]:
+    return hop.host.lower(), hop.port

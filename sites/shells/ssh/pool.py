@@ -5,8 +5,7 @@ import time
 from collections import deque
 
 from sites.errors import SiteFault
-from sites.shells.ssh.connection import CONNECT_SECONDS, ChannelRefused, Connection
-from sites.shells.ssh.dialer import Dialer
+from sites.shells.ssh.connection import CONNECT_SECONDS, ChannelRefused, Connection, Dialer
 from sites.shells.ssh.session import Session
 
 # sshd's MaxSessions is 10 by default.

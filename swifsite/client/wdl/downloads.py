@@ -9,8 +9,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from swifsite.client.api import Record
-from swifsite.client.connection import Connection
 from swifsite.client.errors import ClientError
+from swifsite.client.http.connection import Connection
 from swifsite.client.untyped import Any
 from swifsite.client.wdl import MOST_FILES, Meter, OnProgress, in_requests, sha256_of
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from urllib.parse import urlencode
 
 from swifsite.client.api import Record
-from swifsite.client.connection import Connection
 from swifsite.client.errors import ClientError
+from swifsite.client.http.connection import Connection
 from swifsite.client.wdl import MOST_FILES, Meter, OnProgress, in_requests, sha256_of
 
 MOST_ENTRIES = 50_000

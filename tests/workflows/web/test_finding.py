@@ -5,7 +5,7 @@ from urllib.parse import urljoin
 
 import pytest
 
-from sites.text import natural_key
+from sites.db.text import natural_key
 from swifsite.client import datacat
 from tests.pages import address, browser, exported, hidden_fields, links, listed
 from transfers.catalog.models import Dataset

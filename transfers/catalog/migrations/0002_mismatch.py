@@ -4,7 +4,7 @@ from django.db import migrations, models
 
 from sites.db.bulk import update_rows
 from sites.db.chunks import chunks
-from sites.text import sort_name
+from sites.db.text import sort_name
 from transfers.catalog import metadata, replicas
 from transfers.catalog.models import BLOCK_SIZE
 

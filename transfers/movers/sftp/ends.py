@@ -18,8 +18,7 @@ from sites.errors import SiteFault
 from sites.shells import Shell, call, exports, last_line
 from sites.shells.routes import Route
 from sites.shells.ssh.background import BackgroundShell
-from sites.shells.ssh.connection import CONNECT_SECONDS, Connection
-from sites.shells.ssh.dialer import Dialer, OwnConnections
+from sites.shells.ssh.connection import CONNECT_SECONDS, Connection, Dialer, OwnConnections
 from sites.shells.ssh.session import Session
 from sites.shells.ssh.shell import ssh_directory
 from transfers.movers.sftp.protocol import Refusal, Sftp

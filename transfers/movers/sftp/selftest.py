@@ -10,8 +10,7 @@ from sites.models import Login
 from sites.movers import Scratch
 from sites.shells import Shell, call, last_line
 from sites.shells.ssh.background import BackgroundShell
-from sites.shells.ssh.connection import BROKEN, CONNECT_SECONDS, Connection
-from sites.shells.ssh.dialer import Dialer, OwnConnections
+from sites.shells.ssh.connection import BROKEN, CONNECT_SECONDS, Connection, Dialer, OwnConnections
 from sites.shells.ssh.session import Session
 from sites.shells.ssh.shell import SshAccess, ssh_directory
 

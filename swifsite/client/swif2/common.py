@@ -1,0 +1,77 @@
+"""swif2's subcommands. Each is a function of a client and the parsed options, with its flags beside it."""
+
+from collections.abc import Iterable
+
+from swifsite.client import Client, units
+from swifsite.client.arguments import Flag
+from swifsite.client.cli import display
+from swifsite.client.cli.display import Record
+from swifsite.client.errors import NotFound, UsageError
+from swifsite.client.untyped import Any
+
+Options = dict[str, Any]
+
+
+def _display(name: str) -> str:
+    if name.lower() not in ("json", "xml", "simple", "text"):
+        raise ValueError(f"{name!r} is not simple, json or xml")
+    return name.lower()
+
+
+def pair(first: str, second: str) -> tuple[str, str]:
+    return first, second
+
+
+def least_size(local: str, size: str) -> tuple[str, int]:
+    return local, units.size(size)
+
+
+def tag(name: str, value: str) -> Record:
+    return {"name": name, "value": value}
+
+
+DISPLAY = Flag("display", "FORMAT", "simple (the default), json or xml", _display)
+USER = Flag("user", "USER", "whose workflow it is; default: yours")
+SITE = Flag("site", "SITE", "the site")
+# Where -user is a Unix name, or would be taken for one.
+FOR = Flag("for", "ACCOUNT", "whose it is; default: yours")
+REPLACE = Flag("replace", "", "the workflow's outputs overwrite other files, and keep none of them")
+DRY_RUN = Flag("dry-run", "", "say what would be done, and do nothing")
+
+
+def find_workflow(server: Client, options: Options) -> Record:
+    return server.workflow(options["workflow"], options.get("user"))
+
+
+def is_id(word: str) -> bool:
+    return word.isascii() and word.isdecimal() and len(word) <= 18
+
+
+def find_jobs(server: Client, workflow: Record, word: str, *, is_name: bool = False) -> list[Record]:
+    """By id if the word is a number, and otherwise every job of that name."""
+    by_id = is_id(word) and not is_name
+    ids = [int(word)] if by_id else [row["id"] for row in server.jobs(workflow, name=word)] if word else []
+    if jobs := [job for job in map(server.job, ids) if job["workflow"] == workflow["id"]]:
+        return jobs
+    raise NotFound(f"workflow {workflow['name']} has no job {'with id' if by_id else 'named'} {word}")
+
+
+def renamed(options: Options, **keys: str) -> Record:
+    """Those of the options that were given, under the API's names: api_name="option_key"."""
+    return {name: options[key] for name, key in keys.items() if key in options}
+
+
+def required(options: Options, *flags: Flag) -> None:
+    if missing := [flag.usage for flag in flags if not options.get(flag.key)]:
+        raise UsageError(f"this needs {' and '.join(missing)}")
+
+
+def printed_as_data(options: Options, name: str, value: Record | Iterable[Record]) -> bool:
+    """Print it if -display asks for JSON or XML. `name` is for the root element."""
+    if options.get("display") == "xml":
+        from swifsite.client.swif2.xml_display import print_document
+
+        print_document(name, value)
+    elif options.get("display") == "json":
+        display.print_json(value)
+    return options.get("display") in ("json", "xml")
