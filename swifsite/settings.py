@@ -175,6 +175,7 @@ TEMPLATES = [
                 "django.contrib.messages.context_processors.messages",
             ],
             "builtins": ["workflows.web.tags"],
+            "libraries": {"pipelines": "workflows.pipelines.web.tags"},
         },
     }
 ]

@@ -8,6 +8,8 @@ from swifsite.control import views as control
 
 urlpatterns = [
     path("", include("workflows.web.urls")),
+    path("", include("workflows.pipelines.web.urls")),
+    path("", include("workflows.wdl.web.urls")),
     path("loops/", pages.loops, name="loops"),
     path("", include("swifsite.accounts.urls")),
     path("api/v1/", include("workflows.api.urls")),

@@ -16,9 +16,10 @@ from swifsite.control.models import Cluster
 from workflows.models import Workflow
 from workflows.permissions import Right, may
 from workflows.reports.pending_reasons import NO_WORKER_AFTER_SECONDS
+from workflows.web.decorators import page
 from workflows.web.tables import LoopTable
-from workflows.web.views import page, paged
-from workflows.web.views.system import render_system
+from workflows.web.tables.paging import paged
+from workflows.web.views import render_system
 
 
 @page

@@ -19,8 +19,8 @@ from workflows.api.views.jobs import JobViewSet
 from workflows.models import Attempt, Job
 from workflows.reports import diagnosis, problems
 from workflows.selection import criteria
-from workflows.web import job_lists, views
-from workflows.web.views import workflow as workflow_views
+from workflows.web.tables import job_lists, paging
+from workflows.web.views.workflow import summary as workflow_views
 
 
 @pytest.fixture
@@ -98,7 +98,7 @@ def test_what_a_large_list_leaves_out_it_says_and_offers(swif, big, monkeypatch)
 
 
 def test_the_history_is_searched_a_stretch_at_a_time(swif, big, monkeypatch):
-    monkeypatch.setattr(views, "MOST_SEARCHED", 100)
+    monkeypatch.setattr(paging, "MOST_SEARCHED", 100)
     client, query, found, pages = browser(swif), "?to=problem&per_page=6", [], 0
     while query:
         page = client.get(address("history/") + query)

@@ -10,7 +10,6 @@ from transfers.models import IDLE, StagedCopy, Transfer
 from workflows import plugins
 from workflows.models import Attempt, AttemptState, Job, Outcome, Progress, Workflow
 from workflows.models.choices import ACTIVE, LIVE_ATTEMPT
-from workflows.pipelines.statuses import Status
 from workflows.state.counts import progress_of
 from workflows.state.summaries import Counts
 
@@ -35,21 +34,6 @@ MEANINGS = {
     Progress.PROBLEM: "Its attempt failed",
     Progress.DONE: "It succeeded, or was blessed or skipped",
     Progress.ABANDONED: "It was given up",
-}
-# The class of each of a pipeline's statuses, in the order of a progress bar.
-KINDS_OF_STATUSES: dict[str, str] = {
-    Status.SUCCESS: "done",
-    Status.SKIPPED: "bypassed",
-    Status.CANCELED: "abandoned",
-    Status.TERMINATED: "problem",
-    Status.FAILED: "problem",
-    Status.CANCELING: "other",
-    Status.TERMINATING: "other",
-    Status.RUNNING: "running",
-    Status.SUBMITTED: "queued",
-    Status.QUEUED: "preparing",
-    Status.READY: "ready",
-    Status.WAITING: "pending",
 }
 TRANSFER_WORDS = {
     Transfer.State.CONTESTED: "waiting for its path",
@@ -104,19 +88,6 @@ def _is_wholly_held(workflow: Workflow) -> bool:
     for progress, loops in MOVED_BY.items():
         held |= Q(progress__in=progress, site_id__in=faults.filter(loop__in=loops).values("site_id"))
     return not workflow.job_counts.filter(progress__in=ACTIVE).exclude(held).exists()
-
-
-def of_runs(workflow: Workflow, counts: Counts) -> Standing:
-    """Of a workflow of WDL runs. Between two steps all of its jobs are done, and a run may need none."""
-    if counts.total() and not counts.finished:
-        return of_workflow(workflow, counts)
-    plugin = plugins.of(workflow)
-    if not plugin.can_advance(workflow):
-        return NO_OUTPUTS if plugin.lacks_outputs(workflow) else Standing("finished", "finished")
-    if workflow.suspended:
-        return Standing("suspended", "suspended")
-    is_held = workflow.runs.exclude(fault="", delivery_error="").exists()
-    return Standing("waiting", "waiting") if is_held else Standing("running", "running")
 
 
 def of_job(job: Job) -> Standing:

@@ -20,7 +20,7 @@ from workflows.models.choices import FINISHED_JOB
 from workflows.permissions import Right, may
 from workflows.problems.causes import TERMINAL_CODES
 from workflows.state.summaries import Counts
-from workflows.web import badges, wording
+from workflows.web import badges, pages, wording
 
 register = template.Library()
 
@@ -102,6 +102,9 @@ def _time(value: datetime, text: str) -> SafeString:
     return format_html('<time datetime="{}" title="{}">{}</time>', value.isoformat(timespec="seconds"), title, text)
 
 
+register.simple_tag(pages.of_all_kinds, name="plugins")
+
+
 @register.simple_tag
 def badge(kind: str, label: str = "") -> SafeString:
     """The style sheet gives each kind its colour and its sign."""
@@ -136,12 +139,6 @@ def with_controls(context: Any, text: object) -> SafeString:
 @register.simple_tag
 def state_badge(subject: Job | Attempt) -> SafeString:
     return badge(*(badges.of_job(subject) if isinstance(subject, Job) else badges.of_attempt(subject)))
-
-
-@register.simple_tag
-def status_badge(status: str) -> SafeString:
-    """Of a stream or a process instance."""
-    return badge(badges.KINDS_OF_STATUSES[status], status)
 
 
 @register.simple_tag
@@ -185,11 +182,6 @@ def lines(text: str) -> list[str]:
 def pairs(mapping: dict[str, Any]) -> list[tuple[str, Any]]:
     """For users' names: in a template, `mapping.items` would give the value of one that is called "items"."""
     return list(mapping.items())
-
-
-@register.filter
-def with_status(url: str, status: str) -> str:
-    return f"{url}{'&' if '?' in url else '?'}status={status}"
 
 
 @register.filter

@@ -1,32 +1,11 @@
 from django.urls import include, path, register_converter
 from django.urls.converters import IntConverter, StringConverter
 
-from workflows.web.views import (
-    catalog,
-    controls,
-    dataset,
-    globus,
-    history,
-    job,
-    job_actions,
-    jobs,
-    kept,
-    logins,
-    logs,
-    overview,
-    pools,
-    rollback,
-    rules,
-    staged,
-    stale,
-    storages,
-    submit,
-    system,
-    tape,
-    transfers,
-    trends,
-    workflow,
-)
+from workflows.web.views import catalog, history, overview, trends
+from workflows.web.views.files import staged, tape, transfers
+from workflows.web.views.jobs import detail, job_actions, lists, logs, rollback
+from workflows.web.views.system import globus, logins, pools, sites, storages
+from workflows.web.views.workflow import controls, kept, rules, stale, submit, summary
 
 
 class Stream(StringConverter):
@@ -42,13 +21,13 @@ register_converter(Stream, "stream")
 register_converter(Id, "id")
 
 of_a_workflow = [
-    path("", workflow.summary, name="workflow"),
-    path("tags/", workflow.tags, name="tags"),
-    path("graph/", workflow.dependency_graph, name="graph"),
+    path("", summary.summary, name="workflow"),
+    path("tags/", summary.tags, name="tags"),
+    path("graph/", summary.dependency_graph, name="graph"),
     path("history/", history.of_workflow, name="workflow-history"),
-    path("problems/", jobs.with_problems, name="problems"),
-    path("jobs/", jobs.of_workflow, name="workflow-jobs"),
-    path("jobs.csv", jobs.as_csv, name="jobs-csv"),
+    path("problems/", lists.with_problems, name="problems"),
+    path("jobs/", lists.of_workflow, name="workflow-jobs"),
+    path("jobs.csv", lists.as_csv, name="jobs-csv"),
     path("act/", job_actions.act, name="act"),
     path("rollback/", rollback.of_jobs, name="rollback"),
     path("stale/", stale.of_workflow, name="stale"),
@@ -69,11 +48,9 @@ of_a_workflow = [
 urlpatterns = [
     path("", overview.overview, name="overview"),
     path("workflows/<id:workflow_id>/", include(of_a_workflow)),
-    path("", include("workflows.pipelines.web.urls")),
-    path("", include("workflows.wdl.web.urls")),
-    path("jobs/", jobs.of_everyone, name="jobs"),
-    path("jobs/<id:job_id>/", job.job_page, name="job"),
-    path("attempts/<id:attempt_id>/", job.attempt_page, name="attempt"),
+    path("jobs/", lists.of_everyone, name="jobs"),
+    path("jobs/<id:job_id>/", detail.job_page, name="job"),
+    path("attempts/<id:attempt_id>/", detail.attempt_page, name="attempt"),
     path("attempts/<id:attempt_id>/<stream:stream>/", logs.tail, name="log"),
     path("attempts/<id:attempt_id>/<stream:stream>.txt", logs.download, name="download-log"),
     path("transfers/", transfers.listing, name="transfers"),
@@ -88,16 +65,16 @@ urlpatterns = [
     path("catalog/folders/<id:container_id>/", catalog.browse, name="catalog-folder"),
     path("catalog/search/", catalog.search, name="catalog-search"),
     path("catalog/search.csv", catalog.as_csv, name="catalog-csv"),
-    path("catalog/datasets/<id:dataset_id>/", dataset.show, name="dataset"),
-    path("catalog/datasets/<id:dataset_id>/rescan/", dataset.rescan, name="rescan-dataset"),
+    path("catalog/datasets/<id:dataset_id>/", catalog.show, name="dataset"),
+    path("catalog/datasets/<id:dataset_id>/rescan/", catalog.rescan, name="rescan-dataset"),
     path("submit/", submit.upload, name="submit"),
     path("submit/<id:workflow_id>/", submit.preview, name="draft"),
     path("submit/<id:workflow_id>/discard/", submit.discard, name="discard-draft"),
     path("trends/", trends.of_everything, name="trends"),
     path("trends/plots.json", trends.figures, name="plots"),
-    path("sites/", system.sites, name="sites"),
-    path("sites/<id:site_id>/hold/", system.hold_site, name="hold-site"),
-    path("holds/<id:hold_id>/release/", system.release_hold, name="release-hold"),
+    path("sites/", sites.sites, name="sites"),
+    path("sites/<id:site_id>/hold/", sites.hold_site, name="hold-site"),
+    path("holds/<id:hold_id>/release/", sites.release_hold, name="release-hold"),
     path("pools/", pools.listing, name="pools"),
     path("pools/<id:pool_id>/", pools.show, name="pool"),
     path("pools/<id:pool_id>/plots.json", pools.figures, name="pool-figures"),
@@ -116,6 +93,6 @@ urlpatterns = [
     path("globus/code/", globus.paste_code, name="globus-code"),
     path("globus/callback/", globus.callback, name="globus-callback"),
     path("globus/unlink/", globus.unlink, name="unlink-globus"),
-    path("messages/", system.message_log, name="messages"),
+    path("messages/", sites.message_log, name="messages"),
     path("history/", history.of_everyone, name="history"),
 ]

@@ -2,6 +2,9 @@
 
 import re
 from collections.abc import Iterator
+from functools import cache
+
+from workflows.web import pages
 
 # A name as shlex.quote gives it.
 _NAME = r"""(?:(?:'[^']*'|"'")+|[\w@%+=:,./-]*\w)"""
@@ -22,21 +25,24 @@ PHRASES = [
     (rf"run swif2 connect{_LOGIN}", "press Connect under [Your logins]", "logins"),
     (rf"run swif2 test-login{_LOGIN}", "press Test under [Your logins]", "logins"),
     (r"run `?swif2 globus-login(?:`, or use the Logins page)?", "sign in to Globus under [Your logins]", "logins"),
-    (r"add some with swif2 add-wdl", "add some under [Submit]", "submit"),
-    (r"a -site that has one, or add -on-host", "a site that has one, or tick “Run on the host”", ""),
     # What a rule did. The page of rules says what it is.
     (r" \(-problems .{,2000}? -then \w+\)", "", ""),
     (r"(?<=retried with )-ram ", "memory ", ""),
     (r"(?<=retried with )-(?=time |disk )|(?<=\w, )-(?=(?:time|disk) \d)", "", ""),
 ]
-_ANY = re.compile("|".join(f"({pattern})" for pattern, _, _ in PHRASES))
+
+
+@cache
+def _all_phrases() -> tuple[list[tuple[str, str, str]], re.Pattern[str]]:
+    phrases = [*PHRASES, *(phrase for plugin in pages.of_all_kinds() for phrase in plugin.phrases)]
+    return phrases, re.compile("|".join(f"({pattern})" for pattern, _, _ in phrases))
 
 
 def pieces(text: str) -> Iterator[tuple[str, str]]:
     """The text as a page has it. Each piece comes with the route to which it leads, if any."""
-    at = 0
-    for found in _ANY.finditer(text):
-        _, words, route = PHRASES[(found.lastindex or 0) - 1]
+    at, (phrases, any_phrase) = 0, _all_phrases()
+    for found in any_phrase.finditer(text):
+        _, words, route = phrases[(found.lastindex or 0) - 1]
         before, _, rest = words.partition("[")
         control, _, after = rest.partition("]")
         yield from [(text[at : found.start()] + before, ""), (control, route), (after, "")]

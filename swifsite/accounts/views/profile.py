@@ -22,7 +22,7 @@ from swifsite.accounts.forms import DelegateForm, EmailForm, PasswordForm, Token
 from swifsite.accounts.models import User
 from swifsite.accounts.proxy import server_url, verified_subject
 from workflows.permissions import Right, require
-from workflows.web.views import posted
+from workflows.web.decorators import posted
 
 # In the session, sealed, from when it is made until the next page shows it.
 NEW_TOKEN = "new_token"

@@ -10,7 +10,7 @@ from swifsite.client import datacat
 from tests.pages import address, browser, exported, hidden_fields, links, listed
 from transfers.catalog.models import Dataset
 from workflows.models import Attempt, Job
-from workflows.web import job_lists
+from workflows.web.tables import job_lists
 from workflows.web.views import catalog
 
 IN_ORDER = [

@@ -10,7 +10,7 @@ from tests.pages import address, browser, buttons, exported, links, task_page, t
 from tests.tasks import fan_out, job, load, run, script, task
 from workflows.models import Job
 from workflows.pipelines.models import Stream
-from workflows.pipelines.web import totals
+from workflows.web import views
 
 
 @pytest.fixture
@@ -73,7 +73,7 @@ def test_pages_go_by_key_in_both_directions_and_cost_the_same(swif, monkeypatch)
     load(swif, job("a"))
     swif("pause T")
     swif.pipeline("createStream T --nStreams 7")
-    monkeypatch.setattr(totals, "MANY_JOBS", 0)
+    monkeypatch.setattr(views, "MANY_JOBS", 0)
     client, url = browser(swif), task_page("streams/")
 
     def walk(query, button):

@@ -22,7 +22,7 @@ NAMES_A_COMMAND = re.compile(r"(?<![\w}/.-])-(?!cert\.pub)[a-z]{3}|\bswif2 [a-z]
 # Their words go to a terminal, a shell, an e-mail or the API, or they refuse what no page can ask for.
 NOT_ON_PAGES = re.compile(
     r"/(api|migrations|batch|containers|scriptlet)/"
-    r"|/(notices|books|wording|inline_sites|adding|site_jobs|batch_options|ssh_connection|sftp_ends)\.py"
+    r"|/(notices|rollup|wording|inline_sites|add_jobs|site_jobs|batch_options|ssh_connection|sftp_ends)\.py"
 )
 # Refusals that no form can meet, the commands of which pages make buttons, and a new rule as its page lists it.
 FOR_COMMANDS = re.compile(r"say (which jobs|what to change, such)|[a-z]+-jobs( -|$)|pipeline rollbackStream|Added x: ")

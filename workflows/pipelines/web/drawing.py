@@ -8,7 +8,7 @@ from graphlib import TopologicalSorter
 from typing import Any, NamedTuple
 
 from workflows.pipelines.tree import ProcessNode, TaskNode
-from workflows.web.drawing import LETTER_WIDTH, LONGEST_LABEL, Canvas, blank_label, graphviz, sized
+from workflows.web.plots.drawing import LETTER_WIDTH, LONGEST_LABEL, Canvas, blank_label, graphviz, sized
 
 MOST_PROCESSES = 300
 MOST_EDGES = 600

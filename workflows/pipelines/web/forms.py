@@ -1,18 +1,39 @@
 from typing import Any
 
 from django import forms
+from django.utils.text import capfirst
 
+from workflows.errors import Invalid
 from workflows.formats.values import MAX_BIG_INT
 from workflows.pipelines import actions
 from workflows.pipelines.formats.definition import Value
+from workflows.pipelines.formats.variables import parse_arguments
 from workflows.pipelines.models import Task
-from workflows.web import fields
-from workflows.web import forms as common
-from workflows.web.confirmations import Confirmation
 from workflows.web.filters import as_they_are
+from workflows.web.forms import fields
+from workflows.web.forms import workflows as common
+from workflows.web.forms.confirmations import Confirmation
 
 PREREQUISITE = "need-"
 TYPES = {"integer": "An integer. ", "float": "A number. "}
+
+
+class Arguments(forms.CharField):
+    def __init__(self, label: str, help_text: str) -> None:
+        widget = forms.TextInput({"placeholder": 'a=3, b="x,y"', "spellcheck": "false"})
+        super().__init__(label=label, help_text=help_text, required=False, widget=widget)
+
+    def clean(self, value: Any) -> dict[str, str]:
+        try:
+            return parse_arguments(super().clean(value))
+        except Invalid as error:
+            raise forms.ValidationError(f"{capfirst(str(error))}.") from None
+
+
+class NewArguments(Confirmation):
+    arguments = Arguments(
+        "New arguments", "Optional. They are added to each stream's own, and replace those of their names."
+    )
 
 
 class TaskUpload(common.Upload):
@@ -38,7 +59,7 @@ class NewStreams(Confirmation):
     )
     count = forms.IntegerField(label="How many", min_value=1, max_value=actions.MOST_STREAMS, initial=1)
     mode = forms.ChoiceField(choices=as_they_are(actions.MODES))
-    arguments = fields.Arguments("Arguments", "They override the task's variables.")
+    arguments = Arguments("Arguments", "They override the task's variables.")
 
     def __init__(self, task: Task, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)

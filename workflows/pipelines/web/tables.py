@@ -10,8 +10,8 @@ from workflows.models import JobState, Workflow
 from workflows.pipelines import tree
 from workflows.pipelines.launch.environment import retries_so_far
 from workflows.pipelines.models import Instance, Stream
-from workflows.web import csv_export, tags
-from workflows.web.tables import Moment, Table, cell, styled
+from workflows.web import tags
+from workflows.web.tables import Moment, Table, cell, csv_export, styled
 
 # The columns that are for those who may see a workflow's details.
 DETAILS = ["arguments", "cpu", "batch_id", "host"]
@@ -23,7 +23,7 @@ class Duration(tables.Column):
 
 
 class TaskTable(Table):
-    name = cell("pipeline", "Task", "wrap", order_by=["name__natural", "id"])
+    name = cell("pipelines/cells/pipeline.html", "Task", "wrap", order_by=["name__natural", "id"])
     type = tables.Column("Type", attrs=styled("tight wide"), order_by=["type__natural", "id"])
     owner = tables.Column(
         "Owner",
@@ -31,7 +31,7 @@ class TaskTable(Table):
         attrs=styled("tight wide"),
         order_by=["workflow__owner__username__natural", "id"],
     )
-    streams = cell("streams", "Streams", "statuses", orderable=False)
+    streams = cell("pipelines/cells/streams.html", "Streams", "statuses", orderable=False)
     active = tables.Column("Last activity", "workflow__summary__updated_at", attrs=styled("tight wide"))
 
     def render_active(self, value: Any) -> str:
@@ -39,25 +39,25 @@ class TaskTable(Table):
 
 
 class StreamTable(Table):
-    tick = cell("tick_row", "", "tight", extra_context={"noun": "stream"})
+    tick = cell("pipelines/cells/tick_row.html", "", "tight", extra_context={"noun": "stream"})
     path = tables.Column("Stream", linkify=True, attrs=styled("tight name"))
-    status = cell("status", "Status", "tight")
+    status = cell("pipelines/cells/status.html", "Status", "tight")
     execution = tables.Column("Execution", attrs=styled("number wide"))
     created_at = Moment("Created", attrs=styled("tight wide"))
     ended_at = Moment("Ended", attrs=styled("tight wide"))
     elapsed = Duration("Elapsed", attrs=styled("number"))
-    arguments = cell("arguments", "Arguments", "why wide")
+    arguments = cell("pipelines/cells/arguments.html", "Arguments", "why wide")
 
     class Meta:
         orderable = False
 
 
 class InstanceTable(Table):
-    tick = cell("tick_row", "", "tight", extra_context={"noun": "job"})
-    name = cell("instance", "Process", "label")
+    tick = cell("pipelines/cells/tick_row.html", "", "tight", extra_context={"noun": "job"})
+    name = cell("pipelines/cells/instance.html", "Process", "label")
     stream = tables.Column("Stream", "stream__path", linkify=lambda record: record.stream.get_absolute_url())
-    status = cell("status", "Status", "tight")
-    execution = cell("execution", "Execution", "number wide")
+    status = cell("pipelines/cells/status.html", "Status", "tight")
+    execution = cell("pipelines/cells/execution.html", "Execution", "number wide")
     submitted = Moment("Submitted", "attempt__submitted_at", attrs=styled("tight widest"))
     started = Moment("Started", "attempt__started_at", attrs=styled("tight wide"))
     wall = Duration("Ran for", "attempt__wall_time", attrs=styled("number wide"))

@@ -5,18 +5,28 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from django.core.cache import cache
-
 from workflows.models import Workflow
 from workflows.pipelines.models import Stream
 from workflows.pipelines.statuses import FAILURES, OF_STREAMS, UNDER_WAY, Status
 from workflows.pipelines.streams import counts
 from workflows.pipelines.tree import TaskNode
-from workflows.reports.breakdowns import MANY_JOBS
-from workflows.web.badges import KINDS_OF_STATUSES
+from workflows.web.views import cached_counts
 
-# For how long the counts of a large task are used again.
-KEPT_SECONDS = 10
+# The class of each of a pipeline's statuses, in the order of a progress bar.
+KINDS_OF_STATUSES: dict[str, str] = {
+    Status.SUCCESS: "done",
+    Status.SKIPPED: "bypassed",
+    Status.CANCELED: "abandoned",
+    Status.TERMINATED: "problem",
+    Status.FAILED: "problem",
+    Status.CANCELING: "other",
+    Status.TERMINATING: "other",
+    Status.RUNNING: "running",
+    Status.SUBMITTED: "queued",
+    Status.QUEUED: "preparing",
+    Status.READY: "ready",
+    Status.WAITING: "pending",
+}
 # A box takes its colour from the first of these that it has.
 MOST_TELLING = [*FAILURES, *reversed(UNDER_WAY), Status.READY, Status.WAITING, Status.SUCCESS, Status.SKIPPED]
 
@@ -70,6 +80,5 @@ def of_processes(workflow: Workflow, task: TaskNode, within: Stream | None = Non
 
 
 def _kept(workflow: Workflow, key: str, count: Callable[[], dict[int, Counter[str]]]) -> dict[int, Totals]:
-    key = f"totals:{workflow.created_at.timestamp()}:{key}"
-    found = cache.get_or_set(key, count, KEPT_SECONDS) if workflow.summary.jobs > MANY_JOBS else count()
-    return defaultdict(lambda: Totals(Counter()), {id: Totals(each) for id, each in (found or {}).items()})
+    found = cached_counts(workflow, key, count)
+    return defaultdict(lambda: Totals(Counter()), {id: Totals(each) for id, each in found.items()})

@@ -1,6 +1,6 @@
 from django.urls import include, path
 
-from workflows.pipelines.web.views import controls, lists, rollback, stream, task, tasks, uploading
+from workflows.pipelines.web.views import controls, lists, rollback, stream, task, uploading
 
 of_a_task = [
     path("", task.overview, name="task"),
@@ -22,7 +22,7 @@ of_a_task = [
 ]
 
 urlpatterns = [
-    path("tasks/", tasks.listing, name="tasks"),
+    path("tasks/", task.listing, name="tasks"),
     path("tasks/upload/", uploading.upload, name="upload-task"),
     path("tasks/<id:task_id>/", include(of_a_task)),
     path("streams/<id:stream_id>/", stream.show, name="stream"),

@@ -49,10 +49,3 @@ def _origin(user: User, call: Call) -> dict[str, Any]:
     jobs = Job.objects.filter(workflow__listed=True).select_related("workflow")
     origin = jobs.filter(id=call.result.job_id).first() if call.result else None
     return {"hit": call.result, "origin": origin if origin and may(user, Right.SEE_DETAILS, origin.workflow) else None}
-
-
-def origins(jobs: Sequence[Job]) -> dict[int, str]:
-    """For those of the jobs that were found in the call cache."""
-    hits = Call.objects.filter(job__in=[job for job in jobs if job.outcome == Outcome.CACHED], result__isnull=False)
-    rows = hits.values_list("job_id", "result__job_name", "result__workflow_name")
-    return {job_id: f"from {job} of {workflow}" for job_id, job, workflow in rows}

@@ -6,7 +6,16 @@ from typing import Any
 
 from workflows.wdl.graph.outline import CALL, Node, Outline
 from workflows.wdl.web.flow import Flow
-from workflows.web.drawing import HEIGHT, LEAST_WIDTH, LETTER_WIDTH, LONGEST_LABEL, Canvas, blank_label, graphviz, sized
+from workflows.web.plots.drawing import (
+    HEIGHT,
+    LEAST_WIDTH,
+    LETTER_WIDTH,
+    LONGEST_LABEL,
+    Canvas,
+    blank_label,
+    graphviz,
+    sized,
+)
 
 MOST_NODES = 200
 MOST_EDGES = 400

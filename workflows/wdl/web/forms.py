@@ -6,8 +6,8 @@ from sites.forms import JSONField
 from workflows.formats.values import MAX_NAME, MAX_PATH
 from workflows.wdl import limits
 from workflows.wdl.actions import Sources
-from workflows.web.fields import line, site
-from workflows.web.forms import RunAs
+from workflows.web.forms.fields import line, site
+from workflows.web.forms.workflows import RunAs
 
 
 class ManyFilesInput(forms.FileInput):

@@ -13,7 +13,7 @@ from workflows.wdl.graph.outline import CALL
 from workflows.wdl.models import Run
 from workflows.wdl.web import drawing, totals
 from workflows.wdl.web.flow import enclosing
-from workflows.web.request import PageRequest
+from workflows.web.decorators import PageRequest
 from workflows.web.tags import jobs_url
 
 RUNS_OFFERED = 12

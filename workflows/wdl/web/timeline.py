@@ -11,7 +11,7 @@ from django.utils import timezone
 from workflows.models import Attempt, AttemptState, Event, Progress
 from workflows.models.choices import LIVE_ATTEMPT
 from workflows.wdl.models import Run
-from workflows.web import timeline
+from workflows.web.plots import timeline
 from workflows.web.tags import duration
 
 MOST_TICKS = 6

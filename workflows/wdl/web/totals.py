@@ -4,17 +4,15 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
-from django.core.cache import cache
 from django.db.models import Count, Min
 
 from workflows.models import Outcome, Progress
-from workflows.pipelines.web.totals import KEPT_SECONDS
-from workflows.reports.breakdowns import MANY_JOBS
 from workflows.state.summaries import Counts
 from workflows.wdl.graph import outline
 from workflows.wdl.graph.outline import IF, SCATTER, Node
 from workflows.wdl.models import Run
 from workflows.web.tags import counted
+from workflows.web.views import cached_counts
 
 # Of a section that has no scope, so many of those around it are asked whether it is to get one.
 MOST_ASKED = 200
@@ -79,11 +77,7 @@ class Total:
 
 def of_run(run: Run) -> dict[str, Total]:
     """By node."""
-    is_large = run.workflow.summary.jobs > MANY_JOBS
-    key = f"wdl-totals:{run.created_at.timestamp()}:{run.id}"
-    jobs, scopes, empty = (cache.get_or_set(key, lambda: _count(run), KEPT_SECONDS) if is_large else None) or _count(
-        run
-    )
+    jobs, scopes, empty = cached_counts(run.workflow, f"run:{run.id}", lambda: _count(run))
     totals = {node.id: Total(node, scopes=scopes[node.id]) for node in outline.of(run).top.walk()}
     for node_id, progress, outcome, number, first_job in jobs:
         total = totals[node_id]

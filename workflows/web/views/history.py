@@ -9,9 +9,9 @@ from workflows.models import Event
 from workflows.permissions import Right
 from workflows.reports.breakdowns import MANY_JOBS
 from workflows.web import filters, tables
-from workflows.web.request import PageRequest
-from workflows.web.views import find_workflow, page, render_tab, searched_by_key
-from workflows.web.views.system import render_system
+from workflows.web.decorators import PageRequest, page
+from workflows.web.tables.paging import searched_by_key
+from workflows.web.views import find_workflow, render_system, render_tab
 
 
 @page

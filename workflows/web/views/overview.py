@@ -11,9 +11,9 @@ from workflows.actions.sites import logins
 from workflows.models import JobCount, Progress, Workflow
 from workflows.permissions import Right, may, theirs
 from workflows.state import summaries
-from workflows.web import badges, filters, health, tables
-from workflows.web.request import PageRequest
-from workflows.web.views import page, paged
+from workflows.web import badges, filters, login_health, tables
+from workflows.web.decorators import PageRequest, page
+from workflows.web.tables.paging import paged
 
 LOGINS_SHOWN = 5
 SCOPES = {"": "Everyone's", "mine": "Mine", "archived": "Archived"}
@@ -63,8 +63,8 @@ def overview(request: PageRequest) -> HttpResponse:
 
 
 def _needing_a_cure(user: User) -> dict[str, Any]:
-    troubled = logins.existing().filter(health.in_trouble(), user_id__in=user.account_ids).order_by("id")
-    health.examine(shown := list(troubled[:LOGINS_SHOWN]))
+    troubled = logins.existing().filter(login_health.in_trouble(), user_id__in=user.account_ids).order_by("id")
+    login_health.examine(shown := list(troubled[:LOGINS_SHOWN]))
     accounts = GlobusAccount.objects.filter(user_id__in=user.account_ids).exclude(trouble="")
     return {"logins": shown, "globus_troubles": accounts.values_list("user__username", "trouble")}
 

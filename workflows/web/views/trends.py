@@ -16,8 +16,8 @@ from workflows.reports import usage
 from workflows.reports.trends import EVERYTHING, Key
 from workflows.reports.trends.series import PERIODS, Series, period_since
 from workflows.web import plots
-from workflows.web.request import PageRequest
-from workflows.web.views import find_workflow, page, render_tab
+from workflows.web.decorators import PageRequest, page
+from workflows.web.views import find_workflow, render_tab
 
 Scope = Sample.Scope
 MOST_REFRESHED = 500

@@ -14,7 +14,7 @@ from workflows.pipelines.models import Task
 from workflows.pipelines.tree import ProcessNode, TaskNode
 from workflows.state import summaries
 from workflows.web import badges
-from workflows.web.request import PageRequest
+from workflows.web.decorators import PageRequest
 from workflows.web.views import find_workflow, rights
 
 

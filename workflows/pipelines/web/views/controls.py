@@ -13,9 +13,9 @@ from workflows.pipelines.models import Process
 from workflows.pipelines.streams import creation
 from workflows.pipelines.web import forms
 from workflows.pipelines.web.views import find_task, named_process
-from workflows.web.confirmations import once
-from workflows.web.request import PageRequest
-from workflows.web.views import ask, form_page, posted
+from workflows.web.decorators import PageRequest, form_page, posted
+from workflows.web.forms.confirmations import once
+from workflows.web.questions import ask
 
 
 @form_page

@@ -11,10 +11,10 @@ from workflows.permissions import Right, may
 from workflows.pipelines.web import tables, totals
 from workflows.pipelines.web.filters import InstanceFilter, OfOneTask, StreamFilter
 from workflows.pipelines.web.views import find_task, render_tab
-from workflows.web import csv_export
-from workflows.web.request import PageRequest
-from workflows.web.views import page, paged_by_key
-from workflows.web.views.jobs import has_ended
+from workflows.web.decorators import PageRequest, page
+from workflows.web.tables import csv_export
+from workflows.web.tables.paging import paged_by_key
+from workflows.web.views.jobs.lists import has_ended
 
 
 @page

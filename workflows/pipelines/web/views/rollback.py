@@ -13,12 +13,12 @@ from workflows.pipelines.models import Stream
 from workflows.pipelines.statuses import Status
 from workflows.pipelines.web.filters import InstanceFilter, StreamFilter
 from workflows.pipelines.web.views import find_task
-from workflows.web import csv_export
-from workflows.web.confirmations import answered
-from workflows.web.request import PageRequest
+from workflows.web.decorators import PageRequest, form_page
+from workflows.web.forms.confirmations import answered
+from workflows.web.tables import csv_export
 from workflows.web.tags import counted
-from workflows.web.views import form_page, job_actions
-from workflows.web.views.rollback import Chosen, ask_about_jobs, ask_with_preview
+from workflows.web.views.jobs import job_actions
+from workflows.web.views.jobs.rollback import Chosen, ask_about_jobs, ask_with_preview
 
 # Each is searched by itself for what has failed.
 MOST_SEARCHED = 10_000
@@ -53,7 +53,7 @@ def of_streams(request: PageRequest, task_id: int) -> HttpResponse:
         f"what failed in {subject}" if minimum else subject,
         partial(actions.roll_back_streams, request.user, streams, minimum=minimum),
     )
-    return ask_with_preview(request, workflow, chosen, task.row.get_absolute_url(), {"of_streams": True})
+    return ask_with_preview(request, workflow, chosen, task.row.get_absolute_url(), {}, "pipelines/rollback.html")
 
 
 def _chosen(selected: QuerySet[Stream], *, minimum: bool) -> list[Stream]:

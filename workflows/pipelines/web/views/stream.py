@@ -13,8 +13,8 @@ from workflows.pipelines.statuses import FAILURES
 from workflows.pipelines.tree import TaskNode
 from workflows.pipelines.web import instance, processes, totals, variables
 from workflows.pipelines.web.views import lists
-from workflows.web.request import PageRequest
-from workflows.web.views import find_workflow, page, rights
+from workflows.web.decorators import PageRequest, page
+from workflows.web.views import find_workflow, rights
 
 SUBSTREAMS_SHOWN = 10
 

@@ -1,16 +1,17 @@
 """A task or a subtask: its overview, its file and its plots."""
 
 from django.http import HttpResponse, JsonResponse
+from django.shortcuts import render
 from django.urls import reverse
 from django.utils.http import content_disposition_header
 
 from workflows.models import Workflow
 from workflows.permissions import Right
 from workflows.pipelines import lookup
-from workflows.pipelines.web import drawing, plots, processes, totals
+from workflows.pipelines.web import drawing, filters, plots, processes, tables, totals
 from workflows.pipelines.web.views import find_task, named_process, render_tab
-from workflows.web.request import PageRequest
-from workflows.web.views import page
+from workflows.web.decorators import PageRequest, page
+from workflows.web.tables.paging import paged
 
 
 @page
@@ -76,3 +77,12 @@ def figures(request: PageRequest, task_id: int) -> JsonResponse:
         wanted, sample = plots.OF_STREAMS, plots.sample_of_streams(task)
     made = {name: plot.make(sample) for name, plot in wanted.items()}
     return JsonResponse({name: figure and figure.to_plotly_json() for name, figure in made.items()})
+
+
+@page
+def listing(request: PageRequest) -> HttpResponse:
+    tasks = filters.top_level_tasks().select_related("workflow__owner", "workflow__summary").defer("xml", "variables")
+    narrowed = filters.TaskFilter(request.GET, tasks.order_by("-workflow__summary__updated_at", "-id"))
+    for task in paged(request, table := tables.TaskTable(narrowed.rows)):
+        task.totals = totals.of_own_streams(task.workflow, task.id)
+    return render(request, "pipelines/tasks.html", {"section": "tasks", "filters": narrowed, "table": table})

@@ -13,15 +13,12 @@ from workflows.permissions import Right, require
 from workflows.pipelines import actions
 from workflows.pipelines.formats import task_xml
 from workflows.pipelines.web.forms import TaskUpload
-from workflows.web.request import PageRequest
-from workflows.web.tags import lines
-from workflows.web.views import form_page, posted
+from workflows.web.decorators import PageRequest, form_page, posted
+from workflows.web.views.workflow.submit import excerpt
 
 HEAD_BYTES = 100_000
 # Past a byte order mark, the declaration, comments and a DOCTYPE.
 ROOT = re.compile(rb"[\s\x80-\xff]*+(?:<\?.*?\?>\s*|<!--.*?-->\s*|<!DOCTYPE[^>]*>\s*)*+<(?:\w+:)?pipeline\b", re.DOTALL)
-LINES_AROUND = 3
-LONGEST_LINE = 400
 
 
 @form_page
@@ -79,12 +76,6 @@ def _refusal(error: Invalid, text: str) -> dict[str, Any]:
     if text and (place := re.search(r"\bline (\d{1,9})\b", str(error))):
         found |= excerpt(text, int(place[1]))
     return found
-
-
-def excerpt(text: str, line: int) -> dict[str, Any]:
-    first = max(line - LINES_AROUND, 1)
-    around = [each[:LONGEST_LINE] for each in lines(text)[first - 1 : line + LINES_AROUND]]
-    return {"excerpt": "\n".join(around), "first": first, "marked": line}
 
 
 def _show(request: PageRequest, form: TaskUpload, **more: Any) -> HttpResponse:

@@ -10,7 +10,7 @@ from django.utils.http import content_disposition_header
 from workflows.permissions import Right
 from workflows.wdl import values
 from workflows.wdl.web import runs
-from workflows.web.request import PageRequest
+from workflows.web.decorators import PageRequest
 from workflows.web.views import find_workflow, render_tab
 
 
@@ -19,7 +19,7 @@ def find_run(request: PageRequest, workflow_id: int, right: Right = Right.SEE_DE
 
 
 def render_run(request: PageRequest, tab: str, context: dict[str, Any]) -> HttpResponse:
-    return render_tab(request, context["run"].workflow, tab, context, "wdl")
+    return render_tab(request, context["run"].workflow, tab, context, f"wdl/{tab}.html")
 
 
 def attachment(name: str) -> dict[str, str]:

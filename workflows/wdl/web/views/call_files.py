@@ -9,9 +9,8 @@ from workflows.errors import NotFound
 from workflows.reports import logs
 from workflows.wdl.calls import call_files
 from workflows.wdl.web.views import attachment
-from workflows.web.request import PageRequest
-from workflows.web.views import logs as log_views
-from workflows.web.views import page
+from workflows.web.decorators import PageRequest, page
+from workflows.web.views.jobs import logs as log_views
 
 
 @page

@@ -16,8 +16,7 @@ from workflows.wdl.files import layout
 from workflows.wdl.values import FILE
 from workflows.wdl.web import runs
 from workflows.wdl.web.views import attachment, find_run, json_file, render_run
-from workflows.web.request import PageRequest
-from workflows.web.views import page
+from workflows.web.decorators import PageRequest, page
 
 FILES_ON_A_PAGE = 100
 

@@ -7,8 +7,8 @@ from workflows.formats.values import MAX_NAME, line
 from workflows.reports.breakdowns import MANY_JOBS
 from workflows.wdl.web import runs, timeline
 from workflows.wdl.web.views import find_run, json_file, render_run
-from workflows.web.request import PageRequest
-from workflows.web.views import page, paged_by_key
+from workflows.web.decorators import PageRequest, page
+from workflows.web.tables.paging import paged_by_key
 
 
 @page

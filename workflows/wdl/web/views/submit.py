@@ -19,19 +19,14 @@ from workflows.errors import Invalid
 from workflows.formats.spec import OF_ONE_SITE
 from workflows.formats.values import MAX_NAME
 from workflows.permissions import Right, require
-from workflows.pipelines.web.views.uploading import excerpt
 from workflows.wdl import actions, limits
 from workflows.wdl.web import sources
 from workflows.wdl.web.forms import NewRun, WdlUpload
-from workflows.web.request import PageRequest
-from workflows.web.views import button, form_page, posted
+from workflows.web.decorators import PageRequest, button, form_page, posted
+from workflows.web.views.workflow.submit import excerpt
 
 # Less than the evaluator takes, since it comes back in a form, where it takes more room.
 INPUTS_BYTES = limits.INPUTS_BYTES // 10
-
-
-def is_wdl(file: Any) -> bool:
-    return file.name.lower().endswith(".wdl") or sources.is_zip(file.name)
 
 
 @form_page

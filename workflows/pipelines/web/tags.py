@@ -1,0 +1,20 @@
+"""The template tags of the tasks' pages: {% load pipelines %}."""
+
+from django import template
+from django.utils.safestring import SafeString
+
+from workflows.pipelines.web.totals import KINDS_OF_STATUSES
+from workflows.web.tags import badge
+
+register = template.Library()
+
+
+@register.simple_tag
+def status_badge(status: str) -> SafeString:
+    """Of a stream or a process instance."""
+    return badge(KINDS_OF_STATUSES[status], status)
+
+
+@register.filter
+def with_status(url: str, status: str) -> str:
+    return f"{url}{'&' if '?' in url else '?'}status={status}"

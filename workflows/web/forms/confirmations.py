@@ -1,0 +1,99 @@
+"""A question's form carries what the question counted, so that the answer can reach nothing else."""
+
+import secrets
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import MAXYEAR, MINYEAR, datetime
+from itertools import accumulate, pairwise
+from typing import Any
+
+from django import forms
+from django.core import signing
+from django.utils import timezone
+
+from sites.db.fields import digest
+from workflows.actions.idempotency import Once
+from workflows.web.decorators import PageRequest
+
+SALT = "workflows.web.confirmations"
+GROWN = "nothing was done, since this would now reach further than you were told. Here is the question again"
+
+
+@dataclass(frozen=True)
+class Counted:
+    # The jobs or streams that the question was about.
+    ids: Sequence[int] = ()
+    # What it said would follow. Each question chooses its own keys.
+    reach: Mapping[str, Any] = field(default_factory=dict)
+
+    def among(self, ids: Iterable[int]) -> list[int]:
+        """Those of `ids` that were counted."""
+        return sorted(set(self.ids).intersection(ids))
+
+    def pack(self) -> str:
+        # The steps between a million ids compress to a few kilobytes if they are regular, and else to a few hundred.
+        steps = [second - first for first, second in pairwise([0, *sorted(self.ids)])]
+        return signing.dumps([steps, self.reach], salt=SALT, compress=True)
+
+
+class CountedField(forms.CharField):
+    widget = forms.HiddenInput
+
+    def clean(self, value: Any) -> Counted:
+        try:
+            steps, reach = signing.loads(value, salt=SALT) if value else ([], {})
+        except signing.BadSignature:
+            raise forms.ValidationError("This was not counted here.") from None
+        return Counted(list(accumulate(steps)), reach)
+
+
+class Counting(forms.Form):
+    """`ask` fills in its hidden field from the "counted" of the question's words."""
+
+    counted = CountedField(required=False)
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **{"label_suffix": "", **kwargs})
+
+    def carry(self, counted: Counted) -> None:
+        self._show(counted=counted.pack())
+
+    def _show(self, **values: str) -> None:
+        self.initial.update(values)
+        if self.is_bound:
+            data: Any = self.data
+            self.data = data = data.copy()
+            data.update(values)
+
+
+class Confirmation(Counting):
+    """It also knows when it was asked, and has a key by which a second click does nothing."""
+
+    asked_at = forms.DateTimeField(widget=forms.HiddenInput)
+    key = forms.CharField(max_length=64, widget=forms.HiddenInput)
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.initial["asked_at"] = timezone.now().isoformat()
+
+    def carry(self, counted: Counted) -> None:
+        # A question that comes back is a new request. The old key would only bring back the old outcome.
+        self._show(counted=counted.pack(), key=secrets.token_hex(16))
+
+    def clean_asked_at(self) -> datetime:
+        if (moment := self.cleaned_data["asked_at"]).year in (MINYEAR, MAXYEAR):
+            raise forms.ValidationError("Enter a valid date/time.")
+        return moment
+
+
+def answered(request: PageRequest) -> dict[str, Any] | None:
+    """The hidden fields of the Confirmation that was posted, whatever is wrong with its others. None on a GET."""
+    if request.method != "POST":
+        return None
+    form = Confirmation(request.POST)
+    return form.cleaned_data if form.is_valid() else {"counted": Counted(), "asked_at": timezone.now()}
+
+
+def once(request: PageRequest, answer: Mapping[str, Any], *part: object) -> Once:
+    """`part` tells apart the actions of an answer that has several."""
+    return Once(request.user.id, digest(answer["key"], *part), digest(request.get_full_path()))

@@ -1,0 +1,1 @@
+"""A workflow's tabs and buttons, and the upload that creates a workflow."""
