@@ -3,9 +3,12 @@
 import hashlib
 from typing import Any
 
+from django.apps import apps
 from django.db import connections, models
 from django.db.models.fields.related_lookups import RelatedIn
 from django.db.models.lookups import Exact, In
+
+OWN_PACKAGES = ("swifsite", "workflows", "transfers", "sites")
 
 
 class Flag(models.BooleanField):
@@ -18,9 +21,12 @@ class FlagEquals(Exact):
         return super(Exact, self).as_sql(compiler, connection)
 
 
-@models.IntegerField.register_lookup
 class IntegerIn(In):
-    """Writes plain integers straight into the statement. Preparing each as a parameter costs more than the query."""
+    """An `__in` lookup that writes integers straight into the statement.
+
+    Preparing each as a parameter costs more than the query. SQLite also limits the number of parameters, and refuses
+    one of more than 64 bits.
+    """
 
     def get_prep_lookup(self) -> Any:
         self.plain = _are_integers(self.rhs)
@@ -37,9 +43,16 @@ def _are_integers(values: Any) -> bool:
     return isinstance(values, list | tuple | set) and set(map(type, values)) == {int}
 
 
-@models.ForeignKey.register_lookup
 class KeyIn(IntegerIn, RelatedIn):
-    pass
+    """The same for foreign keys."""
+
+
+def register_integer_in() -> None:
+    """Give these lookups to the fields of Swif's own models. All other models keep Django's."""
+    for model in apps.get_models(include_auto_created=True):
+        for field in model._meta.local_fields if model.__module__.partition(".")[0] in OWN_PACKAGES else ():
+            if isinstance(field, models.IntegerField | models.ForeignKey):
+                field.register_lookup(KeyIn if field.is_relation else IntegerIn)
 
 
 def digest(*parts: object) -> str:

@@ -21,6 +21,7 @@ from sites.errors import SiteFault
 from sites.loops import wakeups
 from sites.loops.set_aside import Row, SetAside
 from sites.models import GLOBAL_LOOPS, Lease, Login, Loop, Priority, Site, SubmitLimit, Wakeup
+from sites.models.loop import Scope
 
 log = logging.getLogger(__name__)
 
@@ -167,7 +168,7 @@ def patience(since: datetime, shortest: float, longest: float) -> float:
 
 def wake(loop: Loop, login_id: int | None = None) -> None:
     """Ask for a pass of a login's loop or of a global one. Call it in the transaction that makes its work."""
-    assert loop != Loop.ANALYSIS
+    assert loop.scope != Scope.WORKFLOW
     wake_each([Key(loop, login_id or 0)])
 
 

@@ -322,4 +322,36 @@ class Migration(migrations.Migration):
                 validators=[sites.models.validators.validate_mover],
             ),
         ),
+        migrations.CreateModel(
+            name="Sample",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                (
+                    "scope",
+                    models.CharField(
+                        choices=[
+                            ("all", "All"),
+                            ("site", "Site"),
+                            ("user", "User"),
+                            ("workflow", "Workflow"),
+                            ("pool", "Pool"),
+                        ],
+                        max_length=10,
+                    ),
+                ),
+                ("subject_id", models.BigIntegerField()),
+                ("user_id", models.BigIntegerField(default=0)),
+                ("step", models.IntegerField()),
+                ("start", models.BigIntegerField()),
+                ("figures", models.JSONField(default=dict)),
+            ],
+            options={
+                "indexes": [models.Index(fields=["step", "start"], name="sample_by_age")],
+                "constraints": [
+                    models.UniqueConstraint(
+                        fields=("scope", "subject_id", "step", "start", "user_id"), name="unique_sample"
+                    )
+                ],
+            },
+        ),
     ]

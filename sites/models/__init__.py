@@ -1,8 +1,10 @@
 from sites.models.installation import Installation, Serial
-from sites.models.lease import GLOBAL_LOOPS, LOGIN_LOOPS, Lease, Loop, Priority, Wakeup
+from sites.models.lease import Lease, Priority, Wakeup
 from sites.models.limits import QueryBudget, SubmitLimit
 from sites.models.login import REMOVED, Login, Storage
+from sites.models.loop import GLOBAL_LOOPS, LOGIN_LOOPS, Loop
 from sites.models.notes import Message, SiteHold
+from sites.models.sample import Sample
 from sites.models.site import DEFAULT, Site
 from sites.models.validators import SCRATCH_VARIABLE, slug
 
@@ -19,6 +21,7 @@ __all__ = [
     "Message",
     "Priority",
     "QueryBudget",
+    "Sample",
     "Serial",
     "Site",
     "SiteHold",

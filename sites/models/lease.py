@@ -1,34 +1,11 @@
+"""Leases, which say when each loop is due and who runs it, and the wake-ups that make them due."""
+
 from datetime import datetime
 
 from django.db import models
 from django.utils import timezone
 
-
-class Loop(models.TextChoices):
-    ANALYSIS = "analysis"
-    SHARING = "sharing"
-    STAGING = "staging"
-    CONDITION = "condition"
-    SURVEY = "survey"
-    IMAGE = "image"
-    TRANSFER = "transfer"
-    STORAGE = "storage"
-    TAPE = "tape"
-    DISPATCH = "dispatch"
-    POLLING = "polling"
-    POOL = "pool"
-    SCRIPTLET = "scriptlet"
-    REAP = "reap"
-    WDL = "wdl"
-    RULES = "rules"
-    CRAWLER = "crawler"
-    NOTIFY = "notify"
-    TRENDS = "trends"
-
-
-# These see all work at once. Analysis runs for each workflow, sharing for each site, and the others for each login.
-GLOBAL_LOOPS = [Loop.STORAGE, Loop.NOTIFY, Loop.TRENDS]
-LOGIN_LOOPS = [loop for loop in Loop if loop not in (*GLOBAL_LOOPS, Loop.ANALYSIS, Loop.SHARING)]
+from sites.models.loop import SCOPES, Scope
 
 
 class Priority(models.IntegerChoices):
@@ -87,8 +64,8 @@ class Lease(models.Model):
         indexes = [models.Index(fields=["priority", "due_at"], name="lease_due")]
 
     def __str__(self) -> str:
-        if self.loop in (Loop.ANALYSIS, Loop.SHARING):
-            return f"{self.loop} for {'workflow' if self.loop == Loop.ANALYSIS else 'site'} {self.scope}"
+        if (scope := SCOPES[self.loop]) in (Scope.WORKFLOW, Scope.SITE):
+            return f"{self.loop} for {scope.name.lower()} {self.scope}"
         return f"{self.loop} for {self.login}" if self.login else self.loop
 
     @property

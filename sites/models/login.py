@@ -17,7 +17,8 @@ from sites.batch.direct import Direct
 from sites.db import encryption
 from sites.errors import SiteFault
 from sites.models import validators
-from sites.models.lease import LOGIN_LOOPS, Lease
+from sites.models.lease import Lease
+from sites.models.loop import LOGIN_LOOPS
 from sites.models.site import DEFAULT, Site, size, text
 from sites.shells import Shell
 from sites.shells.routes import Route, SshAccess

@@ -10,7 +10,8 @@ from django.utils import timezone
 
 from sites.loops import set_aside
 from sites.loops.leases import TROUBLED
-from sites.models import Lease, Loop, Site
+from sites.models import Lease, Site
+from sites.models.loop import SCOPES, Scope
 from swifsite.control.metrics import queue_depths
 from swifsite.control.models import Cluster
 from workflows.models import Workflow
@@ -28,13 +29,13 @@ def loops(request: Any) -> HttpResponse:
     troubled = Case(When(TROUBLED, then=0), default=1)
     table = LoopTable(Lease.objects.select_related("login__user", "login__site").order_by(troubled, "priority", "id"))
     shown = list(paged(request, table))
-    workflows = Workflow.objects.select_related("owner").in_bulk(_scopes(shown, Loop.ANALYSIS))
-    sites = Site.objects.in_bulk(_scopes(shown, Loop.SHARING))
+    workflows = Workflow.objects.select_related("owner").in_bulk(_ids(shown, Scope.WORKFLOW))
+    sites = Site.objects.in_bulk(_ids(shown, Scope.SITE))
     for lease in shown:
         lease.at_work = lease.expires_at > now
         lease.late_by = lag if (lag := lease.lag(now)) > NO_WORKER_AFTER_SECONDS else 0
-        lease.workflow = workflows.get(lease.scope) if lease.loop == Loop.ANALYSIS else None
-        lease.subject = lease.login or (sites.get(lease.scope) if lease.loop == Loop.SHARING else None)
+        lease.workflow = workflows.get(lease.scope) if SCOPES[lease.loop] == Scope.WORKFLOW else None
+        lease.subject = lease.login or (sites.get(lease.scope) if SCOPES[lease.loop] == Scope.SITE else None)
         owner = lease.workflow.owner if lease.workflow else lease.login and lease.login.user
         aside = (f"{row.kind} {row.id}: {it.error}" for row, it in set_aside.read(lease.set_aside).items())
         trouble = lease.error or lease.block_reason or "; ".join(islice(aside, 3))
@@ -45,5 +46,5 @@ def loops(request: Any) -> HttpResponse:
     return render_system(request, "loops", context)
 
 
-def _scopes(leases: Iterable[Lease], loop: Loop) -> list[int]:
-    return [lease.scope for lease in leases if lease.loop == loop]
+def _ids(leases: Iterable[Lease], scope: Scope) -> list[int]:
+    return [lease.scope for lease in leases if SCOPES[lease.loop] == scope]

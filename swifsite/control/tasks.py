@@ -5,6 +5,7 @@ from functools import partial
 
 from django.db import connection
 from django.utils import timezone
+from django.utils.module_loading import import_string
 
 from sites.logins import connections
 from sites.loops import leases, passes
@@ -14,52 +15,12 @@ from sites.shells.waiting import waiting
 from swifsite.control import order, threads
 from swifsite.control.models import Cluster
 from swifsite.middleware import disk_reserve, outages
-from transfers.catalog import crawler
-from transfers.loops import tape, transfer
-from workflows.loops import (
-    analysis,
-    condition,
-    dispatch,
-    image,
-    notify,
-    polling,
-    pool,
-    reap,
-    rules,
-    set_aside,
-    sharing,
-    storage,
-    survey,
-    trends,
-)
-from workflows.pipelines import loop
-from workflows.wdl import loop as wdl
+from workflows.loops import set_aside
 
 PASSES_PER_TASK = 50
 # A task that has run for this long gives its worker up to a pass that has been due for as long, and so has found none.
 LONGEST_WAIT = timedelta(seconds=0.2)
-# The most urgent first.
-PASSES: dict[str, leases.Pass] = {
-    Loop.ANALYSIS: analysis.run,
-    Loop.SHARING: sharing.run_for_site,
-    Loop.STAGING: sharing.run_for_login,
-    Loop.CONDITION: condition.run,
-    Loop.SURVEY: survey.run,
-    Loop.IMAGE: image.run,
-    Loop.STORAGE: storage.run,
-    Loop.TAPE: tape.run,
-    Loop.TRANSFER: transfer.run,
-    Loop.DISPATCH: dispatch.run,
-    Loop.POLLING: polling.run,
-    Loop.POOL: pool.run,
-    Loop.SCRIPTLET: loop.run,
-    Loop.REAP: reap.run,
-    Loop.WDL: wdl.run,
-    Loop.RULES: rules.run,
-    Loop.NOTIFY: notify.run,
-    Loop.TRENDS: trends.run,
-    Loop.CRAWLER: crawler.run,
-}
+PASSES: dict[str, leases.Pass] = {loop: import_string(loop.function) for loop in Loop}
 
 
 def run_loop(lease_id: int, *, only_if_due: bool = False) -> PassContext | None:

@@ -76,7 +76,8 @@ def wait_for_trends(workflow):
     """A server would have read the history as it was made."""
     from django.utils import timezone
 
-    from workflows.models import Sample, Summary
+    from sites.models import Sample
+    from workflows.models import Summary
 
     Summary.objects.filter(workflow=workflow).update(updated_at=(now := timezone.now()))
     seen = Sample.objects.filter(scope=Sample.Scope.WORKFLOW, subject_id=workflow.id, step=0)

@@ -55,8 +55,8 @@ def retry(server):
 def fill_history(name, jobs, pending):
     """A tenth of the jobs have a problem, and so their inputs are still staged. The trends have seen it all."""
     from sites.logins.selection import places
+    from sites.models import Sample
     from transfers.models import CatalogFile, StagedCopy
-    from workflows.models import Sample
 
     workflow = million_fill.fill(name, done=jobs - jobs // 10, problems=jobs // 10, pending=pending)
     rows, place = million_fill.Rows(workflow, jobs, jobs, 0, 1), places(workflow.owner_id)[workflow.site_id]

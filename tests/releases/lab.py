@@ -10,9 +10,10 @@ from pathlib import Path
 from django.contrib.auth.models import Group
 from django.utils import timezone
 
-from sites.db import encryption, samples
+from sites import samples
+from sites.db import encryption
 from sites.loops import leases
-from sites.models import Lease, Login, Site
+from sites.models import Lease, Login, Sample, Site
 from sites.pools.models import Pilot
 from swifsite.client import datacat
 from tests import tasks, wdls
@@ -20,7 +21,7 @@ from tests.harness import change
 from tests.releases.snapshot import PASSWORD, SSH_KEY, TOP
 from tests.standins.pool import Farm
 from transfers.models import Transfer
-from workflows.models import Attempt, Sample
+from workflows.models import Attempt
 from workflows.wdl import transitions
 from workflows.wdl.cache import checksums
 from workflows.wdl.models import Call

@@ -1,6 +1,7 @@
 """Today's code takes up the database of each release, with its work in every state."""
 
 import io
+import json
 from collections import Counter
 from datetime import timedelta
 from pathlib import Path
@@ -9,8 +10,8 @@ import pytest
 from django.core.management import call_command
 
 from sites.db import encryption
-from sites.models import Login
-from sites.pools import htcondor, nodes
+from sites.models import Login, Sample
+from sites.pools import htcondor, nodes, usage
 from sites.pools.models import Pilot
 from swifsite.accounts.models import User
 from swifsite.client import datacat
@@ -24,7 +25,7 @@ from workflows.wdl.models import Run
 @pytest.fixture(params=sorted(snapshot.STORED.glob("*.jsonl")), ids=lambda path: path.stem)
 def facts(request, transactional_db, cluster, clock, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    facts = snapshot.load(request.param, cluster, clock)
+    facts = snapshot.load(request.param, cluster, clock) | {"path": request.param}
     # The snapshot has the stand-ins of its day, and today's are closer to the manual.
     tape.install_programs(tmp_path / "library")
     return facts
@@ -48,6 +49,17 @@ def test_a_release_s_database_shows_what_it_did(swif, facts, client, tmp_path):
     # Its sites have no container runtime, so its runs go on without their images.
     assert set(Run.objects.values_list("on_host", flat=True)) == {True}
     call_command("audit", "--database-only", stdout=io.StringIO())
+    stored = Sample.objects.values_list("scope", "subject_id", "user_id", "step", "start", "figures")
+    assert all(row in stored for row in samples_of_0_1(facts["path"]))
+
+
+def samples_of_0_1(path):
+    """That version had one table for the trends, and one for pools."""
+    tables = {table: rows for table, _, rows in snapshot.tables(path)}
+    for _, scope, subject_id, step, start, figures in tables.get("workflows_sample", ()):
+        yield scope, subject_id, 0, step, start, json.loads(figures)
+    for _, step, start, *figures, pool_id, user_id in tables.get("pools_sample", ()):
+        yield "pool", pool_id, user_id, step, start, dict(zip(usage.FIGURES, figures, strict=True))
 
 
 @pytest.mark.slow

@@ -1,12 +1,16 @@
 from datetime import UTC, datetime
 
 import pytest
+from django.contrib.auth.models import Group, Permission
+from django.db.models.fields.related_lookups import RelatedIn
+from django.db.models.lookups import In
+from django_q.models import Task
 
 from sites.db import bulk
 from sites.db.bulk import insert_rows, update_rows
 from sites.db.planner import unindexed
-from sites.models import Site, Storage
-from workflows.models import Event, Sample, Workflow
+from sites.models import Sample, Site, Storage
+from workflows.models import Event, Workflow
 from workflows.wdl.models import Result, pack
 
 TEXTS = ["", "it's", '"%s" %(a)s %', "back\\slash\\", "a\0b", "é\U0001f52c", "a ", "),(", "NULL", "x" * 5000]
@@ -56,6 +60,20 @@ def test_lists_of_integers_mean_the_same_in_the_statement(site):
     assert not sites.exclude(id__in=(site.id,))
     with pytest.raises(ValueError, match="expected a number"):
         sites.filter(id__in=[site.id, "0) OR (1"])
+
+
+def test_our_tables_take_more_ids_than_sqlite_takes_parameters(site):
+    ids = [site.id, *range(10**6, 10**6 + 260_000)]
+    assert Site.objects.filter(id__in=ids).get() == site
+    for name in ("site", "site_id", "site__id"):
+        assert Storage.objects.filter(**{f"{name}__in": [site.id, 10**30]}).query.sql_with_params()[1] == ()
+    assert Site.objects.filter(logins__in=[1, 10**30]).query.sql_with_params()[1] == ()
+
+
+def test_other_packages_models_keep_django_s_own_lookup():
+    for model, name in [(Group, "id"), (Permission, "content_type"), (Task, "attempt_count")]:
+        assert model._meta.get_field(name).get_lookup("in") in (In, RelatedIn)
+        assert model.objects.filter(**{f"{name}__in": [1, 2]}).query.sql_with_params()[1] == (1, 2)
 
 
 def test_unindexed_conditions_still_hold(site):

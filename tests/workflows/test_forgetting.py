@@ -10,10 +10,10 @@ from django.utils import timezone
 from django_q.models import Task
 
 from sites.loops import message_log
-from sites.models import Message
+from sites.models import Message, Sample
 from tests.pages import browser
 from workflows.loops import retention
-from workflows.models import Event, Product, Sample
+from workflows.models import Event, Product
 
 
 def sizes():
@@ -49,7 +49,7 @@ def past(swif, site, cluster, clock):
 def test_by_default_only_what_is_no_history_goes(swif, past):
     then = timezone.now() - timedelta(days=1)
     swif.settle()
-    assert shrunk(past) - {"workflows.Sample", "django_q.Failure", "sites.Lease"} == {
+    assert shrunk(past) - {"sites.Sample", "django_q.Failure", "sites.Lease"} == {
         "sessions.Session",
         "workflows.IdempotencyRecord",
         "django_q.Task",

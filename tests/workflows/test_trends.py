@@ -7,11 +7,11 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
-from sites.models import Site
+from sites.models import Sample, Site
 from tests.pages import browser
 from workflows.loops import trends
-from workflows.models import Attempt, Sample, Workflow
-from workflows.reports.trends.series import PERIODS, Series
+from workflows.models import Attempt, Workflow
+from workflows.reports.trends import PERIODS, Series
 
 
 def series(scope="all", subject=0, period="hour"):

@@ -10,7 +10,7 @@ from sites.db import sqlite_write_lock
 from sites.db.bulk import delete_rows
 from sites.db.chunks import CHUNK, id_chunks
 from sites.loops.leases import PassContext, until, wake
-from sites.models import Loop
+from sites.models import Loop, Sample
 from transfers.models import Transfer
 from workflows import plugins
 from workflows.actions import jobs, lifecycle
@@ -25,7 +25,6 @@ from workflows.models import (
     KeptFile,
     Output,
     Results,
-    Sample,
     SiteJob,
     Tag,
     Workflow,

@@ -2,20 +2,20 @@
 
 from datetime import datetime, timedelta
 from itertools import takewhile
-from typing import Any
 
 from django.conf import settings
 from django.contrib.sessions.models import Session
 from django.db.models import Q
 from django_q.models import Task
 
-from sites.db import samples
+from sites import samples
 from sites.db.bulk import delete_chunk, delete_rows
 from sites.db.chunks import CHUNK
 from sites.models import Message
 from sites.pools.models import Pilot
 from workflows.actions import idempotency
-from workflows.models import AttemptState, Event, IdempotencyRecord, Sample
+from workflows.models import AttemptState, Event, IdempotencyRecord
+from workflows.reports.trends import Checkpoint
 
 # django-q2 stores a task only if it raised, as one does when the database goes away.
 FAILED_TASKS_KEPT_FOR = timedelta(days=7)
@@ -26,7 +26,7 @@ ROUTINE = Q(actor__startswith="loop:", reason="") & ~Q(new_state__in=["", Attemp
 def forget_spent(now: datetime) -> bool:
     """Rows that are no history."""
     spent = [
-        Sample.objects.filter(samples.expired(now)),
+        samples.expired(now),
         IdempotencyRecord.objects.filter(created_at__lt=now - idempotency.KEPT_FOR),
         Session.objects.filter(expire_date__lt=now),
         Task.objects.filter(stopped__lt=now - FAILED_TASKS_KEPT_FOR),
@@ -34,7 +34,7 @@ def forget_spent(now: datetime) -> bool:
     return sum(map(delete_chunk, spent)) > 0
 
 
-def prune_history(now: datetime, seen: dict[str, Any]) -> bool:
+def prune_history(now: datetime, seen: Checkpoint) -> bool:
     """Only if the administrator asks for it. `seen` keeps the place, so that what stays is read only once."""
     if not settings.SWIF_PRUNE_DAYS:
         return False

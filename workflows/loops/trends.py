@@ -5,7 +5,7 @@ It also forgets what is old.
 
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -13,17 +13,19 @@ from django.db.models import CharField, Q, QuerySet, Sum
 from django.db.models.functions import Cast
 from django.utils import timezone
 
+from sites import samples
+from sites.db.bulk import insert_rows, update_rows
 from sites.db.chunks import chunks
 from sites.db.planner import in_id_order
 from sites.loops.leases import PassContext
 from sites.loops.set_aside import Row
-from sites.models import Lease, Login
+from sites.models import Lease, Login, Sample
+from sites.samples import Figures, Key, merge
 from transfers.models import Transfer
 from workflows.formats import resources
 from workflows.loops import retention
-from workflows.models import Attempt, AttemptState, Event, JobCount, Outcome, Problem, Sample, Workflow
-from workflows.reports.trends import EVERYTHING, Figures, Key, measured, merge
-from workflows.reports.trends.measurements import Findings
+from workflows.models import Attempt, AttemptState, Event, JobCount, Outcome, Problem, Workflow
+from workflows.reports.trends import EVERYTHING, Checkpoint
 from workflows.state.states import STOPPED
 
 EVERY_SECONDS = 15.0
@@ -46,8 +48,34 @@ FACTS = [
 ]
 
 
+class TrendsWriter(samples.Writer):
+    """Stores the checkpoints in the same transaction as the figures, so that everything is counted once."""
+
+    def __init__(self, workflows: QuerySet[Workflow], deleted_ids: Collection[int]) -> None:
+        super().__init__()
+        self.seen: dict[Key, Checkpoint] = defaultdict(Checkpoint)
+        self._stored: dict[Key, tuple[int, Checkpoint]] = {}
+        for subjects in (
+            Q(scope__in=[EVERYTHING[0], SITE, USER]),
+            Q(scope=WORKFLOW, subject_id__in=workflows.values("id")),
+            Q(scope=WORKFLOW, subject_id__in=list(deleted_ids)),
+        ):
+            rows = Sample.objects.filter(subjects, step=0)
+            for id, scope, subject_id, figures in rows.values_list("id", "scope", "subject_id", "figures"):
+                self._stored[scope, subject_id] = (id, figures)
+                self.seen[scope, subject_id] = figures.copy()
+
+    def store(self) -> None:
+        super().store()
+        new = {key: seen for key, seen in self.seen.items() if seen and key not in self._stored}
+        at_zero = {"step": 0, "start": 0}
+        insert_rows(Sample, [{"scope": key[0], "subject_id": key[1], "figures": new[key], **at_zero} for key in new])
+        changed = {id: {"figures": self.seen[key]} for key, (id, old) in self._stored.items() if self.seen[key] != old}
+        update_rows(Sample, changed)
+
+
 def run(ctx: PassContext) -> float:
-    now, findings, started = timezone.now(), Findings(), time.monotonic()
+    now, started = timezone.now(), time.monotonic()
     current = Workflow.objects.listed().filter(archived=False)
     # As text, which is only compared, so that no row's value can keep the others from being read.
     rows = current.values_list("id", "owner_id", Cast("summary__updated_at", CharField()))
@@ -55,15 +83,15 @@ def run(ctx: PassContext) -> float:
     deleted = Workflow.objects.filter(deleted=True).values_list("id", "owner_id")
     # Their rows stay until they are counted, so nothing is stored for a workflow that is gone.
     leaving = {id: (owner_id, now.isoformat()) for id, owner_id in deleted if has_yet_to_count(id)}
-    findings.recall(current, leaving)
-    more_to_count = _count_jobs(findings, now, JobCount.objects.filter(workflow__in=current), workflows)
-    _time_ourselves(findings, now, ctx)
+    writer = TrendsWriter(current, leaving)
+    more_to_count = _count_jobs(writer, now, JobCount.objects.filter(workflow__in=current), workflows)
+    _time_ourselves(writer, now, ctx)
     room = EVENTS_PER_PASS
     for workflow_id, (owner_id, updated_at) in (leaving | workflows).items():
-        seen = findings.seen[WORKFLOW, workflow_id]
+        seen = writer.seen[WORKFLOW, workflow_id]
         if seen.get("updated_at") != updated_at and Row("workflow", workflow_id) not in ctx.set_aside:
             with ctx.working_on("workflow", workflow_id):
-                read = _follow_events(findings, workflow_id, owner_id, room)
+                read = _follow_events(writer, workflow_id, owner_id, room)
             if read < room:
                 seen["updated_at"] = updated_at
             if not (room := max(room - max(read, EVENTS_PER_PASS // SCOPES_PER_PASS), 0)):
@@ -72,8 +100,8 @@ def run(ctx: PassContext) -> float:
         more_to_forget = retention.forget_spent(now)
         # Not while there are events yet to be counted.
         if room:
-            more_to_forget |= retention.prune_history(now, findings.seen[EVERYTHING])
-        findings.store()
+            more_to_forget |= retention.prune_history(now, writer.seen[EVERYTHING])
+        writer.store()
     if more_to_count or more_to_forget or not room:
         # Nobody waits for this, so it runs only a quarter of the time.
         return min(3 * (time.monotonic() - started), EVERY_SECONDS)
@@ -82,7 +110,7 @@ def run(ctx: PassContext) -> float:
 
 def has_yet_to_count(workflow_id: int) -> bool:
     """Of a deleted workflow, whose work stays in the trends of its sites and its owner."""
-    seen = Sample.objects.filter(scope=WORKFLOW, subject_id=workflow_id, step=0).values_list("figures", flat=True)
+    seen = samples.of((WORKFLOW, workflow_id)).filter(step=0).values_list("figures", flat=True)
     unread = Event.objects.filter(TELLING, workflow_id=workflow_id, id__gt=(seen.first() or {}).get("event", 0))
     return in_id_order(unread.filter(at__gt=timezone.now() - PURGE_PATIENCE)).exists()
 
@@ -92,7 +120,7 @@ def _scopes(workflow_id: int, owner_id: int, site_id: int) -> list[Key]:
 
 
 def _count_jobs(
-    findings: Findings, now: datetime, job_counts: QuerySet[JobCount], workflows: Mapping[int, Any]
+    writer: TrendsWriter, now: datetime, job_counts: QuerySet[JobCount], workflows: Mapping[int, Any]
 ) -> bool:
     """Returns whether some changes are left for the next pass."""
     counts: dict[Key, dict[str, int]] = defaultdict(dict)
@@ -102,22 +130,22 @@ def _count_jobs(
         # One that was listed a moment ago is left to the next pass.
         for key in _scopes(workflow_id, workflows[workflow_id][0], site_id) if workflow_id in workflows else ():
             counts[key][state] = counts[key].get(state, 0) + jobs
-    changed = sorted(key for key in {*counts, *findings.seen} if counts[key] != findings.seen[key].get("jobs", {}))
+    changed = sorted(key for key in {*counts, *writer.seen} if counts[key] != writer.seen[key].get("jobs", {}))
     for key in changed[:SCOPES_PER_PASS]:
-        before = findings.seen[key].get("jobs", {})
+        before = writer.seen[key].get("jobs", {})
         for state in counts[key].keys() | before.keys():
             if change := counts[key].get(state, 0) - before.get(state, 0):
-                findings.change_jobs(key, now, state, change)
-        findings.seen[key]["jobs"] = dict(counts[key])
+                writer.add_change(key, now, state, change)
+        writer.seen[key]["jobs"] = dict(counts[key])
     return len(changed) > SCOPES_PER_PASS
 
 
-def _time_ourselves(findings: Findings, now: datetime, ctx: PassContext) -> None:
+def _time_ourselves(writer: TrendsWriter, now: datetime, ctx: PassContext) -> None:
     started = time.perf_counter()
     Lease.objects.filter(id=ctx.lease.id).exists()
     read = time.perf_counter()
     ctx.renew()
-    findings.add(EVERYTHING, now, measured("read", read - started) | measured("write", time.perf_counter() - read))
+    writer.add(EVERYTHING, now, _measured("read", read - started) | _measured("write", time.perf_counter() - read))
 
     totals: dict[Key, Counter[str]] = defaultdict(Counter)
     by_site = Lease.objects.values_list("loop", "site_id").annotate(Sum("passes"), Sum("busy_secs"))
@@ -125,13 +153,13 @@ def _time_ourselves(findings: Findings, now: datetime, ctx: PassContext) -> None
         for key in [EVERYTHING, (SITE, site_id)] if site_id else [EVERYTHING]:
             totals[key].update({f"count:loop:{loop}": passes, f"sum:loop:{loop}": seconds})
     for key, total in totals.items():
-        findings.add(key, now, total - Counter(findings.seen[key].get("loops", {})))
-        findings.seen[key]["loops"] = dict(total)
+        writer.add(key, now, total - Counter(writer.seen[key].get("loops", {})))
+        writer.seen[key]["loops"] = dict(total)
 
 
-def _follow_events(findings: Findings, workflow_id: int, owner_id: int, most: int) -> int:
+def _follow_events(writer: TrendsWriter, workflow_id: int, owner_id: int, most: int) -> int:
     """Returns how many were read. A workflow's events are written under its lock, so none turns up behind the last."""
-    seen = findings.seen[WORKFLOW, workflow_id]
+    seen = writer.seen[WORKFLOW, workflow_id]
     history = in_id_order(Event.objects.filter(workflow_id=workflow_id))
     newest = history.values_list("id", flat=True).last() or 0
     unread = history.filter(TELLING, id__gt=seen.get("event", 0), id__lte=newest)
@@ -152,7 +180,7 @@ def _follow_events(findings: Findings, workflow_id: int, owner_id: int, most: in
     for (minute, login_id), figures in by_minute.items():
         by_workflow = {f"held:{workflow_id}": figures["sum:held"]} if "sum:held" in figures else {}
         for key in _scopes(workflow_id, owner_id, sites[login_id]):
-            findings.add(key, minute, figures | by_workflow)
+            writer.add(key, minute, figures | by_workflow)
     seen["event"] = events[-1].id if len(events) == most else newest
     return len(events)
 
@@ -180,11 +208,15 @@ def _of_run(attempt: Any) -> Figures:
     asked = resources.requested(attempt, attempt)
     wall = max((attempt["ended_at"] - attempt["started_at"]).total_seconds(), 0)
     held = wall * (asked["cores"] or 1)
-    figures = measured("wall", wall) | {"sum:held": held}
+    figures = _measured("wall", wall) | {"sum:held": held}
     if attempt["submitted_at"]:
-        figures |= measured("wait", max((attempt["started_at"] - attempt["submitted_at"]).total_seconds(), 0))
+        figures |= _measured("wait", max((attempt["started_at"] - attempt["submitted_at"]).total_seconds(), 0))
     if attempt["cpu_secs"] is not None and held:
         figures |= {"sum:cpu": attempt["cpu_secs"], "count:cpu": held}
     for measure, size in (("asked", asked["ram_bytes"]), ("used", attempt["max_rss_bytes"])):
-        figures |= measured(measure, size) if size else {}
+        figures |= _measured(measure, size) if size else {}
     return figures
+
+
+def _measured(measure: str, value: float) -> Figures:
+    return {f"sum:{measure}": value, f"count:{measure}": 1, f"most:{measure}": value}

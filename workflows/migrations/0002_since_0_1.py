@@ -329,4 +329,16 @@ class Migration(migrations.Migration):
                 to="workflows.workflow",
             ),
         ),
+        migrations.RunSQL(
+            [
+                "INSERT INTO sites_sample (scope, subject_id, user_id, step, start, figures)"
+                " SELECT scope, subject_id, 0, step, start, figures FROM workflows_sample"
+            ],
+            [
+                "INSERT INTO workflows_sample (scope, subject_id, step, start, figures)"
+                " SELECT scope, subject_id, step, start, figures FROM sites_sample WHERE scope <> 'pool'",
+                "DELETE FROM sites_sample WHERE scope <> 'pool'",
+            ],
+        ),
+        migrations.DeleteModel(name="Sample"),
     ]

@@ -8,7 +8,6 @@ from workflows.models.notice import Notice, Occasion, Subscription, Webhook
 from workflows.models.product import Ingredient, Origin, Product
 from workflows.models.receipt import IdempotencyRecord
 from workflows.models.rule import Rule
-from workflows.models.sample import Sample
 from workflows.models.workflow import JobCount, Review, Rollback, Summary, Workflow
 
 __all__ = [
@@ -40,7 +39,6 @@ __all__ = [
     "Review",
     "Rollback",
     "Rule",
-    "Sample",
     "SiteJob",
     "SiteShare",
     "Stray",

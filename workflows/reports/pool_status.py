@@ -6,8 +6,10 @@ from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from typing import Any
 
+from django.contrib.auth import get_user_model
 from django.utils import timezone
 
+from sites import samples
 from sites.limits import holds
 from sites.models import Lease, Login, Loop, SiteHold
 from sites.pools import reasons, usage
@@ -129,6 +131,10 @@ class PoolStatus:
     def hours_by_user(self, seconds: int = 86400, step: int = 600) -> list[dict[str, Any]]:
         """Node hours over that time, the heaviest user first. `step` is that of the samples to read."""
         first = int(timezone.now().timestamp() - seconds) // step * step
-        sums = usage.sums(self.pool.samples.filter(step=step, start__gte=first), "user__username")
-        rows = [{"user": name, "used": it["used"] / 3600, "idle": it["idle"] / 3600} for name, it in sums.items()]
+        totals = samples.totals(usage.samples_from(self.pool, step, first), "user_id")
+        names = get_user_model().objects.filter(id__in=list(totals)).order_by("username").values_list("id", "username")
+        rows = [
+            {"user": name, "used": totals[id].get("used", 0) / 3600, "idle": totals[id].get("idle", 0) / 3600}
+            for id, name in names
+        ]
         return sorted((row for row in rows if row["used"] or row["idle"]), key=lambda row: -row["used"] - row["idle"])

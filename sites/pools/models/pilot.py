@@ -4,10 +4,12 @@ from typing import Any
 
 from django.conf import settings
 from django.db import models
+from django.db.models.signals import post_delete
+from django.dispatch import receiver
 from django.utils import timezone
 
 from sites.db.fields import Flag
-from sites.models import Login
+from sites.models import Login, Sample
 from sites.pools.models.pool import NodeClass, Pool
 from sites.pools.packing import Size
 
@@ -116,23 +118,9 @@ class Renter(models.Model):
         return not (self.waiting_jobs or self.running_jobs or self.claims or self.reason)
 
 
-class Sample(models.Model):
-    """One user's use of a pool during one step of time. The figures are seconds of cores, and then of nodes."""
-
-    pool = models.ForeignKey(Pool, on_delete=models.CASCADE, related_name="samples")
-    user = models.ForeignKey(settings.AUTH_USER_MODEL, on_delete=models.CASCADE, related_name="+")
-    step = models.IntegerField()
-    start = models.BigIntegerField()
-
-    waiting = models.FloatField(default=0)
-    running = models.FloatField(default=0)
-    requested = models.FloatField(default=0)
-    rented = models.FloatField(default=0)
-    used = models.FloatField(default=0)
-    idle = models.FloatField(default=0)
-
-    class Meta:
-        constraints = [models.UniqueConstraint(fields=["pool", "step", "start", "user"], name="one_pool_sample")]
-
-    def __str__(self) -> str:
-        return f"{self.pool} at {self.start}"
+@receiver(post_delete, sender=Pool)
+@receiver(post_delete, sender=settings.AUTH_USER_MODEL)
+def delete_samples(instance: models.Model, **kwargs: object) -> None:
+    """Samples have no foreign keys, so nothing else deletes those of a pool or of one of its users."""
+    field = "subject_id" if isinstance(instance, Pool) else "user_id"
+    Sample.objects.filter(scope=Sample.Scope.POOL, **{field: instance.pk}).delete()

@@ -4,17 +4,19 @@ from datetime import timedelta
 from pathlib import Path
 
 import pytest
-from django.db.models import ProtectedError, Sum
+from django.db.models import ProtectedError
 from django.utils import timezone
 
+from sites import samples
 from sites.batch import Deferred, Refused, Unknown
 from sites.loops.leases import PassContext
-from sites.models import Lease, Loop, Message
+from sites.models import Lease, Loop, Message, Sample
 from sites.pools import nodes
-from sites.pools.models import Pilot, Sample
+from sites.pools.models import Pilot
 from tests.harness import change
 from workflows.actions.sites import holds, in_use
 from workflows.loops import pool as pool_loop
+from workflows.loops import retention
 
 DRAIN, WITHDRAW = ("--batch", "--signal=TERM"), "--state=PENDING"
 
@@ -332,10 +334,24 @@ def test_node_hours_add_up_in_every_step_and_old_rows_go(pooled):
     pooled.passes(3600)
     pooled.finish(pilot, *pooled.jobs())
     pooled.passes()
-    for _, used, idle in Sample.objects.values_list("step").annotate(Sum("used"), Sum("idle")):
-        assert (used, idle) == (pytest.approx(900, abs=5), pytest.approx(2700, abs=15))
+    rows = Sample.objects.filter(scope="pool")
+    for step in samples.STEPS:
+        [total] = samples.totals(rows.filter(step=step), "user_id").values()
+        assert (total["used"], total["idle"]) == (pytest.approx(900, abs=5), pytest.approx(2700, abs=15))
     change(pooled.small, least=1)
     pooled.passes(timedelta(days=33))
     pooled.passes()
-    old = Sample.objects.filter(start__lt=(timezone.now() - timedelta(days=2)).timestamp())
+    while retention.forget_spent(timezone.now()):
+        pass
+    old = rows.filter(start__lt=(timezone.now() - timedelta(days=2)).timestamp())
     assert (set(old.values_list("step", flat=True)), Pilot.objects.count()) == ({86400}, 2)
+
+
+def test_a_pool_s_samples_go_with_their_user_and_with_the_pool(pooled, stranger):
+    for scope, user_id in [("pool", stranger.user.id), ("pool", pooled.swif.user.id), ("site", 0)]:
+        Sample.objects.create(scope=scope, subject_id=pooled.pool.id, user_id=user_id, step=60, start=0)
+    left = Sample.objects.filter(step=60, start=0).values_list("user_id", flat=True)
+    stranger.user.delete()
+    assert set(left.all()) == {pooled.swif.user.id, 0}
+    pooled.pool.delete()
+    assert set(left.all()) == {0}

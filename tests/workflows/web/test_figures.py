@@ -7,16 +7,16 @@ from pathlib import Path
 import pytest
 from django.utils import timezone
 
-from sites.models import Lease
+from sites.models import Lease, Sample
 from tests import tasks
 from tests.disk import write_files
 from tests.harness import change
 from tests.pages import address, browser, exported, links, task_page, text
 from tests.workflows.dataflow.jobs import job
-from workflows.models import Attempt, Sample, Workflow
+from workflows.models import Attempt, Workflow
 from workflows.reports import usage
 from workflows.reports.diagnosis import diagnose
-from workflows.reports.trends.series import PERIODS, Series
+from workflows.reports.trends import PERIODS, Series
 
 
 def core_seconds(swif):

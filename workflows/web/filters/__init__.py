@@ -164,7 +164,7 @@ class EventFilter(Filters):
 class MessageFilter(Filters):
     q = Search("Search", "text")
     level = choice("Level", "Any level", [(30, "Warnings and errors"), (40, "Errors")], lookup_expr="gte")
-    source = choice("Source", "Any source", as_they_are([*Loop.values, "operator", "watchdog"]))
+    source = choice("Source", "Any source", as_they_are([*map(str, Loop), "operator", "watchdog"]))
     site = choice("Site", "Any site", site_names, "site__name")
     hours = choice("When", "At any time", list(PERIODS.items()), method="in_period")
 

@@ -11,9 +11,10 @@ from django.utils import timezone
 from django.utils.text import Truncator
 from plotly import graph_objects as go
 
-from workflows.models import Outcome, Progress, Sample, Workflow
+from sites.models import Sample
+from workflows.models import Outcome, Progress, Workflow
 from workflows.models.choices import ACTIVE, UNFINISHED
-from workflows.reports.trends.series import Series
+from workflows.reports.trends import Series
 from workflows.web.badges import BAR_ORDER
 
 Values = Sequence[float | None]

@@ -5,9 +5,10 @@ from datetime import UTC, datetime
 from django.utils import timezone
 from plotly import graph_objects as go
 
+from sites import samples
 from sites.pools import reasons, usage
 from sites.pools.models import Pool
-from workflows.reports.trends.series import Period
+from workflows.reports.trends import Period
 from workflows.web.plots import Plot, figure_of, scaled, wall_clock
 
 
@@ -17,8 +18,8 @@ class History:
         starts = range(int(now - period.seconds) // width * width, int(now) + 1, width)
         self.times = wall_clock(datetime.fromtimestamp(start, UTC) for start in starts)
         self.sums = {name: [0.0] * len(starts) for name in usage.FIGURES}
-        samples = pool.samples.filter(step=period.step, start__gte=starts[0], start__lte=now)
-        for start, figures in usage.sums(samples, "start").items():
+        rows = usage.samples_from(pool, period.step, starts[0]).filter(start__lte=now)
+        for start, figures in samples.totals(rows, "start").items():
             for name, value in figures.items():
                 self.sums[name][(start - starts[0]) // width] += value
         # While the pool is in use, time has been counted only up to the latest pass.

@@ -8,13 +8,13 @@ from django.http import HttpResponse, JsonResponse
 from django.shortcuts import get_object_or_404, render
 from django.urls import reverse
 
-from sites.models import Site
+from sites.models import Sample, Site
+from sites.samples import Key
 from workflows.errors import Invalid
-from workflows.models import Sample, Workflow
+from workflows.models import Workflow
 from workflows.permissions import Right, may
 from workflows.reports import usage
-from workflows.reports.trends import EVERYTHING, Key
-from workflows.reports.trends.series import PERIODS, Series, period_since
+from workflows.reports.trends import EVERYTHING, PERIODS, Series, period_since
 from workflows.web import plots
 from workflows.web.decorators import PageRequest, page
 from workflows.web.views import find_workflow, render_tab

@@ -7,7 +7,7 @@ from django.urls import reverse
 from sites.pools.models import Pool
 from workflows.errors import Invalid
 from workflows.reports.pool_status import PoolStatus
-from workflows.reports.trends.series import PERIODS
+from workflows.reports.trends import PERIODS
 from workflows.web.decorators import PageRequest, page
 from workflows.web.plots import pools
 from workflows.web.views import render_system

@@ -1,17 +1,40 @@
-"""The samples of one scope over one period, as points for plots."""
+"""The samples of one subject over one period, as points for plots. The trends loop stores these figures:
+
+    done, failed:CODE, node:NAME   attempts that succeeded, and that failed
+    sum:M, count:M, most:M         of a measure: wait, wall, cpu, held (core seconds), asked and used (memory), timings
+    bytes:DIRECTION                bytes moved
+    held:WORKFLOW_ID               core seconds
+    change:STATE                   by how much the number of jobs changed
+    early:STATE                    each change times the share of the step that was left, from which the mean follows
+
+Only changes are kept, so a subject to which nothing happens costs no rows.
+"""
 
 from collections import Counter
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from typing import TypedDict
 
 from django.db.models import Q
 from django.utils import timezone
 
-from sites.db.samples import DAY, HOUR, MINUTE
-from workflows.models import Sample
-from workflows.reports.trends import Figures, Key, merge
+from sites import samples
+from sites.models import Sample
+from sites.samples import DAY, HOUR, MINUTE, Figures, Key
 
+EVERYTHING: Key = (Sample.Scope.ALL.value, 0)
 LEAST_POINTS = 12
+
+
+class Checkpoint(TypedDict, total=False):
+    """How a subject stood at the last pass, which the next pass compares with. It is the sample of step 0."""
+
+    jobs: dict[str, int]
+    loops: dict[str, float]
+    updated_at: str
+    # The ids of the last event that was counted, and of the last that was looked at for pruning.
+    event: int
+    pruned: int
 
 
 @dataclass(frozen=True)
@@ -46,14 +69,12 @@ class Series:
         seconds = max(now - int(since.timestamp()), LEAST_POINTS * period.width) if since else period.seconds
         first = (now - min(seconds, period.seconds)) // period.width * period.width
         self._starts = range(first, now + 1, period.width)
-        samples = Sample.objects.filter(
-            Q(step=0) | Q(step=period.step, start__gte=first), scope=key[0], subject_id=key[1]
-        )
-        self._rows: dict[int, Figures] = dict(samples.values_list("start", "figures"))
+        rows = samples.of(key).filter(Q(step=0) | Q(step=period.step, start__gte=first))
+        self._rows = samples.totals(rows, "start")
         self._jobs_now: dict[str, int] = self._rows.pop(0, {}).get("jobs", {})  # type: ignore[assignment]
         self.points: list[Figures] = [{} for _ in self._starts]
         for start, figures in self._rows.items():
-            merge(self.points[min((start - first) // period.width, len(self.points) - 1)], figures)
+            samples.merge(self.points[min((start - first) // period.width, len(self.points) - 1)], figures)
 
     @property
     def times(self) -> list[datetime]:
