@@ -2,6 +2,7 @@ from functools import wraps
 from typing import Any
 
 from django.contrib import admin
+from django.core.exceptions import BadRequest
 from django.http import HttpRequest
 from django.shortcuts import redirect
 from django.urls import reverse
@@ -35,7 +36,11 @@ class AdminSite(admin.AdminSite):
             require(request.user, Right.CONFIGURE)
             check_row_counts(request.POST)
             check_search(request.GET)
-            return guarded(request, *args, **kwargs)
+            try:
+                return guarded(request, *args, **kwargs)
+            except OverflowError:
+                # Groups are Django's own table, whose `__in` passes an id of any size on to SQLite.
+                raise BadRequest("a number is too large") from None
 
         return login_required(refusing)
 

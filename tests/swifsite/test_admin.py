@@ -231,3 +231,12 @@ def test_a_forged_count_of_rows_is_refused_before_any_row_is_built(client, path,
 @pytest.mark.once
 def test_a_search_for_too_many_words_is_refused(client):
     assert [client.get("/admin/accounts/user/", {"q": "a " * n}).status_code for n in (50, 1500)] == [200, 400]
+
+
+def test_a_group_s_id_that_is_too_large_for_the_database_is_refused(client, owner):
+    replies = [
+        client.post(page(User, "change", owner.id), {"groups": [10**30]}),
+        client.post(page(Group, "changelist"), {"action": "delete_selected", "_selected_action": [10**30]}),
+    ]
+    assert all(reply.status_code < 500 for reply in replies)
+    assert not owner.groups.exists()
