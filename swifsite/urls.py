@@ -5,6 +5,9 @@ from drf_spectacular.views import SpectacularAPIView, SpectacularSwaggerView
 
 from swifsite.control import pages
 from swifsite.control import views as control
+from workflows.api.urls import with_plugins
+from workflows.pipelines.api.urls import router as pipelines_api
+from workflows.wdl.api.urls import router as wdl_api
 
 urlpatterns = [
     path("", include("workflows.web.urls")),
@@ -12,7 +15,7 @@ urlpatterns = [
     path("", include("workflows.wdl.web.urls")),
     path("loops/", pages.loops, name="loops"),
     path("", include("swifsite.accounts.urls")),
-    path("api/v1/", include("workflows.api.urls")),
+    path("api/v1/", include(with_plugins(pipelines_api, wdl_api))),
     path("api/schema/", SpectacularAPIView.as_view(), name="schema"),
     path("api/docs/", require_safe(SpectacularSwaggerView.as_view()), name="api-docs"),
     path("admin/", admin.site.urls),

@@ -13,6 +13,7 @@ from django.db.models import Q
 from sites import containers
 from sites.db.fields import digest
 from sites.models import Installation, Login
+from sites.users import User
 from workflows.datasets.lineage import NO_SOURCES, Sources
 from workflows.errors import Invalid
 from workflows.models import Attempt, Input, Job, SiteJob, Workflow
@@ -106,6 +107,14 @@ class Plugin:
         """Return whether the workflow's final outputs are missing, even if all its jobs have finished."""
         return False
 
+    def lacking_outputs(self, workflow_ids: Sequence[int]) -> Iterable[int]:
+        """Return the ids of the workflows of which `lacks_outputs` is true, with one query for a whole list."""
+        return ()
+
+    def resolve_alias(self, owner: User, name: str) -> int | None:
+        """Return the id of the owner's workflow that `name` stands for, although no workflow has that name."""
+        return None
+
     def run_requested(self, change: "Change") -> None:
         """Retry what had failed outside any job: the user has run the workflow, and may have fixed the cause."""
 
@@ -191,6 +200,10 @@ def of(workflow: Workflow) -> Plugin:
 
 def kinds_that_make_jobs() -> list[str]:
     return [kind for kind, plugin in _registered.items() if plugin.makes_jobs]
+
+
+def workflows_with_alias(owner: User, name: str) -> list[int]:
+    return [id for plugin in _registered.values() if (id := plugin.resolve_alias(owner, name))]
 
 
 def require_plain(workflow: Workflow, cannot: str) -> None:

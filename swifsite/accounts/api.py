@@ -12,8 +12,7 @@ from rest_framework.views import APIView
 
 from swifsite.accounts import password_limit, sessions
 from swifsite.accounts.models import SignInLink, Token, User
-from workflows.api.requests import Strict
-from workflows.api.views import checked
+from workflows.api.serializers import Strict, validated
 from workflows.errors import Invalid
 from workflows.models import Workflow
 from workflows.permissions import Tier
@@ -80,7 +79,7 @@ class Tokens(APIView):
         request=NewTokenSerializer, responses={201: NewTokenSerializer}, summary="Trade a password for a token"
     )
     def post(self, request: Any) -> Response:
-        body = checked(NewTokenSerializer, request.data).validated_data
+        body = validated(NewTokenSerializer, request.data)
         check = partial(authenticate, request, username=body["user"], password=body["password"])
         try:
             user = password_limit.limited(request, body["user"], check)

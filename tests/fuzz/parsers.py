@@ -45,7 +45,7 @@ from workflows.pipelines.formats import batch_options, expressions, python2, sum
 from workflows.pipelines.results import effects
 from workflows.pipelines.web.views.uploading import is_task_file
 from workflows.problems import causes
-from workflows.wdl.api.serializers import PiecesParser
+from workflows.wdl.api.files import PiecesParser
 from workflows.wdl.web import sources as web_sources
 from workflows.workdir import output_files, records
 

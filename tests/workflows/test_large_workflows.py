@@ -14,8 +14,7 @@ from tests.benchmarks import million_routes
 from tests.benchmarks.million_fill import fill
 from tests.harness import check_books
 from tests.pages import address, browser, links, listed, text
-from workflows.api.responses import JobSerializer
-from workflows.api.views.jobs import JobViewSet
+from workflows.api.views.jobs import JobSerializer, JobViewSet
 from workflows.models import Attempt, Job
 from workflows.reports import diagnosis, problems
 from workflows.selection import criteria

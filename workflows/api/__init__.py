@@ -1,1 +1,1 @@
-"""The REST API. It checks the shape of requests and calls workflows.actions."""
+"""The engine's REST API. It checks the shape of requests, and calls workflows.actions and workflows.reports."""

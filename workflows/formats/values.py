@@ -10,7 +10,9 @@ from typing import Any, TypeVar
 from workflows.errors import Invalid
 
 T = TypeVar("T")
-Readers = Mapping[str, Callable[[Any], Any]]
+# A value that was parsed from JSON, or that is to be written as JSON.
+Json = Any
+Readers = Mapping[str, Callable[[Json], Json]]
 
 MAX_NAME = 255
 MAX_PATH = 4000

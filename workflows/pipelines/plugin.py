@@ -7,10 +7,11 @@ from django.db.models import Q
 from sites.db.bulk import delete_chunk, delete_rows
 from sites.db.chunks import chunks
 from sites.models import Login
+from sites.users import User
 from workflows.audit.findings import Finding
 from workflows.datasets.lineage import Sources
 from workflows.models import Attempt, Job, Workflow
-from workflows.pipelines import audit, pending_reasons, transitions, tree
+from workflows.pipelines import audit, lookup, pending_reasons, transitions, tree
 from workflows.pipelines.advice import ADVICE
 from workflows.pipelines.launch import admission, environment
 from workflows.pipelines.launch.identities import identities
@@ -67,6 +68,9 @@ class Pipelines(Plugin):
 
     def max_fan_out(self, workflow: Workflow) -> int:
         return tree.of(workflow).widest_reach
+
+    def resolve_alias(self, owner: User, name: str) -> int | None:
+        return next((task.workflow_id for task in lookup.versions(owner, name)), None)
 
     def can_advance(self, workflow: Workflow) -> bool:
         if outstanding.exists(workflow):

@@ -60,6 +60,9 @@ class Wdl(Plugin):
     def lacks_outputs(self, workflow: Workflow) -> bool:
         return workflow.runs.without_outputs().exists()
 
+    def lacking_outputs(self, workflow_ids: Sequence[int]) -> Iterable[int]:
+        return Run.objects.filter(workflow_id__in=workflow_ids).without_outputs().values_list("workflow_id", flat=True)
+
     def run_requested(self, change: Change) -> None:
         ids = list(change.workflow.runs.exclude(delivery_error="").values_list("id", flat=True))
         Run.objects.filter(id__in=ids).update(delivery_error="", retry_at=None, revision=F("revision") + 1)

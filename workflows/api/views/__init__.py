@@ -1,8 +1,11 @@
-"""The routes. This file has what they share."""
+"""The API's routes: a module for each subject, with its serializers, filters and views. This file has the bases.
+
+The docstring of a view or a serializer is published in the OpenAPI description, so notes for developers are comments.
+"""
 
 import hashlib
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from django.db import transaction
 from django.db.models import QuerySet
@@ -10,17 +13,16 @@ from drf_spectacular.utils import OpenApiParameter
 from rest_framework import mixins, viewsets
 from rest_framework.generics import get_object_or_404
 from rest_framework.request import Request
-from rest_framework.serializers import Serializer
 
 from sites.db.fields import digest
 from sites.users import User
 from workflows.actions import lifecycle
 from workflows.actions.idempotency import Once
+from workflows.api.filters import M, Pages
 from workflows.errors import Invalid
 from workflows.models import Workflow
 from workflows.permissions import Right
 
-S = TypeVar("S", bound=Serializer)
 T = TypeVar("T")
 
 MAX_KEY = 200
@@ -37,14 +39,8 @@ class ApiRequest(Request):
     user: User
 
 
-def checked(shape: type[S], data: Any) -> S:
-    serializer = shape(data=data)
-    serializer.is_valid(raise_exception=True)
-    return serializer
-
-
 def once(request: ApiRequest, body_digest: str = "") -> Once:
-    """Call this before `request.data`, which uses the body up."""
+    """Return the request's idempotency guard. Call this before `request.data`, which consumes the body."""
     if len(key := request.headers.get("Idempotency-Key", "")) > MAX_KEY:
         raise Invalid(f"the Idempotency-Key is longer than {MAX_KEY} characters")
     body_digest = body_digest or hashlib.sha256(request.body).hexdigest()
@@ -52,7 +48,7 @@ def once(request: ApiRequest, body_digest: str = "") -> Once:
 
 
 def carry_out(request: Once, work: Callable[[], T], *, dry_run: bool = False) -> T:
-    """Do work that is one transaction. A dry run does it too, so that it meets the same refusals, and takes it back."""
+    """Do work that is one transaction. A dry run does it too, to meet the same refusals, and then rolls back."""
     if not dry_run:
         return request.do(work)
     with transaction.atomic():
@@ -61,17 +57,17 @@ def carry_out(request: Once, work: Callable[[], T], *, dry_run: bool = False) ->
     return result
 
 
-class ById(viewsets.GenericViewSet):
+class ById(viewsets.GenericViewSet[M]):
     request: ApiRequest
+    paginator: Pages
     lookup_value_regex = "[0-9]{1,18}"
 
-    def filter_queryset(self, queryset: QuerySet[Any]) -> QuerySet[Any]:
+    def filter_queryset(self, queryset: QuerySet[M]) -> QuerySet[M]:
         return super().filter_queryset(queryset) if self.action == "list" else queryset
 
 
-class OneWorkflow(ById):
-    """The base of the routes under workflows/ID/."""
-
+# The base of the routes under workflows/ID/.
+class OneWorkflow(ById[Workflow]):
     queryset = Workflow.objects.listed().select_related("owner", "group", "site", "summary")
 
     def get_object(self, right: Right = Right.SEE_COUNTS) -> Workflow:
@@ -80,23 +76,23 @@ class OneWorkflow(ById):
         return workflow
 
 
-class OfOneAccount(mixins.ListModelMixin, ById):
+class OfOneAccount(mixins.ListModelMixin, ById[M]):
     """A list of what is the user's own, or with ?user= another account's."""
 
-    def of(self, owner: User, rows: QuerySet[Any]) -> QuerySet[Any]:
-        """Those that the account has, if the user may see them."""
+    def owned_by(self, owner: User, rows: QuerySet[M]) -> QuerySet[M]:
+        """Return the rows that belong to the owner, after checking that the user may see them."""
         raise NotImplementedError
 
-    def filter_queryset(self, queryset: QuerySet[Any]) -> QuerySet[Any]:
+    def filter_queryset(self, queryset: QuerySet[M]) -> QuerySet[M]:
         if self.action == "list":
-            queryset = self.of(lifecycle.find_account(self.request.user, self.request.GET.get("user")), queryset)
+            queryset = self.owned_by(lifecycle.find_account(self.request.user, self.request.GET.get("user")), queryset)
         return super().filter_queryset(queryset)
 
 
-class OfOneWorkflow(mixins.ListModelMixin, ById):
+class OfOneWorkflow(mixins.ListModelMixin, ById[M]):
     """A list that needs ?workflow=, and the right to see that workflow's details."""
 
-    def filter_queryset(self, queryset: QuerySet[Any]) -> QuerySet[Any]:
+    def filter_queryset(self, queryset: QuerySet[M]) -> QuerySet[M]:
         queryset = super().filter_queryset(queryset)
         if self.action == "list":
             workflow = get_object_or_404(Workflow.objects.listed(), id=self.request.query_params["workflow"])

@@ -1,31 +1,210 @@
-"""Jobs, their attempts and their events."""
+"""Listing, showing and adding jobs."""
 
 import hashlib
 from collections.abc import Sequence
+from copy import deepcopy
 from dataclasses import asdict
-from typing import Any
+from datetime import datetime
+from typing import Any, ClassVar
 
-from django.db.models import Prefetch
+import django_filters
+from django.db.models import F, Prefetch, Q, QuerySet
+from django.http import HttpRequest, HttpResponseBase, QueryDict
 from drf_spectacular.types import OpenApiTypes
-from drf_spectacular.utils import extend_schema
-from rest_framework import mixins, status
+from drf_spectacular.utils import extend_schema, extend_schema_field
+from rest_framework import serializers as s
+from rest_framework import status
 from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from sites.models import Login, Site
 from workflows.actions import add_jobs, lifecycle
-from workflows.api import filters, job_rows, requests, responses
-from workflows.api.views import REPEATABLE, ApiRequest, ById, OfOneWorkflow, carry_out, checked, once
+from workflows.api import filters
+from workflows.api.serializers import DryRun, account, cwd, replace, text, validated
+from workflows.api.views import REPEATABLE, ApiRequest, OfOneWorkflow, carry_out, once
+from workflows.api.views.attempts import AttemptSerializer
 from workflows.errors import NotFound
 from workflows.formats.spec import JobReader
-from workflows.models import Attempt, Dependency, Event, Job, SiteJob
+from workflows.formats.values import Json
+from workflows.models import SETTINGS, Attempt, Barrier, Dependency, Input, Job, JobState, Progress, SiteJob, Tag
+from workflows.models.attempt import with_batch_id
 from workflows.permissions import Right
-from workflows.reports import logs
-from workflows.wdl.api import serializers
-from workflows.wdl.calls import call_files
+from workflows.reports import pending_reasons
+from workflows.selection.criteria import JobFilterSet, state_by_progress
+
+MAX_JOBS_PER_REQUEST = 10_000
 
 
-def _listed(added: Sequence[add_jobs.Added], dry_run: bool) -> dict[str, Any]:
+class InputSerializer(s.ModelSerializer):
+    class Meta:
+        model = Input
+        fields = ["local", "remote"]
+
+
+class OutputSerializer(s.Serializer):
+    local = s.CharField()
+    remote = s.CharField()
+    wildcard = s.BooleanField(default=False)
+    optional = s.BooleanField(default=False)
+    min_bytes = s.IntegerField(required=False, help_text="The least size of each of its files, if it has one.")
+
+
+class TagSerializer(s.ModelSerializer):
+    class Meta:
+        model = Tag
+        fields = ["name", "value"]
+
+
+class SiteJobSerializer(s.ModelSerializer):
+    site = s.CharField(source="site.name")
+    batch_flags = s.ListField(child=s.CharField())
+
+    class Meta:
+        model = SiteJob
+        fields = ["site", *SETTINGS]
+
+
+class JobSerializer(s.ModelSerializer):
+    inputs = InputSerializer(many=True)
+    outputs = OutputSerializer(many=True)
+    check = s.CharField(source="check_command")
+    tags = TagSerializer(many=True)
+    antecedents = s.SerializerMethodField()
+    conditions = s.SerializerMethodField()
+    site = s.CharField(source="site.name", help_text="Where it runs or ran, or else where it is to run.")
+    site_jobs = SiteJobSerializer(many=True, help_text="The preferred one first.")
+    attempts = AttemptSerializer(many=True, help_text="Oldest first.")
+
+    class Meta:
+        model = Job
+        fields = [
+            *("id", "workflow", "name", "phase", "state", "progress", "problem", "outcome", "execution", "superseded"),
+            *("inputs", "outputs", "check", "catalog", "image", "tags", "antecedents", "conditions"),
+            *("site", "site_jobs", "attempts"),
+        ]
+
+    def get_antecedents(self, job: Job) -> list[str]:
+        return [each.barrier.subject for each in job.dependencies.all() if each.barrier.kind == Barrier.Kind.JOBS]
+
+    def get_conditions(self, job: Job) -> list[str]:
+        return [each.barrier.subject for each in job.dependencies.all() if each.barrier.kind == Barrier.Kind.FILE]
+
+
+class JobDetailSerializer(JobSerializer):
+    waiting_for = s.SerializerMethodField(help_text="Why it is not moving; empty while it runs and once it is done.")
+    # Each plug-in's api/urls.py adds its own.
+    plugin_fields: ClassVar[dict[str, s.Field]] = {}
+
+    class Meta(JobSerializer.Meta):
+        fields = [*JobSerializer.Meta.fields, "waiting_for"]
+
+    def get_fields(self) -> dict[str, s.Field]:
+        return super().get_fields() | deepcopy(self.plugin_fields)
+
+    def get_waiting_for(self, job: Job) -> str:
+        return pending_reasons.Waits(job.workflow).of_job(job)
+
+
+PARTS = ["inputs", "tags", "antecedents", "conditions", "site_jobs", "attempts"]
+OF_JOBS = [name for name in JobSerializer.Meta.fields if name not in [*PARTS, "check"]]
+OF_ATTEMPTS = [name for name in AttemptSerializer.Meta.fields if name != "site"]
+TIMES = [name for name in OF_ATTEMPTS if name.endswith("_at")]
+
+
+def job_rows(ids: Sequence[int]) -> list[dict[str, Json]]:
+    """Return the jobs as JobSerializer would, but several times faster: `status -jobs` may ask for a million."""
+    sites = dict(Site.objects.values_list("id", "name"))
+    jobs: dict[int, Json] = {
+        row["id"]: row
+        for row in Job.objects.filter(id__in=list(ids)).order_by("id").values(*OF_JOBS, check=F("check_command"))
+    }
+    for job in jobs.values():
+        job["outputs"] = [{"wildcard": False, "optional": False} | each for each in job["outputs"]]
+        job |= {"site": sites[job["site"]], **{part: [] for part in PARTS}}
+    of_jobs = Q(job_id__in=list(jobs))
+    for job_id, local, remote in Input.objects.filter(of_jobs).values_list("job_id", "local", "remote"):
+        jobs[job_id]["inputs"].append({"local": local, "remote": remote})
+    for job_id, name, value in Tag.objects.filter(of_jobs).values_list("job_id", "name", "value"):
+        jobs[job_id]["tags"].append({"name": name, "value": value})
+    waits = Dependency.objects.filter(of_jobs).values_list("job_id", "barrier__kind", "barrier__subject")
+    for job_id, kind, subject in waits:
+        if kind != Barrier.Kind.OUTPUT:
+            jobs[job_id]["antecedents" if kind == Barrier.Kind.JOBS else "conditions"].append(subject)
+    row: Json
+    for row in SiteJob.objects.filter(of_jobs).order_by("id").values("job_id", "site", *SETTINGS):
+        row["site"] = sites[row["site"]]
+        jobs[row.pop("job_id")]["site_jobs"].append(row)
+    attempts = Attempt.objects.filter(of_jobs).order_by("number")
+    rows = list(attempts.values(*OF_ATTEMPTS, "stdout_path", "stderr_path", site=F("login_id")))
+    logins = dict(Login.objects.filter(id__in={row["site"] for row in rows}).values_list("id", "site__name"))
+    for row in rows:
+        row |= {name: _timestamp(row[name]) for name in TIMES if row[name]}
+        row |= {log: with_batch_id(row.pop(f"{log}_path"), row["batch_id"]) or row[log] for log in ("stdout", "stderr")}
+        row["site"] = logins[row["site"]]
+        jobs[row["job"]]["attempts"].append(row)
+    return list(jobs.values())
+
+
+def _timestamp(value: datetime) -> str:
+    return value.isoformat().replace("+00:00", "Z")
+
+
+class JsubQuery(DryRun):
+    workflow = text(help_text="The name of one of the account's workflows.")
+    user = account()
+    cwd = cwd()
+    unique = s.BooleanField(default=False, help_text="Skip each job whose name the workflow already has.")
+
+
+@extend_schema_field({"type": "object", "required": ["command"], "additionalProperties": True})
+class JobField(s.JSONField):
+    """Left to workflows.formats, which is many times faster than a serializer and reads import files too."""
+
+
+class NewJobs(JsubQuery):
+    create_workflow = s.BooleanField(default=False, help_text="Create the workflow if there is none of that name.")
+    replace = replace()
+    jobs = s.ListField(
+        child=JobField(), min_length=1, max_length=MAX_JOBS_PER_REQUEST, help_text="With the keys of an import file."
+    )
+
+
+class AddedJob(s.Serializer):
+    id = s.IntegerField(allow_null=True, help_text="In a dry run, null.")
+    name = s.CharField()
+    skipped = s.BooleanField(help_text="With unique: a job of that name was there, and this is its id.")
+
+
+class AddedJobs(s.Serializer):
+    jobs = AddedJob(many=True)
+
+
+class JobFilter(filters.Strict, JobFilterSet):
+    workflow = filters.Integer("workflow_id", required=True, help_text="The workflow's id.")
+    name = filters.Exactly()
+    phase = filters.Integer()
+    state = django_filters.ChoiceFilter(choices=JobState.choices, method=filters.left_to_view)
+    progress = django_filters.ChoiceFilter(choices=Progress.choices)
+    problem = filters.AnyOf()
+    cause = filters.Exactly()
+    tag = filters.Exactly(help_text="NAME, or NAME=VALUE.")
+
+    def filter_queryset(self, jobs: QuerySet[Job]) -> QuerySet[Job]:
+        self.workflow_id = self.form.cleaned_data["workflow"]
+        return super().filter_queryset(jobs)
+
+    @staticmethod
+    def parts(query: QueryDict) -> list[Q]:
+        """Return the conditions for `state`. They use the index on progress, unless another filter does."""
+        if not (state := query.get("state")):
+            return [Q()]
+        if any(query.get(name) for name in ("progress", "problem", "cause")):
+            return [Q(state=state)]
+        return state_by_progress(state)
+
+
+def _listed(added: Sequence[add_jobs.Added], dry_run: bool) -> dict[str, Json]:
     return {"jobs": [asdict(job) | ({"id": None} if dry_run and not job.skipped else {}) for job in added]}
 
 
@@ -36,49 +215,48 @@ class JobViewSet(OfOneWorkflow):
         Prefetch("dependencies", Dependency.objects.select_related("barrier")),
         Prefetch("site_jobs", SiteJob.objects.order_by("id")),
         Prefetch("attempts", Attempt.objects.order_by("number")),
-        # Not joined: MariaDB would start from the few sites, and read every row that each has.
+        # These are not joined, since MariaDB would start from the few sites and read every row that each has.
         "site",
         "site_jobs__site",
         "attempts__login__site",
     )
-    serializer_class = responses.JobSerializer
-    filterset_class = filters.JobFilter
+    serializer_class = JobSerializer
+    filterset_class = JobFilter
 
-    def dispatch(self, request: Any, *args: Any, **kwargs: Any) -> Any:
-        """DRF leaves a reply in two cycles. `status -jobs` fetches thousands of large ones, which would pile up."""
+    def dispatch(self, request: HttpRequest, *args: object, **kwargs: object) -> HttpResponseBase:
+        """Break the two reference cycles that DRF leaves in a reply, or else thousands of large ones would pile up."""
 
-        def let_go(rendered: Any) -> None:
+        def break_cycle(rendered: Any) -> None:
             rendered.renderer_context.pop("response", None)
 
         response: Any = super().dispatch(request, *args, **kwargs)
         del self.response
-        response.add_post_render_callback(let_go)
+        response.add_post_render_callback(break_cycle)
         return response
 
     def list(self, request: Request) -> Response:
-        jobs, parts = self.filter_queryset(Job.objects.all()), filters.JobFilter.parts(request.query_params)
-        pages: Any = self.paginator
-        return self.get_paginated_response(job_rows.of(pages.of_parts(jobs, parts, request)))
+        jobs, parts = self.filter_queryset(Job.objects.all()), JobFilter.parts(request.query_params)
+        return self.get_paginated_response(job_rows(self.paginator.of_parts(jobs, parts, request)))
 
-    @extend_schema(responses=responses.JobDetailSerializer)
+    @extend_schema(responses=JobDetailSerializer)
     def retrieve(self, request: ApiRequest, pk: str) -> Response:
         if (job := self.get_queryset().filter(workflow__listed=True, id=pk).first()) is None:
             raise NotFound(f"there is no job with id {pk}")
         lifecycle.use(request.user, job.workflow, Right.SEE_DETAILS)
-        return Response(responses.JobDetailSerializer(job).data)
+        return Response(JobDetailSerializer(job).data)
 
     @extend_schema(
-        request=requests.NewJobs,
+        request=NewJobs,
         parameters=[REPEATABLE],
-        responses={201: responses.AddedJobs},
+        responses={201: AddedJobs},
         summary="Add jobs to a workflow, all or none",
     )
     def create(self, request: ApiRequest) -> Response:
-        receipt, body = once(request), checked(requests.NewJobs, request.data).validated_data
+        guard, body = once(request), validated(NewJobs, request.data)
         reader, several = JobReader(body["cwd"]), len(body["jobs"]) > 1
         specs = [reader.read(job, f"job {number}" if several else "job") for number, job in enumerate(body["jobs"], 1)]
 
-        def add() -> dict[str, Any]:
+        def add() -> dict[str, Json]:
             options = {
                 "create": body["create_workflow"],
                 "unique": body["unique"],
@@ -89,60 +267,25 @@ class JobViewSet(OfOneWorkflow):
                 add_jobs.add_to_named(request.user, owner, body["workflow"], specs, **options), body["dry_run"]
             )
 
-        return Response(carry_out(receipt, add, dry_run=body["dry_run"]), status.HTTP_201_CREATED)
+        return Response(carry_out(guard, add, dry_run=body["dry_run"]), status.HTTP_201_CREATED)
 
     @extend_schema(
         request={"text/plain": OpenApiTypes.STR},
-        parameters=[requests.JsubQuery, REPEATABLE],
-        responses={201: responses.AddedJobs},
+        parameters=[JsubQuery, REPEATABLE],
+        responses={201: AddedJobs},
         summary="Add the jobs of an Auger file, text or XML, all or none",
     )
     @action(["post"], detail=False, url_path="jsub")
     def add_jsub(self, request: ApiRequest) -> Response:
-        query = checked(requests.JsubQuery, request.query_params).validated_data
+        query = validated(JsubQuery, request.query_params)
         content = request.stream.read() if request.stream else b""
 
-        def add() -> dict[str, Any]:
+        def add() -> dict[str, Json]:
             owner = lifecycle.find_account(request.user, query.get("user"))
             added = add_jobs.add_jsub(
                 request.user, owner, query["workflow"], content, query["cwd"], unique=query["unique"]
             )
             return _listed(added, query["dry_run"])
 
-        receipt = once(request, hashlib.sha256(content).hexdigest())
-        return Response(carry_out(receipt, add, dry_run=query["dry_run"]), status.HTTP_201_CREATED)
-
-
-class AttemptViewSet(mixins.RetrieveModelMixin, ById):
-    queryset = Attempt.objects.filter(workflow__listed=True).select_related("workflow", "login__site")
-    serializer_class = responses.AttemptSerializer
-
-    def get_object(self) -> Attempt:
-        attempt = super().get_object()
-        lifecycle.use(self.request.user, attempt.workflow, Right.SEE_DETAILS)
-        return attempt
-
-    @extend_schema(parameters=[requests.LogQuery], responses=responses.Log, summary="A part of its stdout or stderr")
-    @action(["get"], detail=True)
-    def log(self, request: ApiRequest, pk: str) -> Response:
-        query = checked(requests.LogQuery, request.query_params).validated_data
-        log = logs.read(request.user, self.get_object(), query["stream"], query["bytes"], query.get("offset"))
-        return Response(responses.Log(log).data)
-
-    @extend_schema(responses=serializers.CallFiles, summary="Which of a WDL call's script, rc and other files it has")
-    @action(["get"], detail=True)
-    def files(self, request: ApiRequest, pk: str) -> Response:
-        return Response({"sizes": call_files.sizes(request.user, self.get_object())})
-
-    @extend_schema(parameters=[serializers.CallFileQuery], responses=responses.Log, summary="A part of one of those")
-    @action(["get"], detail=True)
-    def file(self, request: ApiRequest, pk: str) -> Response:
-        attempt, query = self.get_object(), checked(serializers.CallFileQuery, request.query_params).validated_data
-        log = call_files.read(request.user, attempt, query["name"], query["bytes"], query.get("offset"))
-        return Response(responses.Log(log).data)
-
-
-class EventViewSet(OfOneWorkflow):
-    queryset = Event.objects.all()
-    serializer_class = responses.EventSerializer
-    filterset_class = filters.EventFilter
+        guard = once(request, hashlib.sha256(content).hexdigest())
+        return Response(carry_out(guard, add, dry_run=query["dry_run"]), status.HTTP_201_CREATED)

@@ -1,4 +1,4 @@
-from typing import Any
+"""The pools of rented nodes, with their demand and supply."""
 
 from drf_spectacular.utils import extend_schema, extend_schema_view
 from rest_framework import mixins
@@ -6,6 +6,7 @@ from rest_framework import serializers as s
 
 from sites.pools.models import NodeClass, Pilot, Pool
 from workflows.api.views import ById
+from workflows.formats.values import Json
 from workflows.reports.pool_status import STANDINGS, PoolStatus
 
 
@@ -64,7 +65,7 @@ class PoolSerializer(s.Serializer):
     classes = PoolClass(many=True)
     waits = PoolWait(many=True)
 
-    def to_representation(self, instance: Pool) -> dict[str, Any]:
+    def to_representation(self, instance: Pool) -> dict[str, Json]:
         return super().to_representation(PoolStatus(instance, self.context["request"].user))
 
 

@@ -1,33 +1,120 @@
-"""The routes that only look at a workflow."""
+"""The routes that report on a workflow, and change nothing."""
 
 from collections.abc import Callable
-from typing import Any
 
 from django.db.models import Exists, OuterRef, Q
 from django.http import StreamingHttpResponse
 from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import extend_schema
+from rest_framework import serializers as s
 from rest_framework.decorators import action
 from rest_framework.response import Response
 from rest_framework.serializers import Serializer
 
 from transfers.models import Transfer
 from workflows import plugins
-from workflows.api import requests, responses
-from workflows.api.views import ApiRequest, OneWorkflow, checked
+from workflows.api.serializers import Strict, amount, checked
+from workflows.api.views import ApiRequest, OneWorkflow
+from workflows.api.views.transfers import TransferSerializer
 from workflows.dataflow import stale
 from workflows.formats import export
-from workflows.models import Job, Workflow
+from workflows.models import Job, KeptFile, Workflow
 from workflows.models.choices import UNFINISHED
 from workflows.permissions import Right
-from workflows.reports import pending_reasons, problems, status, storage, usage
+from workflows.reports import pending_reasons, problems, storage, usage
 from workflows.reports.diagnosis import diagnose
 
 
+class Reason(s.Serializer):
+    jobs = s.IntegerField()
+    reason = s.CharField()
+    example = s.CharField(help_text="The name of one of them.")
+
+
+class Waiting(s.Serializer):
+    id = s.IntegerField()
+    name = s.CharField()
+    reason = s.CharField()
+
+
+class Example(s.Serializer):
+    job = s.IntegerField(source="job_id")
+    job_name = s.CharField(source="job.name")
+    attempt = s.IntegerField(source="id")
+    details = s.CharField()
+    line = s.CharField(source="telling_line")
+
+
+class Cause(s.Serializer):
+    cause = s.CharField(help_text="Its id, which every action takes.")
+    count = s.IntegerField()
+    problem = s.CharField(source="example.problem")
+    exit_code = s.IntegerField(allow_null=True)
+    pattern = s.CharField(help_text="The telling line, with numbers and paths masked.")
+    example = Example()
+    nodes = s.ListField(child=s.CharField(), help_text="Those that are to blame, if a few are.")
+    rule_note = s.CharField(source="example.rule_note", help_text="What the rules had to say of the example.")
+    advice = s.CharField()
+    command = s.CharField()
+
+
+class ResourceUsage(s.Serializer):
+    asked_least = s.IntegerField(allow_null=True)
+    asked_most = s.IntegerField(allow_null=True)
+    used_median = s.IntegerField(allow_null=True)
+    used_most = s.IntegerField(allow_null=True)
+    exceeded = s.IntegerField(help_text="Attempts that were ended for using more than they asked for.")
+    suggested = s.IntegerField(allow_null=True)
+
+
+class Usage(s.Serializer):
+    name = s.CharField(help_text="The jobs' names, with * for each number.")
+    attempts = s.IntegerField()
+    ram_bytes = ResourceUsage()
+    time_secs = ResourceUsage()
+    cpu_efficiency = s.FloatField(allow_null=True)
+    suggestion = s.CharField(help_text="As flags of add-job.")
+
+
+class StaleQuery(Strict):
+    after = amount(default=0, help_text="As the last reply gave it.")
+
+
+class StaleJob(s.Serializer):
+    id = s.IntegerField()
+    name = s.CharField()
+    reasons = s.ListField(child=s.CharField())
+
+
+class StaleJobs(s.Serializer):
+    jobs = StaleJob(many=True)
+    examined = s.IntegerField(help_text="How many done jobs this request has looked at.")
+    after = s.IntegerField(allow_null=True, help_text="If there are more, ask again with this.")
+
+
+class Held(s.Serializer):
+    site = s.CharField()
+    root = s.CharField()  # type: ignore[assignment]
+    staged_files = s.IntegerField()
+    staged_bytes = s.IntegerField()
+    directories = s.IntegerField()
+    kept_files = s.IntegerField(help_text="Files that were moved aside to make way for its outputs.")
+    kept_bytes = s.IntegerField()
+    kept_paths = s.ListField(child=s.CharField(), help_text="Where the first 100 of them are now.")
+
+
+class KeptFileSerializer(s.ModelSerializer):
+    attempt = s.IntegerField(source="attempt_id", help_text="Whose output took its place.")
+
+    class Meta:
+        model = KeptFile
+        fields = ["id", "attempt", "original", "path", "size", "kept_at"]
+
+
 def report(
-    name: str, shape: type[Serializer], make: Callable[[Workflow], Any], summary: str
+    name: str, shape: type[Serializer], make: Callable[[Workflow], object], summary: str
 ) -> Callable[..., Response]:
-    """A route that answers with one list, in no pages."""
+    """Return a route that answers with the whole list that `make` gives, without pagination."""
 
     def view(self: OneWorkflow, request: ApiRequest, pk: str) -> Response:
         return Response(shape(make(self.get_object(Right.SEE_DETAILS)), many=True).data)
@@ -38,50 +125,39 @@ def report(
 
 
 class Reports(OneWorkflow):
-    diagnosis = report("diagnosis", responses.Reason, diagnose, "Why its jobs wait")
-    problems = report("problems", responses.Cause, problems.groups, "Its problems, grouped by cause")
-    usage = report("usage", responses.Usage, usage.by_kind, "Memory and time asked for, against those used")
-    storage = report("storage", responses.Held, storage.by_site, "What it keeps at each site")
+    diagnosis = report("diagnosis", Reason, diagnose, "Why its jobs wait")
+    problems = report("problems", Cause, problems.groups, "Its problems, grouped by cause")
+    usage = report("usage", Usage, usage.by_kind, "Memory and time asked for, against those used")
+    storage = report("storage", Held, storage.by_site, "What it keeps at each site")
 
-    @extend_schema(responses=responses.Outlook, summary="Whether it is moving, finished or stuck")
-    @action(["get"], detail=True)
-    def outlook(self, request: ApiRequest, pk: str) -> Response:
-        verdict = status.of((workflow := self.get_object()).id)
-        # The last figures must be no older than the verdict.
-        workflow = workflow if verdict is status.Outlook.MOVING else self.get_object()
-        return Response({"outlook": verdict, "workflow": responses.WorkflowSerializer(workflow).data})
-
-    @extend_schema(
-        parameters=[requests.StaleQuery], responses=responses.StaleJobs, summary="Its done jobs that are out of date"
-    )
+    @extend_schema(parameters=[StaleQuery], responses=StaleJobs, summary="Its done jobs that are out of date")
     @action(["get"], detail=True)
     def stale(self, request: ApiRequest, pk: str) -> Response:
-        workflow, query = self.get_object(Right.SEE_DETAILS), checked(requests.StaleQuery, request.query_params)
-        return Response(responses.StaleJobs(stale.look(workflow, query.validated_data["after"])).data)
+        workflow, query = self.get_object(Right.SEE_DETAILS), checked(StaleQuery, request.query_params)
+        return Response(StaleJobs(stale.look(workflow, query.validated_data["after"])).data)
 
     @extend_schema(
-        responses=responses.KeptFileSerializer(many=True),
+        responses=KeptFileSerializer(many=True),
         filters=False,
         summary="The files that were moved aside to make way for its outputs",
     )
     @action(["get"], detail=True, url_path="kept-files")
     def kept_files(self, request: ApiRequest, pk: str) -> Response:
         page = self.paginate_queryset(storage.kept_files(self.get_object(Right.SEE_DETAILS)))
-        return self.get_paginated_response(responses.KeptFileSerializer(page, many=True).data)
+        return self.get_paginated_response(KeptFileSerializer(page, many=True).data)
 
-    @extend_schema(responses=responses.Waiting(many=True), filters=False, summary="Each job that waits, and why")
+    @extend_schema(responses=Waiting(many=True), filters=False, summary="Each job that waits, and why")
     @action(["get"], detail=True)
     def waiting(self, request: ApiRequest, pk: str) -> Response:
         reasons = pending_reasons.Waits(workflow := self.get_object(Right.SEE_DETAILS))
-        pages: Any = self.paginator
-        ids = pages.of_parts(workflow.jobs.all(), [Q(progress=each) for each in UNFINISHED], request)
+        ids = self.paginator.of_parts(workflow.jobs.all(), [Q(progress=each) for each in UNFINISHED], request)
         jobs = Job.objects.filter(id__in=ids).order_by("id").defer("outputs")
         page = list(jobs.prefetch_related("latest_attempt", "dependencies__barrier", "site_jobs__site"))
         rows = [{"id": job.id, "name": job.name, "reason": reason} for job, reason in reasons.of_jobs(page)]
         return self.get_paginated_response([row for row in rows if row["reason"]])
 
     @extend_schema(
-        responses=responses.TransferSerializer(many=True),
+        responses=TransferSerializer(many=True),
         filters=False,
         summary="The files that its attempts have moved or want moved; a page holds those of page_size attempts",
     )
@@ -90,11 +166,11 @@ class Reports(OneWorkflow):
         attempts = self.get_object(Right.SEE_DETAILS).attempts.filter(
             Exists(Transfer.objects.filter(attempt_id=OuterRef("id")))
         )
-        page: Any = self.paginate_queryset(attempts.values("id", "job_id", "job__name"))
+        page = self.paginator.paginate_queryset(attempts.values("id", "job_id", "job__name"), request)
         jobs = {row["id"]: {"job": row["job_id"], "job_name": row["job__name"]} for row in page}
         transfers = Transfer.objects.filter(attempt_id__in=jobs).order_by("attempt_id", "id").values()
         rows = [row | jobs[row["attempt_id"]] for row in transfers]
-        return self.get_paginated_response(responses.TransferSerializer(rows, many=True).data)
+        return self.get_paginated_response(TransferSerializer(rows, many=True).data)
 
     @extend_schema(responses=OpenApiTypes.OBJECT, summary="The workflow as an import file, on one line")
     @action(["get"], detail=True)

@@ -1,95 +1,289 @@
-"""Making, starting and stopping workflows, and acting on their jobs."""
+"""Creating, importing, listing, starting and stopping workflows."""
 
 import hashlib
+import json
+import logging
 import shutil
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
+from functools import cached_property
 from tempfile import TemporaryFile
-from typing import Any
 
+import django_filters
 from django.conf import settings
 from django.contrib.auth import get_user_model
-from django.db.models import QuerySet
-from django.http import HttpResponseBase
+from django.db.models import Count, QuerySet
+from django.http import HttpResponseBase, StreamingHttpResponse
 from drf_spectacular.types import OpenApiTypes
-from drf_spectacular.utils import extend_schema
+from drf_spectacular.utils import extend_schema, extend_schema_field
 from rest_framework import mixins, status
+from rest_framework import serializers as s
 from rest_framework.decorators import action
 from rest_framework.response import Response
 
+from sites.db.chunks import chunks
 from sites.users import User
-from workflows.actions import imports, inline_sites, jobs, kept_files, lifecycle, rollback, site_jobs
-from workflows.api import filters, progress, requests, responses
-from workflows.api.views import REPEATABLE, ApiRequest, checked, once
+from transfers.models import MoverTask, Transfer
+from workflows import plugins
+from workflows.actions import imports, inline_sites, kept_files, lifecycle
+from workflows.actions.sites import logins
+from workflows.api import errors, filters
+from workflows.api.serializers import COUNTS, DryRun, Strict, account, amount, cwd, limit, replace, text, validated
+from workflows.api.views import REPEATABLE, ApiRequest, once
+from workflows.api.views.job_actions import JobActions
+from workflows.api.views.logins import LoginSerializer
 from workflows.api.views.reports import Reports
-from workflows.api.views.rules import StandingOrders
-from workflows.formats.spec import JobReader
+from workflows.api.views.rules import Rules
 from workflows.formats.swif_json import WorkflowSpec
+from workflows.formats.values import MAX_INT, MAX_PATH, Json
+from workflows.models import Attempt, Progress, Workflow
+from workflows.models.workflow import MAX_PRIORITY
 from workflows.permissions import Right, require
-from workflows.pipelines import lookup
-from workflows.pipelines.api import serializers
-from workflows.wdl.api.views import WdlOutputs
+from workflows.reports import status as report
+from workflows.state import summaries
+
+log = logging.getLogger(__name__)
+LINES = "application/x-ndjson"
 
 
-def job_action(name: str, shape: type[requests.Select], summary: str) -> Callable[..., Response]:
-    def view(self: "WorkflowViewSet", request: ApiRequest, pk: str) -> Response:
-        receipt, body = once(request), checked(shape, request.data)
-        result = jobs.act(request.user, self.get_object(), name, body.selector(), body.options(), receipt)
-        return Response(responses.ActionResult(result).data)
+class WorkflowSerializer(s.ModelSerializer):
+    group = s.CharField(source="group.name", allow_null=True, help_text="With which it is shared.")
+    user = s.CharField(source="owner.username")
+    site = s.CharField(source="site.name")
+    jobs = s.IntegerField(source="summary.jobs")
+    attempts = s.IntegerField(source="summary.attempts")
+    input_bytes = s.IntegerField(source="summary.input_bytes")
+    output_bytes = s.IntegerField(source="summary.output_bytes")
+    tape_bytes = s.IntegerField(source="summary.tape_bytes", help_text="Read from tape for it.")
+    globus_attempts = s.SerializerMethodField(help_text="Attempts for which Globus is moving a file now.")
+    updated_at = s.DateTimeField(source="summary.updated_at")
+    phase = s.SerializerMethodField(help_text="The lowest phase that has an unfinished job.")
+    progress = s.SerializerMethodField(help_text=f"Jobs that are {', '.join(Progress.values)}.")
+    skipped = s.SerializerMethodField(help_text="Of the jobs that are done, those that were skipped.")
+    problems = s.SerializerMethodField(help_text="Jobs by problem code.")
+    lacks_outputs = s.SerializerMethodField(help_text="A WDL run in it does not have its outputs, or not yet.")
 
-    view.__name__ = f"{name}_jobs"
-    routed = action(["post"], detail=True, url_path=f"{name}-jobs")(view)
-    return extend_schema(request=shape, parameters=[REPEATABLE], responses=responses.ActionResult, summary=summary)(
-        routed
+    class Meta:
+        model = Workflow
+        fields = [
+            *("id", "name", "kind", "user", "group", "site", "login", "storage", "suspended", "archived"),
+            *("max_concurrent", "max_problems", "job_limit", "phase_limit", "priority", "replace"),
+            *("jobs", "attempts", "phase", "progress", "skipped", "problems", "input_bytes", "output_bytes"),
+            *("tape_bytes", "globus_attempts", "lacks_outputs", "created_at", "updated_at"),
+        ]
+
+    @property
+    def _shown(self) -> Iterable[Workflow]:
+        """Return all the workflows of the page, so that each figure takes one query for them all."""
+        return self.parent.instance if self.parent else [self.instance]
+
+    @cached_property
+    def _all_counts(self) -> dict[int, summaries.Counts]:
+        return summaries.count_all(workflow.id for workflow in self._shown)
+
+    @cached_property
+    def _all_globus_attempts(self) -> dict[int, int]:
+        """Count from the owners' few open mover tasks, so that the cost does not grow with the workflows."""
+        owners = {workflow.owner_id for workflow in self._shown}
+        tasks = MoverTask.objects.filter(kind="globus", login__user_id__in=owners).values_list("id", flat=True)
+        moving = Transfer.objects.filter(task_id__in=list(tasks), state=Transfer.State.ACTIVE)
+        counts: Counter[int] = Counter()
+        for ids in chunks(set(moving.values_list("attempt_id", flat=True))):
+            counts.update(dict(Attempt.objects.filter(id__in=ids).values_list("workflow_id").annotate(Count("id"))))
+        return counts
+
+    @cached_property
+    def _all_lacking(self) -> set[int]:
+        ids = [workflow.id for workflow in self._shown]
+        return {id for plugin in set(map(plugins.of, self._shown)) for id in plugin.lacking_outputs(ids)}
+
+    def get_lacks_outputs(self, workflow: Workflow) -> bool:
+        return workflow.id in self._all_lacking
+
+    def get_globus_attempts(self, workflow: Workflow) -> int:
+        return self._all_globus_attempts[workflow.id]
+
+    def get_phase(self, workflow: Workflow) -> int | None:
+        return self._all_counts[workflow.id].phase
+
+    @extend_schema_field(COUNTS)
+    def get_progress(self, workflow: Workflow) -> dict[str, int]:
+        return self._all_counts[workflow.id].progress
+
+    def get_skipped(self, workflow: Workflow) -> int:
+        return self._all_counts[workflow.id].skipped
+
+    @extend_schema_field(COUNTS)
+    def get_problems(self, workflow: Workflow) -> dict[str, int]:
+        return dict(sorted(self._all_counts[workflow.id].problems.items()))
+
+
+class CreatedWorkflow(WorkflowSerializer):
+    new_login = LoginSerializer(allow_null=True, help_text="One that was made for it, whose key is yet to be allowed.")
+
+    class Meta(WorkflowSerializer.Meta):
+        fields = [*WorkflowSerializer.Meta.fields, "new_login"]
+
+
+class Outlook(s.Serializer):
+    outlook = s.ChoiceField(
+        [each.value for each in report.Outlook], help_text="Stuck: nothing happens without a person."
     )
+    workflow = WorkflowSerializer()
 
 
-def _importing(request: ApiRequest, owner: User, query: dict[str, Any]) -> imports.Steps:
+class InlineSite(Strict):
+    """The site is added if there is none of its name. The account gets a login there, with a new key pair."""
+
+    path = text(MAX_PATH, required=False, help_text="$SWIF_DIR.")
+    globus_endpoint = text(required=False, help_text="Without one, files go by sftp.")
+    login_user = text(required=False, help_text="The Unix name.")
+    login_host = text(required=False)
+    host_key = text(logins.MAX_KEY // 4, required=False, help_text="The host's lines of a known_hosts file.")
+
+
+class NewWorkflow(Strict):
+    name = text()
+    user = account()
+    site = text(required=False, help_text="Default: the default site.")
+    login = text(required=False, help_text="The login to use, at each site that has one of this name.")
+    storage = text(required=False, help_text="Likewise.")
+    inline_site = InlineSite(required=False)
+    max_concurrent = limit(allow_null=False)
+    max_problems = limit()
+    replace = replace()
+
+
+class ImportQuery(DryRun):
+    user = account()
+    cwd = cwd()
+    name = text(required=False, help_text="In place of the one in the file.")
+    site = text(required=False, help_text="In place of the one at the top of the file.")
+    login = text(required=False, allow_blank=True, help_text="In place of the file's site_login.")
+    storage = text(required=False, allow_blank=True, help_text="In place of the file's site_storage.")
+    replace = s.BooleanField(required=False, allow_null=True, help_text="In place of the file's.")
+    progress = s.BooleanField(default=False, help_text="Answer in lines of JSON that say how far it has come.")
+
+
+class Run(Strict):
+    max_concurrent = limit(allow_null=False)
+    max_problems = limit()
+    job_limit = limit()
+    phase_limit = limit(-MAX_INT)
+    priority = s.IntegerField(
+        min_value=-MAX_PRIORITY, max_value=MAX_PRIORITY, required=False, help_text="Only operators raise it above 0."
+    )
+    replace = replace()
+
+
+class Share(Strict):
+    group = text(allow_null=True, help_text="Its name; null for none.")
+
+
+class Pause(DryRun):
+    cancel_attempts = s.BooleanField(default=False, help_text="Cancel live attempts; their jobs go back to pending.")
+
+
+class Stopped(s.Serializer):
+    cancelled = s.IntegerField(help_text="How many live attempts were cancelled.")
+
+
+class Free(DryRun):
+    after = amount(default=0, help_text="As the last reply gave it.")
+
+
+class Freed(s.Serializer):
+    files = s.IntegerField()
+    bytes = s.IntegerField()
+    left = s.IntegerField(help_text="Files that have changed, or could not be removed.")
+    reasons = s.ListField(child=s.CharField(), help_text="For the first 20 of those.")
+    after = s.IntegerField(allow_null=True, help_text="If there may be more, ask again with this.")
+
+
+class WorkflowFilter(filters.Strict):
+    name = filters.Exactly()
+    user = filters.Exactly("owner__username", help_text="Default: yourself.")
+    archived = django_filters.BooleanFilter()
+    suspended = django_filters.BooleanFilter()
+
+
+def _with_progress(steps: imports.Steps, reply: Callable[[Workflow], Json]) -> StreamingHttpResponse:
+    """Stream an import's progress as lines of JSON, of which the last has the `status` and the `reply`.
+
+    If a line cannot be sent because the client has gone, the import stops.
+    """
+
+    def lines() -> Iterator[str]:
+        last: dict[str, Json]
+        try:
+            with closing(steps):
+                while True:
+                    yield json.dumps(next(steps)._asdict()) + "\n"
+        except StopIteration as end:
+            last = {"status": status.HTTP_201_CREATED, "reply": reply(end.value)}
+        except Exception as error:
+            if refusal := errors.handle(error, {}):
+                last = {"status": refusal.status_code, "reply": refusal.data}
+            else:
+                log.exception("an import failed")
+                detail = "the server failed, and its log says why"
+                last = {"status": status.HTTP_500_INTERNAL_SERVER_ERROR, "reply": {"detail": detail}}
+        yield json.dumps(last) + "\n"
+
+    # Without this header, nginx would buffer the lines.
+    return StreamingHttpResponse(lines(), content_type=LINES, headers={"X-Accel-Buffering": "no"})
+
+
+def _importing(request: ApiRequest, owner: User, query: dict[str, Json]) -> imports.Steps:
     with TemporaryFile(dir=settings.SWIF_HOME) as file:
         if request.stream:
             shutil.copyfileobj(request.stream, file)
         file.seek(0)
-        receipt = once(request, hashlib.file_digest(file, "sha256").hexdigest())
-        return (yield from imports.import_file(request.user, owner, file, query.pop("cwd"), once=receipt, **query))
+        guard = once(request, hashlib.file_digest(file, "sha256").hexdigest())
+        return (yield from imports.import_file(request.user, owner, file, query.pop("cwd"), once=guard, **query))
 
 
-class WorkflowViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, Reports, StandingOrders, WdlOutputs):
-    serializer_class = responses.WorkflowSerializer
-    filterset_class = filters.WorkflowFilter
+class WorkflowViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, Reports, Rules, JobActions):
+    serializer_class = WorkflowSerializer
+    filterset_class = WorkflowFilter
 
-    def filter_queryset(self, queryset: QuerySet[Any]) -> QuerySet[Any]:
+    def filter_queryset(self, queryset: QuerySet[Workflow]) -> QuerySet[Workflow]:
         queryset = super().filter_queryset(queryset)
-        if self.action == "list" and not self.request.query_params.get("user"):
+        if self.action != "list":
+            return queryset
+        if not self.request.query_params.get("user"):
             queryset = queryset.filter(owner_id=self.request.user.pk)
-        # Asking for one by name is a use of it.
-        if self.action == "list" and (name := self.request.query_params.get("name")):
+        # Asking for a workflow by name counts as using it.
+        if name := self.request.query_params.get("name"):
             if not queryset.exists():
-                queryset = self._newest_version(name)
+                queryset = self._with_alias(name)
             for workflow in queryset:
                 lifecycle.mark_used(workflow)
         return queryset
 
-    def _newest_version(self, name: str) -> QuerySet[Any]:
-        """A task's bare name stands for the workflow of its newest version."""
+    def _with_alias(self, name: str) -> QuerySet[Workflow]:
+        """Ask the plug-ins for the workflow. A task's bare name, for one, stands for its newest version."""
         users = get_user_model().objects
         owner = users.filter(username=self.request.query_params.get("user") or self.request.user.get_username()).first()
-        return self.get_queryset().filter(id__in=[task.workflow_id for task in lookup.versions(owner, name)[:1]])
+        return self.get_queryset().filter(id__in=plugins.workflows_with_alias(owner, name) if owner else [])
 
     @extend_schema(
-        request=requests.NewWorkflow,
+        request=NewWorkflow,
         parameters=[REPEATABLE],
-        responses={201: responses.CreatedWorkflow},
+        responses={201: CreatedWorkflow},
         summary="Create a workflow, suspended",
     )
     def create(self, request: ApiRequest) -> Response:
-        receipt, body = once(request), checked(requests.NewWorkflow, request.data).validated_data
+        guard, body = once(request), validated(NewWorkflow, request.data)
         owner = lifecycle.find_account(request.user, body.pop("user", None))
         inline = inline_sites.InlineSite(**body.pop("inline_site", {}))
 
-        def make() -> dict[str, Any]:
+        def make() -> dict[str, Json]:
             workflow, login = inline_sites.create(request.user, owner, WorkflowSpec(**body), inline)
-            return {**self.get_serializer(workflow).data, "new_login": login and responses.LoginSerializer(login).data}
+            return {**self.get_serializer(workflow).data, "new_login": login and LoginSerializer(login).data}
 
-        return Response(receipt.do(make), status.HTTP_201_CREATED)
+        return Response(guard.do(make), status.HTTP_201_CREATED)
 
     @extend_schema(summary="Cancel a workflow and remove it")
     def destroy(self, request: ApiRequest, pk: str) -> Response:
@@ -98,101 +292,61 @@ class WorkflowViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, Reports,
 
     @extend_schema(
         request={"application/json": OpenApiTypes.OBJECT},
-        parameters=[requests.ImportQuery, REPEATABLE],
-        responses={201: responses.WorkflowSerializer, (200, progress.LINES): OpenApiTypes.STR},
+        parameters=[ImportQuery, REPEATABLE],
+        responses={201: WorkflowSerializer, (200, LINES): OpenApiTypes.STR},
         summary="Create a workflow from an import file, whole or not at all",
     )
     @action(["post"], detail=False, url_path="import")
     def import_file(self, request: ApiRequest) -> HttpResponseBase:
-        query = checked(requests.ImportQuery, request.query_params).validated_data
+        query = validated(ImportQuery, request.query_params)
         owner = lifecycle.find_account(request.user, query.pop("user", None))
         require(request.user, Right.CREATE, owner)
         query = {key: value for key, value in query.items() if value is not None}
         with_progress, steps = query.pop("progress"), _importing(request, owner, query)
         if with_progress:
-            return progress.as_lines(steps, lambda workflow: self.get_serializer(workflow).data)
+            return _with_progress(steps, lambda workflow: self.get_serializer(workflow).data)
         return Response(self.get_serializer(imports.finish(steps)).data, status.HTTP_201_CREATED)
 
-    @extend_schema(request=requests.Run, summary="Start a workflow, or change its limits; null lifts a limit")
+    @extend_schema(request=Run, summary="Start a workflow, or change its limits; null lifts a limit")
     @action(["post"], detail=True)
     def run(self, request: ApiRequest, pk: str) -> Response:
-        lifecycle.run(request.user, self.get_object(), checked(requests.Run, request.data).validated_data)
+        lifecycle.run(request.user, self.get_object(), validated(Run, request.data))
         return Response(self.get_serializer(self.get_object()).data)
 
-    @extend_schema(request=requests.Run, summary="Change its limits or its priority, and do not start it")
+    @extend_schema(request=Run, summary="Change its limits or its priority, and do not start it")
     @action(["post"], detail=True)
     def limits(self, request: ApiRequest, pk: str) -> Response:
-        lifecycle.set_limits(request.user, self.get_object(), checked(requests.Run, request.data).validated_data)
+        lifecycle.set_limits(request.user, self.get_object(), validated(Run, request.data))
         return Response(self.get_serializer(self.get_object()).data)
 
-    @extend_schema(request=requests.Share, summary="Let a group's members see its jobs and act on them")
+    @extend_schema(request=Share, summary="Let a group's members see its jobs and act on them")
     @action(["post"], detail=True)
     def share(self, request: ApiRequest, pk: str) -> Response:
-        lifecycle.share(request.user, self.get_object(), checked(requests.Share, request.data).validated_data["group"])
+        lifecycle.share(request.user, self.get_object(), validated(Share, request.data)["group"])
         return Response(self.get_serializer(self.get_object()).data)
 
-    @extend_schema(request=requests.Pause, responses=responses.Stopped, summary="Start nothing more")
+    @extend_schema(request=Pause, responses=Stopped, summary="Start nothing more")
     @action(["post"], detail=True)
     def pause(self, request: ApiRequest, pk: str) -> Response:
-        options = checked(requests.Pause, request.data).validated_data
+        options = validated(Pause, request.data)
         return Response({"cancelled": lifecycle.pause(request.user, self.get_object(), **options)})
 
-    @extend_schema(
-        request=requests.DryRun, responses=responses.Stopped, summary="Pause, and make live attempts USER_CANCEL"
-    )
+    @extend_schema(request=DryRun, responses=Stopped, summary="Pause, and make live attempts USER_CANCEL")
     @action(["post"], detail=True)
     def cancel(self, request: ApiRequest, pk: str) -> Response:
-        options = checked(requests.DryRun, request.data).validated_data
+        options = validated(DryRun, request.data)
         return Response({"cancelled": lifecycle.cancel(request.user, self.get_object(), **options)})
 
-    @extend_schema(request=requests.Free, responses=responses.Freed, summary="Remove its kept files")
+    @extend_schema(request=Free, responses=Freed, summary="Remove its kept files")
     @action(["post"], detail=True, url_path="free-kept")
     def free_kept(self, request: ApiRequest, pk: str) -> Response:
-        options = checked(requests.Free, request.data).validated_data
-        return Response(responses.Freed(kept_files.free(request.user, self.get_object(), **options)).data)
+        options = validated(Free, request.data)
+        return Response(Freed(kept_files.free(request.user, self.get_object(), **options)).data)
 
-    @extend_schema(
-        request=requests.AddSiteJob,
-        parameters=[REPEATABLE],
-        responses=responses.ActionResult,
-        summary="Let jobs run at another site too, or replace what they have for that site",
-    )
-    @action(["post"], detail=True, url_path="add-site-job")
-    def add_site_job(self, request: ApiRequest, pk: str) -> Response:
-        receipt, body = once(request), checked(requests.AddSiteJob, request.data)
-        spec = JobReader(body.validated_data["cwd"]).site_job(body.validated_data["site_job"], "site")
-        site, dry_run = lifecycle.find_site(spec.site), body.validated_data["dry_run"]
-        result = site_jobs.add(request.user, self.get_object(), body.selector(), site, spec, receipt, dry_run=dry_run)
-        return Response(responses.ActionResult(result).data)
-
-    @extend_schema(
-        request=requests.RemoveSiteJob,
-        parameters=[REPEATABLE],
-        responses=responses.ActionResult,
-        summary="Let jobs that have another site no longer run at this one",
-    )
-    @action(["post"], detail=True, url_path="remove-site-job")
-    def remove_site_job(self, request: ApiRequest, pk: str) -> Response:
-        receipt, body = once(request), checked(requests.RemoveSiteJob, request.data)
-        site, dry_run = lifecycle.find_site(body.validated_data["site"]), body.validated_data["dry_run"]
-        result = site_jobs.remove(request.user, self.get_object(), body.selector(), site, receipt, dry_run=dry_run)
-        return Response(responses.ActionResult(result).data)
-
-    @extend_schema(
-        request=requests.Selection,
-        parameters=[REPEATABLE],
-        responses=serializers.Preview,
-        summary="Run jobs again, with all that lies downstream of them",
-    )
-    @action(["post"], detail=True)
-    def rollback(self, request: ApiRequest, pk: str) -> Response:
-        receipt, body = once(request), checked(requests.Selection, request.data)
-        dry_run, workflow = body.validated_data["dry_run"], self.get_object()
-        return Response(rollback.of_selection(request.user, workflow, body.selector(), dry_run=dry_run, once=receipt))
-
-    retry_jobs = job_action("retry", requests.Retry, "Send problem jobs back to pending")
-    modify_jobs = job_action("modify", requests.Modify, "Change jobs' settings, and send them back to pending")
-    abandon_jobs = job_action("abandon", requests.Select, "Give jobs up")
-    bless_jobs = job_action("bless", requests.Redirect, "Treat attempts that ran as if they had succeeded")
-    resume_jobs = job_action("resume", requests.Redirect, "Move the files again, without running again")
-    cancel_jobs = job_action("cancel", requests.Select, "Stop live attempts, which get the problem USER_CANCEL")
+    @extend_schema(responses=Outlook, summary="Whether it is moving, finished or stuck")
+    @action(["get"], detail=True)
+    def outlook(self, request: ApiRequest, pk: str) -> Response:
+        verdict = report.of((workflow := self.get_object()).id)
+        # The final counts must be no older than the verdict.
+        workflow = workflow if verdict is report.Outlook.MOVING else self.get_object()
+        return Response({"outlook": verdict, "workflow": WorkflowSerializer(workflow).data})
