@@ -211,4 +211,4 @@ def change(row, **values):
 def check_books():
     """Everything that is stored twice agrees, every recorded move was legal, and nothing is stuck."""
     # A test may lower a quota.
-    assert [finding for finding in runner.of_database() if finding.kind != Kind.OVER_QUOTA] == []
+    assert [finding for finding in runner.check_database() if finding.kind != Kind.OVER_QUOTA] == []

@@ -14,4 +14,4 @@ class WorkflowsConfig(AppConfig):
         signals.places_changed.connect(wakeups.places_changed)
         signals.site_changed.connect(wakeups.site_changed)
         settled.connect(wakeups.files_settled)
-        displaced.connect(replacement.store)
+        displaced.connect(replacement.record_kept_files)

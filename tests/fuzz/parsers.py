@@ -145,7 +145,7 @@ def mover_reply(note, good):
 def added_outputs(text):
     job = SimpleNamespace(outputs=[])
     attempt = SimpleNamespace(id=7, login_id=1, storage_id=1, directory="/d/7", redirected=None, job=job)
-    return output_files._harvest(attempt, output_files.Listing("/d/7", text.split("\n")), ["in"])
+    return output_files._match_outputs(attempt, output_files.Listing("/d/7", text.split("\n")), ["in"])
 
 
 def known_hosts(text):

@@ -93,7 +93,7 @@ def runs():
 
 def audit():
     since = timezone.now() - timedelta(days=1)
-    return [finding for login in runner.logins() for finding in runner.of_login(login, since, checksums=True)]
+    return [finding for login in runner.logins() for finding in runner.check_login(login, since, checksums=True)]
 
 
 def told():

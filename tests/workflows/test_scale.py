@@ -12,7 +12,7 @@ from tests import tasks
 from tests.benchmarks import million_fill, passes
 from tests.harness import change
 from workflows.models import Job
-from workflows.scheduling import cursors
+from workflows.scheduling import start_order
 
 pytestmark = pytest.mark.once
 
@@ -40,7 +40,7 @@ def test_a_pass_costs_the_same_beside_many_jobs(swif, site, state, monkeypatch):
 
 
 def test_jobs_are_found_behind_many_that_wait_for_a_full_site(swif, site, cluster, monkeypatch, tmp_path):
-    monkeypatch.setattr(cursors, "FAR", 100)
+    monkeypatch.setattr(start_order, "FAR", 100)
     change(site, max_active=1)
     cluster.auto_run = False
     Site.objects.create(name="other", batch="fake", root=str(tmp_path / "other"))

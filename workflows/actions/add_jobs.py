@@ -24,7 +24,7 @@ from workflows.formats.values import MAX_NAME
 from workflows.models import Dependency, Input, Job, Occasion, SiteJob, Tag, Workflow
 from workflows.models.job import TAG_PREFIX
 from workflows.permissions import Right, require
-from workflows.scheduling.start_order import evident_key
+from workflows.scheduling.start_order import known_data_key
 from workflows.state import cycles, dependencies
 from workflows.state.states import Change, changing
 
@@ -161,7 +161,7 @@ def insert(change: Change, specs: Sequence[JobSpec]) -> list[int]:
                 "outputs": spec.outputs,
                 "check_command": spec.check,
                 "catalog": spec.catalog,
-                "data_key": evident_key({each["remote"] for each in spec.inputs}),
+                "data_key": known_data_key({each["remote"] for each in spec.inputs}),
                 "unmet": spec.held + sum(not barrier.met for barrier in barriers),
                 "direct": spec.direct,
                 "image": spec.image,

@@ -148,9 +148,9 @@ def _link(user: User, workflow: Workflow, count: int) -> Iterator[Step]:
                 any_linked |= bool(links.link(change, some))
                 slices.mark_slice(change)
         yield Step("linking", done := done + len(ids), count)
-    for ids, by_order in file_cycles.find(workflow) if any_linked else ():
+    for ids, by_order in file_cycles.edges_to_drop(workflow) if any_linked else ():
         with changing(workflow.id, user.username) as change:
-            file_cycles.give_up(change, ids, by_order=by_order)
+            file_cycles.drop_edges(change, ids, by_order=by_order)
             slices.mark_slice(change)
 
 

@@ -30,7 +30,6 @@ from workflows.models.choices import (
 from workflows.permissions import Right, require
 from workflows.selection.selector import Selector, select
 from workflows.state import slices
-from workflows.state.cancellation import cancel_live_attempts, end_attempts
 from workflows.state.states import Change, changing
 
 NAMES_SHOWN = 20
@@ -184,7 +183,7 @@ def _act_on(applies: Q, action: str, options: Options, change: Change, selected:
 
 
 def send_back(change: Change, ids: list[int], resolution: Resolution, reason: str) -> None:
-    end_attempts(change, ids, resolution)
+    change.end_attempts(ids, resolution)
     jobs = change.jobs(ids)
     change.move_jobs([job for job in jobs if job.state != JobState.PENDING], JobState.PENDING, reason)
     for job in jobs:
@@ -195,7 +194,7 @@ def send_back(change: Change, ids: list[int], resolution: Resolution, reason: st
 
 
 def abandon(change: Change, ids: list[int], reason: str = "abandoned") -> None:
-    end_attempts(change, ids, Resolution.ABANDONED)
+    change.end_attempts(ids, Resolution.ABANDONED)
     change.move_jobs(change.jobs(ids), JobState.ABANDONED, reason)
 
 
@@ -230,7 +229,7 @@ EFFECTS: dict[str, Callable[[Change, list[int], str], None]] = {
     "abandon": lambda change, ids, edits: abandon(change, ids),
     "bless": lambda change, ids, edits: bless(change, ids, _saying("blessed", edits)),
     "resume": lambda change, ids, edits: resume(change, ids, _saying("resumed", edits)),
-    "cancel": lambda change, ids, edits: cancel_live_attempts(change, ids),
+    "cancel": lambda change, ids, edits: change.cancel_attempts(ids),
 }
 
 

@@ -30,7 +30,6 @@ from workflows.models.choices import STOPPABLE
 from workflows.models.workflow import DEFAULT_MAX_CONCURRENT, MAX_PRIORITY
 from workflows.permissions import Right, may, require
 from workflows.state import summaries
-from workflows.state.cancellation import cancel_live_attempts, end_attempts
 from workflows.state.states import Change, changing
 
 # Scripts and files spell out SWIF2's default site. Where there is none of that name, they mean ours.
@@ -226,7 +225,7 @@ def pause(
     """
 
     def take_back(change: Change, ids: list[int]) -> None:
-        end_attempts(change, ids, Resolution.PAUSED)
+        change.end_attempts(ids, Resolution.PAUSED)
         change.move_jobs(change.jobs(ids), JobState.PENDING, "the workflow was paused")
 
     if dry_run:
@@ -240,7 +239,7 @@ def cancel(user: User, workflow: Workflow, *, dry_run: bool = False, only: Colle
     if dry_run:
         return _count_stoppable(user, workflow)
     _suspend(user, workflow, "cancelled")
-    return _stop_jobs(user, workflow, cancel_live_attempts, only)
+    return _stop_jobs(user, workflow, Change.cancel_attempts, only)
 
 
 def delete(user: User, workflow: Workflow) -> None:
@@ -285,7 +284,7 @@ def stoppable_ids(workflow: Workflow) -> Sequence[int]:
 
 
 def _stop_jobs(
-    user: User, workflow: Workflow, stop: Callable[[Change, list[int]], None], only: Collection[int] | None
+    user: User, workflow: Workflow, stop: Callable[[Change, list[int]], object], only: Collection[int] | None
 ) -> int:
     stopped = 0
     for chunk in chunks(stoppable_ids(workflow) if only is None else only):

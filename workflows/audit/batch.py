@@ -9,9 +9,8 @@ from sites.db.chunks import chunks, id_chunks
 from sites.models import Login, slug
 from sites.pools.models import Pilot
 from sites.shells import call
-from workflows.audit.findings import Finding, Kind, Look
+from workflows.audit.findings import Finding, Kind, Look, ask
 from workflows.audit.leftovers import awaiting_their_jobs
-from workflows.audit.shell import ask
 from workflows.models import Attempt, AttemptState
 
 NEEDED = ("directory", "batch_id", "state", "resolution", "submitted_at", "started_at", "may_be_running", "cleanup_due")

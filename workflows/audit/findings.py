@@ -1,6 +1,10 @@
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from enum import StrEnum
 from typing import NamedTuple
+
+from sites.db.chunks import chunks
+from sites.models import Login
+from sites.shells import call, detached, library
 
 
 class Kind(StrEnum):
@@ -26,3 +30,12 @@ class Finding(NamedTuple):
 
 # A bounded look at something that may be changing. It reads everything afresh, so it can be taken again.
 Look = Callable[[], Iterable[Finding]]
+
+
+def ask(login: Login, calls: list[str], timeout: float = 60, *, exact: bool = False) -> list[list[str]]:
+    functions = detached.functions() + library("workflows.audit", "audit.sh")
+    return login.shell().ask(functions, calls, timeout, exact=exact) if calls else []
+
+
+def present(login: Login, paths: Collection[str]) -> list[str]:
+    return [path for (path,) in ask(login, [call("present", *chunk) for chunk in chunks(paths, 100)], exact=True)]

@@ -14,8 +14,7 @@ from sites.shells import call
 from transfers.models import NO_ATTEMPT, MoverTask, Spooled, StagedCopy
 from transfers.movers.detached import directory
 from workflows import plugins
-from workflows.audit.findings import Finding, Kind, Look
-from workflows.audit.shell import ask, present
+from workflows.audit.findings import Finding, Kind, Look, ask, present
 from workflows.models import Attempt, LostAttempt, Stray
 
 PATHS_PER_REPLY = 50_000

@@ -16,8 +16,7 @@ from transfers.models import UNSETTLED, Transfer, on_tape, path_of
 from transfers.names import readable
 from transfers.sources import Source
 from transfers.staging import versions
-from workflows.audit.findings import Finding, Kind, Look
-from workflows.audit.shell import present
+from workflows.audit.findings import Finding, Kind, Look, present
 from workflows.models import Attempt, JobState
 
 State = Transfer.State

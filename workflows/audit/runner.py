@@ -17,7 +17,7 @@ from sites.errors import SiteFault
 from sites.models import REMOVED, Login
 from sites.storage import serials
 from workflows import plugins
-from workflows.audit import batch, counts, jobs, leftovers, outputs, quotas, stuck
+from workflows.audit import batch, counts, jobs, leftovers, outputs, stuck
 from workflows.audit.findings import Finding, Kind, Look
 from workflows.models import Workflow
 
@@ -26,13 +26,13 @@ SECOND_LOOK_AFTER_SECONDS = 5.0
 MOST_SUSPECTS = 200
 
 
-def of_database() -> Iterator[Finding]:
+def check_database() -> Iterator[Finding]:
     for ids in id_chunks(Workflow.objects.listed()):
         for workflow_id in ids:
             with snapshot():
                 yield from _of_workflow(workflow_id)
     with snapshot():
-        yield from quotas.check()
+        yield from counts.check_transfers()
 
 
 @contextmanager
@@ -54,7 +54,7 @@ def snapshot() -> Iterator[None]:
 def _of_workflow(workflow_id: int) -> Iterator[Finding]:
     # It may have been deleted since it was listed.
     for workflow in Workflow.objects.listed().filter(id=workflow_id).select_related("owner", "summary"):
-        for check in (jobs.check, counts.check, stuck.check, plugins.of(workflow).audit):
+        for check in (jobs.check, counts.check_workflow, stuck.check, plugins.of(workflow).audit):
             for kind, text in check(workflow):
                 yield Finding(kind, f"{workflow.owner}'s workflow {workflow}: {text}")
 
@@ -67,7 +67,7 @@ def logins(site_names: Collection[str] = ()) -> Iterator[Login]:
             yield login
 
 
-def of_login(login: Login, since: datetime, *, checksums: bool = False) -> Iterator[Finding]:
+def check_login(login: Login, since: datetime, *, checksums: bool = False) -> Iterator[Finding]:
     """Outputs are looked for if they were delivered after `since`."""
     parts = {
         "its loops": stuck.looks(login),

@@ -28,19 +28,19 @@ def check(workflow: Workflow) -> Iterator[Finding]:
     if workflow.summary.needs_analysis:
         return
     if workflow.rollbacks.exists():
-        yield unmarked("a rollback is unfinished")
+        yield unscheduled("a rollback is unfinished")
     if workflow.reviews.exists():
-        yield unmarked("jobs may have read older files than were delivered")
+        yield unscheduled("jobs may have read older files than were delivered")
     if workflow.suspended:
         return
     if workflow.barriers.filter(changed=True).exists():
-        yield unmarked("jobs have yet to be told of their antecedents")
+        yield unscheduled("jobs have yet to be told of their antecedents")
     counts = summaries.count(workflow.id)
-    if scheduling.room(workflow, counts).size and (job := scheduling.unblocked(workflow, counts.phase).first()):
-        yield unmarked(f"job {job.id} ({job.name}) could start")
+    if scheduling.headroom(workflow, counts).size and (job := scheduling.unblocked(workflow, counts.phase).first()):
+        yield unscheduled(f"job {job.id} ({job.name}) could start")
 
 
-def unmarked(work: str, loop: Loop = Loop.ANALYSIS) -> Finding:
+def unscheduled(work: str, loop: Loop = Loop.ANALYSIS) -> Finding:
     return Finding(Kind.STUCK, f"{work}, and the {loop} loop is not going to look")
 
 

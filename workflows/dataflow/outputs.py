@@ -10,13 +10,13 @@ from sites.db.bulk import insert_rows
 from sites.db.chunks import chunks
 from transfers.models import Transfer, source_key, spelled_alike
 from transfers.names import escape, is_text
-from workflows.models import Attempt, Output
+from workflows.models import Attempt, Dependency, JobState, Output
 
 # A job's id and a path.
 Written = tuple[int, str]
 
 
-class Moved(NamedTuple):
+class TransferRow(NamedTuple):
     """One attempt's transfer of one file."""
 
     job_id: int
@@ -25,6 +25,9 @@ class Moved(NamedTuple):
     size: int
     checksum: str
     finished_at: datetime | None
+    id: int
+    login_id: int
+    refusal: str
 
 
 def as_stored(uri: str, local: str = "") -> str:
@@ -79,30 +82,49 @@ def find(workflow_id: int, uris: Collection[str]) -> dict[str, list[int | None]]
     return dict(found)
 
 
-def deliveries(workflow_id: int, uris: Collection[str]) -> dict[str, list[Moved]]:
+def writer_ids(workflow_id: int, uris: Collection[str]) -> set[int]:
+    return {job_id for job_ids in find(workflow_id, uris).values() for job_id in job_ids if job_id}
+
+
+def deliveries(workflow_id: int, uris: Collection[str]) -> dict[str, list[TransferRow]]:
     """By path, each transfer to there that any attempt of the workflow has made or is making, the latest last."""
-    writers = {job_id for job_ids in find(workflow_id, uris).values() for job_id in job_ids if job_id}
     attempts = Attempt.objects.filter(reaping_since__isnull=False).values_list("id", "job_id")
-    jobs = dict(row for ids in chunks(writers) for row in attempts.filter(job_id__in=ids))
+    jobs = dict(row for ids in chunks(writer_ids(workflow_id, uris)) for row in attempts.filter(job_id__in=ids))
+    return {uri: sorted(each, key=_order_of_arrival) for uri, each in by_path(jobs, uris).items()}
+
+
+def by_path(jobs: Mapping[int, int], uris: Collection[str]) -> dict[str, list[TransferRow]]:
+    """Return the attempts' output transfers to these paths. `jobs` maps attempt ids to job ids."""
     found = defaultdict(list)
     for uri, moved in transfers(jobs, Transfer.Direction.OUTPUT):
         if uri in uris:
             found[uri].append(moved)
-    return {uri: sorted(each, key=_order_of_arrival) for uri, each in found.items()}
+    return found
 
 
-def _order_of_arrival(moved: Moved) -> tuple[float, int]:
+def _order_of_arrival(moved: TransferRow) -> tuple[float, int]:
     return moved.finished_at.timestamp() if moved.finished_at else float("inf"), moved.attempt_id
 
 
-def transfers(jobs: Mapping[int, int], direction: Transfer.Direction) -> Iterator[tuple[str, Moved]]:
+def transfers(jobs: Mapping[int, int], direction: Transfer.Direction) -> Iterator[tuple[str, TransferRow]]:
     """Those of these attempts, each with its path. `jobs` has the attempts' jobs."""
     for ids in chunks(jobs):
         rows = Transfer.objects.filter(attempt_id__in=ids, direction=direction)
-        for uri, attempt_id, *facts in rows.values_list("remote", *Moved._fields[1:]):
-            yield spelled_alike(uri), Moved(jobs[attempt_id], attempt_id, *facts)
+        for uri, attempt_id, *facts in rows.values_list("remote", *TransferRow._fields[1:]):
+            yield spelled_alike(uri), TransferRow(jobs[attempt_id], attempt_id, *facts)
 
 
-def are_the_same(one: Moved, other: Moved) -> bool:
+def are_the_same(one: TransferRow, other: TransferRow) -> bool:
     """A mover may have checked a file without learning its checksum. Then nothing shows that two are the same."""
     return bool(one.checksum) and (one.size, one.checksum) == (other.size, other.checksum)
+
+
+def done_writers(job_ids: Collection[int]) -> dict[int, dict[int, str]]:
+    """For each job, the names of the done writers that it waits for, by the ids of their last attempts."""
+    found: dict[int, dict[int, str]] = defaultdict(dict)
+    edges = Dependency.objects.filter(job_id__in=job_ids, barrier__writer__state=JobState.DONE).order_by()
+    for job_id, attempt_id, name in edges.values_list(
+        "job_id", "barrier__writer__latest_attempt_id", "barrier__writer__name"
+    ):
+        found[job_id][attempt_id] = name
+    return found

@@ -50,7 +50,7 @@ def _last_delivered(job_ids: set[int]) -> dict[tuple[int | None, str], str]:
     return found
 
 
-def store(files: Mapping[Transfer, Sequence[Displaced]], login_id: int, **kwargs: Any) -> None:
+def record_kept_files(files: Mapping[Transfer, Sequence[Displaced]], login_id: int, **kwargs: Any) -> None:
     """A task may report the same file again."""
     attempts = Attempt.objects.filter(id__in={each.attempt_id for each in files})
     workflows, rows = dict(attempts.values_list("id", "workflow_id")), {}

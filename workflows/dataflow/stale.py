@@ -17,7 +17,7 @@ from transfers import names, sources
 from transfers.models import Transfer, on_tape, path_of
 from transfers.sources import Source, stalls
 from transfers.staging import versions
-from workflows.dataflow import links, missing_outputs, outputs, reruns
+from workflows.dataflow import input_checks, links, outputs
 from workflows.errors import Invalid
 from workflows.models import Barrier, Dependency, Job, Progress, Workflow
 from workflows.state import dependencies, slices
@@ -37,7 +37,7 @@ class Stale:
 
 
 @dataclass
-class Look:
+class Scan:
     jobs: list[Stale] = field(default_factory=list)
     examined: int = 0
     # The id of the last job that was examined, if more may follow it.
@@ -62,11 +62,11 @@ class File(NamedTuple):
         return outputs.as_stored(self.uri)
 
 
-def look(workflow: Workflow, after: int = 0, most: int = 1000) -> Look:
+def scan(workflow: Workflow, after: int = 0, most: int = 1000) -> Scan:
     """At the done jobs with ids above `after`, until about `most` are found or the time is up."""
     if workflow.summary.unlinked_after is not None:
         slices.run_to_completion(workflow.id, "upgrade", links.link_next_chunk)
-    found, give_up = Look(), time.monotonic() + LOOK_SECONDS
+    found, give_up = Scan(), time.monotonic() + LOOK_SECONDS
     done = Job.objects.filter(workflow=workflow, progress=Progress.DONE, id__gt=after)
     for ids in id_chunks(done):
         rows = Job.objects.filter(id__in=ids, superseded=False, latest_attempt_id__isnull=False).order_by("id")
@@ -92,7 +92,7 @@ def _by_antecedents(workflow: Workflow, jobs: Mapping[int, tuple[str, int]]) -> 
     edges = Dependency.objects.filter(job_id__in=list(jobs), barrier__kind=Barrier.Kind.JOBS)
     if not (antecedents := list(edges.values_list("job_id", "barrier__subject"))):
         return
-    writers, latest = reruns.done_writers(list(jobs)), dict[str, int | None]()
+    writers, latest = outputs.done_writers(list(jobs)), dict[str, int | None]()
     for some in chunks({name for _, name in antecedents}):
         latest.update(workflow.jobs.filter(name__in=some).values_list("name").annotate(Max("latest_attempt_id")))
     for job_id, name in antecedents:
@@ -106,7 +106,7 @@ def _by_files(workflow: Workflow, jobs: Mapping[int, tuple[str, int]]) -> Iterat
     if (home := home_login(workflow.owner_id, workflow.site)) is None:
         raise Invalid(f"{workflow.owner} has no login through which to look at the files")
     disk = Disk(home, {each.uri for each in files})
-    lacking = missing_outputs.of_readers(list(jobs))
+    lacking = input_checks.of_readers(list(jobs))
     for file in (each for each in files if each.is_input and not disk.found[each.uri].error):
         for each in (each for each in lacking.get(file.job_id, ()) if each.covers(file.stored_uri)):
             if sources.changed_at(disk.found[file.uri].stamp) <= each.since:

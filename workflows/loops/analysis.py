@@ -10,10 +10,10 @@ from sites.loops.leases import PassContext, soonest
 from transfers import queue
 from transfers.models import REFUSED, Transfer, path_of
 from workflows import plugins, scheduling
-from workflows.dataflow import conflicts, links, missing_outputs, overwritten, replacement, reruns
+from workflows.dataflow import conflicts, input_checks, links, replacement, reruns
 from workflows.loops import housekeeping, writing
 from workflows.models import Attempt, AttemptState, Job, Problem, Progress, Workflow
-from workflows.scheduling import cursors, failover
+from workflows.scheduling import failover, start_order
 from workflows.scheduling.allowance import Allowance
 from workflows.scheduling.new_attempts import start_next
 from workflows.state import dependencies, rollbacks
@@ -75,7 +75,7 @@ def _start(change: Change, prepared: plugins.Prepared) -> float | None:
                 delay = failover.leave(change, allowance)
             marks = change.summary.bookmarks
             more = start_next(change, allowance)
-            delay = soonest(delay, cursors.seconds_until_expiry(change, marks))
+            delay = soonest(delay, start_order.seconds_until_expiry(change, marks))
         if more:
             change.summary.needs_analysis, delay = True, 0
     allowance.store_demands()
@@ -109,8 +109,7 @@ def _take_in_transfers(change: Change, attempt_ids: Sequence[int]) -> None:
         errors.setdefault(transfer.attempt_id, []).append(transfer)
     problems = {attempt_id: _problem(failed) for attempt_id, failed in errors.items()}
     if plugins.of(change.workflow).ordered_by_files and (staged := change.attempts(ids, state=AttemptState.PREPARING)):
-        rolled_back, refusals = overwritten.restore(change, [each.id for each in staged if each.id not in problems])
-        refusals |= missing_outputs.refusals([each.id for each in staged])
+        rolled_back, refusals = input_checks.check(change, staged, problems)
         ids = [each for each in ids if each not in rolled_back]
         problems |= {attempt_id: (Problem.SWIF_INPUT_FAIL, why) for attempt_id, why in refusals.items()}
     change.fail_each(problems)

@@ -35,8 +35,8 @@ from workflows import plugins
 from workflows.loops import attempts_of, by_batch_system, by_workflow, full_disks, isolating, writing
 from workflows.models import Attempt, AttemptState, Problem, Workflow
 from workflows.models.choices import IN_BATCH_SYSTEM
-from workflows.recovery import adoption, other_sites
-from workflows.recovery.catch_up import catch_up
+from workflows.recovery import adoption
+from workflows.recovery.catch_up import catch_up, exclude_unconfirmed
 from workflows.scheduling.new_attempts import await_images
 from workflows.state import summaries
 from workflows.state.states import Change
@@ -84,7 +84,7 @@ def _dispatch(ctx: PassContext, installation: Installation) -> float | None:
     closed = [each for each in limits if each.retry_at > timezone.now()]
     next_try = soonest(*(until(each.retry_at) for each in closed), put_off := full_disks.next_try(ctx.login))
     ready = _ready(ctx).exclude(queue__in=[each.queue for each in closed])
-    ready, some_wait = other_sites.hold_back(ctx.login, ready, installation)
+    ready, some_wait = exclude_unconfirmed(ctx.login, ready, installation)
     next_try = soonest(next_try, LOOK_AT_OTHER_LOGINS_SECONDS if some_wait else None)
     if not (chosen := _next_attempts(ctx, most, ready)):
         if len(closed) < len(limits):

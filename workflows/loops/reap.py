@@ -18,7 +18,7 @@ from transfers import queue
 from transfers.models import NO_ATTEMPT, StagedCopy, Transfer
 from transfers.names import readable
 from workflows import plugins, scheduling
-from workflows.dataflow import conflicts, replacement, reviews
+from workflows.dataflow import conflicts, replacement, reruns
 from workflows.errors import Invalid
 from workflows.loops import attempts_of, by_workflow, isolating, writing
 from workflows.models import Attempt, AttemptState, Input, LostAttempt, Problem, Stray
@@ -124,7 +124,7 @@ def _queue_outputs(
     ids = [attempt.id for attempt in going]
     files = replacement.with_replaceable(change, going, [file for id in ids for file in harvests[id].files])
     if plugins.of(change.workflow).ordered_by_files:
-        reviews.note_found(change, going, {id: harvests[id].files for id in ids})
+        reruns.note_found(change, going, {id: harvests[id].files for id in ids})
         files = conflicts.with_contested(change, files)
     queue.forget(Transfer.Direction.OUTPUT, ids)
     queue.enqueue(Transfer.Direction.OUTPUT, files)

@@ -19,7 +19,7 @@ from transfers.quotas.fair_share import Sharer, in_turn
 from workflows.models import Demand, SiteShare, Workflow
 from workflows.models.workflow import weight_of
 from workflows.scheduling.allowance import lock_site
-from workflows.scheduling.capacity import Pool, active_at, ahead_at
+from workflows.scheduling.limits import Slots, active_at, ahead_at
 
 # After this long, the offer to a workflow whose analysis is failing goes to another.
 OFFER_LASTS = timedelta(seconds=5)
@@ -35,8 +35,8 @@ def run_for_site(ctx: PassContext) -> float | None:
         return None
     with ctx.write():
         share = lock_site(ctx.lease.scope)
-        if site and (pool := active_at(site)):
-            return _offer(ctx, pool, demands, share)
+        if site and (slots := active_at(site)):
+            return _offer(ctx, slots, demands, share)
         # There is no limit any more.
         return _wake_all(demands)
 
@@ -56,7 +56,7 @@ def _wake_all(demands: QuerySet[Demand]) -> float | None:
     return 0 if len(rows) == CHUNK else None
 
 
-def _offer(ctx: PassContext, pool: Pool, demands: QuerySet[Demand], share: SiteShare | None = None) -> float | None:
+def _offer(ctx: PassContext, slots: Slots, demands: QuerySet[Demand], share: SiteShare | None = None) -> float | None:
     now, open_offers = timezone.now(), demands.filter(offered__gt=0)
     old = open_offers.filter(offered_at__lt=now - OFFER_LASTS)
     # One that only waits for a worker keeps its offer. Waking more would make that wait longer.
@@ -65,8 +65,8 @@ def _offer(ctx: PassContext, pool: Pool, demands: QuerySet[Demand], share: SiteS
     )
     if stale := list(old.filter(~Exists(waking)).values_list("id", flat=True)):
         _wake_all(Demand.objects.filter(id__in=stale))
-    pool.taken.update(promised := Counter(dict(open_offers.values_list("workflow_id", "offered"))))
-    offers = _choose(pool, demands.filter(offered=0), share) if pool.free else Counter()
+    slots.taken.update(promised := Counter(dict(open_offers.values_list("workflow_id", "offered"))))
+    offers = _choose(slots, demands.filter(offered=0), share) if slots.free else Counter()
     update_rows(Demand, {id: {"offered": count, "offered_at": now} for (id, *_), count in offers.items()})
     wake_each(Key(Loop.ANALYSIS, workflow_id, owner_id) for _, workflow_id, owner_id in offers)
     if offers.total() == CHUNK:
@@ -76,19 +76,19 @@ def _offer(ctx: PassContext, pool: Pool, demands: QuerySet[Demand], share: SiteS
     return SECOND_LOOK_SECONDS if ctx.lease.priority == Priority.PROMPT else None
 
 
-def _choose(pool: Pool, demands: QuerySet[Demand], share: SiteShare | None) -> Counter[tuple[int, int, int]]:
+def _choose(slots: Slots, demands: QuerySet[Demand], share: SiteShare | None) -> Counter[tuple[int, int, int]]:
     """Each place goes to the user who has the fewest for their weight, and then to such a workflow of theirs.
 
     Returns the places by the ids of a demand, its workflow and their owner.
     """
     last = share.last_served_id if share else 0
     rows = demands.values_list("id", "workflow_id", "owner_id", "wanted", "workflow__priority")
-    free, queues = min(pool.free, CHUNK), {}
+    free, queues = min(slots.free, CHUNK), {}
     for id, workflow_id, owner_id, wanted, priority in sorted(rows, key=lambda row: (row[2] <= last, row[2], row[0])):
-        most = min(wanted, free, pool.free - pool.idle[workflow_id])
+        most = min(wanted, free, slots.free - slots.idle[workflow_id])
         queues[Sharer(owner_id, workflow_id, weight_of(priority))] = [(id, workflow_id, owner_id)] * most
-    holders = Workflow.objects.filter(id__in=list(pool.taken)).values_list("id", "owner_id", "priority")
-    held = {Sharer(owner_id, id, weight_of(priority)): pool.taken[id] for id, owner_id, priority in holders}
+    holders = Workflow.objects.filter(id__in=list(slots.taken)).values_list("id", "owner_id", "priority")
+    held = {Sharer(owner_id, id, weight_of(priority)): slots.taken[id] for id, owner_id, priority in holders}
     chosen = list(islice(in_turn(queues, held, lambda _: 1), free))
     if share and chosen:
         SiteShare.objects.filter(site_id=share.site_id).update(last_served_id=chosen[-1][2])

@@ -19,7 +19,7 @@ from workflows.loops import writing
 from workflows.models import Attempt, AttemptState, Input, Progress, Workflow
 from workflows.models.choices import LIVE_ATTEMPT
 from workflows.models.workflow import weight_of
-from workflows.scheduling.capacity import UNSUBMITTED
+from workflows.scheduling.limits import UNSUBMITTED
 
 OUTPUT = Transfer.Direction.OUTPUT
 

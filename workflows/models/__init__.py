@@ -1,14 +1,11 @@
-from workflows.models.attempt import Attempt, Event, Results, Stray
+from workflows.models.attempt import Attempt, Event, KeptFile, LostAttempt, Results, Stray
 from workflows.models.choices import AttemptState, JobState, Outcome, Problem, Progress, Resolution
-from workflows.models.demand import Demand, SiteShare
+from workflows.models.idempotency import IdempotencyRecord
 from workflows.models.job import SETTINGS, Barrier, Dependency, Input, Job, Output, SiteJob, Tag
-from workflows.models.kept import KeptFile
-from workflows.models.lost import LostAttempt
 from workflows.models.notice import Notice, Occasion, Subscription, Webhook
 from workflows.models.product import Ingredient, Origin, Product
-from workflows.models.receipt import IdempotencyRecord
 from workflows.models.rule import Rule
-from workflows.models.workflow import JobCount, Review, Rollback, Summary, Workflow
+from workflows.models.workflow import Demand, JobCount, Review, Rollback, SiteShare, Summary, Workflow
 
 __all__ = [
     "SETTINGS",

@@ -7,6 +7,7 @@ from django.utils import timezone
 from sites.batch import sbatch_flags
 from sites.db.fields import Flag
 from sites.models import Login, Storage
+from transfers import names
 from workflows.models.choices import UNUSABLE_RESULTS, AttemptState, Problem, Resolution
 from workflows.models.job import Job, Settings
 from workflows.models.workflow import Workflow
@@ -196,3 +197,72 @@ class Event(models.Model):
 
     def __str__(self) -> str:
         return f"{self.subject} {self.old_state} -> {self.new_state}: {self.reason}"
+
+
+class KeptFile(models.Model):
+    """A file that lay where an output was to go, and was moved into a hidden directory beside it."""
+
+    # Not foreign keys: the transfer loop adds the row, and must take no lock of the workflow's.
+    workflow_id = models.BigIntegerField()
+    attempt_id = models.BigIntegerField()
+    # The one that moved it.
+    login = models.ForeignKey(Login, on_delete=models.PROTECT, related_name="+")
+    # Of the attempt, the path and the stamp.
+    key = models.CharField(max_length=64, unique=True)
+    # Where it was, and where it is. If they are not UTF-8, both are written as transfers/names.py says.
+    original = models.TextField()
+    path = models.TextField()
+    escaped = models.BooleanField(default=False)
+    size = models.BigIntegerField()
+    # Its size and time, which tell it from a file that is put there later.
+    stamp = models.CharField(max_length=100)
+    kept_at = models.DateTimeField(default=timezone.now)
+    in_history = Flag(default=False)
+
+    class Meta:
+        indexes = [
+            models.Index(fields=["workflow_id", "in_history"], name="kept_news"),
+            models.Index(fields=["workflow_id"], name="kept_workflow"),
+        ]
+
+    def __str__(self) -> str:
+        return self.path
+
+    @property
+    def exact_path(self) -> str:
+        return names.unescape(self.path) if self.escaped else self.path
+
+
+class LostAttempt(models.Model):
+    """What a ledger says of an attempt, and a restored database did not know, until its job takes it up."""
+
+    workflow = models.ForeignKey(Workflow, on_delete=models.CASCADE, related_name="lost_attempts", db_index=False)
+    login = models.ForeignKey(Login, on_delete=models.CASCADE, related_name="+")
+    storage = models.ForeignKey(Storage, on_delete=models.CASCADE, related_name="+")
+    # Its job, if the database has that. Otherwise it waits for a job with this key.
+    job_id = models.BigIntegerField(null=True, db_index=True)
+    key = models.CharField(max_length=64)
+    # See Plugin.job_identities.
+    part = models.CharField(max_length=32, blank=True)
+
+    # The id that its directory and its logs are named after.
+    attempt_id = models.BigIntegerField()
+    batch_name = models.CharField(max_length=100)
+    submitted_at = models.DateTimeField()
+    execution = models.IntegerField()
+    # The problem and the exit code of the job's attempt before it.
+    problem_before = models.CharField(max_length=40, blank=True)
+    exit_code_before = models.IntegerField(null=True)
+
+    # Its directory is gone. Then the ledger may say how it ended: a ledger.End, packed.
+    removed = models.BooleanField(default=False)
+    end = models.BinaryField()
+    # What it followed has been run again since, so a person has to say whether it still counts.
+    outdated = models.BooleanField(default=False)
+    found_at = models.DateTimeField(default=timezone.now)
+
+    class Meta:
+        indexes = [models.Index(fields=["workflow", "key"], name="lost_attempt_key")]
+
+    def __str__(self) -> str:
+        return self.batch_name

@@ -9,7 +9,7 @@ from django.db.models import QuerySet, Sum
 from sites.db.chunks import CHUNK, chunks, id_chunks
 from workflows import plugins
 from workflows.audit.findings import Finding, Kind
-from workflows.audit.stuck import unmarked
+from workflows.audit.stuck import unscheduled
 from workflows.models import JobState, Workflow
 from workflows.pipelines import statuses, tree
 from workflows.pipelines.models import Backlog, Due, Instance, Stream
@@ -24,7 +24,7 @@ Sums = dict[int | None, Counter[str]]
 def check(workflow: Workflow) -> Iterator[Finding]:
     yield from _of_streams(workflow, Stream.objects.filter(task_id=tree.of(workflow).top.id), defaultdict(Counter))
     if not workflow.summary.needs_analysis and plugins.of(workflow).can_advance(workflow):
-        yield unmarked("streams or processes are ready to go on")
+        yield unscheduled("streams or processes are ready to go on")
 
 
 def _of_streams(workflow: Workflow, streams: QuerySet[Stream], sums: Sums) -> Iterator[Finding]:

@@ -4,21 +4,24 @@ import logging
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import timedelta
 
 from django.db import transaction
+from django.db.models import Exists, OuterRef, QuerySet
+from django.utils import timezone
 
 from sites.db.bulk import delete_rows, insert_rows
 from sites.db.chunks import chunks, id_chunks
 from sites.errors import SiteFault
 from sites.loops import message_log
 from sites.loops.leases import retry, wake
-from sites.models import Installation, Login, Loop
+from sites.models import REMOVED, Installation, Login, Loop
 from sites.storage import serials
 from transfers.models import NO_ATTEMPT
 from workflows import plugins
 from workflows.errors import NotFound
-from workflows.models import Attempt, AttemptState, LostAttempt, Stray, Workflow
-from workflows.recovery import adoption, detection, ledgers, other_sites, renumber
+from workflows.models import Attempt, AttemptState, LostAttempt, SiteJob, Stray, Workflow
+from workflows.recovery import adoption, detection, ledgers, renumber
 from workflows.recovery.ledgers import News
 from workflows.recovery.renumber import Write, writing
 from workflows.reports import notices
@@ -64,10 +67,10 @@ def catch_up(login: Login, write: Write = transaction.atomic) -> dict[Workflow, 
     found = [] if agrees else list(ledgers.news(login, workflows, known.serial.raised_at))
     latest_at = max((each.latest_at for each in found if each.latest_at), default=None)
     doubted_at, outcomes = known.installation.doubted_at, {}
-    is_noticed = known.doubt == Installation.Doubt.RESTORED and detection.is_known(latest_at)
+    is_noticed = known.doubt == Installation.Doubt.RESTORED and detection.already_recorded(latest_at)
     if is_noticed or highest > known.serial.value or any(each.is_proof for each in found):
         if not is_noticed:
-            detection.notice()
+            detection.record_restore()
             doubted_at = Installation.get().doubted_at
         outcomes = _take_in(login, found, write)
         since = known.serial.raised_at or login.created_at
@@ -77,7 +80,7 @@ def catch_up(login: Login, write: Write = transaction.atomic) -> dict[Workflow, 
         _tell(login, outcomes, lost, doubted_at, write)
     with write():
         serials.caught_up(login, highest, doubted_at)
-        other_sites.tell_other_logins(login)
+        tell_other_logins(login)
         for loop in (Loop.POLLING, Loop.TRANSFER, Loop.REAP):
             wake(loop, login.id)
         retry(login.leases.exclude(block_reason=""))
@@ -167,3 +170,39 @@ def _tell(login: Login, outcomes: dict[Workflow, Outcome], lost: list[str], whic
         message_log.post(message_log.Level.WARNING, detection.SOURCE, text, login=login)
         with write():
             notices.of_restore(login, which, lines)
+
+
+# A job may have been moved to any site after the backup, so all wait this long for a site that has yet to answer.
+PATIENCE = timedelta(seconds=30)
+
+
+def _others(login: Login) -> QuerySet[Login]:
+    return Login.objects.filter(user_id=login.user_id).exclude(id=login.id).exclude(method=REMOVED)
+
+
+def exclude_unconfirmed(
+    login: Login, ready: QuerySet[Attempt], installation: Installation
+) -> tuple[QuerySet[Attempt], bool]:
+    """Those of the attempts that cannot have run elsewhere, and whether others wait. These are told why."""
+    waits = False
+    for other, standing in serials.unsafe_among(_others(login), installation):
+        if not (since := standing.serial.awaited_since):
+            serials.ask_to_compare(other)
+        waiting = ready
+        if since and (other.blocked_lease() or timezone.now() - since > PATIENCE):
+            waiting = ready.filter(Exists(SiteJob.objects.filter(job_id=OuterRef("job_id"), site_id=other.site_id)))
+        reason = f"the database may be from a backup, and {other.site} has yet to tell whether the job has run there"
+        for ids in id_chunks(waiting.exclude(batch_reason=reason)):
+            Attempt.objects.filter(id__in=ids, submitted_at=None).update(batch_reason=reason)
+        waits |= waiting.exists()
+        ready = ready.exclude(id__in=waiting.values("id"))
+    return ready, waits
+
+
+def tell_other_logins(login: Login) -> None:
+    """It has caught up. They may be waiting for that, or have to do the same."""
+    for other in _others(login):
+        if serials.standing(other).unsafe:
+            serials.ask_to_compare(other)
+        else:
+            wake(Loop.DISPATCH, other.id)

@@ -35,20 +35,20 @@ def at_start(*, first: bool) -> None:
             Installation.objects.update(doubt=Doubt.UPGRADED if upgraded else Doubt.COPIED, doubted_at=timezone.now())
         serials.mark_home(installation)
     if ahead := serials.ahead_at_home(installation):
-        if not is_known(max(ahead.values())):
-            notice()
+        if not already_recorded(max(ahead.values())):
+            record_restore()
         for login in Login.objects.filter(id__in=list(ahead)).exclude(method=REMOVED):
             serials.ask_to_compare(login)
 
 
-def is_known(lost_work_at: datetime | None) -> bool:
+def already_recorded(lost_work_at: datetime | None) -> bool:
     """Whether the restore that has lost work of that time was noticed before."""
     installation = Installation.get()
     noticed_at = installation.doubted_at if installation.doubt == Doubt.RESTORED else None
     return noticed_at is not None and (lost_work_at or noticed_at) <= noticed_at
 
 
-def notice() -> None:
+def record_restore() -> None:
     """No transaction may be open."""
     skip_ids()
     Installation.objects.update(doubt=Doubt.RESTORED, doubted_at=timezone.now())

@@ -191,7 +191,7 @@ class Diagnosis(Waits):
             "barrier_id",
         )
         rows = list(counted.values_list(*columns)[:BARRIERS_READ])
-        return rows, dependencies.blocked(self.workflow.id, [row[2] or row[1] for row in rows], self.counts)
+        return rows, dependencies.unmeetable(self.workflow.id, [row[2] or row[1] for row in rows], self.counts)
 
 
 def _a_name(jobs: QuerySet[Job]) -> str | None:

@@ -30,7 +30,7 @@ from workflows.models import (
     Workflow,
 )
 from workflows.models.choices import IN_BATCH_SYSTEM
-from workflows.scheduling.capacity import Capacity
+from workflows.scheduling.limits import Capacity
 from workflows.state import dependencies, summaries
 
 NO_WORKER_AFTER_SECONDS = 10
@@ -42,7 +42,7 @@ class Waits:
     def __init__(self, workflow: Workflow) -> None:
         self.workflow = workflow
         self.counts = summaries.count(workflow.id)
-        self.room = scheduling.room(workflow, self.counts)
+        self.room = scheduling.headroom(workflow, self.counts)
 
     @cached_property
     def logins(self) -> dict[int, Login]:
@@ -138,7 +138,7 @@ class Waits:
         pending = (job for job in jobs if job.state == JobState.PENDING)
         unmet = {job.id: [each.barrier for each in job.dependencies.all() if not each.barrier.met] for job in pending}
         awaited = {barrier.writer_id or barrier.subject for barriers in unmet.values() for barrier in barriers}
-        blocked, writers = dependencies.blocked(self.workflow.id, awaited, self.counts), writers_names(awaited)
+        blocked, writers = dependencies.unmeetable(self.workflow.id, awaited, self.counts), writers_names(awaited)
         held = plugins.of(self.workflow).waiting_reasons(
             self.workflow, [job for job in jobs if job.id in unmet and job.unmet]
         )

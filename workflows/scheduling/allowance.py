@@ -15,7 +15,7 @@ from sites.loops.leases import Key, wake_each
 from sites.models import Login, Loop
 from transfers import queue
 from workflows.models import Demand, JobCount, Progress, SiteShare, Workflow
-from workflows.scheduling.capacity import Capacity, Pool
+from workflows.scheduling.limits import Capacity, Slots
 
 # A site's id, and a login's id or 0 for the site's own limit.
 Limit = tuple[int, int]
@@ -91,10 +91,10 @@ class Allowance(Capacity):
             self._left[limit] = self._allowed(limit, self._pool(login, limit).free_for(self.workflow.id))
         return limits
 
-    def _pool(self, login: Login, limit: Limit) -> Pool:
-        pool = self.ahead(login) if limit[1] else self.active(login.site)
-        assert pool
-        return pool
+    def _pool(self, login: Login, limit: Limit) -> Slots:
+        slots = self.ahead(login) if limit[1] else self.active(login.site)
+        assert slots
+        return slots
 
     def _allowed(self, limit: Limit, free: int) -> int:
         site_id, login_id = limit

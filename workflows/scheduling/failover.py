@@ -14,7 +14,7 @@ from sites.models import Login, Loop
 from transfers import queue
 from workflows.models import Attempt, AttemptState, SiteJob, Stray
 from workflows.scheduling.allowance import Allowance
-from workflows.scheduling.capacity import UNSUBMITTED, held_back
+from workflows.scheduling.limits import UNSUBMITTED, held_back
 from workflows.scheduling.new_attempts import ask_for_inputs, count_where_placed
 from workflows.scheduling.placement import Placer, columns, fits, refused_sizes
 from workflows.scheduling.start_order import Candidate

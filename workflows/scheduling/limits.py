@@ -1,37 +1,47 @@
 """Which of a workflow's jobs may start, and how many, by its own limits."""
 
+from collections import Counter
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 
-from django.db.models import Exists, OuterRef, QuerySet
+from django.db.models import Count, Exists, OuterRef, Q, QuerySet, Sum
 
+from sites.db.planner import unindexed
+from sites.limits import holds
 from sites.logins.selection import places
+from sites.loops import leases
+from sites.models import Login, Loop, Site, SubmitLimit
+from transfers import queue
 from transfers.models import UNSETTLED, Transfer
-from workflows.models import Job, Progress, SiteJob, Workflow
+from workflows.models import Attempt, AttemptState, Job, JobCount, Progress, SiteJob, Workflow
+from workflows.models.choices import ACTIVE
 from workflows.state.summaries import Counts
 
 
 @dataclass(frozen=True)
-class Room:
+class Headroom:
     """How many more attempts a workflow's limits allow, and which limit allows the fewest."""
 
     size: int
     reason: str
 
 
-def room(workflow: Workflow, counts: Counts) -> Room:
+def headroom(workflow: Workflow, counts: Counts) -> Headroom:
     if workflow.suspended:
-        return Room(0, "the workflow is suspended; swif2 run starts it")
+        return Headroom(0, "the workflow is suspended; swif2 run starts it")
     if workflow.max_problems is not None and counts.progress[Progress.PROBLEM] >= max(workflow.max_problems, 1):
-        return Room(0, f"the problem limit of {workflow.max_problems} is reached; resolve some, or raise -errorlimit")
+        return Headroom(
+            0, f"the problem limit of {workflow.max_problems} is reached; resolve some, or raise -errorlimit"
+        )
     if workflow.phase_limit is not None and counts.phase is not None and counts.phase > workflow.phase_limit:
-        return Room(0, f"the phase limit of {workflow.phase_limit} is reached; raise -phaselimit")
+        return Headroom(0, f"the phase limit of {workflow.phase_limit} is reached; raise -phaselimit")
     free = max(workflow.max_concurrent - counts.active, 0)
     if workflow.job_limit is not None:
         started = counts.total() - counts.total([Progress.PENDING, Progress.ABANDONED])
         if (left := max(workflow.job_limit - started, 0)) <= free:
-            return Room(left, f"the job limit of {workflow.job_limit} is reached; raise -joblimit")
-    return Room(free, f"the limit of {workflow.max_concurrent} concurrent attempts is reached")
+            return Headroom(left, f"the job limit of {workflow.job_limit} is reached; raise -joblimit")
+    return Headroom(free, f"the limit of {workflow.max_concurrent} concurrent attempts is reached")
 
 
 def has_unsettled_transfers(attempt_id: str) -> Exists:
@@ -49,3 +59,102 @@ def runs_at(site_ids: Collection[int]) -> Exists:
 
 def with_login(jobs: QuerySet[Job], workflow: Workflow) -> QuerySet[Job]:
     return jobs.filter(runs_at(list(places(workflow.owner_id))))
+
+
+UNSUBMITTED = [AttemptState.PREPARING, AttemptState.READY]
+# Nothing gets to run at a site while one of these is held.
+ON_THE_WAY = [Loop.TRANSFER, Loop.DISPATCH, Loop.POLLING]
+
+
+@dataclass
+class Slots:
+    """Places for attempts, and how many each workflow has."""
+
+    size: int
+    taken: Counter[int] = field(default_factory=Counter)
+    # Attempts that wait for an image, a frozen directory or a submit limit. They count only against their own workflow.
+    idle: Counter[int] = field(default_factory=Counter)
+
+    @property
+    def free(self) -> int:
+        return max(self.size - self.taken.total(), 0)
+
+    def free_for(self, workflow_id: int) -> int:
+        return max(self.free - self.idle[workflow_id], 0)
+
+
+def active_at(site: Site) -> Slots | None:
+    """The site's max_active."""
+    if not site.max_active:
+        return None
+    job_counts = JobCount.objects.filter(progress__in=ACTIVE, site=site)
+    # What a suspended workflow has not submitted must not keep others out.
+    job_counts = job_counts.exclude(workflow__suspended=True, progress=Progress.PREPARING)
+    taken = Counter(dict(job_counts.values_list("workflow_id").annotate(Sum("count"))))
+    idle = _by_workflow(held_back(SubmitLimit.objects.filter(login__site=site)))
+    return Slots(site.max_active, taken - idle, idle)
+
+
+def ahead_at(login: Login) -> Slots:
+    """The login's attempts that have inputs and are not yet submitted."""
+    attempts = Attempt.objects.filter(state__in=UNSUBMITTED, login=login, workflow__suspended=False)
+    pool = Slots(login.site.most_staged_ahead)
+    counts = attempts.exclude(job__data_key=0).values_list("workflow_id", "pulling").annotate(Count("id"))
+    for workflow_id, pulling, count in counts:
+        (pool.idle if pulling else pool.taken)[workflow_id] = count
+    if pool.taken:
+        limited = _by_workflow(held_back(login.submit_limits.all()).exclude(job__data_key=0))
+        stuck = attempts.filter(id__in=queue.with_stuck_inputs(login), state=AttemptState.PREPARING)
+        limited += _by_workflow(stuck.exclude(job__data_key=0))
+        pool.taken -= limited
+        pool.idle += limited
+    return pool
+
+
+def held_back(limits: Collection[SubmitLimit] | QuerySet[SubmitLimit]) -> QuerySet[Attempt]:
+    """The attempts that wait under these limits."""
+    if not limits:
+        return Attempt.objects.none()
+    among = SubmitLimit.objects.filter(id__in=[each.id for each in limits])
+    logins = {each.login_id for each in limits}
+    ready = Attempt.objects.filter(unindexed(may_be_running=False), state=AttemptState.READY, login_id__in=logins)
+    theirs = Exists(among.filter(login=OuterRef("login"), queue=OuterRef("queue")))
+    return ready.filter(theirs, workflow__suspended=False)
+
+
+class Capacity:
+    """As one user finds it at one moment."""
+
+    def __init__(self, user_id: int) -> None:
+        self.user_id = user_id
+        self._active: dict[int, Slots | None] = {}
+        self._ahead: dict[int, Slots] = {}
+
+    def active(self, site: Site) -> Slots | None:
+        if site.id not in self._active:
+            self._active[site.id] = active_at(site)
+        return self._active[site.id]
+
+    def ahead(self, login: Login) -> Slots:
+        if login.id not in self._ahead:
+            self._ahead[login.id] = ahead_at(login)
+        return self._ahead[login.id]
+
+    def is_held(self, login: Login) -> bool:
+        return login.site_id in self.held_sites or login.id in self.blocked_logins
+
+    @cached_property
+    def held_sites(self) -> set[int]:
+        return set(holds.in_force().values_list("site_id", flat=True))
+
+    @cached_property
+    def blocked_logins(self) -> set[int]:
+        return leases.blocked_logins(Q(unindexed(loop__in=ON_THE_WAY), user_id=self.user_id))
+
+    @cached_property
+    def submit_limits(self) -> list[SubmitLimit]:
+        return list(SubmitLimit.objects.filter(login__user_id=self.user_id))
+
+
+def _by_workflow(attempts: QuerySet[Attempt]) -> Counter[int]:
+    return Counter(dict(attempts.values_list("workflow_id").annotate(Count("id"))))

@@ -15,9 +15,9 @@ from transfers import queue
 from transfers.models import Transfer, on_tape
 from workflows.formats.spec import link_name
 from workflows.models import Attempt, AttemptState, Input, Job, Progress
-from workflows.scheduling import cursors
+from workflows.scheduling import start_order
 from workflows.scheduling.allowance import Allowance
-from workflows.scheduling.limits import has_unsettled_transfers, room, unblocked
+from workflows.scheduling.limits import has_unsettled_transfers, headroom, unblocked
 from workflows.scheduling.placement import Placement, Placer, columns
 from workflows.scheduling.start_order import Candidate, choose
 from workflows.state import summaries
@@ -33,7 +33,7 @@ def start_next(change: Change, allowance: Allowance) -> bool:
     workflow = change.workflow
     change.update_counts()
     counts = summaries.count(workflow.id)
-    size = min(room(workflow, counts).size, CHUNK)
+    size = min(headroom(workflow, counts).size, CHUNK)
     if not size or not counts.progress[Progress.PENDING]:
         return False
     pending = unblocked(workflow, counts.phase)
@@ -137,8 +137,8 @@ def _choose(
             if not with_inputs:
                 wanted = wanted.filter(data_key=0).exclude(id__in=[job.id for job in chosen])
             least_id = 0
-            if sum(count for site_id, count in waiting.items() if site_id not in free) > cursors.FAR:
-                least_id = cursors.search_from(change, "any" if with_inputs else "bare", free, ready, wanted)
+            if sum(count for site_id, count in waiting.items() if site_id not in free) > start_order.FAR:
+                least_id = start_order.search_from(change, "any" if with_inputs else "bare", free, ready, wanted)
             chosen += choose(wanted, most, change.summary, placer.login_ids, least_id)
     return chosen
 

@@ -3,9 +3,9 @@
 Jobs with the same data key share their costliest input, and jobs with neighbouring keys a tape.
 """
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import chain, islice, takewhile
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from django.db.models import Count, QuerySet
 
@@ -13,6 +13,7 @@ from sites.db.chunks import chunks
 from sites.db.planner import in_id_order
 from transfers.models import Spooled, StagedCopy, data_key, on_tape, same_tape
 from workflows.models import Attempt, AttemptState, Job, Summary
+from workflows.state.states import Change
 
 # The oldest job that could start is passed over by no more than so many.
 MAX_OVERTAKEN = 500
@@ -32,7 +33,7 @@ class Candidate(NamedTuple):
     image: str
 
 
-def evident_key(uris: Collection[str]) -> int | None:
+def known_data_key(uris: Collection[str]) -> int | None:
     """The data key of a job with these inputs, or None if the survey loop has to look at them."""
     if len(uris) > 1 or any(map(on_tape, uris)):
         return None
@@ -101,3 +102,30 @@ def _warm_keys(login_ids: Collection[int]) -> tuple[list[int], list[int]]:
 
 def _rows(jobs: QuerySet[Job], size: int) -> list[Candidate]:
     return [Candidate(*row) for row in jobs.values_list(*Candidate._fields)[:size]]
+
+
+# Passing over fewer jobs than this is not worth remembering.
+FAR = 5000
+# So long may a job have to wait that becomes ready behind the bookmark.
+KEPT_SECONDS = 30
+
+
+def search_from(
+    change: Change, search: str, sites: Collection[int], ready: QuerySet[Job], wanted: QuerySet[Job]
+) -> int:
+    """The least id worth looking at for the `wanted`: those of the `ready` jobs that can go to these sites."""
+    now, key = change.now.timestamp(), f"{search} {sorted(sites)}"
+    marks = {name: mark for name, mark in change.summary.bookmarks.items() if mark[1] > now}
+    start, expiry = marks.get(key, (0, now + KEPT_SECONDS))
+    ids = ready.order_by("id").values_list("id", flat=True)
+    found = in_id_order(wanted.filter(id__gte=start)).values_list("id", flat=True).first() or (ids.last() or 0) + 1
+    if start or ids.filter(id__lt=found)[FAR:].exists():
+        marks[key] = [found, expiry]
+    change.summary.bookmarks = marks
+    return found
+
+
+def seconds_until_expiry(change: Change, marks: Mapping[str, Any]) -> float | None:
+    """Of the bookmarks that there were before a search, which may have hidden jobs from it."""
+    now = change.now.timestamp()
+    return min((expiry - now for _, expiry in marks.values() if expiry > now), default=None)

@@ -13,7 +13,52 @@ from workflows.formats.spec import JobSpec
 from workflows.models import Barrier, Dependency, Job
 from workflows.models.choices import FINISHED_JOB
 
-UNSEEN, ON_THE_WAY, CLEARED = range(3)
+UNSEEN, ON_PATH, FINISHED = range(3)
+END = -1
+
+
+class Graph:
+    """A directed graph of numbered nodes. It keeps 16 bytes for an edge, where graphlib would keep objects."""
+
+    def __init__(self, nodes: int) -> None:
+        # A node's edges are a linked list: `first` is by node, and `next` and `target` are by edge.
+        self.first, self.next, self.target = array("q", [END]) * nodes, array("q"), array("q")
+        self.dropped: set[int] = set()
+
+    def add(self, node: int, target: int) -> None:
+        self.next.append(self.first[node])
+        self.first[node] = len(self.target)
+        self.target.append(target)
+
+    def edges(self, node: int) -> Iterator[int]:
+        edge = self.first[node]
+        while edge != END:
+            yield edge
+            edge = self.next[edge]
+
+    def walk(self, skip: Sequence[int] = ()) -> Iterator[int | list[tuple[int, int]]]:
+        """Yield each node after all its targets, and each cycle as pairs of a node and its edge, depth first.
+
+        The caller must drop one of a cycle's edges before it continues. Edges with a true value in `skip` are ignored.
+        """
+        marks, current, path = bytearray(len(self.first)), array("q", self.first), array("q")
+        for start in (node for node in range(len(marks)) if marks[node] == UNSEEN):
+            path.append(start)
+            while path:
+                marks[here := path[-1]] = ON_PATH
+                if (edge := current[here]) == END:
+                    marks[path.pop()] = FINISHED
+                    yield here
+                elif marks[there := self.target[edge]] == FINISHED or edge in self.dropped or (skip and skip[edge]):
+                    current[here] = self.next[edge]
+                elif marks[there] == UNSEEN:
+                    path.append(there)
+                else:
+                    length = next(n for n, node in enumerate(reversed(path), 1) if node == there)
+                    yield (cycle := [(node, current[node]) for node in path[-length:]])
+                    cut_at = next(node for node, each in cycle if each in self.dropped)
+                    while path[-1] != cut_at:
+                        marks[path.pop()] = UNSEEN
 
 
 def check_added(workflow_id: int, specs: Sequence[JobSpec], joined: Collection[str]) -> None:
@@ -37,8 +82,8 @@ def check_workflow(workflow_id: int) -> Iterator[tuple[int, int]]:
     """Yields how many of how many antecedents it has read. It keeps a few bytes for each, and for each edge."""
     ids = all_ids(Barrier.objects.filter(workflow_id=workflow_id).exclude(kind=Barrier.Kind.OUTPUT).order_by("id"))
     unfinished = Job.objects.filter(workflow_id=workflow_id).exclude(state__in=FINISHED_JOB)
-    # By position among the ids: barrier n's jobs wait for awaited[starts[n] : starts[n + 1]].
-    starts, awaited = array("q", [0]), array("q")
+    # A node is a barrier, by its position among the ids.
+    graph = Graph(len(ids))
     for done in range(0, len(ids), CHUNK):
         yield done, len(ids)
         chunk = list(ids[done : done + CHUNK])
@@ -48,32 +93,13 @@ def check_workflow(workflow_id: int) -> Iterator[tuple[int, int]]:
         for name, barrier_id in members.values_list("name", "dependencies__barrier_id").distinct():
             if barrier_id and barrier_id in ids[(place := bisect_left(ids, barrier_id)) : place + 1]:
                 edges[name].append(place)
-        for barrier_id in chunk:
-            awaited.extend(edges[names[barrier_id]] if barrier_id in names else ())
-            starts.append(len(awaited))
+        for node, barrier_id in enumerate(chunk, done):
+            for target in reversed(edges[names[barrier_id]]) if barrier_id in names else ():
+                graph.add(node, target)
         _check_phases(workflow_id, _lowest_waiting(workflow_id, edges))
-    if cycle := _find_cycle(starts, awaited):
+    if cycle := next((found for found in graph.walk() if isinstance(found, list)), None):
         subjects = Barrier.objects.values_list("subject", flat=True)
-        raise _cycle([subjects.get(id=ids[each]) for each in (cycle if len(cycle) <= 9 else [*cycle[:8], cycle[-1]])])
-
-
-def _find_cycle(starts: Sequence[int], awaited: Sequence[int]) -> Sequence[int]:
-    """Depth first. Returns positions, of which each waits for the next and the last is the first; or none."""
-    marks, next_edge, way = bytearray(len(starts) - 1), array("q", starts), array("q")
-    for first in (each for each in range(len(marks)) if marks[each] == UNSEEN):
-        way.append(first)
-        while way:
-            marks[here := way[-1]] = ON_THE_WAY
-            if next_edge[here] == starts[here + 1]:
-                marks[way.pop()] = CLEARED
-                continue
-            there = awaited[next_edge[here]]
-            next_edge[here] += 1
-            if marks[there] == ON_THE_WAY:
-                return way[way.index(there) :] + array("q", [there])
-            if marks[there] == UNSEEN:
-                way.append(there)
-    return ()
+        raise _cycle([subjects.get(id=ids[node]) for node, _ in (*cycle[:8], cycle[0])])
 
 
 def _lowest_waiting(workflow_id: int, names: Collection[str]) -> dict[str, int]:

@@ -137,7 +137,7 @@ def propagate(workflow_id: int) -> bool:
     return complete
 
 
-def blocked(workflow_id: int, awaited: Iterable[Awaited], counts: Counts) -> dict[Awaited, str]:
+def unmeetable(workflow_id: int, awaited: Iterable[Awaited], counts: Counts) -> dict[Awaited, str]:
     """Those that cannot be met as things are, each with the words for why. This needs no lock."""
     if not counts.total(STOPPED):
         return {}

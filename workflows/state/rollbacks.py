@@ -10,7 +10,6 @@ from workflows.datasets import products
 from workflows.models import Job, JobState, Resolution, Rollback
 from workflows.models.choices import FINISHED_JOB
 from workflows.state import slices
-from workflows.state.cancellation import end_attempts
 from workflows.state.states import Change
 
 JOBS_PER_CHUNK = 500
@@ -46,7 +45,7 @@ def apply_next_chunk(change: Change) -> bool:
 def reset(change: Change, job_ids: Collection[int], reason: str) -> None:
     """Give those of the jobs that are not pending a new execution."""
     for ids in chunks(job_ids):
-        end_attempts(change, ids, Resolution.ROLLBACK)
+        change.end_attempts(ids, Resolution.ROLLBACK)
         jobs = change.jobs(ids)
         attempting = [job for job in jobs if job.state == JobState.ATTEMPTING]
         change.move_jobs(attempting, JobState.PENDING, reason, execution=F("execution") + 1)
@@ -58,7 +57,7 @@ def reset(change: Change, job_ids: Collection[int], reason: str) -> None:
 def supersede(change: Change, job_ids: Collection[int]) -> None:
     """The jobs stay to be looked at, and never run again."""
     for ids in chunks(job_ids):
-        end_attempts(change, ids, Resolution.ABANDONED)
+        change.end_attempts(ids, Resolution.ABANDONED)
         jobs = change.jobs(ids)
         change.move_jobs([job for job in jobs if job.state not in FINISHED_JOB], JobState.ABANDONED, "superseded")
         for job in (job for job in jobs if job.state in FINISHED_JOB):

@@ -26,7 +26,7 @@ from workflows import plugins
 from workflows.datasets import products
 from workflows.errors import NotFound
 from workflows.models import Attempt, AttemptState, Event, Input, Job, JobState, Summary, Workflow
-from workflows.models.choices import FINISHED_JOB
+from workflows.models.choices import FINISHED_JOB, LIVE_ATTEMPT, Problem, Resolution
 from workflows.problems import causes
 from workflows.state import counts, dependencies, wakeups
 
@@ -216,6 +216,20 @@ class Change:
             alike[problems[attempt.id]].append(attempt)
         for failure, attempts in alike.items():
             self.fail(attempts, *failure)
+
+    def cancel_attempts(self, job_ids: Collection[int], **conditions: object) -> list[AttemptRow]:
+        """Cancel the live ones among the jobs' latest attempts that match the conditions. Return all that match."""
+        attempts = self.latest_attempts(job_ids, **conditions)
+        live = [each for each in attempts if each.state in LIVE_ATTEMPT]
+        self.fail(live, Problem.USER_CANCEL, f"Cancelled by {self.actor}")
+        return attempts
+
+    def end_attempts(self, job_ids: Collection[int], resolution: Resolution) -> None:
+        """Cancel the jobs' live attempts, and close their problems for good."""
+        ids = [each.id for each in self.cancel_attempts(job_ids, resolution="") if each.state != A.DONE]
+        Attempt.objects.filter(id__in=ids).update(resolution=resolution, rules_due_at=None)
+        if resolution != Resolution.ABANDONED:
+            queue.write_off(self.workflow.owner_id, ids)
 
     def update_attempts(self, facts: Mapping[int, Mapping[str, Any]]) -> None:
         """Store what was learned about attempts, beside their states."""

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from sites.db.chunks import chunks
 from sites.models import Loop
 from workflows.audit.findings import Finding, Kind
-from workflows.audit.stuck import unmarked
+from workflows.audit.stuck import unscheduled
 from workflows.models import JobState, Workflow
 from workflows.wdl import loop
 from workflows.wdl.graph.outline import END, SCATTER
@@ -26,11 +26,11 @@ def check(workflow: Workflow) -> Iterator[Finding]:
             yield Finding(Kind.WRONG_COUNT, f"{run} counts {run.shards} shards, and has {audit.shards}")
         # What waits for the cache while the workflow is suspended is handed over by the analysis loop.
         if not run.due and loop.outstanding(Run.objects.filter(id=run.id), suspended=workflow.suspended or marked):
-            yield unmarked(f"{run} has something to evaluate", Loop.WDL)
+            yield unscheduled(f"{run} has something to evaluate", Loop.WDL)
         if not marked and run.calls.filter(state=State.RETIRING).exists():
-            yield unmarked(f"{run} has calls to supersede")
+            yield unscheduled(f"{run} has calls to supersede")
         if not marked and run.undos.exists():
-            yield unmarked(f"a rollback of {run} is unfinished")
+            yield unscheduled(f"a rollback of {run} is unfinished")
 
 
 class RunAudit:
@@ -63,7 +63,7 @@ class RunAudit:
         if scope.parent is None and (END in scope.values) != ended:
             yield Finding(Kind.WRONG_STATE, f"it is recorded as {'' if ended else 'not '}finished")
         if not scope.row.due and (ready := scope.ready()):
-            yield unmarked(f"{ready[0].name} is ready to be evaluated", Loop.WDL)
+            yield unscheduled(f"{ready[0].name} is ready to be evaluated", Loop.WDL)
 
 
 def _of_calls(scope_ids: Sequence[int]) -> Iterator[Finding]:

@@ -83,7 +83,7 @@ def collect(
     harvests, with_results = {}, []
     for attempt in (each for each in attempts if ("found", each.id) in replies):
         found, seen = (Listing(attempt.directory, replies.get((kind, attempt.id), [])) for kind in ("found", "seen"))
-        harvest = harvests[attempt.id] = _harvest(attempt, found, inputs.get(attempt.id, ()))
+        harvest = harvests[attempt.id] = _match_outputs(attempt, found, inputs.get(attempt.id, ()))
         harvest.check_code = seen.check_code if found.check_code is None else found.check_code
         takes_results = plugins.of(attempt.workflow).takes_results
         if ("seen", attempt.id) not in replies:
@@ -103,7 +103,7 @@ def collect(
     return harvests
 
 
-def _harvest(attempt: Attempt, listing: Listing, inputs: Collection[str]) -> FoundOutputs:
+def _match_outputs(attempt: Attempt, listing: Listing, inputs: Collection[str]) -> FoundOutputs:
     harvest = FoundOutputs()
     outputs = dict(enumerate(attempt.job.outputs))
     for index, line in listing.added.items():

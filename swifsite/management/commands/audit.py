@@ -64,11 +64,11 @@ class Command(BaseCommand):
             raise CommandError(f"unknown site {min(unknown)}", returncode=UNUSABLE)
         size = Workflow.objects.listed().aggregate(workflows=Count("id"), jobs=Sum("summary__jobs", default=0))
         self.stdout.write(f"Checking the database (workflows: {size['workflows']:,}, jobs: {size['jobs']:,})")
-        self._show(runner.of_database())
+        self._show(runner.check_database())
         since = timezone.now() - timedelta(days=days)
         for login in () if options["database_only"] else runner.logins(site_names):
             self.stdout.write(f"Checking {login}")
-            self._show(runner.of_login(login, since, checksums=options["checksums"]))
+            self._show(runner.check_login(login, since, checksums=options["checksums"]))
 
     def _show(self, findings: Iterable[Finding]) -> None:
         self.stdout.flush()

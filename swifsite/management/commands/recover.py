@@ -47,8 +47,8 @@ class Command(BaseCommand):
             if cluster.beat_at > began:
                 raise CommandError(f"the workers {cluster} are running; stop them first")
             time.sleep(1)
-        if not detection.is_known(began):
-            detection.notice()
+        if not detection.already_recorded(began):
+            detection.record_restore()
         unfinished = JobCount.objects.filter(progress__in=UNFINISHED).values_list("workflow_id", flat=True)
         before, listed = set(unfinished), Workflow.objects.listed()
         outcomes: dict[int, Outcome] = defaultdict(Outcome)

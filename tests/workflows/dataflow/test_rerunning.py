@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests.workflows.dataflow.jobs import job, runs, words
-from workflows.dataflow import reruns, reviews
+from workflows.dataflow import reruns
 from workflows.models import Attempt, Event
 
 
@@ -19,7 +19,7 @@ def again(swif, name, command):
 @pytest.mark.slow
 def test_more_readers_than_a_chunk_all_run_again(swif, monkeypatch):
     monkeypatch.setattr(reruns, "CHUNK", 2)
-    monkeypatch.setattr(reviews, "INPUTS_PER_ROW", 3)
+    monkeypatch.setattr(reruns, "INPUTS_PER_ROW", 3)
     swif.load([job("w", "", "f"), *(job(f"r{n}", "f") for n in range(7))])
     swif.run()
     again(swif, "w", "echo v2 > out0")

@@ -65,7 +65,7 @@ def test_a_long_list_comes_in_parts_and_an_output_that_was_not_made_again_shows(
     swif.settle()
     monkeypatch.setattr(stale, "LOOK_SECONDS", -1)
     monkeypatch.setattr(stale, "id_chunks", lambda jobs: ([each.id] for each in jobs.order_by("id")))
-    assert stale.look(Workflow.objects.get()).after == Job.objects.get(name="w").id
+    assert stale.scan(Workflow.objects.get()).after == Job.objects.get(name="w").id
     why = f"its input {tmp_path}/f is an older file; it was to come from w, which was blessed without delivering it"
     assert listed(swif) == {"r": why, "r2": why}
     assert "-stale takes no JOB" in swif.refusal("rollback w r -stale")

@@ -134,7 +134,7 @@ class Reports(OneWorkflow):
     @action(["get"], detail=True)
     def stale(self, request: ApiRequest, pk: str) -> Response:
         workflow, query = self.get_object(Right.SEE_DETAILS), checked(StaleQuery, request.query_params)
-        return Response(StaleJobs(stale.look(workflow, query.validated_data["after"])).data)
+        return Response(StaleJobs(stale.scan(workflow, query.validated_data["after"])).data)
 
     @extend_schema(
         responses=KeptFileSerializer(many=True),

@@ -17,7 +17,7 @@ from workflows.actions import add_jobs
 from workflows.formats.spec import OF_ONE_SITE, JobSpec, SiteJobSpec
 from workflows.formats.values import MAX_NAME, UNSTORABLE
 from workflows.models import Attempt, Input, Job, JobState, Outcome, SiteJob
-from workflows.scheduling.start_order import evident_key
+from workflows.scheduling.start_order import known_data_key
 from workflows.state.states import Change
 from workflows.wdl.graph.outline import CALL, Node
 from workflows.wdl.graph.scopes import Live, State
@@ -156,7 +156,7 @@ def caveats_of_edits(job_ids: Iterable[int]) -> Iterator[str]:
 
 
 def _data_key(evaluated: Evaluated) -> int | None:
-    return evident_key({each["remote"] for each in evaluated.inputs})
+    return known_data_key({each["remote"] for each in evaluated.inputs})
 
 
 def _replace_inputs(change: Change, inputs: Mapping[int, Sequence[Mapping[str, str]]]) -> None:

@@ -21,7 +21,7 @@ def of_workflow(request: PageRequest, workflow_id: int) -> HttpResponse:
         return render_tab(request, workflow, "stale", {})
     after = int(next(iter(job_actions.ticked_ids(request, "after")), 0))
     try:
-        found = stale.look(workflow, after, ROWS)
+        found = stale.scan(workflow, after, ROWS)
     except (SiteFault, Invalid) as fault:
         return render_tab(request, workflow, "stale", {"fault": str(fault)})
     if found.jobs[ROWS:]:

@@ -3,7 +3,7 @@
 import fnmatch
 import glob
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
@@ -13,9 +13,11 @@ from sites.db.chunks import chunks
 from transfers.models import Transfer, on_tape, path_of, spelled_alike
 from transfers.sources import changed_at
 from workflows.dataflow import outputs
-from workflows.models import Attempt, Dependency, Input, Job, JobState, Outcome
+from workflows.dataflow.outputs import TransferRow
+from workflows.models import Dependency, Event, Input, Job, JobState, Outcome
 from workflows.models.choices import FINISHED_JOB
-from workflows.state import dependencies
+from workflows.state import dependencies, rollbacks
+from workflows.state.states import AttemptRow, Change
 
 DONE = Transfer.State.DONE
 # An attempt that was found again after a restore was submitted before its row was made.
@@ -38,9 +40,17 @@ class Unmade(NamedTuple):
         return f"{uri}/".startswith(f"{self.uri}/")
 
 
-def refusals(attempt_ids: Collection[int]) -> dict[int, str]:
-    """Why those of these attempts must not run that have staged an older file, or found none."""
-    jobs = dict(Attempt.objects.filter(id__in=attempt_ids).values_list("id", "job_id"))
+def check(change: Change, attempts: Sequence[AttemptRow], failed: Collection[int]) -> tuple[set[int], dict[int, str]]:
+    """Check the staged inputs of attempts, of which the `failed` could not stage all.
+
+    Return the ids of the attempts that were rolled back, and by id the reasons why others must not run.
+    """
+    jobs = {each.id: each.job_id for each in attempts}
+    rolled_back, refusals = _restore_overwritten(change, {id: jobs[id] for id in jobs if id not in failed})
+    return rolled_back, refusals | _refuse_older_files(jobs)
+
+
+def _refuse_older_files(jobs: Mapping[int, int]) -> dict[int, str]:
     if not (unmade := of_readers(jobs.values())):
         return {}
     inputs = Transfer.objects.filter(
@@ -134,3 +144,53 @@ def expected_of_patterns(
                 with_writer |= new
                 expected += [(job_id, uri) for uri in new]
     return expected
+
+
+def _restore_overwritten(change: Change, jobs: Mapping[int, int]) -> tuple[set[int], dict[int, str]]:
+    reads = [(uri, it) for uri, it in outputs.transfers(jobs, Transfer.Direction.INPUT) if it.state == DONE]
+    known = outputs.find(change.workflow.id, {uri for uri, _ in reads})
+    reads = [(uri, it) for uri, it in reads if len(known.get(uri, ())) > 1 or it.job_id in known.get(uri, ())]
+    if not reads:
+        return set(), {}
+    delivered = outputs.deliveries(change.workflow.id, {uri for uri, _ in reads})
+    writers = outputs.done_writers({it.job_id for _, it in reads})
+    again: dict[int, set[int]] = defaultdict(set)
+    refusals = {}
+    for uri, read in reads:
+        arrived = [each for each in delivered.get(uri, ()) if each.state == DONE]
+        if not _has_a_later_file(change, read, arrived):
+            continue
+        if source := next((each for each in reversed(arrived) if each.attempt_id in writers[read.job_id]), None):
+            if not outputs.are_the_same(source, read):
+                again[read.attempt_id] |= {source.job_id, *_to_keep_in_order(change, read, arrived[-1])}
+                change.record(f"it runs again, since {path_of(uri)} is needed as it made it", source.job_id)
+        elif any(each.job_id == read.job_id for each in arrived) and _was_sent_back_by_swif(read.job_id):
+            refusals[read.attempt_id] = (
+                f"{path_of(uri)} holds what this job made of it before. Put the original back, from .swif-kept"
+                " beside it, and resume the job; or retry the job, to update the file once more"
+            )
+    redone = Job.objects.filter(id__in=set().union(*again.values())).exclude(state=JobState.ABANDONED)
+    rollbacks.schedule(change, redone.values_list("id", "execution"))
+    return set(again), refusals
+
+
+def _has_a_later_file(change: Change, read: TransferRow, arrived: Sequence[TransferRow]) -> bool:
+    if not arrived or not outputs.are_the_same(last := arrived[-1], read):
+        return False
+    if last.job_id != read.job_id:
+        return dependencies.comes_after(change.workflow.id, last.job_id, read.job_id)
+    # An update that has changed nothing has left the original.
+    then = outputs.transfers({last.attempt_id: last.job_id}, Transfer.Direction.INPUT)
+    return not any(outputs.are_the_same(each, last) for _, each in then)
+
+
+def _to_keep_in_order(change: Change, read: TransferRow, later: TransferRow) -> set[int]:
+    """The reader, and the jobs between it and the later writer, which could otherwise overtake it."""
+    if later.job_id == read.job_id:
+        return {read.job_id}
+    return dependencies.with_dependents(change.workflow.id, [read.job_id])
+
+
+def _was_sent_back_by_swif(job_id: int) -> bool:
+    last = Event.objects.filter(job_id=job_id, new_state=JobState.PENDING).order_by("id").last()
+    return last is not None and last.actor.startswith(("loop:", "rule:"))
