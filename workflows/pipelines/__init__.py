@@ -1,1 +1,1 @@
-"""SRS Pipeline's tasks on the engine: a task version is a workflow, and each process instance a job."""
+"""The plug-in for SRS Pipeline tasks: a version of a task is a workflow, and each process instance is a job."""

@@ -33,7 +33,7 @@ MODES = ["PROD", "DEV", "TEST"]
 def load(
     user: User, owner: User, content: bytes, filename: str = "", site: str = "", once: Once = ANY_TIME
 ) -> list[Task]:
-    """Every top-level task of the file, or none."""
+    """Load all the top-level tasks of a task file in one transaction."""
     require(user, Right.CREATE, owner)
     specs, xml = task_xml.read(content), task_xml.text_of(content)
     name = posixpath.basename(filename)[:255]
@@ -52,8 +52,10 @@ def _load(user: User, owner: User, spec: TaskSpec, site: str, xml: str, filename
 
 
 def _store(workflow: Workflow, spec: TaskSpec, parent: Task | None, **more: str) -> Task:
-    own = {name: getattr(spec, name) for name in ("name", "version", "type", "notation", "variables", "prerequisites")}
-    task = Task.objects.create(workflow=workflow, parent=parent, **own, **more)
+    columns = {
+        name: getattr(spec, name) for name in ("name", "version", "type", "notation", "variables", "prerequisites")
+    }
+    task = Task.objects.create(workflow=workflow, parent=parent, **columns, **more)
     Process.objects.bulk_create(Process(task=task, **asdict(process)) for process in spec.processes)
     for subtask in spec.subtasks:
         _store(workflow, subtask, task)
@@ -69,7 +71,7 @@ def create_streams(
     mode: str = "PROD",
     once: Once = ANY_TIME,
 ) -> list[int]:
-    """With ids from `first` up, all or none. They start at once. Returns the ids."""
+    """Create `count` streams with ids from `first` up, and return the ids. The streams start at once."""
     lifecycle.use(user, task.workflow, Right.CHANGE_WHAT_RUNS)
     if task.parent_id:
         raise Invalid(f"{task.name} is a subtask, whose streams are created by a process")
@@ -95,25 +97,27 @@ def create_streams(
     return created
 
 
-def throttle(user: User, task: Task, process_id: int | None, most: int | None, mode: str = "PROD") -> None:
-    """Of one of its processes, or else of the task. None lifts it.
+def throttle(user: User, task: Task, process_id: int | None, limit: int | None, mode: str = "PROD") -> None:
+    """Set the throttle of one process, or else of the task. None removes it.
 
-    It holds for the streams of every mode, so only PROD may set that of a task that modes share.
+    A throttle applies to streams of every mode, so only PROD may set it on a task that several modes share.
     """
     lifecycle.use(user, task.workflow, Right.ACT)
     if mode != "PROD" and (other := _other_mode(task.workflow, mode)):
         raise Invalid(f"a throttle would hold for the {other} streams of {task} too, and the mode is {mode}")
     if process_id is None and not task.parent_id:
-        lifecycle.set_limits(user, task.workflow, {"max_concurrent": DEFAULT_MAX_CONCURRENT if most is None else most})
+        lifecycle.set_limits(
+            user, task.workflow, {"max_concurrent": DEFAULT_MAX_CONCURRENT if limit is None else limit}
+        )
         return
-    whole = tree.of(task.workflow)
+    task_tree = tree.of(task.workflow)
     with changing(task.workflow_id, user.username) as change:
         if process_id is None:
-            Task.objects.filter(id=task.id).update(throttle=most)
+            Task.objects.filter(id=task.id).update(throttle=limit)
         else:
-            Process.objects.filter(id=process_id).update(throttle=most)
-        what = whole.processes[process_id].path if process_id else task.name
-        change.record(f"set the throttle of {what} to {'none' if most is None else most}")
+            Process.objects.filter(id=process_id).update(throttle=limit)
+        what = task_tree.processes[process_id].path if process_id else task.name
+        change.record(f"set the throttle of {what} to {'none' if limit is None else limit}")
         admission.readmit(change)
 
 
@@ -134,13 +138,13 @@ def roll_back_streams(
     dry_run: bool = False,
     once: Once = ANY_TIME,
 ) -> dict[str, Any]:
-    """All their processes; or at and below them, the instances of one process, or those that failed, or both."""
+    """Roll back whole streams, or only their instances of one process, or with `minimum` only the failed ones."""
     workflow = _workflow_of(user, chosen, arguments)
-    whole = tree.of(workflow)
+    task_tree = tree.of(workflow)
     if process_id or minimum:
-        job_ids = [job_id for stream in chosen for job_id in _picked(whole, stream, process_id, minimum)]
+        job_ids = [job_id for stream in chosen for job_id in _matching_jobs(task_tree, stream, process_id, minimum)]
         if process_id and not minimum and not job_ids:
-            raise NotFound(f"there is no instance of {whole.processes[process_id].path} in {chosen[0]}")
+            raise NotFound(f"there is no instance of {task_tree.processes[process_id].path} in {chosen[0]}")
     else:
         jobs = Instance.objects.order_by("id").values_list("job_id", flat=True)
         job_ids = [job_id for ids in chunks(each.id for each in chosen) for job_id in jobs.filter(stream_id__in=ids)]
@@ -157,7 +161,7 @@ def roll_back_instances(
     dry_run: bool = False,
     once: Once = ANY_TIME,
 ) -> dict[str, Any]:
-    """The arguments go to their streams."""
+    """Roll back these instances, and give any new arguments to their streams."""
     lifecycle.use(user, workflow, Right.CHANGE_WHAT_RUNS if arguments else Right.ACT)
     rows = Instance.objects.filter(latest=True, stream__workflow=workflow).values_list("job_id", "stream_id")
     own = dict(row for ids in chunks(job_ids) for row in rows.filter(job_id__in=ids))
@@ -174,8 +178,8 @@ def _workflow_of(user: User, chosen: Sequence[Stream], arguments: Mapping[str, V
     return workflow
 
 
-def _picked(whole: tree.Tree, stream: Stream, process_id: int | None, failed: bool) -> list[int]:
-    instances = whole.tasks[stream.task_id].instances_below(stream.path)
+def _matching_jobs(task_tree: tree.Tree, stream: Stream, process_id: int | None, failed: bool) -> list[int]:
+    instances = task_tree.tasks[stream.task_id].instances_below(stream.path)
     rows = instances.order_by("id").values_list("job_id", "process_id", "status")
     return [id for id, process, status in rows if process_id in (None, process) and (status in FAILURES or not failed)]
 
@@ -190,7 +194,7 @@ def _roll_back(
     dry_run: bool,
     once: Once,
 ) -> dict[str, Any]:
-    """The streams begin their next executions, with the new arguments."""
+    """Roll back the jobs, and begin the next executions of the streams with the new arguments."""
     named = dict.fromkeys(stream_ids, arguments)
     below = renewal.overridden(named, job_ids, arguments)
     renewals = [] if dry_run else renewal.plan(tree.of(workflow), {**named, **below})
@@ -200,5 +204,5 @@ def _roll_back(
         if arguments:
             admission.readmit(change)
 
-    said = partial(caveats.of_rollback, workflow, named, below)
-    return rollback.roll_back(user, workflow, job_ids, dry_run=dry_run, once=once, also=commit, caveats=said)
+    warnings = partial(caveats.of_rollback, workflow, named, below)
+    return rollback.roll_back(user, workflow, job_ids, dry_run=dry_run, once=once, also=commit, caveats=warnings)

@@ -1,4 +1,4 @@
-"""What to do about the problems that only pipelines have."""
+"""Advice for the problems that only process instances can have."""
 
 from workflows.models import Problem
 from workflows.models.choices import TIMEOUT

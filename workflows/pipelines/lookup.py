@@ -1,4 +1,4 @@
-"""Tasks, processes and streams by the names that users give them: Level1, Level1(1.2)/chunk, Level1[7.0]."""
+"""Finds tasks, processes and streams by the names that users write: Level1, Level1(1.2)/chunk, Level1[7.0]."""
 
 import re
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ STREAM = re.compile(r"(?P<task>.+)\[\s*(?P<path>[0-9]{1,19}(?:\.[0-9]{1,19}){0,9
 
 
 def versions(owner: User, name: str) -> list[Task]:
-    """Of a top-level task, the newest first."""
+    """Return the versions of a top-level task, the newest first."""
     return _newest_first(_owned(owner).filter(parent=None, name=name))
 
 
@@ -31,7 +31,7 @@ def _newest_first(tasks: QuerySet[Task]) -> list[Task]:
 
 
 def task(owner: User, text: str) -> Task:
-    """A bare name means the newest version. A subtask needs no path if no other task has one of its name."""
+    """Find a task. A bare name means the newest version, and a subtask needs no path if its name is unique."""
     parts = [TASK.fullmatch(part) for part in text.strip().split("/")]
     if not all(parts):
         raise Invalid(f"{show(text)} does not name a task as NAME, NAME(VERSION) or NAME/SUBTASK does")
@@ -54,25 +54,23 @@ def _top(owner: User, name: str, version: str | None) -> Task | None:
 
 
 def _subtask(owner: User, name: str, version: str | None) -> Task:
-    """Or a dotted path to one, as in $PIPELINE_TASKPATH."""
+    """Find a subtask by its name, or by a dotted path as in $PIPELINE_TASKPATH."""
     last = name.rpartition(".")[2]
-    workflows = (
-        {each.workflow_id for each in _owned(owner).filter(name=last, parent__isnull=False)} if not version else ()
-    )
+    workflows = () if version else {each.workflow_id for each in _owned(owner).filter(name=last, parent__isnull=False)}
     newest: dict[str, list[TaskNode]] = {}
     for top in _newest_first(_owned(owner).filter(parent=None, workflow_id__in=workflows)):
         nodes = [each for each in tree.of(top.workflow).top.walk() if each.name == last]
-        if nodes := [each for each in nodes if name in (last, ".".join(it.name for it in each.line))]:
+        if nodes := [each for each in nodes if name in (last, ".".join(task.name for task in each.line))]:
             newest.setdefault(top.name, nodes)
     if len(found := [node for nodes in newest.values() for node in nodes]) > 1:
-        raise Invalid(f"{name} may be {' or '.join('/'.join(it.name for it in node.line) for node in found[:5])}")
+        raise Invalid(f"{name} may be {' or '.join('/'.join(task.name for task in node.line) for node in found[:5])}")
     if not found:
         raise NotFound(f"there is no task named {name}")
     return _owned(owner).get(id=found[0].id)
 
 
 def process(within: Task, text: str) -> ProcessNode:
-    """One of its own, or of a subtask: by a dotted path, or by a name that only one has."""
+    """Find a process of the task or its subtasks, by a dotted path or a unique name."""
     top, wanted = tree.of(within.workflow).tasks[within.id], text.strip().replace("/", ".")
     if wanted in top.processes:
         return top.processes[wanted]
@@ -86,7 +84,7 @@ def process(within: Task, text: str) -> ProcessNode:
 
 
 def streams(owner: User, texts: Sequence[str], mode: str | None = None) -> list[Stream]:
-    """Each is TASK[ID]. A dotted path also finds a stream of one of its subtasks. All must have the `mode`, if any."""
+    """Find streams written as TASK[ID] or TASK[ID.SUBID]. If `mode` is given, all of them must have it."""
     tasks: dict[str, Task] = {}
     found = []
     for text in texts:

@@ -1,4 +1,4 @@
-"""The scriptlet loop: answer what one login's running scriptlets ask of the server.
+"""The scriptlet loop, which answers the questions that one login's running scriptlets ask the server.
 
 A question and its answer are files in the attempt's directory, so any worker can serve it, also after a restart.
 """
@@ -29,13 +29,15 @@ def run(ctx: PassContext) -> float | None:
     running = Attempt.objects.filter(may_be_running=True, login=ctx.login, direct=True, submitted_at__isnull=False)
     if not (attempts := {each.id: each for each in running.select_related("workflow__owner").defer("command")}):
         return None
-    places = [word for attempt in attempts.values() for word in (attempt.id, attempt.directory)]
+    directories = [word for attempt in attempts.values() for word in (attempt.id, attempt.directory)]
     shell, stop = ctx.login.shell(), time.monotonic() + PASS_SECONDS
     answers: list[str] = []
     while time.monotonic() < stop or answers:
-        looking = [call("questions", LINGER_HUNDREDTHS, MAX_QUESTION_BYTES, *places)] if time.monotonic() < stop else []
-        questions = shell.ask(library("workflows.pipelines", "loop.sh"), answers + looking)
-        if looking and not questions:
+        poll = (
+            [call("questions", LINGER_HUNDREDTHS, MAX_QUESTION_BYTES, *directories)] if time.monotonic() < stop else []
+        )
+        questions = shell.ask(library("workflows.pipelines", "loop.sh"), answers + poll)
+        if poll and not questions:
             latest = max(each.submitted_at for each in attempts.values() if each.submitted_at)
             return 0.02 if answers else patience(latest, 0.02, 0.5)
         answers = [_answer(attempts, *question) for question in questions]
@@ -54,7 +56,7 @@ def _answer(attempts: Mapping[int, Attempt], attempt_id: str, number: str, text:
     except DatabaseError:
         raise
     except Exception as error:
-        # It must not keep the others from being answered.
+        # One bad question must not keep the others from being answered.
         log.warning("a question of %s could not be answered", attempt, exc_info=True)
         reply = json.dumps({"error": f"the server could not answer: {type(error).__name__}"})
     return call("answer", attempt.directory, number, reply)

@@ -1,6 +1,6 @@
-# The server's end of a scriptlet's questions. loop.py builds the calls.
+# Reads scriptlets' questions and writes the server's answers. loop.py builds the calls.
 
-# questions HUNDREDTHS BYTES [ATTEMPT DIRECTORY]...: replies with those that are there, and waits so long for the first.
+# questions HUNDREDTHS BYTES [ATTEMPT DIRECTORY]...: replies with the open questions. It waits HUNDREDTHS for the first.
 questions() {
     local places=("${@:3}") tries index file number found='' never
     exec {never}<> <(:)

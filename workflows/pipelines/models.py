@@ -17,7 +17,7 @@ OUTDATED = Exists(Job.objects.filter(id=OuterRef("creator_id"), execution__gt=Ou
 
 
 class Task(models.Model):
-    """A version of a top-level task, which is a workflow, or one of its subtasks. See formats.definition."""
+    """A version of a top-level task, which is a workflow, or a subtask. formats/definition.py explains the fields."""
 
     workflow = models.ForeignKey(Workflow, on_delete=models.CASCADE, related_name="tasks")
     parent = models.ForeignKey("self", null=True, on_delete=models.CASCADE, related_name="subtasks")
@@ -27,12 +27,12 @@ class Task(models.Model):
     notation = models.TextField(blank=True)
     variables = models.JSONField(default=dict)
     prerequisites = models.JSONField(default=dict)
-    # Most processes under way at once in a subtask and below it. A top-level task has its workflow's limit.
+    # The limit on processes under way in a subtask and below it. A top-level task uses its workflow's limit.
     throttle = models.PositiveIntegerField(null=True)
-    # Of a top-level task.
+    # Only a top-level task has these two.
     xml = models.TextField(blank=True)
     filename = models.CharField(max_length=255, blank=True)
-    # When its expressions will have used no more than their share of the time, and which was slow. See cpu_share.py.
+    # When the task's expressions will be back within their CPU share, and the slowest one. See launch/cpu_share.py.
     paced_until = models.DateTimeField(null=True)
     slowest = models.TextField(blank=True)
 
@@ -59,7 +59,7 @@ class Process(models.Model):
     # [{"path": ["chunk", "merge"], "status": "SUCCESS"}]
     after = models.JSONField(default=list)
     creates = models.JSONField(default=list)
-    # Most instances under way at once.
+    # The limit on instances under way at once.
     throttle = models.PositiveIntegerField(null=True)
 
     class Meta:
@@ -84,7 +84,7 @@ class Stream(models.Model):
     parent = models.ForeignKey(
         "self", null=True, on_delete=models.DO_NOTHING, related_name="substreams", db_constraint=False, db_index=False
     )
-    # SRS's stream id, and those of its ancestors and itself, joined by dots.
+    # SRS's stream id, and the ids from the top-level stream down to this one, joined by dots.
     number = models.BigIntegerField()
     path = models.CharField(max_length=200)
     creator = models.ForeignKey(Job, null=True, on_delete=models.DO_NOTHING, related_name="+", db_constraint=False)
@@ -93,16 +93,15 @@ class Stream(models.Model):
     mode = models.CharField(max_length=10, default="PROD")
 
     execution = models.IntegerField(default=1)
-    # Until what created it, or one of its ancestors, is rolled back.
+    # False once the creator of this stream, or of an ancestor, has been rolled back.
     latest = Flag(default=True)
     due = models.CharField(max_length=6, choices=Due, blank=True, default=Due.EXPAND.value)
     status = models.CharField(max_length=12, choices=Status, default=Status.WAITING)
-    # The sum of rules.Standing.counts over its latest substreams, and those in the backlog. It is why no rule has to
-    # look at them.
+    # The sum of StreamState.counts over the latest substreams, stored or in the backlog, so that no rule reads them.
     below = models.JSONField(default=dict)
     created_at = models.DateTimeField(default=timezone.now)
     ended_at = models.DateTimeField(null=True)
-    # Each with its "execution", "status", "arguments", and "until" and "by" for its rollback.
+    # Earlier executions: their "execution", "status" and "arguments", and the "until" and "by" of their rollback.
     earlier = models.JSONField(default=list)
 
     class Meta:
@@ -125,7 +124,7 @@ class Stream(models.Model):
 
     @staticmethod
     def at_or_below(path: str, task_ids: Collection[int], prefix: str = "") -> models.Q:
-        """A range, because SQLite uses no index for `startswith`."""
+        """Match the stream with this path and its substreams. SQLite uses an index for a range, not `startswith`."""
         conditions = {"task_id__in": task_ids, "path__gte": path, "path__lt": f"{path}/"}
         return models.Q(**{prefix + name: value for name, value in conditions.items()})
 
@@ -142,13 +141,12 @@ class Backlog(models.Model):
     kind = models.CharField(max_length=7, choices=Kind)
     details = models.JSONField(default=dict)
 
-    # Of new streams, as Stream has them.
+    # The rest describes new streams, with Stream's names. `count`, `lowest` and `highest` summarise `numbers`.
     task_id = models.BigIntegerField(null=True)
     parent_id = models.BigIntegerField(null=True)
     creator_id = models.BigIntegerField(null=True)
     creator_execution = models.IntegerField(null=True)
     numbers = models.JSONField(default=list)
-    # Of those numbers.
     count = models.IntegerField(default=0)
     lowest = models.BigIntegerField(default=0)
     highest = models.BigIntegerField(default=0)
@@ -164,22 +162,22 @@ class Backlog(models.Model):
 
 
 class Instance(models.Model):
-    """What makes a job one process of one stream."""
+    """Ties a job to the process and the stream that it runs."""
 
     job = models.OneToOneField(Job, on_delete=models.DO_NOTHING, related_name="instance")
     stream = models.ForeignKey(Stream, on_delete=models.DO_NOTHING, related_name="instances")
     process = models.ForeignKey(Process, on_delete=models.DO_NOTHING, related_name="instances", db_index=False)
     latest = Flag(default=True)
-    # The job's execution, to which the status and the variables that it set belong.
+    # The execution of the job to which `status` and `variables` belong.
     execution = models.IntegerField(default=1)
     status = models.CharField(max_length=12, choices=Status, default=Status.WAITING)
-    # A job's are texts. A scriptlet's are as scriptlet/spelling.py packs them.
+    # The variables that it set: texts for a job, and values packed by scriptlet/spelling.py for a scriptlet.
     variables = models.JSONField(default=dict)
-    # What its attributes last came to. Only what changes in these replaces a user's or a rule's edits.
+    # The settings from the last evaluation. A modified setting is replaced only when its value here changes.
     evaluated = models.JSONField(null=True)
-    # Why they could not be evaluated.
+    # Why the last evaluation failed.
     error = models.TextField(blank=True)
-    # Each with its "execution", "status", "variables", and "until" and "by" for its rollback.
+    # Earlier executions, as in Stream.earlier but with "variables" in place of "arguments".
     earlier = models.JSONField(default=list)
 
     class Meta:
@@ -190,6 +188,6 @@ class Instance(models.Model):
 
     @property
     def attempt(self) -> Attempt | None:
-        """The latest of this execution."""
+        """The latest attempt of the current execution."""
         attempt = self.job.latest_attempt
         return attempt if attempt and attempt.execution == self.execution else None

@@ -1,4 +1,4 @@
-"""What the engine calls."""
+"""The hooks through which the engine runs SRS tasks."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
@@ -14,15 +14,15 @@ from workflows.models import Attempt, Job, Workflow
 from workflows.pipelines import audit, lookup, pending_reasons, transitions, tree
 from workflows.pipelines.advice import ADVICE
 from workflows.pipelines.launch import admission, environment
-from workflows.pipelines.launch.identities import identities
+from workflows.pipelines.launch.environment import identities
 from workflows.pipelines.launch.throttles import Throttles
 from workflows.pipelines.models import Instance, Stream
 from workflows.pipelines.results import effects, lineage
 from workflows.pipelines.rollback import caveats, downstream
 from workflows.pipelines.rollback.renewal import renew
 from workflows.pipelines.rollback.superseded import prune, retire
-from workflows.pipelines.statuses import HELD
-from workflows.pipelines.streams import outstanding
+from workflows.pipelines.statuses import UNADMITTED
+from workflows.pipelines.streams import expansion
 from workflows.pipelines.streams.creation import store
 from workflows.pipelines.streams.expansion import expand
 from workflows.plugins import Downstream, Launch, Plugin, Prepared, Unmodifiable
@@ -32,9 +32,10 @@ from workflows.workdir.output_files import FoundOutputs
 
 
 def _catch_up(change: Change) -> bool:
-    """Do one slice. Returns whether there may be more. A path is free for a new stream once the old one is retired."""
+    """Do one slice of outstanding work, and return whether there may be more."""
     slices.mark_slice(change)
-    if renew(change) or admission.take_back(change) or retire(change) or prune(change) or outstanding.decide(change):
+    # Old streams are retired first, which frees their paths for new ones.
+    if renew(change) or admission.take_back(change) or retire(change) or prune(change) or expansion.decide(change):
         return True
     return store(change, change.workflow.backlog.all()) or expand(change)
 
@@ -62,7 +63,7 @@ class Pipelines(Plugin):
         return Prepared() if workflow.suspended else admission.evaluate(workflow)
 
     def advance(self, change: Change, prepared: Prepared) -> bool:
-        if outstanding.exists(change.workflow) and _catch_up(change):
+        if expansion.has_work(change.workflow) and _catch_up(change):
             return True
         return not change.workflow.suspended and admission.admit(change, prepared)
 
@@ -73,7 +74,7 @@ class Pipelines(Plugin):
         return next((task.workflow_id for task in lookup.versions(owner, name)), None)
 
     def can_advance(self, workflow: Workflow) -> bool:
-        if outstanding.exists(workflow):
+        if expansion.has_work(workflow):
             return True
         return not workflow.suspended and any(map((throttles := Throttles(workflow)).free, throttles.limits))
 
@@ -84,7 +85,7 @@ class Pipelines(Plugin):
         return identities(jobs)
 
     def collect_outputs(self, login: Login, attempts: Sequence[Attempt], found: dict[int, FoundOutputs]) -> None:
-        effects.digest(attempts, found)
+        effects.check_results(attempts, found)
 
     def apply_results(self, change: Change, attempt_id: int, results: str) -> None:
         effects.apply(change, attempt_id, results)
@@ -99,7 +100,9 @@ class Pipelines(Plugin):
         whole = tree.of(workflow)
         reached = downstream.instances(whole, job_ids)
         superseded = dict.fromkeys(downstream.streams(whole, reached))
-        found = Downstream([it.job_id for it in reached if it.status not in HELD and it.stream_id not in superseded])
+        found = Downstream(
+            [job for job, stream, _, status in reached if status not in UNADMITTED and stream not in superseded]
+        )
         for ids in chunks(superseded):
             found.superseded += Instance.objects.filter(stream_id__in=ids).values_list("job_id", flat=True)
             rows = Stream.objects.filter(id__in=ids).order_by("id").values_list("task_id", "path")
@@ -113,7 +116,7 @@ class Pipelines(Plugin):
         return pending_reasons.of_jobs(workflow, jobs)
 
     def waiting_summary(self, workflow: Workflow) -> Iterable[tuple[str, int, str]]:
-        return pending_reasons.in_sum(workflow)
+        return pending_reasons.summary(workflow)
 
     def audit(self, workflow: Workflow) -> Iterable[Finding]:
         return audit.check(workflow)

@@ -1,4 +1,4 @@
-"""SRS's statuses, and what the engine's states come to in them."""
+"""SRS's statuses, and how they follow from the engine's job and attempt states."""
 
 from typing import NamedTuple
 
@@ -9,15 +9,13 @@ from workflows.models import AttemptState, JobState, Outcome, Problem, Resolutio
 
 
 class Status(models.TextChoices):
-    # For its conditions.
+    # WAITING waits for its conditions, READY for room under the throttles, and QUEUED for the engine.
     WAITING = "WAITING", "WAITING"
-    # For its turn.
     READY = "READY", "READY"
-    # With the engine.
     QUEUED = "QUEUED", "QUEUED"
     SUBMITTED = "SUBMITTED", "SUBMITTED"
     RUNNING = "RUNNING", "RUNNING"
-    # Until its batch job is confirmed gone.
+    # These two last until the batch job is confirmed gone.
     TERMINATING = "TERMINATING", "TERMINATING"
     CANCELING = "CANCELING", "CANCELING"
     SUCCESS = "SUCCESS", "SUCCESS"
@@ -27,9 +25,9 @@ class Status(models.TextChoices):
     SKIPPED = "SKIPPED", "SKIPPED"
 
 
-HELD: list[str] = [Status.WAITING, Status.READY]
+UNADMITTED: list[str] = [Status.WAITING, Status.READY]
 UNDER_WAY: list[str] = [Status.QUEUED, Status.SUBMITTED, Status.RUNNING, Status.TERMINATING, Status.CANCELING]
-# The gravest first.
+# The most serious comes first.
 FAILURES: list[str] = [Status.FAILED, Status.TERMINATED, Status.CANCELED]
 FINAL: list[str] = [Status.SUCCESS, *FAILURES, Status.SKIPPED]
 OF_STREAMS: list[str] = [Status.WAITING, Status.RUNNING, Status.SUCCESS, *FAILURES]
@@ -38,7 +36,7 @@ _OF_PROBLEMS: dict[str, str] = {Problem.USER_CANCEL: Status.CANCELED, Problem.SW
 
 
 class JobFacts(NamedTuple):
-    """What the engine has of a process instance. The names are the paths from a job."""
+    """The columns from which an instance's status follows. Each name is an ORM lookup from Job."""
 
     state: str
     outcome: str
@@ -58,11 +56,11 @@ def of_problem(problem: str) -> str:
 
 
 def of_job(job: JobFacts, before: str) -> str:
-    """`before` is the status that it had in the same execution."""
+    """Return an instance's status. `before` is its previous status in the same execution."""
     if job.state == JobState.DONE:
         return Status.SKIPPED if job.outcome == Outcome.SKIPPED else Status.SUCCESS
     if job.state == JobState.PENDING:
-        return before if before in (*HELD, Status.QUEUED) else Status.WAITING
+        return before if before in (*UNADMITTED, Status.QUEUED) else Status.WAITING
     if job.state == JobState.ABANDONED and (
         job.latest_attempt__execution != job.execution or job.latest_attempt__resolution != Resolution.ABANDONED
     ):
@@ -71,13 +69,12 @@ def of_job(job: JobFacts, before: str) -> str:
         return _of_failure(job, before)
     if job.latest_attempt__state == AttemptState.DISPATCHED and job.latest_attempt__batch_state == batch.PENDING:
         return Status.SUBMITTED
-    return (
-        Status.QUEUED if job.latest_attempt__state in (AttemptState.PREPARING, AttemptState.READY) else Status.RUNNING
-    )
+    is_unsubmitted = job.latest_attempt__state in (AttemptState.PREPARING, AttemptState.READY)
+    return Status.QUEUED if is_unsubmitted else Status.RUNNING
 
 
 def _of_failure(job: JobFacts, before: str) -> str:
-    # The rules look at old problems again whenever they change, which must not undo what followed from those.
+    # Rules revisit old problems whenever the rules change, and that must not undo what followed from a failure.
     if before in FAILURES:
         return before
     if job.latest_attempt__may_be_running:

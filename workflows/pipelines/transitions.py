@@ -1,4 +1,4 @@
-"""Takes in what a change did to a task's jobs, in the same transaction, so that the rules hold at every commit."""
+"""Updates instances and streams when their jobs change state, in the same transaction, so the rules always hold."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -14,15 +14,15 @@ from workflows.pipelines import statuses
 from workflows.pipelines.models import Instance
 from workflows.pipelines.rollback import downstream, superseded
 from workflows.pipelines.statuses import FINAL, UNDER_WAY, JobFacts, Status
-from workflows.pipelines.streams.rollup import Books, hold
+from workflows.pipelines.streams.rollup import Rollup, hold
 from workflows.state import rollbacks
 from workflows.state.states import Change
 
-_OWN = ("id", "job_id", "stream_id", "process_id", "stream__latest", "execution", "status")
+_COLUMNS = ("id", "job_id", "stream_id", "process_id", "stream__latest", "execution", "status")
 
 
 @dataclass
-class Seen:
+class InstanceChange:
     id: int
     job_id: int
     stream_id: int
@@ -38,7 +38,7 @@ class Seen:
 
     @property
     def reopened(self) -> bool:
-        """By a rollback, a retry or a blessing."""
+        """Whether a rollback, a retry or a blessing has changed the instance's final status."""
         return self.latest and self.before in FINAL and self.status != self.before
 
     @property
@@ -47,53 +47,53 @@ class Seen:
 
 
 def follow(change: Change, job_ids: Collection[int]) -> None:
-    books, seen = Books(change), _look_at(job_ids)
-    if reopened := [each.job_id for each in seen.values() if each.reopened]:
-        seen = _look_at({*job_ids, *_undo_what_followed(books, reopened)})
-    _begin_executions(change, [each for each in seen.values() if each.runs_again])
-    moved = [each for each in seen.values() if each.status != each.before]
-    # No rule tells these statuses apart.
+    rollup, changes = Rollup(change), _read(job_ids)
+    if reopened := [each.job_id for each in changes.values() if each.reopened]:
+        changes = _read({*job_ids, *_undo_what_followed(rollup, reopened)})
+    _begin_executions(change, [each for each in changes.values() if each.runs_again])
+    moved = [each for each in changes.values() if each.status != each.before]
+    # The rules treat these statuses alike, so no stream has to be loaded.
     quiet = {each.id for each in moved if not each.latest or {each.status, each.before} <= set(UNDER_WAY)}
     update_rows(Instance, {each.id: {"status": str(each.status)} for each in moved if each.id in quiet})
-    books.open(each.stream_id for each in moved if each.id not in quiet)
+    rollup.load(each.stream_id for each in moved if each.id not in quiet)
     for each in moved:
-        if each.stream_id in books.pages:
-            books.standing(each.stream_id).statuses[each.process_id] = each.status
-        if each.status in (Status.SUBMITTED, Status.RUNNING) and books.tree.processes[each.process_id].is_script:
+        if each.stream_id in rollup.streams:
+            rollup.state(each.stream_id).statuses[each.process_id] = each.status
+        if each.status in (Status.SUBMITTED, Status.RUNNING) and rollup.tree.processes[each.process_id].is_script:
             change.wake(Loop.SCRIPTLET, each.job.latest_attempt__login_id)
-        # It may have made way under a throttle.
+        # An instance that has ended may have freed a place under a throttle.
         change.needs_analysis |= each.status in FINAL
     hold([each.job_id for each in moved if each.status == Status.WAITING])
-    books.close()
+    rollup.save()
 
 
-def _look_at(job_ids: Collection[int]) -> dict[int, Seen]:
-    rows: Any = Instance.objects.values_list(*_OWN, *(f"job__{name}" for name in JobFacts._fields))
+def _read(job_ids: Collection[int]) -> dict[int, InstanceChange]:
+    rows: Any = Instance.objects.values_list(*_COLUMNS, *(f"job__{name}" for name in JobFacts._fields))
     found = (row for ids in chunks(job_ids) for row in rows.filter(job_id__in=ids))
-    return {row[1]: Seen(*row[: len(_OWN)], JobFacts(*row[len(_OWN) :])) for row in found}  # type: ignore[call-arg]
+    return {row[1]: InstanceChange(*row[: len(_COLUMNS)], JobFacts(*row[len(_COLUMNS) :])) for row in found}  # type: ignore[call-arg]
 
 
-def _undo_what_followed(books: Books, job_ids: Sequence[int]) -> list[int]:
-    """Returns the jobs that were reset."""
-    reached, causes = downstream.instances(books.tree, job_ids), set(job_ids)
+def _undo_what_followed(rollup: Rollup, job_ids: Sequence[int]) -> list[int]:
+    """Roll back everything that depends on these jobs, and return the jobs that were reset."""
+    reached, causes = downstream.instances(rollup.tree, job_ids), set(job_ids)
     followers = [each for each in reached if each.job_id not in causes]
-    rollbacks.reset(books.change, [each.job_id for each in followers], "rolled back, with what it waits for")
-    creators = [each for each in reached if books.tree.processes[each.process_id].row.creates]
-    superseded.begin(books.change, {each.stream_id for each in creators if each.status == Status.SUCCESS})
-    # Those that the engine has been given, and has yet to start.
+    rollbacks.reset(rollup.change, [each.job_id for each in followers], "rolled back, with what it waits for")
+    creators = [each for each in reached if rollup.tree.processes[each.process_id].row.creates]
+    superseded.begin(rollup.change, {each.stream_id for each in creators if each.status == Status.SUCCESS})
+    # Queued instances have been admitted but not started, so they go back to waiting.
     queued = [each for each in followers if each.status == Status.QUEUED]
-    books.open(each.stream_id for each in queued)
+    rollup.load(each.stream_id for each in queued)
     for each in queued:
-        books.standing(each.stream_id).statuses[each.process_id] = Status.WAITING
+        rollup.state(each.stream_id).statuses[each.process_id] = Status.WAITING
     hold([each.job_id for each in queued])
     return [each.job_id for each in followers]
 
 
-def _begin_executions(change: Change, instances: Sequence[Seen]) -> None:
-    """Keep how the last ones ended."""
+def _begin_executions(change: Change, instances: Sequence[InstanceChange]) -> None:
+    """Start each instance's next execution, and record how the last one ended."""
     until = {"until": change.now.isoformat(), "by": change.actor}
     for chunk in chunks(instances):
-        # To the engine a retry is one more attempt. Here it is the rollback of a process that has failed.
+        # To the engine a retry is one more attempt. To SRS it is the rollback of a failed process.
         retried = [each.job_id for each in chunk if each.job.execution == each.execution]
         Job.objects.filter(id__in=retried).update(execution=F("execution") + 1)
         stored, rows = Instance.objects.filter(id__in=[each.id for each in chunk]), {}

@@ -1,4 +1,4 @@
-"""A loaded task with all that is in it, linked up. It never changes, throttles apart, so each process keeps it."""
+"""A loaded task as linked subtasks and processes. Only its throttles can change, so each worker caches it."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -17,7 +17,7 @@ class TaskNode:
     row: Task
     parent: "TaskNode | None"
     subtasks: dict[str, "TaskNode"] = field(default_factory=dict)
-    # In the file's order, and with each after all that it waits for.
+    # `processes` is in the file's order. In `in_order`, each process comes after all that it waits for.
     processes: dict[str, "ProcessNode"] = field(default_factory=dict)
     in_order: list["ProcessNode"] = field(default_factory=list)
     creators: list["ProcessNode"] = field(default_factory=list)
@@ -32,7 +32,7 @@ class TaskNode:
 
     @property
     def line(self) -> list["TaskNode"]:
-        """From the top-level task down to this one."""
+        """The tasks from the top-level one down to this one."""
         return [*(self.parent.line if self.parent else []), self]
 
     @property
@@ -48,7 +48,7 @@ class TaskNode:
         return [process for task in self.walk() for process in task.processes.values()]
 
     def instances_below(self, path: str) -> QuerySet[Instance]:
-        """The latest ones, of this task and its subtasks, whose streams have that path or one that begins with it."""
+        """Return the latest instances of this task and its subtasks, in the stream with this path and below it."""
         below = Stream.at_or_below(path, [task.id for task in self.walk()], "stream__")
         return Instance.objects.filter(below, stream__latest=True)
 
@@ -57,7 +57,7 @@ class TaskNode:
 class Wait:
     process: "ProcessNode"
     status: str
-    # The subtasks that lead to it from the task that waits.
+    # The subtasks that lead from the waiting task down to `process`.
     through: tuple[TaskNode, ...]
 
     def __str__(self) -> str:
@@ -65,7 +65,7 @@ class Wait:
 
     @property
     def upstream(self) -> list["ProcessNode"]:
-        """There is no telling whether every substream has ended while more may be created."""
+        """The awaited process and its streams' creators, since more substreams may come until those have ended."""
         return [*(creator for task in self.through for creator in task.creators), self.process]
 
 
@@ -74,7 +74,7 @@ class ProcessNode:
     row: Process
     task: TaskNode
     waits: list[Wait] = field(default_factory=list)
-    # Of its own task and of those above.
+    # The processes that wait for this one, in its own task or those above.
     dependents: list["ProcessNode"] = field(default_factory=list)
 
     @property
@@ -95,7 +95,7 @@ class ProcessNode:
 
     @property
     def path(self) -> str:
-        """As the top-level task would name it."""
+        """The dotted path from the top-level task."""
         return ".".join([*(task.name for task in self.task.line[1:]), self.name])
 
 
@@ -118,7 +118,7 @@ class Tree:
 
     @cached_property
     def widest_reach(self) -> int:
-        """The most instances that the end or the rollback of one can move, with itself."""
+        """The most instances that can change status when one ends or is rolled back, including that one."""
         reach: dict[ProcessNode, set[ProcessNode]] = {}
         for process in (each for task in self.top.walk() for each in reversed(task.in_order)):
             reach[process] = {process}.union(*(reach[each] for each in process.dependents))
@@ -131,7 +131,7 @@ def of(workflow: Workflow) -> Tree:
 
 @lru_cache(maxsize=64)
 def _cached(workflow_id: int, created_at: datetime) -> Tree:
-    """The time tells a workflow from an earlier one of the same id."""
+    """`created_at` is in the key because a later workflow may get the same id."""
     return Tree(workflow_id)
 
 

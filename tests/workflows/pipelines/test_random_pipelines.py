@@ -11,7 +11,7 @@ from tests import tasks
 from tests.harness import check_books
 from workflows import scheduling
 from workflows.models import Job, Workflow
-from workflows.pipelines.streams import outstanding
+from workflows.pipelines.streams import expansion
 from workflows.state import rollbacks
 from workflows.state.states import changing
 from workflows.workdir import results
@@ -259,7 +259,7 @@ class Game:
 def test_the_engine_agrees_with_the_model(swif, monkeypatch, seed):
     # So that rollbacks and expansions take several transactions.
     if seed % 2:
-        monkeypatch.setattr(outstanding, "JOBS_PER_CHUNK", 3)
+        monkeypatch.setattr(expansion, "JOBS_PER_CHUNK", 3)
         monkeypatch.setattr(rollbacks, "JOBS_PER_CHUNK", 2)
     game = Game(swif, chance := random.Random(seed))
     steps = {

@@ -10,7 +10,7 @@ from workflows.pipelines.launch import admission
 from workflows.pipelines.launch.context import Context
 from workflows.pipelines.models import Backlog, Stream
 from workflows.pipelines.rollback import renewal, superseded
-from workflows.pipelines.streams import creation, outstanding
+from workflows.pipelines.streams import creation, expansion
 from workflows.state import rollbacks
 
 SPLIT = 'seq -f "PipelineCreateStream.sub.%g: " ${FROM} ${N} >> pipeline_summary'
@@ -20,7 +20,7 @@ SPLIT = 'seq -f "PipelineCreateStream.sub.%g: " ${FROM} ${N} >> pipeline_summary
 def small_slices(monkeypatch):
     for module in (creation, superseded, renewal):
         monkeypatch.setattr(module, "STREAMS_PER_SLICE", 10)
-    for module in (outstanding, rollbacks):
+    for module in (expansion, rollbacks):
         monkeypatch.setattr(module, "JOBS_PER_CHUNK", 10)
     monkeypatch.setattr(admission, "TAKEN_BACK", 10)
 
@@ -114,7 +114,7 @@ def test_a_rollback_of_nested_streams_skips_and_starts_nothing_until_it_is_whole
     before, attempts = stream_statuses(), Attempt.objects.count()
     assert (before["0.2"], statuses()["merge[0]"]) == ("FAILED", "SKIPPED")
     swif("retry-jobs T -resurrect split[0]")
-    while outstanding.exists(Workflow.objects.get()):
+    while expansion.has_work(Workflow.objects.get()):
         check_books()
         assert (statuses()["merge[0]"], Attempt.objects.count()) == ("WAITING", attempts)
         swif.step("analysis")

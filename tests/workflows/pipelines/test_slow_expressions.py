@@ -73,7 +73,7 @@ def test_slow_ones_get_a_share_of_the_time_and_their_owner_is_told(swif, monkeyp
     assert statuses() == {"p[0]": "SUCCESS", "p[1]": "READY"}
     told = f"slow expressions get only 1% of a core, and the slowest is {HOPELESS!r}, in process p of task T(1.0)"
     assert (swif.why("p[1]"), Event.objects.filter(reason=f"held back: {told}").count()) == (told, 1)
-    swif.clock.shift(cpu_share.Pace(Workflow.objects.get()).pause)
+    swif.clock.shift(cpu_share.CpuShare(Workflow.objects.get()).pause)
     swif.settle()
     assert statuses()["p[1]"] == "SUCCESS"
 

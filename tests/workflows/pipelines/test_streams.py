@@ -11,7 +11,7 @@ from django.test.utils import CaptureQueriesContext
 from tests.tasks import batch_job, document, executions, fan_out, job, load, log, run, statuses, stream_statuses, task
 from workflows.models import Attempt, Job, Workflow
 from workflows.pipelines.models import Instance, Process, Stream, Task
-from workflows.pipelines.streams import outstanding
+from workflows.pipelines.streams import expansion
 
 
 def test_each_condition_is_met_or_skipped_and_skips_cascade(swif):
@@ -264,7 +264,7 @@ def test_throttles(swif, cluster):
 
 @pytest.mark.slow
 def test_finishing_a_substream_costs_the_same_among_few_and_many(swif, cluster, monkeypatch):
-    monkeypatch.setattr(outstanding, "JOBS_PER_CHUNK", 250)
+    monkeypatch.setattr(expansion, "JOBS_PER_CHUNK", 250)
     cluster.auto_run = False
     split = 'seq -f "PipelineCreateStream.sub.%g: " ${N} >> pipeline_summary'
     load(swif, job("split", split, creates="sub"), job("merge", after="sub.p"), task("sub", job("p")))

@@ -1,1 +1,1 @@
-"""What users write: task files, expressions, arguments, batch options and summaries. None of it needs the database."""
+"""Reads what users write: task files, expressions, arguments, batch options and summaries. It needs no database."""

@@ -1,17 +1,16 @@
-"""From the attributes of a <job> to what the engine asks of a batch system."""
+"""Turns the attributes of a <job> into the engine's resources and batch flags."""
 
 import math
 import re
 import shlex
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
-from typing import Any
 
 from workflows.errors import Invalid
 from workflows.formats import values
 from workflows.pipelines.formats import scalars
 
-# The schema says MB and many files say kB. No job asks for 500 GB in the one, or for less than 500 MB in the other.
+# SRS's schema says MB, but many files mean kB. No job asks for over 500 GB, or in kB for under 500 MB.
 LEAST_KB = 500_000
 
 # A bar separates options, except inside quotes or inside a word, as in -C a|b.
@@ -25,7 +24,7 @@ HOSTS = r"[\w/.][\w.,/\[\]-]*"
 GPUS = r"([\w.-]+:)?[0-9]+(,[\w.-]+:[0-9]+)*"
 ANY = r"[^-].*"
 # sbatch's options, with what their values look like: other batch systems use the same letters for other things.
-# Those that would make it something other than one job of this user's, such as --array and --wait, are left out.
+# Options that would make anything but one job of this user, such as --array and --wait, are left out.
 WITH_VALUE = {
     name: re.compile(pattern)
     for pattern, names in {
@@ -58,8 +57,8 @@ WITHOUT_VALUE = {
 }
 
 
-def settings(attributes: Mapping[str, str], policy: str, takes_sbatch_flags: bool) -> tuple[dict[str, Any], str]:
-    """The engine's fields, and a note on what was dropped. `policy` is the site's foreign_options."""
+def settings(attributes: Mapping[str, str], policy: str, takes_sbatch_flags: bool) -> tuple[dict[str, object], str]:
+    """Return the site job's settings, and a note on dropped options. `policy` is the site's foreign_options."""
     readers: values.Readers = {
         **dict.fromkeys(("maxWallClock", "maxCPU"), _seconds),
         **dict.fromkeys(("queue", "allocationGroup"), values.line),

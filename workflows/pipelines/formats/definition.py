@@ -1,4 +1,4 @@
-"""A task as its file describes it. Texts that may hold ${...} are as they were written."""
+"""A task as its file describes it. Texts that may hold ${...} are kept as they were written."""
 
 from dataclasses import dataclass, field
 
@@ -8,7 +8,7 @@ Value = int | float | str
 
 @dataclass(frozen=True)
 class Condition:
-    # The names of the subtasks that lead to the process from the task that waits, and then its own.
+    # The names of the subtasks from the waiting task down to the awaited process, and then that process's name.
     path: tuple[str, ...]
     # SUCCESS, FAILED, TERMINATED, CANCELED, SKIPPED or DONE.
     status: str = "SUCCESS"
@@ -32,7 +32,7 @@ class ProcessSpec:
     retries: int = 0
     # Exit codes, statuses and problem codes. If empty, any failure is retried.
     retry_on: list[int | str] = field(default_factory=list)
-    # A <before> has become a condition of the process that it names.
+    # A <before> is stored as a condition of the process that it names.
     after: list[Condition] = field(default_factory=list)
     # The names of direct subtasks.
     creates: list[str] = field(default_factory=list)
@@ -46,7 +46,7 @@ class TaskSpec:
     version: str = "1.0"
     notation: str = ""
     priority: int = 0
-    # Of a top-level task, these include the file's own.
+    # A top-level task's variables include those of the file.
     variables: dict[str, str] = field(default_factory=dict)
     # By name: "integer", "float", "string", or "" for any type.
     prerequisites: dict[str, str] = field(default_factory=dict)

@@ -1,4 +1,4 @@
-"""Texts with ${...} in them. They are evaluated inside the server, so their work and their reach are bounded."""
+"""Evaluates texts with ${...}. That happens inside the server, so their work and what they can call are bounded."""
 
 import re
 import time
@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache, lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from lark import Lark, Token, Tree, UnexpectedInput, UnexpectedToken
 
@@ -15,47 +15,48 @@ from workflows.formats import values
 from workflows.formats.patterns import TooSlow
 from workflows.pipelines.formats import methods, operators, scalars
 from workflows.pipelines.formats.definition import Value
+from workflows.pipelines.scriptlet import Dynamic
 
 MAX_LENGTH = 10_000
 MAX_DEPTH = 50
 MAX_STEPS = 100_000
 CHARACTERS_PER_STEP = 50
 MAX_SECONDS = 10
-# A shorter one may be due to other work on the server.
+# A wait shorter than this may be due to other work on the server, and is not counted.
 LONG_WAIT_SECONDS = 0.5
 
 ESCAPE = re.compile(r"""\\([\\"'$nt])""")
 OF_A_SHELL = re.compile(r"\$\{\w*+(:[-=+?]|[#%]|\[@)")
 CONSTANTS = {"true": True, "false": False, "null": None}
-# Of these, only the first operand is sure to be evaluated.
+# In these kinds of node, only the first operand is sure to be evaluated.
 LAZY = ("choice", "either", "both")
 
-Lookup = Callable[[str], Any]
+Lookup = Callable[[str], object]
 
 
 class Node(NamedTuple):
     # A rule of the grammar, or "constant".
     kind: str
     # A name, an operator, or a constant's value.
-    word: Any
+    word: Dynamic
     operands: tuple["Node", ...] = ()
 
 
 class Explained(Invalid):
-    """An error that already says where it arose, and that the expressions around it pass on as it is."""
+    """An error that already says where it arose. Enclosing expressions pass it on unchanged."""
 
 
 @dataclass(slots=True)
 class Budget:
     """The work that is left, and the time that was taken. Texts that refer to each other share one."""
 
-    # Ends each message about too much work.
+    # Appended to each message about too much work.
     place: str = ""
     most_seconds: float = MAX_SECONDS
     steps: int = MAX_STEPS
-    # Of the processor, and of long waits for the database.
+    # Processor time, plus long waits for the database.
     seconds: float = 0
-    # The time of the slowest text, less that of the variables that it needs, and that text.
+    # The time of the slowest text, without the variables that it needs, and that text.
     slowest: tuple[float, str] = (0, "")
     began: float = field(default_factory=time.monotonic)
 
@@ -90,7 +91,7 @@ def is_single(text: str) -> bool:
 
 
 def needed_names(text: str) -> set[str]:
-    """The names that are looked up whichever way the conditions go."""
+    """Return the names that are looked up whichever way the conditions go."""
     return set(_needed(_parse(text))) if "${" in text else set()
 
 
@@ -100,7 +101,7 @@ def evaluate(text: str, lookup: Lookup, budget: Budget | None = None) -> Value:
     template, budget = _parse(text), budget or Budget()
     try:
         with budget.timing(text):
-            result: Value = Evaluation(lookup, budget).value(template)
+            return Evaluation(lookup, budget).value(template)
     except Explained:
         raise
     except TooSlow as error:
@@ -109,7 +110,6 @@ def evaluate(text: str, lookup: Lookup, budget: Budget | None = None) -> Value:
         raise Invalid(f"{_shown(text)}: {error}") from None
     except RecursionError:
         raise Explained("expressions and variables are nested too deeply") from None
-    return result
 
 
 @cache
@@ -133,7 +133,7 @@ def _parse(text: str) -> Node:
 
 
 def _shown(text: str) -> str:
-    """Longer than values.show, since the end of a chain of calls says the most."""
+    """Quote more of the text than values.show does, since the end of a chain of calls says the most."""
     return repr(text) if len(text) <= 200 else f"{text[:200]!r}..."
 
 
@@ -175,7 +175,7 @@ class Evaluation:
     lookup: Lookup
     budget: Budget
 
-    def value(self, node: Node) -> Any:
+    def value(self, node: Node) -> Dynamic:
         result = self.compute(node)
         if isinstance(result, str):
             operators.check_length(len(result))
@@ -186,7 +186,7 @@ class Evaluation:
             self.budget.spend(1)
         return result
 
-    def compute(self, node: Node) -> Any:
+    def compute(self, node: Node) -> Dynamic:
         kind, word, operands = node
         match kind:
             case "constant":

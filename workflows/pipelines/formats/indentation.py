@@ -1,9 +1,9 @@
-"""Taking the indentation of the XML around it off a script's or a job's text."""
+"""Removes the indentation of the surrounding XML from the text of a script or a job."""
 
 import re
 
 TAB = 8
-# What decides whether a line break ends a statement of Python 2 or 3.
+# The tokens that decide whether a line break ends a statement of Python 2 or 3.
 PYTHON_TOKEN = re.compile(
     r"""(?P<comment>\#.*)
     | (?P<long>'''|\"\"\") (?:\\[\s\S]|(?!(?P=long))[^\\])*+ (?P=long)?
@@ -14,7 +14,7 @@ PYTHON_TOKEN = re.compile(
 
 
 def dedent(text: str, is_python: bool, starts_after_tag: bool) -> str:
-    """`text` begins with a line that is not blank. If that shares its line with a tag, its depth says nothing."""
+    """Remove the margin. The first line is not blank, and its depth means nothing if it follows a tag."""
     lines = (text := text.rstrip()).split("\n")
     statements = _python_statements(text) if is_python else _shell_statements(lines)
     depths = [_depth(lines[index]) for index in statements if index or not starts_after_tag]
@@ -34,7 +34,7 @@ def dedent(text: str, is_python: bool, starts_after_tag: bool) -> str:
 
 
 def _python_statements(text: str) -> dict[int, bool]:
-    """The lines on which statements begin, each with whether it opens a block."""
+    """Return the lines on which statements begin, each with whether it opens a block."""
     statements: dict[int, bool] = {}
     line = brackets = 0
     start = None

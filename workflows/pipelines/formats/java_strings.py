@@ -5,7 +5,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from decimal import ROUND_HALF_UP, Decimal, localcontext
 from functools import lru_cache, partial
-from typing import Any
 
 import regex
 
@@ -24,7 +23,7 @@ CONVERSION = re.compile(r"%(?:1\$)?([-+ 0,#]{0,6})([0-9]{0,9})(?:\.([0-9]{1,9}))
 GROUP_OR_ESCAPE = re.compile(r"\$([0-9])|\\(.)", re.DOTALL)
 
 
-def format_value(value: Any, pattern: str) -> str:
+def format_value(value: object, pattern: str) -> str:
     length = len(pattern)
 
     def convert(found: re.Match[str]) -> str:
@@ -47,7 +46,7 @@ def format_value(value: Any, pattern: str) -> str:
     return CONVERSION.sub(convert, pattern)
 
 
-def _number(value: Any, flags: str, width: int, precision: int, letter: str) -> str:
+def _number(value: object, flags: str, width: int, precision: int, letter: str) -> str:
     sign = "+" if "+" in flags else " " if " " in flags else ""
     zeros = f"0{width}" if "0" in flags and "-" not in flags and width else ""
     commas = "," if "," in flags else ""
@@ -62,21 +61,21 @@ def _number(value: Any, flags: str, width: int, precision: int, letter: str) -> 
         return format(Decimal(repr(operators.number(value))), f"{sign}{zeros}{commas}.{precision}f")
 
 
-def _substring(string: str, start: Any, end: Any = None) -> str:
-    start, end = whole(start), len(string) if end is None else whole(end)
-    if not 0 <= start <= end <= len(string):
-        raise Invalid(f"{values.show(string)} has no characters from {start} to {end}")
-    return string[start:end]
+def _substring(string: str, start: object, end: object = None) -> str:
+    first, last = whole(start), len(string) if end is None else whole(end)
+    if not 0 <= first <= last <= len(string):
+        raise Invalid(f"{values.show(string)} has no characters from {first} to {last}")
+    return string[first:last]
 
 
-def _replace(string: str, old: Any, new: Any) -> str:
-    old, new = text(old), text(new)
+def _replace(string: str, target: object, replacement: object) -> str:
+    old, new = text(target), text(replacement)
     check_length(len(string) + string.count(old) * (len(new) - len(old)))
     return string.replace(old, new)
 
 
-def _substitute(count: int, pattern: regex.Pattern[str], timeout: float, string: str, new: Any) -> str:
-    length, new = len(string), values.text(text(new), MAX_REPLACEMENT)
+def _substitute(count: int, pattern: regex.Pattern[str], timeout: float, string: str, template: object) -> str:
+    length, new = len(string), values.text(text(template), MAX_REPLACEMENT)
 
     def replacement(found: regex.Match[str]) -> str:
         nonlocal length
@@ -103,7 +102,7 @@ def _split(pattern: regex.Pattern[str], timeout: float, string: str) -> list[str
     return parts
 
 
-def _with_pattern(name: str, string: str, pattern: Any, *more: Any) -> Any:
+def _with_pattern(name: str, string: str, pattern: object, *more: object) -> object:
     compiled = patterns.compile_pattern(values.text(text(pattern), patterns.MAX_LENGTH))
     with suppress(TimeoutError):
         return WITH_PATTERNS[name](compiled, FIRST_TRY_SECS, string, *more)
@@ -113,10 +112,10 @@ def _with_pattern(name: str, string: str, pattern: Any, *more: Any) -> Any:
 
 
 @lru_cache(maxsize=64)
-def _with_slow_pattern(name: str, string: str, pattern: str, *more: str) -> Any:
-    """None if it takes too long. Many streams may ask the same.
+def _with_slow_pattern(name: str, string: str, pattern: str, *more: str) -> object:
+    """Return the result, or None if it takes too long. It is cached because many streams may ask the same.
 
-    Backtracking can take exponential time, above all to find that nothing matches. RE2 finds that out at once.
+    Backtracking can take exponential time, above all when nothing matches. RE2 finds that out at once.
     """
     found = patterns.occurs(pattern, string, whole=name == "matches")
     if name == "matches" and found is not None:
@@ -129,13 +128,13 @@ def _with_slow_pattern(name: str, string: str, pattern: str, *more: str) -> Any:
     return None
 
 
-WITH_PATTERNS: dict[str, Callable[..., Any]] = {
+WITH_PATTERNS: dict[str, Callable[..., object]] = {
     "matches": lambda pattern, timeout, string: bool(pattern.fullmatch(string, timeout=timeout, concurrent=False)),
     "replaceAll": partial(_substitute, 0),
     "replaceFirst": partial(_substitute, 1),
     "split": _split,
 }
-METHODS: dict[str, Callable[..., Any]] = {
+METHODS: dict[str, Callable[..., object]] = {
     **{name: partial(_with_pattern, name) for name in WITH_PATTERNS},
     **dict.fromkeys(("length", "size"), len),
     **dict.fromkeys(("trim", "strip"), lambda string: string.strip()),
@@ -160,12 +159,12 @@ METHODS: dict[str, Callable[..., Any]] = {
 
 
 def _last_index(string: str, part: str) -> int:
-    # Not rfind, whose time can grow with the product of the lengths.
+    # The time of rfind can grow with the product of the lengths.
     index = string[::-1].find(part[::-1])
     return index if index < 0 else len(string) - index - len(part)
 
 
-def call(string: str, name: str, arguments: list[Any], spend: Callable[[int], None]) -> Any:
+def call(string: str, name: str, arguments: list[object], spend: Callable[[int], None]) -> object:
     if name not in METHODS:
         raise Invalid(values.unknown("method", name, METHODS))
     if name in WITH_PATTERNS:

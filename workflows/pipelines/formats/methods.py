@@ -1,8 +1,7 @@
-"""All that an expression can call: three functions, Java's methods of strings and collections, and objects' getters."""
+"""Everything an expression can call: three functions, Java's methods of strings and collections, and getters."""
 
 import re
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
 
 import django.db
 
@@ -10,10 +9,10 @@ from workflows.errors import Invalid
 from workflows.formats import values
 from workflows.pipelines.formats import java_strings, operators
 
-# An object's method may ask the database.
+# A call costs many steps because an object's method may query the database.
 STEPS_PER_CALL = 200
 OF_OBJECTS = re.compile(r"get[A-Z]\w*|get|size|isEmpty|processInstance")
-# By name, the number of arguments.
+# The number of arguments of each function.
 FUNCTIONS = {"format": 2, "size": 1, "empty": 1}
 
 Spend = Callable[[int], None]
@@ -26,7 +25,7 @@ def check_function(name: str, arguments: int) -> None:
         raise Invalid(f"{name} takes " + ('a value and a pattern, such as "%06d"' if name == "format" else "one value"))
 
 
-def call_function(name: str, arguments: list[Any], spend: Spend) -> Any:
+def call_function(name: str, arguments: list[object], spend: Spend) -> object:
     value = arguments[0]
     if name == "format":
         spend((pattern := operators.text(arguments[1])).count("%"))
@@ -36,7 +35,7 @@ def call_function(name: str, arguments: list[Any], spend: Spend) -> Any:
     return call(value, "size" if name == "size" else "isEmpty", [], spend)
 
 
-def attribute(target: Any, name: str, spend: Spend) -> Any:
+def attribute(target: object, name: str, spend: Spend) -> object:
     if OF_OBJECTS.fullmatch(name) or isinstance(target, str | int | float | None):
         return call(target, name, [], spend)
     if isinstance(target, Mapping):
@@ -44,7 +43,7 @@ def attribute(target: Any, name: str, spend: Spend) -> Any:
     return call(target, f"get{name[0].upper()}{name[1:]}", [], spend)
 
 
-def call(target: Any, name: str, arguments: list[Any], spend: Spend) -> Any:
+def call(target: object, name: str, arguments: list[object], spend: Spend) -> object:
     if target is None:
         raise Invalid(f"null has no {name}")
     if isinstance(target, str | int | float):
@@ -69,7 +68,7 @@ def call(target: Any, name: str, arguments: list[Any], spend: Spend) -> Any:
         raise Invalid(f"{name}: {' '.join(str(error).split())[:300] or type(error).__name__}") from None
 
 
-def _item(target: list[Any] | tuple[Any, ...] | Mapping[Any, Any], key: Any) -> Any:
+def _item(target: Sequence[object] | Mapping[object, object], key: object) -> object:
     if isinstance(target, Mapping):
         return target.get(key if operators.is_number(key) else operators.text(key))
     if not 0 <= (index := operators.whole(key)) < len(target):

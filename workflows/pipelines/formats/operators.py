@@ -1,14 +1,15 @@
-"""What the operators of ${...} do, and how values are converted for them."""
+"""The operators of ${...}, and the conversions of their operands."""
 
 import math
 import operator
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Any
+from typing import TypeGuard
 
 from workflows.errors import Invalid
 from workflows.formats import values
 from workflows.pipelines.formats import scalars
+from workflows.pipelines.scriptlet import Dynamic
 
 
 def describe(value: object) -> str:
@@ -19,7 +20,7 @@ def describe(value: object) -> str:
     return "null" if value is None else "a list" if isinstance(value, list | tuple) else "an object"
 
 
-def is_number(value: object) -> bool:
+def is_number(value: object) -> TypeGuard[float]:
     return isinstance(value, int | float) and not isinstance(value, bool)
 
 
@@ -40,7 +41,7 @@ def join(parts: Iterable[object]) -> str:
     return "".join(texts)
 
 
-def number(value: object) -> Any:
+def number(value: object) -> float:
     if not is_number(found := _typed(value)):
         raise Invalid(f"{describe(value)} is not a number")
     return found
@@ -69,17 +70,17 @@ def _equal(left: object, right: object) -> bool:
     return left == right
 
 
-def _compare(holds: Callable[[Any, Any], bool], left: object, right: object) -> bool:
+def _compare(holds: Callable[[Dynamic, Dynamic], bool], left: object, right: object) -> bool:
     if isinstance(left, str) and isinstance(right, str):
         return holds(left, right)
     return holds(number(left), number(right))
 
 
-def _add(left: Any, right: Any) -> Any:
+def _add(left: object, right: object) -> float | str:
     return left + right if is_number(left) and is_number(right) else join((left, right))
 
 
-def _divide(left: object, right: object) -> Any:
+def _divide(left: object, right: object) -> float:
     """As in Java, integers give an integer, rounded towards zero."""
     top, bottom = number(left), _divisor(right)
     if isinstance(top, int) and isinstance(bottom, int):
@@ -87,20 +88,20 @@ def _divide(left: object, right: object) -> Any:
     return top / bottom
 
 
-def _remainder(left: object, right: object) -> Any:
+def _remainder(left: object, right: object) -> float:
     top, bottom = number(left), _divisor(right)
     if isinstance(top, int) and isinstance(bottom, int):
         return top - bottom * _divide(top, bottom)
     return math.fmod(top, bottom)
 
 
-def _divisor(value: object) -> Any:
+def _divisor(value: object) -> float:
     if not (found := number(value)):
         raise Invalid("division by zero")
     return found
 
 
-BINARY: dict[str, Callable[[Any, Any], Any]] = {
+BINARY: dict[str, Callable[[object, object], object]] = {
     **dict.fromkeys(("==", "eq"), _equal),
     **dict.fromkeys(("!=", "ne"), lambda left, right: not _equal(left, right)),
     **dict.fromkeys(("<", "lt"), partial(_compare, operator.lt)),

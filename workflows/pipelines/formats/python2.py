@@ -12,7 +12,7 @@ from workflows.errors import Invalid
 from workflows.pipelines.formats.python2_rewrites import NOT_A_KEYWORD, Rewriter
 
 MAX_BYTES = 1_000_000
-# A megabyte of ordinary code has fewer. Each costs the server some microseconds and half a kilobyte.
+# A megabyte of ordinary code has fewer tokens. Each costs the server some microseconds and half a kilobyte.
 MAX_TOKENS = 250_000
 # Python 2's own parser stopped short of this.
 MAX_BRACKETS = 100
@@ -20,11 +20,11 @@ MAX_BRACKETS = 100
 
 @lru_cache(maxsize=128)
 def translate(source: str, language: str = "python", first_line: int = 1, filename: str = "") -> str:
-    """The source as Python 3, with every line on its own line number."""
+    """Return the source as Python 3, with every line keeping its number."""
     if len(source) > MAX_BYTES or len(source.encode(errors="replace")) > MAX_BYTES:
         raise Invalid(f"line {first_line}: the script is larger than {MAX_BYTES:,} bytes")
     text = re.sub(r"\r\n?", "\n", source.removeprefix("\ufeff"))
-    # With these before it, every parser's messages count lines as the user's file does.
+    # The padding makes every parser count lines as the user's file does.
     padding = "\n" * (first_line - 1)
     text = padding + text.removesuffix("\n") + "\n"
     try:
@@ -77,9 +77,8 @@ def _explain(error: Any, text: str) -> SyntaxError:
         return _error(number, "expected an indented block")
     place = repr(error.value.removesuffix(NOT_A_KEYWORD)[:40]) if error.value.strip() else "the end of the line"
     is_function = re.match(r"\s*print\(.*\b(end|sep|file|flush)=", line)
-    return _error(
-        number, f"invalid syntax at {place}" + ('; this print needs language="python3"' if is_function else "")
-    )
+    hint = '; this print needs language="python3"' if is_function else ""
+    return _error(number, f"invalid syntax at {place}{hint}")
 
 
 def _tokens(text: str, futures: set[str]) -> Iterator[tuple]:
@@ -93,7 +92,7 @@ def _tokens(text: str, futures: set[str]) -> Iterator[tuple]:
             count += kind != token.NL
             if count > MAX_TOKENS:
                 raise _error(start[0], f"the script has more than {MAX_TOKENS:,} words and signs")
-            # It takes a digit of another script for a sign.
+            # The tokenizer takes a non-ASCII digit for an operator.
             if kind == token.ERRORTOKEN or (kind == token.OP and not value.isascii()):
                 rest = value.strip(" \t") or line[start[1] :].lstrip(" \t")
                 is_string = re.match(r"""\w{0,2}["']""", rest)

@@ -1,6 +1,6 @@
-"""What each Python 2 construct becomes. No rewrite adds, drops or moves a line break.
+"""Rewrites each Python 2 construct as Python 3. No rewrite adds, drops or moves a line break.
 
-What depends on values is left to `__py2__`, which is scriptlet/operations.py when the script runs.
+Behaviour that depends on values is left to `__py2__`, which is scriptlet/operations.py when the script runs.
 """
 
 from __future__ import annotations
@@ -34,7 +34,7 @@ class Node:
     word: str = ""
 
     def __str__(self) -> str:
-        # Without recursion, since the depth is the user's choice.
+        # This avoids recursion, since the user chooses the depth.
         pieces: list[str] = []
         stack: list[Node | str] = [self]
         while stack:
@@ -52,7 +52,7 @@ class Node:
 
 
 class Rewriter:
-    """The parser calls `convert` for each token and each finished rule. A method named after one gives its parts."""
+    """The parser calls `convert` for each token and finished rule. A method named after a rule rewrites its parts."""
 
     def __init__(self, kinds: dict[int, str]) -> None:
         self.kinds = kinds
@@ -96,7 +96,7 @@ class Rewriter:
         return ["raise __py2__.exception(", *values, ")"]
 
     def except_clause(self, keyword: Node, kinds: Node, *rest: Node) -> list | None:
-        """`as` would neither unpack the exception nor leave its name bound after the block."""
+        """Bind the name in the test, since Python 3's `as` neither unpacks it nor keeps it after the block."""
         if not rest:
             return None
         separator, target = rest
@@ -190,7 +190,7 @@ class Rewriter:
 
 
 def _name_tuples(parameters: Node) -> Iterator[tuple[str, str]]:
-    """Gives each tuple among the parameters a name instead, and yields that with the tuple."""
+    """Replace each tuple among the parameters with a name, and yield that name with the tuple."""
     is_list = parameters.kind in ("typedargslist", "varargslist")
     for at, parameter in enumerate(parameters.parts if is_list else [parameters]):
         if parameter.kind in ("tfpdef", "vfpdef"):
@@ -204,7 +204,7 @@ def _unsupported(node: Node, message: str) -> SyntaxError:
 
 
 def _blanks(text: str) -> str:
-    """Python 2 took a tab to reach the next multiple of eight columns."""
+    """Expand tabs as Python 2 did, to the next multiple of eight columns."""
     return text.replace("\f", "").expandtabs(8)
 
 

@@ -1,4 +1,4 @@
-"""The values that variables hold: how a text gets its type, and how a value becomes text again."""
+"""Converts between texts and the numbers that variables hold."""
 
 import math
 import re
@@ -14,7 +14,7 @@ MAX_NUMBER_LENGTH = 100
 
 
 def typed(text: str) -> Value:
-    """The number that a text spells, or else the text. Either way, str() gives the text back."""
+    """Return the number that a text spells, or else the text. Either way, str() gives the text back."""
     if len(text) > MAX_NUMBER_LENGTH or not (found := NUMBER.fullmatch(text)):
         return text
     number = int(text) if found["whole"] else float(text)
@@ -24,7 +24,7 @@ def typed(text: str) -> Value:
 
 
 def fits(number: float) -> bool:
-    """Whether Java could hold it, as a long or a double."""
+    """Return whether Java could hold the number, as a long or a double."""
     return INTEGERS.start <= number < INTEGERS.stop if isinstance(number, int) else math.isfinite(number)
 
 

@@ -1,4 +1,4 @@
-"""The file pipeline_summary, in which a job sets variables and asks for substreams."""
+"""Reads the file pipeline_summary, in which a job sets variables and asks for substreams."""
 
 import re
 from dataclasses import dataclass, field
@@ -25,10 +25,10 @@ class Summary:
 
 
 def read(text: str) -> Summary:
-    """Of lines with one key the last counts, unless the id is -1."""
+    """Read a summary. The last line with a given key wins, except that every line with the id -1 counts."""
     found: dict[str, str] = {}
     substreams: dict[object, tuple[str, int, dict[str, str]]] = {}
-    # Not splitlines, which also ends a line at characters that a value may hold.
+    # splitlines() would also split at characters that a value may hold.
     for number, line in enumerate(re.split(r"\r\n?|\n", text.removeprefix("\ufeff")), 1):
         if not (entry := ENTRY.match(line)):
             continue

@@ -1,4 +1,4 @@
-"""A task file as a tree of elements, each of them known and in its place."""
+"""Parses a task file into a tree of elements, and refuses any element that is unknown or out of place."""
 
 import re
 from dataclasses import dataclass, field
@@ -13,7 +13,7 @@ MAX_LINES = 100_000
 MAX_LEVELS = 8
 MAX_PROCESSES = 1000
 MAX_ELEMENTS = 50_000
-# Of all the scripts, and the different texts with ${...}, together. Parsing those is what takes time.
+# The limit on all scripts and distinct texts with ${...} together, since parsing those takes the time.
 MAX_CODE = 200_000
 
 
@@ -56,7 +56,7 @@ ABOUT_THE_SCHEMA = re.compile(r"xmlns(:.*)?|(.*:)?(schemaLocation|noNamespaceSch
 class Element(xml.Element):
     children: list["Element"] = field(default_factory=list)
     pieces: list[str] = field(default_factory=list)
-    # The first and the latest line of the file with any of its text, blanks at the start apart.
+    # The first and the latest line of the file that hold the element's text, ignoring leading blanks.
     first_line: int = 0
     last_line: int = 0
     starts_after_tag: bool = False
@@ -65,7 +65,7 @@ class Element(xml.Element):
         return [child for child in self.children if child.tag in tags]
 
     def inside(self, tag: str) -> list["Element"]:
-        """The children of a list such as <variables>."""
+        """Return the items of a list element such as <variables>."""
         return [item for child in self.all(tag) for item in child.children]
 
     def get(self, attribute: str, default: str = "") -> str:
@@ -136,7 +136,7 @@ class Parser(xml.Parser[Element]):
             raise element.error(f"tasks are nested more than {MAX_LEVELS} deep")
 
     def characters(self, content: str) -> None:
-        """Expat gives each line break by itself."""
+        """Collect an element's text. Expat reports each line break in a call of its own."""
         element, line = self.open[-1], self.line()
         if not SHAPES[element.tag].has_text:
             self.refuse_text(content)

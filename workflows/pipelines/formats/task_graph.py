@@ -1,4 +1,4 @@
-"""What the processes of one task wait for and create, and whether that can ever run."""
+"""Works out what the processes of one task wait for and create, and refuses a graph that could never run."""
 
 from collections.abc import Iterable, Mapping
 from graphlib import CycleError, TopologicalSorter
@@ -14,7 +14,7 @@ PASSING_STATUSES = ("WAITING", "READY", "QUEUED", "SUBMITTED", "RUNNING", "TERMI
 
 
 def connect(task: TaskSpec, elements: list[Element]) -> None:
-    """Fills in `creates` and `after` from the processes' elements. The subtasks are connected already."""
+    """Fill in `creates` and `after` from the processes' elements. The subtasks must be connected already."""
     subtasks = [subtask.name for subtask in task.subtasks]
     for process, element in zip(task.processes, elements, strict=True):
         for child in element.inside("createsSubtasks"):
@@ -53,9 +53,8 @@ def _status(process: str, element: Element) -> str:
     choice = f"; use {', '.join(STATUSES[:-1])} or {STATUSES[-1]}"
     if status in PASSING_STATUSES:
         raise _error(element, process, f"names the status {status}, but only an end can be waited for{choice}")
-    raise _error(
-        element, process, f"names unknown status {_shown(status)}{values.suggestion(status, STATUSES) or choice}"
-    )
+    hint = values.suggestion(status, STATUSES) or choice
+    raise _error(element, process, f"names unknown status {_shown(status)}{hint}")
 
 
 def _path(task: TaskSpec, process: str, element: Element) -> tuple[str, ...]:
@@ -74,17 +73,15 @@ def _path(task: TaskSpec, process: str, element: Element) -> tuple[str, ...]:
             raise _error(element, process, f"{verb} {shown}, but {problem}")
         task = subtasks[step]
     if last not in (names := [each.name for each in task.processes]):
-        below = [
-            ".".join([*steps, sub.name, last]) for sub in task.subtasks for each in sub.processes if each.name == last
-        ]
-        hint = f"; did you mean {below[0]}?" if below else values.suggestion(last, names)
+        below = [sub.name for sub in task.subtasks for each in sub.processes if each.name == last]
+        hint = f"; did you mean {'.'.join([*steps, below[0], last])}?" if below else values.suggestion(last, names)
         raise _error(element, process, f"{verb} unknown process {shown}{hint}")
     return (*steps, last)
 
 
 def _check_for_cycles(task: TaskSpec, conditions: dict[str, dict[Condition, Element]]) -> None:
-    """A subtask cannot wait for anything outside itself, so a cycle lies within one task."""
-    # A subtask is a node too, with a dot after its name. Whoever waits for any of it waits for its creators.
+    """Check one task. A subtask cannot wait for anything outside itself, so no cycle spans two tasks."""
+    # A subtask is a node too, with a dot after its name. Waiting for any part of it means waiting for its creators.
     waits = {
         waiter: {each.path[0] + "." * (len(each.path) > 1): element for each, element in found.items()}
         for waiter, found in conditions.items()
@@ -104,7 +101,7 @@ def _check_for_cycles(task: TaskSpec, conditions: dict[str, dict[Condition, Elem
 
 
 def find_cycle(needs: Mapping[str, Iterable[str]]) -> list[str]:
-    """Names of which each needs the next. It begins and ends with the one that comes first in `needs`."""
+    """Return names of which each needs the next, beginning and ending with the one that comes first in `needs`."""
     try:
         TopologicalSorter(needs).prepare()
     except CycleError as error:

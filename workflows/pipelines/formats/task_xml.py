@@ -1,4 +1,4 @@
-"""A task file of the SRS Pipeline. A bad one is refused whole, with the line and the name."""
+"""Reads a task file of the SRS Pipeline. A bad file is refused as a whole, with the line and the name at fault."""
 
 import re
 from collections.abc import Collection, Iterator, Mapping
@@ -49,7 +49,7 @@ def version_key(version: str) -> tuple[int, int]:
 
 @contextmanager
 def _at(element: Element, subject: str = "") -> Iterator[None]:
-    """Gives errors the element's line, and says what they are about."""
+    """Put the element's line and the subject in front of errors."""
     try:
         yield
     except Located:
@@ -59,7 +59,7 @@ def _at(element: Element, subject: str = "") -> Iterator[None]:
 
 
 def _task(element: Element, given: Collection[str], is_top: bool = False) -> TaskSpec:
-    """`given` are the prerequisites of the tasks around it."""
+    """Read a <task>. `given` names the prerequisites of the enclosing tasks."""
     task = TaskSpec(_name(element, is_top))
     with _at(element, f"task {task.name}"):
         task.version = "{}.{}".format(*version_key(element.get("version", "1.0")))
@@ -93,9 +93,8 @@ def _check_unique(elements: list[Element], problem: str) -> None:
     firsts: dict[str, Element] = {}
     for element in elements:
         if (first := firsts.setdefault(name := element.get("name"), element)) is not element:
-            raise Located(
-                f"line {element.line}: {problem} named {values.show(name)}; the other is on line {first.line}"
-            )
+            other = f"the other is on line {first.line}"
+            raise Located(f"line {element.line}: {problem} named {values.show(name)}; {other}")
 
 
 def _notation(parent: Element) -> str:
@@ -131,7 +130,7 @@ def _texts(elements: list[Element]) -> dict[str, str]:
     for element in elements:
         with _at(element):
             name = variables.check_name(element.get("name"))
-        # Blanks may be meant, as between options. The line breaks around a value are only layout.
+        # Spaces may be intended, as between options. Line breaks around a value are only layout.
         text = element.value
         text = text.lstrip() if "\n" in text[: len(text) - len(text.lstrip())] else text
         text = text.rstrip() if "\n" in text[len(text.rstrip()) :] else text
@@ -142,7 +141,7 @@ def _texts(elements: list[Element]) -> dict[str, str]:
 
 
 def _variables(parent: Element, given: Collection[str] = ()) -> dict[str, str]:
-    """Arguments take the place of the `given` ones, so those close no circle."""
+    """Read <variables> and refuse cycles. Arguments replace the `given` names, so those cannot be in a cycle."""
     elements = parent.inside("variables")
     own = _texts(elements)
     # A variable's own name means its earlier value.
@@ -153,7 +152,7 @@ def _variables(parent: Element, given: Collection[str] = ()) -> dict[str, str]:
 
 
 def _check_none_extends(task: Element, shared: Mapping[str, str]) -> None:
-    """The file's variables and a top-level task's become one set, so the latter cannot build on what they replace."""
+    """Refuse a task's variable that builds on the file's variable of that name, since the two sets are merged."""
     for element in task.inside("variables"):
         if (name := element.get("name")) in shared and name in expressions.needed_names(element.value.strip()):
             raise element.error(f"{name} cannot build on the file's variable of that name; rename one of them")
@@ -191,7 +190,7 @@ def _retry_word(word: str) -> int | str:
 
 def _read_script(process: ProcessSpec, element: Element) -> None:
     process.language = _one_of("language", element.get("language", "python").lower(), LANGUAGES)
-    # Checking takes longer the further down a script begins, so only a bad one is checked in its place.
+    # Checking is slower the further down a script begins, so only a bad script is checked at its real line.
     with suppress(Invalid):
         python2.translate(process.text, process.language, 1)
         return

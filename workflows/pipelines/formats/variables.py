@@ -1,30 +1,21 @@
-"""Streams' arguments, and the scope in which a process's variables are worked out."""
+"""Parses and checks streams' arguments, and evaluates the variables that a process sees."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from workflows.errors import Invalid
 from workflows.formats import values
 from workflows.pipelines.formats import expressions, scalars
 from workflows.pipelines.formats.definition import Value
+from workflows.pipelines.formats.expressions import Budget
 from workflows.pipelines.formats.scalars import typed
 from workflows.pipelines.scriptlet import spelling
 
-__all__ = [
-    "Layer",
-    "Scope",
-    "check_arguments",
-    "check_name",
-    "check_packed",
-    "check_prerequisites",
-    "parse_arguments",
-    "typed",
-]
+__all__ = ["Layer", "Scope", "check_arguments", "check_name", "check_prerequisites", "parse_arguments", "typed"]
 
 MAX_ARGUMENTS = 1000
-# Of all of a stream's arguments together. They have to fit in a job's environment.
+# The limit on all of a stream's arguments together, which have to fit in a job's environment.
 MAX_ARGUMENTS_LENGTH = 500_000
 MAX_DEPTH = 50
 # How many names one scope compares in search of suggestions, which is slow.
@@ -35,14 +26,14 @@ ARGUMENT = re.compile(r'([^=,]*+)(?:(=)\s*+(?:"([^"]*+)"\s*+|(?!")([^,]*+)))?(?:
 TYPES: dict[str, tuple[type, ...]] = {"integer": (int,), "float": (int, float), "string": (int, float, str)}
 
 
-def check_name(name: Any) -> str:
+def check_name(name: object) -> str:
     if not isinstance(name, str) or not NAME.fullmatch(name):
         raise Invalid(f"{values.show(name)} cannot be a variable's name: use up to 64 letters, digits, _, - and .")
     return name
 
 
 def parse_arguments(text: str) -> dict[str, str]:
-    """From a=3,b=2.5,c="x,y". Of two with one name, the later counts."""
+    """Parse a text such as a=3,b=2.5,c="x,y". If a name comes twice, the later value wins."""
     try:
         text = values.text(text, MAX_ARGUMENTS_LENGTH).lstrip(", \t\r\n")
     except Invalid as error:
@@ -60,7 +51,7 @@ def parse_arguments(text: str) -> dict[str, str]:
     return arguments
 
 
-def check_arguments(mapping: Any) -> dict[str, Value]:
+def check_arguments(mapping: object) -> dict[str, Value]:
     if not isinstance(mapping, Mapping):
         raise Invalid(f"arguments: must be names with values, not {values.show(mapping)}")
     if len(mapping) > MAX_ARGUMENTS:
@@ -71,16 +62,16 @@ def check_arguments(mapping: Any) -> dict[str, Value]:
     return arguments
 
 
-def check_packed(mapping: Any) -> dict[str, Any]:
-    """The variables that a scriptlet has set, as spelling.py packs them. Unlike an argument, a string stays one."""
+def check_packed(mapping: object) -> dict[str, object]:
+    """Check the packed variables that a scriptlet has set. Unlike in an argument, a string stays a string."""
     if not isinstance(mapping, Mapping):
         raise Invalid(f"must be names with values, not {values.show(mapping)}")
     numbers = {name for name, value in mapping.items() if isinstance(value, dict) and value.keys() == {spelling.KEY}}
-    found: dict[str, Any] = check_arguments({**mapping, **{name: mapping[name][spelling.KEY] for name in numbers}})
-    return found | {name: spelling.packed(typed(str(found[name]))) for name in numbers}
+    found = check_arguments({**mapping, **{name: mapping[name][spelling.KEY] for name in numbers}})
+    return {**found, **{name: spelling.packed(typed(str(found[name]))) for name in numbers}}
 
 
-def _argument(name: str, value: Any) -> Value:
+def _argument(name: str, value: object) -> Value:
     try:
         if isinstance(value, str):
             return values.text(value, scalars.MAX_LENGTH)
@@ -111,23 +102,19 @@ class Layer:
 
 
 class Scope:
-    """The variables that one process sees. Each is worked out when it is first needed."""
+    """The variables that one process sees. Each is evaluated when it is first needed. Later layers override earlier."""
 
     def __init__(
-        self,
-        layers: Sequence[Layer],
-        objects: Mapping[str, Callable[[], Any]],
-        budget: expressions.Budget | None = None,
+        self, layers: Sequence[Layer], objects: Mapping[str, Callable[[], object]], budget: Budget | None = None
     ) -> None:
-        """The weakest layer comes first."""
         self._layers = layers
         self._objects = objects
-        self._made: dict[str, Any] = {}
+        self._made: dict[str, object] = {}
         self._strongest = {name: level for level, layer in enumerate(layers) for name in layer.values}
         # A definition is a name, and the level of its layer.
         self._known: dict[tuple[str, int], Value] = {}
         self._resolving: list[tuple[str, int]] = []
-        self.budget = budget or expressions.Budget()
+        self.budget = budget or Budget()
         self._comparisons = 0
 
     def names(self) -> list[str]:
@@ -147,7 +134,7 @@ class Scope:
         return str(expressions.evaluate(text, self._look_up, self.budget))
 
     def resolve_all(self) -> tuple[dict[str, str], dict[str, str]]:
-        """The texts of the variables that can be worked out, and the errors of the others."""
+        """Return the texts of the variables that can be evaluated, and the errors of the others."""
         texts, errors = {}, {}
         for name, level in self._strongest.items():
             written = self._layers[level].values[name]
@@ -157,7 +144,7 @@ class Scope:
                 errors[name] = str(error)
         return texts, errors
 
-    def _look_up(self, name: str) -> Any:
+    def _look_up(self, name: str) -> object:
         if name in self._objects:
             if name not in self._made:
                 self._made[name] = self._objects[name]()

@@ -1,4 +1,4 @@
-"""Hands ready instances to the engine. Their attributes are evaluated first, with no transaction open."""
+"""Admits ready instances to the engine. Their attributes are evaluated first, with no transaction open."""
 
 import logging
 import posixpath
@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from django.conf import settings
 from django.db import Error as DatabaseError
@@ -32,7 +32,7 @@ from workflows.pipelines.launch.context import Context
 from workflows.pipelines.launch.throttles import Throttles
 from workflows.pipelines.models import Backlog, Instance, Stream
 from workflows.pipelines.statuses import Status
-from workflows.pipelines.streams import outstanding
+from workflows.pipelines.streams import expansion
 from workflows.pipelines.streams.expansion import first_settings
 from workflows.pipelines.streams.rollup import hold
 from workflows.pipelines.tree import ProcessNode
@@ -47,44 +47,43 @@ TAKEN_BACK = 2000
 # How often to look whether superseded jobs are gone, in case the end of their transfers wakes nothing.
 LINGERING_SECONDS = 20
 LOG_NAME = "logFile.txt"
-# Beside the link to the latest one. The engine fills in the attempt's id.
+# Where each attempt's log lies, beside the link to the latest. The engine fills in the attempt's id.
 ARCHIVE = "archive/@attempt_id@"
 
 
 class Evaluated(NamedTuple):
-    # The executions of the instance and of the streams above it, on which the rest depends.
+    # The executions of the instance and its streams. The result is valid only while these stay the same.
     executions: tuple[int, ...]
-    settings: dict[str, Any]
-    # What its site job has until the first evaluation.
-    unevaluated: dict[str, Any]
+    settings: modified.Settings
+    # The site job's settings before the first evaluation.
+    unevaluated: modified.Settings
     note: str = ""
     error: str = ""
 
 
 @dataclass
 class Admission(Prepared):
-    # By instance, the oldest first.
     evaluated: dict[int, Evaluated] = field(default_factory=dict)
-    pace: cpu_share.Pace | None = None
-    # Its expressions have used up their share of the time.
+    share: cpu_share.CpuShare | None = None
+    # The task's expressions have used up their CPU share.
     is_paused: bool = False
 
 
 def evaluate(workflow: Workflow) -> Admission:
-    """Of the instances that are next, as many as one pass has time for. No transaction may be open."""
+    """Evaluate as many of the next ready instances as one pass has time for. No transaction may be open."""
     throttles = Throttles(workflow)
-    if not (with_room := [process for process in throttles.limits if throttles.free(process)]):
+    if not (unthrottled := [process for process in throttles.limits if throttles.free(process)]):
         return Admission()
-    if outstanding.exists(workflow) or workflow.rollbacks.exists():
+    if expansion.has_work(workflow) or workflow.rollbacks.exists():
         return Admission()
-    if (pace := cpu_share.Pace(workflow)).pause:
-        return Admission(again_in=pace.pause, is_paused=True)
+    if (share := cpu_share.CpuShare(workflow)).pause:
+        return Admission(again_in=share.pause, is_paused=True)
     lingering = lingering_names(workflow)
     ready, context = _ready(lingering).order_by("id"), Context(workflow)
     # The oldest go first, so that streams finish in the order in which they began.
     oldest = sorted(
         (instance_id, process)
-        for process in with_room
+        for process in unthrottled
         for instance_id in ready.filter(process_id=process.id).values_list("id", flat=True)[
             : min(throttles.free(process), CHUNK)
         ]
@@ -94,17 +93,17 @@ def evaluate(workflow: Workflow) -> Admission:
     context.load(each.stream_id for each in instances)
     evaluator, evaluated, stop = Evaluator(context), {}, time.monotonic() + SECONDS_PER_PASS
     for instance in instances:
-        evaluated[instance.id] = evaluator.evaluate(instance, pace)
+        evaluated[instance.id] = evaluator.evaluate(instance, share)
         if time.monotonic() > stop:
             break
-    pause = pace.settle()
-    return Admission(pause or (LINGERING_SECONDS if lingering else None), evaluated, pace, bool(pause))
+    pause = share.settle()
+    return Admission(pause or (LINGERING_SECONDS if lingering else None), evaluated, share, bool(pause))
 
 
 def admit(change: Change, admission: Prepared) -> bool:
-    """Hand over the evaluated instances that are still as they were. Returns whether more can be evaluated now."""
-    if isinstance(admission, Admission) and admission.pace:
-        admission.pace.store(change)
+    """Admit the evaluated instances that have not changed since. Return whether more can be evaluated now."""
+    if isinstance(admission, Admission) and admission.share:
+        admission.share.store(change)
     throttles = Throttles(change.workflow)
     if not any(map(throttles.free, throttles.limits)):
         return False
@@ -113,15 +112,16 @@ def admit(change: Change, admission: Prepared) -> bool:
         return False
     context, lingering = Context(change.workflow), lingering_names(change.workflow)
     found = Instance.objects.filter(id__in=list(admission.evaluated)).exclude(job__name__in=lingering)
-    ready = [it for it in found.defer("earlier", "variables").order_by("id") if it.latest and it.status == Status.READY]
+    found = found.defer("earlier", "variables").order_by("id")
+    ready = [instance for instance in found if instance.latest and instance.status == Status.READY]
     context.load(each.stream_id for each in ready)
     valid = [each for each in ready if admission.evaluated[each.id].executions == _executions(context, each)]
     if chosen := [each for each in valid if throttles.take(context.tree.processes[each.process_id])]:
         _hand_over(change, chosen, admission.evaluated)
-    with_room = [process.id for process in throttles.limits if throttles.free(process)]
+    unthrottled = [process.id for process in throttles.limits if throttles.free(process)]
     if lingering or admission.is_paused:
         change.summary.needs_analysis = True
-    return not admission.is_paused and _ready(lingering).filter(process_id__in=with_room).exists()
+    return not admission.is_paused and _ready(lingering).filter(process_id__in=unthrottled).exists()
 
 
 def _ready(lingering: Sequence[str]) -> QuerySet[Instance]:
@@ -133,14 +133,14 @@ def _executions(context: Context, instance: Instance) -> tuple[int, ...]:
 
 
 def lingering_names(workflow: Workflow) -> list[str]:
-    """Of superseded jobs that may still be running. Their successors would write the same files."""
+    """Return the names of superseded jobs that may still be running. Their successors would write the same files."""
     attempts = Attempt.objects.filter(cleanup_due=True, login__user_id=workflow.owner_id, state=AttemptState.PROBLEM)
     alive = attempts.filter(Q(may_be_running=True) | has_unsettled_transfers("id"), job__superseded=True)
     return [name for name, workflow_id in alive.values_list("job__name", "workflow_id") if workflow_id == workflow.id]
 
 
 def readmit(change: Change) -> None:
-    """Those that the engine has yet to start are admitted afresh, under new throttles or arguments."""
+    """Have the instances that are queued but not started admitted again, under new throttles or arguments."""
     Backlog.objects.create(workflow=change.workflow, kind=Backlog.Kind.READMIT)
     change.needs_analysis = True
     if take_back(change):
@@ -148,13 +148,12 @@ def readmit(change: Change) -> None:
 
 
 def take_back(change: Change) -> bool:
-    """Do a chunk of what `readmit` has asked for. Returns whether there may be more."""
+    """Make one chunk of queued instances ready again after `readmit`, and return whether there may be more."""
     if not (asked := change.workflow.backlog.filter(kind=Backlog.Kind.READMIT)).exists():
         return False
     instances = Instance.objects.filter(process_id__in=list(tree.of(change.workflow).processes), latest=True)
-    jobs = dict(
-        instances.filter(status=Status.QUEUED, job__state=JobState.PENDING).values_list("id", "job_id")[:TAKEN_BACK]
-    )
+    queued = instances.filter(status=Status.QUEUED, job__state=JobState.PENDING)
+    jobs = dict(queued.values_list("id", "job_id")[:TAKEN_BACK])
     Instance.objects.filter(id__in=list(jobs)).update(status=Status.READY)
     hold(jobs.values())
     if len(jobs) < TAKEN_BACK:
@@ -167,11 +166,11 @@ def _hand_over(change: Change, instances: Sequence[Instance], evaluated: Mapping
     site_jobs = defaultdict(list)
     for row in SiteJob.objects.filter(job_id__in=job_ids).values("id", "job_id", "site_id", *UNSET):
         site_jobs[row["job_id"]].append(row)
-    rows: dict[int, dict[str, Any]] = {}
-    edits: dict[int, dict[str, Any]] = {}
+    rows: dict[int, dict[str, object]] = {}
+    edits: dict[int, dict[str, object]] = {}
     for instance in instances:
         _, new, unevaluated, note, error = evaluated[instance.id]
-        # After an error the attempt is made all the same, to carry the problem.
+        # An instance with an error still gets an attempt, which carries the problem.
         rows[instance.id] = {"status": Status.QUEUED.value, "error": error}
         if error or new == instance.evaluated:
             continue
@@ -180,8 +179,8 @@ def _hand_over(change: Change, instances: Sequence[Instance], evaluated: Mapping
         for row in site_jobs[instance.job_id]:
             first, only = instance.evaluated is None, len(site_jobs[instance.job_id]) == 1
             edits[row["id"]] = modified.merged(row, old, new, first=first, only=only)
-            if not first and (said := modified.outcome(row, old, new, edits[row["id"]])):
-                change.record(said, instance.job_id)
+            if not first and (outcome := modified.outcome(row, old, new, edits[row["id"]])):
+                change.record(outcome, instance.job_id)
             if "site_id" in edits[row["id"]]:
                 change.recount_at_site(new["site_id"], [instance.job_id])
         if note:
@@ -207,15 +206,15 @@ class Evaluator:
         login = home_login(self.workflow.owner_id, self.workflow.site)
         return login.site_id if login else self.workflow.site_id
 
-    def evaluate(self, instance: Instance, pace: cpu_share.Pace) -> Evaluated:
+    def evaluate(self, instance: Instance, share: cpu_share.CpuShare) -> Evaluated:
         process, scope = self.context.tree.processes[instance.process_id], self.context.scope(instance)
         executions = _executions(self.context, instance)
         unevaluated = UNSET | first_settings(process) | {"site_id": self.workflow.site_id}
         try:
-            with pace.measuring(scope):
+            with share.measuring(scope):
                 new, note = self.settings_of(process, instance, scope)
-            # Dispatch will evaluate these. Their time counts now, when the rest of the task can still be held back.
-            with pace.measuring(scope, times=2):
+            # Dispatch evaluates these again, so their time counts twice now, while the task can still be paused.
+            with share.measuring(scope, times=2):
                 scope.resolve_all()
                 for text in (*process.row.environment.values(), process.row.job.get("workingDir", "")):
                     with suppress(Invalid):
@@ -223,22 +222,21 @@ class Evaluator:
         except DatabaseError:
             raise
         except Exception as error:
-            # Even a bug of ours must not stop the loop.
+            # Even a bug in Swif must not stop the loop.
             if not isinstance(error, Invalid):
                 log.exception("the attributes of job %s could not be evaluated", instance.job_id)
             return Evaluated(executions, {}, {}, error=str(error) or type(error).__name__)
         return Evaluated(executions, new, unevaluated, note)
 
-    def settings_of(self, process: ProcessNode, instance: Instance, scope: Scope) -> tuple[dict[str, Any], str]:
-        """Fields of its site job, and what was left out of them."""
+    def settings_of(self, process: ProcessNode, instance: Instance, scope: Scope) -> tuple[modified.Settings, str]:
+        """Return the settings of the instance's site job, and a note on any batch options that were dropped."""
         if process.is_script:
             limits = {"time_secs": settings.SWIF_SCRIPT_SECONDS, "ram_bytes": settings.SWIF_SCRIPT_BYTES}
             return {"site_id": self.home, **limits}, ""
         job = {name: expand(scope, name, text) for name, text in process.row.job.items()}
         site = self._site(expand(scope, "site", process.row.site).strip())
-        resources, note = batch_options.settings(
-            job, site.foreign_options, load_batch_system(site.batch).takes_sbatch_flags
-        )
+        takes_flags = load_batch_system(site.batch).takes_sbatch_flags
+        resources, note = batch_options.settings(job, site.foreign_options, takes_flags)
         if not (command := job.get("executable", "").strip() or process.row.text).strip():
             raise Invalid("executable: is empty")
         if prolog := job.get("prolog", "").strip():

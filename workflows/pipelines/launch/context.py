@@ -1,9 +1,8 @@
-"""What a process instance sees: its variables, and the answers behind the `pipeline` and `datacatalog` objects."""
+"""What a process instance can read: its variables, and the data behind the `pipeline` and `datacatalog` objects."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property, partial
-from typing import Any
 
 from django.db.models import Exists, OuterRef, QuerySet
 
@@ -17,6 +16,7 @@ from workflows.pipelines.formats import python2
 from workflows.pipelines.formats.expressions import MAX_SECONDS, Budget
 from workflows.pipelines.formats.variables import Layer, Scope, typed
 from workflows.pipelines.models import OUTDATED, Backlog, Instance, Stream
+from workflows.pipelines.scriptlet import Dynamic
 from workflows.pipelines.scriptlet.datacatalog import DataCatalog
 from workflows.pipelines.scriptlet.objects import Pipeline
 from workflows.pipelines.scriptlet.spelling import Written, packed, unpack_all
@@ -25,22 +25,22 @@ MOST_STREAMS = 200_000
 
 
 class Context:
-    """Of one task. It keeps what it has read, so use it for one batch of instances."""
+    """Reads one task's streams. It caches what it reads, so use it for only one batch of instances."""
 
     def __init__(self, workflow: Workflow) -> None:
         self.workflow = workflow
         self.tree = tree.of(workflow)
         self._streams: dict[int, Stream] = {}
-        self._answers: dict[str, Any] = {}
+        self._answers: dict[str, Dynamic] = {}
 
     def load(self, stream_ids: Iterable[int | None]) -> None:
-        """With their ancestors."""
+        """Read these streams and their ancestors."""
         while missing := {each for each in stream_ids if each} - self._streams.keys():
             self._streams |= Stream.objects.defer("earlier", "below").in_bulk(missing)
             stream_ids = [self._streams[each].parent_id for each in missing]
 
     def line(self, stream_id: int | None) -> list[Stream]:
-        """From the top-level stream down to this one."""
+        """Return the streams from the top-level one down to this one."""
         if stream_id is None:
             return []
         self.load([stream_id])
@@ -63,45 +63,44 @@ class Context:
         budget = Budget(f", in process {process.path} of task {self.tree.top.row}", seconds)
         return Scope([*self.layers(instance.stream_id), own], objects, budget)
 
-    def of_script(self, instance: Instance) -> dict[str, Any]:
+    def of_script(self, instance: Instance) -> dict[str, object]:
         process, mode = self.tree.processes[instance.process_id], self.line(instance.stream_id)[-1].mode
         inherited = {name for layer in self.layers(instance.stream_id) for name in layer.values}
         subtasks = [process.task.subtasks[name].row for name in process.row.creates]
+        given = {task.name: {*inherited, *task.variables} for task in subtasks}
         return {
             "stream": self.answer("stream", instance.stream_id, mode=mode),
             "process": process.name,
             "mode": mode,
             "task_version_path": process.task.version_path,
             "creates": {
-                task.name: {
-                    name: type for name, type in task.prerequisites.items() if name not in {*inherited, *task.variables}
-                }
+                task.name: {name: kind for name, kind in task.prerequisites.items() if name not in given[task.name]}
                 for task in subtasks
             },
         }
 
-    def answer(self, question: str, *arguments: Any, mode: str = "PROD") -> Any:
-        """`mode` is that of the asker's stream. Nothing is told of the streams of another."""
+    def answer(self, question: str, *arguments: object, mode: str = "PROD") -> Dynamic:
+        """Answer a scriptlet's or an expression's question. It sees only streams of its own `mode`."""
         if (asked := repr((question, arguments, mode))) not in self._answers:
             self._answers[asked] = self._look_up(question, arguments, mode)
         return self._answers[asked]
 
-    def _look_up(self, question: str, arguments: Sequence[Any], mode: str) -> Any:
-        """A scriptlet can ask anything, so nothing is told of another workflow."""
+    def _look_up(self, question: str, arguments: Sequence[object], mode: str) -> Dynamic:
+        """A scriptlet can send any question, so no answer may reveal another workflow."""
         if question.startswith("catalog."):
             return products.answer(self.workflow.owner, question, *arguments)
         match question, arguments:
             case "stream", [key]:
-                if not (found := self._many(self._own.filter(id=_key(key), mode=mode))):
+                if not (found := self._records(self._own.filter(id=_key(key), mode=mode))):
                     raise Invalid("this task has no such stream")
                 return found[0]
             case "substreams", [key, str(name)]:
                 task = self.tree.tasks[self.answer("stream", key, mode=mode)["task"]["key"]]
                 if name not in task.subtasks:
                     raise Invalid(f"task {task.name} has no subtask {values.show(name)}")
-                return self._many(self._settled.filter(parent_id=key, task_id=task.subtasks[name].id))
+                return self._records(self._settled.filter(parent_id=key, task_id=task.subtasks[name].id))
             case "task_streams", [key, number]:
-                return self._many(self._settled.filter(task_id=_key(key), number=_key(number), mode=mode))
+                return self._records(self._settled.filter(task_id=_key(key), number=_key(number), mode=mode))
             case "translate", [str(source), str(filename)]:
                 return python2.translate(source, filename=filename)
         raise Invalid(f"{values.show(question)} with these arguments is not a question that the server answers")
@@ -116,26 +115,26 @@ class Context:
         unstored = Backlog.objects.filter(parent_id=OuterRef("parent_id"), creator_id=OuterRef("creator_id"))
         return self._own.filter(~Exists(unstored), ~OUTDATED, latest=True)
 
-    def _many(self, streams: QuerySet[Stream]) -> list[dict[str, Any]]:
+    def _records(self, streams: QuerySet[Stream]) -> list[dict[str, object]]:
         found = [each for each in streams[: MOST_STREAMS + 1] if each.task_id in self.tree.tasks]
         if len(found) > MOST_STREAMS:
             raise Invalid(f"there are more than {MOST_STREAMS} such streams")
         return [record for chunk in chunks(found) for record in self._describe(chunk)]
 
-    def _describe(self, streams: Sequence[Stream]) -> list[dict[str, Any]]:
-        processes: dict[int, dict[str, Any]] = defaultdict(dict)
+    def _describe(self, streams: Sequence[Stream]) -> list[dict[str, object]]:
+        processes: dict[int, dict[str, object]] = defaultdict(dict)
         latest = ("job__latest_attempt__execution", "job__latest_attempt__exit_code")
         rows = Instance.objects.filter(stream_id__in=[stream.id for stream in streams])
         for row in rows.values("stream_id", "process_id", "job_id", "status", "execution", "variables", *latest):
             process = self.tree.processes[row["process_id"]]
-            # A job's are kept as it wrote them.
+            # A job's variables are stored as the texts that it wrote.
             variables = unpack_all(row["variables"]) if process.is_script else _typed(row["variables"])
             processes[row["stream_id"]][process.name] = {
                 "key": row["job_id"],
                 "status": row["status"],
                 "exit_code": row[latest[1]] if row[latest[0]] == row["execution"] else None,
                 "execution": row["execution"],
-                **_told("variables", variables),
+                **_with_spellings("variables", variables),
             }
         return [
             {
@@ -150,22 +149,22 @@ class Context:
                     "version": task.version,
                 },
                 "parent": stream.parent_id,
-                **_told("arguments", _typed(stream.arguments)),
+                **_with_spellings("arguments", _typed(stream.arguments)),
                 "processes": processes[stream.id],
             }
             for stream in streams
         ]
 
 
-def _typed(texts: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: typed(it) if isinstance(it, str) else it for name, it in texts.items()}
+def _typed(texts: Mapping[str, object]) -> dict[str, object]:
+    return {name: typed(value) if isinstance(value, str) else value for name, value in texts.items()}
 
 
-def _told(key: str, found: Mapping[str, Any]) -> dict[str, Any]:
-    """The spellings go apart, since a scriptlet that was started before an upgrade may know nothing of them."""
-    spellings = {name: packed(it) for name, it in found.items() if isinstance(it, Written)}
+def _with_spellings(key: str, found: Mapping[str, object]) -> dict[str, object]:
+    """Put numbers' spellings under a separate key, since a scriptlet started before an upgrade cannot read them."""
+    spellings = {name: packed(value) for name, value in found.items() if isinstance(value, Written)}
     return {key: found} | ({"spellings": spellings} if spellings else {})
 
 
-def _key(value: Any) -> int:
+def _key(value: object) -> int:
     return values.integer(value, most=values.MAX_BIG_INT)

@@ -1,4 +1,4 @@
-"""Keeps the slow expressions of one user's tasks to a share of one core."""
+"""Limits the slow expressions of one user's tasks to a share of one core."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,14 +14,14 @@ from workflows.pipelines.models import Task
 from workflows.state.states import Change
 
 SHARE = 0.2
-# What an instance may take without counting as slow. Running its job costs the server as much.
+# The time that an instance may take without counting as slow. Running its job costs the server as much.
 FREE_SECONDS = 0.005
 # How far a task may be ahead of its share, so that a few slow instances cause no wait.
 HEAD_START = timedelta(seconds=10)
 
 
-class Pace:
-    """Of one task, for one pass."""
+class CpuShare:
+    """Accounts for one task's expressions during one pass."""
 
     def __init__(self, workflow: Workflow) -> None:
         self.workflow = workflow
@@ -37,13 +37,13 @@ class Pace:
 
     @property
     def pause(self) -> float | None:
-        """For how many seconds nothing of the task is to be evaluated."""
+        """For how many seconds the task must not be evaluated."""
         seconds = (self.until - HEAD_START - timezone.now()).total_seconds() if self.until else 0
         return seconds if seconds > 0 else None
 
     @property
     def reason(self) -> str:
-        """Why its instances wait, or nothing."""
+        """Why the task's instances wait, if slow expressions are the cause."""
         if not (self.slowest and self.until and self.until > timezone.now()):
             return ""
         return f"slow expressions get only {SHARE:.0%} of a core, and the slowest is {self.slowest}"
@@ -62,13 +62,11 @@ class Pace:
                 self._named = f"{text}{scope.budget.place}"
 
     def settle(self) -> float | None:
-        """Returns the pause that follows."""
+        """Charge the measured time to the task, and return the pause that follows."""
         if self._excess > 0:
             now = timezone.now()
-            others = Task.objects.filter(
-                workflow__owner_id=self.workflow.owner_id, paced_until__gt=now + HEAD_START / 2
-            )
-            sharing = 1 + others.exclude(workflow=self.workflow).count()
+            others = Task.objects.filter(workflow__owner_id=self.workflow.owner_id).exclude(workflow=self.workflow)
+            sharing = 1 + others.filter(paced_until__gt=now + HEAD_START / 2).count()
             self.until = max(self.until or now, now) + timedelta(seconds=self._excess * sharing / SHARE)
         return self.pause
 

@@ -1,4 +1,4 @@
-"""What a process instance finds in its attempt's directory: its environment, SRS's programs, or its scriptlet."""
+"""What dispatch needs for an instance: its environment, SRS's programs or its scriptlet, and its name in the ledger."""
 
 import json
 import posixpath
@@ -14,14 +14,15 @@ from sys import executable
 
 from django.conf import settings
 
+from sites.db.fields import digest
 from sites.shells import call, library
 from workflows.errors import Invalid
-from workflows.models import Attempt, Problem
+from workflows.models import Attempt, Job, Problem
 from workflows.pipelines.formats import python2
 from workflows.pipelines.formats.variables import Scope
 from workflows.pipelines.launch.admission import ARCHIVE, expand
 from workflows.pipelines.launch.context import Context
-from workflows.pipelines.models import Instance
+from workflows.pipelines.models import Instance, Stream
 from workflows.pipelines.scriptlet.spelling import packed
 from workflows.pipelines.tree import ProcessNode
 from workflows.plugins import Launch
@@ -52,13 +53,13 @@ def launches(attempts: Sequence[Attempt]) -> dict[int, Launch]:
 
 
 def retries_so_far(attempts: Sequence[Attempt]) -> dict[int, int]:
-    """How many attempts of the same execution have failed before each."""
+    """Return for each attempt how many earlier attempts of the same execution have failed."""
     earlier = Attempt.objects.filter(job_id__in=[each.job_id for each in attempts if each.number > 1])
     earlier = earlier.exclude(resolution="").exclude(problem=Problem.USER_CANCEL)
     failed = defaultdict(list)
     for job_id, execution, number in earlier.values_list("job_id", "execution", "number"):
         failed[job_id, execution].append(number)
-    return {it.id: sum(number < it.number for number in failed[it.job_id, it.execution]) for it in attempts}
+    return {each.id: sum(number < each.number for number in failed[each.job_id, each.execution]) for each in attempts}
 
 
 def _files(context: Context, instance: Instance, attempt: Attempt, retries: int) -> dict[str, str]:
@@ -66,18 +67,20 @@ def _files(context: Context, instance: Instance, attempt: Attempt, retries: int)
         raise Invalid(instance.error)
     process, scope = context.tree.processes[instance.process_id], context.scope(instance)
     texts, errors = scope.resolve_all()
-    # The shell would take one that is missing for an empty one.
+    # The shell would silently treat a variable that could not be evaluated as empty.
     used = [*process.row.variables, *(SHELL_VARIABLE.findall(attempt.command) if errors else ())]
     if missing := [name for name in used if name in errors]:
         raise Invalid(errors[missing[0]])
     own = _own_variables(context, process, instance, attempt, retries)
     if process.is_script:
         variables = {name: packed(scope.value(name)) for name in texts}
-        files = _of_script(process, attempt, own, {"variables": variables, "context": context.of_script(instance)})
+        files = _scriptlet_files(
+            process, attempt, own, {"variables": variables, "context": context.of_script(instance)}
+        )
     else:
         added = {name: expand(scope, f"environment {name}", text) for name, text in process.row.environment.items()}
-        files = _of_job(process, attempt, scope, texts | added | own)
-    # What the command goes on to run may read them too.
+        files = _job_files(process, attempt, scope, texts | added | own)
+    # Programs that the command runs may read the other variables, so the log warns of those.
     warnings = "".join(f"{call('echo', f'warning: not set: {error}')} >&2\n" for error in errors.values())
     return files | {LAUNCH: warnings + files[LAUNCH]}
 
@@ -105,10 +108,11 @@ def _own_variables(
         "FROMADDRESS": settings.DEFAULT_FROM_EMAIL,
         "TOADDRESS": settings.DEFAULT_FROM_EMAIL,
     }
-    return {f"PIPELINE_{name}": str(it) for name, it in variables.items()} | {"JOBCONTROL_LOGFILE": attempt.stdout_path}
+    environment = {f"PIPELINE_{name}": str(value) for name, value in variables.items()}
+    return environment | {"JOBCONTROL_LOGFILE": attempt.stdout_path}
 
 
-def _of_job(process: ProcessNode, attempt: Attempt, scope: Scope, variables: dict[str, str]) -> dict[str, str]:
+def _job_files(process: ProcessNode, attempt: Attempt, scope: Scope, variables: dict[str, str]) -> dict[str, str]:
     programs = f"{attempt.directory}/.swif/bin"
     if "PATH" in variables:
         variables["PATH"] = f"{programs}:{variables['PATH']}"
@@ -121,9 +125,7 @@ def _of_job(process: ProcessNode, attempt: Attempt, scope: Scope, variables: dic
         "log": posixpath.join(archive[1:], name),
         "log_link": f"{above}/{name}" if is_archived else "",
     }
-    exports = [
-        call("export", f"{key}={text}") for key, text in variables.items() if key.isascii() and key.isidentifier()
-    ]
+    exports = [call("export", f"{key}={variables[key]}") for key in variables if key.isascii() and key.isidentifier()]
     return {
         LAUNCH: _script("job.sh", settings, variables),
         SUMMARY: "",
@@ -132,7 +134,7 @@ def _of_job(process: ProcessNode, attempt: Attempt, scope: Scope, variables: dic
     }
 
 
-def _of_script(
+def _scriptlet_files(
     process: ProcessNode, attempt: Attempt, environment: dict[str, str], given: dict[str, object]
 ) -> dict[str, str]:
     row, filename = process.row, process.task.line[0].row.filename
@@ -153,7 +155,7 @@ def _of_script(
 
 
 def _script(name: str, settings: Mapping[str, str], variables: Mapping[str, str]) -> str:
-    """The variables go through env: they may have any name, those of the shell's own included."""
+    """Return a launch script. The variables go through env, because their names may clash with the shell's own."""
     lines = [f"{key}={shlex.quote(text)}" for key, text in settings.items()]
     lines.append(f"variables=({shlex.join(f'{key}={text}' for key, text in variables.items())})")
     return "\n".join([*lines, library("workflows.pipelines.launch", f"programs/{name}")])
@@ -163,3 +165,19 @@ def _script(name: str, settings: Mapping[str, str], variables: Mapping[str, str]
 def _runtime() -> dict[str, str]:
     files = resources.files("workflows.pipelines.scriptlet").iterdir()
     return {f".swif/scriptlet/{each.name}": each.read_text("utf-8") for each in files if each.name.endswith(".py")}
+
+
+def identities(jobs: Sequence[Job]) -> dict[int, tuple[str, str]]:
+    """Identify jobs in the ledger by digests of their streams and process, since a stream's id can be reused."""
+    instances = list(Instance.objects.filter(job__in=jobs).values_list("job_id", "stream_id", "process__name"))
+    streams: dict[int, tuple[int | None, str]] = {}
+    wanted = {stream_id for _, stream_id, _ in instances}
+    while wanted:
+        rows = Stream.objects.filter(id__in=wanted).values_list("id", "parent_id", "task__name", "number", "arguments")
+        streams |= {id: (parent_id, digest(json.dumps(own, sort_keys=True))) for id, parent_id, *own in rows}
+        wanted = {parent_id for parent_id, _ in streams.values() if parent_id} - streams.keys()
+
+    def line(stream_id: int | None) -> list[str]:
+        return [*line(streams[stream_id][0]), streams[stream_id][1]] if stream_id else []
+
+    return {job_id: ((above := line(stream_id))[0][:16], digest(*above, name)) for job_id, stream_id, name in instances}

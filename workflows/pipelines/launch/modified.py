@@ -1,4 +1,4 @@
-"""What becomes of the settings that a user or a rule has modified, when their process is evaluated again."""
+"""Merges the settings that a user or a rule has modified with those from a new evaluation of the process."""
 
 import re
 from collections import Counter, defaultdict, deque
@@ -14,11 +14,11 @@ Settings = Mapping[str, Any]
 
 
 def merged(row: Settings, old: Settings, new: Settings, *, first: bool, only: bool) -> dict[str, Any]:
-    """What to change in a site job. An edit stands until the value that it replaced has itself changed.
+    """Return the changes to a site job. A modification stands until the value that it replaced has itself changed.
 
-    A command is more than one value, so its edit stands even then, and takes the words that have changed if it can.
+    A modified command stands even then, and takes over the words that have changed where it can.
     """
-    changed = {key: it for key, it in new.items() if it != old.get(key) and not (first and row[key] != old[key])}
+    changed = {key: new[key] for key in new if new[key] != old.get(key) and not (first and row[key] != old[key])}
     if "command" in changed and row["command"] != old["command"]:
         words = _carried_over(*(BETWEEN_WORDS.split(each["command"]) for each in (old, new, row)))
         changed["command"] = "".join(words) or row["command"]
@@ -32,7 +32,7 @@ def merged(row: Settings, old: Settings, new: Settings, *, first: bool, only: bo
 
 
 def _carried_over(old: Sequence[str], new: Sequence[str], edited: Sequence[str]) -> list[str]:
-    """The edited words, changed as the old ones were. Empty unless the edit has left those words alone."""
+    """Apply the change from `old` to `new` to the edited words. Return nothing if the edit touched the same words."""
     if len(old) != len(new):
         return []
     changed = {before for before, after in zip(old, new, strict=True) if before != after}
@@ -53,14 +53,14 @@ def labels(keys: Sequence[str]) -> str:
 
 
 def outcome(row: Settings, old: Settings, new: Settings, changes: Settings) -> str:
-    """In words, for the edits whose values have changed. `changes` are those of `merged`."""
-    said = []
+    """Describe what became of the modified settings whose values have changed. `changes` is the result of `merged`."""
+    phrases = []
     for key in (key for key in edited(row, old) if new.get(key, old[key]) != old[key] and new[key] != row[key]):
         if (value := changes.get(key, row[key])) == row[key]:
-            said.append(f"keeps its modified {labels([key])}, into which the new values cannot be put")
+            phrases.append(f"keeps its modified {labels([key])}, into which the new values cannot be put")
         elif value == new[key]:
-            said.append(f"loses its modified {labels([key])} to what the task makes of the new values")
+            phrases.append(f"loses its modified {labels([key])} to what the task makes of the new values")
         else:
             text = value if isinstance(value, str) else " ".join(value)
-            said.append(f"keeps its modified {labels([key])}, with the new values: {text[:300]}")
-    return "; ".join(said)
+            phrases.append(f"keeps its modified {labels([key])}, with the new values: {text[:300]}")
+    return "; ".join(phrases)

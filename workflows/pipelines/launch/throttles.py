@@ -1,4 +1,4 @@
-"""How many of a task's ready instances may be handed to the engine."""
+"""Works out how many of a task's ready instances may be admitted to the engine."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -11,9 +11,9 @@ from workflows.pipelines.models import Instance, Process, Task
 from workflows.pipelines.statuses import UNDER_WAY, Status
 from workflows.pipelines.tree import ProcessNode
 
-# They run on a login host, which others use too.
+# Scriptlets run on a login host, which other people use too.
 SCRIPTLETS_AT_ONCE = 8
-# Beyond the workflow's own limit, so that the engine has a choice when a site is full.
+# Admit this many beyond the workflow's own limit, so that the engine has a choice when a site is full.
 LOOK_AHEAD = 100
 
 
@@ -24,7 +24,7 @@ class Limit:
 
 
 class Throttles:
-    """As they are now, for the processes that have a ready instance."""
+    """The current limits on each process that has a ready instance."""
 
     def __init__(self, workflow: Workflow) -> None:
         self.limits: dict[ProcessNode, list[Limit]] = {}
@@ -34,25 +34,27 @@ class Throttles:
         if not throttles:
             return
         instances = Instance.objects.filter(process_id__in=list(whole.processes), latest=True, status__in=UNDER_WAY)
-        busy = Counter({whole.processes[id]: n for id, n in instances.values_list("process_id").annotate(Count("id"))})
+        counts = instances.values_list("process_id").annotate(Count("id"))
+        busy = Counter({whole.processes[id]: count for id, count in counts})
         scripts = Limit(
             SCRIPTLETS_AT_ONCE - sum(count for process, count in busy.items() if process.is_script),
             f"a task runs {SCRIPTLETS_AT_ONCE} scriptlets at a time",
         )
         of_tasks = {}
-        for task_id, most in Task.objects.filter(workflow=workflow).values_list("id", "throttle"):
-            if most is not None:
+        for task_id, throttle in Task.objects.filter(workflow=workflow).values_list("id", "throttle"):
+            if throttle is not None:
                 task = whole.tasks[task_id]
                 taken = sum(busy[process] for process in task.all_processes())
-                of_tasks[task] = Limit(most - taken, f"the throttle of {most} on subtask {task.name} is reached")
-        for process_id, most in throttles.items():
+                of_tasks[task] = Limit(
+                    throttle - taken, f"the throttle of {throttle} on subtask {task.name} is reached"
+                )
+        for process_id, throttle in throttles.items():
             process = whole.processes[process_id]
             limits = self.limits[process] = [of_tasks[task] for task in process.task.line if task in of_tasks]
             limits += [scripts] if process.is_script else []
-            if most is not None:
-                limits.append(
-                    Limit(most - busy[process], f"the throttle of {most} on process {process.path} is reached")
-                )
+            if throttle is not None:
+                reason = f"the throttle of {throttle} on process {process.path} is reached"
+                limits.append(Limit(throttle - busy[process], reason))
             limits.append(Limit(workflow.max_concurrent + LOOK_AHEAD - busy[process], ""))
 
     def free(self, process: ProcessNode) -> int:

@@ -1,4 +1,4 @@
-"""What a process's datasets were made from. A task declares no inputs, so its variables and its graph must tell."""
+"""Finds what a process's datasets were made from. A task declares no inputs, so this uses its variables and graph."""
 
 import re
 from collections.abc import Collection, Iterator
@@ -19,16 +19,16 @@ from workflows.pipelines.models import Instance, Stream
 from workflows.pipelines.tree import ProcessNode
 
 MOST_PATHS = 10_000
-# After this long, its variables' patterns and objects are not tried.
+# After this long, patterns and objects in the process's variables are no longer evaluated.
 SECONDS = 1
 # A value may be a list of files, or options with files in them.
 BETWEEN_PATHS = re.compile(r"""[\s,;='"]+|:(?!//|[0-9]+/)""")
 
 
 def sources(attempt: Attempt, instance: Instance, *, evaluating: bool = True) -> lineage.Sources:
-    """The versions that the nearest processes upstream have registered, and those whose files its variables name.
+    """Return the versions that the nearest upstream processes registered, and those whose files the variables name.
 
-    In a transaction, leave out `evaluating`. Variables that hold an expression are then passed over.
+    In a transaction pass `evaluating=False`, which skips the variables that hold an expression.
     """
     context = Context(attempt.workflow)
     line, process = context.line(instance.stream_id), context.tree.processes[instance.process_id]
@@ -48,7 +48,7 @@ def _named_paths(context: Context, instance: Instance, evaluating: bool) -> dict
     own = context.tree.processes[instance.process_id].row.variables
     arguments = {name for stream in context.line(instance.stream_id) for name in stream.arguments} - own.keys()
     texts, _ = scope.resolve_all()
-    # The arguments come first, and so count for a path that both kinds name.
+    # Arguments come first, so a path that a variable also names counts as an argument.
     names = sorted(texts, key=lambda name: name not in arguments)
     found: dict[str, Basis] = {}
     for name in names:
@@ -67,7 +67,7 @@ def _paths_in(text: str) -> Iterator[str]:
 
 
 def _outputs(context: Context, process: ProcessNode, top: Stream, version_ids: Collection[int]) -> set[int]:
-    """Those of the versions that the task has made, and that cannot have gone into this process."""
+    """Return the given versions that the task itself made and that cannot have been inputs of this process."""
     found: set[int] = set()
     makers: dict[int, ProcessNode] = {}
     for ids in chunks(version_ids):
@@ -77,7 +77,7 @@ def _outputs(context: Context, process: ProcessNode, top: Stream, version_ids: C
         job_ids = {id: job_id for id, _, stream, job_id in rows if stream == top.path}
         processes = dict(Instance.objects.filter(job_id__in=job_ids.values()).values_list("job_id", "process_id"))
         makers |= {id: context.tree.processes[processes[job]] for id, job in job_ids.items() if job in processes}
-    # Often nothing waits for a scriptlet that only registers. So we ask whether what it waits for came first.
+    # Often nothing waits for a scriptlet that only registers, so compare what the two processes wait for.
     return found | {id for id, maker in makers.items() if not _all_before(maker) < _all_before(process)}
 
 
@@ -86,7 +86,7 @@ def _all_before(process: ProcessNode) -> frozenset[ProcessNode]:
     found: set[ProcessNode] = set()
     queue = [process]
     for each in queue:
-        new = {*each.task.creators, *(it for wait in each.waits for it in wait.upstream)} - found
+        new = {*each.task.creators, *(earlier for wait in each.waits for earlier in wait.upstream)} - found
         found |= new
         queue += new
     return frozenset(found)
@@ -107,7 +107,7 @@ def _registered_upstream(process: ProcessNode, line: list[Stream]) -> list[int]:
 
 
 def _upstream(process: ProcessNode, stream: Stream, line: list[Stream]) -> list[tuple[ProcessNode, Stream]]:
-    """Each process with the stream, one of the `line`, at or below which its instances lie."""
+    """Return the processes directly upstream, each with the stream of `line` at or below which its instances lie."""
     if process.waits:
         return list(dict.fromkeys((wait.process, stream) for wait in process.waits))
     above = line[stream.depth - 1] if stream.task_id == process.task.id else stream

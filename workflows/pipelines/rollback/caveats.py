@@ -1,8 +1,7 @@
-"""What a rollback's preview says of its new arguments, and of settings that were modified."""
+"""The warnings in a rollback's preview, about its new arguments and about settings that users have modified."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import Any
 
 from sites.db.chunks import chunks
 from workflows.errors import Invalid
@@ -11,18 +10,19 @@ from workflows.models import SiteJob, Workflow
 from workflows.pipelines.launch import modified
 from workflows.pipelines.launch.admission import Evaluator
 from workflows.pipelines.launch.context import Context
+from workflows.pipelines.launch.modified import Settings
 from workflows.pipelines.models import Instance, Stream
 from workflows.pipelines.rollback.renewal import NewArguments
 from workflows.plugins import Downstream
 
-# So many jobs are evaluated, each for so long at most. A count, unlike a deadline, gives the same preview each time.
+# The preview evaluates a fixed number of jobs, since a deadline would give a different preview each time.
 MOST_EVALUATED = 25
 SECONDS = 0.2
 EVALUATED = "job__instance__evaluated"
 
 
 def of_rollback(workflow: Workflow, named: NewArguments, below: NewArguments, reached: Downstream) -> Iterator[str]:
-    """`below` is what `renewing.overridden` has found."""
+    """Yield the warnings. `named` has the chosen streams, and `below` those that `renewal.overridden` found."""
     context, names = Context(workflow), {name for arguments in named.values() for name in arguments}
     if names:
         yield from _of_substreams(context, reached, below, names)
@@ -56,23 +56,23 @@ def _of_processes(context: Context, job_ids: Sequence[int], names: set[str]) -> 
 
 
 def _of_edits(context: Context, job_ids: Sequence[int], new: NewArguments) -> Iterator[str]:
-    varying = [id for id, it in context.tree.processes.items() if "${" in f"{it.row.job}{it.row.site}"]
+    varying = [id for id, node in context.tree.processes.items() if "${" in f"{node.row.job}{node.row.site}"]
     for position, (row, old, keys) in enumerate(_edited(job_ids, varying)):
-        said = f"keeps its modified {modified.labels(keys)}"
+        warning = f"keeps its modified {modified.labels(keys)}"
         if new and position >= MOST_EVALUATED:
-            said = f"has a modified {modified.labels(keys)}, and all but a command gives way to a new value"
+            warning = f"has a modified {modified.labels(keys)}, and all but a command gives way to a new value"
         elif new:
             # A process that cannot be evaluated keeps what it has.
             with suppress(Invalid):
                 settings = _evaluated(context, Instance.objects.get(job_id=row["job_id"]), new)
                 changes = modified.merged(row, old, settings, first=False, only=True)
-                said = modified.outcome(row, old, settings, changes) or said
+                warning = modified.outcome(row, old, settings, changes) or warning
         if new or "command" in keys:
-            yield f"{row['job__name']} {said}"
+            yield f"{row['job__name']} {warning}"
 
 
-def _edited(job_ids: Sequence[int], process_ids: Sequence[int]) -> Iterator[tuple[Any, modified.Settings, list[str]]]:
-    """Of those processes: each site job that was modified, with what the task had made of it, and what differs."""
+def _edited(job_ids: Sequence[int], process_ids: Sequence[int]) -> Iterator[tuple[Settings, Settings, list[str]]]:
+    """Yield each modified site job of these processes, with its evaluated settings and the keys that differ."""
     rows = SiteJob.objects.order_by("job_id").values("job_id", "job__name", "site_id", EVALUATED, *UNSET)
     for ids in chunks(job_ids if process_ids else ()):
         for row in rows.filter(job_id__in=ids, job__instance__process_id__in=process_ids):
@@ -80,7 +80,7 @@ def _edited(job_ids: Sequence[int], process_ids: Sequence[int]) -> Iterator[tupl
                 yield row, old, keys
 
 
-def _evaluated(context: Context, instance: Instance, new: NewArguments) -> modified.Settings:
+def _evaluated(context: Context, instance: Instance, new: NewArguments) -> Settings:
     for stream in context.line(instance.stream_id):
         stream.arguments |= new.get(stream.id, {})
     process = context.tree.processes[instance.process_id]

@@ -1,4 +1,4 @@
-"""What must be undone when process instances run again. A rollback and its preview both ask here."""
+"""Finds what must be undone when process instances run again, for a rollback and for its preview."""
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
@@ -18,7 +18,7 @@ class Reached(NamedTuple):
 
 
 def instances(tree: Tree, job_ids: Collection[int]) -> list[Reached]:
-    """The given ones come first. Only one that has ended leads further: nothing can have come of the others."""
+    """Return the given instances, then all that depend on them. Nothing can follow from one that has not ended."""
     rows = Instance.objects.values_list("stream__latest", *Reached._fields)
     level = [Reached(*row) for ids in chunks(job_ids) for latest, *row in rows.filter(job_id__in=ids) if latest]
     reached = {(each.stream_id, each.process_id): each for each in level}
@@ -36,7 +36,7 @@ def instances(tree: Tree, job_ids: Collection[int]) -> list[Reached]:
 
 
 def streams(tree: Tree, reached: Sequence[Reached]) -> list[int]:
-    """The latest streams that those instances have created, and all below them."""
+    """Return the ids of the latest streams that the instances created, and of all streams below those."""
     creators = [each.job_id for each in reached if tree.processes[each.process_id].row.creates]
     made = Stream.objects.values_list("id", "latest")
     level = [id for ids in chunks(creators) for id, latest in made.filter(creator_id__in=ids) if latest]
@@ -47,7 +47,7 @@ def streams(tree: Tree, reached: Sequence[Reached]) -> list[int]:
 
 
 def _dependents(tree: Tree, ended: list[Reached], parents: dict[int, int]) -> set[tuple[int, int]]:
-    """Each as its stream and its process. `parents` keeps what has been looked up."""
+    """Return the stream and process ids of the instances that wait for these. `parents` caches parent ids."""
     by_height = defaultdict(set)
     for instance in ended:
         process = tree.processes[instance.process_id]

@@ -1,4 +1,4 @@
-"""Beginning the next executions of streams that are rolled back, a slice at a time."""
+"""Begins the next executions of rolled-back streams, a slice at a time."""
 
 from collections.abc import Collection, Mapping, Sequence
 
@@ -10,17 +10,17 @@ from workflows.pipelines.streams import creation
 from workflows.pipelines.tree import Tree
 from workflows.state.states import Change
 
-# By stream.
+# By the stream's id.
 NewArguments = Mapping[int, Mapping[str, Value]]
 # Streams that get the same new arguments, each with the status at which its execution ends.
 Renewal = tuple[Mapping[str, Value], list[tuple[int, str]]]
-# Each holds a copy of the new arguments.
+# Each Backlog row holds its own copy of the new arguments.
 STREAMS_PER_ROW = 5000
 STREAMS_PER_SLICE = 500
 
 
 def overridden(named: Collection[int], job_ids: Sequence[int], arguments: Mapping[str, Value]) -> NewArguments:
-    """The substreams between those streams and these jobs of theirs, whose own values would hide the new ones."""
+    """Find the substreams, between the named streams and the jobs, whose own arguments would hide the new ones."""
     instances = Instance.objects.values_list("stream_id", flat=True)
     level = {each for ids in chunks(job_ids if arguments else ()) for each in instances.filter(job_id__in=ids)}
     found, rows = {}, Stream.objects.exclude(parent=None).values_list("id", "parent_id", "arguments")
@@ -34,7 +34,7 @@ def overridden(named: Collection[int], job_ids: Sequence[int], arguments: Mappin
 
 
 def plan(tree: Tree, new: NewArguments) -> list[Renewal]:
-    """Refuses arguments that do not suit one of the streams. This needs no lock."""
+    """Group the streams by their new arguments, and refuse arguments that do not suit one. This needs no lock."""
     alike: dict[tuple[str, ...], Renewal] = {}
     rows = Stream.objects.values_list("id", "task_id", "path", "status")
     for ids in chunks(new):
@@ -53,14 +53,13 @@ def begin(change: Change, renewals: Sequence[Renewal]) -> None:
 
 
 def renew(change: Change) -> bool:
-    """Returns whether there were any."""
+    """Renew one slice of streams from the backlog, and return whether there was one."""
     if (row := change.workflow.backlog.filter(kind=Backlog.Kind.RENEW).order_by("id").first()) is None:
         return False
     details, new = row.details, {}
     statuses, details["streams"] = dict(details["streams"][:STREAMS_PER_SLICE]), details["streams"][STREAMS_PER_SLICE:]
-    for stream in Stream.objects.filter(id__in=list(statuses)).values(
-        "id", "latest", "execution", "arguments", "earlier"
-    ):
+    streams = Stream.objects.filter(id__in=list(statuses))
+    for stream in streams.values("id", "latest", "execution", "arguments", "earlier"):
         before = {"execution": stream["execution"], "status": statuses[stream["id"]], "arguments": stream["arguments"]}
         if stream["latest"]:
             new[stream["id"]] = {

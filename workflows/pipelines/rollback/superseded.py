@@ -1,6 +1,6 @@
-"""Superseding streams, a slice at a time, from the top down.
+"""Supersedes the substreams of rolled-back creators, a slice at a time, from the top down.
 
-The rollback of a creator only marks its stream. `prune` takes the substreams out of that stream's counts, and `retire`
+The rollback only marks the creator's stream. `prune` takes the substreams out of that stream's counts, and `retire`
 goes on to their own substreams and their jobs. Meanwhile nothing starts and nothing is skipped.
 """
 
@@ -14,8 +14,8 @@ from sites.db.chunks import CHUNK, chunks
 from workflows.pipelines import tree
 from workflows.pipelines.models import OUTDATED, Backlog, Due, Instance, Stream
 from workflows.pipelines.statuses import FINAL, Status
-from workflows.pipelines.streams import outstanding
-from workflows.pipelines.streams.rollup import Books
+from workflows.pipelines.streams import expansion
+from workflows.pipelines.streams.rollup import Rollup
 from workflows.pipelines.streams.rules import counts_of_new
 from workflows.state import rollbacks
 from workflows.state.states import Change
@@ -24,40 +24,39 @@ STREAMS_PER_SLICE = 1000
 
 
 def begin(change: Change, stream_ids: Collection[int]) -> None:
-    """In each of these streams, an instance that may have created substreams runs again."""
+    """Mark streams for pruning, because an instance that may have created substreams in them runs again."""
     for ids in chunks(stream_ids):
         Stream.objects.filter(id__in=ids).update(due=Due.PRUNE)
         change.require_analysis()
 
 
 def prune(change: Change) -> bool:
-    """Supersede some substreams whose creators were rolled back. Returns whether any stream was marked for that."""
-    if not (parents := list(outstanding.listed(change.workflow, Due.PRUNE).values_list("id", flat=True)[: CHUNK // 5])):
+    """Supersede a slice of substreams whose creators were rolled back. Return whether any stream was due."""
+    due = expansion.due_streams(change.workflow, Due.PRUNE)
+    if not (parents := list(due.values_list("id", flat=True)[: CHUNK // 5])):
         return False
-    books = Books(change)
+    rollup = Rollup(change)
     unstored = Backlog.objects.filter(OUTDATED, parent_id__in=parents)
     slices: list[Any] = list(unstored.values_list("id", "parent_id", "task_id", "count")[:CHUNK])
     stored = Stream.objects.filter(OUTDATED, parent_id__in=parents, latest=True)
-    (gone := Books(change)).open(stored.values_list("id", flat=True)[:STREAMS_PER_SLICE])
-    books.open(
-        [*(parent_id for _, parent_id, _, _ in slices), *(it.stream.parent_id or 0 for it in gone.pages.values())]
-    )
+    (gone := Rollup(change)).load(stored.values_list("id", flat=True)[:STREAMS_PER_SLICE])
+    rollup.load([*(row[1] for row in slices), *(each.stream.parent_id or 0 for each in gone.streams.values())])
     for _, parent_id, task_id, count in slices:
-        books.pages[parent_id].standing.below.subtract(counts_of_new(books.tree.tasks[task_id], count))
-    for page in gone.pages.values():
-        books.pages[page.stream.parent_id or 0].standing.below.subtract(page.counts)
+        rollup.streams[parent_id].state.below.subtract(counts_of_new(rollup.tree.tasks[task_id], count))
+    for loaded in gone.streams.values():
+        rollup.streams[loaded.stream.parent_id or 0].state.below.subtract(loaded.counts)
     delete_rows(Backlog.objects.filter(id__in=[row[0] for row in slices]))
-    _supersede(change, list(gone.pages))
-    books.close()
-    if len(slices) < CHUNK and len(gone.pages) < STREAMS_PER_SLICE:
+    _supersede(change, list(gone.streams))
+    rollup.save()
+    if len(slices) < CHUNK and len(gone.streams) < STREAMS_PER_SLICE:
         Stream.objects.filter(id__in=parents, latest=True).update(due=Due.DECIDE)
     return True
 
 
 def retire(change: Change) -> bool:
-    """Go on from some superseded streams to their substreams, or else their jobs. Returns whether there were any."""
+    """Supersede the substreams, and then the jobs, of some superseded streams. Return whether any stream was due."""
     tasks = tree.of(change.workflow).tasks
-    streams, _ = outstanding.next_chunk(change.workflow, Due.RETIRE, rollbacks.JOBS_PER_CHUNK)
+    streams, _ = expansion.next_chunk(change.workflow, Due.RETIRE, rollbacks.JOBS_PER_CHUNK)
     parents = [stream.id for stream in streams if tasks[stream.task_id].subtasks]
     substreams = Stream.objects.filter(parent_id__in=parents, latest=True).values_list("id", flat=True)
     _supersede(change, below := list(substreams[:STREAMS_PER_SLICE]))
@@ -65,7 +64,7 @@ def retire(change: Change) -> bool:
         instances = Instance.objects.filter(stream_id__in=[stream.id for stream in streams])
         rollbacks.supersede(change, list(instances.values_list("job_id", flat=True)))
         instances.update(latest=False)
-        outstanding.strike_off(streams)
+        expansion.clear_due(streams)
     return bool(streams)
 
 

@@ -1,4 +1,4 @@
-"""The process that runs the user's code."""
+"""The child process, which runs the user's code and reports to the supervisor over pipes."""
 
 from __future__ import annotations
 
@@ -15,16 +15,15 @@ import threading
 import warnings
 from contextlib import suppress
 from types import FrameType, ModuleType
-from typing import Any, NoReturn
+from typing import NoReturn
 
-from . import java, sources, spelling, tracebacks
+from . import Dynamic, java, sources, spelling, tracebacks
 from .datacatalog import DataCatalog, NewDataset
 from .objects import Pipeline, PipelineError
 
 FAILED, OUT_OF_MEMORY, OUT_OF_TIME = 1, 123, 124
-# The supervisor sends this when time is up.
-SHOW_PLACE = signal.SIGVTALRM
-# Kept back from the script, so that there is room to report on it.
+TIMEOUT_SIGNAL = signal.SIGVTALRM
+# This much memory is kept back from the script, so that its failure can still be reported.
 SPARE_BYTES = 200_000_000
 
 
@@ -35,7 +34,7 @@ class Channel:
         self.lock = threading.RLock()
         self.pid = os.getpid()
 
-    def ask(self, question: str, *arguments: object) -> Any:
+    def ask(self, question: str, *arguments: object) -> Dynamic:
         if os.getpid() != self.pid:
             raise PipelineError("only the script's first process can ask the server")
         with self.lock:
@@ -50,8 +49,8 @@ class Channel:
         self.messages.write(b"%s %s\n" % (kind, text.encode()))
         self.messages.flush()
 
-    def leave(self, kind: bytes, content: object) -> NoReturn:
-        # A process that the script forked comes here too, but does not speak for it.
+    def finish(self, kind: bytes, content: object) -> NoReturn:
+        # A process that the script forked also gets here, but must not report the script's result.
         if os.getpid() == self.pid:
             self.send(kind, content)
         os._exit(0 if kind == b"done" else FAILED)
@@ -59,7 +58,7 @@ class Channel:
 
 def run(script: dict, channel: Channel) -> int:
     effects: dict = {"variables": {}, "substreams": [], "catalog": []}
-    # This comes after the script's threads and its own exit functions.
+    # The first exit function runs last, after the script's threads and its own exit functions.
     atexit.register(succeed, script, channel, effects)
     try:
         prepare_process()
@@ -75,7 +74,7 @@ def run(script: dict, channel: Channel) -> int:
 
 def prepare_process() -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    signal.signal(SHOW_PLACE, show_place)
+    signal.signal(TIMEOUT_SIGNAL, print_stack_and_exit)
     # The old streams were made for the logs, which are now pipes. Whole lines are written at once, to survive a kill.
     sys.stdout, sys.stderr = (os.fdopen(number, "w", 1, "utf-8", "surrogateescape", closefd=False) for number in (1, 2))
     warnings.simplefilter("ignore", SyntaxWarning)
@@ -115,12 +114,12 @@ def use_spare_memory() -> None:
 
 
 def exit_script(status: object = None) -> NoReturn:
-    """Sets sys.exit() apart from a bare `raise SystemExit`, by which scripts mean to fail."""
+    """Replace sys.exit(), to tell it from a bare `raise SystemExit`, by which scripts mean to fail."""
     raise SystemExit(0 if status is None else status)
 
 
 def flush_files() -> None:
-    """Scripts often leave the closing of their files to the interpreter."""
+    """Flush all open files, since scripts often leave closing them to the interpreter."""
     for thing in gc.get_objects():
         if type(thing) in (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom):
             with suppress(ValueError):
@@ -131,7 +130,7 @@ def succeed(script: dict, channel: Channel, effects: dict) -> None:
     try:
         use_spare_memory()
         flush_files()
-        channel.leave(b"done", effects)
+        channel.finish(b"done", effects)
     except BaseException as error:
         fail(script, channel, error)
 
@@ -146,11 +145,11 @@ def fail(script: dict, channel: Channel, error: BaseException) -> NoReturn:
         os.write(2, tracebacks.describe(error).encode(errors="backslashreplace"))
     if isinstance(error, MemoryError):
         limit = script["memory_bytes"] / 1e6
-        channel.leave(b"fail", [f"swif: the script ran past its memory limit of {limit:,.0f} MB", OUT_OF_MEMORY])
-    channel.leave(b"fail", [tracebacks.last_line(error), FAILED])
+        channel.finish(b"fail", [f"swif: the script ran past its memory limit of {limit:,.0f} MB", OUT_OF_MEMORY])
+    channel.finish(b"fail", [tracebacks.last_line(error), FAILED])
 
 
-def show_place(number: int, frame: FrameType | None) -> None:
+def print_stack_and_exit(number: int, frame: FrameType | None) -> None:
     try:
         use_spare_memory()
         with suppress(Exception):

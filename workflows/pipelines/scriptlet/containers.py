@@ -1,16 +1,18 @@
-"""Lists and maps that answer to Java's methods as well as Python's."""
+"""Lists, sets and maps that have Java's methods as well as Python's."""
 
 from __future__ import annotations
 
 from collections import deque
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+from . import Dynamic
 
 
 class Bean:
     """As in Jython, `thing.name` is `thing.getName()`."""
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> Dynamic:
         getter = getattr(type(self), f"get{name[:1].upper()}{name[1:]}", None)
         if getter is None:
             raise AttributeError(f"{type(self).__name__} has no attribute {name!r}")
@@ -30,7 +32,7 @@ class Iterator:
     def __iter__(self) -> Iterator:
         return self
 
-    def __next__(self) -> Any:
+    def __next__(self) -> object:
         if not self._left:
             raise StopIteration
         return self._left.popleft()
@@ -42,36 +44,36 @@ class Iterator:
 
 
 class Collection(Bean):
-    def size(self: Any) -> int:
+    def size(self: Dynamic) -> int:
         return len(self)
 
-    def isEmpty(self: Any) -> bool:
+    def isEmpty(self: Dynamic) -> bool:
         return len(self) == 0
 
-    def clone(self: Any) -> Any:
+    def clone(self: Dynamic) -> Dynamic:
         return type(self)(self)
 
 
 class Items(Collection):
-    def __str__(self: Any) -> str:
+    def __str__(self: Dynamic) -> str:
         return f"[{', '.join(map(str, self))}]"
 
-    def contains(self: Any, item: object) -> bool:
+    def contains(self: Dynamic, item: object) -> bool:
         return item in self
 
-    def containsAll(self: Any, items: Iterable) -> bool:
+    def containsAll(self: Dynamic, items: Iterable) -> bool:
         return all(item in self for item in items)
 
-    def addAll(self: Any, items: Iterable) -> bool:
+    def addAll(self: Dynamic, items: Iterable) -> bool:
         before = len(self)
         for item in list(items):
             self.add(item)
         return len(self) > before
 
-    def iterator(self: Any) -> Iterator:
+    def iterator(self: Dynamic) -> Iterator:
         return Iterator(self)
 
-    def toArray(self: Any) -> list:
+    def toArray(self: Dynamic) -> list:
         return list(self)
 
 
@@ -80,23 +82,23 @@ class ArrayList(Items, list):
         # A number is Java's initial capacity.
         list.__init__(self, () if isinstance(items, int) else items)
 
-    def get(self, index: int) -> Any:
+    def get(self, index: int) -> object:
         if not 0 <= index < len(self):
             raise IndexError(f"there is no item {index} in a list of {len(self)}")
         return self[index]
 
-    def set(self, index: int, item: object) -> Any:
+    def set(self, index: int, item: object) -> object:
         old, self[index] = self.get(index), item
         return old
 
-    def add(self, *index_and_item: Any) -> bool:
+    def add(self, *index_and_item: Dynamic) -> bool:
         if len(index_and_item) == 2:
             self.insert(*index_and_item)
         else:
             self.append(*index_and_item)
         return True
 
-    def remove(self, index_or_item: Any) -> Any:
+    def remove(self, index_or_item: object) -> Dynamic:
         if isinstance(index_or_item, int):
             return self.pop(index_or_item)
         found = index_or_item in self
@@ -112,54 +114,54 @@ class ArrayList(Items, list):
 
 
 class HashSet(Items, set):
-    def add(self, item: object) -> Any:
+    def add(self, item: object) -> Dynamic:
         is_new = item not in self
         set.add(self, item)
         return is_new
 
-    def remove(self, item: object) -> Any:
+    def remove(self, item: object) -> Dynamic:
         found = item in self
         self.discard(item)
         return found
 
 
 class Pair(NamedTuple):
-    key: Any
-    value: Any
+    key: object
+    value: object
 
-    def getKey(self) -> Any:
+    def getKey(self) -> object:
         return self.key
 
-    def getValue(self) -> Any:
+    def getValue(self) -> object:
         return self.value
 
 
 class HashMap(Collection, dict):
     """Its keys, values and entries are copies, so a loop over them may change the map."""
 
-    def __init__(self, entries: Any = (), load_factor: float = 0) -> None:
+    def __init__(self, entries: Dynamic = (), load_factor: float = 0) -> None:
         dict.__init__(self, () if isinstance(entries, int) else entries)
 
     def __str__(self) -> str:
         return "{" + ", ".join(f"{key}={self[key]}" for key in self) + "}"
 
     def __missing__(self, key: object) -> None:
-        """As `get` does, and as Jython did."""
+        """Return None for a missing key, as Jython did."""
 
-    def put(self, key: object, value: object) -> Any:
+    def put(self, key: object, value: object) -> object:
         old, self[key] = self.get(key), value
         return old
 
-    def putIfAbsent(self, key: object, value: object) -> Any:
+    def putIfAbsent(self, key: object, value: object) -> object:
         return self.put(key, value) if self.get(key) is None else self[key]
 
-    def putAll(self, entries: Any) -> None:
+    def putAll(self, entries: Dynamic) -> None:
         self.update(entries)
 
-    def getOrDefault(self, key: object, default: object) -> Any:
+    def getOrDefault(self, key: object, default: object) -> object:
         return self.get(key, default)
 
-    def remove(self, key: object) -> Any:
+    def remove(self, key: object) -> object:
         return self.pop(key, None)
 
     def containsKey(self, key: object) -> bool:
@@ -171,7 +173,7 @@ class HashMap(Collection, dict):
     def keySet(self) -> ArrayList:
         return ArrayList(self)
 
-    def values(self) -> Any:
+    def values(self) -> Dynamic:
         return ArrayList(self[key] for key in self)
 
     def entrySet(self) -> ArrayList:
@@ -182,14 +184,14 @@ class TreeMap(HashMap):
     def __iter__(self) -> Iterator:
         return Iterator(sorted(dict.keys(self)))
 
-    def keys(self) -> Any:
+    def keys(self) -> Dynamic:
         return self.keySet()
 
-    def items(self) -> Any:
+    def items(self) -> Dynamic:
         return self.entrySet()
 
-    def firstKey(self) -> Any:
+    def firstKey(self) -> object:
         return min(self)
 
-    def lastKey(self) -> Any:
+    def lastKey(self) -> object:
         return max(self)

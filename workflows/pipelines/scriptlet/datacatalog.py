@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import posixpath
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from datetime import datetime
-from typing import Any
 
+from . import Dynamic
 from .containers import ArrayList, HashMap
 from .java_classes import Timestamp
 from .spelling import packed, unpacked
@@ -16,9 +16,9 @@ MOST_RESULTS = 200_000
 
 
 class Fields:
-    """Has getName() for each attribute `name`, and setName() too, as Jython shows a Java object."""
+    """Gives each attribute `name` the methods getName() and setName(), as Jython does for a Java object."""
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> Dynamic:
         verb, rest = re.findall("(?s)^(get|set|is|)(.*)", name)[0]
         attribute = rest[:1].lower() + rest[1:]
         if not verb or attribute not in vars(self):
@@ -29,10 +29,10 @@ class Fields:
 
 
 class NewDataset(Fields):
-    """What registerDataset takes. Without a versionID it becomes the next version."""
+    """The argument of registerDataset. Without a versionID it becomes the next version."""
 
     def __init__(
-        self, name: Any, fileFormat: Any, dataType: Any, folder: Any, group: Any, site: Any, path: Any
+        self, name: str, fileFormat: str | None, dataType: str, folder: str, group: str | None, site: object, path: str
     ) -> None:
         self.name, self.fileFormat, self.dataType = name, fileFormat, dataType
         self.folder, self.group, self.site, self.location = folder, group, site, path
@@ -40,7 +40,7 @@ class NewDataset(Fields):
 
 
 class Location(Fields):
-    def __init__(self, found: Mapping[str, Any]) -> None:
+    def __init__(self, found: dict) -> None:
         self.site, self.path, self.master = found["site"], found["path"], found["master"]
         self.scanStatus, self.checksum = found["scan_status"], found["checksum"]
         self.size = self.fileSizeBytes = found["size"]
@@ -52,9 +52,9 @@ class Location(Fields):
 
 
 class Dataset(Fields):
-    """One version of one."""
+    """One version of a dataset."""
 
-    def __init__(self, found: Mapping[str, Any]) -> None:
+    def __init__(self, found: dict) -> None:
         self.name, self.path, self.versionID = found["name"], found["path"], found["version"]
         self.dataType, self.fileFormat = found["data_type"], found["file_format"]
         container: str = posixpath.dirname(self.path)
@@ -72,7 +72,7 @@ class Dataset(Fields):
 class Container(Fields):
     """A folder or a group."""
 
-    def __init__(self, found: Mapping[str, Any]) -> None:
+    def __init__(self, found: dict) -> None:
         self.name, self.path, self.description = found["name"], found["path"], found["description"]
         self.metaData = self.metadata = HashMap({name: _typed(value) for name, value in found["metadata"].items()})
 
@@ -83,12 +83,12 @@ class Container(Fields):
 class DataCatalog:
     """Reads see what has been committed. Writes are noted in `operations`, and made when the scriptlet succeeds."""
 
-    def __init__(self, ask: Callable[..., Any], operations: list[dict[str, Any]] | None) -> None:
+    def __init__(self, ask: Callable[..., Dynamic], operations: list[dict[str, object]] | None) -> None:
         self._ask, self._operations = ask, operations
 
     newDataset = NewDataset
 
-    def registerDataset(self, *arguments: Any) -> NewDataset:
+    def registerDataset(self, *arguments: Dynamic) -> NewDataset:
         """(type, "/folder/group:name", "path@SITE"[, metadata]), or (new dataset[, metadata[, replace]])."""
         if 1 <= len(arguments) <= 3 and isinstance(arguments[0], NewDataset):
             return self._register(*arguments)
@@ -99,7 +99,7 @@ class DataCatalog:
         path, site = self._path_and_site(arguments[2])
         return self._register(NewDataset(name, None, arguments[0], folder, group, site, path), *arguments[3:])
 
-    def addDatasetLocation(self, *arguments: Any) -> None:
+    def addDatasetLocation(self, *arguments: Dynamic) -> None:
         """(dataset, site, path), (dataset, "path@SITE") or (name, folder, group, site, path)."""
         if len(arguments) == 2:
             label, (path, site) = _label(arguments[0]), self._path_and_site(arguments[1])
@@ -107,31 +107,33 @@ class DataCatalog:
             label, site, path = _label(*arguments[:-2]), arguments[-2], arguments[-1]
         else:
             raise TypeError("addDatasetLocation takes a dataset, a site and a file")
-        self._note("add_location", path=label, site=_text(site), resource=_text(path))
+        self._record("add_location", path=label, site=_text(site), resource=_text(path))
 
-    def addDatasetMetaData(self, *arguments: Any) -> None:
+    def addDatasetMetaData(self, *arguments: Dynamic) -> None:
         """(dataset, metadata) or (name, folder, group, metadata). A folder or a group may stand for the dataset."""
         if len(arguments) not in (2, 4):
             raise TypeError("addDatasetMetaData takes a dataset and its metadata")
-        self._note("add_metadata", path=_label(*arguments[:-1]), metadata=_metadata(arguments[-1]))
+        self._record("add_metadata", path=_label(*arguments[:-1]), metadata=_metadata(arguments[-1]))
 
-    def md(self, path: Any) -> None:
+    def md(self, path: object) -> None:
         """Make a folder, and those above it."""
-        self._note("make_folder", path=str(path))
+        self._record("make_folder", path=str(path))
 
-    def getDataset(self, name: Any, folder: Any = None, group: Any = None, superseded: Any = False) -> Dataset | None:
-        """A superseded version is given only if that is asked for, or its number is."""
+    def getDataset(
+        self, name: object, folder: object = None, group: object = None, superseded: object = False
+    ) -> Dataset | None:
+        """Find a dataset. A superseded version is returned only with `superseded`, or by its number."""
         found = self._ask("catalog.dataset", label := _label(name, folder, group))
         if not found or (found["superseded"] and not superseded and not re.search(r";v=[0-9]+\Z", label)):
             return None
         return Dataset(found)
 
-    def getDatasetLatestVersion(self, name: Any, folder: Any = None, group: Any = None) -> int:
-        """-1 if there is no such dataset, so that one more is always the next version."""
+    def getDatasetLatestVersion(self, name: object, folder: object = None, group: object = None) -> int:
+        """Return -1 if there is no such dataset, so that adding one always gives the next version."""
         dataset = self.getDataset(name, folder, group, superseded=True)
         return dataset.versionID if dataset else -1
 
-    def getDatasets(self, folder: Any, *arguments: Any, superseded: Any = False) -> ArrayList:
+    def getDatasets(self, folder: object, *arguments: Dynamic, superseded: object = False) -> ArrayList:
         """(folder[, filter[, sites]]) or (folder, recurse, searchFolders, group, searchGroups, filter, sites, fields,
         sort). Every result has all its metadata, whatever `fields` says.
         """
@@ -155,21 +157,21 @@ class DataCatalog:
                 break
         return found
 
-    def getDatasetGroups(self, folder: Any) -> ArrayList:
+    def getDatasetGroups(self, folder: object) -> ArrayList:
         return ArrayList(map(Container, self._ask("catalog.children", str(folder), "group")))
 
-    def getLogicalFolders(self, folder: Any) -> ArrayList:
+    def getLogicalFolders(self, folder: object) -> ArrayList:
         return ArrayList(map(Container, self._ask("catalog.children", str(folder), "folder")))
 
-    def getLogicalFolderParent(self, folder: Any) -> Container | None:
+    def getLogicalFolderParent(self, folder: object) -> Container | None:
         path = str(folder).rstrip("/")
         found = self._ask("catalog.container", posixpath.dirname(path)) if path else None
         return Container(found) if found else None
 
-    def _register(self, new: NewDataset, metadata: Any = None, replace: Any = False) -> NewDataset:
+    def _register(self, new: NewDataset, metadata: object = None, replace: object = False) -> NewDataset:
         texts = {"folder": new.folder, "group": new.group, "name": new.name, "site": new.site}
         texts.update(data_type=new.dataType, file_format=new.fileFormat, resource=new.location)
-        self._note(
+        self._record(
             "register",
             **{key: _text(value) for key, value in texts.items()},
             version=_number(new),
@@ -178,25 +180,25 @@ class DataCatalog:
         )
         return new
 
-    def _path_and_site(self, file: Any) -> tuple[str, str | None]:
-        """Both a directory's name and a site's may make a slash follow the @."""
+    def _path_and_site(self, file: object) -> tuple[str, str | None]:
+        """Split PATH@SITE. A slash after the @ may belong to a directory's name or to a site's."""
         path, _, site = str(file).rpartition("@")
         if path and ("/" not in site or site in self._ask("catalog.sites")):
             return path, site
         return str(file), None
 
-    def _note(self, verb: str, **keys: Any) -> None:
+    def _record(self, verb: str, **keys: object) -> None:
         if self._operations is None:
             raise RuntimeError("an expression cannot change the data catalog")
         self._operations.append({"do": verb, **{key: value for key, value in keys.items() if value is not None}})
 
 
-def _text(value: Any) -> str | None:
+def _text(value: object) -> str | None:
     return None if value is None or value == "" else str(value)
 
 
-def _names(value: Any) -> list[str]:
-    """From a sequence, or from text with commas."""
+def _names(value: Dynamic) -> list[str]:
+    """Return the names in a sequence, or in a text with commas."""
     names = value.split(",") if isinstance(value, str) else value or []
     return [str(name).strip() for name in names if str(name).strip()]
 
@@ -205,22 +207,22 @@ def _number(new: NewDataset) -> int | None:
     return None if new.versionID is None or int(new.versionID) < 0 else int(new.versionID)
 
 
-def _label(name: Any, folder: Any = None, group: Any = None) -> str:
+def _label(name: object, folder: object = None, group: object = None) -> str:
     if isinstance(name, NewDataset):
-        # Not by its number: a rerun may have been given a later one.
+        # The version's number is left out, since a rerun may have been given a later one.
         return _label(name.name, name.folder, name.group)
     if folder is None:
         return re.sub(r":([^/]*)\Z", r"/\1", name, count=1) if isinstance(name, str) else str(name)
     return "/".join(str(part) for part in (folder, group, name) if _text(part))
 
 
-def _metadata(given: Any) -> Any:
+def _metadata(given: Dynamic) -> object:
     if given is None or isinstance(given, str):
         return given
     return {str(name): _plain(name, value) for name, value in dict(given).items()}
 
 
-def _plain(name: Any, value: Any) -> Any:
+def _plain(name: object, value: object) -> object:
     if isinstance(value, datetime):
         return {"timestamp": datetime.isoformat(value)}
     if value is None or isinstance(value, (str, int, float)):
@@ -228,7 +230,7 @@ def _plain(name: Any, value: Any) -> Any:
     raise TypeError(f"the metadata {name} must be text, a number or a timestamp, not {type(value).__name__}")
 
 
-def _typed(value: Any) -> Any:
+def _typed(value: object) -> object:
     """Timestamps come in UTC, without a zone, as scripts make theirs."""
     if isinstance(value, dict) and "timestamp" in value:
         return Timestamp.fromisoformat(value["timestamp"].rstrip("Z"))

@@ -1,14 +1,14 @@
-"""Makes the Java packages that scripts import."""
+"""An importer that provides the Java packages of java_classes.py, and explains that the others are missing."""
 
 from __future__ import annotations
 
 import sys
-from functools import cache
 from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import Any
 
+from . import Dynamic
 from .datacatalog import NewDataset
+from .java_classes import PACKAGES
 
 ROOTS = ("java", "javax", "org")
 # The catalog's class was in a different package at each installation.
@@ -16,19 +16,12 @@ CATALOG_PACKAGES = ("org.glast.", "org.srs.")
 
 
 def install() -> None:
-    # Last, so that a user's own package of such a name comes first.
+    # The importer goes last, so that a user's own package of the same name wins.
     sys.meta_path.append(Importer())
 
 
-@cache
-def _packages() -> dict[str, dict[str, Any]]:
-    from .java_classes import PACKAGES
-
-    return PACKAGES
-
-
 def _is_package(name: str) -> bool:
-    return name in ("java", "org") or name in _packages() or f"{name}.".startswith(CATALOG_PACKAGES)
+    return name in ("java", "org") or name in PACKAGES or f"{name}.".startswith(CATALOG_PACKAGES)
 
 
 def _missing(name: str) -> ImportError:
@@ -36,7 +29,7 @@ def _missing(name: str) -> ImportError:
 
 
 class Package(ModuleType):
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> object:
         if name.startswith("__"):
             raise AttributeError(name)
         full = f"{self.__name__}.{name}"
@@ -56,10 +49,10 @@ class Importer:
             raise _missing(name)
         return ModuleSpec(name, self, is_package=True)  # type: ignore[arg-type]
 
-    def classes(self, package: str) -> dict[str, Any]:
+    def classes(self, package: str) -> dict[str, Dynamic]:
         if f"{package}.".startswith(CATALOG_PACKAGES):
             return {"NewDataset": NewDataset}
-        return _packages().get(package, {})
+        return PACKAGES.get(package, {})
 
     def create_module(self, spec: ModuleSpec) -> ModuleType:
         return Package(spec.name)

@@ -8,25 +8,25 @@ import sys
 import time
 from datetime import datetime, timedelta, timezone
 from types import SimpleNamespace
-from typing import Any
 
+from . import Dynamic
 from .containers import ArrayList, Bean, HashMap, HashSet, TreeMap
 
 EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
 
 
 class ValueClass(type):
-    """Calling the class converts, and isinstance asks about the Python types that stand for it."""
+    """A Java class that stands for Python types: calling it converts, and isinstance tests for those types."""
 
     kinds: tuple[type, ...]
 
-    def __call__(cls, *value: object) -> Any:
+    def __call__(cls, *value: object) -> object:
         return cls.kinds[0](*value)
 
     def __instancecheck__(cls, value: object) -> bool:
         return isinstance(value, cls.kinds)
 
-    def valueOf(cls, *value: object) -> Any:
+    def valueOf(cls, *value: object) -> object:
         return cls(*value)
 
     def toString(cls, value: object) -> str:
@@ -37,7 +37,7 @@ class String(metaclass=ValueClass):
     kinds = (str,)
 
     @staticmethod
-    def format(template: str, *values: Any) -> str:
+    def format(template: str, *values: object) -> str:
         listed = values[0] if len(values) == 1 and isinstance(values[0], (list, tuple)) else values
         return template.replace("%n", "\n") % tuple(listed)
 
@@ -70,7 +70,7 @@ class System:
     )
 
     @staticmethod
-    def getenv(name: str | None = None) -> Any:
+    def getenv(name: str | None = None) -> HashMap | str | None:
         return HashMap(os.environ) if name is None else os.environ.get(name)
 
     @staticmethod
@@ -92,7 +92,7 @@ class System:
 class Timestamp(Bean, datetime):
     """Made from milliseconds since 1970. Like the catalog's times, it is in UTC and carries no zone."""
 
-    def __new__(cls, *arguments: Any, **keywords: Any) -> Timestamp:
+    def __new__(cls, *arguments: Dynamic, **keywords: Dynamic) -> Timestamp:
         # datetime's own arithmetic and copying call this with its usual arguments.
         if keywords or len(arguments) > 1 or (arguments and isinstance(arguments[0], bytes)):
             return super().__new__(cls, *arguments, **keywords)
@@ -203,7 +203,7 @@ class Matcher:
         return self._match
 
 
-PACKAGES: dict[str, dict[str, Any]] = {
+PACKAGES: dict[str, dict[str, object]] = {
     "java.lang": {
         **{kind.__name__: kind for kind in (String, Number, Integer, Long, Double, System, Exception)},
         "Float": Double,

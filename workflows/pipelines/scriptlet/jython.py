@@ -1,4 +1,4 @@
-"""Python 2's built-in names."""
+"""Gives scripts the built-in names of Python 2."""
 
 from __future__ import annotations
 
@@ -10,14 +10,15 @@ import math
 import operator
 import re
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import IO, Any
+from types import CodeType
+from typing import IO
 
-from . import old_modules, operations, sources
+from . import Dynamic, old_modules, operations, sources
 from .operations import Ordered, callable_for
 
-# What reads alike in both languages, and so needs no question to the server: True, None, plain numbers and strings.
+# Literals that mean the same in Python 2 and 3, and so need no translation by the server.
 SAME_IN_BOTH = re.compile(
     r"""(?:[-+*,:()\[\]{} ]|'[^'\\]*'|"[^"\\]*"|(?:True|False|None|0|[1-9]\d*)(?:\.\d+)?(?![\w.]))*"""
 )
@@ -57,27 +58,29 @@ def install() -> None:
     old_modules.install()
 
 
-def xrange(*bounds: Any) -> range:
+def xrange(*bounds: float) -> range:
     return range(*(int(bound) if isinstance(bound, float) else bound for bound in bounds))
 
 
-def extreme(choose: Callable, *values: Any, key: Any = None) -> Any:
+def extreme(choose: Callable, *values: object, key: Callable | None = None) -> object:
     return choose(*values, key=Ordered if key is None else lambda value: Ordered(key(value)))
 
 
-def map_to_list(function: Any, *sequences: Iterable) -> list:
+def map_to_list(function: Callable | None, *sequences: Iterable) -> list:
     rows = itertools.zip_longest(*sequences)
     if function is None:
         return list(rows if len(sequences) > 1 else sequences[0])
     return list(itertools.starmap(callable_for(function), rows))
 
 
-def filter_to_sequence(function: Any, items: Iterable) -> Any:
+def filter_to_sequence(function: Callable | None, items: Iterable) -> str | tuple | list:
     kept = filter(function, items)
     return "".join(kept) if isinstance(items, str) else tuple(kept) if isinstance(items, tuple) else list(kept)
 
 
-def sorted_list(items: Iterable, cmp: Any = None, key: Any = None, reverse: bool = False) -> list:
+def sorted_list(
+    items: Iterable, cmp: Callable | None = None, key: Callable | None = None, reverse: bool = False
+) -> list:
     result = list(items)
     operations.sort(result, cmp, key, reverse)
     return result
@@ -98,14 +101,14 @@ def round_half_away(number: float, digits: int = 0) -> float:
 
 
 def open_text(name: str, mode: str = "r", buffering: int = -1) -> IO:
-    """In any mode a file holds strings. Bytes that are not UTF-8 pass through unchanged."""
+    """Open a file of strings, whatever the mode. Bytes that are not UTF-8 pass through unchanged."""
     plain = re.sub("[bUt]", "", mode) or "r"
     newline = None if "U" in mode else "\n"
     lines = 1 if buffering in (0, 1) else -1
     return Path(name).open(plain, lines, encoding="utf-8", errors="surrogateescape", newline=newline)
 
 
-def evaluate(code: Any, globals: dict | None = None, locals: Any = None) -> Any:
+def evaluate(code: str | CodeType, globals: dict | None = None, locals: Mapping | None = None) -> object:
     if isinstance(code, str):
         code = code.strip()
         if not SAME_IN_BOTH.fullmatch(code):
@@ -118,11 +121,11 @@ def evaluate(code: Any, globals: dict | None = None, locals: Any = None) -> Any:
     return eval(code, globals, locals)
 
 
-def compile_python2(source: str, filename: str, mode: str, *flags: int) -> Any:
+def compile_python2(source: str, filename: str, mode: str, *flags: int) -> CodeType:
     return compile(sources.translate(source, filename), filename, mode, dont_inherit=True)
 
 
-def build_class(*arguments: Any, **keywords: Any) -> Any:
+def build_class(*arguments: Dynamic, **keywords: Dynamic) -> type:
     made = builtins.__build_class__(*arguments, **keywords)
     own = dict(vars(made))
     for old, new in (("__nonzero__", "__bool__"), ("next", "__next__")):
@@ -136,5 +139,5 @@ def build_class(*arguments: Any, **keywords: Any) -> Any:
     return made
 
 
-def _by_cmp(compare: Callable[[int, int], bool]) -> Callable[[Any, Any], bool]:
+def _by_cmp(compare: Callable[[int, int], bool]) -> Callable[[Dynamic, Dynamic], bool]:
     return lambda self, other: compare(self.__cmp__(other), 0)

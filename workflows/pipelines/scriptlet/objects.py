@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping
 from datetime import date
-from typing import Any
 
+from . import Dynamic
 from .containers import ArrayList, Bean, HashMap
 from .spelling import Written, packed, unpacked
 
 # ask(question, *arguments)
-Ask = Callable[..., Any]
+Ask = Callable[..., Dynamic]
 
 ASSIGN_AN_ID = -1
 MAX_ID = 2**63 - 1
@@ -23,14 +23,14 @@ class PipelineError(Exception):
 
 class Pipeline(Bean):
     def __init__(self, ask: Ask, context: dict, effects: dict | None, variables: Mapping | None = None) -> None:
-        """Writes go into `effects`, and are refused without it."""
+        """Changes are recorded in `effects`. Without it, as in an expression, they are refused."""
         self._ask = ask
         self._context = context
         self._effects = effects
         self._variables = variables or {}
         self._stream = Stream(self, context["stream"])
         self._created: set[tuple[str, int]] = set()
-        self._set: dict[str, Any] = {}
+        self._set: dict[str, object] = {}
 
     def getStream(self) -> int:
         return self._stream.getId()
@@ -62,7 +62,7 @@ class Pipeline(Bean):
     def getProcessInstance(self, name: str) -> ProcessInstance:
         return self._stream.getProcessInstance(name)
 
-    def getVariable(self, name: str) -> Any:
+    def getVariable(self, name: str) -> object:
         return self._set.get(name, self._variables.get(name))
 
     def setVariable(self, name: str, value: object) -> None:
@@ -70,7 +70,7 @@ class Pipeline(Bean):
         self._set[name] = _value(name, value)
         effects.setdefault("variables", {})[name] = packed(self._set[name])
 
-    def createSubstream(self, task: str, id: int, arguments: Any = None, /, **more: object) -> None:
+    def createSubstream(self, task: str, id: int, arguments: object = None, /, **more: object) -> None:
         effects = self._writable("createSubstream")
         creates = self._context["creates"]
         if not isinstance(task, str) or task not in creates:
@@ -98,7 +98,7 @@ class Pipeline(Bean):
 
 
 class Recorded(Bean):
-    """Something that the server described. Two are equal if they stand for the same row."""
+    """An object that the server has described. Two are equal if they stand for the same row."""
 
     def __init__(self, pipeline: Pipeline, record: dict) -> None:
         self._pipeline = pipeline
@@ -113,7 +113,7 @@ class Recorded(Bean):
     def getPrimaryKey(self) -> int:
         return self._record["key"]
 
-    def _value(self, kind: str, name: str) -> Any:
+    def _value(self, kind: str, name: str) -> object:
         return unpacked(self._record.get("spellings", {}).get(name, self._record[kind].get(name)))
 
     def _values(self, kind: str) -> dict:
@@ -162,7 +162,7 @@ class Stream(Recorded):
     def getTask(self) -> Task:
         return Task(self._pipeline, self._record["task"])
 
-    def getVariable(self, name: str) -> Any:
+    def getVariable(self, name: str) -> object:
         return self._value("arguments", name)
 
     def getVariables(self) -> HashMap:
@@ -209,7 +209,7 @@ class ProcessInstance(Recorded):
     def getExecutionNumber(self) -> int:
         return self._record["execution"]
 
-    def getVariable(self, name: str) -> Any:
+    def getVariable(self, name: str) -> object:
         return self._just_set().get(name, self._value("variables", name))
 
     def getVariables(self) -> HashMap:
@@ -220,8 +220,8 @@ class ProcessInstance(Recorded):
         return pipeline._set if (self._stream, self._name) == (pipeline._stream, pipeline.getProcess()) else {}
 
 
-def _value(name: object, value: object) -> Any:
-    """The value as a variable can hold it. Names and texts must be fit for a job's environment."""
+def _value(name: object, value: object) -> Dynamic:
+    """Convert a value to one that a variable can hold. Names and texts must be fit for a job's environment."""
     if not isinstance(name, str) or not name or "=" in name or not name.isprintable():
         raise PipelineError(f"{name!r} cannot be the name of a variable")
     if isinstance(value, Written):
@@ -239,13 +239,13 @@ def _value(name: object, value: object) -> Any:
     return str(value)
 
 
-def _argument(name: object, value: object) -> Any:
-    """An argument gets its type from its text."""
+def _argument(name: object, value: object) -> object:
+    """Convert a value to a substream's argument, which gets its type from its text."""
     found = packed(_value(name, value))
     return str(value) if isinstance(found, dict) else found
 
 
-def _check_prerequisites(task: str, prerequisites: dict[str, str], given: Any) -> None:
+def _check_prerequisites(task: str, prerequisites: dict[str, str], given: Dynamic) -> None:
     for name, kind in prerequisites.items():
         if name not in given:
             raise PipelineError(f"a stream of {task} needs the argument {name}")

@@ -1,4 +1,4 @@
-"""Python 2's standard library, where Python 3 renamed or changed what scripts use."""
+"""Provides the modules of Python 2's standard library that scripts use and that Python 3 renamed or changed."""
 
 from __future__ import annotations
 
@@ -12,9 +12,8 @@ from importlib import import_module as load
 from importlib.machinery import PathFinder
 from importlib.util import find_spec
 from types import ModuleType
-from typing import Any
 
-from . import sources
+from . import Dynamic, sources
 
 RENAMED = {
     "ConfigParser": "configparser",
@@ -48,7 +47,9 @@ def _current_exception(name: str) -> object:
     return parts[name]
 
 
-def import_module(name: str, globals: Any = None, locals: Any = None, fromlist: Sequence = (), level: int = 0) -> Any:
+def import_module(
+    name: str, globals: Dynamic = None, locals: Dynamic = None, fromlist: Sequence = (), level: int = 0
+) -> ModuleType:
     if level <= 0:
         package, first = (globals or {}).get("__package__"), name.partition(".")[0]
         # A module in a package finds its neighbours first.
@@ -74,11 +75,11 @@ def _old_module(name: str) -> ModuleType:
     return module
 
 
-def _names(*modules: str) -> dict[str, Any]:
+def _names(*modules: str) -> dict:
     return {name: value for module in modules for name, value in vars(load(module)).items() if name[0] != "_"}
 
 
-def _string() -> dict[str, Any]:
+def _string() -> dict:
     names = _names("string")
     names.update({name: getattr(str, name) for name in STRING_METHODS.split()})
     names.update({name: names[f"ascii_{name}"] for name in ("letters", "lowercase", "uppercase")})
@@ -88,42 +89,42 @@ def _string() -> dict[str, Any]:
     return names
 
 
-def _types() -> dict[str, Any]:
+def _types() -> dict:
     kinds = {"Int": int, "Long": int, "Float": float, "Boolean": bool, "String": str, "Unicode": str, "Type": type}
     kinds |= {"List": list, "Tuple": tuple, "Dict": dict, "Dictionary": dict, "None": type(None), "Class": type}
     return _names("types") | {f"{name}Type": kind for name, kind in kinds.items()} | {"StringTypes": (str,)}
 
 
-def _math() -> dict[str, Any]:
+def _math() -> dict:
     import math
 
     return _names("math") | {"floor": lambda x: float(math.floor(x)), "ceil": lambda x: float(math.ceil(x))}
 
 
-def _itertools() -> dict[str, Any]:
+def _itertools() -> dict:
     names = _names("itertools")
     lazy = {"izip": zip, "imap": map, "ifilter": filter}
     return names | lazy | {"izip_longest": names["zip_longest"], "ifilterfalse": names["filterfalse"]}
 
 
-def _subprocess() -> dict[str, Any]:
+def _subprocess() -> dict:
     names = _names("subprocess")
     strings = {"encoding": "utf-8", "errors": "surrogateescape"}
     return names | {name: partial(names[name], **strings) for name in ("Popen", "check_output")}
 
 
-def _commands() -> dict[str, Any]:
+def _commands() -> dict:
     import subprocess
 
     def getstatusoutput(command: str) -> tuple[int, str]:
         code, output = subprocess.getstatusoutput(command)
-        # As wait() gives it.
+        # Python 2 returned the status as wait() gives it.
         return code << 8 if code > 0 else -code, output
 
     return {"getoutput": subprocess.getoutput, "getstatusoutput": getstatusoutput}
 
 
-def _pickle() -> dict[str, Any]:
+def _pickle() -> dict:
     import pickle
 
     return _names("pickle") | {
@@ -132,13 +133,13 @@ def _pickle() -> dict[str, Any]:
     }
 
 
-def _exceptions() -> dict[str, Any]:
+def _exceptions() -> dict:
     classes = {name: kind for name, kind in sources.BUILTINS.items() if isinstance(kind, type)}
     return {name: kind for name, kind in classes.items() if issubclass(kind, BaseException)}
 
 
 class Hash:
-    """Takes strings as well as bytes."""
+    """A hash that takes strings as well as bytes."""
 
     def __init__(self, name: str, data: str | bytes = "") -> None:
         self._hash = load("hashlib").new(name, usedforsecurity=False)
@@ -149,12 +150,12 @@ class Hash:
         self._hash.update(data.encode(errors="surrogateescape") if isinstance(data, str) else data)
 
 
-def _hashlib() -> dict[str, Any]:
+def _hashlib() -> dict:
     names = _names("hashlib")
     return names | {name: partial(Hash, name) for name in names["algorithms_guaranteed"]} | {"new": Hash}
 
 
-CHANGED: dict[str, Callable[[], dict[str, Any]]] = {
+CHANGED: dict[str, Callable[[], dict]] = {
     "__builtin__": lambda: sources.BUILTINS,
     "ConfigParser": lambda: {"SafeConfigParser": load("configparser").ConfigParser},
     "commands": _commands,

@@ -1,4 +1,4 @@
-"""What translated code calls as `__py2__`: the operators and statements whose meaning Python 3 changed."""
+"""The `__py2__` object of translated code: the operators and statements whose meaning Python 3 changed."""
 
 from __future__ import annotations
 
@@ -8,16 +8,15 @@ from collections.abc import Callable, Mapping, MappingView
 from contextlib import suppress
 from functools import cmp_to_key, partial
 from numbers import Number
-from types import CodeType
-from typing import Any
+from types import CodeType, TracebackType
 
-from . import sources
+from . import Dynamic, sources
 
 Anything = BaseException
 represent = repr
 
 
-def divide(left: Any, right: Any) -> Any:
+def divide(left: Dynamic, right: Dynamic) -> object:
     if isinstance(left, int) and isinstance(right, int):
         return left // right
     if hasattr(left, "__div__"):
@@ -33,7 +32,7 @@ class Divisor:
     def __init__(self, value: object) -> None:
         self.value = value
 
-    def __rtruediv__(self, left: object) -> Any:
+    def __rtruediv__(self, left: object) -> object:
         return divide(left, self.value)
 
 
@@ -53,12 +52,12 @@ def text(value: object = "", *codec: str) -> str:
     return str(_short(value))
 
 
-def callable_for(function: Any) -> Any:
-    """`str` must remain the type of strings, so only calls of it are redirected."""
+def callable_for(function: Callable) -> Callable:
+    """Redirect a call of `str` to Python 2's version. The name itself must remain the type of strings."""
     return text if function is str else function
 
 
-def modulo(left: Any, right: Any) -> Any:
+def modulo(left: Dynamic, right: Dynamic) -> object:
     if not isinstance(left, str):
         return left % right
     if isinstance(right, tuple):
@@ -68,8 +67,8 @@ def modulo(left: Any, right: Any) -> Any:
     return left % _short(right)
 
 
-def _ordering(compare: Callable[[Any, Any], Any]) -> Callable[[Ordered, Ordered], Any]:
-    def method(left: Ordered, right: Ordered) -> Any:
+def _ordering(compare: Callable) -> Callable[[Ordered, Ordered], bool]:
+    def method(left: Ordered, right: Ordered) -> bool:
         try:
             return compare(left.value, right.value)
         except TypeError:
@@ -82,11 +81,11 @@ def _ordering(compare: Callable[[Any, Any], Any]) -> Callable[[Ordered, Ordered]
 
 
 class Ordered:
-    """Any two values have an order: None, then numbers, then the rest by the names of their types."""
+    """Orders any two values as Python 2 did: None, then numbers, then the rest by the names of their types."""
 
     __slots__ = ("value",)
 
-    def __init__(self, value: Any) -> None:
+    def __init__(self, value: object) -> None:
         self.value = value
 
     def rank(self) -> tuple:
@@ -99,20 +98,20 @@ class Ordered:
             return 2, "dict", len(value), sorted(map(Ordered, value.items()))
         return 2, type(value).__name__, id(value)
 
-    def __eq__(self, other: Any) -> bool:
+    def __eq__(self, other: Dynamic) -> bool:
         return self.value == other.value
 
     __hash__ = None  # type: ignore[assignment]
     __lt__, __le__, __gt__, __ge__ = map(_ordering, (operator.lt, operator.le, operator.gt, operator.ge))
 
 
-def sort(items: list, cmp: Any = None, key: Any = None, reverse: bool = False) -> None:
+def sort(items: list, cmp: Callable | None = None, key: Callable | None = None, reverse: bool = False) -> None:
     if cmp is None and key is None:
-        # Much quicker, where the values are of one kind.
+        # The plain sort is much quicker, and works if the values are of one type.
         with suppress(TypeError):
             items[:] = sorted(items, reverse=reverse)
             return
-    order: Any = Ordered if cmp is None else cmp_to_key(cmp)
+    order: Callable = Ordered if cmp is None else cmp_to_key(cmp)
     items.sort(key=order if key is None else lambda item: order(callable_for(key)(item)), reverse=reverse)
 
 
@@ -122,7 +121,7 @@ class Attributes:
     def __init__(self, owner: object) -> None:
         object.__setattr__(self, "owner", owner)
 
-    def __getattribute__(self, name: str) -> Any:
+    def __getattribute__(self, name: str) -> object:
         return _attribute(object.__getattribute__(self, "owner"), name)
 
     def __setattr__(self, name: str, value: object) -> None:
@@ -132,7 +131,7 @@ class Attributes:
         delattr(object.__getattribute__(self, "owner"), name)
 
 
-def _attribute(owner: Any, name: str) -> Any:
+def _attribute(owner: Dynamic, name: str) -> object:
     if name in ("keys", "values", "items") and isinstance(owner, Mapping) and callable(getattr(owner, name)):
         return lambda *arguments: _listed(getattr(owner, name)(*arguments))
     if name == "sort" and getattr(type(owner), name, None) is list.sort:
@@ -154,7 +153,7 @@ def _attribute(owner: Any, name: str) -> Any:
     return getattr(owner, name)
 
 
-def _listed(result: Any) -> Any:
+def _listed(result: Dynamic) -> object:
     return list(result) if isinstance(result, MappingView) else result  # type: ignore[call-overload]
 
 
@@ -162,7 +161,7 @@ def _recode(string: str, encoding: str = "utf-8", errors: str = "surrogateescape
     return string.encode(encoding, errors).decode(encoding, "surrogateescape")
 
 
-def print_to(file: Any, *values: object, newline: bool = True) -> None:
+def print_to(file: Dynamic, *values: object, newline: bool = True) -> None:
     file = sys.stdout if file is None else file
     line, owes_space = "", getattr(file, "softspace", False)
     for value in values:
@@ -174,7 +173,7 @@ def print_to(file: Any, *values: object, newline: bool = True) -> None:
         file.softspace = owes_space and not newline
 
 
-def execute(code: Any, globals: dict | None = None, locals: Any = None) -> None:
+def execute(code: Dynamic, globals: dict | None = None, locals: Dynamic = None) -> None:
     if isinstance(code, tuple):
         code, globals, locals = (*code, None)[:3]
     if not isinstance(code, CodeType):
@@ -186,7 +185,7 @@ def import_all(statement: str) -> None:
     exec(statement, sys._getframe(1).f_globals)
 
 
-def exception(kind: Any, value: Any = None, traceback: Any = None) -> Any:
+def exception(kind: object, value: Dynamic = None, traceback: TracebackType | None = None) -> object:
     if isinstance(kind, str):
         # Jython 2.1 could raise a string.
         return Exception(kind if value is None else f"{kind}: {value}")
@@ -201,5 +200,5 @@ def caught() -> BaseException | None:
     return sys.exc_info()[1]
 
 
-def catches(kinds: Any) -> bool:
+def catches(kinds: type | tuple) -> bool:
     return isinstance(caught(), kinds)

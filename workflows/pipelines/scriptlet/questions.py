@@ -21,6 +21,8 @@ def write_atomically(path: Path, content: bytes) -> None:
 
 
 class Questions:
+    """Asks the server through files, so that any worker on any host can answer, also after a restart."""
+
     def __init__(self, directory: Path, pause: Callable[[float], None]) -> None:
         self.directory = directory
         self.pause = pause
@@ -56,6 +58,6 @@ class Questions:
             delay = min(delay * 1.2, LAST_POLL_SECONDS)
         content = answer.read_bytes()
         answer.unlink(missing_ok=True)
-        # It is still there if it was asked again just before the answer came.
+        # The question is still there if it was repeated just before the answer came.
         asking.unlink(missing_ok=True)
         return content

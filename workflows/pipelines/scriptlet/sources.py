@@ -8,19 +8,19 @@ import linecache
 import os
 import sys
 import tokenize
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
 from types import CodeType, FrameType, ModuleType
-from typing import Any
 
+from . import Dynamic
 from .objects import Ask, PipelineError
 
-# The user's code has built-in names of its own, so Python 2's do not reach the standard library.
-BUILTINS: dict[str, Any] = {}
+# The user's code gets its own built-in names, so that Python 2's do not affect the standard library.
+BUILTINS: dict[str, Dynamic] = {}
 # The user's own lines, by the name of their file.
 LINES: dict[str, list[str]] = {}
-# The flag of a function's code, whose variables are not kept in a dictionary.
+# The flag that marks a function's code, whose variables are not kept in a dictionary.
 CO_OPTIMIZED = 1
 
 _ask_to_translate: Ask | None = None
@@ -60,12 +60,12 @@ def compile_file(path: str) -> CodeType:
     return compile_text(source, translate(source, path), path)
 
 
-def execfile(path: str, globals: dict | None = None, locals: Any = None) -> None:
+def execfile(path: str, globals: dict | None = None, locals: Mapping | None = None) -> None:
     run(compile_file(os.fspath(path)), sys._getframe(1), globals, locals)
 
 
-def run(code: CodeType | str, caller: FrameType, globals: dict | None, locals: Any) -> None:
-    """Runs code in the given namespaces, or else in the caller's."""
+def run(code: CodeType | str, caller: FrameType, globals: dict | None, locals: Mapping | None) -> None:
+    """Run code in the given namespaces, or else in the caller's."""
     if globals is not None:
         globals.setdefault("__builtins__", BUILTINS)
         exec(code, globals, locals)
@@ -78,7 +78,7 @@ def run(code: CodeType | str, caller: FrameType, globals: dict | None, locals: A
 
 
 def _assign(function: FrameType, variables: dict) -> None:
-    """A function cannot gain variables. It looks for the new ones among the globals, so they go there."""
+    """Write variables back to a function's frame. It cannot gain locals, so new names go to its globals."""
     code, own = function.f_code, function.f_locals
     names = {*code.co_varnames, *code.co_cellvars, *code.co_freevars}
     for name, value in variables.items():

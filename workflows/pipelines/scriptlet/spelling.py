@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
 
 # In JSON such a number is {"number": "007"}.
 KEY = "number"
 
 
 class Written:
-    """It is its text wherever it is turned into one. Arithmetic gives a plain number."""
+    """A number that prints as the text that it was read from. Arithmetic on it gives a plain number."""
 
     text: str
 
@@ -34,29 +33,25 @@ def written(text: str) -> WrittenInteger | WrittenFloat:
     return number
 
 
-def packed(value: Any) -> Any:
-    """Fit for JSON, which would spell a number in its own way."""
+def packed(value: object) -> object:
+    """Prepare a value for JSON, which would otherwise lose a number's spelling."""
     if not isinstance(value, Written):
         return value
     plain = int(value) if isinstance(value, int) else float(value)  # type: ignore[arg-type]
     return plain if repr(plain) == value.text else {KEY: value.text}
 
 
-def unpacked(value: Any) -> Any:
-    """Any float keeps its digits, of which Python 2 would print only 12."""
+def unpacked(value: object) -> object:
+    """Undo `packed`. Every float keeps its spelling, since Python 2 would print only 12 digits."""
     if isinstance(value, dict):
         return written(value[KEY])
     return written(repr(value)) if isinstance(value, float) else value
 
 
-def pack_all(values: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: packed(value) for name, value in values.items()}
-
-
-def unpack_all(values: Mapping[str, Any]) -> dict[str, Any]:
+def unpack_all(values: Mapping[str, object]) -> dict[str, object]:
     return {name: unpacked(value) for name, value in values.items()}
 
 
-def shown(values: Mapping[str, Any]) -> dict[str, Any]:
-    """Packed values, with each such number as its text."""
+def shown(values: Mapping[str, object]) -> dict[str, object]:
+    """Replace the packed numbers among these values with their texts."""
     return {name: value[KEY] if isinstance(value, dict) else value for name, value in values.items()}

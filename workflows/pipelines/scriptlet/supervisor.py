@@ -1,4 +1,4 @@
-"""Starts the script in a child process, holds it to its limits, carries its questions and writes its effects.
+"""Starts the script in a child process, enforces its limits, relays its questions and writes its effects.
 
 The child sends lines over a pipe, each a word and some JSON: `ask`, which is answered, and at last `done` or `fail`.
 """
@@ -14,16 +14,16 @@ from contextlib import suppress
 from pathlib import Path
 
 from . import child
-from .child import FAILED, OUT_OF_TIME, SHOW_PLACE
+from .child import FAILED, OUT_OF_TIME, TIMEOUT_SIGNAL
 from .questions import Questions, write_atomically
 
 MAX_OUTPUT_BYTES = 10_000_000
 MAX_MESSAGE_BYTES = 32_000_000
-# What a question costs, however long the server takes. It stops a script that would ask for ever.
+# The time charged for a question, however long the server takes. It stops a script that asks for ever.
 QUESTION_SECONDS = 0.005
 # How long a script has to tidy up after a signal, and to say where it was when its time ran out.
 GRACE_SECONDS = 2
-SHOW_PLACE_SECONDS = 0.5
+TRACEBACK_SECONDS = 0.5
 TICK_SECONDS = 0.1
 STOPPING_SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGXCPU)
 PASSED_SIGNALS = (*STOPPING_SIGNALS, signal.SIGUSR1, signal.SIGUSR2)
@@ -61,7 +61,7 @@ def main(directory: Path) -> int:
 
 
 def start_group() -> tuple[int, int]:
-    """Starts a process group whose leader kills it when the pipe closes, so nothing outlives even a killed parent."""
+    """Start a process group whose leader kills it when the pipe closes, so nothing outlives a killed supervisor."""
     watched, lifeline = os.pipe()
     leader = os.fork()
     if leader == 0:
@@ -127,8 +127,8 @@ class Supervisor:
             elif self.has_ended() and not self.pump(0, {self.messages}):
                 raise Failure(f"swif: the script {self.describe_end()}")
             elif time.monotonic() > deadline:
-                os.kill(self.pid, SHOW_PLACE)
-                self.await_end(SHOW_PLACE_SECONDS)
+                os.kill(self.pid, TIMEOUT_SIGNAL)
+                self.await_end(TRACEBACK_SECONDS)
                 asking = f", after {self.questions.asked:,} questions" if self.questions.asked > 100 else ""
                 raise Failure(f"swif: the script ran past its time limit of {seconds:g} s{asking}", OUT_OF_TIME)
             else:
@@ -153,7 +153,7 @@ class Supervisor:
             raise Failure(f"swif: the script {self.describe_end()}")
 
     def pump(self, seconds: float, pipes: set[int] | None = None) -> bool:
-        """Moves what is waiting in the pipes, and says whether anything was."""
+        """Move the data that is waiting in the pipes, and return whether there was any."""
         reading = self.open_pipes if pipes is None else self.open_pipes & pipes
         readable, writable, _ = select.select(reading, [self.answers] if self.unsent else [], [], seconds)
         if writable:

@@ -1,4 +1,4 @@
-"""Tracebacks that hold only the user's frames, and the lines as the user wrote them."""
+"""Formats tracebacks with only the user's frames, and the lines as the user wrote them."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ MAX_CAUSE_CHARACTERS = 1000
 
 
 def describe(error: BaseException) -> str:
-    """What comes before the last line: the frames, after those of the errors that led to this one."""
+    """Return the traceback without its last line, preceded by those of the errors that led to this one."""
     text = _format(traceback.walk_tb(error.__traceback__))
     if "\n" in _message(error) or len(_message(error)) > MAX_CAUSE_CHARACTERS:
         text += f"{_message(error)}\n"

@@ -1,4 +1,4 @@
-"""How many streams and process instances have each status. Only latest executions count."""
+"""Counts streams and process instances by status. Only the latest executions count."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection
@@ -15,7 +15,7 @@ def of_streams(task_ids: Collection[int], mode: str = "") -> dict[int, Counter[s
 
 
 def of_processes(task: TaskNode, within: Stream | None = None, mode: str = "") -> dict[int, Counter[str]]:
-    """Those of the task and its subtasks, perhaps only in one of its streams."""
+    """Count the instances of each process of the task and its subtasks, optionally within one stream."""
     if within is None:
         instances = Instance.objects.filter(process_id__in=[each.id for each in task.all_processes()], latest=True)
     else:
@@ -24,7 +24,7 @@ def of_processes(task: TaskNode, within: Stream | None = None, mode: str = "") -
 
 
 def of_substreams(stream: Stream) -> dict[int, Counter[str]]:
-    """By subtask. Those of a superseded stream are all superseded."""
+    """Count a stream's substreams by subtask. All substreams of a superseded stream are superseded."""
     return _by("task_id", stream.substreams.filter(latest=stream.latest))
 
 

@@ -1,6 +1,6 @@
-"""Creating streams. They are checked with no lock, committed to the backlog as a whole, and stored a slice at a time.
+"""Creates streams: they are checked with no lock, committed to the backlog at once, and stored a slice at a time.
 
-Their parent counts them from the commit on, so nothing is decided on a part of them. expansion.py makes their jobs.
+The parent counts them from the commit on, so no rule sees only some of them. expansion.py makes their jobs.
 """
 
 import base64
@@ -20,7 +20,7 @@ from workflows.formats.values import MAX_BIG_INT
 from workflows.pipelines.formats.definition import Value
 from workflows.pipelines.formats.variables import check_prerequisites
 from workflows.pipelines.models import OUTDATED, Backlog, Due, Instance, Stream
-from workflows.pipelines.streams.rollup import Books
+from workflows.pipelines.streams.rollup import Rollup
 from workflows.pipelines.streams.rules import counts_of_new
 from workflows.pipelines.tree import TaskNode
 from workflows.state.states import Change
@@ -28,7 +28,7 @@ from workflows.state.states import Change
 ASSIGN = -1
 STREAMS_PER_SLICE = 2000
 ROWS_PER_SLICE = 100
-# Of all the arguments of one plan.
+# The limit on the compressed arguments of one plan.
 MAX_PACKED_BYTES = 16 * 10**6
 
 # A stream's id, or ASSIGN, and its arguments.
@@ -36,16 +36,15 @@ Wanted = tuple[int, Mapping[str, Value]]
 
 
 class Plan(NamedTuple):
-    """New streams of one task. It is fit for JSON."""
+    """New streams of one task, in a form that can be stored as JSON."""
 
-    # Their ids, or ASSIGN.
     numbers: list[int]
-    # For each slice: how many streams it has, the length of their arguments, and those packed.
+    # For each slice: the number of streams, the length of their arguments, and the arguments compressed.
     slices: list[tuple[int, int, str]]
 
 
 def plan(task: TaskNode, wanted: Sequence[Wanted], parent: Stream | None = None) -> Plan:
-    """Do all that takes time for each stream. This needs no lock."""
+    """Check and pack the new streams' arguments. This is the slow part, and it needs no lock."""
     given = [number for number, _ in wanted]
     if task.row.prerequisites:
         inherited = _inherited(task, parent)
@@ -75,11 +74,11 @@ def _sliced(texts: Iterable[str]) -> Iterator[list[str]]:
 def create(
     change: Change, task: TaskNode, planned: Plan, creator: Instance | None = None, mode: str = "PROD"
 ) -> list[int]:
-    """All or none. Returns their ids, as SRS has them."""
+    """Add all the planned streams to the backlog, or none, and return their SRS ids."""
     parent = creator.stream if creator else None
     numbers = _numbers(task, parent, planned.numbers)
     _check_free(task, parent, numbers)
-    same = {
+    common = {
         "workflow_id": change.workflow.id,
         "kind": Backlog.Kind.CREATE.value,
         "task_id": task.id,
@@ -90,14 +89,13 @@ def create(
     rows, left = [], iter(numbers)
     for count, size, packed in planned.slices:
         own, details = list(islice(left, count)), {"arguments": packed, "size": size, "mode": mode}
-        rows.append(
-            same | {"numbers": own, "count": count, "lowest": min(own), "highest": max(own), "details": details}
-        )
+        summary = {"count": count, "lowest": min(own), "highest": max(own)}
+        rows.append(common | summary | {"numbers": own, "details": details})
     insert_rows(Backlog, rows)
     if parent:
-        books = Books(change)
-        books.standing(parent.id).below.update(counts_of_new(task, len(numbers)))
-        books.close()
+        rollup = Rollup(change)
+        rollup.state(parent.id).below.update(counts_of_new(task, len(numbers)))
+        rollup.save()
     which = f"stream {_path(parent, numbers[0])}" if len(numbers) == 1 else f"{len(numbers)} streams"
     change.record(f"created {which} of {task.name}", creator.job_id if creator else None)
     change.require_analysis()
@@ -105,7 +103,7 @@ def create(
 
 
 def store(change: Change, backlog: QuerySet[Backlog]) -> bool:
-    """Store the first of those new streams. Returns whether more are left."""
+    """Store the next slice of new streams from the backlog, and return whether more are left."""
     waiting = backlog.filter(kind=Backlog.Kind.CREATE).order_by("id")
     taken: list[Backlog] = []
     streams = size = 0
@@ -117,10 +115,10 @@ def store(change: Change, backlog: QuerySet[Backlog]) -> bool:
     if not taken:
         return False
     parents = Stream.objects.only("path", "mode", "latest").in_bulk({row.parent_id for row in taken} - {None})
-    new: dict[Any, list[dict[str, Any]]] = defaultdict(list)
+    new: dict[int, list[dict[str, Any]]] = defaultdict(list)
     for row in taken:
         if (parent := parents.get(row.parent_id)) is None or parent.latest:
-            new[row.task_id] += _rows(change, row, parent)
+            new[row.task_id or 0] += _rows(change, row, parent)
     for task_id, rows in new.items():
         executions = _executions(task_id, [each["path"] for each in rows])
         insert_rows(Stream, [each | {"execution": executions.get(each["path"], 1)} for each in rows])
@@ -129,14 +127,14 @@ def store(change: Change, backlog: QuerySet[Backlog]) -> bool:
 
 
 def _rows(change: Change, row: Backlog, parent: Stream | None) -> list[dict[str, Any]]:
-    same = {name: getattr(row, name) for name in ("workflow_id", "task_id", "parent_id", "creator_id")} | {
+    common = {name: getattr(row, name) for name in ("workflow_id", "task_id", "parent_id", "creator_id")} | {
         "creator_execution": row.creator_execution,
         "mode": parent.mode if parent else row.details["mode"],
         "created_at": change.now,
     }
     unpacked = json.loads(zlib.decompress(base64.b64decode(row.details["arguments"])))
     return [
-        same | {"number": number, "path": _path(parent, number), "arguments": arguments}
+        common | {"number": number, "path": _path(parent, number), "arguments": arguments}
         for number, arguments in zip(row.numbers, unpacked, strict=True)
     ]
 
@@ -146,7 +144,7 @@ def _path(parent: Stream | None, number: int) -> str:
 
 
 def _siblings(task: TaskNode, parent: Stream | None) -> tuple[QuerySet[Stream], QuerySet[Backlog]]:
-    """Those that are stored, and those that are yet to be. Any that a rollback is about to supersede are left out."""
+    """Return the parent's stored streams and its backlog rows, except those that a rollback is about to supersede."""
     stored = Stream.objects.filter(parent=parent, latest=True, task_id=task.id)
     waiting = Backlog.objects.filter(parent_id=parent.id if parent else None, task_id=task.id)
     if parent and parent.due == Due.PRUNE:
@@ -174,7 +172,7 @@ def _numbers(task: TaskNode, parent: Stream | None, given: Sequence[int]) -> lis
 
 
 def _check_free(task: TaskNode, parent: Stream | None, numbers: Sequence[int]) -> None:
-    """Only siblings that lie among the new ones are read, and as a rule there are none."""
+    """Refuse ids that are taken. Only siblings in the range of the new ids are read, and usually there are none."""
     (stored, waiting), lowest, highest = _siblings(task, parent), min(numbers), max(numbers)
     among = {"number__in": numbers} if len(numbers) <= CHUNK else {"number__range": (lowest, highest)}
     used = set(stored.filter(**among).values_list("number", flat=True))
@@ -184,7 +182,7 @@ def _check_free(task: TaskNode, parent: Stream | None, numbers: Sequence[int]) -
 
 
 def _executions(task_id: int, paths: Sequence[str]) -> dict[str, int]:
-    """For the paths that superseded streams have had."""
+    """Return the next execution number for each path that a superseded stream has had."""
     earlier = Stream.objects.filter(task_id=task_id).values_list("path")
     found = (earlier.filter(path__in=chunk).annotate(Max("execution")) for chunk in chunks(paths))
     return {path: execution + 1 for rows in found for path, execution in rows}

@@ -1,18 +1,17 @@
-"""Keeps streams and their instances true to the rules, within one change."""
+"""Applies the rules to the streams that a change touches, and passes their new counts up to their parents."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 from sites.db.bulk import update_rows
 from sites.db.chunks import chunks
 from workflows.models import Job, JobState, Occasion, Outcome
 from workflows.pipelines import tree
 from workflows.pipelines.models import Due, Instance, Stream
-from workflows.pipelines.statuses import FAILURES, FINAL, HELD, Status
-from workflows.pipelines.streams.rules import Standing, key
+from workflows.pipelines.statuses import FAILURES, FINAL, UNADMITTED, Status
+from workflows.pipelines.streams.rules import StreamState, key
 from workflows.reports import notices
 from workflows.state.states import Change
 
@@ -20,119 +19,117 @@ SKIPPED_BECAUSE = "skipped: one of its conditions can no longer hold"
 
 
 @dataclass
-class Page:
-    """One stream. Change its `standing`; the rest is as it was read."""
+class LoadedStream:
+    """A stream in memory. Callers change its `state`; the other fields stay as they were read."""
 
     stream: Stream
-    standing: Standing
+    state: StreamState
     counts: Counter[str]
     # By process: the instance's id, its job's, and its status.
     instances: dict[int, tuple[int, int, str]]
     undecided: bool = False
 
 
-class Books:
-    """What it costs depends on the streams that are opened and their depth, never on how many substreams they have."""
+class Rollup:
+    """The cost depends on the number and depth of the loaded streams, never on how many substreams they have."""
 
     def __init__(self, change: Change) -> None:
         self.change = change
         self.tree = tree.of(change.workflow)
-        self.pages: dict[int, Page] = {}
+        self.streams: dict[int, LoadedStream] = {}
         self._skipped: list[int] = []
 
-    def open(self, stream_ids: Iterable[int]) -> None:
-        for ids in chunks(set(stream_ids) - self.pages.keys()):
-            instances: dict[int, dict[int, Any]] = defaultdict(dict)
-            rows = Instance.objects.filter(stream_id__in=ids)
-            for stream_id, process_id, *rest in rows.values_list("stream_id", "process_id", "id", "job_id", "status"):
-                instances[stream_id][process_id] = tuple(rest)
+    def load(self, stream_ids: Iterable[int]) -> None:
+        for ids in chunks(set(stream_ids) - self.streams.keys()):
+            instances: dict[int, dict[int, tuple[int, int, str]]] = defaultdict(dict)
+            rows = Instance.objects.values_list("stream_id", "process_id", "id", "job_id", "status")
+            for stream_id, process_id, id, job_id, status in rows.filter(stream_id__in=ids):
+                instances[stream_id][process_id] = (id, job_id, status)
             for stream in Stream.objects.filter(id__in=ids).defer("arguments", "earlier"):
                 statuses = {process_id: status for process_id, (_, _, status) in instances[stream.id].items()}
-                standing = Standing(self.tree.tasks[stream.task_id], statuses, stream.below)
-                self.pages[stream.id] = Page(stream, standing, standing.counts(), instances[stream.id])
+                state = StreamState(self.tree.tasks[stream.task_id], statuses, stream.below)
+                self.streams[stream.id] = LoadedStream(stream, state, state.counts(), instances[stream.id])
 
-    def standing(self, stream_id: int) -> Standing:
-        self.open([stream_id])
-        return self.pages[stream_id].standing
+    def state(self, stream_id: int) -> StreamState:
+        self.load([stream_id])
+        return self.streams[stream_id].state
 
-    def close(self) -> None:
-        """Apply the rules to the streams that were opened, the deepest first, and to their ancestors if need be."""
-        while self.pages:
-            depth = max(page.stream.depth for page in self.pages.values())
-            level = [self.pages.pop(id) for id, page in list(self.pages.items()) if page.stream.depth == depth]
+    def save(self) -> None:
+        """Apply the rules to the loaded streams, the deepest first, and to the ancestors whose counts change."""
+        while self.streams:
+            depth = max(loaded.stream.depth for loaded in self.streams.values())
+            level = [self.streams.pop(id) for id, loaded in list(self.streams.items()) if loaded.stream.depth == depth]
             differences: dict[int, Counter[str]] = defaultdict(Counter)
-            for page in level:
-                self._decide(page)
-                if page.stream.parent_id and (counts := page.standing.counts()) != page.counts:
-                    differences[page.stream.parent_id].update(counts)
-                    differences[page.stream.parent_id].subtract(page.counts)
+            for loaded in level:
+                self._decide(loaded)
+                if loaded.stream.parent_id and (counts := loaded.state.counts()) != loaded.counts:
+                    differences[loaded.stream.parent_id].update(counts)
+                    differences[loaded.stream.parent_id].subtract(loaded.counts)
             self._store_instances(level)
             self._store_streams(level)
-            self.open(differences)
+            self.load(differences)
             for parent_id, difference in differences.items():
-                self.pages[parent_id].standing.below.update(difference)
-                # It has been superseded, and its substreams are about to be.
-                if not self.pages[parent_id].stream.latest:
-                    del self.pages[parent_id]
+                self.streams[parent_id].state.below.update(difference)
+                # The parent has been superseded, and its substreams are about to be.
+                if not self.streams[parent_id].stream.latest:
+                    del self.streams[parent_id]
         for ids in chunks(self._skipped):
             self.change.move_jobs(self.change.jobs(ids), JobState.DONE, SKIPPED_BECAUSE, outcome=Outcome.SKIPPED)
 
-    def _decide(self, page: Page) -> None:
-        held = [process_id for process_id, status in page.standing.statuses.items() if status in HELD]
-        if not (skipped := page.standing.decide()):
+    def _decide(self, loaded: LoadedStream) -> None:
+        unadmitted = [process_id for process_id, status in loaded.state.statuses.items() if status in UNADMITTED]
+        if not (skipped := loaded.state.decide()):
             return
-        # The failure that calls for the skip may be in a chunk of the rollback that is yet to come.
+        # The failure that causes the skip may be undone by a later chunk of the rollback.
         if self._is_rolling_back:
-            page.standing.statuses |= dict.fromkeys(held, Status.WAITING)
-            page.undecided = True
+            loaded.state.statuses |= dict.fromkeys(unadmitted, Status.WAITING)
+            loaded.undecided = True
         else:
-            self._skipped += [page.instances[process_id][1] for process_id in skipped]
+            self._skipped += [loaded.instances[process_id][1] for process_id in skipped]
 
     @cached_property
     def _is_rolling_back(self) -> bool:
         workflow = self.change.workflow
         return workflow.rollbacks.exists() or Stream.objects.filter(workflow=workflow, due=Due.PRUNE).exists()
 
-    def _store_instances(self, pages: list[Page]) -> None:
+    def _store_instances(self, level: list[LoadedStream]) -> None:
         new = {
             instance_id: status
-            for page in pages
-            for process_id, (instance_id, _, before) in page.instances.items()
-            if (status := page.standing.statuses[process_id]) != before
+            for loaded in level
+            for process_id, (instance_id, _, before) in loaded.instances.items()
+            if (status := loaded.state.statuses[process_id]) != before
         }
         update_rows(Instance, {instance_id: {"status": str(status)} for instance_id, status in new.items()})
         self.change.needs_analysis |= Status.READY in new.values()
 
-    def _store_streams(self, pages: list[Page]) -> None:
-        rows: dict[int, dict[str, Any]] = {}
-        for page in pages:
-            stream, status = page.stream, page.standing.status(page.stream.status)
-            rows[stream.id] = {"below": below} if (below := dict(+page.standing.below)) != stream.below else {}
-            # One that is due to be pruned is decided after that.
-            rows[stream.id] |= {"due": Due.DECIDE.value} if page.undecided and not stream.due else {}
+    def _store_streams(self, level: list[LoadedStream]) -> None:
+        rows: dict[int, dict[str, object]] = {}
+        for loaded in level:
+            stream, status = loaded.stream, loaded.state.status(loaded.stream.status)
+            rows[stream.id] = {"below": below} if (below := dict(+loaded.state.below)) != stream.below else {}
+            # A stream that is due to be pruned is decided after that anyway.
+            rows[stream.id] |= {"due": Due.DECIDE.value} if loaded.undecided and not stream.due else {}
             if status != stream.status:
                 rows[stream.id] |= {"status": str(status), "ended_at": self.change.now if status in FINAL else None}
                 if status in (Status.FAILED, Status.TERMINATED) and not stream.parent_id:
-                    self._tell_of_failure(page)
+                    self._notify_failure(loaded)
         update_rows(Stream, rows)
 
-    def _tell_of_failure(self, page: Page) -> None:
-        workflow, name, counts = (
-            self.change.workflow,
-            f"{self.tree.top.row}[{page.stream.path}]",
-            page.standing.counts(),
-        )
+    def _notify_failure(self, loaded: LoadedStream) -> None:
+        workflow, counts = self.change.workflow, loaded.state.counts()
+        name = f"{self.tree.top.row}[{loaded.stream.path}]"
 
         def write() -> notices.Message:
-            failures = [(process, end) for process in self.tree.processes.values() for end in FAILURES]
+            failures = [(p.path, end, counts[key(p, end)]) for p in self.tree.processes.values() for end in FAILURES]
             return f"stream {name} has failed", [
-                *(f"Stream {page.stream.path} of {workflow.owner}'s task {self.tree.top.row} has failed:", ""),
-                *(f"  {it.path}: {counts[key(it, end)]} {end}" for it, end in failures if counts[key(it, end)]),
+                *(f"Stream {loaded.stream.path} of {workflow.owner}'s task {self.tree.top.row} has failed:", ""),
+                *(f"  {path}: {count} {end}" for path, end, count in failures if count),
                 *("", f"For the causes: swif2 problems {workflow.name}"),
                 f"To run what failed again: pipeline rollbackStream --minimum '{name}'",
             ]
 
-        notices.post(workflow, Occasion.FAILED, (page.stream.id, self.change.summary.attempts), self.change.now, write)
+        occasion = (loaded.stream.id, self.change.summary.attempts)
+        notices.post(workflow, Occasion.FAILED, occasion, self.change.now, write)
 
 
 def hold(job_ids: Collection[int]) -> None:

@@ -1,9 +1,9 @@
-"""When a process is ready or skipped, and how its stream stands. Nothing here reads or writes anything."""
+"""SRS's rules for when a process is ready or skipped, and for a stream's status. They do not touch the database."""
 
 from collections import Counter
 from collections.abc import Mapping
 
-from workflows.pipelines.statuses import FAILURES, FINAL, HELD, Status
+from workflows.pipelines.statuses import FAILURES, FINAL, UNADMITTED, Status
 from workflows.pipelines.tree import ProcessNode, TaskNode, Wait
 
 # Any status that is not final.
@@ -13,7 +13,7 @@ ACCEPTED = {"DONE": FINAL, Status.FAILED.value: FAILURES}
 
 
 def key(node: ProcessNode | TaskNode, end: str) -> str:
-    """Under a process's key its instances are counted; under a subtask's, the substreams that were not created."""
+    """Return a key of Stream.below. A process's key counts its instances, and a subtask's its uncreated substreams."""
     return f"{'p' if isinstance(node, ProcessNode) else 't'}{node.id} {end}"
 
 
@@ -21,8 +21,8 @@ def accepts(wait: Wait, status: str) -> bool:
     return status in ACCEPTED.get(wait.status, [wait.status])
 
 
-class Standing:
-    """One stream. Its substreams are known only by `below`, the sum of their `counts`, however many they are."""
+class StreamState:
+    """The statuses of one stream's processes. Its substreams are known only by `below`, the sum of their counts."""
 
     def __init__(self, task: TaskNode, statuses: Mapping[int, str], below: Mapping[str, int]) -> None:
         self.task = task
@@ -30,12 +30,12 @@ class Standing:
         self.below = Counter(below)
 
     def decide(self) -> list[int]:
-        """Give each process that is held its due status, and return those that are skipped.
+        """Update the status of each process that is not yet admitted, and return the ids of those that are skipped.
 
-        Skips cascade, since each process comes after what it waits for.
+        Skips cascade, since each process comes after those that it waits for.
         """
         skipped = []
-        for process in (each for each in self.task.in_order if self.statuses[each.id] in HELD):
+        for process in (each for each in self.task.in_order if self.statuses[each.id] in UNADMITTED):
             found = [(wait, end) for wait in process.waits for end in self.ends(wait)]
             if any(end != OPEN and not accepts(wait, end) for wait, end in found):
                 self.statuses[process.id] = Status.SKIPPED
@@ -45,11 +45,11 @@ class Standing:
         return skipped
 
     def ends(self, wait: Wait) -> set[str]:
-        """How the instances that are waited for have ended. With no substreams it is empty, and so the wait is over."""
+        """Return how the awaited instances have ended. With no substreams the set is empty, and the wait is over."""
         if not wait.through:
             return {self._end(wait.process)}
         nodes: list[ProcessNode | TaskNode] = [*wait.through[1:], wait.process]
-        return self._uncreated(wait.through[0]) | {end for it in nodes for end in ENDS if self.below[key(it, end)]}
+        return self._uncreated(wait.through[0]) | {end for n in nodes for end in ENDS if self.below[key(n, end)]}
 
     def counts(self) -> Counter[str]:
         own = [key(process, self._end(process)) for process in self.task.in_order]
@@ -60,19 +60,19 @@ class Standing:
         ends = {each.partition(" ")[2] for each in self.counts()}
         if OPEN not in ends:
             return next((failure for failure in FAILURES if failure in ends), Status.SUCCESS)
-        untouched = before == Status.WAITING and all(status in HELD for status in self.statuses.values())
+        untouched = before == Status.WAITING and all(status in UNADMITTED for status in self.statuses.values())
         return Status.WAITING if untouched else Status.RUNNING
 
     def _end(self, process: ProcessNode) -> str:
         return str(status) if (status := self.statuses[process.id]) in FINAL else OPEN
 
     def _uncreated(self, subtask: TaskNode) -> set[str]:
-        """Substreams that may yet come are open. Those that a failure or a skip has kept from coming are skipped."""
+        """Count substreams that may still come as OPEN, and those that a failure or a skip prevented as SKIPPED."""
         ends = {self._end(creator) for creator in subtask.creators}
         lost = ends == {Status.SKIPPED} or not ends.isdisjoint(FAILURES)
         return (ends & {OPEN}) | ({Status.SKIPPED.value} if lost else set())
 
 
 def counts_of_new(task: TaskNode, streams: int) -> Counter[str]:
-    """What so many new streams add to their parent's `below`."""
-    return Counter(dict.fromkeys(Standing(task, {}, {}).counts(), streams))
+    """Return what this many new streams add to their parent's `below`."""
+    return Counter(dict.fromkeys(StreamState(task, {}, {}).counts(), streams))

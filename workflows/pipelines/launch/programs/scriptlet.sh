@@ -1,4 +1,4 @@
-# Runs its arguments as a scriptlet. launch.py sets the variables.
+# Runs its arguments as a scriptlet. environment.py sets the variables.
 # shellcheck disable=SC2154
 
 ln -sfT effects .swif/results || exit 13
