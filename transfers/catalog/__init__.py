@@ -1,1 +1,1 @@
-"""The data catalog: folders, groups, datasets, versions and locations. Who may do what is decided a layer above."""
+"""The data catalog: folders, groups, datasets, versions and locations. Permissions are checked by its callers."""

@@ -1,11 +1,11 @@
-from typing import Any
+"""Registers the catalog app, and creates its lock row after each migration."""
 
 from django.apps import AppConfig
 from django.db.models.signals import post_migrate
 
 
-def make_lock(**kwargs: Any) -> None:
-    """On MySQL, writers who all found the row missing and made it at once could deadlock."""
+def make_lock(**kwargs: object) -> None:
+    """Create the row in advance. On MySQL, writers that all found it missing and created it could deadlock."""
     from transfers.catalog.index import CATALOG_LOCK
     from transfers.models import Lock
 

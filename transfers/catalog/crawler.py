@@ -1,9 +1,8 @@
-"""The crawler: looks, as their owner, at the files that locations name, and fills in their sizes and checksums."""
+"""The crawler loop, which looks at each location's file as its owner, and fills in the size and checksum."""
 
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from functools import partial
-from typing import Any
 
 from django.db.models import Min, QuerySet
 from django.utils import timezone
@@ -23,17 +22,17 @@ from transfers.movers import detached, tape
 from transfers.sources import Source, on_disk, stalls
 
 FILES_PER_PASS = 200
-# A pass reads files up to this size itself, for about so long. The others are left to a detached task.
+# A pass reads files up to this size itself, for about this long. The others are left to a detached process.
 SMALL_FILE = 16 * 10**6
 READING_SECONDS = 5
-# What is missing is looked for again after this long, and then four times as long each time, for about two months.
+# A missing file is looked for again after this long, then four times as long each time, for about two months.
 FIRST_RETRY = timedelta(seconds=15)
 MOST_TRIES = 10
 # How often to see whether the owner has been given a login that reaches the file.
 UNREACHABLE_RETRY = timedelta(minutes=10)
 
-# The fields of a location that a look has found out.
-Facts = dict[str, Any]
+# Columns of a Location or a Scan, with their new values.
+Columns = dict[str, object]
 
 
 def run(ctx: PassContext) -> float | None:
@@ -51,22 +50,22 @@ def run(ctx: PassContext) -> float | None:
 
 
 def _set_aside(ctx: PassContext, scan: Scan, error: Exception) -> None:
-    """Without `_record`, which may be what failed."""
+    """Postpone a scan that raised an error. This avoids `_record`, which may be what failed."""
     note = backoff.report(ctx, ctx.login, f"the scan of {scan.location.path}", error)
     with ctx.write():
         index.lock()
         update_rows(Location, {scan.location_id: {"scan_note": note}})
-        update_rows(Scan, {scan.id: _later(scan)})
+        update_rows(Scan, {scan.id: _postponed(scan)})
 
 
-def _later(scan: Scan) -> dict[str, Any]:
-    """Nothing was learned of the file, so this is never the last try."""
+def _postponed(scan: Scan) -> Columns:
+    """Postpone a scan that learned nothing about its file. That never counts as the last try."""
     pause = min(FIRST_RETRY * 4**scan.tries, UNREACHABLE_RETRY)
     return {"tries": min(scan.tries + 1, 3), "due_at": timezone.now() + pause, "summing": False}
 
 
 def _release_stranded(ctx: PassContext, scans: QuerySet[Scan]) -> None:
-    """Those whose login has been removed or deleted need another."""
+    """Free the scans whose login has been removed or deleted, so that they get another."""
     removed = list(Login.objects.filter(user_id=ctx.login.user_id, method=REMOVED))
     for stranded in (scans.filter(login__in=removed), scans.filter(login=None, summing=True)):
         _record(ctx, {}, {scan: {"login_id": None, "summing": False} for scan in stranded[:CHUNK]})
@@ -83,8 +82,8 @@ def _on_tape(path: str) -> bool:
 def _route(ctx: PassContext, scans: Sequence[Scan]) -> None:
     keys = {scan: (scan.location.site, _on_tape(scan.location.path)) for scan in scans}
     routes = {key: _login_for(ctx.login.user_id, *key) for key in set(keys.values())}
-    facts: dict[Scan, Facts] = {}
-    changes: dict[Scan, dict[str, Any] | None] = {}
+    facts: dict[Scan, Columns] = {}
+    changes: dict[Scan, Columns | None] = {}
     for scan, key in keys.items():
         if isinstance(route := routes[key], Login):
             changes[scan] = {"login_id": route.id}
@@ -96,7 +95,7 @@ def _route(ctx: PassContext, scans: Sequence[Scan]) -> None:
 
 
 def _login_for(owner_id: int, site_name: str, on_tape: bool) -> Login | str:
-    """The login that sees such a file, or why there is none."""
+    """Return the login that sees such a file, or why there is none."""
     home = Site.find_home()
     if on_tape and not (home and (home.jget or home.jput)):
         return "There is no tape library"
@@ -116,26 +115,26 @@ def _look(ctx: PassContext, scans: Sequence[Scan]) -> None:
     calls = [call("hurried", scan.id, scan.location.path) for scan in unread if sources[scan].size <= SMALL_FILE]
     sums = _sums(ctx.login.shell().ask(f"PATIENCE={READING_SECONDS}\n{_functions()}", calls)) if calls else {}
     facts = {scan: _seen(source, scan.location) | (sums.get(scan.id) or {}) for scan, source in sources.items()}
-    changes = {scan: _again(scan) if source.error else None for scan, source in sources.items()}
+    changes = {scan: _retry(scan) if source.error else None for scan, source in sources.items()}
     changes |= {scan: {"summing": True, "due_at": timezone.now()} for scan in unread if not sums.get(scan.id)}
     for scan in (each for each in scans if sources[each].frozen):
-        facts[scan], changes[scan] = {"scan_note": stalls.reason(sources[scan].frozen)}, _later(scan)
+        facts[scan], changes[scan] = {"scan_note": stalls.reason(sources[scan].frozen)}, _postponed(scan)
     _record(ctx, facts, changes)
     ctx.progressed = True
 
 
-def _seen(source: Source, location: Location) -> Facts:
+def _seen(source: Source, location: Location) -> Columns:
     status = ScanStatus.MISSING if source.error else ScanStatus.OK
     facts = {"scan_status": str(status), "scan_note": source.error, "scanned_at": timezone.now()}
-    # Of a file that has gone, we keep what it was like.
+    # A missing file keeps its last known size and checksum.
     if source.error:
         return facts
-    # Without its old checksum, a large file would pass for its master's equal until it has been read.
+    # A large file keeps its old checksum until it has been read, or it would seem to match its master.
     awaited = not _on_tape(location.path) and source.size == location.size
     return facts | {"size": source.size, "checksum": source.checksum or (location.checksum if awaited else "")}
 
 
-def _again(scan: Scan) -> dict[str, Any] | None:
+def _retry(scan: Scan) -> Columns | None:
     if scan.tries >= MOST_TRIES:
         return None
     due_at = timezone.now() + FIRST_RETRY * 4**scan.tries
@@ -143,7 +142,7 @@ def _again(scan: Scan) -> dict[str, Any] | None:
 
 
 def _follow_checksums(ctx: PassContext, summing: QuerySet[Scan], scans: Sequence[Scan]) -> float:
-    """Each login has at most one task. Its directory is all that tells of it, so a lost one is just begun again."""
+    """Follow the login's one detached process. Only its directory records it, so a lost one is just started again."""
     login = ctx.login
     directory = f"{login.root}/.swif/crawler-{login.id}"
     claim(login, login.root)
@@ -151,7 +150,7 @@ def _follow_checksums(ctx: PassContext, summing: QuerySet[Scan], scans: Sequence
     sums = _sums(replies)
     done = {scan: sums[scan.id] for scan in summing.filter(id__in=list(sums)).prefetch_related("location")}
     left = [scan for scan in scans if scan not in done]
-    # Before the record: should this pass die between the two, the files are only read again.
+    # This comes before the results are recorded, so a pass that dies in between only reads the files again.
     if running == "no":
         script = [PRELUDE, _functions(), *(call("checksum", scan.id, scan.location.path) for scan in left)]
         calls = [call("forget", directory), *([call("start", directory, "\n".join(script))] if left else [])]
@@ -160,7 +159,7 @@ def _follow_checksums(ctx: PassContext, summing: QuerySet[Scan], scans: Sequence
 
     def record(some: Sequence[Scan]) -> None:
         facts = {scan: done[scan] or {"scan_note": "It changed or could not be read to its end"} for scan in some}
-        _record(ctx, facts, {scan: None if done[scan] else _again(scan) for scan in some})
+        _record(ctx, facts, {scan: None if done[scan] else _retry(scan) for scan in some})
 
     backoff.isolating(list(done), record, partial(_set_aside, ctx))
     return patience(left[0].due_at, 0.2, 20) if left else 0
@@ -170,13 +169,13 @@ def _functions() -> str:
     return "\n".join([library("transfers.sources", "sources.sh"), library("transfers.catalog", "crawler.sh")])
 
 
-def _sums(replies: Sequence[Sequence[str]]) -> dict[int, Facts]:
-    """By the scans' ids. A file that could not be read has no facts."""
+def _sums(replies: Sequence[Sequence[str]]) -> dict[int, Columns]:
+    """Return the checksum and size for each scan's id. Both are absent if the file could not be read."""
     return {int(id): {"checksum": f"md5:{md5}", "size": int(size)} if md5 else {} for _, id, md5, size, _ in replies}
 
 
-def _record(ctx: PassContext, facts: Mapping[Scan, Facts], changes: Mapping[Scan, dict[str, Any] | None]) -> None:
-    """A scan whose change is None is over."""
+def _record(ctx: PassContext, facts: Mapping[Scan, Columns], changes: Mapping[Scan, Columns | None]) -> None:
+    """Store what the scans found. A scan whose change is None is finished, and is deleted."""
     if not changes:
         return
     with ctx.write():

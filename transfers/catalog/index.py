@@ -1,8 +1,7 @@
-"""What searches read: each dataset's copy of its latest version and master location, its attributes, and its block."""
+"""Maintains what searches read: each dataset's copy of its latest version and master, its attributes and its block."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from typing import Any
 
 from django.db.models import OuterRef, Subquery, Value
 from django.db.models.functions import Concat
@@ -18,7 +17,7 @@ CATALOG_LOCK = 0
 OF_VERSION = {"latest_id": "id", "version_number": "number", "registered_at": "created_at", "superseded": "superseded"}
 OF_MASTER = ("site", "scan_status", "size", "event_count", "run_min", "run_max")
 FIXED = ("container_id", "name", "sort_name", "data_type")
-# The columns of which blocks have spans, as they have of all metadata.
+# Blocks have spans for these columns, and for all metadata.
 SPANNED = (*FIXED, "registered_at", "site", "size", "event_count", "run_min", "run_max")
 
 
@@ -32,7 +31,7 @@ def span_name(metadata_name: str) -> str:
 
 
 def add_names(names: Mapping[int, str]) -> None:
-    """Of new datasets, by their ids."""
+    """Add new datasets' names, given by id, to their blocks."""
     by_block = defaultdict(list)
     for dataset_id, name in names.items():
         by_block[dataset_id // BLOCK_SIZE].append(f"{name}/")
@@ -42,7 +41,7 @@ def add_names(names: Mapping[int, str]) -> None:
 
 
 def refresh(dataset_ids: Iterable[int], *, attributes: bool = False) -> None:
-    """Call this after any change to these datasets, with `attributes` if their metadata may be another."""
+    """Update the index after any change to these datasets. Pass `attributes` if their metadata may have changed."""
     newest = Version.objects.filter(dataset=OuterRef("id")).order_by("-number").values("id")[:1]
     for ids in chunks(set(dataset_ids)):
         datasets = Dataset.objects.filter(id__in=ids).values(*FIXED, version=Subquery(newest))
@@ -50,7 +49,7 @@ def refresh(dataset_ids: Iterable[int], *, attributes: bool = False) -> None:
         versions = list(Version.objects.filter(id__in=fixed).values("dataset_id", "metadata", *OF_VERSION.values()))
         masters = Location.objects.filter(version_id__in=fixed, master=True).values("version_id", *OF_MASTER)
         of_master = {row.pop("version_id"): row for row in masters}
-        copies: dict[int, dict[str, Any]] = {}
+        copies: dict[int, dict[str, object]] = {}
         keys, items = [], []
         for version in versions:
             id = version["dataset_id"]
@@ -67,7 +66,7 @@ def refresh(dataset_ids: Iterable[int], *, attributes: bool = False) -> None:
 
 
 def widen(keys: Iterable[tuple[int, str, str]]) -> None:
-    """Make the spans take in these sort keys, each with its dataset's id and its span's name."""
+    """Widen the spans to include these sort keys, each given with its dataset's id and its span's name."""
     new = defaultdict(list)
     for dataset_id, field, key in keys:
         new[dataset_id // BLOCK_SIZE, field].append(key)
@@ -77,4 +76,5 @@ def widen(keys: Iterable[tuple[int, str, str]]) -> None:
         if (min(taken), max(taken)) != (span.low, span.high):
             wider[span.id] = {"low": min(taken), "high": max(taken)}
     update_rows(Span, wider)
-    insert_rows(Span, [{"block": at, "field": name, "low": min(it), "high": max(it)} for (at, name), it in new.items()])
+    rows = [{"block": at, "field": field, "low": min(keys), "high": max(keys)} for (at, field), keys in new.items()]
+    insert_rows(Span, rows)

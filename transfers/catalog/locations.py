@@ -1,8 +1,7 @@
-"""Where versions lie, and asking the crawler to look there. Hold the catalog's lock, and refresh the index after."""
+"""Adds versions' locations, and queues them for the crawler. Hold the catalog's lock, and refresh the index after."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from django.db.models import Max, QuerySet
 from django.utils import timezone
@@ -26,12 +25,12 @@ class Place:
     event_count: int | None = None
     run_min: int | None = None
     run_max: int | None = None
-    # We have just put the file there and verified it, so the crawler need not look.
+    # Swif has just put the file there and verified it, so the crawler need not look.
     verified: bool = False
 
 
 def add(owner_id: int, places: Sequence[tuple[Version, Place]], *, master: bool) -> None:
-    """A place belongs to one dataset. Of its versions there, the one that came last has the file."""
+    """Add locations. A place belongs to one dataset, and its file belongs to the version that was added last."""
     for chunk in chunks(places):
         _vacate(chunk)
         last_there = {(place.site, place.path): version.id for version, place in chunk}
@@ -47,10 +46,10 @@ def add(owner_id: int, places: Sequence[tuple[Version, Place]], *, master: bool)
 
 
 def rescan(locations: QuerySet[Location]) -> int:
-    """What is known stays until the crawler has looked. Returns at how many it will look."""
+    """Queue locations for the crawler, and return how many. What is known of them stays until it has looked."""
     rows = locations.values_list("id", "owner_id", "path", "current")
     owners = {id: owner_id for id, owner_id, path, current in rows if current and path.startswith("/")}
-    # With a new row, what a pass that is under way finds out for the old one is dropped.
+    # Replacing the row discards whatever a running pass finds out for the old one.
     for ids in chunks(owners):
         delete_rows(Scan.objects.filter(location_id__in=ids))
     _queue(owners)
@@ -69,7 +68,7 @@ def _vacate(places: Sequence[tuple[Version, Place]]) -> None:
         delete_rows(Scan.objects.filter(location_id__in=replaced))
 
 
-def _row(place: Place, *, current: bool) -> dict[str, Any]:
+def _row(place: Place, *, current: bool) -> dict[str, object]:
     return {
         **{name: value for name, value in vars(place).items() if name != "verified"},
         "path_key": path_key(place.path),

@@ -13,7 +13,9 @@ from typing import Any
 from transfers.catalog.errors import Refused
 
 Value = str | int | float | datetime
-Metadata = dict[str, Any]
+# A value as it is stored.
+Json = Any
+Metadata = dict[str, Json]
 
 MAX_ITEMS = 200
 NAME = r"[A-Za-z_][A-Za-z0-9_.-]*"
@@ -24,7 +26,7 @@ AFTER_ALL_KEYS = "~"
 
 
 def type_by_name(name: str) -> str:
-    """nRun is a number, and tStart a timestamp."""
+    """Return the type that a name implies: nRun is a number, and tStart a timestamp."""
     return name[0] if re.match("[nt][A-Z]", name) else TEXT
 
 
@@ -36,30 +38,30 @@ def number(text: str) -> int | float | None:
 
 
 def timestamp(text: str, zone: tzinfo = UTC) -> datetime | None:
-    """In UTC. `zone` is for a text that names none."""
+    """Parse a time and return it in UTC. `zone` applies to a text that names none."""
     with suppress(ValueError, OverflowError):
         moment = datetime.fromisoformat(text.strip())
         return moment.replace(tzinfo=moment.tzinfo or zone).astimezone(UTC)
     return None
 
 
-def to_json(value: Value) -> Any:
+def to_json(value: Value) -> Json:
     return {"timestamp": value.isoformat().replace("+00:00", "Z")} if isinstance(value, datetime) else value
 
 
-def from_json(stored: Any) -> Value:
+def from_json(stored: Json) -> Value:
     if not isinstance(stored, dict):
         return stored
     return stored["number"] if "number" in stored else datetime.fromisoformat(stored["timestamp"])
 
 
-def key_of(stored: Any) -> str:
+def key_of(stored: Json) -> str:
     value = number(stored["number"]) if isinstance(stored, dict) and "number" in stored else None
     return sort_key(from_json(stored) if value is None else value)
 
 
 def merged(old: Metadata, changes: Metadata) -> Metadata:
-    """None takes an item away."""
+    """Apply changes to metadata. A value of None removes its item."""
     items = {name: value for name, value in (old | changes).items() if value is not None}
     if len(items) > MAX_ITEMS:
         raise Refused(f"metadata can have at most {MAX_ITEMS} items")
@@ -67,7 +69,7 @@ def merged(old: Metadata, changes: Metadata) -> Metadata:
 
 
 def sort_key(value: Value) -> str:
-    """Text that sorts as the values do, so that one index serves all three types, and numbers stay exact."""
+    """Return a text that sorts as the values do, so one index serves all three types and numbers stay exact."""
     if isinstance(value, str):
         return TEXT + value
     if isinstance(value, datetime):

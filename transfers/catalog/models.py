@@ -1,3 +1,5 @@
+"""The catalog's models, including the tables that searches and the crawler use."""
+
 from typing import Any
 
 from django.conf import settings
@@ -21,7 +23,7 @@ def path_key(path: str) -> str:
     return digest(path)[:32]
 
 
-def _owner(**options: Any) -> Any:
+def _owner(**options: Any) -> models.ForeignKey:
     return models.ForeignKey(settings.AUTH_USER_MODEL, on_delete=models.PROTECT, related_name="+", **options)
 
 
@@ -64,7 +66,7 @@ class Container(models.Model):
 class Dataset(models.Model):
     container = models.ForeignKey(Container, on_delete=models.PROTECT, related_name="datasets", db_index=False)
     name = models.CharField(max_length=MAX_NAME)
-    # An index of this has run_2 before run_10. See sites/db/text.py.
+    # Sorts run_2 before run_10. See sites/text.py.
     sort_name = models.CharField(max_length=MAX_KEY, blank=True)
     data_type = models.CharField(max_length=MAX_WORD)
     file_format = models.CharField(max_length=MAX_WORD, blank=True)
@@ -133,7 +135,7 @@ class Location(models.Model):
     # NULL once another version has been registered at the same place, whose file is the one that lies there now.
     current = Flag(null=True, default=True)
     master = models.BooleanField(default=False)
-    # Whoever named the path. The crawler looks at it as them.
+    # The user who registered the path. The crawler looks at the file as that user.
     owner = _owner(db_index=False, db_constraint=False)
     created_at = models.DateTimeField(default=timezone.now)
 
@@ -180,7 +182,7 @@ class Block(models.Model):
     """The datasets whose ids, divided by BLOCK_SIZE, give its number. A search skips the blocks that cannot matter."""
 
     number = models.BigIntegerField(primary_key=True)
-    # All that they have had, each followed by a slash.
+    # Every name that the block's datasets have had, each followed by a slash.
     names = models.TextField()
 
     def __str__(self) -> str:

@@ -1,4 +1,4 @@
-"""New versions of datasets, with whatever folders, groups and datasets they need."""
+"""Registers new versions of datasets, and creates any folders, groups and datasets that they need."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -31,7 +31,7 @@ class Registration:
     metadata: Metadata = field(default_factory=dict)
     # Default: one more than the latest.
     version: int | None = None
-    # Whether a version that has that number gives way.
+    # Whether to replace an existing version with that number.
     replace: bool = False
 
     @property
@@ -44,7 +44,7 @@ class Registration:
 
 
 def register(owner_id: int, registrations: Sequence[Registration], check: Check) -> list[Version]:
-    """The new versions, in order. Call it in a transaction."""
+    """Register the versions and return them in order. Call this in a transaction."""
     index.lock()
     made: list[Version] = []
     for chunk in chunks(registrations):
@@ -69,14 +69,12 @@ def _datasets(owner_id: int, registrations: Sequence[Registration], check: Check
         new.setdefault(each.path, each)
     for clash in tree.containers(new).values():
         raise Taken(f"{clash} is a {clash.kind}")
-    insert_rows(
-        Dataset,
-        [
-            {"container_id": containers[each.container].id, "owner_id": owner_id, "sort_name": sort_name(each.name)}
-            | {"name": each.name, "data_type": each.data_type, "file_format": each.file_format}
-            for each in new.values()
-        ],
-    )
+    rows = [
+        {"container_id": containers[each.container].id, "owner_id": owner_id, "sort_name": sort_name(each.name)}
+        | {"name": each.name, "data_type": each.data_type, "file_format": each.file_format}
+        for each in new.values()
+    ]
+    insert_rows(Dataset, rows)
     found |= tree.datasets(new)
     index.add_names({found[path].id: each.name for path, each in new.items()})
     for each in registrations:
@@ -102,15 +100,13 @@ def _versions(
         taken[dataset_id][number] = False
         new[dataset_id, number] = each
     last_id, now = Version.objects.aggregate(last=Max("id"))["last"] or 0, timezone.now()
-    insert_rows(
-        Version,
-        [
-            {"dataset_id": id, "number": number, "metadata": merged({}, each.metadata), "created_at": now}
-            for (id, number), each in new.items()
-        ],
-    )
+    rows = [
+        {"dataset_id": id, "number": number, "metadata": merged({}, each.metadata), "created_at": now}
+        for (id, number), each in new.items()
+    ]
+    insert_rows(Version, rows)
     # MySQL does not return the ids. Under the lock, the newest rows are these.
-    made = [(new[it.dataset_id, it.number], it) for it in Version.objects.filter(id__gt=last_id).order_by("id")]
+    made = [(new[row.dataset_id, row.number], row) for row in Version.objects.filter(id__gt=last_id).order_by("id")]
     for each, version in made:
         version.dataset = datasets[each.path]
     return made

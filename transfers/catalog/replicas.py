@@ -1,4 +1,4 @@
-"""Whether a version's other locations hold the same file as its master location."""
+"""Checks whether a version's other locations hold the same file as its master location."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -15,21 +15,21 @@ Row = Mapping[str, Any]
 
 
 def compare(version_ids: Iterable[int]) -> None:
-    """Call this after any change to these versions' locations, and before the index is refreshed. Hold the lock."""
+    """Update scan statuses after locations change. Hold the lock, and call this before the index is refreshed."""
     for ids in chunks(set(version_ids)):
         update_rows(Location, corrections(list(Location.objects.filter(version_id__in=ids).values(*FACTS))))
 
 
-def corrections(locations: list[Any]) -> dict[int, dict[str, Any]]:
-    """What to change, by id. The rows have the FACTS, and are all the locations of some versions."""
+def corrections(locations: list[Row]) -> dict[int, Row]:
+    """Return the changes by location id. The rows have the FACTS, and are all the locations of some versions."""
     masters = {each["version_id"]: each for each in locations if each["master"]}
     return {each["id"]: change for each in locations if (change := _correction(each, masters[each["version_id"]]))}
 
 
-def _correction(location: Row, master: Row) -> dict[str, Any]:
+def _correction(location: Row, master: Row) -> Row:
     status = location["scan_status"]
     if status != ScanStatus.MISSING and (note := _difference(location, master)):
-        # By this time alone we know later whether anyone has seen the file.
+        # Only scanned_at can tell later whether anyone has seen the file.
         scanned_at = None if status == ScanStatus.UNSCANNED else location["scanned_at"]
         return {"scan_status": ScanStatus.MISMATCH.value, "scan_note": note, "scanned_at": scanned_at}
     if status != ScanStatus.MISMATCH:
@@ -49,7 +49,7 @@ def _difference(location: Row, master: Row) -> str:
 
 
 def checksums_differ(first: str, second: str) -> bool:
-    """Only two of the same algorithm tell anything."""
+    """Return whether both checksums use the same algorithm, and differ."""
     (algorithm, digits), (other_algorithm, other_digits) = _parts(first), _parts(second)
     return bool(first and second) and algorithm == other_algorithm and digits != other_digits
 

@@ -1,4 +1,4 @@
-"""Folders and groups, and what a path names."""
+"""Finds the folders, groups, datasets and versions that paths name, and creates folders and groups."""
 
 import posixpath
 import re
@@ -28,7 +28,7 @@ def children(parent: Container) -> QuerySet[Container]:
 
 
 def versions(labels: Collection[str]) -> dict[str, Version]:
-    """By label: a dataset's path for its latest version, or PATH;v=NUMBER. Those that are not there are left out."""
+    """Find versions by label, which is PATH;v=NUMBER or just a path for the latest. Missing ones are left out."""
     paths = {label: VERSION_SUFFIX.sub("", label) for label in labels}
     known = datasets(set(paths.values()))
     wanted = {}
@@ -38,7 +38,7 @@ def versions(labels: Collection[str]) -> dict[str, Version]:
             wanted[label] = (dataset.id, int(suffix[1]) if suffix else dataset.version_number)
     found: dict[tuple[int, int], Version] = {}
     for pairs in chunks(wanted.values()):
-        rows = Version.objects.filter(dataset_id__in={id for id, _ in pairs}, number__in={it for _, it in pairs})
+        rows = Version.objects.filter(dataset_id__in={id for id, _ in pairs}, number__in={n for _, n in pairs})
         found |= {(version.dataset_id, version.number): version for version in rows}
     labelled = {label: found[key] for label, key in wanted.items() if key in found}
     for label, version in labelled.items():
@@ -76,9 +76,9 @@ def containers(paths: Iterable[str]) -> dict[str, Container]:
 
 
 def make(owner_id: int, kinds: Mapping[str, str]) -> dict[str, Container]:
-    """The containers at these paths, made with the folders above them if need be. Hold the catalog's lock.
+    """Return the containers at these paths, creating them and their parents if need be. Hold the catalog's lock.
 
-    An empty kind takes whichever is there, or else makes a folder.
+    An empty kind accepts an existing folder or group, and otherwise creates a folder.
     """
     found = containers(kinds)
     above = {str(parent) for path in kinds.keys() - found.keys() for parent in PurePosixPath(path).parents[:-1]}

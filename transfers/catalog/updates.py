@@ -1,7 +1,6 @@
-"""Changes to what has been registered. Call each in a transaction."""
+"""Changes what has been registered. Call each function in a transaction."""
 
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
 
 from django.db.models import QuerySet
 from django.utils import timezone
@@ -20,7 +19,7 @@ MOST_RESCANNED = 100_000
 
 
 def add_locations(owner_id: int, places: Sequence[tuple[str, Place]], check: Check) -> None:
-    """Each place comes with its version's label."""
+    """Add locations, each given with its version's label."""
     index.lock()
     for chunk in chunks(places):
         versions = _versions({label for label, _ in chunk}, check)
@@ -38,7 +37,7 @@ def add_locations(owner_id: int, places: Sequence[tuple[str, Place]], check: Che
 
 
 def add_metadata(changes: Sequence[tuple[str, Metadata]], check: Check) -> None:
-    """Each change comes with its version's label, or its container's path."""
+    """Change metadata, each change given with its version's label or its container's path."""
     index.lock()
     for chunk in chunks(changes):
         containers = tree.containers({label for label, _ in chunk})
@@ -53,8 +52,8 @@ def add_metadata(changes: Sequence[tuple[str, Metadata]], check: Check) -> None:
         index.refresh([each.dataset_id for each in versions.values()], attributes=True)
 
 
-def edit_location(label: str, site: str, facts: Mapping[str, Any], check: Check) -> None:
-    """`facts` are fields of the location."""
+def edit_location(label: str, site: str, facts: Mapping[str, object], check: Check) -> None:
+    """Set the location's fields from `facts`."""
     index.lock()
     location = _location(version := _versions([label], check)[label], site)
     if facts.get("master"):
@@ -62,7 +61,7 @@ def edit_location(label: str, site: str, facts: Mapping[str, Any], check: Check)
     elif "master" in facts and location.master:
         raise Refused("a version needs a master location; make another one the master")
     if "scan_status" in facts:
-        # Whoever says so has looked for themselves.
+        # A user who sets the status has looked at the file, so no scan is needed.
         facts = {**facts, "scan_note": "", "scanned_at": timezone.now()}
         delete_rows(Scan.objects.filter(location=location))
     Location.objects.filter(id=location.id).update(**facts)
@@ -76,16 +75,15 @@ def remove_location(label: str, site: str, check: Check) -> None:
     if not (others := list(version.locations.exclude(id=location.id))):
         raise Refused(f"that is the only location of {version}; remove the version instead")
     location.delete()
-    heir = min(
-        others, key=lambda it: (not it.master, it.scan_status in (ScanStatus.MISSING, ScanStatus.MISMATCH), it.id)
-    )
-    Location.objects.filter(id=heir.id).update(master=True)
+    unusable = (ScanStatus.MISSING, ScanStatus.MISMATCH)
+    master = min(others, key=lambda other: (not other.master, other.scan_status in unusable, other.id))
+    Location.objects.filter(id=master.id).update(master=True)
     replicas.compare([version.id])
     index.refresh([version.dataset_id])
 
 
 def remove_dataset(label: str, check: Check) -> None:
-    """All of it, or the one version that the label names. No file is touched."""
+    """Remove a whole dataset, or the one version that the label names. No file is touched."""
     index.lock()
     version = _versions([label], check)[label]
     if tree.VERSION_SUFFIX.search(label) and version.dataset.versions.exclude(id=version.id).exists():
@@ -106,7 +104,7 @@ def remove_container(path: str, check: Check) -> None:
 
 
 def rescan(datasets: QuerySet[Dataset]) -> int:
-    """Have the crawler look again at every location of these."""
+    """Queue every location of these datasets for the crawler, and return how many."""
     if len(ids := list(datasets.values_list("id", flat=True)[: MOST_RESCANNED + 1])) > MOST_RESCANNED:
         raise Refused(f"a rescan can take at most {MOST_RESCANNED} datasets; ask for a folder at a time")
     index.lock()

@@ -1,1 +1,1 @@
-"""WDL runs, as a plug-in: each call is a job. The evaluator, a process of its own, is all that knows miniwdl."""
+"""The plug-in for WDL runs: each call is a job. Only the evaluator, a separate process, uses miniwdl."""

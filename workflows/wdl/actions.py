@@ -1,11 +1,10 @@
-"""What users do with WDL. The API and the pages both call these."""
+"""What users do with WDL: check it, add a run and get its outputs. The API and the pages both call these."""
 
 import json
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
 
 from django.db import transaction
 from django.db.models import Exists, OuterRef
@@ -27,13 +26,14 @@ from workflows.permissions import Right, require
 from workflows.state.states import changing
 from workflows.wdl import evaluation, limits, pending_reasons, transitions, values
 from workflows.wdl.evaluation import Program
-from workflows.wdl.expansion import Growth
+from workflows.wdl.expansion import Expansion
 from workflows.wdl.files import final_outputs, site_files
 from workflows.wdl.graph import outline
 from workflows.wdl.models import KIND, Call, Run
+from workflows.wdl.values import Answers, JsonDict
 
 IMAGE_KEYS = ("docker", "container")
-NO_IMAGE: tuple[Any, ...] = (None, "", "*", [], ["*"])
+NO_IMAGE: tuple[object, ...] = (None, "", "*", [], ["*"])
 
 
 @dataclass(frozen=True)
@@ -46,11 +46,11 @@ class Sources:
 @dataclass(frozen=True)
 class Inputs:
     text: str = ""
-    # The file's, for messages.
+    # The file's name, for messages.
     name: str = "inputs"
     # The directories at home in which a relative path is looked for, in order. The WDL file's comes last.
     bases: Sequence[str] = ()
-    # Where files now lie at home, by their paths as the text has them.
+    # The paths at home of uploaded files, by their paths in the text.
     uploaded: Mapping[str, str] = field(default_factory=dict)
 
 
@@ -61,18 +61,18 @@ class Added:
 
 
 def validate(sources: Sources, inputs: Inputs | None = None) -> list[str]:
-    """Returns warnings. Input files are not looked for."""
+    """Check the WDL and its inputs, without looking for input files, and return warnings."""
     program = _program(sources, inputs or Inputs())
     asked = {"ask": "paths", "text": inputs.text, "file": inputs.name} if inputs else {"ask": "outline"}
     return _check(program, asked)["warnings"]
 
 
-def template(sources: Sources, optional: bool = False) -> dict[str, Any]:
+def template(sources: Sources, optional: bool = False) -> JsonDict:
     return _check(_program(sources, Inputs()), {"ask": "template", "optional": optional})["result"]
 
 
 def input_paths(sources: Sources, inputs: Inputs) -> list[tuple[str, str]]:
-    """The kind of each File and Directory in the inputs, and its path as it is written there, normalised."""
+    """Return the kind and the normalised path of each File and Directory in the inputs."""
     found = _check(_program(sources, inputs), {"ask": "paths", "text": inputs.text, "file": inputs.name})["result"]
     given = [value for named in found.values() for name, value in named.items() if "." not in name]
     return list(dict.fromkeys(values.paths(given)))
@@ -90,11 +90,11 @@ def add(
     *,
     on_host: bool = False,
     outdir: str = "",
-    owner: Any = None,
+    owner: User | None = None,
 ) -> Added:
-    """Nothing is stored unless the inputs are all there, and all that can be evaluated at once has been.
+    """Add a run for `owner`, or else for the user. `settings` may give an account, a partition and a constraint.
 
-    `settings` may give the calls an account, a partition and a constraint. They run as `owner`, or as the user.
+    Nothing is stored unless all inputs exist, and everything that can be evaluated at once has been.
     """
     require(user, Right.CREATE, owner := owner or user)
     if (run_id := once.earlier()) is None:
@@ -103,19 +103,19 @@ def add(
         run = _prepare(owner, sources, inputs, existing.site if existing and not site else lifecycle.find_site(site))
         run.cache, run.settings = cache, fields(settings or {}, dict.fromkeys(OF_ONE_SITE, line))
         run.on_host, run.outdir = on_host, outdir and final_outputs.check_outdir(run.login, outdir)
-        (growth := Growth(run)).begin()
-        growth.grow()
-        for error in growth.errors:
+        (expansion := Expansion(run)).begin()
+        expansion.expand()
+        for error in expansion.errors:
             raise Invalid(error)
-        _check_images(growth)
-        run_id = once.do(lambda: _store(user, owner, workflow_name, growth))
-    if (added := Run.objects.filter(id=run_id).defer("sources", "outline", "inputs").first()) is None:
+        _check_images(expansion)
+        run_id = once.do(lambda: _store(user, owner, workflow_name, expansion))
+    if (added := Run.objects.filter(id=run_id).slim().first()) is None:
         raise NotFound("the run was added, and has since been deleted")
     return Added(added, added.warnings)
 
 
-def _store(user: User, owner: User, name: str, growth: Growth) -> int:
-    run, named = growth.run, Workflow.objects.listed().filter(owner=owner, name=name)
+def _store(user: User, owner: User, name: str, expansion: Expansion) -> int:
+    run, named = expansion.run, Workflow.objects.listed().filter(owner=owner, name=name)
     with transaction.atomic():
         if not named.exists():
             with suppress(NameTaken):
@@ -129,7 +129,7 @@ def _store(user: User, owner: User, name: str, growth: Growth) -> int:
             change.workflow.kind = KIND
             run.save()
             change.record(f"added the WDL workflow {run}")
-            growth.commit(change)
+            expansion.commit(change)
             transitions.wake(change, [run.id])
     return run.id
 
@@ -144,31 +144,31 @@ def _prepare(owner: User, sources: Sources, inputs: Inputs, site: Site) -> Run:
     _check_store(login, site)
     bases = [base for base in inputs.bases if base.startswith("/")]
     asked = {"ask": "inputs", "text": inputs.text, "file": inputs.name, "uploaded": dict(inputs.uploaded)}
-    given = _check(program, asked | {"bases": list(dict.fromkeys(bases))}, site_files.Reach(login, site))
+    given = _check(program, asked | {"bases": list(dict.fromkeys(bases))}, site_files.RunFiles(login, site))
     checked = _check(program, {"ask": "outline"})
     run = Run(site=site, login=login, store=login.results, program=program.key, sources=program.sources())
     run.name, run.outline, run.inputs = checked["result"]["name"], checked["result"], given["result"]
-    # What the WDL itself names is most likely to lie beside it.
+    # A file that the WDL itself names is most likely to lie beside the WDL file.
     run.bases = list(dict.fromkeys(reversed(bases)))
     for node in outline.of(run).nodes.values():
         if max(len(node.id), len(node.name)) > MAX_NAME:
-            raise Invalid(
-                f"{node.file}:{node.line}: {node.name[:40]}...: the name is longer than {MAX_NAME} characters"
-            )
-    run.warnings = [*given["warnings"], *_about_site(run)]
+            place = f"{node.file}:{node.line}: {node.name[:40]}..."
+            raise Invalid(f"{place}: the name is longer than {MAX_NAME} characters")
+    run.warnings = [*given["warnings"], *_site_warnings(run)]
     return run
 
 
-def _check_images(growth: Growth) -> None:
-    """An image that has yet to be evaluated counts. Each attempt is checked again, at the site where it is to run."""
-    run = growth.run
+def _check_images(expansion: Expansion) -> None:
+    """Refuse images at a site with no container runtime. An image that has yet to be evaluated counts too."""
+    run = expansion.run
     if run.on_host or run.site.has_containers:
         return
-    known = {each.node.id for each in growth.evaluated}
-    calls = {each.node.id for each in growth.evaluated if each.image(run)}
+    known = {each.node.id for each in expansion.evaluated}
+    calls = {each.node.id for each in expansion.evaluated if each.image(run)}
     for id in outline.of(run).nodes.keys() - known:
-        given = {key: run.inputs[id][it] for key in IMAGE_KEYS if (it := f"runtime.{key}") in run.inputs.get(id, ())}
-        if set(run.outline["images"].get(id, ())) - given.keys() or any(it not in NO_IMAGE for it in given.values()):
+        overrides = run.inputs.get(id, {})
+        given = {key: overrides[name] for key in IMAGE_KEYS if (name := f"runtime.{key}") in overrides}
+        if set(run.outline["images"].get(id, ())) - given.keys() or any(given[key] not in NO_IMAGE for key in given):
             calls.add(id)
     if tasks := sorted({outline.of(run).nodes[id].text for id in calls}):
         raise Invalid(
@@ -179,7 +179,7 @@ def _check_images(growth: Growth) -> None:
 
 
 def _check_store(login: Login, site: Site) -> None:
-    """Calls would run, and then have nowhere to put their outputs. In the site's own root they are held before that."""
+    """Refuse an unusable store before calls run. One in the site's own root is checked before each attempt."""
     if login.site_id != site.id or login.site.results:
         try:
             make_usable(login, login.results)
@@ -190,7 +190,7 @@ def _check_store(login: Login, site: Site) -> None:
             return
 
 
-def _about_site(run: Run) -> list[str]:
+def _site_warnings(run: Run) -> list[str]:
     if shlex.quote(root := run.site.root.replace("{user}", "")) != root:
         return [f"the paths of inputs at {run.site} start with {run.site.root}, so commands must quote them"]
     return []
@@ -204,14 +204,14 @@ def _program(sources: Sources, inputs: Inputs) -> Program:
     if sources.main not in sources.files:
         raise Invalid(f"{sources.main} is not among the files that were sent")
     task = ""
-    # For a file that has tasks and no workflow. What is wrong with the text is found later.
+    # The first input names the task to run, if the file has no workflow. Errors in the text are reported later.
     with suppress(ValueError, RecursionError, TypeError, AttributeError):
         task = next((key for key in json.loads(inputs.text.removeprefix("\ufeff")) if not key.startswith("#")), "")
     return Program.new({"main": sources.main, "files": dict(sources.files), "task": task.partition(".")[0]})
 
 
-def _check(program: Program, item: dict[str, Any], reach: Any = None) -> dict[str, Any]:
-    [result] = evaluation.evaluate(program, "checks", [item], reach)
+def _check(program: Program, item: JsonDict, files: Callable[..., Answers] = dict) -> JsonDict:
+    [result] = evaluation.evaluate(program, "checks", [item], files)
     assert result is not None
     if "error" in result:
         raise Invalid(result["error"].encode(errors="replace").decode())
@@ -219,27 +219,27 @@ def _check(program: Program, item: dict[str, Any], reach: Any = None) -> dict[st
 
 
 def latest_runs(workflow: Workflow) -> list[Run]:
-    """Of each WDL workflow that has been added to it, the last."""
-    runs = workflow.runs.defer("sources", "outline", "inputs").order_by("id")
+    """Return the latest run of each WDL workflow that has been added to this workflow."""
+    runs = workflow.runs.slim().order_by("id")
     if not (latest := {run.name: run for run in runs}):
         raise NotFound(f"{workflow} has no WDL in it; add some with swif2 add-wdl")
     return list(latest.values())
 
 
 def final_values(run: Run) -> dict[str, values.Value]:
-    """By `workflow.output`."""
+    """Return a finished run's outputs, by `workflow.output`."""
     if not run.finished_at:
-        raise Invalid(f"{run} has no outputs: {_why_not(run)}")
+        raise Invalid(f"{run} has no outputs: {_why_no_outputs(run)}")
     found = final_outputs.in_store(run)
     return final_outputs.as_delivered(run, found, run.delivered_to) if run.delivered_to else found
 
 
 def present_values(run: Run) -> dict[str, values.Value]:
-    """The same, unless one of their files is gone. A site that does not answer proves nothing."""
+    """Return the final values, or raise if one of their files is gone. A site that does not answer proves nothing."""
     found = final_values(run)
     places = [(name, kind, path) for name, value in found.items() for kind, path in values.paths(value)]
     try:
-        looks = site_files.Reach(home_of(run.login), run.site).all(("look", path) for _, _, path in places)
+        looks = site_files.RunFiles(home_of(run.login), run.site).all(("look", path) for _, _, path in places)
     except SiteFault:
         return found
     dead = [
@@ -253,9 +253,9 @@ def present_values(run: Run) -> dict[str, values.Value]:
     return found
 
 
-def _why_not(run: Run) -> str:
-    its_own = Exists(Call.objects.filter(job=OuterRef("id"), run=run))
-    jobs = Job.objects.filter(its_own, workflow_id=run.workflow_id, superseded=False)
+def _why_no_outputs(run: Run) -> str:
+    of_run = Exists(Call.objects.filter(job=OuterRef("id"), run=run))
+    jobs = Job.objects.filter(of_run, workflow_id=run.workflow_id, superseded=False)
     for progress, words in [(Progress.ABANDONED, "was abandoned"), (Progress.PROBLEM, "has a problem")]:
         if name := jobs.filter(progress=progress).values_list("name", flat=True).first():
             return f"{name} {words}"
@@ -266,6 +266,6 @@ def _why_not(run: Run) -> str:
     return run.fault or "it is still running"
 
 
-def outputs(workflow: Workflow) -> dict[str, Any]:
+def outputs(workflow: Workflow) -> JsonDict:
     found = [present_values(run) for run in latest_runs(workflow)]
     return {name: values.plain(value) for named in found for name, value in named.items()}

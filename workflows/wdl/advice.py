@@ -1,4 +1,4 @@
-"""What to do about the problems that only WDL calls have."""
+"""Advice for the problems that only WDL calls can have."""
 
 from workflows.models import Problem
 from workflows.problems.advice import RESUME, RETRY

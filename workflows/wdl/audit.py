@@ -1,4 +1,4 @@
-"""For `swifsite audit`: each scope against the scopes in it, and each call against its job."""
+"""The checks of `swifsite audit`: each scope must agree with the scopes in it, and each call with its job."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -10,21 +10,21 @@ from workflows.audit.stuck import unscheduled
 from workflows.models import JobState, Workflow
 from workflows.wdl import loop
 from workflows.wdl.graph.outline import END, SCATTER
-from workflows.wdl.graph.scopes import Live, Scopes, State
+from workflows.wdl.graph.scopes import LoadedScope, Scopes, State
 from workflows.wdl.models import Call, Run
-from workflows.wdl.pending_reasons import HELD
+from workflows.wdl.pending_reasons import WAITING_STATES
 
 DONE = [State.ENDED, State.RECORDED, State.TAKEN]
 
 
 def check(workflow: Workflow) -> Iterator[Finding]:
     marked = workflow.summary.needs_analysis
-    for run in workflow.runs.defer("sources", "outline", "inputs"):
+    for run in workflow.runs.slim():
         audit = RunAudit(run)
-        yield from audit.of_scopes(list(run.scopes.filter(parent=None).values_list("id", flat=True)))
+        yield from audit.check_scopes(list(run.scopes.filter(parent=None).values_list("id", flat=True)))
         if run.shards != audit.shards and not run.undos.exists():
             yield Finding(Kind.WRONG_COUNT, f"{run} counts {run.shards} shards, and has {audit.shards}")
-        # What waits for the cache while the workflow is suspended is handed over by the analysis loop.
+        # Calls that wait for the cache while the workflow is suspended are woken by the analysis loop.
         if not run.due and loop.outstanding(Run.objects.filter(id=run.id), suspended=workflow.suspended or marked):
             yield unscheduled(f"{run} has something to evaluate", Loop.WDL)
         if not marked and run.calls.filter(state=State.RETIRING).exists():
@@ -36,22 +36,22 @@ def check(workflow: Workflow) -> Iterator[Finding]:
 class RunAudit:
     def __init__(self, run: Run) -> None:
         self.run, self.scopes, self.shards = run, Scopes(run), 0
-        # By a scope's id and a section's: how many scopes that has (under None), and how many of them have each name.
+        # For each scope and section: the number of its scopes (under None), and how many of those have each name.
         self.inside: dict[tuple[int, str], Counter[str | None]] = defaultdict(Counter)
 
-    def of_scopes(self, scope_ids: Sequence[int]) -> Iterator[Finding]:
-        """And of all in them, depth first, so that few are in memory."""
+    def check_scopes(self, scope_ids: Sequence[int]) -> Iterator[Finding]:
+        """Check the scopes and all that they contain. Going depth first keeps few in memory."""
         for ids in chunks(scope_ids):
             scopes = self.scopes.load(ids)
-            yield from self.of_scopes(self.scopes.child_ids([each.row.id for each in scopes if each.row.sections]))
-            yield from _of_calls(ids)
+            yield from self.check_scopes(self.scopes.child_ids([each.row.id for each in scopes if each.row.sections]))
+            yield from _check_calls(ids)
             for scope in scopes:
                 self.inside[scope.row.parent_id or 0, scope.node.id].update([None, *scope.exported()])
                 where = f"{self.run}{f', in {scope.row}' if scope.parent else ''}"
-                yield from (Finding(kind, f"{where}: {text}") for kind, text in self._of_scope(scope))
+                yield from (Finding(kind, f"{where}: {text}") for kind, text in self._check_scope(scope))
                 del self.scopes.by_id[scope.row.id]
 
-    def _of_scope(self, scope: Live) -> Iterator[Finding]:
+    def _check_scope(self, scope: LoadedScope) -> Iterator[Finding]:
         for node_id, section in scope.row.sections.items():
             self.shards += section["size"] if self.scopes.outline.nodes[node_id].kind == SCATTER else 0
             have = self.inside.pop((scope.row.id, node_id), Counter())
@@ -66,14 +66,13 @@ class RunAudit:
             yield unscheduled(f"{ready[0].name} is ready to be evaluated", Loop.WDL)
 
 
-def _of_calls(scope_ids: Sequence[int]) -> Iterator[Finding]:
-    facts = ("job_id", "job__name", "state", "execution", "job__state", "job__execution", "job__unmet")
-    for job_id, name, state, execution, job_state, job_execution, unmet in Call.objects.filter(
-        scope_id__in=scope_ids
-    ).values_list(*facts):
+def _check_calls(scope_ids: Sequence[int]) -> Iterator[Finding]:
+    columns = ("job_id", "job__name", "state", "execution", "job__state", "job__execution", "job__unmet")
+    calls = Call.objects.filter(scope_id__in=scope_ids).values_list(*columns)
+    for job_id, name, state, execution, job_state, job_execution, unmet in calls:
         if (state in DONE) != (job_state == JobState.DONE) or execution != job_execution:
             recorded = f"its call is {state} in execution {execution}"
             yield Finding(Kind.WRONG_STATE, f"job {job_id} ({name}) is {job_state} in {job_execution}, and {recorded}")
-        elif job_state == JobState.PENDING and bool(unmet) != (state in HELD):
+        elif job_state == JobState.PENDING and bool(unmet) != (state in WAITING_STATES):
             kind, held = (Kind.STUCK, "held back") if unmet else (Kind.WRONG_STATE, "free to start")
             yield Finding(kind, f"job {job_id} ({name}) is {state}, and yet {held}")

@@ -1,4 +1,4 @@
-"""Asking the evaluator, and answering what it asks about files."""
+"""The server's side of the evaluator: starts its processes, sends requests, and answers its questions about files."""
 
 import json
 import math
@@ -11,7 +11,6 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import workflows
 from sites.db.chunks import chunks
@@ -19,19 +18,16 @@ from sites.db.fields import digest
 from sites.shells.waiting import waiting
 from workflows.wdl import limits
 from workflows.wdl.models import Run
+from workflows.wdl.values import Answers, JsonDict, Question
 
-Question = tuple[str, ...]
-Answers = dict[Question, Any]
-Item = dict[str, Any]
-
-# The evaluator keeps its own limits. This is for one that cannot, on a host however busy.
+# The evaluator enforces its own limits. This catches one that fails to, however busy the host is.
 PATIENCE_SECONDS = 10 * limits.LOADING_SECONDS
-# It ends by itself somewhat later.
+# An idle evaluator exits by itself somewhat later than this.
 IDLE_SECONDS = 240
 MOST_PROGRAMS = 30
 ITEMS_PER_EVALUATOR = 300
 MOST_EVALUATORS = min(os.cpu_count() or 1, 3)
-# Of the files that the items of one request have read.
+# The limit on the file contents that the items of one request read.
 ANSWER_BYTES = 100 * 10**6
 DIED = "the WDL evaluator died on it twice; the server's log may say why"
 
@@ -40,14 +36,14 @@ DIED = "the WDL evaluator died on it twice; the server's log may say why"
 class Program:
     key: str
     # Called only for an evaluator that has yet to read them.
-    sources: Callable[[], Mapping[str, Any]]
+    sources: Callable[[], JsonDict]
 
     @classmethod
     def of(cls, run: Run) -> "Program":
         return cls(run.program, lambda: run.sources)
 
     @classmethod
-    def new(cls, sources: Mapping[str, Any]) -> "Program":
+    def new(cls, sources: JsonDict) -> "Program":
         return cls(digest(json.dumps(sources, sort_keys=True)), lambda: sources)
 
 
@@ -57,10 +53,10 @@ class Evaluator:
             [sys.executable, "-X", "utf8", "-P", "-m", "workflows.wdl.evaluator"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            # None of the server's secrets.
+            # The evaluator gets none of the server's secrets.
             env={"PYTHONPATH": str(Path(workflows.__file__).parents[1])},
             cwd="/",
-            # Ctrl-C is for the server. This ends when its input does.
+            # Ctrl-C is meant for the server. The evaluator exits when its input closes.
             start_new_session=True,
         )
         self.programs: list[str] = []
@@ -71,8 +67,8 @@ class Evaluator:
         fresh = time.monotonic() - self.used_at < IDLE_SECONDS and len(self.programs) < MOST_PROGRAMS
         return fresh and self.process.poll() is None
 
-    def ask(self, program: Program, request: Mapping[str, Any]) -> list[Item] | None:
-        """None if it has died."""
+    def ask(self, program: Program, request: JsonDict) -> list[JsonDict] | None:
+        """Return the results, or None if the evaluator has died."""
         assert self.process.stdin
         assert self.process.stdout
         sources = {} if program.key in self.programs else {"sources": program.sources()}
@@ -99,27 +95,27 @@ class Evaluator:
 _idle: list[Evaluator] = []
 
 
-def _take() -> Evaluator:
+def _get_evaluator() -> Evaluator:
     while True:
         try:
             evaluator = _idle.pop()
         except IndexError:
             return Evaluator()
-        # One that came through a fork is still the parent's.
+        # An evaluator that was inherited through a fork still belongs to the parent.
         if evaluator.owner == os.getpid():
             if evaluator.usable:
                 return evaluator
             evaluator.end()
 
 
-def _ask(program: Program, request: Mapping[str, Any]) -> list[Item]:
-    """If an item kills the evaluator, only that one fails."""
+def _ask(program: Program, request: JsonDict) -> list[JsonDict]:
+    """Send a request. If the evaluator dies, try the first item alone, so that only the item at fault fails."""
     first = {**request, "items": request["items"][:1]}
     return _try(program, request) or _try(program, first) or [{"error": DIED, "runaway": True, "missing": ""}]
 
 
-def _try(program: Program, request: Mapping[str, Any]) -> list[Item] | None:
-    evaluator, results = _take(), None
+def _try(program: Program, request: JsonDict) -> list[JsonDict] | None:
+    evaluator, results = _get_evaluator(), None
     try:
         results = evaluator.ask(program, request)
     finally:
@@ -130,15 +126,15 @@ def _try(program: Program, request: Mapping[str, Any]) -> list[Item] | None:
     return results
 
 
-def _share_out(program: Program, request: Mapping[str, Any], items: Mapping[int, Item]) -> list[tuple[int, Item]]:
-    """The results of some of the items, by their keys. Many items are shared among evaluators that work at once."""
+def _ask_in_parallel(program: Program, request: JsonDict, items: Mapping[int, JsonDict]) -> list[tuple[int, JsonDict]]:
+    """Return the results of some of the items, with their keys. Many items are split among several evaluators."""
 
-    def ask(keys: Sequence[int]) -> list[tuple[int, Item]]:
+    def ask(keys: Sequence[int]) -> list[tuple[int, JsonDict]]:
         return list(zip(keys, _ask(program, {**request, "items": [items[key] for key in keys]}), strict=False))
 
     if (count := min(len(items) // ITEMS_PER_EVALUATOR, MOST_EVALUATORS)) < 2:
         return ask(list(items))
-    # Here, so that no other thread opens a connection to the database for them.
+    # Load the sources here, so that no other thread opens a database connection for them.
     program.sources()
     with waiting(), ThreadPoolExecutor(count) as threads:
         return [each for share in threads.map(ask, chunks(items, math.ceil(len(items) / count))) for each in share]
@@ -147,21 +143,21 @@ def _share_out(program: Program, request: Mapping[str, Any], items: Mapping[int,
 def evaluate(
     program: Program,
     service: str,
-    items: Sequence[Item],
+    items: Sequence[JsonDict],
     answer: Callable[[Collection[Question]], Answers],
-    **context: Any,
-) -> list[Item | None]:
-    """Each item's result, which has "error" if it failed, or None if it is left for another time.
+    **context: object,
+) -> list[JsonDict | None]:
+    """Return each item's result, which has "error" if it failed, or None if it is left for a later call.
 
-    At least one has a result. After one that has met a limit, no more are tried.
+    At least one item gets a result. After one has exceeded a limit, no more are tried.
     """
-    results: list[Item | None] = [None] * len(items)
+    results: list[JsonDict | None] = [None] * len(items)
     answers: Answers = {}
     left, read = list(range(len(items))), 0
     while left:
         request = {"service": service, "answers": list(answers.items()), **context}
         needs = {}
-        for position, result in _share_out(program, request, {each: items[each] for each in left}):
+        for position, result in _ask_in_parallel(program, request, {each: items[each] for each in left}):
             if "needs" in result:
                 needs[position] = [tuple(question) for question in result["needs"]]
             else:

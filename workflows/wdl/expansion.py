@@ -1,12 +1,11 @@
-"""One step of a run's growth: take in finished calls, evaluate what that makes ready, gather, and open sections.
+"""Expands a run by one step: reads finished calls, evaluates the nodes that are ready, gathers, and opens sections.
 
-It is all worked out in memory, with no lock, and then committed as a whole.
+The step is worked out in memory with no lock, and then committed as a whole.
 """
 
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from django.db.models import F, Max
 
@@ -19,39 +18,39 @@ from workflows.loops import writing
 from workflows.state.states import Change
 from workflows.wdl import evaluation, limits
 from workflows.wdl.calls import jobs
-from workflows.wdl.evaluation import Item, Program
+from workflows.wdl.evaluation import Program
 from workflows.wdl.files import final_outputs, site_files, store
 from workflows.wdl.graph.outline import CALL, END, IF, SCATTER, WORKFLOW, Node
-from workflows.wdl.graph.scopes import Live, Scopes, State, columns
+from workflows.wdl.graph.scopes import LoadedScope, Scopes, State, columns
 from workflows.wdl.models import Call, Run, Scope
-from workflows.wdl.values import Value
+from workflows.wdl.values import JsonDict, Value
 
-# No more is begun after so long, or with so many scopes at hand.
+# A step begins nothing more after this long, or with this many new scopes.
 STEP_SECONDS = 3
 MOST_SCOPES = CHUNK
 MARKS_PER_SLICE = 5000
-# While the user waits.
+# The first step is smaller, because the user waits for it.
 MOST_FIRST_SCOPES = 200
 NEW_COLUMNS = ("run_id", "parent_id", "node", "index", "prefix", "shard", "due", "values", "given", "sections")
 
 
-class Growth:
+class Expansion:
     def __init__(self, run: Run) -> None:
         self.run, self.scopes = run, Scopes(run)
-        self.reach = site_files.Reach(run.login, run.site)
-        # Those that may have something ready, and those that still may when this step ends.
-        self.active: dict[Live, None] = {}
-        self.unfinished: set[Live] = set()
-        self.new: list[Live] = []
-        self.taken: list[int] = []
+        self.files = site_files.RunFiles(run.login, run.site)
+        # The scopes that may have a node ready, and those that still may when this step ends.
+        self.active: dict[LoadedScope, None] = {}
+        self.unfinished: set[LoadedScope] = set()
+        self.new: list[LoadedScope] = []
+        self.read_calls: list[int] = []
         self.evaluated: list[jobs.Evaluated] = []
-        # Stored scopes, each with a section whose scopes may be waiting for these names.
-        self.news: dict[tuple[Live, Node], set[str]] = defaultdict(set)
+        # For each stored scope and section, the names that have just got values and that the section's scopes may need.
+        self.new_names: dict[tuple[LoadedScope, Node], set[str]] = defaultdict(set)
         self.shards, self.halted = 0, False
         self.most_scopes = MOST_SCOPES if run.id else min(MOST_SCOPES, MOST_FIRST_SCOPES)
 
     def begin(self) -> None:
-        """For a run that is not stored yet."""
+        """Open the top scope of a run that is not stored yet."""
         self._open(Scope(), self.scopes.outline.top, None, self.run.inputs.get("", {}))
 
     def resume(self) -> None:
@@ -60,12 +59,12 @@ class Growth:
         for (call_id, _, node_id, outputs), scope in zip(rows, self.scopes.load([row[1] for row in rows]), strict=True):
             name = self.scopes.outline.nodes[node_id].name
             self._put(scope, {name: None} | {f"{name}.{key}": value for key, value in outputs["values"].items()})
-            self.taken.append(call_id)
+            self.read_calls.append(call_id)
         for scope in self.scopes.load(list(self.run.scopes.filter(due=True).values_list("id", flat=True)[:CHUNK])):
             self.active[scope] = None
 
-    def grow(self) -> None:
-        stop_at, examined = time.monotonic() + STEP_SECONDS, set[Live]()
+    def expand(self) -> None:
+        stop_at, examined = time.monotonic() + STEP_SECONDS, set[LoadedScope]()
         while self.active and not self.halted and not (examined and time.monotonic() > stop_at):
             scopes, self.active = list(self.active), {}
             examined.update(scopes)
@@ -79,31 +78,31 @@ class Growth:
     def errors(self) -> list[str]:
         return [each.result["error"] for each in self.evaluated if "error" in each.result]
 
-    def _examine(self, scope: Live) -> list[Node]:
-        """Returns the nodes that are ready to be evaluated."""
+    def _examine(self, scope: LoadedScope) -> list[Node]:
+        """Gather and open the scope's sections, and return the nodes that are ready to be evaluated."""
         body = scope.node.body or ()
         for node in (node for node in body if node.id in scope.row.sections):
             self._gather(scope, node)
         ready = scope.ready()
-        # Otherwise its new scopes would have to be looked at again at once.
+        # Sections open only when nothing else is ready, or their new scopes would have to be examined again at once.
         for node in () if ready else (node for node in body if node.id in scope.row.sections):
             self._open_section(scope, node)
         if END not in scope.values and scope.node.ends_with <= scope.values.keys():
             self._put(scope, {END: None})
         return ready
 
-    def _put(self, scope: Live, values: dict[str, Value]) -> None:
+    def _put(self, scope: LoadedScope, values: dict[str, Value]) -> None:
         if scope.put(values) and scope.parent:
             self.active[scope.parent] = None
         self.active[scope] = None
         for node in (node for node in scope.node.body or () if node.uses and node.id in scope.row.sections):
             if scope.row.sections[node.id]["opened"] and (names := node.uses.intersection(values)):
-                self.news[scope, node] |= names
+                self.new_names[scope, node] |= names
 
-    def _evaluate(self, ready: Sequence[tuple[Live, Node]]) -> None:
+    def _evaluate(self, ready: Sequence[tuple[LoadedScope, Node]]) -> None:
         if not ready:
             return
-        numbers: dict[tuple[Live, str], int] = {}
+        numbers: dict[tuple[LoadedScope, str], int] = {}
         attempts = jobs.attempts_so_far(scope.calls[node.id][0] for scope, node in ready if node.id in scope.calls)
         items = [
             {
@@ -118,7 +117,7 @@ class Growth:
             Program.of(self.run),
             "nodes",
             items,
-            self.reach,
+            self.files,
             values=[holder.values[name] for holder, name in numbers],
             overrides={node.id: self.run.inputs[node.id] for _, node in ready if node.id in self.run.inputs},
             bases=self.run.bases,
@@ -130,9 +129,9 @@ class Growth:
         for (scope, node), result in zip(ready, results, strict=True):
             self.active[scope] = None
             if result and not self.halted:
-                self._take(scope, node, self._within_limit(node, result))
+                self._apply(scope, node, self._within_limit(node, result))
 
-    def _within_limit(self, node: Node, result: Item) -> Item:
+    def _within_limit(self, node: Node, result: JsonDict) -> JsonDict:
         if node.kind != SCATTER or "error" in result:
             return result
         if self.run.shards + self.shards + len(result["value"]) <= limits.SHARDS_PER_RUN:
@@ -141,7 +140,7 @@ class Growth:
         text = f"the run would have more than the limit of {limits.SHARDS_PER_RUN:,} shards"
         return {"error": f"{node.file}:{node.line}: scatter: {text}", "runaway": True}
 
-    def _take(self, scope: Live, node: Node, result: Item) -> None:
+    def _apply(self, scope: LoadedScope, node: Node, result: JsonDict) -> None:
         self.halted = result.get("runaway", False)
         if node.kind == CALL or "error" in result or node.id in scope.calls:
             job_id = scope.calls.get(node.id, (0,))[0]
@@ -153,7 +152,7 @@ class Growth:
                 scope.changed.add("sections")
             self._put(scope, {node.value: result["value"]})
 
-    def _open_section(self, scope: Live, node: Node) -> None:
+    def _open_section(self, scope: LoadedScope, node: Node) -> None:
         section = scope.row.sections[node.id]
         first = section["opened"]
         last = min(section["size"], first + max(self.most_scopes - len(self.new), 0))
@@ -170,15 +169,15 @@ class Growth:
         if last < section["size"]:
             self.unfinished.add(scope)
         elif scope.values[node.value]:
-            # Its scopes have the items now.
+            # The section's scopes hold the items now, so the array is dropped.
             scope.put({node.value: None})
 
-    def _open(self, row: Scope, node: Node, parent: Live | None, given: dict[str, Value]) -> None:
+    def _open(self, row: Scope, node: Node, parent: LoadedScope | None, given: dict[str, Value]) -> None:
         row.node, row.given = node.id, list(given)
-        self.new.append(scope := Live(row, node, parent))
+        self.new.append(scope := LoadedScope(row, node, parent))
         self._put(scope, given)
 
-    def _gather(self, scope: Live, node: Node) -> None:
+    def _gather(self, scope: LoadedScope, node: Node) -> None:
         section = scope.row.sections[node.id]
         whole = (name for name in node.exports if section["have"].get(name, 0) == section["size"])
         if not (names := [name for name in whole if name not in scope.values]):
@@ -191,37 +190,41 @@ class Growth:
         single = {name: next(iter(items), None) for name, items in gathered.items()}
         self._put(scope, dict.fromkeys(names) | (gathered if node.kind == SCATTER else single))
 
-    def _children(self, scope: Live, node: Node) -> Iterator[tuple[int, dict[str, Value]]]:
+    def _children(self, scope: LoadedScope, node: Node) -> Iterator[tuple[int, dict[str, Value]]]:
         yield from ((each.row.index, each.values) for each in self.new if each.parent is scope and each.node is node)
         for rows in self.scopes.children([scope.row.id] if scope.row.id else [], node):
             for id, index, values in rows.values_list("id", "index", "values").iterator():
                 yield index, self.scopes.by_id[id].values if id in self.scopes.by_id else values
 
     def mark_ahead(self, ctx: PassContext) -> None:
-        """Before the commit, and in chunks, mark the scopes that get news.
+        """Mark as due the stored scopes that need the new values, in chunks before the commit.
 
         There may be any number of them, and a mark does no harm if the commit never comes.
         """
-        told = [id for (scope, node), names in self.news.items() for id in self._told([scope.row.id], node, names)]
-        for ids in chunks(told, MARKS_PER_SLICE):
+        waiting = [
+            id
+            for (scope, node), names in self.new_names.items()
+            for id in self._waiting_scopes([scope.row.id], node, names)
+        ]
+        for ids in chunks(waiting, MARKS_PER_SLICE):
             with writing(ctx, self.run.workflow_id):
                 Scope.objects.filter(unindexed(current=True), id__in=ids).update(due=True)
                 sqlite_write_lock.give_way_after()
 
     def _final_outputs(self) -> list[Value] | None:
-        """If this step has given the run its outputs."""
+        """Return the run's outputs, if this step has produced them."""
         top = next((each for each in [*self.new[:1], *self.scopes.by_id.values()] if each.parent is None), None)
         if top and END in top.values and not self.run.ended_at:
             return [top.values[name] for name in top.node.outputs.values()]
         return None
 
     def commit(self, change: Change) -> None:
-        for scope in filter(self._has_news, [*self.scopes.by_id.values(), *self.new]):
+        for scope in filter(self._needs_new_names, [*self.scopes.by_id.values(), *self.new]):
             scope.row.due = True
             scope.changed.add("due")
         self.scopes.save()
         self._insert_scopes()
-        for ids in chunks(self.taken):
+        for ids in chunks(self.read_calls):
             Call.objects.filter(id__in=ids).update(state=State.TAKEN)
         jobs.commit(change, self.run, self.evaluated)
         Run.objects.filter(id=self.run.id).update(shards=F("shards") + self.shards, halted=self.halted)
@@ -233,7 +236,7 @@ class Growth:
                 change.record(f"{self.run} has its outputs")
 
     def _insert_scopes(self) -> None:
-        """Parents first, since their ids are needed."""
+        """Insert the new scopes, parents first, since the children need their ids."""
         left = self.new
         while level := [each for each in left if each.parent is None or each.parent.row.id]:
             for scope in level:
@@ -241,26 +244,26 @@ class Growth:
             last_id = Scope.objects.aggregate(last=Max("id"))["last"] or 0
             insert_rows(Scope, [columns(scope.row, NEW_COLUMNS) for scope in level])
             # MySQL does not return the ids. Under the workflow's lock, its newest scopes are these, in order.
-            made: Any = Scope.objects.filter(id__gt=last_id).order_by("id").values_list("id", "run_id")
+            made = Scope.objects.filter(id__gt=last_id).order_by("id").values_list("id", "run_id")
             for scope, id in zip(level, [id for id, run_id in made if run_id == self.run.id], strict=True):
                 scope.row.id = id
             left = [each for each in left if not each.row.id]
 
-    def _has_news(self, scope: Live) -> bool:
+    def _needs_new_names(self, scope: LoadedScope) -> bool:
         inner = scope
         while inner.parent:
-            if _needs_any(scope.node, self.news.get((inner.parent, inner.node), set())):
+            if _needs_any(scope.node, self.new_names.get((inner.parent, inner.node), set())):
                 return True
             inner = inner.parent
         return False
 
-    def _told(self, parent_ids: Sequence[int], node: Node, names: set[str]) -> Iterator[int]:
-        """The stored scopes that may be waiting for these names."""
+    def _waiting_scopes(self, parent_ids: Sequence[int], node: Node, names: set[str]) -> Iterator[int]:
+        """Yield the ids of the stored scopes that may be waiting for these names."""
         deeper = [each for each in node.body or () if each.uses & names]
         ids = self.scopes.child_ids([id for id in parent_ids if id], node)
         yield from ids if _needs_any(node, names) else ()
         for each in deeper:
-            yield from self._told(ids, each, names)
+            yield from self._waiting_scopes(ids, each, names)
 
 
 def _needs_any(node: Node, names: set[str]) -> bool:

@@ -1,4 +1,4 @@
-"""docs/wdl.md states these."""
+"""The limits on WDL files and runs. docs/wdl.md lists them."""
 
 SOURCE_FILES = 500
 SOURCE_BYTES = 5 * 10**6

@@ -1,11 +1,10 @@
-"""The WDL loop: for each run whose files one login reaches, a step of each kind of work that is outstanding.
+"""The WDL loop, which takes each of a login's runs one step further.
 
-It is apart from analysis because it waits for the evaluator, and for the user's files.
+It is separate from analysis because it waits for the evaluator and for the user's files.
 """
 
 import logging
 from datetime import timedelta
-from typing import Protocol
 
 from django.db import Error as DatabaseError
 from django.db.models import F, Min, Q, QuerySet
@@ -16,9 +15,8 @@ from sites.errors import SiteFault
 from sites.loops.leases import LeaseLost, PassContext, soonest, until
 from workflows.errors import NotFound
 from workflows.loops import writing
-from workflows.state.states import Change
 from workflows.wdl.cache import call_cache, checksums
-from workflows.wdl.expansion import Growth
+from workflows.wdl.expansion import Expansion
 from workflows.wdl.files import final_outputs, store
 from workflows.wdl.graph.scopes import State
 from workflows.wdl.models import Call, Run, Scope
@@ -28,12 +26,8 @@ log = logging.getLogger(__name__)
 RUNS_PER_PASS = 10
 RETRY_AFTER = timedelta(seconds=10)
 HASHING_SECONDS = 0.5
-# The analysis loop cuts it short when it has finished the rollback.
-UNDOING_PAUSE = timedelta(seconds=1)
-
-
-class Step(Protocol):
-    def commit(self, change: Change) -> None: ...
+# The analysis loop ends this pause early when it has finished the rollback.
+ROLLBACK_PAUSE = timedelta(seconds=1)
 
 
 def run(ctx: PassContext) -> float | None:
@@ -46,7 +40,7 @@ def run(ctx: PassContext) -> float | None:
 
 
 def _work_on(ctx: PassContext, run_id: int) -> None:
-    runs = Run.objects.select_related("workflow", "site").defer("sources", "outline", "inputs")
+    runs = Run.objects.select_related("workflow", "site").slim()
     if (run := runs.filter(id=run_id).first()) is None:
         return
     run.login, fault, pause = ctx.login, "", timedelta()
@@ -67,27 +61,27 @@ def _work_on(ctx: PassContext, run_id: int) -> None:
             change.record(f"{run} cannot go on for now: {fault}")
         row = Run.objects.filter(id=run.id)
         due = outstanding(row, suspended=change.workflow.suspended) or row.exclude(delivery_error="").exists()
-        # A rollback meanwhile has work for it at once.
+        # A rollback that came meanwhile has left work to do at once.
         pause = pause if not pause or row.filter(revision=run.revision).exists() else timedelta()
-        # The time also makes runs take turns.
+        # Ordering by retry_at also makes the runs take turns.
         row.update(fault=fault, due=due, retry_at=change.now + pause if due else None)
 
 
 def _steps(ctx: PassContext, run: Run) -> timedelta:
-    """Returns how long there is nothing to do."""
+    """Do one step of each kind of outstanding work, and return how long to pause."""
     if run.undos.exists():
-        return UNDOING_PAUSE
+        return ROLLBACK_PAUSE
     if run.ended_at and not run.finished_at:
         return final_outputs.step(ctx, run)
     if worked := run.calls.filter(state=State.ENDED).exists():
         _commit(ctx, run, call_cache.Entries(run))
-    if not run.halted and _can_grow([run.id]):
-        (growth := Growth(run)).resume()
-        growth.grow()
+    if not run.halted and _can_expand([run.id]):
+        (expansion := Expansion(run)).resume()
+        expansion.expand()
         if not run.workflow.suspended:
-            call_cache.mark_misses(ctx, run, growth.reach, growth.evaluated)
-        growth.mark_ahead(ctx)
-        _commit(ctx, run, growth)
+            call_cache.mark_misses(ctx, run, expansion.files, expansion.evaluated)
+        expansion.mark_ahead(ctx)
+        _commit(ctx, run, expansion)
         worked = True
     if run.workflow.suspended:
         return timedelta()
@@ -101,18 +95,16 @@ def _steps(ctx: PassContext, run: Run) -> timedelta:
     return timedelta(seconds=0 if worked else HASHING_SECONDS)
 
 
-def _commit(ctx: PassContext, run: Run, step: Step) -> None:
+def _commit(ctx: PassContext, run: Run, step: Expansion | call_cache.Lookup | call_cache.Entries) -> None:
     with writing(ctx, run.workflow_id) as change:
         if not change.workflow.deleted and Run.objects.filter(id=run.id, revision=run.revision).exists():
             step.commit(change)
             sqlite_write_lock.give_way_after()
 
 
-def _can_grow(run_ids: list[int]) -> bool:
-    return (
-        Call.objects.filter(run_id__in=run_ids, state=State.RECORDED).exists()
-        or Scope.objects.filter(run_id__in=run_ids, due=True).exists()
-    )
+def _can_expand(run_ids: list[int]) -> bool:
+    recorded = Call.objects.filter(run_id__in=run_ids, state=State.RECORDED)
+    return recorded.exists() or Scope.objects.filter(run_id__in=run_ids, due=True).exists()
 
 
 def outstanding(runs: QuerySet[Run], *, suspended: bool) -> bool:
@@ -120,8 +112,5 @@ def outstanding(runs: QuerySet[Run], *, suspended: bool) -> bool:
     states = [State.ENDED, *([] if suspended else [State.LOOKING, State.HASHING])]
     calls = Call.objects.filter(run_id__in=list(halted), state__in=states)
     errors = runs.filter(ended_at__isnull=False, finished_at=None).values_list("delivery_error", flat=True)
-    return (
-        calls.exists()
-        or _can_grow([id for id in halted if not halted[id]])
-        or not all(map(final_outputs.needs_person, errors))
-    )
+    going = [id for id in halted if not halted[id]]
+    return calls.exists() or _can_expand(going) or not all(map(final_outputs.needs_person, errors))

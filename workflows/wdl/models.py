@@ -1,8 +1,7 @@
-"""What is stored of WDL runs. It is all plain JSON, with values as values.py has them, and none of it is miniwdl's."""
+"""The models of WDL runs. Values are stored as the plain JSON of values.py, never as miniwdl's objects."""
 
 import json
 import zlib
-from typing import Any
 
 from django.db import models
 from django.db.models import Exists, OuterRef
@@ -11,47 +10,51 @@ from django.utils import timezone
 from sites.db.fields import Flag
 from sites.models import Login, Site
 from workflows.models import Job, Workflow
+from workflows.wdl.values import Json, JsonDict
 
 KIND = "WDL run"
 WORTH_COMPRESSING = 1000
 _JSON = json.JSONEncoder(separators=(",", ":"), check_circular=False)
 
 
-def pack(value: Any) -> bytes:
+def pack(value: object) -> bytes:
     text = _JSON.encode(value).encode()
     return zlib.compress(text, 1) if len(text) > WORTH_COMPRESSING else text
 
 
 class Packed(models.Field):
-    """JSON that keeps its order and every character on any database, in a fraction of the room."""
+    """Compressed JSON, which keeps its keys' order and every character on any database."""
 
     def get_internal_type(self) -> str:
         return "BinaryField"
 
-    def from_db_value(self, value: Any, *_: Any) -> Any:
+    def from_db_value(self, value: bytes, *_: object) -> Json:
         # zlib's output begins with an x, and no JSON does.
         return json.loads(zlib.decompress(value) if value[:1] == b"x" else value)
 
-    def get_db_prep_value(self, value: Any, connection: Any, prepared: bool = False) -> Any:
+    def get_db_prep_value(self, value: object, connection: object, prepared: bool = False) -> bytes:
         return pack(value)
 
-    def get_default(self) -> Any:
+    def get_default(self) -> JsonDict:
         return {}
 
 
 class RunQuerySet(models.QuerySet["Run"]):
+    def slim(self) -> "RunQuerySet":
+        return self.defer("sources", "outline", "inputs")
+
     def without_outputs(self) -> "RunQuerySet":
-        """But for those whose WDL workflow has been added to the same workflow again."""
+        """Return the unfinished runs, except those whose WDL workflow has since been added again."""
         later = Run.objects.filter(workflow=OuterRef("workflow"), name=OuterRef("name"), id__gt=OuterRef("id"))
         return self.filter(~Exists(later), finished_at=None)
 
 
 class Run(models.Model):
     workflow = models.ForeignKey(Workflow, on_delete=models.DO_NOTHING, related_name="runs")
-    # The WDL workflow's.
+    # The name of the WDL workflow.
     name = models.CharField(max_length=255)
     site = models.ForeignKey(Site, on_delete=models.PROTECT, related_name="+")
-    # The owner's at home. Its files are read through it, and its calls' outputs go to the store that this had then.
+    # The owner's login at home, which reads the run's files, and that login's store when the run was added.
     login = models.ForeignKey(Login, on_delete=models.PROTECT, related_name="+")
     store = models.TextField()
     cache = models.BooleanField(default=True)
@@ -74,21 +77,21 @@ class Run(models.Model):
     bases = models.JSONField(default=list)
     warnings = models.JSONField(default=list)
 
-    # Goes up when anything but the WDL loop changes its scopes. What that loop had worked out meanwhile is dropped.
+    # Goes up when anything but the WDL loop changes the scopes. The loop then drops the step that it was working on.
     revision = models.IntegerField(default=0)
     shards = models.IntegerField(default=0)
-    # It has met a limit, and grows no further until the job that tells of that is retried.
+    # The run has exceeded a limit, and expands no further until the job that reports that is retried.
     halted = models.BooleanField(default=False)
-    # What keeps the WDL loop from working on it, and when that tries again.
+    # Why the WDL loop cannot work on the run, and when it tries again.
     fault = models.TextField(blank=True)
     retry_at = models.DateTimeField(null=True)
-    # Since when the values of all its outputs have been known, and its site's reference directories at that time.
+    # When all outputs got their values, and the site's reference directories at that time.
     ended_at = models.DateTimeField(null=True)
     references = models.JSONField(default=list)
-    # Where their files have been copied, or why they have not been.
+    # Where the output files have been copied, or why they have not been.
     delivered_to = models.TextField(blank=True)
     delivery_error = models.TextField(blank=True)
-    # Since when it has had its outputs, there.
+    # When the outputs were delivered.
     finished_at = models.DateTimeField(null=True)
     # There may be something for the WDL loop to do. It is set and cleared under the workflow's lock.
     due = Flag(default=True)
@@ -121,7 +124,7 @@ class Scope(models.Model):
 
     # By the names of outline.py.
     values = Packed()
-    # Those of them that it was given, and did not work out.
+    # The names of the values that the scope was given, as opposed to evaluated.
     given = models.JSONField(default=list)
     # For each section whose items are known: {"size": ..., "opened": ..., "have": {name: how many scopes have it}}.
     sections = models.JSONField(default=dict)
@@ -137,7 +140,7 @@ class Scope(models.Model):
 
 
 class Undo(models.Model):
-    """A part of a rollback that has yet to reach the scopes inside some others. Meanwhile the run stands still."""
+    """A part of a rollback that has yet to reach the child scopes of some scopes. The run waits meanwhile."""
 
     run = models.ForeignKey(Run, on_delete=models.DO_NOTHING, related_name="undos")
     parent_ids = models.JSONField()
@@ -145,7 +148,7 @@ class Undo(models.Model):
     node = models.CharField(max_length=255, blank=True)
     # The values that the scopes can no longer use. With none, the scopes themselves go.
     names = models.JSONField(default=list)
-    # The id of the last scope that it has reached.
+    # The id of the last scope that has been rolled back.
     after = models.BigIntegerField(default=0)
 
     def __str__(self) -> str:
@@ -153,7 +156,7 @@ class Undo(models.Model):
 
 
 class Result(models.Model):
-    """What one call has put in the store. It outlives its workflow. With a key, it is an entry of the call cache."""
+    """One call's outputs in the store. It outlives its workflow. With a key, it is an entry of the call cache."""
 
     login = models.ForeignKey(Login, on_delete=models.PROTECT, related_name="+", db_index=False)
     store = models.TextField()
@@ -161,7 +164,7 @@ class Result(models.Model):
     # The directory's digest.
     place = models.CharField(max_length=64, db_index=True)
     key = models.CharField(max_length=64, blank=True, db_index=True)
-    # As its attempt has them. It serves only a call whose image has that digest.
+    # Copied from the attempt. The entry serves only a call whose image has this digest.
     ran_in = models.TextField(blank=True)
     image_digest = models.CharField(max_length=80, blank=True)
     outputs = Packed()
@@ -184,10 +187,10 @@ class Result(models.Model):
 
 
 class Call(models.Model):
-    """What a job is to its run: a call of a task, or else a node that could not be evaluated, whose job tells why."""
+    """Ties a job to a call of a task, or to a node that could not be evaluated, whose job then reports the error."""
 
     class State(models.TextChoices):
-        # The job is held in these three.
+        # The job waits in these three.
         WAITING = "waiting", "to be evaluated again"
         LOOKING = "looking", "to be looked for in the cache"
         HASHING = "hashing", "waiting for its inputs' checksums"
@@ -204,32 +207,23 @@ class Call(models.Model):
     scope = models.ForeignKey(Scope, on_delete=models.DO_NOTHING, related_name="calls")
     node = models.CharField(max_length=255)
     state = models.CharField(max_length=10, choices=State)
-    # The job's, when this last heard of it.
+    # The job's execution when this row was last updated.
     execution = models.IntegerField(default=1)
     error = models.TextField(blank=True)
-    # Whether a retry evaluates it again: it has an error, or rests on what files hold, or on task.attempt.
+    # Whether a retry evaluates the call again: it has an error, or depends on files' contents or on task.attempt.
     per_attempt = models.BooleanField(default=False)
 
     # By name, with the files' paths at home.
     inputs = Packed()
-    # runtime       its settings, as in evaluator/runtime.py
-    # command       the digest of the command as it was evaluated; the job has the text
-    # variables     for its environment
-    # staged        its input files' paths at home, by their paths below inputs/; `directories` are there too
-    # written       what write_lines() and its kin made, by path
-    # references    the kinds of those inputs that are used where they lie, by path
-    # named         the paths in its command and its strings, and those references; see evaluator/named.py
-    # consulted     the stamps of the files that its expressions read or measured, by path
-    # bindings      the values that its outputs read; `task` is one more
-    # identity      the digest of all but its files, its image and its resources; empty if it is not to be cached
+    # See values.Plan.
     plan = Packed()
     # {"values": by name, "directory": in the store, "directories": to make there}, once an attempt is done.
     outputs = Packed()
 
-    # Its key in the call cache, and the digest of its files' sizes and times for which that holds.
+    # The key in the call cache, and the digest of the input files' sizes and times for which that key holds.
     key = models.CharField(max_length=64, blank=True)
     stamps = models.CharField(max_length=64, blank=True)
-    # Another job's, if this one's outcome is cached.
+    # For a cached call this is another job's result.
     result = models.ForeignKey(Result, null=True, on_delete=models.SET_NULL, related_name="calls")
 
     class Meta:
@@ -243,7 +237,7 @@ class Call(models.Model):
 
 
 class Checksum(models.Model):
-    """Of a file at home, as it was at one size and time."""
+    """The checksum of a file at home, as the file was at one size and time."""
 
     login = models.ForeignKey(Login, on_delete=models.CASCADE, related_name="+", db_index=False)
     # The digest of the login, the path and that stamp.

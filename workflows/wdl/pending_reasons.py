@@ -1,4 +1,4 @@
-"""Why a run's jobs are held back, in words for their user."""
+"""Explains to users why a run's jobs are waiting."""
 
 from collections.abc import Iterator, Sequence
 
@@ -10,33 +10,28 @@ from workflows.wdl.graph import outline
 from workflows.wdl.graph.scopes import State
 from workflows.wdl.models import Call, Run
 
-HELD = [State.WAITING, State.LOOKING, State.HASHING, State.RETIRING]
-
-
-def _runs(workflow: Workflow) -> dict[int, Run]:
-    return workflow.runs.defer("sources", "outline", "inputs").in_bulk()
+WAITING_STATES = [State.WAITING, State.LOOKING, State.HASHING, State.RETIRING]
 
 
 def of_jobs(workflow: Workflow, jobs: Sequence[Job]) -> dict[int, str]:
-    runs = _runs(workflow) if jobs else {}
+    runs = workflow.runs.slim().in_bulk() if jobs else {}
     calls = Call.objects.filter(job__in=jobs).values_list("job_id", "run_id", "node", "state")
     return {job_id: _reason(runs[run_id], node, state) for job_id, run_id, node, state in calls}
 
 
-def in_sum(workflow: Workflow) -> Iterator[tuple[str, int, str]]:
-    runs = _runs(workflow)
-    held = Call.objects.filter(run_id__in=list(runs), state__in=HELD, job__state=JobState.PENDING)
-    for run_id, node, state, jobs, name in held.values_list("run_id", "node", "state").annotate(
-        Count("id"), Min("job__name")
-    ):
+def summary(workflow: Workflow) -> Iterator[tuple[str, int, str]]:
+    runs = workflow.runs.slim().in_bulk()
+    waiting = Call.objects.filter(run_id__in=list(runs), state__in=WAITING_STATES, job__state=JobState.PENDING)
+    groups = waiting.values_list("run_id", "node", "state").annotate(Count("id"), Min("job__name"))
+    for run_id, node, state, jobs, name in groups:
         yield _reason(runs[run_id], node, state), jobs, name
 
 
 def of_runs(workflow: Workflow) -> Iterator[tuple[str, int, str]]:
-    """What holds up the calls that have no jobs yet, and the final outputs."""
+    """Yield what delays the calls that have no jobs yet, and the final outputs."""
     for run in workflow.runs.exclude(fault="").only("name", "fault", "workflow_id"):
         yield _fault(run), 1, run.name
-    for run in workflow.runs.filter(ended_at__isnull=False, finished_at=None).defer("sources", "outline", "inputs"):
+    for run in workflow.runs.filter(ended_at__isnull=False, finished_at=None).slim():
         yield of_delivery(run), 1, run.name
     abandoned = workflow.jobs.filter(progress=Progress.ABANDONED, superseded=False).values_list("call__run__name")
     for name, jobs, example in abandoned.annotate(Count("id"), Min("name")):

@@ -1,4 +1,4 @@
-"""What the engine calls."""
+"""The hooks through which the engine runs WDL."""
 
 import json
 from collections import Counter, defaultdict
@@ -21,10 +21,10 @@ from workflows.wdl.calls.jobs import caveats_of_edits
 from workflows.wdl.files import final_outputs
 from workflows.wdl.graph.scopes import State
 from workflows.wdl.models import Call, Run, Scope, Undo
-from workflows.wdl.rollback import Undoing
+from workflows.wdl.rollback import Rollback
 from workflows.workdir.output_files import FoundOutputs
 
-# What maxRetries is for. A job that someone cancelled in the batch system is not among them.
+# The failures that maxRetries covers. A cancellation in the batch system is not one of them.
 TASK_FAILED = Q(problem__startswith="SLURM_") & ~Q(problem="SLURM_CANCELLED") | Q(problem=Problem.SWIF_MISSING_OUTPUT)
 
 
@@ -44,13 +44,12 @@ class Wdl(Plugin):
 
     def advance(self, change: Change, prepared: Prepared) -> bool:
         runs = dict(change.workflow.runs.filter(finished_at=None).values_list("id", "due"))
-        # The cache is not looked in until the workflow runs.
-        idle = Call.objects.filter(
-            run_id__in=[id for id in runs if not runs[id]], state__in=[State.LOOKING, State.HASHING]
-        )
+        # The cache is not consulted until the workflow runs.
+        idle_ids = [id for id, due in runs.items() if not due]
+        idle = Call.objects.filter(run_id__in=idle_ids, state__in=[State.LOOKING, State.HASHING])
         if not change.workflow.suspended:
             transitions.wake(change, set(idle.values_list("run_id", flat=True).distinct()))
-        return transitions.go_on(change, list(change.workflow.runs.values_list("id", flat=True)))
+        return transitions.continue_rollbacks(change, list(change.workflow.runs.values_list("id", flat=True)))
 
     def can_advance(self, workflow: Workflow) -> bool:
         retiring = Call.objects.filter(run__workflow=workflow, state=State.RETIRING)
@@ -72,13 +71,12 @@ class Wdl(Plugin):
         return launch.launches(attempts)
 
     def job_identities(self, jobs: Sequence[Job]) -> dict[int, tuple[str, str]]:
-        rows = Call.objects.filter(job__in=jobs).values_list(
-            "job_id", "run__created_at", "scope__prefix", "node", "scope__shard"
-        )
+        columns = ("job_id", "run__created_at", "scope__prefix", "node", "scope__shard")
+        rows = Call.objects.filter(job__in=jobs).values_list(*columns)
         return {job_id: (f"{began.timestamp():f}", digest(*place)) for job_id, began, *place in rows}
 
     def collect_outputs(self, login: Login, attempts: Sequence[Attempt], found: dict[int, FoundOutputs]) -> None:
-        call_outputs.harvest(login, attempts, found)
+        call_outputs.collect(login, attempts, found)
 
     def apply_results(self, change: Change, attempt_id: int, results: str) -> None:
         job_id = Attempt.objects.values_list("job_id", flat=True).get(id=attempt_id)
@@ -94,10 +92,8 @@ class Wdl(Plugin):
         failures = dict(failed.values_list("id", "job_id"))
         counts = Counter(failures.values())
         plans = dict(Call.objects.filter(job_id__in=list(counts)).values_list("job_id", "plan"))
-        retries = {job_id: plan["runtime"]["retries"] for job_id, plan in plans.items()}
-        again = [
-            it for it in attempts if it.id in failures and not it.reopened and counts[it.job_id] <= retries[it.job_id]
-        ]
+        within = {job_id for job_id, plan in plans.items() if counts[job_id] <= plan["runtime"]["retries"]}
+        again = [each for each in attempts if each.id in failures and not each.reopened and each.job_id in within]
         return [each.id for each in attempts if each in again or each.details.endswith(launch.OUTDATED)]
 
     def downstream(self, workflow: Workflow, job_ids: Sequence[int]) -> Downstream:
@@ -107,8 +103,8 @@ class Wdl(Plugin):
             for call in current.filter(job_id__in=ids).only("run_id", "job_id", "scope_id", "node"):
                 by_run[call.run_id][call.job_id] = (call.scope_id, call.node)
         found = Downstream([])
-        for run in Run.objects.filter(id__in=list(by_run)).defer("sources", "outline", "inputs"):
-            (undone := Undoing(run)).undo_calls(list(by_run[run.id].values()))
+        for run in Run.objects.filter(id__in=list(by_run)).slim():
+            (undone := Rollback(run)).undo_calls(list(by_run[run.id].values()))
             doomed = dict.fromkeys(undone.finish())
             found.reset += [id for id in dict.fromkeys([*by_run[run.id], *undone.followers]) if id not in doomed]
             found.superseded += doomed
@@ -121,7 +117,7 @@ class Wdl(Plugin):
         return pending_reasons.of_jobs(workflow, jobs)
 
     def waiting_summary(self, workflow: Workflow) -> Iterable[tuple[str, int, str]]:
-        return pending_reasons.in_sum(workflow)
+        return pending_reasons.summary(workflow)
 
     def expansion_blockers(self, workflow: Workflow) -> Iterable[tuple[str, int, str]]:
         return pending_reasons.of_runs(workflow)
@@ -136,7 +132,7 @@ class Wdl(Plugin):
         runs = Run.objects.filter(workflow_id=workflow_id)
         if delete_chunk(Scope.objects.filter(run_id__in=list(runs.values_list("id", flat=True)))):
             return True
-        final_outputs.call_off(runs)
+        final_outputs.cancel(runs)
         delete_rows(Undo.objects.filter(run__in=runs))
         delete_rows(runs)
         return False

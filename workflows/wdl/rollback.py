@@ -1,6 +1,6 @@
-"""What follows from a call, so that it can be rolled back with it. The preview and the rollback both ask here.
+"""Finds and undoes everything that follows from a call, for a rollback and for its preview.
 
-A section may have any number of scopes. So a rollback notes what it has to do in those, and `go_on` does it in slices.
+A section may have any number of scopes, so the work in those is stored as Undo rows and done in slices.
 """
 
 from collections import defaultdict
@@ -16,23 +16,23 @@ from workflows.wdl.cache import call_cache
 from workflows.wdl.calls import jobs
 from workflows.wdl.files import final_outputs
 from workflows.wdl.graph.outline import END, SCATTER, Node
-from workflows.wdl.graph.scopes import Live, Scopes, State
+from workflows.wdl.graph.scopes import LoadedScope, Scopes, State
 from workflows.wdl.models import Call, Run, Scope, Undo
 
 SCOPES_PER_SLICE = 200
 
 
-class Undoing:
-    """It takes the calls' values out of the scopes in memory, and all that was worked out from them."""
+class Rollback:
+    """Removes calls' values from the scopes in memory, with everything that was evaluated from them."""
 
     def __init__(self, run: Run) -> None:
         self.run, self.scopes = run, Scopes(run)
         self.shards = 0
-        # By a section and the names that its scopes lose, the scopes that have it. With no names it is closed.
+        # Work that is left: parent scopes, by section and the names that its scopes lose. With no names it is closed.
         self.left: dict[tuple[Node, tuple[str, ...]], list[int]] = defaultdict(list)
-        self._followers: dict[int, Live] = {}
-        self._lost: dict[Live, set[str]] = defaultdict(set)
-        self._seen: dict[Live, set[str]] = defaultdict(set)
+        self._followers: dict[int, LoadedScope] = {}
+        self._lost: dict[LoadedScope, set[str]] = defaultdict(set)
+        self._seen: dict[LoadedScope, set[str]] = defaultdict(set)
 
     @property
     def followers(self) -> list[int]:
@@ -40,24 +40,24 @@ class Undoing:
         return [job_id for job_id, scope in self._followers.items() if self._is_open(scope)]
 
     def undo_calls(self, calls: Collection[tuple[int, str]]) -> None:
-        """Each call is its scope's id and its node's."""
+        """Undo calls, each given as its scope's id and its node's id."""
         for scope, (_, node_id) in zip(self.scopes.load([id for id, _ in calls]), calls, strict=True):
             self._undo(scope, self.scopes.outline.nodes[node_id])
         self._spread()
 
-    def take_away(self, scope_ids: Collection[int], names: Iterable[str]) -> None:
+    def remove_values(self, scope_ids: Collection[int], names: Iterable[str]) -> None:
         for scope in self.scopes.load(scope_ids):
             self._lost[scope].update(names)
         self._spread()
 
     def finish(self) -> list[int]:
-        """Do all that is left, in memory. Returns the jobs that are superseded."""
+        """Do the remaining work in memory, for a preview, and return the jobs that would be superseded."""
         gone: dict[int, None] = {}
         while self.left:
             (node, names), parent_ids = self.left.popitem()
             level = self.scopes.child_ids(parent_ids, node)
             if names:
-                self.take_away(level, names)
+                self.remove_values(level, names)
             while level and not names:
                 gone |= dict.fromkeys(level)
                 level = self.scopes.child_ids(level)
@@ -69,22 +69,22 @@ class Undoing:
             for scope, names in lost.items():
                 self._follow(scope, names)
 
-    def _undo(self, scope: Live, node: Node) -> None:
+    def _undo(self, scope: LoadedScope, node: Node) -> None:
         if node.id in scope.row.sections:
             self._close(scope, node)
         self._drop(scope, node.gives)
 
-    def _drop(self, scope: Live, names: Iterable[str]) -> None:
-        if (there := {name for name in names if name in scope.values}) and self._is_open(scope):
-            self._lost[scope] |= there
-            if (unshown := scope.drop([*there, END])) and scope.parent:
-                self._drop(scope.parent, unshown)
+    def _drop(self, scope: LoadedScope, names: Iterable[str]) -> None:
+        if (present := {name for name in names if name in scope.values}) and self._is_open(scope):
+            self._lost[scope] |= present
+            if (ungathered := scope.drop([*present, END])) and scope.parent:
+                self._drop(scope.parent, ungathered)
 
-    def _is_open(self, scope: Live) -> bool:
+    def _is_open(self, scope: LoadedScope) -> bool:
         parent = scope.parent
         return parent is None or (scope.node.id in parent.row.sections and self._is_open(parent))
 
-    def _follow(self, scope: Live, names: set[str]) -> None:
+    def _follow(self, scope: LoadedScope, names: set[str]) -> None:
         if not (names := names - self._seen[scope]) or not self._is_open(scope):
             return
         self._seen[scope] |= names
@@ -96,8 +96,8 @@ class Undoing:
             elif node.id in scope.row.sections and (used := names & node.uses):
                 self.left[node, tuple(sorted(used))].append(scope.row.id)
 
-    def _close(self, scope: Live, node: Node) -> None:
-        """It may have other items next time, so its scopes are not used again."""
+    def _close(self, scope: LoadedScope, node: Node) -> None:
+        """Close a section. It may have other items next time, so its scopes are not used again."""
         if not self._is_open(scope):
             return
         section = scope.row.sections.pop(node.id)
@@ -109,34 +109,29 @@ class Undoing:
         followers = self.followers
         call_cache.withdraw([*causes, *followers])
         self.scopes.save()
-        insert_rows(
-            Undo,
-            [
-                {"run_id": self.run.id, "parent_ids": parent_ids, "node": node.id, "names": list(names)}
-                for (node, names), parent_ids in self.left.items()
-            ],
-        )
+        rows = [{"parent_ids": ids, "node": node.id, "names": list(names)} for (node, names), ids in self.left.items()]
+        insert_rows(Undo, [{"run_id": self.run.id, **row} for row in rows])
         rollbacks.reset(change, [id for id in followers if id not in causes], "rolled back, with what it waits for")
         evaluate_again(followers)
         Run.objects.filter(id=self.run.id).update(shards=F("shards") - self.shards)
         if any(scope.parent is None and END not in scope.values for scope in self.scopes.by_id.values()):
             ended = Run.objects.filter(id=self.run.id, ended_at__isnull=False)
-            final_outputs.call_off(ended)
+            final_outputs.cancel(ended)
             ended.update(ended_at=None, finished_at=None, delivered_to="", delivery_error="", retry_at=None)
         if self.left:
             change.require_analysis()
 
 
-def go_on(change: Change, undos: QuerySet[Undo]) -> int | None:
-    """Do one slice of these. Returns the run's id, or None if nothing was left."""
+def undo_slice(change: Change, undos: QuerySet[Undo]) -> int | None:
+    """Do one slice of these Undo rows, and return the run's id, or None if there was none."""
     if (undo := undos.order_by("id").first()) is None:
         return None
-    run = Run.objects.defer("sources", "outline", "inputs").get(id=undo.run_id)
+    run = Run.objects.slim().get(id=undo.run_id)
     inside = Scope.objects.filter(run=run, parent_id__in=undo.parent_ids, current=True, id__gt=undo.after)
     inside = inside.filter(node=undo.node) if undo.node else inside
     ids = list(inside.order_by("id").values_list("id", flat=True)[:SCOPES_PER_SLICE])
     if undo.names:
-        (undoing := Undoing(run)).take_away(ids, undo.names)
+        (undoing := Rollback(run)).remove_values(ids, undo.names)
         undoing.commit(change)
     else:
         _remove(run, ids)
@@ -154,7 +149,7 @@ def _remove(run: Run, scope_ids: Collection[int]) -> None:
     Call.objects.filter(scope_id__in=scope_ids).update(state=State.RETIRING)
     if parents := {id: sections for id, sections in scopes.values_list("id", "sections") if sections}:
         Undo.objects.create(run=run, parent_ids=list(parents))
-        shards = sum(it["size"] for each in parents.values() for id, it in each.items() if nodes[id].kind == SCATTER)
+        shards = sum(each[id]["size"] for each in parents.values() for id in each if nodes[id].kind == SCATTER)
         Run.objects.filter(id=run.id).update(shards=F("shards") - shards)
 
 
@@ -163,7 +158,7 @@ def _jobs_in(scope_ids: Collection[int]) -> list[int]:
 
 
 def evaluate_again(job_ids: Collection[int]) -> None:
-    """These jobs are pending. They are held until their inputs are there, and they have been evaluated."""
+    """Keep these pending jobs waiting until their inputs exist and they have been evaluated again."""
     jobs.hold(job_ids)
     for ids in chunks(job_ids):
         calls = Call.objects.filter(job_id__in=ids)

@@ -1,4 +1,4 @@
-"""Takes in what a change did to a workflow's jobs, in the same transaction."""
+"""Updates calls and scopes when their jobs change state, in the same transaction."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable
@@ -34,7 +34,7 @@ def follow(change: Change, job_ids: Collection[int]) -> None:
         retried = [call.job_id for call in released if call.per_attempt and call.job__state == JobState.PENDING]
         rollback.evaluate_again(retried)
         if rolled_back := [call for call in calls if call.execution != call.job__execution]:
-            _undo(change, Run.objects.defer("sources", "outline", "inputs").get(id=run_id), rolled_back)
+            _undo(change, Run.objects.slim().get(id=run_id), rolled_back)
         if retried or rolled_back:
             Run.objects.filter(id=run_id).update(revision=F("revision") + 1, halted=False)
         if ended or retried or rolled_back:
@@ -44,9 +44,9 @@ def follow(change: Change, job_ids: Collection[int]) -> None:
 def _undo(change: Change, run: Run, calls: list[Any]) -> None:
     again = {"outputs": pack({}), "result_id": None}
     update_rows(Call, {call.id: again | {"execution": call.job__execution} for call in calls})
-    # Those that wait were undone with what they follow.
+    # Calls that are waiting were already undone, with the calls that they depend on.
     causes = {call.job_id: (call.scope_id, call.node) for call in calls if call.state != State.WAITING}
-    (undone := rollback.Undoing(run)).undo_calls(list(causes.values()))
+    (undone := rollback.Rollback(run)).undo_calls(list(causes.values()))
     undone.commit(change, causes)
     rollback.evaluate_again(causes.keys())
 
@@ -58,9 +58,9 @@ def wake(change: Change, run_ids: Iterable[int]) -> None:
         change.wake(Loop.WDL, login_id)
 
 
-def go_on(change: Change, run_ids: Collection[int]) -> bool:
-    """Do a slice of what rollbacks have left. Returns whether there was one."""
-    if run_id := rollback.go_on(change, Undo.objects.filter(run_id__in=run_ids)):
+def continue_rollbacks(change: Change, run_ids: Collection[int]) -> bool:
+    """Do one slice of the work that rollbacks have left, and return whether there was any."""
+    if run_id := rollback.undo_slice(change, Undo.objects.filter(run_id__in=run_ids)):
         if not Undo.objects.filter(run_id=run_id).exists():
             Run.objects.filter(id=run_id).update(retry_at=None)
             wake(change, [run_id])
@@ -71,7 +71,7 @@ def go_on(change: Change, run_ids: Collection[int]) -> bool:
 
 
 def _retire(change: Change, run_ids: Collection[int]) -> bool:
-    """Supersede some of the jobs whose scopes are gone. Returns whether there were any."""
+    """Supersede one chunk of the jobs whose scopes are gone, and return whether there were any."""
     retiring = Call.objects.filter(run_id__in=run_ids, state=State.RETIRING)
     if job_ids := list(retiring.values_list("job_id", flat=True)[:CHUNK]):
         Call.objects.filter(job_id__in=job_ids).update(state=State.RETIRED)

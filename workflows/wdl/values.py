@@ -1,4 +1,4 @@
-"""WDL values as they are stored, and as they pass to and from the evaluator.
+"""The plain JSON that is stored, and that passes to and from the evaluator: WDL values, and calls' plans.
 
 Numbers, strings, booleans, null and arrays are JSON's own. Any other value is an object whose one key says what it is,
 so that files can be found in it without knowing its type:
@@ -9,9 +9,14 @@ so that files can be found in it without knowing its type:
 
 import json
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, TypedDict
 
-Value = Any
+Json = Any
+Value = Json
+JsonDict = dict[str, Json]
+# A question about files, as a word and its arguments. See evaluator/files.py.
+Question = tuple[str, ...]
+Answers = dict[Question, JsonDict]
 
 FILE, DIRECTORY = "File", "Directory"
 # Stands for an attempt's directory in a call's command and values, until there is an attempt.
@@ -19,8 +24,26 @@ HERE = "/__call__"
 TAPE = "/mss/"
 
 
-def plain(value: Value) -> Any:
-    """As WDL writes it in JSON."""
+class Plan(TypedDict, total=False):
+    """What a call's job needs. It is empty for a node that could not be evaluated."""
+
+    runtime: JsonDict  # See evaluator/runtime.py.
+    command: str  # Stored as a digest, since the job has the text.
+    variables: dict[str, str]
+    staged: dict[str, str]  # The inputs' paths at home, by their paths below inputs/.
+    directories: list[str]  # Below inputs/.
+    written: dict[str, str]  # The texts of write_lines() and the like, by path.
+    references: dict[str, str]  # The kinds of the inputs that are used in place, by path.
+    named: list[str]  # See evaluator/named_files.py.
+    consulted: dict[str, str]  # The stamps of the files that expressions read or measured, by path.
+    bindings: dict[str, Value]  # The values that the outputs read.
+    task: JsonDict  # The value of `task`.
+    per_attempt: bool
+    identity: str  # The digest of all but the files, image and resources. Empty if it must not be cached.
+
+
+def plain(value: Value) -> Json:
+    """Convert a value to JSON as WDL writes it."""
     if isinstance(value, list):
         return [plain(item) for item in value]
     if not isinstance(value, dict):
@@ -33,12 +56,12 @@ def plain(value: Value) -> Any:
     return {_text(plain(key)): plain(item) for key, item in content}
 
 
-def _text(key: Any) -> str:
+def _text(key: Json) -> str:
     return key if isinstance(key, str) else json.dumps(key)
 
 
 def paths(value: Value) -> Iterator[tuple[str, str]]:
-    """Each File and Directory in it, as its kind and its path."""
+    """Yield the kind and path of each File and Directory in a value."""
     if isinstance(value, list):
         for item in value:
             yield from paths(item)
@@ -48,7 +71,7 @@ def paths(value: Value) -> Iterator[tuple[str, str]]:
 
 
 def strings(value: Value) -> Iterator[str]:
-    """Each String in it, and the path of each File and Directory."""
+    """Yield each String in a value, and the path of each File and Directory."""
     if isinstance(value, str):
         yield value
     elif isinstance(value, list | dict):
@@ -57,7 +80,7 @@ def strings(value: Value) -> Iterator[str]:
 
 
 def with_paths(value: Value, change: Callable[[str, str], str]) -> Value:
-    """`change` is given each kind and path, and returns the new path."""
+    """Return a copy of the value in which each path is replaced by `change(kind, path)`."""
     if isinstance(value, list):
         return [with_paths(item, change) for item in value]
     if not isinstance(value, dict):

@@ -169,7 +169,7 @@ def test_a_run_is_not_finished_while_its_home_does_not_answer(wdl, swif, monkeyp
     make = task("make", "echo 7 > n", outputs='File n = "n"')
     wdl.add(document(make, workflow("call make", "Int n = read_int(make.n)")))
     with monkeypatch.context() as patch:
-        patch.setattr(site_files.Reach, "__call__", down)
+        patch.setattr(site_files.RunFiles, "__call__", down)
         swif.run()
         assert (wdl.outcomes(), swif.try_to("wait w -timeout 0").code) == ({"make": "succeeded"}, 2)
         assert "main cannot be evaluated further for now: no route to host" in swif("diagnose w").out

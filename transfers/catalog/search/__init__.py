@@ -14,7 +14,7 @@ from transfers.catalog.errors import Refused
 from transfers.catalog.models import Dataset, Version
 from transfers.catalog.search import fields, planner, query, scope
 from transfers.catalog.search.conditions import AllOf, Term, all_of, equal, terms
-from transfers.catalog.search.order import Hit, Order
+from transfers.catalog.search.fields import Hit, Order
 
 MAX_SORTS = 4
 LARGEST_PAGE = 1000
@@ -31,7 +31,7 @@ class Page:
 
     @property
     def versions(self) -> list[Version]:
-        """Their latest."""
+        """The latest version of each dataset."""
         for dataset in self.datasets:
             cast(Version, dataset.latest).dataset = dataset
         return [cast(Version, dataset.latest) for dataset in self.datasets]
@@ -47,10 +47,10 @@ class Search:
         superseded: bool = False,
         natural: bool = False,
     ) -> None:
-        """`sites` asks for a location at any of them. Without a sort, datasets come in the order of their making.
+        """`sites` asks for a location at any of them. Without a sort, datasets come in the order of their creation.
 
-        Superseded versions are left out, unless `superseded` is set or the filter names that field.
-        With `natural`, a sort by name goes by the numbers in names, and not by their characters.
+        Superseded versions are left out, unless `superseded` is set or the filter names that field. With `natural`, a
+        sort by name compares the numbers in names as numbers.
         """
         if len(sort) > MAX_SORTS:
             raise Refused(f"a search can be sorted by at most {MAX_SORTS} fields")
@@ -63,7 +63,7 @@ class Search:
 
     @property
     def metadata_names(self) -> list[str]:
-        """Those that it asks about or sorts by."""
+        """The names of the metadata that the search filters or sorts by."""
         named = [*(term.field for term in terms(self.condition)), *(order.field for order in self.orders)]
         return list(dict.fromkeys(field.name for field in named if isinstance(field, fields.MetadataField)))
 
@@ -91,7 +91,7 @@ def described(datasets: QuerySet[Dataset]) -> QuerySet[Dataset]:
 
 
 def _order(text: str, *, natural: bool) -> Order:
-    """NAME, or -NAME or NAME- for descending."""
+    """Parse a sort: NAME, or -NAME or NAME- for descending."""
     text = text.strip()
     field = fields.named(text.strip("+-"))
     if field not in fields.SORTABLE and not isinstance(field, fields.MetadataField):
@@ -101,12 +101,12 @@ def _order(text: str, *, natural: bool) -> Order:
 
 
 def _ordered(condition: AllOf, orders: Sequence[Order], after: Position | None, limit: int) -> list[Position]:
-    """An index has only the first sort. Datasets that tie in it at either end of the page are a further search."""
+    """Return the next positions. An index has only the first sort, so ties at the page's ends need another search."""
     order, *others = orders
     if not others:
         return [list(hit) for hit in planner.first(condition, order, Hit(*after) if after else None, limit)]
 
-    def tied(value: Any, after: Position | None, limit: int) -> list[Position]:
+    def tied(value: object, after: Position | None, limit: int) -> list[Position]:
         same = all_of(condition, equal(order.field, value))
         return [[value, *rest] for rest in _ordered(same, others, after, limit)]
 

@@ -1,6 +1,6 @@
-"""Which blocks of datasets may hold a search's first matches.
+"""Finds the blocks of datasets that may hold a search's first matches.
 
-Datasets come in the order of time, and so do most of their values. A search for the later runs, or in the latest
+Datasets are registered in order of time, and most of their values rise with it. A search for late runs, or in a new
 folder, has its first matches in a few blocks, though any index would lead to very many others.
 """
 
@@ -16,12 +16,11 @@ from transfers.catalog import metadata
 from transfers.catalog.index import SPANNED, span_name
 from transfers.catalog.models import BLOCK_SIZE, Block, Container, Dataset, Span
 from transfers.catalog.search.conditions import AllOf, Condition, Term
-from transfers.catalog.search.fields import CONTAINER, ID, MAX_NUMBER, NAME, Field, MetadataField
-from transfers.catalog.search.order import Hit, Order
+from transfers.catalog.search.fields import CONTAINER, ID, MAX_NUMBER, NAME, Field, Hit, MetadataField, Order
 
 
 def candidates(condition: AllOf, order: Order, after: Hit | None) -> list[Hit]:
-    """For each block in which something may match, in order: a bound that none of its hits comes before.
+    """Return, in order, a bound for each block that may hold a match. None of the block's hits comes before it.
 
     A bound's value is a sort key, and its id lies in the block.
     """
@@ -40,13 +39,13 @@ def candidates(condition: AllOf, order: Order, after: Hit | None) -> list[Hit]:
         if not after or not order.precedes(Hit(last, ids[block][1]), as_bound(field, after)):
             bounds.append(Hit(first, ids[block][0]))
         elif field.is_optional:
-            # Earlier pages have had all that have a value.
+            # Earlier pages have shown all the block's datasets that have a value.
             bounds.append(Hit(None, ids[block][0]))
     return order.sorted(bounds)
 
 
 def not_emptied(condition: AllOf, bounds: Iterable[Hit]) -> Iterator[Hit]:
-    """Without the blocks in which nothing meets its usual terms, as after a large rollback. No span can tell that."""
+    """Drop the blocks in which nothing meets the usual terms, as after a large rollback. Spans cannot show that."""
     usual = [part.q for part in condition.parts if isinstance(part, Term) and part.usual]
     ids = Dataset.objects.filter(*usual).order_by("id").values_list("id", flat=True)
     gaps: list[range] = []
@@ -86,7 +85,7 @@ def _possible(condition: Condition, blocks: set[int]) -> set[int]:
 
 
 def _loosened(field: Field, q: Any, loosen: Callable[[Field, str, Any], Q]) -> Q:
-    """A condition that a block meets if any of its datasets meets `q`. It is empty if nothing can be said."""
+    """Return a condition that a block meets if any of its datasets meets `q`. It is empty if none can be given."""
     if not isinstance(q, Q):
         return loosen(field, q[0].partition("__")[2], q[1])
     parts = [] if q.negated else [_loosened(field, child, loosen) for child in q.children]
@@ -103,7 +102,7 @@ def _overlapping(field: Field, lookup: str, value: Any) -> Q:
     if lookup != "in":
         return Q()
     if field == CONTAINER:
-        # Those that hold only folders are older, and would stretch the range.
+        # Containers that hold only folders are older, and would stretch the range.
         holding = Container.objects.filter(Exists(Dataset.objects.filter(container=OuterRef("id"))), id__in=value)
         value = holding.aggregate(Min("id"), Max("id")).values()
     keys = [_key(field, each) for each in value if each is not None]

@@ -4,9 +4,10 @@ import operator
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any
 
+from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.models import CharField, Lookup, Q, TextField
+from django.db.models.sql.compiler import SQLCompiler
 
 from transfers.catalog.search.fields import ID, Field, LocationField, MetadataField
 
@@ -15,13 +16,13 @@ LAST_CHARACTER = "\U0010ffff"
 
 @dataclass(frozen=True)
 class Term:
-    """`q` is a condition on the field's rows."""
+    """A condition `q` on the rows of one field."""
 
     field: Field
     q: Q
     # Whether an index finds those rows without reading the others.
     indexed: bool = True
-    # Nearly all datasets meet it as a rule, so a search starts from it only if it has counted few.
+    # Nearly all datasets usually meet the term, so a search starts from it only after counting few.
     usual: bool = False
 
     def test(self) -> Q:
@@ -62,11 +63,11 @@ def any_of(*conditions: Condition) -> Condition:
 
 
 def _joined(conditions: Iterable[Condition], *, every: bool) -> tuple[Condition, ...]:
-    """Terms on one field become one: `n > 5 && n < 9` is a short range of an index, though each half is long."""
+    """Merge the terms on one field: `n > 5 && n < 9` is a short range of an index, though each half is long."""
     terms: dict[Field, Term] = {}
     others: list[Condition] = []
     for each in conditions:
-        # A version has several locations, so two terms may each hold for another.
+        # A version has several locations, and each of two terms may hold for a different one.
         if not isinstance(each, Term) or (every and isinstance(each.field, LocationField)):
             others.append(each)
         elif (old := terms.get(each.field)) is None:
@@ -78,8 +79,8 @@ def _joined(conditions: Iterable[Condition], *, every: bool) -> tuple[Condition,
     return (*terms.values(), *others)
 
 
-def equal(field: Field, value: Any) -> Term:
-    """`value` is as the field's column has it."""
+def equal(field: Field, value: object) -> Term:
+    """Match a value in the form that the field's column stores, or no value for None."""
     if value is not None:
         return Term(field, Q((f"{field.column}__in", [value])))
     if isinstance(field, MetadataField):
@@ -88,7 +89,7 @@ def equal(field: Field, value: Any) -> Term:
 
 
 def beginning(column: str, prefix: str) -> Q:
-    """`startswith` ignores case on SQLite, and uses no index there."""
+    """Match a prefix by a range, since on SQLite `startswith` ignores case and uses no index."""
     return Q((f"{column}__gte", prefix), (f"{column}__lte", prefix + LAST_CHARACTER))
 
 
@@ -106,11 +107,11 @@ class Wildcards(Lookup):
 
     lookup_name = "wildcards"
 
-    def as_sqlite(self, compiler: Any, connection: Any) -> Any:
+    def as_sqlite(self, compiler: SQLCompiler, connection: BaseDatabaseWrapper) -> tuple[str, tuple]:
         column, params = self.process_lhs(compiler, connection)
         return f"{column} GLOB %s", (*params, self.rhs.replace("[", "[[]"))
 
-    def as_sql(self, compiler: Any, connection: Any) -> Any:
+    def as_sql(self, compiler: SQLCompiler, connection: BaseDatabaseWrapper) -> tuple[str, tuple]:
         column, params = self.process_lhs(compiler, connection)
         pattern = connection.ops.prep_for_like_query(self.rhs).replace("*", "%").replace("?", "_")
         return f"{column} LIKE %s", (*params, pattern)

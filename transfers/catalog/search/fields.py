@@ -1,8 +1,9 @@
-"""What a query can name, and the table in which each is found."""
+"""The fields that a query can name or sort by, and the table in which each is found."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from django.db.models import Exists, F, OuterRef, Q, QuerySet, Subquery
 
@@ -25,21 +26,21 @@ class Field:
     column: str
     type: str = TEXT
 
-    # What `rows()` calls the dataset's id.
+    # The column of `rows()` that holds the dataset's id.
     link = "id"
 
-    def rows(self) -> QuerySet[Any]:
+    def rows(self) -> QuerySet:
         return Dataset.objects.all()
 
     def test(self, q: Q) -> Q:
-        """The same as a condition on a dataset, which is checked for one dataset at a time."""
+        """Convert `q` to a condition that is checked for one dataset at a time."""
         return q
 
     def lead(self, q: Q) -> Q:
-        """The same as a condition on datasets, from which the database starts."""
+        """Convert `q` to a condition on datasets from which the database can start its search."""
         return q
 
-    def value(self) -> Any:
+    def value(self) -> F | Subquery:
         return F(self.column)
 
     @property
@@ -51,7 +52,7 @@ class MetadataField(Field):
     link = "dataset_id"
     is_optional = True
 
-    def rows(self) -> QuerySet[Any]:
+    def rows(self) -> QuerySet:
         return Attribute.objects.filter(name=self.name)
 
     def test(self, q: Q) -> Q:
@@ -60,16 +61,16 @@ class MetadataField(Field):
     def lead(self, q: Q) -> Q:
         return Q(id__in=self.rows().filter(q).values(self.link))
 
-    def value(self) -> Any:
+    def value(self) -> F | Subquery:
         return Subquery(self.rows().filter(dataset_id=OuterRef("id")).values(self.column))
 
 
 class LocationField(Field):
-    """It holds if it does for any location of the latest version."""
+    """A condition on this field holds if it holds for any location of the latest version."""
 
     link = "version__dataset_id"
 
-    def rows(self) -> QuerySet[Any]:
+    def rows(self) -> QuerySet:
         return Location.objects.all()
 
     def test(self, q: Q) -> Q:
@@ -107,10 +108,43 @@ OLD_NAMES = {"datasetname": "name", "filesizebytes": "size", "numberevents": "ev
 
 
 def named(name: str) -> Field:
-    """Built-in names are read in any case, and any other is metadata."""
+    """Return the field with this name. Built-in names ignore case, and any other name is metadata."""
     if built_in := BUILT_IN.get(OLD_NAMES.get(name.lower(), name.lower())):
         return built_in
     name = name.removeprefix(METADATA_PREFIX)
     if len(name) > MAX_WORD or not re.fullmatch(metadata.NAME, name):
         raise Refused(f"{name[:MAX_WORD]!a} is not the name of a field")
     return MetadataField(name, "value", metadata.type_by_name(name))
+
+
+class Hit(NamedTuple):
+    value: Any
+    id: int
+
+
+@dataclass(frozen=True)
+class Order:
+    """Datasets without a value come last, and those with equal values come by id. Cursors are signed with its repr."""
+
+    field: Field
+    descending: bool = False
+
+    @property
+    def sign(self) -> int:
+        return -1 if self.descending else 1
+
+    def by(self, *columns: str) -> list[str]:
+        return [f"-{column}" if self.descending else column for column in dict.fromkeys(columns)]
+
+    def past(self, hit: Hit, column: str, link: str) -> Q:
+        beyond = "lt" if self.descending else "gt"
+        later = Q((f"{column}__{beyond}", hit.value)) | Q((f"{link}__{beyond}", hit.id))
+        return Q((f"{column}__{beyond}e", hit.value)) & later
+
+    def sorted(self, hits: Iterable[Hit]) -> list[Hit]:
+        distinct = set(hits)
+        valued = sorted((hit for hit in distinct if hit.value is not None), reverse=self.descending)
+        return valued + sorted((hit for hit in distinct if hit.value is None), key=lambda hit: hit.id * self.sign)
+
+    def precedes(self, first: Hit, second: Hit) -> bool:
+        return self.sorted([first, second])[0] != second

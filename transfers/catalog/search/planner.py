@@ -8,7 +8,7 @@ ways in turn, each with a budget, and leave the database only the one index that
 
 from collections.abc import Sequence
 from itertools import islice, takewhile
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from django.db.models import BooleanField, Case, Exists, F, OuterRef, Q, QuerySet, Value, When
 from django.db.models.functions import Coalesce
@@ -17,21 +17,30 @@ from transfers.catalog import metadata
 from transfers.catalog.models import Dataset
 from transfers.catalog.search import blocks
 from transfers.catalog.search.conditions import AllOf, AnyOf, Condition, Term, all_of, equal, terms
-from transfers.catalog.search.fields import CONTAINER, ID, MAX_NUMBER, NAME, NATURAL_NAME, Field, MetadataField
-from transfers.catalog.search.order import Hit, Order
+from transfers.catalog.search.fields import (
+    CONTAINER,
+    ID,
+    MAX_NUMBER,
+    NAME,
+    NATURAL_NAME,
+    Field,
+    Hit,
+    MetadataField,
+    Order,
+)
 
-# Each step walks so many datasets, and then gathers if some term leads to fewer than so many.
+# Each step walks the first number of datasets, and then gathers if some term leads to fewer than the second.
 STEPS = [(300, 1_000), (2_000, 10_000), (8_000, 0)]
-# Skipping reads so many blocks, and then the others that can still matter, unless those are more than so many.
+# Skipping reads the first blocks, and then the others that can still matter, unless there are too many of those.
 FIRST_BLOCKS, MORE_BLOCKS = 3, 16
-# The same, where all that is left is to read a whole index.
+# More blocks are worth reading if the only alternative is to read a whole index.
 MORE_BLOCKS_THAN_SCAN = 150
-# In the end we gather, however many there are. This is how far we count to choose the term.
+# The last resort is to gather, however many match. Terms are counted this far to choose the narrowest.
 MOST_COUNTED = 100_000
 
 
 class Start(NamedTuple):
-    """Every match meets one of these terms, and `size` rows do. None stands for more than were counted."""
+    """Every match meets one of these terms. `size` rows meet them, or more than were counted if it is None."""
 
     size: int | None
     terms: list[Term]
@@ -52,21 +61,21 @@ def first(condition: AllOf, order: Order, after: Hit | None, limit: int) -> list
             return _gather(condition, start, order, after, limit)
     if (found := _skip(condition, order, after, limit)) is not None:
         return found
-    telling = [term for term in terms(condition) if not term.usual]
-    if start := _narrowest(condition, MOST_COUNTED if telling[1:] else 0):
+    selective = [term for term in terms(condition) if not term.usual]
+    if start := _narrowest(condition, MOST_COUNTED if selective[1:] else 0):
         return _gather(condition, start, order, after, limit)
     hits += [Hit(*row[:2]) for row in _walk(condition, order, walked).filter(matches=True)[: limit - len(hits)]]
     return hits + _unset(condition, order, None, limit - len(hits))
 
 
-def _walk(condition: AllOf, order: Order, after: Hit | None) -> QuerySet[Any]:
-    """Each row is a value, a dataset's id, and whether that dataset matches."""
+def _walk(condition: AllOf, order: Order, after: Hit | None) -> QuerySet:
+    """Return rows of a value, a dataset's id and whether that dataset matches, in the field's order."""
     field = order.field
     bounds = [part for part in condition.parts if isinstance(part, Term) and _is_in_order(part, field)]
     rows = field.rows().filter(*(term.q for term in bounds), **{f"{field.column}__isnull": False})
     if after:
         rows = rows.filter(order.past(after, field.column, field.link))
-    matches: Any = _verdict(condition, bounds)
+    matches: Case | Exists = _verdict(condition, bounds)
     if field.link != "id" and len(bounds) < len(condition.parts):
         matches = Exists(Dataset.objects.filter(matches, id=OuterRef(field.link)))
     rows = rows.annotate(key=F(field.column), matches=matches).order_by(*order.by(field.column, field.link))
@@ -99,7 +108,7 @@ def _narrowest(condition: Condition, few: int) -> Start | None:
             continue
         if start.size is not None:
             best, few = start, start.size
-        # What could not be counted may well be rare, unlike what was.
+        # A term that could not be counted may well be rare, unlike one that was counted and found common.
         elif best is None or (best.size is None and not all(term.indexed for term in start.terms)):
             best = start
     return best
@@ -135,9 +144,9 @@ def _skip(condition: AllOf, order: Order, after: Hit | None, limit: int) -> list
 
 def _best(among: Q, verdict: Case, order: Order, after: Hit | None, limit: int) -> list[Hit]:
     field = order.field
-    extremes: list[Any] = [metadata.AFTER_ALL_KEYS, ""] if isinstance(field, MetadataField) else [MAX_NUMBER, -1]
+    extremes: Sequence[object] = [metadata.AFTER_ALL_KEYS, ""] if isinstance(field, MetadataField) else [MAX_NUMBER, -1]
     unset = extremes[order.descending] if field.is_optional else None
-    # This puts those last that have no value. And as no index has a function's value, the database cannot walk.
+    # Coalesce puts datasets without a value last, and keeps the database from walking an index.
     key = Coalesce(field.value(), Value(unset), output_field=field.rows().model._meta.get_field(field.column))
     rows = Dataset.objects.filter(among, verdict).annotate(key=key)
     if after:
@@ -147,7 +156,7 @@ def _best(among: Q, verdict: Case, order: Order, after: Hit | None, limit: int) 
 
 
 def _unset(condition: AllOf, order: Order, after: Hit | None, limit: int) -> list[Hit]:
-    """Those that have no value."""
+    """Return the matches that have no value in the sort's field."""
     field = order.field
     if limit <= 0 or not field.is_optional:
         return []
@@ -159,7 +168,7 @@ def _unset(condition: AllOf, order: Order, after: Hit | None, limit: int) -> lis
 
 
 def _verdict(condition: AllOf, known: Sequence[Term]) -> Case:
-    """Whether a dataset meets the rest of the condition, in a form for which no index will be chosen."""
+    """Express whether a dataset meets the rest of the condition, in a form for which no index will be chosen."""
     rest = [part for part in condition.parts if not any(part is term for term in known)]
     # The dataset's own columns cost nothing to test.
     rest.sort(key=lambda part: any(term.field.link != "id" or term.field == ID for term in terms(part)))

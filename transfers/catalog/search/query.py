@@ -14,18 +14,8 @@ from transfers.catalog import metadata
 from transfers.catalog.errors import Refused
 from transfers.catalog.metadata import NUMERIC, TEXT, TIME
 from transfers.catalog.models import path_key
-from transfers.catalog.search import fields
-from transfers.catalog.search.conditions import (
-    AllOf,
-    AnyOf,
-    Condition,
-    Term,
-    all_of,
-    any_of,
-    beginning,
-    equal,
-    matching,
-)
+from transfers.catalog.search import conditions, fields
+from transfers.catalog.search.conditions import AllOf, AnyOf, Condition, Term, all_of, any_of, equal
 from transfers.catalog.search.fields import BOOLEAN, MAX_NUMBER, Field, MetadataField
 
 MAX_LENGTH = 20_000
@@ -90,7 +80,7 @@ def _condition(tree: Tree[Any], depth: int) -> Condition:
             first = tree
             while isinstance(first, Tree):
                 first = first.children[0]
-            raise _wrong(first, f"a query can nest at most {MAX_DEPTH} deep")
+            raise _error(first, f"a query can nest at most {MAX_DEPTH} deep")
         return (all_of if tree.data == "all" else any_of)(*(_condition(part, depth + 1) for part in tree.children))
     return _comparison(tree.data, *tree.children)
 
@@ -99,7 +89,7 @@ def _comparison(form: str, name: Any, operator: Any, *values: Any) -> Condition:
     try:
         field = fields.named(str(name))
     except Refused as refusal:
-        raise _wrong(name, str(refusal)) from None
+        raise _error(name, str(refusal)) from None
     if form == "among":
         return _among(field, values, negated=operator is not None)
     if form == "between":
@@ -122,10 +112,11 @@ def _among(field: Field, tokens: Sequence[Token], *, negated: bool) -> Condition
         # `run=5` in the string form is text, as its name does not say otherwise.
         spelled = [str(token) for token in tokens if token.type == "NUMBER" and field.type == TEXT]
         # And a scriptlet's `run` of 007 is a number that is shown as text.
-        numbers = [metadata.number(it) for it in values if isinstance(it, str) and str(metadata.number(it)) != it]
+        texts = [value for value in values if isinstance(value, str)]
+        numbers = [metadata.number(text) for text in texts if str(metadata.number(text)) != text]
         values = [metadata.sort_key(value) for value in (*values, *spelled, *numbers) if value is not None]
     if negated and len(values) == 1 and field.type == TEXT and field != fields.RESOURCE:
-        # What differs from the usual value is rare, and an index finds it on either side.
+        # Values that differ from the usual one are rare, and an index finds them on either side of it.
         return AnyOf(tuple(Term(field, Q((f"{field.column}__{side}", values[0]))) for side in ("lt", "gt")))
     if field == fields.RESOURCE:
         q = Q(path_key__in=[path_key(value.removeprefix("mss:")) for value in values])
@@ -141,7 +132,7 @@ def _ordered(field: Field, lookup: str, token: Token) -> Term:
     value = _value(field, token)
     if isinstance(field, MetadataField):
         key = metadata.sort_key(value)
-        # It stops where values of another type begin.
+        # The range stops where values of another type begin.
         end = Q(value__gte=key[0]) if lookup.startswith("l") else Q(value__lt=chr(ord(key[0]) + 1))
         return Term(field, Q((f"value__{lookup}", key)) & end)
     if isinstance(value, float) and value < 0 and lookup in ("gt", "lte"):
@@ -152,27 +143,27 @@ def _ordered(field: Field, lookup: str, token: Token) -> Term:
 
 def _matches(field: Field, token: Token, *, negated: bool) -> Term:
     if token.type != "STRING":
-        raise _wrong(token, "a pattern goes in quotes")
+        raise _error(token, "a pattern goes in quotes")
     pattern = re.sub(r"\*+", "*", _as_stored(field, _text(token)))
     indexed = not pattern.startswith(("*", "?")) and field != fields.RESOURCE
     if isinstance(field, MetadataField):
-        q = matching("value", TEXT + pattern)
-        return Term(field, beginning("value", TEXT) & ~q if negated else q, indexed and not negated)
+        q = conditions.matching("value", TEXT + pattern)
+        return Term(field, conditions.beginning("value", TEXT) & ~q if negated else q, indexed and not negated)
     if field.type != TEXT:
-        raise _wrong(token, f"{field.name} is {TYPE_NAMES[field.type]}, which no pattern matches")
-    q = matching(field.column, pattern)
+        raise _error(token, f"{field.name} is {TYPE_NAMES[field.type]}, which no pattern matches")
+    q = conditions.matching(field.column, pattern)
     return _negation(field, q) if negated else Term(field, q, indexed)
 
 
 def _negation(field: Field, q: Q) -> Term:
-    """As in SQL, what has no value differs from nothing."""
+    """Negate a condition. As in SQL, a dataset with no value does not match."""
     return Term(field, ~q & Q((f"{field.column}__isnull", False)), indexed=False)
 
 
 def _value(field: Field, token: Token) -> Any:
-    """As the field's type. Only metadata whose name gives it none takes the type of what is written."""
+    """Convert a literal to the field's type. Metadata whose name implies no type takes the literal's type."""
     if token.type == "NULL":
-        raise _wrong(token, "null goes only with == and !=")
+        raise _error(token, "null goes only with == and !=")
     value = _literal(token)
     if isinstance(value, str) and field.type in (NUMERIC, TIME):
         value = metadata.number(value) if field.type == NUMERIC else _moment(value)
@@ -181,14 +172,14 @@ def _value(field: Field, token: Token) -> Any:
     if field.type == TEXT and token.type == "NUMBER":
         return str(token)
     if TYPES.get(type(value)) != field.type:
-        raise _wrong(token, f"{field.name} is {TYPE_NAMES[field.type]}, not {token[:30]}")
+        raise _error(token, f"{field.name} is {TYPE_NAMES[field.type]}, not {token[:30]}")
     if field.type == NUMERIC and abs(value) > MAX_NUMBER:
-        raise _wrong(token, f"{token[:30]} is too large")
+        raise _error(token, f"{token[:30]} is too large")
     return _as_stored(field, value)
 
 
 def _as_stored(field: Field, value: Any) -> Any:
-    """The pages show a status in lower case."""
+    """Upper-case a scan status, which the pages show in lower case."""
     return value.upper() if field == fields.SCAN_STATUS else value
 
 
@@ -199,12 +190,12 @@ def _literal(token: Token) -> Any:
         return _text(token)
     value = metadata.number(token) if token.type == "NUMBER" else _moment(token.lstrip("dDtTsS")[1:-1])
     if value is None:
-        raise _wrong(token, f"{token[:40]} is {'too large' if token.type == 'NUMBER' else 'not an ISO 8601 date'}")
+        raise _error(token, f"{token[:40]} is {'too large' if token.type == 'NUMBER' else 'not an ISO 8601 date'}")
     return value
 
 
 def _moment(text: str) -> datetime | None:
-    """A page shows times in its viewer's zone, so that is what a query there means. Elsewhere it is UTC."""
+    """Parse a time in the current zone, which is the viewer's on a page and UTC elsewhere."""
     return metadata.timestamp(text, timezone.get_current_timezone())
 
 
@@ -212,5 +203,5 @@ def _text(token: Token) -> str:
     return re.sub(r"""\\([\\'"])""", r"\1", token[1:-1])
 
 
-def _wrong(token: Any, problem: str) -> BadQuery:
-    return BadQuery(problem, token.start_pos)
+def _error(token: Token, problem: str) -> BadQuery:
+    return BadQuery(problem, token.start_pos or 0)

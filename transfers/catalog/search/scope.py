@@ -1,4 +1,4 @@
-"""The folders and groups that a search looks in, from paths with wildcards."""
+"""Turns paths with wildcards into the folders and groups that a search looks in."""
 
 import operator
 import re
@@ -17,13 +17,13 @@ from transfers.catalog.search.fields import CONTAINER
 EVERYWHERE = "/**"
 KINDS = {"$": tree.FOLDER, "^": tree.GROUP}
 MAX_PATTERNS = 20
-# Up to so many containers are named in the SQL, which gives the best plans. More are left to a subquery.
+# Up to this many containers are listed in the SQL, which gives the best plans. More are left to a subquery.
 FEW = 200
 MAX_LISTED = 20_000
 
 
 def within(patterns: Sequence[str]) -> Condition:
-    """* and ? stand within one name, and ** for any number of names. A final $ takes only folders, and ^ groups."""
+    """Match paths. * and ? match within a name, and ** any names. A final $ takes only folders, and ^ only groups."""
     if len(patterns) > MAX_PATTERNS:
         raise Refused(f"a search can have at most {MAX_PATTERNS} paths")
     if not patterns or EVERYWHERE in patterns:
@@ -60,13 +60,13 @@ def _selected(pattern: str) -> Q:
 
 
 def _fits(names: Sequence[str], pattern: Sequence[str]) -> bool:
-    # How many of the names the pattern so far can have taken.
-    taken = {0}
+    # Each number of names that the pattern so far can have matched.
+    matched = {0}
     for part in pattern:
         if part == "**":
-            taken = set(range(min(taken), len(names) + 1))
+            matched = set(range(min(matched), len(names) + 1))
         else:
-            taken = {at + 1 for at in taken if at < len(names) and fnmatchcase(names[at], part.replace("[", "[[]"))}
-        if not taken:
+            matched = {at + 1 for at in matched if at < len(names) and fnmatchcase(names[at], part.replace("[", "[[]"))}
+        if not matched:
             return False
-    return len(names) in taken
+    return len(names) in matched

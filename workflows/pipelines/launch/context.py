@@ -85,7 +85,7 @@ class Context:
             self._answers[asked] = self._look_up(question, arguments, mode)
         return self._answers[asked]
 
-    def _look_up(self, question: str, arguments: Sequence[object], mode: str) -> Dynamic:
+    def _look_up(self, question: str, arguments: Sequence[Dynamic], mode: str) -> Dynamic:
         """A scriptlet can send any question, so no answer may reveal another workflow."""
         if question.startswith("catalog."):
             return products.answer(self.workflow.owner, question, *arguments)

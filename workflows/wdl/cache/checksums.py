@@ -1,8 +1,7 @@
-"""The checksums of calls' inputs. Each version of a file is read once, and a large one by a detached task."""
+"""Computes the checksums of calls' inputs. Each version of a file is read once, a large one by a detached process."""
 
 import base64
 from collections.abc import Mapping
-from typing import Any
 
 from django.utils import timezone
 
@@ -17,7 +16,7 @@ from sites.storage.claims import claim
 from transfers.movers import detached
 from workflows.wdl.files import site_files
 from workflows.wdl.models import Checksum
-from workflows.wdl.values import TAPE
+from workflows.wdl.values import TAPE, JsonDict
 
 # One pass reads this much itself.
 BYTES_PER_PASS = 200 * 10**6
@@ -25,8 +24,8 @@ SMALL_BYTES = 20 * 10**6
 FILES_PER_TASK = 200
 
 
-def of(ctx: PassContext, looks: Mapping[str, Mapping[str, Any]]) -> dict[str, str]:
-    """By path, for those that are known by now. The sum is empty for a file that cannot be read."""
+def of(ctx: PassContext, looks: Mapping[str, JsonDict]) -> dict[str, str]:
+    """Return the checksums that are known by now, by path. The checksum is empty for a file that cannot be read."""
     login = ctx.login
     sums = {path: "" for path, look in looks.items() if "stamp" not in look}
     # What is on tape never changes.
@@ -42,13 +41,13 @@ def of(ctx: PassContext, looks: Mapping[str, Mapping[str, Any]]) -> dict[str, st
     return sums | read
 
 
-def of_small(login: Login, looks: Mapping[str, Mapping[str, Any]], most_bytes: int) -> dict[str, str]:
-    """Read at once, as many as a pass may. The sum is empty for one that is no longer as it was."""
-    small, room = [], BYTES_PER_PASS
+def of_small(login: Login, looks: Mapping[str, JsonDict], most_bytes: int) -> dict[str, str]:
+    """Read as many small files as one pass may. The checksum is empty for a file that has changed meanwhile."""
+    small, budget = [], BYTES_PER_PASS
     for path, look in looks.items():
-        if look["size"] <= min(most_bytes, room):
+        if look["size"] <= min(most_bytes, budget):
             small.append(path)
-            room -= look["size"]
+            budget -= look["size"]
     replies = site_files.ask(login, [call("checksums", *chunk) for chunk in chunks(small, site_files.PATHS_PER_CALL)])
     listed = b"".join(base64.b64decode(text) for kind, text, *_ in replies if kind == "sums").decode()
     read, after = {line[66:]: line[:64] for line in listed.split("\0")[:-1]}, site_files.looks(replies)
@@ -56,7 +55,7 @@ def of_small(login: Login, looks: Mapping[str, Mapping[str, Any]], most_bytes: i
 
 
 def follow(ctx: PassContext) -> bool:
-    """Returns whether the login's task is still at work. Once it is not, what it found is known."""
+    """Return whether the login's detached process still runs. Once it has ended, store its checksums."""
     (_, _, running), *found = _ask(ctx.login, call("follow", _directory(ctx.login), 0.2))
     if running == "yes":
         return True
@@ -66,7 +65,7 @@ def follow(ctx: PassContext) -> bool:
 
 
 def _start(login: Login, calls: list[str]) -> None:
-    """Unless there is a task already."""
+    """Start a detached process for these calls, unless the login has one already."""
     claim(login, login.root)
     directory, script = _directory(login), "\n".join([PRELUDE, site_files.FUNCTIONS, *calls[:FILES_PER_TASK]])
     for (error,) in _ask(login, f"{call('test', '-e', f'{directory}/results')} || {call('start', directory, script)}"):

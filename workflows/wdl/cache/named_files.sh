@@ -1,4 +1,4 @@
-# What named_files.py asks at a call's site. tree_digest is from sites/storage/trees.sh.
+# Lists and digests the files that calls name, for named_files.py. tree_digest is from sites/storage/trees.sh.
 
 # starting_with PREFIX...: replies with the entries of $directories that may begin with one, unless there are too many.
 starting_with() {
@@ -12,7 +12,7 @@ starting_with() {
     ((${#paths[@]} == 0)) || [[ ${paths[-1]} != end ]] || reply "${paths[@]}"
 }
 
-# trees DIRECTORY...: replies with the digests of those that it has time for.
+# trees DIRECTORY...: replies with the digests of as many as it has time for.
 trees() {
     local directory sum
     for directory; do

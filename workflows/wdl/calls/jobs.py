@@ -1,9 +1,8 @@
-"""Making jobs of calls that have been evaluated."""
+"""Makes the jobs of evaluated calls, and updates those of calls that were evaluated again."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 from django.db.models import Count, F
 
@@ -20,9 +19,9 @@ from workflows.models import Attempt, Input, Job, JobState, Outcome, SiteJob
 from workflows.scheduling.start_order import known_data_key
 from workflows.state.states import Change
 from workflows.wdl.graph.outline import CALL, Node
-from workflows.wdl.graph.scopes import Live, State
+from workflows.wdl.graph.scopes import LoadedScope, State
 from workflows.wdl.models import Call, Run, pack
-from workflows.wdl.values import TAPE
+from workflows.wdl.values import TAPE, JsonDict, Plan
 
 # Where the engine links a call's inputs. launch.sh makes inputs/ of that.
 STAGED = ".swif/staged"
@@ -30,13 +29,12 @@ STAGED = ".swif/staged"
 
 @dataclass
 class Evaluated:
-    scope: Live
+    scope: LoadedScope
     node: Node
-    # The evaluator's.
-    result: dict[str, Any]
-    # If it has a job from an earlier evaluation.
+    result: JsonDict
+    # The job from an earlier evaluation, or 0.
     job_id: int
-    # Its key and stamps, if it is known not to be in the call cache.
+    # The cache key and stamps, if the call is known not to be in the cache.
     miss: dict[str, str] | None = None
 
     def __post_init__(self) -> None:
@@ -50,13 +48,13 @@ class Evaluated:
             self.result = {"error": f"{self.node.file}:{self.node.line}: {self.node.name}: {error}"}
 
     @cached_property
-    def plan(self) -> dict[str, Any]:
-        """As it is stored."""
-        plan = self.result.get("plan")
+    def plan(self) -> Plan:
+        """The plan as it is stored, with a digest in place of the command."""
+        plan: Plan | None = self.result.get("plan")
         return {**plan, "command": digest(plan["command"])} if plan else {}
 
     @property
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> dict[str, object]:
         return _settings(self.plan) | {"command": self.result["plan"]["command"] if self.plan else "false"}
 
     @property
@@ -72,7 +70,7 @@ class Evaluated:
     def is_cacheable(self, run: Run) -> bool:
         return run.cache and bool(self.plan.get("identity"))
 
-    def columns(self, run: Run) -> dict[str, Any]:
+    def columns(self, run: Run) -> dict[str, object]:
         error = self.result.get("error", "")
         state = State.LOOKING if self.is_cacheable(run) and not self.miss else State.RELEASED
         return {
@@ -86,7 +84,7 @@ class Evaluated:
         }
 
 
-def _settings(plan: Mapping[str, Any]) -> dict[str, Any]:
+def _settings(plan: Plan) -> dict[str, object]:
     if not plan:
         return {}
     runtime = plan["runtime"]
@@ -96,7 +94,7 @@ def _settings(plan: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def attempts_so_far(job_ids: Iterable[int]) -> dict[int, int]:
-    """In each job's present execution, of those that came as far as the batch system."""
+    """Count the attempts of each job's current execution that reached the batch system."""
     ran = Attempt.objects.filter(execution=F("job__execution"), submitted_at__isnull=False).values_list("job_id")
     return {id: count for ids in chunks(job_ids) for id, count in ran.filter(job_id__in=ids).annotate(Count("id"))}
 
@@ -127,7 +125,7 @@ def _create(change: Change, run: Run, evaluated: Sequence[Evaluated]) -> None:
 
 
 def _renew(change: Change, run: Run, evaluated: Mapping[int, Evaluated]) -> None:
-    """What a user has modified stays, unless the WDL now says something else of it than it did."""
+    """Update existing jobs. A user's modification stays, unless the WDL's value of that setting has changed."""
     ids = list(evaluated)
     calls = {call.job_id: call for call in Call.objects.filter(job_id__in=ids).only("job_id", "plan")}
     settings = {}
@@ -147,7 +145,7 @@ def _renew(change: Change, run: Run, evaluated: Mapping[int, Evaluated]) -> None
 
 
 def caveats_of_edits(job_ids: Iterable[int]) -> Iterator[str]:
-    """What `_renew` may do to these jobs' commands, which hold the values of their inputs."""
+    """Warn that `_renew` may replace these jobs' modified commands, which hold the values of their inputs."""
     rows = SiteJob.objects.order_by("job_id").values_list("job__name", "command", "job__call__plan")
     for ids in chunks(job_ids):
         for name, command, plan in rows.filter(job_id__in=ids):

@@ -1,8 +1,8 @@
-"""What a call's attempt finds in its directory.
+"""Writes the files that a call's attempt starts with.
 
 script, dockerScript   the command, and what runs it in a container
 inputs/N/NAME          its inputs
-written/               what write_lines() and its kin made
+written/               what write_lines() and the like made
 execution/             where the command runs
 """
 
@@ -36,7 +36,7 @@ def launches(attempts: Sequence[Attempt]) -> dict[int, Launch]:
 
 
 def _outdated(attempts: Sequence[Attempt], calls: Mapping[int, Call]) -> dict[int, Launch]:
-    """Those that were staged another version of a file than their expressions saw. The plug-in retries them."""
+    """Fail the attempts that were staged another version of a file than their expressions saw. They are retried."""
     consulted = {each.id: calls[each.job_id].plan["consulted"] for each in attempts}
     staged = Transfer.objects.filter(attempt_id__in=list(consulted), copy__isnull=False)
     found = {}
@@ -47,7 +47,7 @@ def _outdated(attempts: Sequence[Attempt], calls: Mapping[int, Call]) -> dict[in
 
 
 def _version(stamp: str) -> list[str]:
-    """Without the inode's own time, which a new link to the file changes."""
+    """Drop the inode's change time from a stamp, since a new link to the file changes it."""
     return [part for position, part in enumerate(stamp.split()) if position != 2]
 
 

@@ -6,7 +6,7 @@ give_up() {
     exit 13
 }
 
-# The site's scratch directory, if it has one, is where the wrapper has put us.
+# The wrapper starts this in the site's scratch directory, if there is one.
 export TMPDIR=$PWD/tmp
 { cd -- "$directory" && mkdir -p execution "$TMPDIR"; } || give_up "the call's directory cannot be made"
 # With hard links, an input has its own name however a program looks at it, and a container needs no other mount.
@@ -23,7 +23,7 @@ for each in "${directories[@]}"; do
     [[ -d inputs/$each ]] || mkdir -p -- "inputs/$each" || give_up "its inputs cannot be put in place"
 done
 
-# This is apart from the task's script, which may allow any exit code.
+# The pull is separate from the task's script, which may allow any exit code.
 digest=
 [[ ! -f .swif/pull ]] || digest=$("$BASH" .swif/pull) || exit 13
 

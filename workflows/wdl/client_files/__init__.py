@@ -1,4 +1,4 @@
-"""Files on their way between the user's store at home and a machine that cannot see it, a bounded piece at a time."""
+"""Moves files, in bounded pieces, between the user's store at home and a client that cannot see it."""
 
 from collections.abc import Iterable
 
@@ -6,7 +6,7 @@ from sites.models import Login
 from sites.shells import library
 
 PIECE_BYTES = 16 * 2**20
-# Of one request, which may have a piece of each.
+# The limit for one request, which may hold a piece of each file.
 MOST_FILES = 500
 # In bytes a second. A script is given the time to read its files at this rate.
 SLOWEST_DISK = 5 * 10**6

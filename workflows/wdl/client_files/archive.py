@@ -13,8 +13,8 @@ from workflows.wdl.client_files.downloads import Entry, Outputs
 from workflows.wdl.files import layout
 
 
-class _Outlet(io.RawIOBase):
-    """Holds what is written until it is taken. Since it cannot seek, ZipFile puts each checksum after its file."""
+class _Buffer(io.RawIOBase):
+    """Buffers what ZipFile writes. Since it cannot seek, ZipFile puts each checksum after its file."""
 
     def __init__(self) -> None:
         self.pieces: list[bytes] = []
@@ -23,15 +23,15 @@ class _Outlet(io.RawIOBase):
         self.pieces.append(bytes(piece))
         return len(piece)
 
-    def take(self) -> bytes:
+    def drain(self) -> bytes:
         taken, self.pieces = b"".join(self.pieces), []
         return taken
 
 
 def zipped(outputs: Outputs, entries: Sequence[Entry], *, with_index: bool) -> Iterator[bytes]:
-    """Nothing is compressed: large outputs mostly are already."""
-    outlet, pieces = _Outlet(), outputs.stream(entries)
-    with ZipFile(outlet, "w") as archive:
+    """Yield a zip file as it is made. Nothing is compressed, since most large outputs already are."""
+    buffer, pieces = _Buffer(), outputs.stream(entries)
+    with ZipFile(buffer, "w") as archive:
         for entry in entries:
             if entry.size is None:
                 archive.writestr(_member(f"{entry.local}/", stat.S_IFDIR | 0o755), b"")
@@ -41,11 +41,11 @@ def zipped(outputs: Outputs, entries: Sequence[Entry], *, with_index: bool) -> I
             with archive.open(member, "w") as file:
                 while left:
                     left -= file.write(next(pieces))
-                    yield outlet.take()
+                    yield buffer.drain()
         if with_index:
             text = json.dumps(_index(outputs), indent=2)
             archive.writestr(_member(layout.INDEX, stat.S_IFREG | 0o644), f"{text}\n")
-    yield outlet.take()
+    yield buffer.drain()
 
 
 def _member(name: str, mode: int) -> ZipInfo:
@@ -54,8 +54,8 @@ def _member(name: str, mode: int) -> ZipInfo:
     return member
 
 
-def _index(outputs: Outputs) -> dict[str, Any]:
-    """The outputs' values, with their paths in the archive."""
+def _index(outputs: Outputs) -> dict[str, values.Value]:
+    """Return the outputs' values, with their paths in the archive."""
     local = {(place.output, place.path): place.local for place in outputs.places}
 
     def moved(output: str) -> values.Value:

@@ -1,4 +1,4 @@
-"""Reading a run's final outputs, as their owner. Nothing else at home can be read this way."""
+"""Reads a run's final outputs as their owner. No other file at home can be read this way."""
 
 import secrets
 from collections.abc import Iterable, Iterator, Sequence
@@ -27,7 +27,7 @@ MOST_ENTRIES = 200_000
 class Entry:
     path: str
     local: str
-    # A directory has none.
+    # None for a directory.
     size: int | None
     executable: bool = False
 
@@ -47,7 +47,7 @@ class Span(NamedTuple):
 
 class Outputs:
     def __init__(self, user: User, runs: Sequence[Run]) -> None:
-        """The runs are of one workflow."""
+        """All the runs must belong to one workflow."""
         self.workflow = runs[-1].workflow
         require(user, Right.DOWNLOAD, self.workflow)
         self.values = {name: value for run in runs for name, value in actions.final_values(run).items()}
@@ -59,7 +59,7 @@ class Outputs:
         return layout.places(self.values)
 
     def listing(self, places: Sequence[layout.Place]) -> Listing:
-        """Every file and directory of these."""
+        """List every file and directory at these places."""
         listing = Listing()
         for chunk in chunks(places, 5000):
             locals_of: dict[str, set[str]] = {}
@@ -81,7 +81,7 @@ class Outputs:
         return listing
 
     def checksums(self, paths: Sequence[str]) -> dict[str, str]:
-        """The SHA-256 of each."""
+        """Return the SHA-256 of each file."""
         self._check(paths)
         sizes = self._ask("sizes", paths)
         if unread := [path for path, size in sizes if not size]:
@@ -91,7 +91,7 @@ class Outputs:
         return {path: found for path, (found,) in zip(paths, sums, strict=True)}
 
     def read(self, spans: Sequence[Span]) -> list[bytes]:
-        """Just those bytes, as they are: a shell's usual replies hold only text."""
+        """Return the raw bytes of the spans. This has its own framing, since a shell's usual replies hold only text."""
         self._check(span.path for span in spans)
         if (total := sum(span.length for span in spans)) > PIECE_BYTES:
             raise Invalid(f"more than {PIECE_BYTES} bytes cannot be read at once")
@@ -108,17 +108,17 @@ class Outputs:
         return contents
 
     def stream(self, files: Iterable[Entry]) -> Iterator[bytes]:
-        """Their contents in turn. No piece is empty, or has bytes of two files."""
+        """Yield the files' contents in order. No piece is empty, or has bytes of two files."""
         batch: list[Span] = []
-        room = PIECE_BYTES
+        budget = PIECE_BYTES
         for file in files:
             for offset in range(0, size := file.size or 0, PIECE_BYTES):
                 span = Span(file.path, offset, min(PIECE_BYTES, size - offset))
-                if span.length > room or len(batch) == MOST_FILES:
+                if span.length > budget or len(batch) == MOST_FILES:
                     yield from self.read(batch)
-                    batch, room = [], PIECE_BYTES
+                    batch, budget = [], PIECE_BYTES
                 batch.append(span)
-                room -= span.length
+                budget -= span.length
         yield from self.read(batch) if batch else ()
 
     def _ask(self, function: str, paths: Iterable[str], bytes_read: int = 0) -> list[list[str]]:

@@ -1,4 +1,4 @@
-# What downloads.py asks at home.
+# Lists and reads a run's outputs at home, for downloads.py.
 
 # list PATH...: replies with each file and directory at or below those, and with a line for what cannot be looked at.
 list() {
@@ -8,7 +8,7 @@ list() {
     [[ ! $errors ]] || while read -r line; do reply "${line#find: }"; done <<<"$errors"
 }
 
-# sizes FILE...: replies with each one's, which is empty if it cannot be read.
+# sizes FILE...: replies with each file's size, which is empty if the file cannot be read.
 sizes() {
     local file
     for file; do

@@ -1,10 +1,10 @@
-"""Input files that are sent to the store, as their owner.
+"""Writes uploaded input files to the store, as their owner.
 
-uploads/.partial/<sha256>    what has come of a content so far
-uploads/.whole/<sha256>      a content that was verified; <sha256>.x is a copy that can be run
-uploads/<digest>/<name>      a folder: links to those, as the files lay side by side where they came from
+uploads/.partial/<sha256>    the bytes of a file that have arrived so far
+uploads/.whole/<sha256>      a file that was verified; <sha256>.x is a copy that can be run
+uploads/<digest>/<name>      a folder: links to those, arranged as they were on the client
 
-A folder is named for all that it holds, so other files make another folder, and an earlier run keeps its own.
+A folder is named by a digest of its contents, so changed files make a new folder, and an earlier run keeps its own.
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -24,7 +24,7 @@ from workflows.errors import Invalid
 from workflows.formats import values
 from workflows.wdl import client_files
 
-# Of the folders that one request makes.
+# The limit for all the folders of one request.
 MOST_ENTRIES = 50_000
 ABANDONED_DAYS = 7
 LEFT_FREE = 0.05
@@ -32,7 +32,7 @@ LEFT_FREE = 0.05
 
 @dataclass(frozen=True)
 class Piece:
-    # Of the whole file.
+    # The checksum and size of the whole file.
     sha256: str
     size: int
     offset: int
@@ -43,53 +43,53 @@ class Piece:
 class Entry:
     # Its path in the folder.
     name: str
-    # A directory has none.
+    # Empty for a directory.
     sha256: str = ""
     executable: bool = False
 
 
 def missing(owner: User, lengths: Mapping[str, int]) -> dict[str, int]:
-    """Of the contents with these checksums, those that the store lacks, each with the offset at which to go on."""
+    """Return the checksums of the files that the store lacks, each with the offset at which to resume."""
     calls = [call("forget_partial", ABANDONED_DAYS)]
     calls += [call("sizes", *chunk) for chunk in chunks(lengths, 200)]
-    held = {path: int(size) for path, size in _ask(owner, calls)}
-    # The last byte is always asked for, since its coming starts the check.
+    stored = {path: int(size) for path, size in _ask(owner, calls)}
+    # The last byte is always asked for, since its arrival starts the verification.
     offsets = {
-        sha256: max(min(held.get(f".partial/{sha256}", 0), size - 1), 0)
+        sha256: max(min(stored.get(f".partial/{sha256}", 0), size - 1), 0)
         for sha256, size in lengths.items()
-        if held.get(f".whole/{sha256}") != size
+        if stored.get(f".whole/{sha256}") != size
     }
-    _require_room(owner, sum(lengths[sha256] - offset for sha256, offset in offsets.items()))
+    _require_space(owner, sum(lengths[sha256] - offset for sha256, offset in offsets.items()))
     return offsets
 
 
 def write(owner: User, pieces: Sequence[Piece]) -> None:
-    """A piece may come twice. With its last one, a content is read back and verified."""
+    """Write pieces, which may be repeats. After its last piece, a file is read back and verified."""
     calls, to_verify = [], 0
     for piece in pieces:
         if (end := piece.offset + len(piece.content)) > piece.size:
             raise Invalid(f"{piece.sha256}: a piece ends at byte {end}, and the file has only {piece.size}")
         to_verify += piece.size if end == piece.size else 0
         calls.append(call("write_piece", piece.sha256, piece.size, piece.offset, len(piece.content)))
-    _require_room(owner, sum({each.sha256: each.size - each.offset for each in reversed(pieces)}.values()))
+    _require_space(owner, sum({each.sha256: each.size - each.offset for each in reversed(pieces)}.values()))
     _ask(owner, [*calls, "keep_whole"], to_verify, b"".join([*(piece.content for piece in pieces), b"end"]))
 
 
 def make_folders(owner: User, folders: Sequence[Sequence[Entry]]) -> list[str]:
-    """Where each lies at home. The contents of their files must have been sent."""
+    """Make the folders and return their paths at home. Their files must have been uploaded."""
     if sum(map(len, folders)) > MOST_ENTRIES:
         raise Invalid(f"more than {MOST_ENTRIES} files and directories cannot be placed at once")
     listings = [_checked(entries) for entries in folders]
     names = [digest(*(str(part) for entry in each for part in vars(entry).values()))[:24] for each in listings]
-    calls = [line for name, entries in zip(names, listings, strict=True) for line in _placing(name, entries)]
+    calls = [line for name, entries in zip(names, listings, strict=True) for line in _folder_calls(name, entries)]
     # Where there are no hard links, the files are copied, and their sizes are not known here.
     _ask(owner, calls, 10**11)
     directory = _directory(_home_login(owner))
     return [f"{directory}/{name}" for name in names]
 
 
-def _require_room(owner: User, size: int) -> None:
-    """An upload leaves as much free as it takes, up to a share of the disk."""
+def _require_space(owner: User, size: int) -> None:
+    """Refuse an upload unless it leaves as much free space as it takes, up to a share of the disk."""
     directory = _directory(login := _home_login(owner))
     space = disks.measure(login, [directory])[directory]
     if size and size + max(space.reserve, min(size, space.total * LEFT_FREE)) > space.free:
@@ -109,7 +109,7 @@ def _checked(entries: Iterable[Entry]) -> list[Entry]:
     return sorted(found.values())
 
 
-def _placing(folder: str, entries: Sequence[Entry]) -> Iterator[str]:
+def _folder_calls(folder: str, entries: Sequence[Entry]) -> Iterator[str]:
     directories = {dirname(entry.name) if entry.sha256 else entry.name for entry in entries} | {""}
     for chunk in chunks(sorted(directories), 100):
         yield call("try", "mkdir", "-p", "--", *(f"{folder}/{each}" for each in chunk))

@@ -1,4 +1,4 @@
-# What uploads.py asks at home. After the first failure, which is replied, nothing more is done.
+# Writes uploads at home, for uploads.py. The first failure is replied, and nothing is done after it.
 
 fail() {
     [[ $failed ]] || reply failed "$1"
@@ -25,7 +25,7 @@ forget_partial() {
     [[ $failed ]] || find .partial -maxdepth 1 -type f -mtime "+$1" -delete
 }
 
-# sizes SHA256...: replies with the path and size of what there is of each.
+# sizes SHA256...: replies with the path and size of each whole or partial file.
 sizes() {
     [[ $failed ]] || stat --printf '2\0%n\0%s\0' -- "${@/#/.whole/}" "${@/#/.partial/}" 2>/dev/null
 }

@@ -1,4 +1,4 @@
-"""Answers requests, a line of JSON each, until its input ends or it has long been idle."""
+"""The evaluator's main loop: answers requests, one line of JSON each, until its input closes or it is long idle."""
 
 import gc
 import json
@@ -7,51 +7,50 @@ import select
 import signal
 import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 from workflows.wdl import limits
 from workflows.wdl.evaluator import inputs
-from workflows.wdl.evaluator.errors import Failure, Needs, Runaway, about, out_of_memory
+from workflows.wdl.evaluator.errors import Failure, LimitExceeded, NeedsAnswers, about, out_of_memory
 from workflows.wdl.evaluator.files import Files
 from workflows.wdl.evaluator.nodes import Nodes
 from workflows.wdl.evaluator.outputs import Outputs
 from workflows.wdl.evaluator.paths import Home
 from workflows.wdl.evaluator.program import Program
+from workflows.wdl.values import JsonDict
 
 IDLE_SECONDS = 300
-# After so long, or so much, the remaining items are left for another request.
+# After this long, or this many bytes, the remaining items are left for another request.
 REQUEST_SECONDS = 3
 REPLY_BYTES = 20 * 10**6
 
-Request = Mapping[str, Any]
 
 programs: dict[str, Program] = {}
 
 
 class Checks:
-    """What is asked before there is a run."""
+    """Answers the requests that come before a run exists."""
 
-    def __init__(self, program: Program, request: Request) -> None:
+    def __init__(self, program: Program, request: JsonDict) -> None:
         self.program, self.request = program, request
         self.warnings = list(program.warnings)
 
-    def evaluate(self, item: Request) -> dict[str, Any]:
+    def evaluate(self, item: JsonDict) -> JsonDict:
         with about(self.program.main, item["ask"]):
             return {"warnings": self.warnings, "result": getattr(self, item["ask"])(item)}
 
-    def outline(self, item: Request) -> Any:
+    def outline(self, item: JsonDict) -> object:
         return self.program.outline
 
-    def template(self, item: Request) -> Any:
+    def template(self, item: JsonDict) -> object:
         return inputs.template(self.program, optional=item["optional"])
 
-    def paths(self, item: Request) -> Any:
-        """As they are written, with nothing looked for."""
+    def paths(self, item: JsonDict) -> object:
+        """Read the inputs with their paths as written, without looking for the files."""
         return inputs.read(self.program, item["text"], item["file"], lambda kind, path, optional: path, self.warnings)
 
-    def inputs(self, item: Request) -> Any:
+    def inputs(self, item: JsonDict) -> object:
         home = Home(Files(self.request["answers"]), item["bases"], "")
 
         def settle(kind: str, path: str, optional: bool) -> str | None:
@@ -60,7 +59,7 @@ class Checks:
         return inputs.read(self.program, item["text"], item["file"], settle, self.warnings)
 
 
-SERVICES: dict[str, tuple[Any, int]] = {
+SERVICES: dict[str, tuple[type[Checks | Nodes | Outputs], int]] = {
     "checks": (Checks, limits.LOADING_SECONDS),
     "nodes": (Nodes, limits.SECONDS),
     "outputs": (Outputs, limits.SECONDS),
@@ -68,47 +67,47 @@ SERVICES: dict[str, tuple[Any, int]] = {
 
 
 def stop(*_: object) -> None:
-    raise Runaway(f"it takes longer than the limit of {signal.getitimer(signal.ITIMER_PROF)[1]:.0f} s")
+    raise LimitExceeded(f"it takes longer than the limit of {signal.getitimer(signal.ITIMER_PROF)[1]:.0f} s")
 
 
-def attempt(function: Callable[[], Any], seconds: int, place: Callable[[], str]) -> str:
+def run_limited(function: Callable[[], object], seconds: int, place: Callable[[], str]) -> str:
     try:
-        # It counts processor time, so that a busy host fails nobody's workflow. The interval tells `stop` the limit.
+        # The timer counts processor time, so a busy host fails nobody's workflow. The interval tells `stop` the limit.
         signal.setitimer(signal.ITIMER_PROF, seconds, seconds)
         try:
             result = json.dumps(function())
         finally:
             signal.setitimer(signal.ITIMER_PROF, 0)
         if len(result) > limits.VALUE_BYTES:
-            raise Runaway(f"its value is larger than the limit of {limits.VALUE_BYTES // 10**6} MB")
+            raise LimitExceeded(f"its value is larger than the limit of {limits.VALUE_BYTES // 10**6} MB")
         return result
-    except Needs as needs:
+    except NeedsAnswers as needs:
         return json.dumps({"needs": needs.questions})
     except (Failure, MemoryError) as error:
-        failure = error if isinstance(error, Failure) else Runaway(out_of_memory())
+        failure = error if isinstance(error, Failure) else LimitExceeded(out_of_memory())
         text = str(failure) if failure.placed else f"{place()}: {failure}"
         return json.dumps({"error": text, "runaway": failure.runaway, "missing": failure.missing})
 
 
-def serve(request: Request) -> list[str]:
-    """The results of the first items."""
+def serve(request: JsonDict) -> list[str]:
+    """Return the results of as many items as the limits allow."""
     key = request["program"]
     if key not in programs:
         load = lambda: programs.update({key: Program(**request["sources"])})  # noqa: E731
-        failed = attempt(load, limits.LOADING_SECONDS, lambda: request["sources"]["main"])
+        failed = run_limited(load, limits.LOADING_SECONDS, lambda: request["sources"]["main"])
         if key not in programs:
             return [failed] * len(request["items"])
     kind, seconds = SERVICES[request["service"]]
     service, results = kind(programs[key], request), []
     size, stop_at = 0, time.monotonic() + REQUEST_SECONDS
     for item in request["items"]:
-        results.append(attempt(partial(service.evaluate, item), seconds, partial(_place, programs[key], item)))
+        results.append(run_limited(partial(service.evaluate, item), seconds, partial(_place, programs[key], item)))
         if (size := size + len(results[-1])) > REPLY_BYTES or time.monotonic() > stop_at:
             break
     return results
 
 
-def _place(program: Program, item: Request) -> str:
+def _place(program: Program, item: JsonDict) -> str:
     if (origin := program.origins.get(item.get("node", ""))) is None:
         return item.get("file", program.main)
     return f"{origin.node.pos.abspath}:{origin.node.pos.line}: {item['node']}"

@@ -1,35 +1,37 @@
-"""Between miniwdl's values and those of ../values.py."""
+"""Converts between miniwdl's values and the plain JSON of ../values.py."""
 
 import math
 from collections.abc import Callable
 
-from WDL import Type
+from WDL import Env, Type
 from WDL import Value as V
 
-from workflows.wdl.evaluator.errors import Failure, Needs, Question
-from workflows.wdl.values import DIRECTORY, FILE, Value
+from workflows.wdl.evaluator.errors import Failure, NeedsAnswers
+from workflows.wdl.values import DIRECTORY, FILE, Question, Value
 
-# Given a kind, a path and whether it is optional, returns the path that is to stand for it, or None for null.
+# Takes a kind, a path and whether it is optional, and returns the path to use, or None for null.
 Settle = Callable[[str, str, bool], str | None]
+
+Bindings = Env.Bindings[V.Base]
 
 ANY = Type.Any(optional=True)
 LARGEST_INT = 2**63 - 1
 
 
 def encode(value: V.Base, type: Type.Base = ANY, settle: Settle = lambda kind, path, optional: path) -> Value:
-    """As a value of that type. What `settle` needs to know of its files is asked for all of them at once."""
+    """Encode a value as the given type. The questions that `settle` has about its files are asked all at once."""
     questions: list[Question] = []
 
     def settling(kind: str, path: str, optional: bool) -> str | None:
         try:
             return settle(kind, path, optional)
-        except Needs as needs:
+        except NeedsAnswers as needs:
             questions.extend(needs.questions)
             return path
 
     encoded = _encode(value if isinstance(type, Type.Any) else value.coerce(type), type, settling)
     if questions:
-        raise Needs(questions)
+        raise NeedsAnswers(questions)
     return encoded
 
 

@@ -1,10 +1,9 @@
-"""Reading the WDL files that were sent. An import finds one of them, or nothing."""
+"""Parses the WDL files that were sent. An import can find only one of those files."""
 
 import posixpath
 import re
 import unicodedata
 from collections.abc import Mapping
-from typing import Any
 
 import WDL
 
@@ -21,7 +20,7 @@ class Unreadable(Exception):
 
 
 def load(main: str, files: Mapping[str, str]) -> tuple[WDL.Document, list[str]]:
-    """The document, and warnings."""
+    """Return the document and any warnings."""
     try:
         return _load(main, files, strict=True), []
     except Exception as error:
@@ -57,14 +56,14 @@ def _check_version(path: str, text: str) -> None:
 
 
 def _cause(error: BaseException) -> BaseException:
-    """Of an import that failed, what went wrong in the imported file."""
+    """For an import that failed, return the error in the imported file."""
     while isinstance(error, WDL.Error.ImportError) and error.__cause__ and not isinstance(error.__cause__, Unreadable):
         error = error.__cause__
     return error
 
 
 def _explain(error: Exception, main: str) -> Failure:
-    cause: Any = _cause(error)
+    cause = _cause(error)
     if isinstance(cause, WDL.Error.MultipleValidationErrors):
         first, *others = cause.exceptions[:MOST_ERRORS]
         return placed(first.pos, "; ".join([str(first), *(f"line {each.pos.line}: {each}" for each in others)]))
@@ -78,14 +77,14 @@ def _explain(error: Exception, main: str) -> Failure:
 
 
 def _named(token: str) -> str:
-    """A character that came with text from a web page looks like any other."""
+    """Quote a token, or name it if it is an unusual character, since text pasted from a web page looks normal."""
     character = chr(int(token[2:], 16)) if token.startswith(("\\x", "\\u")) else token
     unusual = len(character) == 1 and not character.isascii()
     return f"a {unicodedata.name(character, token).lower()}" if unusual else f"'{token}'"
 
 
-def _syntax(error: Any) -> str:
-    """The parser's own message goes on to list its tokens' internal names."""
+def _syntax(error: WDL.Error.SyntaxError) -> str:
+    """Reword a syntax error. The parser's own message lists the internal names of its tokens."""
     words = str(error).strip().partition("\n")[0]
     # After an error, the token may be all the rest of the file.
     if token := re.match(r"""Unexpected token Token\('([^']*)', ['"](\w{1,60}|\\x..|\\u....|.?)""", words):

@@ -1,40 +1,38 @@
-"""What ends an evaluation. miniwdl catches every Exception, so those that must pass through it are not."""
+"""The exceptions that end an evaluation. They are BaseExceptions, because miniwdl catches every Exception."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import WDL
 
 from workflows.wdl import limits
+from workflows.wdl.values import Question
 
 LONGEST_MESSAGE = 600
 
-Question = tuple[str, ...]
 
-
-class Needs(BaseException):
-    """It can go on once these questions about files are answered."""
+class NeedsAnswers(BaseException):
+    """The evaluation can go on once these questions about files are answered."""
 
     def __init__(self, questions: Iterable[Question]) -> None:
         self.questions = list(questions)
 
 
 class Failure(BaseException):
-    """One line for the user. `about` puts the place in front."""
+    """An error of one line, for the user. `about` puts the file and line in front."""
 
-    # It has met a limit, and so might every other shard.
+    # A limit was exceeded, as it may be by every other shard.
     runaway = False
-    # The file for lack of which it failed.
+    # The missing file that caused the failure.
     missing = ""
     placed = False
 
 
-class Runaway(Failure):
+class LimitExceeded(Failure):
     runaway = True
 
 
-def placed(place: Any, text: str, kind: type[Failure] = Failure) -> Failure:
+def placed(place: WDL.SourcePosition | str, text: str, kind: type[Failure] = Failure) -> Failure:
     where = f"{place.abspath}:{place.line}" if isinstance(place, WDL.SourcePosition) else place
     failure = kind(f"{where}: {' '.join(text.split())[:LONGEST_MESSAGE]}")
     failure.placed = True
@@ -42,8 +40,8 @@ def placed(place: Any, text: str, kind: type[Failure] = Failure) -> Failure:
 
 
 @contextmanager
-def about(place: Any, name: str) -> Iterator[None]:
-    """Turns whatever goes wrong into a Failure that gives the file, the line and the name."""
+def about(place: WDL.SourcePosition | str, name: str) -> Iterator[None]:
+    """Turn any error into a Failure that gives the file, the line and the name."""
     try:
         yield
     except Failure as failure:
@@ -54,7 +52,7 @@ def about(place: Any, name: str) -> Iterator[None]:
         raise outer from None
     except Exception as error:
         if isinstance(error.__cause__ or error, MemoryError):
-            raise placed(place, f"{name}: {out_of_memory()}", Runaway) from None
+            raise placed(place, f"{name}: {out_of_memory()}", LimitExceeded) from None
         within = getattr(error, "pos", None) if isinstance(place, WDL.SourcePosition) else None
         member = "".join(getattr(error, "value_path", None) or ())
         raise placed(within or place, f"{name}{member}: {_words(error)}") from None
@@ -67,7 +65,7 @@ def out_of_memory() -> str:
 def _words(error: Exception) -> str:
     if isinstance(error.__cause__ or error, RecursionError):
         return "it is nested too deeply"
-    # That is how miniwdl says so.
+    # miniwdl raises a bare FileNotFoundError for a File that is null.
     if isinstance(error, FileNotFoundError) and not error.args:
         return "a file is required, and there is none"
     return str(error) or type(error).__name__

@@ -1,32 +1,31 @@
-"""What is known of users' files, from the answers that came with the request."""
+"""What the evaluator knows about users' files, from the answers that came with the request."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
 
-from workflows.wdl.evaluator.errors import Failure, Needs, Question
-from workflows.wdl.values import DIRECTORY, FILE
+from workflows.wdl.evaluator.errors import Failure, NeedsAnswers
+from workflows.wdl.values import DIRECTORY, FILE, Answers, JsonDict, Question
 
 NO_SUCH_FILE = "No such file or directory"
 
 
 class Files:
-    """Each question is a word and its arguments. ../files.py answers them."""
+    """A method raises NeedsAnswers for any question that has no answer yet. ../files/site_files.py answers them."""
 
-    def __init__(self, answers: Iterable[Sequence[Any]] = ()) -> None:
-        self.answers: dict[Question, Any] = {tuple(question): answer for question, answer in answers}
+    def __init__(self, answers: Iterable[tuple[Sequence[str], JsonDict]] = ()) -> None:
+        self.answers: Answers = {tuple(question): answer for question, answer in answers}
 
-    def ask(self, questions: Iterable[Question]) -> list[Any]:
+    def ask(self, questions: Iterable[Question]) -> list[JsonDict]:
         asked = list(questions)
         if unanswered := [question for question in asked if question not in self.answers]:
-            raise Needs(unanswered)
+            raise NeedsAnswers(unanswered)
         return [self.answers[question] for question in asked]
 
-    def look(self, paths: Iterable[str]) -> list[dict[str, Any]]:
-        """Each has the kind and the size, or an error."""
+    def look(self, paths: Iterable[str]) -> list[JsonDict]:
+        """Return each path's kind and size, or an error."""
         return self.ask(("look", path) for path in paths)
 
     def lacks(self, kind: str, path: str) -> str:
-        """Why there is no File or Directory at that path, or nothing if there is."""
+        """Return why there is no File or Directory at the path, or "" if there is one."""
         [found] = self.look([path])
         if found.get("kind", kind) != kind:
             return "Is a directory" if kind == FILE else "Not a directory"
@@ -36,7 +35,7 @@ class Files:
         return _unless_error(path, *self.ask([("read", path)]))["text"]
 
     def tree(self, directory: str) -> list[tuple[str, str, int]]:
-        """The kind, relative path and size of all that is in it, with links followed."""
+        """Return the kind, relative path and size of everything in the directory, following links."""
         entries = _unless_error(directory, *self.ask([("tree", directory)]))["entries"]
         return [(kind, name, size) for kind, name, size, _ in entries]
 
@@ -50,7 +49,7 @@ class Files:
         )
 
 
-def _unless_error(path: str, answer: dict[str, Any]) -> dict[str, Any]:
+def _unless_error(path: str, answer: JsonDict) -> JsonDict:
     if "error" in answer:
         failure = Failure(f"{path}: {answer['error']}")
         failure.missing = path if answer["error"] == NO_SUCH_FILE else ""

@@ -1,11 +1,10 @@
-"""An inputs file, and a template for one."""
+"""Reads and checks an inputs file, and makes a template for one."""
 
 import difflib
 import json
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from typing import Any
 
 import WDL
 from WDL import Type
@@ -15,16 +14,16 @@ from workflows.formats.values import odd_character
 from workflows.wdl.evaluator import runtime
 from workflows.wdl.evaluator.conversion import Settle, encode
 from workflows.wdl.evaluator.documents import LAX_VERSIONS
-from workflows.wdl.evaluator.errors import Failure, Needs, Question, about, placed
+from workflows.wdl.evaluator.errors import Failure, NeedsAnswers, about, placed
 from workflows.wdl.evaluator.program import Program
 from workflows.wdl.evaluator.tasks import RUNTIME
-from workflows.wdl.values import Value
+from workflows.wdl.values import Json, JsonDict, Question, Value
 
 MOST_NAMES = 10
 MOST_WARNINGS = 100
 
 
-def template(program: Program, *, optional: bool) -> dict[str, Any]:
+def template(program: Program, *, optional: bool) -> JsonDict:
     top, found = program.require_top(), {}
     for name, decl in sorted(_available(top).items(), key=lambda each: not _is_required(each[1])):
         if _is_required(decl):
@@ -35,8 +34,8 @@ def template(program: Program, *, optional: bool) -> dict[str, Any]:
     return found
 
 
-def _skeleton(type: Type.Base) -> Any:
-    """Its name, but a struct is spelled out."""
+def _skeleton(type: Type.Base) -> object:
+    """Return a type's name, with a struct spelled out as its members."""
     if isinstance(type, Type.StructInstance):
         return {name: _skeleton(member) for name, member in (type.members or {}).items()}
     if isinstance(type, Type.Array) and not isinstance(item := _skeleton(type.item_type), str):
@@ -44,7 +43,7 @@ def _skeleton(type: Type.Base) -> Any:
     return str(type)
 
 
-def _available(top: Any) -> dict[str, WDL.Decl]:
+def _available(top: WDL.Workflow | WDL.Task) -> dict[str, WDL.Decl]:
     return {each.name: each.value for each in top.available_inputs if not each.name.rpartition(".")[2].startswith("_")}
 
 
@@ -52,9 +51,9 @@ def _is_required(decl: WDL.Decl) -> bool:
     return decl.expr is None and not decl.type.optional
 
 
-def parse(text: str, file: str) -> dict[str, Any]:
-    def once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        found: dict[str, Any] = {}
+def parse(text: str, file: str) -> JsonDict:
+    def once_each(pairs: list[tuple[str, Json]]) -> JsonDict:
+        found: JsonDict = {}
         for key, value in pairs:
             if key in found and not key.startswith("#"):
                 raise placed(_place(text, file, key, last=True), f"{key} is given twice")
@@ -80,7 +79,7 @@ def _place(text: str, file: str, key: str, *, last: bool = False) -> str:
 
 
 def read(program: Program, text: str, file: str, settle: Settle, warnings: list[str]) -> dict[str, dict[str, Value]]:
-    """The values by name, for the workflow itself (under "") and for each call (under its id)."""
+    """Return the values by name, for the workflow itself (under "") and for each call (under its id)."""
     top = program.require_top()
     available, lone_task = _available(top), isinstance(top, WDL.Task)
     found: dict[str, dict[str, Value]] = {}
@@ -105,7 +104,7 @@ def read(program: Program, text: str, file: str, settle: Settle, warnings: list[
                         ignored = [member]
                 else:
                     raise Failure(_unknown(top.name, name, available))
-        except Needs as needs:
+        except NeedsAnswers as needs:
             questions += needs.questions
         except Failure as failure:
             # Finding the line reads the whole text, so it is not done for every key.
@@ -117,12 +116,12 @@ def read(program: Program, text: str, file: str, settle: Settle, warnings: list[
         names = ", ".join(f"{top.name}.{name}" for name in missing[:MOST_NAMES]) + ", ..." * bool(missing[MOST_NAMES:])
         raise placed(available[missing[0]].pos, f"required, and not in the inputs: {names}")
     if questions:
-        raise Needs(questions)
+        raise NeedsAnswers(questions)
     return found
 
 
 def _overridden(program: Program, path: str) -> str:
-    """The call, if this is CALL.runtime or CALL.requirements."""
+    """Return the call's id if the path is CALL.runtime or CALL.requirements."""
     call, _, section = path.rpartition(".")
     callee = getattr(program.origins[call].node, "callee", None) if call in program.origins else None
     return call if section in ("runtime", "requirements") and isinstance(callee, WDL.Task) else ""
@@ -133,8 +132,8 @@ def _unknown(workflow: str, name: str, available: Mapping[str, WDL.Decl]) -> str
     return f"{workflow} has no such input" + (f"; did you mean {workflow}.{close[0]}?" if close else "")
 
 
-def _as_meant(given: Any, type: Type.Base, lax: bool) -> Any:
-    """3.0 is an Int. Where Cromwell's ways count, so is "3", and "true" is a Boolean."""
+def _as_meant(given: Json, type: Type.Base, lax: bool) -> Json:
+    """Convert 3.0 to an Int. With `lax`, also convert "3" and "true", as Cromwell does."""
     if isinstance(given, list) and isinstance(type, Type.Array):
         return [_as_meant(item, type.item_type, lax) for item in given]
     if isinstance(given, dict) and isinstance(type, Type.Map):
@@ -148,7 +147,7 @@ def _as_meant(given: Any, type: Type.Base, lax: bool) -> Any:
 
 
 def _unused_members(value: V.Base) -> Iterator[str]:
-    """It also refuses what miniwdl would let pass, and is surely a slip."""
+    """Yield the unknown members of structs, and refuse values that miniwdl accepts but that are surely mistakes."""
     yield from value.extra if isinstance(value, V.Struct) else ()
     if isinstance(value, V.Int | V.Boolean) and isinstance(value, V.Boolean) != isinstance(value.value, bool):
         raise Failure(f"expected a value of type {value.type}, not {json.dumps(value.value)}")

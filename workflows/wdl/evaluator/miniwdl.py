@@ -1,7 +1,7 @@
-"""All that rests on miniwdl's private parts, and so must be looked at when its pin is moved.
+"""Everything that relies on miniwdl's private parts. Review this file whenever miniwdl's pinned version changes.
 
-That is the hooks through which its standard library reaches files, the limits, some shortcuts for wide scatters, one
-rule of its types, and excerpts of the source.
+It has the hooks through which the standard library reaches files, the limits, some shortcuts for wide scatters, one
+type rule, and excerpts of the source.
 """
 
 import io
@@ -17,19 +17,19 @@ from WDL._util import byte_size_units
 
 from workflows.wdl import limits, values
 from workflows.wdl.evaluator.conversion import encode
-from workflows.wdl.evaluator.errors import Failure, Runaway
+from workflows.wdl.evaluator.errors import Failure, LimitExceeded
 
 # In bytes, by name.
 UNITS: dict[str, int] = byte_size_units
 
-# miniwdl would tell every item which expression its array came from, and so xs[i] would take as long as xs is.
+# miniwdl would store the array's expression in every item, so xs[i] would take time in proportion to xs.
 V.Base.expr = property(V.Base.expr.fget, lambda value, expr: setattr(value, "_expr", expr))  # type: ignore
 
-# It would work these out again for each shard.
+# miniwdl would decode escapes and infer types again for each shard.
 Expr.String._decode_escapes = staticmethod(lru_cache(10_000)(Expr.String._decode_escapes))  # type: ignore
 
 
-def _known_type(infer: Any) -> Any:
+def _known_type(infer: Callable) -> Callable:
     return lambda function, expr: expr._type or infer(function, expr)
 
 
@@ -37,8 +37,10 @@ for _operator in (StdLib._ArithmeticOperator, StdLib._AddOperator, StdLib._Inter
     _operator.infer_type = _known_type(_operator.infer_type)  # type: ignore
 
 
-def _check_array(array: Type.Array, wanted: Type.Base, check_quant: bool = True, check: Any = Type.Array.check) -> None:
-    """WDL lets no array stand for a string. miniwdl does, and a command would be given `["a", "b"]`."""
+def _check_array(
+    array: Type.Array, wanted: Type.Base, check_quant: bool = True, check: Callable = Type.Array.check
+) -> None:
+    """Refuse an array where a string is wanted. miniwdl allows it, and a command would be given `["a", "b"]`."""
     if check_quant and isinstance(wanted, Type.String):
         raise TypeError("sep() joins an array's items")
     check(array, wanted, check_quant)
@@ -48,7 +50,7 @@ Type.Array.check = _check_array  # type: ignore
 
 
 def outputs_source(task: Any) -> str:
-    """The text of a task's outputs without comments, and the members of the structs that it uses."""
+    """Return the text of a task's outputs without comments, and the members of the structs that it uses."""
     lines = [line for decl in task.outputs for line in (str(decl), *Tree._source_excerpt(task.parent, decl.pos))]
     return "\n".join([*lines, *sorted(Tree._describe_struct_types(task).values())])
 
@@ -116,10 +118,9 @@ class _At(StdLib._At):
     def _call_eager(self, expr: Expr.Apply, arguments: list[V.Base]) -> V.Base:
         map, key = arguments
         if isinstance(map, V.Map) and len(map.value) > 100 and type(key) in (V.String, V.Int):
-            index = vars(map).get("index") or vars(map).setdefault(
-                "index", {(type(k), k.value): v for k, v in map.value}
-            )
-            if found := index.get((type(key), key.value)):
+            if "index" not in vars(map):
+                vars(map)["index"] = {(type(k), k.value): v for k, v in map.value}
+            if found := vars(map)["index"].get((type(key), key.value)):
                 return found
         return super()._call_eager(expr, arguments)
 
@@ -139,4 +140,4 @@ class _Cross(StdLib._Cross):
 
 def _check_length(function: str, items: int) -> None:
     if items > limits.ARRAY_ITEMS:
-        raise Runaway(f"{function}() would make {items:,} items; the limit is {limits.ARRAY_ITEMS:,}")
+        raise LimitExceeded(f"{function}() would make {items:,} items; the limit is {limits.ARRAY_ITEMS:,}")

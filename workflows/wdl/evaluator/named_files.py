@@ -1,4 +1,4 @@
-"""The paths that a call names in its command and its strings. Such files are not staged, but it may read them."""
+"""Finds the paths that a call names in its command and strings. Such files are not staged, but it may read them."""
 
 import posixpath
 import re
@@ -14,7 +14,7 @@ _TOP = r"(?:/(?!/)|~/|\$HOME/|\$\{HOME\}/)"
 _START = re.compile(
     rf"""(?:^|(?<=[\s=:,;(<>|&\[{{@`])|(?<=\s-[A-Za-z])|(?<=:-))\\?(?P<quote>["']?)(?:file://)?(?={_TOP})(?!{HERE}/)"""
 )
-# It ends where the shell would expand or split it. Whether a comma or a colon ends it too is the program's to say.
+# A path ends where the shell would expand or split it. The program decides whether a comma or a colon ends it too.
 _WORDS = [
     re.compile(rf"""({_TOP})((?:\\[ ()&']|[^\s"'`;|&<>()$*?\[{{\\{more}]){{0,{LONGEST_PATH}}})""")
     for more in ("", r",:=\]}")
@@ -27,7 +27,7 @@ _NOT_FILES = (HERE, "/dev", "/proc", "/sys")
 
 
 def find(command: str, strings: Iterable[str], references: Iterable[str]) -> list[str] | None:
-    """Each begins with / or ~/. None if there are too many. What the command only redirects output to is left out."""
+    """Return the paths, which begin with / or ~/, or None if there are too many. Targets of > are left out."""
     targets, rest = " ".join(_REDIRECTION.findall(command)), _REDIRECTION.sub(" ", command)
     unstaged = (each for each in strings if "/" in each and not each.startswith(f"{HERE}/"))
     read = [each for each in unstaged if each not in targets or each in rest]

@@ -1,67 +1,66 @@
-"""A task's outputs, from what its command left in the attempt's directory."""
+"""Evaluates a task's outputs, from the files that its command left in the attempt's directory."""
 
 import json
 import posixpath
 import re
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from WDL import Env, Type
 from WDL import Value as V
 
 from workflows.wdl import values
 from workflows.wdl.evaluator import tasks
-from workflows.wdl.evaluator.conversion import decode, encode
+from workflows.wdl.evaluator.conversion import Bindings, decode, encode
 from workflows.wdl.evaluator.errors import Failure, about
 from workflows.wdl.evaluator.files import NO_SUCH_FILE, Files
 from workflows.wdl.evaluator.miniwdl import Library
 from workflows.wdl.evaluator.paths import check_path, written_name
 from workflows.wdl.evaluator.program import Program
-from workflows.wdl.values import DIRECTORY, FILE, HERE, is_under
+from workflows.wdl.values import DIRECTORY, FILE, HERE, JsonDict, is_under
 
 MOST_PATTERNS = 1000
 
 
 class Outputs:
-    def __init__(self, program: Program, request: Mapping[str, Any]) -> None:
+    def __init__(self, program: Program, request: JsonDict) -> None:
         self.program, self.files = program, Files(request["answers"])
 
-    def evaluate(self, item: Mapping[str, Any]) -> dict[str, Any]:
-        """The values as they will be in the store, and what must be done to put them there."""
+    def evaluate(self, item: JsonDict) -> JsonDict:
+        """Return the values as they will be in the store, and the files and directories to put there."""
         task = tasks.of(self.program.origins[item["node"]].node.callee)
-        left = Left(self.files, item)
-        library, env, found = left.library(task.task.effective_wdl_version), _environment(task, item), {}
+        made = AttemptFiles(self.files, item)
+        library, env, found = made.library(task.task.effective_wdl_version), _environment(task, item), {}
         for decl in task.outputs:
             with about(decl.pos, decl.name):
                 assert decl.expr is not None
-                value = encode(decl.expr.eval(env, library), decl.type, left.settle)
+                value = encode(decl.expr.eval(env, library), decl.type, made.settle)
                 env = env.bind(decl.name, decode(value, decl.type))
-                self.files.ask(("tree", path) for kind, path in left.made(value) if kind == DIRECTORY)
-                found[decl.name] = values.with_paths(value, left.deliver)
+                self.files.ask(("tree", path) for kind, path in made.paths_in(value) if kind == DIRECTORY)
+                found[decl.name] = values.with_paths(value, made.deliver)
         return {
             "outputs": {decl.name: found[decl.name] for decl in task.task.outputs},
-            "files": [[source, destination, size] for destination, (source, size) in left.to_deliver.items()],
-            "directories": left.directories,
-            "missing": [left.relative(path) for path in left.missing],
-            "written": left.written,
+            "files": [[source, destination, size] for destination, (source, size) in made.to_deliver.items()],
+            "directories": made.directories,
+            "missing": [made.relative(path) for path in made.missing],
+            "written": made.written,
         }
 
 
-def _environment(task: tasks.Task, item: Mapping[str, Any]) -> Any:
+def _environment(task: tasks.Task, item: JsonDict) -> Bindings:
     text = json.dumps([item["bindings"], item["task"]]).replace(HERE, json.dumps(item["directory"])[1:-1])
     bindings, itself = json.loads(text)
-    env: Env.Bindings[V.Base] = Env.Bindings()
+    env: Bindings = Env.Bindings()
     for decl in (each for each in task.declarations if each.name in bindings):
         env = env.bind(decl.name, decode(bindings[decl.name], decl.type))
     if not task.before_1_2 and any(name.partition(".")[0] == "task" for name in task.outputs_read):
-        env = env.bind("task", task.itself(itself | {"return_code": item["return_code"]}))
+        env = env.bind("task", task.task_value(itself | {"return_code": item["return_code"]}))
     return env
 
 
-class Left:
-    """What one attempt has left at its site."""
+class AttemptFiles:
+    """The files that one attempt has left at its site."""
 
-    def __init__(self, files: Files, item: Mapping[str, Any]) -> None:
+    def __init__(self, files: Files, item: JsonDict) -> None:
         self.files, self.item = files, item
         self.directory = f"{item['directory']}/execution"
         self.to_deliver: dict[str, tuple[str, int]] = {}
@@ -77,7 +76,7 @@ class Left:
         return library
 
     def resolve(self, kind: str, path: str) -> str:
-        # The command may have asked where it is, and been told with links resolved.
+        # The command may have got its directory from pwd, with links resolved.
         real, given = self.item["real_directory"], self.item["directory"]
         path = posixpath.normpath(posixpath.join(self.directory, check_path(path)))
         return given + path.removeprefix(real) if is_under(path, real) else path
@@ -118,21 +117,19 @@ class Left:
             raise Failure(f"glob({pattern.value}): {answer['error']}")
         return V.Array(Type.File(), [V.File(self.resolve(FILE, name)) for name in answer["names"]])
 
-    def made(self, value: values.Value) -> list[tuple[str, str]]:
+    def paths_in(self, value: values.Value) -> list[tuple[str, str]]:
         return [each for each in values.paths(value) if each[1] not in self.missing and not self._is_reference(each[1])]
 
     def deliver(self, kind: str, path: str) -> str:
-        """Returns where it will be."""
+        """Plan the delivery of a file or directory, and return its path in the store."""
         if self._is_reference(path):
             return path
         destination = self._destination(path)
         if path in self.written:
             self.to_deliver[destination] = (path, len(self.written[path].encode()))
-        elif path in self.missing:
-            pass
-        elif kind == FILE:
+        elif path not in self.missing and kind == FILE:
             self.to_deliver[destination] = (path, self.files.size([(FILE, path)]))
-        else:
+        elif path not in self.missing:
             self.directories.append(destination)
             for each, name, size in self.files.tree(path):
                 if each == FILE:
@@ -156,7 +153,7 @@ class Left:
 
 
 def _without_braces(pattern: str) -> Sequence[str]:
-    """What bash makes of {a,b}. It expands the rest."""
+    """Expand {a,b} as bash does. The shell at the site expands the rest of the pattern."""
     patterns = [pattern]
     while any(found := [re.search(r"(?<!\\)\{([^{}]*,[^{}]*)\}", each) for each in patterns]):
         patterns = [

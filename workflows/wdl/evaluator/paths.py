@@ -1,4 +1,4 @@
-"""What paths mean in a workflow, and in a task before its command runs."""
+"""Resolves paths in a workflow, and in a task before its command runs."""
 
 import hashlib
 import posixpath
@@ -14,7 +14,7 @@ LONGEST_PATH = 4000
 
 
 def written_name(text: str) -> str:
-    """The same text has the same name, so that the call cache knows it again."""
+    """Name a written file by a digest of its text, so that the call cache recognises it."""
     if "\0" in text:
         raise Failure("a NUL character cannot be written to a file")
     return f"written/{hashlib.sha256(text.encode()).hexdigest()[:32]}"
@@ -30,20 +30,20 @@ def check_path(path: str) -> str:
 
 
 class Home:
-    """A workflow sees the user's own paths."""
+    """The files as a workflow sees them, under the user's own paths."""
 
     def __init__(self, files: Files, bases: Sequence[str], store: str) -> None:
         self.files, self.bases, self.store = files, bases, store
         self.directory = bases[0] if bases else store
-        # Paths that values brought with them. They need not be looked for again.
+        # Paths that came in earlier values, and need not be looked for again.
         self.known: set[str] = set()
-        # What write_lines() and its kin have made, by path.
+        # What write_lines() and the like have made, by path.
         self.written: dict[str, str] = {}
         # The stamps of the files that were read or measured, by path.
         self.consulted: dict[str, str] = {}
 
     def resolve(self, kind: str, path: str) -> str:
-        """A relative path is in the first of the bases that has it."""
+        """Make a path absolute. A relative path is taken from the first base directory that has it."""
         if (path := check_path(path)).startswith("/"):
             return "/" + posixpath.normpath(path).lstrip("/")
         if path.startswith("~/"):
@@ -58,7 +58,7 @@ class Home:
         return "" if path in self.known or path in self.written else self.files.lacks(kind, path)
 
     def settle(self, kind: str, path: str, optional: bool) -> str | None:
-        """A required file that is not there is an error only for what uses it."""
+        """Resolve a path. A missing required file is an error only for the node that uses it."""
         if path in self.known:
             return path
         if optional and not path:
@@ -87,7 +87,8 @@ class Home:
         return own + size
 
     def _consult(self, paths: list[str]) -> None:
-        self.consulted |= {path: it.get("stamp", "") for path, it in zip(paths, self.files.look(paths), strict=True)}
+        for path, look in zip(paths, self.files.look(paths), strict=True):
+            self.consulted[path] = look.get("stamp", "")
 
     def write(self, text: str) -> str:
         self.written[path := f"{self.store}/{written_name(text)}"] = text
@@ -95,9 +96,9 @@ class Home:
 
 
 class Inputs:
-    """A task sees its inputs as inputs/N/NAME in its attempt's directory. N stands for the directory they came from.
+    """The files as a task sees them: inputs/N/NAME in its attempt's directory, where N numbers the source directory.
 
-    One that lies inside a Directory input is found inside it.
+    An input that lies inside a Directory input is found inside that directory.
     """
 
     directory = f"{HERE}/execution"
@@ -105,21 +106,21 @@ class Inputs:
     def __init__(self, home: Home, references: Sequence[str]) -> None:
         self.home, self.references = home, references
         self.numbers: dict[str, int] = {}
-        # The paths at home of its Directory inputs, which may be named here before they are taken.
-        self.whole: set[str] = set()
+        # The paths at home of the Directory inputs. They may be listed here before they are added.
+        self.directories: set[str] = set()
         # The kind and the path at home of each, by its path below inputs/.
-        self.taken: dict[str, tuple[str, str]] = {}
+        self.added: dict[str, tuple[str, str]] = {}
         self.referred: dict[str, str] = {}
         self.written: dict[str, str] = {}
 
-    def take(self, kind: str, path: str) -> str:
-        """Where the task finds what lies at this path at home."""
+    def add(self, kind: str, path: str) -> str:
+        """Add a path at home as an input, and return the path under which the task finds it."""
         if any(is_under(path, each) for each in self.references):
             self.referred[path] = kind
             return path
         if kind == DIRECTORY:
-            self.whole.add(path)
-        self.taken[local := self._local(path)] = (kind, path)
+            self.directories.add(path)
+        self.added[local := self._local(path)] = (kind, path)
         return f"{HERE}/inputs/{local}"
 
     def _local(self, path: str) -> str:
@@ -127,7 +128,11 @@ class Inputs:
         if not name:
             raise Failure("/ cannot be an input")
         # Siblings stay together, even if their directory became an input only after the first of them.
-        if self.whole and parent not in self.numbers and self.whole & set(map(str, PurePosixPath(path).parents)):
+        if (
+            self.directories
+            and parent not in self.numbers
+            and self.directories & set(map(str, PurePosixPath(path).parents))
+        ):
             return f"{self._local(parent)}/{name}"
         return f"{self.numbers.setdefault(parent, len(self.numbers))}/{name}"
 
@@ -135,16 +140,16 @@ class Inputs:
         return path if path.startswith("/") else self.settle(kind, path, False) or path
 
     def settle(self, kind: str, path: str, optional: bool) -> str | None:
-        """For a path that the task itself makes up. One that is not at home may be in its image, or yet to be made."""
+        """Resolve a path that the task builds. One that is not at home may be in the image, or yet to be made."""
         local = path.removeprefix(f"{HERE}/inputs/")
-        if (optional and not path) or local in self.taken or path in self.written or path in self.referred:
+        if (optional and not path) or local in self.added or path in self.written or path in self.referred:
             return path or None
         if is_under(path, HERE) and self.at_home(path) == path:
             return path
         at_home = self.home.resolve(kind, self.at_home(path))
         if self.home.lacks(kind, at_home):
             return None if optional else path
-        return self.take(kind, at_home)
+        return self.add(kind, at_home)
 
     def at_home(self, path: str) -> str:
         found = re.fullmatch(rf"{HERE}/inputs/([0-9]+)(/.*)", path, re.DOTALL)
@@ -163,18 +168,18 @@ class Inputs:
         return own + self.home.size([(kind, self._source(path)) for kind, path in others])
 
     def _source(self, path: str) -> str:
-        taken = self.taken.get(path.removeprefix(f"{HERE}/inputs/"))
-        return taken[1] if taken else self.at_home(path)
+        added = self.added.get(path.removeprefix(f"{HERE}/inputs/"))
+        return added[1] if added else self.at_home(path)
 
     def write(self, text: str) -> str:
         self.written[path := f"{HERE}/{written_name(text)}"] = text
         return path
 
     def layout(self) -> tuple[dict[str, str], list[str]]:
-        """The files' paths at home by their paths below inputs/, and the directories there."""
-        self.home.files.ask(("tree", path) for kind, path in self.taken.values() if kind == DIRECTORY)
+        """Return the files' paths at home by their paths below inputs/, and the directories there."""
+        self.home.files.ask(("tree", path) for kind, path in self.added.values() if kind == DIRECTORY)
         files, directories = {}, []
-        for local, (kind, path) in self.taken.items():
+        for local, (kind, path) in self.added.items():
             entries = self.home.files.tree(path) if kind == DIRECTORY else []
             for each, suffix in [(kind, ""), *((each, f"/{name}") for each, name, _ in entries)]:
                 if each == FILE:

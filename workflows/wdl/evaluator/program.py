@@ -1,4 +1,4 @@
-"""A document, ready to run: its nodes by id, and the outline that ../outline.py describes."""
+"""Turns a parsed document into its nodes by id, and into the outline that ../graph/outline.py describes."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,11 +10,12 @@ from WDL import Expr, Type
 from workflows.wdl import limits
 from workflows.wdl.evaluator import documents, runtime
 from workflows.wdl.evaluator.errors import Failure, placed
+from workflows.wdl.values import JsonDict
 
 
 @dataclass
 class Origin:
-    """A node as miniwdl has it."""
+    """The miniwdl node behind a node of the outline."""
 
     node: Any
     workflow: WDL.Workflow | WDL.Task
@@ -43,7 +44,7 @@ class Program:
             raise placed(self.main, f"there is no workflow in it{hint}")
         return self.top
 
-    def _outline(self) -> dict[str, Any]:
+    def _outline(self) -> JsonDict:
         top = self.top
         if isinstance(top, WDL.Workflow):
             return {"name": top.name, **self._workflow(top, ""), "images": self.images}
@@ -52,16 +53,18 @@ class Program:
         outputs = [[decl.name, f"{top.name}.{decl.name}"] for decl in top.outputs]
         return {"name": top.name, "body": self._body([call], top, ""), "outputs": outputs, "images": self.images}
 
-    def _workflow(self, workflow: WDL.Workflow, prefix: str) -> dict[str, Any]:
+    def _workflow(self, workflow: WDL.Workflow, prefix: str) -> JsonDict:
         nodes = [*(workflow.inputs or ()), *workflow.body, *(workflow.outputs or ())]
         mark = "" if workflow.outputs is None else ">"
         outputs = [[each.name, mark + each.name] for each in workflow.effective_outputs]
         return {"body": self._body(nodes, workflow, prefix), "outputs": outputs}
 
-    def _body(self, nodes: Sequence[Any], workflow: Any, prefix: str) -> list[dict[str, Any]]:
+    def _body(
+        self, nodes: Sequence[WDL.WorkflowNode], workflow: WDL.Workflow | WDL.Task, prefix: str
+    ) -> list[JsonDict]:
         return [self._node(node, workflow, prefix) for node in nodes]
 
-    def _node(self, node: Any, workflow: Any, prefix: str) -> dict[str, Any]:
+    def _node(self, node: Any, workflow: WDL.Workflow | WDL.Task, prefix: str) -> JsonDict:
         if len(self.origins) >= limits.NODES:
             raise Failure(f"it has more than the limit of {limits.NODES:,} declarations, calls and sections")
         outputs = {id(decl) for decl in workflow.outputs or ()}
@@ -69,7 +72,7 @@ class Program:
         reads = {
             each.name: (">" * (id(each.referee) in outputs) + each.name, each.type) for each in identifiers(expressions)
         }
-        found: dict[str, Any] = {"file": node.pos.abspath, "line": node.pos.line}
+        found: JsonDict = {"file": node.pos.abspath, "line": node.pos.line}
         needs = [name for name, _ in reads.values()]
         if isinstance(node, WDL.Decl):
             is_input = any(node is each for each in workflow.inputs or ())
@@ -91,7 +94,7 @@ class Program:
         self.origins[prefix + found["name"]] = Origin(node, workflow, reads, found["kind"] == "output")
         return found | {"id": prefix + found["name"], "needs": list(dict.fromkeys(needs))}
 
-    def _call(self, call: WDL.Call, prefix: str) -> dict[str, Any]:
+    def _call(self, call: WDL.Call, prefix: str) -> JsonDict:
         callee: Any = call.callee
         if isinstance(call, WDL.CallTry):
             raise placed(call.pos, f"{call.name}: call? is not supported; use returnCodes, or bless the call")

@@ -1,14 +1,14 @@
-"""A task's runtime keys, as settings of its job."""
+"""Converts a task's runtime keys to the settings of its job."""
 
 import math
 import re
 from collections.abc import Callable
-from typing import Any
 
 from workflows.wdl.evaluator.errors import Failure
 from workflows.wdl.evaluator.miniwdl import UNITS
+from workflows.wdl.values import Json, JsonDict
 
-DEFAULTS: dict[str, Any] = {
+DEFAULTS: JsonDict = {
     "cores": 1,
     "ram_bytes": 2 * 10**9,
     "disk_bytes": None,
@@ -25,7 +25,7 @@ LARGEST_BYTES = 10**17
 _UNITS = {name.lower(): size for name, size in UNITS.items()}
 
 
-def _number(value: Any, least: int) -> float:
+def _number(value: Json, least: int) -> float:
     try:
         number = float(value) if not isinstance(value, bool) else -1
     except (TypeError, ValueError, OverflowError):
@@ -35,21 +35,21 @@ def _number(value: Any, least: int) -> float:
     return max(number, least)
 
 
-def _whole(least: int) -> Callable[[Any], int]:
+def _whole(least: int) -> Callable[[object], int]:
     return lambda value: math.ceil(_number(value, least))
 
 
-def _boolean(value: Any) -> bool:
+def _boolean(value: object) -> bool:
     if str(value).lower() not in ("true", "false"):
         raise Failure(f"expected true or false, not {value!r}")
     return str(value).lower() == "true"
 
 
-def _is_boolean(value: Any) -> bool:
+def _is_boolean(value: object) -> bool:
     return str(value).lower() in ("true", "false")
 
 
-def _bytes(value: Any, unit: str = "B") -> int | None:
+def _bytes(value: object, unit: str = "B") -> int | None:
     found = re.fullmatch(r"\s*([0-9]{1,20}(?:\.[0-9]*)?|\.[0-9]+)\s*+([A-Za-z]*+)\s*+", str(value))
     if not found or (factor := _UNITS.get((found[2] or unit).lower())) is None:
         raise Failure(f'expected a size such as "4 GB", not {value!r}')
@@ -58,22 +58,22 @@ def _bytes(value: Any, unit: str = "B") -> int | None:
     return size or None
 
 
-def _disks(value: Any) -> int | None:
-    """The sum of them all, whether as WDL has them ("/mnt 10 GiB") or as Cromwell does ("local-disk 10 HDD")."""
+def _disks(value: object) -> int | None:
+    """Add up the disks, written as WDL has them ("/mnt 10 GiB") or as Cromwell does ("local-disk 10 HDD")."""
     disks = [each for item in (value if isinstance(value, list) else [value]) for each in str(item).split(",")]
     sizes = (re.sub(r"(?i)^\s*(local-disk|/\S*)\s+|(?<!\s)\s++(HDD|SSD|LOCAL)\s*$", "", disk) for disk in disks)
     return sum(_bytes(size, "GiB") or 0 for size in sizes) or None
 
 
-def _gpus(value: Any) -> int:
+def _gpus(value: object) -> int:
     return int(_boolean(value)) if _is_boolean(value) else _whole(0)(value)
 
 
-def _minutes(value: Any) -> int | None:
+def _minutes(value: object) -> int | None:
     return math.ceil(60 * _number(value, 0)) or None
 
 
-def _return_codes(value: Any) -> list[int] | str:
+def _return_codes(value: object) -> list[int] | str:
     if value == "*":
         return "*"
     codes = value if isinstance(value, list) else [value]
@@ -82,18 +82,18 @@ def _return_codes(value: Any) -> list[int] | str:
     return sorted({int(code) for code in codes})
 
 
-def _continue_on(value: Any) -> list[int] | str:
+def _continue_on(value: object) -> list[int] | str:
     return ("*" if _boolean(value) else [0]) if _is_boolean(value) else _return_codes(value)
 
 
-def _name(value: Any) -> str:
+def _name(value: object) -> str:
     if not isinstance(value, str) or not value.isprintable() or len(value) > 255:
         raise Failure(f"expected a name, not {value!r}")
     return value
 
 
-def _image(value: Any) -> str:
-    """Of several, the first."""
+def _image(value: object) -> str:
+    """Return the image's name, or the first of several."""
     image = next(iter(value), "") if isinstance(value, list) else value
     if not isinstance(image, str):
         raise Failure(f"expected the name of an image, not {value!r}")
@@ -101,7 +101,7 @@ def _image(value: Any) -> str:
 
 
 # Each key, with the setting that it gives and how it is read.
-READERS: dict[str, tuple[str, Callable[[Any], Any]]] = {
+READERS: dict[str, tuple[str, Callable[[object], object]]] = {
     "cpu": ("cores", _whole(1)),
     "memory": ("ram_bytes", _bytes),
     "disks": ("disk_bytes", _disks),
@@ -123,7 +123,7 @@ KEYS = READERS.keys()
 IMAGE_KEYS = {"docker", "container"}
 
 
-def read(key: str, value: Any) -> dict[str, Any]:
-    """`value` is plain JSON. A null leaves the default."""
+def read(key: str, value: object) -> JsonDict:
+    """Return the setting that one key gives, from plain JSON. A null leaves the default."""
     setting, reader = READERS[key]
     return {} if value is None else {setting: reader(value)}

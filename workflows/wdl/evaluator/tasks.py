@@ -1,11 +1,10 @@
-"""A call of a task, up to its command."""
+"""Evaluates a call of a task, up to and including its command."""
 
 import hashlib
 import json
 import re
 from collections.abc import Mapping, Sequence
 from graphlib import TopologicalSorter
-from typing import Any
 
 import WDL
 from WDL import Env, Expr
@@ -13,12 +12,12 @@ from WDL import Value as V
 
 from workflows.wdl import limits, values
 from workflows.wdl.evaluator import named_files, runtime
-from workflows.wdl.evaluator.conversion import decode, encode
+from workflows.wdl.evaluator.conversion import Bindings, decode, encode
 from workflows.wdl.evaluator.errors import Failure, about
 from workflows.wdl.evaluator.miniwdl import Library, outputs_source
 from workflows.wdl.evaluator.paths import Inputs
 from workflows.wdl.evaluator.program import identifiers
-from workflows.wdl.values import Value
+from workflows.wdl.values import JsonDict, Plan, Value
 
 RUNTIME = "runtime."
 
@@ -40,24 +39,24 @@ class Task:
         self.for_runtime = self._for_runtime()
 
     def _for_runtime(self) -> set[str]:
-        """The declarations that its runtime keys rest on. Whatever else they do shows in the command."""
+        """Return the declarations that the runtime keys depend on. Any other effect of theirs shows in the command."""
         names = {each.name.partition(".")[0] for each in identifiers(self.task.runtime.values())}
         for decl in reversed(self.declarations):
             if decl.name in names:
                 names.update(each.name.partition(".")[0] for each in identifiers([decl.expr]))
         return names - self.outputs_read
 
-    def identity(self, bound: Mapping[str, Value], itself: Mapping[str, Any], *more: Any) -> str:
-        """For the call cache. Resources are left out, but for those that an output reads."""
+    def identity(self, bound: Mapping[str, Value], itself: JsonDict, *more: object) -> str:
+        """Return the call's digest for the cache. Resources are left out, unless an output reads them."""
         task = self.task
-        told = {key: it for key, it in itself.items() if re.search(rf"\btask\s*\.\s*{key}\b", self.outputs_source)}
+        read = {key: itself[key] for key in itself if re.search(rf"\btask\s*\.\s*{key}\b", self.outputs_source)}
         kept = {name: value for name, value in bound.items() if name not in self.for_runtime}
         meta = _plain_meta([task.meta, task.parameter_meta])
-        parts = [task.effective_wdl_version, task.name, meta, self.outputs_source, told, sorted(kept.items()), *more]
+        parts = [task.effective_wdl_version, task.name, meta, self.outputs_source, read, sorted(kept.items()), *more]
         return hashlib.sha256(json.dumps(parts, ensure_ascii=False).encode()).hexdigest()
 
-    def itself(self, facts: Mapping[str, Any]) -> V.Base:
-        """The value of `task`, which WDL has from 1.2 on."""
+    def task_value(self, facts: JsonDict) -> V.Base:
+        """Return the value of `task`, which WDL has from 1.2 on."""
         meta = {"meta": _plain_meta(self.task.meta), "parameter_meta": _plain_meta(self.task.parameter_meta)}
         type = self.task.task_runtime_info_struct_type(output_section="return_code" in facts)
         return V.from_json(type, {**facts, **meta})
@@ -72,7 +71,7 @@ def of(task: WDL.Task) -> Task:
     return _tasks[id(task)]
 
 
-def _plain_meta(value: Any) -> Any:
+def _plain_meta(value: object) -> object:
     if isinstance(value, dict):
         return {key: _plain_meta(item) for key, item in value.items()}
     if isinstance(value, list):
@@ -91,11 +90,11 @@ def in_order(declarations: Sequence[WDL.Decl]) -> list[WDL.Decl]:
     return [by_name[name] for name in TopologicalSorter(graph).static_order()]
 
 
-def plan(task: Task, given: Mapping[str, Value], library: Library, inputs: Inputs, name: str, attempt: int) -> Any:
-    """All that its job needs; see models.Call.plan. `given` has the call's inputs, and any `runtime.` keys."""
-    env: Env.Bindings[V.Base] = Env.Bindings()
+def plan(task: Task, given: Mapping[str, Value], library: Library, inputs: Inputs, name: str, attempt: int) -> Plan:
+    """Return what the call's job needs. `given` has the call's inputs, and any `runtime.` keys."""
+    env: Bindings = Env.Bindings()
     bound = {}
-    inputs.whole.update(path for kind, path in values.paths(list(given.values())) if kind == values.DIRECTORY)
+    inputs.directories.update(path for kind, path in values.paths(list(given.values())) if kind == values.DIRECTORY)
     for decl in task.declarations:
         with about(decl.pos, decl.name):
             bound[decl.name] = _declare(task, decl, given, env, library, inputs)
@@ -103,7 +102,9 @@ def plan(task: Task, given: Mapping[str, Value], library: Library, inputs: Input
     settings = _settings(task, given, env, library)
     itself = {} if task.before_1_2 else _facts(task, settings, name, attempt)
     with about(task.task.command.pos, "command"):
-        command = task.task.command.eval(env.bind("task", task.itself(itself)) if task.reads_itself else env, library)
+        command = task.task.command.eval(
+            env.bind("task", task.task_value(itself)) if task.reads_itself else env, library
+        )
         text = command.value.lstrip("\n").rstrip(" \t")
         if len(text) > limits.COMMAND_BYTES:
             raise Failure(f"it is longer than the limit of {limits.COMMAND_BYTES // 10**6} MB; use write_lines()")
@@ -132,9 +133,11 @@ def plan(task: Task, given: Mapping[str, Value], library: Library, inputs: Input
     }
 
 
-def _declare(task: Task, decl: WDL.Decl, given: Mapping[str, Value], env: Any, library: Library, inputs: Inputs) -> Any:
+def _declare(
+    task: Task, decl: WDL.Decl, given: Mapping[str, Value], env: Bindings, library: Library, inputs: Inputs
+) -> Value:
     if decl.name in given:
-        return values.with_paths(given[decl.name], inputs.take)
+        return values.with_paths(given[decl.name], inputs.add)
     if decl.expr is None:
         return None
 
@@ -147,7 +150,7 @@ def _declare(task: Task, decl: WDL.Decl, given: Mapping[str, Value], env: Any, l
     return encode(decl.expr.eval(env, library), decl.type, settle)
 
 
-def _settings(task: Task, given: Mapping[str, Value], env: Any, library: Library) -> dict[str, Any]:
+def _settings(task: Task, given: Mapping[str, Value], env: Bindings, library: Library) -> JsonDict:
     settings = dict(runtime.DEFAULTS)
     for key, expression in task.task.runtime.items():
         if key in runtime.KEYS and RUNTIME + key not in given:
@@ -159,7 +162,7 @@ def _settings(task: Task, given: Mapping[str, Value], env: Any, library: Library
     return settings
 
 
-def _facts(task: Task, settings: Mapping[str, Any], name: str, attempt: int) -> dict[str, Any]:
+def _facts(task: Task, settings: JsonDict, name: str, attempt: int) -> JsonDict:
     return {
         "name": task.task.name,
         "id": name,

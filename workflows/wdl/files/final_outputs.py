@@ -1,6 +1,6 @@
-"""A run's final outputs are copied from the store, which may be purged, to OUTDIR/WORKFLOW/NUMBER at home.
+"""Copies a run's final outputs from the store, which may be purged, to OUTDIR/WORKFLOW/NUMBER at home.
 
-A detached task does it, so a disk that is slow or frozen holds up only this run.
+A detached process does the copying, so a slow or frozen disk delays only this run.
 """
 
 import json
@@ -36,14 +36,14 @@ from workflows.wdl.values import TAPE, Value, is_under
 
 DEFAULT_OUTDIR = "~/swif-outputs"
 PARTIAL = r"/\.partial-[0-9a-f]{16}-[0-9]+-[0-9]+"
-# Most copies are over by then, and need no second pass.
+# Most copies finish within this time, and need no second pass.
 FIRST_WAIT_SECONDS = 1
-# Between looks at a task, and between tries. Each pause is a fifth of the time that has gone by.
-LOOKS, TRIES = (0.2, 10.0), (10.0, 3600.0)
+# The shortest and longest pauses between polls, and between tries. Each is a fifth of the time gone by.
+POLLS, TRIES = (0.2, 10.0), (10.0, 3600.0)
 
 
 def check_outdir(login: Login, outdir: str) -> str:
-    """Returns it in its plain form. A site that does not answer is no reason to refuse it."""
+    """Check an outdir and return it normalised. A site that does not answer is no reason to refuse it."""
     if not outdir.startswith(("/", "~/")) and outdir != "~":
         raise Invalid(f"the outdir {texts.show(outdir)} must begin with / or ~/")
     if not outdir.isprintable() or len(outdir) > texts.MAX_PATH:
@@ -76,7 +76,7 @@ def needs_person(error: str) -> bool:
 
 
 def in_store(run: Run) -> dict[str, Value]:
-    """Its outputs as its calls gave them, by `workflow.output`."""
+    """Return the run's outputs with their paths in the store, by `workflow.output`."""
     top = run.scopes.get(parent=None)
     if outline.END not in top.values:
         raise Invalid(f"{run} has no outputs: it has been rolled back")
@@ -95,7 +95,7 @@ def as_delivered(run: Run, outputs: Mapping[str, Value], directory: str) -> dict
 
 
 def _places(run: Run, outputs: Mapping[str, Value]) -> list[layout.Place]:
-    """What is on tape, or is reference data, stays where it is."""
+    """Return where each output file goes. Files on tape and reference data stay where they are."""
     spared = [TAPE, *run.references]
     return [each for each in layout.places(outputs) if not any(is_under(each.path, top) for top in spared)]
 
@@ -104,62 +104,64 @@ def _mark_of(run: Run) -> str:
     return digest(run.id, run.created_at.timestamp())[:16]
 
 
-def _task_of(run: Run) -> str:
+def _process_directory(run: Run) -> str:
     assert run.ended_at
     return f"{run.login.root}/.swif/outputs-{_mark_of(run)}-{run.ended_at.timestamp():f}"
 
 
-def call_off(runs: QuerySet[Run]) -> None:
-    """They are being rolled back or deleted. The reap loop removes a task's directory, and that stops the task."""
+def cancel(runs: QuerySet[Run]) -> None:
+    """Stop the copying for runs that are rolled back or deleted, by having the reap loop remove its directory."""
     for run in runs.filter(ended_at__isnull=False, finished_at=None).only("login", "created_at", "ended_at"):
-        Stray.objects.create(attempt_id=NO_ATTEMPT, login=run.login, root=run.login.root, directory=_task_of(run))
+        Stray.objects.create(
+            attempt_id=NO_ATTEMPT, login=run.login, root=run.login.root, directory=_process_directory(run)
+        )
         wake(Loop.REAP, run.login_id)
 
 
 def step(ctx: PassContext, run: Run) -> timedelta:
-    """Start or follow the task of a run that has ended. Returns how long there is nothing to do."""
+    """Start or follow the copying for a run that has ended, and return how long to pause."""
     assert run.ended_at
-    login, task = run.login, _task_of(run)
+    login, directory = run.login, _process_directory(run)
     if run.delivered_to:
-        return _finish(ctx, run, task)
-    if not (replies := _ask(login, f"! {call('has_started', task)} || {call('follow', task, 0.1)}")):
+        return _finish(ctx, run, directory)
+    if not (replies := _ask(login, f"! {call('has_started', directory)} || {call('follow', directory, 0.1)}")):
         claim(login, login.root)
         try:
             script = _script(run)
         except Invalid:
-            # It has just been rolled back.
+            # The run has just been rolled back.
             return timedelta()
-        replies = _ask(login, f"{call('start', task, script)}; {call('follow', task, FIRST_WAIT_SECONDS)}")
+        replies = _ask(login, f"{call('start', directory, script)}; {call('follow', directory, FIRST_WAIT_SECONDS)}")
         if len(replies[0]) == 1:
             raise SiteFault(f"its outputs cannot be copied: {last_line(replies[0][0])}")
     (_, _, running), *results = replies
     if running == "yes":
         if run.delivery_error:
             _record(ctx, run, "", delivery_error="")
-        return timedelta(seconds=patience(run.ended_at, *LOOKS))
-    kind, said, *_ = results[0] if results else ("killed", "")
+        return timedelta(seconds=patience(run.ended_at, *POLLS))
+    kind, detail, *_ = results[0] if results else ("killed", "")
     if kind == "delivered":
-        run.delivered_to = f"{_expanded(login, place_of(run))}/{said}"
+        run.delivered_to = f"{_expanded(login, place_of(run))}/{detail}"
         _record(ctx, run, "", delivered_to=run.delivered_to, delivery_error="")
-        return _finish(ctx, run, task)
-    if kind != "killed" and (error := _error(run, kind, said)) != run.delivery_error:
+        return _finish(ctx, run, directory)
+    if kind != "killed" and (error := _error(run, kind, detail)) != run.delivery_error:
         _record(ctx, run, error, delivery_error=error)
-    _ask(login, call("forget", task))
+    _ask(login, call("forget", directory))
     return timedelta(seconds=patience(run.ended_at, *TRIES))
 
 
-def _finish(ctx: PassContext, run: Run, task: str) -> timedelta:
-    """The task's directory goes after its result has been recorded, and while the run is still looked at."""
-    _ask(run.login, call("forget", task))
+def _finish(ctx: PassContext, run: Run, directory: str) -> timedelta:
+    """Remove the process's directory after its result is recorded, but while the loop still visits the run."""
+    _ask(run.login, call("forget", directory))
     _record(ctx, run, f"{run} has its outputs, in {run.delivered_to}", finished_at=timezone.now())
     return timedelta()
 
 
-def _error(run: Run, kind: str, said: str) -> str:
+def _error(run: Run, kind: str, detail: str) -> str:
     if kind == "missing":
-        return f"{run} lacks its output {said}; roll back the call that was to make it, or put the file there"
-    # Without the hidden directory's name, which differs with each try.
-    return f"the outputs of {run} cannot be copied to {place_of(run)}: {re.sub(PARTIAL, '', last_line(said))}"
+        return f"{run} lacks its output {detail}; roll back the call that was to make it, or put the file there"
+    # The hidden directory's name is removed, since it differs with each try.
+    return f"the outputs of {run} cannot be copied to {place_of(run)}: {re.sub(PARTIAL, '', last_line(detail))}"
 
 
 def _record(ctx: PassContext, run: Run, event: str, **facts: object) -> None:

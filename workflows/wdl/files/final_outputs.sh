@@ -1,4 +1,4 @@
-# The detached task that copies a run's final outputs. final_outputs.py sets $top and $mark, and builds the calls.
+# The detached process that copies a run's final outputs. final_outputs.py sets $top and $mark, and builds the calls.
 # It replies once: with the number of the directory that has them, or with what went wrong.
 # shellcheck disable=SC2154
 
@@ -12,7 +12,7 @@ try() {
     error=$("$@" 2>&1) || give_up failed "${error%%$'\n'*}"
 }
 
-# The copies grow in a hidden directory. A task that was killed may have left one.
+# The copies grow in a hidden directory. A process that was killed may have left one.
 remove_partial() {
     chmod -R u+rwX -- "$@"
     rm -rf --one-file-system -- "$@"

@@ -1,4 +1,4 @@
-"""Where a run's output files go in the directory, or the zip file, into which they are fetched."""
+"""Decides where a run's output files go in the directory, or the zip file, into which they are fetched."""
 
 import posixpath
 import unicodedata
@@ -9,16 +9,14 @@ from itertools import count
 
 from workflows.wdl import values
 
-# Beside the outputs' directories.
 INDEX = "outputs.json"
 
 
 @dataclass(frozen=True)
 class Place:
     output: str
-    # "File" or "Directory".
     kind: str
-    # At home.
+    # The path at home, and the relative path of the copy.
     path: str
     local: str
 
@@ -28,13 +26,13 @@ class Place:
 
 
 def places(outputs: Mapping[str, values.Value]) -> list[Place]:
-    """OUTPUT/NAME, or OUTPUT/0/NAME, OUTPUT/1/NAME and so on for the files of one output that share a name."""
+    """Place files at OUTPUT/NAME, or at OUTPUT/0/NAME, OUTPUT/1/NAME and so on if several share a name."""
     by_output = {output: {path: kind for kind, path in values.paths(value)} for output, value in outputs.items()}
-    directories = _apart(list(by_output), {INDEX})
+    directories = _unique(list(by_output), {INDEX})
     return [
         Place(output, kind, path, f"{directory}/{name}")
         for (output, kinds), directory in zip(by_output.items(), directories, strict=True)
-        for (path, kind), name in zip(kinds.items(), _apart([_base_name(each) for each in kinds], set()), strict=True)
+        for (path, kind), name in zip(kinds.items(), _unique([_base_name(each) for each in kinds], set()), strict=True)
     ]
 
 
@@ -42,12 +40,12 @@ def _base_name(path: str) -> str:
     return posixpath.basename(posixpath.normpath(path))
 
 
-def _apart(names: list[str], reserved: set[str]) -> list[str]:
+def _unique(names: list[str], reserved: set[str]) -> list[str]:
     times = Counter([*map(_folded, names), *reserved])
     numbers: dict[str, Iterator[int]] = defaultdict(lambda: (each for each in count() if times[str(each)] != 1))
     return [name if times[_folded(name)] == 1 else f"{next(numbers[_folded(name)])}/{name}" for name in names]
 
 
 def _folded(name: str) -> str:
-    """A laptop's disk may take two spellings for one name."""
+    """Normalise a name, since a laptop's disk may ignore case and Unicode form."""
     return unicodedata.normalize("NFC", name).casefold()

@@ -1,9 +1,8 @@
-"""Users' files, as their owner sees them: what the evaluator asks about them, and what it has to write."""
+"""Looks at, reads and writes users' files at the sites as their owner, for the evaluator and the call cache."""
 
 import os
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import Any
 
 from sites.db.chunks import chunks
 from sites.db.fields import digest
@@ -14,11 +13,10 @@ from sites.shells import call, last_line, library
 from transfers.movers.tape import stubs
 from transfers.sources import NO_SUCH_FILE
 from workflows.wdl import limits
-from workflows.wdl.evaluation import Answers, Question
-from workflows.wdl.values import DIRECTORY, FILE, TAPE, is_under
+from workflows.wdl.values import DIRECTORY, FILE, TAPE, Answers, JsonDict, Question, is_under
 
 FUNCTIONS = library("transfers.sources", "sources.sh") + library("workflows.wdl.files", "site_files.sh")
-# Of at most 4 kB each, within the 2 MB that a command line may have.
+# Paths have at most 4 kB each, and a command line may have 2 MB.
 PATHS_PER_CALL = 400
 PATHS_PER_TRIP = 20_000
 NOT_ON_DISK = "It is on tape, and only a task's command can read it"
@@ -29,7 +27,7 @@ def ask(login: Login, calls: Sequence[str]) -> list[list[str]]:
 
 
 def on_disk(login: Login, questions: Collection[Question]) -> Answers:
-    """If the reply grows long, some are left unanswered. evaluator/files.py has what the answers hold."""
+    """Answer the questions that evaluator/files.py describes. If the reply grows long, some are left unanswered."""
     answers: Answers = {}
     for trip in chunks((path for word, path, *_ in questions if word == "look"), PATHS_PER_TRIP):
         found = looks(ask(login, [call("look", *chunk) for chunk in chunks(trip, PATHS_PER_CALL)]))
@@ -40,8 +38,8 @@ def on_disk(login: Login, questions: Collection[Question]) -> Answers:
     return answers
 
 
-def looks(replies: Iterable[Sequence[str]]) -> dict[str, dict[str, Any]]:
-    found: dict[str, dict[str, Any]] = {}
+def looks(replies: Iterable[Sequence[str]]) -> dict[str, JsonDict]:
+    found: dict[str, JsonDict] = {}
     for kind, path, *rest in replies:
         if kind == "file":
             found[path] = {"kind": FILE, "size": int(rest[0].split()[0]), "stamp": rest[0]}
@@ -58,7 +56,7 @@ def _call(number: int, word: str, *arguments: str) -> str:
     return call("glob", number, limits.DIRECTORY_ENTRIES + 1, *arguments)
 
 
-def _answer(kind: str, fields: Sequence[str]) -> dict[str, Any]:
+def _answer(kind: str, fields: Sequence[str]) -> JsonDict:
     if kind == "failed":
         return {"error": fields[0]}
     if kind == "text":
@@ -84,7 +82,7 @@ def write(login: Login, texts: Mapping[str, str], directories: Iterable[str] = (
 
 
 def home_directory(login: Login) -> str:
-    """For the server's own Unix user, it is the one that the server was started with."""
+    """Return the login's home directory. For the server's own Unix user, that is the server's $HOME."""
     route = login.route()
     own = "" if route.sudo or route.ssh or "HOME" in route.env else os.environ.get("HOME", "")
     [(home,)] = ask(login, [call("home_directory", own)])
@@ -93,12 +91,12 @@ def home_directory(login: Login) -> str:
     return home.rstrip("/")
 
 
-class Reach:
-    """Finds each of a run's paths where it lies: at home, on tape, or in a reference directory of the run's site."""
+class RunFiles:
+    """Answers questions about a run's paths wherever they lie: at home, on tape, or in the site's reference data."""
 
     def __init__(self, home: Login, site: Site) -> None:
         self.home, self.site = home, site
-        # It lives for one step, in which a file need be looked at only once.
+        # This object lives for one step, in which each file is looked at only once.
         self.looks: Answers = {}
 
     def __call__(self, questions: Collection[Question]) -> Answers:
@@ -135,13 +133,13 @@ class Reach:
         return answers
 
     def stamps(self, groups: Mapping[int, Iterable[tuple[str, str]]]) -> dict[int, str]:
-        """For each group of kinds and paths, what changes when any of them does. Empty if one is not there."""
-        asked = {key: [("look" if kind == FILE else "tree", path) for kind, path in it] for key, it in groups.items()}
+        """Return a digest for each group that changes when any of its files does, or is empty if one is missing."""
+        asked = {key: [("look" if kind == FILE else "tree", path) for kind, path in groups[key]] for key in groups}
         answers = self.all(question for questions in asked.values() for question in questions)
         return {key: stamp_of([answers[question] for question in questions]) for key, questions in asked.items()}
 
 
-def stamp_of(answers: Sequence[Mapping[str, Any]]) -> str:
+def stamp_of(answers: Sequence[JsonDict]) -> str:
     if any("error" in each for each in answers):
         return ""
     return digest(*(each.get("stamp") or each.get("entries") for each in answers))

@@ -1,4 +1,4 @@
-# What the WDL loops ask of files, as their owner. files.py builds the calls and reads the replies.
+# Looks at, reads and writes a WDL run's files as their owner, for site_files.py.
 # STAMP is from transfers/sources/sources.sh.
 
 # look PATH...: replies with each one's kind, size and stamp, or with what is wrong.
@@ -34,18 +34,18 @@ why_not() {
 }
 
 # Once the reply is long, the remaining questions are left to be asked again.
-has_room() {
-    ((${told:=0} < 20000000))
+can_reply() {
+    ((${replied:=0} < 20000000))
 }
 
 # read_text NUMBER PATH BYTES
 read_text() {
     local text='' error
-    has_room || return 0
+    can_reply || return 0
     if [[ -f $2 && -r $2 ]]; then
         IFS= read -rN "$3" text <"$2"
         reply text "$1" "${#text}" "$text"
-        told=$((told + ${#text}))
+        replied=$((replied + ${#text}))
     else
         why_not "$2"
         reply failed "$1" "$error"
@@ -55,7 +55,7 @@ read_text() {
 # tree NUMBER DIRECTORY MOST: replies with the type, size, time and relative path of all that is in it.
 tree() {
     local entries error
-    has_room || return 0
+    can_reply || return 0
     if [[ ! -d $2 ]]; then
         why_not "$2"
         [[ ! -e $2 ]] || error="Not a directory"
@@ -69,14 +69,14 @@ tree() {
         reply failed "$1" "$(find -L "$2/" 2>&1 >/dev/null | head -n 1)"
     else
         reply entries "$1" "${entries[@]}"
-        told=$((told + 200 * ${#entries[@]}))
+        replied=$((replied + 200 * ${#entries[@]}))
     fi
 }
 
 # glob NUMBER MOST DIRECTORY LOCALE PATTERN...: replies with the files that match, in the order of that locale.
 glob() {
     local number=$1 most=$2 IFS='' pattern file names=()
-    has_room || return 0
+    can_reply || return 0
     shopt -s nullglob
     if cd -- "$3" 2>/dev/null; then
         { local LC_ALL=${4:-C}; } 2>/dev/null
@@ -89,10 +89,10 @@ glob() {
         cd /
     fi
     reply names "$number" "${names[@]:0:most}"
-    told=$((told + 200 * ${#names[@]}))
+    replied=$((replied + 200 * ${#names[@]}))
 }
 
-# write PATH TEXT: the path is named after the text, so one that is there is right.
+# write PATH TEXT: the path is a digest of the text, so a file that exists is already right.
 write() {
     local error
     [[ -f $1 ]] || error=$(
@@ -107,7 +107,7 @@ make_directories() {
     error=$(mkdir -p -- "$@" 2>&1) || reply "$error"
 }
 
-# home_directory CANDIDATE: replies with that if it is the user's own, and otherwise with $HOME.
+# home_directory CANDIDATE: replies with the candidate if it is the user's own, and otherwise with $HOME.
 home_directory() {
     if [[ $1 == /* && -d $1 && -O $1 ]]; then reply "$1"; else reply "$HOME"; fi
 }

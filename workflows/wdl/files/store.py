@@ -25,7 +25,7 @@ def directory_of(run: Run, attempt: Attempt) -> str:
 
 
 def claim_for(run: Run) -> None:
-    """If its store is another installation's and the site has been given a new one, the run goes on in that."""
+    """Claim the run's store. If another installation owns it and the site has a new store, move the run there."""
     login, in_root = run.login, run.login.expand("/results/{user}")
     if run.store != login.results and foreign(login, {run.store, run.store.removesuffix(in_root)}):
         run.store = login.results
@@ -55,12 +55,12 @@ def clean(ctx: PassContext) -> float | None:
     in_use = Exists(Call.objects.filter(recent, result=OuterRef("id")).exclude(state=Call.State.RETIRED))
     with ctx.write():
         aged.filter(in_use, id__in=ids).update(used_at=now)
-        doomed = list(aged.filter(id__in=ids).defer("outputs")[:REMOVALS_PER_PASS])
-        # Nothing can come to use them from now on.
-        Result.objects.filter(id__in=[each.id for each in doomed]).update(key="")
-    others = foreign(login, {each.store for each in doomed})
-    failed = cleanup.remove_below(login, [(each.store, each.directory) for each in doomed if each.store not in others])
+        expired = list(aged.filter(id__in=ids).defer("outputs")[:REMOVALS_PER_PASS])
+        # Without their keys, no call can come to use these results.
+        Result.objects.filter(id__in=[each.id for each in expired]).update(key="")
+    others = foreign(login, {each.store for each in expired})
+    failed = cleanup.remove_below(login, [(each.store, each.directory) for each in expired if each.store not in others])
     with ctx.write():
-        Result.objects.filter(id__in=[each.id for each in doomed if each.directory in failed]).update(used_at=now)
-        Result.objects.filter(id__in=[each.id for each in doomed if each.directory not in failed]).delete()
+        Result.objects.filter(id__in=[each.id for each in expired if each.directory in failed]).update(used_at=now)
+        Result.objects.filter(id__in=[each.id for each in expired if each.directory not in failed]).delete()
     return 0

@@ -1,4 +1,4 @@
-"""A run's static graph. The evaluator works it out once, and the rest knows the WDL only through it.
+"""A run's static graph. The evaluator builds it once, and the server knows the WDL only through it.
 
 Nodes need and give values by these names:
 
@@ -13,11 +13,11 @@ Outside a section, a name that is given inside it stands for the gathered value.
 """
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
 
 from workflows.wdl.models import Run
+from workflows.wdl.values import JsonDict
 
 END = "*"
 CALL, WORKFLOW, SCATTER, IF = "call", "workflow", "scatter", "if"
@@ -26,7 +26,7 @@ MOST_KEPT = 50
 
 @dataclass(eq=False)
 class Node:
-    # Its name, after those of the sub-workflow calls that it is in, with dots.
+    # The node's name, after the names of the enclosing sub-workflow calls, joined by dots.
     id: str
     name: str
     # input, declaration, output, call, workflow, scatter or if. The top is a workflow with an empty id.
@@ -37,24 +37,24 @@ class Node:
     line: int = 0
     variable: str = ""
     needs: list[str] = field(default_factory=list)
-    # Of a call or a workflow: the names that its outputs have inside it, by their own.
+    # For a call or a workflow: each output's name inside it, by the output's own name.
     outputs: dict[str, str] = field(default_factory=dict)
     body: "list[Node] | None" = None
     parent: "Node | None" = None
 
     # The rest is for nodes with a body.
-    # The names that its scopes hold, rather than find further out.
+    # The names that its scopes hold themselves, and do not find further out.
     holds: set[str] = field(default_factory=set)
     # The names from further out that it needs, at any depth.
     uses: set[str] = field(default_factory=set)
     # What is gathered from its scopes: the name inside, by the name outside.
     exports: dict[str, str] = field(default_factory=dict)
-    # What must be there for one of its scopes to end.
+    # The names that one of its scopes must have in order to end.
     ends_with: set[str] = field(default_factory=set)
 
     @property
     def value(self) -> str:
-        """The name of what its evaluation gives."""
+        """The name under which the result of the node's evaluation is stored."""
         return self.name if self.body is None else f"({self.name})"
 
     @property
@@ -64,14 +64,14 @@ class Node:
         return [self.name, *(f"{self.name}.{output}" for output in self.outputs)]
 
     def walk(self) -> Iterator["Node"]:
-        """Itself and all that is in it, sub-workflows too."""
+        """Yield this node and all that it contains, including sub-workflows."""
         yield self
         for node in self.body or ():
             yield from node.walk()
 
 
 class Outline:
-    def __init__(self, stored: Mapping[str, Any]) -> None:
+    def __init__(self, stored: JsonDict) -> None:
         self.top = _read({"id": "", "name": stored["name"], "kind": WORKFLOW, **stored})
         _link(self.top, Counter())
         self.nodes = {node.id: node for node in self.top.walk()}
@@ -88,7 +88,7 @@ def of(run: Run) -> Outline:
     return outline
 
 
-def _read(stored: Mapping[str, Any], parent: Node | None = None) -> Node:
+def _read(stored: JsonDict, parent: Node | None = None) -> Node:
     plain = {key: stored[key] for key in ("id", "name", "kind", "text", "file", "line", "variable") if key in stored}
     node = Node(**plain, needs=stored.get("needs", []), outputs=dict(stored.get("outputs", ())), parent=parent)
     if "body" in stored:
@@ -106,7 +106,7 @@ def _needs_within(node: Node) -> Counter[str]:
 
 
 def _link(node: Node, in_workflow: Counter[str]) -> set[str]:
-    """Fill in what follows from the needs. Returns every name that may be gathered from it."""
+    """Fill in the fields that follow from the needs, and return every name that may be gathered from the node."""
     within = _needs_within(node)
     if node.kind == WORKFLOW:
         in_workflow = within + Counter(node.outputs.values())
@@ -123,7 +123,7 @@ def _link(node: Node, in_workflow: Counter[str]) -> set[str]:
         node.exports |= offered
         return set(offered)
     node.uses = within.keys() - inner - _variables(node)
-    # Gathering a name that nobody wants would cost as much as any other.
+    # Only names that are needed outside are gathered, since each one costs time.
     node.exports |= {name: name for name in sorted(inner) if in_workflow[name] > within[name]}
     return inner
 

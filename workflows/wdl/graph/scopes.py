@@ -1,8 +1,7 @@
-"""Some of a run's scopes in memory, each with all that encloses it."""
+"""Loads some of a run's scopes into memory, each with the scopes that enclose it."""
 
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
 
 from django.db.models import QuerySet
 
@@ -17,10 +16,10 @@ State = Call.State
 
 
 @dataclass(eq=False)
-class Live:
+class LoadedScope:
     row: Scope
     node: Node
-    parent: "Live | None"
+    parent: "LoadedScope | None"
     # The jobs and states of its calls, by node.
     calls: dict[str, tuple[int, str]] = field(default_factory=dict)
     changed: set[str] = field(default_factory=set)
@@ -29,7 +28,7 @@ class Live:
     def values(self) -> dict[str, Value]:
         return self.row.values
 
-    def holder(self, name: str) -> "Live":
+    def holder(self, name: str) -> "LoadedScope":
         scope = self
         while name not in scope.node.holds and scope.parent:
             scope = scope.parent
@@ -39,7 +38,7 @@ class Live:
         return name in self.holder(name).values
 
     def ready(self) -> list[Node]:
-        """The nodes that can be evaluated now, and have yet to be."""
+        """Return the nodes that can be evaluated now, and have not been yet."""
         return [
             node
             for node in self.node.body or ()
@@ -49,20 +48,20 @@ class Live:
         ]
 
     def exported(self) -> set[str]:
-        """What its parent may gather of it now, by the names there. A sub-workflow shows nothing until it has ended."""
+        """Return the names that the parent may gather now. A sub-workflow exports nothing until it has ended."""
         if self.parent is None or (self.node.kind == WORKFLOW and END not in self.values):
             return set()
         return {name for name, inside in self.node.exports.items() if inside in self.values}
 
     def put(self, values: dict[str, Value]) -> set[str]:
-        """Returns the names that its parent can now gather from all of its kind."""
+        """Store values, and return the names that the parent can now gather from every scope of the section."""
         before = self.exported()
         self.values.update(values)
         self.changed.add("values")
         return self._count(self.exported() - before, 1)
 
     def drop(self, names: Iterable[str]) -> set[str]:
-        """Returns the names that its parent can no longer gather from it."""
+        """Remove values, and return the names that the parent can no longer gather."""
         before = self.exported()
         for name in names:
             self.values.pop(name, None)
@@ -85,15 +84,15 @@ class Live:
 class Scopes:
     def __init__(self, run: Run) -> None:
         self.run, self.outline = run, outline.of(run)
-        self.by_id: dict[int, Live] = {}
+        self.by_id: dict[int, LoadedScope] = {}
 
-    def load(self, ids: Collection[int]) -> list[Live]:
+    def load(self, ids: Collection[int]) -> list[LoadedScope]:
         new = [id for id in dict.fromkeys(ids) if id not in self.by_id]
         rows = [row for chunk in chunks(new) for row in Scope.objects.filter(id__in=chunk)]
         if parents := {row.parent_id for row in rows if row.parent_id}:
             self.load(parents)
         for row in (row for row in rows if row.id not in self.by_id):
-            self.by_id[row.id] = Live(row, self.outline.nodes[row.node], self.by_id.get(row.parent_id or 0))
+            self.by_id[row.id] = LoadedScope(row, self.outline.nodes[row.node], self.by_id.get(row.parent_id or 0))
         calls = Call.objects.values_list("scope_id", "node", "job_id", "state")
         for chunk in chunks(new):
             for scope_id, node, job_id, state in calls.filter(scope_id__in=chunk):
@@ -112,5 +111,5 @@ class Scopes:
         update_rows(Scope, {id: columns(live.row, live.changed) for id, live in self.by_id.items()})
 
 
-def columns(row: Scope, names: Iterable[str]) -> dict[str, Any]:
+def columns(row: Scope, names: Iterable[str]) -> dict[str, object]:
     return {name: pack(row.values) if name == "values" else getattr(row, name) for name in names}
