@@ -1,7 +1,7 @@
-"""Keeps a job's output from taking the place of an unrelated job's.
+"""Keeps a job's output from replacing an unrelated job's.
 
-An output whose path has other writers is queued as contested. Analysis lets it go once no delivery that could change
-the answer is under way. Only the mover sees both files, so it is given the words with which to refuse other content.
+An output whose path has other writers is queued as contested. Analysis releases it once no delivery that could change
+the answer is under way. Only the mover sees both files, so it gets the message with which to refuse other content.
 """
 
 from collections.abc import Mapping, Sequence
@@ -25,9 +25,9 @@ from workflows.state.states import Change
 
 State = Transfer.State
 
-# Of the jobs that have delivered the content which is there, so many of the latest are compared with a newcomer.
+# A new output is compared with this many of the latest jobs that delivered the current content.
 HOLDERS_COMPARED = 20
-# A transfer that is cancelled in a suspended workflow wakes nobody.
+# Cancelling a transfer in a suspended workflow wakes no loop.
 LOOK_AGAIN_SECONDS = 10.0
 REFUSAL = "job {} (id {}) has delivered other content there, and neither job comes after the other"
 
@@ -40,7 +40,7 @@ class Writer(NamedTuple):
 
 
 def with_contested(change: Change, files: Sequence[Wanted]) -> list[Wanted]:
-    """Their paths must have been noted. Tape is never overwritten, so no output is contested there."""
+    """Mark the files whose paths have other writers, which must be recorded by now. Tape is never contested."""
     uris = {file: outputs.as_stored(file.remote, file.local) for file in files if not on_tape(file.remote)}
     # Not all the writers of a workflow from version 0.1.0 are known yet.
     unknown = change.summary.unlinked_after is not None
@@ -58,13 +58,13 @@ def contested(workflow_id: int) -> QuerySet[Transfer]:
 
 
 def to_decide(workflow_id: int) -> list[int]:
-    """The ids of the first of them that wait for no other transfer."""
+    """Return the ids of the first chunk of contested transfers that wait for no other transfer."""
     ahead = Transfer.objects.filter(id=OuterRef("behind_id"), state__in=UNSETTLED)
     return sorted(contested(workflow_id).filter(~Exists(ahead)).values_list("id", flat=True))[:CHUNK]
 
 
 def decide(change: Change, transfer_ids: Sequence[int]) -> None:
-    """Let each of these go, or have it wait for another."""
+    """Queue each contested transfer, or have it wait for another."""
     queue.lock(change.workflow.owner_id)
     uris = {spelled_alike(uri) for uri in Transfer.objects.filter(id__in=transfer_ids).values_list("remote", flat=True)}
     # A job that was sent back or abandoned has given up what it delivered.

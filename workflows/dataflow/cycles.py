@@ -1,6 +1,6 @@
-"""Gives up those waits for a writer that would never end. Call these under the workflow's lock.
+"""Breaks the cycles that waits for writers would form, by dropping some. Needs the workflow's lock.
 
-Antecedents that put the reader first win. Where only files are at odds, the job that was added first runs first.
+Antecedents that put the reader first win. Where only files conflict, the job that was added first runs first.
 """
 
 from array import array
@@ -51,7 +51,7 @@ class JobGraph(Graph):
             self.dependency.append(dependency_id)
 
     def drop_against_antecedents(self) -> None:
-        """Each reader's wait for a writer that in turn waits for the reader, by antecedents alone."""
+        """Drop each reader's wait for a writer that in turn waits for the reader by antecedents alone."""
         ranks = array("q", [0]) * len(self.first)
         for rank, found in enumerate(self.walk(skip=self.dependency)):
             if isinstance(found, int):
@@ -73,7 +73,7 @@ class JobGraph(Graph):
             self.dropped.update(edge for reader in reached & readers.keys() for edge in readers[reader])
 
     def drop_by_order(self) -> list[int]:
-        """In each cycle, the wait for the writer that was added furthest behind its reader. Returns those edges."""
+        """In each cycle, drop the wait for the writer that was added longest after its reader. Return those edges."""
         chosen = []
         for cycle in (found for found in self.walk() if isinstance(found, list)):
             _, edge = max(cycle, key=lambda step: (bool(self.dependency[step[1]]), self.target[step[1]] - step[0]))
@@ -83,14 +83,14 @@ class JobGraph(Graph):
 
 
 def break_after(change: Change, job_ids: Collection[int]) -> None:
-    """Of the cycles that lead through these jobs."""
+    """Break the cycles that lead through these jobs."""
     if len(reached := dependencies.with_dependents(change.workflow.id, job_ids)) > 1:
         for dependency_ids, by_order in edges_to_drop(change.workflow, sorted(reached)):
             drop_edges(change, dependency_ids, by_order=by_order)
 
 
 def edges_to_drop(workflow: Workflow, job_ids: Sequence[int] | None = None) -> Iterator[tuple[list[int], bool]]:
-    """The ids of the dependencies to give up among these jobs or all, in chunks, and whether it is by their order."""
+    """Yield chunks of the Dependency ids to drop, among these jobs or all, with whether job order decided."""
     graph = JobGraph(all_ids(workflow.jobs.order_by("id")) if job_ids is None else job_ids)
     if not any(graph.dependency) or all(isinstance(found, int) for found in graph.walk()):
         return

@@ -1,11 +1,15 @@
-"""Keeps an older file from standing in for an output that its job has not made."""
+"""Checks that an attempt's staged inputs are the files that it was meant to read.
+
+An older file must not stand in for an output that was never made. A job that runs again must not read what it, or a
+later job, has since written over its input.
+"""
 
 import fnmatch
 import glob
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from django.db.models.functions import Coalesce, Least
 
@@ -14,13 +18,14 @@ from transfers.models import Transfer, on_tape, path_of, spelled_alike
 from transfers.sources import changed_at
 from workflows.dataflow import outputs
 from workflows.dataflow.outputs import TransferRow
+from workflows.formats.values import Json
 from workflows.models import Dependency, Event, Input, Job, JobState, Outcome
 from workflows.models.choices import FINISHED_JOB
 from workflows.state import dependencies, rollbacks
 from workflows.state.states import AttemptRow, Change
 
 DONE = Transfer.State.DONE
-# An attempt that was found again after a restore was submitted before its row was made.
+# An attempt that was recovered after a restore was submitted before its row was created.
 BEGUN_AT = Coalesce(
     Least("latest_attempt__created_at", "latest_attempt__submitted_at"),
     "latest_attempt__created_at",
@@ -29,8 +34,18 @@ BEGUN_AT = Coalesce(
 )
 
 
+class Writer(NamedTuple):
+    id: int
+    name: str
+    state: str
+    outcome: str
+    outputs: Json
+    latest_attempt_id: int
+    begun_at: datetime
+
+
 class Unmade(NamedTuple):
-    """A path that a finished job was to deliver. A file there counts only if it is from after `since`."""
+    """A path that a finished job failed to deliver. A file there counts only if it is newer than `since`."""
 
     uri: str
     since: datetime
@@ -72,7 +87,7 @@ def _refuse_older_files(jobs: Mapping[int, int]) -> dict[int, str]:
 
 
 def of_readers(job_ids: Collection[int]) -> dict[int, list[Unmade]]:
-    """By reader. Nothing replaces a file on tape, so one that is there is taken to be meant."""
+    """Return by reader the inputs that their writers did not make. A file on tape is never replaced, so it counts."""
     edges: dict[int, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
     rows = Dependency.objects.filter(job_id__in=list(job_ids)).order_by()
     for job_id, uri, writer_id in rows.values_list("job_id", "barrier__subject", "barrier__writer_id"):
@@ -94,24 +109,21 @@ def of_readers(job_ids: Collection[int]) -> dict[int, list[Unmade]]:
     return dict(found)
 
 
-def _writers(ids: Collection[int]) -> dict[int, Any]:
-    """Those that are finished. The others' readers are reviewed when they are."""
+def _writers(ids: Collection[int]) -> dict[int, Writer]:
+    """Return the finished writers. The readers of the others are reviewed when those finish."""
     finished = Job.objects.filter(state__in=FINISHED_JOB).annotate(begun_at=BEGUN_AT)
-    rows = finished.values_list(
-        "id", "name", "state", "outcome", "outputs", "latest_attempt_id", "begun_at", named=True
-    )
-    return {row.id: row for chunk in chunks(ids) for row in rows.filter(id__in=chunk)}
+    rows = finished.values_list(*Writer._fields)
+    return {row[0]: Writer._make(row) for chunk in chunks(ids) for row in rows.filter(id__in=chunk)}
 
 
-def _unmade(uri: str, writers: Collection[Any], *, by_another: bool) -> Iterator[Unmade]:
-    """A job that was given up, or sent elsewhere, may have been replaced by another writer."""
+def _unmade(uri: str, writers: Collection[Writer], *, by_another: bool) -> Iterator[Unmade]:
+    """Yield what the writers still owe. Another writer may stand in for one that was abandoned or redirected."""
     for writer in writers:
-        is_bound_to = writer.state == JobState.DONE and uri in outputs.declared(writer.outputs)
-        if is_bound_to or not by_another:
+        if not by_another or (writer.state == JobState.DONE and uri in outputs.declared(writer.outputs)):
             yield Unmade(uri, writer.begun_at, f"it was to come from {writer.name}, which {_fate(writer)}")
 
 
-def _fate(writer: Any) -> str:
+def _fate(writer: Writer) -> str:
     if writer.state == JobState.ABANDONED:
         return "was abandoned"
     return f"{'was blessed' if writer.outcome == Outcome.BLESSED else 'ended'} without delivering it"
@@ -120,7 +132,7 @@ def _fate(writer: Any) -> str:
 def expected_of_patterns(
     workflow_id: int, blessed: Collection[int], written: Collection[outputs.Written]
 ) -> list[outputs.Written]:
-    """For blessed jobs' patterns that have matched nothing: the inputs of later jobs that they were meant to give."""
+    """Return the inputs of later jobs that blessed jobs' patterns were meant to give, where they matched nothing."""
     made = defaultdict(list)
     for job_id, uri in written:
         made[job_id].append(uri)
@@ -147,13 +159,14 @@ def expected_of_patterns(
 
 
 def _restore_overwritten(change: Change, jobs: Mapping[int, int]) -> tuple[set[int], dict[int, str]]:
-    reads = [(uri, it) for uri, it in outputs.transfers(jobs, Transfer.Direction.INPUT) if it.state == DONE]
+    """Roll back each reader of an overwritten input with its writer, or refuse it if no writer can remake it."""
+    reads = [(uri, read) for uri, read in outputs.transfers(jobs, Transfer.Direction.INPUT) if read.state == DONE]
     known = outputs.find(change.workflow.id, {uri for uri, _ in reads})
-    reads = [(uri, it) for uri, it in reads if len(known.get(uri, ())) > 1 or it.job_id in known.get(uri, ())]
+    reads = [(uri, read) for uri, read in reads if len(known.get(uri, ())) > 1 or read.job_id in known.get(uri, ())]
     if not reads:
         return set(), {}
     delivered = outputs.deliveries(change.workflow.id, {uri for uri, _ in reads})
-    writers = outputs.done_writers({it.job_id for _, it in reads})
+    writers = outputs.done_writers({read.job_id for _, read in reads})
     again: dict[int, set[int]] = defaultdict(set)
     refusals = {}
     for uri, read in reads:
@@ -179,13 +192,13 @@ def _has_a_later_file(change: Change, read: TransferRow, arrived: Sequence[Trans
         return False
     if last.job_id != read.job_id:
         return dependencies.comes_after(change.workflow.id, last.job_id, read.job_id)
-    # An update that has changed nothing has left the original.
+    # An update that changed nothing has left the original in place.
     then = outputs.transfers({last.attempt_id: last.job_id}, Transfer.Direction.INPUT)
     return not any(outputs.are_the_same(each, last) for _, each in then)
 
 
 def _to_keep_in_order(change: Change, read: TransferRow, later: TransferRow) -> set[int]:
-    """The reader, and the jobs between it and the later writer, which could otherwise overtake it."""
+    """Return the reader, and the jobs between it and the later writer, which could otherwise overtake it."""
     if later.job_id == read.job_id:
         return {read.job_id}
     return dependencies.with_dependents(change.workflow.id, [read.job_id])

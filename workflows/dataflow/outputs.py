@@ -1,15 +1,16 @@
-"""Which of a workflow's jobs write a path, and what they have delivered there. Paths are URIs, as `spelled_alike`."""
+"""Which jobs write a path, and what they have delivered there. Paths are URIs, normalised by `spelled_alike`."""
 
 import posixpath
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from sites.db.bulk import insert_rows
 from sites.db.chunks import chunks
 from transfers.models import Transfer, source_key, spelled_alike
 from transfers.names import escape, is_text
+from workflows.formats.values import Json
 from workflows.models import Attempt, Dependency, JobState, Output
 
 # A job's id and a path.
@@ -31,12 +32,12 @@ class TransferRow(NamedTuple):
 
 
 def as_stored(uri: str, local: str = "") -> str:
-    """As its transfer has it, if either of its names is not UTF-8."""
+    """Return the URI as its transfer stores it: escaped, if either of its names is not UTF-8."""
     return spelled_alike(uri if is_text(local + uri) else escape(uri))
 
 
-def declared(outputs: Iterable[Mapping[str, Any]]) -> set[str]:
-    """Where a job's outputs go, as far as that is known before it runs. Each may be a file or a directory."""
+def declared(outputs: Iterable[Json]) -> set[str]:
+    """Return the destinations of a job's outputs that are known before it runs. Each may be a directory."""
     return {
         spelled_alike(each["remote"] + (_last_part(each["local"]) if each["remote"].endswith("/") else ""))
         for each in outputs
@@ -54,7 +55,7 @@ def directories_above(uri: str) -> Iterator[str]:
 
 
 def note(workflow_id: int, written: Collection[Written]) -> list[Written]:
-    """Remember that these jobs write these paths. Returns what is new of that."""
+    """Record that these jobs write these paths, and return the pairs that are new."""
     known = {
         (job_id, uri) for uri, job_ids in find(workflow_id, {uri for _, uri in written}).items() for job_id in job_ids
     }
@@ -71,7 +72,7 @@ def insert(workflow_id: int, written: Iterable[tuple[int | None, str]]) -> None:
 
 
 def find(workflow_id: int, uris: Collection[str]) -> dict[str, list[int | None]]:
-    """For each of the paths that is known, the ids of its writers. None stands for a directory of inputs."""
+    """Return the writers' ids by path. None marks a directory from which jobs read."""
     found: dict[str, list[int | None]] = defaultdict(list)
     for chunk in chunks(uris):
         rows = Output.objects.filter(workflow_id=workflow_id, source_key__in=list(map(source_key, chunk)))
@@ -87,7 +88,7 @@ def writer_ids(workflow_id: int, uris: Collection[str]) -> set[int]:
 
 
 def deliveries(workflow_id: int, uris: Collection[str]) -> dict[str, list[TransferRow]]:
-    """By path, each transfer to there that any attempt of the workflow has made or is making, the latest last."""
+    """Return by path the workflow's finished and unfinished transfers to it, the latest last."""
     attempts = Attempt.objects.filter(reaping_since__isnull=False).values_list("id", "job_id")
     jobs = dict(row for ids in chunks(writer_ids(workflow_id, uris)) for row in attempts.filter(job_id__in=ids))
     return {uri: sorted(each, key=_order_of_arrival) for uri, each in by_path(jobs, uris).items()}
@@ -107,7 +108,7 @@ def _order_of_arrival(moved: TransferRow) -> tuple[float, int]:
 
 
 def transfers(jobs: Mapping[int, int], direction: Transfer.Direction) -> Iterator[tuple[str, TransferRow]]:
-    """Those of these attempts, each with its path. `jobs` has the attempts' jobs."""
+    """Yield the attempts' transfers, each with its path. `jobs` maps attempt ids to job ids."""
     for ids in chunks(jobs):
         rows = Transfer.objects.filter(attempt_id__in=ids, direction=direction)
         for uri, attempt_id, *facts in rows.values_list("remote", *TransferRow._fields[1:]):
@@ -115,12 +116,12 @@ def transfers(jobs: Mapping[int, int], direction: Transfer.Direction) -> Iterato
 
 
 def are_the_same(one: TransferRow, other: TransferRow) -> bool:
-    """A mover may have checked a file without learning its checksum. Then nothing shows that two are the same."""
+    """Return whether the contents are proven equal. A mover may have verified a file without a checksum."""
     return bool(one.checksum) and (one.size, one.checksum) == (other.size, other.checksum)
 
 
 def done_writers(job_ids: Collection[int]) -> dict[int, dict[int, str]]:
-    """For each job, the names of the done writers that it waits for, by the ids of their last attempts."""
+    """Return by job id the names of the done writers that it waits for, keyed by their latest attempts' ids."""
     found: dict[int, dict[int, str]] = defaultdict(dict)
     edges = Dependency.objects.filter(job_id__in=job_ids, barrier__writer__state=JobState.DONE).order_by()
     for job_id, attempt_id, name in edges.values_list(

@@ -1,9 +1,8 @@
-"""Which files an output may replace outright, and the record of the others, which its mover has moved aside."""
+"""Decides which files an output may replace outright, and records the others, which its mover moves aside."""
 
 import posixpath
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
 from django.db.models import QuerySet
 
@@ -19,7 +18,7 @@ from workflows.state.states import Change
 
 
 def with_replaceable(change: Change, attempts: Sequence[Attempt], files: Sequence[Wanted]) -> list[Wanted]:
-    """Call it before the attempts' earlier transfers are forgotten."""
+    """Mark what each file may replace. Call this before the attempts' earlier transfers are forgotten."""
     if change.workflow.replace:
         return [replace(file, replaceable=ANY_FILE) for file in files]
     jobs = {each.id: each.job_id for each in attempts if each.number > 1 or each.reopened}
@@ -34,7 +33,7 @@ def with_replaceable(change: Change, attempts: Sequence[Attempt], files: Sequenc
 
 
 def _last_delivered(job_ids: set[int]) -> dict[tuple[int | None, str], str]:
-    """By job and path, the size and checksum. A transfer that did not arrive passes on what it might have replaced."""
+    """Return the size and checksum by job id and path. A failed transfer passes on what it could have replaced."""
     jobs = dict(Attempt.objects.filter(job_id__in=job_ids).values_list("id", "job_id"))
     found: dict[tuple[int | None, str], str] = {}
     for ids in chunks(sorted(jobs)):
@@ -43,15 +42,15 @@ def _last_delivered(job_ids: set[int]) -> dict[tuple[int | None, str], str]:
         for attempt_id, remote, escaped, state, size, checksum, carried, replaceable in rows.values_list(*fields):
             key = jobs[attempt_id], spelled_alike(names.unescape(remote) if escaped else remote)
             if state == Transfer.State.DONE:
-                # Someone else's file that had the same content has stayed theirs.
+                # A file that already had the same content was not carried, and stays someone else's.
                 found[key] = own if checksum and ((own := f"{size} {checksum}") == replaceable or carried) else ""
             elif replaceable not in ("", ANY_FILE):
                 found[key] = replaceable
     return found
 
 
-def record_kept_files(files: Mapping[Transfer, Sequence[Displaced]], login_id: int, **kwargs: Any) -> None:
-    """A task may report the same file again."""
+def record_kept_files(files: Mapping[Transfer, Sequence[Displaced]], login_id: int, **kwargs: object) -> None:
+    """Store the files that a mover has moved aside. A mover task may report the same file twice."""
     attempts = Attempt.objects.filter(id__in={each.attempt_id for each in files})
     workflows, rows = dict(attempts.values_list("id", "workflow_id")), {}
     for transfer in (each for each in files if each.attempt_id in workflows):
@@ -78,7 +77,7 @@ def not_in_history(workflow_id: int) -> QuerySet[KeptFile]:
 
 
 def add_to_history(change: Change) -> bool:
-    """Returns whether more may be left."""
+    """Record a chunk of kept files in their jobs' histories. Return whether more may be left."""
     files = list(not_in_history(change.workflow.id).order_by("id")[:CHUNK])
     jobs = dict(Attempt.objects.filter(id__in={each.attempt_id for each in files}).values_list("id", "job_id"))
     for file in (each for each in files if each.attempt_id in jobs):

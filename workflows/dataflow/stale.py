@@ -1,4 +1,4 @@
-"""Which done jobs are out of date: it compares what they read and wrote with the files as they are now."""
+"""Finds the done jobs that are out of date, by comparing what they read and wrote with the files as they are now."""
 
 import time
 from collections import defaultdict
@@ -23,7 +23,7 @@ from workflows.models import Barrier, Dependency, Job, Progress, Workflow
 from workflows.state import dependencies, slices
 
 DONE, INPUT = Transfer.State.DONE, Transfer.Direction.INPUT
-# A look ends with the first chunk of jobs that takes it past this.
+# A scan stops after the first chunk of jobs that takes it past this.
 LOOK_SECONDS = 3
 PATIENCE_SECONDS = 10
 REASONS_SHOWN = 5
@@ -40,21 +40,20 @@ class Stale:
 class Scan:
     jobs: list[Stale] = field(default_factory=list)
     examined: int = 0
-    # The id of the last job that was examined, if more may follow it.
+    # The id of the last job examined, if more may follow.
     after: int | None = None
 
 
 class File(NamedTuple):
-    """What a done job has read or written."""
+    """A file that a done job has read or written."""
 
     job_id: int
     is_input: bool
-    # As the job spelled it.
     uri: str
     size: int
     checksum: str
     finished_at: datetime | None
-    # Of an input's source.
+    # The size and time of an input's source when it was staged.
     stamp: str | None = None
 
     @property
@@ -63,10 +62,10 @@ class File(NamedTuple):
 
 
 def scan(workflow: Workflow, after: int = 0, most: int = 1000) -> Scan:
-    """At the done jobs with ids above `after`, until about `most` are found or the time is up."""
+    """Examine the done jobs with ids above `after`, until about `most` are found stale or the time is up."""
     if workflow.summary.unlinked_after is not None:
         slices.run_to_completion(workflow.id, "upgrade", links.link_next_chunk)
-    found, give_up = Scan(), time.monotonic() + LOOK_SECONDS
+    found, deadline = Scan(), time.monotonic() + LOOK_SECONDS
     done = Job.objects.filter(workflow=workflow, progress=Progress.DONE, id__gt=after)
     for ids in id_chunks(done):
         rows = Job.objects.filter(id__in=ids, superseded=False, latest_attempt_id__isnull=False).order_by("id")
@@ -76,7 +75,7 @@ def scan(workflow: Workflow, after: int = 0, most: int = 1000) -> Scan:
             reasons[job_id].append(reason)
         found.jobs += [Stale(id, jobs[id][0], _shortened(reasons[id])) for id in jobs if id in reasons]
         found.examined += len(ids)
-        if (time.monotonic() > give_up or len(found.jobs) >= most) and done.filter(id__gt=ids[-1]).exists():
+        if (time.monotonic() > deadline or len(found.jobs) >= most) and done.filter(id__gt=ids[-1]).exists():
             found.after = ids[-1]
             break
     return found
@@ -88,7 +87,7 @@ def _shortened(reasons: Sequence[str]) -> list[str]:
 
 
 def _by_antecedents(workflow: Workflow, jobs: Mapping[int, tuple[str, int]]) -> Iterator[tuple[int, str]]:
-    """If a job reads files from its antecedent, those say whether the new run makes a difference."""
+    """Yield the jobs whose antecedents ran again. If a job reads an antecedent's files, those decide instead."""
     edges = Dependency.objects.filter(job_id__in=list(jobs), barrier__kind=Barrier.Kind.JOBS)
     if not (antecedents := list(edges.values_list("job_id", "barrier__subject"))):
         return
@@ -111,7 +110,7 @@ def _by_files(workflow: Workflow, jobs: Mapping[int, tuple[str, int]]) -> Iterat
         for each in (each for each in lacking.get(file.job_id, ()) if each.covers(file.stored_uri)):
             if sources.changed_at(disk.found[file.uri].stamp) <= each.since:
                 yield file.job_id, f"its input {_shown(file)} is an older file; {each.why}"
-    # An input that is gone, as raw data is after a purge, takes nothing from what was made of it.
+    # An input that is gone, as raw data is after a purge, does not make its results stale.
     changed = disk.differing([each for each in files if not (each.is_input and disk.found[each.uri].error)])
     meant = _changed_by_later_jobs(workflow, disk, changed)
     for file in (each for each in changed if each not in meant):
@@ -129,7 +128,6 @@ def _shown(file: File) -> str:
 
 
 def _files(jobs: Mapping[int, int]) -> list[File]:
-    """`jobs` has the attempts' jobs."""
     rows = Transfer.objects.filter(attempt_id__in=list(jobs), state=DONE).exclude(direction=Transfer.Direction.CHECK)
     fields = ("attempt_id", "direction", "escaped", "remote", "size", "checksum", "finished_at", "file__stamp")
     return [
@@ -139,7 +137,7 @@ def _files(jobs: Mapping[int, int]) -> list[File]:
 
 
 class Disk:
-    """The files as they are now. One is read only if its size and times leave it in doubt."""
+    """The files as they are now. A file is read only if its size and times leave doubt."""
 
     def __init__(self, home: Login, uris: Collection[str]) -> None:
         self.home, self.found = home, versions.look(home, uris, PATIENCE_SECONDS)
@@ -149,7 +147,9 @@ class Disk:
 
     def differing(self, files: Sequence[File]) -> list[File]:
         verdicts = {each: _is_same(each, self.found[each.uri]) for each in files}
-        unread = {it.uri for it, same in verdicts.items() if same is None and it.checksum} - self._checksums.keys()
+        unread = {
+            file.uri for file, same in verdicts.items() if same is None and file.checksum
+        } - self._checksums.keys()
         sums = sources.checksums(self.home, {path_of(uri): self.found[uri].size for uri in unread})
         self._checksums |= {uri: sums.get(path_of(uri), "") for uri in unread}
         return [
@@ -168,16 +168,16 @@ def _is_same(file: File, source: Source) -> bool | None:
 
 
 def _changed_by_later_jobs(workflow: Workflow, disk: Disk, changed: Sequence[File]) -> set[File]:
-    """Those in whose place lies what the job itself, or one that was meant to come after it, has delivered."""
+    """Return the files that were replaced by the job itself, or by a job that was meant to come after it."""
     delivered = outputs.deliveries(workflow.id, {each.stored_uri for each in changed})
-    last = {uri: done[-1] for uri, each in delivered.items() if (done := [it for it in each if it.state == DONE])}
+    last = {uri: done[-1] for uri, each in delivered.items() if (done := [new for new in each if new.state == DONE])}
     successors = {
-        file: File(it.job_id, False, file.uri, it.size, it.checksum, it.finished_at)
+        file: File(new.job_id, False, file.uri, new.size, new.checksum, new.finished_at)
         for file in changed
-        if (it := last.get(file.stored_uri)) and (file.is_input or it.job_id != file.job_id)
+        if (new := last.get(file.stored_uri)) and (file.is_input or new.job_id != file.job_id)
     }
     gone = set(disk.differing(list(successors.values())))
-    return {file for file, it in successors.items() if it not in gone and _may_replace(workflow, file, it.job_id)}
+    return {file for file, new in successors.items() if new not in gone and _may_replace(workflow, file, new.job_id)}
 
 
 def _may_replace(workflow: Workflow, file: File, writer_id: int) -> bool:

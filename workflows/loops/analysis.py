@@ -72,7 +72,7 @@ def _start(change: Change, prepared: plugins.Prepared) -> float | None:
     if workflow.listed:
         if not (more := _catch_up(change, prepared)):
             if change.summary.other_sites and not workflow.suspended:
-                delay = failover.leave(change, allowance)
+                delay = failover.move_stranded(change, allowance)
             marks = change.summary.bookmarks
             more = start_next(change, allowance)
             delay = soonest(delay, start_order.seconds_until_expiry(change, marks))
@@ -102,7 +102,7 @@ def _with_settled_transfers() -> QuerySet[Attempt]:
 
 
 def _take_in_transfers(change: Change, attempt_ids: Sequence[int]) -> None:
-    failover.outgrow(change, attempt_ids)
+    failover.move_oversized(change, attempt_ids)
     ids = list(_with_settled_transfers().filter(id__in=attempt_ids).values_list("id", flat=True))
     errors: dict[int, list[Transfer]] = {}
     for transfer in Transfer.objects.filter(attempt_id__in=ids, state__in=REFUSED).order_by("id"):

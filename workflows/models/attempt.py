@@ -1,3 +1,5 @@
+"""An attempt, its history, and what it leaves behind at a site."""
+
 from datetime import timedelta
 
 from django.db import models
@@ -17,7 +19,7 @@ class Attempt(Settings):
     """One try at running a job, with the settings that it ran with."""
 
     HOST = "host"
-    # What `queue_name` reads.
+    # The fields that `queue_name` reads.
     QUEUE_FIELDS = ("direct", "account", "partition", "constraint", "batch_flags")
 
     job = models.ForeignKey(Job, on_delete=models.DO_NOTHING, related_name="attempts", db_index=False)
@@ -33,52 +35,52 @@ class Attempt(Settings):
     problem = models.CharField(max_length=40, blank=True)
     details = models.TextField(blank=True)
     failed_at = models.DateTimeField(null=True)
-    # What it shares with the problems that have the same cause, and the line of its logs or details that tells it.
+    # An id that problems with the same cause share, and the line of the logs or details that shows the cause.
     cause = models.CharField(max_length=16, blank=True)
     telling_line = models.TextField(blank=True)
-    # When the rules are next to look at its problem, and what they last had to say of it.
+    # When the rules loop next examines the problem, and its last note.
     rules_due_at = models.DateTimeField(null=True)
     rule_note = models.TextField(blank=True)
     resolution = models.CharField(max_length=10, choices=Resolution, blank=True)
-    # A person or a rule sent it on to reaping after a problem, by bless or resume.
+    # A bless or a resume sent the attempt on to reaping after a problem.
     reopened = models.BooleanField(default=False)
     blessed = models.BooleanField(default=False)
     waive_missing_outputs = models.BooleanField(default=False)
-    # Its job's check, and its outputs' least sizes.
+    # Waives the job's check command and the minimum sizes of its outputs.
     waive_checks = models.BooleanField(default=False)
     # [[local, old URI, new URI]] for single files, which a pattern or `swif2 output` may have named.
     redirected = models.JSONField(null=True)
 
-    # Its job's image, until the image loop has seen it at the site, and whether that loop has found it to need a pull.
+    # The job's image until the image loop has seen it at the site, and whether it is being pulled.
     awaited_image = models.TextField(blank=True)
     pulling = models.BooleanField(default=False)
-    # For a WDL call, or a job with an image: the image that it was submitted to run in, or HOST, and that one's digest.
+    # For a WDL call or a job with an image: the image that was submitted, or HOST, and its digest.
     ran_in = models.TextField(blank=True)
     image_digest = models.CharField(max_length=80, blank=True)
 
-    # The name of its batch job, which holds a random token. It is how a lost submission is found again.
+    # The batch job's name. Its random token finds a submission whose reply was lost.
     batch_name = models.CharField(max_length=100)
-    # $SWIF_DIR and the paths, as they were when dispatch took the attempt up.
+    # $SWIF_DIR and the paths, fixed when dispatch claims the attempt.
     root = models.TextField(blank=True)
     directory = models.TextField(blank=True)
     stdout_path = models.TextField(blank=True)
     stderr_path = models.TextField(blank=True)
-    # A directory among the logs for its script, its exit code and how it was submitted, if its plug-in keeps those.
+    # A directory among the logs for the script, the exit code and the submission, if the plug-in keeps one.
     paperwork = models.TextField(blank=True)
 
-    # From when dispatch takes it up until its batch job is known to be gone, or never to have been.
+    # True from when dispatch claims the attempt until its batch job is proven gone, or never submitted.
     may_be_running = Flag(default=False)
     submitted_at = models.DateTimeField(null=True)
     cancel_requested = models.BooleanField(default=False)
     # Since when there has been cause to ask the batch system sooner than the poll interval.
     urgent_since = models.DateTimeField(null=True)
-    # For how long a batch system that answers has had no word of it.
+    # For how long a responsive batch system has not listed the job.
     silent_secs = models.FloatField(default=0)
-    # How often it has gone back from dispatched to ready.
+    # How often the attempt went back from dispatched to ready.
     resubmissions = models.IntegerField(default=0)
-    # It found a disk full, as `batch_reason` says, and is not submitted before then.
+    # A disk was full, as `batch_reason` says, so the attempt is not submitted before this time.
     put_off_until = models.DateTimeField(null=True)
-    # What it shares with the attempts that meet the same submit limits. Dispatch fills it in.
+    # A name that attempts under the same submit limits share. Dispatch fills it in.
     queue = models.TextField(blank=True)
 
     batch_id = models.CharField(max_length=64, blank=True)
@@ -134,17 +136,17 @@ class Attempt(Settings):
         return sbatch_flags.queue(self.account, self.partition, self.constraint, self.batch_flags)
 
     def log_path(self, stream: str) -> str:
-        """Where "stdout" or "stderr" goes."""
+        """Return the path of "stdout" or "stderr"."""
         return with_batch_id(self.stdout_path if stream == "stdout" else self.stderr_path, self.batch_id)
 
 
 def with_batch_id(path: str, batch_id: str) -> str:
-    """The wrapper fills in %j in the same way."""
+    """Fill in %j, as the wrapper does."""
     return path.replace("%j", batch_id) if batch_id else path
 
 
 class Results(models.Model):
-    """What an attempt has to tell its workflow's plug-in, from when it is reaped until it is done."""
+    """The compressed `.swif/results` of an attempt, for its plug-in. It is kept until the directory is removed."""
 
     attempt = models.OneToOneField(Attempt, primary_key=True, on_delete=models.DO_NOTHING, related_name="+")
     packed = models.BinaryField()
@@ -154,10 +156,9 @@ class Results(models.Model):
 
 
 class Stray(models.Model):
-    """The directory that an attempt had before it left for another site, until the reap loop has removed it.
+    """A directory that an attempt left behind when it moved to another site, for the reap loop to remove.
 
-    With no attempt, it is an input that was staged after the backup that the database was restored from, or the
-    directory of a task that is no longer wanted.
+    With no attempt, it is an input that was staged after a restored backup, or an unwanted mover task's directory.
     """
 
     # Not a foreign key: the site may be down for longer than the workflow lives.
@@ -205,11 +206,11 @@ class KeptFile(models.Model):
     # Not foreign keys: the transfer loop adds the row, and must take no lock of the workflow's.
     workflow_id = models.BigIntegerField()
     attempt_id = models.BigIntegerField()
-    # The one that moved it.
+    # The login that moved the file.
     login = models.ForeignKey(Login, on_delete=models.PROTECT, related_name="+")
-    # Of the attempt, the path and the stamp.
+    # A digest of the attempt, the path and the stamp.
     key = models.CharField(max_length=64, unique=True)
-    # Where it was, and where it is. If they are not UTF-8, both are written as transfers/names.py says.
+    # The old and the new path. If they are not UTF-8, both are escaped as transfers/names.py says.
     original = models.TextField()
     path = models.TextField()
     escaped = models.BooleanField(default=False)
@@ -234,12 +235,12 @@ class KeptFile(models.Model):
 
 
 class LostAttempt(models.Model):
-    """What a ledger says of an attempt, and a restored database did not know, until its job takes it up."""
+    """An attempt that is in a ledger and missing from a restored database, until its job adopts it."""
 
     workflow = models.ForeignKey(Workflow, on_delete=models.CASCADE, related_name="lost_attempts", db_index=False)
     login = models.ForeignKey(Login, on_delete=models.CASCADE, related_name="+")
     storage = models.ForeignKey(Storage, on_delete=models.CASCADE, related_name="+")
-    # Its job, if the database has that. Otherwise it waits for a job with this key.
+    # The job, if the database has it. Otherwise the row waits for a job with this key.
     job_id = models.BigIntegerField(null=True, db_index=True)
     key = models.CharField(max_length=64)
     # See Plugin.job_identities.
@@ -254,10 +255,10 @@ class LostAttempt(models.Model):
     problem_before = models.CharField(max_length=40, blank=True)
     exit_code_before = models.IntegerField(null=True)
 
-    # Its directory is gone. Then the ledger may say how it ended: a ledger.End, packed.
+    # The directory is gone. The ledger may then say how the attempt ended, in a packed ledger.End.
     removed = models.BooleanField(default=False)
     end = models.BinaryField()
-    # What it followed has been run again since, so a person has to say whether it still counts.
+    # An upstream job has run again since, so a person must decide whether this attempt still counts.
     outdated = models.BooleanField(default=False)
     found_at = models.DateTimeField(default=timezone.now)
 

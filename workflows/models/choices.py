@@ -1,3 +1,5 @@
+"""The states of jobs and attempts, the problem codes, and the named sets of them."""
+
 from django.db import models
 
 from sites import batch
@@ -80,12 +82,12 @@ STOPPABLE = [Progress.PREPARING, *IN_BATCH_SYSTEM]
 ACTIVE = [*STOPPABLE, Progress.REAPING]
 UNFINISHED = [Progress.PENDING, *ACTIVE, Progress.PROBLEM]
 RESUMABLE = [Problem.SWIF_INPUT_FAIL, Problem.SWIF_OUTPUT_FAIL, Problem.SWIF_MISSING_OUTPUT, Problem.SWIF_SMALL_OUTPUT]
-# The field of an attempt that a blessing of each of these sets.
+# The field of an attempt that blessing each of these problems sets.
 WAIVERS: dict[str, str] = {
     Problem.SWIF_MISSING_OUTPUT: "waive_missing_outputs",
     Problem.SWIF_SMALL_OUTPUT: "waive_checks",
     Problem.SWIF_CHECK_FAIL: "waive_checks",
 }
-# How the details of a SWIF_OUTPUT_FAIL begin if a plug-in cannot go on from the attempt. No blessing changes that.
+# How a SWIF_OUTPUT_FAIL's details begin if the plug-in cannot use the results. Blessing does not help then.
 RESULTS_REFUSED, NOT_EVALUATED = "Its results cannot be used", "Its outputs cannot be evaluated"
 UNUSABLE_RESULTS = (RESULTS_REFUSED, NOT_EVALUATED)

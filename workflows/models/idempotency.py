@@ -4,7 +4,7 @@ from django.utils import timezone
 
 
 class IdempotencyRecord(models.Model):
-    """What a request did, committed with what it did, so that repeating it does nothing twice."""
+    """A request's result, committed with its effects, so that repeating the request does nothing twice."""
 
     user = models.ForeignKey(settings.AUTH_USER_MODEL, on_delete=models.CASCADE, related_name="+", db_index=False)
     key = models.CharField(max_length=200)

@@ -15,27 +15,27 @@ TAG_PREFIX = 100
 class Job(models.Model):
     workflow = models.ForeignKey(Workflow, on_delete=models.DO_NOTHING, related_name="jobs", db_index=False)
     name = models.CharField(max_length=255)
-    # An index of this has job_2 before job_10. See sites/db/text.py.
+    # Sorts job_2 before job_10. See sites/text.py.
     sort_name = models.CharField(max_length=MAX_KEY, blank=True)
     phase = models.IntegerField(default=0)
-    # It runs on its login's own host, and not in the batch system.
+    # The job runs on its login's own host, outside the batch system.
     direct = models.BooleanField(default=False)
     # The container image that must be at a site with a runtime before the job is submitted there.
     image = models.TextField(blank=True)
     # Each has "local" and "remote", and perhaps "wildcard", "optional" and "min_bytes". Nothing is looked up by these.
     outputs = models.JSONField(default=list)
-    # It runs after the command, and must succeed before anything is delivered.
+    # The check runs after the command, and must succeed before anything is delivered.
     check_command = models.TextField(blank=True)
-    # The folder of the data catalog in which they are registered once delivered, if any.
+    # The folder of the data catalog in which delivered outputs are registered, if any.
     catalog = models.TextField(blank=True)
-    # After a restore, this tells it from a lost job that had the same id. 0.1.0 left it NULL.
+    # After a restore, this tells the job from a lost one that had the same id. 0.1.0 left it NULL.
     added_at = models.DateTimeField(null=True)
 
     state = models.CharField(max_length=10, choices=JobState, default=JobState.PENDING)
     outcome = models.CharField(max_length=10, choices=Outcome, blank=True)
-    # Goes up each time it is rolled back, or brought back when finished.
+    # Goes up each time the job is rolled back, or revived after it finished.
     execution = models.IntegerField(default=1)
-    # What made it was rolled back, so it never runs again.
+    # The stream or scope that made the job was rolled back, so the job never runs again.
     superseded = models.BooleanField(default=False)
     attempt_count = models.IntegerField(default=0)
     latest_attempt = models.ForeignKey(
@@ -46,7 +46,7 @@ class Job(models.Model):
     progress = models.CharField(max_length=10, choices=Progress, default=Progress.PENDING)
     problem = models.CharField(max_length=40, blank=True)
     unmet = models.IntegerField(default=0)
-    # Where it is counted: where it runs or ran, or else where it is to run.
+    # The site at which the job is counted: where it runs or ran, or else where it is to run.
     site = models.ForeignKey(Site, on_delete=models.DO_NOTHING, related_name="+", db_constraint=False, db_index=False)
     # The data key of its costliest input: 0 if it has none, and NULL until the survey loop has looked.
     data_key = models.BigIntegerField(null=True, default=0)
@@ -111,7 +111,7 @@ class Input(models.Model):
     local = models.TextField()
     remote = models.TextField()
     source_key = models.BigIntegerField()
-    # Until the job has finished. It lets "does anyone still need this file?" skip the jobs that have.
+    # True until the job finishes, so that a search for a file's remaining readers skips finished jobs.
     needed = Flag(default=True)
 
     class Meta:
@@ -123,7 +123,7 @@ class Input(models.Model):
 
 
 class Output(models.Model):
-    """A path that a job declares as an output, or has delivered. Its readers find their writers by these.
+    """A path that a job declares as an output, or has delivered. Readers find their writers through these rows.
 
     With no job, it is a directory from which some job reads, and which a job that is added later may deliver.
     """
@@ -146,7 +146,7 @@ class Tag(models.Model):
     job = models.ForeignKey(Job, on_delete=models.DO_NOTHING, related_name="tags")
     name = models.CharField(max_length=255)
     value = models.TextField(blank=True)
-    # These are stored for the index, which a whole value would not fit in.
+    # These two are for the index, in which a whole value would not fit.
     workflow_id = models.BigIntegerField()
     prefix = models.CharField(max_length=TAG_PREFIX, blank=True)
 
@@ -174,12 +174,12 @@ class Barrier(models.Model):
     # The job name or the file's URI, and its `key_of`.
     subject = models.TextField()
     key = models.CharField(max_length=64)
-    # For an output. That is met once its writer is done or abandoned, and the readers then see whether it was made.
+    # An output's barrier is met once its writer is done or abandoned. Readers then check that the file was made.
     writer = models.ForeignKey(Job, null=True, on_delete=models.DO_NOTHING, related_name="+", db_constraint=False)
     members = models.IntegerField()
     outstanding = models.IntegerField()
     met = Flag(default=False)
-    # `met` has changed, and the analysis loop has yet to tell the dependencies.
+    # `met` has changed, and the analysis loop has yet to update the dependencies.
     changed = Flag(default=False)
     checked_at = models.DateTimeField(null=True)
 
@@ -195,7 +195,7 @@ class Barrier(models.Model):
 
     @staticmethod
     def key_of(kind: str, subject: str) -> str:
-        """A short subject is its own key, so that those of one import lie together in the index."""
+        """Return the unique key. A short subject is kept as it is, so that one import's keys are neighbours."""
         return f"{kind}:{subject}" if len(subject) < 60 else digest(kind, subject)
 
 

@@ -1,3 +1,5 @@
+"""Who is notified of what, and the messages to send."""
+
 from django.core.exceptions import ValidationError
 from django.core.validators import RegexValidator
 from django.db import models
@@ -32,7 +34,7 @@ def all_occasions() -> list[str]:
 
 
 class Webhook(models.Model):
-    """An address that hears of these occasions in every workflow."""
+    """A URL that is notified of these occasions in every workflow."""
 
     name = models.CharField(max_length=100, unique=True)
     url = models.CharField(
@@ -55,12 +57,12 @@ class Webhook(models.Model):
 
 
 class Notice(models.Model):
-    """One message to one recipient. It stays after it is sent, so that its occasion is not told twice."""
+    """One message to one recipient. The row stays after sending, so that no occasion is announced twice."""
 
     # NULL for a message about a user's credentials.
     workflow = models.ForeignKey(Workflow, null=True, on_delete=models.CASCADE, related_name="notices", db_index=False)
     occasion = models.CharField(max_length=10)
-    # Of the occasion, what sets it apart from others of its kind, and the recipient.
+    # A digest of the occasion, its particulars and the recipient.
     key = models.CharField(max_length=64)
     email = models.CharField(max_length=254, blank=True)
     webhook = models.ForeignKey(Webhook, null=True, on_delete=models.CASCADE, related_name="+")

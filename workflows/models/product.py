@@ -20,7 +20,7 @@ class Basis(models.TextChoices):
     VARIABLE = "variable", "inferred: a variable names its file"
 
 
-# For all we know, these name the stream's outputs.
+# These bases are weak: the file that they name may be one of the stream's outputs.
 NAMED = [Basis.ARGUMENT, Basis.VARIABLE]
 
 
@@ -45,7 +45,7 @@ class Origin(models.Model):
 
 
 class Ingredient(models.Model):
-    """One input of such an attempt: a path, a version of a dataset, or both."""
+    """One input of an Origin: a path, a version of a dataset, or both."""
 
     origin = models.ForeignKey(Origin, on_delete=models.CASCADE, related_name="ingredients")
     path = models.TextField(blank=True)
@@ -53,7 +53,7 @@ class Ingredient(models.Model):
     awaited_key = models.CharField(max_length=32, blank=True, db_index=True)
     version = models.ForeignKey(Version, null=True, on_delete=models.SET_NULL, related_name="uses")
     basis = models.CharField(max_length=8, choices=Basis, default=Basis.INPUT)
-    # Of the file that was staged for it.
+    # The checksum of the file that was staged.
     checksum = models.CharField(max_length=100, blank=True)
 
     def __str__(self) -> str:
@@ -61,7 +61,7 @@ class Ingredient(models.Model):
 
     @property
     def is_declared(self) -> bool:
-        """Whether its path is, whichever version that stands for."""
+        """Return whether the job declared this path as an input."""
         return self.basis in (Basis.INPUT, Basis.LATER)
 
 

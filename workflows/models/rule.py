@@ -24,14 +24,14 @@ class Rule(models.Model):
     workflow = models.ForeignKey(Workflow, null=True, on_delete=models.CASCADE, related_name="rules", editable=False)
     site = models.ForeignKey(Site, null=True, on_delete=models.CASCADE, related_name="rules")
 
-    # If empty, any but USER_CANCEL.
+    # The problem codes. An empty list matches all but USER_CANCEL.
     problems = models.JSONField(default=list)
     exit_code = models.IntegerField(null=True)
     log_matches = models.TextField(blank=True)
     # How often its pattern has run out of time.
     stalls = models.IntegerField(default=0)
 
-    # {"ram_bytes": {"operation": "mult", "value": 2}} and {"ram_bytes": 8000000000}.
+    # Such as {"ram_bytes": {"operation": "mult", "value": 2}} and {"ram_bytes": 8000000000}.
     adjustments = models.JSONField(default=dict)
     ceilings = models.JSONField(default=dict)
     max_attempts = models.IntegerField(null=True)
@@ -50,7 +50,7 @@ class Rule(models.Model):
 
     @property
     def flags(self) -> str:
-        """The rule as `swif2 add-rule` takes it."""
+        """Return the rule as arguments of `swif2 add-rule`."""
         words = ["-problems", *self.problems]
         if self.exit_code is not None:
             words += ["-exit-code", str(self.exit_code)]

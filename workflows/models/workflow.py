@@ -1,3 +1,5 @@
+"""A workflow, and the rows that hold its totals and its outstanding work."""
+
 from datetime import datetime, timedelta
 
 from django.conf import settings
@@ -11,12 +13,12 @@ from workflows.models.choices import Outcome, Progress
 
 DEFAULT_MAX_CONCURRENT = 500
 MAX_PRIORITY = 5
-# The pace is that of about so many of the latest jobs.
+# The pace is averaged over about this many of the latest jobs.
 PACE_JOBS = 2000
 
 
 def weight_of(priority: int) -> float:
-    """A workflow's share where workflows compete. Each step of priority doubles it."""
+    """Return a workflow's share where workflows compete. Each step of priority doubles it."""
     return 2.0**priority
 
 
@@ -24,13 +26,16 @@ class WorkflowQuerySet(models.QuerySet["Workflow"]):
     def listed(self) -> "WorkflowQuerySet":
         return self.filter(listed=True)
 
+    def running(self) -> "WorkflowQuerySet":
+        return self.filter(listed=True, archived=False, suspended=False)
+
 
 class Workflow(models.Model):
     owner = models.ForeignKey(settings.AUTH_USER_MODEL, on_delete=models.PROTECT, related_name="workflows")
     name = models.CharField(max_length=255)
     # Empty for a plain workflow, and otherwise the name of the plug-in that makes its jobs.
     kind = models.CharField(max_length=20, blank=True)
-    # Its members see the jobs and act on them.
+    # The group's members can see the jobs and act on them.
     group = models.ForeignKey("auth.Group", null=True, on_delete=models.SET_NULL, related_name="workflows")
     site = models.ForeignKey(Site, on_delete=models.PROTECT, related_name="workflows")
     # The names of the login and the storage that it uses, at each site that has them. Empty for the defaults.
@@ -47,7 +52,7 @@ class Workflow(models.Model):
     job_limit = models.PositiveIntegerField(null=True)
     phase_limit = models.IntegerField(null=True)
     priority = models.SmallIntegerField(default=0)
-    # Its outputs take the place of whatever lies at their paths.
+    # Outputs overwrite whatever is at their paths.
     replace = models.BooleanField(default=False)
 
     created_at = models.DateTimeField(default=timezone.now)
@@ -83,20 +88,20 @@ class Summary(models.Model):
     output_bytes = models.BigIntegerField(default=0)
     tape_bytes = models.BigIntegerField(default=0)
     updated_at = models.DateTimeField(default=timezone.now)
-    # It has jobs that could start, or that wait for a place, a login or an earlier attempt.
+    # Some jobs could start, or wait for a slot, a login or an earlier attempt.
     needs_analysis = Flag(default=False, db_index=True)
-    # It has changed since the notify loop last saw it at rest.
+    # The workflow has changed since the notify loop last saw it at rest.
     unannounced = Flag(default=False, db_index=True)
     # The ids of the sites at which some of its jobs may run, beside those at which they are counted.
     other_sites = models.JSONField(default=list)
     # How many jobs have started ahead of the oldest that could, because their data was cheaper.
     overtaken = models.IntegerField(default=0)
-    # See scheduling/bookmarks.py.
+    # See `search_from` in scheduling/start_order.py.
     bookmarks = models.JSONField(default=dict)
     # The jobs with higher ids are from version 0.1.0, and have yet to be linked by their files.
     unlinked_after = models.BigIntegerField(null=True)
 
-    # How many jobs have lately been done in how much busy time, up to when.
+    # The recent pace: this many jobs were done in this many busy seconds, up to this time.
     pace_jobs = models.FloatField(default=0)
     pace_secs = models.FloatField(default=0)
     paced_at = models.DateTimeField(null=True)
@@ -105,7 +110,7 @@ class Summary(models.Model):
         return f"summary of workflow {self.workflow_id}"
 
     def keep_pace(self, jobs: int, submitted_at: datetime, now: datetime) -> None:
-        """Count jobs that are done. Time in which none of them had yet been submitted was idle."""
+        """Add done jobs to the pace. The time before the first of them was submitted counts as idle."""
         busy = max(now - max(submitted_at, self.paced_at or submitted_at), timedelta())
         kept = min(PACE_JOBS / (self.pace_jobs + jobs), 1)
         self.pace_jobs = (self.pace_jobs + jobs) * kept
@@ -149,12 +154,12 @@ class Rollback(models.Model):
 
 
 class Review(models.Model):
-    """Some inputs whose files were just delivered. Their jobs may have read something else."""
+    """Inputs whose files were just delivered, so that their jobs may have read an older version."""
 
     workflow = models.ForeignKey(Workflow, on_delete=models.CASCADE, related_name="reviews")
-    # Their ids.
+    # Input ids.
     inputs = models.JSONField()
-    # The files were not declared, so their readers may not know their writers yet.
+    # The files were not declared as outputs, so their readers may not be linked to the writers yet.
     unlinked = models.BooleanField()
 
     def __str__(self) -> str:
@@ -162,9 +167,9 @@ class Review(models.Model):
 
 
 class Demand(models.Model):
-    """A workflow waits for places under a site's max_active, or under a login's limit on staging ahead.
+    """A workflow's request for slots under a site's max_active, or under a login's stage_ahead.
 
-    Its analysis is not woken until the sharing or the staging loop offers it some. The oldest demand has the lowest id.
+    The workflow is not analysed again until the sharing or staging loop offers it some. Older demands have lower ids.
     """
 
     workflow = models.ForeignKey(Workflow, on_delete=models.CASCADE, related_name="demands", db_index=False)
@@ -172,7 +177,6 @@ class Demand(models.Model):
     site_id = models.BigIntegerField()
     # 0 for the site's own limit.
     login_id = models.BigIntegerField()
-    # It can use no more than so many.
     wanted = models.IntegerField()
     offered = models.IntegerField(default=0)
     offered_at = models.DateTimeField(null=True)
@@ -189,7 +193,7 @@ class Demand(models.Model):
 
 
 class SiteShare(models.Model):
-    """The row to lock before counting a site's places. On MySQL each insert that refers to the Site row locks that."""
+    """The row to lock before counting a site's slots. On MySQL each insert that refers to the Site row locks that."""
 
     site_id = models.BigIntegerField(primary_key=True)
     # Users with equal claims take turns, in the order of their ids.

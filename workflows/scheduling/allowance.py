@@ -1,7 +1,7 @@
-"""The places that one workflow may take in one transaction, and its demands for more.
+"""The slots that one workflow may take in one transaction, and its demands for more.
 
-Workflows are analysed in parallel, so each counts a limit's places under that limit's lock. If nobody else waits for
-them, it takes what is free. Otherwise it takes only what the sharing loop has offered it.
+Workflows are analysed in parallel, so each counts a limit's slots under that limit's lock. If no other workflow waits
+for them, it takes what is free. Otherwise it takes only what the sharing loop has offered it.
 """
 
 import math
@@ -36,11 +36,11 @@ class Allowance(Capacity):
         self._wanted: dict[Limit, int] = {}
 
     def lock(self, logins: Collection[Login]) -> None:
-        """Before any other lock but the workflow's. The first call must name every login that a later one does."""
+        """Lock the logins' limits, before any lock but the workflow's. The first call must name all logins."""
         new = [login for login in logins if login.id not in self._locked]
         self._locked.update(login.id for login in new)
         for login in new:
-            # With thousands waiting, most passes end here, and would otherwise queue for the lock only to learn that.
+            # With thousands of workflows waiting, most passes end here, without queueing for the lock.
             limit = (login.site_id, 0)
             if login.site.max_active and self.in_turn and not self._offered(limit) and self._others(*limit).exists():
                 self._left[limit] = 0
@@ -56,17 +56,17 @@ class Allowance(Capacity):
     def take(self, login: Login, *, with_inputs: bool) -> None:
         for limit in self._limits(login, with_inputs):
             self._left[limit] -= 1
-            self._pool(login, limit).taken[self.workflow.id] += 1
+            self._slots(login, limit).taken[self.workflow.id] += 1
 
     def wait_at(self, logins: Iterable[Login], jobs: int) -> None:
-        """So many jobs have found no place. It waits under those of the limits that had none left for it."""
+        """Record that this many jobs found no slot, under each of the logins' limits that has none left."""
         for limit in (limit for login in logins for limit in self._limits(login, with_inputs=True)):
             if self._left[limit] <= 0:
                 self._wanted[limit] = self._wanted.get(limit, 0) + jobs
 
     def store_demands(self) -> None:
-        """An offer is used up or declined by now. A demand that had none keeps its place in the line."""
-        ended = {limit: it for limit, it in self._demands.items() if it.offered or limit not in self._wanted}
+        """Store the demands. Any offer is used or declined by now, and a demand without one keeps its turn."""
+        ended = {limit: old for limit, old in self._demands.items() if old.offered or limit not in self._wanted}
         if ended:
             Demand.objects.filter(id__in=[each.id for each in ended.values()]).delete()
         for limit, demand in self._demands.items():
@@ -88,23 +88,23 @@ class Allowance(Capacity):
         limits = [(login.site_id, 0)] if login.site.max_active else []
         limits += [(login.site_id, login.id)] if with_inputs and login.id not in self._closed else []
         for limit in (each for each in limits if each not in self._left):
-            self._left[limit] = self._allowed(limit, self._pool(login, limit).free_for(self.workflow.id))
+            self._left[limit] = self._allowed(limit, self._slots(login, limit).free_for(self.workflow.id))
         return limits
 
-    def _pool(self, login: Login, limit: Limit) -> Slots:
+    def _slots(self, login: Login, limit: Limit) -> Slots:
         slots = self.ahead(login) if limit[1] else self.active(login.site)
         assert slots
         return slots
 
     def _allowed(self, limit: Limit, free: int) -> int:
         site_id, login_id = limit
-        # Its turn at the site must not go by while it waits for its turn among its owner's workflows.
+        # The workflow must not miss its turn at the site while it waits for its turn among its owner's workflows.
         if not (free and self.in_turn) or (login_id and self._offered((site_id, 0))):
             return free
         return min(free, self._offered(limit)) if self._has_rivals(site_id, login_id) else free
 
     def _has_rivals(self, site_id: int, login_id: int) -> bool:
-        # These are about to make theirs, as when the workers come back after several workflows were started.
+        # These workflows are about to make demands, as when the workers come back after several were started.
         marked = Workflow.objects.filter(summary__needs_analysis=True, suspended=False, listed=True)
         marked = marked.filter(owner_id=self.user_id) if login_id else marked
         pending = Exists(

@@ -1,3 +1,5 @@
+"""Completes the attempts whose outputs are delivered, and registers those in the data catalog if the job asks."""
+
 import posixpath
 from collections import defaultdict
 from collections.abc import Collection, Sequence
@@ -28,8 +30,8 @@ from workflows.workdir import results
 
 
 def complete(change: Change, attempts: Sequence[AttemptRow]) -> None:
-    """These attempts' outputs are all safe, so they and their jobs are done."""
-    if not (attempts := _hand_over_results(change, attempts)):
+    """Mark the attempts and their jobs as done. All their outputs must have been delivered."""
+    if not (attempts := _apply_results(change, attempts)):
         return
     change.move_attempts(attempts, AttemptState.DONE)
     ids = [attempt.id for attempt in attempts]
@@ -37,10 +39,10 @@ def complete(change: Change, attempts: Sequence[AttemptRow]) -> None:
     jobs = change.jobs(attempt.job_id for attempt in attempts)
     change.move_jobs([job for job in jobs if job.id in blessed], JobState.DONE, outcome=Outcome.BLESSED)
     change.move_jobs([job for job in jobs if job.id not in blessed], JobState.DONE, outcome=Outcome.SUCCEEDED)
-    register_outputs(change, ids)
+    _register_outputs(change, ids)
     if plugins.of(change.workflow).ordered_by_files:
         reruns.note_delivered(change, attempts, blessed)
-    # One that was reopened has waited for a person, which says nothing of the pace.
+    # A reopened attempt has waited for a person, so it would distort the pace.
     straight = Attempt.objects.filter(id__in=ids, reopened=False).aggregate(jobs=Count("id"), since=Min("submitted_at"))
     if straight["since"]:
         change.summary.keep_pace(straight["jobs"], straight["since"], change.now)
@@ -55,8 +57,8 @@ def complete(change: Change, attempts: Sequence[AttemptRow]) -> None:
     change.summary.tape_bytes += moved["from_tape"]
 
 
-def _hand_over_results(change: Change, attempts: Sequence[AttemptRow]) -> Sequence[AttemptRow]:
-    """Returns the attempts but for those whose results the plug-in refuses."""
+def _apply_results(change: Change, attempts: Sequence[AttemptRow]) -> Sequence[AttemptRow]:
+    """Pass the attempts' results to the plug-in. Fail the attempts that it refuses, and return the others."""
     if not (attempts and plugins.of(change.workflow).takes_results):
         return attempts
     refused = {}
@@ -77,8 +79,8 @@ class Output(NamedTuple):
     tags: metadata.Metadata
 
 
-def register_outputs(change: Change, attempt_ids: Sequence[int]) -> None:
-    """An output that cannot be registered is delivered all the same, and the job's history says why."""
+def _register_outputs(change: Change, attempt_ids: Sequence[int]) -> None:
+    """Register the outputs. One that cannot be registered stays delivered, and the job's history says why."""
     wanting = Attempt.objects.filter(id__in=attempt_ids).exclude(job__catalog="").select_related("job", "login__site")
     if not (attempts := {attempt.id: attempt for attempt in wanting}):
         return
@@ -121,7 +123,7 @@ def _register(change: Change, outputs: Sequence[Output]) -> None:
 
 
 def _registrations(outputs: Sequence[Output]) -> list[Registration]:
-    """A file that the folder has already gets a new version. Any other is a new dataset, with the file's name."""
+    """Give a file that the folder already has a new version, and make any other a dataset with the file's name."""
     known = _known([output.place.path for output in outputs])
     wanted = {f"{attempt.job.catalog}/{name}" for attempt, place, _ in outputs for name in _names(place.path)}
     taken = {*tree.datasets(wanted), *tree.containers(wanted)}
@@ -142,17 +144,19 @@ def _registrations(outputs: Sequence[Output]) -> list[Registration]:
 
 def _known(paths: Collection[str]) -> dict[tuple[str, str], Dataset]:
     locations = Location.objects.filter(current=True, path_key__in=list(map(path_key, paths)))
-    return {(it.site, it.path): it.version.dataset for it in locations.select_related("version__dataset__container")}
+    return {
+        (each.site, each.path): each.version.dataset for each in locations.select_related("version__dataset__container")
+    }
 
 
 def _names(path: str) -> list[str]:
-    """fit.txt, and for when that is taken run7_fit.txt, results_run7_fit.txt and so on."""
+    """Return dataset names to try: fit.txt, then run7_fit.txt, results_run7_fit.txt and so on."""
     parts = path.strip("/").split("/")
     return [name for start in reversed(range(len(parts))) if len(name := "_".join(parts[start:])) <= MAX_NAME]
 
 
 def _tags(job_ids: Collection[int]) -> dict[int, metadata.Metadata]:
-    """Those that can be metadata."""
+    """Return by job id the tags that are valid as metadata."""
     items: dict[int, metadata.Metadata] = defaultdict(dict)
     for job_id, name, value in Tag.objects.filter(job_id__in=job_ids).values_list("job_id", "name", "value"):
         with suppress(Invalid):

@@ -1,4 +1,4 @@
-"""Which of a workflow's jobs may start, and how many, by its own limits."""
+"""How many attempts may start under a workflow's own limits, and under the limits of its sites and logins."""
 
 from collections import Counter
 from collections.abc import Collection
@@ -18,10 +18,14 @@ from workflows.models import Attempt, AttemptState, Job, JobCount, Progress, Sit
 from workflows.models.choices import ACTIVE
 from workflows.state.summaries import Counts
 
+UNSUBMITTED = [AttemptState.PREPARING, AttemptState.READY]
+# No job can run through a login while one of these loops is blocked.
+ESSENTIAL_LOOPS = [Loop.TRANSFER, Loop.DISPATCH, Loop.POLLING]
+
 
 @dataclass(frozen=True)
 class Headroom:
-    """How many more attempts a workflow's limits allow, and which limit allows the fewest."""
+    """How many more attempts a workflow's limits allow, and which limit is the tightest."""
 
     size: int
     reason: str
@@ -49,7 +53,7 @@ def has_unsettled_transfers(attempt_id: str) -> Exists:
 
 
 def unblocked(workflow: Workflow, phase: int | None) -> QuerySet[Job]:
-    """The pending jobs of this phase that wait for no other job and no file."""
+    """Return the pending jobs of this phase that wait for no other job and no file."""
     return Job.objects.filter(workflow=workflow, progress=Progress.PENDING, phase=phase or 0, unmet=0)
 
 
@@ -61,14 +65,9 @@ def with_login(jobs: QuerySet[Job], workflow: Workflow) -> QuerySet[Job]:
     return jobs.filter(runs_at(list(places(workflow.owner_id))))
 
 
-UNSUBMITTED = [AttemptState.PREPARING, AttemptState.READY]
-# Nothing gets to run at a site while one of these is held.
-ON_THE_WAY = [Loop.TRANSFER, Loop.DISPATCH, Loop.POLLING]
-
-
 @dataclass
 class Slots:
-    """Places for attempts, and how many each workflow has."""
+    """The slots under one limit, and how many each workflow has taken."""
 
     size: int
     taken: Counter[int] = field(default_factory=Counter)
@@ -84,35 +83,35 @@ class Slots:
 
 
 def active_at(site: Site) -> Slots | None:
-    """The site's max_active."""
+    """Return the slots under the site's max_active, if it has one."""
     if not site.max_active:
         return None
     job_counts = JobCount.objects.filter(progress__in=ACTIVE, site=site)
-    # What a suspended workflow has not submitted must not keep others out.
+    # A suspended workflow's unsubmitted attempts must not keep others out.
     job_counts = job_counts.exclude(workflow__suspended=True, progress=Progress.PREPARING)
     taken = Counter(dict(job_counts.values_list("workflow_id").annotate(Sum("count"))))
-    idle = _by_workflow(held_back(SubmitLimit.objects.filter(login__site=site)))
+    idle = _by_workflow(under_submit_limits(SubmitLimit.objects.filter(login__site=site)))
     return Slots(site.max_active, taken - idle, idle)
 
 
 def ahead_at(login: Login) -> Slots:
-    """The login's attempts that have inputs and are not yet submitted."""
+    """Return the slots under stage_ahead, which the login's unsubmitted attempts with inputs take."""
     attempts = Attempt.objects.filter(state__in=UNSUBMITTED, login=login, workflow__suspended=False)
-    pool = Slots(login.site.most_staged_ahead)
+    slots = Slots(login.site.most_staged_ahead)
     counts = attempts.exclude(job__data_key=0).values_list("workflow_id", "pulling").annotate(Count("id"))
     for workflow_id, pulling, count in counts:
-        (pool.idle if pulling else pool.taken)[workflow_id] = count
-    if pool.taken:
-        limited = _by_workflow(held_back(login.submit_limits.all()).exclude(job__data_key=0))
+        (slots.idle if pulling else slots.taken)[workflow_id] = count
+    if slots.taken:
+        limited = _by_workflow(under_submit_limits(login.submit_limits.all()).exclude(job__data_key=0))
         stuck = attempts.filter(id__in=queue.with_stuck_inputs(login), state=AttemptState.PREPARING)
         limited += _by_workflow(stuck.exclude(job__data_key=0))
-        pool.taken -= limited
-        pool.idle += limited
-    return pool
+        slots.taken -= limited
+        slots.idle += limited
+    return slots
 
 
-def held_back(limits: Collection[SubmitLimit] | QuerySet[SubmitLimit]) -> QuerySet[Attempt]:
-    """The attempts that wait under these limits."""
+def under_submit_limits(limits: Collection[SubmitLimit] | QuerySet[SubmitLimit]) -> QuerySet[Attempt]:
+    """Return the ready attempts that these submit limits keep waiting."""
     if not limits:
         return Attempt.objects.none()
     among = SubmitLimit.objects.filter(id__in=[each.id for each in limits])
@@ -123,7 +122,7 @@ def held_back(limits: Collection[SubmitLimit] | QuerySet[SubmitLimit]) -> QueryS
 
 
 class Capacity:
-    """As one user finds it at one moment."""
+    """A snapshot of the slots, holds and blocked logins that concern one user."""
 
     def __init__(self, user_id: int) -> None:
         self.user_id = user_id
@@ -149,7 +148,7 @@ class Capacity:
 
     @cached_property
     def blocked_logins(self) -> set[int]:
-        return leases.blocked_logins(Q(unindexed(loop__in=ON_THE_WAY), user_id=self.user_id))
+        return leases.blocked_logins(Q(unindexed(loop__in=ESSENTIAL_LOOPS), user_id=self.user_id))
 
     @cached_property
     def submit_limits(self) -> list[SubmitLimit]:

@@ -1,4 +1,4 @@
-"""Making attempts for the jobs that may start, and asking for their inputs."""
+"""Creates attempts for the jobs that may start, and requests their inputs."""
 
 import posixpath
 import secrets
@@ -29,7 +29,7 @@ PLENTY_SURVEYED = 10_000
 
 
 def start_next(change: Change, allowance: Allowance) -> bool:
-    """Start as many attempts as the limits allow, up to a chunk. Returns whether there may be more to start now."""
+    """Start as many attempts as the limits allow, up to a chunk. Return whether more may be able to start now."""
     workflow = change.workflow
     change.update_counts()
     counts = summaries.count(workflow.id)
@@ -45,7 +45,7 @@ def start_next(change: Change, allowance: Allowance) -> bool:
     chosen = _choose(change, placer, jobs, size, waiting)
     placed = placer.place(chosen)
     _start(change, [job for job in chosen if job.id in placed], placed)
-    # The others wait for a place, a login or an earlier attempt, and whatever ends that wait wakes the analysis.
+    # The rest wait for a slot, a login or an earlier attempt, and the end of that wait wakes the analysis.
     if len(placed) < size and pending.exclude(id__in=list(placed)).exists():
         change.summary.needs_analysis = True
         placer.wait_for(min(size, sum(waiting.values())) - len(placed))
@@ -55,17 +55,17 @@ def start_next(change: Change, allowance: Allowance) -> bool:
 
 
 def prepare_again(change: Change, attempts: Sequence[AttemptRow], reason: str) -> None:
-    """After a problem that kept them from running."""
+    """Stage the attempts' inputs again, after a problem that kept them from running."""
     ids = [attempt.id for attempt in attempts]
     change.move_attempts(attempts, AttemptState.PREPARING, reason)
     queue.restage(change.workflow.owner_id, ids)
-    # Their outputs may have been sent elsewhere since.
+    # The outputs may have been redirected since the last check.
     queue.forget(Transfer.Direction.CHECK, ids)
     _check_tape(ids)
 
 
 def ask_for_inputs(change: Change, attempt_ids: Collection[int]) -> None:
-    """For attempts that are preparing, and have no transfers yet. The image loop does it for those that await one."""
+    """Queue the inputs of new attempts. For attempts that await an image, the image loop does this later."""
     attempts = Attempt.objects.filter(id__in=attempt_ids)
     rows = list(attempts.values_list("job_id", "id", "login_id", "storage_id", "disk_bytes", "awaited_image"))
     for login_id in {row[2] for row in rows if row[5]}:
@@ -84,7 +84,7 @@ def ask_for_inputs(change: Change, attempt_ids: Collection[int]) -> None:
 
 
 def await_images(change: Change, attempts: Sequence[Attempt]) -> None:
-    """For attempts that were ready, and whose images have gone since."""
+    """Send ready attempts back to preparing, because their images have gone from the site."""
     ids = [attempt.id for attempt in attempts]
     change.move_attempts(change.attempts(ids), AttemptState.PREPARING, "its image is no longer at the site")
     queue.withdraw(change.workflow.owner_id, ids)
@@ -103,12 +103,12 @@ def count_where_placed(change: Change, jobs: Sequence[Candidate], placed: Mappin
 
 
 def _surveyed(change: Change, pending: QuerySet[Job]) -> QuerySet[Job] | None:
-    """The jobs to choose among, or None if the choice is to wait for the survey loop."""
+    """Return the jobs to choose among, or None if the choice must wait for the survey loop."""
     unsurveyed = list(pending.filter(data_key=None).order_by("id").values_list("id", flat=True)[:FEW_UNSURVEYED])
     if not unsurveyed or len(oldest := list(pending.order_by("id").values_list("id", flat=True)[:2])) == 1:
         return pending
     home = home_login(change.workflow.owner_id, change.workflow.site)
-    # The attempts will then meet the same trouble, and tell of it.
+    # If the survey cannot run, start anyway: the attempts meet the same fault, and report it.
     if home is None or Lease.objects.filter(TROUBLED, loop=Loop.SURVEY, scope=home.id).exists():
         return pending
     change.wake(Loop.SURVEY, home.id)
@@ -122,16 +122,14 @@ def _surveyed(change: Change, pending: QuerySet[Job]) -> QuerySet[Job] | None:
 def _choose(
     change: Change, placer: Placer, ready: QuerySet[Job], size: int, waiting: Mapping[int, int]
 ) -> list[Candidate]:
-    """`waiting` counts the pending jobs by site."""
-    # An earlier attempt must have let go of its batch job and its files.
+    """Choose up to `size` of the ready jobs. `waiting` counts the pending jobs by site."""
+    # A job's previous attempt must have no batch job and no transfers left.
     jobs = ready.exclude(latest_attempt__may_be_running=True).filter(~has_unsettled_transfers("latest_attempt_id"))
     size = int(min(size, sum(placer.free(site_id, with_inputs=False) for site_id in placer.places)))
     chosen: list[Candidate] = []
     # Jobs without inputs are not bound by the limit on staging ahead, so they take what that leaves.
     for with_inputs in (True, False):
-        free = {
-            site_id: places for site_id in placer.places if (places := placer.free(site_id, with_inputs=with_inputs))
-        }
+        free = {site_id: slots for site_id in placer.places if (slots := placer.free(site_id, with_inputs=with_inputs))}
         if most := int(min(size - len(chosen), sum(free.values()))):
             wanted = jobs.filter(placer.can_go_to(list(free)))
             if not with_inputs:
@@ -161,7 +159,7 @@ def _start(change: Change, jobs: Sequence[Candidate], placed: Mapping[int, Place
 
 
 def _check_tape(attempt_ids: Collection[int]) -> set[int]:
-    """Ask whether the names of their outputs are taken on tape. Returns the attempts that must wait for that."""
+    """Queue checks that the outputs' names are free on tape. Return the ids of the attempts that must wait."""
     if not Site.objects.exclude(jput="").exists():
         return set()
     attempts = Attempt.objects.filter(id__in=attempt_ids)

@@ -1,9 +1,8 @@
-"""Which of its sites a job goes to."""
+"""Chooses the site at which each job runs."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import Any
 
 from django.db.models import Q, Sum
 
@@ -16,11 +15,11 @@ from workflows.scheduling.limits import runs_at
 from workflows.scheduling.start_order import Candidate
 
 # Where a job is to run, and with what settings.
-Placement = tuple[Place, dict[str, Any]]
+Placement = tuple[Place, dict[str, object]]
 
 
 class Placer:
-    """For one workflow. It keeps the allowance up to date as it places jobs."""
+    """Places one workflow's jobs, and keeps its allowance up to date."""
 
     def __init__(self, workflow: Workflow, allowance: Allowance, site_ids: Collection[int]) -> None:
         self.workflow, self.allowance = workflow, allowance
@@ -42,15 +41,15 @@ class Placer:
         return [site_id for site_id, place in self.places.items() if not self.allowance.is_held(place.login)]
 
     def can_go_to(self, sites: Collection[int]) -> Q:
-        """The jobs that may take a place at one of these sites."""
+        """Return a filter for the jobs that may take a slot at one of these sites."""
         if len(self.places) == 1 or not set(sites) - set(working := self.working()):
             return Q(runs_at(sites))
-        # A job goes to a site that is held only if it has no other.
+        # A job goes to a held or blocked site only if it has no other.
         return Q(runs_at(set(sites) & set(working))) | Q(runs_at(sites), ~runs_at(working))
 
     def place(self, jobs: Sequence[Candidate]) -> dict[int, Placement]:
-        """By job id, for those that find a place."""
-        options: dict[int, dict[int, dict[str, Any]]] = defaultdict(dict)
+        """Return the placements by job id, for the jobs that find a slot."""
+        options: dict[int, dict[int, dict[str, object]]] = defaultdict(dict)
         site_jobs = SiteJob.objects.filter(job_id__in=[job.id for job in jobs]).order_by("job_id", "id")
         for settings in site_jobs.values("job_id", "site_id", *SETTINGS):
             job_id, site_id = settings.pop("job_id"), settings.pop("site_id")
@@ -71,7 +70,7 @@ class Placer:
         return placed
 
     def _best(self, job: Candidate, sites: Collection[int], warm: Collection[tuple[int, int | None]]) -> int | None:
-        """Where its data is, or else where the fewest wait to run, or else the first."""
+        """Prefer the site that has the job's data, then the one with the shortest backlog, then the first."""
         if len(sites) > 1:
             sites = [each for each in sites if each in self.working()] or sites
         sites = [each for each in sites if self.free(each, with_inputs=job.data_key != 0)]
@@ -101,7 +100,7 @@ class Placer:
 
 
 def refused_sizes(job_ids: Collection[int]) -> dict[int, int]:
-    """The bytes of these jobs' inputs, if their latest attempts have found them to be too many."""
+    """Return the total input bytes of the jobs whose latest attempts exceeded a quota."""
     jobs = dict(Job.objects.filter(id__in=job_ids).exclude(latest_attempt=None).values_list("latest_attempt_id", "id"))
     refused = Transfer.objects.filter(attempt_id__in=list(jobs), state=Transfer.State.TOO_LARGE)
     sizes: Counter[int] = Counter()
@@ -114,8 +113,8 @@ def fits(size: int, storage: Storage) -> bool:
     return not storage.quota or size <= storage.quota
 
 
-def columns(placement: Placement, image: str) -> Mapping[str, Any]:
-    """What an attempt stores of it, if its job has that image."""
+def columns(placement: Placement, image: str) -> Mapping[str, object]:
+    """Return the Attempt fields for this placement of a job with this image."""
     place, settings = placement
     awaited = {"awaited_image": image if image and place.login.site.has_containers else "", "pulling": False}
     return settings | awaited | {"login_id": place.login.id, "storage_id": place.storage.id}

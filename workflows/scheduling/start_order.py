@@ -1,11 +1,11 @@
-"""Which pending jobs start next, so that the least data is moved and the fewest tapes are mounted.
+"""Chooses which pending jobs start next, so that the least data is moved and the fewest tapes are mounted.
 
-Jobs with the same data key share their costliest input, and jobs with neighbouring keys a tape.
+Jobs with the same data key share their costliest input, and jobs with neighbouring keys share a tape.
 """
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import chain, islice, takewhile
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from django.db.models import Count, QuerySet
 
@@ -15,11 +15,15 @@ from transfers.models import Spooled, StagedCopy, data_key, on_tape, same_tape
 from workflows.models import Attempt, AttemptState, Job, Summary
 from workflows.state.states import Change
 
-# The oldest job that could start is passed over by no more than so many.
+# At most this many jobs overtake the oldest one that could start.
 MAX_OVERTAKEN = 500
 # These bound the cost of a choice.
 WARM_FILES = 2000
 WARM_TAPES = 10
+# A search that skips fewer jobs than this leaves no bookmark.
+FAR = 5000
+# A job that becomes ready behind a bookmark waits for at most this long.
+BOOKMARK_SECONDS = 30
 
 
 class Candidate(NamedTuple):
@@ -34,7 +38,7 @@ class Candidate(NamedTuple):
 
 
 def known_data_key(uris: Collection[str]) -> int | None:
-    """The data key of a job with these inputs, or None if the survey loop has to look at them."""
+    """Return the data key of a job with these inputs, or None if the survey loop must look at them."""
     if len(uris) > 1 or any(map(on_tape, uris)):
         return None
     return next((data_key(uri, "", 0) for uri in uris), 0)
@@ -43,13 +47,13 @@ def known_data_key(uris: Collection[str]) -> int | None:
 def choose(
     jobs: QuerySet[Job], size: int, summary: Summary, login_ids: Collection[int], least_id: int
 ) -> list[Candidate]:
-    """Up to `size` of the jobs, which are to run through some of those logins. None before `least_id` is oldest."""
+    """Return up to `size` of the jobs, to run through these logins. The search for the oldest starts at `least_id`."""
     oldest = _rows(in_id_order(jobs.filter(id__gte=least_id)) if least_id else jobs.order_by("id"), max(size, 2))
     if len(oldest) < 2 or not any(job.data_key for job in oldest):
         return oldest[:size]
     chosen: dict[int, Candidate] = {}
     for group in _by_cost(jobs, oldest, size, summary, login_ids):
-        chosen |= {job.id: job for job in islice((it for it in group if it.id not in chosen), size - len(chosen))}
+        chosen |= {job.id: job for job in islice((each for each in group if each.id not in chosen), size - len(chosen))}
         if len(chosen) == size:
             break
     summary.overtaken = 0 if oldest[0].id in chosen else summary.overtaken + len(chosen)
@@ -59,7 +63,7 @@ def choose(
 def _by_cost(
     jobs: QuerySet[Job], oldest: Sequence[Candidate], size: int, summary: Summary, login_ids: Collection[int]
 ) -> Iterator[Sequence[Candidate]]:
-    """Groups of jobs, the cheapest first. Each is looked for only if those before it were too few."""
+    """Yield groups of jobs, the cheapest first. Each is queried only if the earlier ones were too few."""
     by_data = jobs.order_by("data_key", "id")
     if summary.overtaken >= MAX_OVERTAKEN:
         yield oldest[:1]
@@ -84,7 +88,7 @@ def _by_cost(
 
 
 def _warm_keys(login_ids: Collection[int]) -> tuple[list[int], list[int]]:
-    """Of the files that are staged, and of those on their way."""
+    """Return the data keys of the staged files, and of the files on their way."""
     copies = (
         StagedCopy.objects.filter(login_id__in=login_ids).exclude(state=StagedCopy.State.REMOVING).order_by("-used_at")
     )
@@ -104,19 +108,17 @@ def _rows(jobs: QuerySet[Job], size: int) -> list[Candidate]:
     return [Candidate(*row) for row in jobs.values_list(*Candidate._fields)[:size]]
 
 
-# Passing over fewer jobs than this is not worth remembering.
-FAR = 5000
-# So long may a job have to wait that becomes ready behind the bookmark.
-KEPT_SECONDS = 30
-
-
 def search_from(
     change: Change, search: str, sites: Collection[int], ready: QuerySet[Job], wanted: QuerySet[Job]
 ) -> int:
-    """The least id worth looking at for the `wanted`: those of the `ready` jobs that can go to these sites."""
+    """Return the least id worth searching for the `wanted` jobs, which are the `ready` ones that fit these sites.
+
+    No index tells jobs apart by site. While a million wait for a full site, each search for another site's jobs would
+    read them all. So a search continues from a bookmark, and starts afresh only when that expires.
+    """
     now, key = change.now.timestamp(), f"{search} {sorted(sites)}"
     marks = {name: mark for name, mark in change.summary.bookmarks.items() if mark[1] > now}
-    start, expiry = marks.get(key, (0, now + KEPT_SECONDS))
+    start, expiry = marks.get(key, (0, now + BOOKMARK_SECONDS))
     ids = ready.order_by("id").values_list("id", flat=True)
     found = in_id_order(wanted.filter(id__gte=start)).values_list("id", flat=True).first() or (ids.last() or 0) + 1
     if start or ids.filter(id__lt=found)[FAR:].exists():
@@ -125,7 +127,7 @@ def search_from(
     return found
 
 
-def seconds_until_expiry(change: Change, marks: Mapping[str, Any]) -> float | None:
-    """Of the bookmarks that there were before a search, which may have hidden jobs from it."""
+def seconds_until_expiry(change: Change, marks: Mapping[str, Sequence[float]]) -> float | None:
+    """Return when the first of these bookmarks expires, since it may have hidden jobs from a search."""
     now = change.now.timestamp()
     return min((expiry - now for _, expiry in marks.values() if expiry > now), default=None)

@@ -1,1 +1,1 @@
-"""The states of jobs and attempts, and what follows from them. Only states.py changes one."""
+"""The states of jobs and attempts, and the counts and dependencies that follow from them."""

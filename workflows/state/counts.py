@@ -1,4 +1,4 @@
-"""Keeps each job's progress, and the counts by progress, in step with the states. Hold the workflow's lock."""
+"""Keeps each job's progress, and the JobCount rows, in step with the states. Needs the workflow's lock."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping
@@ -14,16 +14,16 @@ Key = tuple[str, int, str, int, str]
 
 
 class Differences:
-    """What one change has yet to add to a workflow's tallies."""
+    """The differences that one change has yet to apply to a workflow's JobCount rows."""
 
     def __init__(self, workflow_id: int) -> None:
         self.workflow_id = workflow_id
         self.counts: Counter[Key] = Counter()
-        # By job, the outcome with which it is counted, for those that are no longer done.
+        # The outcomes under which revived jobs are still counted, by job id.
         self._old_outcomes: dict[int, str] = {}
-        # By job, for those that are to be counted at another site.
+        # The site ids of the jobs that have moved, by job id.
         self.new_sites: dict[int, int] = {}
-        # The ids of the sites at which it has fewer active attempts than before, and fewer that are not yet submitted.
+        # The ids of the sites at which the workflow now has fewer active, or fewer unsubmitted, attempts.
         self.fewer_active: set[int] = set()
         self.fewer_unsubmitted: set[int] = set()
 
@@ -80,7 +80,7 @@ def _sites_with_fewer(counts: Mapping[Key, int], among: Collection[str]) -> set[
 
 
 def progress_of(job_state: str, attempt_state: str, batch_state: str, problem: str) -> tuple[str, str]:
-    """A job's progress and problem, from its state and its latest attempt."""
+    """Return a job's progress and problem, given its state and its latest attempt."""
     if job_state != JobState.ATTEMPTING:
         return job_state, ""
     if attempt_state == AttemptState.DISPATCHED:

@@ -1,4 +1,4 @@
-"""Refuse jobs that could never start, because they wait for each other by antecedent or by phase."""
+"""Refuses jobs that could never start, because they wait for each other by antecedent or by phase."""
 
 from array import array
 from bisect import bisect_left
@@ -62,12 +62,12 @@ class Graph:
 
 
 def check_added(workflow_id: int, specs: Sequence[JobSpec], joined: Collection[str]) -> None:
-    """For jobs that have just been inserted. `joined` are those of their names that older jobs wait for."""
+    """Check jobs that were just inserted. `joined` are their names that older jobs wait for."""
     if joined and any(spec.antecedents for spec in specs):
         for _ in check_workflow(workflow_id):
             pass
         return
-    # No older job waits for one that waits, so a cycle would be among these alone.
+    # No older job waits for a new job that itself waits, so any cycle lies among the new jobs.
     graph: TopologicalSorter[str] = TopologicalSorter()
     waiting = _lowest_waiting(workflow_id, joined)
     for spec in specs:
@@ -79,7 +79,7 @@ def check_added(workflow_id: int, specs: Sequence[JobSpec], joined: Collection[s
 
 
 def check_workflow(workflow_id: int) -> Iterator[tuple[int, int]]:
-    """Yields how many of how many antecedents it has read. It keeps a few bytes for each, and for each edge."""
+    """Check the whole workflow, and yield the progress: the antecedents read so far, and their total."""
     ids = all_ids(Barrier.objects.filter(workflow_id=workflow_id).exclude(kind=Barrier.Kind.OUTPUT).order_by("id"))
     unfinished = Job.objects.filter(workflow_id=workflow_id).exclude(state__in=FINISHED_JOB)
     # A node is a barrier, by its position among the ids.
@@ -103,7 +103,7 @@ def check_workflow(workflow_id: int) -> Iterator[tuple[int, int]]:
 
 
 def _lowest_waiting(workflow_id: int, names: Collection[str]) -> dict[str, int]:
-    """For each of the antecedents, the lowest phase in which a job waits for it. With one phase, that is no matter."""
+    """Return the lowest phase that waits for each antecedent, or nothing if the workflow has only one phase."""
     phases = Job.objects.filter(workflow_id=workflow_id).order_by("phase").values_list("phase", flat=True)
     if not names or phases.first() == phases.last():
         return {}

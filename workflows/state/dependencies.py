@@ -1,4 +1,4 @@
-"""What jobs wait for. Call these under the workflow's lock."""
+"""The barriers that jobs wait on, and the queries that follow them downstream. Writes need the workflow's lock."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -22,7 +22,7 @@ STOPPED = [Progress.PROBLEM, Progress.ABANDONED]
 MAX_DEPTH_EXPLAINED = 50
 MOST_LOOK_UPS = 500
 
-# What a job waits for: the jobs of a name, or one writer, by its id.
+# An antecedent's name, or the id of a job that writes an input.
 Awaited = str | int
 
 
@@ -47,10 +47,7 @@ def find(workflow_id: int, kind: Kind, subjects: Collection[str]) -> dict[str, B
 
 
 def adjust_outstanding(workflow_id: int, differences: Mapping[str, int], *, joining: bool = False) -> list[str]:
-    """Count, by name, jobs that became done (negative), were brought back, or are `joining` as new ones.
-
-    Returns those of the names that something waits for.
-    """
+    """Count jobs by name that became done (negative), were revived, or are `joining`. Return the awaited names."""
     barriers = find(workflow_id, Kind.JOBS, [name for name, difference in differences.items() if difference])
     changes = {}
     for name, barrier in barriers.items():
@@ -66,14 +63,13 @@ def adjust_outstanding(workflow_id: int, differences: Mapping[str, int], *, join
 
 
 def update_writer_barriers(job_ids: Collection[int], *, finished: bool) -> None:
-    """These jobs have become done or abandoned, or were brought back."""
+    """Update the barriers on the outputs of jobs that have finished, or were revived."""
     barriers = Barrier.objects.values_list("id", flat=True)
     for ids in chunks(id for some in chunks(job_ids) for id in barriers.filter(writer_id__in=some)):
         Barrier.objects.filter(id__in=ids).update(outstanding=int(not finished), met=finished, changed=True)
 
 
 def add_unmet(differences: Mapping[int, int]) -> None:
-    """By job."""
     alike = defaultdict(list)
     for job_id, difference in differences.items():
         alike[difference].append(job_id)
@@ -83,7 +79,7 @@ def add_unmet(differences: Mapping[int, int]) -> None:
 
 
 def antecedent_barriers(workflow_id: int, names: Collection[str], new_jobs: Counter[str]) -> dict[str, BarrierRow]:
-    """The barriers for these names. Those that have to be made count the `new_jobs`, which are about to be added."""
+    """Find or create the barriers for these names. New ones count the `new_jobs`, which are about to be added."""
     barriers = find(workflow_id, Kind.JOBS, names)
     rows = []
     for chunk in chunks(name for name in names if name not in barriers):
@@ -100,7 +96,7 @@ def antecedent_barriers(workflow_id: int, names: Collection[str], new_jobs: Coun
 
 
 def condition_barriers(workflow_id: int, uris: Collection[str]) -> dict[str, BarrierRow]:
-    """The barriers for these files. One that was seen before is looked for again: it may have gone since."""
+    """Find or create the barriers for these files. A file that was seen is looked for again, as it may be gone."""
     barriers = find(workflow_id, Kind.FILE, uris)
     seen = [barrier for barrier in barriers.values() if barrier.met]
     update_rows(
@@ -118,7 +114,7 @@ def _create(workflow_id: int, kind: Kind, rows: Collection[Mapping[str, object]]
 
 
 def propagate(workflow_id: int) -> bool:
-    """Tell a bounded number of dependencies that their barriers changed. Returns whether all have been told."""
+    """Pass changed barriers on to a bounded number of dependencies. Return whether all are up to date."""
     changed = list(Barrier.objects.filter(workflow_id=workflow_id, changed=True).values_list("id", "met")[:CHUNK])
     complete = len(changed) < CHUNK
     for met in (True, False):
@@ -138,7 +134,7 @@ def propagate(workflow_id: int) -> bool:
 
 
 def unmeetable(workflow_id: int, awaited: Iterable[Awaited], counts: Counts) -> dict[Awaited, str]:
-    """Those that cannot be met as things are, each with the words for why. This needs no lock."""
+    """Return why each antecedent or writer that needs a person's help cannot finish. This needs no lock."""
     if not counts.total(STOPPED):
         return {}
     stopped: dict[Awaited, tuple[str, str]] = {}
@@ -197,7 +193,7 @@ class _Node(NamedTuple):
 
 
 class _Dependents:
-    """The jobs that wait for each job, read as they are needed. Down a long chain it is quicker to read them all."""
+    """Reads each job's dependents on demand. On a long chain it switches to reading all edges, which is quicker."""
 
     def __init__(self, workflow_id: int) -> None:
         self.workflow_id = workflow_id
@@ -206,7 +202,7 @@ class _Dependents:
         self._queries = 0
 
     def take(self, queue: Sequence[_Node], position: int) -> tuple[list[_Node], list[_Node]]:
-        """Those that have that job of the queue as an antecedent, and those that read its outputs. Each comes once."""
+        """Return the jobs that name the queued job as an antecedent, and its readers. Each is returned once."""
         job = queue[position]
         if job.id not in self._asked and self._queries <= MOST_LOOK_UPS:
             self._look_up(queue[position : position + CHUNK])
@@ -232,7 +228,7 @@ def _nodes(job_ids: Iterable[int]) -> list[_Node]:
 
 
 def with_dependents(workflow_id: int, job_ids: Collection[int]) -> set[int]:
-    """These jobs, and all that wait for them by antecedents or files within their phases."""
+    """Return these jobs and all that wait for them, by antecedents or files, up to their last phase."""
     dependents, reached = _Dependents(workflow_id), set(job_ids)
     queue = _nodes(reached)
     last_phase = max((job.phase for job in queue), default=0)
@@ -245,9 +241,9 @@ def with_dependents(workflow_id: int, job_ids: Collection[int]) -> set[int]:
 
 
 def count_stranded(workflow_id: int, abandoned: QuerySet[Job], most: int) -> tuple[int, bool]:
-    """How many other jobs would never start, and whether that is all: no more than `most` are followed further.
+    """Count the other jobs that would never start, following at most `most`. Also return whether that was all.
 
-    A job that waits for good keeps its own dependents and readers waiting, and every later phase.
+    A stranded job strands its own dependents and readers, and every later phase.
     """
     names = Barrier.objects.filter(kind=Kind.JOBS, workflow_id=workflow_id, subject__in=abandoned.values("name"))
     others = Job.objects.filter(workflow_id=workflow_id, progress=Progress.PENDING).exclude(
@@ -267,7 +263,7 @@ def count_stranded(workflow_id: int, abandoned: QuerySet[Job], most: int) -> tup
 
 
 def downstream_among(workflow_id: int, job_id: int, others: Iterable[int]) -> set[int]:
-    """Those of the others that lie downstream of the job, by phases, antecedents or files."""
+    """Return the `others` that lie downstream of the job, by phases, antecedents or files."""
     phases = {job.id: job.phase for job in _nodes({job_id, *others})}
     own = phases.pop(job_id)
     waiting = with_dependents(workflow_id, [job_id]) if own in phases.values() else set()
@@ -279,10 +275,9 @@ def comes_after(workflow_id: int, later_id: int, earlier_id: int) -> bool:
 
 
 def downstream(workflow_id: int, job_ids: Sequence[int]) -> list[int]:
-    """These jobs, and then those that come after them by antecedent, file or phase, but for the abandoned.
+    """Return these jobs, and then all but the abandoned that follow them by antecedent, file or phase.
 
-    A job may have been added behind one that had finished in such a way that both cannot run again. That is refused.
-    This needs no lock.
+    Raises Invalid if a job was added behind a finished one so that the two cannot both run again. Needs no lock.
     """
     jobs = Job.objects.filter(workflow_id=workflow_id).values_list(*_Node._fields)
     dependents = _Dependents(workflow_id)

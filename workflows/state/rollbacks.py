@@ -17,7 +17,7 @@ JOBS_PER_ROW = 5000
 
 
 def schedule(change: Change, executions: Iterable[tuple[int, int]]) -> None:
-    """Have the analysis loop reset these jobs, each of which is given by its id and its present execution."""
+    """Have the analysis loop reset these jobs, given as pairs of an id and the current execution."""
     same = {"workflow_id": change.workflow.id, "actor": change.actor}
     if rows := [same | {"jobs": jobs} for jobs in chunks(executions, JOBS_PER_ROW)]:
         insert_rows(Rollback, rows)
@@ -25,13 +25,13 @@ def schedule(change: Change, executions: Iterable[tuple[int, int]]) -> None:
 
 
 def apply_next_chunk(change: Change) -> bool:
-    """Carry out the next chunk of the workflow's rollbacks. Returns whether there was one."""
+    """Carry out the next chunk of the workflow's rollbacks, and return whether there was one."""
     if (rollback := Rollback.objects.filter(workflow=change.workflow).order_by("id").first()) is None:
         return False
     slices.mark_slice(change)
     change.actor, executions = rollback.actor, dict(rollback.jobs[:JOBS_PER_CHUNK])
     now = dict(Job.objects.filter(id__in=list(executions), superseded=False).values_list("id", "execution"))
-    # One that has gone on to another execution was reset by other means.
+    # A job that is in a later execution has already been reset by other means.
     due = [(job_id, execution) for job_id, execution in executions.items() if now.get(job_id) == execution]
     most = slices.jobs_per_slice(change.workflow, JOBS_PER_CHUNK)
     reset(change, [job_id for job_id, _ in due[:most]], "rolled back")
@@ -43,7 +43,7 @@ def apply_next_chunk(change: Change) -> bool:
 
 
 def reset(change: Change, job_ids: Collection[int], reason: str) -> None:
-    """Give those of the jobs that are not pending a new execution."""
+    """Make the jobs pending again, each in a new execution."""
     for ids in chunks(job_ids):
         change.end_attempts(ids, Resolution.ROLLBACK)
         jobs = change.jobs(ids)
@@ -55,7 +55,7 @@ def reset(change: Change, job_ids: Collection[int], reason: str) -> None:
 
 
 def supersede(change: Change, job_ids: Collection[int]) -> None:
-    """The jobs stay to be looked at, and never run again."""
+    """Mark the jobs as superseded: they stay visible, and never run again."""
     for ids in chunks(job_ids):
         change.end_attempts(ids, Resolution.ABANDONED)
         jobs = change.jobs(ids)

@@ -1,4 +1,4 @@
-"""Changes that are too large for one transaction, and are carried out in slices."""
+"""Carries out a change that is too large for one transaction as a series of slices."""
 
 import time
 from collections.abc import Callable
@@ -12,18 +12,18 @@ LONGEST_PAUSE_SECONDS = 1.0
 
 
 def mark_slice(change: Change) -> None:
-    """Say that more changes like this one follow at once, so that other writers go between them."""
+    """Mark this transaction as one of a series, so that SQLite lets other writers in between."""
     change.summary.updated_at = change.now
     sqlite_write_lock.give_way_after()
 
 
 def jobs_per_slice(workflow: Workflow, most: int) -> int:
-    """How many jobs to take, so that with those that follow from them about `most` are moved."""
+    """Return how many jobs to take so that about `most` move, counting those that the plug-in moves in turn."""
     return max(most // plugins.of(workflow).max_fan_out(workflow), 1)
 
 
 def run_to_completion(workflow_id: int, actor: str, step: Callable[[Change], bool]) -> None:
-    """Take the step until it says that nothing is left. While the analysis loop does the same, mostly wait for it."""
+    """Repeat the step until it returns False, and back off while the analysis loop is doing the same work."""
     left_at, pause = None, 0.0
     while True:
         with changing(workflow_id, actor) as change:

@@ -3,14 +3,14 @@
     with changing(workflow_id, actor) as change:
         change.move_attempts(change.attempts(ids, state=READY), DISPATCHED)
 
-A change locks its workflow. The moves, their events, the tallies and the work they cause commit together.
+A change locks its workflow. The moves, their events, the job counts and the work they cause commit together.
 """
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from django.db import transaction
 from django.db.models import F
@@ -57,18 +57,18 @@ NEXT_LOOP: dict[str, Loop] = {
     A.PROBLEM: Loop.RULES,
 }
 
-# The facts of an attempt on which its job's progress, or what a plug-in makes of it, depends.
+# The fields of an attempt that its job's progress, or a plug-in, depends on.
 PROGRESS_FIELDS = {"batch_state", "may_be_running", "rules_due_at"}
 
-# Recorded of an attempt that failed or was cancelled before its batch job was gone. Only then is its time known.
+# The event of a failed or cancelled attempt whose batch job ends later. Only then is its run time known.
 STOPPED = "its batch job has ended"
 
-# A problem's code and details, and its cause if that is known from more than those.
+# A problem's code, its details, and its cause if that was found elsewhere, as in a log.
 Failure = tuple[str, str] | tuple[str, str, causes.Cause]
 
 
 class IllegalMove(Exception):
-    """A bug: whoever asked for the move should have known that it does not apply."""
+    """A bug: the caller asked for a move that the table does not allow."""
 
 
 class JobRow(NamedTuple):
@@ -93,26 +93,26 @@ class Change:
         self.summary, self._before = summary, deepcopy(_columns(summary))
         self.actor = actor
         self.now = timezone.now()
-        # Whether, after this change, the workflow might be able to start something that it could not before.
+        # Whether this change may let the workflow start something new.
         self.needs_analysis = False
         self._touched_jobs: set[int] = set()
         self._counted = False
         self._counts = counts.Differences(workflow.id)
-        self._events: list[dict[str, Any]] = []
+        self._events: list[dict[str, object]] = []
         self._wakeups: set[Key] = set()
 
-    def jobs(self, ids: Iterable[int], **conditions: Any) -> list[JobRow]:
-        """Those of the jobs that meet the conditions now, under the lock."""
+    def jobs(self, ids: Iterable[int], **conditions: object) -> list[JobRow]:
+        """Return the given jobs that match the conditions. The workflow is locked, so the result stays true."""
         rows = (Job.objects.filter(id__in=chunk, **conditions) for chunk in chunks(ids))
         return [JobRow(*row) for each in rows for row in each.values_list(*JobRow._fields)]
 
-    def attempts(self, ids: Iterable[int], **conditions: Any) -> list[AttemptRow]:
-        """Those of the attempts that meet the conditions now, under the lock."""
+    def attempts(self, ids: Iterable[int], **conditions: object) -> list[AttemptRow]:
+        """Return the given attempts that match the conditions."""
         rows = (Attempt.objects.filter(unindexed(**conditions), id__in=chunk) for chunk in chunks(ids))
         return [AttemptRow(*row) for each in rows for row in each.values_list(*AttemptRow._fields)]
 
-    def latest_attempts(self, job_ids: Collection[int], **conditions: Any) -> list[AttemptRow]:
-        """The same, for the latest attempts of a chunk of jobs."""
+    def latest_attempts(self, job_ids: Collection[int], **conditions: object) -> list[AttemptRow]:
+        """Return the latest attempts, of one chunk of jobs, that match the conditions."""
         ids = Job.objects.filter(id__in=job_ids).values("latest_attempt_id")
         rows = Attempt.objects.filter(unindexed(**conditions), id__in=ids)
         return [AttemptRow(*row) for row in rows.values_list(*AttemptRow._fields)]
@@ -126,8 +126,8 @@ class Change:
         self._counts.new_sites |= dict.fromkeys(job_ids, site_id)
         self._touched_jobs.update(job_ids)
 
-    def start_attempts(self, values: Mapping[int, Mapping[str, Any]]) -> dict[int, int]:
-        """Give each pending job a new attempt with the given values. Returns the attempts' ids by job."""
+    def start_attempts(self, values: Mapping[int, Mapping[str, object]]) -> dict[int, int]:
+        """Give each pending job a new attempt with the given values, and return the attempt ids by job id."""
         self.move_jobs(self.jobs(values), J.ATTEMPTING, attempt_count=F("attempt_count") + 1)
         common = {"workflow_id": self.workflow.id, "created_at": self.now}
         insert_rows(Attempt, [{**row, **common, "job_id": job_id} for job_id, row in values.items()])
@@ -139,7 +139,7 @@ class Change:
         self.summary.attempts += len(ids)
         return ids
 
-    def move_jobs(self, jobs: Sequence[JobRow], to: JobState, reason: str = "", **values: Any) -> None:
+    def move_jobs(self, jobs: Sequence[JobRow], to: JobState, reason: str = "", **values: object) -> None:
         if not jobs:
             return
         _move(Job, JOB_MOVES, jobs, to, values)
@@ -161,7 +161,9 @@ class Change:
         done_before.subtract(done_now)
         dependencies.adjust_outstanding(self.workflow.id, done_before)
 
-    def move_attempts(self, attempts: Sequence[AttemptRow], to: AttemptState, reason: str = "", **values: Any) -> None:
+    def move_attempts(
+        self, attempts: Sequence[AttemptRow], to: AttemptState, reason: str = "", **values: object
+    ) -> None:
         if not attempts:
             return
         if to == A.REAPING:
@@ -188,7 +190,7 @@ class Change:
     def fail(
         self, attempts: Sequence[AttemptRow], problem: str, details: str, cause: causes.Cause | None = None
     ) -> None:
-        """Make live attempts a problem, and stop whatever they still have under way."""
+        """Move live attempts to the problem state, and cancel their transfers and batch jobs."""
         cause = cause or causes.of_problem(problem, details)
         self.move_attempts(
             attempts,
@@ -209,8 +211,8 @@ class Change:
         for attempt in running:
             self.wake(Loop.POLLING, attempt.login_id)
 
-    def fail_each(self, problems: Mapping[int, Failure], **conditions: Any) -> None:
-        """Fail those of the attempts that meet the conditions, each in its own way."""
+    def fail_each(self, problems: Mapping[int, Failure], **conditions: object) -> None:
+        """Fail the given attempts that match the conditions, each with its own problem."""
         alike = defaultdict(list)
         for attempt in self.attempts(problems, **conditions):
             alike[problems[attempt.id]].append(attempt)
@@ -231,16 +233,16 @@ class Change:
         if resolution != Resolution.ABANDONED:
             queue.write_off(self.workflow.owner_id, ids)
 
-    def update_attempts(self, facts: Mapping[int, Mapping[str, Any]]) -> None:
-        """Store what was learned about attempts, beside their states."""
-        update_rows(Attempt, facts)
+    def update_attempts(self, values: Mapping[int, Mapping[str, object]]) -> None:
+        """Update fields other than the state, given by attempt id, and wake the loops that this concerns."""
+        update_rows(Attempt, values)
         freed_logins, stopped = set(), []
-        for attempt in self.attempts(id for id, row in facts.items() if row.keys() & PROGRESS_FIELDS):
+        for attempt in self.attempts(id for id, row in values.items() if row.keys() & PROGRESS_FIELDS):
             self._touched_jobs.add(attempt.job_id)
-            if facts[attempt.id].get("may_be_running") is False:
+            if values[attempt.id].get("may_be_running") is False:
                 freed_logins.add(attempt.login_id)
                 stopped += [attempt.id] * attempt.cancel_requested
-                # A new attempt, a bless or a clean-up may have been waiting for its batch job to go.
+                # A new attempt, a bless or a clean-up may have been waiting for the batch job to end.
                 if attempt.state in (A.PROBLEM, A.REAPING):
                     self.needs_analysis = True
                     self.wake(Loop.REAP, attempt.login_id)
@@ -276,18 +278,18 @@ class Change:
         )
 
     def wake(self, loop: Loop, login_id: int | None = None) -> None:
-        """For a login's loop, a global one, or this workflow's analysis."""
+        """Wake a login's loop, a global loop, or this workflow's analysis."""
         own = Key(loop, self.workflow.id, self.workflow.owner_id)
         self._wakeups.add(own if loop == Loop.ANALYSIS else Key(loop, login_id or 0))
 
     def free_slots(self, site_ids: Iterable[int]) -> None:
-        """Some of its attempts no longer count against the limits there, though they have not moved."""
+        """Record that some attempts stopped counting against these sites' limits, without a change of state."""
         self._counts.fewer_active.update(site_ids := set(site_ids))
         self._counts.fewer_unsubmitted.update(site_ids)
 
     @contextmanager
     def savepoint(self) -> Iterator[None]:
-        """If it raises, what was written and recorded inside is taken back. It must move no job and no attempt."""
+        """Undo the block's writes and events if it raises. The block must not move a job or an attempt."""
         events = len(self._events)
         try:
             with transaction.atomic():
@@ -297,18 +299,18 @@ class Change:
             raise
 
     def update_counts(self) -> None:
-        """Tell the plug-in of the moves so far, and bring the jobs' progress and the tallies up to date."""
+        """Report the moves so far to the plug-in, and bring the jobs' progress and counts up to date."""
         touched: set[int] = set()
-        while news := self._touched_jobs:
-            touched |= news
+        while job_ids := self._touched_jobs:
+            touched |= job_ids
             self._touched_jobs = set()
-            plugins.of(self.workflow).jobs_changed(self, news)
+            plugins.of(self.workflow).jobs_changed(self, job_ids)
         self._counts.update_progress(touched)
         self._counts.store()
         self._counted |= bool(touched)
 
     def require_analysis(self) -> None:
-        """Work is outstanding that must be done even while the workflow is suspended."""
+        """Have the workflow analysed, even if it is suspended."""
         self.summary.needs_analysis = True
         self.wake(Loop.ANALYSIS)
 
@@ -350,7 +352,7 @@ def changing(workflow_id: int, actor: str) -> Iterator[Change]:
         change._finish()
 
 
-def _columns(summary: Summary) -> dict[str, Any]:
+def _columns(summary: Summary) -> dict[str, object]:
     return {field.attname: getattr(summary, field.attname) for field in Summary._meta.concrete_fields}
 
 
@@ -359,7 +361,7 @@ def _move(
     legal: Mapping[str, set[str]],
     rows: Sequence[JobRow] | Sequence[AttemptRow],
     to: str,
-    values: Mapping[str, Any],
+    values: Mapping[str, object],
 ) -> None:
     by_state = defaultdict(list)
     for row in rows:

@@ -1,4 +1,4 @@
-"""A workflow's counts, read from its tallies and never from its jobs."""
+"""Reads how many of a workflow's jobs are in each state, from JobCount and never from the job table."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -13,7 +13,7 @@ from sites.db.chunks import chunks
 from workflows.models import JobCount, Outcome, Progress, Workflow
 from workflows.models.choices import ACTIVE, STOPPABLE, UNFINISHED
 
-# Further off than this, an estimate tells nothing.
+# An estimate beyond this is not shown.
 FURTHEST_FINISH = timedelta(days=3650)
 
 
@@ -23,7 +23,7 @@ class Counts:
     problems: Counter[str] = field(default_factory=Counter)
     # The lowest phase that has an unfinished job.
     phase: int | None = None
-    # Of those that are done.
+    # The skipped jobs, which also count as done.
     skipped: int = 0
 
     def __add__(self, other: "Counts") -> "Counts":
@@ -73,7 +73,7 @@ def count(workflow_id: int) -> Counts:
 
 
 def estimated_finish(workflow: Workflow, counts: Counts) -> datetime | None:
-    """If it keeps its recent pace. Jobs that have a problem are left out, and those that run count as half done."""
+    """Estimate from the recent pace. Jobs with a problem are left out, and running jobs count as half done."""
     summary, half_done = workflow.summary, counts.progress[Progress.RUNNING] / 2
     if workflow.suspended or not counts.active or not summary.paced_at:
         return None
