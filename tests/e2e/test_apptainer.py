@@ -1,4 +1,4 @@
-"""Real Apptainer. docs/containers.md says how to get it."""
+"""Real Apptainer. CONTRIBUTING.md says how to get it."""
 
 import hashlib
 import json

@@ -1,4 +1,4 @@
-"""Real Cromwell, with the configuration that `swif2 cromwell-config` prints. docs/cromwell.md says how to get it."""
+"""Real Cromwell, with the configuration that `swif2 cromwell-config` prints. CONTRIBUTING.md says how to get it."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""Mixed work through every fault. docs/audit.md says how to run it for longer."""
+"""Mixed work through every fault. CONTRIBUTING.md says how to run it for longer."""
 
 import os
 import random
