@@ -136,6 +136,8 @@ class BatchSystem(ABC):
     takes_sbatch_flags = False
     # The variable in which a job finds its own batch id.
     id_variable: str
+    # The commands that it needs on the login host. A site's self-test looks for them.
+    programs: Sequence[str] = ()
     # In seconds, for a site that sets none.
     default_poll_interval = 30.0
     # Others share it, so the poll interval is a limit on asking it, and a job's clean end is taken from its own record.

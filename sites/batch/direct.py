@@ -1,6 +1,5 @@
 """For brief jobs that must not wait in a queue: each runs at once, detached, on the login's own host."""
 
-import re
 from collections.abc import Sequence
 
 from sites import batch
@@ -9,8 +8,6 @@ from sites.shells import call, detached, last_line, library
 
 # Such a job keeps its own limits, and tells by its exit code that it has reached one.
 ENDS = {0: batch.COMPLETED, 123: "OUT_OF_MEMORY", 124: "TIMEOUT"}
-# The host has reached its limit on processes, or its disk is full.
-OF_THE_SITE = re.compile("Resource temporarily unavailable|No space left|Disk quota exceeded")
 
 
 class Direct(BatchSystem):
@@ -19,7 +16,7 @@ class Direct(BatchSystem):
     def submit(self, requests: Sequence[Request]) -> dict[str, Answer]:
         calls = [call("submit", it.name, it.directory, _id(it.name), it.script, it.log) for it in requests]
         replies = self._ask(calls, self.site.submit_timeout)
-        return {name: _answer(name, error) for name, error in replies}
+        return {name: _answer(name, *rest) for name, *rest in replies}
 
     def poll(self, handles: Sequence[Handle]) -> list[Report]:
         return [_report(*reply) for reply in self._ask([call("look", it.name, it.directory) for it in handles])]
@@ -28,17 +25,17 @@ class Direct(BatchSystem):
         self._ask([call("cancel", handle.directory) for handle in handles])
 
     def _ask(self, calls: list[str], timeout: float = 60) -> list[list[str]]:
-        return self.shell.ask(detached.functions() + library("sites.batch", "direct.sh"), calls, timeout)
+        return self.shell.ask(detached.functions(library("sites.batch", "direct.sh")), calls, timeout)
 
 
 def _id(name: str) -> str:
     return f"direct.{name[-8:]}"
 
 
-def _answer(name: str, error: str) -> Answer:
+def _answer(name: str, error: str, is_host_fault: str) -> Answer:
     if not error:
         return Accepted(_id(name))
-    return Deferred(last_line(error)) if OF_THE_SITE.search(error) else Refused(last_line(error))
+    return Deferred(last_line(error)) if is_host_fault else Refused(last_line(error))
 
 
 def _report(name: str, status: str, cancelled: str) -> Report:

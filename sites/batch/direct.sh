@@ -1,11 +1,11 @@
 # Jobs that run at once, on the login's own host, as the processes of sites/shells/detached.sh.
 # shellcheck disable=SC2154
 
-# submit NAME DIRECTORY ID SCRIPT LOG
+# submit NAME DIRECTORY ID SCRIPT LOG: replies with the name, any error, and whether that is the host's fault.
 submit() {
     local error=''
     [[ -e $2/.swif/direct.lock ]] || error=$(SWIF_DIRECT_ID=$3 process_start "$2/.swif/direct" "$5" bash "$4")
-    reply "$1" "$error"
+    if is_host_fault "$error"; then reply "$1" "$error" yes; else reply "$1" "$error" ''; fi
 }
 
 # look NAME DIRECTORY: replies with running, lost or its exit code, and whether it was cancelled, unless it never began.

@@ -159,8 +159,8 @@ def _functions(login: Login) -> str:
         f"kept=({shlex.join(apptainer_variables(login.site))})",
     ]
     texts = [library(__package__, name) for name in ("apptainer.sh", "pulls.sh", "digests.sh")]
-    own = map(detached.without_comments, [library("sites.storage", "trees.sh"), *texts])
-    return "\n".join([*settings, detached.functions(), sharing(login.site), *own])
+    functions = detached.functions(library("sites.storage", "trees.sh"), *texts)
+    return "\n".join([*settings, sharing(login.site), functions])
 
 
 def _gist(log: str) -> str:

@@ -92,7 +92,7 @@ start() {
         reply "$1" held "${error:-$4 does not work}"
     elif find_latest "${@:3}" || error=$(start_next "${@:2}") || { [[ ! ${afresh-} ]] && is_there "${@:4}"; }; then
         reply "$1" pulling ''
-    elif [[ $error == *@(Resource temporarily unavailable|No space left on device|Disk quota exceeded)* ]]; then
+    elif is_host_fault "$error"; then
         reply "$1" held "$error"
     else
         reply "$1" failed "$error"

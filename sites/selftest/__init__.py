@@ -12,7 +12,7 @@ from functools import cached_property
 from django.utils import timezone
 
 from sites import movers
-from sites.batch import COMPLETED, Accepted, BatchSystem, Handle, Report, Request, Unknown
+from sites.batch import COMPLETED, Accepted, BatchSystem, Handle, Report, Request, Unknown, load_batch_system
 from sites.containers import pulls
 from sites.containers.runtimes import runtime_of
 from sites.errors import SiteFault
@@ -25,7 +25,6 @@ from sites.storage.claims import make_usable
 
 PROGRAMS = "bash base64 chmod cmp cp find head ln md5sum mkdir mv rm rmdir setsid stat sync tail timeout tr"
 TAPE_PROGRAMS = "cat date grep realpath"
-BATCH_PROGRAMS = {"slurm": "sbatch squeue scancel", "htcondor": "condor_submit condor_q condor_rm condor_status"}
 CONTAINER_PROGRAMS = "env id mktemp readlink sort"
 OLDEST_BASH = (4, 4)
 SHELL_SECONDS = 20
@@ -112,7 +111,7 @@ class Trial:
         return f"bash {major}.{minor}, as {user} on {host}"
 
     def _find_programs(self) -> str:
-        programs = f"{BATCH_PROGRAMS.get(self.site.batch, '')} {PROGRAMS}".split()
+        programs = [*load_batch_system(self.site.batch).programs, *PROGRAMS.split()]
         self._find(programs)
         return f"all {len(programs)} are on PATH"
 

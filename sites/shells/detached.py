@@ -11,11 +11,12 @@ SILENCE_SECONDS = 120
 LOCK_SILENCE_SECONDS = 3600
 
 
-def functions() -> str:
-    """The text of detached.sh with its settings. It is sent with every look, so its comments are left out."""
+def functions(*libraries: str) -> str:
+    """Return the text of detached.sh with its settings, followed by the libraries of shell functions that use it."""
     settings = f"process_beat={BEAT_SECONDS} process_silence={SILENCE_SECONDS} lock_silence={LOCK_SILENCE_SECONDS}"
-    return f"{settings}\n{without_comments(library('sites.shells', 'detached.sh'))}"
+    return "\n".join([settings, *map(without_comments, [library("sites.shells", "detached.sh"), *libraries])])
 
 
 def without_comments(script: str) -> str:
+    """Drop the comment lines, since the script is sent with every call."""
     return re.sub(r"(?m)^ *#( .*)?\n", "", script)

@@ -16,6 +16,11 @@ process_start() {
     [[ $said == *started || -e $1 ]] || ! echo "${said:-$1 was not made}"
 }
 
+# is_host_fault MESSAGE: whether a start failed because the host has no process or no disk space to spare.
+is_host_fault() {
+    [[ $1 == *@(Resource temporarily unavailable|No space left|Disk quota exceeded)* ]]
+}
+
 supervisor_functions=(
     process_supervise process_claim process_keep process_is_ours process_end process_stop_all
     read_host read_stat find_session create_once refresh_directory open_timer

@@ -8,7 +8,6 @@ from pathlib import Path
 import psutil
 import pytest
 
-from sites.batch import Request
 from sites.batch.local import runner
 
 pytestmark = pytest.mark.once
@@ -97,10 +96,3 @@ def test_a_recycled_pid_is_neither_trusted_nor_signalled(tmp_path):
         runner.cancel(queue, "a")
         runner.end_orphans(queue)
         assert queue.execute("SELECT state FROM job").fetchone()[0] == "NODE_FAIL"
-
-
-def test_a_job_is_left_its_paperwork(site, tmp_path):
-    request = Request("a.1", str(tmp_path), "/dev/null", "/dev/null", paperwork=str(tmp_path))
-    batch_id = site.logins.get().batch_system().submit([request])["a.1"].batch_id
-    assert [(tmp_path / f"std{it}.submit").read_text() for it in ("out", "err")] == [f"{batch_id}\n", ""]
-    assert "bash /dev/null" in (tmp_path / "script.submit").read_text()

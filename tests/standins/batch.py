@@ -102,5 +102,5 @@ class FakeBatch(BatchSystem):
     def cancel(self, handles):
         if self.cluster.obeys_cancel and not self.cluster.down:
             for job in self.cluster.alive():
-                if job.id in {handle.batch_id for handle in handles}:
+                if (job.request.name, job.id) in {(handle.name, handle.batch_id) for handle in handles}:
                     job.state = "CANCELLED"

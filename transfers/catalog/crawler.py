@@ -9,11 +9,10 @@ from django.utils import timezone
 
 from sites.db.bulk import delete_rows, update_rows
 from sites.db.chunks import CHUNK
-from sites.errors import SiteFault
 from sites.logins.selection import home_login, places
 from sites.loops.leases import PassContext, patience, soonest, until, wake
 from sites.models import REMOVED, Login, Loop, Site
-from sites.shells import PRELUDE, call, last_line, library
+from sites.shells import call, library
 from sites.storage.claims import claim
 from transfers import backoff
 from transfers.catalog import index, replicas
@@ -144,18 +143,17 @@ def _retry(scan: Scan) -> Columns | None:
 def _follow_checksums(ctx: PassContext, summing: QuerySet[Scan], scans: Sequence[Scan]) -> float:
     """Follow the login's one detached process. Only its directory records it, so a lost one is just started again."""
     login = ctx.login
-    directory = f"{login.root}/.swif/crawler-{login.id}"
+    script = detached.Script(login, f"{login.root}/.swif/crawler-{login.id}", "checksums cannot be taken")
     claim(login, login.root)
-    (_, _, running), *replies = login.shell().ask(detached.functions(), [call("follow", directory, 0.2)])
+    running, replies = script.follow(0.2)
     sums = _sums(replies)
     done = {scan: sums[scan.id] for scan in summing.filter(id__in=list(sums)).prefetch_related("location")}
     left = [scan for scan in scans if scan not in done]
     # This comes before the results are recorded, so a pass that dies in between only reads the files again.
-    if running == "no":
-        script = [PRELUDE, _functions(), *(call("checksum", scan.id, scan.location.path) for scan in left)]
-        calls = [call("forget", directory), *([call("start", directory, "\n".join(script))] if left else [])]
-        for (error,) in login.shell().ask(detached.functions(), calls):
-            raise SiteFault(f"checksums cannot be taken: {last_line(error)}")
+    if left and not running:
+        script.restart([_functions(), *(call("checksum", scan.id, scan.location.path) for scan in left)])
+    elif not running:
+        script.forget()
 
     def record(some: Sequence[Scan]) -> None:
         facts = {scan: done[scan] or {"scan_note": "It changed or could not be read to its end"} for scan in some}

@@ -122,7 +122,7 @@ def _output_move(transfer: Transfer) -> Move:
 def _remove_partial_files(ctx: PassContext) -> None:
     """Of outputs that were cancelled after a copy had broken off."""
     cancelled = list(_ready(ctx.login).filter(cancel_requested=True)[:CHUNK])
-    home_of(ctx.login).shell().ask(detached.functions(), [call("remove_parts", *map(partial_file, cancelled))])
+    detached.ask(home_of(ctx.login), [call("remove_parts", *map(partial_file, cancelled))])
     with queue.writing(ctx):
         queue.record({each.id: {"state": State.CANCELLED, "has_partial": False} for each in cancelled})
         wake(Loop.REAP, ctx.login.id)
@@ -195,7 +195,7 @@ def _make_room_for_tasks(login: Login, outputs: Sequence[Transfer]) -> None:
         for found in re.finditer(f"/{each.attempt_id}(?=/)", each.exact_local)
     }
     if directories:
-        login.shell().ask(detached.functions(), [call("make_room_for_tasks", *directories)])
+        detached.ask(login, [call("make_room_for_tasks", *directories)])
 
 
 def _refuse(ctx: PassContext, inputs: Sequence[Transfer], reasons: Mapping[int, str]) -> None:

@@ -1,13 +1,73 @@
-"""Tasks that are a detached script, run as the user at home. Each keeps its record and its results in a directory."""
+"""Detached scripts that report results, and the movers that are built on them.
+
+Movers, the crawler and WDL's checksums and final outputs all start and follow their scripts through `Script`.
+"""
 
 from abc import abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from sites.errors import SiteFault
+from sites.models import Login
 from sites.shells import PRELUDE, call, detached, last_line, library
 from transfers.models import MoverTask
 from transfers.movers import ANY_FILE, Displaced, Move, Moved, Mover, Progress, Work
+
+
+class Status(NamedTuple):
+    running: bool
+    # What the script has said so far with `reply FIELD... end`.
+    results: list[list[str]]
+
+
+@dataclass(frozen=True)
+class Script:
+    """A script that runs detached as the login's user, at most once. Its directory holds its record and results."""
+
+    login: Login
+    directory: str
+    # How the SiteFault begins that is raised if the script cannot be started.
+    failure: str = "files cannot be moved"
+
+    def start(self, lines: Iterable[str], *, before: Sequence[str] = (), after: Sequence[str] = ()) -> list[list[str]]:
+        """Start it, unless it has started before. Return the replies of the calls that share the round trip."""
+        replies = ask(self.login, [*before, call("start", self.directory, "\n".join([PRELUDE, *lines])), *after])
+        if replies and len(replies[0]) == 1:
+            raise SiteFault(f"{self.failure}: {last_line(replies[0][0])}")
+        return replies
+
+    def restart(self, lines: Iterable[str]) -> None:
+        """Forget the script that has ended, and start another in its directory."""
+        self.start(lines, before=[call("forget", self.directory)])
+
+    def start_and_follow(self, lines: Iterable[str], wait: float) -> Status:
+        return _status(self.start(lines, after=[call("follow", self.directory, wait)]))
+
+    def follow(self, wait: float) -> Status:
+        """Wait up to that many seconds for its end."""
+        return _status(ask(self.login, [call("follow", self.directory, wait)]))
+
+    def follow_if_started(self, wait: float) -> Status | None:
+        replies = ask(
+            self.login, [f"! {call('has_started', self.directory)} || {call('follow', self.directory, wait)}"]
+        )
+        return _status(replies) if replies else None
+
+    def forget(self) -> None:
+        """Remove its directory. That also stops it, if it still runs."""
+        ask(self.login, [call("forget", self.directory)])
+
+
+def _status(replies: list[list[str]]) -> Status:
+    (_, _, running), *results = replies
+    return Status(running == "yes", results)
+
+
+def ask(login: Login, calls: list[str]) -> list[list[str]]:
+    """Run calls of the functions in detached.sh, and return their replies."""
+    return login.shell().ask(functions(), calls) if calls else []
 
 
 class ScriptMover(Mover):
@@ -20,9 +80,7 @@ class ScriptMover(Mover):
         """
 
     def start(self, task: MoverTask, moves: Sequence[Move]) -> None:
-        script = "\n".join([PRELUDE, *self.script(task, moves)])
-        for (error,) in self._ask([call("start", directory(task), script)]):
-            raise SiteFault(f"files cannot be moved: {last_line(error)}")
+        Script(self.home, directory(task)).start(self.script(task, moves))
 
     def follow(self, work: Work, wait: float = 0) -> dict[MoverTask, Progress]:
         tasks = {directory(task): task for task in work}
@@ -30,17 +88,14 @@ class ScriptMover(Mover):
         calls = [call("skip", directory(task), *ids) for task, ids in unwanted.items() if ids]
         calls.append(call("void_unless_started", *tasks))
         calls += [line for task, moves in work.items() for line in follow_calls(task, moves, wait / len(work))]
-        return read_progress(self._ask(calls), tasks, _note)
+        return read_progress(ask(self.home, calls), tasks, _note)
 
     def forget(self, unfinished: Work) -> None:
-        self._ask([line for task, moves in unfinished.items() for line in forget_calls(task, moves)])
-
-    def _ask(self, calls: list[str]) -> list[list[str]]:
-        return self.home.shell().ask(functions(), calls) if calls else []
+        ask(self.home, [line for task, moves in unfinished.items() for line in forget_calls(task, moves)])
 
 
 def functions() -> str:
-    return detached.functions() + library("transfers.movers", "detached.sh")
+    return detached.functions(library("transfers.movers", "detached.sh"))
 
 
 def follow_calls(task: MoverTask, moves: Sequence[Move], seconds: float) -> list[str]:

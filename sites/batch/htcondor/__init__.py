@@ -58,6 +58,7 @@ REPLY_LOST = re.compile(r"Failed to commit job submission into the queue\.\s*\Z|
 
 class HTCondor(BatchSystem):
     id_variable = description.ID_VARIABLE
+    programs = ("condor_submit", "condor_q", "condor_rm", "condor_status")
     takes_sbatch_flags = True
     default_poll_interval = 15.0
     leisure_per_waiting_job = 0.02

@@ -44,6 +44,7 @@ JOB_FLAGS |= {"mem": "-ram", "cpus-per-task": "-cores"}
 
 class Slurm(BatchSystem):
     id_variable = "SLURM_JOB_ID"
+    programs = ("sbatch", "squeue", "scancel")
     takes_sbatch_flags = True
     leisure_per_waiting_job = 0.02
     submitted_together = 100

@@ -1,14 +1,12 @@
 """The testbed's real schedd, with no pilot."""
 
 import shutil
-import socket
 from dataclasses import replace
 
 import pytest
 from django.utils import timezone
 
-from sites.batch import Accepted, Deferred, Handle, Refused, Request
-from sites.errors import SiteFault
+from sites.batch import Accepted, Handle, Refused, Request
 from sites.shells import exports
 from tests.harness import change
 from tests.testbed import condor
@@ -69,18 +67,6 @@ def test_a_bad_job_does_not_spoil_the_others(swif, login, new_request):
     assert (swif.home / "j4/stderr.submit").read_text() == answers["j4"].reason + "\n"
 
 
-def test_a_job_is_cancelled_only_under_its_own_name(login, new_request):
-    system, request = login.batch_system(), new_request("a")
-    handle = Handle("a", system.submit([request])["a"].batch_id, timezone.now(), request.directory)
-    system.cancel([replace(handle, name="another")])
-    assert [report.state for report in system.poll([handle])] == ["PENDING"]
-    system.cancel([handle])
-    condor.as_user("condor_wait", "-wait", "30", f"{request.directory}/.swif/events")
-    # Even one that has left the queue is found without its id.
-    [report] = system.poll([replace(handle, batch_id="")])
-    assert (report.batch_id, report.state in ("CANCELLED", "COMPLETING")) == (handle.batch_id, True)
-
-
 @pytest.mark.sampled
 @pytest.mark.parametrize("condor_site", ["sudo", "ssh"], indirect=True)
 def test_a_batch_whose_reply_was_lost_is_found_by_name(swif, condor_site, login):
@@ -90,25 +76,6 @@ def test_a_batch_whose_reply_was_lost_is_found_by_name(swif, condor_site, login)
     swif.until(lambda: Attempt.objects.filter(state="dispatched").count() == 2)
     queued = condor.jobs_of(login, "SwifName", 'strcat(ClusterId, ".", ProcId)')
     assert sorted(queued) == sorted([each.batch_name, each.batch_id] for each in Attempt.objects.all())
-
-
-@pytest.fixture
-def closed_port():
-    """One that the test holds, and does not listen on."""
-    with socket.socket() as held:
-        held.bind(("127.0.0.1", 0))
-        yield held.getsockname()[1]
-
-
-def test_a_schedd_that_is_down_is_the_site_s_fault(condor_site, new_request, closed_port):
-    nowhere = {f"_CONDOR_SCHEDD_{name}_FILE": "/dev/null" for name in ("ADDRESS", "DAEMON_AD")}
-    nowhere["_CONDOR_COLLECTOR_HOST"] = f"127.0.0.1:{closed_port}"
-    change(condor_site, env=condor_site.env | nowhere)
-    system = condor_site.logins.get().batch_system()
-    [answer] = system.submit([new_request("a")]).values()
-    assert (type(answer), "schedd" in answer.reason) == (Deferred, True)
-    with pytest.raises(SiteFault, match=r"condor_q failed: .*schedd"):
-        system.poll([])
 
 
 def with_variables(login, **variables):

@@ -8,10 +8,9 @@ from django.utils import timezone
 from sites.db.bulk import insert_rows
 from sites.db.chunks import chunks
 from sites.db.fields import digest
-from sites.errors import SiteFault
 from sites.loops.leases import PassContext
 from sites.models import Login
-from sites.shells import PRELUDE, call
+from sites.shells import call
 from sites.storage.claims import claim
 from transfers.movers import detached
 from workflows.wdl.files import site_files
@@ -56,20 +55,18 @@ def of_small(login: Login, looks: Mapping[str, JsonDict], most_bytes: int) -> di
 
 def follow(ctx: PassContext) -> bool:
     """Return whether the login's detached process still runs. Once it has ended, store its checksums."""
-    (_, _, running), *found = _ask(ctx.login, call("follow", _directory(ctx.login), 0.2))
-    if running == "yes":
+    running, found = _script(ctx.login).follow(0.2)
+    if running:
         return True
     _store(ctx, {key: sha for _, key, sha, _ in found})
-    _ask(ctx.login, call("forget", _directory(ctx.login)))
+    _script(ctx.login).forget()
     return False
 
 
 def _start(login: Login, calls: list[str]) -> None:
     """Start a detached process for these calls, unless the login has one already."""
     claim(login, login.root)
-    directory, script = _directory(login), "\n".join([PRELUDE, site_files.FUNCTIONS, *calls[:FILES_PER_TASK]])
-    for (error,) in _ask(login, f"{call('test', '-e', f'{directory}/results')} || {call('start', directory, script)}"):
-        raise SiteFault(f"the inputs' checksums cannot be computed: {error}")
+    _script(login).start([site_files.FUNCTIONS, *calls[:FILES_PER_TASK]])
 
 
 def _store(ctx: PassContext, sums: Mapping[str, str]) -> None:
@@ -79,9 +76,6 @@ def _store(ctx: PassContext, sums: Mapping[str, str]) -> None:
             insert_rows(Checksum, [{"key": key, "sha256": sha, **common} for key, sha in sums.items()])
 
 
-def _directory(login: Login) -> str:
-    return f"{login.root}/.swif/checksums-{login.id}"
-
-
-def _ask(login: Login, line: str) -> list[list[str]]:
-    return login.shell().ask(detached.functions(), [line])
+def _script(login: Login) -> detached.Script:
+    directory = f"{login.root}/.swif/checksums-{login.id}"
+    return detached.Script(login, directory, "the inputs' checksums cannot be computed")

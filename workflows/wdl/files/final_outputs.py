@@ -19,7 +19,7 @@ from sites.db.fields import digest
 from sites.errors import SiteFault
 from sites.loops.leases import PassContext, patience, wake
 from sites.models import Login, Loop, slug
-from sites.shells import PRELUDE, call, last_line, library
+from sites.shells import call, last_line, library
 from sites.storage.claims import claim
 from sites.storage.disks import is_full
 from transfers.models import NO_ATTEMPT
@@ -121,21 +121,20 @@ def cancel(runs: QuerySet[Run]) -> None:
 def step(ctx: PassContext, run: Run) -> timedelta:
     """Start or follow the copying for a run that has ended, and return how long to pause."""
     assert run.ended_at
-    login, directory = run.login, _process_directory(run)
+    login = run.login
+    process = detached.Script(login, _process_directory(run), "its outputs cannot be copied")
     if run.delivered_to:
-        return _finish(ctx, run, directory)
-    if not (replies := _ask(login, f"! {call('has_started', directory)} || {call('follow', directory, 0.1)}")):
+        return _finish(ctx, run, process)
+    if not (status := process.follow_if_started(0.1)):
         claim(login, login.root)
         try:
             script = _script(run)
         except Invalid:
             # The run has just been rolled back.
             return timedelta()
-        replies = _ask(login, f"{call('start', directory, script)}; {call('follow', directory, FIRST_WAIT_SECONDS)}")
-        if len(replies[0]) == 1:
-            raise SiteFault(f"its outputs cannot be copied: {last_line(replies[0][0])}")
-    (_, _, running), *results = replies
-    if running == "yes":
+        status = process.start_and_follow(script, FIRST_WAIT_SECONDS)
+    running, results = status
+    if running:
         if run.delivery_error:
             _record(ctx, run, "", delivery_error="")
         return timedelta(seconds=patience(run.ended_at, *POLLS))
@@ -143,16 +142,16 @@ def step(ctx: PassContext, run: Run) -> timedelta:
     if kind == "delivered":
         run.delivered_to = f"{_expanded(login, place_of(run))}/{detail}"
         _record(ctx, run, "", delivered_to=run.delivered_to, delivery_error="")
-        return _finish(ctx, run, directory)
+        return _finish(ctx, run, process)
     if kind != "killed" and (error := _error(run, kind, detail)) != run.delivery_error:
         _record(ctx, run, error, delivery_error=error)
-    _ask(login, call("forget", directory))
+    process.forget()
     return timedelta(seconds=patience(run.ended_at, *TRIES))
 
 
-def _finish(ctx: PassContext, run: Run, directory: str) -> timedelta:
+def _finish(ctx: PassContext, run: Run, process: detached.Script) -> timedelta:
     """Remove the process's directory after its result is recorded, but while the loop still visits the run."""
-    _ask(run.login, call("forget", directory))
+    process.forget()
     _record(ctx, run, f"{run} has its outputs, in {run.delivered_to}", finished_at=timezone.now())
     return timedelta()
 
@@ -170,10 +169,10 @@ def _record(ctx: PassContext, run: Run, event: str, **facts: object) -> None:
             change.record(event)
 
 
-def _script(run: Run) -> str:
+def _script(run: Run) -> list[str]:
     top, mark, outputs = _expanded(run.login, place_of(run)), _mark_of(run), in_store(run)
     places = _places(run, outputs)
-    lines = [PRELUDE, library("workflows.wdl.files", "final_outputs.sh")]
+    lines = [library("workflows.wdl.files", "final_outputs.sh")]
     lines += [f"top={shlex.quote(top)} mark={mark}", call("begin", *(each.path for each in places))]
     for chunk in chunks(places, site_files.PATHS_PER_CALL // 2):
         sources = defaultdict(list)
@@ -183,8 +182,4 @@ def _script(run: Run) -> str:
         lines += [call("copy", directory, *paths) for directory, paths in sources.items()]
         lines.append(call("verify", len(chunk), *(each.path for each in chunk), *(each.local for each in chunk)))
     index = {name: values.plain(value) for name, value in as_delivered(run, outputs, f"{top}/{mark}").items()}
-    return "\n".join([*lines, call("finish", layout.INDEX, json.dumps(index, indent=2))])
-
-
-def _ask(login: Login, line: str) -> list[list[str]]:
-    return login.shell().ask(detached.functions(), [line])
+    return [*lines, call("finish", layout.INDEX, json.dumps(index, indent=2))]
