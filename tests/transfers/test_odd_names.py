@@ -36,7 +36,7 @@ def test_they_are_delivered_under_their_own_bytes_and_shown_readably(swif, clien
     client.force_login(swif.user)
     assert r"results/added/caf\xe9" in client.get(swif.attempt("a").job.get_absolute_url()).text
     attempt = swif.attempt("a")
-    assert [each for look in outputs.looks(attempt.login, attempt.created_at, True) for each in look()] == []
+    assert [each for look in outputs.checks(attempt.login, attempt.created_at, True) for each in look()] == []
 
 
 @pytest.mark.slow

@@ -1,4 +1,4 @@
-"""A login's batch jobs, and what their wrappers have recorded, against its attempts and pilots."""
+"""Checks a login's batch jobs, and their wrappers' records, against its attempts and pilots."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -9,24 +9,24 @@ from sites.db.chunks import chunks, id_chunks
 from sites.models import Login, slug
 from sites.pools.models import Pilot
 from sites.shells import call
-from workflows.audit.findings import Finding, Kind, Look, ask
+from workflows.audit.findings import Check, Finding, Kind, ask
 from workflows.audit.leftovers import awaiting_their_jobs
 from workflows.models import Attempt, AttemptState
 
 NEEDED = ("directory", "batch_id", "state", "resolution", "submitted_at", "started_at", "may_be_running", "cleanup_due")
 
 
-def looks_at_queue(login: Login) -> Iterator[Look]:
-    yield partial(_of_queue, login)
+def queue_checks(login: Login) -> Iterator[Check]:
+    yield partial(_check_queue, login)
 
 
-def _of_queue(login: Login) -> Iterator[Finding]:
-    """A batch job is Swif's if it works in one of Swif's directories."""
+def _check_queue(login: Login) -> Iterator[Finding]:
+    """Check the batch jobs that are Swif's, which are those that work in one of Swif's directories."""
     roots = [storage.root_of(login) for storage in login.storages()]
     ours = tuple(f"{root}/{part}/" for root in roots for part in (f"jobs/{slug(login.user.username)}", ".swif/pilots"))
     by_name = defaultdict(list)
     for job in login.batch_system().queued():
-        # After a clean end nothing follows a job through the site's epilog.
+        # After a clean end, Swif does not follow a job through the site's epilog.
         if job.directory.startswith(ours) and job.state != "COMPLETING":
             by_name[job.name].append(job)
     for names in chunks(by_name):
@@ -44,28 +44,27 @@ def _of_queue(login: Login) -> Iterator[Finding]:
                 yield Finding(Kind.RAN_TWICE, f"{name} is running as the batch jobs {' and '.join(running)}")
 
 
-def looks_at_records(login: Login) -> Iterator[Look]:
+def record_checks(login: Login) -> Iterator[Check]:
     for ids in id_chunks(Attempt.objects.filter(login=login, cleaned=False).exclude(directory="")):
-        yield partial(_of_records, login, ids)
+        yield partial(_check_records, login, ids)
 
 
-def _of_records(login: Login, ids: Sequence[int]) -> Iterator[Finding]:
+def _check_records(login: Login, ids: Sequence[int]) -> Iterator[Finding]:
     rows = Attempt.objects.filter(login=login, cleaned=False, removed_since_backup=False)
     attempts = rows.exclude(directory="").only(*NEEDED).in_bulk(ids)
-    for id, there, start, end, running in ask(
-        login, [call("look_into", it.id, it.directory) for it in attempts.values()]
-    ):
+    calls = [call("look_into", each.id, each.directory) for each in attempts.values()]
+    for id, exists, start, end, running in ask(login, calls):
         attempt = attempts[int(id)]
         if start and end and start != end:
             yield Finding(Kind.RAN_TWICE, f"{attempt} was started by batch job {start!r}, and ended by {end!r}")
         if attempt.may_be_running:
             continue
-        # Of an earlier attempt that was found in a ledger, only the name of its batch job is known.
+        # For an earlier attempt that was found in a ledger, only the name of its batch job is known.
         if start and start != attempt.batch_id and (attempt.batch_id or not attempt.submitted_at):
             recorded = f"as {attempt.batch_id}" if attempt.batch_id else "as never submitted"
             yield Finding(Kind.RAN_TWICE, f"{attempt} ran as batch job {start!r}, and is recorded {recorded}")
         if running:
             yield Finding(Kind.ORPHAN_JOB, f"{attempt} is still running in {attempt.directory}, and nothing follows it")
         is_open = attempt.state in (AttemptState.REAPING, AttemptState.PROBLEM) and not attempt.resolution
-        if not there and is_open and attempt.started_at and not attempt.cleanup_due:
+        if not exists and is_open and attempt.started_at and not attempt.cleanup_due:
             yield Finding(Kind.LOST_OUTPUT, f"{attempt} has run and is not done, and {attempt.directory} is gone")

@@ -1,3 +1,5 @@
+"""What the audit's checks share: their findings, and the calls to audit.sh at a site."""
+
 from collections.abc import Callable, Collection, Iterable
 from enum import StrEnum
 from typing import NamedTuple
@@ -8,7 +10,7 @@ from sites.shells import call, detached, library
 
 
 class Kind(StrEnum):
-    """docs/audit.md says what to do about each."""
+    """The kinds of finding. docs/audit.md says what to do about each."""
 
     RAN_TWICE = "ran-twice"
     LOST_OUTPUT = "lost-output"
@@ -19,7 +21,7 @@ class Kind(StrEnum):
     OVER_QUOTA = "over-quota"
     WRONG_COUNT = "wrong-count"
     WRONG_STATE = "wrong-state"
-    # No fault, but no proof either.
+    # The check could not be made.
     NOT_CHECKED = "not-checked"
 
 
@@ -28,8 +30,8 @@ class Finding(NamedTuple):
     text: str
 
 
-# A bounded look at something that may be changing. It reads everything afresh, so it can be taken again.
-Look = Callable[[], Iterable[Finding]]
+# A bounded check of something that may be changing. It reads everything afresh, so it can be repeated.
+Check = Callable[[], Iterable[Finding]]
 
 
 def ask(login: Login, calls: list[str], timeout: float = 60, *, exact: bool = False) -> list[list[str]]:

@@ -1,8 +1,8 @@
-"""Each job against its attempts, its history and its dependencies, a chunk of jobs at a time."""
+"""Checks each job against its attempts, its history and its dependencies, a chunk of jobs at a time."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import NamedTuple, TypeVar
 
 from django.conf import settings
 from django.db.models import Count, Q, QuerySet, Sum
@@ -18,30 +18,61 @@ from workflows.state.counts import progress_of
 
 J, A = JobState, AttemptState
 
-OF_JOB = ("id", "name", "state", "outcome", "progress", "problem", "unmet", "attempt_count", "latest_attempt_id")
-OF_ATTEMPT = (
-    *("id", "job_id", "execution", "state", "batch_state", "problem", "cause", "resolution"),
-    *("may_be_running", "cancel_requested", "cleanup_due", "cleaned"),
-)
-OF_EVENT = ("job_id", "attempt_id", "old_state", "new_state")
 MOVES: dict[str, dict[str, set[str]]] = {"job": states.JOB_MOVES, "attempt": states.ATTEMPT_MOVES | {"": {A.PREPARING}}}
+
+
+class JobRow(NamedTuple):
+    id: int
+    name: str
+    state: str
+    outcome: str
+    progress: str
+    problem: str
+    unmet: int
+    attempt_count: int
+    latest_attempt_id: int | None
+
+
+class AttemptRow(NamedTuple):
+    id: int
+    job_id: int
+    execution: int
+    state: str
+    batch_state: str
+    problem: str
+    cause: str
+    resolution: str
+    may_be_running: bool
+    cancel_requested: bool
+    cleanup_due: bool
+    cleaned: bool
+
+
+class EventRow(NamedTuple):
+    id: int
+    job_id: int
+    attempt_id: int | None
+    old_state: str
+    new_state: str
+
+
+R = TypeVar("R", AttemptRow, EventRow)
 
 
 def check(workflow: Workflow) -> Iterator[Finding]:
     plugin = plugins.of(workflow)
     whole_history, totals = _has_whole_history(workflow), Counter[str]()
     for ids in id_chunks(Job.objects.filter(workflow=workflow)):
-        attempts = _by_job(Attempt.objects.filter(job_id__in=ids), OF_ATTEMPT)
-        events = _by_job(Event.objects.filter(job_id__in=ids).exclude(new_state=""), OF_EVENT)
+        attempts = _by_job(Attempt.objects.filter(job_id__in=ids), AttemptRow)
+        events = _by_job(Event.objects.filter(job_id__in=ids).exclude(new_state=""), EventRow)
         unmet = {} if plugin.releases_jobs else _unmet(ids)
-        undelivered = _count_transfers(
-            [it.id for each in attempts.values() for it in each if it.state == A.DONE], totals
-        )
+        done_ids = [each.id for own in attempts.values() for each in own if each.state == A.DONE]
+        undelivered = _count_transfers(done_ids, totals)
         totals.update(jobs=len(ids), attempts=sum(map(len, attempts.values())))
-        for job in Job.objects.filter(id__in=ids).values_list(*OF_JOB, named=True):
+        for job in map(JobRow._make, Job.objects.filter(id__in=ids).values_list(*JobRow._fields)):
             found = [
-                *_of_job(job, attempts[job.id]),
-                *_of_history(job, attempts[job.id], events[job.id], whole_history),
+                *_check_job(job, attempts[job.id]),
+                *_check_history(job, attempts[job.id], events[job.id], whole_history),
             ]
             if not plugin.releases_jobs and job.unmet != (edges := unmet.get(job.id, 0)):
                 found.append(Finding(Kind.WRONG_COUNT, f"counts {job.unmet} unmet dependencies, and has {edges}"))
@@ -55,10 +86,10 @@ def check(workflow: Workflow) -> Iterator[Finding]:
             yield Finding(Kind.WRONG_COUNT, f"its summary counts {counted} {what}, and there are {totals[name]}")
 
 
-def _by_job(rows: QuerySet[Any], fields: Sequence[str]) -> dict[int, list[Any]]:
+def _by_job(rows: QuerySet[Attempt] | QuerySet[Event], shape: type[R]) -> dict[int, list[R]]:
     found = defaultdict(list)
     # Sorted here: asked for that order, the database may choose to walk the whole table in it.
-    for row in sorted(rows.values_list(*dict.fromkeys(("id", *fields)), named=True)):
+    for row in sorted(map(shape._make, rows.values_list(*shape._fields))):
         found[row.job_id].append(row)
     return found
 
@@ -69,7 +100,7 @@ def _unmet(job_ids: Sequence[int]) -> dict[int, int]:
 
 
 def _count_transfers(done_ids: Iterable[int], totals: Counter[str]) -> Counter[int]:
-    """Adds these attempts' bytes to the totals. Returns how many outputs each has that are not delivered."""
+    """Add the attempts' bytes to the totals, and return the number of undelivered outputs by attempt id."""
     undelivered = Counter[int]()
     for ids in chunks(done_ids):
         groups = Transfer.objects.filter(attempt_id__in=ids).values_list("attempt_id", "direction", "state")
@@ -80,13 +111,11 @@ def _count_transfers(done_ids: Iterable[int], totals: Counter[str]) -> Counter[i
     return undelivered
 
 
-def _of_job(job: Any, attempts: Sequence[Any]) -> Iterator[Finding]:
+def _check_job(job: JobRow, attempts: Sequence[AttemptRow]) -> Iterator[Finding]:
     latest = attempts[-1] if attempts else None
     if (job.attempt_count, job.latest_attempt_id) != (len(attempts), latest and latest.id):
-        text = (
-            f"counts {job.attempt_count} attempts up to {job.latest_attempt_id}, and has {[it.id for it in attempts]}"
-        )
-        yield Finding(Kind.WRONG_COUNT, text)
+        counted = f"{job.attempt_count} attempts up to {job.latest_attempt_id}"
+        yield Finding(Kind.WRONG_COUNT, f"counts {counted}, and has {[each.id for each in attempts]}")
     facts = (latest.state, latest.batch_state, latest.problem) if latest else ("", "", "")
     if (job.progress, job.problem) != (due := progress_of(job.state, *facts)):
         yield Finding(Kind.WRONG_STATE, f"is counted as {job.problem or job.progress}, and is {due[1] or due[0]}")
@@ -98,11 +127,11 @@ def _of_job(job: Any, attempts: Sequence[Any]) -> Iterator[Finding]:
         if times > 1:
             yield Finding(Kind.RAN_TWICE, f"has {times} attempts that are done in execution {execution}")
     for attempt in attempts:
-        for kind, text in _of_attempt(job, attempt, attempt is latest):
+        for kind, text in _check_attempt(job, attempt, attempt is latest):
             yield Finding(kind, f"has attempt {attempt.id}, which {text}")
 
 
-def _of_attempt(job: Any, attempt: Any, is_latest: bool) -> Iterator[Finding]:
+def _check_attempt(job: JobRow, attempt: AttemptRow, is_latest: bool) -> Iterator[Finding]:
     live, current = attempt.state in LIVE_ATTEMPT, is_latest and job.state == J.ATTEMPTING
     swept = attempt.cleanup_due or attempt.cleaned
     if not is_latest and (live or attempt.may_be_running):
@@ -120,23 +149,25 @@ def _of_attempt(job: Any, attempt: Any, is_latest: bool) -> Iterator[Finding]:
 
 
 def _has_whole_history(workflow: Workflow) -> bool:
-    """Pruning takes the loops' routine steps, the oldest first, and the start of an attempt is one."""
+    """Return whether no events were pruned. Pruning would begin with the start of the first attempt."""
     if settings.SWIF_PRUNE_DAYS:
         return False
-    # It may have been on at one time.
+    # Pruning may have been switched on in the past.
     first = Attempt.objects.filter(workflow=workflow).order_by("id").values_list("id", "job_id").first()
     return not first or Event.objects.filter(job_id=first[1], attempt_id=first[0], old_state="", reason="").exists()
 
 
-def _of_history(job: Any, attempts: Sequence[Any], events: Sequence[Any], whole: bool) -> Iterator[Finding]:
-    # By attempt. None is the job itself.
+def _check_history(
+    job: JobRow, attempts: Sequence[AttemptRow], events: Sequence[EventRow], whole: bool
+) -> Iterator[Finding]:
+    # The last state by attempt id. None stands for the job itself.
     last: dict[int | None, str] = {None: J.PENDING}
     dispatched = Counter[int]()
     for _, _, attempt_id, old, new in events:
         if new not in MOVES["attempt" if attempt_id else "job"].get(old, ()):
-            yield Finding(Kind.WRONG_STATE, f"{_in(attempt_id)} went from {old} to {new}, which is not allowed")
+            yield Finding(Kind.WRONG_STATE, f"{_subject(attempt_id)} went from {old} to {new}, which is not allowed")
         elif whole and old != (before := last.get(attempt_id, "")):
-            yield Finding(Kind.WRONG_STATE, f"{_in(attempt_id)} went from {before} to {old} with no event")
+            yield Finding(Kind.WRONG_STATE, f"{_subject(attempt_id)} went from {before} to {old} with no event")
         last[attempt_id] = new
         if new == A.DISPATCHED:
             dispatched[attempt_id] += 1
@@ -145,10 +176,10 @@ def _of_history(job: Any, attempts: Sequence[Any], events: Sequence[Any], whole:
             dispatched[attempt_id] -= 1
     for attempt_id, state in [(None, job.state), *((each.id, each.state) for each in attempts)]:
         if whole and state != (before := last.get(attempt_id, "")):
-            yield Finding(Kind.WRONG_STATE, f"{_in(attempt_id)} went from {before} to {state} with no event")
+            yield Finding(Kind.WRONG_STATE, f"{_subject(attempt_id)} went from {before} to {state} with no event")
     for attempt_id in (id for id, times in dispatched.items() if times > 1):
         yield Finding(Kind.RAN_TWICE, f"has attempt {attempt_id}, which was dispatched {dispatched[attempt_id]} times")
 
 
-def _in(attempt_id: int | None) -> str:
+def _subject(attempt_id: int | None) -> str:
     return f"has attempt {attempt_id}, which" if attempt_id else "itself"

@@ -1,4 +1,4 @@
-"""What lies in a login's directories and belongs to nothing. Each thing's row is committed before it is made."""
+"""Finds the files in a login's directories that belong to no row. A row is always committed before its file."""
 
 import posixpath
 from collections.abc import Callable, Iterator, Sequence
@@ -14,16 +14,16 @@ from sites.shells import call
 from transfers.models import NO_ATTEMPT, MoverTask, Spooled, StagedCopy
 from transfers.movers.detached import directory
 from workflows import plugins
-from workflows.audit.findings import Finding, Kind, Look, ask, present
+from workflows.audit.findings import Check, Finding, Kind, ask, present
 from workflows.models import Attempt, LostAttempt, Stray
 
 PATHS_PER_REPLY = 50_000
 
-# Given some paths, it returns those that are accounted for, and perhaps others.
+# Returns at least those of the given paths that belong to a row.
 Owned = Callable[[Sequence[str]], set[str]]
 
 
-def looks(login: Login) -> Iterator[Look]:
+def checks(login: Login) -> Iterator[Check]:
     places: list[tuple[str, str, Owned, str]] = [(login.spool, "[0-9]*", _of_spool, "file on its way to or from tape")]
     for root in dict.fromkeys(storage.root_of(login) for storage in login.storages()):
         places += [
@@ -60,7 +60,7 @@ def _numbers(paths: Sequence[str]) -> list[int]:
 
 
 def awaiting_their_jobs() -> QuerySet[LostAttempt]:
-    """Those that will be taken up with no one's help."""
+    """Return the lost attempts that will be adopted without a person's help."""
     return LostAttempt.objects.filter(Q(job_id__isnull=False) | Q(workflow__kind__in=plugins.kinds_that_make_jobs()))
 
 

@@ -1,4 +1,4 @@
-"""Delivered files against what was delivered, and what broken copies may have left beside them."""
+"""Checks delivered files against their transfers, and looks for what broken copies have left beside them."""
 
 from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
@@ -16,36 +16,37 @@ from transfers.models import UNSETTLED, Transfer, on_tape, path_of
 from transfers.names import readable
 from transfers.sources import Source
 from transfers.staging import versions
-from workflows.audit.findings import Finding, Kind, Look, present
+from workflows.audit.findings import Check, Finding, Kind, present
 from workflows.models import Attempt, JobState
 
 State = Transfer.State
 
 
-def looks(login: Login, since: datetime, checksums: bool) -> Iterator[Look]:
+def checks(login: Login, since: datetime, checksums: bool) -> Iterator[Check]:
     recent = Q(finished_at__gte=since) | Q(finished_at=None, queued_at__gte=since)
     outputs = Transfer.objects.filter(recent, login=login, direction=Transfer.Direction.OUTPUT)
     for state in (State.DONE, State.FAILED, State.CANCELLED):
         for ids in id_chunks(outputs.filter(state=state)):
-            yield partial(_of_parts, login, ids)
+            yield partial(_check_partials, login, ids)
             if state == State.DONE:
-                yield partial(_of_files, login, ids, checksums)
+                yield partial(_check_files, login, ids, checksums)
 
 
-def _of_parts(login: Login, ids: Sequence[int]) -> Iterator[Finding]:
-    parts = {partial_file(it): it for it in Transfer.objects.filter(id__in=ids) if not on_tape(it.remote)}
+def _check_partials(login: Login, ids: Sequence[int]) -> Iterator[Finding]:
+    parts = {partial_file(row): row for row in Transfer.objects.filter(id__in=ids) if not on_tape(row.remote)}
     for path in present(home_of(login), parts) if parts else ():
-        yield Finding(
-            Kind.PARTIAL_OUTPUT, f"{readable(path)} is what a broken copy has left of {path_of(parts[path].remote)}"
-        )
+        text = f"{readable(path)} is what a broken copy has left of {path_of(parts[path].remote)}"
+        yield Finding(Kind.PARTIAL_OUTPUT, text)
 
 
-def _of_files(login: Login, ids: Sequence[int], checksums: bool) -> Iterator[Finding]:
-    """Only of jobs that are done by that attempt. What a rollback has disowned may be removed or replaced."""
+def _check_files(login: Login, ids: Sequence[int], checksums: bool) -> Iterator[Finding]:
+    """Check the outputs of done jobs' latest attempts. What a rollback has disowned may be removed or replaced."""
     counts = Attempt.objects.filter(
         id=OuterRef("attempt_id"), job__latest_attempt_id=F("id"), job__state=JobState.DONE, job__superseded=False
     )
-    delivered = [it for it in Transfer.objects.filter(Exists(counts), id__in=ids) if not _may_have_expired(login, it)]
+    delivered = [
+        row for row in Transfer.objects.filter(Exists(counts), id__in=ids) if not _may_have_expired(login, row)
+    ]
     found = versions.look(login, {each.exact_remote for each in delivered})
     sums = _checksums(login, found) if checksums else {}
     wrong = {}
@@ -59,18 +60,16 @@ def _of_files(login: Login, ids: Sequence[int], checksums: bool) -> Iterator[Fin
         elif checksum.startswith("md5:") and transfer.checksum.startswith("md5:") and checksum != transfer.checksum:
             wrong[transfer] = f"has the checksum {checksum}, not {transfer.checksum}"
     replaced = _replaced(list(wrong))
-    yield from (_finding(Kind.PARTIAL_OUTPUT, it, text) for it, text in wrong.items() if it.id not in replaced)
+    yield from (_finding(Kind.PARTIAL_OUTPUT, row, text) for row, text in wrong.items() if row.id not in replaced)
 
 
 def _finding(kind: Kind, transfer: Transfer, text: str) -> Finding:
-    when = f"{transfer.finished_at:%Y-%m-%d %H:%M} UTC"
-    return Finding(
-        kind, f"{transfer.remote.removeprefix('file:')}, delivered by attempt {transfer.attempt_id} at {when}, {text}"
-    )
+    origin = f"delivered by attempt {transfer.attempt_id} at {transfer.finished_at:%Y-%m-%d %H:%M} UTC"
+    return Finding(kind, f"{transfer.remote.removeprefix('file:')}, {origin}, {text}")
 
 
 def _may_have_expired(login: Login, transfer: Transfer) -> bool:
-    """Retention removes calls' outputs from the store."""
+    """Return whether retention may have removed this output of a WDL call from the store."""
     age = timezone.now() - (transfer.finished_at or transfer.queued_at)
     if age < timedelta(days=1) or not (days := (home := home_of(login)).site.results_days):
         return False
@@ -83,16 +82,15 @@ def _checksums(login: Login, found: dict[str, Source]) -> dict[str, str]:
 
 
 def _replaced(transfers: Sequence[Transfer]) -> set[int]:
-    """Those over which another attempt has delivered a file of its own, or is about to."""
+    """Return the ids of the transfers whose files another attempt has replaced, or is about to."""
     if not transfers:
         return set()
     same = Transfer.objects.filter(direction=Transfer.Direction.OUTPUT, remote__in=[each.remote for each in transfers])
     coming = set(same.filter(state__in=UNSETTLED).values_list("remote", flat=True))
     done = same.filter(state=State.DONE, finished_at__gte=min(each.queued_at for each in transfers))
     # Of two copies that were under way together, either may have come last.
-    others = dict(
-        done.exclude(id__in=[each.id for each in transfers]).values_list("remote").annotate(Max("finished_at"))
-    )
+    done = done.exclude(id__in=[each.id for each in transfers])
+    others = dict(done.values_list("remote").annotate(Max("finished_at")))
     last_wrong = {each.remote: each.id for each in sorted(transfers, key=lambda each: each.id)}
     return {
         each.id

@@ -1,4 +1,4 @@
-"""Work that no loop is going to take. What waits for a reason that its user can read is not stuck."""
+"""Finds work that no loop is going to do. Work that waits for a reason that its user can read is not stuck."""
 
 from collections.abc import Iterator
 from datetime import datetime, timedelta
@@ -12,7 +12,7 @@ from sites.loops.leases import TROUBLED
 from sites.models import Lease, Login, Loop, Priority, Wakeup
 from transfers.models import MoverTask, Transfer
 from workflows import scheduling
-from workflows.audit.findings import Finding, Kind, Look
+from workflows.audit.findings import Check, Finding, Kind
 from workflows.models import Attempt, AttemptState, Workflow
 from workflows.models.choices import IN_BATCH_SYSTEM
 from workflows.state import summaries
@@ -24,7 +24,7 @@ QUIET_FOR = timedelta(minutes=1)
 
 
 def check(workflow: Workflow) -> Iterator[Finding]:
-    """The analysis loop looks only at the workflows that are marked for it."""
+    """Find outstanding work in a workflow that is not marked for analysis."""
     if workflow.summary.needs_analysis:
         return
     if workflow.rollbacks.exists():
@@ -44,22 +44,19 @@ def unscheduled(work: str, loop: Loop = Loop.ANALYSIS) -> Finding:
     return Finding(Kind.STUCK, f"{work}, and the {loop} loop is not going to look")
 
 
-def looks(login: Login) -> Iterator[Look]:
-    """At attempts that a loop has passed over, though nothing is in their way."""
+def checks(login: Login) -> Iterator[Check]:
+    """Return checks for the attempts that a loop has passed over, though nothing is in their way."""
     quiet = ~Q(scheduling.has_unsettled_transfers("id")) & Q(may_be_running=False)
     unmoved = Transfer.objects.filter(
         attempt_id=OuterRef("id"), state__in=[Transfer.State.QUEUED, Transfer.State.READY], wait_reason=""
     )
+    ready = Q(state=A.READY, workflow__suspended=False, batch_reason="")
     work = [
         (Loop.ANALYSIS, quiet & Q(state=A.PREPARING, awaited_image=""), "has all of its inputs"),
         (Loop.ANALYSIS, quiet & Q(state=A.REAPING, outputs_queued=True), "has no output left to deliver"),
         (Loop.REAP, quiet & Q(state=A.REAPING, outputs_queued=False), "has outputs to be looked for"),
         (Loop.REAP, quiet & Q(cleanup_due=True), "has a directory to be removed"),
-        (
-            Loop.DISPATCH,
-            quiet & Q(state=A.READY, workflow__suspended=False, batch_reason=""),
-            "is ready to be submitted",
-        ),
+        (Loop.DISPATCH, quiet & ready, "is ready to be submitted"),
         (Loop.TRANSFER, Q(Exists(unmoved), state__in=[A.PREPARING, A.REAPING]), "has files to be moved"),
     ]
     return (partial(_passed_over, login, *each) for each in work)
@@ -82,7 +79,7 @@ def _passed_over(login: Login, loop: Loop, condition: Q, what: str) -> Iterator[
 
 
 def _at_rest_since(loop: Loop, scope: int) -> datetime | None:
-    """When the last pass began, if that found nothing left to do and nothing has woken the loop since."""
+    """Return when the last pass began, if it found nothing to do and nothing has woken the loop since."""
     if Wakeup.objects.filter(loop=loop, scope=scope).exists():
         return None
     lease = Lease.objects.filter(~TROUBLED, loop=loop, scope=scope, priority=Priority.SWEEP, started_at=None).first()

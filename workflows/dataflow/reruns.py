@@ -19,7 +19,7 @@ from workflows.state import dependencies, rollbacks, slices
 from workflows.state.states import AttemptRow, Change
 
 DONE = Transfer.State.DONE
-MOST_REVIEWS = 10
+MAX_REVIEWS = 10
 INPUTS_PER_ROW = 5000
 
 
@@ -31,7 +31,7 @@ def rerun_next_chunk(change: Change) -> bool:
             slices.mark_slice(change)
             return True
         _review(change, review)
-        budget -= max(len(review.inputs), CHUNK // MOST_REVIEWS)
+        budget -= max(len(review.inputs), CHUNK // MAX_REVIEWS)
     return False
 
 

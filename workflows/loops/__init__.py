@@ -1,4 +1,4 @@
-"""The engine's loops, a file each. `run(ctx)` is one bounded pass; sites/loops/leases.py decides when it is called."""
+"""The engine's loops, one to a file. Each `run(ctx)` is one bounded pass, and returns the seconds until the next."""
 
 import logging
 from collections import defaultdict
@@ -24,6 +24,7 @@ T = TypeVar("T")
 
 @contextmanager
 def writing(ctx: PassContext, workflow_id: int) -> Iterator[Change]:
+    """Open a change to the workflow under the pass's lease. An unexpected error inside sets the workflow aside."""
     with (
         ctx.working_on("workflow", workflow_id),
         ctx.write(),
@@ -33,7 +34,7 @@ def writing(ctx: PassContext, workflow_id: int) -> Iterator[Change]:
 
 
 def attempts_of(ctx: PassContext) -> QuerySet[Attempt]:
-    """The login's attempts, but for those that this loop has set aside."""
+    """Return the login's attempts, without those that this loop has set aside."""
     attempts = Attempt.objects.filter(login=ctx.login)
     for field, kind in (("workflow_id__in", "workflow"), ("id__in", "attempt")):
         if ids := ctx.set_aside.ids(kind):
@@ -54,7 +55,7 @@ def by_batch_system(login: Login, attempts: Sequence[Attempt]) -> Iterator[tuple
 
 
 def isolating(ctx: PassContext, attempts: Sequence[Attempt], step: Callable[[Sequence[Attempt]], list[T]]) -> list[T]:
-    """Take a repeatable step for all of the attempts. One that trips a bug of ours must not hold up the others."""
+    """Run a repeatable step on the attempts. After a bug, repeat it for each, and fail only those that trigger it."""
     try:
         return step(attempts) if attempts else []
     except (SiteFault, LeaseLost, DatabaseError, OSError):

@@ -1,4 +1,4 @@
-"""The analysis loop, for one workflow: take in what its transfers did, start what may start, and keep house."""
+"""The analysis loop, for one workflow: act on finished transfers, start the jobs that may start, and tidy up."""
 
 from collections.abc import Sequence
 
@@ -35,10 +35,10 @@ def _analyse(ctx: PassContext, workflow: Workflow) -> float | None:
     moving = Job.objects.filter(workflow=workflow, progress__in=[Progress.PREPARING, Progress.REAPING])
     candidates = _with_settled_transfers().filter(id__in=moving.values("latest_attempt_id"))
     settled = list(candidates.values_list("id", flat=True)[:CHUNK])
-    delays = [0 if len(settled) == CHUNK else None, _tell_of_kept_files(ctx, workflow)]
+    delays = [0 if len(settled) == CHUNK else None, _record_kept_files(ctx, workflow)]
     if settled:
         with writing(ctx, workflow.id) as change:
-            _take_in_transfers(change, settled)
+            _act_on_transfers(change, settled)
         workflow.summary = change.summary
     summary = workflow.summary
     if summary.needs_analysis or summary.other_sites or summary.unlinked_after is not None:
@@ -49,7 +49,7 @@ def _analyse(ctx: PassContext, workflow: Workflow) -> float | None:
     return soonest(*delays, _decide_contested(ctx, workflow))
 
 
-def _tell_of_kept_files(ctx: PassContext, workflow: Workflow) -> float | None:
+def _record_kept_files(ctx: PassContext, workflow: Workflow) -> float | None:
     if not replacement.not_in_history(workflow.id).exists():
         return None
     with writing(ctx, workflow.id) as change:
@@ -83,7 +83,7 @@ def _start(change: Change, prepared: plugins.Prepared) -> float | None:
 
 
 def _catch_up(change: Change, prepared: plugins.Prepared) -> bool:
-    """Returns whether it is too early to start anything: a job may be due to wait again, and not know it yet."""
+    """Do a part of the outstanding work. Return whether more is left, since it may make a job wait again."""
     workflow = change.workflow
     if links.link_next_chunk(change) or rollbacks.apply_next_chunk(change) or reruns.rerun_next_chunk(change):
         return True
@@ -93,7 +93,7 @@ def _catch_up(change: Change, prepared: plugins.Prepared) -> bool:
 
 
 def _with_settled_transfers() -> QuerySet[Attempt]:
-    """One bad input ends the staging. One bad output does not keep the others from being delivered."""
+    """Return the attempts that can move on. A failed input ends staging, but a failed output stops no other."""
     all_settled = ~scheduling.has_unsettled_transfers("id")
     any_failed = Exists(Transfer.objects.filter(attempt_id=OuterRef("id"), state__in=REFUSED))
     staged = Q(all_settled | any_failed, state=AttemptState.PREPARING, awaited_image="")
@@ -101,7 +101,7 @@ def _with_settled_transfers() -> QuerySet[Attempt]:
     return Attempt.objects.filter(unindexed(staged | delivered))
 
 
-def _take_in_transfers(change: Change, attempt_ids: Sequence[int]) -> None:
+def _act_on_transfers(change: Change, attempt_ids: Sequence[int]) -> None:
     failover.move_oversized(change, attempt_ids)
     ids = list(_with_settled_transfers().filter(id__in=attempt_ids).values_list("id", flat=True))
     errors: dict[int, list[Transfer]] = {}
@@ -119,7 +119,7 @@ def _take_in_transfers(change: Change, attempt_ids: Sequence[int]) -> None:
 
 def _problem(failed: list[Transfer]) -> tuple[str, str]:
     first = failed[0]
-    # SWIF2's code for this, on which scripts ask for more disk.
+    # This is SWIF2's code for the case, and users' scripts react to it by asking for more disk.
     if first.state == Transfer.State.TOO_LARGE:
         return Problem.SITE_PREP_FAIL, first.error
     problem = Problem.SWIF_INPUT_FAIL if first.direction == Transfer.Direction.INPUT else Problem.SWIF_OUTPUT_FAIL

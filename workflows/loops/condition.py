@@ -1,4 +1,4 @@
-"""The condition loop: look, as their owner, for the files that jobs wait for."""
+"""The condition loop: look for the files that jobs wait for, as the jobs' owner."""
 
 from datetime import timedelta
 

@@ -11,7 +11,6 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from datetime import timedelta
 from functools import partial
-from typing import Any
 
 from django.db.models import QuerySet
 from django.utils import timezone
@@ -43,14 +42,14 @@ from workflows.state.states import Change
 from workflows.workdir import setup
 
 NOT_SUBMITTED = {"may_be_running": False, "submitted_at": None, "cancel_requested": False, "urgent_since": None}
-# If the reply to a submission has not been recorded by then, this worker may have died.
+# If no reply to a submission is recorded by then, the worker may have died.
 EXPECT_REPLY_WITHIN = timedelta(seconds=3)
-AND_FOR_EACH_JOB = timedelta(seconds=0.1)
-# How long the polling loop has to find a submission whose reply was lost, before the login is held.
+REPLY_TIME_PER_JOB = timedelta(seconds=0.1)
+# How long the polling loop has to find a submission whose reply was lost, before the login is blocked.
 LOOKUP_TIME = timedelta(seconds=5)
-# A queue that has refused a job is offered no more than these at once, since each needs its directory made first.
+# A queue that has refused a job is offered only this many at once, since each needs its directory made first.
 OFFERED_AFTER_A_REFUSAL = 10
-# While attempts wait for those to catch up after a restore.
+# How often to check on the owner's other logins, while attempts wait for them to catch up after a restore.
 LOOK_AT_OTHER_LOGINS_SECONDS = 3.0
 
 
@@ -69,7 +68,7 @@ def _dispatch(ctx: PassContext, installation: Installation) -> float | None:
     if unanswered := list(attempts_of(ctx).filter(may_be_running=True, batch_id="").defer("command")):
         _release_unsent(ctx)
         wake(Loop.POLLING, ctx.login.id)
-    # A batch system that answered with a time-out gets no more work until that is cleared up.
+    # After a submission timed out, submit nothing more until its outcome is known.
     if lost := next((each for each in unanswered if each.batch_reason and each.submitted_at), None):
         if lost.urgent_since and (age := timezone.now() - lost.urgent_since) < LOOKUP_TIME:
             return max(min(age, LOOKUP_TIME - age).total_seconds(), 0.1)
@@ -92,7 +91,7 @@ def _dispatch(ctx: PassContext, installation: Installation) -> float | None:
                 ctx.login.submit_limits.exclude(id__in=[each.id for each in closed]).delete()
         return next_try
     has_more = len(chosen) == most or bool(limits) or put_off is not None
-    chosen = _few_of_each(chosen, {each.queue for each in limits})
+    chosen = _cap_limited_queues(chosen, {each.queue for each in limits})
     if _adopt_lost(ctx, chosen):
         return 0
     if len(with_room := isolating(ctx, chosen, partial(full_disks.with_room, ctx))) < len(chosen):
@@ -100,7 +99,7 @@ def _dispatch(ctx: PassContext, installation: Installation) -> float | None:
     if not chosen:
         return 0
     if reasons := unusable(ctx.login, (each.storage for each in chosen)):
-        _refuse(ctx, [each for each in chosen if each.storage_id in reasons], reasons)
+        _fail_unusable(ctx, [each for each in chosen if each.storage_id in reasons], reasons)
         return 0
     if _send_back_for_images(ctx, chosen):
         return 0
@@ -130,7 +129,7 @@ def _ready(ctx: PassContext) -> QuerySet[Attempt]:
 
 
 def _name_queues(ctx: PassContext) -> bool:
-    """So that queries can tell the attempts that a submit limit holds back. Returns whether there may be more."""
+    """Store the attempts' queues, so that queries can apply submit limits. Return whether more may be left."""
     unnamed = list(_ready(ctx).filter(queue="").only("workflow_id", *Attempt.QUEUE_FIELDS)[:CHUNK])
     for workflow_id, group in by_workflow(unnamed):
         with writing(ctx, workflow_id) as change:
@@ -141,7 +140,7 @@ def _name_queues(ctx: PassContext) -> bool:
     return len(unnamed) == CHUNK
 
 
-def _few_of_each(attempts: Sequence[Attempt], limited: Collection[str]) -> list[Attempt]:
+def _cap_limited_queues(attempts: Sequence[Attempt], limited: Collection[str]) -> list[Attempt]:
     counts: Counter[str] = Counter()
     kept = []
     for attempt in attempts:
@@ -151,22 +150,22 @@ def _few_of_each(attempts: Sequence[Attempt], limited: Collection[str]) -> list[
     return kept
 
 
-def _next_attempts(ctx: PassContext, room: int, ready: QuerySet[Attempt]) -> list[Attempt]:
+def _next_attempts(ctx: PassContext, most: int, ready: QuerySet[Attempt]) -> list[Attempt]:
     login = ctx.login
     if login.site.max_jobs:
-        room = min(room, login.site.max_jobs - Attempt.objects.filter(may_be_running=True, login=login).count())
+        most = min(most, login.site.max_jobs - Attempt.objects.filter(may_be_running=True, login=login).count())
     workflow_ids = set(ready.values_list("workflow_id", flat=True).distinct())
     workflows = list(Workflow.objects.filter(id__in=workflow_ids, suspended=False))
     counts = summaries.count_all(workflow.id for workflow in workflows)
-    places: list[tuple[float, int]] = []
+    ranked: list[tuple[float, int]] = []
     for workflow in workflows:
-        there = counts[workflow.id].total(IN_BATCH_SYSTEM)
+        submitted = counts[workflow.id].total(IN_BATCH_SYSTEM)
         # Attempts that were resumed, or started under a higher limit, can outnumber the limit.
-        wanted = max(min(room, workflow.max_concurrent - there), 0)
+        wanted = max(min(most, workflow.max_concurrent - submitted), 0)
         ids = ready.filter(workflow=workflow).order_by("id").values_list("id", flat=True)[:wanted]
-        # Each place goes to the workflow that has the fewest for its weight, so a large one starves no small one.
-        places += [(number / workflow.weight, attempt_id) for number, attempt_id in enumerate(ids, there + 1)]
-    chosen = [attempt_id for _, attempt_id in sorted(places)[: max(room, 0)]]
+        # Each slot goes to the workflow with the fewest for its weight, so that a large one starves no small one.
+        ranked += [(number / workflow.weight, attempt_id) for number, attempt_id in enumerate(ids, submitted + 1)]
+    chosen = [attempt_id for _, attempt_id in sorted(ranked)[: max(most, 0)]]
     attempts = Attempt.objects.select_related("job").prefetch_related("workflow", "storage").in_bulk(chosen)
     return [attempts[attempt_id] for attempt_id in chosen]
 
@@ -177,7 +176,7 @@ def _still_wanted(change: Change, attempts: Sequence[Attempt]) -> list[Attempt]:
 
 
 def _adopt_lost(ctx: PassContext, attempts: Sequence[Attempt]) -> bool:
-    """Returns whether any of their jobs was submitted after the backup that the database was restored from."""
+    """Adopt the attempts that these jobs had after a restored backup. Return whether there were any."""
     workflow_ids, found = adoption.with_lost_attempts(attempts), False
     for workflow_id, group in by_workflow(each for each in attempts if each.workflow_id in workflow_ids):
         with writing(ctx, workflow_id) as change:
@@ -185,7 +184,7 @@ def _adopt_lost(ctx: PassContext, attempts: Sequence[Attempt]) -> bool:
     return found
 
 
-def _refuse(ctx: PassContext, attempts: Sequence[Attempt], reasons: dict[int, str]) -> None:
+def _fail_unusable(ctx: PassContext, attempts: Sequence[Attempt], reasons: dict[int, str]) -> None:
     for workflow_id, group in by_workflow(attempts):
         with writing(ctx, workflow_id) as change:
             wanted = _still_wanted(change, group)
@@ -193,7 +192,7 @@ def _refuse(ctx: PassContext, attempts: Sequence[Attempt], reasons: dict[int, st
 
 
 def _send_back_for_images(ctx: PassContext, attempts: Sequence[Attempt]) -> bool:
-    """Returns whether any had lost its image, as to a purge of scratch."""
+    """Send back the attempts whose images are gone, as after a purge. Return whether there were any."""
     absent = pulls.absent(ctx.login, {each.job.image for each in attempts} - {""})
     for workflow_id, group in by_workflow(each for each in attempts if each.job.image in absent):
         with writing(ctx, workflow_id) as change:
@@ -205,7 +204,7 @@ def _claim(ctx: PassContext, attempts: Sequence[Attempt]) -> list[Attempt]:
     claimed = []
     for workflow_id, group in by_workflow(attempts):
         with writing(ctx, workflow_id) as change:
-            facts: dict[int, dict[str, Any]] = {}
+            facts: dict[int, dict[str, object]] = {}
             for attempt in _still_wanted(change, group):
                 paths = {} if attempt.directory else setup.paths(attempt, ctx.login)
                 vars(attempt).update(paths, queue=attempt.queue_name())
@@ -233,16 +232,16 @@ def _prepare(ctx: PassContext, attempts: Sequence[Attempt]) -> list[Attempt]:
     postponed = {id for id, launch in launches.items() if launch.postponed}
     prepared = setup.prepare(ctx.login, [each for each in attempts if each.id not in postponed], links, launches)
     to_submit = []
-    allowance = EXPECT_REPLY_WITHIN + AND_FOR_EACH_JOB * (len(attempts) - 1)
+    allowance = EXPECT_REPLY_WITHIN + REPLY_TIME_PER_JOB * (len(attempts) - 1)
     for workflow_id, group in by_workflow(attempts):
         with writing(ctx, workflow_id) as change:
-            wanted = {it.id: it for it in _still_wanted(change, group) if it.id not in prepared.no_room}
+            wanted = {each.id: each for each in _still_wanted(change, group) if each.id not in prepared.no_room}
             failed = {id: (Problem.SITE_PREP_FAIL.value, prepared.errors[id]) for id in wanted if id in prepared.errors}
             lacking = never_staged | {id for id in wanted if not prepared.lost.isdisjoint(links[id].values())}
             unstaged = [id for id in wanted if id not in failed and id in lacking]
             going = wanted.keys() - failed.keys() - set(unstaged) - postponed
             intent = {"submitted_at": change.now, "urgent_since": change.now + allowance}
-            facts = {each.id: intent | _surroundings(ctx, each, digests) for each in group if each.id in going}
+            facts = {each.id: intent | _image_fields(ctx, each, digests) for each in group if each.id in going}
             change.update_attempts({each.id: facts.get(each.id, NOT_SUBMITTED) for each in group})
             change.fail_each(failed)
             full_disks.put_off(change, ctx.login, group, prepared.no_room)
@@ -254,27 +253,27 @@ def _prepare(ctx: PassContext, attempts: Sequence[Attempt]) -> list[Attempt]:
     return to_submit
 
 
-def _surroundings(ctx: PassContext, attempt: Attempt, digests: dict[str, str]) -> dict[str, Any]:
+def _image_fields(ctx: PassContext, attempt: Attempt, digests: dict[str, str]) -> dict[str, object]:
     if (image := attempt.job.image) and ctx.login.site.has_containers:
         return {"ran_in": parse(image).uri or image, "image_digest": digests.get(image, "")}
     return {"ran_in": Attempt.HOST, "image_digest": ""} if image or attempt.paperwork else {}
 
 
 def _submit(ctx: PassContext, attempts: Sequence[Attempt]) -> int:
-    """Returns how many were accepted."""
+    """Submit the attempts, record the answers, and return how many were accepted."""
     answers: dict[str, batch.Answer] = {}
     for system, group in by_batch_system(ctx.login, attempts):
-        # After an error each is submitted alone. If that makes a second batch job, its wrapper lets only one run.
-        answers |= dict(isolating(ctx, group, partial(_offer, system)))
+        # After an error each is submitted alone. If that makes a second batch job, the wrapper lets only one run.
+        answers |= dict(isolating(ctx, group, partial(_submit_group, system)))
     attempts = [attempt for attempt in attempts if attempt.batch_name in answers]
     for workflow_id, group in by_workflow(attempts):
         with writing(ctx, workflow_id) as change:
-            # The polling loop may have found some of them first.
+            # The polling loop may have found some of the batch jobs first.
             unanswered = {row.id for row in change.attempts([each.id for each in group], batch_id="")}
             _record(change, {each.id: answers[each.batch_name] for each in group if each.id in unanswered})
     accepted = [each.queue for each in attempts if isinstance(answers[each.batch_name], batch.Accepted)]
     ctx.progressed = bool(accepted)
-    deferred = [(each, it) for each in attempts if isinstance(it := answers[each.batch_name], batch.Deferred)]
+    deferred = [(each, reply) for each in attempts if isinstance(reply := answers[each.batch_name], batch.Deferred)]
     refused = {attempt.queue: answer.reason for attempt, answer in deferred if answer.queue_only}
     if refused or ctx.login.submit_limits.exists():
         with ctx.write():
@@ -284,12 +283,12 @@ def _submit(ctx: PassContext, attempts: Sequence[Attempt]) -> int:
     return len(accepted)
 
 
-def _offer(system: batch.BatchSystem, attempts: Sequence[Attempt]) -> list[tuple[str, batch.Answer]]:
+def _submit_group(system: batch.BatchSystem, attempts: Sequence[Attempt]) -> list[tuple[str, batch.Answer]]:
     return list(system.submit([setup.batch_request(attempt) for attempt in attempts]).items())
 
 
 def _record(change: Change, answers: dict[int, batch.Answer]) -> None:
-    facts: dict[int, dict[str, Any]] = {}
+    facts: dict[int, dict[str, object]] = {}
     refusals = {}
     cancelled = {row.id for row in change.attempts(answers, cancel_requested=True)}
     for attempt in change.attempts(answers):

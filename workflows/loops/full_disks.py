@@ -1,4 +1,4 @@
-"""Dispatch's part in leaving room on disks: an attempt is submitted only if its directory and its logs have some."""
+"""Lets dispatch submit an attempt only if the disks have space for its directory and its logs."""
 
 import posixpath
 from collections import Counter
@@ -31,11 +31,11 @@ FOR_DIRECTORY, FOR_LOGS = Need(80_000, 24), Need(10_000, 4)
 
 
 def with_room(ctx: PassContext, attempts: Sequence[Attempt]) -> list[Attempt]:
-    """Returns those that may go on. The others are put off."""
+    """Return the attempts for which there is space, and postpone the others."""
     login = ctx.login
     needs = {attempt: _needs(attempt, login) for attempt in attempts}
     spaces = disks.measure(login, {path for each in needs.values() for path in each})
-    # Those that were submitted before have yet to write their records.
+    # The attempts that were submitted earlier may have yet to write their records.
     under_way = Attempt.objects.filter(login=login, may_be_running=True).count()
     going, counts, errors = [], Counter[str](), dict[int, str]()
     for attempt, own in needs.items():
@@ -57,7 +57,7 @@ def with_room(ctx: PassContext, attempts: Sequence[Attempt]) -> list[Attempt]:
 def put_off(
     change: Change, login: Login, attempts: Sequence[Attempt], errors: Mapping[int, str], *, make_way: bool = True
 ) -> None:
-    """Those that have an error wait. To `make_way`, those whose $SWIF_DIR is full give up their inputs' room."""
+    """Postpone the attempts in `errors`. With `make_way`, those on a full $SWIF_DIR give up their staged inputs."""
     if not errors:
         return
     ready = {row.id for row in change.attempts(errors, state=AttemptState.READY, login_id=login.id)}
@@ -95,7 +95,7 @@ def _needs(attempt: Attempt, login: Login) -> dict[str, Need]:
 
 
 def _reason(attempt: Attempt, login: Login, error: str) -> str:
-    """The same for all attempts that wait for the same disk."""
+    """Return a wait reason that is the same for all attempts that wait for one disk."""
     places = sorted(_needs(attempt, login), key=len)
     place = next((each for each in reversed(places) if each in error), places[0])
     return f"waiting for room in {place}, since the disk is full: {error.rpartition(': ')[2]}"

@@ -1,4 +1,4 @@
-"""The analysis loop's slow chores: archive a dormant workflow, and purge a deleted one."""
+"""The analysis loop's slow work: archiving a dormant workflow, and purging a deleted one."""
 
 from datetime import timedelta
 
@@ -15,21 +15,9 @@ from transfers.models import Transfer
 from workflows import plugins
 from workflows.actions import jobs, lifecycle
 from workflows.loops import trends, writing
-from workflows.models import (
-    Attempt,
-    Barrier,
-    Dependency,
-    Event,
-    Input,
-    Job,
-    KeptFile,
-    Output,
-    Results,
-    SiteJob,
-    Tag,
-    Workflow,
-)
+from workflows.models import Attempt, Event, KeptFile, Results, Workflow
 from workflows.models.choices import ACTIVE, FINISHED_JOB
+from workflows.models.job import Barrier, Dependency, Input, Job, Output, SiteJob, Tag
 from workflows.scheduling import has_unsettled_transfers
 
 # An import that has written nothing for this long has lost its process.
@@ -61,7 +49,7 @@ def _archive_if_dormant(ctx: PassContext, workflow: Workflow) -> None:
         if change.workflow.used_at < since and not change.workflow.archived:
             Workflow.objects.filter(id=workflow.id).update(archived=True)
             change.record(f"archived after {settings.SWIF_ARCHIVE_DAYS:g} days without use")
-        # Archived workflows pile up over the years.
+        # Drop the lease, since archived workflows pile up over the years.
         ctx.is_last = change.workflow.used_at < since and not change.summary.needs_analysis
 
 

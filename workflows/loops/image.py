@@ -1,6 +1,6 @@
-"""The image loop: see that the images of attempts that are preparing are at their site, and pull those that are not.
+"""The image loop: pull the container images that preparing attempts need at their site.
 
-An attempt asks for its inputs only afterwards, so that it holds no room under a quota during a pull.
+An attempt requests its inputs only afterwards, so that it takes no space under a quota during a pull.
 """
 
 from collections import defaultdict
@@ -41,7 +41,7 @@ def _record(ctx: PassContext, attempts: Sequence[Attempt], standing: Standing) -
     for workflow_id, group in by_workflow(attempts):
         for chunk in chunks(each.id for each in group):
             with writing(ctx, workflow_id) as change:
-                # They may have been cancelled, or moved to another site.
+                # The attempts may have been cancelled, or moved to another site.
                 rows = change.attempts(chunk, state=AttemptState.PREPARING, login=ctx.login, awaited_image__gt="")
                 ids = [row.id for row in rows]
                 if standing.state == State.FAILED:
@@ -51,5 +51,5 @@ def _record(ctx: PassContext, attempts: Sequence[Attempt], standing: Standing) -
                     ask_for_inputs(change, ids)
                 else:
                     change.update_attempts({id: {"pulling": True} for id in ids})
-                    # They no longer count against other workflows' staging ahead.
+                    # During a pull the attempts do not count against other workflows' staging ahead.
                     change.free_slots([ctx.login.site_id])

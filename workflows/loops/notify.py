@@ -1,4 +1,4 @@
-"""The notify loop: notice workflows that rest or are held and credentials that run out, and send what was posted."""
+"""The notify loop: announce finished, stalled and blocked workflows and expiring credentials, and send notices."""
 
 import hashlib
 import hmac
@@ -21,18 +21,8 @@ from sites.shells.waiting import waiting
 from transfers.models import GlobusAccount
 from workflows import plugins
 from workflows.loops import writing
-from workflows.models import (
-    Attempt,
-    AttemptState,
-    JobCount,
-    Notice,
-    Occasion,
-    Progress,
-    Subscription,
-    Webhook,
-    Workflow,
-)
-from workflows.models.choices import LIVE_ATTEMPT, UNFINISHED
+from workflows.models import Attempt, JobCount, Notice, Occasion, Subscription, Webhook, Workflow
+from workflows.models.choices import LIVE_ATTEMPT, UNFINISHED, AttemptState, Progress
 from workflows.reports import notices
 from workflows.reports.pending_reasons import Waits
 from workflows.reports.status import Outlook, judge
@@ -41,10 +31,10 @@ log = logging.getLogger(__name__)
 
 LOOK_EVERY_SECONDS = 2.0
 LONGEST_BETWEEN_LOOKS_SECONDS = 60.0
-# A shorter hold is not worth a message.
-HELD_FOR = timedelta(seconds=10)
-# A submit limit holds a login again and again.
-QUIET_AFTER_HOLD = timedelta(hours=1)
+# A shorter block is not worth a message.
+BLOCKED_FOR = timedelta(seconds=10)
+# A submit limit is reached again and again.
+QUIET_AFTER_BLOCK = timedelta(hours=1)
 SENDS_PER_PASS = 20
 WEBHOOK_SECONDS = 10
 LONGEST_PAUSE = timedelta(hours=1)
@@ -53,11 +43,11 @@ GIVE_UP_AFTER = timedelta(days=2)
 
 def run(ctx: PassContext) -> float | None:
     _warn_of_credentials(ctx)
-    return soonest(_announce_rest(ctx), _announce_holds(ctx), _announce_site_holds(ctx), _send_due(ctx))
+    return soonest(_announce_rest(ctx), _announce_blocks(ctx), _announce_site_holds(ctx), _send_due(ctx))
 
 
 def _watched(*occasions: Occasion) -> QuerySet[Workflow]:
-    """The workflows of which someone wants to hear on one of these occasions."""
+    """Return the workflows that have a subscriber or a webhook for one of these occasions."""
     watched = Q(Exists(Subscription.objects.filter(workflow=OuterRef("id"), occasion__in=occasions)))
     if since := [each.created_at for each in Webhook.objects.all() if set(each.occasions) & set(occasions)]:
         watched |= Q(summary__updated_at__gte=min(since))
@@ -65,20 +55,20 @@ def _watched(*occasions: Occasion) -> QuerySet[Workflow]:
 
 
 def _announce_rest(ctx: PassContext) -> float | None:
-    """A workflow that nobody watches stays unannounced, and so its changes do not wake this loop again."""
+    """Announce finished and stalled workflows. An unwatched one stays unannounced, so it wakes this loop no more."""
     changed = _watched(Occasion.DONE, Occasion.STALLED).filter(summary__unannounced=True)
     delays = []
     for workflow in changed.exclude(id__in=ctx.set_aside.ids("workflow")):
         with ctx.isolating("workflow", workflow.id):
-            delays.append(_look_at(ctx, workflow))
+            delays.append(_check_rest(ctx, workflow))
     return soonest(*delays)
 
 
-def _look_at(ctx: PassContext, workflow: Workflow) -> float | None:
-    """One that is moving is looked at for as long as it keeps changing. After that, its next change wakes this loop."""
+def _check_rest(ctx: PassContext, workflow: Workflow) -> float | None:
+    """Check a workflow repeatedly while it keeps changing. After that, its next change wakes this loop."""
     waits = Waits(workflow)
     if _resting(waits) is None:
-        # These can end with no change that wakes this loop.
+        # These waits can end with no change that wakes this loop.
         if (
             waits.outstanding
             or (workflow.summary.needs_analysis and not workflow.demands.exists())
@@ -93,7 +83,7 @@ def _look_at(ctx: PassContext, workflow: Workflow) -> float | None:
         change.summary.unannounced = rest is None and change.summary.updated_at != workflow.summary.updated_at
         if rest is Outlook.FINISHED and change.summary.jobs:
             notices.of_finish(change.workflow)
-        # One that is suspended stands still because its user said so.
+        # A suspended workflow stands still because its user said so.
         elif rest is Outlook.STUCK and not change.workflow.suspended:
             notices.of_stall(change.workflow)
     return LOOK_EVERY_SECONDS if change.summary.unannounced else None
@@ -105,57 +95,61 @@ def _resting(waits: Waits) -> Outlook | None:
     return Outlook.STUCK if judge(waits) is Outlook.STUCK else None
 
 
-def _announce_holds(ctx: PassContext) -> float | None:
-    """A site that is down may hold thousands of logins, so the queries are for all of them at once."""
+def _announce_blocks(ctx: PassContext) -> float | None:
+    """Announce blocked logins and queues. An outage may block thousands, so each query covers them all."""
     now = timezone.now()
     logins, limits = Login.objects.filter(blocked_since__isnull=False), SubmitLimit.objects.all()
     if not (logins.exists() or limits.exists()):
         return None
-    told = Notice.objects.filter(workflow=OuterRef("id"), occasion=Occasion.HELD, created_at__gt=now - QUIET_AFTER_HOLD)
-    untold = _watched(Occasion.HELD).filter(~Exists(told)).exclude(id__in=ctx.set_aside.ids("workflow"))
-    held = Attempt.objects.filter(state__in=LIVE_ATTEMPT, login__in=logins.filter(blocked_since__lte=now - HELD_FOR))
-    limit = limits.filter(login=OuterRef("login"), queue=OuterRef("queue"), since__lte=now - HELD_FOR)
+    sent = Notice.objects.filter(
+        workflow=OuterRef("id"), occasion=Occasion.HELD, created_at__gt=now - QUIET_AFTER_BLOCK
+    )
+    unsent = _watched(Occasion.HELD).filter(~Exists(sent)).exclude(id__in=ctx.set_aside.ids("workflow"))
+    blocked = Attempt.objects.filter(
+        state__in=LIVE_ATTEMPT, login__in=logins.filter(blocked_since__lte=now - BLOCKED_FOR)
+    )
+    limit = limits.filter(login=OuterRef("login"), queue=OuterRef("queue"), since__lte=now - BLOCKED_FOR)
     refused = Attempt.objects.filter(Exists(limit), state=AttemptState.READY)
-    for attempts in (held, refused):
+    for attempts in (blocked, refused):
         places = {row[0]: row[1:] for row in attempts.values_list("workflow_id", "login_id", "queue").distinct()}
-        for workflow in (each for ids in chunks(places) for each in untold.filter(id__in=ids)):
+        for workflow in (each for ids in chunks(places) for each in unsent.filter(id__in=ids)):
             login_id, queue = places[workflow.id]
             with ctx.isolating("workflow", workflow.id), ctx.write():
-                _tell_of_hold(workflow, login_id, queue if attempts is refused else None)
+                _announce_block(workflow, login_id, queue if attempts is refused else None)
     first = [
-        logins.filter(blocked_since__gt=now - HELD_FOR).aggregate(at=Min("blocked_since"))["at"],
-        limits.filter(since__gt=now - HELD_FOR).aggregate(at=Min("since"))["at"],
+        logins.filter(blocked_since__gt=now - BLOCKED_FOR).aggregate(at=Min("blocked_since"))["at"],
+        limits.filter(since__gt=now - BLOCKED_FOR).aggregate(at=Min("since"))["at"],
     ]
-    return soonest(HELD_FOR.total_seconds(), *(until(at + HELD_FOR) for at in first if at))
+    return soonest(BLOCKED_FOR.total_seconds(), *(until(at + BLOCKED_FOR) for at in first if at))
 
 
 def _announce_site_holds(ctx: PassContext) -> float | None:
-    """Work that comes to a site during a hold does not wake this loop, so it looks again."""
+    """Announce operators' holds. Work that reaches a held site does not wake this loop, so it checks again."""
     delays = []
     for hold in holds.not_over().select_related("site"):
-        delays.append(HELD_FOR.total_seconds() if hold.begun else until(hold.starts_at))
+        delays.append(BLOCKED_FOR.total_seconds() if hold.begun else until(hold.starts_at))
         if not hold.begun:
             continue
         kept_back = JobCount.objects.filter(site=hold.site, progress__in=[Progress.PENDING, Progress.PREPARING])
-        told = Notice.objects.filter(workflow=OuterRef("id"), occasion=Occasion.HELD, created_at__gte=hold.starts_at)
-        untold = _watched(Occasion.HELD).filter(~Exists(told), id__in=kept_back.values("workflow_id"), suspended=False)
-        for workflow in untold.exclude(id__in=ctx.set_aside.ids("workflow")):
+        sent = Notice.objects.filter(workflow=OuterRef("id"), occasion=Occasion.HELD, created_at__gte=hold.starts_at)
+        unsent = _watched(Occasion.HELD).filter(~Exists(sent), id__in=kept_back.values("workflow_id"), suspended=False)
+        for workflow in unsent.exclude(id__in=ctx.set_aside.ids("workflow")):
             with ctx.isolating("workflow", workflow.id), ctx.write():
                 notices.of_site_hold(workflow, hold)
     return soonest(*delays)
 
 
-def _tell_of_hold(workflow: Workflow, login_id: int, queue: str | None) -> None:
+def _announce_block(workflow: Workflow, login_id: int, queue: str | None) -> None:
     login = Login.objects.select_related("site", "user").get(id=login_id)
     if queue is None:
-        if login.blocked_since and (hold := login.blocked_lease()):
-            notices.of_hold(workflow, login, login.blocked_since, hold.block_reason)
+        if login.blocked_since and (lease := login.blocked_lease()):
+            notices.of_hold(workflow, login, login.blocked_since, lease.block_reason)
     elif limit := login.submit_limits.filter(queue=queue).first():
         notices.of_hold(workflow, login, limit.since, str(limit))
 
 
 def _warn_of_credentials(ctx: PassContext) -> None:
-    """Nothing wakes the loop for these: its safety net is often enough."""
+    """Warn of expiring and lost credentials. Nothing wakes the loop for these: its sweep is frequent enough."""
     for login, expires_at in expiry.changed_on_disk().items():
         with ctx.write():
             Login.objects.filter(id=login.id, key_file=login.key_file).update(expires_at=expires_at)
@@ -182,7 +176,7 @@ def _send_due(ctx: PassContext) -> float | None:
         with ctx.write():
             row.update(tries=notice.tries + 1, due_at=again if again < notice.created_at + GIVE_UP_AFTER else None)
         try:
-            # One that has timed out is not waited for again in this pass.
+            # A recipient that has timed out is not tried again in this pass.
             if not (error := failed.get(notice.webhook_id, "")):
                 with waiting():
                     _post(notice, notice.webhook) if notice.webhook else _mail(notice)
@@ -207,7 +201,7 @@ def _mail(notice: Notice) -> None:
 
 
 class _NoRedirects(request.HTTPRedirectHandler):
-    """Following one would turn the POST into a GET, and count that as delivered."""
+    """Following a redirect would turn the POST into a GET, and count that as delivered."""
 
     def redirect_request(self, *args: object, **kwargs: object) -> None:
         return None

@@ -15,14 +15,14 @@ from sites.loops.leases import patience
 from sites.models import Lease, Login, Loop, Priority
 from workflows.models import Attempt
 
-MOST_LEISURE = 10.0
-# Each look starts a shell. All logins together get no more than these for jobs that have not changed for long.
+MAX_BATCHING_DELAY = 10.0
+# Each read starts a shell. All logins together get only this many for jobs that have not changed lately.
 LOOKS_PER_SECOND = 5
 
 
 @dataclass(frozen=True)
 class Live:
-    """A login's submitted attempts, in sum: those in its batch system, or those that run directly on its host."""
+    """A summary of a login's submitted attempts: either those in its batch system, or the direct ones."""
 
     login: Login
     direct: bool
@@ -40,18 +40,18 @@ class Live:
         return bool(self.cancelled and (not polled_at or self.cancelled > polled_at))
 
     def seconds_until_looking(self) -> float:
-        """At the wrappers' records, which costs the batch system nothing."""
+        """Return when to read the wrappers' records next, which costs the batch system nothing."""
         moments = [self.submitted, self.started, self.urgent if self.direct else None]
-        return patience(max(filter(None, moments)), 0.03, longest_between_looks()) + self._leisure()
+        return patience(max(filter(None, moments)), 0.03, longest_between_looks()) + self._batching_delay()
 
     def seconds_until_asking(self, limit: QueryLimit, *, after_a_fault: bool) -> float:
-        """Once per poll interval, and sooner while there is cause, as far as the limit on queries allows.
+        """Return when to query next: once per poll interval, or sooner with cause, within the query limit.
 
-        A poll for a lesser cause leaves more queries over: for asking about forgotten jobs, and for cancelling.
+        A poll for a lesser cause leaves more queries in reserve, for forgotten jobs and for cancelling.
         """
         polled_at = self.login.polled_at
         since = (timezone.now() - polled_at).total_seconds() if polled_at else math.inf
-        # After a burst these come at half the rate, until it has been earned back.
+        # After a burst, routine polls come at half the rate until the burst has been earned back.
         routine = min(limit.seconds_until(BURST), max(2 * limit.interval - since, limit.seconds_until(3)))
         waits = [max(routine, limit.interval - since)]
         # A long queue costs the controller more to list.
@@ -59,22 +59,22 @@ class Live:
         if after_a_fault:
             waits.append(limit.seconds_until(2))
         if self.urgent:
-            gap = min(patience(self.urgent, shortest, limit.interval) + self._leisure(), limit.interval)
-            # The fewer are left, the further apart they are spent, so that a slow epilog does not outlast them all.
+            gap = min(patience(self.urgent, shortest, limit.interval) + self._batching_delay(), limit.interval)
+            # The fewer queries are left, the wider they are spaced, so that a slow epilog does not outlast them all.
             spacing = limit.interval / 4 ** max(limit.left - 1, 1) if limit.applies else 0
             waits.append(max(gap - since, spacing - since, limit.seconds_until(2)))
         if self.has_new_cancellation:
             waits.append(max(shortest - since, limit.seconds_until(1)))
         return min(waits)
 
-    def _leisure(self) -> float:
-        """While many jobs wait their turn the nodes have work, and ends cost less if they are taken in together."""
+    def _batching_delay(self) -> float:
+        """Return an extra delay while many jobs are queued: the nodes have work, and ends are cheaper in bulk."""
         if self.direct or self.waiting_since is None:
             return 0
-        # How long the oldest has waited tells how long the queue lasts.
+        # The wait of the oldest job estimates how long the queue lasts.
         lasts = (timezone.now() - self.waiting_since).total_seconds()
         per_job = batch.load_batch_system(self.login.site.batch).leisure_per_waiting_job
-        return min(self.waiting * per_job, max(lasts / 2, 1), MOST_LEISURE)
+        return min(self.waiting * per_job, max(lasts / 2, 1), MAX_BATCHING_DELAY)
 
 
 def longest_between_looks() -> float:
@@ -83,12 +83,12 @@ def longest_between_looks() -> float:
 
 @lru_cache(maxsize=1)
 def _busy_logins(period: int) -> int:
-    """Counted once in each period."""
+    """Count the logins that are polling. `period` only makes the cache expire."""
     return Lease.objects.filter(loop=Loop.POLLING).exclude(priority=Priority.SWEEP).count()
 
 
 def survey(login: Login, submitted: QuerySet[Attempt]) -> tuple[Live | None, Live | None]:
-    """Those that are in the batch system, and those that are direct."""
+    """Summarise the attempts in the batch system, and the direct ones."""
     urgent = Q(urgent_since__lte=timezone.now())
     waiting = Q(started_at=None, cancel_requested=False)
     sums = {

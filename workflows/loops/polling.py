@@ -31,7 +31,7 @@ CANCELLED_TOGETHER = 50
 QUICK_LOOK_SECONDS = 0.2
 # A job that ended by its own record may be listed as running for this long.
 ENDING = timedelta(minutes=2)
-# Of an attempt's many fields, those that a poll reads.
+# The fields of an attempt that a poll reads.
 NEEDED = [
     *("workflow_id", "login_id", "direct", "directory", "stdout_path", "stderr_path", "batch_name", "batch_id"),
     *("batch_state", "batch_reason", "nodes", "may_be_running", "cancel_requested", "silent_secs"),
@@ -45,7 +45,7 @@ def run(ctx: PassContext) -> float | None:
         return None
     serials.require_current(login)
     limit, after_a_fault = QueryLimit(login), bool(ctx.lease.faults or ctx.set_aside.tried_again())
-    _take_news(ctx, roots, takes_proven_ends=limit.applies)
+    _read_markers(ctx, roots, takes_proven_ends=limit.applies)
     in_batch, direct = survey(login, _submitted(ctx))
     asking = in_batch and in_batch.seconds_until_asking(limit, after_a_fault=after_a_fault) <= 0 and limit.take()
     if asking:
@@ -54,12 +54,12 @@ def run(ctx: PassContext) -> float | None:
         ctx.in_doubt = after_a_fault
         if in_batch.has_new_cancellation:
             _cancel_without_asking(ctx)
-    # That asks nobody but the login's own host.
+    # Direct attempts are looked up on the login's own host, so no query limit applies.
     if direct:
         _ask(ctx, login.batch_system(direct=True), direct=True)
     if asking or direct:
         in_batch, direct = survey(login, _submitted(ctx))
-    # A server that is slow to get to these looks, or through them, makes fewer.
+    # A server that is late for these passes, or slow in them, makes fewer.
     least = min((timezone.now() - ctx.lease.due_at).total_seconds() * 2 - QUICK_LOOK_SECONDS, longest_between_looks())
     delays = [max(each.seconds_until_looking(), least) for each in (in_batch, direct) if each]
     if in_batch:
@@ -71,14 +71,14 @@ def _submitted(ctx: PassContext) -> QuerySet[Attempt]:
     return attempts_of(ctx).filter(may_be_running=True, submitted_at__isnull=False)
 
 
-def _take_news(ctx: PassContext, roots: Sequence[str], *, takes_proven_ends: bool) -> None:
-    """A start record shows that a job runs. An end record is a reason to ask, unless it proves enough."""
-    if not (news := dict(islice(records.read_news(ctx.login, roots).items(), CHUNK))):
+def _read_markers(ctx: PassContext, roots: Sequence[str], *, takes_proven_ends: bool) -> None:
+    """Act on new records. A start shows that a job runs. An end prompts a query, unless it proves enough."""
+    if not (markers := dict(islice(records.read_markers(ctx.login, roots).items(), CHUNK))):
         return
-    named = _submitted(ctx).filter(id__in={int(name.partition(".")[0]) for name in news})
+    named = _submitted(ctx).filter(id__in={int(name.partition(".")[0]) for name in markers})
     attempts = list(named.only("workflow_id", "directory", "direct", "batch_name", "queue", "cancel_requested"))
     found = records.read_records(ctx.login, attempts)
-    ends = [each for each in attempts if takes_proven_ends and not each.direct and f"{each.id}.end" in news]
+    ends = [each for each in attempts if takes_proven_ends and not each.direct and f"{each.id}.end" in markers]
     proven = {}
     for each in ends:
         with ctx.isolating("attempt", each.id):
@@ -98,15 +98,15 @@ def _take_news(ctx: PassContext, roots: Sequence[str], *, takes_proven_ends: boo
                         "batch_reason": "",
                         "started_at": start.started_at,
                     }
-                if f"{row.id}.end" in news:
+                if f"{row.id}.end" in markers:
                     judged[row.id].facts["urgent_since"] = change.now
-            _carry_out(change, judged)
+            _apply_verdicts(change, judged)
     _note_ends(ctx, attempts, proven)
-    records.clear_news(ctx.login, news)
+    records.clear_markers(ctx.login, markers)
 
 
 def _cancel_without_asking(ctx: PassContext) -> None:
-    """No job runs on for want of a query. The next poll cancels whatever this has missed."""
+    """Cancel unwanted jobs even when no query is allowed. The next poll cancels any that this misses."""
     unwanted = _submitted(ctx).filter(direct=False, cancel_requested=True).exclude(batch_id="")
     if not (attempts := list(unwanted.exclude(batch_reason=CANCELLING).only(*NEEDED)[:CANCELLED_TOGETHER])):
         return
@@ -121,7 +121,7 @@ def _ask_batch_system(ctx: PassContext, limit: QueryLimit) -> None:
     login, asked_at = ctx.login, timezone.now()
     system = login.batch_system()
     system.may_query = limit.take
-    # The clock of expiry stops while the login or its site is held.
+    # Time does not count towards expiry while the login is blocked or its site is held.
     held = login.blocked_lease() or holds.in_force().filter(site_id=login.site_id).exists()
     elapsed = 0 if held or not login.polled_at else (asked_at - login.polled_at).total_seconds()
     _ask(ctx, system, direct=False, elapsed=elapsed)
@@ -131,7 +131,7 @@ def _ask_batch_system(ctx: PassContext, limit: QueryLimit) -> None:
 
 
 def _ask(ctx: PassContext, system: batch.BatchSystem, *, direct: bool, elapsed: float | None = None) -> None:
-    """`elapsed` is the time since the last poll. By default it is the time since the last pass."""
+    """Poll and judge the attempts. `elapsed` is the time since the last poll, by default since the last pass."""
     login, asked_at = ctx.login, timezone.now()
     if elapsed is None:
         elapsed = (asked_at - (ctx.lease.finished_at or asked_at)).total_seconds()
@@ -141,23 +141,31 @@ def _ask(ctx: PassContext, system: batch.BatchSystem, *, direct: bool, elapsed: 
     for report in system.poll_with_others([_handle(attempt) for attempt in attempts]):
         reports.get(report.name, others).append(report)
     # Read after the poll: a job that the batch system has forgotten wrote its records before that.
-    found = records.read_records(login, [it for it in attempts if verdicts.needs_records(it, reports[it.batch_name])])
-    # A job that has left no trace may have been cleared away after the backup that the database is from.
-    claims.foreign(login, (it.root for it in attempts if not reports[it.batch_name] and not found[it.id].batch_id))
-    beating = records.take_heartbeats(login, [it for it in attempts if it.batch_id and not reports[it.batch_name]])
+    found = records.read_records(
+        login, [each for each in attempts if verdicts.needs_records(each, reports[each.batch_name])]
+    )
+    # A job that left no trace may have been cleaned up after a restored backup, so check the root's serial.
+    claims.foreign(
+        login, (each.root for each in attempts if not reports[each.batch_name] and not found[each.id].batch_id)
+    )
+    beating = records.take_heartbeats(
+        login, [each for each in attempts if each.batch_id and not reports[each.batch_name]]
+    )
     judged = {}
-    for it in attempts:
+    for each in attempts:
         evidence = Evidence(
-            reports[it.batch_name], found.get(it.id, records.Records()), it.id in beating, asked_at, elapsed
+            reports[each.batch_name], found.get(each.id, records.Records()), each.id in beating, asked_at, elapsed
         )
-        with ctx.isolating("attempt", it.id):
-            judged[it.id] = verdicts.judge(it, evidence, login.site.submit_timeout)
-    attempts = [it for it in attempts if it.id in judged]
-    unwanted = [replace(_handle(it), batch_id=batch_id) for it in attempts for batch_id in judged[it.id].to_cancel]
-    if unwanted := unwanted + _ghosts(login, others):
+        with ctx.isolating("attempt", each.id):
+            judged[each.id] = verdicts.judge(each, evidence, login.site.submit_timeout)
+    attempts = [each for each in attempts if each.id in judged]
+    unwanted = [
+        replace(_handle(each), batch_id=batch_id) for each in attempts for batch_id in judged[each.id].to_cancel
+    ]
+    if unwanted := unwanted + _resurrected(login, others):
         system.cancel(unwanted)
-    to_explain = [attempt for attempt in attempts if judged[attempt.id].needs_last_words]
-    for attempt_id, words in records.read_last_words(login, [_with_id(each, judged[each.id]) for each in to_explain]):
+    to_explain = [attempt for attempt in attempts if judged[attempt.id].needs_log_tails]
+    for attempt_id, words in records.read_log_tails(login, [_with_id(each, judged[each.id]) for each in to_explain]):
         with ctx.working_on("attempt", attempt_id):
             verdicts.explain(judged[attempt_id], words)
     sealed = records.seal(login, [attempt for attempt in attempts if judged[attempt.id].to_seal])
@@ -166,19 +174,19 @@ def _ask(ctx: PassContext, system: batch.BatchSystem, *, direct: bool, elapsed: 
             verdicts.after_sealing(attempt, judged[attempt.id], reports[attempt.batch_name])
     for attempt in attempts:
         verdicts.estimate_end(attempt, judged[attempt.id], asked_at)
-    for workflow_id, group in by_workflow(it for it in attempts if judged[it.id].facts or judged[it.id].state):
+    for workflow_id, group in by_workflow(each for each in attempts if judged[each.id].facts or judged[each.id].state):
         with writing(ctx, workflow_id) as change:
-            _carry_out(change, _still_valid(group, judged))
+            _apply_verdicts(change, _still_valid(group, judged))
     _note_ends(ctx, attempts, judged)
 
 
-def _ghosts(login: Login, others: Sequence[batch.Report]) -> list[batch.Handle]:
-    """Those that were seen to end, or were given up for lost, and twins of those.
+def _resurrected(login: Login, others: Sequence[batch.Report]) -> list[batch.Handle]:
+    """Return the listed batch jobs that had ended or been given up for lost, and their twins.
 
     A controller that crashed may list them again, and keep their cores for hours.
     """
     ours = [(int(found[1]), report) for report in others if (found := JOB_IN_NAME.search(report.name))]
-    ghosts, now = [], timezone.now()
+    handles, now = [], timezone.now()
     for some in chunks(ours):
         known = Attempt.objects.filter(job_id__in=[job_id for job_id, _ in some]).only(*NEEDED, "ended_at")
         by_name = {each.batch_name[:-RENEWED_DIGITS]: each for each in known if each.login_id == login.id}
@@ -189,8 +197,8 @@ def _ghosts(login: Login, others: Sequence[batch.Report]) -> list[batch.Handle]:
             ended_at = attempt.ended_at if attempt.batch_state in batch.FINAL_STATES else None
             is_ending = report.batch_id == attempt.batch_id and ended_at and now - ended_at < ENDING
             if report.name != attempt.batch_name or (is_over and not is_ending):
-                ghosts.append(batch.Handle(report.name, report.batch_id, now, attempt.directory))
-    return ghosts
+                handles.append(batch.Handle(report.name, report.batch_id, now, attempt.directory))
+    return handles
 
 
 def _handle(attempt: Attempt) -> batch.Handle:
@@ -199,16 +207,16 @@ def _handle(attempt: Attempt) -> batch.Handle:
 
 
 def _with_id(attempt: Attempt, verdict: Verdict) -> Attempt:
-    """Enough of the attempt to find its logs, which may be named after a batch id that was only just learned."""
+    """Return enough of the attempt to find its logs, which may be named after a batch id that was just learned."""
     batch_id = verdict.facts.get("batch_id", attempt.batch_id)
     paths = {key: getattr(attempt, key) for key in ("directory", "stdout_path", "stderr_path")}
     return Attempt(id=attempt.id, batch_id=batch_id, **paths)
 
 
 def _still_valid(attempts: Sequence[Attempt], judged: Mapping[int, Verdict]) -> dict[int, Verdict]:
-    """A verdict is dropped if dispatch or a user changed what it rests on while we were asking."""
+    """Drop the verdicts whose basis dispatch or a user changed during the poll."""
     basis = ("may_be_running", "submitted_at", "batch_id", "cancel_requested")
-    rows = (Attempt.objects.filter(id__in=ids).values_list("id", *basis) for ids in chunks(it.id for it in attempts))
+    rows = (Attempt.objects.filter(id__in=ids).values_list("id", *basis) for ids in chunks(row.id for row in attempts))
     current = {attempt_id: values for each in rows for attempt_id, *values in each}
     return {
         attempt.id: judged[attempt.id]
@@ -217,11 +225,11 @@ def _still_valid(attempts: Sequence[Attempt], judged: Mapping[int, Verdict]) -> 
     }
 
 
-def _carry_out(change: Change, judged: Mapping[int, Verdict]) -> None:
+def _apply_verdicts(change: Change, judged: Mapping[int, Verdict]) -> None:
     facts = {attempt_id: verdict.facts for attempt_id, verdict in judged.items() if verdict.facts}
     identified = [attempt_id for attempt_id, row in facts.items() if row.get("batch_id")]
     found_again = change.attempts(identified, state=AttemptState.READY)
-    # Being found was what they were urgent for.
+    # These were urgent only until their batch jobs were found.
     for attempt in change.attempts(identified, batch_id="", cancel_requested=False):
         facts[attempt.id].setdefault("urgent_since", None)
     change.update_attempts(facts)

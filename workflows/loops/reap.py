@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 
 # How long a network file system may take to show here what a compute node wrote.
 OUTPUT_GRACE = timedelta(seconds=60)
-# Of an attempt's many fields, those that collecting its outputs reads.
+# The fields of an attempt that collecting its outputs reads.
 NEEDED = [
     *("login_id", "storage_id", "directory", "stdout_path", "stderr_path", "batch_id", "exit_code", "reaping_since"),
     *("root", "reopened", "number", "waive_missing_outputs", "waive_checks", "redirected", "removed_since_backup"),
@@ -44,7 +44,7 @@ def run(ctx: PassContext) -> float | None:
 
 
 def _quiet(ctx: PassContext) -> QuerySet[Attempt]:
-    """The attempts whose batch jobs are confirmed gone and whose transfers have stopped."""
+    """Return the attempts whose batch jobs are confirmed gone and whose transfers have stopped."""
     return attempts_of(ctx).filter(~scheduling.has_unsettled_transfers("id")).exclude(may_be_running=True)
 
 
@@ -61,11 +61,11 @@ def _collect_outputs(ctx: PassContext) -> float | None:
 
 
 def _complete_removed(ctx: PassContext, attempts: Sequence[Attempt]) -> bool:
-    """Those that were blessed after a restore have nothing to collect. Returns whether there were any."""
+    """Complete attempts blessed after a restore, which have nothing to collect. Return whether there were any."""
     removed = [each for each in attempts if each.removed_since_backup]
-    told = results.kept([each.id for each in removed]) if removed else []
-    # A plug-in that was told nothing has to say whether it can do without.
-    ready = [each for each in removed if not plugins.of(each.workflow).takes_results or each.id in told]
+    with_results = results.kept([each.id for each in removed]) if removed else []
+    # If there are no stored results, the plug-in must decide whether it can do without.
+    ready = [each for each in removed if not plugins.of(each.workflow).takes_results or each.id in with_results]
     for workflow_id, group in by_workflow(ready):
         with writing(ctx, workflow_id) as change:
             ids = [each.id for each in group]
@@ -76,75 +76,75 @@ def _complete_removed(ctx: PassContext, attempts: Sequence[Attempt]) -> bool:
 
 
 def _collect(ctx: PassContext, attempts: Sequence[Attempt]) -> list[float]:
-    """Returns, for each attempt whose outputs cannot all be seen yet, when to look again."""
+    """Queue the attempts' outputs. Return a delay for each attempt whose outputs are not all visible yet."""
     inputs = defaultdict(set)
     staged = Transfer.objects.filter(attempt_id__in=[each.id for each in attempts], direction=Transfer.Direction.INPUT)
     for attempt_id, name in staged.values_list("attempt_id", "local"):
         inputs[attempt_id].add(name)
-    harvests = output_files.collect(ctx.login, attempts, inputs)
-    # A directory that seems to be empty may have been removed after the backup that the database is from.
-    claims.foreign(ctx.login, (each.root for each in attempts if each.id in harvests and harvests[each.id].lagging))
-    for _, group in by_workflow(each for each in attempts if each.id in harvests):
-        plugins.of(group[0].workflow).collect_outputs(ctx.login, group, harvests)
-    lacking = [each for each in attempts if each.id in harvests and harvests[each.id].is_explained_by_logs]
-    logs = dict(records.read_last_words(ctx.login, lacking))
-    found = {each.id: _problem(each, harvests[each.id], logs.get(each.id)) for each in attempts if each.id in harvests}
-    delays = [0.0] * (len(attempts) - len(harvests))
-    for workflow_id, group in by_workflow(each for each in attempts if each.id in harvests):
+    found = output_files.collect(ctx.login, attempts, inputs)
+    # A directory that seems empty may have been removed after a restored backup, so check the root's serial.
+    claims.foreign(ctx.login, (each.root for each in attempts if each.id in found and found[each.id].lagging))
+    for _, group in by_workflow(each for each in attempts if each.id in found):
+        plugins.of(group[0].workflow).collect_outputs(ctx.login, group, found)
+    lacking = [each for each in attempts if each.id in found and found[each.id].is_explained_by_logs]
+    logs = dict(records.read_log_tails(ctx.login, lacking))
+    problems = {each.id: _problem(each, found[each.id], logs.get(each.id)) for each in attempts if each.id in found}
+    delays = [0.0] * (len(attempts) - len(found))
+    for workflow_id, group in by_workflow(each for each in attempts if each.id in found):
         with writing(ctx, workflow_id) as change:
             still = {row.id for row in change.attempts([each.id for each in group], state=AttemptState.REAPING)}
             visible = []
             for attempt in (each for each in group if each.id in still):
                 since = attempt.reaping_since or change.now
-                # A person who blessed or resumed it has seen the directory, and may have changed it.
-                if harvests[attempt.id].lagging and not attempt.reopened and change.now - since < OUTPUT_GRACE:
+                # A person who blessed or resumed the attempt has seen the directory, and may have changed it.
+                if found[attempt.id].lagging and not attempt.reopened and change.now - since < OUTPUT_GRACE:
                     delays.append(patience(since, 0.2, 5))
                 else:
                     visible.append(attempt)
-            _queue_outputs(change, visible, harvests, found)
+            _queue_outputs(change, visible, found, problems)
     return delays
 
 
 def _queue_outputs(
     change: Change,
     attempts: Sequence[Attempt],
-    harvests: Mapping[int, output_files.FoundOutputs],
-    found: Mapping[int, Failure | None],
+    found: Mapping[int, output_files.FoundOutputs],
+    failures: Mapping[int, Failure | None],
 ) -> None:
-    problems = {each.id: problem for each in attempts if (problem := found[each.id])}
+    problems = {each.id: problem for each in attempts if (problem := failures[each.id])}
     packed = {}
     for attempt in attempts if plugins.of(change.workflow).takes_results else ():
         try:
-            packed[attempt.id] = results.pack(harvests[attempt.id].results)
+            packed[attempt.id] = results.pack(found[attempt.id].results)
         except Invalid as error:
             problems[attempt.id] = results.refusal(error)
     results.keep(packed)
     change.fail_each(problems)
     going = [attempt for attempt in attempts if attempt.id not in problems]
     ids = [attempt.id for attempt in going]
-    files = replacement.with_replaceable(change, going, [file for id in ids for file in harvests[id].files])
+    files = replacement.with_replaceable(change, going, [file for id in ids for file in found[id].files])
     if plugins.of(change.workflow).ordered_by_files:
-        reruns.note_found(change, going, {id: harvests[id].files for id in ids})
+        reruns.note_found(change, going, {id: found[id].files for id in ids})
         files = conflicts.with_contested(change, files)
     queue.forget(Transfer.Direction.OUTPUT, ids)
     queue.enqueue(Transfer.Direction.OUTPUT, files)
-    change.update_attempts({id: {"outputs_queued": True} for id in ids if harvests[id].files})
-    scheduling.complete(change, change.attempts(id for id in ids if not harvests[id].files))
+    change.update_attempts({id: {"outputs_queued": True} for id in ids if found[id].files})
+    scheduling.complete(change, change.attempts(id for id in ids if not found[id].files))
 
 
-def _problem(attempt: Attempt, harvest: output_files.FoundOutputs, words: records.LastWords | None) -> Failure | None:
-    words = words or records.LastWords()
-    if harvest.error:
-        return Problem.SWIF_OUTPUT_FAIL.value, harvest.error
-    if harvest.missing and not attempt.waive_missing_outputs:
-        code, details = Problem.SWIF_MISSING_OUTPUT.value, f"Not made: {output_files.some_of(harvest.missing)}"
+def _problem(attempt: Attempt, found: output_files.FoundOutputs, logs: records.LogTails | None) -> Failure | None:
+    logs = logs or records.LogTails()
+    if found.error:
+        return Problem.SWIF_OUTPUT_FAIL.value, found.error
+    if found.missing and not attempt.waive_missing_outputs:
+        code, details = Problem.SWIF_MISSING_OUTPUT.value, f"Not made: {output_files.some_of(found.missing)}"
         # A script may fail and still exit with 0. Then its log says why the files are missing.
-        logged_error = causes.telling_line(words.stderr, words.stdout, causes.Weight.ERROR)
+        logged_error = causes.telling_line(logs.stderr, logs.stdout, causes.Weight.ERROR)
         return code, details, causes.of_problem(code, logged_error or details)
-    if problem := checks.problem(attempt, harvest, words.stderr):
+    if problem := checks.problem(attempt, found, logs.stderr):
         return problem
     sources: dict[str, str] = {}
-    for file in harvest.files:
+    for file in found.files:
         if sources.setdefault(file.remote, file.local) != file.local:
             return Problem.SWIF_OUTPUT_FAIL.value, f"Two different outputs would both become {readable(file.remote)}"
     return None
@@ -171,11 +171,11 @@ def _remove_directories(ctx: PassContext) -> float | None:
 
 
 def _remove(login: Login, attempts: Sequence[Attempt], *, left: bool = False) -> tuple[list[Attempt], dict[int, str]]:
-    """Note the ends of the first attempts, and remove their directories. Returns them, and why any is still there."""
+    """Record the first attempts' ends in the ledger, and remove their directories. Return them, and any errors."""
     foreign = claims.foreign(login, (each.root for each in attempts))
     calls, ours = ledger.calls_to_end(login, [each for each in attempts if each.root not in foreign], left=left)
     kept = [each for each in attempts if each.root in foreign]
-    return ours + kept, cleanup.remove_directories(login, ours, calls) | {it.id: foreign[it.root] for it in kept}
+    return ours + kept, cleanup.remove_directories(login, ours, calls) | {each.id: foreign[each.root] for each in kept}
 
 
 def _remove_strays(ctx: PassContext) -> float | None:
@@ -201,7 +201,7 @@ def _remove_strays(ctx: PassContext) -> float | None:
 
 
 def _lost_attempts_may_run(login: Login) -> bool:
-    """They link to inputs that the database has no copies for."""
+    """Return whether attempts from before a restore may still need inputs that the database has no rows for."""
     sent = Attempt.objects.filter(login=login, submitted_at__lt=Installation.get().ids_skipped_at, cleaned=False)
     unsettled = sent.filter(state__in=[*LIVE_ATTEMPT, AttemptState.PROBLEM], cleanup_due=False)
     return unsettled.exists() or LostAttempt.objects.filter(login=login, removed=False).exists()
@@ -217,7 +217,7 @@ def _remove_copies(ctx: PassContext) -> float | None:
     pinned = Exists(Transfer.objects.filter(copy=OuterRef("id")))
     inputs = Input.objects.filter(source_key=OuterRef("file__source_key"), needed=True)
     needed = Exists(inputs.filter(job__workflow__owner=login.user))
-    # A newer version of its source has been staged, so no job will ask for this one again.
+    # A newer version of the source has been staged, so no job will ask for this copy again.
     outdated = Exists(
         StagedCopy.objects.filter(
             login=login, file__source_key=OuterRef("file__source_key"), file_id__gt=OuterRef("file_id")

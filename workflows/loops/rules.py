@@ -1,6 +1,6 @@
-"""The rules loop: show each new problem to the rules, and do what they say.
+"""The rules loop: match each new problem against the rules, and do what they say.
 
-It runs for each login, and not as a part of analysis, because a rule may need logs from a site that does not answer.
+It is a login's loop, and no part of analysis, because a rule may need logs from a site that does not answer.
 """
 
 import time
@@ -52,10 +52,10 @@ def _apply_rules(ctx: PassContext, workflow_id: int, attempts: Sequence[Attempt]
     texts = _read_results(ctx, attempts)
     matches = dict(_match_logs(ctx, [each for each in attempts if each.id in texts], in_force))
     with writing(ctx, workflow_id) as change:
-        # One that is no longer due at the same time was resolved, or its rules were changed, since we read it.
+        # If an attempt's due time has changed since it was read, it was resolved or its rules were changed.
         times = dict(waiting.filter(id__in=list(matches)).values_list("id", "rules_due_at"))
         cases = _cases([each for each in attempts if times.get(each.id) == each.rules_due_at], ctx.login.site_id)
-        _carry_out(change, [(case, _decide(case, in_force, matches[case.attempt.id])) for case in cases], texts)
+        _apply(change, [(case, _decide(case, in_force, matches[case.attempt.id])) for case in cases], texts)
 
 
 def _rules(workflow_id: int, site_id: int) -> QuerySet[Rule]:
@@ -63,7 +63,7 @@ def _rules(workflow_id: int, site_id: int) -> QuerySet[Rule]:
 
 
 def _read_results(ctx: PassContext, attempts: Sequence[Attempt]) -> dict[int, str]:
-    """Those that one reply has no room for are left out, for the next pass."""
+    """Return the plug-in's results by attempt id. Those that do not fit in one reply are left for the next pass."""
     silent = {each.id: "" for each in attempts if not plugins.of(each.workflow).takes_results or each.exit_code is None}
     return silent | results.read(ctx.login, [each for each in attempts if each.id not in silent])
 
@@ -75,7 +75,7 @@ def _decide(case: Case, in_force: Sequence[Rule], matched: set[int]) -> Decision
 def _match_logs(
     ctx: PassContext, attempts: Sequence[Attempt], in_force: Sequence[Rule]
 ) -> Iterator[tuple[int, set[int]]]:
-    """For as many of the attempts as one pass has time for, the ids of the rules whose patterns their logs match."""
+    """Yield the ids of the rules whose patterns match each attempt's logs, until the pass runs out of time."""
     patterned = [rule for rule in in_force if rule.log_matches]
     asking = {
         attempt.id: [rule for rule in patterned if rules.covers(rule, attempt.problem, attempt.exit_code)]
@@ -83,11 +83,11 @@ def _match_logs(
     }
     yield from ((attempt_id, set()) for attempt_id, asked in asking.items() if not asked)
     wanted = [attempt for attempt in attempts if asking[attempt.id]][:LOGS_PER_PASS]
-    logs = dict(records.read_last_words(ctx.login, [each for each in wanted if each.batch_id], LOG_BYTES))
+    logs = dict(records.read_log_tails(ctx.login, [each for each in wanted if each.batch_id], LOG_BYTES))
     started = time.thread_time()
     for attempt in wanted:
-        words = logs.get(attempt.id, records.LastWords())
-        raw = [attempt.details, words.stderr, words.stdout]
+        tails = logs.get(attempt.id, records.LogTails())
+        raw = [attempt.details, tails.stderr, tails.stdout]
         # A pattern may have been copied from a page, or from the log itself.
         texts = [*raw, *(shown for text in raw if (shown := causes.as_shown(text)) != text.removesuffix("\n"))]
         yield attempt.id, {rule.id for rule in filter(partial(_matches, ctx, attempt, texts), asking[attempt.id])}
@@ -113,7 +113,7 @@ def _matches(ctx: PassContext, attempt: Attempt, texts: Sequence[str], rule: Rul
 def _cases(attempts: Sequence[Attempt], site_id: int) -> list[Case]:
     job_ids = [attempt.job_id for attempt in attempts]
     site_jobs = SiteJob.objects.filter(job_id__in=job_ids).values("id", "job_id", "site_id", *resources.FIELDS)
-    # Those of this site come last, and so are the ones kept.
+    # This site's settings sort last, and so are the ones kept.
     settings = {row["job_id"]: row for row in sorted(site_jobs, key=lambda row: row["site_id"] == site_id)}
     history = defaultdict(list)
     earlier = Attempt.objects.filter(job_id__in=job_ids).values_list("job_id", "execution", "problem", "exit_code")
@@ -129,10 +129,10 @@ def _cases(attempts: Sequence[Attempt], site_id: int) -> list[Case]:
     ]
 
 
-def _carry_out(change: Change, decisions: Sequence[tuple[Case, Decision | None]], texts: Mapping[int, str]) -> None:
-    untaken = {case.attempt.id: case.attempt for case, decision in decisions if not (decision and decision.action)}
-    if retried := set(plugins.of(change.workflow).handle_failures(change, list(untaken.values()), texts)):
-        jobs.send_back(change, [untaken[id].job_id for id in retried], Resolution.RETRIED, "retried automatically")
+def _apply(change: Change, decisions: Sequence[tuple[Case, Decision | None]], texts: Mapping[int, str]) -> None:
+    unmatched = {case.attempt.id: case.attempt for case, decision in decisions if not (decision and decision.action)}
+    if retried := set(plugins.of(change.workflow).handle_failures(change, list(unmatched.values()), texts)):
+        jobs.send_back(change, [unmatched[id].job_id for id in retried], Resolution.RETRIED, "retried automatically")
         decisions = [(case, decision) for case, decision in decisions if case.attempt.id not in retried]
     facts: dict[int, dict[str, object]] = {}
     left: dict[str, None] = {}

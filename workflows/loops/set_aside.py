@@ -1,4 +1,4 @@
-"""Tells the owner and the operators of each workflow or attempt that a pass has set aside, or taken up again."""
+"""Reports to the owner and the operators each workflow or attempt that a pass has set aside, or resumed."""
 
 import logging
 
@@ -18,13 +18,13 @@ def report(ctx: PassContext) -> None:
     cured = dict.fromkeys(ctx.set_aside.tried_again() if ctx.is_complete else ())
     for row, failure in (ctx.set_aside.new | cured).items():
         try:
-            _tell(ctx, row, failure)
+            _report_row(ctx, row, failure)
         except Exception:
-            # It may trip over the same thing as the loop did.
+            # Reporting may hit the same bug as the loop did.
             log.exception("%s could not tell all about %s %s", ctx.lease, *row)
 
 
-def _tell(ctx: PassContext, row: Row, failure: Failure | None) -> None:
+def _report_row(ctx: PassContext, row: Row, failure: Failure | None) -> None:
     attempt = Attempt.objects.filter(id=row.id).only("workflow_id", "job_id").first() if row.kind == "attempt" else None
     workflow_id = attempt.workflow_id if attempt else row.id if row.kind == "workflow" else 0
     workflow = Workflow.objects.select_related("owner").filter(id=workflow_id).first()
@@ -40,10 +40,10 @@ def _tell(ctx: PassContext, row: Row, failure: Failure | None) -> None:
     if failure:
         notices.of_setting_aside(workflow, loop, failure.error)
         if loop == Loop.ANALYSIS:
-            # Places that were offered to it would stand empty.
+            # The slots that were offered to the workflow would otherwise stand empty.
             Allowance(workflow).store_demands()
         elif loop == Loop.SURVEY:
-            # Its jobs can start without that.
+            # The workflow's jobs can start without a survey.
             wake_each([Key(Loop.ANALYSIS, workflow.id, workflow.owner_id)])
     with changing(workflow.id, f"loop:{loop}") as change:
         change.record(f"it {what}", attempt.job_id if attempt else None, attempt.id if attempt else None)

@@ -1,6 +1,6 @@
-"""The sharing and staging loops: offer free places to the workflows whose turn it is, and wake only those.
+"""The sharing and staging loops: offer free slots to the workflows whose turn it is, and wake only those.
 
-The sharing loop does it for a site's max_active, and the staging loop for a login's limit on staging ahead.
+The sharing loop does this for a site's max_active, and the staging loop for a login's stage_ahead.
 """
 
 from collections import Counter
@@ -23,7 +23,7 @@ from workflows.scheduling.limits import Slots, active_at, ahead_at
 
 # After this long, the offer to a workflow whose analysis is failing goes to another.
 OFFER_LASTS = timedelta(seconds=5)
-# A place that was freed while the first demand was being committed has woken nobody.
+# A slot that was freed while the first demand was being committed has woken no loop.
 SECOND_LOOK_SECONDS = 2.0
 
 
@@ -59,7 +59,7 @@ def _wake_all(demands: QuerySet[Demand]) -> float | None:
 def _offer(ctx: PassContext, slots: Slots, demands: QuerySet[Demand], share: SiteShare | None = None) -> float | None:
     now, open_offers = timezone.now(), demands.filter(offered__gt=0)
     old = open_offers.filter(offered_at__lt=now - OFFER_LASTS)
-    # One that only waits for a worker keeps its offer. Waking more would make that wait longer.
+    # A workflow that only waits for a worker keeps its offer. Waking more would lengthen that wait.
     waking = Lease.objects.filter(
         ~TROUBLED, loop=Loop.ANALYSIS, scope=OuterRef("workflow_id"), priority=Priority.PROMPT
     )
@@ -77,9 +77,9 @@ def _offer(ctx: PassContext, slots: Slots, demands: QuerySet[Demand], share: Sit
 
 
 def _choose(slots: Slots, demands: QuerySet[Demand], share: SiteShare | None) -> Counter[tuple[int, int, int]]:
-    """Each place goes to the user who has the fewest for their weight, and then to such a workflow of theirs.
+    """Give each slot to the user with the fewest for their weight, and then to their workflow with the fewest.
 
-    Returns the places by the ids of a demand, its workflow and their owner.
+    Return the number of slots by the ids of the demand, its workflow and its owner.
     """
     last = share.last_served_id if share else 0
     rows = demands.values_list("id", "workflow_id", "owner_id", "wanted", "workflow__priority")

@@ -1,10 +1,10 @@
-"""The storage loop: share out the room in the storages and in the tape spool, by their quotas and their disks."""
+"""The storage loop: share out the space in the storages and the tape spool, within their quotas and disks."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from functools import partial
 
-from django.db.models import Exists, Max, OuterRef, Q, QuerySet
+from django.db.models import Exists, Max, OuterRef, Q
 from django.utils import timezone
 
 from sites.db.chunks import chunks
@@ -33,21 +33,19 @@ def run(ctx: PassContext) -> float | None:
     wanted = Spooled.objects.filter(state=Spooled.State.WANTED)
     user_ids = set(wanted.values_list("login__user_id", flat=True).distinct())
     if (user_ids or SPOOL in watched) and (home := Site.find_home()):
-        priorities = _running().filter(owner_id__in=user_ids).values_list("owner_id").annotate(Max("priority"))
-        # The tape loop finds out that its fault is gone only by reading.
+        priorities = (
+            Workflow.objects.running().filter(owner_id__in=user_ids).values_list("owner_id").annotate(Max("priority"))
+        )
+        # The tape loop learns that its fault is gone only by reading, so an expired block does not count.
         faulty = Q(loop=Loop.TRANSFER) | Q(loop=Loop.TAPE, blocked_until__gt=timezone.now())
-        held = _held(faulty, Spooled.objects.values_list("login_id", flat=True).distinct())
-        spool.share(ctx, home, {user_id: weight_of(priority) for user_id, priority in priorities}, held, _needed)
+        blocked = _blocked(faulty, Spooled.objects.values_list("login_id", flat=True).distinct())
+        spool.share(ctx, home, {user_id: weight_of(priority) for user_id, priority in priorities}, blocked, _needed)
     set_aside = [storage_quota.waiting(), wanted, Spooled.objects.filter(maybe_unused=True)]
     return soonest(0 if more else None, *map(backoff.next_retry, set_aside))
 
 
-def _held(faulty: Q, login_ids: Iterable[int]) -> set[int]:
+def _blocked(faulty: Q, login_ids: Iterable[int]) -> set[int]:
     return {login_id for ids in chunks(login_ids) for login_id in blocked_logins(faulty & Q(scope__in=ids))}
-
-
-def _running() -> QuerySet[Workflow]:
-    return Workflow.objects.filter(listed=True, archived=False, suspended=False)
 
 
 def _share_storage(ctx: PassContext, storage: Storage) -> None:
@@ -60,7 +58,7 @@ def _share_storage(ctx: PassContext, storage: Storage) -> None:
         else:
             backoff.report(ctx, None, f"the storage {storage}", error)
 
-    # With nothing that waits, there may still be copies to evict and a jam that is over.
+    # Even if nothing waits, there may be copies to evict or a jam to clear.
     attempt_ids = sorted(set(waiting.values_list("attempt_id", flat=True)) - aside) or [NO_ATTEMPT]
     backoff.isolating(attempt_ids, partial(_share_among, ctx, storage), set_aside)
 
@@ -71,7 +69,7 @@ def _share_among(ctx: PassContext, storage: Storage, attempt_ids: Sequence[int])
     rows = Attempt.objects.values_list(
         "id", "state", "login_id", "workflow_id", "workflow__owner_id", "workflow__priority"
     ).annotate(paused=Q(workflow__suspended=True) | Q(workflow__max_concurrent=0))
-    attempts = [it for ids in chunks({*attempt_ids, *dict(holders)}) for it in rows.filter(id__in=ids)]
+    attempts = [row for ids in chunks({*attempt_ids, *dict(holders)}) for row in rows.filter(id__in=ids)]
     _take_back_room(ctx, storage, [row[0] for row in attempts if row[-1] and row[1] in UNSUBMITTED])
     sharers = {
         attempt_id: Sharer(owner_id, workflow_id, weight_of(priority))
@@ -80,12 +78,12 @@ def _share_among(ctx: PassContext, storage: Storage, attempt_ids: Sequence[int])
     }
     failed = {id for id, state, *_ in attempts if state == AttemptState.PROBLEM and (id, OUTPUT) in holders}
     with_copies = StagedCopy.objects.filter(storage=storage).values_list("login_id", flat=True).distinct()
-    held = _held(Q(loop__in=[Loop.TRANSFER, Loop.REAP]), {*(row[2] for row in attempts), *with_copies})
-    storage_quota.share(ctx, storage, attempt_ids, sharers, failed, held)
+    blocked = _blocked(Q(loop__in=[Loop.TRANSFER, Loop.REAP]), {*(row[2] for row in attempts), *with_copies})
+    storage_quota.share(ctx, storage, attempt_ids, sharers, failed, blocked)
 
 
 def _take_back_room(ctx: PassContext, storage: Storage, paused: Collection[int]) -> None:
-    """From the attempts of suspended workflows, and from those that hold some while they wait for more."""
+    """Reclaim space from suspended workflows' attempts, and from attempts that keep some while waiting for more."""
     pins = Transfer.objects.filter(takes_room=True, storage=storage, direction=Transfer.Direction.INPUT)
     holders = set(pins.filter(state=Transfer.State.DONE).values_list("attempt_id", flat=True))
     waiting = set(storage_quota.waiting().filter(storage=storage).values_list("attempt_id", flat=True))
@@ -102,8 +100,8 @@ def _take_back_room(ctx: PassContext, storage: Storage, paused: Collection[int])
 
 
 def _needed(login: Login, source_key: str) -> Exists:
-    """By a job that can be expected to run through this login soon."""
-    workflows = _running().filter(owner_id=login.user_id).values_list("id", "login", "job_limit")
+    """Return whether a job that is likely to run through this login soon needs the file."""
+    workflows = Workflow.objects.running().filter(owner_id=login.user_id).values_list("id", "login", "job_limit")
     through = {name: places(login.user_id, name).get(login.site_id) for name in {row[1] for row in workflows}}
     ids = {id: limit for id, name, limit in workflows if (place := through[name]) and place.login == login}
     # A job limit is for a trial, which should not cost the reading of whole tapes.

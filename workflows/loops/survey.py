@@ -1,4 +1,4 @@
-"""The survey loop: find out, as their owner, where pending jobs' inputs lie, so that the scheduler can group them."""
+"""The survey loop: find out where pending jobs' inputs lie, so that the scheduler can group the jobs by their data."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -19,13 +19,13 @@ from workflows.scheduling import unblocked
 from workflows.state import summaries
 
 JOBS_PER_PASS = 2000
-# A file that so many of those need is staged once and stays, so it says nothing of which should run together.
+# A file that this many jobs need is staged once and stays, so it says nothing about which should run together.
 COMMON = JOBS_PER_PASS // 10
 
 
 def run(ctx: PassContext) -> float | None:
     login, more = ctx.login, False
-    running = Workflow.objects.listed().filter(owner_id=login.user_id, suspended=False, archived=False)
+    running = Workflow.objects.running().filter(owner_id=login.user_id)
     workflows = list(running.exclude(id__in=ctx.set_aside.ids("workflow")).select_related("site"))
     counts = summaries.count_all(workflow.id for workflow in workflows)
     for workflow in _with_unsurveyed(workflows, counts):
@@ -39,7 +39,7 @@ def run(ctx: PassContext) -> float | None:
 
 
 def _with_unsurveyed(workflows: Sequence[Workflow], counts: Mapping[int, summaries.Counts]) -> Iterator[Workflow]:
-    """A user may have thousands, so those in the same phase are asked about together."""
+    """Yield the workflows with unsurveyed jobs. A user may have thousands, so one query covers each phase."""
     by_phase: dict[int, dict[int, Workflow]] = defaultdict(dict)
     for workflow in (each for each in workflows if counts[each.id].progress[Progress.PENDING]):
         by_phase[counts[workflow.id].phase or 0][workflow.id] = workflow
@@ -47,10 +47,8 @@ def _with_unsurveyed(workflows: Sequence[Workflow], counts: Mapping[int, summari
         jobs = Job.objects.filter(
             workflow=OuterRef("id"), progress=Progress.PENDING, phase=phase, unmet=0, data_key=None
         )
-        for ids in chunks(alike):
-            yield from (
-                alike[id] for id in Workflow.objects.filter(Exists(jobs), id__in=ids).values_list("id", flat=True)
-            )
+        found = Workflow.objects.filter(Exists(jobs)).values_list("id", flat=True)
+        yield from (alike[id] for ids in chunks(alike) for id in found.filter(id__in=ids))
 
 
 def _survey(ctx: PassContext, workflow: Workflow, job_ids: list[int]) -> None:
@@ -61,9 +59,11 @@ def _survey(ctx: PassContext, workflow: Workflow, job_ids: list[int]) -> None:
     sharing = Counter(uri for uris in inputs.values() for uri in uris)
     found = versions.look(ctx.login, sharing, sources.PATIENCE_SECONDS)
     with writing(ctx, workflow.id) as change:
-        # With these numbers, one mount can read what jobs need that have yet to start.
+        # Numbering the tape files now lets one mount also read the inputs of jobs that have yet to start.
         queue.lock(workflow.owner_id)
-        versions.number(workflow.owner_id, {uri: it for uri, it in found.items() if on_tape(uri) and not it.error})
+        versions.number(
+            workflow.owner_id, {uri: each for uri, each in found.items() if on_tape(uri) and not each.error}
+        )
         update_rows(Job, {id: {"data_key": _costliest(inputs[id], found, sharing)} for id in job_ids})
         change.needs_analysis = True
 

@@ -1,16 +1,15 @@
-"""Jobs take up their lost attempts.
+"""Turns a job's lost attempts into attempts: at once, or when its plug-in has made and released the job again.
 
-One whose directory is still there is taken for an attempt whose reply from the batch system was lost, and the polling
-loop looks for it by name. One whose directory is gone ends as the ledger says. If that says nothing, a person has to.
+If the directory is still there, the attempt is treated as a submission whose reply was lost, and polling looks for it
+by name. If the directory is gone, the attempt ends as the ledger says. If the ledger is silent, a person decides.
 """
 
 import base64
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
-from typing import Any
 
-from django.db.models import Case, Exists, Max, OuterRef, Q, QuerySet, When
+from django.db.models import Max, Q, QuerySet
 
 from sites import batch
 from sites.db.bulk import delete_rows, insert_rows
@@ -20,19 +19,8 @@ from transfers import queue
 from transfers.models import Transfer
 from workflows import plugins, scheduling
 from workflows.actions import jobs as actions
-from workflows.models import (
-    SETTINGS,
-    Attempt,
-    AttemptState,
-    Job,
-    JobState,
-    LostAttempt,
-    Outcome,
-    Problem,
-    Resolution,
-    Workflow,
-)
-from workflows.models.choices import FINISHED_JOB, LIVE_ATTEMPT
+from workflows.models import SETTINGS, Attempt, Job, LostAttempt, Workflow
+from workflows.models.choices import FINISHED_JOB, LIVE_ATTEMPT, AttemptState, JobState, Outcome, Problem, Resolution
 from workflows.recovery import renumber
 from workflows.recovery.ledgers import key_by_name, token_of
 from workflows.scheduling.new_attempts import ask_for_inputs
@@ -48,11 +36,11 @@ FINISHED = "It was done or abandoned after the database's backup was made. Bless
 OUTDATED = (
     "It was done after the database's backup was made, but that may be out of date. Bless it, unless it is to run again"
 )
-# A job that is added later than this after a restore may well be meant as a new one.
+# A job that is added later than this after a restore is probably meant as a new one.
 SAME_JOB_WITHIN = timedelta(days=7)
 OVER = {"may_be_running": False, "urgent_since": None, "cancel_requested": False, "batch_reason": ""}
 
-# By job, the oldest first.
+# Lost attempts by job id, the oldest first.
 Lost = Mapping[int, Sequence[LostAttempt]]
 
 
@@ -61,21 +49,22 @@ def jobs_with_lost_attempts(workflow: Workflow) -> set[int]:
 
 
 def adopt_now(change: Change, job_ids: Collection[int]) -> None:
-    """Only a plug-in can release its jobs, so those that need a new attempt are left for `adopt_ready`."""
+    """Adopt these jobs' lost attempts. A job that its plug-in must first release is left for `adopt_ready`."""
     rows = change.workflow.lost_attempts.filter(job_id__in=job_ids)
     lost: dict[int, list[LostAttempt]] = defaultdict(list)
     for each in _in_order(rows):
         lost[each.job_id or 0].append(each)
     now, again, void = {}, [], []
     releases_jobs = plugins.of(change.workflow).releases_jobs
-    for job in _jobs(change, job_ids):
+    newer = _newer(jobs := list(_jobs(change, job_ids)), lost)
+    for job in jobs:
         latest, last = job.latest_attempt, lost[job.id][-1]
         if job.outcome == Outcome.SKIPPED and not job.superseded:
-            # Its plug-in may yet bring it back.
+            # The plug-in may yet revive the job.
             continue
         if job.superseded or (job.state in FINISHED_JOB and last.execution <= job.execution):
             void.append(job.id)
-        elif not releases_jobs or (latest and _can_go_on(job, latest, last)) or not _newer(job, lost[job.id]):
+        elif not releases_jobs or (latest and _can_reuse(job, latest, last)) or job.id not in newer:
             now[job.id] = lost[job.id]
         elif job.state != JobState.PENDING:
             again.append(job.id)
@@ -84,19 +73,19 @@ def adopt_now(change: Change, job_ids: Collection[int]) -> None:
     _close_attempts(change, {job_id: lost[job_id][0] for job_id in again})
 
 
-def _can_go_on(job: Job, latest: Attempt, last: LostAttempt) -> bool:
+def _can_reuse(job: Job, latest: Attempt, last: LostAttempt) -> bool:
     is_same = token_of(latest.batch_name) == token_of(last.batch_name)
     return job.state == JobState.ATTEMPTING and (latest.state in LIVE_ATTEMPT or is_same)
 
 
 def with_lost_attempts(attempts: Sequence[Attempt]) -> set[int]:
-    """The ids of their workflows that have any."""
+    """Return the ids of the attempts' workflows that have lost attempts."""
     rows = LostAttempt.objects.values_list("workflow_id", flat=True).distinct()
     return set(rows.filter(workflow_id__in={each.workflow_id for each in attempts}))
 
 
 def adopt_ready(change: Change, attempts: Sequence[Attempt]) -> bool:
-    """For attempts that are about to be submitted. Returns whether any has turned out to have been."""
+    """Adopt lost attempts in place of attempts that are about to be submitted. Return whether there were any."""
     still = {row.id for row in change.attempts([each.id for each in attempts], state=A.READY, submitted_at=None)}
     jobs = [each.job for each in attempts if each.id in still]
     identities, rows = plugins.of(change.workflow).job_identities(jobs), change.workflow.lost_attempts
@@ -116,7 +105,7 @@ def adopt_ready(change: Change, attempts: Sequence[Attempt]) -> bool:
 
 
 def outdate_followers(workflow: Workflow, job_id: int | None, part: str, since: datetime) -> None:
-    """The job began again at that time, so what followed it before then read what it made before."""
+    """Mark as outdated the lost attempts downstream of a job that began again at `since`, if they are older."""
     earlier = workflow.lost_attempts.filter(submitted_at__lt=since, outdated=False)
     if plugins.of(workflow).makes_jobs:
         earlier.filter(part__in=[part, ""]).update(outdated=True)
@@ -133,13 +122,13 @@ def pause(change: Change, why: str) -> None:
 
 
 def leave_to_a_person(change: Change, attempt_ids: Collection[int], details: str) -> None:
-    """Their directories are gone. No rule may retry them."""
+    """Fail attempts whose directories are gone, in such a way that no rule retries them."""
     if not attempt_ids:
         return
     rows = Attempt.objects.filter(id__in=attempt_ids).values_list("id", "started_at", "submitted_at")
     gone = OVER | {"waive_missing_outputs": True, "removed_since_backup": True}
     change.update_attempts({id: gone | {"started_at": started_at or sent_at} for id, started_at, sent_at in rows})
-    # One that was a problem at the time of the backup has been dealt with since.
+    # An attempt that was a problem at the time of the backup has been dealt with since.
     change.move_attempts(change.attempts(attempt_ids, state=A.PROBLEM), A.REAPING, FOUND)
     change.fail(change.attempts(attempt_ids), Problem.SWIF_SYSTEM_ERROR, details)
     change.update_attempts({attempt_id: {"rules_due_at": None} for attempt_id in attempt_ids})
@@ -152,40 +141,40 @@ def _in_order(rows: QuerySet[LostAttempt]) -> list[LostAttempt]:
     return sorted(found, key=lambda each: (each.submitted_at, each.attempt_id))
 
 
-def _jobs(change: Change, job_ids: Collection[int]) -> QuerySet[Any]:
-    ran = Exists(Attempt.objects.filter(job=OuterRef("id"), submitted_at__isnull=False))
-    jobs = change.workflow.jobs.filter(id__in=job_ids).select_related("latest_attempt")
-    # A job that was only skipped and brought back has a later execution than it had, and still has yet to run.
-    return jobs.annotate(least_execution=Case(When(ran, then="execution"), default=0))
+def _jobs(change: Change, job_ids: Collection[int]) -> QuerySet[Job]:
+    return change.workflow.jobs.filter(id__in=job_ids).select_related("latest_attempt")
 
 
-def _newer(job: Any, lost: Sequence[LostAttempt]) -> list[LostAttempt]:
-    """Without what a rollback has disowned, or the job's latest attempt came after. An attempt counts once."""
-    last = {token_of(each.batch_name): each for each in lost if each.execution >= job.least_execution}
-    latest = job.latest_attempt
-    if latest and latest.submitted_at:
-        own = token_of(latest.batch_name)
-        last = {token: each for token, each in last.items() if token == own or each.submitted_at > latest.submitted_at}
-    return sorted(last.values(), key=lambda each: (each.submitted_at, each.attempt_id))
+def _newer(jobs: Sequence[Job], lost: Lost) -> dict[int, list[LostAttempt]]:
+    """Return by job id the lost attempts, once each, that no rollback disowned and no known attempt came after."""
+    submitted = Attempt.objects.filter(job__in=jobs, submitted_at__isnull=False)
+    ran, found = set(submitted.values_list("job_id", flat=True)), {}
+    for job in jobs:
+        # A job that was only skipped and revived has a later execution, though it has never run.
+        least = job.execution if job.id in ran else 0
+        last = {token_of(each.batch_name): each for each in lost[job.id] if each.execution >= least}
+        if (latest := job.latest_attempt) and latest.submitted_at:
+            own = token_of(latest.batch_name)
+            last = {key: each for key, each in last.items() if key == own or each.submitted_at > latest.submitted_at}
+        if last:
+            found[job.id] = sorted(last.values(), key=lambda each: (each.submitted_at, each.attempt_id))
+    return found
 
 
 def _adopt(change: Change, lost: Lost) -> None:
-    """Each round gives each job its next attempt."""
-    waiting = {job.id: newer for job in _jobs(change, list(lost)) if (newer := _newer(job, lost[job.id]))}
+    """Adopt in rounds, each of which gives every job its next attempt."""
+    waiting = _newer(list(_jobs(change, list(lost))), lost)
     while waiting:
         step = {job_id: each.pop(0) for job_id, each in waiting.items()}
         waiting = {job_id: each for job_id, each in waiting.items() if each}
-        attempt_ids = _take_up(change, step)
-        _end(
-            change,
-            {attempt_ids[job_id]: each for job_id, each in step.items() if each.removed and job_id not in waiting},
-        )
+        attempt_ids = _make_latest(change, step)
+        _end(change, {attempt_ids[id]: each for id, each in step.items() if each.removed and id not in waiting})
     for ids in chunks(each.id for own in lost.values() for each in own):
         delete_rows(LostAttempt.objects.filter(id__in=ids))
 
 
-def _take_up(change: Change, lost: Mapping[int, LostAttempt]) -> dict[int, int]:
-    """Make each the latest attempt of its job. Returns the attempts' ids by job."""
+def _make_latest(change: Change, lost: Mapping[int, LostAttempt]) -> dict[int, int]:
+    """Make each lost attempt the latest of its job, and return the attempt ids by job id."""
     ids, facts, new, closing = {}, {}, {}, dict[int, LostAttempt]()
     jobs = list(_jobs(change, list(lost)).prefetch_related("site_jobs"))
     own_ids = _own_ids(change, jobs, lost)
@@ -197,9 +186,9 @@ def _take_up(change: Change, lost: Mapping[int, LostAttempt]) -> dict[int, int]:
         elif latest and (token_of(latest.batch_name) == token_of(each.batch_name) or _is_unsent(latest)):
             if job.id in own_ids and not latest.directory:
                 renumber.give_id(latest, own_ids[job.id])
-            ids[job.id], facts[latest.id] = latest.id, _values(change, job, each)
+            ids[job.id], facts[latest.id] = latest.id, _attempt_fields(change, job, each)
         else:
-            new[job.id] = _values(change, job, each) | {"number": job.attempt_count + 1, "direct": job.direct}
+            new[job.id] = _attempt_fields(change, job, each) | {"number": job.attempt_count + 1, "direct": job.direct}
             closing |= {job.id: each} if job.state != JobState.PENDING else {}
     _close_attempts(change, closing)
     for job_id, execution in Job.objects.filter(id__in=list(new)).values_list("id", "execution"):
@@ -212,7 +201,7 @@ def _take_up(change: Change, lost: Mapping[int, LostAttempt]) -> dict[int, int]:
     taken = [*facts, *started.values()]
     inputs = Transfer.objects.filter(attempt_id__in=taken, direction=Transfer.Direction.INPUT)
     ask_for_inputs(change, set(taken) - set(inputs.values_list("attempt_id", flat=True)))
-    # The transfers stay, cancelled, to tell the links to its inputs from its outputs.
+    # The cancelled transfers stay, so that the links to inputs are not taken for outputs.
     queue.cancel(change.workflow.owner_id, taken)
     change.move_attempts(change.attempts(taken, state=A.PREPARING), A.READY, FOUND)
     for login_id in {each.login_id for each in lost.values()}:
@@ -221,7 +210,7 @@ def _take_up(change: Change, lost: Mapping[int, LostAttempt]) -> dict[int, int]:
 
 
 def _own_ids(change: Change, jobs: Sequence[Job], lost: Mapping[int, LostAttempt]) -> dict[int, int]:
-    """By job, the ids that they had, where those are free and would keep the job's attempts in order."""
+    """Return the lost attempts' original ids by job id, where those are free and keep the job's attempts in order."""
     queue.lock(change.workflow.owner_id)
     wanted = {lost[job.id].attempt_id: job for job in jobs}
     taken = set(Attempt.objects.filter(id__in=list(wanted)).values_list("id", flat=True))
@@ -235,8 +224,8 @@ def _is_unsent(attempt: Attempt) -> bool:
     return attempt.state in LIVE_ATTEMPT and not attempt.submitted_at
 
 
-def _rebind(change: Change, facts: Mapping[int, Mapping[str, Any]]) -> None:
-    """Attempts that the database had come to stand for the lost ones."""
+def _rebind(change: Change, facts: Mapping[int, Mapping[str, object]]) -> None:
+    """Turn attempts that the database already has into the lost ones."""
     elsewhere = [row.id for row in change.attempts(facts) if row.login_id != facts[row.id]["login_id"]]
     queue.withdraw(change.workflow.owner_id, elsewhere)
     change.move_attempts(change.attempts(facts, state=A.DISPATCHED), A.READY, "it was submitted again after the backup")
@@ -246,19 +235,21 @@ def _rebind(change: Change, facts: Mapping[int, Mapping[str, Any]]) -> None:
 
 
 def _close_attempts(change: Change, following: Mapping[int, LostAttempt]) -> None:
-    """Make these jobs pending. Another attempt followed, so their latest was proven over."""
+    """Make these jobs pending. Another attempt followed, so their latest was proven to have ended."""
     if not following:
         return
     latest = change.latest_attempts(list(following))
     change.update_attempts({each.id: OVER for each in latest if each.may_be_running})
     live = {each.id: following[each.job_id] for each in latest if each.state in LIVE_ATTEMPT}
     details = "It ended after the database's backup was made, and the details are lost"
-    change.fail_each({id: (it.problem_before or Problem.SWIF_SYSTEM_ERROR.value, details) for id, it in live.items()})
+    change.fail_each(
+        {id: (next_one.problem_before or Problem.SWIF_SYSTEM_ERROR.value, details) for id, next_one in live.items()}
+    )
     change.update_attempts({id: {"exit_code": each.exit_code_before} for id, each in live.items()})
     actions.send_back(change, list(following), Resolution.RETRIED, "retried after the backup")
 
 
-def _values(change: Change, job: Job, lost: LostAttempt) -> dict[str, Any]:
+def _attempt_fields(change: Change, job: Job, lost: LostAttempt) -> dict[str, object]:
     site_job = min(job.site_jobs.all(), key=lambda each: each.site_id != lost.login.site_id)
     values = {name: getattr(site_job, name) for name in SETTINGS}
     values |= {"login_id": lost.login_id, "storage_id": lost.storage_id, "batch_name": lost.batch_name}
@@ -271,9 +262,9 @@ def _values(change: Change, job: Job, lost: LostAttempt) -> dict[str, Any]:
 
 
 def _end(change: Change, lost: Mapping[int, LostAttempt]) -> None:
-    """These attempts' directories are gone."""
+    """End the attempts, whose directories are gone, as the ledger says."""
     ends = {attempt_id: End.unpack(bytes(each.end)) for attempt_id, each in lost.items() if each.end}
-    change.update_attempts({attempt_id: OVER | _facts(end) for attempt_id, end in ends.items()})
+    change.update_attempts({attempt_id: OVER | _end_fields(end) for attempt_id, end in ends.items()})
     done = {attempt_id: end for attempt_id, end in ends.items() if end.how == End.DONE}
     abandoned = [attempt_id for attempt_id, end in ends.items() if end.how == End.ABANDONED]
     outdated = [attempt_id for attempt_id in done if lost[attempt_id].outdated]
@@ -287,15 +278,15 @@ def _end(change: Change, lost: Mapping[int, LostAttempt]) -> None:
         scheduling.complete(change, change.attempts(done, state=A.REAPING))
 
 
-def _facts(end: End) -> dict[str, Any]:
-    """Whoever may write in the logs can write an end, so only the fields that it should have are taken."""
-    facts: dict[str, Any] = {name: end.facts[name] for name in ledger.FACTS}
+def _end_fields(end: End) -> dict[str, object]:
+    """Return only the expected fields, since anyone who can write among the logs can write an end."""
+    facts: dict[str, object] = {name: end.facts[name] for name in ledger.FACTS}
     facts |= {name: datetime.fromtimestamp(end.times[name], UTC) for name in ledger.TIMES if name in end.times}
     return facts | ({"batch_state": batch.COMPLETED} if end.how == End.DONE and not end.blessed else {})
 
 
 def _restore_results(change: Change, ends: Mapping[int, End]) -> None:
-    """Bring them to where all their outputs have been delivered."""
+    """Bring the attempts to the point at which all their outputs have been delivered."""
     change.move_attempts(change.attempts(ends, state=A.READY), A.DISPATCHED, FOUND)
     change.move_attempts(change.attempts(ends, state__in=[A.DISPATCHED, A.PROBLEM]), A.REAPING, FOUND)
     queue.withdraw(change.workflow.owner_id, list(ends))

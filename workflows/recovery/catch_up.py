@@ -1,4 +1,4 @@
-"""One login compares the database with its site. It may be repeated, and killed at any line."""
+"""Compares the database with one login's site, and stores what it lacks. Safe to repeat, or to kill at any line."""
 
 import logging
 from collections.abc import Collection, Iterator
@@ -30,11 +30,13 @@ from workflows.workdir import ledger
 log = logging.getLogger(__name__)
 
 NAMES_SHOWN = 20
+# A job may have moved to any site after the backup, so all jobs wait this long for a site that has yet to answer.
+PATIENCE = timedelta(seconds=30)
 
 
 @dataclass
 class Outcome:
-    """Of one workflow: its jobs that were submitted and finished after the backup, by their ids or their keys."""
+    """One workflow's jobs that were submitted and finished after the backup, by their ids or their keys."""
 
     submitted: set[int | str] = field(default_factory=set)
     finished: set[int | str] = field(default_factory=set)
@@ -55,7 +57,7 @@ class Outcome:
 
 
 def catch_up(login: Login, write: Write = transaction.atomic) -> dict[Workflow, Outcome]:
-    """No transaction may be open."""
+    """Catch the login up, and return what was found in each workflow. No transaction may be open."""
     if not login.site.reachable_from_here:
         raise SiteFault(f"only {login.site.pinned_to} may reach it")
     roots = {storage.root_of(login) for storage in login.storages()}
@@ -72,22 +74,22 @@ def catch_up(login: Login, write: Write = transaction.atomic) -> dict[Workflow, 
         if not is_noticed:
             detection.record_restore()
             doubted_at = Installation.get().doubted_at
-        outcomes = _take_in(login, found, write)
+        outcomes = _adopt_all(login, found, write)
         since = known.serial.raised_at or login.created_at
         lost = ledger.of_other_workflows(login, roots, workflows, since)
         renumber.attempts(login, since, write)
         _set_aside_inputs(login, roots, write, remove=not lost and not any(each.unplaced for each in found))
-        _tell(login, outcomes, lost, doubted_at, write)
+        _report(login, outcomes, lost, doubted_at, write)
     with write():
         serials.caught_up(login, highest, doubted_at)
-        tell_other_logins(login)
+        _wake_other_logins(login)
         for loop in (Loop.POLLING, Loop.TRANSFER, Loop.REAP):
             wake(loop, login.id)
         retry(login.leases.exclude(block_reason=""))
     return outcomes
 
 
-def _take_in(login: Login, found: list[News], write: Write) -> dict[Workflow, Outcome]:
+def _adopt_all(login: Login, found: list[News], write: Write) -> dict[Workflow, Outcome]:
     outcomes: dict[Workflow, Outcome] = {}
     for news in found:
         submitted = {each.job_id or each.key for each in news.submitted}
@@ -106,7 +108,7 @@ def _take_in(login: Login, found: list[News], write: Write) -> dict[Workflow, Ou
 
 
 def _store(login: Login, news: News, write: Write) -> None:
-    """All or none, in place of what an earlier try stored."""
+    """Store the lost attempts in one transaction, in place of any that an earlier try stored."""
     stored = LostAttempt.objects.filter(workflow=news.workflow, login=login)
     if not (news.attempts or news.unplaced or stored.exists()):
         return
@@ -116,7 +118,7 @@ def _store(login: Login, news: News, write: Write) -> None:
             each.outdated = each.batch_name in outdated
         delete_rows(stored)
         for each in news.attempts:
-            # Some are large, and MariaDB limits a statement's size.
+            # Large rows are saved singly, since MariaDB limits a statement's size.
             if len(each.end) > 10_000:
                 each.save()
         LostAttempt.objects.bulk_create([each for each in news.attempts if each.pk is None], batch_size=100)
@@ -127,7 +129,7 @@ def _store(login: Login, news: News, write: Write) -> None:
 
 
 def _mark_removed(login: Login, write: Write) -> Iterator[tuple[Workflow, set[int]]]:
-    """For attempts whose ledger is missing. A directory goes only when its job is done, or abandoned."""
+    """Fail the attempts with neither a ledger nor a directory, which goes only when the job is done or abandoned."""
     states = [AttemptState.READY, AttemptState.DISPATCHED, AttemptState.REAPING]
     sent = Attempt.objects.filter(login=login, state__in=states, submitted_at__isnull=False, removed_since_backup=False)
     for ids in id_chunks(sent):
@@ -142,7 +144,7 @@ def _mark_removed(login: Login, write: Write) -> Iterator[tuple[Workflow, set[in
 
 
 def _set_aside_inputs(login: Login, roots: Collection[str], write: Write, *, remove: bool) -> None:
-    """What the lost database staged is removed once the attempts that it was for are over."""
+    """Have the inputs that the lost database staged removed, once the attempts that use them have ended."""
     for root in roots:
         paths = renumber.inputs(login, root, write)
         if remove and paths:
@@ -152,7 +154,7 @@ def _set_aside_inputs(login: Login, roots: Collection[str], write: Write, *, rem
                 insert_rows(Stray, [place | {"directory": path} for path in paths])
 
 
-def _tell(login: Login, outcomes: dict[Workflow, Outcome], lost: list[str], which: object, write: Write) -> None:
+def _report(login: Login, outcomes: dict[Workflow, Outcome], lost: list[str], which: object, write: Write) -> None:
     lines = []
     for workflow, outcome in outcomes.items():
         with suppress(NotFound), writing(write, workflow.id) as change:
@@ -172,10 +174,6 @@ def _tell(login: Login, outcomes: dict[Workflow, Outcome], lost: list[str], whic
             notices.of_restore(login, which, lines)
 
 
-# A job may have been moved to any site after the backup, so all wait this long for a site that has yet to answer.
-PATIENCE = timedelta(seconds=30)
-
-
 def _others(login: Login) -> QuerySet[Login]:
     return Login.objects.filter(user_id=login.user_id).exclude(id=login.id).exclude(method=REMOVED)
 
@@ -183,7 +181,10 @@ def _others(login: Login) -> QuerySet[Login]:
 def exclude_unconfirmed(
     login: Login, ready: QuerySet[Attempt], installation: Installation
 ) -> tuple[QuerySet[Attempt], bool]:
-    """Those of the attempts that cannot have run elsewhere, and whether others wait. These are told why."""
+    """Leave out the attempts that may have run at a site that has yet to catch up, and store why they wait.
+
+    Return the other attempts, and whether any wait.
+    """
     waits = False
     for other, standing in serials.unsafe_among(_others(login), installation):
         if not (since := standing.serial.awaited_since):
@@ -199,8 +200,8 @@ def exclude_unconfirmed(
     return ready, waits
 
 
-def tell_other_logins(login: Login) -> None:
-    """It has caught up. They may be waiting for that, or have to do the same."""
+def _wake_other_logins(login: Login) -> None:
+    """Wake the owner's other logins, which may be waiting for this one or have to catch up too."""
     for other in _others(login):
         if serials.standing(other).unsafe:
             serials.ask_to_compare(other)

@@ -1,4 +1,4 @@
-"""What is done once for a restore, whoever notices it first."""
+"""Detects a restore, and does what must be done once for the whole installation."""
 
 import logging
 from datetime import datetime
@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 Doubt = Installation.Doubt
 
 SOURCE = "recovery"
-# Far more ids than can have been given out. It grows with time, so that a second restore of one backup skips more.
+# Skip far more ids than can have been used. The skip grows with time, for a second restore of the same backup.
 LEAST_SKIP, SKIP_PER_SECOND = 10**7, 1000
 NOTICED = (
     "the database was restored from a backup, and the sites have gone on since."
@@ -26,7 +26,7 @@ NOTICED = (
 
 
 def at_start(*, first: bool) -> None:
-    """It reads SWIF_HOME and asks no site. `first` is whether the database has just been set up."""
+    """Check SWIF_HOME for signs of a restore, without asking any site. `first` means that the database is new."""
     upgraded, installation = not first and not Installation.objects.exists(), Installation.get()
     if first:
         Installation.objects.update(upgraded_at=None)
@@ -42,14 +42,14 @@ def at_start(*, first: bool) -> None:
 
 
 def already_recorded(lost_work_at: datetime | None) -> bool:
-    """Whether the restore that has lost work of that time was noticed before."""
+    """Return whether the restore that lost the work of that time has been recorded."""
     installation = Installation.get()
     noticed_at = installation.doubted_at if installation.doubt == Doubt.RESTORED else None
     return noticed_at is not None and (lost_work_at or noticed_at) <= noticed_at
 
 
 def record_restore() -> None:
-    """No transaction may be open."""
+    """Record the restore, and skip ids. No transaction may be open."""
     skip_ids()
     Installation.objects.update(doubt=Doubt.RESTORED, doubted_at=timezone.now())
     log.warning(NOTICED)
@@ -57,7 +57,7 @@ def record_restore() -> None:
 
 
 def skip_ids() -> None:
-    """Of the tables whose ids are in paths at the sites, and in users' hands. No transaction may be open."""
+    """Advance the id counters of the tables whose ids appear at sites or to users. No transaction may be open."""
     now = timezone.now()
     skip = LEAST_SKIP + int(SKIP_PER_SECOND * max((now - Installation.get().ids_skipped_at).total_seconds(), 0))
     for table in (model._meta.db_table for model in (Workflow, Job, Attempt, CatalogFile, Spooled, Login)):

@@ -1,10 +1,9 @@
-"""What a login's ledgers hold, and the database does not. Nothing here writes anything."""
+"""Finds what a login's ledgers contain and the database lacks. Nothing here writes anything."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from itertools import chain
-from typing import Any
 
 from sites.db.chunks import chunks
 from sites.db.fields import digest
@@ -26,28 +25,28 @@ OF_ATTEMPT = (
 
 @dataclass
 class News:
-    """Of one workflow at one login."""
+    """What the ledgers of one workflow at one login add to the database."""
 
     workflow: Workflow
     attempts: list[LostAttempt] = field(default_factory=list)
-    # Those of them that the database does not know to have been submitted.
+    # The attempts that the database does not know to have been submitted.
     submitted: list[LostAttempt] = field(default_factory=list)
-    # Those with which a job that was done began again.
+    # The attempts with which a done job began again.
     reruns: list[LostAttempt] = field(default_factory=list)
-    # Jobs that the database lacks, and that 0.1.0 noted too little of for them to be known again.
+    # The jobs that the database lacks, and that 0.1.0 recorded too little about to recognise.
     unplaced: set[int] = field(default_factory=set)
-    # The time of the latest of it, and whether there is some that no crash could have kept from the database.
+    # The time of the latest finding, and whether any finding proves a restore because no crash explains it.
     latest_at: datetime | None = None
     is_proof: bool = False
 
 
 def token_of(batch_name: str) -> str:
-    """What all of an attempt's batch jobs have in common."""
+    """Return the part of the name that all of an attempt's batch jobs share."""
     return batch_name[:-RENEWED_DIGITS]
 
 
 def key_by_name(job_slug: str) -> str:
-    """For an entry of 0.1.0. A plug-in's job has its place in its name."""
+    """Return a key for an entry that 0.1.0 wrote. The name of a plug-in's job identifies it."""
     return digest("name", job_slug)
 
 
@@ -55,7 +54,9 @@ def news(login: Login, workflows: Sequence[Workflow], last_active: datetime | No
     storages = {storage.id: storage for storage in login.storages()}
     roots = {storage.root_of(login) for storage in storages.values()}
     for some in chunks(workflows, 100):
-        paths = {workflow: {it for root in roots for it in ledger.paths_of(login, root, workflow)} for workflow in some}
+        paths = {
+            workflow: {path for root in roots for path in ledger.paths_of(login, root, workflow)} for workflow in some
+        }
         files = ledger.files(login, [path + end for path in chain(*paths.values()) for end in ("", ledger.ENDS)])
         for workflow, own in paths.items():
             if not files.keys().isdisjoint([*own, *(path + ledger.ENDS for path in own)]):
@@ -76,7 +77,7 @@ class _Reader:
     ) -> None:
         self.last_active = last_active
         self.login, self.workflow, self.storages = login, workflow, storages
-        rows: Any = Attempt.objects.filter(workflow=workflow).order_by("id").values_list(*OF_ATTEMPT, named=True)
+        rows = Attempt.objects.filter(workflow=workflow).order_by("id").values_list(*OF_ATTEMPT, named=True)
         self.known = {token_of(row.batch_name): row for row in rows.iterator()}
 
     def read(self, entries: Iterable[Entry], end_lines: Iterable[bytes]) -> News:
@@ -99,11 +100,11 @@ class _Reader:
         return found
 
     def _is_of_login(self, entry: Entry) -> bool:
-        """Two sites may keep their logs in one place."""
+        """Return whether the entry is this login's. Two sites may keep their logs in one place."""
         return entry.details.login_id == self.login.id if entry.details else entry.storage_id in self.storages
 
     def _is_open(self, entry: Entry) -> bool:
-        """Whether there may be more to know of it than the database does."""
+        """Return whether the ledger may know more about the attempt than the database does."""
         if (attempt := self.known.get(token_of(entry.batch_name))) is None:
             return True
         if attempt.state == AttemptState.DONE or attempt.cleanup_due or attempt.cleaned or attempt.removed_since_backup:
@@ -127,7 +128,7 @@ class _Reader:
 
     def _add(self, found: News, entry: Entry, end: End | None, jobs: Mapping[int, Job], *, removed: bool) -> None:
         attempt, details = self.known.get(token_of(entry.batch_name)), entry.details
-        # Dispatch commits an attempt's directory before it notes the attempt. One that has left has another login.
+        # Dispatch commits the directory before it writes the entry. An attempt that has moved has another login.
         unclaimed = attempt and attempt.login_id == self.login.id and not attempt.directory and not details
         if not attempt or unclaimed:
             # What an earlier restore has lost stays in the ledger.
@@ -161,6 +162,6 @@ class _Reader:
                 found.reruns.append(lost)
 
     def _is_of_job(self, entry: Entry, job: Job) -> bool:
-        """Its id may have been given out again before the restore was noticed."""
+        """Return whether the entry is this job's. The id may have been reused before the restore was noticed."""
         same_time = ledger.added_at(job) == (entry.details and entry.details.added_at)
         return same_time and job.workflow_id == self.workflow.id and slug(job.name) == entry.job_slug

@@ -1,6 +1,6 @@
-"""Ids that were given out before they were skipped may be in the names of files at a site already.
+"""Keeps ids that were given out before the counters were advanced from colliding with files at a site.
 
-Those are a lost database's files after a restore, and another installation's after a take-over.
+Such files are a lost database's after a restore, and another installation's after a take-over.
 """
 
 import re
@@ -32,7 +32,7 @@ def writing(write: Write, workflow_id: int) -> Iterator[Change]:
 
 
 def attempts(login: Login, since: datetime, write: Write) -> None:
-    """Give new ids to those that were made since then, and have nothing at a site yet."""
+    """Give new ids to the attempts that were created since then, and have nothing at a site yet."""
     made = {"created_at__gte": since, "created_at__lt": Installation.get().ids_skipped_at}
     unplaced = Attempt.objects.filter(login=login, directory="", cleanup_due=False, cleaned=False, **made)
     for workflow_id in set(unplaced.values_list("workflow_id", flat=True).distinct()):
@@ -45,7 +45,10 @@ def attempts(login: Login, since: datetime, write: Write) -> None:
 
 
 def give_id(attempt: Attempt, new: int | None) -> None:
-    """Or else the next one. It is its job's latest, and has no directory. Its workflow and owner are locked."""
+    """Give the `new` id, or the next free one, to a job's latest attempt, which must have no directory.
+
+    The workflow and its owner's transfers must be locked.
+    """
     old = attempt.id
     delete_rows(Attempt.objects.filter(id=old))
     attempt.pk = new
@@ -56,7 +59,7 @@ def give_id(attempt: Attempt, new: int | None) -> None:
 
 
 def inputs(login: Login, root: str, write: Write) -> list[str]:
-    """Have nothing staged over the copies that the database does not know of. Returns the paths of those."""
+    """Keep anything from being staged over the copies that the database does not know, and return their paths."""
     [names] = ask(login.shell(), [call("news", f"{root}/input")])
     numbers = {name: int(found[1]) for name in names if (found := re.fullmatch(r"([0-9]{1,18})(\.part)?", name))}
     under_way = Exists(Transfer.objects.filter(copy=OuterRef("id"), state=Transfer.State.ACTIVE))

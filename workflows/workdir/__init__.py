@@ -1,4 +1,4 @@
-"""An attempt's directory at its site: making it, the wrapper that runs in it, and what is read back from it.
+"""An attempt's directory at its site: how it is made, the wrapper that runs in it, and what is read back from it.
 
 $SWIF_DIR/jobs/<user>/<job>/<attempt>/   the job's working directory, unless the site has a scratch directory
     __swif_outfiles__                    the outputs that `swif2 output` added: LOCAL, REMOTE and where it was run
@@ -6,18 +6,18 @@ $SWIF_DIR/jobs/<user>/<job>/<attempt>/   the job's working directory, unless the
     .swif/bin/swif-container             runs a script in the job's image, if it has one
     .swif/run, .swif/command             the wrapper, and the user's command
     .swif/start, .swif/end               the wrapper's records; the first is also its lock
-    .swif/alive, .swif/stop              its heartbeat, and the word to end a job that the batch system has lost
-    .swif/inputs                         the staged copies that it needs
+    .swif/alive, .swif/stop              the heartbeat, and the request to stop a job that the batch system has lost
+    .swif/inputs                         the staged copies that the job needs
     .swif/setup                          runs the site's setup, if it has one
     .swif/manifest                       the outputs as the compute node saw them
-    .swif/launch, .swif/results          what a plug-in puts before the command, and what it is told afterwards
+    .swif/launch, .swif/results          a plug-in's launcher for the command, and the results for the plug-in
     .swif/checked                        the exit code of the job's check, which .swif/launch runs
     .swif/direct.*                       the state of an attempt that runs outside the batch system
-    .swif/peak                           the most memory and the CPU time that it was seen to use
+    .swif/peak                           the most memory and the CPU time that the job was seen to use
     .swif/terminated                     the wrapper was sent SIGTERM, so the exit code may not be the job's own
     .swif/events                         HTCondor's event log
-    .swif/batch.log                      what the batch system itself had to say
-$SWIF_DIR/.swif/news-<login>/<attempt>.start, .end   so that one listing finds every new record
+    .swif/batch.log                      the batch system's own messages
+$SWIF_DIR/.swif/news-<login>/<attempt>.start, .end   markers, so that one listing finds every new record
 """
 
 from sites.shells import Shell, library
@@ -28,5 +28,5 @@ def ask(shell: Shell, calls: list[str], timeout: float = 60, *, exact: bool = Fa
     return shell.ask(functions, calls, timeout, exact=exact) if calls else []
 
 
-def news_directory(root: str, login_id: int) -> str:
+def marker_directory(root: str, login_id: int) -> str:
     return f"{root}/.swif/news-{login_id}"

@@ -1,4 +1,4 @@
-# Runs a job's command, and its check if that has succeeded. checks.py sets the variables.
+# Runs a job's command, and then its check if the command succeeded. checks.py sets the variables.
 # shellcheck disable=SC2154
 
 # The wrapper signals the whole process group, and must wait for the command.
@@ -8,7 +8,7 @@ trap : USR1 USR2
 "$@" || exit
 [[ ! $signalled ]] || exit 0
 
-# All its words go to stderr, where they can be told from the command's.
+# The check's output goes to stderr, where it can be told from the command's.
 exec >&2
 echo "$begins"
 if [[ ! $contained ]]; then

@@ -1,4 +1,4 @@
-"""A job's check command and its outputs' least sizes: running the one, and the problems that both give."""
+"""Runs a job's check command, and turns a failed check or an output that is too small into a problem."""
 
 import shlex
 
@@ -14,25 +14,25 @@ NOT_RUN = "Its check did not run to its end"
 
 
 def launcher(job: Job) -> str:
-    """The text of .swif/launch."""
+    """Return the text of .swif/launch."""
     variables = {"check": job.check_command, "contained": "yes" * bool(job.image), "begins": BEGINS, "fails": FAILS}
     lines = [f"{name}={shlex.quote(value)}" for name, value in variables.items()]
     return "\n".join([*lines, without_comments(library("workflows.workdir", "check.sh"))])
 
 
-def problem(attempt: Attempt, harvest: FoundOutputs, stderr: str) -> Failure | None:
-    """One blessing waives both, so a failed check's problem names the small files too."""
+def problem(attempt: Attempt, found: FoundOutputs, stderr: str) -> Failure | None:
+    """Return the problem, if any. One blessing waives both kinds, so a failed check also names the small files."""
     if attempt.waive_checks:
         return None
-    small = f"Too small: {some_of(harvest.small)}" if harvest.small else ""
-    if not attempt.job.check_command or harvest.check_code == 0:
-        # Their cause is the same, however many there are.
+    small = f"Too small: {some_of(found.small)}" if found.small else ""
+    if not attempt.job.check_command or found.check_code == 0:
+        # The cause is the same however many files are too small.
         code = Problem.SWIF_SMALL_OUTPUT.value
-        return (code, small, causes.of_problem(code, f"Too small: {harvest.small[0]}")) if small else None
+        return (code, small, causes.of_problem(code, f"Too small: {found.small[0]}")) if small else None
     details = NOT_RUN
-    if harvest.check_code is not None:
-        words = stderr.rpartition(f"{BEGINS}\n")[2].partition(FAILS)[0]
-        line = causes.telling_line(words, "") or words.strip().rpartition("\n")[2][: causes.LONGEST_LINE]
-        details = f"Its check failed with code {harvest.check_code}{line and f': {line}'}"
+    if found.check_code is not None:
+        output = stderr.rpartition(f"{BEGINS}\n")[2].partition(FAILS)[0]
+        line = causes.telling_line(output, "") or output.strip().rpartition("\n")[2][: causes.LONGEST_LINE]
+        details = f"Its check failed with code {found.check_code}{line and f': {line}'}"
     code = Problem.SWIF_CHECK_FAIL.value
     return code, details + (small and f". {small}"), causes.of_problem(code, details)

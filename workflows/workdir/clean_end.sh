@@ -1,7 +1,7 @@
-# What the wrapper can prove of how its command ended, so that the batch system need not be asked.
+# Lets the wrapper prove how its command ended, so that the batch system need not be asked.
 # shellcheck disable=SC2154
 
-# Before the command starts.
+# Records the node's processes and its count of out-of-memory kills, before the command starts.
 note_the_node() {
     local process
     count_oom_kills
@@ -10,7 +10,7 @@ note_the_node() {
     for process in /proc/[0-9]*; do earlier_processes[$process]=yes; done
 }
 
-# The kernel's count for the whole node includes those in the job's cgroup, of either version and wherever it is mounted.
+# The count is the whole node's, so it covers the job's cgroup, of either version and wherever it is mounted.
 count_oom_kills() {
     local counters=''
     read -rN 100000 counters 2>/dev/null </proc/vmstat
@@ -18,23 +18,23 @@ count_oom_kills() {
     [[ ! $counters =~ oom_kill\ ([0-9]+) ]] || oom_kills=${BASH_REMATCH[1]}
 }
 
-# ended_wholly PID: whether nothing is left of the command, whose id was also its process group's.
+# ended_wholly PID: succeeds if no process is left of the command, whose id is also its process group's.
 ended_wholly() {
-    # Steps may run on other nodes, and Slurm may preempt them without a signal to us. An empty peak tells of srun.
+    # Steps on other nodes may be preempted without a signal to us. An empty peak file shows that srun was used.
     [[ ${SLURM_JOB_NUM_NODES:-1} == 1 && (! -e $directory/.swif/peak || -s $directory/.swif/peak) ]] &&
         ! has_left_a_process "$1"
 }
 
-# Whether neither the kernel nor Slurm has begun to end the job.
+# Succeeds if neither the kernel nor Slurm has begun to end the job.
 was_undisturbed() {
     local said=''
     count_oom_kills
-    # Slurm writes there before it signals the job's processes, one by one.
+    # Slurm writes to this log before it signals the job's processes, one by one.
     [[ ! -s $directory/.swif/batch.log ]] || read -rN 100000 said <"$directory/.swif/batch.log"
     [[ $oom_kills && $oom_kills == "$oom_kills_before" && $said != *"*** JOB "* && $said != *xceeded* ]]
 }
 
-# has_left_a_process GROUP: one that has left the process group still has the job's variables. A zombie does no more.
+# has_left_a_process GROUP: a process that left the group still has the job's variables. Zombies do not count.
 has_left_a_process() {
     local process line facts variables
     for process in /proc/[0-9]*; do
@@ -45,7 +45,7 @@ has_left_a_process() {
         facts=(${line##*) })
         [[ $line && ${facts[0]} != [ZX] ]] || continue
         [[ ${facts[2]} != "$1" ]] || return 0
-        # Reading variables is slow, and the first of those that were left has been adopted by an older process.
+        # Reading variables is slow, so read only those of orphans, which an older process has adopted.
         [[ ${earlier_processes[/proc/${facts[1]}]} || ! -d /proc/${facts[1]} ]] || continue
         read -rN 1000000 variables 2>/dev/null <"$process/environ"
         [[ "$variables." != *SWIF_JOB_ATTEMPT_ID="$SWIF_JOB_ATTEMPT_ID"[!0-9]* ]] || return 0

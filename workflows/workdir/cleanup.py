@@ -1,53 +1,52 @@
-"""Removing attempts' directories and staged inputs. Nothing outside a root is touched, and no link followed."""
+"""Removes attempts' directories and staged inputs. Nothing outside a root is touched, and no link is followed."""
 
 import posixpath
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from sites.models import Login
 from sites.shells import call, last_line
 from transfers.models import NO_ATTEMPT, StagedCopy
 from workflows.models import Attempt, Stray
-from workflows.workdir import ask, news_directory
+from workflows.workdir import ask, marker_directory
 
 
 def remove_directories(login: Login, attempts: Sequence[Attempt], first: Sequence[str] = ()) -> dict[int, str]:
-    """Returns, by attempt, why a directory is still there. `first` are calls to make before, in the same round trip."""
-    if not (made := {attempt.directory: attempt for attempt in attempts if attempt.directory}):
-        return {}
-    calls = list(first)
+    """Return the errors by attempt id. The calls in `first` are made beforehand, in the same round trip."""
+    made = {attempt.directory: attempt for attempt in attempts if attempt.directory}
+    paths = []
     for attempt in made.values():
-        # After a restore, it may be named after another id than the attempt's.
-        marker = f"{news_directory(attempt.root, attempt.login_id)}/{posixpath.basename(attempt.directory)}"
-        calls += [_doom(attempt.root, path) for path in (attempt.directory, f"{marker}.start", f"{marker}.end")]
-    job_directories = {posixpath.dirname(directory) for directory in made}
-    user_directories = {posixpath.dirname(directory) for directory in job_directories}
-    failures = ask(login.shell(), [*calls, "remove", call("remove_if_empty", *job_directories, *user_directories)])
-    return {made[path].id: last_line(error) for path, error in failures if path in made}
+        # After a restore, the markers may be named after another id than the attempt's.
+        marker = f"{marker_directory(attempt.root, attempt.login_id)}/{posixpath.basename(attempt.directory)}"
+        paths += [(attempt.root, path) for path in (attempt.directory, f"{marker}.start", f"{marker}.end")]
+    errors = _remove(login, paths, _two_levels_above(made), first)
+    return {made[path].id: error for path, error in errors.items() if path in made}
 
 
 def remove_copies(login: Login, copies: Sequence[StagedCopy]) -> dict[str, str]:
-    """Returns, by path, why a copy is still there."""
-    calls = [_doom(copy.root, path) for copy in copies for path in (copy.path, copy.partial)]
-    failures = ask(login.shell(), [*calls, "remove"])
-    return {path: last_line(error) for path, error in failures}
+    return _remove(login, [(copy.root, path) for copy in copies for path in (copy.path, copy.partial)])
 
 
 def remove_strays(login: Login, strays: Sequence[Stray]) -> dict[str, str]:
-    """For those whose attempts are gone, or that have none. Returns, by path, why one is still there."""
-    jobs = {posixpath.dirname(each.directory) for each in strays if each.attempt_id != NO_ATTEMPT}
-    tidying = [call("remove_if_empty", *jobs, *map(posixpath.dirname, jobs))] if jobs else []
-    calls = [*(_doom(each.root, each.directory) for each in strays), "remove", *tidying] if strays else []
-    return {path: last_line(error) for path, error in ask(login.shell(), calls)}
+    parents = _two_levels_above(each.directory for each in strays if each.attempt_id != NO_ATTEMPT)
+    return _remove(login, [(each.root, each.directory) for each in strays], parents)
 
 
 def remove_below(login: Login, directories: Sequence[tuple[str, str]]) -> set[str]:
-    """Each is a root, and a directory below it. Returns those that are still there."""
-    if not directories:
-        return set()
-    parents = {posixpath.dirname(path) for _, path in directories}
-    calls = [*(_doom(*each) for each in directories), "remove", call("remove_if_empty", *parents)]
-    return {path for path, _ in ask(login.shell(), calls)}
+    """Remove directories, each given with its root first, and return those that are still there."""
+    return set(_remove(login, directories, {posixpath.dirname(path) for _, path in directories}))
 
 
-def _doom(root: str, path: str) -> str:
-    return call("doom", root, posixpath.relpath(path, root))
+def _two_levels_above(directories: Iterable[str]) -> list[str]:
+    jobs = set(map(posixpath.dirname, directories))
+    return [*jobs, *set(map(posixpath.dirname, jobs))]
+
+
+def _remove(
+    login: Login, paths: Sequence[tuple[str, str]], if_empty: Collection[str] = (), first: Sequence[str] = ()
+) -> dict[str, str]:
+    """Remove paths, each given with its root first, and then `if_empty`. Return the errors by path."""
+    if not paths:
+        return {}
+    calls = [*first, *(call("mark_for_removal", root, posixpath.relpath(path, root)) for root, path in paths), "remove"]
+    calls += [call("remove_if_empty", *if_empty)] if if_empty else []
+    return {path: last_line(error) for path, error in ask(login.shell(), calls)}

@@ -1,9 +1,9 @@
-# What the loops do in attempts' directories. The Python files beside this one build the calls.
+# The functions that the loops call in attempts' directories. The Python files beside this one build the calls.
 
 # The start record of an attempt whose batch job has been kept from ever running.
 SEAL="never started"
 
-# make_directories DIRECTORY...: all in one go. What fails is tried again, and reported, by `prepare`.
+# make_directories DIRECTORY...: one process for all. `prepare` retries and reports any that fail.
 make_directories() {
     mkdir -p -- "$@" 2>/dev/null
 }
@@ -14,7 +14,7 @@ stamp() {
 }
 
 # prepare ATTEMPT DIRECTORY BATCH_NAME VARIABLES COMMAND DIRECTORY_COUNT DIRECTORY... [TARGET LINK]...
-# It also writes $files, which holds paths and texts in turn.
+# Also writes $files, an array of alternating paths and texts.
 prepare() {
     # Only a failure costs a subshell, to catch its message.
     local error
@@ -48,7 +48,7 @@ write_directory() {
         printf %s "$helper" >"$directory/.swif/swif2" &&
         printf %s "$helper" >"$directory/.swif/bin/swif2" &&
         printf '#!/bin/bash\n%s\n%s' "$variables" "$wrapper" >"$directory/.swif/run" || return
-    # The batch job that was sealed out has another name than the one that is there now, so it still cannot run.
+    # The sealed-out batch job has a different name from the one just written, so it still cannot run.
     if [[ $start == "$SEAL" ]]; then
         [[ ! -e $directory/.swif/direct.end ]] || rm -f -- "$directory"/.swif/direct{,.*}
         rm -f -- "$directory/.swif/start" || return
@@ -57,7 +57,7 @@ write_directory() {
     : >>"$directory/.swif/batch.log"
 }
 
-# try_writing ATTEMPT LOG...: a Unix user's disk quota shows in nothing but a write. It spares a batch job that is in vain.
+# try_writing ATTEMPT LOG...: only a write reveals a Unix disk quota. This avoids submitting a job in vain.
 try_writing() {
     local log error probe
     for log in "${@:2}"; do
@@ -68,17 +68,17 @@ try_writing() {
     done
 }
 
-# make_executable FILE...: one that is not there has been reported by `prepare`.
+# make_executable FILE...: `prepare` has already reported any missing file.
 make_executable() {
     chmod +x -- "$@" 2>/dev/null
 }
 
-# append FILE TEXT: a job whose logs go elsewhere must run even if this cannot be written.
+# append FILE TEXT: a failure is ignored, since a job whose logs go elsewhere must still run.
 append() {
     { [[ -d ${1%/*} ]] || mkdir -p -- "${1%/*}"; } 2>/dev/null && [[ ! -L $1 ]] && printf %s "$2" 2>/dev/null >>"$1"
 }
 
-# news DIRECTORY
+# news DIRECTORY: replies with the names in it.
 news() {
     local files
     shopt -s nullglob
@@ -98,10 +98,10 @@ records() {
 # seal ATTEMPT DIRECTORY: takes the wrapper's lock, and replies if no batch job had, with the error if it failed.
 seal() {
     local start='' error=''
-    # Without its name the directory has been emptied, perhaps by the job.
+    # A missing name file means that the directory was emptied, perhaps by the job.
     [[ -s $2/.swif/name ]] || return 0
     if ! write_seal "$2" 2>/dev/null && [[ ! -e $2/.swif/start ]]; then
-        # On a full disk, files that are written anew before a submission make room for it.
+        # On a full disk, make space by removing files that the next submission writes again.
         rm -f -- "$2"/.swif/{run,swif2,bin/swif2}
         error=$(write_seal "$2" 2>&1)
     fi
@@ -116,7 +116,7 @@ write_seal() {
     { echo "$SEAL" || ! rm -f -- "$1/.swif/start"; } >"$1/.swif/start"
 }
 
-# take_heartbeat ATTEMPT DIRECTORY STOP: replies if there has been one since the last call. No two clocks must agree.
+# take_heartbeat ATTEMPT DIRECTORY STOP: replies if there was a heartbeat since the last call. It needs no clock.
 take_heartbeat() {
     [[ -z $3 ]] || : 2>/dev/null >"$2/.swif/stop"
     [[ -e $2/.swif/alive ]] || return 0
@@ -124,9 +124,9 @@ take_heartbeat() {
     reply "$1"
 }
 
-# last_words ATTEMPT DIRECTORY STDERR STDOUT BYTES
+# log_tails ATTEMPT DIRECTORY STDERR STDOUT BYTES
 # Adds the batch system's messages to STDERR, once, and replies with the ends of all three.
-last_words() {
+log_tails() {
     local log=$2/.swif/batch.log
     if [[ -s $log && ! -e $log.told && (-f $3 || ! -e $3) ]] && ! is_planted "$3"; then
         tail -c 65536 -- "$log" >>"$3" && : >"$log.told"
@@ -169,14 +169,14 @@ outputs() {
 # results ATTEMPT DIRECTORY BYTES: once the reply is long, the remaining attempts are left for another pass.
 results() {
     local text=''
-    ((${told:=0} < 20000000)) || return 0
+    ((${sent:=0} < 20000000)) || return 0
     [[ ! -f $2/.swif/results || ! -s $2/.swif/results ]] || text=$(head -c "$3" -- "$2/.swif/results" | tr -d '\0')
     reply "$1" "$text"
-    told=$((told + ${#text}))
+    sent=$((sent + ${#text}))
 }
 
-# doom ROOT PATH: marks ROOT/PATH for `remove`, unless a symbolic link lies on the way to it.
-doom() {
+# mark_for_removal ROOT PATH: marks ROOT/PATH for `remove`, unless the path leads through a symbolic link.
+mark_for_removal() {
     local parent=$1/${2%/*}
     while [[ $parent != "$1" ]]; do
         if [[ -L $parent ]]; then
@@ -186,20 +186,20 @@ doom() {
         fi
         parent=${parent%/*}
     done
-    doomed+=("$1/$2")
+    marked+=("$1/$2")
 }
 
-# remove: replies with what could not be removed.
+# remove: removes the marked paths, and replies with each that is left, and why.
 remove() {
-    local path error first share=$((${#doomed[@]} / 4 + 30)) removers=() failed=''
-    # Removing is mostly waiting for the file system, so a long list is shared out.
-    for ((first = 0; first < ${#doomed[@]}; first += share)); do
-        rm -rf --one-file-system -- "${doomed[@]:first:share}" 2>/dev/null &
+    local path error first share=$((${#marked[@]} / 4 + 30)) removers=() failed=''
+    # Removing is mostly waiting for the file system, so a long list is split among several processes.
+    for ((first = 0; first < ${#marked[@]}; first += share)); do
+        rm -rf --one-file-system -- "${marked[@]:first:share}" 2>/dev/null &
         removers+=($!)
     done
     for first in "${removers[@]}"; do wait "$first" || failed=yes; done
     [[ $failed ]] || return 0
-    for path in "${doomed[@]}"; do
+    for path in "${marked[@]}"; do
         # A job may have made its own directories read-only.
         [[ -L $path || ! -d $path ]] || find "$path" -xdev -type d ! -perm -u=rwx -exec chmod u+rwx {} \;
         error=$(rm -rf --one-file-system -- "$path" 2>&1) || reply "$path" "$error"

@@ -1,10 +1,10 @@
 """A workflow's ledger: two hidden files among its logs, from which a restored database learns what was done since.
 
-One has an entry for each attempt, written before that is submitted. The other has its end, written before its
-directory is removed. Dispatch writes the first and reap the second, so no two append to one file.
+One has an entry for each attempt, written before submission. The other has the attempt's end, written before its
+directory is removed. Dispatch writes the first and reap the second, so no two loops append to one file.
 
-An entry is a line of five words, which is all that 0.1.0 wrote and reads, and then a plus sign and a JSON object.
-An end is the batch job's name and a packed `End`. Anything else is passed over, as a full disk may leave half a line.
+An entry is a line of five words, which is all that 0.1.0 wrote and reads, and then a line of "+" and a JSON object. An
+end is the batch job's name and a packed `End`. Other lines are skipped, as a full disk may leave half a line.
 """
 
 import base64
@@ -17,7 +17,6 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
-from typing import Any
 
 from django.db.models.functions import Length
 from django.utils import timezone
@@ -37,12 +36,12 @@ END = re.compile(rb"([\w.+-]{1,100}) ([A-Za-z0-9+/=]+)")
 NAME = re.compile(r"\.ledger-\d+-(\d{1,10})")
 ENDS = ".ends"
 PIECE_BYTES = 4 * 2**20
-# One pass notes about this much of the attempts' results and outputs.
+# One pass records about this much of the attempts' results and outputs.
 END_BYTES_PER_PASS = 10 * 10**6
 # The fields that an end keeps, of the attempt and of its transfers.
 FACTS, TIMES = ("batch_id", "exit_code", "nodes", "cpu_secs", "max_rss_bytes"), ("started_at", "ended_at")
 OF_OUTPUT = ("local", "remote", "escaped", "size", "checksum")
-# What `calls_to_end` reads of an attempt.
+# The fields of an attempt that `calls_to_end` reads.
 NEEDED = [
     *(*FACTS, *TIMES, "root", "batch_name", "state", "blessed", "submitted_at", "job__state", "job__superseded"),
     *("workflow__name", "workflow__created_at", "workflow__deleted"),
@@ -53,12 +52,12 @@ NEEDED = [
 class Details:
     at: float
     login_id: int
-    # Of its job. See Plugin.job_identities for the last two.
+    # These four describe the job. See Plugin.job_identities for `part` and `key`.
     added_at: float | None
     execution: int
     part: str
     key: str
-    # Of the job's attempt before it.
+    # These describe the job's previous attempt.
     state_before: str = ""
     problem_before: str = ""
     exit_code_before: int | None = None
@@ -89,9 +88,9 @@ class End:
     # Fields of the attempt: plain ones, and times in seconds.
     facts: dict[str, str | float | None] = field(default_factory=dict)
     times: dict[str, float] = field(default_factory=dict)
-    # Each has the fields OF_OUTPUT of its transfer.
+    # Each has the fields OF_OUTPUT of an output's transfer.
     outputs: list[list[str | int]] = field(default_factory=list)
-    # What it told its plug-in: a row of Results, in base64.
+    # The attempt's Results row, in base64.
     results: str = ""
 
     def pack(self) -> bytes:
@@ -109,7 +108,7 @@ def path_of(login: Login, root: str, workflow: Workflow) -> str:
 
 
 def paths_of(login: Login, root: str, workflow: Workflow) -> list[str]:
-    """It is kept twice, since users delete logs, and centres purge roots."""
+    """Return the ledger's paths. It is kept twice, since users delete logs, and centres purge roots."""
     among_logs = path_of(login, root, workflow)
     return [among_logs, f"{root}/.swif/ledgers/{posixpath.basename(among_logs)}"]
 
@@ -119,40 +118,45 @@ def added_at(job: Job) -> float | None:
 
 
 def calls_to_note(login: Login, attempts: Sequence[Attempt]) -> list[str]:
-    """For attempts that are about to be submitted."""
+    """Return the shell calls that add entries for attempts that are about to be submitted."""
     if not attempts:
         return []
     now, lines, identities = timezone.now().timestamp(), defaultdict(list), dict[int, tuple[str, str]]()
     for workflow in {each.workflow for each in attempts}:
-        identities |= plugins.of(workflow).job_identities([it.job for it in attempts if it.workflow_id == workflow.id])
+        identities |= plugins.of(workflow).job_identities(
+            [each.job for each in attempts if each.workflow_id == workflow.id]
+        )
     earlier = Attempt.objects.filter(job_id__in=[each.job_id for each in attempts if each.number > 1])
     before = {row[:2]: row[2:] for row in earlier.values_list("job_id", "number", "state", "problem", "exit_code")}
-    for it in attempts:
-        (part, key), last = identities[it.job_id], before.get((it.job_id, it.number - 1), ("", "", None))
-        details = Details(now, login.id, added_at(it.job), it.execution, part, key, *last)
-        words = f"{int(now)} {it.job_id} {posixpath.basename(it.directory)} {it.storage_id} {it.batch_name}"
-        for path in paths_of(login, it.root, it.workflow):
+    for each in attempts:
+        (part, key), last = identities[each.job_id], before.get((each.job_id, each.number - 1), ("", "", None))
+        details = Details(now, login.id, added_at(each.job), each.execution, part, key, *last)
+        words = f"{int(now)} {each.job_id} {posixpath.basename(each.directory)} {each.storage_id} {each.batch_name}"
+        for path in paths_of(login, each.root, each.workflow):
             lines[path].append(f"{words}\n+{json.dumps(vars(details))}\n")
     return _calls(login, attempts, lines)
 
 
 def calls_to_end(login: Login, attempts: Sequence[Attempt], *, left: bool = False) -> tuple[list[str], list[Attempt]]:
-    """For the first of these, whose directories are about to go, and which those are. They may have `left` the site."""
+    """Return the calls that record the ends of as many attempts as fit in a pass, and those attempts.
+
+    `left` means that the attempts have moved to another site, and so never ran here.
+    """
     delivered = Transfer.objects.filter(direction=Transfer.Direction.OUTPUT, state=Transfer.State.DONE).order_by("id")
     done = [] if left else [each.id for each in attempts if each.state == AttemptState.DONE]
     outputs = defaultdict(list)
     for id, *file in delivered.filter(attempt_id__in=done).values_list("attempt_id", *OF_OUTPUT):
         outputs[id].append(file)
-    told = _results(done)
+    packed = _results(done)
     lines, taken, size = defaultdict(list), [], 0
     for attempt in attempts:
-        if size > END_BYTES_PER_PASS or told.get(attempt.id, b"") is None:
+        if size > END_BYTES_PER_PASS or packed.get(attempt.id, b"") is None:
             break
         taken.append(attempt)
         if attempt.root and not attempt.workflow.deleted:
             end = End(timezone.now().timestamp(), login.id, End.UNSENT)
             if attempt.submitted_at and not left:
-                end = _end_of(attempt, end, outputs[attempt.id], told.get(attempt.id) or b"")
+                end = _end_of(attempt, end, outputs[attempt.id], packed.get(attempt.id) or b"")
             size += len(line := f"{attempt.batch_name} {base64.b64encode(end.pack()).decode()}\n")
             for path in paths_of(login, attempt.root, attempt.workflow):
                 lines[path + ENDS].append(line)
@@ -160,19 +164,19 @@ def calls_to_end(login: Login, attempts: Sequence[Attempt], *, left: bool = Fals
 
 
 def _results(attempt_ids: Collection[int]) -> dict[int, bytes | None]:
-    """Those that this pass has no room for are None."""
+    """Return the packed results by attempt id, with None for those that do not fit in this pass."""
     rows = Results.objects.filter(attempt_id__in=attempt_ids)
-    sizes, room = dict(rows.values_list("attempt_id", Length("packed"))), END_BYTES_PER_PASS
-    fitting = [id for id in attempt_ids if id in sizes and (room := room - sizes[id]) + sizes[id] > 0]
-    return dict.fromkeys(sizes) | {it.attempt_id: bytes(it.packed) for it in rows.filter(attempt_id__in=fitting)}
+    sizes, budget = dict(rows.values_list("attempt_id", Length("packed"))), END_BYTES_PER_PASS
+    fitting = [id for id in attempt_ids if id in sizes and (budget := budget - sizes[id]) + sizes[id] > 0]
+    return dict.fromkeys(sizes) | {row.attempt_id: bytes(row.packed) for row in rows.filter(attempt_id__in=fitting)}
 
 
-def _end_of(attempt: Attempt, end: End, outputs: list[Any], told: bytes) -> End:
+def _end_of(attempt: Attempt, end: End, outputs: list[list[str | int]], packed: bytes) -> End:
     facts = {name: getattr(attempt, name) for name in FACTS}
-    times = {name: it.timestamp() for name in TIMES if (it := getattr(attempt, name))}
+    times = {name: at.timestamp() for name in TIMES if (at := getattr(attempt, name))}
     end = replace(end, facts=facts, times=times)
     if attempt.state == AttemptState.DONE:
-        results = base64.b64encode(told).decode()
+        results = base64.b64encode(packed).decode()
         return replace(end, how=End.DONE, blessed=attempt.blessed, outputs=outputs, results=results)
     abandoned = attempt.job.state == JobState.ABANDONED and not attempt.job.superseded
     return replace(end, how=End.ABANDONED if abandoned else End.FAILED)
@@ -184,12 +188,12 @@ def _calls(login: Login, attempts: Iterable[Attempt], lines: Mapping[str, list[s
 
 
 def files(login: Login, paths: Iterable[str]) -> dict[str, Iterable[bytes]]:
-    """The lines of those that are there. Small ones are read together, and a large one as its lines are taken."""
+    """Return the lines of the files that exist. Small files are read together, and a large one lazily."""
     calls = [call("stamp", *chunk) for chunk in chunks(paths, 100)]
     sizes = {path: int(stamp.split()[0]) for _, path, stamp in ask(login.shell(), calls)}
-    small, room = [], 4 * PIECE_BYTES
+    small, budget = [], 4 * PIECE_BYTES
     for path in sorted(sizes, key=sizes.__getitem__):
-        if (room := room - sizes[path]) > 0:
+        if (budget := budget - sizes[path]) > 0:
             small.append(path)
     replies = ask(login.shell(), [call("read_log", path, 0, sizes[path]) for path in small])
     if len(replies) != len(small):
@@ -225,7 +229,7 @@ def entries(lines: Iterable[bytes]) -> Iterator[Entry]:
 
 
 def ends(lines: Iterable[bytes], wanted: Callable[[str], bool]) -> Iterator[tuple[str, End]]:
-    """Those whose batch jobs' names are wanted, with those names."""
+    """Yield the wanted batch job names, each with its end."""
     for found in filter(None, map(END.fullmatch, lines)):
         if wanted(name := found[1].decode()):
             with suppress(ValueError, TypeError, zlib.error):
@@ -233,7 +237,7 @@ def ends(lines: Iterable[bytes], wanted: Callable[[str], bool]) -> Iterator[tupl
 
 
 def of_other_workflows(login: Login, roots: Collection[str], known: Sequence[Workflow], since: datetime) -> list[str]:
-    """The names, as they are in paths, of the workflows beside these that were created since then and have run here."""
+    """Return the slugs of the workflows, other than the known ones, that were created since then and ran here."""
     older, start = {slug(each.name) for each in known if each.created_at < since}, int(since.timestamp())
     listed = ask(login.shell(), [f"{call('stamp', f'{top}/')}*/" for top in set(map(login.logs_under, roots))])
     recent = [path for _, path, stamp in listed if int(stamp.split()[1]) >= start and path.split("/")[-2] not in older]

@@ -1,4 +1,4 @@
-"""Finding the outputs that attempts have made."""
+"""Finds the outputs that attempts have made, and works out where each file goes."""
 
 import posixpath
 import re
@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import takewhile
-from typing import Any
 
 from sites.models import Login
 from sites.shells import call
@@ -15,6 +14,7 @@ from transfers.queue import Wanted
 from workflows import plugins
 from workflows.errors import Invalid
 from workflows.formats import values
+from workflows.formats.values import Json
 from workflows.models import Attempt
 from workflows.workdir import ask, results
 
@@ -23,9 +23,9 @@ from workflows.workdir import ask, results
 class FoundOutputs:
     files: list[Wanted] = field(default_factory=list)
     missing: list[str] = field(default_factory=list)
-    # The outputs that are below their least sizes, in words.
+    # A message for each output that is below its minimum size.
     small: list[str] = field(default_factory=list)
-    # The exit code of its job's check, if that has run.
+    # The exit code of the job's check, if that has run.
     check_code: int | None = None
     # What is wrong with the outputs that were added at run time.
     error: str = ""
@@ -39,7 +39,7 @@ class FoundOutputs:
 
 
 class Listing:
-    """What list_outputs in outputs.sh printed. Paths are absolute, and otherwise as it spelled them."""
+    """The rows that list_outputs in outputs.sh printed, with their paths made absolute."""
 
     def __init__(self, directory: str, rows: Sequence[str]) -> None:
         self.added: dict[int, str] = {}
@@ -67,73 +67,73 @@ def some_of(names: Sequence[str]) -> str:
     return ", ".join(names[:10]) + (f" (and {len(names) - 10} more)" if len(names) > 10 else "")
 
 
-def output_arguments(outputs: Sequence[Mapping[str, Any]]) -> list[str]:
+def output_arguments(outputs: Sequence[Json]) -> list[str]:
     return [word for output in outputs for word in ("glob" if output.get("wildcard") else "file", output["local"])]
 
 
 def collect(
     login: Login, attempts: Sequence[Attempt], inputs: Mapping[int, Collection[str]]
 ) -> dict[int, FoundOutputs]:
-    """The harvests of the first attempts, as many as one reply holds.
+    """Return the outputs of as many attempts as fit in one reply, by attempt id.
 
-    `inputs` gives each attempt's input names: a pattern does not match their links.
+    `inputs` gives each attempt's input names, so that a pattern does not match the links to them.
     """
     calls = [call("outputs", each.id, each.directory, *output_arguments(each.job.outputs)) for each in attempts]
     replies = {(kind, int(id)): rows for kind, id, *rows in ask(login.shell(), calls, exact=True)}
-    harvests, with_results = {}, []
+    collected, with_results = {}, []
     for attempt in (each for each in attempts if ("found", each.id) in replies):
-        found, seen = (Listing(attempt.directory, replies.get((kind, attempt.id), [])) for kind in ("found", "seen"))
-        harvest = harvests[attempt.id] = _match_outputs(attempt, found, inputs.get(attempt.id, ()))
-        harvest.check_code = seen.check_code if found.check_code is None else found.check_code
+        listing, seen = (Listing(attempt.directory, replies.get((kind, attempt.id), [])) for kind in ("found", "seen"))
+        found = collected[attempt.id] = _match_outputs(attempt, listing, inputs.get(attempt.id, ()))
+        found.check_code = seen.check_code if listing.check_code is None else listing.check_code
         takes_results = plugins.of(attempt.workflow).takes_results
         if ("seen", attempt.id) not in replies:
             job = attempt.job
-            harvest.lagging = bool(job.outputs or job.check_command or found.added or takes_results)
+            found.lagging = bool(job.outputs or job.check_command or listing.added or takes_results)
         else:
-            smaller = any(found.sizes.get(path, -1) < size for path, size in seen.sizes.items())
-            harvest.lagging = smaller or len(found.added) < len(seen.added)
-        if takes_results and found.sizes.get(_join(attempt.directory, ".swif/results")):
+            smaller = any(listing.sizes.get(path, -1) < size for path, size in seen.sizes.items())
+            found.lagging = smaller or len(listing.added) < len(seen.added)
+        if takes_results and listing.sizes.get(_join(attempt.directory, ".swif/results")):
             with_results.append(attempt)
     texts = results.read(login, with_results)
     for attempt in with_results:
         if attempt.id in texts:
-            harvests[attempt.id].results = texts[attempt.id]
+            collected[attempt.id].results = texts[attempt.id]
         else:
-            del harvests[attempt.id]
-    return harvests
+            del collected[attempt.id]
+    return collected
 
 
 def _match_outputs(attempt: Attempt, listing: Listing, inputs: Collection[str]) -> FoundOutputs:
-    harvest = FoundOutputs()
+    found = FoundOutputs()
     outputs = dict(enumerate(attempt.job.outputs))
     for index, line in listing.added.items():
         try:
             outputs |= {index: _read_added(line)} if line.strip() else {}
         except Invalid as error:
-            harvest.error = f"Line {index - len(attempt.job.outputs) + 1} of __swif_outfiles__: {error}"
-    # By the directory's last part, since an added output spells the directory without its symbolic links.
+            found.error = f"Line {index - len(attempt.job.outputs) + 1} of __swif_outfiles__: {error}"
+    # Match by the directory's last component, since an added output's path has its symbolic links resolved.
     number = f"/{posixpath.basename(attempt.directory)}/"
     input_links = {path for path in listing.links for name in _after(path, number) if name in inputs}
     redirected = {(local, old): new for local, old, new in attempt.redirected or ()}
     for index, output in outputs.items():
         paths = listing.files[index]
         if not paths and not output.get("wildcard") and not output.get("optional"):
-            harvest.missing.append(names.readable(output["local"]))
+            found.missing.append(names.readable(output["local"]))
         place = _join(attempt.directory, output.get("place", "."))
         taken = (path for path in paths if not (output.get("wildcard") and path in input_links))
         sizes = {path: listing.sizes[path] for path in taken if path in listing.sizes}
         for path, size in sizes.items():
             remote = _destination(output, place, path)
             remote = redirected.get((path, remote), remote)
-            harvest.files.append(Wanted(attempt.id, attempt.login_id, attempt.storage_id, path, remote, size))
+            found.files.append(Wanted(attempt.id, attempt.login_id, attempt.storage_id, path, remote, size))
         if output.get("min_bytes") and (paths or output.get("wildcard")):
-            harvest.small += _too_small(output, place, sizes)
-    harvest.files = list(dict.fromkeys(harvest.files))
-    return harvest
+            found.small += _too_small(output, place, sizes)
+    found.files = list(dict.fromkeys(found.files))
+    return found
 
 
-def _too_small(output: Mapping[str, Any], place: str, sizes: Mapping[str, int]) -> list[str]:
-    """The least size is for each file of a pattern or a directory, which must then have one."""
+def _too_small(output: Json, place: str, sizes: Mapping[str, int]) -> list[str]:
+    """Check each file of a pattern or a directory against the minimum size. There must be at least one file."""
     least = output["min_bytes"]
     if not sizes and not output.get("optional"):
         return [f"{output['local']} has no file of at least {least} bytes"]
@@ -148,7 +148,7 @@ def _after(path: str, part: str) -> list[str]:
     return [path[found.end() :] for found in re.finditer(re.escape(part), path)]
 
 
-def _read_added(line: str) -> dict[str, Any]:
+def _read_added(line: str) -> Json:
     local, *rest = line.split("\t")
     if not local or len(rest) not in (1, 2):
         raise Invalid("expected LOCAL, a tab, and REMOTE")
@@ -164,7 +164,7 @@ def _uri(text: str) -> str:
     return values.uri(text, "") if names.is_text(text) else names.unescape(values.uri(names.escape(text), ""))
 
 
-def _destination(output: Mapping[str, Any], place: str, path: str) -> str:
+def _destination(output: Json, place: str, path: str) -> str:
     remote, local = output["remote"], output["local"]
     if output.get("wildcard"):
         # A pattern that reaches out of its place keeps only the directories from its first wildcard on.
@@ -181,5 +181,5 @@ def _destination(output: Mapping[str, Any], place: str, path: str) -> str:
 
 
 def _join(directory: str, path: str) -> str:
-    """Not normpath: with symbolic links, a/../b need not be b."""
+    """Join paths without normpath: with symbolic links, a/../b need not be b."""
     return "/" + "/".join(part for part in posixpath.join(directory, path).split("/") if part not in ("", "."))

@@ -5,7 +5,7 @@
 #   link 0 PATH         a file that is a symbolic link
 #   size BYTES PATH     each file's size, and that of .swif/results
 #   checked CODE -      the exit code of the job's check, which it also leaves in $check_code
-# It leaves the files' paths in $output_files, and counts in $outputs_missing the plain ones that are not there.
+# Sets $output_files to the files' paths, and $outputs_missing to the number of plain outputs that are missing.
 list_outputs() {
     # In a UTF-8 locale, `read` and patterns stumble over a name that is not UTF-8.
     local LC_ALL=C index=0 arguments=("$@") line name place
@@ -31,7 +31,7 @@ list_outputs() {
     in_batches output_files stat -L --printf 'size %s %n\0' --
 }
 
-# is_planted PATH: whether it is another user's symbolic link, through which they could steer a log to any file of ours.
+# is_planted PATH: succeeds for another user's symbolic link, which could steer a log into any file of ours.
 is_planted() {
     [[ -L $1 && $(stat -c %u -- "$1") != @(0|"$EUID") ]]
 }

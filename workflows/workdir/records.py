@@ -1,4 +1,4 @@
-"""What a wrapper and its job left behind: start and end records, and logs. A job can write anything there."""
+"""Reads what a wrapper and its job left: the start and end records, and the logs. A job can write anything there."""
 
 import base64
 import re
@@ -13,9 +13,9 @@ from sites.models import Login
 from sites.shells import call, last_line
 from sites.storage.disks import is_full
 from workflows.models import Attempt
-from workflows.workdir import ask, news_directory
+from workflows.workdir import ask, marker_directory
 
-# The lines that may be missing are those that the wrapper of 0.1.0 did not write.
+# The optional lines are those that the wrapper of 0.1.0 did not write.
 START = re.compile(
     r"batch_id=([\w.]{1,64})\nhost=([\w.-]{0,255})\ntime=(\d{1,10})\n"
     r"(heartbeat=\d+\n)?(?:granted=((?:\d{0,10},){4}\d{0,10})\n)?",
@@ -31,7 +31,7 @@ HEARTBEAT_SECONDS = 20
 # Slurm gives a job without a time limit a year.
 NO_TIME_LIMIT = 365 * 86400
 # Enough of a log's end to hold the error above a long stack trace.
-LAST_WORDS_BYTES = 32_000
+LOG_TAIL_BYTES = 32_000
 # What one reply may hold of logs, well within a shell's limit.
 LOG_BYTES_PER_REPLY = 20 * 10**6
 
@@ -49,22 +49,22 @@ class Records:
     granted_ram_bytes: int | None = None
     granted_time_secs: int | None = None
     has_heartbeat: bool = False
-    # It left no process behind.
+    # The command left no process behind.
     whole: bool = False
-    # Besides, it exited with 0, had no signal, and lost no process to the out-of-memory killer.
+    # The command also exited with 0, got no signal, and lost no process to the out-of-memory killer.
     clean: bool = False
 
 
 @dataclass(frozen=True)
-class LastWords:
+class LogTails:
     batch_log: str = ""
     stderr: str = ""
     stdout: str = ""
 
 
-def read_news(login: Login, roots: Iterable[str]) -> dict[str, str]:
-    """The markers that wrappers have left, <attempt>.start and <attempt>.end, each with its directory."""
-    directories = [news_directory(root, login.id) for root in roots]
+def read_markers(login: Login, roots: Iterable[str]) -> dict[str, str]:
+    """Return the directory of each marker, <attempt>.start or <attempt>.end, that wrappers have left."""
+    directories = [marker_directory(root, login.id) for root in roots]
     listings = ask(login.shell(), [call("news", directory) for directory in directories])
     return {
         name: directory
@@ -74,7 +74,7 @@ def read_news(login: Login, roots: Iterable[str]) -> dict[str, str]:
     }
 
 
-def clear_news(login: Login, news: Mapping[str, str]) -> None:
+def clear_markers(login: Login, news: Mapping[str, str]) -> None:
     paths = (f"{directory}/{name}" for name, directory in news.items())
     ask(login.shell(), [call("rm", "-f", *chunk) for chunk in chunks(paths, 100)])
 
@@ -85,7 +85,7 @@ def read_records(login: Login, attempts: Sequence[Attempt]) -> dict[int, Records
 
 
 def seal(login: Login, attempts: Sequence[Attempt]) -> set[int]:
-    """Take their wrappers' locks. Returns the ids of those that are thereby proven never to have run, nor ever to."""
+    """Take the wrappers' locks. Return the ids of the attempts that are thereby proven never to run."""
     errors = dict(ask(login.shell(), [call("seal", each.id, each.directory) for each in attempts]))
     if full := next(filter(is_full, errors.values()), ""):
         raise SiteFault(f"the disk is full: {last_line(full)}")
@@ -93,8 +93,10 @@ def seal(login: Login, attempts: Sequence[Attempt]) -> set[int]:
 
 
 def take_heartbeats(login: Login, attempts: Sequence[Attempt]) -> set[int]:
-    """The ids of those that have had one since the last call. The wrappers of those that are unwanted end them."""
-    calls = [call("take_heartbeat", it.id, it.directory, "stop" if it.cancel_requested else "") for it in attempts]
+    """Return the ids of the attempts with a heartbeat since the last call, and tell cancelled ones to stop."""
+    calls = [
+        call("take_heartbeat", each.id, each.directory, "stop" if each.cancel_requested else "") for each in attempts
+    ]
     return {int(id) for (id,) in ask(login.shell(), calls)}
 
 
@@ -119,23 +121,23 @@ def _parse(start_record: str, end_record: str, peak: str) -> Records:
     return records
 
 
-def read_last_words(
-    login: Login, attempts: Sequence[Attempt], limit: int = LAST_WORDS_BYTES
-) -> Iterator[tuple[int, LastWords]]:
-    """Each attempt's id, with the last `limit` bytes of its logs."""
+def read_log_tails(
+    login: Login, attempts: Sequence[Attempt], limit: int = LOG_TAIL_BYTES
+) -> Iterator[tuple[int, LogTails]]:
+    """Yield each attempt's id, with the last `limit` bytes of its logs."""
     for chunk in chunks(attempts, LOG_BYTES_PER_REPLY // (2 * limit)):
         calls = [
-            call("last_words", each.id, each.directory, each.log_path("stderr"), each.log_path("stdout"), limit)
+            call("log_tails", each.id, each.directory, each.log_path("stderr"), each.log_path("stdout"), limit)
             for each in chunk
         ]
         for attempt_id, *texts in ask(login.shell(), calls):
-            yield int(attempt_id), LastWords(*texts)
+            yield int(attempt_id), LogTails(*texts)
 
 
 def read_log(attempt: Attempt, stream: str, offset: int | None, limit: int) -> tuple[int, int, bytes] | None:
-    """The size of "stdout" or "stderr", where the reading began, and up to `limit` bytes; None if it cannot be read.
+    """Return the size of "stdout" or "stderr", the offset, and up to `limit` bytes, or None if it is unreadable.
 
-    Without an offset they are its last bytes.
+    With no offset, the last bytes are read.
     """
     return read_file(attempt.login, attempt.log_path(stream), offset, limit)
 

@@ -1,4 +1,4 @@
-"""What an attempt has to tell its workflow's plug-in, in .swif/results."""
+"""Reads and stores `.swif/results`, which an attempt writes for its workflow's plug-in."""
 
 import zlib
 from collections.abc import Collection, Mapping, Sequence
@@ -12,12 +12,12 @@ from workflows.models.choices import RESULTS_REFUSED
 from workflows.workdir import ask
 
 MAX_BYTES = 32 * 10**6
-# Packed, so as to fit one statement on a MariaDB that was not configured.
+# The compressed results must fit in one statement on a MariaDB with default settings.
 MAX_STORED_BYTES = 7 * 10**6
 
 
 def read(login: Login, attempts: Sequence[Attempt]) -> dict[int, str]:
-    """Of the first attempts, as many as one reply holds. It reads enough of too long a file for `pack` to say so."""
+    """Read as many attempts' results as fit in one reply. One extra byte lets `pack` see that a file is too long."""
     calls = [call("results", attempt.id, attempt.directory, MAX_BYTES + 1) for attempt in attempts]
     return {int(attempt_id): text for attempt_id, text in ask(login.shell(), calls)}
 
@@ -35,7 +35,7 @@ def refusal(error: Invalid) -> tuple[str, str]:
 
 
 def keep(packed: Mapping[int, bytes]) -> None:
-    """Until they are in the ledger, when the attempts' directories go. Empty ones only replace what was kept before."""
+    """Store the results until they are in the ledger. Empty results only delete what was stored before."""
     if packed:
         delete_rows(Results.objects.filter(attempt_id__in=list(packed)))
     for attempt_id, content in packed.items():

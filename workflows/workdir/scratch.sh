@@ -1,7 +1,7 @@
-# The wrapper's way of running a job in a directory on its node, and of bringing back what it made.
+# The part of the wrapper that runs a job in a directory on its node, and brings back what the job made.
 # shellcheck disable=SC2154
 
-# Makes $work look like the attempt's directory, and goes there.
+# Makes $work a copy of the attempt's directory, and changes to it.
 enter_scratch() {
     local made
     [[ $scratch == /* ]] && mkdir -p -- "$scratch" && scratch_is_safe &&
@@ -15,7 +15,7 @@ enter_scratch() {
     [[ -z ${SLURM_SUBMIT_DIR-} ]] || SLURM_SUBMIT_DIR=$work
 }
 
-# Where anyone may write, another user may have made the scratch directory first, or the part that bears our name.
+# In a world-writable place, another user may have made the scratch directory, or the part with our name, first.
 scratch_is_safe() {
     local path=${scratch%/} user=${directory%/*/*} owner
     while [[ $path ]]; do
@@ -28,15 +28,15 @@ scratch_is_safe() {
     done
 }
 
-# leave_scratch STATUS: the outputs come first, since a job that is being killed has only seconds.
+# leave_scratch STATUS: copies the outputs back first, since a job that is being killed has only seconds.
 leave_scratch() {
     local added=$directory/__swif_outfiles__ back=$directory/.swif/back text
     if [[ -f $added ]]; then
         text=$(<"$added")
         printf '%s\n' "$text" >"$work/__swif_outfiles__"
-        patiently replace "$added" "${text//"$work"/"$directory"}"
+        retry_when_full replace "$added" "${text//"$work"/"$directory"}"
     fi
-    if ! { cd -- "$work" && { list_outputs "${outputs[@]}" >/dev/null; patiently bring_back_outputs; }; }; then
+    if ! { cd -- "$work" && { list_outputs "${outputs[@]}" >/dev/null; retry_when_full bring_back_outputs; }; }; then
         echo "swif: the outputs could not be brought back, and are left in $HOSTNAME:$work" >&2
         cd -- "$directory" && rm -rf -- "$back"
         return 1
@@ -51,19 +51,19 @@ leave_scratch() {
     return 0
 }
 
-# Each is copied to $back and then renamed, so that a copy that is cut short cannot be blessed.
+# Each output is copied to $back and then renamed, so that a copy that is cut short cannot be blessed.
 bring_back_outputs() {
     local file files=()
     local -A seen=()
     for file in "${output_files[@]}"; do
         [[ $file != "$work"/* ]] || file=.${file#"$work"}
         [[ $file != */../* || $(realpath -ms -- "$file") == "$work"/* ]] || continue
-        # What lies elsewhere is read from there, and the links to inputs and logs are in place already.
+        # Files outside $work are read where they are, and the links to inputs and logs are already in place.
         [[ $file == /* || $file -ef $directory/$file || ${seen[$file]-} ]] || files+=("$file")
         seen[$file]=yes
     done
     mkdir -p -- "$back" && in_batches files cp -fL --parents -t "$back" -- && merge "$back" "$directory" && return
-    # Others may need the room while this one waits for more.
+    # Other jobs may need the space while this one waits for more.
     rm -rf -- "$back"
     return 1
 }
@@ -73,7 +73,7 @@ replace() {
     printf '%s\n' "$2" >"$1.part" && mv -f -- "$1.part" "$1"
 }
 
-# copy_entries FROM TO: all but .swif, with links as links.
+# copy_entries FROM TO: copies all but .swif, and keeps links as links.
 copy_entries() (
     shopt -s nullglob dotglob
     cd -- "$1" || return

@@ -1,4 +1,4 @@
-"""Making attempts' directories, with their inputs linked in and their wrappers."""
+"""Makes attempts' directories, with their wrappers and the links to their inputs."""
 
 import posixpath
 import re
@@ -17,7 +17,7 @@ from transfers.models import StagedCopy
 from workflows import plugins
 from workflows.models import Attempt
 from workflows.plugins import Launch
-from workflows.workdir import ask, checks, ledger, news_directory, records
+from workflows.workdir import ask, checks, ledger, marker_directory, records
 from workflows.workdir.output_files import output_arguments
 
 # Each link takes a process, and a gather may have a hundred thousand.
@@ -28,14 +28,14 @@ HELPERS = [".swif/swif2", ".swif/bin/swif2"]
 @dataclass
 class Prepared:
     errors: dict[int, str] = field(default_factory=dict)
-    # The errors that a full disk gave, for which no attempt fails.
+    # The errors from a full disk, for which no attempt fails.
     no_room: dict[int, str] = field(default_factory=dict)
-    # Staged copies that are not as they were left.
+    # The staged copies that have gone or changed.
     lost: set[StagedCopy] = field(default_factory=set)
 
 
 def own_directories(attempt: Attempt, login: Login) -> tuple[str, str]:
-    """Its $SWIF_DIR, and where its logs go by default."""
+    """Return the attempt's $SWIF_DIR, and its default directory for logs."""
     root = attempt.root or attempt.storage.root_of(login)
     return root, f"{login.logs_under(root)}/{slug(attempt.workflow.name)}"
 
@@ -45,7 +45,7 @@ def directory(login: Login, root: str, job_slug: str, attempt_id: int) -> str:
 
 
 def paths(attempt: Attempt, login: Login) -> dict[str, str]:
-    """The attempt's directory and logs."""
+    """Return the Attempt fields that hold its directory and its logs."""
     name = attempt.job.name
     root, logs = own_directories(attempt, login)
     stem = f"{logs}/{slug(name)}-{attempt.id}"
@@ -70,12 +70,12 @@ def paths(attempt: Attempt, login: Login) -> dict[str, str]:
 
 
 def _path_part(name: str) -> str:
-    """A name is one part of a path, whatever it holds."""
+    """Make any name a single component of a path."""
     return name.replace("/", "_").replace("%j", "_j") if name.strip(".") else slug(name)
 
 
 def _flagged_logs(attempt: Attempt, login: Login) -> dict[str, str]:
-    """The paths that the job's own sbatch flags give its logs. Only %j is left to be filled in."""
+    """Return the log paths that the job's own sbatch flags give. Only %j is left to be filled in."""
     if not attempt.batch_flags or not login.batch_system().takes_sbatch_flags:
         return {}
     fields = {"%": "%", "j": "%j", "J": "%j", "A": "%j", "x": _path_part(attempt.job.name)}
@@ -93,12 +93,12 @@ def prepare(
     links: Mapping[int, Mapping[str, StagedCopy]],
     launches: Mapping[int, Launch],
 ) -> Prepared:
-    """`links` gives each attempt's staged inputs, by their names in its directory."""
+    """Make the attempts' directories. `links` gives each attempt's staged inputs, by their names in its directory."""
     errors = {attempt_id: launch.error for attempt_id, launch in launches.items() if launch.error}
     attempts = [attempt for attempt in attempts if attempt.id not in errors]
     files = {attempt.id: (launches.get(attempt.id) or _plain_launch(attempt, login)).files for attempt in attempts}
     if setup := job_environment.setup_script(login.site):
-        files |= {it.id: {**files[it.id], ".swif/setup": setup} for it in attempts if not it.direct}
+        files |= {each.id: {**files[each.id], ".swif/setup": setup} for each in attempts if not each.direct}
     for attempt_id in files.keys() & {id for id, inputs in links.items() if inputs}:
         paths = {f"{copy.path}\n" for copy in links[attempt_id].values()}
         files[attempt_id] = {**files[attempt_id], ".swif/inputs": "".join(sorted(paths))}
@@ -119,7 +119,9 @@ def prepare(
         if attempt.put_off_until:
             calls.append(call("try_writing", attempt.id, attempt.stdout_path, attempt.stderr_path))
     helpers = [f"{attempt.directory}/{name}" for attempt in attempts for name in HELPERS]
-    helpers += [f"{it.directory}/{name}" for it in attempts for name in files[it.id] if name.startswith(".swif/bin/")]
+    helpers += [
+        f"{each.directory}/{name}" for each in attempts for name in files[each.id] if name.startswith(".swif/bin/")
+    ]
     calls += [call("make_executable", *chunk) for chunk in chunks(helpers, 100)]
     calls += ledger.calls_to_note(login, attempts)
     prepared = Prepared(errors, lost=set(copies.values()))
@@ -134,7 +136,7 @@ def prepare(
 
 
 def _wrapper(*, with_scratch: bool) -> str:
-    """Every job's bash reads it all, so it gets no more than it needs."""
+    """Return the wrapper without comments or unused parts, since every job's bash reads all of it."""
     names = ["outputs.sh", *(["scratch.sh"] if with_scratch else []), "watcher.sh", "clean_end.sh", "wrapper.sh"]
     return re.sub(r"(?m)^ *(# .*\n)?", "", "".join(library("workflows.workdir", name) for name in names))
 
@@ -168,7 +170,7 @@ def _directories(attempt: Attempt, names: Sequence[str]) -> list[str]:
     files = [attempt.stdout_path, attempt.stderr_path, *(posixpath.join(attempt.directory, name) for name in names)]
     # The wrapper makes a directory that is named after the batch id.
     parents = [parent for parent in map(posixpath.dirname, files) if "%j" not in parent]
-    own = [f"{attempt.directory}/.swif/bin", news_directory(attempt.root, attempt.login_id)]
+    own = [f"{attempt.directory}/.swif/bin", marker_directory(attempt.root, attempt.login_id)]
     return list(dict.fromkeys(own + parents))
 
 
@@ -176,7 +178,7 @@ def _variables(attempt: Attempt, login: Login, id_variable: str) -> str:
     private = {
         "directory": attempt.directory,
         "batch_name": attempt.batch_name,
-        "news": f"{news_directory(attempt.root, attempt.login_id)}/{attempt.id}",
+        "news": f"{marker_directory(attempt.root, attempt.login_id)}/{attempt.id}",
         "heartbeat_secs": str(records.HEARTBEAT_SECONDS),
         "shell": attempt.shell,
         "stdout": attempt.stdout_path,
@@ -197,7 +199,7 @@ def _variables(attempt: Attempt, login: Login, id_variable: str) -> str:
     log_links = [word for stream, path in relative.items() for word in (private[stream], path)]
     return "\n".join(
         [
-            # It was set for Swif's own commands.
+            # LC_ALL was set for Swif's own commands.
             "unset LC_ALL",
             *(f"{name}={shlex.quote(value)}" for name, value in private.items()),
             *(f"export {name}={shlex.quote(value)}" for name, value in exported.items()),
@@ -211,7 +213,7 @@ def _variables(attempt: Attempt, login: Login, id_variable: str) -> str:
 
 
 def _scratch(path: str) -> str:
-    """Sets $scratch on the compute node, or leaves it empty if one of its variables has no value there."""
+    """Return shell code that sets $scratch, or leaves it empty if one of its variables is unset on the node."""
     pieces = re.split(SCRATCH_VARIABLE, path)
     names = [plain or braced for plain, braced in zip(pieces[1::3], pieces[2::3], strict=True)]
     texts = [shlex.quote(text) for text in pieces[::3]]

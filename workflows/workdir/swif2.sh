@@ -29,7 +29,7 @@ place=$(pwd -P)
 case $2$3$place in *[[:cntrl:]]*) fail "a path holds a line break or another control character" ;; esac
 case $3 in /* | file:/* | mss:/*) ;; *) fail "'$3' is not an absolute path" ;; esac
 
-# Run by hand, it belongs to the directory that it lies in.
+# When run by hand, this script belongs to the attempt whose directory it lies in.
 case $0 in
     */.swif/*) own=${0%/.swif/*} ;;
     .swif/*) own=. ;;
@@ -37,7 +37,7 @@ case $0 in
 esac
 stage=${SWIF_JOB_STAGE_DIR:-$own}
 [ -n "$SWIF_JOB_STAGE_DIR" ] || [ -f "$stage/.swif/name" ] || fail "SWIF_JOB_STAGE_DIR is not set"
-# By hand, from elsewhere, a name that is not here is the attempt's.
+# When run by hand from elsewhere, a name that does not exist here is relative to the attempt's directory.
 if [ -z "$SWIF_JOB_ATTEMPT_ID" ] && [ ! -e "$2" ] && top=$(cd -P "$stage" 2>/dev/null && pwd); then
     case $place in "$top"/*) ;; *) place=$top ;; esac
 fi

@@ -1,32 +1,32 @@
-"""What one poll means for one attempt. Nothing here reads or writes anything."""
+"""Decides what one poll means for one attempt. Nothing here reads or writes anything."""
 
 import re
 import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from typing import Any
 
 from django.utils import timezone
 
 from sites import batch
 from sites.containers.pulls import failure_on_node
 from sites.shells import last_line
+from workflows.formats.values import Json
 from workflows.models import Attempt, Problem
 from workflows.problems import causes
 from workflows.state.states import Failure
-from workflows.workdir.records import LastWords, Records
+from workflows.workdir.records import LogTails, Records
 
-# For how long the batch system must have no word of a job. One that never started is then submitted again.
+# A job that never started is submitted again after the batch system has not listed it for this long.
 UNSTARTED_SILENCE = timedelta(seconds=90)
-MOST_RESUBMISSIONS = 3
-# One that has started expires. This leaves time for several heartbeats, behind a minute of NFS's caching.
+MAX_RESUBMISSIONS = 3
+# A job that has started expires after this long. It allows for several heartbeats, and a minute of NFS caching.
 SILENCE = timedelta(minutes=3)
 SILENCE_WITHOUT_HEARTBEAT = timedelta(days=5)
 EXPIRED = "EXPIRED"
-# A resubmission changes the end of the token in a batch job's name, and leaves the rest to tell whose the old job is.
+# A resubmission changes the end of the token in the batch job's name. The rest identifies the old batch job.
 RENEWED_DIGITS = 4
-# Of a failed job's stderr, for when its site cannot be reached.
+# This much of a failed job's stderr is stored, for when its site cannot be reached.
 KEPT_CHARACTERS = 2000
 GONE = {"may_be_running": False, "urgent_since": None, "batch_reason": ""}
 
@@ -50,9 +50,9 @@ PARTING_MESSAGES = {
     "DUE TO PREEMPTION": "PREEMPTED",
     "DUE TO JOB REQUEUE": "PREEMPTED",
 }
-# The wrapper's words.
+# A message of wrapper.sh.
 INPUT_GONE = "a staged input is gone, so nothing was run"
-# Its exit code if it found no room for its records or the logs, and so could perhaps say nothing.
+# The wrapper's exit code if the disk was too full for its records or the logs, where it may leave no message.
 NO_ROOM = 75
 NO_ROOM_REASON = "waiting for room for its directory or its logs, since its node found the disk full"
 NO_ROOM_PAUSE = timedelta(seconds=10)
@@ -73,24 +73,24 @@ DETAILS = {
 @dataclass
 class Verdict:
     # The attempt's fields that change.
-    facts: dict[str, Any] = field(default_factory=dict)
+    facts: dict[str, Json] = field(default_factory=dict)
     # How the batch job ended, if it has.
     state: str = ""
     details: str = ""
     # The batch system answered, and does not know the job, or no longer knows the run that it had.
     forgotten: bool = False
-    # Ids of its live batch jobs that are not wanted.
+    # The ids of live batch jobs that are not wanted.
     to_cancel: list[str] = field(default_factory=list)
-    # No wrapper is known to have run for it, and none may from now on. `after_sealing` completes the verdict.
+    # No wrapper is known to have run, and none may from now on. `after_sealing` completes the verdict.
     to_seal: bool = False
-    # Why it is to be submitted again, if it is.
+    # Why the attempt is to be submitted again, if it is.
     again_because: str = ""
     telling_line: str = ""
     # The batch system's own words on why it stopped the job.
     reason: str = ""
 
     @property
-    def needs_last_words(self) -> bool:
+    def needs_log_tails(self) -> bool:
         return self.forgotten or self.state not in ("", batch.COMPLETED)
 
     def problem(self) -> Failure | None:
@@ -101,7 +101,7 @@ class Verdict:
         if self.state == "FAILED" and (why := failure_on_node(self.facts.get("stderr_tail", ""))):
             return Problem.SITE_PREP_FAIL.value, why
         code = f"SLURM_{self.state}"
-        # What a job happened to be printing when it was stopped says nothing of why it was.
+        # What a job was printing when it was stopped does not explain why it was stopped.
         if self.state in DETAILS:
             return code, DETAILS[self.state] + (self.reason and f": {self.reason}")
         return (
@@ -137,16 +137,16 @@ def judge(attempt: Attempt, found: Evidence, submit_timeout: float) -> Verdict:
     twins = [each for each in alive if each != batch_id]
     if not batch_id:
         assert attempt.submitted_at is not None
-        # It never arrived, and may be submitted again.
+        # After the timeout, the submission never arrived and may be repeated.
         lapsed = (found.asked_at - attempt.submitted_at).total_seconds() > submit_timeout + 5
         verdict = Verdict(dict(UNSUBMITTED), to_seal=True) if lapsed else Verdict()
     elif report and report.state == batch.PENDING and attempt.started_at and records.exit_code is not None:
-        # The site has requeued it in spite of --no-requeue, and its wrapper would run nothing the second time.
+        # The site requeued the job in spite of --no-requeue, and its wrapper would run nothing the second time.
         verdict = _by_end_record(attempt, records)
         verdict.to_cancel = alive
     elif report and not report.final:
         verdict = _alive(attempt, report)
-        # Until one has taken the lock, it is too early to say which is the twin.
+        # Until one batch job has taken the lock, it is too early to say which is the twin.
         verdict.to_cancel = alive if attempt.cancel_requested else twins if records.batch_id else []
     elif twins:
         verdict = Verdict({"urgent_since": attempt.urgent_since or found.asked_at}, to_cancel=twins)
@@ -155,7 +155,7 @@ def judge(attempt: Attempt, found: Evidence, submit_timeout: float) -> Verdict:
         # A controller that crashes forgets its latest cancellations, and runs those jobs.
         verdict.to_seal = not records.batch_id
     elif not attempt.batch_id:
-        # It may have been submitted after the batch system answered.
+        # The job may have been submitted after the batch system answered.
         verdict = Verdict({"urgent_since": found.asked_at, "batch_reason": ""})
     elif records.exit_code is not None:
         verdict = _by_end_record(attempt, records)
@@ -167,7 +167,7 @@ def judge(attempt: Attempt, found: Evidence, submit_timeout: float) -> Verdict:
 
 
 def proven_end(attempt: Attempt, records: Records) -> Verdict | None:
-    """If the wrapper's records leave nothing to ask the batch system."""
+    """Return a verdict if the wrapper's records leave nothing to ask the batch system."""
     if not (records.clean or (records.whole and attempt.cancel_requested)):
         return None
     state = batch.COMPLETED if records.clean else "CANCELLED"
@@ -177,7 +177,7 @@ def proven_end(attempt: Attempt, records: Records) -> Verdict | None:
 
 
 def after_sealing(attempt: Attempt, verdict: Verdict, reports: Sequence[batch.Report]) -> None:
-    """Its command has never run, and no batch job that it has had can run it now."""
+    """Complete the verdict on an attempt whose command never ran, and which no earlier batch job can now run."""
     if final := next((report for report in reports if report.final), None):
         if attempt.cancel_requested:
             return
@@ -185,7 +185,7 @@ def after_sealing(attempt: Attempt, verdict: Verdict, reports: Sequence[batch.Re
             _submit_again(attempt, verdict, "its node found the disk full before it started")
             put_off = {"batch_reason": NO_ROOM_REASON, "put_off_until": timezone.now() + NO_ROOM_PAUSE}
             verdict.facts |= put_off | {"resubmissions": attempt.resubmissions}
-        elif INPUT_GONE in verdict.details and attempt.resubmissions < MOST_RESUBMISSIONS:
+        elif INPUT_GONE in verdict.details and attempt.resubmissions < MAX_RESUBMISSIONS:
             _submit_again(attempt, verdict, "a staged input was lost while it was queued")
         elif verdict.state == "CANCELLED" and final.nodes:
             verdict.state, verdict.reason = "NODE_FAIL", "it was ended before it began, as when the node's prolog fails"
@@ -193,15 +193,15 @@ def after_sealing(attempt: Attempt, verdict: Verdict, reports: Sequence[batch.Re
             verdict.state, verdict.reason = "NODE_FAIL", "it could not be launched there; can the node see $SWIF_DIR?"
     elif attempt.cancel_requested and attempt.batch_id:
         verdict.state, verdict.facts = "", dict(GONE)
-    elif attempt.batch_id and attempt.resubmissions >= MOST_RESUBMISSIONS:
+    elif attempt.batch_id and attempt.resubmissions >= MAX_RESUBMISSIONS:
         verdict.state, verdict.facts = EXPIRED, dict(GONE)
-        verdict.details = f"The batch system has lost it {MOST_RESUBMISSIONS + 1} times before it started"
+        verdict.details = f"The batch system has lost it {MAX_RESUBMISSIONS + 1} times before it started"
     else:
         _submit_again(attempt, verdict, "the batch system lost it before it started")
 
 
 def estimate_end(attempt: Attempt, verdict: Verdict, asked_at: datetime) -> None:
-    """One that is gone with no word of when ran until its last sign of life, and no longer than it was allowed."""
+    """Estimate an unknown end time as the last sign of life, capped by the time limit."""
     facts = verdict.facts
     started_at = facts.get("started_at", attempt.started_at)
     if started_at and facts.get("may_be_running") is False and not facts.get("ended_at"):
@@ -218,7 +218,7 @@ def _submit_again(attempt: Attempt, verdict: Verdict, reason: str) -> None:
 
 def _alive(attempt: Attempt, report: batch.Report) -> Verdict:
     if report.reason.endswith("requeued held"):
-        # Nobody would release it. The problem has it cancelled.
+        # Nobody would release the held job. Failing the attempt cancels it.
         return Verdict(state="NODE_FAIL", reason=report.reason)
     facts = {
         "batch_state": report.state[:32],
@@ -231,16 +231,16 @@ def _alive(attempt: Attempt, report: batch.Report) -> Verdict:
 
 
 def _unlisted(attempt: Attempt, found: Evidence) -> Verdict:
-    """The batch system has no word of it, and it has left no end record."""
+    """Judge an attempt that the batch system does not list, and that has left no end record."""
     started = bool(found.records.batch_id or attempt.started_at)
-    # The silence begins with the first poll that misses it, however long ago the one before was.
+    # The silence begins with the first poll that misses the job, however long ago the previous poll was.
     silent = attempt.silent_secs + found.elapsed if attempt.silent_secs and not found.heartbeat else 0.001
     verdict = Verdict({"silent_secs": silent, "urgent_since": None}, forgotten=True)
     verdict.to_seal = not started and (attempt.cancel_requested or silent >= UNSTARTED_SILENCE.total_seconds())
     is_mute = found.records.batch_id and not found.records.has_heartbeat and not attempt.cancel_requested
     if silent >= (SILENCE_WITHOUT_HEARTBEAT if is_mute else SILENCE).total_seconds():
         verdict.state, verdict.details = EXPIRED, "The batch system has lost it, and it gives no sign of life"
-        # Should it only have been frozen, its wrapper is still told to stop.
+        # If the job was only frozen, its wrapper must still be told to stop.
         verdict.facts |= GONE if attempt.cancel_requested else {}
     return verdict
 
@@ -273,20 +273,20 @@ def _ended(report: batch.Report, records: Records) -> Verdict:
     return Verdict(facts, report.state, details, reason=report.reason)
 
 
-def explain(verdict: Verdict, words: LastWords) -> None:
+def explain(verdict: Verdict, logs: LogTails) -> None:
     """Refine the verdict on a job that ended badly, from the ends of its logs."""
-    verdict.facts["stderr_tail"] = words.stderr[-KEPT_CHARACTERS:]
-    parting = [state for text, state in PARTING_MESSAGES.items() if text in words.batch_log]
-    if verdict.forgotten and " CANCELLED AT " in words.batch_log:
+    verdict.facts["stderr_tail"] = logs.stderr[-KEPT_CHARACTERS:]
+    parting = [state for text, state in PARTING_MESSAGES.items() if text in logs.batch_log]
+    if verdict.forgotten and " CANCELLED AT " in logs.batch_log:
         parting.append("CANCELLED")
     if parting and (verdict.forgotten or verdict.state == "FAILED"):
-        # This is word of its end even if the wrapper was killed before it could write its record.
+        # Slurm's message proves the end, even if the wrapper was killed before it could write its record.
         verdict.state = parting[0]
         verdict.facts |= GONE | {"batch_state": verdict.state}
         verdict.to_seal &= not verdict.forgotten
-    if verdict.state in ("FAILED", "CANCELLED") and OVER_MEMORY.search(f"{words.batch_log}\n{words.stderr}"):
+    if verdict.state in ("FAILED", "CANCELLED") and OVER_MEMORY.search(f"{logs.batch_log}\n{logs.stderr}"):
         verdict.state = "OUT_OF_MEMORY"
-    elif words.batch_log.strip():
-        verdict.details += f": {last_line(words.batch_log)}"
+    elif logs.batch_log.strip():
+        verdict.details += f": {last_line(logs.batch_log)}"
     if verdict.state == "FAILED":
-        verdict.telling_line = causes.telling_line(words.stderr, words.stdout)
+        verdict.telling_line = causes.telling_line(logs.stderr, logs.stdout)

@@ -1,12 +1,12 @@
 # The wrapper's second process, which measures the job's memory and CPU time, and shows that the job is alive.
 # shellcheck disable=SC2154
 
-# watch_job PID: it looks ten times a second at first, and every five seconds in the end.
+# watch_job PID: measures ten times a second at first, and slows down to every five seconds.
 watch_job() {
     local peak=0 noted=0 pause=100 seconds measuring=yes beat=$((SECONDS + heartbeat_secs)) stopping=''
     while :; do
         printf -v seconds %d.%03d $((pause / 1000)) $((pause % 1000))
-        # Its input is a pipe on which nothing comes. Waiting for that starts no process, as sleep would.
+        # Nothing ever comes on stdin, so this read is a sleep that starts no process.
         read -rt "$seconds"
         (($? > 128)) || return
         [[ -z $measuring ]] || measure "$1" || measuring=
@@ -27,8 +27,8 @@ heartbeat() {
 }
 
 # measure PID: keeps in .swif/peak the most KiB that a process and its descendants were seen to hold.
-# Their CPU time follows, in hundredths of a second: `times` misses the children of a shell that was killed.
-# It needs no accounting in Slurm.
+# Their CPU time follows, in hundredths of a second, since `times` misses the children of a killed shell.
+# This works without accounting in Slurm.
 measure() {
     local total=0 largest=0 ticks=0
     [[ -d /proc/$1 ]] || return
@@ -38,7 +38,7 @@ measure() {
         return 1
     }
     total=$((total > largest ? total : largest))
-    # Rewritten only when one has grown by some percent: the directory may be on a busy network file system.
+    # The file is rewritten only after some growth, since the directory may be on a busy network file system.
     if ((total > peak + peak / 100 || ticks > noted + noted / 20 + 50)); then
         peak=$((total > peak ? total : peak)) noted=$((ticks > noted ? ticks : noted))
         printf '%-12s %-12s\n' "$peak" "$noted" 1<>"$directory/.swif/peak"

@@ -1,21 +1,21 @@
 # Runs one attempt on a compute node, with nothing but bash and coreutils. setup.py sets the variables.
 # shellcheck disable=SC2154
 
-# 13 has always meant that the wrapper failed, not the job.
+# Exit code 13 means that the wrapper failed, not the job.
 give_up() {
     echo "swif: $1" >&2
     exit 13
 }
 
-# Nothing has run, so it frees its lock. By that and by its exit code, the attempt is submitted again.
-step_back() {
+# Nothing has run, so free the lock. That and the exit code get the attempt submitted again.
+exit_disk_full() {
     echo "swif: the disk is full, so nothing was run" >&2
     [[ $1 != locked ]] || rm -f -- "$directory/.swif/start"
-    tell end
+    mark end
     exit 75
 }
 
-# try COMMAND...: leaves what it said in $error, in words that is_full knows.
+# try COMMAND...: leaves the command's messages in $error, in the C locale for is_full.
 try() {
     error=$(export LC_ALL=C && "$@" 2>&1)
 }
@@ -24,8 +24,8 @@ is_full() {
     [[ $error == *"No space left on device"* || $error == *"Disk quota exceeded"* ]]
 }
 
-# patiently COMMAND...: the job has done its work, which must not be lost for want of room. It waits for up to a day.
-patiently() {
+# retry_when_full COMMAND...: waits up to a day for disk space, so that the job's finished work is not lost.
+retry_when_full() {
     local pause=1 end=$((SECONDS + 86400))
     until try "$@"; do
         if ! is_full || [[ $signal || -e $directory/.swif/stop ]] || ((SECONDS > end)); then
@@ -37,7 +37,7 @@ patiently() {
     done
 }
 
-# Only one batch job can create this file, and only that one runs the command. It fails with 2 if it has made the file.
+# Only the batch job that creates this file runs the command. Returns 2 if it was created but not written.
 write_start() {
     local -
     set -o noclobber
@@ -65,7 +65,7 @@ pass_on() {
     [[ -z $child ]] || kill -s "$1" -- "-$child" 2>/dev/null
 }
 
-# For a relative sbatch -o or -e. The logs themselves must outlive the directory.
+# Links a relative sbatch -o or -e to the log, which must itself outlive the directory.
 link_logs() {
     local index link
     for ((index = 0; index < ${#log_links[@]}; index += 2)); do
@@ -74,8 +74,8 @@ link_logs() {
     done
 }
 
-# A job that tidies its directory may have removed the list, or its first part.
-# shellcheck disable=SC2329 # patiently calls it.
+# A job that tidies its directory may have removed __swif_outfiles__, or its first lines.
+# shellcheck disable=SC2329 # retry_when_full calls it.
 restore_added_outputs() {
     local list=$directory/__swif_outfiles__ whole=$directory/.swif/outfiles.part
     : >>"$list" && sort -u -- "$directory/.swif/outfiles" "$list" >"$whole" && mv -f -- "$whole" "$list" && return
@@ -83,8 +83,8 @@ restore_added_outputs() {
     [[ -f $list && $(<"$list") == "$(<"$directory/.swif/outfiles")" ]]
 }
 
-# A purge of the file system may have taken the directory, which is mostly empty.
-tell() {
+# mark start|end: leaves a marker for the polling loop. A purge may have removed its mostly empty directory.
+mark() {
     : 2>/dev/null >"$news.$1" || { mkdir -p -- "${news%/*}" && : >"$news.$1"; }
 }
 
@@ -95,7 +95,7 @@ tell() {
 # A purge may have taken an input while the job was queued. With its lock still free, the attempt can be submitted again.
 if [[ -f .swif/inputs ]]; then
     while IFS= read -r input; do
-        [[ -e $input ]] || { tell end; give_up "a staged input is gone, so nothing was run"; }
+        [[ -e $input ]] || { mark end; give_up "a staged input is gone, so nothing was run"; }
     done <.swif/inputs
 fi
 
@@ -108,10 +108,10 @@ done
 write_start
 case $? in
     0) ;;
-    2) step_back locked ;;
+    2) exit_disk_full locked ;;
     *)
         [[ ! -e .swif/start ]] || give_up "another batch job has taken this attempt, so nothing was run"
-        try touch .swif/alive || ! is_full || step_back
+        try touch .swif/alive || ! is_full || exit_disk_full
         give_up "$directory cannot be written on $HOSTNAME, so nothing was run"
         ;;
 esac
@@ -132,7 +132,7 @@ elif is_planted "$stdout" || is_planted "$stderr"; then
     echo "swif: a log is another user's symbolic link, so nothing was run" >&2
     status=13
 elif ! open_logs 2>/dev/null && ! try open_logs; then
-    ! is_full || step_back locked
+    ! is_full || exit_disk_full locked
     echo "$error" >&2
     echo "swif: the logs cannot be written, so nothing was run" >&2
     status=13
@@ -140,9 +140,9 @@ elif [[ ${scratch+set} ]] && ! enter_scratch; then
     echo "swif: there is no scratch directory to work in, so nothing was run" >&2
     status=13
 else
-    tell start
+    mark start
     command=("${interpreter[@]}" .swif/command)
-    # A plug-in's, which may change the directory, or the one that runs a check.
+    # .swif/launch is a plug-in's launcher, which may change the directory, or the one that runs a check.
     [[ ! -f .swif/launch ]] || command=("$BASH" .swif/launch "${interpreter[@]}" "$directory/.swif/command")
     [[ ! -f .swif/setup ]] || command=("$BASH" .swif/setup "${command[@]}")
     note_the_node
@@ -161,7 +161,7 @@ else
     status=$?
     # bash loses the status of a child that ends just as a signal interrupts the wait.
     ((status >= 0)) || status=$((128 + $(kill -l "${signal:-TERM}")))
-    # Whatever ends all of a node's processes, one by one, may have come to the command first.
+    # Something that ends all of a node's processes, one by one, may have reached the command before us.
     ((status != 143)) || [[ $signal ]] || sleep 0.5
     # After a signal, the command's children may take a moment longer.
     [[ -z $signal ]] || ended_wholly "$child" || sleep 0.3
@@ -173,15 +173,15 @@ trap '' "${signals[@]}"
 # The job may have emptied its directory.
 [[ -d $directory/.swif ]] || mkdir -- "$directory/.swif"
 [[ $signal != TERM ]] || : >"$directory/.swif/terminated"
-[[ ! -f $directory/.swif/outfiles ]] || patiently restore_added_outputs || status=13
+[[ ! -f $directory/.swif/outfiles ]] || retry_when_full restore_added_outputs || status=13
 [[ -z ${work-} ]] || leave_scratch "$status" || status=13
 list_outputs "${outputs[@]}" >.swif/manifest
 [[ -z $watcher ]] || { kill -KILL "$watcher" && wait "$watcher"; } 2>/dev/null
 [[ $status != 0 || $signal || -z $whole ]] || ! was_undisturbed || clean=yes
-# It counts only if it is whole, so it needs no renaming.
+# The end record counts only if it is complete, so it needs no renaming.
 {
     printf 'batch_id=%s\nexit_code=%s\ntime=%(%s)T\nwhole=%s\nclean=%s\ntimes=' "$batch_id" "$status" -1 "$whole" "$clean"
     times
 } >.swif/end
-tell end
+mark end
 exit "$status"
