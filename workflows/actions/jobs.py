@@ -223,7 +223,7 @@ def _saying(done: str, edits: str) -> str:
 
 
 # Each takes the words for the edits that were made.
-EFFECTS: dict[str, Callable[[Change, list[int], str], None]] = {
+EFFECTS: dict[str, Callable[[Change, list[int], str], object]] = {
     "retry": lambda change, ids, edits: send_back(change, ids, Resolution.RETRIED, "retried"),
     "modify": lambda change, ids, edits: send_back(change, ids, Resolution.MODIFIED, _saying("modified", edits)),
     "abandon": lambda change, ids, edits: abandon(change, ids),

@@ -162,7 +162,7 @@ def _check_history(
 ) -> Iterator[Finding]:
     # The last state by attempt id. None stands for the job itself.
     last: dict[int | None, str] = {None: J.PENDING}
-    dispatched = Counter[int]()
+    dispatched = Counter[int | None]()
     for _, _, attempt_id, old, new in events:
         if new not in MOVES["attempt" if attempt_id else "job"].get(old, ()):
             yield Finding(Kind.WRONG_STATE, f"{_subject(attempt_id)} went from {old} to {new}, which is not allowed")

@@ -8,7 +8,7 @@ Each step is committed before its side effect, so that a crash anywhere leaves a
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from datetime import timedelta
 from functools import partial
 
@@ -288,7 +288,7 @@ def _submit_group(system: batch.BatchSystem, attempts: Sequence[Attempt]) -> lis
 
 
 def _record(change: Change, answers: dict[int, batch.Answer]) -> None:
-    facts: dict[int, dict[str, object]] = {}
+    facts: dict[int, Mapping[str, object]] = {}
     refusals = {}
     cancelled = {row.id for row in change.attempts(answers, cancel_requested=True)}
     for attempt in change.attempts(answers):
