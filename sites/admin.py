@@ -1,3 +1,5 @@
+"""Base classes for all apps' admin pages, and the read-only pages of holds and leases."""
+
 from typing import Any
 
 from django.contrib import admin
@@ -18,7 +20,7 @@ class ReadOnly(admin.ModelAdmin):
 
 
 class OwnsRows(admin.ModelAdmin):
-    """Its read-only rows go with it, though they cannot be deleted alone. What is in use still protects it."""
+    """Deletes the read-only rows that belong to an object along with it. Protected rows still prevent that."""
 
     def get_deleted_objects(self, objs: Any, request: HttpRequest) -> Any:
         deleted, counts, refused, protected = super().get_deleted_objects(objs, request)

@@ -1,2 +1,2 @@
 class SiteFault(Exception):
-    """A site cannot serve a login just now. The login is held, and no job is blamed."""
+    """A site cannot serve a login just now. The login is blocked, and no job is blamed."""

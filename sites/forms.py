@@ -1,3 +1,5 @@
+"""Form fields that the admin and the dashboard share."""
+
 import json
 from typing import Any
 
@@ -6,7 +8,7 @@ from django.forms.fields import InvalidJSONInput
 
 
 class JSONField(forms.JSONField):
-    """Django's fails on a very long number and on deep nesting, and lets half a surrogate pair through."""
+    """Django's field fails on huge numbers and deep nesting, and accepts half a surrogate pair."""
 
     def to_python(self, value: Any) -> Any:
         try:

@@ -1,10 +1,10 @@
-"""How this package tells the ones above it that waiting work may be able to go on, or should go elsewhere."""
+"""Signals that tell the packages above that waiting work may be able to go on, or should go elsewhere."""
 
 from django.dispatch import Signal
 
-# With `login`: one of its loops, or one of its queues, has begun or ceased to be held.
+# Sent with `login` when one of its loops or queues is blocked or unblocked.
 login_changed = Signal()
-# With `user_ids`: those users have other logins or storage than before.
+# Sent with `user_ids` when those users' logins or storage change.
 places_changed = Signal()
-# With `site`: it has other settings, storage, logins or holds than before.
+# Sent with `site` when its settings, storage, logins or holds change.
 site_changed = Signal()

@@ -1,4 +1,4 @@
-"""Sizes for people to read, in the decimal units that swif2 takes. Django's filesizeformat counts in 1,024s."""
+"""Formatting sizes and times. Sizes are decimal, as in swif2; Django's filesizeformat is binary."""
 
 SIZE_UNITS = {"TB": 10**12, "GB": 10**9, "MB": 10**6, "kB": 10**3, "B": 1}
 
@@ -13,7 +13,7 @@ TIME_UNITS = {"h": 3600, "min": 60, "s": 1}
 
 
 def exact(key: str, amount: float) -> str:
-    """In the largest unit that loses nothing. `key` ends with _bytes or _secs."""
+    """Format an amount in the largest unit that loses nothing. `key` ends with _bytes or _secs."""
     units = TIME_UNITS if key.endswith("_secs") else SIZE_UNITS
     unit = next(unit for unit, scale in units.items() if int(amount) % scale == 0 and (amount or scale == 1))
     return f"{int(amount) // units[unit]}{unit}"

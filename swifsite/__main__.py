@@ -1,3 +1,5 @@
+"""The `swifsite` command: Django's management commands, after a check of SWIF_HOME."""
+
 import os
 import sys
 
@@ -7,7 +9,7 @@ from django.core.exceptions import ImproperlyConfigured
 from django.core.management import CommandError, execute_from_command_line, get_commands
 from django.db import OperationalError, connection
 
-# Each of these creates the home, or looks for it, once it has checked its arguments.
+# These commands create or look for SWIF_HOME themselves, after checking their arguments.
 SETTING_UP = {"serve", "demo", "migrate", "configure", "add-user", "from-sqlite"}
 # These are run before the first start, or on the code alone.
 HOME_IS_OPTIONAL = {"check", "sendtestemail", "makemigrations"}

@@ -1,4 +1,4 @@
-"""SWIF_HOME, where a server keeps its state and its clients find it. Both import this, so it imports little."""
+"""SWIF_HOME, where a server keeps its state and clients find the server. Clients import this, so it imports little."""
 
 import os
 

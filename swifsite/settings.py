@@ -81,7 +81,7 @@ SWIF_TRUSTED_PROXIES = networks("SWIF_TRUSTED_PROXIES")
 SWIF_PROXY_SECRET = os.environ.get("SWIF_PROXY_SECRET", "")
 if SWIF_PROXY_SECRET and not SWIF_TRUSTED_PROXIES:
     raise ImproperlyConfigured("SWIF_PROXY_SECRET needs SWIF_TRUSTED_PROXIES, the proxy's address")
-# ProxyMiddleware removes it from a request that is not the proxy's.
+# ProxyMiddleware removes this header from requests that do not come from the proxy.
 SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
 # MySQL lacks partial indexes, and django-q2 has one on the results that we do not keep.
 SILENCED_SYSTEM_CHECKS = ["models.W037"]
@@ -196,7 +196,7 @@ LOGIN_URL = LOGOUT_REDIRECT_URL = "login"
 LOGIN_REDIRECT_URL = "overview"
 SWIF_NEW_USER_TIER = one_of("SWIF_NEW_USER_TIER", ["viewer", "user", "operator", "none"], "user")
 SWIF_CERT_NAME_FROM = env.str("SWIF_CERT_NAME_FROM", default="")
-# The paths of CAS's endpoints are joined to it, which would drop a last part that had no slash.
+# CAS's endpoints are joined to this URL, which would lose its last part without the slash.
 CAS_SERVER_URL = address("SWIF_CAS_URL") and address("SWIF_CAS_URL") + "/"
 CAS_VERSION = int(one_of("SWIF_CAS_VERSION", ["1", "2", "3"], "2"))
 
@@ -251,7 +251,7 @@ Q_CLUSTER = {
     "orm": "default",
     "broker_class": "swifsite.control.broker.LoopBroker",
     "workers": int(number("SWIF_WORKERS", 6, least=1, most=1000)),
-    # So that each pass is chosen just before a worker takes it.
+    # A queue of one means that each pass is chosen just before a worker takes it.
     "queue_limit": 1,
     # Leases decide when a pass runs again, so django-q2 keeps no results and repeats nothing.
     "save_limit": -1,

@@ -1,3 +1,5 @@
+"""The top-level routes."""
+
 from django.contrib import admin
 from django.urls import include, path
 from django.views.decorators.http import require_safe

@@ -1,3 +1,5 @@
+"""The web application that gunicorn serves."""
+
 import os
 
 from django.core.wsgi import get_wsgi_application
@@ -7,6 +9,6 @@ from swifsite.control.processes import settle_memory
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "swifsite.settings")
 application = get_wsgi_application()
-# Loaded here, before gunicorn forks, so that no first request pays for it.
+# Load the routes before gunicorn forks, so that no first request pays for that.
 get_resolver().url_patterns  # noqa: B018
 settle_memory()

@@ -13,12 +13,12 @@ NUMBER = re.compile("0*([0-9]+)")
 
 
 def natural_key(name: str) -> str:
-    """Text by which `job_2` sorts before `Job_10`. Each number is preceded by its length, with a 9 for each nine."""
+    """Return a key by which `job_2` sorts before `Job_10`. Each number is prefixed with its length."""
     return NUMBER.sub(_with_length, name.lower())
 
 
 def sort_name(name: str) -> str:
-    """As much of its key as a column holds."""
+    """Return the natural key, cut to fit its column."""
     return natural_key(name)[:MAX_KEY]
 
 
@@ -50,7 +50,7 @@ class Natural(Transform):
 @CharField.register_lookup
 @TextField.register_lookup
 class IContains(lookups.IContains):
-    """Django's own ignores case only in ASCII on SQLite, and not at all in our collation on MySQL."""
+    """Django's lookup ignores case only for ASCII on SQLite, and not at all in our collation on MySQL."""
 
     def as_sqlite(self, compiler: Any, connection: Any) -> Any:
         if self.rhs.isascii():
@@ -65,7 +65,7 @@ class IContains(lookups.IContains):
 
 @cache
 def _cases() -> dict[str, str]:
-    """The forms of each letter that has several."""
+    """Return the upper- and lower-case forms of each letter, by its case fold."""
     found: dict[str, str] = defaultdict(str)
     for letter in (each for each in map(chr, range(0x10000)) if each.swapcase() != each):
         found[letter.casefold()] += letter

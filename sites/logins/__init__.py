@@ -1,1 +1,1 @@
-"""Users' logins at sites: who may have one, which one their work takes, and keeping it usable."""
+"""Users' logins at sites: who may have one, which one a job uses, and keeping it usable."""

@@ -1,4 +1,4 @@
-"""What an administrator may set on a login, wherever they set it. sudo.py has the rule that makes logins."""
+"""Checks of a login's settings, which the admin, the API and the sites file share."""
 
 from pathlib import Path
 
@@ -14,14 +14,14 @@ Method = Login.Method
 
 
 def methods_at(site: Site) -> list[str]:
-    """The two that run on the server's host must not stand in for a host elsewhere."""
+    """Return the login methods that the site allows. Local ones must not stand in for a remote host."""
     if not site.host:
         return [Method.SERVER, Method.SUDO]
     return [Method.SSH] if site.is_remote else [Method.SSH, Method.SUDO]
 
 
 def check(login: Login) -> None:
-    """Raises ValidationError, by field."""
+    """Raise ValidationError, by field, if the login's settings are not allowed."""
     site = login.site
     owners_only = {"method": login.method == Method.SERVER, "key_file": login.key_file, "agent": login.agent}
     for field, is_used in owners_only.items():
@@ -55,7 +55,7 @@ def _why_unusable(error: OSError | ValueError) -> str:
 
 
 def read_small(path: str) -> str:
-    """A key or a certificate. Of a file that is too long it reads enough for keys.py to say so."""
+    """Read a key or a certificate, stopping just past the length that keys.py accepts."""
     if Path(path).exists() and not Path(path).is_file():
         raise ValueError("it is not a file")
     with Path(path).open(encoding="utf-8", errors="replace") as file:
@@ -68,11 +68,11 @@ def default_known_hosts(site: Site) -> None:
 
 
 def leave_this_host(site: Site) -> None:
-    """End the logins that would go on running on the server's host, though the site is now elsewhere."""
+    """End the logins that would still run on the server's host, now that the site has another."""
     for login in site.logins.exclude(method__in=[*methods_at(site), REMOVED]) if site.host else ():
         try:
             with transaction.atomic():
                 login.delete()
         except ProtectedError:
-            # Attempts refer to it. It is held until its user gives it a key.
+            # Attempts refer to the login, so it stays, blocked until its user gives it a key.
             site.logins.filter(id=login.id).update(method=Method.SSH, by_rule=False)

@@ -1,4 +1,4 @@
-"""Connections that users make by answering prompts. A keeper has them, and the database says on which host."""
+"""Connections that users open by answering prompts. A keeper has each, and the database records on which host."""
 
 import json
 import socket
@@ -28,7 +28,7 @@ UNSEEN_FOR = timedelta(minutes=5)
 
 @sensitive_variables()
 def connect(login: Login, step_id: str = "", answers: Sequence[str] = ()) -> Step:
-    """Begin to sign in, or answer the prompts of that step. Raises SiteFault."""
+    """Begin to sign in, or answer the prompts of the given step. Raises SiteFault."""
     access = login.ssh_access()
     request = {"do": "connect", "step": step_id, **_about(access)}
     reply, _ = _keeper().ask(request, SIGN_IN_SECONDS, data=json.dumps(list(answers)).encode())
@@ -44,29 +44,29 @@ def connect(login: Login, step_id: str = "", answers: Sequence[str] = ()) -> Ste
 
 
 def disconnect(login: Login, *, tell: bool = False) -> None:
-    """The keeper of another host closes it once `watch` has run there. With `tell`, its user is sent a notice."""
+    """Close the connection; on another host, `watch` does so later. With `tell`, notify its user."""
     Login.objects.filter(id=login.id).update(kept_on="", kept_since=F("kept_since") if tell else None)
     if (keeper := _keeper()).is_running():
         keeper.ask({"do": "disconnect", "name": login.connection_name}, KEEPER_SECONDS)
 
 
 def forget_refusals(login: Login) -> None:
-    """A person asks for another try, so it is made at once."""
+    """Allow another sign-in at once, because a person has asked for one."""
     if login.method == Login.Method.SSH:
         Refusals(login.ssh_access(), ssh_directory(str(settings.SWIF_HOME))).forget()
 
 
 def watch() -> None:
-    """Record which connections have ended, and close those that no login has any more. Each host's workers call it."""
+    """Record the connections that have ended, and close unwanted ones. Each host's workers call this."""
     now, here = timezone.now(), socket.gethostname()
-    # Before the keeper is asked, so that a connection which is made meanwhile is not taken for ended.
+    # Read the logins first, so that a connection made meanwhile is not taken for ended.
     logins = list(Login.objects.filter(kept_on__gt="").select_related("site", "user"))
     names = [login.connection_name for login in logins if login.kept_on == here and login.user.is_active]
     try:
         keeper = _keeper()
         alive = json.loads(keeper.ask({"do": "keep", "names": names}, KEEPER_SECONDS)[0]) if keeper.is_running() else []
     except (SiteFault, OSError):
-        # Silence proves nothing.
+        # The connections may be fine even though the keeper did not answer.
         return
     for login in logins:
         unseen = now - (login.kept_seen_at or now)
@@ -84,7 +84,7 @@ def _ended(login: Login, what: str) -> None:
         if Login.objects.filter(id=login.id, kept_on=login.kept_on, kept_since=login.kept_since).update(kept_on=""):
             message_log.post(message_log.Level.WARNING, "ssh", f"{what}: run swif2 connect {login.flags}", login=login)
             wake(Loop.NOTIFY)
-            # Those that have work are then held, and say why.
+            # The loops that have work then become blocked, and show the reason.
             for loop in LOGIN_LOOPS:
                 wake(loop, login.id)
 

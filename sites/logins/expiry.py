@@ -1,4 +1,4 @@
-"""When logins' ssh certificates expire, and when it is time to say so."""
+"""When logins' ssh certificates expire, and when to warn their users."""
 
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -19,14 +19,14 @@ LONGEST_NOTICE = timedelta(days=14)
 
 
 def changed_on_disk() -> dict[Login, datetime | None]:
-    """The logins whose FILE-cert.pub now expires at another time than we have recorded, with that time."""
+    """Return the new expiry of each login whose FILE-cert.pub has been replaced."""
     logins = Login.objects.filter(method=Login.Method.SSH, user__owns_server=True).exclude(key_file="")
     found = {login: of_login(login) for login in logins.select_related("site")}
     return {login: expires_at for login, expires_at in found.items() if expires_at != login.expires_at}
 
 
 def of_login(login: Login) -> datetime | None:
-    """When its certificate expires. On a host that does not have its key file, what was last recorded stands."""
+    """Return when the certificate expires. If it cannot be read here, return the recorded time."""
     try:
         if login.key_file and not (login.site.reachable_from_here and Path(login.key_file).is_file()):
             return login.expires_at

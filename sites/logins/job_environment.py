@@ -1,4 +1,4 @@
-"""What a job is given of its site before its own command runs: the PATH, and the site's setup."""
+"""The PATH and the site's setup, which a job gets before its command runs."""
 
 import re
 import shlex
@@ -8,7 +8,7 @@ from sites.shells import DEFAULT_PATH, library
 
 
 def export_path(login: Login, first: str) -> str:
-    """A line for the batch script. The PATH that it inherits goes with the modules that the login has loaded."""
+    """Return the batch script's PATH line. It keeps the inherited PATH, which the login's modules need."""
     start = f"export PATH={shlex.quote(first)}:"
     if path := login.site.env.get("PATH"):
         return start + shlex.quote(path)
@@ -16,12 +16,12 @@ def export_path(login: Login, first: str) -> str:
     forget = "[[ ${PATH@a} == *x* ]] || PATH=; "
     if login.method == Login.Method.SSH:
         return f'{forget}{start}"${{PATH:+$PATH:}}"{DEFAULT_PATH}'
-    # Here it is the server's, whose own Python must not take the place of the system's.
+    # The inherited PATH is the server's here, whose Python must not hide the system's.
     return f'{forget}{start}{DEFAULT_PATH}"${{PATH:+:$PATH}}"'
 
 
 def setup_script(site: Site) -> str:
-    """A script that runs the site's setup and then its own arguments; or nothing, if the site has no setup."""
+    """Return a script that runs the site's setup and then its arguments, or "" if there is no setup."""
     if not (lines := "\n".join(site.setup.splitlines()).strip()):
         return ""
     needs_modules = "yes" if re.search(r"\b(module|ml)\b", lines) else ""

@@ -12,7 +12,7 @@ swif_failed() {
     echo "swif: error: the site's setup failed at: ${swif_lines[$1 - swif_line - 1]}" >&2
     exit 13
 }
-# Within a file that the setup reads, a command may fail by design.
+# Failures inside a file that the setup sources are ignored, since they may be by design.
 swif_depth=${#BASH_SOURCE[@]}
 trap '((${#BASH_SOURCE[@]} > swif_depth)) || swif_failed $LINENO' ERR
 eval $'swif_line=$LINENO\n'"$swif_setup"

@@ -1,4 +1,4 @@
-"""Which login and storage a user's work takes at each site, and through which login their own files are reached."""
+"""Choosing the login and storage for a user's work at each site, and the login that reaches their files."""
 
 from dataclasses import dataclass
 
@@ -15,10 +15,10 @@ class Place:
 
 
 def places(user_id: int, login_name: str = "", storage_name: str = "") -> dict[int, Place]:
-    """By site id. At a site that has none of the name that is asked for, the default serves."""
+    """Return the login and storage to use, by site id. A site that lacks the given name uses its default."""
     logins = _logins(user_id, login_name)
     usable = Storage.objects.filter(Q(user=None) | Q(user_id=user_id), site_id__in=list(logins))
-    # The best comes last.
+    # The preferred storage sorts last, and so wins in the dictionary.
     storages = sorted(
         usable.filter(name__in=[storage_name, DEFAULT]), key=lambda it: (it.name == storage_name, it.scope)
     )
@@ -26,7 +26,7 @@ def places(user_id: int, login_name: str = "", storage_name: str = "") -> dict[i
 
 
 def home_login(user_id: int, site: Site) -> Login | None:
-    """The login that sees the user's own paths, for work at that site."""
+    """Return the login that sees the user's own paths, for work at the given site."""
     logins = _logins(user_id, "")
     if not site.is_remote and site.id in logins:
         return logins[site.id]
@@ -36,19 +36,19 @@ def home_login(user_id: int, site: Site) -> Login | None:
 
 
 def home_of(login: Login) -> Login:
-    """The same, for a login that must have one to go on."""
-    return _here(login, home_login(login.user_id, login.site) if login.site.is_remote else login, Site.find_home())
+    """Return the home login for work under this login, or raise SiteFault."""
+    return _reachable(login, home_login(login.user_id, login.site) if login.site.is_remote else login, Site.find_home())
 
 
 def tape_login_of(login: Login) -> Login | None:
-    """The user's login at the tape library, or None if there is no library."""
+    """Return the user's login at the tape library, or None if there is no library."""
     home = Site.find_home()
     if home is None or not (home.jget or home.jput):
         return None
-    return _here(login, login if login.site_id == home.id else _logins(login.user_id, "").get(home.id), home)
+    return _reachable(login, login if login.site_id == home.id else _logins(login.user_id, "").get(home.id), home)
 
 
-def _here(login: Login, found: Login | None, home: Site | None) -> Login:
+def _reachable(login: Login, found: Login | None, home: Site | None) -> Login:
     if found is None:
         raise SiteFault(f"{login.user} has no login at the home site{f' {home}' if home else ''}, where the files are")
     if not found.site.reachable_from_here:

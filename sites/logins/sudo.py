@@ -1,4 +1,4 @@
-"""Who gets a sudo login, and as which Unix user. Only an administrator decides: singly, or by a site's rule."""
+"""Who gets a sudo login, and as which Unix user. An administrator decides, by hand or by a site's `sudo_name`."""
 
 import posixpath
 import pwd
@@ -19,7 +19,7 @@ from sites.users import User
 
 
 def check_name(unix_name: str) -> None:
-    """Raises ValidationError unless a sudo login may have this Unix name."""
+    """Raise ValidationError unless a sudo login may have this Unix name."""
     validators.validate_unix_name(unix_name)
     try:
         other_account(unix_name)
@@ -29,7 +29,7 @@ def check_name(unix_name: str) -> None:
 
 def apply_rule(site: Site | None = None, user: Any = None) -> None:
     """Make, change and retire the logins that sites' `sudo_name` gives. Default: at every site, for every user."""
-    # As they are stored: the caller's may hold changes that were never saved.
+    # Read the rows again, since the caller's objects may have unsaved changes.
     sites = Site.objects.filter(**{"id": site.id} if site else {})
     users = get_user_model().objects.filter(**{"id": user.id} if user else {})
     for each in sites:
@@ -42,16 +42,16 @@ def apply_rule(site: Site | None = None, user: Any = None) -> None:
 
 
 def _given_by_hand(site: Site) -> set[str]:
-    """The Unix users that an administrator has said are someone's own, whatever that person's account is called."""
+    """Return the Unix users that an administrator has assigned by hand. The rule skips them."""
     by_hand = site.logins.filter(name=DEFAULT, method=Login.Method.SUDO, by_rule=False)
     return {account.pw_name for name in by_hand.values_list("unix_name", flat=True) if (account := _account(name))}
 
 
 def _apply(site: Site, user: User, login: Login | None, given: set[str]) -> bool:
-    """Returns whether anything has changed."""
+    """Apply the site's rule to one user, and return whether anything changed."""
     if login and login.method != REMOVED and not login.by_rule:
         return False
-    # The name as it is. Its slug may be another account's name.
+    # Use the exact user name, since its slug may be another account's name.
     name = "" if user.owns_server else site.sudo_name.replace("{user}", user.get_username())
     account = _account(name)
     if account is None and login and name and login.unix_name == name:
@@ -84,12 +84,12 @@ def _is_a_person(account: pwd.struct_passwd, name: str, min_uid: int) -> bool:
 
 
 def _unless_changed(login: Login) -> QuerySet[Login]:
-    """Someone may have taken it in hand since it was read."""
+    """Select the login, unless an administrator has changed it since it was read."""
     return Login.objects.filter(id=login.id, method=login.method, by_rule=login.by_rule)
 
 
 def _retire(login: Login) -> bool:
-    """One that attempts refer to has to stay."""
+    """Delete the login, or mark it as removed if attempts refer to it."""
     try:
         with transaction.atomic():
             return bool(_unless_changed(login).delete()[0])

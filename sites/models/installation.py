@@ -1,4 +1,4 @@
-"""What tells this database from another installation's, and from a later state of itself."""
+"""The rows that tell this database from another installation's, and from a later state of itself."""
 
 from datetime import datetime
 
@@ -11,16 +11,16 @@ from sites.models.login import Login
 
 
 class Installation(models.Model):
-    """It has one row."""
+    """This table has one row."""
 
     class Doubt(models.TextChoices):
         UPGRADED = "upgraded", "the version before kept no serial numbers"
         COPIED = "copied", "SWIF_HOME is new, or a copy"
         RESTORED = "restored", "the database was restored from a backup"
 
-    # The directories that it has claimed at the sites hold this.
+    # The directories that this installation claims at the sites are marked with this key.
     key = models.CharField(max_length=32)
-    # From a version that left no key. NULL if it was set up later.
+    # When it was upgraded from 0.1.0, which marked no directories. NULL if it was set up later.
     upgraded_at = models.DateTimeField(null=True, default=timezone.now)
     # Why, and since when, each login has to compare the database with its site before it does more there.
     doubt = models.CharField(max_length=10, choices=Doubt, blank=True)
@@ -36,7 +36,7 @@ class Installation(models.Model):
 
 
 def _key() -> str:
-    """It is not random, so that a backup from before there was a key comes to the same one."""
+    """Derive the key from the first account, so that a backup from before there were keys gets the same one."""
     joined: datetime | None = get_user_model().objects.order_by("id").values_list("date_joined", flat=True).first()
     return digest((joined or timezone.now()).timestamp())[:32]
 
@@ -47,11 +47,11 @@ class Serial(models.Model):
     login = models.OneToOneField(Login, primary_key=True, on_delete=models.CASCADE, related_name="serial")
     value = models.BigIntegerField(default=0)
     raised_at = models.DateTimeField(null=True)
-    # The highest that a site or SWIF_HOME was seen to have, if that was above the value.
+    # The highest number seen at the site or in SWIF_HOME, if that was above `value`.
     seen = models.BigIntegerField(default=0)
-    # The Installation.doubted_at for which it has last compared.
+    # The Installation.doubted_at for which the login last compared with its site.
     compared_for = models.DateTimeField(null=True)
-    # Since when work has been waiting for it to compare.
+    # Since when work has been waiting for that comparison.
     awaited_since = models.DateTimeField(null=True)
 
     def __str__(self) -> str:

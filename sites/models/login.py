@@ -1,3 +1,5 @@
+"""A user's login at a site, and the storage that it works in."""
+
 import shlex
 import socket
 from dataclasses import replace
@@ -25,7 +27,7 @@ from sites.shells.routes import Route, SshAccess
 from sites.shells.ssh import known_hosts
 from sites.shells.ssh.shell import not_connected, read_hops
 
-# The method of a login that only history refers to. Adding its name again brings it back, and the way to its logs.
+# The method of a removed login that attempts still refer to. Adding its name again restores it.
 REMOVED = ""
 
 
@@ -41,7 +43,7 @@ class Storage(models.Model):
         related_name="storages",
         help_text="The only user who may use this storage. Default: everyone.",
     )
-    # The user's id, or 0: a unique index lets NULL repeat.
+    # The user's id, or 0 for shared storage, since a unique index lets NULL repeat.
     scope = models.BigIntegerField(default=0, editable=False)
     name = models.CharField(max_length=100, validators=[validators.validate_name])
     root = models.CharField(
@@ -54,7 +56,7 @@ class Storage(models.Model):
         validators.validate_collection, "The Globus collection that has the root. Default: the site's."
     )
     globus_path = text(validators.validate_globus_path, "The root as Globus sees it. Default: the same.")
-    # Attempts wait for room, and only outputs that failed to be delivered could give it.
+    # Attempts wait for space that only undeliverable outputs could free.
     jammed = models.BooleanField(default=False, editable=False)
 
     class Meta:
@@ -69,11 +71,11 @@ class Storage(models.Model):
         super().save(*args, **kwargs)
 
     def root_of(self, login: "Login") -> str:
-        """The login's $SWIF_DIR here."""
+        """Return the login's $SWIF_DIR in this storage."""
         return login.own(self.root, shared=self.user_id is None)
 
     def globus_path_of(self, login: "Login", path: str) -> str:
-        """What Globus calls a path under the login's $SWIF_DIR here."""
+        """Return the Globus path of a path under the login's $SWIF_DIR."""
         if not self.globus_path:
             return path
         root = login.expand(self.root)
@@ -101,37 +103,37 @@ class Login(models.Model):
         validators=[validators.validate_unix_name],
         help_text="The Unix user to act as at the site.",
     )
-    # The site's sudo_name made it, and keeps it up to date.
+    # Whether the site's sudo_name made the login, and keeps it up to date.
     by_rule = models.BooleanField(default=False, editable=False)
 
     # An OpenSSH private key without a passphrase, sealed by sites/db/encryption.py.
     sealed_key = models.TextField(blank=True, editable=False)
     public_key = models.TextField(blank=True, editable=False)
     certificate = models.TextField(blank=True, editable=False)
-    # These two are the server's own means, and so count only for its owner. The file is read for each connection.
+    # These two use the server's own credentials, so they work only for its owner.
     key_file = text(
         validators.validate_file,
         "A private key on the server, without a passphrase. KEY-cert.pub is used if it exists.",
     )
     agent = models.BooleanField(default=False, help_text="Whether to sign in with the server's ssh-agent.")
-    # Of its ssh certificate, and the last such time of which its user was warned.
+    # When the ssh certificate expires, and the last expiry of which the user was warned.
     expires_at = models.DateTimeField(null=True, editable=False, db_index=True)
     warned_of = models.DateTimeField(null=True, editable=False)
 
     host = text(validators.validate_host_and_port, "The login host as HOST[:PORT]. Default: the site's.")
     jump_hosts = text(validators.validate_jump_hosts, "Jump hosts, as for ssh -J. Default: the site's.")
 
-    # Signing in takes its user's answers, so Swif never tries by itself.
+    # Signing in takes the user's answers, so Swif never tries by itself.
     interactive = models.BooleanField(default=False, editable=False)
-    # The host of ours that keeps the connection which they made, and when its workers last saw that.
+    # The server host that keeps the user's connection, and when its workers last saw it open.
     kept_on = models.CharField(max_length=255, blank=True, db_index=True, editable=False)
     kept_seen_at = models.DateTimeField(null=True, editable=False)
-    # It outlasts the connection until its user has been told of the end.
+    # This stays set after the connection ends, until the user has been notified.
     kept_since = models.DateTimeField(null=True, editable=False)
 
     created_at = models.DateTimeField(default=timezone.now, editable=False)
     polled_at = models.DateTimeField(null=True, editable=False)
-    # Since when one or another of its loops has been held, without a break.
+    # Since when at least one of the login's loops has been blocked.
     blocked_since = models.DateTimeField("held since", null=True, editable=False)
 
     class Meta:
@@ -150,11 +152,11 @@ class Login(models.Model):
 
     @property
     def tag(self) -> str:
-        """What tells its batch jobs from those of every other login, of this installation or another."""
+        """A mark that tells this login's batch jobs from all others, even another installation's."""
         return f"{self.id}-{self.created_at.astimezone(UTC):%Y%m%d%H%M%S%f}"
 
     def storages(self) -> models.QuerySet[Storage]:
-        """Those that it may use, the user's own first."""
+        """Return the storage that the login may use, the user's own first."""
         return Storage.objects.filter(Q(user=None) | Q(user_id=self.user_id), site_id=self.site_id).order_by("-scope")
 
     @cached_property
@@ -163,7 +165,7 @@ class Login(models.Model):
 
     @property
     def root(self) -> str:
-        """Its $SWIF_DIR, for a workflow that names no storage."""
+        """The $SWIF_DIR of a workflow that names no storage."""
         return self.storage.root_of(self)
 
     @property
@@ -175,12 +177,12 @@ class Login(models.Model):
 
     @property
     def results(self) -> str:
-        """The user's store, if this is a login at home."""
+        """The user's WDL store, if this login is at the home site."""
         return self.own(self.site.results) if self.site.results else self.expand(f"{self.root}/results/{{user}}")
 
     @property
     def images(self) -> str:
-        """Those that it does not share with the site's other users."""
+        """The directory of the images that are not shared with other users."""
         return f"{self.root}/images"
 
     @property
@@ -198,7 +200,7 @@ class Login(models.Model):
         return str(PurePosixPath(path.replace("{user}", validators.slug(self.user.get_username()))))
 
     def own(self, path: str, *, shared: bool = True) -> str:
-        """Its own directory by that setting. One without {user} is taken as it is only for the server's owner."""
+        """Return the login's directory under a setting. Only the owner uses a path without {user} unchanged."""
         # Another login of the same user may be another Unix user, who cannot enter the first one's directory.
         part = "" if self.name == DEFAULT or not shared else f"login-{validators.slug(self.name)}"
         if shared and "{user}" not in path and not self.user.owns_server:
@@ -241,7 +243,7 @@ class Login(models.Model):
         )
 
     def hosts(self) -> SshAccess:
-        """The way to the site, without the means to sign in. Raises ValidationError if it is not allowed."""
+        """Return the login's hosts, without credentials. Raises ValidationError if they are not allowed."""
         site = self.site
         usual = SshAccess(site.host, site.port, self.unix_name, site.jump_hosts, site.known_hosts, site.host_keys)
         if not (self.host or self.jump_hosts):
@@ -261,22 +263,22 @@ class Login(models.Model):
 
     @property
     def address(self) -> str:
-        """Of the host at which it signs in."""
+        """The HOST[:PORT] at which the login signs in."""
         return self.host or self.site.host + ("" if self.site.port == 22 else f":{self.site.port}")
 
     @property
     def connection_name(self) -> str:
-        """A connection serves only the user who made it, and only while the login leads where it did then."""
+        """The keeper's name for the connection. It changes with the user and the hosts."""
         return f"{self.user_id} {self.tag} {self.unix_name} {self.address} {self.jump_hosts or self.site.jump_hosts}"
 
     @property
     def flags(self) -> str:
-        """What names it to swif2."""
+        """The flags that name this login to swif2."""
         return shlex.join(["-site", self.site.name, *([] if self.name == DEFAULT else ["-name", self.name])])
 
     @property
     def awaits_connection(self) -> str:
-        """Why nothing can be done until its user connects, if that is so."""
+        """Why the login must wait for its user to connect, or ""."""
         return not_connected(self.flags) if self.interactive and not self.kept_on else ""
 
     def shell(self) -> Shell:

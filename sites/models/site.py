@@ -1,3 +1,5 @@
+"""A site and its settings. The reference of settings is generated from the fields' help texts."""
+
 import difflib
 import re
 import socket
@@ -12,7 +14,7 @@ from sites import movers
 from sites.batch import batch_system_names, load_batch_system, sbatch_flags, sbatch_options
 from sites.models import validators
 
-# Of the login and the storage that a workflow uses if it names none.
+# The name of the login and the storage that a workflow uses if it names none.
 DEFAULT = "default"
 DEFAULT_STAGE_AHEAD = 500
 
@@ -207,7 +209,7 @@ class Site(models.Model):
         if not self.pinned_to and load_batch_system(self.batch).runs_on_this_host:
             self.pinned_to = socket.gethostname()
         if self.home and not self.mover:
-            # So that it stays as it is if another site becomes home.
+            # Store the mover, so that it does not change if another site becomes home.
             self.mover = "copy"
         with transaction.atomic():
             super().save(*args, **kwargs)
@@ -293,7 +295,7 @@ class Site(models.Model):
 
     @property
     def is_remote(self) -> bool:
-        """Whether users' own paths are out of its sight."""
+        """Whether the site cannot see users' own paths."""
         return self.moves_by != "copy"
 
     @property
@@ -306,7 +308,7 @@ class Site(models.Model):
 
     @classmethod
     def find_home(cls) -> "Site | None":
-        """The one that says so. Else, of those that are not remote, one with tape, the default, or the oldest."""
+        """Return the home site. By default it is the local site with tape, else the default, else the oldest."""
         near = [site for site in cls.objects.all() if not site.is_remote]
         return min(
             near,
@@ -316,12 +318,12 @@ class Site(models.Model):
 
     @classmethod
     def by_any_name(cls) -> dict[str, "Site"]:
-        """A site's own name goes before another's alias."""
+        """Return the sites by name and by alias. A name wins over another site's alias."""
         sites = list(cls.objects.all())
         return {alias: site for site in sites for alias in site.aliases} | {site.name: site for site in sites}
 
     def translate(self, table: str, name: str) -> str:
-        """What an Auger name in "projects", "tracks" or "features" is called here."""
+        """Map an Auger name through the site's "projects", "tracks" or "features"."""
         names = getattr(self, table)
         return names.get(name, names.get("*", name))
 

@@ -1,3 +1,5 @@
+"""Validators for the settings of sites, logins and storage."""
+
 import re
 import shlex
 from pathlib import PurePosixPath
@@ -13,7 +15,7 @@ SCRATCH_VARIABLE = r"\$(?:([A-Za-z_][A-Za-z0-9_]*)|\{([A-Za-z_][A-Za-z0-9_]*)\})
 
 
 def slug(name: str) -> str:
-    """A name made safe for a directory and for a batch system."""
+    """Return the name in a form that is safe for a directory and for a batch system."""
     return re.sub(r"[^A-Za-z0-9_.-]+", "_", name).lstrip(".-")[:60] or "_"
 
 

@@ -1,4 +1,4 @@
-"""Testing a site: what a job needs of it, step by step, by the same shell and batch system that a job would use."""
+"""`swifsite test-site`: trying what a job needs of a site, through the shell and batch system that jobs use."""
 
 import secrets
 import shlex
@@ -28,7 +28,7 @@ TAPE_PROGRAMS = "cat date grep realpath"
 CONTAINER_PROGRAMS = "env id mktemp readlink sort"
 OLDEST_BASH = (4, 4)
 SHELL_SECONDS = 20
-# How long the job is given to run before it is cancelled, and then to go.
+# How long the test job may take to run, and then to leave the queue once it is cancelled.
 RUN_SECONDS = 10.0
 CANCEL_SECONDS = 15.0
 GONE = "no longer listed"
@@ -57,7 +57,7 @@ class Trial:
         self.name = f"swif-test.{secrets.token_hex(8)}"
 
     def run(self) -> Iterator[Step]:
-        """The steps, up to and including the first that fails."""
+        """Yield the steps, up to and including the first that fails."""
         for name, step in self._steps():
             try:
                 detail = step()
@@ -69,7 +69,7 @@ class Trial:
     def _steps(self) -> Iterator[tuple[str, Callable[[], str]]]:
         yield "reach the site from this host", self._reach
         yield "find a login", self._find_login
-        yield "get an answer from the shell", self._greet
+        yield "get an answer from the shell", self._try_shell
         yield "find the programs", self._find_programs
         yield "write in $SWIF_DIR", self._write_root
         yield "write in the log directory", self._write_logs
@@ -103,7 +103,7 @@ class Trial:
         self.login = self._login
         return f"{self.login.user}, {self.login.get_method_display()}"
 
-    def _greet(self) -> str:
+    def _try_shell(self) -> str:
         connections.forget_refusals(self.login)
         [(user, host, major, minor)] = self._ask("introduce")
         if (int(major), int(minor)) < OLDEST_BASH:
@@ -185,21 +185,21 @@ class Trial:
                 ram_bytes=10**8,
                 time_secs=60,
             )
-            batch_id = self._hand_in(request)
+            batch_id = self._submit_job(request)
             try:
-                if (report := self._look(request, batch_id)) is None:
+                if (report := self._poll_job(request, batch_id)) is None:
                     raise SiteFault(f"job {batch_id} was accepted, but the queue does not list it")
             except SiteFault:
-                # Its id is as fresh as a poll's.
+                # The id has only just been given out, so it cannot be another job's.
                 self._batch.cancel([_handle(request, batch_id)])
                 raise
             if not report.final:
-                ran = self._hear_from(directory)
+                ran = self._ran_in_time(directory)
                 report = self._wait(request, report, RUN_SECONDS / 5 if ran else 0)
                 if report.state == GONE and not ran:
                     raise SiteFault(f"job {batch_id} left the queue, and did not run")
                 if not (ran or report.final):
-                    self._withdraw(request, report)
+                    self._cancel(request, report)
                     state = f"{report.state} {report.reason}".strip()
                     seen = f"job {batch_id} was seen in the queue, and cancelled after {RUN_SECONDS:g} s ({state})"
                     return f"{seen}, so nothing was tried on a node{', not even the setup' * bool(self.site.setup)}"
@@ -209,7 +209,7 @@ class Trial:
                 raise SiteFault(f"job {batch_id} ended as {report.state}: {why}")
         return f"job {batch_id} ran" + (f" on {report.nodes}" if report.nodes else "")
 
-    def _hand_in(self, request: Request) -> str:
+    def _submit_job(self, request: Request) -> str:
         try:
             answer = self._batch.submit([request])[request.name]
         except SiteFault as fault:
@@ -218,16 +218,16 @@ class Trial:
             return answer.batch_id
         if isinstance(answer, Unknown):
             with suppress(SiteFault):
-                # It is found by its name.
-                if (report := self._look(request, "")) and not report.final:
-                    self._withdraw(request, report)
+                # The job may have been submitted all the same, so look for its name.
+                if (report := self._poll_job(request, "")) and not report.final:
+                    self._cancel(request, report)
         raise SiteFault(answer.reason or "the batch system takes no jobs just now")
 
-    def _look(self, request: Request, batch_id: str) -> Report | None:
+    def _poll_job(self, request: Request, batch_id: str) -> Report | None:
         return next(iter(self._batch.poll([_handle(request, batch_id)])), None)
 
-    def _hear_from(self, directory: str) -> bool:
-        """Whether the job runs in time. Watching its log spares the batch system."""
+    def _ran_in_time(self, directory: str) -> bool:
+        """Return whether the job runs in time. This watches its log, to spare the batch system."""
         deadline = time.monotonic() + RUN_SECONDS
         while not (heard := GREETING in self._log(directory)) and time.monotonic() < deadline:
             time.sleep(min(0.2, RUN_SECONDS))
@@ -238,15 +238,15 @@ class Trial:
         return log.strip()
 
     def _wait(self, request: Request, report: Report, seconds: float) -> Report:
-        """The last word on the job, from two more polls at most."""
+        """Return the job's latest report, after at most two more polls."""
         for pause in (seconds / 20, seconds) if seconds else (0,):
             time.sleep(pause)
-            report = self._look(request, report.batch_id) or replace(report, state=GONE)
+            report = self._poll_job(request, report.batch_id) or replace(report, state=GONE)
             if report.final or report.state == GONE:
                 break
         return report
 
-    def _withdraw(self, request: Request, report: Report) -> None:
+    def _cancel(self, request: Request, report: Report) -> None:
         self._batch.cancel([_handle(request, report.batch_id)])
         report = self._wait(request, report, CANCEL_SECONDS)
         # A site's epilog may take minutes.
@@ -255,7 +255,7 @@ class Trial:
 
     @contextmanager
     def _directory(self, parent: str) -> Iterator[str]:
-        """A new directory that holds the job's script, for as long as it is needed."""
+        """Yield a temporary directory that contains the job's script."""
         directory = f"{parent}/{self.name}"
         make_usable(self.login, parent)
         [(first_new,)] = self._ask("first_new", directory)

@@ -1,4 +1,4 @@
-# The steps of a site's test that run in its shell. trial.py builds the calls and reads the replies.
+# The shell's side of a site's test. __init__.py builds the calls and reads the replies.
 
 introduce() {
     reply "${USER:-uid $UID}" "$HOSTNAME" "${BASH_VERSINFO[0]}" "${BASH_VERSINFO[1]}"
@@ -26,7 +26,7 @@ write_script() {
     error=$({ mkdir -p -- "$1/.swif" && printf '%s\n' "$2" >"$1/run"; } 2>&1) || reply "${error:-$1 cannot be written}"
 }
 
-# enter DIRECTORY: the same.
+# enter DIRECTORY: replies with the error if it cannot be entered.
 enter() {
     local error
     error=$(cd -- "$1" 2>&1) || reply "$1: ${error##*: }"
@@ -36,7 +36,7 @@ end_of_log() {
     reply "$(tail -c 1000 -- "$1/log" 2>/dev/null | tr -d '\0')"
 }
 
-# remove DIRECTORY FIRST_NEW: with the directories that were made on the way to it, unless they have found a use.
+# remove DIRECTORY FIRST_NEW: also removes its empty parents, up to FIRST_NEW.
 remove() {
     local path=$1
     rm -rf --one-file-system -- "$path"

@@ -23,7 +23,7 @@ DEFAULT_PATH = "/usr/local/bin:/usr/bin:/bin"
 PRELUDE = r"""export LC_ALL=C
 reply() { printf '%s\0' "$#" "$@"; }"""
 
-# It is called before each script, and raises if whoever asks has lost the right to. See leases.py.
+# Called before each script. It raises if the calling pass has lost its lease.
 guard: ContextVar[Callable[[], None]] = ContextVar("guard", default=lambda: None)
 
 
@@ -44,12 +44,12 @@ class Shell(ABC):
         with waiting():
             output, errors = self.execute(script.encode(), timeout, data)
         parts = output.decode(errors="surrogateescape" if exact else "replace").split(marker)
-        said = errors.decode(errors="replace")
-        # The script may have gone on without a part of its answer.
-        if failure := NO_PROCESS.search(said):
+        stderr = errors.decode(errors="replace")
+        # After a failed fork, the script may have gone on with a part of its reply missing.
+        if failure := NO_PROCESS.search(stderr):
             raise SiteFault(f"the host has no process to spare: {failure[0]}")
         if len(parts) != 3:
-            raise SiteFault(f"the shell's reply was incomplete: {last_line(said)}")
+            raise SiteFault(f"the shell's reply was incomplete: {last_line(stderr)}")
         fields = iter(parts[1].split("\0")[:-1])
         try:
             return [[next(fields) for _ in range(int(count))] for count in fields]
@@ -62,19 +62,20 @@ class Shell(ABC):
 
 
 def call(function: str, *arguments: object) -> str:
+    """Return a quoted line of bash that calls the function."""
     line = shlex.join([function, *map(str, arguments)])
     # A byte that is not UTF-8 always stands inside single quotes here.
     return line if line.isascii() else RAW_BYTE.sub(lambda byte: f"'$'\\x{ord(byte[0]) & 0xFF:x}''", line)
 
 
 def exports(variables: Mapping[str, str]) -> str:
-    """Lines that give a script those variables."""
+    """Return lines of bash that export the variables."""
     return "".join(call("export", f"{name}={value}") + "\n" for name, value in variables.items())
 
 
 @cache
 def library(package: str, name: str) -> str:
-    """The text of a shell file that lies beside the code that uses it."""
+    """Return the text of a shell file in the package."""
     return resources.files(package).joinpath(name).read_text(encoding="utf-8")
 
 

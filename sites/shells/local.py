@@ -1,3 +1,5 @@
+"""The Shell for this host, as the server's own Unix user."""
+
 import os
 import pwd
 import signal
@@ -14,7 +16,7 @@ BASH = ("/bin/bash", "--norc")
 
 
 def login_environment(account: pwd.struct_passwd, site_env: Mapping[str, str]) -> dict[str, str]:
-    """What a fresh login would have, and nothing of the server's but the means to find Slurm."""
+    """Return a fresh login's variables. Only PATH and SLURM_CONF come from the server."""
     environment = {
         "HOME": account.pw_dir,
         "USER": account.pw_name,
@@ -27,32 +29,29 @@ def login_environment(account: pwd.struct_passwd, site_env: Mapping[str, str]) -
 
 
 def followed_by(script: bytes, data: bytes) -> bytes:
-    """The input of a `bash -s`, which reads no further than the command that it runs, and leaves the rest to that."""
+    """Return input for `bash -s` that runs the script with `data` as its stdin."""
     return b"".join([b"{\n", script, b"\n}; exit\n", data]) if data else script
 
 
 class LocalShell(Shell):
-    """This host, as the server's own Unix user.
-
-    To stream through it: Popen(shell.command(script), env=shell.environment, cwd="/", start_new_session=True).
-    """
+    """To stream: Popen(shell.command(script), env=shell.environment, cwd="/", start_new_session=True)."""
 
     def __init__(self, site_env: Mapping[str, str]) -> None:
         self.environment = login_environment(pwd.getpwuid(os.getuid()), site_env)
 
     def command(self, script: str, *arguments: str) -> list[str]:
-        """What runs `script` in bash as this user. Anyone on the host can read it, so it must hold no secret."""
+        """Return the argv that runs `script`. Anyone on the host can read it, so it must contain no secret."""
         return [*BASH, "-c", script, "swif", *arguments]
 
     def exports(self) -> str:
-        """Lines for a script's input, which set those of the site's variables that `command` leaves out."""
+        """Return lines of bash that set the site's variables which `command` leaves out."""
         return ""
 
     def execute(self, script: bytes, timeout: float, data: bytes = b"") -> tuple[bytes, bytes]:
         return self._run([*BASH, "-s"], followed_by(script, data), timeout)
 
     def _run(self, command: Sequence[str], script: bytes, timeout: float, grace: float = 0) -> tuple[bytes, bytes]:
-        """`grace` is the time that a command which keeps the deadline itself is given to end."""
+        """Run a command. One that enforces the timeout itself gets `grace` more seconds to end."""
         # With files for pipes and a session of its own, a script finishes even if the worker is killed.
         with TemporaryFile() as source, TemporaryFile() as output, TemporaryFile() as errors:
             source.write(script)
@@ -66,7 +65,7 @@ class LocalShell(Shell):
                 cwd="/",
                 start_new_session=True,
             )
-            # Popen.wait(timeout) sleeps between looks, which would double the cost of a short script.
+            # Popen.wait(timeout) polls and sleeps, which would double the cost of a short script.
             waiter = threading.Thread(target=process.wait, daemon=True)
             waiter.start()
             waiter.join(timeout)

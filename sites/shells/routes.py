@@ -1,4 +1,4 @@
-"""All that it takes to act as a login, as plain data: a detached process can be handed it, and needs no Django."""
+"""How to act as a login, as plain data that a detached process can use without Django."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ __all__ = ["Route", "SshAccess"]
 
 @dataclass(frozen=True)
 class Route:
-    """With neither `sudo` nor `ssh`, it is this host, as the server's own Unix user."""
+    """With neither `sudo` nor `ssh`, a route leads to the server's own Unix user on this host."""
 
     env: Mapping[str, str]
     sudo: str = ""
@@ -23,6 +23,5 @@ class Route:
         return SshShell(self.env, self.ssh, swif_home) if self.ssh else self.local_shell()
 
     def local_shell(self) -> LocalShell:
-        """For a route without ssh."""
         assert not self.ssh
         return SudoShell(self.env, self.sudo) if self.sudo else LocalShell(self.env)

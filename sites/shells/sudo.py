@@ -1,3 +1,5 @@
+"""The Shell for another Unix user on this host."""
+
 import math
 import os
 import pwd
@@ -9,8 +11,8 @@ from sites.errors import SiteFault
 from sites.shells import DEFAULT_PATH, call, last_line
 from sites.shells.local import BASH, LocalShell, followed_by, login_environment
 
-# A server that is not root cannot signal another user's processes, so the script's own user keeps the deadline.
-# It is a moment, not a length of time, so that a script which sudo was slow to start does not run late.
+# The server cannot signal another user's processes, so the script's user enforces the deadline.
+# The deadline is absolute, so that a script which sudo was slow to start does not run late.
 UNTIL = (
     "read -r now _ </proc/uptime; left=$(($1 - 10#${now/./})); ((left > 0)) && "
     f'exec timeout -s KILL "$left"e-2 {" ".join(BASH)} -s'
@@ -19,7 +21,7 @@ GRACE_SECONDS = 2
 
 
 def other_account(unix_name: str) -> pwd.struct_passwd:
-    """The Unix user of that name. Raises SiteFault unless the server may act as it for someone."""
+    """Return the Unix user, or raise SiteFault if a sudo login may not have that name."""
     try:
         account = pwd.getpwnam(unix_name)
     except (KeyError, ValueError):
@@ -31,22 +33,22 @@ def other_account(unix_name: str) -> pwd.struct_passwd:
     return account
 
 
-def _hundredths() -> int:
-    """Of a second since boot: a clock that is never set, and that bash can read."""
+def _uptime() -> int:
+    """Return the uptime in centiseconds: a clock that is never set, and that bash can read."""
     return int(Path("/proc/uptime").read_text().split()[0].replace(".", ""))
 
 
 class SudoShell(LocalShell):
-    """This host, as another Unix user. The sudoers file must let the server run /bin/bash as that user."""
+    """The sudoers file must let the server run /bin/bash as the user."""
 
     def __init__(self, site_env: Mapping[str, str], unix_name: str) -> None:
         self.site_env = site_env
         self.unix_name = unix_name
-        # This is sudo's. The user's is set on its far side.
+        # This is the environment of sudo itself. `command` sets the user's.
         self.environment = {"PATH": DEFAULT_PATH}
 
     def command(self, script: str, *arguments: str) -> list[str]:
-        """Of the site's variables this has only PATH: the others may be secret, and sudo logs its command line."""
+        """Pass only the site's PATH: its other variables may be secret, and sudo logs its command line."""
         account = other_account(self.unix_name)
         if not (sudo := shutil.which("sudo") or shutil.which("sudo", path=DEFAULT_PATH)):
             raise SiteFault(f"sudo is not installed on {os.uname().nodename}")
@@ -59,10 +61,10 @@ class SudoShell(LocalShell):
         return "".join(call("export", f"{name}={value}") + "\n" for name, value in self.site_env.items())
 
     def execute(self, script: bytes, timeout: float, data: bytes = b"") -> tuple[bytes, bytes]:
-        deadline = _hundredths() + math.ceil(timeout * 100)
+        deadline = _uptime() + math.ceil(timeout * 100)
         command = self.command(UNTIL, str(deadline))
         output, errors = self._run(command, self.exports().encode() + followed_by(script, data), timeout, GRACE_SECONDS)
-        if _hundredths() >= deadline:
+        if _uptime() >= deadline:
             raise SiteFault(f"no answer within {timeout:g} s")
         if not output:
             raise SiteFault(f"sudo to {self.unix_name} failed: {last_line(errors.decode(errors='replace'))}")

@@ -10,6 +10,6 @@ on_waiting: ContextVar[Callable[[], AbstractContextManager[None]]] = ContextVar(
 
 @contextmanager
 def waiting() -> Iterator[None]:
-    """What is inside must not use the database, since other threads may have its connection meanwhile."""
+    """Mark a wait. The block must not use the database, since another thread may have its connection."""
     with on_waiting.get()():
         yield

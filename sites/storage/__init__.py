@@ -1,1 +1,1 @@
-"""A login's directories at its site: who owns them, and how much room their disks have."""
+"""A login's directories at its site: who owns them, and how much free space they have."""

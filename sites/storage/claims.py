@@ -22,14 +22,14 @@ from sites.storage.disks import NO_ROOM
 
 # What Swif keeps in $SWIF_DIR. The spool is claimed by whoever uses it.
 IN_ROOT = ("jobs", "input", "logs", ".swif")
-# A site may purge a directory at any time, so a claim is trusted only for the passes that follow hard on it.
+# A site may purge a directory at any time, so a claim is cached only briefly.
 TRUSTED_SECONDS = 1.0
 
 _claimed: dict[tuple[str, str, str, str], float] = {}
 
 
 class Refused(SiteFault):
-    """The site has answered, and the directory cannot be used."""
+    """The site answered, and the directory cannot be used."""
 
 
 class Foreign(SiteFault):
@@ -40,13 +40,13 @@ class Place(NamedTuple):
     """A directory that a setting gives a login."""
 
     path: str
-    # The part of it that is everyone's.
+    # The leading part of the path that all users share.
     shared: str
     is_root: bool
 
     @property
     def owner_file(self) -> str:
-        """It names the installation that the place belongs to."""
+        """The file that names the installation to which the directory belongs."""
         return f"{self.path}/.swif/installation" if self.is_root else f"{self.path}/.swif-installation"
 
 
@@ -60,49 +60,49 @@ def claim(login: Login, *directories: str, afresh: bool = False, exclusive: bool
     if not (due := sorted(set(directories)) if afresh else _untrusted(login, directories, purpose)):
         return
     places = _places_of(login, due)
-    calls = [] if _is_alone(login) else [_call(login, *each) for each in places.items()]
+    calls = [] if _is_alone(login) else [_claim_call(login, *each) for each in places.items()]
     if exclusive:
-        calls += [f"[[ $refused ]] || {_owning('own', login, known, each)}" for each in dict.fromkeys(places.values())]
+        calls += [f"[[ $refused ]] || {_owner_call('own', login, known, each)}" for each in dict.fromkeys(places.values())]
     for reason in _ask_and_compare(login, known, places.values(), calls).values():
         raise Foreign(reason)
     _trust(login, due, purpose, *(["shared", "ours"] if exclusive else []))
 
 
 def make_usable(login: Login, directory: str) -> None:
-    """As `claim`, for files that are not named after ids. It leaves no key there, and does not wait after a restore."""
+    """Claim a directory for files not named after ids, without marking it or waiting after a restore."""
     place = _places_of(login, [directory])[directory]
-    calls = [] if _is_alone(login) else [_call(login, directory, place)]
-    for reason in _ask(login, [*calls, _owning("is_ours", login, serials.standing(login), place)])[0].values():
+    calls = [] if _is_alone(login) else [_claim_call(login, directory, place)]
+    for reason in _ask(login, [*calls, _owner_call("is_ours", login, serials.standing(login), place)])[0].values():
         raise Foreign(reason)
 
 
 def foreign(login: Login, directories: Iterable[str]) -> dict[str, str]:
-    """For those that belong to another installation, the reason. It makes nothing. Raises Behind."""
+    """Return a reason for each directory that belongs to another installation. Raises Behind."""
     if not (directories := set(directories) - {""}):
         return {}
     known = serials.require_current(login)
     if not (places := _places_of(login, due) if (due := _untrusted(login, directories, "ours")) else {}):
         return {}
-    calls = [_owning("is_ours", login, known, each) for each in set(places.values())]
+    calls = [_owner_call("is_ours", login, known, each) for each in set(places.values())]
     reasons = _ask_and_compare(login, known, places.values(), calls)
     _trust(login, [directory for directory, place in places.items() if place.path not in reasons], "ours")
     return {directory: reasons[place.path] for directory, place in places.items() if place.path in reasons}
 
 
 def own_directories(login: Login) -> list[str]:
-    """Those that the settings give it."""
+    """Return the directories that the site's settings give the login."""
     return list(dict.fromkeys(place.path for place in _places(login)))
 
 
 def take_over(login: Login) -> None:
-    """Make the login's directories this installation's."""
+    """Mark the login's directories as belonging to this installation."""
     known, places = serials.standing(login), list(dict.fromkeys(_places(login)))
-    for (file,) in login.shell().ask(_functions(), [_owning("take_over", login, known, each) for each in places]):
+    for (file,) in login.shell().ask(_functions(), [_owner_call("take_over", login, known, each) for each in places]):
         raise Refused(f"{file} cannot be written")
 
 
 def unusable(login: Login, storages: Iterable[Storage]) -> dict[int, str]:
-    """Why the login cannot claim these, by id. One that is asked for by name must not hold up its other work."""
+    """Return why storages cannot be claimed, by id. A named storage must not block the login's other work."""
     reasons = {}
     for storage in {each for each in storages if each.name != DEFAULT}:
         try:
@@ -115,7 +115,7 @@ def unusable(login: Login, storages: Iterable[Storage]) -> dict[int, str]:
 
 
 def _is_alone(login: Login) -> bool:
-    """A server that works only for its owner has no other user to keep apart."""
+    """Return whether only the server's owner has logins, so that there are no users to keep apart."""
     return bool(login.user.owns_server) and not Login.objects.exclude(user_id=login.user_id).exists()
 
 
@@ -135,14 +135,14 @@ def _trust(login: Login, directories: Iterable[str], *purposes: str) -> None:
 def _ask_and_compare(
     login: Login, known: serials.Standing, places: Iterable[Place], calls: list[str]
 ) -> dict[str, str]:
-    telling = [call("tell_serial", serials.path_in(login, each.path)) for each in set(places) if each.is_root]
-    reasons, highest = _ask(login, calls + telling)
+    reads = [call("tell_serial", serials.path_in(login, each.path)) for each in set(places) if each.is_root]
+    reasons, highest = _ask(login, calls + reads)
     serials.compare(login, highest, known)
     return reasons
 
 
 def _ask(login: Login, calls: list[str]) -> tuple[dict[str, str], int]:
-    """Returns why places are not this installation's, by path, and the highest serial number that was told."""
+    """Return why directories belong to another installation, by path, and the highest serial number seen."""
     reasons, highest = {}, 0
     for kind, subject, *rest in login.shell().ask(_functions(), ["refused=", *calls]):
         if kind == "refused":
@@ -158,9 +158,9 @@ def _functions() -> str:
     return serials.functions() + library("sites.storage", "claims.sh")
 
 
-def _owning(function: str, login: Login, known: serials.Standing, place: Place) -> str:
+def _owner_call(function: str, login: Login, known: serials.Standing, place: Place) -> str:
     installation = known.installation
-    # What lies in a place that names no owner may be this login's own: 0.1.0 named none, and a purge may take the file.
+    # Files in an unmarked directory may be this login's: 0.1.0 left no mark, and a purge may remove it.
     may_have_used = known.serial.value or (installation.upgraded_at and login.created_at < installation.upgraded_at)
     text = f"{installation.key} {socket.gethostname()}:{settings.SWIF_HOME}"
     return call(function, place.path, place.owner_file, text, "yes" if may_have_used else "")
@@ -189,7 +189,7 @@ def _places_of(login: Login, directories: Iterable[str]) -> dict[str, Place]:
     places, found = list(_places(login)), {}
     for directory in directories:
         within = [place for place in places if PurePosixPath(directory).is_relative_to(place.path)]
-        # An attempt keeps the root that it was given, which no setting may name any more.
+        # An attempt keeps its root, even if no setting names that directory any more.
         former = Place(str(PurePosixPath(directory)), "", is_root=True)
         if place := max(within, key=lambda each: len(each.path), default=None):
             found[directory] = place
@@ -203,7 +203,7 @@ def _shared(setting: str) -> str:
     return str(PurePosixPath(*takewhile(lambda part: "{user}" not in part, PurePosixPath(setting).parts)))
 
 
-def _call(login: Login, directory: str, place: Place) -> str:
+def _claim_call(login: Login, directory: str, place: Place) -> str:
     path, (own, shared, is_root) = PurePosixPath(directory), place
     who = "owner" if login.user.owns_server else "user" if shared else "private"
     inner = IN_ROOT if is_root and str(path) == own else ()

@@ -1,8 +1,8 @@
-# Making a user's directories theirs alone. claims.py builds the calls and reads the replies.
+# Claiming a user's directories. claims.py builds the calls and reads the replies.
 
 # claim WHO SHARED DIRECTORY [INNER]...
-# Makes sure of each component of DIRECTORY below SHARED, or replies with why it cannot be used.
-# If DIRECTORY was there before, and open to others, it is left so, and the INNER ones in it are closed.
+# Creates and checks each component of DIRECTORY below SHARED, or replies with why it cannot be used.
+# If DIRECTORY already exists and is open to others, only the INNER directories in it are closed.
 # WHO is the server's "owner", any other "user", or "private" for a user in a place that they chose themselves.
 claim() {
     local who=$1 path=${2%/} directory=$3 parts part mode
@@ -43,7 +43,7 @@ find_shared() {
     fi
 }
 
-# claim_one DIRECTORY: leaves its permissions in $mode. It is made first and examined after, so that a race is lost safely.
+# claim_one DIRECTORY: sets $mode. It creates first and checks after, so that losing a race is safe.
 claim_one() {
     local error='' uid name
     [[ -e $1 || -L $1 ]] || error=$(mkdir -m 700 -- "$1" 2>&1)
@@ -68,7 +68,7 @@ claim_one() {
 
 # The functions below take PLACE OWNER_FILE TEXT MAY_HAVE_USED. TEXT is the installation's key, and where that is.
 
-# is_ours: otherwise it replies with where the other installation is, if that is known.
+# is_ours: fails for another installation's directory, and replies with where that installation is.
 is_ours() {
     local key='' where='' file pattern
     # What is a root to one installation may be the logs, the spool or the store of another.
@@ -87,7 +87,7 @@ is_ours() {
     return 1
 }
 
-# own: of two that come at once, one wins. A place that cannot be written is reported by whatever is to be put there.
+# own: marks the directory; of two callers at once, one wins. A write error is left for later writers to report.
 own() {
     is_ours "$@" && [[ ! -e $2 ]] || return 0
     name_owner -n "$2" "$3"

@@ -1,4 +1,4 @@
-"""How much room a login's disks have, and which errors mean that one is full."""
+"""How much free space a login's disks have, and which errors mean that one is full."""
 
 import re
 import shutil
@@ -18,9 +18,9 @@ FULL = re.compile(
     rf"({NO_ROOM.pattern}|: no space left|: quota exceeded"
     r"|may be full, or over its quota)\W*\Z"
 )
-# Swif starts nothing that would leave a disk with less than this share of it free, or this many bytes if that is less.
+# Swif leaves this share of a disk free, or this many bytes if that is less.
 RESERVED_SHARE, RESERVED_BYTES = 0.02, 64 * 10**6
-# A disk with this much free is not asked about again for a while.
+# A disk with this much free is not measured again for a while.
 AMPLE_BYTES, AMPLE_INODES, AMPLE_SECONDS = 10**10, 10**5, 10
 UNLIMITED = 2**60
 
@@ -51,7 +51,7 @@ def home_is_full() -> bool:
 
 
 def measure(login: Login, paths: Collection[str], *, afresh: bool = False) -> dict[str, Space]:
-    """For each path, which need not exist yet. A disk that tells nothing, or cannot be written, has no limit."""
+    """Return the space for each path, which need not exist. An unreadable or read-only disk has no limit."""
     now = time.monotonic()
     known = {key: each for key, each in _ample.copy().items() if now - each[0] < AMPLE_SECONDS}
     for key in _ample.copy().keys() - known.keys():

@@ -1,6 +1,6 @@
-# How much room there is. disks.py builds the calls and reads the replies.
+# Measuring free space. disks.py builds the calls and reads the replies.
 
-# free_space PATH...: replies with the nearest directory that exists for each, and then with the figures of those.
+# free_space PATH...: replies with each path's nearest existing directory, and then with their `stat -f`.
 free_space() {
     local path above
     local -A directories=()

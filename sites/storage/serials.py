@@ -32,13 +32,13 @@ class Behind(SiteFault):
 
 @dataclass(frozen=True)
 class Standing:
-    """How the database stands to one login's site, as far as is known without asking that."""
+    """What is known of a login's serial number without asking its site."""
 
     installation: Installation
     serial: Serial
     # The highest number that is known of outside the database.
     seen: int
-    # The installation's doubt, unless the login has compared since.
+    # Installation.doubt, or "" if the login has compared with its site since then.
     doubt: str
 
     @property
@@ -47,13 +47,13 @@ class Standing:
 
     @property
     def unsafe(self) -> bool:
-        """An upgrade alone is no reason to hold work that is under way."""
+        """Whether work must wait. An upgrade alone is no reason to block work that is under way."""
         return self.behind or self.doubt not in ("", Doubt.UPGRADED)
 
 
 def standing(login: Login, installation: Installation | None = None) -> Standing:
     installation = installation or Installation.get()
-    # In this order, since another loop may raise the number meanwhile.
+    # Read the file before the row, since another loop may raise the number meanwhile.
     at_home = _read(_directory(installation) / login.tag)
     return _standing(login, installation, Serial.objects.filter(login=login).first(), at_home)
 
@@ -74,7 +74,7 @@ def _standing(login: Login, installation: Installation, serial: Serial | None, a
 
 
 def require_current(login: Login) -> Standing:
-    """Raises Behind. It asks no site."""
+    """Raise Behind unless the database is known to be current. This asks no site."""
     found = standing(login)
     if (found.behind or found.doubt) and not found.serial.awaited_since:
         ask_to_compare(login)
@@ -85,7 +85,7 @@ def require_current(login: Login) -> Standing:
 
 
 def compare(login: Login, at_site: int, known: Standing) -> None:
-    """Raises Behind if the site's number is ahead. `known` may be from before that was read."""
+    """Raise Behind if the site's number is ahead. `known` may be older than `at_site`."""
     if at_site > known.serial.value:
         Serial.objects.get_or_create(login=login)
         if Serial.objects.filter(login=login, value__lt=at_site).update(seen=at_site):
@@ -106,7 +106,10 @@ def caught_up(login: Login, highest: int, doubted_at: datetime | None) -> None:
 
 
 def calls_to_raise(login: Login, roots: Iterable[str]) -> list[str]:
-    """Commits a higher number, so no transaction may be open. The roots must have just been claimed or checked."""
+    """Commit a higher number, and return the calls that write it. The roots must have just been claimed.
+
+    No transaction may be open.
+    """
     found = require_current(login)
     if not found.serial.value:
         Serial.objects.get_or_create(login=login)
@@ -130,7 +133,7 @@ def path_in(login: Login, root: str) -> str:
 
 
 def ahead_at_home(installation: Installation) -> dict[int, datetime]:
-    """The ids of the logins whose numbers in SWIF_HOME are above the database's, with when those were written."""
+    """Return when each number in SWIF_HOME that is above the database's was written, by login id."""
     numbers = {path.name: _read(path) for path in _directory(installation).glob("[0-9]*-*")}
     if not numbers:
         return {}
@@ -146,7 +149,7 @@ def ahead_at_home(installation: Installation) -> dict[int, datetime]:
 
 
 def home_is_original(installation: Installation) -> bool:
-    """Whether the numbers in SWIF_HOME have been kept up. No copy of a file has its inode and its time of change."""
+    """Return whether SWIF_HOME is not a copy. A copied file has another inode or ctime."""
     directory = _directory(installation)
     with suppress(OSError):
         return (directory / "original.stamp").read_text() == _stamp(directory / "original")
@@ -178,7 +181,7 @@ def _read(path: Path) -> int:
 
 
 def _write(path: Path, value: int) -> None:
-    """In place, so that a full disk cannot empty it. If it cannot be written, the site still has the number."""
+    """Write in place, so that a full disk cannot empty the file. On failure, the site still has the number."""
     with suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)
         with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:

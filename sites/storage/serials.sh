@@ -1,6 +1,6 @@
 # A login's serial number in its root. serials.py builds the calls and reads the replies.
 
-# read_serial FILE: leaves it in $serial.
+# read_serial FILE: sets $serial.
 read_serial() {
     serial=''
     [[ ! -f $1 ]] || read -rn 18 serial <"$1"
@@ -15,7 +15,7 @@ tell_serial() {
     reply serial "$serial"
 }
 
-# raise_serial FILE NUMBER: in place, so that a full disk cannot empty it.
+# raise_serial FILE NUMBER: writes in place, so that a full disk cannot empty the file.
 raise_serial() {
     local serial
     read_serial "$1"

@@ -1,5 +1,5 @@
-# tree_digest -L|-H DIRECTORY: prints what changes when any file in it does. With -L, links in it are followed.
-# It fails for one that cannot all be listed, has over 100,000 entries, or takes over 10 s.
+# tree_digest -L|-H DIRECTORY: prints a digest that changes with any file below. -L follows links.
+# It fails if the tree cannot all be listed, has over 100,000 entries, or takes over 10 s.
 tree_digest() {
     local sum
     sum=$(

@@ -1,3 +1,5 @@
+"""The admin's pages for users, groups and tokens."""
+
 from typing import Any
 
 from django import forms
@@ -59,7 +61,7 @@ class UserAdmin(OwnsRows, auth_admin.UserAdmin):
         fixed = ["last_login", "date_joined"]
         if obj and obj.owns_server:
             fixed += ["tier", "is_active"]
-        # The name is part of the paths of its directories at each site.
+        # The name is part of the paths of the user's directories at each site.
         if obj and obj.logins.exists():
             fixed += ["username"]
         return fixed

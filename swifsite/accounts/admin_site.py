@@ -1,3 +1,5 @@
+"""The admin site, with Swif's sign-in and permissions."""
+
 from functools import wraps
 from typing import Any
 
@@ -9,10 +11,7 @@ from django.urls import reverse
 
 
 class AdminSite(admin.AdminSite):
-    """The admin, with the site's own sign-in and its permission function.
-
-    Django makes it while the apps load, so what needs a model is imported on use.
-    """
+    """Django creates this while the apps load, so modules that need a model are imported on use."""
 
     site_header = site_title = "Swif administration"
     index_title = "Sites, users and storage"

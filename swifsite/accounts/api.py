@@ -1,3 +1,5 @@
+"""The API for the current account, its tokens and sign-in links."""
+
 from functools import partial
 from typing import Any
 

@@ -8,7 +8,7 @@ class AccountsConfig(AppConfig):
     name = "swifsite.accounts"
 
     def ready(self) -> None:
-        # It fills in the defaults of its settings. As an installed app it would add tables for features we do not use.
+        # The import sets its default settings. As an installed app it would add tables that we do not use.
         import_module("django_cas_ng")
 
 

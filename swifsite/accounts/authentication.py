@@ -1,4 +1,4 @@
-"""How the API knows who is asking."""
+"""Authenticating API requests by token or by client certificate."""
 
 from typing import Any
 
@@ -44,12 +44,12 @@ class CertificateAuthentication(authentication.SessionAuthentication):
 
 
 def _is_from_a_program(request: Any) -> bool:
-    """Browsers name the origin of every change. Nor may another site's page send JSON without our leave."""
+    """Browsers send Origin with every change, and cannot send JSON across sites without CORS."""
     return "Origin" not in request.headers and request.content_type.partition(";")[0].strip() == "application/json"
 
 
 class CertificateScheme(OpenApiAuthenticationExtension):
-    """OpenAPI 3.0 has no words for a client certificate, so the schema leaves it out."""
+    """OpenAPI 3.0 cannot describe a client certificate, so the schema leaves it out."""
 
     target_class = CertificateAuthentication
     name: list[str] = []

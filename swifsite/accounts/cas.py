@@ -20,7 +20,7 @@ class Unavailable(Exception):
 
 
 class _Session(requests.Session):
-    """The client by itself waits for ever, and takes an error page for a reply."""
+    """Adds a timeout, and raises on an error page. The CAS client does neither."""
 
     def send(self, request: Any, **options: Any) -> requests.Response:
         response = super().send(request, **options | {"timeout": DEADLINE_SECONDS})
@@ -34,8 +34,8 @@ def sign_in_url(service: str) -> str:
 
 
 def holder(ticket: str, service: str) -> User:
-    """Raises Unavailable or Refused."""
-    # In a thread, because a time-out on each read does not end a reply that trickles.
+    """Return the user whom the ticket proves. Raises Unavailable or Refused."""
+    # Use a thread, because a timeout on each read does not end a reply that trickles.
     pool = ThreadPoolExecutor(1)
     try:
         name, attributes, _ = pool.submit(_verify, ticket, service).result(DEADLINE_SECONDS)

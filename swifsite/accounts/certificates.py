@@ -1,4 +1,4 @@
-"""Being known by a client certificate. It starts no session, so each request stands on the certificate it shows."""
+"""Signing in by client certificate. No session is started, so each request must show the certificate."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -10,7 +10,7 @@ from swifsite.accounts import external, subjects
 from swifsite.accounts.models import User
 from swifsite.accounts.proxy import verified_subject
 
-# In the session of someone who has signed out, whose browser goes on sending the certificate.
+# A session key that is set after signing out, since the browser goes on sending the certificate.
 SET_ASIDE = "certificate_set_aside"
 
 
@@ -19,7 +19,7 @@ def is_offered(request: HttpRequest) -> bool:
 
 
 def holder(subject: str) -> User:
-    """Raises Refused if the subject has no account that may be used."""
+    """Return the subject's account, or raise Refused."""
     if user := User.objects.filter(certificates__subject=subject).first():
         return external.active(user)
     names = subjects.values(subject, settings.SWIF_CERT_NAME_FROM)
@@ -29,7 +29,7 @@ def holder(subject: str) -> User:
 
 
 class CertificateMiddleware:
-    """For the pages, whose forms carry a CSRF token however the user is known."""
+    """Authenticates requests for pages, whose forms always carry a CSRF token."""
 
     def __init__(self, get_response: Callable[[HttpRequest], HttpResponse]) -> None:
         self.get_response = get_response

@@ -1,4 +1,4 @@
-"""The account for a name that someone else vouches for: a CAS server, or a certificate authority."""
+"""Finding or creating the account for a name from a CAS server or a certificate."""
 
 from django.conf import settings
 from django.contrib.auth.hashers import make_password
@@ -14,7 +14,7 @@ class Refused(Exception):
 
 def account_named(name: str, email: str = "") -> User:
     user = User.objects.filter(username=name).first() or _create(name, email)
-    # Otherwise whoever is called root, or after a production account, at the lab's CAS would be so here.
+    # Otherwise a CAS user called root, or named like a production account, would get that account.
     if not user.single_sign_on:
         raise Refused(f"the account {name} is not open to single sign-on; if it is yours, an admin can open it")
     return active(user)

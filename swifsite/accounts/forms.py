@@ -1,3 +1,5 @@
+"""The forms for signing in and for the profile page."""
+
 from datetime import timedelta
 from typing import Any
 
@@ -32,7 +34,7 @@ class PasswordForm(PasswordChangeForm):
         return password_limit.limited(self.request, self.request.user.username, super().clean_old_password)
 
 
-class OwnForm(forms.Form):
+class ProfileForm(forms.Form):
     def __init__(self, user: User, data: Any) -> None:
         super().__init__(data, label_suffix="")
         self.user = user
@@ -44,7 +46,7 @@ class OwnForm(forms.Form):
             self.fields[field].widget.attrs["autofocus"] = True
 
 
-class TokenForm(OwnForm):
+class TokenForm(ProfileForm):
     name = forms.CharField(label="New token", max_length=100, widget=forms.TextInput({"placeholder": "What it is for"}))
     days = forms.TypedChoiceField(
         label="Expires",
@@ -60,7 +62,7 @@ class TokenForm(OwnForm):
     def clean_name(self) -> str:
         if self.parent and self.parent.count_ancestors() >= Token.MOST_ANCESTORS:
             raise forms.ValidationError("Too many tokens have been made from one another. Sign in without a link.")
-        # So a second click does not make another.
+        # Unique names keep a second click from making another token.
         if self.user.tokens.filter(name=(name := self.cleaned_data["name"])).exists():
             raise forms.ValidationError("You have a token of that name.")
         return name
@@ -71,7 +73,7 @@ class TokenForm(OwnForm):
         return Token.issue(self.user, self.cleaned_data["name"], expires_at, self.parent)
 
 
-class DelegateForm(OwnForm):
+class DelegateForm(ProfileForm):
     delegate = forms.CharField(
         label="New delegate",
         max_length=150,

@@ -1,3 +1,5 @@
+"""Users and their credentials."""
+
 import secrets
 from datetime import datetime, timedelta
 from functools import cached_property
@@ -51,7 +53,7 @@ class User(AbstractUser):
         return may(self, Right.CONFIGURE)
 
     def other_accounts(self) -> "models.QuerySet[User]":
-        """Those whose delegate it is. Nobody gets more from an account than it has."""
+        """Return the accounts that this user may act as. Inactive accounts and viewers give no rights."""
         return self.acts_as.filter(is_active=True).exclude(tier=Tier.VIEWER)
 
     @cached_property
@@ -66,7 +68,7 @@ class User(AbstractUser):
 class Token(models.Model):
     """A client's credential. Only its digest is stored."""
 
-    # Uses are recorded no more often, so that a request that only reads seldom writes.
+    # A use is recorded at most this often, so that most reading requests write nothing.
     USE_PRECISION = timedelta(hours=1)
     # Django deletes by recursion, so a long enough chain could not be revoked.
     MOST_ANCESTORS = 10
@@ -165,7 +167,7 @@ class SignInLink(models.Model):
 class Guess(models.Model):
     """A recent try at a password that was wrong, or is being checked."""
 
-    # People type their password there by mistake.
+    # Only a digest is stored, since people type their password as the name by mistake.
     name_digest = models.CharField(max_length=64, db_index=True)
     address = models.CharField(max_length=50, db_index=True)
     made_at = models.DateTimeField(default=timezone.now, db_index=True)

@@ -23,7 +23,7 @@ T = TypeVar("T")
 WINDOW = timedelta(minutes=15)
 PER_NAME_AND_ADDRESS = 10
 PER_NAME = 100
-# An address with this many wrong guesses is trying name after name, and gets fewer at each.
+# An address with this many wrong guesses is trying many names, and gets fewer tries at each.
 SUSPECT_AFTER = 100
 PER_NAME_AND_SUSPECT_ADDRESS = 2
 
@@ -35,10 +35,10 @@ class TooMany(Exception):
 
 
 def limited(request: HttpRequest, name: str, check: Callable[[], T]) -> T:
-    """Call `check`, which tries a password and returns something true if it is right, or else raise TooMany."""
+    """Call `check`, which returns something true for the right password. Raise TooMany if over the limit."""
     guess = Guess(name_digest=digest(name), address=client_network(request))
     _refuse_if_spent(guess)
-    # It counts as wrong until it is known to be right, so that guesses sent side by side count each other.
+    # A guess counts as wrong until it is checked, so that concurrent guesses count each other.
     guess.save()
     try:
         _refuse_if_spent(guess)

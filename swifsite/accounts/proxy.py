@@ -1,4 +1,4 @@
-"""The proxy at which TLS ends. What it says of a client is believed only once it has shown its secret."""
+"""The reverse proxy that ends TLS. Its headers about a client are trusted only if it sends the shared secret."""
 
 from collections.abc import Callable
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
@@ -17,26 +17,26 @@ RELAYED = "swif.relayed"
 
 
 class ProxyMiddleware:
-    """It must come first, so that nothing else sees a forged header."""
+    """Removes untrusted proxy headers. It must come first, so that nothing else sees them."""
 
     def __init__(self, get_response: Callable[[HttpRequest], HttpResponse]) -> None:
         self.get_response = get_response
 
     def __call__(self, request: HttpRequest) -> HttpResponse:
         is_relayed = _is_relayed(request.META)
-        believed = _believed(request.META.get("REMOTE_ADDR", ""), request.META.pop(SECRET, ""))
-        for header in PROXY_HEADERS - believed:
+        trusted = _trusted_headers(request.META.get("REMOTE_ADDR", ""), request.META.pop(SECRET, ""))
+        for header in PROXY_HEADERS - trusted:
             request.META.pop(header, None)
         request.META[RELAYED] = is_relayed
         response = self.get_response(request)
-        # By request, and not by SESSION_COOKIE_SECURE: the same server also answers plain HTTP on loopback.
+        # SESSION_COOKIE_SECURE will not do, since the server also answers plain HTTP on loopback.
         if request.is_secure():
             for cookie in response.cookies.values():
                 cookie["secure"] = True
         return response
 
 
-def _believed(peer: str, secret: str) -> set[str]:
+def _trusted_headers(peer: str, secret: str) -> set[str]:
     address = _address(peer)
     if address is None or not any(address in network for network in settings.SWIF_TRUSTED_PROXIES):
         return set()
@@ -47,7 +47,7 @@ def _believed(peer: str, secret: str) -> set[str]:
 
 
 def _is_relayed(meta: dict[str, Any]) -> bool:
-    """Whether some proxy, ours or not, has passed it on. nginx by default adds no header, but speaks HTTP/1.0."""
+    """Return whether any proxy passed the request on. By default nginx adds no header, but speaks HTTP/1.0."""
     return meta.get("SERVER_PROTOCOL") == "HTTP/1.0" or any(name.startswith(SIGNS_OF_A_PROXY) for name in meta)
 
 
@@ -59,18 +59,18 @@ def _address(text: str) -> IPv4Address | IPv6Address | None:
     return getattr(address, "ipv4_mapped", None) or address
 
 
-def _told_address(request: HttpRequest) -> IPv4Address | IPv6Address | None:
-    # The proxy adds the last. Any before it are the client's own words.
+def _forwarded_address(request: HttpRequest) -> IPv4Address | IPv6Address | None:
+    # The proxy adds the last address. The client may have forged any before it.
     return _address(request.META.get(CLIENT, "").rpartition(",")[2])
 
 
 def client_address(request: HttpRequest) -> IPv4Address | IPv6Address | None:
-    """It is unknown behind a proxy that has not proved itself."""
-    return _told_address(request) if request.META[RELAYED] else _address(request.META.get("REMOTE_ADDR", ""))
+    """Return the client's address, or None behind an untrusted proxy."""
+    return _forwarded_address(request) if request.META[RELAYED] else _address(request.META.get("REMOTE_ADDR", ""))
 
 
 def is_from_this_host(request: HttpRequest) -> bool:
-    """Straight to a loopback address. A proxy on this host connects from one too, for anyone."""
+    """Return whether the request came straight to a loopback address, and not through a proxy."""
     if request.META[RELAYED] or not ((peer := client_address(request)) and peer.is_loopback):
         return False
     host, _ = split_domain_port(request.META.get("HTTP_HOST", "localhost"))
@@ -79,13 +79,13 @@ def is_from_this_host(request: HttpRequest) -> bool:
 
 
 def client_network(request: HttpRequest) -> str:
-    """The nearest to the client's address that is known, or with IPv6 its /64, since one host may have all of that."""
-    address = _told_address(request) or _address(request.META.get("REMOTE_ADDR", ""))
+    """Return the best known address of the client. For IPv6 it is the /64, which one host may own."""
+    address = _forwarded_address(request) or _address(request.META.get("REMOTE_ADDR", ""))
     return str(ip_network((address, 64), strict=False) if isinstance(address, IPv6Address) else address)
 
 
 def verified_subject(request: HttpRequest) -> str:
-    """That of the client's certificate, if it showed one and the proxy found it good."""
+    """Return the subject of the client certificate that the proxy verified, or ""."""
     return request.META.get(SUBJECT, "") if request.META.get(VERDICT) == "SUCCESS" else ""
 
 

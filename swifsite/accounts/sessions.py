@@ -1,4 +1,4 @@
-"""Django's sessions in the database. One that a token's sign-in link began lasts only as long as that token."""
+"""Django's database sessions. A session that began with a token's sign-in link ends with that token."""
 
 from typing import Any
 
@@ -14,7 +14,7 @@ TOKEN_DIGEST = "token_digest"
 
 
 class SessionStore(db.SessionStore):
-    """Django signs sessions with this class's name, so under another it could not read those that are stored."""
+    """Keep this class's name: Django signs the stored sessions with it."""
 
     token: Token | None = None
 
@@ -29,14 +29,14 @@ class SessionStore(db.SessionStore):
 
 
 def token_behind(request: Any) -> Token | None:
-    """The token that the request bears, or whose link began its session."""
+    """Return the request's token, or the token whose link began its session."""
     if isinstance(token := getattr(request, "auth", None), Token):
         return token
     return request.session.token if TOKEN_DIGEST in request.session else None
 
 
 def begin(request: HttpRequest, link: SignInLink) -> None:
-    # A browser that its user has signed in some other way owes nothing to the token.
+    # A session that began some other way must not become tied to the token.
     if (
         request.user.is_authenticated
         and request.session.get(SESSION_KEY) == str(link.user_id)
@@ -50,5 +50,5 @@ def begin(request: HttpRequest, link: SignInLink) -> None:
 
 @receiver(user_logged_in)
 def forget_token(request: HttpRequest, **signal: Any) -> None:
-    """Django keeps a session's data when the same user signs in again."""
+    """Untie the session from its token, since Django keeps its data when the same user signs in again."""
     request.session.pop(TOKEN_DIGEST, None)

@@ -1,4 +1,4 @@
-"""Certificates' subjects, written as RFC 2253 has it and as nginx passes them: UID=alice,O=Example Lab,C=US."""
+"""Certificate subjects in the form of RFC 2253, as nginx passes them: UID=alice,O=Example Lab,C=US."""
 
 import re
 

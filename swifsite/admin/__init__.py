@@ -1,4 +1,4 @@
-"""The admin's pages for what takes the engine's actions. This file has those of webhooks and notices."""
+"""The admin pages that call the engine's actions. Those of webhooks and notices are in this file."""
 
 from django import forms
 from django.contrib import admin
@@ -8,7 +8,7 @@ from sites.admin import OwnsRows, ReadOnly
 from swifsite.admin import logins, pools, sites, storages  # noqa: F401
 from workflows.models import Notice, Occasion, Webhook
 
-# Their pages would let someone delete a queued pass, or schedule any Python function.
+# django-q2's pages would let someone delete a queued pass, or schedule any Python function.
 admin.site.unregister([queue_admin.Schedule, queue_admin.Success, queue_admin.Failure, queue_admin.OrmQ])
 
 

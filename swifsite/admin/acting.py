@@ -1,4 +1,4 @@
-"""Admin pages that save and delete through actions, which may refuse."""
+"""Base classes for admin pages that save and delete through actions, which may refuse."""
 
 from typing import Any
 
@@ -14,7 +14,7 @@ from workflows.errors import Invalid
 
 
 class UncheckedForm(forms.ModelForm):
-    """It leaves its row as it is. The action checks what was typed, and fills the row in."""
+    """Leaves its instance unchanged. The action validates the input and fills in the row."""
 
     def _post_clean(self) -> None:
         return
@@ -22,7 +22,7 @@ class UncheckedForm(forms.ModelForm):
 
 class Acting(AsTyped, admin.ModelAdmin):
     def act(self, request: HttpRequest, obj: Any, form: forms.ModelForm) -> Any:
-        """Save it, and return it as it is now."""
+        """Save the object through its action, and return the saved row."""
         raise NotImplementedError
 
     def save_model(self, request: HttpRequest, obj: Any, form: forms.ModelForm, change: bool) -> None:
@@ -34,7 +34,7 @@ class Acting(AsTyped, admin.ModelAdmin):
     def changeform_view(
         self, request: Any, object_id: str | None = None, form_url: str = "", extra_context: Any = None
     ) -> Any:
-        # Not in Django's transaction: an action wakes the loops only once its own is committed.
+        # Skip Django's transaction, since an action wakes the loops only once its own has committed.
         view = self._changeform_view  # type: ignore[attr-defined]
         try:
             return view(request, object_id, form_url, extra_context)
@@ -76,7 +76,7 @@ class Acting(AsTyped, admin.ModelAdmin):
 
 
 class Removing(Acting):
-    """For rows that history refers to. Their action keeps that, so Django need not list it."""
+    """For rows that history refers to. The action keeps the history, so Django need not list it."""
 
     # The module with `existing`, `may_change`, `check_removal` and `remove`.
     rules: Any

@@ -1,4 +1,4 @@
-"""Settings as people type them."""
+"""Form fields for settings as people type them: sizes, times, lists and mappings."""
 
 import json
 import shlex

@@ -1,3 +1,5 @@
+"""The admin's pages for logins."""
+
 from typing import Any
 
 from django import forms

@@ -1,3 +1,5 @@
+"""The admin's pages for pools and pilots."""
+
 from typing import Any
 
 from django import forms
@@ -41,5 +43,5 @@ class PilotAdmin(ReadOnly):
     list_select_related = ["pool", "login__user", "login__site"]
 
     def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        """For one that Swif can no longer reach, and that keeps its place under the cap."""
+        """Allow deleting a pilot that Swif can no longer reach, since it still counts towards the cap."""
         return admin.ModelAdmin.has_delete_permission(self, request, obj)

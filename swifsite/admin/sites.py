@@ -1,3 +1,5 @@
+"""The admin's pages for sites, with the site test."""
+
 from collections.abc import Iterable
 from typing import Any, ClassVar
 
@@ -22,7 +24,7 @@ from workflows.actions.rules import set_defaults
 from workflows.actions.sites import changes, logins, storages
 from workflows.errors import Invalid
 
-# In the session: the steps of the last test, by the ids of its sites.
+# The session key for the steps of the last test, by site id.
 TESTED = "tested_sites"
 
 
@@ -112,7 +114,7 @@ class SiteAdmin(Acting, OwnsRows):
         return obj
 
     def get_deleted_objects(self, objs: Any, request: HttpRequest) -> Any:
-        # Django would list every job that it has.
+        # Check first, since Django would list every job of the site.
         for site in objs:
             changes.check_removal(site)
         return super().get_deleted_objects(objs, request)
@@ -143,6 +145,6 @@ class SiteAdmin(Acting, OwnsRows):
 
 
 def _login_for(request: HttpRequest, site: Site) -> Login | None:
-    # Never with the key of some user who happens to have a login there.
+    # Use the admin's or the owner's login, and never another user's key.
     usable = logins.existing().filter(Q(user=request.user.pk) | Q(user__owns_server=True), site=site)
     return min(usable, key=lambda it: (it.user != request.user, it.name != DEFAULT), default=None)

@@ -1,4 +1,4 @@
-"""The Python client, and the commands that are built on it. They import no Django and nothing that is slow to load."""
+"""The Python client, and the commands built on it. They import no Django and nothing that is slow to load."""
 
 from swifsite.client.api import Client
 from swifsite.client.errors import ClientError, NotFound, Unreachable

@@ -1,4 +1,4 @@
-"""What a program can ask of a server. docs/python.md is its manual."""
+"""The Python client's methods. docs/python.md is their manual."""
 
 import os
 import stat
@@ -11,11 +11,11 @@ from swifsite.client.http.connection import Connection
 from swifsite.client.untyped import Any
 
 Record = dict[str, Any]
-# The name of one of your own, or what `Client.workflow` or `Client.workflows` returned.
+# The name of your own workflow, or a record from `Client.workflow` or `Client.workflows`.
 Workflow = str | Record
 Path = str | os.PathLike[str]
 
-# A restart of the server does not end a wait.
+# How long a wait survives without a reply, so that a restart of the server does not end it.
 OUTAGE_SECONDS = 120
 LOG_BYTES = 10**6
 
@@ -27,7 +27,7 @@ class Client(Connection):
         return self.pages("workflows/", **filters)
 
     def workflow(self, name: str, user: str | None = None) -> Record:
-        """Its limits and counts."""
+        """Return a workflow's limits and counts."""
         for workflow in self.get("workflows/", name=name, user=user)["results"] if name else ():
             return workflow
         raise NotFound(f"{f'{user} has' if user else 'there is'} no workflow named {name}")
@@ -36,7 +36,7 @@ class Client(Connection):
         return self.post("workflows/", name=name, **settings)
 
     def add_job(self, workflow: str, command: str, **keys: object) -> int:
-        """`keys` are those of a job in an import file. Returns its id."""
+        """Add a job with the keys of an import file, and return its id."""
         return self.add_jobs(workflow, [{"command": command, **keys}])[0]["id"]
 
     def add_jobs(
@@ -53,7 +53,7 @@ class Client(Connection):
     def import_file(
         self, path: Path, *, on_progress: Callable[[str, int, int], object] | None = None, **options: object
     ) -> Record:
-        """The options are `user`, `name`, `site`, `login`, `storage`, `replace` and `dry_run`."""
+        """Import a workflow. The options are `user`, `name`, `site`, `login`, `storage`, `replace` and `dry_run`."""
         query = {"cwd": working_directory(), **options}
         return _with_file(path, lambda file: self.follow("workflows/import/", query, file, on_progress or _ignore))
 
@@ -83,7 +83,7 @@ class Client(Connection):
     def wait(
         self, workflow: Workflow, timeout: float | None = None, on_progress: Callable[[Record], object] | None = None
     ) -> str:
-        """Returns "finished", "stuck" if nothing more can happen without a person, or "moving" on timeout."""
+        """Return "finished", "stuck" if nothing more can happen without a person, or "moving" on timeout."""
         pace, answered = Pace(), time.monotonic()
         deadline = answered + (float("inf") if timeout is None else timeout)
         route, outlook = self._route(workflow, "outlook/"), "moving"
@@ -118,7 +118,7 @@ class Client(Connection):
         return self.post(self._route(workflow, "rollback/"), **request)
 
     def stale(self, workflow: Workflow) -> Iterator[Record]:
-        """The done jobs whose results are out of date, each with its `id`, `name` and `reasons`."""
+        """Yield the done jobs whose results are out of date, each with its `id`, `name` and `reasons`."""
         route, after = self._route(workflow, "stale/"), 0
         while after is not None:
             found = self.get_patiently(route, after=after)
@@ -148,11 +148,11 @@ class Client(Connection):
         return self.get(self._route(workflow, "storage/"))
 
     def kept_files(self, workflow: Workflow) -> Iterator[Record]:
-        """The files that were moved aside to make way for its outputs."""
+        """Yield the files that were moved aside because outputs took their paths."""
         return self.pages(self._route(workflow, "kept-files/"))
 
     def free_kept(self, workflow: Workflow, *, dry_run: bool = False) -> Record:
-        """Remove those. Returns how many `files` and `bytes` that was, and how many are `left`, with `reasons`."""
+        """Remove the kept files. Return their `files` and `bytes`, and how many are `left`, with `reasons`."""
         route = self._route(workflow, "free-kept/")
         freed = self.post(route, dry_run=dry_run)
         while after := freed.pop("after"):
@@ -167,7 +167,7 @@ class Client(Connection):
         return self.pages("events/", workflow=self._id(workflow), job=job)
 
     def log(self, attempt_id: int, stream: str = "stdout", offset: int | None = None, size: int = LOG_BYTES) -> Record:
-        """Up to `size` bytes: those from `offset` on, or else the last."""
+        """Read up to `size` bytes of a log, from `offset` or else from its end."""
         return self.get(f"attempts/{attempt_id}/log/", stream=stream, offset=offset, bytes=size)
 
     def rules(self, workflow: Workflow) -> list[Record]:
@@ -185,7 +185,7 @@ class Client(Connection):
     def notify(
         self, workflow: Workflow, occasions: Iterable[str], emails: Iterable[str] = (), *, off: bool = False
     ) -> list[Record]:
-        """Returns the subscriptions as they are now."""
+        """Change the subscriptions, and return them all."""
         return self.post(self._route(workflow, "subscriptions/"), occasions=[*occasions], emails=[*emails], off=off)
 
     def load_task(self, path: Path, **options: object) -> list[Record]:
@@ -199,15 +199,15 @@ class Client(Connection):
         return self.pages("tasks/", **filters)
 
     def task(self, name: str, user: str | None = None) -> Record:
-        """By NAME, NAME(VERSION) or NAME/SUBTASK."""
+        """Find a task by NAME, NAME(VERSION) or NAME/SUBTASK."""
         return self.get("tasks/find/", name=name, user=user)
 
     def create_streams(self, task: Record, **options: object) -> list[int]:
-        """The options are `id`, `count`, `arguments` and `mode`. Returns their ids."""
+        """Return the new streams' ids. The options are `id`, `count`, `arguments` and `mode`."""
         return self.post(f"tasks/{task['id']}/streams/", **options)["ids"]
 
     def stream(self, name: str, user: str | None = None, mode: str | None = None) -> Record:
-        """By TASK[PATH]. One of another `mode` is refused."""
+        """Find a stream by TASK[PATH]. A stream of another `mode` is refused."""
         return self.get("streams/find/", name=name, user=user, mode=mode)
 
     def instances(self, task: Record, **filters: object) -> Iterator[Record]:
@@ -222,7 +222,7 @@ class Client(Connection):
         """The options are `user`, `mode`, `process`, `minimum`, `arguments` and `dry_run`."""
         return self.post("streams/rollback/", streams=[*names], **options)
 
-    # These load what they need when they are called, so that the other commands start no slower.
+    # The WDL methods import lazily, so that the other commands start no slower.
 
     def add_wdl(
         self,
@@ -252,14 +252,14 @@ class Client(Connection):
         return self.post("wdl/", workflow=workflow, **body, **options) | more
 
     def pull_image(self, image: str, site: str = "") -> Record:
-        """Pull it afresh, and wait for that. The result has its `state` and its `digest`."""
+        """Pull an image afresh, and wait for it. Return its `state` and `digest`."""
         request, pause = {"image": image, "site": site, "token": os.urandom(16).hex()}, 0.1
         while (pull := self.post("images/pull/", **request))["state"] == "pulling":
             time.sleep(pause := min(pause * 1.5, 10))
         return pull
 
     def validate_wdl(self, wdl: Path, inputs: Path | Record | None = None) -> list[str]:
-        """Returns the warnings."""
+        """Check a WDL file, and return the warnings."""
         from swifsite.client.wdl import sources
 
         body = {"wdl": sources.read_sources(wdl)}
@@ -300,7 +300,7 @@ class Client(Connection):
         self.request("DELETE", f"logins/{login_id}/", {})
 
     def test_login(self, login_id: int) -> Record:
-        """Whether it `works`, and the `detail`."""
+        """Return whether the login `works`, and the `detail`."""
         return self.post(f"logins/{login_id}/test/")
 
     def connect_login(self, login_id: int, answer: Callable[[Record], list[str]]) -> Record:
@@ -332,7 +332,7 @@ class Client(Connection):
         return self.get("globus/link/")
 
     def begin_globus_login(self) -> str:
-        """The address at which to sign in. Globus then shows the code for `finish_globus_login`."""
+        """Return the address at which to sign in. Globus then shows the code for `finish_globus_login`."""
         return self.post("globus/begin/")["url"]
 
     def finish_globus_login(self, code: str) -> Record:
@@ -390,9 +390,11 @@ LONGEST_SECONDS = 2.0
 
 
 class Pace:
+    """The polling interval of a wait: long while the end is far, and short when it seems near."""
+
     def __init__(self) -> None:
         self.started = self.changed = time.monotonic()
-        # Unfinished jobs, and those that were seen to finish.
+        # The numbers of unfinished jobs, and of jobs that finished during the wait.
         self.left = self.finished = 0
 
     def see(self, workflow: dict[str, Any]) -> None:
@@ -406,6 +408,6 @@ class Pace:
         pause = (now - self.started) / 10
         if self.finished:
             to_go = (now - self.started) * self.left / self.finished
-            # The last few may take far longer than the others did.
+            # The last few jobs may take far longer than the others did.
             pause = min(pause, max(to_go / 10, (now - self.changed) / 10))
         return min(max(pause, SHORTEST_SECONDS), LONGEST_SECONDS)

@@ -1,4 +1,4 @@
-"""SWIF2's command lines, which argparse cannot read: single-dash words, lists, and a command that passes through."""
+"""The parser of swif2. argparse cannot read its single-dash words, its lists or a job's own command."""
 
 import re
 from collections.abc import Callable, Container, Sequence
@@ -66,7 +66,7 @@ class Flag:
 
 
 class Adjustment(Flag):
-    """A change to an amount. A VALUE alone is set."""
+    """A flag that changes an amount. A VALUE without an operation means "set"."""
 
     OPERATIONS = ("add", "mult", "set")
 
@@ -114,7 +114,7 @@ class Command:
         self.offline = offline
 
     def parse(self, arguments: Sequence[str]) -> dict[str, Any]:
-        """The flags' values by key, with "workflow", the other "words", and "help" if that was asked for."""
+        """Return the flags' values by key, with "workflow", the other "words", and "help" if it was asked for."""
         flags = {spelling: flag for flag in self.flags for spelling in flag.spellings}
         options: dict[str, Any] = {}
         words = list(arguments)

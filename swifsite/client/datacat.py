@@ -148,7 +148,7 @@ def _found(server: Client, page_size: int = PAGE, **asked: object) -> Iterator[R
 def _place(server: Client, given: Namespace) -> Record:
     file, site = given.file, given.site
     before, _, after = file.rpartition("@")
-    # Both a directory's name and a site's may make a slash follow the @.
+    # A slash after the @ may belong to a directory's name or to a site's.
     if before and not site and ("/" not in after or any(after == each["name"] for each in server.pages("sites/"))):
         file, site = before, after
     if file and not re.match(r"[/~]|[A-Za-z][\w+.-]*:/", file):

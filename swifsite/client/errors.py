@@ -1,3 +1,6 @@
+"""The client's errors."""
+
+
 class ClientError(Exception):
     """The message is one line, for the user."""
 
@@ -11,7 +14,7 @@ class Unreachable(ClientError):
 
 
 class NoReply(Unreachable):
-    """The request was sent, or may have been."""
+    """The request may have been sent, and no reply came."""
 
 
 class NotFound(ClientError):

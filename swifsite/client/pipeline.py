@@ -58,7 +58,7 @@ def _title(task: Record) -> str:
 
 
 def _chosen_mode(options: Namespace) -> str | None:
-    """A job that calls this command stays in the mode of its own stream."""
+    """Return the mode. A job that calls this command defaults to the mode of its own stream."""
     mode = options.mode or os.environ.get("PIPELINE_MODE", "").upper() or None
     if mode not in (None, *MODES):
         raise UsageError(f"PIPELINE_MODE must be one of {', '.join(MODES)}, not {mode!r}")
@@ -135,7 +135,7 @@ def find(server: Client, options: Namespace) -> None:
     elif options.all or readers not in ([], [FIELDS["status"]]):
         output.writerows([[count, *row] for row, count in Counter(rows).items()] or ([] if readers else [[0]]))
     else:
-        # Scripts poll these two, so the server does the counting.
+        # Scripts poll these counts, so the server does the counting.
         counts = server.get("instances/count/", task=task["id"], **filters)
         by_status = [[counts[status], status] for status in STATUSES.split() if status in counts]
         output.writerows(by_status if readers else [[sum(counts.values())]])

@@ -1,10 +1,12 @@
+"""Reading the text files that users name."""
+
 import codecs
 
 from swifsite.client.errors import ClientError
 
 
 def read_text(path: str, longest: int | None = None) -> str:
-    """As an editor shows it, with any line ends. Windows saves some files in UTF-16, and then marks them."""
+    """Read UTF-8 text, or the UTF-16 with a byte order mark that Windows saves."""
     try:
         with open(path, encoding="utf-8-sig") as file:
             if file.buffer.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):  # type: ignore[attr-defined]

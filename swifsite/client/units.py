@@ -1,4 +1,4 @@
-"""Sizes, times and counts, as people type them. Each raises ValueError with what is wrong."""
+"""Parsing sizes, times and counts as people type them. Bad input raises ValueError."""
 
 import re
 
@@ -51,7 +51,7 @@ def _quantity(text: str, words: dict[str, int], symbols: dict[str, int], expecte
     if not (found := QUANTITY.fullmatch(text.lower())):
         raise ValueError(f"{text!r} is not {expected}")
     number, unit = found.groups()
-    # Any leading part of a word will do, so no unit at all means the first.
+    # Any prefix of a word will do, so a missing unit means the first word.
     scale = symbols.get(unit) or next((scale for word, scale in words.items() if word.startswith(unit)), None)
     if scale is None:
         raise ValueError(f"unknown unit {unit!r} in {text!r}; expected {expected}")
@@ -59,6 +59,6 @@ def _quantity(text: str, words: dict[str, int], symbols: dict[str, int], expecte
 
 
 def _whole(number: str, scale: int) -> int:
-    """Rounded up, and without floats, in which 1.1 GB would not be 1,100,000,000."""
+    """Scale and round up without floats, in which 1.1 GB would not be 1,100,000,000."""
     whole, _, fraction = number.partition(".")
     return -(-int(whole + fraction) * scale // 10 ** len(fraction))

@@ -1,4 +1,4 @@
-"""What `swifsite configure` does: sites, pools and webhooks, from a TOML file."""
+"""`swifsite configure`: creating sites, pools and webhooks from a TOML file."""
 
 import re
 import tomllib
@@ -20,7 +20,7 @@ __all__ = ["ConfigError", "configure"]
 
 
 def configure(path: Path) -> list[tuple[Site | Pool | Webhook, bool]]:
-    """Create or update what the file describes, all or nothing. Returns each with whether it is new."""
+    """Apply the file, all or nothing. Return each row with whether it is new."""
     document = _parse(path)
     site_tables, pool_tables, webhooks = kinds = [document.pop(kind, {}) for kind in ("sites", "pools", "webhooks")]
     if document:

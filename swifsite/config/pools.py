@@ -1,4 +1,4 @@
-"""A pool's table, with its node classes."""
+"""Applying a [pools.NAME] table, with its node classes."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""A site's table, with its storage, logins and default rules."""
+"""Applying a [sites.NAME] table, with its storage, logins and default rules."""
 
 import os
 import pwd
@@ -24,7 +24,7 @@ from workflows.formats import rules
 # The keys of a site's table that make the owner's login, and the fields that they set.
 LOGIN_KEYS = {"user": "unix_name", "key": "key_file", "agent": "agent"}
 SITE_PARTS = ["rules", "storage", "sudo"]
-# In these, ~/ is the home of the server's Unix user. The second kind are on the site's host, if it has one.
+# In these, ~/ is the server's home directory. SITE_DIRECTORIES are expanded only at a site with no host.
 SERVER_FILES = ["key", "known_hosts"]
 SITE_DIRECTORIES = ["root", "logs", "images", "results", "spool", "tape_stubs", "tape_cache"]
 
@@ -61,12 +61,12 @@ def _owners_login(site: Site, table: dict[str, Any]) -> None:
     if not site.host:
         raise ConfigError(f"{next(iter(table))}: is for ssh, so the site needs a host")
     login = _login(site, User.objects.get(owns_server=True), Login.Method.SSH)
-    had_means = bool(login.key_file or login.agent or login.sealed_key)
+    had_key = bool(login.key_file or login.agent or login.sealed_key)
     fill(login, table, LOGIN_KEYS)
     login.unix_name = login.unix_name or pwd.getpwuid(os.getuid()).pw_name
     if login.key_file or login.agent or login.sealed_key:
-        # A key that the login did not have may be enough.
-        login.interactive &= had_means or bool(login.kept_on)
+        # A first key may make the user's answers unnecessary.
+        login.interactive &= had_key or bool(login.kept_on)
     elif table.get("key") == "" or login.interactive:
         login.interactive = True
     else:
@@ -95,7 +95,7 @@ def _sudo_logins(site: Site, names: Any) -> None:
         except ValidationError as error:
             raise ConfigError(f"{account}: {error.messages[0]}") from None
         login.save()
-    # The site's rule passes over the Unix users that have now been given by hand.
+    # Apply sudo_name again, since it must skip the Unix users that were just assigned.
     sudo.apply_rule(site=site)
 
 
@@ -120,7 +120,7 @@ def _with_home(table: dict[str, Any], keys: Sequence[str]) -> dict[str, Any]:
 
 
 def read_rules(given: Any) -> list[dict[str, Any]]:
-    """Each is the flags of `swif2 add-rule`, or has the keys that it would have in an import file."""
+    """Parse rules, each given as the flags of `swif2 add-rule` or with the keys of an import file."""
     if not isinstance(given, list):
         raise Invalid("must be a list")
     return rules.read_all([_from_flags(rule) if isinstance(rule, str) else rule for rule in given])

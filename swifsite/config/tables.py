@@ -23,7 +23,7 @@ def holds_tables(tables: Any) -> bool:
 
 @contextmanager
 def about(title: str) -> Iterator[None]:
-    """Says where in the file an error is."""
+    """Prefix errors with the title of the table that they are in."""
     try:
         yield
     except (ConfigError, Invalid) as error:
@@ -43,7 +43,7 @@ def own_fields(row: models.Model) -> dict[str, str]:
 
 
 def fill(row: models.Model, table: dict[str, Any], fields: Mapping[str, str], other_keys: Sequence[str] = ()) -> None:
-    """`fields` has the field that each key sets."""
+    """Set the row's fields from the table. `fields` maps each key to its field."""
     for key, value in table.items():
         if key not in fields:
             raise ConfigError(f"unknown key {key!r}; there are: {', '.join([*fields, *other_keys])}")
@@ -54,12 +54,12 @@ def fill(row: models.Model, table: dict[str, Any], fields: Mapping[str, str], ot
 
 
 def truth(value: Any) -> Any:
-    """True or False, if it says one of them."""
+    """Return the boolean that the value spells, or else the value."""
     return {"true": True, "yes": True, "false": False, "no": False}.get(str(value).strip().lower(), value)
 
 
-def _as_meant(field: Any, value: Any) -> Any:
-    """Quotes, or their lack, and capitals do not change what a setting says."""
+def _coerce(field: Any, value: Any) -> Any:
+    """Convert a value to its field's type, so that quotes and capitals do not matter."""
     if field.name == "env" and isinstance(value, dict):
         return {name: str(each) if type(each) is int else each for name, each in value.items()}
     if isinstance(field, models.CharField) and type(value) is int:
@@ -80,7 +80,7 @@ def _as_meant(field: Any, value: Any) -> Any:
 
 
 def _read(field: Any, value: Any) -> Any:
-    value = _as_meant(field, value)
+    value = _coerce(field, value)
     # TOML has no null.
     if field.null and str(value).lower() == "none":
         return None

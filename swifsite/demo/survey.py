@@ -13,7 +13,7 @@ READ_LENGTH = 100
 
 
 def write(directory: Path) -> Path:
-    """Returns the directory that has survey.wdl and inputs.json."""
+    """Write survey.wdl, inputs.json and the reads, and return their directory."""
     top = shutil.copytree(Path(__file__).with_name("reads"), directory / "reads")
     samples = []
     for name, gc in SAMPLES.items():
@@ -25,11 +25,11 @@ def write(directory: Path) -> Path:
     return top
 
 
-def _reads(chance: random.Random, gc: float) -> str:
-    """As a sequencer's do, they turn poor somewhere towards their ends."""
+def _reads(rng: random.Random, gc: float) -> str:
+    """Return FASTQ reads whose quality drops towards their ends, like a sequencer's."""
     lines = []
     for number in range(READS_PER_LANE):
-        bases = chance.choices("GCAT", [gc, gc, 1 - gc, 1 - gc], k=READ_LENGTH)
-        qualities = ("I" * chance.randint(25, 130)).ljust(READ_LENGTH, "+")[:READ_LENGTH]
+        bases = rng.choices("GCAT", [gc, gc, 1 - gc, 1 - gc], k=READ_LENGTH)
+        qualities = ("I" * rng.randint(25, 130)).ljust(READ_LENGTH, "+")[:READ_LENGTH]
         lines += [f"@read{number}", "".join(bases), "+", qualities]
     return "\n".join(lines) + "\n"

@@ -47,7 +47,7 @@ def run(url: str) -> None:
 
 
 def _show(server: Client, steps: list[list[str]]) -> bool:
-    """Returns whether they all worked. A wait may well end in a problem."""
+    """Print and run the commands, and return whether all worked. A wait may end in a problem."""
     for program, *words in steps:
         print(f"\n$ {shlex.join([program, *words])}", flush=True)
         if PROGRAMS[program](words, server) and words[0] != "wait":
@@ -131,11 +131,11 @@ def write_example(name: str, directory: Path) -> Path:
     return file
 
 
-def _photon_pairs(chance: random.Random) -> str:
-    """Two in five come from a pion's decay, smeared by the detector. The rest are chance pairs."""
+def _photon_pairs(rng: random.Random) -> str:
+    """Return a run's CSV. Two pairs in five come from a pion's decay, and the rest are background."""
     lines = ["e1_mev,e2_mev,angle_rad"]
     for _ in range(PAIRS_PER_RUN):
-        mass = chance.gauss(PION_MASS_MEV, 7) if chance.random() < 0.4 else chance.uniform(50, 250)
-        first, second = chance.uniform(200, 2000), chance.uniform(200, 2000)
+        mass = rng.gauss(PION_MASS_MEV, 7) if rng.random() < 0.4 else rng.uniform(50, 250)
+        first, second = rng.uniform(200, 2000), rng.uniform(200, 2000)
         lines.append(f"{first:.1f},{second:.1f},{math.acos(1 - mass**2 / (2 * first * second)):.6f}")
     return "\n".join(lines) + "\n"

@@ -17,7 +17,7 @@ SHORTEST_SECRET = 20
 LEAST_BUFFER_POOL = 10**9
 LEAST_PACKET = 64 * 2**20
 
-# Its number, what is wrong, and what to do.
+# A warning's number, its message and its hint.
 Finding = tuple[int, str, str]
 
 
@@ -26,7 +26,7 @@ def of_settings(**kwargs: Any) -> list[checks.Warning]:
 
 
 def of_database(databases: Sequence[str] | None = None, **kwargs: Any) -> list[checks.Warning]:
-    """Django leaves the database alone unless it is given `--database default`."""
+    """Check the database, which Django allows only with `--database default`."""
     return _warnings(_server()) + _warnings(_secret_key()) if databases else []
 
 

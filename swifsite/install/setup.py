@@ -25,7 +25,7 @@ from workflows.recovery import detection
 
 
 def require_home() -> None:
-    """For commands that work on an installation. Under a mistyped SWIF_HOME, they must not begin another."""
+    """Fail unless SWIF_HOME is set up, so that a mistyped path does not start another installation."""
     home = settings.SWIF_HOME
     if not home.is_dir():
         lack = "does not exist"
@@ -49,7 +49,7 @@ def make_home() -> None:
     try:
         if not settings.SWIF_HOME_IS_SET_UP:
             if not home.is_dir() and _database_is_in_use():
-                # With another key and another queue of local jobs, it would lose credentials and run jobs again.
+                # A new home has another key and local queue, so it would lose credentials and run jobs again.
                 raise CommandError(
                     f"SWIF_HOME ({home}) does not exist, but the database is that of a server. Name that server's home,"
                     f" or copy its {SECRET_KEY_FILE} here. If the key is lost, make the empty directory yourself"
@@ -60,7 +60,7 @@ def make_home() -> None:
             settings.SECRET_KEY, settings.SWIF_HOME_IS_SET_UP = key.read_text().strip(), True
             print(f"Created a new SWIF_HOME at {home}", flush=True)
         if (file := _sqlite_file()) and not file.exists():
-            # It holds everyone's commands and sessions.
+            # The database is private, since it has everyone's commands and sessions.
             file.touch(0o600)
             print(f"Created a new database at {file}", flush=True)
     except OSError as error:
@@ -72,7 +72,7 @@ def mark_as_moved(file: Path) -> None:
 
 
 def refuse_if_moved() -> None:
-    """A server on the old file would run the same jobs as the one on the new database."""
+    """Fail after `from-sqlite`, since servers on the old and new databases would run the same jobs."""
     if (file := _sqlite_file()) and _mark_of(file).exists():
         raise CommandError(
             f"{file} has been copied to another database; set SWIF_DATABASE_URL, or to go back remove {_mark_of(file)}"
@@ -124,7 +124,7 @@ def needs_migrating() -> bool:
 
 
 def _follow_host_name() -> None:
-    """A SQLite installation has one host. Laptops and containers get renamed, and their sites must not be stranded."""
+    """Move pinned sites along when a SQLite installation's one host is renamed, as laptops are."""
     record, name = settings.SWIF_HOME / "host-name", socket.gethostname()
     if record.exists():
         Site.objects.filter(pinned_to=record.read_text()).exclude(pinned_to="").update(pinned_to=name)
@@ -144,11 +144,11 @@ def _first_start() -> User:
 
 
 def give_owner_a_login(site: Site) -> None:
-    """The owner can use every site on this host as the server's Unix user. Nobody else can."""
+    """Let the owner, and nobody else, use a site on this host as the server's Unix user."""
     if not site.host and (owner := User.objects.filter(owns_server=True).first()):
         server = {"method": Login.Method.SERVER}
         Login.objects.get_or_create(user=owner, site=site, name=DEFAULT, defaults=server)
-        # The site once had a host.
+        # An ssh login is left over if the site once had a host.
         site.logins.filter(user=owner, name=DEFAULT, method=Login.Method.SSH).update(**server)
 
 
@@ -158,13 +158,13 @@ def site_was_saved(instance: Site, raw: bool, **kwargs: Any) -> None:
         access.leave_this_host(instance)
         give_owner_a_login(instance)
         sudo.apply_rule(site=instance)
-        # The change may have been made to cure what held it.
+        # The change may have fixed what blocked the site's logins.
         retry_at(instance)
 
 
 def user_was_saved(instance: User, raw: bool, **kwargs: Any) -> None:
     if not raw:
-        # Transactions that each made it on first use could deadlock on MariaDB.
+        # Create the lock now, since transactions that created it on first use could deadlock on MariaDB.
         Lock.objects.get_or_create(owner_id=instance.id)
         sudo.apply_rule(user=instance)
 

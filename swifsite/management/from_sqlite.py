@@ -31,12 +31,12 @@ Report = Callable[[str, int], None]
 
 
 def copy(file: Path, report: Report) -> None:
-    """All or nothing. The file is only read."""
+    """Copy everything or nothing. The file is only read."""
     if connection.vendor != "mysql":
         raise CommandError("set SWIF_DATABASE_URL to the new database, mysql://...")
     try:
         with closing(sqlite3.connect(f"{file.absolute().as_uri()}?mode=rw", uri=True, isolation_level=None)) as source:
-            # Nobody can write to it from now on.
+            # This keeps all writers out of the file.
             source.execute("BEGIN IMMEDIATE")
             setup.require_home()
             _check(source)

@@ -1,4 +1,4 @@
-"""Keeping room on the server's own disk, so that the work which empties a full one can still be recorded."""
+"""A reserve file on the server's disk. It shrinks when the disk is full, so that clean-up can still be recorded."""
 
 import os
 import shutil
@@ -10,13 +10,13 @@ from pathlib import Path
 from django.conf import settings
 from django.db import connection
 
-# Of the file that is given up when the disk is full.
+# The reserve's size: this share of the disk, up to this many bytes.
 SHARE, MOST_BYTES = 0.01, 16 * 10**6
-# It goes in parts, since jobs may take the first before the server does.
+# The reserve is released in parts, since jobs may take the first before the server does.
 PARTS = 4
-# A Unix user's disk quota does not show in the free space, so what was given up is not taken back at once.
+# A disk quota does not show in the free space, so the reserve is not refilled at once.
 REST_SECONDS = 600
-# By itself, SQLite lets its write-ahead log grow to 40 MB. It is emptied sooner if it has this share of what is free.
+# SQLite's write-ahead log grows to 40 MB. It is emptied sooner if it exceeds this share of the free space.
 LOG_SHARE = 0.1
 
 

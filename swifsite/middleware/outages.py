@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 CODES = {1053, 1927, 2002, 2003, 2006, 2013, 4031}
 REASON = "the server's database does not answer"
 FULL_REASON = "the disk of the server's database is full; work goes on when it has room"
-# MySQL's numbers for that, and SQLite's words. With no inode left, or over a disk quota, it knows no better ones.
+# MySQL's and SQLite's errors for a full disk. Without inodes or quota, SQLite gives UNWRITABLE.
 FULL_CODES = {1021, 1114, "database or disk is full"}
 UNWRITABLE = {"disk I/O error", "unable to open database file"}
 UNWRITABLE_REASON = "the server's database cannot be written; its disk may be full"
@@ -42,7 +42,7 @@ def _reason(error: BaseException | None) -> str:
 
 @contextmanager
 def sitting_out() -> Iterator[None]:
-    """For work that will be asked for again. The watchdog tells of the outage."""
+    """Suppress a database outage in work that will be tried again. The watchdog reports the outage."""
     try:
         yield
     except DatabaseError as error:
@@ -58,7 +58,7 @@ class OutageMiddleware(MiddlewareMixin):
     def process_exception(self, request: HttpRequest, error: Exception) -> HttpResponse | None:
         if not (reason := _reason(error)):
             return None
-        # It may have gone just after a commit, so a client is to ask again under the same Idempotency-Key.
+        # The outage may have begun just after a commit, so the client repeats its Idempotency-Key.
         if request.path.startswith("/api/"):
             return JsonResponse({"detail": reason, "retry": True}, status=503)
         return HttpResponse(f"{reason.capitalize()}. Try again in a moment.\n", "text/plain", status=503)

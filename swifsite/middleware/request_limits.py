@@ -1,4 +1,4 @@
-"""How large a request may be. Its size is refused by what its headers say, before its body is read."""
+"""Limits on requests. A request that is too large is refused by its headers, before its body is read."""
 
 import re
 from collections import defaultdict
@@ -23,19 +23,19 @@ from workflows.pipelines.formats import task_xml
 SIGN_IN_BYTES = 100_000
 MOST_ROWS = 100
 MOST_SEARCH_WORDS = 50
-# By the route's name. Any other has DATA_UPLOAD_MAX_MEMORY_SIZE. docs/api.md states them all.
+# Limits by route name. Other routes have DATA_UPLOAD_MAX_MEMORY_SIZE. docs/api.md lists them.
 BYTES = {
     **dict.fromkeys(["login", "tokens"], SIGN_IN_BYTES),
     **dict.fromkeys(["task-list", "task-validate"], task_xml.MAX_BYTES),
     "job-add-jsub": jsub.MAX_BYTES,
     "workflow-import-file": MAX_IMPORT_BYTES,
 }
-# A form is stored whole before its view sees who has sent it, so these are larger only for those who are signed in.
+# A form is stored before its view checks the sender, so these limits are only for signed-in users.
 UPLOAD_BYTES = dict.fromkeys(["submit", "submit-wdl"], MAX_IMPORT_BYTES)
 
 
 class SizeMiddleware:
-    """It must come before CsrfViewMiddleware, which reads forms."""
+    """This must come before CsrfViewMiddleware, which reads forms."""
 
     def __init__(self, get_response: Callable[[HttpRequest], HttpResponse]) -> None:
         self.get_response = get_response
@@ -51,7 +51,7 @@ class SizeMiddleware:
         if "HTTP_TRANSFER_ENCODING" in request.META:
             if limit > usual:
                 limit, who = usual, "without a Content-Length"
-            _take_chunks(request, limit + 1)
+            _read_chunks(request, limit + 1)
         if int(request.META.get("CONTENT_LENGTH") or 0) <= limit:
             return None
         return _refuse(
@@ -61,13 +61,13 @@ class SizeMiddleware:
 
 @receiver(request_started)
 def read_as_utf_8(environ: dict[str, Any], **signal: Any) -> None:
-    """Before any middleware, Django takes up whatever codec the Content-Type names, even one that unpacks."""
+    """Drop the charset, since Django would decode with any codec named there, even one that decompresses."""
     if "CONTENT_TYPE" in environ:
         environ["CONTENT_TYPE"] = re.sub(r"(?i);\s*+charset[^;]*", "", environ["CONTENT_TYPE"])
 
 
 def check_row_counts(form: QueryDict) -> None:
-    """Django builds, checks and draws as many rows as a formset claims to have, whether they were sent or not."""
+    """Refuse a formset that claims more rows than it has, since Django would build them all."""
     rows = defaultdict(set)
     for name in form:
         if len(parts := name.rsplit("-", 2)) == 3 and parts[1].isdecimal():
@@ -83,13 +83,13 @@ def check_row_counts(form: QueryDict) -> None:
 
 
 def check_search(query: QueryDict) -> None:
-    """The admin makes a condition of each word for each column."""
+    """Refuse a long search, since the admin makes a condition of each word for each column."""
     if any(len(query.get(name, "").split()) > MOST_SEARCH_WORDS for name in ("q", "term")):
         raise BadRequest(f"a search may have at most {MOST_SEARCH_WORDS} words")
 
 
 def bad_request(request: HttpRequest, exception: Exception) -> HttpResponse:
-    """The answer to what Django itself refuses."""
+    """Answer a request that Django itself refuses."""
     match exception:
         case RequestDataTooBig():
             return _refuse(request, f"the form's fields are larger than {units.rounded(_usual())}", 413)
@@ -104,8 +104,8 @@ def bad_request(request: HttpRequest, exception: Exception) -> HttpResponse:
     return _refuse(request, "the request cannot be read", 400)
 
 
-def _take_chunks(request: Any, most: int) -> None:
-    """Django takes a body without a Content-Length for an empty one, and an action would lose its selector."""
+def _read_chunks(request: Any, most: int) -> None:
+    """Read a chunked body. Django would take it for an empty one, and an action would lose its selector."""
     try:
         content = request.META["wsgi.input"].read(most)
     except (OSError, ParseException):

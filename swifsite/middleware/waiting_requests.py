@@ -12,7 +12,7 @@ from django.http import HttpResponse
 from sites.errors import SiteFault
 from sites.shells.waiting import on_waiting
 
-# Of a web process's threads, so many may wait for sites, and so many of those for one user.
+# A web process's threads, how many of them may wait for sites, and how many for one user.
 THREADS, MOST, MOST_FOR_A_USER = 8, 6, 3
 # A request waits for its turn, unless all that are ahead of it have waited this long already.
 SLOW_SECONDS = 5.0
@@ -22,7 +22,7 @@ class WaitingRequestsMiddleware:
     def __init__(self, get_response: Callable[[Any], HttpResponse]) -> None:
         self.get_response = get_response
         self._change = threading.Condition()
-        # By thread: for whom it waits, and since when.
+        # By thread: the user who is waiting, and since when.
         self._waits: dict[int, tuple[int | None, float]] = {}
 
     def __call__(self, request: Any) -> HttpResponse:
@@ -49,7 +49,7 @@ class WaitingRequestsMiddleware:
                 self._change.notify_all()
 
     def _blocked_since(self, user_id: int | None) -> float | None:
-        """When the latest of the waits began that leave no room for another of this user's."""
+        """Return when the latest wait began, if this user may not start another."""
         if len(own := [since for whose, since in self._waits.values() if whose == user_id]) >= MOST_FOR_A_USER:
             return max(own)
         return max(since for _, since in self._waits.values()) if len(self._waits) >= MOST else None

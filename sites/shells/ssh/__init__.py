@@ -1,1 +1,1 @@
-"""Reaching another host through ssh. shell.py is the place to start."""
+"""Reaching another host through ssh. Start at shell.py, whose scripts the process in keeper.py runs."""

@@ -1,4 +1,4 @@
-"""Signing in to one host after another: with keys, and then with whatever else the user is there to answer."""
+"""Signing in to a host: first with the login's keys, and then with the user's answers to prompts."""
 
 import io
 import socket
@@ -18,11 +18,11 @@ from sites.shells.ssh.prompts import LONGEST_PROMPT, LONGEST_TEXT, MOST_PROMPTS,
 from sites.shells.ssh.refusals import Refused
 from sites.shells.ssh.shell import Hop, SshAccess
 
-# How paramiko says that a connection or a channel is gone.
+# The errors with which paramiko reports a lost connection or channel.
 BROKEN = (OSError, EOFError, paramiko.SSHException)
 KEY, CHALLENGE, PASSWORD = "publickey", "keyboard-interactive", "password"
 
-# It is given USER@HOST, that host's text and its prompts, and returns the answers. It may raise SiteFault.
+# Takes USER@HOST, the host's banner and its prompts, and returns the answers. May raise SiteFault.
 Ask = Callable[[str, str, list[Prompt]], list[str]]
 
 
@@ -30,9 +30,11 @@ AGENT_SECONDS = 10
 
 
 class Identities:
+    """The keys that an SshAccess names. No other key is ever offered."""
+
     def __init__(self, access: SshAccess, agent_socket: str) -> None:
         self.keys: list[paramiko.PKey] = []
-        # Why some could not be offered. That matters only if the others are refused.
+        # Why some keys are unusable. These are reported only if the other keys are refused.
         self.troubles: list[str] = []
         self._agent = socket.socket(socket.AF_UNIX)
         if access.key:
@@ -84,7 +86,7 @@ class Identities:
             self.troubles.append(f"the ssh-agent at {path} does not answer: {error}")
             return
         held = sorted(agent.get_keys(), key=lambda key: "-cert-" not in key.name)
-        self.keys += [_HeldKey(agent, key.blob) for key in held]
+        self.keys += [_AgentKey(agent, key.blob) for key in held]
         if not held:
             self.troubles.append("the ssh-agent holds no key")
 
@@ -94,12 +96,12 @@ class Authentication:
         self.identities, self.flags, self.ask = identities, flags, ask
         # Whether keys were not enough for some host.
         self.interactive = not identities.keys
-        # Of the host that is being signed in to.
-        self._banner = self._last_words = ""
+        # These three describe the current host.
+        self._banner = self._last_message = ""
         self._answered = False
 
     def sign_in(self, transport: paramiko.Transport, hop: Hop) -> None:
-        self._banner = self._last_words = ""
+        self._banner = self._last_message = ""
         keys, untried = list(self.identities.keys), [CHALLENGE, PASSWORD]
         methods, key_refused = self._methods(transport, hop), False
         while not transport.is_authenticated():
@@ -118,7 +120,7 @@ class Authentication:
             methods = methods if more is None else more
 
     def _methods(self, transport: paramiko.Transport, hop: Hop) -> Sequence[str]:
-        """Those with which the host lets a sign-in begin. As for ssh, asking counts as no failure."""
+        """Return the methods that the host allows. Hosts do not count this query as a failed sign-in."""
         try:
             return transport.auth_none(hop.user)
         except paramiko.BadAuthenticationType as refusal:
@@ -129,11 +131,11 @@ class Authentication:
             self._banner = (transport.get_banner() or b"").decode(errors="replace")
 
     def _try(self, transport: paramiko.Transport, hop: Hop, method: Callable[[], list[str]]) -> list[str] | None:
-        """The methods that must follow it, or None if it was refused and another may be tried."""
+        """Try one method. Return the methods that must follow, or None if it was refused."""
         try:
             return method()
         except BROKEN:
-            said = f" It said: {self._last_words}" if self._last_words else ""
+            said = f" It said: {self._last_message}" if self._last_message else ""
             # No other method is tried after a wrong answer, since sites lock accounts after a few.
             if self._answered and transport.is_active():
                 raise SiteFault(
@@ -160,13 +162,13 @@ class Authentication:
             [password] = self._ask(hop, "", [Prompt("Password: ", echo=False)])
             return transport.auth_password(hop.user, password, fallback=False)
         finally:
-            # paramiko would have it for as long as the connection lasts.
+            # paramiko would keep the password for as long as the connection lasts.
             if transport.auth_handler:
                 transport.auth_handler.password = None
 
     def _ask(self, hop: Hop, text: str, prompts: list[Prompt]) -> list[str]:
         assert self.ask
-        self._last_words = "" if prompts else " ".join(printable(text, LONGEST_PROMPT).split())
+        self._last_message = "" if prompts else " ".join(printable(text, LONGEST_PROMPT).split())
         text = "\n".join(filter(None, [self._banner.strip("\r\n"), text.strip("\r\n")]))
         self._banner = ""
         answers = self.ask(f"{hop.user}@{hop.host}", printable(text, LONGEST_TEXT), prompts)
@@ -185,13 +187,13 @@ class Authentication:
             )
             advice += f". To sign in with a password or a code instead, {connect}" if could_answer else ""
         else:
-            advice = self._last_words or f"it takes only {printable(', '.join(methods), 200) or 'other users'}"
+            advice = self._last_message or f"it takes only {printable(', '.join(methods), 200) or 'other users'}"
         return Refused(f"{hop} did not let {hop.user} sign in: {advice}")
 
 
-class _HeldKey(AgentKey):
+class _AgentKey(AgentKey):
     def asbytes(self) -> bytes:
-        """paramiko would offer a certificate's key in place of the certificate."""
+        """Return the whole blob, since paramiko would offer a certificate's key without the certificate."""
         return self.blob
 
 

@@ -1,4 +1,4 @@
-"""Runs long scripts without holding a session, of which the host may allow only one."""
+"""Running long scripts without occupying an ssh session, since a host may allow only one."""
 
 import atexit
 import select
@@ -12,13 +12,13 @@ from sites.errors import SiteFault
 from sites.shells import Shell, call, library
 
 LONGEST_PAUSE_SECONDS = 5
-# How soon a conversation is looked at again: when an answer is due, and otherwise.
+# The polling interval of a conversation while an answer is due, and otherwise.
 ANSWER_SECONDS, QUIET_SECONDS = 0.02, 1.0
 NO_DIRECTORY = "the host's temporary directory cannot be written, or Swif's files in it were removed"
 
 
 class BackgroundShell(Shell):
-    """Its scripts get no stdin, and their output passes through the host's temporary directory, so keep it short."""
+    """Scripts get no stdin. Keep their output short, since it passes through the host's /tmp."""
 
     def __init__(self, shell: Shell) -> None:
         self.shell = shell
@@ -37,27 +37,27 @@ class BackgroundShell(Shell):
         raise SiteFault(NO_DIRECTORY)
 
     def converse(self, script: str, silence: float) -> socket.socket:
-        """A line to the stdin and stdout of a script that reads lines. Its stdin ends with this process, or silence."""
+        """Start a script, and return a socket to its stdin and stdout. Its stdin closes at our exit or on silence."""
         for (directory,) in self._ask(call("begin_conversation", f"{silence:.0f}", script)):
             ours, theirs = socket.socketpair()
-            threading.Thread(target=self._carry, args=[theirs, directory], daemon=True).start()
+            threading.Thread(target=self._relay, args=[theirs, directory], daemon=True).start()
             atexit.register(self._hang_up, directory)
             return ours
         raise SiteFault(NO_DIRECTORY)
 
-    def _carry(self, line: socket.socket, directory: str) -> None:
+    def _relay(self, line: socket.socket, directory: str) -> None:
         read, pause, ended = 0, ANSWER_SECONDS, ""
         with line, suppress(SiteFault, OSError):
             while not ended:
-                said = b""
-                while not said.endswith(b"\n") and select.select([line], [], [], None if said else pause)[0]:
+                sent = b""
+                while not sent.endswith(b"\n") and select.select([line], [], [], None if sent else pause)[0]:
                     if not (piece := line.recv(2**16)):
                         return
-                    said += piece
-                [(ended, text)] = self._ask(call("converse", directory, said.decode(), read))
+                    sent += piece
+                [(ended, text)] = self._ask(call("converse", directory, sent.decode(), read))
                 line.sendall(output := b64decode(text))
                 read += len(output)
-                pause = QUIET_SECONDS if output else ANSWER_SECONDS if said else min(pause * 2, QUIET_SECONDS)
+                pause = QUIET_SECONDS if output else ANSWER_SECONDS if sent else min(pause * 2, QUIET_SECONDS)
 
     def _hang_up(self, directory: str) -> None:
         with suppress(SiteFault):

@@ -1,4 +1,4 @@
-# Scripts that run in the background, each with a directory. background.py builds the calls.
+# Background scripts, each with a temporary directory. background.py builds the calls.
 
 # begin SECONDS SCRIPT: replies as `collect` does, after a short wait for the script's end.
 begin() {
@@ -16,7 +16,7 @@ work() {
     : >"$1/ended"
     exec >/dev/null
     local ended=$SECONDS
-    # Whoever began it may never come back.
+    # The caller may never collect the output, so it is removed after 5 minutes.
     while ((SECONDS < ended + 300)); do
         [[ -d $1 ]] || return 0
         sleep 1

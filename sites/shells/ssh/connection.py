@@ -1,4 +1,4 @@
-"""One signed-in ssh connection, through any jump hosts."""
+"""An ssh connection through any jump hosts, and the Dialer that opens one for a login."""
 
 import base64
 import socket
@@ -22,20 +22,20 @@ __all__ = ["BROKEN", "CONNECT_SECONDS", "SILENCE_SECONDS", "ChannelRefused", "Co
 CONNECT_SECONDS = 30
 # A host that leaves a keep-alive unanswered for this long is given up.
 SILENCE_SECONDS = 60
-# A connection that only its user can make again is worth a longer wait, whatever it is that the host leaves unanswered.
+# A connection that only its user can reopen gets a longer timeout for every wait.
 INTERACTIVE_SILENCE_SECONDS = 600
-# The first are the fastest in paramiko.
+# The fastest ciphers in paramiko come first.
 CIPHERS = ("aes128-gcm@openssh.com", "aes256-gcm@openssh.com", "aes128-ctr", "aes192-ctr", "aes256-ctr")
 # Any login shell can run this. With -p, bash takes no functions, options or BASH_ENV from the user's rc files.
 BASH = "exec /bin/bash --norc -p -s"
 
 
 class ChannelRefused(SiteFault):
-    """The connection is well, but may have as many channels as sshd's MaxSessions allows."""
+    """The connection works, but may have reached sshd's MaxSessions."""
 
 
 class Connection:
-    """Any thread may use it or close it. Closing it ends every wait on it."""
+    """Any thread may use or close a connection. Closing it ends every wait on it."""
 
     def __init__(
         self,
@@ -45,13 +45,13 @@ class Connection:
         silence: float = SILENCE_SECONDS,
         ask: Ask | None = None,
     ) -> None:
-        """`ask` puts the hosts' prompts to the user. Without it, only keys are offered."""
+        """Connect and sign in. `ask` relays prompts to the user; without it, only keys are offered."""
         route, entries = access.hops, read_entries(access)
         self.name = str(route[-1])
         self._transports: list[paramiko.Transport] = []
         self._closed = threading.Event()
         self._silent = False
-        # Whether it took more than keys, so that Swif could not make it again by itself.
+        # Whether signing in took the user's answers, so that Swif cannot reconnect.
         self.interactive = False
         with closing(Identities(access, agent_socket)) as identities:
             if not (identities.keys or ask):
@@ -76,7 +76,7 @@ class Connection:
 
     def close(self) -> None:
         self._closed.set()
-        # First, because it frees a thread that is stuck in a write and holds paramiko's lock.
+        # The shutdown comes first, to free a thread that is stuck in a write with paramiko's lock.
         with suppress(OSError):
             self._socket.shutdown(socket.SHUT_RDWR)
         for transport in self._transports:
@@ -85,7 +85,7 @@ class Connection:
         self._socket.close()
 
     def abandon(self) -> None:
-        """Close it because the host does not answer."""
+        """Close the connection because the host does not answer."""
         self._silent = True
         self.close()
 
@@ -96,7 +96,7 @@ class Connection:
 
     @contextmanager
     def within(self, seconds: float) -> Iterator[None]:
-        """Abandons the connection if the block takes longer: several of paramiko's waits have no limit."""
+        """Abandon the connection if the block takes too long. Several of paramiko's waits have no timeout."""
         timer = threading.Timer(max(seconds, INTERACTIVE_SILENCE_SECONDS if self.interactive else 0), self.abandon)
         timer.daemon = True
         timer.start()
@@ -106,7 +106,7 @@ class Connection:
             timer.cancel()
 
     def bash(self, script: str) -> paramiko.Channel:
-        """A channel to a bash that runs the script, which can read what is sent next."""
+        """Run a script in bash, and return the channel to its stdin and stdout."""
         with self._channel("a shell") as channel:
             channel.exec_command(BASH)
             channel.sendall(f"{{\n{script}\nexit\n}}\n".encode())
@@ -160,7 +160,7 @@ class Connection:
 
 class _Transport(paramiko.Transport):
     def __init__(self, link: socket.socket | paramiko.Channel, known: KnownHost) -> None:
-        # The window bounds what is on its way at once, and so the speed over a long distance.
+        # The window limits the data in flight, and so the speed over a long distance.
         super().__init__(link, default_window_size=16 * 2**20)
         self.known = known
         self.banner_timeout = self.handshake_timeout = CONNECT_SECONDS
@@ -187,6 +187,8 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Dialer:
+    """Opens a login's connections, unless the host has recently refused that login."""
+
     access: SshAccess
     agent_socket: str
     directory: Path
@@ -209,7 +211,7 @@ class Dialer:
 
 
 class OwnConnections:
-    """For a process that needs several sessions at once: one connection, or more if the host's MaxSessions is low."""
+    """Connections outside the keeper. Another is opened whenever the host's MaxSessions is reached."""
 
     def __init__(self, dialer: Dialer, silence: float = SILENCE_SECONDS) -> None:
         self.dialer, self.silence = dialer, silence

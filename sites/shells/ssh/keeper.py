@@ -1,7 +1,7 @@
-"""The process that holds this host's ssh connections, and runs the scripts that SshShell sends it.
+"""The daemon that keeps this host's ssh connections open, and runs the scripts that SshShell sends.
 
-The first script that needs it starts it. It has no state but the connections, so it may be killed at any time. Users
-who had signed in with a code must then connect again.
+It starts on first use. Its only state is the connections, so it may be killed at any time. Users who had signed in with
+a code must then connect again.
 """
 
 import fcntl
@@ -27,18 +27,18 @@ from sites.shells.ssh.pool import Pool
 from sites.shells.ssh.prompts import SIGN_IN_SECONDS, Prompt, State, Step
 from sites.shells.ssh.shell import GREETING, SshAccess, keeper_address
 
-LOOK_SECONDS = 0.5
-# How long it stays when it has no connection.
+POLL_SECONDS = 0.5
+# How long the keeper stays when it has no connection.
 LINGER_SECONDS = 30
 
 
 class Keeper:
     def __init__(self, directory: Path) -> None:
         self.directory = directory
-        # It guards the rest.
+        # This lock guards the attributes below.
         self.lock = threading.Lock()
         self.pools: dict[tuple[SshAccess, str], Pool] = {}
-        # These two are by SshAccess.connection_name.
+        # These two are keyed by SshAccess.connection_name.
         self.sign_ins: dict[str, SignIn] = {}
         self.kept: dict[str, Pool] = {}
         self.clients: set[int] = set()
@@ -47,20 +47,20 @@ class Keeper:
         self.asked_at = time.monotonic()
 
     def serve(self, listener: socket.socket, path: Path) -> None:
-        listener.settimeout(LOOK_SECONDS)
+        listener.settimeout(POLL_SECONDS)
         while True:
             try:
                 line, _ = listener.accept()
             except TimeoutError:
-                if not self.wanted(path):
+                if not self.is_needed(path):
                     return
                 continue
             with self.lock:
                 self.answering += 1
             threading.Thread(target=self.answer, args=[line], daemon=True).start()
 
-    def wanted(self, path: Path) -> bool:
-        """It ends with the last process that used it, unless it has a connection that only a user could make again."""
+    def is_needed(self, path: Path) -> bool:
+        """Return whether to keep running: a client still lives, or a connection needs its user to reopen it."""
         with self.lock:
             if self.answering:
                 return True
@@ -71,10 +71,10 @@ class Keeper:
 
     def tidy(self) -> None:
         while True:
-            time.sleep(LOOK_SECONDS)
+            time.sleep(POLL_SECONDS)
             with self.lock:
                 unused = [key for key, pool in self.pools.items() if not pool.tidy()]
-                # A thread may be about to use one.
+                # A thread that is answering may be about to use an unused pool.
                 for key in () if self.answering else unused:
                     del self.pools[key]
                 self.kept = {name: pool for name, pool in self.kept.items() if pool.tidy()}
@@ -92,7 +92,7 @@ class Keeper:
                 self.answering -= 1
 
     def reply(self, header: bytes, script: bytes, data: bytes) -> list[bytes]:
-        """A fault; or no fault, and then a script's stdout and stderr, or JSON and nothing."""
+        """Return [fault], or else [b"", stdout, stderr]. Requests other than "run" give JSON as stdout."""
         request = json.loads(header)
         try:
             if request["do"] == "keep":
@@ -124,7 +124,7 @@ class Keeper:
             self.asked_at = time.monotonic()
 
     def connect(self, dialer: Dialer, step_id: str, answers: list[str]) -> Step:
-        """Begin to sign in, or answer the prompts of that step."""
+        """Begin to sign in, or answer the prompts of the given step."""
         name = dialer.access.connection_name
 
         def keep(connection: Connection) -> None:
@@ -154,9 +154,9 @@ class Keeper:
                 pool.close()
 
     def keep_only(self, names: list[str]) -> list[str]:
-        """Close the kept connections that have other names, and return the names of those that are open."""
+        """Close the kept connections that are not named, and return the names of the open ones."""
         with self.lock:
-            # The database may not know yet of one that has just been made.
+            # The database may not yet list a connection that has just been made.
             for name in self.kept.keys() - names - self.sign_ins.keys():
                 self.kept.pop(name).close()
             return [name for name, pool in self.kept.items() if pool.connected]
@@ -185,17 +185,19 @@ if __name__ == "__main__":
 
 
 OVER = "that sign-in has ended, because it took too long or another was begun: connect again"
-# Its last step is kept for this long, in case the reply was lost.
+# A sign-in's last step is kept for this long, in case the reply was lost.
 REMEMBERED_SECONDS = 30
 
 
 class SignIn:
+    """A sign-in that waits for its user's answers, which come one request at a time."""
+
     def __init__(self, dialer: Dialer, keep: Callable[[Connection], None]) -> None:
-        """It begins at once. `keep` is given the connection."""
+        """Start signing in. On success, `keep` is called with the connection."""
         self._deadline = time.monotonic() + SIGN_IN_SECONDS
-        # It guards the rest.
+        # This lock guards the attributes below.
         self._change = threading.Condition()
-        # None while it is the host's turn.
+        # The step is None while the host has yet to reply.
         self._step: Step | None = None
         self._answers: list[str] | None = None
         self._answered_id = ""
@@ -207,7 +209,7 @@ class SignIn:
         return time.monotonic() > self._deadline + REMEMBERED_SECONDS
 
     def answer(self, step_id: str, answers: list[str]) -> Step:
-        """Returns the next step. Answers that are sent again are not passed on, and get the same reply."""
+        """Pass the answers on and return the next step. A repeated request only gets the same reply."""
         with self._change:
             if self._step and self._step.id and self._step.id == step_id:
                 if len(answers) != len(self._step.prompts):
@@ -231,7 +233,7 @@ class SignIn:
         except SiteFault as fault:
             last = Step(State.FAILED, detail=str(fault))
         except Exception as error:
-            # Its text might quote an answer.
+            # The error's text is left out, since it might quote an answer.
             last = Step(State.FAILED, detail=f"ssh to {dialer.access.host} failed: {type(error).__name__}")
         with self._change:
             self._step = Step(State.FAILED, detail=OVER) if self._cancelled else last

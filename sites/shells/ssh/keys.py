@@ -1,4 +1,4 @@
-"""ssh keys and certificates, as people paste them. What cannot be used raises a ValueError that holds no secret."""
+"""Parsing ssh keys and certificates as people paste them. Bad input raises a ValueError that quotes no secret."""
 
 import base64
 import hashlib
@@ -23,7 +23,7 @@ _UNREADABLE = (ValueError, TypeError, IndexError, InvalidTag, UnsupportedAlgorit
 
 @dataclass(frozen=True)
 class KeyPair:
-    """Both in OpenSSH's form, the private one without a passphrase."""
+    """Both keys are in OpenSSH's format. The private key has no passphrase."""
 
     private: str = field(repr=False)
     public: str
@@ -34,10 +34,10 @@ def new_pair(comment: str) -> KeyPair:
 
 
 def read_key(text: str, passphrase: str = "") -> KeyPair:
-    """From an ed25519, ecdsa or rsa private key, in OpenSSH's form or PEM."""
+    """Parse an ed25519, ecdsa or rsa private key, in OpenSSH's format or PEM."""
     text = _cleaned(text)
     if not (found := _PRIVATE_KEY.search(text)):
-        raise ValueError(_instead_of_a_key(text))
+        raise ValueError(_why_not_a_key(text))
     label, body = found.groups()
     if headers := "\n".join(_PEM_HEADER.findall(body)):
         headers += "\n\n"
@@ -53,7 +53,7 @@ def read_key(text: str, passphrase: str = "") -> KeyPair:
 
 
 def read_certificate(text: str, public: str) -> datetime | None:
-    """When a user's certificate for that public key expires, or None if it never does."""
+    """Check a user certificate against its public key. Return when it expires, or None for never."""
     try:
         certificate = serialization.load_ssh_public_identity(certificate_line(text).encode())
     except _UNREADABLE:
@@ -75,7 +75,7 @@ def read_certificate(text: str, public: str) -> datetime | None:
 
 
 def certificate_line(text: str) -> str:
-    """The certificate alone, or "": some sites hand it out in one file with the private key."""
+    """Return the certificate in the text, or "". Some sites put it in one file with the private key."""
     lines = _PUBLIC_LINE.findall(_cleaned(text))
     return next((f"{kind} {data}" for kind, data in lines if kind.endswith(_CERTIFICATE)), "")
 
@@ -85,7 +85,7 @@ def public_line(key: serialization.SSHCertPublicKeyTypes) -> str:
 
 
 def fingerprint(public: str) -> str:
-    """As `ssh-keygen -l` shows it."""
+    """Return the fingerprint that `ssh-keygen -l` shows."""
     found = _PUBLIC_LINE.search(_cleaned(public))
     if not found or len(found[2]) % 4:
         raise ValueError("this is not an ssh public key")
@@ -98,7 +98,7 @@ def _cleaned(text: str) -> str:
     return re.sub("[\ufeff\u200b]", "", text).replace("\xa0", " ")
 
 
-def _instead_of_a_key(text: str) -> str:
+def _why_not_a_key(text: str) -> str:
     if "PuTTY-User-Key-File" in text:
         return "this is a PuTTY key: export it from PuTTYgen as an OpenSSH key"
     if "PRIVATE KEY-----" in text:
@@ -116,7 +116,7 @@ def _load(block: str, passphrase: str) -> Any:
     try:
         return load(block.encode(), None)
     except TypeError:
-        # That is how both loaders ask for a passphrase.
+        # Both loaders raise TypeError when they need a passphrase.
         if not passphrase:
             raise ValueError("the key has a passphrase, and none was given") from None
     except _UNREADABLE:

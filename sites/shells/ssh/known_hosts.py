@@ -1,4 +1,4 @@
-"""Whether a host's key is the one that the site's settings vouch for, by the rules of OpenSSH's known_hosts."""
+"""Checking host keys, and which hosts a login may use. paramiko's HostKeys lacks patterns, CAs and revocation."""
 
 import base64
 import hmac
@@ -34,11 +34,11 @@ class Entry:
             except ValueError:
                 return False
             return hmac.digest(salt, name.encode(), "sha1") == digest
-        matching = [each for each in self.hosts.lower().split(",") if _fits(each.removeprefix("!"), name)]
+        matching = [each for each in self.hosts.lower().split(",") if _matches(each.removeprefix("!"), name)]
         return bool(matching) and not any(each.startswith("!") for each in matching)
 
     def names(self, host: str, port: int) -> bool:
-        """Whether it vouches for that very host and port, and not by a pattern."""
+        """Return whether the entry lists exactly this host and port, rather than a pattern."""
         name = _name(host, port)
         exact = self.hosts.startswith("|1|") or name in self.hosts.lower().split(",")
         return exact and self.marker != REVOKED and self.covers(name)
@@ -66,20 +66,20 @@ class KnownHost:
         exact = [entry for entry in entries if entry.covers(self.name)]
         portless = [entry for entry in entries if entry.covers(self.host)]
         self.revoked = {entry.key for entry in exact + portless if entry.marker == REVOKED}
-        # As for ssh, lines without a port serve a host that has none of its own.
+        # As in OpenSSH, entries without a port apply if none names the port.
         trusted = exact if any(entry.marker != REVOKED for entry in exact) else portless
         self.keys = {entry.key for entry in trusted if not entry.marker}
         self.authorities = {entry.key for entry in trusted if entry.marker == AUTHORITY}
 
     def rank(self, algorithm: str) -> int:
-        """A host has keys of several kinds, and must be asked for one that can be checked. The lowest is the best."""
+        """Rank a key algorithm, lowest first, so that the host is asked for a key that we can check."""
         if "-cert-" in algorithm:
             return 0 if self.authorities else 3
         kind = "ssh-rsa" if algorithm.startswith("rsa-") else algorithm
         return 1 if any(key.split()[0] == kind for key in self.keys) else 2
 
     def check(self, key: str, certificate_line: str = "") -> None:
-        """Raises SiteFault unless that key, or its certificate, is vouched for."""
+        """Raise SiteFault unless the key, or its certificate, is trusted."""
         shown = f"{key.split()[0]} {fingerprint(key)}"
         certificate = _read_certificate(certificate_line)
         authority = public_line(certificate.signature_key()) if certificate else ""
@@ -111,7 +111,7 @@ class KnownHost:
         if not certificate.valid_after <= time.time() < certificate.valid_before:
             return "has expired, or is not yet valid"
         names = [name.decode(errors="replace").lower() for name in certificate.valid_principals]
-        return "is for another host" if names and not any(_fits(name, self.host) for name in names) else ""
+        return "is for another host" if names and not any(_matches(name, self.host) for name in names) else ""
 
 
 def _read_certificate(line: str) -> serialization.SSHCertificate | None:
@@ -126,13 +126,16 @@ def _name(host: str, port: int) -> str:
     return host.lower() if port == 22 else f"[{host.lower()}]:{port}"
 
 
-def _fits(pattern: str, name: str) -> bool:
-    """The brackets of [host]:port are no set."""
+def _matches(pattern: str, name: str) -> bool:
+    """Match a name against a pattern in which the brackets of [host]:port are literal."""
     return fnmatchcase(name, pattern.replace("[", "[[]"))
 
 
 def check_allowed(own: SshAccess, usual: SshAccess) -> None:
-    """`usual` is the way that the site's settings give. Raises ValidationError, by field."""
+    """Raise ValidationError unless the site (`usual`) lists the login's own hosts.
+
+    This keeps users from making the server connect to arbitrary hosts.
+    """
     (*jumps, last), (*usual_jumps, usual_last) = own.hops, usual.hops
     entries = parse_entries(usual.host_keys)
 

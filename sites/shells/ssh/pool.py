@@ -1,4 +1,4 @@
-"""A login's one connection, and the sessions on it that threads take in turn."""
+"""A login's one connection, and the pool of sessions that threads share on it."""
 
 import threading
 import time
@@ -11,7 +11,7 @@ from sites.shells.ssh.session import Session
 # sshd's MaxSessions is 10 by default.
 MOST_SESSIONS = 8
 IDLE_SECONDS = 300
-# A session that has rested for longer must answer before it is given a script, which cannot be sent twice.
+# A session that was idle for longer is pinged first, since a script cannot be sent twice.
 TRUSTED_SECONDS = 1
 ANSWER_SECONDS = 10
 # sshd counts a session that was closed until its processes have ended.
@@ -24,13 +24,13 @@ class Pool:
         self._connection = connection
         self._connecting = threading.Lock()
         self._last_failure = (0.0, "")
-        # It guards the rest.
+        # This lock guards the attributes below.
         self._change = threading.Condition()
         self._idle: list[Session] = []
         self._taken = 0
-        # Threads get a session in the order in which they came, so that no busy one keeps the others out.
+        # Threads get sessions in order of arrival, so that a busy thread cannot starve the others.
         self._queue: deque[int] = deque()
-        # How many sessions the host allows, as far as its last refusal of one shows.
+        # The host's limit on sessions, judged by its last refusal.
         self._limit, self._refused_at = MOST_SESSIONS, 0.0
         self._used_at = time.monotonic()
 
@@ -43,7 +43,7 @@ class Pool:
             self._connection.close()
 
     def run(self, script: bytes, seconds: float, data: bytes = b"") -> tuple[bytes, bytes] | None:
-        """As Session.run. The time that it takes to get a session counts."""
+        """Call Session.run on a free session. The wait for one counts towards the timeout."""
         deadline, session = time.monotonic() + seconds, None
         try:
             with self._change:
@@ -61,11 +61,11 @@ class Pool:
                 self._change.notify_all()
 
     def tidy(self) -> bool:
-        """Close what has long been idle, and say whether anything is left."""
+        """Close what has long been idle, and return whether the pool is still in use."""
         since = time.monotonic() - IDLE_SECONDS
         interactive = bool(self._connection and self._connection.interactive)
         with self._change:
-            # The last session stays on a connection that must last, since sshd may close one that has none.
+            # An interactive connection keeps its last session, since sshd may close one that has none.
             stale = [session for session in self._idle[: -1 if interactive else None] if session.used_at < since]
             self._idle = [session for session in self._idle if session not in stale]
             if not (interactive or self._taken) and self._used_at < since:
@@ -74,12 +74,12 @@ class Pool:
                 self._limit = MOST_SESSIONS
             in_use = bool(self._taken or self.connected)
         for session in stale:
-            # It may wait for a host that does not answer.
+            # Closing may block if the host does not answer.
             threading.Thread(target=session.close, daemon=True).start()
         return in_use
 
     def _wait_for_turn(self, deadline: float) -> None:
-        """For a thread that has the lock and is in the queue. It counts in `_taken` afterwards, even if this raises."""
+        """Wait in the queue, with the lock held. The thread then counts in `_taken`, even if this raises."""
         me = threading.get_ident()
         in_time = self._change.wait_for(
             lambda: self._queue[0] == me and self._taken < self._limit, deadline - time.monotonic()
@@ -91,7 +91,7 @@ class Pool:
             raise SiteFault(f"every shell on {self.access.host} is busy, or the host does not answer")
 
     def _session(self, deadline: float) -> Session:
-        """One that is known to work. No script has been sent yet, so whatever has died is replaced."""
+        """Return a working session. No script has been sent yet, so a dead one can be replaced."""
         while (left := deadline - time.monotonic()) > 0:
             with self._change:
                 session = self._idle.pop() if self._idle else None
@@ -124,14 +124,14 @@ class Pool:
         raise SiteFault(f"no shell could be started on {self.access.host} in time")
 
     def _connect(self, seconds: float) -> tuple[Connection, bool]:
-        """The connection, and whether it is new."""
+        """Return the connection, and whether it is new."""
         asked_at = time.monotonic()
         if not self._connecting.acquire(timeout=seconds):
             raise SiteFault(f"{self.access.host} is slow to let {self.access.user} sign in")
         try:
             if self._connection and self._connection.alive:
                 return self._connection, False
-            # Those who waited for a sign-in that failed do not each try again: sites ban hosts for that.
+            # Threads that waited for a failed sign-in share its error, since sites ban repeated tries.
             failed_at, reason = self._last_failure
             if failed_at > asked_at:
                 raise SiteFault(reason)

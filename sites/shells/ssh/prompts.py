@@ -1,4 +1,4 @@
-"""What a user is shown of a sign-in that they answer themselves."""
+"""The steps and prompts of an interactive sign-in, as its user sees them."""
 
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -27,19 +27,19 @@ class Prompt:
 @dataclass(frozen=True)
 class Step:
     state: str
-    # The answers must name it, so that none goes to another prompt, or to another host.
+    # Answers must quote this id, so that none reaches another prompt or host.
     id: str = ""
-    # USER@HOST, which asks, and its banner and instructions. It may have only those, and no prompts.
+    # The USER@HOST that asks, and its banner and instructions. A step may have no prompts.
     asker: str = ""
     text: str = ""
     prompts: list[Prompt] = field(default_factory=list)
-    # Why it failed, or as whom and where it is connected.
+    # Why the sign-in failed, or as whom and where it is connected.
     detail: str = ""
     # Whether the connection is kept. It is not if keys were enough.
     kept: bool = False
 
 
 def printable(text: str, limit: int) -> str:
-    """A host's words, without the characters that could control a terminal or turn text around."""
+    """Return a host's text without the characters that could control a terminal or reverse text."""
     text = text[-limit:].replace("\r\n", "\n").expandtabs()
     return "".join(each if each.isprintable() or each == "\n" else " " if each.isspace() else "?" for each in text)

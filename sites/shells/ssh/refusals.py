@@ -1,4 +1,4 @@
-"""Remembers that a host refused a login, so that no process tries again soon. Sites lock accounts for that."""
+"""Recording that a host refused a login, so that no process retries soon and gets the account locked."""
 
 import hashlib
 import json
@@ -11,14 +11,14 @@ from tempfile import NamedTemporaryFile
 from sites.errors import SiteFault
 from sites.shells.ssh.shell import SshAccess
 
-# The pause is as long as the refusals have gone on, up to this.
+# The pause lasts as long as the refusals have gone on, up to this limit.
 LONGEST_PAUSE_SECONDS = 1800
-# Only the user can cure this refusal, unless the site changes its rules.
+# The pause after a host asks for a password or a code, which only the user can give.
 WANTS_ANSWERS_SECONDS = 24 * 3600
 
 
 class Refused(SiteFault):
-    """The host has answered, and does not let the login in."""
+    """The host answered, and refused the sign-in."""
 
     def __init__(self, reason: str, *, wants_answers: bool = False) -> None:
         super().__init__(reason)
@@ -26,15 +26,15 @@ class Refused(SiteFault):
 
 
 class Refusals:
-    """It is a file beside the keeper's socket. Other settings, or another key or certificate, have another file."""
+    """A file beside the keeper's socket. Changed settings, keys or certificates start a new file."""
 
     def __init__(self, access: SshAccess, directory: Path) -> None:
         files = [access.key_file, f"{access.key_file}-cert.pub"] if access.key_file else []
-        means = json.dumps([astuple(access), [_changed_at(Path(path)) for path in files]])
-        self._path = directory / f"{hashlib.sha256(means.encode()).hexdigest()[:32]}.refused"
+        identity = json.dumps([astuple(access), [_changed_at(Path(path)) for path in files]])
+        self._path = directory / f"{hashlib.sha256(identity.encode()).hexdigest()[:32]}.refused"
 
     def check(self) -> None:
-        """Raises the last refusal again, unless it is time for another try."""
+        """Raise the last refusal again, unless it is time for another try."""
         _, until, reason = self._read()
         if time.time() < until:
             raise Refused(reason)
@@ -43,7 +43,7 @@ class Refusals:
         now, directory = time.time(), self._path.parent
         since = self._read()[0] or now
         pause = WANTS_ANSWERS_SECONDS if refusal.wants_answers else min(now - since, LONGEST_PAUSE_SECONDS)
-        # On a full disk, the refusal is still the reason to give.
+        # A full disk must not hide the refusal behind another error.
         with suppress(OSError):
             directory.mkdir(mode=0o700, parents=True, exist_ok=True)
             for old in directory.glob("*.refused"):

@@ -15,7 +15,7 @@ SLICE_BYTES = 2**17
 
 
 class Session:
-    """For one thread at a time. After a SiteFault it is closed."""
+    """One thread at a time may use a session. A SiteFault closes it."""
 
     def __init__(self, connection: Connection, seconds: float) -> None:
         self.connection = connection
@@ -43,22 +43,22 @@ class Session:
         return True
 
     def run(self, script: bytes, seconds: float, data: bytes = b"") -> tuple[bytes, bytes] | None:
-        """Its stdout and stderr, or None if it ran out of time."""
+        """Return the script's stdout and stderr, or None if it timed out."""
         deadline = time.monotonic() + seconds
-        # bash can hold no NUL, and would miscount. To `timeout`, 0 would mean for ever.
+        # bash would drop a NUL and miscount. To `timeout`, 0 would mean for ever.
         reply = self._exchange(script.replace(b"\0", b""), seconds + 0.001, seconds + GRACE_SECONDS, data=data)
         if time.monotonic() < deadline:
             return reply
-        # Whatever escaped being killed must not write into a later reply.
+        # A process that survived the kill must not write into a later reply.
         self.close()
         return None
 
     def _exchange(
-        self, script: bytes, seconds: float, patience: float, failure: str = "", data: bytes = b""
+        self, script: bytes, seconds: float, timeout: float, failure: str = "", data: bytes = b""
     ) -> tuple[bytes, bytes]:
         marker = secrets.token_hex(16)
         output, errors = _Stream(marker), _Stream(marker)
-        with self.connection.within(patience):
+        with self.connection.within(timeout):
             # Both streams share one window, so neither may be left unread.
             reader = threading.Thread(target=errors.read, args=[self._channel.recv_stderr], daemon=True)
             reader.start()
@@ -80,7 +80,7 @@ class Session:
 
 
 class _Stream:
-    """Keeps the start of what lies between two markers, and until the first one, the end of what came before it."""
+    """Keeps the output between two markers, up to REPLY_LIMIT. Until the first marker, it keeps the last 1 kB."""
 
     def __init__(self, marker: str) -> None:
         self.marker = marker.encode()
@@ -99,7 +99,7 @@ class _Stream:
                         continue
                     begun, self.kept, pending = True, bytearray(), pending.partition(self.marker)[2]
                 end = pending.find(self.marker)
-                # Its end may be the start of the marker.
+                # The last bytes may be the start of the marker.
                 certain = end if end >= 0 else max(len(pending) - len(self.marker), 0)
                 self.kept += pending[: min(certain, REPLY_LIMIT - len(self.kept))]
                 pending = pending[certain:]

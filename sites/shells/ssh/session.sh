@@ -12,7 +12,7 @@ serve() {
         script=
         ((bytes == 0)) || IFS= read -rN "$bytes" script || return
         mark "$marker"
-        # The deadline is kept here, so that it holds even if the connection is lost.
+        # The deadline is enforced here, so that it applies even if the connection is lost.
         # `bash -s` would read a pipe byte by byte.
         if ((data)); then
             # What the script leaves unread must not be taken for the next request.

@@ -1,4 +1,4 @@
-"""Another host, through ssh. Scripts go by way of the keeper, so that all processes share a login's one connection."""
+"""The ssh Shell. Scripts go through the keeper, so that all processes share a login's one connection."""
 
 import json
 import os
@@ -23,18 +23,20 @@ GREETING = b"2"
 
 @dataclass(frozen=True)
 class SshAccess:
+    """The hosts and credentials of an ssh login."""
+
     host: str
     port: int
     user: str
     jump_hosts: str = ""
-    # A file of the hosts' keys, and more lines of the same form.
+    # The path of a known_hosts file, and more lines in that format.
     known_hosts: str = ""
     host_keys: str = ""
     key: str = field(default="", repr=False)
     certificate: str = ""
     key_file: str = ""
     agent: bool = False
-    # Signing in takes its user's answers, so only the connection that they made is used, and no other is tried.
+    # Signing in takes the user's answers, so only the connection that the user made is used.
     interactive: bool = False
     # The keeper's name for that connection, which no other login has.
     connection_name: str = ""
@@ -83,7 +85,7 @@ class SshShell(Shell):
 
 
 class KeeperClient:
-    """Speaks to this host's keeper, and starts one if there is none."""
+    """Sends requests to this host's keeper, and starts one if there is none."""
 
     def __init__(self, swif_home: str) -> None:
         self.directory = ssh_directory(swif_home)
@@ -92,7 +94,7 @@ class KeeperClient:
         self, request: Mapping[str, object], seconds: float, script: bytes = b"", data: bytes = b""
     ) -> tuple[bytes, bytes]:
         try:
-            with self._line() as keeper:
+            with self._connect() as keeper:
                 keeper.send_bytes(json.dumps({**request, "seconds": seconds, "pid": os.getpid()}).encode())
                 keeper.send_bytes(script)
                 keeper.send_bytes(data)
@@ -115,8 +117,8 @@ class KeeperClient:
             return False
         return True
 
-    def _line(self) -> ipc.Connection:
-        """A line to a keeper that has greeted us, and so will not retire before it has answered."""
+    def _connect(self) -> ipc.Connection:
+        """Connect to a keeper. Once it has greeted us, it does not exit before it has answered."""
         self.directory.mkdir(mode=0o700, parents=True, exist_ok=True)
         give_up, complaint = time.monotonic() + START_SECONDS, ""
         while (left := give_up - time.monotonic()) > 0:
@@ -133,7 +135,7 @@ class KeeperClient:
                 if greeting:
                     # A keeper ends when its socket is gone.
                     Path(address).unlink()
-            # Only now, since it may have been a mere warning.
+            # The complaint is raised only after another try, since it may have been a warning.
             if complaint:
                 raise SiteFault(f"the process that keeps ssh connections did not start: {last_line(complaint)}")
             with daemons.start("sites.shells.ssh.keeper", str(self.directory), seconds=left) as daemon:
@@ -147,7 +149,7 @@ def ssh_directory(swif_home: str) -> Path:
 
 @contextmanager
 def keeper_address(directory: Path) -> Iterator[str]:
-    """A socket's path may have only 107 bytes, so this one goes through a descriptor. Hosts may share the directory."""
+    """Yield the path of this host's socket. It goes through a descriptor, to stay within 107 bytes."""
     descriptor = os.open(directory, os.O_RDONLY | os.O_DIRECTORY)
     try:
         status = os.fstat(descriptor)

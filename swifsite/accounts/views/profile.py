@@ -1,4 +1,4 @@
-"""Each page here is about whoever is signed in, and names no other account. So a delegate has no say in them."""
+"""The profile pages. They act only on the signed-in user, so a delegate cannot use them for another account."""
 
 from functools import partial
 from typing import Any
@@ -24,7 +24,7 @@ from swifsite.accounts.proxy import server_url, verified_subject
 from workflows.permissions import Right, require
 from workflows.web.decorators import posted
 
-# In the session, sealed, from when it is made until the next page shows it.
+# The session key under which a new token is kept, encrypted, until the next page shows it.
 NEW_TOKEN = "new_token"
 
 shown_or_posted = require_http_methods(["GET", "HEAD", "POST"])
@@ -91,7 +91,7 @@ def remove_delegate(request: Any, user_id: int) -> HttpResponse:
 @login_required
 @shown_or_posted
 def change_email(request: Any) -> HttpResponse:
-    # A copy, since a form that fails still changes its instance.
+    # Use a copy, since an invalid form still changes its instance.
     user = User.objects.get(id=request.user.id)
     form = EmailForm(posted(request), instance=user, label_suffix="")
     if form.is_valid():
@@ -106,7 +106,7 @@ def change_email(request: Any) -> HttpResponse:
 def change_password(request: Any) -> HttpResponse:
     has_one = request.user.has_usable_password()
     if not has_one and sessions.token_behind(request):
-        # It could be traded for tokens long after this one was revoked.
+        # The password could be traded for tokens long after this session's token was revoked.
         reason = (
             "a browser that was signed in by a link cannot set a first password; sign in another way,"
             f" or ask an admin to run `swifsite changepassword {request.user}`"

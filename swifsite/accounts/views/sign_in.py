@@ -1,3 +1,5 @@
+"""Signing in by password, CAS, certificate or link, and signing out."""
+
 import secrets
 from typing import Any
 from urllib.parse import urlencode
@@ -23,19 +25,19 @@ from swifsite.accounts.proxy import server_url, verified_subject
 CAS_STATE = "cas_state"
 
 
-def other_ways(request: HttpRequest) -> dict[str, Any]:
-    """What the sign-in page offers beside a password."""
-    ways: dict[str, Any] = {"cas": bool(settings.CAS_SERVER_URL)}
+def other_methods(request: HttpRequest) -> dict[str, Any]:
+    """Return what the sign-in page offers beside a password."""
+    methods: dict[str, Any] = {"cas": bool(settings.CAS_SERVER_URL)}
     if subject := verified_subject(request):
         try:
-            ways["certificate_holder"] = certificates.holder(subject)
+            methods["certificate_holder"] = certificates.holder(subject)
         except Refused as error:
-            ways["certificate_trouble"] = str(error)
-    return ways
+            methods["certificate_trouble"] = str(error)
+    return methods
 
 
 def refuse(request: HttpRequest, trouble: object, destination: str = "", status: int = 403) -> HttpResponse:
-    context = {"form": SignInForm(request), "trouble": str(trouble), "next": destination, **other_ways(request)}
+    context = {"form": SignInForm(request), "trouble": str(trouble), "next": destination, **other_methods(request)}
     return render(request, "registration/login.html", context, status=status)
 
 
@@ -56,7 +58,7 @@ class SignIn(LoginView):
             return response
 
     def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
-        return super().get_context_data(**kwargs) | other_ways(self.request)
+        return super().get_context_data(**kwargs) | other_methods(self.request)
 
 
 class SignOut(LogoutView):
@@ -68,7 +70,7 @@ class SignOut(LogoutView):
 
 
 class WithCertificate(RedirectURLMixin, View):
-    """Takes up the certificate again after signing out."""
+    """Signs in by certificate again after signing out."""
 
     next_page = "overview"
 

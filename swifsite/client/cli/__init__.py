@@ -1,4 +1,4 @@
-"""What the commands share as programs: how they start, fail and end."""
+"""What `swif2`, `pipeline` and `datacat` share: starting, printing, prompting and exiting."""
 
 import os
 import sys

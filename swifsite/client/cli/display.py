@@ -27,7 +27,7 @@ def print_pairs(pairs: Iterable[tuple[str, Any]], column: int) -> None:
 
 
 def print_records(records: Iterable[Iterable[tuple[str, Any]]], column: int, separator: str = "") -> str:
-    """With blank lines between them. Returns what must go before any further record."""
+    """Print records with blank lines between them. Return the separator for any further record."""
     for pairs in records:
         sys.stdout.write(separator)
         separator = "\n"
@@ -36,7 +36,7 @@ def print_records(records: Iterable[Iterable[tuple[str, Any]]], column: int, sep
 
 
 def print_json(value: Any, end: str = "\n") -> None:
-    """An iterator becomes an array, and is never all in memory."""
+    """Print JSON. An iterator is streamed as an array."""
     if isinstance(value, Iterator):
         sys.stdout.write("[")
         for position, record in enumerate(value):

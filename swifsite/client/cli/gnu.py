@@ -1,4 +1,4 @@
-"""The command lines of SRS's programs, `pipeline` and `datacat`, which have GNU's options."""
+"""The parser of `pipeline` and `datacat`, which have GNU-style options."""
 
 import argparse
 from collections.abc import Callable, Mapping, Sequence
@@ -13,7 +13,7 @@ Argument = tuple[list[str], dict[str, Any]]
 
 
 class Command(NamedTuple):
-    # Of a client and the options; if it is offline, of the options alone.
+    # It is called with a client and the options, or with only the options if it is offline.
     run: Callable[..., int | None]
     summary: str
     takes: Sequence[Argument] = ()

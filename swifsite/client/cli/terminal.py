@@ -1,10 +1,12 @@
+"""Prompts and progress bars."""
+
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 
 def ask_secret(prompt: str) -> str:
-    """At a terminal, without echo. Otherwise the first line of the standard input."""
+    """Ask at the terminal without echo, or else read a line from stdin."""
     try:
         if sys.stdin and sys.stdin.isatty():
             from getpass import getpass
@@ -16,7 +18,7 @@ def ask_secret(prompt: str) -> str:
 
 
 def ask_line(prompt: str, *, echo: bool) -> str | None:
-    """Shows the prompt even if the answer comes from a pipe. None if there is no more input."""
+    """Show the prompt, even with a pipe as stdin. Return the answer, or None at the end of the input."""
     try:
         if not echo and sys.stdin and sys.stdin.isatty():
             from getpass import getpass
@@ -31,7 +33,7 @@ def ask_line(prompt: str, *, echo: bool) -> str | None:
 
 @contextmanager
 def bars(*, of_bytes: bool = True) -> Iterator[Callable[[str, int, int], None] | None]:
-    """Yields what takes a step's name, and how much of how much is done. Each step gets a bar."""
+    """Yield a callback (step, done, total) that draws a bar for each step, or None without a terminal."""
     if not sys.stderr.isatty():
         yield None
         return

@@ -1,3 +1,5 @@
+"""Finding the server and its credentials, sending API requests, and repeating those whose reply is lost."""
+
 import json
 import os
 import time
@@ -11,7 +13,7 @@ from swifsite.client.untyped import Any
 from swifsite.home import CLIENT_SETTINGS, swif_home
 
 READ_SECONDS = 120
-# Before each repeat of a request whose reply was lost. Together they outlast a restart of the server.
+# The pauses before repeating a request whose reply was lost. Together they outlast a restart.
 PAUSES = [0.1, 0.5, 1, 2, 4, 8, 15]
 # What a proxy answers when it has lost the server.
 GATEWAY_ERRORS = (502, 503, 504)
@@ -20,11 +22,11 @@ SAVED_LOGIN = "login.json"
 
 
 class NotSignedIn(ClientError):
-    """The server does not know who we are."""
+    """The server did not accept our credentials."""
 
 
 def read_saved(name: str) -> dict[str, str]:
-    """A file of settings in SWIF_HOME, or nothing if it is not there."""
+    """Read a file of settings in SWIF_HOME. A missing file is empty."""
     path = os.path.join(swif_home(), name)
     try:
         with open(path, encoding="utf-8-sig") as file:
@@ -37,7 +39,7 @@ def read_saved(name: str) -> dict[str, str]:
 
 
 def tls_from_environment(url: str) -> dict[str, str]:
-    """Nothing for plain HTTP, so that variables set for a lab's server do not stop the use of a local one."""
+    """Return the TLS variables, for https only, so that they do not prevent using a local server."""
     found: dict[str, str] = {}
     if url.startswith("https:"):
         if cert := os.environ.get("SWIF_CERT"):
@@ -48,11 +50,11 @@ def tls_from_environment(url: str) -> dict[str, str]:
 
 
 def find_server() -> dict[str, str]:
-    """From the environment, then from `swif2 login`, then from the settings that a server wrote."""
+    """Return the server's settings: from the environment, else `swif2 login`, else a local server's file."""
     url, token = os.environ.get("SWIF_URL", ""), os.environ.get("SWIF_TOKEN", "")
     if token and url.startswith("http:"):
         return {"url": url, "token": token}
-    # What was saved is for the saved server alone.
+    # Saved credentials are sent only to the server that they were saved for.
     files = filter(None, map(read_saved, (SAVED_LOGIN, CLIENT_SETTINGS)))
     saved = next((each for each in files if not url or _canonical(each["url"]) == _canonical(url)), {})
     if not (url := url or saved.get("url", "")):
@@ -79,7 +81,7 @@ def _with_query(path: str, query: dict[str, object]) -> str:
 
 class Connection:
     def __init__(self, url: str = "", token: str = "", *, cert: str = "", key: str = "", ca: str = "") -> None:
-        """Without a `url`, the server and the credentials that swif2 would use. The last three are PEM files."""
+        """Without a `url`, use swif2's server and credentials. `cert`, `key` and `ca` are PEM files."""
         found = {} if url else find_server()
         self.url = (url or found["url"]).rstrip("/")
         self.use_token(token or found.get("token", ""))
@@ -94,7 +96,7 @@ class Connection:
             raise ClientError("the token holds characters that no token has")
 
     def require_privacy(self, secret: str, advice: str = "") -> None:
-        """Call it before such a secret is sent."""
+        """Refuse to send a secret over plain HTTP to another host."""
         from urllib.parse import urlsplit
 
         address = urlsplit(self.url)
@@ -105,7 +107,7 @@ class Connection:
         return self.request("GET", path, query)
 
     def get_patiently(self, path: str, /, **query: object) -> Any:
-        """For a reply that takes as long as reading the user's files does."""
+        """GET with no timeout, for a reply that must wait for the user's files to be read."""
         route = f"/api/v1/{_with_query(path, query)}"
         return self._decode(*self.transport.send("GET", route, self._headers(), b"", None))
 
@@ -116,7 +118,7 @@ class Connection:
         return self.request("PATCH", path, {}, json.dumps(body, default=os.fspath).encode())
 
     def fetch(self, path: str, /, **body: object) -> bytes:
-        """Post a question whose answer is bytes, and not JSON."""
+        """POST a request whose reply is bytes rather than JSON."""
         return self._change("POST", f"/api/v1/{path}", json.dumps(body).encode(), self._headers(), self._as_bytes)
 
     def send_bytes(self, path: str, content: bytes) -> None:
@@ -124,7 +126,7 @@ class Connection:
         self._change("POST", f"/api/v1/{path}", content, headers, self._decode)
 
     def pages(self, path: str, /, **query: object) -> Iterator[Any]:
-        """Every row of a list, a page at a time."""
+        """Yield every row of a list, a page at a time."""
         page = self.get(path, page_size=500, **query)
         yield from page["results"]
         while page["next"]:
@@ -144,7 +146,7 @@ class Connection:
         body: bytes | BufferedReader,
         on_step: Callable[[str, int, int], object],
     ) -> Any:
-        """Post work whose reply says, a line at a time, how far it has come."""
+        """POST a request whose reply reports its progress line by line, and return the result."""
 
         def attempt(headers: dict[str, str]) -> Any:
             unread, last = b"", {}
@@ -167,7 +169,7 @@ class Connection:
         return self._repeat("POST", self._headers(), attempt)
 
     def stream_line(self, path: str, write: Callable[[bytes], object]) -> None:
-        """Pass on a reply that is one line, however long."""
+        """Pass a reply of one long line to `write`, piece by piece."""
         last = b""
 
         def sink(piece: bytes) -> None:
@@ -191,13 +193,13 @@ class Connection:
         headers: dict[str, str],
         decode: Callable[[int, bytes], Any],
     ) -> Any:
-        # A large action takes as long as it takes.
+        # There is no timeout, since a large action may take long.
         return self._repeat(
             method, headers, lambda keyed: decode(*self.transport.send(method, path, keyed, body, None))
         )
 
     def _repeat(self, method: str, headers: dict[str, str], attempt: Callable[[dict[str, str]], Any]) -> Any:
-        """If the reply is lost, ask again under the same key, with which the server does nothing twice."""
+        """Repeat a request whose reply is lost. Its Idempotency-Key keeps the server from acting twice."""
         headers = headers | {"Idempotency-Key": os.urandom(16).hex()}
         lost = None
         for pause in [0, *PAUSES]:

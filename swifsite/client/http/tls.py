@@ -8,7 +8,7 @@ from swifsite.client.errors import ClientError
 
 
 def context(cert: str, key: str, ca: str) -> ssl.SSLContext:
-    """`ca` replaces the system's authorities. Without a `key`, it is looked for in `cert`."""
+    """Make the TLS context. `ca` replaces the system's authorities, and `key` defaults to `cert`."""
     if key and not cert:
         raise ClientError(f"the key {key} needs its certificate")
     if ca:
@@ -20,12 +20,12 @@ def context(cert: str, key: str, ca: str) -> ssl.SSLContext:
     if cert:
         _check(cert, b"CERTIFICATE-----", "certificate")
         _check(key or cert, b"PRIVATE KEY-----", "private key", "" if key else "; name one with -key or SWIF_KEY")
-        _present(tls, cert, key or cert)
+        _load_certificate(tls, cert, key or cert)
     return tls
 
 
 def _check(path: str, mark: bytes, what: str, hint: str = "") -> None:
-    """OpenSSL's own errors say neither which file nor what is wrong with it."""
+    """Check a PEM file first, since OpenSSL's errors name neither the file nor the fault."""
     try:
         with open(path, "rb") as file:
             if mark not in file.read(10**6):
@@ -34,7 +34,7 @@ def _check(path: str, mark: bytes, what: str, hint: str = "") -> None:
         raise ClientError(f"{path} cannot be read: {error.strerror}") from None
 
 
-def _present(tls: ssl.SSLContext, cert: str, key: str) -> None:
+def _load_certificate(tls: ssl.SSLContext, cert: str, key: str) -> None:
     asked = False
 
     def passphrase() -> str:

@@ -42,7 +42,7 @@ class Transport:
         sink: Callable[[bytes], object] | None = None,
         on_sent: Callable[[int, int], object] | None = None,
     ) -> tuple[int, bytes]:
-        """Returns the reply's status and content. With a `sink`, the content of a success goes there as it comes."""
+        """Return the reply's status and content. With a `sink`, a successful reply is streamed there instead."""
         size = len(body) if isinstance(body, bytes) else os.fstat(body.fileno()).st_size
         fields = {"Host": self.authority, "Content-Length": size, **headers}
         lines = [f"{method} {self.base}{path} HTTP/1.0", *(f"{name}: {value}" for name, value in fields.items())]
@@ -58,7 +58,7 @@ class Transport:
                 # In TLS 1.3 the server's verdict on our certificate comes after the handshake.
                 _check_certificates(self.url, error)
                 raise NoReply(f"no reply from the server at {self.url}: {error.strerror or error}") from None
-            # What goes wrong in the sink is not the server's doing.
+            # This is outside the `try`, since an error in the sink is not the server's.
             while piece := _read_some(reply):
                 sink(piece)
             return status, b""
@@ -74,7 +74,7 @@ class Transport:
 
 
 def _check_certificates(url: str, error: OSError) -> None:
-    """Trouble with either side's certificate is no outage, and trying again would not help."""
+    """Raise ClientError for a certificate error, since trying again would not help."""
     if why := getattr(error, "verify_message", ""):
         hint = "; name its authority with SWIF_CA_BUNDLE or swif2 login -ca" * bool(
             re.search("issuer|self.signed", why)
@@ -106,7 +106,7 @@ def _write(
 
 
 def _read_head(reply: BufferedReader) -> tuple[int, int | None]:
-    """The status, and the content's length if that is given."""
+    """Return the status, and the Content-Length if there is one."""
     if not (status := re.match(rb"HTTP/1\.[01] (\d{3})", line := reply.readline(1000))):
         raise OSError("it does not speak HTTP" if line else "it closed the connection")
     length = None
@@ -117,7 +117,7 @@ def _read_head(reply: BufferedReader) -> tuple[int, int | None]:
 
 
 def _read_content(reply: BufferedReader, length: int | None) -> bytes:
-    # In pieces, since `read` sets aside as much memory as it is asked for.
+    # Read in pieces, since `read` allocates as much memory as it is asked for.
     pieces, left = [], length
     while left and (piece := reply.read(min(left, 2**24))):
         pieces.append(piece)
@@ -128,7 +128,7 @@ def _read_content(reply: BufferedReader, length: int | None) -> bytes:
 
 
 def _read_some(reply: BufferedReader) -> bytes:
-    """Nothing if the connection has broken. The caller knows how a whole reply ends."""
+    """Return b"" if the connection has broken. The caller checks that the reply is whole."""
     try:
         return reply.read1(2**16)
     except OSError:

@@ -1,4 +1,4 @@
-"""The `swif2` command."""
+"""The `swif2` command. Each module in MODULES has a list of COMMANDS."""
 
 from collections.abc import Iterator, Sequence
 from importlib import import_module
@@ -26,12 +26,12 @@ MODULES = [
     "account",
     "cromwell",
 ]
-# For `wait`, 1 and 2 say how the workflow stands.
+# `wait` uses the exit codes 1 and 2 for the workflow's state.
 WAIT_FAILED = 3
 
 
 def commands() -> Iterator[Command]:
-    """Loaded as they are reached, and add-job first: it is the one that scripts call by the thousand."""
+    """Yield the commands, importing them lazily. add-job is first, since scripts call it by the thousand."""
     for module in MODULES:
         yield from import_module(f"swifsite.client.swif2.{module}").COMMANDS
 

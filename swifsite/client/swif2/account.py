@@ -16,7 +16,7 @@ from swifsite.home import swif_home, write_private
 
 
 class WithOwnServer(Command):
-    """It is given no server, like an offline command, and yet it has flags."""
+    """A command that has flags, but makes its own Client."""
 
     def parse(self, arguments: Sequence[str]) -> Options:
         takes = self.takes and f"{self.takes}..."
@@ -80,7 +80,7 @@ def _revoke(saved: dict[str, str]) -> None:
     try:
         Client(**saved).request("DELETE", "tokens/current/", {})
     except NotSignedIn:
-        # It has expired, or was revoked already.
+        # The token has expired, or was revoked already.
         return
 
 

@@ -1,3 +1,5 @@
+"""add-job and add-jsub."""
+
 import posixpath
 
 from swifsite.client import Client, units
@@ -45,7 +47,7 @@ def job_from(options: Options) -> Record:
 
 
 def keys_from(options: Options) -> Record:
-    """The keys of an import file. The "words" are the command."""
+    """Return the job with the keys of an import file. The "words" are its command."""
     _check_command(options)
     job = renamed(options, **KEYS)
     if options["words"] or "script" in options:
@@ -67,7 +69,7 @@ def _name(local: str) -> str:
 
 
 def _check_command(options: Options) -> None:
-    """A slip among the flags begins the command early, and the flags after it would go unread."""
+    """Catch a mistyped flag that would be taken for the command, along with the flags after it."""
     first = next(iter(options["words"]), "")
     if first.startswith(("\N{EN DASH}", "\N{EM DASH}", "\N{MINUS SIGN}")):
         raise UsageError(f"{first} does not begin with a plain dash")

@@ -1,4 +1,4 @@
-"""swif2's subcommands. Each is a function of a client and the parsed options, with its flags beside it."""
+"""The flags and helpers that swif2's commands share."""
 
 from collections.abc import Iterable
 
@@ -33,7 +33,7 @@ def tag(name: str, value: str) -> Record:
 DISPLAY = Flag("display", "FORMAT", "simple (the default), json or xml", _display)
 USER = Flag("user", "USER", "whose workflow it is; default: yours")
 SITE = Flag("site", "SITE", "the site")
-# Where -user is a Unix name, or would be taken for one.
+# This replaces -user in commands where that could mean a Unix name.
 FOR = Flag("for", "ACCOUNT", "whose it is; default: yours")
 REPLACE = Flag("replace", "", "the workflow's outputs overwrite other files, and keep none of them")
 DRY_RUN = Flag("dry-run", "", "say what would be done, and do nothing")
@@ -48,7 +48,7 @@ def is_id(word: str) -> bool:
 
 
 def find_jobs(server: Client, workflow: Record, word: str, *, is_name: bool = False) -> list[Record]:
-    """By id if the word is a number, and otherwise every job of that name."""
+    """Return the job with this id if the word is a number, or else every job of this name."""
     by_id = is_id(word) and not is_name
     ids = [int(word)] if by_id else [row["id"] for row in server.jobs(workflow, name=word)] if word else []
     if jobs := [job for job in map(server.job, ids) if job["workflow"] == workflow["id"]]:
@@ -57,7 +57,7 @@ def find_jobs(server: Client, workflow: Record, word: str, *, is_name: bool = Fa
 
 
 def renamed(options: Options, **keys: str) -> Record:
-    """Those of the options that were given, under the API's names: api_name="option_key"."""
+    """Return the options that were given, under the API's names: api_name="option_key"."""
     return {name: options[key] for name, key in keys.items() if key in options}
 
 
@@ -67,7 +67,7 @@ def required(options: Options, *flags: Flag) -> None:
 
 
 def printed_as_data(options: Options, name: str, value: Record | Iterable[Record]) -> bool:
-    """Print it if -display asks for JSON or XML. `name` is for the root element."""
+    """Print the value if -display asks for JSON or XML, and return whether it did. `name` is XML's root."""
     if options.get("display") == "xml":
         from swifsite.client.swif2.xml_display import print_document
 

@@ -49,7 +49,7 @@ def submit(server: Client, options: Options) -> None:
         "shell": "/bin/bash",
         "tags": {TAG: options["directory"]},
     }
-    # Cromwell never repeats a submission that failed, so a restart of the server is sat out.
+    # Cromwell never repeats a failed submission, so wait for the server to restart.
     deadline = time.monotonic() + OUTAGE_SECONDS
     while True:
         try:
@@ -62,7 +62,7 @@ def submit(server: Client, options: Options) -> None:
 
 
 def _name(call: str) -> str:
-    """One of its own for each try of each shard, such as align/shard-3/attempt-2."""
+    """Return a job name for each try of each shard, such as align/shard-3/attempt-2."""
     name = re.sub(UUID, lambda found: found[0][:8], re.sub(r"(^|/)call-", r"\1", call))
     if len(name) <= LONGEST_NAME:
         return name
@@ -85,7 +85,7 @@ def _command(directory: str, in_container: bool) -> str:
 def _add(server: Client, name: str, job: Record) -> int:
     # A Cromwell that was restarted before it had noted the id submits the call again.
     [added] = server.add_jobs(name, [job], create=True, unique=True)
-    # One that has run, and was paused since, stays so.
+    # A workflow that has run and was then paused stays paused.
     if (workflow := server.workflow(name))["suspended"] and not workflow["attempts"]:
         server.run(workflow)
     return added["id"]
@@ -97,7 +97,7 @@ def check(server: Client, options: Options) -> int:
         if (job := _find(server, options)) and _may_yet_end(job):
             return ALIVE
         if job and job["progress"] == "problem":
-            # From here on the retrying is Cromwell's.
+            # Cromwell does any further retries.
             _abandon(server, job)
     except ClientError as error:
         print(f"swif2: the call counts as alive, since nothing is known of it: {error}", file=sys.stderr)
@@ -125,7 +125,7 @@ def _fate(job: Record | None) -> str:
 
 
 def _end_call(directory: str, reason: str) -> None:
-    """Cromwell's log quotes the call's stderr when it reports the failure."""
+    """Fail the call. The reason goes to its stderr, which Cromwell's log quotes."""
     if os.path.exists(f"{directory}/rc"):
         return
     try:
@@ -149,7 +149,7 @@ def _abandon(server: Client, job: Record) -> None:
 
 
 def _find(server: Client, options: Options) -> Record | None:
-    """At another server, or in a new database, the id may be another job's."""
+    """Return the call's job. Its tag is checked, since in another database the id may be another job's."""
     with suppress(NotFound):
         job = server.job(options["id"])
         if {"name": TAG, "value": options["directory"]} in job["tags"]:

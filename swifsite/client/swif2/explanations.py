@@ -1,4 +1,4 @@
-"""Commands that say what went wrong, what is awaited, what was used, and what has happened."""
+"""problems, diagnose, usage and history."""
 
 from collections.abc import Callable, Iterator
 

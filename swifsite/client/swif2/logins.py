@@ -16,7 +16,7 @@ from swifsite.client.swif2.common import DISPLAY, FOR, SITE, Options, printed_as
 from swifsite.client.text_files import read_text
 
 LONGEST_KEY = 64 * 1024
-# How the key of every OpenSSH file begins whose cipher is "none".
+# Every unencrypted OpenSSH private key begins with this.
 UNENCRYPTED = "b3BlbnNzaC1rZXktdjEAAAAABG5vbmU"
 
 
@@ -67,7 +67,7 @@ def connect(server: Client, options: Options) -> None:
 
 
 def _answer(step: Record) -> list[str]:
-    """Each line is marked with the host that wrote it, so that no host can pass for another, or for swif2."""
+    """Ask the step's prompts. Each line names its host, so that no host can pass for another or for swif2."""
 
     def marked(text: str) -> list[str]:
         return [display.one_line(f"({step['asker']}) {line}") for line in text.split("\n")]
@@ -90,7 +90,7 @@ def disconnect(server: Client, options: Options) -> None:
 
 
 def _find(server: Client, options: Options) -> Record:
-    """Without a name it is the default one, or the only one."""
+    """Return the named login, or else the default or only one."""
     required(options, SITE)
     there = list(server.logins(**renamed(options, user="for", site="site")))
     for login in there:
@@ -109,7 +109,7 @@ def _changes(server: Client, options: Options) -> Record:
         changes["key"] = key = _read(options["key"])
         if "ENCRYPTED" in key or ("BEGIN OPENSSH PRIVATE KEY" in key and UNENCRYPTED not in "".join(key.split())):
             changes["passphrase"] = ask_secret(f"Passphrase of {options['key']}: ")
-        # As ssh does.
+        # Like ssh, use the certificate beside the key.
         if "certificate" not in options and os.path.exists(beside := f"{options['key']}-cert.pub"):
             changes["certificate"] = _read(beside)
     if "certificate" in options:
@@ -118,7 +118,7 @@ def _changes(server: Client, options: Options) -> Record:
 
 
 def _with_ssh_config(options: Options) -> Options:
-    """The options, with what the user's ssh config says in place of those that were not given."""
+    """Fill in the missing options from the user's ssh config."""
     if "ssh_config" in options and not options.get("ssh_host"):
         raise UsageError("-ssh-config goes with -ssh-host")
     if "ssh_host" not in options:
@@ -176,7 +176,7 @@ def _shown(login: Record) -> Record:
 
 NAME = Flag("name", "NAME", "tells several at one site apart, for create -site-login; default: default")
 WHICH = [SITE, NAME, FOR]
-MEANS = [
+SETTINGS = [
     Flag("user", "UNIX_NAME", "who you are at the site"),
     Flag("key", "FILE", "a private key, to be stored on the server; FILE-cert.pub is taken too"),
     Flag("generate-key", "", "have the server make a key pair, and show the public half"),
@@ -198,7 +198,7 @@ COMMANDS = [
         "Let Swif act as you at a site, by ssh.\n"
         "Without -key, the server makes a key pair. A key's passphrase is asked for, and not kept.",
         add_login,
-        [*WHICH, *MEANS, DISPLAY],
+        [*WHICH, *SETTINGS, DISPLAY],
         "-site nersc/perlmutter -user alice -generate-key",
         "-site nersc/perlmutter -name production -user gxproj -key ~/.ssh/nersc",
         "-site slac/s3df -ssh-host s3df",
@@ -209,7 +209,7 @@ COMMANDS = [
         "",
         "Change a login's key, certificate, Unix name or hosts. Work that was held goes on.",
         modify_login,
-        [*WHICH, *MEANS, DISPLAY],
+        [*WHICH, *SETTINGS, DISPLAY],
         "-site nersc/perlmutter -certificate ~/.ssh/nersc-cert.pub",
     ),
     Command("remove-login", "", "Remove a login, and erase its key.", remove_login, WHICH, "-site nersc/perlmutter"),

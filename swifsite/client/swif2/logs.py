@@ -1,3 +1,5 @@
+"""`swif2 logs`."""
+
 import sys
 import time
 
@@ -13,7 +15,7 @@ FOLLOW_SECONDS = 1
 
 
 class Printer:
-    """Prints what is new in logs. With more than one, each stretch gets a heading, as with tail."""
+    """Prints the new parts of logs. With several logs, each part gets a heading, as with tail."""
 
     def __init__(self, server: Client, streams: list[str], last: int | None) -> None:
         self.server, self.streams, self.last = server, streams, last
@@ -21,7 +23,7 @@ class Printer:
         self.heading, self.line_is_open = "", False
 
     def print_new(self, attempt: Record) -> None:
-        # The two may be one file.
+        # stdout and stderr may be one file.
         for path, stream in {attempt[stream]: stream for stream in self.streams}.items():
             key = attempt["id"], path
             if self.last and key not in self.offsets:
@@ -29,7 +31,7 @@ class Printer:
             while (log := self.server.log(attempt["id"], stream, self.offsets.get(key, 0)))["text"]:
                 self._write(f"==> {stream} of attempt {attempt['number']}: {display.one_line(path)} <==", log["text"])
                 self.offsets[key] = log["end"]
-            # The job may have emptied it.
+            # Start again if the job has truncated its log.
             self.offsets[key] = log["end"] if log["size"] >= log["end"] else 0
 
     def _write(self, heading: str, text: str) -> None:
@@ -65,7 +67,7 @@ def find_one_job(server: Client, workflow: Record, options: Options, command: st
 
 
 def _follow(server: Client, job: Record, printer: Printer) -> None:
-    """Through every attempt from the latest on, until the job has finished or has a problem that no rule takes."""
+    """Follow the latest attempt and its retries, until the job ends or has a problem that no rule handles."""
     first, answered = max(len(job["attempts"]) - (job["state"] != "pending"), 0), time.monotonic()
     while True:
         try:
@@ -77,7 +79,7 @@ def _follow(server: Client, job: Record, printer: Printer) -> None:
                 try:
                     printer.print_new(attempt)
                 except NotFound:
-                    # It has yet to start, or never will.
+                    # The attempt has yet to start, or never will.
                     if over and attempt is latest:
                         raise
             first = max(first, len(job["attempts"]) - 1)

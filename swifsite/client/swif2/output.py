@@ -18,7 +18,7 @@ def output(options: Options) -> None:
         if any(character < " " for character in local + remote + place):
             raise UsageError("a path holds a line break or another control character")
         stage = os.path.realpath(os.environ.get("SWIF_JOB_STAGE_DIR") or _attempt_directory(place))
-        # By hand, from elsewhere, a name that is not here is the attempt's.
+        # When run by hand from another directory, a name that is not here refers to the attempt's.
         if "SWIF_JOB_ATTEMPT_ID" not in os.environ and not os.path.exists(local) and not place.startswith(f"{stage}/"):
             place = stage
         for name in ["__swif_outfiles__", *[".swif/outfiles"] * os.path.isdir(f"{stage}/.swif")]:

@@ -1,4 +1,4 @@
-"""Commands that only look."""
+"""list, status, show-job, show-sites and web."""
 
 from collections.abc import Iterator
 

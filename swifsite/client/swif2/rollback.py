@@ -1,3 +1,5 @@
+"""rollback and stale."""
+
 from swifsite.client import Client
 from swifsite.client.arguments import Command, Flag
 from swifsite.client.cli import display
@@ -6,7 +8,7 @@ from swifsite.client.errors import UsageError
 from swifsite.client.swif2.common import DISPLAY, USER, Options, find_workflow, printed_as_data, renamed
 from swifsite.client.swif2.job_actions import SELECTORS, selector_from
 
-# Each with what is done to it, what it is, and a remark.
+# For each part of a preview: the verb, its past tense, the noun and a remark.
 PARTS = {
     "reset": ("reset", "Reset", "job", ""),
     "streams": ("supersede", "Superseded", "substream", ""),

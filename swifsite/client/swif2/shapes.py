@@ -26,7 +26,7 @@ def clock_time(epoch_ms: int) -> str:
 
 
 def present(record: Record) -> Record:
-    """Scripts test for a key's presence, so one with nothing to say is left out."""
+    """Drop the empty values, since scripts test for a key's presence."""
     return {key: value for key, value in record.items() if value is not None and value not in ("", [], {})}
 
 
@@ -211,7 +211,7 @@ def _ran_in(attempt: Record, prefix: str) -> Record:
 
 
 def _alternative(site_job: Record) -> Record:
-    """Scripts search the text for the keys of the site job that is in use, so these hold none of them."""
+    """Keep the API's keys, so that scripts which search for site_job_* find only the site job in use."""
     return present({key: value for key, value in site_job.items() if value is not False})
 
 
@@ -260,7 +260,7 @@ def _attempt(attempt: Record) -> Record:
 
 
 def flatten(record: Record) -> Iterator[tuple[str, Any]]:
-    """A record as lines of text. Earlier attempts are left to JSON, so that each key means the latest."""
+    """Yield a record's lines of text. Only JSON has earlier attempts, so that each key means the latest."""
     for key, value in record.items():
         if key == "tags":
             yield from ((f"tag:{name}" if re.fullmatch(JOB_KEYS, name) else name, each) for name, each in value.items())

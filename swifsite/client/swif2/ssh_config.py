@@ -1,4 +1,4 @@
-"""What the user's ssh config says of a host. `ssh -G` reads it, so Include, Match and patterns all count."""
+"""Reading the user's ssh config. `ssh -G` parses it, so Include, Match and patterns all work."""
 
 import getpass
 import os
@@ -17,7 +17,7 @@ class Host:
     user: str
     # HOST[:PORT]
     address: str
-    # The first that the config names and that exists, or nothing.
+    # The first existing file that the config names, or "".
     key_file: str
     certificate_file: str
 
@@ -25,7 +25,7 @@ class Host:
 def read_host(alias: str, config: str = "") -> Host:
     found = _settings(alias, config)
     keys = found.get("identityfile", [])
-    # ssh lists its usual keys if the config names none. Those open other doors too, so they are not taken unasked.
+    # ssh lists its default keys if the config names none. They work elsewhere too, so we upload none.
     if keys == _settings(alias, os.devnull).get("identityfile"):
         keys = []
     key, certificate = (_first_file(paths, found, alias) for paths in (keys, found.get("certificatefile", [])))
@@ -33,7 +33,7 @@ def read_host(alias: str, config: str = "") -> Host:
 
 
 def read_jump_hosts(alias: str, config: str = "") -> str:
-    """As for ssh -J, with each alias resolved."""
+    """Return the jump hosts as for ssh -J, with each alias resolved."""
     return ",".join(_hops_before(_settings(alias, config), config, MOST_HOPS))
 
 
@@ -51,7 +51,7 @@ def _hops_before(found: dict[str, list[str]], config: str, depth: int) -> list[s
             raise ClientError(f"the ProxyJump {text} is not of the form [USER@]HOST[:PORT]")
         flags = [*(["-l", parts[1]] if parts[1] else []), *(["-p", parts[3]] if parts[3] else [])]
         jump = _settings(parts[2].strip("[]"), config, *flags)
-        # As for ssh, only the first can have jump hosts of its own.
+        # As in ssh, only the first jump host can have jump hosts of its own.
         hops = [*(hops or _hops_before(jump, config, depth - 1)), f"{jump['user'][0]}@{_address(jump)}"]
     return hops
 
@@ -80,7 +80,7 @@ def _address(found: dict[str, list[str]]) -> str:
 
 
 def _first_file(paths: list[str], found: dict[str, list[str]], alias: str) -> str:
-    """ssh -G leaves the tokens of these paths as they are."""
+    """Return the first path that exists, after expanding the tokens that `ssh -G` leaves."""
     tokens = {"%": "%", "d": os.path.expanduser("~"), "u": getpass.getuser(), "n": alias}
     tokens |= {"h": found["hostname"][0], "p": found["port"][0], "r": found["user"][0]}
     paths = [path for path in paths if path.lower() != "none"]

@@ -1,3 +1,5 @@
+"""`swif2 wait`."""
+
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress

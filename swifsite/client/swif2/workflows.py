@@ -51,7 +51,7 @@ def create(server: Client, options: Options) -> None:
         settings["inline_site"] = inline
     workflow = server.create(options["workflow"], **settings)
     shown = shapes.identity(workflow)
-    # As more pairs: scripts take anything on stderr for a failure.
+    # The advice goes to stdout, since scripts take anything on stderr for a failure.
     if login := workflow["new_login"]:
         shown |= {"login_public_key": login["public_key"], "login_advice": shapes.key_advice(login)}
     if not printed_as_data(options, "workflow", shown):

@@ -1,15 +1,15 @@
-"""What the client does with a WDL run's files on its own machine."""
+"""A WDL run's files on the client's machine: sources, uploads and downloads."""
 
 import hashlib
 from collections.abc import Callable, Iterable, Iterator
 
 from swifsite.client.untyped import Any
 
-# The server takes up to 16 MiB and 500 files in a request. With less, less is lost with a connection.
+# The server takes up to 16 MiB and 500 files per request. Smaller pieces are cheaper to repeat.
 PIECE_BYTES = 8 * 2**20
 MOST_FILES = 500
 
-# It is told what is being done, how many bytes of that are done, and how many there are.
+# Takes the step's name, the bytes done and the total bytes.
 OnProgress = Callable[[str, int, int], object]
 
 
@@ -33,19 +33,19 @@ def sha256_of(path: str, meter: Meter | None = None) -> str:
     return checksum.hexdigest()
 
 
-def in_requests(stretches: Iterable[tuple[Any, int, int]]) -> Iterator[list[tuple[Any, int, int]]]:
-    """Cuts each (file, offset, size) into pieces (file, offset, length), and yields a request's worth at a time.
+def in_requests(ranges: Iterable[tuple[Any, int, int]]) -> Iterator[list[tuple[Any, int, int]]]:
+    """Cut each (file, offset, size) into pieces (file, offset, length), and yield them a request at a time.
 
     An empty file has one piece.
     """
     batch: list[tuple[Any, int, int]] = []
-    room = PIECE_BYTES
-    for file, start, size in stretches:
+    free = PIECE_BYTES
+    for file, start, size in ranges:
         for offset in range(start, max(size, start + 1), PIECE_BYTES):
-            if (length := min(PIECE_BYTES, size - offset)) > room or len(batch) == MOST_FILES:
+            if (length := min(PIECE_BYTES, size - offset)) > free or len(batch) == MOST_FILES:
                 yield batch
-                batch, room = [], PIECE_BYTES
+                batch, free = [], PIECE_BYTES
             batch.append((file, offset, length))
-            room -= length
+            free -= length
     if batch:
         yield batch

@@ -1,4 +1,4 @@
-"""Fetching a run's final outputs. The server says where each goes, and is believed only inside the directory."""
+"""Fetching a run's final outputs. The server names their paths, which must stay inside the directory."""
 
 import hashlib
 import json
@@ -15,9 +15,9 @@ from swifsite.client.untyped import Any
 from swifsite.client.wdl import MOST_FILES, Meter, OnProgress, in_requests, sha256_of
 
 INDEX = "outputs.json"
-# Files grow in here, and get their names when they are whole and verified.
+# Files are written here, and renamed once they are whole and verified.
 PARTIAL = ".swif-partial"
-# The server reads so much for its checksums before more is fetched, unless one file is larger.
+# The server checksums this many bytes per request, unless one file is larger.
 BYTES_AT_A_TIME = 2**28
 
 
@@ -43,7 +43,7 @@ class Download:
             files = self._prepare(listing["entries"])
             self.meter = Meter(self.on_progress, "Downloading", sum(file.size for file in files))
             for group in _groups(files):
-                self._bring(group)
+                self._download(group)
             if troubles := listing["troubles"]:
                 more = f", and {len(troubles) - 1} more" * (len(troubles) > 1)
                 raise ClientError(f"some outputs could not be fetched: {troubles[0]}{more}")
@@ -83,7 +83,7 @@ class Download:
         files = ((entry, target) for entry, target in targets if entry["size"] is not None)
         return [File(entry["path"], target, entry["size"], entry["executable"]) for entry, target in files]
 
-    def _bring(self, files: Sequence[File]) -> None:
+    def _download(self, files: Sequence[File]) -> None:
         checksums = self.server.post(f"{self.route}wdl-checksums/", paths=[file.path for file in files])["sha256"]
         lacking = []
         for file in files:
@@ -100,10 +100,10 @@ class Download:
             for file in self._fetch([(file, 0, file.size) for file in failed]):
                 raise ClientError(f"{file.path} does not have the checksum that the server gave; has it changed?")
 
-    def _fetch(self, stretches: Sequence[tuple[File, int, int]]) -> list[File]:
-        """Returns those that came with another checksum."""
+    def _fetch(self, ranges: Sequence[tuple[File, int, int]]) -> list[File]:
+        """Download the ranges, and return the files whose checksums are wrong."""
         failed = []
-        for pieces in in_requests(stretches):
+        for pieces in in_requests(ranges):
             spans = [{"path": file.path, "offset": offset, "length": length} for file, offset, length in pieces]
             reply = memoryview(self.server.fetch(f"{self.route}wdl-pieces/", pieces=spans))
             for file, offset, length in pieces:
@@ -122,7 +122,7 @@ class Download:
         return failed
 
     def _partial(self, file: File) -> str:
-        """Named for the content too, so that nothing is resumed that has since been made anew."""
+        """Return the temporary path. It depends on the checksum, so that a changed file is not resumed."""
         name = f"{file.sha256} {os.path.relpath(file.local, self.directory)}"
         return os.path.join(self.directory, PARTIAL, hashlib.sha256(name.encode()).hexdigest())
 
@@ -168,7 +168,7 @@ def _groups(files: Sequence[File]) -> list[list[File]]:
 
 
 def _size_of(path: str) -> int | None:
-    """If it is a regular file."""
+    """Return the size of a regular file, or else None."""
     try:
         status = os.lstat(path)
     except FileNotFoundError:

@@ -1,4 +1,4 @@
-"""A WDL file, what it imports, and its inputs, as the server wants them."""
+"""Reading a WDL file, its imports and its inputs, to send them to the server."""
 
 import os
 import posixpath
@@ -19,7 +19,7 @@ IMPORTS = re.compile(
 
 
 def read_sources(wdl: Path) -> Record:
-    """An import that is no file here is left out. The server, which parses the WDL, says so with its line."""
+    """Read the file and its imports. A missing import is left for the server to report, with its line."""
     main = _short_name(path := os.fspath(wdl))
     files, unread = {main: read_text(path, LONGEST)}, [(main, path)]
     while unread:
@@ -35,7 +35,7 @@ def read_sources(wdl: Path) -> Record:
 
 
 def read_inputs(wdl: Path, inputs: Path | Record | None) -> Record:
-    """`inputs` is a JSON file, or what one would hold."""
+    """Read the inputs, given as a JSON file or as a dictionary."""
     here = working_directory()
     bases = [here, os.path.dirname(os.path.join(here, wdl))]
     if inputs is None:
@@ -52,13 +52,13 @@ def read_inputs(wdl: Path, inputs: Path | Record | None) -> Record:
 
 
 def absolute(path: str) -> str:
-    """As the system takes "..": after following links."""
+    """Make a path absolute, resolving ".." after links as the system does."""
     path = os.path.join(working_directory(), path)
     return os.path.realpath(path) if ".." in path.split("/") else os.path.normpath(path)
 
 
 def _short_name(path: str) -> str:
-    """For messages: as it was typed, unless that leaves the working directory."""
+    """Return the path for messages: as typed, or its base name if it leaves the working directory."""
     name = posixpath.normpath(path)
     name = posixpath.basename(name) if name.startswith(("/", "../")) else name
     return name.encode(errors="replace").decode()

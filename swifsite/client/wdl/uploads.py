@@ -12,7 +12,7 @@ from swifsite.client.http.connection import Connection
 from swifsite.client.wdl import MOST_FILES, Meter, OnProgress, in_requests, sha256_of
 
 MOST_ENTRIES = 50_000
-# What is there on a lab's own hosts is only a stub of the file.
+# Paths under /mss are tape stubs, and are never uploaded.
 TAPE = "/mss/"
 
 
@@ -34,7 +34,7 @@ def upload(
     on_progress: OnProgress | None,
     user: str | None = None,
 ) -> tuple[dict[str, str], Record]:
-    """Where each of the paths that are on this machine now lies at home, and how much had to be sent."""
+    """Upload the paths that exist here. Return their paths at the home site, and the amounts sent."""
     query = f"?{urlencode({'user': user}, errors='replace')}" if user else ""
     try:
         folders, places = _gather(_find(paths, bases))
@@ -53,7 +53,7 @@ def upload(
 
 
 def _find(paths: Iterable[Record], bases: Sequence[str]) -> Iterator[tuple[str, str, str]]:
-    """Of those that are on this machine: the real directory, the name in it, and the path as it was written."""
+    """Yield (real directory, name, path as written) for each input that exists on this machine."""
     for each in paths:
         plain = os.path.expanduser(each["path"])
         candidates = [plain] if os.path.isabs(plain) else [os.path.join(base, plain) for base in bases]
@@ -70,7 +70,7 @@ def _find(paths: Iterable[Record], bases: Sequence[str]) -> Iterator[tuple[str, 
 
 
 def _gather(found: Iterable[tuple[str, str, str]]) -> tuple[dict[str, dict[str, Entry]], dict[str, tuple[str, str]]]:
-    """What is wanted of each directory, by its path in there; and each input's directory and path in it."""
+    """Return each directory's entries by relative path, and each input's directory and relative path."""
     folders: dict[str, dict[str, Entry]] = {}
     places: dict[str, tuple[str, str]] = {}
     taken: dict[str, tuple[str, str]] = {}
@@ -86,7 +86,7 @@ def _gather(found: Iterable[tuple[str, str, str]]) -> tuple[dict[str, dict[str, 
 
 
 def _walk(path: str, name: str, above: tuple[os.stat_result, ...]) -> Iterator[tuple[str, Entry]]:
-    """Links are followed, since what they lead to will not be there at home."""
+    """Yield the tree's entries. Links are followed, since their targets will not exist at the home site."""
     entry = Entry(path, os.stat(path))
     if any(character < " " or "\ud800" <= character <= "\udfff" for character in name):
         raise ClientError(f"{path!a} cannot be uploaded: its name is not UTF-8, or has a control character")
@@ -106,7 +106,7 @@ def _described(name: str, entry: Entry) -> Record:
 
 
 def _send(server: Connection, contents: dict[str, Entry], query: str, on_progress: OnProgress | None) -> int:
-    """Returns how many bytes the server lacked."""
+    """Send what the server lacks, and return its size."""
     sizes = [(sha256, file.status.st_size) for sha256, file in contents.items()]
     offsets: dict[str, int] = {}
     for start in range(0, len(sizes), MOST_FILES):

@@ -7,7 +7,7 @@ from swifsite.install import setup
 
 class Command(migrate.Command):
     def execute(self, *args: Any, **options: Any) -> str | None:
-        """Django's checks open the database before `handle` is called."""
+        """Prepare SWIF_HOME first, since Django's checks open the database before `handle` is called."""
         if options["plan"] or options["check_unapplied"]:
             setup.require_home()
         else:

@@ -29,7 +29,7 @@ class Command(BaseCommand):
         parser.add_argument("--go-on", action="store_true", help="pause only the workflows that are in doubt")
 
     def handle(self, *args: Any, go_on: bool, **options: Any) -> None:
-        # It prints what a server would log.
+        # This command prints what a server would log.
         log = logging.getLogger("workflows.recovery")
         log.setLevel(logging.ERROR)
         try:

@@ -52,7 +52,7 @@ class Command(BaseCommand):
             raise CommandError(f"repeat this when these answer: {'; '.join(faults)}")
 
     def _take(self, login: Login, paths: list[str]) -> None:
-        """The other installation's files stay where they are, and ours get other numbers."""
+        """Renumber our files, so that the other installation's can stay, and then claim the directories."""
         renumber.attempts(login, login.created_at, transaction.atomic)
         for root in {storage.root_of(login) for storage in login.storages()}.intersection(paths):
             renumber.inputs(login, root, transaction.atomic)

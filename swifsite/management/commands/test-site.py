@@ -17,7 +17,7 @@ class Command(BaseCommand):
         parser.add_argument("name", metavar="NAME")
         parser.add_argument("--user", help="whose login to use; default: the owner's")
         parser.add_argument("--login", help="which of theirs, if they have several")
-        # As `swif2 add-job` spells them too, since a site's refusal names those.
+        # Accept the spellings of `swif2 add-job` too, since a site's refusal names those.
         for name in ("account", "partition", "constraint"):
             parser.add_argument(f"--{name}", f"-{name}", default="", help="for the test's job")
 
