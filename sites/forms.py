@@ -17,7 +17,7 @@ class JSONField(forms.JSONField):
             raise forms.ValidationError(self.error_messages["invalid"], code="invalid") from None
         return value
 
-    def bound_data(self, data: Any, initial: Any) -> Any:
+    def bound_data(self, data: object, initial: object) -> object:
         try:
             self.to_python(data)
         except forms.ValidationError:

@@ -2,11 +2,17 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Sequence
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING
 
+from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.models import CharField, TextField, Transform, Value, lookups
 from django.db.models.functions import Upper
+from django.db.models.sql.compiler import SQLCompiler
+
+if TYPE_CHECKING:
+    from django.db.backends.mysql.base import DatabaseWrapper as MySQL
 
 MAX_KEY = 255
 NUMBER = re.compile("0*([0-9]+)")
@@ -27,7 +33,7 @@ def _with_length(number: re.Match[str]) -> str:
     return f"{'9' * nines}{rest}{number[1]}"
 
 
-def install(connection: Any, **kwargs: Any) -> None:
+def install(connection: BaseDatabaseWrapper, **kwargs: object) -> None:
     if connection.vendor == "sqlite":
         connection.connection.create_function("natural_key", 1, lambda it: it and natural_key(it), deterministic=True)
 
@@ -40,7 +46,7 @@ class Natural(Transform):
     lookup_name = "natural"
     function = "natural_key"
 
-    def as_mysql(self, compiler: Any, connection: Any) -> Any:
+    def as_mysql(self, compiler: SQLCompiler, connection: "MySQL") -> tuple[str, Sequence[object]]:
         text, params = compiler.compile(self.lhs)
         number = r"\1" if connection.mysql_is_mariadb else "$1"
         padded = f"REGEXP_REPLACE(LOWER({text}), '([0-9]+)', %s)"
@@ -52,14 +58,14 @@ class Natural(Transform):
 class IContains(lookups.IContains):
     """Django's lookup ignores case only for ASCII on SQLite, and not at all in our collation on MySQL."""
 
-    def as_sqlite(self, compiler: Any, connection: Any) -> Any:
+    def as_sqlite(self, compiler: SQLCompiler, connection: BaseDatabaseWrapper) -> tuple[str, Sequence[object]]:
         if self.rhs.isascii():
             return self.as_sql(compiler, connection)
         text, params = compiler.compile(self.lhs)
         letters = (_cases().get(each.casefold(), "") + each for each in self.rhs)
         return f"{text} GLOB %s", (*params, f"*{''.join(it[0] if '^' in it else f'[{it}]' for it in letters)}*")
 
-    def as_mysql(self, compiler: Any, connection: Any) -> Any:
+    def as_mysql(self, compiler: SQLCompiler, connection: BaseDatabaseWrapper) -> tuple[str, Sequence[object]]:
         return compiler.compile(lookups.Contains(Upper(self.lhs), Upper(Value(self.rhs))))
 
 

@@ -3,7 +3,6 @@
 import json
 import socket
 from collections.abc import Sequence
-from dataclasses import asdict
 from datetime import timedelta
 
 from django.conf import settings
@@ -18,7 +17,7 @@ from sites.loops.leases import wake
 from sites.models import LOGIN_LOOPS, Login, Loop
 from sites.shells.ssh.prompts import SIGN_IN_SECONDS, Prompt, State, Step
 from sites.shells.ssh.refusals import Refusals
-from sites.shells.ssh.shell import KeeperClient, SshAccess, ssh_directory
+from sites.shells.ssh.shell import KeeperClient, ssh_directory
 
 KEEPER_SECONDS = 5
 SEEN_EVERY = timedelta(seconds=30)
@@ -29,8 +28,7 @@ UNSEEN_FOR = timedelta(minutes=5)
 @sensitive_variables()
 def connect(login: Login, step_id: str = "", answers: Sequence[str] = ()) -> Step:
     """Begin to sign in, or answer the prompts of the given step. Raises SiteFault."""
-    access = login.ssh_access()
-    request = {"do": "connect", "step": step_id, **_about(access)}
+    request = {"do": "connect", "step": step_id, **login.ssh_access().as_request()}
     reply, _ = _keeper().ask(request, SIGN_IN_SECONDS, data=json.dumps(list(answers)).encode())
     fields = json.loads(reply)
     step = Step(**{**fields, "prompts": [Prompt(**each) for each in fields["prompts"]]})
@@ -91,7 +89,3 @@ def _ended(login: Login, what: str) -> None:
 
 def _keeper() -> KeeperClient:
     return KeeperClient(str(settings.SWIF_HOME))
-
-
-def _about(access: SshAccess) -> dict[str, object]:
-    return {"access": asdict(access), "agent_socket": access.agent_socket}

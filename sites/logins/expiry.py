@@ -3,9 +3,6 @@
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from cryptography.exceptions import UnsupportedAlgorithm
-from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat, SSHCertificate
-from cryptography.hazmat.primitives.serialization import load_ssh_public_identity as load_identity
 from django.db.models import F
 from django.utils import timezone
 
@@ -30,12 +27,10 @@ def of_login(login: Login) -> datetime | None:
     try:
         if login.key_file and not (login.site.reachable_from_here and Path(login.key_file).is_file()):
             return login.expires_at
-        text = _text(login)
-        if (certificate := _load(text)) is None:
-            return None
-        return keys.read_certificate(
-            text, certificate.public_key().public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH).decode()
-        )
+        if (certificate := keys.load_certificate(text := _text(login))) is None:
+            # The file may be damaged, or in the middle of being rewritten.
+            return login.expires_at if text else None
+        return keys.read_certificate(text, keys.public_line(certificate.public_key()))
     except (OSError, ValueError):
         return login.expires_at
 
@@ -53,7 +48,7 @@ def due_for_warning() -> list[Login]:
 
 def _issued_at(login: Login) -> datetime:
     try:
-        certificate = _load(_text(login))
+        certificate = keys.load_certificate(_text(login))
         return datetime.fromtimestamp(certificate.valid_after, UTC) if certificate else login.created_at
     except (OSError, ValueError, OverflowError):
         return login.created_at
@@ -62,15 +57,3 @@ def _issued_at(login: Login) -> datetime:
 def _text(login: Login) -> str:
     path = f"{login.key_file}-cert.pub"
     return read_small(path) if login.key_file and Path(path).exists() else login.certificate
-
-
-def _load(text: str) -> SSHCertificate | None:
-    """None if there is no text. One that is being rewritten, or is damaged, raises ValueError."""
-    if not text:
-        return None
-    try:
-        certificate = load_identity(keys.certificate_line(text).encode())
-    except UnsupportedAlgorithm as error:
-        raise ValueError(str(error)) from None
-    assert isinstance(certificate, SSHCertificate)
-    return certificate

@@ -20,7 +20,7 @@ def places(user_id: int, login_name: str = "", storage_name: str = "") -> dict[i
     usable = Storage.objects.filter(Q(user=None) | Q(user_id=user_id), site_id__in=list(logins))
     # The preferred storage sorts last, and so wins in the dictionary.
     storages = sorted(
-        usable.filter(name__in=[storage_name, DEFAULT]), key=lambda it: (it.name == storage_name, it.scope)
+        usable.filter(name__in=[storage_name, DEFAULT]), key=lambda each: (each.name == storage_name, each.scope)
     )
     return {each.site_id: Place(logins[each.site_id], each) for each in storages}
 
@@ -58,4 +58,5 @@ def _reachable(login: Login, found: Login | None, home: Site | None) -> Login:
 
 def _logins(user_id: int, name: str) -> dict[int, Login]:
     logins = Login.objects.filter(user_id=user_id).exclude(method=REMOVED).select_related("site", "user")
-    return {each.site_id: each for each in sorted(logins, key=lambda it: (it.name == name, it.name == DEFAULT, -it.id))}
+    best_last = sorted(logins, key=lambda login: (login.name == name, login.name == DEFAULT, -login.id))
+    return {login.site_id: login for login in best_last}

@@ -2,7 +2,6 @@
 
 import posixpath
 import pwd
-from typing import Any
 
 from django.contrib.auth import get_user_model
 from django.core.exceptions import ValidationError
@@ -27,7 +26,7 @@ def check_name(unix_name: str) -> None:
         raise ValidationError(str(fault)) from None
 
 
-def apply_rule(site: Site | None = None, user: Any = None) -> None:
+def apply_rule(site: Site | None = None, user: User | None = None) -> None:
     """Make, change and retire the logins that sites' `sudo_name` gives. Default: at every site, for every user."""
     # Read the rows again, since the caller's objects may have unsaved changes.
     sites = Site.objects.filter(**{"id": site.id} if site else {})

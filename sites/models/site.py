@@ -19,16 +19,20 @@ DEFAULT = "default"
 DEFAULT_STAGE_AHEAD = 500
 
 
-def count(help_text: str) -> Any:
+def count(help_text: str) -> "models.IntegerField[int | None, int | None]":
     return models.PositiveIntegerField(null=True, blank=True, validators=[MinValueValidator(1)], help_text=help_text)
 
 
-def size(help_text: str) -> Any:
+def size(help_text: str) -> "models.IntegerField[int | None, int | None]":
     return models.BigIntegerField(null=True, blank=True, validators=[MinValueValidator(1)], help_text=help_text)
 
 
-def text(validator: Callable[[str], None], help_text: str, default: str = "") -> Any:
+def text(validator: Callable[[str], None], help_text: str, default: str = "") -> "models.CharField[str, str]":
     return models.CharField(max_length=500, blank=True, default=default, validators=[validator], help_text=help_text)
+
+
+def json(kind: type, help_text: str) -> models.JSONField:
+    return models.JSONField(default=kind, blank=True, help_text=help_text)
 
 
 class Site(models.Model):
@@ -69,11 +73,7 @@ class Site(models.Model):
         validators.validate_scratch,
         "A directory on each compute node, in which jobs work. May hold {user} and $VARIABLES.",
     )
-    env = models.JSONField(
-        default=dict,
-        blank=True,
-        help_text="Variables for batch commands and jobs. A PATH here replaces the whole PATH.",
-    )
+    env = json(dict, "Variables for batch commands and jobs. A PATH here replaces the whole PATH.")
     setup = models.TextField(
         blank=True,
         validators=[validators.validate_setup],
@@ -98,28 +98,14 @@ class Site(models.Model):
         validators=[validators.validate_disk_flag],
         help_text="The sbatch flag that asks for disk, such as --gres=disk:{mb}. Default: none is passed.",
     )
-    sbatch_flags = models.JSONField(
-        default=list, blank=True, help_text='Flags for every job, which it may override. Such as ["--nodes=1"].'
-    )
-    sbatch_required = models.JSONField(
-        default=list, blank=True, help_text='Options without which a job is refused. Such as ["account", "time"].'
-    )
-    sbatch_omitted = models.JSONField(
-        default=list, blank=True, help_text='Options that are never passed on. Such as ["mem"].'
-    )
+    sbatch_flags = json(list, 'Flags for every job, which it may override. Such as ["--nodes=1"].')
+    sbatch_required = json(list, 'Options without which a job is refused. Such as ["account", "time"].')
+    sbatch_omitted = json(list, 'Options that are never passed on. Such as ["mem"].')
     cluster = text(validators.validate_cluster, "The Slurm cluster, as for sbatch -M. Default: the login host's own.")
-    projects = models.JSONField(
-        default=dict, blank=True, help_text='The account for each Auger project; "*" is any other.'
-    )
-    tracks = models.JSONField(
-        default=dict, blank=True, help_text='The partition for each Auger track; "*" is any other.'
-    )
-    features = models.JSONField(
-        default=dict, blank=True, help_text='The feature for each OS or node tag; "*" is any other.'
-    )
-    aliases = models.JSONField(
-        default=list, blank=True, help_text="The site's other names in task files and the catalog."
-    )
+    projects = json(dict, 'The account for each Auger project; "*" is any other.')
+    tracks = json(dict, 'The partition for each Auger track; "*" is any other.')
+    features = json(dict, 'The feature for each OS or node tag; "*" is any other.')
+    aliases = json(list, "The site's other names in task files and the catalog.")
     foreign_options = models.CharField(
         max_length=10,
         choices=ForeignOptions,
@@ -129,14 +115,12 @@ class Site(models.Model):
     containers = models.CharField(
         max_length=10, choices=Containers, default=Containers.NONE, help_text="The runtime for jobs that name an image."
     )
-    container_flags = models.JSONField(default=list, blank=True, help_text="More flags for running a container.")
+    container_flags = json(list, "More flags for running a container.")
     images = text(
         validators.validate_shared_directory,
         "Where the server's owner keeps Apptainer images for all users. Nobody else may be able to write there.",
     )
-    references = models.JSONField(
-        default=list, blank=True, help_text="Directories of read-only data, which are mounted and never staged."
-    )
+    references = json(list, "Directories of read-only data, which are mounted and never staged.")
     results = text(
         validators.validate_directory,
         "At home: the store of WDL calls' outputs. May hold {user}. Default: $SWIF_DIR/results/{user}.",
@@ -179,10 +163,8 @@ class Site(models.Model):
     globus_path = text(
         validators.validate_globus_path, "The root as Globus sees it. May hold {user}. Default: the same."
     )
-    globus_paths = models.JSONField(
-        default=dict,
-        blank=True,
-        help_text="At home: directories, and their Globus paths. If set, Globus sees only these and the root.",
+    globus_paths = json(
+        dict, "At home: directories, and their Globus paths. If set, Globus sees only these and the root."
     )
 
     home = models.BooleanField(default=False, help_text="Whether users' own paths and the tape library are here.")

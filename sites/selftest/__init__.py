@@ -43,7 +43,7 @@ class Step:
     detail: str
 
 
-class Trial:
+class SiteTest:
     """One test of one site. Each step returns what it found, or raises SiteFault."""
 
     login: Login
@@ -71,8 +71,8 @@ class Trial:
         yield "find a login", self._find_login
         yield "get an answer from the shell", self._try_shell
         yield "find the programs", self._find_programs
-        yield "write in $SWIF_DIR", self._write_root
-        yield "write in the log directory", self._write_logs
+        yield "write in $SWIF_DIR", lambda: self._write_in(self.login.root)
+        yield "write in the log directory", lambda: self._write_in(self.login.log_root)
         if self.site.is_remote:
             yield "reach the user's files at home", self._reach_home
         if self.site.moves_by in movers.installed():
@@ -82,7 +82,7 @@ class Trial:
         if self.site.jget or self.site.jput:
             yield "read the tape stubs", self._read_stubs
             yield "find the tape commands", self._find_tape_commands
-            yield "write in the spool", self._write_spool
+            yield "write in the spool", lambda: self._write_in(self.login.spool)
         if self.site.has_containers:
             yield "find the container runtime", self._find_runtime
         if self.site.containers in (Site.Containers.APPTAINER, Site.Containers.PODMAN_HPC):
@@ -120,13 +120,9 @@ class Trial:
         if absent:
             raise SiteFault(f"not found: {', '.join(absent)}; PATH is {path}")
 
-    def _write_root(self) -> str:
-        with self._directory(self.login.root):
-            return self.login.root
-
-    def _write_logs(self) -> str:
-        with self._directory(self.login.log_root):
-            return self.login.log_root
+    def _write_in(self, path: str) -> str:
+        with self._directory(path):
+            return path
 
     def _reach_home(self) -> str:
         home = home_of(self.login)
@@ -144,10 +140,6 @@ class Trial:
         commands = [shlex.split(line)[0] for line in (self.site.jget, self.site.jput) if line]
         self._find([*commands, *TAPE_PROGRAMS.split()])
         return ", ".join(commands)
-
-    def _write_spool(self) -> str:
-        with self._directory(self.login.spool):
-            return self.login.spool
 
     def _find_runtime(self) -> str:
         self._find(CONTAINER_PROGRAMS.split() + ([] if runtime_of(self.login).pulls_on_nodes else ["shifterimg"]))

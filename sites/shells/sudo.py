@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from sites.errors import SiteFault
-from sites.shells import DEFAULT_PATH, call, last_line
+from sites.shells import DEFAULT_PATH, exports, last_line
 from sites.shells.local import BASH, LocalShell, followed_by, login_environment
 
 # The server cannot signal another user's processes, so the script's user enforces the deadline.
@@ -58,7 +58,7 @@ class SudoShell(LocalShell):
         return [sudo, "-n", "-u", account.pw_name, "--", *afresh, *super().command(script, *arguments)]
 
     def exports(self) -> str:
-        return "".join(call("export", f"{name}={value}") + "\n" for name, value in self.site_env.items())
+        return exports(self.site_env)
 
     def execute(self, script: bytes, timeout: float, data: bytes = b"") -> tuple[bytes, bytes]:
         deadline = _uptime() + math.ceil(timeout * 100)

@@ -62,7 +62,9 @@ def claim(login: Login, *directories: str, afresh: bool = False, exclusive: bool
     places = _places_of(login, due)
     calls = [] if _is_alone(login) else [_claim_call(login, *each) for each in places.items()]
     if exclusive:
-        calls += [f"[[ $refused ]] || {_owner_call('own', login, known, each)}" for each in dict.fromkeys(places.values())]
+        calls += [
+            f"[[ $refused ]] || {_owner_call('own', login, known, each)}" for each in dict.fromkeys(places.values())
+        ]
     for reason in _ask_and_compare(login, known, places.values(), calls).values():
         raise Foreign(reason)
     _trust(login, due, purpose, *(["shared", "ours"] if exclusive else []))
@@ -189,13 +191,11 @@ def _places_of(login: Login, directories: Iterable[str]) -> dict[str, Place]:
     places, found = list(_places(login)), {}
     for directory in directories:
         within = [place for place in places if PurePosixPath(directory).is_relative_to(place.path)]
-        # An attempt keeps its root, even if no setting names that directory any more.
-        former = Place(str(PurePosixPath(directory)), "", is_root=True)
-        if place := max(within, key=lambda each: len(each.path), default=None):
-            found[directory] = place
-        else:
-            found[directory] = former
-            places.append(former)
+        if not within:
+            # An attempt keeps its root, even if no setting names that directory any more.
+            within = [Place(str(PurePosixPath(directory)), "", is_root=True)]
+            places += within
+        found[directory] = max(within, key=lambda each: len(each.path))
     return found
 
 

@@ -9,7 +9,7 @@ from django.contrib.auth import admin as auth_admin
 from django.contrib.auth.forms import AdminUserCreationForm
 from django.contrib.auth.models import Group
 from django.db import transaction
-from django.db.models import Count, QuerySet
+from django.db.models import Count, Field, QuerySet
 from django.http import HttpRequest
 
 from sites.admin import OwnsRows, ReadOnly
@@ -34,7 +34,7 @@ class CertificateInline(admin.TabularInline):
     model = Certificate
     extra = 0
 
-    def formfield_for_dbfield(self, db_field: Any, request: HttpRequest, **kwargs: Any) -> forms.Field | None:
+    def formfield_for_dbfield(self, db_field: Field, request: HttpRequest, **kwargs: Any) -> forms.Field | None:
         if db_field.name == "subject":
             kwargs["widget"] = forms.TextInput({"size": 80, "placeholder": "CN=Some Name,O=Example Lab,C=US"})
         return super().formfield_for_dbfield(db_field, request, **kwargs)
@@ -57,7 +57,7 @@ class UserAdmin(OwnsRows, auth_admin.UserAdmin):
         ("Signing in", {"fields": ["is_active", "single_sign_on", "password", "last_login", "date_joined"]}),
     ]
 
-    def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> list[str]:
+    def get_readonly_fields(self, request: HttpRequest, obj: User | None = None) -> list[str]:
         fixed = ["last_login", "date_joined"]
         if obj and obj.owns_server:
             fixed += ["tier", "is_active"]
@@ -66,7 +66,7 @@ class UserAdmin(OwnsRows, auth_admin.UserAdmin):
             fixed += ["username"]
         return fixed
 
-    def get_form(self, request: HttpRequest, obj: Any = None, change: bool = False, **kwargs: Any) -> Any:
+    def get_form(self, request: HttpRequest, obj: User | None = None, change: bool = False, **kwargs: Any) -> Any:
         help_texts = {
             "groups": "A workflow can be shared with a group.",
             "is_active": "Untick it to refuse every password, token and certificate of this account.",
@@ -76,12 +76,12 @@ class UserAdmin(OwnsRows, auth_admin.UserAdmin):
             form.base_fields["delegates"].queryset = User.objects.exclude(id=obj.id).order_by("username")
         return form
 
-    def save_model(self, request: HttpRequest, obj: User, form: Any, change: bool) -> None:
+    def save_model(self, request: HttpRequest, obj: User, form: forms.ModelForm, change: bool) -> None:
         super().save_model(request, obj, form, change)
         if obj.is_active and "is_active" in form.changed_data:
             transaction.on_commit(lambda: in_use.try_again([obj.id], obj.logins.all()))
 
-    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+    def has_delete_permission(self, request: HttpRequest, obj: User | None = None) -> bool:
         return not (obj and obj.owns_server) and super().has_delete_permission(request, obj)
 
 
@@ -114,7 +114,7 @@ class GroupAdmin(admin.ModelAdmin):
     def size(self, group: Any) -> int:
         return group.size
 
-    def save_related(self, request: HttpRequest, form: Any, formsets: Any, change: bool) -> None:
+    def save_related(self, request: HttpRequest, form: forms.ModelForm, formsets: object, change: bool) -> None:
         super().save_related(request, form, formsets, change)
         form.instance.user_set.set(form.cleaned_data["members"])
 
@@ -129,7 +129,7 @@ class TokenAdmin(ReadOnly):
     def get_actions(self, request: HttpRequest) -> dict[str, Any]:
         return {name: action for name, action in super().get_actions(request).items() if name != "delete_selected"}
 
-    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+    def has_delete_permission(self, request: HttpRequest, obj: Token | None = None) -> bool:
         return admin.ModelAdmin.has_delete_permission(self, request, obj)
 
     @admin.action(description="Revoke the selected tokens", permissions=["delete"])

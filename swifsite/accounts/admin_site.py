@@ -1,13 +1,16 @@
 """The admin site, with Swif's sign-in and permissions."""
 
 from functools import wraps
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from django.contrib import admin
 from django.core.exceptions import BadRequest
-from django.http import HttpRequest
+from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.urls import reverse
+
+if TYPE_CHECKING:
+    from workflows.web.decorators import PageRequest
 
 
 class AdminSite(admin.AdminSite):
@@ -19,7 +22,7 @@ class AdminSite(admin.AdminSite):
     def has_permission(self, request: HttpRequest) -> bool:
         from workflows.permissions import Right, may
 
-        return may(request.user, Right.CONFIGURE)
+        return request.user.is_authenticated and may(request.user, Right.CONFIGURE)
 
     def admin_view(self, view: Any, cacheable: bool = False) -> Any:
         from django.contrib.auth.decorators import login_required
@@ -30,7 +33,7 @@ class AdminSite(admin.AdminSite):
         guarded = super().admin_view(view, cacheable)
 
         @wraps(guarded)
-        def refusing(request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
+        def refusing(request: "PageRequest", *args: object, **kwargs: object) -> HttpResponse:
             # Django would ask someone who is not an admin to sign in again.
             require(request.user, Right.CONFIGURE)
             check_row_counts(request.POST)
@@ -43,13 +46,13 @@ class AdminSite(admin.AdminSite):
 
         return login_required(refusing)
 
-    def login(self, request: HttpRequest, extra_context: Any = None) -> Any:
+    def login(self, request: HttpRequest, extra_context: object = None) -> HttpResponse:
         return redirect(reverse("login", query={"next": request.GET.get("next") or reverse("admin:index")}))
 
-    def logout(self, request: HttpRequest, extra_context: Any = None) -> Any:
+    def logout(self, request: HttpRequest, extra_context: object = None) -> Any:
         from swifsite.accounts.views.sign_in import SignOut
 
         return SignOut.as_view()(request)
 
-    def password_change(self, request: HttpRequest, extra_context: Any = None) -> Any:
+    def password_change(self, request: HttpRequest, extra_context: object = None) -> Any:
         return redirect("change-password")

@@ -1,7 +1,6 @@
 """The API for the current account, its tokens and sign-in links."""
 
 from functools import partial
-from typing import Any
 
 from django.conf import settings
 from django.contrib.auth import authenticate
@@ -15,6 +14,7 @@ from rest_framework.views import APIView
 from swifsite.accounts import password_limit, sessions
 from swifsite.accounts.models import SignInLink, Token, User
 from workflows.api.serializers import Strict, validated
+from workflows.api.views import ApiRequest
 from workflows.errors import Invalid
 from workflows.models import Workflow
 from workflows.permissions import Tier
@@ -32,12 +32,11 @@ class SignInLinkSerializer(Strict):
 
 class SignInLinks(APIView):
     @extend_schema(request=SignInLinkSerializer, responses={201: SignInLinkSerializer}, summary="Make a sign-in link")
-    def post(self, request: Any) -> Response:
-        body = SignInLinkSerializer(data=request.data)
-        body.is_valid(raise_exception=True)
+    def post(self, request: ApiRequest) -> Response:
+        body = validated(SignInLinkSerializer, request.data)
         destination = reverse("overview")
-        if "workflow" in body.validated_data:
-            workflow = get_object_or_404(Workflow.objects.listed(), id=body.validated_data["workflow"])
+        if "workflow" in body:
+            workflow = get_object_or_404(Workflow.objects.listed(), id=body["workflow"])
             destination = workflow.get_absolute_url()
         path = reverse(
             "sign-in-link", args=[SignInLink.issue(request.user, destination, sessions.token_behind(request))]
@@ -62,7 +61,7 @@ class AccountSerializer(serializers.Serializer):
 
 class Me(APIView):
     @extend_schema(responses=AccountSerializer, summary="Who you are")
-    def get(self, request: Any) -> Response:
+    def get(self, request: ApiRequest) -> Response:
         return Response(AccountSerializer(request.user).data)
 
 
@@ -80,7 +79,7 @@ class Tokens(APIView):
     @extend_schema(
         request=NewTokenSerializer, responses={201: NewTokenSerializer}, summary="Trade a password for a token"
     )
-    def post(self, request: Any) -> Response:
+    def post(self, request: ApiRequest) -> Response:
         body = validated(NewTokenSerializer, request.data)
         check = partial(authenticate, request, username=body["user"], password=body["password"])
         try:
@@ -94,7 +93,7 @@ class Tokens(APIView):
 
 class CurrentToken(APIView):
     @extend_schema(responses={204: None}, summary="Revoke the token that this request bears")
-    def delete(self, request: Any) -> Response:
+    def delete(self, request: ApiRequest) -> Response:
         if not isinstance(request.auth, Token):
             raise Invalid("this request bears no token")
         request.auth.delete()

@@ -1,9 +1,8 @@
 """Authenticating API requests by token or by client certificate."""
 
-from typing import Any
-
 from drf_spectacular.extensions import OpenApiAuthenticationExtension
 from rest_framework import authentication, exceptions
+from rest_framework.request import Request
 
 from swifsite.accounts import certificates
 from swifsite.accounts.external import Refused
@@ -26,7 +25,7 @@ class TokenAuthentication(authentication.TokenAuthentication):
 class CertificateAuthentication(authentication.SessionAuthentication):
     """A browser sends a certificate unasked, as it does a cookie, so this too must guard against forgery."""
 
-    def authenticate(self, request: Any) -> tuple[User, None] | None:
+    def authenticate(self, request: Request) -> tuple[User, None] | None:
         if not certificates.is_offered(request):
             return None
         try:
@@ -43,7 +42,7 @@ class CertificateAuthentication(authentication.SessionAuthentication):
         return user, None
 
 
-def _is_from_a_program(request: Any) -> bool:
+def _is_from_a_program(request: Request) -> bool:
     """Browsers send Origin with every change, and cannot send JSON across sites without CORS."""
     return "Origin" not in request.headers and request.content_type.partition(";")[0].strip() == "application/json"
 
@@ -54,8 +53,8 @@ class CertificateScheme(OpenApiAuthenticationExtension):
     target_class = CertificateAuthentication
     name: list[str] = []
 
-    def get_security_requirement(self, auto_schema: Any) -> list[Any]:
+    def get_security_requirement(self, auto_schema: object) -> list:
         return []
 
-    def get_security_definition(self, auto_schema: Any) -> list[Any]:
+    def get_security_definition(self, auto_schema: object) -> list:
         return []

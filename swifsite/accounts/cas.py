@@ -22,7 +22,7 @@ class Unavailable(Exception):
 class _Session(requests.Session):
     """Adds a timeout, and raises on an error page. The CAS client does neither."""
 
-    def send(self, request: Any, **options: Any) -> requests.Response:
+    def send(self, request: requests.PreparedRequest, **options: Any) -> requests.Response:
         response = super().send(request, **options | {"timeout": DEADLINE_SECONDS})
         response.raise_for_status()
         response.encoding = "utf-8"

@@ -1,10 +1,10 @@
 """Signing in by client certificate. No session is started, so each request must show the certificate."""
 
-from collections.abc import Callable
 from contextlib import suppress
 
 from django.conf import settings
-from django.http import HttpRequest, HttpResponse
+from django.http import HttpRequest
+from django.utils.deprecation import MiddlewareMixin
 
 from swifsite.accounts import external, subjects
 from swifsite.accounts.models import User
@@ -28,16 +28,12 @@ def holder(subject: str) -> User:
     return external.account_named(names[0])
 
 
-class CertificateMiddleware:
+class CertificateMiddleware(MiddlewareMixin):
     """Authenticates requests for pages, whose forms always carry a CSRF token."""
 
-    def __init__(self, get_response: Callable[[HttpRequest], HttpResponse]) -> None:
-        self.get_response = get_response
-
-    def __call__(self, request: HttpRequest) -> HttpResponse:
+    def process_request(self, request: HttpRequest) -> None:
         # The API would take this user for a session's, and ask a command-line client for a CSRF token.
         if not request.path.startswith("/api/v1/") and is_offered(request) and not request.user.is_authenticated:
             # The sign-in page says why.
             with suppress(external.Refused):
                 request.user = holder(verified_subject(request))
-        return self.get_response(request)

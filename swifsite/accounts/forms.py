@@ -5,11 +5,13 @@ from typing import Any
 
 from django import forms
 from django.contrib.auth.forms import AuthenticationForm, PasswordChangeForm
+from django.http import QueryDict
 from django.utils import timezone
 
 from swifsite.accounts import password_limit
 from swifsite.accounts.models import Token, User
 from workflows.permissions import Right, may
+from workflows.web.decorators import PageRequest
 
 
 class SignInForm(AuthenticationForm):
@@ -26,7 +28,7 @@ class SignInForm(AuthenticationForm):
 
 
 class PasswordForm(PasswordChangeForm):
-    def __init__(self, request: Any, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, request: PageRequest, *args: Any, **kwargs: Any) -> None:
         super().__init__(request.user, *args, **kwargs)
         self.request = request
 
@@ -35,11 +37,11 @@ class PasswordForm(PasswordChangeForm):
 
 
 class ProfileForm(forms.Form):
-    def __init__(self, user: User, data: Any) -> None:
+    def __init__(self, user: User, data: QueryDict | None) -> None:
         super().__init__(data, label_suffix="")
         self.user = user
 
-    def add_error(self, field: Any, error: Any) -> None:
+    def add_error(self, field: str | None, error: Any) -> None:
         super().add_error(field, error)
         # The form may be far down the page, and the focus brings it into view.
         if field:
@@ -55,7 +57,7 @@ class TokenForm(ProfileForm):
         required=False,
     )
 
-    def __init__(self, user: User, data: Any, parent: Token | None) -> None:
+    def __init__(self, user: User, data: QueryDict | None, parent: Token | None) -> None:
         super().__init__(user, data)
         self.parent = parent
 

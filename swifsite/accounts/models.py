@@ -46,7 +46,7 @@ class User(AbstractUser):
         if self.owns_server and not may(self, Right.CONFIGURE):
             raise ValidationError(f"{self} owns the server, and must stay an active admin")
 
-    def has_perm(self, perm: str, obj: Any = None) -> bool:
+    def has_perm(self, perm: str, obj: object = None) -> bool:
         return may(self, Right.CONFIGURE)
 
     def has_module_perms(self, app_label: str) -> bool:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
-from typing import Any
 
 from django.conf import settings
 from django.http import HttpRequest, HttpResponse
@@ -46,7 +45,7 @@ def _trusted_headers(peer: str, secret: str) -> set[str]:
     return PROXY_HEADERS if constant_time_compare(secret, settings.SWIF_PROXY_SECRET) else set()
 
 
-def _is_relayed(meta: dict[str, Any]) -> bool:
+def _is_relayed(meta: dict[str, str]) -> bool:
     """Return whether any proxy passed the request on. By default nginx adds no header, but speaks HTTP/1.0."""
     return meta.get("SERVER_PROTOCOL") == "HTTP/1.0" or any(name.startswith(SIGNS_OF_A_PROXY) for name in meta)
 

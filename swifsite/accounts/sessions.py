@@ -49,6 +49,6 @@ def begin(request: HttpRequest, link: SignInLink) -> None:
 
 
 @receiver(user_logged_in)
-def forget_token(request: HttpRequest, **signal: Any) -> None:
+def forget_token(request: HttpRequest, **signal: object) -> None:
     """Untie the session from its token, since Django keeps its data when the same user signs in again."""
     request.session.pop(TOKEN_DIGEST, None)

@@ -38,10 +38,10 @@ class SizeField(forms.IntegerField):
 
     widget = forms.TextInput
 
-    def prepare_value(self, value: Any) -> Any:
+    def prepare_value(self, value: object) -> object:
         return exact("_bytes", value) if isinstance(value, int) else value
 
-    def to_python(self, value: Any) -> int | None:
+    def to_python(self, value: str | None) -> int | None:
         try:
             return units.size(value) if value and value.strip() else None
         except ValueError as error:
@@ -51,10 +51,10 @@ class SizeField(forms.IntegerField):
 class TimeField(forms.Field):
     """A time such as 4h."""
 
-    def prepare_value(self, value: Any) -> Any:
+    def prepare_value(self, value: object) -> object:
         return exact("_secs", value.total_seconds()) if isinstance(value, timedelta) else value
 
-    def to_python(self, value: Any) -> timedelta | None:
+    def to_python(self, value: str | None) -> timedelta | None:
         try:
             return read_time(value) if value and value.strip() else None
         except ValueError as error:
@@ -66,23 +66,23 @@ class Words(JSONField):
 
     hint = "Words with blanks between them, such as"
 
-    def read(self, text: str) -> Any:
+    def read(self, text: str) -> object:
         return [word.rstrip(",") for word in shlex.split(text)]
 
     def write(self, value: Any) -> str:
         return shlex.join(value)
 
-    def to_python(self, value: Any) -> Any:
+    def to_python(self, value: str | None) -> Any:
         text = (value or "").strip()
         try:
             return super().to_python(text if text.startswith(("[", "{")) else json.dumps(self.read(text)))
         except ValueError as error:
             raise forms.ValidationError(str(error)) from None
 
-    def bound_data(self, data: Any, initial: Any) -> Any:
+    def bound_data(self, data: object, initial: object) -> object:
         return data
 
-    def prepare_value(self, value: Any) -> Any:
+    def prepare_value(self, value: object) -> Any:
         if value is None or isinstance(value, str):
             return value
         with suppress(forms.ValidationError):
@@ -94,7 +94,7 @@ class Words(JSONField):
 class Pairs(Words):
     hint = "One NAME=VALUE on each line, such as"
 
-    def read(self, text: str) -> Any:
+    def read(self, text: str) -> object:
         pairs = {}
         for line in filter(str.strip, text.splitlines()):
             name, equals, value = (part.strip() for part in line.strip().removeprefix("export ").partition("="))
@@ -109,8 +109,8 @@ class Pairs(Words):
         return "\n".join(f"{name}={each}" for name, each in value.items())
 
 
-class AsTyped(BaseModelAdmin):
-    def formfield_for_dbfield(self, db_field: Any, request: HttpRequest, **kwargs: Any) -> forms.Field | None:
+class SettingFieldsMixin(BaseModelAdmin):
+    def formfield_for_dbfield(self, db_field: models.Field, request: HttpRequest, **kwargs: Any) -> forms.Field | None:
         if isinstance(db_field, models.JSONField):
             kind, rows = (Pairs, 3) if db_field.default is dict else (Words, 1)
             # The model's example is for the sites file.

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 from django import forms
 from django.contrib import admin
-from django.db.models import Q
+from django.db.models import Q, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import URLPattern, path, reverse
@@ -18,7 +18,8 @@ from sites.batch import batch_system_names
 from sites.logins import access
 from sites.models import DEFAULT, Login, Site
 from sites.movers import site_mover_names
-from swifsite.admin.acting import Acting
+from swifsite.accounts.models import User
+from swifsite.admin.base import ActionAdmin
 from swifsite.config.sites import read_rules
 from workflows.actions.rules import set_defaults
 from workflows.actions.sites import changes, logins, storages
@@ -60,7 +61,7 @@ def folded(title: str, *fields: str) -> tuple[str, Any]:
 
 
 @admin.register(Site)
-class SiteAdmin(Acting, OwnsRows):
+class SiteAdmin(ActionAdmin, OwnsRows):
     form = SiteForm
     actions = ["test_sites"]
     list_display = ["name", "batch", "host", "moves_by", "root", "default", "home", "pinned_to"]
@@ -95,7 +96,7 @@ class SiteAdmin(Acting, OwnsRows):
     def its_storage(self, site: Site) -> str:
         return self._links(site, storages.existing())
 
-    def _links(self, site: Site, rows: Any) -> str:
+    def _links(self, site: Site, rows: QuerySet) -> str:
         if site.id is None:
             return "Save the site first."
         pages = f"admin:sites_{rows.model._meta.model_name}"
@@ -106,7 +107,7 @@ class SiteAdmin(Acting, OwnsRows):
             reverse(f"{pages}_add", query={"site": site.id}),
         )
 
-    def act(self, request: HttpRequest, obj: Site, form: forms.ModelForm) -> Site:
+    def save_by_action(self, user: User, obj: Site, form: forms.ModelForm) -> Site:
         access.default_known_hosts(obj)
         with changes.changing(obj):
             obj.save()
@@ -138,7 +139,7 @@ class SiteAdmin(Acting, OwnsRows):
     @admin.action(description="Test the selected sites", permissions=["change"])
     def test_sites(self, request: HttpRequest, chosen: Iterable[Site]) -> HttpResponse:
         tested = {
-            str(site.id): list(map(vars, selftest.Trial(site, _login_for(request, site)).run())) for site in chosen
+            str(site.id): list(map(vars, selftest.SiteTest(site, _login_for(request, site)).run())) for site in chosen
         }
         request.session[TESTED] = tested
         return redirect("admin:sites_site_test", min(tested)) if tested else redirect("admin:sites_site_changelist")
@@ -147,4 +148,4 @@ class SiteAdmin(Acting, OwnsRows):
 def _login_for(request: HttpRequest, site: Site) -> Login | None:
     # Use the admin's or the owner's login, and never another user's key.
     usable = logins.existing().filter(Q(user=request.user.pk) | Q(user__owns_server=True), site=site)
-    return min(usable, key=lambda it: (it.user != request.user, it.name != DEFAULT), default=None)
+    return min(usable, key=lambda each: (each.user != request.user, each.name != DEFAULT), default=None)

@@ -8,16 +8,18 @@ from io import BufferedReader
 
 from swifsite.client.errors import ClientError, NotFound, Unreachable
 from swifsite.client.http.connection import Connection
-from swifsite.client.untyped import Any
+from swifsite.client.untyped import Any, Record
 
-Record = dict[str, Any]
 # The name of your own workflow, or a record from `Client.workflow` or `Client.workflows`.
 Workflow = str | Record
 Path = str | os.PathLike[str]
+# Takes the step's name, the amount done and the total.
+OnProgress = Callable[[str, int, int], object]
 
 # How long a wait survives without a reply, so that a restart of the server does not end it.
 OUTAGE_SECONDS = 120
 LOG_BYTES = 10**6
+SHORTEST_PAUSE, LONGEST_PAUSE = 0.2, 2.0
 
 
 class Client(Connection):
@@ -50,12 +52,10 @@ class Client(Connection):
         """Add the jobs of an Auger file. The options are `user`, `unique` and `dry_run`."""
         return self._upload("jobs/jsub/", path, **{"workflow": workflow, "cwd": working_directory(), **options})["jobs"]
 
-    def import_file(
-        self, path: Path, *, on_progress: Callable[[str, int, int], object] | None = None, **options: object
-    ) -> Record:
+    def import_file(self, path: Path, *, on_progress: OnProgress | None = None, **options: object) -> Record:
         """Import a workflow. The options are `user`, `name`, `site`, `login`, `storage`, `replace` and `dry_run`."""
-        query = {"cwd": working_directory(), **options}
-        return _with_file(path, lambda file: self.follow("workflows/import/", query, file, on_progress or _ignore))
+        query, on_step = {"cwd": working_directory(), **options}, on_progress or (lambda *step: None)
+        return _with_file(path, lambda file: self.follow("workflows/import/", query, file, on_step))
 
     def export(self, workflow: Workflow, write: Callable[[bytes], object]) -> None:
         """Pass the workflow's import file to `write`, piece by piece."""
@@ -71,7 +71,7 @@ class Client(Connection):
         return self.post(self._route(workflow, "share/"), group=group)
 
     def pause(self, workflow: Workflow, **options: bool) -> int:
-        """The options are `cancel_attempts` and `dry_run`. Returns how many attempts were cancelled."""
+        """Return how many attempts were cancelled. The options are `cancel_attempts` and `dry_run`."""
         return self.post(self._route(workflow, "pause/"), **options)["cancelled"]
 
     def cancel(self, workflow: Workflow, *, dry_run: bool = False) -> int:
@@ -233,7 +233,7 @@ class Client(Connection):
         upload: bool = False,
         outdir: Path = "",
         user: str | None = None,
-        on_progress: Callable[[str, int, int], object] | None = None,
+        on_progress: OnProgress | None = None,
         **options: object,
     ) -> Record:
         """Add a run, and return it with its `warnings`. Options: site, cache, on_host, account, partition and so on."""
@@ -275,9 +275,7 @@ class Client(Connection):
     def wdl_outputs(self, workflow: Workflow) -> Record:
         return self.get(self._route(workflow, "wdl-outputs/"))
 
-    def download(
-        self, workflow: Workflow, directory: Path, on_progress: Callable[[str, int, int], object] | None = None
-    ) -> Record:
+    def download(self, workflow: Workflow, directory: Path, on_progress: OnProgress | None = None) -> Record:
         """Fetch the final outputs. The result has the `outputs` with their paths here."""
         from swifsite.client.wdl.downloads import Download
 
@@ -374,19 +372,11 @@ def _with_file(path: Path, send: Callable[[BufferedReader], Any]) -> Any:
         raise ClientError(f"{path}: {error.strerror}") from None
 
 
-def _ignore(step: str, done: int, total: int) -> None:
-    pass
-
-
 def working_directory() -> str:
     try:
         return os.getcwd()
     except FileNotFoundError:
         return ""
-
-
-SHORTEST_SECONDS = 0.2
-LONGEST_SECONDS = 2.0
 
 
 class Pace:
@@ -397,7 +387,7 @@ class Pace:
         # The numbers of unfinished jobs, and of jobs that finished during the wait.
         self.left = self.finished = 0
 
-    def see(self, workflow: dict[str, Any]) -> None:
+    def see(self, workflow: Record) -> None:
         left = workflow["jobs"] - workflow["progress"]["done"] - workflow["progress"]["abandoned"]
         if left < self.left:
             self.finished, self.changed = self.finished + self.left - left, time.monotonic()
@@ -410,4 +400,4 @@ class Pace:
             to_go = (now - self.started) * self.left / self.finished
             # The last few jobs may take far longer than the others did.
             pause = min(pause, max(to_go / 10, (now - self.changed) / 10))
-        return min(max(pause, SHORTEST_SECONDS), LONGEST_SECONDS)
+        return min(max(pause, SHORTEST_PAUSE), LONGEST_PAUSE)

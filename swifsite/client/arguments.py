@@ -5,7 +5,7 @@ from collections.abc import Callable, Container, Sequence
 
 from swifsite.client import units
 from swifsite.client.errors import UsageError
-from swifsite.client.untyped import Any
+from swifsite.client.untyped import Record
 
 # Scripts pass obsolete codes too, so they are told from job names by their shape.
 PROBLEM_CODES = r"[A-Z][A-Z_,-]*|(?i:(slurm|swif|site|user|auger)[_-][a-z_,-]+)"
@@ -18,7 +18,7 @@ class Flag:
     """
 
     def __init__(
-        self, spellings: str, values: str, help: str, read: Callable[..., Any] | None = None, *, repeat: bool = False
+        self, spellings: str, values: str, help: str, read: Callable[..., object] | None = None, *, repeat: bool = False
     ) -> None:
         self.spellings = spellings.split()
         self.key = self.spellings[0].replace("-", "_")
@@ -41,7 +41,7 @@ class Flag:
             if name != "VALUE" and is_flag(word) and word.lstrip("-") in known:
                 raise UsageError(f"-{self.spellings[0]} needs {' '.join(self.values)}, not {word}")
 
-    def take(self, words: list[str], options: dict[str, Any]) -> None:
+    def take(self, words: list[str], options: Record) -> None:
         """Move this flag's values from the front of `words` into `options`."""
         if self.values and not self.needs_value:
             options.setdefault(self.key, []).extend(self._take_list(words))
@@ -78,7 +78,7 @@ class Adjustment(Flag):
 
         super().__init__(name, "add|mult|set VALUE", help, read)
 
-    def take(self, words: list[str], options: dict[str, Any]) -> None:
+    def take(self, words: list[str], options: Record) -> None:
         if words and words[0][:1].isdecimal():
             words.insert(0, "set")
         super().take(words, options)
@@ -113,10 +113,10 @@ class Command:
         self.examples = examples
         self.offline = offline
 
-    def parse(self, arguments: Sequence[str]) -> dict[str, Any]:
+    def parse(self, arguments: Sequence[str]) -> Record:
         """Return the flags' values by key, with "workflow", the other "words", and "help" if it was asked for."""
         flags = {spelling: flag for flag in self.flags for spelling in flag.spellings}
-        options: dict[str, Any] = {}
+        options: Record = {}
         words = list(arguments)
         rest: list[str] = []
         while words:

@@ -6,13 +6,11 @@ from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 
-from swifsite.client import Client, cli
+from swifsite.client import Client, Record, UsageError, cli
 from swifsite.client.cli import display, gnu
-from swifsite.client.cli.display import Record, one_line
+from swifsite.client.cli.display import one_line
 from swifsite.client.cli.gnu import Command, argument, repeated, switch
-from swifsite.client.errors import UsageError
 from swifsite.client.swif2.common import is_id
-from swifsite.client.untyped import Any
 
 PAGE = 500
 COLUMN = 24
@@ -189,7 +187,7 @@ def _field(dataset: Record, location: Record, name: str) -> str:
     return _text(dataset["metadata"].get(name.removeprefix("metadata.")))
 
 
-def _text(value: Any) -> str:
+def _text(value: object) -> str:
     if isinstance(value, list):
         return ", ".join(map(str, value))
     if isinstance(value, dict):
@@ -244,7 +242,7 @@ COMMANDS = {
             FOLDER,
             switch("--recurse", "look in the folders below it too"),
             switch("--search-folders", "look in folders, and not in groups unless that is asked for too"),
-            switch("--search-groups", "look in groups, likewise"),
+            switch("--search-groups", "look in groups, and not in folders unless that is asked for too"),
             argument("-G --group", "look in the groups of this name"),
             repeated("-S --site", "SITE", "in order of preference; default: the master location"),
             argument("--filter", "a query, such as 'nRun > 5 && DataType == \"FT1\"'", default=""),

@@ -8,11 +8,9 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
 
-from swifsite.client import Client, cli
+from swifsite.client import Client, ClientError, Record, Unreachable, UsageError, cli
 from swifsite.client.cli import display, gnu
-from swifsite.client.cli.display import Record
 from swifsite.client.cli.gnu import Command, argument, repeated, switch
-from swifsite.client.errors import ClientError, Unreachable, UsageError
 from swifsite.client.swif2.rollback import print_preview
 
 MODES = ["PROD", "DEV", "TEST"]
@@ -85,7 +83,7 @@ def validate(server: Client, options: Namespace) -> int:
             for task in server.validate_task(path):
                 processes = f"{task['processes']} process{'' if task['processes'] == 1 else 'es'}"
                 sizes = f"{display.count(task['subtasks'], 'subtask')} and {processes}"
-                print(display.one_line(f"{path}: task {_title(task)} is valid, with {sizes}"))
+                display.print_line(f"{path}: task {_title(task)} is valid, with {sizes}")
         except Unreachable:
             raise
         except ClientError as error:
@@ -112,7 +110,7 @@ def create_stream(server: Client, options: Namespace) -> None:
 
 
 def roll_back(server: Client, options: Namespace) -> None:
-    given = {key: it for key, it in vars(options).items() if key in ("user", "process", "minimum", "dry_run") and it}
+    given = {key: value for key in ("user", "process", "minimum", "dry_run") if (value := vars(options).get(key))}
     given |= {"arguments": _arguments(options), "mode": _acting_mode(options)}
     print_preview(server.roll_back_streams(options.streams, **given), options.dry_run)
 
@@ -165,7 +163,7 @@ def status(server: Client, options: Namespace) -> None:
         found = server.stream(options.name, options.user, _chosen_mode(options))
         pairs = [
             ("stream", f"{found['task_name']}[{found['path']}]"),
-            *((it, found[it]) for it in ("status", "execution", "mode")),
+            *((each, found[each]) for each in ("status", "execution", "mode")),
         ]
         pairs += [(f"argument {name}", value) for name, value in found["arguments"].items()]
     else:
@@ -296,8 +294,8 @@ COMMANDS = {
     "xml": Command(xml, "Print the file from which a task was loaded", [TASK]),
     "info": Command(info, "Say which server answers, and as whom"),
     "ping": Command(ping, "Succeed if the server answers"),
-    "restart": Command(restart, "Say what to use in its place", offline=True),
-    "shutdown": Command(shut_down, "Likewise", offline=True),
+    "restart": Command(restart, "Say how to restart the server", offline=True),
+    "shutdown": Command(shut_down, "Say how to stop the server", offline=True),
 }
 
 

@@ -3,7 +3,6 @@
 import re
 import tomllib
 from pathlib import Path
-from typing import Any
 
 from django.db import transaction
 
@@ -12,7 +11,7 @@ from sites.pools.models import Pool
 from swifsite.client import ClientError
 from swifsite.client.text_files import read_text
 from swifsite.config import pools, sites
-from swifsite.config.tables import ConfigError, about, fill, holds_tables, own_fields, truth
+from swifsite.config.tables import ConfigError, Table, about, fill, holds_tables, own_fields, truth
 from workflows.formats.values import odd_character
 from workflows.models import Webhook
 
@@ -39,7 +38,7 @@ def configure(path: Path) -> list[tuple[Site | Pool | Webhook, bool]]:
         ]
 
 
-def _parse(path: Path) -> dict[str, Any]:
+def _parse(path: Path) -> Table:
     try:
         text = read_text(str(path))
     except ClientError as error:
@@ -55,7 +54,7 @@ def _parse(path: Path) -> dict[str, Any]:
         raise ConfigError("it is nested too deeply") from None
 
 
-def _webhook(name: str, table: dict[str, Any]) -> tuple[Webhook, bool]:
+def _webhook(name: str, table: Table) -> tuple[Webhook, bool]:
     webhook = Webhook.objects.filter(name=name).first() or Webhook(name=name)
     is_new = webhook.id is None
     with about(f"webhook {name}"):

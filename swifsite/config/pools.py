@@ -1,16 +1,14 @@
 """Applying a [pools.NAME] table, with its node classes."""
 
-from typing import Any
-
 from sites.loops.leases import retry_at
 from sites.models import Site
 from sites.pools.models import NodeClass, Pool
-from swifsite.config.tables import ConfigError, about, fill, holds_tables, own_fields
+from swifsite.config.tables import ConfigError, Table, about, fill, holds_tables, own_fields
 
 POOL_SITES = ["site", "slurm"]
 
 
-def apply(name: str, table: dict[str, Any]) -> tuple[Pool, bool]:
+def apply(name: str, table: Table) -> tuple[Pool, bool]:
     pool = Pool.objects.filter(name=name).first() or Pool(name=name)
     is_new = pool.id is None
     with about(f"pool {name}"):
@@ -33,7 +31,7 @@ def apply(name: str, table: dict[str, Any]) -> tuple[Pool, bool]:
     return pool, is_new
 
 
-def _named_site(key: str, name: Any) -> Site:
+def _named_site(key: str, name: object) -> Site:
     if isinstance(name, str) and (site := Site.objects.filter(name=name).first()):
         return site
     raise ConfigError(f"{key}: there is no site {name!r}; there are: {', '.join(map(str, Site.objects.all()))}")

@@ -5,7 +5,6 @@ import pwd
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from django.core.exceptions import ValidationError
 
@@ -15,7 +14,7 @@ from swifsite.accounts.models import User
 from swifsite.client import ClientError
 from swifsite.client.arguments import Command
 from swifsite.client.swif2.rules import RULE, rule_from
-from swifsite.config.tables import ConfigError, about, explain, fill, holds_tables, own_fields
+from swifsite.config.tables import ConfigError, Table, about, explain, fill, holds_tables, own_fields
 from workflows.actions.rules import set_defaults
 from workflows.actions.sites.changes import changing
 from workflows.errors import Invalid
@@ -29,7 +28,7 @@ SERVER_FILES = ["key", "known_hosts"]
 SITE_DIRECTORIES = ["root", "logs", "images", "results", "spool", "tape_stubs", "tape_cache"]
 
 
-def apply(name: str, table: dict[str, Any]) -> tuple[Site, bool]:
+def apply(name: str, table: Table) -> tuple[Site, bool]:
     site = Site.objects.filter(name=name).first() or Site(name=name)
     is_new = site.id is None
     has_host = table.get("host", site.host)
@@ -57,7 +56,7 @@ def apply(name: str, table: dict[str, Any]) -> tuple[Site, bool]:
     return site, is_new
 
 
-def _owners_login(site: Site, table: dict[str, Any]) -> None:
+def _owners_login(site: Site, table: Table) -> None:
     if not site.host:
         raise ConfigError(f"{next(iter(table))}: is for ssh, so the site needs a host")
     login = _login(site, User.objects.get(owns_server=True), Login.Method.SSH)
@@ -80,7 +79,7 @@ def _owners_login(site: Site, table: dict[str, Any]) -> None:
     login.save()
 
 
-def _sudo_logins(site: Site, names: Any) -> None:
+def _sudo_logins(site: Site, names: object) -> None:
     if not isinstance(names, dict) or not all(isinstance(name, str) for name in names.values()):
         raise ConfigError('expected lines such as ACCOUNT = "UNIX_NAME"; put quotes around a name that has a dot')
     for account, unix_name in names.items():
@@ -105,7 +104,7 @@ def _login(site: Site, user: User, method: str) -> Login:
     return login
 
 
-def _storage(site: Site, name: str, table: dict[str, Any]) -> None:
+def _storage(site: Site, name: str, table: Table) -> None:
     if name == DEFAULT:
         raise ConfigError("this is the site's own root: set its keys in the site's table")
     storage = site.storages.filter(user=None, name=name).first() or Storage(site=site, name=name)
@@ -114,19 +113,19 @@ def _storage(site: Site, name: str, table: dict[str, Any]) -> None:
     storage.save()
 
 
-def _with_home(table: dict[str, Any], keys: Sequence[str]) -> dict[str, Any]:
+def _with_home(table: Table, keys: Sequence[str]) -> Table:
     paths = {key: path for key in keys if isinstance(path := table.get(key), str) and path.startswith("~/")}
     return table | {key: str(Path(path).expanduser()) for key, path in paths.items()}
 
 
-def read_rules(given: Any) -> list[dict[str, Any]]:
+def read_rules(given: object) -> list[Table]:
     """Parse rules, each given as the flags of `swif2 add-rule` or with the keys of an import file."""
     if not isinstance(given, list):
         raise Invalid("must be a list")
     return rules.read_all([_from_flags(rule) if isinstance(rule, str) else rule for rule in given])
 
 
-def _from_flags(flags: str) -> dict[str, Any]:
+def _from_flags(flags: str) -> Table:
     try:
         return rule_from(Command("add-rule", "", "", print, RULE, "W -problems CODE").parse(shlex.split(flags)))
     except (ClientError, ValueError) as error:

@@ -12,12 +12,14 @@ from django.db import models
 from swifsite.client import units
 from workflows.errors import Invalid
 
+Table = dict[str, Any]
+
 
 class ConfigError(Exception):
     pass
 
 
-def holds_tables(tables: Any) -> bool:
+def holds_tables(tables: object) -> bool:
     return isinstance(tables, dict) and all(isinstance(table, dict) for table in tables.values())
 
 
@@ -42,23 +44,25 @@ def own_fields(row: models.Model) -> dict[str, str]:
     return {field.name: field.name for field in fields if field.name not in ("id", "name")}
 
 
-def fill(row: models.Model, table: dict[str, Any], fields: Mapping[str, str], other_keys: Sequence[str] = ()) -> None:
+def fill(row: models.Model, table: Table, fields: Mapping[str, str], other_keys: Sequence[str] = ()) -> None:
     """Set the row's fields from the table. `fields` maps each key to its field."""
     for key, value in table.items():
         if key not in fields:
             raise ConfigError(f"unknown key {key!r}; there are: {', '.join([*fields, *other_keys])}")
         try:
-            setattr(row, fields[key], _read(row._meta.get_field(fields[key]), value))
+            field = row._meta.get_field(fields[key])
+            assert isinstance(field, models.Field)
+            setattr(row, field.name, _read(field, value))
         except ValueError as error:
             raise ConfigError(f"{key}: {error}") from None
 
 
-def truth(value: Any) -> Any:
+def truth(value: object) -> object:
     """Return the boolean that the value spells, or else the value."""
     return {"true": True, "yes": True, "false": False, "no": False}.get(str(value).strip().lower(), value)
 
 
-def _coerce(field: Any, value: Any) -> Any:
+def _coerce(field: models.Field, value: object) -> object:
     """Convert a value to its field's type, so that quotes and capitals do not matter."""
     if field.name == "env" and isinstance(value, dict):
         return {name: str(each) if type(each) is int else each for name, each in value.items()}
@@ -79,7 +83,7 @@ def _coerce(field: Any, value: Any) -> Any:
     return value
 
 
-def _read(field: Any, value: Any) -> Any:
+def _read(field: models.Field, value: Any) -> object:
     value = _coerce(field, value)
     # TOML has no null.
     if field.null and str(value).lower() == "none":
@@ -101,7 +105,7 @@ def _read(field: Any, value: Any) -> Any:
     return value
 
 
-def read_time(given: Any) -> timedelta:
+def read_time(given: object) -> timedelta:
     # A bare number would be minutes to Slurm and seconds to swif2.
     if not isinstance(given, str) or given.strip().isdecimal():
         raise ValueError('must be a time with its unit, such as "30min" or "4h"')

@@ -8,7 +8,6 @@ import shutil
 import sys
 from itertools import count
 from pathlib import Path
-from typing import Any
 
 from django.conf import settings
 
@@ -98,7 +97,7 @@ def write_example(name: str, directory: Path) -> Path:
     def files(*paths: str) -> list[dict[str, str]]:
         return [{"local": Path(path).name, "remote": str(directory / path)} for path in paths]
 
-    def job(job_name: str, arguments: list[str], **more: Any) -> dict[str, Any]:
+    def job(job_name: str, arguments: list[str], **more: object) -> dict[str, object]:
         command = shlex.join([sys.executable, "analysis.py", *arguments])
         return {
             "name": job_name,

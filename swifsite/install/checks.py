@@ -1,7 +1,6 @@
 """What `swifsite check --deploy` adds to Django's own checks. docs/production.md passes them all."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from django.conf import settings
 from django.core import checks
@@ -21,11 +20,11 @@ LEAST_PACKET = 64 * 2**20
 Finding = tuple[int, str, str]
 
 
-def of_settings(**kwargs: Any) -> list[checks.Warning]:
+def of_settings(**kwargs: object) -> list[checks.Warning]:
     return _warnings(_settings())
 
 
-def of_database(databases: Sequence[str] | None = None, **kwargs: Any) -> list[checks.Warning]:
+def of_database(databases: Sequence[str] | None = None, **kwargs: object) -> list[checks.Warning]:
     """Check the database, which Django allows only with `--database default`."""
     return _warnings(_server()) + _warnings(_secret_key()) if databases else []
 

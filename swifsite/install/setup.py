@@ -7,7 +7,6 @@ import pwd
 import socket
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from django.conf import settings
 from django.core.management import CommandError, call_command
@@ -114,6 +113,12 @@ def install() -> User:
     return owner
 
 
+def require_migrated(returncode: int = 1) -> None:
+    if needs_migrating():
+        message = "the database is not set up for this version; start `swifsite serve` first"
+        raise CommandError(message, returncode=returncode)
+
+
 def needs_migrating() -> bool:
     executor = MigrationExecutor(connection)
     loader = executor.loader
@@ -152,7 +157,7 @@ def give_owner_a_login(site: Site) -> None:
         site.logins.filter(user=owner, name=DEFAULT, method=Login.Method.SSH).update(**server)
 
 
-def site_was_saved(instance: Site, raw: bool, **kwargs: Any) -> None:
+def site_was_saved(instance: Site, raw: bool, **kwargs: object) -> None:
     # A dump that is being loaded brings its own logins.
     if not raw:
         access.leave_this_host(instance)
@@ -162,7 +167,7 @@ def site_was_saved(instance: Site, raw: bool, **kwargs: Any) -> None:
         retry_at(instance)
 
 
-def user_was_saved(instance: User, raw: bool, **kwargs: Any) -> None:
+def user_was_saved(instance: User, raw: bool, **kwargs: object) -> None:
     if not raw:
         # Create the lock now, since transactions that created it on first use could deadlock on MariaDB.
         Lock.objects.get_or_create(owner_id=instance.id)

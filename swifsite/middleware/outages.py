@@ -24,10 +24,6 @@ UNWRITABLE = {"disk I/O error", "unable to open database file"}
 UNWRITABLE_REASON = "the server's database cannot be written; its disk may be full"
 
 
-def is_outage(error: Exception) -> bool:
-    return bool(_reason(error))
-
-
 def _reason(error: BaseException | None) -> str:
     if not isinstance(error, DatabaseError | sqlite3.Error):
         return ""

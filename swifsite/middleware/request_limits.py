@@ -2,9 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable
 from io import BytesIO
-from typing import Any
 
 from django.conf import settings
 from django.core.exceptions import BadRequest, DisallowedHost, RequestDataTooBig, TooManyFieldsSent, TooManyFilesSent
@@ -13,6 +11,7 @@ from django.dispatch import receiver
 from django.forms.formsets import INITIAL_FORM_COUNT, TOTAL_FORM_COUNT
 from django.http import HttpRequest, HttpResponse, JsonResponse, QueryDict
 from django.shortcuts import render
+from django.utils.deprecation import MiddlewareMixin
 from gunicorn.http.errors import ParseException
 
 from sites import units
@@ -34,16 +33,11 @@ BYTES = {
 UPLOAD_BYTES = dict.fromkeys(["submit", "submit-wdl"], MAX_IMPORT_BYTES)
 
 
-class SizeMiddleware:
+class SizeMiddleware(MiddlewareMixin):
     """This must come before CsrfViewMiddleware, which reads forms."""
 
-    def __init__(self, get_response: Callable[[HttpRequest], HttpResponse]) -> None:
-        self.get_response = get_response
-
-    def __call__(self, request: HttpRequest) -> HttpResponse:
-        return self.get_response(request)
-
-    def process_view(self, request: Any, *view: Any) -> HttpResponse | None:
+    def process_view(self, request: HttpRequest, *view: object) -> HttpResponse | None:
+        assert request.resolver_match
         route, usual = request.resolver_match.view_name, _usual()
         limit, who = BYTES.get(route, usual), ""
         if route in UPLOAD_BYTES:
@@ -60,7 +54,7 @@ class SizeMiddleware:
 
 
 @receiver(request_started)
-def read_as_utf_8(environ: dict[str, Any], **signal: Any) -> None:
+def read_as_utf_8(environ: dict[str, str], **signal: object) -> None:
     """Drop the charset, since Django would decode with any codec named there, even one that decompresses."""
     if "CONTENT_TYPE" in environ:
         environ["CONTENT_TYPE"] = re.sub(r"(?i);\s*+charset[^;]*", "", environ["CONTENT_TYPE"])
@@ -104,7 +98,7 @@ def bad_request(request: HttpRequest, exception: Exception) -> HttpResponse:
     return _refuse(request, "the request cannot be read", 400)
 
 
-def _read_chunks(request: Any, most: int) -> None:
+def _read_chunks(request: HttpRequest, most: int) -> None:
     """Read a chunked body. Django would take it for an empty one, and an action would lose its selector."""
     try:
         content = request.META["wsgi.input"].read(most)

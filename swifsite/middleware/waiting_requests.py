@@ -5,9 +5,8 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
 
-from django.http import HttpResponse
+from django.http import HttpRequest, HttpResponse
 
 from sites.errors import SiteFault
 from sites.shells.waiting import on_waiting
@@ -19,13 +18,13 @@ SLOW_SECONDS = 5.0
 
 
 class WaitingRequestsMiddleware:
-    def __init__(self, get_response: Callable[[Any], HttpResponse]) -> None:
+    def __init__(self, get_response: Callable[[HttpRequest], HttpResponse]) -> None:
         self.get_response = get_response
         self._change = threading.Condition()
         # By thread: the user who is waiting, and since when.
         self._waits: dict[int, tuple[int | None, float]] = {}
 
-    def __call__(self, request: Any) -> HttpResponse:
+    def __call__(self, request: HttpRequest) -> HttpResponse:
         token = on_waiting.set(partial(self._waiting, request))
         try:
             return self.get_response(request)
@@ -33,8 +32,8 @@ class WaitingRequestsMiddleware:
             on_waiting.reset(token)
 
     @contextmanager
-    def _waiting(self, request: Any) -> Iterator[None]:
-        user_id, thread = request.user.id, threading.get_ident()
+    def _waiting(self, request: HttpRequest) -> Iterator[None]:
+        user_id, thread = request.user.pk, threading.get_ident()
         with self._change:
             while since := self._blocked_since(user_id):
                 if (left := since + SLOW_SECONDS - time.monotonic()) <= 0:

@@ -201,5 +201,5 @@ def test_podman_is_given_a_full_name(name, source):
 @pytest.mark.sampled
 def test_testing_a_site_covers_its_runtime_and_references(site, tmp_path, keys, name, words):
     login = login_at(site, **{"containers": "apptainer", "env": Runtimes(tmp_path / "tools").env} | keys)
-    *_, last = selftest.Trial(site, login).run()
+    *_, last = selftest.SiteTest(site, login).run()
     assert (last.name, words in last.detail) == (name, True), last

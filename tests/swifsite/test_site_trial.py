@@ -21,7 +21,7 @@ from transfers.models import GlobusAccount
 
 
 def last_step(site, **options):
-    *before, last = selftest.Trial(site, site.logins.first(), **options).run()
+    *before, last = selftest.SiteTest(site, site.logins.first(), **options).run()
     assert all(step.passed for step in before)
     return last
 
@@ -212,5 +212,5 @@ def test_through_sudo(owner, open_directory):
     library = Library(f"{open_directory}/library")
     site = Site.objects.create(name="farm", batch="slurm", root=open_directory, env=env, **library.settings)
     login = Login.objects.create(user=User.objects.create_user("alice"), site=site, method="sudo", unix_name=name)
-    steps = list(selftest.Trial(site, login).run())
+    steps = list(selftest.SiteTest(site, login).run())
     assert (f" as {name} " in steps[2].detail, steps[-1].name, steps[-1].passed) == (True, "submit a job", True), steps

@@ -20,7 +20,7 @@ from django.test import Client
 from sites.errors import SiteFault
 from sites.logins import connections
 from sites.models import Login, Loop, Site
-from sites.selftest import Trial
+from sites.selftest import SiteTest
 from sites.shells.ssh import shell
 from swifsite.control import order
 from tests.harness import change
@@ -284,7 +284,7 @@ def test_the_work_of_a_connected_login_stays_on_the_host_that_keeps_it(
 @pytest.mark.parametrize("sshd", [{}, {"methods": "publickey"}], indirect=True, ids=["code", "key"])
 def test_a_site_passes_its_test_only_if_files_can_move(far, alice, sshd, swif, site):
     def trial():
-        (it := Trial(far, hers())).login = hers()
+        (it := SiteTest(far, hers())).login = hers()
         return it._try_sftp()
 
     assert alice.connect(*[sshd.code()] if sshd.demands_codes else []).code == 0

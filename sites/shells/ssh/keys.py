@@ -5,7 +5,6 @@ import hashlib
 import re
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Any
 
 from cryptography.exceptions import InvalidSignature, InvalidTag, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
@@ -54,11 +53,7 @@ def read_key(text: str, passphrase: str = "") -> KeyPair:
 
 def read_certificate(text: str, public: str) -> datetime | None:
     """Check a user certificate against its public key. Return when it expires, or None for never."""
-    try:
-        certificate = serialization.load_ssh_public_identity(certificate_line(text).encode())
-    except _UNREADABLE:
-        certificate = None
-    if not isinstance(certificate, serialization.SSHCertificate):
+    if (certificate := load_certificate(text)) is None:
         raise ValueError("this is not an ssh certificate: give the whole of the file whose name ends in -cert.pub")
     try:
         certificate.verify_cert_signature()
@@ -72,6 +67,15 @@ def read_certificate(text: str, public: str) -> datetime | None:
     if certificate.valid_before >= datetime(9999, 1, 1, tzinfo=UTC).timestamp():
         return None
     return datetime.fromtimestamp(certificate.valid_before, UTC)
+
+
+def load_certificate(text: str) -> serialization.SSHCertificate | None:
+    """Return the certificate in the text, unverified, or None if there is none that can be parsed."""
+    try:
+        found = serialization.load_ssh_public_identity(certificate_line(text).encode())
+    except _UNREADABLE:
+        return None
+    return found if isinstance(found, serialization.SSHCertificate) else None
 
 
 def certificate_line(text: str) -> str:
@@ -110,7 +114,7 @@ def _why_not_a_key(text: str) -> str:
     return "this is not a private key in OpenSSH's form or PEM"
 
 
-def _load(block: str, passphrase: str) -> Any:
+def _load(block: str, passphrase: str) -> object:
     openssh = block.startswith("-----BEGIN OPENSSH")
     load = serialization.load_ssh_private_key if openssh else serialization.load_pem_private_key
     try:

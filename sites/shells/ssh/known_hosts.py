@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
+from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives import serialization
 from django.core.exceptions import ValidationError
 
 from sites.errors import SiteFault
-from sites.shells.ssh.keys import fingerprint, public_line
+from sites.shells.ssh.keys import fingerprint, load_certificate, public_line
 from sites.shells.ssh.shell import Hop, SshAccess
 
 AUTHORITY, REVOKED = "@cert-authority", "@revoked"
@@ -81,7 +81,7 @@ class KnownHost:
     def check(self, key: str, certificate_line: str = "") -> None:
         """Raise SiteFault unless the key, or its certificate, is trusted."""
         shown = f"{key.split()[0]} {fingerprint(key)}"
-        certificate = _read_certificate(certificate_line)
+        certificate = load_certificate(certificate_line)
         authority = public_line(certificate.signature_key()) if certificate else ""
         if {key, authority, certificate_line} & self.revoked:
             raise SiteFault(f"the host key of {self.name} ({shown}) is revoked; tell the site's administrators")
@@ -112,14 +112,6 @@ class KnownHost:
             return "has expired, or is not yet valid"
         names = [name.decode(errors="replace").lower() for name in certificate.valid_principals]
         return "is for another host" if names and not any(_matches(name, self.host) for name in names) else ""
-
-
-def _read_certificate(line: str) -> serialization.SSHCertificate | None:
-    try:
-        found = serialization.load_ssh_public_identity(line.encode())
-    except (ValueError, UnsupportedAlgorithm):
-        return None
-    return found if isinstance(found, serialization.SSHCertificate) else None
 
 
 def _name(host: str, port: int) -> str:

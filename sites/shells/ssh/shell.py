@@ -43,6 +43,9 @@ class SshAccess:
     # The flags that name the login to swif2, for advice.
     flags: str = ""
 
+    def as_request(self) -> dict[str, object]:
+        return {"access": asdict(self), "agent_socket": self.agent_socket}
+
     @property
     def agent_socket(self) -> str:
         return os.environ.get("SSH_AUTH_SOCK", "") if self.agent else ""
@@ -80,7 +83,7 @@ class SshShell(Shell):
         self.site_env, self.access, self.keeper = site_env, access, KeeperClient(swif_home)
 
     def execute(self, script: bytes, timeout: float, data: bytes = b"") -> tuple[bytes, bytes]:
-        request = {"do": "run", "access": asdict(self.access), "agent_socket": self.access.agent_socket}
+        request = {"do": "run", **self.access.as_request()}
         return self.keeper.ask(request, timeout, exports(self.site_env).encode() + script, data)
 
 

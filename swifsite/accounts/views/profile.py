@@ -1,7 +1,6 @@
 """The profile pages. They act only on the signed-in user, so a delegate cannot use them for another account."""
 
 from functools import partial
-from typing import Any
 
 from django.contrib import messages
 from django.contrib.auth import update_session_auth_hash
@@ -22,7 +21,7 @@ from swifsite.accounts.forms import DelegateForm, EmailForm, PasswordForm, Token
 from swifsite.accounts.models import User
 from swifsite.accounts.proxy import server_url, verified_subject
 from workflows.permissions import Right, require
-from workflows.web.decorators import posted
+from workflows.web.decorators import PageRequest, posted
 
 # The session key under which a new token is kept, encrypted, until the next page shows it.
 NEW_TOKEN = "new_token"
@@ -33,7 +32,7 @@ shown_or_posted = require_http_methods(["GET", "HEAD", "POST"])
 @never_cache
 @login_required
 @shown_or_posted
-def profile(request: Any) -> HttpResponse:
+def profile(request: PageRequest) -> HttpResponse:
     user, named = request.user, request.POST.get("form")
     if request.method == "POST" and named not in ("token", "delegate"):
         raise BadRequest("no form was named")
@@ -68,7 +67,7 @@ def profile(request: Any) -> HttpResponse:
 
 @login_required
 @shown_or_posted
-def revoke_token(request: Any, token_id: int) -> HttpResponse:
+def revoke_token(request: PageRequest, token_id: int) -> HttpResponse:
     token = get_object_or_404(request.user.tokens, id=token_id)
     if request.method == "POST":
         token.delete()
@@ -82,7 +81,7 @@ def revoke_token(request: Any, token_id: int) -> HttpResponse:
 
 @login_required
 @require_POST
-def remove_delegate(request: Any, user_id: int) -> HttpResponse:
+def remove_delegate(request: PageRequest, user_id: int) -> HttpResponse:
     delegate = get_object_or_404(request.user.delegates, id=user_id)
     request.user.delegates.remove(delegate)
     return _done(request, f"{delegate} may no longer act as you.")
@@ -90,7 +89,7 @@ def remove_delegate(request: Any, user_id: int) -> HttpResponse:
 
 @login_required
 @shown_or_posted
-def change_email(request: Any) -> HttpResponse:
+def change_email(request: PageRequest) -> HttpResponse:
     # Use a copy, since an invalid form still changes its instance.
     user = User.objects.get(id=request.user.id)
     form = EmailForm(posted(request), instance=user, label_suffix="")
@@ -103,7 +102,7 @@ def change_email(request: Any) -> HttpResponse:
 @sensitive_post_parameters()
 @login_required
 @shown_or_posted
-def change_password(request: Any) -> HttpResponse:
+def change_password(request: PageRequest) -> HttpResponse:
     has_one = request.user.has_usable_password()
     if not has_one and sessions.token_behind(request):
         # The password could be traded for tokens long after this session's token was revoked.
@@ -129,11 +128,11 @@ def change_password(request: Any) -> HttpResponse:
     return _ask(request, question, "Save", form=form, explanation=explanation)
 
 
-def _ask(request: Any, question: str, answer: str, **more: object) -> HttpResponse:
+def _ask(request: PageRequest, question: str, answer: str, **more: object) -> HttpResponse:
     context = {"question": question, "answer": answer, "back": reverse("profile"), **more}
     return render(request, "question.html", context)
 
 
-def _done(request: Any, message: str) -> HttpResponse:
+def _done(request: PageRequest, message: str) -> HttpResponse:
     messages.success(request, message)
     return redirect("profile")

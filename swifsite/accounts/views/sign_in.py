@@ -1,7 +1,6 @@
 """Signing in by password, CAS, certificate or link, and signing out."""
 
 import secrets
-from typing import Any
 from urllib.parse import urlencode
 
 from django.conf import settings
@@ -25,9 +24,9 @@ from swifsite.accounts.proxy import server_url, verified_subject
 CAS_STATE = "cas_state"
 
 
-def other_methods(request: HttpRequest) -> dict[str, Any]:
+def other_methods(request: HttpRequest) -> dict[str, object]:
     """Return what the sign-in page offers beside a password."""
-    methods: dict[str, Any] = {"cas": bool(settings.CAS_SERVER_URL)}
+    methods: dict[str, object] = {"cas": bool(settings.CAS_SERVER_URL)}
     if subject := verified_subject(request):
         try:
             methods["certificate_holder"] = certificates.holder(subject)
@@ -44,12 +43,12 @@ def refuse(request: HttpRequest, trouble: object, destination: str = "", status:
 class SignIn(LoginView):
     form_class = SignInForm
 
-    def get(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
+    def get(self, request: HttpRequest, *args: object, **kwargs: object) -> HttpResponse:
         if request.user.is_authenticated:
             return HttpResponseRedirect(self.get_success_url())
         return super().get(request, *args, **kwargs)
 
-    def post(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
+    def post(self, request: HttpRequest, *args: object, **kwargs: object) -> HttpResponse:
         try:
             return super().post(request, *args, **kwargs)
         except password_limit.TooMany as error:
@@ -57,12 +56,12 @@ class SignIn(LoginView):
             response["Retry-After"] = error.headers["Retry-After"]
             return response
 
-    def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
+    def get_context_data(self, **kwargs: object) -> dict[str, object]:
         return super().get_context_data(**kwargs) | other_methods(self.request)
 
 
 class SignOut(LogoutView):
-    def post(self, request: Any, *args: Any, **kwargs: Any) -> Any:
+    def post(self, request: HttpRequest, *args: object, **kwargs: object) -> HttpResponse:
         response = super().post(request, *args, **kwargs)
         if verified_subject(request):
             request.session[certificates.SET_ASIDE] = True

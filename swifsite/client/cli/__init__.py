@@ -4,8 +4,8 @@ import os
 import sys
 from collections.abc import Callable, Sequence
 
+from swifsite.client import ClientError
 from swifsite.client.cli.display import one_line
-from swifsite.client.errors import ClientError
 
 FAILED = 1
 

@@ -5,9 +5,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 
-from swifsite.client.untyped import Any
-
-Record = dict[str, Any]
+from swifsite.client.untyped import Record
 
 # The column of the "=", which some scripts count on.
 SUMMARY_COLUMN, JOB_COLUMN, ADD_JOB_COLUMN = 40, 31, 19
@@ -21,12 +19,16 @@ def one_line(value: object) -> str:
     return str(value).translate(CONTROL_CHARACTERS)
 
 
-def print_pairs(pairs: Iterable[tuple[str, Any]], column: int) -> None:
+def print_line(text: str) -> None:
+    print(one_line(text))
+
+
+def print_pairs(pairs: Iterable[tuple[str, object]], column: int) -> None:
     lines = (f"{one_line(key):{column - 2}} = {one_line(value)}\n" for key, value in pairs)
     sys.stdout.write("".join(lines))
 
 
-def print_records(records: Iterable[Iterable[tuple[str, Any]]], column: int, separator: str = "") -> str:
+def print_records(records: Iterable[Iterable[tuple[str, object]]], column: int, separator: str = "") -> str:
     """Print records with blank lines between them. Return the separator for any further record."""
     for pairs in records:
         sys.stdout.write(separator)
@@ -35,7 +37,7 @@ def print_records(records: Iterable[Iterable[tuple[str, Any]]], column: int, sep
     return separator
 
 
-def print_json(value: Any, end: str = "\n") -> None:
+def print_json(value: object, end: str = "\n") -> None:
     """Print JSON. An iterator is streamed as an array."""
     if isinstance(value, Iterator):
         sys.stdout.write("[")
@@ -79,10 +81,6 @@ def size(amount: int) -> str:
 
 
 def duration(seconds: int) -> str:
-    return (
-        f"{seconds}s"
-        if seconds < 120
-        else f"{seconds / 60:.3g}min"
-        if seconds < 7200
-        else f"{round(seconds / 3600, 1):g}h"
-    )
+    if seconds < 120:
+        return f"{seconds}s"
+    return f"{seconds / 60:.3g}min" if seconds < 7200 else f"{round(seconds / 3600, 1):g}h"

@@ -4,9 +4,8 @@ import argparse
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, NoReturn
 
-from swifsite.client import Client, cli
+from swifsite.client import Client, ClientError, UsageError, cli
 from swifsite.client.arguments import suggestion
-from swifsite.client.errors import ClientError, UsageError
 from swifsite.client.untyped import Any
 
 Argument = tuple[list[str], dict[str, Any]]
@@ -20,7 +19,7 @@ class Command(NamedTuple):
     offline: bool = False
 
 
-def argument(spellings: str, help: str, **options: Any) -> Argument:
+def argument(spellings: str, help: str, **options: object) -> Argument:
     return spellings.split(), {"help": help, **options}
 
 

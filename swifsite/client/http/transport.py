@@ -11,7 +11,6 @@ from collections.abc import Callable
 from io import BufferedReader
 
 from swifsite.client.errors import ClientError, NoReply, Unreachable
-from swifsite.client.untyped import Any
 
 CONNECT_SECONDS = 10
 PIECE_BYTES = 2**22
@@ -24,7 +23,7 @@ class Transport:
             raise ClientError(f"{url} is not a server's address, such as http://127.0.0.1:8000")
         self.url, self.secure, self.authority, self.base = url, found[1] == "https", found[2], found[6] or ""
         self.host, self.port = found[3] or found[4], int(found[5] or (443 if self.secure else 80))
-        self.tls: Any = None
+        self.tls = None
         if self.secure:
             from swifsite.client.http import tls
 

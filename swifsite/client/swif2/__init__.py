@@ -3,9 +3,8 @@
 from collections.abc import Iterator, Sequence
 from importlib import import_module
 
-from swifsite.client import Client, cli
+from swifsite.client import Client, ClientError, UsageError, cli
 from swifsite.client.arguments import Command, suggestion
-from swifsite.client.errors import ClientError, UsageError
 
 MODULES = [
     "add_job",

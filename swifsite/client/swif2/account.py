@@ -4,12 +4,12 @@ import json
 import os
 import socket
 from collections.abc import Sequence
+from contextlib import suppress
 
-from swifsite.client import Client
+from swifsite.client import Client, ClientError, UsageError
 from swifsite.client.arguments import Command, Flag
 from swifsite.client.cli import display
 from swifsite.client.cli.terminal import ask_secret
-from swifsite.client.errors import ClientError, UsageError
 from swifsite.client.http.connection import SAVED_LOGIN, NotSignedIn, read_saved, tls_from_environment
 from swifsite.client.swif2.common import DISPLAY, Options, printed_as_data
 from swifsite.home import swif_home, write_private
@@ -46,7 +46,7 @@ def login(options: Options) -> None:
         write_private(path, json.dumps({"url": url, "token": server.token, **files}, indent=2) + "\n")
     except OSError as error:
         raise ClientError(f"{path} cannot be written: {error.strerror}") from None
-    print(display.one_line(f"Logged in to {url} as {me['name']} ({me['tier']}). Saved in {path}."))
+    display.print_line(f"Logged in to {url} as {me['name']} ({me['tier']}). Saved in {path}.")
     if os.environ.get("SWIF_URL", "").rstrip("/") not in ("", url):
         print("SWIF_URL names another server, and takes precedence: unset it.")
     elif os.environ.get("SWIF_TOKEN", "") not in ("", server.token):
@@ -67,21 +67,15 @@ def logout(options: Options) -> None:
     try:
         saved = read_saved(SAVED_LOGIN)
         if saved["token"]:
-            _revoke(saved)
+            # The token may have expired, or been revoked already.
+            with suppress(NotSignedIn):
+                Client(**saved).request("DELETE", "tokens/current/", {})
     except ClientError as error:
         raise ClientError(f"{error}; the login is forgotten, but revoke its token on your profile page") from None
     finally:
         # A server that is gone for good must not keep the client tied to it.
         os.unlink(path)
     print(f"Logged out of {saved['url']}{', and revoked the token' if saved['token'] else ''}.")
-
-
-def _revoke(saved: dict[str, str]) -> None:
-    try:
-        Client(**saved).request("DELETE", "tokens/current/", {})
-    except NotSignedIn:
-        # The token has expired, or was revoked already.
-        return
 
 
 def whoami(server: Client, options: Options) -> None:

@@ -2,11 +2,9 @@
 
 import posixpath
 
-from swifsite.client import Client, units
+from swifsite.client import Client, Record, UsageError, units
 from swifsite.client.arguments import Command, Flag
 from swifsite.client.cli import display
-from swifsite.client.cli.display import Record
-from swifsite.client.errors import UsageError
 from swifsite.client.swif2.common import (
     DISPLAY,
     DRY_RUN,
@@ -119,8 +117,8 @@ SITE_JOB = [
     Flag("partition", "PARTITION", "Slurm partition"),
     Flag("constraint", "FEATURE", "Slurm feature"),
     Flag("project", "NAME", "swif1's -account, which the site may map to another"),
-    Flag("track", "NAME", "likewise, for -partition"),
-    Flag("os", "NAME", "likewise, for -constraint"),
+    Flag("track", "NAME", "swif1's -partition, which the site may map"),
+    Flag("os", "NAME", "swif1's -constraint, which the site may map"),
     Flag("cores", "N", "CPU cores", units.integer),
     Flag("ram", "SIZE", "memory, such as 1500MB or 4GB", units.size),
     Flag("time", "TIME", "wall time, such as 90s, 30min or 4h", units.seconds),
@@ -131,7 +129,7 @@ SITE_JOB = [
     Flag("shell", "PATH", "what reads the command; default: your login shell"),
     Flag("script", "FILE", "run this file's text instead of a command"),
     Flag("stdout", "PATH", "may hold @job_name@, @attempt_id@ and %j"),
-    Flag("stderr", "PATH", "likewise"),
+    Flag("stderr", "PATH", "the same for stderr"),
 ]
 
 COMMANDS = [

@@ -2,14 +2,11 @@
 
 from collections.abc import Iterable
 
-from swifsite.client import Client, units
+from swifsite.client import Client, NotFound, Record, UsageError, units
 from swifsite.client.arguments import Flag
 from swifsite.client.cli import display
-from swifsite.client.cli.display import Record
-from swifsite.client.errors import NotFound, UsageError
-from swifsite.client.untyped import Any
 
-Options = dict[str, Any]
+Options = Record
 
 
 def _display(name: str) -> str:

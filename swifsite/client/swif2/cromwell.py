@@ -10,12 +10,10 @@ import sys
 import time
 from contextlib import suppress
 
-from swifsite.client import Client, units
+from swifsite.client import Client, ClientError, NotFound, Record, Unreachable, UsageError, units
 from swifsite.client.api import OUTAGE_SECONDS
 from swifsite.client.arguments import Command, Flag
 from swifsite.client.cli import display
-from swifsite.client.cli.display import Record
-from swifsite.client.errors import ClientError, NotFound, Unreachable, UsageError
 from swifsite.client.swif2.add_job import KEYS, SITE_JOB
 from swifsite.client.swif2.common import Options, renamed, required
 from swifsite.client.text_files import read_text

@@ -2,10 +2,9 @@
 
 from collections.abc import Callable, Iterator
 
-from swifsite.client import Client
+from swifsite.client import Client, Record
 from swifsite.client.arguments import Command, Flag
 from swifsite.client.cli import display
-from swifsite.client.cli.display import Record
 from swifsite.client.swif2 import shapes
 from swifsite.client.swif2.common import DISPLAY, USER, Options, find_workflow, printed_as_data
 from swifsite.client.swif2.logs import JOB_NAME, find_one_job
@@ -45,7 +44,7 @@ def diagnose(server: Client, options: Options) -> None:
         jobs = display.started(server.waiting(workflow))
         if not printed_as_data(options, "jobs", jobs):
             for job in jobs:
-                print(display.one_line(f"{job['id']} {job['name']}: {job['reason']}"))
+                display.print_line(f"{job['id']} {job['name']}: {job['reason']}")
     elif not printed_as_data(options, "reasons", reasons := server.diagnose(workflow)):
         print("\n".join(reason_lines(reasons)) or "No job is waiting")
 
@@ -97,7 +96,7 @@ def history(server: Client, options: Options) -> None:
         at = shapes.clock_time(shapes.milliseconds(event["at"]) or 0).removesuffix(".0")
         subject = " ".join(f"{key} {event[key]}" for key in ("job", "attempt") if event[key]) or "workflow"
         move = event["new_state"] and f"{event['old_state'] or 'new'} -> {event['new_state']}"
-        print(display.one_line(f"{at} {event['actor']}: {', '.join(filter(None, [subject, move, event['reason']]))}"))
+        display.print_line(f"{at} {event['actor']}: {', '.join(filter(None, [subject, move, event['reason']]))}")
 
 
 COMMANDS = [

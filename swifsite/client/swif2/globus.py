@@ -1,10 +1,9 @@
 """globus-login, globus-status and globus-logout."""
 
-from swifsite.client import Client
+from swifsite.client import Client, UsageError
 from swifsite.client.arguments import Command, Flag
 from swifsite.client.cli import display
 from swifsite.client.cli.terminal import ask_secret
-from swifsite.client.errors import UsageError
 from swifsite.client.swif2.common import DISPLAY, Options, printed_as_data
 
 
@@ -21,7 +20,7 @@ def login(server: Client, options: Options) -> None:
         code = ask_secret("Code (it is not shown): ")
     if not code.strip():
         raise UsageError("no code was given; when you have it, run: swif2 globus-login -code CODE")
-    print(display.one_line(f"Linked to Globus as {server.finish_globus_login(code)['identity']}"))
+    display.print_line(f"Linked to Globus as {server.finish_globus_login(code)['identity']}")
 
 
 def status(server: Client, options: Options) -> int:
@@ -30,13 +29,9 @@ def status(server: Client, options: Options) -> int:
         if not link["configured"]:
             print("This server is not set up for Globus")
         elif trouble := link["trouble"]:
-            print(display.one_line(trouble if "globus-login" in trouble else f"Run swif2 globus-login: {trouble}"))
+            display.print_line(trouble if "globus-login" in trouble else f"Run swif2 globus-login: {trouble}")
         else:
-            print(
-                display.one_line(f"Linked to Globus as {link['identity']}")
-                if link["linked"]
-                else "Not linked to Globus"
-            )
+            display.print_line(f"Linked to Globus as {link['identity']}" if link["linked"] else "Not linked to Globus")
     return int(not link["linked"] or bool(link["trouble"]))
 
 

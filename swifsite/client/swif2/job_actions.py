@@ -2,11 +2,9 @@
 
 from collections.abc import Callable
 
-from swifsite.client import Client, units
+from swifsite.client import Client, Record, UsageError, units
 from swifsite.client.arguments import Adjustment, Command, Flag
 from swifsite.client.cli import display
-from swifsite.client.cli.display import Record
-from swifsite.client.errors import UsageError
 from swifsite.client.swif2.common import DRY_RUN, USER, Options, find_workflow, is_id, least_size, pair, renamed, tag
 
 PAST_TENSE = {"retry": "Retried", "modify": "Modified", "cancel": "Cancelled"}
@@ -69,7 +67,7 @@ def print_result(options: Options, result: Record, did: str, which_not: str, *mo
     said = [f"{did} {display.count(result['changed'], 'job')}"]
     if result["passed_over"]:
         said.append(f"{'would pass' if dry else 'passed'} over {result['passed_over']} {which_not}")
-    print(display.one_line("; ".join([*said, *more])))
+    display.print_line("; ".join([*said, *more]))
     if dry:
         display.print_some(result["names"], result["changed"])
 
@@ -117,8 +115,8 @@ SETTINGS = [
     Flag("min-size min-bytes", "LOCAL SIZE", "a new least size for that output; 0 for none", least_size, repeat=True),
     Flag("shell", "PATH", "what reads the command"),
     Flag("site", "SITE", "where they run, and nowhere else"),
-    Flag("stdout", "PATH", "a new path for the log"),
-    Flag("stderr", "PATH", "likewise"),
+    Flag("stdout", "PATH", "a new path for stdout"),
+    Flag("stderr", "PATH", "a new path for stderr"),
 ]
 
 

@@ -5,12 +5,10 @@ import sys
 import time
 from collections.abc import Iterable
 
-from swifsite.client import Client
+from swifsite.client import Client, ClientError, NotFound, Record, UsageError
 from swifsite.client.arguments import Command, Flag
 from swifsite.client.cli import display
-from swifsite.client.cli.display import Record
 from swifsite.client.cli.terminal import ask_line, ask_secret
-from swifsite.client.errors import ClientError, NotFound, UsageError
 from swifsite.client.swif2 import shapes
 from swifsite.client.swif2.common import DISPLAY, FOR, SITE, Options, printed_as_data, renamed, required
 from swifsite.client.text_files import read_text
@@ -43,7 +41,7 @@ def remove_login(server: Client, options: Options) -> None:
     login = _find(server, options)
     server.remove_login(login["id"])
     advice = f"; take its key out of ~/.ssh/authorized_keys on {login['host']}" if login["public_key"] else ""
-    print(display.one_line(f"Removed the login {login['name']} at {login['site']}{advice}"))
+    display.print_line(f"Removed the login {login['name']} at {login['site']}{advice}")
 
 
 def test_login(server: Client, options: Options) -> int:
@@ -53,7 +51,7 @@ def test_login(server: Client, options: Options) -> int:
         return int(not tested["works"])
     if not tested["works"]:
         raise ClientError(f"the login {login['name']} at {login['site']} does not work: {tested['detail']}")
-    print(display.one_line(f"The login {login['name']} at {login['site']} works: {tested['detail']}"))
+    display.print_line(f"The login {login['name']} at {login['site']} works: {tested['detail']}")
     return 0
 
 
@@ -63,7 +61,7 @@ def connect(server: Client, options: Options) -> None:
     outlook = "Swif keeps the connection for as long as the site lets it"
     if not step["kept"]:
         outlook = "The key was enough, so Swif connects by itself"
-    print(display.one_line(f"The login {login['name']} at {login['site']} is {step['detail']}. {outlook}."))
+    display.print_line(f"The login {login['name']} at {login['site']} is {step['detail']}. {outlook}.")
 
 
 def _answer(step: Record) -> list[str]:
@@ -86,7 +84,7 @@ def disconnect(server: Client, options: Options) -> None:
     login = _find(server, options)
     server.disconnect_login(login["id"])
     outcome = "is held until you connect again" if login["connected_since"] else "has no connection to close"
-    print(display.one_line(f"The login {login['name']} at {login['site']} {outcome}"))
+    display.print_line(f"The login {login['name']} at {login['site']} {outcome}")
 
 
 def _find(server: Client, options: Options) -> Record:
@@ -174,7 +172,7 @@ def _shown(login: Record) -> Record:
     )
 
 
-NAME = Flag("name", "NAME", "tells several at one site apart, for create -site-login; default: default")
+NAME = Flag("name", "NAME", "the login's name, for create -site-login; default: default")
 WHICH = [SITE, NAME, FOR]
 SETTINGS = [
     Flag("user", "UNIX_NAME", "who you are at the site"),

@@ -3,12 +3,10 @@
 import sys
 import time
 
-from swifsite.client import Client, ClientError, NotFound, Unreachable, units
+from swifsite.client import Client, ClientError, NotFound, Record, Unreachable, UsageError, units
 from swifsite.client.api import OUTAGE_SECONDS
 from swifsite.client.arguments import Command, Flag
 from swifsite.client.cli import display
-from swifsite.client.cli.display import Record
-from swifsite.client.errors import UsageError
 from swifsite.client.swif2.common import USER, Options, find_jobs, find_workflow
 
 FOLLOW_SECONDS = 1
@@ -101,8 +99,8 @@ COMMANDS = [
         logs,
         [
             Flag("follow f", "", "go on, through retries, until the job has finished or needs a person"),
-            Flag("stdout", "", "only that, without a heading"),
-            Flag("stderr", "", "likewise"),
+            Flag("stdout", "", "only stdout, without a heading"),
+            Flag("stderr", "", "only stderr, without a heading"),
             Flag("attempt", "N", "1 is the first; default: the latest that ran", units.integer),
             Flag("last", "SIZE", "only so much of the end, such as 10kB", units.size),
             JOB_NAME,

@@ -2,8 +2,8 @@
 
 import os
 
+from swifsite.client import ClientError, UsageError
 from swifsite.client.arguments import Command
-from swifsite.client.errors import ClientError, UsageError
 from swifsite.client.swif2.common import Options
 
 

@@ -2,15 +2,12 @@
 
 from collections.abc import Iterator
 
-from swifsite.client import Client
+from swifsite.client import Client, Record, UsageError
 from swifsite.client.arguments import Command, Flag
 from swifsite.client.cli import display
-from swifsite.client.cli.display import Record
-from swifsite.client.errors import UsageError
 from swifsite.client.swif2 import shapes
 from swifsite.client.swif2.common import DISPLAY, USER, Options, find_jobs, find_workflow, is_id, printed_as_data
 from swifsite.client.swif2.job_actions import cause, problem_codes
-from swifsite.client.untyped import Any
 
 
 def list_workflows(server: Client, options: Options) -> None:
@@ -24,7 +21,7 @@ def list_workflows(server: Client, options: Options) -> None:
         )
 
 
-def _state(summary: dict[str, Any]) -> str:
+def _state(summary: Record) -> str:
     if "workflow_archived" in summary:
         return "archived"
     if summary["jobs"] and "phase" not in summary:

@@ -1,10 +1,8 @@
 """rollback and stale."""
 
-from swifsite.client import Client
+from swifsite.client import Client, Record, UsageError
 from swifsite.client.arguments import Command, Flag
 from swifsite.client.cli import display
-from swifsite.client.cli.display import Record
-from swifsite.client.errors import UsageError
 from swifsite.client.swif2.common import DISPLAY, USER, Options, find_workflow, printed_as_data, renamed
 from swifsite.client.swif2.job_actions import SELECTORS, selector_from
 
@@ -41,7 +39,7 @@ def stale(server: Client, options: Options) -> None:
         return
     for job in jobs:
         any_found = True
-        print(display.one_line(f"{job['id']} {job['name']}: {'; '.join(job['reasons'])}"))
+        display.print_line(f"{job['id']} {job['name']}: {'; '.join(job['reasons'])}")
     if not any_found:
         print("No job is out of date")
 
@@ -50,7 +48,8 @@ def print_preview(preview: Record, dry_run: bool) -> None:
     for key, (verb, done, noun, remark) in PARTS.items():
         if (count := preview[key]["count"]) or key == "reset":
             print(f"{f'Would {verb}' if dry_run and verb else done} {display.count(count, noun)}{remark}")
-            display.print_some([it["name"] if isinstance(it, dict) else it for it in preview[key]["shown"]], count)
+            shown = preview[key]["shown"]
+            display.print_some([each["name"] if isinstance(each, dict) else each for each in shown], count)
 
 
 COMMANDS = [

@@ -1,10 +1,8 @@
 """Rules and notifications."""
 
-from swifsite.client import Client, units
+from swifsite.client import Client, NotFound, Record, UsageError, units
 from swifsite.client.arguments import Command, Flag
 from swifsite.client.cli import display
-from swifsite.client.cli.display import Record
-from swifsite.client.errors import NotFound, UsageError
 from swifsite.client.swif2.common import DISPLAY, USER, Options, find_workflow, is_id, printed_as_data, renamed
 from swifsite.client.swif2.job_actions import RESOURCES, problem_codes
 

@@ -5,8 +5,7 @@ import time
 from collections.abc import Iterator
 from datetime import datetime
 
-from swifsite.client.cli.display import Record
-from swifsite.client.untyped import Any
+from swifsite.client import Record
 
 # The name of the home site's file systems in an input's URI. Scripts cut it off by this spelling.
 HOME = "jlab"
@@ -259,7 +258,7 @@ def _attempt(attempt: Record) -> Record:
     )
 
 
-def flatten(record: Record) -> Iterator[tuple[str, Any]]:
+def flatten(record: Record) -> Iterator[tuple[str, object]]:
     """Yield a record's lines of text. Only JSON has earlier attempts, so that each key means the latest."""
     for key, value in record.items():
         if key == "tags":

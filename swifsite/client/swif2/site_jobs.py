@@ -1,9 +1,7 @@
 """add-site-job and remove-site-job."""
 
-from swifsite.client import Client
+from swifsite.client import Client, Record, UsageError
 from swifsite.client.arguments import Command
-from swifsite.client.cli.display import Record
-from swifsite.client.errors import UsageError
 from swifsite.client.swif2.add_job import SITE_JOB, keys_from
 from swifsite.client.swif2.common import SITE, USER, Options, find_workflow, renamed, required
 from swifsite.client.swif2.job_actions import SELECTORS, print_result, selector_from

@@ -6,7 +6,7 @@ import re
 import subprocess
 from dataclasses import dataclass
 
-from swifsite.client.errors import ClientError
+from swifsite.client import ClientError
 
 SECONDS = 30
 MOST_HOPS = 10

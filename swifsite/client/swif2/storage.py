@@ -1,12 +1,10 @@
 """Commands for storage at sites, and for the files that go there."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
-from swifsite.client import Client, units
+from swifsite.client import Client, NotFound, Record, units
 from swifsite.client.arguments import Command, Flag
 from swifsite.client.cli import display
-from swifsite.client.cli.display import Record
-from swifsite.client.errors import NotFound
 from swifsite.client.swif2 import shapes
 from swifsite.client.swif2.common import DISPLAY, FOR, SITE, Options, printed_as_data, renamed, required
 
@@ -15,28 +13,26 @@ UNFINISHED = "contested,queued,no_room,tape,ready,waiting,active,failed,too_larg
 
 
 def list_storage(server: Client, options: Options) -> None:
-    rows = list(server.storages(**renamed(options, user="for", site="site")))
-    if not printed_as_data(options, "storages", rows):
-        _print(rows)
+    _print(options, "storages", list(server.storages(**renamed(options, user="for", site="site"))))
 
 
 def add_storage(server: Client, options: Options) -> None:
     required(options, SITE, NAME, ROOT)
-    added = server.add_storage(**renamed(options, site="site", name="name", user="for", shared="shared", **KEYS))
-    if not printed_as_data(options, "storage", added):
-        _print([added])
+    _print(
+        options,
+        "storage",
+        server.add_storage(**renamed(options, site="site", name="name", user="for", shared="shared", **KEYS)),
+    )
 
 
 def modify_storage(server: Client, options: Options) -> None:
-    changed = server.modify_storage(_find(server, options)["id"], **renamed(options, **KEYS))
-    if not printed_as_data(options, "storage", changed):
-        _print([changed])
+    _print(options, "storage", server.modify_storage(_find(server, options)["id"], **renamed(options, **KEYS)))
 
 
 def remove_storage(server: Client, options: Options) -> None:
     storage = _find(server, options)
     server.remove_storage(storage["id"])
-    print(display.one_line(f"Removed the storage {storage['name']} at {storage['site']}"))
+    display.print_line(f"Removed the storage {storage['name']} at {storage['site']}")
 
 
 def transfers(server: Client, options: Options) -> None:
@@ -61,12 +57,14 @@ def _find(server: Client, options: Options) -> Record:
     raise NotFound(f"{options['site']} has no {whose} named {options['name']}{hint}")
 
 
-def _print(storages: Iterable[Record]) -> None:
+def _print(options: Options, name: str, value: Record | list[Record]) -> None:
+    if printed_as_data(options, name, value):
+        return
     shown = (
         {"site": each["site"], "name": each["name"], "owner": each["user"] or "everyone"}
         | {key: each[key] for key in KEYS}
         | {"quota": each["quota"] and display.size(each["quota"])}
-        for each in storages
+        for each in (value if isinstance(value, list) else [value])
     )
     display.print_records((shapes.present(each).items() for each in shown), display.ADD_JOB_COLUMN)
 

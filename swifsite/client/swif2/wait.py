@@ -4,12 +4,11 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
-from swifsite.client import Client, ClientError, units
+from swifsite.client import Client, ClientError, Record, units
 from swifsite.client.arguments import Command, Flag
 from swifsite.client.cli import display
 from swifsite.client.swif2.common import USER, Options, find_workflow
 from swifsite.client.swif2.explanations import reason_lines
-from swifsite.client.untyped import Any
 
 FINISHED, STUCK, TIMED_OUT = 0, 1, 2
 
@@ -18,7 +17,7 @@ def wait(server: Client, options: Options) -> int:
     workflow = find_workflow(server, options)
     with _progress_bar(workflow["name"]) as show:
 
-        def on_progress(latest: dict[str, Any]) -> None:
+        def on_progress(latest: Record) -> None:
             workflow.update(latest)
             show(workflow)
 
@@ -33,7 +32,7 @@ def wait(server: Client, options: Options) -> int:
     return {"finished": FINISHED, "stuck": STUCK, "moving": TIMED_OUT}[outlook]
 
 
-def _counts(workflow: dict[str, Any]) -> str:
+def _counts(workflow: Record) -> str:
     counts = workflow["progress"]
     said = [f"{counts['done']} of {display.count(workflow['jobs'], 'job')} done"]
     said += [f"{workflow['skipped']} of them skipped"] if workflow["skipped"] else []
@@ -42,7 +41,7 @@ def _counts(workflow: dict[str, Any]) -> str:
 
 
 @contextmanager
-def _progress_bar(name: str) -> Iterator[Callable[[dict[str, Any]], None]]:
+def _progress_bar(name: str) -> Iterator[Callable[[Record], None]]:
     if not sys.stdout.isatty():
         yield lambda workflow: None
         return
@@ -52,7 +51,7 @@ def _progress_bar(name: str) -> Iterator[Callable[[dict[str, Any]], None]]:
     with Progress(*columns, TimeElapsedColumn(), transient=True) as bar:
         task = bar.add_task(name, counts="")
 
-        def show(workflow: dict[str, Any]) -> None:
+        def show(workflow: Record) -> None:
             finished = workflow["progress"]["done"] + workflow["progress"]["abandoned"]
             bar.update(task, total=workflow["jobs"], completed=finished, counts=_counts(workflow))
 

@@ -40,7 +40,7 @@ def wdl_validate(server: Client, options: Options) -> None:
     _warn(warnings)
     if not printed_as_data(options, "validation", {"valid": True, "warnings": warnings}):
         inputs = f", and so is {options['inputs']}, whose files add-wdl looks for" if "inputs" in options else ""
-        print(display.one_line(f"{options['file']} is valid{inputs}"))
+        display.print_line(f"{options['file']} is valid{inputs}")
 
 
 def wdl_inputs(server: Client, options: Options) -> None:
@@ -57,7 +57,7 @@ def download(server: Client, options: Options) -> None:
     if not printed_as_data(options, "download", {key: result[key] for key in ("files", "bytes", "bytes_fetched")}):
         had = result["bytes"] - result["bytes_fetched"]
         sizes = display.size(result["bytes"]) + f", of which {display.size(had)} were there already" * (had > 0)
-        print(display.one_line(f"Downloaded {display.count(result['files'], 'file')} to {options['dir']}: {sizes}"))
+        display.print_line(f"Downloaded {display.count(result['files'], 'file')} to {options['dir']}: {sizes}")
 
 
 def pull_image(server: Client, options: Options) -> None:
@@ -65,7 +65,7 @@ def pull_image(server: Client, options: Options) -> None:
     if not printed_as_data(options, "image", pull):
         done = f"Pulled {options['image']} at {pull['site']}{pull['digest'] and ': '}{pull['digest']}"
         later = f"The next job at {pull['site']} that needs {options['image']} pulls it afresh"
-        print(display.one_line(done if pull["state"] == "present" else later))
+        display.print_line(done if pull["state"] == "present" else later)
 
 
 def _warn(warnings: list[str]) -> None:
@@ -84,8 +84,8 @@ COMMANDS = [
             INPUTS,
             Flag("site", "SITE", "where its calls run; default: the workflow's site, or the default site"),
             Flag("account", "ACCOUNT", "Slurm account, for the calls that name none"),
-            Flag("partition", "PARTITION", "likewise"),
-            Flag("constraint", "FEATURES", "likewise"),
+            Flag("partition", "PARTITION", "the same for the partition"),
+            Flag("constraint", "FEATURES", "the same for features"),
             Flag("no-cache", "", "run every call, even one whose result is known"),
             Flag("on-host", "", "run every command on the host, and not in its task's image"),
             Flag("outdir", "DIR", "where at the home site the final outputs go; default: ~/swif-outputs"),

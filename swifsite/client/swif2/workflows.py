@@ -2,11 +2,9 @@
 
 import sys
 
-from swifsite.client import Client, units
+from swifsite.client import Client, Record, UsageError, units
 from swifsite.client.arguments import Command, Flag
 from swifsite.client.cli import display, terminal
-from swifsite.client.cli.display import Record
-from swifsite.client.errors import UsageError
 from swifsite.client.swif2 import shapes
 from swifsite.client.swif2.common import (
     DISPLAY,
@@ -26,10 +24,10 @@ MAX_PROBLEMS = Flag(
 LIMITS = {"max_concurrent": "max_concurrent", "max_problems": "max_problems"}
 PLACE = [
     Flag("site-login", "NAME", "which of your logins to use, at each site that has one of this name"),
-    Flag("site-storage", "NAME", "likewise, which storage"),
+    Flag("site-storage", "NAME", "which storage to use, by the same rule"),
 ]
 PLACE_KEYS = {"site": "site", "login": "site_login", "storage": "site_storage"}
-REPLACING = [REPLACE, Flag("no-replace", "", "they keep the files that they take the place of, as by default")]
+REPLACING = [REPLACE, Flag("no-replace", "", "outputs keep the files that they replace; the default")]
 INLINE_SITE = [
     Flag("site-path", "PATH", "defines the site, if there is none of that name: its $SWIF_DIR"),
     Flag("site-globus-endpoint", "UUID", "its Globus collection; without one, files go by sftp"),

@@ -3,7 +3,8 @@
 import sys
 from collections.abc import Iterable
 
-from swifsite.client.cli.display import CONTROL_CHARACTERS, Record
+from swifsite.client import Record
+from swifsite.client.cli.display import CONTROL_CHARACTERS
 from swifsite.client.untyped import Any
 
 # XML cannot hold most control characters at all, so they are spelled out as in text.

@@ -8,11 +8,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from swifsite.client.api import Record
-from swifsite.client.errors import ClientError
+from swifsite.client import ClientError, Record
+from swifsite.client.api import OnProgress
 from swifsite.client.http.connection import Connection
-from swifsite.client.untyped import Any
-from swifsite.client.wdl import MOST_FILES, Meter, OnProgress, in_requests, sha256_of
+from swifsite.client.wdl import MOST_FILES, Meter, in_requests, sha256_of
 
 INDEX = "outputs.json"
 # Files are written here, and renamed once they are whole and verified.
@@ -140,7 +139,7 @@ class Download:
     def _write_index(self, listing: Record) -> Record:
         places = {(each["output"], each["path"]): self._inside(each["local"]) for each in listing["places"]}
 
-        def moved(output: str, value: Any) -> Any:
+        def moved(output: str, value: object) -> object:
             if isinstance(value, dict):
                 return {moved(output, key): moved(output, each) for key, each in value.items()}
             if isinstance(value, list):

@@ -4,8 +4,8 @@ import os
 import posixpath
 import re
 
-from swifsite.client.api import Path, Record, working_directory
-from swifsite.client.errors import ClientError
+from swifsite.client import ClientError, Record
+from swifsite.client.api import Path, working_directory
 from swifsite.client.text_files import read_text
 
 LONGEST = 10**7

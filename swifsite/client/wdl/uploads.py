@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from urllib.parse import urlencode
 
-from swifsite.client.api import Record
-from swifsite.client.errors import ClientError
+from swifsite.client import ClientError, Record
+from swifsite.client.api import OnProgress
 from swifsite.client.http.connection import Connection
-from swifsite.client.wdl import MOST_FILES, Meter, OnProgress, in_requests, sha256_of
+from swifsite.client.wdl import MOST_FILES, Meter, in_requests, sha256_of
 
 MOST_ENTRIES = 50_000
 # Paths under /mss are tape stubs, and are never uploaded.

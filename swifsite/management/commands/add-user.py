@@ -1,5 +1,5 @@
 from argparse import ArgumentParser, BooleanOptionalAction
-from typing import Any
+from typing import Any, TypeVar
 
 from django.contrib.auth.hashers import make_password
 from django.contrib.auth.models import Group
@@ -10,6 +10,8 @@ from django.db import models, transaction
 from swifsite.accounts.models import Certificate, User
 from swifsite.install import setup
 from workflows.permissions import Tier
+
+Row = TypeVar("Row", bound=models.Model)
 
 
 class Command(BaseCommand):
@@ -32,7 +34,7 @@ class Command(BaseCommand):
         ]:
             parser.add_argument(flag, action="append", default=[], metavar=value, help=f"{text}; may be repeated")
 
-    def handle(self, *args: Any, name: str, **options: Any) -> None:
+    def handle(self, *, name: str, **options: Any) -> None:
         setup.install()
         with transaction.atomic():
             user = User.objects.filter(username=name).first() or User(username=name, password=make_password(None))
@@ -53,7 +55,7 @@ class Command(BaseCommand):
         self.stdout.write(f"{'Created' if is_new else 'Updated'} user {user} ({user.tier})")
 
 
-def _store(row: models.Model) -> Any:
+def _store(row: Row) -> Row:
     try:
         row.full_clean()
     except ValidationError as error:

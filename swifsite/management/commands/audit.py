@@ -39,7 +39,7 @@ class Command(BaseCommand):
             "--all", action="store_true", help=f"print more than {SHOWN_OF_EACH_KIND} findings of a kind"
         )
 
-    def handle(self, *args: Any, sites: str, days: float, **options: Any) -> None:
+    def handle(self, *, sites: str, days: float, **options: Any) -> None:
         if not 0 <= days <= MOST_DAYS:
             raise CommandError(f"--days takes a number from 0 to {MOST_DAYS}", returncode=UNUSABLE)
         self.found, self.show_all = Counter[Kind](), options["all"]
@@ -57,9 +57,7 @@ class Command(BaseCommand):
         self.stdout.write("The audit found nothing wrong.")
 
     def _audit(self, site_names: list[str], days: float, options: dict[str, Any]) -> None:
-        if setup.needs_migrating():
-            text = "the database is not set up for this version; start `swifsite serve` first"
-            raise CommandError(text, returncode=UNUSABLE)
+        setup.require_migrated(UNUSABLE)
         if unknown := set(site_names) - set(Site.objects.values_list("name", flat=True)):
             raise CommandError(f"unknown site {min(unknown)}", returncode=UNUSABLE)
         size = Workflow.objects.listed().aggregate(workflows=Count("id"), jobs=Sum("summary__jobs", default=0))

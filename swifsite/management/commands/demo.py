@@ -1,5 +1,4 @@
 from argparse import ArgumentParser
-from typing import Any
 
 from django.core.management import BaseCommand, CommandError
 
@@ -14,7 +13,7 @@ class Command(BaseCommand):
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument("--bind", metavar="HOST:PORT", help=f"default: {server.DEFAULT_BIND}, or any free port")
 
-    def handle(self, *args: Any, bind: str | None, **options: Any) -> None:
+    def handle(self, *, bind: str | None, **options: object) -> None:
         try:
             listener = server.listen(bind or server.DEFAULT_BIND)
         except CommandError:

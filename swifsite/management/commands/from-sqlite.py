@@ -1,12 +1,34 @@
+"""Copying an installation from SQLite to MySQL or MariaDB, row for row.
+
+Django stores each of our values alike in both, so rows go across as they are. dumpdata and loaddata would hold
+them all in memory, and would let the ids of deleted rows be given out again.
+"""
+
+import sqlite3
 from argparse import ArgumentParser
+from collections.abc import Callable
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+from django.apps import apps
 from django.conf import settings
-from django.core.management import BaseCommand
+from django.core.management import BaseCommand, CommandError, call_command
+from django.db import DatabaseError, connection, transaction
+from django.db.migrations.loader import MigrationLoader
+from django.db.models import Model
+from django.utils import timezone
 
+from sites.batch.local import runner
+from sites.db import counters
+from swifsite.accounts.models import User
+from swifsite.control.models import Cluster
 from swifsite.install import setup
-from swifsite.management import from_sqlite
+
+ROWS_AT_ONCE = 200
+
+# Takes each finished table's name and its number of rows.
+Report = Callable[[str, int], None]
 
 
 class Command(BaseCommand):
@@ -16,8 +38,8 @@ class Command(BaseCommand):
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument("file", nargs="?", type=Path, default=settings.SQLITE_FILE, help="default: %(default)s")
 
-    def handle(self, *args: Any, file: Path, **options: Any) -> None:
-        from_sqlite.copy(file, self._report)
+    def handle(self, *, file: Path, **options: object) -> None:
+        copy(file, self._report)
         setup.mark_as_moved(file)
         self.stdout.write(f"Copied. No server will start on {file} again.")
 
@@ -25,3 +47,64 @@ class Command(BaseCommand):
         if rows:
             self.stdout.write(f"{rows:>12,} {table}")
             self.stdout.flush()
+
+
+def copy(file: Path, report: Report) -> None:
+    """Copy everything or nothing. The file is only read."""
+    if connection.vendor != "mysql":
+        raise CommandError("set SWIF_DATABASE_URL to the new database, mysql://...")
+    try:
+        with closing(sqlite3.connect(f"{file.absolute().as_uri()}?mode=rw", uri=True, isolation_level=None)) as source:
+            # This keeps all writers out of the file.
+            source.execute("BEGIN IMMEDIATE")
+            setup.require_home()
+            _check(source)
+            _copy(source, report)
+    except sqlite3.Error as error:
+        raise CommandError(f"{file} cannot be read: {error}") from None
+
+
+def _check(source: sqlite3.Connection) -> None:
+    if set(source.execute("SELECT app, name FROM django_migrations")) != set(MigrationLoader(None).disk_migrations):
+        raise CommandError("the file is of another version of Swif; run `swifsite migrate` on it first")
+    since = connection.ops.adapt_datetimefield_value(timezone.now() - Cluster.ALIVE_WITHIN)
+    if source.execute(f"SELECT 1 FROM {Cluster._meta.db_table} WHERE beat_at > ?", [since]).fetchone():
+        raise CommandError("a server is using the file; stop it first")
+    for queue in settings.SWIF_HOME.glob("local-jobs-*.sqlite3"):
+        if runner.is_cut_off(str(queue)):
+            raise CommandError(
+                f"{queue} has running jobs that do not report to it, and they would run again;"
+                " let the old server finish its local jobs, and only then copy SWIF_HOME"
+            )
+    if User._meta.db_table in connection.introspection.table_names() and User.objects.exists():
+        raise CommandError("the new database is in use already; drop it, and create it again")
+
+
+def _copy(source: sqlite3.Connection, report: Report) -> None:
+    call_command("migrate", verbosity=0, interactive=False)
+    models = [model for model in apps.get_models(include_auto_created=True) if not model._meta.proxy]
+    last_ids = dict(source.execute("SELECT name, seq FROM sqlite_sequence"))
+    for table in last_ids.keys() & {model._meta.db_table for model in models}:
+        counters.set_last_id(table, last_ids[table])
+    with connection.constraint_checks_disabled(), transaction.atomic():
+        for model in models:
+            report(model._meta.db_table, _copy_table(source, model))
+
+
+def _copy_table(source: sqlite3.Connection, model: type[Model]) -> int:
+    quote: Any = connection.ops.quote_name
+    table, fields = quote(model._meta.db_table), model._meta.concrete_fields
+    columns = ", ".join(quote(field.column) for field in fields)
+    rows, count = source.execute(f"SELECT {columns} FROM {table}"), 0
+    with connection.cursor() as cursor:
+        # Migrating has made content types and permissions, perhaps with other ids.
+        cursor.execute(f"DELETE FROM {table}")
+        while batch := rows.fetchmany(ROWS_AT_ONCE):
+            try:
+                cursor.executemany(f"INSERT INTO {table} ({columns}) VALUES ({', '.join(['%s'] * len(fields))})", batch)
+            except DatabaseError as error:
+                raise CommandError(
+                    f"nothing was copied: {table} is refused between {batch[0][0]} and {batch[-1][0]}: {error.args[-1]}"
+                ) from None
+            count += len(batch)
+    return count

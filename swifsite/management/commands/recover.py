@@ -2,7 +2,6 @@ import logging
 import time
 from argparse import ArgumentParser
 from collections import defaultdict
-from typing import Any
 
 from django.core.management import BaseCommand, CommandError
 from django.db import connection
@@ -28,7 +27,7 @@ class Command(BaseCommand):
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument("--go-on", action="store_true", help="pause only the workflows that are in doubt")
 
-    def handle(self, *args: Any, go_on: bool, **options: Any) -> None:
+    def handle(self, *, go_on: bool, **options: object) -> None:
         # This command prints what a server would log.
         log = logging.getLogger("workflows.recovery")
         log.setLevel(logging.ERROR)

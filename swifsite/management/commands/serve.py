@@ -1,5 +1,4 @@
 from argparse import ArgumentParser
-from typing import Any
 
 from django.core.management import BaseCommand
 
@@ -14,5 +13,5 @@ class Command(BaseCommand):
         parser.add_argument("--bind", default=server.DEFAULT_BIND, metavar="HOST:PORT", help="default: %(default)s")
         parser.add_argument("--no-workers", action="store_true", help="leave the loops to `swifsite work`")
 
-    def handle(self, *args: Any, bind: str, no_workers: bool, **options: Any) -> None:
+    def handle(self, *, bind: str, no_workers: bool, **options: object) -> None:
         server.serve(server.listen(bind), workers=not no_workers)

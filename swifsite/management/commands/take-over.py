@@ -1,5 +1,4 @@
 from argparse import ArgumentParser
-from typing import Any
 
 from django.core.management import BaseCommand, CommandError
 from django.db import transaction
@@ -21,9 +20,8 @@ class Command(BaseCommand):
         parser.add_argument("name", metavar="SITE")
         parser.add_argument("--user", help="only this user's; default: everyone's")
 
-    def handle(self, *args: Any, name: str, user: str | None, **options: Any) -> None:
-        if setup.needs_migrating():
-            raise CommandError("the database is not set up for this version; start `swifsite serve` first")
+    def handle(self, *, name: str, user: str | None, **options: object) -> None:
+        setup.require_migrated()
         if (site := Site.objects.filter(name=name).first()) is None:
             raise CommandError(f"unknown site {name}; there are: {', '.join(map(str, Site.objects.all()))}")
         if not site.reachable_from_here:

@@ -4,7 +4,7 @@ from typing import Any
 from django.core.management import BaseCommand, CommandError
 
 from sites.models import DEFAULT, Site
-from sites.selftest import Trial
+from sites.selftest import SiteTest
 from swifsite.install import setup
 from workflows.actions.sites.logins import existing
 
@@ -21,7 +21,7 @@ class Command(BaseCommand):
         for name in ("account", "partition", "constraint"):
             parser.add_argument(f"--{name}", f"-{name}", default="", help="for the test's job")
 
-    def handle(self, *args: Any, name: str, user: str | None, account: str, partition: str, **options: Any) -> None:
+    def handle(self, *, name: str, user: str | None, account: str, partition: str, **options: Any) -> None:
         owner = setup.install()
         if (site := Site.objects.filter(name=name).first()) is None:
             raise CommandError(f"unknown site {name}; there are: {', '.join(map(str, Site.objects.all()))}")
@@ -29,7 +29,7 @@ class Command(BaseCommand):
         login = logins.filter(name=options["login"] or DEFAULT).first() or (
             None if options["login"] else logins.first()
         )
-        for step in Trial(site, login, account, partition, options["constraint"]).run():
+        for step in SiteTest(site, login, account, partition, options["constraint"]).run():
             self.stdout.write(f"{'ok' if step.passed else 'FAILED':8}{step.name}: {step.detail}")
             self.stdout.flush()
             if not step.passed:

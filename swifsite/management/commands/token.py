@@ -1,5 +1,4 @@
 from argparse import ArgumentParser
-from typing import Any
 
 from django.core.management import BaseCommand, CommandError
 
@@ -12,7 +11,7 @@ class Command(BaseCommand):
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument("user")
 
-    def handle(self, *args: Any, user: str, **options: Any) -> None:
+    def handle(self, *, user: str, **options: object) -> None:
         if (account := User.objects.filter(username=user).first()) is None:
             raise CommandError(f"unknown user {user}")
         self.stdout.write(Token.issue(account, "swifsite token"))

@@ -1,5 +1,4 @@
 from argparse import ArgumentParser
-from typing import Any
 
 from django.core.management import BaseCommand, CommandError
 
@@ -15,10 +14,9 @@ class Command(BaseCommand):
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument("--sites", default="", metavar="S,...", help="serve only these sites")
 
-    def handle(self, *args: Any, sites: str, **options: Any) -> None:
+    def handle(self, *, sites: str, **options: object) -> None:
         setup.refuse_if_moved()
-        if setup.needs_migrating():
-            raise CommandError("the database is not set up for this version; start `swifsite serve` first")
+        setup.require_migrated()
         names = [name.strip() for name in sites.split(",") if name.strip()]
         for name in names:
             if (site := Site.objects.filter(name=name).first()) is None:

@@ -159,7 +159,7 @@ def test_paths_stay_text(swif, condor_site):
 @pytest.mark.parametrize("condor_site", ["ssh", "sudo"], indirect=True)
 def test_the_site_passes_its_test(condor_site, monkeypatch):
     monkeypatch.setattr(selftest, "RUN_SECONDS", 60)
-    steps = list(selftest.Trial(condor_site, condor_site.logins.get()).run())
+    steps = list(selftest.SiteTest(condor_site, condor_site.logins.get()).run())
     assert [step for step in steps if not step.passed] == []
     assert " ran on " in steps[-1].detail
 
