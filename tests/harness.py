@@ -25,7 +25,7 @@ from transfers.models import MoverTask
 from workflows.audit import runner
 from workflows.audit.findings import Kind
 from workflows.models import Attempt, Job
-from workflows.reports.pending_reasons import Waits
+from workflows.reports.pending_reasons import PendingReasons
 from workflows.wdl.models import Run
 
 
@@ -173,7 +173,7 @@ class Swif:
 
     def why(self, name):
         job = Job.objects.get(name=name)
-        return Waits(job.workflow).of_job(job)
+        return PendingReasons(job.workflow).of_job(job)
 
     def person(self, name, tier="user"):
         """The same product, as someone else."""

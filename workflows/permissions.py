@@ -1,7 +1,6 @@
 """Who may do what. The pages, the API and the admin all ask `may`."""
 
 from enum import Enum
-from typing import Any
 
 from django.core.exceptions import PermissionDenied
 from django.db.models import Q, TextChoices
@@ -18,32 +17,32 @@ class Tier(TextChoices):
 
 
 class Right(Enum):
-    # To a workflow.
+    # Rights to a workflow.
     SEE_COUNTS = "see"
-    # Commands, tags, files and logs.
+    # The details are commands, tags, files and logs.
     SEE_DETAILS = "see the commands, files and logs of"
     ACT = "act on"
     DELETE = "delete"
     SHARE = "share"
-    # Whatever runs, runs as the owner, so nobody else may say what that is.
+    # Jobs run as the owner, so nobody else may decide what they run.
     CHANGE_WHAT_RUNS = "change what runs in"
-    # A file is opened as the owner, and may be a link to any other of theirs, so this is for nobody else.
+    # Files are opened as the owner and may link to any of the owner's files, so only the owner may download.
     DOWNLOAD = "download the outputs of"
-    # They were the owner's own files, and this cannot be undone.
+    # Kept files were the owner's own, and their removal cannot be undone.
     FREE = "remove the kept files of"
-    # To an account.
+    # Rights to an account.
     CREATE = "create workflows for"
     SEE_FILES = "see the transfers and staged files of"
     SEE_LOGINS = "see the logins and storage of"
-    # Not for its delegates: it decides as whom, and where, all the account's work runs.
+    # Delegates lack this right, since logins decide where and as whom all the account's work runs.
     MANAGE_LOGINS = "change the logins and storage of"
     LINK_GLOBUS = "sign in to Globus for"
-    # A site gives its passwords and codes to one person, so this is for nobody else, not even an admin.
+    # A site gives its passwords and codes to one person, so not even an admin may answer for someone else.
     CONNECT = "answer a site's prompts for"
-    # The crawler opens a registered file as the account, so this is not for operators.
+    # The crawler opens a registered file as the account, so operators lack this right.
     REGISTER = "register datasets for"
     CHANGE_CATALOG = "change the datasets of"
-    # To the whole installation.
+    # Rights to the whole installation.
     READ_CATALOG = "read the data catalog"
     OPERATE = "do what is for operators"
     CONFIGURE = "do what is for admins"
@@ -52,9 +51,9 @@ class Right(Enum):
 
 _OF_OWNERS = set(Right) - {Right.READ_CATALOG, Right.OPERATE, Right.CONFIGURE, Right.ADD_SITES}
 _NOT_OF_DELEGATES = {Right.MANAGE_LOGINS, Right.LINK_GLOBUS, Right.CONNECT}
-_TO_LOOK = {Right.SEE_COUNTS, Right.SEE_DETAILS, Right.SEE_FILES, Right.SEE_LOGINS}
+_READ_ONLY = {Right.SEE_COUNTS, Right.SEE_DETAILS, Right.SEE_FILES, Right.SEE_LOGINS}
 _OF_GROUPS = {Right.SEE_DETAILS, Right.ACT}
-_OF_OPERATORS = _TO_LOOK | {Right.ACT, Right.DELETE, Right.OPERATE, Right.READ_CATALOG, Right.CHANGE_CATALOG}
+_OF_OPERATORS = _READ_ONLY | {Right.ACT, Right.DELETE, Right.OPERATE, Right.READ_CATALOG, Right.CHANGE_CATALOG}
 _OF_TIERS: dict[str, set[Right]] = {
     Tier.VIEWER: {Right.SEE_COUNTS},
     Tier.USER: {Right.SEE_COUNTS, Right.READ_CATALOG},
@@ -63,9 +62,9 @@ _OF_TIERS: dict[str, set[Right]] = {
 }
 
 
-def may(user: User, right: Right, subject: Any = None) -> bool:
-    """`subject` is a workflow, an account, or nothing, as the right has it."""
-    if not user.is_active or (user.tier == Tier.VIEWER and right not in _TO_LOOK):
+def may(user: User, right: Right, subject: Workflow | User | None = None) -> bool:
+    """Return whether the user has the right, to the workflow or account that is its `subject` if it has one."""
+    if not user.is_active or (user.tier == Tier.VIEWER and right not in _READ_ONLY):
         return False
     if right in _OF_TIERS[user.tier]:
         return True
@@ -76,7 +75,7 @@ def may(user: User, right: Right, subject: Any = None) -> bool:
     return subject.owner_id in user.account_ids or (right in _OF_GROUPS and subject.group_id in user.group_ids)
 
 
-def require(user: User, right: Right, subject: Any = None) -> None:
+def require(user: User, right: Right, subject: Workflow | User | None = None) -> None:
     if not may(user, right, subject):
         what = f"{subject.owner}'s workflow {subject}" if isinstance(subject, Workflow) else subject or ""
         who = f"{user} is a viewer, and" if user.is_active and user.tier == Tier.VIEWER else user
@@ -84,5 +83,5 @@ def require(user: User, right: Right, subject: Any = None) -> None:
 
 
 def theirs(user: User) -> Q:
-    """The workflows that are the user's own, an account's that they act as, or shared with them."""
+    """Match the workflows that the user owns, acts as a delegate for, or is in the group of."""
     return Q(owner_id__in=user.account_ids) | Q(group_id__in=user.group_ids)

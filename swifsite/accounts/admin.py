@@ -79,7 +79,7 @@ class UserAdmin(OwnsRows, auth_admin.UserAdmin):
     def save_model(self, request: HttpRequest, obj: User, form: forms.ModelForm, change: bool) -> None:
         super().save_model(request, obj, form, change)
         if obj.is_active and "is_active" in form.changed_data:
-            transaction.on_commit(lambda: in_use.try_again([obj.id], obj.logins.all()))
+            transaction.on_commit(lambda: in_use.retry_work([obj.id], obj.logins.all()))
 
     def has_delete_permission(self, request: HttpRequest, obj: User | None = None) -> bool:
         return not (obj and obj.owns_server) and super().has_delete_permission(request, obj)

@@ -57,7 +57,7 @@ class LoginAdmin(RemovableAdmin):
             raise Invalid("Unix name: is required")
         if changes:
             return logins.modify(user, obj, logins.Changes(**changes))
-        in_use.try_again([obj.user_id], Login.objects.none())
+        in_use.retry_work([obj.user_id], Login.objects.none())
         return obj
 
     @admin.display(description="staged inputs", ordering="bytes")

@@ -109,7 +109,7 @@ def json_parser(read, *good):
 
 
 def import_file(text):
-    list(swif_json.survey(file := io.BytesIO(as_file(text))))
+    list(swif_json.scan(file := io.BytesIO(as_file(text))))
     return list(swif_json.read_jobs(file, "/home"))
 
 

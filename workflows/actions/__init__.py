@@ -1,1 +1,1 @@
-"""What users do to workflows and jobs. The API and the pages both call these, and each checks permission."""
+"""What users do to workflows and jobs. The API and the pages both call these functions, which check permissions."""

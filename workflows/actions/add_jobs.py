@@ -11,7 +11,7 @@ from django.db.models import Max, Min
 from sites.db.bulk import insert_rows
 from sites.db.chunks import chunks
 from sites.db.text import sort_name
-from sites.models import Login, Loop
+from sites.models import Loop
 from sites.users import User
 from transfers.models import source_key
 from workflows import plugins
@@ -33,7 +33,7 @@ from workflows.state.states import Change, changing
 class Added:
     id: int
     name: str
-    # With `unique`: a job of that name was there, and this is its id.
+    # With `unique`, a job of that name already existed, and the id is that job's.
     skipped: bool = False
 
 
@@ -47,7 +47,7 @@ def add_to_named(
     unique: bool = False,
     replace: bool = False,
 ) -> list[Added]:
-    """Add jobs to the owner's workflow of that name. With `create` it is made if need be, unless they are refused."""
+    """Add jobs to the owner's workflow of that name. With `create`, a missing workflow is made along with them."""
     named = Workflow.objects.listed().filter(owner=owner, name=name)
     with transaction.atomic():
         if create and not named.exists():
@@ -99,7 +99,7 @@ def subscribe(user: User, workflow: Workflow, emails: Sequence[str]) -> None:
 
 
 def add_jobs(user: User, workflow: Workflow, specs: Sequence[JobSpec]) -> list[int]:
-    """Add all of the jobs or none, and return their ids. Those without a name are given one."""
+    """Add all of the jobs or none, and return their ids. A job without a name is given one."""
     require(user, Right.CHANGE_WHAT_RUNS, workflow)
     plugins.require_plain(workflow, "none can be added")
     with changing(workflow.id, user.username) as change:
@@ -115,8 +115,7 @@ def add_jobs(user: User, workflow: Workflow, specs: Sequence[JobSpec]) -> list[i
         cycles.check_added(workflow.id, specs, joined)
         links.link_added(change, ids, _written(ids, specs))
         if any(spec.conditions for spec in specs):
-            for login_id in Login.objects.filter(user_id=workflow.owner_id).values_list("id", flat=True):
-                change.wake(Loop.CONDITION, login_id)
+            change.wake_for_owner(Loop.CONDITION)
         if len(ids) == 1:
             change.record("added", ids[0])
         else:
@@ -134,16 +133,15 @@ def _name_all(change: Change, specs: Sequence[JobSpec]) -> None:
 
 
 def insert(change: Change, specs: Sequence[JobSpec]) -> list[int]:
-    """Returns the jobs' ids. The caller checks their antecedents, and links them by their files."""
+    """Store the jobs and return their ids. The caller checks their antecedents, and links them by their files."""
     workflow = change.workflow
     site_names = {name for spec in specs for name in (spec.own.site, *spec.site_names)}
     sites = {name: lifecycle.find_site(name) if name else workflow.site for name in site_names}
     _name_all(change, specs)
     names = Counter(spec.name for spec in specs)
     dependencies.adjust_outstanding(workflow.id, names, joining=True)
-    by_name = dependencies.antecedent_barriers(
-        workflow.id, {name for spec in specs for name in spec.antecedents}, names
-    )
+    antecedents = {name for spec in specs for name in spec.antecedents}
+    by_name = dependencies.antecedent_barriers(workflow.id, antecedents, names)
     by_uri = dependencies.condition_barriers(workflow.id, {uri for spec in specs for uri in spec.conditions})
     waits = [[by_name[name] for name in spec.antecedents] + [by_uri[uri] for uri in spec.conditions] for spec in specs]
 
@@ -162,7 +160,7 @@ def insert(change: Change, specs: Sequence[JobSpec]) -> list[int]:
                 "check_command": spec.check,
                 "catalog": spec.catalog,
                 "data_key": known_data_key({each["remote"] for each in spec.inputs}),
-                "unmet": spec.held + sum(not barrier.met for barrier in barriers),
+                "unmet": spec.waiting + sum(not barrier.met for barrier in barriers),
                 "direct": spec.direct,
                 "image": spec.image,
                 "execution": spec.execution,
@@ -173,35 +171,15 @@ def insert(change: Change, specs: Sequence[JobSpec]) -> list[int]:
     # MySQL does not return the ids. Under the workflow's lock, its newest jobs are these, in order.
     ids = list(Job.objects.filter(workflow=workflow, id__gt=last_id).order_by("id").values_list("id", flat=True))
     jobs = list(zip(ids, specs, strict=True))
-    insert_rows(
-        SiteJob,
-        [
-            {**settings, "job_id": id, "site_id": site_id}
-            for id, spec in jobs
-            for site_id, settings in spec.settings_by_site(sites).items()
-        ],
-    )
+    by_site = ((id, *each) for id, spec in jobs for each in spec.settings_by_site(sites).items())
+    insert_rows(SiteJob, [{**settings, "job_id": id, "site_id": site_id} for id, site_id, settings in by_site])
     site_jobs.note_choice(change, [sites[name].id for spec in specs if spec.site_jobs[1:] for name in spec.site_names])
-    insert_rows(
-        Tag,
-        [
-            {**tag, "job_id": id, "workflow_id": workflow.id, "prefix": tag["value"][:TAG_PREFIX]}
-            for id, spec in jobs
-            for tag in spec.tags
-        ],
-    )
-    insert_rows(
-        Input,
-        [{**each, "job_id": id, "source_key": source_key(each["remote"])} for id, spec in jobs for each in spec.inputs],
-    )
-    insert_rows(
-        Dependency,
-        [
-            {"job_id": id, "barrier_id": barrier.id, "satisfied": barrier.met}
-            for id, barriers in zip(ids, waits, strict=True)
-            for barrier in barriers
-        ],
-    )
+    tags = ((id, tag, tag["value"][:TAG_PREFIX]) for id, spec in jobs for tag in spec.tags)
+    insert_rows(Tag, [{**tag, "job_id": id, "workflow_id": workflow.id, "prefix": prefix} for id, tag, prefix in tags])
+    inputs = ((id, each) for id, spec in jobs for each in spec.inputs)
+    insert_rows(Input, [{**each, "job_id": id, "source_key": source_key(each["remote"])} for id, each in inputs])
+    edges = ((id, barrier) for id, barriers in zip(ids, waits, strict=True) for barrier in barriers)
+    insert_rows(Dependency, [{"job_id": id, "barrier_id": each.id, "satisfied": each.met} for id, each in edges])
     if plugins.of(workflow).ordered_by_files:
         outputs.insert(workflow.id, _written(ids, specs))
     change.count_new_jobs([(spec.phase, sites[spec.site].id) for spec in specs])

@@ -5,7 +5,7 @@ import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from django.db.models import F, QuerySet
 
@@ -18,13 +18,13 @@ from workflows import plugins
 from workflows.errors import Invalid
 from workflows.formats import resources
 from workflows.formats.spec import JobReader, check_destinations
-from workflows.formats.values import fields, show
+from workflows.formats.values import Json, fields, show
 from workflows.models import Attempt, Job, SiteJob, Workflow
 
-Output = dict[str, Any]
-# For a query of site jobs.
+Output = dict[str, Json]
+# The annotations that add the latest attempt's figures to a query of site jobs.
 OF_LATEST_ATTEMPT = {name: F(f"job__latest_attempt__{name}") for name in resources.ATTEMPT_FIELDS}
-# The settings that are taken as they are, and checked as a new job's would be.
+# The settings that are replaced whole, and checked as a new job's would be.
 TEXTS = {"account", "partition", "constraint", "batch_flags", "command", "shell", "stdout", "stderr"}
 
 
@@ -33,19 +33,19 @@ class Found(NamedTuple):
 
     attempt_id: int
     path: str
-    # As if the job had declared that one file.
+    # The output as it would be if the job had declared this one file.
     output: Output
 
 
 @dataclass(frozen=True)
 class Edits:
-    # By the keys of resources.LARGEST.
+    # The keys are those of resources.LARGEST.
     adjustments: Mapping[str, resources.Adjustment] = field(default_factory=dict)
     # New values for any of models.SETTINGS.
-    settings: Mapping[str, Any] = field(default_factory=dict)
+    settings: Mapping[str, Json] = field(default_factory=dict)
     more_batch_flags: Sequence[str] = ()
     site: Site | None = None
-    # New URIs by the outputs' local names, and by the directories that they went to.
+    # New URIs, by an output's local name and by the directory that outputs went to.
     destinations: Mapping[str, str] = field(default_factory=dict)
     directories: Mapping[str, str] = field(default_factory=dict)
     # New least sizes, by the outputs' local names.
@@ -53,8 +53,8 @@ class Edits:
     check: str | None = None
 
     @classmethod
-    def read(cls, data: Mapping[str, Any], reader: JobReader, site: Site | None) -> "Edits":
-        """`data` has the keys of the API's modify-jobs."""
+    def read(cls, data: Mapping[str, Json], reader: JobReader, site: Site | None) -> "Edits":
+        """Read the edits from data that has the keys of the API's modify-jobs."""
         return cls(
             adjustments={key: resources.Adjustment(**data[key]) for key in resources.LARGEST if key in data},
             settings=dict(sorted(fields({key: data[key] for key in data.keys() & TEXTS}, reader.readers).items())),
@@ -79,27 +79,27 @@ class Edits:
 
     @property
     def changes_what_runs(self) -> bool:
-        of_the_job = self.changes_outputs or self.check is not None
-        return bool(self.settings or self.more_batch_flags or self.site or of_the_job)
+        changes_job = self.changes_outputs or self.check is not None
+        return bool(self.settings or self.more_batch_flags or self.site or changes_job)
 
     @property
     def names(self) -> set[str]:
-        """Of the site jobs' settings that it changes."""
+        """Return the names of the site jobs' settings that the edits change."""
         others = {"batch_flags": self.more_batch_flags, "site": self.site}
         return {*self.adjustments, *self.settings, *(name for name, value in others.items() if value)}
 
     def __str__(self) -> str:
-        said = [f"{key} {each.operation} {each.value:.15g}" for key, each in self.adjustments.items()]
-        said += [f"{key} {shlex.join(new) if isinstance(new, list) else new}" for key, new in self.settings.items()]
-        said += [f"batch_flags add {shlex.join(self.more_batch_flags)}"] if self.more_batch_flags else []
-        said += [f"site {self.site}"] if self.site else []
-        said += [f"outputs {old} to {new}" for old, new in (*self.destinations.items(), *self.directories.items())]
-        said += [f"min_bytes {local} {size}" for local, size in self.min_bytes.items()]
-        said += [f"check {self.check or 'none'}"] if self.check is not None else []
-        return ", ".join(said)
+        parts = [f"{key} {each.operation} {each.value:.15g}" for key, each in self.adjustments.items()]
+        parts += [f"{key} {shlex.join(new) if isinstance(new, list) else new}" for key, new in self.settings.items()]
+        parts += [f"batch_flags add {shlex.join(self.more_batch_flags)}"] if self.more_batch_flags else []
+        parts += [f"site {self.site}"] if self.site else []
+        parts += [f"outputs {old} to {new}" for old, new in (*self.destinations.items(), *self.directories.items())]
+        parts += [f"min_bytes {local} {size}" for local, size in self.min_bytes.items()]
+        parts += [f"check {self.check or 'none'}"] if self.check is not None else []
+        return ", ".join(parts)
 
     def without_base(self, job_ids: Sequence[int]) -> tuple[set[int], set[int]]:
-        """The jobs that have nothing for a factor to multiply, and those of them that nothing else changes."""
+        """Return the jobs that have no value for a factor to multiply, and the subset that stays unchanged."""
         lacking, changed = set(), set(job_ids if self.changes_what_runs else ())
         for row in _site_jobs(job_ids) if self.adjustments else ():
             new = resources.adjusted(resources.adjustable(row, row), self.adjustments)
@@ -120,7 +120,7 @@ class Edits:
             update_rows(Job, {job_id: {"outputs": self._moved(outputs)} for job_id, outputs in jobs})
 
     def redirect_found(self, job_ids: Sequence[int]) -> None:
-        """No declared output leads to a file from `swif2 output`, or to a single file of a pattern."""
+        """Redirect files that are not declared one by one: those of `swif2 output`, and a pattern's matches."""
         moves: dict[int, dict[tuple[str, str], str]] = defaultdict(dict)
         for attempt_id, path, output in _found(Job.objects.filter(id__in=job_ids)):
             if self._match(output):
@@ -132,13 +132,13 @@ class Edits:
             rows[attempt_id] = {"redirected": [[*key, uri] for key, uri in (again | new).items()]}
         update_rows(Attempt, rows)
 
-    def _settings(self, old: Mapping[str, Any]) -> dict[str, Any]:
+    def _settings(self, old: Mapping[str, Json]) -> dict[str, Json]:
         new = {**self.settings, **resources.adjusted(resources.adjustable(old, old), self.adjustments)}
         flags = sbatch_flags.extended(new.pop("batch_flags", old["batch_flags"]), self.more_batch_flags)
         return resources.storing({**old, "batch_flags": flags}, new) | ({"site_id": self.site.id} if self.site else {})
 
     def check_outputs(self, parts: Iterable[QuerySet[Job]], *, with_found: bool) -> None:
-        """Given all the jobs, refuse a change that is mistyped, or by which one file would replace another."""
+        """Refuse an edit that matches no output of the jobs in `parts`, or makes one file replace another."""
         used: set[str] = set()
         sources: dict[str, str] = {}
         outputs = None
@@ -157,7 +157,7 @@ class Edits:
                 raise Invalid(f"none of these jobs has an output {which}")
 
     def _match(self, output: Output) -> str:
-        """The key of `destinations` or `directories` that is for this output, if any."""
+        """Return the key of `destinations` or `directories` that applies to the output, or ""."""
         named = (local for local in self.destinations if posixpath.normpath(output["local"]) == local)
         above = (old for old in self.directories if f"{output['remote']}/".startswith(f"{old}/"))
         return next(named, "") or max(above, key=len, default="")
@@ -172,16 +172,17 @@ class Edits:
     def _destination(self, output: Output) -> str:
         remote, key = output["remote"], self._match(output)
         if key in self.destinations:
-            # In another directory it keeps its name, which may be all that tells it from another job's.
+            # The file keeps its name in the new directory, since only that may tell it from another job's.
             keeps_name = self.destinations[key].endswith("/") and not output.get("wildcard")
             return self.destinations[key] + (posixpath.basename(remote) if keeps_name else "")
         return self.directories[key] + remote.removeprefix(key) if key else remote
 
 
 def unmodifiable(workflow: Workflow, names: set[str], parts: Iterable[QuerySet[Job]]) -> dict[str, str]:
-    """Those of the settings that cannot be modified in these jobs, each with the reason.
+    """Return those of the named settings that cannot be modified in these jobs, each with the reason.
 
-    One job is enough to rule out a command or a shell, which would break it. The rest must suit at least one.
+    One job that forbids the command or the shell rules it out, since the change would break that job. Any other setting
+    is ruled out only if every job forbids it.
     """
     kinds = [kind for kind in plugins.of(workflow).unmodifiable if kind.names & names]
     found, ordinary = set(), set()
@@ -196,7 +197,7 @@ def unmodifiable(workflow: Workflow, names: set[str], parts: Iterable[QuerySet[J
     }
 
 
-def _site_jobs(job_ids: Sequence[int]) -> Iterable[Mapping[str, Any]]:
+def _site_jobs(job_ids: Sequence[int]) -> Iterable[Mapping[str, Json]]:
     return SiteJob.objects.filter(job_id__in=job_ids).values("id", "job_id", *resources.FIELDS, **OF_LATEST_ATTEMPT)
 
 
@@ -212,9 +213,9 @@ def _found(jobs: QuerySet[Job]) -> Iterator[Found]:
 
 
 def _keep_one_site_job(job_ids: Sequence[int], site: Site) -> None:
-    """The jobs are to run there and nowhere else. Each keeps the one that it has there, or else its first."""
+    """Leave each job with one site job: its own for this site, or else its first."""
     rows = list(SiteJob.objects.filter(job_id__in=job_ids).values_list("id", "job_id", "site_id"))
-    # The best comes last.
+    # The preferred site job sorts last, and so wins.
     kept = {job_id: id for id, job_id, _ in sorted(rows, key=lambda row: (row[2] == site.id, -row[0]))}
     for ids in chunks(id for id, job_id, _ in rows if kept[job_id] != id):
         delete_rows(SiteJob.objects.filter(id__in=ids))

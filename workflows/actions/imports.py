@@ -1,4 +1,4 @@
-"""Make a whole workflow from a file. It is written in chunks, unseen, and listed once it is whole."""
+"""Import a workflow from a file. It is written in chunks while unlisted, and is listed once it is complete."""
 
 import codecs
 import os
@@ -22,7 +22,7 @@ from workflows.permissions import Right, require
 from workflows.state import cycles, dependencies, slices
 from workflows.state.states import Change, changing
 
-# On SQLite, other writers wait for one chunk at most. One also ends after so much of the file, to bound its memory.
+# On SQLite, other writers wait for one chunk at most. CHUNK_BYTES of the file also end a chunk, to bound memory.
 IMPORT_CHUNK = 1000
 CHUNK_BYTES = 2 * 10**6
 MAX_IMPORT_BYTES = 4 * 10**9
@@ -35,11 +35,12 @@ class Step(NamedTuple):
     total: int
 
 
-# Work that says how far it has come. If it is closed before its end, what it has written is discarded.
+# An import that yields its progress. If it is closed before its end, what it has written is discarded.
 Steps = Generator[Step, None, Workflow]
 
 
 def finish(steps: Steps) -> Workflow:
+    """Run the import to its end, and return the workflow."""
     try:
         while True:
             next(steps)
@@ -57,13 +58,10 @@ def import_file(
     once: Once = ANY_TIME,
     **overrides: str | bool,
 ) -> Steps:
-    """Make the workflow that the file describes, perhaps with another `name`, `site`, `login`, `storage` or `replace`.
-
-    After a dry run it is discarded instead of listed.
-    """
+    """Import the file, with `overrides` for the fields of its WorkflowSpec. A dry run discards the result."""
     if (earlier := once.earlier()) is None:
         require(user, Right.CREATE, owner)
-        spec, count = yield from _survey(file)
+        spec, count = yield from _scan(file)
         spec = replace(spec, **overrides)  # type: ignore[arg-type]
         lifecycle.require_free_name(owner, spec.name)
         workflow = yield from _draft(user, owner, spec, _in_chunks(swif_json.read_jobs(file, base), file), count)
@@ -72,7 +70,7 @@ def import_file(
                 return Workflow.objects.select_related("summary").get(id=workflow.id)
             earlier = once.do(lambda: publish(user, workflow, workflow.name))
         finally:
-            # Also if a repeat of this request was quicker.
+            # The draft is also discarded if a repeat of this request finished first.
             if earlier != workflow.id:
                 lifecycle.discard(workflow.id, user.username)
     if (imported := Workflow.objects.listed().select_related("summary").filter(id=earlier).first()) is None:
@@ -86,7 +84,7 @@ def draft_file(user: User, owner: User, file: IO[bytes], base: str, name: str, s
     `name` is for an Auger file, which has none. The analysis loop discards a draft that is left alone.
     """
     if file.read(4096).removeprefix(codecs.BOM_UTF8).lstrip()[:1] in (b"{", b"["):
-        spec, count = yield from _survey(file)
+        spec, count = yield from _scan(file)
         jobs = _in_chunks(swif_json.read_jobs(file, base), file)
         return (yield from _draft(user, owner, replace(spec, site=site or spec.site), jobs, count))
     file.seek(0)
@@ -97,8 +95,8 @@ def draft_file(user: User, owner: User, file: IO[bytes], base: str, name: str, s
     return workflow
 
 
-def _survey(file: IO[bytes]) -> Generator[Step, None, tuple[swif_json.WorkflowSpec, int]]:
-    size, steps = file.seek(0, os.SEEK_END), swif_json.survey(file)
+def _scan(file: IO[bytes]) -> Generator[Step, None, tuple[swif_json.WorkflowSpec, int]]:
+    size, steps = file.seek(0, os.SEEK_END), swif_json.scan(file)
     while True:
         spec, count = next(steps)
         yield Step("reading", size if spec else file.tell(), size)
@@ -121,7 +119,7 @@ def _draft(user: User, owner: User, spec: swif_json.WorkflowSpec, parts: Iterabl
     workflow = lifecycle.create(user, owner, spec, listed=False)
     try:
         for specs in parts:
-            # These rows refer to little but each other, and under the workflow's lock.
+            # The checks can be skipped: these rows refer almost only to each other, and the workflow is locked.
             with connection.constraint_checks_disabled(), changing(workflow.id, user.username) as change:
                 _require_alive(change)
                 add_jobs.insert(change, specs)
@@ -138,14 +136,14 @@ def _draft(user: User, owner: User, spec: swif_json.WorkflowSpec, parts: Iterabl
 
 
 def _link(user: User, workflow: Workflow, count: int) -> Iterator[Step]:
-    """All outputs are known by now, so each input finds its writers, wherever in the file they stand."""
+    """Link inputs to their writers. All outputs are stored by now, so the jobs' order in the file does not matter."""
     done, any_linked = 0, False
     for ids in id_chunks(workflow.jobs.all(), IMPORT_CHUNK):
         reads = links.reads(Input.objects.filter(job_id__in=ids))
-        for some in chunks(reads, 5 * IMPORT_CHUNK):
+        for chunk in chunks(reads, 5 * IMPORT_CHUNK):
             with connection.constraint_checks_disabled(), changing(workflow.id, user.username) as change:
                 _require_alive(change)
-                any_linked |= bool(links.link(change, some))
+                any_linked |= bool(links.link(change, chunk))
                 slices.mark_slice(change)
         yield Step("linking", done := done + len(ids), count)
     for ids, by_order in file_cycles.edges_to_drop(workflow) if any_linked else ():

@@ -33,7 +33,7 @@ class InlineSite:
 
     @property
     def settings(self) -> dict[str, str]:
-        """Those that were given, by the fields of Site."""
+        """Return the values that were given, by the field names of Site."""
         root = self.path.rstrip("/") or self.path
         given = {"root": root, "globus_collection": self.globus_endpoint, "host": self.login_host}
         given["host_keys"] = self.host_key.strip()
@@ -41,7 +41,7 @@ class InlineSite:
 
 
 def create(user: User, owner: User, spec: WorkflowSpec, inline: InlineSite) -> tuple[Workflow, Login | None]:
-    """The site, the login and the workflow, or none of them. Returns the login too if it has a new key pair."""
+    """Create the site, the login and the workflow, or none. Return the login too if it has a new key pair."""
     require(user, Right.CREATE, owner)
     if inline == InlineSite():
         return lifecycle.create(user, owner, spec), None
@@ -49,7 +49,7 @@ def create(user: User, owner: User, spec: WorkflowSpec, inline: InlineSite) -> t
         raise Invalid("a site that is defined with the workflow needs a name: -site-name")
     lifecycle.require_free_name(owner, spec.name)
     with transaction.atomic():
-        site, new_login = _site(user, owner, spec.site, inline), None
+        site, new_login = _find_or_store_site(user, owner, spec.site, inline), None
         if inline.login_user:
             if (login := _find_login(owner, site, spec.login, inline.login_user)) is None:
                 login = new_login = _add_login(user, owner, site, spec.login, inline.login_user)
@@ -57,7 +57,7 @@ def create(user: User, owner: User, spec: WorkflowSpec, inline: InlineSite) -> t
         return lifecycle.create(user, owner, spec), new_login
 
 
-def _site(user: User, owner: User, name: str, inline: InlineSite) -> Site:
+def _find_or_store_site(user: User, owner: User, name: str, inline: InlineSite) -> Site:
     try:
         site = lifecycle.find_site(name)
     except NotFound as unknown:
@@ -66,7 +66,7 @@ def _site(user: User, owner: User, name: str, inline: InlineSite) -> Site:
         if not (inline.path and inline.login_host and inline.login_user):
             raise Invalid(f"the new site {name} needs -site-path, -site-login-host and -site-login-user") from None
         return _store(Site(name=name, batch="slurm"), inline.settings)
-    if not (new := {key: value for key, value in inline.settings.items() if not _is_so(site, owner, key, value)}):
+    if not (new := {key: value for key, value in inline.settings.items() if not _matches(site, owner, key, value)}):
         return site
     key = next(iter(new))
     differs = f"{FLAGS[key]} differs from what {site} has, which is {getattr(site, key) or 'none'}"
@@ -80,7 +80,7 @@ def _site(user: User, owner: User, name: str, inline: InlineSite) -> Site:
     return _store(site, new)
 
 
-def _is_so(site: Site, owner: User, key: str, value: str) -> bool:
+def _matches(site: Site, owner: User, key: str, value: str) -> bool:
     stored = getattr(site, key)
     if key == "root":
         return value in (stored.rstrip("/"), Login(user=owner).expand(stored))
@@ -97,7 +97,7 @@ def _store(site: Site, settings: dict[str, str]) -> Site:
         if not line.startswith("#") and len(line.split()) in (1, 2):
             raise Invalid("-site-host-key: must be a line of a known_hosts file: HOST TYPE KEY")
     access.default_known_hosts(site)
-    with in_use.refusing(FLAGS | {"name": "-site-name"}):
+    with in_use.as_invalid(FLAGS | {"name": "-site-name"}):
         site.clean_fields()
         site.clean()
     try:
@@ -108,8 +108,10 @@ def _store(site: Site, settings: dict[str, str]) -> Site:
 
 
 def _find_login(owner: User, site: Site, name: str, unix_name: str) -> Login | None:
-    theirs = logins.existing().filter(user=owner, site=site, unix_name=unix_name, **({"name": name} if name else {}))
-    return min(theirs, key=lambda login: (login.name != DEFAULT, login.id), default=None)
+    candidates = logins.existing().filter(
+        user=owner, site=site, unix_name=unix_name, **({"name": name} if name else {})
+    )
+    return min(candidates, key=lambda login: (login.name != DEFAULT, login.id), default=None)
 
 
 def _add_login(user: User, owner: User, site: Site, name: str, unix_name: str) -> Login:

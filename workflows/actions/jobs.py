@@ -1,10 +1,9 @@
-"""What can be done to jobs. Each action passes over the selected jobs to which it does not apply."""
+"""The actions on jobs, such as retry and modify. Each passes over the selected jobs to which it does not apply."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import partial
 from itertools import chain
-from typing import Any
 
 from django.db.models import BooleanField, ExpressionWrapper, Q, QuerySet
 
@@ -18,15 +17,9 @@ from workflows.actions.edits import Edits, unmodifiable
 from workflows.actions.idempotency import ANY_TIME, Once
 from workflows.dataflow import links
 from workflows.errors import Invalid
+from workflows.formats.values import Json
 from workflows.models import AttemptState, Input, Job, JobState, Problem, Progress, Resolution, Workflow
-from workflows.models.choices import (
-    FINISHED_JOB,
-    RESUMABLE,
-    STOPPABLE,
-    UNFINISHED,
-    UNUSABLE_RESULTS,
-    WAIVERS,
-)
+from workflows.models.choices import FINISHED_JOB, RESUMABLE, STOPPABLE, UNFINISHED, UNUSABLE_RESULTS, WAIVERS
 from workflows.permissions import Right, require
 from workflows.selection.selector import Selector, select
 from workflows.state import slices
@@ -58,15 +51,14 @@ APPLIES = {
 
 @dataclass(frozen=True)
 class Options:
-    # Retry and modify: take finished jobs too.
+    # Retry and modify also apply to finished jobs.
     resurrect: bool = False
     # Do not wait for the old batch job to be confirmed gone.
     force: bool = False
-    # Retry and modify: URIs of inputs to stage afresh.
+    # The URIs of inputs that retry and modify stage afresh.
     refresh_inputs: Sequence[str] = ()
-    # Modify; bless and resume take those to outputs.
+    # Modify applies all the edits. Bless and resume apply those that redirect outputs.
     edits: Edits = field(default_factory=Edits)
-    # Only count.
     dry_run: bool = False
 
 
@@ -74,11 +66,11 @@ class Options:
 class Result:
     changed: int = 0
     passed_over: int = 0
-    # Abandon: jobs that had run and whose outputs were not all delivered.
+    # The abandoned jobs that had run, and whose outputs were not all delivered.
     discarded: int = 0
-    # Modify: jobs that had nothing for a factor to multiply. One that nothing else would change is passed over.
+    # The jobs that had no value for a factor to multiply. If nothing else changes one, it is passed over.
     unmultiplied: int = 0
-    # Of the first jobs that are changed.
+    # The names of the first jobs that changed.
     names: list[str] = field(default_factory=list)
 
     def count(self, selected: int, changed: int, names: Iterable[str]) -> None:
@@ -88,9 +80,9 @@ class Result:
 
 
 def applicable(job_ids: Sequence[int]) -> dict[int, list[str]]:
-    """For each job, the actions that would change it now."""
+    """Return, by job id, the actions that would change the job now."""
     tests = {action: ExpressionWrapper(applies, BooleanField()) for action, applies in APPLIES.items()}
-    rows: Any = Job.objects.filter(id__in=job_ids).values("id", **tests)
+    rows: Iterable[Json] = Job.objects.filter(id__in=job_ids).values("id", **tests)
     return {row["id"]: [action for action in APPLIES if row[action]] for row in rows}
 
 
@@ -102,6 +94,7 @@ def act(
     options: Options | None = None,
     once: Once = ANY_TIME,
 ) -> Result:
+    """Apply the named action to the selected jobs."""
     options = options or Options()
     require(user, Right.CHANGE_WHAT_RUNS if options.edits.changes_what_runs else Right.ACT, workflow)
     if action == "modify" and not options.edits.adjustments and not options.edits.changes_what_runs:
@@ -126,7 +119,7 @@ def act(
 
 
 def _delivers_again(workflow: Workflow, action: str) -> bool:
-    """Whether the files that the jobs' attempts were to deliver can be sent elsewhere one by one."""
+    """Return whether the action can redirect, one by one, the files that the attempts were to deliver."""
     return action in ("bless", "resume") and plugins.of(workflow).ordered_by_files
 
 
@@ -137,9 +130,9 @@ def in_chunks(
     work: Callable[[Change, QuerySet[Job], Result], None],
     once: Once,
 ) -> Result:
-    """Each chunk of jobs commits with how far the request has come, so that a repeat goes on from there."""
+    """Call `work` on chunks of the selected jobs. Each commits its position, so a repeated request resumes there."""
 
-    def take(chunk: list[int], recorded: dict[str, Any] | None) -> dict[str, Any]:
+    def do_chunk(chunk: list[int], recorded: Json) -> Json:
         so_far = recorded or state
         if so_far["finished"] or not chunk:
             return so_far | {"finished": True}
@@ -150,17 +143,17 @@ def in_chunks(
             sqlite_write_lock.give_way_after()
         return so_far | {"after": max(chunk[-1], so_far["after"]), "result": asdict(result)}
 
-    state: dict[str, Any] = {"after": 0, "finished": False, "result": asdict(Result())}
-    most = slices.jobs_per_slice(workflow, CHUNK)
-    for chunk in chain((part for ids in select(workflow, selector) for part in chunks(ids, most)), [[]]):
-        if (state := once.step(partial(take, chunk)))["finished"]:
+    state: Json = {"after": 0, "finished": False, "result": asdict(Result())}
+    chunk_size = slices.jobs_per_slice(workflow, CHUNK)
+    for chunk in chain((part for ids in select(workflow, selector) for part in chunks(ids, chunk_size)), [[]]):
+        if (state := once.step(partial(do_chunk, chunk)))["finished"]:
             break
     return Result(**state["result"])
 
 
 def _act_on(applies: Q, action: str, options: Options, change: Change, selected: QuerySet[Job], result: Result) -> None:
     rows = list(selected.order_by("id").values_list("id", "name", ExpressionWrapper(applies, BooleanField())))
-    everyone, names = [row[0] for row in rows], {job_id: name for job_id, name, taken in rows if taken}
+    selected_ids, names = [row[0] for row in rows], {job_id: name for job_id, name, taken in rows if taken}
     lacking, unchanged = options.edits.without_base(list(names))
     names = {job_id: name for job_id, name in names.items() if job_id not in unchanged}
     ids, forced = list(names), set()
@@ -178,8 +171,8 @@ def _act_on(applies: Q, action: str, options: Options, change: Change, selected:
         if options.edits.site:
             change.recount_at_site(options.edits.site.id, ids)
         EFFECTS[action](change, ids, edits)
-        forced = _force(change, everyone) if options.force else set()
-    result.count(len(everyone), len(forced.union(ids)), names.values())
+        forced = _force(change, selected_ids) if options.force else set()
+    result.count(len(selected_ids), len(forced.union(ids)), names.values())
 
 
 def send_back(change: Change, ids: list[int], resolution: Resolution, reason: str) -> None:
@@ -189,7 +182,7 @@ def send_back(change: Change, ids: list[int], resolution: Resolution, reason: st
     for job in jobs:
         if job.state == JobState.PENDING:
             change.record(reason, job.id)
-            # It may have been moved to a site at which it can start.
+            # The job may have been moved to a site at which it can start.
             change.needs_analysis = True
 
 
@@ -210,7 +203,7 @@ def bless(change: Change, ids: list[int], reason: str) -> None:
 
 def resume(change: Change, ids: list[int], reason: str) -> None:
     attempts = change.latest_attempts(ids)
-    # An output that is on tape already is found before the job runs.
+    # An output that is already on tape fails the attempt before it runs, so that attempt is prepared again.
     never_ran = {each.id for each in change.latest_attempts(ids, problem=Problem.SWIF_OUTPUT_FAIL, submitted_at=None)}
     staging = never_ran | {each.id for each in attempts if each.problem == Problem.SWIF_INPUT_FAIL}
     scheduling.prepare_again(change, [each for each in attempts if each.id in staging], reason)
@@ -218,23 +211,23 @@ def resume(change: Change, ids: list[int], reason: str) -> None:
     change.move_attempts(delivering, AttemptState.REAPING, reason, reopened=True)
 
 
-def _saying(done: str, edits: str) -> str:
+def _with_edits(done: str, edits: str) -> str:
     return f"{done}: {edits}" if edits else done
 
 
-# Each takes the words for the edits that were made.
+# The last argument describes the edits that were made, for the job's history.
 EFFECTS: dict[str, Callable[[Change, list[int], str], object]] = {
     "retry": lambda change, ids, edits: send_back(change, ids, Resolution.RETRIED, "retried"),
-    "modify": lambda change, ids, edits: send_back(change, ids, Resolution.MODIFIED, _saying("modified", edits)),
+    "modify": lambda change, ids, edits: send_back(change, ids, Resolution.MODIFIED, _with_edits("modified", edits)),
     "abandon": lambda change, ids, edits: abandon(change, ids),
-    "bless": lambda change, ids, edits: bless(change, ids, _saying("blessed", edits)),
-    "resume": lambda change, ids, edits: resume(change, ids, _saying("resumed", edits)),
+    "bless": lambda change, ids, edits: bless(change, ids, _with_edits("blessed", edits)),
+    "resume": lambda change, ids, edits: resume(change, ids, _with_edits("resumed", edits)),
     "cancel": lambda change, ids, edits: change.cancel_attempts(ids),
 }
 
 
 def _force(change: Change, job_ids: list[int]) -> set[int]:
-    """Take it on the user's word that these jobs' cancelled batch jobs are gone. Returns the jobs that had one."""
+    """Trust the user that these jobs' cancelled batch jobs are gone. Return the ids of the jobs that had one."""
     doubtful = change.latest_attempts(job_ids, may_be_running=True, cancel_requested=True)
     change.update_attempts({each.id: {"may_be_running": False} for each in doubtful})
     for attempt in doubtful:

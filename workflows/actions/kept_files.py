@@ -1,4 +1,4 @@
-"""Free the room that a workflow's kept files take."""
+"""Remove a workflow's kept files: those that were moved aside to make way for its outputs."""
 
 import time
 from collections import defaultdict
@@ -20,7 +20,7 @@ from workflows.models import KeptFile, Workflow
 from workflows.permissions import Right, require
 from workflows.state.states import changing
 
-# A request ends with the first chunk of files that takes it past this.
+# A request stops after the first chunk of files that ends later than this.
 SECONDS = 10
 FILES_PER_STEP = 200
 REASONS_SHOWN = 20
@@ -30,24 +30,24 @@ REASONS_SHOWN = 20
 class Freed:
     files: int = 0
     bytes: int = 0
-    # How many are still there, and why the first of them are.
+    # How many files could not be removed, and the reasons for the first of them.
     left: int = 0
     reasons: list[str] = field(default_factory=list)
-    # The id of the last file that was taken up, if more may follow it.
+    # The id of the last file that was handled, if more may follow.
     after: int | None = None
 
 
 def free(user: User, workflow: Workflow, after: int = 0, up_to: int = MAX_BIG_INT, *, dry_run: bool = False) -> Freed:
-    """Remove the kept files whose ids lie in that range, until the time is up."""
+    """Remove the kept files whose ids are above `after` and at most `up_to`, until the time is up."""
     require(user, Right.SEE_DETAILS if dry_run else Right.FREE, workflow)
     files = KeptFile.objects.filter(workflow_id=workflow.id, id__gt=after, id__lte=up_to)
     if dry_run:
         return Freed(**files.aggregate(files=Count("id"), bytes=Sum("size", default=0)))
-    # The history is to tell of each file before its row goes.
+    # Each file must be in the workflow's history before its row is deleted.
     while replacement.not_in_history(workflow.id).exists():
         with changing(workflow.id, "loop:analysis") as change:
             replacement.add_to_history(change)
-    freed, give_up = Freed(), time.monotonic() + SECONDS
+    freed, deadline = Freed(), time.monotonic() + SECONDS
     for ids in id_chunks(files, FILES_PER_STEP):
         by_login = defaultdict(list)
         for file in KeptFile.objects.filter(id__in=ids):
@@ -56,7 +56,7 @@ def free(user: User, workflow: Workflow, after: int = 0, up_to: int = MAX_BIG_IN
             if (home := home_login(login.user_id, login.site)) is None:
                 raise SiteFault(f"{login.user} has no login through which to reach the files")
             _remove(user, workflow, home, by_login[login.id], freed)
-        if time.monotonic() > give_up:
+        if time.monotonic() > deadline:
             freed.after = ids[-1]
             break
     return freed

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import Any
 
 from django.contrib.auth import get_user_model
 from django.contrib.auth.models import Group
@@ -16,7 +15,7 @@ from sites.db import sqlite_write_lock
 from sites.db.chunks import all_ids, chunks
 from sites.logins import sudo
 from sites.loops import leases
-from sites.models import DEFAULT, Lease, Login, Loop, Site
+from sites.models import DEFAULT, Lease, Loop, Site
 from sites.users import User
 from transfers import queue
 from workflows import plugins
@@ -32,7 +31,7 @@ from workflows.permissions import Right, may, require
 from workflows.state import summaries
 from workflows.state.states import Change, changing
 
-# Scripts and files spell out SWIF2's default site. Where there is none of that name, they mean ours.
+# Scripts and files name SWIF2's default site. If no site has that name, it stands for our default site.
 SWIF2_DEFAULT_SITE = "jlab/enp"
 
 
@@ -45,8 +44,8 @@ def find_site(name: str) -> Site:
     raise NotFound(f"{f'unknown site {name}' if name else 'no site is the default'}; there are: {known}")
 
 
-def find_account(user: User, name: str | None) -> Any:
-    """The account of that name, or else the user's own."""
+def find_account(user: User, name: str | None) -> User:
+    """Return the account of that name, or the user's own if the name is empty."""
     if not name:
         return user
     if (account := get_user_model().objects.filter(username=name).first()) is None:
@@ -55,7 +54,7 @@ def find_account(user: User, name: str | None) -> Any:
 
 
 def mark_used(workflow: Workflow) -> None:
-    """Any use keeps a workflow out of the archive, or brings it back."""
+    """Record a use, which keeps the workflow out of the archive or brings it back."""
     now = timezone.now()
     if workflow.archived or now - workflow.used_at > timedelta(hours=1):
         with changing(workflow.id, "loop:analysis") as change:
@@ -107,7 +106,7 @@ def create(user: User, owner: User, spec: WorkflowSpec, *, listed: bool = True) 
         Summary.objects.create(workflow=workflow)
         with changing(workflow.id, user.username) as change:
             change.record("created")
-            # Which looks after it from now on, until it is archived.
+            # The analysis loop looks after the workflow from now on, until it is archived.
             change.wake(Loop.ANALYSIS)
             for fields in spec.rules:
                 rules.store(change, fields)
@@ -115,15 +114,15 @@ def create(user: User, owner: User, spec: WorkflowSpec, *, listed: bool = True) 
 
 
 def _check_login(owner: User, site: Site, name: str) -> None:
-    """It may be meant for any site to which the jobs go."""
-    theirs = logins.existing().filter(user=owner)
-    if name not in ("", DEFAULT) and not theirs.filter(name=name).exists():
-        known = ", ".join(theirs.filter(site=site).order_by("name").values_list("name", flat=True)[:20]) or "none"
+    """Refuse a name that no login of the owner's has. It may be meant for any site that the jobs go to."""
+    owned = logins.existing().filter(user=owner)
+    if name not in ("", DEFAULT) and not owned.filter(name=name).exists():
+        known = ", ".join(owned.filter(site=site).order_by("name").values_list("name", flat=True)[:20]) or "none"
         raise NotFound(f"{owner} has no login named {name}; at {site} there are: {known}")
 
 
 def _check_storage(owner: User, site: Site, name: str) -> None:
-    """Scripts for SWIF2 name storage that it had. That is only a slip at a site that has names of its own."""
+    """Refuse an unknown name, but only if the site has named storage: old scripts name storage that SWIF2 had."""
     usable = storages.existing().filter(Q(user=None) | Q(user=owner))
     if name and not usable.filter(name=name).exists():
         known = sorted(set(usable.filter(site=site).values_list("name", flat=True)))
@@ -149,33 +148,30 @@ def run(user: User, workflow: Workflow, limits: Mapping[str, int | None] | None 
     require(user, Right.ACT, workflow)
     with changing(workflow.id, user.username) as change:
         if (new := _new_limits(user, change, limits or {})) or change.workflow.suspended:
-            _update(change, _saying("run", new), suspended=False, **new)
+            _update(change, _describe("run", new), suspended=False, **new)
         plugins.of(change.workflow).run_requested(change)
         _look_for_work(change)
-    _end_setting_aside(workflow)
+    _retry_set_aside(workflow)
 
 
-def _end_setting_aside(workflow: Workflow) -> None:
-    theirs = Lease.objects.filter(user_id=workflow.owner_id, set_aside__isnull=False)
-    if ids := [
-        id
-        for id, loop, scope in theirs.values_list("id", "loop", "scope")
-        if loop != Loop.ANALYSIS or scope == workflow.id
-    ]:
+def _retry_set_aside(workflow: Workflow) -> None:
+    owned = Lease.objects.filter(user_id=workflow.owner_id, set_aside__isnull=False)
+    rows = owned.values_list("id", "loop", "scope")
+    if ids := [id for id, loop, scope in rows if loop != Loop.ANALYSIS or scope == workflow.id]:
         leases.retry(Lease.objects.filter(id__in=ids))
 
 
 def set_limits(user: User, workflow: Workflow, limits: Mapping[str, int | None]) -> None:
-    """As `run` does, but one that is suspended stays so."""
+    """Change the limits as `run` does, but leave a suspended workflow suspended."""
     require(user, Right.ACT, workflow)
     with changing(workflow.id, user.username) as change:
         if new := _new_limits(user, change, limits):
-            _update(change, _saying("set", new), **new)
+            _update(change, _describe("set", new), **new)
             _look_for_work(change)
 
 
 def highest_priority(user: User, workflow: Workflow) -> int:
-    """Anyone who may act on a workflow may let others go first. Putting it ahead of them is for operators."""
+    """Return the highest priority that the user may set. Only operators may put a workflow ahead of others."""
     return MAX_PRIORITY if may(user, Right.OPERATE) else max(workflow.priority, 0)
 
 
@@ -188,19 +184,17 @@ def _new_limits(user: User, change: Change, limits: Mapping[str, int | None]) ->
     return new
 
 
-def _saying(verb: str, limits: Mapping[str, int | None]) -> str:
+def _describe(verb: str, limits: Mapping[str, int | None]) -> str:
     return " ".join([verb, *(f"{key}={'none' if value is None else value}" for key, value in limits.items())])
 
 
 def _look_for_work(change: Change) -> None:
     change.needs_analysis = True
-    for login_id in Login.objects.filter(user_id=change.workflow.owner_id).values_list("id", flat=True):
-        change.wake(Loop.DISPATCH, login_id)
-        change.wake(Loop.CONDITION, login_id)
+    change.wake_for_owner(Loop.DISPATCH, Loop.CONDITION)
 
 
 def share(user: User, workflow: Workflow, group_name: str | None) -> None:
-    """With one group, or with none."""
+    """Share the workflow with the named group, or with none."""
     require(user, Right.SHARE, workflow)
     group = Group.objects.filter(name=group_name).first() if group_name else None
     if group_name and not group:
@@ -219,23 +213,23 @@ def pause(
     dry_run: bool = False,
     only: Collection[int] | None = None,
 ) -> int:
-    """Start nothing more. Cancelled attempts' jobs go back to pending. Returns how many were cancelled.
+    """Start nothing more, and return the number of attempts cancelled.
 
-    With `only`, no other jobs' attempts are.
+    With `cancel_attempts`, the live jobs go back to pending: all of them, or those in `only`.
     """
 
-    def take_back(change: Change, ids: list[int]) -> None:
+    def back_to_pending(change: Change, ids: list[int]) -> None:
         change.end_attempts(ids, Resolution.PAUSED)
         change.move_jobs(change.jobs(ids), JobState.PENDING, "the workflow was paused")
 
     if dry_run:
         return _count_stoppable(user, workflow) * cancel_attempts
     _suspend(user, workflow, "paused")
-    return _stop_jobs(user, workflow, take_back, only) if cancel_attempts else 0
+    return _stop_jobs(user, workflow, back_to_pending, only) if cancel_attempts else 0
 
 
 def cancel(user: User, workflow: Workflow, *, dry_run: bool = False, only: Collection[int] | None = None) -> int:
-    """Start nothing more, and make the live attempts USER_CANCEL problems, or those of `only`. Returns how many."""
+    """Pause, and fail the live attempts (or those of the jobs in `only`) as USER_CANCEL. Return how many."""
     if dry_run:
         return _count_stoppable(user, workflow)
     _suspend(user, workflow, "cancelled")
@@ -247,7 +241,7 @@ def delete(user: User, workflow: Workflow) -> None:
     require(user, Right.DELETE, workflow)
     cancel(user, workflow)
     discard(workflow.id, user.username)
-    _end_setting_aside(workflow)
+    _retry_set_aside(workflow)
 
 
 def discard(workflow_id: int, actor: str) -> None:
@@ -265,21 +259,20 @@ def _suspend(user: User, workflow: Workflow, reason: str) -> None:
     require(user, Right.ACT, workflow)
     with changing(workflow.id, user.username) as change:
         _update(change, reason, suspended=True)
-        # Others may have the places and the room of what it has not submitted.
-        change.free_slots(
-            change.workflow.job_counts.filter(progress=Progress.PREPARING).values_list("site_id", flat=True)
-        )
+        # Other workflows may now use the slots and the disk space of its unsubmitted attempts.
+        preparing = change.workflow.job_counts.filter(progress=Progress.PREPARING)
+        change.free_slots(preparing.values_list("site_id", flat=True))
         queue.offer_room()
 
 
-def _update(change: Change, reason: str, **fields: Any) -> None:
+def _update(change: Change, reason: str, **fields: object) -> None:
     Workflow.objects.filter(id=change.workflow.id).update(**fields)
     vars(change.workflow).update(fields)
     change.record(reason)
 
 
 def stoppable_ids(workflow: Workflow) -> Sequence[int]:
-    # Not in order: for that, the database may walk past all the jobs that are not live.
+    # The ids are unordered: to order them, the database might scan all the jobs that are not live.
     return all_ids(Job.objects.filter(workflow=workflow, progress__in=STOPPABLE))
 
 

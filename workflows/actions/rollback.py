@@ -6,7 +6,6 @@ analysis loop goes on with it. Nothing in the workflow starts meanwhile.
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass, field
-from typing import Any
 
 from sites.db.chunks import chunks
 from sites.users import User
@@ -16,6 +15,7 @@ from workflows.actions.idempotency import ANY_TIME, Once
 from workflows.dataflow import links
 from workflows.datasets import products
 from workflows.errors import Invalid
+from workflows.formats.values import Json
 from workflows.models import Attempt, Job, JobState, Workflow
 from workflows.models.choices import ACTIVE
 from workflows.permissions import Right, require
@@ -28,13 +28,13 @@ MOST_SHOWN = 1000
 
 
 @dataclass
-class Some:
-    """How many there are, and the first of them."""
+class Excerpt:
+    """A count of items, with the first of them."""
 
     count: int = 0
-    shown: list[Any] = field(default_factory=list)
+    shown: list[Json] = field(default_factory=list)
 
-    def add(self, items: Iterable[Any]) -> None:
+    def add(self, items: Iterable[Json]) -> None:
         more = list(items)
         self.count += len(more)
         self.shown += more[: MOST_SHOWN - len(self.shown)]
@@ -43,22 +43,22 @@ class Some:
 @dataclass
 class Preview:
     # Jobs, each with its id, name and progress.
-    reset: Some = field(default_factory=Some)
-    superseded: Some = field(default_factory=Some)
-    # Those of both whose live attempts are cancelled.
-    cancelled: Some = field(default_factory=Some)
-    # Names.
-    streams: Some = field(default_factory=Some)
-    datasets: Some = field(default_factory=Some)
+    reset: Excerpt = field(default_factory=Excerpt)
+    superseded: Excerpt = field(default_factory=Excerpt)
+    # The reset or superseded jobs whose live attempts are cancelled.
+    cancelled: Excerpt = field(default_factory=Excerpt)
+    # The names of what is superseded.
+    streams: Excerpt = field(default_factory=Excerpt)
+    datasets: Excerpt = field(default_factory=Excerpt)
     # Outputs that are on tape, and so cannot be written again.
-    collisions: Some = field(default_factory=Some)
+    collisions: Excerpt = field(default_factory=Excerpt)
     # Sentences on new arguments, and on settings that were modified.
-    caveats: Some = field(default_factory=Some)
+    caveats: Excerpt = field(default_factory=Excerpt)
 
 
 def of_selection(
     user: User, workflow: Workflow, selector: Selector, *, dry_run: bool = False, once: Once = ANY_TIME
-) -> dict[str, Any]:
+) -> dict[str, Json]:
     require(user, Right.ACT, workflow)
     if selector.is_empty:
         raise Invalid("say which jobs to roll back, or -all")
@@ -76,8 +76,11 @@ def roll_back(
     once: Once = ANY_TIME,
     also: Callable[[Change], None] | None = None,
     caveats: Callable[[plugins.Downstream], Iterable[str]] | None = None,
-) -> dict[str, Any]:
-    """Returns its Preview, as a dict. `also` commits with it, and `caveats` takes the place of the plug-in's."""
+) -> dict[str, Json]:
+    """Roll the jobs back, and return the Preview as a dict.
+
+    `also` is called in the rollback's transaction, and `caveats` replaces the plug-in's.
+    """
     require(user, Right.ACT, workflow)
     if (earlier := once.earlier()) is not None:
         return earlier
@@ -85,12 +88,12 @@ def roll_back(
         slices.run_to_completion(workflow.id, user.username, links.link_next_chunk)
     plugin = plugins.of(workflow)
     reached = plugin.downstream(workflow, job_ids) or plugins.Downstream(dependencies.downstream(workflow.id, job_ids))
-    preview, executions = _look_at(reached)
+    preview, executions = _preview(reached)
     preview.caveats.add(caveats(reached) if caveats else plugin.rollback_caveats(workflow, reached))
     if dry_run:
         return asdict(preview)
 
-    def commit() -> dict[str, Any]:
+    def commit() -> dict[str, Json]:
         with changing(workflow.id, user.username) as change:
             if also:
                 also(change)
@@ -101,15 +104,15 @@ def roll_back(
             change.require_analysis()
         return asdict(preview)
 
-    result: dict[str, Any] = once.do(commit)
+    result: dict[str, Json] = once.do(commit)
     slices.run_to_completion(
         workflow.id, user.username, lambda each: apply_next_chunk(each) or plugin.advance(each, plugins.Prepared())
     )
     return result
 
 
-def _look_at(reached: plugins.Downstream) -> tuple[Preview, list[tuple[int, int]]]:
-    """The preview, and the jobs to reset with their executions. One that is pending now may start meanwhile."""
+def _preview(reached: plugins.Downstream) -> tuple[Preview, list[tuple[int, int]]]:
+    """Return the preview, and the jobs to reset with their executions. A pending job may start, so it is reset too."""
     preview, executions = Preview(), []
     preview.streams.add(reached.groups)
     for job_ids, listed in [(reached.reset, preview.reset), (reached.superseded, preview.superseded)]:

@@ -1,14 +1,13 @@
 """Add, list and remove the rules by which problems are resolved."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from django.db import transaction
 from django.db.models import QuerySet
 from django.utils import timezone
 
 from sites.db.chunks import id_chunks
-from sites.models import Login, Loop, Site
+from sites.models import Loop, Site
 from sites.users import User
 from workflows.errors import Invalid, NotFound
 from workflows.formats.rules import MAX_RULES
@@ -19,13 +18,13 @@ from workflows.state.states import Change, changing
 
 
 def in_force(user: User, workflow: Workflow) -> list[Rule]:
-    """The workflow's own rules, its site's, and the built-in one."""
+    """Return the workflow's own rules, its site's, and the built-in one."""
     require(user, Right.SEE_DETAILS, workflow)
     return [*workflow.rules.all(), *workflow.site.rules.all(), BUILT_IN]
 
 
-def add(user: User, workflow: Workflow, fields: Mapping[str, Any]) -> Rule:
-    """It takes the problems that there already are, too. Adding a rule that the workflow has adds nothing."""
+def add(user: User, workflow: Workflow, fields: Mapping[str, object]) -> Rule:
+    """Add a rule, unless the workflow already has it. The rule also applies to the existing problems."""
     require(user, Right.ACT, workflow)
     with changing(workflow.id, user.username) as change:
         rule = store(change, fields)
@@ -34,13 +33,13 @@ def add(user: User, workflow: Workflow, fields: Mapping[str, Any]) -> Rule:
 
 
 def covered(workflow: Workflow, rule: Rule) -> QuerySet[Job]:
-    """The jobs whose problems have the rule's codes and its exit code, as `rules.covers` would find them."""
+    """Return the jobs whose problems have the rule's codes and exit code, as `rules.covers` would find them."""
     jobs = Job.objects.filter(workflow=workflow, progress=Progress.PROBLEM)
     jobs = jobs.filter(problem__in=rule.problems) if rule.problems else jobs.exclude(problem=Problem.USER_CANCEL)
     return jobs if rule.exit_code is None else jobs.filter(latest_attempt__exit_code=rule.exit_code)
 
 
-def store(change: Change, fields: Mapping[str, Any]) -> Rule:
+def store(change: Change, fields: Mapping[str, object]) -> Rule:
     rule = Rule(workflow=change.workflow, **fields)
     existing = list(change.workflow.rules.all())
     if same := next((each for each in existing if each.flags == rule.flags and not each.switched_off), None):
@@ -68,15 +67,14 @@ def reconsider_problems(user: User, workflow: Workflow) -> None:
     """Have the rules loop look at the workflow's problems afresh."""
     for chunk in id_chunks(Job.objects.filter(workflow=workflow, progress=Progress.PROBLEM)):
         with changing(workflow.id, user.username) as change:
-            latest: QuerySet[Any] = Job.objects.filter(id__in=chunk, progress=Progress.PROBLEM)
-            ids = list(latest.values_list("latest_attempt_id", flat=True))
+            jobs = Job.objects.filter(id__in=chunk, progress=Progress.PROBLEM)
+            ids = [id for id in jobs.values_list("latest_attempt_id", flat=True) if id]
             Attempt.objects.filter(id__in=ids).update(rules_due_at=timezone.now())
-            for login_id in Login.objects.filter(user_id=workflow.owner_id).values_list("id", flat=True):
-                change.wake(Loop.RULES, login_id)
+            change.wake_for_owner(Loop.RULES)
 
 
-def set_defaults(site: Site, defaults: Sequence[Mapping[str, Any]]) -> None:
-    """They take the problems that arise from now on. Rules that stay as they are keep their ids."""
+def set_defaults(site: Site, defaults: Sequence[Mapping[str, object]]) -> None:
+    """Replace the site's default rules, for future problems. If they are unchanged, they keep their ids."""
     wanted = [Rule(site=site, **fields) for fields in defaults]
     with transaction.atomic():
         if [rule.flags for rule in site.rules.all()] != [rule.flags for rule in wanted]:

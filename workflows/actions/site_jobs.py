@@ -30,11 +30,11 @@ def add(
     *,
     dry_run: bool = False,
 ) -> Result:
-    """One that a job has at that site is replaced, and keeps its place. A live attempt goes on as it is."""
+    """Let the jobs run at the site too. An existing site job there is replaced, and live attempts are unaffected."""
     _check(user, workflow, selector)
 
-    def give(change: Change, selected: QuerySet[Job], result: Result) -> None:
-        ids = _take(selected, Q(progress__in=UNFINISHED), result)
+    def add_to_chunk(change: Change, selected: QuerySet[Job], result: Result) -> None:
+        ids = _count_applicable(selected, Q(progress__in=UNFINISHED), result)
         if dry_run or not ids:
             return
         sites = Site.objects.in_bulk()
@@ -51,20 +51,20 @@ def add(
         update_rows(SiteJob, replaced)
         change.needs_analysis = True
 
-    return in_chunks(user, workflow, selector, give, once)
+    return in_chunks(user, workflow, selector, add_to_chunk, once)
 
 
 def remove(
     user: User, workflow: Workflow, selector: Selector, site: Site, once: Once = ANY_TIME, *, dry_run: bool = False
 ) -> Result:
-    """It passes over a job that has no other, and one whose live attempt is there."""
+    """Stop the jobs from running at the site. Pass over a job that has no other site, or a live attempt there."""
     _check(user, workflow, selector)
-    its_own = SiteJob.objects.filter(job=OuterRef("id"))
-    applies = Q(Exists(its_own.filter(site=site)), Exists(its_own.exclude(site=site)), progress__in=UNFINISHED)
+    site_jobs = SiteJob.objects.filter(job=OuterRef("id"))
+    applies = Q(Exists(site_jobs.filter(site=site)), Exists(site_jobs.exclude(site=site)), progress__in=UNFINISHED)
     applies &= ~Q(progress__in=ACTIVE, site=site)
 
-    def withdraw(change: Change, selected: QuerySet[Job], result: Result) -> None:
-        ids = _take(selected, applies, result)
+    def remove_from_chunk(change: Change, selected: QuerySet[Job], result: Result) -> None:
+        ids = _count_applicable(selected, applies, result)
         if dry_run or not ids:
             return
         delete_rows(SiteJob.objects.filter(job_id__in=ids, site=site))
@@ -75,11 +75,11 @@ def remove(
             change.record(f"it may no longer run at {site}", job_id)
         change.needs_analysis = True
 
-    return in_chunks(user, workflow, selector, withdraw, once)
+    return in_chunks(user, workflow, selector, remove_from_chunk, once)
 
 
 def note_choice(change: Change, site_ids: Sequence[int]) -> None:
-    """Tell the scheduler of all the sites of a job that has several: it may come to be counted at any of them."""
+    """Tell the scheduler all the sites of a job that has several, since the job may be counted at any of them."""
     change.summary.other_sites = sorted({*change.summary.other_sites, *site_ids})
 
 
@@ -89,14 +89,14 @@ def _check(user: User, workflow: Workflow, selector: Selector) -> None:
         raise Invalid("say which jobs, or -all")
 
 
-def _take(selected: QuerySet[Job], applies: Q, result: Result) -> list[int]:
+def _count_applicable(selected: QuerySet[Job], applies: Q, result: Result) -> list[int]:
     names = dict(selected.filter(applies).order_by("id").values_list("id", "name"))
     result.count(selected.count(), len(names), names.values())
     return list(names)
 
 
-def _by_job(job_ids: Sequence[int], *fields: str) -> dict[int, list[Any]]:
-    """The jobs' site jobs, the preferred one first."""
+def _by_job(job_ids: Sequence[int], *fields: str) -> dict[int, list[dict[str, Any]]]:
+    """Return each job's site jobs, the preferred one first."""
     found = defaultdict(list)
     rows = SiteJob.objects.filter(job_id__in=job_ids).values("id", "job_id", "site_id", *fields)
     for row in sorted(rows, key=lambda row: row["id"]):

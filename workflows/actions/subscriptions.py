@@ -1,4 +1,4 @@
-"""Who is told by e-mail of what happens to a workflow."""
+"""Subscribe e-mail addresses to what happens to a workflow, and unsubscribe them."""
 
 from collections.abc import Sequence
 
@@ -19,7 +19,7 @@ MAX_ADDRESSES = 50
 
 
 def subscribe(user: User, workflow: Workflow, occasions: Sequence[str], emails: Sequence[str] = ()) -> None:
-    """Without addresses, the user's own. An occasion that already holds is told at once."""
+    """Subscribe the addresses, or else the user's own. An occasion that has already come is announced at once."""
     require(user, Right.ACT, workflow)
     addresses = [_address(email) for email in emails or [user.email or user.username]]
     with changing(workflow.id, user.username) as change:
@@ -37,7 +37,7 @@ def subscribe(user: User, workflow: Workflow, occasions: Sequence[str], emails: 
 
 
 def unsubscribe(user: User, workflow: Workflow, occasions: Sequence[str], emails: Sequence[str] = ()) -> None:
-    """Without addresses, all of them."""
+    """Unsubscribe the addresses from the occasions, or all addresses if none is given."""
     require(user, Right.ACT, workflow)
     ending = workflow.subscriptions.filter(occasion__in=occasions)
     with changing(workflow.id, user.username) as change:
@@ -47,7 +47,7 @@ def unsubscribe(user: User, workflow: Workflow, occasions: Sequence[str], emails
 
 
 def _address(given: str) -> str:
-    """A user name alone stands for that user at the installation's mail domain."""
+    """Return the validated address. A bare user name gets the installation's mail domain."""
     address = given.strip() if "@" in given else f"{given.strip()}@{settings.SWIF_MAIL_DOMAIN}"
     try:
         validate_email(address)

@@ -1,8 +1,7 @@
-"""What users do to the data catalog. Everyone but viewers reads it and adds to it; what is there has an owner."""
+"""What users do to the data catalog. Everyone but viewers may read it and add to it, and each entry has an owner."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
 
 from django.contrib.auth import get_user_model
 from django.core.exceptions import PermissionDenied
@@ -26,7 +25,7 @@ from workflows.permissions import Right, may, require
 
 @contextmanager
 def reading(user: User) -> Iterator[None]:
-    """Checks the right, and turns the catalog's refusals into ours."""
+    """Require the right to read the catalog, and turn the catalog's errors into the engine's."""
     require(user, Right.READ_CATALOG)
     try:
         yield
@@ -49,7 +48,7 @@ def _writing(user: User) -> Iterator[Check]:
         yield check
 
 
-def _account(user_id: int) -> Any:
+def _account(user_id: int) -> User:
     return get_user_model().objects.get(id=user_id)
 
 
@@ -65,8 +64,8 @@ def register(
     attempt_id: int | None = None,
     sources: lineage.Sources = lineage.NO_SOURCES,
 ) -> list[Version]:
-    """All or none. They count as made by the attempt, if that is one of the owner's."""
-    # The crawler opens the files as the owner, which an operator may not bring about.
+    """Register all of the datasets or none. If the attempt is the owner's, record that it made them."""
+    # The crawler opens the files as the owner, so an operator may not register them.
     require(user, Right.REGISTER, owner)
     with _writing(user) as check:
         versions = register_all(owner.id, registrations, check)
@@ -106,7 +105,7 @@ def make_container(user: User, owner: User, path: str, kind: str, description: s
     return container
 
 
-def edit_location(user: User, label: str, site: str, facts: Mapping[str, Any]) -> None:
+def edit_location(user: User, label: str, site: str, facts: Mapping[str, object]) -> None:
     with _writing(user) as check:
         updates.edit_location(label, site, facts, check)
 
@@ -127,7 +126,7 @@ def remove_container(user: User, path: str) -> None:
 
 
 def rescan(user: User, label: str) -> int:
-    """Of a dataset, or of those that the user may change in and below a container. Returns how many locations."""
+    """Rescan a dataset, or those under a container that the user may change. Return the number of locations."""
     with _writing(user) as check:
         if isinstance(entry := tree.entry(label), Version):
             check(entry.dataset.owner_id, entry.dataset.path)

@@ -1,13 +1,13 @@
 """Records which attempt made a version of a dataset, and from which other versions. relatives.py reads that.
 
-A parent is registered before its child, so there is no cycle. Only `adopt` departs from that, and it checks.
+A parent is registered before its child, so there is no cycle. Only `adopt` links a later parent, and it checks first.
 """
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from datetime import datetime
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from django.utils import timezone
 
@@ -24,9 +24,9 @@ MOST_FOLLOWED = 20_000
 
 
 class Sources(NamedTuple):
-    """What a plug-in infers that an attempt has read. It is fit for JSON."""
+    """What a plug-in infers that an attempt has read. It can be stored as JSON."""
 
-    # As Origin has it.
+    # The value for Origin.stream.
     stream: str = ""
     # Each is a version's id, the path that led to it if any, and its Basis.
     versions: Sequence[tuple[int, str, str]] = ()
@@ -40,12 +40,12 @@ class Registered(NamedTuple):
 
     version_id: int
     checksum: str
-    # Of the attempt that made it.
+    # The job whose attempt made the version.
     job_id: int | None
 
 
 def link(attempt_id: int, versions: Sequence[Version], sources: Sources = NO_SOURCES) -> None:
-    """Record that the attempt made these versions. Hold the catalog's lock."""
+    """Record that the attempt made these versions. The caller holds the catalog's lock."""
     if not versions:
         return
     ingredients = []
@@ -57,13 +57,13 @@ def link(attempt_id: int, versions: Sequence[Version], sources: Sources = NO_SOU
     if origin.stream:
         for chunk in chunks(versions):
             _drop_outputs(origin, chunk)
-    # These may have been registered while it ran.
-    adopt(each["path"] for each in ingredients if each["awaited_key"])
+    # The awaited inputs may have been registered while the attempt ran.
+    adopt(str(each["path"]) for each in ingredients if each["awaited_key"])
 
 
 def adopt(paths: Iterable[str]) -> None:
-    """Attempts may have read these files before they were first registered. Hold the catalog's lock."""
-    # Only the latest answer is sure to hold after a link has been added.
+    """Link newly registered files to the attempts that read them earlier. The caller holds the catalog's lock."""
+    # Only the latest result is cached, since a new link may invalidate the others.
     jobs_above = lru_cache(maxsize=1)(_jobs_above)
     for keys in chunks(set(map(path_key, paths))):
         awaited = set(Ingredient.objects.filter(awaited_key__in=keys).values_list("awaited_key", flat=True))
@@ -73,7 +73,7 @@ def adopt(paths: Iterable[str]) -> None:
             awaiting = Ingredient.objects.filter(awaited_key=key)
             if (makers := jobs_above(maker_id)) is not None:
                 readers = awaiting.exclude(origin__job_id__in=makers)
-                # Of an output that we delivered, we know when it was made.
+                # A delivered output has a known creation time, so an earlier attempt cannot have read it.
                 if data_type == DELIVERED:
                     readers = readers.filter(origin__submitted_at__gte=created_at)
                 readers.update(version_id=version_id, basis=Basis.LATER)
@@ -81,7 +81,7 @@ def adopt(paths: Iterable[str]) -> None:
 
 
 def registered_at(paths: Collection[str], moment: datetime) -> dict[str, list[Registered]]:
-    """The versions that had been registered at each path by then, the last first."""
+    """Return the versions that had been registered at each path by that moment, the latest first."""
     history = defaultdict(list)
     for keys in chunks(map(path_key, paths)):
         locations = Location.objects.filter(path_key__in=keys, created_at__lte=moment).order_by("-id")
@@ -107,12 +107,13 @@ def _origin(attempt_id: int, stream: str) -> Origin:
     )
 
 
-def _declared(origin: Origin) -> list[dict[str, Any]]:
+def _declared(origin: Origin) -> list[dict[str, object]]:
     uris = Input.objects.filter(job_id=origin.job_id).values_list("remote", flat=True)
     if not (checksums := dict.fromkeys(map(path_of, uris), "")):
         return []
     staged = Transfer.objects.filter(attempt_id=origin.attempt_id, direction=Transfer.Direction.INPUT)
-    checksums |= {path_of(uri): it for uri, it in staged.values_list("remote", "checksum") if path_of(uri) in checksums}
+    read = {path_of(uri): checksum for uri, checksum in staged.values_list("remote", "checksum")}
+    checksums = {path: read.get(path, "") for path in checksums}
     history, rows = registered_at(checksums, origin.submitted_at), []
     for path, checksum in checksums.items():
         others = [each for each in history.get(path, ()) if each.job_id != origin.job_id]
@@ -122,14 +123,14 @@ def _declared(origin: Origin) -> list[dict[str, Any]]:
     return rows
 
 
-def _inferred(sources: Sources) -> list[dict[str, Any]]:
-    """They were found with no lock, so some may have been removed since."""
+def _inferred(sources: Sources) -> list[dict[str, object]]:
+    """Return the rows for the sources that still exist. They were found without a lock, so some may be gone."""
     wanted = (version_id for version_id, _, _ in sources.versions)
     left = {id for ids in chunks(wanted) for id in Version.objects.filter(id__in=ids).values_list("id", flat=True)}
     return [_row(version_id, path, basis) for version_id, path, basis in sources.versions if version_id in left]
 
 
-def _row(version_id: int | None, path: str, basis: str, checksum: str = "") -> dict[str, Any]:
+def _row(version_id: int | None, path: str, basis: str, checksum: str = "") -> dict[str, object]:
     awaited_key = "" if version_id else path_key(path)
     return {
         "version_id": version_id,
@@ -141,7 +142,7 @@ def _row(version_id: int | None, path: str, basis: str, checksum: str = "") -> d
 
 
 def _drop_outputs(origin: Origin, versions: Sequence[Version]) -> None:
-    """These show some of the files that the stream names to be its outputs, and so not what it has read."""
+    """Delete inferred inputs that these new versions show to be the stream's outputs, which it did not read."""
     ids = [version.id for version in versions]
     keys = list(Location.objects.filter(version_id__in=ids).values_list("path_key", flat=True))
     there = set(Location.objects.filter(path_key__in=keys).values_list("version_id", flat=True)) - set(ids)
@@ -150,7 +151,7 @@ def _drop_outputs(origin: Origin, versions: Sequence[Version]) -> None:
     wrong: list[int] = []
     for earlier in chunks(there.union(own.values_list("id", flat=True)) - set(ids)):
         wrong += named.filter(origin=origin, version_id__in=earlier).values_list("id", flat=True)
-    # Its earlier processes took what another stream had left at these paths for an input.
+    # The stream's earlier processes mistook what another stream had left at these paths for an input.
     same = {"origin__workflow_id": origin.workflow_id, "origin__stream": origin.stream}
     for earlier in chunks(there):
         left = list(Product.objects.filter(version_id__in=earlier).exclude(**same).values_list("version_id", flat=True))
@@ -160,17 +161,17 @@ def _drop_outputs(origin: Origin, versions: Sequence[Version]) -> None:
 
 
 def _jobs_above(attempt_id: int | None) -> set[int] | None:
-    """The jobs of that origin and of all from whose products it descends, or None if they are too many to find."""
-    jobs, room = set(), MOST_FOLLOWED
-    seen = edge = {attempt_id} if attempt_id else set()
-    while edge:
+    """Return the attempt's job and the jobs of all its ancestors, or None if there are too many to follow."""
+    jobs, rows_left = set(), MOST_FOLLOWED
+    seen = frontier = {attempt_id} if attempt_id else set()
+    while frontier:
         makers = set()
-        for ids in chunks(edge):
+        for ids in chunks(frontier):
             origins = Origin.objects.filter(attempt_id__in=ids)
-            rows = list(origins.values_list("job_id", "ingredients__version__product__origin_id")[:room])
-            if not (room := room - len(rows)):
+            rows = list(origins.values_list("job_id", "ingredients__version__product__origin_id")[:rows_left])
+            if not (rows_left := rows_left - len(rows)):
                 return None
             jobs |= {job_id for job_id, _ in rows}
             makers |= {maker_id for _, maker_id in rows if maker_id}
-        seen, edge = seen | makers, makers - seen
+        seen, frontier = seen | makers, makers - seen
     return jobs

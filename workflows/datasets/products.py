@@ -1,9 +1,9 @@
-"""What jobs put into the data catalog. The engine and the pipelines call these, inside their own transactions."""
+"""Apply the catalog operations of jobs and scriptlets. The engine and pipelines call this in their own transactions."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from django.core.exceptions import PermissionDenied
 from django.db.models import QuerySet
@@ -20,6 +20,7 @@ from workflows.datasets.lineage import NO_SOURCES, Sources
 from workflows.errors import Invalid
 from workflows.formats import catalog as formats
 from workflows.formats import values
+from workflows.formats.values import Json
 from workflows.models import Product
 
 if TYPE_CHECKING:
@@ -30,22 +31,22 @@ MAX_OPERATIONS = 20_000
 
 @dataclass
 class Round:
-    """Operations that can be carried out kind by kind, with the same result as one by one."""
+    """Operations that can be applied in batches by kind, with the same result as one by one."""
 
     folders: list[str] = field(default_factory=list)
     registrations: list[Registration] = field(default_factory=list)
     places: list[tuple[str, Place]] = field(default_factory=list)
     metadata: list[tuple[str, Metadata]] = field(default_factory=list)
-    # The datasets that the last two change.
+    # The paths of the datasets that `places` and `metadata` change.
     changed: set[str] = field(default_factory=set)
 
 
-def apply(change: "Change", attempt_id: int, operations: list[dict[str, Any]], sources: Sources = NO_SOURCES) -> None:
-    """Carry out a scriptlet's operations as the workflow's owner. After Invalid, roll back to a savepoint."""
+def apply(change: "Change", attempt_id: int, operations: list[dict[str, Json]], sources: Sources = NO_SOURCES) -> None:
+    """Apply a scriptlet's operations as the workflow's owner. After Invalid, the caller rolls back to a savepoint."""
     if operations == []:
         return
     owner, rounds = change.workflow.owner, _read(operations)
-    # The caller may yet need this lock, which comes before the catalog's.
+    # The caller may need this lock later, and it must be taken before the catalog's.
     queue.lock(owner.id)
     with _as_invalid():
         for each in rounds:
@@ -59,8 +60,8 @@ def apply(change: "Change", attempt_id: int, operations: list[dict[str, Any]], s
                 actions.add_metadata(owner, each.metadata)
 
 
-def answer(owner: User, question: str, *arguments: Any) -> Any:
-    """The reply to a question of a scriptlet's `datacatalog`, fit for JSON."""
+def answer(owner: User, question: str, *arguments: Json) -> Json:
+    """Return the reply, as JSON data, to a query from a scriptlet's `datacatalog`."""
     with _as_invalid(), actions.reading(owner):
         return scriptlet_queries.answer(question, arguments)
 
@@ -74,7 +75,7 @@ def supersede(job_ids: Iterable[int]) -> None:
 
 
 def made_by(job_ids: Iterable[int]) -> QuerySet[Product]:
-    """What those jobs have made that is not yet superseded."""
+    """Return the jobs' products that are not yet superseded."""
     products = Product.objects.filter(origin__job_id__in=job_ids, version__superseded=False)
     return products.select_related("version__dataset__container").order_by("id")
 
@@ -87,7 +88,7 @@ def _as_invalid() -> Iterator[None]:
         raise Invalid(f"data catalog: {error}") from None
 
 
-def _read(operations: Any) -> list[Round]:
+def _read(operations: Json) -> list[Round]:
     if not isinstance(operations, list) or len(operations) > MAX_OPERATIONS:
         raise Invalid(f"data catalog: the operations must be a list of at most {MAX_OPERATIONS}")
     rounds, site = [Round()], actions.default_site()
@@ -99,7 +100,7 @@ def _read(operations: Any) -> list[Round]:
     return rounds
 
 
-def _add(rounds: list[Round], operation: Any, site: str) -> None:
+def _add(rounds: list[Round], operation: Json, site: str) -> None:
     keys = dict(operation) if isinstance(operation, dict) else {}
     match keys.pop("do", None):
         case "register":

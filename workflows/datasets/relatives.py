@@ -1,4 +1,4 @@
-"""Where a version of a dataset came from, and what was made of it, by what lineage.py has recorded."""
+"""Find the ancestors and descendants of a dataset's version, from the links that lineage.py has recorded."""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
@@ -15,10 +15,10 @@ from workflows.models.product import Basis
 
 MAX_RELATIVES = 1000
 MAX_GENERATIONS = 50
-MAX_WAYS = 20_000
+MAX_LINKS = 20_000
 PARENT, LINK = "origin__ingredients__version_id", ("origin__ingredients__basis", "origin__ingredients__id")
 
-# From the ids of versions to those of their parents or children, each with the one that led to it, and the LINK.
+# Given version ids, a step returns rows of a parent's or child's id, the id that led to it, and the LINK fields.
 Step = Callable[[list[int]], QuerySet[Product, Any]]
 
 
@@ -29,7 +29,7 @@ class Relative:
     generation: int
     # The version, one generation nearer, through which it is related.
     through: Version
-    # Of the link between those two.
+    # How the link between the two versions is known.
     basis: Basis
 
     @property
@@ -39,7 +39,7 @@ class Relative:
 
 @dataclass(frozen=True)
 class Relatives:
-    # Each comes once, after the one through which it is most nearly related.
+    # Each relative appears once, after the version through which it is most closely related.
     found: list[Relative]
     complete: bool
 
@@ -60,19 +60,19 @@ def descendants(version: Version, generations: int = MAX_GENERATIONS, most: int 
 
 
 def _relatives(version: Version, step: Step, generations: int, most: int) -> Relatives:
-    seen, edge, complete = {version.id}, [version.id], True
+    seen, frontier, complete = {version.id}, [version.id], True
     branches = defaultdict(list)
     for generation in range(1, generations + 2):
-        # The same relative comes once for each way to it. The last counts, so a declared one goes last.
-        ways = sorted(step(edge)[:MAX_WAYS], key=lambda way: (way[0], way[2] == Basis.INPUT, way[1]))
-        false = _disproved({link for _, _, basis, link in ways if basis == Basis.LATER})
-        new = {id: (through, Basis(basis)) for id, through, basis, link in ways if id not in seen and link not in false}
-        edge = list(new)[: most + 1 - len(seen) if generation <= generations else 0]
-        complete &= len(edge) == len(new) and len(ways) < MAX_WAYS
-        if not edge:
+        # A relative has a row for each link to it. The last row wins, so declared links sort last.
+        rows = sorted(step(frontier)[:MAX_LINKS], key=lambda row: (row[0], row[2] == Basis.INPUT, row[1]))
+        wrong = _disproved({link for _, _, basis, link in rows if basis == Basis.LATER})
+        new = {id: (through, Basis(basis)) for id, through, basis, link in rows if id not in seen and link not in wrong}
+        frontier = list(new)[: most + 1 - len(seen) if generation <= generations else 0]
+        complete &= len(frontier) == len(new) and len(rows) < MAX_LINKS
+        if not frontier:
             break
-        seen.update(edge)
-        for id in edge:
+        seen.update(frontier)
+        for id in frontier:
             branches[new[id][0]].append((id, new[id][1]))
     versions = Version.objects.select_related("dataset__container").in_bulk(seen)
 
@@ -86,7 +86,7 @@ def _relatives(version: Version, step: Step, generations: int, most: int) -> Rel
 
 
 def _disproved(ingredient_ids: Collection[int]) -> set[int]:
-    """The crawler may since have found that what was registered later is not the file that was read."""
+    """Return the links for which the crawler has found that the registered file is not the one that was read."""
     there = Ingredient.objects.filter(version__locations__path=F("path"))
     facts = there.values_list("id", "checksum", "version__locations__checksum")
     return {id for ids in chunks(ingredient_ids) for id, *both in facts.filter(id__in=ids) if checksums_differ(*both)}

@@ -1,1 +1,1 @@
-"""Job specifications, and the files that they are read from."""
+"""Job specifications, and the readers and writers of the files that hold them: import files, Auger files and rules."""

@@ -1,13 +1,13 @@
-"""A workflow as an import file: JSON on one line, made piece by piece so that its size does not matter."""
+"""Write a workflow as an import file. The JSON is yielded in pieces, so that its size does not matter."""
 
 import json
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from sites.db.chunks import id_chunks
 from sites.models import Site
 from workflows.formats import rules
+from workflows.formats.values import Json
 from workflows.models import SETTINGS, Barrier, Dependency, Input, Job, SiteJob, Tag, Workflow
 
 
@@ -24,49 +24,58 @@ def pieces(workflow: Workflow) -> Iterator[str]:
         "replace": workflow.replace or None,
         "rules": [rules.write(rule) for rule in workflow.rules.all()],
     }
-    yield json.dumps(_given(header)).removesuffix("}") + ', "jobs": ['
+    yield json.dumps(_without_empty(header)).removesuffix("}") + ', "jobs": ['
     sites = dict(Site.objects.values_list("id", "name"))
     for position, ids in enumerate(id_chunks(Job.objects.filter(workflow=workflow))):
         yield (", " if position else "") + json.dumps(list(_jobs(ids, sites, workflow.site.name)))[1:-1]
     yield "]}\n"
 
 
-def _jobs(ids: Sequence[int], sites: Mapping[int, str], usual_site: str) -> Iterator[dict[str, Any]]:
-    parts: dict[tuple[int, str], list[Any]] = defaultdict(list)
+def job_parts(ids: Sequence[int], sites: Mapping[int, str]) -> dict[tuple[int, str], list[Json]]:
+    """Return the jobs' inputs, tags, antecedents, conditions and site_jobs as JSON, by job id and that key."""
+    parts: dict[tuple[int, str], list[Json]] = defaultdict(list)
     for job_id, local, remote in Input.objects.filter(job_id__in=ids).values_list("job_id", "local", "remote"):
         parts[job_id, "inputs"].append({"local": local, "remote": remote})
     for job_id, name, value in Tag.objects.filter(job_id__in=ids).values_list("job_id", "name", "value"):
         parts[job_id, "tags"].append({"name": name, "value": value})
     waits = Dependency.objects.filter(job_id__in=ids).values_list("job_id", "barrier__kind", "barrier__subject")
-    for job_id, kind, subject in (row for row in waits if row[1] != Barrier.Kind.OUTPUT):
-        is_file = kind == Barrier.Kind.FILE
-        parts[job_id, "conditions" if is_file else "antecedents"].append(
-            subject.replace("file:", "file://", 1) if is_file else subject
-        )
-    site_jobs = SiteJob.objects.filter(job_id__in=ids).values("id", "job_id", "site_id", *SETTINGS)
+    for job_id, kind, subject in waits:
+        if kind != Barrier.Kind.OUTPUT:
+            parts[job_id, "conditions" if kind == Barrier.Kind.FILE else "antecedents"].append(subject)
+    site_jobs: Iterable[Json] = SiteJob.objects.filter(job_id__in=ids).values("id", "job_id", "site", *SETTINGS)
     for row in sorted(site_jobs, key=lambda row: row["id"]):
-        parts[row["job_id"], "site_jobs"].append({"site": sites[row["site_id"]], **_site_job(row)})
+        del row["id"]
+        row["site"] = sites[row["site"]]
+        parts[row.pop("job_id"), "site_jobs"].append(row)
+    return parts
+
+
+def _jobs(ids: Sequence[int], sites: Mapping[int, str], usual_site: str) -> Iterator[dict[str, Json]]:
+    parts = job_parts(ids, sites)
     jobs = Job.objects.filter(id__in=ids).order_by("id")
     for job in jobs.values("id", "name", "phase", "outputs", "check_command", "catalog", "image"):
-        first, *others = parts[job["id"], "site_jobs"]
+        first, *others = map(_site_job, parts[job["id"], "site_jobs"])
         if not others and first["site"] == usual_site:
             del first["site"]
-        yield _given(
+        yield _without_empty(
             {
                 "name": job["name"],
                 "phase": job["phase"],
-                # Each says all of its own, since one cannot unsay what it would take from the job.
+                # Each site job gets all its settings, since it could not unset one that it inherited from the job.
                 **({"site_jobs": [first, *others]} if others else first),
-                **{key: parts[job["id"], key] for key in ("tags", "antecedents", "conditions", "inputs")},
+                **{key: parts[job["id"], key] for key in ("tags", "antecedents")},
+                "conditions": [uri.replace("file:", "file://", 1) for uri in parts[job["id"], "conditions"]],
+                "inputs": parts[job["id"], "inputs"],
                 **{key: job[key] for key in ("outputs", "catalog", "image")},
                 "check": job["check_command"],
             }
         )
 
 
-def _site_job(settings: Mapping[str, Any]) -> dict[str, Any]:
-    return _given(
+def _site_job(settings: Mapping[str, Json]) -> dict[str, Json]:
+    return _without_empty(
         {
+            "site": settings["site"],
             "command": [settings["command"]],
             **{key: settings[key] for key in ("shell", "account", "partition", "constraint")},
             "cpu_cores": settings["cores"],
@@ -78,5 +87,5 @@ def _site_job(settings: Mapping[str, Any]) -> dict[str, Any]:
     )
 
 
-def _given(keys: Mapping[str, Any]) -> dict[str, Any]:
+def _without_empty(keys: Mapping[str, Json]) -> dict[str, Json]:
     return {key: value for key, value in keys.items() if value not in (None, "", [])}

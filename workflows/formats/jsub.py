@@ -1,14 +1,14 @@
-"""Auger's jsub files: which of the two forms a file has, and what the forms share."""
+"""Read Auger's jsub files. This module tells the text form from the XML form, and has what their readers share."""
 
 import posixpath
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import Any
 
 from workflows.errors import Invalid
 from workflows.formats import values
+from workflows.formats.values import Json
 
 MAX_BYTES = 50_000_000
 MAX_LINES = 500_000
@@ -38,13 +38,13 @@ XML_START = re.compile(rb"(\xef\xbb\xbf)?\s*+<|\xff\xfe(\s\0)*+<\0|\xfe\xff(\0\s
 
 @dataclass
 class Request:
-    # For each job, where it stands in the file (for messages, and maybe empty), and its keys as in an import file.
-    jobs: list[tuple[str, dict[str, Any]]]
+    # Each job's place in the file (for messages, maybe empty), and its keys as an import file has them.
+    jobs: list[tuple[str, dict[str, Json]]]
     emails: list[str]
 
 
 def read(content: bytes) -> Request:
-    # Imported here because both build on this module.
+    # These are imported here because both import this module.
     from workflows.formats import jsub_text, jsub_xml
 
     if not content or content.isspace():
@@ -58,7 +58,7 @@ def read(content: bytes) -> Request:
 
 @dataclass(slots=True)
 class Budget:
-    """What a file has grown to. It is charged before the growth, so that a small file cannot fill the memory."""
+    """The size to which a file has expanded. It is charged beforehand, so that a small file cannot fill the memory."""
 
     jobs: int = 0
     files: int = 0
@@ -81,9 +81,9 @@ class Budget:
 
 
 def make_job(
-    settings: Mapping[str, Any], inputs: list[dict[str, str]], outputs: list[dict[str, Any]]
-) -> dict[str, Any]:
-    """`settings` has the keys of an import file, and node_tag."""
+    settings: Mapping[str, Json], inputs: list[dict[str, str]], outputs: list[dict[str, Json]]
+) -> dict[str, Json]:
+    """Return a job with the keys of an import file. `settings` has those keys too, and may have node_tag."""
     job = {"time_secs": DEFAULT_TIME_SECS, **settings, "inputs": inputs, "outputs": outputs}
     if tag := job.pop("node_tag", ""):
         job["os"] = f"{job['os']},{tag}" if "os" in job else tag
@@ -114,7 +114,7 @@ def make_input(remote: str, local: str = "") -> dict[str, str]:
     return {"local": local + base_name(remote) if local[-1:] in ("", "/") else local, "remote": remote}
 
 
-def make_output(local: str, remote: str) -> dict[str, Any]:
+def make_output(local: str, remote: str) -> dict[str, Json]:
     if not WILDCARD.search(local):
         if remote.count(OUTPUT_NAME) * len(local) > values.MAX_PATH:
             raise Invalid(f"the destination of {values.show(local)} is longer than {values.MAX_PATH} characters")

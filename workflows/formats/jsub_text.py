@@ -5,10 +5,10 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 from workflows.errors import Invalid
 from workflows.formats import jsub, values
+from workflows.formats.values import Json
 
 REQUIRED = ("PROJECT", "TRACK", "COMMAND")
 SETTINGS = {
@@ -96,7 +96,7 @@ class Entries:
         return bool(self.by_key[key]) and word not in ("false", "no", "0")
 
     def files(self, key: str, local: str = "") -> list[tuple[int, dict[str, str]]]:
-        """The inputs that a key lists, each with its line."""
+        """Return the inputs that the key lists, each with its line number."""
         files: list[tuple[int, dict[str, str]]] = []
         for number, part in (each for entry in self.by_key[key] for each in entry.parts):
             try:
@@ -129,7 +129,7 @@ def _decode(content: bytes) -> str:
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise Invalid(f"line {line}: the file is not text in UTF-8; save it as UTF-8") from None
-    # Files that were joined have a byte-order mark at each seam.
+    # Concatenated files have a byte-order mark at each seam.
     text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\n\ufeff", "\n")
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
@@ -159,7 +159,7 @@ def _entries(text: str) -> list[Entry]:
 
 
 def _split(line: str, in_command: bool) -> tuple[str, str]:
-    """The key, which is empty if the line continues a value, and the value."""
+    """Return the line's key and value. The key is empty if the line continues the previous value."""
     # Nearly every line of a long file is a path.
     if line.lstrip().startswith("/"):
         return "", line
@@ -170,7 +170,7 @@ def _split(line: str, in_command: bool) -> tuple[str, str]:
     bare = jsub.REMARK.sub("", line).strip()
     if bare.upper() in SWITCHES:
         return bare.upper(), ""
-    # Taken for a continuation, a mistyped key would be run or staged.
+    # If a mistyped key were taken for a continuation, it would be run or staged.
     word = bare.split(maxsplit=1)[0].partition("=")[0]
     if word.upper() in KEYS and not (in_command and word in PROGRAMS):
         raise Invalid(f"{word} must be followed by a colon")
@@ -194,7 +194,7 @@ def _continues(entry: Entry) -> bool:
     return entry.key not in SWITCHES and not entry.parts[-1][1]
 
 
-def _settings(entries: Entries) -> dict[str, Any]:
+def _settings(entries: Entries) -> dict[str, Json]:
     settings = {}
     for key, name in SETTINGS.items():
         if value := entries.value(key):
@@ -205,7 +205,7 @@ def _settings(entries: Entries) -> dict[str, Any]:
     return settings
 
 
-def _jobs(entries: Entries) -> Iterator[tuple[str, dict[str, Any]]]:
+def _jobs(entries: Entries) -> Iterator[tuple[str, dict[str, Json]]]:
     settings = _settings(entries)
     groups = _groups(entries)
     shared = [file for _, file in entries.files("OTHER_FILES")]
@@ -233,7 +233,7 @@ def _jobs(entries: Entries) -> Iterator[tuple[str, dict[str, Any]]]:
 
 
 def _groups(entries: Entries) -> list[tuple[str, list[dict[str, str]]]]:
-    """For each job, its label and its share of INPUT_FILES."""
+    """Return each job's label and its share of INPUT_FILES."""
     local = entries.value("INPUT_DATA")
     if len(local.split(maxsplit=1)) > 1 or len(local) > values.MAX_NAME:
         raise entries.error("INPUT_DATA", f"must be one file name, not {values.show(local)}")
@@ -255,7 +255,7 @@ def _names(name: str, groups: list[tuple[str, list[dict[str, str]]]]) -> list[st
 
 
 def _copy_command(entries: Entries, command: str, inputs: list[dict[str, str]]) -> tuple[str, list[dict[str, str]]]:
-    """The command that runs the copy, and the input that this needs, if any."""
+    """Return the command that runs the staged copy of the program, and the input that this needs, if any."""
     program = jsub.first_word(command)
     if not program or program.endswith("/") or re.search(r"""[$`'"\\=*?~]""", program):
         raise entries.error("COMMAND_COPY", f"COMMAND must begin with a plain path, not {values.show(command)}")
@@ -301,7 +301,7 @@ def _delivery(data: list[Entry], entry: Entry) -> Delivery:
 
 
 def _check_growth(
-    settings: dict[str, Any], groups: list[list[dict[str, str]]], shared: list[dict[str, str]], outputs: list[Delivery]
+    settings: dict[str, Json], groups: list[list[dict[str, str]]], shared: list[dict[str, str]], outputs: list[Delivery]
 ) -> None:
     """Refuse a file whose jobs would be too many or too large, before any is made."""
     longest = max((len(jsub.base_name(file["remote"])) for inputs in groups for file in inputs), default=0)
@@ -315,7 +315,7 @@ def _check_growth(
     jsub.Budget().spend(len(groups), len(groups) * files + sum(map(len, groups)), len(groups) * text)
 
 
-def _outputs(delivery: Delivery, inputs: list[dict[str, str]]) -> list[dict[str, Any]]:
+def _outputs(delivery: Delivery, inputs: list[dict[str, str]]) -> list[dict[str, Json]]:
     remote = delivery.template
     if found := INPUT_NAME.search(remote):
         if len(inputs) != 1:
@@ -324,7 +324,7 @@ def _outputs(delivery: Delivery, inputs: list[dict[str, str]]) -> list[dict[str,
     return [jsub.make_output(local, remote) for local in delivery.names or [jsub.base_name(remote)]]
 
 
-def _claim(taken: dict[str, tuple[int, str]], job: int, output: dict[str, Any]) -> None:
+def _claim(taken: dict[str, tuple[int, str]], job: int, output: dict[str, Json]) -> None:
     """Refuse an output that would replace another."""
     if output.get("wildcard"):
         return

@@ -3,11 +3,11 @@
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
 from xml.sax.xmlreader import AttributesImpl
 
 from workflows.errors import Invalid
 from workflows.formats import jsub, values, xml
+from workflows.formats.values import Json
 from workflows.formats.xml import Element
 
 MAX_DEPTH = 32
@@ -145,11 +145,11 @@ class Parser(xml.Parser[Element]):
 
 @dataclass(slots=True)
 class Scope:
-    """The names that can be used at one place, in one round of each loop around it."""
+    """The variables that are visible at one element, in one round of each loop around it."""
 
-    # The innermost first. A string is a loop's current item.
+    # The innermost layer comes first. A string is a loop's current item.
     layers: tuple[Mapping[str, Element | str], ...]
-    # How many rounds this one stands for.
+    # In a trial, the number of rounds that this one stands for.
     weight: int = 1
     items: tuple[str, ...] = ()
     known: dict[str, str] = field(default_factory=dict)
@@ -158,7 +158,7 @@ class Scope:
         return (name for layer in self.layers for name in layer)
 
     def check_path(self, expanded: str) -> None:
-        """No shell reads a path, so a reference that is left in one is a mistake."""
+        """Refuse a reference that is left in a path, since no shell will expand it."""
         if found := REFERENCE.search(expanded):
             raise Invalid(values.unknown("variable", found[1], self.names()))
 
@@ -166,8 +166,8 @@ class Scope:
 class Expansion:
     """Turns a Request into jobs.
 
-    A trial runs each loop once, with its longest item, and charges that round for all of them. So it finds a file too
-    large in a time that does not depend on how large.
+    A trial runs each loop once, with its longest item, and charges the budget as if for all rounds. So it refuses an
+    oversized file quickly, however large the file would become.
     """
 
     def __init__(self, trial: bool = False) -> None:
@@ -191,7 +191,7 @@ class Expansion:
                 self.walk(child, inner, settings, blocks)
 
     def scopes(self, block: Block, scope: Scope) -> Iterator[Scope]:
-        """One scope for a Job, and one for each round of a ForEach."""
+        """Yield one scope for a Job, or one for each round of a ForEach."""
         own = (block.definitions,) if block.definitions else ()
         if block.tag == "Job":
             yield Scope(own + scope.layers, scope.weight, scope.items)
@@ -208,7 +208,7 @@ class Expansion:
             raise block.error(error) from None
         for item in items:
             yield Scope((*own, {name: item}, *scope.layers), weight, (*scope.items, item))
-        # Charged last, so that a loop with too many jobs or files is refused for those.
+        # Steps are charged last, so that a loop with too many jobs or files is refused for that reason.
         self.spend(block, steps=weight * len(items))
 
     def spend(self, element: Element, **amounts: int) -> None:
@@ -227,14 +227,14 @@ class Expansion:
             raise job.error("has no <Command>")
         self.spend(job, text=scope.weight * fixed)
         inputs: list[dict[str, str]] = []
-        outputs: list[dict[str, Any]] = []
+        outputs: list[dict[str, Json]] = []
         for block in blocks:
             self.add_all(block, scope, inputs, outputs)
         items = f" for {', '.join(map(values.show, scope.items))}" if scope.items else ""
         self.request.jobs.append((f"line {job.line}{items}", jsub.make_job(settings, inputs, outputs)))
 
-    def settings(self, elements: dict[str, Element], scope: Scope) -> dict[str, Any]:
-        settings: dict[str, Any] = {}
+    def settings(self, elements: dict[str, Element], scope: Scope) -> dict[str, Json]:
+        settings: dict[str, Json] = {}
         for tag, element in elements.items():
             try:
                 if not (text := self.expand(element.value, scope).strip() if "${" in element.value else element.value):
@@ -248,7 +248,7 @@ class Expansion:
             settings[SETTINGS[tag]] = self.numbers[tag, text] if tag in NUMBERS else text
         return settings
 
-    def add_all(self, block: Block, scope: Scope, inputs: list[dict[str, str]], outputs: list[dict[str, Any]]) -> None:
+    def add_all(self, block: Block, scope: Scope, inputs: list[dict[str, str]], outputs: list[dict[str, Json]]) -> None:
         for element in block.additions:
             if isinstance(element, Block):
                 for inner in self.scopes(element, scope):
@@ -286,7 +286,7 @@ class Expansion:
         return "".join(pieces)
 
     def look_up(self, name: str, scope: Scope) -> str | None:
-        """A variable is worked out where it is used, so it sees that job's variables and that round's items."""
+        """Expand a variable where it is used, so that it sees that job's variables and that round's items."""
         for layer in scope.layers:
             if (found := layer.get(name)) is not None:
                 break
@@ -315,7 +315,7 @@ def _input(given: dict[str, str]) -> dict[str, str]:
     return jsub.make_input(given["src"], given.get("dest", ""))
 
 
-def _output(given: dict[str, str]) -> dict[str, Any]:
+def _output(given: dict[str, str]) -> dict[str, Json]:
     for key in ("src", "dest"):
         if not given[key]:
             raise Invalid(f"{key}: must not be empty")

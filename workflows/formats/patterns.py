@@ -1,4 +1,4 @@
-"""Users' regular expressions, compiled so that they cannot take all memory. Match them with a timeout."""
+"""Users' regular expressions, with limits on memory and time, and the patterns that group jobs by name."""
 
 import math
 import re
@@ -58,7 +58,7 @@ def within(seconds: float, match: Callable[[float], T]) -> T:
 
 
 def matches(pattern: regex.Pattern[str], text: str, *, whole: bool = False) -> bool:
-    """Raises TimeoutError after MATCH_SECONDS."""
+    """Return whether the pattern matches. Raise TimeoutError after MATCH_SECONDS."""
     match = pattern.fullmatch if whole else pattern.search
     # Keeping the GIL is far quicker beside busy threads, but only a short match may keep them waiting.
     with suppress(TimeoutError):
@@ -67,7 +67,7 @@ def matches(pattern: regex.Pattern[str], text: str, *, whole: bool = False) -> b
 
 
 def occurs(pattern: str, text: str, *, whole: bool) -> bool | None:
-    """Whether there is a match, in linear time. It is None where RE2 cannot tell, or might differ from `regex`."""
+    """Return whether there is a match, in linear time, or None if RE2 cannot tell or might differ from `regex`."""
     import re2
 
     if not (text.isascii() and text.isprintable() and pattern.isascii()) or "{" in READ_ALIKE.sub("", pattern):
@@ -84,10 +84,10 @@ def occurs(pattern: str, text: str, *, whole: bool) -> bool | None:
 
 
 def kind_of(name: str) -> str:
-    """What jobs have in common whose names differ only in their numbers."""
+    """Return the name with * for each number, which jobs of one kind have in common."""
     return re.sub(NUMBER, "*", name)
 
 
 def names_of_kind(kind: str) -> str:
-    """A regular expression that every database reads alike."""
+    """Return a regular expression for the names of that kind, in a syntax that every database reads alike."""
     return f"^{NUMBER.join(map(re.escape, kind_of(kind).split('*')))}$"

@@ -1,4 +1,4 @@
-"""What a job asks for, and how it is changed. A job's own sbatch flags may say it, or override it."""
+"""The resources that a job requests, and changes to them. A job's own sbatch flags may override its settings."""
 
 import math
 from collections.abc import Mapping
@@ -10,7 +10,7 @@ from workflows.formats.values import MAX_BIG_INT, MAX_INT
 from workflows.models.choices import OUT_OF_MEMORY, TIMEOUT
 
 LARGEST = {"ram_bytes": MAX_BIG_INT, "disk_bytes": MAX_BIG_INT, "time_secs": MAX_INT, "cores": MAX_INT}
-# The sbatch option that would override each setting, memory apart.
+# The sbatch option that would override each setting. Memory has several, and is handled apart.
 OVERRIDES = {
     "account": "account",
     "partition": "partition",
@@ -18,11 +18,11 @@ OVERRIDES = {
     "cores": "cpus-per-task",
     "time_secs": "time",
 }
-# What is needed of a site job or an attempt to know what it asks for.
+# The fields of a site job or an attempt that `requested` reads.
 FIELDS = [*LARGEST, "batch_flags"]
-# What `adjustable` needs of an attempt.
+# The fields of an attempt that `adjustable` reads.
 ATTEMPT_FIELDS = ["granted_ram_bytes", "granted_time_secs", "problem", "max_rss_bytes", "started_at", "ended_at"]
-# What a job with each of these problems has run out of.
+# The resource that a job with each of these problems has run out of.
 LACKS = {OUT_OF_MEMORY: "ram_bytes", TIMEOUT: "time_secs"}
 NOUNS = {"ram_bytes": "memory", "disk_bytes": "disk", "time_secs": "time", "cores": "cores"}
 
@@ -40,7 +40,7 @@ class Adjustment:
 
 
 def requested(settings: Mapping[str, Any], granted: Mapping[str, Any]) -> dict[str, int | None]:
-    """By the keys of LARGEST. Where the job is silent, it is what an attempt was `granted`, if that is known."""
+    """Return the request by the keys of LARGEST. Where the job asks for nothing, use what an attempt was `granted`."""
     flags = settings["batch_flags"]
     cores = sbatch_flags.cores(flags) or settings["cores"] or 1
     time = sbatch_flags.seconds(sbatch_flags.value(flags, "time"))
@@ -53,9 +53,9 @@ def requested(settings: Mapping[str, Any], granted: Mapping[str, Any]) -> dict[s
 
 
 def adjustable(settings: Mapping[str, Any], attempt: Mapping[str, Any]) -> dict[str, int | None]:
-    """What `add` and `mult` start from: the request, or else what the latest attempt had used when it ran out.
+    """Return the base for `add` and `mult`: the request, or else what the latest attempt used before it ran out.
 
-    What an attempt used without running out says nothing of its needs, since it may have failed at once.
+    The usage of an attempt that did not run out is ignored, since it may have failed at once.
     """
     old = requested(settings, attempt)
     if attempt["problem"] == OUT_OF_MEMORY:
@@ -71,7 +71,7 @@ def adjusted(old: Mapping[str, int | None], adjustments: Mapping[str, Adjustment
 
 
 def storing(settings: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, Any]:
-    """What to store so that the `new` settings take effect: those, and flags that do not override them."""
+    """Return the fields to store for the `new` settings to take effect, with flags that do not override them."""
     flags = settings["batch_flags"]
     for key in new.keys() & OVERRIDES.keys():
         flags = sbatch_flags.without(flags, OVERRIDES[key])

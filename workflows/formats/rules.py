@@ -1,12 +1,12 @@
-"""A rule as JSON, which is the same in the API, in import files and in a site's settings."""
+"""Read and write a rule as JSON, which has one form in the API, in import files and in a site's settings."""
 
 import math
 from difflib import get_close_matches
 from functools import partial
-from typing import Any
 
 from workflows.errors import Invalid
 from workflows.formats import patterns, resources, values
+from workflows.formats.values import Json
 from workflows.models import Rule
 from workflows.models.choices import PROBLEM_CODES
 from workflows.models.rule import RESOURCE_FLAGS
@@ -14,28 +14,28 @@ from workflows.models.rule import RESOURCE_FLAGS
 MAX_RULES = 100
 LEAST_RAM = 10**6
 MAX_BACKOFF_SECS = 30 * 86400
-# SWIF2 has it, so the lists in retry scripts do. No attempt gets it here.
+# Retry scripts list this code because SWIF2 has it. No attempt gets it here.
 UNUSED_CODES = ["SITE_REAP_FAIL"]
 
 
-def _code(value: Any) -> str:
+def _code(value: Json) -> str:
     if (code := values.name(value).upper()) not in PROBLEM_CODES + UNUSED_CODES:
         hint = "".join(f"; did you mean {each}?" for each in get_close_matches(code, PROBLEM_CODES, 1, 0.8))
         raise Invalid(f"unknown code {values.show(code)}{hint or '; there are: ' + ', '.join(PROBLEM_CODES)}")
     return code
 
 
-def _pattern(value: Any) -> str:
+def _pattern(value: Json) -> str:
     return patterns.compile_pattern(values.name(value, patterns.MAX_LENGTH)).pattern
 
 
-def _one_of(choices: list[str], value: Any) -> str:
+def _one_of(choices: list[str], value: Json) -> str:
     if (word := str(value).strip().lower()) not in choices:
         raise Invalid(f"must be {', '.join(choices[:-1])} or {choices[-1]}, not {values.show(value)}")
     return word
 
 
-def _adjustment(key: str, value: Any) -> dict[str, Any]:
+def _adjustment(key: str, value: Json) -> dict[str, Json]:
     readers: values.Readers = {"operation": partial(_one_of, ["add", "mult", "set"]), "value": lambda amount: amount}
     found = values.fields(value, readers, "operation", "value")
     is_factor = found["operation"] == "mult"
@@ -43,7 +43,7 @@ def _adjustment(key: str, value: Any) -> dict[str, Any]:
     return found
 
 
-def _factor(value: Any) -> float:
+def _factor(value: Json) -> float:
     try:
         factor = float(str(value))
     except ValueError:
@@ -65,8 +65,8 @@ READERS: values.Readers = {
 }
 
 
-def read(rule: Any) -> dict[str, Any]:
-    """The fields of a models.Rule."""
+def read(rule: Json) -> dict[str, Json]:
+    """Return the fields of a models.Rule."""
     found = values.fields(rule, READERS, "problems")
     adjustments = {key: found.pop(key) for key in RESOURCE_FLAGS if key in found}
     ceilings = {key: found.pop(f"max_{key}") for key in RESOURCE_FLAGS if f"max_{key}" in found}
@@ -80,7 +80,7 @@ def read(rule: Any) -> dict[str, Any]:
     return found | {"adjustments": adjustments, "ceilings": ceilings}
 
 
-def read_all(rules: Any) -> list[dict[str, Any]]:
+def read_all(rules: Json) -> list[dict[str, Json]]:
     found = []
     for position, rule in enumerate(values.list_of(lambda rule: rule, rules), 1):
         if position > MAX_RULES:
@@ -92,7 +92,7 @@ def read_all(rules: Any) -> list[dict[str, Any]]:
     return found
 
 
-def write(rule: Rule) -> dict[str, Any]:
+def write(rule: Rule) -> dict[str, Json]:
     keys = {
         "problems": rule.problems,
         "exit_code": rule.exit_code,

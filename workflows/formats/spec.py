@@ -1,20 +1,19 @@
-"""A job as it is handed in, and how one is read from SWIF's JSON keys."""
+"""The specification of a new job, and the reader that makes one from SWIF's JSON keys."""
 
 import posixpath
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import PurePosixPath
-from typing import Any
 
 from sites.batch import sbatch_flags
 from sites.containers import check_image
 from sites.models import Site
 from workflows.errors import Invalid
 from workflows.formats import catalog, resources, values
-from workflows.formats.values import MAX_BIG_INT, MAX_INT, MAX_PATH
+from workflows.formats.values import MAX_BIG_INT, MAX_INT, MAX_PATH, Json
 
-# Each with the setting that it gives, and the site's table for it.
+# Auger's keys, each with the setting that it gives and the site's table that translates it.
 AUGER_NAMES = {"project": ("account", "projects"), "track": ("partition", "tracks"), "os": ("constraint", "features")}
 SWIF1_KEYS = {
     "cpuCores": "cpu_cores",
@@ -24,33 +23,35 @@ SWIF1_KEYS = {
     "input": "inputs",
     "output": "outputs",
 }
-# The fields of models.job.Settings, as they are when nothing is said.
-UNSET: dict[str, Any] = {
+# The defaults of the fields of models.job.Settings.
+UNSET: dict[str, Json] = {
     **dict.fromkeys(("command", "shell", "account", "partition", "constraint", "stdout", "stderr"), ""),
     **dict.fromkeys(("cores", "ram_bytes", "disk_bytes", "time_secs")),
     **{"disk_scratch": False, "exclusive": False, "batch_flags": []},
 }
-# These settings and sbatch options name things of one site, so a site job at another does not take them over.
+# These settings and sbatch options name things of one site, so a site job elsewhere does not inherit them.
 OF_ONE_SITE = ("account", "partition", "constraint")
 FLAGS_OF_ONE_SITE = (*OF_ONE_SITE, "qos", "reservation", "nodelist", "exclude", "clusters", "licenses")
 SHORT_FLAGS_OF_ONE_SITE = ("-q", "-w", "-M", "-L")
 OF_THE_JOB = ("name", "phase", "inputs", "outputs", "check", "catalog", "image", "tags")
 LOGS = ("stdout", "stderr")
 MAX_SITE_JOBS = 100
-# It must fit in one argument of a process.
+# The check command must fit in one argument of a process.
 MAX_CHECK = 30_000
 
 
 @dataclass(slots=True)
 class SiteJobSpec:
     # The fields of models.job.Settings that were given.
-    settings: dict[str, Any]
+    settings: dict[str, Json]
     site: str = ""
-    # By the keys of AUGER_NAMES. The site says what they are called there.
+    # The keys are those of AUGER_NAMES. The site translates the values.
     auger_names: dict[str, str] = field(default_factory=dict)
 
-    def settings_at(self, site: Site, base: Mapping[str, Any] = UNSET, base_site: Site | None = None) -> dict[str, Any]:
-        """All the fields. What was not given is taken from `base`, which may have been meant for another site."""
+    def settings_at(
+        self, site: Site, base: Mapping[str, Json] = UNSET, base_site: Site | None = None
+    ) -> dict[str, Json]:
+        """Return all the settings for the site. The missing ones come from `base`, which is for `base_site`."""
         given = self.settings
         for key, names in self.auger_names.items():
             setting, table = AUGER_NAMES[key]
@@ -59,29 +60,29 @@ class SiteJobSpec:
         if base_site and base_site != site:
             base = _portable(base, same_disks=not (site.is_remote or base_site.is_remote))
         if base["batch_flags"] and "batch_flags" not in given:
-            # Flags that are taken over must not override what was given.
+            # Inherited flags must not override the settings that were given.
             given = resources.storing(base, given)
         return {**base, **given}
 
 
 @dataclass(slots=True)
 class JobSpec:
-    # What the job itself says. If it names no site, it runs at its workflow's.
+    # The job's own settings. If they name no site, it runs at its workflow's.
     own: SiteJobSpec
-    # Where it may run, the preferred one first, if that is more than `own`.
+    # The sites at which the job may run, the preferred one first. If empty, only `own` counts.
     site_jobs: list[SiteJobSpec] = field(default_factory=list)
     # If empty, the job is named after its workflow.
     name: str = ""
     phase: int = 0
     inputs: list[dict[str, str]] = field(default_factory=list)
-    outputs: list[dict[str, Any]] = field(default_factory=list)
+    outputs: list[dict[str, Json]] = field(default_factory=list)
     check: str = ""
     catalog: str = ""
     tags: list[dict[str, str]] = field(default_factory=list)
     antecedents: list[str] = field(default_factory=list)
     conditions: list[str] = field(default_factory=list)
-    # These are for plug-ins.
-    held: bool = False
+    # Only plug-ins set `waiting`, `direct` and `execution`.
+    waiting: bool = False
     direct: bool = False
     image: str = ""
     execution: int = 1
@@ -94,13 +95,13 @@ class JobSpec:
     def site(self) -> str:
         return self.site_names[0]
 
-    def settings_by_site(self, sites: Mapping[str, Site]) -> dict[int, dict[str, Any]]:
-        """By the sites' ids, in order. The job's own keys are meant for the site that it names, or else the first."""
+    def settings_by_site(self, sites: Mapping[str, Site]) -> dict[int, dict[str, Json]]:
+        """Return the settings by site id, in order. `own` is meant for the site that it names, or else the first."""
         meant = sites[self.own.site or self.site]
         own = self.own.settings_at(meant)
         if not self.site_jobs:
             return {meant.id: own}
-        found: dict[int, dict[str, Any]] = {}
+        found: dict[int, dict[str, Json]] = {}
         for name, each in zip(self.site_names, self.site_jobs, strict=True):
             if (site := sites[name]).id in found:
                 raise Invalid(f"job {values.show(self.name)}: site_jobs: there are two for {site}")
@@ -108,7 +109,8 @@ class JobSpec:
         return found
 
 
-def _portable(settings: Mapping[str, Any], *, same_disks: bool) -> dict[str, Any]:
+def _portable(settings: Mapping[str, Json], *, same_disks: bool) -> dict[str, Json]:
+    """Return the settings without those that only hold at one site."""
     flags = settings["batch_flags"]
     for name in FLAGS_OF_ONE_SITE if flags else ():
         flags = sbatch_flags.without(flags, name)
@@ -122,11 +124,11 @@ def _portable(settings: Mapping[str, Any], *, same_disks: bool) -> dict[str, Any
 
 
 def link_name(local: str) -> str:
-    """Where an input appears in the attempt's directory. Of an absolute name only the last part counts."""
+    """Return the input's path in the attempt's directory. Of an absolute name, only the last part counts."""
     return posixpath.basename(local) if local.startswith("/") else posixpath.normpath(local)
 
 
-def check_destinations(outputs: list[dict[str, Any]]) -> None:
+def check_destinations(outputs: list[dict[str, Json]]) -> None:
     sources: dict[str, str] = {}
     for each in (each for each in outputs if not each.get("wildcard") and not each["remote"].endswith("/")):
         if sources.setdefault(each["remote"], each["local"]) != each["local"]:
@@ -140,7 +142,7 @@ class JobReader:
         self.uri = partial(values.uri, base=base)
         self.path = partial(values.path, base=base)
         amount = partial(values.integer, most=MAX_BIG_INT)
-        of_site_job: dict[str, Callable[[Any], Any]] = {
+        self.site_job_readers: values.Readers = {
             "site": values.name,
             "command": self._command,
             "shell": partial(values.line, limit=MAX_PATH),
@@ -158,9 +160,8 @@ class JobReader:
             "stderr": self.log_path,
             **dict.fromkeys(AUGER_NAMES, values.line),
         }
-        self.site_job_readers = of_site_job
-        self.readers: dict[str, Callable[[Any], Any]] = {
-            **of_site_job,
+        self.readers: dict[str, Callable[[Json], Json]] = {
+            **self.site_job_readers,
             "name": values.name,
             "phase": partial(values.integer, least=-MAX_INT),
             "site_jobs": self._site_jobs,
@@ -175,7 +176,7 @@ class JobReader:
         }
         self.readers |= {old: self.readers[new] for old, new in SWIF1_KEYS.items()}
 
-    def read(self, job: Any, label: str = "job") -> JobSpec:
+    def read(self, job: Json, label: str = "job") -> JobSpec:
         try:
             found = values.fields(job, self.readers)
             site_jobs = found.get("site_jobs", [])
@@ -195,15 +196,15 @@ class JobReader:
             conditions=list(dict.fromkeys(found.get("conditions", []))),
         )
 
-    def site_job(self, value: Any, *required: str) -> SiteJobSpec:
+    def site_job(self, value: Json, *required: str) -> SiteJobSpec:
         return self._spec(values.fields(value, self.site_job_readers, *required))
 
-    def _site_jobs(self, value: Any) -> list[SiteJobSpec]:
+    def _site_jobs(self, value: Json) -> list[SiteJobSpec]:
         if isinstance(value, list) and len(value) > MAX_SITE_JOBS:
             raise Invalid(f"a job can have at most {MAX_SITE_JOBS}")
         return values.list_of(self.site_job, value)
 
-    def _spec(self, found: Mapping[str, Any]) -> SiteJobSpec:
+    def _spec(self, found: Mapping[str, Json]) -> SiteJobSpec:
         settings = {key: found[key] for key in found.keys() & UNSET.keys()}
         if "cpu_cores" in found:
             settings["cores"] = found["cpu_cores"]
@@ -214,30 +215,30 @@ class JobReader:
         }
         return SiteJobSpec(settings, found.get("site", ""), names)
 
-    def log_path(self, value: Any) -> str:
+    def log_path(self, value: Json) -> str:
         if value != "" and (value := self.path(value)).endswith("/"):
             raise Invalid(f"{values.show(value)} must name a file")
         return value
 
-    def _command(self, value: Any) -> str:
+    def _command(self, value: Json) -> str:
         # As with ssh, the words are joined and a shell reads them again.
         command = values.text(" ".join(values.list_of(values.text, value)) if isinstance(value, list) else value)
         if not command.strip():
             raise Invalid("must not be empty")
         return command
 
-    def _check(self, value: Any) -> str:
+    def _check(self, value: Json) -> str:
         words = values.list_of(values.text, value) if isinstance(value, list) else [values.text(value)]
         return values.text(" ".join(words), MAX_CHECK).strip()
 
-    def _image(self, value: Any) -> str:
+    def _image(self, value: Json) -> str:
         try:
             check_image(name := values.text(value))
         except ValueError as error:
             raise Invalid(str(error)) from None
         return name.strip()
 
-    def _inputs(self, value: Any) -> list[dict[str, str]]:
+    def _inputs(self, value: Json) -> list[dict[str, str]]:
         if len(given := values.list_of(self._input, value)) < 2:
             return given
         inputs: dict[str, dict[str, str]] = {}
@@ -249,20 +250,20 @@ class JobReader:
                 raise Invalid(f"{values.show(clash.pop())} cannot be both a file and a directory")
         return list(inputs.values())
 
-    def _input(self, value: Any) -> dict[str, str]:
+    def _input(self, value: Json) -> dict[str, str]:
         return values.fields(value, {"local": self._input_name, "remote": self.uri}, "local", "remote")
 
-    def _input_name(self, value: Any) -> str:
+    def _input_name(self, value: Json) -> str:
         value = values.name(value, MAX_PATH)
         values.inside_directory(posixpath.basename(value) or value if value.startswith("/") else value)
         return value
 
-    def _outputs(self, value: Any) -> list[dict[str, Any]]:
+    def _outputs(self, value: Json) -> list[dict[str, Json]]:
         if len(outputs := values.list_of(self._output, value)) > 1:
             check_destinations(outputs)
         return outputs
 
-    def _output(self, value: Any) -> dict[str, Any]:
+    def _output(self, value: Json) -> dict[str, Json]:
         readers: values.Readers = {
             "local": values.text,
             "remote": self.uri,
@@ -276,16 +277,16 @@ class JobReader:
         values.inside_directory(output["local"])
         return {key: item for key, item in output.items() if item}
 
-    def _tags(self, value: Any) -> list[dict[str, str]]:
-        # swif1 and `status -jobs` have them as an object.
+    def _tags(self, value: Json) -> list[dict[str, str]]:
+        # swif1 and `status -jobs` write the tags as an object.
         pairs = [{"name": name, "value": each} for name, each in value.items()] if isinstance(value, dict) else value
         return values.list_of(self._tag, pairs)
 
-    def _tag(self, value: Any) -> dict[str, str]:
+    def _tag(self, value: Json) -> dict[str, str]:
         return {"value": ""} | values.fields(value, {"name": values.name, "value": self._tag_value}, "name")
 
-    def _tag_value(self, value: Any) -> str:
+    def _tag_value(self, value: Json) -> str:
         return values.text(str(value) if isinstance(value, float) else value, MAX_PATH)
 
-    def _condition(self, value: Any) -> str:
+    def _condition(self, value: Json) -> str:
         return "file:" + self.path(value)

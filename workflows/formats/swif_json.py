@@ -1,22 +1,23 @@
-"""SWIF's workflow file, read as a stream so that its size does not matter."""
+"""Read SWIF's JSON import file as a stream, so that its size does not matter."""
 
 import codecs
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import IO, Any
+from typing import IO
 
 import ijson
 
 from workflows.errors import Invalid
 from workflows.formats import rules, values
 from workflows.formats.spec import JobReader, JobSpec
+from workflows.formats.values import Json
 
 MAX_DEPTH = 16
 NESTING = {"start_map": 1, "start_array": 1, "end_map": -1, "end_array": -1}
 JOBS_PER_STEP = 20_000
-# Up to this size, a file with a mistake is read again whole, to say in which line that is.
+# A file up to this size is parsed again whole after a syntax error, to find the line.
 LOCATE_BYTES = 20 * 10**6
 HEADER_READERS: values.Readers = {
     "name": values.name,
@@ -45,16 +46,13 @@ class WorkflowSpec:
     max_problems: int | None = None
     job_limit: int | None = None
     phase_limit: int | None = None
-    rules: Sequence[Mapping[str, Any]] = ()
+    rules: Sequence[Mapping[str, Json]] = ()
     replace: bool = False
 
 
-def survey(file: IO[bytes]) -> Iterator[tuple[WorkflowSpec | None, int]]:
-    """Check the whole file's syntax, in steps that each give the number of jobs so far.
-
-    The last also gives what the file says of the workflow, wherever in the file that stands.
-    """
-    header: dict[str, Any] = {}
+def scan(file: IO[bytes]) -> Iterator[tuple[WorkflowSpec | None, int]]:
+    """Check the whole file's syntax, yielding the job count so far. The last item also has the workflow's spec."""
+    header: dict[str, Json] = {}
     depth, key, jobs = 0, None, 0
     try:
         for event, value in ijson.basic_parse(_rewind(file), use_float=True):
@@ -106,7 +104,7 @@ def _locate(file: IO[bytes], complaint: str) -> str:
 
 
 def _describe(error: Exception) -> str:
-    """The parser's complaint, and the text around the place, on one line."""
+    """Return the parser's complaint and the text around the error, on one line."""
     message = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else str(error)
     complaint, _, rest = message.partition("\n")
     near = " ".join(rest.partition("\n")[0].split())

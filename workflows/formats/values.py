@@ -33,14 +33,14 @@ def show(value: object) -> str:
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
-    """An ending for a message, or nothing."""
+    """Return "; did you mean ...?" for the end of a message, or ""."""
     spellings = {each.lower(): each for each in known}
     close = difflib.get_close_matches(word[:60].lower(), spellings, n=1)
     return f"; did you mean {spellings[close[0]]}?" if close else ""
 
 
 def odd_character(text: str, line: int, column: int) -> str:
-    """An ending for a parser's complaint, since a no-break space or a curly quote looks right to the eye."""
+    """Name a non-ASCII character at the error, since a no-break space or a curly quote looks right to the eye."""
     if (found := "".join(text.split("\n", line)[line - 1 : line])[column - 1 : column]).isascii():
         return ""
     return f"; there is a {unicodedata.name(found, 'character').lower()} (U+{ord(found):04X})"
@@ -50,7 +50,7 @@ def unknown(kind: str, word: str, known: Iterable[str]) -> str:
     return f"unknown {kind} {show(word)}{suggestion(word, known)}"
 
 
-def text(value: Any, limit: int = MAX_COMMAND) -> str:
+def text(value: object, limit: int = MAX_COMMAND) -> str:
     if isinstance(value, int) and not isinstance(value, bool):
         value = str(value)
     if not isinstance(value, str):
@@ -62,7 +62,7 @@ def text(value: Any, limit: int = MAX_COMMAND) -> str:
     return value
 
 
-def line(value: Any, limit: int = MAX_NAME) -> str:
+def line(value: object, limit: int = MAX_NAME) -> str:
     # An import reads millions, nearly all of them plain.
     if type(value) is str and len(value) <= limit and value.isprintable():
         return value
@@ -71,13 +71,13 @@ def line(value: Any, limit: int = MAX_NAME) -> str:
     return value
 
 
-def name(value: Any, limit: int = MAX_NAME) -> str:
+def name(value: object, limit: int = MAX_NAME) -> str:
     if not (value := line(value, limit)).strip():
         raise Invalid("must not be empty")
     return value
 
 
-def integer(value: Any, least: int = 0, most: int = MAX_INT) -> int:
+def integer(value: object, least: int = 0, most: int = MAX_INT) -> int:
     if isinstance(value, str) and re.fullmatch(r"\s*-?[0-9]{1,20}(\.0*)?\s*", value):
         value = int(value.partition(".")[0])
     elif isinstance(value, float) and value.is_integer():
@@ -89,20 +89,20 @@ def integer(value: Any, least: int = 0, most: int = MAX_INT) -> int:
     return value
 
 
-def boolean(value: Any) -> bool:
+def boolean(value: object) -> bool:
     word = str(value).lower()
     if word not in ("true", "false", "1", "0"):
         raise Invalid(f"must be true or false, not {show(value)}")
     return word in ("true", "1")
 
 
-def list_of(read: Callable[[Any], T], value: Any) -> list[T]:
+def list_of(read: Callable[[Json], T], value: object) -> list[T]:
     if not isinstance(value, list):
         raise Invalid(f"must be a list, not {show(value)}")
     return [read(item) for item in value]
 
 
-def fields(value: Any, readers: Readers, *required: str) -> dict[str, Any]:
+def fields(value: object, readers: Readers, *required: str) -> dict[str, Json]:
     """Read an object, each key with its own reader. A key that is null counts as absent."""
     if not isinstance(value, dict):
         raise Invalid(f"must be an object, not {show(value)}")
@@ -121,8 +121,8 @@ def fields(value: Any, readers: Readers, *required: str) -> dict[str, Any]:
     return found
 
 
-def path(value: Any, base: str) -> str:
-    """An absolute path. `base` is the directory in which the user gave it, if known."""
+def path(value: object, base: str) -> str:
+    """Read a path, and make it absolute. `base` is the directory in which the user gave it, if that is known."""
     if (value := name(value, MAX_PATH)).startswith("file:"):
         value = FILE_SCHEME.sub("", value)
     if not value.startswith("/"):
@@ -133,20 +133,20 @@ def path(value: Any, base: str) -> str:
         if not base.startswith("/"):
             raise Invalid(f"{show(value)} is not an absolute path")
         value = posixpath.join(base, value)
-    # Not normpath: with symbolic links, a/../b need not be b.
+    # normpath would be wrong here: with symbolic links, a/../b need not be b.
     return re.sub(r"/(\.?/)+", "/", value) if "//" in value or "/./" in value else value
 
 
-def uri(value: Any, base: str) -> str:
-    """file:/path or mss:/mss/path."""
+def uri(value: object, base: str) -> str:
+    """Read a file's location, and return it as file:/path or mss:/mss/path."""
     value = name(value, MAX_PATH)
     if value.startswith(("mss:", "/mss/")):
         return "mss:" + path(value.removeprefix("mss:"), "")
     return "file:" + path(value, base)
 
 
-def inside_directory(value: Any) -> str:
-    """A relative path that stays inside the job's directory."""
+def inside_directory(value: object) -> str:
+    """Read a relative path that stays inside the job's directory."""
     value = name(value, MAX_PATH)
     parts = [part for part in value.split("/") if part not in ("", ".")]
     if value.startswith("/") or ".." in parts or not parts:

@@ -22,7 +22,7 @@ UNSUPPORTED_ENCODING = "the encoding that the file declares is not supported; sa
 
 
 def decode(content: bytes) -> str:
-    """With LF for line ends. It declares UTF-8, if anything, so that it can be saved and loaded again."""
+    """Return the text with LF line ends. A declared encoding becomes UTF-8, so that the text can be loaded again."""
     encoding = _encoding(content)
     try:
         text = content.decode(encoding)
@@ -44,7 +44,7 @@ def _encoding(content: bytes) -> str:
         if content.startswith(mark):
             return encoding
     declared = DECLARED_ENCODING.match(content.decode("latin-1"))
-    # A declaration that could be read like this is not in UTF-16, whatever it says.
+    # A declaration that is readable as Latin-1 is not in UTF-16, whatever it says.
     if not declared or declared[2].lower().startswith("utf-16"):
         return "utf-8"
     try:
@@ -64,7 +64,7 @@ class Element:
     tag: str
     line: int
     attributes: dict[str, str]
-    # What it says, before any variables are replaced.
+    # The element's value, before any variables are replaced.
     value: str = ""
 
     def error(self, problem: object) -> Invalid:
@@ -86,7 +86,7 @@ class Parser(ContentHandler, Generic[E]):
     code: dict[str, str] = {}
 
     def __init__(self, lines_before: int) -> None:
-        """XML allows no blank lines before its declaration, so the caller takes them off, and says how many."""
+        """XML allows no blank lines before its declaration, so the caller strips `lines_before` of them."""
         super().__init__()
         self.lines_before = lines_before
         self.expat = DefusedExpatParser(forbid_dtd=True)
@@ -95,7 +95,7 @@ class Parser(ContentHandler, Generic[E]):
     def parse(self, content: str) -> None:
         self.expat.setContentHandler(self)
         try:
-            # In one piece: expat reads a long token again from its start with every piece.
+            # Feed the text in one piece, since expat rereads a long token from its start with every piece.
             self.expat.feed(content)
             self.expat.close()
         except SAXParseException as error:

@@ -24,7 +24,7 @@ from workflows.loops import writing
 from workflows.models import Attempt, JobCount, Notice, Occasion, Subscription, Webhook, Workflow
 from workflows.models.choices import LIVE_ATTEMPT, UNFINISHED, AttemptState, Progress
 from workflows.reports import notices
-from workflows.reports.pending_reasons import Waits
+from workflows.reports.pending_reasons import PendingReasons
 from workflows.reports.status import Outlook, judge
 
 log = logging.getLogger(__name__)
@@ -66,7 +66,7 @@ def _announce_rest(ctx: PassContext) -> float | None:
 
 def _check_rest(ctx: PassContext, workflow: Workflow) -> float | None:
     """Check a workflow repeatedly while it keeps changing. After that, its next change wakes this loop."""
-    waits = Waits(workflow)
+    waits = PendingReasons(workflow)
     if _resting(waits) is None:
         # These waits can end with no change that wakes this loop.
         if (
@@ -79,7 +79,7 @@ def _check_rest(ctx: PassContext, workflow: Workflow) -> float | None:
             return LOOK_EVERY_SECONDS
     with writing(ctx, workflow.id) as change:
         change.workflow.summary = change.summary
-        rest = _resting(Waits(change.workflow))
+        rest = _resting(PendingReasons(change.workflow))
         change.summary.unannounced = rest is None and change.summary.updated_at != workflow.summary.updated_at
         if rest is Outlook.FINISHED and change.summary.jobs:
             notices.of_finish(change.workflow)
@@ -89,7 +89,7 @@ def _check_rest(ctx: PassContext, workflow: Workflow) -> float | None:
     return LOOK_EVERY_SECONDS if change.summary.unannounced else None
 
 
-def _resting(waits: Waits) -> Outlook | None:
+def _resting(waits: PendingReasons) -> Outlook | None:
     if not (waits.counts.total(UNFINISHED) or waits.outstanding):
         return Outlook.STUCK if plugins.of(waits.workflow).lacks_outputs(waits.workflow) else Outlook.FINISHED
     return Outlook.STUCK if judge(waits) is Outlook.STUCK else None

@@ -1,1 +1,1 @@
-"""What a problem has in common with others, what might cure it, and what a rule does about it."""
+"""Problems' causes, the advice for them, and the decisions of rules. Nothing here touches the database."""

@@ -1,15 +1,15 @@
-"""What might cure each kind of problem: a sentence, and the subcommand of swif2 that does it."""
+"""Advice for each kind of problem: a sentence, and the subcommand of swif2 that follows it."""
 
 from workflows.models import Problem
 from workflows.models.choices import NODE_FAIL, OUT_OF_MEMORY, PREEMPTED, TIMEOUT
 
 RETRY, RESUME, ROLLBACK = "retry-jobs", "resume-jobs", "rollback"
-# swif2's own rollback takes no arguments.
+# swif2's rollback cannot change a stream's arguments, so this command is suggested in its place.
 WITH_ARGUMENTS = "pipeline rollbackStream --minimum -D NAME=VALUE 'TASK[ID]'"
 MEND_STORAGE = "Correct the storage with swif2 modify-storage"
 LARGER_SPOOL = ("Ask an administrator to raise the spool's quota, then go on", RESUME)
 MORE_MEMORY = ("Ask for more memory", "modify-jobs -ram mult 2")
-# Advice and a command, by code.
+# The default advice and command for each problem code.
 FIXES = {
     OUT_OF_MEMORY: MORE_MEMORY,
     TIMEOUT: ("Ask for more time", "modify-jobs -time mult 2"),
@@ -20,16 +20,13 @@ FIXES = {
     Problem.SITE_PREP_FAIL: ("Make the directory writable, then try again", RETRY),
     Problem.SITE_LAUNCH_FAIL: ("Correct what the batch system refused, with modify-jobs; or try again", RETRY),
     Problem.SWIF_INPUT_FAIL: ("Mend what keeps the input from being staged, then go on", RESUME),
-    Problem.SWIF_OUTPUT_FAIL: (
-        "Mend the destination, or name another with -redirect OLD NEW, then go on",
-        RESUME,
-    ),
+    Problem.SWIF_OUTPUT_FAIL: ("Mend the destination, or name another with -redirect OLD NEW, then go on", RESUME),
     Problem.SWIF_MISSING_OUTPUT: ("This may be why its outputs were not made: mend the cause, then try again", RETRY),
     Problem.SWIF_SMALL_OUTPUT: ("Mend the cause and try again, or bless the jobs if the files are right", RETRY),
     Problem.SWIF_CHECK_FAIL: ("Mend the cause and try again, or bless the jobs if the files are right", RETRY),
     Problem.SWIF_SYSTEM_ERROR: ("Tell the server's administrator, then try again", RETRY),
 }
-# These go first: a code, what its telling line holds, and the fix.
+# These are tried before FIXES. Each has a code, a pattern for the telling line, and the advice and command.
 KNOWN_LINES = [
     (
         Problem.SITE_PREP_FAIL,

@@ -1,4 +1,4 @@
-"""What makes two problems the same problem. Nothing here reads or writes anything."""
+"""Group problems by cause: find the log line that best tells why a job failed, and mask what varies between jobs."""
 
 import re
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from sites.db.fields import digest
 LONGEST_LINE = 400
 TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0e-\x1f\x7f]")
 
-# In this order.
+# The masks are applied in this order.
 MASKS = [
     (re.compile(pattern), mask)
     for pattern, mask in [
@@ -27,7 +27,7 @@ MASKS = [
         (r"\b(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)\b,? (?=\w)", ""),
         (r"\b(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)\b(?=[ /-]+\d)", "<n>"),
         (r"\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b|\b[0-9a-f]{8,}\b", "<n>"),
-        # Not the names of exceptions, Geant4's codes, or programs such as "evio2root:".
+        # This spares the names of exceptions, Geant4's codes, and programs such as "evio2root:".
         (r"(?<!G4Exception : )\b(?!\w*(?:Error|Exception)\b|[a-z_]+\d[a-z_]{2,}:)[^\W\d]*\d\w*", "<n>"),
         (r"[-+.]?<n>(?:[-+.,:/ ]+<n>)*", "<n>"),
         (r"""['"`]<path>['"]""", "<path>"),
@@ -37,11 +37,11 @@ MASKS = [
 
 
 class Weight(IntEnum):
-    """How much a line of a log is likely to tell."""
+    """How likely a line of a log is to explain a failure."""
 
     CHATTER = 0
     PLAIN = 1
-    # It says what failed, but not why.
+    # The line says what failed, but not why.
     VERDICT = 2
     # A script goes on after a failure, and cannot find the file that was to be made.
     AFTERMATH = 3
@@ -50,7 +50,7 @@ class Weight(IntEnum):
     CRASH = 5
 
 
-# Words of which a line can be made without telling anything.
+# A line that has only these words explains nothing.
 _FILLER = (
     "a abort aborted aborting above all an and at bye check clean cleaning cleanup code command complete completed"
     " core details done due dumped end ended error errors execution exit exited exiting fail failed failure fatal"
@@ -92,26 +92,26 @@ class Cause:
 
 def of_problem(problem: str, line: str, exit_code: int | None = None) -> Cause:
     line = _tidy(line)
-    # A host, for one, looks like a number or like a file, as its name is short or full.
+    # Numbers and paths count as alike, since a host name looks like one or the other as it is short or full.
     shape = re.sub(r"<(?:n|path)>(?:[-+.,:/ ]*<(?:n|path)>)*", "<>", mask(line))
     return Cause(digest(problem, exit_code, shape)[:8], line)
 
 
 def mask(line: str) -> str:
-    """The line without what differs from job to job: numbers, paths and times."""
+    """Replace what differs from job to job: numbers, paths and times."""
     for pattern, replacement in MASKS:
         line = pattern.sub(replacement, line)
     return line
 
 
 def as_shown(log: str) -> str:
-    """The log with each line as a telling line has it: without colour codes, and with single blanks."""
+    """Return the log in the form that telling lines have: without colour codes, and with single blanks."""
     return "\n".join(" ".join(line.split()) for line in TERMINAL_CODES.sub("", log).splitlines())
 
 
 def pattern_of(line: str) -> str:
-    """A regular expression for the longest stretch of a telling line that the logs of all its cause's jobs have."""
-    # ROOT's crash is told by two lines.
+    """Return a regular expression for the longest part of a telling line that all logs of its cause share."""
+    # The telling line of a ROOT crash is joined from two lines of the log.
     if crash := re.fullmatch(r"(.+) (\*\*\* Break.*)|(\*\*\* Break.*) in (\S+)", line):
         return "(?s:.*?)".join(pattern_of(part) for part in crash.groups() if part)
     masked = line
@@ -123,7 +123,7 @@ def pattern_of(line: str) -> str:
 
 
 def telling_line(stderr: str, stdout: str, least: Weight = Weight.PLAIN) -> str:
-    """The line that best tells why a job failed: of the weightiest kind the last, and from stderr if that has one."""
+    """Return the line that best explains a failure: the last of the greatest weight, preferring stderr."""
     best, best_weight = "", Weight(least - 1)
     for log in (stderr, stdout):
         for line in reversed(log.splitlines()):

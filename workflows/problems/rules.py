@@ -1,4 +1,4 @@
-"""Which rule takes a problem, and what it does. Nothing here reads or writes anything."""
+"""Decide which rule applies to a problem, and what that rule does."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,7 +12,7 @@ from workflows.models.rule import RESOURCE_FLAGS
 
 # The first attempt and three retries.
 DEFAULT_MAX_ATTEMPTS = 4
-# For a rule that is on its way up to a ceiling.
+# The limit for a rule that is still raising a request towards its ceiling.
 MOST_ATTEMPTS = 100
 BUILT_IN = Rule(problems=[NODE_FAIL, BOOT_FAIL, PREEMPTED], max_attempts=DEFAULT_MAX_ATTEMPTS)
 
@@ -20,18 +20,18 @@ BUILT_IN = Rule(problems=[NODE_FAIL, BOOT_FAIL, PREEMPTED], max_attempts=DEFAULT
 @dataclass(frozen=True)
 class Case:
     attempt: Attempt
-    # The resources.FIELDS of its site job.
+    # The resources.FIELDS of the attempt's site job.
     settings: Mapping[str, Any]
     # The problem and exit code of each of the job's attempts since it was last brought back, this one included.
     history: Sequence[tuple[str, int | None]]
-    # How often this attempt has had its problem: more than once if it was resumed.
+    # How often this attempt has had its problem, which is more than once if it was resumed.
     failures: int
 
 
 @dataclass(frozen=True)
 class Decision:
     rule: Rule
-    # One of Rule.Then, or nothing if the problem is left to a person.
+    # One of Rule.Then, or "" if the problem is left to a person.
     action: str
     # What a retry changes, or why there is none.
     note: str = ""
@@ -44,7 +44,7 @@ def covers(rule: Rule, problem: str, exit_code: int | None) -> bool:
 
 
 def decide(case: Case, rules: Sequence[Rule], log_matches: Callable[[Rule], bool]) -> Decision | None:
-    """Only the narrowest of the matching rules count. Of those, the first that can still act does."""
+    """Return the decision of the first rule that can still act, among the narrowest rules that match."""
     attempt = case.attempt
     covering = [rule for rule in [*rules, BUILT_IN] if covers(rule, attempt.problem, attempt.exit_code)]
     if not (matching := [rule for rule in covering if not rule.log_matches or log_matches(rule)]):
@@ -60,7 +60,7 @@ def _narrowness(rule: Rule) -> tuple[bool, bool, int]:
 
 
 def retries(rule: Rule) -> bool:
-    """One that blesses or abandons does so first, if it has a change or a number of attempts."""
+    """Return whether the rule retries. One that blesses or abandons retries first if it has a change or a limit."""
     return rule.then == Rule.Then.RETRY or bool(rule.adjustments or rule.max_attempts)
 
 
@@ -88,11 +88,11 @@ def _resume(rule: Rule, case: Case) -> Decision:
     if case.attempt.problem not in RESUMABLE:
         return Decision(rule, "", "can only resume a problem with files")
     if case.failures >= (limit := rule.max_attempts or DEFAULT_MAX_ATTEMPTS):
-        return _spent(rule, limit)
+        return _limit_reached(rule, limit)
     return Decision(rule, Rule.Then.RESUME)
 
 
-def _spent(rule: Rule, limit: int) -> Decision:
+def _limit_reached(rule: Rule, limit: int) -> Decision:
     return Decision(rule, "", f"has reached its limit of {limit} attempt{'s' if limit > 1 else ''}")
 
 
@@ -100,7 +100,7 @@ def _retry(rule: Rule, case: Case) -> Decision:
     old = resources.adjustable(case.settings, vars(case.attempt))
     new = resources.adjusted(old, {key: resources.Adjustment(**each) for key, each in rule.adjustments.items()})
     for key in new.keys() & rule.ceilings.keys():
-        # A ceiling takes nothing from a job that already asks for more.
+        # A ceiling does not lower the request of a job that already asks for more.
         new[key] = min(new[key], max(rule.ceilings[key], old[key] or 0))
     lacking = resources.LACKS.get(case.attempt.problem, "")
     needed = [lacking] if lacking in rule.adjustments else list(new or rule.adjustments)
@@ -114,7 +114,7 @@ def _retry(rule: Rule, case: Case) -> Decision:
     climbing = any(key in rule.ceilings and new[key] > (old[key] or 0) for key in needed)
     limit = rule.max_attempts or (MOST_ATTEMPTS if climbing else DEFAULT_MAX_ATTEMPTS)
     if sum(covers(rule, *each) for each in case.history) >= limit:
-        return _spent(rule, limit)
+        return _limit_reached(rule, limit)
     new = {key: value for key, value in new.items() if value != old[key]}
     note = ", ".join(f"-{RESOURCE_FLAGS[key]} {units.exact(key, value)}" for key, value in new.items())
     return Decision(rule, Rule.Then.RETRY, note, resources.storing(case.settings, new) if new else {})

@@ -15,7 +15,7 @@ from workflows.state import summaries
 from workflows.state.summaries import Counts
 
 MAX_TAG_NAMES = 30
-# Past this many jobs, what has to read them all is done only on request.
+# Above this many jobs, a report that must read them all is made only on request.
 MANY_JOBS = 20_000
 VALUES_SORTED = 10_000
 
@@ -23,13 +23,13 @@ VALUES_SORTED = 10_000
 @dataclass(frozen=True)
 class Part:
     label: str
-    # Those of the list of jobs that select it.
+    # The job list's filters that select this part.
     filters: dict[str, object]
     counts: Counts
 
 
 def by_phase(workflow: Workflow, most: int) -> list[Part]:
-    """With more than `most` phases, neighbours are taken together."""
+    """Return a part for each phase. If there are more than `most`, neighbouring phases are merged."""
     found = summaries.count_by("phase", workflow.job_counts.all())
     parts = []
     for phases in chunks(sorted(found), math.ceil(len(found) / most) or 1):
@@ -48,15 +48,10 @@ def by_site(workflow: Workflow) -> list[Part]:
 
 
 def tag_names(workflow: Workflow) -> dict[str, int]:
-    """Each with how many values it has. Those with few, but not just one, come first: they make the better table."""
-    names = (
-        Tag.objects.filter(workflow_id=workflow.id).values_list("name").annotate(values=Count("value", distinct=True))
-    )
-    return dict(
-        sorted(
-            names.alias(key=Natural(Min("name"))).order_by("values", "key")[:MAX_TAG_NAMES], key=lambda row: row[1] == 1
-        )
-    )
+    """Return the tag names with their numbers of values. Few values make the best table, but one makes the worst."""
+    tags = Tag.objects.filter(workflow_id=workflow.id)
+    names = tags.values_list("name").annotate(values=Count("value", distinct=True)).alias(key=Natural(Min("name")))
+    return dict(sorted(names.order_by("values", "key")[:MAX_TAG_NAMES], key=lambda row: row[1] == 1))
 
 
 def first_tag_names(workflow: Workflow) -> list[str]:
@@ -69,7 +64,7 @@ def first_tag_names(workflow: Workflow) -> list[str]:
 
 
 def by_tag(workflow: Workflow, name: str, most: int) -> list[Part]:
-    """For the `most` values that have the most problems, and then the most jobs."""
+    """Return parts for the `most` values that have the most problems, and then the most jobs."""
     tags = Tag.objects.filter(workflow_id=workflow.id, name=name).order_by()
     jobs = {state: Count("job_id", distinct=True, filter=Q(job__progress=state)) for state in Progress.values}
     skipped = Count("job_id", distinct=True, filter=Q(job__outcome=Outcome.SKIPPED))
@@ -86,7 +81,7 @@ def by_tag(workflow: Workflow, name: str, most: int) -> list[Part]:
 
 
 def tag_totals(workflow: Workflow, name: str, most: int) -> list[tuple[str, str, int]]:
-    """The first values in order, each with its filter and how many jobs have it. The index alone tells that."""
+    """Return the first values in order, each with its filter and its number of jobs. This reads only the index."""
     tags = Tag.objects.filter(workflow_id=workflow.id, name=name)
     rows = tags.values_list("prefix").annotate(jobs=Count("job_id")).order_by("prefix")[:VALUES_SORTED]
     first = sorted(rows, key=lambda row: natural_key(row[0]))[:most]

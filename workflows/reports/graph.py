@@ -1,4 +1,4 @@
-"""Which of a workflow's jobs wait for which, folded until it is small enough to look at."""
+"""The graph of a workflow's dependencies, with jobs folded together until it is small enough to draw."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -24,14 +24,14 @@ UNFOLDED_JOBS = 30
 @dataclass
 class Graph:
     nodes: list[Part] = field(default_factory=list)
-    # By the nodes' positions: the second waits for the first.
+    # Pairs of positions in `nodes`, of which the second waits for the first.
     antecedents: set[tuple[int, int]] = field(default_factory=set)
     # The nodes of each phase, the lowest first.
     phases: dict[int, list[int]] = field(default_factory=dict)
 
 
 def by_job(workflow: Workflow) -> Graph | None:
-    """Nothing if it would be too large. Jobs of one name are one node, as they are one antecedent."""
+    """Return a node for each job name, since a name is one antecedent, or None if the graph would be too large."""
     return _by(workflow, "name", lambda name: name)
 
 
@@ -39,20 +39,16 @@ def by_name(workflow: Workflow) -> Graph | None:
     return _by(workflow, "kind", kind_of)
 
 
-def by_phase(workflow: Workflow) -> Graph:
-    parts = breakdowns.by_phase(workflow, MAX_PHASES)
-    return Graph(parts, set(pairwise(range(len(parts)))))
-
-
 def fitting(workflow: Workflow, wanted: str = "") -> tuple[str, Graph]:
-    """The graph with the fold that is wanted or that suits its size, or folded further if need be; and which fold."""
+    """Return a fold and its graph: the wanted one or the default for the size, or a coarser one if too large."""
     jobs = workflow.summary.jobs
     wanted = wanted or ("job" if jobs <= UNFOLDED_JOBS else "name" if jobs <= MANY_JOBS else "phase")
     if wanted == "job" and (found := by_job(workflow)):
         return "job", found
     if wanted != "phase" and (found := by_name(workflow)):
         return "name", found
-    return "phase", by_phase(workflow)
+    parts = breakdowns.by_phase(workflow, MAX_PHASES)
+    return "phase", Graph(parts, set(pairwise(range(len(parts)))))
 
 
 def _by(workflow: Workflow, filter_name: str, fold: Callable[[str], str]) -> Graph | None:
@@ -83,7 +79,7 @@ def _by(workflow: Workflow, filter_name: str, fold: Callable[[str], str]) -> Gra
         for row in (row for row in rows if row[2] == Barrier.Kind.OUTPUT):
             connect(row[4:], row[:2])
         edges = [row[:4] for row in rows if row[2] == Barrier.Kind.JOBS]
-        # Those that the last chunk waited for too are not read again: a million jobs may have one such name.
+        # Names that the last chunk also waited for are not read again, since a million jobs may wait for one.
         phases_of = {subject: phases_of.get(subject, []) for *_, subject in edges}
         awaited = workflow.jobs.filter(name__in=[name for name, phases in phases_of.items() if not phases])
         for name, phase in awaited.values_list("name", "phase").distinct():
@@ -95,6 +91,6 @@ def _by(workflow: Workflow, filter_name: str, fold: Callable[[str], str]) -> Gra
 
 
 def _each(jobs: QuerySet[Job], *fields: str) -> Iterator[tuple[Any, ...]]:
-    """Not `iterator()`, for which MySQL's driver holds all the rows."""
+    """Yield the rows in chunks. With `iterator()`, MySQL's driver would hold them all in memory."""
     for ids in id_chunks(jobs, 5000):
         yield from Job.objects.filter(id__in=ids).order_by("id").values_list(*fields)

@@ -1,4 +1,4 @@
-"""Reading an attempt's logs, as its owner."""
+"""Read an attempt's logs through its owner's login."""
 
 import codecs
 from collections.abc import Iterator
@@ -25,7 +25,7 @@ class Log:
 
 
 def read(user: User, attempt: Attempt, stream: str, limit: int, offset: int | None = None) -> Log:
-    """At most `limit` bytes: those from `offset` on, or else the last."""
+    """Read at most `limit` bytes, from `offset` or else from the end of the log."""
     _check(user, attempt, stream)
     size, start, content = _fetch(attempt, stream, offset, limit)
     # A character that is cut in two is left for the next reading.
@@ -34,7 +34,7 @@ def read(user: User, attempt: Attempt, stream: str, limit: int, offset: int | No
 
 
 def read_whole(user: User, attempt: Attempt, stream: str) -> tuple[int, Iterator[bytes]]:
-    """Its size now, and that many of its bytes, piece by piece."""
+    """Return the log's current size, and an iterator over that many of its bytes."""
     _check(user, attempt, stream)
     size, *_ = _fetch(attempt, stream, 0, 1)
     starts = range(0, size, PIECE_BYTES)
@@ -60,7 +60,6 @@ def _fetch(attempt: Attempt, stream: str, offset: int | None, limit: int) -> tup
     except SiteFault as fault:
         raise NotFound(f"{site} does not answer: {fault}") from None
     if found is None:
-        raise NotFound(
-            f"{path} cannot be read" if attempt.started_at else "the attempt has not started, so there is no log"
-        )
+        not_started = "the attempt has not started, so there is no log"
+        raise NotFound(f"{path} cannot be read" if attempt.started_at else not_started)
     return found

@@ -1,9 +1,8 @@
-"""What users and webhooks are told. Posting a notice commits it; the notify loop sends it."""
+"""Write the e-mails and webhook messages for each occasion. They are stored here, and the notify loop sends them."""
 
 import shlex
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime, timedelta
-from typing import Any
 
 from django.conf import settings
 from django.utils import timezone
@@ -18,7 +17,7 @@ from workflows.reports import problems
 from workflows.reports.diagnosis import diagnose
 from workflows.state import summaries
 
-# For each workflow, occasion and recipient, so that a thousand causes are not a thousand messages.
+# The limit for each workflow, occasion and recipient, so that a thousand causes are not a thousand messages.
 MOST_PER_DAY = 25
 # The occasion of a message about a user's own credentials, to which nobody has to subscribe.
 CREDENTIALS = "login"
@@ -27,28 +26,22 @@ Message = tuple[str, list[str]]
 
 
 def post(workflow: Workflow, occasion: Occasion, which: object, at: datetime, write: Callable[[], Message]) -> bool:
-    """Tell each recipient who has not heard of it. `which` sets it apart from the other occasions of its kind.
+    """Store a notice for each recipient who has not had it. `which` identifies it among the notices of its occasion.
 
-    Returns whether anyone could be told of another one.
+    Return whether any recipient is still below the daily limit.
     """
-    recipients: list[dict[str, Any]] = [
-        {"email": each.email} for each in workflow.subscriptions.filter(occasion=occasion)
-    ]
-    recipients += [
-        {"webhook_id": each.id} for each in Webhook.objects.filter(created_at__lte=at) if occasion in each.occasions
-    ]
+    subscriptions = workflow.subscriptions.filter(occasion=occasion)
+    webhooks = [each for each in Webhook.objects.filter(created_at__lte=at) if occasion in each.occasions]
+    recipients: list[dict[str, object]] = [{"email": each.email} for each in subscriptions]
+    recipients += [{"webhook_id": each.id} for each in webhooks]
     today = workflow.notices.filter(occasion=occasion, created_at__gt=timezone.now() - timedelta(days=1))
     recipients = [recipient for recipient in recipients if today.filter(**recipient).count() < MOST_PER_DAY]
     keys = {digest(occasion, which, *recipient.values()): recipient for recipient in recipients}
     if new := keys.keys() - set(workflow.notices.filter(key__in=keys).values_list("key", flat=True)):
         subject, lines = write()
         link = ["", settings.SWIF_PUBLIC_URL + workflow.get_absolute_url()] if settings.SWIF_PUBLIC_URL else []
-        common = {
-            "workflow": workflow,
-            "occasion": occasion,
-            "subject": subject,
-            "text": "\n".join([*lines, *link, ""]),
-        }
+        text = "\n".join([*lines, *link, ""])
+        common = {"workflow": workflow, "occasion": occasion, "subject": subject, "text": text}
         Notice.objects.bulk_create([Notice(key=key, **keys[key], **common) for key in new], ignore_conflicts=True)
         wake(Loop.NOTIFY)
     return bool(recipients)
@@ -72,12 +65,12 @@ def of_stall(workflow: Workflow) -> None:
             f"For the causes and their fixes: swif2 problems {shlex.quote(workflow.name)}",
         ]
 
-    # It takes a new attempt to make a new stall.
+    # A stall counts as new only if there has been a new attempt.
     post(workflow, Occasion.STALLED, workflow.summary.attempts, workflow.summary.updated_at, write)
 
 
 def of_causes(workflow: Workflow, causes: Sequence[str]) -> None:
-    """These causes have problems that no rule takes."""
+    """Announce the causes of problems that no rule has handled."""
 
     def write() -> Message:
         [group] = problems.groups(workflow, cause)
@@ -112,17 +105,12 @@ def of_site_hold(workflow: Workflow, hold: SiteHold) -> None:
         *(f"An operator's hold keeps back jobs of {_title(workflow)}:", "", f"  {hold}", ""),
         "No job fails because of this. Those that are at the site run on, and the rest are submitted when it ends.",
     ]
-    post(
-        workflow,
-        Occasion.HELD,
-        ("site", hold.id),
-        timezone.now(),
-        lambda: (f"{workflow} is held at {hold.site}", lines),
-    )
+    subject = f"{workflow} is held at {hold.site}"
+    post(workflow, Occasion.HELD, ("site", hold.id), timezone.now(), lambda: (subject, lines))
 
 
 def of_setting_aside(workflow: Workflow, loop: str, error: str) -> None:
-    """Its owner hears of it without having subscribed."""
+    """Announce that a loop has set the workflow aside. The owner is mailed even without a subscription."""
     subject = f"{workflow} is set aside"
     lines = [
         *(f"The server's {loop} loop has failed on {_title(workflow)}:", "", f"  {error}", ""),
@@ -133,22 +121,22 @@ def of_setting_aside(workflow: Workflow, loop: str, error: str) -> None:
     which = ("set aside", workflow.id, loop, timezone.now().date())
     post(workflow, Occasion.HELD, which, timezone.now(), lambda: (subject, lines))
     if not workflow.subscriptions.filter(occasion=Occasion.HELD, email=_address(workflow.owner)).exists():
-        _tell(workflow.owner, which, subject, lines)
+        _mail_user(workflow.owner, which, subject, lines)
         wake(Loop.NOTIFY)
 
 
 def of_expiry(login: Login) -> str:
-    """Returns the gist."""
+    """Mail the user that the login's certificate expires, and return the subject."""
     assert login.expires_at is not None
     verb = "expires" if login.expires_at > timezone.now() else "expired"
-    gist = f"the ssh certificate of {login} {verb} at {login.expires_at.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
+    subject = f"the ssh certificate of {login} {verb} at {login.expires_at.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
     if login.key_file:
         remedy = f"Put a new one in {login.key_file}-cert.pub on the server, where Swif will find it."
     else:
         remedy = "Get a new one from the site, and give it to your login in Swif."
     outcome = "Without it the login is held. No job fails, and the work goes on once there is a new certificate."
-    _tell(login.user, (login.id, login.expires_at), gist, [f"T{gist[1:]}.", "", remedy, outcome])
-    return gist
+    _mail_user(login.user, (login.id, login.expires_at), subject, [f"T{subject[1:]}.", "", remedy, outcome])
+    return subject
 
 
 def of_lost_connection(login: Login) -> None:
@@ -158,7 +146,7 @@ def of_lost_connection(login: Login) -> None:
         "The Connect button of your login does the same. Until then the login is held. No job fails: those at the site",
         "run on, and the rest of your work there waits.",
     ]
-    _tell(login.user, ("connection", login.id, login.kept_since), f"connect to {login.site} again", lines)
+    _mail_user(login.user, ("connection", login.id, login.kept_since), f"connect to {login.site} again", lines)
 
 
 def of_globus_trouble(account: GlobusAccount) -> None:
@@ -166,7 +154,7 @@ def of_globus_trouble(account: GlobusAccount) -> None:
         *(f"Globus needs {account.user} to sign in again:", "", f"  {account.trouble}", ""),
         "Your Globus transfers wait until then, and no job fails. To sign in: swif2 globus-login",
     ]
-    _tell(account.user, ("globus", account.linked_at), "Globus needs a new sign-in", lines)
+    _mail_user(account.user, ("globus", account.linked_at), "Globus needs a new sign-in", lines)
 
 
 def of_restore(login: Login, which: object, findings: Sequence[str]) -> None:
@@ -176,11 +164,11 @@ def of_restore(login: Login, which: object, findings: Sequence[str]) -> None:
         "What you changed after the backup is lost, such as new workflows, jobs and streams, pauses and edits.",
         "A job whose end is not known has the problem SWIF_SYSTEM_ERROR, and runs again only if you retry it.",
     ]
-    _tell(login.user, ("restore", login.id, which), "the database was restored from a backup", lines)
+    _mail_user(login.user, ("restore", login.id, which), "the database was restored from a backup", lines)
     wake(Loop.NOTIFY)
 
 
-def _tell(user: User, which: object, subject: str, lines: list[str]) -> None:
+def _mail_user(user: User, which: object, subject: str, lines: list[str]) -> None:
     """Mail the user, once for each `which`."""
     key = digest(CREDENTIALS, user.id, which)
     if Notice.objects.filter(workflow=None, key=key).exists():

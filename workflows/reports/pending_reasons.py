@@ -1,4 +1,4 @@
-"""Why a job is not moving, in words for its user."""
+"""Explain to a user why a job is not moving."""
 
 import math
 from collections import defaultdict
@@ -20,15 +20,7 @@ from sites.pools import reasons as pool_reasons
 from sites.storage import disks
 from transfers.models import TAPE_WRITE, UNSETTLED, Transfer
 from workflows import plugins, scheduling
-from workflows.models import (
-    Attempt,
-    AttemptState,
-    Barrier,
-    Job,
-    JobState,
-    Progress,
-    Workflow,
-)
+from workflows.models import Attempt, AttemptState, Barrier, Job, JobState, Progress, Workflow
 from workflows.models.choices import IN_BATCH_SYSTEM
 from workflows.scheduling.limits import Capacity
 from workflows.state import dependencies, summaries
@@ -36,12 +28,13 @@ from workflows.state import dependencies, summaries
 NO_WORKER_AFTER_SECONDS = 10
 
 
-class Waits:
-    """The reasons for one workflow at one moment."""
+class PendingReasons:
+    """Explains the waits of one workflow's jobs at one moment. Its queries are cached, so use one for many jobs."""
 
     def __init__(self, workflow: Workflow) -> None:
         self.workflow = workflow
         self.counts = summaries.count(workflow.id)
+        self.phase = self.counts.phase or 0
         self.room = scheduling.headroom(workflow, self.counts)
 
     @cached_property
@@ -50,14 +43,14 @@ class Waits:
 
     @cached_property
     def leases(self) -> dict[tuple[str, int], Lease]:
-        """By loop and login. The global loops and this workflow's analysis have 0 for that."""
+        """Return the leases by loop and login id, which is 0 for the global loops and this workflow's analysis."""
         others = Q(loop__in=GLOBAL_LOOPS, scope=0) | Q(loop=Loop.ANALYSIS, scope=self.workflow.id)
         found = Lease.objects.filter(Q(login_id__in=list(self.logins)) | others)
         return {(each.loop, each.login_id or 0): each for each in found}
 
     @cached_property
     def set_aside(self) -> str:
-        """Why its analysis has stopped, if it has."""
+        """Return why the workflow's analysis is set aside, or ""."""
         return self._set_aside(Loop.ANALYSIS, 0, Row("workflow", self.workflow.id))
 
     @property
@@ -75,18 +68,17 @@ class Waits:
 
     @cached_property
     def node_waits(self) -> dict[int, str]:
-        """For the logins at a site that has a pool: why it has no node for their jobs, if it knows."""
+        """Return, for the logins at a pool's site, why the pool has no node for their jobs."""
         found = pool_reasons.for_logins(self.logins)
         return {login_id: self._stalled(Loop.POOL, login_id) or reason for login_id, reason in found.items()}
 
     @cached_property
     def moving_files(self) -> dict[int, dict[str, str]]:
-        """For the attempts whose transfers have yet to settle: the states of those, each with what a task says."""
+        """Return by attempt the states of its unsettled transfers, each with its mover task's note."""
         unsettled = Transfer.objects.filter(login_id__in=list(self.logins), state__in=UNSETTLED)
         found: dict[int, dict[str, str]] = defaultdict(dict)
-        for attempt_id, state, kind, note in unsettled.values_list(
-            "attempt_id", "state", "task__kind", "task__note"
-        ).distinct():
+        rows = unsettled.values_list("attempt_id", "state", "task__kind", "task__note").distinct()
+        for attempt_id, state, kind, note in rows:
             writing = state == Transfer.State.ACTIVE and kind == TAPE_WRITE
             key = Transfer.State.TAPE if writing else state
             found[attempt_id][key] = note or found[attempt_id].get(key, "")
@@ -94,7 +86,7 @@ class Waits:
 
     @cached_property
     def hindered_files(self) -> dict[int, str]:
-        """For the attempts of which a transfer waits for a disk, or was set aside: why."""
+        """Return by attempt why one of its transfers waits for a disk, or was set aside."""
         unsettled = Transfer.objects.filter(login_id__in=list(self.logins), state__in=UNSETTLED)
         aside = unsettled.filter(state=Transfer.State.ACTIVE, task__setbacks__gt=0)
         reasons = unsettled.exclude(wait_reason="").values_list("attempt_id", "wait_reason")
@@ -123,14 +115,14 @@ class Waits:
         return workflow.rollbacks.exists() or workflow.reviews.exists() or plugins.of(workflow).can_advance(workflow)
 
     def attempts(self, **conditions: object) -> QuerySet[Attempt]:
-        # The logins lead the database to the indexes that hold only live work.
+        # Filtering by login makes the database use the indexes that hold only live work.
         return Attempt.objects.filter(login_id__in=list(self.logins), workflow=self.workflow, **conditions)
 
     def pending_in_phase(self) -> QuerySet[Job]:
-        return Job.objects.filter(workflow=self.workflow, progress=Progress.PENDING, phase=self.counts.phase or 0)
+        return Job.objects.filter(workflow=self.workflow, progress=Progress.PENDING, phase=self.phase)
 
     def of_job(self, job: Job) -> str:
-        """Why this job is waiting, or nothing if it is running or finished."""
+        """Return why the job is waiting, or "" if it is running or finished."""
         [(_, reason)] = self.of_jobs([job])
         return reason
 
@@ -139,9 +131,8 @@ class Waits:
         unmet = {job.id: [each.barrier for each in job.dependencies.all() if not each.barrier.met] for job in pending}
         awaited = {barrier.writer_id or barrier.subject for barriers in unmet.values() for barrier in barriers}
         blocked, writers = dependencies.unmeetable(self.workflow.id, awaited, self.counts), writers_names(awaited)
-        held = plugins.of(self.workflow).waiting_reasons(
-            self.workflow, [job for job in jobs if job.id in unmet and job.unmet]
-        )
+        waiting = [job for job in jobs if job.id in unmet and job.unmet]
+        from_plugin = plugins.of(self.workflow).waiting_reasons(self.workflow, waiting)
         for job in jobs:
             if job.state != JobState.PENDING:
                 attempt = job.latest_attempt if job.state == JobState.ATTEMPTING else None
@@ -152,17 +143,13 @@ class Waits:
                 yield job, self.set_aside
             elif job.phase != self.counts.phase:
                 yield job, self.phase_reason
-            elif job.id in held:
-                yield job, held[job.id] or self.about_to_start
+            elif job.id in from_plugin:
+                yield job, from_plugin[job.id] or self.about_to_start
             elif unmet[job.id]:
                 barrier = min(unmet[job.id], key=lambda each: (each.writer_id or each.subject) not in blocked)
                 why = blocked.get(barrier.writer_id or barrier.subject, "")
-                yield (
-                    job,
-                    barrier_reason(
-                        barrier.kind, barrier.subject, writers.get(barrier.writer_id), why, len(unmet[job.id])
-                    ),
-                )
+                writer = writers.get(barrier.writer_id)
+                yield job, barrier_reason(barrier.kind, barrier.subject, writer, why, len(unmet[job.id]))
             else:
                 yield job, self.unblocked_reason(job) if self.room.size else self.room.reason
 
@@ -172,13 +159,12 @@ class Waits:
 
     @cached_property
     def phase_reason(self) -> str:
-        phase, limit = self.counts.phase or 0, self.workflow.phase_limit
+        phase, limit = self.phase, self.workflow.phase_limit
         reason = f"waiting for phase {phase} to finish"
         if self.workflow.job_counts.filter(progress=Progress.PROBLEM, phase=phase).exists():
             return f"{reason}, which has problems"
-        return (
-            f"{reason}, and then held by the phase limit of {limit}" if limit is not None and limit <= phase else reason
-        )
+        at_limit = limit is not None and limit <= phase
+        return f"{reason}, and then held by the phase limit of {limit}" if at_limit else reason
 
     def problem_reason(self, problem: str, note: str, rules_due_at: datetime | None, login_id: int) -> str:
         if rules_due_at is None:
@@ -193,16 +179,12 @@ class Waits:
             return f"{self.workflow.owner} has no login at {' or '.join(site.name for site in sites)}"
         if earlier := job.latest_attempt:
             if earlier.may_be_running:
-                return (
-                    self._stalled(Loop.POLLING, earlier.login_id)
-                    or "waiting for the earlier batch job to be confirmed gone"
-                )
+                stalled = self._stalled(Loop.POLLING, earlier.login_id)
+                return stalled or "waiting for the earlier batch job to be confirmed gone"
             if earlier.id in self.moving_files:
-                return (
-                    self._stalled(Loop.TRANSFER, earlier.login_id)
-                    or "waiting for the earlier attempt's transfers to stop"
-                )
-        if all(full := [self._full(login, with_inputs=job.data_key != 0) for login in logins]):
+                stalled = self._stalled(Loop.TRANSFER, earlier.login_id)
+                return stalled or "waiting for the earlier attempt's transfers to stop"
+        if all(full := [self._limit_reason(login, with_inputs=job.data_key != 0) for login in logins]):
             return "; ".join(full)
         if job.data_key is None and (home := self._home):
             return self._stalled(Loop.SURVEY, home.id) or "finding out where its inputs lie"
@@ -212,7 +194,7 @@ class Waits:
     def _home(self) -> Login | None:
         return home_login(self.workflow.owner_id, self.workflow.site)
 
-    def _full(self, login: Login, *, with_inputs: bool) -> str:
+    def _limit_reason(self, login: Login, *, with_inputs: bool) -> str:
         if (active := self.capacity.active(login.site)) and not active.free:
             return f"{login.site} has its limit of {active.size} attempts, which its users share"
         if with_inputs and not (ahead := self.capacity.ahead(login)).free_for(self.workflow.id):
@@ -263,7 +245,7 @@ class Waits:
 
     @cached_property
     def _setting_aside(self) -> dict[int, list[str]]:
-        """By login, the loops that have set anything aside."""
+        """Return by login id the loops that have set anything aside."""
         found: dict[int, list[str]] = defaultdict(list)
         for (loop, login_id), lease in self.leases.items():
             found[login_id] += [loop] if lease.set_aside else []
@@ -304,9 +286,8 @@ class Waits:
     def _ready_reason(self, attempt: Attempt) -> str:
         site = self.logins[attempt.login_id].site
         if attempt.submitted_at:
-            return (
-                self._stalled(Loop.POLLING, attempt.login_id) or "submitted, and the batch system has yet to confirm it"
-            )
+            stalled = self._stalled(Loop.POLLING, attempt.login_id)
+            return stalled or "submitted, and the batch system has yet to confirm it"
         if self.workflow.suspended:
             return self.room.reason
         if hold := self.site_holds.get(site.id):
@@ -335,7 +316,7 @@ class Waits:
         return f"{state} in the batch system" + (f": {attempt.batch_reason}" if attempt.batch_reason else "")
 
     def _stalled(self, loop: Loop, login_id: int = 0) -> str:
-        """What keeps the loop from working for the login, if anything."""
+        """Return what keeps the loop from working for the login, or ""."""
         site = self.logins[login_id].site if login_id else None
         if (lease := self.leases.get((loop, login_id))) is None:
             return ""
@@ -356,11 +337,11 @@ class Waits:
 
 def writers_names(awaited: Iterable[dependencies.Awaited]) -> dict[int | None, str]:
     rows = Job.objects.values_list("id", "name")
-    return dict(row for ids in chunks(it for it in awaited if isinstance(it, int)) for row in rows.filter(id__in=ids))
+    return dict(row for ids in chunks(id for id in awaited if isinstance(id, int)) for row in rows.filter(id__in=ids))
 
 
 def barrier_reason(kind: str, subject: str, writer: str | None, why_blocked: str, unmet: int) -> str:
-    """It names one of the `unmet` things that a job waits for."""
+    """Describe one of the `unmet` barriers that a job waits for."""
     more = f", and for {unmet - 1:,} more" * (unmet > 1)
     if kind == Barrier.Kind.FILE:
         return f"waiting for the file {subject.removeprefix('file:')}{more}"

@@ -1,4 +1,4 @@
-"""How a pool stands, as far as one person may know it. The pages and the API both show this."""
+"""A pool's status as one user may see it, for the pages and the API."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -15,11 +15,12 @@ from sites.models import Lease, Login, Loop, SiteHold
 from sites.pools import reasons, usage
 from sites.pools.models import NodeClass, Pilot, Pool, Renter
 from sites.users import User
+from workflows.formats.values import Json
 from workflows.permissions import Right, may
 
 ENDED_SHOWN = 20
 MISFITS_SHOWN_FOR = timedelta(days=1)
-# Of a node that has not ended.
+# The states of a node that has not ended, in the order in which they are shown.
 STANDINGS = ["busy", "idle", "draining", "starting", "requested"]
 
 
@@ -27,7 +28,7 @@ STANDINGS = ["busy", "idle", "draining", "starting", "requested"]
 class Wait:
     login: Login
     jobs: int
-    # Empty for someone who may not read it.
+    # This is empty for a user who may not read it.
     reason: str
     is_fault: bool
 
@@ -55,7 +56,7 @@ class PoolStatus:
         self.pool, self.user = pool, user
 
     def may_read(self, login: Login) -> bool:
-        """What goes wrong for a login may name its user's files and accounts."""
+        """Return whether the user may read the login's errors, which may name its owner's files and accounts."""
         return may(self.user, Right.SEE_DETAILS, login.user)
 
     @cached_property
@@ -106,15 +107,14 @@ class PoolStatus:
 
     @cached_property
     def waits(self) -> list[Wait]:
-        troubled: Any = Lease.objects.filter(loop=Loop.POOL, login__site=self.pool.site).exclude(
-            block_reason="", error=""
-        )
-        faults = {lease.login: lease.block_reason or lease.error for lease in troubled.select_related("login__user")}
-        said = {each.login: each.reason for each in self.renters if each.reason} | faults
+        leases = Lease.objects.filter(loop=Loop.POOL, login__site=self.pool.site).select_related("login__user")
+        troubled = leases.exclude(block_reason="", error="")
+        faults = {lease.login: lease.block_reason or lease.error for lease in troubled if lease.login}
+        by_login = {each.login: each.reason for each in self.renters if each.reason} | faults
         jobs = {each.login: each.waiting_jobs for each in self.renters}
         return [
             Wait(login, jobs.get(login, 0), reason if self.may_read(login) else "", login in faults)
-            for login, reason in said.items()
+            for login, reason in by_login.items()
         ]
 
     @cached_property
@@ -128,8 +128,8 @@ class PoolStatus:
         recent = (each for each in found if each.at > timezone.now() - MISFITS_SHOWN_FOR)
         return sorted(recent, key=lambda each: each.at, reverse=True)
 
-    def hours_by_user(self, seconds: int = 86400, step: int = 600) -> list[dict[str, Any]]:
-        """Node hours over that time, the heaviest user first. `step` is that of the samples to read."""
+    def hours_by_user(self, seconds: int = 86400, step: int = 600) -> list[dict[str, Json]]:
+        """Return the node hours of the last `seconds`, the heaviest user first, from samples `step` apart."""
         first = int(timezone.now().timestamp() - seconds) // step * step
         totals = samples.totals(usage.samples_from(self.pool, step, first), "user_id")
         names = get_user_model().objects.filter(id__in=list(totals)).order_by("username").values_list("id", "username")

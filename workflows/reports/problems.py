@@ -1,4 +1,4 @@
-"""A workflow's problems, grouped by cause, each with what might cure it."""
+"""A workflow's problems, grouped by cause, with advice for each group."""
 
 import heapq
 import re
@@ -27,17 +27,17 @@ SAMPLED = 2000
 class Group:
     cause: str
     count: int
-    # Some of them had started, and so can be blessed.
+    # Whether some of the attempts had started, and so can be blessed.
     ran: bool
     example: Attempt
-    # How many failed on each node.
+    # The number of failures on each node.
     seen_on: Counter[str] = field(default_factory=Counter)
-    # If that is not of them all, of how many.
+    # The size of the sample behind `seen_on`, or 0 if it covers the whole group.
     sampled: int = 0
-    # Those that are to blame, if a few are.
+    # The nodes that are to blame, if a few are.
     nodes: list[str] = field(default_factory=list)
     advice: str = ""
-    # The subcommand of swif2 that might cure it, with its flags; and the whole line.
+    # The subcommand of swif2 that might cure the problem, with its flags, and then the whole command line.
     fix: str = ""
     command: str = ""
 
@@ -47,19 +47,14 @@ class Group:
 
     @property
     def exit_code(self) -> int | None:
-        """Only a job that ended by itself has one that means anything."""
+        """Return the exit code, which only means something if the job ended by itself."""
         return self.example.exit_code if self.example.problem == "SLURM_FAILED" else None
-
-
-def unresolved(workflow_id: int) -> QuerySet[Attempt]:
-    """The attempts that are their jobs' problems. An index has their causes and their jobs."""
-    return Attempt.objects.filter(workflow_id=workflow_id, resolution="", cause__gt="")
 
 
 def groups(
     workflow: Workflow, cause: str = "", among: QuerySet[Job] | None = None, *, blame: bool = True
 ) -> list[Group]:
-    """The largest first. Jobs that were chosen by their node say nothing of which node is to `blame`."""
+    """Return the groups, the largest first. Turn `blame` off if the jobs were selected by their node."""
     found = _of_all(workflow, cause) if among is None else _of_jobs(among)
     if found and blame:
         _blame_nodes(workflow, found)
@@ -73,16 +68,16 @@ def groups(
 
 
 def _of_all(workflow: Workflow, cause: str) -> list[Group]:
-    """The index gives the counts. What else is said of a large group is from a sample."""
-    in_play = Attempt.objects.filter(workflow_id=workflow.id, resolution="")
-    attempts = in_play.filter(cause=cause) if cause else unresolved(workflow.id)
+    """Count the groups from the index on causes. A large group's other facts come from a sample."""
+    unresolved = Attempt.objects.filter(workflow_id=workflow.id, resolution="")
+    attempts = unresolved.filter(cause=cause) if cause else unresolved.filter(cause__gt="")
     counted = attempts.values_list("cause").annotate(jobs=Count("id"), first=Min("id"))
     rows = heapq.nsmallest(MAX_GROUPS, counted.order_by("cause"), key=lambda row: (-row[1], row[2]))
     examples = _examples([first for *_, first in rows])
     found = [Group(cause, count, False, examples[first]) for cause, count, first in rows]
     most = SAMPLED if sum(group.count for group in found) <= SAMPLED else max(SAMPLED // len(found), 50)
     for group in found:
-        sample = in_play.filter(cause=group.cause).order_by("-job_id").values_list("nodes", "started_at")[:most]
+        sample = unresolved.filter(cause=group.cause).order_by("-job_id").values_list("nodes", "started_at")[:most]
         for nodes, started_at in sample:
             group.ran |= started_at is not None
             group.seen_on.update([nodes] if nodes else [])
@@ -95,22 +90,18 @@ def _of_jobs(jobs: QuerySet[Job]) -> list[Group]:
     counted = attempts.values_list("latest_attempt__cause", "latest_attempt__nodes").annotate(
         Count("id"), Count("latest_attempt__started_at"), Min("latest_attempt_id")
     )
-    alike: dict[str, list[tuple[str, int, int, int]]] = defaultdict(list)
-    for cause, nodes, count, ran, first in counted:
-        alike[cause].append((nodes, count, ran, first))
-    sums = [(-sum(row[1] for row in rows), min(row[3] for row in rows), cause) for cause, rows in alike.items()]
-    largest = sorted(sums)[:MAX_GROUPS]
-    examples = _examples([first for _, first, _ in largest])
-    return [
-        Group(
-            cause,
-            -fewer,
-            any(ran for _, _, ran, _ in alike[cause]),
-            examples[first],
-            Counter({nodes: count for nodes, count, _, _ in alike[cause] if nodes}),
-        )
-        for fewer, first, cause in largest
-    ]
+    sizes: Counter[str] = Counter()
+    started: Counter[str] = Counter()
+    seen_on: dict[str, Counter[str]] = defaultdict(Counter)
+    first: dict[str, int] = {}
+    for cause, nodes, count, ran, attempt_id in counted:
+        sizes[cause] += count
+        started[cause] += ran
+        seen_on[cause].update({nodes: count} if nodes else {})
+        first[cause] = min(first.get(cause, attempt_id), attempt_id)
+    largest = heapq.nsmallest(MAX_GROUPS, sizes, key=lambda cause: (-sizes[cause], first[cause]))
+    examples = _examples([first[cause] for cause in largest])
+    return [Group(each, sizes[each], started[each] > 0, examples[first[each]], seen_on[each]) for each in largest]
 
 
 def _examples(attempt_ids: list[int]) -> dict[int, Attempt]:
@@ -129,12 +120,12 @@ def _blame_nodes(workflow: Workflow, found: list[Group]) -> None:
 
 
 def suspects(failures: Counter[str], others: Counter[str]) -> list[str]:
-    """The few nodes that have nearly all of the failures, if chance would hardly have put those there."""
+    """Return the few nodes that have nearly all of the failures, if that is unlikely to be chance."""
     for size in range(1, FEW_NODES + 1):
         nodes = dict(failures.most_common(size))
         share = (sum(others[node] for node in nodes) + 0.5) / (others.total() + 1)
         count = sum(nodes.values())
-        # The first failure on each had to be somewhere, and is no evidence.
+        # The first failure on each node had to happen somewhere, so it is no evidence.
         if count >= 0.9 * failures.total() and share <= 0.6 and share ** (count - len(nodes)) < 0.01:
             return sorted(nodes) if others and min(nodes.values()) > 1 else []
     return []

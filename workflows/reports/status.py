@@ -1,4 +1,4 @@
-"""Whether a workflow is moving, finished or stuck."""
+"""Decide whether a workflow is moving, finished or stuck."""
 
 from datetime import timedelta
 from enum import StrEnum
@@ -9,22 +9,14 @@ from django.utils import timezone
 
 from transfers.models import StagedCopy, Transfer
 from workflows import plugins, scheduling
-from workflows.models import (
-    AttemptState,
-    Barrier,
-    Dependency,
-    JobCount,
-    Progress,
-    Summary,
-    Workflow,
-)
+from workflows.models import AttemptState, Barrier, Dependency, JobCount, Progress, Summary, Workflow
 from workflows.models.choices import IN_BATCH_SYSTEM, UNFINISHED
-from workflows.reports.pending_reasons import Waits
+from workflows.reports.pending_reasons import PendingReasons
 
 # A finished workflow counts as moving while its clean-up runs, but a dead site must not keep it so.
 CLEANUP_PATIENCE = timedelta(seconds=15)
 JAM_PATIENCE = timedelta(seconds=5)
-# These move on whatever anyone does.
+# Jobs in these states move on without anyone's help.
 UNDER_WAY = [*IN_BATCH_SYSTEM, Progress.REAPING]
 
 
@@ -37,15 +29,15 @@ class Outlook(StrEnum):
 
 def of(workflow_id: int) -> Outlook:
     under_way = JobCount.objects.filter(workflow_id=workflow_id, progress__in=UNDER_WAY)
-    if under_way.exists() or judge(Waits(Workflow.objects.get(id=workflow_id))) is Outlook.MOVING:
+    if under_way.exists() or judge(PendingReasons(Workflow.objects.get(id=workflow_id))) is Outlook.MOVING:
         return Outlook.MOVING
-    # A change that committed between two of those queries could have made it look final.
+    # Judge again under the lock: a commit between two queries could have made the workflow look final.
     with transaction.atomic():
         Summary.objects.select_for_update().get(workflow_id=workflow_id)
-        return judge(Waits(Workflow.objects.get(id=workflow_id)))
+        return judge(PendingReasons(Workflow.objects.get(id=workflow_id)))
 
 
-def judge(waits: Waits) -> Outlook:
+def judge(waits: PendingReasons) -> Outlook:
     workflow, counts = waits.workflow, waits.counts
     if waits.outstanding:
         return Outlook.MOVING
@@ -54,7 +46,7 @@ def judge(waits: Waits) -> Outlook:
             return Outlook.STUCK
         return Outlook.MOVING if _cleaning_up(waits) else Outlook.FINISHED
     jammed = _jammed(waits) if counts.active else 0
-    # What could start would have by now, if the jam had left it a place.
+    # By now, any job that could start would have, unless the jammed attempts use up every slot.
     at_rest = jammed and timezone.now() - workflow.summary.updated_at > JAM_PATIENCE
     moving = (
         counts.total(UNDER_WAY)
@@ -66,30 +58,28 @@ def judge(waits: Waits) -> Outlook:
     return Outlook.MOVING if moving else Outlook.STUCK
 
 
-def _jammed(waits: Waits) -> int:
-    """How many attempts wait for room that only a person can make."""
+def _jammed(waits: PendingReasons) -> int:
+    """Count the attempts that wait for disk space that only a person can free."""
     no_room = Exists(Transfer.objects.filter(attempt_id=OuterRef("id"), state=Transfer.State.NO_ROOM))
     if not (jammed := waits.jammed_storages):
         return 0
     return waits.attempts(state=AttemptState.PREPARING, storage_id__in=jammed).filter(no_room).count()
 
 
-def _cleaning_up(waits: Waits) -> bool:
+def _cleaning_up(waits: PendingReasons) -> bool:
     return timezone.now() - waits.workflow.summary.updated_at < CLEANUP_PATIENCE and (
         waits.attempts(cleanup_due=True).exists()
         or StagedCopy.objects.filter(login_id__in=list(waits.logins), maybe_unused=True).exists()
     )
 
 
-def _could_start(waits: Waits) -> bool:
+def _could_start(waits: PendingReasons) -> bool:
     barriers = Barrier.objects.filter(workflow=waits.workflow)
     if barriers.filter(changed=True).exists():
         return True
     jobs = scheduling.unblocked(waits.workflow, waits.counts.phase)
     if barriers.filter(kind=Barrier.Kind.FILE, met=False).exists():
-        # A file may yet appear.
-        on_jobs = Dependency.objects.filter(job=OuterRef("id"), satisfied=False).exclude(
-            barrier__kind=Barrier.Kind.FILE
-        )
-        jobs = waits.pending_in_phase().filter(~Exists(on_jobs))
+        # A file may yet appear, so a job that waits only for files counts as able to start.
+        unmet = Dependency.objects.filter(job=OuterRef("id"), satisfied=False)
+        jobs = waits.pending_in_phase().filter(~Exists(unmet.exclude(barrier__kind=Barrier.Kind.FILE)))
     return scheduling.with_login(jobs, waits.workflow).exists()

@@ -1,4 +1,4 @@
-"""What a workflow keeps at its sites."""
+"""The staged files, directories and kept files that a workflow has at each site."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -16,17 +16,17 @@ PATHS_SHOWN = 100
 
 
 @dataclass(frozen=True)
-class Held:
+class SiteStorage:
     site: str
     root: str
-    # Copies that its unfinished jobs need. Its owner's other workflows may share them.
+    directories: int
+    kept_paths: list[str]
+    # The copies that its unfinished jobs need. The owner's other workflows may share them.
     staged_files: int
     staged_bytes: int
-    directories: int
-    # Files that its outputs have taken the place of, and where the first of them are now.
+    # The files that its outputs have replaced. `kept_paths` says where the first of them are now.
     kept_files: int
     kept_bytes: int
-    kept_paths: list[str]
 
 
 def kept_files(workflow: Workflow) -> QuerySet[KeptFile]:
@@ -37,25 +37,23 @@ def totals(files: QuerySet[KeptFile]) -> dict[str, int]:
     return files.aggregate(kept_files=Count("id"), kept_bytes=Sum("size", default=0))
 
 
-def by_site(workflow: Workflow) -> Iterator[Held]:
+def by_site(workflow: Workflow) -> Iterator[SiteStorage]:
     needed = Input.objects.filter(source_key=OuterRef("file__source_key"), needed=True, job__workflow=workflow)
     for login in Login.objects.filter(user_id=workflow.owner_id).select_related("site", "user").order_by("id"):
         place = places(workflow.owner_id, workflow.login, workflow.storage).get(login.site_id)
         in_use = place is not None and place.login == login
         copies = StagedCopy.objects.filter(Exists(needed), login=login, state=StagedCopy.State.PRESENT)
-        staged = copies.aggregate(files=Count("id"), size=Sum("file__size", default=0))
+        staged = copies.aggregate(staged_files=Count("id"), staged_bytes=Sum("file__size", default=0))
         directories = _directories(workflow, login)
         kept = kept_files(workflow).filter(unindexed(login=login))
         paths = list(in_id_order(kept).values_list("path", flat=True)[:PATHS_SHOWN])
-        if (in_use and login.site_id == workflow.site_id) or staged["files"] or directories or paths:
+        if (in_use and login.site_id == workflow.site_id) or staged["staged_files"] or directories or paths:
             root = place.storage.root_of(login) if place and in_use else login.root
-            yield Held(
-                login.site.name, root, staged["files"], staged["size"], directories, kept_paths=paths, **totals(kept)
-            )
+            yield SiteStorage(login.site.name, root, directories, paths, **staged, **totals(kept))
 
 
 def _directories(workflow: Workflow, login: Login) -> int:
-    """In parts, which indexes find without the attempts that are done and cleaned up after."""
+    """Count the attempts' directories in three queries, whose indexes skip the attempts that are cleaned up."""
     attempts = Attempt.objects.filter(login=login)
     kept = Q(workflow=workflow, cleaned=False) & ~Q(directory="")
     parts = [

@@ -17,9 +17,9 @@ from workflows.models.choices import NODE_FAIL, OUT_OF_MEMORY, PREEMPTED, TIMEOU
 LATEST_ATTEMPTS = 4000
 MAX_KINDS = 20
 HEADROOM = 1.25
-# These end a job that was working, so it needs at least what it had used by then.
+# These problems stop a job that was working, so it needs at least what it had used by then.
 STOPPED = {Problem.USER_CANCEL, Problem.SWIF_EXPIRATION, "SLURM_CANCELLED", NODE_FAIL, PREEMPTED}
-# What suggestions are rounded up to: the last step of which they hold at least five.
+# A suggestion is rounded up to the largest of these steps that fits into it five times.
 STEPS = {"ram_bytes": [10**7, 10**8, 10**9], "time_secs": [60, 600, 3600]}
 
 
@@ -51,7 +51,7 @@ class Kind:
 
 
 def by_kind(workflow: Workflow) -> list[Kind]:
-    """From the latest attempts, but for those that crashed, which say little of what a job needs."""
+    """Summarize the latest attempts by kind of job. Crashed attempts say little of a job's needs, and are left out."""
     attempts = in_id_order(workflow.attempts.all()).reverse()[:LATEST_ATTEMPTS]
     measures = ("started_at", "ended_at", "cpu_secs", "max_rss_bytes", "granted_ram_bytes", "granted_time_secs")
     kinds = defaultdict(list)
@@ -84,11 +84,11 @@ def _resource(rows: Sequence[Any], key: str, problem: str) -> Resource:
     measured = [row for row in rows if row["worked"] and row["used"][key] is not None]
     used = [math.ceil(row["used"][key]) for row in measured]
     exceeded = [row for row in rows if row["problem"] == problem]
-    healed = {row["job_id"] for row in rows if row["succeeded"]}
-    # A job that ran into its limit needs more than that; how much more is a guess until it has succeeded.
-    # And one that was stopped may have been far from its end, or may have hung.
+    succeeded = {row["job_id"] for row in rows if row["succeeded"]}
+    # A job that ran into its limit needs more, but how much is a guess until it has succeeded.
+    # A stopped job's usage is not used: it may have been far from its end, or may have hung.
     needs = [HEADROOM * math.ceil(row["used"][key]) for row in measured if row["succeeded"]]
-    needs += [(HEADROOM if row["job_id"] in healed else 2) * (row["asked"][key] or 0) for row in exceeded]
+    needs += [(HEADROOM if row["job_id"] in succeeded else 2) * (row["asked"][key] or 0) for row in exceeded]
     return Resource(
         asked_least=min(asked, default=None),
         asked_most=max(asked, default=None),
@@ -106,5 +106,5 @@ def _round_up(amount: float, steps: Sequence[int]) -> int:
 
 def _efficiency(rows: Sequence[Any]) -> float | None:
     measured = [row for row in rows if row["worked"] and row["cpu_secs"] is not None]
-    held = sum(row["used"]["time_secs"] * row["asked"]["cores"] for row in measured)
-    return round(sum(row["cpu_secs"] for row in measured) / held, 3) if held else None
+    core_seconds = sum(row["used"]["time_secs"] * row["asked"]["cores"] for row in measured)
+    return round(sum(row["cpu_secs"] for row in measured) / core_seconds, 3) if core_seconds else None

@@ -1,4 +1,4 @@
-"""Which of a workflow's jobs an action is for."""
+"""The selection of a workflow's jobs that an action is for."""
 
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -24,20 +24,19 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Selector:
-    """Jobs given by id, name or pattern, narrowed by the rest. An empty one means every job that has a problem."""
+    """Jobs given by id, name or pattern, narrowed by the other fields. If empty, it selects all problem jobs."""
 
     ids: Sequence[int] = ()
     names: Sequence[str] = ()
-    # Each must match a whole name.
+    # A pattern must match the whole name.
     patterns: Sequence[str] = ()
-    # Empty for any problem; None for jobs with or without one.
+    # An empty list means any problem, and None means jobs with or without one.
     problems: Sequence[str] | None = None
     causes: Sequence[str] = ()
-    # Of each name, a job must have one of the values.
     tags: Sequence[Mapping[str, str]] = ()
     phases: Sequence[int] = ()
     all: bool = False
-    # The rows of a page's filter.
+    # The jobs that a page's filters have selected.
     among: QuerySet[Job] | None = None
 
     @property
@@ -59,7 +58,7 @@ class Selector:
 
 
 def select(workflow: Workflow, selector: Selector) -> Iterator[list[int]]:
-    """The jobs' ids, in rising order and in chunks. An unknown id or name is refused before the first."""
+    """Return the selected ids in ascending chunks. An unknown id or name is refused before the first chunk."""
     jobs = Job.objects.filter(workflow=workflow)
     if not selector.names_jobs:
         return id_chunks(jobs.filter(selector.conditions()))

@@ -20,7 +20,7 @@ from sites.db.bulk import insert_rows, update_rows
 from sites.db.chunks import chunks
 from sites.db.planner import unindexed
 from sites.loops.leases import Key, wake_each
-from sites.models import Loop
+from sites.models import Login, Loop
 from transfers import queue
 from workflows import plugins
 from workflows.datasets import products
@@ -281,6 +281,11 @@ class Change:
         """Wake a login's loop, a global loop, or this workflow's analysis."""
         own = Key(loop, self.workflow.id, self.workflow.owner_id)
         self._wakeups.add(own if loop == Loop.ANALYSIS else Key(loop, login_id or 0))
+
+    def wake_for_owner(self, *loops: Loop) -> None:
+        """Wake these loops for every login of the workflow's owner."""
+        login_ids = Login.objects.filter(user_id=self.workflow.owner_id).values_list("id", flat=True)
+        self._wakeups.update(Key(loop, login_id) for login_id in login_ids for loop in loops)
 
     def free_slots(self, site_ids: Iterable[int]) -> None:
         """Record that some attempts stopped counting against these sites' limits, without a change of state."""

@@ -1,4 +1,4 @@
-"""What may be done to a site that has work. The admin and `swifsite configure` both ask here."""
+"""The checks on changing or removing a site that has work. The admin and `swifsite configure` both use them."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,28 +15,28 @@ from workflows.errors import Invalid
 from workflows.models import Attempt, AttemptState, SiteJob
 from workflows.models.choices import LIVE_ATTEMPT
 
-# With other values, Swif would look for its batch jobs in the wrong place.
+# If these changed, Swif would look for its batch jobs in the wrong place.
 OF_BATCH_JOBS = {"batch": "batch system", "cluster": "cluster"}
-# With other values, it would look for its attempts' directories and files in the wrong place.
+# If these changed, Swif would look for its attempts' directories and files in the wrong place.
 OF_FILES = {"host": "host", "port": "port", "moves_by": "mover"}
 
 
 @contextmanager
 def changing(site: Site) -> Iterator[None]:
-    """Save the site, its logins and its storage inside. All that is taken back if it would strand work."""
+    """Wrap the saving of a site, its logins and its storage, and roll it all back if it would strand work."""
     with transaction.atomic():
         at_site = Login.objects.filter(site_id=site.id or 0)
         before = dict(at_site.exclude(method=REMOVED).values_list("id", "unix_name"))
         if old := Site.objects.filter(id=site.id).first():
             _check(old, site)
-            # Tasks have stored the old name.
+            # SRS tasks have stored the old name.
             if site.name != old.name and old.name not in site.aliases:
                 site.aliases = [*site.aliases, old.name]
         yield
         for login in at_site.select_related("site", "user"):
             if before.get(login.id, login.unix_name) != login.unix_name:
                 logins.leave_unix_user(login)
-    in_use.try_again(site.logins.values_list("user_id", flat=True), Login.objects.none())
+    in_use.retry_work(site.logins.values_list("user_id", flat=True), Login.objects.none())
 
 
 def check_removal(site: Site) -> None:
@@ -59,20 +59,19 @@ def _check(old: Site, new: Site) -> None:
 def _work_that_needs(site: Site, key: str) -> str:
     if key in OF_BATCH_JOBS:
         using = Login.objects.filter(site=site)
-        needy = [Q(state=AttemptState.DISPATCHED), Q(may_be_running=True)]
+        states = [Q(state=AttemptState.DISPATCHED), Q(may_be_running=True)]
         remedy = "has batch jobs there; hold the site and wait for them, or cancel them"
     else:
-        # Another value may be the very cure for a login that is held.
+        # Blocked logins are left out, since the new value may be their cure.
         using = Login.objects.filter(site=site, blocked_since=None)
         # An attempt keeps the root that it began in.
-        needy = [Q(state__in=LIVE_ATTEMPT)] if key in OF_FILES else []
+        states = [Q(state__in=LIVE_ATTEMPT)] if key in OF_FILES else []
         remedy = "has live attempts there; pause it and wait for them, or cancel them"
         if MoverTask.objects.filter(Q(login__in=using) | Q(home__in=using)).exists():
             return "files are still being moved"
-    for conditions in needy:
-        attempts = Attempt.objects.filter(conditions, login__in=using)
-        for owner, name in attempts.values_list("workflow__owner__username", "workflow__name")[:1]:
-            return f"{owner}'s workflow {name} {remedy}"
-    if needy and Pilot.objects.filter(Q(login__in=using) | Q(slurm_login__in=using), followed=True).exists():
+    for conditions in states:
+        if workflow := in_use.first_workflow(Attempt.objects.filter(conditions, login__in=using)):
+            return f"{workflow} {remedy}"
+    if states and Pilot.objects.filter(Q(login__in=using) | Q(slurm_login__in=using), followed=True).exists():
         return "a pool still rents nodes; pause it, and wait until they are returned"
     return ""

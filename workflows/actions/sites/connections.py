@@ -26,7 +26,7 @@ def require_privacy(request: HttpRequest) -> None:
 
 @sensitive_variables()
 def connect(user: User, login: Login, step_id: str = "", answers: Sequence[str] = ()) -> Step:
-    """Without a step it begins. Otherwise these are the answers to that step's prompts."""
+    """Begin a sign-in or, given a step's id, answer that step's prompts. Return the next step."""
     require(user, Right.CONNECT, login.user)
     _require_ssh(login)
     if answers and not step_id:
@@ -44,7 +44,7 @@ def connect(user: User, login: Login, step_id: str = "", answers: Sequence[str] 
     tested = logins.test(user, logins.existing().filter(id=login.id).first() or login)
     if not tested.works:
         return Step(State.FAILED, detail=f"it signed in, but {tested.detail}")
-    in_use.try_again([login.user_id], Login.objects.filter(id=login.id))
+    in_use.retry_work([login.user_id], Login.objects.filter(id=login.id))
     return replace(step, detail=tested.detail)
 
 

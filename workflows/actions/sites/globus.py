@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any
 
 from django.views.decorators.debug import sensitive_variables
 
@@ -17,7 +16,7 @@ from workflows.permissions import Right, require
 
 @dataclass(frozen=True)
 class Link:
-    # Of the server: whether it can use Globus at all, and whether Globus can send a browser back to it.
+    # Whether the server can use Globus at all, and whether Globus can send a browser back to it.
     configured: bool
     uses_redirect: bool
     linked: bool
@@ -27,7 +26,7 @@ class Link:
     trouble: str
 
 
-def status(user: User, owner: Any = None) -> Link:
+def status(user: User, owner: User | None = None) -> Link:
     require(user, Right.SEE_LOGINS, owner := owner or user)
     account = GlobusAccount.objects.filter(user=owner).first() or GlobusAccount()
     return Link(
@@ -41,7 +40,7 @@ def status(user: User, owner: Any = None) -> Link:
 
 
 def begin(user: User, redirect_uri: str = "") -> str:
-    """The address at which the user signs in. Without `redirect_uri`, Globus then shows a code to paste."""
+    """Return the address at which the user signs in. Without `redirect_uri`, Globus then shows a code to paste."""
     with _linking(user):
         return oauth.begin(user, redirect_uri)
 

@@ -19,7 +19,7 @@ from workflows.state import wakeups
 def place(
     user: User, site: Site, reason: str, starts_at: datetime | None = None, ends_at: datetime | None = None
 ) -> SiteHold:
-    """Without a start it begins now, and without an end it lasts until it is released."""
+    """Hold the site. By default the hold begins now, and lasts until it is released."""
     require(user, Right.OPERATE)
     if any(moment and moment.year == MAXYEAR for moment in (starts_at, ends_at)):
         raise Invalid("that is too far ahead; a hold without an end lasts until it is released")
@@ -32,14 +32,14 @@ def place(
             site=site, reason=" ".join(reason.split()), starts_at=starts_at, ends_at=ends_at, placed_by=user.username
         )
         message_log.post(message_log.Level.WARNING, "operator", str(hold), site=site)
-        # What has not been submitted there may go to another site.
+        # Attempts that have not been submitted there may now go to another site.
         wakeups.site_changed(site)
         wake(Loop.NOTIFY)
     return hold
 
 
 def release(user: User, hold: SiteHold) -> None:
-    """End it now, or call it off if it has not begun."""
+    """End the hold now, or call it off if it has not begun."""
     require(user, Right.OPERATE)
     with transaction.atomic():
         if holds.not_over().filter(id=hold.id).update(ends_at=timezone.now()):

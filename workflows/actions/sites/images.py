@@ -22,7 +22,7 @@ class Pull:
 
 
 def pull(user: User, site: Site, image: str, token: str) -> Pull:
-    """The first request with a token starts the pull, and the later ones follow it."""
+    """Start a pull on the first request with this token, and report its state on the later ones."""
     require(user, Right.CREATE, user)
     try:
         if not parse(image).uri:

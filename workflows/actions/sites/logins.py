@@ -1,4 +1,4 @@
-"""Add, change, test and remove a user's logins. Nothing here returns, records or says a secret."""
+"""Add, change, test and remove a user's logins. Nothing here returns, records or prints a secret."""
 
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -31,27 +31,27 @@ Method = Login.Method
 MAX_KEY = keys.LONGEST_TEXT
 MAX_PASSPHRASE = 1024
 _NO_KEY = {"sealed_key": "", "public_key": "", "certificate": "", "key_file": "", "agent": False, "expires_at": None}
-# Its connection, if it has one, is then closed by connections.watch.
+# Once these are cleared, connections.watch closes the login's connection.
 _NOT_SSH = {"host": "", "jump_hosts": "", "interactive": False, "kept_on": "", "kept_since": None}
 
 
 @dataclass(frozen=True)
 class Changes:
-    """What is left out stays as it is. A new login is by ssh, and is given a new key pair if it is given no key."""
+    """Changes to a login. What is left out stays as it is. A new login defaults to ssh, with a new key pair."""
 
     method: str = ""
     unix_name: str = ""
     key: str = field(default="", repr=False)
     passphrase: str = field(default="", repr=False)
     generate_key: bool = False
-    # Its user signs in with a password or a code alone.
+    # The user signs in with only a password or a code.
     no_key: bool = False
-    # Empty, to have none. It is not shown, because some sites hand it out in one file with the key.
+    # "" removes the certificate. It is left out of the repr, since some sites put the key in the same file.
     certificate: str | None = field(default=None, repr=False)
-    # Empty, to have the site's.
+    # "" means the site's own.
     host: str | None = None
     jump_hosts: str | None = None
-    # For the server's owner.
+    # Only the server's owner may use these two.
     key_file: str = ""
     agent: bool = False
 
@@ -59,7 +59,7 @@ class Changes:
 @dataclass(frozen=True)
 class Tested:
     works: bool
-    # Who and where one is, or why not.
+    # The Unix user and the host that were reached, or the reason for the failure.
     detail: str
 
 
@@ -111,7 +111,7 @@ def modify(user: User, login: Login, changes: Changes, once: Once = ANY_TIME) ->
     def work() -> int:
         current = _locked(login)
         _require_change(user, current)
-        # The server's own Unix user has no name here.
+        # A server login has an empty unix_name.
         if changes.unix_name.strip() not in ("", current.unix_name) or (
             changes.method == Method.SERVER and current.unix_name
         ):
@@ -143,17 +143,17 @@ def remove(user: User, login: Login) -> None:
     if current.kept_on:
         with suppress(SiteFault, OSError):
             connections.disconnect(current)
-    in_use.try_again([login.user_id], Login.objects.filter(id=login.id))
+    in_use.retry_work([login.user_id], Login.objects.filter(id=login.id))
 
 
 def leave_unix_user(login: Login) -> None:
-    """Call it in the transaction that gives the login another."""
+    """Forget the login's files, or refuse if it is busy. Call this in the transaction that changes its user."""
     _require_idle(login, "cannot become another Unix user", in_use.live_work(login))
     _forget_files(login)
 
 
 def test(user: User, login: Login) -> Tested:
-    """Connect, and leave nothing behind."""
+    """Check that the login can connect. Nothing is left at the site."""
     require(user, Right.MANAGE_LOGINS, login.user)
     if not login.site.reachable_from_here:
         return Tested(False, f"only {login.site.pinned_to} may reach {login.site}, and this is not that host")
@@ -164,13 +164,13 @@ def test(user: User, login: Login) -> Tested:
         return Tested(False, str(fault))
     if [len(reply) for reply in replies] != [4]:
         return Tested(False, "the shell's reply was garbled")
-    # What held it may have been cured at the site, and its loops need not sit out their back-off.
-    in_use.try_again([login.user_id], Login.objects.none())
+    # The fault that blocked the login may have been cured, so its loops need not wait out their back-off.
+    in_use.retry_work([login.user_id], Login.objects.none())
     return Tested(True, f"connected as {replies[0][0][:100]} on {replies[0][1][:255]}")
 
 
 def _reserved(user: User, login: Login) -> str:
-    """Why this user may not have a hand in such a login, if so."""
+    """Return why the user may not make or change a login of this kind, or "" if they may."""
     if login.method == Method.SUDO and not may(user, Right.CONFIGURE):
         return "only an administrator makes or changes a sudo login"
     if (login.method == Method.SERVER or login.key_file or login.agent) and not (
@@ -197,7 +197,7 @@ def _changed(login_id: int) -> Login:
         raise NotFound("the login has since been removed")
     if login.method == Method.SUDO:
         sudo.apply_rule(site=login.site)
-    in_use.try_again([login.user_id], Login.objects.filter(id=login_id))
+    in_use.retry_work([login.user_id], Login.objects.filter(id=login_id))
     return existing().get(id=login_id)
 
 
@@ -214,7 +214,7 @@ def _require_idle(login: Login, refusal: str, work: str) -> None:
 
 
 def _forget_files(login: Login) -> None:
-    """What it has left at the site is out of reach now. It must not count against a quota, or be waited for."""
+    """Forget the login's files at the site, which are out of reach now, so that no quota or job waits on them."""
     Attempt.objects.filter(login=login, cleaned=False).update(cleaned=True, cleanup_due=False)
     queue.lock(login.user_id)
     Transfer.objects.filter(copy__login=login).update(copy=None)
@@ -225,7 +225,7 @@ def _forget_files(login: Login) -> None:
 
 @sensitive_variables()
 def _read_key(changes: Changes) -> keys.KeyPair | None:
-    """A passphrase takes time on purpose, so this comes before any lock."""
+    """Check and decrypt the key. Decrypting is slow by design, so call this before taking any lock."""
     if sum(map(bool, (changes.key, changes.generate_key, changes.no_key, changes.key_file, changes.agent))) > 1:
         raise Invalid("give a key, or have one generated, but only one way to sign in")
     if changes.passphrase and not changes.key:
@@ -240,15 +240,15 @@ def _read_key(changes: Changes) -> keys.KeyPair | None:
 
 @sensitive_variables()
 def _store(user: User, login: Login, changes: Changes, pair: keys.KeyPair | None) -> None:
-    new_means = bool(pair or changes.generate_key or changes.key_file or changes.agent)
+    new_credentials = bool(pair or changes.generate_key or changes.key_file or changes.agent)
     login.method = changes.method or login.method or Method.SSH
     login.unix_name, login.by_rule = changes.unix_name.strip() or login.unix_name, False
     if login.method != Method.SSH or changes.key_file or changes.agent or changes.no_key:
         vars(login).update(_NO_KEY, key_file=changes.key_file, agent=changes.agent)
     if login.method != Method.SSH:
         vars(login).update(_NOT_SSH)
-    elif changes.no_key or ((new_means or changes.certificate) and not login.kept_on):
-        # A new key or certificate may be enough, and is given a try.
+    elif changes.no_key or ((new_credentials or changes.certificate) and not login.kept_on):
+        # A new key or certificate may be enough without prompts, so it is tried first.
         login.interactive, login.kept_since = changes.no_key, login.kept_since if login.kept_on else None
     _set_hosts(login, changes)
     _require_change(user, login)
@@ -258,12 +258,12 @@ def _store(user: User, login: Login, changes: Changes, pair: keys.KeyPair | None
         login.unix_name = ""
     elif login.method == Method.SSH and not login.site.host:
         raise Invalid(f"{login.site} has no host to reach by ssh; an administrator gives logins there")
-    with in_use.refusing():
+    with in_use.as_invalid():
         login.clean_fields()
         access.check(login)
     if login.method == Method.SSH:
         _set_ssh(login, changes, pair)
-    elif new_means or changes.certificate:
+    elif new_credentials or changes.certificate:
         raise Invalid(f"a {login.method} login takes no key and no certificate")
     if login.method == Method.SUDO and login.name == DEFAULT:
         # The site's rule will end its login for a Unix user that is now given by hand.
@@ -275,7 +275,7 @@ def _store(user: User, login: Login, changes: Changes, pair: keys.KeyPair | None
 
 
 def _set_hosts(login: Login, changes: Changes) -> None:
-    """What is the same as the site's is not stored, so that it follows the site's settings."""
+    """Store only the hosts that differ from the site's, so that the rest follow the site's settings."""
     if (changes.host or changes.jump_hosts) and login.method != Method.SSH:
         raise Invalid(f"a {login.method} login takes no hosts")
     if changes.host is not None:

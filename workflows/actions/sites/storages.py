@@ -1,7 +1,6 @@
 """Add, change and remove named roots at sites: a user's own, and those that everyone shares."""
 
 from collections.abc import Mapping
-from typing import Any
 
 from django.db import IntegrityError, transaction
 from django.db.models import Q, QuerySet
@@ -15,7 +14,7 @@ from workflows.models import Attempt, Workflow
 from workflows.permissions import Right, may, require
 
 SETTINGS = ("root", "quota", "globus_collection", "globus_path")
-# In the name of one that only history refers to. A name that is given cannot hold a blank.
+# This marks the name of a removed storage that history refers to. Users' names cannot hold a blank.
 REMOVED = " (removed "
 
 
@@ -24,7 +23,7 @@ def existing() -> QuerySet[Storage]:
 
 
 def of(user: User, owner: User) -> QuerySet[Storage]:
-    """The owner's own, and the shared ones."""
+    """Return the owner's own storage, and the shared."""
     require(user, Right.SEE_LOGINS, owner)
     return existing().filter(Q(user=None) | Q(user=owner)).order_by("site__name", "scope", "name")
 
@@ -33,8 +32,10 @@ def may_change(user: User, storage: Storage) -> bool:
     return not _mirrors_site(storage) and may(user, *_right(storage.user))
 
 
-def add(user: User, owner: User, site: Site, name: str, settings: Mapping[str, Any], once: Once = ANY_TIME) -> Storage:
-    """`settings` has keys of SETTINGS. Without an owner, it is everyone's."""
+def add(
+    user: User, owner: User | None, site: Site, name: str, settings: Mapping[str, object], once: Once = ANY_TIME
+) -> Storage:
+    """Add a storage, which is shared if it has no owner. `settings` has keys of SETTINGS."""
     require(user, *_right(owner))
     try:
         return _store(Storage(site=site, user=owner, name=name), settings, once)
@@ -42,8 +43,8 @@ def add(user: User, owner: User, site: Site, name: str, settings: Mapping[str, A
         raise NameTaken(f"{site} already has storage named {name}") from None
 
 
-def modify(user: User, storage: Storage, settings: Mapping[str, Any]) -> Storage:
-    """What is not given stays as it is. Files that are staged, and attempts that have a directory, stay there."""
+def modify(user: User, storage: Storage, settings: Mapping[str, object]) -> Storage:
+    """Change the given settings. Staged files and attempts' directories stay where they are."""
     _require_change(user, storage)
     if not settings:
         raise Invalid("say what to change: the root, the quota, or the Globus collection or path")
@@ -67,7 +68,7 @@ def remove(user: User, storage: Storage) -> None:
             row.delete()
 
 
-def _right(owner: User) -> tuple[Right, Any]:
+def _right(owner: User | None) -> tuple[Right, User | None]:
     return (Right.MANAGE_LOGINS, owner) if owner else (Right.CONFIGURE, None)
 
 
@@ -81,10 +82,10 @@ def _require_change(user: User, storage: Storage) -> None:
         raise Invalid(f"{storage} follows the site's own settings; change those")
 
 
-def _store(storage: Storage, settings: Mapping[str, Any], once: Once = ANY_TIME) -> Storage:
+def _store(storage: Storage, settings: Mapping[str, object], once: Once = ANY_TIME) -> Storage:
     for key in settings.keys() & SETTINGS:
         setattr(storage, key, settings[key])
-    with in_use.refusing():
+    with in_use.as_invalid():
         storage.clean_fields()
 
     def work() -> int:
@@ -93,5 +94,5 @@ def _store(storage: Storage, settings: Mapping[str, Any], once: Once = ANY_TIME)
 
     storage.id = once.do(work)
     logins = Login.objects.filter(site=storage.site, **({"user": storage.user} if storage.user else {}))
-    in_use.try_again(logins.values_list("user_id", flat=True), Login.objects.none())
+    in_use.retry_work(logins.values_list("user_id", flat=True), Login.objects.none())
     return storage

@@ -5,12 +5,13 @@ The docstring of a view or a serializer is published in the OpenAPI description,
 
 import hashlib
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from django.db import transaction
 from django.db.models import QuerySet
-from drf_spectacular.utils import OpenApiParameter
+from drf_spectacular.utils import OpenApiParameter, extend_schema
 from rest_framework import mixins, viewsets
+from rest_framework.fields import empty
 from rest_framework.generics import get_object_or_404
 from rest_framework.request import Request
 
@@ -24,6 +25,7 @@ from workflows.models import Workflow
 from workflows.permissions import Right
 
 T = TypeVar("T")
+View = TypeVar("View", bound=Callable[..., object])
 
 MAX_KEY = 200
 REPEATABLE = OpenApiParameter(
@@ -37,6 +39,12 @@ class ApiRequest(Request):
     """The type of a request that has passed authentication, so that its user is never anonymous."""
 
     user: User
+
+
+def repeatable(summary: str, request: Any, responses: Any = empty, query: Any = None) -> Callable[[View], View]:
+    """Describe, as `extend_schema` does, a route that takes an Idempotency-Key. Its view must call `once`."""
+    parameters = [query, REPEATABLE] if query else [REPEATABLE]
+    return extend_schema(summary=summary, request=request, responses=responses, parameters=parameters)
 
 
 def once(request: ApiRequest, body_digest: str = "") -> Once:
@@ -62,7 +70,7 @@ class ById(viewsets.GenericViewSet[M]):
     paginator: Pages
     lookup_value_regex = "[0-9]{1,18}"
 
-    def filter_queryset(self, queryset: QuerySet[M]) -> QuerySet[M]:
+    def filter_queryset(self, queryset: QuerySet[M, Any]) -> QuerySet[M, Any]:
         return super().filter_queryset(queryset) if self.action == "list" else queryset
 
 
@@ -83,7 +91,7 @@ class OfOneAccount(mixins.ListModelMixin, ById[M]):
         """Return the rows that belong to the owner, after checking that the user may see them."""
         raise NotImplementedError
 
-    def filter_queryset(self, queryset: QuerySet[M]) -> QuerySet[M]:
+    def filter_queryset(self, queryset: QuerySet[M, Any]) -> QuerySet[M, Any]:
         if self.action == "list":
             queryset = self.owned_by(lifecycle.find_account(self.request.user, self.request.GET.get("user")), queryset)
         return super().filter_queryset(queryset)
@@ -92,7 +100,7 @@ class OfOneAccount(mixins.ListModelMixin, ById[M]):
 class OfOneWorkflow(mixins.ListModelMixin, ById[M]):
     """A list that needs ?workflow=, and the right to see that workflow's details."""
 
-    def filter_queryset(self, queryset: QuerySet[M]) -> QuerySet[M]:
+    def filter_queryset(self, queryset: QuerySet[M, Any]) -> QuerySet[M, Any]:
         queryset = super().filter_queryset(queryset)
         if self.action == "list":
             workflow = get_object_or_404(Workflow.objects.listed(), id=self.request.query_params["workflow"])

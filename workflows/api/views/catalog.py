@@ -19,7 +19,7 @@ from workflows import plugins
 from workflows.actions import lifecycle
 from workflows.api import filters
 from workflows.api.serializers import Strict, account, amount, text, validated
-from workflows.api.views import REPEATABLE, ApiRequest, once
+from workflows.api.views import ApiRequest, once, repeatable
 from workflows.datasets import actions, lineage, relatives
 from workflows.errors import Invalid
 from workflows.formats import catalog as formats
@@ -283,11 +283,10 @@ class CatalogViewSet(viewsets.ViewSet):
     def search(self, request: ApiRequest) -> Response:
         return Response(self._search(**_read(DatasetSearch, request.data)))
 
-    @extend_schema(
-        request=NewDatasets,
-        responses={201: Registered},
-        parameters=[REPEATABLE],
-        summary="Register datasets or new versions, all or none, with the folders and groups that they need",
+    @repeatable(
+        "Register datasets or new versions, all or none, with the folders and groups that they need",
+        NewDatasets,
+        {201: Registered},
     )
     @datasets.mapping.post
     def register(self, request: ApiRequest) -> Response:
@@ -326,12 +325,7 @@ class CatalogViewSet(viewsets.ViewSet):
         shown = (pages := ByName()).paginate_queryset(children.select_related("owner"), request)
         return Response(ContainerPage({"next": pages.get_next_link(), "results": shown}).data)
 
-    @extend_schema(
-        request=NewContainer,
-        responses={201: ContainerSerializer},
-        parameters=[REPEATABLE],
-        summary="Make a folder or a group, and the folders above it",
-    )
+    @repeatable("Make a folder or a group, and the folders above it", NewContainer, {201: ContainerSerializer})
     @containers.mapping.post
     def make_container(self, request: ApiRequest) -> Response:
         def work(path: str, kind: str, description: str, metadata: Json, user: str = "") -> Json:
@@ -347,7 +341,7 @@ class CatalogViewSet(viewsets.ViewSet):
         actions.remove_container(request.user, _read(At, request.query_params)["path"])
         return Response(status=status.HTTP_204_NO_CONTENT)
 
-    @extend_schema(request=MetadataChanges, responses=ENTRY, parameters=[REPEATABLE], summary="Set metadata")
+    @repeatable("Set metadata", MetadataChanges, ENTRY)
     @action(["post"], detail=False)
     def metadata(self, request: ApiRequest) -> Response:
         def work(**keys: Json) -> Json:
@@ -356,12 +350,7 @@ class CatalogViewSet(viewsets.ViewSet):
 
         return _write(request, MetadataChanges, work)
 
-    @extend_schema(
-        request=NewLocation,
-        responses={201: DatasetDetailSerializer},
-        parameters=[REPEATABLE],
-        summary="Say that a version also lies at another site",
-    )
+    @repeatable("Say that a version also lies at another site", NewLocation, {201: DatasetDetailSerializer})
     @action(["post"], detail=False)
     def locations(self, request: ApiRequest) -> Response:
         def work(user: str = "", **keys: Json) -> Json:
@@ -371,11 +360,8 @@ class CatalogViewSet(viewsets.ViewSet):
 
         return _write(request, NewLocation, work, status.HTTP_201_CREATED)
 
-    @extend_schema(
-        request=LocationChanges,
-        responses=DatasetDetailSerializer,
-        parameters=[REPEATABLE],
-        summary="Make a location the master, or say what is known of its file",
+    @repeatable(
+        "Make a location the master, or say what is known of its file", LocationChanges, DatasetDetailSerializer
     )
     @locations.mapping.patch
     def edit_location(self, request: ApiRequest) -> Response:
@@ -392,12 +378,7 @@ class CatalogViewSet(viewsets.ViewSet):
         actions.remove_location(request.user, given["path"], given["site"])
         return Response(status=status.HTTP_204_NO_CONTENT)
 
-    @extend_schema(
-        request=At,
-        responses=Rescanned,
-        parameters=[REPEATABLE],
-        summary="Have the crawler look again at a dataset, or at those of yours in and below a folder",
-    )
+    @repeatable("Have the crawler look again at a dataset, or at those of yours in and below a folder", At, Rescanned)
     @action(["post"], detail=False)
     def rescan(self, request: ApiRequest) -> Response:
         return _write(request, At, lambda path: {"locations": actions.rescan(request.user, path)})

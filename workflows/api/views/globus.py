@@ -8,7 +8,7 @@ from rest_framework.response import Response
 
 from workflows.actions.sites import globus
 from workflows.api.serializers import Strict, text, validated
-from workflows.api.views import REPEATABLE, ApiRequest, once
+from workflows.api.views import ApiRequest, once, repeatable
 from workflows.formats.values import MAX_PATH
 
 
@@ -46,7 +46,7 @@ class GlobusViewSet(viewsets.ViewSet):
     def begin(self, request: ApiRequest) -> Response:
         return Response({"url": globus.begin(request.user)})
 
-    @extend_schema(request=GlobusCode, parameters=[REPEATABLE], summary="Hand in the code that Globus showed")
+    @repeatable("Hand in the code that Globus showed", GlobusCode)
     @action(["post"], detail=False)
     def finish(self, request: ApiRequest) -> Response:
         guard, body = once(request), validated(GlobusCode, request.data)

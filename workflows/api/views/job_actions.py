@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import fields
 
-from drf_spectacular.utils import extend_schema, extend_schema_field
+from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers as s
 from rest_framework.decorators import action
 from rest_framework.response import Response
@@ -15,7 +15,7 @@ from workflows.actions.jobs import Options
 from workflows.actions.lifecycle import find_site
 from workflows.actions.rollback import MOST_SHOWN
 from workflows.api.serializers import DryRun, Strict, amount, checked, cwd, text
-from workflows.api.views import REPEATABLE, ApiRequest, OneWorkflow, once
+from workflows.api.views import ApiRequest, OneWorkflow, once, repeatable
 from workflows.formats import patterns, values
 from workflows.formats.spec import JobReader
 from workflows.formats.values import MAX_BIG_INT, MAX_INT, MAX_PATH, Json
@@ -167,17 +167,11 @@ def job_action(name: str, shape: type[Select], summary: str) -> Callable[..., Re
         return Response(ActionResult(result).data)
 
     view.__name__ = f"{name}_jobs"
-    described = extend_schema(request=shape, parameters=[REPEATABLE], responses=ActionResult, summary=summary)
-    return described(action(["post"], detail=True, url_path=f"{name}-jobs")(view))
+    return repeatable(summary, shape, ActionResult)(action(["post"], detail=True, url_path=f"{name}-jobs")(view))
 
 
 class JobActions(OneWorkflow):
-    @extend_schema(
-        request=AddSiteJob,
-        parameters=[REPEATABLE],
-        responses=ActionResult,
-        summary="Let jobs run at another site too, or replace what they have for that site",
-    )
+    @repeatable("Let jobs run at another site too, or replace what they have for that site", AddSiteJob, ActionResult)
     @action(["post"], detail=True, url_path="add-site-job")
     def add_site_job(self, request: ApiRequest, pk: str) -> Response:
         guard, body = once(request), checked(AddSiteJob, request.data)
@@ -186,12 +180,7 @@ class JobActions(OneWorkflow):
         result = site_jobs.add(request.user, self.get_object(), body.selector(), site, spec, guard, dry_run=dry_run)
         return Response(ActionResult(result).data)
 
-    @extend_schema(
-        request=RemoveSiteJob,
-        parameters=[REPEATABLE],
-        responses=ActionResult,
-        summary="Let jobs that have another site no longer run at this one",
-    )
+    @repeatable("Let jobs that have another site no longer run at this one", RemoveSiteJob, ActionResult)
     @action(["post"], detail=True, url_path="remove-site-job")
     def remove_site_job(self, request: ApiRequest, pk: str) -> Response:
         guard, body = once(request), checked(RemoveSiteJob, request.data)
@@ -199,12 +188,7 @@ class JobActions(OneWorkflow):
         result = site_jobs.remove(request.user, self.get_object(), body.selector(), site, guard, dry_run=dry_run)
         return Response(ActionResult(result).data)
 
-    @extend_schema(
-        request=Selection,
-        parameters=[REPEATABLE],
-        responses=Preview,
-        summary="Run jobs again, with all that lies downstream of them",
-    )
+    @repeatable("Run jobs again, with all that lies downstream of them", Selection, Preview)
     @action(["post"], detail=True)
     def rollback(self, request: ApiRequest, pk: str) -> Response:
         guard, body = once(request), checked(Selection, request.data)

@@ -22,9 +22,10 @@ from sites.models import Login, Site
 from workflows.actions import add_jobs, lifecycle
 from workflows.api import filters
 from workflows.api.serializers import DryRun, account, cwd, replace, text, validated
-from workflows.api.views import REPEATABLE, ApiRequest, OfOneWorkflow, carry_out, once
+from workflows.api.views import ApiRequest, OfOneWorkflow, carry_out, once, repeatable
 from workflows.api.views.attempts import AttemptSerializer
 from workflows.errors import NotFound
+from workflows.formats.export import job_parts
 from workflows.formats.spec import JobReader
 from workflows.formats.values import Json
 from workflows.models import SETTINGS, Attempt, Barrier, Dependency, Input, Job, JobState, Progress, SiteJob, Tag
@@ -103,7 +104,7 @@ class JobDetailSerializer(JobSerializer):
         return super().get_fields() | deepcopy(self.plugin_fields)
 
     def get_waiting_for(self, job: Job) -> str:
-        return pending_reasons.Waits(job.workflow).of_job(job)
+        return pending_reasons.PendingReasons(job.workflow).of_job(job)
 
 
 PARTS = ["inputs", "tags", "antecedents", "conditions", "site_jobs", "attempts"]
@@ -115,28 +116,14 @@ TIMES = [name for name in OF_ATTEMPTS if name.endswith("_at")]
 def job_rows(ids: Sequence[int]) -> list[dict[str, Json]]:
     """Return the jobs as JobSerializer would, but several times faster: `status -jobs` may ask for a million."""
     sites = dict(Site.objects.values_list("id", "name"))
-    jobs: dict[int, Json] = {
-        row["id"]: row
-        for row in Job.objects.filter(id__in=list(ids)).order_by("id").values(*OF_JOBS, check=F("check_command"))
-    }
-    for job in jobs.values():
+    found = Job.objects.filter(id__in=list(ids)).order_by("id").values(*OF_JOBS, check=F("check_command"))
+    jobs: dict[int, Json] = {row["id"]: row for row in found}
+    parts = job_parts(list(jobs), sites)
+    for job_id, job in jobs.items():
         job["outputs"] = [{"wildcard": False, "optional": False} | each for each in job["outputs"]]
-        job |= {"site": sites[job["site"]], **{part: [] for part in PARTS}}
-    of_jobs = Q(job_id__in=list(jobs))
-    for job_id, local, remote in Input.objects.filter(of_jobs).values_list("job_id", "local", "remote"):
-        jobs[job_id]["inputs"].append({"local": local, "remote": remote})
-    for job_id, name, value in Tag.objects.filter(of_jobs).values_list("job_id", "name", "value"):
-        jobs[job_id]["tags"].append({"name": name, "value": value})
-    waits = Dependency.objects.filter(of_jobs).values_list("job_id", "barrier__kind", "barrier__subject")
-    for job_id, kind, subject in waits:
-        if kind != Barrier.Kind.OUTPUT:
-            jobs[job_id]["antecedents" if kind == Barrier.Kind.JOBS else "conditions"].append(subject)
-    row: Json
-    for row in SiteJob.objects.filter(of_jobs).order_by("id").values("job_id", "site", *SETTINGS):
-        row["site"] = sites[row["site"]]
-        jobs[row.pop("job_id")]["site_jobs"].append(row)
-    attempts = Attempt.objects.filter(of_jobs).order_by("number")
-    rows = list(attempts.values(*OF_ATTEMPTS, "stdout_path", "stderr_path", site=F("login_id")))
+        job |= {"site": sites[job["site"]], **{part: parts[job_id, part] for part in PARTS}}
+    attempts = Attempt.objects.filter(job_id__in=list(jobs)).order_by("number")
+    rows: list[Json] = list(attempts.values(*OF_ATTEMPTS, "stdout_path", "stderr_path", site=F("login_id")))
     logins = dict(Login.objects.filter(id__in={row["site"] for row in rows}).values_list("id", "site__name"))
     for row in rows:
         row |= {name: _timestamp(row[name]) for name in TIMES if row[name]}
@@ -245,35 +232,25 @@ class JobViewSet(OfOneWorkflow):
         lifecycle.use(request.user, job.workflow, Right.SEE_DETAILS)
         return Response(JobDetailSerializer(job).data)
 
-    @extend_schema(
-        request=NewJobs,
-        parameters=[REPEATABLE],
-        responses={201: AddedJobs},
-        summary="Add jobs to a workflow, all or none",
-    )
+    @repeatable("Add jobs to a workflow, all or none", NewJobs, {201: AddedJobs})
     def create(self, request: ApiRequest) -> Response:
         guard, body = once(request), validated(NewJobs, request.data)
         reader, several = JobReader(body["cwd"]), len(body["jobs"]) > 1
         specs = [reader.read(job, f"job {number}" if several else "job") for number, job in enumerate(body["jobs"], 1)]
 
         def add() -> dict[str, Json]:
-            options = {
-                "create": body["create_workflow"],
-                "unique": body["unique"],
-                "replace": body.get("replace", False),
-            }
             owner = lifecycle.find_account(request.user, body.get("user"))
-            return _listed(
-                add_jobs.add_to_named(request.user, owner, body["workflow"], specs, **options), body["dry_run"]
-            )
+            flags = {"create": body["create_workflow"], "unique": body["unique"], "replace": body.get("replace", False)}
+            added = add_jobs.add_to_named(request.user, owner, body["workflow"], specs, **flags)
+            return _listed(added, body["dry_run"])
 
         return Response(carry_out(guard, add, dry_run=body["dry_run"]), status.HTTP_201_CREATED)
 
-    @extend_schema(
-        request={"text/plain": OpenApiTypes.STR},
-        parameters=[JsubQuery, REPEATABLE],
-        responses={201: AddedJobs},
-        summary="Add the jobs of an Auger file, text or XML, all or none",
+    @repeatable(
+        "Add the jobs of an Auger file, text or XML, all or none",
+        {"text/plain": OpenApiTypes.STR},
+        {201: AddedJobs},
+        query=JsubQuery,
     )
     @action(["post"], detail=False, url_path="jsub")
     def add_jsub(self, request: ApiRequest) -> Response:

@@ -17,7 +17,7 @@ from workflows.actions import lifecycle
 from workflows.actions.sites import connections, logins
 from workflows.api import filters
 from workflows.api.serializers import Strict, place_name, text, validated
-from workflows.api.views import REPEATABLE, ApiRequest, OfOneAccount, once
+from workflows.api.views import ApiRequest, OfOneAccount, once, repeatable
 from workflows.formats.values import MAX_PATH
 from workflows.permissions import Right, require
 
@@ -132,7 +132,7 @@ class LoginViewSet(mixins.RetrieveModelMixin, OfOneAccount[Login]):
         require(self.request.user, Right.SEE_LOGINS, login.user)
         return login
 
-    @extend_schema(request=NewLogin, parameters=[REPEATABLE], summary="Add a login")
+    @repeatable("Add a login", NewLogin)
     def create(self, request: ApiRequest) -> Response:
         guard, body = once(request), validated(NewLogin, request.data)
         owner = lifecycle.find_account(request.user, body.pop("user", None))
@@ -140,7 +140,7 @@ class LoginViewSet(mixins.RetrieveModelMixin, OfOneAccount[Login]):
         login = logins.add(request.user, owner, site, body.pop("name"), logins.Changes(**body), guard)
         return Response(self.get_serializer(login).data, status.HTTP_201_CREATED)
 
-    @extend_schema(request=LoginChanges, parameters=[REPEATABLE], summary="Change it, and lift its holds")
+    @repeatable("Change it, and lift its holds", LoginChanges)
     def partial_update(self, request: ApiRequest, pk: str) -> Response:
         guard, body = once(request), validated(LoginChanges, request.data)
         login = logins.modify(request.user, self.get_object(), logins.Changes(**body), guard)

@@ -143,13 +143,13 @@ class Reports(OneWorkflow):
     )
     @action(["get"], detail=True, url_path="kept-files")
     def kept_files(self, request: ApiRequest, pk: str) -> Response:
-        page = self.paginate_queryset(storage.kept_files(self.get_object(Right.SEE_DETAILS)))
+        page = self.paginator.paginate_queryset(storage.kept_files(self.get_object(Right.SEE_DETAILS)), request)
         return self.get_paginated_response(KeptFileSerializer(page, many=True).data)
 
     @extend_schema(responses=Waiting(many=True), filters=False, summary="Each job that waits, and why")
     @action(["get"], detail=True)
     def waiting(self, request: ApiRequest, pk: str) -> Response:
-        reasons = pending_reasons.Waits(workflow := self.get_object(Right.SEE_DETAILS))
+        reasons = pending_reasons.PendingReasons(workflow := self.get_object(Right.SEE_DETAILS))
         ids = self.paginator.of_parts(workflow.jobs.all(), [Q(progress=each) for each in UNFINISHED], request)
         jobs = Job.objects.filter(id__in=ids).order_by("id").defer("outputs")
         page = list(jobs.prefetch_related("latest_attempt", "dependencies__barrier", "site_jobs__site"))

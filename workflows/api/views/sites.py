@@ -12,7 +12,7 @@ from sites.models import Site, SiteHold
 from workflows.actions import lifecycle
 from workflows.actions.sites import holds, images
 from workflows.api.serializers import Strict, place_name, text, validated
-from workflows.api.views import REPEATABLE, ApiRequest, ById, once
+from workflows.api.views import ApiRequest, ById, once, repeatable
 from workflows.formats.values import MAX_PATH
 
 
@@ -64,7 +64,7 @@ class HoldViewSet(mixins.ListModelMixin, ById):
     def get_queryset(self) -> QuerySet[SiteHold]:
         return not_over().select_related("site")
 
-    @extend_schema(request=NewHold, parameters=[REPEATABLE], summary="Submit nothing to a site for a time")
+    @repeatable("Submit nothing to a site for a time", NewHold)
     def create(self, request: ApiRequest) -> Response:
         guard, body = once(request), validated(NewHold, request.data)
         site = lifecycle.find_site(body.pop("site"))

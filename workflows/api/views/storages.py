@@ -12,7 +12,7 @@ from workflows.actions import lifecycle
 from workflows.actions.sites import storages
 from workflows.api import filters
 from workflows.api.serializers import Strict, place_name, text, validated
-from workflows.api.views import REPEATABLE, ApiRequest, OfOneAccount, once
+from workflows.api.views import ApiRequest, OfOneAccount, once, repeatable
 from workflows.errors import Invalid
 from workflows.formats.values import MAX_BIG_INT, MAX_PATH
 from workflows.permissions import Right, require
@@ -57,7 +57,7 @@ class StorageViewSet(mixins.RetrieveModelMixin, OfOneAccount[Storage]):
         require(self.request.user, Right.SEE_LOGINS, storage.user or self.request.user)
         return storage
 
-    @extend_schema(request=NewStorage, parameters=[REPEATABLE], summary="Add a named root at a site")
+    @repeatable("Add a named root at a site", NewStorage)
     def create(self, request: ApiRequest) -> Response:
         guard, body = once(request), validated(NewStorage, request.data)
         if body["shared"] and "user" in body:

@@ -5,10 +5,11 @@ import json
 import logging
 import shutil
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from functools import cached_property
 from tempfile import TemporaryFile
+from typing import Any
 
 import django_filters
 from django.conf import settings
@@ -29,8 +30,20 @@ from workflows import plugins
 from workflows.actions import imports, inline_sites, kept_files, lifecycle
 from workflows.actions.sites import logins
 from workflows.api import errors, filters
-from workflows.api.serializers import COUNTS, DryRun, Strict, account, amount, cwd, limit, replace, text, validated
-from workflows.api.views import REPEATABLE, ApiRequest, once
+from workflows.api.serializers import (
+    COUNTS,
+    DryRun,
+    Strict,
+    account,
+    amount,
+    cwd,
+    limit,
+    replace,
+    text,
+    validated,
+    whole_page,
+)
+from workflows.api.views import ApiRequest, once, repeatable
 from workflows.api.views.job_actions import JobActions
 from workflows.api.views.logins import LoginSerializer
 from workflows.api.views.reports import Reports
@@ -73,19 +86,14 @@ class WorkflowSerializer(s.ModelSerializer):
             *("tape_bytes", "globus_attempts", "lacks_outputs", "created_at", "updated_at"),
         ]
 
-    @property
-    def _shown(self) -> Iterable[Workflow]:
-        """Return all the workflows of the page, so that each figure takes one query for them all."""
-        return self.parent.instance if self.parent else [self.instance]
-
     @cached_property
     def _all_counts(self) -> dict[int, summaries.Counts]:
-        return summaries.count_all(workflow.id for workflow in self._shown)
+        return summaries.count_all(workflow.id for workflow in whole_page(self))
 
     @cached_property
     def _all_globus_attempts(self) -> dict[int, int]:
         """Count from the owners' few open mover tasks, so that the cost does not grow with the workflows."""
-        owners = {workflow.owner_id for workflow in self._shown}
+        owners = {workflow.owner_id for workflow in whole_page(self)}
         tasks = MoverTask.objects.filter(kind="globus", login__user_id__in=owners).values_list("id", flat=True)
         moving = Transfer.objects.filter(task_id__in=list(tasks), state=Transfer.State.ACTIVE)
         counts: Counter[int] = Counter()
@@ -95,8 +103,8 @@ class WorkflowSerializer(s.ModelSerializer):
 
     @cached_property
     def _all_lacking(self) -> set[int]:
-        ids = [workflow.id for workflow in self._shown]
-        return {id for plugin in set(map(plugins.of, self._shown)) for id in plugin.lacking_outputs(ids)}
+        ids = [workflow.id for workflow in whole_page(self)]
+        return {id for plugin in set(map(plugins.of, whole_page(self))) for id in plugin.lacking_outputs(ids)}
 
     def get_lacks_outputs(self, workflow: Workflow) -> bool:
         return workflow.id in self._all_lacking
@@ -248,7 +256,7 @@ class WorkflowViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, Reports,
     serializer_class = WorkflowSerializer
     filterset_class = WorkflowFilter
 
-    def filter_queryset(self, queryset: QuerySet[Workflow]) -> QuerySet[Workflow]:
+    def filter_queryset(self, queryset: QuerySet[Workflow, Any]) -> QuerySet[Workflow, Any]:
         queryset = super().filter_queryset(queryset)
         if self.action != "list":
             return queryset
@@ -268,12 +276,7 @@ class WorkflowViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, Reports,
         owner = users.filter(username=self.request.query_params.get("user") or self.request.user.get_username()).first()
         return self.get_queryset().filter(id__in=plugins.workflows_with_alias(owner, name) if owner else [])
 
-    @extend_schema(
-        request=NewWorkflow,
-        parameters=[REPEATABLE],
-        responses={201: CreatedWorkflow},
-        summary="Create a workflow, suspended",
-    )
+    @repeatable("Create a workflow, suspended", NewWorkflow, {201: CreatedWorkflow})
     def create(self, request: ApiRequest) -> Response:
         guard, body = once(request), validated(NewWorkflow, request.data)
         owner = lifecycle.find_account(request.user, body.pop("user", None))
@@ -290,11 +293,11 @@ class WorkflowViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, Reports,
         lifecycle.delete(request.user, self.get_object())
         return Response(status=status.HTTP_204_NO_CONTENT)
 
-    @extend_schema(
-        request={"application/json": OpenApiTypes.OBJECT},
-        parameters=[ImportQuery, REPEATABLE],
-        responses={201: WorkflowSerializer, (200, LINES): OpenApiTypes.STR},
-        summary="Create a workflow from an import file, whole or not at all",
+    @repeatable(
+        "Create a workflow from an import file, whole or not at all",
+        {"application/json": OpenApiTypes.OBJECT},
+        {201: WorkflowSerializer, (200, LINES): OpenApiTypes.STR},
+        query=ImportQuery,
     )
     @action(["post"], detail=False, url_path="import")
     def import_file(self, request: ApiRequest) -> HttpResponseBase:

@@ -1,6 +1,7 @@
 """Listing streams and process instances, and rolling them back."""
 
 from functools import cached_property
+from typing import Any
 
 import django_filters
 from django.db.models import Count, QuerySet
@@ -15,7 +16,7 @@ from rest_framework.response import Response
 from workflows.actions import lifecycle
 from workflows.api import filters
 from workflows.api.serializers import COUNTS, DryRun, account, text, validated
-from workflows.api.views import REPEATABLE, ApiRequest, ById, once
+from workflows.api.views import ApiRequest, ById, once, repeatable
 from workflows.api.views.attempts import AttemptSerializer
 from workflows.api.views.job_actions import Preview
 from workflows.formats.values import MAX_PATH, Json
@@ -143,7 +144,7 @@ class OfOneTask(mixins.ListModelMixin, ById[filters.M]):
     def of_task(self, task: Task, rows: QuerySet[filters.M]) -> QuerySet[filters.M]:
         raise NotImplementedError
 
-    def filter_queryset(self, queryset: QuerySet[filters.M]) -> QuerySet[filters.M]:
+    def filter_queryset(self, queryset: QuerySet[filters.M, Any]) -> QuerySet[filters.M, Any]:
         queryset = DjangoFilterBackend().filter_queryset(self.request, queryset, self)
         task = get_object_or_404(LISTED, id=self.request.query_params["task"])
         lifecycle.use(self.request.user, task.workflow, Right.SEE_DETAILS)
@@ -174,12 +175,7 @@ class StreamViewSet(OfOneTask[Stream]):
         lifecycle.use(self.request.user, stream.workflow, Right.SEE_DETAILS)
         return Response(StreamDetailSerializer(stream).data)
 
-    @extend_schema(
-        request=RollBackStreams,
-        parameters=[REPEATABLE],
-        responses=Preview,
-        summary="Roll back streams, or some of their processes",
-    )
+    @repeatable("Roll back streams, or some of their processes", RollBackStreams, Preview)
     @action(["post"], detail=False)
     def rollback(self, request: ApiRequest) -> Response:
         guard, body = once(request), validated(RollBackStreams, request.data)

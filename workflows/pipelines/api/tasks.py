@@ -2,8 +2,8 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Iterable
 from functools import cached_property
+from typing import Any
 
 import django_filters
 from django.db.models import QuerySet
@@ -16,8 +16,8 @@ from rest_framework.response import Response
 
 from workflows.actions import lifecycle
 from workflows.api import filters
-from workflows.api.serializers import COUNTS, Strict, account, limit, text, validated
-from workflows.api.views import REPEATABLE, ApiRequest, ById, once
+from workflows.api.serializers import COUNTS, Strict, account, limit, text, validated, whole_page
+from workflows.api.views import REPEATABLE, ApiRequest, ById, once, repeatable
 from workflows.formats.values import MAX_PATH, Json
 from workflows.permissions import Right
 from workflows.pipelines import actions, lookup, tree
@@ -97,8 +97,7 @@ class TaskSerializer(s.ModelSerializer):
 
     @cached_property
     def _streams(self) -> dict[int, Counter[str]]:
-        shown: Iterable[Task] = self.parent.instance if self.parent else [self.instance]
-        return counts.of_streams([task.id for task in shown], self.context.get("mode", ""))
+        return counts.of_streams([task.id for task in whole_page(self)], self.context.get("mode", ""))
 
     def get_throttle(self, task: Task) -> int | None:
         return task.throttle if task.parent_id else task.workflow.max_concurrent
@@ -169,7 +168,7 @@ class TaskViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, ById[Task]):
     def get_serializer_context(self) -> dict[str, object]:
         return {**super().get_serializer_context(), "mode": self.request.GET.get("mode", "")}
 
-    def filter_queryset(self, queryset: QuerySet[Task]) -> QuerySet[Task]:
+    def filter_queryset(self, queryset: QuerySet[Task, Any]) -> QuerySet[Task, Any]:
         if self.action == "list":
             owner = lifecycle.find_account(self.request.user, self.request.GET.get("user"))
             queryset = queryset.filter(parent=None, workflow__owner=owner)
@@ -212,12 +211,7 @@ class TaskViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, ById[Task]):
     def xml(self, request: ApiRequest, pk: str) -> Response:
         return Response({"xml": self.get_object(Right.SEE_DETAILS).workflow.tasks.get(parent=None).xml})
 
-    @extend_schema(
-        request=NewStreams,
-        parameters=[REPEATABLE],
-        responses={201: CreatedStreams},
-        summary="Create streams, which start at once",
-    )
+    @repeatable("Create streams, which start at once", NewStreams, {201: CreatedStreams})
     @action(["post"], detail=True)
     def streams(self, request: ApiRequest, pk: str) -> Response:
         guard, body = once(request), validated(NewStreams, request.data)

@@ -47,7 +47,7 @@ def expand(change: Change) -> bool:
             own[process],
             name=(name := job_name(process, stream.path)),
             tags=[{"name": "process", "value": process.path}, {"name": "stream", "value": stream.path}],
-            held=True,
+            waiting=True,
             direct=process.is_script,
             execution=before.get(name, 0) + 1,
         )

@@ -11,7 +11,7 @@ from rest_framework.response import Response
 
 from workflows.actions import lifecycle
 from workflows.api.serializers import Strict, account, text, validated
-from workflows.api.views import REPEATABLE, ApiRequest, once
+from workflows.api.views import ApiRequest, once, repeatable
 from workflows.formats.spec import OF_ONE_SITE
 from workflows.formats.values import MAX_PATH, Json
 from workflows.models import Outcome
@@ -122,12 +122,7 @@ class WdlCall(s.Serializer):
 
 
 class WdlViewSet(viewsets.ViewSet):
-    @extend_schema(
-        request=NewWdlRun,
-        parameters=[REPEATABLE],
-        responses={201: AddedWdlRun},
-        summary="Add a run of a WDL file to a workflow, whole or not at all",
-    )
+    @repeatable("Add a run of a WDL file to a workflow, whole or not at all", NewWdlRun, {201: AddedWdlRun})
     def create(self, request: ApiRequest) -> Response:
         guard, body = once(request), validated(NewWdlRun, request.data)
         given = (body["workflow"], body["wdl"], body.get("inputs", actions.Inputs()), body["site"], body["cache"])

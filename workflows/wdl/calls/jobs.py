@@ -115,7 +115,7 @@ def _create(change: Change, run: Run, evaluated: Sequence[Evaluated]) -> None:
             inputs=each.inputs,
             tags=[{"name": "call", "value": each.node.id}],
             image=each.image(run),
-            held=row["state"] == State.LOOKING,
+            waiting=row["state"] == State.LOOKING,
         )
         for each, row in zip(evaluated, rows, strict=True)
     ]

@@ -18,7 +18,7 @@ from workflows import plugins
 from workflows.errors import Invalid
 from workflows.models import Dependency, Job, Outcome, Progress, SiteJob, Tag, Workflow
 from workflows.models.choices import ACTIVE
-from workflows.reports.pending_reasons import Waits
+from workflows.reports.pending_reasons import PendingReasons
 from workflows.web import pages
 from workflows.web.decorators import PageRequest
 from workflows.web.filters import Filters
@@ -90,11 +90,11 @@ def as_shown(request: PageRequest, narrowed: Filters, table: Any) -> QuerySet[An
 
 
 def of_jobs(workflow: Workflow, jobs: QuerySet[Job], *, details: bool) -> StreamingHttpResponse:
-    columns, fetch = (STATES | DETAILS, partial(_explained, Waits(workflow))) if details else (STATES, _jobs)
+    columns, fetch = (STATES | DETAILS, partial(_explained, PendingReasons(workflow))) if details else (STATES, _jobs)
     return of_rows(f"{slug(workflow.name)}-jobs", jobs, columns, fetch)
 
 
-def _explained(waits: Waits, ids: list[int]) -> dict[int, Any]:
+def _explained(waits: PendingReasons, ids: list[int]) -> dict[int, Any]:
     """With what the page has under Why."""
     jobs = _jobs(ids)
     cached = [Job(id=id, outcome=job["outcome"]) for id, job in jobs.items() if job["outcome"] == Outcome.CACHED]
@@ -108,7 +108,7 @@ def _explained(waits: Waits, ids: list[int]) -> dict[int, Any]:
     return jobs
 
 
-def _reasons(waits: Waits, jobs: Mapping[int, Any]) -> dict[int, str]:
+def _reasons(waits: PendingReasons, jobs: Mapping[int, Any]) -> dict[int, str]:
     """Plain jobs that have yet to start are alike in their thousands, so one is read for all that are."""
     barriers, alike = defaultdict(list), defaultdict(list)
     for job_id, barrier_id in Dependency.objects.filter(job_id__in=list(jobs)).values_list("job_id", "barrier_id"):

@@ -13,7 +13,7 @@ from workflows.actions import jobs
 from workflows.models import Attempt, AttemptState, Barrier, Dependency, Job, Workflow
 from workflows.models.choices import FINISHED_JOB
 from workflows.permissions import Right, may
-from workflows.reports.pending_reasons import Waits
+from workflows.reports.pending_reasons import PendingReasons
 from workflows.web import pages, tables
 from workflows.web.decorators import PageRequest, page
 from workflows.web.plots import timeline
@@ -34,7 +34,7 @@ def job_page(request: PageRequest, job_id: int) -> HttpResponse:
     attempts = list(job.attempts.select_related("login__site", "login__user").order_by("-number")[:ATTEMPTS_SHOWN])
     latest = attempts[0] if attempts else None
     prefetch_related_objects([job], "dependencies__barrier", "site_jobs__site", "tags")
-    phase = (waits := Waits(workflow)).counts.phase
+    phase = (waits := PendingReasons(workflow)).counts.phase
     context = _common(request, job, attempts, latest)
     context |= {"actions": _actions(request, workflow, job), "reason": waits.of_job(job)}
     if own := pages.of(workflow).job_page(request, job, attempts):
@@ -55,7 +55,7 @@ def attempt_page(request: PageRequest, attempt_id: int) -> HttpResponse:
     job.workflow = workflow
     context = _common(request, job, [attempt], attempt, attempt_id=attempt.id) | {
         "actions": _actions(request, workflow, job) if job.latest_attempt_id == attempt.id else [],
-        "reason": Waits(workflow).of_attempt(attempt),
+        "reason": PendingReasons(workflow).of_attempt(attempt),
         "subject": attempt,
     }
     template, more = pages.of(workflow).attempt_page(request, attempt) or ("job/attempt.html", {})

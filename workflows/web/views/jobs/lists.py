@@ -16,7 +16,7 @@ from workflows.models.rule import RESOURCE_FLAGS
 from workflows.permissions import Right, may, require
 from workflows.problems import causes
 from workflows.reports import problems
-from workflows.reports.pending_reasons import Waits
+from workflows.reports.pending_reasons import PendingReasons
 from workflows.state import summaries
 from workflows.web import filters, pages, tables
 from workflows.web.decorators import PageRequest, page
@@ -153,7 +153,7 @@ def _listing(
     if may_see:
         prefetch_related_objects(shown, "dependencies__barrier", "site_jobs__site")
         notes = pages.of(workflow).job_notes(shown)
-        for job, reason in Waits(workflow).of_jobs(shown):
+        for job, reason in PendingReasons(workflow).of_jobs(shown):
             vars(job).update(visible=True, reason=reason or notes.get(job.id, ""))
     applying = actions.applicable([job.id for job in shown]) if may_act else {}
     for job in shown:
