@@ -18,7 +18,7 @@ NO_DIRECTORY = "the host's temporary directory cannot be written, or Swif's file
 
 
 class BackgroundShell(Shell):
-    """Scripts get no stdin. Keep their output short, since it passes through the host's /tmp."""
+    """Scripts get no stdin. Keep their output short, since it passes through a temporary file."""
 
     def __init__(self, shell: Shell) -> None:
         self.shell = shell

@@ -2,15 +2,13 @@
 
 import hashlib
 from collections.abc import Iterable, Iterator
-from typing import TypeVar
 
 from swifsite.client.api import OnProgress
+from swifsite.client.untyped import Any
 
 # The server takes up to 16 MiB and 500 files per request. Smaller pieces are cheaper to repeat.
 PIECE_BYTES = 8 * 2**20
 MOST_FILES = 500
-
-F = TypeVar("F")
 
 
 class Meter:
@@ -33,12 +31,12 @@ def sha256_of(path: str, meter: Meter | None = None) -> str:
     return checksum.hexdigest()
 
 
-def in_requests(ranges: Iterable[tuple[F, int, int]]) -> Iterator[list[tuple[F, int, int]]]:
+def in_requests(ranges: Iterable[tuple[Any, int, int]]) -> Iterator[list[tuple[Any, int, int]]]:
     """Cut each (file, offset, size) into pieces (file, offset, length), and yield them a request at a time.
 
     An empty file has one piece.
     """
-    batch: list[tuple[F, int, int]] = []
+    batch: list[tuple[Any, int, int]] = []
     free = PIECE_BYTES
     for file, start, size in ranges:
         for offset in range(start, max(size, start + 1), PIECE_BYTES):
