@@ -66,7 +66,7 @@ class Container(models.Model):
 class Dataset(models.Model):
     container = models.ForeignKey(Container, on_delete=models.PROTECT, related_name="datasets", db_index=False)
     name = models.CharField(max_length=MAX_NAME)
-    # Sorts run_2 before run_10. See sites/text.py.
+    # Sorts run_2 before run_10. See sites/db/text.py.
     sort_name = models.CharField(max_length=MAX_KEY, blank=True)
     data_type = models.CharField(max_length=MAX_WORD)
     file_format = models.CharField(max_length=MAX_WORD, blank=True)

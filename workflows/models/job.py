@@ -15,7 +15,7 @@ TAG_PREFIX = 100
 class Job(models.Model):
     workflow = models.ForeignKey(Workflow, on_delete=models.DO_NOTHING, related_name="jobs", db_index=False)
     name = models.CharField(max_length=255)
-    # Sorts job_2 before job_10. See sites/text.py.
+    # Sorts job_2 before job_10. See sites/db/text.py.
     sort_name = models.CharField(max_length=MAX_KEY, blank=True)
     phase = models.IntegerField(default=0)
     # The job runs on its login's own host, outside the batch system.
