@@ -1,1 +1,1 @@
-"""Files: their catalog numbers, their copies at sites, and the loop that moves them."""
+"""Moves jobs' files between home, the sites and tape, and keeps the data catalog."""

@@ -1,4 +1,4 @@
-"""Files in the admin: what is staged, spooled and on its way, and who has linked a Globus account."""
+"""Read-only admin pages for staged copies, spooled files, mover tasks and Globus accounts."""
 
 from django.contrib import admin
 from django.db.models import QuerySet
@@ -10,7 +10,7 @@ from transfers.models import GlobusAccount, MoverTask, Spooled, StagedCopy
 
 
 @admin.register(StagedCopy)
-class CopyAdmin(ReadOnly):
+class StagedCopyAdmin(ReadOnly):
     list_display = ["path", "source", "size", "login", "storage", "state", "used_at"]
     fields = ["path", "source", "size", "login", "storage", "state", "used_at"]
     list_filter = ["login__site", "login"]
@@ -43,7 +43,7 @@ class SpooledAdmin(ReadOnly):
 
 
 @admin.register(MoverTask)
-class TaskAdmin(ReadOnly):
+class MoverTaskAdmin(ReadOnly):
     list_display = ["kind", "login", "inbound", "started_at", "moved", "external_id", "note"]
     fields = ["kind", "login", "home", "storage", "inbound", "started_at", "moved", "external_id", "note"]
     list_filter = ["kind", "login__site"]

@@ -1,3 +1,5 @@
+"""The tables of transfers, and the keys by which their files are indexed."""
+
 import hashlib
 import posixpath
 import re
@@ -13,12 +15,13 @@ from sites.db.fields import Flag, digest
 from sites.models import Login, Storage
 from transfers import names
 
-# The attempt of a transfer that is still active, though its attempt has left for another site.
+# The attempt id of a transfer that is still active, though its attempt has left for another site.
 NO_ATTEMPT = 0
-# In place of a storage's id.
+# The storage id that stands for the tape spool.
 SPOOL = 0
 # The bits of a data key that tell the files of one tape apart.
 POSITION_BITS = 32
+# The kinds of the tape mover's tasks. Any other task's kind is the name of its mover.
 TAPE_READ, TAPE_WRITE = TAPE_KINDS = ("read", "write")
 LAST_DIGITS = re.compile(r"[0-9][0-9]?(?![0-9])")
 
@@ -32,16 +35,16 @@ def path_of(uri: str) -> str:
 
 
 def spelled_alike(uri: str) -> str:
-    """For telling that two URIs are meant for one file. With symbolic links, it need not lead to that file."""
+    """Normalize a URI for comparison. With symbolic links, the result may not lead to the same file."""
     return posixpath.normpath(uri) if "/../" in uri else uri
 
 
 @lru_cache(maxsize=4096)
 def source_key(uri: str) -> int:
-    """A short stand-in for a path in indexes. A collision only keeps a staged copy for longer.
+    """Return a short key for a path, for indexes. A collision only keeps a staged copy for longer.
 
-    Paths that differ only in their numbers' last digits get neighbouring keys. Scattered keys would have each
-    job of a large import write to a page of the index of its own.
+    Paths that differ only in their numbers' last digits get neighbouring keys. With scattered keys, each job of a large
+    import would write to a different page of the index.
     """
     uri = spelled_alike(uri)
     family = zlib.crc32(LAST_DIGITS.sub("", uri).encode())
@@ -49,7 +52,7 @@ def source_key(uri: str) -> int:
 
 
 def data_key(uri: str, volume: str, position: int) -> int:
-    """Sorts files by tape, and by position on it. A file on tape has a negative key, and none has 0.
+    """Return a key that sorts files by tape and position. It is negative for a file on tape, and never 0.
 
     A collision only changes the order in which jobs start.
     """
@@ -59,7 +62,7 @@ def data_key(uri: str, volume: str, position: int) -> int:
 
 
 def tape_of(volume: str) -> tuple[int, int]:
-    """The least and the greatest data key of a file on that volume."""
+    """Return the least and the greatest data key of the volume."""
     return same_tape(data_key("", volume, 0))
 
 
@@ -69,7 +72,7 @@ def same_tape(key: int) -> tuple[int, int]:
 
 
 class Lock(models.Model):
-    """The row that whoever changes a user's transfers, copies or spool locks first."""
+    """The row to lock before changing a user's transfers, staged copies or spooled files."""
 
     owner_id = models.BigIntegerField(primary_key=True)
 
@@ -78,7 +81,7 @@ class Lock(models.Model):
 
 
 class Retried(models.Model):
-    """What its loop may set aside for a while. See backoff.py."""
+    """A row that its loop may set aside for a while. See backoff.py."""
 
     setbacks = models.IntegerField(default=0)
     retry_at = models.DateTimeField(null=True)
@@ -88,18 +91,18 @@ class Retried(models.Model):
 
 
 class Disk(models.Model):
-    """What a login last saw of the file system under its $SWIF_DIR in one storage, or under the spool."""
+    """A login's latest measurement of the file system under one storage, or under the spool."""
 
     login = models.ForeignKey(Login, on_delete=models.CASCADE, related_name="+", db_index=False)
-    # Or SPOOL.
+    # A storage's id, or SPOOL.
     storage_id = models.BigIntegerField()
     path = models.TextField(blank=True)
     device = models.CharField(max_length=64, blank=True, db_index=True)
-    # What was free beyond the reserve, and what Swif's staged and spooled files took. Moving those does not change it.
+    # The free bytes beyond the reserve, plus Swif's staged and spooled bytes. Staging does not change this sum.
     capacity = models.BigIntegerField(default=0)
-    # Cleared by a write that found no room.
+    # A write that finds the disk full clears this.
     measured_at = models.DateTimeField(null=True)
-    # Work waits for room there, so it is measured again and again.
+    # Set while work waits for room on this disk, which is then measured repeatedly.
     short_since = models.DateTimeField(null=True, db_index=True)
     # When a write last met the Unix user's disk quota, and the bytes that Swif had there.
     refused_at = models.DateTimeField(null=True)
@@ -116,12 +119,12 @@ class GlobusAccount(models.Model):
     """A user's link to Globus."""
 
     user = models.OneToOneField(settings.AUTH_USER_MODEL, on_delete=models.CASCADE, related_name="globus_account")
-    # Who Globus says that they are.
+    # The user's name at Globus.
     identity = models.CharField(max_length=255, blank=True)
     # JSON, sealed by sites/db/encryption.py: the tokens, and the verifier of a sign-in that is under way.
     sealed_tokens = models.TextField(blank=True)
     sealed_flow = models.TextField(blank=True)
-    # What Globus has asked consent for, which each new sign-in requests.
+    # The scopes for which Globus has asked consent. Each new sign-in requests them.
     scopes = models.JSONField(default=list)
     # What a collection has demanded of the next sign-in: a Demand of globus/sessions.py.
     demand = models.JSONField(null=True)
@@ -136,17 +139,17 @@ class GlobusAccount(models.Model):
 class CatalogFile(models.Model):
     """One version of one source file, as one user read it. Its id is the catalog number."""
 
-    # SQLite would prefer an index of this to the one that tells files apart.
+    # It has no index, because SQLite would prefer that to the selective ones.
     owner = models.ForeignKey(settings.AUTH_USER_MODEL, on_delete=models.PROTECT, related_name="+", db_index=False)
     uri = models.TextField()
     source_key = models.BigIntegerField(db_index=True)
     size = models.BigIntegerField()
-    # Size and times of the source: when they change, it is a new file.
+    # The size and times of the source. When they change, it is a new file.
     stamp = models.CharField(max_length=100)
-    # Of owner, URI and stamp. Cleared to have the source read afresh.
+    # A digest of owner, URI and stamp. It is cleared to have the source read afresh.
     identity = models.CharField(max_length=64, null=True, blank=True, unique=True)
     checksum = models.CharField(max_length=100, blank=True)
-    # For a file on tape. `cached` is as it was last seen.
+    # These three are for a file on tape, as it was last seen.
     volume = models.CharField(max_length=100, blank=True)
     position = models.BigIntegerField(default=0)
     cached = models.BooleanField(default=False)
@@ -167,7 +170,7 @@ class StagedCopy(models.Model):
     file = models.ForeignKey(CatalogFile, on_delete=models.PROTECT, related_name="copies")
     login = models.ForeignKey(Login, on_delete=models.PROTECT, related_name="copies", db_index=False)
     storage = models.ForeignKey(Storage, on_delete=models.PROTECT, related_name="copies")
-    # An absent one has its room reserved, and may be on its way.
+    # An absent copy has its room reserved, and may be on its way.
     state = models.CharField(max_length=10, choices=State, default=State.ABSENT)
     root = models.TextField()
     # Size and time of the copy when it was verified, to notice a purge or a change before a job uses it.
@@ -206,14 +209,14 @@ class MoverTask(Retried):
     kind = models.CharField(max_length=40)
     inbound = models.BooleanField()
     token = models.CharField(max_length=32, unique=True)
-    # The $SWIF_DIR of `home` in which it keeps its records.
+    # The $SWIF_DIR of `home`, in which the task keeps its records.
     root = models.TextField()
     started_at = models.DateTimeField(default=timezone.now)
-    # What Globus gave before it was submitted, and what Globus calls it since.
+    # For a service such as Globus: the id from `Mover.reserve`, and the service's id for the submitted task.
     submission_id = models.CharField(max_length=64, blank=True)
     external_id = models.CharField(max_length=64, blank=True)
     bytes_moved = models.BigIntegerField(default=0)
-    # What keeps it waiting, in its mover's words.
+    # Why the task waits, in its mover's words.
     note = models.TextField(blank=True)
 
     def __str__(self) -> str:
@@ -229,7 +232,7 @@ class MoverTask(Retried):
 
     @property
     def label(self) -> str:
-        """What pages and messages call this kind of task."""
+        """Return what pages and messages call this kind of task."""
         known = self.mover_name in movers.installed()
         return movers.load_mover(self.mover_name).labels.get(self.kind, self.kind) if known else self.kind
 
@@ -240,13 +243,13 @@ class Transfer(Retried):
     class Direction(models.TextChoices):
         INPUT = "input"
         OUTPUT = "output"
-        # Not a move: a look, before the job runs, at whether an output's name is taken on tape.
+        # A check moves nothing. It finds out before the job runs whether an output's name is taken on tape.
         CHECK = "check"
 
     class State(models.TextChoices):
-        # Other jobs write to an output's path too, and the engine has yet to let this one go.
+        # Other jobs write to this output's path too, and the engine has not yet released it.
         CONTESTED = "contested", "waiting for its path"
-        # Its source has yet to be looked at.
+        # Its source has not been examined yet.
         QUEUED = "queued"
         # An input waits for room in its storage, and an output for room in the spool.
         NO_ROOM = "no_room", "waiting for room"
@@ -254,7 +257,7 @@ class Transfer(Retried):
         TAPE = "tape", "waiting for tape"
         # It waits for a task to take it.
         READY = "ready"
-        # For another transfer, which is staging the same copy.
+        # It waits for another transfer, which is staging the same copy.
         WAITING = "waiting"
         ACTIVE = "active"
         DONE = "done"
@@ -263,7 +266,7 @@ class Transfer(Retried):
         TOO_LARGE = "too_large"
         CANCELLED = "cancelled"
 
-    # Not a foreign key: attempts belong to the package above this one.
+    # This is no foreign key, because attempts belong to the package above this one.
     attempt_id = models.BigIntegerField()
     login = models.ForeignKey(Login, on_delete=models.PROTECT, related_name="+", db_index=False)
     storage = models.ForeignKey(
@@ -273,30 +276,30 @@ class Transfer(Retried):
     # For an input, its name in the attempt's directory; for an output, its full path.
     local = models.TextField()
     remote = models.TextField()
-    # One of those two is not UTF-8, and both are written as names.py says.
+    # `local` or `remote` is not UTF-8, so both are escaped as names.py describes.
     escaped = models.BooleanField(default=False)
     state = models.CharField(max_length=10, choices=State, default=State.QUEUED)
-    # Why it waits, where its state does not say. An active one has a reason while its copy stands still.
+    # Why it waits, if its state does not say. An active transfer has a reason while its copy is stalled.
     wait_reason = models.TextField(blank=True)
-    # It has met an error of Swif's, and shares no task from now on.
+    # It has met an error in Swif, so it shares no task from now on.
     alone = models.BooleanField(default=False)
     cancel_requested = models.BooleanField(default=False)
     # It counts against the quota: an input while its attempt lives, an output until its directory is removed.
     takes_room = Flag(default=False)
-    # A copy of it was broken off, and a part may lie beside its destination.
+    # A copy was interrupted, so a partial file may lie beside the destination.
     has_partial = models.BooleanField(default=False)
-    # Set for as long as the attempt's directory may link to that copy.
+    # Set for as long as the attempt's directory may link to the copy.
     copy = models.ForeignKey(StagedCopy, null=True, on_delete=models.PROTECT, related_name="transfers")
     file = models.ForeignKey(CatalogFile, null=True, on_delete=models.PROTECT, related_name="+")
     task = models.ForeignKey(MoverTask, null=True, on_delete=models.SET_NULL, related_name="transfers")
     tries = models.IntegerField(default=0)
     size = models.BigIntegerField(default=0)
-    # Its bytes were moved for it, and were not there already for another.
+    # Its bytes were really moved, and not found at the destination.
     carried = models.BooleanField(default=False)
-    # For an input: the room that its attempt asked for, for all of them.
+    # For an input: its attempt's disk request, which must hold all of the inputs.
     disk_bytes = models.BigIntegerField(null=True)
     checksum = models.CharField(max_length=100, blank=True)
-    # For an output. See movers.Move.
+    # These two are for outputs. See movers.Move.
     replaceable = models.CharField(max_length=130, blank=True)
     refusal = models.TextField(blank=True)
     # The transfer to the same path for which a contested one waits.
@@ -326,18 +329,18 @@ class Transfer(Retried):
 
 
 class Spooled(Retried):
-    """A file in the home spool, on its way from tape to a login's site or the other way, or one that waits for room."""
+    """A file on its way from or to tape that lies in the spool, or waits for room there."""
 
     class State(models.TextChoices):
         WANTED = "wanted"
-        # It has its room.
+        # Room is reserved for the file.
         GRANTED = "granted"
         READING = "reading"
         PRESENT = "present"
         REMOVING = "removing"
 
     login = models.ForeignKey(Login, on_delete=models.PROTECT, related_name="+")
-    # An input has the first, and an output the second.
+    # An input has a `file`, and an output has a `transfer`.
     file = models.ForeignKey(CatalogFile, null=True, on_delete=models.PROTECT, related_name="spooled")
     transfer = models.OneToOneField(
         Transfer, null=True, on_delete=models.DO_NOTHING, related_name="spooled", db_constraint=False
@@ -346,7 +349,7 @@ class Spooled(Retried):
     size = models.BigIntegerField()
     # Empty for an output, and for a file that is in the tape cache.
     volume = models.CharField(max_length=100, blank=True)
-    # Set once something may lie there.
+    # Set once the file, or a part of it, may exist.
     path = models.TextField(blank=True)
     task = models.ForeignKey(MoverTask, null=True, on_delete=models.SET_NULL, related_name="spooled")
     tries = models.IntegerField(default=0)
@@ -362,14 +365,7 @@ class Spooled(Retried):
         return self.path or f"spooled file {self.id}"
 
 
-# These have no mover at work on them.
-IDLE = [
-    Transfer.State.CONTESTED,
-    Transfer.State.QUEUED,
-    Transfer.State.NO_ROOM,
-    Transfer.State.TAPE,
-    Transfer.State.READY,
-    Transfer.State.WAITING,
-]
-UNSETTLED = [*IDLE, Transfer.State.ACTIVE]
 REFUSED = [Transfer.State.FAILED, Transfer.State.TOO_LARGE]
+UNSETTLED = [state for state in Transfer.State if state not in (*REFUSED, "done", "cancelled")]
+# No mover task has a transfer in one of these states.
+IDLE = [state for state in UNSETTLED if state != Transfer.State.ACTIVE]

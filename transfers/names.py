@@ -21,4 +21,6 @@ def escape(name: str) -> str:
 
 
 def unescape(text: str) -> str:
-    return re.sub(r"\\\\|\\x([89a-f][0-9a-f])", lambda it: chr(0xDC00 + int(it[1], 16)) if it[1] else "\\", text)
+    return re.sub(
+        r"\\\\|\\x([89a-f][0-9a-f])", lambda match: chr(0xDC00 + int(match[1], 16)) if match[1] else "\\", text
+    )

@@ -1,29 +1,17 @@
-"""What the engine asks of this package. Call these inside the transaction that moves the attempts."""
+"""The engine's interface to transfers. Call these functions inside the transaction that moves the attempts."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
 
 from django.db.models import Q, QuerySet
 
-from sites.db.bulk import delete_rows, insert_rows, update_rows
+from sites.db.bulk import delete_rows, insert_rows
 from sites.db.chunks import chunks
 from sites.loops.leases import PassContext, wake
 from sites.models import Login, Loop
-from transfers import names, signals
-from transfers.models import (
-    IDLE,
-    NO_ATTEMPT,
-    UNSETTLED,
-    CatalogFile,
-    Lock,
-    Spooled,
-    StagedCopy,
-    Transfer,
-    on_tape,
-    source_key,
-)
+from transfers import names, states
+from transfers.models import IDLE, NO_ATTEMPT, CatalogFile, Lock, Spooled, StagedCopy, Transfer, on_tape, source_key
 
 State, Direction = Transfer.State, Transfer.Direction
 
@@ -42,34 +30,25 @@ class Wanted:
 
 
 def lock(owner_id: int) -> None:
-    """Keep everyone else from changing this user's transfers, copies and spool until the transaction ends.
-
-    Take the pass's lease and workflows' locks first.
-    """
+    """Lock this user's transfers, copies and spool until the transaction ends. Lock the lease and workflows first."""
     if not Lock.objects.select_for_update().filter(owner_id=owner_id):
         Lock.objects.get_or_create(owner_id=owner_id)
         Lock.objects.select_for_update().get(owner_id=owner_id)
 
 
 @contextmanager
-def writing(ctx: PassContext) -> Iterator[None]:
+def writing(ctx: PassContext, owner_id: int | None = None) -> Iterator[None]:
+    """Open a transaction of the pass with the lock of that user, or else of the user of the pass's login."""
     with ctx.write():
-        lock(ctx.login.user_id)
+        lock(ctx.login.user_id if owner_id is None else owner_id)
         yield
 
 
 def still(transfers: Iterable[Transfer], state: str) -> list[Transfer]:
-    """Those of the transfers that are still in `state`: a user may have cancelled some since they were read."""
+    """Reload the transfers, and return those still in `state`. A user may have cancelled some since they were read."""
     rows = Transfer.objects.order_by("id")
-    return [it for ids in chunks(each.id for each in transfers) for it in rows.filter(id__in=ids) if it.state == state]
-
-
-def record(changes: Mapping[int, Mapping[str, Any]]) -> None:
-    """Give transfers new values, by their ids, and tell the engine of those that have settled."""
-    update_rows(Transfer, changes)
-    for ids in chunks(id for id, values in changes.items() if "state" in values and values["state"] not in UNSETTLED):
-        attempt_ids = Transfer.objects.filter(id__in=ids).values_list("attempt_id", flat=True)
-        signals.settled.send(Transfer, attempt_ids=set(attempt_ids))
+    found = (row for ids in chunks(each.id for each in transfers) for row in rows.filter(id__in=ids))
+    return [row for row in found if row.state == state]
 
 
 def enqueue(direction: Transfer.Direction, files: Sequence[Wanted]) -> None:
@@ -86,38 +65,38 @@ def _storable(file: Wanted) -> dict[str, object]:
 
 
 def restage(owner_id: int, attempt_ids: Collection[int]) -> None:
-    """Look at the attempts' inputs again, and stage those that are missing or have changed."""
+    """Examine the attempts' inputs again, and stage those that are missing or have changed."""
     lock(owner_id)
     inputs = _inputs(attempt_ids)
     inputs.update(cancel_requested=False)
     inputs.filter(state=State.ACTIVE).update(takes_room=True)
     afresh = {"tries": 0, "error": "", "finished_at": None, "setbacks": 0, "retry_at": None, "wait_reason": ""}
-    inputs.exclude(state=State.ACTIVE).update(state=State.QUEUED, **afresh)
+    states.move(inputs, [each for each in State if each != State.ACTIVE], State.QUEUED, **afresh)
     for login_id in set(inputs.values_list("login_id", flat=True)):
         wake(Loop.TRANSFER, login_id)
 
 
 def forget(direction: Transfer.Direction, attempt_ids: Collection[int]) -> None:
-    """Make way for new outputs or checks. None of the old ones may be unsettled."""
+    """Delete the attempts' old outputs or checks, which must all be settled, before new ones are queued."""
     delete_rows(Transfer.objects.filter(attempt_id__in=attempt_ids, direction=direction))
 
 
 def cancel(owner_id: int, attempt_ids: Collection[int]) -> None:
-    """Stop the attempts' transfers. One that is active stays so until its mover has let go of it."""
+    """Cancel the attempts' transfers. An active one stays active until its mover has stopped moving it."""
     lock(owner_id)
     transfers = Transfer.objects.filter(attempt_id__in=attempt_ids)
     idle = transfers.filter(state__in=IDLE)
     flag_spooled(list(idle.filter(remote__startswith="mss:")))
-    idle.filter(has_partial=False).update(state=State.CANCELLED)
-    # The transfer loop has to remove what these left at their destinations.
-    idle.update(state=State.READY, cancel_requested=True)
+    states.move(idle.filter(has_partial=False), IDLE, State.CANCELLED)
+    # The rest have partial files, which the transfer loop must remove first.
+    states.move(idle, IDLE, State.READY, cancel_requested=True)
     transfers.filter(state=State.ACTIVE).update(cancel_requested=True)
     for login_id in set(idle.values_list("login_id", flat=True)):
         wake(Loop.TRANSFER, login_id)
 
 
 def withdraw(owner_id: int, attempt_ids: Collection[int]) -> None:
-    """The attempts go to another site, and have no more to do with what was staged for them at this one."""
+    """Drop the transfers of attempts that leave for another site, and release what was staged for them."""
     cancel(owner_id, attempt_ids)
     transfers = Transfer.objects.filter(attempt_id__in=attempt_ids)
     flag_for_reaping(transfers.filter(copy__isnull=False).values_list("copy_id", "login_id"))
@@ -126,18 +105,17 @@ def withdraw(owner_id: int, attempt_ids: Collection[int]) -> None:
 
 
 def mark_lost(owner_id: int, copies: Iterable[StagedCopy]) -> None:
-    """These copies were purged or changed at the site, unless they have been staged again since."""
+    """Mark copies that were purged or changed at the site as absent, unless they have been staged again since."""
     lock(owner_id)
     for copy in copies:
-        StagedCopy.objects.filter(id=copy.id, state=StagedCopy.State.PRESENT, stamp=copy.stamp).update(
-            state=StagedCopy.State.ABSENT
-        )
+        unchanged = StagedCopy.objects.filter(id=copy.id, state=StagedCopy.State.PRESENT, stamp=copy.stamp)
+        unchanged.update(state=StagedCopy.State.ABSENT)
 
 
 def unpin(owner_id: int, attempt_ids: Collection[int]) -> None:
-    """The attempts no longer live, so their staged inputs may be evicted if room is short."""
+    """Allow the staged inputs of ended attempts to be evicted."""
     for ids in chunks(attempt_ids):
-        # Which of them are pinned is known only under the lock: the transfer loop may be pinning them now.
+        # Look for pins only under the lock, since the transfer loop may be pinning these inputs now.
         if (inputs := _inputs(ids)).exists():
             lock(owner_id)
             if inputs.filter(~Q(copy=None)).update(takes_room=False):
@@ -145,14 +123,14 @@ def unpin(owner_id: int, attempt_ids: Collection[int]) -> None:
 
 
 def give_up_room(owner_id: int, attempt_ids: Collection[int]) -> None:
-    """The attempts cannot go on for now, so they wait for room again, and hold none meanwhile."""
+    """Release the room of attempts that cannot go on for now. Their inputs wait for room again."""
     lock(owner_id)
-    _inputs(attempt_ids).filter(state=State.DONE).update(state=State.NO_ROOM, takes_room=False)
+    states.move(_inputs(attempt_ids), [State.DONE], State.NO_ROOM, takes_room=False)
     wake(Loop.STORAGE)
 
 
 def write_off(owner_id: int, attempt_ids: Collection[int]) -> None:
-    """The attempts' outputs will never be delivered, so they must not keep the next attempts from having room."""
+    """Stop counting outputs that will never be delivered against the quota."""
     if (outputs := Transfer.objects.filter(attempt_id__in=attempt_ids, direction=Direction.OUTPUT)).exists():
         lock(owner_id)
         outputs.update(takes_room=False)
@@ -160,7 +138,7 @@ def write_off(owner_id: int, attempt_ids: Collection[int]) -> None:
 
 
 def unlink(owner_id: int, attempt_ids: Collection[int]) -> None:
-    """The attempts' directories are gone, with their outputs and their links to staged copies."""
+    """Record that the attempts' directories are gone, with their outputs and their links to staged copies."""
     lock(owner_id)
     transfers = Transfer.objects.filter(attempt_id__in=attempt_ids)
     flag_for_reaping(transfers.filter(copy__isnull=False).values_list("copy_id", "login_id"))
@@ -168,21 +146,21 @@ def unlink(owner_id: int, attempt_ids: Collection[int]) -> None:
         offer_room()
 
 
-def with_stuck_inputs(login: Login) -> QuerySet[Transfer, Any]:
-    """The ids of the attempts of which an input waits for a frozen directory, or was set aside."""
-    states = [State.QUEUED, State.READY, State.WAITING, State.ACTIVE]
-    inputs = Transfer.objects.filter(login=login, state__in=states, direction=Direction.INPUT)
+def with_stuck_inputs(login: Login) -> QuerySet[Transfer, Mapping[str, object]]:
+    """Return the ids of the attempts with an input that waits for a frozen directory, or was set aside."""
+    unsettled = [State.QUEUED, State.READY, State.WAITING, State.ACTIVE]
+    inputs = Transfer.objects.filter(login=login, state__in=unsettled, direction=Direction.INPUT)
     return inputs.exclude(wait_reason="").values("attempt_id")
 
 
 def offer_room() -> None:
-    """Room may have come free, so wake the storage loop if anything waits for some."""
+    """Wake the storage loop if anything waits for room, since some may have come free."""
     if Transfer.objects.filter(state=State.NO_ROOM).exists():
         wake(Loop.STORAGE)
 
 
 def release_sources(owner_id: int, source_keys: Iterable[int]) -> None:
-    """Jobs that needed these sources have finished."""
+    """Have the copies of these sources checked for removal, since jobs that needed them have finished."""
     for keys in chunks(set(source_keys)):
         lock(owner_id)
         of_files = {"file__source_key__in": keys, "file__owner_id": owner_id}
@@ -198,7 +176,7 @@ def refresh(owner_id: int, uris: Iterable[str]) -> None:
 
 
 def flag_for_reaping(copies: Iterable[tuple[int, int]]) -> None:
-    """Have the reap loop see whether anyone still needs these copies, each given with its login."""
+    """Have the reap loop check whether these copies are still needed. Each is a copy's id and a login's id."""
     logins = dict(copies)
     for ids in chunks(logins):
         StagedCopy.objects.filter(id__in=ids).update(maybe_unused=True)
@@ -207,7 +185,7 @@ def flag_for_reaping(copies: Iterable[tuple[int, int]]) -> None:
 
 
 def flag_spooled(transfers: Sequence[Transfer]) -> None:
-    """Have the storage loop see whether anyone still needs what these had in the spool."""
+    """Have the storage loop check whether the spooled files of these transfers are still needed."""
     for chunk in chunks(each for each in transfers if on_tape(each.remote)):
         _flag(Spooled.objects.filter(transfer_id__in=[each.id for each in chunk if not each.file_id]))
         _flag(Spooled.objects.filter(file_id__in=[each.file_id for each in chunk if each.file_id]))

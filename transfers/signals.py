@@ -1,9 +1,9 @@
-"""How this package tells the engine that attempts may be able to go on."""
+"""The signals by which this package tells the engine of its results. Each is sent inside the transaction."""
 
 from django.dispatch import Signal
 
-# With `attempt_ids`: a transfer of each is done, has failed or is cancelled. It is sent inside that transaction.
+# A transfer of each of the `attempt_ids` is done, has failed or is cancelled.
 settled = Signal()
 
-# With `files`, lists of movers.Displaced by transfer, and the `login_id` that moved them. Likewise.
+# The login `login_id` has moved files aside. `files` maps transfers to lists of movers.Displaced.
 displaced = Signal()

@@ -11,7 +11,7 @@ from sites.db.bulk import update_rows
 from sites.db.chunks import chunks
 from sites.db.planner import unindexed
 from transfers import signals
-from transfers.models import UNSETTLED, Transfer
+from transfers.models import UNSETTLED, MoverTask, Transfer
 
 S = Transfer.State
 
@@ -60,6 +60,11 @@ def move_each(old: str, changes: Mapping[int, Values]) -> None:
     for ids in chunks(id for id, state in new_states.items() if state not in UNSETTLED):
         attempt_ids = Transfer.objects.filter(id__in=ids).values_list("attempt_id", flat=True)
         signals.settled.send(Transfer, attempt_ids=set(attempt_ids))
+
+
+def activate(ids: Collection[int], old: str, task: MoverTask) -> None:
+    """Hand the transfers to a mover task."""
+    move(Transfer.objects.filter(id__in=ids), [old], S.ACTIVE, task=task, wait_reason="", retry_at=None)
 
 
 def _check(old: str, new: str) -> None:

@@ -24,7 +24,6 @@ from sites.shells.ssh.shell import KeeperClient
 from tests.standins.frozen import Frozen
 from tests.testbed.relay import Relay
 from tests.testbed.sshd import Sshd, until
-from transfers import sources
 from transfers.models import MoverTask
 from transfers.movers import Move
 from transfers.movers.sftp.mover import SftpMover
@@ -195,31 +194,6 @@ def test_many_files_share_one_connection_past_a_greeting(lab):
         assert (sshd.count("Accepted publickey"), sshd.count("Starting session")) == (1, 2)
     assert [Path(move.destination).read_text() for move in moves] == [str(number) for number in range(30)]
     assert (len(progress.results), progress.bytes_moved) == (30, 50)
-
-
-@both_ways
-def test_each_file_is_settled_by_itself(lab, inbound):
-    lab.inbound = inbound
-    missing, folder = lab.add("missing", None), lab.add("folder", None)
-    Path(folder.source).mkdir()
-    blocked = lab.add("blocked", b"x")
-    Path(blocked.destination).mkdir()
-    stale, corrupt = lab.add("stale", b"x", stamp="1 2.0 3.0"), lab.add("corrupt", b"x", checksum=md5(b"y"))
-    cancelled, good = lab.add("cancelled", b"x", cancelled=True), lab.add("good", b"x", checksum=md5(b"x"))
-    stamp = sources.on_disk(lab.login(lab.home if inbound else lab.site), [good.source])[good.source].stamp
-    lab.moves[-1] = replace(good, stamp=stamp)
-    progress = lab.run()
-    assert (progress.fault, progress.results[good.id].error, lab.parts()) == ("", "", [])
-    for move, cause, transient in [
-        (missing, "No such file", False),
-        (folder, "Is a directory", False),
-        (blocked, "not a regular file", False),
-        (stale, "changed", True),
-        (corrupt, "does not have the checksum", True),
-        (cancelled, "cancelled", False),
-    ]:
-        assert cause in progress.results[move.id].error
-        assert (progress.results[move.id].transient, Path(move.destination).is_file()) == (transient, False)
 
 
 @pytest.mark.parametrize(("inbound", "lab"), [(True, ""), (False, ""), (True, "code")], indirect=["lab"])

@@ -1,1 +1,1 @@
-"""The loops that move one login's files. The way of a transfer through its states is drawn in docs/architecture.md."""
+"""The transfer loop and the tape loop, which move one login's files."""

@@ -1,7 +1,7 @@
 # How every mover gives an output its name without destroying another file. It runs in the task's directory at home.
 
-# put_in_place PARTIAL_FILE DESTINATION ID REPLACEABLE KEPT_AS REFUSAL: the last four are those of a Move.
-# Another task may be delivering to the same path, so a rename replaces only what has just been looked at.
+# put_in_place PARTIAL_FILE DESTINATION ID REPLACEABLE KEPT_AS REFUSAL: the last four are fields of a Move.
+# Another task may be delivering to the same path, so a rename replaces only a file that has just been checked.
 put_in_place() {
     local partial=$1 destination=$2 id=$3 replaceable=$4 kept_as=$5 refusal=$6 _
     for _ in {1..20}; do
@@ -28,7 +28,7 @@ put_in_place() {
     return 75
 }
 
-# left_alone ID: the file that was there has the output's content, and does not become the job's own by that.
+# left_alone ID: records that the destination already had the output's content. That file is still not the job's own.
 left_alone() {
     reply alike "$1" '' end >>kept
 }
@@ -69,7 +69,7 @@ keep() {
     return 1
 }
 
-# is_own_directory PATH: some file systems show all files with one owner, and then it is enough that it can be written.
+# is_own_directory PATH: on a file system that shows one owner for all files, it is enough that PATH is writable.
 is_own_directory() {
     [[ -d $1 && ! -L $1 && -w $1 ]] && [[ -O $1 || ! -O $partial ]]
 }

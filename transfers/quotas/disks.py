@@ -1,6 +1,6 @@
-"""The disks under the staged inputs and the spool: what was measured of them, and how much of that Swif may take.
+"""Measures the disks under the staged inputs and the spool, and says how much of them Swif may take.
 
-The transfer loop measures, since it may ask a site. The storage loop shares out by those figures.
+The transfer loop measures, since it may ask a site. The storage loop shares out the room by those figures.
 """
 
 from collections import Counter
@@ -21,10 +21,10 @@ from transfers.models import SPOOL, UNSETTLED, Disk, Spooled, StagedCopy, Transf
 
 # Without a quota, a login's staged inputs take at most this share of their room, and so does the spool.
 SHARE = 0.5
-# Inputs that together take less than this share of what is free need nobody's leave.
-TRIFLE = 0.002
+# Inputs that together take less than this share of the free space bypass the storage loop.
+NEGLIGIBLE_SHARE = 0.002
 FEWEST_INODES = 30
-# A Unix user's disk quota shows only in a write that fails. For this long, what was there then is taken as the limit.
+# A Unix user's disk quota shows only in a failed write. For this long, the usage at that time counts as the limit.
 QUOTA_REMEMBERED = timedelta(minutes=2)
 
 # A login's id, and a storage's or SPOOL.
@@ -32,16 +32,16 @@ Place = tuple[int, int]
 
 
 def has_ample_room(login: Login, storage: Storage, more: int) -> bool:
-    """For this many bytes of inputs, beside those that are on their way."""
+    """Tell whether `more` bytes of inputs, with those on their way, are negligible on the storage's disk."""
     if Disk.objects.filter(login=login, storage_id=storage.id, short_since__isnull=False).exists():
         return False
     space = disks.measure(login, [root := storage.root_of(login)])[root]
     coming = Transfer.objects.filter(login=login, state__in=UNSETTLED, direction=Transfer.Direction.INPUT)
-    return more + coming.aggregate(size=Sum("size", default=0))["size"] < _usable(space) * TRIFLE
+    return more + coming.aggregate(size=Sum("size", default=0))["size"] < _usable(space) * NEGLIGIBLE_SHARE
 
 
 def measure(ctx: PassContext, storage_id: int) -> bool:
-    """Returns whether the storage loop has news."""
+    """Measure a disk and store the result. Return whether it has changed."""
     login = ctx.login
     if storage_id == SPOOL:
         seen_by = tape_login_of(login) or home_of(login)
@@ -50,16 +50,15 @@ def measure(ctx: PassContext, storage_id: int) -> bool:
         seen_by, path = login, Storage.objects.get(id=storage_id).root_of(login)
     space = disks.measure(seen_by, [path], afresh=True)[path]
     with queue.writing(ctx):
-        disk, _ = Disk.objects.update_or_create(
-            login=login, storage_id=storage_id, defaults={"path": path, "device": space.device or f"{login.id}"}
-        )
+        found = {"path": path, "device": space.device or f"{login.id}"}
+        disk, _ = Disk.objects.update_or_create(login=login, storage_id=storage_id, defaults=found)
         capacity = _usable(space) + _bytes_on(disk.device, present=True).total()
         Disk.objects.filter(id=disk.id).update(capacity=capacity, measured_at=timezone.now())
     return not disk.measured_at or capacity != disk.capacity
 
 
 def watch(ctx: PassContext) -> float | None:
-    """Measure again the disks for which work waits. Returns when to do so next."""
+    """Measure again the disks for which work waits. Return the seconds until the next measurement."""
     delays = []
     for disk in Disk.objects.filter(login=ctx.login, short_since__isnull=False):
         assert disk.short_since is not None
@@ -76,7 +75,7 @@ def watch(ctx: PassContext) -> float | None:
 
 
 def ran_out(login_id: int, storage_id: int, error: str) -> None:
-    """There was no room for a write, so nothing is given any until the disk is measured. Hold the owner's lock."""
+    """Record a write that found no room. None is granted until the disk is measured. Hold the owner's lock."""
     disk, _ = Disk.objects.get_or_create(login_id=login_id, storage_id=storage_id)
     disk.measured_at, disk.short_since = None, disk.short_since or timezone.now()
     if "quota" in error.rpartition(": ")[2]:
@@ -87,7 +86,7 @@ def ran_out(login_id: int, storage_id: int, error: str) -> None:
 
 
 def note_shortage(ctx: PassContext, found: Collection[Disk], short: Collection[Disk]) -> None:
-    """Of the disks that were `found`, work waits for those that are `short`."""
+    """Record that work waits for the `short` disks, and for no other of those `found`."""
     began = [each for each in short if not each.short_since]
     if ended := [each.id for each in set(found) - set(short) if each.short_since and each.measured_at]:
         with ctx.write():
@@ -112,7 +111,7 @@ class Bookings:
         self._staged, self._spooled = Counter[str](), Counter[str]()
 
     def room(self, disk: Disk) -> int:
-        """What the login's staged inputs, or the whole spool, could grow to."""
+        """Return the bytes that the login's staged inputs, or the whole spool, could grow to."""
         booked = self._on(disk.device)
         if disk.storage_id == SPOOL:
             return disk.capacity - self._staged[disk.device]
@@ -120,7 +119,7 @@ class Bookings:
         return disk.capacity - others
 
     def share(self, disk: Disk, *, has_quota: bool) -> float:
-        """What they may grow to, unless one request needs more and has the disk to itself."""
+        """Return the part of `room` that may be used. Only a request that has the disk to itself may exceed it."""
         share = self.room(disk) * (1 if has_quota else SHARE)
         if disk.refused_at and timezone.now() - disk.refused_at < QUOTA_REMEMBERED:
             share = min(share, disk.taken_when_refused * SHARE)
@@ -139,7 +138,7 @@ class Bookings:
 
 
 def _usable(space: disks.Space) -> int:
-    """One reserve stays free, and the other is for the directories of the attempts that will use the inputs."""
+    """Return the free bytes less two reserves: one stays free, and one is for the attempts' directories."""
     return (space.free if space.inodes >= FEWEST_INODES else 0) - 2 * space.reserve
 
 
@@ -148,9 +147,8 @@ def _bytes_on(device: str, *, present: bool) -> Counter[Place]:
     places = set(there.values_list("login_id", "storage_id"))
     theirs = Q(login_id__in=there.values("login_id"))
     copies = StagedCopy.objects.filter(theirs, Q(state=StagedCopy.State.PRESENT) if present else Q())
-    spooled = Spooled.objects.filter(
-        theirs, Q(state=Spooled.State.PRESENT) if present else ~Q(state=Spooled.State.WANTED)
-    )
+    counted = Q(state=Spooled.State.PRESENT) if present else ~Q(state=Spooled.State.WANTED)
+    spooled = Spooled.objects.filter(theirs, counted)
     sizes = {row[:2]: row[2] for row in copies.values_list("login_id", "storage_id").annotate(Sum("file__size"))}
     sizes |= {(login_id, SPOOL): size for login_id, size in spooled.values_list("login_id").annotate(Sum("size"))}
     return Counter({place: size for place, size in sizes.items() if place in places})

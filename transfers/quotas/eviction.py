@@ -1,4 +1,4 @@
-"""Letting go of staged copies and spooled files that nothing uses just now."""
+"""Evicts staged copies and spooled files that are not in use. The first three functions need the owner's lock."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
@@ -19,7 +19,6 @@ ADMITTED = [State.TAPE, State.READY, State.WAITING, State.ACTIVE]
 
 
 def evict_copies(login_id: int, storage_id: int, file_ids: Iterable[int]) -> None:
-    """Hold the owner's lock, as for the next two."""
     for chunk in chunks(file_ids):
         idle = _idle_copies().filter(login_id=login_id, storage_id=storage_id, file_id__in=chunk)
         ids = list(idle.values_list("id", flat=True))
@@ -40,33 +39,30 @@ def drop_spooled(login_id: int, ids: Collection[int]) -> None:
         wake(Loop.TAPE, login_id)
 
 
-def make_way(ctx: PassContext, shortfalls: Mapping[Disk, int], held: Collection[int]) -> None:
-    """On each file system, help the one that lacks the fewest bytes."""
+def make_way(ctx: PassContext, shortfalls: Mapping[Disk, int], blocked: Collection[int]) -> None:
+    """On each file system, evict others' files for the login that lacks the fewest bytes."""
     largest_first = sorted(shortfalls, key=lambda disk: -shortfalls[disk])
     for disk in {each.device: each for each in largest_first}.values():
-        _evict_others(ctx, disk, shortfalls[disk], held)
+        _evict_others(ctx, disk, shortfalls[disk], blocked)
 
 
-def _evict_others(ctx: PassContext, disk: Disk, short: int, held: Collection[int]) -> None:
-    """Evict that many bytes of what others have on the same file system, if there are so many."""
+def _evict_others(ctx: PassContext, disk: Disk, short: int, blocked: Collection[int]) -> None:
+    """Evict `short` bytes of what others have on the same file system, or nothing if they have too few."""
     others = Disk.objects.filter(device=disk.device).exclude(id=disk.id)
     if disk.storage_id == SPOOL:
         others = others.exclude(storage_id=SPOOL)
-    if not (places := {each for each in others.values_list("login_id", "storage_id") if each[0] not in held}):
+    if not (places := {each for each in others.values_list("login_id", "storage_id") if each[0] not in blocked}):
         return
     theirs = Q(login_id__in=others.values("login_id"))
-    leaving = [
-        *StagedCopy.objects.filter(theirs, state=StagedCopy.State.REMOVING).values_list(
-            "login_id", "storage_id", "file__size"
-        ),
-        *((it.login_id, SPOOL, it.size) for it in Spooled.objects.filter(theirs, state=Spooled.State.REMOVING)),
-    ]
-    short -= sum(size for login_id, storage_id, size in leaving if (login_id, storage_id) in places)
+    leaving = StagedCopy.objects.filter(theirs, state=StagedCopy.State.REMOVING)
+    short -= sum(row[2] for row in leaving.values_list("login_id", "storage_id", "file__size") if row[:2] in places)
+    unspooling = Spooled.objects.filter(theirs, state=Spooled.State.REMOVING)
+    short -= sum(each.size for each in unspooling if (each.login_id, SPOOL) in places)
     copies = _idle_copies().filter(theirs).exclude(state=StagedCopy.State.REMOVING).order_by("used_at")
-    # To read a file from tape again costs the most.
+    # Spooled files go last, because reading from tape again costs the most.
     idle = [
         *copies.values_list("login_id", "storage_id", "file_id", "file__size"),
-        *((it.login_id, SPOOL, it.id, it.size) for it in _read_ahead().filter(theirs).order_by("-id")),
+        *((row.login_id, SPOOL, row.id, row.size) for row in _read_ahead().filter(theirs).order_by("-id")),
     ]
     victims = defaultdict(list)
     for login_id, storage_id, victim, size in idle:
@@ -74,8 +70,7 @@ def _evict_others(ctx: PassContext, disk: Disk, short: int, held: Collection[int
             victims[login_id, storage_id].append(victim)
             short -= size
     for (login_id, storage_id), ids in victims.items() if short <= 0 else ():
-        with ctx.write():
-            queue.lock(Login.objects.get(id=login_id).user_id)
+        with queue.writing(ctx, Login.objects.get(id=login_id).user_id):
             if storage_id == SPOOL:
                 evict_spooled(login_id, ids)
             else:

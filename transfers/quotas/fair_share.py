@@ -1,8 +1,8 @@
-"""Whose turn it is where users and their workflows compete."""
+"""Weighted fair sharing between users, and between each user's workflows."""
 
 import heapq
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 T = TypeVar("T")
@@ -15,17 +15,18 @@ class Sharer(NamedTuple):
 
 
 def in_turn(queues: Mapping[Sharer, Sequence[T]], held: Mapping[Sharer, int], cost: Callable[[T], int]) -> Iterator[T]:
-    """Merge the queues: next is whoever holds the least for their weight. Of equals, it is the first in `queues`.
+    """Merge the queues. The next item is of whoever holds the least for their weight, and ties go to the first queue.
 
-    Users share by their weightiest workflow, so that having many gains a user nothing.
+    A user's weight is that of their weightiest workflow, so having many workflows gains a user nothing.
     """
     left = {sharer: deque(items) for sharer, items in queues.items() if items}
-    weights, by_workflow, by_user = _user_weights(left), Counter(held), Counter[int]()
+    weights = {each.user_id: each.weight for each in sorted(left, key=lambda each: each.weight)}
+    by_workflow, by_user = Counter(held), Counter[int]()
     for sharer, amount in held.items():
         by_user[sharer.user_id] += amount
 
     def rank(sharer: Sharer, place: int) -> tuple[float, int, int, Sharer]:
-        # Of two that hold the same for their weights, one more unbalances the weightier less.
+        # In a tie the workflow that holds more goes first, since one more item unbalances it less.
         return by_workflow[sharer] / sharer.weight, -by_workflow[sharer], place, sharer
 
     workflows: dict[int, list[tuple[float, int, int, Sharer]]] = defaultdict(list)
@@ -42,7 +43,3 @@ def in_turn(queues: Mapping[Sharer, Sequence[T]], held: Mapping[Sharer, int], co
             heapq.heappush(own, rank(first, place))
         if own:
             heapq.heappush(users, (by_user[first.user_id] / weights[first.user_id], own[0]))
-
-
-def _user_weights(sharers: Collection[Sharer]) -> dict[int, float]:
-    return {each.user_id: each.weight for each in sorted(sharers, key=lambda each: each.weight)}

@@ -1,4 +1,4 @@
-"""What the sources of inputs are like, as their owner sees them."""
+"""Examines source files on disk as their owner, without hanging on a frozen directory."""
 
 import posixpath
 from collections import defaultdict
@@ -14,23 +14,24 @@ from transfers.sources.stalls import Stalls
 
 NO_SUCH_FILE = "No such file or directory"
 PATIENCE_SECONDS = 1.0
+# In bytes a second. A checksum that is slower than this has stalled.
 SLOWEST_DISK = 2 * 10**6
-# Of a look that tells which directories do not answer.
+# The limits of one call that finds out which directories do not answer.
 MOST_DIRECTORIES, MOST_FILES = 32, 100
 
 
 @dataclass(frozen=True)
 class Source:
-    """What a look at a source file found: its size and stamp, or why it cannot be read."""
+    """A source file's size and stamp, or why it cannot be read."""
 
     size: int = 0
     stamp: str = ""
     error: str = ""
-    # Nothing has its name.
+    # No file has this name.
     absent: bool = False
-    # The look was given up, since this directory does not answer.
+    # The directory that did not answer, if the file could not be examined for that reason.
     frozen: str = ""
-    # For a file on tape.
+    # The rest is for a file on tape.
     checksum: str = ""
     volume: str = ""
     position: int = 0
@@ -38,7 +39,7 @@ class Source:
 
 
 def on_disk(home: Login, paths: Collection[str], patience: float | None = PATIENCE_SECONDS) -> dict[str, Source]:
-    """A directory that is silent for `patience` seconds is reported as frozen. With None, it is waited for."""
+    """Examine the files. A directory that is silent for `patience` seconds counts as frozen, and None waits for it."""
     if patience is None:
         return dict.fromkeys(paths, _source("", NO_SUCH_FILE)) | _together(home, paths, "examine")
     found: dict[str, Source] = {}
@@ -56,12 +57,12 @@ def on_disk(home: Login, paths: Collection[str], patience: float | None = PATIEN
 
 
 def changed_at(stamp: str) -> datetime:
-    """When the file on disk was last written, or given its name."""
+    """Return when the file on disk was last written or renamed."""
     return datetime.fromtimestamp(float(stamp.split()[2]), UTC)
 
 
 def checksums(home: Login, sizes: Mapping[str, int]) -> dict[str, str]:
-    """By path, of those of the files that can be read."""
+    """Return the checksums of the files that can be read, by path."""
     calls, seconds = [call("checksum", path) for path in sizes], 60 + sum(sizes.values()) / SLOWEST_DISK
     return {reply[0]: reply[1] for reply in _ask(home, calls, seconds)}
 
@@ -72,7 +73,7 @@ def _together(home: Login, paths: Collection[str], *command: object) -> dict[str
 
 
 def _by_directory(home: Login, paths: Collection[str], patience: float) -> tuple[list[str], dict[str, Source]]:
-    """The paths that were asked about, and the answers."""
+    """Examine each directory in a process of its own. Return the paths that were asked about, and the answers."""
     groups = defaultdict(list)
     for path in paths:
         groups[posixpath.dirname(path)].append(path)

@@ -1,6 +1,6 @@
-# A look at files on disk. sources.py builds the calls and reads the replies.
+# Examines files on disk. __init__.py builds the calls and reads the replies.
 
-# Files that were made together may differ in nothing but their inodes, and one may take the other's place.
+# The inode is included, because files that were made together may differ in nothing else and then be swapped.
 STAMP='%s %.9Y %.9Z %i'
 
 # examine PATH...: replies with each file's stamp, or with why it cannot be copied.
@@ -17,7 +17,7 @@ examine() {
             reply "$path" "" "Not a regular file"
         else
             local error
-            # With exec it needs no second process, whose lack would pass for the file's error.
+            # With exec, no second process is needed. A failed fork would look like an error of the file.
             error=$(exec stat -L -- "$path" 2>&1)
             reply "$path" "" "${error##*: }"
         fi

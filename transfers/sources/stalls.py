@@ -1,4 +1,4 @@
-"""What the files that do not answer say of the directories around them."""
+"""Infers from the files that have stalled which directories are frozen."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -18,7 +18,7 @@ class Stalls:
                 directories[directory.parent].add(directory)
         frozen = {each for each in files if len(files[each]) >= FILES}
         frozen |= {each for each in directories if len(directories[each]) >= DIRECTORIES}
-        # These, and the others, end with a slash.
+        # The paths in `frozen` and `levels` end with a slash.
         self.frozen = sorted(f"{each}/" for each in frozen if each.name)
         around = {each for each in (*files, *directories) if each.name}
         # The directories above the stalled files, one list for each depth, from the top down.

@@ -1,7 +1,7 @@
-# The look of sources.sh, where a directory may be frozen. Only processes that nobody waits for touch the files.
+# Runs `examine` of sources.sh where a directory may be frozen. Only processes that nobody waits for touch the files.
 # shellcheck disable=SC2153
 
-# promptly SECONDS PATH...: as `examine`. After one that takes longer it replies with nothing more.
+# promptly SECONDS PATH...: as `examine`. Once a call has timed out, later calls reply with nothing.
 promptly() {
     local replies
     [[ ! ${late-} ]] || return 0
@@ -31,7 +31,7 @@ side_by_side() {
         wait
     )
     while IFS=/ read -rt "$seconds" -u "$lines" number stamp error; do reply "$number" "$stamp" "$error"; done
-    # It has ended if the pipe has.
+    # If the pipe is still open, the processes are hanging.
     read -rt 0 -u "$lines" || give_up_on $!
 }
 
@@ -46,7 +46,7 @@ one_by_one() {
     done
 }
 
-# give_up_on PID: ends that process and those below it, so that they do not pile up.
+# give_up_on PID: kills the process and its descendants, so that they do not pile up.
 give_up_on() {
     local children=() child
     read -ra children <"/proc/$1/task/$1/children"

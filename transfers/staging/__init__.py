@@ -1,1 +1,1 @@
-"""Finding out what a transfer needs: its source, its version and its staged copy."""
+"""The versions of sources, their staged copies, and the files that outputs have displaced."""

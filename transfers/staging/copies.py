@@ -1,7 +1,6 @@
-"""Inputs that have been given room: their copies, and what each has still to wait for. Hold the owner's lock."""
+"""Reserves staged copies for inputs that have room, and finds each input's next step. Callers hold the owner's lock."""
 
 from collections.abc import Collection, Sequence
-from typing import Any
 
 from django.utils import timezone
 
@@ -9,16 +8,17 @@ from sites.db.bulk import insert_rows
 from sites.db.chunks import chunks
 from sites.loops.leases import wake
 from sites.models import Login, Loop, Storage
-from transfers import queue
+from transfers import queue, states
 from transfers.models import Spooled, StagedCopy, Transfer, on_tape
+from transfers.states import Values
 
 State = Transfer.State
 
 
 def admit(login: Login, storage: Storage, inputs: Sequence[Transfer]) -> bool:
-    """Reserve and pin copies for these inputs of whole attempts.
+    """Reserve and pin copies for these inputs, which make up whole attempts.
 
-    Returns False if some attempts must wait, because a copy that they need is just being removed.
+    Return False if some attempts must wait, because a copy that they need is just being removed.
     """
     copies = _copies(login, storage, {each.file_id for each in inputs})
     leaving = {file_id for file_id, copy in copies.items() if copy.state == StagedCopy.State.REMOVING}
@@ -33,24 +33,24 @@ def admit(login: Login, storage: Storage, inputs: Sequence[Transfer]) -> bool:
     queue.flag_for_reaping(
         (each.copy_id, login.id) for each in inputs if each.copy_id and each.copy_id != copies[each.file_id].id
     )
-    admitted = {"takes_room": True, "state": State.READY, "wait_reason": "", "retry_at": None}
+    admitted: Values = {"takes_room": True, "state": State.READY, "wait_reason": "", "retry_at": None}
     pins = {each.id: admitted | {"copy_id": copies[each.file_id].id} for each in inputs}
-    queue.record(pins)
+    states.move_each(State.NO_ROOM, pins)
     for ids in chunks(pins):
-        if sort_out(login, ids):
+        if route_ready(login, ids):
             wake(Loop.TRANSFER, login.id)
     return not too_early
 
 
-def sort_out(login: Login, ids: Collection[int]) -> list[Transfer]:
-    """Of these ready inputs, move on those that need no copying or cannot have it yet, and return the others."""
+def route_ready(login: Login, ids: Collection[int]) -> list[Transfer]:
+    """Return the ready inputs that need copying now. Move the others to done, waiting or tape."""
     rows = Transfer.objects.filter(id__in=ids).select_related("copy__file").order_by("id")
     inputs = [each for each in rows if each.state == State.READY]
     active = Transfer.objects.filter(state=State.ACTIVE, login=login)
     being_staged = dict(active.values_list("copy_id", "wait_reason"))
     taped = Spooled.objects.filter(login=login, file_id__in=[each.file_id for each in inputs if on_tape(each.remote)])
     spooled = dict(taped.values_list("file_id", "state"))
-    changes: dict[int, dict[str, Any]] = {}
+    changes: dict[int, Values] = {}
     wanted = {}
     for transfer in inputs:
         copy = transfer.copy
@@ -65,7 +65,7 @@ def sort_out(login: Login, ids: Collection[int]) -> list[Transfer]:
             if file.id not in spooled:
                 volume = "" if file.cached else file.volume
                 wanted[file.id] = {"login_id": login.id, "file_id": file.id, "size": file.size, "volume": volume}
-    queue.record(changes)
+    states.move_each(State.READY, changes)
     insert_rows(Spooled, list(wanted.values()))
     if wanted:
         wake(Loop.STORAGE)

@@ -1,6 +1,6 @@
-# Removes files that movers/keeping.sh has moved aside. kept.py builds the calls and reads the replies.
+# Removes files that movers/deliver.sh has moved aside. kept_files.py builds the calls and reads the replies.
 
-# remove_kept ID PATH STAMP: replies with removed, gone, changed or failed, and for the last with why.
+# remove_kept ID PATH STAMP: replies with removed, gone or changed, or with failed and the reason.
 remove_kept() {
     local place=${2%/*} found
     if [[ -L $place || -L ${place%/*} ]]; then

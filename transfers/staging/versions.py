@@ -1,11 +1,11 @@
-"""Which version of a source there is now, on disk or on tape, and the catalog number of that version."""
+"""Finds the current version of a source, on disk or on tape, and gives that version a catalog number."""
 
 from collections.abc import Collection, Mapping
 
 from sites.db.bulk import insert_rows, update_rows
 from sites.db.chunks import chunks
 from sites.db.fields import digest
-from sites.logins.selection import home_of, tape_login_of
+from sites.logins.selection import home_of
 from sites.models import Login
 from transfers.models import CatalogFile, data_key, on_tape, path_of, source_key
 from transfers.movers import tape
@@ -13,21 +13,15 @@ from transfers.sources import Source, on_disk
 
 
 def look(login: Login, uris: Collection[str], patience: float | None = None) -> dict[str, Source]:
-    """For work at that login. With a `patience`, it gives up on a directory that is silent for so many seconds."""
+    """Examine the sources for work at the login. With `patience`, give up on a directory after that many seconds."""
     files = {path_of(uri) for uri in uris if not on_tape(uri)}
-    stubs = {path_of(uri) for uri in uris if on_tape(uri)}
-    found = {f"file:{path}": it for path, it in on_disk(home_of(login), files, patience).items()} if files else {}
-    if stubs and (at_library := tape_login_of(login)):
-        return found | {f"mss:{path}": source for path, source in tape.stubs(at_library, stubs).items()}
-    return found | {f"mss:{path}": Source(error=no_library(login)) for path in stubs}
-
-
-def no_library(login: Login) -> str:
-    return f"site {login.site} has no tape library"
+    found = {f"file:{path}": each for path, each in on_disk(home_of(login), files, patience).items()} if files else {}
+    stubs = tape.look(login, {path_of(uri) for uri in uris if on_tape(uri)})
+    return found | {f"mss:{path}": source for path, source in stubs.items()}
 
 
 def number(owner_id: int, sources: Mapping[str, Source]) -> dict[str, int]:
-    """The catalog numbers of these versions of the sources. The caller holds the owner's lock."""
+    """Return the catalog numbers of these versions, and add the new ones. The caller holds the owner's lock."""
     uris = {digest(owner_id, uri, source.stamp): uri for uri, source in sources.items()}
     known = _known(uris)
     rows = [
@@ -50,6 +44,6 @@ def _known(identities: Collection[str]) -> dict[str | None, int]:
 
 
 def _whereabouts(uri: str, source: Source) -> dict[str, object]:
-    """A file may be moved to another tape, or leave the cache, and still be the same."""
+    """Return the fields that may change while a file stays the same, as when it moves to another tape."""
     key = data_key(uri, source.volume, source.position)
     return {"volume": source.volume, "position": source.position, "cached": source.cached, "data_key": key}

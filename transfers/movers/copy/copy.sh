@@ -1,10 +1,10 @@
-# What a task of the copy mover runs. STAMP is from transfers/sources/sources.sh, and the checks that it is current from detached.sh.
-# Each step in a user's directory begins with turn_to, so that stalls.sh knows which file holds it up.
+# The script of a copy task. STAMP is from transfers/sources/sources.sh, and is_current from detached.sh.
+# Each step in a user's directory begins with start_step, so that stalls.sh knows which file it is stuck on.
 
 # move ID SOURCE DESTINATION PARTIAL_FILE INBOUND STAMP CHECKSUM REPLACEABLE KEPT_AS REFUSAL
 move() {
     local answer outcome
-    turn_to "$1"
+    start_step "$1"
     answer=$(copy_verified "$@" 2>&1)
     case $? in
         0) outcome=moved ;;
@@ -17,9 +17,9 @@ move() {
 }
 
 # begin ARGUMENT...: as `move`, for a small file, which `finish` checks together with others to save processes.
-# Whatever is out of the ordinary is left to `move`.
+# Any unusual case is left to `move`.
 begin() {
-    turn_to "$1"
+    start_step "$1"
     is_current || exit
     if [[ ! -e skip.$1 && ! -e $3 && ! -e $4 && ! -L $4 ]] &&
         { [[ -d ${4%/*}/ ]] || mkdir -p -- "${4%/*}"; } && cp -LT -- "$2" "$4"; then
@@ -32,18 +32,18 @@ begin() {
 finish() {
     local sums=() stamps=() index sum size changed
     ((${#partials[@]})) || return 0
-    turn_to -
+    start_step -
     if sync -- "${partials[@]}" && { [[ ! ${begun[4]} ]] || chmod u+r,a-w -- "${partials[@]}"; }; then
         mapfile -t sums < <(md5sum -- "${pairs[@]}")
         mapfile -t stamps < <(stat -Lc "$STAMP" -- "${pairs[@]}")
     fi
-    # With a line missing, the others cannot be told apart.
+    # If a line is missing, the others cannot be matched to their files.
     ((${#sums[@]} == ${#pairs[@]} && ${#stamps[@]} == ${#pairs[@]})) || sums=()
     # md5sum begins the line of an odd name with a backslash.
     sums=("${sums[@]#\\}")
     for index in "${!partials[@]}"; do
         set -- "${begun[@]:10 * index:10}"
-        turn_to "$1"
+        start_step "$1"
         sum=${sums[2 * index + 1]:0:32} size=${stamps[2 * index + 1]%% *} changed=${stamps[2 * index + 1]#* }
         if [[ $sum && $sum == "${sums[2 * index]:0:32}" && ${7:-md5:$sum} == "md5:$sum" && ! -e skip.$1 ]] &&
             [[ ! $6 || $6 == "${stamps[2 * index]}" ]] && rename_small "$4" "$3" "$5"; then
@@ -54,16 +54,16 @@ finish() {
     done
 }
 
-# rename_small PARTIAL_FILE DESTINATION INBOUND: a file may have come to an output's path since it was begun.
+# rename_small PARTIAL_FILE DESTINATION INBOUND: another file may have appeared at an output's path since `begin`.
 rename_small() {
     if [[ $3 ]]; then rename_if_current "$1" "$2"; else rename_unless_taken "$1" "$2"; fi
 }
 
-# turn_to ID: a task that has stalled finishes the file that it was at, and ends.
-turn_to() {
+# start_step ID: after a stall, this finishes the file that was stuck and ends the task.
+start_step() {
     local last=("${half_done[@]}")
     half_done=()
-    may_turn_to "$1" && return
+    may_start_step "$1" && return
     ((${#last[@]} == 0)) || move "${last[@]}"
     exit
 }

@@ -1,3 +1,5 @@
+"""Builds the script of a copy task, which runs as the files' owner."""
+
 from collections.abc import Sequence
 
 from sites.shells import call, library
@@ -11,8 +13,6 @@ SMALL_BYTES = 10**6
 
 
 class CopyMover(ScriptMover):
-    """Moves files within the file systems of the home site, as their owner."""
-
     leaves_parts = True
 
     def script(self, task: MoverTask, moves: Sequence[Move]) -> list[str]:
@@ -20,7 +20,7 @@ class CopyMover(ScriptMover):
 
         def line(function: str, move: Move) -> str:
             paths = move.source, move.destination, move.partial
-            return call(function, move.id, *paths, inbound, move.stamp, move.checksum, *move.manner)
+            return call(function, move.id, *paths, inbound, move.stamp, move.checksum, *move.overwrite_rules)
 
         return [
             without_comments(library("transfers.sources", "sources.sh")),

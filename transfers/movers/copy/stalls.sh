@@ -1,5 +1,5 @@
-# A second process beside a task's script, which notices when a step stands still, as in a frozen directory.
-# The script asks it before each step. So once it has reported a stall, the other files can safely go to another task.
+# A watcher process beside a copy task, which notices when a step stalls, as in a frozen directory. The script asks it
+# before each step, so once it has reported a stall, the other files can safely go to another task.
 # shellcheck disable=SC2154
 
 start_watching() {
@@ -8,13 +8,13 @@ start_watching() {
     exec {questions}>&"${watcher[1]}" {answers}<&"${watcher[0]}"
 }
 
-# may_turn_to ID: the id is - for a step that concerns many files, and changes none that another task could want.
-may_turn_to() {
+# may_start_step ID: the id is - for a step that concerns many files, and changes none that another task could want.
+may_start_step() {
     local answer
     echo "$1" >&"$questions" && read -rt 60 -u "$answers" answer && [[ $answer == yes ]]
 }
 
-# A step stands still if it reads and writes less than a megabyte in a second.
+# A step has stalled if it reads and writes less than a megabyte in a second.
 watch_steps() {
     local id=- heard='' piece ticks=0 before=0 bytes kept='' state=unstuck now
     while :; do

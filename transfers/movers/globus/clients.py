@@ -1,4 +1,4 @@
-"""The SDK's clients, with our registration and with little patience: a loop tries again by itself."""
+"""Makes the SDK's clients. They have short timeouts and few retries, because the loops try again by themselves."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ LONGEST_PAUSE_SECONDS = 1.0
 
 @contextmanager
 def options() -> Iterator[dict[str, Any]]:
-    """The arguments that every client takes."""
+    """Yield the arguments that every client takes."""
     from globus_sdk.transport import RequestsTransport, RetryConfig
 
     retries = RetryConfig(max_retries=RETRIES, max_sleep=LONGEST_PAUSE_SECONDS)
@@ -38,7 +38,7 @@ def login_client() -> Iterator[globus_sdk.AuthLoginClient]:
 
 
 def oauth_error(error: globus_sdk.GlobusError) -> str:
-    """Globus Auth's word for a refusal, such as invalid_grant."""
+    """Return Globus Auth's code for a refusal, such as invalid_grant."""
     return str((error.raw_json or {}).get("error", "")) if isinstance(error, globus_sdk.AuthAPIError) else ""
 
 

@@ -11,20 +11,20 @@ from sites.models import Login, Storage
 class Side:
     login: Login
     collection: str
-    # Directories, and what Globus calls them. It sees nothing else.
+    # Globus's name for each directory that it can see.
     directories: dict[str, str]
 
     def name(self, path: str) -> str:
-        """What Globus calls the path, or "" if it cannot be given to Globus."""
+        """Return Globus's name for the path, or "" if it has none."""
         pure = PurePosixPath(path)
         holders = [PurePosixPath(each) for each in self.directories if pure.is_relative_to(each)]
-        if not holders or _unspeakable(path):
+        if not holders or _is_unsupported(path):
             return ""
         nearest = max(holders, key=lambda each: len(each.parts))
         return str(PurePosixPath(self.directories[str(nearest)], pure.relative_to(nearest)))
 
     def why_unnamed(self, path: str) -> str:
-        if _unspeakable(path):
+        if _is_unsupported(path):
             return f"Globus cannot take a path with a line break or with .. in it: {path!r}"
         return f"Globus cannot see {path}: it is under none of the globus_paths of site {self.login.site}"
 
@@ -61,5 +61,5 @@ def _with_root(directories: dict[str, str], login: Login, storage: Storage) -> d
     return directories | {root: storage.globus_path_of(login, root)}
 
 
-def _unspeakable(path: str) -> bool:
+def _is_unsupported(path: str) -> bool:
     return "\n" in path or "\r" in path or ".." in PurePosixPath(path).parts

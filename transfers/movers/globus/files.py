@@ -1,4 +1,4 @@
-"""The Globus mover's work on the files themselves, through their owner's shell at each end."""
+"""Prepares, checks and renames the Globus mover's files, through their owner's shell at each end."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -17,15 +17,15 @@ TIMEOUT_SECONDS = 120
 
 
 class Files:
-    def __init__(self, origin: Side, goal: Side, inbound: bool, directory: str) -> None:
-        self.origin, self.goal, self.inbound = origin, goal, inbound
-        # At the destination's end, for the script that puts the files in place.
+    def __init__(self, origin: Side, target: Side, inbound: bool, directory: str) -> None:
+        self.origin, self.target, self.inbound = origin, target, inbound
+        # The task's directory at the target, for the script that puts the files in place.
         self.directory = directory
 
     def prepare(self, moves: Sequence[Move]) -> tuple[dict[int, tuple[str, str]], dict[int, Moved]]:
-        """Globus's two paths for each move that it can make, and why it cannot make the others.
+        """Return Globus's two paths for each move that it can make, and the errors of the others.
 
-        It empties the partial files, so no task may be writing them.
+        This empties the partial files, so no task may be writing them.
         """
         refused = {move.id: CANCELLED for move in moves if move.cancelled}
         wanted = [move for move in moves if not move.cancelled]
@@ -40,36 +40,34 @@ class Files:
                 refused[move.id] = Moved(error=f"Globus cannot move {move.source}, since its path is not UTF-8")
             elif isinstance(name := names[move.id], Moved):
                 refused[move.id] = name
-            elif not self.goal.name(move.partial):
-                refused[move.id] = Moved(error=self.goal.why_unnamed(move.destination))
-        calls = [call("prepare", it.id, it.destination, it.partial) for it in moves if it.id not in refused]
-        refused |= {int(each): Moved(error=last_line(error)) for each, error in _ask(self.goal, calls)}
-        return {it.id: (str(names[it.id]), self.goal.name(it.partial)) for it in moves if it.id not in refused}, refused
+            elif not self.target.name(move.partial):
+                refused[move.id] = Moved(error=self.target.why_unnamed(move.destination))
+        calls = [call("prepare", each.id, each.destination, each.partial) for each in moves if each.id not in refused]
+        refused |= {int(each): Moved(error=last_line(error)) for each, error in _ask(self.target, calls)}
+        accepted = [move for move in moves if move.id not in refused]
+        return {move.id: (str(names[move.id]), self.target.name(move.partial)) for move in accepted}, refused
 
     def source_names(self, moves: Sequence[Move]) -> dict[int, str | Moved]:
-        """What Globus calls each source, or why it cannot. A link is followed here, as a collection may not do it."""
+        """Return Globus's name for each source, or an error. Links are resolved here, since a collection may not."""
         side = self.origin
         targets = dict(_ask(side, [call("resolve", move.source) for move in moves]))
         if targets:
-            # A target's path has no links in it, and the names of the side's directories may.
+            # A resolved path has no links in it, so the side's directories must be resolved too.
             real = {path: side.directories[each] for each, path in _ask(side, [call("physical", *side.directories)])}
             side = replace(side, directories=real | side.directories)
         paths = {move.id: targets.get(move.source, move.source) for move in moves}
         return {each: side.name(path) or Moved(error=side.why_unnamed(path)) for each, path in paths.items()}
 
     def aliases(self, moves: Sequence[Move]) -> dict[int, set[str]]:
-        """The paths by which an error of Globus's may mean each move."""
+        """Return the paths by which an error from Globus may name each move."""
         names, found = self.source_names(moves), {}
         for move in moves:
-            partial = self.goal.name(move.partial)
+            partial = self.target.name(move.partial)
             found[move.id] = {str(names[move.id]), partial, str(PurePosixPath(partial).parent)}
         return found
 
     def start_placing(self, arrived: Mapping[Move, str]) -> None:
-        """Check the files that Globus has written, each with its checksum if known, and give them their names.
-
-        That runs detached, since it may have to read them all.
-        """
+        """Check and rename the files that Globus has written. This runs detached, since it may read them all."""
         found = self._examine(arrived)
         lines = [PRELUDE, library("transfers.movers", "deliver.sh"), library("transfers.movers.globus", "globus.sh")]
         for move, checksum in arrived.items():
@@ -83,19 +81,17 @@ class Files:
                 size, unchecked = move.size if source.error else source.size, "" if checksum else move.checksum
                 inbound = "yes" if self.inbound else ""
                 paths = move.partial, move.destination
-                lines.append(call("place", move.id, *paths, inbound, size, unchecked, *move.manner))
-        for (error,) in _ask(self.goal, [call("start", self.directory, "\n".join(lines))]):
-            raise SiteFault(f"files cannot be put in place at {self.goal.login.site}: {last_line(error)}")
+                lines.append(call("place", move.id, *paths, inbound, size, unchecked, *move.overwrite_rules))
+        for (error,) in _ask(self.target, [call("start", self.directory, "\n".join(lines))]):
+            raise SiteFault(f"files cannot be put in place at {self.target.login.site}: {last_line(error)}")
 
     def follow_placing(self, moves: Sequence[Move], wait: float) -> Progress | None:
-        """None if it was never started."""
+        """Return the progress of the script of `start_placing`, or None if it was never started."""
         unwanted = [move.id for move in moves if move.cancelled]
         progress = None
-        calls = [
-            *detached.sparing_calls(self.directory, moves),
-            call("follow_placing", self.directory, wait, *unwanted),
-        ]
-        for kind, subject, text, *_ in _ask(self.goal, calls):
+        calls = detached.sparing_calls(self.directory, moves)
+        calls.append(call("follow_placing", self.directory, wait, *unwanted))
+        for kind, subject, text, *_ in _ask(self.target, calls):
             if progress is None:
                 progress = Progress(running=text == "yes")
             elif kind in ("kept", "alike"):
@@ -107,7 +103,7 @@ class Files:
         return progress
 
     def discard(self, moves: Iterable[Move]) -> None:
-        _ask(self.goal, [call("rm", "-f", "--", move.partial) for move in moves])
+        _ask(self.target, [call("rm", "-f", "--", move.partial) for move in moves])
 
     def _examine(self, moves: Iterable[Move]) -> dict[str, Source]:
         return sources.on_disk(self.origin.login, {move.source for move in moves}, patience=None)

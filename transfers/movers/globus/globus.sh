@@ -1,7 +1,7 @@
 # What the Globus mover does as the files' owner, before and after Globus. files.py builds the calls.
-# With exec, a subshell needs no second process, whose lack would pass for an empty answer.
+# With exec, a subshell needs no second process. A failed fork would look like an empty answer.
 
-# resolve PATH...: replies with where each really is, if it is a link or has .. in it.
+# resolve PATH...: replies with the real path of each that is a link or has .. in it.
 resolve() {
     local path
     for path; do
@@ -23,7 +23,7 @@ prepare() {
     error=$(claim "$2" "$3" 2>&1) || reply "$1" "$error"
 }
 
-# The empty file proves that the directory can be written, and leaves no room for someone else's link.
+# The empty file proves that the directory can be written, and keeps anyone from planting a link in its place.
 claim() {
     replaceable "$1" || return
     [[ -d ${2%/*}/ ]] || mkdir -p -- "${2%/*}" || return
@@ -60,7 +60,7 @@ place() {
 # Prints the size and time of the destination, or what went wrong.
 rename_verified() {
     local id=$1 partial=$2 destination=$3 inbound=$4 size=$5 checksum=$6 found=0
-    # Opening it makes NFS ask for the size again: another host wrote it.
+    # Another host wrote the file, and opening it makes NFS ask for the size again.
     [[ ! -f $partial || -L $partial ]] || found=$(stat -c %s - <"$partial") || return
     if [[ ! -f $partial || -L $partial || $found != "$size" ]]; then
         echo "Globus has moved the file, but $found of its $size bytes are at $partial:" \

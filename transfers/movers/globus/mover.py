@@ -18,7 +18,7 @@ from transfers.models import MoverTask
 from transfers.movers import Move, Moved, Mover, Progress, Work
 from transfers.movers.detached import directory, functions
 from transfers.movers.globus import endpoints, history, oauth, sessions, submission
-from transfers.movers.globus.access import CURE, Access, Unavailable
+from transfers.movers.globus.access import SIGN_IN_ADVICE, Access, Unavailable
 from transfers.movers.globus.files import CANCELLED, Files
 
 # Globus would try for days. We act once it has met the same error this often.
@@ -35,12 +35,12 @@ class GlobusMover(Mover):
     # Globus tells which files have arrived only when their task has ended, so these bound how long one waits.
     task_files = 500
     task_bytes = 100 * 10**9
-    look_every = (0.5, 20.0)
+    poll_seconds = (0.5, 20.0)
     gather_seconds = 10.0
 
     def __init__(self, login: Login, home: Login) -> None:
         super().__init__(login, home)
-        # What `start` learned, for the next `follow`, which can also do without.
+        # What `start` learned, by token. It saves the next `follow` some requests.
         self.started: dict[str, Progress] = {}
 
     @classmethod
@@ -54,10 +54,10 @@ class GlobusMover(Mover):
     def start(self, task: MoverTask, moves: Sequence[Move]) -> None:
         access = Access(self.login.user)
         with access.client() as client:
-            look = Look(client, access, task, moves, self._files(task))
-            with look.minding_sessions():
-                look.submit()
-        self.started[task.token] = look.progress
+            poll = TaskPoll(client, access, task, moves, self._files(task))
+            with poll.handling_demands():
+                poll.submit()
+        self.started[task.token] = poll.progress
 
     def follow(self, work: Work, wait: float = 0) -> dict[MoverTask, Progress]:
         if not work:
@@ -70,14 +70,14 @@ class GlobusMover(Mover):
                     continue
                 found[task] = _as_recorded(task)
                 try:
-                    look = Look(client, access, task, moves, self._files(task))
-                    found[task] = look.progress
-                    with look.minding_sessions():
-                        look.follow(max(wait / len(work), PLACING_SECONDS))
+                    poll = TaskPoll(client, access, task, moves, self._files(task))
+                    found[task] = poll.progress
+                    with poll.handling_demands():
+                        poll.follow(max(wait / len(work), PLACING_SECONDS))
                 except Unavailable:
                     raise
                 except SiteFault as fault:
-                    # It may be of one collection or one shell, and the other tasks go on.
+                    # The fault may concern only one collection or one shell, so the other tasks go on.
                     found[task] = replace(found[task], running=True, results={}, fault=str(fault), note=str(fault))
         return found
 
@@ -116,8 +116,8 @@ def _as_recorded(task: MoverTask) -> Progress:
     return Progress(running=True, external_id=task.external_id, bytes_moved=task.bytes_moved)
 
 
-class Look:
-    """One look at one task. It goes by what Globus and the files say, and so can be repeated at any point."""
+class TaskPoll:
+    """One poll of one task. It relies only on Globus and the files, so it can be repeated at any point."""
 
     def __init__(
         self, client: globus_sdk.TransferClient, access: Access, task: MoverTask, moves: Sequence[Move], files: Files
@@ -126,29 +126,29 @@ class Look:
         self.progress = _as_recorded(task)
 
     @contextmanager
-    def minding_sessions(self) -> Iterator[None]:
-        """Globus may refuse any request about a task for want of a session at one of its collections."""
+    def handling_demands(self) -> Iterator[None]:
+        """Turn a collection's demand for a new sign-in, which any request may meet, into a SiteFault."""
         try:
             yield
         except globus_sdk.TransferAPIError as error:
             if demand := sessions.in_error(error):
                 raise SiteFault(self._ask_to_sign_in(demand)) from None
             raise
-        # Only the task that made a complaint can tell that its cause has gone.
+        # Only the task that reported the trouble can tell that its cause has gone.
         if self.task.note and self.task.note == self.access.account.trouble != self.progress.fault:
-            self.access.withdraw(self.task.note)
-            self.access.insist_on(None)
+            self.access.clear(self.task.note)
+            self.access.set_demand(None)
 
     def _ask_to_sign_in(self, demand: sessions.Demand) -> str:
-        self.access.insist_on(demand)
-        return self.access.complain(f"Globus needs {demand} to move files between {self._between()}: {CURE}")
+        self.access.set_demand(demand)
+        return self.access.report(f"Globus needs {demand} to move files between {self._between()}: {SIGN_IN_ADVICE}")
 
     def submit(self) -> None:
         progress = self.progress
         paths, progress.results = self.files.prepare(self.moves)
         try:
             if paths:
-                ends = self.files.origin, self.files.goal
+                ends = self.files.origin, self.files.target
                 progress.external_id = submission.submit(self.client, self.access, self.task, ends, paths.values())
         except submission.Conflict:
             progress.note = "waits for an earlier Globus task that has the same paths"
@@ -173,7 +173,7 @@ class Look:
             self._settle(state, wait)
 
     def _state(self) -> dict[str, Any] | None:
-        """None if Globus has no such task for this user, who may have linked another identity since."""
+        """Return Globus's record of the task, or None if it has none for this user, who may have relinked since."""
         try:
             state = self.client.get_task(self.progress.external_id).data
         except globus_sdk.TransferAPIError as error:
@@ -184,39 +184,41 @@ class Look:
         return state
 
     def _must_cancel(self, state: dict[str, Any]) -> bool:
-        """Whether an open task should end now. If not, this says what it waits for."""
+        """Tell whether an open task should be cancelled now. If not, note what it waits for."""
         progress, health = self.progress, state.get("nice_status") or "OK"
         if all(move.cancelled for move in self.moves):
             return True
-        no_credentials = f"Globus's access to the files of {self.task.login.site} or of home has expired: {CURE}"
+        no_credentials = (
+            f"Globus's access to the files of {self.task.login.site} or of home has expired: {SIGN_IN_ADVICE}"
+        )
         inactive = state["status"] == "INACTIVE"
-        mishaps = history.mishaps(self.client, progress.external_id) if inactive or health not in HEALTHY else []
-        demand = mishaps[0].demand if mishaps else None
+        events = history.error_events(self.client, progress.external_id) if inactive or health not in HEALTHY else []
+        demand = events[0].demand if events else None
         if demand or inactive or health in history.CREDENTIAL_CODES:
             # If a sign-in has not revived it, a new task will either run or learn what it lacks.
             if self.access.linked_since(self.task.started_at):
                 return True
-            progress.fault = self._ask_to_sign_in(demand) if demand else self.access.complain(no_credentials)
+            progress.fault = self._ask_to_sign_in(demand) if demand else self.access.report(no_credentials)
             progress.note = progress.fault
             return False
-        self.access.withdraw(no_credentials)
+        self.access.clear(no_credentials)
         if state.get("is_paused"):
             progress.note = "the administrator of a collection has paused the Globus task"
         elif health == "Queued":
             progress.note = "queued at Globus"
         elif health != "OK":
-            return self._is_stuck_on_a_file(history.Mishap(health), mishaps)
+            return self._is_stuck_on_a_file(history.ErrorEvent(health), events)
         return False
 
-    def _is_stuck_on_a_file(self, health: history.Mishap, mishaps: list[history.Mishap]) -> bool:
+    def _is_stuck_on_a_file(self, health: history.ErrorEvent, events: list[history.ErrorEvent]) -> bool:
         self.progress.note = f"Globus tries again after an error: {health}"
-        if not mishaps:
+        if not events:
             return False
-        latest = mishaps[0]
+        latest = events[0]
         if culprits := [move for move, _ in self._blamed([latest], self.moves)]:
             self.progress.note = f"Globus tries {culprits[0].destination} again after an error: {latest}"
-            return mishaps.count(latest) >= STRIKES or len(mishaps) == history.EVENTS
-        if [mishap.code for mishap in mishaps[:STRIKES]] == [latest.code] * STRIKES:
+            return events.count(latest) >= STRIKES or len(events) == history.EVENTS
+        if [event.code for event in events[:STRIKES]] == [latest.code] * STRIKES:
             self.progress.fault = f"Globus cannot move files between {self._between()}, and keeps trying: {latest}"
         return False
 
@@ -226,10 +228,12 @@ class Look:
         placing = files.follow_placing(self.moves, wait)
         arrived: dict[Move, str] = {}
         if not (placing and placing.running) and not state.get("forgotten"):
-            written = history.arrivals(self.client, progress.external_id)
-            arrived = {it: written[name] for it in self.moves if (name := files.goal.name(it.partial)) in written}
+            written = history.transferred(self.client, progress.external_id)
+            arrived = {
+                move: written[name] for move in self.moves if (name := files.target.name(move.partial)) in written
+            }
         if not placing and (wanted := {move: checksum for move, checksum in arrived.items() if not move.cancelled}):
-            # First, since they may be what fills the disk.
+            # Discard the unwanted files first, since they may be what fills the disk.
             files.discard(move for move in self.moves if move not in wanted)
             files.start_placing(wanted)
             placing = files.follow_placing(self.moves, wait)
@@ -253,9 +257,10 @@ class Look:
         progress.running, progress.note = False, progress.fault
 
     def _account_for(self, missing: list[Move], state: dict[str, Any]) -> None:
-        """Say why moves did not arrive.
+        """Give an error to the moves that did not arrive.
 
-        One has no result, and so is made again, only if another was to blame, a fault is shown, or the user signed in.
+        A move gets no result, and so is tried again, only if another was to blame, there is a fault, or the user has
+        signed in since.
         """
         progress, results = self.progress, self.progress.results
         results |= self.files.prepare(missing)[1]
@@ -263,20 +268,22 @@ class Look:
             lost = Moved(error=f"Globus has no record of its task {progress.external_id}", transient=True)
             results |= {move.id: lost for move in missing if move.id not in results}
             return
-        omitted = history.omissions(self.client, progress.external_id)
+        omitted = history.skipped(self.client, progress.external_id)
         for move in missing:
-            if mishap := omitted.get(self.files.goal.name(move.partial)):
-                results.setdefault(move.id, Moved(error=f"Globus could not read {move.source}: {mishap}"))
+            if event := omitted.get(self.files.target.name(move.partial)):
+                results.setdefault(move.id, Moved(error=f"Globus could not read {move.source}: {event}"))
         if not (missing := [move for move in missing if move.id not in results]):
             return
-        mishaps = history.mishaps(self.client, progress.external_id)
-        suspects = [it for it in self.moves if it.id not in results or results[it.id].error]
-        blamed = self._blamed(mishaps, [it for it in suspects if self.files.goal.name(it.partial) not in omitted])
-        for move, mishap in blamed:
-            error = f"Globus could not move {move.source} to {move.destination}: {mishap}"
-            results.setdefault(move.id, Moved(error=error, transient=not mishap.lasting))
-        end = history.Mishap((state.get("fatal_error") or {}).get("code") or "NO_REASON_GIVEN")
-        latest = next((it for it in mishaps if it.demand or it.code != end.code), end)
+        events = history.error_events(self.client, progress.external_id)
+        suspects = [move for move in self.moves if move.id not in results or results[move.id].error]
+        blamed = self._blamed(
+            events, [each for each in suspects if self.files.target.name(each.partial) not in omitted]
+        )
+        for move, event in blamed:
+            error = f"Globus could not move {move.source} to {move.destination}: {event}"
+            results.setdefault(move.id, Moved(error=error, transient=not event.lasting))
+        end = history.ErrorEvent((state.get("fatal_error") or {}).get("code") or "NO_REASON_GIVEN")
+        latest = next((event for event in events if event.demand or event.code != end.code), end)
         signed_in = self.access.linked_since(self.task.started_at)
         if latest.demand and not signed_in:
             progress.fault = self._ask_to_sign_in(latest.demand)
@@ -286,11 +293,11 @@ class Look:
             error = f"the Globus task {progress.external_id} ended without moving the file: {end}"
             results |= {move.id: Moved(error=error, transient=True) for move in missing}
 
-    def _blamed(self, mishaps: list[history.Mishap], moves: Sequence[Move]) -> list[tuple[Move, history.Mishap]]:
-        """Each move that an error names, with the latest such."""
-        aliases = self.files.aliases(moves) if any(mishap.paths for mishap in mishaps) else {}
-        named = [(it, next((one for one in mishaps if one.paths & aliases[it.id]), None)) for it in moves if aliases]
-        return [(move, mishap) for move, mishap in named if mishap]
+    def _blamed(self, events: list[history.ErrorEvent], moves: Sequence[Move]) -> list[tuple[Move, history.ErrorEvent]]:
+        """Return each move that an error names, with the latest such error."""
+        aliases = self.files.aliases(moves) if any(event.paths for event in events) else {}
+        named = [(move, next((e for e in events if e.paths & aliases[move.id]), None)) for move in moves if aliases]
+        return [(move, event) for move, event in named if event]
 
     def _between(self) -> str:
-        return f"{self.files.origin.login.site} and {self.files.goal.login.site}"
+        return f"{self.files.origin.login.site} and {self.files.target.login.site}"

@@ -1,6 +1,5 @@
-"""Linking a user's Globus account: OAuth's authorization code flow, whose two halves may run in two processes."""
+"""Links a user's Globus account by OAuth's authorization code flow, whose two halves may run in two processes."""
 
-import base64
 import hashlib
 import json
 import secrets
@@ -12,6 +11,7 @@ from django.conf import settings
 from django.db import transaction
 from django.utils import timezone
 from django.utils.crypto import constant_time_compare
+from django.utils.http import urlsafe_base64_encode
 
 from sites.db import encryption
 from sites.errors import SiteFault
@@ -26,11 +26,12 @@ AUTH = "auth.globus.org"
 TRANSFER = "transfer.api.globus.org"
 TRANSFER_SCOPE = f"urn:globus:auth:scope:{TRANSFER}:all"
 NOT_CONFIGURED = "this server is not set up for Globus: an administrator must set SWIF_GLOBUS_CLIENT_ID"
+CODE_REFUSED = "Globus refused the code: it is mistyped, used, too old, or of an earlier sign-in"
 LONGEST_CODE = 2000
 
 
 class LinkError(Exception):
-    """Its message is for the user."""
+    """Linking or unlinking has failed. The message is for the user."""
 
 
 def configured() -> bool:
@@ -38,12 +39,12 @@ def configured() -> bool:
 
 
 def uses_redirect() -> bool:
-    """Whether Globus can send the user back to our pages, as it does for a confidential client."""
+    """Tell whether Globus can send the user back to our pages, as it does for a confidential client."""
     return configured() and bool(settings.SWIF_GLOBUS_CLIENT_SECRET)
 
 
 def begin(user: User, redirect_uri: str = "") -> str:
-    """The address at which the user signs in. Without `redirect_uri`, Globus then shows a code to paste."""
+    """Return the address at which the user signs in. Without `redirect_uri`, Globus then shows a code to paste."""
     if not configured():
         raise LinkError(NOT_CONFIGURED)
     with clients.login_client() as client:
@@ -55,7 +56,6 @@ def begin(user: User, redirect_uri: str = "") -> str:
         "pasted": not redirect_uri,
     }
     account, _ = GlobusAccount.objects.update_or_create(user=user, defaults={"sealed_flow": seal(flow)})
-    challenge = base64.urlsafe_b64encode(hashlib.sha256(str(flow["verifier"]).encode()).digest())
     query = {
         "client_id": settings.SWIF_GLOBUS_CLIENT_ID,
         "redirect_uri": flow["redirect_uri"],
@@ -63,7 +63,7 @@ def begin(user: User, redirect_uri: str = "") -> str:
         "state": flow["state"],
         "response_type": "code",
         "access_type": "offline",
-        "code_challenge": challenge.decode().rstrip("="),
+        "code_challenge": urlsafe_base64_encode(hashlib.sha256(str(flow["verifier"]).encode()).digest()),
         "code_challenge_method": "S256",
     }
     if account.demand:
@@ -72,11 +72,10 @@ def begin(user: User, redirect_uri: str = "") -> str:
 
 
 def finish(user: User, code: str, state: str = "") -> GlobusAccount:
-    """Exchange the code for tokens, and let the user's work go on. A wrong code spoils nothing."""
+    """Exchange the code for tokens, and let the user's work go on. After a wrong code, the user may try another."""
     if not configured():
         raise LinkError(NOT_CONFIGURED)
-    account = GlobusAccount.objects.filter(user=user).exclude(sealed_flow="").first()
-    if account is None:
+    if (account := GlobusAccount.objects.filter(user=user).exclude(sealed_flow="").first()) is None:
         raise LinkError("no sign-in to Globus is under way: start again")
     try:
         flow = unseal(account.sealed_flow)
@@ -89,18 +88,17 @@ def finish(user: User, code: str, state: str = "") -> GlobusAccount:
         raise LinkError("that is not a code from Globus: paste the one that it showed after you signed in")
     tokens, identity = _exchange(code, flow)
     linked = {"identity": identity[:255], "sealed_tokens": seal(tokens), "linked_at": timezone.now()}
+    cleared = {"sealed_flow": "", "trouble": "", "demand": None}
     with transaction.atomic():
-        account, _ = GlobusAccount.objects.update_or_create(
-            user=user, defaults={**linked, "sealed_flow": "", "trouble": "", "demand": None}
-        )
-        _resume(user)
+        account, _ = GlobusAccount.objects.update_or_create(user=user, defaults=linked | cleared)
+        leases.retry(theirs := Lease.objects.filter(user_id=user.id, login__isnull=False))
+        leases.wake_each(leases.Key(Loop.TRANSFER, id) for id in theirs.values_list("login_id", flat=True))
     return account
 
 
 def unlink(user: User) -> None:
-    """Forget the user's tokens, and revoke them. They are forgotten even if it raises LinkError."""
-    account = GlobusAccount.objects.filter(user=user).first()
-    if account is None:
+    """Forget the user's tokens, and revoke them. They are forgotten even if this raises LinkError."""
+    if (account := GlobusAccount.objects.filter(user=user).first()) is None:
         return
     account.delete()
     try:
@@ -117,7 +115,7 @@ def unlink(user: User) -> None:
 
 
 def merged(scopes: list[str]) -> list[str]:
-    """Each scope once, with all that it depends on."""
+    """Return each scope once, with all that it depends on."""
     from globus_sdk.scopes import ScopeParser
 
     return sorted(map(str, ScopeParser.parse(" ".join(scopes))))
@@ -132,7 +130,7 @@ def unseal(sealed: str) -> dict[str, Any]:
 
 
 def _exchange(code: str, flow: dict[str, Any]) -> tuple[dict[str, Any], str]:
-    """The tokens by resource server, and whose they are."""
+    """Return the tokens by resource server, and the identity to which they belong."""
     form = {
         "grant_type": "authorization_code",
         "code": code,
@@ -151,13 +149,6 @@ def _exchange(code: str, flow: dict[str, Any]) -> tuple[dict[str, Any], str]:
             person = globus_sdk.AuthClient(authorizer=authorizer, **common).userinfo()
     except globus_sdk.GlobusError as error:
         if clients.oauth_error(error) == "invalid_grant":
-            raise LinkError(
-                "Globus refused the code: it is mistyped, used, too old, or of an earlier sign-in"
-            ) from None
+            raise LinkError(CODE_REFUSED) from None
         raise LinkError(clients.explain(error)) from None
     return tokens, person.get("preferred_username") or person["sub"]
-
-
-def _resume(user: User) -> None:
-    leases.retry(theirs := Lease.objects.filter(user_id=user.id, login__isnull=False))
-    leases.wake_each(leases.Key(Loop.TRANSFER, id) for id in theirs.values_list("login_id", flat=True))

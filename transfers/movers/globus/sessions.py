@@ -1,9 +1,9 @@
-"""What a collection demands of the user's session at Globus Auth, which only a new sign-in can give."""
+"""Reads from Globus's errors what a collection demands of the user's session, which only a new sign-in can give."""
 
 from __future__ import annotations
 
 import re
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 import globus_sdk
 
@@ -14,7 +14,7 @@ APPLICATIONS = "clients.auth.globus.org"
 
 @dataclass(frozen=True)
 class Demand:
-    """Each list has commas, as in the address of a sign-in. With none, a recent sign-in is all that is wanted."""
+    """The lists are comma-separated, as in the address of a sign-in. An empty demand asks only for a recent sign-in."""
 
     domains: str = ""
     identities: str = ""
@@ -30,11 +30,8 @@ class Demand:
         ]
         return f"a new sign-in {', '.join(filter(None, parts))}".rstrip()
 
-    def stored(self) -> dict[str, str | bool]:
-        return asdict(self)
-
     def query(self, identity: str) -> dict[str, str]:
-        """What it adds to the address of a sign-in. `identity` is the one that is linked."""
+        """Return the parameters to add to the address of a sign-in. `identity` is the one that is linked."""
         # Globus asks for a second factor only together with an identity or a domain.
         own_domain = identity.partition("@")[2] if self.mfa and not (self.identities or self.policies) else ""
         query = {
@@ -60,19 +57,19 @@ def in_error(error: globus_sdk.GlobusAPIError) -> Demand | None:
         _listed(wanted.session_required_policies),
         bool(wanted.session_required_mfa),
     )
-    # One that names only scopes is for a consent.
+    # An error that names only scopes asks for a consent, and not for a session.
     return None if wanted.required_scopes and demand == Demand() else demand
 
 
 def scopes_in(error: globus_sdk.GlobusAPIError) -> list[str]:
-    """Those for which it wants a consent."""
+    """Return the scopes for which the error asks consent."""
     from globus_sdk.gare import to_gare
 
     return (gare.authorization_parameters.required_scopes or []) if (gare := to_gare(error)) else []
 
 
 def in_text(text: str) -> Demand | None:
-    """A collection's own refusal, as Globus quotes it: JSON that may be escaped once more, or cut short."""
+    """Parse a collection's refusal as Globus quotes it: JSON that may be escaped once more, or cut short."""
     text = text.replace("\\", "")
 
     def names(key: str) -> str:

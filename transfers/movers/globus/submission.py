@@ -1,4 +1,4 @@
-"""Handing a task to Globus once, however often it is tried."""
+"""Submits a task to Globus exactly once, however often that is tried."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from django.utils.crypto import salted_hmac
 from sites.errors import SiteFault
 from transfers.models import MoverTask
 from transfers.movers.globus import clients, sessions
-from transfers.movers.globus.access import CURE, Access
+from transfers.movers.globus.access import SIGN_IN_ADVICE, Access
 from transfers.movers.globus.endpoints import Side
 
 
@@ -23,9 +23,10 @@ class Rejected(Exception):
 
 
 def find(client: globus_sdk.TransferClient, task: MoverTask) -> str:
-    """Globus's id for the task, if it has it."""
+    """Return Globus's id for the task, or "" if Globus does not have it."""
     label = _label(task.token)
-    return next((it["task_id"] for it in client.task_list(filter={"label": f"={label}"}) if it["label"] == label), "")
+    listed = client.task_list(filter={"label": f"={label}"})
+    return next((each["task_id"] for each in listed if each["label"] == label), "")
 
 
 def submit(
@@ -35,8 +36,8 @@ def submit(
     sides: tuple[Side, Side],
     paths: Iterable[tuple[str, str]],
 ) -> str:
-    """Returns Globus's id for the task, which is the same for each try with its submission id."""
-    # No external_checksum, since one mismatch would fail every file; no sync_level, which hides files from the history.
+    """Submit the task and return Globus's id for it, which is the same for each try with one submission id."""
+    # With external_checksum one mismatch would fail every file, and sync_level would hide files from the history.
     request = globus_sdk.TransferData(
         sides[0].collection,
         sides[1].collection,
@@ -53,7 +54,7 @@ def submit(
     for source, destination in paths:
         request.add_item(source, destination, recursive=False)
     between = f"from {sides[0].login.site} to {sides[1].login.site}"
-    no_consent = f"Globus needs your consent to move files {between}: {CURE}"
+    no_consent = f"Globus needs your consent to move files {between}: {SIGN_IN_ADVICE}"
     try:
         task_id = _send(client, request)
     except globus_sdk.TransferAPIError as error:
@@ -61,7 +62,7 @@ def submit(
         if sessions.in_error(error):
             raise
         if scopes:
-            raise SiteFault(access.complain(no_consent)) from None
+            raise SiteFault(access.report(no_consent)) from None
         if _is_conflict(error):
             raise Conflict from None
         if error.http_status == 400:
@@ -70,7 +71,7 @@ def submit(
             advice = "check each globus_collection, and that Globus's own pages let you open it"
             raise SiteFault(f"files cannot be moved {between} ({clients.explain(error)}): {advice}") from None
         raise
-    access.withdraw(no_consent)
+    access.clear(no_consent)
     return task_id
 
 
@@ -88,12 +89,11 @@ def _is_conflict(error: globus_sdk.TransferAPIError) -> bool:
 
 
 def _cancel_orphans(client: globus_sdk.TransferClient) -> bool:
-    """Cancel the user's open tasks that this server made and no longer knows. Returns whether there were any."""
+    """Cancel the user's open tasks that this server made and no longer knows. Return whether there were any."""
     unfinished = client.paginated.task_list(filter={"status": ["ACTIVE", "INACTIVE"]}).items()
     prefix = _label("")
-    ours = {
-        it["label"].removeprefix(prefix): it["task_id"] for it in unfinished if (it["label"] or "").startswith(prefix)
-    }
+    labels = {task["label"] or "": task["task_id"] for task in unfinished}
+    ours = {label.removeprefix(prefix): id for label, id in labels.items() if label.startswith(prefix)}
     orphans = set(ours) - set(MoverTask.objects.filter(token__in=list(ours)).values_list("token", flat=True))
     for token in orphans:
         client.cancel_task(ours[token])
@@ -101,5 +101,5 @@ def _cancel_orphans(client: globus_sdk.TransferClient) -> bool:
 
 
 def _label(token: str) -> str:
-    """It names this server too, since one person may use two."""
+    """Return a task's label. It names this server too, since one person may use two servers."""
     return f"swif-{salted_hmac('transfers.globus', '', algorithm='sha256').hexdigest()[:8]}-{token}"

@@ -1,4 +1,4 @@
-"""What an sftp task does with its files. Small ones take each step together, to share its round trip."""
+"""Copies, verifies and delivers an sftp task's files. Small files take each step together, to share a round trip."""
 
 import posixpath
 from collections import defaultdict
@@ -8,23 +8,22 @@ from dataclasses import dataclass, field
 
 from sites.errors import SiteFault
 from sites.shells import call, detached, library
-from transfers.movers import Move, Moved
-from transfers.movers.sftp.ends import End, Part, Trouble
-from transfers.movers.sftp.records import Records
-from transfers.movers.sftp.stalls import Stalled, Watch
+from transfers.movers import Move, Moved, batches
+from transfers.movers.sftp.ends import End, FileError, Part
+from transfers.movers.sftp.records import Records, Stalled, Watch
 
 GROUP_FILES = 25
 GROUP_BYTES = 32 * 2**20
-# In bytes a second: a checksum that is slower than this has stalled.
+# In bytes a second. A checksum that is slower than this has stalled.
 SLOWEST_DISK = 2 * 10**6
-# At home, one that is slower than this holds up no other files.
+# At home, a checksum that is slower than this gives up the task's other files, so that they do not wait.
 USUAL_DISK = 100 * 10**6
 
 
 @dataclass(eq=False)
 class File:
     move: Move
-    # Of the source.
+    # These three describe the source.
     mode: str = ""
     stamp: str = ""
     md5: str = ""
@@ -37,19 +36,8 @@ class File:
         return int(self.stamp.split()[0]) if self.stamp else self.move.size
 
 
-def groups(moves: Iterable[Move]) -> Iterator[list[File]]:
-    """The smallest go first, so that none waits for a large one."""
-    group: list[File] = []
-    for move in sorted(moves, key=lambda move: move.size):
-        if group and (len(group) == GROUP_FILES or sum(file.size for file in group) + move.size > GROUP_BYTES):
-            yield group
-            group = []
-        group.append(File(move))
-    yield group
-
-
 class Copier:
-    """Each step takes a list of files, and returns those that go on. The others have their results."""
+    """Each step takes a list of files, records the result of those that fail, and returns the others."""
 
     def __init__(self, home: End, site: End, inbound: bool, records: Records, watch: Watch) -> None:
         self.source, self.destination = (home, site) if inbound else (site, home)
@@ -58,16 +46,17 @@ class Copier:
     def move_all(self, moves: Sequence[Move]) -> None:
         while moves:
             try:
-                for group in groups(moves):
-                    self.move(group)
+                # The smallest files go first, so that none waits for a large one.
+                for group in batches(sorted(moves, key=lambda move: move.size), GROUP_FILES, GROUP_BYTES):
+                    self.move([File(move) for move in group])
                 return
             except Stalled as stall:
                 moves = [move for move in moves if move.id in stall.kept - self.records.settled]
 
     def move(self, files: list[File]) -> None:
-        files = self._make_way(self._describe(self._wanted(files)))
-        there = [file for file in files if file.copy == file.move.destination]
-        files = [file for file in files if file not in there] + self._verify_and_deliver(there)
+        files = self._prepare(self._describe(self._wanted(files)))
+        existing = [file for file in files if file.copy == file.move.destination]
+        files = [file for file in files if file not in existing] + self._verify_and_deliver(existing)
         while files:
             copied: list[File] = []
             try:
@@ -80,19 +69,17 @@ class Copier:
             files = self._verify_and_deliver(copied)
 
     def _describe(self, files: list[File]) -> list[File]:
-        going = []
-        for file, answer in self._try(self.source, files, lambda it: ["describe", it.move.source]):
+        passed = []
+        for file, answer in self._try(self.source, files, lambda file: ["describe", file.move.source]):
             file.mode, file.stamp = answer.split(" ", 1)
             if file.move.stamp in ("", file.stamp):
-                going.append(file)
+                passed.append(file)
             else:
                 self._fail(file, _changed(file))
-        return going
+        return passed
 
-    def _make_way(self, files: list[File]) -> list[File]:
-        found = self._try(
-            self.destination, files, lambda it: ["make_way", it.move.destination, it.move.partial, it.size]
-        )
+    def _prepare(self, files: list[File]) -> list[File]:
+        found = self._try(self.destination, files, lambda f: ["prepare", f.move.destination, f.move.partial, f.size])
         for file, answer in found:
             alike, *part = answer.split()
             file.part = Part(*map(int, part))
@@ -107,8 +94,8 @@ class Copier:
             pieces = self.source.read(file.move.source, file.part.size, file.size)
             with self.watch.step([] if self.inbound else [file.move.id]), closing(pieces):
                 self.destination.write(file.copy, file.part, self._counted(file, pieces))
-        except Trouble as trouble:
-            self._fail(file, trouble, self.destination)
+        except FileError as error:
+            self._fail(file, error, self.destination)
             return False
         return True
 
@@ -118,39 +105,38 @@ class Copier:
         for piece in pieces:
             self.watch.now_at(writing)
             if file.move.id in self.records.cancelled:
-                raise Trouble("cancelled")
+                raise FileError("cancelled")
             yield piece
             self.records.bytes_moved += len(piece)
             self.watch.now_at(reading)
         self.watch.now_at(writing)
 
     def _verify_and_deliver(self, files: list[File]) -> list[File]:
-        """Returns those that must be copied, or copied afresh."""
+        """Deliver the copies that match their sources. Return the files that must be copied from the start."""
         right, again = [], []
-        for file, md5 in self._try(self.destination, self._sum_sources(files), lambda it: ["sum_copy", it.copy]):
+        for file, md5 in self._try(self.destination, self._sum_sources(files), lambda file: ["sum_copy", file.copy]):
             if md5 == file.md5:
                 right.append(file)
             elif file.copy == file.move.destination or file.part.size:
                 again.append(file)
             else:
-                self._fail(file, Trouble(f"the copy of {file.move.source} has another checksum", transient=True))
+                self._fail(file, FileError(f"the copy of {file.move.source} has another checksum", transient=True))
         self._deliver(right)
-        wrong_start = [file for file in again if file.copy == file.move.partial]
-        self._discard(wrong_start)
+        self._discard([file for file in again if file.copy == file.move.partial])
         return again
 
     def _sum_sources(self, files: list[File]) -> list[File]:
-        going = []
-        for file, answer in self._try(self.source, files, lambda it: ["sum_source", it.move.source]):
+        passed = []
+        for file, answer in self._try(self.source, files, lambda file: ["sum_source", file.move.source]):
             file.md5, stamp = answer.split(" ", 1)
             if stamp != file.stamp:
                 self._fail(file, _changed(file))
             elif file.move.checksum not in ("", f"md5:{file.md5}"):
                 text = f"{file.move.source} does not have the checksum {file.move.checksum}"
-                self._fail(file, Trouble(text, transient=True))
+                self._fail(file, FileError(text, transient=True))
             else:
-                going.append(file)
-        return going
+                passed.append(file)
+        return passed
 
     def _deliver(self, files: list[File]) -> None:
         self.records.beat()
@@ -159,7 +145,7 @@ class Copier:
 
         def words(file: File) -> list[object]:
             move, task = file.move, self.records.directory
-            return ["deliver", file.copy, move.destination, file.mode, inbound, task, move.id, *move.manner]
+            return ["deliver", file.copy, move.destination, file.mode, inbound, task, move.id, *move.overwrite_rules]
 
         for file, stamp in self._try(self.destination, files, words):
             self.records.result(file.move.id, Moved(file.size, f"md5:{file.md5}", stamp))
@@ -167,52 +153,54 @@ class Copier:
     def _wanted(self, files: list[File]) -> list[File]:
         cancelled = [file for file in files if file.move.cancelled or file.move.id in self.records.cancelled]
         for file in cancelled:
-            self._fail(file, Trouble("cancelled"))
+            self._fail(file, FileError("cancelled"))
         return [file for file in files if file not in cancelled]
 
     def _try(self, end: End, files: list[File], words: Callable[[File], Sequence[object]]) -> list[tuple[File, str]]:
-        """Call a function of sftp.sh for each file, and return what it printed for those with which it succeeded."""
+        """Call a function of sftp.sh for each file. Record the failures, and return the others' output."""
         answers = []
-        for file, (status, text) in zip(files, self._ask(end, files, lambda it: ["try", *words(it)]), strict=True):
+        for file, (status, text) in zip(files, self._ask(end, files, lambda file: ["try", *words(file)]), strict=True):
             if status == "0":
                 answers.append((file, text.rpartition("\n")[2]))
             else:
-                self._fail(file, Trouble(text), end)
+                self._fail(file, FileError(text), end)
         return answers
 
-    def _fail(self, file: File, trouble: Trouble, end: End | None = None) -> None:
-        if end is self.site and trouble.of_the_disk:
-            raise SiteFault(str(trouble))
+    def _fail(self, file: File, error: FileError, end: End | None = None) -> None:
+        if end is self.site and error.is_disk_fault:
+            raise SiteFault(str(error))
         self._discard([file])
-        self.records.result(file.move.id, Moved(error=str(trouble), transient=trouble.transient))
+        self.records.result(file.move.id, Moved(error=str(error), transient=error.transient))
 
     def _discard(self, files: list[File]) -> None:
-        self._ask(self.destination, files, lambda it: ["discard", it.move.partial])
+        self._ask(self.destination, files, lambda file: ["discard", file.move.partial])
         for file in files:
             file.part = Part()
 
     def _ask(self, end: End, files: list[File], words: Callable[[File], Sequence[object]]) -> list[list[str]]:
-        """At home it asks about one directory at a time, so that it is known which one does not answer."""
+        """Run a call for each file. At home, run one directory at a time, to learn which one does not answer."""
         functions = library("transfers.sources", "sources.sh") + library("transfers.movers.sftp", "sftp.sh")
         together, replies = defaultdict(list), dict[File, list[str]]()
         for file in files:
             at_home = file.move.source if self.inbound else file.move.destination
             together["" if end is self.site else posixpath.dirname(at_home)].append(file)
-        for some in together.values():
-            calls, size = [call(*map(str, words(file))) for file in some], sum(file.size for file in some)
-            watched = [] if end is self.site else [file.move.id for file in some]
-            # A file that is in an output's way may be read, and is mostly of about its size.
+        for group in together.values():
+            calls, size = [call(*map(str, words(file))) for file in group], sum(file.size for file in group)
+            watched = [] if end is self.site else [file.move.id for file in group]
+            # Delivery may read a file that is in the output's way, which usually has about the same size.
             delivers = calls[0].startswith("try deliver") and not self.inbound
             with self.watch.step(watched, size / USUAL_DISK if delivers or calls[0].startswith("try sum_") else 0):
-                answers = end.ask(functions + _keeping() * delivers, calls, end.file_seconds + size / SLOWEST_DISK)
-            replies |= dict(zip(some, answers, strict=False))
+                answers = end.ask(
+                    functions + _delivery_functions() * delivers, calls, end.file_seconds + size / SLOWEST_DISK
+                )
+            replies |= dict(zip(group, answers, strict=False))
         return [replies[file] for file in files if file in replies]
 
 
-def _keeping() -> str:
+def _delivery_functions() -> str:
     scripts = (library("transfers.movers", name) for name in ("detached.sh", "deliver.sh"))
     return detached.functions() + "".join(map(detached.without_comments, scripts))
 
 
-def _changed(file: File) -> Trouble:
-    return Trouble(f"{file.move.source} changed while it was being copied", transient=True)
+def _changed(file: File) -> FileError:
+    return FileError(f"{file.move.source} changed while it was being copied", transient=True)

@@ -1,4 +1,4 @@
-"""The two ends of an sftp task. Each does everything as the user of its route: the task itself opens no file."""
+"""The two ends of an sftp task. Each does everything as the user of its route, so the task itself opens no file."""
 
 import re
 import socket
@@ -24,31 +24,31 @@ from sites.shells.ssh.shell import ssh_directory
 from transfers.movers.sftp.protocol import Refusal, Sftp
 
 PIECE = 256 * 1024
-# On a connection that is shared, the pieces are sized to take this long, with the wait for their turn.
+# On a shared connection, pieces are sized to take this long, including the wait for their turn.
 TURN_SECONDS = 1.0
 SMALLEST_TURN, LARGEST_TURN = 64 * 1024, 32 * 2**20
 NO_ROOM = "the disk may be full, or over its quota"
-_OF_THE_DISK = re.compile(
+_DISK_FAULT = re.compile(
     rf"({NO_ROOM}|No space left on device|Disk quota exceeded|Read-only file system|Stale file handle"
     r"|Transport endpoint is not connected|Cannot send after transport endpoint shutdown)\Z"
 )
 
 
-class Trouble(Exception):
-    """With one file."""
+class FileError(Exception):
+    """An error that concerns only one file."""
 
     def __init__(self, text: str, *, transient: bool = False) -> None:
         super().__init__(" ".join(text.split())[-500:] or "it failed with no message")
         self.transient = transient
 
     @property
-    def of_the_disk(self) -> bool:
-        return bool(_OF_THE_DISK.search(str(self)))
+    def is_disk_fault(self) -> bool:
+        return bool(_DISK_FAULT.search(str(self)))
 
 
 @dataclass(frozen=True)
 class Part:
-    """What there is of a partial file."""
+    """The size, time and owner of a partial file."""
 
     size: int = 0
     changed: int = 0
@@ -56,7 +56,7 @@ class Part:
 
 
 class End(Shell):
-    """Reading and writing raise Trouble, or SiteFault."""
+    """A shell that can also read and write files. Those methods raise FileError or SiteFault."""
 
     def __init__(self, stall_seconds: float) -> None:
         # How long the host may be silent, and how long an operation on a file may take.
@@ -64,26 +64,26 @@ class End(Shell):
 
     @abstractmethod
     def converse(self, script: str) -> socket.socket | Channel:
-        """A line to the stdin and stdout of the script."""
+        """Run the script, and return a socket to its stdin and stdout."""
 
     @abstractmethod
     def read(self, path: str, start: int, end: int) -> Generator[bytes, None, None]: ...
 
     @abstractmethod
     def write(self, path: str, part: Part, pieces: Iterable[bytes]) -> None:
-        """Go on from that part, or make a new file that only its owner can read."""
+        """Append to the partial file, or make a new file that only its owner can read."""
 
 
 def reach(route: Route, swif_home: str, stall_seconds: float) -> End:
     if not route.ssh:
         return LocalEnd(route, stall_seconds)
     if route.ssh.interactive:
-        return KeptEnd(route.shell(swif_home), stall_seconds)
+        return SharedEnd(route.shell(swif_home), stall_seconds)
     return SshEnd(route, Dialer(route.ssh, route.ssh.agent_socket, ssh_directory(swif_home)), stall_seconds)
 
 
 class SshEnd(End):
-    """On connections of its own, so that no script of the loops waits behind the data."""
+    """Uses ssh connections of its own, so that the loops' scripts never wait behind the data."""
 
     def __init__(self, route: Route, dialer: Dialer, stall_seconds: float) -> None:
         super().__init__(stall_seconds)
@@ -116,7 +116,7 @@ class SshEnd(End):
         try:
             yield from self._sftp.read(path, start, end)
         except Refusal as refusal:
-            raise Trouble(f"{path} cannot be read: {refusal}", transient=refusal.code == sftp.SFTP_FAILURE) from None
+            raise FileError(f"{path} cannot be read: {refusal}", transient=refusal.code == sftp.SFTP_FAILURE) from None
 
     def write(self, path: str, part: Part, pieces: Iterable[bytes]) -> None:
         try:
@@ -125,11 +125,11 @@ class SshEnd(End):
             # The protocol has no word for a full disk.
             reason = NO_ROOM if refusal.code == sftp.SFTP_FAILURE else refusal
             gone = refusal.code == sftp.SFTP_NO_SUCH_FILE
-            raise Trouble(f"{path} cannot be written: {reason}", transient=gone) from None
+            raise FileError(f"{path} cannot be written: {reason}", transient=gone) from None
 
 
-class KeptEnd(End):
-    """On the one connection that the user made with a code. Each piece is a script, which waits for its turn."""
+class SharedEnd(End):
+    """Uses the one connection that the user opened with a one-time code. Each piece is a script that waits its turn."""
 
     def __init__(self, shell: Shell, stall_seconds: float) -> None:
         super().__init__(stall_seconds)
@@ -137,7 +137,7 @@ class KeptEnd(End):
         self._size = PIECE
 
     def execute(self, script: bytes, timeout: float, data: bytes = b"") -> tuple[bytes, bytes]:
-        # A large file's checksum takes minutes.
+        # Run it in the background, because a large file's checksum takes minutes.
         return BackgroundShell(self.shell).execute(script, timeout, data)
 
     def converse(self, script: str) -> socket.socket:
@@ -166,9 +166,9 @@ class KeptEnd(End):
         # Without data, its stdin would be the script.
         script = f"umask 077; {line}{'' if data else ' </dev/null'}; printf '\\n%s' $? >&2"
         output, errors = self.shell.execute(script.encode(), self.stall_seconds, data)
-        said, _, status = errors.decode(errors="replace").rpartition("\n")
+        message, _, status = errors.decode(errors="replace").rpartition("\n")
         if status != "0":
-            raise Trouble(said.removeprefix("dd: "), transient=not said or "No such file" in said)
+            raise FileError(message.removeprefix("dd: "), transient=not message or "No such file" in message)
         if (moved := len(data or output)) >= self._size:
             fitting = int(moved * min(TURN_SECONDS / (time.monotonic() - began), 4))
             self._size = min(max(fitting, SMALLEST_TURN), LARGEST_TURN)
@@ -176,7 +176,7 @@ class KeptEnd(End):
 
 
 class LocalEnd(End):
-    """This host, as the server's own user or through sudo."""
+    """Works on this host, as the server's own user or through sudo."""
 
     def __init__(self, route: Route, stall_seconds: float) -> None:
         super().__init__(stall_seconds)
@@ -213,15 +213,15 @@ class LocalEnd(End):
             except (TimeoutError, subprocess.TimeoutExpired):
                 raise SiteFault(f"the disk that has {path} stopped answering") from None
             finally:
-                # With its line closed it ends by itself. Another user's process could not be killed.
+                # dd ends by itself once its socket is closed. Another user's process could not be killed.
                 with suppress(subprocess.TimeoutExpired):
                     process.wait(1)
             errors.seek(0)
-            said = errors.read(4096).decode(errors="replace")
+            message = errors.read(4096).decode(errors="replace")
         if not begun:
-            raise SiteFault(f"the files at home cannot be reached: {last_line(said)}")
+            raise SiteFault(f"the files at home cannot be reached: {last_line(message)}")
         if status:
-            raise Trouble(said.removeprefix("dd: "), transient=not said)
+            raise FileError(message.removeprefix("dd: "), transient=not message)
 
     def _start(self, script: str, errors: IO[bytes] | None) -> tuple[socket.socket, subprocess.Popen[bytes]]:
         ours, theirs = socket.socketpair()
@@ -245,8 +245,8 @@ def _reading(path: str, start: int, end: int) -> str:
 
 
 def _writing(path: str, start: int) -> str:
-    manner = "conv=nocreat,notrunc" if start else "conv=excl"
-    return _dd_line(f"of={path}", manner, "oflag=seek_bytes,nofollow", f"seek={start}")
+    conversion = "conv=nocreat,notrunc" if start else "conv=excl"
+    return _dd_line(f"of={path}", conversion, "oflag=seek_bytes,nofollow", f"seek={start}")
 
 
 def _dd_line(*operands: str) -> str:

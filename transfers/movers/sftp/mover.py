@@ -1,4 +1,4 @@
-"""Moves files between home and a remote site. A task is a process of the server's (task.py) with two ends.
+"""Starts and follows sftp tasks. A task is a process on the server (task.py) that connects to home and to the site.
 
 It keeps its record and its results at home, as the tasks of detached.py do, so a worker on any host can follow it.
 """
@@ -55,16 +55,16 @@ class SftpMover(Mover):
             with daemons.start("transfers.movers.sftp.task", seconds=START_SECONDS) as daemon:
                 daemon.write(json.dumps(spec).encode() + b"\n")
                 daemon.flush()
-                said = b""
+                output = b""
                 for line in daemon:
                     if line == b"locked\n":
-                        # Without this word it ends, so no task runs that `follow` may have taken for ended.
+                        # The task exits unless it reads this, so none runs that `follow` may have reported as ended.
                         daemon.write(b"go\n")
                         return
-                    said += line
+                    output += line
         except OSError as error:
             raise SiteFault(f"files cannot be moved: the sftp task did not start: {error}") from None
-        raise SiteFault(f"files cannot be moved: {last_line(said.decode(errors='replace'))}")
+        raise SiteFault(f"files cannot be moved: {last_line(output.decode(errors='replace'))}")
 
     def follow(self, work: Work, wait: float = 0) -> dict[MoverTask, Progress]:
         tasks = {directory(task): task for task in work}

@@ -1,6 +1,8 @@
-"""Reads and writes files in version 3 of the sftp protocol, with many requests on their way at once.
+"""Reads and writes files in version 3 of the sftp protocol, with many requests in flight at once.
 
-paramiko's own client drops the errors of pipelined writes, reads ahead without a bound, and fails on a greeting.
+paramiko's SFTPClient cannot replace this. It drops the errors of the last pipelined writes, so a full disk goes
+unnoticed. Its prefetch limits the requests but not the data that it buffers, so a slow writer fills the memory. It also
+fails if the user's rc files print a greeting.
 """
 
 import re
@@ -30,7 +32,7 @@ class Refusal(Exception):
 
 
 class Sftp:
-    """Its methods raise Refusal, or SiteFault."""
+    """One sftp session. Its methods raise Refusal or SiteFault."""
 
     def __init__(self, connection: Connection, stall_seconds: float) -> None:
         self.connection = connection
@@ -39,7 +41,7 @@ class Sftp:
         self._channel.settimeout(stall_seconds)
         self._incoming, self._outgoing = bytearray(), bytearray(struct.pack(">IBI", 5, sftp.CMD_INIT, 3))
         self._last_id = 0
-        # By the ids of the requests whose replies are still wanted.
+        # The replies that are still wanted, by request id. None has not arrived yet.
         self._replies: dict[int, tuple[int, Message] | None] = {}
         # The user's rc files may have printed something first.
         while not (version := _VERSION.search(self._incoming)):
@@ -49,15 +51,15 @@ class Sftp:
         self._packet()
 
     def read(self, path: str, start: int, end: int) -> Generator[bytes, None, None]:
-        """It stops early if the file does."""
+        """Yield the file's bytes from `start` to `end`, or to the end of the file if that comes first."""
         handle = self._open(path, sftp.SFTP_FLAG_READ)
         waiting: deque[int] = deque()
         asked = start
         try:
             while start < end:
                 # Asking for many at a time makes fewer packets.
-                room = MOST_REQUESTS - len(waiting) if len(waiting) <= MOST_REQUESTS * 3 // 4 else 0
-                for offset in range(asked, end, BLOCK)[:room]:
+                free_slots = MOST_REQUESTS - len(waiting) if len(waiting) <= MOST_REQUESTS * 3 // 4 else 0
+                for offset in range(asked, end, BLOCK)[:free_slots]:
                     asked = min(offset + BLOCK, end)
                     waiting.append(self._ask(sftp.CMD_READ, handle + struct.pack(">QI", offset, asked - offset)))
                 try:
@@ -80,9 +82,9 @@ class Sftp:
             self._replies.clear()
 
     def write(self, path: str, start: int, pieces: Iterable[bytes], known: tuple[int, int] = (0, 0)) -> None:
-        """From 0, it makes a new file. Otherwise the file must have that size, and the `known` time and owner.
+        """Write a new file, or append to one that has the size `start` and the `known` time and owner.
 
-        Either way it writes through no link that has been put in the file's place.
+        Neither writes through a link that has been put in the file's place.
         """
         handle = self._open(path, sftp.SFTP_FLAG_WRITE | (0 if start else sftp.SFTP_FLAG_CREATE | sftp.SFTP_FLAG_EXCL))
         waiting: deque[int] = deque()
@@ -100,7 +102,7 @@ class Sftp:
                 while len(waiting) > MOST_REQUESTS:
                     self._reply(waiting.popleft())
         except Exception:
-            # What is still on its way must land before anyone looks at the file.
+            # The writes in flight must finish before anyone looks at the file.
             with suppress(Refusal, SiteFault):
                 self._reply(self._ask(sftp.CMD_CLOSE, handle))
             self._replies.clear()

@@ -1,4 +1,4 @@
-# What an sftp task runs at either end, and how it keeps its records at home. STAMP is from transfers/sources/sources.sh.
+# What an sftp task runs at either end, and its recorder at home. STAMP is from transfers/sources/sources.sh.
 
 # try FUNCTION ARGUMENT...: replies with its exit status, and with what it printed.
 try() {
@@ -20,9 +20,9 @@ describe() {
     stat -Lc "%a $STAMP" -- "$1"
 }
 
-# make_way DESTINATION PARTIAL_FILE SIZE
-# Prints whether a file of that size is there already, then the size, time and owner of a part to go on from.
-make_way() {
+# prepare DESTINATION PARTIAL_FILE SIZE
+# Prints whether the destination has that size already, then the size, time and owner of a partial file to resume.
+prepare() {
     local alike=no links size rest
     [[ ! -e $1 || -f $1 ]] || fail "$1 exists and is not a regular file" || return
     [[ -d ${2%/*}/ ]] || mkdir -p -- "${2%/*}" || return
@@ -70,8 +70,8 @@ deliver() {
     stat -c '%s %Y' -- "$2"
 }
 
-# record TASK_DIRECTORY SECONDS: is the task's process for as long as the task speaks, and writes down what it says.
-# It answers each line with the names of the files by which moves were cancelled.
+# record TASK_DIRECTORY SECONDS: stands for the task's process as long as the task sends lines, and stores them.
+# It answers each line with the names of the skip files, which mark the cancelled moves.
 record() {
     local kind subject text written=0
     mkdir -p -- "$1" && cd -- "$1" && process_claim ./process || return
@@ -82,7 +82,7 @@ record() {
         if [[ $kind != bytes ]]; then
             reply "$kind" "$subject" "$text" end >>results || return
         elif [[ $text != "$written" ]]; then
-            # In place, so that nobody finds it empty.
+            # Overwrite the file in place, so that no reader finds it empty.
             printf '%20d\n' "$((written = text))" 1<>progress
         fi
         echo skip.*

@@ -1,4 +1,4 @@
-"""The tape library: its stub files, and tasks that run jget and jput between it and the spool."""
+"""The tape mover. This module reads the stub files, which describe what is on tape."""
 
 import re
 import shlex
@@ -8,18 +8,30 @@ from pathlib import PurePosixPath
 from sites.db.chunks import chunks
 from sites.db.fields import digest
 from sites.errors import SiteFault
+from sites.logins.selection import tape_login_of
 from sites.models import Login
 from sites.shells import call, library
 from transfers.sources import NO_SUCH_FILE, Source
 
-# What users call the top of the library, wherever its stubs really are.
+# Users write tape paths under this directory, wherever the stubs really are.
 TOP = "/mss"
 STUBS_PER_CALL = 200
 STUBS_PER_TRIP = 2000
 
 
+def look(login: Login, paths: Collection[str]) -> dict[str, Source]:
+    """Read the stubs for work at any site, through its user's login at the library."""
+    if paths and (home := tape_login_of(login)):
+        return stubs(home, paths)
+    return {path: Source(error=no_library(login)) for path in paths}
+
+
+def no_library(login: Login) -> str:
+    return f"site {login.site} has no tape library"
+
+
 def stubs(home: Login, paths: Collection[str]) -> dict[str, Source]:
-    """What the library has at each path under /mss, as the login's user sees it."""
+    """Return what the library has at each path under /mss, as the login's user sees it."""
     found = {path: Source(error=f"Not a path under {TOP}") for path in paths}
     for trip in chunks([path for path in found if below_top(path)], STUBS_PER_TRIP):
         calls = [call("examine", *map(below_top, chunk)) for chunk in chunks(trip, STUBS_PER_CALL)]
@@ -31,7 +43,7 @@ def stubs(home: Login, paths: Collection[str]) -> dict[str, Source]:
 
 
 def below_top(path: str) -> str:
-    """The part after /mss, or nothing if the path is not under it."""
+    """Return the part of the path after /mss, or "" if it is not under /mss."""
     pure = PurePosixPath(path)
     if not pure.is_relative_to(TOP) or ".." in pure.parts or re.search(r"[\0-\x1f]", path):
         return ""
@@ -49,7 +61,7 @@ def _source(error: str, size: str, md5: str, volume: str, position: str, identit
         return Source(error=error, absent=error == NO_SUCH_FILE)
     return Source(
         size=int(size),
-        # Neither the volume nor the stub's own times: a file stays the same when it is copied to another tape.
+        # The stamp omits the volume and the stub's times, since a file stays the same when it moves to another tape.
         stamp=f"{size} {digest(f'{md5} {identity}')[:32]}",
         checksum=md5 and f"md5:{md5}",
         volume=volume,

@@ -1,4 +1,4 @@
-"""The tape library: its stub files, and tasks that run jget and jput between it and the spool."""
+"""Tasks that run jget and jput between the tape library and the spool."""
 
 import shlex
 from collections.abc import Sequence
@@ -10,17 +10,18 @@ from transfers.movers import Move, Progress, Work
 from transfers.movers.detached import ScriptMover
 from transfers.movers.tape import TOP, below_top, stub_functions
 
+# A task reports a fault of the library under this id, which no move has.
 LIBRARY = -1
 
 
 class TapeMover(ScriptMover):
-    """`home` is the user's login at the library."""
+    """Serves the tape loop, and no site. `home` is the user's login at the library."""
 
     serves_sites = False
     labels = {TAPE_READ: "tape read", TAPE_WRITE: "tape write"}
     task_files = 1000
     task_bytes = 10**13
-    look_every = (0.02, 5.0)
+    poll_seconds = (0.02, 5.0)
 
     def start(self, task: MoverTask, moves: Sequence[Move]) -> None:
         claim(self.home, self.home.spool)
@@ -54,9 +55,9 @@ class TapeMover(ScriptMover):
 
     def forget(self, unfinished: Work) -> None:
         self._ask([call("rm", "-rf", "--", self._landing(task)) for task in unfinished if task.kind == TAPE_READ])
-        # It makes no partial files but those.
+        # A tape task has no partial files outside its landing directory.
         super().forget(dict.fromkeys(unfinished, ()))
 
     def _landing(self, task: MoverTask) -> str:
-        """Where files lie until they are verified. Each task has its own: a request may outlive its jget."""
+        """Return where files lie until they are verified. Each task has its own, as a request may outlive its jget."""
         return f"{self.home.spool}/.task-{task.token}"

@@ -1,4 +1,4 @@
-# Reads the stub files under $STUBS, with no process for each. A NAME is the part of a path that follows /mss.
+# Reads the stub files under $STUBS without starting a process for each. A NAME is the part of a path after /mss.
 
 LONGEST_STUB=16384
 NO_SUCH_FILE="No such file or directory"

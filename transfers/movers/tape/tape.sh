@@ -1,7 +1,7 @@
-# What a task of the tape mover runs, after stubs.sh. tape.py sets COMMAND and LIBRARY, and adds the moves.
+# The script of a tape task, after stubs.sh. mover.py sets COMMAND and LIBRARY, and adds the moves.
 # shellcheck disable=SC2154 # resolve and read_stub set their results in variables.
 
-# Enough to spare most processes, and few enough that the first of many large files is soon reported.
+# Checking files together saves processes, but the first of many large files should be reported soon.
 FILES_PER_CHECK=20
 
 ids=() groups=()
@@ -52,7 +52,7 @@ measure() {
         [[ ! -f $path ]] || there+=("$path")
     done
     ((${#there[@]})) || return 0
-    # With exec, a subshell needs no second process, whose lack would pass for a damaged file.
+    # With exec, no second process is needed. A failed fork would look like a damaged file.
     while IFS= read -rd '' record && IFS= read -rd '' path; do
         stamp_of[$path]=$record
     done < <(exec stat -L --printf '%s %Y\0%n\0' -- "${there[@]}")
@@ -66,7 +66,7 @@ has_size() {
     [[ ${stamp_of[$2]% *} == "${sizes[$1]}" ]]
 }
 
-# is_sound ID MEASURED_FILE: if the move has no checksum, any will do.
+# is_sound ID MEASURED_FILE: checks the size, and the checksum if the move has one.
 is_sound() {
     has_size "$1" "$2" && [[ ${sum_of[$2]} && ${sum_of[$2]} == "${sums[$1]:-${sum_of[$2]}}" ]]
 }
@@ -115,7 +115,8 @@ run_group() {
         complaint=$(cat output errors | grep -a '^[^[:space:]]' | tail -n 1 | tr -d '\0')
         fault "$1 failed: ${complaint:-exit code $status}"
     fi
-    # The library refuses a whole request for one bad file. Reads get no result, and so go to a task with new destinations.
+    # The library refuses a whole request for one bad file, so writes are run again without it. Reads get no result, and
+    # so go to a new task with new destinations.
     [[ $1 == jget ]] || run_group "$1" "$2" "${unexplained[@]}"
 }
 
@@ -139,7 +140,7 @@ run_command() {
             *) words+=("$word") ;;
         esac
     done
-    # With exec it can only be a program, and none of the functions here.
+    # With exec, the command can only be a program, and not one of these functions.
     (exec -- "${words[@]}") >output 2>errors
     status=$?
     # Standard output may name a file only to say how far it has come.
@@ -209,7 +210,7 @@ start_reads() {
     deliver "${good[@]}"
 }
 
-# is_on_tape ID: otherwise it settles the move.
+# is_on_tape ID: if the file is gone from tape or was replaced, reports that and fails.
 is_on_tape() {
     if ! read_stub "${names[$1]}"; then
         finish failed "$1" "$error"
@@ -248,7 +249,7 @@ deliver() {
     done
 }
 
-# settle_jget ID...: leaves in `unsettled` those for which the command's own words must say what happened.
+# settle_jget ID...: delivers the good files, and adds those that did not arrive whole to `unsettled`.
 settle_jget() {
     local id file copies=() good=()
     for id; do copies+=("${landed[$id]}"); done
@@ -301,7 +302,7 @@ start_writes() {
     done
 }
 
-# needs_writing ID: otherwise it settles the move.
+# needs_writing ID: if the file is on tape already or cannot be written, reports its result and fails.
 needs_writing() {
     local file=${files[$1]} name=${names[$1]}
     if ! read_stub "$name" && [[ $error != "$NO_SUCH_FILE" ]]; then
@@ -320,7 +321,7 @@ needs_writing() {
     return 1
 }
 
-# written ID: settles the move if the stub that was read last is that of its file.
+# written ID: reports the move as done if the stub that was read last matches its file.
 written() {
     local now
     printf -v now '%(%s)T' -1
