@@ -8,6 +8,7 @@ from django.core.exceptions import ValidationError
 from sites import selftest
 from sites.models import Site
 from tests.harness import change
+from tests.pages import text
 from tests.standins import mover as pigeon
 from transfers.models import MoverTask
 
@@ -32,10 +33,13 @@ def test_a_site_runs_a_workflow_through_it(swif, site, client, tmp_path, monkeyp
 
     Path("in").write_text("data")
     swif.add("a", "-site far -input in in -output out out", "tr a-z A-Z < in > out")
-    started, start = [], pigeon.PigeonMover.start
-    monkeypatch.setattr(pigeon.PigeonMover, "start", lambda *call: started.append(call[1]) or start(*call))
-    swif.run()
+    swif("run w")
+    gate = tmp_path / "gate"
+    monkeypatch.setattr(pigeon, "SCRIPT", f"until [[ -e {gate} ]]; do sleep 0.02; done\n{pigeon.SCRIPT}")
+    try:
+        swif.step_until(MoverTask.objects.exists)
+        assert "carrier pigeon to far" in text(client.get("/transfers/"))
+    finally:
+        gate.touch()
+    swif.settle()
     assert (swif.progress(), Path("out").read_text()) == ({"a": "done"}, "DATA")
-    assert [(task.kind, task.inbound) for task in started] == [(pigeon.NAME, True), (pigeon.NAME, False)]
-    MoverTask.objects.bulk_create(started[:1])
-    assert "carrier pigeon" in client.get("/transfers/").text

@@ -133,7 +133,7 @@ def _settle_reads(task: MoverTask, results: tasks.Results) -> None:
         reading.update(state=Spooled.State.WANTED, tries=F("tries") + 1, maybe_unused=True, wanted_at=timezone.now())
     changes = {}
     for transfer in _awaiting(task.login_id, by_file):
-        moved = by_file[transfer.file_id]
+        moved = by_file[transfer.file_id or 0]
         changes[transfer.id] = task_results.failure(transfer, moved) if moved.error else {"state": State.READY}
     states.move_each(State.TAPE, {id: values | {"wait_reason": ""} for id, values in changes.items()})
     wake(Loop.STORAGE)

@@ -179,7 +179,8 @@ class Copier:
 
     def _ask(self, end: End, files: list[File], words: Callable[[File], Sequence[object]]) -> list[list[str]]:
         """Run a call for each file. At home, run one directory at a time, to learn which one does not answer."""
-        functions = library("transfers.sources", "sources.sh") + library("transfers.movers.sftp", "sftp.sh")
+        # Naming the package transfers.sources would import it, and with it Django.
+        functions = library("transfers", "sources/sources.sh") + library("transfers.movers.sftp", "sftp.sh")
         together, replies = defaultdict(list), dict[File, list[str]]()
         for file in files:
             at_home = file.move.source if self.inbound else file.move.destination
