@@ -17,6 +17,7 @@ from sites.models import Loop
 from transfers import queue
 from transfers.models import UNSETTLED, Transfer, on_tape, path_of, spelled_alike
 from transfers.queue import Wanted
+from transfers.states import move_each
 from workflows.dataflow import outputs
 from workflows.dataflow.outputs import TransferRow
 from workflows.models import Dependency, Job, JobState, Progress
@@ -94,7 +95,7 @@ def decide(change: Change, transfer_ids: Sequence[int]) -> None:
                 changes[own.id] = {"state": State.QUEUED, "refusal": refusal, "behind_id": None, "wait_reason": ""}
                 moving.append(own._replace(refusal=refusal))
                 change.wake(Loop.TRANSFER, own.login_id)
-    queue.record(changes)
+    move_each(State.CONTESTED, changes)
 
 
 def _holders(deliveries: Sequence[TransferRow]) -> list[TransferRow]:
