@@ -21,7 +21,7 @@ from transfers import queue
 from workflows import plugins
 from workflows.actions import rules
 from workflows.actions.sites import logins, storages
-from workflows.errors import Invalid, NameTaken, NotFound
+from workflows.errors import NameTaken, NotFound
 from workflows.formats import values
 from workflows.formats.swif_json import WorkflowSpec
 from workflows.models import Job, JobState, Progress, Resolution, Summary, Workflow
@@ -71,10 +71,8 @@ def use(user: User, workflow: Workflow, right: Right) -> None:
 
 
 def check_name(name: str) -> None:
-    try:
+    with values.prefixed("workflow name"):
         values.name(name)
-    except Invalid as error:
-        raise Invalid(f"workflow name: {error}") from None
 
 
 def require_free_name(owner: User, name: str) -> None:

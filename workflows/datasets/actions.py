@@ -37,19 +37,15 @@ def reading(user: User) -> Iterator[None]:
 @contextmanager
 def _writing(user: User) -> Iterator[Check]:
     require(user, Right.CHANGE_CATALOG, user)
-    allowed = {user.id}
+    allowed, accounts = {user.id}, get_user_model().objects
 
     def check(owner_id: int, path: str) -> None:
-        if owner_id not in allowed and not may(user, Right.CHANGE_CATALOG, owner := _account(owner_id)):
+        if owner_id not in allowed and not may(user, Right.CHANGE_CATALOG, owner := accounts.get(id=owner_id)):
             raise PermissionDenied(f"{user} may not change {path}, which is {owner}'s")
         allowed.add(owner_id)
 
     with reading(user), transaction.atomic():
         yield check
-
-
-def _account(user_id: int) -> User:
-    return get_user_model().objects.get(id=user_id)
 
 
 def default_site() -> str:

@@ -93,10 +93,8 @@ def _read(operations: Json) -> list[Round]:
         raise Invalid(f"data catalog: the operations must be a list of at most {MAX_OPERATIONS}")
     rounds, site = [Round()], actions.default_site()
     for number, operation in enumerate(operations, 1):
-        try:
+        with values.prefixed(f"data catalog: operation {number}"):
             _add(rounds, operation, site)
-        except Invalid as error:
-            raise Invalid(f"data catalog: operation {number}: {error}") from None
     return rounds
 
 

@@ -18,8 +18,8 @@ MAX_GENERATIONS = 50
 MAX_LINKS = 20_000
 PARENT, LINK = "origin__ingredients__version_id", ("origin__ingredients__basis", "origin__ingredients__id")
 
-# Given version ids, a step returns rows of a parent's or child's id, the id that led to it, and the LINK fields.
-Step = Callable[[list[int]], QuerySet[Product, Any]]
+# Rows of a parent's or a child's id, the id of the version that led to it, and the LINK fields.
+Links = QuerySet[Product, tuple[Any, ...]]
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Relatives:
 
 
 def ancestors(version: Version, generations: int = MAX_GENERATIONS, most: int = MAX_RELATIVES) -> Relatives:
-    def parents(ids: list[int]) -> QuerySet[Product, Any]:
+    def parents(ids: list[int]) -> Links:
         products = Product.objects.filter(version_id__in=ids, origin__ingredients__version__isnull=False)
         return products.values_list(PARENT, "version_id", *LINK)
 
@@ -53,13 +53,13 @@ def ancestors(version: Version, generations: int = MAX_GENERATIONS, most: int = 
 
 
 def descendants(version: Version, generations: int = MAX_GENERATIONS, most: int = MAX_RELATIVES) -> Relatives:
-    def children(ids: list[int]) -> QuerySet[Product, Any]:
+    def children(ids: list[int]) -> Links:
         return Product.objects.filter(origin__ingredients__version_id__in=ids).values_list("version_id", PARENT, *LINK)
 
     return _relatives(version, children, generations, most)
 
 
-def _relatives(version: Version, step: Step, generations: int, most: int) -> Relatives:
+def _relatives(version: Version, step: Callable[[list[int]], Links], generations: int, most: int) -> Relatives:
     seen, frontier, complete = {version.id}, [version.id], True
     branches = defaultdict(list)
     for generation in range(1, generations + 2):

@@ -44,8 +44,12 @@ class Entry:
     # The value's lines, each with its number.
     parts: list[tuple[int, str]]
 
+    @property
+    def label(self) -> str:
+        return f"line {self.line}: {self.key}"
+
     def error(self, problem: object) -> Invalid:
-        return Invalid(f"line {self.line}: {self.key}: {problem}")
+        return Invalid(f"{self.label}: {problem}")
 
     def value(self) -> str:
         text = "\n".join(part for _, part in self.parts)
@@ -116,10 +120,8 @@ def read(content: bytes) -> jsub.Request:
         entries.switch(key)
     emails: list[str] = []
     for entry in entries.by_key["MAIL"]:
-        try:
+        with values.prefixed(entry.label):
             jsub.add_emails(emails, entry.value())
-        except Invalid as error:
-            raise entry.error(error) from None
     return jsub.Request(list(_jobs(entries)), emails)
 
 
@@ -198,10 +200,8 @@ def _settings(entries: Entries) -> dict[str, Json]:
     settings = {}
     for key, name in SETTINGS.items():
         if value := entries.value(key):
-            try:
+            with values.prefixed(entries.by_key[key][0].label):
                 settings[name] = NUMBERS.get(key, values.line)(value)
-            except Invalid as error:
-                raise entries.error(key, error) from None
     return settings
 
 
@@ -283,18 +283,14 @@ def _deliveries(entries: Entries) -> list[Delivery]:
 
 
 def _delivery(data: list[Entry], entry: Entry) -> Delivery:
-    try:
+    with values.prefixed(entry.label):
         if len(_paths(template := values.line(entry.value(), values.MAX_PATH))) > 1:
             raise Invalid(f"must be one path, not {values.show(template)}")
         for placeholder in PLACEHOLDER.findall(template):
             if placeholder not in (known := (jsub.OUTPUT_NAME, "@INPUT_DATA@")):
                 raise Invalid(values.unknown("placeholder", placeholder, known))
-    except Invalid as error:
-        raise entry.error(error) from None
-    try:
+    with values.prefixed(data[0].label if data else ""):
         names = list(dict.fromkeys(_paths(" ".join(each.value() for each in data))))
-    except Invalid as error:
-        raise data[0].error(error) from None
     if not names and (jsub.OUTPUT_NAME in template or template.endswith("/")):
         names = ["*"]
     return Delivery(names, template, entry)

@@ -85,10 +85,8 @@ def read_all(rules: Json) -> list[dict[str, Json]]:
     for position, rule in enumerate(values.list_of(lambda rule: rule, rules), 1):
         if position > MAX_RULES:
             raise Invalid(f"there can be at most {MAX_RULES}")
-        try:
+        with values.prefixed(f"rule {position}"):
             found.append(read(rule))
-        except Invalid as error:
-            raise Invalid(f"rule {position}: {error}") from None
     return found
 
 

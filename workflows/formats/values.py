@@ -4,7 +4,8 @@ import difflib
 import posixpath
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from workflows.errors import Invalid
@@ -48,6 +49,15 @@ def odd_character(text: str, line: int, column: int) -> str:
 
 def unknown(kind: str, word: str, known: Iterable[str]) -> str:
     return f"unknown {kind} {show(word)}{suggestion(word, known)}"
+
+
+@contextmanager
+def prefixed(label: str) -> Iterator[None]:
+    """Put the label before the message of any Invalid. Loops over every job or file use `try`, which is faster."""
+    try:
+        yield
+    except Invalid as error:
+        raise Invalid(f"{label}: {error}") from None
 
 
 def text(value: object, limit: int = MAX_COMMAND) -> str:

@@ -85,7 +85,7 @@ class PendingReasons:
         return found
 
     @cached_property
-    def hindered_files(self) -> dict[int, str]:
+    def delayed_files(self) -> dict[int, str]:
         """Return by attempt why one of its transfers waits for a disk, or was set aside."""
         unsettled = Transfer.objects.filter(login_id__in=list(self.logins), state__in=UNSETTLED)
         aside = unsettled.filter(state=Transfer.State.ACTIVE, task__setbacks__gt=0)
@@ -203,8 +203,8 @@ class PendingReasons:
 
     def _moving_reason(self, attempt: Attempt) -> str:
         states, inbound = self.moving_files.get(attempt.id, {}), attempt.state == AttemptState.PREPARING
-        if states and (hindrance := self.hindered_files.get(attempt.id)):
-            return self._stalled(Loop.TRANSFER, attempt.login_id) or hindrance
+        if states and (delay := self.delayed_files.get(attempt.id)):
+            return self._stalled(Loop.TRANSFER, attempt.login_id) or delay
         if Transfer.State.NO_ROOM in states and inbound:
             return self._room_reason(attempt)
         if states.keys() & {Transfer.State.NO_ROOM, Transfer.State.TAPE}:

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from django.contrib.auth import get_user_model
+from django.db.models import QuerySet
 from django.utils import timezone
 
 from sites import samples
@@ -68,8 +69,9 @@ class PoolStatus:
     def ended(self) -> list[Any]:
         return self._shown(self.pool.pilots.filter(ended_at__isnull=False).order_by("-ended_at", "-id")[:ENDED_SHOWN])
 
-    def _shown(self, pilots: Any) -> list[Any]:
-        pilots = list(pilots.select_related("login__user"))
+    def _shown(self, rows: QuerySet[Pilot]) -> list[Any]:
+        """Return the pilots with a `standing`, and without the errors that the user may not read."""
+        pilots: list[Any] = list(rows.select_related("login__user"))
         for pilot in pilots:
             pilot.standing = standing(pilot)
             if not self.may_read(pilot.login):

@@ -37,49 +37,49 @@ def of(workflow_id: int) -> Outlook:
         return judge(PendingReasons(Workflow.objects.get(id=workflow_id)))
 
 
-def judge(waits: PendingReasons) -> Outlook:
-    workflow, counts = waits.workflow, waits.counts
-    if waits.outstanding:
+def judge(reasons: PendingReasons) -> Outlook:
+    workflow, counts = reasons.workflow, reasons.counts
+    if reasons.outstanding:
         return Outlook.MOVING
     if not counts.total(UNFINISHED):
         if plugins.of(workflow).lacks_outputs(workflow):
             return Outlook.STUCK
-        return Outlook.MOVING if _cleaning_up(waits) else Outlook.FINISHED
-    jammed = _jammed(waits) if counts.active else 0
+        return Outlook.MOVING if _cleaning_up(reasons) else Outlook.FINISHED
+    jammed = _jammed(reasons) if counts.active else 0
     # By now, any job that could start would have, unless the jammed attempts use up every slot.
     at_rest = jammed and timezone.now() - workflow.summary.updated_at > JAM_PATIENCE
     moving = (
         counts.total(UNDER_WAY)
         or (counts.active > jammed and not workflow.suspended and workflow.max_concurrent)
-        or waits.attempts(may_be_running=True).exists()
-        or waits.attempts(rules_due_at__isnull=False).exists()
-        or (waits.room.size and counts.progress[Progress.PENDING] and not at_rest and _could_start(waits))
+        or reasons.attempts(may_be_running=True).exists()
+        or reasons.attempts(rules_due_at__isnull=False).exists()
+        or (reasons.room.size and counts.progress[Progress.PENDING] and not at_rest and _could_start(reasons))
     )
     return Outlook.MOVING if moving else Outlook.STUCK
 
 
-def _jammed(waits: PendingReasons) -> int:
+def _jammed(reasons: PendingReasons) -> int:
     """Count the attempts that wait for disk space that only a person can free."""
     no_room = Exists(Transfer.objects.filter(attempt_id=OuterRef("id"), state=Transfer.State.NO_ROOM))
-    if not (jammed := waits.jammed_storages):
+    if not (jammed := reasons.jammed_storages):
         return 0
-    return waits.attempts(state=AttemptState.PREPARING, storage_id__in=jammed).filter(no_room).count()
+    return reasons.attempts(state=AttemptState.PREPARING, storage_id__in=jammed).filter(no_room).count()
 
 
-def _cleaning_up(waits: PendingReasons) -> bool:
-    return timezone.now() - waits.workflow.summary.updated_at < CLEANUP_PATIENCE and (
-        waits.attempts(cleanup_due=True).exists()
-        or StagedCopy.objects.filter(login_id__in=list(waits.logins), maybe_unused=True).exists()
+def _cleaning_up(reasons: PendingReasons) -> bool:
+    return timezone.now() - reasons.workflow.summary.updated_at < CLEANUP_PATIENCE and (
+        reasons.attempts(cleanup_due=True).exists()
+        or StagedCopy.objects.filter(login_id__in=list(reasons.logins), maybe_unused=True).exists()
     )
 
 
-def _could_start(waits: PendingReasons) -> bool:
-    barriers = Barrier.objects.filter(workflow=waits.workflow)
+def _could_start(reasons: PendingReasons) -> bool:
+    barriers = Barrier.objects.filter(workflow=reasons.workflow)
     if barriers.filter(changed=True).exists():
         return True
-    jobs = scheduling.unblocked(waits.workflow, waits.counts.phase)
+    jobs = scheduling.unblocked(reasons.workflow, reasons.counts.phase)
     if barriers.filter(kind=Barrier.Kind.FILE, met=False).exists():
         # A file may yet appear, so a job that waits only for files counts as able to start.
         unmet = Dependency.objects.filter(job=OuterRef("id"), satisfied=False)
-        jobs = waits.pending_in_phase().filter(~Exists(unmet.exclude(barrier__kind=Barrier.Kind.FILE)))
-    return scheduling.with_login(jobs, waits.workflow).exists()
+        jobs = reasons.pending_in_phase().filter(~Exists(unmet.exclude(barrier__kind=Barrier.Kind.FILE)))
+    return scheduling.with_login(jobs, reasons.workflow).exists()

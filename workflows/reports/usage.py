@@ -5,7 +5,7 @@ import statistics
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 from sites import units
 from sites.db.planner import in_id_order
@@ -15,6 +15,7 @@ from workflows.models import AttemptState, Problem, Workflow
 from workflows.models.choices import NODE_FAIL, OUT_OF_MEMORY, PREEMPTED, TIMEOUT
 
 LATEST_ATTEMPTS = 4000
+FIELDS = [*resources.FIELDS, *resources.ATTEMPT_FIELDS]
 MAX_KINDS = 20
 HEADROOM = 1.25
 # These problems stop a job that was working, so it needs at least what it had used by then.
@@ -50,45 +51,50 @@ class Kind:
         return " ".join(f"-{flag} {units.exact(key, value)}" for flag, (key, value) in suggested.items() if value)
 
 
+class Measured(NamedTuple):
+    """What one attempt asked for and used, by the keys of resources.LARGEST."""
+
+    job_id: int
+    problem: str
+    succeeded: bool
+    asked: dict[str, int | None]
+    # This is empty if the attempt ran out of memory or time.
+    used: dict[str, float]
+    cpu_secs: float | None
+
+
 def by_kind(workflow: Workflow) -> list[Kind]:
     """Summarize the latest attempts by kind of job. Crashed attempts say little of a job's needs, and are left out."""
     attempts = in_id_order(workflow.attempts.all()).reverse()[:LATEST_ATTEMPTS]
-    measures = ("started_at", "ended_at", "cpu_secs", "max_rss_bytes", "granted_ram_bytes", "granted_time_secs")
     kinds = defaultdict(list)
-    row: Any
-    for row in attempts.values("job_id", "job__name", "state", "problem", "batch_state", *measures, *resources.FIELDS):
-        row["succeeded"] = row["batch_state"] == "COMPLETED" or row["state"] == AttemptState.DONE
-        row["worked"] = row["succeeded"] or row["problem"] in STOPPED
-        if row["started_at"] and row["ended_at"] and (row["worked"] or row["problem"] in (OUT_OF_MEMORY, TIMEOUT)):
-            row["asked"] = resources.requested(row, row)
+    for row in attempts.values("job_id", "job__name", "state", "batch_state", "cpu_secs", *FIELDS):
+        succeeded = row["batch_state"] == "COMPLETED" or row["state"] == AttemptState.DONE
+        worked = succeeded or row["problem"] in STOPPED
+        if row["started_at"] and row["ended_at"] and (worked or row["problem"] in (OUT_OF_MEMORY, TIMEOUT)):
             wall = max((row["ended_at"] - row["started_at"]).total_seconds(), 0)
-            row["used"] = {"ram_bytes": row["max_rss_bytes"], "time_secs": wall}
-            kinds[kind_of(row["job__name"])].append(row)
+            used = {"ram_bytes": row["max_rss_bytes"], "time_secs": wall} if worked else {}
+            asked = resources.requested(row, row)
+            measured = Measured(row["job_id"], row["problem"], succeeded, asked, used, row["cpu_secs"])
+            kinds[kind_of(row["job__name"])].append(measured)
     ranked = sorted(kinds.items(), key=lambda item: (-len(item[1]), item[0]))
     if len(ranked) > MAX_KINDS:
         ranked[MAX_KINDS - 1 :] = [("(others)", [row for _, rows in ranked[MAX_KINDS - 1 :] for row in rows])]
     return [
-        Kind(
-            name,
-            len(rows),
-            _resource(rows, "ram_bytes", OUT_OF_MEMORY),
-            _resource(rows, "time_secs", TIMEOUT),
-            _efficiency(rows),
-        )
+        Kind(name, len(rows), _resource(rows, "ram_bytes"), _resource(rows, "time_secs"), _efficiency(rows))
         for name, rows in ranked
     ]
 
 
-def _resource(rows: Sequence[Any], key: str, problem: str) -> Resource:
-    asked = [row["asked"][key] for row in rows if row["asked"][key]]
-    measured = [row for row in rows if row["worked"] and row["used"][key] is not None]
-    used = [math.ceil(row["used"][key]) for row in measured]
-    exceeded = [row for row in rows if row["problem"] == problem]
-    succeeded = {row["job_id"] for row in rows if row["succeeded"]}
+def _resource(rows: Sequence[Measured], key: str) -> Resource:
+    asked = [amount for row in rows if (amount := row.asked[key])]
+    measured = [row for row in rows if row.used.get(key) is not None]
+    used = [math.ceil(row.used[key]) for row in measured]
+    exceeded = [row for row in rows if resources.LACKS.get(row.problem) == key]
+    succeeded = {row.job_id for row in rows if row.succeeded}
+    # A stopped job's usage is not a need: it may have been far from its end, or may have hung.
+    needs = [HEADROOM * math.ceil(row.used[key]) for row in measured if row.succeeded]
     # A job that ran into its limit needs more, but how much is a guess until it has succeeded.
-    # A stopped job's usage is not used: it may have been far from its end, or may have hung.
-    needs = [HEADROOM * math.ceil(row["used"][key]) for row in measured if row["succeeded"]]
-    needs += [(HEADROOM if row["job_id"] in succeeded else 2) * (row["asked"][key] or 0) for row in exceeded]
+    needs += [(HEADROOM if row.job_id in succeeded else 2) * (row.asked[key] or 0) for row in exceeded]
     return Resource(
         asked_least=min(asked, default=None),
         asked_most=max(asked, default=None),
@@ -104,7 +110,7 @@ def _round_up(amount: float, steps: Sequence[int]) -> int:
     return max(math.ceil(amount / step), 1) * step
 
 
-def _efficiency(rows: Sequence[Any]) -> float | None:
-    measured = [row for row in rows if row["worked"] and row["cpu_secs"] is not None]
-    core_seconds = sum(row["used"]["time_secs"] * row["asked"]["cores"] for row in measured)
-    return round(sum(row["cpu_secs"] for row in measured) / core_seconds, 3) if core_seconds else None
+def _efficiency(rows: Sequence[Measured]) -> float | None:
+    measured = [row for row in rows if row.used and row.cpu_secs is not None]
+    core_seconds = sum(row.used["time_secs"] * (row.asked["cores"] or 1) for row in measured)
+    return round(sum(row.cpu_secs or 0 for row in measured) / core_seconds, 3) if core_seconds else None

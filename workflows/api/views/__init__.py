@@ -28,7 +28,7 @@ T = TypeVar("T")
 View = TypeVar("View", bound=Callable[..., object])
 
 MAX_KEY = 200
-REPEATABLE = OpenApiParameter(
+KEY_HEADER = OpenApiParameter(
     "Idempotency-Key",
     location=OpenApiParameter.HEADER,
     description="Any text of your choosing. For a day, repeating the request with the same key does nothing twice.",
@@ -43,7 +43,7 @@ class ApiRequest(Request):
 
 def repeatable(summary: str, request: Any, responses: Any = empty, query: Any = None) -> Callable[[View], View]:
     """Describe, as `extend_schema` does, a route that takes an Idempotency-Key. Its view must call `once`."""
-    parameters = [query, REPEATABLE] if query else [REPEATABLE]
+    parameters = [query, KEY_HEADER] if query else [KEY_HEADER]
     return extend_schema(summary=summary, request=request, responses=responses, parameters=parameters)
 
 
@@ -55,10 +55,14 @@ def once(request: ApiRequest, body_digest: str = "") -> Once:
     return Once(request.user.pk or 0, key, digest(request.method, request.get_full_path(), body_digest))
 
 
-def carry_out(request: Once, work: Callable[[], T], *, dry_run: bool = False) -> T:
+def raw_body(request: ApiRequest) -> bytes:
+    return request.stream.read() if request.stream else b""
+
+
+def carry_out(guard: Once, work: Callable[[], T], *, dry_run: bool = False) -> T:
     """Do work that is one transaction. A dry run does it too, to meet the same refusals, and then rolls back."""
     if not dry_run:
-        return request.do(work)
+        return guard.do(work)
     with transaction.atomic():
         result = work()
         transaction.set_rollback(True)

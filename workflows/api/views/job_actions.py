@@ -9,7 +9,7 @@ from rest_framework import serializers as s
 from rest_framework.decorators import action
 from rest_framework.response import Response
 
-from workflows.actions import jobs, lifecycle, rollback, site_jobs
+from workflows.actions import jobs, rollback, site_jobs
 from workflows.actions.edits import Edits
 from workflows.actions.jobs import Options
 from workflows.actions.lifecycle import find_site
@@ -42,9 +42,8 @@ class Selection(DryRun):
     all = s.BooleanField(default=False, help_text="Every job, with or without a problem.")
 
     def selector(self) -> Selector:
-        return Selector(
-            **{field.name: self.validated_data[field.name] for field in fields(Selector) if field.name in self.fields}
-        )
+        names = self.fields.keys() & {field.name for field in fields(Selector)}
+        return Selector(**{name: self.validated_data[name] for name in names})
 
 
 @extend_schema_field({"type": "object", "required": ["site"], "additionalProperties": True})
@@ -176,7 +175,7 @@ class JobActions(OneWorkflow):
     def add_site_job(self, request: ApiRequest, pk: str) -> Response:
         guard, body = once(request), checked(AddSiteJob, request.data)
         spec = JobReader(body.validated_data["cwd"]).site_job(body.validated_data["site_job"], "site")
-        site, dry_run = lifecycle.find_site(spec.site), body.validated_data["dry_run"]
+        site, dry_run = find_site(spec.site), body.validated_data["dry_run"]
         result = site_jobs.add(request.user, self.get_object(), body.selector(), site, spec, guard, dry_run=dry_run)
         return Response(ActionResult(result).data)
 
@@ -184,7 +183,7 @@ class JobActions(OneWorkflow):
     @action(["post"], detail=True, url_path="remove-site-job")
     def remove_site_job(self, request: ApiRequest, pk: str) -> Response:
         guard, body = once(request), checked(RemoveSiteJob, request.data)
-        site, dry_run = lifecycle.find_site(body.validated_data["site"]), body.validated_data["dry_run"]
+        site, dry_run = find_site(body.validated_data["site"]), body.validated_data["dry_run"]
         result = site_jobs.remove(request.user, self.get_object(), body.selector(), site, guard, dry_run=dry_run)
         return Response(ActionResult(result).data)
 

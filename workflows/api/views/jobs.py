@@ -22,7 +22,7 @@ from sites.models import Login, Site
 from workflows.actions import add_jobs, lifecycle
 from workflows.api import filters
 from workflows.api.serializers import DryRun, account, cwd, replace, text, validated
-from workflows.api.views import ApiRequest, OfOneWorkflow, carry_out, once, repeatable
+from workflows.api.views import ApiRequest, OfOneWorkflow, carry_out, once, raw_body, repeatable
 from workflows.api.views.attempts import AttemptSerializer
 from workflows.errors import NotFound
 from workflows.formats.export import job_parts
@@ -254,8 +254,7 @@ class JobViewSet(OfOneWorkflow):
     )
     @action(["post"], detail=False, url_path="jsub")
     def add_jsub(self, request: ApiRequest) -> Response:
-        query = validated(JsubQuery, request.query_params)
-        content = request.stream.read() if request.stream else b""
+        query, content = validated(JsubQuery, request.query_params), raw_body(request)
 
         def add() -> dict[str, Json]:
             owner = lifecycle.find_account(request.user, query.get("user"))

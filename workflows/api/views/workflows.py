@@ -271,9 +271,9 @@ class WorkflowViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, Reports,
         return queryset
 
     def _with_alias(self, name: str) -> QuerySet[Workflow]:
-        """Ask the plug-ins for the workflow. A task's bare name, for one, stands for its newest version."""
-        users = get_user_model().objects
-        owner = users.filter(username=self.request.query_params.get("user") or self.request.user.get_username()).first()
+        """Ask the plug-ins for the workflow. For example, a task's bare name stands for its newest version."""
+        username = self.request.query_params.get("user") or self.request.user.username
+        owner = get_user_model().objects.filter(username=username).first()
         return self.get_queryset().filter(id__in=plugins.workflows_with_alias(owner, name) if owner else [])
 
     @repeatable("Create a workflow, suspended", NewWorkflow, {201: CreatedWorkflow})

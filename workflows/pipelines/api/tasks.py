@@ -17,7 +17,7 @@ from rest_framework.response import Response
 from workflows.actions import lifecycle
 from workflows.api import filters
 from workflows.api.serializers import COUNTS, Strict, account, limit, text, validated, whole_page
-from workflows.api.views import REPEATABLE, ApiRequest, ById, once, repeatable
+from workflows.api.views import ApiRequest, ById, once, raw_body, repeatable
 from workflows.formats.values import MAX_PATH, Json
 from workflows.permissions import Right
 from workflows.pipelines import actions, lookup, tree
@@ -28,6 +28,8 @@ from workflows.pipelines.models import Stream, Task
 from workflows.pipelines.streams import counts
 
 XML = {"application/xml": OpenApiTypes.STR}
+# Given the serializer in place of this, the OpenAPI description would promise a paginated reply.
+TASK_LIST = {"type": "array", "items": {"$ref": "#/components/schemas/Task"}}
 LISTED = Task.objects.filter(workflow__listed=True).select_related("workflow__owner", "workflow__site").defer("xml")
 MODES = [(mode, mode) for mode in actions.MODES]
 
@@ -145,10 +147,6 @@ class TaskFilter(filters.Strict):
     user = filters.Exactly("workflow__owner__username", help_text="Default: yourself.")
 
 
-def _xml(request: ApiRequest) -> bytes:
-    return request.stream.read() if request.stream else b""
-
-
 def _all_of(spec: TaskSpec) -> list[TaskSpec]:
     return [spec, *(each for subtask in spec.subtasks for each in _all_of(subtask))]
 
@@ -179,15 +177,9 @@ class TaskViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, ById[Task]):
         lifecycle.use(self.request.user, task.workflow, right)
         return task
 
-    @extend_schema(
-        request=XML,
-        parameters=[LoadQuery, REPEATABLE],
-        # Given the serializer, the OpenAPI description would promise a paginated reply.
-        responses={201: {"type": "array", "items": {"$ref": "#/components/schemas/Task"}}},
-        summary="Load the tasks of an XML file, all or none",
-    )
+    @repeatable("Load the tasks of an XML file, all or none", XML, {201: TASK_LIST}, query=LoadQuery)
     def create(self, request: ApiRequest) -> Response:
-        query, content = validated(LoadQuery, request.query_params), _xml(request)
+        query, content = validated(LoadQuery, request.query_params), raw_body(request)
         owner = lifecycle.find_account(request.user, query.pop("user", None))
         guard = once(request, hashlib.sha256(content).hexdigest())
         tasks = actions.load(request.user, owner, content, **query, once=guard)
@@ -196,7 +188,7 @@ class TaskViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, ById[Task]):
     @extend_schema(request=XML, responses=Validated(many=True), filters=False, summary="Check an XML file")
     @action(["post"], detail=False, pagination_class=None)
     def validate(self, request: ApiRequest) -> Response:
-        found = [_all_of(spec) for spec in task_xml.read(_xml(request))]
+        found = [_all_of(spec) for spec in task_xml.read(raw_body(request))]
         return Response([_sizes(*tasks) for tasks in found])
 
     @extend_schema(parameters=[FindTask], responses=TaskSerializer, summary="A task, by its name")
