@@ -26,6 +26,7 @@ State = Transfer.State
 T = TypeVar("T")
 R = TypeVar("R")
 
+# The longest back-off after trouble with a disk, and after an error in Swif itself.
 LONGEST_PAUSE_SECONDS = 30
 LONGEST_PAUSE_AFTER_ERROR_SECONDS = 300
 SERVER_ERRNOS = {errno.ENOSPC, errno.EDQUOT, errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE}
@@ -40,15 +41,15 @@ def next_retry(rows: QuerySet[Retried]) -> float | None:
 
 
 def pause(row: Retried, longest: float = LONGEST_PAUSE_SECONDS) -> Values:
+    """Return the values that set the row aside, for twice as long as last time."""
     seconds = min(2 ** min(row.setbacks + 1, 20), longest)
     return {"setbacks": row.setbacks + 1, "retry_at": timezone.now() + timedelta(seconds=seconds)}
 
 
-# Call this outside any transaction.
 def isolating(
     rows: Sequence[T], step: Callable[[Sequence[T]], R], set_aside: Callable[[T, Exception], None]
 ) -> list[R]:
-    """Run a repeatable step for the rows. After an error, halve them until the failing row is found and set aside."""
+    """Run a repeatable step, outside any transaction. After an error, halve the rows to set the failing one aside."""
     try:
         return [step(rows)] if rows else []
     except (SiteFault, LeaseLost, OperationalError, InterfaceError):

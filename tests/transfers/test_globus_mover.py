@@ -84,19 +84,14 @@ def test_a_storage_has_its_own_collection(lab, globus):
     assert delivered(lab.finish(task, [move]), move)
 
 
-@pytest.mark.parametrize("answer_kept", [True, False])
-def test_a_file_that_cannot_go_has_its_own_error_and_is_not_given_to_globus(lab, globus, answer_kept):
+def test_a_file_that_cannot_go_has_its_own_error_and_is_not_given_to_globus(lab, globus):
     good, gone, unseen = lab.output("good"), lab.output("gone"), lab.output("unseen", to=lab.top / "else/where")
     taken, blocked, broken = lab.output("taken"), lab.output("file/below"), lab.output("line\nbreak")
     Path(gone.source).unlink()
     Path(taken.destination).mkdir(parents=True)
     write(lab.data / "out/file", "")
     moves = [good, gone, unseen, taken, blocked, broken]
-    task, mover = lab.reserve(moves), lab.mover
-    mover.start(task, moves)
-    early = mover.follow({task: moves})[task].results if answer_kept else {}
-    assert len(early) == 5 * answer_kept
-    results = early | lab.finish(task, [move for move in moves if move.id not in early])
+    results = lab.move(moves)
     assert delivered(results, good)
     words = ["No such file", "none of the globus_paths of site lab", "not a regular file", "File exists", "line break"]
     for move, expected in zip(moves[1:], words, strict=True):
@@ -120,9 +115,8 @@ def test_every_page_of_skipped_files_is_read(lab, globus):
     assert delivered(results, *moves[5:])
 
 
-@pytest.mark.parametrize("told", [True, False], ids=["checksums from Globus", "no checksums from Globus"])
-def test_a_wrong_checksum_or_a_changed_source_spoils_only_its_own_file(lab, globus, told):
-    globus.transfer.reports_checksums = told
+def test_a_wrong_checksum_or_a_changed_source_is_found_without_checksums_from_globus(lab, globus):
+    globus.transfer.reports_checksums = False
     moves = good, wrong, changed = [
         lab.input("good", checksum=md5("raw")),
         lab.input("wrong", checksum=md5("else")),

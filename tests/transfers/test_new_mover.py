@@ -26,7 +26,7 @@ def test_a_site_runs_a_workflow_through_it(swif, site, client, tmp_path, monkeyp
     far.env = {"LOFT": "roof"}
     far.full_clean()
     far.save()
-    steps = {step.name: step for step in selftest.Trial(far, far.logins.get()).run()}
+    steps = {step.name: step for step in selftest.SiteTest(far, far.logins.get()).run()}
     assert (steps["find the loft"].detail, steps["submit a job"].passed) == ("roof", True)
     client.force_login(swif.user)
     assert f'<option value="{pigeon.NAME}" selected>' in client.get(f"/admin/sites/site/{far.id}/change/").text

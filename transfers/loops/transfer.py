@@ -39,8 +39,8 @@ QUICK_COPY_SECONDS = 0.1
 
 def run(ctx: PassContext) -> float | None:
     login = ctx.login
-    open_tasks = MoverTask.objects.filter(login=login).exclude(kind__in=TAPE_KINDS)
-    running = _follow(ctx, list(open_tasks.select_related("home__site", "home__user", "storage")))
+    open_tasks = MoverTask.objects.filter(login=login).select_related("home__site", "home__user", "storage")
+    running = tasks.follow(ctx, list(open_tasks.exclude(kind__in=TAPE_KINDS)), _moves, task_results.settle)
     later = disks.watch(ctx)
     more = examine.examine(ctx)
     if ready := set(_ready(login).values_list("direction", "cancel_requested").distinct()):
@@ -52,9 +52,10 @@ def run(ctx: PassContext) -> float | None:
         for direction in (each for each in (Direction.OUTPUT, Direction.INPUT) if (each, False) in ready):
             new, wait = _start(ctx, direction, [*busy, *started], stalled)
             started, later = started + new, soonest(later, wait)
-        unfinished = _follow(ctx, started, QUICK_COPY_SECONDS)
+        unfinished = tasks.follow(ctx, started, _moves, task_results.settle, QUICK_COPY_SECONDS)
         running += unfinished
-        more |= len(unfinished) < len(started) and _waiting(login).filter(backoff.due()).exists()
+        waiting = Transfer.objects.filter(backoff.due(), login=login, state__in=[State.QUEUED, State.READY])
+        more |= len(unfinished) < len(started) and waiting.exists()
         later = soonest(later, backoff.next_retry(_ready(login)))
     # This may have to wait for a frozen directory, so it comes last.
     later = later if more else soonest(later, examine.examine_again(ctx))
@@ -72,14 +73,6 @@ def _stalled_and_busy(running: Sequence[MoverTask]) -> tuple[Stalls, list[MoverT
 
 def _ready(login: Login) -> QuerySet[Transfer]:
     return Transfer.objects.filter(login=login, state=State.READY)
-
-
-def _waiting(login: Login) -> QuerySet[Transfer]:
-    return Transfer.objects.filter(login=login, state__in=[State.QUEUED, State.READY])
-
-
-def _follow(ctx: PassContext, open_tasks: Sequence[MoverTask], wait: float = 0) -> list[MoverTask]:
-    return tasks.follow(ctx, open_tasks, _moves, task_results.settle, wait)
 
 
 def _moves(task: MoverTask) -> list[Move]:

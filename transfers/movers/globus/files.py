@@ -79,8 +79,7 @@ class Files:
                 lines.append(call("reply", "again", move.id, error, "end"))
             else:
                 size, unchecked = move.size if source.error else source.size, "" if checksum else move.checksum
-                inbound = "yes" if self.inbound else ""
-                paths = move.partial, move.destination
+                paths, inbound = (move.partial, move.destination), "yes" if self.inbound else ""
                 lines.append(call("place", move.id, *paths, inbound, size, unchecked, *move.overwrite_rules))
         for (error,) in _ask(self.target, [call("start", self.directory, "\n".join(lines))]):
             raise SiteFault(f"files cannot be put in place at {self.target.login.site}: {last_line(error)}")

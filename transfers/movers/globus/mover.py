@@ -16,7 +16,7 @@ from sites.movers import Scratch, SelftestSteps
 from sites.shells import call
 from transfers.models import MoverTask
 from transfers.movers import Move, Moved, Mover, Progress, Work
-from transfers.movers.detached import directory, functions
+from transfers.movers.detached import ask, directory
 from transfers.movers.globus import endpoints, history, oauth, sessions, submission
 from transfers.movers.globus.access import SIGN_IN_ADVICE, Access, Unavailable
 from transfers.movers.globus.files import CANCELLED, Files
@@ -26,6 +26,9 @@ STRIKES = 3
 HEALTHY = ("OK", "Queued")
 # Long enough for the renames of a small task, which spares it another pass.
 PLACING_SECONDS = 1.0
+
+# Globus's task document, as the SDK returns it.
+TaskState = dict[str, Any]
 
 
 class GlobusMover(Mover):
@@ -37,11 +40,6 @@ class GlobusMover(Mover):
     task_bytes = 100 * 10**9
     poll_seconds = (0.5, 20.0)
     gather_seconds = 10.0
-
-    def __init__(self, login: Login, home: Login) -> None:
-        super().__init__(login, home)
-        # What `start` learned, by token. It saves the next `follow` some requests.
-        self.started: dict[str, Progress] = {}
 
     @classmethod
     def selftest_steps(cls, login: Login, scratch: Scratch) -> SelftestSteps:
@@ -57,17 +55,11 @@ class GlobusMover(Mover):
             poll = TaskPoll(client, access, task, moves, self._files(task))
             with poll.handling_demands():
                 poll.submit()
-        self.started[task.token] = poll.progress
 
     def follow(self, work: Work, wait: float = 0) -> dict[MoverTask, Progress]:
-        if not work:
-            return {}
         access, found = Access(self.login.user), {}
         with access.client() as client:
             for task, moves in work.items():
-                if started := self.started.pop(task.token, None):
-                    found[task] = started
-                    continue
                 found[task] = _as_recorded(task)
                 try:
                     poll = TaskPoll(client, access, task, moves, self._files(task))
@@ -84,7 +76,7 @@ class GlobusMover(Mover):
     def forget(self, unfinished: Work) -> None:
         for task, moves in unfinished.items():
             forget = call("forget", self._directory(task), *(move.partial for move in moves))
-            (self.login if task.inbound else self.home).shell().ask(functions(), [forget])
+            ask(self.login if task.inbound else self.home, [forget])
 
     def _files(self, task: MoverTask) -> Files:
         home, site = endpoints.at_home(self.home), endpoints.at_site(self.login, task.storage or self.login.storage)
@@ -168,11 +160,11 @@ class TaskPoll:
             self.client.cancel_task(progress.external_id)
             state = self._state()
         if not state or state.get("history_deleted"):
-            self._settle({"status": "FAILED", "forgotten": True}, wait)
+            self._settle(None, wait)
         elif state["status"] in ("SUCCEEDED", "FAILED"):
             self._settle(state, wait)
 
-    def _state(self) -> dict[str, Any] | None:
+    def _state(self) -> TaskState | None:
         """Return Globus's record of the task, or None if it has none for this user, who may have relinked since."""
         try:
             state = self.client.get_task(self.progress.external_id).data
@@ -183,7 +175,7 @@ class TaskPoll:
         self.progress.bytes_moved = state.get("bytes_transferred") or 0
         return state
 
-    def _must_cancel(self, state: dict[str, Any]) -> bool:
+    def _must_cancel(self, state: TaskState) -> bool:
         """Tell whether an open task should be cancelled now. If not, note what it waits for."""
         progress, health = self.progress, state.get("nice_status") or "OK"
         if all(move.cancelled for move in self.moves):
@@ -222,12 +214,12 @@ class TaskPoll:
             self.progress.fault = f"Globus cannot move files between {self._between()}, and keeps trying: {latest}"
         return False
 
-    def _settle(self, state: dict[str, Any], wait: float) -> None:
-        """Give the moves of an ended task their results, all at once."""
+    def _settle(self, state: TaskState | None, wait: float) -> None:
+        """Give the moves of an ended task their results, all at once. `state` is None if Globus has forgotten it."""
         progress, files = self.progress, self.files
         placing = files.follow_placing(self.moves, wait)
         arrived: dict[Move, str] = {}
-        if not (placing and placing.running) and not state.get("forgotten"):
+        if not (placing and placing.running) and state:
             written = history.transferred(self.client, progress.external_id)
             arrived = {
                 move: written[name] for move in self.moves if (name := files.target.name(move.partial)) in written
@@ -256,7 +248,7 @@ class TaskPoll:
         files.discard(move for move in self.moves if move.id not in results or results[move.id].error)
         progress.running, progress.note = False, progress.fault
 
-    def _account_for(self, missing: list[Move], state: dict[str, Any]) -> None:
+    def _account_for(self, missing: list[Move], state: TaskState | None) -> None:
         """Give an error to the moves that did not arrive.
 
         A move gets no result, and so is tried again, only if another was to blame, there is a fault, or the user has
@@ -264,7 +256,7 @@ class TaskPoll:
         """
         progress, results = self.progress, self.progress.results
         results |= self.files.prepare(missing)[1]
-        if state.get("forgotten"):
+        if not state:
             lost = Moved(error=f"Globus has no record of its task {progress.external_id}", transient=True)
             results |= {move.id: lost for move in missing if move.id not in results}
             return

@@ -69,8 +69,7 @@ class SftpMover(Mover):
     def follow(self, work: Work, wait: float = 0) -> dict[MoverTask, Progress]:
         tasks = {directory(task): task for task in work}
         calls = [call("void_unless_started", *tasks)]
-        for place, task in tasks.items():
-            calls.append(call("skip", place, *(move.id for move in work[task] if move.cancelled)))
+        calls += [call("skip", directory(task), *(move.id for move in work[task] if move.cancelled)) for task in work]
         for place, task in tasks.items():
             calls += [*follow_calls(task, work[task], wait / len(tasks)), call("progress", place)]
         return read_progress(_ask(self.home, calls), tasks, _note)

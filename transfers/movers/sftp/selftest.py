@@ -1,4 +1,4 @@
-"""Tests that files can move, with as many sessions at once as an sftp task needs. Each returns what it found."""
+"""The sftp mover's step of `swifsite test-site`. It opens as many sessions at once as a task needs."""
 
 from contextlib import closing
 
@@ -21,11 +21,11 @@ def try_files(login: Login, scratch: Scratch) -> str:
     with scratch(login.root) as directory:
         if access.interactive:
             return through_shell(login.shell(), f"{directory}/run")
-        return through_sftp(access, str(settings.SWIF_HOME), f"{directory}/run")
+        return through_sftp(access, f"{directory}/run")
 
 
-def through_sftp(access: SshAccess, swif_home: str, path: str) -> str:
-    """The shell has written that file."""
+def through_sftp(access: SshAccess, path: str) -> str:
+    """Check that sftp sees the file that the shell has written."""
 
     def look(connection: Connection) -> None:
         with connection.within(CONNECT_SECONDS):
@@ -36,7 +36,8 @@ def through_sftp(access: SshAccess, swif_home: str, path: str) -> str:
             except (*BROKEN, paramiko.SFTPError) as error:
                 raise SiteFault(f"sftp does not work at {connection.name}: {str(error) or 'it hung up'}") from None
 
-    with closing(OwnConnections(Dialer(access, access.agent_socket, ssh_directory(swif_home)))) as connections:
+    dialer = Dialer(access, access.agent_socket, ssh_directory(str(settings.SWIF_HOME)))
+    with closing(OwnConnections(dialer)) as connections:
         shell = connections.start(lambda connection: Session(connection, CONNECT_SECONDS))
         connections.start(look)
         shell.close()
@@ -44,14 +45,13 @@ def through_sftp(access: SshAccess, swif_home: str, path: str) -> str:
 
 
 def through_shell(shell: Shell, path: str) -> str:
-    """It writes over that file."""
+    """Check that bytes go through the shell unchanged, by overwriting the file and reading it back."""
     content = bytes(range(256))
     writing = call("dd", f"of={path}", "oflag=seek_bytes,nofollow", "status=none")
     _, errors = shell.execute(writing.encode(), CONNECT_SECONDS, content)
     reading = call("dd", f"if={path}", "iflag=skip_bytes,count_bytes", "status=none")
     output, more_errors = BackgroundShell(shell).execute(reading.encode(), CONNECT_SECONDS)
     if output != content:
-        raise SiteFault(
-            f"files cannot go through the shell: {last_line((errors or more_errors).decode(errors='replace'))}"
-        )
+        reason = last_line((errors or more_errors).decode(errors="replace"))
+        raise SiteFault(f"files cannot go through the shell: {reason}")
     return "files go in pieces through the shell, since another connection would take another code"

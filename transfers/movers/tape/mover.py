@@ -7,7 +7,7 @@ from sites.shells import call, library
 from sites.storage.claims import claim
 from transfers.models import TAPE_READ, TAPE_WRITE, MoverTask
 from transfers.movers import Move, Progress, Work
-from transfers.movers.detached import ScriptMover
+from transfers.movers.detached import ScriptMover, ask
 from transfers.movers.tape import TOP, below_top, stub_functions
 
 # A task reports a fault of the library under this id, which no move has.
@@ -19,8 +19,6 @@ class TapeMover(ScriptMover):
 
     serves_sites = False
     labels = {TAPE_READ: "tape read", TAPE_WRITE: "tape write"}
-    task_files = 1000
-    task_bytes = 10**13
     poll_seconds = (0.02, 5.0)
 
     def start(self, task: MoverTask, moves: Sequence[Move]) -> None:
@@ -40,8 +38,7 @@ class TapeMover(ScriptMover):
             if move.cancelled:
                 lines.append(call("finish", "failed", move.id, "cancelled"))
             elif below := below_top(on_tape):
-                md5 = move.checksum.removeprefix("md5:")
-                lines.append(call("add", move.id, below, on_disk, move.size, md5))
+                lines.append(call("add", move.id, below, on_disk, move.size, move.checksum.removeprefix("md5:")))
             else:
                 lines.append(call("finish", "failed", move.id, f"Not a path under {TOP}: {on_tape!r}"))
         return [*lines, call("read_all", self._landing(task)) if reading else "write_all"]
@@ -54,7 +51,7 @@ class TapeMover(ScriptMover):
         return found
 
     def forget(self, unfinished: Work) -> None:
-        self._ask([call("rm", "-rf", "--", self._landing(task)) for task in unfinished if task.kind == TAPE_READ])
+        ask(self.home, [call("rm", "-rf", "--", self._landing(task)) for task in unfinished if task.kind == TAPE_READ])
         # A tape task has no partial files outside its landing directory.
         super().forget(dict.fromkeys(unfinished, ()))
 
