@@ -180,10 +180,6 @@ def main(directory: Path) -> None:
         keeper.serve(listener, directory / Path(address).name)
 
 
-if __name__ == "__main__":
-    main(Path(sys.argv[1]))
-
-
 OVER = "that sign-in has ended, because it took too long or another was begun: connect again"
 # A sign-in's last step is kept for this long, in case the reply was lost.
 REMEMBERED_SECONDS = 30
@@ -250,3 +246,7 @@ class SignIn:
             if answers is None:
                 raise SiteFault(OVER)
             return answers
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

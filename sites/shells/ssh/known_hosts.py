@@ -10,7 +10,6 @@ from pathlib import Path
 
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives import serialization
-from django.core.exceptions import ValidationError
 
 from sites.errors import SiteFault
 from sites.shells.ssh.keys import fingerprint, load_certificate, public_line
@@ -128,6 +127,9 @@ def check_allowed(own: SshAccess, usual: SshAccess) -> None:
 
     This keeps users from making the server connect to arbitrary hosts.
     """
+    # Imported here, because the keeper and the sftp tasks use this module and must not load Django.
+    from django.core.exceptions import ValidationError
+
     (*jumps, last), (*usual_jumps, usual_last) = own.hops, usual.hops
     entries = parse_entries(usual.host_keys)
 
