@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from django.db.models import Q
 
 from sites import containers
+from sites.db.chunks import chunks
 from sites.db.fields import digest
 from sites.models import Installation, Login
 from sites.users import User
@@ -196,6 +197,12 @@ def register(kind: str, plugin: Plugin) -> None:
 
 def of(workflow: Workflow) -> Plugin:
     return _registered[workflow.kind]
+
+
+def set_waiting(job_ids: Iterable[int], waiting: bool = True) -> None:
+    """Keep a plug-in's pending jobs from starting, or let them start. See `Plugin.releases_jobs`."""
+    for ids in chunks(job_ids):
+        Job.objects.filter(id__in=ids).update(unmet=int(waiting))
 
 
 def kinds_that_make_jobs() -> list[str]:

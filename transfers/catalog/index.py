@@ -31,7 +31,6 @@ def span_name(metadata_name: str) -> str:
 
 
 def add_names(names: Mapping[int, str]) -> None:
-    """Add new datasets' names, given by id, to their blocks."""
     by_block = defaultdict(list)
     for dataset_id, name in names.items():
         by_block[dataset_id // BLOCK_SIZE].append(f"{name}/")

@@ -13,7 +13,6 @@ from typing import Any
 from transfers.catalog.errors import Refused
 
 Value = str | int | float | datetime
-# A value as it is stored.
 Json = Any
 Metadata = dict[str, Json]
 
@@ -61,7 +60,6 @@ def key_of(stored: Json) -> str:
 
 
 def merged(old: Metadata, changes: Metadata) -> Metadata:
-    """Apply changes to metadata. A value of None removes its item."""
     items = {name: value for name, value in (old | changes).items() if value is not None}
     if len(items) > MAX_ITEMS:
         raise Refused(f"metadata can have at most {MAX_ITEMS} items")

@@ -140,7 +140,6 @@ class Location(models.Model):
     created_at = models.DateTimeField(default=timezone.now)
 
     scan_status = models.CharField(max_length=10, choices=ScanStatus, default=ScanStatus.UNSCANNED)
-    # Why it is not OK.
     scan_note = models.TextField(blank=True)
     scanned_at = models.DateTimeField(null=True)
     size = models.BigIntegerField(null=True)

@@ -49,7 +49,6 @@ def _difference(location: Row, master: Row) -> str:
 
 
 def checksums_differ(first: str, second: str) -> bool:
-    """Return whether both checksums use the same algorithm, and differ."""
     (algorithm, digits), (other_algorithm, other_digits) = _parts(first), _parts(second)
     return bool(first and second) and algorithm == other_algorithm and digits != other_digits
 

@@ -14,12 +14,11 @@ from transfers.catalog.metadata import Metadata
 from transfers.catalog.models import Container, Dataset, Location, Scan, ScanStatus, Version
 from transfers.catalog.registration import Check
 
-# All other writers wait meanwhile.
+# A rescan holds the catalog's lock, so it is bounded.
 MOST_RESCANNED = 100_000
 
 
 def add_locations(owner_id: int, places: Sequence[tuple[str, Place]], check: Check) -> None:
-    """Add locations, each given with its version's label."""
     index.lock()
     for chunk in chunks(places):
         versions = _versions({label for label, _ in chunk}, check)
@@ -37,7 +36,6 @@ def add_locations(owner_id: int, places: Sequence[tuple[str, Place]], check: Che
 
 
 def add_metadata(changes: Sequence[tuple[str, Metadata]], check: Check) -> None:
-    """Change metadata, each change given with its version's label or its container's path."""
     index.lock()
     for chunk in chunks(changes):
         containers = tree.containers({label for label, _ in chunk})
@@ -53,7 +51,6 @@ def add_metadata(changes: Sequence[tuple[str, Metadata]], check: Check) -> None:
 
 
 def edit_location(label: str, site: str, facts: Mapping[str, object], check: Check) -> None:
-    """Set the location's fields from `facts`."""
     index.lock()
     location = _location(version := _versions([label], check)[label], site)
     if facts.get("master"):
@@ -104,7 +101,6 @@ def remove_container(path: str, check: Check) -> None:
 
 
 def rescan(datasets: QuerySet[Dataset]) -> int:
-    """Queue every location of these datasets for the crawler, and return how many."""
     if len(ids := list(datasets.values_list("id", flat=True)[: MOST_RESCANNED + 1])) > MOST_RESCANNED:
         raise Refused(f"a rescan can take at most {MOST_RESCANNED} datasets; ask for a folder at a time")
     index.lock()

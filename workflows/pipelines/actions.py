@@ -33,7 +33,6 @@ MODES = ["PROD", "DEV", "TEST"]
 def load(
     user: User, owner: User, content: bytes, filename: str = "", site: str = "", once: Once = ANY_TIME
 ) -> list[Task]:
-    """Load all the top-level tasks of a task file in one transaction."""
     require(user, Right.CREATE, owner)
     specs, xml = task_xml.read(content), task_xml.text_of(content)
     name = posixpath.basename(filename)[:255]
@@ -161,7 +160,6 @@ def roll_back_instances(
     dry_run: bool = False,
     once: Once = ANY_TIME,
 ) -> dict[str, Any]:
-    """Roll back these instances, and give any new arguments to their streams."""
     lifecycle.use(user, workflow, Right.CHANGE_WHAT_RUNS if arguments else Right.ACT)
     rows = Instance.objects.filter(latest=True, stream__workflow=workflow).values_list("job_id", "stream_id")
     own = dict(row for ids in chunks(job_ids) for row in rows.filter(job_id__in=ids))
@@ -194,7 +192,6 @@ def _roll_back(
     dry_run: bool,
     once: Once,
 ) -> dict[str, Any]:
-    """Roll back the jobs, and begin the next executions of the streams with the new arguments."""
     named = dict.fromkeys(stream_ids, arguments)
     below = renewal.overridden(named, job_ids, arguments)
     renewals = [] if dry_run else renewal.plan(tree.of(workflow), {**named, **below})

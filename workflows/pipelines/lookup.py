@@ -18,7 +18,6 @@ STREAM = re.compile(r"(?P<task>.+)\[\s*(?P<path>[0-9]{1,19}(?:\.[0-9]{1,19}){0,9
 
 
 def versions(owner: User, name: str) -> list[Task]:
-    """Return the versions of a top-level task, the newest first."""
     return _newest_first(_owned(owner).filter(parent=None, name=name))
 
 
@@ -54,7 +53,6 @@ def _top(owner: User, name: str, version: str | None) -> Task | None:
 
 
 def _subtask(owner: User, name: str, version: str | None) -> Task:
-    """Find a subtask by its name, or by a dotted path as in $PIPELINE_TASKPATH."""
     last = name.rpartition(".")[2]
     workflows = () if version else {each.workflow_id for each in _owned(owner).filter(name=last, parent__isnull=False)}
     newest: dict[str, list[TaskNode]] = {}

@@ -59,7 +59,6 @@ class Process(models.Model):
     # [{"path": ["chunk", "merge"], "status": "SUCCESS"}]
     after = models.JSONField(default=list)
     creates = models.JSONField(default=list)
-    # The limit on instances under way at once.
     throttle = models.PositiveIntegerField(null=True)
 
     class Meta:
@@ -175,7 +174,6 @@ class Instance(models.Model):
     variables = models.JSONField(default=dict)
     # The settings from the last evaluation. A modified setting is replaced only when its value here changes.
     evaluated = models.JSONField(null=True)
-    # Why the last evaluation failed.
     error = models.TextField(blank=True)
     # Earlier executions, as in Stream.earlier but with "variables" in place of "arguments".
     earlier = models.JSONField(default=list)
@@ -188,6 +186,5 @@ class Instance(models.Model):
 
     @property
     def attempt(self) -> Attempt | None:
-        """The latest attempt of the current execution."""
         attempt = self.job.latest_attempt
         return attempt if attempt and attempt.execution == self.execution else None

@@ -14,7 +14,8 @@ from workflows.pipelines import statuses
 from workflows.pipelines.models import Instance
 from workflows.pipelines.rollback import downstream, superseded
 from workflows.pipelines.statuses import FINAL, UNDER_WAY, JobFacts, Status
-from workflows.pipelines.streams.rollup import Rollup, hold
+from workflows.pipelines.streams.rollup import Rollup
+from workflows.plugins import set_waiting
 from workflows.state import rollbacks
 from workflows.state.states import Change
 
@@ -46,7 +47,9 @@ class InstanceChange:
         return self.job.execution != self.execution or (self.reopened and self.job.state == JobState.PENDING)
 
 
-def follow(change: Change, job_ids: Collection[int]) -> None:
+def jobs_changed(change: Change, job_ids: Collection[int]) -> None:
+    if change.workflow.deleted:
+        return
     rollup, changes = Rollup(change), _read(job_ids)
     if reopened := [each.job_id for each in changes.values() if each.reopened]:
         changes = _read({*job_ids, *_undo_what_followed(rollup, reopened)})
@@ -63,7 +66,7 @@ def follow(change: Change, job_ids: Collection[int]) -> None:
             change.wake(Loop.SCRIPTLET, each.job.latest_attempt__login_id)
         # An instance that has ended may have freed a place under a throttle.
         change.needs_analysis |= each.status in FINAL
-    hold([each.job_id for each in moved if each.status == Status.WAITING])
+    set_waiting([each.job_id for each in moved if each.status == Status.WAITING])
     rollup.save()
 
 
@@ -85,12 +88,11 @@ def _undo_what_followed(rollup: Rollup, job_ids: Sequence[int]) -> list[int]:
     rollup.load(each.stream_id for each in queued)
     for each in queued:
         rollup.state(each.stream_id).statuses[each.process_id] = Status.WAITING
-    hold([each.job_id for each in queued])
+    set_waiting([each.job_id for each in queued])
     return [each.job_id for each in followers]
 
 
 def _begin_executions(change: Change, instances: Sequence[InstanceChange]) -> None:
-    """Start each instance's next execution, and record how the last one ended."""
     until = {"until": change.now.isoformat(), "by": change.actor}
     for chunk in chunks(instances):
         # To the engine a retry is one more attempt. To SRS it is the rollback of a failed process.

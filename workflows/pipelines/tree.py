@@ -12,15 +12,8 @@ from workflows.models import Workflow
 from workflows.pipelines.models import Instance, Process, Stream, Task
 
 
-@dataclass(eq=False)
-class TaskNode:
-    row: Task
-    parent: "TaskNode | None"
-    subtasks: dict[str, "TaskNode"] = field(default_factory=dict)
-    # `processes` is in the file's order. In `in_order`, each process comes after all that it waits for.
-    processes: dict[str, "ProcessNode"] = field(default_factory=dict)
-    in_order: list["ProcessNode"] = field(default_factory=list)
-    creators: list["ProcessNode"] = field(default_factory=list)
+class Node:
+    row: Task | Process
 
     @property
     def id(self) -> int:
@@ -29,6 +22,17 @@ class TaskNode:
     @property
     def name(self) -> str:
         return self.row.name
+
+
+@dataclass(eq=False)
+class TaskNode(Node):
+    row: Task
+    parent: "TaskNode | None"
+    subtasks: dict[str, "TaskNode"] = field(default_factory=dict)
+    # `processes` is in the file's order. In `in_order`, each process comes after all that it waits for.
+    processes: dict[str, "ProcessNode"] = field(default_factory=dict)
+    in_order: list["ProcessNode"] = field(default_factory=list)
+    creators: list["ProcessNode"] = field(default_factory=list)
 
     @property
     def line(self) -> list["TaskNode"]:
@@ -70,20 +74,12 @@ class Wait:
 
 
 @dataclass(eq=False)
-class ProcessNode:
+class ProcessNode(Node):
     row: Process
     task: TaskNode
     waits: list[Wait] = field(default_factory=list)
     # The processes that wait for this one, in its own task or those above.
     dependents: list["ProcessNode"] = field(default_factory=list)
-
-    @property
-    def id(self) -> int:
-        return self.row.id
-
-    @property
-    def name(self) -> str:
-        return self.row.name
 
     @property
     def is_script(self) -> bool:
@@ -95,7 +91,6 @@ class ProcessNode:
 
     @property
     def path(self) -> str:
-        """The dotted path from the top-level task."""
         return ".".join([*(task.name for task in self.task.line[1:]), self.name])
 
 

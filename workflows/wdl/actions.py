@@ -46,7 +46,6 @@ class Sources:
 @dataclass(frozen=True)
 class Inputs:
     text: str = ""
-    # The file's name, for messages.
     name: str = "inputs"
     # The directories at home in which a relative path is looked for, in order. The WDL file's comes last.
     bases: Sequence[str] = ()
@@ -72,7 +71,6 @@ def template(sources: Sources, optional: bool = False) -> JsonDict:
 
 
 def input_paths(sources: Sources, inputs: Inputs) -> list[tuple[str, str]]:
-    """Return the kind and the normalised path of each File and Directory in the inputs."""
     found = _check(_program(sources, inputs), {"ask": "paths", "text": inputs.text, "file": inputs.name})["result"]
     given = [value for named in found.values() for name, value in named.items() if "." not in name]
     return list(dict.fromkeys(values.paths(given)))
@@ -219,7 +217,6 @@ def _check(program: Program, item: JsonDict, files: Callable[..., Answers] = dic
 
 
 def latest_runs(workflow: Workflow) -> list[Run]:
-    """Return the latest run of each WDL workflow that has been added to this workflow."""
     runs = workflow.runs.slim().order_by("id")
     if not (latest := {run.name: run for run in runs}):
         raise NotFound(f"{workflow} has no WDL in it; add some with swif2 add-wdl")
@@ -227,7 +224,6 @@ def latest_runs(workflow: Workflow) -> list[Run]:
 
 
 def final_values(run: Run) -> dict[str, values.Value]:
-    """Return a finished run's outputs, by `workflow.output`."""
     if not run.finished_at:
         raise Invalid(f"{run} has no outputs: {_why_no_outputs(run)}")
     found = final_outputs.in_store(run)

@@ -127,8 +127,6 @@ def _try(program: Program, request: JsonDict) -> list[JsonDict] | None:
 
 
 def _ask_in_parallel(program: Program, request: JsonDict, items: Mapping[int, JsonDict]) -> list[tuple[int, JsonDict]]:
-    """Return the results of some of the items, with their keys. Many items are split among several evaluators."""
-
     def ask(keys: Sequence[int]) -> list[tuple[int, JsonDict]]:
         return list(zip(keys, _ask(program, {**request, "items": [items[key] for key in keys]}), strict=False))
 

@@ -50,7 +50,6 @@ class Expansion:
         self.most_scopes = MOST_SCOPES if run.id else min(MOST_SCOPES, MOST_FIRST_SCOPES)
 
     def begin(self) -> None:
-        """Open the top scope of a run that is not stored yet."""
         self._open(Scope(), self.scopes.outline.top, None, self.run.inputs.get("", {}))
 
     def resume(self) -> None:
@@ -212,7 +211,6 @@ class Expansion:
                 sqlite_write_lock.give_way_after()
 
     def _final_outputs(self) -> list[Value] | None:
-        """Return the run's outputs, if this step has produced them."""
         top = next((each for each in [*self.new[:1], *self.scopes.by_id.values()] if each.parent is None), None)
         if top and END in top.values and not self.run.ended_at:
             return [top.values[name] for name in top.node.outputs.values()]
@@ -258,7 +256,6 @@ class Expansion:
         return False
 
     def _waiting_scopes(self, parent_ids: Sequence[int], node: Node, names: set[str]) -> Iterator[int]:
-        """Yield the ids of the stored scopes that may be waiting for these names."""
         deeper = [each for each in node.body or () if each.uses & names]
         ids = self.scopes.child_ids([id for id in parent_ids if id], node)
         yield from ids if _needs_any(node, names) else ()

@@ -68,7 +68,6 @@ def _work_on(ctx: PassContext, run_id: int) -> None:
 
 
 def _steps(ctx: PassContext, run: Run) -> timedelta:
-    """Do one step of each kind of outstanding work, and return how long to pause."""
     if run.undos.exists():
         return ROLLBACK_PAUSE
     if run.ended_at and not run.finished_at:

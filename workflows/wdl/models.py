@@ -9,8 +9,9 @@ from django.utils import timezone
 
 from sites.db.fields import Flag
 from sites.models import Login, Site
+from workflows.formats.values import Json
 from workflows.models import Job, Workflow
-from workflows.wdl.values import Json, JsonDict
+from workflows.wdl.values import JsonDict
 
 KIND = "WDL run"
 WORTH_COMPRESSING = 1000
@@ -51,7 +52,6 @@ class RunQuerySet(models.QuerySet["Run"]):
 
 class Run(models.Model):
     workflow = models.ForeignKey(Workflow, on_delete=models.DO_NOTHING, related_name="runs")
-    # The name of the WDL workflow.
     name = models.CharField(max_length=255)
     site = models.ForeignKey(Site, on_delete=models.PROTECT, related_name="+")
     # The owner's login at home, which reads the run's files, and that login's store when the run was added.
@@ -69,11 +69,10 @@ class Run(models.Model):
     # {"main": path, "files": {path: text}, "task": name}, and their digest.
     sources = Packed()
     program = models.CharField(max_length=64)
-    # See outline.py.
+    # See graph/outline.py.
     outline = Packed()
     # Values by name, for the workflow itself (under "") and for each call (under its id).
     inputs = Packed()
-    # Where a relative path is looked for.
     bases = models.JSONField(default=list)
     warnings = models.JSONField(default=list)
 
@@ -91,7 +90,6 @@ class Run(models.Model):
     # Where the output files have been copied, or why they have not been.
     delivered_to = models.TextField(blank=True)
     delivery_error = models.TextField(blank=True)
-    # When the outputs were delivered.
     finished_at = models.DateTimeField(null=True)
     # There may be something for the WDL loop to do. It is set and cleared under the workflow's lock.
     due = Flag(default=True)
@@ -118,11 +116,11 @@ class Scope(models.Model):
     # What goes before and after a call's own name to make its job's, as in sub[2].align[0][5].
     prefix = models.TextField(blank=True)
     shard = models.TextField(blank=True)
-    # False once what made it has been rolled back.
+    # False once the values that opened the scope have been rolled back.
     current = Flag(default=True)
     due = Flag(default=False)
 
-    # By the names of outline.py.
+    # By the names that graph/outline.py describes.
     values = Packed()
     # The names of the values that the scope was given, as opposed to evaluated.
     given = models.JSONField(default=list)
@@ -144,11 +142,10 @@ class Undo(models.Model):
 
     run = models.ForeignKey(Run, on_delete=models.DO_NOTHING, related_name="undos")
     parent_ids = models.JSONField()
-    # The section's id, or empty for all of them.
+    # The section's id, or empty for every section.
     node = models.CharField(max_length=255, blank=True)
     # The values that the scopes can no longer use. With none, the scopes themselves go.
     names = models.JSONField(default=list)
-    # The id of the last scope that has been rolled back.
     after = models.BigIntegerField(default=0)
 
     def __str__(self) -> str:
@@ -161,16 +158,14 @@ class Result(models.Model):
     login = models.ForeignKey(Login, on_delete=models.PROTECT, related_name="+", db_index=False)
     store = models.TextField()
     directory = models.TextField()
-    # The directory's digest.
     place = models.CharField(max_length=64, db_index=True)
     key = models.CharField(max_length=64, blank=True, db_index=True)
     # Copied from the attempt. The entry serves only a call whose image has this digest.
     ran_in = models.TextField(blank=True)
     image_digest = models.CharField(max_length=80, blank=True)
     outputs = Packed()
-    # The digest of the sizes and times of its files.
     stamps = models.CharField(max_length=64, blank=True)
-    # Of the job that made it, which may be gone.
+    # These describe the job that made the result, which may be gone.
     workflow_name = models.CharField(max_length=255)
     job_name = models.CharField(max_length=255)
     job_id = models.BigIntegerField()

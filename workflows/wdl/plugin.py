@@ -1,28 +1,23 @@
 """The hooks through which the engine runs WDL."""
 
 import json
-from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 
 from django.db.models import F, Q
 
 from sites.db.bulk import delete_chunk, delete_rows
-from sites.db.chunks import chunks
 from sites.db.fields import digest
-from sites.models import Login
-from workflows.audit.findings import Finding
 from workflows.models import Attempt, Job, Problem, Workflow
-from workflows.plugins import Downstream, Launch, Plugin, Prepared, Unmodifiable
+from workflows.plugins import Downstream, Plugin, Prepared, Unmodifiable
 from workflows.state.states import Change
-from workflows.wdl import audit, loop, pending_reasons, transitions
+from workflows.wdl import audit, loop, pending_reasons, rollback, transitions
 from workflows.wdl.advice import ADVICE
 from workflows.wdl.calls import call_outputs, launch
 from workflows.wdl.calls.jobs import caveats_of_edits
 from workflows.wdl.files import final_outputs
 from workflows.wdl.graph.scopes import State
 from workflows.wdl.models import Call, Run, Scope, Undo
-from workflows.wdl.rollback import Rollback
-from workflows.workdir.output_files import FoundOutputs
 
 # The failures that maxRetries covers. A cancellation in the batch system is not one of them.
 TASK_FAILED = Q(problem__startswith="SLURM_") & ~Q(problem="SLURM_CANCELLED") | Q(problem=Problem.SWIF_MISSING_OUTPUT)
@@ -38,9 +33,14 @@ class Wdl(Plugin):
         Unmodifiable(~Q(call__error=""), frozenset({"command"}), "what has not been evaluated has no command yet"),
     )
 
-    def jobs_changed(self, change: Change, job_ids: Collection[int]) -> None:
-        if not change.workflow.deleted:
-            transitions.follow(change, job_ids)
+    jobs_changed = staticmethod(transitions.jobs_changed)
+    prepare_launches = staticmethod(launch.launches)
+    collect_outputs = staticmethod(call_outputs.collect)
+    downstream = staticmethod(rollback.downstream)
+    waiting_reasons = staticmethod(pending_reasons.of_jobs)
+    waiting_summary = staticmethod(pending_reasons.summary)
+    expansion_blockers = staticmethod(pending_reasons.of_runs)
+    audit = staticmethod(audit.check)
 
     def advance(self, change: Change, prepared: Prepared) -> bool:
         runs = dict(change.workflow.runs.filter(finished_at=None).values_list("id", "due"))
@@ -67,16 +67,10 @@ class Wdl(Plugin):
         Run.objects.filter(id__in=ids).update(delivery_error="", retry_at=None, revision=F("revision") + 1)
         transitions.wake(change, ids)
 
-    def prepare_launches(self, attempts: Sequence[Attempt]) -> dict[int, Launch]:
-        return launch.launches(attempts)
-
     def job_identities(self, jobs: Sequence[Job]) -> dict[int, tuple[str, str]]:
         columns = ("job_id", "run__created_at", "scope__prefix", "node", "scope__shard")
         rows = Call.objects.filter(job__in=jobs).values_list(*columns)
         return {job_id: (f"{began.timestamp():f}", digest(*place)) for job_id, began, *place in rows}
-
-    def collect_outputs(self, login: Login, attempts: Sequence[Attempt], found: dict[int, FoundOutputs]) -> None:
-        call_outputs.collect(login, attempts, found)
 
     def apply_results(self, change: Change, attempt_id: int, results: str) -> None:
         job_id = Attempt.objects.values_list("job_id", flat=True).get(id=attempt_id)
@@ -96,34 +90,8 @@ class Wdl(Plugin):
         again = [each for each in attempts if each.id in failures and not each.reopened and each.job_id in within]
         return [each.id for each in attempts if each in again or each.details.endswith(launch.OUTDATED)]
 
-    def downstream(self, workflow: Workflow, job_ids: Sequence[int]) -> Downstream:
-        by_run: dict[int, dict[int, tuple[int, str]]] = defaultdict(dict)
-        current = Call.objects.exclude(state__in=[State.RETIRING, State.RETIRED])
-        for ids in chunks(job_ids):
-            for call in current.filter(job_id__in=ids).only("run_id", "job_id", "scope_id", "node"):
-                by_run[call.run_id][call.job_id] = (call.scope_id, call.node)
-        found = Downstream([])
-        for run in Run.objects.filter(id__in=list(by_run)).slim():
-            (undone := Rollback(run)).undo_calls(list(by_run[run.id].values()))
-            doomed = dict.fromkeys(undone.finish())
-            found.reset += [id for id in dict.fromkeys([*by_run[run.id], *undone.followers]) if id not in doomed]
-            found.superseded += doomed
-        return found
-
     def rollback_caveats(self, workflow: Workflow, reached: Downstream) -> Iterable[str]:
         return caveats_of_edits([*reached.reset, *reached.superseded])
-
-    def waiting_reasons(self, workflow: Workflow, jobs: Sequence[Job]) -> dict[int, str]:
-        return pending_reasons.of_jobs(workflow, jobs)
-
-    def waiting_summary(self, workflow: Workflow) -> Iterable[tuple[str, int, str]]:
-        return pending_reasons.summary(workflow)
-
-    def expansion_blockers(self, workflow: Workflow) -> Iterable[tuple[str, int, str]]:
-        return pending_reasons.of_runs(workflow)
-
-    def audit(self, workflow: Workflow) -> Iterable[Finding]:
-        return audit.check(workflow)
 
     def purge(self, workflow_id: int, job_ids: Sequence[int]) -> bool:
         delete_rows(Call.objects.filter(job_id__in=job_ids))

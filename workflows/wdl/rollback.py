@@ -4,16 +4,17 @@ A section may have any number of scopes, so the work in those is stored as Undo 
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 
 from django.db.models import F, QuerySet
 
 from sites.db.bulk import insert_rows
 from sites.db.chunks import chunks
+from workflows.models import Workflow
+from workflows.plugins import Downstream, set_waiting
 from workflows.state import rollbacks
 from workflows.state.states import Change
 from workflows.wdl.cache import call_cache
-from workflows.wdl.calls import jobs
 from workflows.wdl.files import final_outputs
 from workflows.wdl.graph.outline import END, SCATTER, Node
 from workflows.wdl.graph.scopes import LoadedScope, Scopes, State
@@ -36,7 +37,6 @@ class Rollback:
 
     @property
     def followers(self) -> list[int]:
-        """The jobs that are to be evaluated again."""
         return [job_id for job_id, scope in self._followers.items() if self._is_open(scope)]
 
     def undo_calls(self, calls: Collection[tuple[int, str]]) -> None:
@@ -122,6 +122,21 @@ class Rollback:
             change.require_analysis()
 
 
+def downstream(workflow: Workflow, job_ids: Sequence[int]) -> Downstream:
+    by_run: dict[int, dict[int, tuple[int, str]]] = defaultdict(dict)
+    current = Call.objects.exclude(state__in=[State.RETIRING, State.RETIRED])
+    for ids in chunks(job_ids):
+        for call in current.filter(job_id__in=ids).only("run_id", "job_id", "scope_id", "node"):
+            by_run[call.run_id][call.job_id] = (call.scope_id, call.node)
+    found = Downstream([])
+    for run in Run.objects.filter(id__in=list(by_run)).slim():
+        (undone := Rollback(run)).undo_calls(list(by_run[run.id].values()))
+        superseded = dict.fromkeys(undone.finish())
+        found.reset += [id for id in dict.fromkeys([*by_run[run.id], *undone.followers]) if id not in superseded]
+        found.superseded += superseded
+    return found
+
+
 def undo_slice(change: Change, undos: QuerySet[Undo]) -> int | None:
     """Do one slice of these Undo rows, and return the run's id, or None if there was none."""
     if (undo := undos.order_by("id").first()) is None:
@@ -159,7 +174,7 @@ def _jobs_in(scope_ids: Collection[int]) -> list[int]:
 
 def evaluate_again(job_ids: Collection[int]) -> None:
     """Keep these pending jobs waiting until their inputs exist and they have been evaluated again."""
-    jobs.hold(job_ids)
+    set_waiting(job_ids)
     for ids in chunks(job_ids):
         calls = Call.objects.filter(job_id__in=ids)
         Scope.objects.filter(id__in=set(calls.values_list("scope_id", flat=True))).update(due=True)

@@ -16,15 +16,17 @@ from workflows.wdl import rollback
 from workflows.wdl.graph.scopes import State
 from workflows.wdl.models import Call, Run, Undo, pack
 
-_FACTS = ("id", "job_id", "run_id", "scope_id", "node", "state", "execution", "per_attempt")
+_OF_CALL = ("id", "job_id", "run_id", "scope_id", "node", "state", "execution", "per_attempt")
 _OF_JOB = ("job__state", "job__execution")
 
 
-def follow(change: Change, job_ids: Collection[int]) -> None:
+def jobs_changed(change: Change, job_ids: Collection[int]) -> None:
+    if change.workflow.deleted:
+        return
     current: Any = Call.objects.exclude(state__in=[State.RETIRING, State.RETIRED])
     by_run = defaultdict(list)
     for ids in chunks(job_ids):
-        for call in current.filter(job_id__in=ids).values_list(*_FACTS, *_OF_JOB, named=True):
+        for call in current.filter(job_id__in=ids).values_list(*_OF_CALL, *_OF_JOB, named=True):
             by_run[call.run_id].append(call)
     for run_id, calls in by_run.items():
         released = [call for call in calls if call.state == State.RELEASED]
@@ -71,7 +73,6 @@ def continue_rollbacks(change: Change, run_ids: Collection[int]) -> bool:
 
 
 def _retire(change: Change, run_ids: Collection[int]) -> bool:
-    """Supersede one chunk of the jobs whose scopes are gone, and return whether there were any."""
     retiring = Call.objects.filter(run_id__in=run_ids, state=State.RETIRING)
     if job_ids := list(retiring.values_list("job_id", flat=True)[:CHUNK]):
         Call.objects.filter(job_id__in=job_ids).update(state=State.RETIRED)

@@ -9,9 +9,10 @@ so that files can be found in it without knowing its type:
 
 import json
 from collections.abc import Callable, Iterator
-from typing import Any, TypedDict
+from typing import TypedDict
 
-Json = Any
+from workflows.formats.values import Json
+
 Value = Json
 JsonDict = dict[str, Json]
 # A question about files, as a word and its arguments. See evaluator/files.py.
@@ -43,7 +44,6 @@ class Plan(TypedDict, total=False):
 
 
 def plain(value: Value) -> Json:
-    """Convert a value to JSON as WDL writes it."""
     if isinstance(value, list):
         return [plain(item) for item in value]
     if not isinstance(value, dict):
@@ -61,7 +61,6 @@ def _text(key: Json) -> str:
 
 
 def paths(value: Value) -> Iterator[tuple[str, str]]:
-    """Yield the kind and path of each File and Directory in a value."""
     if isinstance(value, list):
         for item in value:
             yield from paths(item)
@@ -71,7 +70,6 @@ def paths(value: Value) -> Iterator[tuple[str, str]]:
 
 
 def strings(value: Value) -> Iterator[str]:
-    """Yield each String in a value, and the path of each File and Directory."""
     if isinstance(value, str):
         yield value
     elif isinstance(value, list | dict):

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from workflows.errors import Invalid
 from workflows.pipelines.formats import expressions
-from workflows.pipelines.formats.variables import typed
+from workflows.pipelines.formats.scalars import typed
 
 pytestmark = pytest.mark.once
 

@@ -5,13 +5,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from workflows.errors import Invalid
+from workflows.pipelines.formats.scalars import typed
 from workflows.pipelines.formats.variables import (
     Layer,
     Scope,
     check_arguments,
     check_prerequisites,
     parse_arguments,
-    typed,
 )
 
 pytestmark = pytest.mark.once

@@ -31,7 +31,6 @@ class Page:
 
     @property
     def versions(self) -> list[Version]:
-        """The latest version of each dataset."""
         for dataset in self.datasets:
             cast(Version, dataset.latest).dataset = dataset
         return [cast(Version, dataset.latest) for dataset in self.datasets]
@@ -63,7 +62,6 @@ class Search:
 
     @property
     def metadata_names(self) -> list[str]:
-        """The names of the metadata that the search filters or sorts by."""
         named = [*(term.field for term in terms(self.condition)), *(order.field for order in self.orders)]
         return list(dict.fromkeys(field.name for field in named if isinstance(field, fields.MetadataField)))
 
@@ -91,7 +89,6 @@ def described(datasets: QuerySet[Dataset]) -> QuerySet[Dataset]:
 
 
 def _order(text: str, *, natural: bool) -> Order:
-    """Parse a sort: NAME, or -NAME or NAME- for descending."""
     text = text.strip()
     field = fields.named(text.strip("+-"))
     if field not in fields.SORTABLE and not isinstance(field, fields.MetadataField):

@@ -16,8 +16,6 @@ LAST_CHARACTER = "\U0010ffff"
 
 @dataclass(frozen=True)
 class Term:
-    """A condition `q` on the rows of one field."""
-
     field: Field
     q: Q
     # Whether an index finds those rows without reading the others.

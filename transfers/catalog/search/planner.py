@@ -83,7 +83,7 @@ def _walk(condition: AllOf, order: Order, after: Hit | None) -> QuerySet:
 
 
 def _is_in_order(term: Term, field: Field) -> bool:
-    """Whether one index both finds the term's rows and has them in the field's order."""
+    """Return whether one index both finds the term's rows and has them in the field's order."""
     if term.field == field:
         return term.indexed
     match term.q.children:
@@ -156,7 +156,6 @@ def _best(among: Q, verdict: Case, order: Order, after: Hit | None, limit: int) 
 
 
 def _unset(condition: AllOf, order: Order, after: Hit | None, limit: int) -> list[Hit]:
-    """Return the matches that have no value in the sort's field."""
     field = order.field
     if limit <= 0 or not field.is_optional:
         return []

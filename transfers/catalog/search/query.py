@@ -25,7 +25,7 @@ MAX_COMPARISONS = 100
 ORDERINGS = {"LT": "lt", "LE": "lte", "GT": "gt", "GE": "gte"}
 TYPES = {str: TEXT, int: NUMERIC, float: NUMERIC, datetime: TIME, bool: BOOLEAN}
 TYPE_NAMES = {TEXT: "text, in quotes", NUMERIC: "a number", TIME: "a date", BOOLEAN: "true or false"}
-# What to say was expected, by a terminal that could have come next.
+# How a syntax error describes each terminal that could have come next.
 EXPECTED = {
     "NAME": "the name of a field",
     "EQ": "an operator such as ==",
@@ -109,9 +109,9 @@ def _comparison(form: str, name: Any, operator: Any, *values: Any) -> Condition:
 def _among(field: Field, tokens: Sequence[Token], *, negated: bool) -> Condition:
     values = [_value(field, token) for token in tokens]
     if isinstance(field, MetadataField):
-        # `run=5` in the string form is text, as its name does not say otherwise.
+        # Metadata given as the string "run=5" is stored as text, so a number also matches its text.
         spelled = [str(token) for token in tokens if token.type == "NUMBER" and field.type == TEXT]
-        # And a scriptlet's `run` of 007 is a number that is shown as text.
+        # A scriptlet's 007 is stored as a number and shown as text, so such a text also matches its number.
         texts = [value for value in values if isinstance(value, str)]
         numbers = [metadata.number(text) for text in texts if str(metadata.number(text)) != text]
         values = [metadata.sort_key(value) for value in (*values, *spelled, *numbers) if value is not None]
@@ -121,7 +121,7 @@ def _among(field: Field, tokens: Sequence[Token], *, negated: bool) -> Condition
     if field == fields.RESOURCE:
         q = Q(path_key__in=[path_key(value.removeprefix("mss:")) for value in values])
     elif field.type == NUMERIC and not isinstance(field, MetadataField):
-        # The ORM would round the others.
+        # Only whole numbers can match, and the ORM would round any other.
         q = Q((f"{field.column}__in", [value for value in values if value == int(value)]))
     else:
         q = Q((f"{field.column}__in", values))

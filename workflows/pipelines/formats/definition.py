@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, field
 
-# What a variable holds.
 Value = int | float | str
 
 
@@ -10,7 +9,6 @@ Value = int | float | str
 class Condition:
     # The names of the subtasks from the waiting task down to the awaited process, and then that process's name.
     path: tuple[str, ...]
-    # SUCCESS, FAILED, TERMINATED, CANCELED, SKIPPED or DONE.
     status: str = "SUCCESS"
 
 
@@ -34,7 +32,6 @@ class ProcessSpec:
     retry_on: list[int | str] = field(default_factory=list)
     # A <before> is stored as a condition of the process that it names.
     after: list[Condition] = field(default_factory=list)
-    # The names of direct subtasks.
     creates: list[str] = field(default_factory=list)
 
 

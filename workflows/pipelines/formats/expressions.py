@@ -50,7 +50,6 @@ class Explained(Invalid):
 class Budget:
     """The work that is left, and the time that was taken. Texts that refer to each other share one."""
 
-    # Appended to each message about too much work.
     place: str = ""
     most_seconds: float = MAX_SECONDS
     steps: int = MAX_STEPS
@@ -86,7 +85,6 @@ def check(text: str) -> None:
 
 
 def is_single(text: str) -> bool:
-    """Whether a text is one ${...} and nothing else."""
     return text.startswith("${") and len(_parse(text).operands) == 1
 
 

@@ -12,7 +12,6 @@ from workflows.pipelines.formats import java_strings, operators
 # A call costs many steps because an object's method may query the database.
 STEPS_PER_CALL = 200
 OF_OBJECTS = re.compile(r"get[A-Z]\w*|get|size|isEmpty|processInstance")
-# The number of arguments of each function.
 FUNCTIONS = {"format": 2, "size": 1, "empty": 1}
 
 Spend = Callable[[int], None]

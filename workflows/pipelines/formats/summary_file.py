@@ -9,7 +9,6 @@ from workflows.pipelines.formats import scalars, variables
 
 MAX_VARIABLES = 1000
 MAX_SUBSTREAMS = 200_000
-# The id that asks for the next free one.
 ANY_ID = -1
 
 # As in Java's properties, a key ends at a colon, an equals sign or a blank.
@@ -20,7 +19,6 @@ SUBSTREAM = re.compile(r"([A-Za-z0-9_-]{1,64})\.(-1|[0-9]{1,20})")
 @dataclass
 class Summary:
     variables: dict[str, str] = field(default_factory=dict)
-    # The subtask, the id and the arguments.
     substreams: list[tuple[str, int, dict[str, str]]] = field(default_factory=list)
 
 

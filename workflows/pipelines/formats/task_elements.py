@@ -65,7 +65,6 @@ class Element(xml.Element):
         return [child for child in self.children if child.tag in tags]
 
     def inside(self, tag: str) -> list["Element"]:
-        """Return the items of a list element such as <variables>."""
         return [item for child in self.all(tag) for item in child.children]
 
     def get(self, attribute: str, default: str = "") -> str:

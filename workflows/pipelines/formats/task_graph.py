@@ -23,7 +23,6 @@ def connect(task: TaskSpec, elements: list[Element]) -> None:
                 raise _error(child, process.name, f"creates unknown subtask {_shown(name)}{hint}")
             if name not in process.creates:
                 process.creates.append(name)
-    # For each process that waits, its conditions and where they are written.
     conditions: dict[str, dict[Condition, Element]] = {process.name: {} for process in task.processes}
     paths: dict[tuple[str, str], tuple[str, ...]] = {}
     for process, element in zip(task.processes, elements, strict=True):

@@ -49,7 +49,6 @@ def version_key(version: str) -> tuple[int, int]:
 
 @contextmanager
 def _at(element: Element, subject: str = "") -> Iterator[None]:
-    """Put the element's line and the subject in front of errors."""
     try:
         yield
     except Located:

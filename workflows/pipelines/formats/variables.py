@@ -12,8 +12,6 @@ from workflows.pipelines.formats.expressions import Budget
 from workflows.pipelines.formats.scalars import typed
 from workflows.pipelines.scriptlet import spelling
 
-__all__ = ["Layer", "Scope", "check_arguments", "check_name", "check_prerequisites", "parse_arguments", "typed"]
-
 MAX_ARGUMENTS = 1000
 # The limit on all of a stream's arguments together, which have to fit in a job's environment.
 MAX_ARGUMENTS_LENGTH = 500_000
@@ -134,7 +132,6 @@ class Scope:
         return str(expressions.evaluate(text, self._look_up, self.budget))
 
     def resolve_all(self) -> tuple[dict[str, str], dict[str, str]]:
-        """Return the texts of the variables that can be evaluated, and the errors of the others."""
         texts, errors = {}, {}
         for name, level in self._strongest.items():
             written = self._layers[level].values[name]

@@ -23,7 +23,7 @@ from sites.models import Site
 from workflows.errors import Invalid
 from workflows.formats import values
 from workflows.formats.spec import UNSET
-from workflows.models import Attempt, AttemptState, Job, JobState, SiteJob, Workflow
+from workflows.models import Attempt, AttemptState, JobState, SiteJob, Workflow
 from workflows.pipelines import tree
 from workflows.pipelines.formats import batch_options
 from workflows.pipelines.formats.variables import Scope
@@ -34,9 +34,8 @@ from workflows.pipelines.models import Backlog, Instance, Stream
 from workflows.pipelines.statuses import Status
 from workflows.pipelines.streams import expansion
 from workflows.pipelines.streams.expansion import first_settings
-from workflows.pipelines.streams.rollup import hold
 from workflows.pipelines.tree import ProcessNode
-from workflows.plugins import Prepared
+from workflows.plugins import Prepared, set_waiting
 from workflows.scheduling import has_unsettled_transfers
 from workflows.state.states import Change
 
@@ -55,7 +54,6 @@ class Evaluated(NamedTuple):
     # The executions of the instance and its streams. The result is valid only while these stay the same.
     executions: tuple[int, ...]
     settings: modified.Settings
-    # The site job's settings before the first evaluation.
     unevaluated: modified.Settings
     note: str = ""
     error: str = ""
@@ -65,7 +63,6 @@ class Evaluated(NamedTuple):
 class Admission(Prepared):
     evaluated: dict[int, Evaluated] = field(default_factory=dict)
     share: cpu_share.CpuShare | None = None
-    # The task's expressions have used up their CPU share.
     is_paused: bool = False
 
 
@@ -155,7 +152,7 @@ def take_back(change: Change) -> bool:
     queued = instances.filter(status=Status.QUEUED, job__state=JobState.PENDING)
     jobs = dict(queued.values_list("id", "job_id")[:TAKEN_BACK])
     Instance.objects.filter(id__in=list(jobs)).update(status=Status.READY)
-    hold(jobs.values())
+    set_waiting(jobs.values())
     if len(jobs) < TAKEN_BACK:
         delete_rows(asked)
     return len(jobs) == TAKEN_BACK
@@ -187,7 +184,7 @@ def _hand_over(change: Change, instances: Sequence[Instance], evaluated: Mapping
             change.record(note, instance.job_id)
     update_rows(SiteJob, edits)
     update_rows(Instance, rows)
-    Job.objects.filter(id__in=job_ids).update(unmet=0)
+    set_waiting(job_ids, False)
     streams = Stream.objects.filter(unindexed(status=Status.WAITING), id__in={each.stream_id for each in instances})
     streams.update(status=Status.RUNNING)
 
@@ -229,7 +226,6 @@ class Evaluator:
         return Evaluated(executions, new, unevaluated, note)
 
     def settings_of(self, process: ProcessNode, instance: Instance, scope: Scope) -> tuple[modified.Settings, str]:
-        """Return the settings of the instance's site job, and a note on any batch options that were dropped."""
         if process.is_script:
             limits = {"time_secs": settings.SWIF_SCRIPT_SECONDS, "ram_bytes": settings.SWIF_SCRIPT_BYTES}
             return {"site_id": self.home, **limits}, ""

@@ -14,7 +14,8 @@ from workflows.models import Workflow
 from workflows.pipelines import tree
 from workflows.pipelines.formats import python2
 from workflows.pipelines.formats.expressions import MAX_SECONDS, Budget
-from workflows.pipelines.formats.variables import Layer, Scope, typed
+from workflows.pipelines.formats.scalars import typed
+from workflows.pipelines.formats.variables import Layer, Scope
 from workflows.pipelines.models import OUTDATED, Backlog, Instance, Stream
 from workflows.pipelines.scriptlet import Dynamic
 from workflows.pipelines.scriptlet.datacatalog import DataCatalog
@@ -34,7 +35,6 @@ class Context:
         self._answers: dict[str, Dynamic] = {}
 
     def load(self, stream_ids: Iterable[int | None]) -> None:
-        """Read these streams and their ancestors."""
         while missing := {each for each in stream_ids if each} - self._streams.keys():
             self._streams |= Stream.objects.defer("earlier", "below").in_bulk(missing)
             stream_ids = [self._streams[each].parent_id for each in missing]
@@ -111,7 +111,7 @@ class Context:
 
     @cached_property
     def _settled(self) -> QuerySet[Stream]:
-        """The latest streams, but for those of a fan-out that is only partly stored or partly superseded."""
+        """The latest streams, except those of a fan-out that is only partly stored or partly superseded."""
         unstored = Backlog.objects.filter(parent_id=OuterRef("parent_id"), creator_id=OuterRef("creator_id"))
         return self._own.filter(~Exists(unstored), ~OUTDATED, latest=True)
 

@@ -21,8 +21,6 @@ HEAD_START = timedelta(seconds=10)
 
 
 class CpuShare:
-    """Accounts for one task's expressions during one pass."""
-
     def __init__(self, workflow: Workflow) -> None:
         self.workflow = workflow
         self.until, self.slowest = self._row.values_list("paced_until", "slowest").get()
@@ -37,13 +35,11 @@ class CpuShare:
 
     @property
     def pause(self) -> float | None:
-        """For how many seconds the task must not be evaluated."""
         seconds = (self.until - HEAD_START - timezone.now()).total_seconds() if self.until else 0
         return seconds if seconds > 0 else None
 
     @property
     def reason(self) -> str:
-        """Why the task's instances wait, if slow expressions are the cause."""
         if not (self.slowest and self.until and self.until > timezone.now()):
             return ""
         return f"slow expressions get only {SHARE:.0%} of a core, and the slowest is {self.slowest}"
@@ -62,7 +58,6 @@ class CpuShare:
                 self._named = f"{text}{scope.budget.place}"
 
     def settle(self) -> float | None:
-        """Charge the measured time to the task, and return the pause that follows."""
         if self._excess > 0:
             now = timezone.now()
             others = Task.objects.filter(workflow__owner_id=self.workflow.owner_id).exclude(workflow=self.workflow)

@@ -53,7 +53,6 @@ def launches(attempts: Sequence[Attempt]) -> dict[int, Launch]:
 
 
 def retries_so_far(attempts: Sequence[Attempt]) -> dict[int, int]:
-    """Return for each attempt how many earlier attempts of the same execution have failed."""
     earlier = Attempt.objects.filter(job_id__in=[each.job_id for each in attempts if each.number > 1])
     earlier = earlier.exclude(resolution="").exclude(problem=Problem.USER_CANCEL)
     failed = defaultdict(list)

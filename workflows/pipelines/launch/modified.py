@@ -53,7 +53,6 @@ def labels(keys: Sequence[str]) -> str:
 
 
 def outcome(row: Settings, old: Settings, new: Settings, changes: Settings) -> str:
-    """Describe what became of the modified settings whose values have changed. `changes` is the result of `merged`."""
     phrases = []
     for key in (key for key in edited(row, old) if new.get(key, old[key]) != old[key] and new[key] != row[key]):
         if (value := changes.get(key, row[key])) == row[key]:

@@ -24,8 +24,6 @@ class Limit:
 
 
 class Throttles:
-    """The current limits on each process that has a ready instance."""
-
     def __init__(self, workflow: Workflow) -> None:
         self.limits: dict[ProcessNode, list[Limit]] = {}
         whole = tree.of(workflow)

@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from sites.db.bulk import STATEMENT_BYTES
+from sites.models import Login
 from workflows.datasets import products
 from workflows.datasets.lineage import NO_SOURCES, Sources
 from workflows.errors import Invalid
@@ -45,26 +46,24 @@ class Effects:
     """What an attempt asked for, checked as far as possible without the lock. It can be stored as JSON."""
 
     variables: Mapping[str, Dynamic] = field(default_factory=dict)
-    # By subtask.
     plans: Mapping[str, creation.Plan] = field(default_factory=dict)
     catalog: list[Dynamic] = field(default_factory=list)
-    # What the datasets were made from.
     sources: Sources = NO_SOURCES
     refusal: str = ""
 
 
-def check_results(attempts: Sequence[Attempt], harvests: dict[int, FoundOutputs]) -> None:
+def check_results(login: Login, attempts: Sequence[Attempt], found: dict[int, FoundOutputs]) -> None:
     """Replace each attempt's results with its Effects. Attempts beyond the pass's limits are left for the next pass."""
-    with_results = [attempt for attempt in attempts if harvests[attempt.id].results]
+    with_results = [attempt for attempt in attempts if found[attempt.id].results]
     rows = Instance.objects.filter(job_id__in=[attempt.job_id for attempt in with_results]).select_related("stream")
     instances = {instance.job_id: instance for instance in rows.defer("earlier", "evaluated")}
     costly = operations = size = 0
     for attempt in with_results:
         if costly >= RESULTS_PER_PASS or operations >= OPERATIONS_PER_PASS or size >= STATEMENT_BYTES:
-            del harvests[attempt.id]
+            del found[attempt.id]
             continue
-        effects = _effects(attempt, instances[attempt.job_id], harvests[attempt.id].results)
-        harvests[attempt.id].results = text = CHECKED + json.dumps(vars(effects))
+        effects = _effects(attempt, instances[attempt.job_id], found[attempt.id].results)
+        found[attempt.id].results = text = CHECKED + json.dumps(vars(effects))
         costly += bool(effects.plans or effects.catalog)
         operations, size = operations + len(effects.catalog), size + len(text)
 
@@ -107,7 +106,7 @@ def apply(change: Change, attempt_id: int, results: str) -> None:
         products.apply(change, attempt_id, effects.catalog, Sources(*effects.sources))
 
 
-def take_failures(change: Change, attempts: Sequence[Attempt], results: Mapping[int, str]) -> list[int]:
+def handle_failures(change: Change, attempts: Sequence[Attempt], results: Mapping[int, str]) -> list[int]:
     """Store the variables that failed jobs have set, for their error handlers, and return the attempts to retry."""
     processes, retries = tree.of(change.workflow).processes, retries_so_far(attempts)
     rows = Instance.objects.filter(job_id__in=[attempt.job_id for attempt in attempts])

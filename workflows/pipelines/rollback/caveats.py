@@ -60,7 +60,9 @@ def _of_edits(context: Context, job_ids: Sequence[int], new: NewArguments) -> It
     for position, (row, old, keys) in enumerate(_edited(job_ids, varying)):
         warning = f"keeps its modified {modified.labels(keys)}"
         if new and position >= MOST_EVALUATED:
-            warning = f"has a modified {modified.labels(keys)}, and all but a command gives way to a new value"
+            warning = (
+                f"has a modified {modified.labels(keys)}, and new values replace modified ones, except in a command"
+            )
         elif new:
             # A process that cannot be evaluated keeps what it has.
             with suppress(Invalid):
@@ -72,7 +74,6 @@ def _of_edits(context: Context, job_ids: Sequence[int], new: NewArguments) -> It
 
 
 def _edited(job_ids: Sequence[int], process_ids: Sequence[int]) -> Iterator[tuple[Settings, Settings, list[str]]]:
-    """Yield each modified site job of these processes, with its evaluated settings and the keys that differ."""
     rows = SiteJob.objects.order_by("job_id").values("job_id", "job__name", "site_id", EVALUATED, *UNSET)
     for ids in chunks(job_ids if process_ids else ()):
         for row in rows.filter(job_id__in=ids, job__instance__process_id__in=process_ids):

@@ -10,7 +10,6 @@ from workflows.pipelines.streams import creation
 from workflows.pipelines.tree import Tree
 from workflows.state.states import Change
 
-# By the stream's id.
 NewArguments = Mapping[int, Mapping[str, Value]]
 # Streams that get the same new arguments, each with the status at which its execution ends.
 Renewal = tuple[Mapping[str, Value], list[tuple[int, str]]]
@@ -53,7 +52,6 @@ def begin(change: Change, renewals: Sequence[Renewal]) -> None:
 
 
 def renew(change: Change) -> bool:
-    """Renew one slice of streams from the backlog, and return whether there was one."""
     if (row := change.workflow.backlog.filter(kind=Backlog.Kind.RENEW).order_by("id").first()) is None:
         return False
     details, new = row.details, {}

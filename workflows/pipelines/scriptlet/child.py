@@ -1,4 +1,7 @@
-"""The child process, which runs the user's code and reports to the supervisor over pipes."""
+"""The child process, which runs the user's code and reports to the supervisor over pipes.
+
+Its tracebacks show only the user's frames, with the lines as the user wrote them.
+"""
 
 from __future__ import annotations
 
@@ -12,12 +15,14 @@ import resource
 import signal
 import sys
 import threading
+import traceback
 import warnings
+from collections.abc import Iterable
 from contextlib import suppress
 from types import FrameType, ModuleType
 from typing import NoReturn
 
-from . import Dynamic, java, sources, spelling, tracebacks
+from . import Dynamic, java, sources, spelling
 from .datacatalog import DataCatalog, NewDataset
 from .objects import Pipeline, PipelineError
 
@@ -142,11 +147,11 @@ def fail(script: dict, channel: Channel, error: BaseException) -> NoReturn:
     with suppress(Exception):
         flush_files()
     with suppress(OSError):
-        os.write(2, tracebacks.describe(error).encode(errors="backslashreplace"))
+        os.write(2, describe(error).encode(errors="backslashreplace"))
     if isinstance(error, MemoryError):
         limit = script["memory_bytes"] / 1e6
         channel.finish(b"fail", [f"swif: the script ran past its memory limit of {limit:,.0f} MB", OUT_OF_MEMORY])
-    channel.finish(b"fail", [tracebacks.last_line(error), FAILED])
+    channel.finish(b"fail", [last_line(error), FAILED])
 
 
 def print_stack_and_exit(number: int, frame: FrameType | None) -> None:
@@ -154,6 +159,62 @@ def print_stack_and_exit(number: int, frame: FrameType | None) -> None:
         use_spare_memory()
         with suppress(Exception):
             flush_files()
-        os.write(2, tracebacks.describe_stack(frame).encode(errors="backslashreplace"))
+        os.write(2, describe_stack(frame).encode(errors="backslashreplace"))
     finally:
         os._exit(OUT_OF_TIME)
+
+
+MAX_CAUSE_CHARACTERS = 1000
+
+
+def describe(error: BaseException) -> str:
+    """Return the traceback without its last line, preceded by those of the errors that led to this one."""
+    text = _format(traceback.walk_tb(error.__traceback__))
+    if "\n" in _message(error) or len(_message(error)) > MAX_CAUSE_CHARACTERS:
+        text += f"{_message(error)}\n"
+    seen = [error]
+    while (earlier := _earlier(seen[-1])) is not None and earlier not in seen:
+        seen.append(earlier)
+        if frames := _format(traceback.walk_tb(earlier.__traceback__)):
+            text = f"{frames}{_message(earlier)}\n\nThat led to this error:\n\n{text}"
+    return text
+
+
+def describe_stack(frame: FrameType | None) -> str:
+    return _format(reversed(list(traceback.walk_stack(frame))))
+
+
+def last_line(error: BaseException) -> str:
+    message = " ".join(_message(error).split())[:MAX_CAUSE_CHARACTERS]
+    places = _places(traceback.walk_tb(error.__traceback__))
+    return f"{places[-1][0]}, line {places[-1][1]}: {message}" if places else message
+
+
+def _earlier(error: BaseException) -> BaseException | None:
+    return error.__cause__ if error.__suppress_context__ else error.__context__
+
+
+def _message(error: BaseException) -> str:
+    if isinstance(error, SystemExit) and isinstance(error.code, int):
+        return f"the script exited with status {error.code}"
+    try:
+        text = str(error)
+    except Exception:
+        text = ""
+    return f"{type(error).__name__}: {text}" if text else type(error).__name__
+
+
+def _places(frames: Iterable[tuple[FrameType, int]]) -> list[tuple[str, int, str, str]]:
+    places = []
+    for frame, number in frames:
+        code = frame.f_code
+        if (lines := sources.LINES.get(code.co_filename)) is not None:
+            # Some of the interpreter's own instructions belong to no line.
+            line = number or code.co_firstlineno
+            places.append((code.co_filename, line, code.co_name, "".join(lines[line - 1 : line])))
+    return places
+
+
+def _format(frames: Iterable[tuple[FrameType, int]]) -> str:
+    lines = traceback.format_list(_places(frames))
+    return "".join(["Traceback (most recent call last):\n", *lines]) if lines else ""

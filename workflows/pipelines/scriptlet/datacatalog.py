@@ -52,8 +52,6 @@ class Location(Fields):
 
 
 class Dataset(Fields):
-    """One version of a dataset."""
-
     def __init__(self, found: dict) -> None:
         self.name, self.path, self.versionID = found["name"], found["path"], found["version"]
         self.dataType, self.fileFormat = found["data_type"], found["file_format"]
@@ -70,8 +68,6 @@ class Dataset(Fields):
 
 
 class Container(Fields):
-    """A folder or a group."""
-
     def __init__(self, found: dict) -> None:
         self.name, self.path, self.description = found["name"], found["path"], found["description"]
         self.metaData = self.metadata = HashMap({name: _typed(value) for name, value in found["metadata"].items()})
@@ -198,7 +194,6 @@ def _text(value: object) -> str | None:
 
 
 def _names(value: Dynamic) -> list[str]:
-    """Return the names in a sequence, or in a text with commas."""
     names = value.split(",") if isinstance(value, str) else value or []
     return [str(name).strip() for name in names if str(name).strip()]
 

@@ -140,7 +140,15 @@ class Task(Recorded):
         return self._streams("task_streams", id)
 
 
-class Stream(Recorded):
+class Executed(Recorded):
+    def getStatus(self) -> str:
+        return self._record["status"]
+
+    def getExecutionNumber(self) -> int:
+        return self._record["execution"]
+
+
+class Stream(Executed):
     def __repr__(self) -> str:
         return f"{self.getTask()}[{self.getPath()}]"
 
@@ -152,12 +160,6 @@ class Stream(Recorded):
 
     def getPath(self) -> str:
         return ".".join(map(str, self._record["path"]))
-
-    def getStatus(self) -> str:
-        return self._record["status"]
-
-    def getExecutionNumber(self) -> int:
-        return self._record["execution"]
 
     def getTask(self) -> Task:
         return Task(self._pipeline, self._record["task"])
@@ -185,7 +187,7 @@ class Stream(Recorded):
         return ArrayList(ProcessInstance(self, name) for name in self._record["processes"])
 
 
-class ProcessInstance(Recorded):
+class ProcessInstance(Executed):
     def __init__(self, stream: Stream, name: str) -> None:
         super().__init__(stream._pipeline, stream._record["processes"][name])
         self._stream = stream
@@ -200,14 +202,8 @@ class ProcessInstance(Recorded):
     def getStream(self) -> Stream:
         return self._stream
 
-    def getStatus(self) -> str:
-        return self._record["status"]
-
     def getExitCode(self) -> int | None:
         return self._record["exit_code"]
-
-    def getExecutionNumber(self) -> int:
-        return self._record["execution"]
 
     def getVariable(self, name: str) -> object:
         return self._just_set().get(name, self._value("variables", name))

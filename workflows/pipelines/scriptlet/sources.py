@@ -18,7 +18,6 @@ from .objects import Ask, PipelineError
 
 # The user's code gets its own built-in names, so that Python 2's do not affect the standard library.
 BUILTINS: dict[str, Dynamic] = {}
-# The user's own lines, by the name of their file.
 LINES: dict[str, list[str]] = {}
 # The flag that marks a function's code, whose variables are not kept in a dictionary.
 CO_OPTIMIZED = 1
@@ -65,7 +64,6 @@ def execfile(path: str, globals: dict | None = None, locals: Mapping | None = No
 
 
 def run(code: CodeType | str, caller: FrameType, globals: dict | None, locals: Mapping | None) -> None:
-    """Run code in the given namespaces, or else in the caller's."""
     if globals is not None:
         globals.setdefault("__builtins__", BUILTINS)
         exec(code, globals, locals)

@@ -53,5 +53,4 @@ def unpack_all(values: Mapping[str, object]) -> dict[str, object]:
 
 
 def shown(values: Mapping[str, object]) -> dict[str, object]:
-    """Replace the packed numbers among these values with their texts."""
     return {name: value[KEY] if isinstance(value, dict) else value for name, value in values.items()}

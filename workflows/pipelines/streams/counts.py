@@ -15,7 +15,6 @@ def of_streams(task_ids: Collection[int], mode: str = "") -> dict[int, Counter[s
 
 
 def of_processes(task: TaskNode, within: Stream | None = None, mode: str = "") -> dict[int, Counter[str]]:
-    """Count the instances of each process of the task and its subtasks, optionally within one stream."""
     if within is None:
         instances = Instance.objects.filter(process_id__in=[each.id for each in task.all_processes()], latest=True)
     else:

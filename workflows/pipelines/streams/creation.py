@@ -28,7 +28,6 @@ from workflows.state.states import Change
 ASSIGN = -1
 STREAMS_PER_SLICE = 2000
 ROWS_PER_SLICE = 100
-# The limit on the compressed arguments of one plan.
 MAX_PACKED_BYTES = 16 * 10**6
 
 # A stream's id, or ASSIGN, and its arguments.
@@ -182,7 +181,6 @@ def _check_free(task: TaskNode, parent: Stream | None, numbers: Sequence[int]) -
 
 
 def _executions(task_id: int, paths: Sequence[str]) -> dict[str, int]:
-    """Return the next execution number for each path that a superseded stream has had."""
     earlier = Stream.objects.filter(task_id=task_id).values_list("path")
     found = (earlier.filter(path__in=chunk).annotate(Max("execution")) for chunk in chunks(paths))
     return {path: execution + 1 for rows in found for path, execution in rows}

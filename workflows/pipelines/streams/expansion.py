@@ -27,7 +27,6 @@ def job_name(process: ProcessNode, path: str) -> str:
 
 
 def first_settings(process: ProcessNode) -> dict[str, str]:
-    """Return the settings that a job has until its attributes are evaluated."""
     command = SCRIPTLET_COMMAND if process.is_script else process.row.job.get("executable") or process.row.text
     return {"command": command, "shell": "/bin/bash"}
 

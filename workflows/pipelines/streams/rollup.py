@@ -1,13 +1,13 @@
 """Applies the rules to the streams that a change touches, and passes their new counts up to their parents."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
 from sites.db.bulk import update_rows
 from sites.db.chunks import chunks
-from workflows.models import Job, JobState, Occasion, Outcome
+from workflows.models import JobState, Occasion, Outcome
 from workflows.pipelines import tree
 from workflows.pipelines.models import Due, Instance, Stream
 from workflows.pipelines.statuses import FAILURES, FINAL, UNADMITTED, Status
@@ -130,8 +130,3 @@ class Rollup:
 
         occasion = (loaded.stream.id, self.change.summary.attempts)
         notices.post(workflow, Occasion.FAILED, occasion, self.change.now, write)
-
-
-def hold(job_ids: Collection[int]) -> None:
-    for ids in chunks(job_ids):
-        Job.objects.filter(id__in=ids).update(unmet=1)

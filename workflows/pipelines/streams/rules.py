@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping
 
 from workflows.pipelines.statuses import FAILURES, FINAL, UNADMITTED, Status
-from workflows.pipelines.tree import ProcessNode, TaskNode, Wait
+from workflows.pipelines.tree import Node, ProcessNode, TaskNode, Wait
 
 # Any status that is not final.
 OPEN = "OPEN"
@@ -12,7 +12,7 @@ ENDS = [OPEN, *FINAL]
 ACCEPTED = {"DONE": FINAL, Status.FAILED.value: FAILURES}
 
 
-def key(node: ProcessNode | TaskNode, end: str) -> str:
+def key(node: Node, end: str) -> str:
     """Return a key of Stream.below. A process's key counts its instances, and a subtask's its uncreated substreams."""
     return f"{'p' if isinstance(node, ProcessNode) else 't'}{node.id} {end}"
 
@@ -48,7 +48,7 @@ class StreamState:
         """Return how the awaited instances have ended. With no substreams the set is empty, and the wait is over."""
         if not wait.through:
             return {self._end(wait.process)}
-        nodes: list[ProcessNode | TaskNode] = [*wait.through[1:], wait.process]
+        nodes: list[Node] = [*wait.through[1:], wait.process]
         return self._uncreated(wait.through[0]) | {end for n in nodes for end in ENDS if self.below[key(n, end)]}
 
     def counts(self) -> Counter[str]:
@@ -74,5 +74,4 @@ class StreamState:
 
 
 def counts_of_new(task: TaskNode, streams: int) -> Counter[str]:
-    """Return what this many new streams add to their parent's `below`."""
     return Counter(dict.fromkeys(StreamState(task, {}, {}).counts(), streams))

@@ -15,6 +15,7 @@ from sites.errors import SiteFault
 from sites.logins.selection import places
 from sites.loops.leases import PassContext
 from sites.models import Login, Site
+from workflows.formats.values import Json
 from workflows.models import Attempt, Job, JobState, Outcome
 from workflows.state.states import Change
 from workflows.wdl import values
@@ -24,7 +25,7 @@ from workflows.wdl.files import store
 from workflows.wdl.files.site_files import RunFiles, stamp_of
 from workflows.wdl.graph.scopes import State
 from workflows.wdl.models import Call, Result, Run, pack
-from workflows.wdl.values import FILE, Json, Plan, is_under
+from workflows.wdl.values import FILE, Plan, is_under
 
 # One step takes calls until they have about this many input files and named paths.
 MOST_FILES = 20_000
@@ -113,7 +114,7 @@ def mark_misses(ctx: PassContext, run: Run, files: RunFiles, evaluated: Sequence
     plans = {number: each.plan for number, each in enumerate(evaluated) if not each.job_id and each.is_cacheable(run)}
     if not plans or sum(map(_files_of, plans.values())) > MOST_FILES:
         return
-    # The lookup will meet the same fault, and the run can grow meanwhile.
+    # The lookup will meet the same fault, and the run can expand meanwhile.
     with suppress(SiteFault):
         found = _identify(ctx, files, CallSites(run, plans, dict.fromkeys(plans, run.site_id)))
         entries = Result.objects.values_list("key", flat=True)
@@ -125,8 +126,6 @@ def mark_misses(ctx: PassContext, run: Run, files: RunFiles, evaluated: Sequence
 
 
 class Lookup:
-    """Looks up the next calls that are waiting for the cache."""
-
     def __init__(self, ctx: PassContext, run: Run) -> None:
         self.files = RunFiles(run.login, run.site)
         self.calls = _next_calls(run, State.LOOKING)
@@ -145,7 +144,6 @@ class Lookup:
         self.hits, self.damaged = self._check(entry_ids)
 
     def _check(self, entries: Mapping[int, int | None]) -> tuple[dict[int, Result], list[int]]:
-        """Return the entries whose files are unchanged, by call, and the ids of the other entries."""
         found = Result.objects.in_bulk({id for id in entries.values() if id})
         stamps = self.files.stamps({id: values.paths(list(each.outputs.values())) for id, each in found.items()})
         intact = {id: each for id, each in found.items() if stamps[id] == each.stamps}

@@ -23,7 +23,6 @@ def path_of(attempt: Attempt, name: str) -> str:
 
 
 def sizes(user: User, attempt: Attempt) -> dict[str, int]:
-    """Return the sizes of the files that exist, by name."""
     with _at_site(user, attempt):
         found = site_files.on_disk(attempt.login, [("look", path_of(attempt, name)) for name in NAMES])
     return {name: look["size"] for name in NAMES if "size" in (look := found["look", path_of(attempt, name)])}

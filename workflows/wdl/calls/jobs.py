@@ -16,6 +16,7 @@ from workflows.actions import add_jobs
 from workflows.formats.spec import OF_ONE_SITE, JobSpec, SiteJobSpec
 from workflows.formats.values import MAX_NAME, UNSTORABLE
 from workflows.models import Attempt, Input, Job, JobState, Outcome, SiteJob
+from workflows.plugins import set_waiting
 from workflows.scheduling.start_order import known_data_key
 from workflows.state.states import Change
 from workflows.wdl.graph.outline import CALL, Node
@@ -49,7 +50,6 @@ class Evaluated:
 
     @cached_property
     def plan(self) -> Plan:
-        """The plan as it is stored, with a digest in place of the command."""
         plan: Plan | None = self.result.get("plan")
         return {**plan, "command": digest(plan["command"])} if plan else {}
 
@@ -166,12 +166,6 @@ def _replace_inputs(change: Change, inputs: Mapping[int, Sequence[Mapping[str, s
     queue.release_sources(change.workflow.owner_id, keys)
 
 
-def hold(job_ids: Collection[int]) -> None:
-    for ids in chunks(job_ids):
-        Job.objects.filter(id__in=ids).update(unmet=1)
-
-
 def release(change: Change, job_ids: Collection[int]) -> None:
-    for ids in chunks(job_ids):
-        Job.objects.filter(id__in=ids).update(unmet=0)
-        change.needs_analysis = True
+    set_waiting(job_ids, False)
+    change.needs_analysis |= bool(job_ids)

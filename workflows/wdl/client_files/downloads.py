@@ -1,11 +1,16 @@
-"""Reads a run's final outputs as their owner. No other file at home can be read this way."""
+"""Reads a run's final outputs as their owner, as files or as a zip file. No other file at home can be read so."""
 
+import io
+import json
 import secrets
+import stat
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import PurePosixPath
-from typing import NamedTuple
+from typing import Any, NamedTuple
+from zipfile import ZipFile, ZipInfo
 
 from sites.db.chunks import chunks
 from sites.errors import SiteFault
@@ -47,7 +52,6 @@ class Span(NamedTuple):
 
 class Outputs:
     def __init__(self, user: User, runs: Sequence[Run]) -> None:
-        """All the runs must belong to one workflow."""
         self.workflow = runs[-1].workflow
         require(user, Right.DOWNLOAD, self.workflow)
         self.values = {name: value for run in runs for name, value in actions.final_values(run).items()}
@@ -59,7 +63,6 @@ class Outputs:
         return layout.places(self.values)
 
     def listing(self, places: Sequence[layout.Place]) -> Listing:
-        """List every file and directory at these places."""
         listing = Listing()
         for chunk in chunks(places, 5000):
             locals_of: dict[str, set[str]] = {}
@@ -81,7 +84,6 @@ class Outputs:
         return listing
 
     def checksums(self, paths: Sequence[str]) -> dict[str, str]:
-        """Return the SHA-256 of each file."""
         self._check(paths)
         sizes = self._ask("sizes", paths)
         if unread := [path for path, size in sizes if not size]:
@@ -136,3 +138,53 @@ class Outputs:
 
 def _is_on_disk(path: str) -> bool:
     return path.startswith("/")
+
+
+class _Buffer(io.RawIOBase):
+    """Buffers what ZipFile writes. Since it cannot seek, ZipFile puts each checksum after its file."""
+
+    def __init__(self) -> None:
+        self.pieces: list[bytes] = []
+
+    def write(self, piece: Any) -> int:
+        self.pieces.append(bytes(piece))
+        return len(piece)
+
+    def drain(self) -> bytes:
+        taken, self.pieces = b"".join(self.pieces), []
+        return taken
+
+
+def zipped(outputs: Outputs, entries: Sequence[Entry], *, with_index: bool) -> Iterator[bytes]:
+    """Yield a zip file as it is made. Nothing is compressed, since most large outputs already are."""
+    buffer, pieces = _Buffer(), outputs.stream(entries)
+    with ZipFile(buffer, "w") as archive:
+        for entry in entries:
+            if entry.size is None:
+                archive.writestr(_member(f"{entry.local}/", stat.S_IFDIR | 0o755), b"")
+                continue
+            member = _member(entry.local, stat.S_IFREG | (0o755 if entry.executable else 0o644))
+            member.file_size = left = entry.size
+            with archive.open(member, "w") as file:
+                while left:
+                    left -= file.write(next(pieces))
+                    yield buffer.drain()
+        if with_index:
+            text = json.dumps(_index(outputs), indent=2)
+            archive.writestr(_member(layout.INDEX, stat.S_IFREG | 0o644), f"{text}\n")
+    yield buffer.drain()
+
+
+def _member(name: str, mode: int) -> ZipInfo:
+    member = ZipInfo(name, time.gmtime()[:6])
+    member.external_attr = mode << 16
+    return member
+
+
+def _index(outputs: Outputs) -> dict[str, values.Value]:
+    local = {(place.output, place.path): place.local for place in outputs.places}
+
+    def moved(output: str) -> values.Value:
+        return values.with_paths(outputs.values[output], lambda _, path: local[output, path])
+
+    return {output: values.plain(moved(output)) for output in outputs.values}

@@ -24,7 +24,6 @@ from workflows.errors import Invalid
 from workflows.formats import values
 from workflows.wdl import client_files
 
-# The limit for all the folders of one request.
 MOST_ENTRIES = 50_000
 ABANDONED_DAYS = 7
 LEFT_FREE = 0.05
@@ -41,7 +40,6 @@ class Piece:
 
 @dataclass(frozen=True, order=True)
 class Entry:
-    # Its path in the folder.
     name: str
     # Empty for a directory.
     sha256: str = ""

@@ -47,7 +47,6 @@ class Checks:
         return inputs.template(self.program, optional=item["optional"])
 
     def paths(self, item: JsonDict) -> object:
-        """Read the inputs with their paths as written, without looking for the files."""
         return inputs.read(self.program, item["text"], item["file"], lambda kind, path, optional: path, self.warnings)
 
     def inputs(self, item: JsonDict) -> object:
@@ -90,7 +89,6 @@ def run_limited(function: Callable[[], object], seconds: int, place: Callable[[]
 
 
 def serve(request: JsonDict) -> list[str]:
-    """Return the results of as many items as the limits allow."""
     key = request["program"]
     if key not in programs:
         load = lambda: programs.update({key: Program(**request["sources"])})  # noqa: E731

@@ -23,7 +23,6 @@ class Failure(BaseException):
 
     # A limit was exceeded, as it may be by every other shard.
     runaway = False
-    # The missing file that caused the failure.
     missing = ""
     placed = False
 

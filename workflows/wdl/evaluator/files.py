@@ -21,7 +21,6 @@ class Files:
         return [self.answers[question] for question in asked]
 
     def look(self, paths: Iterable[str]) -> list[JsonDict]:
-        """Return each path's kind and size, or an error."""
         return self.ask(("look", path) for path in paths)
 
     def lacks(self, kind: str, path: str) -> str:
@@ -35,7 +34,6 @@ class Files:
         return _unless_error(path, *self.ask([("read", path)]))["text"]
 
     def tree(self, directory: str) -> list[tuple[str, str, int]]:
-        """Return the kind, relative path and size of everything in the directory, following links."""
         entries = _unless_error(directory, *self.ask([("tree", directory)]))["entries"]
         return [(kind, name, size) for kind, name, size, _ in entries]
 

@@ -10,14 +10,13 @@ import WDL
 from WDL import Type
 from WDL import Value as V
 
-from workflows.formats.values import odd_character
+from workflows.formats.values import Json, odd_character
 from workflows.wdl.evaluator import runtime
 from workflows.wdl.evaluator.conversion import Settle, encode
-from workflows.wdl.evaluator.documents import LAX_VERSIONS
 from workflows.wdl.evaluator.errors import Failure, NeedsAnswers, about, placed
-from workflows.wdl.evaluator.program import Program
+from workflows.wdl.evaluator.program import LAX_VERSIONS, Program
 from workflows.wdl.evaluator.tasks import RUNTIME
-from workflows.wdl.values import Json, JsonDict, Question, Value
+from workflows.wdl.values import JsonDict, Question, Value
 
 MOST_NAMES = 10
 MOST_WARNINGS = 100
@@ -35,7 +34,6 @@ def template(program: Program, *, optional: bool) -> JsonDict:
 
 
 def _skeleton(type: Type.Base) -> object:
-    """Return a type's name, with a struct spelled out as its members."""
     if isinstance(type, Type.StructInstance):
         return {name: _skeleton(member) for name, member in (type.members or {}).items()}
     if isinstance(type, Type.Array) and not isinstance(item := _skeleton(type.item_type), str):
@@ -121,7 +119,6 @@ def read(program: Program, text: str, file: str, settle: Settle, warnings: list[
 
 
 def _overridden(program: Program, path: str) -> str:
-    """Return the call's id if the path is CALL.runtime or CALL.requirements."""
     call, _, section = path.rpartition(".")
     callee = getattr(program.origins[call].node, "callee", None) if call in program.origins else None
     return call if section in ("runtime", "requirements") and isinstance(callee, WDL.Task) else ""

@@ -19,7 +19,6 @@ from workflows.wdl import limits, values
 from workflows.wdl.evaluator.conversion import encode
 from workflows.wdl.evaluator.errors import Failure, LimitExceeded
 
-# In bytes, by name.
 UNITS: dict[str, int] = byte_size_units
 
 # miniwdl would store the array's expression in every item, so xs[i] would take time in proportion to xs.
@@ -50,7 +49,6 @@ Type.Array.check = _check_array  # type: ignore
 
 
 def outputs_source(task: Any) -> str:
-    """Return the text of a task's outputs without comments, and the members of the structs that it uses."""
     lines = [line for decl in task.outputs for line in (str(decl), *Tree._source_excerpt(task.parent, decl.pos))]
     return "\n".join([*lines, *sorted(Tree._describe_struct_types(task).values())])
 

@@ -14,7 +14,7 @@ from workflows.wdl.evaluator.conversion import Bindings, decode, encode
 from workflows.wdl.evaluator.errors import Failure, about
 from workflows.wdl.evaluator.files import NO_SUCH_FILE, Files
 from workflows.wdl.evaluator.miniwdl import Library
-from workflows.wdl.evaluator.paths import check_path, written_name
+from workflows.wdl.evaluator.paths import Writer, check_path
 from workflows.wdl.evaluator.program import Program
 from workflows.wdl.values import DIRECTORY, FILE, HERE, JsonDict, is_under
 
@@ -57,16 +57,14 @@ def _environment(task: tasks.Task, item: JsonDict) -> Bindings:
     return env
 
 
-class AttemptFiles:
-    """The files that one attempt has left at its site."""
-
+class AttemptFiles(Writer):
     def __init__(self, files: Files, item: JsonDict) -> None:
+        super().__init__(item["directory"])
         self.files, self.item = files, item
         self.directory = f"{item['directory']}/execution"
         self.to_deliver: dict[str, tuple[str, int]] = {}
         self.directories: list[str] = []
         self.missing: dict[str, None] = {}
-        self.written: dict[str, str] = {}
 
     def library(self, version: str) -> Library:
         library = Library(version, self)
@@ -102,13 +100,8 @@ class AttemptFiles:
         return self.written[path] if path in self.written else self.files.text(path)
 
     def size(self, paths: list[tuple[str, str]]) -> int:
-        resolved = [(kind, self.resolve(kind, path)) for kind, path in paths]
-        own = sum(len(self.written[path].encode()) for _, path in resolved if path in self.written)
-        return own + self.files.size([each for each in resolved if each[1] not in (*self.written, *self.missing)])
-
-    def write(self, text: str) -> str:
-        self.written[path := f"{self.item['directory']}/{written_name(text)}"] = text
-        return path
+        own, others = self.split_written([(kind, self.resolve(kind, path)) for kind, path in paths])
+        return own + self.files.size([(kind, path) for kind, path in others if path not in self.missing])
 
     def glob(self, pattern: V.Base) -> V.Base:
         patterns = _without_braces(check_path(pattern.value))

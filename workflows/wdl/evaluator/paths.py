@@ -13,13 +13,6 @@ from workflows.wdl.values import DIRECTORY, FILE, HERE, is_under
 LONGEST_PATH = 4000
 
 
-def written_name(text: str) -> str:
-    """Name a written file by a digest of its text, so that the call cache recognises it."""
-    if "\0" in text:
-        raise Failure("a NUL character cannot be written to a file")
-    return f"written/{hashlib.sha256(text.encode()).hexdigest()[:32]}"
-
-
 def check_path(path: str) -> str:
     path = re.sub(r"^(file://|file:|mss:)(?=/)", "", path)
     if re.match(r"[A-Za-z][\w+.-]*://", path):
@@ -29,17 +22,34 @@ def check_path(path: str) -> str:
     return path
 
 
-class Home:
+class Writer:
+    """Keeps the texts of write_lines() and the like, by their paths below `top`."""
+
+    def __init__(self, top: str) -> None:
+        self.top, self.written = top, dict[str, str]()
+
+    def write(self, text: str) -> str:
+        """Name the file by a digest of its text, so that the call cache recognises it."""
+        if "\0" in text:
+            raise Failure("a NUL character cannot be written to a file")
+        self.written[path := f"{self.top}/written/{hashlib.sha256(text.encode()).hexdigest()[:32]}"] = text
+        return path
+
+    def split_written(self, paths: list[tuple[str, str]]) -> tuple[int, list[tuple[str, str]]]:
+        """Return the total size of the written files among these, and the other files."""
+        size = sum(len(self.written[path].encode()) for _, path in paths if path in self.written)
+        return size, [(kind, path) for kind, path in paths if path not in self.written]
+
+
+class Home(Writer):
     """The files as a workflow sees them, under the user's own paths."""
 
     def __init__(self, files: Files, bases: Sequence[str], store: str) -> None:
-        self.files, self.bases, self.store = files, bases, store
+        super().__init__(store)
+        self.files, self.bases = files, bases
         self.directory = bases[0] if bases else store
         # Paths that came in earlier values, and need not be looked for again.
         self.known: set[str] = set()
-        # What write_lines() and the like have made, by path.
-        self.written: dict[str, str] = {}
-        # The stamps of the files that were read or measured, by path.
         self.consulted: dict[str, str] = {}
 
     def resolve(self, kind: str, path: str) -> str:
@@ -79,9 +89,7 @@ class Home:
         return self.files.text(path)
 
     def size(self, paths: list[tuple[str, str]]) -> int:
-        resolved = [(kind, self.resolve(kind, path)) for kind, path in paths]
-        own = sum(len(self.written[path].encode()) for _, path in resolved if path in self.written)
-        others = [(kind, path) for kind, path in resolved if path not in self.written]
+        own, others = self.split_written([(kind, self.resolve(kind, path)) for kind, path in paths])
         size = self.files.size(others)
         self._consult([path for kind, path in others if kind == FILE])
         return own + size
@@ -90,12 +98,8 @@ class Home:
         for path, look in zip(paths, self.files.look(paths), strict=True):
             self.consulted[path] = look.get("stamp", "")
 
-    def write(self, text: str) -> str:
-        self.written[path := f"{self.store}/{written_name(text)}"] = text
-        return path
 
-
-class Inputs:
+class Inputs(Writer):
     """The files as a task sees them: inputs/N/NAME in its attempt's directory, where N numbers the source directory.
 
     An input that lies inside a Directory input is found inside that directory.
@@ -104,6 +108,7 @@ class Inputs:
     directory = f"{HERE}/execution"
 
     def __init__(self, home: Home, references: Sequence[str]) -> None:
+        super().__init__(HERE)
         self.home, self.references = home, references
         self.numbers: dict[str, int] = {}
         # The paths at home of the Directory inputs. They may be listed here before they are added.
@@ -111,7 +116,6 @@ class Inputs:
         # The kind and the path at home of each, by its path below inputs/.
         self.added: dict[str, tuple[str, str]] = {}
         self.referred: dict[str, str] = {}
-        self.written: dict[str, str] = {}
 
     def add(self, kind: str, path: str) -> str:
         """Add a path at home as an input, and return the path under which the task finds it."""
@@ -163,20 +167,14 @@ class Inputs:
         return self.home.read(self.at_home(self.settle(FILE, path, False) or path))
 
     def size(self, paths: list[tuple[str, str]]) -> int:
-        own = sum(len(self.written[path].encode()) for _, path in paths if path in self.written)
-        others = [(kind, path) for kind, path in paths if path not in self.written]
+        own, others = self.split_written(paths)
         return own + self.home.size([(kind, self._source(path)) for kind, path in others])
 
     def _source(self, path: str) -> str:
         added = self.added.get(path.removeprefix(f"{HERE}/inputs/"))
         return added[1] if added else self.at_home(path)
 
-    def write(self, text: str) -> str:
-        self.written[path := f"{HERE}/{written_name(text)}"] = text
-        return path
-
     def layout(self) -> tuple[dict[str, str], list[str]]:
-        """Return the files' paths at home by their paths below inputs/, and the directories there."""
         self.home.files.ask(("tree", path) for kind, path in self.added.values() if kind == DIRECTORY)
         files, directories = {}, []
         for local, (kind, path) in self.added.items():

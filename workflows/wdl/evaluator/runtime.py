@@ -4,9 +4,10 @@ import math
 import re
 from collections.abc import Callable
 
+from workflows.formats.values import Json
 from workflows.wdl.evaluator.errors import Failure
 from workflows.wdl.evaluator.miniwdl import UNITS
-from workflows.wdl.values import Json, JsonDict
+from workflows.wdl.values import JsonDict
 
 DEFAULTS: JsonDict = {
     "cores": 1,
@@ -40,7 +41,7 @@ def _whole(least: int) -> Callable[[object], int]:
 
 
 def _boolean(value: object) -> bool:
-    if str(value).lower() not in ("true", "false"):
+    if not _is_boolean(value):
         raise Failure(f"expected true or false, not {value!r}")
     return str(value).lower() == "true"
 
@@ -93,14 +94,12 @@ def _name(value: object) -> str:
 
 
 def _image(value: object) -> str:
-    """Return the image's name, or the first of several."""
     image = next(iter(value), "") if isinstance(value, list) else value
     if not isinstance(image, str):
         raise Failure(f"expected the name of an image, not {value!r}")
     return "" if image == "*" else image.strip()
 
 
-# Each key, with the setting that it gives and how it is read.
 READERS: dict[str, tuple[str, Callable[[object], object]]] = {
     "cpu": ("cores", _whole(1)),
     "memory": ("ram_bytes", _bytes),

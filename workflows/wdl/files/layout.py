@@ -16,7 +16,6 @@ INDEX = "outputs.json"
 class Place:
     output: str
     kind: str
-    # The path at home, and the relative path of the copy.
     path: str
     local: str
 

@@ -45,7 +45,7 @@ class Node:
     # The rest is for nodes with a body.
     # The names that its scopes hold themselves, and do not find further out.
     holds: set[str] = field(default_factory=set)
-    # The names from further out that it needs, at any depth.
+    # The names from further out that the body needs, at any depth.
     uses: set[str] = field(default_factory=set)
     # What is gathered from its scopes: the name inside, by the name outside.
     exports: dict[str, str] = field(default_factory=dict)
@@ -64,7 +64,6 @@ class Node:
         return [self.name, *(f"{self.name}.{output}" for output in self.outputs)]
 
     def walk(self) -> Iterator["Node"]:
-        """Yield this node and all that it contains, including sub-workflows."""
         yield self
         for node in self.body or ():
             yield from node.walk()

@@ -38,7 +38,6 @@ class LoadedScope:
         return name in self.holder(name).values
 
     def ready(self) -> list[Node]:
-        """Return the nodes that can be evaluated now, and have not been yet."""
         return [
             node
             for node in self.node.body or ()

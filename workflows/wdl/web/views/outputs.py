@@ -10,7 +10,7 @@ from sites.models import slug
 from workflows.errors import Invalid, NotFound
 from workflows.permissions import Right
 from workflows.wdl import actions
-from workflows.wdl.client_files import archive
+from workflows.wdl.client_files import downloads
 from workflows.wdl.client_files.downloads import Outputs
 from workflows.wdl.files import layout
 from workflows.wdl.values import FILE
@@ -57,5 +57,5 @@ def download(request: PageRequest, workflow_id: int) -> StreamingHttpResponse:
         headers = attachment(alone[0].local) | {"Content-Length": str(listing.entries[0].size or 0)}
         return StreamingHttpResponse(outputs.stream(listing.entries[:1]), "application/octet-stream", headers=headers)
     name = alone[0].local if alone else f"{slug(run.workflow.name)}-outputs"
-    pieces = archive.zipped(outputs, listing.entries, with_index=not alone)
+    pieces = downloads.zipped(outputs, listing.entries, with_index=not alone)
     return StreamingHttpResponse(pieces, "application/zip", headers=attachment(f"{name}.zip"))
