@@ -51,10 +51,8 @@ def _load(user: User, owner: User, spec: TaskSpec, site: str, xml: str, filename
 
 
 def _store(workflow: Workflow, spec: TaskSpec, parent: Task | None, **more: str) -> Task:
-    columns = {
-        name: getattr(spec, name) for name in ("name", "version", "type", "notation", "variables", "prerequisites")
-    }
-    task = Task.objects.create(workflow=workflow, parent=parent, **columns, **more)
+    own = {name: getattr(spec, name) for name in ("name", "version", "type", "notation", "variables", "prerequisites")}
+    task = Task.objects.create(workflow=workflow, parent=parent, **own, **more)
     Process.objects.bulk_create(Process(task=task, **asdict(process)) for process in spec.processes)
     for subtask in spec.subtasks:
         _store(workflow, subtask, task)
@@ -96,7 +94,7 @@ def create_streams(
     return created
 
 
-def throttle(user: User, task: Task, process_id: int | None, limit: int | None, mode: str = "PROD") -> None:
+def throttle(user: User, task: Task, process_id: int | None, most: int | None, mode: str = "PROD") -> None:
     """Set the throttle of one process, or else of the task. None removes it.
 
     A throttle applies to streams of every mode, so only PROD may set it on a task that several modes share.
@@ -105,18 +103,16 @@ def throttle(user: User, task: Task, process_id: int | None, limit: int | None, 
     if mode != "PROD" and (other := _other_mode(task.workflow, mode)):
         raise Invalid(f"a throttle would hold for the {other} streams of {task} too, and the mode is {mode}")
     if process_id is None and not task.parent_id:
-        lifecycle.set_limits(
-            user, task.workflow, {"max_concurrent": DEFAULT_MAX_CONCURRENT if limit is None else limit}
-        )
+        lifecycle.set_limits(user, task.workflow, {"max_concurrent": DEFAULT_MAX_CONCURRENT if most is None else most})
         return
     task_tree = tree.of(task.workflow)
     with changing(task.workflow_id, user.username) as change:
         if process_id is None:
-            Task.objects.filter(id=task.id).update(throttle=limit)
+            Task.objects.filter(id=task.id).update(throttle=most)
         else:
-            Process.objects.filter(id=process_id).update(throttle=limit)
+            Process.objects.filter(id=process_id).update(throttle=most)
         what = task_tree.processes[process_id].path if process_id else task.name
-        change.record(f"set the throttle of {what} to {'none' if limit is None else limit}")
+        change.record(f"set the throttle of {what} to {'none' if most is None else most}")
         admission.readmit(change)
 
 

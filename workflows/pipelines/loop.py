@@ -29,13 +29,11 @@ def run(ctx: PassContext) -> float | None:
     running = Attempt.objects.filter(may_be_running=True, login=ctx.login, direct=True, submitted_at__isnull=False)
     if not (attempts := {each.id: each for each in running.select_related("workflow__owner").defer("command")}):
         return None
-    directories = [word for attempt in attempts.values() for word in (attempt.id, attempt.directory)]
+    places = [word for attempt in attempts.values() for word in (attempt.id, attempt.directory)]
     shell, stop = ctx.login.shell(), time.monotonic() + PASS_SECONDS
     answers: list[str] = []
     while time.monotonic() < stop or answers:
-        poll = (
-            [call("questions", LINGER_HUNDREDTHS, MAX_QUESTION_BYTES, *directories)] if time.monotonic() < stop else []
-        )
+        poll = [call("questions", LINGER_HUNDREDTHS, MAX_QUESTION_BYTES, *places)] if time.monotonic() < stop else []
         questions = shell.ask(library("workflows.pipelines", "loop.sh"), answers + poll)
         if poll and not questions:
             latest = max(each.submitted_at for each in attempts.values() if each.submitted_at)

@@ -19,6 +19,7 @@ from workflows.pipelines.rollback.renewal import renew
 from workflows.pipelines.rollback.superseded import prune, retire
 from workflows.pipelines.streams import expansion
 from workflows.pipelines.streams.creation import store
+from workflows.pipelines.streams.expansion import expand
 from workflows.plugins import Downstream, Plugin, Prepared, Unmodifiable
 from workflows.state import slices
 from workflows.state.states import Change
@@ -30,9 +31,8 @@ NO_BATCH_JOB = "a scriptlet is no batch job: it runs its task's script at the ho
 def _catch_up(change: Change) -> bool:
     slices.mark_slice(change)
     # Old streams are retired first, which frees their paths for new ones.
-    if renew(change) or admission.take_back(change) or retire(change) or prune(change) or expansion.decide(change):
-        return True
-    return store(change, change.workflow.backlog.all()) or expansion.expand(change)
+    steps = (renew, admission.withdraw_queued, retire, prune, expansion.decide)
+    return any(step(change) for step in steps) or store(change, change.workflow.backlog.all()) or expand(change)
 
 
 class Pipelines(Plugin):

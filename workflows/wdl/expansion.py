@@ -200,11 +200,9 @@ class Expansion:
 
         There may be any number of them, and a mark does no harm if the commit never comes.
         """
-        waiting = [
-            id
-            for (scope, node), names in self.new_names.items()
-            for id in self._waiting_scopes([scope.row.id], node, names)
-        ]
+        waiting: list[int] = []
+        for (scope, node), names in self.new_names.items():
+            waiting += self._waiting_scopes([scope.row.id], node, names)
         for ids in chunks(waiting, MARKS_PER_SLICE):
             with writing(ctx, self.run.workflow_id):
                 Scope.objects.filter(unindexed(current=True), id__in=ids).update(due=True)

@@ -30,7 +30,7 @@ class Wdl(Plugin):
     advice = ADVICE
     unmodifiable = (
         Unmodifiable(Q(call__isnull=False), frozenset({"shell"}), "a WDL call's command is always run by bash"),
-        Unmodifiable(~Q(call__error=""), frozenset({"command"}), "what has not been evaluated has no command yet"),
+        Unmodifiable(~Q(call__error=""), frozenset({"command"}), "an unevaluated call has no command yet"),
     )
 
     jobs_changed = staticmethod(transitions.jobs_changed)

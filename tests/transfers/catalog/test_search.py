@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from transfers.catalog import index, metadata, updates
 from transfers.catalog.errors import Refused
-from transfers.catalog.search import Search, blocks, planner, query, scope
+from transfers.catalog.search import Search, planner, query, scope
 from workflows.datasets import actions
 from workflows.formats.catalog import registration
 
@@ -193,7 +193,7 @@ def model_order(datasets, sort):
 @pytest.mark.sampled
 @pytest.mark.parametrize("seed", range(8))
 def test_every_plan_pages_as_a_simple_model_does(owner, monkeypatch, seed):
-    for module in (index, blocks):
+    for module in (index, planner):
         monkeypatch.setattr(module, "BLOCK_SIZE", 4)
     chance, datasets, keys = random.Random(seed), [], []
     # Roughly in order, so that some blocks can be skipped.

@@ -22,7 +22,7 @@ def small_slices(monkeypatch):
         monkeypatch.setattr(module, "STREAMS_PER_SLICE", 10)
     for module in (expansion, rollbacks):
         monkeypatch.setattr(module, "JOBS_PER_CHUNK", 10)
-    monkeypatch.setattr(admission, "TAKEN_BACK", 10)
+    monkeypatch.setattr(admission, "WITHDRAWN_PER_SLICE", 10)
 
 
 def load_fan_out(swif, *more):

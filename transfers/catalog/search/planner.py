@@ -1,33 +1,28 @@
 """Finds the first datasets that meet a condition, in the order of one field.
 
-To *walk* is to read the field's index in order, testing each dataset: quick if many match. To *gather* is to start
-from the narrowest term and sort all that it leads to: quick if few do. To *skip* is to read only the blocks that can
-matter: quick if the matches lie together. Neither database knows how common a value of metadata is, so we try the
-ways in turn, each with a budget, and leave the database only the one index that we have chosen.
+To *walk* is to read the field's index in order, testing each dataset: quick if many match. To *gather* is to start from
+the narrowest term and sort all that it leads to: quick if few do. To *skip* is to read only the blocks that can matter:
+quick if the matches lie together, as late runs or a new folder do, since most values rise with time. Neither database
+knows how common a value of metadata is, so the planner tries each way in turn with a budget, and leaves the database
+only the one index that it has chosen.
 """
 
-from collections.abc import Sequence
+import operator
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from functools import reduce
 from itertools import islice, takewhile
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from django.db.models import BooleanField, Case, Exists, F, OuterRef, Q, QuerySet, Value, When
+from django.db.models import BooleanField, Case, Exists, F, Max, Min, OuterRef, Q, QuerySet, Value, When
 from django.db.models.functions import Coalesce
 
 from transfers.catalog import metadata
-from transfers.catalog.models import Dataset
-from transfers.catalog.search import blocks
+from transfers.catalog.index import SPANNED, span_name
+from transfers.catalog.models import BLOCK_SIZE, Block, Container, Dataset, Span
+from transfers.catalog.search import fields
 from transfers.catalog.search.conditions import AllOf, AnyOf, Condition, Term, all_of, equal, terms
-from transfers.catalog.search.fields import (
-    CONTAINER,
-    ID,
-    MAX_NUMBER,
-    NAME,
-    NATURAL_NAME,
-    Field,
-    Hit,
-    MetadataField,
-    Order,
-)
+from transfers.catalog.search.fields import CONTAINER, ID, MAX_NUMBER, NAME, Field, Hit, MetadataField, Order
 
 # Each step walks the first number of datasets, and then gathers if some term leads to fewer than the second.
 STEPS = [(300, 1_000), (2_000, 10_000), (8_000, 0)]
@@ -88,7 +83,7 @@ def _is_in_order(term: Term, field: Field) -> bool:
         return term.indexed
     match term.q.children:
         case [(str(lookup), list([_]))] if lookup == f"{term.field.column}__in" and term.field.link == "id":
-            return field == ID or (field in (NAME, NATURAL_NAME) and term.field == CONTAINER)
+            return field == ID or (field in (NAME, fields.NATURAL_NAME) and term.field == CONTAINER)
     return False
 
 
@@ -131,15 +126,15 @@ def _gather(condition: AllOf, start: Start, order: Order, after: Hit | None, lim
 
 
 def _skip(condition: AllOf, order: Order, after: Hit | None, limit: int) -> list[Hit] | None:
-    bounds, verdict = blocks.not_emptied(condition, blocks.candidates(condition, order, after)), _verdict(condition, [])
-    hits = _best(blocks.within(list(islice(bounds, FIRST_BLOCKS))), verdict, order, after, limit)
+    bounds, verdict = _not_emptied(condition, _candidate_blocks(condition, order, after)), _verdict(condition, [])
+    hits = _best(_in_blocks(list(islice(bounds, FIRST_BLOCKS))), verdict, order, after, limit)
     if len(hits) == limit:
-        last = blocks.as_bound(order.field, hits[-1])
+        last = _as_bound(order.field, hits[-1])
         bounds = takewhile(lambda bound: order.precedes(bound, last), bounds)
     most = MORE_BLOCKS if all(term.indexed for term in terms(condition)) else MORE_BLOCKS_THAN_SCAN
     if len(rest := list(islice(bounds, most + 1))) > most:
         return None
-    return order.sorted(hits + _best(blocks.within(rest), verdict, order, after, limit))[:limit]
+    return order.sorted(hits + _best(_in_blocks(rest), verdict, order, after, limit))[:limit]
 
 
 def _best(among: Q, verdict: Case, order: Order, after: Hit | None, limit: int) -> list[Hit]:
@@ -173,3 +168,108 @@ def _verdict(condition: AllOf, known: Sequence[Term]) -> Case:
     rest.sort(key=lambda part: any(term.field.link != "id" or term.field == ID for term in terms(part)))
     cases = [When(AllOf(tuple(rest)).test(), then=True)] if rest else []
     return Case(*cases, default=not cases, output_field=BooleanField())
+
+
+def _candidate_blocks(condition: AllOf, order: Order, after: Hit | None) -> list[Hit]:
+    """Return, in order, a bound for each block that may hold a match. None of the block's hits comes before it.
+
+    A bound's value is a sort key, and its id lies in the block.
+    """
+    field, blocks = order.field, _possible(condition, set(Block.objects.values_list("number", flat=True)))
+    ids = {block: (block * BLOCK_SIZE, (block + 1) * BLOCK_SIZE - 1)[:: order.sign] for block in blocks}
+    if field == ID:
+        spans = {block: [metadata.sort_key(id) for id in ends] for block, ends in ids.items()}
+    elif name := _span_name(field):
+        rows = Span.objects.filter(field=name).values_list("block", "low", "high")
+        spans = {block: ends[:: order.sign] for block, *ends in rows}
+    else:
+        spans = {block: ["", metadata.AFTER_ALL_KEYS][:: order.sign] for block in blocks}
+    bounds = []
+    for block in blocks:
+        first, last = spans.get(block, [None, None])
+        if not after or not order.precedes(Hit(last, ids[block][1]), _as_bound(field, after)):
+            bounds.append(Hit(first, ids[block][0]))
+        elif field.is_optional:
+            # Earlier pages have shown all the block's datasets that have a value.
+            bounds.append(Hit(None, ids[block][0]))
+    return order.sorted(bounds)
+
+
+def _not_emptied(condition: AllOf, bounds: Iterable[Hit]) -> Iterator[Hit]:
+    """Drop the blocks in which nothing meets the usual terms, as after a large rollback. Spans cannot show that."""
+    usual = [part.q for part in condition.parts if isinstance(part, Term) and part.usual]
+    ids = Dataset.objects.filter(*usual).order_by("id").values_list("id", flat=True)
+    gaps: list[range] = []
+    for bound in bounds:
+        block = bound.id // BLOCK_SIZE
+        if any(block in gap for gap in gaps):
+            continue
+        following = (ids.filter(id__gte=block * BLOCK_SIZE).first() or MAX_NUMBER) // BLOCK_SIZE if usual else block
+        if following == block:
+            yield bound
+        else:
+            gaps.append(range((ids.filter(id__lt=block * BLOCK_SIZE).last() or -1) // BLOCK_SIZE + 1, following))
+
+
+def _as_bound(field: Field, hit: Hit) -> Hit:
+    return Hit(None if hit.value is None else _key(field, hit.value), hit.id)
+
+
+def _in_blocks(bounds: Collection[Hit]) -> Q:
+    starts = [bound.id // BLOCK_SIZE * BLOCK_SIZE for bound in bounds]
+    return reduce(operator.or_, (Q(id__range=(start, start + BLOCK_SIZE - 1)) for start in starts), Q(id__in=[]))
+
+
+def _possible(condition: Condition, blocks: set[int]) -> set[int]:
+    if isinstance(condition, AllOf):
+        for part in condition.parts:
+            blocks = _possible(part, blocks)
+        return blocks
+    if not isinstance(condition, Term):
+        return set().union(*(_possible(part, blocks) for part in condition.parts))
+    field, name = condition.field, _span_name(condition.field)
+    if name and (overlapping := _loosened(field, condition.q, _overlapping)):
+        blocks = blocks & set(Span.objects.filter(overlapping, field=name).values_list("block", flat=True))
+    if field == NAME and blocks and (containing := _loosened(field, condition.q, _containing)):
+        blocks = blocks & set(Block.objects.filter(containing).values_list("number", flat=True))
+    return blocks
+
+
+def _loosened(field: Field, q: Any, loosen: Callable[[Field, str, Any], Q]) -> Q:
+    """Return a condition that a block meets if any of its datasets meets `q`. It is empty if none can be given."""
+    if not isinstance(q, Q):
+        return loosen(field, q[0].partition("__")[2], q[1])
+    parts = [] if q.negated else [_loosened(field, child, loosen) for child in q.children]
+    if q.connector == Q.OR:
+        return reduce(operator.or_, parts, Q()) if all(parts) else Q()
+    return Q(*filter(None, parts))
+
+
+def _overlapping(field: Field, lookup: str, value: Any) -> Q:
+    if lookup in ("gt", "gte"):
+        return Q(high__gte=_key(field, value))
+    if lookup in ("lt", "lte"):
+        return Q(low__lte=_key(field, value))
+    if lookup != "in":
+        return Q()
+    if field == CONTAINER:
+        # Containers that hold only folders are older, and would stretch the range.
+        holding = Container.objects.filter(Exists(Dataset.objects.filter(container=OuterRef("id"))), id__in=value)
+        value = holding.aggregate(Min("id"), Max("id")).values()
+    keys = [_key(field, each) for each in value if each is not None]
+    return Q(high__gte=min(keys), low__lte=max(keys)) if keys else Q()
+
+
+def _containing(field: Field, lookup: str, value: Any) -> Q:
+    piece = max(re.split("[*?]", value), key=len) if lookup == "wildcards" else ""
+    return Q(names__contains=piece) if piece else Q()
+
+
+def _span_name(field: Field) -> str:
+    if isinstance(field, MetadataField):
+        return span_name(field.name)
+    return field.column if field.link == "id" and field.column in SPANNED else ""
+
+
+def _key(field: Field, value: Any) -> str:
+    return value if isinstance(field, MetadataField) else metadata.sort_key(value)

@@ -42,7 +42,7 @@ from workflows.state.states import Change
 log = logging.getLogger(__name__)
 
 SECONDS_PER_PASS = 0.2
-TAKEN_BACK = 2000
+WITHDRAWN_PER_SLICE = 2000
 # How often to look whether superseded jobs are gone, in case the end of their transfers wakes nothing.
 LINGERING_SECONDS = 20
 LOG_NAME = "logFile.txt"
@@ -78,13 +78,8 @@ def evaluate(workflow: Workflow) -> Admission:
     lingering = lingering_names(workflow)
     ready, context = _ready(lingering).order_by("id"), Context(workflow)
     # The oldest go first, so that streams finish in the order in which they began.
-    oldest = sorted(
-        (instance_id, process)
-        for process in unthrottled
-        for instance_id in ready.filter(process_id=process.id).values_list("id", flat=True)[
-            : min(throttles.free(process), CHUNK)
-        ]
-    )
+    ids, free = ready.values_list("id", flat=True), {each: min(throttles.free(each), CHUNK) for each in unthrottled}
+    oldest = sorted((id, process) for process in free for id in ids.filter(process_id=process.id)[: free[process]])
     chosen = [instance_id for instance_id, process in oldest if throttles.take(process)][:CHUNK]
     instances = list(Instance.objects.filter(id__in=chosen).defer("earlier", "variables").order_by("id"))
     context.load(each.stream_id for each in instances)
@@ -114,7 +109,7 @@ def admit(change: Change, admission: Prepared) -> bool:
     context.load(each.stream_id for each in ready)
     valid = [each for each in ready if admission.evaluated[each.id].executions == _executions(context, each)]
     if chosen := [each for each in valid if throttles.take(context.tree.processes[each.process_id])]:
-        _hand_over(change, chosen, admission.evaluated)
+        _queue(change, chosen, admission.evaluated)
     unthrottled = [process.id for process in throttles.limits if throttles.free(process)]
     if lingering or admission.is_paused:
         change.summary.needs_analysis = True
@@ -140,25 +135,25 @@ def readmit(change: Change) -> None:
     """Have the instances that are queued but not started admitted again, under new throttles or arguments."""
     Backlog.objects.create(workflow=change.workflow, kind=Backlog.Kind.READMIT)
     change.needs_analysis = True
-    if take_back(change):
+    if withdraw_queued(change):
         change.require_analysis()
 
 
-def take_back(change: Change) -> bool:
+def withdraw_queued(change: Change) -> bool:
     """Make one chunk of queued instances ready again after `readmit`, and return whether there may be more."""
     if not (asked := change.workflow.backlog.filter(kind=Backlog.Kind.READMIT)).exists():
         return False
     instances = Instance.objects.filter(process_id__in=list(tree.of(change.workflow).processes), latest=True)
     queued = instances.filter(status=Status.QUEUED, job__state=JobState.PENDING)
-    jobs = dict(queued.values_list("id", "job_id")[:TAKEN_BACK])
+    jobs = dict(queued.values_list("id", "job_id")[:WITHDRAWN_PER_SLICE])
     Instance.objects.filter(id__in=list(jobs)).update(status=Status.READY)
     set_waiting(jobs.values())
-    if len(jobs) < TAKEN_BACK:
+    if len(jobs) < WITHDRAWN_PER_SLICE:
         delete_rows(asked)
-    return len(jobs) == TAKEN_BACK
+    return len(jobs) == WITHDRAWN_PER_SLICE
 
 
-def _hand_over(change: Change, instances: Sequence[Instance], evaluated: Mapping[int, Evaluated]) -> None:
+def _queue(change: Change, instances: Sequence[Instance], evaluated: Mapping[int, Evaluated]) -> None:
     job_ids = [each.job_id for each in instances]
     site_jobs = defaultdict(list)
     for row in SiteJob.objects.filter(job_id__in=job_ids).values("id", "job_id", "site_id", *UNSET):

@@ -54,12 +54,12 @@ class Context:
     def scope(self, instance: Instance, seconds: float = MAX_SECONDS) -> Scope:
         process = self.tree.processes[instance.process_id]
         own = Layer(process.row.variables, False)
-        objects = {
-            "pipeline": lambda: Pipeline(
-                partial(self.answer, mode=self.line(instance.stream_id)[-1].mode), self.of_script(instance), None
-            ),
-            "datacatalog": lambda: DataCatalog(self.answer, None),
-        }
+
+        def pipeline() -> Pipeline:
+            ask = partial(self.answer, mode=self.line(instance.stream_id)[-1].mode)
+            return Pipeline(ask, self.of_script(instance), None)
+
+        objects = {"pipeline": pipeline, "datacatalog": lambda: DataCatalog(self.answer, None)}
         budget = Budget(f", in process {process.path} of task {self.tree.top.row}", seconds)
         return Scope([*self.layers(instance.stream_id), own], objects, budget)
 

@@ -23,6 +23,7 @@ from workflows.pipelines.formats.variables import Scope
 from workflows.pipelines.launch.admission import ARCHIVE, expand
 from workflows.pipelines.launch.context import Context
 from workflows.pipelines.models import Instance, Stream
+from workflows.pipelines.scriptlet import Dynamic
 from workflows.pipelines.scriptlet.spelling import packed
 from workflows.pipelines.tree import ProcessNode
 from workflows.plugins import Launch
@@ -73,9 +74,8 @@ def _files(context: Context, instance: Instance, attempt: Attempt, retries: int)
     own = _own_variables(context, process, instance, attempt, retries)
     if process.is_script:
         variables = {name: packed(scope.value(name)) for name in texts}
-        files = _scriptlet_files(
-            process, attempt, own, {"variables": variables, "context": context.of_script(instance)}
-        )
+        given = {"variables": variables, "context": context.of_script(instance)}
+        files = _scriptlet_files(process, attempt, own, given)
     else:
         added = {name: expand(scope, f"environment {name}", text) for name, text in process.row.environment.items()}
         files = _job_files(process, attempt, scope, texts | added | own)
@@ -134,7 +134,7 @@ def _job_files(process: ProcessNode, attempt: Attempt, scope: Scope, variables: 
 
 
 def _scriptlet_files(
-    process: ProcessNode, attempt: Attempt, environment: dict[str, str], given: dict[str, object]
+    process: ProcessNode, attempt: Attempt, environment: dict[str, str], given: dict[str, Dynamic]
 ) -> dict[str, str]:
     row, filename = process.row, process.task.line[0].row.filename
     scriptlet = given | {

@@ -34,25 +34,21 @@ class Throttles:
         instances = Instance.objects.filter(process_id__in=list(whole.processes), latest=True, status__in=UNDER_WAY)
         counts = instances.values_list("process_id").annotate(Count("id"))
         busy = Counter({whole.processes[id]: count for id, count in counts})
-        scripts = Limit(
-            SCRIPTLETS_AT_ONCE - sum(count for process, count in busy.items() if process.is_script),
-            f"a task runs {SCRIPTLETS_AT_ONCE} scriptlets at a time",
-        )
+        running = sum(count for process, count in busy.items() if process.is_script)
+        scripts = Limit(SCRIPTLETS_AT_ONCE - running, f"a task runs {SCRIPTLETS_AT_ONCE} scriptlets at a time")
         of_tasks = {}
-        for task_id, throttle in Task.objects.filter(workflow=workflow).values_list("id", "throttle"):
-            if throttle is not None:
+        for task_id, most in Task.objects.filter(workflow=workflow).values_list("id", "throttle"):
+            if most is not None:
                 task = whole.tasks[task_id]
                 taken = sum(busy[process] for process in task.all_processes())
-                of_tasks[task] = Limit(
-                    throttle - taken, f"the throttle of {throttle} on subtask {task.name} is reached"
-                )
-        for process_id, throttle in throttles.items():
+                of_tasks[task] = Limit(most - taken, f"the throttle of {most} on subtask {task.name} is reached")
+        for process_id, most in throttles.items():
             process = whole.processes[process_id]
             limits = self.limits[process] = [of_tasks[task] for task in process.task.line if task in of_tasks]
             limits += [scripts] if process.is_script else []
-            if throttle is not None:
-                reason = f"the throttle of {throttle} on process {process.path} is reached"
-                limits.append(Limit(throttle - busy[process], reason))
+            if most is not None:
+                reason = f"the throttle of {most} on process {process.path} is reached"
+                limits.append(Limit(most - busy[process], reason))
             limits.append(Limit(workflow.max_concurrent + LOOK_AHEAD - busy[process], ""))
 
     def free(self, process: ProcessNode) -> int:

@@ -60,9 +60,7 @@ def _of_edits(context: Context, job_ids: Sequence[int], new: NewArguments) -> It
     for position, (row, old, keys) in enumerate(_edited(job_ids, varying)):
         warning = f"keeps its modified {modified.labels(keys)}"
         if new and position >= MOST_EVALUATED:
-            warning = (
-                f"has a modified {modified.labels(keys)}, and new values replace modified ones, except in a command"
-            )
+            warning = f"has a modified {modified.labels(keys)}; new values replace all modifications but a command's"
         elif new:
             # A process that cannot be evaluated keeps what it has.
             with suppress(Invalid):

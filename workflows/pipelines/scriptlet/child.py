@@ -89,7 +89,7 @@ def prepare_process() -> None:
 def prepare_globals(script: dict, channel: Channel, effects: dict) -> dict:
     main = sys.modules["__main__"] = ModuleType("__main__")
     sys.argv = [script["filename"]]
-    java.install()
+    java.install({"NewDataset": NewDataset})
     sources.install(None if script["language"] == "python3" else channel.ask)
     if script["language"] != "python3":
         from . import jython

@@ -9,7 +9,7 @@ from datetime import datetime
 
 from . import Dynamic
 from .containers import ArrayList, HashMap
-from .java_classes import Timestamp
+from .java import Timestamp
 from .spelling import packed, unpacked
 
 MOST_RESULTS = 200_000

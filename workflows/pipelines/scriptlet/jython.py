@@ -226,8 +226,6 @@ def _types() -> dict:
 
 
 def _math() -> dict:
-    import math
-
     return _names("math") | {"floor": lambda x: float(math.floor(x)), "ceil": lambda x: float(math.ceil(x))}
 
 

@@ -9,7 +9,7 @@ import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from django.db.models import Max, QuerySet
 
@@ -114,7 +114,7 @@ def store(change: Change, backlog: QuerySet[Backlog]) -> bool:
     if not taken:
         return False
     parents = Stream.objects.only("path", "mode", "latest").in_bulk({row.parent_id for row in taken} - {None})
-    new: dict[int, list[dict[str, Any]]] = defaultdict(list)
+    new: dict[int, list[dict]] = defaultdict(list)
     for row in taken:
         if (parent := parents.get(row.parent_id)) is None or parent.latest:
             new[row.task_id or 0] += _rows(change, row, parent)
@@ -125,12 +125,10 @@ def store(change: Change, backlog: QuerySet[Backlog]) -> bool:
     return waiting.exists()
 
 
-def _rows(change: Change, row: Backlog, parent: Stream | None) -> list[dict[str, Any]]:
-    common = {name: getattr(row, name) for name in ("workflow_id", "task_id", "parent_id", "creator_id")} | {
-        "creator_execution": row.creator_execution,
-        "mode": parent.mode if parent else row.details["mode"],
-        "created_at": change.now,
-    }
+def _rows(change: Change, row: Backlog, parent: Stream | None) -> list[dict]:
+    copied = ("workflow_id", "task_id", "parent_id", "creator_id", "creator_execution")
+    common = {name: getattr(row, name) for name in copied}
+    common |= {"mode": parent.mode if parent else row.details["mode"], "created_at": change.now}
     unpacked = json.loads(zlib.decompress(base64.b64decode(row.details["arguments"])))
     return [
         common | {"number": number, "path": _path(parent, number), "arguments": arguments}

@@ -147,9 +147,8 @@ class Lookup:
         found = Result.objects.in_bulk({id for id in entries.values() if id})
         stamps = self.files.stamps({id: values.paths(list(each.outputs.values())) for id, each in found.items()})
         intact = {id: each for id, each in found.items() if stamps[id] == each.stamps}
-        return {call_id: intact[id] for call_id, id in entries.items() if id in intact}, list(
-            found.keys() - intact.keys()
-        )
+        hits = {call_id: intact[id] for call_id, id in entries.items() if id in intact}
+        return hits, list(found.keys() - intact.keys())
 
     def commit(self, change: Change) -> None:
         Result.objects.filter(id__in=self.damaged).update(key="")
@@ -181,10 +180,8 @@ class Entries:
         ran = Attempt.objects.filter(job_id__in=[call.job_id for call in self.calls], state="done").order_by("id")
         facts = ("job_id", "job__name", "reopened", "command", "login__site_id", "ran_in", "image_digest")
         self.attempts: Mapping[int, Mapping[str, Json]] = {row["job_id"]: row for row in ran.values(*facts)}
-        keyed, files = (
-            [call for call in self.calls if call.key and self._ran_as_planned(call)],
-            RunFiles(run.login, run.site),
-        )
+        keyed = [call for call in self.calls if call.key and self._ran_as_planned(call)]
+        files = RunFiles(run.login, run.site)
         self.stamps = files.stamps({call.id: _outputs(call) for call in self._unchanged(files, keyed)})
 
     def _ran_as_planned(self, call: Call) -> bool:

@@ -73,14 +73,10 @@ def _starting_with(prefix: str, listed: Sequence[str]) -> Iterator[str]:
 
 
 def _fingerprints(login: Login, looks: Mapping[str, JsonDict]) -> dict[str, Fingerprint]:
-    seen = {
-        path: Fingerprint(fact, fact)
-        for path, look in looks.items()
-        if (fact := look.get("stamp") or look.get("error"))
-    }
+    facts = {path: look.get("stamp") or look.get("error") for path, look in looks.items()}
+    seen = {path: Fingerprint(fact, fact) for path, fact in facts.items() if fact}
     if directories := sorted(looks.keys() - seen.keys()):
-        seen |= {
-            path: Fingerprint(sha, sha) for path, sha in login.shell().ask(FUNCTIONS, [call("trees", *directories)])
-        }
+        trees = login.shell().ask(FUNCTIONS, [call("trees", *directories)])
+        seen |= {path: Fingerprint(sha, sha) for path, sha in trees}
     sums = checksums.of_small(login, {path: look for path, look in looks.items() if "stamp" in look}, READ_BYTES)
     return seen | {path: Fingerprint(sha, seen[path].stamp) for path, sha in sums.items() if sha}

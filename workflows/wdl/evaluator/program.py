@@ -73,9 +73,8 @@ class Program:
             raise Failure(f"it has more than the limit of {limits.NODES:,} declarations, calls and sections")
         outputs = {id(decl) for decl in workflow.outputs or ()}
         expressions = node.inputs.values() if isinstance(node, WDL.Call) else [node.expr]
-        reads = {
-            each.name: (">" * (id(each.referee) in outputs) + each.name, each.type) for each in identifiers(expressions)
-        }
+        used = identifiers(expressions)
+        reads = {each.name: (">" * (id(each.referee) in outputs) + each.name, each.type) for each in used}
         found: JsonDict = {"file": node.pos.abspath, "line": node.pos.line}
         needs = [name for name, _ in reads.values()]
         if isinstance(node, WDL.Decl):

@@ -102,10 +102,8 @@ def plan(task: Task, given: Mapping[str, Value], library: Library, inputs: Input
     settings = _settings(task, given, env, library)
     itself = {} if task.before_1_2 else _facts(task, settings, name, attempt)
     with about(task.task.command.pos, "command"):
-        command = task.task.command.eval(
-            env.bind("task", task.task_value(itself)) if task.reads_itself else env, library
-        )
-        text = command.value.lstrip("\n").rstrip(" \t")
+        env = env.bind("task", task.task_value(itself)) if task.reads_itself else env
+        text = task.task.command.eval(env, library).value.lstrip("\n").rstrip(" \t")
         if len(text) > limits.COMMAND_BYTES:
             raise Failure(f"it is longer than the limit of {limits.COMMAND_BYTES // 10**6} MB; use write_lines()")
         variables = {decl.name: _as_variable(bound[decl.name]) for decl in task.declarations if decl.decor.get("env")}
