@@ -30,7 +30,6 @@ MOST_TRIES = 10
 # How often to see whether the owner has been given a login that reaches the file.
 UNREACHABLE_RETRY = timedelta(minutes=10)
 
-# Columns of a Location or a Scan, with their new values.
 Columns = dict[str, object]
 
 
@@ -64,7 +63,7 @@ def _postponed(scan: Scan) -> Columns:
 
 
 def _release_stranded(ctx: PassContext, scans: QuerySet[Scan]) -> None:
-    """Free the scans whose login has been removed or deleted, so that they get another."""
+    """Free the scans whose login is gone, so that they get another."""
     removed = list(Login.objects.filter(user_id=ctx.login.user_id, method=REMOVED))
     for stranded in (scans.filter(login__in=removed), scans.filter(login=None, summing=True)):
         _record(ctx, {}, {scan: {"login_id": None, "summing": False} for scan in stranded[:CHUNK]})

@@ -31,7 +31,7 @@ class ScanStatus(models.TextChoices):
     UNSCANNED = "UNSCANNED"
     OK = "OK", "OK"
     MISSING = "MISSING"
-    # Its size or checksum is not that of the master location.
+    # The size or checksum differs from the master's.
     MISMATCH = "MISMATCH"
 
 

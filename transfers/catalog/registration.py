@@ -31,7 +31,6 @@ class Registration:
     metadata: Metadata = field(default_factory=dict)
     # Default: one more than the latest.
     version: int | None = None
-    # Whether to replace an existing version with that number.
     replace: bool = False
 
     @property
@@ -86,7 +85,7 @@ def _datasets(owner_id: int, registrations: Sequence[Registration], check: Check
 def _versions(
     registrations: Sequence[Registration], datasets: dict[str, Dataset]
 ) -> list[tuple[Registration, Version]]:
-    # For each dataset, whether the version of each number is superseded.
+    # Whether each version is superseded, by dataset and number.
     taken: dict[int, dict[int, bool]] = defaultdict(dict)
     old = Version.objects.filter(dataset_id__in=[each.id for each in datasets.values() if each.latest_id])
     for dataset_id, number, superseded in old.values_list("dataset_id", "number", "superseded"):

@@ -52,7 +52,7 @@ class TaskNode(Node):
         return [process for task in self.walk() for process in task.processes.values()]
 
     def instances_below(self, path: str) -> QuerySet[Instance]:
-        """Return the latest instances of this task and its subtasks, in the stream with this path and below it."""
+        """Return the latest instances in the stream with this path and in its substreams."""
         below = Stream.at_or_below(path, [task.id for task in self.walk()], "stream__")
         return Instance.objects.filter(below, stream__latest=True)
 

@@ -2,9 +2,10 @@
 
 import json
 import shlex
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import Any
 
 from django.db import transaction
 from django.db.models import Exists, OuterRef
@@ -30,7 +31,7 @@ from workflows.wdl.expansion import Expansion
 from workflows.wdl.files import final_outputs, site_files
 from workflows.wdl.graph import outline
 from workflows.wdl.models import KIND, Call, Run
-from workflows.wdl.values import Answers, JsonDict
+from workflows.wdl.values import JsonDict
 
 IMAGE_KEYS = ("docker", "container")
 NO_IMAGE: tuple[object, ...] = (None, "", "*", [], ["*"])
@@ -208,7 +209,7 @@ def _program(sources: Sources, inputs: Inputs) -> Program:
     return Program.new({"main": sources.main, "files": dict(sources.files), "task": task.partition(".")[0]})
 
 
-def _check(program: Program, item: JsonDict, files: Callable[..., Answers] = dict) -> JsonDict:
+def _check(program: Program, item: JsonDict, files: Any = None) -> JsonDict:
     [result] = evaluation.evaluate(program, "checks", [item], files)
     assert result is not None
     if "error" in result:

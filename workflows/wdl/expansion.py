@@ -232,7 +232,7 @@ class Expansion:
                 change.record(f"{self.run} has its outputs")
 
     def _insert_scopes(self) -> None:
-        """Insert the new scopes, parents first, since the children need their ids."""
+        """Insert parents first, since their children need the ids."""
         left = self.new
         while level := [each for each in left if each.parent is None or each.parent.row.id]:
             for scope in level:

@@ -28,7 +28,6 @@ def summary(workflow: Workflow) -> Iterator[tuple[str, int, str]]:
 
 
 def of_runs(workflow: Workflow) -> Iterator[tuple[str, int, str]]:
-    """Yield what delays the calls that have no jobs yet, and the final outputs."""
     for run in workflow.runs.exclude(fault="").only("name", "fault", "workflow_id"):
         yield _fault(run), 1, run.name
     for run in workflow.runs.filter(ended_at__isnull=False, finished_at=None).slim():

@@ -61,7 +61,7 @@ def wake(change: Change, run_ids: Iterable[int]) -> None:
 
 
 def continue_rollbacks(change: Change, run_ids: Collection[int]) -> bool:
-    """Do one slice of the work that rollbacks have left, and return whether there was any."""
+    """Do one slice of unfinished rollbacks, and return whether there was any."""
     if run_id := rollback.undo_slice(change, Undo.objects.filter(run_id__in=run_ids)):
         if not Undo.objects.filter(run_id=run_id).exists():
             Run.objects.filter(id=run_id).update(retry_at=None)

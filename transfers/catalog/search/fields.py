@@ -26,7 +26,7 @@ class Field:
     column: str
     type: str = TEXT
 
-    # The column of `rows()` that holds the dataset's id.
+    # The column of rows() with the dataset's id.
     link = "id"
 
     def rows(self) -> QuerySet:

@@ -58,7 +58,7 @@ def _at(element: Element, subject: str = "") -> Iterator[None]:
 
 
 def _task(element: Element, given: Collection[str], is_top: bool = False) -> TaskSpec:
-    """Read a <task>. `given` names the prerequisites of the enclosing tasks."""
+    """`given` names the prerequisites of the enclosing tasks."""
     task = TaskSpec(_name(element, is_top))
     with _at(element, f"task {task.name}"):
         task.version = "{}.{}".format(*version_key(element.get("version", "1.0")))

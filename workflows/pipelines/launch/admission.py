@@ -140,7 +140,7 @@ def readmit(change: Change) -> None:
 
 
 def withdraw_queued(change: Change) -> bool:
-    """Make one chunk of queued instances ready again after `readmit`, and return whether there may be more."""
+    """Do one slice of what `readmit` asked for, and return whether there may be more."""
     if not (asked := change.workflow.backlog.filter(kind=Backlog.Kind.READMIT)).exists():
         return False
     instances = Instance.objects.filter(process_id__in=list(tree.of(change.workflow).processes), latest=True)

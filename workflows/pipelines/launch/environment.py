@@ -1,4 +1,4 @@
-"""What dispatch needs for an instance: its environment, SRS's programs or its scriptlet, and its name in the ledger."""
+"""What dispatch needs for an instance: the files that its attempt starts with, and its identity in the ledger."""
 
 import json
 import posixpath

@@ -1,4 +1,4 @@
-"""Finds what must be undone when process instances run again, for a rollback and for its preview."""
+"""Finds what a rollback of process instances reaches, for the rollback and for its preview."""
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence

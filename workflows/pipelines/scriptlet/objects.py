@@ -10,7 +10,7 @@ from . import Dynamic
 from .containers import ArrayList, Bean, HashMap
 from .spelling import Written, packed, unpacked
 
-# ask(question, *arguments)
+# Called as ask(question, *arguments).
 Ask = Callable[..., Dynamic]
 
 ASSIGN_AN_ID = -1

@@ -102,7 +102,7 @@ def create(
 
 
 def store(change: Change, backlog: QuerySet[Backlog]) -> bool:
-    """Store the next slice of new streams from the backlog, and return whether more are left."""
+    """Store one slice of new streams, and return whether more are left."""
     waiting = backlog.filter(kind=Backlog.Kind.CREATE).order_by("id")
     taken: list[Backlog] = []
     streams = size = 0

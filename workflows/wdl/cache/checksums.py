@@ -64,7 +64,7 @@ def follow(ctx: PassContext) -> bool:
 
 
 def _start(login: Login, calls: list[str]) -> None:
-    """Start a detached process for these calls, unless the login has one already."""
+    """Start a detached process, unless the login has one."""
     claim(login, login.root)
     _script(login).start([site_files.FUNCTIONS, *calls[:FILES_PER_TASK]])
 

@@ -29,7 +29,7 @@ def sizes(user: User, attempt: Attempt) -> dict[str, int]:
 
 
 def read(user: User, attempt: Attempt, name: str, limit: int, offset: int | None = None) -> Log:
-    """Read at most `limit` bytes, from `offset` on or else from the end."""
+    """Read from `offset` on, or else the last `limit` bytes."""
     with _at_site(user, attempt):
         found = records.read_file(attempt.login, path_of(attempt, name), offset, limit) if name in NAMES else None
     if found is None:

@@ -9,7 +9,7 @@ NO_SUCH_FILE = "No such file or directory"
 
 
 class Files:
-    """A method raises NeedsAnswers for any question that has no answer yet. ../files/site_files.py answers them."""
+    """Methods raise NeedsAnswers for unanswered questions. ../files/site_files.py answers them."""
 
     def __init__(self, answers: Iterable[tuple[Sequence[str], JsonDict]] = ()) -> None:
         self.answers: Answers = {tuple(question): answer for question, answer in answers}

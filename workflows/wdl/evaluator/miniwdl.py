@@ -1,4 +1,4 @@
-"""Everything that relies on miniwdl's private parts. Review this file whenever miniwdl's pinned version changes.
+"""Everything that relies on miniwdl's private parts. Review it when miniwdl is upgraded.
 
 It has the hooks through which the standard library reaches files, the limits, some shortcuts for wide scatters, one
 type rule, and excerpts of the source.

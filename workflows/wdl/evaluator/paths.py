@@ -113,7 +113,6 @@ class Inputs(Writer):
         self.numbers: dict[str, int] = {}
         # The paths at home of the Directory inputs. They may be listed here before they are added.
         self.directories: set[str] = set()
-        # The kind and the path at home of each, by its path below inputs/.
         self.added: dict[str, tuple[str, str]] = {}
         self.referred: dict[str, str] = {}
 

@@ -80,7 +80,7 @@ def _return_codes(value: object) -> list[int] | str:
     codes = value if isinstance(value, list) else [value]
     if not codes or not all(re.fullmatch(r"-?[0-9]{1,5}", str(code)) for code in codes):
         raise Failure(f'expected a number, an array of numbers or "*", not {value!r}')
-    return sorted({int(code) for code in codes})
+    return sorted({int(str(code)) for code in codes})
 
 
 def _continue_on(value: object) -> list[int] | str:

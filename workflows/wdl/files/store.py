@@ -1,4 +1,4 @@
-"""The user's store: STORE/calls/WORKFLOW/CALL/ATTEMPT holds one call's outputs, until retention removes it."""
+"""Manages the user's store, where STORE/calls/WORKFLOW/CALL/ATTEMPT holds a call's outputs until they expire."""
 
 from collections.abc import Iterable, Mapping
 from datetime import timedelta

@@ -53,7 +53,7 @@ class LoadedScope:
         return {name for name, inside in self.node.exports.items() if inside in self.values}
 
     def put(self, values: dict[str, Value]) -> set[str]:
-        """Store values, and return the names that the parent can now gather from every scope of the section."""
+        """Store values, and return the names that every scope of the section now exports."""
         before = self.exported()
         self.values.update(values)
         self.changed.add("values")
