@@ -205,7 +205,7 @@ class Matcher:
 
 
 PACKAGES: dict[str, dict[str, object]] = {
-    "lang": {
+    "java.lang": {
         **{kind.__name__: kind for kind in (String, Number, Integer, Long, Double, System, Exception)},
         "Float": Double,
         "Throwable": Exception,
@@ -213,15 +213,15 @@ PACKAGES: dict[str, dict[str, object]] = {
         "NumberFormatException": ValueError,
         "IllegalArgumentException": ValueError,
     },
-    "sql": {"Timestamp": Timestamp, "SQLException": Exception},
-    "util": {
+    "java.sql": {"Timestamp": Timestamp, "SQLException": Exception},
+    "java.util": {
         **dict.fromkeys(("HashMap", "LinkedHashMap", "Hashtable", "Map"), HashMap),
         **dict.fromkeys(("ArrayList", "LinkedList", "Vector", "List"), ArrayList),
         "TreeMap": TreeMap,
         "HashSet": HashSet,
         "Date": Timestamp,
     },
-    "util.regex": {"Pattern": Pattern, "Matcher": Matcher},
+    "java.util.regex": {"Pattern": Pattern, "Matcher": Matcher},
 }
 
 
@@ -275,7 +275,7 @@ class Importer:
 
     def exec_module(self, module: ModuleType) -> None:
         package, _, last = module.__name__.rpartition(".")
-        # `import util.HashMap` names a class.
+        # `import java.util.HashMap` names a class.
         if last in self.classes(package):
             sys.modules[module.__name__] = self.classes(package)[last]
         else:
