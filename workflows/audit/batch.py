@@ -16,11 +16,7 @@ from workflows.models import Attempt, AttemptState
 NEEDED = ("directory", "batch_id", "state", "resolution", "submitted_at", "started_at", "may_be_running", "cleanup_due")
 
 
-def queue_checks(login: Login) -> Iterator[Check]:
-    yield partial(_check_queue, login)
-
-
-def _check_queue(login: Login) -> Iterator[Finding]:
+def check_queue(login: Login) -> Iterator[Finding]:
     """Check the batch jobs that are Swif's, which are those that work in one of Swif's directories."""
     roots = [storage.root_of(login) for storage in login.storages()]
     ours = tuple(f"{root}/{part}/" for root in roots for part in (f"jobs/{slug(login.user.username)}", ".swif/pilots"))

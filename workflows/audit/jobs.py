@@ -70,13 +70,11 @@ def check(workflow: Workflow) -> Iterator[Finding]:
         undelivered = _count_transfers(done_ids, totals)
         totals.update(jobs=len(ids), attempts=sum(map(len, attempts.values())))
         for job in map(JobRow._make, Job.objects.filter(id__in=ids).values_list(*JobRow._fields)):
-            found = [
-                *_check_job(job, attempts[job.id]),
-                *_check_history(job, attempts[job.id], events[job.id], whole_history),
-            ]
+            own = attempts[job.id]
+            found = [*_check_job(job, own), *_check_history(job, own, events[job.id], whole_history)]
             if not plugin.releases_jobs and job.unmet != (edges := unmet.get(job.id, 0)):
                 found.append(Finding(Kind.WRONG_COUNT, f"counts {job.unmet} unmet dependencies, and has {edges}"))
-            for attempt in (each for each in attempts[job.id] if each.id in undelivered):
+            for attempt in (each for each in own if each.id in undelivered):
                 text = f"has attempt {attempt.id} as done, with {undelivered[attempt.id]} of its outputs not delivered"
                 found.append(Finding(Kind.LOST_OUTPUT, text))
             yield from (Finding(kind, f"job {job.id} ({job.name}) {text}") for kind, text in found)
@@ -88,7 +86,7 @@ def check(workflow: Workflow) -> Iterator[Finding]:
 
 def _by_job(rows: QuerySet[Attempt] | QuerySet[Event], shape: type[R]) -> dict[int, list[R]]:
     found = defaultdict(list)
-    # Sorted here: asked for that order, the database may choose to walk the whole table in it.
+    # Sort here: with ORDER BY id, the database may choose to walk the whole table.
     for row in sorted(map(shape._make, rows.values_list(*shape._fields))):
         found[row.job_id].append(row)
     return found

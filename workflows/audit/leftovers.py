@@ -77,11 +77,8 @@ def _of_attempts(paths: Sequence[str]) -> set[str]:
 
 def _of_copies(paths: Sequence[str]) -> set[str]:
     copies = StagedCopy.objects.filter(file_id__in=_numbers(paths))
-    strays = Stray.objects.filter(attempt_id=NO_ATTEMPT, directory__in=paths)
-    return {
-        *(path for copy in copies for path in (copy.path, copy.partial)),
-        *strays.values_list("directory", flat=True),
-    }
+    strays = Stray.objects.filter(attempt_id=NO_ATTEMPT, directory__in=paths).values_list("directory", flat=True)
+    return {*(path for copy in copies for path in (copy.path, copy.partial)), *strays}
 
 
 def _of_tasks(paths: Sequence[str]) -> set[str]:

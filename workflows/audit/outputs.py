@@ -41,12 +41,9 @@ def _check_partials(login: Login, ids: Sequence[int]) -> Iterator[Finding]:
 
 def _check_files(login: Login, ids: Sequence[int], checksums: bool) -> Iterator[Finding]:
     """Check the outputs of done jobs' latest attempts. What a rollback has disowned may be removed or replaced."""
-    counts = Attempt.objects.filter(
-        id=OuterRef("attempt_id"), job__latest_attempt_id=F("id"), job__state=JobState.DONE, job__superseded=False
-    )
-    delivered = [
-        row for row in Transfer.objects.filter(Exists(counts), id__in=ids) if not _may_have_expired(login, row)
-    ]
+    done = Attempt.objects.filter(job__latest_attempt_id=F("id"), job__state=JobState.DONE, job__superseded=False)
+    current = Transfer.objects.filter(Exists(done.filter(id=OuterRef("attempt_id"))), id__in=ids)
+    delivered = [each for each in current if not _may_have_expired(login, each)]
     found = versions.look(login, {each.exact_remote for each in delivered})
     sums = _checksums(login, found) if checksums else {}
     wrong = {}

@@ -71,7 +71,7 @@ def check_login(login: Login, since: datetime, *, checksums: bool = False) -> It
     """Check the login's site. Only the outputs that were delivered after `since` are looked for."""
     parts = {
         "its loops": stuck.checks(login),
-        "its batch jobs": batch.queue_checks(login),
+        "its batch jobs": [partial(batch.check_queue, login)],
         "its attempts' records": batch.record_checks(login),
         "its directories": leftovers.checks(login),
         "its outputs": outputs.checks(login, since, checksums),

@@ -19,7 +19,7 @@ from workflows.state import summaries
 
 A = AttemptState
 
-# A loop that has nothing to follow looks once more, well within this.
+# An idle loop makes a sweep well within this time.
 QUIET_FOR = timedelta(minutes=1)
 
 
@@ -47,9 +47,8 @@ def unscheduled(work: str, loop: Loop = Loop.ANALYSIS) -> Finding:
 def checks(login: Login) -> Iterator[Check]:
     """Return checks for the attempts that a loop has passed over, though nothing is in their way."""
     quiet = ~Q(scheduling.has_unsettled_transfers("id")) & Q(may_be_running=False)
-    unmoved = Transfer.objects.filter(
-        attempt_id=OuterRef("id"), state__in=[Transfer.State.QUEUED, Transfer.State.READY], wait_reason=""
-    )
+    idle = Transfer.objects.filter(state__in=[Transfer.State.QUEUED, Transfer.State.READY], wait_reason="")
+    unmoved = idle.filter(attempt_id=OuterRef("id"))
     ready = Q(state=A.READY, workflow__suspended=False, batch_reason="")
     work = [
         (Loop.ANALYSIS, quiet & Q(state=A.PREPARING, awaited_image=""), "has all of its inputs"),

@@ -68,13 +68,11 @@ def check(change: Change, attempts: Sequence[AttemptRow], failed: Collection[int
 def _refuse_older_files(jobs: Mapping[int, int]) -> dict[int, str]:
     if not (unmade := of_readers(jobs.values())):
         return {}
-    inputs = Transfer.objects.filter(
-        attempt_id__in=[id for id, job_id in jobs.items() if job_id in unmade], direction=Transfer.Direction.INPUT
-    )
+    readers = [id for id, job_id in jobs.items() if job_id in unmade]
+    inputs = Transfer.objects.filter(attempt_id__in=readers, direction=Transfer.Direction.INPUT)
     found = {}
-    for attempt_id, uri, state, stamp, error in inputs.values_list(
-        "attempt_id", "remote", "state", "file__stamp", "error"
-    ):
+    rows = inputs.values_list("attempt_id", "remote", "state", "file__stamp", "error")
+    for attempt_id, uri, state, stamp, error in rows:
         for each in (each for each in unmade[jobs[attempt_id]] if each.covers(spelled_alike(uri))):
             if state == Transfer.State.FAILED:
                 found[attempt_id] = f"{error}; {each.why}"
@@ -95,11 +93,8 @@ def of_readers(job_ids: Collection[int]) -> dict[int, list[Unmade]]:
             edges[job_id][uri].append(writer_id)
     writers = _writers({id for by_path in edges.values() for ids in by_path.values() for id in ids})
     attempts = {each.latest_attempt_id: each.id for each in writers.values() if each.state == JobState.DONE}
-    made = {
-        (moved.job_id, path): None
-        for uri, moved in outputs.transfers(attempts, Transfer.Direction.OUTPUT)
-        for path in (uri, *outputs.directories_above(uri))
-    }
+    delivered = outputs.transfers(attempts, Transfer.Direction.OUTPUT)
+    made = {(row.job_id, path) for uri, row in delivered for path in (uri, *outputs.directories_above(uri))}
     found: dict[int, list[Unmade]] = defaultdict(list)
     for job_id, by_path in edges.items():
         for uri, ids in by_path.items():

@@ -65,9 +65,8 @@ def link_added(change: Change, job_ids: Sequence[int], written: Collection[outpu
 def link(change: Change, wanted: Sequence[Read], only_to: Collection[int] | None = None) -> list[int]:
     """Make the readers wait for the known writers. Return the ids of the readers that gained a dependency."""
     workflow_id = change.workflow.id
-    above = {
-        uri: list(outputs.directories_above(f"{uri}/")) for uri in {read.uri.rpartition("/")[0] for read in wanted}
-    }
+    parents = {read.uri.rpartition("/")[0] for read in wanted}
+    above = {uri: list(outputs.directories_above(f"{uri}/")) for uri in parents}
     directories = {uri for each in above.values() for uri in each}
     found = outputs.find(workflow_id, directories | {each.uri for each in wanted})
     outputs.insert(workflow_id, [(None, uri) for uri in directories if None not in found.get(uri, ())])
@@ -110,9 +109,8 @@ def _add_edges(workflow_id: int, edges: Sequence[tuple[int, Writer, str]]) -> li
     existing: set[tuple[int, int]] = set()
     if old := {barriers[key][0] for writer, uri in wanted if (key := (writer.id, uri)) in barriers}:
         rows = Dependency.objects.order_by().values_list("job_id", "barrier_id")
-        existing = {
-            row for ids in chunks({edge[0] for edge in edges}) for row in rows.filter(job_id__in=ids) if row[1] in old
-        }
+        readers = {edge[0] for edge in edges}
+        existing = {row for ids in chunks(readers) for row in rows.filter(job_id__in=ids) if row[1] in old}
     missing = sorted((writer, uri) for writer, uri in wanted if (writer.id, uri) not in barriers)
     insert_rows(Barrier, [_new_barrier(workflow_id, *each) for each in missing])
     barriers |= _barriers({writer.id for writer, _ in missing})

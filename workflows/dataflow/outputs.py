@@ -56,9 +56,8 @@ def directories_above(uri: str) -> Iterator[str]:
 
 def note(workflow_id: int, written: Collection[Written]) -> list[Written]:
     """Record that these jobs write these paths, and return the pairs that are new."""
-    known = {
-        (job_id, uri) for uri, job_ids in find(workflow_id, {uri for _, uri in written}).items() for job_id in job_ids
-    }
+    writers = find(workflow_id, {uri for _, uri in written})
+    known = {(job_id, uri) for uri, job_ids in writers.items() for job_id in job_ids}
     insert(workflow_id, new := [each for each in dict.fromkeys(written) if each not in known])
     return new
 
@@ -124,8 +123,7 @@ def done_writers(job_ids: Collection[int]) -> dict[int, dict[int, str]]:
     """Return by job id the names of the done writers that it waits for, keyed by their latest attempts' ids."""
     found: dict[int, dict[int, str]] = defaultdict(dict)
     edges = Dependency.objects.filter(job_id__in=job_ids, barrier__writer__state=JobState.DONE).order_by()
-    for job_id, attempt_id, name in edges.values_list(
-        "job_id", "barrier__writer__latest_attempt_id", "barrier__writer__name"
-    ):
+    rows = edges.values_list("job_id", "barrier__writer__latest_attempt_id", "barrier__writer__name")
+    for job_id, attempt_id, name in rows:
         found[job_id][attempt_id] = name
     return found

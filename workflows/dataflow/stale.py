@@ -147,9 +147,8 @@ class Disk:
 
     def differing(self, files: Sequence[File]) -> list[File]:
         verdicts = {each: _is_same(each, self.found[each.uri]) for each in files}
-        unread = {
-            file.uri for file, same in verdicts.items() if same is None and file.checksum
-        } - self._checksums.keys()
+        doubtful = [file for file, same in verdicts.items() if same is None and file.checksum]
+        unread = {file.uri for file in doubtful} - self._checksums.keys()
         sums = sources.checksums(self.home, {path_of(uri): self.found[uri].size for uri in unread})
         self._checksums |= {uri: sums.get(path_of(uri), "") for uri in unread}
         return [

@@ -218,7 +218,7 @@ def _prepare(ctx: PassContext, attempts: Sequence[Attempt]) -> list[Attempt]:
     """Make the directories, and commit the intent to submit those attempts that are still wanted."""
     links: dict[int, dict[str, StagedCopy]] = defaultdict(dict)
     inputs = Transfer.objects.filter(attempt_id__in=[each.id for each in attempts], direction=Transfer.Direction.INPUT)
-    # An attempt that was found in a ledger has had nothing staged by this database.
+    # This database has staged nothing for an attempt from a ledger.
     never_staged = set()
     for transfer in inputs.select_related("copy"):
         if transfer.copy and transfer.state != Transfer.State.CANCELLED:

@@ -64,10 +64,8 @@ def put_off(
     if not (attempts := [each for each in attempts if each.id in ready]):
         return
     reasons = {each.id: _reason(each, login, errors[each.id]) for each in attempts}
-    pauses = {each.id: timedelta(seconds=patience(each.created_at, 2, 30)) for each in attempts}
-    change.update_attempts(
-        {id: {"batch_reason": reasons[id], "put_off_until": change.now + pauses[id]} for id in reasons}
-    )
+    ends = {each.id: change.now + timedelta(seconds=patience(each.created_at, 2, 30)) for each in attempts}
+    change.update_attempts({id: {"batch_reason": reasons[id], "put_off_until": ends[id]} for id in reasons})
     if not make_way:
         return
     tell_of_full_disk(Loop.DISPATCH, login, reasons[attempts[0].id])

@@ -39,6 +39,7 @@ SENDS_PER_PASS = 20
 WEBHOOK_SECONDS = 10
 LONGEST_PAUSE = timedelta(hours=1)
 GIVE_UP_AFTER = timedelta(days=2)
+HELD_NOTICES = Q(workflow=OuterRef("id"), occasion=Occasion.HELD)
 
 
 def run(ctx: PassContext) -> float | None:
@@ -97,18 +98,14 @@ def _resting(waits: PendingReasons) -> Outlook | None:
 
 def _announce_blocks(ctx: PassContext) -> float | None:
     """Announce blocked logins and queues. An outage may block thousands, so each query covers them all."""
-    now = timezone.now()
+    cutoff = (now := timezone.now()) - BLOCKED_FOR
     logins, limits = Login.objects.filter(blocked_since__isnull=False), SubmitLimit.objects.all()
     if not (logins.exists() or limits.exists()):
         return None
-    sent = Notice.objects.filter(
-        workflow=OuterRef("id"), occasion=Occasion.HELD, created_at__gt=now - QUIET_AFTER_BLOCK
-    )
+    sent = Notice.objects.filter(HELD_NOTICES, created_at__gt=now - QUIET_AFTER_BLOCK)
     unsent = _watched(Occasion.HELD).filter(~Exists(sent)).exclude(id__in=ctx.set_aside.ids("workflow"))
-    blocked = Attempt.objects.filter(
-        state__in=LIVE_ATTEMPT, login__in=logins.filter(blocked_since__lte=now - BLOCKED_FOR)
-    )
-    limit = limits.filter(login=OuterRef("login"), queue=OuterRef("queue"), since__lte=now - BLOCKED_FOR)
+    blocked = Attempt.objects.filter(state__in=LIVE_ATTEMPT, login__in=logins.filter(blocked_since__lte=cutoff))
+    limit = limits.filter(login=OuterRef("login"), queue=OuterRef("queue"), since__lte=cutoff)
     refused = Attempt.objects.filter(Exists(limit), state=AttemptState.READY)
     for attempts in (blocked, refused):
         places = {row[0]: row[1:] for row in attempts.values_list("workflow_id", "login_id", "queue").distinct()}
@@ -117,8 +114,8 @@ def _announce_blocks(ctx: PassContext) -> float | None:
             with ctx.isolating("workflow", workflow.id), ctx.write():
                 _announce_block(workflow, login_id, queue if attempts is refused else None)
     first = [
-        logins.filter(blocked_since__gt=now - BLOCKED_FOR).aggregate(at=Min("blocked_since"))["at"],
-        limits.filter(since__gt=now - BLOCKED_FOR).aggregate(at=Min("since"))["at"],
+        logins.filter(blocked_since__gt=cutoff).aggregate(at=Min("blocked_since"))["at"],
+        limits.filter(since__gt=cutoff).aggregate(at=Min("since"))["at"],
     ]
     return soonest(BLOCKED_FOR.total_seconds(), *(until(at + BLOCKED_FOR) for at in first if at))
 
@@ -131,7 +128,7 @@ def _announce_site_holds(ctx: PassContext) -> float | None:
         if not hold.begun:
             continue
         kept_back = JobCount.objects.filter(site=hold.site, progress__in=[Progress.PENDING, Progress.PREPARING])
-        sent = Notice.objects.filter(workflow=OuterRef("id"), occasion=Occasion.HELD, created_at__gte=hold.starts_at)
+        sent = Notice.objects.filter(HELD_NOTICES, created_at__gte=hold.starts_at)
         unsent = _watched(Occasion.HELD).filter(~Exists(sent), id__in=kept_back.values("workflow_id"), suspended=False)
         for workflow in unsent.exclude(id__in=ctx.set_aside.ids("workflow")):
             with ctx.isolating("workflow", workflow.id), ctx.write():
@@ -220,6 +217,5 @@ def _post(notice: Notice, webhook: Webhook) -> None:
     body, headers = json.dumps(message).encode(), {"Content-Type": "application/json"}
     if webhook.secret:
         headers["X-Swif-Signature"] = "sha256=" + hmac.new(webhook.secret.encode(), body, hashlib.sha256).hexdigest()
-    request.build_opener(_NoRedirects).open(
-        request.Request(webhook.url, body, headers), timeout=WEBHOOK_SECONDS
-    ).close()
+    opener = request.build_opener(_NoRedirects)
+    opener.open(request.Request(webhook.url, body, headers), timeout=WEBHOOK_SECONDS).close()

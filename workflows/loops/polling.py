@@ -141,27 +141,20 @@ def _ask(ctx: PassContext, system: batch.BatchSystem, *, direct: bool, elapsed: 
     for report in system.poll_with_others([_handle(attempt) for attempt in attempts]):
         reports.get(report.name, others).append(report)
     # Read after the poll: a job that the batch system has forgotten wrote its records before that.
-    found = records.read_records(
-        login, [each for each in attempts if verdicts.needs_records(each, reports[each.batch_name])]
-    )
+    unclear = [each for each in attempts if verdicts.needs_records(each, reports[each.batch_name])]
+    found = records.read_records(login, unclear)
+    unlisted = [each for each in attempts if not reports[each.batch_name]]
     # A job that left no trace may have been cleaned up after a restored backup, so check the root's serial.
-    claims.foreign(
-        login, (each.root for each in attempts if not reports[each.batch_name] and not found[each.id].batch_id)
-    )
-    beating = records.take_heartbeats(
-        login, [each for each in attempts if each.batch_id and not reports[each.batch_name]]
-    )
+    claims.foreign(login, (each.root for each in unlisted if not found[each.id].batch_id))
+    beating = records.take_heartbeats(login, [each for each in unlisted if each.batch_id])
     judged = {}
     for each in attempts:
-        evidence = Evidence(
-            reports[each.batch_name], found.get(each.id, records.Records()), each.id in beating, asked_at, elapsed
-        )
+        own = found.get(each.id, records.Records())
+        evidence = Evidence(reports[each.batch_name], own, each.id in beating, asked_at, elapsed)
         with ctx.isolating("attempt", each.id):
             judged[each.id] = verdicts.judge(each, evidence, login.site.submit_timeout)
     attempts = [each for each in attempts if each.id in judged]
-    unwanted = [
-        replace(_handle(each), batch_id=batch_id) for each in attempts for batch_id in judged[each.id].to_cancel
-    ]
+    unwanted = [replace(_handle(each), batch_id=id) for each in attempts for id in judged[each.id].to_cancel]
     if unwanted := unwanted + _resurrected(login, others):
         system.cancel(unwanted)
     to_explain = [attempt for attempt in attempts if judged[attempt.id].needs_log_tails]
@@ -218,11 +211,8 @@ def _still_valid(attempts: Sequence[Attempt], judged: Mapping[int, Verdict]) -> 
     basis = ("may_be_running", "submitted_at", "batch_id", "cancel_requested")
     rows = (Attempt.objects.filter(id__in=ids).values_list("id", *basis) for ids in chunks(row.id for row in attempts))
     current = {attempt_id: values for each in rows for attempt_id, *values in each}
-    return {
-        attempt.id: judged[attempt.id]
-        for attempt in attempts
-        if current.get(attempt.id) == [getattr(attempt, name) for name in basis]
-    }
+    valid = (each for each in attempts if current.get(each.id) == [getattr(each, name) for name in basis])
+    return {each.id: judged[each.id] for each in valid}
 
 
 def _apply_verdicts(change: Change, judged: Mapping[int, Verdict]) -> None:

@@ -218,11 +218,8 @@ def _remove_copies(ctx: PassContext) -> float | None:
     inputs = Input.objects.filter(source_key=OuterRef("file__source_key"), needed=True)
     needed = Exists(inputs.filter(job__workflow__owner=login.user))
     # A newer version of the source has been staged, so no job will ask for this copy again.
-    outdated = Exists(
-        StagedCopy.objects.filter(
-            login=login, file__source_key=OuterRef("file__source_key"), file_id__gt=OuterRef("file_id")
-        )
-    )
+    newer = StagedCopy.objects.filter(login=login, file_id__gt=OuterRef("file_id"))
+    outdated = Exists(newer.filter(file__source_key=OuterRef("file__source_key")))
     with queue.writing(ctx):
         unused = list(copies.filter(~pinned).filter(~needed | outdated | Q(state=StagedCopy.State.REMOVING)))
         unused_ids = [each.id for each in unused]

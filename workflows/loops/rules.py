@@ -48,18 +48,15 @@ def run(ctx: PassContext) -> float | None:
 
 
 def _apply_rules(ctx: PassContext, workflow_id: int, attempts: Sequence[Attempt], waiting: QuerySet[Attempt]) -> None:
-    in_force = list(_rules(workflow_id, ctx.login.site_id))
+    site_id = ctx.login.site_id
+    in_force = list(Rule.objects.filter(Q(workflow_id=workflow_id) | Q(site_id=site_id), stalls__lt=MAX_STALLS))
     texts = _read_results(ctx, attempts)
     matches = dict(_match_logs(ctx, [each for each in attempts if each.id in texts], in_force))
     with writing(ctx, workflow_id) as change:
         # If an attempt's due time has changed since it was read, it was resolved or its rules were changed.
         times = dict(waiting.filter(id__in=list(matches)).values_list("id", "rules_due_at"))
-        cases = _cases([each for each in attempts if times.get(each.id) == each.rules_due_at], ctx.login.site_id)
+        cases = _cases([each for each in attempts if times.get(each.id) == each.rules_due_at], site_id)
         _apply(change, [(case, _decide(case, in_force, matches[case.attempt.id])) for case in cases], texts)
-
-
-def _rules(workflow_id: int, site_id: int) -> QuerySet[Rule]:
-    return Rule.objects.filter(Q(workflow_id=workflow_id) | Q(site_id=site_id), stalls__lt=MAX_STALLS)
 
 
 def _read_results(ctx: PassContext, attempts: Sequence[Attempt]) -> dict[int, str]:
@@ -119,10 +116,8 @@ def _cases(attempts: Sequence[Attempt], site_id: int) -> list[Case]:
     earlier = Attempt.objects.filter(job_id__in=job_ids).values_list("job_id", "execution", "problem", "exit_code")
     for job_id, execution, problem, exit_code in earlier:
         history[job_id, execution].append((problem, exit_code))
-    events = Event.objects.filter(job_id__in=job_ids, new_state=AttemptState.PROBLEM).values_list(
-        "attempt_id", "reason"
-    )
-    failures = Counter((attempt_id, reason.partition(":")[0]) for attempt_id, reason in events)
+    events = Event.objects.filter(job_id__in=job_ids, new_state=AttemptState.PROBLEM)
+    failures = Counter((id, reason.partition(":")[0]) for id, reason in events.values_list("attempt_id", "reason"))
     return [
         Case(each, settings[each.job_id], history[each.job_id, each.execution], failures[each.id, each.problem])
         for each in attempts

@@ -60,9 +60,8 @@ def _offer(ctx: PassContext, slots: Slots, demands: QuerySet[Demand], share: Sit
     now, open_offers = timezone.now(), demands.filter(offered__gt=0)
     old = open_offers.filter(offered_at__lt=now - OFFER_LASTS)
     # A workflow that only waits for a worker keeps its offer. Waking more would lengthen that wait.
-    waking = Lease.objects.filter(
-        ~TROUBLED, loop=Loop.ANALYSIS, scope=OuterRef("workflow_id"), priority=Priority.PROMPT
-    )
+    prompt = Lease.objects.filter(~TROUBLED, loop=Loop.ANALYSIS, priority=Priority.PROMPT)
+    waking = prompt.filter(scope=OuterRef("workflow_id"))
     if stale := list(old.filter(~Exists(waking)).values_list("id", flat=True)):
         _wake_all(Demand.objects.filter(id__in=stale))
     slots.taken.update(promised := Counter(dict(open_offers.values_list("workflow_id", "offered"))))

@@ -33,9 +33,8 @@ def run(ctx: PassContext) -> float | None:
     wanted = Spooled.objects.filter(state=Spooled.State.WANTED)
     user_ids = set(wanted.values_list("login__user_id", flat=True).distinct())
     if (user_ids or SPOOL in watched) and (home := Site.find_home()):
-        priorities = (
-            Workflow.objects.running().filter(owner_id__in=user_ids).values_list("owner_id").annotate(Max("priority"))
-        )
+        running = Workflow.objects.running().filter(owner_id__in=user_ids)
+        priorities = running.values_list("owner_id").annotate(Max("priority"))
         # The tape loop learns that its fault is gone only by reading, so an expired block does not count.
         faulty = Q(loop=Loop.TRANSFER) | Q(loop=Loop.TAPE, blocked_until__gt=timezone.now())
         blocked = _blocked(faulty, Spooled.objects.values_list("login_id", flat=True).distinct())

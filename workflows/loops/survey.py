@@ -44,10 +44,8 @@ def _with_unsurveyed(workflows: Sequence[Workflow], counts: Mapping[int, summari
     for workflow in (each for each in workflows if counts[each.id].progress[Progress.PENDING]):
         by_phase[counts[workflow.id].phase or 0][workflow.id] = workflow
     for phase, alike in by_phase.items():
-        jobs = Job.objects.filter(
-            workflow=OuterRef("id"), progress=Progress.PENDING, phase=phase, unmet=0, data_key=None
-        )
-        found = Workflow.objects.filter(Exists(jobs)).values_list("id", flat=True)
+        jobs = Job.objects.filter(progress=Progress.PENDING, phase=phase, unmet=0, data_key=None)
+        found = Workflow.objects.filter(Exists(jobs.filter(workflow=OuterRef("id")))).values_list("id", flat=True)
         yield from (alike[id] for ids in chunks(alike) for id in found.filter(id__in=ids))
 
 
@@ -61,9 +59,8 @@ def _survey(ctx: PassContext, workflow: Workflow, job_ids: list[int]) -> None:
     with writing(ctx, workflow.id) as change:
         # Numbering the tape files now lets one mount also read the inputs of jobs that have yet to start.
         queue.lock(workflow.owner_id)
-        versions.number(
-            workflow.owner_id, {uri: each for uri, each in found.items() if on_tape(uri) and not each.error}
-        )
+        tape_files = {uri: each for uri, each in found.items() if on_tape(uri) and not each.error}
+        versions.number(workflow.owner_id, tape_files)
         update_rows(Job, {id: {"data_key": _costliest(inputs[id], found, sharing)} for id in job_ids})
         change.needs_analysis = True
 

@@ -47,7 +47,7 @@ class Progress(models.TextChoices):
     PREPARING = "preparing"
     QUEUED = "queued"
     RUNNING = "running"
-    # The batch system has it, in a state other than pending or running.
+    # In the batch system, but neither pending nor running.
     OTHER = "other"
     REAPING = "reaping"
     PROBLEM = "problem"

@@ -59,7 +59,7 @@ class Job(models.Model):
             models.Index(fields=["workflow", "name"], name="job_name"),
             models.Index(fields=["workflow", "sort_name"], name="job_sort_name"),
             models.Index(fields=["workflow", "phase"], name="job_phase"),
-            # On MySQL a foreign key gets no index of its own if another begins with it, and that is not in order.
+            # MySQL would otherwise use a longer index for the foreign key, which is not in id order.
             models.Index(fields=["workflow"], name="job_workflow"),
         ]
 

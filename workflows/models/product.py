@@ -25,7 +25,7 @@ NAMED = [Basis.ARGUMENT, Basis.VARIABLE]
 
 
 class Origin(models.Model):
-    """An attempt that has registered something. The ids are no foreign keys, since what they name may be deleted."""
+    """An attempt that has registered a dataset. The ids are not foreign keys, since the rows may be deleted."""
 
     attempt_id = models.BigIntegerField(primary_key=True)
     attempt_number = models.IntegerField()

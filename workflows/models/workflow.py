@@ -38,10 +38,10 @@ class Workflow(models.Model):
     # The group's members can see the jobs and act on them.
     group = models.ForeignKey("auth.Group", null=True, on_delete=models.SET_NULL, related_name="workflows")
     site = models.ForeignKey(Site, on_delete=models.PROTECT, related_name="workflows")
-    # The names of the login and the storage that it uses, at each site that has them. Empty for the defaults.
+    # The names of the login and the storage to use at each site. Empty for the defaults.
     login = models.CharField(max_length=255, blank=True)
     storage = models.CharField(max_length=255, blank=True)
-    # NULL while it is being imported and once it is deleted. Nobody sees it then, and its name is free.
+    # NULL during an import and after deletion. The workflow is then hidden, and its name is free.
     listed = Flag(null=True, default=True)
     deleted = Flag(default=False, db_index=True)
     suspended = models.BooleanField(default=True)

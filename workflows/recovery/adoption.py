@@ -242,9 +242,7 @@ def _close_attempts(change: Change, following: Mapping[int, LostAttempt]) -> Non
     change.update_attempts({each.id: OVER for each in latest if each.may_be_running})
     live = {each.id: following[each.job_id] for each in latest if each.state in LIVE_ATTEMPT}
     details = "It ended after the database's backup was made, and the details are lost"
-    change.fail_each(
-        {id: (next_one.problem_before or Problem.SWIF_SYSTEM_ERROR.value, details) for id, next_one in live.items()}
-    )
+    change.fail_each({id: (live[id].problem_before or Problem.SWIF_SYSTEM_ERROR.value, details) for id in live})
     change.update_attempts({id: {"exit_code": each.exit_code_before} for id, each in live.items()})
     actions.send_back(change, list(following), Resolution.RETRIED, "retried after the backup")
 
@@ -302,7 +300,5 @@ def _restore_results(change: Change, ends: Mapping[int, End]) -> None:
     ]
     insert_rows(Transfer, delivered)
     results.keep({attempt_id: base64.b64decode(end.results) for attempt_id, end in ends.items()})
-    marks = {
-        id: {"blessed": end.blessed, "reopened": end.blessed, "removed_since_backup": True} for id, end in ends.items()
-    }
-    change.update_attempts(marks)
+    marks = {id: {"blessed": end.blessed, "reopened": end.blessed} for id, end in ends.items()}
+    change.update_attempts({id: row | {"removed_since_backup": True} for id, row in marks.items()})

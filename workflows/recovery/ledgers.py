@@ -54,9 +54,7 @@ def news(login: Login, workflows: Sequence[Workflow], last_active: datetime | No
     storages = {storage.id: storage for storage in login.storages()}
     roots = {storage.root_of(login) for storage in storages.values()}
     for some in chunks(workflows, 100):
-        paths = {
-            workflow: {path for root in roots for path in ledger.paths_of(login, root, workflow)} for workflow in some
-        }
+        paths = {each: {path for root in roots for path in ledger.paths_of(login, root, each)} for each in some}
         files = ledger.files(login, [path + end for path in chain(*paths.values()) for end in ("", ledger.ENDS)])
         for workflow, own in paths.items():
             if not files.keys().isdisjoint([*own, *(path + ledger.ENDS for path in own)]):
@@ -142,9 +140,8 @@ class _Reader:
             return
         job = jobs.get(attempt.job_id if attempt else entry.job_id)
         job = job if job and (attempt or self._is_of_job(entry, job)) else None
-        lost = LostAttempt(
-            workflow=self.workflow, login=self.login, storage=self._storage(entry), job_id=job.id if job else None
-        )
+        lost = LostAttempt(workflow=self.workflow, login=self.login, storage=self._storage(entry))
+        lost.job_id = job.id if job else None
         lost.attempt_id, lost.batch_name, lost.submitted_at = entry.attempt_id, entry.batch_name, entry.at
         lost.removed, lost.end = removed, end.pack() if end else b""
         if details:

@@ -73,9 +73,8 @@ def inputs(login: Login, root: str, write: Write) -> list[str]:
             transfers = Transfer.objects.filter(login__user_id=login.user_id, file_id__in=taken)
             idle = list(transfers.filter(state__in=IDLE, cancel_requested=False))
             queue.flag_spooled(idle)
-            Transfer.objects.filter(copy_id__in=list(copies.values_list("id", flat=True))).update(
-                copy=None, takes_room=False
-            )
+            copy_ids = list(copies.values_list("id", flat=True))
+            Transfer.objects.filter(copy_id__in=copy_ids).update(copy=None, takes_room=False)
             copies.delete()
             queue.restage(login.user_id, {each.attempt_id for each in idle})
         unknown |= taken

@@ -107,10 +107,9 @@ class Allowance(Capacity):
         # These workflows are about to make demands, as when the workers come back after several were started.
         marked = Workflow.objects.filter(summary__needs_analysis=True, suspended=False, listed=True)
         marked = marked.filter(owner_id=self.user_id) if login_id else marked
-        pending = Exists(
-            JobCount.objects.filter(unindexed(site_id=site_id), workflow=OuterRef("id"), progress=Progress.PENDING)
-        )
-        return self._others(site_id, login_id).exists() or marked.filter(pending).exclude(id=self.workflow.id).exists()
+        counts = JobCount.objects.filter(unindexed(site_id=site_id), workflow=OuterRef("id"), progress=Progress.PENDING)
+        marked = marked.filter(Exists(counts)).exclude(id=self.workflow.id)
+        return self._others(site_id, login_id).exists() or marked.exists()
 
     def _others(self, site_id: int, login_id: int) -> QuerySet[Demand]:
         return Demand.objects.filter(site_id=site_id, login_id=login_id).exclude(workflow=self.workflow)

@@ -144,9 +144,8 @@ def _registrations(outputs: Sequence[Output]) -> list[Registration]:
 
 def _known(paths: Collection[str]) -> dict[tuple[str, str], Dataset]:
     locations = Location.objects.filter(current=True, path_key__in=list(map(path_key, paths)))
-    return {
-        (each.site, each.path): each.version.dataset for each in locations.select_related("version__dataset__container")
-    }
+    rows = locations.select_related("version__dataset__container")
+    return {(each.site, each.path): each.version.dataset for each in rows}
 
 
 def _names(path: str) -> list[str]:

@@ -36,9 +36,8 @@ def move_stranded(change: Change, allowance: Allowance) -> float | None:
     since = {hold.site_id: hold.starts_at - PATIENCE for hold in coming if hold.begun}
     for login in logins.filter(Q(id__in=allowance.blocked_logins) | Q(site_id__in=list(since))):
         attempts = Attempt.objects.filter(state__in=UNSUBMITTED, login=login)
-        delays.append(
-            _try_moving(change, allowance, attempts, since.get(login.site_id, login.blocked_since), "is held")
-        )
+        began = since.get(login.site_id, login.blocked_since)
+        delays.append(_try_moving(change, allowance, attempts, began, "is held"))
     limited = {each.login_id for each in allowance.submit_limits}
     for limit in allowance.submit_limits:
         why = "takes no more such jobs just now"

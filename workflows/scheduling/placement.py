@@ -66,7 +66,9 @@ class Placer:
             if (site_id := self._best(job, sites or options[job.id], warm)) is not None:
                 placed[job.id] = self.places[site_id], options[job.id][site_id]
                 warm |= {(site_id, job.data_key)} if job.data_key else set()
-                self._count(site_id, job, choice)
+                self.allowance.take(self.places[site_id].login, with_inputs=job.data_key != 0)
+                if choice:
+                    self._backlog[site_id] += 1
         return placed
 
     def _best(self, job: Candidate, sites: Collection[int], warm: Collection[tuple[int, int | None]]) -> int | None:
@@ -77,11 +79,6 @@ class Placer:
         if len(sites) > 1:
             return min(sites, key=lambda each: ((each, job.data_key) not in warm, self._backlog[each]))
         return next(iter(sites), None)
-
-    def _count(self, site_id: int, job: Candidate, choice: bool) -> None:
-        self.allowance.take(self.places[site_id].login, with_inputs=job.data_key != 0)
-        if choice:
-            self._backlog[site_id] += 1
 
     @cached_property
     def _backlog(self) -> Counter[int]:

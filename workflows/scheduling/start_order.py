@@ -89,10 +89,8 @@ def _by_cost(
 
 def _warm_keys(login_ids: Collection[int]) -> tuple[list[int], list[int]]:
     """Return the data keys of the staged files, and of the files on their way."""
-    copies = (
-        StagedCopy.objects.filter(login_id__in=login_ids).exclude(state=StagedCopy.State.REMOVING).order_by("-used_at")
-    )
-    states = list(copies.values_list("file__data_key", "state")[:WARM_FILES])
+    copies = StagedCopy.objects.filter(login_id__in=login_ids).exclude(state=StagedCopy.State.REMOVING)
+    states = list(copies.order_by("-used_at").values_list("file__data_key", "state")[:WARM_FILES])
     staged = dict.fromkeys(key for key, state in states if state == StagedCopy.State.PRESENT)
     preparing = Attempt.objects.filter(state=AttemptState.PREPARING, login_id__in=login_ids).order_by("-id")
     spooled = Spooled.objects.filter(login_id__in=login_ids).exclude(state=Spooled.State.REMOVING).order_by("id")

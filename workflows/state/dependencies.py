@@ -89,9 +89,8 @@ def antecedent_barriers(workflow_id: int, names: Collection[str], new_jobs: Coun
         for name in chunk:
             total, done = known.get(name, (0, 0))
             members = total + new_jobs[name]
-            rows.append(
-                {"subject": name, "members": members, "outstanding": members - done, "met": 0 < members == done}
-            )
+            left = members - done
+            rows.append({"subject": name, "members": members, "outstanding": left, "met": members > 0 and not left})
     return barriers | _create(workflow_id, Kind.JOBS, rows)
 
 
@@ -99,9 +98,8 @@ def condition_barriers(workflow_id: int, uris: Collection[str]) -> dict[str, Bar
     """Find or create the barriers for these files. A file that was seen is looked for again, as it may be gone."""
     barriers = find(workflow_id, Kind.FILE, uris)
     seen = [barrier for barrier in barriers.values() if barrier.met]
-    update_rows(
-        Barrier, {each.id: {"met": False, "outstanding": 1, "changed": True, "checked_at": None} for each in seen}
-    )
+    unmet = {"met": False, "outstanding": 1, "changed": True, "checked_at": None}
+    update_rows(Barrier, {each.id: unmet for each in seen})
     barriers |= {each.subject: each._replace(met=False) for each in seen}
     rows = [{"subject": uri, "members": 1, "outstanding": 1, "met": False} for uri in uris if uri not in barriers]
     return barriers | _create(workflow_id, Kind.FILE, rows)
@@ -146,11 +144,8 @@ def unmeetable(workflow_id: int, awaited: Iterable[Awaited], counts: Counts) -> 
             found = jobs.values_list(field, "progress", "problem", "name").distinct()
             for key, _, problem, name in (row for row in sorted(found, reverse=True) if row[1] in STOPPED):
                 stopped[key] = name, f"has the problem {problem}" if problem else "was abandoned"
-            edges = jobs.filter(
-                state=JobState.PENDING,
-                dependencies__barrier__met=False,
-                dependencies__barrier__kind__in=[Kind.JOBS, Kind.OUTPUT],
-            )
+            unmet = Q(dependencies__barrier__met=False, dependencies__barrier__kind__in=[Kind.JOBS, Kind.OUTPUT])
+            edges = jobs.filter(unmet, state=JobState.PENDING)
             fields = (field, "dependencies__barrier__writer_id", "dependencies__barrier__subject")
             for key, writer_id, antecedent in edges.values_list(*fields).distinct():
                 dependents[writer_id or antecedent].append(key)
@@ -246,9 +241,8 @@ def count_stranded(workflow_id: int, abandoned: QuerySet[Job], most: int) -> tup
     A stranded job strands its own dependents and readers, and every later phase.
     """
     names = Barrier.objects.filter(kind=Kind.JOBS, workflow_id=workflow_id, subject__in=abandoned.values("name"))
-    others = Job.objects.filter(workflow_id=workflow_id, progress=Progress.PENDING).exclude(
-        id__in=abandoned.values("id")
-    )
+    pending = Job.objects.filter(workflow_id=workflow_id, progress=Progress.PENDING)
+    others = pending.exclude(id__in=abandoned.values("id"))
     first = others.filter(dependencies__barrier__in=names).distinct().values_list(*_Node._fields)
     if not (queue := list(map(_Node._make, first[: most + 1]))):
         return 0, True

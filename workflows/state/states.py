@@ -59,6 +59,7 @@ NEXT_LOOP: dict[str, Loop] = {
 
 # The fields of an attempt that its job's progress, or a plug-in, depends on.
 PROGRESS_FIELDS = {"batch_state", "may_be_running", "rules_due_at"}
+NO_PROBLEM = {"problem": "", "details": "", "cause": "", "telling_line": "", "rules_due_at": None, "rule_note": ""}
 
 # The event of a failed or cancelled attempt whose batch job ends later. Only then is its run time known.
 STOPPED = "its batch job has ended"
@@ -169,14 +170,7 @@ class Change:
         if to == A.REAPING:
             values |= {"reaping_since": self.now, "outputs_queued": False}
         if to != A.PROBLEM:
-            values |= {
-                "problem": "",
-                "details": "",
-                "cause": "",
-                "telling_line": "",
-                "rules_due_at": None,
-                "rule_note": "",
-            }
+            values |= NO_PROBLEM
         _move(Attempt, ATTEMPT_MOVES, attempts, to, values)
         for attempt in attempts:
             self._touched_jobs.add(attempt.job_id)

@@ -123,9 +123,8 @@ def calls_to_note(login: Login, attempts: Sequence[Attempt]) -> list[str]:
         return []
     now, lines, identities = timezone.now().timestamp(), defaultdict(list), dict[int, tuple[str, str]]()
     for workflow in {each.workflow for each in attempts}:
-        identities |= plugins.of(workflow).job_identities(
-            [each.job for each in attempts if each.workflow_id == workflow.id]
-        )
+        jobs = [each.job for each in attempts if each.workflow_id == workflow.id]
+        identities |= plugins.of(workflow).job_identities(jobs)
     earlier = Attempt.objects.filter(job_id__in=[each.job_id for each in attempts if each.number > 1])
     before = {row[:2]: row[2:] for row in earlier.values_list("job_id", "number", "state", "problem", "exit_code")}
     for each in attempts:

@@ -169,9 +169,8 @@ def _destination(output: Json, place: str, path: str) -> str:
     if output.get("wildcard"):
         # A pattern that reaches out of its place keeps only the directories from its first wildcard on.
         if local.startswith("/") or ".." in local.split("/"):
-            place = _join(
-                place, "/".join(takewhile(lambda part: not re.search(r"[*?[]", part), local.split("/")[:-1])) or "/"
-            )
+            fixed = takewhile(lambda part: not re.search(r"[*?[]", part), local.split("/")[:-1])
+            place = _join(place, "/".join(fixed) or "/")
         return posixpath.join(remote, path.removeprefix(place).lstrip("/"))
     declared = _join(place, local)
     if remote.endswith("/"):

@@ -118,10 +118,8 @@ def prepare(
         calls.append(call("prepare", attempt.id, attempt.directory, *contents, len(directories), *directories, *pairs))
         if attempt.put_off_until:
             calls.append(call("try_writing", attempt.id, attempt.stdout_path, attempt.stderr_path))
-    helpers = [f"{attempt.directory}/{name}" for attempt in attempts for name in HELPERS]
-    helpers += [
-        f"{each.directory}/{name}" for each in attempts for name in files[each.id] if name.startswith(".swif/bin/")
-    ]
+    programs = {id: [*HELPERS, *(name for name in files[id] if name.startswith(".swif/bin/"))] for id in files}
+    helpers = [f"{each.directory}/{name}" for each in attempts for name in programs[each.id]]
     calls += [call("make_executable", *chunk) for chunk in chunks(helpers, 100)]
     calls += ledger.calls_to_note(login, attempts)
     prepared = Prepared(errors, lost=set(copies.values()))

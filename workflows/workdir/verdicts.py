@@ -104,11 +104,8 @@ class Verdict:
         # What a job was printing when it was stopped does not explain why it was stopped.
         if self.state in DETAILS:
             return code, DETAILS[self.state] + (self.reason and f": {self.reason}")
-        return (
-            code,
-            self.details,
-            causes.of_problem(code, self.telling_line or self.details, self.facts.get("exit_code")),
-        )
+        cause = causes.of_problem(code, self.telling_line or self.details, self.facts.get("exit_code"))
+        return code, self.details, cause
 
 
 @dataclass(frozen=True)
