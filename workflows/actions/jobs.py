@@ -12,7 +12,7 @@ from sites.db.chunks import CHUNK, chunks
 from sites.users import User
 from transfers import queue
 from transfers.models import source_key
-from workflows import plugins, scheduling
+from workflows import plugins
 from workflows.actions.edits import Edits, unmodifiable
 from workflows.actions.idempotency import ANY_TIME, Once
 from workflows.dataflow import links
@@ -21,6 +21,7 @@ from workflows.formats.values import Json
 from workflows.models import AttemptState, Input, Job, JobState, Problem, Progress, Resolution, Workflow
 from workflows.models.choices import FINISHED_JOB, RESUMABLE, STOPPABLE, UNFINISHED, UNUSABLE_RESULTS, WAIVERS
 from workflows.permissions import Right, require
+from workflows.scheduling import new_attempts
 from workflows.selection.selector import Selector, select
 from workflows.state import slices
 from workflows.state.states import Change, changing
@@ -206,7 +207,7 @@ def resume(change: Change, ids: list[int], reason: str) -> None:
     # An output that is already on tape fails the attempt before it runs, so that attempt is prepared again.
     never_ran = {each.id for each in change.latest_attempts(ids, problem=Problem.SWIF_OUTPUT_FAIL, submitted_at=None)}
     staging = never_ran | {each.id for each in attempts if each.problem == Problem.SWIF_INPUT_FAIL}
-    scheduling.prepare_again(change, [each for each in attempts if each.id in staging], reason)
+    new_attempts.prepare_again(change, [each for each in attempts if each.id in staging], reason)
     delivering = [each for each in attempts if each.id not in staging]
     change.move_attempts(delivering, AttemptState.REAPING, reason, reopened=True)
 

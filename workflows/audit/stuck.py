@@ -11,10 +11,10 @@ from sites.limits import holds
 from sites.loops.leases import TROUBLED
 from sites.models import Lease, Login, Loop, Priority, Wakeup
 from transfers.models import MoverTask, Transfer
-from workflows import scheduling
 from workflows.audit.findings import Check, Finding, Kind
 from workflows.models import Attempt, AttemptState, Workflow
 from workflows.models.choices import IN_BATCH_SYSTEM
+from workflows.scheduling import limits
 from workflows.state import summaries
 
 A = AttemptState
@@ -36,7 +36,7 @@ def check(workflow: Workflow) -> Iterator[Finding]:
     if workflow.barriers.filter(changed=True).exists():
         yield unscheduled("jobs have yet to be told of their antecedents")
     counts = summaries.count(workflow.id)
-    if scheduling.headroom(workflow, counts).size and (job := scheduling.unblocked(workflow, counts.phase).first()):
+    if limits.headroom(workflow, counts).size and (job := limits.unblocked(workflow, counts.phase).first()):
         yield unscheduled(f"job {job.id} ({job.name}) could start")
 
 
@@ -46,7 +46,7 @@ def unscheduled(work: str, loop: Loop = Loop.ANALYSIS) -> Finding:
 
 def checks(login: Login) -> Iterator[Check]:
     """Return checks for the attempts that a loop has passed over, though nothing is in their way."""
-    quiet = ~Q(scheduling.has_unsettled_transfers("id")) & Q(may_be_running=False)
+    quiet = ~Q(limits.has_unsettled_transfers("id")) & Q(may_be_running=False)
     idle = Transfer.objects.filter(state__in=[Transfer.State.QUEUED, Transfer.State.READY], wait_reason="")
     unmoved = idle.filter(attempt_id=OuterRef("id"))
     ready = Q(state=A.READY, workflow__suspended=False, batch_reason="")

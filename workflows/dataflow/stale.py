@@ -151,11 +151,8 @@ class Disk:
         unread = {file.uri for file in doubtful} - self._checksums.keys()
         sums = sources.checksums(self.home, {path_of(uri): self.found[uri].size for uri in unread})
         self._checksums |= {uri: sums.get(path_of(uri), "") for uri in unread}
-        return [
-            each
-            for each, same in verdicts.items()
-            if not (same or (same is None and each.checksum and each.checksum == self._checksums[each.uri]))
-        ]
+        proven = {file for file in doubtful if file.checksum == self._checksums[file.uri]}
+        return [file for file, same in verdicts.items() if not same and file not in proven]
 
 
 def _is_same(file: File, source: Source) -> bool | None:

@@ -9,11 +9,11 @@ from sites.db.planner import unindexed
 from sites.loops.leases import PassContext, soonest
 from transfers import queue
 from transfers.models import REFUSED, Transfer, path_of
-from workflows import plugins, scheduling
+from workflows import plugins
 from workflows.dataflow import conflicts, input_checks, links, replacement, reruns
 from workflows.loops import housekeeping, writing
 from workflows.models import Attempt, AttemptState, Job, Problem, Progress, Workflow
-from workflows.scheduling import failover, start_order
+from workflows.scheduling import completion, failover, limits, start_order
 from workflows.scheduling.allowance import Allowance
 from workflows.scheduling.new_attempts import start_next
 from workflows.state import dependencies, rollbacks
@@ -94,7 +94,7 @@ def _catch_up(change: Change, prepared: plugins.Prepared) -> bool:
 
 def _with_settled_transfers() -> QuerySet[Attempt]:
     """Return the attempts that can move on. A failed input ends staging, but a failed output stops no other."""
-    all_settled = ~scheduling.has_unsettled_transfers("id")
+    all_settled = ~limits.has_unsettled_transfers("id")
     any_failed = Exists(Transfer.objects.filter(attempt_id=OuterRef("id"), state__in=REFUSED))
     staged = Q(all_settled | any_failed, state=AttemptState.PREPARING, awaited_image="")
     delivered = Q(all_settled, state=AttemptState.REAPING, outputs_queued=True)
@@ -114,7 +114,7 @@ def _act_on_transfers(change: Change, attempt_ids: Sequence[int]) -> None:
         problems |= {attempt_id: (Problem.SWIF_INPUT_FAIL, why) for attempt_id, why in refusals.items()}
     change.fail_each(problems)
     change.move_attempts(change.attempts(ids, state=AttemptState.PREPARING), AttemptState.READY)
-    scheduling.complete(change, change.attempts(ids, state=AttemptState.REAPING))
+    completion.complete(change, change.attempts(ids, state=AttemptState.REAPING))
 
 
 def _problem(failed: list[Transfer]) -> tuple[str, str]:

@@ -133,8 +133,8 @@ def _name_queues(ctx: PassContext) -> bool:
     unnamed = list(_ready(ctx).filter(queue="").only("workflow_id", *Attempt.QUEUE_FIELDS)[:CHUNK])
     for workflow_id, group in by_workflow(unnamed):
         with writing(ctx, workflow_id) as change:
-            still_here = {row.id for row in change.attempts([each.id for each in group], login_id=ctx.login.id)}
-            update_rows(Attempt, {each.id: {"queue": each.queue_name()} for each in group if each.id in still_here})
+            still_here = change.matching(group, login_id=ctx.login.id)
+            update_rows(Attempt, {each.id: {"queue": each.queue_name()} for each in still_here})
             change.wake(Loop.ANALYSIS)
             change.free_slots([ctx.login.site_id])
     return len(unnamed) == CHUNK
@@ -171,8 +171,7 @@ def _next_attempts(ctx: PassContext, most: int, ready: QuerySet[Attempt]) -> lis
 
 
 def _still_wanted(change: Change, attempts: Sequence[Attempt]) -> list[Attempt]:
-    ready = {row.id for row in change.attempts([each.id for each in attempts], state=AttemptState.READY)}
-    return [] if change.workflow.suspended else [attempt for attempt in attempts if attempt.id in ready]
+    return [] if change.workflow.suspended else change.matching(attempts, state=AttemptState.READY)
 
 
 def _adopt_lost(ctx: PassContext, attempts: Sequence[Attempt]) -> bool:
@@ -269,8 +268,7 @@ def _submit(ctx: PassContext, attempts: Sequence[Attempt]) -> int:
     for workflow_id, group in by_workflow(attempts):
         with writing(ctx, workflow_id) as change:
             # The polling loop may have found some of the batch jobs first.
-            unanswered = {row.id for row in change.attempts([each.id for each in group], batch_id="")}
-            _record(change, {each.id: answers[each.batch_name] for each in group if each.id in unanswered})
+            _record(change, {each.id: answers[each.batch_name] for each in change.matching(group, batch_id="")})
     accepted = [each.queue for each in attempts if isinstance(answers[each.batch_name], batch.Accepted)]
     ctx.progressed = bool(accepted)
     deferred = [(each, reply) for each in attempts if isinstance(reply := answers[each.batch_name], batch.Deferred)]

@@ -58,10 +58,8 @@ def put_off(
     change: Change, login: Login, attempts: Sequence[Attempt], errors: Mapping[int, str], *, make_way: bool = True
 ) -> None:
     """Postpone the attempts in `errors`. With `make_way`, those on a full $SWIF_DIR give up their staged inputs."""
-    if not errors:
-        return
-    ready = {row.id for row in change.attempts(errors, state=AttemptState.READY, login_id=login.id)}
-    if not (attempts := [each for each in attempts if each.id in ready]):
+    attempts = [each for each in attempts if each.id in errors]
+    if not (attempts := change.matching(attempts, state=AttemptState.READY, login_id=login.id)):
         return
     reasons = {each.id: _reason(each, login, errors[each.id]) for each in attempts}
     ends = {each.id: change.now + timedelta(seconds=patience(each.created_at, 2, 30)) for each in attempts}

@@ -18,7 +18,7 @@ from workflows.loops import trends, writing
 from workflows.models import Attempt, Event, KeptFile, Results, Workflow
 from workflows.models.choices import ACTIVE, FINISHED_JOB
 from workflows.models.job import Barrier, Dependency, Input, Job, Output, SiteJob, Tag
-from workflows.scheduling import has_unsettled_transfers
+from workflows.scheduling.limits import has_unsettled_transfers
 
 # An import that has written nothing for this long has lost its process.
 IMPORT_PATIENCE = timedelta(hours=1)

@@ -17,13 +17,14 @@ from sites.storage import claims, serials
 from transfers import queue
 from transfers.models import NO_ATTEMPT, StagedCopy, Transfer
 from transfers.names import readable
-from workflows import plugins, scheduling
+from workflows import plugins
 from workflows.dataflow import conflicts, replacement, reruns
 from workflows.errors import Invalid
 from workflows.loops import attempts_of, by_workflow, isolating, writing
 from workflows.models import Attempt, AttemptState, Input, LostAttempt, Problem, Stray
 from workflows.models.choices import LIVE_ATTEMPT
 from workflows.problems import causes
+from workflows.scheduling import completion, limits
 from workflows.state.states import Change, Failure
 from workflows.workdir import checks, cleanup, ledger, output_files, records, results
 
@@ -45,7 +46,7 @@ def run(ctx: PassContext) -> float | None:
 
 def _quiet(ctx: PassContext) -> QuerySet[Attempt]:
     """Return the attempts whose batch jobs are confirmed gone and whose transfers have stopped."""
-    return attempts_of(ctx).filter(~scheduling.has_unsettled_transfers("id")).exclude(may_be_running=True)
+    return attempts_of(ctx).filter(~limits.has_unsettled_transfers("id")).exclude(may_be_running=True)
 
 
 def _collect_outputs(ctx: PassContext) -> float | None:
@@ -71,7 +72,7 @@ def _complete_removed(ctx: PassContext, attempts: Sequence[Attempt]) -> bool:
             ids = [each.id for each in group]
             outputs = Transfer.objects.filter(attempt_id__in=ids, direction=Transfer.Direction.OUTPUT)
             delete_rows(outputs.exclude(state=Transfer.State.DONE))
-            scheduling.complete(change, change.attempts(ids, state=AttemptState.REAPING))
+            completion.complete(change, change.attempts(ids, state=AttemptState.REAPING))
     return bool(ready)
 
 
@@ -92,9 +93,8 @@ def _collect(ctx: PassContext, attempts: Sequence[Attempt]) -> list[float]:
     delays = [0.0] * (len(attempts) - len(found))
     for workflow_id, group in by_workflow(each for each in attempts if each.id in found):
         with writing(ctx, workflow_id) as change:
-            still = {row.id for row in change.attempts([each.id for each in group], state=AttemptState.REAPING)}
             visible = []
-            for attempt in (each for each in group if each.id in still):
+            for attempt in change.matching(group, state=AttemptState.REAPING):
                 since = attempt.reaping_since or change.now
                 # A person who blessed or resumed the attempt has seen the directory, and may have changed it.
                 if found[attempt.id].lagging and not attempt.reopened and change.now - since < OUTPUT_GRACE:
@@ -129,7 +129,7 @@ def _queue_outputs(
     queue.forget(Transfer.Direction.OUTPUT, ids)
     queue.enqueue(Transfer.Direction.OUTPUT, files)
     change.update_attempts({id: {"outputs_queued": True} for id in ids if found[id].files})
-    scheduling.complete(change, change.attempts(id for id in ids if not found[id].files))
+    completion.complete(change, change.attempts(id for id in ids if not found[id].files))
 
 
 def _problem(attempt: Attempt, found: output_files.FoundOutputs, logs: records.LogTails | None) -> Failure | None:

@@ -15,7 +15,7 @@ from transfers.sources import Source
 from transfers.staging import versions
 from workflows.loops import writing
 from workflows.models import Input, Job, Progress, Workflow
-from workflows.scheduling import unblocked
+from workflows.scheduling.limits import unblocked
 from workflows.state import summaries
 
 JOBS_PER_PASS = 2000

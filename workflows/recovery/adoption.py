@@ -17,12 +17,13 @@ from sites.db.chunks import chunks
 from sites.models import Loop, slug
 from transfers import queue
 from transfers.models import Transfer
-from workflows import plugins, scheduling
+from workflows import plugins
 from workflows.actions import jobs as actions
 from workflows.models import SETTINGS, Attempt, Job, LostAttempt, Workflow
 from workflows.models.choices import FINISHED_JOB, LIVE_ATTEMPT, AttemptState, JobState, Outcome, Problem, Resolution
 from workflows.recovery import renumber
 from workflows.recovery.ledgers import key_by_name, token_of
+from workflows.scheduling import completion
 from workflows.scheduling.new_attempts import ask_for_inputs
 from workflows.state import dependencies
 from workflows.state.states import Change
@@ -42,10 +43,6 @@ OVER = {"may_be_running": False, "urgent_since": None, "cancel_requested": False
 
 # Lost attempts by job id, the oldest first.
 Lost = Mapping[int, Sequence[LostAttempt]]
-
-
-def jobs_with_lost_attempts(workflow: Workflow) -> set[int]:
-    return {id for id in workflow.lost_attempts.values_list("job_id", flat=True) if id}
 
 
 def adopt_now(change: Change, job_ids: Collection[int]) -> None:
@@ -86,8 +83,7 @@ def with_lost_attempts(attempts: Sequence[Attempt]) -> set[int]:
 
 def adopt_ready(change: Change, attempts: Sequence[Attempt]) -> bool:
     """Adopt lost attempts in place of attempts that are about to be submitted. Return whether there were any."""
-    still = {row.id for row in change.attempts([each.id for each in attempts], state=A.READY, submitted_at=None)}
-    jobs = [each.job for each in attempts if each.id in still]
+    jobs = [each.job for each in change.matching(attempts, state=A.READY, submitted_at=None)]
     identities, rows = plugins.of(change.workflow).job_identities(jobs), change.workflow.lost_attempts
     by_key = {identities[job.id][1]: job for job in jobs}
     by_key |= {key_by_name(slug(job.name)): job for job in jobs if plugins.of(change.workflow).makes_jobs}
@@ -273,7 +269,7 @@ def _end(change: Change, lost: Mapping[int, LostAttempt]) -> None:
         leave_to_a_person(change, outdated, OUTDATED)
         # A plug-in has to know that a job is no longer a problem before it is given the job's results.
         change.update_counts()
-        scheduling.complete(change, change.attempts(done, state=A.REAPING))
+        completion.complete(change, change.attempts(done, state=A.REAPING))
 
 
 def _end_fields(end: End) -> dict[str, object]:

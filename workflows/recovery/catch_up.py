@@ -97,7 +97,8 @@ def _adopt_all(login: Login, found: list[News], write: Write) -> dict[Workflow, 
         outcomes[news.workflow] = Outcome(submitted, finished, news.unplaced)
         try:
             _store(login, news, write)
-            for ids in chunks(sorted(adoption.jobs_with_lost_attempts(news.workflow))):
+            job_ids = {id for id in news.workflow.lost_attempts.values_list("job_id", flat=True) if id}
+            for ids in chunks(sorted(job_ids)):
                 with writing(write, news.workflow.id) as change:
                     adoption.adopt_now(change, ids)
         except NotFound:

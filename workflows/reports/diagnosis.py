@@ -9,10 +9,11 @@ from django.db.models import BooleanField, Count, ExpressionWrapper, F, Max, Min
 from django.db.models.functions import Coalesce
 
 from sites.db.planner import in_id_order
-from workflows import plugins, scheduling
+from workflows import plugins
 from workflows.models import Attempt, Dependency, Job, Progress, Workflow
 from workflows.models.choices import LIVE_ATTEMPT
 from workflows.reports.pending_reasons import PendingReasons, barrier_reason, writers_names
+from workflows.scheduling import limits
 from workflows.state import dependencies
 
 BARRIERS_SHOWN = 20
@@ -129,7 +130,7 @@ class Diagnosis(PendingReasons):
         self._add_barriers(reasons)
         for reason, jobs, example in plugins.of(self.workflow).waiting_summary(self.workflow):
             reasons.add(reason or self.about_to_start, jobs, example, **self._in_phase, blocked="yes")
-        unblocked = scheduling.unblocked(self.workflow, self.counts.phase)
+        unblocked = limits.unblocked(self.workflow, self.counts.phase)
         free = in_phase - self.pending_in_phase().filter(unmet__gt=0).count()
         if not self.room.size:
             reasons.add(self.room.reason, free, _any_name(unblocked), **self._in_phase, blocked="no")

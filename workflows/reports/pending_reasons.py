@@ -19,9 +19,10 @@ from sites.models import GLOBAL_LOOPS, Lease, Login, Loop, SiteHold, Storage, Su
 from sites.pools import reasons as pool_reasons
 from sites.storage import disks
 from transfers.models import TAPE_WRITE, UNSETTLED, Transfer
-from workflows import plugins, scheduling
+from workflows import plugins
 from workflows.models import Attempt, AttemptState, Barrier, Job, JobState, Progress, Workflow
 from workflows.models.choices import IN_BATCH_SYSTEM
+from workflows.scheduling import limits
 from workflows.scheduling.limits import Capacity
 from workflows.state import dependencies, summaries
 
@@ -35,7 +36,7 @@ class PendingReasons:
         self.workflow = workflow
         self.counts = summaries.count(workflow.id)
         self.phase = self.counts.phase or 0
-        self.room = scheduling.headroom(workflow, self.counts)
+        self.room = limits.headroom(workflow, self.counts)
 
     @cached_property
     def logins(self) -> dict[int, Login]:

@@ -8,10 +8,11 @@ from django.db.models import Exists, OuterRef
 from django.utils import timezone
 
 from transfers.models import StagedCopy, Transfer
-from workflows import plugins, scheduling
+from workflows import plugins
 from workflows.models import AttemptState, Barrier, Dependency, JobCount, Progress, Summary, Workflow
 from workflows.models.choices import IN_BATCH_SYSTEM, UNFINISHED
 from workflows.reports.pending_reasons import PendingReasons
+from workflows.scheduling import limits
 
 # A finished workflow counts as moving while its clean-up runs, but a dead site must not keep it so.
 CLEANUP_PATIENCE = timedelta(seconds=15)
@@ -77,9 +78,9 @@ def _could_start(reasons: PendingReasons) -> bool:
     barriers = Barrier.objects.filter(workflow=reasons.workflow)
     if barriers.filter(changed=True).exists():
         return True
-    jobs = scheduling.unblocked(reasons.workflow, reasons.counts.phase)
+    jobs = limits.unblocked(reasons.workflow, reasons.counts.phase)
     if barriers.filter(kind=Barrier.Kind.FILE, met=False).exists():
         # A file may yet appear, so a job that waits only for files counts as able to start.
         unmet = Dependency.objects.filter(job=OuterRef("id"), satisfied=False)
         jobs = reasons.pending_in_phase().filter(~Exists(unmet.exclude(barrier__kind=Barrier.Kind.FILE)))
-    return scheduling.with_login(jobs, reasons.workflow).exists()
+    return limits.with_login(jobs, reasons.workflow).exists()

@@ -77,7 +77,7 @@ class Allowance(Capacity):
         Demand.objects.bulk_create(
             Demand(site_id=limit[0], login_id=limit[1], wanted=self._wanted[limit], **common) for limit in new
         )
-        wake_each(_loop_of(*limit) for limit in {*ended, *new})
+        wake_each(Key(Loop.STAGING, login) if login else Key(Loop.SHARING, site) for site, login in {*ended, *new})
 
     @cached_property
     def _demands(self) -> dict[Limit, Demand]:
@@ -116,7 +116,3 @@ class Allowance(Capacity):
 
     def _offered(self, limit: Limit) -> int:
         return self._demands[limit].offered if limit in self._demands else 0
-
-
-def _loop_of(site_id: int, login_id: int) -> Key:
-    return Key(Loop.STAGING, login_id) if login_id else Key(Loop.SHARING, site_id)

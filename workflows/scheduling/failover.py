@@ -53,17 +53,14 @@ def _try_moving(
     why: str,
     not_to: Collection[int] = (),
 ) -> float | None:
-    stranded = attempts.filter(_has_another_site(), unindexed(workflow=change.workflow))
+    other_sites = SiteJob.objects.filter(job_id=OuterRef("job_id")).exclude(site_id=OuterRef("job__site_id"))
+    stranded = attempts.filter(Exists(other_sites), unindexed(workflow=change.workflow))
     if not stranded.exists():
         return None
     if (start := (since or change.now) + PATIENCE) > change.now:
         return until(start)
     moved = _move(change, allowance, stranded.filter(unindexed(may_be_running=False)), why, not_to)
     return 0 if moved == CHUNK else patience(start, 1, LONGEST_PAUSE_SECONDS)
-
-
-def _has_another_site() -> Exists:
-    return Exists(SiteJob.objects.filter(job_id=OuterRef("job_id")).exclude(site_id=OuterRef("job__site_id")))
 
 
 def move_oversized(change: Change, attempt_ids: Collection[int]) -> None:

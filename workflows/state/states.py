@@ -112,6 +112,11 @@ class Change:
         rows = (Attempt.objects.filter(unindexed(**conditions), id__in=chunk) for chunk in chunks(ids))
         return [AttemptRow(*row) for each in rows for row in each.values_list(*AttemptRow._fields)]
 
+    def matching(self, attempts: Sequence[Attempt], **conditions: object) -> list[Attempt]:
+        """Return those of the attempts, which were read before the lock was taken, that match the conditions now."""
+        ids = {row.id for row in self.attempts([each.id for each in attempts], **conditions)}
+        return [each for each in attempts if each.id in ids]
+
     def latest_attempts(self, job_ids: Collection[int], **conditions: object) -> list[AttemptRow]:
         """Return the latest attempts, of one chunk of jobs, that match the conditions."""
         ids = Job.objects.filter(id__in=job_ids).values("latest_attempt_id")

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from typing import Any
 
 from django.db.models import Min, QuerySet, Sum
 from django.utils import timezone
@@ -47,8 +46,8 @@ class Counts:
         return self.total() > 0 and self.phase is None
 
 
-def count_by(field: str, job_counts: QuerySet[JobCount]) -> dict[Any, Counts]:
-    found: dict[Any, Counts] = {}
+def count_by(field: str, job_counts: QuerySet[JobCount]) -> dict[int, Counts]:
+    found: dict[int, Counts] = {}
     groups = job_counts.values_list(field, "progress", "problem", "outcome").annotate(Sum("count"), Min("phase"))
     for key, progress, problem, outcome, jobs, phase in groups:
         counts = found.setdefault(key, Counts())

@@ -74,8 +74,8 @@ def read_markers(login: Login, roots: Iterable[str]) -> dict[str, str]:
     }
 
 
-def clear_markers(login: Login, news: Mapping[str, str]) -> None:
-    paths = (f"{directory}/{name}" for name, directory in news.items())
+def clear_markers(login: Login, markers: Mapping[str, str]) -> None:
+    paths = (f"{directory}/{name}" for name, directory in markers.items())
     ask(login.shell(), [call("rm", "-f", *chunk) for chunk in chunks(paths, 100)])
 
 

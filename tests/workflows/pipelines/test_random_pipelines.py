@@ -9,9 +9,9 @@ import pytest
 
 from tests import tasks
 from tests.harness import check_books
-from workflows import scheduling
 from workflows.models import Job, Workflow
 from workflows.pipelines.streams import expansion
+from workflows.scheduling import completion
 from workflows.state import rollbacks
 from workflows.state.states import changing
 from workflows.workdir import results
@@ -183,7 +183,7 @@ class Game:
                 change.move_attempts(change.attempts(ids, state=old), new)
             if succeeds:
                 results.keep({ids[0]: results.pack("\n".join(lines))})
-                scheduling.complete(change, change.attempts(ids))
+                completion.complete(change, change.attempts(ids))
             else:
                 change.fail(change.attempts(ids), "SLURM_FAILED", "it failed")
         instance.failed += not succeeds

@@ -36,7 +36,7 @@ from workflows.pipelines.streams import expansion
 from workflows.pipelines.streams.expansion import first_settings
 from workflows.pipelines.tree import ProcessNode
 from workflows.plugins import Prepared, set_waiting
-from workflows.scheduling import has_unsettled_transfers
+from workflows.scheduling.limits import has_unsettled_transfers
 from workflows.state.states import Change
 
 log = logging.getLogger(__name__)
