@@ -83,11 +83,7 @@ def check_transfers() -> Iterator[Finding]:
     needed = Exists(Input.objects.filter(source_key=OuterRef("file__source_key"), needed=True))
     for copy in _each(StagedCopy.objects.filter(~linked, ~needed, maybe_unused=False)):
         yield Finding(Kind.ORPHAN_FILE, f"{copy.login}: no job needs {copy.path}, and it is not going to be removed")
-    yield from _check_quotas()
-
-
-def _check_quotas() -> Iterator[Finding]:
-    """Check only inputs: outputs may exceed a quota, but inputs do only if the quota was lowered."""
+    # Outputs may exceed a quota, but inputs do only if the quota was lowered.
     storages = Storage.objects.exclude(quota=None).annotate(staged=Sum("copies__file__size"))
     for each in storages.filter(staged__gt=F("quota")):
         yield Finding(Kind.OVER_QUOTA, f"storage {each} has {each.staged} bytes of inputs, and a quota of {each.quota}")

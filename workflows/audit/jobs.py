@@ -65,7 +65,8 @@ def check(workflow: Workflow) -> Iterator[Finding]:
     for ids in id_chunks(Job.objects.filter(workflow=workflow)):
         attempts = _by_job(Attempt.objects.filter(job_id__in=ids), AttemptRow)
         events = _by_job(Event.objects.filter(job_id__in=ids).exclude(new_state=""), EventRow)
-        unmet = {} if plugin.releases_jobs else _unmet(ids)
+        waits = Dependency.objects.filter(job_id__in=ids).order_by().values_list("job_id")
+        unmet = {} if plugin.releases_jobs else dict(waits.annotate(unmet=Count("id", filter=Q(satisfied=False))))
         done_ids = [each.id for own in attempts.values() for each in own if each.state == A.DONE]
         undelivered = _count_transfers(done_ids, totals)
         totals.update(jobs=len(ids), attempts=sum(map(len, attempts.values())))
@@ -90,11 +91,6 @@ def _by_job(rows: QuerySet[Attempt] | QuerySet[Event], shape: type[R]) -> dict[i
     for row in sorted(map(shape._make, rows.values_list(*shape._fields))):
         found[row.job_id].append(row)
     return found
-
-
-def _unmet(job_ids: Sequence[int]) -> dict[int, int]:
-    edges = Dependency.objects.filter(job_id__in=job_ids).order_by().values_list("job_id")
-    return dict(edges.annotate(unmet=Count("id", filter=Q(satisfied=False))))
 
 
 def _count_transfers(done_ids: Iterable[int], totals: Counter[str]) -> Counter[int]:

@@ -122,7 +122,7 @@ def _add_edges(workflow_id: int, edges: Sequence[tuple[int, Writer, str]]) -> li
 
 
 def _barriers(writer_ids: Collection[int]) -> dict[outputs.Written, tuple[int, bool]]:
-    """Return each barrier's id and whether it is met, by writer and path."""
+    """Return each barrier's id and `met`, by writer and path."""
     rows = Barrier.objects.values_list("writer_id", "subject", "id", "met")
     return {(row[0], row[1]): (row[2], row[3]) for ids in chunks(writer_ids) for row in rows.filter(writer_id__in=ids)}
 

@@ -45,8 +45,6 @@ class Scan:
 
 
 class File(NamedTuple):
-    """A file that a done job has read or written."""
-
     job_id: int
     is_input: bool
     uri: str

@@ -88,7 +88,7 @@ def _busy_logins(period: int) -> int:
 
 
 def survey(login: Login, submitted: QuerySet[Attempt]) -> tuple[Live | None, Live | None]:
-    """Summarise the attempts in the batch system, and the direct ones."""
+    """Summarise the batch attempts, and the direct ones."""
     urgent = Q(urgent_since__lte=timezone.now())
     waiting = Q(started_at=None, cancel_requested=False)
     sums = {

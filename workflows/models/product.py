@@ -61,7 +61,6 @@ class Ingredient(models.Model):
 
     @property
     def is_declared(self) -> bool:
-        """Return whether the job declared this path as an input."""
         return self.basis in (Basis.INPUT, Basis.LATER)
 
 

@@ -49,7 +49,7 @@ def already_recorded(lost_work_at: datetime | None) -> bool:
 
 
 def record_restore() -> None:
-    """Record the restore, and skip ids. No transaction may be open."""
+    """No transaction may be open, since this also skips ids."""
     skip_ids()
     Installation.objects.update(doubt=Doubt.RESTORED, doubted_at=timezone.now())
     log.warning(NOTICED)

@@ -35,9 +35,8 @@ def headroom(workflow: Workflow, counts: Counts) -> Headroom:
     if workflow.suspended:
         return Headroom(0, "the workflow is suspended; swif2 run starts it")
     if workflow.max_problems is not None and counts.progress[Progress.PROBLEM] >= max(workflow.max_problems, 1):
-        return Headroom(
-            0, f"the problem limit of {workflow.max_problems} is reached; resolve some, or raise -errorlimit"
-        )
+        reason = f"the problem limit of {workflow.max_problems} is reached; resolve some, or raise -errorlimit"
+        return Headroom(0, reason)
     if workflow.phase_limit is not None and counts.phase is not None and counts.phase > workflow.phase_limit:
         return Headroom(0, f"the phase limit of {workflow.phase_limit} is reached; raise -phaselimit")
     free = max(workflow.max_concurrent - counts.active, 0)
@@ -111,7 +110,6 @@ def ahead_at(login: Login) -> Slots:
 
 
 def under_submit_limits(limits: Collection[SubmitLimit] | QuerySet[SubmitLimit]) -> QuerySet[Attempt]:
-    """Return the ready attempts that these submit limits keep waiting."""
     if not limits:
         return Attempt.objects.none()
     among = SubmitLimit.objects.filter(id__in=[each.id for each in limits])

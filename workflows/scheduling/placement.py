@@ -48,7 +48,6 @@ class Placer:
         return Q(runs_at(set(sites) & set(working))) | Q(runs_at(sites), ~runs_at(working))
 
     def place(self, jobs: Sequence[Candidate]) -> dict[int, Placement]:
-        """Return the placements by job id, for the jobs that find a slot."""
         options: dict[int, dict[int, dict[str, object]]] = defaultdict(dict)
         site_jobs = SiteJob.objects.filter(job_id__in=[job.id for job in jobs]).order_by("job_id", "id")
         for settings in site_jobs.values("job_id", "site_id", *SETTINGS):

@@ -25,7 +25,7 @@ def schedule(change: Change, executions: Iterable[tuple[int, int]]) -> None:
 
 
 def apply_next_chunk(change: Change) -> bool:
-    """Carry out the next chunk of the workflow's rollbacks, and return whether there was one."""
+    """Carry out the next chunk of rollbacks, and return whether there was one."""
     if (rollback := Rollback.objects.filter(workflow=change.workflow).order_by("id").first()) is None:
         return False
     slices.mark_slice(change)

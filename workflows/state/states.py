@@ -108,12 +108,11 @@ class Change:
         return [JobRow(*row) for each in rows for row in each.values_list(*JobRow._fields)]
 
     def attempts(self, ids: Iterable[int], **conditions: object) -> list[AttemptRow]:
-        """Return the given attempts that match the conditions."""
         rows = (Attempt.objects.filter(unindexed(**conditions), id__in=chunk) for chunk in chunks(ids))
         return [AttemptRow(*row) for each in rows for row in each.values_list(*AttemptRow._fields)]
 
     def matching(self, attempts: Sequence[Attempt], **conditions: object) -> list[Attempt]:
-        """Return those of the attempts, which were read before the lock was taken, that match the conditions now."""
+        """Return the attempts, which were read before the lock was taken, that still match the conditions."""
         ids = {row.id for row in self.attempts([each.id for each in attempts], **conditions)}
         return [each for each in attempts if each.id in ids]
 

@@ -228,7 +228,6 @@ def entries(lines: Iterable[bytes]) -> Iterator[Entry]:
 
 
 def ends(lines: Iterable[bytes], wanted: Callable[[str], bool]) -> Iterator[tuple[str, End]]:
-    """Yield the wanted batch job names, each with its end."""
     for found in filter(None, map(END.fullmatch, lines)):
         if wanted(name := found[1].decode()):
             with suppress(ValueError, TypeError, zlib.error):

@@ -94,9 +94,7 @@ def seal(login: Login, attempts: Sequence[Attempt]) -> set[int]:
 
 def take_heartbeats(login: Login, attempts: Sequence[Attempt]) -> set[int]:
     """Return the ids of the attempts with a heartbeat since the last call, and tell cancelled ones to stop."""
-    calls = [
-        call("take_heartbeat", each.id, each.directory, "stop" if each.cancel_requested else "") for each in attempts
-    ]
+    calls = [call("take_heartbeat", each.id, each.directory, "stop" * each.cancel_requested) for each in attempts]
     return {int(id) for (id,) in ask(login.shell(), calls)}
 
 
@@ -124,7 +122,6 @@ def _parse(start_record: str, end_record: str, peak: str) -> Records:
 def read_log_tails(
     login: Login, attempts: Sequence[Attempt], limit: int = LOG_TAIL_BYTES
 ) -> Iterator[tuple[int, LogTails]]:
-    """Yield each attempt's id, with the last `limit` bytes of its logs."""
     for chunk in chunks(attempts, LOG_BYTES_PER_REPLY // (2 * limit)):
         calls = [
             call("log_tails", each.id, each.directory, each.log_path("stderr"), each.log_path("stdout"), limit)

@@ -45,7 +45,6 @@ def directory(login: Login, root: str, job_slug: str, attempt_id: int) -> str:
 
 
 def paths(attempt: Attempt, login: Login) -> dict[str, str]:
-    """Return the Attempt fields that hold its directory and its logs."""
     name = attempt.job.name
     root, logs = own_directories(attempt, login)
     stem = f"{logs}/{slug(name)}-{attempt.id}"
