@@ -47,8 +47,8 @@ def _check_job_counts(workflow: Workflow, phases: Q) -> Iterator[Finding]:
 def _check_barriers(workflow: Workflow, barriers: list[Barrier]) -> Iterator[Finding]:
     names = [each.subject for each in barriers if each.kind == Barrier.Kind.JOBS]
     jobs = Job.objects.filter(workflow=workflow, name__in=names).values_list("name")
-    counted = jobs.annotate(Count("id"), left=Count("id", filter=~Q(state=JobState.DONE)))
-    members = {name: rest for name, *rest in counted}
+    rows = jobs.annotate(Count("id"), left=Count("id", filter=~Q(state=JobState.DONE)))
+    members = {name: rest for name, *rest in rows}
     edges = Dependency.objects.filter(barrier__in=barriers).order_by().values_list("barrier_id", "satisfied")
     edge_counts = {(barrier_id, satisfied): count for barrier_id, satisfied, count in edges.annotate(Count("id"))}
     writers = Job.objects.filter(id__in=[each.writer_id for each in barriers if each.writer_id])

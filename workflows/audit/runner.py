@@ -69,7 +69,7 @@ def logins(site_names: Collection[str] = ()) -> Iterator[Login]:
 
 def check_login(login: Login, since: datetime, *, checksums: bool = False) -> Iterator[Finding]:
     """Check the login's site. Only the outputs that were delivered after `since` are looked for."""
-    parts = {
+    parts: dict[str, Iterable[Check]] = {
         "its loops": stuck.checks(login),
         "its batch jobs": [partial(batch.check_queue, login)],
         "its attempts' records": batch.record_checks(login),
