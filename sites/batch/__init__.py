@@ -1,4 +1,8 @@
-"""What to say to a batch system. Packages add more under the entry point group `swif.batch_systems`."""
+"""The interface to a batch system.
+
+Each has a folder here, or a package of its own, and an entry point in the group `swif.batch_systems`.
+All must pass tests/sites/test_batch_contract.py.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -18,27 +22,15 @@ if TYPE_CHECKING:
 PENDING, RUNNING, COMPLETED = "PENDING", "RUNNING", "COMPLETED"
 # Slurm has no word for this: HTCondor held the job, and it has been taken out of the queue.
 HELD = "HELD"
-FINAL_STATES = frozenset(
-    {
-        COMPLETED,
-        HELD,
-        "BOOT_FAIL",
-        "CANCELLED",
-        "DEADLINE",
-        "FAILED",
-        "NODE_FAIL",
-        "OUT_OF_MEMORY",
-        "PREEMPTED",
-        "TIMEOUT",
-    }
-)
+FAILED_STATES = ("BOOT_FAIL", "CANCELLED", "DEADLINE", "FAILED", "NODE_FAIL", "OUT_OF_MEMORY", "PREEMPTED", "TIMEOUT")
+FINAL_STATES = frozenset({COMPLETED, HELD, *FAILED_STATES})
 
 
 @dataclass(frozen=True)
 class Request:
     """A job to submit: run `script` with bash in `directory`, with its stdout and stderr in `log`."""
 
-    # Unique, of a safe alphabet, and how the job is found again after a lost reply.
+    # The name is unique and has only safe characters. It finds the job again after a lost reply.
     name: str
     directory: str
     script: str
@@ -70,10 +62,10 @@ class Refused:
 
 @dataclass(frozen=True)
 class Deferred:
-    """The job was certainly not queued, and is not at fault. With a reason, the login is held."""
+    """The job was certainly not queued, and is not at fault. A reason blocks the login for a while."""
 
     reason: str = ""
-    # The reason concerns only the jobs that ask for the same account, partition and QOS, so only those are held.
+    # The reason concerns only the jobs that ask for the same account, partition and QOS, so only those wait.
     queue_only: bool = False
 
 
@@ -110,7 +102,7 @@ class Report:
     started_at: datetime | None = None
     ended_at: datetime | None = None
     max_rss_bytes: int | None = None
-    # What it was allowed, per node, which is how the batch system's own defaults are learned.
+    # The limits that it got on each node. They reveal the batch system's own defaults.
     granted_ram_bytes: int | None = None
     granted_time_secs: int | None = None
 
@@ -140,9 +132,9 @@ class BatchSystem(ABC):
     programs: Sequence[str] = ()
     # In seconds, for a site that sets none.
     default_poll_interval = 30.0
-    # Others share it, so the poll interval is a limit on asking it, and a job's clean end is taken from its own record.
+    # If others share it, the poll interval limits our queries, and a job's clean end is read from its own record.
     rate_limited = True
-    # Seconds by which each job that has yet to start puts off the next look at those that have ended.
+    # Each pending job delays the next poll for ended jobs by this many seconds.
     leisure_per_waiting_job = 0.0
     # The most jobs that one call of `submit` is given. None of them is known to be queued until it returns.
     submitted_together = 250
@@ -151,12 +143,12 @@ class BatchSystem(ABC):
         self.site = site
         self.shell = shell
         self.login_tag = login_tag
-        # A poll calls this before each query but its first, and does without the query if the answer is no.
+        # A poll calls this before each query but its first, and skips the query if the answer is no.
         self.may_query: Callable[[], bool] = lambda: True
 
     @abstractmethod
     def submit(self, requests: Sequence[Request]) -> dict[str, Answer]:
-        """Answer for each request, by name, within the site's `submit_timeout`.
+        """Return an answer for each request, by name, within the site's `submit_timeout`.
 
         Raising SiteFault means Unknown for all of them.
         """
@@ -169,7 +161,7 @@ class BatchSystem(ABC):
         """
 
     def poll_with_others(self, handles: Sequence[Handle]) -> list[Report]:
-        """As `poll`, with the user's other unfinished jobs if the same query tells of them."""
+        """Report as `poll` does, and on the user's other unfinished jobs too if that takes no further query."""
         return self.poll(handles)
 
     @abstractmethod
@@ -177,7 +169,7 @@ class BatchSystem(ABC):
         """Ask for these jobs to end. It is called again until a poll shows that they have. It must make no query."""
 
     def queued(self) -> list[Listed]:
-        """All of the login's jobs, for the audit. It changes nothing, and may list others' too."""
+        """List all of the login's unfinished jobs, for the audit. It changes nothing, and may list others' too."""
         raise SiteFault(f"the batch system {self.site.batch} cannot list its jobs")
 
 

@@ -1,4 +1,4 @@
-"""What the batch systems that are driven through a shell have in common. commands.sh is its other half."""
+"""Runs a batch system's commands through a login's shell, with the functions of commands.sh."""
 
 from sites.batch import Request
 from sites.errors import SiteFault
@@ -11,19 +11,19 @@ CANNOT_BE_RUN = (125, 126, 127)
 
 
 def ask(shell: Shell, calls: list[str], timeout: float = QUERY_TIMEOUT, own: str = "") -> list[list[str]]:
-    """`own` is the text of more shell functions that the calls need."""
+    """Run the calls, and return their replies. `own` is the text of further shell functions that they need."""
     functions = library("sites.batch", "commands.sh") + own
     return shell.ask(functions, calls, timeout) if calls else []
 
 
 def query(shell: Shell, program: str, *arguments: str) -> str:
-    """What it printed. Raises SiteFault if it failed."""
+    """Run the program, and return what it printed. Raises SiteFault if it failed."""
     [reply] = ask(shell, [call("query", program, *arguments)])
     return printed(program, reply)
 
 
 def printed(program: str, reply: list[str]) -> str:
-    """The same, from the reply of `query` in commands.sh."""
+    """Return the output in a reply of commands.sh's `query`. Raises SiteFault if the program failed."""
     status, listing, errors = reply
     if status != "0":
         # HTCondor follows an error with paragraphs of advice, whose first sentence may be all that it says.
@@ -34,7 +34,7 @@ def printed(program: str, reply: list[str]) -> str:
 
 
 def leave_paperwork(request: Request, script: str, stdout: str = "", stderr: str = "") -> list[str]:
-    """The calls that do so, for a submission whose outcome is known already."""
+    """Return the calls that write a request's paperwork, for a submission whose outcome is already known."""
     texts = ["script.submit", f"#!/bin/bash\n{script}", "stdout.submit", stdout, "stderr.submit", stderr]
     return [call("leave", request.paperwork, *texts)] if request.paperwork else []
 

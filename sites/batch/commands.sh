@@ -5,7 +5,7 @@ capture() {
     {
         IFS= read -rd '' errors
         read -r status
-        # Up to a delimiter, bash would read the pipe byte by byte, and a long queue's listing is megabytes.
+        # With a delimiter bash would read the pipe byte by byte, and a long queue's listing is megabytes.
         IFS= read -rN 2000000000 answer
     } < <(
         {
@@ -22,7 +22,7 @@ query() {
     reply "$status" "$answer" "$errors"
 }
 
-# leave DIRECTORY [NAME TEXT]...: writes a job's paperwork, if it has a directory for that. No job fails over it.
+# leave DIRECTORY [NAME TEXT]...: writes a job's paperwork, if it has a directory for that. Errors are ignored.
 leave() {
     local directory=$1 text
     shift

@@ -1,4 +1,4 @@
-"""For brief jobs that must not wait in a queue: each runs at once, detached, on the login's own host."""
+"""A batch system for brief jobs that must not wait in a queue. Each runs at once, detached, on the login's host."""
 
 from collections.abc import Sequence
 
@@ -6,7 +6,7 @@ from sites import batch
 from sites.batch import Accepted, Answer, BatchSystem, Deferred, Handle, Refused, Report, Request
 from sites.shells import call, detached, last_line, library
 
-# Such a job keeps its own limits, and tells by its exit code that it has reached one.
+# A direct job enforces its own limits, and its exit code says which one it has reached.
 ENDS = {0: batch.COMPLETED, 123: "OUT_OF_MEMORY", 124: "TIMEOUT"}
 
 
@@ -14,12 +14,17 @@ class Direct(BatchSystem):
     id_variable = "SWIF_DIRECT_ID"
 
     def submit(self, requests: Sequence[Request]) -> dict[str, Answer]:
-        calls = [call("submit", it.name, it.directory, _id(it.name), it.script, it.log) for it in requests]
+        calls = [
+            call("submit", request.name, request.directory, _id(request.name), request.script, request.log)
+            for request in requests
+        ]
         replies = self._ask(calls, self.site.submit_timeout)
         return {name: _answer(name, *rest) for name, *rest in replies}
 
     def poll(self, handles: Sequence[Handle]) -> list[Report]:
-        return [_report(*reply) for reply in self._ask([call("look", it.name, it.directory) for it in handles])]
+        return [
+            _report(*reply) for reply in self._ask([call("look", handle.name, handle.directory) for handle in handles])
+        ]
 
     def cancel(self, handles: Sequence[Handle]) -> None:
         self._ask([call("cancel", handle.directory) for handle in handles])

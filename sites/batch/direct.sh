@@ -8,7 +8,7 @@ submit() {
     if is_host_fault "$error"; then reply "$1" "$error" yes; else reply "$1" "$error" ''; fi
 }
 
-# look NAME DIRECTORY: replies with running, lost or its exit code, and whether it was cancelled, unless it never began.
+# look NAME DIRECTORY: replies with running, lost or the exit code, and whether it was cancelled. Silent if never begun.
 look() {
     local record=$2/.swif/direct cancelled=''
     process_look "$record"

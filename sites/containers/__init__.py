@@ -1,9 +1,9 @@
-"""Running a script in an image.
+"""Runs a script in a container image.
 
-names.py      what an image may be called
-runtimes.py   Apptainer, podman-hpc and Shifter; shared_images.sh says when a shared image may be run
-pulls.py    getting an image to a site, with pulls.sh; workflows/loops/image.py decides when
-digests.sh    which image a name stands for
+names.py      parses images' names
+runtimes.py   Apptainer, podman-hpc and Shifter; shared_images.sh decides when a shared image may be run
+pulls.py      gets an image to a site, with pulls.sh; workflows/loops/image.py decides when
+digests.sh    finds which image a name stands for
 """
 
 import shlex
@@ -21,12 +21,12 @@ ON_THE_HOST = [
 
 
 def check_image(name: str) -> None:
-    """Raises ValueError, with a message for the user."""
+    """Raise ValueError, with a message for the user, if the name is not valid."""
     parse(name)
 
 
 def command(login: Login, image: str, directory: str, script: str, workdir: str, gpu: bool = False) -> str:
-    """A bash script that runs the file `script` with the image's bash, or "" if there is no image or no runtime.
+    """Return bash that runs the file `script` in the image, or "" if there is no image or no runtime.
 
     `script` and `workdir` are absolute paths in `directory`. The container's temporary files go to $TMPDIR, which must
     be the attempt's own, and which the caller removes. Raises ValueError for an image that the runtime cannot take.
@@ -48,7 +48,7 @@ def command(login: Login, image: str, directory: str, script: str, workdir: str,
 
 
 def program(login: Login, image: str) -> str:
-    """The same as a command that takes a directory and a script. With no runtime, it runs the script on the host."""
+    """Return the text of swif-container, which takes a directory and a script. With no runtime it uses the host."""
     lines = runtime_of(login).lines(parse(image), gpu=False) if login.site.has_containers else ON_THE_HOST
     if pull := pulls.node_script(login, image):
         lines = [f"(\n{pull}) || exit 255", *lines]
@@ -56,5 +56,5 @@ def program(login: Login, image: str) -> str:
 
 
 def no_runtime(site: Site, image: str) -> str:
-    """Why a job with that image cannot run there, or nothing if it can."""
+    """Return why a job with that image cannot run at the site, or "" if it can."""
     return f"{site} has no container runtime for its image {image}" if image and not site.has_containers else ""

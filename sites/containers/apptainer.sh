@@ -1,4 +1,4 @@
-# What both a pull and a run need to know of Apptainer.
+# Prepares Apptainer's environment, for a pull or for a run.
 
 # prepare_apptainer KEPT_VARIABLE...: sets $apptainer to the program, which some sites have only by its older name.
 # Nearly every flag can also be given as a variable, so a user's own would change what runs. Those that stay are the

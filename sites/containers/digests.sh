@@ -1,4 +1,4 @@
-# Which image a name stands for at present. IMAGE is as in pulls.sh, and pulls.py sets $digests.
+# Finds which image a name stands for at present. IMAGE is as in pulls.sh, and pulls.py sets $digests.
 # shellcheck disable=SC2154
 
 # tell_digest NAME TOKEN RECORDS IMAGE: for the login host, which reads only small files while the server waits.

@@ -1,4 +1,4 @@
-"""What an image may be called. A name that passes can be no option, and chooses no path in the directory of images."""
+"""Parses images' names. A valid name cannot be taken for an option, or escape the directory of images."""
 
 import re
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 from sites.db.fields import digest
 from sites.models import slug
 
-LONGEST = 1000
+MAX_LENGTH = 1000
 REGISTRIES = ("docker", "oras", "library")
 ARCHIVES = ("docker-archive", "oci-archive")
 DOCKER_HUB = r"(?:(?:index\.|registry-1\.)?docker\.io/)?(?:library/(?=[^/]+\Z))?"
@@ -22,14 +22,14 @@ _REFERENCE = re.compile(
 
 @dataclass(frozen=True)
 class Image:
-    # What is pulled, in one spelling. It is empty for a SIF file or a sandbox, which is used where it lies.
+    # What is pulled, in canonical spelling. It is empty for a SIF file or a sandbox, which is used where it lies.
     uri: str = ""
     # The file or directory at the site, if it does not come from a registry.
     path: str = ""
 
     @property
     def digest(self) -> str:
-        """If its name has one."""
+        """Return the digest in its name, if there is one."""
         return "" if self.path else self.uri.partition("@")[2]
 
     @property
@@ -38,9 +38,9 @@ class Image:
 
 
 def parse(name: str) -> Image:
-    """Raises ValueError."""
-    if len(name) > LONGEST:
-        raise ValueError(f"an image's name may have at most {LONGEST} characters")
+    """Return the image that the name stands for. Raises ValueError."""
+    if len(name) > MAX_LENGTH:
+        raise ValueError(f"an image's name may have at most {MAX_LENGTH} characters")
     try:
         return _parse(name.strip())
     except ValueError as error:

@@ -9,6 +9,6 @@ fi
 directory=$(CDPATH='' cd -- "$1" && pwd) || exit 255
 workdir=$directory
 [[ $2 == /* ]] && script=$2 || script=$directory/$2
-# It goes with the attempt's directory.
+# This directory is removed with the attempt's.
 TMPDIR=$(mktemp -d -- "$SWIF_JOB_WORK_DIR/.tmp-XXXXXX") || exit 255
 export TMPDIR

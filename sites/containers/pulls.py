@@ -15,7 +15,7 @@ from sites.models import Login
 from sites.shells import call, detached, last_line, library
 from sites.storage.claims import claim
 
-# For each login. Unpacking an image is hard work for a host that many people share.
+# The limit is for each login. Unpacking an image is hard work for a host that many people share.
 MOST_AT_ONCE = 3
 LONGEST_PULL_HOURS = 6
 LONGEST_MESSAGE = 1000
@@ -48,53 +48,53 @@ def absent(login: Login, names: Iterable[str]) -> set[str]:
 
 
 def fetch(login: Login, wanted: Mapping[str, str]) -> dict[str, Standing]:
-    """Say how each image stands, and start the pulls that are needed. One that is left absent waits for its turn.
+    """Start the pulls that are needed, and return each image's state. An absent one waits for its turn.
 
-    Each name comes with a token for who wants it. A failure is told only to the token that started the pull, so that
+    Each name comes with a token for who wants it. A failure is reported only to the token that started the pull, so that
     whoever comes later pulls again.
     """
     found = _ask(login, "look", wanted)
-    room = max(MOST_AT_ONCE - sum(each.state == State.PULLING for each in found.values()), 0)
-    if starting := [name for name in wanted if found[name].state == State.ABSENT][:room]:
+    free = max(MOST_AT_ONCE - sum(each.state == State.PULLING for each in found.values()), 0)
+    if starting := [name for name in wanted if found[name].state == State.ABSENT][:free]:
         found |= _ask(login, "start", {name: wanted[name] for name in starting})
     return found
 
 
 def renew(login: Login, name: str, token: str) -> Standing:
-    """Pull it once for this token, even if it is there. Jobs use the image that they had until the new one is whole."""
+    """Pull the image once for this token, even if it is there. Jobs use the old one until the new one is whole."""
     return _ask(login, "renew", {name: token})[name]
 
 
 def digests(login: Login, names: Iterable[str]) -> dict[str, str]:
-    """Of the images that these names stand for at the site now, where that is known."""
+    """Return the digests of the images that these names now stand for at the site, where they are known."""
     found, calls = {}, []
     for name in names if login.site.has_containers else ():
-        # An attempt will tell what is wrong with it.
+        # A bad name is reported when an attempt uses it.
         with suppress(ValueError):
             if pinned := parse(name).digest:
                 found[name] = pinned
             else:
-                calls.append(call("tell_digest", name, "", *_words(login, name)))
+                calls.append(call("tell_digest", name, "", *_arguments(login, name)))
     if calls:
         claim(login, login.root, login.images)
         found |= {name: as_digest(text) for name, text in login.shell().ask(_functions(login), calls)}
     return {name: each for name, each in found.items() if each}
 
 
-def as_digest(said: str) -> str:
-    return f"sha256:{said}" if re.fullmatch("[0-9a-f]{8,64}", said) else ""
+def as_digest(output: str) -> str:
+    return f"sha256:{output}" if re.fullmatch("[0-9a-f]{8,64}", output) else ""
 
 
 def try_runtime(login: Login) -> str:
-    """What the runtime says of itself, or nothing if it is left to the nodes. Raises SiteFault if it does not work."""
-    [(status, said)] = login.shell().ask(_functions(login), [call("check_runtime", login.site.containers)])
+    """Return the runtime's own report, or "" if only the nodes have it. Raises SiteFault if it does not work."""
+    [(status, output)] = login.shell().ask(_functions(login), [call("check_runtime", login.site.containers)])
     if status != "0":
-        raise SiteFault(f"{login.site.containers} does not work: {last_line(said)}")
-    return said and last_line(said)
+        raise SiteFault(f"{login.site.containers} does not work: {last_line(output)}")
+    return output and last_line(output)
 
 
 def try_sharing(login: Login) -> str:
-    """What the site's shared directory is to this login."""
+    """Describe how this login uses the site's shared directory of images."""
     [(flaw, publishes)] = login.shell().ask(_functions(login), [call("check_sharing")])
     if flaw:
         return f"{login.images}; {login.site.images} is not used, because {flaw}"
@@ -104,27 +104,27 @@ def try_sharing(login: Login) -> str:
 
 
 def node_script(login: Login, name: str) -> str:
-    """Bash for a job to run before it uses the image. It pulls one that is missing, or says why not and fails."""
+    """Return bash for a job to run before it uses the image. It pulls a missing one, or says why not and fails."""
     if not (name and login.site.has_containers and runtime_of(login).pulls_on_nodes and parse(name).uri):
         return ""
-    return f"{_functions(login)}\n{call('pull_on_node', name, *_words(login, name))}\n"
+    return f"{_functions(login)}\n{call('pull_on_node', name, *_arguments(login, name))}\n"
 
 
 def node_script_with_digest(login: Login, name: str) -> str:
-    """The same, and then it prints the digest of the image that the job is about to run, if the node can tell."""
+    """Return `node_script`, followed by bash that prints the image's digest if the node can tell it."""
     if not (name and login.site.has_containers and runtime_of(login).pulls_on_nodes):
         return ""
     script = node_script(login, name) or f"{_functions(login)}\n"
     if parse(name).digest:
         return script
-    return f"{script}(($? == 0)) || exit 1\n{call('digest_on_node', *_words(login, name)[1:])} || true\n"
+    return f"{script}(($? == 0)) || exit 1\n{call('digest_on_node', *_arguments(login, name)[1:])} || true\n"
 
 
 def failure_on_node(stderr: str) -> str:
-    """Why a job could not pull its image, if that is the last thing that it said."""
+    """Return why a job could not pull its image, if its stderr ends with that failure."""
     log, _, last = stderr.rstrip().rpartition("\n")
     found = re.fullmatch("swif: (the image .* could not be had), so nothing was run", last)
-    return f"{found[1]}: {_gist(log)}" if found else ""
+    return f"{found[1]}: {_last_error(log)}" if found else ""
 
 
 def _ask(login: Login, function: str, tokens: Mapping[str, str]) -> dict[str, Standing]:
@@ -133,19 +133,19 @@ def _ask(login: Login, function: str, tokens: Mapping[str, str]) -> dict[str, St
     found, calls = {}, []
     for name, token in tokens.items():
         try:
-            calls.append(call(function, name, token, *_words(login, name)))
+            calls.append(call(function, name, token, *_arguments(login, name)))
         except ValueError as error:
             found[name] = Standing(State.FAILED, str(error))
     if calls:
         # In a root that others may write in, they could have made the directory, and put an image in it.
         claim(login, login.root, login.images)
     for name, state, log in login.shell().ask(_functions(login), calls) if calls else ():
-        found[name] = Standing(State(state), log and f"the image {name} could not be had: {_gist(log)}")
+        found[name] = Standing(State(state), log and f"the image {name} could not be had: {_last_error(log)}")
     return found
 
 
-def _words(login: Login, name: str) -> list[str]:
-    """RECORDS and IMAGE, as pulls.sh takes them. Raises ValueError."""
+def _arguments(login: Login, name: str) -> list[str]:
+    """Return RECORDS and IMAGE, as pulls.sh takes them. Raises ValueError."""
     runtime, image = runtime_of(login), parse(name)
     location = runtime.location(image)
     records = f"{login.images}/.pull-{digest(location)[:32]}"
@@ -163,10 +163,10 @@ def _functions(login: Login) -> str:
     return "\n".join([*settings, sharing(login.site), functions])
 
 
-def _gist(log: str) -> str:
-    """Its last words, without the colours and the progress lines that a terminal would have written over."""
+def _last_error(log: str) -> str:
+    """Return the end of a pull's log, without the colours and the progress lines that a terminal would overwrite."""
     plain = re.sub(r"\x1b\[[0-9;]*[A-Za-z]", "", log)
     lines = [" ".join(line.rstrip("\r").rpartition("\r")[2].split()) for line in plain.strip().split("\n")]
-    # Apptainer's word, or podman's.
+    # These begin an error of Apptainer or of podman.
     fatal = [position for position, line in enumerate(lines) if line.startswith(("FATAL:", "Error:", "ERROR:root:S"))]
     return " ".join(lines[fatal[-1] if fatal else -2 :]).removeprefix("FATAL: ")[:LONGEST_MESSAGE]

@@ -1,4 +1,4 @@
-# Looking for images, and pulling them. pulls.py sets the variables, builds the calls and reads the replies.
+# Looks for images, and pulls them. pulls.py sets the variables, builds the calls and reads the replies.
 # shellcheck disable=SC2154
 #
 # An IMAGE is four words: RUNTIME LOCATION URI PATH. Each of its pulls is a process of sites/shells/detached.sh, with a
@@ -7,7 +7,7 @@
 #
 # RECORDS is a directory of the login's own, for one image's pulls:
 #   token    who started the last pull, and how many times
-#   log      what the tool said
+#   log      what the tool output
 #   failed   the last pull ended, and without an image. It holds that pull's number
 #   renewed  the tokens for which the image has been pulled afresh
 
@@ -27,14 +27,14 @@ is_there() {
     if [[ $1 == shifter ]]; then
         [[ $(timeout 20 shifterimg lookup "$2" 2>/dev/null </dev/null) =~ ^[0-9a-f]+$ ]]
     elif [[ $3 && $4 ]]; then
-        # What was made from an archive goes stale with it.
+        # An image that was made from an archive is stale once the archive changes.
         [[ -s $2 && -f $2.from && $(<"$2.from") == "$(stamp "$4")" ]]
     else
         [[ -r $2 && (-s $2 || -d $2) ]]
     fi
 }
 
-# find_latest RECORDS IMAGE: sets $pulls to how the records' names begin, and $latest to the highest number.
+# find_latest RECORDS IMAGE: sets $pulls to the prefix of the records' names, and $latest to the highest number.
 # Succeeds if that pull runs.
 find_latest() {
     local path
@@ -70,12 +70,18 @@ look() {
     elif [[ -e $records/failed ]] && full=$(grep -aiE -m 1 'no space left on device|disk quota exceeded' "$records/log"); then
         # A pull that found the disk full is made again after five minutes.
         if [[ $(find "$records/failed" -mmin -5) ]]; then reply "$name" held "$full"; else reply "$name" absent ''; fi
-    elif [[ $token && $starter == "$token" && -e $records/failed ]]; then
-        reply "$name" failed "$(tail -c 4000 -- "$records/log" | tr -d '\0')"
-    elif [[ $token && $starter == "$token" ]] && ((starts >= 3)); then
-        reply "$name" failed "its pull was killed $starts times"
     else
-        reply "$name" absent ''
+        reply_if_failed "$name" "$token" "$records" || reply "$name" absent ''
+    fi
+}
+
+# reply_if_failed NAME TOKEN RECORDS: succeeds if the token's own pull has failed, or was killed too often.
+reply_if_failed() {
+    [[ $2 && $starter == "$2" ]] || return
+    if [[ -e $3/failed ]]; then
+        reply "$1" failed "$(tail -c 4000 -- "$3/log" | tr -d '\0')"
+    else
+        ((starts >= 3)) && reply "$1" failed "its pull was killed $starts times"
     fi
 }
 
@@ -114,18 +120,14 @@ renew() {
     elif [[ $running ]]; then
         reply "$1" pulling ''
     elif [[ $4 != shifter ]] && ! has_runtime "$4"; then
-        # Only a job can pull it, and does so for an image that is missing.
+        # Only a job can pull the image, and a job does so only if it is missing.
         if [[ ! -e ${located[1]} ]] || set_aside "${located[1]}"; then
             reply "$1" left_to_node ''
         else
             reply "$1" failed "${located[1]} cannot be renamed"
         fi
-    elif [[ $starter == "$2" && -e $records/failed ]]; then
-        reply "$1" failed "$(tail -c 4000 -- "$records/log" | tr -d '\0')"
-    elif [[ $starter == "$2" ]] && ((starts >= 3)); then
-        reply "$1" failed "its pull was killed $starts times"
     else
-        start "$@"
+        reply_if_failed "$@" || start "$@"
     fi
 }
 
@@ -145,13 +147,13 @@ try_runtime() {
     esac </dev/null
 }
 
-# check_runtime RUNTIME: for a site's test. Replies with an exit code, and with what the runtime said.
+# check_runtime RUNTIME: for a site's test. Replies with an exit code, and with what the runtime output.
 check_runtime() {
-    local said=''
+    local output=''
     if [[ $1 == shifter ]] || has_runtime "$1"; then
-        said=$(try_runtime "$1" 2>&1)
+        output=$(try_runtime "$1" 2>&1)
     fi
-    reply "$?" "$said"
+    reply "$?" "$output"
 }
 
 # start_next TOKEN RECORDS IMAGE: after find_latest. Prints what went wrong.
@@ -196,7 +198,7 @@ pull() {
 # pull_into_place IMAGE: each pull has directories of its own, so one that was only frozen spoils no other.
 pull_into_place() {
     local file=$2 archive=$4 hidden=${2%/*}/.${2##*/} part unpacked from status
-    # What killed pulls have left.
+    # Remove what killed pulls have left.
     chmod -R u+rwX unpacked* 2>/dev/null
     rm -rf --one-file-system -- unpacked* "$hidden".part-* 2>/dev/null
     part=$(mktemp -d -- "$hidden.part-XXXXXXXX") && unpacked=$(mktemp -d -- "$PWD/unpacked-XXXXXXXX") || return
@@ -213,7 +215,7 @@ pull_into_place() {
 # pull_with_apptainer URI FILE TEMPORARY_DIRECTORY
 pull_with_apptainer() {
     prepare_apptainer "${kept[@]}"
-    # Its cache would keep every layer in the user's home, and the host's /tmp may be small.
+    # Apptainer's cache would keep every layer in the user's home, and the host's /tmp may be small.
     local temporary=${APPTAINER_TMPDIR:-${SINGULARITY_TMPDIR:-$3}}
     APPTAINER_TMPDIR=$temporary SINGULARITY_TMPDIR=$temporary \
         timeout -k 10 "${hours}h" "$apptainer" pull --disable-cache "$2" "$1" && chmod 644 -- "$2" && sync -- "$2"

@@ -1,4 +1,4 @@
-"""What to say to each container runtime."""
+"""Builds the command line for each container runtime."""
 
 import os
 import shlex
@@ -22,15 +22,15 @@ class Runtime(ABC):
 
     @abstractmethod
     def location(self, image: Image) -> str:
-        """Where the runtime finds the image. Raises ValueError if it has no use for that kind."""
+        """Return where the runtime finds the image. Raises ValueError if it cannot run that kind of image."""
 
     def source(self, image: Image) -> str:
-        """What the runtime is given to pull the image."""
+        """Return the name by which the runtime pulls the image."""
         return image.uri
 
     @abstractmethod
     def lines(self, image: Image, gpu: bool) -> list[str]:
-        """Bash that runs $script in $workdir, given $directory and $TMPDIR.
+        """Return bash that runs $script in $workdir, given $directory and $TMPDIR.
 
         It ends in `exec`, so that signals and the exit code need no passing on.
         """
@@ -80,7 +80,7 @@ class PodmanHpc(Runtime):
         return f"{self.login.images}/{image.file_name.removesuffix('.sif')}.store"
 
     def source(self, image: Image) -> str:
-        """Podman would look for a short name in whichever registries the host lists."""
+        """Name the registry in full, since podman would look for a short name in whichever ones the host lists."""
         name = image.uri.removeprefix("docker://")
         host, slash, _ = name.partition("/")
         if slash and (host == "localhost" or "." in host or ":" in host):
@@ -108,7 +108,7 @@ class PodmanHpc(Runtime):
 
 
 class Shifter(Runtime):
-    """It keeps the images itself, and mounts the file systems that its administrator has listed, at their own paths."""
+    """Shifter stores images itself, and mounts the file systems that its administrator lists, at their own paths."""
 
     pulls_on_nodes = False
 
@@ -139,7 +139,7 @@ def _from_docker(runtime: str, image: Image) -> None:
 
 
 def sharing(site: Site) -> str:
-    """shared_images.sh, with its variables."""
+    """Return the text of shared_images.sh, with its variables."""
     owners = Login.objects.filter(site_id=site.id, user__owns_server=True, name=DEFAULT)
     publisher = ""
     if site.images and (login := owners.only("method", "unix_name").first()):
@@ -153,5 +153,4 @@ def apptainer_variables(site: Site) -> list[str]:
 
 
 def runtime_of(login: Login) -> Runtime:
-    """Its site must have one."""
     return RUNTIMES[login.site.containers](login)

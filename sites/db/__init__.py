@@ -1,1 +1,1 @@
-"""What it takes for SQLite and MySQL to behave alike, and to be quick with many rows. It has no models."""
+"""Helpers that make SQLite and MySQL behave alike, and be quick with many rows. There are no models here."""

@@ -2,24 +2,26 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
 from django.db import DEFAULT_DB_ALIAS, connections, models
 
 from sites.db.chunks import CHUNK
 
+Row = Mapping[str, object]
+
 # Well below MySQL's max_allowed_packet.
 STATEMENT_BYTES = 10**6
-# A CASE is searched from its start for each row.
+# Rows in one UPDATE. MySQL searches a CASE from its start for each row.
 CASES = 100
-WORTH_A_STATEMENT = 20
+# From this many rows on, it pays to write a constant column into the statement.
+INLINE_FROM = 20
 
 
-def insert_rows(model: type[models.Model], rows: Sequence[Mapping[str, Any]]) -> None:
+def insert_rows(model: type[models.Model], rows: Sequence[Row]) -> None:
     """Insert rows that all have the same keys, about ten times faster than `bulk_create`."""
     if not rows:
         return
-    connection: Any = connections[DEFAULT_DB_ALIAS]
+    connection = connections[DEFAULT_DB_ALIAS]
     fields = [field for field in model._meta.concrete_fields if not field.primary_key or field.attname in rows[0]]
     columns = [
         _prepare(field, rows)
@@ -31,7 +33,7 @@ def insert_rows(model: type[models.Model], rows: Sequence[Mapping[str, Any]]) ->
     with connection.cursor() as cursor:
         if connection.vendor != "mysql":
             # The driver takes far longer to bind a value than SQLite does to store it.
-            terms = [_constant(values) if len(rows) >= WORTH_A_STATEMENT else "%s" for values in columns]
+            terms = [_constant(values) if len(rows) >= INLINE_FROM else "%s" for values in columns]
             bound = [values for values, term in zip(columns, terms, strict=True) if term == "%s"]
             cursor.executemany(f"{insert}({', '.join(terms)})", zip(*bound, strict=True) if bound else [()] * len(rows))
             return
@@ -39,23 +41,22 @@ def insert_rows(model: type[models.Model], rows: Sequence[Mapping[str, Any]]) ->
             cursor.execute(b"%s(%s)" % (insert.encode(), b"),(".join(map(b",".join, batch))))
 
 
-def update_rows(
-    model: type[models.Model], rows: Mapping[int, Mapping[str, Any]], only_if: tuple[str, str] | None = None
-) -> None:
+def update_rows(model: type[models.Model], rows: Mapping[int, Row], only_if: tuple[str, str] | None = None) -> None:
     """Give each id its own values, without the tree of expressions that makes `bulk_update` slow.
 
     `only_if` is a field and a value. Rows in which the field has another value are left as they are.
     """
+    by_name = {name: field for field in model._meta.concrete_fields for name in (field.name, field.attname)}
     # Adding 0 keeps the database from using an index on that field in place of the primary key.
-    condition = f" AND ({_column(model._meta.get_field(only_if[0]))} = %s) + 0" if only_if else ""
+    condition = f" AND ({_column(by_name[only_if[0]])} = %s) + 0" if only_if else ""
     expected = list(only_if[1:]) if only_if else []
     ids_by_keys: dict[frozenset[str], list[int]] = {}
     for row_id, row in rows.items():
         if row:
             ids_by_keys.setdefault(frozenset(row), []).append(row_id)
-    connection: Any = connections[DEFAULT_DB_ALIAS]
+    connection = connections[DEFAULT_DB_ALIAS]
     for keys, ids in ids_by_keys.items():
-        fields: list[Any] = [model._meta.get_field(key) for key in keys]
+        fields = [by_name[key] for key in keys]
         alike = [rows[row_id] for row_id in ids]
         names, columns = [_column(field) for field in fields], [*(_prepare(field, alike) for field in fields), ids]
         update, key = f"UPDATE {model._meta.db_table} SET ", _column(model._meta.pk)
@@ -70,23 +71,23 @@ def update_rows(
                 cursor.execute(update.encode() + _by_cases(key.encode(), names, batch) + suffix)
 
 
-def delete_rows(rows: models.QuerySet[Any]) -> None:
+def delete_rows(rows: models.QuerySet[models.Model]) -> None:
     """Delete in one statement. `delete()` would first load every row, to look for what refers to it."""
     rows._raw_delete(rows.db)
 
 
-def delete_chunk(rows: models.QuerySet[Any]) -> bool:
-    """Delete a bounded number of the rows. Returns whether there may be more."""
+def delete_chunk(rows: models.QuerySet[models.Model]) -> bool:
+    """Delete a bounded number of the rows, and return whether there may be more."""
     if ids := list(rows.order_by().values_list("pk", flat=True)[:CHUNK]):
-        delete_rows(rows.model.objects.filter(pk__in=ids))
+        delete_rows(rows.model._base_manager.filter(pk__in=ids))
     return len(ids) == CHUNK
 
 
-def _column(field: Any) -> str:
-    return connections[DEFAULT_DB_ALIAS].ops.quote_name(field.column)
+def _column(field: models.Field) -> str:
+    return connections[DEFAULT_DB_ALIAS].ops.quote_name(str(field.column))
 
 
-def _prepare(field: Any, rows: Sequence[Mapping[str, Any]]) -> list[Any]:
+def _prepare(field: models.Field, rows: Sequence[Row]) -> list[object]:
     connection, name = connections[DEFAULT_DB_ALIAS], field.attname
     values = [row[name] for row in rows]
     if isinstance(field, models.JSONField):
@@ -97,8 +98,8 @@ def _prepare(field: Any, rows: Sequence[Mapping[str, Any]]) -> list[Any]:
     return values
 
 
-def _constant(values: list[Any]) -> str:
-    """The SQL for a column that has one plain value in all its rows, or else a placeholder."""
+def _constant(values: Sequence[object]) -> str:
+    """Return the SQL for a column that has one plain value in all its rows, or else a placeholder."""
     first = values[0]
     if first is None or isinstance(first, int):
         term = "NULL" if first is None else str(int(first))
@@ -109,8 +110,8 @@ def _constant(values: list[Any]) -> str:
     return term if values.count(first) == len(values) else "%s"
 
 
-def _statements(columns: Sequence[Sequence[Any]], most: int) -> Iterator[list[tuple[bytes, ...]]]:
-    """Rows of MySQL literals, as many at a time as fit in a statement. The driver would escape each value anew."""
+def _statements(columns: Sequence[Sequence[object]], most: int) -> Iterator[list[tuple[bytes, ...]]]:
+    """Yield rows of MySQL literals, as many as fit in a statement. Unlike the driver, it escapes each value once."""
     escape = connections[DEFAULT_DB_ALIAS].connection.literal
     literals = []
     for values in columns:
@@ -129,7 +130,7 @@ def _statements(columns: Sequence[Sequence[Any]], most: int) -> Iterator[list[tu
 
 
 def _by_cases(key: bytes, names: Sequence[str], rows: Sequence[tuple[bytes, ...]]) -> bytes:
-    """What follows SET. Each row ends with its key."""
+    """Return the part of an UPDATE that follows SET. Each row ends with its primary key."""
     *columns, ids = zip(*rows, strict=True)
     assignments = []
     for name, values in zip(names, columns, strict=True):

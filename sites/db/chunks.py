@@ -3,7 +3,7 @@
 from array import array
 from collections.abc import Iterable, Iterator
 from itertools import islice
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from django.core.exceptions import EmptyResultSet
 from django.db import DEFAULT_DB_ALIAS, connections, models
@@ -21,8 +21,8 @@ def chunks(items: Iterable[T], size: int = CHUNK) -> Iterator[list[T]]:
         yield chunk
 
 
-def id_chunks(rows: models.QuerySet[Any], size: int = CHUNK) -> Iterator[list[int]]:
-    """The ids of `rows`, each once, even while the caller changes what matches."""
+def id_chunks(rows: models.QuerySet[models.Model], size: int = CHUNK) -> Iterator[list[int]]:
+    """Yield the ids of `rows`, each once, even while the caller changes which rows match."""
     last, rows = 0, in_id_order(rows)
     while ids := list(rows.filter(id__gt=last).values_list("id", flat=True)[:size]):
         yield ids
@@ -31,9 +31,9 @@ def id_chunks(rows: models.QuerySet[Any], size: int = CHUNK) -> Iterator[list[in
         last = ids[-1]
 
 
-def all_ids(rows: models.QuerySet[Any]) -> "array[int]":
-    """In the rows' order, at 8 bytes each. MySQL's usual cursor would first make a tuple of every one."""
-    connection: Any = connections[DEFAULT_DB_ALIAS]
+def all_ids(rows: models.QuerySet[models.Model]) -> "array[int]":
+    """Return the ids in the rows' order, at 8 bytes each. MySQL's usual cursor would first make a tuple of each."""
+    connection = connections[DEFAULT_DB_ALIAS]
     ids = rows.values_list("id", flat=True)
     if connection.vendor != "mysql":
         return array("q", ids.iterator(10_000))
@@ -41,7 +41,9 @@ def all_ids(rows: models.QuerySet[Any]) -> "array[int]":
         statement = ids.query.sql_with_params()
     except EmptyResultSet:
         return array("q")
+    from MySQLdb.cursors import SSCursor
+
     connection.ensure_connection()
-    with connection.wrap_database_errors, connection.connection.cursor(connection.Database.cursors.SSCursor) as cursor:
+    with connection.wrap_database_errors, connection.connection.cursor(SSCursor) as cursor:
         cursor.execute(*statement)
         return array("q", (row[0] for some in iter(lambda: cursor.fetchmany(10_000), ()) for row in some))

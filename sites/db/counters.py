@@ -6,7 +6,7 @@ from django.db import connection, transaction
 
 
 def last_id(table: str) -> int:
-    """It may be above that of every row, since rows get deleted."""
+    """Return the last id that the table gave out. That row may have been deleted since."""
     with connection.cursor() as cursor:
         if connection.vendor == "sqlite":
             cursor.execute("SELECT COALESCE(MAX(seq), 0) FROM sqlite_sequence WHERE name = %s", [table])
@@ -18,7 +18,7 @@ def last_id(table: str) -> int:
 
 
 def set_last_id(table: str, last: int) -> None:
-    """On MySQL it commits the transaction."""
+    """Make the table's next id follow `last`. On MySQL this commits the open transaction."""
     with connection.cursor() as cursor:
         if connection.vendor == "sqlite":
             with transaction.atomic():

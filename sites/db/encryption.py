@@ -1,4 +1,4 @@
-"""Secrets in the database are sealed with the server's secret key, which is not in it."""
+"""Encrypts the secrets in the database with the server's secret key, which is kept outside it."""
 
 import base64
 

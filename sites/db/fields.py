@@ -1,12 +1,15 @@
 """Fields, lookups and keys that an index can serve on both databases."""
 
 import hashlib
-from typing import Any
 
 from django.apps import apps
 from django.db import connections, models
+from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.models.fields.related_lookups import RelatedIn
 from django.db.models.lookups import Exact, In
+from django.db.models.sql.compiler import SQLCompiler
+
+from sites.db.planner import Sql
 
 OWN_PACKAGES = ("swifsite", "workflows", "transfers", "sites")
 
@@ -17,7 +20,7 @@ class Flag(models.BooleanField):
 
 @Flag.register_lookup
 class FlagEquals(Exact):
-    def as_sql(self, compiler: Any, connection: Any) -> Any:
+    def as_sql(self, compiler: SQLCompiler, connection: BaseDatabaseWrapper) -> Sql:
         return super(Exact, self).as_sql(compiler, connection)
 
 
@@ -28,18 +31,18 @@ class IntegerIn(In):
     one of more than 64 bits.
     """
 
-    def get_prep_lookup(self) -> Any:
+    def get_prep_lookup(self) -> object:
         self.plain = _are_integers(self.rhs)
         prepared = list(self.rhs) if self.plain else super().get_prep_lookup()
-        # Those that a form gives as text too, since SQLite refuses a huge one as a parameter.
+        # A form gives ids as text. Those are inlined too, once they have been converted.
         self.plain = self.plain or _are_integers(prepared)
         return prepared
 
-    def process_rhs(self, compiler: Any, connection: Any) -> Any:
+    def process_rhs(self, compiler: SQLCompiler, connection: BaseDatabaseWrapper) -> Sql:
         return (f"({','.join(map(str, self.rhs))})", ()) if self.plain else super().process_rhs(compiler, connection)
 
 
-def _are_integers(values: Any) -> bool:
+def _are_integers(values: object) -> bool:
     return isinstance(values, list | tuple | set) and set(map(type, values)) == {int}
 
 
@@ -56,16 +59,16 @@ def register_integer_in() -> None:
 
 
 def digest(*parts: object) -> str:
-    """A unique key for text that is too long to index."""
+    """Return a unique key for text that is too long to index."""
     return hashlib.sha256("\0".join(map(str, parts)).encode()).hexdigest()
 
 
-def use_exact_collation(using: str, **kwargs: Any) -> None:
+def use_exact_collation(using: str, **kwargs: object) -> None:
     """Make new MySQL tables tell `a` from `A`, `ä` and `a `, as file systems do."""
-    connection: Any = connections[using]
+    connection = connections[using]
     if connection.vendor != "mysql":
         return
-    collation = "utf8mb4_nopad_bin" if connection.mysql_is_mariadb else "utf8mb4_0900_bin"
+    collation = "utf8mb4_nopad_bin" if connection.display_name == "MariaDB" else "utf8mb4_0900_bin"
     with connection.cursor() as cursor:
         cursor.execute("SELECT @@collation_database")
         if cursor.fetchone()[0] != collation:

@@ -3,22 +3,26 @@
 from typing import Any, TypeVar
 
 from django.db import connections, models
+from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.models.expressions import Col
 from django.db.models.lookups import Exact, In
+from django.db.models.sql.compiler import SQLCompiler
 from django.db.models.sql.datastructures import BaseTable
 
 M = TypeVar("M", bound=models.Model)
+# A piece of SQL, and its parameters.
+Sql = tuple[str, tuple[Any, ...]]
 
 
-def unindexed(*conditions: models.Q, **values: Any) -> Any:
-    """Conditions for which SQLite uses no index. It takes any one value to be rarer than a list of ids, or a flag."""
+def unindexed(*conditions: models.Q, **values: object) -> models.Q | models.Func:
+    """Keep SQLite from using an index for these conditions. It wrongly prefers any equality to a list of ids."""
     if not (whole := models.Q(*conditions, **values)):
         return whole
     return models.Func(whole, template="+(%(expressions)s)", output_field=models.BooleanField())
 
 
-def forget_statistics(using: str, **kwargs: Any) -> None:
-    """With nearly all rows in one state, what ANALYZE gathers makes SQLite scan tables for the few that are not."""
+def forget_statistics(using: str, **kwargs: object) -> None:
+    """Drop what ANALYZE gathered. With nearly all rows in one state, it makes SQLite scan for the few others."""
     if connections[using].vendor == "sqlite":
         with connections[using].cursor() as cursor:
             cursor.execute("DROP TABLE IF EXISTS sqlite_stat1")
@@ -27,20 +31,20 @@ def forget_statistics(using: str, **kwargs: Any) -> None:
 class _Hinted(BaseTable):
     index = ""
 
-    def as_sql(self, compiler: Any, connection: Any) -> Any:
+    def as_sql(self, compiler: SQLCompiler, connection: BaseDatabaseWrapper) -> Sql:
         sql, params = super().as_sql(compiler, connection)
-        # As a subquery, the table is made anew without its index.
+        # For a subquery Django copies this object, and the copy has no index.
         return f"{sql} FORCE INDEX ({self.index})" if self.index else sql, params
 
 
 def in_id_order(rows: models.QuerySet[M]) -> models.QuerySet[M]:
-    """For rows of which only a page will be taken, from either end.
+    """Order rows by id, so that a page from either end is cheap.
 
     An index whose columns are all fixed has its rows in that order. MySQL often prefers another, and sorts them all.
     Or it takes that one, but reads it from the start where the ids have a bound.
     """
     rows = rows.order_by("id")
-    query: Any = rows.query
+    query = rows.query
     if connections[rows.db].vendor != "mysql":
         return rows
     indexes = {frozenset(index.fields): index.name for index in rows.model._meta.indexes}

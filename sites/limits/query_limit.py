@@ -24,11 +24,11 @@ class QueryLimit:
         return min(self._budget.left + earned, BURST)
 
     def seconds_until(self, queries: float) -> float:
-        """Until that many are left."""
+        """Return the time until that many queries are left."""
         return max(queries - self.left, 0) * self.interval
 
     def take(self) -> bool:
-        """Whether one query may be made now. If so it is counted, whatever comes of it."""
+        """Return whether a query may be made now, and if so count it, whatever its outcome."""
         if not self.applies:
             return True
         with transaction.atomic():

@@ -10,12 +10,12 @@ from sites.loops import message_log
 from sites.loops.leases import LONGEST_BLOCK_SECONDS, wake
 from sites.models import Login, Loop, SubmitLimit
 
-# The batch system learns of a job's end a moment after its wrapper has told of it.
+# The batch system learns of a job's end a moment after the wrapper has recorded it.
 AFTER_AN_END = timedelta(seconds=1)
 
 
 def note_answers(login: Login, accepted: Collection[str], refused: Mapping[str, str]) -> None:
-    """Of one submission: the queues that took a job, and those that refused one, each with its reason."""
+    """Record which queues took a job in one submission, and which refused one and why."""
     now, limits = timezone.now(), {each.queue: each for each in login.submit_limits.all()}
     for queue in limits.keys() & set(accepted) - refused.keys():
         limits[queue].delete()
@@ -30,13 +30,13 @@ def note_answers(login: Login, accepted: Collection[str], refused: Mapping[str, 
         if is_new:
             message_log.post(message_log.Level.WARNING, Loop.DISPATCH, str(limit), login=login)
     if refused:
-        # Those attempts no longer take other workflows' places, and may leave for another site.
+        # The refused attempts no longer take other workflows' places, and may move to another site.
         signals.login_changed.send(Login, login=login)
         wake(Loop.NOTIFY)
 
 
 def note_ends(login: Login, queues: Collection[str]) -> None:
-    """A job that has ended has made room in its queue."""
+    """Retry these queues soon, since a job that ended has freed a place in each."""
     soon = timezone.now() + AFTER_AN_END
     if queues and login.submit_limits.filter(queue__in=queues, retry_at__gt=soon).update(retry_at=soon):
         wake(Loop.DISPATCH, login.id)

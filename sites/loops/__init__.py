@@ -1,1 +1,1 @@
-"""What every loop runs on: its leases and wake-ups, the pass, and the message log."""
+"""The machinery that runs loops: leases, wake-ups, passes and the message log. sites/models/loop.py lists them."""

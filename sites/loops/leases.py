@@ -1,4 +1,4 @@
-"""Leases and wake-ups: which worker may run a pass of a loop, and when. sites/loops/passes.py runs the pass."""
+"""Leases decide which worker may run a pass of a loop, and wake-ups decide when. passes.py runs the pass."""
 
 import logging
 import os
@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from datetime import datetime, timedelta
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import psutil
 from django.db import InterfaceError, OperationalError, connection, transaction
@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 
 LIFETIME = timedelta(seconds=12)
 HEARTBEAT_SECONDS = 3
-# Wake-ups drive the loops. A loop that has nothing to follow looks once more after this long, and then seldom.
+# Wake-ups drive the loops. An idle loop runs once more after this long, and then seldom, in case one was missed.
 SAFETY_NET_SECONDS = 20.0
 LONGEST_BLOCK_SECONDS = 120
 TROUBLED = ~Q(block_reason="", error="", set_aside__isnull=True)
@@ -37,41 +37,40 @@ class LeaseLost(Exception):
     """Another worker has taken the lease over, so this pass may write nothing more."""
 
 
-# These say nothing about the row that a pass was working on.
+# These errors are not caused by the row that a pass was working on.
 NOT_THE_ROWS_FAULT = (SiteFault, LeaseLost, OperationalError, InterfaceError)
 
 
 class Key(NamedTuple):
-    """Names a lease."""
+    """Identifies a lease. `user_id` is set only for a workflow's, and is its owner."""
 
     loop: str
     scope: int = 0
-    # For a workflow, its owner.
     user_id: int = 0
 
 
 class PassContext:
-    """One pass's hold on a lease."""
+    """What a loop's function is given: its lease, and the means to write under it and to report back."""
 
     def __init__(self, lease: Lease) -> None:
         self.lease = lease
-        # Set by a pass that got work done before a fault: the back-off then starts afresh.
+        # A pass sets this if it got work done before a fault. The back-off then starts afresh.
         self.progressed = False
-        # Set by a pass that cannot tell yet whether an earlier fault is gone: the reason and the back-off then stay.
+        # A pass sets this if it cannot tell yet whether an earlier fault is gone. The lease then stays blocked.
         self.in_doubt = False
-        # Set by a pass that has used more than its share of a core: no wake-up starts the next one sooner.
+        # A pass sets this if it used more than its share of a core. No wake-up starts the next one sooner.
         self.rest = timedelta()
-        # Set by a pass whose workflow or site needs no lease any more. A wake-up would make a new one.
+        # A pass sets this to delete the lease of its workflow or site. A wake-up would make a new one.
         self.is_last = False
         # The loops that this pass has woken, each with its scope.
         self.woken: set[tuple[str, int]] = set()
-        # Whether the pass ran to its end and left no doubt, and whether it had more that it could do at once.
+        # Whether the pass ended with no error and no doubt, and whether it asked to run again at once.
         self.is_complete = self.has_more = False
         self.set_aside = SetAside(lease.set_aside)
-        # The latest error that came of working on one row, and that row.
+        # The latest error that was raised inside `working_on`, and the row that it concerned.
         self.culprit: tuple[BaseException, Row] | None = None
         self.renewed_at = timezone.now()
-        # By the monotonic clock. It is None during a write, whose lock on the row keeps the lease ours.
+        # On the monotonic clock. It is None during a write, when the row's lock keeps the lease ours.
         self.heartbeat_due: float | None = time.monotonic() + HEARTBEAT_SECONDS
 
     @property
@@ -81,7 +80,7 @@ class PassContext:
 
     @contextmanager
     def write(self) -> Iterator[None]:
-        """A transaction that runs only if the lease is still ours, and keeps it ours until it ends."""
+        """Open a transaction that runs only if the lease is still ours, and keeps it ours until it ends."""
         due, self.heartbeat_due = self.heartbeat_due, None
         try:
             with transaction.atomic():
@@ -94,7 +93,7 @@ class PassContext:
 
     @contextmanager
     def working_on(self, kind: str, id: int) -> Iterator[None]:
-        """If an error from inside ends the pass, the row is set aside, and the next pass starts at once without it."""
+        """Blame this row if an error ends the pass. The next pass then starts at once, with the row set aside."""
         try:
             yield
         except NOT_THE_ROWS_FAULT:
@@ -106,7 +105,7 @@ class PassContext:
 
     @contextmanager
     def isolating(self, kind: str, id: int) -> Iterator[None]:
-        """The same, for a step on which the rest of the pass does not depend, and so goes on."""
+        """Set this row aside after an error, and go on with the pass. Use it for steps that nothing depends on."""
         try:
             yield
         except NOT_THE_ROWS_FAULT:
@@ -119,21 +118,21 @@ class PassContext:
         return renew([self])
 
     def confirm(self) -> None:
-        """A worker that has stalled, or lost the database, must not act at a site on what it knew before."""
+        """Raise LeaseLost if a stall has cost us the lease, so that we do not act at a site on stale facts."""
         if timezone.now() - self.renewed_at > LIFETIME / 2 and not self.renew():
             raise LeaseLost(str(self.lease))
 
     @property
     def row(self) -> QuerySet[Lease]:
-        """Empty once another worker has the lease."""
+        """Return the lease's row, or nothing once another worker has taken it."""
         return Lease.objects.filter(id=self.lease.id, epoch=self.lease.epoch)
 
-    def update(self, **values: Any) -> bool:
+    def update(self, **values: object) -> bool:
         return bool(self.row.update(**values))
 
 
 def renew(contexts: Sequence[PassContext]) -> bool:
-    """Returns whether all are still ours. Each write does it, and building a query would cost more than running it."""
+    """Extend the leases, and return whether all are still ours. Raw SQL is used since every write calls this."""
     now = timezone.now()
     ours = " OR ".join(f"(id = {ctx.lease.id:d} AND epoch = {ctx.lease.epoch:d})" for ctx in contexts)
     with connection.cursor() as cursor:
@@ -149,7 +148,7 @@ def renew(contexts: Sequence[PassContext]) -> bool:
 # A pass returns the seconds after which it wants to run again, or None if it has nothing to follow.
 Pass = Callable[[PassContext], float | None]
 
-current_pass: ContextVar[PassContext | None] = ContextVar("turn", default=None)
+current_pass: ContextVar[PassContext | None] = ContextVar("current_pass", default=None)
 
 
 def soonest(*delays: float | None) -> float | None:
@@ -157,12 +156,12 @@ def soonest(*delays: float | None) -> float | None:
 
 
 def until(moment: datetime | None) -> float | None:
-    """The delay for a pass that is due then, if ever."""
+    """Return the seconds from now to that moment, or None if there is none."""
     return max((moment - timezone.now()).total_seconds(), 0) if moment else None
 
 
 def patience(since: datetime, shortest: float, longest: float) -> float:
-    """How long to wait before looking again at something that began at `since`: a fifth of its age."""
+    """Return the delay before looking again at something that began at `since`: a fifth of its age."""
     return min(max((timezone.now() - since).total_seconds() / 5, shortest), longest)
 
 
@@ -173,37 +172,37 @@ def wake(loop: Loop, login_id: int | None = None) -> None:
 
 
 def wake_each(keys: Iterable[Key]) -> None:
-    """A pass cannot wake its own loop: its return value says when to run again."""
+    """Ask for a pass under each lease. A pass cannot wake its own: its return value says when to run again."""
     ctx = current_pass.get()
     own = ctx and (ctx.lease.loop, ctx.lease.scope)
     if not (wanted := {key for key in keys if key[:2] != own}):
         return
-    # A change that concerns many, as to a site, is nobody's own command.
+    # A change that concerns several users, such as one to a site, gives none of them priority.
     asked = not ctx and len({key.user_id for key in wanted} - {0}) <= 1
     insert_rows(Wakeup, [key._asdict() | {"loop": str(key.loop), "asked": asked} for key in wanted])
     if ctx:
         ctx.woken.update(key[:2] for key in wanted)
     else:
-        # The broker would do it too, but then the pages could not tell that no worker is running.
+        # The broker delivers too, but without a due lease the pages could not tell that no worker is running.
         transaction.on_commit(wakeups.deliver, robust=True)
 
 
 def retry(leases: QuerySet[Lease]) -> None:
-    """A setting has changed, which may cure what these loops failed on, or alter what they would do."""
+    """End these leases' back-offs, because a changed setting may cure their faults or alter their work."""
 
     def end_back_offs() -> None:
-        now, resting = timezone.now(), leases.filter(started_at=None)
-        resting.filter(TROUBLED).update(blocked_until=now, due_at=now, priority=Priority.TIMER, set_aside=None)
-        resting.filter(due_at__gt=now).update(blocked_until=now, due_at=now)
+        now, idle = timezone.now(), leases.filter(started_at=None)
+        idle.filter(TROUBLED).update(blocked_until=now, due_at=now, priority=Priority.TIMER, set_aside=None)
+        idle.filter(due_at__gt=now).update(blocked_until=now, due_at=now)
         running = leases.filter(started_at__isnull=False)
         wake_each(Key(*row) for row in running.values_list(*Key._fields))
 
-    # A pass locks its lease first, so a transaction that has other locks must not wait for one.
+    # A pass locks its lease first, so a transaction that holds other locks must not wait for a lease.
     transaction.on_commit(end_back_offs, robust=True)
 
 
 def retry_at(site: Site) -> None:
-    """The same, for all that is done at a site."""
+    """End all back-offs at a site whose settings have changed."""
     SubmitLimit.objects.filter(login__site=site).update(retry_at=timezone.now())
     retry(Lease.objects.filter(site_id=site.id))
     wake_each(map(Key, GLOBAL_LOOPS))
@@ -211,7 +210,7 @@ def retry_at(site: Site) -> None:
 
 
 def after_a_start() -> None:
-    """No wake-up is ever lost, so only the settings and the code can be new."""
+    """Retry what had failed, since the settings or the code may be new. No wake-up is lost in a restart."""
     wake_each(map(Key, GLOBAL_LOOPS))
     retry(Lease.objects.exclude(error="", set_aside__isnull=True))
 
@@ -222,18 +221,18 @@ def due(now: datetime | None = None) -> QuerySet[Lease]:
 
 
 def blocked_logins(among: Q) -> set[int]:
-    """The ids of the logins that a fault is holding on one of these leases."""
+    """Return the ids of the logins that a fault blocks on one of these leases."""
     return set(Lease.objects.filter(among).exclude(block_reason="").values_list("scope", flat=True))
 
 
 def running_on_this_host() -> QuerySet[Lease]:
-    # The bound leads the database to the index, which has a time only for the passes that are running.
+    # The bound makes the database use the index on started_at, which only running passes have set.
     running = Lease.objects.filter(started_at__gt=timezone.now() - timedelta(days=1))
     return running.filter(holder_host=socket.gethostname(), expires_at__gt=timezone.now())
 
 
 def release_dead_holders() -> None:
-    """Spare the wait for leases to lapse whose holders were processes of this host."""
+    """Free the leases of this host's dead processes at once, without waiting for them to lapse."""
     for lease in running_on_this_host():
         if not _is_alive(lease.holder_pid):
             PassContext(lease).update(expires_at=timezone.now(), epoch=lease.epoch + 1)
@@ -261,7 +260,7 @@ def acquire(lease_id: int, *, only_if_due: bool = False) -> PassContext | None:
         holder_host=socket.gethostname(),
         holder_pid=os.getpid(),
         started_at=now,
-        # If the worker dies, the pass must not wait its turn among the sweeps.
+        # If the worker dies, the pass must not be left to wait among the sweeps.
         priority=min(lease.priority, Priority.TIMER),
         expires_at=now + LIFETIME,
         unfinished=lease.unfinished + 1,
@@ -271,7 +270,7 @@ def acquire(lease_id: int, *, only_if_due: bool = False) -> PassContext | None:
 
 
 def _is_locked(lease: Lease) -> bool:
-    """By a holder that stands still in a transaction. Each worker in turn would wait for it."""
+    """Return whether a stalled holder has the row locked. Every worker that tried to take it would block."""
     try:
         with transaction.atomic():
             return not Lease.objects.select_for_update(nowait=True).filter(id=lease.id).values_list("id")

@@ -1,4 +1,4 @@
-"""The message log: what the server has to say about itself and its sites. What happens to jobs is in their events."""
+"""The message log: what the server reports about itself and its sites. What happens to jobs is in their events."""
 
 from contextlib import suppress
 from datetime import timedelta
@@ -12,16 +12,16 @@ from sites.models import Login, Message, Site
 
 Level = Message.Level
 
-# A message that comes again within this time is counted, and not added.
+# A message that is repeated within this time is counted, and not stored again.
 REPEATS_WITHIN = timedelta(minutes=10)
-LONGEST = 2000
+MAX_LENGTH = 2000
 
 
 def post(level: Level, source: str, text: str, *, site: Site | None = None, login: Login | None = None) -> None:
-    """It raises nothing, since the trouble that it tells of may be the database's."""
+    """Store a message. Database errors are ignored, since the message may be about the database."""
     now = timezone.now()
     about = {"site_id": login.site_id if login else site and site.id, "login": login}
-    fields = {"level": level, "source": source, "text": text[:LONGEST], **about}
+    fields = {"level": level, "source": source, "text": text[:MAX_LENGTH], **about}
     with suppress(DatabaseError), transaction.atomic():
         recent = Message.objects.filter(at__gt=now - REPEATS_WITHIN, **fields)
         if not recent.update(at=now, times=F("times") + 1):

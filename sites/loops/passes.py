@@ -17,32 +17,21 @@ from sites import shells, signals
 from sites.db.bulk import delete_rows
 from sites.db.chunks import chunks
 from sites.errors import SiteFault
-from sites.loops import message_log, set_aside, wakeups
-from sites.loops.leases import (
-    HEARTBEAT_SECONDS,
-    LONGEST_BLOCK_SECONDS,
-    SAFETY_NET_SECONDS,
-    LeaseLost,
-    Pass,
-    PassContext,
-    current_pass,
-    renew,
-    soonest,
-    until,
-    wake,
-)
+from sites.loops import leases, message_log, set_aside, wakeups
+from sites.loops.leases import HEARTBEAT_SECONDS, SAFETY_NET_SECONDS, LeaseLost, Pass, PassContext, soonest, until, wake
+from sites.loops.message_log import Level
 from sites.models import GLOBAL_LOOPS, Lease, Login, Loop, Priority
 
 log = logging.getLogger(__name__)
 
-# A pass that asks to run again within this time is following something that is about to happen.
+# A pass that asks to run again within this time keeps the priority of one that was woken.
 PROMPT_SECONDS = 2.0
 SHORTEST_REST_SECONDS = 120.0
-# There may be thousands of logins and workflows at rest. Together they get no more than a pass in this time.
+# Thousands of logins and workflows may be idle. Together they get at most one pass in this time.
 SECONDS_BETWEEN_SWEEPS = 2.0
-# A deadlock or a lost connection says nothing about the work.
+# A deadlock or a lost connection is no fault of the work, so the pause after one is short.
 PAUSE_FOR_THE_DATABASE = timedelta(seconds=1)
-# So many workers in a row are not lost to chance.
+# When this many workers in a row have died in a pass, the pass itself is taken to be the cause.
 MOST_UNFINISHED = 4
 RENEWED_TOGETHER = 100
 
@@ -51,7 +40,7 @@ _lock = threading.Lock()
 
 
 class WorkersLost(Exception):
-    pass
+    """A pass keeps killing or hanging its workers."""
 
 
 @dataclass
@@ -74,13 +63,13 @@ def run(ctx: PassContext, function: Pass) -> None:
         delete_rows(ctx.row)
     elif _release(ctx, outcome, time.monotonic() - started):
         _report(ctx, outcome)
-    # If this fails, the broker does it.
+    # If this fails, the broker delivers the wake-ups.
     with suppress(OperationalError):
         wakeups.deliver()
 
 
 def others_running_at(site_id: int) -> bool:
-    """In this process."""
+    """Return whether this process is running a pass at that site."""
     with _lock:
         return any(ctx.lease.site_id == site_id for ctx in _running)
 
@@ -90,13 +79,13 @@ def _try(ctx: PassContext, function: Pass) -> Outcome:
     try:
         if lease.unfinished >= MOST_UNFINISHED:
             raise WorkersLost(f"{lease.unfinished} workers in a row died or hung in this pass")
-        with _holding(ctx):
+        with _running_pass(ctx):
             delay = function(ctx)
     except LeaseLost:
         raise
     except SiteFault as fault:
         faults = 1 if ctx.progressed else lease.faults + 1
-        pause = timedelta(seconds=min(2 ** min(faults, 20), LONGEST_BLOCK_SECONDS))
+        pause = timedelta(seconds=min(2 ** min(faults, 20), leases.LONGEST_BLOCK_SECONDS))
         log.warning("%s is held for %s: %s", lease, pause, fault)
         return Outcome(block_reason=str(fault), faults=faults, pause=pause)
     except Exception as error:
@@ -105,8 +94,8 @@ def _try(ctx: PassContext, function: Pass) -> Outcome:
             ctx.set_aside.add(ctx.culprit[1], error)
             return Outcome(block_reason=lease.block_reason, faults=lease.faults)
         faults = lease.faults + 1
-        passing = isinstance(error, OperationalError | InterfaceError) and faults < 5
-        pause = PAUSE_FOR_THE_DATABASE if passing else set_aside.pause_after(faults)
+        is_transient = isinstance(error, OperationalError | InterfaceError) and faults < 5
+        pause = PAUSE_FOR_THE_DATABASE if is_transient else set_aside.pause_after(faults)
         return Outcome(error=set_aside.describe(error), faults=faults, pause=pause)
     outcome = Outcome(soonest(delay, until(ctx.set_aside.next_try())))
     if ctx.in_doubt:
@@ -154,22 +143,20 @@ def _report(ctx: PassContext, outcome: Outcome) -> None:
     about = "" if login or not before.scope else f"{before}: "
     was_troubled, is_troubled = bool(before.block_reason or before.error), bool(outcome.block_reason or outcome.error)
     if outcome.error:
-        message_log.post(message_log.Level.ERROR, before.loop, about + outcome.error, login=login)
+        message_log.post(Level.ERROR, before.loop, about + outcome.error, login=login)
     elif outcome.pause:
-        message_log.post(
-            message_log.Level.WARNING, before.loop, f"the login is held: {outcome.block_reason}", login=login
-        )
+        message_log.post(Level.WARNING, before.loop, f"the login is held: {outcome.block_reason}", login=login)
     elif was_troubled and not is_troubled:
-        message_log.post(message_log.Level.INFO, before.loop, f"{about}works again", login=login)
+        message_log.post(Level.INFO, before.loop, f"{about}works again", login=login)
     if login and (outcome.block_reason or login.blocked_since):
-        _note_hold(login, timezone.now())
+        _update_blocked_since(login, timezone.now())
     if login and was_troubled != is_troubled:
-        # Work leaves a login that is held, and is given room again when it is not.
+        # Work leaves a login that is blocked, and the login gets its share of storage back afterwards.
         signals.login_changed.send(Login, login=login)
         wake(Loop.STORAGE)
 
 
-def _note_hold(login: Login, now: datetime) -> None:
+def _update_blocked_since(login: Login, now: datetime) -> None:
     row = Login.objects.filter(id=login.id)
     if not login.blocked_lease():
         row.update(blocked_since=None)
@@ -178,15 +165,15 @@ def _note_hold(login: Login, now: datetime) -> None:
 
 
 @contextmanager
-def _holding(ctx: PassContext) -> Iterator[None]:
+def _running_pass(ctx: PassContext) -> Iterator[None]:
     with _lock:
         _running.add(ctx)
         _start_heartbeat(os.getpid())
-    token, guard = current_pass.set(ctx), shells.guard.set(ctx.confirm)
+    token, guard = leases.current_pass.set(ctx), shells.guard.set(ctx.confirm)
     try:
         yield
     finally:
-        current_pass.reset(token)
+        leases.current_pass.reset(token)
         shells.guard.reset(guard)
         with _lock:
             _running.discard(ctx)
@@ -194,12 +181,12 @@ def _holding(ctx: PassContext) -> Iterator[None]:
 
 @cache
 def _start_heartbeat(pid: int) -> None:
-    """Once in each process, since a thread does not come through a fork."""
+    """Start the thread once in each process, since a thread does not survive a fork."""
     threading.Thread(target=_renew_leases, daemon=True).start()
 
 
 def _renew_leases() -> None:
-    """One thread keeps the leases of all this process's long passes alive."""
+    """Keep the leases of all this process's long passes alive."""
     while True:
         time.sleep(HEARTBEAT_SECONDS / 2)
         now = time.monotonic()
@@ -209,7 +196,7 @@ def _renew_leases() -> None:
             ctx.heartbeat_due = now + HEARTBEAT_SECONDS * 0.9
         try:
             for some in chunks(contexts, RENEWED_TOGETHER):
-                renew(some)
+                leases.renew(some)
         except (DatabaseError, InterfaceError) as error:
             log.warning("leases could not be renewed: %s", error)
         connection.close()

@@ -1,7 +1,6 @@
 """Turns committed wake-ups into leases that are due."""
 
 from collections.abc import Collection
-from typing import Any
 
 from django.db import connection, transaction
 from django.db.models import Value
@@ -11,7 +10,7 @@ from django.utils import timezone
 from sites.db.chunks import CHUNK
 from sites.models import LOGIN_LOOPS, Lease, Login, Priority, Wakeup
 
-# It is asked many times a second, and building a query would cost more than running it.
+# This runs many times a second, and building it with the ORM would cost more than running it.
 DELIVERABLE = f"""
     SELECT w.id, l.id, w.loop, w.scope, w.user_id, w.asked FROM {Wakeup._meta.db_table} w
     LEFT JOIN {Lease._meta.db_table} l ON l.loop = w.loop AND l.scope = w.scope
@@ -20,7 +19,7 @@ DELIVERABLE = f"""
 
 
 def deliver() -> None:
-    """Those for a pass that is running stay until it has ended, since it may not see the work that they are about."""
+    """Make the woken leases due. A running pass may miss the new work, so its wake-ups stay until it has ended."""
     while True:
         with connection.cursor() as cursor:
             cursor.execute(DELIVERABLE)
@@ -37,17 +36,17 @@ def deliver() -> None:
             )
             if asked := {row[1] for row in rows if row[1] and row[-1]}:
                 Lease.objects.filter(id__in=asked).update(asked_at=now)
-            # For a list of ids MySQL scans so small a table, and waits for every transaction that is adding to it.
+            # Given a list of ids, MySQL scans so small a table, and waits for every transaction that adds to it.
             cursor.executemany(f"DELETE FROM {Wakeup._meta.db_table} WHERE id = %s", sorted(row[:1] for row in rows))
         if len(rows) < CHUNK:
             return
 
 
-def _make_leases(keys: Collection[Any]) -> None:
-    """They are due at once. If another process makes one first, it is too."""
+def _make_leases(keys: Collection[tuple[str, int, int, bool]]) -> None:
+    """Create leases that are due at once. One that another process creates first is due at once too."""
     logins = Login.objects.in_bulk({scope for loop, scope, *_ in keys if loop in LOGIN_LOOPS})
     leases = []
-    # Of two with one key, the first is made.
+    # Of two wake-ups for one lease the first wins, so a command's must come first.
     for loop, scope, user_id, asked in sorted(keys, reverse=True):
         if loop in LOGIN_LOOPS and scope not in logins:
             continue

@@ -11,11 +11,11 @@ from sites.models.loop import SCOPES, Scope
 class Priority(models.IntegerChoices):
     """Why a pass is due, which decides how soon it gets a worker."""
 
-    # It was woken, or it follows something that is about to happen.
+    # The loop was woken, or follows something that is about to happen.
     PROMPT = 0
-    # It follows something that takes its time.
+    # The loop follows something slow.
     TIMER = 1
-    # It has nothing to follow. It looks only in case a bug has failed to wake it.
+    # The loop is idle, and runs only in case a bug has failed to wake it.
     SWEEP = 2
 
 
@@ -26,13 +26,13 @@ class Lease(models.Model):
     # The id of that workflow, site or login, or 0 for a global loop.
     scope = models.BigIntegerField(default=0)
     login = models.ForeignKey("Login", null=True, on_delete=models.CASCADE, related_name="leases")
-    # Whose work it does and which site it may wait for, or 0. The workers are shared out by these.
+    # The user whose work it does and the site that it may wait for, or 0. Workers are shared out by these.
     user_id = models.BigIntegerField(default=0, db_index=True)
     site_id = models.BigIntegerField(default=0, db_index=True)
 
     due_at = models.DateTimeField(default=timezone.now)
     priority = models.SmallIntegerField(choices=Priority, default=Priority.SWEEP)
-    # When a command last woke it. Somebody may be waiting for what follows.
+    # When a user's command last woke it. That user may be waiting for the result.
     asked_at = models.DateTimeField(null=True, db_index=True)
 
     epoch = models.BigIntegerField(default=0)
@@ -44,18 +44,18 @@ class Lease(models.Model):
     # How many passes in a row have begun and not ended.
     unfinished = models.IntegerField(default=0)
 
-    # Holds are per loop, so that a submit limit does not stop polling, and a good poll does not lift the limit.
+    # A fault blocks only one loop, so a submit limit does not stop polling, and a good poll does not lift the limit.
     block_reason = models.TextField("hold reason", blank=True)
     # The end of the back-off after a fault or an error, and how many of those there have been in a row.
     blocked_until = models.DateTimeField("held until", default=timezone.now)
     faults = models.IntegerField(default=0)
-    # The rows that the loop passes over because it has failed on them; see sites/loops/set_aside.py.
+    # The rows that the loop skips because it has failed on them; see sites/loops/set_aside.py.
     set_aside = models.JSONField(null=True)
 
     finished_at = models.DateTimeField(null=True)
     duration = models.FloatField(null=True)
     error = models.TextField(blank=True)
-    # Of all its passes so far.
+    # Totals over all passes so far.
     passes = models.BigIntegerField(default=0)
     busy_secs = models.FloatField(default=0)
 
@@ -70,7 +70,7 @@ class Lease(models.Model):
 
     @property
     def is_recovering(self) -> bool:
-        """It is held, but work has started since the last fault, and has met none so far."""
+        """Return whether the lease is still blocked, though a pass since the last fault has met no new one."""
         return bool(self.block_reason and self.finished_at and self.finished_at > self.blocked_until)
 
     @property
@@ -78,20 +78,20 @@ class Lease(models.Model):
         return self.blocked_until <= timezone.now()
 
     def lag(self, now: datetime) -> float:
-        """For how many seconds a pass that has work has been due, with no worker on it."""
+        """Return for how many seconds a pass with work to do has been due without getting a worker."""
         if self.priority == Priority.SWEEP:
             return 0
         return max(0.0, (now - max(self.due_at, self.expires_at, self.blocked_until)).total_seconds())
 
 
 class Wakeup(models.Model):
-    """A request for a pass. It commits with its work, so no crash loses it, and it waits for no lease's lock."""
+    """A request for a pass. It commits with the work, so no crash loses it, and it never waits for a lease's lock."""
 
     loop = models.CharField(max_length=20)
     scope = models.BigIntegerField()
     # For a workflow, its owner.
     user_id = models.BigIntegerField()
-    # By a command, and not by another pass.
+    # Whether it came from a user's command, and not from another pass.
     asked = models.BooleanField(default=False)
 
     def __str__(self) -> str:

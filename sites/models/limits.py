@@ -1,4 +1,4 @@
-"""What keeps a login from asking or submitting more at its site just now."""
+"""The state of the limits on a login's queries and submissions. sites/limits/ maintains it."""
 
 from django.db import models
 
@@ -6,7 +6,7 @@ from sites.models.login import Login
 
 
 class QueryBudget(models.Model):
-    """How many queries the login had left after its latest one. sites/limits/query_limit.py keeps it."""
+    """How many queries the login had left after its latest one."""
 
     login = models.OneToOneField(Login, primary_key=True, on_delete=models.CASCADE, related_name="+")
     left = models.FloatField()
@@ -23,7 +23,7 @@ class SubmitLimit(models.Model):
     # As sbatch_flags.queue names it.
     queue = models.TextField()
     reason = models.TextField()
-    # The first of the refusals that have come in a row, and their number.
+    # When the current run of refusals began, and how many there have been.
     since = models.DateTimeField()
     refusals = models.IntegerField()
     retry_at = models.DateTimeField()

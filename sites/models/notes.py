@@ -1,4 +1,4 @@
-"""What is said of sites: operators' holds, and the message log."""
+"""Operators' holds on sites, and the message log."""
 
 from datetime import UTC
 
@@ -10,7 +10,7 @@ from sites.models.site import Site
 
 
 class SiteHold(models.Model):
-    """An operator's word that nothing is to be submitted to a site for a time. What runs there goes on."""
+    """An operator's order that nothing be submitted to a site for a time. Jobs that run there go on."""
 
     site = models.ForeignKey(Site, on_delete=models.CASCADE, related_name="holds")
     reason = models.CharField(max_length=300)
@@ -39,7 +39,7 @@ class Message(models.Model):
         WARNING = 30, "warning"
         ERROR = 40, "error"
 
-    # The last of the `times` that it was said.
+    # When it was last posted, and how often.
     at = models.DateTimeField(db_index=True)
     times = models.IntegerField(default=1)
     level = models.IntegerField(choices=Level)

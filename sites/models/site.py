@@ -11,7 +11,7 @@ from django.core.validators import MaxValueValidator, MinValueValidator, RegexVa
 from django.db import models, transaction
 
 from sites import movers
-from sites.batch import batch_system_names, load_batch_system, sbatch_flags, sbatch_options
+from sites.batch import batch_system_names, load_batch_system, sbatch_flags
 from sites.models import validators
 
 # The name of the login and the storage that a workflow uses if it names none.
@@ -259,13 +259,13 @@ class Site(models.Model):
             raise ValidationError({"sbatch_flags": reason})
         for key in ("sbatch_required", "sbatch_omitted"):
             # Each may be written as "mem", "--mem" or "-N".
-            options = [sbatch_options.parse([it if it[0] == "-" else f"--{it}"])[0] for it in getattr(self, key)]
+            options = [sbatch_flags.parse([it if it[0] == "-" else f"--{it}"])[0] for it in getattr(self, key)]
             if odd := [it for it in options if it.value is not None or not re.fullmatch(r"\w[\w-]+", it.name)]:
                 raise ValidationError({key: f'{odd[0].words[0]} is not the name of one option, such as "mem"'})
             setattr(self, key, [option.name for option in options])
             # Any other name may be an option of the site's own.
-            for name in set(getattr(self, key)) - sbatch_options.NAMES:
-                alike = [each for each in sbatch_options.NAMES if each[0] == name[0]]
+            for name in set(getattr(self, key)) - sbatch_flags.NAMES:
+                alike = [each for each in sbatch_flags.NAMES if each[0] == name[0]]
                 for meant in difflib.get_close_matches(name, alike, n=1, cutoff=0.65):
                     raise ValidationError({key: f"sbatch has no option --{name}; did you mean {meant}?"})
         if both := set(self.sbatch_omitted) & {*self.sbatch_required, *sbatch_flags.options_in(self.sbatch_flags)}:

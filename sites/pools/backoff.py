@@ -1,4 +1,4 @@
-"""Renting less while pilots keep dying. It follows from their history, so a change to the class starts it afresh."""
+"""Rents fewer nodes while pilots keep failing. It is worked out from their history, which a change of class resets."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -15,35 +15,35 @@ FORGOTTEN_AFTER = timedelta(days=1)
 
 @dataclass(frozen=True)
 class Backoff:
-    # How many may be rented now.
+    # How many nodes may be rented now.
     allowed: int = MOST_NODES
-    # In a row, and the latest of them.
+    # How many pilots have failed in a row, and why the latest did.
     failures: int = 0
     failure: str = ""
     until: datetime | None = None
 
 
 def after(history: Iterable[Pilot], now: datetime) -> Backoff:
-    """`history` is one login's pilots of one class, the newest first."""
+    """Return the back-off that follows from one login's pilots of one class, given newest first."""
     failed: list[Pilot] = []
-    on_trial = []
+    probes = []
     for pilot in history:
         if _is_proof(pilot, now) or (pilot.ended_at or now) < now - FORGOTTEN_AFTER:
             break
         if pilot.failure:
             failed.append(pilot)
         elif not failed and pilot.state != Pilot.State.ENDED:
-            on_trial.append(pilot)
+            probes.append(pilot)
     if not failed:
         return Backoff()
-    # Those that were asked for together are one try.
+    # Pilots that were requested together count as one try.
     tries = len({pilot.requested_at for pilot in failed})
     until = max(pilot.ended_at or now for pilot in failed) + min(FIRST_PAUSE * 3 ** min(tries - 1, 9), LONGEST_PAUSE)
     if now < until:
         return Backoff(0, len(failed), failed[0].failure, until)
-    if tries == 1 or any(pilot.running_jobs or pilot.started_jobs for pilot in on_trial):
+    if tries == 1 or any(pilot.running_jobs or pilot.started_jobs for pilot in probes):
         return Backoff()
-    return Backoff(0 if on_trial else 1, len(failed), failed[0].failure)
+    return Backoff(0 if probes else 1, len(failed), failed[0].failure)
 
 
 def _is_proof(pilot: Pilot, now: datetime) -> bool:

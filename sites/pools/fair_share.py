@@ -1,4 +1,4 @@
-"""How a class's nodes are shared among logins, and what one login does with its share. All of it is pure."""
+"""Shares a class's nodes among logins, and decides what one login rents and returns. It reads and writes nothing."""
 
 import heapq
 from collections.abc import Mapping, Sequence
@@ -14,17 +14,17 @@ OVER_SHARE, IDLE, UNWANTED, IN_THE_WAY = "over its share", "idle", "no longer ne
 
 @dataclass(frozen=True)
 class Claim:
-    """One login's stake in one class."""
+    """One login's demand for the nodes of one class."""
 
     wants: int
-    # Of its nodes, those that it has a use for.
+    # How many of its nodes it has a use for.
     has: int
-    # Since it last got a node.
+    # The time since it last got a node.
     age_secs: float = 0
 
 
 def fair_shares(most: int, claims: Mapping[int, Claim]) -> dict[int, int]:
-    """Equal shares, with what one login does not want going to the others. An odd node stays where it is."""
+    """Return equal shares, with what one login does not want going to the others. An odd node stays where it is."""
 
     def rank(login_id: int, share: int) -> tuple[int, int, float, int]:
         claim = claims[login_id]
@@ -33,14 +33,14 @@ def fair_shares(most: int, claims: Mapping[int, Claim]) -> dict[int, int]:
         return share, standing, claim.age_secs if standing == 2 else -claim.age_secs, login_id
 
     shares = dict.fromkeys(claims, 0)
-    line = sorted(rank(login_id, 0) for login_id, claim in claims.items() if claim.wants)
+    heap = sorted(rank(login_id, 0) for login_id, claim in claims.items() if claim.wants)
     for _ in range(most):
-        if not line:
+        if not heap:
             break
-        login_id = heapq.heappop(line)[-1]
+        login_id = heapq.heappop(heap)[-1]
         shares[login_id] += 1
         if shares[login_id] < claims[login_id].wants:
-            heapq.heappush(line, rank(login_id, shares[login_id]))
+            heapq.heappush(heap, rank(login_id, shares[login_id]))
     return shares
 
 
@@ -48,7 +48,7 @@ def fair_shares(most: int, claims: Mapping[int, Claim]) -> dict[int, int]:
 class Node:
     id: int
     running: int
-    # Waiting jobs that it has room and time for.
+    # How many waiting jobs it has the capacity and the time for.
     placed: int
     started: bool
     secs_left: float
@@ -82,7 +82,7 @@ class Holding:
 @dataclass
 class Moves:
     rent: int = 0
-    # With the reason for each.
+    # The reason for each node, by id.
     give_back: dict[int, str] = field(default_factory=dict)
 
 
@@ -96,11 +96,11 @@ def decide(
     leaving: int,
     idle_secs: float,
 ) -> Moves:
-    """`kept` and `leaving` count the class's nodes of all logins. Both count against `most`."""
+    """Decide one login's moves. `kept` and `leaving` count all logins' nodes, and both count against `most`."""
     shares = fair_shares(most, claims)
     share = shares[login_id]
     give_back = {node.id: OVER_SHARE for node in [*holding.needed, *holding.standby][share:]}
-    # By this many the class would be too large if every login had its share.
+    # The class would have this many nodes too many if every login had its share.
     excess = kept + sum(shares[each] - claim.has for each, claim in claims.items()) - most
     for node in reversed(holding.spare):
         if not node.started and node.unneeded_secs >= min(idle_secs, PENDING_GRACE_SECONDS):

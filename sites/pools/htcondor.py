@@ -1,4 +1,4 @@
-"""The pool's dealings with HTCondor, as the login whose jobs they are. A query that fails raises SiteFault."""
+"""The pool's HTCondor commands, run as the login whose jobs they concern. A query that fails raises SiteFault."""
 
 import re
 from collections import Counter, defaultdict
@@ -36,7 +36,7 @@ class Worker:
 
 @dataclass
 class Queue:
-    """One login's jobs and workers. The latter, and the jobs that run, are by the name of their pilot."""
+    """One login's jobs and workers. Workers and running jobs are keyed by the name of their pilot."""
 
     # The schedd's name for the login.
     owner: str = ""
@@ -63,7 +63,7 @@ def look(login: Login) -> Queue:
 
 
 def fetch_token(login: Login, wall_secs: int) -> str:
-    """With it a worker joins in the login's own name, and can do nothing else. Empty if the schedd gives none."""
+    """Return a token that only lets a worker join in the login's name, or "" if the schedd gives none."""
     limits = [word for right in WORKERS_RIGHTS for word in ("-authz", right)]
     fetch = call("query", "condor_token_fetch", *limits, "-lifetime", wall_secs + LONGEST_WAIT_SECONDS)
     [(status, token, _)] = commands.ask(login.shell(), [fetch])
@@ -100,18 +100,18 @@ def read_slots(listing: str, queue: Queue) -> None:
 
 
 def hold(login: Login, need: Need, reason: str) -> bool:
-    """Hold the waiting jobs that need just this, and say whether there were any. Polling makes problems of them."""
+    """Hold the waiting jobs with exactly this need, and return whether there were any. Polling makes them problems."""
     alike = [f"{amount} == {value}" for amount, value in zip([*SIZE, WALL], [*need.size, need.secs or 0], strict=True)]
     return _hold(login, " && ".join([f"JobStatus == {IDLE}", *alike]), reason)
 
 
 def evict(login: Login, pilot_name: str) -> None:
-    """The schedd would count a dead node's jobs as running until their leases ran out."""
+    """Hold a dead node's jobs, which the schedd would count as running until their leases ran out."""
     _hold(login, f'JobStatus == {RUNS} && split(RemoteHost, "@")[1] == "{pilot_name}"', EVICTED)
 
 
 def clear_slots(login: Login, pilot_names: Collection[str]) -> None:
-    """A dead node's slots go on winning matches. Whether this worked is for the next look to say."""
+    """Remove dead nodes' slots, which would go on winning matches. The next pass sees whether it worked."""
     if pilot_names:
         login.shell().ask(library("sites.pools", "nodes.sh"), [call("clear_slots", name) for name in pilot_names])
 

@@ -2,7 +2,7 @@
 
 Every decision is committed before it is acted on, and the next pass acts on whatever it finds:
 
-    requested               sbatch may have been heard; Slurm's queue is searched for the pilot's name
+    requested               sbatch may have queued it; Slurm's queue is searched for the pilot's name
     returning               it is to be withdrawn if pending, or else drained, and cancelled if it lingers
     ended, still followed   its directory and its slots are to be removed
 
@@ -35,12 +35,12 @@ LINGER = timedelta(minutes=1)
 STRANDED_AFTER = timedelta(seconds=20)
 MISFITS_PER_PASS = 20
 MISFITS_KEPT = 5
-# Other hands may clear a pilot's references, so the loop stores only these.
+# Deleting a pool or a class clears a pilot's foreign keys, so the loop stores only the other fields.
 FIELDS = [field.name for field in Pilot._meta.fields if not field.is_relation and field.name not in ("id", "shape")]
 
 
 def run(ctx: PassContext, has_jobs: Callable[[], bool]) -> float | None:
-    """`has_jobs` says whether the login may have jobs in HTCondor's queue."""
+    """Run one pass. `has_jobs` says whether the login may have jobs in HTCondor's queue."""
     login = ctx.login
     pool = Pool.objects.filter(site_id=login.site_id).select_related("site", "slurm").first()
     followed = Pilot.objects.filter(followed=True, login=login).select_related("slurm_login__site", "slurm_login__user")
@@ -59,7 +59,7 @@ def run(ctx: PassContext, has_jobs: Callable[[], bool]) -> float | None:
 
     live = [each for each in pilots if each.state != State.ENDED]
     _follow(ctx, renter, live, asks_slurm := nodes.may_poll(live))
-    _clear_away(ctx, [each for each in pilots if each.state == State.ENDED])
+    _clean_up(ctx, [each for each in pilots if each.state == State.ENDED])
     live = [each for each in pilots if each.state != State.ENDED]
     queue = htcondor.look(login) if pool or live else Queue()
     plan = _plan(ctx, renter, live, queue)
@@ -95,7 +95,7 @@ def _follow(ctx: PassContext, renter: Renter, pilots: Sequence[Pilot], asks_slur
     words, now = nodes.last_words(ended), timezone.now()
     for pilot in pilots:
         if report := reports.get(pilot.name):
-            transitions.hear_from_slurm(pilot, report, now)
+            transitions.apply_report(pilot, report, now)
     for pilot in ended:
         transitions.end(pilot, reports.get(pilot.name), words[pilot.name], now)
     with ctx.write():
@@ -109,16 +109,16 @@ def _follow(ctx: PassContext, renter: Renter, pilots: Sequence[Pilot], asks_slur
 
 
 def _report_failures(pilots: Sequence[Pilot]) -> None:
-    for pilot in filter(lambda it: it.failure, pilots):
+    for pilot in filter(lambda pilot: pilot.failure, pilots):
         text = f"a pilot of the class {pilot.class_name} failed: {pilot.failure}"
         message_log.post(message_log.Level.WARNING, Loop.POOL, text, login=pilot.login)
 
 
-def _clear_away(ctx: PassContext, ended: Sequence[Pilot]) -> None:
-    if gone := nodes.clear_away(ended):
+def _clean_up(ctx: PassContext, ended: Sequence[Pilot]) -> None:
+    if gone := nodes.clean_up(ended):
         with ctx.write():
             cleared = Pilot.objects.filter(name__in=gone)
-            # Slurm never had these.
+            # These pilots never reached Slurm, so they are no history.
             cleared.filter(batch_id="", failure="").delete()
             cleared.update(followed=False)
 
@@ -127,7 +127,7 @@ def _plan(ctx: PassContext, renter: Renter, pilots: Sequence[Pilot], queue: Queu
     now = timezone.now()
     for pilot in pilots:
         if pilot.is_up:
-            transitions.hear_from_htcondor(pilot, queue, now)
+            transitions.apply_queue(pilot, queue, now)
     running = [size for sizes in queue.running.values() for size in sizes]
     renter.running_jobs, renter.running_cores = len(running), sum(size.cores for size in running)
     renter.waiting_jobs = queue.waiting.total()
@@ -155,7 +155,7 @@ def _rent(ctx: PassContext, pilots: Sequence[Pilot], owner: str) -> None:
     except SiteFault as fault:
         answers: dict[str, batch.Answer] = {each.name: batch.Deferred(str(fault)) for each in pilots}
     else:
-        # The time for finding them starts now, and a worker that has lost its lease meanwhile submits nothing.
+        # The time-out for a lost reply starts now. A worker that has lost its lease meanwhile submits nothing.
         with ctx.write():
             now = timezone.now()
             for pilot in pilots:
@@ -164,7 +164,7 @@ def _rent(ctx: PassContext, pilots: Sequence[Pilot], owner: str) -> None:
         answers = nodes.submit(pilots)
     with ctx.write():
         for pilot in pilots:
-            transitions.hear_from_sbatch(pilot, answers[pilot.name], timezone.now())
+            transitions.apply_answer(pilot, answers[pilot.name], timezone.now())
         _store(pilots)
     _report_failures(pilots)
     for answer in answers.values():
@@ -176,11 +176,11 @@ def _give_back(ctx: PassContext, pilots: Sequence[Pilot]) -> None:
     now = timezone.now()
     nodes.withdraw([each for each in pilots if each.state == State.PENDING])
     nodes.cancel([each for each in pilots if _lingers(each, now)])
-    if told := nodes.drain([each for each in pilots if each.is_up and not each.drained_at]):
+    if drained := nodes.drain([each for each in pilots if each.is_up and not each.drained_at]):
         with ctx.write():
-            for pilot in told:
+            for pilot in drained:
                 pilot.drained_at = now
-            _store(told)
+            _store(drained)
 
 
 def _lingers(pilot: Pilot, now: datetime) -> bool:

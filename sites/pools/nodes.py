@@ -1,4 +1,4 @@
-"""The pool's dealings with the Slurm site, as the user's login there. It stores only the count of queries."""
+"""The pool's commands at the Slurm site, run as the user's login there. Only the count of queries is stored."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -10,8 +10,8 @@ from sites.db.chunks import chunks
 from sites.errors import SiteFault
 from sites.limits.query_limit import QueryLimit
 from sites.models import Login
-from sites.pools import pilot as making
 from sites.pools.models import Pilot
+from sites.pools.pilot import request, script, settings
 from sites.shells import call, library
 from sites.storage.claims import claim
 
@@ -29,12 +29,12 @@ class LastWords:
 
 
 def may_poll(pilots: Sequence[Pilot]) -> bool:
-    """Whether the limit on queries has room for a poll, and for what may follow from it."""
+    """Return whether the query limit allows a poll, and the queries that may follow from it."""
     return not any(QueryLimit(login).seconds_until(3) for login, _ in _by_login(pilots))
 
 
 def poll(pilots: Sequence[Pilot]) -> dict[str, batch.Report]:
-    """By name, which finds a pilot whose id was never heard. One that Slurm does not know is left out."""
+    """Return Slurm's reports by name, which also finds a pilot whose id was lost. Unknown pilots are left out."""
     reports: dict[str, batch.Report] = {}
     for login, group in _by_login(pilots):
         system = login.batch_system()
@@ -48,22 +48,20 @@ def poll(pilots: Sequence[Pilot]) -> dict[str, batch.Report]:
 def prepare(pilots: Sequence[Pilot], owner: str, token: str) -> None:
     for login in {each.slurm_login for each in pilots}:
         claim(login, login.root)
-    for (error,) in _ask(
-        pilots, lambda it: [call("prepare", it.directory, making.script(it), making.settings(it, owner), token)]
-    ):
+    for (error,) in _ask(pilots, lambda it: [call("prepare", it.directory, script(it), settings(it, owner), token)]):
         raise SiteFault(f"a pilot's directory cannot be made: {error}")
 
 
 def submit(pilots: Sequence[Pilot]) -> dict[str, batch.Answer]:
     answers: dict[str, batch.Answer] = {}
     for login, group in _by_login(pilots):
-        answers |= login.batch_system().submit([making.request(each) for each in group])
+        answers |= login.batch_system().submit([request(each) for each in group])
     return answers
 
 
 def keep(pilots: Sequence[Pilot], seconds: int) -> None:
-    """They stay, though idle, for that long: so only while a server is there to say it again."""
-    _ask(pilots, lambda it: [call("keep", it.directory, seconds)])
+    """Tell the pilots to stay for that long even if idle. So they stay only while a server is there to repeat it."""
+    _ask(pilots, lambda pilot: [call("keep", pilot.directory, seconds)])
 
 
 def withdraw(pilots: Sequence[Pilot]) -> None:
@@ -72,7 +70,7 @@ def withdraw(pilots: Sequence[Pilot]) -> None:
 
 
 def drain(pilots: Sequence[Pilot]) -> list[Pilot]:
-    """Signal the master alone: its jobs finish, it starts no more, and then it exits. Returns those that were told."""
+    """Signal only the master, which lets its jobs finish and then exits. Return the pilots that were signalled."""
     return _scancel(pilots, "--batch", "--signal=TERM")
 
 
@@ -81,12 +79,12 @@ def cancel(pilots: Sequence[Pilot]) -> None:
 
 
 def last_words(pilots: Sequence[Pilot]) -> dict[str, LastWords]:
-    replies = _ask(pilots, lambda it: [call("last_words", it.name, it.directory)])
+    replies = _ask(pilots, lambda pilot: [call("last_words", pilot.name, pilot.directory)])
     return {name: LastWords(bool(ran), ends) for name, ran, *ends in replies}
 
 
-def clear_away(pilots: Sequence[Pilot]) -> set[str]:
-    """Remove ended pilots' directories, and the slots of those that died. Returns the names of those that are gone."""
+def clean_up(pilots: Sequence[Pilot]) -> set[str]:
+    """Remove ended pilots' directories, and the slots of those that died. Return the names of those that are gone."""
 
     def calls(pilot: Pilot) -> list[str]:
         steps = ["clear_own_slots", "remove"] if pilot.failure and pilot.started_at else ["remove"]
@@ -96,15 +94,15 @@ def clear_away(pilots: Sequence[Pilot]) -> set[str]:
 
 
 def _scancel(pilots: Sequence[Pilot], *flags: str) -> list[Pilot]:
-    """The ids come from this pass's poll, so Slurm has not reused them."""
-    told = []
+    """Return the pilots for which scancel worked. The ids come from this pass's poll, so Slurm has not reused them."""
+    done = []
     for login, group in _by_login(pilots):
         for chunk in chunks(group, IDS_PER_COMMAND):
             # With a flag, scancel first asks for the list of all jobs.
-            may = not flags or QueryLimit(login).take()
-            if may and Slurm(login.site, login.shell()).scancel([each.batch_id for each in chunk], *flags):
-                told += chunk
-    return told
+            allowed = not flags or QueryLimit(login).take()
+            if allowed and Slurm(login.site, login.shell()).scancel([each.batch_id for each in chunk], *flags):
+                done += chunk
+    return done
 
 
 def _ask(pilots: Sequence[Pilot], calls: Callable[[Pilot], list[str]]) -> list[list[str]]:
@@ -117,7 +115,7 @@ def _ask(pilots: Sequence[Pilot], calls: Callable[[Pilot], list[str]]) -> list[l
 
 
 def _by_login(pilots: Sequence[Pilot]) -> Iterator[tuple[Login, list[Pilot]]]:
-    """There is more than one only if the pool's Slurm site has been changed."""
+    """Group pilots by their Slurm login. There is more than one only if the pool's Slurm site has been changed."""
     groups = defaultdict(list)
     for each in pilots:
         groups[each.slurm_login].append(each)

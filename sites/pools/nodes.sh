@@ -10,7 +10,7 @@ prepare() {
         reply "${error:-$1 cannot be written}"
 }
 
-# keep DIRECTORY SECONDS: by the site's clock, since that is what the pilot reads.
+# keep DIRECTORY SECONDS: uses the site's clock, since the pilot compares with that.
 keep() {
     touch -d "now + $2 seconds" -- "$1/keep" 2>/dev/null
 }

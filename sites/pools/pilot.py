@@ -1,4 +1,4 @@
-"""What a pilot is made of: its request to Slurm, its script, and the HTCondor settings that are Swif's own."""
+"""Builds a pilot: its request to Slurm, its script, and the HTCondor settings that Swif gives it."""
 
 import secrets
 import shlex
@@ -10,13 +10,13 @@ from sites.pools.models import NodeClass, Pilot
 from sites.pools.packing import margin, untimed_secs
 from sites.shells import exports, library
 
-# The server returns an idle node first, if it is there to do so.
+# A pilot waits this much longer than the pool's idle time, so that a running server returns the node first.
 IDLE_GRACE_SECONDS = 5
 # By default, HTCondor matches jobs to nodes once a minute.
 FIRST_JOB_SECONDS = 90
 
 
-def new(node_class: NodeClass, login: Login, slurm_login: Login, now: datetime) -> Pilot:
+def new_pilot(node_class: NodeClass, login: Login, slurm_login: Login, now: datetime) -> Pilot:
     name = f"pilot-{slug(node_class.name)}-{secrets.token_hex(6)}"
     return Pilot(
         pool=node_class.pool,
@@ -73,7 +73,7 @@ def script(pilot: Pilot) -> str:
 
 
 def settings(pilot: Pilot, owner: str) -> str:
-    """As _CONDOR_ variables, which override the site's configuration and every file that it brings in.
+    """Return bash that exports _CONDOR_ variables, which override the site's configuration and all that it includes.
 
     None may refer to itself, as a line of a file can: the startd would expand it for ever.
     """
@@ -119,7 +119,7 @@ def _slot(pilot: Pilot, owner: str) -> dict[str, object]:
     size = pilot.size
     conditions = [
         "TARGET.SwifLogin =?= MY.SwifLogin",
-        # Anyone can write a SwifLogin into a job. Its Owner is the schedd's word.
+        # Anyone can write a SwifLogin into a job. Its Owner is set by the schedd.
         f'TARGET.Owner =?= "{owner}"',
         f"time() + (TARGET.SwifWallSeconds ?: {untimed_secs(pilot.wall_secs)}) <= MY.SwifClosesAt",
     ]

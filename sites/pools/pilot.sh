@@ -21,28 +21,28 @@ is_idle() {
 
 # TERM lets running jobs finish, and starts no more. QUIT evicts them, so that they run again elsewhere.
 watch() {
-    local now told=''
+    local now draining=''
     while sleep 2 && kill -0 $$ 2>/dev/null; do
         printf -v now '%(%s)T' -1
         if ((now >= evicts_at)); then
             say "its wall time is up"
             kill -QUIT $$
             return
-        elif [[ $told ]]; then
+        elif [[ $draining ]]; then
             continue
         elif [[ ! -e settings ]] || ((now >= closes_at)) || is_idle; then
             say "it has no more work, and leaves"
             kill -TERM $$
-            told=yes
+            draining=yes
         fi
     done
 }
 
 # Prints the name by which the collector would know a worker with these settings.
 known_as() {
-    local said
-    said=$(PATH=$PATH:${program%/*}/../bin timeout 20 "${become[@]}" condor_ping -type COLLECTOR ADVERTISE_STARTD 2>&1)
-    [[ ! $said =~ succeeded\ as\ ([^@ ]+)@ ]] || echo "${BASH_REMATCH[1]}"
+    local output
+    output=$(PATH=$PATH:${program%/*}/../bin timeout 20 "${become[@]}" condor_ping -type COLLECTOR ADVERTISE_STARTD 2>&1)
+    [[ ! $output =~ succeeded\ as\ ([^@ ]+)@ ]] || echo "${BASH_REMATCH[1]}"
 }
 
 # Jobs go only to a worker that has joined as their owner. The token that the schedd gave is tried first, and then

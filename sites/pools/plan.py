@@ -1,4 +1,4 @@
-"""One login's next moves. It runs under the pool's lock, so that two logins never take the same place under a cap."""
+"""Plans what one login rents and returns. It runs under the pool's lock, so that logins together keep to each limit."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -10,31 +10,31 @@ from sites.limits import holds
 from sites.logins.selection import places
 from sites.models import Login
 from sites.pools import backoff, fair_share, reasons, transitions
-from sites.pools import pilot as making
 from sites.pools.htcondor import Queue
 from sites.pools.models import NodeClass, Pilot, Pool, Renter
-from sites.pools.packing import Kind, Need, Room, margin, pack
+from sites.pools.packing import Capacity, Need, NodeType, margin, pack
+from sites.pools.pilot import new_pilot
 
 State = Pilot.State
 
 RENTS_PER_PASS = 50
 HISTORY = 200
 STUCK_AFTER = timedelta(minutes=5)
-# A login whose loop has been held for this long leaves its share to the others.
+# A login whose loop has been blocked for this long leaves its share to the others.
 CLAIMS_LAST = timedelta(minutes=5)
 
 
 @dataclass
 class Plan:
     new: list[Pilot] = field(default_factory=list)
-    # Those that make up a class's least, and so must not leave when they fall idle.
+    # The pilots that make up a class's minimum, and so must not leave when they fall idle.
     to_keep: list[Pilot] = field(default_factory=list)
-    # The jobs that fit no class: how many of each kind, and the words for it.
+    # The jobs that fit no class: how many have each need, and the reason to show.
     misfits: dict[Need, tuple[int, str]] = field(default_factory=dict)
 
 
 class Planner:
-    """It marks the pilots that are to be given back, and brings the renter's claims and reason up to date."""
+    """Marks the pilots that are to be given back, and brings the renter's claims and reason up to date."""
 
     def __init__(self, pool: Pool, renter: Renter, pilots: Sequence[Pilot], queue: Queue, now: datetime) -> None:
         self.pool, self.renter, self.pilots, self.queue, self.now = pool, renter, pilots, queue, now
@@ -52,12 +52,12 @@ class Planner:
         usable = [each for each in self.pilots if not each.returning and each.state != State.LEAVING]
         usable.sort(key=lambda it: (not it.is_up, it.state != State.JOINED, -it.load, it.id))
         self.packing = pack(
-            self.queue.waiting, {each.id: self._room(each) for each in usable}, [each.kind for each in self.classes]
+            self.queue.waiting, {each.id: self._capacity(each) for each in usable}, [each.kind for each in self.classes]
         )
         for pilot in usable:
-            self._watch(pilot)
+            self._check_stuck(pilot)
         earlier, self.renter.claims = self.renter.claims, {}
-        said = [
+        parts = [
             self._for_class(each, [it for it in usable if it.node_class_id == each.id and not it.returning], earlier)
             for each in self.classes
         ]
@@ -65,14 +65,14 @@ class Planner:
             misfits = self.packing.misfits.items()
             self.plan.misfits = {need: (jobs, reasons.misfit(self.pool, need, self.classes)) for need, jobs in misfits}
         else:
-            said = [self.obstacle]
+            parts = [self.obstacle]
         awaited = [each for each in usable if each.needed_at == self.now and not each.returning]
-        said.insert(0, reasons.on_the_way([*awaited, *self.plan.new]))
-        self.renter.reason = "; ".join(dict.fromkeys(filter(None, said)))
+        parts.insert(0, reasons.on_the_way([*awaited, *self.plan.new]))
+        self.renter.reason = "; ".join(dict.fromkeys(filter(None, parts)))
         return self.plan
 
     def _obstacle(self) -> str:
-        """What keeps this login from renting anything."""
+        """Return what keeps this login from renting any node, if anything does."""
         if self.pool.paused:
             return f"the pool {self.pool} is paused"
         if not self.classes:
@@ -94,15 +94,15 @@ class Planner:
             elif pilot.closes_at and pilot.closes_at <= self.now:
                 pilot.give_back("its wall time is nearly up")
 
-    def _room(self, pilot: Pilot) -> Room:
-        room = Kind(0, pilot.size, pilot.wall_secs, 0).new_node()
+    def _capacity(self, pilot: Pilot) -> Capacity:
+        capacity = NodeType(0, pilot.size, pilot.wall_secs, 0).new_node()
         if pilot.closes_at:
-            room.secs_left = (pilot.closes_at - self.now).total_seconds()
-        room.free = room.free.plus(transitions.taken(pilot, self.queue), -1)
-        return room
+            capacity.secs_left = (pilot.closes_at - self.now).total_seconds()
+        capacity.free = capacity.free.plus(transitions.taken(pilot, self.queue), -1)
+        return capacity
 
-    def _watch(self, pilot: Pilot) -> None:
-        """A node that takes no work would otherwise count as supply for good."""
+    def _check_stuck(self, pilot: Pilot) -> None:
+        """Give back a node that takes no work, which would otherwise count as supply for good."""
         placed = self.packing.placed[pilot.id]
         just_worked = pilot.needed_at == self.now
         if placed:
@@ -116,14 +116,14 @@ class Planner:
             pilot.give_back("it takes no jobs")
 
     def _for_class(self, node_class: NodeClass, pilots: Sequence[Pilot], earlier: dict[str, list[float]]) -> str:
-        """Returns why the login gets fewer of its nodes than it could use, if so."""
+        """Plan one class. Return why the login gets fewer of its nodes than it could use, if it does."""
         least = node_class.least if self.pool.stands_by_for(self.login) else 0
         holding = fair_share.Holding.of([self._node(each) for each in pilots], self.packing.new[node_class.id], least)
         if not (pilots or holding.wants):
             return ""
         short = holding.wants - holding.has
         pause = backoff.after(self._history(node_class), self.now) if short else backoff.Backoff()
-        # What it cannot rent now must not be kept from others.
+        # The login must not claim nodes that it cannot rent now, or it would keep them from others.
         wants = holding.has + min(short, 0 if self.obstacle else pause.allowed)
         key = str(node_class.id)
         served_at = max(
@@ -163,10 +163,10 @@ class Planner:
                 self.plan.to_keep.append(pilot)
         for _ in range(min(moves.rent, RENTS_PER_PASS - len(self.plan.new))):
             assert self.slurm_login
-            self.plan.new.append(making.new(node_class, self.login, self.slurm_login, self.now))
+            self.plan.new.append(new_pilot(node_class, self.login, self.slurm_login, self.now))
 
     def _node(self, pilot: Pilot) -> fair_share.Node:
-        secs_left = self._room(pilot).secs_left
+        secs_left = self._capacity(pilot).secs_left
         return fair_share.Node(
             id=pilot.id,
             running=pilot.running_jobs,
@@ -186,9 +186,9 @@ class Planner:
         return [fresh.get(each.id, each) for each in stored[:HISTORY]]
 
     def _of_others(self, node_class: NodeClass) -> tuple[int, int]:
-        """Other logins' nodes of the class, and how many of them are being given back."""
+        """Return how many nodes of the class other logins have, and how many of those are being given back."""
         theirs = Pilot.objects.filter(followed=True, node_class=node_class, ended_at=None).exclude(login=self.login)
-        # Slurm has ended a node that is past its time, though its login may be held and not have heard.
+        # Slurm has ended a node that is past its time, though its login may be blocked and not have heard.
         theirs = theirs.exclude(closes_at__lt=self.now - timedelta(seconds=2 * margin(node_class.wall_secs)))
         counts = theirs.aggregate(
             all=Count("id"), leaving=Count("id", filter=~Q(returning="") | Q(state=State.LEAVING))

@@ -1,4 +1,4 @@
-"""The pool's words for users: why jobs wait for a node, and why one will never get any."""
+"""The pool's messages for users: why jobs wait for a node, and why a job will never get one."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -9,24 +9,24 @@ from django.db.models import F, QuerySet
 from sites.models import Login
 from sites.pools.backoff import Backoff
 from sites.pools.models import NodeClass, Pilot, Pool, Renter
-from sites.pools.packing import Kind, Need, Size
+from sites.pools.packing import Need, NodeType, Size
 
 State = Pilot.State
 
 
 def current() -> QuerySet[Renter]:
-    """One whose pool has gone, or has moved to another site, is no longer kept up to date."""
+    """Return the renters that are kept up to date. One whose pool is gone, or has moved to another site, is not."""
     return Renter.objects.filter(pool__site=F("login__site"))
 
 
 def for_logins(login_ids: Iterable[int]) -> dict[int, str]:
-    """Of those that are at a site with a pool."""
+    """Return why jobs wait for a node, for each of these logins whose site has a pool."""
     pooled = Login.objects.filter(id__in=list(login_ids), site__pool__isnull=False)
     return {id: f"waiting for a node: {why}" if why else "" for id, why in pooled.values_list("id", "renter__reason")}
 
 
 def on_the_way(pilots: Sequence[Pilot]) -> str:
-    """Of nodes that have yet to join."""
+    """Describe the nodes that have yet to join."""
     states = Counter(pilot.state for pilot in pilots)
     said = sorted({pilot.batch_reason for pilot in pilots if pilot.batch_reason})[:3]
     parts = []
@@ -58,7 +58,7 @@ def misfit(pool: Pool, need: Need, classes: Sequence[NodeClass]) -> str:
     return f"The job fits no node class of the pool {pool}. It needs {asked}; {offers}"[:900]
 
 
-def _offer(kind: Kind, with_disk: bool) -> str:
+def _offer(kind: NodeType, with_disk: bool) -> str:
     return f"{_size(kind.size, with_disk)} for up to {_time(kind.longest_job)}"
 
 

@@ -1,4 +1,4 @@
-"""What Slurm's and HTCondor's answers mean for a pilot. These change it in memory, and the loop stores it."""
+"""Applies Slurm's and HTCondor's answers to a pilot in memory. The loop then stores it."""
 
 import re
 from datetime import datetime, timedelta
@@ -11,9 +11,9 @@ from sites.pools.packing import Size, margin
 
 State = Pilot.State
 
-# Beyond the site's submit_timeout, before a request that Slurm does not list counts as never made.
+# A request that Slurm does not list this long after the site's submit_timeout counts as never made.
 LATE_SECONDS = 5
-TELLING = re.compile(r"error|denied|fail|cannot|can't|not found|gone|no such", re.IGNORECASE)
+ERROR_LINE = re.compile(r"error|denied|fail|cannot|can't|not found|gone|no such", re.IGNORECASE)
 TIME_STAMP = re.compile(r"^[0-9/]+ [0-9:.]+ (\(pid:\d+\) )?|^swif: ")
 
 
@@ -24,20 +24,20 @@ def has_ended(pilot: Pilot, report: batch.Report | None, asked_at: datetime) -> 
     return bool(pilot.batch_id) or waited > pilot.slurm_login.site.submit_timeout + LATE_SECONDS
 
 
-def hear_from_sbatch(pilot: Pilot, answer: batch.Answer, now: datetime) -> None:
+def apply_answer(pilot: Pilot, answer: batch.Answer, now: datetime) -> None:
     match answer:
         case batch.Accepted(batch_id):
             pilot.state, pilot.batch_id = State.PENDING, batch_id
         case batch.Unknown(reason):
             pilot.batch_reason = reason
-        # Its class pauses, and the others go on.
+        # A failure pauses only this pilot's class.
         case batch.Refused(reason) | batch.Deferred(reason, queue_only=True):
             pilot.state, pilot.ended_at, pilot.failure = State.ENDED, now, f"Slurm refused it: {reason}"[:300]
         case batch.Deferred():
             pilot.state, pilot.ended_at = State.ENDED, now
 
 
-def hear_from_slurm(pilot: Pilot, report: batch.Report, now: datetime) -> None:
+def apply_report(pilot: Pilot, report: batch.Report, now: datetime) -> None:
     pilot.batch_id, pilot.batch_reason, pilot.host = report.batch_id, report.reason, report.nodes[:255] or pilot.host
     if pilot.state == State.REQUESTED:
         pilot.state = State.PENDING
@@ -54,7 +54,7 @@ def end(pilot: Pilot, report: batch.Report | None, words: LastWords, now: dateti
         pilot.failure = _what_went_wrong(pilot, report, words)
     if pilot.failure:
         pilot.last_words = str(words)
-        pilot.failure = ": ".join(filter(None, [pilot.failure, _telling_line(words)]))[:300]
+        pilot.failure = ": ".join(filter(None, [pilot.failure, _error_line(words)]))[:300]
     pilot.state, pilot.running_jobs = State.ENDED, 0
     pilot.ended_at = min(report.ended_at, now) if report and report.ended_at else now
 
@@ -71,14 +71,14 @@ def why_stuck(pilot: Pilot) -> str:
     return "HTCondor gave it none of the waiting jobs" if pilot.has_joined else "it did not join HTCondor"
 
 
-def _telling_line(words: LastWords) -> str:
+def _error_line(words: LastWords) -> str:
     for text in words.ends:
-        if lines := [line for line in text.splitlines() if TELLING.search(line)]:
+        if lines := [line for line in text.splitlines() if ERROR_LINE.search(line)]:
             return " ".join(TIME_STAMP.sub("", lines[-1]).split())
     return ""
 
 
-def hear_from_htcondor(pilot: Pilot, queue: Queue, now: datetime) -> None:
+def apply_queue(pilot: Pilot, queue: Queue, now: datetime) -> None:
     jobs, worker = queue.running.get(pilot.name, []), queue.workers.get(pilot.name)
     pilot.state = State.JOINED if jobs or worker else State.STARTING
     pilot.has_joined |= pilot.state == State.JOINED

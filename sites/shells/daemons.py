@@ -1,4 +1,4 @@
-"""Python processes that outlive whoever starts them. They load no Django."""
+"""Starts Python processes on this host that outlive their parent. They load no Django."""
 
 import os
 import socket
@@ -8,18 +8,18 @@ from io import BufferedRWPair
 
 
 def start(module: str, *arguments: str, seconds: float) -> BufferedRWPair:
-    """Returns a line to its stdin, stdout and stderr, on which a wait ends in TimeoutError after that long."""
+    """Start the module. Return a socket to its stdin, stdout and stderr, which times out after that many seconds."""
     ours, theirs = socket.socketpair()
     with ours, theirs:
         command = ["setsid", "-f", sys.executable, "-P", "-m", module, *arguments]
-        line = theirs.fileno()
-        subprocess.run(command, stdin=line, stdout=line, stderr=line, check=False)
+        end = theirs.fileno()
+        subprocess.run(command, stdin=end, stdout=end, stderr=end, check=False)
         ours.settimeout(seconds)
         return ours.makefile("rwb")
 
 
 def let_go() -> None:
-    """The daemon hangs up that line."""
+    """Close the socket to the parent. The daemon calls this once it has started."""
     os.chdir("/")
     nothing = os.open(os.devnull, os.O_RDWR)
     for descriptor in (0, 1, 2):

@@ -1,4 +1,4 @@
-"""Detached processes at a site, which any host that sees their directory can follow. detached.sh does the work."""
+"""Starts and follows detached processes at a site, from any host that sees their directory. See detached.sh."""
 
 import re
 

@@ -1,5 +1,5 @@
 # Starting, following and cancelling a detached process, from any host that sees its directory. One login name is often
-# many hosts, so this needs no lock, and never compares two hosts' clocks. processes.py sets the variables.
+# many hosts, so this needs no lock, and never compares two hosts' clocks. detached.py sets the variables.
 # shellcheck disable=SC2154,SC2034
 #
 #   RECORD          BOOT_ID PID_NAMESPACE PID START_TIME HOST BEATS. Whoever creates it is the only one that runs.
@@ -9,11 +9,11 @@
 
 # process_start RECORD LOG COMMAND...: runs it in RECORD's directory, unless RECORD exists. Prints what went wrong.
 process_start() {
-    local said
-    # The substitution ends when the supervisor has made the record, and so has let go of the pipe.
-    said=$(cd -- "${1%/*}" 2>&1 && exec setsid -f "$BASH" -c "process_beat=$process_beat
+    local output
+    # The substitution ends when the supervisor has made the record, and so has closed the pipe.
+    output=$(cd -- "${1%/*}" 2>&1 && exec setsid -f "$BASH" -c "process_beat=$process_beat
         $(declare -f "${supervisor_functions[@]}"); process_supervise \"\$@\"" swif "./${1##*/}" "${@:2}" 2>&1 </dev/null)
-    [[ $said == *started || -e $1 ]] || ! echo "${said:-$1 was not made}"
+    [[ $output == *started || -e $1 ]] || ! echo "${output:-$1 was not made}"
 }
 
 # is_host_fault MESSAGE: whether a start failed because the host has no process or no disk space to spare.
@@ -89,7 +89,7 @@ process_claim() {
     read_stat "$pid"
     process_identity="$this_host $pid ${stat_fields[19]:--} ${HOSTNAME:--}" process_beats=0 process_beaten=$SECONDS
     set -o noclobber
-    # On a full disk the file can be made, and not written.
+    # On a full disk the file can be created but not written, so it is removed again.
     # shellcheck disable=SC2094
     { echo "$process_identity 0" || ! rm -f -- "$1"; } >"$1"
 }
@@ -133,10 +133,10 @@ process_cancel() {
 process_peek() {
     local boot='' namespace='' pid='' started='' host='' end=''
     refresh_directory "${1%/*}"
-    process_state=none process_sign=''
+    process_state=none process_stamp=''
     [[ -e $1 ]] || return 0
-    { read -r process_sign <"$1"; } 2>/dev/null
-    read -r boot namespace pid started host _ <<<"$process_sign"
+    { read -r process_stamp <"$1"; } 2>/dev/null
+    read -r boot namespace pid started host _ <<<"$process_stamp"
     process_state=elsewhere
     # A host may hide other users' processes.
     if [[ ! -s $1.end && -O $1 && $host == "$HOSTNAME" && $pid =~ ^[0-9]+$ && $started != - ]]; then
@@ -170,11 +170,11 @@ process_look() {
         done
         process_peek "$1"
     fi
-    if [[ $process_state == elsewhere ]] && ! is_silent "$1" "$process_sign" "$process_silence"; then
+    if [[ $process_state == elsewhere ]] && ! is_silent "$1" "$process_stamp" "$process_silence"; then
         process_state=running
     elif [[ $process_state == elsewhere || $process_state == dead ]]; then
         create_once "$1.end" lost 2>/dev/null
-        # An end that could not be written for lack of room still stops the process.
+        # On a full disk the end file is empty, which still stops the process. With no file at all, it may run on.
         [[ ! -e $1.end && $process_state == elsewhere ]] && process_state=running && return
         process_peek "$1"
         [[ $process_state =~ ^[0-9]+$ ]] || process_state=lost
@@ -182,15 +182,15 @@ process_look() {
     return 0
 }
 
-# is_silent RECORD SIGN SECONDS: whether this host has seen the same sign for that long, by its own steady clock.
+# is_silent RECORD STAMP SECONDS: whether this host has seen the same stamp for that long, by its own steady clock.
 is_silent() {
-    local note now before=0 silence=0 sign='' gap
+    local note now before=0 silence=0 stamp='' gap
     read_host
     note=$1.seen-$EUID-${this_host// /-}
     read -r now _ </proc/uptime
     now=${now%.*}
-    { read -r before silence sign <"$note"; } 2>/dev/null
-    if [[ $sign == "=$2" && "$before $silence" =~ ^-?[0-9]+\ [0-9]+$ ]]; then
+    { read -r before silence stamp <"$note"; } 2>/dev/null
+    if [[ $stamp == "=$2" && "$before $silence" =~ ^-?[0-9]+\ [0-9]+$ ]]; then
         # A long gap counts for little: the file system may have stood still for the process as well.
         ((gap = now - before, silence += gap < ($3 + 2) / 3 ? gap : ($3 + 2) / 3))
         ((gap)) || { ((silence >= $3)); return; }
@@ -222,7 +222,7 @@ read_host() {
     local boot namespace stat_fields
     [[ ! ${this_host-} ]] || return 0
     { read -r boot </proc/sys/kernel/random/boot_id; } 2>/dev/null
-    # The start time of its first process tells a namespace with no fork, unless the host hides that process.
+    # The start time of process 1 identifies a namespace without a fork, unless the host hides that process.
     read_stat 1 && namespace=t${stat_fields[19]} || namespace=$(stat -Lc %i /proc/self/ns/pid 2>/dev/null)
     this_host="${boot:-$HOSTNAME} ${namespace:--}"
 }

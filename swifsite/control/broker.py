@@ -7,7 +7,6 @@ nothing piles up, and each pass is chosen just before a worker takes it.
 import time
 from collections import deque
 from contextlib import suppress
-from typing import Any
 
 from django.db import OperationalError, close_old_connections
 from django_q.brokers import Broker
@@ -22,37 +21,37 @@ from swifsite.middleware import outages
 
 BEAT_SECONDS = 3
 SECONDS_BETWEEN_SWEEPS = 0.1
-# It looks often just after a pass, when more work is likely, and less often the longer nothing happens.
+# The broker polls often just after a pass, when more work is likely, and less often the longer nothing happens.
 BUSY_POLL_SECONDS = 0.025
 IDLE_POLL_SECONDS = 0.2
 OUTAGE_POLL_SECONDS = 0.5
-# A long backlog takes long to put in order, so it is looked at less often.
+# A long backlog takes long to sort, so it is planned less often: for at most this share of the time.
 MOST_SPENT_ON_PLANNING = 1 / 3
 
 
 class LoopBroker(Broker):
     def __init__(self, list_key: str | None = None) -> None:
         super().__init__(list_key)
-        self._forget()
+        self._reset()
         # The cluster makes its broker just before it forks the workers.
         for name in batch.batch_system_names():
             batch.load_batch_system(name)
         settle_memory()
 
-    def _forget(self) -> None:
+    def _reset(self) -> None:
         self.packages: deque[str] = deque()
-        self.plan: deque[order.Task] = deque()
-        self.handed_out: list[order.Task] = []
+        self.plan: deque[order.WorkerTask] = deque()
+        self.handed_out: list[order.WorkerTask] = []
         self.last_beat = self.last_pass = self.last_sweep = self.next_plan = 0.0
 
-    def __setstate__(self, state: Any) -> None:
+    def __setstate__(self, state: tuple[str, object]) -> None:
         super().__setstate__(state)
-        self._forget()
+        self._reset()
 
     def enqueue(self, task: str) -> None:
         self.packages.append(task)
 
-    def dequeue(self) -> list[Any] | None:
+    def dequeue(self) -> list[tuple[None, str]] | None:
         # django-q2 would sleep for 10 s on an error.
         with outages.sitting_out():
             self._queue_next()
@@ -81,7 +80,7 @@ class LoopBroker(Broker):
 
     def _make_plan(self, now: float) -> None:
         close_old_connections()
-        # After a deadlock they are still there for the next plan. An outage shows again in the next query.
+        # After a deadlock the wake-ups are left for the next plan. An outage shows again in the next query.
         with suppress(OperationalError):
             wakeups.deliver()
         started = time.monotonic()

@@ -1,7 +1,7 @@
-"""What /metrics tells Prometheus. Each figure comes from tallies, or from an index's range of live work."""
+"""The figures of /metrics. Each comes from stored counts or from an index on live work, never from a table scan."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import TypeVar
 
 from django.db.models import Count, Max, Min, Q, Value
 from django.db.models.functions import Coalesce, Greatest
@@ -16,6 +16,8 @@ from swifsite.control.models import Cluster
 from transfers.models import UNSETTLED, Transfer
 from workflows.models import Attempt, AttemptState, JobCount, Notice, Workflow
 from workflows.state import summaries
+
+Labels = TypeVar("Labels", str, tuple[str, str])
 
 
 def queue_depths() -> dict[str, int]:
@@ -71,7 +73,7 @@ def _loops() -> Iterator[GaugeMetricFamily]:
     yield _gauge("swif_logins_held", "Logins held by a fault of the site", labels, held)
 
 
-def _gauge(name: str, meaning: str, labels: Sequence[str], values: Mapping[Any, float]) -> GaugeMetricFamily:
+def _gauge(name: str, meaning: str, labels: Sequence[str], values: Mapping[Labels, float]) -> GaugeMetricFamily:
     gauge = GaugeMetricFamily(name, meaning, labels=labels)
     for key, value in values.items():
         gauge.add_metric(key if isinstance(key, tuple) else [key], value)

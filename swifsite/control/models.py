@@ -1,3 +1,5 @@
+"""The heartbeats of the worker clusters."""
+
 from datetime import timedelta
 
 from django.db import models

@@ -1,7 +1,7 @@
-"""Which of the passes that are due a cluster starts next, so that no user and no site keeps the others waiting.
+"""Chooses which due passes a cluster starts next, so that no user and no site keeps the others waiting.
 
-Passes for everyone, and for the users who have just given a command, start at once. All others share a third of the
-workers, user by user. So a backlog, however long, leaves room for what a person is waiting for.
+Global passes, and those of users who have just given a command, start at once. All others share a third of the
+workers, user by user. So a backlog, however long, leaves workers free for what a person is waiting for.
 """
 
 import socket
@@ -22,23 +22,23 @@ from sites.models import Lease, Login, Loop, Priority
 
 # How many passes a worker may have under way. Nearly all would be waiting for a site, each with a few files open.
 PASSES_PER_WORKER = 60
-# A site may have one pass for every so many places that are still free. So however many sites hang, places are left.
+# A site may have candidate pass for every N slots that are still free. So however many sites hang, slots are left.
 FREE_FOR_EACH = {Priority.PROMPT: 4, Priority.TIMER: 8, Priority.SWEEP: 8}
 FREE_FOR_EACH_AFTER_A_FAULT = 32
 LEAST_AT_A_SITE = 3
-# A command puts its user first for this long, or until so many other users have given one.
+# A command gives its user priority for this long, or until this many other users have given candidate.
 FIRST_FOR = timedelta(seconds=30)
 FIRST_USERS = 10
-# Whoever wakes more loops than these in that time has a backlog like any other.
+# A user who wakes more loops than this in that time has a backlog, and loses the priority.
 MOST_ASKED_FOR = 100
 # The worker that has just ended a pass gets the first chance at the next: it may have a WDL evaluator at hand.
 FIRST_REFUSAL = timedelta(seconds=0.02)
 CANDIDATES = 60
-# Planning takes about as long as a short pass, so a worker gets up to so many of a backlog at once.
+# Planning takes about as long as a short pass, so a worker gets up to this many passes of a backlog at once.
 MOST_IN_A_TASK = 8
-# A task that is still not under way by then keeps no others back, and later its passes are handed out again.
+# A worker task that has not begun after SLOW stops counting. After LOST its passes are handed out again.
 SLOW, LOST = timedelta(seconds=2), timedelta(seconds=5)
-# It is asked many times a second, and building a query would cost more than running it.
+# This runs many times a second, and building it with the ORM would cost more than running it.
 ANY_DUE = (
     f"EXISTS (SELECT 1 FROM {Lease._meta.db_table}"
     " WHERE priority = %s AND due_at <= %s AND expires_at <= %s AND blocked_until <= %s)"
@@ -55,8 +55,8 @@ class Candidate(NamedTuple):
     faults: int
 
 
-class Task(NamedTuple):
-    """Passes that one worker runs, one after the other."""
+class WorkerTask(NamedTuple):
+    """Passes that candidate worker runs, candidate after the other."""
 
     passes: list[Candidate]
     planned_at: datetime
@@ -77,18 +77,18 @@ class Load:
             for place, each in enumerate(passes):
                 self._add(each, passes[:place])
 
-    def admit(self, one: Candidate, after: Sequence[Candidate] = ()) -> bool:
-        """Counts it in, if there is room. The same worker runs the passes `after` which it comes."""
-        ratio = FREE_FOR_EACH_AFTER_A_FAULT if one.faults else FREE_FOR_EACH[one.priority]
-        if one.site_id and self._is_full(one.site_id, ratio):
+    def admit(self, candidate: Candidate, after: Sequence[Candidate] = ()) -> bool:
+        """Count the pass in, if the limits allow it. `after` holds the passes that the same worker runs first."""
+        ratio = FREE_FOR_EACH_AFTER_A_FAULT if candidate.faults else FREE_FOR_EACH[candidate.priority]
+        if candidate.site_id and self._is_full(candidate.site_id, ratio):
             return False
-        if _begins_analysis(one, after) and self.analysing[one.user_id] >= self.third:
+        if _begins_analysis(candidate, after) and self.analysing[candidate.user_id] >= self.third:
             return False
-        self._add(one, after)
+        self._add(candidate, after)
         return True
 
     def closed(self, priority: Priority) -> Q:
-        """Leases that would only keep others out of the candidates."""
+        """Return a filter for the leases that cannot be admitted, and would only crowd out other candidates."""
         sites = [site_id for site_id in self.by_site if site_id]
         users = [id for id, count in self.analysing.items() if count >= self.third]
         return (
@@ -97,24 +97,25 @@ class Load:
             | Q(loop=Loop.ANALYSIS, user_id__in=users)
         )
 
-    def _add(self, one: Candidate, after: Sequence[Candidate]) -> None:
+    def _add(self, candidate: Candidate, after: Sequence[Candidate]) -> None:
         self.total += 1
-        self.by_site[one.site_id] += 1
-        self.analysing[one.user_id] += _begins_analysis(one, after)
+        self.by_site[candidate.site_id] += 1
+        self.analysing[candidate.user_id] += _begins_analysis(candidate, after)
 
     def _is_full(self, site_id: int, ratio: int) -> bool:
         free = self.workers * PASSES_PER_WORKER - self.total
         return self.by_site[site_id] >= max(free / ratio, LEAST_AT_A_SITE)
 
 
-def _begins_analysis(one: Candidate, after: Sequence[Candidate]) -> bool:
-    return one.loop == Loop.ANALYSIS and not any((it.loop, it.user_id) == (one.loop, one.user_id) for it in after)
+def _begins_analysis(candidate: Candidate, after: Sequence[Candidate]) -> bool:
+    key = candidate.loop, candidate.user_id
+    return candidate.loop == Loop.ANALYSIS and not any((each.loop, each.user_id) == key for each in after)
 
 
 def due_here(now: datetime | None = None) -> QuerySet[Lease]:
-    """The passes that are due and that this cluster may run."""
+    """Return the leases that are due and that this cluster may run."""
     here = socket.gethostname()
-    # A connection that took a code is on one host. Work at the user's other sites needs it too, if it leads home.
+    # A connection that needed a one-time code lives on one host. If it leads home, the user's other sites need it too.
     elsewhere = Login.objects.filter(kept_on__gt="", user=OuterRef("login__user")).exclude(kept_on=here)
     needed = elsewhere.filter(Q(id=OuterRef("login")) | Q(site__home=True))
     sites = Q(login__site__pinned_to=here) | Q(login__kept_on=here) | Q(~Exists(needed), login__site__pinned_to="")
@@ -131,8 +132,8 @@ def priorities_due(before: datetime) -> list[Priority]:
         return [priority for priority, any_due in zip(Priority, cursor.fetchone(), strict=True) if any_due]
 
 
-def not_begun(tasks: Collection[Task]) -> list[Task]:
-    """What is left of those that were handed out."""
+def not_begun(tasks: Collection[WorkerTask]) -> list[WorkerTask]:
+    """Return the handed-out tasks, with only the passes that no worker has begun."""
     now = timezone.now()
     recent = [task for task in tasks if now - task.planned_at < LOST]
     ids = [each.id for task in recent for each in task.passes]
@@ -141,8 +142,8 @@ def not_begun(tasks: Collection[Task]) -> list[Task]:
     return [task for task in left if task.passes]
 
 
-def plan(handed_out: Collection[Task] = (), *, may_sweep: bool = True) -> list[Task]:
-    """The tasks to start now, in order. `handed_out` are the earlier ones that have not begun."""
+def plan(handed_out: Collection[WorkerTask] = (), *, may_sweep: bool = True) -> list[WorkerTask]:
+    """Return the tasks to start now, in order. `handed_out` are the earlier ones that have not begun."""
     now = timezone.now()
     if not (priorities := [each for each in priorities_due(now) if may_sweep or each != Priority.SWEEP]):
         return []
@@ -151,18 +152,18 @@ def plan(handed_out: Collection[Task] = (), *, may_sweep: bool = True) -> list[T
     due = due.exclude(id__in=[each.id for task in handed_out for each in task.passes])
     first: list[Candidate] = []
     if urgent := [each for each in priorities if each != Priority.SWEEP]:
-        first = _going_first(due.filter(~load.closed(Priority.PROMPT), priority__in=urgent), load, now)
-    tasks = [Task([each], now, goes_first=True) for each in first]
-    room = load.third - sum(not task.goes_first and now - task.planned_at < SLOW for task in handed_out)
-    if room > 0:
+        first = _priority_passes(due.filter(~load.closed(Priority.PROMPT), priority__in=urgent), load, now)
+    tasks = [WorkerTask([each], now, goes_first=True) for each in first]
+    free = load.third - sum(not task.goes_first and now - task.planned_at < SLOW for task in handed_out)
+    if free > 0:
         due = due.exclude(id__in=[each.id for each in first])
         open_to = {each: due.filter(~load.closed(each), priority=each) for each in priorities}
-        tasks += [Task(passes, now) for passes in _sharing_the_rest(open_to, load, room)]
+        tasks += [WorkerTask(passes, now) for passes in _backlog_tasks(open_to, load, free)]
     return tasks
 
 
-def _going_first(due: QuerySet[Lease], load: Load, now: datetime) -> list[Candidate]:
-    """Each user's first comes before anyone's second, and the latest command before earlier ones."""
+def _priority_passes(due: QuerySet[Lease], load: Load, now: datetime) -> list[Candidate]:
+    """Choose each user's first pass before anyone's second, and the latest command before earlier ones."""
     commands = Lease.objects.filter(asked_at__gt=now - FIRST_FOR, user_id__gt=0).values("user_id")
     modest = commands.annotate(at=Max("asked_at"), woken=Count("id")).filter(woken__lte=MOST_ASKED_FOR)
     # The global loops and sharing have no user.
@@ -179,18 +180,18 @@ def _going_first(due: QuerySet[Lease], load: Load, now: datetime) -> list[Candid
     return chosen
 
 
-def _sharing_the_rest(due: dict[Priority, QuerySet[Lease]], load: Load, room: int) -> list[list[Candidate]]:
-    """Passes that were woken and passes on a timer alternate, and a sweep gets what room they leave."""
+def _backlog_tasks(due: dict[Priority, QuerySet[Lease]], load: Load, free: int) -> list[list[Candidate]]:
+    """Fill the free tasks with woken passes and timed passes by turns. A sweep gets the last task if it is empty."""
     place = Window(RowNumber(), partition_by="user_id", order_by="due_at")
-    lines = [
+    queues = [
         _rows(rows.annotate(place=place).order_by("place", "due_at")[:CANDIDATES])
         for priority, rows in due.items()
         if priority != Priority.SWEEP
     ]
-    line = list(filter(None, chain(*zip_longest(*lines))))
-    size = min(max(len(line) // load.workers, 1), MOST_IN_A_TASK)
-    tasks: list[list[Candidate]] = [[] for _ in range(room)]
-    for each in line:
+    queue = list(filter(None, chain(*zip_longest(*queues))))
+    size = min(max(len(queue) // load.workers, 1), MOST_IN_A_TASK)
+    tasks: list[list[Candidate]] = [[] for _ in range(free)]
+    for each in queue:
         if (task := next((task for task in tasks if len(task) < size), None)) is None:
             break
         if load.admit(each, task):

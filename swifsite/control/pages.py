@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from itertools import islice
-from typing import Any
 
 from django.db.models import Case, When
 from django.http import HttpResponse
@@ -17,14 +16,14 @@ from swifsite.control.models import Cluster
 from workflows.models import Workflow
 from workflows.permissions import Right, may
 from workflows.reports.pending_reasons import NO_WORKER_AFTER_SECONDS
-from workflows.web.decorators import page
+from workflows.web.decorators import PageRequest, page
 from workflows.web.tables import LoopTable
 from workflows.web.tables.paging import paged
 from workflows.web.views import render_system
 
 
 @page
-def loops(request: Any) -> HttpResponse:
+def loops(request: PageRequest) -> HttpResponse:
     now = timezone.now()
     troubled = Case(When(TROUBLED, then=0), default=1)
     table = LoopTable(Lease.objects.select_related("login__user", "login__site").order_by(troubled, "priority", "id"))
@@ -37,7 +36,7 @@ def loops(request: Any) -> HttpResponse:
         lease.workflow = workflows.get(lease.scope) if SCOPES[lease.loop] == Scope.WORKFLOW else None
         lease.subject = lease.login or (sites.get(lease.scope) if SCOPES[lease.loop] == Scope.SITE else None)
         owner = lease.workflow.owner if lease.workflow else lease.login and lease.login.user
-        aside = (f"{row.kind} {row.id}: {it.error}" for row, it in set_aside.read(lease.set_aside).items())
+        aside = (f"{row.kind} {row.id}: {failure.error}" for row, failure in set_aside.read(lease.set_aside).items())
         trouble = lease.error or lease.block_reason or "; ".join(islice(aside, 3))
         lease.trouble = (
             trouble if not trouble or may(request.user, Right.SEE_DETAILS, owner) else "Only operators see it."

@@ -1,4 +1,4 @@
-"""A child process with everything that it starts, which ends when we do, however we do."""
+"""Runs a child process in a group of its own, which is killed when this process ends, however it ends."""
 
 import gc
 import os
@@ -50,6 +50,6 @@ class ProcessGroup:
 
 
 def settle_memory() -> None:
-    """Before forking. The collector would otherwise visit all that is imported, and so copy it into each process."""
+    """Call this before forking, or the garbage collector would touch all imports and so copy them to each child."""
     gc.freeze()
     gc.set_threshold(20_000)

@@ -15,7 +15,7 @@ DEFAULT_BIND = "127.0.0.1:8000"
 
 
 def listen(bind: str) -> socket.socket:
-    """Take the address first, so that a second server fails before it changes anything."""
+    """Bind the address. This comes first, so that a second server fails before it changes anything."""
     host, _, port = bind.rpartition(":")
     if not host or not port.isdecimal() or int(port) > 65535:
         raise CommandError(f"--bind takes HOST:PORT, not {bind}")
@@ -45,5 +45,5 @@ def serve(listener: socket.socket, *, workers: bool = True, alongside: Callable[
 
 
 def _allow_host(host: str) -> None:
-    """For the web server, which reads its settings when it starts."""
+    """Add the host to the environment, from which the web server reads its settings when it starts."""
     os.environ["SWIF_ALLOWED_HOSTS"] = ",".join(filter(None, [os.environ.get("SWIF_ALLOWED_HOSTS"), host]))

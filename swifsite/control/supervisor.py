@@ -36,6 +36,8 @@ FULL_BELOW_BYTES = 10**5
 
 
 class Service:
+    """A process group that is restarted whenever `trouble` returns a reason."""
+
     name: str
     group: ProcessGroup
 
@@ -46,7 +48,7 @@ class Service:
         return "" if self.group.alive else "has ended"
 
     def tidy(self) -> None:
-        """Called after its processes have gone."""
+        """Clean up after the processes have gone."""
 
 
 class WebServer(Service):
@@ -103,9 +105,9 @@ class Workers(Service):
             log.warning("the database does not answer: %s", error)
             self.deadline = time.monotonic() + START_UP_SECONDS
             connection.close()
-        return super().trouble() or (self._how_it_hangs() if time.monotonic() > self.deadline else "")
+        return super().trouble() or (self._describe_hang() if time.monotonic() > self.deadline else "")
 
-    def _how_it_hangs(self) -> str:
+    def _describe_hang(self) -> str:
         unfinished = Lease.objects.filter(started_at__isnull=False, holder_host=socket.gethostname())
         with suppress(DatabaseError):
             if ours := [str(each) for each in unfinished.order_by("started_at") if self.group.holds(each.holder_pid)]:
@@ -113,7 +115,7 @@ class Workers(Service):
         return "is hung"
 
     def _is_busy(self) -> bool:
-        """The heartbeat has to wait its turn: behind many short passes, or with every worker in a long one."""
+        """Return whether the heartbeat is only waiting: behind many short passes, or with all workers in long ones."""
         lately = timezone.now() - timedelta(seconds=BUSY_WITHIN_SECONDS)
         ended = Lease.objects.filter(holder_host=socket.gethostname(), finished_at__gt=lately)
         if any(map(self.group.holds, set(ended.values_list("holder_pid", flat=True)))):
@@ -129,7 +131,7 @@ class Workers(Service):
 
 
 def _cannot_write() -> bool:
-    """Nor could a new cluster record its heartbeat."""
+    """Return whether SQLite's disk is full. A new cluster could not record its heartbeat either."""
     if connection.vendor != "sqlite" or connection.is_in_memory_db():  # type: ignore[attr-defined]
         return False
     if is_full := shutil.disk_usage(connection.settings_dict["NAME"]).free < FULL_BELOW_BYTES:

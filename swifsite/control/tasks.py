@@ -1,4 +1,4 @@
-"""What django-q2's workers run. It delivers at least once, and all of this may be repeated."""
+"""The worker tasks that django-q2 runs. It delivers at least once, so each is safe to repeat."""
 
 from datetime import timedelta
 from functools import partial
@@ -18,7 +18,7 @@ from swifsite.middleware import disk_reserve, outages
 from workflows.loops import set_aside
 
 PASSES_PER_TASK = 50
-# A task that has run for this long gives its worker up to a pass that has been due for as long, and so has found none.
+# A task that has run for this long gives up its worker, if another pass has waited as long for one.
 LONGEST_WAIT = timedelta(seconds=0.2)
 PASSES: dict[str, leases.Pass] = {loop: import_string(loop.function) for loop in Loop}
 
@@ -37,31 +37,31 @@ def run_from(*lease_ids: int) -> None:
 
 @outages.sitting_out()
 def run_passes(lease_id: int) -> None:
-    """Run a pass, then the one that takes its work further, and so on: a job's steps need not each be queued."""
+    """Run a pass, then the pass that it woke, and so on, so that a job's steps need not each be queued."""
     give_way_at = timezone.now() + LONGEST_WAIT
     for _ in range(PASSES_PER_TASK):
-        if (ctx := run_loop(lease_id, only_if_due=True)) is None or (following := _after(ctx)) is None:
+        if (ctx := run_loop(lease_id, only_if_due=True)) is None or (following := _next_lease(ctx)) is None:
             return
         if timezone.now() > give_way_at and _is_another_kept_waiting(following):
             return
         lease_id = following
-        # If the worker has left this thread, this lets others like it work.
+        # If this thread is detached from its worker, this gives the other detached threads a turn.
         with waiting():
             pass
 
 
-def _after(ctx: PassContext) -> int | None:
+def _next_lease(ctx: PassContext) -> int | None:
     if ctx.has_more:
         # This worker has what the loop needs at hand, such as a WDL evaluator.
         return ctx.lease.id
-    if not ctx.woken or threads.is_left_alone():
+    if not ctx.woken or threads.is_detached():
         return None
     loops, scopes = map(set, zip(*ctx.woken, strict=True))
     due = order.due_here().filter(loop__in=loops, scope__in=scopes, faults=0)
     woken = [
         (list(PASSES).index(loop), due_id)
         for loop, scope, due_id, site_id in due.values_list("loop", "scope", "id", "site_id")
-        # Only the broker may add to the passes that wait for a site, since it keeps them within bounds.
+        # Only the broker may add to the passes that wait for a site, since it enforces their limit.
         if (loop, scope) in ctx.woken and not (site_id and passes.others_running_at(site_id))
     ]
     return min(woken)[1] if woken else None
@@ -78,8 +78,8 @@ def _is_another_kept_waiting(lease_id: int) -> bool:
 def beat(cluster: str) -> None:
     disk_reserve.tend()
     if not Cluster.objects.filter(name=cluster).update(beat_at=timezone.now()):
-        # Two workers may each have one of a new cluster's first beats.
+        # Two workers may run a new cluster's first beats at the same time.
         Cluster.objects.get_or_create(name=cluster)
     connections.watch()
-    # A worker's main thread has no other use for one.
+    # A worker's main thread has no other use for a connection.
     connection.close()

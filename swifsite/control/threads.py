@@ -1,7 +1,7 @@
 """Keeps a worker free while a pass waits for a site.
 
-A worker runs its task in a thread. If that waits for long, the worker leaves it to finish alone, and takes the next
-task in a new thread. So a site that hangs costs threads, and no workers.
+A worker runs its task in a thread. If the task waits for long, the worker detaches that thread, and takes the next
+task in a new one. So a site that hangs costs threads, and no workers.
 """
 
 import logging
@@ -11,9 +11,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from queue import Empty, SimpleQueue
-from typing import Any
 
 from django.db import DEFAULT_DB_ALIAS, connections
+from django.db.backends.base.base import BaseDatabaseWrapper
 
 from sites.shells.waiting import on_waiting
 
@@ -21,16 +21,16 @@ log = logging.getLogger(__name__)
 
 # Most commands at a healthy site answer sooner.
 LONG_WAIT_SECONDS = 0.1
-# Of the threads that a worker has left, so many may work at once.
+# This many of a worker's detached threads may work at once.
 _working = threading.BoundedSemaphore(2)
 # A thread has a connection to the database only while it works, so a worker needs no more than three.
-_idle_connections: list[Any] = []
+_idle_connections: list[BaseDatabaseWrapper] = []
 
 
 class TaskThread(threading.Thread):
     def __init__(self) -> None:
         super().__init__()
-        self.left_alone = False
+        self.detached = False
         self._tasks: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self._change = threading.Condition()
         self._busy = False
@@ -38,31 +38,31 @@ class TaskThread(threading.Thread):
         self.start()
 
     def do(self, task: Callable[[], None]) -> None:
-        """Returns when the task has ended, or this thread is left alone with it."""
+        """Run the task, and return when it has ended or has waited for so long that this thread is detached."""
         with self._change:
             self._busy = True
             self._tasks.put(task)
             while self._busy:
                 waited = time.monotonic() - (self._waiting_since or time.monotonic())
                 if waited >= LONG_WAIT_SECONDS:
-                    self.left_alone = True
+                    self.detached = True
                     return
                 self._change.wait(LONG_WAIT_SECONDS - waited)
 
     def run(self) -> None:
         on_waiting.set(self._waiting)
-        # A worker that stops waits for its threads, so each must notice that.
-        while not self.left_alone and threading.main_thread().is_alive():
+        # A worker that stops waits for its threads, so each must notice the stop and end.
+        while not self.detached and threading.main_thread().is_alive():
             with suppress(Empty):
                 self._run(self._tasks.get(timeout=0.5))
-        if self.left_alone:
+        if self.detached:
             _working.release()
 
     def _run(self, task: Callable[[], None]) -> None:
         try:
             _take_connection()
             task()
-        # Nothing must end the thread while its worker goes on giving it tasks.
+        # No error may end the thread, since its worker goes on giving it tasks.
         except BaseException:
             log.exception("a task failed")
         _give_up_connection()
@@ -77,7 +77,7 @@ class TaskThread(threading.Thread):
             yield
             return
         _give_up_connection()
-        if self.left_alone:
+        if self.detached:
             _working.release()
         self._waiting_since = time.monotonic()
         try:
@@ -85,7 +85,7 @@ class TaskThread(threading.Thread):
         finally:
             with self._change:
                 self._waiting_since = None
-            if self.left_alone:
+            if self.detached:
                 _working.acquire()
             _take_connection()
 
@@ -112,9 +112,9 @@ def _worker_thread() -> TaskThread:
 
 def run(task: Callable[[], None]) -> None:
     (thread := _worker_thread()).do(task)
-    if thread.left_alone:
+    if thread.detached:
         _worker_thread.cache_clear()
 
 
-def is_left_alone() -> bool:
-    return getattr(threading.current_thread(), "left_alone", False)
+def is_detached() -> bool:
+    return getattr(threading.current_thread(), "detached", False)

@@ -1,5 +1,6 @@
+"""/healthz and /metrics."""
+
 import logging
-from typing import Any
 
 from django.conf import settings
 from django.db import Error as DatabaseError
@@ -7,6 +8,7 @@ from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.views.decorators.http import require_safe
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from rest_framework.exceptions import AuthenticationFailed
+from rest_framework.request import Request
 
 from swifsite.accounts import proxy
 from swifsite.accounts.authentication import TokenAuthentication
@@ -26,7 +28,7 @@ def health(request: HttpRequest) -> HttpResponse:
 
 
 def is_not_a_health_check(record: logging.LogRecord) -> bool:
-    """A 503 from these views is their answer, and Django would log each as an error."""
+    """Filter out 503s. They are these views' normal answer, and Django would log each as an error."""
     return getattr(record, "status_code", None) != 503
 
 
@@ -44,18 +46,18 @@ def metrics(request: HttpRequest) -> HttpResponse:
 
 
 class ScraperAuthentication(TokenAuthentication):
-    """Prometheus calls a token so by default."""
+    """Accepts `Bearer TOKEN`, which is what Prometheus sends by default."""
 
     keyword = "Bearer"
 
 
-def _may_scrape(request: Any) -> bool:
+def _may_scrape(request: HttpRequest) -> bool:
     address = proxy.client_address(request)
     if proxy.is_from_this_host(request) or any(
         address in network if address else network.prefixlen == 0 for network in settings.SWIF_METRICS_FROM
     ):
         return True
     try:
-        return any(kind().authenticate(request) for kind in (TokenAuthentication, ScraperAuthentication))
+        return any(kind().authenticate(Request(request)) for kind in (TokenAuthentication, ScraperAuthentication))
     except AuthenticationFailed:
         return False

@@ -43,7 +43,7 @@ def _live(pool, node_class, user, first, nodes, cores):
     )
     began = timezone.now() - timedelta(minutes=60 - first)
     renter = Renter(login=login, pool=pool, looked_at=began, waiting_cores=cores)
-    pilots = [pilot.new(node_class, login, slurm_login, began) for _ in range(nodes)]
+    pilots = [pilot.new_pilot(node_class, login, slurm_login, began) for _ in range(nodes)]
     for minute in range(1, 61 - first):
         usage.record(pool, renter, pilots, now := began + timedelta(minutes=minute))
         renter.looked_at, renter.running_cores = now, 0

@@ -73,9 +73,9 @@ def ask(login: Login, calls: list[str]) -> list[list[str]]:
 class ScriptMover(Mover):
     @abstractmethod
     def script(self, task: MoverTask, moves: Sequence[Move]) -> list[str]:
-        """Its lines. It runs in the task's directory, where a file skip.ID says that a move is no longer wanted.
+        """Return the lines of bash for a mover task. They run in its directory, where a file skip.ID cancels a move.
 
-        For each move it says `reply moved ID "MD5 SIZE MTIME" end`, or `failed` or `again` with a message.
+        For each move the script says `reply moved ID "MD5 SIZE MTIME" end`, or `failed` or `again` with a message.
         With `reply stalled ID,ID "" end` it gives up all moves but those, and `unstuck` says that it goes on.
         """
 
@@ -109,7 +109,7 @@ def sparing_calls(place: str, moves: Sequence[Move]) -> list[str]:
 
 
 def forget_calls(task: MoverTask, moves: Sequence[Move]) -> list[str]:
-    """The directory of an output may be frozen, so the loop does not wait for it."""
+    """Return the calls that clean up after a task. An output's directory may be frozen, so they do not wait for it."""
     if task.inbound:
         return [call("forget", directory(task), *(move.partial for move in moves))]
     return [call("forget", directory(task)), call("remove_parts", *(it.partial for it in moves if it.cancelled))]
@@ -118,7 +118,7 @@ def forget_calls(task: MoverTask, moves: Sequence[Move]) -> list[str]:
 def read_progress(
     replies: list[list[str]], tasks: Mapping[str, MoverTask], note: Callable[..., None]
 ) -> dict[MoverTask, Progress]:
-    """`tasks` are by directory. `note` adds one of a task's records to its progress."""
+    """Parse the replies of `follow`. `tasks` are by directory, and `note` adds one record to a task's progress."""
     found: dict[MoverTask, Progress] = {}
     for fields in replies:
         if fields[0] == "task":
@@ -132,7 +132,7 @@ def read_progress(
 
 
 def note_kept(progress: Progress, kind: str, subject: str, text: str) -> None:
-    """What became of the file at an output's destination. A record with no stamp takes back the one before it."""
+    """Record what became of the file at an output's destination. A record with no stamp withdraws the earlier one."""
     if kind == "alike":
         progress.left_alone.add(int(subject))
         return

@@ -1,4 +1,4 @@
-# Tasks that run detached, as the processes of sites/shells/detached.sh. detached.py builds the calls and reads the replies.
+# Scripts that run detached, as processes of sites/shells/detached.sh, and leave results. detached.py builds the calls.
 # shellcheck disable=SC2154
 
 # start TASK_DIRECTORY SCRIPT: runs SCRIPT detached, unless the task has started before.
@@ -25,8 +25,8 @@ has_started() {
     [[ -e $1/process || -e $1/results ]]
 }
 
-# void_unless_started TASK_DIRECTORY...: before `follow`. The files of a task that is found not to run go to another, so
-# a start that is still on its way must come to nothing.
+# void_unless_started TASK_DIRECTORY...: call it before `follow`. The files of a task that is found not to run go to
+# another task, so a start that is still on its way must do nothing.
 void_unless_started() {
     local task
     for task; do
@@ -34,7 +34,7 @@ void_unless_started() {
     done
 }
 
-# is_void TASK_DIRECTORY: if so, it is removed.
+# is_void TASK_DIRECTORY: whether the task was voided. If so, its directory is removed.
 is_void() {
     refresh_directory "${1%/*}"
     [[ -e ${1%/*}/void && $(<"${1%/*}/void") == *"${1##*/}"* ]] || return
@@ -64,12 +64,12 @@ follow() {
     fi
     reply task "$1" "$running"
     each_record "$1/results" reply
-    # After the results, so that none is seen without the files that were kept for it.
+    # These come after the results, so that no result is seen without the files that were kept for it.
     refresh_directory "$1"
     each_record "$1/kept" reply
 }
 
-# each_record FILE COMMAND: one that is still being written is left for the next look.
+# each_record FILE COMMAND: a record that is still being written is left for the next look.
 each_record() {
     local fields count
     [[ -e $1 ]] || return 0
@@ -115,13 +115,13 @@ skip_if_taken() {
     )
 }
 
-# remove_parts PARTIAL_FILE...: in a directory that does not answer, they go when it does.
+# remove_parts PARTIAL_FILE...: does not wait for a frozen directory. The files go when it answers.
 remove_parts() {
     (($# == 0)) || read -rt 1 _ < <(exec </dev/null 2>/dev/null && exec rm -f -- "$@")
 }
 
 # make_room_for_tasks ATTEMPT_DIRECTORY...: on a full disk no task can start, and so no output can leave it.
-# These attempts have run, and what goes here is about what a task needs.
+# These attempts have run, and the files that are removed here free about as much as a task needs.
 make_room_for_tasks() {
     local each
     for each; do

@@ -1,4 +1,4 @@
-"""The pool loop is in sites/pools/, which knows nothing of attempts. From them it learns when it need not look."""
+"""The pool loop's entry. sites/pools/ knows nothing of attempts, so this tells it whether the login has any."""
 
 from sites.loops.leases import PassContext
 from sites.pools import loop

@@ -1,4 +1,4 @@
-"""What goes with age. Each call removes a bounded number of rows, and returns whether there may be more."""
+"""Deletes rows that have grown old. Each call deletes a bounded number, and returns whether there may be more."""
 
 from datetime import datetime, timedelta
 from itertools import takewhile
@@ -19,23 +19,23 @@ from workflows.reports.trends import Checkpoint
 
 # django-q2 stores a task only if it raised, as one does when the database goes away.
 FAILED_TASKS_KEPT_FOR = timedelta(days=7)
-# The steps that the loops take as a matter of course. The attempt's own row has the times that matter.
+# The events of the loops' routine steps. The attempt's own row has the times that matter.
 ROUTINE = Q(actor__startswith="loop:", reason="") & ~Q(new_state__in=["", AttemptState.DONE])
 
 
-def forget_spent(now: datetime) -> bool:
-    """Rows that are no history."""
-    spent = [
+def delete_expired(now: datetime) -> bool:
+    """Delete the old rows that are not history."""
+    expired = [
         samples.expired(now),
         IdempotencyRecord.objects.filter(created_at__lt=now - idempotency.KEPT_FOR),
         Session.objects.filter(expire_date__lt=now),
         Task.objects.filter(stopped__lt=now - FAILED_TASKS_KEPT_FOR),
     ]
-    return sum(map(delete_chunk, spent)) > 0
+    return sum(map(delete_chunk, expired)) > 0
 
 
 def prune_history(now: datetime, seen: Checkpoint) -> bool:
-    """Only if the administrator asks for it. `seen` keeps the place, so that what stays is read only once."""
+    """Delete old history, if SWIF_PRUNE_DAYS is set. `seen` keeps the place, so that what stays is read only once."""
     if not settings.SWIF_PRUNE_DAYS:
         return False
     before = now - timedelta(days=settings.SWIF_PRUNE_DAYS)

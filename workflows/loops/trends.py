@@ -1,13 +1,10 @@
-"""The trends loop: sample the counts of jobs, what attempts have done since, and how long our own work takes.
-
-It also forgets what is old.
-"""
+"""The trends loop: samples the job counts, what attempts have done, and the loops' timings. It also runs retention."""
 
 import time
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from datetime import datetime, timedelta
-from typing import Any
+from typing import Any, NamedTuple
 
 from django.db.models import CharField, Q, QuerySet, Sum
 from django.db.models.functions import Cast
@@ -30,22 +27,32 @@ from workflows.state.states import STOPPED
 
 EVERY_SECONDS = 15.0
 EVENTS_PER_PASS = 10_000
-# Each takes five rows, and all are written in one transaction.
+# Each subject takes five rows, and all are written in one transaction.
 SCOPES_PER_PASS = 500
-# A deleted workflow's rows wait no longer for this loop.
+# A deleted workflow's rows are purged after this long, even if its events have not been counted.
 PURGE_PATIENCE = timedelta(hours=1)
 SITE, USER, WORKFLOW = (Sample.Scope[name].value for name in ("SITE", "USER", "WORKFLOW"))
 # The events at which an attempt's inputs are staged, its batch job has ended, and it has succeeded or failed.
-TELLING = (
+COUNTED_EVENTS = (
     Q(new_state=AttemptState.READY)
     | Q(old_state=AttemptState.DISPATCHED)
     | Q(subject=Event.Subject.ATTEMPT, reason=STOPPED)
     | Q(subject=Event.Subject.ATTEMPT, new_state__in=[AttemptState.DONE, AttemptState.PROBLEM])
 )
-FACTS = [
+ATTEMPT_FIELDS = [
     *("id", "login_id", "nodes", "submitted_at", "started_at", "ended_at", "cancel_requested"),
     *("cpu_secs", "max_rss_bytes", "granted_ram_bytes", *resources.FIELDS),
 ]
+Columns = Mapping[str, Any]
+
+
+class EventRow(NamedTuple):
+    id: int
+    at: datetime
+    attempt_id: int
+    old_state: str
+    new_state: str
+    reason: str
 
 
 class TrendsWriter(samples.Writer):
@@ -77,41 +84,42 @@ class TrendsWriter(samples.Writer):
 def run(ctx: PassContext) -> float:
     now, started = timezone.now(), time.monotonic()
     current = Workflow.objects.listed().filter(archived=False)
-    # As text, which is only compared, so that no row's value can keep the others from being read.
+    # The time is read as text and only compared, so that one bad value cannot keep the other rows from being read.
     rows = current.values_list("id", "owner_id", Cast("summary__updated_at", CharField()))
     workflows = {id: (owner_id, updated_at) for id, owner_id, updated_at in rows}
     deleted = Workflow.objects.filter(deleted=True).values_list("id", "owner_id")
-    # Their rows stay until they are counted, so nothing is stored for a workflow that is gone.
+    # A deleted workflow's rows stay until they are counted, so nothing is stored for one that is gone.
     leaving = {id: (owner_id, now.isoformat()) for id, owner_id in deleted if has_yet_to_count(id)}
     writer = TrendsWriter(current, leaving)
-    more_to_count = _count_jobs(writer, now, JobCount.objects.filter(workflow__in=current), workflows)
-    _time_ourselves(writer, now, ctx)
-    room = EVENTS_PER_PASS
+    owners = {id: owner_id for id, (owner_id, _) in workflows.items()}
+    more_to_count = _count_jobs(writer, now, JobCount.objects.filter(workflow__in=current), owners)
+    _record_timings(writer, now, ctx)
+    budget = EVENTS_PER_PASS
     for workflow_id, (owner_id, updated_at) in (leaving | workflows).items():
         seen = writer.seen[WORKFLOW, workflow_id]
         if seen.get("updated_at") != updated_at and Row("workflow", workflow_id) not in ctx.set_aside:
             with ctx.working_on("workflow", workflow_id):
-                read = _follow_events(writer, workflow_id, owner_id, room)
-            if read < room:
+                read = _count_events(writer, workflow_id, owner_id, budget)
+            if read < budget:
                 seen["updated_at"] = updated_at
-            if not (room := max(room - max(read, EVENTS_PER_PASS // SCOPES_PER_PASS), 0)):
+            if not (budget := max(budget - max(read, EVENTS_PER_PASS // SCOPES_PER_PASS), 0)):
                 break
     with ctx.write():
-        more_to_forget = retention.forget_spent(now)
-        # Not while there are events yet to be counted.
-        if room:
-            more_to_forget |= retention.prune_history(now, writer.seen[EVERYTHING])
+        more_to_delete = retention.delete_expired(now)
+        # History is pruned only once all events have been counted.
+        if budget:
+            more_to_delete |= retention.prune_history(now, writer.seen[EVERYTHING])
         writer.store()
-    if more_to_count or more_to_forget or not room:
+    if more_to_count or more_to_delete or not budget:
         # Nobody waits for this, so it runs only a quarter of the time.
         return min(3 * (time.monotonic() - started), EVERY_SECONDS)
     return EVERY_SECONDS
 
 
 def has_yet_to_count(workflow_id: int) -> bool:
-    """Of a deleted workflow, whose work stays in the trends of its sites and its owner."""
+    """Return whether a deleted workflow has events left to count in the trends of its sites and its owner."""
     seen = samples.of((WORKFLOW, workflow_id)).filter(step=0).values_list("figures", flat=True)
-    unread = Event.objects.filter(TELLING, workflow_id=workflow_id, id__gt=(seen.first() or {}).get("event", 0))
+    unread = Event.objects.filter(COUNTED_EVENTS, workflow_id=workflow_id, id__gt=(seen.first() or {}).get("event", 0))
     return in_id_order(unread.filter(at__gt=timezone.now() - PURGE_PATIENCE)).exists()
 
 
@@ -119,16 +127,14 @@ def _scopes(workflow_id: int, owner_id: int, site_id: int) -> list[Key]:
     return [(WORKFLOW, workflow_id), (USER, owner_id), (SITE, site_id), EVERYTHING]
 
 
-def _count_jobs(
-    writer: TrendsWriter, now: datetime, job_counts: QuerySet[JobCount], workflows: Mapping[int, Any]
-) -> bool:
-    """Returns whether some changes are left for the next pass."""
+def _count_jobs(writer: TrendsWriter, now: datetime, job_counts: QuerySet[JobCount], owners: dict[int, int]) -> bool:
+    """Record how the job counts have changed, and return whether some changes are left for the next pass."""
     counts: dict[Key, dict[str, int]] = defaultdict(dict)
     groups = job_counts.values_list("workflow_id", "site_id", "progress", "outcome").annotate(Sum("count"))
     for workflow_id, site_id, progress, outcome, jobs in groups:
         state = outcome if outcome == Outcome.SKIPPED else progress
-        # One that was listed a moment ago is left to the next pass.
-        for key in _scopes(workflow_id, workflows[workflow_id][0], site_id) if workflow_id in workflows else ():
+        # A workflow that was listed a moment ago is left to the next pass.
+        for key in _scopes(workflow_id, owners[workflow_id], site_id) if workflow_id in owners else ():
             counts[key][state] = counts[key].get(state, 0) + jobs
     changed = sorted(key for key in {*counts, *writer.seen} if counts[key] != writer.seen[key].get("jobs", {}))
     for key in changed[:SCOPES_PER_PASS]:
@@ -140,7 +146,7 @@ def _count_jobs(
     return len(changed) > SCOPES_PER_PASS
 
 
-def _time_ourselves(writer: TrendsWriter, now: datetime, ctx: PassContext) -> None:
+def _record_timings(writer: TrendsWriter, now: datetime, ctx: PassContext) -> None:
     started = time.perf_counter()
     Lease.objects.filter(id=ctx.lease.id).exists()
     read = time.perf_counter()
@@ -157,17 +163,17 @@ def _time_ourselves(writer: TrendsWriter, now: datetime, ctx: PassContext) -> No
         writer.seen[key]["loops"] = dict(total)
 
 
-def _follow_events(writer: TrendsWriter, workflow_id: int, owner_id: int, most: int) -> int:
-    """Returns how many were read. A workflow's events are written under its lock, so none turns up behind the last."""
+def _count_events(writer: TrendsWriter, workflow_id: int, owner_id: int, most: int) -> int:
+    """Count the new events, and return how many. They are written under the workflow's lock, so none appears late."""
     seen = writer.seen[WORKFLOW, workflow_id]
     history = in_id_order(Event.objects.filter(workflow_id=workflow_id))
     newest = history.values_list("id", flat=True).last() or 0
-    unread = history.filter(TELLING, id__gt=seen.get("event", 0), id__lte=newest)
-    events = list(unread.values_list("id", "at", "attempt_id", "old_state", "new_state", "reason", named=True)[:most])
+    unread = history.filter(COUNTED_EVENTS, id__gt=seen.get("event", 0), id__lte=newest)
+    events = [EventRow(*row) for row in unread.values_list(*EventRow._fields)[:most]]
     by_minute: dict[tuple[datetime, int], Figures] = defaultdict(dict)
     for chunk in chunks(events):
         ids = {event.attempt_id for event in chunk}
-        attempts: dict[int, Any] = {row["id"]: row for row in Attempt.objects.filter(id__in=ids).values(*FACTS)}
+        attempts = {row["id"]: row for row in Attempt.objects.filter(id__in=ids).values(*ATTEMPT_FIELDS)}
         carried = Transfer.objects.filter(attempt_id__in=ids, carried=True).values_list("attempt_id", "direction")
         moved = {(attempt_id, direction): size for attempt_id, direction, size in carried.annotate(Sum("size"))}
         # An attempt that is not there has been deleted with its workflow.
@@ -185,7 +191,7 @@ def _follow_events(writer: TrendsWriter, workflow_id: int, owner_id: int, most: 
     return len(events)
 
 
-def _of_event(event: Any, attempt: Any, moved: Mapping[tuple[int, str], int]) -> Iterator[tuple[str, float]]:
+def _of_event(event: EventRow, attempt: Columns, moved: Mapping[tuple[int, str], int]) -> Iterator[tuple[str, float]]:
     direction = {AttemptState.READY: "input", AttemptState.DONE: "output"}.get(event.new_state, "")
     if size := moved.get((event.attempt_id, direction)):
         yield f"bytes:{direction}", size
@@ -196,13 +202,13 @@ def _of_event(event: Any, attempt: Any, moved: Mapping[tuple[int, str], int]) ->
         yield f"failed:{code}", 1
         if event.old_state == AttemptState.DISPATCHED and attempt["nodes"]:
             yield f"node:{attempt['nodes'][:100]}", 1
-    # One that goes back to ready has not run, and one that had to be stopped ran on after its move.
+    # An attempt that goes back to ready has not run. One that had to be stopped is counted when it has stopped.
     ended_by_itself = event.old_state == AttemptState.DISPATCHED and event.new_state != AttemptState.READY
     if event.reason == STOPPED or (ended_by_itself and not attempt["cancel_requested"]):
         yield from _of_run(attempt).items()
 
 
-def _of_run(attempt: Any) -> Figures:
+def _of_run(attempt: Columns) -> Figures:
     if not attempt["started_at"] or not attempt["ended_at"]:
         return {}
     asked = resources.requested(attempt, attempt)

@@ -41,7 +41,7 @@ class Checkpoint(TypedDict, total=False):
 class Period:
     label: str
     seconds: int
-    # Of the rows that are read, and of the points that they make.
+    # The seconds that each stored row covers, and that each point covers.
     step: int
     width: int
 
@@ -63,7 +63,7 @@ def period_since(moment: datetime) -> str:
 
 class Series:
     def __init__(self, key: Key, period: Period, since: datetime | None = None) -> None:
-        """It begins no earlier than `since`, unless that would leave very few points."""
+        """Read the period, from no earlier than `since` unless that would leave very few points."""
         self.period, self.now = period, timezone.now()
         now = int(self.now.timestamp())
         seconds = max(now - int(since.timestamp()), LEAST_POINTS * period.width) if since else period.seconds
@@ -93,14 +93,14 @@ class Series:
         return [point.get(f"most:{measure}") for point in self.points]
 
     def totals(self, word: str) -> Counter[str]:
-        """Over the whole period, by what follows `word:`."""
+        """Return the sums over the whole period of the figures named `word:NAME`, by NAME."""
         found: Counter[str] = Counter()
         for point in self.points:
             found.update({name[len(word) + 1 :]: n for name, n in point.items() if name.startswith(f"{word}:")})
         return found
 
     def jobs(self, state: str) -> list[float]:
-        """The mean number in each point's time, worked backwards from now; and one more, the number now."""
+        """Return the mean number of jobs during each point, worked backwards from now, and then the number now."""
         step, width = self.period.step, self.period.width
         latest = level = self._jobs_now.get(state, 0)
         means = []

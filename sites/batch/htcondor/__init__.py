@@ -10,19 +10,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
-from sites.batch import (
-    Accepted,
-    Answer,
-    BatchSystem,
-    Deferred,
-    Handle,
-    Listed,
-    Refused,
-    Report,
-    Request,
-    Unknown,
-    commands,
-)
+from sites.batch import Accepted, Answer, BatchSystem, Deferred, Handle, Listed, Refused, Report, Request, Unknown
+from sites.batch.commands import CANNOT_BE_RUN, QUERY_TIMEOUT, TIMED_OUT, ask, leave_refusal, query
 from sites.batch.htcondor import description, events, queue
 from sites.batch.htcondor.description import EVENTS, Description, Unfit, describe, submit_file
 from sites.batch.htcondor.queue import Queued, Size
@@ -31,7 +20,7 @@ from sites.errors import SiteFault
 from sites.shells import call, exports, library
 
 IDS_PER_COMMAND = 500
-# The most that are asked beside the one that the login's settings name.
+# The most schedds that are asked beside the one that the login's settings name.
 OTHER_SCHEDDS = 3
 # What the wrapper leaves if it was sent SIGTERM.
 TERMINATED = ".swif/terminated"
@@ -72,8 +61,8 @@ class HTCondor(BatchSystem):
                 jobs.append((request, describe(request, self.login_tag, self.site.env, pooled)))
             except Unfit as unfit:
                 answers[request.name] = Refused(str(unfit))
-                refusals += commands.leave_refusal(request, str(unfit))
-        commands.ask(self.shell, refusals)
+                refusals += leave_refusal(request, str(unfit))
+        ask(self.shell, refusals)
         batches = [jobs] if jobs else []
         # Nothing is started in the last two thirds of the time. What is left over is deferred.
         while batches and (spent := time.monotonic() - started) < self.site.submit_timeout / 3:
@@ -83,8 +72,8 @@ class HTCondor(BatchSystem):
             if len(jobs) > 1 and (isinstance(answer, Refused) or _is_full(answer)):
                 batches += [jobs[len(jobs) // 2 :], jobs[: len(jobs) // 2]]
                 continue
-            for place, (request, _) in enumerate(jobs):
-                own = Accepted(f"{answer.batch_id}.{place}") if isinstance(answer, Accepted) else answer
+            for position, (request, _) in enumerate(jobs):
+                own = Accepted(f"{answer.batch_id}.{position}") if isinstance(answer, Accepted) else answer
                 answers[request.name] = own
             if isinstance(answer, Deferred | Unknown):
                 break
@@ -105,18 +94,17 @@ class HTCondor(BatchSystem):
         self._remove(handles, "cancelled through Swif")
 
     def queued(self) -> list[Listed]:
-        ours = f'SwifLogin == "{self.login_tag}" && JobStatus != {queue.COMPLETED}'
-        listing = commands.query(self.shell, "condor_q", "-constraint", ours, "-af:jt", "JobStatus", "SwifName", "Iwd")
+        listing = query(self.shell, *self._condor_q(["JobStatus", "SwifName", "Iwd"]))
         rows = (line.split("\t", 3) for line in listing.split("\n") if line.count("\t") >= 3)
         return [Listed(id, queue.STATES.get(int(status), queue.LEAVING), *rest) for id, status, *rest in rows]
 
     def _submit(self, jobs: Sequence[tuple[Request, Description]], seconds: int) -> Answer:
-        """An answer for them all. If they are accepted, it has the id of their cluster."""
+        """Submit the jobs as one cluster, and return one answer for all. If accepted, it has the cluster's id."""
         paperwork = [
             word
-            for place, (request, description) in enumerate(jobs)
+            for position, (request, description) in enumerate(jobs)
             if request.paperwork
-            for word in (place, f"{request.directory}/{EVENTS}", request.paperwork, submit_file([description]))
+            for word in (position, f"{request.directory}/{EVENTS}", request.paperwork, submit_file([description]))
         ]
         submit = call("submit", seconds, submit_file([each for _, each in jobs]), SCRIPT_SUBMIT, *paperwork)
         try:
@@ -128,8 +116,8 @@ class HTCondor(BatchSystem):
         return read_submit(int(status or 125), printed, errors)
 
     def _look(self, handles: Sequence[Handle]) -> tuple[list[Queued], list[Report]]:
-        """The jobs that are in a queue, and the ends of the others."""
-        jobs = _named(handles, commands.query(self.shell, *self._condor_q()))
+        """Return the jobs that are in a queue, and the ends of the others."""
+        jobs = _named(handles, query(self.shell, *self._condor_q()))
         # A job writes its last event before it leaves the queue, so the logs are read second.
         ends, schedds = self._read_logs(_unlisted(handles, jobs))
         if not schedds:
@@ -137,41 +125,42 @@ class HTCondor(BatchSystem):
         # The user's own settings may name another schedd now than when these jobs were submitted.
         for schedd in schedds:
             [(status, listing, _)] = self._ask([call("query_at", schedd, *self._condor_q())])
-            # One that has been restarted has a new address.
+            # A schedd that has been restarted has a new address, so a failure here is expected.
             if status == "0":
                 jobs += _named(handles, listing)
-        return list({(job.name, job.batch_id): job for job in jobs}.values()), self._read_logs(
-            _unlisted(handles, jobs)
-        )[0]
+        ends, _ = self._read_logs(_unlisted(handles, jobs))
+        return list({(job.name, job.batch_id): job for job in jobs}.values()), ends
 
-    def _condor_q(self) -> list[str]:
+    def _condor_q(self, fields: Sequence[str] = queue.JOB_FIELDS) -> list[str]:
         # A site may keep completed jobs in its queue.
         ours = f'SwifLogin == "{self.login_tag}" && JobStatus != {queue.COMPLETED}'
-        return ["condor_q", "-constraint", ours, "-af:jt", *queue.JOB_FIELDS]
+        return ["condor_q", "-constraint", ours, "-af:jt", *fields]
 
     def _machines(self) -> set[Size] | None:
         try:
             whole = ("-constraint", "DynamicSlot =!= true", "-af:t", *queue.MACHINE_FIELDS)
-            return queue.read_machines(commands.query(self.shell, "condor_status", *whole))
+            return queue.read_machines(query(self.shell, "condor_status", *whole))
         except SiteFault:
-            # It would only have made a reason more exact.
+            # The machines only make a pending job's reason more exact.
             return None
 
     def _read_logs(self, handles: Sequence[Handle]) -> tuple[list[Report], list[str]]:
-        """The ends that they tell of, and the schedds that took the jobs which have none."""
-        calls = [call("events", f"{it.directory}/{EVENTS}", f"{it.directory}/{TERMINATED}") for it in handles]
+        """Return the ends in the jobs' event logs, and the schedds that took the jobs which have not ended."""
+        calls = [
+            call("events", f"{handle.directory}/{EVENTS}", f"{handle.directory}/{TERMINATED}") for handle in handles
+        ]
         ends, schedds = [], []
         for handle, (log, terminated) in zip(handles, self._ask(calls), strict=True):
             ends += (found := events.read(handle.name, log, bool(terminated)))
             if not found:
                 schedds += events.schedds(log)
             if terminated and handle.batch_id and not found:
-                # Its end record would decide otherwise, and that of a job which was cut short may say 0.
+                # Otherwise the wrapper's end record would decide, and for a job that was cut short it may say 0.
                 ends.append(Report(handle.name, handle.batch_id, "PREEMPTED"))
         return ends, list(dict.fromkeys(schedds))[:OTHER_SCHEDDS]
 
     def _remove_stopped(self, jobs: Sequence[Queued], handles: Sequence[Handle]) -> None:
-        """The reason goes into each job's log, so the next poll can tell how it ended if this one gets no further."""
+        """Remove the jobs with a reason. That goes into each log, so a later poll can still tell how they ended."""
         by_name, by_reason = {handle.name: handle for handle in handles}, defaultdict(list)
         for job in jobs:
             reason = job.must_stop or "Swif removes a job that is held"
@@ -180,7 +169,7 @@ class HTCondor(BatchSystem):
             self._remove(group, reason)
 
     def _remove(self, handles: Sequence[Handle], reason: str) -> None:
-        """Whether it worked is for the next listing to say. The name guards against an id that has been reused."""
+        """Run condor_rm. The next listing shows whether it worked. The name guards against a reused id."""
         for chunk in chunks(handles, IDS_PER_COMMAND):
             listed = ",".join(f"{job.name}/{job.batch_id}" for job in chunk)
             these = f'stringListMember(strcat(SwifName, "/", ClusterId, ".", ProcId), "{listed}")'
@@ -189,17 +178,17 @@ class HTCondor(BatchSystem):
             for schedd in self._read_logs(chunk)[1] if status != "0" else ():
                 self._ask([call("query_at", schedd, *command)])
 
-    def _ask(self, calls: list[str], timeout: float = commands.QUERY_TIMEOUT) -> list[list[str]]:
-        return commands.ask(self.shell, calls, timeout, library(__name__, "htcondor.sh"))
+    def _ask(self, calls: list[str], timeout: float = QUERY_TIMEOUT) -> list[list[str]]:
+        return ask(self.shell, calls, timeout, library(__name__, "htcondor.sh"))
 
 
 def read_submit(status: int, printed: str, errors: str) -> Answer:
     if found := re.search(r"^([0-9]+)\.0 - [0-9.]+$", printed, re.MULTILINE):
         return Accepted(found[1])
     message = " ".join(f"{errors} {printed}".split())[:1000]
-    if status in commands.TIMED_OUT:
+    if status in TIMED_OUT:
         return Unknown("Command timed out: condor_submit")
-    if status in commands.CANNOT_BE_RUN:
+    if status in CANNOT_BE_RUN:
         return Deferred(f"condor_submit cannot be run: {message}")
     if NOT_NOW.search(message) or FULL.search(message):
         return Deferred(message)
@@ -223,7 +212,7 @@ def _is_full(answer: Answer) -> bool:
 
 
 def _end_of(job: Queued) -> Report:
-    """For a job whose log cannot be written, which may be just why it was held."""
+    """Return the end of a stopped job from its ad. Its log may be unwritable, which may be just why it was held."""
     if job.status == queue.HELD:
         return events.stopped(job.name, job.batch_id, job.reason, job.hold_code, job.ran)
     return events.stopped(job.name, job.batch_id, job.must_stop, None, job.ran)

@@ -1,4 +1,4 @@
-"""From a request to HTCondor's submit description."""
+"""Turns a request into HTCondor's submit description."""
 
 import math
 import re
@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from sites.batch import Request, sbatch_flags
 
 ID_VARIABLE = "SWIF_CONDOR_ID"
-# In the attempt's directory. With paperwork it is a link to execution.log.
+# The event log, in the attempt's directory. For a job with paperwork it is a link to execution.log.
 EVENTS = ".swif/events"
 MIB = 2**20
 DEFAULT_RAM_PER_CORE = 512 * MIB
@@ -23,22 +23,22 @@ EVICTED = "Swif does not let an evicted job run again in its directory"
 OVER_TIME = "Swif stopped the job at its time limit"
 OVER_MEMORY = "Swif stopped the job, which was over its memory limit"
 
-# Where users start the workers, a slot can claim anything. Only this attribute is the collector's own word.
+# Where users start the workers, a slot can claim anything. Only this attribute is set by the collector itself.
 OWNERS_WORKER = 'splitUserName(TARGET.AuthenticatedIdentity ?: "")[0] =?= MY.Owner'
 
 # A line ends at a line break and goes on after a backslash, and $$(...) is filled in even after submission.
-UNSAYABLE = re.compile(r"[\x00-\x1f\x7f]|\$\$\w*\(|[\\ ]\Z")
+UNQUOTABLE = re.compile(r"[\x00-\x1f\x7f]|\$\$\w*\(|[\\ ]\Z")
 MACRO = re.compile(r"\$(?=\w*\()")
 
 Description = dict[str, str]
 
 
 class Unfit(Exception):
-    """The request cannot be put to HTCondor."""
+    """HTCondor cannot run the request. The message says why."""
 
 
 def describe(request: Request, login_tag: str, site_env: Mapping[str, str], pooled: bool = False) -> Description:
-    """Every job has the same keys: in a batch, one that it left out would take the first job's value."""
+    """Return the job's submit commands. All jobs get the same keys, since a missing one would take the first job's."""
     flags = request.flags
     _check_flags(flags)
     cores_per_task = sbatch_flags.cores(flags) or request.cores or 1
@@ -93,7 +93,7 @@ def describe(request: Request, login_tag: str, site_env: Mapping[str, str], pool
 
 
 def submit_file(jobs: Sequence[Description]) -> str:
-    """One cluster, in which each job's ProcId is its place in the list. HTCondor 24 allows only one queue statement."""
+    """Describe one cluster, in which each job's ProcId is its index. HTCondor 24 allows only one queue statement."""
     lines = []
     for number, (key, first) in enumerate(jobs[0].items()):
         if all(job[key] == first for job in jobs):
@@ -105,7 +105,7 @@ def submit_file(jobs: Sequence[Description]) -> str:
 
 
 def _check_flags(flags: Sequence[str]) -> None:
-    """Other flags that mean nothing here are passed over. Without these, it would not be the job that was meant."""
+    """Refuse the flags that HTCondor cannot honour and that change what the job is. Other unknown flags are ignored."""
     if reason := sbatch_flags.why_unusable(flags):
         raise Unfit(reason)
     if re.match(r"0*([2-9]|1[0-9kKmM])", nodes := sbatch_flags.value(flags, "nodes") or ""):
@@ -129,13 +129,13 @@ def _on_nodes(flags: Sequence[str]) -> list[str]:
 
 
 def _text(text: str) -> str:
-    if found := UNSAYABLE.search(text):
+    if found := UNQUOTABLE.search(text):
         raise Unfit(f"HTCondor has no way to take the {found[0]!r} in {text[:200]!r} as text")
     return MACRO.sub("$(DOLLAR)", text)
 
 
 def _string(text: str) -> str:
-    """A ClassAd string. Versions differ on what a backslash means in one."""
+    """Quote a ClassAd string. Backslashes are refused, since versions differ on what they mean."""
     if "\\" in text:
         raise Unfit(f"HTCondor has no way to take the backslash in {text[:200]!r} as text")
     return '"' + _text(text).replace('"', '\\"') + '"' if text else "undefined"

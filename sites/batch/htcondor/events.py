@@ -1,4 +1,4 @@
-"""How a job ended, from its HTCondor event log. Unlike the schedd's history, that lasts as long as the attempt."""
+"""Reads how a job ended from its event log, which unlike the schedd's history lasts as long as the attempt."""
 
 import re
 from collections import defaultdict
@@ -23,7 +23,7 @@ Event = tuple[int, str]
 
 
 def read(name: str, log: str, terminated: bool) -> list[Report]:
-    """The jobs in the log that have ended. `terminated` says that the wrapper was sent SIGTERM."""
+    """Report on the jobs in the log that have ended. `terminated` says that the wrapper was sent SIGTERM."""
     jobs: dict[str, list[Event]] = defaultdict(list)
     for found in filter(None, map(EVENT.match, log.split("\n...\n")[:-1])):
         code, cluster, proc, text = found.groups()
@@ -32,12 +32,12 @@ def read(name: str, log: str, terminated: bool) -> list[Report]:
 
 
 def schedds(log: str) -> list[str]:
-    """The address of each schedd that took one of the log's jobs."""
+    """Return the address of each schedd that took one of the log's jobs."""
     return SUBMITTED_AT.findall(log)
 
 
 def stopped(name: str, batch_id: str, reason: str, hold_code: int | None, ran: bool) -> Report:
-    """The end of a job that was held for that reason or, without a code, removed."""
+    """Return the end of a job that was held for that reason or, if there is no code, removed."""
     for words, state in OUR_REASONS.items():
         if reason.startswith(words):
             return Report(name, batch_id, state)

@@ -1,4 +1,4 @@
-# Submitting to HTCondor and reading its event logs, with commands.sh. htcondor.py builds the calls.
+# Submitting to HTCondor and reading its event logs, with commands.sh. __init__.py builds the calls.
 # shellcheck disable=SC2154
 
 # forget_settings PREFIX...: unsets the variables for those of HTCondor's settings, which it reads in any case.
@@ -11,7 +11,7 @@ forget_settings() {
     done
 }
 
-# forget_submit_settings: those that find HTCondor and sign in to it are left.
+# forget_submit_settings: the settings that find HTCondor and sign in to it are kept.
 forget_submit_settings() {
     forget_settings SUBMIT_ SYSTEM_SUBMIT_ APPEND_ JOB_DEFAULT_ DEFAULT_RANK
     # A factory's jobs are in no listing until the schedd has made them. No configuration file overrides a variable.

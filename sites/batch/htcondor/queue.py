@@ -1,4 +1,4 @@
-"""What condor_q says of a login's jobs, and why those that are idle wait."""
+"""Reads condor_q's listing of a login's jobs, and explains why the idle ones wait."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -11,7 +11,7 @@ from sites.errors import SiteFault
 from sites.shells import last_line
 
 IDLE, RUNS, COMPLETED, HELD = 1, 2, 4, 5
-# By JobStatus. A job in any other has ended or been told to, and has yet to leave the queue.
+# By JobStatus. A job in any other status has ended or been told to, and has yet to leave the queue.
 STATES = {IDLE: PENDING, RUNS: RUNNING, 7: "SUSPENDED"}
 LEAVING = "COMPLETING"
 
@@ -43,7 +43,7 @@ class Queued:
     ran: bool
     node: str
     hold_code: int
-    # What its own periodic_hold says, which HTCondor looks at only once a minute.
+    # The reason for which its periodic_hold is true, if it is. HTCondor checks that only once a minute.
     must_stop: str
     # Why it is held, or why the negotiator last passed it over.
     reason: str
@@ -82,7 +82,7 @@ def read_machines(listing: str) -> set[Size]:
 
 
 def reports(jobs: Sequence[Queued], machines: Callable[[], set[Size] | None]) -> list[Report]:
-    """`machines` asks the collector, and so is called only if the jobs that run do not show that the rest would fit."""
+    """Report on the jobs. `machines` asks the collector, so it is called only for jobs larger than any that runs."""
     running, machines = {job.size for job in jobs if job.status == RUNS}, cache(machines)
 
     def report(job: Queued) -> Report:

@@ -36,7 +36,7 @@ class LocalBatch(BatchSystem):
             return {request.name: Deferred(str(fault)) for request in requests}
         self._start_runner()
         with suppress(SiteFault):
-            commands.ask(self.shell, [each for it in requests for each in _paperwork(it, answers[it.name])])
+            commands.ask(self.shell, [line for each in requests for line in _paperwork(each, answers[each.name])])
         return answers
 
     def _enqueue(self, requests: Sequence[Request], as_owner: runner.Owner) -> dict[str, Answer]:
@@ -59,7 +59,7 @@ class LocalBatch(BatchSystem):
         return answers
 
     def _start_runner(self) -> None:
-        """If it cannot be done now, the next poll does it."""
+        """Start a runner if one is needed. If the queue cannot be written now, the next poll tries again."""
         with suppress(*runner.UNWRITABLE):
             runner.start_if_needed(self._path)
 
@@ -81,7 +81,7 @@ class LocalBatch(BatchSystem):
                 runner.cancel(queue, handle.name)
 
     def queued(self) -> list[Listed]:
-        # Opening it would make it, perhaps as another Unix user than the server's.
+        # Opening the queue would create it, perhaps as another Unix user than the server's.
         if not Path(self._path).exists():
             return []
         with self._queue() as queue:
@@ -93,7 +93,9 @@ class LocalBatch(BatchSystem):
             raise SiteFault(f"{self.site} runs jobs on the server's own host, which takes a sudo login, not ssh")
         by_sudo = isinstance(shell, SudoShell)
         if by_sudo and not os.access("/proc/1/stat", os.R_OK):
-            raise SiteFault("/proc hides other users' processes from the server, which so cannot limit their jobs")
+            raise SiteFault(
+                "/proc hides other users' processes from the server, which therefore cannot limit their jobs"
+            )
         bash = shell.command(shlex.join(["exec", *BASH, "-s"]))
         return runner.Owner(bash, shell.environment, shell.exports(), by_sudo)
 

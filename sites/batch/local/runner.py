@@ -2,7 +2,7 @@
 
 There is no daemon. A runner takes jobs from the queue, one after another, while they fit the free cores, and
 starts another runner when there is room for more. Runners outlive the server, and import no Django.
-A runner is the server's Unix user. It opens no path of a job's, and signals another user's job through sudo.
+A runner runs as the server's Unix user. It opens none of a job's paths, and signals another user's job through sudo.
 """
 
 import ctypes
@@ -81,7 +81,7 @@ class Owner:
             )
 
     def ask(self, script: str) -> str | None:
-        """What the script printed, or None if it was not run to its end."""
+        """Return what the script printed, or None if it did not run to its end."""
         with _in_memory() as output, suppress(OSError, subprocess.TimeoutExpired):
             if self.start(f"{script}; exit 0", output).wait(SUDO_WAIT_SECONDS) == 0:
                 output.seek(0)
@@ -89,7 +89,7 @@ class Owner:
         return None
 
     def send(self, number: signal.Signals, processes: Sequence[psutil.Process]) -> bool | None:
-        """Returns whether any was there that the user may signal, or None if sudo has failed."""
+        """Signal the processes. Return whether any of them got the signal, or None if sudo failed."""
         if self.by_sudo and processes:
             pids = " ".join(str(process.pid) for process in processes)
             answer = self.ask(f"for pid in {pids}; do kill -s {number.name} $pid && echo $pid; done")
@@ -102,14 +102,14 @@ class Owner:
         return signalled
 
     def memory_shares(self, pids: Sequence[int]) -> dict[int, int]:
-        """By pid, bytes with each shared page divided among its users. Only a process's own user may see that."""
+        """Return each process's bytes, with shared pages divided among their users. Only its own user may read that."""
         files = " ".join(f"/proc/{pid}/smaps_rollup" for pid in pids)
         found = re.findall(r"/proc/(\d+)/smaps_rollup:Pss: *(\d+)", self.ask(f"grep -H ^Pss: {files}") or "")
         return {int(pid): 1024 * int(kibibytes) for pid, kibibytes in found}
 
 
 def _in_memory() -> IO[bytes]:
-    """A file that needs no room on any disk."""
+    """Return a temporary file that needs no disk space."""
     return os.fdopen(os.memfd_create("swif"), "w+b")
 
 
@@ -119,8 +119,8 @@ def _unblock_signals() -> None:
 
 @contextmanager
 def open_queue(path: str) -> Iterator[sqlite3.Connection]:
-    """The queue, in a transaction that excludes all others."""
-    # It holds the site's variables. Closing a file that is open in SQLite would drop its locks, hence O_EXCL.
+    """Open the queue, in a transaction that excludes all others."""
+    # The file is private, as it holds the site's variables. O_EXCL, since closing an open one drops SQLite's locks.
     with suppress(FileExistsError):
         os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))
     with closing(sqlite3.connect(path, timeout=60, isolation_level=None)) as queue:
@@ -132,7 +132,7 @@ def open_queue(path: str) -> Iterator[sqlite3.Connection]:
 
 
 def start_time(pid: int) -> str | None:
-    """What tells a live process from a later one with its pid, whatever is done to the clock."""
+    """Return a stamp that tells a live process from a later one with its pid, even if the clock is changed."""
     try:
         fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
     except (FileNotFoundError, ProcessLookupError):
@@ -145,7 +145,7 @@ def _boot_id() -> str:
 
 
 def next_job(queue: sqlite3.Connection) -> sqlite3.Row | None:
-    """The oldest waiting job, if it fits. None jumps the queue, so that a wide job is not starved."""
+    """Return the oldest waiting job, if it fits. No job jumps the queue, so that a wide one is not starved."""
     job = queue.execute("SELECT * FROM job WHERE state = 'PENDING' ORDER BY id LIMIT 1").fetchone()
     if job is None:
         return None
@@ -193,7 +193,7 @@ def _signal_runner(pid: int, start: str, number: int) -> bool:
 
 
 def end_orphans(queue: sqlite3.Connection) -> None:
-    """A job whose runner died has lost its limits and its exit code: to the user, its node failed."""
+    """End the jobs whose runner died as node failures, since their limits and exit codes are lost."""
     for job in queue.execute("SELECT * FROM job WHERE state = 'RUNNING'").fetchall():
         runner = start_time(job["runner_pid"])
         if runner == job["runner_start"]:
@@ -206,7 +206,7 @@ def end_orphans(queue: sqlite3.Connection) -> None:
 
 
 def is_cut_off(path: str) -> bool:
-    """Whether a job is listed as running with no runner of this file, as in a copy that was made meanwhile."""
+    """Return whether a job is listed as running with no runner for this file, as in a copy of a live queue."""
     with open_queue(path) as queue:
         for (pid,) in queue.execute("SELECT runner_pid FROM job WHERE state = 'RUNNING'").fetchall():
             try:
@@ -231,10 +231,10 @@ class Run:
         self.job = job
         self.owner = Owner.of(job)
         self.max_rss_bytes = 0
-        self.next_close_look = 0.0
+        self.next_exact_count = 0.0
 
     def finish(self) -> tuple[str, int]:
-        """Returns the final state, and the exit code or the negated signal."""
+        """Run the job. Return its final state, and its exit code or negated signal."""
         directory, script, log = (shlex.quote(self.job[key]) for key in ("directory", "script", "log"))
         launch = f"{ID_VARIABLE}={self.job['id']} exec /bin/bash {script} </dev/null &>>{log}"
         with _in_memory() as greeting:
@@ -274,17 +274,17 @@ class Run:
                 sizes[process.pid] = process.memory_info().rss
         used = sum(sizes.values())
         if used > limit:
-            if time.monotonic() < self.next_close_look:
+            if time.monotonic() < self.next_exact_count:
                 return False
             # Forked workers share pages. Counting each page once is slower, so it is done only when it matters.
             shares = self.owner.memory_shares(list(sizes))
             used = sum(shares.get(pid, size) for pid, size in sizes.items() if start_time(pid))
-            self.next_close_look = time.monotonic() + SUDO_SAMPLE_SECONDS * self.owner.by_sudo
+            self.next_exact_count = time.monotonic() + SUDO_SAMPLE_SECONDS * self.owner.by_sudo
         self.max_rss_bytes = max(self.max_rss_bytes, used)
         return used > limit
 
     def _kill_the_rest(self, wrapper: "subprocess.Popen[bytes]") -> int:
-        """Returns the wrapper's status. While sudo fails the job may be running, and so it has not ended."""
+        """Kill what is left, and return the wrapper's status. While sudo fails, the job may still be running."""
         while True:
             signalled = self.owner.send(signal.SIGKILL, self._processes(wrapper))
             if signalled is False and (status := wrapper.poll()) is not None:
@@ -295,7 +295,7 @@ class Run:
             time.sleep(0.01 if signalled else SUDO_SAMPLE_SECONDS if signalled is None else SAMPLE_SECONDS)
 
     def _processes(self, wrapper: "subprocess.Popen[bytes]") -> list[psutil.Process]:
-        """The job's own, which sudo is not. Orphans that have ended are buried on the way."""
+        """Return the job's processes, without sudo. Orphans that have ended are reaped on the way."""
         found = []
         for process in psutil.Process().children(recursive=True):
             if process.pid != wrapper.pid:
@@ -304,7 +304,7 @@ class Run:
             elif self.owner.by_sudo:
                 continue
             with suppress(psutil.Error):
-                # One whose first thread has ended looks dead while the others run.
+                # A process whose first thread has ended looks dead while its other threads run.
                 if start_time(process.pid) or process.num_threads() > 1:
                     found.append(process)
         return found
@@ -332,7 +332,7 @@ def _wait_for_job(path: str) -> sqlite3.Row | None:
 
 
 def _record_end(path: str, values: Sequence[object]) -> None:
-    """It waits for room: were the runner to end first, the job would count as lost, and could run again."""
+    """Retry while the disk is full. If the runner ended first, the job would count as lost, and could run again."""
     while Path(path).exists():
         with suppress(*UNWRITABLE):
             with open_queue(path) as queue:
@@ -351,7 +351,7 @@ def main(path: str) -> None:
         signal.signal(number, signal.SIG_DFL)
     prctl = ctypes.CDLL(None).prctl
     while job := _take_job(path, or_wait=True) or _wait_for_job(path):
-        # We adopt the job's orphans, so that none escapes its limits; but not the next runner.
+        # We adopt the job's orphans, so that none escapes its limits. The next runner must not be adopted.
         prctl(PR_SET_CHILD_SUBREAPER, 0, 0, 0, 0)
         with suppress(*UNWRITABLE):
             start_if_needed(path)

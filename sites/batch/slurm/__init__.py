@@ -1,4 +1,4 @@
-"""Slurm's commands. replies.py reads what they print."""
+"""Slurm, through its commands. replies.py reads what they print."""
 
 import logging
 import math
@@ -8,19 +8,8 @@ from datetime import UTC, datetime
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from sites.batch import (
-    Accepted,
-    Answer,
-    BatchSystem,
-    Deferred,
-    Handle,
-    Listed,
-    Refused,
-    Report,
-    Request,
-    commands,
-    sbatch_flags,
-)
+from sites.batch import Accepted, Answer, BatchSystem, Deferred, Handle, Listed, Refused, Report, Request, sbatch_flags
+from sites.batch.commands import QUERY_TIMEOUT, ask, leave_refusal, printed
 from sites.batch.slurm.replies import REVOKED, SACCT_FIELDS, SQUEUE_FIELDS, Unreadable, read_listing, read_sbatch
 from sites.db.chunks import chunks
 from sites.errors import SiteFault
@@ -51,7 +40,7 @@ class Slurm(BatchSystem):
 
     @cached_property
     def _known(self) -> set[tuple[str, str]]:
-        """The names and ids of the live jobs that this object has just submitted or seen."""
+        """Return the names and ids of the live jobs that this object has just submitted or seen."""
         return set()
 
     def submit(self, requests: Sequence[Request]) -> dict[str, Answer]:
@@ -62,7 +51,7 @@ class Slurm(BatchSystem):
             options = sbatch_options(request, self.site)
             if reason := sbatch_flags.why_unusable(options) or _why_incomplete(options, self.site):
                 answers[request.name] = Refused(reason)
-                calls += commands.leave_refusal(request, reason)
+                calls += leave_refusal(request, reason)
             else:
                 answers[request.name] = Deferred()
                 arguments = [*options, *self._cluster, *_own_options(request), request.script]
@@ -98,7 +87,7 @@ class Slurm(BatchSystem):
             self._ask([call(*by_name, f"--name={it.name}", it.batch_id) for it in others])
 
     def scancel(self, ids: Sequence[str], *flags: str) -> bool:
-        """Whether it succeeded for all. The ids must come from a recent poll, because Slurm reuses them."""
+        """Return whether it succeeded for all ids. They must come from a recent poll, because Slurm reuses them."""
         groups = chunks(ids, IDS_PER_COMMAND)
         replies = self._ask([call("query", "scancel", "--quiet", *self._cluster, *flags, *group) for group in groups])
         return all(status == "0" for status, _, _ in replies)
@@ -110,12 +99,12 @@ class Slurm(BatchSystem):
         return list({row[0]: Listed(*row) for row in rows if len(row) == 4 and row[1] != REVOKED}.values())
 
     def version(self) -> str:
-        """Of the commands, such as "slurm 24.11.5". It asks no daemon."""
+        """Return the version of the commands, such as "slurm 24.11.5". No daemon is asked."""
         [(_, version, errors)] = self._ask([call("query", "squeue", "--version")])
         return last_line(version or errors)[:100]
 
     def _controller_checks_names(self) -> bool:
-        """Before 24.05, scancel does so itself, and first asks for the list of all jobs."""
+        """Before 24.05, scancel checks names itself, and for that asks for the list of all jobs."""
         release = re.search(r"([0-9]{2})\.([0-9]{2})", self.version())
         return bool(release and release.groups() >= ("24", "05"))
 
@@ -125,21 +114,21 @@ class Slurm(BatchSystem):
         return [f"--clusters={name}"] if name else []
 
     def _scope(self, handles: Sequence[Handle], everywhere: str = "--federation") -> list[str]:
-        """Asking whether there is a federation costs a second request, which the jobs' ids usually spare."""
+        """Return the flags that say which clusters to ask. The ids usually spare a request about the federation."""
         return self._cluster or [everywhere if any(map(_may_be_federated, handles)) else "--local"]
 
     def _ask_accounting(self, handles: Sequence[Handle]) -> list[Report]:
-        """About jobs that squeue does not list. A site need not have accounting."""
+        """Ask sacct about the jobs that squeue does not list. A site need not have accounting."""
         if not (handles := [handle for handle in handles if handle.batch_id]) or not self.may_query():
             return []
         # Without a start, sacct looks no further back than midnight. Without ids, it lists all of the user's jobs.
         hours = math.ceil((datetime.now(UTC) - min(it.submitted_at for it in handles)).total_seconds() / 3600) + 1
         ids = [f"--jobs={','.join(it.batch_id for it in handles)}"] if len(handles) <= IDS_PER_COMMAND else []
         selection = [*self._scope(handles), f"--starttime=now-{hours}hours", *ids, "--duplicates"]
-        # An operator's login would be shown everyone's.
+        # Without --user, an operator's login would be shown everyone's jobs.
         [reply] = self._ask([call("query", "sacct", "-nPX", *selection, "-o", SACCT_FIELDS) + ' --user="$EUID"'])
         try:
-            listing = commands.printed("sacct", reply)
+            listing = printed("sacct", reply)
         except SiteFault as fault:
             log.debug("%s: %s", self.site, fault)
             return []
@@ -150,7 +139,7 @@ class Slurm(BatchSystem):
         return [report for report in reports if report.final] if alive and self._is_runaway(alive) else reports
 
     def _is_runaway(self, report: Report) -> bool:
-        """Accounting calls a job alive for ever if a crash made the controller forget it. Only that one can tell."""
+        """Ask whether the controller has forgotten the job in a crash. Accounting would call it alive for ever."""
         if not self.may_query():
             return False
         scope = self._scope([Handle(report.name, report.batch_id, datetime.now(UTC))])
@@ -167,16 +156,16 @@ class Slurm(BatchSystem):
 
     def _query(self, program: str, *arguments: str) -> str:
         [reply] = self._ask([call("query", program, *arguments)])
-        return commands.printed(" ".join([program, *self._cluster]), reply)
+        return printed(" ".join([program, *self._cluster]), reply)
 
-    def _ask(self, calls: list[str], timeout: float = commands.QUERY_TIMEOUT) -> list[list[str]]:
-        # slurm.sh has removed the user's own settings of these, and with them the site's.
+    def _ask(self, calls: list[str], timeout: float = QUERY_TIMEOUT) -> list[list[str]]:
+        # slurm.sh unsets these variables to be rid of the user's own, so the site's are set again.
         kept = {
             name: value
             for name, value in self.site.env.items()
             if name.startswith(("SBATCH_", "SLURM_")) and name not in UNUSABLE_VARIABLES
         }
-        return commands.ask(self.shell, calls and [exports(kept), *calls], timeout, library(__name__, "slurm.sh"))
+        return ask(self.shell, calls and [exports(kept), *calls], timeout, library(__name__, "slurm.sh"))
 
 
 def _may_be_federated(handle: Handle) -> bool:
@@ -188,7 +177,7 @@ def cluster_of(site: "Site") -> str:
 
 
 def sbatch_options(request: Request, site: "Site") -> list[str]:
-    """The site's flags, the job's settings, and the job's own flags. Each overrides those before it."""
+    """Combine the site's flags, the job's settings, and the job's own flags. Each overrides those before it."""
     settings = {
         "account": request.account,
         "partition": request.partition,
@@ -224,7 +213,7 @@ def _why_incomplete(options: Sequence[str], site: "Site") -> str:
 
 
 def _own_options(request: Request) -> list[str]:
-    """What Swif depends on. They come last, and so override all others."""
+    """Return the options that Swif depends on. They come last, and so override all others."""
     log_file = request.log.replace("%", "%%")
     return [
         "--no-requeue",

@@ -5,21 +5,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from sites.batch import (
-    FINAL_STATES,
-    PENDING,
-    Accepted,
-    Answer,
-    Deferred,
-    Handle,
-    Refused,
-    Report,
-    Unknown,
-    commands,
-    sbatch_flags,
-)
+from sites.batch import FINAL_STATES, PENDING, Accepted, Answer, Deferred, Handle, Refused, Report, Unknown
+from sites.batch.commands import CANNOT_BE_RUN, TIMED_OUT
+from sites.batch.sbatch_flags import seconds, size
 
-# Enough for a time in seconds, and too few for one that `datetime` cannot hold.
+# Enough digits for a timestamp, and too few for one that `datetime` cannot hold.
 NUMBER = re.compile(r"[0-9]{1,10}")
 # The last three may hold any character, the separator too. sacct's reason says nothing of how a job ended.
 SQUEUE_FIELDS = (
@@ -63,7 +53,7 @@ NOT_IN_THIS_QUEUE = re.compile(
 
 
 class Unreadable(Exception):
-    """Its text is the line."""
+    """A line of a listing cannot be parsed. The message is that line."""
 
 
 def read_sbatch(status: int, text: str) -> Answer:
@@ -72,14 +62,14 @@ def read_sbatch(status: int, text: str) -> Answer:
         return Accepted(ids[-1])
     # The cause comes after any banner.
     message = " ".join(text.split())[-1000:]
-    if status in commands.TIMED_OUT:
+    if status in TIMED_OUT:
         return Unknown(f"Command timed out: sbatch{message and f', after saying: {message}'}")
-    if status in commands.CANNOT_BE_RUN:
+    if status in CANNOT_BE_RUN:
         return Deferred(f"sbatch cannot be run: {message}")
     # Above 128 it was killed by a signal, but 255 is how it refuses a flag.
     if status == 0 or 128 < status < 255 or not message:
         return Unknown(message or f"sbatch ended with status {status} and no message")
-    # Only the last line tells how its last try went.
+    # sbatch retries, and only its last line tells how the last try went.
     last = text.strip().rpartition("\n")[2]
     if REPLY_LOST.search(last) and not NOT_NOW.search(last):
         return Unknown(message)
@@ -91,7 +81,7 @@ def read_sbatch(status: int, text: str) -> Answer:
 
 
 def read_listing(listing: str, handles: Sequence[Handle]) -> list[Report]:
-    """The rows of squeue or sacct. Slurm lists a job for minutes after its end, and others' ends are passed over.
+    """Parse the rows of squeue or sacct. Slurm lists ended jobs for minutes, and those not asked about are skipped.
 
     Raises Unreadable for a row of one of these jobs, which would otherwise count as gone, or if there is no row at all.
     """
@@ -113,7 +103,7 @@ def read_listing(listing: str, handles: Sequence[Handle]) -> list[Report]:
             reports.append(_report(name, row, fields))
     if listing.strip() and not readable:
         raise Unreadable(listing.strip().partition("\n")[0])
-    # A job has a row for each cluster of a federation, and in sacct for each run. The last that says most counts.
+    # A job has a row for each cluster of a federation, and in sacct for each run. The last of the most advanced counts.
     reports.sort(key=lambda report: {REVOKED: 0, PENDING: 1}.get(report.state, 2))
     return list({(report.name, report.batch_id): report for report in reports}.values())
 
@@ -140,15 +130,15 @@ def _report(name: str, row: re.Match[str], fields: Sequence[str]) -> Report:
         ended_at=_time(end),
         granted_ram_bytes=_memory_per_node(resources),
         # Where there is no limit, Slurm may speak of a year.
-        granted_time_secs=None if time_limit == "365-00:00:00" else sbatch_flags.seconds(time_limit),
+        granted_time_secs=None if time_limit == "365-00:00:00" else seconds(time_limit),
     )
 
 
 def _memory_per_node(resources: str) -> int | None:
-    """From a list such as cpu=2,mem=1000M,node=2."""
+    """Read the memory from a list such as cpu=2,mem=1000M,node=2."""
     amounts = dict(re.findall(r"(?:^|,)(mem|node)=([^,]+)", resources))
     nodes = int(amounts["node"]) if NUMBER.fullmatch(amounts.get("node", "")) else 1
-    return (sbatch_flags.size(amounts.get("mem")) or 0) // max(nodes, 1) or None
+    return (size(amounts.get("mem")) or 0) // max(nodes, 1) or None
 
 
 def _time(text: str) -> datetime | None:

@@ -1,4 +1,4 @@
-# Slurm's commands, with commands.sh. slurm.py builds the arguments and reads the replies.
+# Slurm's commands, with commands.sh. __init__.py builds the arguments, and replies.py reads the answers.
 # shellcheck disable=SC2154
 
 # The commands take options from the environment, where a user's rc files could hide a job or change a submission.
@@ -6,7 +6,7 @@ unset "${!SBATCH_@}" "${!SQUEUE_@}" "${!SCANCEL_@}" "${!SACCT_@}" "${!SCONTROL_@
 unset SLURM_CLUSTERS SLURM_HINT SLURM_HOSTFILE SLURM_UMASK SLURM_EXIT_ERROR SLURM_DEBUG_FLAGS
 
 # submit DEADLINE NAME DIRECTORY PAPERWORK SCRIPT_SUBMIT SBATCH_ARGUMENT...
-# Nothing is started in the last two thirds of the time, or after a failure: slurm.py decides how to go on.
+# Nothing is started in the last two thirds of the time, or after a failure: the caller decides how to go on.
 submit() {
     local deadline=$1 name=$2 paperwork=$4
     [[ -z ${failed-} ]] && ((SECONDS * 3 < deadline)) || return 0

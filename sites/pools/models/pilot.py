@@ -1,9 +1,9 @@
-"""What the loop keeps."""
-
-from typing import Any
+"""The state that the pool loop keeps: its pilots, and each login's demand."""
 
 from django.conf import settings
 from django.db import models
+from django.db.models import QuerySet
+from django.db.models.deletion import Collector
 from django.db.models.signals import post_delete
 from django.dispatch import receiver
 from django.utils import timezone
@@ -14,18 +14,18 @@ from sites.pools.models.pool import NodeClass, Pool
 from sites.pools.packing import Size
 
 
-def protect_while_rented(collector: Any, field: Any, pilots: Any, using: str) -> None:
-    """A login is the only way to its nodes. Their history need not keep it."""
+def protect_while_rented(collector: Collector, field: models.Field, pilots: QuerySet["Pilot"], using: str) -> None:
+    """Refuse to delete a login that has nodes, since only it can reach them. Ended pilots are deleted with it."""
     if rented := pilots.filter(ended_at=None):
         models.PROTECT(collector, field, rented, using)
     models.CASCADE(collector, field, pilots, using)
 
 
 class Pilot(models.Model):
-    """One Slurm job that rents one node. It keeps what it was rented as, and so outlives its class and its pool."""
+    """One Slurm job that rents one node. It copies its class's settings, and so outlives the class and the pool."""
 
     class State(models.TextChoices):
-        # The intent is committed, and sbatch may or may not have been heard.
+        # The intent is committed, and sbatch may or may not have queued the job.
         REQUESTED = "requested"
         PENDING = "pending"
         # Slurm runs it, and HTCondor does not list it.
@@ -39,7 +39,7 @@ class Pilot(models.Model):
     node_class = models.ForeignKey(NodeClass, null=True, on_delete=models.SET_NULL, related_name="pilots")
     login = models.ForeignKey(Login, on_delete=protect_while_rented, related_name="pilots")
     slurm_login = models.ForeignKey(Login, on_delete=protect_while_rented, related_name="+")
-    # Holds a random token. It is the Slurm job's name, and its slots' SwifPilot.
+    # The name holds a random token. It is the Slurm job's name, and its slots' SwifPilot.
     name = models.CharField(max_length=100, unique=True)
     directory = models.TextField()
     class_name = models.CharField(max_length=40)
@@ -56,7 +56,7 @@ class Pilot(models.Model):
     # The time by which its jobs must have ended.
     closes_at = models.DateTimeField(null=True)
     ended_at = models.DateTimeField(null=True, db_index=True)
-    # Until it has ended, and its directory and slots are gone.
+    # True until it has ended, and its directory and slots are gone.
     followed = Flag(default=True)
 
     has_joined = models.BooleanField(default=False)
@@ -64,7 +64,7 @@ class Pilot(models.Model):
     started_jobs = models.IntegerField(default=0)
     load = models.FloatField(default=0)
     needed_at = models.DateTimeField(default=timezone.now)
-    # Since when it has been out of HTCondor's sight, or has had jobs to take and taken none.
+    # Since when HTCondor has not listed it, or it has taken none of the jobs that would fit.
     stuck_since = models.DateTimeField(null=True)
     # Up to when its time is in the samples.
     counted_until = models.DateTimeField(null=True)
@@ -105,7 +105,7 @@ class Renter(models.Model):
     running_cores = models.IntegerField(default=0)
     # By class id: the nodes that it wants, those that it has a use for, and when it last got one.
     claims = models.JSONField(default=dict)
-    # Why its jobs wait for a node.
+    # Why the login's jobs wait for a node.
     reason = models.TextField(blank=True)
     # The latest jobs that fitted no class: when, how many, and why.
     misfits = models.JSONField(default=list)

@@ -1,25 +1,24 @@
-"""What an administrator sets."""
+"""The settings of a pool and of its node classes."""
 
 import math
 import re
 from datetime import timedelta
-from typing import Any
 
 from django.core.exceptions import ValidationError
-from django.core.validators import MaxValueValidator, MinValueValidator, RegexValidator
+from django.core.validators import BaseValidator, MaxValueValidator, MinValueValidator, RegexValidator
 from django.db import models
 from django.urls import reverse
 
-from sites.batch import sbatch_flags, sbatch_options
+from sites.batch import sbatch_flags
 from sites.db.fields import digest
 from sites.models import DEFAULT, Login, Site, validators
 from sites.models.site import text
-from sites.pools.packing import UNCOUNTED_DISK, Kind, Size
+from sites.pools.packing import UNCOUNTED_DISK, NodeType, Size
 
 MOST_NODES = 10_000
-# Raised when the pilots that are up could not take new jobs, so that they are drained.
+# Raise this when a change makes running pilots unfit for new jobs. They are then drained.
 PILOT_VERSION = 2
-# What a class's own keys set, and what would make a pilot anything but one whole node.
+# The sbatch options that a class's own settings give, or that would make a pilot anything but one whole node.
 OWN_OPTION = re.compile(
     r"time|time-min|mem|mem-per-\w+|cpus-per-task|nodes|ntasks[\w-]*|exclusive|oversubscribe|job-name|output|error"
     r"|chdir|requeue"
@@ -29,7 +28,7 @@ validate_name = RegexValidator(r"^\w[\w./-]*\Z", "may hold only letters, digits 
 validate_word = RegexValidator(r"^[!-~]+\Z", "must be one word")
 
 
-def between(least: Any, most: Any, words: str = "") -> list[Any]:
+def between(least: int | timedelta, most: int | timedelta, words: str = "") -> list[BaseValidator]:
     message = f"must be {words or f'from {least} to {most:,}'}"
     return [MinValueValidator(least, message), MaxValueValidator(most, message)]
 
@@ -135,7 +134,7 @@ class NodeClass(models.Model):
             isinstance(flag, str) and flag and flag.isprintable() for flag in self.sbatch
         ):
             raise ValidationError({"sbatch": 'must be a list of words, such as ["--qos=regular"]'})
-        for option in sbatch_options.parse(self.sbatch):
+        for option in sbatch_flags.parse(self.sbatch):
             flag = option.words[0]
             # sbatch would take a stray word for the script.
             if re.match(r"-[^= ]* ", flag) or not option.name:
@@ -147,17 +146,17 @@ class NodeClass(models.Model):
 
     @property
     def wall_secs(self) -> int:
-        """Slurm counts whole minutes."""
+        """Return the wall time, rounded up to whole minutes as Slurm does."""
         return 60 * math.ceil(self.time.total_seconds() / 60)
 
     @property
-    def kind(self) -> Kind:
+    def kind(self) -> NodeType:
         disk = mebibytes(self.disk) if self.disk else UNCOUNTED_DISK
-        return Kind(self.id, Size(self.gpus, mebibytes(self.memory), self.cores, disk), self.wall_secs, self.most)
+        return NodeType(self.id, Size(self.gpus, mebibytes(self.memory), self.cores, disk), self.wall_secs, self.most)
 
     @property
     def recipe(self) -> str:
-        """Changes with whatever would make a pilot come out differently."""
+        """Return a digest of every setting that affects a pilot."""
         pool, asked = self.pool, (self.account, self.partition, self.constraint, self.sbatch)
         paths = pool.config, pool.master, pool.tokens
         return digest(PILOT_VERSION, self.id, *self.kind.size, self.wall_secs, *asked, pool.slurm_id, *paths)

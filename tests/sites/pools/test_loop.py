@@ -341,7 +341,7 @@ def test_node_hours_add_up_in_every_step_and_old_rows_go(pooled):
     change(pooled.small, least=1)
     pooled.passes(timedelta(days=33))
     pooled.passes()
-    while retention.forget_spent(timezone.now()):
+    while retention.delete_expired(timezone.now()):
         pass
     old = rows.filter(start__lt=(timezone.now() - timedelta(days=2)).timestamp())
     assert (set(old.values_list("step", flat=True)), Pilot.objects.count()) == ({86400}, 2)

@@ -9,15 +9,15 @@ from hypothesis import strategies as st
 from sites.errors import SiteFault
 from sites.pools import fair_share, htcondor
 from sites.pools.fair_share import Claim, Holding, Node, decide, fair_shares
-from sites.pools.packing import Kind, Need, Room, Size, kind_for, pack
+from sites.pools.packing import Capacity, Need, NodeType, Size, kind_for, pack
 
 pytestmark = pytest.mark.once
 
 HOUR = 3600
-SMALL = Kind(1, Size(0, 8000, 4, 1000), 2 * HOUR, most=100)
-LONG = Kind(2, Size(0, 8000, 4, 1000), 48 * HOUR, most=100)
-LARGE = Kind(3, Size(0, 64000, 8, 1000), 2 * HOUR, most=100)
-GPU = Kind(4, Size(2, 8000, 4, 1000), 2 * HOUR, most=100)
+SMALL = NodeType(1, Size(0, 8000, 4, 1000), 2 * HOUR, most=100)
+LONG = NodeType(2, Size(0, 8000, 4, 1000), 48 * HOUR, most=100)
+LARGE = NodeType(3, Size(0, 64000, 8, 1000), 2 * HOUR, most=100)
+GPU = NodeType(4, Size(2, 8000, 4, 1000), 2 * HOUR, most=100)
 KINDS = [GPU, LARGE, LONG, SMALL]
 
 
@@ -54,12 +54,12 @@ def test_a_job_that_fits_no_class_rents_nothing(misfit):
 
 
 def test_a_class_that_is_turned_off_is_the_last_choice():
-    off = Kind(9, SMALL.size, HOUR, most=0)
+    off = NodeType(9, SMALL.size, HOUR, most=0)
     assert (kind_for(need(), [off, LARGE]), kind_for(need(), [off])) == (LARGE, off)
 
 
 def test_a_node_is_supply_only_for_jobs_that_would_end_before_it():
-    nodes = {7: Room(Size(0, 8000, 3, 1000), secs_left=600, wall_secs=2 * HOUR)}
+    nodes = {7: Capacity(Size(0, 8000, 3, 1000), secs_left=600, wall_secs=2 * HOUR)}
     packing = pack({need(secs=600): 1}, nodes, KINDS)
     assert (packing.placed, packing.new) == ({7: 1}, {})
     for secs in (601, None):

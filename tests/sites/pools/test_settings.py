@@ -88,7 +88,7 @@ def test_a_pilots_script_gives_the_master_swifs_settings_on_top_of_the_sites(loa
     (base := tmp_path / "worker.conf").touch()
     load(f'{POOL}master = "{master}"\nconfig = "{base}"\ntokens = "/tokens/{{user}}"\n{CLASS}gpus = 1')
     login, slurm_login = (Login.objects.get(site__name=name) for name in ("condor", "farm"))
-    node = pilot.new(NodeClass.objects.get(), login, slurm_login, timezone.now())
+    node = pilot.new_pilot(NodeClass.objects.get(), login, slurm_login, timezone.now())
     assert "--gpus-per-node=1" in pilot.request(node).flags
     node.directory = str(directory := tmp_path / "it's here")
 
@@ -130,7 +130,7 @@ def test_a_pilot_joins_only_in_its_user_s_name(load, tmp_path, by_own, by_config
         (tmp_path / name).chmod(0o755)
     load(f'{POOL}tokens = "/tokens"\nconfig = "/dev/null"\n{CLASS}')
     login, slurm_login = (Login.objects.get(site__name=name) for name in ("condor", "farm"))
-    node = pilot.new(NodeClass.objects.get(), login, slurm_login, timezone.now())
+    node = pilot.new_pilot(NodeClass.objects.get(), login, slurm_login, timezone.now())
     node.directory = str(tmp_path)
     (tmp_path / "settings").write_text(pilot.settings(node, "alice"))
     (tmp_path / "tokens").mkdir()
