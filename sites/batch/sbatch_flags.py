@@ -2,9 +2,8 @@
 
 import math
 import re
-from collections.abc import Sequence
-
 from collections import deque
+from collections.abc import Sequence
 from typing import NamedTuple
 
 MIB = 2**20

@@ -48,7 +48,7 @@ def absent(login: Login, names: Iterable[str]) -> set[str]:
 
 
 def fetch(login: Login, wanted: Mapping[str, str]) -> dict[str, Standing]:
-    """Start the pulls that are needed, and return each image's state. An absent one waits for its turn.
+    """Start the needed pulls, and return each image's state. An absent one waits for its turn.
 
     Each name comes with a token for who wants it. A failure is reported only to the token that started the pull, so that
     whoever comes later pulls again.

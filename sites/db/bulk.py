@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 from django.db import DEFAULT_DB_ALIAS, connections, models
 
@@ -21,7 +22,8 @@ def insert_rows(model: type[models.Model], rows: Sequence[Row]) -> None:
     """Insert rows that all have the same keys, about ten times faster than `bulk_create`."""
     if not rows:
         return
-    connection = connections[DEFAULT_DB_ALIAS]
+    # Django's type stubs know neither statements as bytes nor rows from an iterator.
+    connection: Any = connections[DEFAULT_DB_ALIAS]
     fields = [field for field in model._meta.concrete_fields if not field.primary_key or field.attname in rows[0]]
     columns = [
         _prepare(field, rows)
@@ -46,19 +48,19 @@ def update_rows(model: type[models.Model], rows: Mapping[int, Row], only_if: tup
 
     `only_if` is a field and a value. Rows in which the field has another value are left as they are.
     """
-    by_name = {name: field for field in model._meta.concrete_fields for name in (field.name, field.attname)}
     # Adding 0 keeps the database from using an index on that field in place of the primary key.
-    condition = f" AND ({_column(by_name[only_if[0]])} = %s) + 0" if only_if else ""
+    condition = f" AND ({_column(_field(model, only_if[0]))} = %s) + 0" if only_if else ""
     expected = list(only_if[1:]) if only_if else []
     ids_by_keys: dict[frozenset[str], list[int]] = {}
     for row_id, row in rows.items():
         if row:
             ids_by_keys.setdefault(frozenset(row), []).append(row_id)
-    connection = connections[DEFAULT_DB_ALIAS]
+    connection: Any = connections[DEFAULT_DB_ALIAS]
     for keys, ids in ids_by_keys.items():
-        fields = [by_name[key] for key in keys]
+        fields = [_field(model, key) for key in keys]
         alike = [rows[row_id] for row_id in ids]
-        names, columns = [_column(field) for field in fields], [*(_prepare(field, alike) for field in fields), ids]
+        names = [_column(field) for field in fields]
+        columns: list[Sequence[object]] = [*(_prepare(field, alike) for field in fields), ids]
         update, key = f"UPDATE {model._meta.db_table} SET ", _column(model._meta.pk)
         with connection.cursor() as cursor:
             if connection.vendor != "mysql":
@@ -83,11 +85,17 @@ def delete_chunk(rows: models.QuerySet[models.Model]) -> bool:
     return len(ids) == CHUNK
 
 
+def _field(model: type[models.Model], name: str) -> models.Field:
+    field = model._meta.get_field(name)
+    assert isinstance(field, models.Field)
+    return field
+
+
 def _column(field: models.Field) -> str:
     return connections[DEFAULT_DB_ALIAS].ops.quote_name(str(field.column))
 
 
-def _prepare(field: models.Field, rows: Sequence[Row]) -> list[object]:
+def _prepare(field: models.Field, rows: Sequence[Row]) -> Sequence[object]:
     connection, name = connections[DEFAULT_DB_ALIAS], field.attname
     values = [row[name] for row in rows]
     if isinstance(field, models.JSONField):

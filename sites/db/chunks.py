@@ -3,7 +3,7 @@
 from array import array
 from collections.abc import Iterable, Iterator
 from itertools import islice
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from django.core.exceptions import EmptyResultSet
 from django.db import DEFAULT_DB_ALIAS, connections, models
@@ -33,7 +33,7 @@ def id_chunks(rows: models.QuerySet[models.Model], size: int = CHUNK) -> Iterato
 
 def all_ids(rows: models.QuerySet[models.Model]) -> "array[int]":
     """Return the ids in the rows' order, at 8 bytes each. MySQL's usual cursor would first make a tuple of each."""
-    connection = connections[DEFAULT_DB_ALIAS]
+    connection: Any = connections[DEFAULT_DB_ALIAS]
     ids = rows.values_list("id", flat=True)
     if connection.vendor != "mysql":
         return array("q", ids.iterator(10_000))
@@ -41,9 +41,7 @@ def all_ids(rows: models.QuerySet[models.Model]) -> "array[int]":
         statement = ids.query.sql_with_params()
     except EmptyResultSet:
         return array("q")
-    from MySQLdb.cursors import SSCursor
-
     connection.ensure_connection()
-    with connection.wrap_database_errors, connection.connection.cursor(SSCursor) as cursor:
+    with connection.wrap_database_errors, connection.connection.cursor(connection.Database.cursors.SSCursor) as cursor:
         cursor.execute(*statement)
         return array("q", (row[0] for some in iter(lambda: cursor.fetchmany(10_000), ()) for row in some))

@@ -1,6 +1,7 @@
 """Fields, lookups and keys that an index can serve on both databases."""
 
 import hashlib
+from collections.abc import Iterable
 
 from django.apps import apps
 from django.db import connections, models
@@ -31,7 +32,7 @@ class IntegerIn(In):
     one of more than 64 bits.
     """
 
-    def get_prep_lookup(self) -> object:
+    def get_prep_lookup(self) -> Iterable[object]:
         self.plain = _are_integers(self.rhs)
         prepared = list(self.rhs) if self.plain else super().get_prep_lookup()
         # A form gives ids as text. Those are inlined too, once they have been converted.

@@ -68,7 +68,7 @@ class Holding:
 
     @classmethod
     def of(cls, nodes: Sequence[Node], new: int, least: int) -> "Holding":
-        ranked = sorted(nodes, key=lambda it: (it.running, it.started, it.placed, it.secs_left, -it.id), reverse=True)
+        ranked = sorted(nodes, key=lambda node: (-node.running, -node.started, -node.placed, -node.secs_left, node.id))
         needed = [node for node in ranked if node.running or node.placed]
         rest = [node for node in ranked if not (node.running or node.placed)]
         standby = [node for node in rest if not node.expiring][: max(least - len(needed) - new, 0)]

@@ -50,17 +50,14 @@ class Planner:
         self._retire()
         # Filling the busiest first lets the others empty. Of the rest, those that will be ready soonest come first.
         usable = [each for each in self.pilots if not each.returning and each.state != State.LEAVING]
-        usable.sort(key=lambda it: (not it.is_up, it.state != State.JOINED, -it.load, it.id))
+        usable.sort(key=lambda pilot: (not pilot.is_up, pilot.state != State.JOINED, -pilot.load, pilot.id))
         self.packing = pack(
             self.queue.waiting, {each.id: self._capacity(each) for each in usable}, [each.kind for each in self.classes]
         )
         for pilot in usable:
             self._check_stuck(pilot)
         earlier, self.renter.claims = self.renter.claims, {}
-        parts = [
-            self._for_class(each, [it for it in usable if it.node_class_id == each.id and not it.returning], earlier)
-            for each in self.classes
-        ]
+        parts = [self._for_class(each, usable, earlier) for each in self.classes]
         if self.classes:
             misfits = self.packing.misfits.items()
             self.plan.misfits = {need: (jobs, reasons.misfit(self.pool, need, self.classes)) for need, jobs in misfits}
@@ -115,8 +112,9 @@ class Planner:
             pilot.failure = transitions.why_stuck(pilot)
             pilot.give_back("it takes no jobs")
 
-    def _for_class(self, node_class: NodeClass, pilots: Sequence[Pilot], earlier: dict[str, list[float]]) -> str:
+    def _for_class(self, node_class: NodeClass, usable: Sequence[Pilot], earlier: dict[str, list[float]]) -> str:
         """Plan one class. Return why the login gets fewer of its nodes than it could use, if it does."""
+        pilots = [each for each in usable if each.node_class_id == node_class.id and not each.returning]
         least = node_class.least if self.pool.stands_by_for(self.login) else 0
         holding = fair_share.Holding.of([self._node(each) for each in pilots], self.packing.new[node_class.id], least)
         if not (pilots or holding.wants):

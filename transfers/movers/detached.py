@@ -112,7 +112,7 @@ def forget_calls(task: MoverTask, moves: Sequence[Move]) -> list[str]:
     """Return the calls that clean up after a task. An output's directory may be frozen, so they do not wait for it."""
     if task.inbound:
         return [call("forget", directory(task), *(move.partial for move in moves))]
-    return [call("forget", directory(task)), call("remove_parts", *(it.partial for it in moves if it.cancelled))]
+    return [call("forget", directory(task)), call("remove_parts", *(move.partial for move in moves if move.cancelled))]
 
 
 def read_progress(

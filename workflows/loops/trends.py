@@ -43,6 +43,8 @@ ATTEMPT_FIELDS = [
     *("id", "login_id", "nodes", "submitted_at", "started_at", "ended_at", "cancel_requested"),
     *("cpu_secs", "max_rss_bytes", "granted_ram_bytes", *resources.FIELDS),
 ]
+# The files that have been moved by the time that an attempt enters a state.
+DIRECTIONS: dict[str, str] = {AttemptState.READY: "input", AttemptState.DONE: "output"}
 Columns = Mapping[str, Any]
 
 
@@ -192,7 +194,7 @@ def _count_events(writer: TrendsWriter, workflow_id: int, owner_id: int, most: i
 
 
 def _of_event(event: EventRow, attempt: Columns, moved: Mapping[tuple[int, str], int]) -> Iterator[tuple[str, float]]:
-    direction = {AttemptState.READY: "input", AttemptState.DONE: "output"}.get(event.new_state, "")
+    direction = DIRECTIONS.get(event.new_state, "")
     if size := moved.get((event.attempt_id, direction)):
         yield f"bytes:{direction}", size
     if event.new_state == AttemptState.DONE:

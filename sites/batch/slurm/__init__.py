@@ -60,7 +60,7 @@ class Slurm(BatchSystem):
                 calls.append(call("submit", deadline, request.name, *places, script, *arguments))
         for name, status, text in self._ask(calls, deadline + 5):
             answers[name] = read_sbatch(int(status), text)
-        self._known.update((name, it.batch_id) for name, it in answers.items() if isinstance(it, Accepted))
+        self._known.update((name, each.batch_id) for name, each in answers.items() if isinstance(each, Accepted))
         return answers
 
     def poll(self, handles: Sequence[Handle]) -> list[Report]:
@@ -81,10 +81,10 @@ class Slurm(BatchSystem):
     def cancel(self, handles: Sequence[Handle]) -> None:
         # The name guards against an id that Slurm has reused. Whether it worked is for the next poll to say.
         self.scancel([handle.batch_id for handle in handles if (handle.name, handle.batch_id) in self._known])
-        others = [it for it in handles if (it.name, it.batch_id) not in self._known and not _may_be_federated(it)]
+        others = [job for job in handles if (job.name, job.batch_id) not in self._known and not _may_be_federated(job)]
         if others and self._controller_checks_names():
             by_name = ("query", "scancel", "--quiet", "--ctld", "--me", *self._cluster)
-            self._ask([call(*by_name, f"--name={it.name}", it.batch_id) for it in others])
+            self._ask([call(*by_name, f"--name={job.name}", job.batch_id) for job in others])
 
     def scancel(self, ids: Sequence[str], *flags: str) -> bool:
         """Return whether it succeeded for all ids. They must come from a recent poll, because Slurm reuses them."""
@@ -122,8 +122,8 @@ class Slurm(BatchSystem):
         if not (handles := [handle for handle in handles if handle.batch_id]) or not self.may_query():
             return []
         # Without a start, sacct looks no further back than midnight. Without ids, it lists all of the user's jobs.
-        hours = math.ceil((datetime.now(UTC) - min(it.submitted_at for it in handles)).total_seconds() / 3600) + 1
-        ids = [f"--jobs={','.join(it.batch_id for it in handles)}"] if len(handles) <= IDS_PER_COMMAND else []
+        hours = math.ceil((datetime.now(UTC) - min(job.submitted_at for job in handles)).total_seconds() / 3600) + 1
+        ids = [f"--jobs={','.join(job.batch_id for job in handles)}"] if len(handles) <= IDS_PER_COMMAND else []
         selection = [*self._scope(handles), f"--starttime=now-{hours}hours", *ids, "--duplicates"]
         # Without --user, an operator's login would be shown everyone's jobs.
         [reply] = self._ask([call("query", "sacct", "-nPX", *selection, "-o", SACCT_FIELDS) + ' --user="$EUID"'])
@@ -134,7 +134,7 @@ class Slurm(BatchSystem):
             return []
         # Slurm reuses ids, so the name must match too.
         rows = {(row.name, row.batch_id): row for row in self._read("sacct", listing, handles)}
-        reports = [rows[key] for it in handles if (key := (it.name, it.batch_id)) in rows]
+        reports = [rows[key] for job in handles if (key := (job.name, job.batch_id)) in rows]
         alive = next((report for report in reports if not report.final), None)
         return [report for report in reports if report.final] if alive and self._is_runaway(alive) else reports
 
