@@ -50,7 +50,7 @@ def absent(login: Login, names: Iterable[str]) -> set[str]:
 def fetch(login: Login, wanted: Mapping[str, str]) -> dict[str, Standing]:
     """Start the needed pulls, and return each image's state. An absent one waits for its turn.
 
-    Each name comes with a token for who wants it. A failure is reported only to the token that started the pull, so that
+    Each name comes with a token for who wants it. Only the token that started a pull is told of its failure, so that
     whoever comes later pulls again.
     """
     found = _ask(login, "look", wanted)

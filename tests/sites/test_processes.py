@@ -2,7 +2,9 @@
 
 import os
 import signal
+from contextlib import suppress
 
+import psutil
 import pytest
 
 from sites.shells import call, detached
@@ -65,8 +67,13 @@ def test_it_runs_once_and_both_hosts_follow_it_to_its_end(process, hosts):
 
 
 def test_it_costs_one_more_process_and_is_cancelled_from_another_host(process, hosts):
+    def names():
+        # A short-lived helper may end between being listed and being read.
+        with suppress(psutil.NoSuchProcess):
+            return sorted(each.name() for each in hosts.current.processes())
+
     process.start("echo >runs; exec sleep 1000")
-    until(lambda: sorted(each.name() for each in hosts.current.processes()) == ["bash", "sleep"])
+    until(lambda: names() == ["bash", "sleep"])
     hosts.switch()
     process.ask(call("process_cancel", process.record))
     assert process.look(1000) == "143"

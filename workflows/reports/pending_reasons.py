@@ -254,7 +254,7 @@ class PendingReasons:
 
     def _set_aside(self, loop: str, login_id: int, row: Row) -> str:
         lease = self.leases.get((loop, login_id))
-        if not (failure := set_aside.read(lease and lease.set_aside).get(row)):
+        if not (failure := set_aside.read(lease.set_aside if lease else None).get(row)):
             return ""
         return f"the {row.kind} is set aside for now, since the {loop} loop failed on it: {failure.error}"
 
