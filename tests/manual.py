@@ -11,3 +11,12 @@ def example(page, marker):
     blocks = re.findall(r"(?ms)^```\w*\n(.*?)^```", (CHECKOUT / "docs" / page).read_text())
     (found,) = [block for block in blocks if marker in block]
     return found
+
+
+def blocks(page, moved=None):
+    """Each block of code on the page: its language, the name of the file that it is, if any, and its text."""
+    text = (CHECKOUT / "docs" / page).read_text()
+    for theirs, ours in (moved or {}).items():
+        assert theirs in text
+        text = text.replace(theirs, str(ours))
+    return re.findall(r'(?ms)^```(\w*)(?: title="([^"]+)")?\n(.*?)^```', text)

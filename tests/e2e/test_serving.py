@@ -1,8 +1,6 @@
 import json
-import re
 import signal
 import socket
-import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -10,7 +8,7 @@ import psutil
 import pytest
 
 from swifsite.client import Client
-from tests.e2e.server import BIN, eventually
+from tests.e2e.server import eventually
 
 
 def alive(processes):
@@ -106,20 +104,3 @@ def test_a_reply_that_is_cut_off_adds_no_second_job(server):
         job_id = Client(f"http://127.0.0.1:{proxy.getsockname()[1]}", token).add_job("w", "true")
         relaying.result()
     assert [job["job_id"] for job in server.jobs().values()] == [job_id]
-
-
-@pytest.mark.once
-def test_the_manual_s_first_workflow_runs(server):
-    page = (Path(__file__).parents[2] / "docs/start.md").read_text()
-    blocks = re.findall(r"(?s)```sh\n(.*?)```", page.partition("## A first workflow")[2].partition("\n## ")[0])
-    server.start()
-    env = server.env | {"PATH": f"{BIN}:{server.env['PATH']}"}
-    failed, mended = (
-        subprocess.run(
-            ["bash", "-c", block], env=env, cwd=server.directory, capture_output=True, text=True, check=False
-        )
-        for block in blocks
-    )
-    assert (failed.returncode, failed.stderr, mended.stderr) == (1, "", "")
-    assert "first needs attention" in failed.stdout
-    assert mended.stdout.endswith("\n50\n")
