@@ -9,7 +9,7 @@ QUICK := yes
 OLD_TESTBED ?=
 PINS := pyproject.toml requirements.txt requirements-test.txt
 
-.PHONY: demo test test-all test-slurm test-own-testbeds test-databases check bench install mysql
+.PHONY: demo test test-all test-slurm test-own-testbeds test-databases check docs bench install mysql
 
 demo: install
 	@exec $(BIN)/swifsite demo
@@ -48,6 +48,11 @@ check: .venv/test-installed
 	$(BIN)/shellcheck --shell=bash .ci/run tests/testbed/testbed* tests/testbed/unpack $$(find tests/testbed tests/soak sites transfers workflows swifsite -name '*.sh')
 	SWIF_HOME=.venv/mypy-home $(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Writes docs/reference/ from the code, and builds the manual as a site with search, in build/site/.
+docs: .venv/docs-installed
+	$(BIN)/python docs/generate_reference.py
+	$(BIN)/zensical build --strict
 
 bench: install $(if $(TESTBED_DB_HOST),mysql)
 	$(BIN)/python -m tests.benchmarks

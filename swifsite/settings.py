@@ -1,60 +1,24 @@
-"""Django's settings, from the environment. docs/reference/environment.md lists the variables."""
+"""Django's settings, from the environment. environment.py declares the variables."""
 
 import os
 import socket
-from contextlib import suppress
 from importlib.util import find_spec
-from ipaddress import IPv4Network, IPv6Network, ip_network
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-import environ
 from django.core.exceptions import ImproperlyConfigured
 from django.core.management.utils import get_random_secret_key
 
+from swifsite.environment import address, env, networks, number, one_of, text
 from swifsite.home import SECRET_KEY_FILE, swif_home
-
-env = environ.Env()
-
-
-def address(name: str) -> str:
-    url = env.str(name, default="").rstrip("/")
-    try:
-        if not url or (urlsplit(url).scheme in ("http", "https") and urlsplit(url).hostname):
-            return url
-    except ValueError:
-        pass
-    raise ImproperlyConfigured(f"{name} must be an address that begins with https:// or http://, not {url}")
-
-
-def one_of(name: str, choices: list[str], default: str) -> str:
-    if (value := env.str(name, default="") or default) not in choices:
-        raise ImproperlyConfigured(f"{name} must be one of {', '.join(choices)}, not {value}")
-    return value
-
-
-def number(name: str, default: float, least: float = 0, most: float = 10**15) -> float:
-    text = env.str(name, default="")
-    with suppress(ValueError):
-        if not text or least <= float(text) <= most:
-            return float(text or default)
-    raise ImproperlyConfigured(f"{name} must be a number from {least} to {most}, not {text}")
-
-
-def networks(name: str) -> list[IPv4Network | IPv6Network]:
-    try:
-        return [ip_network(each.strip()) for each in env.list(name, default=[])]
-    except ValueError as error:
-        raise ImproperlyConfigured(f"{name}: {error}") from None
-
 
 SWIF_HOME = Path(swif_home())
 SQLITE_FILE = SWIF_HOME / "swif.sqlite3"
-SWIF_ARCHIVE_DAYS = number("SWIF_ARCHIVE_DAYS", 30, most=100_000)
-SWIF_PRUNE_DAYS = number("SWIF_PRUNE_DAYS", 0, most=100_000)
-SWIF_SCRIPT_SECONDS = int(number("SWIF_SCRIPT_SECONDS", 60, least=1))
-SWIF_SCRIPT_BYTES = int(number("SWIF_SCRIPT_BYTES", 10**9, least=1))
+SWIF_ARCHIVE_DAYS = number("SWIF_ARCHIVE_DAYS", most=100_000)
+SWIF_PRUNE_DAYS = number("SWIF_PRUNE_DAYS", most=100_000)
+SWIF_SCRIPT_SECONDS = int(number("SWIF_SCRIPT_SECONDS", least=1))
+SWIF_SCRIPT_BYTES = int(number("SWIF_SCRIPT_BYTES", least=1))
 # Set by `swifsite work` for the cluster that it starts.
 SWIF_CLUSTER = env.str("SWIF_CLUSTER", default="swif")
 SWIF_CLUSTER_SITES = env.list("SWIF_CLUSTER_SITES", default=[])
@@ -109,7 +73,7 @@ def database(url: str) -> dict[str, Any]:
     return config | {"OPTIONS": options | config.get("OPTIONS", {}), "CONN_MAX_AGE": 600, "CONN_HEALTH_CHECKS": True}
 
 
-DATABASES = {"default": database(env.str("SWIF_DATABASE_URL", default=""))}
+DATABASES = {"default": database(text("SWIF_DATABASE_URL"))}
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 
 INSTALLED_APPS = [
@@ -194,21 +158,21 @@ AUTH_PASSWORD_VALIDATORS = [
 ]
 LOGIN_URL = LOGOUT_REDIRECT_URL = "login"
 LOGIN_REDIRECT_URL = "overview"
-SWIF_NEW_USER_TIER = one_of("SWIF_NEW_USER_TIER", ["viewer", "user", "operator", "none"], "user")
-SWIF_CERT_NAME_FROM = env.str("SWIF_CERT_NAME_FROM", default="")
+SWIF_NEW_USER_TIER = one_of("SWIF_NEW_USER_TIER", ["viewer", "user", "operator", "none"])
+SWIF_CERT_NAME_FROM = text("SWIF_CERT_NAME_FROM")
 # CAS's endpoints are joined to this URL, which would lose its last part without the slash.
 CAS_SERVER_URL = address("SWIF_CAS_URL") and address("SWIF_CAS_URL") + "/"
-CAS_VERSION = int(one_of("SWIF_CAS_VERSION", ["1", "2", "3"], "2"))
+CAS_VERSION = int(one_of("SWIF_CAS_VERSION", ["1", "2", "3"]))
 
 SWIF_GLOBUS_CLIENT_ID = os.environ.get("SWIF_GLOBUS_CLIENT_ID", "").strip()
 SWIF_GLOBUS_CLIENT_SECRET = os.environ.get("SWIF_GLOBUS_CLIENT_SECRET", "").strip()
 if SWIF_GLOBUS_CLIENT_SECRET and not SWIF_GLOBUS_CLIENT_ID:
     raise ImproperlyConfigured("SWIF_GLOBUS_CLIENT_SECRET needs SWIF_GLOBUS_CLIENT_ID")
 
-SWIF_MAIL_DOMAIN = env.str("SWIF_MAIL_DOMAIN", default="localhost")
-DEFAULT_FROM_EMAIL = env.str("SWIF_EMAIL_FROM", default=f"swif@{SWIF_MAIL_DOMAIN}")
+SWIF_MAIL_DOMAIN = text("SWIF_MAIL_DOMAIN")
+DEFAULT_FROM_EMAIL = text("SWIF_EMAIL_FROM") or f"swif@{SWIF_MAIL_DOMAIN}"
 EMAIL_TIMEOUT = 10
-vars().update(env.email_url_config(env.str("SWIF_EMAIL_URL", default="") or "smtp://localhost:25"))
+vars().update(env.email_url_config(text("SWIF_EMAIL_URL")))
 
 TIME_ZONE = "UTC"
 USE_I18N = False
@@ -250,7 +214,7 @@ Q_CLUSTER = {
     "cluster_name": SWIF_CLUSTER,
     "orm": "default",
     "broker_class": "swifsite.control.broker.LoopBroker",
-    "workers": int(number("SWIF_WORKERS", 6, least=1, most=1000)),
+    "workers": int(number("SWIF_WORKERS", least=1, most=1000)),
     # A queue of one means that each pass is chosen just before a worker takes it.
     "queue_limit": 1,
     # Leases decide when a pass runs again, so django-q2 keeps no results and repeats nothing.
@@ -269,7 +233,7 @@ LOGGING = {
     "disable_existing_loggers": False,
     "formatters": {"plain": {"format": "{asctime} {levelname} {name}: {message}", "style": "{"}},
     "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain"}},
-    "root": {"handlers": ["stderr"], "level": env.str("SWIF_LOG_LEVEL", default="WARNING")},
+    "root": {"handlers": ["stderr"], "level": text("SWIF_LOG_LEVEL")},
     "loggers": {
         "django.request": {"level": "ERROR"},
         # At lower levels the Globus SDK logs parts of tokens.

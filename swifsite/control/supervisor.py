@@ -19,6 +19,7 @@ from django.utils import timezone
 
 from sites.loops import leases, message_log
 from sites.models import Lease
+from swifsite import environment
 from swifsite.control.models import Cluster
 from swifsite.control.processes import ProcessGroup
 from swifsite.middleware import outages
@@ -59,9 +60,10 @@ class WebServer(Service):
 
     def start(self) -> None:
         descriptor = self.listener.fileno()
+        web_workers = environment.text("SWIF_WEB_WORKERS")
         options = [
             f"--bind=fd://{descriptor}",
-            f"--workers={os.environ.get('SWIF_WEB_WORKERS', '2')}",
+            f"--workers={web_workers}",
             f"--threads={THREADS}",
             "--preload",
             f"--graceful-timeout={STOP_SECONDS - 2}",

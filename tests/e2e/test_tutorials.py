@@ -1,4 +1,4 @@
-"""The tutorials, as they are written: their files are saved, their commands are run, and the output that they show is seen."""
+"""The tutorials as they are written: their files are saved, their commands run, and their output compared."""
 
 import json
 import os

@@ -5,7 +5,6 @@ import shlex
 import socket
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -121,12 +120,6 @@ def test_each_command_has_help_whose_examples_parse(command, capsys):
     assert swif2.run([command.name, "-help"]) == 0
     examples = capsys.readouterr().out.split("example: swif2 ")[1:]
     assert {"help" in parse(example) for example in examples} == {False}
-
-
-@pytest.mark.parametrize("command", list(swif2.commands()), ids=lambda command: command.name)
-def test_the_reference_has_every_command_and_spelling(command):
-    words = set(re.findall(r"[\w-]+", (Path(__file__).parents[2] / "docs/swif2.md").read_text()))
-    assert {command.name, *(f"-{each}" for flag in command.flags for each in flag.spellings)} - words == set()
 
 
 @pytest.mark.parametrize(

@@ -19,9 +19,9 @@ class Command(BaseCommand):
     requires_system_checks = []
 
     def add_arguments(self, parser: ArgumentParser) -> None:
-        parser.add_argument("name", metavar="NAME")
+        parser.add_argument("name", metavar="NAME", help="the account")
         parser.add_argument("--tier", choices=Tier.values, help="default: user")
-        parser.add_argument("--email")
+        parser.add_argument("--email", help="where its notifications go")
         parser.add_argument(
             "--single-sign-on",
             action=BooleanOptionalAction,

@@ -36,7 +36,9 @@ class Command(BaseCommand):
     requires_system_checks = []
 
     def add_arguments(self, parser: ArgumentParser) -> None:
-        parser.add_argument("file", nargs="?", type=Path, default=settings.SQLITE_FILE, help="default: %(default)s")
+        parser.add_argument(
+            "file", nargs="?", type=Path, default=settings.SQLITE_FILE, help="default: swif.sqlite3 in SWIF_HOME"
+        )
 
     def handle(self, *, file: Path, **options: object) -> None:
         copy(file, self._report)

@@ -17,7 +17,7 @@ class Command(BaseCommand):
     requires_system_checks = []
 
     def add_arguments(self, parser: ArgumentParser) -> None:
-        parser.add_argument("name", metavar="SITE")
+        parser.add_argument("name", metavar="SITE", help="the site")
         parser.add_argument("--user", help="only this user's; default: everyone's")
 
     def handle(self, *, name: str, user: str | None, **options: object) -> None:

@@ -14,7 +14,7 @@ class Command(BaseCommand):
     requires_system_checks = []
 
     def add_arguments(self, parser: ArgumentParser) -> None:
-        parser.add_argument("name", metavar="NAME")
+        parser.add_argument("name", metavar="NAME", help="the site")
         parser.add_argument("--user", help="whose login to use; default: the owner's")
         parser.add_argument("--login", help="which of theirs, if they have several")
         # Accept the spellings of `swif2 add-job` too, since a site's refusal names those.

@@ -9,7 +9,7 @@ class Command(BaseCommand):
     help = "Print a new token for a user, to be used as SWIF_TOKEN. It cannot be shown again."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
-        parser.add_argument("user")
+        parser.add_argument("user", help="the account")
 
     def handle(self, *, user: str, **options: object) -> None:
         if (account := User.objects.filter(username=user).first()) is None:
