@@ -190,10 +190,9 @@ class Copier:
             watched = [] if end is self.site else [file.move.id for file in group]
             # Delivery may read a file that is in the output's way, which usually has about the same size.
             delivers = calls[0].startswith("try deliver") and not self.inbound
+            script = functions + _delivery_functions() if delivers else functions
             with self.watch.step(watched, size / USUAL_DISK if delivers or calls[0].startswith("try sum_") else 0):
-                answers = end.ask(
-                    functions + _delivery_functions() * delivers, calls, end.file_seconds + size / SLOWEST_DISK
-                )
+                answers = end.ask(script, calls, end.file_seconds + size / SLOWEST_DISK)
             replies |= dict(zip(group, answers, strict=False))
         return [replies[file] for file in files if file in replies]
 
