@@ -5,10 +5,10 @@ its points, and the short steps can be deleted as they age. Figures add up, exce
 """
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 
-from django.db.models import Q, QuerySet
+from django.db.models import FloatField, Func, Q, QuerySet, Sum, Value
 
 from sites.db.bulk import insert_rows, update_rows
 from sites.models import Sample
@@ -77,12 +77,12 @@ def of(key: Key) -> QuerySet[Sample]:
     return Sample.objects.filter(scope=key[0], subject_id=key[1])
 
 
-def totals(rows: QuerySet[Sample], by: str) -> dict[int, Figures]:
-    """Merge the figures of the rows that have the same "start", or the same "user_id"."""
-    merged: dict[int, Figures] = {}
-    for group, figures in rows.values_list(by, "figures"):
-        merged[group] = merge(merged[group], figures) if group in merged else figures
-    return merged
+def totals(rows: QuerySet[Sample], by: str, names: Sequence[str]) -> dict[int, Figures]:
+    """Add up the named figures for each "start", or for each "user_id". The database is much quicker at it."""
+    values = {name: Func("figures", Value(f"$.{name}"), function="JSON_EXTRACT") for name in names}
+    sums = {name: Sum(value, output_field=FloatField()) for name, value in values.items()}
+    grouped = rows.values(by).annotate(**sums)
+    return {row[by]: {name: row[name] or 0 for name in names} for row in grouped}
 
 
 def expired(now: datetime) -> QuerySet[Sample]:

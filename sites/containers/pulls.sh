@@ -7,7 +7,7 @@
 #
 # RECORDS is a directory of the login's own, for one image's pulls:
 #   token    who started the last pull, and how many times
-#   log      what the tool output
+#   log      what the tool printed
 #   failed   the last pull ended, and without an image. It holds that pull's number
 #   renewed  the tokens for which the image has been pulled afresh
 
@@ -147,7 +147,7 @@ try_runtime() {
     esac </dev/null
 }
 
-# check_runtime RUNTIME: for a site's test. Replies with an exit code, and with what the runtime output.
+# check_runtime RUNTIME: for a site's test. Replies with an exit code, and with what the runtime printed.
 check_runtime() {
     local output=''
     if [[ $1 == shifter ]] || has_runtime "$1"; then

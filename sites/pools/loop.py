@@ -109,7 +109,7 @@ def _follow(ctx: PassContext, renter: Renter, pilots: Sequence[Pilot], asks_slur
 
 
 def _report_failures(pilots: Sequence[Pilot]) -> None:
-    for pilot in filter(lambda pilot: pilot.failure, pilots):
+    for pilot in (each for each in pilots if each.failure):
         text = f"a pilot of the class {pilot.class_name} failed: {pilot.failure}"
         message_log.post(message_log.Level.WARNING, Loop.POOL, text, login=pilot.login)
 
@@ -118,7 +118,7 @@ def _clean_up(ctx: PassContext, ended: Sequence[Pilot]) -> None:
     if gone := nodes.clean_up(ended):
         with ctx.write():
             cleared = Pilot.objects.filter(name__in=gone)
-            # These pilots never reached Slurm, so they are no history.
+            # These pilots never reached Slurm, so there is nothing to keep of them.
             cleared.filter(batch_id="", failure="").delete()
             cleared.update(followed=False)
 

@@ -22,11 +22,11 @@ from sites.models import Lease, Login, Loop, Priority
 
 # How many passes a worker may have under way. Nearly all would be waiting for a site, each with a few files open.
 PASSES_PER_WORKER = 60
-# A site may have candidate pass for every N slots that are still free. So however many sites hang, slots are left.
+# A site may have one pass for every N slots that are still free. So however many sites hang, slots are left.
 FREE_FOR_EACH = {Priority.PROMPT: 4, Priority.TIMER: 8, Priority.SWEEP: 8}
 FREE_FOR_EACH_AFTER_A_FAULT = 32
 LEAST_AT_A_SITE = 3
-# A command gives its user priority for this long, or until this many other users have given candidate.
+# A command gives its user priority for this long, or until this many other users have given one.
 FIRST_FOR = timedelta(seconds=30)
 FIRST_USERS = 10
 # A user who wakes more loops than this in that time has a backlog, and loses the priority.
@@ -56,7 +56,7 @@ class Candidate(NamedTuple):
 
 
 class WorkerTask(NamedTuple):
-    """Passes that candidate worker runs, candidate after the other."""
+    """Passes that one worker runs, one after the other."""
 
     passes: list[Candidate]
     planned_at: datetime

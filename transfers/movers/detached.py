@@ -28,12 +28,14 @@ class Script:
 
     login: Login
     directory: str
-    # How the SiteFault begins that is raised if the script cannot be started.
+    # The first words of the SiteFault that is raised if the script cannot be started.
     failure: str = "files cannot be moved"
+    start_timeout: float = 60
 
     def start(self, lines: Iterable[str], *, before: Sequence[str] = (), after: Sequence[str] = ()) -> list[list[str]]:
         """Start it, unless it has started before. Return the replies of the calls that share the round trip."""
-        replies = ask(self.login, [*before, call("start", self.directory, "\n".join([PRELUDE, *lines])), *after])
+        start = call("start", self.directory, "\n".join([PRELUDE, *lines]))
+        replies = ask(self.login, [*before, start, *after], self.start_timeout)
         if replies and len(replies[0]) == 1:
             raise SiteFault(f"{self.failure}: {last_line(replies[0][0])}")
         return replies
@@ -50,9 +52,8 @@ class Script:
         return _status(ask(self.login, [call("follow", self.directory, wait)]))
 
     def follow_if_started(self, wait: float) -> Status | None:
-        replies = ask(
-            self.login, [f"! {call('has_started', self.directory)} || {call('follow', self.directory, wait)}"]
-        )
+        started, follow = call("has_started", self.directory), call("follow", self.directory, wait)
+        replies = ask(self.login, [f"! {started} || {follow}"])
         return _status(replies) if replies else None
 
     def forget(self) -> None:
@@ -65,9 +66,9 @@ def _status(replies: list[list[str]]) -> Status:
     return Status(running == "yes", results)
 
 
-def ask(login: Login, calls: list[str]) -> list[list[str]]:
+def ask(login: Login, calls: list[str], timeout: float = 60) -> list[list[str]]:
     """Run calls of the functions in detached.sh, and return their replies."""
-    return login.shell().ask(functions(), calls) if calls else []
+    return login.shell().ask(functions(), calls, timeout) if calls else []
 
 
 class ScriptMover(Mover):

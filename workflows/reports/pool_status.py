@@ -133,10 +133,9 @@ class PoolStatus:
     def hours_by_user(self, seconds: int = 86400, step: int = 600) -> list[dict[str, Json]]:
         """Return the node hours of the last `seconds`, the heaviest user first, from samples `step` apart."""
         first = int(timezone.now().timestamp() - seconds) // step * step
-        totals = samples.totals(usage.samples_from(self.pool, step, first), "user_id")
+        totals = samples.totals(usage.samples_from(self.pool, step, first), "user_id", ["used", "idle"])
         names = get_user_model().objects.filter(id__in=list(totals)).order_by("username").values_list("id", "username")
         rows = [
-            {"user": name, "used": totals[id].get("used", 0) / 3600, "idle": totals[id].get("idle", 0) / 3600}
-            for id, name in names
+            {"user": name, "used": totals[id]["used"] / 3600, "idle": totals[id]["idle"] / 3600} for id, name in names
         ]
         return sorted((row for row in rows if row["used"] or row["idle"]), key=lambda row: -row["used"] - row["idle"])

@@ -70,7 +70,7 @@ class Series:
         first = (now - min(seconds, period.seconds)) // period.width * period.width
         self._starts = range(first, now + 1, period.width)
         rows = samples.of(key).filter(Q(step=0) | Q(step=period.step, start__gte=first))
-        self._rows = samples.totals(rows, "start")
+        self._rows: dict[int, Figures] = dict(rows.values_list("start", "figures"))
         self._jobs_now: dict[str, int] = self._rows.pop(0, {}).get("jobs", {})  # type: ignore[assignment]
         self.points: list[Figures] = [{} for _ in self._starts]
         for start, figures in self._rows.items():

@@ -336,7 +336,7 @@ def test_node_hours_add_up_in_every_step_and_old_rows_go(pooled):
     pooled.passes()
     rows = Sample.objects.filter(scope="pool")
     for step in samples.STEPS:
-        [total] = samples.totals(rows.filter(step=step), "user_id").values()
+        [total] = samples.totals(rows.filter(step=step), "user_id", ["used", "idle"]).values()
         assert (total["used"], total["idle"]) == (pytest.approx(900, abs=5), pytest.approx(2700, abs=15))
     change(pooled.small, least=1)
     pooled.passes(timedelta(days=33))

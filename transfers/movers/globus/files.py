@@ -4,8 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import PurePosixPath
 
-from sites.errors import SiteFault
-from sites.shells import PRELUDE, call, last_line, library
+from sites.shells import call, last_line, library
 from transfers import sources
 from transfers.movers import Move, Moved, Progress, detached
 from transfers.movers.globus.endpoints import Side
@@ -69,7 +68,7 @@ class Files:
     def start_placing(self, arrived: Mapping[Move, str]) -> None:
         """Check and rename the files that Globus has written. This runs detached, since it may read them all."""
         found = self._examine(arrived)
-        lines = [PRELUDE, library("transfers.movers", "deliver.sh"), library("transfers.movers.globus", "globus.sh")]
+        lines = [library("transfers.movers", "deliver.sh"), library("transfers.movers.globus", "globus.sh")]
         for move, checksum in arrived.items():
             source = found[move.source]
             if move.stamp not in ("", source.stamp):
@@ -81,8 +80,8 @@ class Files:
                 size, unchecked = move.size if source.error else source.size, "" if checksum else move.checksum
                 paths, inbound = (move.partial, move.destination), "yes" if self.inbound else ""
                 lines.append(call("place", move.id, *paths, inbound, size, unchecked, *move.overwrite_rules))
-        for (error,) in _ask(self.target, [call("start", self.directory, "\n".join(lines))]):
-            raise SiteFault(f"files cannot be put in place at {self.target.login.site}: {last_line(error)}")
+        failure = f"files cannot be put in place at {self.target.login.site}"
+        detached.Script(self.target.login, self.directory, failure, TIMEOUT_SECONDS).start(lines)
 
     def follow_placing(self, moves: Sequence[Move], wait: float) -> Progress | None:
         """Return the progress of the script of `start_placing`, or None if it was never started."""

@@ -19,7 +19,7 @@ class History:
         self.times = wall_clock(datetime.fromtimestamp(start, UTC) for start in starts)
         self.sums = {name: [0.0] * len(starts) for name in usage.FIGURES}
         rows = usage.samples_from(pool, period.step, starts[0]).filter(start__lte=now)
-        for start, figures in samples.totals(rows, "start").items():
+        for start, figures in samples.totals(rows, "start", usage.FIGURES).items():
             for name, value in figures.items():
                 self.sums[name][(start - starts[0]) // width] += value
         # While the pool is in use, time has been counted only up to the latest pass.
