@@ -29,7 +29,7 @@ def big(swif):
 
 def make_it_large(monkeypatch):
     for module, name, value in [
-        *((job_lists, name, 8) for name in ("FEW", "MOST_SORTED", "MANY_JOBS")),
+        *((job_lists, name, 8) for name in ("FEW", "MAX_SORTED", "MANY_JOBS")),
         *((criteria, name, 3) for name in ("FEW_MATCHES", "FEW_WITH_CAUSE")),
         (problems, "SAMPLED", 4),
         (diagnosis, "PROBLEMS_READ", 4),
@@ -97,7 +97,7 @@ def test_what_a_large_list_leaves_out_it_says_and_offers(swif, big, monkeypatch)
 
 
 def test_the_history_is_searched_a_stretch_at_a_time(swif, big, monkeypatch):
-    monkeypatch.setattr(paging, "MOST_SEARCHED", 100)
+    monkeypatch.setattr(paging, "MAX_SEARCHED", 100)
     client, query, found, pages = browser(swif), "?to=problem&per_page=6", [], 0
     while query:
         page = client.get(address("history/") + query)

@@ -1,1 +1,1 @@
-"""The dashboard. Its buttons call workflows.actions, as the API does."""
+"""The dashboard. Its views call workflows.actions, as the API does."""

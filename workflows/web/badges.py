@@ -1,4 +1,4 @@
-"""How states are named and ordered on the pages."""
+"""The label and the style of each state of a workflow, job, attempt and transfer."""
 
 from typing import NamedTuple
 
@@ -18,7 +18,7 @@ BAR_ORDER = [
     *(Progress.DONE, Progress.ABANDONED, Progress.PROBLEM, Progress.REAPING),
     *(Progress.RUNNING, Progress.OTHER, Progress.QUEUED, Progress.PREPARING, Progress.PENDING),
 ]
-# The loops without which a job gets no further.
+# For each state, the loops that must run for a job to leave it.
 MOVED_BY = {
     (Progress.PREPARING,): [Loop.IMAGE, Loop.TRANSFER, Loop.DISPATCH],
     (Progress.QUEUED, Progress.OTHER): [Loop.POLLING],
@@ -50,38 +50,38 @@ TRANSFER_WORDS = {
 }
 
 
-class Standing(NamedTuple):
-    # A class of the style sheet.
+class Badge(NamedTuple):
+    # A class in base.css.
     kind: str
     label: str
 
 
-NO_OUTPUTS = Standing("problem", "has no outputs")
+NO_OUTPUTS = Badge("problem", "has no outputs")
 OF_COPIES = {
-    StagedCopy.State.PRESENT: Standing("done", "staged"),
-    StagedCopy.State.ABSENT: Standing("preparing", "reserved"),
-    StagedCopy.State.REMOVING: Standing("abandoned", "being removed"),
+    StagedCopy.State.PRESENT: Badge("done", "staged"),
+    StagedCopy.State.ABSENT: Badge("preparing", "reserved"),
+    StagedCopy.State.REMOVING: Badge("abandoned", "being removed"),
 }
 
 
-def of_workflow(workflow: Workflow, counts: Counts) -> Standing:
-    # With all of its jobs done, it may be about to make more.
+def of_workflow(workflow: Workflow, counts: Counts) -> Badge:
+    # A workflow whose jobs are all done may be about to make more.
     if counts.finished and plugins.of(workflow).can_advance(workflow):
-        return Standing("running", "running")
+        return Badge("running", "running")
     if counts.finished:
-        return NO_OUTPUTS if plugins.of(workflow).lacks_outputs(workflow) else Standing("finished", "finished")
+        return NO_OUTPUTS if plugins.of(workflow).lacks_outputs(workflow) else Badge("finished", "finished")
     if workflow.suspended:
-        return Standing("suspended", "suspended")
+        return Badge("suspended", "suspended")
     if counts.active:
         is_held = not counts.progress[Progress.RUNNING] and _is_wholly_held(workflow)
-        return Standing("held", "held") if is_held else Standing("running", "running")
+        return Badge("held", "held") if is_held else Badge("running", "running")
     if counts.problems:
-        return Standing("problem", "has problems")
-    return Standing("waiting", "waiting" if counts.total() else "empty")
+        return Badge("problem", "has problems")
+    return Badge("waiting", "waiting" if counts.total() else "empty")
 
 
 def _is_wholly_held(workflow: Workflow) -> bool:
-    """Whether each of its active jobs waits for a hold on its site or its login to end."""
+    """Return whether each active job waits for a hold on its site, or for a blocked login."""
     used = Attempt.objects.filter(state__in=LIVE_ATTEMPT, login_id=OuterRef("login_id"), workflow=workflow)
     faults = Lease.objects.filter(Exists(used), user_id=workflow.owner_id).exclude(block_reason="")
     held = Q(progress=Progress.PREPARING, site_id__in=holds.in_force().values("site_id"))
@@ -90,27 +90,27 @@ def _is_wholly_held(workflow: Workflow) -> bool:
     return not workflow.job_counts.filter(progress__in=ACTIVE).exclude(held).exists()
 
 
-def of_job(job: Job) -> Standing:
+def of_job(job: Job) -> Badge:
     if job.superseded:
-        return Standing("abandoned", "superseded")
+        return Badge("abandoned", "superseded")
     if job.outcome == Outcome.SKIPPED:
-        return Standing("bypassed", "skipped")
+        return Badge("bypassed", "skipped")
     if job.outcome == Outcome.CACHED:
-        return Standing("cached", "cached")
+        return Badge("cached", "cached")
     unusual_outcome = job.outcome != Outcome.SUCCEEDED and job.outcome
-    return Standing(job.progress, job.problem or unusual_outcome or job.progress)
+    return Badge(job.progress, job.problem or unusual_outcome or job.progress)
 
 
-def of_attempt(attempt: Attempt) -> Standing:
+def of_attempt(attempt: Attempt) -> Badge:
     if attempt.state == AttemptState.DONE:
-        return Standing("done", "blessed" if attempt.blessed else "done")
+        return Badge("done", "blessed" if attempt.blessed else "done")
     progress, problem = progress_of("attempting", attempt.state, attempt.batch_state, attempt.problem)
-    return Standing(progress, problem or progress)
+    return Badge(progress, problem or progress)
 
 
-def of_transfer(transfer: Transfer, held: bool = False) -> Standing:
+def of_transfer(transfer: Transfer, blocked: bool = False) -> Badge:
     if transfer.cancel_requested and transfer.state == Transfer.State.ACTIVE:
-        return Standing("cancelled", "stopping")
-    if held and transfer.state in IDLE:
-        return Standing(transfer.state, "login held")
-    return Standing(transfer.state, TRANSFER_WORDS[Transfer.State(transfer.state)])
+        return Badge("cancelled", "stopping")
+    if blocked and transfer.state in IDLE:
+        return Badge(transfer.state, "login held")
+    return Badge(transfer.state, TRANSFER_WORDS[Transfer.State(transfer.state)])

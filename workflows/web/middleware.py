@@ -1,5 +1,6 @@
+"""Shows times in the viewer's zone, and makes the browser follow redirects even when htmx made the request."""
+
 from collections.abc import Callable
-from typing import Any
 from urllib.parse import unquote, urlsplit
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
@@ -10,14 +11,14 @@ from django.utils import timezone
 from django.utils.cache import patch_vary_headers
 from django_htmx.http import HttpResponseClientRedirect, HttpResponseClientRefresh
 
+from workflows.web.decorators import PageRequest
+
 
 class PageMiddleware:
-    """Times in the viewer's zone, and redirects that the browser follows even when htmx made the request."""
-
-    def __init__(self, get_response: Callable[[Any], HttpResponse]) -> None:
+    def __init__(self, get_response: Callable[[PageRequest], HttpResponse]) -> None:
         self.get_response = get_response
 
-    def __call__(self, request: Any) -> HttpResponse:
+    def __call__(self, request: PageRequest) -> HttpResponse:
         if request.path.startswith("/api/"):
             return self.get_response(request)
         try:
@@ -27,9 +28,9 @@ class PageMiddleware:
         with timezone.override(_zone(request.COOKIES.get("zone", "UTC"))):
             response = self.get_response(request)
         if request.htmx and response.status_code == 302:
-            # After signing in again, one comes back to the page, and not to the part of it that was being fetched.
+            # After signing in again, the user returns to the page, and not to the part that was being fetched.
             signed_out = response["Location"].startswith(reverse("login")) and not request.user.is_authenticated
-            # A reload keeps the place to which the page is scrolled.
+            # A reload keeps the scroll position.
             if signed_out or response["Location"] == (request.htmx.current_url_abs_path or "").partition("#")[0]:
                 return HttpResponseClientRefresh()
             return HttpResponseClientRedirect(response["Location"])

@@ -54,9 +54,9 @@ class Pages:
     detail_filters: type[JobDetails] = JobDetails
     hidden_columns: Sequence[str] = ()
 
-    # Actions on jobs. `explanations` replace the usual ones, by action, and `modify_template` is Modify's form.
+    # Actions on jobs. `explanations` replace the usual ones, by action, and `act_template` is their dialog.
     explanations: Mapping[str, str] = {}
-    modify_template = "workflow/act.html"
+    act_template = "workflow/act.html"
     # Nothing has come of a plain job that has a problem, so a retry is all that it needs.
     rollback_states: Sequence[str] = FINISHED_JOB
     roll_back: Callable[..., dict[str, Any]] = staticmethod(rollback.roll_back)

@@ -1,9 +1,8 @@
-"""Filters and tags that every template has."""
+"""The template tags and filters, which every template has without loading them."""
 
 import shlex
 from collections.abc import Collection
 from datetime import MAXYEAR, MINYEAR, datetime, timedelta
-from typing import Any
 from urllib.parse import urlencode
 
 from django import template
@@ -14,6 +13,7 @@ from django.utils.safestring import SafeString
 
 from sites import units
 from sites.limits import holds
+from sites.users import User
 from transfers.models import Transfer
 from workflows.models import Attempt, Job, Product, Progress, SiteJob, Workflow
 from workflows.models.choices import FINISHED_JOB
@@ -23,16 +23,21 @@ from workflows.state.summaries import Counts
 from workflows.web import badges, pages, wording
 
 register = template.Library()
+register.filter("for_pages", wording.for_pages)
+register.filter("shell_words", shlex.join)
+register.filter("quoted", shlex.quote)
+register.filter("meaning", lambda state: badges.MEANINGS[state])
+register.simple_tag(pages.of_all_kinds, name="plugins")
 
 PRODUCTS_SHOWN = 50
-# What says which page of a list is shown.
-PLACES = ("page", "past", "up_to")
+# The parameters that say which page of a list is shown.
+PAGING = ("page", "past", "up_to")
 SPANS = [("d", 86400), ("h", 3600), ("min", 60), ("s", 1)]
 
 
 @register.inclusion_tag("parts/holds.html")
-def holds_on(workflow: Workflow) -> dict[str, Any]:
-    """Those that are in force or to come, at the sites where it has jobs to submit."""
+def holds_on(workflow: Workflow) -> dict[str, object]:
+    """Show the present and future holds at the sites where the workflow has jobs to submit."""
     waiting = workflow.job_counts.filter(progress__in=[Progress.PENDING, Progress.PREPARING])
     return {"holds": holds.not_over().filter(site__in=waiting.values("site_id")).select_related("site")}
 
@@ -70,11 +75,11 @@ def duration(value: float | timedelta | None, parts: int = 2) -> str:
     if 0 < seconds < 0.9995:
         return f"{seconds * 1000:.0f} ms"
     left = round(seconds)
-    said: list[str] = []
+    shown: list[str] = []
     for unit, scale in [span for span in SPANS if max(left, 1) >= span[1]][:parts]:
         count, left = divmod(left, scale)
-        said += [f"{count} {unit}"] if count or not said else []
-    return " ".join(said)
+        shown += [f"{count} {unit}"] if count or not shown else []
+    return " ".join(shown)
 
 
 @register.filter
@@ -84,7 +89,7 @@ def moment(value: datetime | None) -> str:
 
 @register.filter
 def relative(value: datetime | None) -> str:
-    """Such as "3 min ago" or "in 2 h"."""
+    """Format a time as "3 min ago" or "in 2 h"."""
     if not value:
         return ""
     seconds = (value - timezone.now()).total_seconds()
@@ -93,7 +98,7 @@ def relative(value: datetime | None) -> str:
 
 
 def _local(value: datetime) -> datetime:
-    """People write the first or the last day for "no limit", and another zone has no room for it."""
+    """Convert to the viewer's zone. The first and last years, which people give for "no limit", would overflow."""
     return value if value.year in (MINYEAR, MAXYEAR) else timezone.localtime(value)
 
 
@@ -102,27 +107,20 @@ def _time(value: datetime, text: str) -> SafeString:
     return format_html('<time datetime="{}" title="{}">{}</time>', value.isoformat(timespec="seconds"), title, text)
 
 
-register.simple_tag(pages.of_all_kinds, name="plugins")
-
-
 @register.simple_tag
 def badge(kind: str, label: str = "") -> SafeString:
-    """The style sheet gives each kind its colour and its sign."""
     return format_html('<span class="badge {}">{}</span>', kind, label or kind)
 
 
 @register.simple_tag(takes_context=True)
-def allowed(context: Any, right: str, subject: Any = None) -> bool:
+def allowed(context: template.Context, right: str, subject: Workflow | User | None = None) -> bool:
     """{% allowed "ACT" workflow as may_act %}"""
     return may(context["request"].user, Right[right], subject)
 
 
-register.filter("for_pages", wording.for_pages)
-
-
 @register.simple_tag(takes_context=True)
-def with_controls(context: Any, text: object) -> SafeString:
-    """As `for_pages`, with links. Those to a workflow's controls are for someone who may use them."""
+def with_controls(context: template.Context, text: object) -> SafeString:
+    """Reword as `for_pages` does, with links. Only those who may act on the workflow get links to its controls."""
     workflow = context.get("workflow")
 
     def linked(words: str, route: str) -> str:
@@ -142,19 +140,19 @@ def state_badge(subject: Job | Attempt) -> SafeString:
 
 
 @register.simple_tag
-def transfer_badge(transfer: Transfer, held: bool = False) -> SafeString:
-    return badge(*badges.of_transfer(transfer, held))
+def transfer_badge(transfer: Transfer, blocked: bool = False) -> SafeString:
+    return badge(*badges.of_transfer(transfer, blocked))
 
 
 @register.simple_tag
-def registered_by(attempt: Attempt) -> dict[str, Any]:
+def registered_by(attempt: Attempt) -> dict[str, object]:
     products = Product.objects.filter(origin_id=attempt.id).select_related("version__dataset__container")
     return {"count": products.count(), "shown": products.order_by("id")[:PRODUCTS_SHOWN]}
 
 
 @register.filter
 def in_bar_order(counts: Counts) -> list[tuple[str, str, int]]:
-    """Each part's label, class and jobs."""
+    """Return the label, the CSS class and the number of jobs of each part of a progress bar."""
     parts = [(state.value, state.value, counts.progress[state]) for state in badges.BAR_ORDER]
     if skipped := counts.skipped:
         parts[:1] = [("succeeded", "done", counts.progress[Progress.DONE] - skipped), ("skipped", "bypassed", skipped)]
@@ -163,41 +161,31 @@ def in_bar_order(counts: Counts) -> list[tuple[str, str, int]]:
 
 @register.filter
 def percent_finished(counts: Counts) -> int:
-    """Rounded down, so that 100 means all."""
+    """Round down, so that 100 means all."""
     return 100 * counts.total(FINISHED_JOB) // max(counts.total(), 1)
 
 
 @register.filter
-def meaning(state: Progress) -> str:
-    return badges.MEANINGS[state]
-
-
-@register.filter
 def lines(text: str) -> list[str]:
-    """As an editor counts them: `splitlines` would break at form feeds too."""
+    """Split text as an editor does. `splitlines` would break at form feeds too."""
     return text.removesuffix("\n").split("\n")
 
 
 @register.filter
-def pairs(mapping: dict[str, Any]) -> list[tuple[str, Any]]:
-    """For users' names: in a template, `mapping.items` would give the value of one that is called "items"."""
+def pairs(mapping: dict[str, object]) -> list[tuple[str, object]]:
+    """Return the items. In a template, `mapping.items` would give the value of a user's key named "items"."""
     return list(mapping.items())
 
 
 @register.filter
-def words(flags: list[str]) -> str:
-    return shlex.join(flags)
-
-
-@register.filter
 def log_text(text: str) -> str:
-    """Without the codes that would colour it on a terminal."""
+    """Remove the codes that colour text on a terminal."""
     return TERMINAL_CODES.sub("", text)
 
 
 @register.simple_tag
 def log_path(settings: SiteJob | Attempt, stream: str, job: Job, attempt: Attempt | None) -> str:
-    """Where that attempt's log is. If these settings have yet to be used, words stand for what is not known."""
+    """Return the path of the attempt's log. If no attempt has used these settings, the ids are placeholders."""
     path = getattr(settings, stream)
     if attempt and attempt.stdout_path and getattr(attempt, stream) == path:
         path = attempt.log_path(stream)
@@ -205,10 +193,10 @@ def log_path(settings: SiteJob | Attempt, stream: str, job: Job, attempt: Attemp
 
 
 @register.simple_tag
-def jobs_url(workflow: Workflow | None = None, **filters: object) -> str:
-    """The rows behind a count."""
+def jobs_url(workflow: Workflow | None = None, filters: dict[str, object] | None = None, **more: object) -> str:
+    """Return the address of the list of jobs with these filters."""
     path = reverse("workflow-jobs", args=[workflow.id]) if workflow else reverse("jobs")
-    return f"{path}?{urlencode(filters)}".removesuffix("?")
+    return f"{path}?{urlencode((filters or {}) | more)}".removesuffix("?")
 
 
 @register.simple_tag
@@ -217,42 +205,32 @@ def narrowed_url(route: str, filters: dict[str, object] | None = None, **more: o
 
 
 @register.simple_tag(takes_context=True)
-def without(context: Any, name: str) -> str:
-    """This page's address, less one filter."""
+def without(context: template.Context, name: str) -> str:
+    """Return this page's query string without one filter."""
     return f"?{urlencode(_parameters(context, [name]))}"
 
 
 @register.simple_tag(takes_context=True)
-def beside_filters(context: Any) -> list[tuple[str, str]]:
-    """What a change of the filters keeps, such as the order and the size of a page."""
+def beside_filters(context: template.Context) -> list[tuple[str, str]]:
+    """Return the parameters that a change of filters keeps, such as the order and the page size."""
     return _parameters(context, context["filters"].filters)
 
 
 @register.simple_tag(takes_context=True)
-def unfiltered(context: Any) -> str:
+def unfiltered(context: template.Context) -> str:
     return f"{context['request'].path}?{urlencode(beside_filters(context))}".removesuffix("?")
 
 
-def _parameters(context: Any, left_out: Collection[str]) -> list[tuple[str, str]]:
+def _parameters(context: template.Context, left_out: Collection[str]) -> list[tuple[str, str]]:
     given = ((name, value) for name, values in context["request"].GET.lists() for value in values)
     # A second table on the page has a prefix.
-    return [(name, value) for name, value in given if name not in left_out and name.split("-")[-1] not in PLACES]
-
-
-@register.simple_tag
-def filtered_url(workflow: Workflow, filters: dict[str, object]) -> str:
-    return jobs_url(workflow, **filters)
+    return [(name, value) for name, value in given if name not in left_out and name.split("-")[-1] not in PAGING]
 
 
 @register.simple_tag
 def count_link(jobs: int, url: str, state: str) -> SafeString:
-    """`url` is that of a list of jobs, which the link narrows to one state."""
+    """Show a count as a link to `url`, a list of jobs, filtered by one state."""
     if not jobs:
         return format_html('<span class="zero">{}</span>', 0)
     separator = "&" if "?" in url else "?"
     return format_html('<a class="count {}" href="{}{}state={}">{}</a>', state, url, separator, state, number(jobs))
-
-
-@register.filter
-def quoted(word: str) -> str:
-    return shlex.quote(word)

@@ -1,11 +1,13 @@
+"""The routes of the shared pages, and the converter `id`, which the plug-ins' routes use too."""
+
 from django.urls import include, path, register_converter
 from django.urls.converters import IntConverter, StringConverter
 
 from workflows.web.views import catalog, history, overview, trends
 from workflows.web.views.files import staged, tape, transfers
 from workflows.web.views.jobs import detail, job_actions, lists, logs, rollback
-from workflows.web.views.system import globus, logins, pools, sites, storages
-from workflows.web.views.workflow import controls, kept, rules, stale, submit, summary
+from workflows.web.views.system import globus, logins, pools, sites
+from workflows.web.views.workflow import controls, outputs, rules, submit, summary
 
 
 class Stream(StringConverter):
@@ -28,11 +30,11 @@ of_a_workflow = [
     path("problems/", lists.with_problems, name="problems"),
     path("jobs/", lists.of_workflow, name="workflow-jobs"),
     path("jobs.csv", lists.as_csv, name="jobs-csv"),
-    path("act/", job_actions.act, name="act"),
+    path("act/", job_actions.act_on_jobs, name="act"),
     path("rollback/", rollback.of_jobs, name="rollback"),
-    path("stale/", stale.of_workflow, name="stale"),
-    path("kept/", kept.listing, name="kept"),
-    path("kept/free/", kept.free, name="free-kept"),
+    path("stale/", outputs.out_of_date, name="stale"),
+    path("kept/", outputs.kept, name="kept"),
+    path("kept/free/", outputs.free_kept, name="free-kept"),
     path("trends/", trends.of_workflow, name="workflow-trends"),
     path("run/", controls.run, name="run"),
     path("pause/", controls.pause, name="pause"),
@@ -65,7 +67,7 @@ urlpatterns = [
     path("catalog/folders/<id:container_id>/", catalog.browse, name="catalog-folder"),
     path("catalog/search/", catalog.search, name="catalog-search"),
     path("catalog/search.csv", catalog.as_csv, name="catalog-csv"),
-    path("catalog/datasets/<id:dataset_id>/", catalog.show, name="dataset"),
+    path("catalog/datasets/<id:dataset_id>/", catalog.dataset_page, name="dataset"),
     path("catalog/datasets/<id:dataset_id>/rescan/", catalog.rescan, name="rescan-dataset"),
     path("submit/", submit.upload, name="submit"),
     path("submit/<id:workflow_id>/", submit.preview, name="draft"),
@@ -86,9 +88,9 @@ urlpatterns = [
     path("logins/<id:login_id>/connect/", logins.connect, name="connect-login"),
     path("logins/<id:login_id>/disconnect/", logins.disconnect, name="disconnect-login"),
     path("logins/<id:login_id>/remove/", logins.remove, name="remove-login"),
-    path("storage/add/", storages.add, name="add-storage"),
-    path("storage/<id:storage_id>/", storages.change, name="change-storage"),
-    path("storage/<id:storage_id>/remove/", storages.remove, name="remove-storage"),
+    path("storage/add/", logins.add_storage, name="add-storage"),
+    path("storage/<id:storage_id>/", logins.change_storage, name="change-storage"),
+    path("storage/<id:storage_id>/remove/", logins.remove_storage, name="remove-storage"),
     path("globus/link/", globus.link, name="link-globus"),
     path("globus/code/", globus.paste_code, name="globus-code"),
     path("globus/callback/", globus.callback, name="globus-callback"),

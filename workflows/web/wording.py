@@ -1,4 +1,4 @@
-"""Reasons and refusals are worded, and stored, for the commands. A page names its own controls in their place."""
+"""Rewords reasons and refusals for the pages. Where they name commands and flags, a page names its buttons."""
 
 import re
 from collections.abc import Iterator
@@ -10,8 +10,8 @@ from workflows.web import pages
 _NAME = r"""(?:(?:'[^']*'|"'")+|[\w@%+=:,./-]*\w)"""
 _LOGIN = rf"(?: -site {_NAME})?(?: -name {_NAME})?"
 
-# What a command's user is told, and what a page says instead. The part in brackets leads to the route.
-# Each is a whole phrase of ours, so that users' own words are left as they are.
+# Each entry is a pattern, the page's words for it, and the route to which the words in brackets link.
+# A pattern matches a whole phrase of Swif's, so that users' own words are left as they are.
 PHRASES = [
     (r"(?<=suspended; )swif2 run starts it", "[Run] starts it", "workflow"),
     (rf"start it with: swif2 run {_NAME}", "[Run] starts it", "workflow"),
@@ -25,7 +25,7 @@ PHRASES = [
     (rf"run swif2 connect{_LOGIN}", "press Connect under [Your logins]", "logins"),
     (rf"run swif2 test-login{_LOGIN}", "press Test under [Your logins]", "logins"),
     (r"run `?swif2 globus-login(?:`, or use the Logins page)?", "sign in to Globus under [Your logins]", "logins"),
-    # What a rule did. The page of rules says what it is.
+    # These tell what a rule did. Its flags are left out, because the Rules tab shows them.
     (r" \(-problems .{,2000}? -then \w+\)", "", ""),
     (r"(?<=retried with )-ram ", "memory ", ""),
     (r"(?<=retried with )-(?=time |disk )|(?<=\w, )-(?=(?:time|disk) \d)", "", ""),
@@ -39,7 +39,7 @@ def _all_phrases() -> tuple[list[tuple[str, str, str]], re.Pattern[str]]:
 
 
 def pieces(text: str) -> Iterator[tuple[str, str]]:
-    """The text as a page has it. Each piece comes with the route to which it leads, if any."""
+    """Split the reworded text into pieces, each with the route to which it links, or an empty string."""
     at, (phrases, any_phrase) = 0, _all_phrases()
     for found in any_phrase.finditer(text):
         _, words, route = phrases[(found.lastindex or 0) - 1]

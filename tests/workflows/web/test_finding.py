@@ -51,7 +51,7 @@ def test_jobs_are_sorted_by_the_numbers_in_their_names_across_pages(swif, monkey
     assert [part.label for part in client.get(address()).context["tags"]] == IN_ORDER
     assert [row["name"] for row in exported(client, address("jobs.csv", sort="name"))] == IN_ORDER
     for many in (False, True):
-        for name in ("FEW", "MANY_JOBS", "MOST_SORTED") * many:
+        for name in ("FEW", "MANY_JOBS", "MAX_SORTED") * many:
             monkeypatch.setattr(job_lists, name, 2)
         for sort, expected in (("name", IN_ORDER), ("-name", IN_ORDER[::-1])):
             pages = (client.get(address("jobs/", sort=sort, per_page=4, page=page)) for page in (1, 2, 3))

@@ -138,7 +138,7 @@ def test_the_graph_nests_subtasks_and_has_only_the_edges_that_the_file_states(sw
 
 
 def test_a_graph_that_is_too_large_is_left_to_its_subtasks(swif, monkeypatch):
-    monkeypatch.setattr(drawing, "MOST_SPAN", 3)
+    monkeypatch.setattr(drawing, "MAX_SPAN", 3)
     monkeypatch.setattr(drawing, "CURVED_SPAN", 0)
     load(swif, *NESTED)
     assert ["too large" in text(browser(swif).get(task_page("", name))) for name in ("T", "chunk")] == [True, False]

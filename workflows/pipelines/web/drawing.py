@@ -1,23 +1,22 @@
-"""A task's graph: where its parts go on a page, and its dot source."""
+"""Lays out a task's graph for a page, and writes its dot source."""
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from functools import lru_cache
 from graphlib import TopologicalSorter
 from typing import Any, NamedTuple
 
 from workflows.pipelines.tree import ProcessNode, TaskNode
-from workflows.web.plots.drawing import LETTER_WIDTH, LONGEST_LABEL, Canvas, blank_label, graphviz, sized
+from workflows.web.plots.drawing import LETTER_WIDTH, LONGEST_LABEL, Box, Canvas, blank_label, graphviz, sized
 
-MOST_PROCESSES = 300
-MOST_EDGES = 600
-# Of the ranks that all edges cross together. Graphviz takes seconds to bend more, or to place more.
+MAX_PROCESSES = 300
+MAX_EDGES = 600
+# Limits on `_span`. Beyond them, Graphviz takes seconds to curve the edges, or to place them at all.
 CURVED_SPAN = 600
-MOST_SPAN = 6000
+MAX_SPAN = 6000
 # In pixels.
 HEIGHT = 46
-LEAST_WIDTH = 150
+MIN_WIDTH = 150
 TITLE_HEIGHT = 14
 CONDITION_HEIGHT = 12
 STYLE = {"strict": False, "compound": "true", "newrank": "true", "labeljust": "l", "nodesep": 0.25, "ranksep": 0.22}
@@ -31,47 +30,38 @@ class Edge(NamedTuple):
     creates: TaskNode | None = None
 
 
-@dataclass(frozen=True)
-class Box:
-    node: ProcessNode | TaskNode
-    x: int
-    y: int
-    width: int
-    height: int
+Part = ProcessNode | TaskNode | Edge
 
 
-@dataclass(frozen=True)
-class Arrow:
+class Arrow(NamedTuple):
     edge: Edge
     path: str
     label_at: tuple[int, int] | None
 
 
-@dataclass(frozen=True)
-class Drawing:
+class Drawing(NamedTuple):
     width: int
     height: int
-    subtasks: list[Box]
-    processes: list[Box]
+    subtasks: list[Box[TaskNode]]
+    processes: list[Box[ProcessNode]]
     arrows: list[Arrow]
 
 
 def edges(task: TaskNode) -> list[Edge]:
-    """Those that the file states. That a wait on a subtask also waits for its creators is left out."""
+    """Return the edges that the task's file states, without the implied waits for a subtask's creators."""
     conditions: dict[tuple[ProcessNode, ProcessNode], list[str]] = defaultdict(list)
     for process in task.all_processes():
         for wait in process.waits:
             conditions[wait.process, process].append(wait.status)
-    return [
-        *(Edge(*ends, ", ".join(dict.fromkeys(statuses))) for ends, statuses in conditions.items()),
-        *(Edge(it, each.in_order[0], creates=each) for each in task.walk() if each is not task for it in each.creators),
-    ]
+    waits = [Edge(*ends, ", ".join(dict.fromkeys(statuses))) for ends, statuses in conditions.items()]
+    subtasks = [each for each in task.walk() if each is not task]
+    return waits + [Edge(creator, each.in_order[0], creates=each) for each in subtasks for creator in each.creators]
 
 
 def source(task: TaskNode) -> str:
-    """A name has only letters, digits and _ - . so none can be taken for markup."""
+    """Return the dot source. A name has only letters, digits and _ - . so none can be taken for markup."""
 
-    def look(part: ProcessNode | TaskNode | Edge) -> Mapping[str, object]:
+    def look(part: Part) -> Mapping[str, object]:
         if isinstance(part, Edge):
             return {"style": "dashed"} if part.creates else {"label": part.condition, "fontsize": 10}
         if isinstance(part, TaskNode):
@@ -85,27 +75,25 @@ def source(task: TaskNode) -> str:
 
 @lru_cache(maxsize=64)
 def draw(task: TaskNode) -> Drawing | None:
-    """Nothing if it is too large to read. Graphviz is given only sizes."""
+    """Lay out the graph, or return None if it is too large to read. Graphviz is given only sizes."""
     processes, links = task.all_processes(), edges(task)
-    if len(processes) > MOST_PROCESSES or len(links) > MOST_EDGES or (span := _span(links)) > MOST_SPAN:
+    if len(processes) > MAX_PROCESSES or len(links) > MAX_EDGES or (span := _span(links)) > MAX_SPAN:
         return None
     with graphviz(splines="spline" if span <= CURVED_SPAN else "line", nslimit=5, mclimit=0.5, **STYLE) as dot:
-        boxes = _fill(dot, task, links, _room_for, lambda node: str(node.id))
+        boxes = _fill(dot, task, links, _blank, lambda node: str(node.id))
         canvas = Canvas(dot)
-        arrows = [dot.get_edge(edge.tail.id, edge.head.id, key) for key, edge in enumerate(links)]
-        return Drawing(
-            canvas.width,
-            canvas.height,
-            [Box(subtask, *canvas.around(box)) for subtask, box in boxes.items()],
-            [Box(it, *canvas.corner(dot.get_node(it.id), _width(it), HEIGHT), _width(it), HEIGHT) for it in processes],
-            [
-                Arrow(edge, canvas.path(arrow), None if edge.creates else canvas.point(arrow.attr["lp"]))
-                for edge, arrow in zip(links, arrows, strict=True)
-            ],
-        )
+        placed = [dot.get_edge(edge.tail.id, edge.head.id, key) for key, edge in enumerate(links)]
+        arrows = [
+            Arrow(edge, canvas.path(arrow), None if edge.creates else canvas.point(arrow.attr["lp"]))
+            for edge, arrow in zip(links, placed, strict=True)
+        ]
+        subtasks = [Box(subtask, *canvas.around(box)) for subtask, box in boxes.items()]
+        nodes = [canvas.box(each, dot.get_node(each.id), _width(each), HEIGHT) for each in processes]
+        return Drawing(canvas.width, canvas.height, subtasks, nodes, arrows)
 
 
 def _span(links: list[Edge]) -> int:
+    """Return the number of ranks that all edges cross together."""
     tails = defaultdict(list)
     for edge in links:
         tails[edge.head].append(edge.tail)
@@ -116,9 +104,9 @@ def _span(links: list[Edge]) -> int:
 
 
 def _fill(
-    dot: Any, top: TaskNode, links: list[Edge], look: Callable[[Any], Mapping[str, object]], name: Callable[[Any], str]
+    dot: Any, top: TaskNode, links: list[Edge], look: Callable[[Part], Mapping[str, object]], name: Callable[..., str]
 ) -> dict[TaskNode, Any]:
-    """Returns each subtask's cluster."""
+    """Add the task's processes, subtasks and edges to the graph, and return each subtask's cluster."""
     boxes = {top: dot}
     for task in top.walk():
         if task.parent in boxes:
@@ -136,7 +124,7 @@ def _dotted(task: TaskNode) -> str:
     return ".".join(each.name for each in task.line[1:])
 
 
-def _room_for(part: ProcessNode | TaskNode | Edge) -> Mapping[str, object]:
+def _blank(part: Part) -> Mapping[str, object]:
     if isinstance(part, ProcessNode):
         return sized(_width(part), HEIGHT)
     if isinstance(part, TaskNode):
@@ -145,4 +133,4 @@ def _room_for(part: ProcessNode | TaskNode | Edge) -> Mapping[str, object]:
 
 
 def _width(process: ProcessNode) -> int:
-    return max(LEAST_WIDTH, round(min(len(process.name), LONGEST_LABEL) * LETTER_WIDTH) + 44)
+    return max(MIN_WIDTH, round(min(len(process.name), LONGEST_LABEL) * LETTER_WIDTH) + 44)

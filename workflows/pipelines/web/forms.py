@@ -1,3 +1,5 @@
+"""The forms for uploading a task, creating streams, rolling back with new arguments, and throttles."""
+
 from typing import Any
 
 from django import forms
@@ -9,10 +11,10 @@ from workflows.pipelines import actions
 from workflows.pipelines.formats.definition import Value
 from workflows.pipelines.formats.variables import parse_arguments
 from workflows.pipelines.models import Task
-from workflows.web.filters import as_they_are
-from workflows.web.forms import fields
-from workflows.web.forms import workflows as common
+from workflows.web.filters import as_choices
+from workflows.web.forms import Form, fields
 from workflows.web.forms.confirmations import Confirmation
+from workflows.web.forms.workflows import Upload
 
 PREREQUISITE = "need-"
 TYPES = {"integer": "An integer. ", "float": "A number. "}
@@ -23,7 +25,7 @@ class Arguments(forms.CharField):
         widget = forms.TextInput({"placeholder": 'a=3, b="x,y"', "spellcheck": "false"})
         super().__init__(label=label, help_text=help_text, required=False, widget=widget)
 
-    def clean(self, value: Any) -> dict[str, str]:
+    def clean(self, value: object) -> dict[str, str]:
         try:
             return parse_arguments(super().clean(value))
         except Invalid as error:
@@ -36,7 +38,7 @@ class NewArguments(Confirmation):
     )
 
 
-class TaskUpload(common.Upload):
+class TaskUpload(Upload):
     file = forms.FileField(label="Task file", required=False, widget=forms.FileInput({"accept": ".xml,text/xml"}))
     # A browser forgets a chosen file when its form comes back, so the file's text comes back here.
     text = forms.CharField(
@@ -57,8 +59,8 @@ class NewStreams(Confirmation):
     first = forms.IntegerField(
         label="Id", min_value=-1, max_value=MAX_BIG_INT, required=False, help_text="Empty for the next one."
     )
-    count = forms.IntegerField(label="How many", min_value=1, max_value=actions.MOST_STREAMS, initial=1)
-    mode = forms.ChoiceField(choices=as_they_are(actions.MODES))
+    count = forms.IntegerField(label="How many", min_value=1, max_value=actions.MAX_STREAMS, initial=1)
+    mode = forms.ChoiceField(choices=as_choices(actions.MODES))
     arguments = Arguments("Arguments", "They override the task's variables.")
 
     def __init__(self, task: Task, *args: Any, **kwargs: Any) -> None:
@@ -79,5 +81,5 @@ class NewStreams(Confirmation):
         return self.cleaned_data["arguments"] | given
 
 
-class Throttle(common.Form):
+class Throttle(Form):
     most = fields.limit("Most under way at once", "Empty lifts it, and 0 lets nothing more start.")

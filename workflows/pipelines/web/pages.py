@@ -27,7 +27,7 @@ class PipelinePages(Pages):
         "abandon": "No more attempts are made. What needs its success is skipped, and error handlers run.",
         **{action: f"{WORDINGS[action].explanation} {UNDOES}" for action in ("bless", "retry", "resume", "modify")},
     }
-    modify_template = "pipelines/modify.html"
+    act_template = "pipelines/act.html"
     rollback_states = [*Pages.rollback_states, Progress.PROBLEM]
     roll_back = staticmethod(actions.roll_back_instances)
     rollback_form = forms.NewArguments

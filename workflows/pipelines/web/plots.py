@@ -1,9 +1,10 @@
-"""How long a task's streams and processes take, from the latest that have ended."""
+"""Plots of how long a task's streams and processes take, from a sample of the latest that have ended."""
 
 import re
 from collections import defaultdict
 from collections.abc import Sequence
 from datetime import datetime
+from functools import partial
 from operator import itemgetter
 from typing import Any
 
@@ -18,13 +19,13 @@ from workflows.pipelines.statuses import FAILURES, Status
 from workflows.pipelines.tree import ProcessNode, TaskNode
 from workflows.web.plots import BARS_SHOWN, TIME_SCALES, Plot, figure_of, ranking, scaled, unit_for, wall_clock
 
-# Each has "at", when it ended; "failed"; and its measures, which may be None.
+# Each row has "at" (when it ended), "failed", and its measures, which may be None.
 Sample = Sequence[dict[str, Any]]
 
 SAMPLE = 2000
 BINS = 30
 MEASURED = [Status.SUCCESS, *FAILURES]
-# With a colour, and a hatch and a symbol for those who cannot tell the colours apart.
+# Each outcome has a colour, and a hatch and a symbol for those who cannot tell the colours apart.
 OUTCOMES = [(False, "SUCCESS", "done", "", "circle"), (True, "not SUCCESS", "problem", "x", "x")]
 
 
@@ -42,7 +43,7 @@ def sample_of_streams(task: TaskNode) -> Sample:
 
 
 def sample_of_process(workflow: Workflow, process: ProcessNode) -> Sample:
-    """Every attempt that ran counts, whatever has become of its instance since."""
+    """Return the latest attempts that ran, whatever has become of their instances since."""
     instances = Instance.objects.filter(process_id=process.id)
     ended = instances.filter(latest__in=[True, False], status__in=[*MEASURED, Status.CANCELED])
     job_ids = set(ended.order_by("-id").values_list("job_id", flat=True)[:SAMPLE])
@@ -63,17 +64,17 @@ def sample_of_process(workflow: Workflow, process: ProcessNode) -> Sample:
 
 
 def host_family(nodes: str) -> str:
-    """The first host's name, up to its number or its domain."""
+    """Return the first host's name, up to its number or its domain."""
     return re.split(r"[-_]?[\d\[.,]", nodes, maxsplit=1)[0] or nodes.partition(",")[0]
 
 
 def _between(start: datetime | None, end: datetime | None) -> float | None:
-    # A node's clock is not ours.
+    # A node's clock may be behind the server's.
     return max((end - start).total_seconds(), 0) if start and end else None
 
 
 def _plots(measure: str, title: str, note: str, scales: dict[str, float] = TIME_SCALES) -> dict[str, Plot]:
-    """Its histogram and its timeline."""
+    """Return the histogram and the timeline of one measure."""
 
     def make(sample: Sample, *, timeline: bool) -> go.Figure | None:
         sample = [each for each in sample if each[measure] is not None and each["at"]]
@@ -93,8 +94,8 @@ def _plots(measure: str, title: str, note: str, scales: dict[str, float] = TIME_
         return figure_of(traces, xaxis={"ticksuffix": f" {unit}"}, barmode="stack", bargap=0.08)
 
     return {
-        measure: Plot(title, note, lambda sample: make(sample, timeline=False)),
-        f"{measure}-timeline": Plot(f"Timeline: {title}", "by when each ended", lambda it: make(it, timeline=True)),
+        measure: Plot(title, note, partial(make, timeline=False)),
+        f"{measure}-timeline": Plot(f"Timeline: {title}", "by when each ended", partial(make, timeline=True)),
     }
 
 

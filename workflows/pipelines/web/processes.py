@@ -1,4 +1,4 @@
-"""How a task's processes stand: its coloured graph, and its table of processes by status."""
+"""The statuses of a task's processes, as a coloured graph and as a table."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -33,22 +33,22 @@ def _list_url(route: str, task: TaskNode, within: Stream | None, **filters: str)
 def describe(
     workflow: Workflow, task: TaskNode, within: Stream | None = None, pages: Mapping[int, str] | None = None
 ) -> dict[str, Any]:
-    """What the graph shows. `pages` are where some processes lead, in place of their lists."""
+    """Return the graph's context. `pages` has addresses, by process id, that replace the links to lists."""
     found, drawn = totals.of_processes(workflow, task, within), drawing.draw(task)
     urls = {each.id: instances_url(each, within) for each in task.all_processes()} | dict(pages or {})
     boxes = [(box, found[box.node.id], urls[box.node.id]) for box in drawn.processes] if drawn else []
     return {"node": task, "drawing": drawn, "boxes": boxes, "process_totals": found}
 
 
-def table(workflow: Workflow, task: TaskNode, found: Mapping[int, Totals]) -> dict[str, Any]:
+def table(workflow: Workflow, task: TaskNode, found: Mapping[int, Totals]) -> dict[str, object]:
     streams, ids = totals.of_streams(workflow, task), [each.id for each in task.walk()]
     had = {status for each in (*found.values(), *streams.values()) for status in each.counts}
     statuses = [status for status in Status.values if status in had or status in ALWAYS_SHOWN]
-    # The tree that is kept has the throttles as they once were.
+    # The cached tree may have old throttles.
     of_tasks = dict(Task.objects.filter(id__in=ids).values_list("id", "throttle"))
     of_processes = dict(Process.objects.filter(task_id__in=ids).values_list("id", "throttle"))
 
-    def row(process: ProcessNode) -> dict[str, Any]:
+    def row(process: ProcessNode) -> dict[str, object]:
         shares, throttle = found[process.id].of(statuses), of_processes[process.id]
         return {"process": process, "url": instances_url(process), "shares": shares, "throttle": throttle}
 

@@ -1,79 +1,57 @@
 """The lists of tasks, streams and process instances, on a page and as CSV."""
 
 from collections.abc import Sequence
+from functools import partial
 from operator import attrgetter
-from typing import Any
-
-import django_tables2 as tables
 
 from workflows.models import JobState, Workflow
 from workflows.pipelines import tree
 from workflows.pipelines.launch.environment import retries_so_far
 from workflows.pipelines.models import Instance, Stream
-from workflows.web import tags
-from workflows.web.tables import Moment, Table, cell, csv_export, styled
+from workflows.web.tables import Column, Table, Unsorted, cell, csv_export
+from workflows.web.tags import duration, moment, relative
 
-# The columns that are for those who may see a workflow's details.
+# These columns are only for viewers who may see details.
 DETAILS = ["arguments", "cpu", "batch_id", "host"]
-
-
-class Duration(tables.Column):
-    def render(self, value: Any) -> str:
-        return tags.duration(value)
 
 
 class TaskTable(Table):
     name = cell("pipelines/cells/pipeline.html", "Task", "wrap", order_by=["name__natural", "id"])
-    type = tables.Column("Type", attrs=styled("tight wide"), order_by=["type__natural", "id"])
-    owner = tables.Column(
-        "Owner",
-        "workflow__owner__username",
-        attrs=styled("tight wide"),
-        order_by=["workflow__owner__username__natural", "id"],
-    )
+    type = Column("Type", "tight wide", order_by=["type__natural", "id"])
+    owner = Column("Owner", "tight wide", "workflow__owner", order_by=["workflow__owner__username__natural", "id"])
     streams = cell("pipelines/cells/streams.html", "Streams", "statuses", orderable=False)
-    active = tables.Column("Last activity", "workflow__summary__updated_at", attrs=styled("tight wide"))
-
-    def render_active(self, value: Any) -> str:
-        return tags.relative(value)
+    active = Column("Last activity", "tight wide", "workflow__summary__updated_at", relative)
 
 
 class StreamTable(Table):
     tick = cell("pipelines/cells/tick_row.html", "", "tight", extra_context={"noun": "stream"})
-    path = tables.Column("Stream", linkify=True, attrs=styled("tight name"))
+    path = Column("Stream", "tight name", linkify=True)
     status = cell("pipelines/cells/status.html", "Status", "tight")
-    execution = tables.Column("Execution", attrs=styled("number wide"))
-    created_at = Moment("Created", attrs=styled("tight wide"))
-    ended_at = Moment("Ended", attrs=styled("tight wide"))
-    elapsed = Duration("Elapsed", attrs=styled("number"))
+    execution = Column("Execution", "number wide")
+    created_at = Column("Created", "tight wide", show=moment)
+    ended_at = Column("Ended", "tight wide", show=moment)
+    elapsed = Column("Elapsed", "number", show=duration)
     arguments = cell("pipelines/cells/arguments.html", "Arguments", "why wide")
-
-    class Meta:
-        orderable = False
+    Meta = Unsorted
 
 
 class InstanceTable(Table):
     tick = cell("pipelines/cells/tick_row.html", "", "tight", extra_context={"noun": "job"})
     name = cell("pipelines/cells/instance.html", "Process", "label")
-    stream = tables.Column("Stream", "stream__path", linkify=lambda record: record.stream.get_absolute_url())
+    stream = Column("Stream", "", "stream__path", linkify=lambda record: record.stream.get_absolute_url())
     status = cell("pipelines/cells/status.html", "Status", "tight")
     execution = cell("pipelines/cells/execution.html", "Execution", "number wide")
-    submitted = Moment("Submitted", "attempt__submitted_at", attrs=styled("tight widest"))
-    started = Moment("Started", "attempt__started_at", attrs=styled("tight wide"))
-    wall = Duration("Ran for", "attempt__wall_time", attrs=styled("number wide"))
-    cpu = Duration("CPU", "attempt__cpu_secs", attrs=styled("number wide"))
-    batch_id = tables.Column("Batch id", "attempt__batch_id", attrs=styled("tight wide"))
-    host = tables.Column("Host", "attempt__nodes", attrs=styled("tight wide"))
-
-    class Meta:
-        orderable = False
-
-    def render_host(self, value: str) -> str:
-        return value[:24]
+    submitted = Column("Submitted", "tight widest", "attempt__submitted_at", moment)
+    started = Column("Started", "tight wide", "attempt__started_at", moment)
+    wall = Column("Ran for", "number wide", "attempt__wall_time", duration)
+    cpu = Column("CPU", "number wide", "attempt__cpu_secs", duration)
+    batch_id = Column("Batch id", "tight wide", "attempt__batch_id")
+    host = Column("Host", "tight wide", "attempt__nodes", lambda nodes: nodes[:24])
+    Meta = Unsorted
 
 
 def streams(ids: Sequence[int]) -> dict[int, Stream]:
-    """In that order, with what the columns read."""
+    """Return the streams in the order of `ids`, with the attributes that the columns read."""
     found = Stream.objects.defer("below", "earlier").in_bulk(ids)
     for stream in found.values():
         elapsed = stream.ended_at - stream.created_at if stream.ended_at else None
@@ -89,17 +67,17 @@ def instances(workflow: Workflow, ids: Sequence[int]) -> dict[int, Instance]:
     processes = tree.of(workflow).processes
     for each in found.values():
         node = processes[each.process_id]
-        # Any beyond the most were not automatic.
+        # Retries beyond the process's limit were not automatic.
         vars(each).update(node=node, retries=min(retries[each.attempt.id], node.row.retries) if each.attempt else 0)
     return {id: found[id] for id in ids if id in found}
 
 
 def _of_attempt(*fields: str) -> csv_export.Columns:
-    def reader(field: str) -> Any:
-        is_outcome = field in ("problem", "exit_code")
-        return lambda it: None if is_outcome and it.job.state == JobState.PENDING else getattr(it.attempt, field, None)
+    def read(field: str, instance: Instance) -> object:
+        is_over = field in ("problem", "exit_code") and instance.job.state == JobState.PENDING
+        return None if is_over else getattr(instance.attempt, field, None)
 
-    return {field: reader(field) for field in fields}
+    return {field: partial(read, field) for field in fields}
 
 
 def stream_columns(*, details: bool) -> csv_export.Columns:

@@ -3,7 +3,7 @@
 from django import template
 from django.utils.safestring import SafeString
 
-from workflows.pipelines.web.totals import KINDS_OF_STATUSES
+from workflows.pipelines.web.totals import STATUS_CLASSES
 from workflows.web.tags import badge
 
 register = template.Library()
@@ -11,8 +11,7 @@ register = template.Library()
 
 @register.simple_tag
 def status_badge(status: str) -> SafeString:
-    """Of a stream or a process instance."""
-    return badge(KINDS_OF_STATUSES[status], status)
+    return badge(STATUS_CLASSES[status], status)
 
 
 @register.filter

@@ -1,6 +1,8 @@
+"""The routes of the tasks' pages."""
+
 from django.urls import include, path
 
-from workflows.pipelines.web.views import controls, lists, rollback, stream, task, uploading
+from workflows.pipelines.web.views import controls, lists, stream, task, uploading
 
 of_a_task = [
     path("", task.overview, name="task"),
@@ -14,11 +16,11 @@ of_a_task = [
     path("streams.csv", lists.streams_as_csv, name="streams-csv"),
     path("streams.txt", lists.stream_ids, name="stream-ids"),
     path("streams/create/", controls.create_streams, name="create-streams"),
-    path("streams/rollback/", rollback.of_streams, name="roll-back-streams"),
+    path("streams/rollback/", controls.roll_back_streams, name="roll-back-streams"),
     path("instances/", lists.instances, name="instances"),
     path("instances.csv", lists.instances_as_csv, name="instances-csv"),
     path("instances.txt", lists.instance_ids, name="instance-ids"),
-    path("instances/rollback/", rollback.of_instances, name="roll-back-instances"),
+    path("instances/rollback/", controls.roll_back_instances, name="roll-back-instances"),
 ]
 
 urlpatterns = [

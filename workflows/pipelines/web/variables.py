@@ -1,4 +1,4 @@
-"""The variables that a stream or a process instance sees, each with where it comes from."""
+"""The variables that a stream or a process instance sees, and where each is defined."""
 
 from typing import NamedTuple
 
@@ -7,7 +7,7 @@ from workflows.pipelines.formats.variables import Scope
 from workflows.pipelines.launch.context import Context
 from workflows.pipelines.models import Instance, Stream
 
-# After this long, a page tries no further pattern or object.
+# After this long, a page stops evaluating expressions with patterns or objects.
 PAGE_SECONDS = 1
 
 
@@ -15,7 +15,7 @@ class Variable(NamedTuple):
     name: str
     written: str
     origin: str
-    # Neither, if it takes a process to work it out.
+    # Both are None if the variable can be evaluated only for a process.
     value: str | None
     error: str | None
 
@@ -40,7 +40,7 @@ def _listed(definitions: dict[str, tuple[str, str]], texts: dict[str, str], erro
 
 
 def _definitions(context: Context, stream: Stream) -> dict[str, tuple[str, str]]:
-    """The strongest of each name: its text, and its origin."""
+    """Return, by name, the text and the origin of the definition that overrides all others."""
     line = context.line(stream.id)
     origins = [f"task {context.tree.tasks[each.task_id].name}" for each in line]
     origins += [f"stream {each.path}" for each in line]

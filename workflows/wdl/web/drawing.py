@@ -1,48 +1,38 @@
-"""Where a run's calls, and the boxes of its sections and sub-workflows, go on a page."""
+"""Lays out a run's calls, and the boxes of its sections and sub-workflows."""
 
-from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from workflows.wdl.graph.outline import CALL, Node, Outline
 from workflows.wdl.web.flow import Flow
 from workflows.web.plots.drawing import (
     HEIGHT,
-    LEAST_WIDTH,
     LETTER_WIDTH,
     LONGEST_LABEL,
+    MIN_WIDTH,
+    Box,
     Canvas,
     blank_label,
     graphviz,
     sized,
 )
 
-MOST_NODES = 200
-MOST_EDGES = 400
-# Graphviz takes seconds to bend more.
+MAX_NODES = 200
+MAX_EDGES = 400
+# Graphviz takes seconds to curve more edges.
 CURVED_EDGES = 250
 # In pixels.
 TITLE_HEIGHT = 30
 TITLE_LETTER_WIDTH = 7.6
-LEAST_TITLE_WIDTH = 150
+MIN_TITLE_WIDTH = 150
 STYLE = {"strict": False, "compound": "true", "labeljust": "l", "nodesep": 0.25, "ranksep": 0.4, "newrank": "true"}
 
 
-@dataclass(frozen=True)
-class Box:
-    node: Node
-    x: int
-    y: int
+class Drawing(NamedTuple):
     width: int
     height: int
-
-
-@dataclass(frozen=True)
-class Drawing:
-    width: int
-    height: int
-    sections: list[Box]
-    calls: list[Box]
+    sections: list[Box[Node]]
+    calls: list[Box[Node]]
     arrows: list[str]
 
 
@@ -53,10 +43,10 @@ def flow_of(outline: Outline) -> Flow:
 
 @lru_cache(maxsize=64)
 def draw(outline: Outline) -> Drawing | None:
-    """Nothing if it has no calls, or is too large to read. Graphviz is given only sizes."""
+    """Lay out the graph, or return None if it has no calls or is too large to read. Graphviz is given only sizes."""
     flow = flow_of(outline)
     edges = [(tail, head) for head, tails in flow.upstream.items() for tail in tails]
-    if not flow.shown or len(flow.shown) > MOST_NODES or len(edges) > MOST_EDGES:
+    if not flow.shown or len(flow.shown) > MAX_NODES or len(edges) > MAX_EDGES:
         return None
     numbers = {node: number for number, node in enumerate(flow.shown)}
     with graphviz(splines="spline" if len(edges) <= CURVED_EDGES else "line", nslimit=5, mclimit=0.5, **STYLE) as dot:
@@ -65,26 +55,21 @@ def draw(outline: Outline) -> Drawing | None:
             if node.kind == CALL:
                 boxes[node.parent].add_node(number, **sized(_width(node), HEIGHT))
             else:
-                width = max(min(len(title(node)), LONGEST_LABEL) * TITLE_LETTER_WIDTH, LEAST_TITLE_WIDTH)
+                width = max(min(len(title(node)), LONGEST_LABEL) * TITLE_LETTER_WIDTH, MIN_TITLE_WIDTH)
                 label = blank_label(width, TITLE_HEIGHT)
                 boxes[node] = boxes[node.parent].add_subgraph(name=f"cluster_{number}", margin=12, **label)
         ends = [(numbers[_last_call(tail, flow)], numbers[_first_call(head, flow)]) for tail, head in edges]
         for key, (tail, head) in enumerate(edges):
             # Graphviz joins only nodes, and cuts the arrow short at a box that it is told of.
-            cut = {end: f"cluster_{numbers[it]}" for end, it in [("ltail", tail), ("lhead", head)] if it.kind != CALL}
+            cut = {end: f"cluster_{numbers[at]}" for end, at in [("ltail", tail), ("lhead", head)] if at.kind != CALL}
             dot.add_edge(*ends[key], key=key, **cut)
         canvas = Canvas(dot)
-        return Drawing(
-            canvas.width,
-            canvas.height,
-            [Box(node, *canvas.around(boxes[node])) for node in numbers if node.kind != CALL],
-            [
-                Box(node, *canvas.corner(dot.get_node(number), _width(node), HEIGHT), _width(node), HEIGHT)
-                for node, number in numbers.items()
-                if node.kind == CALL
-            ],
-            [canvas.path(dot.get_edge(*pair, key)) for key, pair in enumerate(ends)],
-        )
+        sections = [Box(node, *canvas.around(boxes[node])) for node in numbers if node.kind != CALL]
+        calls = [
+            canvas.box(node, dot.get_node(numbers[node]), _width(node), HEIGHT) for node in numbers if node.kind == CALL
+        ]
+        arrows = [canvas.path(dot.get_edge(*pair, key)) for key, pair in enumerate(ends)]
+        return Drawing(canvas.width, canvas.height, sections, calls, arrows)
 
 
 def title(node: Node) -> str:
@@ -92,21 +77,19 @@ def title(node: Node) -> str:
 
 
 def _width(call: Node) -> int:
-    return max(LEAST_WIDTH, round(min(len(call.name), LONGEST_LABEL) * LETTER_WIDTH) + 28)
+    return max(MIN_WIDTH, round(min(len(call.name), LONGEST_LABEL) * LETTER_WIDTH) + 28)
 
 
 def _first_call(node: Node, flow: Flow) -> Node:
-    """One in it that waits for nothing else in it."""
+    """Return a call inside the node that waits for nothing else inside it."""
     inside = [each for each in node.walk() if each in flow.upstream]
     calls, among = [each for each in inside if each.kind == CALL], set(inside)
     return next((call for call in calls if among.isdisjoint(flow.upstream[call])), calls[0])
 
 
 def _last_call(node: Node, flow: Flow) -> Node:
-    """One in it for which nothing else in it waits."""
+    """Return a call inside the node for which nothing else inside it waits."""
     inside = [each for each in node.walk() if each in flow.upstream]
-    calls, awaited = (
-        [each for each in inside if each.kind == CALL],
-        {it for each in inside for it in flow.upstream[each]},
-    )
+    calls = [each for each in inside if each.kind == CALL]
+    awaited = {giver for each in inside for giver in flow.upstream[each]}
     return next((call for call in reversed(calls) if call not in awaited), calls[-1])

@@ -1,6 +1,9 @@
+"""The two steps of submitting a WDL run: its files, and then its inputs and settings."""
+
 from typing import Any
 
 from django import forms
+from django.core.files import File
 
 from sites.forms import JSONField
 from workflows.formats.values import MAX_NAME, MAX_PATH
@@ -17,7 +20,7 @@ class ManyFilesInput(forms.FileInput):
 class ManyFiles(forms.FileField):
     widget = ManyFilesInput
 
-    def clean(self, data: Any, initial: Any = None) -> list[Any]:
+    def clean(self, data: list[File] | None, initial: File | None = None) -> list[File]:
         return [super(ManyFiles, self).clean(each, initial) for each in data or ()]
 
 
@@ -31,7 +34,7 @@ class WdlUpload(RunAs):
     field_order = ["wdl", "imports", "inputs", "owner"]
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        # It shares its page with another form that has a Run as.
+        # The fields get ids of their own, since another form on the page has an `owner` too.
         super().__init__(*args, auto_id="wdl_%s", **kwargs)
 
 

@@ -12,7 +12,7 @@ from workflows.wdl.models import KIND, Call, Run
 from workflows.wdl.web import call, filters, forms, runs
 from workflows.wdl.web.views import submit
 from workflows.web import badges
-from workflows.web.badges import Standing
+from workflows.web.badges import Badge
 from workflows.web.decorators import Context, PageRequest
 from workflows.web.pages import Link, Page, Pages, register
 
@@ -29,21 +29,21 @@ class WdlPages(Pages):
     state_filters = filters.CallStates
     detail_filters = filters.CallDetails
     hidden_columns = ["phase"]
-    modify_template = "wdl/modify.html"
+    act_template = "wdl/act.html"
     rollback_states = [*Pages.rollback_states, Progress.PROBLEM]
     upload_template = "wdl/upload_form.html"
 
     @staticmethod
-    def standing(workflow: Workflow, counts: Counts) -> Standing:
+    def standing(workflow: Workflow, counts: Counts) -> Badge:
         if counts.total() and not counts.finished:
             return badges.of_workflow(workflow, counts)
         # The jobs do not tell the rest: between two steps all of them are done, and a run may need none.
         if not (plugin := plugins.of(workflow)).can_advance(workflow):
-            return badges.NO_OUTPUTS if plugin.lacks_outputs(workflow) else Standing("finished", "finished")
+            return badges.NO_OUTPUTS if plugin.lacks_outputs(workflow) else Badge("finished", "finished")
         if workflow.suspended:
-            return Standing("suspended", "suspended")
+            return Badge("suspended", "suspended")
         has_fault = workflow.runs.exclude(fault="", delivery_error="").exists()
-        return Standing("waiting", "waiting") if has_fault else Standing("running", "running")
+        return Badge("waiting", "waiting") if has_fault else Badge("running", "running")
 
     def heading_context(self, request: PageRequest, workflow: Workflow, context: Context) -> Context:
         run = context.get("run")

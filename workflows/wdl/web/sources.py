@@ -1,4 +1,4 @@
-"""WDL files as a browser sends them: without their directories, or in a zip file."""
+"""Reads WDL files as a browser sends them: without their directories, or in a zip file."""
 
 import codecs
 import posixpath
@@ -12,7 +12,7 @@ from workflows.errors import Invalid
 from workflows.wdl import limits
 from workflows.wdl.actions import Sources
 
-# One that is in a comment or a command does no harm here.
+# A match inside a comment or a command does no harm here.
 IMPORT = re.compile(r"""\bimport\s+["']([^"'\n]{1,1000})["']""")
 WORKFLOW = re.compile(r"^[ \t]*workflow\s+\w+\s*\{", re.MULTILINE)
 TOO_MUCH = f"the limit is {limits.SOURCE_FILES} WDL files, of {limits.SOURCE_BYTES // 10**6} MB in all"
@@ -36,7 +36,7 @@ def text_of(name: str, file: IO[bytes], limit: int) -> str:
 
 
 def read(first: Any, others: Sequence[Any]) -> Sources:
-    """`first` is the file to run, or a zip file that holds it."""
+    """Return the sources. `first` is the file to run, or a zip file that holds it."""
     texts: dict[str, str] = {}
     size = 0
     for name, text in (each for upload in [first, *others] for each in _unpacked(upload)):
@@ -79,7 +79,7 @@ def _main(archive: str, texts: dict[str, str]) -> str:
 
 
 def _as_imported(main: str, texts: dict[str, str]) -> dict[str, str]:
-    """Those that `main` needs, each under the path at which an import looks for it."""
+    """Return the files that `main` needs, each under the path at which an import looks for it."""
     files, unused = {main: texts[main]}, {name: text for name, text in texts.items() if name != main}
     unread, sought = [main], {main}
     while unread:
@@ -98,7 +98,7 @@ def _as_imported(main: str, texts: dict[str, str]) -> dict[str, str]:
 
 
 def _closest(path: str, names: Sequence[str]) -> str:
-    """The one that ends in the most of the same names, if just one does."""
+    """Return the name that shares the most trailing parts with the path, or an empty string if there is a tie."""
 
     def shared(name: str) -> int:
         ours, theirs = path.split("/")[::-1], name.split("/")[::-1]

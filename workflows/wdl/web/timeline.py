@@ -1,9 +1,8 @@
-"""A run's calls, and their attempts, on a common clock."""
+"""The Gantt charts of a run's calls and of their attempts."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import Any
+from typing import NamedTuple
 
 from django.db.models import Avg, Count, DurationField, ExpressionWrapper, F, Max, Min, Q, QuerySet
 from django.utils import timezone
@@ -11,17 +10,17 @@ from django.utils import timezone
 from workflows.models import Attempt, AttemptState, Event, Progress
 from workflows.models.choices import LIVE_ATTEMPT
 from workflows.wdl.models import Run
+from workflows.web.decorators import Context
 from workflows.web.plots import timeline
 from workflows.web.tags import duration
 
-MOST_TICKS = 6
+MAX_TICKS = 6
 TICK_SECONDS = [1, 2, 5, 10, 15, 30, *(60 * n for n in (1, 2, 5, 10, 15, 30)), *(3600 * n for n in (1, 2, 3, 6, 12))]
 
 
-@dataclass(frozen=True)
-class Line:
-    # An attempt, or the sums of a call's.
-    subject: Any
+class Line(NamedTuple):
+    # An attempt, or the sums of a call's attempts.
+    subject: object
     start: datetime
     spans: list[timeline.Span]
 
@@ -34,8 +33,8 @@ def attempts_of(run: Run) -> QuerySet[Attempt]:
     return Attempt.objects.filter(workflow_id=run.workflow_id, job__call__run=run)
 
 
-def of_calls(run: Run) -> dict[str, Any]:
-    """A line for each: from its first attempt to the first start, and from there to the last end."""
+def of_calls(run: Run) -> Context:
+    """Chart each call from its first attempt to its first start, and from there to its last end."""
     wall = ExpressionWrapper(F("ended_at") - F("started_at"), DurationField())
     sums = (
         attempts_of(run)
@@ -54,7 +53,7 @@ def of_calls(run: Run) -> dict[str, Any]:
     )
     lines = []
     for row in sorted(sums, key=lambda row: row["created"]):
-        # A node's clock is not ours, so a later mark can bear an earlier time.
+        # A node's clock differs from the server's, so a later step can have an earlier time.
         end = max(filter(None, [row["created"], row["ended"] or row["failed"], row["live"] and timezone.now()]))
         started = min(max(row["started"] or end, row["created"]), end)
         state = Progress.PROBLEM if row["problems"] else Progress.RUNNING if row["live"] else Progress.DONE
@@ -64,22 +63,21 @@ def of_calls(run: Run) -> dict[str, Any]:
     return _chart(lines)
 
 
-def of_attempts(attempts: Sequence[Attempt]) -> dict[str, Any]:
+def of_attempts(attempts: Sequence[Attempt]) -> Context:
     events = Event.objects.filter(job_id__in={each.job_id for each in attempts}, subject="attempt")
-    done_at: dict[int | None, datetime] = dict(
-        events.filter(new_state=AttemptState.DONE).values_list("attempt_id", "at")
-    )
+    done = events.filter(new_state=AttemptState.DONE)
+    done_at: dict[int | None, datetime] = dict(done.values_list("attempt_id", "at"))
     return _chart([Line(each, each.created_at, spans) for each, spans in timeline.lines(attempts, done_at)])
 
 
-def _chart(lines: Sequence[Line]) -> dict[str, Any]:
-    """Each line with its left edge and its width, in percent."""
+def _chart(lines: Sequence[Line]) -> Context:
+    """Return a chart's context, in which each line has its left edge and its width in percent."""
     if not lines:
         return {}
     start = min(line.start for line in lines)
     seconds = max(1, *((line.start - start).total_seconds() + line.seconds for line in lines))
-    days = 86400 * (int(seconds / MOST_TICKS // 86400) + 1)
-    step = next((each for each in TICK_SECONDS if seconds / each <= MOST_TICKS), days)
+    days = 86400 * (int(seconds / MAX_TICKS // 86400) + 1)
+    step = next((each for each in TICK_SECONDS if seconds / each <= MAX_TICKS), days)
     return {
         "start": start,
         "length": timedelta(seconds=seconds),

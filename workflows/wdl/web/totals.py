@@ -1,8 +1,7 @@
-"""How far each call and section of a run has come."""
+"""The progress of each call and section of a run."""
 
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import Any
 
 from django.db.models import Count, Min
 
@@ -14,10 +13,10 @@ from workflows.wdl.models import Run
 from workflows.web.tags import counted
 from workflows.web.views import cached_counts
 
-# Of a section that has no scope, so many of those around it are asked whether it is to get one.
-MOST_ASKED = 200
-# A box takes its colour from the first of these that it has.
-MOST_TELLING = [
+# To tell whether a section without scopes will get one, at most this many enclosing scopes are read.
+MAX_ASKED = 200
+# A box in the graph takes its colour from the first of these states that it has.
+COLOUR_ORDER = [
     *(Progress.PROBLEM, Progress.RUNNING, Progress.REAPING, Progress.OTHER, Progress.QUEUED),
     *(Progress.PREPARING, Progress.PENDING, Progress.ABANDONED, Progress.DONE),
 ]
@@ -29,25 +28,25 @@ class Total:
     counts: Counts = field(default_factory=Counts)
     cached: int = 0
     first_job: int = 0
-    # Of a section or a sub-workflow, and of what encloses it.
+    # How many scopes a section or sub-workflow has, and how many the enclosing node has.
     scopes: int = 0
     outer_scopes: int = 0
-    # It is, or is in, a conditional that was not taken or a scatter over nothing.
+    # The node is, or is in, a conditional that was not taken or a scatter over nothing.
     skipped: bool = False
 
     @property
     def expected(self) -> int:
-        """A call gets its job in a scope only once its inputs are there."""
+        """Return how many jobs the call will have. It gets one in a scope only once its inputs are there."""
         return max(self.counts.total(), self.outer_scopes)
 
     @property
     def kind(self) -> str:
-        """Its class in the style sheet."""
+        """Return the CSS class."""
         if self.skipped:
             return "bypassed"
         if self.cached and self.cached == self.expected:
             return "cached"
-        kind = next((state.value for state in MOST_TELLING if self.counts.progress[state]), "unused")
+        kind = next((state.value for state in COLOUR_ORDER if self.counts.progress[state]), "unused")
         return "pending" if kind == Progress.DONE and self.counts.total() < self.expected else kind
 
     @property
@@ -76,7 +75,7 @@ class Total:
 
 
 def of_run(run: Run) -> dict[str, Total]:
-    """By node."""
+    """Return the totals by node id."""
     jobs, scopes, empty = cached_counts(run.workflow, f"run:{run.id}", lambda: _count(run))
     totals = {node.id: Total(node, scopes=scopes[node.id]) for node in outline.of(run).top.walk()}
     for node_id, progress, outcome, number, first_job in jobs:
@@ -91,8 +90,8 @@ def of_run(run: Run) -> dict[str, Total]:
     return totals
 
 
-def _count(run: Run) -> tuple[list[Any], Counter[str], set[str]]:
-    """Its jobs by node and state, its scopes by node, and the sections that are to have none."""
+def _count(run: Run) -> tuple[list[tuple[str, str, str, int, int]], Counter[str], set[str]]:
+    """Count the jobs by node and state and the scopes by node, and find the sections that will get no scope."""
     current = run.calls.filter(job__superseded=False).values_list("node", "job__progress", "job__outcome")
     scopes = Counter(dict(run.scopes.filter(current=True).values_list("node").annotate(Count("id"))))
     empty = {
@@ -105,7 +104,7 @@ def _count(run: Run) -> tuple[list[Any], Counter[str], set[str]]:
 
 def _stays_empty(run: Run, section: Node, scopes: Counter[str]) -> bool:
     assert section.parent
-    if run.ended_at or not 0 < scopes[section.parent.id] <= MOST_ASKED:
+    if run.ended_at or not 0 < scopes[section.parent.id] <= MAX_ASKED:
         return bool(run.ended_at)
     around = run.scopes.filter(node=section.parent.id, current=True).values_list("sections", flat=True)
     return all(each.get(section.id, {}).get("size") == 0 for each in around)

@@ -1,15 +1,17 @@
+"""The routes of the WDL runs' pages."""
+
 from django.urls import include, path
 
-from workflows.wdl.web.views import call_files, outputs, run, submit
+from workflows.wdl.web.views import call_files, run, submit
 
 of_a_workflow = [
     path("timeline/", run.show_timeline, name="wdl-timeline"),
     path("inputs/", run.inputs, name="wdl-inputs"),
     path("inputs.json", run.inputs_as_json, name="wdl-inputs-json"),
     path("source/", run.source, name="wdl-source"),
-    path("outputs/", outputs.show, name="wdl-outputs"),
-    path("outputs.json", outputs.as_json, name="wdl-outputs-json"),
-    path("outputs/download", outputs.download, name="download-outputs"),
+    path("outputs/", run.outputs, name="wdl-outputs"),
+    path("outputs.json", run.outputs_as_json, name="wdl-outputs-json"),
+    path("outputs/download", run.download_outputs, name="download-outputs"),
 ]
 
 urlpatterns = [

@@ -1,10 +1,11 @@
-"""Which transfers, staged copies and tape requests someone may see, and what those lists can be narrowed by."""
+"""The filters of transfers, staged copies and tape requests, which also keep out those that the viewer may not see."""
 
+from collections.abc import Mapping
 from datetime import timedelta
 from functools import cached_property
 from typing import Any
 
-from django.db.models import Case, Exists, OuterRef, Q, QuerySet, Subquery, When
+from django.db.models import Case, Exists, Model, OuterRef, Q, QuerySet, Subquery, When
 from django.utils import timezone
 
 from sites.models import Login
@@ -13,7 +14,7 @@ from transfers.models import IDLE, REFUSED, UNSETTLED, Spooled, StagedCopy, Tran
 from workflows.models import Attempt, AttemptState, Input, Workflow
 from workflows.permissions import Right, may
 from workflows.web import badges
-from workflows.web.filters import Filters, Search, choice, detailed_workflows, linked, site_names, text
+from workflows.web.filters import Filters, Search, choice, detailed_workflows, linked, read_elsewhere, site_names, text
 
 State = Transfer.State
 Direction = Transfer.Direction
@@ -29,27 +30,24 @@ STATE_CHOICES = [
     ("done", "done in the last hour"),
     ("done_day", "done in the last day"),
 ]
+DIRECTIONS = [(Direction.INPUT.value, "inputs"), (Direction.OUTPUT.value, "outputs")]
 DONE_WITHIN = {"done": timedelta(hours=1), "done_day": timedelta(days=1)}
 
 
 class FileFilters(Filters):
-    site = choice("Site", "Any site", site_names, method="elsewhere")
-    user = text("User", 10, method="elsewhere")
-    workflow = text("Workflow", 16, method="elsewhere", strip=False)
+    site = choice("Site", "Any site", site_names, method=read_elsewhere)
+    user = text("User", 10, method=read_elsewhere)
+    workflow = text("Workflow", 16, method=read_elsewhere, strip=False)
 
-    everything: QuerySet[Any]
+    everything: QuerySet[Model]
 
-    def __init__(self, data: Any, viewer: User) -> None:
+    def __init__(self, data: Mapping[str, object], viewer: User) -> None:
         super().__init__(data, self.everything)
         self.viewer = viewer
         self.form.order_fields(["q"])
 
-    def elsewhere(self, rows: QuerySet[Any], name: str, value: str) -> QuerySet[Any]:
-        """For a filter that is applied together with others."""
-        return rows
-
     @cached_property
-    def given(self) -> dict[str, Any]:
+    def given(self) -> dict[str, str]:
         return {name: value for name, value in self.form.cleaned_data.items() if value} if self.is_valid() else {}
 
     @cached_property
@@ -59,7 +57,7 @@ class FileFilters(Filters):
 
     @cached_property
     def login_ids(self) -> list[int]:
-        """As a list, from which the database can tell how many rows each index would give it."""
+        """Return a list and no subquery, so that the database can tell how many rows each index would give."""
         logins = Login.objects.all()
         if not may(self.viewer, Right.OPERATE):
             owners = self.workflows.values("owner_id")
@@ -73,13 +71,8 @@ class TransferFilter(FileFilters):
     everything = Transfer.objects.all()
 
     q = Search("Search by file", "local", "remote")
-    direction = choice(
-        "Direction",
-        "In and out",
-        [(Direction.INPUT.value, "inputs"), (Direction.OUTPUT.value, "outputs")],
-        method="going",
-    )
-    state = choice("State", "Not yet done", STATE_CHOICES, method="elsewhere")
+    direction = choice("Direction", "In and out", DIRECTIONS, method="going")
+    state = choice("State", "Not yet done", STATE_CHOICES, method=read_elsewhere)
 
     def going(self, transfers: QuerySet[Transfer], name: str, direction: str) -> QuerySet[Transfer]:
         inputs = Q(direction=Direction.INPUT)
@@ -87,13 +80,13 @@ class TransferFilter(FileFilters):
 
     @cached_property
     def _in_any_state(self) -> QuerySet[Transfer]:
-        # Not a join or an EXISTS, for which MySQL may start from all the attempts that the workflows ever had.
+        # With a join or an EXISTS, MySQL may start from all the attempts that the workflows ever had.
         workflow = Subquery(Attempt.objects.filter(id=OuterRef("attempt_id")).values("workflow_id"))
         transfers = super().rows.filter(login_id__in=self.login_ids).alias(workflow_id=workflow)
         return transfers.filter(workflow_id__in=self.workflows.values("id"))
 
     def not_done(self, states: list[State] | None = None) -> QuerySet[Transfer]:
-        """A failure counts until its attempt is dealt with."""
+        """Return the transfers that are under way, or have failed in an attempt that is not yet resolved."""
         is_open = Attempt.objects.filter(id=OuterRef("attempt_id"), resolution="").exclude(state=AttemptState.DONE)
         moving = Q(state__in=UNSETTLED) & ~Q(direction=Direction.CHECK)
         failed = Q(Exists(is_open), state__in=REFUSED)
@@ -101,7 +94,7 @@ class TransferFilter(FileFilters):
 
     def done(self, within: timedelta) -> QuerySet[Transfer]:
         recent = self._in_any_state.filter(finished_at__gte=timezone.now() - within)
-        # Asked in this way, so that the index on states, which has every transfer that was ever done, is of no use.
+        # The CASE keeps the database off the index on states, which has every transfer that was ever done.
         is_done = Case(When(state=State.DONE, then=1), default=0)
         return recent.alias(is_done=is_done).filter(is_done=1).exclude(direction=Direction.CHECK)
 
@@ -113,8 +106,8 @@ class TransferFilter(FileFilters):
         return self.not_done(TRANSFER_STATES.get(state)).order_by(urgency, "id")
 
 
-class HeldFiles(FileFilters):
-    """For rows that belong to a login and a catalog file, and to no one workflow."""
+class LoginFiles(FileFilters):
+    """The base for rows that belong to a login and a catalog file, and not to one workflow."""
 
     @property
     def rows(self) -> QuerySet[Any]:
@@ -129,7 +122,7 @@ class HeldFiles(FileFilters):
         return rows.filter(Q(login__user_id__in=self.viewer.account_ids) | needed)
 
 
-class CopyFilter(HeldFiles):
+class CopyFilter(LoginFiles):
     everything = StagedCopy.objects.order_by("-used_at", "-id")
 
     q = Search("Search by source", "file__uri")
@@ -142,12 +135,12 @@ class CopyFilter(HeldFiles):
         return copies.filter(pinned if answer == "yes" else ~pinned)
 
 
-class TapeFilter(HeldFiles):
+class TapeFilter(LoginFiles):
     everything = Spooled.objects.filter(file__isnull=False).exclude(state=Spooled.State.REMOVING)
 
     q = Search("Search by volume or file", "volume", "file__uri")
 
 
 def pins() -> QuerySet[Transfer]:
-    """The inputs of live attempts."""
+    """Return the inputs of live attempts, which pin their staged copies."""
     return Transfer.objects.filter(takes_room=True, direction=Direction.INPUT, copy__isnull=False)

@@ -1,11 +1,10 @@
-"""A question's form carries what the question counted, so that the answer can reach nothing else."""
+"""Forms that carry what their question counted, so that the answer cannot affect anything else."""
 
 import secrets
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
 from datetime import MAXYEAR, MINYEAR, datetime
 from itertools import accumulate, pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 from django import forms
 from django.core import signing
@@ -14,21 +13,17 @@ from django.utils import timezone
 from sites.db.fields import digest
 from workflows.actions.idempotency import Once
 from workflows.web.decorators import PageRequest
+from workflows.web.forms import Form
 
 SALT = "workflows.web.confirmations"
 GROWN = "nothing was done, since this would now reach further than you were told. Here is the question again"
 
 
-@dataclass(frozen=True)
-class Counted:
+class Counted(NamedTuple):
     # The jobs or streams that the question was about.
     ids: Sequence[int] = ()
-    # What it said would follow. Each question chooses its own keys.
-    reach: Mapping[str, Any] = field(default_factory=dict)
-
-    def among(self, ids: Iterable[int]) -> list[int]:
-        """Those of `ids` that were counted."""
-        return sorted(set(self.ids).intersection(ids))
+    # The consequences that the question stated, as JSON. Each question chooses its own keys.
+    reach: Mapping[str, Any] = {}
 
     def pack(self) -> str:
         # The steps between a million ids compress to a few kilobytes if they are regular, and else to a few hundred.
@@ -39,7 +34,7 @@ class Counted:
 class CountedField(forms.CharField):
     widget = forms.HiddenInput
 
-    def clean(self, value: Any) -> Counted:
+    def clean(self, value: str | None) -> Counted:
         try:
             steps, reach = signing.loads(value, salt=SALT) if value else ([], {})
         except signing.BadSignature:
@@ -47,18 +42,15 @@ class CountedField(forms.CharField):
         return Counted(list(accumulate(steps)), reach)
 
 
-class Counting(forms.Form):
-    """`ask` fills in its hidden field from the "counted" of the question's words."""
+class Counting(Form):
+    """A form with a signed, hidden field, which `ask` fills in from the question's `counted`."""
 
     counted = CountedField(required=False)
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **{"label_suffix": "", **kwargs})
-
     def carry(self, counted: Counted) -> None:
-        self._show(counted=counted.pack())
+        self._set_values(counted=counted.pack())
 
-    def _show(self, **values: str) -> None:
+    def _set_values(self, **values: str) -> None:
         self.initial.update(values)
         if self.is_bound:
             data: Any = self.data
@@ -67,7 +59,7 @@ class Counting(forms.Form):
 
 
 class Confirmation(Counting):
-    """It also knows when it was asked, and has a key by which a second click does nothing."""
+    """Also records when the question was asked, and has a key that makes a second click do nothing."""
 
     asked_at = forms.DateTimeField(widget=forms.HiddenInput)
     key = forms.CharField(max_length=64, widget=forms.HiddenInput)
@@ -78,7 +70,7 @@ class Confirmation(Counting):
 
     def carry(self, counted: Counted) -> None:
         # A question that comes back is a new request. The old key would only bring back the old outcome.
-        self._show(counted=counted.pack(), key=secrets.token_hex(16))
+        self._set_values(counted=counted.pack(), key=secrets.token_hex(16))
 
     def clean_asked_at(self) -> datetime:
         if (moment := self.cleaned_data["asked_at"]).year in (MINYEAR, MAXYEAR):
@@ -87,7 +79,7 @@ class Confirmation(Counting):
 
 
 def answered(request: PageRequest) -> dict[str, Any] | None:
-    """The hidden fields of the Confirmation that was posted, whatever is wrong with its others. None on a GET."""
+    """Return the hidden fields of the posted Confirmation, even if its other fields are invalid, or None on a GET."""
     if request.method != "POST":
         return None
     form = Confirmation(request.POST)
@@ -95,5 +87,5 @@ def answered(request: PageRequest) -> dict[str, Any] | None:
 
 
 def once(request: PageRequest, answer: Mapping[str, Any], *part: object) -> Once:
-    """`part` tells apart the actions of an answer that has several."""
+    """Return the answer's idempotency key. `part` tells apart the actions of an answer that has several."""
     return Once(request.user.id, digest(answer["key"], *part), digest(request.get_full_path()))

@@ -1,4 +1,4 @@
-"""The kinds of field that the pages' forms are made of."""
+"""The fields of the pages' forms, such as an amount with its unit."""
 
 import math
 import shlex
@@ -18,7 +18,7 @@ LARGEST_FACTOR = 100
 class Parts(forms.MultiWidget):
     template_name = "parts/amount.html"
 
-    def decompress(self, value: Any) -> list[Any]:
+    def decompress(self, value: object) -> list[None]:
         return [None] * len(self.widgets)
 
 
@@ -34,14 +34,14 @@ class Amount(forms.MultiValueField):
         widget = Parts([part.widget for part in parts])
         super().__init__(parts, label=label, widget=widget, required=False, require_all_fields=False, **options)
 
-    def prepare_value(self, value: Any) -> Any:
+    def prepare_value(self, value: object) -> object:
         if not isinstance(value, int):
             return value
         scales = sorted((scale, unit) for unit, scale in self.units.items())
         scale, unit = max((each for each in scales if value >= each[0]), default=scales[0])
         return [f"{Decimal(value) / scale:f}", unit]
 
-    def compress(self, values: list[Any]) -> Any:
+    def compress(self, values: list[Any]) -> object:
         number, unit = values or (None, "")
         if number is not None and not unit:
             raise forms.ValidationError("Choose a unit.")
@@ -53,7 +53,7 @@ class Adjustment(Amount):
         choices = [("set", "set to"), ("mult", "multiply by"), ("add", "add")]
         super().__init__(label, units, forms.ChoiceField(choices=choices))
 
-    def compress(self, values: list[Any]) -> Any:
+    def compress(self, values: list[Any]) -> object:
         operation, number, unit = values or ("", None, "")
         if number is None:
             return None
@@ -65,7 +65,7 @@ class Adjustment(Amount):
 
 
 class Flags(forms.CharField):
-    def clean(self, value: Any) -> list[str] | None:
+    def clean(self, value: object) -> list[str] | None:
         try:
             return shlex.split(super().clean(value)) or None
         except ValueError as error:
@@ -73,11 +73,11 @@ class Flags(forms.CharField):
 
 
 class Command(forms.CharField):
-    def to_python(self, value: Any) -> str:
+    def to_python(self, value: object) -> str:
         # Browsers end each line of a text area with CR LF, which a shell would take for part of the line.
         return (super().to_python(value) or "").replace("\r\n", "\n")
 
-    def has_changed(self, initial: Any, data: Any) -> bool:
+    def has_changed(self, initial: object, data: object) -> bool:
         return self.to_python(data) != self.to_python(initial)
 
 
@@ -87,6 +87,11 @@ def line(label: str, limit: int = MAX_NAME, **options: Any) -> forms.CharField:
 
 def limit(label: str, help_text: str, least: int = 0, *, required: bool = False) -> forms.IntegerField:
     return forms.IntegerField(label=label, help_text=help_text, min_value=least, max_value=MAX_INT, required=required)
+
+
+def moment(label: str, help_text: str) -> forms.DateTimeField:
+    widget = forms.DateTimeInput({"type": "datetime-local"})
+    return forms.DateTimeField(label=label, help_text=help_text, required=False, widget=widget)
 
 
 def site(empty_label: str, **options: Any) -> forms.ModelChoiceField:

@@ -1,21 +1,24 @@
-"""What the pages ask about logins, storage and Globus. No form gives a secret back."""
+"""The forms for logins, storage and Globus. None of them sends a secret back to the browser."""
 
 import codecs
 from typing import Any
 
 from django import forms
+from django.db.models import QuerySet
 from django.views.decorators.debug import sensitive_variables
 
 from sites.models import DEFAULT, Login, Site
 from workflows.actions.sites import logins
+from workflows.web.forms import Form
 from workflows.web.forms.fields import SIZES, Amount, line
-from workflows.web.forms.workflows import Form
 
+NAME_HELP = "A workflow uses “default”, unless its file or its command names another."
+TOO_LARGE = f"This is too large for a key or a certificate: the limit is {logins.MAX_KEY:,} bytes."
 VERBATIM = {"autocomplete": "off", "autocapitalize": "off", "spellcheck": "false"}
 
 
 class SecretArea(forms.Textarea):
-    def format_value(self, value: Any) -> None:
+    def format_value(self, value: object) -> None:
         return None
 
 
@@ -30,35 +33,28 @@ class TextFile(forms.FileField):
         super().__init__(label=label, required=False)
 
     @sensitive_variables()
-    def clean(self, *args: Any) -> str:
+    def clean(self, *args: object) -> str:
         if not (file := super().clean(*args)):
             return ""
         if file.size > logins.MAX_KEY:
-            raise forms.ValidationError(
-                f"This is too large for a key or a certificate: the limit is {logins.MAX_KEY:,} bytes."
-            )
+            raise forms.ValidationError(TOO_LARGE)
         content = file.read()
         # PowerShell's > writes UTF-16.
         wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
         return content.decode("utf-16" if wide else "utf-8", "replace")
 
 
-def named_site(sites: Any) -> forms.ModelChoiceField:
+def named_site(sites: QuerySet[Site]) -> forms.ModelChoiceField:
     return forms.ModelChoiceField(sites, to_field_name="name", empty_label=None)
 
 
 class LoginForm(Form):
-    """For an ssh login: a new one, or the one that is given."""
+    """Adds an ssh login, or changes the given one."""
 
     site = named_site(Site.objects.exclude(host=""))
-    name = line(
-        "Name",
-        100,
-        initial=DEFAULT,
-        help_text="A workflow uses “default”, unless its file or its command names another.",
-    )
+    name = line("Name", 100, initial=DEFAULT, help_text=NAME_HELP)
     unix_name = forms.CharField(label="Your Unix name there", max_length=100, widget=forms.TextInput(VERBATIM))
-    means = forms.ChoiceField(label="Key", widget=forms.RadioSelect)
+    means = forms.ChoiceField()
     key = Pasted("Private key")
     key_upload = TextFile("or its file")
     passphrase = line(
@@ -81,8 +77,7 @@ class LoginForm(Form):
         else:
             super().__init__(*args, initial={"means": "generate"})
             del choices["keep"]
-        means: Any = self.fields["means"]
-        means.choices = choices
+        self.fields["means"] = forms.ChoiceField(label="Key", widget=forms.RadioSelect, choices=choices)
         if not (login and login.certificate):
             del self.fields["no_certificate"]
 
@@ -124,9 +119,7 @@ class StorageSettings(Form):
 
 class NewStorage(StorageSettings):
     site = named_site(Site.objects.all())
-    name = forms.CharField(
-        max_length=100, help_text="A workflow uses “default”, unless its file or its command names another."
-    )
+    name = forms.CharField(max_length=100, help_text=NAME_HELP)
 
     field_order = ["site", "name"]
 

@@ -1,4 +1,4 @@
-"""What the pages ask. The values are checked again by workflows.actions, as the API's are."""
+"""The forms for workflows, their jobs and rules, and holds on sites."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -19,26 +19,18 @@ from workflows.models import Job, Rule, SiteJob
 from workflows.models.choices import PROBLEM_CODES
 from workflows.models.rule import RESOURCE_FLAGS
 from workflows.models.workflow import MAX_PRIORITY
+from workflows.web.forms import Form
 from workflows.web.forms.confirmations import Confirmation, Counting
-from workflows.web.forms.fields import SIZES, Adjustment, Amount, Command, Flags, limit, line, site
+from workflows.web.forms.fields import SIZES, Adjustment, Amount, Command, Flags, limit, line, moment, site
 from workflows.web.tags import counted, duration, number, size
 
 PLACES = ("account", "partition", "constraint")
-# Of so many jobs, the form for modifying says what they ask for now.
+# The form for modifying shows the present requests of this many jobs.
 JOBS_READ = 500
 
 
-class Form(forms.Form):
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **{"label_suffix": "", **kwargs})
-
-    @property
-    def given(self) -> dict[str, Any]:
-        return {name: value for name, value in self.cleaned_data.items() if value not in (None, "")}
-
-
 def factors(query: Mapping[str, str]) -> dict[str, list[str]]:
-    """What the fields of Resources start with, if a link has suggested something."""
+    """Return the initial values of Resources' fields, for the factors that a link suggests."""
     return {key: ["mult", query[key], ""] for key in RESOURCE_FLAGS if query.get(key)}
 
 
@@ -51,7 +43,7 @@ class Resources(Form):
 class ModifyResources(Confirmation, Resources):
     cores = forms.IntegerField(label="Cores", min_value=1, max_value=MAX_INT, required=False)
 
-    # What the first jobs have now, by the keys of a site job.
+    # The values that the first jobs have now, by SiteJob's field names.
     current: dict[str, set[Any]]
     # How many of those jobs have no value for each resource.
     unset: dict[str, int]
@@ -84,7 +76,7 @@ class ModifyResources(Confirmation, Resources):
         all_read = 0 < len(self.cleaned_data["counted"].ids) <= JOBS_READ and not self.unset[key]
         return all_read and {resources.Adjustment(**change).apply(old) == old for old in self.current[key]} == {True}
 
-    def clean_cores(self) -> dict[str, Any] | None:
+    def clean_cores(self) -> dict[str, object] | None:
         return {"operation": "set", "value": cores} if (cores := self.cleaned_data["cores"]) else None
 
 
@@ -102,7 +94,7 @@ class ModifyAnything(ModifyResources):
         super().start_from(jobs)
         for key in PLACES:
             self.fields[key].widget.attrs["placeholder"] = ", ".join(sorted(self.current[key])[:3])
-        # One job's command is there to be corrected.
+        # A single job's command is filled in, so that it can be corrected.
         if len(ids := list(jobs.values_list("id", flat=True)[:2])) == 1:
             self.initial["command"] = SiteJob.objects.filter(job_id=ids[0]).values_list("command", flat=True).first()
 
@@ -145,7 +137,7 @@ class NewRule(Counting, Resources):
     max_disk_bytes = Amount("Disk at most", SIZES)
 
     def draft(self) -> Rule:
-        """What its valid fields say so far of the problems that the rule takes, and of when."""
+        """Return an unsaved rule from the fields that are valid so far, to count the jobs that it would take."""
         self.full_clean()
         keys = self.given.keys() & {"problems", "exit_code", "log_matches", "then", "max_attempts"}
         changes = {key: self.given[key] for key in self.given.keys() & RESOURCE_FLAGS.keys()}
@@ -174,13 +166,13 @@ class Limits(Form):
 
     def __init__(self, *args: Any, highest_priority: int, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        # So that saving leaves alone what someone else has changed meanwhile.
+        # Only changed fields are saved, so that another user's changes meanwhile are kept.
         for field in self.fields.values():
             field.show_hidden_initial = True
-        priority: Any = self.fields["priority"]
-        priority.choices = [
-            (step, f"{step:+}" if step else "0") for step in range(highest_priority, -MAX_PRIORITY - 1, -1)
-        ]
+        steps = range(highest_priority, -MAX_PRIORITY - 1, -1)
+        priority = self.fields["priority"]
+        assert isinstance(priority, forms.ChoiceField)
+        priority.choices = [(step, f"{step:+}" if step else "0") for step in steps]
 
 
 class Pause(Counting):
@@ -199,19 +191,12 @@ class Share(Form):
 
 class NewHold(Form):
     reason = forms.CharField(max_length=300, help_text="Everyone whose jobs wait is shown this.")
-    starts_at = forms.DateTimeField(
-        label="From", required=False, widget=forms.DateTimeInput({"type": "datetime-local"}), help_text="Empty for now."
-    )
-    ends_at = forms.DateTimeField(
-        label="Until",
-        required=False,
-        widget=forms.DateTimeInput({"type": "datetime-local"}),
-        help_text="Empty for until it is released.",
-    )
+    starts_at = moment("From", "Empty for now.")
+    ends_at = moment("Until", "Empty for until it is released.")
 
 
 class RunAs(Form):
-    """Only a delegate is asked. A choice that they have since lost is refused, and not replaced."""
+    """Lets a delegate choose the owner. An account that they may no longer act as is refused, and not replaced."""
 
     owner = forms.ModelChoiceField(
         get_user_model().objects.none(), label="Run as", to_field_name="username", empty_label=None, required=False

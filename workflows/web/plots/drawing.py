@@ -1,18 +1,21 @@
-"""Where a graph's boxes and arrows go. Graphviz is given only sizes, so no user's text ever reaches it."""
+"""Lays out dependency graphs. Graphviz is given only the boxes' sizes, so no user's text reaches it."""
 
 import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
+from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
 
 from workflows.reports.breakdowns import Part
 from workflows.reports.graph import Graph
 
+if TYPE_CHECKING:
+    from pygraphviz import AGraph, Edge, Node
+
+N = TypeVar("N")
 # In pixels, which are Graphviz's points.
 HEIGHT = 58
-LEAST_WIDTH = 172
+MIN_WIDTH = 172
 LETTER_WIDTH = 8.4
 LONGEST_LABEL = 36
 GATE = (74, 24)
@@ -21,34 +24,31 @@ MARGIN = 14
 _graphviz = threading.Lock()
 
 
-@dataclass(frozen=True)
-class Box:
+class Box(NamedTuple, Generic[N]):
+    node: N
     x: int
     y: int
     width: int
     height: int
-    label: str
-    # None for the gate through which a phase begins.
-    part: Part | None
+    label: str = ""
 
 
-@dataclass(frozen=True)
-class Arrow:
+class Arrow(NamedTuple):
     path: str
     by_phase: bool
 
 
-@dataclass(frozen=True)
-class Drawing:
+class Drawing(NamedTuple):
     width: int
     height: int
-    boxes: list[Box]
+    # A box without a node is the gate through which a phase begins.
+    boxes: list[Box[Part | None]]
     arrows: list[Arrow]
 
 
 @contextmanager
-def graphviz(**attributes: object) -> Iterator[Any]:
-    """An empty directed graph."""
+def graphviz(**attributes: object) -> Iterator["AGraph"]:
+    """Yield an empty directed graph, with the lock held."""
     # Loading Graphviz takes a while, and most processes never need it.
     import pygraphviz
 
@@ -57,7 +57,7 @@ def graphviz(**attributes: object) -> Iterator[Any]:
 
 
 def sized(width: float, height: float) -> dict[str, object]:
-    """The attributes of an empty box."""
+    """Return the attributes of an empty box of this size."""
     return {"label": "", "shape": "box", "fixedsize": "true", "width": width / 72, "height": height / 72}
 
 
@@ -69,7 +69,7 @@ def blank_label(width: float, height: int) -> dict[str, str]:
 class Canvas:
     """Lays a graph out, and turns Graphviz's positions into those of an SVG."""
 
-    def __init__(self, dot: Any) -> None:
+    def __init__(self, dot: "AGraph") -> None:
         dot.layout("dot")
         self.left, bottom, right, self.top = map(float, dot.graph_attr["bb"].split(","))
         self.width, self.height = round(right - self.left) + 2 * MARGIN, round(self.top - bottom) + 2 * MARGIN
@@ -78,24 +78,24 @@ class Canvas:
         x, y = map(float, text.split(",")[-2:])
         return round(x - self.left) + MARGIN, round(self.top - y) + MARGIN
 
-    def corner(self, node: Any, width: float, height: float) -> tuple[int, int]:
+    def box(self, subject: N, node: "Node", width: float, height: int, label: str = "") -> Box[N]:
         x, y = self.point(node.attr["pos"])
-        return round(x - width / 2), round(y - height / 2)
+        return Box(subject, round(x - width / 2), round(y - height / 2), round(width), height, label)
 
-    def around(self, cluster: Any) -> tuple[int, int, int, int]:
-        """Its corner, width and height."""
+    def around(self, cluster: "AGraph") -> tuple[int, int, int, int]:
+        """Return the cluster's top left corner, width and height."""
         left, bottom, right, top = cluster.graph_attr["bb"].split(",")
         (x, y), (far_x, far_y) = self.point(f"{left},{top}"), self.point(f"{right},{bottom}")
         return x, y, far_x - x, far_y - y
 
-    def path(self, edge: Any) -> str:
+    def path(self, edge: "Edge") -> str:
         tip, start, *curve = ("{},{}".format(*self.point(each)) for each in edge.attr["pos"].split())
         return f"M{start} C{' '.join(curve)} L{tip}"
 
 
 def draw(graph: Graph) -> Drawing:
     boxes: list[tuple[str, Part | None, float, int]] = [
-        (part.label, part, max(LEAST_WIDTH, min(len(part.label), LONGEST_LABEL) * LETTER_WIDTH + 28), HEIGHT)
+        (part.label, part, max(MIN_WIDTH, min(len(part.label), LONGEST_LABEL) * LETTER_WIDTH + 28), HEIGHT)
         for part in graph.nodes
     ]
     edges = dict.fromkeys(sorted(graph.antecedents), False)
@@ -109,19 +109,16 @@ def draw(graph: Graph) -> Drawing:
             dot.add_node(number, **sized(width, height))
         dot.add_edges_from(edges)
         canvas = Canvas(dot)
-        return Drawing(
-            canvas.width,
-            canvas.height,
-            [
-                Box(*canvas.corner(dot.get_node(number), width, height), round(width), height, label, part)
-                for number, (label, part, width, height) in enumerate(boxes)
-            ],
-            [Arrow(canvas.path(dot.get_edge(*edge)), by_phase) for edge, by_phase in edges.items()],
-        )
+        placed = [
+            canvas.box(part, dot.get_node(number), width, height, label)
+            for number, (label, part, width, height) in enumerate(boxes)
+        ]
+        arrows = [Arrow(canvas.path(dot.get_edge(*edge)), by_phase) for edge, by_phase in edges.items()]
+        return Drawing(canvas.width, canvas.height, placed, arrows)
 
 
 def _leads_on(node: int, among: list[int], graph: Graph) -> bool:
-    """Then its phase cannot end with it, and an arrow to the next gate would say nothing new."""
+    """Return whether another node of the phase waits for this one, which then needs no arrow to the next gate."""
     return any((node, other) in graph.antecedents and (other, node) not in graph.antecedents for other in among)
 
 

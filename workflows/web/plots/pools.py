@@ -1,4 +1,4 @@
-"""A pool's plots."""
+"""The plots of a pool's cores and node hours."""
 
 from datetime import UTC, datetime
 
@@ -9,7 +9,7 @@ from sites import samples
 from sites.pools import reasons, usage
 from sites.pools.models import Pool
 from workflows.reports.trends import Period
-from workflows.web.plots import Plot, figure_of, scaled, wall_clock
+from workflows.web.plots import Plot, area, bars, figure_of, scaled, wall_clock
 
 
 class History:
@@ -33,41 +33,27 @@ class History:
 
 
 def _demand(history: History) -> go.Figure | None:
-    style = {"x": history.times, "mode": "lines", "yhoverformat": ",.1~f"}
     demand = [
-        go.Scatter(
-            y=cores,
-            name=label,
-            meta=colour,
-            stackgroup="jobs",
-            line={"width": 0},
-            fillpattern={"shape": hatch},
-            **style,
-        )
-        for name, label, colour, hatch in [
-            ("running", "jobs running", "running", ""),
-            ("waiting", "jobs waiting", "queued", "."),
-        ]
+        area(history.times, cores, f"jobs {name}", colour, hatch, ",.1~f")
+        for name, colour, hatch in [("running", "running", ""), ("waiting", "queued", ".")]
         if any(cores := history.mean(name))
     ]
+    style = {"x": history.times, "mode": "lines", "yhoverformat": ",.1~f"}
     supply = [
-        go.Scatter(y=cores, name=label, meta=colour, line={"width": 2.5, "dash": dash}, **style)
-        for name, label, colour, dash in [
-            ("rented", "rented", "done", "solid"),
-            ("requested", "requested", "abandoned", "dot"),
-        ]
+        go.Scatter(y=cores, name=name, meta=colour, line={"width": 2.5, "dash": dash}, **style)
+        for name, colour, dash in [("rented", "done", "solid"), ("requested", "abandoned", "dot")]
         if any(cores := history.mean(name))
     ]
     return figure_of([*demand, *supply])
 
 
 def _hours(history: History) -> go.Figure | None:
-    bars = [
-        go.Bar(x=history.times, y=scaled(seconds, 3600), name=name, meta=colour, marker={"pattern": {"shape": hatch}})
+    traces = [
+        bars(history.times, scaled(seconds, 3600), name, colour, hatch)
         for name, colour, hatch in [("used", "running", ""), ("idle", "abandoned", "/")]
         if any(seconds := history.sums[name])
     ]
-    return figure_of(bars, "h", barmode="stack")
+    return figure_of(traces, "h", barmode="stack")
 
 
 PLOTS = {

@@ -1,8 +1,8 @@
-"""Where an attempt's time went, and how much of what it asked for it used."""
+"""The bars that show where an attempt's time went, and how much of its request it used."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from datetime import datetime
+from typing import NamedTuple
 
 from django.utils import timezone
 
@@ -11,16 +11,14 @@ from workflows.models import Attempt, AttemptState, Progress
 from workflows.web.tags import duration, size
 
 
-@dataclass(frozen=True)
-class Span:
+class Span(NamedTuple):
     state: str
     seconds: float
-    # Of the longest attempt on the page.
+    # As a share of the longest attempt on the page.
     percent: float = 0
 
 
-@dataclass(frozen=True)
-class Meter:
+class Meter(NamedTuple):
     name: str
     used: str
     asked: str
@@ -28,7 +26,7 @@ class Meter:
 
 
 def lines(attempts: Sequence[Attempt], done_at: Mapping[int | None, datetime]) -> list[tuple[Attempt, list[Span]]]:
-    """Each starts at the left, on one scale: on a common clock, a night's wait for a person would dwarf them all."""
+    """Return each attempt's spans. All start at the left: on a common clock, a night's wait would dwarf them."""
     found = [_spans(attempt, done_at.get(attempt.id)) for attempt in attempts]
     longest = max((sum(span.seconds for span in spans) for spans in found), default=0) or 1
     return [
@@ -40,14 +38,10 @@ def lines(attempts: Sequence[Attempt], done_at: Mapping[int | None, datetime]) -
 def _spans(attempt: Attempt, done_at: datetime | None) -> list[Span]:
     failed_at = attempt.failed_at if attempt.state == AttemptState.PROBLEM else None
     end = done_at or failed_at or timezone.now()
-    marks = {
-        Progress.PREPARING: attempt.created_at,
-        Progress.QUEUED: attempt.submitted_at,
-        Progress.RUNNING: attempt.started_at,
-    }
-    starts = [(state.value, at) for state, at in marks.items() if at]
+    marks = [attempt.created_at, attempt.submitted_at, attempt.started_at]
+    starts = [(state, at) for state, at in zip(("preparing", "queued", "running"), marks, strict=True) if at]
     spans, at = [], attempt.created_at
-    # A node's clock is not ours, and tells only seconds, so a later mark can bear an earlier time.
+    # A node's clock differs from the server's and has whole seconds, so a later step can have an earlier time.
     for (state, _), until in zip(starts, [*(at for _, at in starts[1:]), attempt.ended_at or end], strict=True):
         spans.append(Span(state, max((until - at).total_seconds(), 0)))
         at = max(at, until)
@@ -63,13 +57,9 @@ def meters(attempt: Attempt) -> list[Meter]:
     wall = max((ended_at - attempt.started_at).total_seconds(), 0) if attempt.started_at and ended_at else None
     busy = attempt.cpu_secs / wall if attempt.cpu_secs is not None and wall else None
     cores = asked["cores"] or 1
+    used_ram, asked_ram = attempt.max_rss_bytes, asked["ram_bytes"]
     return [
-        Meter(
-            "Memory",
-            size(attempt.max_rss_bytes),
-            size(asked["ram_bytes"]),
-            _percent(attempt.max_rss_bytes, asked["ram_bytes"]),
-        ),
+        Meter("Memory", size(used_ram), size(asked_ram), _percent(used_ram, asked_ram)),
         Meter("Time", duration(wall), duration(asked["time_secs"]), _percent(wall, asked["time_secs"])),
         Meter("Cores", "" if busy is None else f"{busy:.2f}", str(cores), _percent(busy, cores)),
     ]

@@ -1,3 +1,6 @@
+"""The tables of workflows, jobs, events and the system, and the columns that all tables are made of."""
+
+from collections.abc import Callable
 from typing import Any
 
 import django_tables2 as tables
@@ -7,18 +10,45 @@ from django.template.base import render_value_in_context
 from django.utils.html import format_html
 from django.utils.safestring import SafeString
 
-from sites.models import Message
-from workflows.models import Event, Job
-from workflows.web import tags
+from sites.models import Message as Message
+from workflows.models import Event as Event
+from workflows.models import Job
+from workflows.web import tags as tags
+from workflows.web.tags import badge, duration, moment, relative, size
 from workflows.web.wording import for_pages
 
-# On a phone each row becomes a few lines of text.
-STACKS = {"class": "stacks"}
+Formatter = Callable[[Any], str]
 
 
-def styled(classes: str) -> dict[str, Any]:
-    """`wide` columns are left out on a phone."""
+class Unsorted:
+    orderable = False
+
+
+class Stacked:
+    """The Meta of a table whose rows become a few lines of text on a phone."""
+
+    attrs = {"class": "stacks"}
+
+
+class UnsortedStacked(Unsorted, Stacked):
+    pass
+
+
+def styled(classes: str) -> dict[str, dict[str, str]]:
     return {"td": {"class": classes}, "th": {"class": classes}}
+
+
+class Column(tables.Column):
+    """A column with CSS classes, whose values `show` formats. A column of the class `wide` is left out on a phone."""
+
+    def __init__(
+        self, header: str, classes: str, accessor: str | None = None, show: Formatter | None = None, **options: object
+    ) -> None:
+        super().__init__(header, accessor, attrs=styled(classes), **options)
+        self.show = show
+
+    def render(self, value: object) -> object:
+        return self.show(value) if self.show else value
 
 
 class Cell(tables.TemplateColumn):
@@ -28,24 +58,19 @@ class Cell(tables.TemplateColumn):
         return engine.get_template(self.template_name) if self.template_name else engine.from_string(self.template_code)
 
 
-def cell(template: str, header: str, classes: str = "", **options: Any) -> Cell:
+def cell(template: str, header: str, classes: str = "", **options: object) -> Cell:
     """Return a column of `template`, which is a file's name or, if it is short, the code itself."""
     header = header or format_html('<span class="unseen">{}</span>', "Tick" if "tick" in template else "Actions")
     source = {"template_name" if template.endswith(".html") else "template_code": template}
     return Cell(**source, verbose_name=header, attrs=styled(classes), **options)
 
 
-class Moment(tables.Column):
-    def render(self, value: Any) -> str:
-        return tags.moment(value)
-
-
 class Table(tables.Table):
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, *args: object, **kwargs: object) -> None:
         super().__init__(*args, template_name="parts/table.html", default="", **kwargs)
 
     def body(self) -> SafeString:
-        """The rows. django-tables2 would work out each cell's attributes and context anew, in twice the time."""
+        """Render the rows. django-tables2 takes twice as long, since it works out each cell's attributes anew."""
         columns = [(column, column.attrs["td"].as_html()) for column in self.columns]
         templates = {
             column.name: column.column.compile(self.context.template.engine)
@@ -74,39 +99,28 @@ class WorkflowTable(Table):
     jobs = cell("cells/jobs.html", "Jobs", "number wide", order_by=["summary__jobs", "id"])
     running = cell("cells/running.html", "Running", "number wide", orderable=False)
     problems = cell("cells/problems.html", "Problems", "number", order_by=["problem_count", "id"])
-    active = tables.Column("Last activity", "summary__updated_at", attrs=styled("tight wide"))
-    finish = tables.Column("Est. finish", attrs=styled("tight wide"), orderable=False)
+    active = Column("Last activity", "tight wide", "summary__updated_at", relative)
+    finish = Column("Est. finish", "tight wide", show=relative, orderable=False)
 
     class Meta:
         row_attrs = {"class": lambda record: "needs-me" if record.needs_me else None}
 
-    def render_active(self, value: Any) -> str:
-        return tags.relative(value)
-
-    render_finish = render_active
-
 
 class JobTable(Table):
     tick = cell("cells/tick.html", "", "tight", orderable=False)
-    id = tables.Column("Id", attrs=styled("number wide muted"))
-    workflow = tables.Column("Workflow", linkify=True, orderable=False, attrs=styled("label"))
+    id = Column("Id", "number wide muted")
+    workflow = Column("Workflow", "label", linkify=True, orderable=False)
     name = cell("cells/job.html", "Job", "label", order_by=["sort_name", "id"])
     state = cell("{% state_badge record %}", "State", "tight", order_by=["progress", "problem", "id"])
-    phase = tables.Column("Phase", attrs=styled("number wide"), order_by=["phase", "id"])
-    site = tables.Column("Site", attrs=styled("tight wide"), order_by=["site__name__natural", "id"])
+    phase = Column("Phase", "number wide", order_by=["phase", "id"])
+    site = Column("Site", "tight wide", order_by=["site__name__natural", "id"])
     attempts = cell("cells/attempts.html", "Attempts", "number wide", order_by=["attempt_count", "id"])
-    started = Moment("Started", "latest_attempt__started_at", attrs=styled("tight wide"))
-    wall = tables.Column("Ran for", "latest_attempt__wall_time", attrs=styled("number wide"))
-    memory = tables.Column("Memory", "latest_attempt__max_rss_bytes", attrs=styled("number wide"))
+    started = Column("Started", "tight wide", "latest_attempt__started_at", moment)
+    wall = Column("Ran for", "number wide", "latest_attempt__wall_time", duration)
+    memory = Column("Memory", "number wide", "latest_attempt__max_rss_bytes", size)
     node = cell("cells/node.html", "Node", "tight wide", order_by=["latest_attempt__nodes__natural", "id"])
     why = cell("cells/why.html", "Why", "why wide", orderable=False)
     actions = cell("cells/job_buttons.html", "", "tight wide", orderable=False)
-
-    def render_wall(self, value: Any) -> str:
-        return tags.duration(value)
-
-    def render_memory(self, value: int) -> str:
-        return tags.size(value)
 
     def order_wall(self, jobs: QuerySet[Job], is_descending: bool) -> tuple[QuerySet[Job], bool]:
         wall = ExpressionWrapper(F("latest_attempt__ended_at") - F("latest_attempt__started_at"), DurationField())
@@ -114,71 +128,44 @@ class JobTable(Table):
 
 
 class EventTable(Table):
-    at = Moment("When", attrs=styled("tight"))
-    workflow = tables.Column("Workflow", linkify=True, attrs=styled("label"))
-    job = tables.Column("Job", linkify=True, attrs=styled("label"))
+    at = Column("When", "tight", show=moment)
+    workflow = Column("Workflow", "label", linkify=True)
+    job = Column("Job", "label", linkify=True)
     change = cell("cells/change.html", "What", "tight")
-    actor = tables.Column("By", attrs=styled("tight"))
-    reason = tables.Column("Why", attrs=styled("prose"))
+    actor = Column("By", "tight")
+    reason = Column("Why", "prose", show=for_pages)
+    Meta = UnsortedStacked
 
-    def render_reason(self, value: str) -> str:
-        return for_pages(value)
-
-    class Meta:
-        orderable = False
-        attrs = STACKS
-
-    def render_actor(self, record: Event) -> str:
-        return format_html('<span class="muted">{}</span>', record.actor) if ":" in record.actor else record.actor
+    def render_actor(self, value: str) -> str:
+        return format_html('<span class="muted">{}</span>', value) if ":" in value else value
 
 
 class FileTable(Table):
-    direction = tables.Column("", attrs=styled("tight muted"))
+    direction = Column("", "tight muted")
     file = cell("cells/file.html", "File", "prose")
-    size = tables.Column("Size", attrs=styled("number"))
+    size = Column("Size", "number", show=size)
     transfer = cell("cells/transfer.html", "Transfer", "tight")
-
-    class Meta:
-        orderable = False
-        attrs = STACKS
-        prefix = "files-"
-
-    def render_size(self, value: int) -> str:
-        return tags.size(value)
+    Meta = UnsortedStacked
 
 
 class LoopTable(Table):
-    loop = tables.Column("Loop")
+    loop = Column("Loop", "")
     login = cell("cells/loop_subject.html", "For", "wrap", order_by=["login__site__name", "scope"])
     state = cell("cells/loop_state.html", "State", "tight", orderable=False)
-    finished_at = tables.Column("Last pass", attrs=styled("tight"), default="never")
-    duration = tables.Column("Took", attrs=styled("number"))
-    trouble = tables.Column("Error", attrs=styled("prose"), orderable=False)
-
-    class Meta:
-        attrs = STACKS
-
-    def render_finished_at(self, value: Any) -> str:
-        return tags.relative(value)
-
-    def render_duration(self, value: float) -> str:
-        return tags.duration(value)
+    finished_at = Column("Last pass", "tight", show=relative, default="never")
+    duration = Column("Took", "number", show=duration)
+    trouble = Column("Error", "prose", orderable=False)
+    Meta = Stacked
 
 
 class MessageTable(Table):
-    at = Moment("When", attrs=styled("tight"))
-    level = tables.Column("Level", attrs=styled("tight"))
-    source = tables.Column("Source", attrs=styled("tight"))
-    about = tables.TemplateColumn("{% firstof record.login record.site %}", verbose_name="About", attrs=styled("tight"))
-    text = tables.Column("Message", attrs=styled("prose"))
-    times = tables.Column("Times", attrs=styled("number wide"))
-
-    class Meta:
-        orderable = False
-        attrs = STACKS
-
-    def render_level(self, record: Message) -> str:
-        return tags.badge(record.get_level_display())
+    at = Column("When", "tight", show=moment)
+    level = Column("Level", "tight", show=badge)
+    source = Column("Source", "tight")
+    about = cell("{% firstof record.login record.site %}", "About", "tight")
+    text = Column("Message", "prose")
+    times = Column("Times", "number wide")
+    Meta = UnsortedStacked
 
 
 class LoginTable(Table):
@@ -190,12 +177,7 @@ class LoginTable(Table):
     )
     state = cell("cells/login_state.html", "State", "prose", orderable=False)
     live = cell("cells/live.html", "Live attempts", "number", orderable=False)
-    polled_at = tables.Column("Last polled", attrs=styled("tight wide"), order_by=["polled_at", "id"])
+    polled_at = Column("Last polled", "tight wide", show=relative, order_by=["polled_at", "id"])
     expires_at = cell("cells/expiry.html", "Certificate", "tight", order_by=["expires_at", "id"])
     globus = cell("cells/globus.html", "Globus", "label", orderable=False)
-
-    class Meta:
-        attrs = STACKS
-
-    def render_polled_at(self, value: Any) -> str:
-        return tags.relative(value)
+    Meta = Stacked

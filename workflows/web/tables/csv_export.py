@@ -1,4 +1,4 @@
-"""Lists as CSV, streamed."""
+"""Streams lists as CSV files."""
 
 import csv
 import io
@@ -9,7 +9,7 @@ from functools import partial
 from operator import attrgetter, itemgetter
 from typing import Any
 
-from django.db.models import QuerySet
+from django.db.models import Model, QuerySet
 from django.http import StreamingHttpResponse
 
 from sites.db.chunks import all_ids, chunks
@@ -20,35 +20,39 @@ from workflows.models import Dependency, Job, Outcome, Progress, SiteJob, Tag, W
 from workflows.models.choices import ACTIVE
 from workflows.reports.pending_reasons import PendingReasons
 from workflows.web import pages
-from workflows.web.decorators import PageRequest
+from workflows.web.decorators import PageRequest, attachment
 from workflows.web.filters import Filters
+from workflows.web.tables import Table
 
-Columns = Mapping[str, Callable[[Any], Any]]
+# For each column's name, a function that reads its value from a record.
+Columns = dict[str, Callable[[Any], object]]
+# A row of `values()`.
+Row = dict[str, Any]
 
-# A spreadsheet takes text that begins with one of these for a formula. Some take the full-width forms too.
+# A spreadsheet reads text that begins with one of these as a formula. Some read the full-width forms too.
 FORMULA_SIGNS = ("=", "+", "-", "@", "\uff1d", "\uff0b", "\uff0d", "\uff20")
 
 
-def _read(*same: str, **paths: str) -> dict[str, Callable[[Any], Any]]:
+def _read(*same: str, **paths: str) -> Columns:
     return {name: attrgetter(path) for name, path in ({name: name for name in same} | paths).items()}
 
 
-def _keys(*same: str, **keys: str) -> dict[str, Callable[[Any], Any]]:
+def _keys(*same: str, **keys: str) -> Columns:
     return {name: itemgetter(key) for name, key in ({name: name for name in same} | keys).items()}
 
 
-def _latest(*fields: str) -> dict[str, Callable[[Any], Any]]:
+def _latest(*fields: str) -> Columns:
     return _keys(**{field: f"latest_attempt__{field}" for field in fields})
 
 
-def _command(job: Mapping[str, Any]) -> str:
-    """That of the site at which it is counted, if it still has one there."""
+def _command(job: Row) -> str:
+    """Return the command for the site at which the job is counted, or else for its first site."""
     return job["commands"].get(job["site"]) or next(iter(job["commands"].values()))
 
 
 OF_ATTEMPTS = ("started_at", "ended_at", "max_rss_bytes")
 DETAILS_OF_ATTEMPTS = ("cpu_secs", "exit_code", "batch_id", "nodes", "cause", "details", "telling_line")
-# These are over and done with once the job is pending again.
+# These are left empty once the job is pending again.
 OUTCOME_OF_ATTEMPTS = ("exit_code", "cause", "details", "telling_line")
 WAITING = [Progress.PENDING, *ACTIVE]
 STATES = {
@@ -57,7 +61,7 @@ STATES = {
     **_latest(*OF_ATTEMPTS),
     **_keys("superseded"),
 }
-DETAILS: dict[str, Callable[[Any], Any]] = {
+DETAILS: Columns = {
     **_latest(*DETAILS_OF_ATTEMPTS),
     "tags": lambda job: "; ".join(job["tags"]),
     "command": _command,
@@ -78,15 +82,16 @@ COPIES = {
 SPOOLED = _read("volume", "state", "size", "wanted_at", position="file.position", source="file.uri") | _PLACE
 
 
-def checked(narrowed: Filters) -> QuerySet[Any]:
-    """A file has no place to say that a filter is invalid."""
-    if not narrowed.is_valid():
-        raise Invalid("; ".join(f"{name}: {errors[0]}" for name, errors in narrowed.errors.items()))
-    return narrowed.rows
+def checked(filterset: Filters) -> QuerySet[Any]:
+    """Return the filtered rows. Raise Invalid for a bad filter, since a file has no place to show the error."""
+    if not filterset.is_valid():
+        raise Invalid("; ".join(f"{name}: {errors[0]}" for name, errors in filterset.errors.items()))
+    return filterset.rows
 
 
-def as_shown(request: PageRequest, narrowed: Filters, table: Any) -> QuerySet[Any]:
-    return table(checked(narrowed), order_by=request.GET.getlist("sort") or None).data.data
+def as_shown(request: PageRequest, filterset: Filters, table: type[Table]) -> QuerySet[Any]:
+    """Return the filtered rows in the order in which the page shows them."""
+    return table(checked(filterset), order_by=request.GET.getlist("sort") or None).data.data
 
 
 def of_jobs(workflow: Workflow, jobs: QuerySet[Job], *, details: bool) -> StreamingHttpResponse:
@@ -94,8 +99,8 @@ def of_jobs(workflow: Workflow, jobs: QuerySet[Job], *, details: bool) -> Stream
     return of_rows(f"{slug(workflow.name)}-jobs", jobs, columns, fetch)
 
 
-def _explained(waits: PendingReasons, ids: list[int]) -> dict[int, Any]:
-    """With what the page has under Why."""
+def _explained(waits: PendingReasons, ids: list[int]) -> dict[int, Row]:
+    """Return `_jobs`, each with the text of the page's Why column."""
     jobs = _jobs(ids)
     cached = [Job(id=id, outcome=job["outcome"]) for id, job in jobs.items() if job["outcome"] == Outcome.CACHED]
     reasons = _reasons(waits, {id: job for id, job in jobs.items() if job["progress"] in WAITING})
@@ -108,8 +113,8 @@ def _explained(waits: PendingReasons, ids: list[int]) -> dict[int, Any]:
     return jobs
 
 
-def _reasons(waits: PendingReasons, jobs: Mapping[int, Any]) -> dict[int, str]:
-    """Plain jobs that have yet to start are alike in their thousands, so one is read for all that are."""
+def _reasons(waits: PendingReasons, jobs: Mapping[int, Row]) -> dict[int, str]:
+    """Return why each job waits. Thousands of unstarted plain jobs wait alike, so one of each sort is read."""
     barriers, alike = defaultdict(list), defaultdict(list)
     for job_id, barrier_id in Dependency.objects.filter(job_id__in=list(jobs)).values_list("job_id", "barrier_id"):
         barriers[job_id].append(barrier_id)
@@ -122,8 +127,8 @@ def _reasons(waits: PendingReasons, jobs: Mapping[int, Any]) -> dict[int, str]:
     return {id: reason for job, reason in found for id in others[job.id]}
 
 
-def _jobs(ids: list[int]) -> dict[int, Any]:
-    """As plain values: models with their parts would take four times as long."""
+def _jobs(ids: list[int]) -> dict[int, Row]:
+    """Return the jobs by id as dicts. Model instances with their relations would take four times as long."""
     sites = dict(Site.objects.values_list("id", "name"))
     own = ("id", "name", "phase", "progress", "problem", "outcome", "site", "attempt_count", "superseded", "data_key")
     latest = (f"latest_attempt__{field}" for field in OF_ATTEMPTS + DETAILS_OF_ATTEMPTS)
@@ -138,11 +143,11 @@ def _jobs(ids: list[int]) -> dict[int, Any]:
 
 
 def of_rows(
-    name: str, rows: QuerySet[Any], columns: Columns, fetch: Callable[[list[int]], Mapping[int, Any]]
+    name: str, rows: QuerySet[Model], columns: Columns, fetch: Callable[[list[int]], Mapping[int, object]]
 ) -> StreamingHttpResponse:
-    """`fetch` gives the rows of some ids, with all that the columns read."""
+    """Stream the rows in chunks. `fetch` returns the records of some ids, with all that the columns read."""
 
-    def records() -> Iterator[Any]:
+    def records() -> Iterator[object]:
         for ids in chunks(all_ids(rows)):
             found = fetch(ids)
             yield from (found[each] for each in ids if each in found)
@@ -150,17 +155,16 @@ def of_rows(
     return of_records(name, records(), columns)
 
 
-def of_records(name: str, records: Iterable[Any], columns: Columns) -> StreamingHttpResponse:
+def of_records(name: str, records: Iterable[object], columns: Columns) -> StreamingHttpResponse:
     def pieces() -> Iterator[str]:
         yield _lines([list(columns)])
         for chunk in chunks(records):
             yield _lines([[cell(read(record)) for read in columns.values()] for record in chunk])
 
-    headers = {"Content-Disposition": f'attachment; filename="{name}.csv"'}
-    return StreamingHttpResponse(pieces(), content_type="text/csv; charset=utf-8", headers=headers)
+    return StreamingHttpResponse(pieces(), content_type="text/csv; charset=utf-8", headers=attachment(f"{name}.csv"))
 
 
-def cell(value: Any) -> Any:
+def cell(value: object) -> object:
     if isinstance(value, datetime):
         return value.isoformat(timespec="seconds")
     if isinstance(value, str) and (value.lstrip().startswith(FORMULA_SIGNS) or value.startswith(("\t", "\r", "\n"))):
@@ -168,7 +172,7 @@ def cell(value: Any) -> Any:
     return value
 
 
-def _lines(rows: list[list[Any]]) -> str:
+def _lines(rows: Iterable[Iterable[object]]) -> str:
     # All text is quoted, so that a program which splits at semicolons starts no new cell inside it.
     csv.writer(text := io.StringIO(), quoting=csv.QUOTE_NONNUMERIC).writerows(rows)
     return text.getvalue()

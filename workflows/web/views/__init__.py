@@ -21,10 +21,11 @@ CACHED_SECONDS = 10
 
 
 def find_workflow(request: PageRequest, workflow_id: int, right: Right) -> Workflow:
+    """Return the workflow if the viewer has the right, and record that it was used."""
     workflows = Workflow.objects.listed().select_related("owner", "group", "site", "summary")
     workflow = get_object_or_404(workflows, id=workflow_id)
     require(request.user, right, workflow)
-    # A passer-by's look does not bring it back from the archive.
+    # A visit by someone who cannot act on the workflow does not bring it back from the archive.
     if may(request.user, Right.ACT, workflow):
         lifecycle.mark_used(workflow)
     return workflow

@@ -1,11 +1,9 @@
-"""Browsing and searching the data catalog."""
+"""The data catalog: browsing, searching, and one dataset with its versions and lineage."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from operator import attrgetter
 from pathlib import PurePosixPath
-from typing import Any
 
-import django_tables2 as tables
 from django.contrib import messages
 from django.http import HttpResponse, HttpResponseBase
 from django.shortcuts import get_object_or_404, redirect, render
@@ -19,16 +17,19 @@ from transfers.catalog.search.scope import EVERYWHERE
 from workflows.datasets import actions, relatives
 from workflows.models import Attempt, Origin
 from workflows.permissions import Right, may
-from workflows.web.decorators import PageRequest, button, page
-from workflows.web.questions import way_back
-from workflows.web.tables import Table, cell, csv_export, styled
+from workflows.web.decorators import Context, PageRequest, button, page
+from workflows.web.questions import return_url
+from workflows.web.tables import Column, Table, Unsorted, cell, csv_export
 from workflows.web.tables.paging import ROWS, paged
 from workflows.web.tags import counted
 
-MOST_METADATA_COLUMNS = 4
-# How much of a bad query is shown on either side of the place.
+VERSIONS_SHOWN = 50
+RELATIVES_SHOWN = 100
+INPUTS_SHOWN = 20
+MAX_METADATA_COLUMNS = 4
+# How many characters of a bad query are shown on either side of the error.
 EXCERPT = 40
-# Each with its field and its classes.
+# Each column's label, field and CSS classes.
 HEADINGS = [
     ("Dataset", "name", ""),
     ("Type", "dataType", "tight wide"),
@@ -40,21 +41,19 @@ HEADINGS = [
 
 
 class ContainerTable(Table):
-    name = cell("cells/container.html", "Folder or group", "label", orderable=False)
-    description = cell("cells/description.html", "Description", "wide", orderable=False)
-    owner = tables.Column("Owner", attrs=styled("tight wide"), orderable=False)
-
-    class Meta:
-        prefix = "folders-"
+    name = cell("cells/container.html", "Folder or group", "label")
+    description = cell("cells/description.html", "Description", "wide")
+    owner = Column("Owner", "tight wide")
+    Meta = Unsorted
 
 
-def trail(path: str) -> list[Container]:
-    """The containers above that path, from the top."""
+def _trail(path: str) -> list[Container]:
+    """Return the containers above the path, from the top."""
     above = tree.containers(map(str, PurePosixPath(path).parents))
     return [above[each] for each in sorted(above)]
 
 
-def typed(items: metadata.Metadata) -> list[tuple[str, metadata.Value]]:
+def _typed(items: metadata.Metadata) -> list[tuple[str, metadata.Value]]:
     return [(name, metadata.from_json(value)) for name, value in sorted(items.items())]
 
 
@@ -63,13 +62,13 @@ def browse(request: PageRequest, container_id: int | None = None) -> HttpRespons
     with actions.reading(request.user):
         container = get_object_or_404(Container, id=container_id) if container_id else tree.container("/")
         below = tree.children(container).select_related("owner").order_by("name__natural", "id")
-        paged(request, children := ContainerTable(below))
+        paged(request, children := ContainerTable(below, prefix="folders-"))
         superseded = _asked(request)["superseded"]
         context = {
             "section": "catalog",
             "container": container,
-            "trail": trail(container.path),
-            "items": typed(container.metadata),
+            "trail": _trail(container.path),
+            "items": _typed(container.metadata),
             "children": children,
             "asked": {"path": container.path.rstrip("/") + "/**", "superseded": superseded},
             "has_superseded": bool(Search([container.path], "superseded == true").page(1).datasets),
@@ -98,10 +97,10 @@ def as_csv(request: PageRequest) -> HttpResponseBase:
     with actions.reading(request.user):
         found = _search(*_asked(request).values())
 
-    def master(field: str) -> Any:
+    def master(field: str) -> Callable[[Dataset], object]:
         return lambda dataset: getattr(next(each for each in dataset.latest.locations.all() if each.master), field)
 
-    def item(name: str) -> Any:
+    def item(name: str) -> Callable[[Dataset], object]:
         return lambda dataset: metadata.from_json(dataset.latest.metadata.get(name))
 
     columns: csv_export.Columns = {
@@ -112,7 +111,7 @@ def as_csv(request: PageRequest) -> HttpResponseBase:
         **{name: master(name) for name in ("site", "scan_status", "size", "checksum")},
         **{name: master(name) for name in ("event_count", "run_min", "run_max")},
         **{f"metadata.{name}": item(name) for name in found.metadata_names},
-        "metadata": lambda dataset: "; ".join(f"{name}={value}" for name, value in typed(dataset.latest.metadata)),
+        "metadata": lambda dataset: "; ".join(f"{name}={value}" for name, value in _typed(dataset.latest.metadata)),
     }
     return csv_export.of_records("datasets", found, columns)
 
@@ -127,13 +126,14 @@ def _search(path: str, query: str, sort: str, superseded: str) -> Search:
     return Search([path], query, sorts, superseded=superseded == "yes", natural=True)
 
 
-def _results(request: PageRequest, path: str, query: str, sort: str, superseded: str) -> dict[str, Any]:
+def _results(request: PageRequest, path: str, query: str, sort: str, superseded: str) -> Context:
     found = _search(path, query, sort, superseded)
     shown = found.page(ROWS, request.GET.get("cursor", ""))
-    names = found.metadata_names[:MOST_METADATA_COLUMNS]
+    names = found.metadata_names[:MAX_METADATA_COLUMNS]
+    rows = [(each.dataset, [metadata.from_json(each.metadata.get(name)) for name in names]) for each in shown.versions]
     headings = [*HEADINGS[:1], *((name, _sort_name(name), "tight wide") for name in names), *HEADINGS[1:]]
     return {
-        "rows": [(it.dataset, [metadata.from_json(it.metadata.get(name)) for name in names]) for it in shown.versions],
+        "rows": rows,
         "headings": list(_sortable(headings, sort)),
         "next": shown.next,
         "listed": {"path": path, "q": query, "sort": sort, "superseded": superseded},
@@ -145,19 +145,14 @@ def _sort_name(name: str) -> str:
 
 
 def _sortable(headings: list[tuple[str, str, str]], sort: str) -> Iterator[tuple[str, str, str]]:
-    """Each with the sort that a click on it asks for."""
+    """Yield each heading with the sort that a click on it asks for."""
     for label, field, classes in headings:
         direction = {field: " asc", f"-{field}": " desc"}.get(sort, "")
         yield label, f"-{field}" if sort == field else field, classes + direction
 
 
-VERSIONS_SHOWN = 50
-RELATIVES_SHOWN = 100
-INPUTS_SHOWN = 20
-
-
 @page
-def show(request: PageRequest, dataset_id: int) -> HttpResponse:
+def dataset_page(request: PageRequest, dataset_id: int) -> HttpResponse:
     with actions.reading(request.user):
         dataset = get_object_or_404(Dataset.objects.select_related("container", "owner"), id=dataset_id)
         number = request.GET.get("version", "")
@@ -167,8 +162,8 @@ def show(request: PageRequest, dataset_id: int) -> HttpResponse:
         "section": "catalog",
         "dataset": dataset,
         "version": version,
-        "trail": trail(dataset.path),
-        "items": typed(version.metadata),
+        "trail": _trail(dataset.path),
+        "items": _typed(version.metadata),
         "locations": version.locations.order_by("-master", "site"),
         "versions": dataset.versions.select_related("product__origin").order_by("-number")[:VERSIONS_SHOWN],
         "version_count": dataset.versions.count(),
@@ -179,7 +174,7 @@ def show(request: PageRequest, dataset_id: int) -> HttpResponse:
     return render(request, "catalog/dataset.html", context)
 
 
-def _made_by(request: PageRequest, origin: Origin) -> dict[str, Any]:
+def _made_by(request: PageRequest, origin: Origin) -> Context:
     attempt = Attempt.objects.filter(id=origin.attempt_id, workflow__listed=True).select_related("workflow").first()
     details = bool(attempt and may(request.user, Right.SEE_DETAILS, attempt.workflow))
     inputs = origin.ingredients.exclude(path="").order_by("id")
@@ -197,7 +192,6 @@ def _made_by(request: PageRequest, origin: Origin) -> dict[str, Any]:
 @button
 def rescan(request: PageRequest, dataset_id: int) -> HttpResponse:
     dataset = get_object_or_404(Dataset, id=dataset_id)
-    messages.success(
-        request, f"The crawler will look at {counted(actions.rescan(request.user, dataset.path), 'file')}."
-    )
-    return redirect(way_back(request, dataset.get_absolute_url()))
+    files = actions.rescan(request.user, dataset.path)
+    messages.success(request, f"The crawler will look at {counted(files, 'file')}.")
+    return redirect(return_url(request, dataset.get_absolute_url()))

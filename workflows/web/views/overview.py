@@ -1,4 +1,4 @@
-from typing import Any
+"""The front page: the list of workflows, with the holds and the logins that need attention."""
 
 from django.db.models import Case, Exists, OuterRef, Q, Subquery, Sum, When
 from django.http import HttpResponse
@@ -12,7 +12,7 @@ from workflows.models import JobCount, Progress, Workflow
 from workflows.permissions import Right, may, theirs
 from workflows.state import summaries
 from workflows.web import badges, filters, login_health, tables
-from workflows.web.decorators import PageRequest, page
+from workflows.web.decorators import Context, PageRequest, page
 from workflows.web.tables.paging import paged
 
 LOGINS_SHOWN = 5
@@ -23,9 +23,8 @@ SCOPES = {"": "Everyone's", "mine": "Mine", "archived": "Archived"}
 def overview(request: PageRequest) -> HttpResponse:
     scope = request.GET.get("show", "")
     job_counts = JobCount.objects.filter(workflow=OuterRef("id"))
-    problems = (
-        job_counts.filter(progress=Progress.PROBLEM).values("workflow").annotate(jobs=Sum("count")).values("jobs")
-    )
+    failed = job_counts.filter(progress=Progress.PROBLEM)
+    problems = failed.values("workflow").annotate(jobs=Sum("count")).values("jobs")
     workflows = (
         Workflow.objects.listed()
         .filter(archived=scope == "archived")
@@ -39,8 +38,8 @@ def overview(request: PageRequest) -> HttpResponse:
         .annotate(needs_me=_truth(Q(mine=True, has_problems=True) | Q(mine=True, unstarted=True)))
         .order_by("-needs_me", "-mine", "-has_problems", "-summary__updated_at", "-id")
     )
-    narrowed = filters.WorkflowFilter(request.GET, workflows.filter(mine=True) if scope == "mine" else workflows)
-    table = tables.WorkflowTable(narrowed.rows)
+    filterset = filters.WorkflowFilter(request.GET, workflows.filter(mine=True) if scope == "mine" else workflows)
+    table = tables.WorkflowTable(filterset.rows)
     shown = paged(request, table)
     counts = summaries.count_all(workflow.id for workflow in shown)
     for workflow in shown:
@@ -53,17 +52,17 @@ def overview(request: PageRequest) -> HttpResponse:
         "section": "workflows",
         "scopes": SCOPES,
         "scope": scope,
-        "filters": narrowed,
+        "filters": filterset,
         "table": table,
         "counts": everything.get(True, summaries.Counts()),
         "holds": holds.in_force().select_related("site"),
-        **_needing_a_cure(request.user),
+        **_login_alerts(request.user),
     }
     return render(request, "overview.html", context)
 
 
-def _needing_a_cure(user: User) -> dict[str, Any]:
-    troubled = logins.existing().filter(login_health.in_trouble(), user_id__in=user.account_ids).order_by("id")
+def _login_alerts(user: User) -> Context:
+    troubled = logins.existing().filter(login_health.needs_attention(), user_id__in=user.account_ids).order_by("id")
     login_health.examine(shown := list(troubled[:LOGINS_SHOWN]))
     accounts = GlobusAccount.objects.filter(user_id__in=user.account_ids).exclude(trouble="")
     return {"logins": shown, "globus_troubles": accounts.values_list("user__username", "trouble")}

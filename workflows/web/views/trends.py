@@ -1,6 +1,7 @@
-from dataclasses import dataclass
+"""The pages of trends, and the JSON from which they draw their plots."""
+
 from datetime import datetime
-from typing import Any
+from typing import NamedTuple
 from urllib.parse import urlencode
 
 from django.contrib.auth import get_user_model
@@ -16,15 +17,16 @@ from workflows.permissions import Right, may
 from workflows.reports import usage
 from workflows.reports.trends import EVERYTHING, PERIODS, Series, period_since
 from workflows.web import plots
-from workflows.web.decorators import PageRequest, page
+from workflows.web.decorators import Context, PageRequest, page
 from workflows.web.views import find_workflow, render_tab
 
 Scope = Sample.Scope
-MOST_REFRESHED = 500
+MAX_REFRESHED = 500
 
 
-@dataclass(frozen=True)
-class Subject:
+class Subject(NamedTuple):
+    """What the plots are about: everything, a site, a user or a workflow."""
+
     key: Key
     query: dict[str, object]
     since: datetime | None = None
@@ -44,18 +46,23 @@ def _subject(request: PageRequest) -> Subject:
     return Subject(EVERYTHING, {})
 
 
-def _period(request: PageRequest, subject: Subject) -> str:
-    if not (name := request.GET.get("period")):
-        # A new installation has only its first hour to show.
-        since = subject.since or Workflow.objects.order_by("id").values_list("created_at", flat=True).first()
-        fitting = period_since(since) if since else "hour"
-        return fitting if subject.since or fitting in ("hour", "6h") else "day"
-    if name not in PERIODS:
+def chosen_period(request: PageRequest) -> str:
+    """Return the name of the period in the query string, or an empty string."""
+    if (name := request.GET.get("period", "")) and name not in PERIODS:
         raise Invalid(f"the period must be one of: {', '.join(PERIODS)}")
     return name
 
 
-def _context(request: PageRequest, subject: Subject) -> dict[str, Any]:
+def _period(request: PageRequest, subject: Subject) -> str:
+    if name := chosen_period(request):
+        return name
+    # A new installation has only its first hour to show.
+    since = subject.since or Workflow.objects.order_by("id").values_list("created_at", flat=True).first()
+    fitting = period_since(since) if since else "hour"
+    return fitting if subject.since or fitting in ("hour", "6h") else "day"
+
+
+def _context(request: PageRequest, subject: Subject) -> Context:
     period = _period(request, subject)
     return {
         "periods": PERIODS,
@@ -69,32 +76,25 @@ def _context(request: PageRequest, subject: Subject) -> dict[str, Any]:
 def of_everything(request: PageRequest) -> HttpResponse:
     subject = _subject(request)
     owners = get_user_model().objects.filter(id__in=Workflow.objects.listed().values("owner_id"))
-    choices = {
-        "sites": Site.objects.order_by("name__natural"),
-        "users": owners.order_by("username__natural"),
-        "chosen": subject.query,
-    }
-    return render(request, "trends.html", {"section": "trends", **choices, **_context(request, subject)})
+    choices = {"sites": Site.objects.order_by("name__natural"), "users": owners.order_by("username__natural")}
+    return render(
+        request, "trends.html", {"section": "trends", "chosen": subject.query, **choices, **_context(request, subject)}
+    )
 
 
 @page
 def of_workflow(request: PageRequest, workflow_id: int) -> HttpResponse:
     workflow = find_workflow(request, workflow_id, Right.SEE_COUNTS)
     # A refresh reads the attempts only while they are few.
-    wanted = (not request.htmx or workflow.summary.attempts <= MOST_REFRESHED) and may(
-        request.user, Right.SEE_DETAILS, workflow
-    )
-    kinds = usage.by_kind(workflow) if wanted else None
+    is_cheap = not request.htmx or workflow.summary.attempts <= MAX_REFRESHED
+    kinds = usage.by_kind(workflow) if is_cheap and may(request.user, Right.SEE_DETAILS, workflow) else None
     return render_tab(request, workflow, "trends", {"kinds": kinds, **_context(request, _of(workflow))})
 
 
 @page
 def figures(request: PageRequest) -> JsonResponse:
-    """Plotly's figures by name, with null for each that has no data. `plot` asks for only some."""
+    """Return the subject's figures. The parameter `plot` asks for only some."""
     subject = _subject(request)
     series = Series(subject.key, PERIODS[_period(request, subject)], subject.since)
-    wanted = request.GET.getlist("plot")
-    made = {
-        name: plot.make(series) for name, plot in plots.of_scope(subject.key[0]).items() if not wanted or name in wanted
-    }
-    return JsonResponse({name: figure and figure.to_plotly_json() for name, figure in made.items()})
+    wanted, known = request.GET.getlist("plot"), plots.of_scope(subject.key[0])
+    return plots.as_json({name: plot.make(series) for name, plot in known.items() if not wanted or name in wanted})

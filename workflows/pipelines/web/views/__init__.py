@@ -1,6 +1,4 @@
-"""What the pages of a task share."""
-
-from typing import Any
+"""The views of tasks and streams. This module has what they share."""
 
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, render
@@ -14,7 +12,7 @@ from workflows.pipelines.models import Task
 from workflows.pipelines.tree import ProcessNode, TaskNode
 from workflows.state import summaries
 from workflows.web import badges
-from workflows.web.decorators import PageRequest
+from workflows.web.decorators import Context, PageRequest
 from workflows.web.views import find_workflow, rights
 
 
@@ -24,7 +22,7 @@ def find_task(request: PageRequest, task_id: int, right: Right) -> tuple[Workflo
 
 
 def named_process(request: PageRequest, task: TaskNode) -> ProcessNode | None:
-    """The one that the address names, if it names any."""
+    """Return the process that the query string names, or None if it names none."""
     if not (path := request.GET.get("process")):
         return None
     if process := next((each for each in task.all_processes() if each.path == path), None):
@@ -32,18 +30,9 @@ def named_process(request: PageRequest, task: TaskNode) -> ProcessNode | None:
     raise NotFound(f"task {task.name} has no process {show(path)}")
 
 
-def render_tab(
-    request: PageRequest, workflow: Workflow, task: TaskNode, tab: str, context: dict[str, Any]
-) -> HttpResponse:
-    """One of the pages under a task's heading."""
+def render_tab(request: PageRequest, workflow: Workflow, task: TaskNode, tab: str, context: Context) -> HttpResponse:
+    """Render a page under a task's heading."""
     counts = summaries.count(workflow.id)
-    frame = {
-        "section": "tasks",
-        "tab": tab,
-        "workflow": workflow,
-        "node": task,
-        "counts": counts,
-        "standing": badges.of_workflow(workflow, counts),
-        "may": rights(request, workflow),
-    }
+    frame = {"section": "tasks", "tab": tab, "workflow": workflow, "node": task, "counts": counts}
+    frame |= {"standing": badges.of_workflow(workflow, counts), "may": rights(request, workflow)}
     return render(request, f"pipelines/{tab}.html", frame | context)

@@ -1,9 +1,9 @@
-"""A task's streams and its process instances. Nothing here counts what a filter matches: there may be a million."""
+"""The lists of a task's streams and process instances. They are never counted, since there may be a million."""
 
+from collections.abc import Callable
 from functools import partial
-from typing import Any
 
-from django.db.models import QuerySet
+from django.db.models import Model, QuerySet
 from django.http import HttpResponse, HttpResponseBase
 
 from workflows.models import Workflow
@@ -11,7 +11,7 @@ from workflows.permissions import Right, may
 from workflows.pipelines.web import tables, totals
 from workflows.pipelines.web.filters import InstanceFilter, OfOneTask, StreamFilter
 from workflows.pipelines.web.views import find_task, render_tab
-from workflows.web.decorators import PageRequest, page
+from workflows.web.decorators import Context, PageRequest, page
 from workflows.web.tables import csv_export
 from workflows.web.tables.paging import paged_by_key
 from workflows.web.views.jobs.lists import has_ended
@@ -20,8 +20,7 @@ from workflows.web.views.jobs.lists import has_ended
 @page
 def streams(request: PageRequest, task_id: int) -> HttpResponse:
     workflow, task = find_task(request, task_id, Right.SEE_COUNTS)
-    context = _page(request, StreamFilter(request.GET, task))
-    context["table"] = stream_table(request, workflow, context["ids"])
+    context = _page(request, workflow, StreamFilter(request.GET, task), stream_table)
     context["streams"] = totals.of_own_streams(workflow, task.id)
     return render_tab(request, workflow, task, "streams", context)
 
@@ -29,17 +28,17 @@ def streams(request: PageRequest, task_id: int) -> HttpResponse:
 @page
 def instances(request: PageRequest, task_id: int) -> HttpResponse:
     workflow, task = find_task(request, task_id, Right.SEE_COUNTS)
-    context = _page(request, InstanceFilter(request.GET, task))
-    context["table"] = instance_table(request, workflow, context["ids"])
+    context = _page(request, workflow, InstanceFilter(request.GET, task), instance_table)
     return render_tab(request, workflow, task, "instances", context)
 
 
-def _page(request: PageRequest, narrowed: OfOneTask) -> dict[str, Any]:
-    return {"filters": narrowed, **paged_by_key(request, narrowed.rows, rising="order" in narrowed.in_use)}
+def _page(request: PageRequest, workflow: Workflow, filterset: OfOneTask, make_table: Callable[..., object]) -> Context:
+    found = paged_by_key(request, filterset.rows, rising="order" in filterset.in_use)
+    return {"filters": filterset, "table": make_table(request, workflow, found["ids"]), **found}
 
 
 def stream_table(request: PageRequest, workflow: Workflow, ids: list[int], *left_out: str) -> tables.StreamTable:
-    return tables.StreamTable(list(tables.streams(ids).values()), exclude=[*left_out, *_not_for(request, workflow)])
+    return tables.StreamTable(list(tables.streams(ids).values()), exclude=[*left_out, *_hidden(request, workflow)])
 
 
 def instance_table(request: PageRequest, workflow: Workflow, ids: list[int], *left_out: str) -> tables.InstanceTable:
@@ -47,10 +46,10 @@ def instance_table(request: PageRequest, workflow: Workflow, ids: list[int], *le
     for each in shown:
         tick_id = each.job_id if has_ended(workflow, each.job) else None
         vars(each).update(visible=visible, label=each.job.name, tick_id=tick_id)
-    return tables.InstanceTable(shown, exclude=[*left_out, *_not_for(request, workflow)])
+    return tables.InstanceTable(shown, exclude=[*left_out, *_hidden(request, workflow)])
 
 
-def _not_for(request: PageRequest, workflow: Workflow) -> list[str]:
+def _hidden(request: PageRequest, workflow: Workflow) -> list[str]:
     needs = {Right.SEE_DETAILS: tables.DETAILS, Right.ACT: ["tick"]}
     return [column for right, columns in needs.items() if not may(request.user, right, workflow) for column in columns]
 
@@ -79,15 +78,15 @@ def stream_ids(request: PageRequest, task_id: int) -> HttpResponse:
 
 @page
 def instance_ids(request: PageRequest, task_id: int) -> HttpResponse:
-    """Those of their streams, which are what the `pipeline` command takes."""
+    """List the paths of the instances' streams, which are what the `pipeline` command takes."""
     _, task = find_task(request, task_id, Right.SEE_COUNTS)
     return _dump(_as_shown(InstanceFilter(request.GET, task)), "stream__path")
 
 
-def _as_shown(narrowed: OfOneTask) -> QuerySet[Any]:
-    return csv_export.checked(narrowed).order_by("id" if "order" in narrowed.in_use else "-id")
+def _as_shown(filterset: OfOneTask) -> QuerySet[Model]:
+    return csv_export.checked(filterset).order_by("id" if "order" in filterset.in_use else "-id")
 
 
-def _dump(rows: QuerySet[Any], field: str) -> HttpResponse:
+def _dump(rows: QuerySet[Model], field: str) -> HttpResponse:
     paths = dict.fromkeys(rows.values_list(field, flat=True).iterator(10_000))
     return HttpResponse("".join(f"{path}\n" for path in paths), content_type="text/plain; charset=utf-8")

@@ -1,4 +1,4 @@
-"""One stream or substream."""
+"""The page of one stream or substream."""
 
 from typing import Any
 
@@ -39,7 +39,7 @@ def show(request: PageRequest, stream_id: int) -> HttpResponse:
         "executions": instance.executions(stream, "arguments"),
         "twins": sorted(twins, key=lambda each: -each.id)[: instance.TWINS_SHOWN],
         "subtasks": _subtasks(request, workflow, task, stream),
-        # A refresh leaves them alone, since they may cost much to work out.
+        # A refresh leaves out the variables, which may be costly to evaluate.
         "variables": variables.of_stream(known, stream) if may["see_details"] and not request.htmx else [],
         **processes.describe(workflow, task, stream, pages),
     }
@@ -47,7 +47,7 @@ def show(request: PageRequest, stream_id: int) -> HttpResponse:
     return render(request, "pipelines/stream.html", context)
 
 
-def _subtasks(request: PageRequest, workflow: Workflow, task: TaskNode, stream: Stream) -> list[dict[str, Any]]:
+def _subtasks(request: PageRequest, workflow: Workflow, task: TaskNode, stream: Stream) -> list[dict[str, object]]:
     found = totals.of_substreams(workflow, stream)
     substreams = stream.substreams.filter(latest=stream.latest).order_by("number").values_list("id", flat=True)
     return [

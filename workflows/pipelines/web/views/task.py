@@ -1,16 +1,16 @@
-"""A task or a subtask: its overview, its file and its plots."""
+"""The list of tasks, and a task's or subtask's overview, file and plots."""
 
 from django.http import HttpResponse, JsonResponse
 from django.shortcuts import render
 from django.urls import reverse
-from django.utils.http import content_disposition_header
 
 from workflows.models import Workflow
 from workflows.permissions import Right
 from workflows.pipelines import lookup
 from workflows.pipelines.web import drawing, filters, plots, processes, tables, totals
 from workflows.pipelines.web.views import find_task, named_process, render_tab
-from workflows.web.decorators import PageRequest, page
+from workflows.web.decorators import PageRequest, attachment, page
+from workflows.web.plots import as_json
 from workflows.web.tables.paging import paged
 
 
@@ -33,22 +33,19 @@ def xml(request: PageRequest, task_id: int) -> HttpResponse:
 @page
 def download_xml(request: PageRequest, task_id: int) -> HttpResponse:
     workflow, _ = find_task(request, task_id, Right.SEE_DETAILS)
-    return _download(_xml(workflow), "application/xml", f"{workflow.name}.xml")
+    return HttpResponse(_xml(workflow), "application/xml; charset=utf-8", headers=attachment(f"{workflow.name}.xml"))
 
 
 @page
 def download_dot(request: PageRequest, task_id: int) -> HttpResponse:
     _, task = find_task(request, task_id, Right.SEE_COUNTS)
-    return _download(drawing.source(task), "text/vnd.graphviz", f"{task.name}.dot")
+    return HttpResponse(
+        drawing.source(task), "text/vnd.graphviz; charset=utf-8", headers=attachment(f"{task.name}.dot")
+    )
 
 
 def _xml(workflow: Workflow) -> str:
     return workflow.tasks.values_list("xml", flat=True).get(parent=None)
-
-
-def _download(text: str, type: str, name: str) -> HttpResponse:
-    headers = {"Content-Disposition": content_disposition_header(True, name)}
-    return HttpResponse(text, content_type=f"{type}; charset=utf-8", headers=headers)
 
 
 @page
@@ -75,14 +72,13 @@ def figures(request: PageRequest, task_id: int) -> JsonResponse:
         wanted, sample = plots.OF_A_PROCESS, plots.sample_of_process(workflow, process)
     else:
         wanted, sample = plots.OF_STREAMS, plots.sample_of_streams(task)
-    made = {name: plot.make(sample) for name, plot in wanted.items()}
-    return JsonResponse({name: figure and figure.to_plotly_json() for name, figure in made.items()})
+    return as_json({name: plot.make(sample) for name, plot in wanted.items()})
 
 
 @page
 def listing(request: PageRequest) -> HttpResponse:
     tasks = filters.top_level_tasks().select_related("workflow__owner", "workflow__summary").defer("xml", "variables")
-    narrowed = filters.TaskFilter(request.GET, tasks.order_by("-workflow__summary__updated_at", "-id"))
-    for task in paged(request, table := tables.TaskTable(narrowed.rows)):
+    filterset = filters.TaskFilter(request.GET, tasks.order_by("-workflow__summary__updated_at", "-id"))
+    for task in paged(request, table := tables.TaskTable(filterset.rows)):
         task.totals = totals.of_own_streams(task.workflow, task.id)
-    return render(request, "pipelines/tasks.html", {"section": "tasks", "filters": narrowed, "table": table})
+    return render(request, "pipelines/tasks.html", {"section": "tasks", "filters": filterset, "table": table})

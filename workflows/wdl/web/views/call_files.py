@@ -1,6 +1,4 @@
-"""An attempt's script, rc and the rest. A page only names them, and the browser fetches them from the site."""
-
-from typing import Any
+"""An attempt's script, rc and other files. A call's page only names them, and the browser fetches them here."""
 
 from django.http import HttpResponse, HttpResponseBase
 from django.shortcuts import render
@@ -8,14 +6,13 @@ from django.shortcuts import render
 from workflows.errors import NotFound
 from workflows.reports import logs
 from workflows.wdl.calls import call_files
-from workflows.wdl.web.views import attachment
-from workflows.web.decorators import PageRequest, page
+from workflows.web.decorators import Context, PageRequest, attachment, page
 from workflows.web.views.jobs import logs as log_views
 
 
 @page
 def listing(request: PageRequest, attempt_id: int) -> HttpResponse:
-    context: dict[str, Any] = {"attempt": (attempt := log_views.find_attempt(request, attempt_id))}
+    context: Context = {"attempt": (attempt := log_views.find_attempt(request, attempt_id))}
     try:
         context["sizes"] = call_files.sizes(request.user, attempt)
     except NotFound as error:
@@ -25,7 +22,7 @@ def listing(request: PageRequest, attempt_id: int) -> HttpResponse:
 
 @page
 def show(request: PageRequest, attempt_id: int, name: str) -> HttpResponse:
-    context: dict[str, Any] = {"attempt": (attempt := log_views.find_attempt(request, attempt_id)), "name": name}
+    context: Context = {"attempt": (attempt := log_views.find_attempt(request, attempt_id)), "name": name}
     try:
         context["log"] = call_files.read(request.user, attempt, name, log_views.TAIL_BYTES)
     except NotFound as error:

@@ -1,4 +1,4 @@
-"""Upload a WDL file, look it over, and add its run. Inputs that are refused come back, to be mended in place."""
+"""Uploading a WDL file and adding its run. Refused inputs come back, so that they can be corrected in place."""
 
 import json
 import re
@@ -22,10 +22,10 @@ from workflows.permissions import Right, require
 from workflows.wdl import actions, limits
 from workflows.wdl.web import sources
 from workflows.wdl.web.forms import NewRun, WdlUpload
-from workflows.web.decorators import PageRequest, button, form_page, posted
+from workflows.web.decorators import Context, PageRequest, button, form_page, posted
 from workflows.web.views.workflow.submit import excerpt
 
-# Less than the evaluator takes, since it comes back in a form, where it takes more room.
+# This is less than the evaluator accepts, because the inputs come back in a form, where they take more room.
 INPUTS_BYTES = limits.INPUTS_BYTES // 10
 
 
@@ -38,7 +38,7 @@ def upload(request: PageRequest) -> HttpResponse:
 
 
 def hand_over(request: PageRequest, given: Mapping[str, Any]) -> HttpResponse:
-    """The second step's form, filled in. Nothing is added yet."""
+    """Show the second step's form, filled in from the uploaded files. Nothing is added yet."""
     texts: Mapping[str, str] = {}
     try:
         found, file = sources.read(given["wdl"], given.get("imports", [])), given.get("inputs")
@@ -57,7 +57,7 @@ def hand_over(request: PageRequest, given: Mapping[str, Any]) -> HttpResponse:
         "name": PurePath(found.main).stem[:MAX_NAME],
         **{name: given.get(name) for name in ("site", "directory", "owner")},
     }
-    more: dict[str, Any] = {"warnings": warnings, "is_template": not file}
+    more: Context = {"warnings": warnings, "is_template": not file}
     if file:
         try:
             actions.validate(found, actions.Inputs(text, file.name))
@@ -93,10 +93,10 @@ def add(request: PageRequest) -> HttpResponse:
     return redirect(run.workflow)
 
 
-def _refusal(error: Exception, texts: Mapping[str, str]) -> dict[str, Any]:
+def _refusal(error: Exception, texts: Mapping[str, str]) -> Context:
     place = re.match(r"(.+?):(\d{1,9})\b", str(error))
     return {"error": str(error)} | (excerpt(texts[place[1]], int(place[2])) if place and place[1] in texts else {})
 
 
-def _show(request: PageRequest, form: NewRun, found: actions.Sources | None, more: dict[str, Any]) -> HttpResponse:
+def _show(request: PageRequest, form: NewRun, found: actions.Sources | None, more: Context) -> HttpResponse:
     return render(request, "wdl/add.html", {"section": "submit", "form": form, "sources": found, **more})

@@ -1,9 +1,8 @@
-"""The tape queue by volume, what goes past it, and the spool."""
+"""The tape queue by volume, the spool, and the files that come from the cache or wait to be written."""
 
 from collections import defaultdict
-from typing import Any
 
-from django.db.models import Count, F, Min, Q, QuerySet, Sum
+from django.db.models import Aggregate, Count, F, Min, Q, QuerySet, Sum
 from django.http import HttpResponse, HttpResponseBase
 
 from sites.models import Site
@@ -13,18 +12,17 @@ from workflows.web.filters.files import TapeFilter, TransferFilter
 from workflows.web.tables import csv_export
 from workflows.web.tables.files import VolumeTable
 from workflows.web.tables.paging import paged
-from workflows.web.views.files import render_files, task_table
+from workflows.web.views.files import AMOUNT, render_files, task_table
 
 State = Spooled.State
 
 WAITING = [State.WANTED, State.GRANTED, State.READING]
-AMOUNT = {"files": Count("id"), "bytes": Sum("size", default=0)}
 
 
 @page
 def queue(request: PageRequest) -> HttpResponse:
-    narrowed = TapeFilter(request.GET, request.user)
-    on_tape = narrowed.rows.exclude(volume="")
+    filterset = TapeFilter(request.GET, request.user)
+    on_tape = filterset.rows.exclude(volume="")
     shown = paged(request, table := VolumeTable(_by_volume(on_tape)))
     users = defaultdict(list)
     asking = on_tape.filter(volume__in=[row["volume"] for row in shown]).values_list("volume", "login__user__username")
@@ -32,25 +30,25 @@ def queue(request: PageRequest) -> HttpResponse:
         users[volume].append(user)
     for row in shown:
         row["users"] = users[row["volume"]]
-    outputs = TransferFilter(narrowed.in_use | {"direction": Transfer.Direction.OUTPUT}, request.user)
+    outputs = TransferFilter(filterset.in_use | {"direction": Transfer.Direction.OUTPUT}, request.user)
     writes = outputs.not_done([Transfer.State.TAPE])
     written = Q(kind=TAPE_WRITE, id__in=outputs.not_done().values("task_id"))
     home = Site.find_home()
     context = {
         "table": table,
         "total": on_tape.aggregate(**AMOUNT, volumes=Count("volume", distinct=True)),
-        "cached": narrowed.rows.filter(volume="").aggregate(**AMOUNT),
+        "cached": filterset.rows.filter(volume="").aggregate(**AMOUNT),
         "writes": writes.aggregate(**AMOUNT, oldest=Min("queued_at")),
-        "tasks": task_table(request, Q(id__in=narrowed.rows.values("task_id")) | written),
+        "tasks": task_table(request, Q(id__in=filterset.rows.values("task_id")) | written),
         "home": home,
         "has_library": home and (home.jget or home.jput),
         "spool": Spooled.objects.exclude(state=State.WANTED).aggregate(**AMOUNT),
     }
-    return render_files(request, "tape", narrowed, context)
+    return render_files(request, "tape", filterset, context)
 
 
-def _by_volume(files: QuerySet[Spooled]) -> QuerySet[Any]:
-    figures: dict[str, Any] = {"oldest": Min("wanted_at", filter=Q(state__in=WAITING))}
+def _by_volume(files: QuerySet[Spooled]) -> QuerySet[Spooled, dict[str, object]]:
+    figures: dict[str, Aggregate] = {"oldest": Min("wanted_at", filter=Q(state__in=WAITING))}
     for state in [*WAITING, State.PRESENT]:
         figures[f"{state}_files"] = Count("id", filter=Q(state=state))
         figures[f"{state}_bytes"] = Sum("size", filter=Q(state=state), default=0)
@@ -59,7 +57,7 @@ def _by_volume(files: QuerySet[Spooled]) -> QuerySet[Any]:
 
 @page
 def as_csv(request: PageRequest) -> HttpResponseBase:
-    """A row for each file, in the order in which the tapes have them."""
+    """List each file, in the order in which the tapes have them."""
     files = csv_export.checked(TapeFilter(request.GET, request.user)).order_by("volume", "file__position", "id")
     whole = Spooled.objects.select_related("file", "login__site", "login__user")
     return csv_export.of_rows("tape", files, csv_export.SPOOLED, whole.in_bulk)

@@ -1,7 +1,6 @@
-"""One job, and one attempt."""
+"""The pages of one job and of one attempt."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from django.db.models import prefetch_related_objects
 from django.http import HttpResponse
@@ -15,7 +14,7 @@ from workflows.models.choices import FINISHED_JOB
 from workflows.permissions import Right, may
 from workflows.reports.pending_reasons import PendingReasons
 from workflows.web import pages, tables
-from workflows.web.decorators import PageRequest, page
+from workflows.web.decorators import Context, PageRequest, page
 from workflows.web.plots import timeline
 from workflows.web.tables.paging import paged
 from workflows.web.views import find_workflow
@@ -62,11 +61,9 @@ def attempt_page(request: PageRequest, attempt_id: int) -> HttpResponse:
     return render(request, template, context | more)
 
 
-def _common(
-    request: PageRequest, job: Job, attempts: Sequence[Attempt], attempt: Attempt | None, **of: int
-) -> dict[str, Any]:
+def _common(request: PageRequest, job: Job, attempts: Sequence[Attempt], attempt: Attempt | None, **of: int) -> Context:
     events = tables.EventTable(job.events.filter(**of).order_by("-id"), exclude=["workflow", "job"])
-    files = tables.FileTable(_files(job, attempt))
+    files = tables.FileTable(_files(job, attempt), prefix="files-")
     for table in (events, files):
         paged(request, table, ROWS)
     done = job.events.filter(subject="attempt", new_state=AttemptState.DONE).values_list("attempt_id", "at")
@@ -80,7 +77,7 @@ def _common(
         "query": {"job": job.id},
         "timeline": timeline.lines(attempts, dict(done)),
         "meters": timeline.meters(attempt) if attempt else [],
-        "logs": logs.both(attempt) if attempt else [],
+        "logs": logs.unread(attempt) if attempt else [],
         "events": events,
         "files": files,
     }
@@ -94,9 +91,9 @@ def _actions(request: PageRequest, workflow: Workflow, job: Job) -> list[str]:
     return [*jobs.applicable([job.id]).get(job.id, []), *rerun, *["rollback"] * has_ended(workflow, job)]
 
 
-def _files(job: Job, attempt: Attempt | None) -> list[dict[str, Any]]:
-    """Those that the attempt has moved or wants moved, and those of the job that it has not come to."""
-    rows: list[dict[str, Any]] = [
+def _files(job: Job, attempt: Attempt | None) -> list[Context]:
+    """Return the attempt's transfers, and the job's declared files that have no transfer yet."""
+    rows: list[Context] = [
         {
             "direction": "input" if each.direction == Transfer.Direction.INPUT else "output",
             "local": each.local.removeprefix(f"{attempt.directory}/") if attempt and attempt.directory else each.local,
@@ -114,23 +111,20 @@ def _files(job: Job, attempt: Attempt | None) -> list[dict[str, Any]]:
     return sorted(rows, key=lambda row: str(row["direction"]))
 
 
-def _antecedents(workflow: Workflow, job: Job) -> dict[str, Any]:
+def _antecedents(workflow: Workflow, job: Job) -> Context:
     barriers = sorted((each.barrier for each in job.dependencies.all()), key=lambda barrier: barrier.met)
     shown = barriers[:NEIGHBOURS_SHOWN]
     alone = [each.subject for each in shown if each.kind == Barrier.Kind.JOBS and each.members == 1]
     named = {each.name: each for each in workflow.jobs.filter(name__in=alone)}
     prefetch_related_objects(shown, "writer")
-    return {
-        "antecedents": [(it, named.get(it.subject) if it.kind == Barrier.Kind.JOBS else it.writer) for it in shown],
-        "more_antecedents": len(barriers) - len(shown),
-    }
+    jobs = [named.get(each.subject) if each.kind == Barrier.Kind.JOBS else each.writer for each in shown]
+    return {"antecedents": list(zip(shown, jobs, strict=True)), "more_antecedents": len(barriers) - len(shown)}
 
 
-def _dependents(workflow: Workflow, job: Job) -> dict[str, Any]:
+def _dependents(workflow: Workflow, job: Job) -> Context:
     named = workflow.barriers.filter(key=Barrier.key_of(Barrier.Kind.JOBS, job.name))
-    barrier_ids = [
-        id for each in (named, Barrier.objects.filter(writer=job)) for id in each.values_list("id", flat=True)
-    ]
+    written = Barrier.objects.filter(writer=job)
+    barrier_ids = [*named.values_list("id", flat=True), *written.values_list("id", flat=True)]
     waiting = Dependency.objects.filter(barrier_id__in=barrier_ids).order_by("job_id").values_list("job_id", flat=True)
     shown = Job.objects.filter(id__in=list(waiting.distinct()[:NEIGHBOURS_SHOWN])).order_by("id")
     return {"dependents": shown, "dependent_count": waiting.distinct().count()}

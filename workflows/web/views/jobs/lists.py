@@ -1,4 +1,4 @@
-"""Lists of jobs: a workflow's, its problems, and everyone's."""
+"""The lists of jobs: a workflow's, its problems by cause, and those of all workflows."""
 
 import shlex
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ from workflows.reports import problems
 from workflows.reports.pending_reasons import PendingReasons
 from workflows.state import summaries
 from workflows.web import filters, pages, tables
-from workflows.web.decorators import PageRequest, page
+from workflows.web.decorators import Context, PageRequest, page
 from workflows.web.tables import csv_export
 from workflows.web.tables.job_lists import JobList
 from workflows.web.tables.paging import paginated
@@ -29,8 +29,8 @@ CAUSES_SHOWN = 8
 NODES_SHOWN = 6
 
 
-def narrow(request: PageRequest, workflow: Workflow, **fixed: str) -> filters.JobStates:
-    """The workflow's jobs that the address selects."""
+def job_filters(request: PageRequest, workflow: Workflow, **fixed: str) -> filters.JobStates:
+    """Return the filters of the workflow's jobs, with the values in the query string."""
     data = request.GET.dict() | fixed
     if data.keys() & (filters.JobDetails.base_filters.keys() - filters.JobStates.base_filters.keys()):
         require(request.user, Right.SEE_DETAILS, workflow)
@@ -39,7 +39,7 @@ def narrow(request: PageRequest, workflow: Workflow, **fixed: str) -> filters.Jo
 
 
 def ended(workflow: Workflow, jobs: QuerySet[Job]) -> QuerySet[Job]:
-    """Those that the pages offer to roll back."""
+    """Return those of the jobs that the pages offer to roll back."""
     return jobs.filter(progress__in=pages.of(workflow).rollback_states, superseded=False)
 
 
@@ -50,26 +50,28 @@ def has_ended(workflow: Workflow, job: Job) -> bool:
 @page
 def of_workflow(request: PageRequest, workflow_id: int) -> HttpResponse:
     workflow = find_workflow(request, workflow_id, Right.SEE_COUNTS)
-    return render_tab(request, workflow, "jobs", _listing(request, workflow, narrow(request, workflow), ["actions"]))
+    return render_tab(
+        request, workflow, "jobs", _listing(request, workflow, job_filters(request, workflow), ["actions"])
+    )
 
 
 @page
 def as_csv(request: PageRequest, workflow_id: int) -> HttpResponseBase:
     workflow = find_workflow(request, workflow_id, Right.SEE_COUNTS)
-    ordered = csv_export.as_shown(request, narrow(request, workflow), tables.JobTable)
+    ordered = csv_export.as_shown(request, job_filters(request, workflow), tables.JobTable)
     return csv_export.of_jobs(workflow, ordered, details=may(request.user, Right.SEE_DETAILS, workflow))
 
 
 @page
 def with_problems(request: PageRequest, workflow_id: int) -> HttpResponse:
     workflow = find_workflow(request, workflow_id, Right.SEE_COUNTS)
-    narrowed = narrow(request, workflow, state=Progress.PROBLEM)
-    context = _listing(request, workflow, narrowed, ["id", "phase", "site", "started", "memory"])
+    filterset = job_filters(request, workflow, state=Progress.PROBLEM)
+    context = _listing(request, workflow, filterset, ["id", "phase", "site", "started", "memory"])
     if may(request.user, Right.SEE_DETAILS, workflow):
-        groups = _groups(workflow, narrowed.in_use, context["list"])
+        groups = _groups(workflow, filterset.in_use, context["list"])
         shown = groups if "all" in request.GET else groups[:CAUSES_SHOWN]
         context |= {
-            "causes": [_cause(workflow, group, narrowed.in_use) for group in shown],
+            "causes": [_cause(workflow, group, filterset.in_use) for group in shown],
             "more_causes": len(groups) - len(shown),
         }
     else:
@@ -79,18 +81,17 @@ def with_problems(request: PageRequest, workflow_id: int) -> HttpResponse:
 
 def _groups(workflow: Workflow, in_use: dict[str, str], listed: JobList) -> list[problems.Group]:
     if listed.many and in_use.keys() <= {"state", "cause", "problem"}:
-        # All of one cause have one code.
+        # All problems of one cause have the same code.
         found = problems.groups(workflow, in_use.get("cause", ""))
         return [group for group in found if in_use.get("problem") in (None, group.example.problem)]
     return problems.groups(workflow, among=listed.rows, blame="node" not in in_use)
 
 
-def _cause(workflow: Workflow, group: problems.Group, in_use: dict[str, str]) -> dict[str, Any]:
+def _cause(workflow: Workflow, group: problems.Group, in_use: dict[str, str]) -> Context:
     command, *flags = shlex.split(group.fix)
     changes = _suggested_changes(flags)
-    condition: dict[str, object] = {"problems": group.example.problem} | (
-        {"exit_code": group.exit_code} if group.exit_code else {}
-    )
+    condition: Context = {"problems": group.example.problem}
+    condition |= {"exit_code": group.exit_code} if group.exit_code else {}
     if group.exit_code and group.example.telling_line != group.example.details:
         condition["log_matches"] = causes.pattern_of(group.example.telling_line)
     can_bless = group.ran and not group.example.has_unusable_results
@@ -108,7 +109,7 @@ def _cause(workflow: Workflow, group: problems.Group, in_use: dict[str, str]) ->
 
 
 def _suggested_changes(flags: Sequence[str]) -> dict[str, str]:
-    """What the form for modifying starts with."""
+    """Turn the flags of a suggested command into initial values for Modify's form."""
     match flags:
         case ["-add-sbatch", flag, "::"]:
             return {"more_batch_flags": flag}
@@ -122,34 +123,32 @@ def _suggested_changes(flags: Sequence[str]) -> dict[str, str]:
 @page
 def of_everyone(request: PageRequest) -> HttpResponse:
     job_counts = JobCount.objects.filter(workflow__listed=True)
-    # The tallies say which workflows have such jobs, and that leads the database to an index.
-    having = (
-        filters.JobStates(request.GET, Job.objects.none()).tallied(job_counts).values_list("workflow_id", flat=True)
-    )
-    jobs = Job.objects.filter(workflow_id__in=list(having.distinct())).order_by("id")
-    shown, context = _page(
-        request, filters.JobStates(request.GET, jobs), job_counts, ["tick", "actions", "why", "node"]
-    )
+    # The job counts say which workflows have such jobs, and that leads the database to an index.
+    having = filters.JobStates(request.GET, Job.objects.none()).filter_counts(job_counts)
+    jobs = Job.objects.filter(workflow_id__in=list(having.values_list("workflow_id", flat=True).distinct()))
+    filterset = filters.JobStates(request.GET, jobs.order_by("id"))
+    shown, _, context = _page(request, filterset, job_counts, ["tick", "actions", "why", "node"])
     for job in shown:
         job.visible = may(request.user, Right.SEE_DETAILS, job.workflow)
     return render(request, "jobs.html", context | {"section": "workflows"})
 
 
 def _page(
-    request: PageRequest, narrowed: filters.JobStates, job_counts: QuerySet[JobCount], left_out: list[str]
-) -> tuple[list[Any], dict[str, Any]]:
-    listed = JobList(narrowed, job_counts, whole="whole" in request.GET)
+    request: PageRequest, filterset: filters.JobStates, job_counts: QuerySet[JobCount], left_out: list[str]
+) -> tuple[list[Any], JobList, Context]:
+    listed = JobList(filterset, job_counts, whole="whole" in request.GET)
     listed.fill(table := tables.JobTable(listed.rows, exclude=left_out), request.GET.getlist("sort"))
-    return paginated(request, table), {"filters": narrowed, "table": table, "list": listed, "total": listed.total}
+    context = {"filters": filterset, "table": table, "list": listed, "total": listed.total}
+    return paginated(request, table), listed, context
 
 
 def _listing(
-    request: PageRequest, workflow: Workflow, narrowed: filters.JobStates, left_out: list[str]
+    request: PageRequest, workflow: Workflow, filterset: filters.JobStates, left_out: list[str]
 ) -> dict[str, Any]:
     may_see, may_act = (may(request.user, right, workflow) for right in (Right.SEE_DETAILS, Right.ACT))
     left_out = ["workflow", *left_out, *([] if may_see else ["why", "node"]), *([] if may_act else ["tick", "actions"])]
     left_out += pages.of(workflow).hidden_columns
-    shown, context = _page(request, narrowed, workflow.job_counts.all(), left_out)
+    shown, listed, context = _page(request, filterset, workflow.job_counts.all(), left_out)
     if may_see:
         prefetch_related_objects(shown, "dependencies__barrier", "site_jobs__site")
         notes = pages.of(workflow).job_notes(shown)
@@ -159,8 +158,7 @@ def _listing(
     for job in shown:
         job.actions, job.query = applying.get(job.id, []), {"job": job.id}
         job.actions += ["rollback"] * (may_act and has_ended(workflow, job))
-    listed = context["list"]
     in_bulk = listed.actions() if may_act else []
     to_roll_back = Q(progress__in=pages.of(workflow).rollback_states) & (Q() if listed.many else Q(superseded=False))
     in_bulk += ["rollback"] * (may_act and listed.has(to_roll_back))
-    return context | {"actions": in_bulk, "query": {"matching": "yes", **narrowed.in_use}}
+    return context | {"actions": in_bulk, "query": {"matching": "yes", **filterset.in_use}}

@@ -1,6 +1,4 @@
-"""An attempt's stdout and stderr: their ends, what is added to them, and the whole files."""
-
-from typing import Any
+"""An attempt's stdout and stderr: their ends, following them as they grow, and downloading them."""
 
 from django.http import HttpResponse, StreamingHttpResponse
 from django.shortcuts import get_object_or_404, render
@@ -10,7 +8,7 @@ from workflows.errors import Invalid, NotFound
 from workflows.models import Attempt
 from workflows.permissions import Right
 from workflows.reports import logs
-from workflows.web.decorators import PageRequest, page
+from workflows.web.decorators import Context, PageRequest, attachment, is_id, page
 from workflows.web.views import find_workflow
 
 TAIL_BYTES = 100_000
@@ -22,8 +20,8 @@ def find_attempt(request: PageRequest, attempt_id: int) -> Attempt:
     return attempt
 
 
-def both(attempt: Attempt) -> list[dict[str, Any]]:
-    """A page asks the site nothing. It only names the logs, which the browser fetches if they are new to it."""
+def unread(attempt: Attempt) -> list[Context]:
+    """Name the attempt's logs, which the browser then fetches. A page itself never waits for a site."""
     if not attempt.batch_id or (attempt.may_be_running and not attempt.started_at):
         return []
     streams = ["stdout"] if attempt.log_path("stdout") == attempt.log_path("stderr") else ["stderr", "stdout"]
@@ -32,18 +30,17 @@ def both(attempt: Attempt) -> list[dict[str, Any]]:
 
 @page
 def tail(request: PageRequest, attempt_id: int, stream: str) -> HttpResponse:
-    """With an offset, only what has been written since."""
+    """Show the end of a log or, given an offset, only what has been written since."""
     attempt = find_attempt(request, attempt_id)
     if "offset" not in request.GET:
         return render(request, "job/log.html", {"attempt": attempt, "log": _read(request, attempt, stream)})
-    if not ((offset := request.GET["offset"]).isascii() and offset.isdecimal() and len(offset) <= 18):
+    if not is_id(offset := request.GET["offset"]):
         raise Invalid("the offset must be a whole number")
-    return render(
-        request, "job/log_text.html", {"attempt": attempt, "log": _read(request, attempt, stream, int(offset))}
-    )
+    log = _read(request, attempt, stream, int(offset))
+    return render(request, "job/log_text.html", {"attempt": attempt, "log": log})
 
 
-def _read(request: PageRequest, attempt: Attempt, stream: str, offset: int | None = None) -> dict[str, Any]:
+def _read(request: PageRequest, attempt: Attempt, stream: str, offset: int | None = None) -> Context:
     found = {"stream": stream, "growing": attempt.may_be_running, "following": offset is not None, "end": offset or 0}
     try:
         log = logs.read(request.user, attempt, stream, TAIL_BYTES, offset)
@@ -62,5 +59,5 @@ def download(request: PageRequest, attempt_id: int, stream: str) -> StreamingHtt
     size, pieces = logs.read_whole(request.user, attempt, stream)
     name = f"{slug(attempt.job.name)}-{attempt.id}.{stream}.txt"
     # With the length, a download that a site's fault cuts short shows as failed.
-    headers = {"Content-Disposition": f'attachment; filename="{name}"', "Content-Length": str(size)}
+    headers = attachment(name) | {"Content-Length": str(size)}
     return StreamingHttpResponse(pieces, content_type="text/plain; charset=utf-8", headers=headers)

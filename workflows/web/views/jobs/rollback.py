@@ -1,10 +1,9 @@
-"""Rolling back: show what it reaches, and then do it."""
+"""The dialog for a rollback, which previews what the rollback reaches."""
 
 import zlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from django.db.models import Exists, OuterRef, QuerySet
 from django.http import HttpResponse
@@ -14,26 +13,26 @@ from workflows.errors import Invalid
 from workflows.models import Event, Job, Workflow
 from workflows.permissions import Right, may, require
 from workflows.web import pages
-from workflows.web.decorators import PageRequest, form_page, posted
+from workflows.web.decorators import Context, PageRequest, form_page, posted
 from workflows.web.forms.confirmations import GROWN, Confirmation, Counted, answered, once
-from workflows.web.questions import ask
+from workflows.web.questions import Answer, Question, ask
 from workflows.web.tags import counted
 from workflows.web.views import find_workflow
 from workflows.web.views.jobs import job_actions
 from workflows.web.views.jobs.lists import ended
 
 Preview = dict[str, Any]
+Reach = tuple[int, Sequence[int]]
 
 NAMES_SHOWN = 100
 
 
-@dataclass(frozen=True)
-class Chosen:
+class Chosen(NamedTuple):
     """The jobs or streams that are to be rolled back."""
 
     ids: Sequence[int]
     subject: str
-    # It takes `dry_run`, `once`, and any new `arguments`.
+    # Takes `dry_run`, `once`, and any new `arguments`.
     roll_back: Callable[..., Preview]
 
 
@@ -44,11 +43,11 @@ def of_jobs(request: PageRequest, workflow_id: int) -> HttpResponse:
 
 
 def ask_about_jobs(request: PageRequest, workflow: Workflow, selected: QuerySet[Job], home: str) -> HttpResponse:
-    taken = ended(workflow, selected).order_by("id")
-    ids, passed_over = list(all_ids(taken)), 0
+    jobs = ended(workflow, selected).order_by("id")
+    ids, passed_over = list(all_ids(jobs)), 0
     if answer := answered(request):
         moves = Event.objects.filter(job=OuterRef("id"), at__gt=answer["asked_at"]).exclude(new_state="")
-        ids = answer["counted"].among(all_ids(taken.filter(~Exists(moves))))
+        ids = sorted(set(answer["counted"].ids).intersection(all_ids(jobs.filter(~Exists(moves)))))
     else:
         passed_over = selected.count() - len(ids)
     subject = Job.objects.get(id=ids[0]).name if len(ids) == 1 else counted(len(ids), "job")
@@ -57,59 +56,58 @@ def ask_about_jobs(request: PageRequest, workflow: Workflow, selected: QuerySet[
 
 
 def ask_with_preview(
-    request: PageRequest, workflow: Workflow, chosen: Chosen, home: str, context: dict[str, Any], template: str
+    request: PageRequest, workflow: Workflow, chosen: Chosen, home: str, context: Context, template: str
 ) -> HttpResponse:
-    """For an answer, `chosen` has only what the question counted, less what has changed since."""
+    """Ask about `chosen`, which on a POST has only what the question counted and has not changed since."""
     if request.POST.get("arguments"):
         require(request.user, Right.CHANGE_WHAT_RUNS, workflow)
     may_change = may(request.user, Right.CHANGE_WHAT_RUNS, workflow)
     form = (pages.of(workflow).rollback_form if may_change else Confirmation)(posted(request))
-    # That of the answer, which has the arguments that were typed.
+    # A refused answer leaves its preview here, since that one was made with the arguments that were typed.
     previews: list[Preview] = []
 
-    def do(answer: dict[str, Any]) -> str:
-        receipt, arguments = once(request, answer), {field.name: answer[field.name] for field in form.visible_fields()}
+    def act(answer: Answer) -> str:
+        key, arguments = once(request, answer), {field.name: answer[field.name] for field in form.visible_fields()}
         # The first click has changed what the second would select.
-        if (done := receipt.earlier()) is None:
+        if (done := key.earlier()) is None:
             if not chosen.ids:
                 raise Invalid("nothing was done, since what you chose has changed while you were being asked")
             previews.append(chosen.roll_back(dry_run=True, **arguments))
-            grown = {
-                key for key, now in _reach(previews[0]).items() if _has_grown(answer["counted"].reach.get(key), now)
-            }
+            asked = answer["counted"].reach
+            grown = {part for part, now in _reach(previews[0]).items() if _has_grown(asked.get(part), now)}
             if grown == {"caveats"}:
                 raise Invalid("nothing was done yet. Read the notes on your arguments below, and confirm again")
             if grown:
                 raise Invalid(GROWN + f". If it keeps growing, pause {workflow} first" * (not workflow.suspended))
-            done = chosen.roll_back(once=receipt, **arguments)
+            done = chosen.roll_back(once=key, **arguments)
         superseded = f", and {done['superseded']['count']:,} superseded" * bool(done["superseded"]["count"])
         return f"Rolled back: {counted(done['reset']['count'], 'job')} reset{superseded}."
 
-    def words() -> dict[str, Any]:
+    def question() -> Question:
         preview = previews[0] if previews else chosen.roll_back(dry_run=True) if chosen.ids else None
         if not preview or not preview["reset"]["count"]:
-            return context | {"question": "There is nothing to roll back"}
-        said = {"question": f"Roll back {chosen.subject}?", "answer": "Roll back", "danger": True}
+            return Question("There is nothing to roll back", template=template, context=context)
         shown = {
-            key: some | {"shown": some["shown"][:NAMES_SHOWN], "more": max(some["count"] - NAMES_SHOWN, 0)}
-            for key, some in preview.items()
+            part: some | {"shown": some["shown"][:NAMES_SHOWN], "more": max(some["count"] - NAMES_SHOWN, 0)}
+            for part, some in preview.items()
         }
-        return context | said | {"preview": shown, "counted": Counted(chosen.ids, _reach(preview))}
+        title, reach = f"Roll back {chosen.subject}?", Counted(chosen.ids, _reach(preview))
+        return Question(title, "Roll back", "", True, reach, template, context | {"preview": shown})
 
-    return ask(request, form, do, home, words, template=template)
+    return ask(request, form, act, home, question)
 
 
-def _reach(preview: Preview) -> dict[str, Any]:
-    """Of each part its count, and a number for each thing that it names."""
+def _reach(preview: Preview) -> dict[str, Reach]:
+    """Return, for each part of a preview, its count and a checksum of each thing that it names."""
 
-    def number(named: Any) -> int:
-        # A job's state, which is named with it, may change.
+    def number(named: object) -> int:
+        # A job is known by its id alone, because its state may change.
         return zlib.crc32(ascii(named.get("id", named) if isinstance(named, dict) else named).encode())
 
-    return {key: [some["count"], list(map(number, some["shown"]))] for key, some in preview.items()}
+    return {key: (some["count"], list(map(number, some["shown"]))) for key, some in preview.items()}
 
 
-def _has_grown(asked: Sequence[Any] | None, now: Sequence[Any]) -> bool:
-    """Compare one part of `_reach`. Its names count only if the question had them all."""
+def _has_grown(asked: Reach | None, now: Reach) -> bool:
+    """Compare one part of `_reach` with the question's. The names count only if the question had them all."""
     (count_then, named_then), (count, named) = asked or (0, ()), now
     return count > count_then or (len(named_then) == count_then and not set(named) <= set(named_then))

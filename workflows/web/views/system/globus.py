@@ -1,6 +1,4 @@
-"""Linking one's Globus account: Globus sends the browser back here, or shows a code to paste."""
-
-from typing import Any
+"""Linking a user's Globus account. Globus either sends the browser back here, or shows a code to paste."""
 
 from django.conf import settings
 from django.contrib import messages
@@ -8,18 +6,18 @@ from django.http import HttpResponse
 from django.shortcuts import redirect
 from django.urls import reverse
 from django.utils.text import capfirst
-from django.views.decorators.debug import sensitive_post_parameters, sensitive_variables
+from django.views.decorators.debug import sensitive_variables
 from django.views.decorators.http import require_GET
 
 from workflows.actions.sites import globus
 from workflows.errors import Invalid
 from workflows.permissions import Right, require
-from workflows.web.decorators import PageRequest, button, form_page, page, posted
+from workflows.web.decorators import PageRequest, button, form_page, page, posted, secret_form_page
+from workflows.web.forms import Form
 from workflows.web.forms.logins import GlobusCode
-from workflows.web.forms.workflows import Form
-from workflows.web.questions import ask
+from workflows.web.questions import Answer, Question, ask
 
-# In the session: where the user signs in, while a code is awaited.
+# The session's key for the address at which the user signs in, while a code is awaited.
 ADDRESS = "globus_address"
 
 
@@ -36,24 +34,20 @@ def _linked(link: globus.Link) -> str:
     return f"Linked the Globus account {link.identity}."
 
 
-@sensitive_post_parameters()
-@sensitive_variables()
-@form_page
+@secret_form_page
 def paste_code(request: PageRequest) -> HttpResponse:
     require(request.user, Right.LINK_GLOBUS, request.user)
     if ADDRESS not in request.session:
         return redirect("logins")
 
-    def do(answer: dict[str, Any]) -> str:
+    def act(answer: Answer) -> str:
         linked = globus.finish(request.user, answer["code"])
         del request.session[ADDRESS]
         return _linked(linked)
 
-    words = {"question": "Link your Globus account", "answer": "Link", "address": request.session[ADDRESS]}
-    home = reverse("logins")
-    return ask(
-        request, GlobusCode(posted(request)), do, home, words, then=lambda: home, template="logins/globus_code.html"
-    )
+    home, context = reverse("logins"), {"address": request.session[ADDRESS]}
+    question = Question("Link your Globus account", "Link", template="logins/globus_code.html", context=context)
+    return ask(request, GlobusCode(posted(request)), act, home, question, then=lambda: home)
 
 
 @sensitive_variables()
@@ -76,14 +70,10 @@ def callback(request: PageRequest) -> HttpResponse:
 def unlink(request: PageRequest) -> HttpResponse:
     require(request.user, Right.LINK_GLOBUS, request.user)
 
-    def do(answer: dict[str, Any]) -> str:
+    def act(answer: Answer) -> str:
         globus.unlink(request.user)
         return "Unlinked your Globus account."
 
-    words = {
-        "question": "Unlink your Globus account?",
-        "explanation": "Its tokens are revoked. Your files that go by Globus wait until you link an account again.",
-        "answer": "Unlink",
-        "danger": True,
-    }
-    return ask(request, Form(posted(request)), do, reverse("logins"), words)
+    explanation = "Its tokens are revoked. Your files that go by Globus wait until you link an account again."
+    question = Question("Unlink your Globus account?", "Unlink", explanation, danger=True)
+    return ask(request, Form(posted(request)), act, reverse("logins"), question)

@@ -1,23 +1,20 @@
-"""The health of logins, and adding, changing, testing, connecting and removing one's own."""
-
-from typing import Any
+"""A user's own logins and storage, and the health of everyone's logins."""
 
 from django.contrib import messages
 from django.db.models import Case, When
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
-from django.views.decorators.debug import sensitive_post_parameters, sensitive_variables
 
-from sites.models import Login, Site
+from sites.models import Login, Site, Storage
 from sites.shells.ssh.prompts import LONGEST_ANSWER, State
 from workflows.actions.sites import connections, globus, logins, storages
 from workflows.permissions import Right, may, require
 from workflows.web import filters, login_health, tables
-from workflows.web.decorators import PageRequest, button, form_page, page, posted
-from workflows.web.forms import workflows
-from workflows.web.forms.logins import LoginForm
-from workflows.web.questions import ask, way_back
+from workflows.web.decorators import PageRequest, button, form_page, page, posted, secret_form_page
+from workflows.web.forms import Form
+from workflows.web.forms.logins import LoginForm, NewStorage, StorageSettings
+from workflows.web.questions import Answer, Question, ask, return_url
 from workflows.web.tables.paging import paged
 from workflows.web.views import render_system
 from workflows.web.views.files.staged import measure
@@ -28,11 +25,11 @@ TEMPLATE = "logins/question.html"
 @page
 def own(request: PageRequest) -> HttpResponse:
     user = request.user
-    mine: list[Any] = list(logins.of(user, user))
+    mine = list(logins.of(user, user))
     login_health.examine(mine)
     for login in mine:
-        login.fingerprint = logins.fingerprint(login)
-        login.changeable = login.method == Login.Method.SSH and logins.may_change(user, login)
+        changeable = login.method == Login.Method.SSH and logins.may_change(user, login)
+        vars(login).update(fingerprint=logins.fingerprint(login), changeable=changeable)
     measure(places := list(storages.of(user, user).filter(user=user)))
     context = {
         "logins": mine,
@@ -49,12 +46,11 @@ def of_everyone(request: PageRequest) -> HttpResponse:
     seen = logins.existing().select_related("user__globus_account")
     if not may(request.user, Right.SEE_LOGINS):
         seen = seen.filter(user_id__in=request.user.account_ids)
-    troubled = Case(When(login_health.in_trouble(), then=0), default=1)
-    narrowed = filters.LoginFilter(
-        request.GET, seen.order_by(troubled, "site__name__natural", "user__username__natural", "name")
-    )
-    login_health.examine(paged(request, table := tables.LoginTable(narrowed.rows)))
-    return render_system(request, "health", {"filters": narrowed, "table": table})
+    troubled = Case(When(login_health.needs_attention(), then=0), default=1)
+    ordered = seen.order_by(troubled, "site__name__natural", "user__username__natural", "name")
+    filterset = filters.LoginFilter(request.GET, ordered)
+    login_health.examine(paged(request, table := tables.LoginTable(filterset.rows)))
+    return render_system(request, "health", {"filters": filterset, "table": table})
 
 
 def _find(request: PageRequest, login_id: int) -> Login:
@@ -71,33 +67,29 @@ def _saved(login: Login, form: LoginForm) -> str:
     return f"Saved the login at {login.site}."
 
 
-@sensitive_post_parameters()
-@sensitive_variables()
-@form_page
+@secret_form_page
 def add(request: PageRequest) -> HttpResponse:
     require(user := request.user, Right.MANAGE_LOGINS, user)
     form = LoginForm(posted(request), request.FILES or None)
     form.initial["site"] = request.GET.get("site")
 
-    def do(answer: dict[str, Any]) -> str:
+    def act(answer: Answer) -> str:
         return _saved(logins.add(user, user, answer["site"], answer["name"], form.changes()), form)
 
-    words = {"question": "Add an ssh login", "answer": "Add the login"}
-    return ask(request, form, do, reverse("logins"), words, template=TEMPLATE)
+    question = Question("Add an ssh login", "Add the login", template=TEMPLATE)
+    return ask(request, form, act, reverse("logins"), question)
 
 
-@sensitive_post_parameters()
-@sensitive_variables()
-@form_page
+@secret_form_page
 def change(request: PageRequest, login_id: int) -> HttpResponse:
     login = _find(request, login_id)
     form = LoginForm(posted(request), request.FILES or None, login=login)
 
-    def do(answer: dict[str, Any]) -> str:
+    def act(answer: Answer) -> str:
         return _saved(logins.modify(request.user, login, form.changes()), form)
 
-    words = {"question": f"The login of {login}", "answer": "Save"}
-    return ask(request, form, do, reverse("logins"), words, template=TEMPLATE)
+    question = Question(f"The login of {login}", "Save", template=TEMPLATE)
+    return ask(request, form, act, reverse("logins"), question)
 
 
 @button
@@ -110,19 +102,17 @@ def test(request: PageRequest, login_id: int) -> HttpResponse:
     return redirect("logins")
 
 
-@sensitive_post_parameters()
-@sensitive_variables()
-@form_page
+@secret_form_page
 def connect(request: PageRequest, login_id: int) -> HttpResponse:
     login = get_object_or_404(logins.existing(), id=login_id)
     require(request.user, Right.CONNECT, login.user)
     connections.require_privacy(request)
-    back, step = way_back(request, reverse("logins")), None
+    back, step = return_url(request, reverse("logins")), None
     if request.method == "POST":
         step = connections.connect(request.user, login, request.POST.get("step", ""), request.POST.getlist("answer"))
         if step.state == State.CONNECTED:
-            outlook = "" if step.kept else " The key was enough, so Swif connects by itself."
-            messages.success(request, f"The login at {login.site} is {step.detail}.{outlook}")
+            note = "" if step.kept else " The key was enough, so Swif connects by itself."
+            messages.success(request, f"The login at {login.site} is {step.detail}.{note}")
             return redirect(back)
     words = {
         "question": f"Connect to {login.site}",
@@ -138,30 +128,64 @@ def connect(request: PageRequest, login_id: int) -> HttpResponse:
 def disconnect(request: PageRequest, login_id: int) -> HttpResponse:
     login = _find(request, login_id)
 
-    def do(answer: dict[str, Any]) -> str:
+    def act(answer: Answer) -> str:
         connections.disconnect(request.user, login)
         return f"Disconnected from {login.site}."
 
-    words = {
-        "question": f"Disconnect from {login.site}?",
-        "explanation": "Jobs that are at the site run on. All other work there waits until you connect again.",
-        "answer": "Disconnect",
-    }
-    return ask(request, workflows.Form(posted(request)), do, reverse("logins"), words)
+    explanation = "Jobs that are at the site run on. All other work there waits until you connect again."
+    question = Question(f"Disconnect from {login.site}?", "Disconnect", explanation)
+    return ask(request, Form(posted(request)), act, reverse("logins"), question)
 
 
 @form_page
 def remove(request: PageRequest, login_id: int) -> HttpResponse:
     login = _find(request, login_id)
 
-    def do(answer: dict[str, Any]) -> str:
+    def act(answer: Answer) -> str:
         logins.remove(request.user, login)
         return f"Removed the login at {login.site}."
 
-    words = {
-        "question": f"Remove the login of {login}?",
-        "explanation": "Its key is forgotten, and its logs can no longer be read here. Files at the site stay there.",
-        "answer": "Remove the login",
-        "danger": True,
-    }
-    return ask(request, workflows.Form(posted(request)), do, reverse("logins"), words)
+    explanation = "Its key is forgotten, and its logs can no longer be read here. Files at the site stay there."
+    question = Question(f"Remove the login of {login}?", "Remove the login", explanation, danger=True)
+    return ask(request, Form(posted(request)), act, reverse("logins"), question)
+
+
+def _find_storage(request: PageRequest, storage_id: int) -> Storage:
+    storage = get_object_or_404(storages.existing(), id=storage_id, user__isnull=False)
+    require(request.user, Right.MANAGE_LOGINS, storage.user)
+    return storage
+
+
+@form_page
+def add_storage(request: PageRequest) -> HttpResponse:
+    require(user := request.user, Right.MANAGE_LOGINS, user)
+
+    def act(answer: Answer) -> str:
+        return f"Added {storages.add(user, user, answer['site'], answer['name'], answer)}."
+
+    question = Question("Add storage of your own", "Add the storage")
+    return ask(request, NewStorage(posted(request)), act, reverse("logins"), question)
+
+
+@form_page
+def change_storage(request: PageRequest, storage_id: int) -> HttpResponse:
+    storage = _find_storage(request, storage_id)
+
+    def act(answer: Answer) -> str:
+        return f"Saved {storages.modify(request.user, storage, answer)}."
+
+    explanation = "Files that are staged, and attempts that have a directory, stay where they are."
+    question = Question(f"The storage {storage}", "Save", explanation)
+    return ask(request, StorageSettings(posted(request), initial=vars(storage)), act, reverse("logins"), question)
+
+
+@form_page
+def remove_storage(request: PageRequest, storage_id: int) -> HttpResponse:
+    storage = _find_storage(request, storage_id)
+
+    def act(answer: Answer) -> str:
+        storages.remove(request.user, storage)
+        return f"Removed {storage}."
+
+    question = Question(f"Remove {storage}?", "Remove the storage", "Its directory stays at the site.", danger=True)
+    return ask(request, Form(posted(request)), act, reverse("logins"), question)

@@ -17,8 +17,8 @@ from workflows.permissions import Right, may, require
 from workflows.state import summaries
 from workflows.web import filters, tables
 from workflows.web.decorators import PageRequest, button, form_page, page, posted
-from workflows.web.forms import workflows
-from workflows.web.questions import ask
+from workflows.web.forms.workflows import NewHold
+from workflows.web.questions import Answer, Question, ask
 from workflows.web.tables.paging import paged
 from workflows.web.views import render_system
 
@@ -29,9 +29,9 @@ def sites(request: PageRequest) -> HttpResponse:
     placed, faults = defaultdict(list), defaultdict(list)
     for hold in not_over():
         placed[hold.site_id].append(hold)
-    held: Any = Lease.objects.exclude(block_reason="").filter(login__isnull=False).select_related("login__user")
-    for lease in held:
-        # What went wrong for a login may name its user's files.
+    blocked: Any = Lease.objects.exclude(block_reason="").filter(login__isnull=False).select_related("login__user")
+    for lease in blocked:
+        # The reason for which a login is blocked may name its user's files.
         faults[lease.login.site_id].append((lease, may(request.user, Right.SEE_DETAILS, lease.login.user)))
     rows = [
         {
@@ -51,15 +51,12 @@ def hold_site(request: PageRequest, site_id: int) -> HttpResponse:
     require(request.user, Right.OPERATE)
     site = get_object_or_404(Site, id=site_id)
 
-    def do(answer: dict[str, Any]) -> str:
+    def act(answer: Answer) -> str:
         return f"{site} {'is' if holds.place(request.user, site, **answer).begun else 'will be'} held."
 
-    words = {
-        "question": f"Hold {site}",
-        "explanation": "Nothing is submitted there while it is held. Jobs that are in its batch system go on.",
-        "answer": "Hold the site",
-    }
-    return ask(request, workflows.NewHold(posted(request)), do, reverse("sites"), words)
+    explanation = "Nothing is submitted there while it is held. Jobs that are in its batch system go on."
+    question = Question(f"Hold {site}", "Hold the site", explanation)
+    return ask(request, NewHold(posted(request)), act, reverse("sites"), question)
 
 
 @button
@@ -83,6 +80,6 @@ def message_log(request: PageRequest) -> HttpResponse:
     lines = Message.objects.select_related("site", "login__user", "login__site").order_by("-at", "-id")
     if not may(request.user, Right.OPERATE):
         lines = lines.filter(Q(login__user_id__in=request.user.account_ids) | Q(login=None, site__isnull=False))
-    narrowed = filters.MessageFilter(request.GET, lines)
-    paged(request, table := tables.MessageTable(narrowed.rows))
-    return render_system(request, "messages", {"filters": narrowed, "table": table})
+    filterset = filters.MessageFilter(request.GET, lines)
+    paged(request, table := tables.MessageTable(filterset.rows))
+    return render_system(request, "messages", {"filters": filterset, "table": table})

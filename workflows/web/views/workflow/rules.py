@@ -1,6 +1,4 @@
-"""A workflow's rules."""
-
-from typing import Any
+"""The Rules tab: listing, adding and removing a workflow's rules."""
 
 from django.contrib import messages
 from django.http import HttpResponse
@@ -14,14 +12,14 @@ from workflows.models import Rule
 from workflows.permissions import Right
 from workflows.problems import rules as deciding
 from workflows.web.decorators import PageRequest, button, form_page, page, posted
-from workflows.web.forms import workflows
 from workflows.web.forms.confirmations import Counted
-from workflows.web.questions import ask
+from workflows.web.forms.workflows import NewRule, factors
+from workflows.web.questions import Answer, Question, ask
 from workflows.web.tags import counted
 from workflows.web.views import find_workflow, render_tab
 from workflows.web.views.jobs import job_actions
 
-# What these do to a job is not undone by removing the rule.
+# Removing a rule does not undo these actions.
 FINAL = {Rule.Then.ABANDON: "abandons", Rule.Then.BLESS: "blesses"}
 
 
@@ -29,9 +27,8 @@ FINAL = {Rule.Then.ABANDON: "abandons", Rule.Then.BLESS: "blesses"}
 def listing(request: PageRequest, workflow_id: int) -> HttpResponse:
     workflow = find_workflow(request, workflow_id, Right.SEE_DETAILS)
     subscriptions = workflow.subscriptions.order_by("email", "id")
-    return render_tab(
-        request, workflow, "rules", {"rules": rules.in_force(request.user, workflow), "subscriptions": subscriptions}
-    )
+    context = {"rules": rules.in_force(request.user, workflow), "subscriptions": subscriptions}
+    return render_tab(request, workflow, "rules", context)
 
 
 @form_page
@@ -40,11 +37,11 @@ def add(request: PageRequest, workflow_id: int) -> HttpResponse:
     initial = {
         "problems": request.GET.getlist("problems"),
         **{key: request.GET.get(key) for key in ("exit_code", "log_matches")},
-        **workflows.factors(request.GET),
+        **factors(request.GET),
     }
-    form = workflows.NewRule(posted(request), initial=initial)
+    form = NewRule(posted(request), initial=initial)
 
-    def do(answer: dict[str, Any]) -> str:
+    def act(answer: Answer) -> str:
         fields = read_rule({key: value for key, value in form.given.items() if key != "counted"})
         agreed = answer["counted"].reach.get(then := answer["then"], 0)
         if then in FINAL and rules.covered(workflow, Rule(**fields)).count() > agreed:
@@ -54,25 +51,21 @@ def add(request: PageRequest, workflow_id: int) -> HttpResponse:
             return f"Nothing was added, since {rule} is the same."
         return f"Added {rule}."
 
-    def words() -> dict[str, Any]:
+    def question() -> Question:
         # The form sends its fields as they change, for a new count.
-        rule = workflows.NewRule(request.POST or request.GET).draft()
+        rule = NewRule(request.POST or request.GET).draft()
         jobs = (covered := rules.covered(workflow, rule)).count()
         losses = job_actions.losses(rule.then, covered, workflow) if rule.then in FINAL else []
-        return {
-            "question": "Add a rule",
-            "explanation": "It resolves such problems without asking, those that there are now too.",
-            "answer": "Add the rule",
-            "counted": Counted(reach={rule.then: jobs}),
-            "effect": " ".join([_effect(rule, jobs), *losses]),
-            "is_final": rule.then in FINAL,
-        }
+        explanation = "It resolves such problems without asking, those that there are now too."
+        question = Question("Add a rule", "Add the rule", explanation, counted=Counted(reach={rule.then: jobs}))
+        context = {"effect": " ".join([_effect(rule, jobs), *losses]), "is_final": rule.then in FINAL}
+        return question._replace(template="workflow/add_rule.html", context=context)
 
-    return ask(request, form, do, reverse("rules", args=[workflow.id]), words, template="workflow/add_rule.html")
+    return ask(request, form, act, reverse("rules", args=[workflow.id]), question)
 
 
 def _effect(rule: Rule, jobs: int) -> str:
-    # Logs are read only at the site, and a narrower rule goes first.
+    # With a pattern the count is an upper bound, since logs are read only at the site.
     now = f"It takes {'up to ' * bool(rule.log_matches)}{counted(jobs, 'job')} with such a problem now."
     now = now if jobs else "No job has such a problem now."
     if rule.then not in FINAL:

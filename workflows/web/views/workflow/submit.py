@@ -1,7 +1,6 @@
-"""Upload a workflow file, see what it holds, and create it."""
+"""The Submit page: uploading a workflow file, previewing it, and creating the workflow."""
 
 from pathlib import PurePath
-from typing import Any
 
 from django.contrib import messages
 from django.http import HttpResponse
@@ -18,7 +17,7 @@ from workflows.permissions import Right, require
 from workflows.reports import graph
 from workflows.web import pages
 from workflows.web.decorators import Context, PageRequest, button, form_page, posted
-from workflows.web.forms import workflows
+from workflows.web.forms.workflows import Publish, Upload
 from workflows.web.plots import drawing
 from workflows.web.tags import counted, lines
 
@@ -31,7 +30,7 @@ LONGEST_LINE = 400
 @form_page
 def upload(request: PageRequest) -> HttpResponse:
     require(request.user, Right.CREATE, request.user)
-    form = workflows.Upload(posted(request), request.FILES or None, user=request.user)
+    form = Upload(posted(request), request.FILES or None, user=request.user)
     if form.is_valid():
         file, directory, site = (form.cleaned_data[name] for name in ("file", "directory", "site"))
         owner, name = form.cleaned_data.get("owner") or request.user, PurePath(file.name).stem[:MAX_NAME]
@@ -46,7 +45,7 @@ def upload(request: PageRequest) -> HttpResponse:
             if "absolute path" in str(error) and not directory:
                 form.add_error("directory", "Say here where the file's relative paths start.")
         else:
-            # Only these are whole. Another unlisted workflow may be an import that is still being written.
+            # Only these drafts are complete. Another unlisted workflow may be an import that is still being written.
             request.session["drafts"] = [draft.id, *request.session.get("drafts", [])][:DRAFTS_KEPT]
             return redirect("draft", draft.id)
     context: Context = {"section": "submit", "form": form}
@@ -60,7 +59,7 @@ def preview(request: PageRequest, workflow_id: int) -> HttpResponse:
     draft = _find_draft(request, workflow_id)
     if draft.listed:
         return redirect(draft)
-    form = workflows.Publish(posted(request), initial={"name": draft.name})
+    form = Publish(posted(request), initial={"name": draft.name})
     if form.is_valid():
         try:
             imports.publish(request.user, draft, name := form.cleaned_data["name"])
@@ -101,7 +100,8 @@ def _find_draft(request: PageRequest, workflow_id: int) -> Workflow:
     return draft
 
 
-def excerpt(text: str, line: int) -> dict[str, Any]:
+def excerpt(text: str, line: int) -> Context:
+    """Return the context with which parts/listing.html shows the lines around an error in an upload."""
     first = max(line - LINES_AROUND, 1)
     around = [each[:LONGEST_LINE] for each in lines(text)[first - 1 : line + LINES_AROUND]]
     return {"excerpt": "\n".join(around), "first": first, "marked": line}

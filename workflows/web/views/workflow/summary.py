@@ -1,6 +1,4 @@
-"""The pages that show a workflow as a whole."""
-
-from typing import Any
+"""The Summary and Graph tabs, and the counts by tag."""
 
 from django.http import HttpResponse
 
@@ -10,7 +8,7 @@ from workflows.reports import breakdowns, graph
 from workflows.reports.breakdowns import MANY_JOBS
 from workflows.reports.diagnosis import diagnose
 from workflows.web import pages
-from workflows.web.decorators import PageRequest, page
+from workflows.web.decorators import Context, PageRequest, page
 from workflows.web.plots import drawing
 from workflows.web.views import find_workflow, render_tab
 
@@ -24,7 +22,7 @@ FOLDS = {"job": "Each job", "name": "By name", "phase": "By phase"}
 def summary(request: PageRequest, workflow_id: int) -> HttpResponse:
     workflow = find_workflow(request, workflow_id, Right.SEE_COUNTS)
     plugin = pages.of(workflow)
-    context: dict[str, Any] = {
+    context: Context = {
         "phases": breakdowns.by_phase(workflow, PARTS_SHOWN),
         "sites": breakdowns.by_site(workflow),
         "large": workflow.summary.jobs > MANY_JOBS,
@@ -41,15 +39,12 @@ def summary(request: PageRequest, workflow_id: int) -> HttpResponse:
 def tags(request: PageRequest, workflow_id: int) -> HttpResponse:
     workflow = find_workflow(request, workflow_id, Right.SEE_DETAILS)
     large = workflow.summary.jobs > MANY_JOBS
-    found = (
-        _tag_totals(request, workflow)
-        if large and "whole" not in request.GET
-        else _tags(request, workflow, TAG_VALUES_SHOWN)
-    )
+    only_totals = large and "whole" not in request.GET
+    found = _tag_totals(request, workflow) if only_totals else _tags(request, workflow, TAG_VALUES_SHOWN)
     return render_tab(request, workflow, "tags", {"large": large, **found})
 
 
-def _tag_totals(request: PageRequest, workflow: Workflow) -> dict[str, Any]:
+def _tag_totals(request: PageRequest, workflow: Workflow) -> Context:
     if not (names := breakdowns.first_tag_names(workflow)):
         return {}
     name = wanted if (wanted := request.GET.get("by")) in names else names[0]
@@ -57,7 +52,7 @@ def _tag_totals(request: PageRequest, workflow: Workflow) -> dict[str, Any]:
     return {"tag_names": names, "tag": name, "totals": totals[:TAG_VALUES_SHOWN], "more": totals[TAG_VALUES_SHOWN:]}
 
 
-def _tags(request: PageRequest, workflow: Workflow, most: int) -> dict[str, Any]:
+def _tags(request: PageRequest, workflow: Workflow, most: int) -> Context:
     if not (names := breakdowns.tag_names(workflow)):
         return {}
     name = wanted if (wanted := request.GET.get("by")) in names else next(iter(names))
