@@ -78,8 +78,9 @@ class OfOneTask(Filters):
     def __init__(self, data: Mapping[str, str], rows: QuerySet[Model], task: TaskNode) -> None:
         super().__init__(data, rows)
         self.task = task
-        # The form shows a subclass's filters first.
-        self.filters = dict(sorted(self.filters.items(), key=lambda item: item[0] in OfOneTask.base_filters))
+        for name in OfOneTask.base_filters:
+            # The form shows the shared filters last.
+            self.filters[name] = self.filters.pop(name)
 
     def filter_queryset(self, queryset: QuerySet[M]) -> QuerySet[M]:
         latest = {"": [True], "superseded": [False], "all": [True, False]}[self.form.cleaned_data.get("executions", "")]

@@ -59,7 +59,7 @@ class NewStreams(Confirmation):
     first = forms.IntegerField(
         label="Id", min_value=-1, max_value=MAX_BIG_INT, required=False, help_text="Empty for the next one."
     )
-    count = forms.IntegerField(label="How many", min_value=1, max_value=actions.MAX_STREAMS, initial=1)
+    count = forms.IntegerField(label="How many", min_value=1, max_value=actions.MOST_STREAMS, initial=1)
     mode = forms.ChoiceField(choices=as_choices(actions.MODES))
     arguments = Arguments("Arguments", "They override the task's variables.")
 

@@ -1,20 +1,33 @@
-"""The context of a job's page when the job is a process instance."""
+"""The context of a process instance's page, with the executions and variables that a stream's page shows too."""
 
 from collections.abc import Sequence
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from workflows.errors import Invalid
 from workflows.models import Attempt, Job
+from workflows.pipelines.formats.expressions import Budget
+from workflows.pipelines.formats.variables import Scope
 from workflows.pipelines.launch.context import Context
 from workflows.pipelines.launch.environment import retries_so_far
 from workflows.pipelines.models import Instance, Stream
 from workflows.pipelines.scriptlet.spelling import shown
 from workflows.pipelines.tree import ProcessNode
-from workflows.pipelines.web import processes, totals, variables
+from workflows.pipelines.web import processes, totals
 
 CREATED_SHOWN = 12
 TWINS_SHOWN = 20
+# After this long, a page stops evaluating expressions with patterns or objects.
+PAGE_SECONDS = 1
+
+
+class Variable(NamedTuple):
+    name: str
+    written: str
+    origin: str
+    # Both are None if the variable can be evaluated only for a process.
+    value: str | None
+    error: str | None
 
 
 def describe(job: Job, attempts: Sequence[Attempt], *, refresh: bool) -> dict[str, object]:
@@ -42,7 +55,7 @@ def describe(job: Job, attempts: Sequence[Attempt], *, refresh: bool) -> dict[st
         "created": created[:CREATED_SHOWN],
         "more_created": len(created) > CREATED_SHOWN,
         "created_urls": [(name, processes.streams_url(subtasks[name], line[-1])) for name in process.row.creates],
-        "variables": [] if refresh else variables.of_instance(context, instance),
+        "variables": [] if refresh else _variables(context, instance),
         "working_directory": _working_directory(context, instance, process),
         **_neighbours(job, process, line),
     }
@@ -66,7 +79,7 @@ def _working_directory(context: Context, instance: Instance, process: ProcessNod
     """Return the task's workingDir, which replaces the attempt's own directory, or an empty string."""
     written = process.row.job.get("workingDir", "")
     try:
-        return written and context.scope(instance, variables.PAGE_SECONDS).expand(written)
+        return written and context.scope(instance, PAGE_SECONDS).expand(written)
     except Invalid:
         return written
 
@@ -90,3 +103,31 @@ def _neighbours(job: Job, process: ProcessNode, line: list[Stream]) -> dict[str,
         ],
         "downstream": [near[each.id] for each in process.dependents if each.id in near],
     }
+
+
+def variables_of(context: Context, stream: Stream) -> list[Variable]:
+    texts, _ = Scope(context.layers(stream.id), {}, Budget(most_seconds=PAGE_SECONDS)).resolve_all()
+    return _listed(_definitions(context, stream), texts, {})
+
+
+def _variables(context: Context, instance: Instance) -> list[Variable]:
+    texts, errors = context.scope(instance, PAGE_SECONDS).resolve_all()
+    own = context.tree.processes[instance.process_id].row.variables
+    found = _definitions(context, instance.stream) | {name: (text, "this process") for name, text in own.items()}
+    return _listed(found, texts, errors)
+
+
+def _listed(definitions: dict[str, tuple[str, str]], texts: dict[str, str], errors: dict[str, str]) -> list[Variable]:
+    return [
+        Variable(name, written, origin, texts.get(name), errors.get(name))
+        for name, (written, origin) in sorted(definitions.items())
+    ]
+
+
+def _definitions(context: Context, stream: Stream) -> dict[str, tuple[str, str]]:
+    """Return, by name, the text and the origin of the definition that overrides all others."""
+    line = context.line(stream.id)
+    origins = [f"task {context.tree.tasks[each.task_id].name}" for each in line]
+    origins += [f"stream {each.path}" for each in line]
+    layers = zip(context.layers(stream.id), origins, strict=True)
+    return {name: (str(written), origin) for layer, origin in layers for name, written in layer.values.items()}

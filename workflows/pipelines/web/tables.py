@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from functools import partial
-from operator import attrgetter
 
 from workflows.models import JobState, Workflow
 from workflows.pipelines import tree
 from workflows.pipelines.launch.environment import retries_so_far
 from workflows.pipelines.models import Instance, Stream
-from workflows.web.tables import Column, Table, Unsorted, cell, csv_export
+from workflows.web.tables import Column, Table, Unsorted, cell
+from workflows.web.tables.csv_export import Columns, attributes
 from workflows.web.tags import duration, moment, relative
 
 # These columns are only for viewers who may see details.
@@ -72,7 +72,7 @@ def instances(workflow: Workflow, ids: Sequence[int]) -> dict[int, Instance]:
     return {id: found[id] for id in ids if id in found}
 
 
-def _of_attempt(*fields: str) -> csv_export.Columns:
+def _of_attempt(*fields: str) -> Columns:
     def read(field: str, instance: Instance) -> object:
         is_over = field in ("problem", "exit_code") and instance.job.state == JobState.PENDING
         return None if is_over else getattr(instance.attempt, field, None)
@@ -80,17 +80,16 @@ def _of_attempt(*fields: str) -> csv_export.Columns:
     return {field: partial(read, field) for field in fields}
 
 
-def stream_columns(*, details: bool) -> csv_export.Columns:
+def stream_columns(*, details: bool) -> Columns:
     names = ("path", "number", "status", "execution", "latest", "created_at", "ended_at")
     private = {"arguments": lambda stream: "; ".join(f"{name}={value}" for name, value in stream.arguments.items())}
-    return {name: attrgetter(name) for name in names} | (private if details else {})
+    return {**attributes(*names), **(private if details else {})}
 
 
-def instance_columns(*, details: bool) -> csv_export.Columns:
-    paths = {"job": "job_id", "process": "node.path", "stream": "stream.path", "created_at": "stream.created_at"}
-    paths |= {name: name for name in ("status", "execution", "retries", "latest")}
+def instance_columns(*, details: bool) -> Columns:
     private = ["cpu_secs", "exit_code", "batch_id", "nodes", "directory"] if details else []
     return {
-        **{name: attrgetter(path) for name, path in paths.items()},
+        **attributes(job="job_id", process="node.path", stream="stream.path", created_at="stream.created_at"),
+        **attributes("status", "execution", "retries", "latest"),
         **_of_attempt("problem", "submitted_at", "started_at", "ended_at", "max_rss_bytes", *private),
     }

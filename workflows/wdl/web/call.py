@@ -8,7 +8,6 @@ from workflows.permissions import Right, may
 from workflows.wdl.graph import outline
 from workflows.wdl.models import Call
 from workflows.wdl.web import drawing, runs
-from workflows.wdl.web.flow import enclosing
 from workflows.web.decorators import Context
 from workflows.web.tags import jobs_url
 
@@ -21,7 +20,7 @@ def describe(user: User, job: Job, attempt: Attempt | None = None) -> Context:
     node, flow = plan.nodes[call.node], drawing.flow_of(plan)
     is_current = attempt is None or attempt.execution == job.execution
     has_outputs = "values" in call.outputs and (attempt is None or attempt.id == job.latest_attempt_id)
-    around = [node, *enclosing(node)]
+    around = [node, *drawing.enclosing(node)]
     downstream = [each for part in around if part.kind != outline.SCATTER for each in flow.downstream(part)]
 
     def linked(nodes: Sequence[outline.Node]) -> list[tuple[str, str]]:

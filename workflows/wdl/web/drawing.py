@@ -1,10 +1,10 @@
-"""Lays out a run's calls, and the boxes of its sections and sub-workflows."""
+"""A run's graph: which calls and sections wait for which, and where their boxes go on a page."""
 
 from functools import lru_cache
+from graphlib import TopologicalSorter
 from typing import Any, NamedTuple
 
-from workflows.wdl.graph.outline import CALL, Node, Outline
-from workflows.wdl.web.flow import Flow
+from workflows.wdl.graph.outline import CALL, WORKFLOW, Node, Outline
 from workflows.web.plots.drawing import (
     HEIGHT,
     LETTER_WIDTH,
@@ -26,6 +26,34 @@ TITLE_HEIGHT = 30
 TITLE_LETTER_WIDTH = 7.6
 MIN_TITLE_WIDTH = 150
 STYLE = {"strict": False, "compound": "true", "labeljust": "l", "nodesep": 0.25, "ranksep": 0.4, "newrank": "true"}
+
+
+class Flow:
+    """The waits between a run's calls and sections, with the declarations between them left out."""
+
+    def __init__(self, top: Node) -> None:
+        nodes = list(top.walk())[1:]
+        # The calls and the nodes that contain one, in the order of the file.
+        self.shown = [node for node in nodes if any(each.kind == CALL for each in node.walk())]
+        shown, self._named = set(self.shown), {(_workflow_of(node), node.name): node for node in nodes}
+        givers = {node: self._givers(node, shown) for node in nodes}
+        found: dict[Node, dict[Node, None]] = {}
+        for node in TopologicalSorter(givers).static_order():
+            found[node] = {up: None for giver in givers[node] for up in ([giver] if giver in shown else found[giver])}
+        # For each shown node, the shown nodes whose results it needs.
+        self.upstream = {node: list(found[node]) for node in self.shown}
+
+    def downstream(self, node: Node) -> list[Node]:
+        return [each for each in self.shown if node in self.upstream[each]]
+
+    def _givers(self, node: Node, shown: set[Node]) -> list[Node]:
+        """Return the nodes whose values this one needs. An arrow for a scatter's variable goes to the whole scatter."""
+        workflow = _workflow_of(node)
+        named = (self._named.get((workflow, name.partition(".")[0])) for name in node.needs)
+        givers = [each for each in named if each and each is not node]
+        if node.parent and node.parent is not workflow and node.parent not in shown:
+            givers.append(node.parent)
+        return givers
 
 
 class Drawing(NamedTuple):
@@ -93,3 +121,13 @@ def _last_call(node: Node, flow: Flow) -> Node:
     calls = [each for each in inside if each.kind == CALL]
     awaited = {giver for each in inside for giver in flow.upstream[each]}
     return next((call for call in reversed(calls) if call not in awaited), calls[-1])
+
+
+def _workflow_of(node: Node) -> Node:
+    assert node.parent
+    return node.parent if node.parent.kind == WORKFLOW else _workflow_of(node.parent)
+
+
+def enclosing(node: Node) -> list[Node]:
+    """Return the sections and sub-workflows around the node, the outermost first."""
+    return [*enclosing(node.parent), node.parent] if node.parent and node.parent.parent else []

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from django.db.models import QuerySet
+from django.urls import reverse
 
 from workflows.errors import NotFound
 from workflows.models import Workflow
@@ -14,7 +15,6 @@ from workflows.wdl.graph import outline
 from workflows.wdl.graph.outline import CALL
 from workflows.wdl.models import Run
 from workflows.wdl.web import drawing, totals
-from workflows.wdl.web.flow import enclosing
 from workflows.web.decorators import Context, PageRequest, is_id
 from workflows.web.tags import jobs_url
 
@@ -55,9 +55,9 @@ def overview(request: PageRequest, workflow: Workflow) -> Context:
             "total": total,
             # A section's title is a piece of the source, so it is a detail.
             "title": drawing.title(node) if may_see or node.kind not in (outline.SCATTER, outline.IF) else node.kind,
-            "depth": len(enclosing(node)),
+            "depth": len(drawing.enclosing(node)),
             "url": url,
-            "job": total.first_job if may_see and total.counts.total() == 1 else None,
+            "link": reverse("job", args=[total.first_job]) if may_see and total.counts.total() == 1 else url,
         }
 
     shown, drawn = drawing.flow_of(plan).shown, drawing.draw(plan)

@@ -2,9 +2,10 @@
 
 import secrets
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import MAXYEAR, MINYEAR, datetime
 from itertools import accumulate, pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 from django import forms
 from django.core import signing
@@ -19,11 +20,12 @@ SALT = "workflows.web.confirmations"
 GROWN = "nothing was done, since this would now reach further than you were told. Here is the question again"
 
 
-class Counted(NamedTuple):
+@dataclass(frozen=True)
+class Counted:
     # The jobs or streams that the question was about.
     ids: Sequence[int] = ()
     # The consequences that the question stated, as JSON. Each question chooses its own keys.
-    reach: Mapping[str, Any] = {}
+    reach: Mapping[str, Any] = field(default_factory=dict)
 
     def pack(self) -> str:
         # The steps between a million ids compress to a few kilobytes if they are regular, and else to a few hundred.

@@ -33,7 +33,8 @@ Row = dict[str, Any]
 FORMULA_SIGNS = ("=", "+", "-", "@", "\uff1d", "\uff0b", "\uff0d", "\uff20")
 
 
-def _read(*same: str, **paths: str) -> Columns:
+def attributes(*same: str, **paths: str) -> Columns:
+    """Return columns that read the attribute of the same name, or the one at the given path."""
     return {name: attrgetter(path) for name, path in ({name: name for name in same} | paths).items()}
 
 
@@ -68,18 +69,18 @@ DETAILS: Columns = {
     "sites": lambda job: "; ".join(sorted(job["commands"])),
     **_keys("why"),
 }
-_PLACE = _read(site="login.site.name", user="login.user.username")
+_PLACE = attributes(site="login.site.name", user="login.user.username")
 TRANSFERS = {
-    **_read("id", "direction", "state", "local", "remote", "size", "carried", "checksum", "error"),
-    **_read("queued_at", "finished_at", "attempt_id", job="attempt.job.name", workflow="attempt.workflow.name"),
+    **attributes("id", "direction", "state", "local", "remote", "size", "carried", "checksum", "error"),
+    **attributes("queued_at", "finished_at", "attempt_id", job="attempt.job.name", workflow="attempt.workflow.name"),
     **_PLACE,
 }
 COPIES = {
-    **_read(catalog_number="file_id", source="file.uri", size="file.size", storage="storage.name"),
+    **attributes(catalog_number="file_id", source="file.uri", size="file.size", storage="storage.name"),
     **_PLACE,
-    **_read("state", "pinned", "used_at", "path"),
+    **attributes("state", "pinned", "used_at", "path"),
 }
-SPOOLED = _read("volume", "state", "size", "wanted_at", position="file.position", source="file.uri") | _PLACE
+SPOOLED = attributes("volume", "state", "size", "wanted_at", position="file.position", source="file.uri") | _PLACE
 
 
 def checked(filterset: Filters) -> QuerySet[Any]:

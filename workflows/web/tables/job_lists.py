@@ -5,6 +5,7 @@ index sorts them. Any other count or order covers only some jobs, until the view
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 from django.db.models import F, Q, QuerySet, Sum
 
@@ -13,7 +14,7 @@ from sites.db.planner import in_id_order
 from workflows.actions.jobs import APPLIES
 from workflows.models import Attempt, Job, JobCount, Progress
 from workflows.reports.breakdowns import MANY_JOBS
-from workflows.web.filters import JobStates, M
+from workflows.web.filters import JobStates
 from workflows.web.tables import JobTable
 
 FEW = 2000
@@ -96,7 +97,7 @@ class JobList:
         return Job.objects.filter(id__in=list(ids)).order_by(*ordered.query.order_by)
 
 
-def _walked(rows: QuerySet[M], workflow_ids: list[int]) -> QuerySet[M]:
+def _walked(rows: QuerySet[Any], workflow_ids: list[int]) -> QuerySet[Any]:
     """Filter most of a table. The `+ 0` makes the database read it in order, and not sort each workflow's rows."""
     return rows.alias(of=F("workflow_id") + 0).filter(of__in=workflow_ids)
 

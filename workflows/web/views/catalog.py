@@ -1,7 +1,6 @@
 """The data catalog: browsing, searching, and one dataset with its versions and lineage."""
 
 from collections.abc import Callable, Iterator
-from operator import attrgetter
 from pathlib import PurePosixPath
 
 from django.contrib import messages
@@ -27,6 +26,7 @@ VERSIONS_SHOWN = 50
 RELATIVES_SHOWN = 100
 INPUTS_SHOWN = 20
 MAX_METADATA_COLUMNS = 4
+LOCATION_COLUMNS = ("site", "scan_status", "size", "checksum", "event_count", "run_min", "run_max")
 # How many characters of a bad query are shown on either side of the error.
 EXCERPT = 40
 # Each column's label, field and CSS classes.
@@ -97,19 +97,17 @@ def as_csv(request: PageRequest) -> HttpResponseBase:
     with actions.reading(request.user):
         found = _search(*_asked(request).values())
 
-    def master(field: str) -> Callable[[Dataset], object]:
+    def master(field: str) -> Callable[..., object]:
         return lambda dataset: getattr(next(each for each in dataset.latest.locations.all() if each.master), field)
 
-    def item(name: str) -> Callable[[Dataset], object]:
+    def item(name: str) -> Callable[..., object]:
         return lambda dataset: metadata.from_json(dataset.latest.metadata.get(name))
 
     columns: csv_export.Columns = {
-        **{name: attrgetter(name) for name in ("path", "data_type", "file_format", "superseded", "registered_at")},
-        "version": attrgetter("version_number"),
-        "owner": attrgetter("owner.username"),
+        **csv_export.attributes("path", "data_type", "file_format", "superseded", "registered_at"),
+        **csv_export.attributes(version="version_number", owner="owner.username"),
         "resource": master("path"),
-        **{name: master(name) for name in ("site", "scan_status", "size", "checksum")},
-        **{name: master(name) for name in ("event_count", "run_min", "run_max")},
+        **{name: master(name) for name in LOCATION_COLUMNS},
         **{f"metadata.{name}": item(name) for name in found.metadata_names},
         "metadata": lambda dataset: "; ".join(f"{name}={value}" for name, value in _typed(dataset.latest.metadata)),
     }

@@ -11,7 +11,7 @@ from workflows.pipelines.launch.context import Context
 from workflows.pipelines.models import Stream
 from workflows.pipelines.statuses import FAILURES
 from workflows.pipelines.tree import TaskNode
-from workflows.pipelines.web import instance, processes, totals, variables
+from workflows.pipelines.web import instance, processes, totals
 from workflows.pipelines.web.views import lists
 from workflows.web.decorators import PageRequest, page
 from workflows.web.views import find_workflow, rights
@@ -40,7 +40,7 @@ def show(request: PageRequest, stream_id: int) -> HttpResponse:
         "twins": sorted(twins, key=lambda each: -each.id)[: instance.TWINS_SHOWN],
         "subtasks": _subtasks(request, workflow, task, stream),
         # A refresh leaves out the variables, which may be costly to evaluate.
-        "variables": variables.of_stream(known, stream) if may["see_details"] and not request.htmx else [],
+        "variables": instance.variables_of(known, stream) if may["see_details"] and not request.htmx else [],
         **processes.describe(workflow, task, stream, pages),
     }
     context["has_failures"] = any(each.counts.keys() & FAILURES for each in context["process_totals"].values())
@@ -50,14 +50,10 @@ def show(request: PageRequest, stream_id: int) -> HttpResponse:
 def _subtasks(request: PageRequest, workflow: Workflow, task: TaskNode, stream: Stream) -> list[dict[str, object]]:
     found = totals.of_substreams(workflow, stream)
     substreams = stream.substreams.filter(latest=stream.latest).order_by("number").values_list("id", flat=True)
-    return [
-        {
-            "task": subtask,
-            "totals": found[subtask.id],
-            "url": processes.streams_url(subtask, stream),
-            "table": lists.stream_table(
-                request, workflow, list(substreams.filter(task_id=subtask.id)[:SUBSTREAMS_SHOWN]), "tick", "ended_at"
-            ),
-        }
-        for subtask in task.subtasks.values()
-    ]
+    rows: list[dict[str, object]] = []
+    for subtask in task.subtasks.values():
+        ids = list(substreams.filter(task_id=subtask.id)[:SUBSTREAMS_SHOWN])
+        table = lists.stream_table(request, workflow, ids, "tick", "ended_at")
+        url = processes.streams_url(subtask, stream)
+        rows.append({"task": subtask, "totals": found[subtask.id], "url": url, "table": table})
+    return rows

@@ -9,7 +9,7 @@ from workflows.permissions import Right
 from workflows.pipelines import lookup
 from workflows.pipelines.web import drawing, filters, plots, processes, tables, totals
 from workflows.pipelines.web.views import find_task, named_process, render_tab
-from workflows.web.decorators import PageRequest, attachment, page
+from workflows.web.decorators import Context, PageRequest, attachment, page
 from workflows.web.plots import as_json
 from workflows.web.tables.paging import paged
 
@@ -55,7 +55,7 @@ def show_plots(request: PageRequest, task_id: int) -> HttpResponse:
         found = totals.of_processes(workflow, task)[process.id]
     else:
         found = totals.of_own_streams(workflow, task.id)
-    context = {
+    context: Context = {
         "process": process,
         "plots": plots.OF_A_PROCESS if process else plots.OF_STREAMS,
         "source": reverse("task-figures", args=[task.id], query={"process": process.path} if process else None),

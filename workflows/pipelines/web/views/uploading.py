@@ -30,7 +30,7 @@ def upload(request: PageRequest) -> HttpResponse:
         return _show(request, form, {})
     file = request.FILES.get("file")
     content = file.read(task_xml.MAX_BYTES + 1) if file else request.POST.get("text", "").encode()
-    filename, text, error = file.name if file else request.POST.get("filename", ""), "", None
+    filename, text, error = str(file.name) if file else request.POST.get("filename", ""), "", None
     try:
         if not file:
             # What was typed is in UTF-8 now, whatever it declares.

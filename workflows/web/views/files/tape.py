@@ -1,6 +1,7 @@
 """The tape queue by volume, the spool, and the files that come from the cache or wait to be written."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 
 from django.db.models import Aggregate, Count, F, Min, Q, QuerySet, Sum
 from django.http import HttpResponse, HttpResponseBase
@@ -47,7 +48,7 @@ def queue(request: PageRequest) -> HttpResponse:
     return render_files(request, "tape", filterset, context)
 
 
-def _by_volume(files: QuerySet[Spooled]) -> QuerySet[Spooled, dict[str, object]]:
+def _by_volume(files: QuerySet[Spooled]) -> QuerySet[Spooled, Mapping[str, object]]:
     figures: dict[str, Aggregate] = {"oldest": Min("wanted_at", filter=Q(state__in=WAITING))}
     for state in [*WAITING, State.PRESENT]:
         figures[f"{state}_files"] = Count("id", filter=Q(state=state))

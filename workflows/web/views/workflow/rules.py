@@ -11,7 +11,7 @@ from workflows.formats.rules import read as read_rule
 from workflows.models import Rule
 from workflows.permissions import Right
 from workflows.problems import rules as deciding
-from workflows.web.decorators import PageRequest, button, form_page, page, posted
+from workflows.web.decorators import Context, PageRequest, button, form_page, page, posted
 from workflows.web.forms.confirmations import Counted
 from workflows.web.forms.workflows import NewRule, factors
 from workflows.web.questions import Answer, Question, ask
@@ -27,7 +27,7 @@ FINAL = {Rule.Then.ABANDON: "abandons", Rule.Then.BLESS: "blesses"}
 def listing(request: PageRequest, workflow_id: int) -> HttpResponse:
     workflow = find_workflow(request, workflow_id, Right.SEE_DETAILS)
     subscriptions = workflow.subscriptions.order_by("email", "id")
-    context = {"rules": rules.in_force(request.user, workflow), "subscriptions": subscriptions}
+    context: Context = {"rules": rules.in_force(request.user, workflow), "subscriptions": subscriptions}
     return render_tab(request, workflow, "rules", context)
 
 
