@@ -45,6 +45,9 @@ test-databases:
 check: .venv/test-installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/djhtml --check --tabwidth 2 templates
+	@# A template's lines have at most 120 characters, except where an attribute's text cannot be broken.
+	! LC_ALL=C.UTF-8 grep -rnE '.{121}' templates | grep -vE ': +(aria-label|title)='
 	$(BIN)/shellcheck --shell=bash .ci/run tests/testbed/testbed* tests/testbed/unpack $$(find tests/testbed tests/soak sites transfers workflows swifsite -name '*.sh')
 	SWIF_HOME=.venv/mypy-home $(BIN)/mypy
 	$(BIN)/lint-imports
