@@ -93,7 +93,7 @@ def load(path, cluster, clock):
             cursor.execute(f"DELETE FROM {table}")
             cursor.execute(f"SELECT * FROM {table}")
             same = {f"`{each[0]}`" for each in cursor.description} == set(columns.split(", "))
-            assert same, f"a migration of {table} was edited; see docs/architecture.md"
+            assert same, f"a migration of {table} was edited; see CONTRIBUTING.md"
             cursor.executemany(f"INSERT INTO {table} ({columns}) VALUES ({', '.join(['%s'] * len(rows[0]))})", rows)
     MigrationExecutor(connection).migrate(today)
     paragraphs = []
