@@ -1,6 +1,4 @@
-"""The views' decorators, and helpers for requests. `page` shows something, `button` takes a POST, `form_page` does
-both.
-"""
+"""The decorators of views (`page` for a GET, `button` for a POST, `form_page` for both), and request helpers."""
 
 from collections.abc import Callable
 from functools import wraps

@@ -57,7 +57,7 @@ class Pages:
     # Actions on jobs. `explanations` replace the usual ones, by action, and `act_template` is their dialog.
     explanations: Mapping[str, str] = {}
     act_template = "workflow/act.html"
-    # Nothing has come of a plain job that has a problem, so a retry is all that it needs.
+    # A plain job with a problem has caused nothing downstream, so it is retried and not rolled back.
     rollback_states: Sequence[str] = FINISHED_JOB
     roll_back: Callable[..., dict[str, Any]] = staticmethod(rollback.roll_back)
     # The form for viewers who may change what runs. Its visible fields are passed to `roll_back`.
@@ -87,7 +87,6 @@ class Pages:
         return {}
 
     def upload_context(self, request: PageRequest) -> Context:
-        """Return the context of `upload_template`."""
         return {}
 
     def take_upload(self, request: PageRequest, file: UploadedFile, chosen: Context) -> HttpResponse | None:

@@ -7,7 +7,7 @@ from graphlib import TopologicalSorter
 from typing import Any, NamedTuple
 
 from workflows.pipelines.tree import ProcessNode, TaskNode
-from workflows.web.plots.drawing import LETTER_WIDTH, LONGEST_LABEL, Box, Canvas, blank_label, graphviz, sized
+from workflows.web.plots.drawing import Box, Canvas, blank_label, graphviz, sized, text_width
 
 MAX_PROCESSES = 300
 MAX_EDGES = 600
@@ -128,9 +128,9 @@ def _blank(part: Part) -> Mapping[str, object]:
     if isinstance(part, ProcessNode):
         return sized(_width(part), HEIGHT)
     if isinstance(part, TaskNode):
-        return blank_label(min(len(part.name), LONGEST_LABEL) * LETTER_WIDTH, TITLE_HEIGHT)
+        return blank_label(text_width(part.name), TITLE_HEIGHT)
     return {} if part.creates else blank_label(len(part.condition) * 7 + 8, CONDITION_HEIGHT)
 
 
 def _width(process: ProcessNode) -> int:
-    return max(MIN_WIDTH, round(min(len(process.name), LONGEST_LABEL) * LETTER_WIDTH) + 44)
+    return max(MIN_WIDTH, round(text_width(process.name)) + 44)

@@ -5,17 +5,7 @@ from graphlib import TopologicalSorter
 from typing import Any, NamedTuple
 
 from workflows.wdl.graph.outline import CALL, WORKFLOW, Node, Outline
-from workflows.web.plots.drawing import (
-    HEIGHT,
-    LETTER_WIDTH,
-    LONGEST_LABEL,
-    MIN_WIDTH,
-    Box,
-    Canvas,
-    blank_label,
-    graphviz,
-    sized,
-)
+from workflows.web.plots.drawing import HEIGHT, MIN_WIDTH, Box, Canvas, blank_label, graphviz, sized, text_width
 
 MAX_NODES = 200
 MAX_EDGES = 400
@@ -83,7 +73,7 @@ def draw(outline: Outline) -> Drawing | None:
             if node.kind == CALL:
                 boxes[node.parent].add_node(number, **sized(_width(node), HEIGHT))
             else:
-                width = max(min(len(title(node)), LONGEST_LABEL) * TITLE_LETTER_WIDTH, MIN_TITLE_WIDTH)
+                width = max(text_width(title(node), TITLE_LETTER_WIDTH), MIN_TITLE_WIDTH)
                 label = blank_label(width, TITLE_HEIGHT)
                 boxes[node] = boxes[node.parent].add_subgraph(name=f"cluster_{number}", margin=12, **label)
         ends = [(numbers[_last_call(tail, flow)], numbers[_first_call(head, flow)]) for tail, head in edges]
@@ -93,9 +83,8 @@ def draw(outline: Outline) -> Drawing | None:
             dot.add_edge(*ends[key], key=key, **cut)
         canvas = Canvas(dot)
         sections = [Box(node, *canvas.around(boxes[node])) for node in numbers if node.kind != CALL]
-        calls = [
-            canvas.box(node, dot.get_node(numbers[node]), _width(node), HEIGHT) for node in numbers if node.kind == CALL
-        ]
+        nodes = {node: dot.get_node(number) for node, number in numbers.items() if node.kind == CALL}
+        calls = [canvas.box(call, node, _width(call), HEIGHT) for call, node in nodes.items()]
         arrows = [canvas.path(dot.get_edge(*pair, key)) for key, pair in enumerate(ends)]
         return Drawing(canvas.width, canvas.height, sections, calls, arrows)
 
@@ -105,7 +94,7 @@ def title(node: Node) -> str:
 
 
 def _width(call: Node) -> int:
-    return max(MIN_WIDTH, round(min(len(call.name), LONGEST_LABEL) * LETTER_WIDTH) + 28)
+    return max(MIN_WIDTH, round(text_width(call.name)) + 28)
 
 
 def _first_call(node: Node, flow: Flow) -> Node:

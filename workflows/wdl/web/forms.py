@@ -9,7 +9,7 @@ from sites.forms import JSONField
 from workflows.formats.values import MAX_NAME, MAX_PATH
 from workflows.wdl import limits
 from workflows.wdl.actions import Sources
-from workflows.web.forms.fields import line, site
+from workflows.web.forms.fields import checkbox, line, site
 from workflows.web.forms.workflows import RunAs
 
 
@@ -52,14 +52,12 @@ class NewRun(RunAs):
     account = line("Account", help_text="Slurm's, for the calls that name none.")
     partition = line("Partition")
     constraint = line("Constraint")
-    cache = forms.BooleanField(label="Use the call cache", required=False, initial=True)
-    on_host = forms.BooleanField(
-        label="Run on the host", required=False, help_text="No task runs in its container image."
-    )
+    cache = checkbox("Use the call cache", initial=True)
+    on_host = checkbox("Run on the host", "No task runs in its container image.")
     outdir = line(
         "Outputs", MAX_PATH, help_text="Where the final outputs go, at the home site. Default: ~/swif-outputs"
     )
-    run = forms.BooleanField(label="Run it at once", required=False, help_text="Otherwise a new one stays suspended.")
+    run = checkbox("Run it at once", "Otherwise a new one stays suspended.")
 
     def clean_sources(self) -> Sources:
         match self.cleaned_data["sources"]:

@@ -75,15 +75,14 @@ def _chart(lines: Sequence[Line]) -> Context:
     if not lines:
         return {}
     start = min(line.start for line in lines)
-    seconds = max(1, *((line.start - start).total_seconds() + line.seconds for line in lines))
+    offsets = [(line, (line.start - start).total_seconds()) for line in lines]
+    seconds = max(1, *(offset + line.seconds for line, offset in offsets))
     days = 86400 * (int(seconds / MAX_TICKS // 86400) + 1)
     step = next((each for each in TICK_SECONDS if seconds / each <= MAX_TICKS), days)
     return {
         "start": start,
         "length": timedelta(seconds=seconds),
-        "lines": [
-            (line, 100 * (line.start - start).total_seconds() / seconds, 100 * line.seconds / seconds) for line in lines
-        ],
+        "lines": [(line, 100 * offset / seconds, 100 * line.seconds / seconds) for line, offset in offsets],
         "ticks": [(duration(at), 100 * at / seconds) for at in range(0, int(seconds * 0.93) + 1, step)],
         "step": 100 * step / seconds,
     }

@@ -127,9 +127,8 @@ class JobStates(Filters, JobFilterSet):
 
     def filter_counts(self, job_counts: QuerySet[JobCount]) -> QuerySet[JobCount]:
         """Return the job counts that match those of the filters that apply to counts."""
-        return JobStates(
-            {name: value for name, value in self.in_use.items() if name in self.IN_COUNTS}, job_counts
-        ).rows
+        data = {name: value for name, value in self.in_use.items() if name in self.IN_COUNTS}
+        return JobStates(data, job_counts).rows
 
     @property
     def is_in_counts(self) -> bool:

@@ -19,11 +19,7 @@ from workflows.web.filters import Filters, Search, choice, detailed_workflows, l
 State = Transfer.State
 Direction = Transfer.Direction
 
-TRANSFER_STATES: dict[str, list[State]] = {
-    "idle": IDLE,
-    **{state.value: [state] for state in UNSETTLED},
-    "failed": REFUSED,
-}
+TRANSFER_STATES: dict[str, list[State]] = {"idle": IDLE, "failed": REFUSED, **{each: [each] for each in UNSETTLED}}
 STATE_CHOICES = [
     ("idle", "queued or waiting"),
     *((state.value, badges.TRANSFER_WORDS[state]) for state in [*UNSETTLED, State.FAILED]),

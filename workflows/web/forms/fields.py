@@ -89,6 +89,10 @@ def limit(label: str, help_text: str, least: int = 0, *, required: bool = False)
     return forms.IntegerField(label=label, help_text=help_text, min_value=least, max_value=MAX_INT, required=required)
 
 
+def checkbox(label: str, help_text: str = "", *, initial: bool | None = None) -> forms.BooleanField:
+    return forms.BooleanField(label=label, help_text=help_text, initial=initial, required=False)
+
+
 def moment(label: str, help_text: str) -> forms.DateTimeField:
     widget = forms.DateTimeInput({"type": "datetime-local"})
     return forms.DateTimeField(label=label, help_text=help_text, required=False, widget=widget)

@@ -10,7 +10,7 @@ from django.views.decorators.debug import sensitive_variables
 from sites.models import DEFAULT, Login, Site
 from workflows.actions.sites import logins
 from workflows.web.forms import Form
-from workflows.web.forms.fields import SIZES, Amount, line
+from workflows.web.forms.fields import SIZES, Amount, checkbox, line
 
 NAME_HELP = "A workflow uses “default”, unless its file or its command names another."
 TOO_LARGE = f"This is too large for a key or a certificate: the limit is {logins.MAX_KEY:,} bytes."
@@ -66,7 +66,7 @@ class LoginForm(Form):
     )
     certificate = Pasted("Certificate", "If the site gives you one: the file whose name ends in -cert.pub.")
     certificate_upload = TextFile("or the certificate's file")
-    no_certificate = forms.BooleanField(label="Remove its certificate", required=False)
+    no_certificate = checkbox("Remove its certificate")
 
     def __init__(self, *args: Any, login: Login | None = None) -> None:
         choices = {"keep": "Keep its key", "generate": "Have Swif make a new pair", "give": "Use a key that I have"}

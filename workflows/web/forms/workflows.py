@@ -21,7 +21,7 @@ from workflows.models.rule import RESOURCE_FLAGS
 from workflows.models.workflow import MAX_PRIORITY
 from workflows.web.forms import Form
 from workflows.web.forms.confirmations import Confirmation, Counting
-from workflows.web.forms.fields import SIZES, Adjustment, Amount, Command, Flags, limit, line, moment, site
+from workflows.web.forms.fields import SIZES, Adjustment, Amount, Command, Flags, checkbox, limit, line, moment, site
 from workflows.web.tags import counted, duration, number, size
 
 PLACES = ("account", "partition", "constraint")
@@ -160,9 +160,7 @@ class Limits(Form):
         coerce=int,
         help_text="Each step doubles its share of the places at a full site. Only operators raise it above 0.",
     )
-    replace = forms.BooleanField(
-        label="Overwrite files", required=False, help_text="Its outputs keep none of the files that they replace."
-    )
+    replace = checkbox("Overwrite files", "Its outputs keep none of the files that they replace.")
 
     def __init__(self, *args: Any, highest_priority: int, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -221,4 +219,4 @@ class Upload(RunAs):
 
 class Publish(Form):
     name = forms.CharField(max_length=MAX_NAME, strip=False)
-    run = forms.BooleanField(label="Run it at once", required=False, help_text="Otherwise it stays suspended.")
+    run = checkbox("Run it at once", "Otherwise it stays suspended.")

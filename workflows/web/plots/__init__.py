@@ -195,7 +195,3 @@ PLOTS = {
     "loops": Plot("Loop timings", "mean time of a pass", _loops, [Scope.ALL, Scope.SITE]),
     "database": Plot("Database timings", "one small query", _database, [Scope.ALL]),
 }
-
-
-def of_scope(scope: str) -> dict[str, Plot]:
-    return {name: plot for name, plot in PLOTS.items() if scope in plot.scopes}

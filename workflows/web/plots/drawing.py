@@ -16,7 +16,6 @@ N = TypeVar("N")
 # In pixels, which are Graphviz's points.
 HEIGHT = 58
 MIN_WIDTH = 172
-LETTER_WIDTH = 8.4
 LONGEST_LABEL = 36
 GATE = (74, 24)
 MARGIN = 14
@@ -54,6 +53,10 @@ def graphviz(**attributes: object) -> Iterator["AGraph"]:
 
     with _graphviz, closing(pygraphviz.AGraph(directed=True, **attributes)) as dot:
         yield dot
+
+
+def text_width(text: str, letter_width: float = 8.4) -> float:
+    return min(len(text), LONGEST_LABEL) * letter_width
 
 
 def sized(width: float, height: float) -> dict[str, object]:
@@ -94,10 +97,8 @@ class Canvas:
 
 
 def draw(graph: Graph) -> Drawing:
-    boxes: list[tuple[str, Part | None, float, int]] = [
-        (part.label, part, max(MIN_WIDTH, min(len(part.label), LONGEST_LABEL) * LETTER_WIDTH + 28), HEIGHT)
-        for part in graph.nodes
-    ]
+    boxes: list[tuple[str, Part | None, float, int]]
+    boxes = [(part.label, part, max(MIN_WIDTH, text_width(part.label) + 28), HEIGHT) for part in graph.nodes]
     edges = dict.fromkeys(sorted(graph.antecedents), False)
     for (_, before), (phase, after) in pairwise(graph.phases.items()):
         gate = len(boxes)

@@ -29,10 +29,8 @@ def lines(attempts: Sequence[Attempt], done_at: Mapping[int | None, datetime]) -
     """Return each attempt's spans. All start at the left: on a common clock, a night's wait would dwarf them."""
     found = [_spans(attempt, done_at.get(attempt.id)) for attempt in attempts]
     longest = max((sum(span.seconds for span in spans) for spans in found), default=0) or 1
-    return [
-        (attempt, [Span(span.state, span.seconds, round(100 * span.seconds / longest, 2)) for span in spans])
-        for attempt, spans in zip(attempts, found, strict=True)
-    ]
+    scaled = ([span._replace(percent=round(100 * span.seconds / longest, 2)) for span in spans] for spans in found)
+    return list(zip(attempts, scaled, strict=True))
 
 
 def _spans(attempt: Attempt, done_at: datetime | None) -> list[Span]:

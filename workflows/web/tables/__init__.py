@@ -72,11 +72,8 @@ class Table(tables.Table):
     def body(self) -> SafeString:
         """Render the rows. django-tables2 takes twice as long, since it works out each cell's attributes anew."""
         columns = [(column, column.attrs["td"].as_html()) for column in self.columns]
-        templates = {
-            column.name: column.column.compile(self.context.template.engine)
-            for column, _ in columns
-            if isinstance(column.column, Cell)
-        }
+        engine = self.context.template.engine
+        templates = {each.name: each.column.compile(engine) for each in self.columns if isinstance(each.column, Cell)}
         parts = []
         for row in self.paginated_rows:
             parts.append(f"<tr {row.attrs.as_html()}>\n")
@@ -149,7 +146,7 @@ class FileTable(Table):
 
 
 class LoopTable(Table):
-    loop = Column("Loop", "")
+    loop = tables.Column("Loop")
     login = cell("cells/loop_subject.html", "For", "wrap", order_by=["login__site__name", "scope"])
     state = cell("cells/loop_state.html", "State", "tight", orderable=False)
     finished_at = Column("Last pass", "tight", show=relative, default="never")
@@ -169,12 +166,9 @@ class MessageTable(Table):
 
 
 class LoginTable(Table):
-    user = cell(
-        "cells/login.html",
-        "Login",
-        "label",
-        order_by=["user__username__natural", "site__name__natural", "name__natural"],
-    )
+    BY_NAMES = ["user__username__natural", "site__name__natural", "name__natural"]
+
+    user = cell("cells/login.html", "Login", "label", order_by=BY_NAMES)
     state = cell("cells/login_state.html", "State", "prose", orderable=False)
     live = cell("cells/live.html", "Live attempts", "number", orderable=False)
     polled_at = Column("Last polled", "tight wide", show=relative, order_by=["polled_at", "id"])

@@ -26,14 +26,10 @@ class KeyPage(TypedDict):
     searched: NotRequired[int]
 
 
-def paged(request: PageRequest, table: Table, rows: int = ROWS) -> list[Any]:
+def paged(request: PageRequest, table: Table, rows: int = ROWS, *, is_sorted: bool = False) -> list[Any]:
     """Sort and page the table as the query string says, and return the records that it shows."""
-    RequestConfig(request, paginate=False).configure(table)
-    return paginated(request, table, rows)
-
-
-def paginated(request: PageRequest, table: Table, rows: int = ROWS) -> list[Any]:
-    """Page a table that is already sorted, and return the records that it shows."""
+    if not is_sorted:
+        RequestConfig(request, paginate=False).configure(table)
     table.request = request
     rows = _number(request, table.prefixed_per_page_field, rows, MAX_ROWS)
     number = _number(request, table.prefixed_page_field, 1, LAST_PAGE)

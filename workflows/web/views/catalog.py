@@ -130,12 +130,8 @@ def _results(request: PageRequest, path: str, query: str, sort: str, superseded:
     names = found.metadata_names[:MAX_METADATA_COLUMNS]
     rows = [(each.dataset, [metadata.from_json(each.metadata.get(name)) for name in names]) for each in shown.versions]
     headings = [*HEADINGS[:1], *((name, _sort_name(name), "tight wide") for name in names), *HEADINGS[1:]]
-    return {
-        "rows": rows,
-        "headings": list(_sortable(headings, sort)),
-        "next": shown.next,
-        "listed": {"path": path, "q": query, "sort": sort, "superseded": superseded},
-    }
+    listed = {"path": path, "q": query, "sort": sort, "superseded": superseded}
+    return {"rows": rows, "headings": list(_sortable(headings, sort)), "next": shown.next, "listed": listed}
 
 
 def _sort_name(name: str) -> str:
@@ -178,13 +174,8 @@ def _made_by(request: PageRequest, origin: Origin) -> Context:
     inputs = origin.ingredients.exclude(path="").order_by("id")
     if not details and not may(request.user, Right.SEE_FILES, origin.owner):
         inputs = inputs.none()
-    return {
-        "origin": origin,
-        "attempt": attempt,
-        "details": details,
-        "inputs": inputs[:INPUTS_SHOWN],
-        "more_inputs": max(inputs.count() - INPUTS_SHOWN, 0),
-    }
+    shown, more = inputs[:INPUTS_SHOWN], max(inputs.count() - INPUTS_SHOWN, 0)
+    return {"origin": origin, "attempt": attempt, "details": details, "inputs": shown, "more_inputs": more}
 
 
 @button

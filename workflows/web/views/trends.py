@@ -2,7 +2,6 @@
 
 from datetime import datetime
 from typing import NamedTuple
-from urllib.parse import urlencode
 
 from django.contrib.auth import get_user_model
 from django.http import HttpResponse, JsonResponse
@@ -16,8 +15,8 @@ from workflows.models import Workflow
 from workflows.permissions import Right, may
 from workflows.reports import usage
 from workflows.reports.trends import EVERYTHING, PERIODS, Series, period_since
-from workflows.web import plots
 from workflows.web.decorators import Context, PageRequest, page
+from workflows.web.plots import PLOTS, Plot, as_json
 from workflows.web.views import find_workflow, render_tab
 
 Scope = Sample.Scope
@@ -30,6 +29,10 @@ class Subject(NamedTuple):
     key: Key
     query: dict[str, object]
     since: datetime | None = None
+
+    @property
+    def plots(self) -> dict[str, Plot]:
+        return {name: plot for name, plot in PLOTS.items() if self.key[0] in plot.scopes}
 
 
 def _of(workflow: Workflow) -> Subject:
@@ -64,12 +67,8 @@ def _period(request: PageRequest, subject: Subject) -> str:
 
 def _context(request: PageRequest, subject: Subject) -> Context:
     period = _period(request, subject)
-    return {
-        "periods": PERIODS,
-        "period": period,
-        "plots": plots.of_scope(subject.key[0]),
-        "source": f"{reverse('plots')}?{urlencode(subject.query | {'period': period})}",
-    }
+    source = reverse("plots", query=subject.query | {"period": period})
+    return {"periods": PERIODS, "period": period, "plots": subject.plots, "source": source}
 
 
 @page
@@ -77,9 +76,8 @@ def of_everything(request: PageRequest) -> HttpResponse:
     subject = _subject(request)
     owners = get_user_model().objects.filter(id__in=Workflow.objects.listed().values("owner_id"))
     choices = {"sites": Site.objects.order_by("name__natural"), "users": owners.order_by("username__natural")}
-    return render(
-        request, "trends.html", {"section": "trends", "chosen": subject.query, **choices, **_context(request, subject)}
-    )
+    context = {"section": "trends", "chosen": subject.query, **choices, **_context(request, subject)}
+    return render(request, "trends.html", context)
 
 
 @page
@@ -96,5 +94,5 @@ def figures(request: PageRequest) -> JsonResponse:
     """Return the subject's figures. The parameter `plot` asks for only some."""
     subject = _subject(request)
     series = Series(subject.key, PERIODS[_period(request, subject)], subject.since)
-    wanted, known = request.GET.getlist("plot"), plots.of_scope(subject.key[0])
-    return plots.as_json({name: plot.make(series) for name, plot in known.items() if not wanted or name in wanted})
+    wanted, known = request.GET.getlist("plot"), subject.plots
+    return as_json({name: plot.make(series) for name, plot in known.items() if not wanted or name in wanted})

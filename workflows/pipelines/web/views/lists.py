@@ -73,20 +73,20 @@ def instances_as_csv(request: PageRequest, task_id: int) -> HttpResponseBase:
 @page
 def stream_ids(request: PageRequest, task_id: int) -> HttpResponse:
     _, task = find_task(request, task_id, Right.SEE_COUNTS)
-    return _dump(_as_shown(StreamFilter(request.GET, task)), "path")
+    return _paths(StreamFilter(request.GET, task), "path")
 
 
 @page
 def instance_ids(request: PageRequest, task_id: int) -> HttpResponse:
     """List the paths of the instances' streams, which are what the `pipeline` command takes."""
     _, task = find_task(request, task_id, Right.SEE_COUNTS)
-    return _dump(_as_shown(InstanceFilter(request.GET, task)), "stream__path")
+    return _paths(InstanceFilter(request.GET, task), "stream__path")
 
 
 def _as_shown(filterset: OfOneTask) -> QuerySet[Model]:
     return csv_export.checked(filterset).order_by("id" if "order" in filterset.in_use else "-id")
 
 
-def _dump(rows: QuerySet[Model], field: str) -> HttpResponse:
-    paths = dict.fromkeys(rows.values_list(field, flat=True).iterator(10_000))
+def _paths(filterset: OfOneTask, field: str) -> HttpResponse:
+    paths = dict.fromkeys(_as_shown(filterset).values_list(field, flat=True).iterator(10_000))
     return HttpResponse("".join(f"{path}\n" for path in paths), content_type="text/plain; charset=utf-8")

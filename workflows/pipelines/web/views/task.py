@@ -39,9 +39,8 @@ def download_xml(request: PageRequest, task_id: int) -> HttpResponse:
 @page
 def download_dot(request: PageRequest, task_id: int) -> HttpResponse:
     _, task = find_task(request, task_id, Right.SEE_COUNTS)
-    return HttpResponse(
-        drawing.source(task), "text/vnd.graphviz; charset=utf-8", headers=attachment(f"{task.name}.dot")
-    )
+    headers = attachment(f"{task.name}.dot")
+    return HttpResponse(drawing.source(task), "text/vnd.graphviz; charset=utf-8", headers=headers)
 
 
 def _xml(workflow: Workflow) -> str:

@@ -25,11 +25,8 @@ def listing(request: PageRequest) -> HttpResponse:
     # With a join, the database would read the related rows for every copy that it skips or sorts.
     copies = filterset.rows.prefetch_related("file", "storage", "login__site", "login__user")
     _mark(paged(request, table := CopyTable(copies)))
-    context = {
-        "table": table,
-        "total": filterset.rows.aggregate(files=Count("id"), bytes=Sum("file__size", default=0)),
-        "storages": _storages(request, filterset),
-    }
+    total = filterset.rows.aggregate(files=Count("id"), bytes=Sum("file__size", default=0))
+    context = {"table": table, "total": total, "storages": _storages(request, filterset)}
     return render_files(request, "staged", filterset, context)
 
 

@@ -38,13 +38,9 @@ def job_page(request: PageRequest, job_id: int) -> HttpResponse:
     context |= {"actions": _actions(request, workflow, job), "reason": waits.of_job(job)}
     if own := pages.of(workflow).job_page(request, job, attempts):
         return render(request, own.template, context | own.context)
-    context |= {
-        "earlier_phase": phase if phase is not None and phase < job.phase else None,
-        "later_phases": workflow.job_counts.filter(phase__gt=job.phase).exists(),
-        **_antecedents(workflow, job),
-        **_dependents(workflow, job),
-    }
-    return render(request, "job/job.html", context)
+    context["earlier_phase"] = phase if phase is not None and phase < job.phase else None
+    context["later_phases"] = workflow.job_counts.filter(phase__gt=job.phase).exists()
+    return render(request, "job/job.html", context | _antecedents(workflow, job) | _dependents(workflow, job))
 
 
 @page

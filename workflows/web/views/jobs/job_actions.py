@@ -152,9 +152,8 @@ def question(
     button = f"{wording.verb} {counted(len(ids), 'job')}"
     explanation = plugin.explanations.get(action, wording.explanation)
     context |= {"warnings": _filled_in(warnings), **names(ids)}
-    return Question(
-        f"{button}?", button, explanation, wording.danger, Counted(ids, warnings), plugin.act_template, context
-    )
+    reach = Counted(ids, warnings)
+    return Question(f"{button}?", button, explanation, wording.danger, reach, plugin.act_template, context)
 
 
 def names(job_ids: Sequence[int]) -> Context:

@@ -22,7 +22,7 @@ from workflows.web import filters, pages, tables
 from workflows.web.decorators import Context, PageRequest, page
 from workflows.web.tables import csv_export
 from workflows.web.tables.job_lists import JobList
-from workflows.web.tables.paging import paginated
+from workflows.web.tables.paging import paged
 from workflows.web.views import find_workflow, render_tab
 
 CAUSES_SHOWN = 8
@@ -38,21 +38,16 @@ def job_filters(request: PageRequest, workflow: Workflow, **fixed: str) -> filte
     return (plugin.detail_filters if may_see else plugin.state_filters)(data, workflow.jobs.order_by("id"), workflow)
 
 
-def ended(workflow: Workflow, jobs: QuerySet[Job]) -> QuerySet[Job]:
-    """Return those of the jobs that the pages offer to roll back."""
-    return jobs.filter(progress__in=pages.of(workflow).rollback_states, superseded=False)
-
-
 def has_ended(workflow: Workflow, job: Job) -> bool:
+    """Return whether the pages offer to roll the job back."""
     return job.progress in pages.of(workflow).rollback_states and not job.superseded
 
 
 @page
 def of_workflow(request: PageRequest, workflow_id: int) -> HttpResponse:
     workflow = find_workflow(request, workflow_id, Right.SEE_COUNTS)
-    return render_tab(
-        request, workflow, "jobs", _listing(request, workflow, job_filters(request, workflow), ["actions"])
-    )
+    context = _listing(request, workflow, job_filters(request, workflow), ["actions"])
+    return render_tab(request, workflow, "jobs", context)
 
 
 @page
@@ -70,10 +65,8 @@ def with_problems(request: PageRequest, workflow_id: int) -> HttpResponse:
     if may(request.user, Right.SEE_DETAILS, workflow):
         groups = _groups(workflow, filterset.in_use, context["list"])
         shown = groups if "all" in request.GET else groups[:CAUSES_SHOWN]
-        context |= {
-            "causes": [_cause(workflow, group, filterset.in_use) for group in shown],
-            "more_causes": len(groups) - len(shown),
-        }
+        context["causes"] = [_cause(workflow, group, filterset.in_use) for group in shown]
+        context["more_causes"] = len(groups) - len(shown)
     else:
         context["codes"] = summaries.count(workflow.id).problems.most_common()
     return render_tab(request, workflow, "problems", context)
@@ -139,7 +132,7 @@ def _page(
     listed = JobList(filterset, job_counts, whole="whole" in request.GET)
     listed.fill(table := tables.JobTable(listed.rows, exclude=left_out), request.GET.getlist("sort"))
     context = {"filters": filterset, "table": table, "list": listed, "total": listed.total}
-    return paginated(request, table), listed, context
+    return paged(request, table, is_sorted=True), listed, context
 
 
 def _listing(

@@ -19,7 +19,6 @@ from workflows.web.questions import Answer, Question, ask
 from workflows.web.tags import counted
 from workflows.web.views import find_workflow
 from workflows.web.views.jobs import job_actions
-from workflows.web.views.jobs.lists import ended
 
 Preview = dict[str, Any]
 Reach = tuple[int, Sequence[int]]
@@ -43,7 +42,7 @@ def of_jobs(request: PageRequest, workflow_id: int) -> HttpResponse:
 
 
 def ask_about_jobs(request: PageRequest, workflow: Workflow, selected: QuerySet[Job], home: str) -> HttpResponse:
-    jobs = ended(workflow, selected).order_by("id")
+    jobs = selected.filter(progress__in=pages.of(workflow).rollback_states, superseded=False).order_by("id")
     ids, passed_over = list(all_ids(jobs)), 0
     if answer := answered(request):
         moves = Event.objects.filter(job=OuterRef("id"), at__gt=answer["asked_at"]).exclude(new_state="")

@@ -33,16 +33,11 @@ def sites(request: PageRequest) -> HttpResponse:
     for lease in blocked:
         # The reason for which a login is blocked may name its user's files.
         faults[lease.login.site_id].append((lease, may(request.user, Right.SEE_DETAILS, lease.login.user)))
-    rows = [
-        {
-            "site": site,
-            "counts": counts.get(site.id, summaries.Counts()),
-            "holds": placed[site.id],
-            "held": any(hold.begun for hold in placed[site.id]),
-            "faults": faults[site.id],
-        }
-        for site in Site.objects.all()
-    ]
+    rows = []
+    for site in Site.objects.all():
+        jobs, own_holds = counts.get(site.id, summaries.Counts()), placed[site.id]
+        is_held = any(hold.begun for hold in own_holds)
+        rows.append({"site": site, "counts": jobs, "holds": own_holds, "held": is_held, "faults": faults[site.id]})
     return render_system(request, "sites", {"sites": rows})
 
 
