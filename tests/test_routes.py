@@ -219,7 +219,7 @@ ADMIN_ROWS = {
     "sites_site": {"add", "change", "delete", "test"},
     **{rows: {"add", "change", "delete"} for rows in ("sites_login", "sites_storage", "workflows_webhook")},
     **dict.fromkeys(["sites_lease", "sites_sitehold", "workflows_notice"], frozenset()),
-    **{f"transfers_{rows}": set() for rows in ("copy", "task", "spooled", "globusaccount")},
+    **{f"transfers_{rows}": set() for rows in ("stagedcopy", "movertask", "spooled", "globusaccount")},
 }
 ADMIN_PAGES = {"index", "login", "logout", "password_change", "password_change_done", "autocomplete", "jsi18n"}
 ADMIN_PAGES |= {"view_on_site", "app_list", "auth_user_password_change"}
