@@ -67,9 +67,7 @@ SAMPLES = {"assembly_june": ["soil", "lake", "root"], "assembly_july": ["soil", 
 def add(user):
     sources = actions.Sources("metagenome.wdl", {"metagenome.wdl": MAIN, "lib/qc.wdl": QC})
     for name, samples in SAMPLES.items():
-        run = actions.add(
-            user, name, sources, actions.Inputs(json.dumps({"samples": samples})), "local", on_host=True
-        ).run
+        run = actions.add(user, name, sources, actions.Inputs(json.dumps({"samples": samples})), "local", on_host=True)
         lifecycle.run(user, run.workflow)
         unsettled = Job.objects.filter(workflow=run.workflow).exclude(progress__in=["done", "problem"])
         while unsettled.exists() or run.workflow.runs.filter(due=True).exists():

@@ -20,6 +20,7 @@ from transfers.catalog.models import Location, Scan, ScanStatus
 from transfers.movers import detached, tape
 from transfers.sources import Source, on_disk, stalls
 
+FUNCTIONS = "\n".join([library("transfers.sources", "sources.sh"), library("transfers.catalog", "crawler.sh")])
 FILES_PER_PASS = 200
 # A pass reads files up to this size itself, for about this long. The others are left to a detached process.
 SMALL_FILE = 16 * 10**6
@@ -111,7 +112,7 @@ def _look(ctx: PassContext, scans: Sequence[Scan]) -> None:
     sources = {scan: found[scan.location.path] for scan in scans}
     unread = [scan for scan, source in sources.items() if not source.error and not _on_tape(scan.location.path)]
     calls = [call("hurried", scan.id, scan.location.path) for scan in unread if sources[scan].size <= SMALL_FILE]
-    sums = _sums(ctx.login.shell().ask(f"PATIENCE={READING_SECONDS}\n{_functions()}", calls)) if calls else {}
+    sums = _sums(ctx.login.shell().ask(f"PATIENCE={READING_SECONDS}\n{FUNCTIONS}", calls)) if calls else {}
     facts = {scan: _seen(source, scan.location) | (sums.get(scan.id) or {}) for scan, source in sources.items()}
     changes = {scan: _retry(scan) if source.error else None for scan, source in sources.items()}
     changes |= {scan: {"summing": True, "due_at": timezone.now()} for scan in unread if not sums.get(scan.id)}
@@ -150,7 +151,7 @@ def _follow_checksums(ctx: PassContext, summing: QuerySet[Scan], scans: Sequence
     left = [scan for scan in scans if scan not in done]
     # This comes before the results are recorded, so a pass that dies in between only reads the files again.
     if left and not running:
-        script.restart([_functions(), *(call("checksum", scan.id, scan.location.path) for scan in left)])
+        script.restart([FUNCTIONS, *(call("checksum", scan.id, scan.location.path) for scan in left)])
     elif not running:
         script.forget()
 
@@ -160,10 +161,6 @@ def _follow_checksums(ctx: PassContext, summing: QuerySet[Scan], scans: Sequence
 
     backoff.isolating(list(done), record, partial(_set_aside, ctx))
     return patience(left[0].due_at, 0.2, 20) if left else 0
-
-
-def _functions() -> str:
-    return "\n".join([library("transfers.sources", "sources.sh"), library("transfers.catalog", "crawler.sh")])
 
 
 def _sums(replies: Sequence[Sequence[str]]) -> dict[int, Columns]:

@@ -7,9 +7,9 @@ from django.db.models import Q
 from sites.db.bulk import delete_chunk, delete_rows
 from sites.users import User
 from workflows.datasets.lineage import Sources
-from workflows.models import Attempt, Workflow
+from workflows.models import Attempt, Problem, Workflow
+from workflows.models.choices import TIMEOUT
 from workflows.pipelines import audit, lookup, pending_reasons, transitions, tree
-from workflows.pipelines.advice import ADVICE
 from workflows.pipelines.launch import admission, environment
 from workflows.pipelines.launch.throttles import Throttles
 from workflows.pipelines.models import Instance, Stream
@@ -21,11 +21,46 @@ from workflows.pipelines.streams import expansion
 from workflows.pipelines.streams.creation import store
 from workflows.pipelines.streams.expansion import expand
 from workflows.plugins import Downstream, Plugin, Prepared, Unmodifiable
+from workflows.problems.advice import RETRY, ROLLBACK
 from workflows.state import slices
 from workflows.state.states import Change
 
 BATCH_ONLY = ("command", "shell", "account", "partition", "constraint", "batch_flags", "cores", "disk_bytes", "site")
 NO_BATCH_JOB = "a scriptlet is no batch job: it runs its task's script at the home site, and takes only memory and time"
+
+ADVICE = [
+    (
+        Problem.SITE_PREP_FAIL,
+        "is neither a site nor an alias",
+        ("Roll back with an argument that names a site, or have an administrator give a site that alias", ROLLBACK),
+    ),
+    (
+        Problem.SITE_PREP_FAIL,
+        "unknown variable",
+        ("Roll back with that variable as an argument, or load a mended version of the task", ROLLBACK),
+    ),
+    (
+        Problem.SITE_PREP_FAIL,
+        r"^(?:variable \S+|environment \S+|the path of its log|executable|prolog|site|batchOptions|max[A-Z]\w+|queue"
+        r"|allocationGroup|jobName|priority|workingDir|logFile)(?:[:,]| is circular)",
+        ("Roll back with an argument that mends the value, or load a mended version of the task", ROLLBACK),
+    ),
+    (
+        Problem.SWIF_OUTPUT_FAIL,
+        "^Its results cannot be used",
+        ("Mend the variables, substreams or datasets that the process asks for, then run it again", RETRY),
+    ),
+    (
+        TIMEOUT,
+        "script ran past its time limit",
+        ("If the scriptlet is not stuck in a loop, give it more time", "modify-jobs -time mult 2"),
+    ),
+    (
+        "SLURM_FAILED",
+        "script (?:wrote|made .* of) more than",
+        ("This limit on scriptlets is fixed: have it do less, or move the work to a job, then try again", RETRY),
+    ),
+]
 
 
 def _catch_up(change: Change) -> bool:

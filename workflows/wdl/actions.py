@@ -54,12 +54,6 @@ class Inputs:
     uploaded: Mapping[str, str] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
-class Added:
-    run: Run
-    warnings: list[str]
-
-
 def validate(sources: Sources, inputs: Inputs | None = None) -> list[str]:
     """Check the WDL and its inputs, without looking for input files, and return warnings."""
     program = _program(sources, inputs or Inputs())
@@ -90,7 +84,7 @@ def add(
     on_host: bool = False,
     outdir: str = "",
     owner: User | None = None,
-) -> Added:
+) -> Run:
     """Add a run for `owner`, or else for the user. `settings` may give an account, a partition and a constraint.
 
     Nothing is stored unless all inputs exist, and everything that can be evaluated at once has been.
@@ -104,13 +98,14 @@ def add(
         run.on_host, run.outdir = on_host, outdir and final_outputs.check_outdir(run.login, outdir)
         (expansion := Expansion(run)).begin()
         expansion.expand()
-        for error in expansion.errors:
-            raise Invalid(error)
+        for each in expansion.evaluated:
+            if "error" in each.result:
+                raise Invalid(each.result["error"])
         _check_images(expansion)
         run_id = once.do(lambda: _store(user, owner, workflow_name, expansion))
     if (added := Run.objects.filter(id=run_id).slim().first()) is None:
         raise NotFound("the run was added, and has since been deleted")
-    return Added(added, added.warnings)
+    return added
 
 
 def _store(user: User, owner: User, name: str, expansion: Expansion) -> int:
@@ -153,7 +148,9 @@ def _prepare(owner: User, sources: Sources, inputs: Inputs, site: Site) -> Run:
         if max(len(node.id), len(node.name)) > MAX_NAME:
             place = f"{node.file}:{node.line}: {node.name[:40]}..."
             raise Invalid(f"{place}: the name is longer than {MAX_NAME} characters")
-    run.warnings = [*given["warnings"], *_site_warnings(run)]
+    run.warnings = given["warnings"]
+    if shlex.quote(root := site.root.replace("{user}", "")) != root:
+        run.warnings.append(f"the paths of inputs at {site} start with {site.root}, so commands must quote them")
     return run
 
 
@@ -187,12 +184,6 @@ def _check_store(login: Login, site: Site) -> None:
         except SiteFault:
             # The store is claimed again before anything is put there.
             return
-
-
-def _site_warnings(run: Run) -> list[str]:
-    if shlex.quote(root := run.site.root.replace("{user}", "")) != root:
-        return [f"the paths of inputs at {run.site} start with {run.site.root}, so commands must quote them"]
-    return []
 
 
 def _program(sources: Sources, inputs: Inputs) -> Program:

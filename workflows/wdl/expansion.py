@@ -73,10 +73,6 @@ class Expansion:
                 scope.row.due = due
                 scope.changed.add("due")
 
-    @property
-    def errors(self) -> list[str]:
-        return [each.result["error"] for each in self.evaluated if "error" in each.result]
-
     def _examine(self, scope: LoadedScope) -> list[Node]:
         """Gather and open the scope's sections, and return the nodes that are ready to be evaluated."""
         body = scope.node.body or ()

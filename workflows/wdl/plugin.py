@@ -10,9 +10,9 @@ from sites.db.bulk import delete_chunk, delete_rows
 from sites.db.fields import digest
 from workflows.models import Attempt, Job, Problem, Workflow
 from workflows.plugins import Downstream, Plugin, Prepared, Unmodifiable
+from workflows.problems.advice import RESUME, RETRY
 from workflows.state.states import Change
 from workflows.wdl import audit, loop, pending_reasons, rollback, transitions
-from workflows.wdl.advice import ADVICE
 from workflows.wdl.calls import call_outputs, launch
 from workflows.wdl.calls.jobs import caveats_of_edits
 from workflows.wdl.files import final_outputs
@@ -21,6 +21,34 @@ from workflows.wdl.models import Call, Run, Scope, Undo
 
 # The failures that maxRetries covers. A cancellation in the batch system is not one of them.
 TASK_FAILED = Q(problem__startswith="SLURM_") & ~Q(problem="SLURM_CANCELLED") | Q(problem=Problem.SWIF_MISSING_OUTPUT)
+
+ADVICE = [
+    (
+        Problem.SITE_PREP_FAIL,
+        "^It cannot be evaluated",
+        ("If a file is at fault, mend it and try again. If the WDL is, add the corrected one as a new workflow", RETRY),
+    ),
+    (
+        Problem.SITE_PREP_FAIL,
+        "is reference data",
+        ("Send it to a site that has that data", "modify-jobs -site SITE"),
+    ),
+    (
+        Problem.SWIF_OUTPUT_FAIL,
+        "^Its outputs cannot be evaluated",
+        ("Mend the file in execution/, in the attempt's directory, and go on; or else correct the WDL", RESUME),
+    ),
+    (
+        Problem.SWIF_INPUT_FAIL,
+        "No such file",
+        ("If another call made that file, roll that call back. Otherwise put the file in place, then go on", RESUME),
+    ),
+    (
+        Problem.SWIF_MISSING_OUTPUT,
+        "^Not made: ",
+        ("See in its log why the command did not make it. If it need not, declare the output as optional", RETRY),
+    ),
+]
 
 
 class Wdl(Plugin):

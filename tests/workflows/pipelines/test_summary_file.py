@@ -78,7 +78,7 @@ def run(tmp_path):
     programs = tmp_path / "an attempt/.swif/bin"
     programs.mkdir(parents=True)
     for name in ("pipelineSet", "pipelineCreateStream"):
-        (programs / name).write_text((files("workflows.pipelines") / "programs" / f"{name}.sh").read_text())
+        (programs / name).write_text(files("workflows.pipelines.launch").joinpath(f"programs/{name}.sh").read_text())
         (programs / name).chmod(0o755)
     return lambda name, *words, **env: subprocess.run(
         [programs / name, *words], cwd=tmp_path, env=env, capture_output=True, text=True, check=False

@@ -12,9 +12,9 @@ from tests import wdls
 from tests.pages import address, browser, confirm, links, text
 from tests.tasks import job, run, script
 from workflows.models import Job, SiteJob
-from workflows.pipelines import advice as pipeline_advice
+from workflows.pipelines.plugin import Pipelines
 from workflows.problems import advice
-from workflows.wdl import advice as wdl_advice
+from workflows.wdl.plugin import Wdl
 from workflows.web.wording import for_pages
 
 ROOT = Path(workflows.__file__).parent.parent
@@ -49,7 +49,7 @@ def sentences(file):
 def test_no_reason_in_the_source_names_a_flag_or_a_command_on_a_page():
     files = [file for part in ("workflows", "transfers", "sites") for file in (ROOT / part).rglob("*.py")]
     said = [each for file in files if not NOT_ON_PAGES.search(str(file.relative_to(ROOT))) for each in sentences(file)]
-    known = [*advice.KNOWN_LINES, *pipeline_advice.ADVICE, *wdl_advice.ADVICE]
+    known = [*advice.KNOWN_LINES, *Pipelines.advice, *Wdl.advice]
     said += [fix[0] for *_, fix in known]
     naming = [each for each in said if " " in each and NAMES_A_COMMAND.search(each) and not FOR_COMMANDS.match(each)]
     assert len(naming) > 10

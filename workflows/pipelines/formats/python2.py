@@ -24,6 +24,16 @@ MAX_TOKENS = 250_000
 # Python 2's own parser stopped short of this.
 MAX_BRACKETS = 100
 
+# Added to a word to hide it from the parser's list of keywords.
+NOT_A_KEYWORD = "\0"
+NEW_KEYWORDS = {"async", "await", "nonlocal"}
+# The attributes that Python 3 dropped or changed. operations.Attributes supplies them.
+OLD_ATTRIBUTES = {
+    *("has_key", "keys", "values", "items", "iterkeys", "itervalues", "iteritems"),
+    *("sort", "next", "xreadlines", "message", "encode", "decode", "func_name"),
+}
+ORDERINGS = {"<", "<=", ">", ">="}
+
 
 @lru_cache(maxsize=128)
 def translate(source: str, language: str = "python", first_line: int = 1, filename: str = "") -> str:
@@ -125,17 +135,6 @@ def _tokens(text: str, futures: set[str]) -> Iterator[tuple]:
         if brackets:
             raise _error(brackets[-1][0], f"{brackets[-1][1]!r} is never closed") from None
         raise _error(number - 1, "the script ends in the middle of a statement") from None
-
-
-# Added to a word to hide it from the parser's list of keywords.
-NOT_A_KEYWORD = "\0"
-NEW_KEYWORDS = {"async", "await", "nonlocal"}
-# The attributes that Python 3 dropped or changed. operations.Attributes supplies them.
-OLD_ATTRIBUTES = {
-    *("has_key", "keys", "values", "items", "iterkeys", "itervalues", "iteritems"),
-    *("sort", "next", "xreadlines", "message", "encode", "decode", "func_name"),
-}
-ORDERINGS = {"<", "<=", ">", ">="}
 
 
 @dataclass(eq=False)

@@ -49,10 +49,8 @@ def read(text: str) -> Summary:
 
 def _variable(name: str, value: str) -> str:
     variables.check_name(name)
-    try:
+    with values.prefixed(f"variable {name}"):
         return values.text(value, scalars.MAX_LENGTH)
-    except Invalid as error:
-        raise Invalid(f"variable {name}: {error}") from None
 
 
 def _substream(key: str) -> tuple[str, int]:

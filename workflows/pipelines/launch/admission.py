@@ -247,15 +247,11 @@ class Evaluator:
             numbers = self.context.line(instance.stream_id)[-1].path.split(".")
             parts = [top.name, top.row.version, *(task.name for task in subtasks), process.name, *numbers, LOG_NAME]
             path = posixpath.join(root, *parts)
-        try:
+        with values.prefixed("the path of its log"):
             directory, name = posixpath.split(path and values.path(path, ""))
-        except Invalid as error:
-            raise Invalid(f"the path of its log: {error}") from None
         return path and posixpath.join(directory, ARCHIVE, name or LOG_NAME)
 
 
 def expand(scope: Scope, what: str, text: str) -> str:
-    try:
+    with values.prefixed(what):
         return scope.expand(text)
-    except Invalid as error:
-        raise Invalid(f"{what}: {error}") from None

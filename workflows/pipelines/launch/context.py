@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property, partial
+from functools import partial
 
 from django.db.models import Exists, OuterRef, QuerySet
 
@@ -23,6 +23,10 @@ from workflows.pipelines.scriptlet.objects import Pipeline
 from workflows.pipelines.scriptlet.spelling import Written, packed, unpack_all
 
 MOST_STREAMS = 200_000
+STREAMS = Stream.objects.defer("earlier", "below").order_by("number", "id")
+UNSTORED_SIBLINGS = Exists(Backlog.objects.filter(parent_id=OuterRef("parent_id"), creator_id=OuterRef("creator_id")))
+# The latest streams, except those of a fan-out that is only partly stored or partly superseded.
+SETTLED = STREAMS.filter(~UNSTORED_SIBLINGS, ~OUTDATED, latest=True)
 
 
 class Context:
@@ -48,12 +52,11 @@ class Context:
 
     def layers(self, stream_id: int) -> list[Layer]:
         line = self.line(stream_id)
-        of_tasks = [Layer(self.tree.tasks[stream.task_id].row.variables, False) for stream in line]
-        return of_tasks + [Layer(stream.arguments, True) for stream in line]
+        of_tasks = [Layer(self.tree.tasks[stream.task_id].row.variables) for stream in line]
+        return of_tasks + [Layer(stream.arguments, literal=True) for stream in line]
 
     def scope(self, instance: Instance, seconds: float = MAX_SECONDS) -> Scope:
         process = self.tree.processes[instance.process_id]
-        own = Layer(process.row.variables, False)
 
         def pipeline() -> Pipeline:
             ask = partial(self.answer, mode=self.line(instance.stream_id)[-1].mode)
@@ -61,7 +64,7 @@ class Context:
 
         objects = {"pipeline": pipeline, "datacatalog": lambda: DataCatalog(self.answer, None)}
         budget = Budget(f", in process {process.path} of task {self.tree.top.row}", seconds)
-        return Scope([*self.layers(instance.stream_id), own], objects, budget)
+        return Scope([*self.layers(instance.stream_id), Layer(process.row.variables)], objects, budget)
 
     def of_script(self, instance: Instance) -> dict[str, object]:
         process, mode = self.tree.processes[instance.process_id], self.line(instance.stream_id)[-1].mode
@@ -91,29 +94,19 @@ class Context:
             return products.answer(self.workflow.owner, question, *arguments)
         match question, arguments:
             case "stream", [key]:
-                if not (found := self._records(self._own.filter(id=_key(key), mode=mode))):
+                if not (found := self._records(STREAMS.filter(id=_key(key), mode=mode))):
                     raise Invalid("this task has no such stream")
                 return found[0]
             case "substreams", [key, str(name)]:
                 task = self.tree.tasks[self.answer("stream", key, mode=mode)["task"]["key"]]
                 if name not in task.subtasks:
                     raise Invalid(f"task {task.name} has no subtask {values.show(name)}")
-                return self._records(self._settled.filter(parent_id=key, task_id=task.subtasks[name].id))
+                return self._records(SETTLED.filter(parent_id=key, task_id=task.subtasks[name].id))
             case "task_streams", [key, number]:
-                return self._records(self._settled.filter(task_id=_key(key), number=_key(number), mode=mode))
+                return self._records(SETTLED.filter(task_id=_key(key), number=_key(number), mode=mode))
             case "translate", [str(source), str(filename)]:
                 return python2.translate(source, filename=filename)
         raise Invalid(f"{values.show(question)} with these arguments is not a question that the server answers")
-
-    @cached_property
-    def _own(self) -> QuerySet[Stream]:
-        return Stream.objects.defer("earlier", "below").order_by("number", "id")
-
-    @cached_property
-    def _settled(self) -> QuerySet[Stream]:
-        """The latest streams, except those of a fan-out that is only partly stored or partly superseded."""
-        unstored = Backlog.objects.filter(parent_id=OuterRef("parent_id"), creator_id=OuterRef("creator_id"))
-        return self._own.filter(~Exists(unstored), ~OUTDATED, latest=True)
 
     def _records(self, streams: QuerySet[Stream]) -> list[dict[str, object]]:
         found = [each for each in streams[: MOST_STREAMS + 1] if each.task_id in self.tree.tasks]

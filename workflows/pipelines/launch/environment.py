@@ -15,7 +15,7 @@ from sys import executable
 from django.conf import settings
 
 from sites.db.fields import digest
-from sites.shells import call, library
+from sites.shells import call, exports, library
 from workflows.errors import Invalid
 from workflows.models import Attempt, Job, Problem
 from workflows.pipelines.formats import python2
@@ -124,11 +124,10 @@ def _job_files(process: ProcessNode, attempt: Attempt, scope: Scope, variables: 
         "log": posixpath.join(archive[1:], name),
         "log_link": f"{above}/{name}" if is_archived else "",
     }
-    exports = [call("export", f"{key}={variables[key]}") for key in variables if key.isascii() and key.isidentifier()]
     return {
         LAUNCH: _script("job.sh", settings, variables),
         SUMMARY: "",
-        "pipeline_env": "\n".join([*exports, ""]),
+        "pipeline_env": exports({key: text for key, text in variables.items() if key.isascii() and key.isidentifier()}),
         **{f".swif/bin/{name}": library("workflows.pipelines.launch", f"programs/{name}.sh") for name in PROGRAMS},
     }
 

@@ -35,11 +35,11 @@ def prune(change: Change) -> bool:
     due = expansion.due_streams(change.workflow, Due.PRUNE)
     if not (parents := list(due.values_list("id", flat=True)[: CHUNK // 5])):
         return False
-    rollup = Rollup(change)
+    rollup, gone = Rollup(change), Rollup(change)
     unstored = Backlog.objects.filter(OUTDATED, parent_id__in=parents)
     slices: list[Any] = list(unstored.values_list("id", "parent_id", "task_id", "count")[:CHUNK])
     stored = Stream.objects.filter(OUTDATED, parent_id__in=parents, latest=True)
-    (gone := Rollup(change)).load(stored.values_list("id", flat=True)[:STREAMS_PER_SLICE])
+    gone.load(stored.values_list("id", flat=True)[:STREAMS_PER_SLICE])
     rollup.load([*(row[1] for row in slices), *(each.stream.parent_id or 0 for each in gone.streams.values())])
     for _, parent_id, task_id, count in slices:
         rollup.streams[parent_id].state.below.subtract(counts_of_new(rollup.tree.tasks[task_id], count))

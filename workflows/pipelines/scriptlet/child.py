@@ -30,6 +30,7 @@ FAILED, OUT_OF_MEMORY, OUT_OF_TIME = 1, 123, 124
 TIMEOUT_SIGNAL = signal.SIGVTALRM
 # This much memory is kept back from the script, so that its failure can still be reported.
 SPARE_BYTES = 200_000_000
+MAX_CAUSE_CHARACTERS = 1000
 
 
 class Channel:
@@ -89,7 +90,8 @@ def prepare_process() -> None:
 def prepare_globals(script: dict, channel: Channel, effects: dict) -> dict:
     main = sys.modules["__main__"] = ModuleType("__main__")
     sys.argv = [script["filename"]]
-    java.install({"NewDataset": NewDataset})
+    # The importer goes last, so that a user's own package of the same name wins.
+    sys.meta_path.append(java.Importer({"NewDataset": NewDataset}))
     sources.install(None if script["language"] == "python3" else channel.ask)
     if script["language"] != "python3":
         from . import jython
@@ -159,12 +161,10 @@ def print_stack_and_exit(number: int, frame: FrameType | None) -> None:
         use_spare_memory()
         with suppress(Exception):
             flush_files()
-        os.write(2, describe_stack(frame).encode(errors="backslashreplace"))
+        frames = reversed(list(traceback.walk_stack(frame)))
+        os.write(2, _format(frames).encode(errors="backslashreplace"))
     finally:
         os._exit(OUT_OF_TIME)
-
-
-MAX_CAUSE_CHARACTERS = 1000
 
 
 def describe(error: BaseException) -> str:
@@ -178,10 +178,6 @@ def describe(error: BaseException) -> str:
         if frames := _format(traceback.walk_tb(earlier.__traceback__)):
             text = f"{frames}{_message(earlier)}\n\nThat led to this error:\n\n{text}"
     return text
-
-
-def describe_stack(frame: FrameType | None) -> str:
-    return _format(reversed(list(traceback.walk_stack(frame))))
 
 
 def last_line(error: BaseException) -> str:

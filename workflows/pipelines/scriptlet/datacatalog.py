@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import posixpath
 import re
-from collections.abc import Callable
 from datetime import datetime
 
 from . import Dynamic
 from .containers import ArrayList, HashMap
 from .java import Timestamp
+from .objects import Ask
 from .spelling import packed, unpacked
 
 MOST_RESULTS = 200_000
@@ -79,7 +79,7 @@ class Container(Fields):
 class DataCatalog:
     """Reads see what has been committed. Writes are noted in `operations`, and made when the scriptlet succeeds."""
 
-    def __init__(self, ask: Callable[..., Dynamic], operations: list[dict[str, object]] | None) -> None:
+    def __init__(self, ask: Ask, operations: list[dict[str, object]] | None) -> None:
         self._ask, self._operations = ask, operations
 
     newDataset = NewDataset
@@ -170,7 +170,7 @@ class DataCatalog:
         self._record(
             "register",
             **{key: _text(value) for key, value in texts.items()},
-            version=_number(new),
+            version=None if new.versionID is None or int(new.versionID) < 0 else int(new.versionID),
             metadata=_metadata(metadata),
             replace=bool(replace),
         )
@@ -196,10 +196,6 @@ def _text(value: object) -> str | None:
 def _names(value: Dynamic) -> list[str]:
     names = value.split(",") if isinstance(value, str) else value or []
     return [str(name).strip() for name in names if str(name).strip()]
-
-
-def _number(new: NewDataset) -> int | None:
-    return None if new.versionID is None or int(new.versionID) < 0 else int(new.versionID)
 
 
 def _label(name: object, folder: object = None, group: object = None) -> str:

@@ -230,11 +230,6 @@ ROOTS = ("java", "javax", "org")
 CATALOG_PACKAGES = ("org.glast.", "org.srs.")
 
 
-def install(catalog_classes: dict[str, type]) -> None:
-    # The importer goes last, so that a user's own package of the same name wins.
-    sys.meta_path.append(Importer(catalog_classes))
-
-
 def _is_package(name: str) -> bool:
     return name in ("java", "org") or name in PACKAGES or f"{name}.".startswith(CATALOG_PACKAGES)
 

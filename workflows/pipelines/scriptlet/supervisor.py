@@ -25,6 +25,10 @@ QUESTION_SECONDS = 0.005
 GRACE_SECONDS = 2
 TRACEBACK_SECONDS = 0.5
 TICK_SECONDS = 0.1
+FIRST_POLL_SECONDS = 0.001
+LAST_POLL_SECONDS = 0.1
+ASK_AGAIN_SECONDS = 1.5
+MAX_REMEMBERED_BYTES = 64_000_000
 STOPPING_SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGXCPU)
 PASSED_SIGNALS = (*STOPPING_SIGNALS, signal.SIGUSR1, signal.SIGUSR2)
 
@@ -226,12 +230,6 @@ class Supervisor:
         return failure.exit_code
 
 
-FIRST_POLL_SECONDS = 0.001
-LAST_POLL_SECONDS = 0.1
-ASK_AGAIN_SECONDS = 1.5
-MAX_REMEMBERED_BYTES = 64_000_000
-
-
 def write_atomically(path: Path, content: bytes) -> None:
     part = path.with_name(f"{path.name}.part")
     part.write_bytes(content)
@@ -239,7 +237,11 @@ def write_atomically(path: Path, content: bytes) -> None:
 
 
 class Questions:
-    """Asks the server through files, so that any worker on any host can answer, also after a restart."""
+    """Asks the server through files, so that any worker on any host can answer, also after a restart.
+
+    The supervisor writes `NUMBER {"question", "arguments"}` to the file `question`. The server (../loop.py) removes
+    that file, and writes `{"result"}` or `{"error"}` to `answer.NUMBER`.
+    """
 
     def __init__(self, directory: Path, pause: Callable[[float], None]) -> None:
         self.directory = directory

@@ -14,12 +14,13 @@ from typing import NamedTuple
 from django.db.models import Max, QuerySet
 
 from sites.db.bulk import STATEMENT_BYTES, delete_rows, insert_rows
-from sites.db.chunks import CHUNK, chunks
+from sites.db.chunks import CHUNK
 from workflows.errors import Invalid, NameTaken
 from workflows.formats.values import MAX_BIG_INT
 from workflows.pipelines.formats.definition import Value
 from workflows.pipelines.formats.variables import check_prerequisites
 from workflows.pipelines.models import OUTDATED, Backlog, Due, Instance, Stream
+from workflows.pipelines.streams.expansion import last_executions
 from workflows.pipelines.streams.rollup import Rollup
 from workflows.pipelines.streams.rules import counts_of_new
 from workflows.pipelines.tree import TaskNode
@@ -119,8 +120,8 @@ def store(change: Change, backlog: QuerySet[Backlog]) -> bool:
         if (parent := parents.get(row.parent_id)) is None or parent.latest:
             new[row.task_id or 0] += _rows(change, row, parent)
     for task_id, rows in new.items():
-        executions = _executions(task_id, [each["path"] for each in rows])
-        insert_rows(Stream, [each | {"execution": executions.get(each["path"], 1)} for each in rows])
+        before = last_executions(Stream.objects.filter(task_id=task_id), "path", [each["path"] for each in rows])
+        insert_rows(Stream, [each | {"execution": before.get(each["path"], 0) + 1} for each in rows])
     delete_rows(Backlog.objects.filter(id__in=[row.id for row in taken]))
     return waiting.exists()
 
@@ -176,12 +177,6 @@ def _check_free(task: TaskNode, parent: Stream | None, numbers: Sequence[int]) -
     used.update(*waiting.filter(lowest__lte=highest, highest__gte=lowest).values_list("numbers", flat=True))
     if taken := used and used.intersection(numbers):
         raise NameTaken(f"stream {_path(parent, min(taken))} of {task.name} already exists")
-
-
-def _executions(task_id: int, paths: Sequence[str]) -> dict[str, int]:
-    earlier = Stream.objects.filter(task_id=task_id).values_list("path")
-    found = (earlier.filter(path__in=chunk).annotate(Max("execution")) for chunk in chunks(paths))
-    return {path: execution + 1 for rows in found for path, execution in rows}
 
 
 def _inherited(task: TaskNode, parent: Stream | None) -> dict[str, Value]:

@@ -20,6 +20,7 @@ from workflows.pipelines.tree import ProcessNode
 from workflows.state.states import Change
 
 SCRIPTLET_COMMAND = "python3 -B -m scriptlet .swif"
+JOBS_PER_CHUNK = 1000
 
 
 def job_name(process: ProcessNode, path: str) -> str:
@@ -40,7 +41,7 @@ def expand(change: Change) -> bool:
         return False
     own = {process: SiteJobSpec(first_settings(process)) for process in {process for _, process in wanted}}
     again = [job_name(process, stream.path) for stream, process in wanted if stream.execution > 1]
-    before = _last_executions(change, again)
+    before = last_executions(Job.objects.filter(workflow=change.workflow), "name", again)
     specs = [
         JobSpec(
             own[process],
@@ -66,12 +67,10 @@ def expand(change: Change) -> bool:
     return more
 
 
-def _last_executions(change: Change, names: Sequence[str]) -> dict[str, int]:
-    jobs = Job.objects.filter(workflow=change.workflow).values_list("name")
-    return dict(pair for chunk in chunks(names) for pair in jobs.filter(name__in=chunk).annotate(Max("execution")))
-
-
-JOBS_PER_CHUNK = 1000
+def last_executions(rows: QuerySet[Job] | QuerySet[Stream], field: str, names: Sequence[str]) -> dict[str, int]:
+    """Return the highest execution among the rows that have each of these names in the field."""
+    found = (rows.filter(**{f"{field}__in": chunk}).values_list(field) for chunk in chunks(names))
+    return dict(pair for some in found for pair in some.annotate(Max("execution")))
 
 
 class StreamRow(NamedTuple):

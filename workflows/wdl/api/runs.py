@@ -76,11 +76,11 @@ class WdlWarnings(s.Serializer):
 
 
 class AddedWdlRun(WdlWarnings):
-    id = s.IntegerField(source="run.id")
-    name = s.CharField(source="run.name")
-    workflow = s.IntegerField(source="run.workflow.id")
-    workflow_name = s.CharField(source="run.workflow.name")
-    user = s.CharField(source="run.workflow.owner")
+    id = s.IntegerField()
+    name = s.CharField()
+    workflow = s.IntegerField(source="workflow.id")
+    workflow_name = s.CharField(source="workflow.name")
+    user = s.CharField(source="workflow.owner")
 
 
 class WdlPath(s.Serializer):

@@ -46,10 +46,6 @@ def _files_of(plan: Plan) -> int:
     return len(plan.get("staged", ())) + len(plan.get("named", ()))
 
 
-def _inputs(plan: Plan) -> list[tuple[str, str]]:
-    return [(FILE, path) for path in plan["staged"].values()]
-
-
 class CallSites:
     """Finds the named files and the images that calls would use at their sites. If it cannot, a call is not cached."""
 
@@ -193,7 +189,7 @@ class Entries:
         """Return the calls whose files are as they were at the lookup, and whose image is still the one that ran."""
         sites = {call.job_id: self.attempts[call.job_id]["login__site_id"] for call in calls}
         call_sites = CallSites(self.run, {call.job_id: call.plan for call in calls}, sites)
-        inputs = files.stamps({call.id: _inputs(call.plan) for call in calls})
+        inputs = files.stamps({call.id: [(FILE, path) for path in call.plan["staged"].values()] for call in calls})
         try:
             seen, images = call_sites.named(), call_sites.digests()
         except SiteFault:

@@ -170,7 +170,8 @@ def zipped(outputs: Outputs, entries: Sequence[Entry], *, with_index: bool) -> I
                     left -= file.write(next(pieces))
                     yield buffer.drain()
         if with_index:
-            text = json.dumps(_index(outputs), indent=2)
+            index = layout.relocated(outputs.values, outputs.places)
+            text = json.dumps({name: values.plain(value) for name, value in index.items()}, indent=2)
             archive.writestr(_member(layout.INDEX, stat.S_IFREG | 0o644), f"{text}\n")
     yield buffer.drain()
 
@@ -179,12 +180,3 @@ def _member(name: str, mode: int) -> ZipInfo:
     member = ZipInfo(name, time.gmtime()[:6])
     member.external_attr = mode << 16
     return member
-
-
-def _index(outputs: Outputs) -> dict[str, values.Value]:
-    local = {(place.output, place.path): place.local for place in outputs.places}
-
-    def moved(output: str) -> values.Value:
-        return values.with_paths(outputs.values[output], lambda _, path: local[output, path])
-
-    return {output: values.plain(moved(output)) for output in outputs.values}

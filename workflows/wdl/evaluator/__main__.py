@@ -13,10 +13,9 @@ from functools import partial
 from workflows.wdl import limits
 from workflows.wdl.evaluator import inputs
 from workflows.wdl.evaluator.errors import Failure, LimitExceeded, NeedsAnswers, about, out_of_memory
-from workflows.wdl.evaluator.files import Files
+from workflows.wdl.evaluator.files import Files, Home
 from workflows.wdl.evaluator.nodes import Nodes
 from workflows.wdl.evaluator.outputs import Outputs
-from workflows.wdl.evaluator.paths import Home
 from workflows.wdl.evaluator.program import Program
 from workflows.wdl.values import JsonDict
 
@@ -24,7 +23,6 @@ IDLE_SECONDS = 300
 # After this long, or this many bytes, the remaining items are left for another request.
 REQUEST_SECONDS = 3
 REPLY_BYTES = 20 * 10**6
-
 
 programs: dict[str, Program] = {}
 

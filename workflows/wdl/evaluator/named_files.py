@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 
 from workflows.wdl import limits
-from workflows.wdl.evaluator.paths import LONGEST_PATH
+from workflows.wdl.evaluator.files import LONGEST_PATH
 from workflows.wdl.values import HERE, is_under
 
 _TOP = r"(?:/(?!/)|~/|\$HOME/|\$\{HOME\}/)"

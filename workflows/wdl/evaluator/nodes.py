@@ -10,9 +10,8 @@ from workflows.wdl import limits, values
 from workflows.wdl.evaluator import tasks
 from workflows.wdl.evaluator.conversion import Bindings, decode, encode
 from workflows.wdl.evaluator.errors import LimitExceeded, NeedsAnswers, about
-from workflows.wdl.evaluator.files import Files
+from workflows.wdl.evaluator.files import Files, Home, Inputs
 from workflows.wdl.evaluator.miniwdl import Library
-from workflows.wdl.evaluator.paths import Home, Inputs
 from workflows.wdl.evaluator.program import Origin, Program
 from workflows.wdl.values import FILE, JsonDict, Value
 

@@ -12,9 +12,8 @@ from workflows.wdl import values
 from workflows.wdl.evaluator import tasks
 from workflows.wdl.evaluator.conversion import Bindings, decode, encode
 from workflows.wdl.evaluator.errors import Failure, about
-from workflows.wdl.evaluator.files import NO_SUCH_FILE, Files
+from workflows.wdl.evaluator.files import NO_SUCH_FILE, Files, Writer, check_path
 from workflows.wdl.evaluator.miniwdl import Library
-from workflows.wdl.evaluator.paths import Writer, check_path
 from workflows.wdl.evaluator.program import Program
 from workflows.wdl.values import DIRECTORY, FILE, HERE, JsonDict, is_under
 

@@ -18,6 +18,11 @@ from workflows.wdl.evaluator import runtime
 from workflows.wdl.evaluator.errors import Failure, placed
 from workflows.wdl.values import JsonDict
 
+VERSIONS = ("draft-2", "1.0", "1.1", "1.2", "development")
+# In these, Cromwell lets an optional value stand for a required one, and users' files rely on that.
+LAX_VERSIONS = (None, "draft-2", "1.0")
+MOST_ERRORS = 5
+
 
 @dataclass
 class Origin:
@@ -118,12 +123,6 @@ def identifiers(expressions: Iterable[Any]) -> Iterator[Expr.Ident]:
             yield expression
         elif expression is not None:
             yield from identifiers(expression.children)
-
-
-VERSIONS = ("draft-2", "1.0", "1.1", "1.2", "development")
-# In these, Cromwell lets an optional value stand for a required one, and users' files rely on that.
-LAX_VERSIONS = (None, "draft-2", "1.0")
-MOST_ERRORS = 5
 
 
 class Unreadable(Exception):

@@ -14,8 +14,8 @@ from workflows.wdl import limits, values
 from workflows.wdl.evaluator import named_files, runtime
 from workflows.wdl.evaluator.conversion import Bindings, decode, encode
 from workflows.wdl.evaluator.errors import Failure, about
+from workflows.wdl.evaluator.files import Inputs
 from workflows.wdl.evaluator.miniwdl import Library, outputs_source
-from workflows.wdl.evaluator.paths import Inputs
 from workflows.wdl.evaluator.program import identifiers
 from workflows.wdl.values import JsonDict, Plan, Value
 

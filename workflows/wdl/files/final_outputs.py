@@ -84,14 +84,7 @@ def in_store(run: Run) -> dict[str, Value]:
 
 
 def as_delivered(run: Run, outputs: Mapping[str, Value], directory: str) -> dict[str, Value]:
-    moved: dict[str, dict[str, str]] = defaultdict(dict)
-    for place in _places(run, outputs):
-        moved[place.output][place.path] = f"{directory}/{place.local}"
-
-    def move(name: str) -> Value:
-        return values.with_paths(outputs[name], lambda kind, path: moved[name].get(path, path))
-
-    return {name: move(name) for name in outputs}
+    return layout.relocated(outputs, _places(run, outputs), f"{directory}/")
 
 
 def _places(run: Run, outputs: Mapping[str, Value]) -> list[layout.Place]:

@@ -3,7 +3,7 @@
 import posixpath
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import count
 
@@ -33,6 +33,16 @@ def places(outputs: Mapping[str, values.Value]) -> list[Place]:
         for (output, kinds), directory in zip(by_output.items(), directories, strict=True)
         for (path, kind), name in zip(kinds.items(), _unique([_base_name(each) for each in kinds], set()), strict=True)
     ]
+
+
+def relocated(outputs: Mapping[str, values.Value], places: Iterable[Place], prefix: str = "") -> values.JsonDict:
+    """Return the outputs with the paths of these places, after `prefix`. Other paths stay as they are."""
+    moved = {(place.output, place.path): prefix + place.local for place in places}
+
+    def move(output: str) -> values.Value:
+        return values.with_paths(outputs[output], lambda _, path: moved.get((output, path), path))
+
+    return {output: move(output) for output in outputs}
 
 
 def _base_name(path: str) -> str:

@@ -81,7 +81,7 @@ def add(request: PageRequest) -> HttpResponse:
     try:
         run = actions.add(
             request.user, given["name"], given["sources"], inputs, site, settings=settings, once=once, **options
-        ).run
+        )
     except (Invalid, SiteFault) as error:
         if "absolute path" in str(error) and not bases:
             form.add_error("directory", "Say here where the relative paths start.")
