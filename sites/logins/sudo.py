@@ -11,8 +11,7 @@ from django.db.models import ProtectedError, QuerySet
 from sites import signals
 from sites.errors import SiteFault
 from sites.loops import leases
-from sites.models import REMOVED, Lease, Login, Site, validators
-from sites.models.site import DEFAULT
+from sites.models import DEFAULT, REMOVED, Lease, Login, Site, validators
 from sites.shells.sudo import other_account
 from sites.users import User
 

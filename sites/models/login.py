@@ -74,15 +74,6 @@ class Storage(models.Model):
         """Return the login's $SWIF_DIR in this storage."""
         return login.own(self.root, shared=self.user_id is None)
 
-    def globus_path_of(self, login: "Login", path: str) -> str:
-        """Return the Globus path of a path under the login's $SWIF_DIR."""
-        if not self.globus_path:
-            return path
-        root = login.expand(self.root)
-        if not PurePosixPath(path).is_relative_to(root):
-            return path
-        return str(PurePosixPath(login.expand(self.globus_path), PurePosixPath(path).relative_to(root)))
-
 
 class Login(models.Model):
     """How to act as one user at one site."""

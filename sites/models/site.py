@@ -17,6 +17,7 @@ from sites.models import validators
 # The name of the login and the storage that a workflow uses if it names none.
 DEFAULT = "default"
 DEFAULT_STAGE_AHEAD = 500
+MOUNTABLE_PATH = re.compile(r"(/(?!\.\.?(/|\Z))[^/:,\0]+)+/?")
 
 
 def count(help_text: str) -> "models.IntegerField[int | None, int | None]":
@@ -216,19 +217,9 @@ class Site(models.Model):
             ):
                 raise ValidationError({key: "must map names to names"})
         self._clean_sbatch()
-        self.aliases = self.aliases or []
-        if not isinstance(self.aliases, list) or not all(isinstance(name, str) and name for name in self.aliases):
-            raise ValidationError({"aliases": "must be a list of names"})
-        self.container_flags = self.container_flags or []
-        if not isinstance(self.container_flags, list) or not all(
-            isinstance(word, str) and word and word.isprintable() for word in self.container_flags
-        ):
-            raise ValidationError({"container_flags": 'must be a list of words, such as ["--writable-tmpfs"]'})
-        self.references = self.references or []
-        if not isinstance(self.references, list) or not all(
-            isinstance(path, str) and re.fullmatch(r"(/(?!\.\.?(/|\Z))[^/:,\0]+)+/?", path) for path in self.references
-        ):
-            raise ValidationError({"references": "must be a list of absolute paths, without colons or commas"})
+        self._clean_list("aliases", bool, "names")
+        self._clean_list("container_flags", str.isprintable, 'words, such as ["--writable-tmpfs"]')
+        self._clean_list("references", MOUNTABLE_PATH.fullmatch, "absolute paths, without colons or commas")
         self.references = [path.rstrip("/") for path in self.references]
         self.globus_paths = self.globus_paths or {}
         if not isinstance(self.globus_paths, dict) or not all(
@@ -246,12 +237,15 @@ class Site(models.Model):
         if (self.jget or self.jput) and self.is_remote:
             raise ValidationError({"jget" if self.jget else "jput": "the tape library belongs to the home site"})
 
+    def _clean_list(self, key: str, is_valid: Callable[[str], object], expected: str) -> None:
+        setattr(self, key, words := getattr(self, key) or [])
+        if not isinstance(words, list) or not all(isinstance(word, str) and word and is_valid(word) for word in words):
+            raise ValidationError({key: f"must be a list of {expected}"})
+
     def _clean_sbatch(self) -> None:
-        for key in ("sbatch_flags", "sbatch_required", "sbatch_omitted"):
-            setattr(self, key, words := getattr(self, key) or [])
-            example = "--nodes=1" if key == "sbatch_flags" else "mem"
-            if not isinstance(words, list) or not all(isinstance(it, str) and it and it.isprintable() for it in words):
-                raise ValidationError({key: f'must be a list of words, such as ["{example}"]'})
+        self._clean_list("sbatch_flags", str.isprintable, 'words, such as ["--nodes=1"]')
+        for key in ("sbatch_required", "sbatch_omitted"):
+            self._clean_list(key, str.isprintable, 'words, such as ["mem"]')
         if joined := [word for word in self.sbatch_flags if re.match(r"-[\w-]+\s|-.*\s--?[A-Za-z]", word)]:
             example = '["--nodes=1", "-p", "main"]'
             raise ValidationError({"sbatch_flags": f"{joined[0]!r} must be split, one word each, as in {example}"})

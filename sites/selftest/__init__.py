@@ -4,7 +4,7 @@ import secrets
 import shlex
 import socket
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -66,7 +66,7 @@ class SiteTest:
                 return
             yield Step(name, True, detail)
 
-    def _steps(self) -> Iterator[tuple[str, Callable[[], str]]]:
+    def _steps(self) -> movers.SelftestSteps:
         yield "reach the site from this host", self._reach
         yield "find a login", self._find_login
         yield "get an answer from the shell", self._try_shell

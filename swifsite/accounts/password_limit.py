@@ -1,6 +1,8 @@
 """The limit on guesses at a password. It is kept in the database, which all web processes share.
 
 No limit closes an address to everyone, since a whole lab may sign in from one host.
+Bad tokens and sign-in links are not limited: they have 256 and 192 random bits, so they cannot be guessed, and a limit
+would only let one stale script shut out its whole host.
 """
 
 import math

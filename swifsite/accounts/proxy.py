@@ -1,12 +1,12 @@
 """The reverse proxy that ends TLS. Its headers about a client are trusted only if it sends the shared secret."""
 
-from collections.abc import Callable
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 
 from django.conf import settings
 from django.http import HttpRequest, HttpResponse
 from django.http.request import split_domain_port
 from django.utils.crypto import constant_time_compare
+from django.utils.deprecation import MiddlewareMixin
 
 PROTOCOL, SUBJECT, VERDICT = "HTTP_X_FORWARDED_PROTO", "HTTP_X_CLIENT_SUBJECT", "HTTP_X_CLIENT_VERIFY"
 CLIENT, SECRET = "HTTP_X_FORWARDED_FOR", "HTTP_X_PROXY_SECRET"
@@ -15,19 +15,16 @@ SIGNS_OF_A_PROXY = ("HTTP_X_FORWARDED_", "HTTP_FORWARDED", "HTTP_VIA", "HTTP_X_R
 RELAYED = "swif.relayed"
 
 
-class ProxyMiddleware:
+class ProxyMiddleware(MiddlewareMixin):
     """Removes untrusted proxy headers. It must come first, so that nothing else sees them."""
 
-    def __init__(self, get_response: Callable[[HttpRequest], HttpResponse]) -> None:
-        self.get_response = get_response
-
-    def __call__(self, request: HttpRequest) -> HttpResponse:
-        is_relayed = _is_relayed(request.META)
+    def process_request(self, request: HttpRequest) -> None:
+        request.META[RELAYED] = _is_relayed(request.META)
         trusted = _trusted_headers(request.META.get("REMOTE_ADDR", ""), request.META.pop(SECRET, ""))
         for header in PROXY_HEADERS - trusted:
             request.META.pop(header, None)
-        request.META[RELAYED] = is_relayed
-        response = self.get_response(request)
+
+    def process_response(self, request: HttpRequest, response: HttpResponse) -> HttpResponse:
         # SESSION_COOKIE_SECURE will not do, since the server also answers plain HTTP on loopback.
         if request.is_secure():
             for cookie in response.cookies.values():

@@ -5,7 +5,7 @@ from django.contrib import admin
 from django_q import admin as queue_admin
 
 from sites.admin import OwnsRows, ReadOnly
-from swifsite.admin import logins, pools, sites  # noqa: F401
+from swifsite.admin import logins, sites  # noqa: F401
 from workflows.models import Notice, Occasion, Webhook
 
 # django-q2's pages would let someone delete a queued pass, or schedule any Python function.

@@ -1,4 +1,4 @@
-"""The admin's pages for sites, with the site test."""
+"""The admin's pages for sites, with the site test, and for their pools and pilots."""
 
 from collections.abc import Iterable
 from typing import Any, ClassVar
@@ -13,13 +13,16 @@ from django.utils.html import format_html
 from django.views.decorators.http import require_http_methods
 
 from sites import selftest
-from sites.admin import OwnsRows
+from sites.admin import OwnsRows, ReadOnly
 from sites.batch import batch_system_names
 from sites.logins import access
+from sites.loops.leases import retry_at
 from sites.models import DEFAULT, Login, Site
 from sites.movers import site_mover_names
+from sites.pools.models import NodeClass, Pilot, Pool
 from swifsite.accounts.models import User
 from swifsite.admin.base import ActionAdmin
+from swifsite.admin.fields import SettingFieldsMixin
 from swifsite.config.sites import read_rules
 from workflows.actions.rules import set_defaults
 from workflows.actions.sites import changes, logins, storages
@@ -149,3 +152,38 @@ def _login_for(request: HttpRequest, site: Site) -> Login | None:
     # Use the admin's or the owner's login, and never another user's key.
     usable = logins.existing().filter(Q(user=request.user.pk) | Q(user__owns_server=True), site=site)
     return min(usable, key=lambda each: (each.user != request.user, each.name != DEFAULT), default=None)
+
+
+class NodeClassInline(SettingFieldsMixin, admin.StackedInline):
+    model = NodeClass
+    min_num, extra = 1, 0
+
+
+@admin.register(Pool)
+class PoolAdmin(SettingFieldsMixin, OwnsRows):
+    inlines = [NodeClassInline]
+    list_display = ["name", "site", "slurm", "paused"]
+    list_select_related = ["site", "slurm"]
+
+    def save_related(self, request: HttpRequest, form: forms.ModelForm, formsets: object, change: bool) -> None:
+        super().save_related(request, form, formsets, change)
+        retry_at(form.instance.site)
+
+    def delete_model(self, request: HttpRequest, obj: Pool) -> None:
+        super().delete_model(request, obj)
+        retry_at(obj.site)
+
+    def delete_queryset(self, request: HttpRequest, queryset: QuerySet[Pool]) -> None:
+        for pool in queryset:
+            self.delete_model(request, pool)
+
+
+@admin.register(Pilot)
+class PilotAdmin(ReadOnly):
+    list_display = ["name", "pool", "login", "batch_id", "state", "host", "requested_at", "returning", "failure"]
+    list_filter = ["pool", "state"]
+    list_select_related = ["pool", "login__user", "login__site"]
+
+    def has_delete_permission(self, request: HttpRequest, obj: Pilot | None = None) -> bool:
+        """Allow deleting a pilot that Swif can no longer reach, since it still counts towards the cap."""
+        return admin.ModelAdmin.has_delete_permission(self, request, obj)

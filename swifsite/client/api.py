@@ -7,14 +7,12 @@ from collections.abc import Callable, Iterable, Iterator
 from io import BufferedReader
 
 from swifsite.client.errors import ClientError, NotFound, Unreachable
-from swifsite.client.http.connection import Connection
+from swifsite.client.http.connection import Connection, OnProgress
 from swifsite.client.untyped import Any, Record
 
 # The name of your own workflow, or a record from `Client.workflow` or `Client.workflows`.
 Workflow = str | Record
 Path = str | os.PathLike[str]
-# Takes the step's name, the amount done and the total.
-OnProgress = Callable[[str, int, int], object]
 
 # How long a wait survives without a reply, so that a restart of the server does not end it.
 OUTAGE_SECONDS = 120

@@ -6,28 +6,20 @@ QUANTITY = re.compile(r"\s*+(\d{1,20}(?:\.\d{1,30})?|\.\d{1,30})\s*+([a-z]*+)\s*
 
 # Decimal, as in SWIF2: 20GB is 20,000,000,000.
 SIZE_WORDS = {"bytes": 1, "kilobytes": 10**3, "megabytes": 10**6, "gigabytes": 10**9, "terabytes": 10**12}
-SIZE_SYMBOLS = {
-    "kb": 10**3,
-    "mb": 10**6,
-    "gb": 10**9,
-    "tb": 10**12,
-    "kib": 2**10,
-    "mib": 2**20,
-    "gib": 2**30,
-    "tib": 2**40,
-}
+SIZE_SYMBOLS = {"kb": 10**3, "mb": 10**6, "gb": 10**9, "tb": 10**12}
+SIZE_SYMBOLS |= {"kib": 2**10, "mib": 2**20, "gib": 2**30, "tib": 2**40}
 TIME_WORDS = {"seconds": 1, "minutes": 60, "hours": 3600, "days": 86400, "weeks": 604800}
 TIME_SYMBOLS = {"secs": 1, "mins": 60, "hr": 3600, "hrs": 3600}
 
 
 def size(text: str) -> int:
-    return _whole(*_quantity(text, SIZE_WORDS, SIZE_SYMBOLS, "a size, such as 1500MB or 4GB"))
+    return _quantity(text, SIZE_WORDS, SIZE_SYMBOLS, "a size, such as 1500MB or 4GB")
 
 
 def seconds(text: str) -> int:
     if clock := re.fullmatch(r"(?:(\d{1,20})-)?(\d{1,20}):([0-5]\d):([0-5]\d)", text):
         return sum(int(part or 0) * scale for part, scale in zip(clock.groups(), (86400, 3600, 60, 1), strict=True))
-    return _whole(*_quantity(text, TIME_WORDS, TIME_SYMBOLS, "a time, such as 90s, 30min or 4h"))
+    return _quantity(text, TIME_WORDS, TIME_SYMBOLS, "a time, such as 90s, 30min or 4h")
 
 
 def integer(text: str) -> int:
@@ -47,7 +39,7 @@ def factor(text: str) -> float:
     return float(found[1])
 
 
-def _quantity(text: str, words: dict[str, int], symbols: dict[str, int], expected: str) -> tuple[str, int]:
+def _quantity(text: str, words: dict[str, int], symbols: dict[str, int], expected: str) -> int:
     if not (found := QUANTITY.fullmatch(text.lower())):
         raise ValueError(f"{text!r} is not {expected}")
     number, unit = found.groups()
@@ -55,10 +47,6 @@ def _quantity(text: str, words: dict[str, int], symbols: dict[str, int], expecte
     scale = symbols.get(unit) or next((scale for word, scale in words.items() if word.startswith(unit)), None)
     if scale is None:
         raise ValueError(f"unknown unit {unit!r} in {text!r}; expected {expected}")
-    return number, scale
-
-
-def _whole(number: str, scale: int) -> int:
-    """Scale and round up without floats, in which 1.1 GB would not be 1,100,000,000."""
+    # Scale and round up without floats, in which 1.1 GB would not be 1,100,000,000.
     whole, _, fraction = number.partition(".")
     return -(-int(whole + fraction) * scale // 10 ** len(fraction))

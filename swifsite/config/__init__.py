@@ -6,16 +6,19 @@ from pathlib import Path
 
 from django.db import transaction
 
+from sites.loops.leases import retry_at
 from sites.models import Site
-from sites.pools.models import Pool
+from sites.pools.models import NodeClass, Pool
 from swifsite.client import ClientError
 from swifsite.client.text_files import read_text
-from swifsite.config import pools, sites
-from swifsite.config.tables import ConfigError, Table, about, fill, holds_tables, own_fields, truth
+from swifsite.config import sites
+from swifsite.config.tables import ConfigError, Table, about, holds_tables, store, truth
 from workflows.formats.values import odd_character
 from workflows.models import Webhook
 
 __all__ = ["ConfigError", "configure"]
+
+POOL_SITES = ["site", "slurm"]
 
 
 def configure(path: Path) -> list[tuple[Site | Pool | Webhook, bool]]:
@@ -33,7 +36,7 @@ def configure(path: Path) -> list[tuple[Site | Pool | Webhook, bool]]:
     with transaction.atomic():
         return [
             *(sites.apply(*each) for each in site_tables.items()),
-            *(pools.apply(*each) for each in pool_tables.items()),
+            *(_pool(*each) for each in pool_tables.items()),
             *(_webhook(*each) for each in webhooks.items()),
         ]
 
@@ -54,11 +57,33 @@ def _parse(path: Path) -> Table:
         raise ConfigError("it is nested too deeply") from None
 
 
+def _pool(name: str, table: Table) -> tuple[Pool, bool]:
+    pool = Pool.objects.filter(name=name).first() or Pool(name=name)
+    is_new = pool.id is None
+    with about(f"pool {name}"):
+        classes = table.pop("classes", {})
+        for key in POOL_SITES:
+            if key in table:
+                setattr(pool, key, _named_site(key, table.pop(key)))
+        store(pool, table, other_keys=[*POOL_SITES, "classes"])
+        if not holds_tables(classes) or not (classes or pool.classes.exists()):
+            raise ConfigError("classes: expected one table [pools.NAME.classes.CLASS] for each kind of node")
+        for each, settings in classes.items():
+            with about(f"class {each}"):
+                store(pool.classes.filter(name=each).first() or NodeClass(pool=pool, name=each), settings)
+    retry_at(pool.site)
+    return pool, is_new
+
+
+def _named_site(key: str, name: object) -> Site:
+    if isinstance(name, str) and (site := Site.objects.filter(name=name).first()):
+        return site
+    raise ConfigError(f"{key}: there is no site {name!r}; there are: {', '.join(map(str, Site.objects.all()))}")
+
+
 def _webhook(name: str, table: Table) -> tuple[Webhook, bool]:
     webhook = Webhook.objects.filter(name=name).first() or Webhook(name=name)
     is_new = webhook.id is None
     with about(f"webhook {name}"):
-        fill(webhook, table, own_fields(webhook))
-        webhook.full_clean()
-    webhook.save()
+        store(webhook, table)
     return webhook, is_new

@@ -14,7 +14,7 @@ from swifsite.accounts.models import User
 from swifsite.client import ClientError
 from swifsite.client.arguments import Command
 from swifsite.client.swif2.rules import RULE, rule_from
-from swifsite.config.tables import ConfigError, Table, about, explain, fill, holds_tables, own_fields
+from swifsite.config.tables import ConfigError, Table, about, explain, fill, holds_tables, own_fields, store
 from workflows.actions.rules import set_defaults
 from workflows.actions.sites.changes import changing
 from workflows.errors import Invalid
@@ -107,10 +107,7 @@ def _login(site: Site, user: User, method: str) -> Login:
 def _storage(site: Site, name: str, table: Table) -> None:
     if name == DEFAULT:
         raise ConfigError("this is the site's own root: set its keys in the site's table")
-    storage = site.storages.filter(user=None, name=name).first() or Storage(site=site, name=name)
-    fill(storage, table, own_fields(storage))
-    storage.full_clean()
-    storage.save()
+    store(site.storages.filter(user=None, name=name).first() or Storage(site=site, name=name), table)
 
 
 def _with_home(table: Table, keys: Sequence[str]) -> Table:

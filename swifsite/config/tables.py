@@ -57,6 +57,13 @@ def fill(row: models.Model, table: Table, fields: Mapping[str, str], other_keys:
             raise ConfigError(f"{key}: {error}") from None
 
 
+def store(row: models.Model, table: Table, other_keys: Sequence[str] = ()) -> None:
+    """Set the row's own fields from the table, then validate and save it."""
+    fill(row, table, own_fields(row), other_keys)
+    row.full_clean()
+    row.save()
+
+
 def truth(value: object) -> object:
     """Return the boolean that the value spells, or else the value."""
     return {"true": True, "yes": True, "false": False, "no": False}.get(str(value).strip().lower(), value)

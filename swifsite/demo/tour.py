@@ -1,4 +1,4 @@
-"""Writes the demo's data and workflow file, and drives it through the client as a user would."""
+"""Writes the demo's data and workflows, and drives them through the client as a user would."""
 
 import json
 import math
@@ -12,13 +12,18 @@ from pathlib import Path
 from django.conf import settings
 
 from swifsite.client import Client, pipeline, swif2
-from swifsite.demo import survey
 from swifsite.home import CLIENT_SETTINGS
 
 RUNS = range(101, 107)
 LOCKED_RUN = 104
 PAIRS_PER_RUN = 5000
 PION_MASS_MEV = 134.98
+# The share of G and C in each of the survey's samples.
+SAMPLES = {"soil": 0.64, "seawater": 0.37, "hot_spring": 0.52}
+LANES = (1, 2)
+READS_PER_LANE = 500
+READ_LENGTH = 100
+JOB_SETTINGS = {"shell": "/bin/sh", "ram_bytes": 500_000_000, "time_secs": 300}
 PROGRAMS = {"swif2": swif2.run, "pipeline": pipeline.run}
 
 
@@ -67,7 +72,7 @@ def _level1_steps(server: Client, directory: Path) -> list[list[str]]:
 
 
 def _survey_steps(name: str, directory: Path) -> list[list[str]]:
-    top, steps = survey.write(directory), []
+    top, steps = write_survey(directory), []
     files = ["-wdl", str(top / "survey.wdl"), "-inputs", str(top / "inputs.json"), "-site", "local"]
     files += ["-outdir", str(directory / "outputs")]
     for workflow in (f"{name}-survey", f"{name}-survey-again"):
@@ -99,14 +104,7 @@ def write_example(name: str, directory: Path) -> Path:
 
     def job(job_name: str, arguments: list[str], **more: object) -> dict[str, object]:
         command = shlex.join([sys.executable, "analysis.py", *arguments])
-        return {
-            "name": job_name,
-            "command": [command],
-            "shell": "/bin/sh",
-            "ram_bytes": 500_000_000,
-            "time_secs": 300,
-            **more,
-        }
+        return {"name": job_name, "command": [command], **JOB_SETTINGS, **more}
 
     jobs = [
         job(
@@ -137,4 +135,27 @@ def _photon_pairs(rng: random.Random) -> str:
         mass = rng.gauss(PION_MASS_MEV, 7) if rng.random() < 0.4 else rng.uniform(50, 250)
         first, second = rng.uniform(200, 2000), rng.uniform(200, 2000)
         lines.append(f"{first:.1f},{second:.1f},{math.acos(1 - mass**2 / (2 * first * second)):.6f}")
+    return "\n".join(lines) + "\n"
+
+
+def write_survey(directory: Path) -> Path:
+    """Write survey.wdl, inputs.json and the reads, and return their directory."""
+    top = shutil.copytree(Path(__file__).with_name("reads"), directory / "reads")
+    samples = []
+    for name, gc in SAMPLES.items():
+        (top / name).mkdir()
+        for lane in LANES:
+            (top / f"{name}/lane{lane}.fastq").write_text(_reads(random.Random(f"{name}{lane}"), gc))
+        samples.append({"name": name, "lanes": [f"{name}/lane{lane}.fastq" for lane in LANES]})
+    (top / "inputs.json").write_text(json.dumps({"survey.samples": samples}, indent=2) + "\n")
+    return top
+
+
+def _reads(rng: random.Random, gc: float) -> str:
+    """Return FASTQ reads whose quality drops towards their ends, like a sequencer's."""
+    lines = []
+    for number in range(READS_PER_LANE):
+        bases = rng.choices("GCAT", [gc, gc, 1 - gc, 1 - gc], k=READ_LENGTH)
+        qualities = ("I" * rng.randint(25, 130)).ljust(READ_LENGTH, "+")[:READ_LENGTH]
+        lines += [f"@read{number}", "".join(bases), "+", qualities]
     return "\n".join(lines) + "\n"

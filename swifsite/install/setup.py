@@ -47,7 +47,7 @@ def make_home() -> None:
     home, key = settings.SWIF_HOME, settings.SWIF_HOME / SECRET_KEY_FILE
     try:
         if not settings.SWIF_HOME_IS_SET_UP:
-            if not home.is_dir() and _database_is_in_use():
+            if not home.is_dir() and database_is_in_use():
                 # A new home has another key and local queue, so it would lose credentials and run jobs again.
                 raise CommandError(
                     f"SWIF_HOME ({home}) does not exist, but the database is that of a server. Name that server's home,"
@@ -87,7 +87,7 @@ def _sqlite_file() -> Path | None:
     return Path(connection.settings_dict["NAME"]) if is_file else None
 
 
-def _database_is_in_use() -> bool:
+def database_is_in_use() -> bool:
     if (file := _sqlite_file()) and not file.exists():
         return False
     return User._meta.db_table in connection.introspection.table_names() and User.objects.exists()

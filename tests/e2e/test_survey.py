@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from swifsite.demo import survey
+from swifsite.demo import tour
 from tests.disk import leftovers
 from tests.wdls import document, task, workflow
 
@@ -30,11 +30,11 @@ def run(server, name, flags):
 @pytest.mark.slow
 @pytest.mark.parametrize("sites", ["local condor", "local slurm condor"])
 def test_it_gives_the_same_outputs_everywhere_and_runs_only_what_has_changed(real_pool, sites):
-    server, top = real_pool.start(), survey.write(real_pool.server.directory)
+    server, top = real_pool.start(), tour.write_survey(real_pool.server.directory)
     first, ran = run(server, "first", "-site local")
     rows = [line.split("\t") for line in first["survey.tsv"].splitlines()[1:]]
     assert [(name, round(float(gc))) for name, *_, gc in rows] == [("soil", 64), ("hot_spring", 52), ("seawater", 37)]
-    assert first["survey.reads_kept"] == [first[f"{name}.fastq"].count("@read") for name in survey.SAMPLES]
+    assert first["survey.reads_kept"] == [first[f"{name}.fastq"].count("@read") for name in tour.SAMPLES]
     assert ran == sorted([*SAMPLES, "tabulate"])
     for site in sites.split()[1:]:
         assert run(server, site, f"-site {site} -no-cache") == (first, ran)

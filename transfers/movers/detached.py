@@ -66,9 +66,9 @@ def _status(replies: list[list[str]]) -> Status:
     return Status(running == "yes", results)
 
 
-def ask(login: Login, calls: list[str], timeout: float = 60) -> list[list[str]]:
-    """Run calls of the functions in detached.sh, and return their replies."""
-    return login.shell().ask(functions(), calls, timeout) if calls else []
+def ask(login: Login, calls: list[str], timeout: float = 60, own: str = "") -> list[list[str]]:
+    """Run calls of the functions in detached.sh and in the caller's `own` library, and return their replies."""
+    return login.shell().ask(functions() + own, calls, timeout) if calls else []
 
 
 class ScriptMover(Mover):

@@ -42,8 +42,7 @@ def profile(request: PageRequest) -> HttpResponse:
     if delegate_form.is_bound:
         require(user, Right.CREATE, user)
     if delegate_form.is_valid():
-        messages.success(request, f"{delegate_form.save()} may now act as you.")
-        return redirect("profile")
+        return _done(request, f"{delegate_form.save()} may now act as you.")
     if token_form.is_valid():
         request.session[NEW_TOKEN] = encryption.seal(token_form.save())
         return redirect("profile")

@@ -1,11 +1,11 @@
-"""Printing: pairs, tables and JSON."""
+"""Printing: pairs, tables, JSON and XML."""
 
 import json
 import sys
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 
-from swifsite.client.untyped import Record
+from swifsite.client.untyped import Any, Record
 
 # The column of the "=", which some scripts count on.
 SUMMARY_COLUMN, JOB_COLUMN, ADD_JOB_COLUMN = 40, 31, 19
@@ -13,6 +13,11 @@ SUMMARY_COLUMN, JOB_COLUMN, ADD_JOB_COLUMN = 40, 31, 19
 CONTROL_CHARACTERS = {
     code: repr(chr(code))[1:-1] for code in [*range(9), *range(10, 32), *range(127, 160), 0x2028, 0x2029]
 }
+# XML cannot hold most control characters at all, so they are spelled out as in text.
+XML_ESCAPES = CONTROL_CHARACTERS | {0xFFFE: "\\ufffe", 0xFFFF: "\\uffff"}
+XML_ESCAPES |= {ord(character): f"&#{ord(character)};" for character in "\r\n"} | {38: "&amp;", 60: "&lt;", 62: "&gt;"}
+# The XML element for a list's items, where that is not the list's name without its s.
+ITEMS = {"site_job_batch_flags": "flag", "batch_flags": "flag", "storage": "site", "usage": "kind", "history": "event"}
 
 
 def one_line(value: object) -> str:
@@ -51,6 +56,28 @@ def print_json(value: object, end: str = "\n") -> None:
         sys.stdout.write("}" + end)
     else:
         sys.stdout.write(json.dumps(value) + end)
+
+
+def print_xml(name: str, value: Record | Iterable[Record]) -> None:
+    """Print records as XML, in ASCII. `name` is the root element's."""
+    sys.stdout.write('<?xml version="1.0" encoding="UTF-8"?>\n')
+    _print_element(name, value, "")
+
+
+def _print_element(name: str, value: Any, indent: str) -> None:
+    if isinstance(value, str | int | float):
+        text = str(int(value) if isinstance(value, bool) else value).translate(XML_ESCAPES)
+        sys.stdout.write(f"{indent}<{name}>{text.encode('ascii', 'xmlcharrefreplace').decode()}</{name}>\n")
+        return
+    if name == "tags":
+        # A tag's name need not be one that an element can have.
+        value = [{"name": key, "value": each} for key, each in value.items()]
+    item = ITEMS.get(name, name.removesuffix("s"))
+    sys.stdout.write(f"{indent}<{name}>\n")
+    for key, each in value.items() if isinstance(value, dict) else ((item, each) for each in value):
+        if each is not None:
+            _print_element(key, each, indent + "  ")
+    sys.stdout.write(f"{indent}</{name}>\n")
 
 
 def started(rows: Iterator[Record]) -> Iterator[Record]:

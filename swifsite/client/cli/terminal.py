@@ -6,25 +6,20 @@ from contextlib import contextmanager
 
 
 def ask_secret(prompt: str) -> str:
-    """Ask at the terminal without echo, or else read a line from stdin."""
-    try:
-        if sys.stdin and sys.stdin.isatty():
-            from getpass import getpass
-
-            return getpass(prompt)
-        return sys.stdin.readline().rstrip("\r\n") if sys.stdin else ""
-    except (EOFError, UnicodeDecodeError):
-        return ""
+    """Ask at the terminal without echo, or else read a line from stdin without showing the prompt."""
+    return ask_line(prompt, echo=False, always_prompt=False) or ""
 
 
-def ask_line(prompt: str, *, echo: bool) -> str | None:
+def ask_line(prompt: str, *, echo: bool, always_prompt: bool = True) -> str | None:
     """Show the prompt, even with a pipe as stdin. Return the answer, or None at the end of the input."""
+    at_terminal = sys.stdin and sys.stdin.isatty()
     try:
-        if not echo and sys.stdin and sys.stdin.isatty():
+        if at_terminal and not echo:
             from getpass import getpass
 
             return getpass(prompt)
-        print(prompt, end="" if sys.stdin and sys.stdin.isatty() else "\n", file=sys.stderr, flush=True)
+        if always_prompt:
+            print(prompt, end="" if at_terminal else "\n", file=sys.stderr, flush=True)
         line = sys.stdin.readline() if sys.stdin else ""
     except (EOFError, UnicodeDecodeError):
         return None

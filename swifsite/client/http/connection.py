@@ -5,13 +5,16 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
-from io import BufferedReader
 
 from swifsite.client.errors import ClientError, NoReply, NotFound, Unreachable, UsageError
-from swifsite.client.http.transport import Transport
+from swifsite.client.http.transport import Body, Transport
 from swifsite.client.untyped import Any
 from swifsite.home import CLIENT_SETTINGS, swif_home
 
+# Takes the step's name, the amount done and the total.
+OnProgress = Callable[[str, int, int], object]
+
+JSON = "application/json"
 READ_SECONDS = 120
 # The pauses before repeating a request whose reply was lost. Together they outlast a restart.
 PAUSES = [0.1, 0.5, 1, 2, 4, 8, 15]
@@ -71,12 +74,13 @@ def _canonical(url: str) -> str:
     return url.rstrip("/").replace("//localhost:", "//127.0.0.1:")
 
 
-def _with_query(path: str, query: dict[str, object]) -> str:
+def _route(path: str, query: dict[str, object]) -> str:
     if not query:
-        return path
+        return f"/api/v1/{path}"
     from urllib.parse import urlencode
 
-    return f"{path}?{urlencode({key: value for key, value in query.items() if value is not None}, errors='replace')}"
+    given = {key: value for key, value in query.items() if value is not None}
+    return f"/api/v1/{path}?{urlencode(given, errors='replace')}"
 
 
 class Connection:
@@ -108,8 +112,7 @@ class Connection:
 
     def get_patiently(self, path: str, /, **query: object) -> Any:
         """GET with no timeout, for a reply that must wait for the user's files to be read."""
-        route = f"/api/v1/{_with_query(path, query)}"
-        return self._decode(*self.transport.send("GET", route, self._headers(), b"", None))
+        return self._decode(*self.transport.send("GET", _route(path, query), self._headers(), b"", None))
 
     def post(self, path: str, /, **body: object) -> Any:
         return self.request("POST", path, {}, json.dumps(body, default=os.fspath).encode())
@@ -119,11 +122,10 @@ class Connection:
 
     def fetch(self, path: str, /, **body: object) -> bytes:
         """POST a request whose reply is bytes rather than JSON."""
-        return self._change("POST", f"/api/v1/{path}", json.dumps(body).encode(), self._headers(), self._as_bytes)
+        return self._change("POST", _route(path, {}), json.dumps(body).encode(), raw=True)
 
     def send_bytes(self, path: str, content: bytes) -> None:
-        headers = self._headers() | {"Content-Type": "application/octet-stream"}
-        self._change("POST", f"/api/v1/{path}", content, headers, self._decode)
+        self._change("POST", _route(path, {}), content, "application/octet-stream")
 
     def pages(self, path: str, /, **query: object) -> Iterator[Any]:
         """Yield every row of a list, a page at a time."""
@@ -133,19 +135,12 @@ class Connection:
             page = self.get(f"{path}?{page['next'].partition('?')[2]}")
             yield from page["results"]
 
-    def request(self, method: str, path: str, query: dict[str, object], body: bytes | BufferedReader = b"") -> Any:
-        path = _with_query(path, query)
+    def request(self, method: str, path: str, query: dict[str, object], body: Body = b"") -> Any:
         if method == "GET":
-            return self._decode(*self.transport.send(method, f"/api/v1/{path}", self._headers(), body, READ_SECONDS))
-        return self._change(method, f"/api/v1/{path}", body, self._headers(), self._decode)
+            return self._decode(*self.transport.send(method, _route(path, query), self._headers(), body, READ_SECONDS))
+        return self._change(method, _route(path, query), body)
 
-    def follow(
-        self,
-        path: str,
-        query: dict[str, object],
-        body: bytes | BufferedReader,
-        on_step: Callable[[str, int, int], object],
-    ) -> Any:
+    def follow(self, path: str, query: dict[str, object], body: Body, on_step: OnProgress) -> Any:
         """POST a request whose reply reports its progress line by line, and return the result."""
 
         def attempt(headers: dict[str, str]) -> Any:
@@ -158,7 +153,7 @@ class Connection:
                     if "step" in (last := self._decode(200, line)):
                         on_step(last["step"], last["done"], last["total"])
 
-            route = f"/api/v1/{_with_query(path, query | {'progress': 'true'})}"
+            route = _route(path, query | {"progress": "true"})
             status, content = self.transport.send("POST", route, headers, body, None, sink, partial(on_step, "sending"))
             if status != 200:
                 return self._decode(status, content)
@@ -176,27 +171,22 @@ class Connection:
             nonlocal last
             write(last := piece)
 
-        status, content = self.transport.send("GET", f"/api/v1/{path}", self._headers(), b"", READ_SECONDS, sink)
+        status, content = self.transport.send("GET", _route(path, {}), self._headers(), b"", READ_SECONDS, sink)
         if status != 200:
             self._decode(status, content)
         if not last.endswith(b"\n"):
             raise Unreachable(f"the reply from the server at {self.url} was cut short")
 
-    def _headers(self) -> dict[str, str]:
-        return {"Content-Type": "application/json"} | ({"Authorization": f"Token {self.token}"} if self.token else {})
+    def _headers(self, content_type: str = JSON) -> dict[str, str]:
+        return {"Content-Type": content_type} | ({"Authorization": f"Token {self.token}"} if self.token else {})
 
-    def _change(
-        self,
-        method: str,
-        path: str,
-        body: bytes | BufferedReader,
-        headers: dict[str, str],
-        decode: Callable[[int, bytes], Any],
-    ) -> Any:
-        # There is no timeout, since a large action may take long.
-        return self._repeat(
-            method, headers, lambda keyed: decode(*self.transport.send(method, path, keyed, body, None))
-        )
+    def _change(self, method: str, route: str, body: Body, content_type: str = JSON, *, raw: bool = False) -> Any:
+        def attempt(headers: dict[str, str]) -> Any:
+            # There is no timeout, since a large action may take long.
+            status, content = self.transport.send(method, route, headers, body, None)
+            return content if raw and status == 200 else self._decode(status, content)
+
+        return self._repeat(method, self._headers(content_type), attempt)
 
     def _repeat(self, method: str, headers: dict[str, str], attempt: Callable[[dict[str, str]], Any]) -> Any:
         """Repeat a request whose reply is lost. Its Idempotency-Key keeps the server from acting twice."""
@@ -214,9 +204,6 @@ class Connection:
                 if not (lost := lost or (error if isinstance(error, NoReply) else None)):
                     raise
         raise NoReply(f"{lost}; the request may or may not have been carried out")
-
-    def _as_bytes(self, status: int, content: bytes) -> bytes:
-        return content if status == 200 else self._decode(status, content)
 
     def _decode(self, status: int, content: bytes) -> Any:
         if status == 204:

@@ -16,6 +16,10 @@ CONNECT_SECONDS = 10
 PIECE_BYTES = 2**22
 ADDRESS = re.compile(r"(https?)://((?:([\w-][\w.-]*)|\[([0-9a-fA-F:.]+)\])(?::(\d{1,5}))?)(/[!-~]*)?", re.ASCII)
 
+Body = bytes | BufferedReader
+# Takes the bytes sent so far, and the total.
+OnSent = Callable[[int, int], object]
+
 
 class Transport:
     def __init__(self, url: str, cert: str = "", key: str = "", ca: str = "") -> None:
@@ -36,10 +40,10 @@ class Transport:
         method: str,
         path: str,
         headers: dict[str, str],
-        body: bytes | BufferedReader,
+        body: Body,
         timeout: float | None,
         sink: Callable[[bytes], object] | None = None,
-        on_sent: Callable[[int, int], object] | None = None,
+        on_sent: OnSent | None = None,
     ) -> tuple[int, bytes]:
         """Return the reply's status and content. With a `sink`, a successful reply is streamed there instead."""
         size = len(body) if isinstance(body, bytes) else os.fstat(body.fileno()).st_size
@@ -83,13 +87,7 @@ def _check_certificates(url: str, error: OSError) -> None:
         raise ClientError(f"{url} refused our certificate: {alert[1].lower().replace('_', ' ')}") from None
 
 
-def _write(
-    connection: socket.socket,
-    head: bytes,
-    body: bytes | BufferedReader,
-    size: int,
-    on_sent: Callable[[int, int], object] | None,
-) -> None:
+def _write(connection: socket.socket, head: bytes, body: Body, size: int, on_sent: OnSent | None) -> None:
     try:
         connection.sendall(head + body if isinstance(body, bytes) else head)
         if not isinstance(body, bytes):

@@ -66,9 +66,7 @@ def required(options: Options, *flags: Flag) -> None:
 def printed_as_data(options: Options, name: str, value: Record | Iterable[Record]) -> bool:
     """Print the value if -display asks for JSON or XML, and return whether it did. `name` is XML's root."""
     if options.get("display") == "xml":
-        from swifsite.client.swif2.xml_display import print_document
-
-        print_document(name, value)
+        display.print_xml(name, value)
     elif options.get("display") == "json":
         display.print_json(value)
     return options.get("display") in ("json", "xml")

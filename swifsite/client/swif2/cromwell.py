@@ -71,13 +71,9 @@ def _name(call: str) -> str:
 
 def _command(directory: str, in_container: bool) -> str:
     call_root, script = shlex.quote(os.path.dirname(directory)), shlex.quote(f"{directory}/script")
-    return "\n".join(
-        [
-            "# Cromwell may have given the call up meanwhile.",
-            f"[[ ! -e {shlex.quote(f'{directory}/rc')} ]] || exit 0",
-            f"exec swif-container {call_root} {script}" if in_container else f"cd {call_root} && exec bash {script}",
-        ]
-    )
+    rc = shlex.quote(f"{directory}/rc")
+    run = f"exec swif-container {call_root} {script}" if in_container else f"cd {call_root} && exec bash {script}"
+    return f"# Cromwell may have given the call up meanwhile.\n[[ ! -e {rc} ]] || exit 0\n{run}"
 
 
 def _add(server: Client, name: str, job: Record) -> int:

@@ -60,12 +60,9 @@ def reason_lines(reasons: list[Record]) -> list[str]:
 
 def usage(server: Client, options: Options) -> None:
     kinds = server.usage(find_workflow(server, options))
-    if printed_as_data(options, "usage", kinds):
-        return
-    print(
-        "\n\n".join("\n".join(_usage_lines(kind)) for kind in kinds)
-        or "No attempt has succeeded or run into a limit yet"
-    )
+    if not printed_as_data(options, "usage", kinds):
+        paragraphs = ["\n".join(_usage_lines(kind)) for kind in kinds]
+        print("\n\n".join(paragraphs) or "No attempt has succeeded or run into a limit yet")
 
 
 def _usage_lines(kind: Record) -> Iterator[str]:

@@ -10,10 +10,8 @@ from swifsite.client.swif2.common import DISPLAY, Options, printed_as_data
 def login(server: Client, options: Options) -> None:
     # A code belongs to the address that was last printed, so handing one in must not begin anew.
     if (code := options.get("code")) is None:
-        print(
-            f"Sign in to Globus at this address, which then shows a code:\n\n{server.begin_globus_login()}\n",
-            flush=True,
-        )
+        address = server.begin_globus_login()
+        print(f"Sign in to Globus at this address, which then shows a code:\n\n{address}\n", flush=True)
         if "no_wait" in options:
             print("Then run: swif2 globus-login -code CODE")
             return

@@ -39,14 +39,10 @@ def selector_from(options: Options) -> Record:
     return selector | {"ids": [int(word) for word in ids], "names": sorted(set(words) - set(ids))}
 
 
-def request_from(options: Options) -> Record:
-    moves = renamed(options, outputs="output", redirect="redirect", min_bytes="min_size")
-    return selector_from(options) | renamed(options, **KEYS) | {key: dict(pairs) for key, pairs in moves.items()}
-
-
 def _act(action: str) -> Callable[[Client, Options], None]:
     def run(server: Client, options: Options) -> None:
-        request = request_from(options)
+        moves = renamed(options, outputs="output", redirect="redirect", min_bytes="min_size")
+        request = selector_from(options) | renamed(options, **KEYS) | {key: dict(pairs) for key, pairs in moves.items()}
         result = server.act(action, find_workflow(server, options), **request)
         dry = "dry_run" in options
         discards, lacking = action == "abandon" and result["changed"], result["unmultiplied"]

@@ -60,9 +60,8 @@ def show_job(server: Client, options: Options) -> None:
         raise UsageError("show-job needs one job: -name NAME or -id ID")
     jobs = find_jobs(server, find_workflow(server, options), words[0], is_name="name" in options)
     records = [shapes.job(job) for job in jobs]
-    if not (
-        printed_as_data(options, "job", records[0]) if len(records) == 1 else printed_as_data(options, "jobs", records)
-    ):
+    root, value = ("job", records[0]) if len(records) == 1 else ("jobs", records)
+    if not printed_as_data(options, root, value):
         display.print_records(map(shapes.flatten, records), display.JOB_COLUMN)
 
 

@@ -9,6 +9,7 @@ from swifsite.client import Record
 
 # The name of the home site's file systems in an input's URI. Scripts cut it off by this spelling.
 HOME = "jlab"
+AMOUNTS = ("ram_bytes", "disk_bytes", "time_secs")
 # In text, a tag with one of these names would pass for the job's own key.
 JOB_KEYS = (
     r"job_(id|name|status|outcome|execution|superseded|phase|image|image_digest|ran_in|check|waiting_for|attempt_\w+)"
@@ -89,12 +90,12 @@ def job(row: Record) -> Record:
             "job_name": row["name"],
             "job_status": row["state"],
             "job_outcome": row["outcome"],
-            **_cached_from(origin),
+            **(_cached_from(origin) if origin else {}),
             "job_execution": row["execution"] if row["execution"] > 1 else None,
             "job_superseded": row["superseded"] or None,
             "job_phase": row["phase"],
             "job_image": row["image"],
-            **_ran_in(origin or latest, "job_"),
+            **_prefixed("job_", origin or latest, "ran_in", "image_digest"),
             "job_check": row["check"],
             "job_waiting_for": None if has_problem else row.get("waiting_for"),
             "num_attempts": len(row["attempts"]),
@@ -102,16 +103,9 @@ def job(row: Record) -> Record:
             "antecedents": row["antecedents"],
             "conditions": row["conditions"],
             "site_name": settings["site"],
-            "site_job_command": settings["command"],
-            "site_job_shell": settings["shell"],
-            "site_job_account": settings["account"],
-            "site_job_partition": settings["partition"],
-            "site_job_constraint": settings["constraint"],
-            "site_job_batch_flags": settings["batch_flags"],
+            **_prefixed("site_job_", settings, "command", "shell", "account", "partition", "constraint", "batch_flags"),
             "site_job_cpu_cores": settings["cores"],
-            "site_job_ram_bytes": settings["ram_bytes"],
-            "site_job_disk_bytes": settings["disk_bytes"],
-            "site_job_time_secs": settings["time_secs"],
+            **_prefixed("site_job_", settings, *AMOUNTS),
             "site_job_stdout": latest.get("stdout") or settings["stdout"],
             "site_job_stderr": latest.get("stderr") or settings["stderr"],
             "alternatives": [_alternative(each) for each in row["site_jobs"] if each is not settings],
@@ -194,9 +188,7 @@ def key_advice(login: Record) -> str:
     )
 
 
-def _cached_from(origin: Record | None) -> Record:
-    if not origin:
-        return {}
+def _cached_from(origin: Record) -> Record:
     return {
         "cached_from_workflow": origin["workflow_name"],
         "cached_from_job": origin["job_name"],
@@ -205,8 +197,8 @@ def _cached_from(origin: Record | None) -> Record:
     }
 
 
-def _ran_in(attempt: Record, prefix: str) -> Record:
-    return {prefix + key: attempt.get(key) for key in ("ran_in", "image_digest")}
+def _prefixed(prefix: str, record: Record, *keys: str) -> Record:
+    return {prefix + key: record.get(key) for key in keys}
 
 
 def _alternative(site_job: Record) -> Record:
@@ -243,16 +235,10 @@ def _attempt(attempt: Record) -> Record:
             "job_attempt_status": attempt["state"],
             "job_attempt_problem": attempt["problem"],
             "job_attempt_problem_details": attempt["details"],
-            "job_attempt_resolution": attempt["resolution"],
-            "job_attempt_directory": attempt["directory"],
-            **_ran_in(attempt, "job_attempt_"),
+            **_prefixed("job_attempt_", attempt, "resolution", "directory", "ran_in", "image_digest"),
             "site_name": attempt["site"],
             "site_job_cpu_cores": attempt["cores"],
-            "site_job_ram_bytes": attempt["ram_bytes"],
-            "site_job_disk_bytes": attempt["disk_bytes"],
-            "site_job_time_secs": attempt["time_secs"],
-            "site_job_stdout": attempt["stdout"],
-            "site_job_stderr": attempt["stderr"],
+            **_prefixed("site_job_", attempt, *AMOUNTS, "stdout", "stderr"),
             **_batch_job(attempt),
         }
     )

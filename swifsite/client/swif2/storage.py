@@ -18,11 +18,8 @@ def list_storage(server: Client, options: Options) -> None:
 
 def add_storage(server: Client, options: Options) -> None:
     required(options, SITE, NAME, ROOT)
-    _print(
-        options,
-        "storage",
-        server.add_storage(**renamed(options, site="site", name="name", user="for", shared="shared", **KEYS)),
-    )
+    settings = renamed(options, site="site", name="name", user="for", shared="shared", **KEYS)
+    _print(options, "storage", server.add_storage(**settings))
 
 
 def modify_storage(server: Client, options: Options) -> None:

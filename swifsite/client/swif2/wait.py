@@ -10,7 +10,8 @@ from swifsite.client.cli import display
 from swifsite.client.swif2.common import USER, Options, find_workflow
 from swifsite.client.swif2.explanations import reason_lines
 
-FINISHED, STUCK, TIMED_OUT = 0, 1, 2
+# The exit code and the words for each outlook.
+VERDICTS = {"finished": (0, "finished"), "stuck": (1, "needs attention"), "moving": (2, "is still going")}
 
 
 def wait(server: Client, options: Options) -> int:
@@ -22,14 +23,14 @@ def wait(server: Client, options: Options) -> int:
             show(workflow)
 
         outlook = server.wait(workflow, options.get("timeout"), on_progress)
-    verdict = {"finished": "finished", "stuck": "needs attention", "moving": "is still going"}[outlook]
+    exit_code, verdict = VERDICTS[outlook]
     print(f"{workflow['name']} {verdict}: {_counts(workflow)}")
     if outlook != "finished":
         # Someone who may see only its counts gets no reasons.
         with suppress(ClientError):
             for line in reason_lines(server.diagnose(workflow))[:10]:
                 print(f"  {line}")
-    return {"finished": FINISHED, "stuck": STUCK, "moving": TIMED_OUT}[outlook]
+    return exit_code
 
 
 def _counts(workflow: Record) -> str:

@@ -97,11 +97,8 @@ def cancel(server: Client, options: Options) -> None:
     workflow = find_workflow(server, options)
     name = workflow["name"]
     if "dry_run" in options:
-        what = (
-            f"delete {name} and its {display.count(workflow['jobs'], 'job')}"
-            if "delete" in options
-            else f"cancel {name}"
-        )
+        jobs = display.count(workflow["jobs"], "job")
+        what = f"delete {name} and its {jobs}" if "delete" in options else f"cancel {name}"
         print(f"Would {what}; {display.count(server.cancel(workflow, dry_run=True), 'attempt')} would be stopped")
     elif "delete" in options:
         kept = server.free_kept(workflow, dry_run=True)

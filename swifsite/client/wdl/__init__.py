@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Iterable, Iterator
 
-from swifsite.client.api import OnProgress
+from swifsite.client.http.connection import OnProgress
 from swifsite.client.untyped import Any
 
 # The server takes up to 16 MiB and 500 files per request. Smaller pieces are cheaper to repeat.

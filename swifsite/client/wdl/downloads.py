@@ -9,8 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from swifsite.client import ClientError, Record
-from swifsite.client.api import OnProgress
-from swifsite.client.http.connection import Connection
+from swifsite.client.http.connection import Connection, OnProgress
 from swifsite.client.wdl import MOST_FILES, Meter, in_requests, sha256_of
 
 INDEX = "outputs.json"
@@ -88,7 +87,7 @@ class Download:
         for file in files:
             file.sha256 = checksums[file.path]
             if _size_of(file.local) == file.size and sha256_of(file.local) == file.sha256:
-                self._note_placed(file)
+                self._placed[_identity(file.local)] = file
                 self.meter.add(file.size)
             else:
                 lacking.append((file, offset := min(_size_of(self._partial(file)) or 0, file.size), file.size))
@@ -131,9 +130,6 @@ class Download:
         if file.executable:
             os.chmod(partial, (mode := os.stat(partial).st_mode) | (mode & 0o444) >> 2)
         os.replace(partial, file.local)
-        self._note_placed(file)
-
-    def _note_placed(self, file: File) -> None:
         self._placed[_identity(file.local)] = file
 
     def _write_index(self, listing: Record) -> Record:

@@ -1,5 +1,6 @@
 """Reading a WDL file, its imports and its inputs, to send them to the server."""
 
+import json
 import os
 import posixpath
 import re
@@ -41,8 +42,6 @@ def read_inputs(wdl: Path, inputs: Path | Record | None) -> Record:
     if inputs is None:
         found = {}
     elif isinstance(inputs, dict):
-        import json
-
         found = {"text": json.dumps(inputs, indent=1, default=os.fspath)}
     else:
         found = {"text": read_text(os.fspath(inputs), LONGEST), "name": _short_name(os.fspath(inputs))}

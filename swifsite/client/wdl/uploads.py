@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from urllib.parse import urlencode
 
 from swifsite.client import ClientError, Record
-from swifsite.client.api import OnProgress
-from swifsite.client.http.connection import Connection
+from swifsite.client.http.connection import Connection, OnProgress
 from swifsite.client.wdl import MOST_FILES, Meter, in_requests, sha256_of
 
 MOST_ENTRIES = 50_000

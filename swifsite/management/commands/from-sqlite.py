@@ -6,7 +6,6 @@ them all in memory, and would let the ids of deleted rows be given out again.
 
 import sqlite3
 from argparse import ArgumentParser
-from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -21,14 +20,10 @@ from django.utils import timezone
 
 from sites.batch.local import runner
 from sites.db import counters
-from swifsite.accounts.models import User
 from swifsite.control.models import Cluster
 from swifsite.install import setup
 
 ROWS_AT_ONCE = 200
-
-# Takes each finished table's name and its number of rows.
-Report = Callable[[str, int], None]
 
 
 class Command(BaseCommand):
@@ -41,29 +36,33 @@ class Command(BaseCommand):
         )
 
     def handle(self, *, file: Path, **options: object) -> None:
-        copy(file, self._report)
+        """Copy everything or nothing. The file is only read."""
+        if connection.vendor != "mysql":
+            raise CommandError("set SWIF_DATABASE_URL to the new database, mysql://...")
+        address = f"{file.absolute().as_uri()}?mode=rw"
+        try:
+            with closing(sqlite3.connect(address, uri=True, isolation_level=None)) as source:
+                # This keeps all writers out of the file.
+                source.execute("BEGIN IMMEDIATE")
+                setup.require_home()
+                _check(source)
+                self._copy(source)
+        except sqlite3.Error as error:
+            raise CommandError(f"{file} cannot be read: {error}") from None
         setup.mark_as_moved(file)
         self.stdout.write(f"Copied. No server will start on {file} again.")
 
-    def _report(self, table: str, rows: int) -> None:
-        if rows:
-            self.stdout.write(f"{rows:>12,} {table}")
-            self.stdout.flush()
-
-
-def copy(file: Path, report: Report) -> None:
-    """Copy everything or nothing. The file is only read."""
-    if connection.vendor != "mysql":
-        raise CommandError("set SWIF_DATABASE_URL to the new database, mysql://...")
-    try:
-        with closing(sqlite3.connect(f"{file.absolute().as_uri()}?mode=rw", uri=True, isolation_level=None)) as source:
-            # This keeps all writers out of the file.
-            source.execute("BEGIN IMMEDIATE")
-            setup.require_home()
-            _check(source)
-            _copy(source, report)
-    except sqlite3.Error as error:
-        raise CommandError(f"{file} cannot be read: {error}") from None
+    def _copy(self, source: sqlite3.Connection) -> None:
+        call_command("migrate", verbosity=0, interactive=False)
+        models = [model for model in apps.get_models(include_auto_created=True) if not model._meta.proxy]
+        last_ids = dict(source.execute("SELECT name, seq FROM sqlite_sequence"))
+        for table in last_ids.keys() & {model._meta.db_table for model in models}:
+            counters.set_last_id(table, last_ids[table])
+        with connection.constraint_checks_disabled(), transaction.atomic():
+            for model in models:
+                if rows := _copy_table(source, model):
+                    self.stdout.write(f"{rows:>12,} {model._meta.db_table}")
+                    self.stdout.flush()
 
 
 def _check(source: sqlite3.Connection) -> None:
@@ -78,19 +77,8 @@ def _check(source: sqlite3.Connection) -> None:
                 f"{queue} has running jobs that do not report to it, and they would run again;"
                 " let the old server finish its local jobs, and only then copy SWIF_HOME"
             )
-    if User._meta.db_table in connection.introspection.table_names() and User.objects.exists():
+    if setup.database_is_in_use():
         raise CommandError("the new database is in use already; drop it, and create it again")
-
-
-def _copy(source: sqlite3.Connection, report: Report) -> None:
-    call_command("migrate", verbosity=0, interactive=False)
-    models = [model for model in apps.get_models(include_auto_created=True) if not model._meta.proxy]
-    last_ids = dict(source.execute("SELECT name, seq FROM sqlite_sequence"))
-    for table in last_ids.keys() & {model._meta.db_table for model in models}:
-        counters.set_last_id(table, last_ids[table])
-    with connection.constraint_checks_disabled(), transaction.atomic():
-        for model in models:
-            report(model._meta.db_table, _copy_table(source, model))
 
 
 def _copy_table(source: sqlite3.Connection, model: type[Model]) -> int:

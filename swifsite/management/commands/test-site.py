@@ -26,9 +26,9 @@ class Command(BaseCommand):
         if (site := Site.objects.filter(name=name).first()) is None:
             raise CommandError(f"unknown site {name}; there are: {', '.join(map(str, Site.objects.all()))}")
         logins = existing().filter(site=site, user__username=user or owner.username).order_by("id")
-        login = logins.filter(name=options["login"] or DEFAULT).first() or (
-            None if options["login"] else logins.first()
-        )
+        login = logins.filter(name=options["login"] or DEFAULT).first()
+        if not options["login"]:
+            login = login or logins.first()
         for step in SiteTest(site, login, account, partition, options["constraint"]).run():
             self.stdout.write(f"{'ok' if step.passed else 'FAILED':8}{step.name}: {step.detail}")
             self.stdout.flush()

@@ -1,5 +1,6 @@
 # The script of a copy task. STAMP is from transfers/sources/sources.sh, and is_current from detached.sh.
 # Each step in a user's directory begins with start_step, so that stalls.sh knows which file it is stuck on.
+# A staged copy gets the present time, and not its source's, so that a site's purge of old files does not take it early.
 
 # move ID SOURCE DESTINATION PARTIAL_FILE INBOUND STAMP CHECKSUM REPLACEABLE KEPT_AS REFUSAL
 move() {

@@ -58,7 +58,7 @@ def _with_root(directories: dict[str, str], login: Login, storage: Storage) -> d
     root = login.expand(storage.root)
     if not storage.globus_path and any(PurePosixPath(root).is_relative_to(each) for each in directories):
         return directories
-    return directories | {root: storage.globus_path_of(login, root)}
+    return directories | {root: login.expand(storage.globus_path or storage.root)}
 
 
 def _is_unsupported(path: str) -> bool:

@@ -112,5 +112,4 @@ def _changed(move: Move) -> Moved:
 
 
 def _ask(side: Side, calls: list[str]) -> list[list[str]]:
-    functions = detached.functions() + library("transfers.movers.globus", "globus.sh")
-    return side.login.shell().ask(functions, calls, TIMEOUT_SECONDS) if calls else []
+    return detached.ask(side.login, calls, TIMEOUT_SECONDS, library("transfers.movers.globus", "globus.sh"))

@@ -180,9 +180,8 @@ class TaskPoll:
         progress, health = self.progress, state.get("nice_status") or "OK"
         if all(move.cancelled for move in self.moves):
             return True
-        no_credentials = (
-            f"Globus's access to the files of {self.task.login.site} or of home has expired: {SIGN_IN_ADVICE}"
-        )
+        site = self.task.login.site
+        no_credentials = f"Globus's access to the files of {site} or of home has expired: {SIGN_IN_ADVICE}"
         inactive = state["status"] == "INACTIVE"
         events = history.error_events(self.client, progress.external_id) if inactive or health not in HEALTHY else []
         demand = events[0].demand if events else None

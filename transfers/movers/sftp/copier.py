@@ -181,6 +181,7 @@ class Copier:
         """Run a call for each file. At home, run one directory at a time, to learn which one does not answer."""
         # Naming the package transfers.sources would import it, and with it Django.
         functions = library("transfers", "sources/sources.sh") + library("transfers.movers.sftp", "sftp.sh")
+        delivery = library("transfers.movers", "detached.sh"), library("transfers.movers", "deliver.sh")
         together, replies = defaultdict(list), dict[File, list[str]]()
         for file in files:
             at_home = file.move.source if self.inbound else file.move.destination
@@ -190,16 +191,11 @@ class Copier:
             watched = [] if end is self.site else [file.move.id for file in group]
             # Delivery may read a file that is in the output's way, which usually has about the same size.
             delivers = calls[0].startswith("try deliver") and not self.inbound
-            script = functions + _delivery_functions() if delivers else functions
+            script = functions + detached.functions(*delivery) if delivers else functions
             with self.watch.step(watched, size / USUAL_DISK if delivers or calls[0].startswith("try sum_") else 0):
                 answers = end.ask(script, calls, end.file_seconds + size / SLOWEST_DISK)
             replies |= dict(zip(group, answers, strict=False))
         return [replies[file] for file in files if file in replies]
-
-
-def _delivery_functions() -> str:
-    scripts = (library("transfers.movers", name) for name in ("detached.sh", "deliver.sh"))
-    return detached.functions() + "".join(map(detached.without_comments, scripts))
 
 
 def _changed(file: File) -> FileError:

@@ -17,7 +17,7 @@ from sites.movers import Scratch, SelftestSteps
 from sites.shells import call, daemons, last_line, library
 from transfers.models import MoverTask
 from transfers.movers import Move, Moved, Mover, Progress, Work
-from transfers.movers.detached import directory, follow_calls, forget_calls, functions, read_progress
+from transfers.movers.detached import ask, directory, follow_calls, forget_calls, read_progress
 
 START_SECONDS = 60
 
@@ -91,4 +91,4 @@ def _note(progress: Progress, kind: str, subject: str, text: str) -> None:
 
 
 def _ask(login: Login, calls: list[str]) -> list[list[str]]:
-    return login.shell().ask(functions() + library("transfers.movers.sftp", "sftp.sh"), calls) if calls else []
+    return ask(login, calls, own=library("transfers.movers.sftp", "sftp.sh"))
