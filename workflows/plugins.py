@@ -3,7 +3,6 @@
 The engine never tests `workflow.kind`: it asks `plugins.of(workflow)`. A plug-in registers in its `AppConfig.ready`.
 """
 
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
@@ -11,7 +10,7 @@ from typing import TYPE_CHECKING
 from django.db.models import Q
 
 from sites import containers
-from sites.db.chunks import chunks
+from sites.db.chunks import chunks, grouped
 from sites.db.fields import digest
 from sites.models import Installation, Login
 from sites.users import User
@@ -136,9 +135,8 @@ class Plugin:
 
         A job that is made again after a restore must get the same values, so they may not depend on any row's id.
         """
-        inputs = defaultdict(list)
-        for job_id, *names in Input.objects.filter(job__in=jobs).values_list("job_id", "local", "remote"):
-            inputs[job_id].append(names)
+        rows = Input.objects.filter(job__in=jobs).values_list("job_id", "local", "remote")
+        inputs = grouped((job_id, names) for job_id, *names in rows)
         commands = dict(SiteJob.objects.filter(job__in=jobs).order_by("-id").values_list("job_id", "command"))
         return {job.id: ("", digest(job.name, commands[job.id], inputs[job.id], job.outputs)) for job in jobs}
 

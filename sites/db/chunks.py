@@ -1,6 +1,7 @@
 """Reading many rows a chunk at a time."""
 
 from array import array
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any, TypeVar
@@ -10,6 +11,7 @@ from django.db import DEFAULT_DB_ALIAS, connections, models
 
 from sites.db.planner import in_id_order
 
+K = TypeVar("K")
 T = TypeVar("T")
 # The most rows that one statement or one step of a pass handles.
 CHUNK = 500
@@ -19,6 +21,14 @@ def chunks(items: Iterable[T], size: int = CHUNK) -> Iterator[list[T]]:
     iterator = iter(items)
     while chunk := list(islice(iterator, size)):
         yield chunk
+
+
+def grouped(pairs: Iterable[tuple[K, T]]) -> defaultdict[K, list[T]]:
+    """Return each key's values, in their order. A missing key gives an empty list."""
+    groups = defaultdict(list)
+    for key, value in pairs:
+        groups[key].append(value)
+    return groups
 
 
 def id_chunks(rows: models.QuerySet[models.Model], size: int = CHUNK) -> Iterator[list[int]]:

@@ -71,7 +71,7 @@ def test_a_scriptlet_registers_and_reads_back(script):
     assert [each.getName() for each in catalog.getLogicalFolders("/L1")] == ["empty", "run"]
     assert catalog.getDatasetGroups("/L1/run").iterator().next().getPath() == "/L1/run/FT1"
     assert catalog.getLogicalFolderParent("/L1/run").getPath() == "/L1"
-    labels = [each.label for each in products.made_by([script.attempt.job_id])]
+    labels = [str(each) for each in products.made_by([script.attempt.job_id])]
     assert labels == ["/L1/run/FT1/r6;v=0", "/L1/run/FT1/r7;v=3", "/L1/run/r8;v=0"]
 
 

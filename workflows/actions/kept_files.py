@@ -1,13 +1,12 @@
 """Remove a workflow's kept files: those that were moved aside to make way for its outputs."""
 
 import time
-from collections import defaultdict
 from dataclasses import dataclass, field
 
 from django.db.models import Count, Sum
 
 from sites import units
-from sites.db.chunks import id_chunks
+from sites.db.chunks import grouped, id_chunks
 from sites.errors import SiteFault
 from sites.logins.selection import home_login
 from sites.models import Login
@@ -49,9 +48,7 @@ def free(user: User, workflow: Workflow, after: int = 0, up_to: int = MAX_BIG_IN
             replacement.add_to_history(change)
     freed, deadline = Freed(), time.monotonic() + SECONDS
     for ids in id_chunks(files, FILES_PER_STEP):
-        by_login = defaultdict(list)
-        for file in KeptFile.objects.filter(id__in=ids):
-            by_login[file.login_id].append(file)
+        by_login = grouped((file.login_id, file) for file in KeptFile.objects.filter(id__in=ids))
         for login in Login.objects.filter(id__in=list(by_login)).select_related("site", "user"):
             if (home := home_login(login.user_id, login.site)) is None:
                 raise SiteFault(f"{login.user} has no login through which to reach the files")

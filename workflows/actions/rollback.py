@@ -124,7 +124,7 @@ def _preview(reached: plugins.Downstream) -> tuple[Preview, list[tuple[int, int]
                 jobs = [job for job in jobs if job["progress"] != JobState.PENDING]
             listed.add(jobs)
             preview.cancelled.add(job for job in jobs if job["progress"] in ACTIVE)
-            preview.datasets.add(product.label for product in products.made_by(ids))
+            preview.datasets.add(map(str, products.made_by(ids)))
             preview.collisions.add(_on_tape(ids))
     return preview, executions
 

@@ -1,12 +1,12 @@
 """Give jobs another site at which they may run, or take one away."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
 from django.db.models import Exists, OuterRef, Q, QuerySet
 
 from sites.db.bulk import delete_rows, insert_rows, update_rows
+from sites.db.chunks import grouped
 from sites.models import Site
 from sites.users import User
 from workflows.actions.idempotency import ANY_TIME, Once
@@ -97,8 +97,5 @@ def _count_applicable(selected: QuerySet[Job], applies: Q, result: Result) -> li
 
 def _by_job(job_ids: Sequence[int], *fields: str) -> dict[int, list[dict[str, Any]]]:
     """Return each job's site jobs, the preferred one first."""
-    found = defaultdict(list)
     rows = SiteJob.objects.filter(job_id__in=job_ids).values("id", "job_id", "site_id", *fields)
-    for row in sorted(rows, key=lambda row: row["id"]):
-        found[row["job_id"]].append(row)
-    return found
+    return grouped((row["job_id"], row) for row in sorted(rows, key=lambda row: row["id"]))

@@ -12,6 +12,8 @@ from workflows.errors import Invalid, NameTaken, NotFound
 from workflows.formats.values import Json
 
 MAX_MESSAGE = 10_000
+# The subclasses of Invalid come before it.
+STATUSES = {NotFound: 404, NameTaken: 409, Invalid: 400, PermissionDenied: 403, SiteFault: 503}
 ERROR = {
     "type": "object",
     "properties": {"detail": {"type": "string", "description": "One line that names the cause."}},
@@ -33,13 +35,9 @@ def handle(error: Exception, context: dict[str, object]) -> Response | None:
 
 
 def _respond(error: Exception, context: dict[str, object]) -> Response | None:
-    if isinstance(error, Invalid):
-        codes = {NotFound: status.HTTP_404_NOT_FOUND, NameTaken: status.HTTP_409_CONFLICT}
-        return Response({"detail": str(error)}, codes.get(type(error), status.HTTP_400_BAD_REQUEST))
-    if isinstance(error, SiteFault):
-        return Response({"detail": str(error)}, status.HTTP_503_SERVICE_UNAVAILABLE)
-    if isinstance(error, PermissionDenied):
-        return Response({"detail": str(error)}, status.HTTP_403_FORBIDDEN)
+    for kind, code in STATUSES.items():
+        if isinstance(error, kind):
+            return Response({"detail": str(error)}, code)
     if isinstance(error, exceptions.ValidationError):
         return Response({"detail": _first_message(error.detail)}, status.HTTP_400_BAD_REQUEST)
     return exception_handler(error, context)

@@ -1,6 +1,7 @@
 """The pagination, and the kinds of filter that the API's lists share."""
 
 from collections.abc import Iterable
+from functools import partial
 from typing import Any, TypeVar
 
 import django_filters as filters
@@ -8,6 +9,7 @@ from django import forms
 from django.db.models import Model, Q, QuerySet
 from rest_framework.pagination import CursorPagination
 from rest_framework.request import Request
+from rest_framework.serializers import Serializer
 from rest_framework.views import APIView
 
 from sites.db.planner import in_id_order
@@ -47,9 +49,12 @@ class Pages(CursorPagination):
         return [row["id"] for row in page]
 
 
-class Exactly(filters.CharFilter):
-    def __init__(self, *args: str, **kwargs: object) -> None:
-        super().__init__(*args, strip=False, **kwargs)
+def whole_page(serializer: Serializer) -> Any:
+    """Return all the objects that are being serialized, so that a figure takes one query for them all."""
+    return serializer.parent.instance if serializer.parent else [serializer.instance]
+
+
+Exactly = partial(filters.CharFilter, strip=False)
 
 
 class Integer(filters.NumberFilter):

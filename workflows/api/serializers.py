@@ -48,11 +48,6 @@ def validated(shape: type[s.Serializer], data: object) -> dict[str, Json]:
     return checked(shape, data).validated_data
 
 
-def whole_page(serializer: s.Serializer) -> Any:
-    """Return all the objects that are being serialized, so that a figure takes one query for them all."""
-    return serializer.parent.instance if serializer.parent else [serializer.instance]
-
-
 def place_name() -> s.CharField:
     """Return a name field without the model's pattern, in which OpenAPI would take a letter to mean only A to Z."""
     return s.CharField()

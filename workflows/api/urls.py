@@ -4,7 +4,7 @@ from django.urls import URLPattern, URLResolver, re_path
 from rest_framework.routers import BaseRouter, DefaultRouter, SimpleRouter
 
 from workflows.api import errors
-from workflows.api.views import attempts, catalog, globus, jobs, logins, pools, sites, storages, transfers, workflows
+from workflows.api.views import attempts, catalog, jobs, logins, pools, sites, storages, transfers, workflows
 
 router = SimpleRouter()
 router.register("workflows", workflows.WorkflowViewSet)
@@ -17,7 +17,7 @@ router.register("pools", pools.PoolViewSet)
 router.register("holds", sites.HoldViewSet, "hold")
 router.register("logins", logins.LoginViewSet)
 router.register("storages", storages.StorageViewSet)
-router.register("globus", globus.GlobusViewSet, "globus")
+router.register("globus", logins.GlobusViewSet, "globus")
 router.register("transfers", transfers.TransferViewSet)
 router.register("staged-files", transfers.StagedFileViewSet, "staged-file")
 router.register("catalog", catalog.CatalogViewSet, "datacat")

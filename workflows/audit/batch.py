@@ -1,11 +1,10 @@
 """Checks a login's batch jobs, and their wrappers' records, against its attempts and pilots."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import partial
 
 from sites import batch
-from sites.db.chunks import chunks, id_chunks
+from sites.db.chunks import chunks, grouped, id_chunks
 from sites.models import Login, slug
 from sites.pools.models import Pilot
 from sites.shells import call
@@ -20,11 +19,9 @@ def check_queue(login: Login) -> Iterator[Finding]:
     """Check the batch jobs that are Swif's, which are those that work in one of Swif's directories."""
     roots = [storage.root_of(login) for storage in login.storages()]
     ours = tuple(f"{root}/{part}/" for root in roots for part in (f"jobs/{slug(login.user.username)}", ".swif/pilots"))
-    by_name = defaultdict(list)
-    for job in login.batch_system().queued():
-        # After a clean end, Swif does not follow a job through the site's epilog.
-        if job.directory.startswith(ours) and job.state != "COMPLETING":
-            by_name[job.name].append(job)
+    queued = login.batch_system().queued()
+    # After a clean end, Swif does not follow a job through the site's epilog.
+    by_name = grouped((job.name, job) for job in queued if job.directory.startswith(ours) and job.state != "COMPLETING")
     for names in chunks(by_name):
         running_attempts = Attempt.objects.filter(may_be_running=True, login__user_id=login.user_id)
         followed = {

@@ -1,13 +1,13 @@
 """Checks each job against its attempts, its history and its dependencies, a chunk of jobs at a time."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
 from django.conf import settings
 from django.db.models import Count, Q, QuerySet, Sum
 
-from sites.db.chunks import chunks, id_chunks
+from sites.db.chunks import chunks, grouped, id_chunks
 from transfers.models import Transfer
 from workflows import plugins
 from workflows.audit.findings import Finding, Kind
@@ -86,11 +86,8 @@ def check(workflow: Workflow) -> Iterator[Finding]:
 
 
 def _by_job(rows: QuerySet[Attempt] | QuerySet[Event], shape: type[R]) -> dict[int, list[R]]:
-    found = defaultdict(list)
     # Sort here: with ORDER BY id, the database may choose to walk the whole table.
-    for row in sorted(map(shape._make, rows.values_list(*shape._fields))):
-        found[row.job_id].append(row)
-    return found
+    return grouped((row.job_id, row) for row in sorted(map(shape._make, rows.values_list(*shape._fields))))
 
 
 def _count_transfers(done_ids: Iterable[int], totals: Counter[str]) -> Counter[int]:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from django.db.models.functions import Coalesce, Least
 
-from sites.db.chunks import chunks
+from sites.db.chunks import chunks, grouped
 from transfers.models import Transfer, on_tape, path_of, spelled_alike
 from transfers.sources import changed_at
 from workflows.dataflow import outputs
@@ -128,9 +128,7 @@ def expected_of_patterns(
     workflow_id: int, blessed: Collection[int], written: Collection[outputs.Written]
 ) -> list[outputs.Written]:
     """Return the inputs of later jobs that blessed jobs' patterns were meant to give, where they matched nothing."""
-    made = defaultdict(list)
-    for job_id, uri in written:
-        made[job_id].append(uri)
+    made = grouped(written)
     empty = defaultdict(list)
     for job_id, listed in Job.objects.filter(id__in=blessed).values_list("id", "outputs"):
         for each in (each for each in listed if each.get("wildcard")):

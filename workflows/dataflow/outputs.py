@@ -7,7 +7,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from sites.db.bulk import insert_rows
-from sites.db.chunks import chunks
+from sites.db.chunks import chunks, grouped
 from transfers.models import Transfer, source_key, spelled_alike
 from transfers.names import escape, is_text
 from workflows.formats.values import Json
@@ -95,11 +95,7 @@ def deliveries(workflow_id: int, uris: Collection[str]) -> dict[str, list[Transf
 
 def by_path(jobs: Mapping[int, int], uris: Collection[str]) -> dict[str, list[TransferRow]]:
     """Return the attempts' output transfers to these paths. `jobs` maps attempt ids to job ids."""
-    found = defaultdict(list)
-    for uri, moved in transfers(jobs, Transfer.Direction.OUTPUT):
-        if uri in uris:
-            found[uri].append(moved)
-    return found
+    return grouped((uri, moved) for uri, moved in transfers(jobs, Transfer.Direction.OUTPUT) if uri in uris)
 
 
 def _order_of_arrival(moved: TransferRow) -> tuple[float, int]:

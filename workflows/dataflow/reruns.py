@@ -3,13 +3,12 @@
 The transaction that makes a writer done stores Review rows for its readers, and analysis works those off.
 """
 
-from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 
 from django.db.models import Q
 
 from sites.db.bulk import insert_rows
-from sites.db.chunks import CHUNK, chunks
+from sites.db.chunks import CHUNK, chunks, grouped
 from transfers.models import Transfer, path_of
 from transfers.queue import Wanted
 from workflows.dataflow import cycles, input_checks, links, outputs
@@ -39,9 +38,7 @@ def _review(change: Change, review: Review) -> None:
     reads = links.reads(Input.objects.filter(id__in=review.inputs[:CHUNK]))
     if review.unlinked and (linked := links.link(change, reads)):
         cycles.break_after(change, linked)
-    alike = defaultdict(list)
-    for job_id, reason in _outdated(change, reads).items():
-        alike[reason].append(job_id)
+    alike = grouped((reason, job_id) for job_id, reason in _outdated(change, reads).items())
     for reason, job_ids in alike.items():
         rollbacks.reset(change, job_ids, reason)
     if left := review.inputs[CHUNK:]:

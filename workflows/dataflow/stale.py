@@ -1,7 +1,6 @@
 """Finds the done jobs that are out of date, by comparing what they read and wrote with the files as they are now."""
 
 import time
-from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -9,7 +8,7 @@ from typing import NamedTuple
 
 from django.db.models import Max
 
-from sites.db.chunks import chunks, id_chunks
+from sites.db.chunks import chunks, grouped, id_chunks
 from sites.errors import SiteFault
 from sites.logins.selection import home_login
 from sites.models import Login
@@ -68,9 +67,7 @@ def scan(workflow: Workflow, after: int = 0, most: int = 1000) -> Scan:
     for ids in id_chunks(done):
         rows = Job.objects.filter(id__in=ids, superseded=False, latest_attempt_id__isnull=False).order_by("id")
         jobs = {id: (name, attempt_id) for id, name, attempt_id in rows.values_list("id", "name", "latest_attempt_id")}
-        reasons = defaultdict(list)
-        for job_id, reason in (*_by_files(workflow, jobs), *_by_antecedents(workflow, jobs)):
-            reasons[job_id].append(reason)
+        reasons = grouped([*_by_files(workflow, jobs), *_by_antecedents(workflow, jobs)])
         found.jobs += [Stale(id, jobs[id][0], _shortened(reasons[id])) for id in jobs if id in reasons]
         found.examined += len(ids)
         if (time.monotonic() > deadline or len(found.jobs) >= most) and done.filter(id__gt=ids[-1]).exists():

@@ -2,10 +2,10 @@
 
 import posixpath
 import re
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from sites.db.chunks import grouped
 from workflows.errors import Invalid
 from workflows.formats import jsub, values
 from workflows.formats.values import Json
@@ -74,11 +74,8 @@ class Entries:
     """A file's values by key."""
 
     def __init__(self, text: str) -> None:
-        self.by_key: dict[str, list[Entry]] = defaultdict(list)
-        for entry in _entries(text):
-            # An empty value counts as absent, but an empty switch is on.
-            if entry.key in SWITCHES or entry.value():
-                self.by_key[entry.key].append(entry)
+        # An empty value counts as absent, but an empty switch is on.
+        self.by_key = grouped((entry.key, entry) for entry in _entries(text) if entry.key in SWITCHES or entry.value())
 
     def value(self, key: str) -> str:
         if not self.by_key[key]:

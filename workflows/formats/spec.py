@@ -12,6 +12,7 @@ from sites.models import Site
 from workflows.errors import Invalid
 from workflows.formats import catalog, resources, values
 from workflows.formats.values import MAX_BIG_INT, MAX_INT, MAX_PATH, Json
+from workflows.models.job import Settings
 
 # Auger's keys, each with the setting that it gives and the site's table that translates it.
 AUGER_NAMES = {"project": ("account", "projects"), "track": ("partition", "tracks"), "os": ("constraint", "features")}
@@ -23,12 +24,7 @@ SWIF1_KEYS = {
     "input": "inputs",
     "output": "outputs",
 }
-# The defaults of the fields of models.job.Settings.
-UNSET: dict[str, Json] = {
-    **dict.fromkeys(("command", "shell", "account", "partition", "constraint", "stdout", "stderr"), ""),
-    **dict.fromkeys(("cores", "ram_bytes", "disk_bytes", "time_secs")),
-    **{"disk_scratch": False, "exclusive": False, "batch_flags": []},
-}
+UNSET: dict[str, Json] = {setting.name: setting.get_default() for setting in Settings._meta.fields}
 # These settings and sbatch options name things of one site, so a site job elsewhere does not inherit them.
 OF_ONE_SITE = ("account", "partition", "constraint")
 FLAGS_OF_ONE_SITE = (*OF_ONE_SITE, "qos", "reservation", "nodelist", "exclude", "clusters", "licenses")

@@ -3,6 +3,7 @@
 import codecs
 import re
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 from xml.sax import SAXParseException
@@ -47,11 +48,9 @@ def _encoding(content: bytes) -> str:
     # A declaration that is readable as Latin-1 is not in UTF-16, whatever it says.
     if not declared or declared[2].lower().startswith("utf-16"):
         return "utf-8"
-    try:
+    with suppress(LookupError, UnicodeError):
         if b"<?xml".decode(declared[2]) == "<?xml":
             return declared[2]
-    except (LookupError, UnicodeError):
-        pass
     raise Invalid(UNSUPPORTED_ENCODING)
 
 

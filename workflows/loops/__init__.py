@@ -1,7 +1,6 @@
 """The engine's loops, one to a file. Each `run(ctx)` is one bounded pass, and returns the seconds until the next."""
 
 import logging
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TypeVar
@@ -10,6 +9,7 @@ from django.db import Error as DatabaseError
 from django.db.models import QuerySet
 
 from sites.batch import BatchSystem
+from sites.db.chunks import grouped
 from sites.errors import SiteFault
 from sites.loops.leases import LeaseLost, PassContext
 from sites.models import Login
@@ -43,10 +43,7 @@ def attempts_of(ctx: PassContext) -> QuerySet[Attempt]:
 
 
 def by_workflow(attempts: Iterable[Attempt]) -> Iterable[tuple[int, list[Attempt]]]:
-    groups = defaultdict(list)
-    for attempt in attempts:
-        groups[attempt.workflow_id].append(attempt)
-    return groups.items()
+    return grouped((attempt.workflow_id, attempt) for attempt in attempts).items()
 
 
 def by_batch_system(login: Login, attempts: Sequence[Attempt]) -> Iterator[tuple[BatchSystem, list[Attempt]]]:

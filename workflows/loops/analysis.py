@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from django.db.models import Exists, OuterRef, Q, QuerySet
 
-from sites.db.chunks import CHUNK
+from sites.db.chunks import CHUNK, grouped
 from sites.db.planner import unindexed
 from sites.loops.leases import PassContext, soonest
 from transfers import queue
@@ -104,9 +104,8 @@ def _with_settled_transfers() -> QuerySet[Attempt]:
 def _act_on_transfers(change: Change, attempt_ids: Sequence[int]) -> None:
     failover.move_oversized(change, attempt_ids)
     ids = list(_with_settled_transfers().filter(id__in=attempt_ids).values_list("id", flat=True))
-    errors: dict[int, list[Transfer]] = {}
-    for transfer in Transfer.objects.filter(attempt_id__in=ids, state__in=REFUSED).order_by("id"):
-        errors.setdefault(transfer.attempt_id, []).append(transfer)
+    refused = Transfer.objects.filter(attempt_id__in=ids, state__in=REFUSED).order_by("id")
+    errors = grouped((transfer.attempt_id, transfer) for transfer in refused)
     problems = {attempt_id: _problem(failed) for attempt_id, failed in errors.items()}
     if plugins.of(change.workflow).ordered_by_files and (staged := change.attempts(ids, state=AttemptState.PREPARING)):
         rolled_back, refusals = input_checks.check(change, staged, problems)

@@ -3,12 +3,11 @@
 An attempt requests its inputs only afterwards, so that it takes no space under a quota during a pull.
 """
 
-from collections import defaultdict
 from collections.abc import Sequence
 
 from sites.containers import pulls
 from sites.containers.pulls import Standing, State
-from sites.db.chunks import chunks
+from sites.db.chunks import chunks, grouped
 from sites.errors import SiteFault
 from sites.loops.leases import PassContext, patience
 from workflows.loops import attempts_of, by_workflow, writing
@@ -20,9 +19,8 @@ SHORTEST_PAUSE, LONGEST_PAUSE = 0.2, 10.0
 
 def run(ctx: PassContext) -> float | None:
     rows = attempts_of(ctx).filter(state=AttemptState.PREPARING).exclude(awaited_image="")
-    waiting = defaultdict(list)
-    for each in rows.only("workflow_id", "awaited_image", "pulling", "batch_name", "created_at").order_by("id"):
-        waiting[each.awaited_image].append(each)
+    rows = rows.only("workflow_id", "awaited_image", "pulling", "batch_name", "created_at").order_by("id")
+    waiting = grouped((each.awaited_image, each) for each in rows)
     standings = pulls.fetch(ctx.login, {name: attempts[0].batch_name for name, attempts in waiting.items()})
     pauses = []
     for name, standing in standings.items():

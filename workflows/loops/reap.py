@@ -26,7 +26,7 @@ from workflows.models.choices import LIVE_ATTEMPT
 from workflows.problems import causes
 from workflows.scheduling import completion, limits
 from workflows.state.states import Change, Failure
-from workflows.workdir import checks, cleanup, ledger, output_files, records, results
+from workflows.workdir import cleanup, ledger, output_files, records, results
 
 log = logging.getLogger(__name__)
 
@@ -141,7 +141,7 @@ def _problem(attempt: Attempt, found: output_files.FoundOutputs, logs: records.L
         # A script may fail and still exit with 0. Then its log says why the files are missing.
         logged_error = causes.telling_line(logs.stderr, logs.stdout, causes.Weight.ERROR)
         return code, details, causes.of_problem(code, logged_error or details)
-    if problem := checks.problem(attempt, found, logs.stderr):
+    if problem := output_files.check_problem(attempt, found, logs.stderr):
         return problem
     sources: dict[str, str] = {}
     for file in found.files:

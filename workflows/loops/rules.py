@@ -13,7 +13,7 @@ from django.db.models import F, Min, Q, QuerySet
 from django.utils import timezone
 
 from sites.db.bulk import update_rows
-from sites.db.chunks import CHUNK
+from sites.db.chunks import CHUNK, grouped
 from sites.loops.leases import PassContext, until
 from workflows import plugins
 from workflows.actions import jobs
@@ -112,10 +112,8 @@ def _cases(attempts: Sequence[Attempt], site_id: int) -> list[Case]:
     site_jobs = SiteJob.objects.filter(job_id__in=job_ids).values("id", "job_id", "site_id", *resources.FIELDS)
     # This site's settings sort last, and so are the ones kept.
     settings = {row["job_id"]: row for row in sorted(site_jobs, key=lambda row: row["site_id"] == site_id)}
-    history = defaultdict(list)
     earlier = Attempt.objects.filter(job_id__in=job_ids).values_list("job_id", "execution", "problem", "exit_code")
-    for job_id, execution, problem, exit_code in earlier:
-        history[job_id, execution].append((problem, exit_code))
+    history = grouped(((job_id, execution), (problem, exit_code)) for job_id, execution, problem, exit_code in earlier)
     events = Event.objects.filter(job_id__in=job_ids, new_state=AttemptState.PROBLEM)
     failures = Counter((id, reason.partition(":")[0]) for id, reason in events.values_list("attempt_id", "reason"))
     return [

@@ -1,13 +1,12 @@
 """The storage loop: share out the space in the storages and the tape spool, within their quotas and disks."""
 
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from functools import partial
 
 from django.db.models import Exists, Max, OuterRef, Q
 from django.utils import timezone
 
-from sites.db.chunks import chunks
+from sites.db.chunks import chunks, grouped
 from sites.logins.selection import places
 from sites.loops.leases import PassContext, blocked_logins, soonest
 from sites.models import Login, Loop, Site, Storage
@@ -87,9 +86,7 @@ def _take_back_room(ctx: PassContext, storage: Storage, paused: Collection[int])
     holders = set(pins.filter(state=Transfer.State.DONE).values_list("attempt_id", flat=True))
     waiting = set(storage_quota.waiting().filter(storage=storage).values_list("attempt_id", flat=True))
     for ids in chunks(holders & (waiting | (set(paused) if waiting.difference(paused) else set()))):
-        by_workflow = defaultdict(list)
-        for attempt_id, workflow_id in Attempt.objects.filter(id__in=ids).values_list("id", "workflow_id"):
-            by_workflow[workflow_id].append(attempt_id)
+        by_workflow = grouped(Attempt.objects.filter(id__in=ids).values_list("workflow_id", "id"))
         for workflow_id, group in by_workflow.items():
             with writing(ctx, workflow_id) as change:
                 rows = change.attempts(group, state__in=UNSUBMITTED, may_be_running=False)

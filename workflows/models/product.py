@@ -69,8 +69,4 @@ class Product(models.Model):
     version = models.OneToOneField(Version, on_delete=models.CASCADE, related_name="product")
 
     def __str__(self) -> str:
-        return self.label
-
-    @property
-    def label(self) -> str:
         return str(self.version)

@@ -13,7 +13,7 @@ from django.db.models import Max, Q, QuerySet
 
 from sites import batch
 from sites.db.bulk import delete_rows, insert_rows
-from sites.db.chunks import chunks
+from sites.db.chunks import chunks, grouped
 from sites.models import Loop, slug
 from transfers import queue
 from transfers.models import Transfer
@@ -48,9 +48,7 @@ Lost = Mapping[int, Sequence[LostAttempt]]
 def adopt_now(change: Change, job_ids: Collection[int]) -> None:
     """Adopt these jobs' lost attempts. A job that its plug-in must first release is left for `adopt_ready`."""
     rows = change.workflow.lost_attempts.filter(job_id__in=job_ids)
-    lost: dict[int, list[LostAttempt]] = defaultdict(list)
-    for each in _in_order(rows):
-        lost[each.job_id or 0].append(each)
+    lost = grouped((each.job_id or 0, each) for each in _in_order(rows))
     now, again, void = {}, [], []
     releases_jobs = plugins.of(change.workflow).releases_jobs
     newer = _newer(jobs := list(_jobs(change, job_ids)), lost)

@@ -115,10 +115,9 @@ def _store(login: Login, news: News, write: Write) -> None:
         return
     with writing(write, news.workflow.id) as change:
         outdated = set(stored.filter(outdated=True).values_list("batch_name", flat=True))
-        for each in news.attempts:
-            each.outdated = each.batch_name in outdated
         delete_rows(stored)
         for each in news.attempts:
+            each.outdated = each.batch_name in outdated
             # Large rows are saved singly, since MariaDB limits a statement's size.
             if len(each.end) > 10_000:
                 each.save()

@@ -1,6 +1,5 @@
 """Explain why a whole workflow waits, by counting its jobs' reasons without reading every job."""
 
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -25,7 +24,7 @@ SAMPLE = 200
 WAITING_FOR_OTHERS = "waiting for other antecedents or files"
 
 
-@dataclass(frozen=True)
+@dataclass
 class Reason:
     jobs: int
     reason: str
@@ -50,18 +49,13 @@ class BarrierCount(NamedTuple):
         return self.writer_id or self.subject
 
 
-class Reasons:
-    def __init__(self) -> None:
-        self.jobs: Counter[str] = Counter()
-        self.examples: dict[str, str] = {}
-        self.among: dict[str, dict[str, object]] = {}
-
+class Reasons(dict[str, Reason]):
     def add(self, reason: str, jobs: int, example: str | None, **among: object) -> None:
         if reason and jobs:
-            self.jobs[reason] += jobs
-            self.examples.setdefault(reason, example or "")
-            shared = {key: value for key, value in self.among.get(reason, among).items() if among.get(key) == value}
-            self.among[reason] = {"state": "unfinished"} | shared
+            found = self.setdefault(reason, Reason(0, reason, example or "", among))
+            found.jobs += jobs
+            shared = {key: value for key, value in found.among.items() if among.get(key) == value}
+            found.among = {"state": "unfinished"} | shared
 
 
 def diagnose(workflow: Workflow) -> list[Reason]:
@@ -85,10 +79,7 @@ class Diagnosis(PendingReasons):
             self._add_pending(reasons)
         for blocker in plugins.of(self.workflow).expansion_blockers(self.workflow):
             reasons.add(*blocker)
-        return [
-            Reason(jobs, reason, reasons.examples[reason], reasons.among[reason])
-            for reason, jobs in reasons.jobs.most_common()
-        ]
+        return sorted(reasons.values(), key=lambda each: -each.jobs)
 
     def _add_problems(self, reasons: Reasons) -> None:
         jobs = Job.objects.filter(workflow=self.workflow, progress=Progress.PROBLEM)

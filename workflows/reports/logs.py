@@ -56,7 +56,7 @@ def _check(user: User, attempt: Attempt, stream: str) -> None:
 def _fetch(attempt: Attempt, stream: str, offset: int | None, limit: int) -> tuple[int, int, bytes]:
     site, path = attempt.login.site, attempt.log_path(stream)
     try:
-        found = records.read_log(attempt, stream, offset, limit)
+        found = records.read_file(attempt.login, path, offset, limit)
     except SiteFault as fault:
         raise NotFound(f"{site} does not answer: {fault}") from None
     if found is None:

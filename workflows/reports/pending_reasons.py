@@ -10,7 +10,7 @@ from django.db.models import Q, QuerySet
 from django.utils import timezone
 
 from sites import batch
-from sites.db.chunks import chunks
+from sites.db.chunks import chunks, grouped
 from sites.limits import holds
 from sites.logins.selection import Place, home_login, places
 from sites.loops import set_aside
@@ -247,10 +247,7 @@ class PendingReasons:
     @cached_property
     def _setting_aside(self) -> dict[int, list[str]]:
         """Return by login id the loops that have set anything aside."""
-        found: dict[int, list[str]] = defaultdict(list)
-        for (loop, login_id), lease in self.leases.items():
-            found[login_id] += [loop] if lease.set_aside else []
-        return found
+        return grouped((login_id, loop) for (loop, login_id), lease in self.leases.items() if lease.set_aside)
 
     def _set_aside(self, loop: str, login_id: int, row: Row) -> str:
         lease = self.leases.get((loop, login_id))

@@ -7,6 +7,7 @@ from django.db import transaction
 from django.db.models import Exists, OuterRef
 from django.utils import timezone
 
+from sites.logins.selection import places
 from transfers.models import StagedCopy, Transfer
 from workflows import plugins
 from workflows.models import AttemptState, Barrier, Dependency, JobCount, Progress, Summary, Workflow
@@ -83,4 +84,4 @@ def _could_start(reasons: PendingReasons) -> bool:
         # A file may yet appear, so a job that waits only for files counts as able to start.
         unmet = Dependency.objects.filter(job=OuterRef("id"), satisfied=False)
         jobs = reasons.pending_in_phase().filter(~Exists(unmet.exclude(barrier__kind=Barrier.Kind.FILE)))
-    return limits.with_login(jobs, reasons.workflow).exists()
+    return jobs.filter(limits.runs_at(list(places(reasons.workflow.owner_id)))).exists()

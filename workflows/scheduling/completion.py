@@ -9,7 +9,7 @@ from typing import NamedTuple
 from django.core.exceptions import PermissionDenied
 from django.db.models import Count, Min, Q, Sum
 
-from sites.db.chunks import chunks
+from sites.db.chunks import chunks, grouped
 from sites.logins.selection import home_login
 from transfers import queue
 from transfers.catalog import index, metadata, tree
@@ -105,7 +105,7 @@ def _register_outputs(change: Change, attempt_ids: Sequence[int]) -> None:
 
 
 def _register(change: Change, outputs: Sequence[Output]) -> None:
-    owner, made = change.workflow.owner, defaultdict(list)
+    owner = change.workflow.owner
     try:
         versions = actions.register(owner, owner, _registrations(outputs))
     except (Invalid, PermissionDenied) as error:
@@ -116,8 +116,7 @@ def _register(change: Change, outputs: Sequence[Output]) -> None:
             attempt, place, _ = outputs[0]
             change.record(f"{place.path} is not in the catalog: {error}", attempt.job_id, attempt.id)
         return
-    for output, version in zip(outputs, versions, strict=True):
-        made[output.attempt.id].append(version)
+    made = grouped((output.attempt.id, version) for output, version in zip(outputs, versions, strict=True))
     for attempt_id, own in made.items():
         lineage.link(attempt_id, own)
 

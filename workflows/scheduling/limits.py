@@ -3,13 +3,12 @@
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 
 from django.db.models import Count, Exists, OuterRef, Q, QuerySet, Sum
 
 from sites.db.planner import unindexed
 from sites.limits import holds
-from sites.logins.selection import places
 from sites.loops import leases
 from sites.models import Login, Loop, Site, SubmitLimit
 from transfers import queue
@@ -58,10 +57,6 @@ def unblocked(workflow: Workflow, phase: int | None) -> QuerySet[Job]:
 
 def runs_at(site_ids: Collection[int]) -> Exists:
     return Exists(SiteJob.objects.filter(job=OuterRef("id"), site_id__in=site_ids))
-
-
-def with_login(jobs: QuerySet[Job], workflow: Workflow) -> QuerySet[Job]:
-    return jobs.filter(runs_at(list(places(workflow.owner_id))))
 
 
 @dataclass
@@ -124,18 +119,7 @@ class Capacity:
 
     def __init__(self, user_id: int) -> None:
         self.user_id = user_id
-        self._active: dict[int, Slots | None] = {}
-        self._ahead: dict[int, Slots] = {}
-
-    def active(self, site: Site) -> Slots | None:
-        if site.id not in self._active:
-            self._active[site.id] = active_at(site)
-        return self._active[site.id]
-
-    def ahead(self, login: Login) -> Slots:
-        if login.id not in self._ahead:
-            self._ahead[login.id] = ahead_at(login)
-        return self._ahead[login.id]
+        self.active, self.ahead = cache(active_at), cache(ahead_at)
 
     def is_held(self, login: Login) -> bool:
         return login.site_id in self.held_sites or login.id in self.blocked_logins

@@ -4,7 +4,6 @@ To add a criterion, add a method to `Criteria`. A list offers it by declaring a 
 `JobFilterSet`, and the actions by a field of `Selector`.
 """
 
-from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -12,6 +11,7 @@ from django.db.models import Exists, OuterRef, Q, QuerySet
 from django_filters import FilterSet
 from django_filters.constants import EMPTY_VALUES
 
+from sites.db.chunks import grouped
 from sites.models import Site
 from workflows.dataflow import outputs
 from workflows.formats.patterns import kind_of, names_of_kind
@@ -91,9 +91,7 @@ class Criteria:
 
     def tags(self, pairs: Sequence[Mapping[str, str]]) -> Q:
         """Match the jobs that have, for each tag name, one of the values given for that name."""
-        values = defaultdict(list)
-        for pair in pairs:
-            values[pair["name"]].append(pair["value"])
+        values = grouped((pair["name"], pair["value"]) for pair in pairs)
         own = Tag.objects.filter(job=OuterRef("id"))
         return Q(*(Exists(own.filter(name=name, value__in=wanted)) for name, wanted in values.items()))
 

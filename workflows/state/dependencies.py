@@ -10,7 +10,7 @@ from django.db.models import Count, F, Q, QuerySet
 
 from sites.db import sqlite_write_lock
 from sites.db.bulk import insert_rows, update_rows
-from sites.db.chunks import CHUNK, all_ids, chunks
+from sites.db.chunks import CHUNK, all_ids, chunks, grouped
 from workflows.errors import NotFound
 from workflows.models import Barrier, Dependency, Job, JobState, Progress
 from workflows.state import cycles
@@ -70,9 +70,7 @@ def update_writer_barriers(job_ids: Collection[int], *, finished: bool) -> None:
 
 
 def add_unmet(differences: Mapping[int, int]) -> None:
-    alike = defaultdict(list)
-    for job_id, difference in differences.items():
-        alike[difference].append(job_id)
+    alike = grouped((difference, job_id) for job_id, difference in differences.items())
     for difference, job_ids in alike.items():
         for ids in chunks(job_ids):
             Job.objects.filter(id__in=ids).update(unmet=F("unmet") + difference)

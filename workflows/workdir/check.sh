@@ -1,4 +1,4 @@
-# Runs a job's command, and then its check if the command succeeded. checks.py sets the variables.
+# Runs a job's command, and then its check if the command succeeded. output_files.py sets the variables.
 # shellcheck disable=SC2154
 
 # The wrapper signals the whole process group, and must wait for the command.

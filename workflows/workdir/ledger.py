@@ -21,7 +21,7 @@ from datetime import UTC, datetime
 from django.db.models.functions import Length
 from django.utils import timezone
 
-from sites.db.chunks import chunks
+from sites.db.chunks import chunks, grouped
 from sites.errors import SiteFault
 from sites.models import Login, slug
 from sites.shells import call
@@ -143,9 +143,8 @@ def calls_to_end(login: Login, attempts: Sequence[Attempt], *, left: bool = Fals
     """
     delivered = Transfer.objects.filter(direction=Transfer.Direction.OUTPUT, state=Transfer.State.DONE).order_by("id")
     done = [] if left else [each.id for each in attempts if each.state == AttemptState.DONE]
-    outputs = defaultdict(list)
-    for id, *file in delivered.filter(attempt_id__in=done).values_list("attempt_id", *OF_OUTPUT):
-        outputs[id].append(file)
+    rows = delivered.filter(attempt_id__in=done).values_list("attempt_id", *OF_OUTPUT)
+    outputs = grouped((id, file) for id, *file in rows)
     packed = _results(done)
     lines, taken, size = defaultdict(list), [], 0
     for attempt in attempts:

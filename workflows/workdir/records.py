@@ -131,15 +131,11 @@ def read_log_tails(
             yield int(attempt_id), LogTails(*texts)
 
 
-def read_log(attempt: Attempt, stream: str, offset: int | None, limit: int) -> tuple[int, int, bytes] | None:
-    """Return the size of "stdout" or "stderr", the offset, and up to `limit` bytes, or None if it is unreadable.
+def read_file(login: Login, path: str, offset: int | None, limit: int) -> tuple[int, int, bytes] | None:
+    """Return the file's size, the offset, and up to `limit` bytes, or None if it is unreadable.
 
     With no offset, the last bytes are read.
     """
-    return read_file(attempt.login, attempt.log_path(stream), offset, limit)
-
-
-def read_file(login: Login, path: str, offset: int | None, limit: int) -> tuple[int, int, bytes] | None:
     read = call("read_log", path, "" if offset is None else offset, limit)
     for size, start, content in ask(login.shell(), [read]):
         return int(size), int(start), base64.b64decode(content)

@@ -17,8 +17,8 @@ from transfers.models import StagedCopy
 from workflows import plugins
 from workflows.models import Attempt
 from workflows.plugins import Launch
-from workflows.workdir import ask, checks, ledger, marker_directory, records
-from workflows.workdir.output_files import output_arguments
+from workflows.workdir import ask, ledger, marker_directory, records
+from workflows.workdir.output_files import check_launcher, output_arguments
 
 # Each link takes a process, and a gather may have a hundred thousand.
 SECONDS_PER_LINK = 0.05
@@ -141,7 +141,7 @@ def _wrapper(*, with_scratch: bool) -> str:
 def _plain_launch(attempt: Attempt, login: Login) -> Launch:
     job = attempt.job
     files = {".swif/bin/swif-container": containers.program(login, job.image)} if job.image else {}
-    return Launch(files | ({".swif/launch": checks.launcher(job)} if job.check_command else {}))
+    return Launch(files | ({".swif/launch": check_launcher(job)} if job.check_command else {}))
 
 
 def batch_request(attempt: Attempt) -> Request:

@@ -26,9 +26,9 @@ class Link:
     trouble: str
 
 
-def status(user: User, owner: User | None = None) -> Link:
-    require(user, Right.SEE_LOGINS, owner := owner or user)
-    account = GlobusAccount.objects.filter(user=owner).first() or GlobusAccount()
+def status(user: User) -> Link:
+    require(user, Right.SEE_LOGINS, user)
+    account = GlobusAccount.objects.filter(user=user).first() or GlobusAccount()
     return Link(
         configured=oauth.configured(),
         uses_redirect=oauth.uses_redirect(),

@@ -1,11 +1,11 @@
-"""An account's logins at sites, and signing in to them."""
+"""An account's logins at sites, signing in to them, and its link to Globus."""
 
 from datetime import datetime
 
 from django.db.models import QuerySet
 from django.views.decorators.debug import sensitive_variables
 from drf_spectacular.utils import extend_schema, extend_schema_view
-from rest_framework import mixins, status
+from rest_framework import mixins, status, viewsets
 from rest_framework import serializers as s
 from rest_framework.decorators import action
 from rest_framework.response import Response
@@ -14,7 +14,7 @@ from sites.models import DEFAULT, Login
 from sites.shells.ssh.prompts import LONGEST_ANSWER, MOST_PROMPTS
 from sites.users import User
 from workflows.actions import lifecycle
-from workflows.actions.sites import connections, logins
+from workflows.actions.sites import connections, globus, logins
 from workflows.api import filters
 from workflows.api.serializers import Strict, place_name, text, validated
 from workflows.api.views import ApiRequest, OfOneAccount, once, repeatable
@@ -30,7 +30,7 @@ class LoginSerializer(s.ModelSerializer):
     host = s.SerializerMethodField(help_text="Empty unless it is reached by ssh.")
     jump_hosts = s.SerializerMethodField()
     fingerprint = s.SerializerMethodField()
-    has_certificate = s.SerializerMethodField()
+    has_certificate = s.BooleanField(source="certificate", read_only=True)
     interactive = s.BooleanField(help_text="Whether signing in takes a password or a code.")
     connected_since = s.SerializerMethodField(help_text="Of the connection that was made with one, while it lasts.")
     held_since = s.DateTimeField(source="blocked_since", read_only=True, allow_null=True)
@@ -55,9 +55,6 @@ class LoginSerializer(s.ModelSerializer):
 
     def get_fingerprint(self, login: Login) -> str:
         return logins.fingerprint(login)
-
-    def get_has_certificate(self, login: Login) -> bool:
-        return bool(login.certificate)
 
     def get_hold_reason(self, login: Login) -> str:
         reasons = [login.awaits_connection, *(lease.block_reason for lease in login.leases.all())]
@@ -172,3 +169,48 @@ class LoginViewSet(mixins.RetrieveModelMixin, OfOneAccount[Login]):
     def disconnect(self, request: ApiRequest, pk: str) -> Response:
         connections.disconnect(request.user, self.get_object())
         return Response(status=status.HTTP_204_NO_CONTENT)
+
+
+class GlobusLink(s.Serializer):
+    configured = s.BooleanField(help_text="Whether the server can use Globus.")
+    linked = s.BooleanField()
+    identity = s.CharField()
+    linked_at = s.DateTimeField(allow_null=True)
+    trouble = s.CharField(help_text="Why you must sign in again, if you must.")
+
+
+class GlobusAddress(s.Serializer):
+    url = s.CharField()
+
+
+class GlobusCode(Strict):
+    code = text(MAX_PATH)
+
+
+@extend_schema(responses=GlobusLink)
+class GlobusViewSet(viewsets.ViewSet):
+    @extend_schema(summary="Whether your account is linked to Globus")
+    @action(["get"], detail=False)
+    def link(self, request: ApiRequest) -> Response:
+        return Response(GlobusLink(globus.status(request.user)).data)
+
+    @extend_schema(responses={204: None}, summary="Forget your tokens, and revoke them")
+    @link.mapping.delete
+    def unlink(self, request: ApiRequest) -> Response:
+        globus.unlink(request.user)
+        return Response(status=status.HTTP_204_NO_CONTENT)
+
+    @extend_schema(request=None, responses=GlobusAddress, summary="The address at which to sign in")
+    @action(["post"], detail=False)
+    def begin(self, request: ApiRequest) -> Response:
+        return Response({"url": globus.begin(request.user)})
+
+    @repeatable("Hand in the code that Globus showed", GlobusCode)
+    @action(["post"], detail=False)
+    def finish(self, request: ApiRequest) -> Response:
+        guard, body = once(request), validated(GlobusCode, request.data)
+        # This is outside the idempotency record's transaction, which would stay open while Globus answers.
+        if guard.earlier() is None:
+            globus.finish(request.user, body["code"])
+            guard.do(lambda: True)
+        return self.link(request)

@@ -30,19 +30,8 @@ from workflows import plugins
 from workflows.actions import imports, inline_sites, kept_files, lifecycle
 from workflows.actions.sites import logins
 from workflows.api import errors, filters
-from workflows.api.serializers import (
-    COUNTS,
-    DryRun,
-    Strict,
-    account,
-    amount,
-    cwd,
-    limit,
-    replace,
-    text,
-    validated,
-    whole_page,
-)
+from workflows.api.filters import whole_page
+from workflows.api.serializers import COUNTS, DryRun, Strict, account, amount, cwd, limit, replace, text, validated
 from workflows.api.views import ApiRequest, once, repeatable
 from workflows.api.views.job_actions import JobActions
 from workflows.api.views.logins import LoginSerializer

@@ -16,7 +16,7 @@ from rest_framework.response import Response
 
 from workflows.actions import lifecycle
 from workflows.api import filters
-from workflows.api.serializers import COUNTS, Strict, account, limit, text, validated, whole_page
+from workflows.api.serializers import COUNTS, Strict, account, limit, text, validated
 from workflows.api.views import ApiRequest, ById, once, raw_body, repeatable
 from workflows.formats.values import MAX_PATH, Json
 from workflows.permissions import Right
@@ -99,7 +99,7 @@ class TaskSerializer(s.ModelSerializer):
 
     @cached_property
     def _streams(self) -> dict[int, Counter[str]]:
-        return counts.of_streams([task.id for task in whole_page(self)], self.context.get("mode", ""))
+        return counts.of_streams([task.id for task in filters.whole_page(self)], self.context.get("mode", ""))
 
     def get_throttle(self, task: Task) -> int | None:
         return task.throttle if task.parent_id else task.workflow.max_concurrent
