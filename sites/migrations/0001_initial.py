@@ -36,24 +36,18 @@ class Migration(migrations.Migration):
                 (
                     "batch",
                     models.CharField(
-                        max_length=40,
-                        validators=[sites.models.validators.validate_batch],
-                        verbose_name="batch system",
-                        help_text="The batch system: local, slurm, htcondor, or one that a package adds.",
+                        max_length=40, validators=[sites.models.validators.validate_batch], verbose_name="batch system"
                     ),
                 ),
                 (
                     "root",
                     models.CharField(
-                        help_text="The site's $SWIF_DIR, which every login host and compute node must see. May hold {user}.",
+                        help_text="$SWIF_DIR, which the compute nodes must see. May hold {user}.",
                         max_length=500,
                         validators=[sites.models.validators.validate_directory],
                     ),
                 ),
-                (
-                    "default",
-                    models.BooleanField(default=False, help_text="Whether workflows that name no site run here."),
-                ),
+                ("default", models.BooleanField(default=False, help_text="Workflows that name no site run here.")),
                 (
                     "logs",
                     models.CharField(
@@ -74,19 +68,12 @@ class Migration(migrations.Migration):
                         validators=[sites.models.validators.validate_scratch],
                     ),
                 ),
-                (
-                    "env",
-                    models.JSONField(
-                        blank=True,
-                        default=dict,
-                        help_text="Variables for batch commands and jobs. A PATH here replaces the whole PATH.",
-                    ),
-                ),
+                ("env", models.JSONField(blank=True, default=dict, help_text="Variables for batch commands and jobs.")),
                 (
                     "poll_interval",
                     models.FloatField(
                         blank=True,
-                        help_text="Seconds between a login's queries to the batch system. Default: 30; htcondor: 15; local: 1.",
+                        help_text="Seconds between questions to the batch system while no job reports its end. Default: 30; local: 1.",
                         null=True,
                         validators=[django.core.validators.MinValueValidator(0.1)],
                     ),
@@ -95,7 +82,7 @@ class Migration(migrations.Migration):
                     "submit_timeout",
                     models.FloatField(
                         default=60,
-                        help_text="Seconds after which a submission that has left no trace counts as not made.",
+                        help_text="Seconds after which a submission that nobody has heard of counts as not made.",
                         validators=[django.core.validators.MinValueValidator(1)],
                     ),
                 ),
@@ -103,7 +90,7 @@ class Migration(migrations.Migration):
                     "max_jobs",
                     models.PositiveIntegerField(
                         blank=True,
-                        help_text="Most batch jobs per login at once. Default: no limit.",
+                        help_text="Most batch jobs per login at once.",
                         null=True,
                         validators=[django.core.validators.MinValueValidator(1)],
                     ),
@@ -121,7 +108,7 @@ class Migration(migrations.Migration):
                     "disk_flag",
                     models.CharField(
                         blank=True,
-                        help_text="The sbatch flag that asks for disk, such as --gres=disk:{mb}. Default: none is passed.",
+                        help_text="The sbatch flag that asks for disk, such as --gres=disk:{mb}.",
                         max_length=200,
                         validators=[sites.models.validators.validate_disk_flag],
                     ),
@@ -129,25 +116,25 @@ class Migration(migrations.Migration):
                 (
                     "projects",
                     models.JSONField(
-                        blank=True, default=dict, help_text='The account for each Auger project; "*" is any other.'
+                        blank=True, default=dict, help_text='Accounts by Auger project; "*" is any other.'
                     ),
                 ),
                 (
                     "tracks",
                     models.JSONField(
-                        blank=True, default=dict, help_text='The partition for each Auger track; "*" is any other.'
+                        blank=True, default=dict, help_text='Partitions by Auger track; "*" is any other.'
                     ),
                 ),
                 (
                     "features",
                     models.JSONField(
-                        blank=True, default=dict, help_text='The feature for each OS or node tag; "*" is any other.'
+                        blank=True, default=dict, help_text='Features by OS or node tag; "*" is any other.'
                     ),
                 ),
                 (
                     "aliases",
                     models.JSONField(
-                        blank=True, default=list, help_text="The site's other names in task files and the catalog."
+                        blank=True, default=list, help_text="What SRS tasks and the data catalog call it."
                     ),
                 ),
                 (
@@ -173,7 +160,7 @@ class Migration(migrations.Migration):
                             ("shifter", "Shifter"),
                         ],
                         default="none",
-                        help_text="The runtime for jobs that name an image.",
+                        help_text="What runs a job that names an image.",
                         max_length=10,
                     ),
                 ),
@@ -186,7 +173,7 @@ class Migration(migrations.Migration):
                     models.CharField(
                         blank=True,
                         default="",
-                        help_text="Where the server's owner keeps Apptainer images for all users. Nobody else may be able to write there.",
+                        help_text="Where all users' images are kept. Whoever may write there can run code as them. Default: $SWIF_DIR/images.",
                         max_length=500,
                         validators=[sites.models.validators.validate_shared_directory],
                     ),
@@ -196,7 +183,7 @@ class Migration(migrations.Migration):
                     models.JSONField(
                         blank=True,
                         default=list,
-                        help_text="Directories of read-only data, which are mounted and never staged.",
+                        help_text="Directories of read-only data, which WDL calls use where it lies.",
                     ),
                 ),
                 (
@@ -204,7 +191,7 @@ class Migration(migrations.Migration):
                     models.CharField(
                         blank=True,
                         default="",
-                        help_text="At home: the store of WDL calls' outputs. May hold {user}. Default: $SWIF_DIR/results/{user}.",
+                        help_text="At home: where WDL calls' outputs are stored. May hold {user}. Default: $SWIF_DIR/results/{user}.",
                         max_length=500,
                         validators=[sites.models.validators.validate_directory],
                     ),
@@ -213,7 +200,7 @@ class Migration(migrations.Migration):
                     "results_days",
                     models.PositiveIntegerField(
                         blank=True,
-                        help_text="At home: days after their last use at which outputs leave the store. Default: never.",
+                        help_text="At home: days after which those that are not a run's final outputs go. Default: never.",
                         null=True,
                         validators=[django.core.validators.MinValueValidator(1)],
                     ),
@@ -230,7 +217,7 @@ class Migration(migrations.Migration):
                     "max_active",
                     models.PositiveIntegerField(
                         blank=True,
-                        help_text="Most attempts at once, shared fairly among all users. Default: no limit.",
+                        help_text="Most attempts at once, of all users together, who then share them fairly.",
                         null=True,
                         validators=[django.core.validators.MinValueValidator(1)],
                     ),
@@ -239,7 +226,7 @@ class Migration(migrations.Migration):
                     "stage_ahead",
                     models.PositiveIntegerField(
                         blank=True,
-                        help_text="Most attempts per login that have inputs and are not yet submitted. Default: twice max_jobs, or 500.",
+                        help_text="Most attempts per login with inputs, and not yet submitted. Default: twice max_jobs, or 500.",
                         null=True,
                         validators=[django.core.validators.MinValueValidator(1)],
                     ),
@@ -258,7 +245,7 @@ class Migration(migrations.Migration):
                     models.CharField(
                         blank=True,
                         default="",
-                        help_text="The login host, for ssh. Default: the server's own host.",
+                        help_text="The login host, for ssh.",
                         max_length=500,
                         validators=[
                             django.core.validators.RegexValidator(
@@ -276,7 +263,6 @@ class Migration(migrations.Migration):
                             django.core.validators.MinValueValidator(1),
                             django.core.validators.MaxValueValidator(65535),
                         ],
-                        help_text="The login host's ssh port.",
                     ),
                 ),
                 (
@@ -284,7 +270,7 @@ class Migration(migrations.Migration):
                     models.CharField(
                         blank=True,
                         default="",
-                        help_text="Jump hosts, as for ssh -J: [USER@]HOST[:PORT], with commas.",
+                        help_text="[USER@]HOST[:PORT], or several with commas, as for ssh -J.",
                         max_length=500,
                         validators=[
                             django.core.validators.RegexValidator(
@@ -299,17 +285,14 @@ class Migration(migrations.Migration):
                     models.CharField(
                         blank=True,
                         default="",
-                        help_text="A file on the server with the hosts' keys. Default: ~/.ssh/known_hosts, unless there are host_keys.",
+                        help_text="A file on the server that has the hosts' keys.",
                         max_length=500,
                         validators=[sites.models.validators.validate_file],
                     ),
                 ),
                 (
                     "host_keys",
-                    models.TextField(
-                        blank=True,
-                        help_text="The hosts' keys, as lines of a known_hosts file. A user's login may use any of these hosts.",
-                    ),
+                    models.TextField(blank=True, help_text="The hosts' keys, as lines of a known_hosts file."),
                 ),
                 (
                     "sudo_name",
@@ -328,7 +311,7 @@ class Migration(migrations.Migration):
                 ),
                 (
                     "sudo_min_uid",
-                    models.PositiveIntegerField(default=1000, help_text="The lowest uid to which sudo_name applies."),
+                    models.PositiveIntegerField(default=1000, help_text="That rule passes over Unix users below this."),
                 ),
                 (
                     "mover",
@@ -339,7 +322,7 @@ class Migration(migrations.Migration):
                             ("sftp", "sftp"),
                             ("globus", "Globus"),
                         ],
-                        help_text="What moves files. Default: sftp if there is a host and this is not home, else copy.",
+                        help_text="Default: sftp if there is a host and this is not home.",
                         max_length=10,
                     ),
                 ),
@@ -348,7 +331,7 @@ class Migration(migrations.Migration):
                     models.CharField(
                         blank=True,
                         default="",
-                        help_text="The Globus collection that has the root, and at home users' own paths.",
+                        help_text="The collection that has the root, and at home users' own paths.",
                         max_length=500,
                         validators=[
                             django.core.validators.RegexValidator(
@@ -372,21 +355,19 @@ class Migration(migrations.Migration):
                     models.JSONField(
                         blank=True,
                         default=dict,
-                        help_text="At home: directories, and their Globus paths. If set, Globus sees only these and the root.",
+                        help_text="At home: directories, and what Globus calls them. If any is listed, it sees no others but the root.",
                     ),
                 ),
                 (
                     "home",
-                    models.BooleanField(
-                        default=False, help_text="Whether users' own paths and the tape library are here."
-                    ),
+                    models.BooleanField(default=False, help_text="Users' own paths and the tape library are here."),
                 ),
                 (
                     "jget",
                     models.CharField(
                         blank=True,
                         default="",
-                        help_text="The command that reads from tape, such as: jget -m {pairs}",
+                        help_text="What reads from tape, such as: jget -m {pairs}",
                         max_length=500,
                         validators=[sites.models.validators.validate_tape_command],
                     ),
@@ -396,7 +377,7 @@ class Migration(migrations.Migration):
                     models.CharField(
                         blank=True,
                         default="",
-                        help_text="The command that writes to tape, such as: jput -m {pairs}",
+                        help_text="What writes to tape, such as: jput -m {pairs}",
                         max_length=500,
                         validators=[sites.models.validators.validate_tape_command],
                     ),
@@ -406,7 +387,7 @@ class Migration(migrations.Migration):
                     models.CharField(
                         blank=True,
                         default="/mss",
-                        help_text="The directory of the tape stubs, which jobs call /mss.",
+                        help_text="Where /mss is.",
                         max_length=500,
                         validators=[sites.models.validators.validate_directory],
                     ),
@@ -434,7 +415,7 @@ class Migration(migrations.Migration):
                     models.CharField(
                         blank=True,
                         default="",
-                        help_text="The directory that files pass through, to and from tape. May hold {user}. Default: $SWIF_DIR/spool.",
+                        help_text="What files pass through to and from tape. Default: $SWIF_DIR/spool.",
                         max_length=500,
                         validators=[sites.models.validators.validate_directory],
                     ),
@@ -491,7 +472,6 @@ class Migration(migrations.Migration):
                             )
                         ],
                         verbose_name="Unix name",
-                        help_text="The Unix user to act as at the site.",
                     ),
                 ),
                 ("by_rule", models.BooleanField(default=False, editable=False)),
@@ -503,15 +483,12 @@ class Migration(migrations.Migration):
                     models.CharField(
                         blank=True,
                         default="",
-                        help_text="A private key on the server, without a passphrase. KEY-cert.pub is used if it exists.",
+                        help_text="A private key on the server, perhaps with FILE-cert.pub beside it.",
                         max_length=500,
                         validators=[sites.models.validators.validate_file],
                     ),
                 ),
-                (
-                    "agent",
-                    models.BooleanField(default=False, help_text="Whether to sign in with the server's ssh-agent."),
-                ),
+                ("agent", models.BooleanField(default=False, help_text="Use the server's ssh-agent.")),
                 ("expires_at", models.DateTimeField(editable=False, null=True)),
                 ("warned_of", models.DateTimeField(editable=False, null=True)),
                 ("created_at", models.DateTimeField(default=django.utils.timezone.now, editable=False)),
@@ -592,7 +569,7 @@ class Migration(migrations.Migration):
                 (
                     "root",
                     models.CharField(
-                        help_text="The $SWIF_DIR of workflows that use this storage. May hold {user}.",
+                        help_text="$SWIF_DIR. May hold {user}.",
                         max_length=500,
                         validators=[sites.models.validators.validate_directory],
                     ),
@@ -611,7 +588,7 @@ class Migration(migrations.Migration):
                     models.CharField(
                         blank=True,
                         default="",
-                        help_text="The Globus collection that has the root. Default: the site's.",
+                        help_text="Default: the site's.",
                         max_length=500,
                         validators=[
                             django.core.validators.RegexValidator(
@@ -641,7 +618,7 @@ class Migration(migrations.Migration):
                     "user",
                     models.ForeignKey(
                         blank=True,
-                        help_text="The only user who may use this storage. Default: everyone.",
+                        help_text="Whose it is. Default: everyone's.",
                         null=True,
                         on_delete=django.db.models.deletion.CASCADE,
                         related_name="storages",

@@ -40,6 +40,7 @@ class Webhook(models.Model):
     url = models.CharField(
         "URL",
         max_length=1000,
+        help_text="The address to which each notice is posted.",
         validators=[
             RegexValidator(r"^https?://[\w\[][!-~]*\Z", "must begin with http:// or https://, and hold no blank")
         ],

@@ -97,12 +97,17 @@ class Pool(models.Model):
 class NodeClass(models.Model):
     pool = models.ForeignKey(Pool, on_delete=models.CASCADE, related_name="classes")
     name = models.CharField(max_length=40, validators=[validate_name])
-    cores = models.IntegerField(validators=between(1, 100_000))
-    memory = models.BigIntegerField(validators=between(10**8, 10**15, 'a size from "100MB" to "1000TB"'))
-    time = models.DurationField(
-        "wall time", validators=between(timedelta(minutes=1), timedelta(days=365), 'a time from "1min" to "365days"')
+    cores = models.IntegerField(validators=between(1, 100_000), help_text="The cores of one node.")
+    memory = models.BigIntegerField(
+        validators=between(10**8, 10**15, 'a size from "100MB" to "1000TB"'),
+        help_text='The memory of one node, such as "64GB".',
     )
-    gpus = models.IntegerField("GPUs", default=0, validators=between(0, 1000))
+    time = models.DurationField(
+        "wall time",
+        validators=between(timedelta(minutes=1), timedelta(days=365), 'a time from "1min" to "365days"'),
+        help_text='For how long a node is rented, such as "8h".',
+    )
+    gpus = models.IntegerField("GPUs", default=0, validators=between(0, 1000), help_text="The GPUs of one node.")
     disk = models.BigIntegerField(
         null=True,
         blank=True,
@@ -114,8 +119,8 @@ class NodeClass(models.Model):
     )
     most = models.IntegerField(validators=between(0, MOST_NODES), help_text="Nodes of all users together.")
     account = text(validate_word, "May hold {user}. Default: each user's own default in Slurm.")
-    partition = text(validate_word, "")
-    constraint = text(validate_word, "")
+    partition = text(validate_word, "The Slurm partition.")
+    constraint = text(validate_word, "The Slurm feature.")
     sbatch = models.JSONField("sbatch flags", default=list, blank=True, help_text='Such as ["--qos=regular"].')
 
     class Meta:
