@@ -35,7 +35,7 @@ def test_every_value_arrives_or_else_none(tmp_path):
         old, new = Server(tmp_path), Server(tmp_path, url)
         assert "swif.sqlite3 cannot be read" in refusal()
         old.output("swifsite", "migrate")
-        for app in ("accounts", "sites", "wdl"):
+        for app in ("accounts", "sites", "wdl", "catalog", "pipelines", "pools", "transfers", "workflows"):
             old.output("swifsite", f"migrate {app} 0001")
         with closing(sqlite3.connect(tmp_path / "home/swif.sqlite3")) as file, file:
             for table, columns, rows in snapshot.tables(snapshot.STORED / "0.1.0.jsonl"):
@@ -48,7 +48,7 @@ def test_every_value_arrives_or_else_none(tmp_path):
         sql("UPDATE workflows_tag SET name = ?, value = ?", AWKWARD, AWKWARD * 100_000)
         new.output("swifsite", "from-sqlite")
         assert everything(new) == everything(old)
-        counter = "from sites.counters import last_id; print(last_id('workflows_attempt'))"
+        counter = "from sites.db.counters import last_id; print(last_id('workflows_attempt'))"
         assert new.output("swifsite", "shell -v 0 -c", counter) == "5000\n"
         assert "in use already" in refusal()
         for line in ("add-user alice", "work --sites moon"):
