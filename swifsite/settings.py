@@ -138,7 +138,12 @@ TEMPLATES = [
                 "django.contrib.auth.context_processors.auth",
                 "django.contrib.messages.context_processors.messages",
             ],
-            "builtins": ["workflows.web.tags"],
+            "builtins": [
+                "django.templatetags.static",
+                "django_tables2.templatetags.django_tables2",
+                "workflows.web.components",
+                "workflows.web.tags",
+            ],
             "libraries": {"pipelines": "workflows.pipelines.web.tags"},
         },
     }

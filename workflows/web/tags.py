@@ -113,12 +113,6 @@ def current(name: str, link_name: str) -> SafeString:
     return SafeString(' aria-current="page"' if name == link_name else "")
 
 
-@register.inclusion_tag("parts/ask.html")
-def ask_button(label: str, route: str, *args: int, kind: str = "") -> dict[str, object]:
-    """Show a button that opens the route's question in the dialog."""
-    return {"label": label, "url": reverse(route, args=args), "class": kind}
-
-
 @register.simple_tag
 def badge(kind: str, label: str = "") -> SafeString:
     return format_html('<span class="badge {}">{}</span>', kind, label or kind)
