@@ -89,7 +89,7 @@ def ask_button(label: str, route: str, *args: int, kind: str = "") -> SafeString
 @register.simple_tag(takes_context=True)
 def action_button(context: template.Context, action: str, title: str, kind: str = "") -> SafeString:
     """Show the button of an action on jobs, if it is one of the page's `actions`. The `suggested` one stands out."""
-    if action not in context.get("actions", ()):
+    if action not in context["actions"]:
         return SafeString()
     classes = _attributes({"class": kind or ("primary" if context.get("suggested") == action else "")})
     html = '<button name="action" value="{}"{} title="{}">{}</button>'

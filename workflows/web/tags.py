@@ -1,4 +1,4 @@
-"""The template tags and filters, which every template has without loading them."""
+"""The template tags and filters for values and addresses. Every template has them, and those of components.py."""
 
 import shlex
 from collections.abc import Collection

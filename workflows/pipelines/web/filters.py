@@ -33,11 +33,8 @@ def _owners() -> list[tuple[str, str]]:
 class TaskFilter(Filters):
     q = Search("Name or type", "name", "type")
     user = choice("Owner", "Any owner", _owners, "workflow__owner__username")
-    hours = choice("Active", "Active at any time", list(PERIODS.items()), method="active_in")
+    hours = choice("Active", "Active at any time", PERIODS, "workflow__summary__updated_at", method="in_period")
     versions = choice("Versions", "Latest versions", [("all", "All versions")], method=read_elsewhere)
-
-    def active_in(self, tasks: QuerySet[Task], name: str, hours: str) -> QuerySet[Task]:
-        return tasks.filter(workflow__summary__updated_at__gte=timezone.now() - timedelta(hours=int(hours)))
 
     def filter_queryset(self, queryset: QuerySet[Task]) -> QuerySet[Task]:
         if not self.form.cleaned_data.get("versions"):

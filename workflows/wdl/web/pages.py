@@ -1,20 +1,54 @@
 """How the shared pages differ for a workflow of WDL runs."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
+from django import forms
 from django.core.files.uploadedfile import UploadedFile
+from django.db.models import QuerySet
 from django.http import HttpResponse
 
 from workflows import plugins
 from workflows.models import Attempt, Job, Outcome, Progress, Workflow
 from workflows.state.summaries import Counts
+from workflows.wdl.graph import outline
 from workflows.wdl.models import KIND, Call, Run
-from workflows.wdl.web import call, filters, forms, runs
+from workflows.wdl.web import call, runs
+from workflows.wdl.web.forms import WdlUpload
 from workflows.wdl.web.views import submit
-from workflows.web import badges
+from workflows.web import badges, filters
 from workflows.web.badges import Badge
 from workflows.web.decorators import Context, PageRequest
 from workflows.web.pages import Link, Page, Pages, register
+
+MAX_CHOICES = 500
+SHOWN_FIRST = ["q", "call", "state", "outcome"]
+
+
+class CallStates(filters.JobStates):
+    """The filters that WDL runs add to the list of a workflow's jobs."""
+
+    call = filters.text("Call", 16, "call__node")
+    run = filters.Integer("run", forms.HiddenInput(), method="of_run")
+    outcome = filters.choice("Outcome", "Any outcome", Outcome.choices)
+
+    def __init__(self, data: Mapping[str, str], jobs: QuerySet[Job], workflow: Workflow) -> None:
+        super().__init__(data, jobs, workflow)
+        nodes = (node for run in runs.listed(workflow)[: runs.RUNS_OFFERED] for node in outline.of(run).top.walk())
+        calls = list(dict.fromkeys(node.id for node in nodes if node.kind == outline.CALL))[:MAX_CHOICES]
+        offered = filters.as_choices(dict.fromkeys(filter(None, [*calls, data.get("call")])))
+        self.form.fields["call"].widget = forms.Select({"aria-label": "Call"}, [("", "Any call"), *offered])
+        # A run has no phases, and no tags but its calls' names.
+        for name in self.form.fields.keys() & {"phase", "tag"}:
+            self.form.fields[name].widget = forms.HiddenInput()
+        self.form.order_fields(SHOWN_FIRST)
+
+    def of_run(self, jobs: QuerySet[Job], name: str, run_id: int) -> QuerySet[Job]:
+        """Keep the jobs that the run's graph counts."""
+        return jobs.filter(call__run_id=run_id, superseded=False)
+
+
+class CallDetails(CallStates, filters.JobDetails):
+    pass
 
 
 class WdlPages(Pages):
@@ -26,8 +60,8 @@ class WdlPages(Pages):
     tabs = [Link(name, f"wdl-{name}", name.title()) for name in ("timeline", "inputs", "outputs", "source")]
     jobs_label = "Calls"
     shows_tags = False
-    state_filters = filters.CallStates
-    detail_filters = filters.CallDetails
+    state_filters = CallStates
+    detail_filters = CallDetails
     hidden_columns = ["phase"]
     act_template = "wdl/act.html"
     rollback_states = [*Pages.rollback_states, Progress.PROBLEM]
@@ -67,7 +101,7 @@ class WdlPages(Pages):
         return {job_id: f"from {job} of {workflow}" for job_id, job, workflow in rows}
 
     def upload_context(self, request: PageRequest) -> Context:
-        return {"wdl_form": forms.WdlUpload(user=request.user)}
+        return {"wdl_form": WdlUpload(user=request.user)}
 
     def take_upload(self, request: PageRequest, file: UploadedFile, chosen: Context) -> HttpResponse | None:
         is_wdl = str(file.name).lower().endswith((".wdl", ".zip"))

@@ -19,7 +19,7 @@ from workflows.permissions import Right, may, theirs
 from workflows.selection.criteria import PROGRESS_GROUPS, JobFilterSet
 
 M = TypeVar("M", bound=Model)
-PERIODS = {"1": "Last hour", "24": "Last day", "168": "Last week", "720": "Last 30 days"}
+PERIODS = [("1", "Last hour"), ("24", "Last day"), ("168", "Last week"), ("720", "Last 30 days")]
 
 
 def detailed_workflows(user: User) -> QuerySet[Workflow]:
@@ -85,8 +85,8 @@ class Filters(filters.FilterSet):
     def in_use(self) -> dict[str, str]:
         return {name: self.data[name] for name in self.filters if self.data.get(name)}
 
-    def in_period(self, rows: QuerySet[M], name: str, hours: str) -> QuerySet[M]:
-        return rows.filter(at__gte=timezone.now() - timedelta(hours=int(hours)))
+    def in_period(self, rows: QuerySet[M], field: str, hours: str) -> QuerySet[M]:
+        return rows.filter(**{f"{field}__gte": timezone.now() - timedelta(hours=int(hours))})
 
 
 def read_elsewhere(rows: QuerySet[M], name: str, value: object) -> QuerySet[M]:
@@ -153,7 +153,7 @@ class EventFilter(Filters):
     by = choice("By", "By anyone", ACTORS, method="made_by")
     subject = choice("Of", "Of anything", [(each, f"Of {each}s") for each in Event.Subject.values])
     to = choice("To", "To any state", [(each, f"To {each}") for each in NEW_STATES], "new_state")
-    hours = choice("When", "At any time", list(PERIODS.items()), method="in_period")
+    hours = choice("When", "At any time", PERIODS, "at", method="in_period")
 
     def made_by(self, events: QuerySet[Event], name: str, who: str) -> QuerySet[Event]:
         if who == "people":
@@ -166,7 +166,7 @@ class MessageFilter(Filters):
     level = choice("Level", "Any level", [(30, "Warnings and errors"), (40, "Errors")], lookup_expr="gte")
     source = choice("Source", "Any source", as_choices([*map(str, Loop), "operator", "watchdog"]))
     site = choice("Site", "Any site", site_names, "site__name")
-    hours = choice("When", "At any time", list(PERIODS.items()), method="in_period")
+    hours = choice("When", "At any time", PERIODS, "at", method="in_period")
 
 
 class LoginFilter(Filters):

@@ -103,8 +103,8 @@ def draw(graph: Graph) -> Drawing:
     for (_, before), (phase, after) in pairwise(graph.phases.items()):
         gate = len(boxes)
         boxes.append((f"phase {phase}", None, *GATE))
-        edges |= {(node, gate): True for node in before if not _leads_on(node, before, graph)}
-        edges |= {(gate, node): True for node in after if not _is_led_to(node, after, graph)}
+        edges |= {(node, gate): True for node in before if not any(_precedes(node, other, graph) for other in before)}
+        edges |= {(gate, node): True for node in after if not any(_precedes(other, node, graph) for other in after)}
     with graphviz(rankdir="LR", nodesep=0.2, ranksep=0.6, nslimit=5, mclimit=0.5) as dot:
         for number, (*_, width, height) in enumerate(boxes):
             dot.add_node(number, **sized(width, height))
@@ -118,10 +118,6 @@ def draw(graph: Graph) -> Drawing:
         return Drawing(canvas.width, canvas.height, placed, arrows)
 
 
-def _leads_on(node: int, among: list[int], graph: Graph) -> bool:
-    """Return whether another node of the phase waits for this one, which then needs no arrow to the next gate."""
-    return any((node, other) in graph.antecedents and (other, node) not in graph.antecedents for other in among)
-
-
-def _is_led_to(node: int, among: list[int], graph: Graph) -> bool:
-    return any((other, node) in graph.antecedents and (node, other) not in graph.antecedents for other in among)
+def _precedes(node: int, other: int, graph: Graph) -> bool:
+    """Return whether `other` waits for `node`, and not also the reverse. Their arrow then replaces one to a gate."""
+    return (node, other) in graph.antecedents and (other, node) not in graph.antecedents

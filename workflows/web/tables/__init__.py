@@ -10,10 +10,7 @@ from django.template.base import render_value_in_context
 from django.utils.html import format_html
 from django.utils.safestring import SafeString
 
-from sites.models import Message as Message
-from workflows.models import Event as Event
 from workflows.models import Job
-from workflows.web import tags as tags
 from workflows.web.tags import badge, duration, moment, relative, size
 from workflows.web.wording import for_pages
 
