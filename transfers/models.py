@@ -368,4 +368,4 @@ class Spooled(Retried):
 REFUSED = [Transfer.State.FAILED, Transfer.State.TOO_LARGE]
 UNSETTLED = [state for state in Transfer.State if state not in (*REFUSED, "done", "cancelled")]
 # No mover task has a transfer in one of these states.
-IDLE = [state for state in UNSETTLED if state != Transfer.State.ACTIVE]
+IDLE: list[Transfer.State] = [state for state in UNSETTLED if state != Transfer.State.ACTIVE]
