@@ -3,6 +3,7 @@
 import django.core.validators
 import django.db.models.deletion
 import django.utils.timezone
+from django.conf import settings
 from django.db import migrations, models
 
 import sites.models.validators
@@ -353,5 +354,353 @@ class Migration(migrations.Migration):
                     )
                 ],
             },
+        ),
+        migrations.AlterField(
+            model_name="login",
+            name="agent",
+            field=models.BooleanField(default=False, help_text="Whether to sign in with the server's ssh-agent."),
+        ),
+        migrations.AlterField(
+            model_name="login",
+            name="key_file",
+            field=models.CharField(
+                blank=True,
+                default="",
+                help_text="A private key on the server, without a passphrase. KEY-cert.pub is used if it exists.",
+                max_length=500,
+                validators=[sites.models.validators.validate_file],
+            ),
+        ),
+        migrations.AlterField(
+            model_name="login",
+            name="unix_name",
+            field=models.CharField(
+                blank=True,
+                help_text="The Unix user to act as at the site.",
+                max_length=100,
+                validators=[
+                    django.core.validators.RegexValidator(
+                        "^[A-Za-z0-9_][A-Za-z0-9_.@-]*\\Z", "is not a Unix user's name"
+                    )
+                ],
+                verbose_name="Unix name",
+            ),
+        ),
+        migrations.AlterField(
+            model_name="site",
+            name="aliases",
+            field=models.JSONField(
+                blank=True, default=list, help_text="The site's other names in task files and the catalog."
+            ),
+        ),
+        migrations.AlterField(
+            model_name="site",
+            name="batch",
+            field=models.CharField(
+                help_text="The batch system: local, slurm, htcondor, or one that a package adds.",
+                max_length=40,
+                validators=[sites.models.validators.validate_batch],
+                verbose_name="batch system",
+            ),
+        ),
+        migrations.AlterField(
+            model_name="site",
+            name="default",
+            field=models.BooleanField(default=False, help_text="Whether workflows that name no site run here."),
+        ),
+        migrations.AlterField(
+            model_name="site",
+            name="disk_flag",
+            field=models.CharField(
+                blank=True,
+                help_text="The sbatch flag that asks for disk, such as --gres=disk:{mb}. Default: none is passed.",
+                max_length=200,
+                validators=[sites.models.validators.validate_disk_flag],
+            ),
+        ),
+        migrations.AlterField(
+            model_name="site",
+            name="env",
+            field=models.JSONField(
+                blank=True,
+                default=dict,
+                help_text="Variables for batch commands and jobs. A PATH here replaces the whole PATH.",
+            ),
+        ),
+        migrations.AlterField(
+            model_name="site",
+            name="features",
+            field=models.JSONField(
+                blank=True, default=dict, help_text='The feature for each OS or node tag; "*" is any other.'
+            ),
+        ),
+        migrations.AlterField(
+            model_name="site",
+            name="globus_collection",
+            field=models.CharField(
+                blank=True,
+                default="",
+                help_text="The Globus collection that has the root, and at home users' own paths.",
+                max_length=500,
+                validators=[
+                    django.core.validators.RegexValidator(
+                        "^[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}\\Z", "must be a collection's UUID"
+                    )
+                ],
+            ),
+        ),
+        migrations.AlterField(
+            model_name="site",
+            name="globus_paths",
+            field=models.JSONField(
+                blank=True,
+                default=dict,
+                help_text="At home: directories, and their Globus paths. If set, Globus sees only these and the root.",
+            ),
+        ),
+        migrations.AlterField(
+            model_name="site",
+            name="home",
+            field=models.BooleanField(
+                default=False, help_text="Whether users' own paths and the tape library are here."
+            ),
+        ),
+        migrations.AlterField(
+            model_name="site",
+            name="host",
+            field=models.CharField(
+                blank=True,
+                default="",
+                help_text="The login host, for ssh. Default: the server's own host.",
+                max_length=500,
+                validators=[
+                    django.core.validators.RegexValidator(
+                        "^(?:(?:[A-Za-z0-9][A-Za-z0-9_.-]*|\\[[0-9A-Fa-f:.]+\\])|[0-9A-Fa-f]*:[0-9A-Fa-f]*:[0-9A-Fa-f:.]*)\\Z",
+                        "must be a host's name or address, with no user or port",
+                    )
+                ],
+            ),
+        ),
+        migrations.AlterField(
+            model_name="site",
+            name="host_keys",
+            field=models.TextField(
+                blank=True,
+                help_text="The hosts' keys, as lines of a known_hosts file. A user's login may use any of these hosts.",
+            ),
+        ),
+        migrations.AlterField(
+            model_name="site",
+            name="jget",
+            field=models.CharField(
+                blank=True,
+                default="",
+                help_text="The command that reads from tape, such as: jget -m {pairs}",
+                max_length=500,
+                validators=[sites.models.validators.validate_tape_command],
+            ),
+        ),
+        migrations.AlterField(
+            model_name="site",
+            name="jput",
+            field=models.CharField(
+                blank=True,
+                default="",
+                help_text="The command that writes to tape, such as: jput -m {pairs}",
+                max_length=500,
+                validators=[sites.models.validators.validate_tape_command],
+            ),
+        ),
+        migrations.AlterField(
+            model_name="site",
+            name="jump_hosts",
+            field=models.CharField(
+                blank=True,
+                default="",
+                help_text="Jump hosts, as for ssh -J: [USER@]HOST[:PORT], with commas.",
+                max_length=500,
+                validators=[
+                    django.core.validators.RegexValidator(
+                        "^(?:[A-Za-z0-9_][A-Za-z0-9_.@-]*@)?(?:[A-Za-z0-9][A-Za-z0-9_.-]*|\\[[0-9A-Fa-f:.]+\\])(?::[0-9]{1,5})?(?:, ?(?:[A-Za-z0-9_][A-Za-z0-9_.@-]*@)?(?:[A-Za-z0-9][A-Za-z0-9_.-]*|\\[[0-9A-Fa-f:.]+\\])(?::[0-9]{1,5})?)*\\Z",
+                        "must be [USER@]HOST[:PORT], or several with commas",
+                    )
+                ],
+            ),
+        ),
+        migrations.AlterField(
+            model_name="site",
+            name="known_hosts",
+            field=models.CharField(
+                blank=True,
+                default="",
+                help_text="A file on the server with the hosts' keys. Default: ~/.ssh/known_hosts, unless there are host_keys.",
+                max_length=500,
+                validators=[sites.models.validators.validate_file],
+            ),
+        ),
+        migrations.AlterField(
+            model_name="site",
+            name="max_active",
+            field=models.PositiveIntegerField(
+                blank=True,
+                help_text="Most attempts at once, shared fairly among all users. Default: no limit.",
+                null=True,
+                validators=[django.core.validators.MinValueValidator(1)],
+            ),
+        ),
+        migrations.AlterField(
+            model_name="site",
+            name="max_jobs",
+            field=models.PositiveIntegerField(
+                blank=True,
+                help_text="Most batch jobs per login at once. Default: no limit.",
+                null=True,
+                validators=[django.core.validators.MinValueValidator(1)],
+            ),
+        ),
+        migrations.AlterField(
+            model_name="site",
+            name="port",
+            field=models.PositiveIntegerField(
+                default=22,
+                help_text="The login host's ssh port.",
+                validators=[
+                    django.core.validators.MinValueValidator(1),
+                    django.core.validators.MaxValueValidator(65535),
+                ],
+            ),
+        ),
+        migrations.AlterField(
+            model_name="site",
+            name="projects",
+            field=models.JSONField(
+                blank=True, default=dict, help_text='The account for each Auger project; "*" is any other.'
+            ),
+        ),
+        migrations.AlterField(
+            model_name="site",
+            name="references",
+            field=models.JSONField(
+                blank=True, default=list, help_text="Directories of read-only data, which are mounted and never staged."
+            ),
+        ),
+        migrations.AlterField(
+            model_name="site",
+            name="results",
+            field=models.CharField(
+                blank=True,
+                default="",
+                help_text="At home: the store of WDL calls' outputs. May hold {user}. Default: $SWIF_DIR/results/{user}.",
+                max_length=500,
+                validators=[sites.models.validators.validate_directory],
+            ),
+        ),
+        migrations.AlterField(
+            model_name="site",
+            name="results_days",
+            field=models.PositiveIntegerField(
+                blank=True,
+                help_text="At home: days after their last use at which outputs leave the store. Default: never.",
+                null=True,
+                validators=[django.core.validators.MinValueValidator(1)],
+            ),
+        ),
+        migrations.AlterField(
+            model_name="site",
+            name="root",
+            field=models.CharField(
+                help_text="The site's $SWIF_DIR, which every login host and compute node must see. May hold {user}.",
+                max_length=500,
+                validators=[sites.models.validators.validate_directory],
+            ),
+        ),
+        migrations.AlterField(
+            model_name="site",
+            name="spool",
+            field=models.CharField(
+                blank=True,
+                default="",
+                help_text="The directory that files pass through, to and from tape. May hold {user}. Default: $SWIF_DIR/spool.",
+                max_length=500,
+                validators=[sites.models.validators.validate_directory],
+            ),
+        ),
+        migrations.AlterField(
+            model_name="site",
+            name="stage_ahead",
+            field=models.PositiveIntegerField(
+                blank=True,
+                help_text="Most attempts per login that have inputs and are not yet submitted. Default: twice max_jobs, or 500.",
+                null=True,
+                validators=[django.core.validators.MinValueValidator(1)],
+            ),
+        ),
+        migrations.AlterField(
+            model_name="site",
+            name="submit_timeout",
+            field=models.FloatField(
+                default=60,
+                help_text="Seconds after which a submission that has left no trace counts as not made.",
+                validators=[django.core.validators.MinValueValidator(1)],
+            ),
+        ),
+        migrations.AlterField(
+            model_name="site",
+            name="sudo_min_uid",
+            field=models.PositiveIntegerField(default=1000, help_text="The lowest uid to which sudo_name applies."),
+        ),
+        migrations.AlterField(
+            model_name="site",
+            name="tape_stubs",
+            field=models.CharField(
+                blank=True,
+                default="/mss",
+                help_text="The directory of the tape stubs, which jobs call /mss.",
+                max_length=500,
+                validators=[sites.models.validators.validate_directory],
+            ),
+        ),
+        migrations.AlterField(
+            model_name="site",
+            name="tracks",
+            field=models.JSONField(
+                blank=True, default=dict, help_text='The partition for each Auger track; "*" is any other.'
+            ),
+        ),
+        migrations.AlterField(
+            model_name="storage",
+            name="globus_collection",
+            field=models.CharField(
+                blank=True,
+                default="",
+                help_text="The Globus collection that has the root. Default: the site's.",
+                max_length=500,
+                validators=[
+                    django.core.validators.RegexValidator(
+                        "^[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}\\Z", "must be a collection's UUID"
+                    )
+                ],
+            ),
+        ),
+        migrations.AlterField(
+            model_name="storage",
+            name="root",
+            field=models.CharField(
+                help_text="The $SWIF_DIR of workflows that use this storage. May hold {user}.",
+                max_length=500,
+                validators=[sites.models.validators.validate_directory],
+            ),
+        ),
+        migrations.AlterField(
+            model_name="storage",
+            name="user",
+            field=models.ForeignKey(
+                blank=True,
+                help_text="The only user who may use this storage. Default: everyone.",
+                null=True,
+                on_delete=django.db.models.deletion.CASCADE,
+                related_name="storages",
+                to=settings.AUTH_USER_MODEL,
+            ),
         ),
     ]

@@ -1,5 +1,6 @@
 from typing import Any
 
+import django.core.validators
 import django.db.models.deletion
 import django.utils.timezone
 from django.db import migrations, models
@@ -341,4 +342,18 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.DeleteModel(name="Sample"),
+        migrations.AlterField(
+            model_name="webhook",
+            name="url",
+            field=models.CharField(
+                help_text="The address to which each notice is posted.",
+                max_length=1000,
+                validators=[
+                    django.core.validators.RegexValidator(
+                        "^https?://[\\w\\[][!-~]*\\Z", "must begin with http:// or https://, and hold no blank"
+                    )
+                ],
+                verbose_name="URL",
+            ),
+        ),
     ]

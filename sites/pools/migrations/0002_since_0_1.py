@@ -1,3 +1,6 @@
+import datetime
+import django.core.validators
+from django.db import migrations, models
 from typing import Any
 
 from django.db import migrations
@@ -27,4 +30,80 @@ def move_samples_back(apps: Any, schema_editor: Any) -> None:
 class Migration(migrations.Migration):
     dependencies = [("pools", "0001_initial"), ("sites", "0002_since_0_1")]
 
-    operations = [migrations.RunPython(move_samples, move_samples_back), migrations.DeleteModel(name="Sample")]
+    operations = [migrations.RunPython(move_samples, move_samples_back), migrations.DeleteModel(name="Sample")
+        migrations.AlterField(
+            model_name="nodeclass",
+            name="constraint",
+            field=models.CharField(
+                blank=True,
+                default="",
+                help_text="The Slurm feature.",
+                max_length=500,
+                validators=[django.core.validators.RegexValidator("^[!-~]+\\Z", "must be one word")],
+            ),
+        ),
+        migrations.AlterField(
+            model_name="nodeclass",
+            name="cores",
+            field=models.IntegerField(
+                help_text="The cores of one node.",
+                validators=[
+                    django.core.validators.MinValueValidator(1, "must be from 1 to 100,000"),
+                    django.core.validators.MaxValueValidator(100000, "must be from 1 to 100,000"),
+                ],
+            ),
+        ),
+        migrations.AlterField(
+            model_name="nodeclass",
+            name="gpus",
+            field=models.IntegerField(
+                default=0,
+                help_text="The GPUs of one node.",
+                validators=[
+                    django.core.validators.MinValueValidator(0, "must be from 0 to 1,000"),
+                    django.core.validators.MaxValueValidator(1000, "must be from 0 to 1,000"),
+                ],
+                verbose_name="GPUs",
+            ),
+        ),
+        migrations.AlterField(
+            model_name="nodeclass",
+            name="memory",
+            field=models.BigIntegerField(
+                help_text='The memory of one node, such as "64GB".',
+                validators=[
+                    django.core.validators.MinValueValidator(100000000, 'must be a size from "100MB" to "1000TB"'),
+                    django.core.validators.MaxValueValidator(
+                        1000000000000000, 'must be a size from "100MB" to "1000TB"'
+                    ),
+                ],
+            ),
+        ),
+        migrations.AlterField(
+            model_name="nodeclass",
+            name="partition",
+            field=models.CharField(
+                blank=True,
+                default="",
+                help_text="The Slurm partition.",
+                max_length=500,
+                validators=[django.core.validators.RegexValidator("^[!-~]+\\Z", "must be one word")],
+            ),
+        ),
+        migrations.AlterField(
+            model_name="nodeclass",
+            name="time",
+            field=models.DurationField(
+                help_text='For how long a node is rented, such as "8h".',
+                validators=[
+                    django.core.validators.MinValueValidator(
+                        datetime.timedelta(seconds=60), 'must be a time from "1min" to "365days"'
+                    ),
+                    django.core.validators.MaxValueValidator(
+                        datetime.timedelta(days=365), 'must be a time from "1min" to "365days"'
+                    ),
+                ],
+                verbose_name="wall time",
+            ),
+        ),
+    ]
