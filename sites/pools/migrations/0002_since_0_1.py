@@ -1,9 +1,8 @@
 import datetime
-import django.core.validators
-from django.db import migrations, models
 from typing import Any
 
-from django.db import migrations
+import django.core.validators
+from django.db import migrations, models
 
 from sites.db.chunks import chunks
 
@@ -30,7 +29,9 @@ def move_samples_back(apps: Any, schema_editor: Any) -> None:
 class Migration(migrations.Migration):
     dependencies = [("pools", "0001_initial"), ("sites", "0002_since_0_1")]
 
-    operations = [migrations.RunPython(move_samples, move_samples_back), migrations.DeleteModel(name="Sample")
+    operations = [
+        migrations.RunPython(move_samples, move_samples_back),
+        migrations.DeleteModel(name="Sample"),
         migrations.AlterField(
             model_name="nodeclass",
             name="constraint",
