@@ -156,7 +156,7 @@ class Crowd:
 
     def break_workflows(self, count):
         script = (
-            "from workflows import models, wakeups\n"
+            "from workflows import models\nfrom workflows.state import wakeups\n"
             "ids = list(models.Workflow.objects.filter(name__startswith='w-').values_list('id', flat=True))\n"
             f"ids = sorted(ids)[-{count}:]\n"
             "models.Summary.objects.filter(workflow_id__in=ids).update(other_sites=7)\n"

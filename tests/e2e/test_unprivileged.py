@@ -57,9 +57,9 @@ class Unprivileged(Server):
 
 
 SET_UP = """
-from sites import sudo
+from sites.logins import sudo
 from sites.models import Site
-from swifsite import setup
+from swifsite.install import setup
 from swifsite.accounts.models import Token, User
 setup.install()
 site = Site.objects.get()

@@ -23,7 +23,7 @@ def test_requests_for_a_site_that_hangs_leave_threads_for_other_users_and_for_pa
     middleware = waiting_requests.WaitingRequestsMiddleware(view)
 
     def ask(user_id, hangs=False):
-        return middleware(SimpleNamespace(user=SimpleNamespace(id=user_id), hangs=hangs))
+        return middleware(SimpleNamespace(user=SimpleNamespace(pk=user_id), hangs=hangs))
 
     with ThreadPoolExecutor(6) as threads:
         for user_id in (1, 2):

@@ -25,6 +25,7 @@ from sites.shells.ssh import shell
 from swifsite.control import order
 from tests.harness import change
 from tests.testbed.sshd import Sshd, public, until
+from transfers.movers.sftp.selftest import try_files
 
 pytestmark = [pytest.mark.slurm, pytest.mark.once]
 
@@ -285,7 +286,7 @@ def test_the_work_of_a_connected_login_stays_on_the_host_that_keeps_it(
 def test_a_site_passes_its_test_only_if_files_can_move(far, alice, sshd, swif, site):
     def trial():
         (it := SiteTest(far, hers())).login = hers()
-        return it._try_sftp()
+        return try_files(it.login, it._directory)
 
     assert alice.connect(*[sshd.code()] if sshd.demands_codes else []).code == 0
     if hers().interactive:

@@ -39,7 +39,7 @@ def test_passes_take_the_same_queries_beside_100_and_1000_waiting_workflows(swif
             order.plan()
         analysed = Lease.objects.filter(loop="analysis", due_at__lte=timezone.now()).count()
         # A place comes free, and goes to one of them.
-        swif("cancel", Workflow.objects.get(tallies__progress="queued").name)
+        swif("cancel", Workflow.objects.get(job_counts__progress="queued").name)
         swif.settle(3)
         costs[total] = len(idle), analysed, len(cluster.alive())
     assert costs[100] == costs[1000] == (costs[100][0], 0, 1)
@@ -136,7 +136,7 @@ def test_an_attempt_that_cannot_be_judged_holds_up_none_of_its_workflow_s_others
     swif.may_fail, judge = True, verdicts.judge
     swif.add("bad"), swif.add("good")
     with monkeypatch.context() as patch:
-        patch.setattr(verdicts, "judge", lambda it, *rest: 1 / 0 if "bad" in it.batch_name else judge(it, *rest))
+        patch.setattr(verdicts, "judge", lambda it, *rest: 1 / 0 if it.batch_name[:4] == "bad." else judge(it, *rest))
         swif.run()
         assert swif.progress()["good"] == "done"
         assert swif.why("bad").startswith("the attempt is set aside for now, since the polling loop failed on it: Zero")
