@@ -79,9 +79,10 @@ def wait_for_trends(workflow):
     from sites.models import Sample
     from workflows.models import Summary
 
-    Summary.objects.filter(workflow=workflow).update(updated_at=(now := timezone.now()))
+    Summary.objects.filter(workflow=workflow).update(updated_at=timezone.now())
+    last_event = workflow.events.latest("id").id
     seen = Sample.objects.filter(scope=Sample.Scope.WORKFLOW, subject_id=workflow.id, step=0)
-    while not any(sample.figures.get("updated_at") == str(now) for sample in seen.all()):
+    while not any(sample.figures.get("event") == last_event for sample in seen.all()):
         time.sleep(1)
 
 

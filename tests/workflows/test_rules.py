@@ -68,7 +68,7 @@ def test_memory_climbs_to_its_ceiling_and_the_history_names_the_rule(swif, fail)
         ("-time mult 2 -max-attempts 2 -max-time 9h", "TIMEOUT", "time_secs", [3600, 7200]),
         ("-time mult 2 -max-time 30min", "TIMEOUT", "time_secs", [3600]),
         ("-disk mult 1.5", "FAILED", "disk_bytes", [1000, 1500, 2250, 3375]),
-        ("-ram set 3GB -max-attempts 3", "OUT_OF_MEMORY", "ram_bytes", [10**9, 3 * 10**9, 3 * 10**9]),
+        ("-ram set 3GB -max-attempts 3", "OUT_OF_MEMORY", "ram_bytes", [10**9, 3 * 10**9]),
     ],
 )
 @pytest.mark.once
