@@ -1,7 +1,7 @@
 # The site of the manual, which `make docs` builds with Zensical.
 site_name: Swif
 site_dir: build/site
-# The site then also works when it is opened as files.
+# Its links then also work when it is opened as files. Search needs a web server.
 use_directory_urls: false
 exclude_docs: "*.py"
 theme:
