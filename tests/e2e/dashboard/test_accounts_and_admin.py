@@ -1,10 +1,12 @@
+import pytest
 from playwright.sync_api import expect
 
 from tests import wdls
 from tests.e2e.dashboard import SHARED_SERVER, answer, press, visit
 from tests.e2e.server import eventually
 
-pytestmark = SHARED_SERVER
+# Quicker tests show the same without a browser.
+pytestmark = [*SHARED_SERVER, pytest.mark.slow]
 
 
 def test_no_reload_sends_a_form_again(page, lab):

@@ -11,7 +11,8 @@ from tests import tasks
 from tests.e2e.dashboard import SHARED_SERVER, answer, press, visit
 from tests.e2e.server import eventually
 
-pytestmark = SHARED_SERVER
+# Quicker tests show the same without a browser.
+pytestmark = [*SHARED_SERVER, pytest.mark.slow]
 
 
 def test_searching_and_sorting_keep_the_size_of_a_page(page, lab):
@@ -66,7 +67,6 @@ def test_a_process_with_a_long_name_from_its_count_to_its_attempt_and_back(page,
     expect(page.get_by_role("heading", level=1)).to_contain_text("Long[0]")
 
 
-@pytest.mark.slow
 def test_the_time_of_a_cancelled_job_is_in_the_trends(page, lab):
     lab.load([{"name": "a", "command": "sleep 600"}], "stopped")
     lab.swif2("run stopped")
