@@ -104,11 +104,10 @@ class Plugin:
         return False
 
     def lacks_outputs(self, workflow: Workflow) -> bool:
-        """Return whether the workflow's final outputs are missing, even if all its jobs have finished."""
-        return False
+        return workflow.id in self.lacking_outputs([workflow.id])
 
     def lacking_outputs(self, workflow_ids: Sequence[int]) -> Iterable[int]:
-        """Return the ids of the workflows of which `lacks_outputs` is true, with one query for a whole list."""
+        """Return the ids of the workflows whose final outputs are missing, even if all their jobs have finished."""
         return ()
 
     def resolve_alias(self, owner: User, name: str) -> int | None:

@@ -84,9 +84,6 @@ class Wdl(Plugin):
         undoing = retiring.exists() or Undo.objects.filter(run__workflow=workflow).exists()
         return undoing or loop.outstanding(workflow.runs.all(), suspended=workflow.suspended)
 
-    def lacks_outputs(self, workflow: Workflow) -> bool:
-        return workflow.runs.without_outputs().exists()
-
     def lacking_outputs(self, workflow_ids: Sequence[int]) -> Iterable[int]:
         return Run.objects.filter(workflow_id__in=workflow_ids).without_outputs().values_list("workflow_id", flat=True)
 

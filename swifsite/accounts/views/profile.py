@@ -104,7 +104,7 @@ def change_email(request: PageRequest) -> HttpResponse:
 def change_password(request: PageRequest) -> HttpResponse:
     has_one = request.user.has_usable_password()
     if not has_one and sessions.token_behind(request):
-        # The password could be traded for tokens long after this session's token was revoked.
+        # The password could be traded for tokens long after the link's token was revoked.
         reason = (
             "a browser that was signed in by a link cannot set a first password; sign in another way,"
             f" or ask an admin to run `swifsite changepassword {request.user}`"
