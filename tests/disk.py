@@ -29,7 +29,7 @@ def leftovers(root):
         path
         for path in paths
         if path not in fixed
-        and not path.startswith(("logs", "results", ".swif/ledgers"))
+        and not path.startswith(("logs", "results", ".swif/ledgers", ".swif/programs-"))
         and not (path.startswith((".swif/news", ".swif/serial-")) and path.count("/") == 1)
     )
 

@@ -23,7 +23,7 @@ from sites.models import Login, Site
 from sites.shells import call, last_line, library
 from sites.storage.claims import make_usable
 
-PROGRAMS = "bash base64 chmod cmp cp find head ln md5sum mkdir mv rm rmdir setsid stat sync tail timeout tr"
+PROGRAMS = "bash base64 chmod cmp cp find head ln md5sum mkdir mv rm rmdir setsid stat sync tail timeout touch tr"
 TAPE_PROGRAMS = "cat date grep realpath"
 CONTAINER_PROGRAMS = "env id mktemp readlink sort"
 OLDEST_BASH = (4, 4)

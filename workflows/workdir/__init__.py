@@ -2,9 +2,9 @@
 
 $SWIF_DIR/jobs/<user>/<job>/<attempt>/   the job's working directory, unless the site has a scratch directory
     __swif_outfiles__                    the outputs that `swif2 output` added: LOCAL, REMOTE and where it was run
-    .swif/swif2, .swif/bin/swif2         that command, for nodes without Swif
-    .swif/bin/swif-container             runs a script in the job's image, if it has one
-    .swif/run, .swif/command             the wrapper, and the user's command
+    .swif/swif2                          that command, for nodes without Swif
+    .swif/bin/                           the job's own programs, if it has any, such as swif-container; and swif2
+    .swif/run, .swif/command             sets the variables and runs the wrapper; the user's command
     .swif/start, .swif/end               the wrapper's records; the first is also its lock
     .swif/alive, .swif/stop              the heartbeat, and the request to stop a job that the batch system has lost
     .swif/inputs                         the staged copies that the job needs
@@ -18,6 +18,7 @@ $SWIF_DIR/jobs/<user>/<job>/<attempt>/   the job's working directory, unless the
     .swif/events                         HTCondor's event log
     .swif/batch.log                      the batch system's own messages
 $SWIF_DIR/.swif/news-<login>/<attempt>.start, .end   markers, so that one listing finds every new record
+$SWIF_DIR/.swif/programs-<digest>/                   the wrapper, and bin/swif2 for jobs with no programs of their own
 """
 
 from sites.shells import Shell, library

@@ -3,9 +3,10 @@
 # The start record of an attempt whose batch job has been kept from ever running.
 SEAL="never started"
 
-# make_directories DIRECTORY...: one process for all. `prepare` retries and reports any that fail.
+# make_directories -p|-- DIRECTORY...: one process for all. `prepare` retries and reports any that fail.
+# With -p, mkdir walks each path from the top, so that is only for those whose parents may be missing.
 make_directories() {
-    mkdir -p -- "$@" 2>/dev/null
+    mkdir "$@" 2>/dev/null
 }
 
 # stamp FILE...: replies with the size and time of each file that is there.
@@ -13,41 +14,37 @@ stamp() {
     stat --printf '3\0stamp\0%n\0%s %Y\0' -- "$@" 2>/dev/null
 }
 
-# prepare ATTEMPT DIRECTORY BATCH_NAME VARIABLES COMMAND DIRECTORY_COUNT DIRECTORY... [TARGET LINK]...
-# Also writes $files, an array of alternating paths and texts.
+# prepare ATTEMPT DIRECTORY BATCH_NAME SHARED_DIRECTORY
+# setup.py sets $batch_script, $command and $directories, with $links and $files as arrays of pairs.
 prepare() {
     # Only a failure costs a subshell, to catch its message.
     local error
-    write_directory "${@:2}" 2>/dev/null || error=$(write_directory "${@:2}" 2>&1) || reply failed "$1" "$error"
+    write_directory "$2" "$3" "$4" 2>/dev/null || error=$(write_directory "$2" "$3" "$4" 2>&1) || reply failed "$1" "$error"
 }
 
+# shellcheck disable=SC2154
 write_directory() {
-    local directory=$1 name=$2 variables=$3 command=$4 count=$5 each owner=$2 start=''
-    shift 5
-    for each in "${@:1:count}"; do
+    local directory=$1 name=$2 each owner=$2 start=''
+    for each in "${directories[@]}"; do
         [[ -d $each ]] || mkdir -p -- "$each" || return
     done
-    shift "$count"
+    [[ $3 == "${shared-}" ]] || share_programs "$3" || return
     [[ ! -s $directory/.swif/name ]] || read -r owner <"$directory/.swif/name"
     [[ ! -s $directory/.swif/start ]] || read -rn 100 start <"$directory/.swif/start"
     if [[ $owner != "$name" && $start != "$SEAL" ]]; then
         echo "$directory is in use by another installation of Swif" >&2
         return 1
     fi
-    while (($#)); do
-        ln -sfT -- "$1" "$directory/$2" || return
-        shift 2
+    for ((each = 0; each < ${#links[@]}; each += 2)); do
+        ln -sfT -- "${links[each]}" "$directory/${links[each + 1]}" || return
     done
-    # shellcheck disable=SC2154 # setup.py sets $files for each attempt.
     for ((each = 0; each < ${#files[@]}; each += 2)); do
         printf %s "${files[each + 1]}" >"${files[each]}" || return
     done
-    # shellcheck disable=SC2154 # setup.py sets $wrapper and $helper, once for all attempts.
     printf '%s\n' "$name" >"$directory/.swif/name" &&
         printf '%s\n' "$command" >"$directory/.swif/command" &&
         printf %s "$helper" >"$directory/.swif/swif2" &&
-        printf %s "$helper" >"$directory/.swif/bin/swif2" &&
-        printf '#!/bin/bash\n%s\n%s' "$variables" "$wrapper" >"$directory/.swif/run" || return
+        printf %s "$batch_script" >"$directory/.swif/run" || return
     # The sealed-out batch job has a different name from the one just written, so it still cannot run.
     if [[ $start == "$SEAL" ]]; then
         [[ ! -e $directory/.swif/direct.end ]] || rm -f -- "$directory"/.swif/direct{,.*}
@@ -55,6 +52,27 @@ write_directory() {
     fi
     # With no inode left, the batch system could not start the job.
     : >>"$directory/.swif/batch.log"
+}
+
+# share_programs DIRECTORY: keeps one copy of $wrapper and of $helper for all attempts. Its name changes with them.
+# shellcheck disable=SC2154
+share_programs() {
+    # A purge that goes by age then takes them no sooner than the attempts' own files.
+    keep_copy "$1/wrapper" "$wrapper" 444 && keep_copy "$1/bin/swif2" "$helper" 555 &&
+        touch -c -- "$1/wrapper" "$1/bin/swif2" && shared=$1
+}
+
+# keep_copy FILE TEXT MODE: jobs may be reading the file, so it is only ever replaced, and only if it is damaged.
+keep_copy() {
+    local text='' part=$1.$SRANDOM$RANDOM.part
+    [[ ! -f $1 ]] || read -rN 1000000 text <"$1"
+    [[ $text != "$2" || ($3 == 555 && ! -x $1) ]] || return 0
+    if mkdir -p -- "${1%/*}" && printf %s "$2" >"$part"; then
+        chmod "$3" -- "$part" 2>/dev/null
+        mv -fT -- "$part" "$1" && return
+    fi
+    rm -f -- "$part"
+    return 1
 }
 
 # try_writing ATTEMPT LOG...: only a write reveals a Unix disk quota. This avoids submitting a job in vain.

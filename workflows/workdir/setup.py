@@ -1,10 +1,13 @@
 """Makes attempts' directories, with their wrappers and the links to their inputs."""
 
+import hashlib
 import posixpath
 import re
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
+from itertools import chain
 
 from sites import containers
 from sites.batch import Request, sbatch_flags
@@ -22,7 +25,7 @@ from workflows.workdir.output_files import check_launcher, output_arguments
 
 # Each link takes a process, and a gather may have a hundred thousand.
 SECONDS_PER_LINK = 0.05
-HELPERS = [".swif/swif2", ".swif/bin/swif2"]
+BIN = ".swif/bin/"
 
 
 @dataclass
@@ -101,25 +104,37 @@ def prepare(
     for attempt_id in files.keys() & {id for id, inputs in links.items() if inputs}:
         paths = {f"{copy.path}\n" for copy in links[attempt_id].values()}
         files[attempt_id] = {**files[attempt_id], ".swif/inputs": "".join(sorted(paths))}
+    helper = library("workflows.workdir", "swif2.sh")
+    programs = {id: [name for name in texts if name.startswith(BIN)] for id, texts in files.items()}
+    # A container may see nothing but the attempt's directory, so swif2 goes beside the programs that it has there.
+    for attempt_id in filter(programs.get, programs):
+        files[attempt_id] = {**files[attempt_id], f"{BIN}swif2": helper}
+        programs[attempt_id].append(f"{BIN}swif2")
     id_variables = {direct: login.batch_system(direct).id_variable for direct in {each.direct for each in attempts}}
-    wrapper = _wrapper(with_scratch=bool(login.scratch))
+    wrapper, version = _wrapper(with_scratch=bool(login.scratch))
     copies = {copy.path: copy for inputs in links.values() for copy in inputs.values()}
-    needed = {each.id: _directories(each, [*links.get(each.id, {}), *files[each.id]]) for each in attempts}
-    calls = [f"wrapper={shlex.quote(wrapper)}", f"helper={shlex.quote(library('workflows.workdir', 'swif2.sh'))}"]
+    inner = {each.id: _inner_directories(each, [*links.get(each.id, {}), *files[each.id]]) for each in attempts}
+    outer = {each.id: _outer_directories(each, files[each.id]) for each in attempts}
+    calls = [f"wrapper={shlex.quote(wrapper)}", f"helper={shlex.quote(helper)}"]
     calls += [call("stamp", *chunk) for chunk in chunks(copies, 100)]
-    calls += [call("make_directories", *chunk) for chunk in chunks(set().union(*needed.values()), 100)]
+    calls += [call("make_directories", "-p", *chunk) for chunk in chunks(set().union(*outer.values()), 100)]
+    calls += [call("make_directories", "--", *chunk) for chunk in chunks(chain(*inner.values()), 300)]
     for attempt in attempts:
+        shared = f"{attempt.root}/.swif/programs-{version}"
+        on_path = f"{attempt.directory}/.swif/bin" if programs[attempt.id] else f"{shared}/bin"
+        script = _script(attempt, login, id_variables[attempt.direct], on_path, shared)
         pairs = [word for name, copy in links.get(attempt.id, {}).items() for word in (copy.path, name)]
-        contents = [attempt.batch_name, _variables(attempt, login, id_variables[attempt.direct]), attempt.command]
-        directories = needed[attempt.id]
+        directories = outer[attempt.id] + inner[attempt.id][2:]
         texts = ((posixpath.join(attempt.directory, name), text) for name, text in files[attempt.id].items())
-        calls.append(f"files=({shlex.join(word for pair in texts for word in pair)})")
-        calls.append(call("prepare", attempt.id, attempt.directory, *contents, len(directories), *directories, *pairs))
+        calls += [
+            f"directories=({shlex.join(directories)}) links=({shlex.join(pairs)}) files=({shlex.join(chain(*texts))})",
+            f"batch_script={shlex.quote(script)} command={shlex.quote(attempt.command)}",
+            call("prepare", attempt.id, attempt.directory, attempt.batch_name, shared),
+        ]
         if attempt.put_off_until:
             calls.append(call("try_writing", attempt.id, attempt.stdout_path, attempt.stderr_path))
-    programs = {id: [*HELPERS, *(name for name in files[id] if name.startswith(".swif/bin/"))] for id in files}
-    helpers = [f"{each.directory}/{name}" for each in attempts for name in programs[each.id]]
-    calls += [call("make_executable", *chunk) for chunk in chunks(helpers, 100)]
+    executable = [f"{each.directory}/{name}" for each in attempts for name in (".swif/swif2", *programs[each.id])]
+    calls += [call("make_executable", *chunk) for chunk in chunks(executable, 300)]
     calls += ledger.calls_to_note(login, attempts)
     prepared = Prepared(errors, lost=set(copies.values()))
     for kind, subject, text in ask(login.shell(), calls, 60 + SECONDS_PER_LINK * sum(map(len, links.values()))):
@@ -132,10 +147,12 @@ def prepare(
     return prepared
 
 
-def _wrapper(*, with_scratch: bool) -> str:
-    """Return the wrapper without comments or unused parts, since every job's bash reads all of it."""
+@cache
+def _wrapper(*, with_scratch: bool) -> tuple[str, str]:
+    """Return the wrapper, and a digest of it and of swif2.sh. Every job's bash reads it all, so it has no comments."""
     names = ["outputs.sh", *(["scratch.sh"] if with_scratch else []), "watcher.sh", "clean_end.sh", "wrapper.sh"]
-    return re.sub(r"(?m)^ *(# .*\n)?", "", "".join(library("workflows.workdir", name) for name in names))
+    wrapper = re.sub(r"(?m)^ *(# .*\n)?", "", "".join(library("workflows.workdir", name) for name in names))
+    return wrapper, hashlib.sha256((wrapper + library("workflows.workdir", "swif2.sh")).encode()).hexdigest()[:16]
 
 
 def _plain_launch(attempt: Attempt, login: Login) -> Launch:
@@ -163,15 +180,27 @@ def batch_request(attempt: Attempt) -> Request:
     )
 
 
-def _directories(attempt: Attempt, names: Sequence[str]) -> list[str]:
-    files = [attempt.stdout_path, attempt.stderr_path, *(posixpath.join(attempt.directory, name) for name in names)]
+def _inner_directories(attempt: Attempt, names: Iterable[str]) -> list[str]:
+    """Return the job's directory, the attempt's, and those in it that the names need, each after its parent."""
+    below = {".swif"}
+    for name in names:
+        while not name.startswith("/") and (name := posixpath.dirname(name)):
+            below.add(name)
+    top = attempt.directory
+    return [top.rpartition("/")[0], top, *(f"{top}/{name}" for name in sorted(below))]
+
+
+def _outer_directories(attempt: Attempt, names: Iterable[str]) -> list[str]:
+    """Return the other directories that the attempt needs. Many attempts share most of them."""
+    files = [attempt.stdout_path, attempt.stderr_path, *(name for name in names if name.startswith("/"))]
     # The wrapper makes a directory that is named after the batch id.
     parents = [parent for parent in map(posixpath.dirname, files) if "%j" not in parent]
-    own = [f"{attempt.directory}/.swif/bin", marker_directory(attempt.root, attempt.login_id)]
+    own = [attempt.directory.rsplit("/", 2)[0], marker_directory(attempt.root, attempt.login_id)]
     return list(dict.fromkeys(own + parents))
 
 
-def _variables(attempt: Attempt, login: Login, id_variable: str) -> str:
+def _script(attempt: Attempt, login: Login, id_variable: str, on_path: str, shared: str) -> str:
+    """Return .swif/run, which sets the attempt's variables and runs the wrapper."""
     private = {
         "directory": attempt.directory,
         "batch_name": attempt.batch_name,
@@ -196,15 +225,19 @@ def _variables(attempt: Attempt, login: Login, id_variable: str) -> str:
     log_links = [word for stream, path in relative.items() for word in (private[stream], path)]
     return "\n".join(
         [
+            "#!/bin/bash",
             # LC_ALL was set for Swif's own commands.
             "unset LC_ALL",
             *(f"{name}={shlex.quote(value)}" for name, value in private.items()),
             *(f"export {name}={shlex.quote(value)}" for name, value in exported.items()),
-            job_environment.export_path(login, f"{attempt.directory}/.swif/bin"),
+            job_environment.export_path(login, on_path),
             f"batch_id=${id_variable}",
             f"outputs=({shlex.join(output_arguments(attempt.job.outputs))})",
             f"log_links=({shlex.join(log_links)})",
             *([_scratch(login.scratch)] if login.scratch and not attempt.direct else []),
+            call(".", f"{shared}/wrapper"),
+            # The wrapper ends with an exit, so this line is reached only if it could not be read.
+            "echo 'swif: the wrapper is gone, so nothing was run' >&2; exit 13\n",
         ]
     )
 

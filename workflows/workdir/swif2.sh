@@ -12,7 +12,7 @@ case $1 in
         # Any other command is for the installed swif2.
         IFS=:
         for place in $PATH; do
-            case $place in */.swif | */.swif/bin) continue ;; esac
+            case $place in */.swif | */.swif/bin | */.swif/programs-*/bin) continue ;; esac
             [ ! -x "$place/swif2" ] || exec "$place/swif2" "$@"
         done
         fail "only 'swif2 output LOCAL REMOTE' works here: swif2 is not installed on this node"

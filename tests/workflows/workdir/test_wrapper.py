@@ -149,7 +149,26 @@ def test_the_job_has_the_path_that_it_was_submitted_with_and_never_its_own_direc
     cluster.jobs[0].run(PATH=f"{module}:/usr/bin:/bin")
     cluster.jobs[1].run()
     assert output_of(swif, "a") == "the tool\n"
-    assert output_of(swif, "b") == f"{swif.attempt('b').directory}/.swif/bin:/usr/local/bin:/usr/bin:/bin\n"
+    [programs] = Path(swif.root).glob(".swif/programs-*/bin")
+    assert output_of(swif, "b") == f"{programs}:/usr/local/bin:/usr/bin:/bin\n"
+
+
+@pytest.mark.parametrize("harm", ["rm -rf *", "chmod u+w wrapper; : > wrapper", "chmod -x bin/swif2"])
+def test_the_programs_that_attempts_share_are_mended(swif, harm):
+    swif.add("a", command=f'cd "$SWIF_DIR"/.swif/programs-* && {{ {harm}; }}')
+    swif.add("b", "-antecedent a", "swif2 output -help")
+    swif.run()
+    assert swif.progress() == {"a": "done", "b": "done"}
+    assert output_of(swif, "b") == "usage: swif2 output LOCAL REMOTE\n"
+
+
+def test_a_job_whose_wrapper_is_gone_does_not_seem_to_succeed(swif, cluster, tmp_path):
+    cluster.auto_run = False
+    swif.add("a", command=f"touch {tmp_path}/ran")
+    swif.run()
+    shutil.rmtree(*Path(swif.root).glob(".swif/programs-*"))
+    assert subprocess.run(["bash", cluster.jobs[0].request.script], capture_output=True, check=False).returncode == 13
+    assert not Path("ran").exists()
 
 
 def test_the_site_s_setup_runs_first_and_disturbs_nothing(swif, site, module):
