@@ -2,9 +2,11 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain, islice
 from typing import Any
 
 from django.db import DEFAULT_DB_ALIAS, connections, models
+from django.db.backends.utils import CursorWrapper
 
 from sites.db.chunks import CHUNK
 
@@ -16,6 +18,8 @@ STATEMENT_BYTES = 10**6
 CASES = 100
 # From this many rows on, it pays to write a constant column into the statement.
 INLINE_FROM = 20
+# Rows in one INSERT on SQLite. A statement opens each of the table's indexes, which costs more than adding a row.
+ROWS_PER_INSERT = 50
 
 
 def insert_rows(model: type[models.Model], rows: Sequence[Row]) -> None:
@@ -31,16 +35,13 @@ def insert_rows(model: type[models.Model], rows: Sequence[Row]) -> None:
         else [field.get_db_prep_save(field.get_default(), connection)] * len(rows)
         for field in fields
     ]
-    insert = f"INSERT INTO {model._meta.db_table} ({', '.join(map(_column, fields))}) VALUES "
+    into = f"INTO {model._meta.db_table} ({', '.join(map(_column, fields))}) VALUES "
     with connection.cursor() as cursor:
         if connection.vendor != "mysql":
-            # The driver takes far longer to bind a value than SQLite does to store it.
-            terms = [_constant(values) if len(rows) >= INLINE_FROM else "%s" for values in columns]
-            bound = [values for values, term in zip(columns, terms, strict=True) if term == "%s"]
-            cursor.executemany(f"{insert}({', '.join(terms)})", zip(*bound, strict=True) if bound else [()] * len(rows))
+            _insert_on_sqlite(cursor, into, columns)
             return
         for batch in _statements(columns, len(rows)):
-            cursor.execute(b"%s(%s)" % (insert.encode(), b"),(".join(map(b",".join, batch))))
+            cursor.execute(b"INSERT %s(%s)" % (into.encode(), b"),(".join(map(b",".join, batch))))
 
 
 def update_rows(model: type[models.Model], rows: Mapping[int, Row], only_if: tuple[str, str] | None = None) -> None:
@@ -104,6 +105,19 @@ def _prepare(field: models.Field, rows: Sequence[Row]) -> Sequence[object]:
         prepared = {value: field.get_db_prep_save(value, connection) for value in set(values)}
         return [prepared[value] for value in values]
     return values
+
+
+def _insert_on_sqlite(cursor: CursorWrapper, into: str, columns: Sequence[Sequence[object]]) -> None:
+    count = len(columns[0])
+    # The driver takes far longer to bind a value than SQLite does to store it.
+    terms = [_constant(values) if count >= INLINE_FROM else "%s" for values in columns]
+    bound = [values for values, term in zip(columns, terms, strict=True) if term == "%s"]
+    row, parameters = f"({', '.join(terms)})", chain.from_iterable(zip(*bound, strict=True))
+    most = min(ROWS_PER_INSERT, cursor.db.features.max_query_params // max(len(bound), 1))
+    for size, statements in ((most, count // most), (1, count % most)):
+        if batches := [tuple(islice(parameters, size * len(bound))) for _ in range(statements)]:
+            # Without OR FAIL, SQLite would copy each page that a statement changes, to be able to undo that one alone.
+            cursor.executemany(f"INSERT OR FAIL {into}{', '.join([row] * size)}", batches)
 
 
 def _constant(values: Sequence[object]) -> str:

@@ -43,6 +43,12 @@ def test_json_and_bytes_are_written_as_they_are(site, statement_size):
     assert [each.outputs for each in Result.objects.order_by("id")] == values
 
 
+@pytest.mark.parametrize("count", [bulk.ROWS_PER_INSERT, 2 * bulk.ROWS_PER_INSERT + 3])
+def test_many_rows_are_inserted_in_their_order(db, count):
+    insert_rows(Sample, [{"scope": "all", "subject_id": n, "step": 1, "start": -n} for n in range(count)])
+    assert list(Sample.objects.order_by("id").values_list("subject_id", "start")) == [(n, -n) for n in range(count)]
+
+
 def test_each_row_gets_its_own_values_and_keeps_the_others(db):
     count = 2 * bulk.CASES + 1
     insert_rows(Sample, [{"scope": "all", "subject_id": number, "step": 1, "start": 0} for number in range(count)])
