@@ -10,6 +10,7 @@ from django.db.models import Max, Min
 
 from sites.db.bulk import insert_rows
 from sites.db.chunks import chunks
+from sites.db.planner import in_id_order
 from sites.db.text import sort_name
 from sites.models import Loop
 from sites.users import User
@@ -143,7 +144,7 @@ def insert(change: Change, specs: Sequence[JobSpec]) -> list[int]:
     antecedents = {name for spec in specs for name in spec.antecedents}
     by_name = dependencies.antecedent_barriers(workflow.id, antecedents, names)
     by_uri = dependencies.condition_barriers(workflow.id, {uri for spec in specs for uri in spec.conditions})
-    waits = [[by_name[name] for name in spec.antecedents] + [by_uri[uri] for uri in spec.conditions] for spec in specs]
+    waits = [[*map(by_name.__getitem__, spec.antecedents), *map(by_uri.__getitem__, spec.conditions)] for spec in specs]
 
     last_id = Job.objects.aggregate(last=Max("id"))["last"] or 0
     insert_rows(
@@ -160,7 +161,7 @@ def insert(change: Change, specs: Sequence[JobSpec]) -> list[int]:
                 "check_command": spec.check,
                 "catalog": spec.catalog,
                 "data_key": known_data_key({each["remote"] for each in spec.inputs}),
-                "unmet": spec.waiting + sum(not barrier.met for barrier in barriers),
+                "unmet": spec.waiting + (sum(not barrier.met for barrier in barriers) if barriers else 0),
                 "direct": spec.direct,
                 "image": spec.image,
                 "execution": spec.execution,
@@ -169,15 +170,29 @@ def insert(change: Change, specs: Sequence[JobSpec]) -> list[int]:
         ],
     )
     # MySQL does not return the ids. Under the workflow's lock, its newest jobs are these, in order.
-    ids = list(Job.objects.filter(workflow=workflow, id__gt=last_id).order_by("id").values_list("id", flat=True))
+    ids = list(in_id_order(Job.objects.filter(workflow=workflow, id__gt=last_id)).values_list("id", flat=True))
     jobs = list(zip(ids, specs, strict=True))
-    by_site = ((id, *each) for id, spec in jobs for each in spec.settings_by_site(sites).items())
-    insert_rows(SiteJob, [{**settings, "job_id": id, "site_id": site_id} for id, site_id, settings in by_site])
+    insert_rows(
+        SiteJob,
+        [
+            dict(settings, job_id=id, site_id=site_id)
+            for id, spec in jobs
+            for site_id, settings in spec.settings_by_site(sites).items()
+        ],
+    )
     site_jobs.note_choice(change, [sites[name].id for spec in specs if spec.site_jobs[1:] for name in spec.site_names])
-    tags = ((id, tag, tag["value"][:TAG_PREFIX]) for id, spec in jobs for tag in spec.tags)
-    insert_rows(Tag, [{**tag, "job_id": id, "workflow_id": workflow.id, "prefix": prefix} for id, tag, prefix in tags])
-    inputs = ((id, each) for id, spec in jobs for each in spec.inputs)
-    insert_rows(Input, [{**each, "job_id": id, "source_key": source_key(each["remote"])} for id, each in inputs])
+    insert_rows(
+        Tag,
+        [
+            dict(tag, job_id=id, workflow_id=workflow.id, prefix=tag["value"][:TAG_PREFIX])
+            for id, spec in jobs
+            for tag in spec.tags
+        ],
+    )
+    insert_rows(
+        Input,
+        [dict(each, job_id=id, source_key=source_key(each["remote"])) for id, spec in jobs for each in spec.inputs],
+    )
     edges = ((id, barrier) for id, barriers in zip(ids, waits, strict=True) for barrier in barriers)
     insert_rows(Dependency, [{"job_id": id, "barrier_id": each.id, "satisfied": each.met} for id, each in edges])
     if plugins.of(workflow).ordered_by_files:

@@ -29,7 +29,7 @@ UNSET: dict[str, Json] = {setting.name: setting.get_default() for setting in Set
 OF_ONE_SITE = ("account", "partition", "constraint")
 FLAGS_OF_ONE_SITE = (*OF_ONE_SITE, "qos", "reservation", "nodelist", "exclude", "clusters", "licenses")
 SHORT_FLAGS_OF_ONE_SITE = ("-q", "-w", "-M", "-L")
-OF_THE_JOB = ("name", "phase", "inputs", "outputs", "check", "catalog", "image", "tags")
+OF_THE_JOB = {"name", "phase", "inputs", "outputs", "check", "catalog", "image", "tags", "antecedents", "conditions"}
 LOGS = ("stdout", "stderr")
 MAX_SITE_JOBS = 100
 # The check command must fit in one argument of a process.
@@ -85,11 +85,11 @@ class JobSpec:
 
     @property
     def site_names(self) -> list[str]:
-        return [each.site or self.own.site for each in self.site_jobs] or [self.own.site]
+        return [each.site or self.own.site for each in self.site_jobs] if self.site_jobs else [self.own.site]
 
     @property
     def site(self) -> str:
-        return self.site_names[0]
+        return self.site_names[0] if self.site_jobs else self.own.site
 
     def settings_by_site(self, sites: Mapping[str, Site]) -> dict[int, dict[str, Json]]:
         """Return the settings by site id, in order. `own` is meant for the site that it names, or else the first."""
@@ -131,12 +131,15 @@ def check_destinations(outputs: list[dict[str, Json]]) -> None:
             raise Invalid(f"two different outputs would both become {each['remote']}")
 
 
+def _distinct(read: Callable[[Json], str], value: Json) -> list[str]:
+    return list(dict.fromkeys(values.list_of(read, value)))
+
+
 class JobReader:
     """Reads jobs. Relative paths start at `base`, the directory in which the user handed them in."""
 
     def __init__(self, base: str = "") -> None:
-        self.uri = partial(values.uri, base=base)
-        self.path = partial(values.path, base=base)
+        self.base = base
         amount = partial(values.integer, most=MAX_BIG_INT)
         self.site_job_readers: values.Readers = {
             "site": values.name,
@@ -167,10 +170,25 @@ class JobReader:
             "catalog": catalog.dataset_folder,
             "image": self._image,
             "tags": self._tags,
-            "antecedents": partial(values.list_of, values.name),
-            "conditions": partial(values.list_of, self._condition),
+            "antecedents": partial(_distinct, values.name),
+            "conditions": partial(_distinct, self._condition),
         }
         self.readers |= {old: self.readers[new] for old, new in SWIF1_KEYS.items()}
+        self._input_readers: values.Readers = {"local": self._input_name, "remote": self.uri}
+        self._output_readers: values.Readers = {
+            "local": values.text,
+            "remote": self.uri,
+            "wildcard": values.boolean,
+            "optional": values.boolean,
+            "min_bytes": amount,
+        }
+        self._tag_readers: values.Readers = {"name": values.name, "value": self._tag_value}
+
+    def uri(self, value: Json) -> str:
+        return values.uri(value, self.base)
+
+    def path(self, value: Json) -> str:
+        return values.path(value, self.base)
 
     def read(self, job: Json, label: str = "job") -> JobSpec:
         try:
@@ -184,13 +202,7 @@ class JobReader:
         except Invalid as error:
             name = job.get("name") if isinstance(job, dict) else None
             raise Invalid(f"{label}{f' {values.show(name)}' if name else ''}: {error}") from None
-        return JobSpec(
-            self._spec(found),
-            site_jobs,
-            **{key: found[key] for key in OF_THE_JOB if key in found},
-            antecedents=list(dict.fromkeys(found.get("antecedents", []))),
-            conditions=list(dict.fromkeys(found.get("conditions", []))),
-        )
+        return JobSpec(self._spec(found), site_jobs, **{key: found[key] for key in OF_THE_JOB.intersection(found)})
 
     def site_job(self, value: Json, *required: str) -> SiteJobSpec:
         return self._spec(values.fields(value, self.site_job_readers, *required))
@@ -206,9 +218,7 @@ class JobReader:
             settings["cores"] = found["cpu_cores"]
         if "disk_bytes" in found or "disk_bytes_type" in found:
             settings["disk_scratch"] = found.get("disk_bytes_type") == "scratch"
-        names = {
-            key: found[key] for key, (setting, _) in AUGER_NAMES.items() if key in found and not found.get(setting)
-        }
+        names = {key: found[key] for key in found.keys() & AUGER_NAMES.keys() if not found.get(AUGER_NAMES[key][0])}
         return SiteJobSpec(settings, found.get("site", ""), names)
 
     def log_path(self, value: Json) -> str:
@@ -247,7 +257,7 @@ class JobReader:
         return list(inputs.values())
 
     def _input(self, value: Json) -> dict[str, str]:
-        return values.fields(value, {"local": self._input_name, "remote": self.uri}, "local", "remote")
+        return values.fields(value, self._input_readers, "local", "remote")
 
     def _input_name(self, value: Json) -> str:
         value = values.name(value, MAX_PATH)
@@ -260,18 +270,11 @@ class JobReader:
         return outputs
 
     def _output(self, value: Json) -> dict[str, Json]:
-        readers: values.Readers = {
-            "local": values.text,
-            "remote": self.uri,
-            "wildcard": values.boolean,
-            "optional": values.boolean,
-            "min_bytes": partial(values.integer, most=MAX_BIG_INT),
-        }
-        output = values.fields(value, readers, "local", "remote")
+        output = values.fields(value, self._output_readers, "local", "remote")
         if output["local"].startswith("match:"):
             output |= {"local": output["local"].removeprefix("match:"), "wildcard": True}
         values.inside_directory(output["local"])
-        return {key: item for key, item in output.items() if item}
+        return output if all(output.values()) else {key: item for key, item in output.items() if item}
 
     def _tags(self, value: Json) -> list[dict[str, str]]:
         # swif1 and `status -jobs` write the tags as an object.
@@ -279,7 +282,9 @@ class JobReader:
         return values.list_of(self._tag, pairs)
 
     def _tag(self, value: Json) -> dict[str, str]:
-        return {"value": ""} | values.fields(value, {"name": values.name, "value": self._tag_value}, "name")
+        tag = values.fields(value, self._tag_readers, "name")
+        tag.setdefault("value", "")
+        return tag
 
     def _tag_value(self, value: Json) -> str:
         return values.text(str(value) if isinstance(value, float) else value, MAX_PATH)

@@ -61,6 +61,9 @@ def prefixed(label: str) -> Iterator[None]:
 
 
 def text(value: object, limit: int = MAX_COMMAND) -> str:
+    # An import reads millions of values, nearly all of them plain, so the readers of text accept those first.
+    if type(value) is str and len(value) <= limit and value.isprintable():
+        return value
     if isinstance(value, int) and not isinstance(value, bool):
         value = str(value)
     if not isinstance(value, str):
@@ -73,7 +76,6 @@ def text(value: object, limit: int = MAX_COMMAND) -> str:
 
 
 def line(value: object, limit: int = MAX_NAME) -> str:
-    # An import reads millions, nearly all of them plain.
     if type(value) is str and len(value) <= limit and value.isprintable():
         return value
     if CONTROL_CHARACTER.search(value := text(value, limit)):
@@ -82,6 +84,8 @@ def line(value: object, limit: int = MAX_NAME) -> str:
 
 
 def name(value: object, limit: int = MAX_NAME) -> str:
+    if type(value) is str and len(value) <= limit and value.isprintable() and value.strip():
+        return value
     if not (value := line(value, limit)).strip():
         raise Invalid("must not be empty")
     return value
@@ -109,7 +113,7 @@ def boolean(value: object) -> bool:
 def list_of(read: Callable[[Json], T], value: object) -> list[T]:
     if not isinstance(value, list):
         raise Invalid(f"must be a list, not {show(value)}")
-    return [read(item) for item in value]
+    return list(map(read, value))
 
 
 def fields(value: object, readers: Readers, *required: str) -> dict[str, Json]:
@@ -133,9 +137,11 @@ def fields(value: object, readers: Readers, *required: str) -> dict[str, Json]:
 
 def path(value: object, base: str) -> str:
     """Read a path, and make it absolute. `base` is the directory in which the user gave it, if that is known."""
-    if (value := name(value, MAX_PATH)).startswith("file:"):
-        value = FILE_SCHEME.sub("", value)
-    if not value.startswith("/"):
+    return _absolute(name(value, MAX_PATH), base)
+
+
+def _absolute(value: str, base: str) -> str:
+    if value[0] != "/" and not (value := FILE_SCHEME.sub("", value)).startswith("/"):
         if re.match(r"[A-Za-z][\w+.-]*:/", value):
             raise Invalid(f"{show(value)} is not a path on disk")
         if value.startswith("~"):
@@ -152,12 +158,14 @@ def uri(value: object, base: str) -> str:
     value = name(value, MAX_PATH)
     if value.startswith(("mss:", "/mss/")):
         return "mss:" + path(value.removeprefix("mss:"), "")
-    return "file:" + path(value, base)
+    return "file:" + _absolute(value, base)
 
 
 def inside_directory(value: object) -> str:
     """Read a relative path that stays inside the job's directory."""
     value = name(value, MAX_PATH)
+    if "/" not in value and value[0] != ".":
+        return value
     parts = [part for part in value.split("/") if part not in ("", ".")]
     if value.startswith("/") or ".." in parts or not parts:
         raise Invalid(f"{show(value)} must name something inside the job's directory")

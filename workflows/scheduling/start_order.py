@@ -39,9 +39,10 @@ class Candidate(NamedTuple):
 
 def known_data_key(uris: Collection[str]) -> int | None:
     """Return the data key of a job with these inputs, or None if the survey loop must look at them."""
-    if len(uris) > 1 or any(map(on_tape, uris)):
-        return None
-    return next((data_key(uri, "", 0) for uri in uris), 0)
+    if not uris:
+        return 0
+    uri, *others = uris
+    return None if others or on_tape(uri) else data_key(uri, "", 0)
 
 
 def choose(
