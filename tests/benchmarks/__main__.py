@@ -7,7 +7,7 @@ import tempfile
 from contextlib import nullcontext
 
 from tests import testbed
-from tests.benchmarks import catalog, condor, crowd, engine, million, passes, scatter, slurm, streams, tape
+from tests.benchmarks import catalog, condor, crowd, engine, million, passes, scatter, slurm, streams, tape, ten_million
 from tests.benchmarks.timing import report, timed
 from tests.e2e.server import Server
 from tests.standins import instant
@@ -75,6 +75,7 @@ BENCHMARKS = {
     "million-antecedents": million.antecedents,
     "million-files": million.linked_by_files,
     "million-done": million.mostly_done,
+    "ten-million": ten_million.run,
 }
 
 

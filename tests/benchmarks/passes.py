@@ -36,8 +36,16 @@ def in_process(server, state, jobs):
     database = testbed.new_database() if server.env["SWIF_DATABASE_URL"] else nullcontext("")
     with tempfile.TemporaryDirectory() as directory, database as url:
         env = server.env | {"SWIF_HOME": f"{directory}/home", "SWIF_DATABASE_URL": url}
-        command = [sys.executable, "-m", __name__, state, str(jobs)]
-        return json.loads(subprocess.run(command, env=env, cwd=directory, check=True, stdout=subprocess.PIPE).stdout)
+        return in_home(env, directory, state, jobs)
+
+
+def in_home(env, directory, state, jobs):
+    command = [sys.executable, "-m", __name__, state, str(jobs)]
+    return json.loads(subprocess.run(command, env=env, cwd=directory, check=True, stdout=subprocess.PIPE).stdout)
+
+
+def name_of(state, jobs):
+    return f"big-{state}-{jobs}"
 
 
 def retry(server):
@@ -45,7 +53,7 @@ def retry(server):
     seconds = timed(server.swif2, "retry-jobs failed -problems SLURM_FAILED")
     assert json.loads(server.swif2("status failed -display json"))[0]["undispatched"] == PROBLEMS
     print(f"  swif2 retry-jobs of {PROBLEMS:,} problem jobs: {seconds:.3g} s")
-    print(f"    target 10 s for 100,000: {'met' if seconds <= PROBLEMS / 10_000 else 'MISSED'}")
+    print(f"    target 5 s for 100,000: {'met' if seconds <= PROBLEMS / 20_000 else 'MISSED'}")
     Path(server.directory / "plain.json").write_text(
         json.dumps({"name": "plain", "jobs": [{"command": "true"}] * PROBLEMS})
     )
@@ -73,6 +81,7 @@ def costs(swif, state, jobs, meter, rounds=ROUNDS, per_round=PER_ROUND):
     """By loop, the median over the rounds of how far `meter()` moves in its passes.
 
     In a round, the big workflow starts some jobs, which fail for want of their inputs, and another runs as many whole.
+    The big one is made here if `state` is "pending" or "done". If it is "imported", the caller has made it.
     """
     from sites.models import Lease
     from swifsite.control import tasks
@@ -80,10 +89,10 @@ def costs(swif, state, jobs, meter, rounds=ROUNDS, per_round=PER_ROUND):
     from transfers.movers import detached
     from workflows.models import JobCount
 
-    big, live = f"big-{state}-{jobs}", rounds * per_round
+    big, live = name_of(state, jobs), rounds * per_round
     if state == "pending":
         million_fill.fill(big, pending=jobs)
-    else:
+    elif state == "done":
         fill_history(big, jobs, live)
     spent = defaultdict(lambda: [0] * rounds)
     for number in range(rounds):

@@ -39,6 +39,10 @@ def load(url, dumped):
     _client("mariadb", url.rpartition("/")[2], stdin=dumped)
 
 
+def ask(url, query):
+    return _client("mariadb", url.rpartition("/")[2], "--skip-column-names", "-e", query)
+
+
 def _sql(statement):
     _client("mariadb", "-e", statement)
 
