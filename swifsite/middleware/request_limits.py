@@ -30,7 +30,7 @@ BYTES = {
     "workflow-import-file": MAX_IMPORT_BYTES,
 }
 # A form is stored before its view checks the sender, so these limits are only for signed-in users.
-UPLOAD_BYTES = dict.fromkeys(["submit", "submit-wdl"], MAX_IMPORT_BYTES)
+UPLOAD_BYTES = dict.fromkeys(["submit", "submit-wdl"], 4 * 10**9)
 
 
 class SizeMiddleware(MiddlewareMixin):

@@ -20,8 +20,8 @@ def post(server, path, body, **headers):
 def test_requests_are_limited_in_size_and_guesses_in_number(server, tmp_path):
     server.start("serve", "--no-workers", health=503)
     with (tmp_path / "huge.json").open("wb") as file:
-        file.truncate(4 * 10**9 + 1)
-    assert "the request is larger than 4 GB" in server.run("swif2", "import -file huge.json").stderr
+        file.truncate(40 * 10**9 + 1)
+    assert "the request is larger than 40 GB" in server.run("swif2", "import -file huge.json").stderr
 
     # http.client sends what has no length in chunks.
     token = {"Authorization": f"Token {server.client().token}"}

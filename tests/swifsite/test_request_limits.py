@@ -37,7 +37,7 @@ def test_too_large_a_body_is_refused_unread(swif):
         (swif.server.client, "/api/v1/uploads/pieces/", 20 * 10**6, "20 MB"),
         (swif.server.client, "/api/v1/tasks/", 2 * 10**6, "2 MB"),
         (swif.server.client, "/api/v1/jobs/jsub/", 50 * 10**6, "50 MB"),
-        (swif.server.client, "/api/v1/workflows/import/", 4 * 10**9, "4 GB"),
+        (swif.server.client, "/api/v1/workflows/import/", 40 * 10**9, "40 GB"),
         (signed_in, "/submit/", 4 * 10**9, "4 GB"),
         (signed_in, "/profile/", 20 * 10**6, "20 MB"),
         (signed_in, "/admin/sites/site/add/", 20 * 10**6, "20 MB"),

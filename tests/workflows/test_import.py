@@ -1,4 +1,5 @@
 import json
+import shutil
 from datetime import timedelta
 from pathlib import Path
 
@@ -146,6 +147,27 @@ def test_a_cycle_is_found_across_chunks_and_named(swif, monkeypatch):
     assert (names, gap, last) == ([f"j{(int(last[1:]) + n) % 12}" for n in range(6)], "...", names[0])
     write({**JOB, "name": "free"}, *ring[:-1], {**JOB, "name": "j11"})
     assert swif("import -file w.json").pairs["jobs"] == "13"
+
+
+@pytest.mark.parametrize("step", [1, -1], ids=["on the next", "on the last"])
+def test_waits_that_all_lead_one_way_need_no_graph_in_memory(swif, monkeypatch, step):
+    monkeypatch.setattr(cycles, "CHUNK", 3)
+    monkeypatch.setattr(cycles.Graph, "__init__", None)
+    jobs = [{**JOB, "name": f"j{n}", "outputs": [{"local": "out", "remote": f"/data/{n}"}]} for n in range(8)]
+    for n in range(2, 6):
+        jobs[n] |= {"antecedents": [f"j{n + step}"], "inputs": [{"local": "in", "remote": f"/data/{n + 2 * step}"}]}
+    write(*jobs)
+    swif("import -file w.json")
+    assert list(Job.objects.order_by("id").values_list("unmet", flat=True)) == [0, 0, 2, 2, 2, 2, 0, 0]
+
+
+def test_a_file_that_would_fill_the_server_s_disk_is_refused(swif, monkeypatch):
+    write({"command": "x" * 900_000})
+    usage = shutil.disk_usage(".")
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: usage._replace(free=10**6))
+    assert "on the server, which has 1 MB free" in swif.refusal("import -file w.json")
+    write(JOB)
+    assert swif("import -file w.json").pairs["jobs"] == "1"
 
 
 def test_the_reply_says_how_far_the_import_has_come(swif):

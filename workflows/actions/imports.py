@@ -2,19 +2,22 @@
 
 import codecs
 import os
+import shutil
 from collections.abc import Generator, Iterable, Iterator
 from dataclasses import replace
 from typing import IO, NamedTuple
 
+from django.conf import settings
 from django.db import connection
 
+from sites import units
 from sites.db.chunks import chunks, id_chunks
 from sites.users import User
 from workflows.actions import add_jobs, lifecycle
 from workflows.actions.idempotency import ANY_TIME, Once
 from workflows.dataflow import cycles as file_cycles
 from workflows.dataflow import links
-from workflows.errors import NotFound
+from workflows.errors import Invalid, NotFound
 from workflows.formats import jsub, swif_json
 from workflows.formats.spec import JobSpec
 from workflows.models import Input, Workflow
@@ -25,7 +28,8 @@ from workflows.state.states import Change, changing
 # On SQLite, other writers wait for one chunk at most. CHUNK_BYTES of the file also end a chunk, to bound memory.
 IMPORT_CHUNK = 1000
 CHUNK_BYTES = 2 * 10**6
-MAX_IMPORT_BYTES = 4 * 10**9
+# Ten million jobs with an input, an output and two tags take 3 GB.
+MAX_IMPORT_BYTES = 40 * 10**9
 
 
 class Step(NamedTuple):
@@ -37,6 +41,14 @@ class Step(NamedTuple):
 
 # An import that yields its progress. If it is closed before its end, what it has written is discarded.
 Steps = Generator[Step, None, Workflow]
+
+
+def require_room(size: int) -> None:
+    """Refuse a file that would fill the disk of SWIF_HOME, where it is kept while its jobs are stored."""
+    # SQLite's file lies there too, and a job's rows take over twice the bytes that its JSON does.
+    needed = size * (4 if connection.vendor == "sqlite" else 2)
+    if needed > (free := shutil.disk_usage(settings.SWIF_HOME).free):
+        raise Invalid(f"the import needs {units.rounded(needed)} on the server, which has {units.rounded(free)} free")
 
 
 def finish(steps: Steps) -> Workflow:
@@ -146,7 +158,9 @@ def _link(user: User, workflow: Workflow, count: int) -> Iterator[Step]:
                 any_linked |= bool(links.link(change, chunk))
                 slices.mark_slice(change)
         yield Step("linking", done := done + len(ids), count)
-    for ids, by_order in file_cycles.edges_to_drop(workflow) if any_linked else ():
+    if not any_linked or not cycles.may_have_cycle(workflow.id):
+        return
+    for ids, by_order in file_cycles.edges_to_drop(workflow):
         with changing(workflow.id, user.username) as change:
             file_cycles.drop_edges(change, ids, by_order=by_order)
             slices.mark_slice(change)

@@ -3,11 +3,14 @@
 from array import array
 from bisect import bisect_left
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from enum import Enum, auto
 from graphlib import CycleError, TopologicalSorter
+from typing import NamedTuple
 
 from django.db.models import Max, Min
 
 from sites.db.chunks import CHUNK, all_ids, chunks
+from sites.db.planner import unindexed
 from workflows.errors import Invalid
 from workflows.formats.spec import JobSpec
 from workflows.models import Barrier, Dependency, Job
@@ -15,6 +18,20 @@ from workflows.models.choices import FINISHED_JOB
 
 UNSEEN, ON_PATH, FINISHED = range(3)
 END = -1
+
+
+class Direction(Enum):
+    """Which way a wait leads, in the order in which the jobs were added. A cycle needs both."""
+
+    TO_OLDER = auto()
+    TO_NEWER = auto()
+
+
+class _Awaited(NamedTuple):
+    id: int
+    key: str
+    subject: str
+    writer_id: int | None
 
 
 class Graph:
@@ -80,23 +97,71 @@ def check_added(workflow_id: int, specs: Sequence[JobSpec], joined: Collection[s
 
 def check_workflow(workflow_id: int) -> Iterator[tuple[int, int]]:
     """Check the whole workflow, and yield the progress: the antecedents read so far, and their total."""
-    ids = all_ids(Barrier.objects.filter(workflow_id=workflow_id).exclude(kind=Barrier.Kind.OUTPUT).order_by("id"))
+    barriers = Barrier.objects.filter(workflow_id=workflow_id, kind=Barrier.Kind.JOBS)
+    done, total = 0, barriers.count()
+    directions: set[Direction] = set()
+    for chunk in _barrier_chunks(workflow_id, Barrier.Kind.JOBS):
+        yield done, total
+        done += len(chunk)
+        _check_phases(workflow_id, _lowest_waiting(workflow_id, [each.subject for each in chunk]))
+        directions |= _directions(workflow_id, chunk)
+    if directions == set(Direction):
+        yield from _search_for_cycle(workflow_id)
+
+
+def may_have_cycle(workflow_id: int) -> bool:
+    """Return whether the waits for antecedents and writers lead both ways. Unlike a search, this needs no graph."""
+    directions: set[Direction] = set()
+    for kind in (Barrier.Kind.JOBS, Barrier.Kind.OUTPUT):
+        for chunk in _barrier_chunks(workflow_id, kind):
+            if (directions := directions | _directions(workflow_id, chunk)) == set(Direction):
+                return True
+    return False
+
+
+def _barrier_chunks(workflow_id: int, kind: Barrier.Kind) -> Iterator[list[_Awaited]]:
+    # No index has a workflow's barriers in the order of their ids.
+    rows = Barrier.objects.filter(unindexed(kind=kind), workflow_id=workflow_id).order_by("key")
+    last = ""
+    while chunk := list(map(_Awaited._make, rows.filter(key__gt=last).values_list(*_Awaited._fields)[:CHUNK])):
+        yield chunk
+        last = chunk[-1].key
+
+
+def _directions(workflow_id: int, barriers: Sequence[_Awaited]) -> set[Direction]:
+    """Return the directions in which the waits on these barriers may lead."""
+    named = Job.objects.filter(workflow_id=workflow_id, name__in=[it.subject for it in barriers if not it.writer_id])
+    members = {name: ends for name, *ends in named.values_list("name").annotate(Min("id"), Max("id"))}
+    edges = Dependency.objects.filter(barrier_id__in=[each.id for each in barriers]).order_by()
+    waiting = {id: ends for id, *ends in edges.values_list("barrier_id").annotate(Min("job_id"), Max("job_id"))}
+    found = set()
+    for barrier in barriers:
+        awaited = [barrier.writer_id] if barrier.writer_id else members.get(barrier.subject)
+        if awaited and (waiters := waiting.get(barrier.id)):
+            if awaited[0] <= waiters[-1]:
+                found.add(Direction.TO_OLDER)
+            if awaited[-1] >= waiters[0]:
+                found.add(Direction.TO_NEWER)
+    return found
+
+
+def _search_for_cycle(workflow_id: int) -> Iterator[tuple[int, int]]:
+    ids = all_ids(Barrier.objects.filter(workflow_id=workflow_id, kind=Barrier.Kind.JOBS).order_by("id"))
     unfinished = Job.objects.filter(workflow_id=workflow_id).exclude(state__in=FINISHED_JOB)
     # A node is a barrier, by its position among the ids.
     graph = Graph(len(ids))
     for done in range(0, len(ids), CHUNK):
         yield done, len(ids)
         chunk = list(ids[done : done + CHUNK])
-        names = dict(Barrier.objects.filter(id__in=chunk).exclude(kind=Barrier.Kind.FILE).values_list("id", "subject"))
+        names = dict(Barrier.objects.filter(id__in=chunk).values_list("id", "subject"))
         edges: dict[str, list[int]] = {name: [] for name in names.values()}
         members = unfinished.filter(name__in=list(edges))
         for name, barrier_id in members.values_list("name", "dependencies__barrier_id").distinct():
             if barrier_id and barrier_id in ids[(place := bisect_left(ids, barrier_id)) : place + 1]:
                 edges[name].append(place)
         for node, barrier_id in enumerate(chunk, done):
-            for target in reversed(edges[names[barrier_id]]) if barrier_id in names else ():
+            for target in reversed(edges[names[barrier_id]]):
                 graph.add(node, target)
-        _check_phases(workflow_id, _lowest_waiting(workflow_id, edges))
     if cycle := next((found for found in graph.walk() if isinstance(found, list)), None):
         subjects = Barrier.objects.values_list("subject", flat=True)
         raise _cycle([subjects.get(id=ids[node]) for node, _ in (*cycle[:8], cycle[0])])

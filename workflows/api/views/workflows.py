@@ -293,6 +293,7 @@ class WorkflowViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, Reports,
         query = validated(ImportQuery, request.query_params)
         owner = lifecycle.find_account(request.user, query.pop("user", None))
         require(request.user, Right.CREATE, owner)
+        imports.require_room(int(request.META.get("CONTENT_LENGTH") or 0))
         query = {key: value for key, value in query.items() if value is not None}
         with_progress, steps = query.pop("progress"), _importing(request, owner, query)
         if with_progress:
