@@ -44,6 +44,10 @@ class InProcess(client.Client):
             return response.status_code, b""
         return response.status_code, response.content
 
+    def get_ahead(self, path, headers, timeout):
+        reply = self.send("GET", path, headers, b"", timeout)
+        return lambda: reply
+
 
 @dataclass
 class Output:

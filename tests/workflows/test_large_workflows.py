@@ -2,6 +2,7 @@
 
 import gc
 import weakref
+from base64 import b64encode
 from collections import Counter
 
 import pytest
@@ -10,11 +11,15 @@ from django.test.utils import CaptureQueriesContext
 
 from sites.db.chunks import all_ids
 from sites.db.planner import in_id_order
+from swifsite.client import NotFound
 from tests.benchmarks import million_routes
 from tests.benchmarks.million_fill import fill
 from tests.harness import check_books
 from tests.pages import address, browser, links, listed, text
+from transfers.models import Transfer
+from workflows.api.views.attempts import EventSerializer
 from workflows.api.views.jobs import JobSerializer, JobViewSet
+from workflows.api.views.transfers import TransferSerializer
 from workflows.models import Attempt, Job
 from workflows.reports import diagnosis, problems
 from workflows.selection import criteria
@@ -119,6 +124,19 @@ def test_the_list_of_jobs_is_as_the_serializer_has_it_in_as_many_queries_for_any
             rows = swif.server.get("jobs/", workflow=big.id, page_size=size)["results"]
         counts.append(len(queries))
     assert (rows, counts[0]) == (JobSerializer(big.jobs.order_by("id"), many=True).data, counts[1])
+    assert list(swif.server.jobs("w")) == rows
+    problems = [row for row in rows if row["problem"]]
+    assert list(swif.server.jobs("w", progress="problem", page_size=4)) == problems
+
+
+def test_events_and_transfers_are_as_their_serializers_have_them(swif, big):
+    events = EventSerializer(big.events.order_by("id"), many=True).data
+    assert list(swif.server.events("w")) == swif.server.get("events/", workflow=big.id, page_size=1000)["results"]
+    assert list(swif.server.events("w")) == events
+    transfers = Transfer.objects.order_by("attempt_id", "id").values()
+    jobs = {each.id: {"job": each.job_id, "job_name": each.job.name} for each in big.attempts.all()}
+    expected = TransferSerializer([row | jobs[row["attempt_id"]] for row in transfers], many=True).data
+    assert list(swif.server.transfers("w")) == expected
 
 
 def test_jobs_of_several_states_are_paged_both_ways(swif, big):
@@ -132,6 +150,10 @@ def test_jobs_of_several_states_are_paged_both_ways(swif, big):
     unfinished = big.jobs.exclude(state="done").order_by("id")
     assert [row["id"] for page in pages for row in page["results"]] == list(all_ids(unfinished))
     assert [page["results"] for page in walk(pages[-1], "previous")] == [page["results"] for page in pages[-2::-1]]
+    last = swif.server.get(first["last"].partition("/api/v1/")[2])
+    assert ([row["id"] for row in last["results"]], last["next"]) == (list(all_ids(unfinished))[-7:], None)
+    with pytest.raises(NotFound, match="cursor"):
+        swif.server.get("jobs/", workflow=big.id, cursor=b64encode(b"p=x").decode())
 
 
 def test_the_trends_read_only_new_events(swif):

@@ -1,5 +1,6 @@
 """The pagination, and the kinds of filter that the API's lists share."""
 
+import re
 from collections.abc import Iterable
 from functools import partial
 from typing import Any, TypeVar
@@ -7,18 +8,25 @@ from typing import Any, TypeVar
 import django_filters as filters
 from django import forms
 from django.db.models import Model, Q, QuerySet
-from rest_framework.pagination import CursorPagination
+from django.utils.cache import patch_vary_headers
+from django.utils.http import parse_header_parameters
+from rest_framework.exceptions import NotFound
+from rest_framework.pagination import Cursor, CursorPagination
 from rest_framework.request import Request
+from rest_framework.response import Response
 from rest_framework.serializers import Serializer
 from rest_framework.views import APIView
 
+from sites.db.chunks import all_ids
+from sites.db.columns import Columns, among, as_rows, compact
 from sites.db.planner import in_id_order
 from workflows.actions.lifecycle import find_site
 from workflows.errors import Invalid
 from workflows.formats.values import MAX_BIG_INT
-from workflows.models import Job
 
 M = TypeVar("M", bound=Model)
+
+MAX_IN_COLUMNS = 3000
 
 
 class Pages(CursorPagination):
@@ -32,21 +40,49 @@ class Pages(CursorPagination):
     def paginate_queryset(self, queryset: Any, request: Request, view: APIView | None = None) -> Any:
         return super().paginate_queryset(in_id_order(queryset), request, view)
 
-    def of_parts(self, rows: QuerySet[Job], parts: Iterable[Q], request: Request) -> list[int]:
+    def of_parts(self, rows: QuerySet[Any], parts: Iterable[Q], request: Request) -> list[int]:
         """Return the ids of one page of the rows that match any of the parts.
 
         An index has each part in id order. In a single query, the database would either sort all the matches or scan
         past all the other rows.
         """
+        if _accepts_columns(request):
+            self.max_page_size = MAX_IN_COLUMNS
         cursor, size = self.decode_cursor(request), self.get_page_size(request) or 0
         backwards, edge = bool(cursor and cursor.reverse), cursor and cursor.position
         beyond = rows.filter(**{"id__lt" if backwards else "id__gt": edge}) if edge else rows
         found: list[int] = []
         for part in parts:
-            ids = in_id_order(beyond.filter(part)).values_list("id", flat=True)
-            found += (ids.reverse() if backwards else ids)[: size + 1 + (cursor.offset if cursor else 0)]
-        page = self.paginate_queryset(Job.objects.filter(id__in=found).values("id"), request)
+            ids = in_id_order(beyond.filter(part))
+            found += all_ids((ids.reverse() if backwards else ids)[: size + 1 + (cursor.offset if cursor else 0)])
+        page = self.paginate_queryset(rows.model.objects.filter(among("id", sorted(set(found)))).values("id"), request)
         return [row["id"] for row in page]
+
+    def reply_with(self, page: Columns) -> Response:
+        """Return the reply for a page that was read as columns. It has rows, unless the client accepts columns."""
+        reply = self.get_paginated_response(compact(page) if _accepts_columns(self.request) else list(as_rows(page)))
+        patch_vary_headers(reply, ["Accept"])
+        return reply
+
+    def decode_cursor(self, request: Request) -> Cursor | None:
+        cursor = super().decode_cursor(request)
+        if cursor and type(self).ordering == "id" and not re.fullmatch("[0-9]{1,18}", str(cursor.position or 0)):
+            raise NotFound(self.invalid_cursor_message)
+        return cursor
+
+    def get_paginated_response(self, data: Any) -> Response:
+        last = self.encode_cursor(Cursor(0, True, None)) if self.has_next else None
+        links = {"next": self.get_next_link(), "previous": self.get_previous_link(), "last": last}
+        return Response(links | {"results": data})
+
+    def get_paginated_response_schema(self, schema: dict[str, Any]) -> dict[str, Any]:
+        described = super().get_paginated_response_schema(schema)
+        described["properties"]["last"] = {"type": "string", "nullable": True, "format": "uri"}
+        return described
+
+
+def _accepts_columns(request: Any) -> bool:
+    return parse_header_parameters(request.accepted_media_type)[1].get("layout") == "columns"
 
 
 def whole_page(serializer: Serializer) -> Any:

@@ -3,7 +3,7 @@
 import json
 import sys
 from collections.abc import Iterable, Iterator
-from itertools import chain, islice
+from itertools import chain, islice, repeat
 
 from swifsite.client.untyped import Any, Record
 
@@ -16,29 +16,33 @@ CONTROL_CHARACTERS = {
 # XML cannot hold most control characters at all, so they are spelled out as in text.
 XML_ESCAPES = CONTROL_CHARACTERS | {0xFFFE: "\\ufffe", 0xFFFF: "\\uffff"}
 XML_ESCAPES |= {ord(character): f"&#{ord(character)};" for character in "\r\n"} | {38: "&amp;", 60: "&lt;", 62: "&gt;"}
+NUMBER, WHOLE = (int, float), (dict, list)
 # The XML element for a list's items, where that is not the list's name without its s.
 ITEMS = {"site_job_batch_flags": "flag", "batch_flags": "flag", "storage": "site", "usage": "kind", "history": "event"}
 
 
 def one_line(value: object) -> str:
-    return str(value).translate(CONTROL_CHARACTERS)
+    text = str(value)
+    return text if text.isprintable() else text.translate(CONTROL_CHARACTERS)
 
 
 def print_line(text: str) -> None:
     print(one_line(text))
 
 
-def print_pairs(pairs: Iterable[tuple[str, object]], column: int) -> None:
-    lines = (f"{one_line(key):{column - 2}} = {one_line(value)}\n" for key, value in pairs)
-    sys.stdout.write("".join(lines))
+def print_pairs(pairs: Iterable[tuple[str, object]], column: int, separator: str = "") -> None:
+    width = column - 2
+    lines = [f"{(key if key.isprintable() else one_line(key)).ljust(width)} = {value}" for key, value in pairs]
+    if not "".join(lines).isprintable():
+        lines = list(map(one_line, lines))
+    sys.stdout.write(separator + "\n".join([*lines, ""]))
 
 
 def print_records(records: Iterable[Iterable[tuple[str, object]]], column: int, separator: str = "") -> str:
     """Print records with blank lines between them. Return the separator for any further record."""
     for pairs in records:
-        sys.stdout.write(separator)
+        print_pairs(pairs, column, separator)
         separator = "\n"
-        print_pairs(pairs, column)
     return separator
 
 
@@ -61,23 +65,41 @@ def print_json(value: object, end: str = "\n") -> None:
 def print_xml(name: str, value: Record | Iterable[Record]) -> None:
     """Print records as XML, in ASCII. `name` is the root element's."""
     sys.stdout.write('<?xml version="1.0" encoding="UTF-8"?>\n')
-    _print_element(name, value, "")
+    _add_element(lines := [], name, value, "")
+    sys.stdout.write("".join(lines))
 
 
-def _print_element(name: str, value: Any, indent: str) -> None:
-    if isinstance(value, str | int | float):
-        text = str(int(value) if isinstance(value, bool) else value).translate(XML_ESCAPES)
-        sys.stdout.write(f"{indent}<{name}>{text.encode('ascii', 'xmlcharrefreplace').decode()}</{name}>\n")
-        return
+def _add_element(lines: list[str], name: str, value: Any, indent: str) -> None:
+    """Add the lines of a record or a list. After each item of an iterator, print them, so that they do not pile up."""
     if name == "tags":
         # A tag's name need not be one that an element can have.
         value = [{"name": key, "value": each} for key, each in value.items()]
-    item = ITEMS.get(name, name.removesuffix("s"))
-    sys.stdout.write(f"{indent}<{name}>\n")
-    for key, each in value.items() if isinstance(value, dict) else ((item, each) for each in value):
-        if each is not None:
-            _print_element(key, each, indent + "  ")
-    sys.stdout.write(f"{indent}</{name}>\n")
+    children = value.items() if isinstance(value, dict) else zip(repeat(ITEMS.get(name, name.removesuffix("s"))), value)
+    inner, streamed = indent + "  ", not isinstance(value, WHOLE)
+    lines.append(f"{indent}<{name}>\n")
+    if streamed:
+        _flush(lines)
+    for key, each in children:
+        if isinstance(each, str):
+            is_plain = each.isascii() and each.isprintable() and "&" not in each and "<" not in each and ">" not in each
+            lines.append(f"{inner}<{key}>{each if is_plain else _escaped(each)}</{key}>\n")
+        elif isinstance(each, NUMBER):
+            # The plus sign turns a boolean into a number.
+            lines.append(f"{inner}<{key}>{+each}</{key}>\n")
+        elif each is not None:
+            _add_element(lines, key, each, inner)
+        if streamed:
+            _flush(lines)
+    lines.append(f"{indent}</{name}>\n")
+
+
+def _escaped(text: str) -> str:
+    return text.translate(XML_ESCAPES).encode("ascii", "xmlcharrefreplace").decode()
+
+
+def _flush(lines: list[str]) -> None:
+    sys.stdout.write("".join(lines))
+    lines.clear()
 
 
 def started(rows: Iterator[Record]) -> Iterator[Record]:

@@ -3,8 +3,9 @@
 import json
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from itertools import islice, repeat
 
 from swifsite.client.errors import ClientError, NoReply, NotFound, Unreachable, UsageError
 from swifsite.client.http.transport import Body, Transport
@@ -16,6 +17,8 @@ OnProgress = Callable[[str, int, int], object]
 
 JSON = "application/json"
 READ_SECONDS = 120
+# The server cuts this down for a list that it does not send as columns.
+PAGE_SIZE = 3000
 # The pauses before repeating a request whose reply was lost. Together they outlast a restart.
 PAUSES = [0.1, 0.5, 1, 2, 4, 8, 15]
 # What a proxy answers when it has lost the server.
@@ -83,6 +86,19 @@ def _route(path: str, query: dict[str, object]) -> str:
     return f"/api/v1/{path}?{urlencode(given, errors='replace')}"
 
 
+def _rows(results: Any) -> Iterator[Any]:
+    """Return a page's rows. The longest lists come as columns, which docs/api.md describes."""
+    if isinstance(results, list):
+        return iter(results)
+    return map(dict, map(zip, repeat(list(results)), zip(*map(_values, results.values()), strict=False)))
+
+
+def _values(column: Any) -> Iterable[Any]:
+    if isinstance(column, dict):
+        return map(list, map(islice, repeat(_rows(column["columns"])), column["lengths"]))
+    return column if isinstance(column, list) else repeat(column)
+
+
 class Connection:
     def __init__(self, url: str = "", token: str = "", *, cert: str = "", key: str = "", ca: str = "") -> None:
         """Without a `url`, use swif2's server and credentials. `cert`, `key` and `ca` are PEM files."""
@@ -128,12 +144,15 @@ class Connection:
         self._change("POST", _route(path, {}), content, "application/octet-stream")
 
     def pages(self, path: str, /, **query: object) -> Iterator[Any]:
-        """Yield every row of a list, a page at a time."""
-        page = self.get(path, page_size=500, **query)
-        yield from page["results"]
-        while page["next"]:
-            page = self.get(f"{path}?{page['next'].partition('?')[2]}")
-            yield from page["results"]
+        """Yield every row of a list. The server makes the next page while the caller works through this one."""
+        headers = self._headers() | {"Accept": f"{JSON}; layout=columns"}
+        reply = self.transport.send("GET", _route(path, {"page_size": PAGE_SIZE} | query), headers, b"", READ_SECONDS)
+        while (page := self._decode(*reply))["next"]:
+            following = _route(f"{path}?{page['next'].partition('?')[2]}", {})
+            wait = self.transport.get_ahead(following, headers, READ_SECONDS)
+            yield from _rows(page.pop("results"))
+            reply = wait()
+        yield from _rows(page["results"])
 
     def request(self, method: str, path: str, query: dict[str, object], body: Body = b"") -> Any:
         if method == "GET":

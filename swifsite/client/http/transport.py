@@ -8,6 +8,7 @@ import os
 import re
 import socket
 from collections.abc import Callable
+from contextlib import suppress
 from io import BufferedReader
 
 from swifsite.client.errors import ClientError, NoReply, Unreachable
@@ -46,25 +47,72 @@ class Transport:
         on_sent: OnSent | None = None,
     ) -> tuple[int, bytes]:
         """Return the reply's status and content. With a `sink`, a successful reply is streamed there instead."""
+        return self._reply(self._request(method, path, headers, body, timeout, on_sent), sink)
+
+    def get_ahead(self, path: str, headers: dict[str, str], timeout: float) -> Callable[[], tuple[int, bytes]]:
+        """Send a GET now, and return a function that waits for its reply.
+
+        A thread takes the reply in, so that a caller who is slow to ask for it holds up none of the server's.
+        """
+        from threading import Thread
+
+        replies: list[tuple[int, bytes]] = []
+
+        def receive(connection: socket.socket) -> None:
+            with suppress(ClientError):
+                replies.append(self._reply(connection))
+
+        def wait() -> tuple[int, bytes]:
+            thread.join()
+            # After a failure the request is repeated, which also raises any error at the right time.
+            return replies.pop() if replies else self.send("GET", path, headers, b"", timeout)
+
+        try:
+            thread = Thread(target=receive, args=[self._request("GET", path, headers, b"", timeout)], daemon=True)
+        except ClientError:
+            return lambda: self.send("GET", path, headers, b"", timeout)
+        thread.start()
+        return wait
+
+    def _request(
+        self,
+        method: str,
+        path: str,
+        headers: dict[str, str],
+        body: Body,
+        timeout: float | None,
+        on_sent: OnSent | None = None,
+    ) -> socket.socket:
         size = len(body) if isinstance(body, bytes) else os.fstat(body.fileno()).st_size
         fields = {"Host": self.authority, "Content-Length": size, **headers}
         lines = [f"{method} {self.base}{path} HTTP/1.0", *(f"{name}: {value}" for name, value in fields.items())]
         head = "\r\n".join([*lines, "", ""]).encode()
-        with self._connect() as connection, connection.makefile("rb") as reply:
-            connection.settimeout(timeout)
+        connection = self._connect()
+        connection.settimeout(timeout)
+        try:
+            _write(connection, head, body, size, on_sent)
+        except OSError as error:
+            connection.close()
+            raise self._no_reply(error) from None
+        return connection
+
+    def _reply(self, connection: socket.socket, sink: Callable[[bytes], object] | None = None) -> tuple[int, bytes]:
+        with connection, connection.makefile("rb") as reply:
             try:
-                _write(connection, head, body, size, on_sent)
                 status, length = _read_head(reply)
                 if not sink or status != 200:
                     return status, _read_content(reply, length)
             except OSError as error:
-                # In TLS 1.3 the server's verdict on our certificate comes after the handshake.
-                _check_certificates(self.url, error)
-                raise NoReply(f"no reply from the server at {self.url}: {error.strerror or error}") from None
+                raise self._no_reply(error) from None
             # This is outside the `try`, since an error in the sink is not the server's.
             while piece := _read_some(reply):
                 sink(piece)
             return status, b""
+
+    def _no_reply(self, error: OSError) -> NoReply:
+        # In TLS 1.3 the server's verdict on our certificate comes after the handshake.
+        _check_certificates(self.url, error)
+        return NoReply(f"no reply from the server at {self.url}: {error.strerror or error}")
 
     def _connect(self) -> socket.socket:
         try:

@@ -2,19 +2,43 @@
 
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 
 from swifsite.client import Record
 
 # The name of the home site's file systems in an input's URI. Scripts cut it off by this spelling.
 HOME = "jlab"
-AMOUNTS = ("ram_bytes", "disk_bytes", "time_secs")
+TIMES = ("_ts", "slurm_start", "slurm_end")
 # In text, a tag with one of these names would pass for the job's own key.
-JOB_KEYS = (
+JOB_KEYS = re.compile(
     r"job_(id|name|status|outcome|execution|superseded|phase|image|image_digest|ran_in|check|waiting_for|attempt_\w+)"
     r"|slurm_\w+|site_job_\w+|num_attempts|local|remote|min_bytes|alternative_\w+|cached_from_\w+"
 )
+
+# Pairs of a key to print and the API's field that has its value.
+Keys = Sequence[tuple[str, str]]
+
+
+def _prefixed(prefix: str, *fields: str) -> Keys:
+    return [(prefix + field, field) for field in fields]
+
+
+CHECK = _prefixed("job_", "check")
+CHECK_AND_WAIT = _prefixed("job_", "check", "waiting_for")
+AMOUNTS = [("site_job_cpu_cores", "cores"), *_prefixed("site_job_", "ram_bytes", "disk_bytes", "time_secs")]
+LOGS = _prefixed("site_job_", "stdout", "stderr")
+OF_SITE_JOBS = [
+    ("site_name", "site"),
+    *_prefixed("site_job_", "command", "shell", "account", "partition", "constraint", "batch_flags"),
+]
+OF_ATTEMPTS = [
+    ("job_attempt_problem", "problem"),
+    ("job_attempt_problem_details", "details"),
+    *_prefixed("job_attempt_", "resolution", "directory", "ran_in", "image_digest"),
+    ("site_name", "site"),
+]
+OF_BATCH_JOBS = [(f"slurm_{name}",) * 2 for name in ("id", "exitcode", "state", "start", "end", "nodelist")]
 
 
 def milliseconds(timestamp: str | None) -> int | None:
@@ -27,7 +51,7 @@ def clock_time(epoch_ms: int) -> str:
 
 def present(record: Record) -> Record:
     """Drop the empty values, since scripts test for a key's presence."""
-    return {key: value for key, value in record.items() if value is not None and value not in ("", [], {})}
+    return {key: value for key, value in record.items() if value or value == 0}
 
 
 def identity(workflow: Record) -> Record:
@@ -80,46 +104,68 @@ def summary(workflow: Record) -> Record:
 
 
 def job(row: Record) -> Record:
+    """Return a job's record. It is built key by key, which takes half the time, since a list may have millions."""
+    attempts = list(map(_attempt, row["attempts"]))
     # Once a job is back in the queue, its last attempt's problem is history.
-    latest = row["attempts"][-1] if row["attempts"] and row["state"] != "pending" else {}
-    settings = next((each for each in row["site_jobs"] if each["site"] == row["site"]), row["site_jobs"][0])
-    has_problem, origin = row["progress"] == "problem", (row.get("call") or {}).get("cached_from")
-    return present(
-        {
-            "job_id": row["id"],
-            "job_name": row["name"],
-            "job_status": row["state"],
-            "job_outcome": row["outcome"],
-            **(_cached_from(origin) if origin else {}),
-            "job_execution": row["execution"] if row["execution"] > 1 else None,
-            "job_superseded": row["superseded"] or None,
-            "job_phase": row["phase"],
-            "job_image": row["image"],
-            **_prefixed("job_", origin or latest, "ran_in", "image_digest"),
-            "job_check": row["check"],
-            "job_waiting_for": None if has_problem else row.get("waiting_for"),
-            "num_attempts": len(row["attempts"]),
-            "tags": {tag["name"]: tag["value"] for tag in row["tags"]},
-            "antecedents": row["antecedents"],
-            "conditions": row["conditions"],
-            "site_name": settings["site"],
-            **_prefixed("site_job_", settings, "command", "shell", "account", "partition", "constraint", "batch_flags"),
-            "site_job_cpu_cores": settings["cores"],
-            **_prefixed("site_job_", settings, *AMOUNTS),
-            "site_job_stdout": latest.get("stdout") or settings["stdout"],
-            "site_job_stderr": latest.get("stderr") or settings["stderr"],
-            "alternatives": [_alternative(each) for each in row["site_jobs"] if each is not settings],
-            "inputs": [_input(file) for file in row["inputs"]],
-            "outputs": [_output(file) for file in row["outputs"]],
-            "job_attempt_id": latest.get("id"),
-            "job_attempt_status": latest.get("state") if row["state"] != "abandoned" else None,
-            "job_attempt_problem": row["problem"],
-            "job_attempt_problem_details": latest["details"] if has_problem else None,
-            "job_attempt_cause": latest["cause"] if has_problem else None,
-            **(_batch_job(latest) if latest else {}),
-            "attempts": [_attempt(attempt) for attempt in row["attempts"]],
-        }
-    )
+    latest = row["attempts"][-1] if attempts and row["state"] != "pending" else {}
+    settings, *others = row["site_jobs"]
+    if others:
+        settings, *others = sorted(row["site_jobs"], key=lambda each: each["site"] != row["site"])
+    has_problem, origin = row["progress"] == "problem", row.get("call") and row["call"].get("cached_from")
+    shown = {"job_id": row["id"], "job_name": row["name"], "job_status": row["state"]}
+    if row["outcome"]:
+        shown["job_outcome"] = row["outcome"]
+    if origin:
+        shown |= present(_cached_from(origin))
+    if row["execution"] > 1:
+        shown["job_execution"] = row["execution"]
+    if row["superseded"]:
+        shown["job_superseded"] = True
+    shown["job_phase"] = row["phase"]
+    _copy_filled(shown, row, (("job_image", "image"),))
+    _copy_filled(shown, origin or latest, (("job_ran_in", "ran_in"), ("job_image_digest", "image_digest")))
+    _copy_filled(shown, row, CHECK if has_problem else CHECK_AND_WAIT)
+    shown["num_attempts"] = len(attempts)
+    if row["tags"]:
+        shown["tags"] = {tag["name"]: tag["value"] for tag in row["tags"]}
+    _copy_filled(shown, row, (("antecedents", "antecedents"), ("conditions", "conditions")))
+    _copy_filled(shown, settings, OF_SITE_JOBS)
+    _copy_set(shown, settings, AMOUNTS)
+    for key, log in LOGS:
+        if path := latest.get(log) or settings[log]:
+            shown[key] = path
+    if others:
+        shown["alternatives"] = list(map(_alternative, others))
+    if row["inputs"]:
+        shown["inputs"] = list(map(_input, row["inputs"]))
+    if row["outputs"]:
+        shown["outputs"] = list(map(_output, row["outputs"]))
+    if latest:
+        shown["job_attempt_id"] = latest["id"]
+        if row["state"] != "abandoned":
+            shown["job_attempt_status"] = latest["state"]
+    if row["problem"]:
+        shown["job_attempt_problem"] = row["problem"]
+    if has_problem:
+        _copy_filled(shown, latest, (("job_attempt_problem_details", "details"), ("job_attempt_cause", "cause")))
+    if latest:
+        _copy_set(shown, attempts[-1], OF_BATCH_JOBS)
+    if attempts:
+        shown["attempts"] = attempts
+    return shown
+
+
+def _copy_filled(shown: Record, record: Record, keys: Keys) -> None:
+    for key, field in keys:
+        if value := record.get(field):
+            shown[key] = value
+
+
+def _copy_set(shown: Record, record: Record, keys: Keys) -> None:
+    """Copy 0 too."""
+    for key, field in keys:
+        if (value := record.get(field)) is not None:
+            shown[key] = value
 
 
 def problem(row: Record) -> Record:
@@ -197,10 +243,6 @@ def _cached_from(origin: Record) -> Record:
     }
 
 
-def _prefixed(prefix: str, record: Record, *keys: str) -> Record:
-    return {prefix + key: record.get(key) for key in keys}
-
-
 def _alternative(site_job: Record) -> Record:
     """Keep the API's keys, so that scripts which search for site_job_* find only the site job in use."""
     return present({key: value for key, value in site_job.items() if value is not False})
@@ -213,44 +255,41 @@ def _input(file: Record) -> Record:
 
 def _output(file: Record) -> Record:
     local = f"match:{file['local']}" if file["wildcard"] else file["local"]
-    return {"local": local, "remote": file["remote"].partition(":")[2]} | present({"min_bytes": file.get("min_bytes")})
-
-
-def _batch_job(attempt: Record) -> Record:
-    return {
-        "slurm_id": int(attempt["batch_id"]) if attempt["batch_id"].isdecimal() else attempt["batch_id"],
-        "slurm_exitcode": attempt["exit_code"],
-        "slurm_state": attempt["batch_state"],
-        "slurm_start": milliseconds(attempt["started_at"]),
-        "slurm_end": milliseconds(attempt["ended_at"]),
-        "slurm_nodelist": attempt["nodes"],
-    }
+    shown = {"local": local, "remote": file["remote"].partition(":")[2]}
+    return shown if file.get("min_bytes") is None else shown | {"min_bytes": file["min_bytes"]}
 
 
 def _attempt(attempt: Record) -> Record:
-    return present(
-        {
-            "job_id": attempt["job"],
-            "job_attempt_id": attempt["id"],
-            "job_attempt_status": attempt["state"],
-            "job_attempt_problem": attempt["problem"],
-            "job_attempt_problem_details": attempt["details"],
-            **_prefixed("job_attempt_", attempt, "resolution", "directory", "ran_in", "image_digest"),
-            "site_name": attempt["site"],
-            "site_job_cpu_cores": attempt["cores"],
-            **_prefixed("site_job_", attempt, *AMOUNTS, "stdout", "stderr"),
-            **_batch_job(attempt),
-        }
-    )
+    shown = {"job_id": attempt["job"], "job_attempt_id": attempt["id"], "job_attempt_status": attempt["state"]}
+    _copy_filled(shown, attempt, OF_ATTEMPTS)
+    _copy_set(shown, attempt, AMOUNTS)
+    _copy_filled(shown, attempt, LOGS)
+    if batch_id := attempt["batch_id"]:
+        shown["slurm_id"] = int(batch_id) if batch_id.isdecimal() else batch_id
+    if attempt["exit_code"] is not None:
+        shown["slurm_exitcode"] = attempt["exit_code"]
+    if attempt["batch_state"]:
+        shown["slurm_state"] = attempt["batch_state"]
+    if attempt["started_at"]:
+        shown["slurm_start"] = milliseconds(attempt["started_at"])
+    if attempt["ended_at"]:
+        shown["slurm_end"] = milliseconds(attempt["ended_at"])
+    if attempt["nodes"]:
+        shown["slurm_nodelist"] = attempt["nodes"]
+    return shown
 
 
 def flatten(record: Record) -> Iterator[tuple[str, object]]:
     """Yield a record's lines of text. Only JSON has earlier attempts, so that each key means the latest."""
     for key, value in record.items():
         if key == "tags":
-            yield from ((f"tag:{name}" if re.fullmatch(JOB_KEYS, name) else name, each) for name, each in value.items())
+            for name, each in value.items():
+                yield f"tag:{name}" if JOB_KEYS.fullmatch(name) else name, each
+        elif not isinstance(value, list):
+            yield key, clock_time(value) if key.endswith(TIMES) else value
         elif key in ("inputs", "outputs"):
-            yield from (pair for file in value for pair in file.items())
+            for file in value:
+                yield from file.items()
         elif key in ("antecedents", "conditions", "kept_paths"):
             yield from ((key.removesuffix("s"), item) for item in value)
         elif key == "alternatives":
@@ -260,7 +299,3 @@ def flatten(record: Record) -> Iterator[tuple[str, object]]:
             )
         elif key == "site_job_batch_flags":
             yield key, " ".join(value)
-        elif key.endswith("_ts") or key in ("slurm_start", "slurm_end"):
-            yield key, clock_time(value)
-        elif not isinstance(value, list):
-            yield key, value

@@ -1,12 +1,14 @@
 """Attempts and their logs, and the events in a workflow's history."""
 
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 from drf_spectacular.utils import extend_schema
 from rest_framework import mixins
 from rest_framework import serializers as s
 from rest_framework.decorators import action
+from rest_framework.request import Request
 from rest_framework.response import Response
 
+from sites.db.columns import among, read_columns
 from workflows.actions import lifecycle
 from workflows.api import filters
 from workflows.api.serializers import Strict, amount, validated
@@ -92,3 +94,8 @@ class EventViewSet(OfOneWorkflow):
     queryset = Event.objects.all()
     serializer_class = EventSerializer
     filterset_class = EventFilter
+
+    def list(self, request: Request) -> Response:
+        ids = self.paginator.of_parts(self.filter_queryset(self.get_queryset()), [Q()], request)
+        events = Event.objects.filter(among("id", ids)).order_by("id")
+        return self.paginator.reply_with(read_columns(events, *EventSerializer.Meta.fields))

@@ -4,11 +4,10 @@ import hashlib
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import asdict
-from datetime import datetime
 from typing import Any, ClassVar
 
 import django_filters
-from django.db.models import F, Prefetch, Q, QuerySet
+from django.db.models import Prefetch, Q, QuerySet
 from django.http import HttpRequest, HttpResponseBase, QueryDict
 from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import extend_schema, extend_schema_field
@@ -18,6 +17,7 @@ from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from sites.db.columns import Columns, among, nested, read_columns
 from sites.models import Login, Site
 from workflows.actions import add_jobs, lifecycle
 from workflows.api import filters
@@ -110,31 +110,27 @@ class JobDetailSerializer(JobSerializer):
 PARTS = ["inputs", "tags", "antecedents", "conditions", "site_jobs", "attempts"]
 OF_JOBS = [name for name in JobSerializer.Meta.fields if name not in [*PARTS, "check"]]
 OF_ATTEMPTS = [name for name in AttemptSerializer.Meta.fields if name != "site"]
-TIMES = [name for name in OF_ATTEMPTS if name.endswith("_at")]
 
 
-def job_rows(ids: Sequence[int]) -> list[dict[str, Json]]:
-    """Return the jobs as JobSerializer would, but several times faster: `status -jobs` may ask for a million."""
+def job_columns(ids: Sequence[int]) -> Columns:
+    """Return what JobSerializer would, but many times faster: `status -jobs` may ask for a million jobs."""
     sites = dict(Site.objects.values_list("id", "name"))
-    found = Job.objects.filter(id__in=list(ids)).order_by("id").values(*OF_JOBS, check=F("check_command"))
-    jobs: dict[int, Json] = {row["id"]: row for row in found}
-    parts = job_parts(list(jobs), sites)
-    for job_id, job in jobs.items():
-        job["outputs"] = [{"wildcard": False, "optional": False} | each for each in job["outputs"]]
-        job |= {"site": sites[job["site"]], **{part: parts[job_id, part] for part in PARTS}}
-    attempts = Attempt.objects.filter(job_id__in=list(jobs)).order_by("number")
-    rows: list[Json] = list(attempts.values(*OF_ATTEMPTS, "stdout_path", "stderr_path", site=F("login_id")))
-    logins = dict(Login.objects.filter(id__in={row["site"] for row in rows}).values_list("id", "site__name"))
-    for row in rows:
-        row |= {name: _timestamp(row[name]) for name in TIMES if row[name]}
-        row |= {log: with_batch_id(row.pop(f"{log}_path"), row["batch_id"]) or row[log] for log in ("stdout", "stderr")}
-        row["site"] = logins[row["site"]]
-        jobs[row["job"]]["attempts"].append(row)
-    return list(jobs.values())
+    jobs = read_columns(Job.objects.filter(among("id", ids)).order_by("id"), *OF_JOBS, "check_command")
+    jobs["check"] = jobs.pop("check_command")
+    jobs["site"] = [sites[each] for each in jobs["site"]]
+    jobs["outputs"] = [[{"wildcard": False, "optional": False} | each for each in some] for some in jobs["outputs"]]
+    attempts = _attempt_columns(Attempt.objects.filter(among("job_id", jobs["id"])).order_by("job_id", "number"))
+    return jobs | job_parts(jobs["id"], sites) | {"attempts": nested(jobs["id"], attempts, attempts["job"])}
 
 
-def _timestamp(value: datetime) -> str:
-    return value.isoformat().replace("+00:00", "Z")
+def _attempt_columns(rows: QuerySet[Attempt]) -> Columns:
+    attempts = read_columns(rows, *OF_ATTEMPTS, "stdout_path", "stderr_path", "login")
+    for log in ("stdout", "stderr"):
+        paths = map(with_batch_id, attempts.pop(f"{log}_path"), attempts["batch_id"])
+        attempts[log] = [path or given for path, given in zip(paths, attempts[log], strict=True)]
+    sites = dict(Login.objects.filter(id__in=set(attempts["login"])).values_list("id", "site__name"))
+    attempts["site"] = [sites[each] for each in attempts.pop("login")]
+    return attempts
 
 
 class JsubQuery(DryRun):
@@ -223,7 +219,7 @@ class JobViewSet(OfOneWorkflow):
 
     def list(self, request: Request) -> Response:
         jobs, parts = self.filter_queryset(Job.objects.all()), JobFilter.parts(request.query_params)
-        return self.get_paginated_response(job_rows(self.paginator.of_parts(jobs, parts, request)))
+        return self.paginator.reply_with(job_columns(self.paginator.of_parts(jobs, parts, request)))
 
     @extend_schema(responses=JobDetailSerializer)
     def retrieve(self, request: ApiRequest, pk: str) -> Response:

@@ -11,6 +11,7 @@ from rest_framework.decorators import action
 from rest_framework.response import Response
 from rest_framework.serializers import Serializer
 
+from sites.db.columns import read_columns
 from transfers.models import Transfer
 from workflows import plugins
 from workflows.api.serializers import Strict, amount, checked
@@ -167,10 +168,13 @@ class Reports(OneWorkflow):
             Exists(Transfer.objects.filter(attempt_id=OuterRef("id")))
         )
         page = self.paginator.paginate_queryset(attempts.values("id", "job_id", "job__name"), request)
-        jobs = {row["id"]: {"job": row["job_id"], "job_name": row["job__name"]} for row in page}
-        transfers = Transfer.objects.filter(attempt_id__in=jobs).order_by("attempt_id", "id").values()
-        rows = [row | jobs[row["attempt_id"]] for row in transfers]
-        return self.get_paginated_response(TransferSerializer(rows, many=True).data)
+        attempt_of = {row["id"]: row for row in page}
+        transfers = Transfer.objects.filter(attempt_id__in=list(attempt_of)).order_by("attempt_id", "id")
+        own = (name for name in TransferSerializer.Meta.fields if name not in ("job", "job_name", "attempt"))
+        found = read_columns(transfers, *own, "attempt_id")
+        for name, key in {"job": "job_id", "job_name": "job__name", "attempt": "id"}.items():
+            found[name] = [attempt_of[each][key] for each in found["attempt_id"]]
+        return self.paginator.reply_with({name: found[name] for name in TransferSerializer.Meta.fields})
 
     @extend_schema(responses=OpenApiTypes.OBJECT, summary="The workflow as an import file, on one line")
     @action(["get"], detail=True)
