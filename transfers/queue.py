@@ -53,7 +53,12 @@ def still(transfers: Iterable[Transfer], state: str) -> list[Transfer]:
 
 def enqueue(direction: Transfer.Direction, files: Sequence[Wanted]) -> None:
     same = {"direction": direction.value, "takes_room": direction == Direction.OUTPUT}
-    insert_rows(Transfer, [vars(file) | same | _storable(file) for file in files])
+    rows = [vars(file) | same | _storable(file) for file in files]
+    for row in rows if direction == Direction.OUTPUT else ():
+        # Only an output to tape has anything to be examined.
+        if row["state"] == State.QUEUED and not on_tape(row["remote"]):
+            row["state"] = State.READY.value
+    insert_rows(Transfer, rows)
     for login_id in {file.login_id for file in files}:
         wake(Loop.TRANSFER, login_id)
 

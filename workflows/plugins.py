@@ -134,9 +134,10 @@ class Plugin:
 
         A job that is made again after a restore must get the same values, so they may not depend on any row's id.
         """
-        rows = Input.objects.filter(job__in=jobs).values_list("job_id", "local", "remote")
+        ids = {job.id for job in jobs}
+        rows = Input.objects.filter(job_id__in=ids).values_list("job_id", "local", "remote")
         inputs = grouped((job_id, names) for job_id, *names in rows)
-        commands = dict(SiteJob.objects.filter(job__in=jobs).order_by("-id").values_list("job_id", "command"))
+        commands = dict(SiteJob.objects.filter(job_id__in=ids).order_by("-id").values_list("job_id", "command"))
         return {job.id: ("", digest(job.name, commands[job.id], inputs[job.id], job.outputs)) for job in jobs}
 
     def collect_outputs(self, login: Login, attempts: Sequence[Attempt], found: dict[int, "FoundOutputs"]) -> None:

@@ -4,7 +4,7 @@ import shlex
 import socket
 from dataclasses import replace
 from datetime import UTC
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -188,7 +188,7 @@ class Login(models.Model):
         return self.own(spool if "{user}" in spool or not self.user.owns_server else f"{spool}/user-{{user}}")
 
     def expand(self, path: str) -> str:
-        return str(PurePosixPath(path.replace("{user}", validators.slug(self.user.get_username()))))
+        return _expand(path, self.user.get_username())
 
     def own(self, path: str, *, shared: bool = True) -> str:
         """Return the login's directory under a setting. Only the owner uses a path without {user} unchanged."""
@@ -281,3 +281,8 @@ class Login(models.Model):
     def blocked_lease(self) -> Lease | None:
         """Return a lease of this login that a fault of the site is blocking, if there is one."""
         return self.leases.exclude(block_reason="").first()
+
+
+@lru_cache(maxsize=1024)
+def _expand(path: str, username: str) -> str:
+    return str(PurePosixPath(path.replace("{user}", validators.slug(username))))

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from functools import lru_cache
 from pathlib import PurePosixPath
 
 from django.core.exceptions import ValidationError
@@ -14,6 +15,7 @@ from sites.movers import site_mover_names
 SCRATCH_VARIABLE = r"\$(?:([A-Za-z_][A-Za-z0-9_]*)|\{([A-Za-z_][A-Za-z0-9_]*)\})"
 
 
+@lru_cache(maxsize=1024)
 def slug(name: str) -> str:
     """Return the name in a form that is safe for a directory and for a batch system."""
     return re.sub(r"[^A-Za-z0-9_.-]+", "_", name).lstrip(".-")[:60] or "_"

@@ -12,6 +12,7 @@ from tests.benchmarks.slurm import run_and_wait
 from tests.benchmarks.timing import timed
 
 JOBS = int(os.environ.get("SWIF_BENCH_CYCLES", "20000"))
+TARGET = 1000
 IDLE_SECONDS = 120
 # The files of an attempt and of its wrapper, made and removed as quickly as a shell can.
 FILES_ALONE = """mkdir -p $(seq -f %g/1/.swif/bin $1)
@@ -27,14 +28,28 @@ def files_alone(directory):
         subprocess.run(["bash", "-ec", FILES_ALONE, "files", "500"], cwd=directory, check=True)
 
 
+def cycles(server, name, jobs):
+    """Returns the jobs in a second, and the milliseconds of processor time for each, without the database server's."""
+    server.load(jobs, name)
+    before = processor_seconds(process := psutil.Process(server.process.pid))
+    rate = len(jobs) / timed(run_and_wait, server, name)
+    return rate, 1000 * (processor_seconds(process) - before) / len(jobs)
+
+
 def life_cycles(server):
     server.configure(name="instant", batch="instant", root=str(server.directory / "instant"))
-    server.load([{"site": "instant", "command": "true"}] * JOBS, "cycles")
-    rate = JOBS / timed(run_and_wait, server, "cycles")
+    job = {"site": "instant", "command": "true"}
+    rate, cost = cycles(server, "cycles", [job] * JOBS)
     print(f"  {JOBS:,} whole life cycles, on a batch system that answers at once: {rate:.0f} jobs/s")
-    print(f"    target 500 jobs/s: {'met' if rate >= 500 else 'MISSED'}")
+    print(f"    target {TARGET:,} jobs/s: {'met' if rate >= TARGET else 'MISSED'}")
+    print(f"    processor time of the server and its shells: {cost:.1f} ms for each job")
     rate = JOBS / timed(files_alone, server.directory / "files")
     print(f"    a shell that only makes and removes their files: {rate:.0f} jobs/s", flush=True)
+    delivered = server.directory / "delivered"
+    jobs = [job | {"outputs": [{"local": "out", "remote": f"{delivered}/{n}"}]} for n in range(JOBS // 4)]
+    rate, _ = cycles(server, "cycles-with-outputs", jobs)
+    assert [path.read_text() for path in delivered.iterdir()] == ["made\n"] * len(jobs)
+    print(f"  {len(jobs):,} such life cycles with one small output each: {rate:.0f} jobs/s", flush=True)
 
 
 def processor_seconds(process):

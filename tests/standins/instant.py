@@ -18,10 +18,12 @@ class Instant(BatchSystem):
             records, batch_id = f"{request.directory}/.swif", request.directory.rpartition("/")[2]
             script = Path(request.script).read_text()
             news, outputs = (re.search(rf"(?m)^{name}=\(?([^)\n]*)", script)[1] for name in ("news", "outputs"))
+            made = outputs.split()[1::2]
+            rows = [f"file {index} ./{name}" for index, name in enumerate(made)] + [f"size 5 ./{name}" for name in made]
             for path, text in {
-                **{f"{request.directory}/{name}": "made\n" for name in outputs.split()[1::2]},
+                **{f"{request.directory}/{name}": "made\n" for name in made},
                 f"{records}/start": f"batch_id={batch_id}\nhost=nowhere\ntime={now}\n",
-                f"{records}/manifest": "",
+                f"{records}/manifest": "".join(f"{row}\0" for row in rows),
                 f"{records}/end": f"batch_id={batch_id}\nexit_code=0\ntime={now}\ntimes=\n0m0.0s 0m0.0s\n",
                 f"{news}.start": "",
                 f"{news}.end": "",

@@ -68,6 +68,53 @@ def test_a_bad_copy_is_never_delivered(swif, front, harm):
     assert swif.progress() == dict.fromkeys(contents, "done") | {"plain": "SWIF_OUTPUT_FAIL"}
 
 
+def many_outputs(swif, commands):
+    """One job makes a file with each command, and all go to one directory."""
+    command = "; ".join(line.format(f"out/{name}") for name, line in commands.items())
+    swif.add("a", "-output out out", f"umask 022; mkdir out; {command}")
+
+
+def test_short_texts_for_one_directory_cost_no_process_each(swif, front, tmp_path):
+    for program in ("cp", "mv", "mkdir", "md5sum", "stat", "sync", "rm"):
+        front(program, f'[[ "$*" != *{tmp_path}/out/* ]] || echo {program} >> {tmp_path}/calls')
+    many_outputs(swif, {f"{n}": f"echo {n} > {{}}" for n in range(40)})
+    swif.run()
+    assert delivered() == {f"{n}": b"%d\n" % n for n in range(40)}
+    assert sorted(Path("calls").read_text().split()) == ["md5sum", "mkdir", "mv", "rm", "stat", "sync"]
+
+
+def test_files_that_are_renamed_together_keep_their_bytes_and_modes(swif):
+    commands = {
+        "odd": r"printf ' \\\001\177\377%%s\n\n' > {}",
+        "binary": r"printf 'a\0b' > {}",
+        "long": "seq 20000 > {}",
+        "private": "echo > {0}; chmod 600 {0}",
+        "program": "echo > {0}; chmod 750 {0}",
+    }
+    many_outputs(swif, commands)
+    swif.run()
+    long = "".join(f"{n + 1}\n" for n in range(20000)).encode()
+    expected = {"odd": b" \\\1\177\377%s\n\n", "binary": b"a\0b", "long": long, "private": b"\n", "program": b"\n"}
+    assert delivered() == expected
+    assert [Path("out", name).stat().st_mode & 0o777 for name in commands] == [0o644, 0o644, 0o644, 0o600, 0o750]
+
+
+def test_a_file_that_appears_just_before_the_renaming_is_kept(swif, front, tmp_path):
+    front("mv", f"[[ $2 != -t ]] || echo theirs > {tmp_path}/out/3")
+    many_outputs(swif, {f"{n}": "echo ours > {}" for n in range(5)})
+    swif.run()
+    assert [path.read_text() for path in sorted(Path("out").glob("[0-9]"))] == ["ours\n"] * 5
+    assert [path.read_text() for path in Path("out").glob(".swif-kept/*/*")] == ["theirs\n"]
+
+
+def test_a_task_that_is_killed_with_files_in_its_stage_leaves_nothing(swif, front, tmp_path):
+    front("sync", f"! mkdir {tmp_path}/killed 2>/dev/null || kill -KILL $PPID $$")
+    many_outputs(swif, {f"{n}": f"echo {n} > {{}}" for n in range(5)})
+    swif.run()
+    swif.step_until(lambda: swif.progress() == {"a": "done"})
+    assert (Path("killed").exists(), delivered()) == (True, {f"{n}": b"%d\n" % n for n in range(5)})
+
+
 def test_a_host_that_has_no_process_to_spare_fails_no_file(swif, front):
     # That is how bash ends at a limit, which does not bind root and which it first tries for 15 s.
     full = Path("full").absolute()

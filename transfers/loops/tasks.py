@@ -144,8 +144,10 @@ def _results(progress: Progress, moves: Sequence[Move]) -> Results:
             progress.fault = progress.fault or f"files cannot be moved: {found[0]}"
     results = {move.id: RETURNED for move in moves if progress.kept is not None and move.id not in progress.kept}
     for id in (move.id for move in moves if move.id in progress.results):
-        moved, left_alone = progress.results[id], id in progress.left_alone
-        results[id] = replace(moved, error=names.readable(moved.error), left_alone=moved.left_alone or left_alone)
+        moved = results[id] = progress.results[id]
+        if moved.error or id in progress.left_alone:
+            left_alone = moved.left_alone or id in progress.left_alone
+            results[id] = replace(moved, error=names.readable(moved.error), left_alone=left_alone)
     return results
 
 

@@ -1,9 +1,7 @@
 """The transfer loop: start and follow the moves between one login's site and home."""
 
-import posixpath
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from datetime import timedelta
 from functools import partial
 
@@ -35,6 +33,11 @@ Transfers = Sequence[Transfer]
 
 # A pass waits this long for the tasks that it starts, which spares small files a second pass.
 QUICK_COPY_SECONDS = 0.1
+# The fields of a transfer that `_output_move` reads.
+OF_OUTPUT_MOVE = [
+    *("attempt_id", "local", "remote", "escaped", "size"),
+    *("cancel_requested", "replaceable", "refusal", "spooled__path"),
+]
 
 
 def run(ctx: PassContext) -> float | None:
@@ -78,7 +81,7 @@ def _ready(login: Login) -> QuerySet[Transfer]:
 def _moves(task: MoverTask) -> list[Move]:
     active = Transfer.objects.filter(task=task, state=State.ACTIVE).order_by("id")
     if not task.inbound:
-        return [_output_move(each) for each in active.select_related("spooled")]
+        return [_output_move(each) for each in active.select_related("spooled").only(*OF_OUTPUT_MOVE)]
     inputs = list(active.select_related("copy__file"))
     paths = spool.input_paths(task.login_id, inputs)
     return [_input_move(each, paths.get(each.file_id, "")) for each in inputs]
@@ -100,12 +103,12 @@ def _output_move(transfer: Transfer) -> Move:
     destination = transfer.spooled.path if on_tape(transfer.remote) else path_of(transfer.exact_remote)
     # Nobody who may write to the same directory can guess the name, and plant something there.
     token = salted_hmac("transfers.partial", f"{transfer.attempt_id} {transfer.remote}").hexdigest()[:24]
-    partial = posixpath.join(posixpath.dirname(destination), f".swif-{token}.part")
-    cancelled = transfer.cancel_requested
-    move = Move(transfer.id, transfer.exact_local, destination, partial, transfer.size, cancelled=cancelled)
+    partial = f"{destination.rpartition('/')[0]}/.swif-{token}.part"
+    paths, cancelled = (transfer.exact_local, destination, partial), transfer.cancel_requested
     if on_tape(transfer.remote):
-        return move
-    return replace(move, replaceable=transfer.replaceable, kept_as=str(transfer.attempt_id), refusal=transfer.refusal)
+        return Move(transfer.id, *paths, transfer.size, cancelled=cancelled)
+    rules = transfer.replaceable, str(transfer.attempt_id), transfer.refusal
+    return Move(transfer.id, *paths, transfer.size, "", "", cancelled, *rules)
 
 
 def _remove_partial_files(ctx: PassContext) -> None:

@@ -117,7 +117,7 @@ skip_if_taken() {
 
 # remove_parts PARTIAL_FILE...: does not wait for a frozen directory. The files go when it answers.
 remove_parts() {
-    (($# == 0)) || read -rt 1 _ < <(exec </dev/null 2>/dev/null && exec rm -f -- "$@")
+    (($# == 0)) || read -rt 1 _ < <(exec </dev/null 2>/dev/null && exec rm -rf -- "$@")
 }
 
 # make_room_for_tasks ATTEMPT_DIRECTORY...: on a full disk no task can start, and so no output can leave it.
@@ -132,6 +132,5 @@ make_room_for_tasks() {
 
 # forget TASK_DIRECTORY PARTIAL_FILE...
 forget() {
-    rm -rf -- "$1"
-    rm -f -- "${@:2}"
+    rm -rf -- "$@"
 }

@@ -13,7 +13,7 @@ from sites.db.chunks import grouped
 from sites.errors import SiteFault
 from sites.loops.leases import LeaseLost, PassContext
 from sites.models import Login
-from workflows.models import Attempt, Problem
+from workflows.models import Attempt, Problem, Workflow
 from workflows.models.choices import LIVE_ATTEMPT
 from workflows.state.states import Change, changing
 
@@ -39,6 +39,15 @@ def attempts_of(ctx: PassContext) -> QuerySet[Attempt]:
     for field, kind in (("workflow_id__in", "workflow"), ("id__in", "attempt")):
         if ids := ctx.set_aside.ids(kind):
             attempts = attempts.exclude(**{field: ids})
+    return attempts
+
+
+def with_workflows(rows: Iterable[Attempt]) -> list[Attempt]:
+    """Load the attempts, and each of their workflows once. Django's own ways take longer than the attempts do."""
+    attempts = list(rows)
+    workflows = Workflow.objects.in_bulk({each.workflow_id for each in attempts})
+    for attempt in attempts:
+        Attempt.workflow.field.set_cached_value(attempt, workflows[attempt.workflow_id])
     return attempts
 
 

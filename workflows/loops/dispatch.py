@@ -24,14 +24,14 @@ from sites.db.planner import unindexed
 from sites.errors import SiteFault
 from sites.limits import holds, submit_limits
 from sites.loops.leases import SAFETY_NET_SECONDS, PassContext, soonest, until, wake
-from sites.models import Installation, Loop
+from sites.models import Installation, Loop, Storage
 from sites.pools.models import Pool
 from sites.storage import serials
 from sites.storage.claims import claim, unusable
 from transfers import queue
 from transfers.models import StagedCopy, Transfer
 from workflows import plugins
-from workflows.loops import attempts_of, by_batch_system, by_workflow, full_disks, isolating, writing
+from workflows.loops import attempts_of, by_batch_system, by_workflow, full_disks, isolating, with_workflows, writing
 from workflows.models import Attempt, AttemptState, Problem, Workflow
 from workflows.models.choices import IN_BATCH_SYSTEM
 from workflows.recovery import adoption
@@ -166,7 +166,10 @@ def _next_attempts(ctx: PassContext, most: int, ready: QuerySet[Attempt]) -> lis
         # Each slot goes to the workflow with the fewest for its weight, so that a large one starves no small one.
         ranked += [(number / workflow.weight, attempt_id) for number, attempt_id in enumerate(ids, submitted + 1)]
     chosen = [attempt_id for _, attempt_id in sorted(ranked)[: max(most, 0)]]
-    attempts = Attempt.objects.select_related("job").prefetch_related("workflow", "storage").in_bulk(chosen)
+    attempts = {each.id: each for each in with_workflows(Attempt.objects.select_related("job").filter(id__in=chosen))}
+    storages = Storage.objects.in_bulk({each.storage_id for each in attempts.values()})
+    for attempt in attempts.values():
+        attempt.storage = storages[attempt.storage_id]
     return [attempts[attempt_id] for attempt_id in chosen]
 
 
@@ -288,8 +291,8 @@ def _submit_group(system: batch.BatchSystem, attempts: Sequence[Attempt]) -> lis
 def _record(change: Change, answers: dict[int, batch.Answer]) -> None:
     facts: dict[int, Mapping[str, object]] = {}
     refusals = {}
-    cancelled = {row.id for row in change.attempts(answers, cancel_requested=True)}
-    for attempt in change.attempts(answers):
+    attempts = change.attempts(answers)
+    for attempt in attempts:
         match answers[attempt.id]:
             case batch.Accepted(batch_id):
                 facts[attempt.id] = {
@@ -298,7 +301,7 @@ def _record(change: Change, answers: dict[int, batch.Answer]) -> None:
                     "may_be_running": True,
                     "submitted_at": change.now,
                     "cancel_requested": attempt.state != AttemptState.READY,
-                    "urgent_since": change.now if attempt.id in cancelled else None,
+                    "urgent_since": change.now if attempt.cancel_requested else None,
                 }
                 change.wake(Loop.POLLING, attempt.login_id)
             case batch.Unknown(reason):
@@ -311,6 +314,6 @@ def _record(change: Change, answers: dict[int, batch.Answer]) -> None:
             case batch.Deferred():
                 facts[attempt.id] = NOT_SUBMITTED
     change.update_attempts(facts)
-    accepted = [id for id, answer in answers.items() if isinstance(answer, batch.Accepted)]
-    change.move_attempts(change.attempts(accepted, state=AttemptState.READY), AttemptState.DISPATCHED)
+    accepted = [each for each in attempts if isinstance(answers[each.id], batch.Accepted)]
+    change.move_attempts([each for each in accepted if each.state == AttemptState.READY], AttemptState.DISPATCHED)
     change.fail_each(refusals, state=AttemptState.READY)

@@ -20,7 +20,7 @@ from transfers.names import readable
 from workflows import plugins
 from workflows.dataflow import conflicts, replacement, reruns
 from workflows.errors import Invalid
-from workflows.loops import attempts_of, by_workflow, isolating, writing
+from workflows.loops import attempts_of, by_workflow, isolating, with_workflows, writing
 from workflows.models import Attempt, AttemptState, Input, LostAttempt, Problem, Stray
 from workflows.models.choices import LIVE_ATTEMPT
 from workflows.problems import causes
@@ -36,7 +36,7 @@ OUTPUT_GRACE = timedelta(seconds=60)
 NEEDED = [
     *("login_id", "storage_id", "directory", "stdout_path", "stderr_path", "batch_id", "exit_code", "reaping_since"),
     *("root", "reopened", "number", "waive_missing_outputs", "waive_checks", "redirected", "removed_since_backup"),
-    *("job__name", "job__image", "job__outputs", "job__check_command", "workflow__name", "workflow__kind"),
+    *("job__name", "job__image", "job__outputs", "job__check_command", "workflow_id"),
 ]
 
 
@@ -51,7 +51,7 @@ def _quiet(ctx: PassContext) -> QuerySet[Attempt]:
 
 def _collect_outputs(ctx: PassContext) -> float | None:
     waiting = _quiet(ctx).filter(state=AttemptState.REAPING, outputs_queued=False)
-    attempts = list(waiting.select_related("job", "workflow").only(*NEEDED).order_by("reaping_since")[:CHUNK])
+    attempts = with_workflows(waiting.select_related("job").only(*NEEDED).order_by("reaping_since")[:CHUNK])
     if not attempts:
         return None
     serials.require_current(ctx.login)
@@ -152,8 +152,8 @@ def _problem(attempt: Attempt, found: output_files.FoundOutputs, logs: records.L
 
 def _remove_directories(ctx: PassContext) -> float | None:
     due = _quiet(ctx).filter(cleanup_due=True)
-    rows = due.select_related("job", "workflow").only("login_id", "directory", *ledger.NEEDED)
-    if not (found := list(rows[:CHUNK])):
+    rows = due.select_related("job").only("login_id", "directory", *ledger.NEEDED)
+    if not (found := with_workflows(rows[:CHUNK])):
         return None
     attempts, errors = _remove(ctx.login, found)
     for workflow_id, group in by_workflow(attempts):
@@ -184,7 +184,9 @@ def _remove_strays(ctx: PassContext) -> float | None:
         return None
     if strays[-1].attempt_id == NO_ATTEMPT and _lost_attempts_may_run(login):
         strays = [each for each in strays if each.attempt_id != NO_ATTEMPT]
-    attempts = Attempt.objects.select_related("job", "workflow").only("login_id", "directory", *ledger.NEEDED)
+    attempts = (
+        Attempt.objects.select_related("job").prefetch_related("workflow").only("login_id", "directory", *ledger.NEEDED)
+    )
     known, as_they_were = attempts.in_bulk([each.attempt_id for each in strays]), []
     for stray in (each for each in strays if each.attempt_id in known):
         as_they_were.append(attempt := copy(known[stray.attempt_id]))

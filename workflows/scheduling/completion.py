@@ -81,9 +81,9 @@ class Output(NamedTuple):
 
 def _register_outputs(change: Change, attempt_ids: Sequence[int]) -> None:
     """Register the outputs. One that cannot be registered stays delivered, and the job's history says why."""
-    wanting = Attempt.objects.filter(id__in=attempt_ids).exclude(job__catalog="").select_related("job", "login__site")
-    if not (attempts := {attempt.id: attempt for attempt in wanting}):
+    if not (wanting := Attempt.objects.filter(id__in=attempt_ids).exclude(job__catalog="")).exists():
         return
+    attempts = {attempt.id: attempt for attempt in wanting.select_related("job", "login__site")}
     owner_id, home = change.workflow.owner_id, actions.default_site()
     logins = {site: home_login(owner_id, site) for site in {each.login.site for each in attempts.values()}}
     tags, outputs = _tags([each.job_id for each in attempts.values()]), []

@@ -3,6 +3,7 @@
 import posixpath
 from collections.abc import Collection, Iterable, Sequence
 
+from sites.db.chunks import grouped
 from sites.models import Login
 from sites.shells import call, last_line
 from transfers.models import NO_ATTEMPT, StagedCopy
@@ -47,6 +48,7 @@ def _remove(
     """Remove paths, each given with its root first, and then `if_empty`. Return the errors by path."""
     if not paths:
         return {}
-    calls = [*first, *(call("mark_for_removal", root, posixpath.relpath(path, root)) for root, path in paths), "remove"]
+    names = grouped(((root, parent), name) for root, path in paths for parent, _, name in [path.rpartition("/")])
+    calls = [*first, *(call("mark_for_removal", *place, *own) for place, own in names.items()), "remove"]
     calls += [call("remove_if_empty", *if_empty)] if if_empty else []
     return {path: last_line(error) for path, error in ask(login.shell(), calls)}

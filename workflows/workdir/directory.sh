@@ -165,23 +165,36 @@ read_log() {
 }
 
 # outputs ATTEMPT DIRECTORY [KIND LOCAL]...: replies with what the wrapper saw, if that is known, and what is there.
-# Once the reply is long, the remaining attempts are left for another pass.
+# Once the reply is long, the remaining attempts are left for another pass. Call `sizes` after the last.
+# shellcheck disable=SC2154 # find_outputs sets $output_files.
 outputs() {
-    local attempt=$1 directory=$2 rows
-    shift 2
+    local attempt=$1 directory=$2 rows file
     ((${listed:=0} < 50000)) || return 0
     if [[ -f $directory/.swif/end && -f $directory/.swif/manifest ]]; then
         mapfile -td '' rows <"$directory/.swif/manifest"
         reply seen "$attempt" "${rows[@]}"
-        # Most jobs without outputs cost no process.
-        (($# || ${#rows[@]})) || [[ -e $directory/__swif_outfiles__ || -s $directory/.swif/results ]] || {
-            reply found "$attempt"
-            return
-        }
     fi
-    mapfile -td '' rows < <(cd -- "$directory" && list_outputs "$@")
-    reply found "$attempt" "${rows[@]}"
-    listed=$((listed + ${#rows[@]}))
+    reply found "$attempt"
+    (($# > 2)) || [[ -e $directory/__swif_outfiles__ || -e $directory/.swif/results || -e $directory/.swif/checked ]] &&
+        cd -- "$directory" || return 0
+    find_outputs "${@:3}"
+    [[ ! -s .swif/results ]] || output_files+=(.swif/results)
+    for file in "${output_files[@]}"; do
+        [[ $file == /* ]] || file=$directory/$file
+        # A path that is too long to be measured must still fail in its mover, and not go unnoticed.
+        if ((${#file} < 4096)); then unmeasured+=("$file"); else reply size 0 "$file"; fi
+    done
+}
+
+# This replaces the function of outputs.sh, so that no subshell has to catch the rows.
+row() {
+    reply found "$attempt" "$1 $2 $3"
+    listed=$((listed + 2))
+}
+
+# sizes: replies with those of all the files that `outputs` has found.
+sizes() {
+    in_batches unmeasured stat -L --printf '3\0size\0%s\0%n\0' --
 }
 
 # results ATTEMPT DIRECTORY BYTES: once the reply is long, the remaining attempts are left for another pass.
@@ -193,18 +206,21 @@ results() {
     sent=$((sent + ${#text}))
 }
 
-# mark_for_removal ROOT PATH: marks ROOT/PATH for `remove`, unless the path leads through a symbolic link.
+# mark_for_removal ROOT PARENT NAME...: marks each PARENT/NAME for `remove`, if PARENT lies in ROOT and the way there
+# leads through no symbolic link.
 mark_for_removal() {
-    local parent=$1/${2%/*}
-    while [[ $parent != "$1" ]]; do
-        if [[ -L $parent ]]; then
-            reply "$1/$2" "$parent is a symbolic link"
+    local above=$2 name
+    while [[ $above == "$1"/* && ! -L $above ]]; do above=${above%/*}; done
+    for name in "${@:3}"; do
+        if [[ $above == "$1" ]]; then
+            marked+=("$2/$name")
+        elif [[ $above == "$1"/* ]]; then
+            reply "$2/$name" "$above is a symbolic link"
             met_link=yes
-            return
+        else
+            reply "$2/$name" "it is not in $1"
         fi
-        parent=${parent%/*}
     done
-    marked+=("$1/$2")
 }
 
 # remove: removes the marked paths, and replies with each that is left, and why.

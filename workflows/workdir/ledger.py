@@ -15,7 +15,7 @@ import zlib
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 
 from django.db.models.functions import Length
@@ -44,7 +44,7 @@ OF_OUTPUT = ("local", "remote", "escaped", "size", "checksum")
 # The fields of an attempt that `calls_to_end` reads.
 NEEDED = [
     *(*FACTS, *TIMES, "root", "batch_name", "state", "blessed", "submitted_at", "job__state", "job__superseded"),
-    *("workflow__name", "workflow__created_at", "workflow__deleted"),
+    "workflow_id",
 ]
 
 
@@ -94,7 +94,9 @@ class End:
     results: str = ""
 
     def pack(self) -> bytes:
-        return zlib.compress(json.dumps(asdict(self)).encode(), 1)
+        # Most of the time for a short text would go into clearing the tables of the default memory level.
+        packer = zlib.compressobj(1, memLevel=4)
+        return packer.compress(json.dumps(vars(self)).encode()) + packer.flush()
 
     @classmethod
     def unpack(cls, packed: bytes) -> "End":
@@ -131,8 +133,7 @@ def calls_to_note(login: Login, attempts: Sequence[Attempt]) -> list[str]:
         (part, key), last = identities[each.job_id], before.get((each.job_id, each.number - 1), ("", "", None))
         details = Details(now, login.id, added_at(each.job), each.execution, part, key, *last)
         words = f"{int(now)} {each.job_id} {posixpath.basename(each.directory)} {each.storage_id} {each.batch_name}"
-        for path in paths_of(login, each.root, each.workflow):
-            lines[path].append(f"{words}\n+{json.dumps(vars(details))}\n")
+        lines[each.root, each.workflow].append(f"{words}\n+{json.dumps(vars(details))}\n")
     return _calls(login, attempts, lines)
 
 
@@ -146,19 +147,18 @@ def calls_to_end(login: Login, attempts: Sequence[Attempt], *, left: bool = Fals
     rows = delivered.filter(attempt_id__in=done).values_list("attempt_id", *OF_OUTPUT)
     outputs = grouped((id, file) for id, *file in rows)
     packed = _results(done)
-    lines, taken, size = defaultdict(list), [], 0
+    now, lines, taken, size = timezone.now().timestamp(), defaultdict(list), [], 0
     for attempt in attempts:
         if size > END_BYTES_PER_PASS or packed.get(attempt.id, b"") is None:
             break
         taken.append(attempt)
         if attempt.root and not attempt.workflow.deleted:
-            end = End(timezone.now().timestamp(), login.id, End.UNSENT)
+            end = End(now, login.id, End.UNSENT)
             if attempt.submitted_at and not left:
                 end = _end_of(attempt, end, outputs[attempt.id], packed.get(attempt.id) or b"")
             size += len(line := f"{attempt.batch_name} {base64.b64encode(end.pack()).decode()}\n")
-            for path in paths_of(login, attempt.root, attempt.workflow):
-                lines[path + ENDS].append(line)
-    return _calls(login, [each for each in taken if each.root], lines) if lines else [], taken
+            lines[attempt.root, attempt.workflow].append(line)
+    return _calls(login, [each for each in taken if each.root], lines, ENDS) if lines else [], taken
 
 
 def _results(attempt_ids: Collection[int]) -> dict[int, bytes | None]:
@@ -172,16 +172,22 @@ def _results(attempt_ids: Collection[int]) -> dict[int, bytes | None]:
 def _end_of(attempt: Attempt, end: End, outputs: list[list[str | int]], packed: bytes) -> End:
     facts = {name: getattr(attempt, name) for name in FACTS}
     times = {name: at.timestamp() for name in TIMES if (at := getattr(attempt, name))}
-    end = replace(end, facts=facts, times=times)
     if attempt.state == AttemptState.DONE:
         results = base64.b64encode(packed).decode()
-        return replace(end, how=End.DONE, blessed=attempt.blessed, outputs=outputs, results=results)
+        return End(end.at, end.login_id, End.DONE, attempt.blessed, facts, times, outputs, results)
     abandoned = attempt.job.state == JobState.ABANDONED and not attempt.job.superseded
-    return replace(end, how=End.ABANDONED if abandoned else End.FAILED)
+    return replace(end, how=End.ABANDONED if abandoned else End.FAILED, facts=facts, times=times)
 
 
-def _calls(login: Login, attempts: Iterable[Attempt], lines: Mapping[str, list[str]]) -> list[str]:
-    appending = [call("append", path, "".join(["\n", *each])) for path, each in lines.items()]
+def _calls(
+    login: Login, attempts: Iterable[Attempt], lines: Mapping[tuple[str, Workflow], list[str]], suffix: str = ""
+) -> list[str]:
+    """Return the calls that append the lines, which are given by root and workflow."""
+    appending = [
+        call("append", path + suffix, "".join(["\n", *own]))
+        for (root, workflow), own in lines.items()
+        for path in paths_of(login, root, workflow)
+    ]
     return [*serials.calls_to_raise(login, {each.root for each in attempts}), *appending]
 
 

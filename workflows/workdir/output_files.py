@@ -24,6 +24,7 @@ from workflows.workdir import ask, results
 
 BEGINS, FAILS = "swif: running the check", "swif: the check ended with code"
 NOT_RUN = "Its check did not run to its end"
+ROW = re.compile(r"(\w+) ([0-9]{1,18}) (.+)", re.DOTALL)
 
 
 @dataclass
@@ -55,7 +56,7 @@ class Listing:
         self.sizes: dict[str, int] = {}
         self.check_code: int | None = None
         for row in rows:
-            if not (found := re.fullmatch(r"(\w+) ([0-9]{1,18}) (.+)", row, re.DOTALL)):
+            if not (found := ROW.fullmatch(row)):
                 continue
             kind, number, path = found[1], int(found[2]), _join(directory, found[3])
             if kind == "added":
@@ -86,10 +87,17 @@ def collect(
     `inputs` gives each attempt's input names, so that a pattern does not match the links to them.
     """
     calls = [call("outputs", each.id, each.directory, *output_arguments(each.job.outputs)) for each in attempts]
-    replies = {(kind, int(id)): rows for kind, id, *rows in ask(login.shell(), calls, exact=True)}
+    replies: dict[tuple[str, int], list[str]] = {}
+    sizes = {}
+    for kind, number, *rows in ask(login.shell(), [*calls, "sizes"], exact=True):
+        if kind == "size":
+            sizes[_join("/", rows[0])] = int(number)
+        else:
+            replies.setdefault((kind, int(number)), []).extend(rows)
     collected, with_results = {}, []
     for attempt in (each for each in attempts if ("found", each.id) in replies):
         listing, seen = (Listing(attempt.directory, replies.get((kind, attempt.id), [])) for kind in ("found", "seen"))
+        listing.sizes = sizes
         found = collected[attempt.id] = _match_outputs(attempt, listing, inputs.get(attempt.id, ()))
         found.check_code = seen.check_code if listing.check_code is None else listing.check_code
         takes_results = plugins.of(attempt.workflow).takes_results
@@ -188,7 +196,8 @@ def _destination(output: Json, place: str, path: str) -> str:
 
 def _join(directory: str, path: str) -> str:
     """Join paths without normpath: with symbolic links, a/../b need not be b."""
-    return "/" + "/".join(part for part in posixpath.join(directory, path).split("/") if part not in ("", "."))
+    whole = path if path.startswith("/") else f"{directory}/{path}"
+    return "/" + "/".join([part for part in whole.split("/") if part not in ("", ".")])
 
 
 def check_launcher(job: Job) -> str:

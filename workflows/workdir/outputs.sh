@@ -7,6 +7,17 @@
 #   checked CODE -      the exit code of the job's check, which it also leaves in $check_code
 # Sets $output_files to the files' paths, and $outputs_missing to the number of plain outputs that are missing.
 list_outputs() {
+    find_outputs "$@"
+    [[ ! -s .swif/results ]] || stat -L --printf 'size %s %n\0' -- .swif/results
+    in_batches output_files stat -L --printf 'size %s %n\0' --
+}
+
+row() {
+    printf '%s %s %s\0' "$@"
+}
+
+# find_outputs [file|glob LOCAL]...: all of list_outputs but the sizes, which take a process.
+find_outputs() {
     # In a UTF-8 locale, `read` and patterns stumble over a name that is not UTF-8.
     local LC_ALL=C index=0 arguments=("$@") line name place
     output_files=() outputs_missing=0 check_code=''
@@ -18,7 +29,7 @@ list_outputs() {
         while IFS= read -r line || [[ $line ]]; do
             line=${line%$'\r'} name=${line%%$'\t'*} place=.
             [[ $line != *$'\t'*$'\t'* ]] || place=${line##*$'\t'}
-            printf 'added %s %s\0' "$index" "$line"
+            row added "$index" "$line"
             case $name in
                 match:*) list_output "$index" glob "$place" "${name#match:}" ;;
                 ?*) list_output "$index" file "$place" "$name" ;;
@@ -26,9 +37,7 @@ list_outputs() {
             index=$((index + 1))
         done <__swif_outfiles__
     fi
-    [[ ! -s .swif/checked ]] || { read -rn 3 check_code <.swif/checked && printf 'checked %s -\0' "$check_code"; }
-    [[ ! -s .swif/results ]] || stat -L --printf 'size %s %n\0' -- .swif/results
-    in_batches output_files stat -L --printf 'size %s %n\0' --
+    [[ ! -s .swif/checked ]] || { read -rn 3 check_code <.swif/checked && row checked "$check_code" -; }
 }
 
 # is_planted PATH: succeeds for another user's symbolic link, which could steer a log into any file of ours.
@@ -56,7 +65,7 @@ list_output() {
         # shellcheck disable=SC2206 # With an empty IFS this expands the pattern and does nothing else.
         candidates=("$prefix"$4)
     elif [[ -d $prefix$4 ]]; then
-        printf 'file %s %s\0' "$1" "$prefix$4"
+        row file "$1" "$prefix$4"
         shopt -s dotglob
         candidates=("$prefix${4%/}"/**)
         shopt -u dotglob
@@ -69,7 +78,7 @@ list_output() {
         # A pattern such as .*/* must not climb out of its directory.
         [[ $2 == file || /$4 == */../* || /${file#"$prefix"} != */../* ]] || continue
         output_files+=("$file")
-        printf 'file %s %s\0' "$1" "$file"
-        [[ ! -L $file ]] || printf 'link 0 %s\0' "$file"
+        row file "$1" "$file"
+        [[ ! -L $file ]] || row link 0 "$file"
     done
 }

@@ -8,7 +8,7 @@ start_watching() {
     exec {questions}>&"${watcher[1]}" {answers}<&"${watcher[0]}"
 }
 
-# may_start_step ID: the id is - for a step that concerns many files, and changes none that another task could want.
+# may_start_step ID[,ID]...: the id is - for a step that reads many files, and changes none that another task could want.
 may_start_step() {
     local answer
     echo "$1" >&"$questions" && read -rt 60 -u "$answers" answer && [[ $answer == yes ]]
