@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from django.db.models import Q, QuerySet
 
 from sites.db.bulk import delete_rows, insert_rows
-from sites.db.chunks import chunks
+from sites.db.chunks import among, chunks
 from sites.loops.leases import PassContext, wake
 from sites.models import Login, Loop
 from transfers import names, states
@@ -136,9 +136,10 @@ def give_up_room(owner_id: int, attempt_ids: Collection[int]) -> None:
 
 def write_off(owner_id: int, attempt_ids: Collection[int]) -> None:
     """Stop counting outputs that will never be delivered against the quota."""
-    if (outputs := Transfer.objects.filter(attempt_id__in=attempt_ids, direction=Direction.OUTPUT)).exists():
+    outputs = Transfer.objects.filter(direction=Direction.OUTPUT)
+    if outputs.filter(among(attempt_ids, "attempt_id")).exists():
         lock(owner_id)
-        outputs.update(takes_room=False)
+        outputs.filter(attempt_id__in=attempt_ids).update(takes_room=False)
         offer_room()
 
 

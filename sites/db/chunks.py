@@ -2,7 +2,7 @@
 
 from array import array
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -15,12 +15,26 @@ K = TypeVar("K")
 T = TypeVar("T")
 # The most rows that one statement or one step of a pass handles.
 CHUNK = 500
+# For fewer ids than this, a range saves nothing.
+RANGE_FROM = 20
 
 
 def chunks(items: Iterable[T], size: int = CHUNK) -> Iterator[list[T]]:
     iterator = iter(items)
     while chunk := list(islice(iterator, size)):
         yield chunk
+
+
+def among(ids: Collection[int], field: str = "id") -> models.Q:
+    """Return the condition that the field has one of these ids. Consecutive ids become a range, which is cheaper.
+
+    To change rows, use it only on the primary key. In another index, MySQL would also lock the row after a range.
+    """
+    # Django looks for expressions among the items of a list, and not of a set.
+    distinct = set(ids)
+    if len(distinct) >= RANGE_FROM and (last := max(distinct)) - (first := min(distinct)) == len(distinct) - 1:
+        return models.Q((f"{field}__range", (first, last)))
+    return models.Q((f"{field}__in", distinct))
 
 
 def grouped(pairs: Iterable[tuple[K, T]]) -> defaultdict[K, list[T]]:

@@ -25,6 +25,15 @@ class FlagEquals(Exact):
         return super(Exact, self).as_sql(compiler, connection)
 
 
+class Word(models.CharField):
+    """An ASCII word of a fixed width, which MySQL changes in place. To make a row longer, it may repack its page."""
+
+    def db_type(self, connection: BaseDatabaseWrapper) -> str | None:
+        if connection.vendor == "mysql":
+            return f"char({self.max_length}) CHARACTER SET ascii COLLATE ascii_bin"
+        return super().db_type(connection)
+
+
 class IntegerIn(In):
     """An `__in` lookup that writes integers straight into the statement.
 

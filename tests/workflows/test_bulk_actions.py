@@ -1,16 +1,20 @@
 """Selectors, what modify-jobs can change, dry runs, and requests that are made twice."""
 
 import json
+import re
+from collections import Counter
 from pathlib import Path
 
 import pytest
+from django import db
+from django.test.utils import CaptureQueriesContext
 
 from sites.models import Site
 from swifsite.client.errors import NoReply
 from swifsite.client.http import connection
+from tests.benchmarks import million_fill
 from workflows.actions import jobs
-from workflows.models import Event, Job, Workflow
-from workflows.selection import selector
+from workflows.models import Attempt, Event, Job, Workflow
 
 
 @pytest.fixture
@@ -150,9 +154,25 @@ def test_a_request_whose_reply_is_lost_is_done_once(swif, lossy):
     assert [(each["workflow_name"], each["jobs"]) for each in swif("list -display json").json] == [("x", 2)]
 
 
+@pytest.mark.parametrize("done", [0, 100], ids=["consecutive", "scattered"])
+@pytest.mark.parametrize(("action", "progress"), [("retry", "pending"), ("abandon", "abandoned")])
+def test_an_action_on_many_jobs_moves_them_with_one_statement(swif, action, progress, done):
+    workflow = million_fill.fill("w", problems=600, done=done, pending=5, bare=True)
+    failed = set(workflow.jobs.filter(progress="problem").values_list("id", flat=True))
+    with CaptureQueriesContext(db.connection) as queries:
+        swif(f"{action}-jobs w -problems SLURM_FAILED")
+    assert sum(bool(re.match(r"UPDATE .workflows_job. ", each["sql"])) for each in queries) == 1
+    events = Event.objects.filter(old_state="attempting", new_state=progress)
+    assert sorted(events.values_list("job_id", flat=True)) == sorted(failed)
+    assert set(Attempt.objects.exclude(resolution="").values_list("job_id", flat=True)) == failed
+    counted = dict(workflow.job_counts.values_list("progress", "count"))
+    assert counted == Counter(workflow.jobs.values_list("progress", flat=True))
+    assert counted == Counter({"pending": 5, "done": done}) + Counter({progress: 600})
+
+
 def test_an_action_that_died_halfway_goes_on_from_there(swif, monkeypatch):
     swif.server.add_jobs("w", [{"command": "true", "ram_bytes": 1000}] * 5, create=True)
-    monkeypatch.setattr(selector, "id_chunks", lambda rows: ([job.id] for job in rows.order_by("id")))
+    monkeypatch.setattr(jobs, "SET_SIZE", 1)
     calls, modify = [], jobs.EFFECTS["modify"]
 
     def die_once(*arguments):

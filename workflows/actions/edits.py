@@ -11,7 +11,7 @@ from django.db.models import F, QuerySet
 
 from sites.batch import sbatch_flags
 from sites.db.bulk import delete_rows, update_rows
-from sites.db.chunks import chunks
+from sites.db.chunks import among, chunks
 from sites.models import Site
 from transfers.models import Transfer
 from workflows import plugins
@@ -100,8 +100,10 @@ class Edits:
 
     def without_base(self, job_ids: Sequence[int]) -> tuple[set[int], set[int]]:
         """Return the jobs that have no value for a factor to multiply, and the subset that stays unchanged."""
+        if not any(each.operation == "mult" for each in self.adjustments.values()):
+            return set(), set()
         lacking, changed = set(), set(job_ids if self.changes_what_runs else ())
-        for row in _site_jobs(job_ids) if self.adjustments else ():
+        for row in _site_jobs(job_ids):
             new = resources.adjusted(resources.adjustable(row, row), self.adjustments)
             if len(new) < len(self.adjustments):
                 lacking.add(row["job_id"])
@@ -198,7 +200,9 @@ def unmodifiable(workflow: Workflow, names: set[str], parts: Iterable[QuerySet[J
 
 
 def _site_jobs(job_ids: Sequence[int]) -> Iterable[Mapping[str, Json]]:
-    return SiteJob.objects.filter(job_id__in=job_ids).values("id", "job_id", *resources.FIELDS, **OF_LATEST_ATTEMPT)
+    return SiteJob.objects.filter(among(job_ids, "job_id")).values(
+        "id", "job_id", *resources.FIELDS, **OF_LATEST_ATTEMPT
+    )
 
 
 def _name(local: str) -> str:

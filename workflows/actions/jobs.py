@@ -1,14 +1,16 @@
 """The actions on jobs, such as retry and modify. Each passes over the selected jobs to which it does not apply."""
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import nullcontext
 from dataclasses import asdict, dataclass, field
 from functools import partial
 from itertools import chain
 
+from django.db import connection
 from django.db.models import BooleanField, ExpressionWrapper, Q, QuerySet
 
 from sites.db import sqlite_write_lock
-from sites.db.chunks import CHUNK, chunks
+from sites.db.chunks import CHUNK, among
 from sites.users import User
 from transfers import queue
 from transfers.models import source_key
@@ -24,7 +26,7 @@ from workflows.permissions import Right, require
 from workflows.scheduling import new_attempts
 from workflows.selection.selector import Selector, select
 from workflows.state import slices
-from workflows.state.states import Change, changing
+from workflows.state.states import SET_SIZE, Change, changing
 
 NAMES_SHOWN = 20
 WAIVED: dict[str, str] = {
@@ -116,7 +118,9 @@ def act(
         taken = Job.objects.filter(selector.conditions(), applies)
         parts = (taken.filter(id__in=ids) for ids in select(workflow, selector))
         options.edits.check_outputs(parts, with_found=_delivers_again(workflow, action))
-    return in_chunks(user, workflow, selector, partial(_act_on, applies, action, options), once)
+    # The checks can be skipped: the rows refer only to what the locked workflow already uses, unless they change site.
+    with nullcontext() if options.edits.site else connection.constraint_checks_disabled():
+        return in_chunks(user, workflow, selector, partial(_act_on, applies, action, options), once)
 
 
 def _delivers_again(workflow: Workflow, action: str) -> bool:
@@ -139,14 +143,15 @@ def in_chunks(
             return so_far | {"finished": True}
         result = Result(**so_far["result"])
         with changing(workflow.id, user.username) as change:
-            selected = Job.objects.filter(selector.conditions(), id__in=chunk, id__gt=so_far["after"])
+            selected = Job.objects.filter(among([id for id in chunk if id > so_far["after"]]), selector.conditions())
             work(change, selected, result)
             sqlite_write_lock.give_way_after()
         return so_far | {"after": max(chunk[-1], so_far["after"]), "result": asdict(result)}
 
     state: Json = {"after": 0, "finished": False, "result": asdict(Result())}
-    chunk_size = slices.jobs_per_slice(workflow, CHUNK)
-    for chunk in chain((part for ids in select(workflow, selector) for part in chunks(ids, chunk_size)), [[]]):
+    # A plug-in has work of its own for each job, which would make as large a chunk keep others waiting.
+    size = slices.jobs_per_slice(workflow, CHUNK) if plugins.of(workflow).makes_jobs else SET_SIZE
+    for chunk in chain(select(workflow, selector, size), [[]]):
         if (state := once.step(partial(do_chunk, chunk)))["finished"]:
             break
     return Result(**state["result"])
@@ -160,7 +165,7 @@ def _act_on(applies: Q, action: str, options: Options, change: Change, selected:
     ids, forced = list(names), set()
     result.unmultiplied += len(lacking)
     if action == "abandon":
-        result.discarded += with_undelivered_outputs(Job.objects.filter(id__in=ids)).count()
+        result.discarded += with_undelivered_outputs(Job.objects.filter(among(ids))).count()
     if not options.dry_run:
         queue.refresh(change.workflow.owner_id, options.refresh_inputs if ids else ())
         if edits := str(options.edits):

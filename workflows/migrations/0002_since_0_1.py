@@ -356,4 +356,19 @@ class Migration(migrations.Migration):
                 verbose_name="URL",
             ),
         ),
+        migrations.AlterField(
+            model_name="attempt",
+            name="resolution",
+            field=sites.db.fields.Word(
+                blank=True,
+                choices=[
+                    ("retried", "Retried"),
+                    ("modified", "Modified"),
+                    ("abandoned", "Abandoned"),
+                    ("paused", "Paused"),
+                    ("rollback", "rolled back"),
+                ],
+                max_length=10,
+            ),
+        ),
     ]

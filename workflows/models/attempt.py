@@ -7,7 +7,7 @@ from django.urls import reverse
 from django.utils import timezone
 
 from sites.batch import sbatch_flags
-from sites.db.fields import Flag
+from sites.db.fields import Flag, Word
 from sites.models import Login, Storage
 from transfers import names
 from workflows.models.choices import UNUSABLE_RESULTS, AttemptState, Problem, Resolution
@@ -41,7 +41,7 @@ class Attempt(Settings):
     # When the rules loop next examines the problem, and its last note.
     rules_due_at = models.DateTimeField(null=True)
     rule_note = models.TextField(blank=True)
-    resolution = models.CharField(max_length=10, choices=Resolution, blank=True)
+    resolution = Word(max_length=10, choices=Resolution, blank=True)
     # A bless or a resume sent the attempt on to reaping after a problem.
     reopened = models.BooleanField(default=False)
     blessed = models.BooleanField(default=False)

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from django.db.models import Exists, OuterRef, Q, QuerySet
 
-from sites.db.chunks import chunks, id_chunks
+from sites.db.chunks import CHUNK, chunks, id_chunks
 from workflows.errors import NotFound
 from workflows.formats.patterns import MATCH_SECONDS, TooSlow, compile_pattern, matches
 from workflows.formats.values import show
@@ -57,11 +57,11 @@ class Selector:
         return conditions
 
 
-def select(workflow: Workflow, selector: Selector) -> Iterator[list[int]]:
+def select(workflow: Workflow, selector: Selector, size: int = CHUNK) -> Iterator[list[int]]:
     """Return the selected ids in ascending chunks. An unknown id or name is refused before the first chunk."""
     jobs = Job.objects.filter(workflow=workflow)
     if not selector.names_jobs:
-        return id_chunks(jobs.filter(selector.conditions()))
+        return id_chunks(jobs.filter(selector.conditions()), size)
     selected = set(_matching(workflow, selector.patterns))
     for field, given in (("id", selector.ids), ("name", selector.names)):
         for chunk in chunks(given):
@@ -70,7 +70,7 @@ def select(workflow: Workflow, selector: Selector) -> Iterator[list[int]]:
                 label = "with id" if field == "id" else "named"
                 raise NotFound(f"workflow {workflow} has no job {label} {min(unknown, key=chunk.index)}")
             selected.update(found)
-    return chunks(sorted(selected))
+    return chunks(sorted(selected), size)
 
 
 def _matching(workflow: Workflow, patterns: Sequence[str]) -> Iterator[int]:

@@ -3,9 +3,11 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping
 
+from django.db.models import Count
+
 from sites import batch
 from sites.db.bulk import delete_rows, insert_rows, update_rows
-from sites.db.chunks import chunks
+from sites.db.chunks import among, chunks
 from workflows.models import AttemptState, Job, JobCount, JobState, Progress
 from workflows.models.choices import ACTIVE
 
@@ -19,8 +21,6 @@ class Differences:
     def __init__(self, workflow_id: int) -> None:
         self.workflow_id = workflow_id
         self.counts: Counter[Key] = Counter()
-        # The outcomes under which revived jobs are still counted, by job id.
-        self._old_outcomes: dict[int, str] = {}
         # The site ids of the jobs that have moved, by job id.
         self.new_sites: dict[int, int] = {}
         # The ids of the sites at which the workflow now has fewer active, or fewer unsubmitted, attempts.
@@ -30,29 +30,29 @@ class Differences:
     def add_pending(self, phases_and_sites: Iterable[tuple[int, int]]) -> None:
         self.counts.update((Progress.PENDING, phase, "", site_id, "") for phase, site_id in phases_and_sites)
 
-    def note_outcomes(self, job_ids: Collection[int]) -> None:
-        """Call this before the outcomes of a chunk of jobs are cleared."""
-        for job_id, outcome in Job.objects.filter(id__in=job_ids).values_list("id", "outcome"):
-            self._old_outcomes.setdefault(job_id, outcome)
+    def move(self, job_ids: Collection[int], progress: str, outcome: str) -> None:
+        """Count a chunk of jobs that are about to get this progress and outcome, and to have no problem."""
+        groups = Job.objects.filter(among(job_ids)).values_list(*COUNT_KEY).annotate(Count("id"))
+        for old_progress, phase, old_problem, site_id, old_outcome, jobs in groups:
+            self.counts[old_progress, phase, old_problem, site_id, old_outcome] -= jobs
+            self.counts[progress, phase, "", site_id, outcome] += jobs
 
     def update_progress(self, job_ids: Collection[int]) -> None:
         moved = defaultdict(list)
         latest = ("latest_attempt__state", "latest_attempt__batch_state", "latest_attempt__problem")
         for chunk in chunks(job_ids):
-            jobs = Job.objects.filter(id__in=chunk)
+            jobs = Job.objects.filter(among(chunk))
             rows = jobs.values_list("id", "phase", "progress", "problem", "site_id", "outcome", "state", *latest)
             for job_id, phase, old_progress, old_problem, old_site_id, outcome, *states in rows:
                 progress, problem = progress_of(*states)
                 site_id = self.new_sites.get(job_id, old_site_id)
-                noted = self._old_outcomes.pop(job_id, outcome)
-                old_outcome = noted if old_progress == Progress.DONE else ""
-                if (progress, problem, site_id, outcome) != (old_progress, old_problem, old_site_id, old_outcome):
+                if (progress, problem, site_id) != (old_progress, old_problem, old_site_id):
                     moved[progress, problem, site_id].append(job_id)
-                    self.counts[old_progress, phase, old_problem, old_site_id, old_outcome] -= 1
+                    self.counts[old_progress, phase, old_problem, old_site_id, outcome] -= 1
                     self.counts[progress, phase, problem, site_id, outcome] += 1
         for (progress, problem, site_id), ids in moved.items():
             for chunk in chunks(ids):
-                Job.objects.filter(id__in=chunk).update(progress=progress, problem=problem, site_id=site_id)
+                Job.objects.filter(among(chunk)).update(progress=progress, problem=problem, site_id=site_id)
 
     def store(self) -> None:
         counts = {key: difference for key, difference in self.counts.items() if difference}

@@ -13,11 +13,11 @@ from copy import deepcopy
 from typing import NamedTuple
 
 from django.db import transaction
-from django.db.models import F
+from django.db.models import F, QuerySet
 from django.utils import timezone
 
 from sites.db.bulk import insert_rows, update_rows
-from sites.db.chunks import chunks
+from sites.db.chunks import among, chunks
 from sites.db.planner import unindexed
 from sites.loops.leases import Key, wake_each
 from sites.models import Login, Loop
@@ -56,6 +56,9 @@ NEXT_LOOP: dict[str, Loop] = {
     A.REAPING: Loop.REAP,
     A.PROBLEM: Loop.RULES,
 }
+
+# The most jobs that one statement moves. An action on a plain workflow's jobs takes this many in a transaction.
+SET_SIZE = 2000
 
 # The fields of an attempt that its job's progress, or a plug-in, depends on.
 PROGRESS_FIELDS = {"batch_state", "may_be_running", "rules_due_at"}
@@ -97,6 +100,8 @@ class Change:
         # Whether this change may let the workflow start something new.
         self.needs_analysis = False
         self._touched_jobs: set[int] = set()
+        # The plug-in has yet to hear of these jobs too, but their progress is already stored and counted.
+        self._moved_jobs: set[int] = set()
         self._counted = False
         self._counts = counts.Differences(workflow.id)
         self._events: list[dict[str, object]] = []
@@ -104,11 +109,11 @@ class Change:
 
     def jobs(self, ids: Iterable[int], **conditions: object) -> list[JobRow]:
         """Return the given jobs that match the conditions. The workflow is locked, so the result stays true."""
-        rows = (Job.objects.filter(id__in=chunk, **conditions) for chunk in chunks(ids))
+        rows = (Job.objects.filter(among(chunk), unindexed(**conditions)) for chunk in chunks(ids, SET_SIZE))
         return [JobRow(*row) for each in rows for row in each.values_list(*JobRow._fields)]
 
     def attempts(self, ids: Iterable[int], **conditions: object) -> list[AttemptRow]:
-        rows = (Attempt.objects.filter(unindexed(**conditions), id__in=chunk) for chunk in chunks(ids))
+        rows = (Attempt.objects.filter(unindexed(**conditions), among(chunk)) for chunk in chunks(ids, SET_SIZE))
         return [AttemptRow(*row) for each in rows for row in each.values_list(*AttemptRow._fields)]
 
     def matching(self, attempts: Sequence[Attempt], **conditions: object) -> list[Attempt]:
@@ -118,9 +123,7 @@ class Change:
 
     def latest_attempts(self, job_ids: Collection[int], **conditions: object) -> list[AttemptRow]:
         """Return the latest attempts, of one chunk of jobs, that match the conditions."""
-        ids = Job.objects.filter(id__in=job_ids).values("latest_attempt_id")
-        rows = Attempt.objects.filter(unindexed(**conditions), id__in=ids)
-        return [AttemptRow(*row) for row in rows.values_list(*AttemptRow._fields)]
+        return [AttemptRow(*row) for row in _latest(job_ids, **conditions).values_list(*AttemptRow._fields)]
 
     def count_new_jobs(self, phases_and_sites: Sequence[tuple[int, int]]) -> None:
         self._counts.add_pending(phases_and_sites)
@@ -147,17 +150,24 @@ class Change:
     def move_jobs(self, jobs: Sequence[JobRow], to: JobState, reason: str = "", **values: object) -> None:
         if not jobs:
             return
+        ids = [job.id for job in jobs]
+        if to == J.ATTEMPTING:
+            self._touched_jobs.update(ids)
+        else:
+            # In any other state, a job's progress is its state. So one statement can write both.
+            values = {"progress": to, "problem": "", "outcome": ""} | values
+            for chunk in chunks(ids, SET_SIZE):
+                self._counts.move(chunk, to, str(values["outcome"]))
+            self._moved_jobs.update(ids)
         _move(Job, JOB_MOVES, jobs, to, values)
         for job in jobs:
-            self._touched_jobs.add(job.id)
             self.record(reason, job.id, old_state=job.state, new_state=to)
         self.needs_analysis |= to != J.ATTEMPTING
         if to in FINISHED_JOB:
-            self._release_files([job.id for job in jobs])
-            dependencies.update_writer_barriers([job.id for job in jobs], finished=True)
+            self._release_files(ids)
+            dependencies.update_writer_barriers(ids, finished=True)
         elif revived := [job.id for job in jobs if job.state in FINISHED_JOB]:
-            self._counts.note_outcomes(revived)
-            Job.objects.filter(id__in=revived).update(execution=F("execution") + 1, outcome="")
+            Job.objects.filter(id__in=revived).update(execution=F("execution") + 1)
             Input.objects.filter(job_id__in=revived).update(needed=True)
             products.supersede(revived)
             dependencies.update_writer_barriers(revived, finished=False)
@@ -217,17 +227,21 @@ class Change:
         for failure, attempts in alike.items():
             self.fail(attempts, *failure)
 
-    def cancel_attempts(self, job_ids: Collection[int], **conditions: object) -> list[AttemptRow]:
-        """Cancel the live ones among the jobs' latest attempts that match the conditions. Return all that match."""
-        attempts = self.latest_attempts(job_ids, **conditions)
-        live = [each for each in attempts if each.state in LIVE_ATTEMPT]
-        self.fail(live, Problem.USER_CANCEL, f"Cancelled by {self.actor}")
-        return attempts
+    def cancel_attempts(self, job_ids: Collection[int]) -> None:
+        """Cancel the live ones among the jobs' latest attempts."""
+        self._cancel(self.latest_attempts(job_ids, state__in=LIVE_ATTEMPT))
+
+    def _cancel(self, attempts: Sequence[AttemptRow]) -> None:
+        self.fail(attempts, Problem.USER_CANCEL, f"Cancelled by {self.actor}")
 
     def end_attempts(self, job_ids: Collection[int], resolution: Resolution) -> None:
         """Cancel the jobs' live attempts, and close their problems for good."""
-        ids = [each.id for each in self.cancel_attempts(job_ids, resolution="") if each.state != A.DONE]
-        Attempt.objects.filter(id__in=ids).update(resolution=resolution, rules_due_at=None)
+        states = dict(_latest(job_ids, resolution="").values_list("id", "state"))
+        if live := [id for id, state in states.items() if state in LIVE_ATTEMPT]:
+            self._cancel(self.attempts(live))
+        if not (ids := [id for id, state in states.items() if state != A.DONE]):
+            return
+        Attempt.objects.filter(among(ids)).update(resolution=resolution, rules_due_at=None)
         if resolution != Resolution.ABANDONED:
             queue.write_off(self.workflow.owner_id, ids)
 
@@ -304,13 +318,12 @@ class Change:
     def update_counts(self) -> None:
         """Report the moves so far to the plug-in, and bring the jobs' progress and counts up to date."""
         touched: set[int] = set()
-        while job_ids := self._touched_jobs:
-            touched |= job_ids
-            self._touched_jobs = set()
+        while job_ids := self._touched_jobs | self._moved_jobs:
+            touched |= self._touched_jobs
+            self._touched_jobs, self._moved_jobs, self._counted = set(), set(), True
             plugins.of(self.workflow).jobs_changed(self, job_ids)
-        self._counts.update_progress(touched)
+        self._counts.update_progress(sorted(touched))
         self._counts.store()
-        self._counted |= bool(touched)
 
     def require_analysis(self) -> None:
         """Have the workflow analysed, even if it is suspended."""
@@ -355,6 +368,11 @@ def changing(workflow_id: int, actor: str) -> Iterator[Change]:
         change._finish()
 
 
+def _latest(job_ids: Collection[int], **conditions: object) -> QuerySet[Attempt]:
+    ids = Job.objects.filter(among(job_ids)).values("latest_attempt_id")
+    return Attempt.objects.filter(unindexed(**conditions), id__in=ids)
+
+
 def _columns(summary: Summary) -> dict[str, object]:
     return {field.attname: getattr(summary, field.attname) for field in Summary._meta.concrete_fields}
 
@@ -372,6 +390,6 @@ def _move(
     for state, ids in by_state.items():
         if to not in legal[state]:
             raise IllegalMove(f"{model.__name__} {ids[0]} cannot go from {state} to {to}")
-        for chunk in chunks(ids):
-            if model.objects.filter(unindexed(state=state), id__in=chunk).update(state=to, **values) != len(chunk):
+        for chunk in chunks(ids, SET_SIZE):
+            if model.objects.filter(unindexed(state=state), among(chunk)).update(state=to, **values) != len(chunk):
                 raise IllegalMove(f"one of {model.__name__} {chunk[0]} and those with it is no longer {state}")
