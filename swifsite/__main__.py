@@ -1,5 +1,6 @@
 """The `swifsite` command: Django's management commands, after a check of SWIF_HOME."""
 
+import gc
 import os
 import sys
 
@@ -16,6 +17,8 @@ HOME_IS_OPTIONAL = {"check", "sendtestemail", "makemigrations"}
 
 
 def main() -> None:
+    # Importing and migrating make many objects that stay, and by default the collector would search them too often.
+    gc.set_threshold(20_000)
     os.environ["DJANGO_SETTINGS_MODULE"] = os.environ.get("SWIF_SETTINGS_MODULE", "swifsite.settings")
     try:
         if sys.argv[1:] and not {"help", "version", "--version"} & {sys.argv[1]} and not {"-h", "--help"} & {*sys.argv}:
