@@ -9,7 +9,7 @@ QUICK := yes
 OLD_TESTBED ?=
 PINS := pyproject.toml requirements.txt requirements-test.txt
 
-.PHONY: demo test test-all test-slurm test-own-testbeds test-databases check docs bench install mysql
+.PHONY: demo test test-all test-slurm test-own-testbeds test-databases test-caches check docs bench install mysql
 
 demo: install
 	@exec $(BIN)/swifsite demo
@@ -41,6 +41,11 @@ endif
 test-databases:
 	SWIF_TEST_DATABASE=mariadb $(PYTEST) -n $(CORES) -m "not slurm and not once$(if $(QUICK), and not slow)"
 	$(PYTEST) -n $$(($(CORES) + 1)) -m "not slurm$(if $(QUICK), and once and not slow)"
+
+# Makes what the processes of the tests would otherwise all wait for, or each compile at the same time.
+test-caches: .venv/test-installed $(if $(TESTBED_DB_HOST),mysql)
+	$(BIN)/python -m tests.tables sqlite $(if $(TESTBED_DB_HOST),mariadb)
+	$(BIN)/pytest --collect-only -qqq
 
 check: .venv/test-installed
 	$(BIN)/ruff check .

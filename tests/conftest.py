@@ -2,6 +2,7 @@
 import gc
 import os
 import time
+from contextlib import ExitStack
 from datetime import timedelta
 from importlib.metadata import EntryPoint, EntryPoints
 from pathlib import Path
@@ -9,7 +10,7 @@ from types import SimpleNamespace
 
 import pytest
 import time_machine
-from django.db import transaction
+from django.db import connection, transaction
 from django.utils import timezone
 
 pytest.register_assert_rewrite(
@@ -23,7 +24,7 @@ from sites.models import Lease, Login, Site
 from sites.shells import detached
 from sites.shells.routes import Route
 from swifsite.accounts.models import User
-from tests import testbed
+from tests import tables, testbed
 from tests.harness import Swif, change
 from tests.standins.batch import Cluster, FakeBatch
 from tests.standins.globus import Globus
@@ -33,13 +34,16 @@ from tests.standins.tape import Library
 from tests.testbed import condor
 from workflows.models import Attempt
 
+# These files have the longest tests that use none of pytest-django's databases.
+LONGEST = {"test_demo.py", "test_live_upgrade.py"}
+
 
 def pytest_addoption(parser):
     parser.addoption("--fail-on-skip", action="store_true", help="count a test that lacks its component as failed")
     parser.addoption("--write-snapshot", action="store_true", help="store this version's database in tests/releases/")
 
 
-@pytest.hookimpl(tryfirst=True)
+@pytest.hookimpl(wrapper=True)
 def pytest_collection_modifyitems(items):
     """Of a `sampled` test, every case is slow but those that it names, or else the first."""
     first_cases = {}
@@ -48,12 +52,21 @@ def pytest_collection_modifyitems(items):
             first = first_cases.setdefault(item.function, item.callspec.id)
             if item.callspec.id not in (sampled.args or [first]):
                 item.add_marker("slow")
+    yield
+    # pytest-django puts the longest last, where one worker would run them while the others have nothing left to do.
+    items.sort(key=lambda item: item.path.name not in LONGEST)
 
 
-def pytest_collection_finish():
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
     """What has been imported stays, and need not be searched for garbage again and again."""
-    gc.freeze()
-    gc.set_threshold(20_000)
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.set_threshold(20_000)
+        gc.enable()
 
 
 def pytest_runtest_setup(item):
@@ -67,6 +80,23 @@ def pytest_runtest_makereport(item):
     if report.skipped and item.config.getoption("--fail-on-skip"):
         report.outcome, report.longrepr = "failed", f"a skip counts as a failure: {report.longrepr[-1]}"
     return report
+
+
+@pytest.fixture(scope="session")
+def django_db_setup(django_test_environment, django_db_blocker):
+    """In place of pytest-django's, which would migrate in every process."""
+    connection.close()
+    with ExitStack() as stack:
+        with django_db_blocker.unblock():
+            if connection.vendor == "sqlite":
+                connection.settings_dict["NAME"] = "file:tests?mode=memory&cache=shared"
+                connection.ensure_connection()
+                tables.copy_to_sqlite(connection.connection)
+            else:
+                tables.copy_to_mariadb(url := stack.enter_context(testbed.new_database()))
+                connection.settings_dict["NAME"] = url.rpartition("/")[2]
+                stack.callback(connection.close)
+        yield
 
 
 @pytest.fixture(autouse=True)

@@ -28,6 +28,8 @@ from workflows.models import Attempt, Job
 from workflows.reports.pending_reasons import PendingReasons
 from workflows.wdl.models import Run
 
+SHORTEST_PAUSE, LONGEST_PAUSE = 0.01, 0.05
+
 
 class InProcess(client.Client):
     def __init__(self, user, token=None):
@@ -124,27 +126,22 @@ class Swif:
 
     def pass_of(self, lease):
         tasks.run_loop(lease.id)
-        failing = Lease.objects.filter(id=lease.id).exclude(error="", set_aside__isnull=True)
-        assert self.may_fail or not list(failing.values_list("error", "set_aside"))
+        if not self.may_fail:
+            assert list(Lease.objects.filter(id=lease.id).values_list("error", "set_aside")) in ([], [("", None)])
 
     def settle(self, seconds=1.0):
         """Run the passes that fall due within that time. A missing wake-up shows: the safety net is far longer."""
         end, give_up = timezone.now() + timedelta(seconds=seconds), time.monotonic() + 180
+        pause = SHORTEST_PAUSE
         while time.monotonic() < give_up:
-            if lease := leases.due().order_by("due_at").first():
+            if lease := leases.due().order_by("due_at").only("id").first():
                 self.pass_of(lease)
-                continue
-            wanted = min(max(each.due_at, each.blocked_until, each.expires_at) for each in Lease.objects.all())
-            delivering = Run.objects.filter(ended_at__isnull=False, finished_at=None, delivery_error="", fault="")
-            if (
-                delivering.exists()
-                or MoverTask.objects.exists()
-                or Attempt.objects.filter(may_be_running=True, direct=True).exists()
-            ):
-                # Copies and scriptlets take real time.
-                time.sleep(0.01)
-                end += timedelta(seconds=0.01)
-            elif wanted > end:
+                pause = SHORTEST_PAUSE
+            elif _takes_real_time():
+                time.sleep(pause)
+                end += timedelta(seconds=pause)
+                pause = min(pause * 1.5, LONGEST_PAUSE)
+            elif (wanted := min(map(max, Lease.objects.values_list("due_at", "blocked_until", "expires_at")))) > end:
                 check_books()
                 return
             else:
@@ -205,6 +202,15 @@ class Peaks:
             return ctx
 
         monkeypatch.setattr(tasks, "run_loop", measuring)
+
+
+def _takes_real_time():
+    """Whether a copy or a scriptlet is under way."""
+    return (
+        MoverTask.objects.exists()
+        or Attempt.objects.filter(may_be_running=True, direct=True).exists()
+        or Run.objects.filter(ended_at__isnull=False, finished_at=None, delivery_error="", fault="").exists()
+    )
 
 
 def change(row, **values):

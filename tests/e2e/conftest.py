@@ -12,7 +12,7 @@ from tests.testbed import batch_jobs, condor, open_directory, site_env, slurm
 def server(request, tmp_path):
     for server in new_server(tmp_path):
         # Other tests are about the first start itself.
-        if request.node.get_closest_marker("slurm") and server.env["SWIF_DATABASE_URL"]:
+        if request.node.get_closest_marker("slurm"):
             server.copy_tables()
         yield server
 

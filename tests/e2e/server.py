@@ -3,12 +3,14 @@
 import json
 import os
 import shlex
+import shutil
 import signal
 import socket
+import sqlite3
 import subprocess
 import sys
 import time
-from contextlib import nullcontext, suppress
+from contextlib import closing, nullcontext, suppress
 from pathlib import Path
 from urllib.error import URLError
 from urllib.request import urlopen
@@ -16,7 +18,7 @@ from urllib.request import urlopen
 import psutil
 
 from swifsite.client import Client
-from tests import testbed
+from tests import tables, testbed
 
 BIN = Path(sys.executable).parent
 
@@ -33,8 +35,6 @@ def eventually(condition, seconds=60):
 
 
 class Server:
-    tables = b""
-
     def __init__(self, directory, database_url=""):
         self.directory, self.bin = Path(directory), BIN
         self.log = self.directory / "server.log"
@@ -64,13 +64,15 @@ class Server:
         return self
 
     def copy_tables(self):
-        """Gives its MariaDB database the tables that the first to ask got by migrating, which takes far longer."""
-        url = self.env["SWIF_DATABASE_URL"]
-        if Server.tables:
-            testbed.load(url, Server.tables)
+        """Spares it the migrations of a first start."""
+        if url := self.env["SWIF_DATABASE_URL"]:
+            tables.copy_to_mariadb(url)
         else:
-            self.output("swifsite", "migrate")
-            Server.tables = testbed.dump(url)
+            (home := Path(self.env["SWIF_HOME"])).mkdir(mode=0o700, exist_ok=True)
+            (file := home / "swif.sqlite3").touch(0o600)
+            with closing(sqlite3.connect(file)) as database:
+                tables.copy_to_sqlite(database)
+            shutil.chown(file, home.owner())
 
     def family(self):
         return psutil.Process(self.process.pid).children(recursive=True)

@@ -44,6 +44,7 @@ def lab(tmp_path_factory):
         server.url, server.subject = f"https://127.0.0.1:{port}", printed.strip().removeprefix("subject=")
         server.env |= {"SWIF_PUBLIC_URL": server.url, "SWIF_CAS_URL": cas.url.rstrip("/"), "SWIF_WEB_WORKERS": "1"}
         server.env |= {"SWIF_TRUSTED_PROXIES": "127.0.0.0/8, ::1", "SWIF_PROXY_SECRET": SECRET}
+        server.copy_tables()
         try:
             server.start("serve", "--no-workers", health=503)
             added = server.run("swifsite", "add-user alice --single-sign-on --certificate", server.subject)

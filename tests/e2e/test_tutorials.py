@@ -34,6 +34,7 @@ def follow(server, directory, steps):
 @pytest.fixture(scope="module")
 def started(tmp_path_factory):
     for server in new_server(tmp_path_factory.mktemp("tutorials")):
+        server.copy_tables()
         yield server.start()
 
 

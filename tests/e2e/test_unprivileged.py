@@ -43,6 +43,7 @@ class Unprivileged(Server):
         make_directory(directory / "home", os.environ["TESTBED_SERVER_USER"], 0o755)
         self.env["HOME"] = str(directory)
         self.command = [*as_server, BIN / "swifsite"]
+        self.copy_tables()
 
     def spawn(self, *words):
         with self.log.open("a") as log:

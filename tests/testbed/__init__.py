@@ -32,7 +32,10 @@ def new_database():
 
 
 def dump(url):
-    return _client("mariadb-dump", url.rpartition("/")[2])
+    """Has the database's own collation too, which later tables will get."""
+    name = url.rpartition("/")[2]
+    collation = _client("mariadb", name, "-Ne", "SELECT @@collation_database").strip()
+    return b"ALTER DATABASE COLLATE %s;\n" % collation + _client("mariadb-dump", name)
 
 
 def load(url, dumped):

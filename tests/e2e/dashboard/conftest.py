@@ -9,6 +9,7 @@ from tests.e2e.server import new_server
 def lab(tmp_path_factory):
     for server in new_server(tmp_path_factory.mktemp("lab")):
         server.env["SWIF_OWNER"] = "owner"
+        server.copy_tables()
         server.start()
         server.configure(name="local", cores=8)
         password = f"user = User.objects.get(); user.set_password({PASSWORD!r}); user.save()"
