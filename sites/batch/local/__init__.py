@@ -34,7 +34,6 @@ class LocalBatch(BatchSystem):
             answers = self._enqueue(requests, self._as_owner())
         except SiteFault as fault:
             return {request.name: Deferred(str(fault)) for request in requests}
-        self._start_runner()
         with suppress(SiteFault):
             commands.ask(self.shell, [line for each in requests for line in _paperwork(each, answers[each.name])])
         return answers
@@ -42,7 +41,7 @@ class LocalBatch(BatchSystem):
     def _enqueue(self, requests: Sequence[Request], as_owner: runner.Owner) -> dict[str, Answer]:
         answers: dict[str, Answer] = {}
         limit = self.site.cores or len(os.sched_getaffinity(0))
-        with self._queue() as queue:
+        with self._running_queue() as queue:
             queue.execute("REPLACE INTO capacity VALUES (1, ?)", [limit])
             for request in requests:
                 cores = limit if request.exclusive else request.cores or 1
@@ -58,21 +57,15 @@ class LocalBatch(BatchSystem):
                 answers[request.name] = Accepted(str(batch_id))
         return answers
 
-    def _start_runner(self) -> None:
-        """Start a runner if one is needed. If the queue cannot be written now, the next poll tries again."""
-        with suppress(*runner.UNWRITABLE):
-            runner.start_if_needed(self._path)
-
     def poll(self, handles: Sequence[Handle]) -> list[Report]:
         names = json.dumps([handle.name for handle in handles])
-        with self._queue() as queue:
+        with self._running_queue() as queue:
             runner.end_orphans(queue)
             rows = queue.execute("SELECT * FROM job WHERE name IN (SELECT value FROM json_each(?))", [names]).fetchall()
             queue.execute(
                 "DELETE FROM job WHERE ended < ? AND name NOT IN (SELECT value FROM json_each(?))",
                 [time.time() - KEEP_SECONDS, names],
             )
-        self._start_runner()
         return [_report(row) for row in rows]
 
     def cancel(self, handles: Sequence[Handle]) -> None:
@@ -96,7 +89,7 @@ class LocalBatch(BatchSystem):
             raise SiteFault(
                 "/proc hides other users' processes from the server, which therefore cannot limit their jobs"
             )
-        bash = shell.command(shlex.join(["exec", *BASH, "-s"]))
+        bash = shell.command(shlex.join(["exec", *BASH, "-s"])) if by_sudo else [*BASH, "-s"]
         return runner.Owner(bash, shell.environment, shell.exports(), by_sudo)
 
     @property
@@ -110,6 +103,15 @@ class LocalBatch(BatchSystem):
                 yield queue
         except runner.UNWRITABLE as error:
             raise SiteFault(f"the queue {self._path} cannot be written, and its disk may be full: {error}") from None
+
+    @contextmanager
+    def _running_queue(self) -> Iterator[Connection]:
+        """Open the queue, and afterwards see that a job which can start has a runner."""
+        with self._queue() as queue:
+            yield queue
+            needs_runner = runner.call_idle_runner(queue)
+        if needs_runner:
+            runner.start(self._path)
 
 
 def _paperwork(request: Request, answer: Answer) -> list[str]:

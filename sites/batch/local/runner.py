@@ -154,13 +154,18 @@ def next_job(queue: sqlite3.Connection) -> sqlite3.Row | None:
     return job if not busy or busy + job["cores"] <= limit else None
 
 
-def start_if_needed(path: str) -> None:
-    with open_queue(path) as queue:
-        needed = next_job(queue) is not None
-        while needed and (idle := queue.execute("SELECT * FROM idle_runner").fetchone()):
-            queue.execute("DELETE FROM idle_runner WHERE pid = ?", [idle["pid"]])
-            needed = not _signal_runner(idle["pid"], idle["start"], signal.SIGUSR2)
-    if needed:
+def call_idle_runner(queue: sqlite3.Connection) -> bool:
+    """Signal an idle runner if a job can start. Return whether a new one is needed, once the queue is closed."""
+    needed = next_job(queue) is not None
+    while needed and (idle := queue.execute("SELECT * FROM idle_runner").fetchone()):
+        queue.execute("DELETE FROM idle_runner WHERE pid = ?", [idle["pid"]])
+        needed = not _signal_runner(idle["pid"], idle["start"], signal.SIGUSR2)
+    return needed
+
+
+def start(path: str) -> None:
+    """Start a runner. If that fails, the next poll tries again."""
+    with suppress(OSError):
         # The shell leaves the runner an orphan, in a session of its own.
         subprocess.run(
             ["/bin/sh", "-c", 'setsid "$@" &', "sh", sys.executable, "-P", __file__, path],
@@ -297,7 +302,7 @@ class Run:
     def _processes(self, wrapper: "subprocess.Popen[bytes]") -> list[psutil.Process]:
         """Return the job's processes, without sudo. Orphans that have ended are reaped on the way."""
         found = []
-        for process in psutil.Process().children(recursive=True):
+        for process in psutil.Process().children(recursive=True) if _has_children() else ():
             if process.pid != wrapper.pid:
                 with suppress(ChildProcessError):
                     os.waitpid(process.pid, os.WNOHANG)
@@ -323,6 +328,9 @@ def _take_job(path: str, *, or_wait: bool) -> sqlite3.Row | None:
             )
         elif or_wait:
             queue.execute("INSERT INTO idle_runner VALUES (?, ?)", me)
+        another = call_idle_runner(queue)
+    if another:
+        start(path)
     return job
 
 
@@ -352,17 +360,24 @@ def main(path: str) -> None:
     prctl = ctypes.CDLL(None).prctl
     while job := _take_job(path, or_wait=True) or _wait_for_job(path):
         # We adopt the job's orphans, so that none escapes its limits. The next runner must not be adopted.
-        prctl(PR_SET_CHILD_SUBREAPER, 0, 0, 0, 0)
-        with suppress(*UNWRITABLE):
-            start_if_needed(path)
         prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
         run = Run(job)
         state, status = run.finish()
         _record_end(path, [state, time.time(), max(status, 0), max(-status, 0), run.max_rss_bytes or None, job["id"]])
+        prctl(PR_SET_CHILD_SUBREAPER, 0, 0, 0, 0)
         # What could not be killed must not be counted against the next job, which may be another user's.
-        if psutil.Process().children():
-            start_if_needed(path)
+        if _has_children():
+            start(path)
             return
+
+
+def _has_children() -> bool:
+    """Ask the kernel, which is far cheaper than reading all of /proc."""
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return False
+    return True
 
 
 if __name__ == "__main__":
