@@ -17,7 +17,7 @@ Path = str | os.PathLike[str]
 # How long a wait survives without a reply, so that a restart of the server does not end it.
 OUTAGE_SECONDS = 120
 LOG_BYTES = 10**6
-SHORTEST_PAUSE, LONGEST_PAUSE = 0.2, 2.0
+SHORTEST_PAUSE, FIRST_PAUSE, LONGEST_PAUSE = 0.02, 0.1, 2.0
 
 
 class Client(Connection):
@@ -393,9 +393,9 @@ class Pace:
 
     def pause(self) -> float:
         now = time.monotonic()
-        pause = (now - self.started) / 10
+        pause = max((now - self.started) / 10, FIRST_PAUSE)
         if self.finished:
             to_go = (now - self.started) * self.left / self.finished
             # The last few jobs may take far longer than the others did.
-            pause = min(pause, max(to_go / 10, (now - self.changed) / 10))
+            pause = min(pause, max(to_go / 3, (now - self.changed) / 10))
         return min(max(pause, SHORTEST_PAUSE), LONGEST_PAUSE)
