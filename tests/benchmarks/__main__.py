@@ -44,7 +44,7 @@ def chain(server, label, with_files):
         times,
         f"{CHAIN} shells, one after another",
         bare,
-        None if with_files else 5,
+        None if with_files else 1,
     )
 
 

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import statistics
 import subprocess
 import tempfile
 import time
@@ -15,6 +16,7 @@ from tests.e2e.server import eventually
 JOBS = int(os.environ.get("SWIF_BENCH_SLURM_JOBS", "1000"))
 RUNS = int(os.environ.get("SWIF_BENCH_RUNS", "3"))
 CHAIN = 10
+CHAIN_RUNS = int(os.environ.get("SWIF_BENCH_RUNS", "5"))
 LONG_JOBS = 500
 POLL_INTERVAL = 5
 WATCHED_SECONDS = 60
@@ -74,8 +76,8 @@ def throughput(server):
 @on_slurm
 def chain(server):
     add_site(server, "chained")
-    ours, theirs = [], []
-    for run in range(RUNS):
+    ours, theirs, one_by_one = [], [], []
+    for run in range(CHAIN_RUNS):
         theirs.append(timed(bare, AFTEROK, CHAIN, tempfile.mkdtemp(dir=server.directory), 0.05))
         jobs = [
             {"site": "chained", "name": f"j{n}", "command": "true", "antecedents": [f"j{n - 1}"] if n else []}
@@ -83,8 +85,9 @@ def chain(server):
         ]
         server.load(jobs, name := f"chained-{run}")
         ours.append(timed(run_and_wait, server, name))
-    compare(f"a chain of {CHAIN} on Slurm", ours, "Slurm's own afterok chain", theirs, 2)
-    floor = timed(bare, ONE_BY_ONE, CHAIN, tempfile.mkdtemp(dir=server.directory), 0.05)
+        one_by_one.append(timed(bare, ONE_BY_ONE, CHAIN, tempfile.mkdtemp(dir=server.directory), 0.05))
+    compare(f"a chain of {CHAIN} on Slurm", ours, "Slurm's own afterok chain", theirs, 1.2)
+    floor = statistics.median(one_by_one)
     print(f"    a shell that submits each as soon as the last has ended: {floor:.3g} s", flush=True)
 
 
