@@ -12,6 +12,7 @@ from django.utils import timezone
 
 from sites import movers
 from sites.db.fields import Flag, digest
+from sites.db.prepared import PreparedModel
 from sites.models import Login, Storage
 from transfers import names
 
@@ -71,7 +72,7 @@ def same_tape(key: int) -> tuple[int, int]:
     return first, first + 2**POSITION_BITS - 1
 
 
-class Lock(models.Model):
+class Lock(PreparedModel):
     """The row to lock before changing a user's transfers, staged copies or spooled files."""
 
     owner_id = models.BigIntegerField(primary_key=True)
@@ -80,7 +81,7 @@ class Lock(models.Model):
         return f"lock of user {self.owner_id}"
 
 
-class Retried(models.Model):
+class Retried(PreparedModel):
     """A row that its loop may set aside for a while. See backoff.py."""
 
     setbacks = models.IntegerField(default=0)
@@ -90,7 +91,7 @@ class Retried(models.Model):
         abstract = True
 
 
-class Disk(models.Model):
+class Disk(PreparedModel):
     """A login's latest measurement of the file system under one storage, or under the spool."""
 
     login = models.ForeignKey(Login, on_delete=models.CASCADE, related_name="+", db_index=False)
@@ -136,7 +137,7 @@ class GlobusAccount(models.Model):
         return f"{self.user} at Globus"
 
 
-class CatalogFile(models.Model):
+class CatalogFile(PreparedModel):
     """One version of one source file, as one user read it. Its id is the catalog number."""
 
     # It has no index, because SQLite would prefer that to the selective ones.
@@ -159,7 +160,7 @@ class CatalogFile(models.Model):
         return f"{self.id}: {self.uri}"
 
 
-class StagedCopy(models.Model):
+class StagedCopy(PreparedModel):
     """A catalog file in a login's $SWIF_DIR/input."""
 
     class State(models.TextChoices):

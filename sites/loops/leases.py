@@ -62,6 +62,8 @@ class PassContext:
         self.rest = timedelta()
         # A pass sets this to delete the lease of its workflow or site. A wake-up would make a new one.
         self.is_last = False
+        # Returns whether the pass may keep its worker waiting for news, because no other pass needs it.
+        self.has_spare_worker: Callable[[], bool] = lambda: False
         # The loops that this pass has woken, each with its scope.
         self.woken: set[tuple[str, int]] = set()
         # Whether the pass ended with no error and no doubt, and whether it asked to run again at once.
@@ -184,7 +186,7 @@ def wake_each(keys: Iterable[Key]) -> None:
         ctx.woken.update(key[:2] for key in wanted)
     else:
         # The broker delivers too, but without a due lease the pages could not tell that no worker is running.
-        transaction.on_commit(wakeups.deliver, robust=True)
+        transaction.on_commit(wakeups.deliver_and_signal, robust=True)
 
 
 def retry(leases: QuerySet[Lease]) -> None:

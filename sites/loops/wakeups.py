@@ -1,13 +1,16 @@
 """Turns committed wake-ups into leases that are due."""
 
+import socket
 from collections.abc import Collection
+from contextlib import suppress
 
+from django.conf import settings
 from django.db import connection, transaction
-from django.db.models import Value
 from django.db.models.functions import Greatest
 from django.utils import timezone
 
 from sites.db.chunks import CHUNK
+from sites.db.fields import digest
 from sites.models import LOGIN_LOOPS, Lease, Login, Priority, Wakeup
 
 # This runs many times a second, and building it with the ORM would cost more than running it.
@@ -32,7 +35,7 @@ def deliver() -> None:
         with transaction.atomic(), connection.cursor() as cursor:
             leases = Lease.objects.filter(id__in={row[1] for row in rows} - {None})
             leases.exclude(priority=Priority.PROMPT, due_at__lte=now).update(
-                due_at=Greatest("blocked_until", Value(now)), priority=Priority.PROMPT
+                due_at=Greatest("blocked_until", now), priority=Priority.PROMPT
             )
             if asked := {row[1] for row in rows if row[1] and row[-1]}:
                 Lease.objects.filter(id__in=asked).update(asked_at=now)
@@ -40,6 +43,22 @@ def deliver() -> None:
             cursor.executemany(f"DELETE FROM {Wakeup._meta.db_table} WHERE id = %s", sorted(row[:1] for row in rows))
         if len(rows) < CHUNK:
             return
+
+
+def deliver_and_signal() -> None:
+    deliver()
+    signal_broker()
+
+
+def signal_broker() -> None:
+    """Tell this host's broker that a lease is due. If it does not hear, its next poll finds the lease."""
+    with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as line:
+        line.sendto(b"", socket.MSG_DONTWAIT, broker_address())
+
+
+def broker_address() -> str:
+    """Return a name in Linux's abstract namespace, which leaves no file behind."""
+    return f"\0swif-{digest(settings.SWIF_HOME)}"
 
 
 def _make_leases(keys: Collection[tuple[str, int, int, bool]]) -> None:

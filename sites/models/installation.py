@@ -7,10 +7,11 @@ from django.db import models
 from django.utils import timezone
 
 from sites.db.fields import digest
+from sites.db.prepared import PreparedModel
 from sites.models.login import Login
 
 
-class Installation(models.Model):
+class Installation(PreparedModel):
     """This table has one row."""
 
     class Doubt(models.TextChoices):
@@ -41,7 +42,7 @@ def _key() -> str:
     return digest((joined or timezone.now()).timestamp())[:32]
 
 
-class Serial(models.Model):
+class Serial(PreparedModel):
     """A login's serial number. It is not a field of Login, because a form that saves a login would write it back."""
 
     login = models.OneToOneField(Login, primary_key=True, on_delete=models.CASCADE, related_name="serial")

@@ -5,6 +5,7 @@ from datetime import datetime
 from django.db import models
 from django.utils import timezone
 
+from sites.db.prepared import PreparedModel
 from sites.models.loop import SCOPES, Scope
 
 
@@ -19,7 +20,7 @@ class Priority(models.IntegerChoices):
     SWEEP = 2
 
 
-class Lease(models.Model):
+class Lease(PreparedModel):
     """The right to run one loop for one workflow, site or login, and when that is next due."""
 
     loop = models.CharField(max_length=20)

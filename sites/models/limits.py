@@ -2,10 +2,11 @@
 
 from django.db import models
 
+from sites.db.prepared import PreparedModel
 from sites.models.login import Login
 
 
-class QueryBudget(models.Model):
+class QueryBudget(PreparedModel):
     """How many queries the login had left after its latest one."""
 
     login = models.OneToOneField(Login, primary_key=True, on_delete=models.CASCADE, related_name="+")
@@ -16,7 +17,7 @@ class QueryBudget(models.Model):
         return f"{self.left:.1f} queries for {self.login}"
 
 
-class SubmitLimit(models.Model):
+class SubmitLimit(PreparedModel):
     """The batch system takes no more of the login's jobs in one queue: a QOS is full, or a partition is drained."""
 
     login = models.ForeignKey(Login, on_delete=models.CASCADE, related_name="submit_limits")

@@ -17,6 +17,7 @@ from django.utils import timezone
 from sites.batch import BatchSystem, load_batch_system
 from sites.batch.direct import Direct
 from sites.db import encryption
+from sites.db.prepared import PreparedModel
 from sites.errors import SiteFault
 from sites.models import validators
 from sites.models.lease import Lease
@@ -31,7 +32,7 @@ from sites.shells.ssh.shell import not_connected, read_hops
 REMOVED = ""
 
 
-class Storage(models.Model):
+class Storage(PreparedModel):
     """A named root at a site. The one called "default" that has no user mirrors the site's own settings."""
 
     site = models.ForeignKey(Site, on_delete=models.CASCADE, related_name="storages")
@@ -75,7 +76,7 @@ class Storage(models.Model):
         return login.own(self.root, shared=self.user_id is None)
 
 
-class Login(models.Model):
+class Login(PreparedModel):
     """How to act as one user at one site."""
 
     class Method(models.TextChoices):

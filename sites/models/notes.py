@@ -5,11 +5,12 @@ from datetime import UTC
 from django.db import models
 from django.utils import timezone
 
+from sites.db.prepared import PreparedModel
 from sites.models.login import Login
 from sites.models.site import Site
 
 
-class SiteHold(models.Model):
+class SiteHold(PreparedModel):
     """An operator's order that nothing be submitted to a site for a time. Jobs that run there go on."""
 
     site = models.ForeignKey(Site, on_delete=models.CASCADE, related_name="holds")

@@ -12,6 +12,7 @@ from django.db import models, transaction
 
 from sites import movers
 from sites.batch import batch_system_names, load_batch_system, sbatch_flags
+from sites.db.prepared import PreparedModel
 from sites.models import validators
 
 # The name of the login and the storage that a workflow uses if it names none.
@@ -36,7 +37,7 @@ def json(kind: type, help_text: str) -> models.JSONField:
     return models.JSONField(default=kind, blank=True, help_text=help_text)
 
 
-class Site(models.Model):
+class Site(PreparedModel):
     class ForeignOptions(models.TextChoices):
         DROP = "drop", "drop: run the job without them"
         REFUSE = "refuse", "refuse: fail the process"

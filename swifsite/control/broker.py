@@ -4,15 +4,19 @@ django-q2's own schedules repeat once a minute at best. It asks its broker for a
 nothing piles up, and each pass is chosen just before a worker takes it.
 """
 
+import select
+import socket
 import time
 from collections import deque
 from contextlib import suppress
+from functools import cache
 
 from django.db import OperationalError, close_old_connections
 from django_q.brokers import Broker
 from django_q.tasks import async_task
 
 from sites import batch
+from sites.db.prepared import reusing_statements
 from sites.loops import wakeups
 from sites.models import Priority
 from swifsite.control import order, tasks
@@ -27,6 +31,7 @@ IDLE_POLL_SECONDS = 0.2
 OUTAGE_POLL_SECONDS = 0.5
 # A long backlog takes long to sort, so it is planned less often: for at most this share of the time.
 MOST_SPENT_ON_PLANNING = 1 / 3
+SIGNALS_AT_ONCE = 1000
 
 
 class LoopBroker(Broker):
@@ -42,7 +47,9 @@ class LoopBroker(Broker):
         self.packages: deque[str] = deque()
         self.plan: deque[order.WorkerTask] = deque()
         self.handed_out: list[order.WorkerTask] = []
-        self.last_beat = self.last_pass = self.last_sweep = self.next_plan = 0.0
+        self.last_beat = self.last_pass = self.last_sweep = 0.0
+        # The next plan is made at the first of these times, or after a signal at the second.
+        self.next_plan = self.earliest_plan = 0.0
 
     def __setstate__(self, state: tuple[str, object]) -> None:
         super().__setstate__(state)
@@ -69,7 +76,9 @@ class LoopBroker(Broker):
         if now >= self.next_plan and not self.plan:
             self._make_plan(now)
         if not self.plan:
-            time.sleep(max(self.next_plan - time.monotonic(), 0))
+            if _await_signal(max(self.next_plan - time.monotonic(), 0)):
+                time.sleep(max(self.earliest_plan - time.monotonic(), 0))
+                self.next_plan = self.earliest_plan
             return
         self.handed_out.append(task := self.plan.popleft())
         if task.passes[0].priority == Priority.SWEEP:
@@ -78,6 +87,7 @@ class LoopBroker(Broker):
             self.last_pass = now
         async_task(tasks.run_from, *(each.id for each in task.passes), broker=self)
 
+    @reusing_statements()
     def _make_plan(self, now: float) -> None:
         close_old_connections()
         # After a deadlock the wake-ups are left for the next plan. An outage shows again in the next query.
@@ -87,5 +97,26 @@ class LoopBroker(Broker):
         self.handed_out = order.not_begun(self.handed_out)
         self.plan = deque(order.plan(self.handed_out, may_sweep=now - self.last_sweep > SECONDS_BETWEEN_SWEEPS))
         quiet = 0 if self.plan and self.plan[0].passes[0].priority != Priority.SWEEP else now - self.last_pass
-        pause = max(quiet / 10, BUSY_POLL_SECONDS, (time.monotonic() - started) / MOST_SPENT_ON_PLANNING)
-        self.next_plan = time.monotonic() + min(pause, IDLE_POLL_SECONDS)
+        ended = time.monotonic()
+        rest = min((ended - started) / MOST_SPENT_ON_PLANNING, IDLE_POLL_SECONDS)
+        self.earliest_plan = ended + rest
+        self.next_plan = ended + min(max(quiet / 10, BUSY_POLL_SECONDS, rest), IDLE_POLL_SECONDS)
+
+
+def _await_signal(seconds: float) -> bool:
+    """Sleep, and return whether `wakeups.signal_broker` cut that short."""
+    if not select.select([line := _listener()], [], [], seconds)[0]:
+        return False
+    with suppress(BlockingIOError):
+        for _ in range(SIGNALS_AT_ONCE):
+            line.recv(1, socket.MSG_DONTWAIT)
+    return True
+
+
+@cache
+def _listener() -> socket.socket:
+    line = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
+    # If another cluster on this host has the address, this one only polls.
+    with suppress(OSError):
+        line.bind(wakeups.broker_address())
+    return line

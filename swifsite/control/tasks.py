@@ -3,12 +3,14 @@
 from datetime import timedelta
 from functools import partial
 
+from django.conf import settings
 from django.db import connection
 from django.utils import timezone
 from django.utils.module_loading import import_string
 
+from sites.db.prepared import reusing_statements
 from sites.logins import connections
-from sites.loops import leases, passes
+from sites.loops import leases, passes, wakeups
 from sites.loops.leases import PassContext
 from sites.models import Loop, Priority
 from sites.shells.waiting import waiting
@@ -23,8 +25,11 @@ LONGEST_WAIT = timedelta(seconds=0.2)
 PASSES: dict[str, leases.Pass] = {loop: import_string(loop.function) for loop in Loop}
 
 
-def run_loop(lease_id: int, *, only_if_due: bool = False) -> PassContext | None:
-    if ctx := leases.acquire(lease_id, only_if_due=only_if_due):
+@reusing_statements()
+def run_loop(lease_id: int, *, in_a_worker: bool = False) -> PassContext | None:
+    if ctx := leases.acquire(lease_id, only_if_due=in_a_worker):
+        if in_a_worker:
+            ctx.has_spare_worker = _are_half_idle
         passes.run(ctx, PASSES[ctx.lease.loop])
         set_aside.report(ctx)
     return ctx
@@ -36,13 +41,19 @@ def run_from(*lease_ids: int) -> None:
 
 
 @outages.sitting_out()
+@reusing_statements()
 def run_passes(lease_id: int) -> None:
     """Run a pass, then the pass that it woke, and so on, so that a job's steps need not each be queued."""
     give_way_at = timezone.now() + LONGEST_WAIT
     for _ in range(PASSES_PER_TASK):
-        if (ctx := run_loop(lease_id, only_if_due=True)) is None or (following := _next_lease(ctx)) is None:
+        if (ctx := run_loop(lease_id, in_a_worker=True)) is None:
             return
-        if timezone.now() > give_way_at and _is_another_kept_waiting(following):
+        following = _next_lease(ctx)
+        if following and timezone.now() > give_way_at and _is_another_kept_waiting(following):
+            following = None
+        if len(ctx.woken) + ctx.has_more > bool(following):
+            wakeups.signal_broker()
+        if following is None:
             return
         lease_id = following
         # If this thread is detached from its worker, this gives the other detached threads a turn.
@@ -65,6 +76,10 @@ def _next_lease(ctx: PassContext) -> int | None:
         if (loop, scope) in ctx.woken and not (site_id and passes.others_running_at(site_id))
     ]
     return min(woken)[1] if woken else None
+
+
+def _are_half_idle() -> bool:
+    return not leases.running_on_this_host()[settings.Q_CLUSTER["workers"] // 2 :].exists()
 
 
 def _is_another_kept_waiting(lease_id: int) -> bool:

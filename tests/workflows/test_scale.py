@@ -4,10 +4,12 @@ from contextlib import contextmanager
 
 import pytest
 from django.db import connection
+from django.db.models.sql.compiler import SQLCompiler
 from django.test.utils import CaptureQueriesContext
 
 from sites.db.planner import forget_statistics
-from sites.models import Site
+from sites.models import Lease, Loop, Site
+from swifsite.control import tasks as control
 from tests import tasks
 from tests.benchmarks import million_fill, passes
 from tests.harness import change
@@ -108,3 +110,28 @@ def test_statistics_are_dropped(swif):
         assert cursor.execute("SELECT count(*) FROM sqlite_stat1").fetchone()[0]
         forget_statistics("default")
         assert not cursor.execute("SELECT 1 FROM sqlite_master WHERE name = 'sqlite_stat1'").fetchall()
+
+
+def test_the_links_of_a_chain_take_few_queries_and_compile_none(swif, site, monkeypatch):
+    compiled, counts = [], []
+    as_sql, run_loop = SQLCompiler.as_sql, control.run_loop
+
+    def watched(lease_id):
+        with monkeypatch.context() as patch, CaptureQueriesContext(connection) as queries:
+            if Lease.objects.get(id=lease_id).loop not in (Loop.ANALYSIS, Loop.DISPATCH, Loop.POLLING, Loop.REAP):
+                return run_loop(lease_id)
+            patch.setattr(SQLCompiler, "as_sql", lambda self, **kw: compiled.append(self.query) or as_sql(self, **kw))
+            run_loop(lease_id)
+        return counts.append(len(queries))
+
+    def run_chain(name):
+        swif.load([{"name": f"j{n}", "antecedents": [f"j{n - 1}"] if n else []} for n in range(4)], name)
+        swif(f"run {name}")
+        swif.settle()
+
+    run_chain("first")
+    monkeypatch.setattr(control, "run_loop", watched)
+    run_chain("second")
+    assert Job.objects.filter(state="done").count() == 8
+    assert "\n".join(map(str, compiled)) == ""
+    assert sum(counts) < 4 * 330

@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 
-from django.db.models import Exists, OuterRef, Q, QuerySet
+from django.db.models import OuterRef, Q, QuerySet
 
 from sites.db.chunks import CHUNK, grouped
 from sites.db.planner import unindexed
+from sites.db.prepared import Exists
 from sites.loops.leases import PassContext, soonest
 from transfers import queue
 from transfers.models import REFUSED, Transfer, path_of

@@ -3,7 +3,7 @@
 import math
 import time
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import lru_cache
 
 from django.db.models import Count, Max, Min, Q, QuerySet
@@ -11,13 +11,17 @@ from django.utils import timezone
 
 from sites import batch
 from sites.limits.query_limit import BURST, QueryLimit
-from sites.loops.leases import patience
+from sites.loops.leases import PassContext, patience
 from sites.models import Lease, Login, Loop, Priority
 from workflows.models import Attempt
 
 MAX_BATCHING_DELAY = 10.0
 # Each read starts a shell. All logins together get only this many for jobs that have not changed lately.
 LOOKS_PER_SECOND = 5
+# While a login has so few jobs, and one was submitted or started so lately, its looks wait at the site for an end.
+FEW_JOBS, LATELY = 4, timedelta(seconds=2)
+# After a longer wait, the worker would leave the pass, and not go on to the passes that it wakes.
+AWAIT_SECONDS = 0.06
 
 
 @dataclass(frozen=True)
@@ -75,6 +79,18 @@ class Live:
         lasts = (timezone.now() - self.waiting_since).total_seconds()
         per_job = batch.load_batch_system(self.login.site.batch).leisure_per_waiting_job
         return min(self.waiting * per_job, max(lasts / 2, 1), MAX_BATCHING_DELAY)
+
+
+def about_to_end(ctx: PassContext, submitted: QuerySet[Attempt]) -> list[Attempt]:
+    """Return the attempts for whose ends a look should wait at the site, so that a short job's is seen at once."""
+    jobs, now = (
+        list(submitted.only("root", "submitted_at", "started_at", "urgent_since")[: FEW_JOBS + 1]),
+        timezone.now(),
+    )
+    if len(jobs) > FEW_JOBS or any(each.urgent_since and each.urgent_since <= now for each in jobs):
+        return []
+    is_recent = any(at and now - at < LATELY for each in jobs for at in (each.submitted_at, each.started_at))
+    return jobs if is_recent and ctx.has_spare_worker() else []
 
 
 def longest_between_looks() -> float:

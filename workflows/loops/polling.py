@@ -18,7 +18,7 @@ from sites.loops.leases import PassContext, soonest
 from sites.models import Login
 from sites.storage import claims, serials
 from workflows.loops import attempts_of, by_workflow, writing
-from workflows.loops.poll_timing import longest_between_looks, survey
+from workflows.loops.poll_timing import AWAIT_SECONDS, about_to_end, longest_between_looks, survey
 from workflows.models import Attempt, AttemptState
 from workflows.state.states import Change
 from workflows.workdir import records, verdicts
@@ -45,7 +45,9 @@ def run(ctx: PassContext) -> float | None:
         return None
     serials.require_current(login)
     limit, after_a_fault = QueryLimit(login), bool(ctx.lease.faults or ctx.set_aside.tried_again())
-    _read_markers(ctx, roots, takes_proven_ends=limit.applies)
+    # The local queue is free to ask, but learns of an end later than the marker shows it.
+    takes_proven_ends = limit.applies or batch.load_batch_system(login.site.batch).runs_on_this_host
+    _read_markers(ctx, roots, takes_proven_ends=takes_proven_ends)
     in_batch, direct = survey(login, _submitted(ctx))
     asking = in_batch and in_batch.seconds_until_asking(limit, after_a_fault=after_a_fault) <= 0 and limit.take()
     if asking:
@@ -59,6 +61,8 @@ def run(ctx: PassContext) -> float | None:
         _ask(ctx, login.batch_system(direct=True), direct=True)
     if asking or direct:
         in_batch, direct = survey(login, _submitted(ctx))
+    if (in_batch or direct) and not ctx.woken and about_to_end(ctx, _submitted(ctx)):
+        return 0
     # A server that is late for these passes, or slow in them, makes fewer.
     least = min((timezone.now() - ctx.lease.due_at).total_seconds() * 2 - QUICK_LOOK_SECONDS, longest_between_looks())
     delays = [max(each.seconds_until_looking(), least) for each in (in_batch, direct) if each]
@@ -73,7 +77,8 @@ def _submitted(ctx: PassContext) -> QuerySet[Attempt]:
 
 def _read_markers(ctx: PassContext, roots: Sequence[str], *, takes_proven_ends: bool) -> None:
     """Act on new records. A start shows that a job runs. An end prompts a query, unless it proves enough."""
-    if not (markers := dict(islice(records.read_markers(ctx.login, roots).items(), CHUNK))):
+    left = records.read_markers(ctx.login, roots, about_to_end(ctx, _submitted(ctx)), AWAIT_SECONDS)
+    if not (markers := dict(islice(left.items(), CHUNK))):
         return
     named = _submitted(ctx).filter(id__in={int(name.partition(".")[0]) for name in markers})
     attempts = list(named.only("workflow_id", "directory", "direct", "batch_name", "queue", "cancel_requested"))
@@ -102,7 +107,9 @@ def _read_markers(ctx: PassContext, roots: Sequence[str], *, takes_proven_ends: 
                     judged[row.id].facts["urgent_since"] = change.now
             _apply_verdicts(change, judged)
     _note_ends(ctx, attempts, proven)
-    records.clear_markers(ctx.login, markers)
+    # The last job's markers are in nobody's way, and go with its directory.
+    if _submitted(ctx).exists():
+        records.clear_markers(ctx.login, markers)
 
 
 def _cancel_without_asking(ctx: PassContext) -> None:

@@ -7,10 +7,11 @@ from copy import copy
 from datetime import timedelta
 from functools import partial
 
-from django.db.models import Exists, OuterRef, Q, QuerySet
+from django.db.models import OuterRef, Q, QuerySet
 
 from sites.db.bulk import delete_rows
 from sites.db.chunks import CHUNK
+from sites.db.prepared import Exists
 from sites.loops.leases import PassContext, patience, soonest
 from sites.models import Installation, Login, Loop
 from sites.storage import claims, serials
@@ -21,7 +22,7 @@ from workflows import plugins
 from workflows.dataflow import conflicts, replacement, reruns
 from workflows.errors import Invalid
 from workflows.loops import attempts_of, by_workflow, isolating, with_workflows, writing
-from workflows.models import Attempt, AttemptState, Input, LostAttempt, Problem, Stray
+from workflows.models import Attempt, AttemptState, Input, JobCount, LostAttempt, Problem, Progress, Stray
 from workflows.models.choices import LIVE_ATTEMPT
 from workflows.problems import causes
 from workflows.scheduling import completion, limits
@@ -32,6 +33,8 @@ log = logging.getLogger(__name__)
 
 # How long a network file system may take to show here what a compute node wrote.
 OUTPUT_GRACE = timedelta(seconds=60)
+# So few directories are left for a later pass, if this one has woken the loops that lead to the next job.
+FEW_TO_REMOVE, CLEAN_UP_AFTER_SECONDS = 10, 0.3
 # The fields of an attempt that collecting its outputs reads.
 NEEDED = [
     *("login_id", "storage_id", "directory", "stdout_path", "stderr_path", "batch_id", "exit_code", "reaping_since"),
@@ -41,7 +44,17 @@ NEEDED = [
 
 
 def run(ctx: PassContext) -> float | None:
-    return soonest(_collect_outputs(ctx), _remove_directories(ctx), _remove_strays(ctx), _remove_copies(ctx))
+    delay = _collect_outputs(ctx)
+    removal = CLEAN_UP_AFTER_SECONDS if ctx.woken and _can_wait(ctx) else _remove_directories(ctx)
+    return soonest(delay, removal, _remove_strays(ctx), _remove_copies(ctx))
+
+
+def _can_wait(ctx: PassContext) -> bool:
+    """Return whether a few directories are to be removed, all of workflows whose next jobs should start first."""
+    goes_on = Exists(JobCount.objects.filter(workflow=OuterRef("workflow"), progress=Progress.PENDING))
+    due = _quiet(ctx).filter(cleanup_due=True).annotate(goes_on=goes_on)
+    found = list(due.values_list("goes_on", flat=True)[:FEW_TO_REMOVE])
+    return 0 < len(found) < FEW_TO_REMOVE and all(found)
 
 
 def _quiet(ctx: PassContext) -> QuerySet[Attempt]:

@@ -8,6 +8,7 @@ from django.utils import timezone
 
 from sites.batch import sbatch_flags
 from sites.db.fields import Flag, Word
+from sites.db.prepared import PreparedModel
 from sites.models import Login, Storage
 from transfers import names
 from workflows.models.choices import UNUSABLE_RESULTS, AttemptState, Problem, Resolution
@@ -145,7 +146,7 @@ def with_batch_id(path: str, batch_id: str) -> str:
     return path.replace("%j", batch_id) if batch_id else path
 
 
-class Results(models.Model):
+class Results(PreparedModel):
     """The compressed `.swif/results` of an attempt, for its plug-in. It is kept until the directory is removed."""
 
     attempt = models.OneToOneField(Attempt, primary_key=True, on_delete=models.DO_NOTHING, related_name="+")
@@ -155,7 +156,7 @@ class Results(models.Model):
         return f"results of attempt {self.attempt_id}"
 
 
-class Stray(models.Model):
+class Stray(PreparedModel):
     """A directory that an attempt left behind when it moved to another site, for the reap loop to remove.
 
     With no attempt, it is an input that was staged after a restored backup, or an unwanted mover task's directory.
@@ -200,7 +201,7 @@ class Event(models.Model):
         return f"{self.subject} {self.old_state} -> {self.new_state}: {self.reason}"
 
 
-class KeptFile(models.Model):
+class KeptFile(PreparedModel):
     """A file that lay where an output was to go, and was moved into a hidden directory beside it."""
 
     # Not foreign keys: the transfer loop adds the row, and must take no lock of the workflow's.
@@ -234,7 +235,7 @@ class KeptFile(models.Model):
         return names.unescape(self.path) if self.escaped else self.path
 
 
-class LostAttempt(models.Model):
+class LostAttempt(PreparedModel):
     """An attempt that is in a ledger and missing from a restored database, until its job adopts it."""
 
     workflow = models.ForeignKey(Workflow, on_delete=models.CASCADE, related_name="lost_attempts", db_index=False)

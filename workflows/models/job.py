@@ -4,6 +4,7 @@ from django.db import models
 from django.urls import reverse
 
 from sites.db.fields import Flag, digest
+from sites.db.prepared import PreparedModel
 from sites.db.text import MAX_KEY
 from sites.models import Site
 from workflows.models.choices import JobState, Outcome, Progress
@@ -12,7 +13,7 @@ from workflows.models.workflow import Workflow
 TAG_PREFIX = 100
 
 
-class Job(models.Model):
+class Job(PreparedModel):
     workflow = models.ForeignKey(Workflow, on_delete=models.DO_NOTHING, related_name="jobs", db_index=False)
     name = models.CharField(max_length=255)
     # Sorts job_2 before job_10. See sites/db/text.py.
@@ -70,7 +71,7 @@ class Job(models.Model):
         return reverse("job", args=[self.id])
 
 
-class Settings(models.Model):
+class Settings(PreparedModel):
     """How a job runs. What is left empty is left to the batch system."""
 
     command = models.TextField()
@@ -106,7 +107,7 @@ class SiteJob(Settings):
         return f"job {self.job_id} at {self.site}"
 
 
-class Input(models.Model):
+class Input(PreparedModel):
     job = models.ForeignKey(Job, on_delete=models.DO_NOTHING, related_name="inputs")
     local = models.TextField()
     remote = models.TextField()
@@ -122,7 +123,7 @@ class Input(models.Model):
         return self.remote
 
 
-class Output(models.Model):
+class Output(PreparedModel):
     """A path that a job declares as an output, or has delivered. Readers find their writers through these rows.
 
     With no job, it is a directory from which some job reads, and which a job that is added later may deliver.
@@ -158,7 +159,7 @@ class Tag(models.Model):
         return f"{self.name}={self.value}"
 
 
-class Barrier(models.Model):
+class Barrier(PreparedModel):
     """Something that jobs wait for: all the jobs of one name, a file, or the job that writes one of their inputs.
 
     N jobs that wait for M then cost N rows, not N times M, and a file is looked for once however many want it.
@@ -199,7 +200,7 @@ class Barrier(models.Model):
         return f"{kind}:{subject}" if len(subject) < 60 else digest(kind, subject)
 
 
-class Dependency(models.Model):
+class Dependency(PreparedModel):
     job = models.ForeignKey(Job, on_delete=models.DO_NOTHING, related_name="dependencies")
     barrier = models.ForeignKey(Barrier, on_delete=models.DO_NOTHING, related_name="dependencies", db_index=False)
     satisfied = Flag(default=False)

@@ -8,6 +8,7 @@ from django.urls import reverse
 from django.utils import timezone
 
 from sites.db.fields import Flag
+from sites.db.prepared import PreparedModel, PreparedQuerySet
 from sites.models import Site
 from workflows.models.choices import Outcome, Progress
 
@@ -22,7 +23,7 @@ def weight_of(priority: int) -> float:
     return 2.0**priority
 
 
-class WorkflowQuerySet(models.QuerySet["Workflow"]):
+class WorkflowQuerySet(PreparedQuerySet["Workflow"]):
     def listed(self) -> "WorkflowQuerySet":
         return self.filter(listed=True)
 
@@ -75,7 +76,7 @@ class Workflow(models.Model):
         return weight_of(self.priority)
 
 
-class Summary(models.Model):
+class Summary(PreparedModel):
     """A workflow's running totals, and the row that every change to it locks first.
 
     The Workflow row cannot be that lock: on MySQL each insert that refers to it takes a shared lock on it.
@@ -118,7 +119,7 @@ class Summary(models.Model):
         self.paced_at = now
 
 
-class JobCount(models.Model):
+class JobCount(PreparedModel):
     """How many of a workflow's jobs have the same phase, site, progress, problem and outcome. No row holds 0."""
 
     workflow = models.ForeignKey(Workflow, on_delete=models.CASCADE, related_name="job_counts", db_index=False)
@@ -141,7 +142,7 @@ class JobCount(models.Model):
         return f"{self.count} {self.problem or self.progress} in phase {self.phase}"
 
 
-class Rollback(models.Model):
+class Rollback(PreparedModel):
     """One chunk of a rollback that has yet to be carried out."""
 
     workflow = models.ForeignKey(Workflow, on_delete=models.CASCADE, related_name="rollbacks")
@@ -153,7 +154,7 @@ class Rollback(models.Model):
         return f"rollback of {len(self.jobs)} jobs"
 
 
-class Review(models.Model):
+class Review(PreparedModel):
     """Inputs whose files were just delivered, so that their jobs may have read an older version."""
 
     workflow = models.ForeignKey(Workflow, on_delete=models.CASCADE, related_name="reviews")
@@ -166,7 +167,7 @@ class Review(models.Model):
         return f"review of {len(self.inputs)} inputs"
 
 
-class Demand(models.Model):
+class Demand(PreparedModel):
     """A workflow's request for slots under a site's max_active, or under a login's stage_ahead.
 
     The workflow is not analysed again until the sharing or staging loop offers it some. Older demands have lower ids.

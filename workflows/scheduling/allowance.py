@@ -8,9 +8,10 @@ import math
 from collections.abc import Collection, Iterable
 from functools import cached_property
 
-from django.db.models import Exists, OuterRef, QuerySet
+from django.db.models import OuterRef, QuerySet
 
 from sites.db.planner import unindexed
+from sites.db.prepared import Exists
 from sites.loops.leases import Key, wake_each
 from sites.models import Login, Loop
 from transfers import queue

@@ -5,9 +5,10 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 
-from django.db.models import Count, Exists, OuterRef, Q, QuerySet, Sum
+from django.db.models import Count, OuterRef, Q, QuerySet, Sum
 
 from sites.db.planner import unindexed
+from sites.db.prepared import Exists
 from sites.limits import holds
 from sites.loops import leases
 from sites.models import Login, Loop, Site, SubmitLimit

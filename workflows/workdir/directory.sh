@@ -96,6 +96,21 @@ append() {
     { [[ -d ${1%/*} ]] || mkdir -p -- "${1%/*}"; } 2>/dev/null && [[ ! -L $1 ]] && printf %s "$2" 2>/dev/null >>"$1"
 }
 
+# await_any MILLISECONDS FILE...: returns as soon as one of the files exists.
+await_any() {
+    local waited file timer=''
+    for ((waited = 0; waited < $1; waited += 3)); do
+        for file in "${@:2}"; do
+            # NFS remembers that a name was missing, unless its directory is opened again.
+            { : <"${file%/*}"; } 2>/dev/null
+            [[ ! -e $file ]] || return 0
+        done
+        # Nothing ever comes from $timer, so this read is a sleep that starts no process.
+        [[ $timer ]] || exec {timer}<> <(:)
+        read -rt 0.003 -u "$timer"
+    done
+}
+
 # news DIRECTORY: replies with the names in it.
 news() {
     local files

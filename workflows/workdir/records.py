@@ -62,10 +62,15 @@ class LogTails:
     stdout: str = ""
 
 
-def read_markers(login: Login, roots: Iterable[str]) -> dict[str, str]:
-    """Return the directory of each marker, <attempt>.start or <attempt>.end, that wrappers have left."""
+def read_markers(login: Login, roots: Iterable[str], awaited: Sequence[Attempt], seconds: float) -> dict[str, str]:
+    """Return the directory of each marker, <attempt>.start or <attempt>.end, that wrappers have left.
+
+    First wait, for up to that many seconds, until one of the `awaited` attempts has ended.
+    """
     directories = [marker_directory(root, login.id) for root in roots]
-    listings = ask(login.shell(), [call("news", directory) for directory in directories])
+    ends = [f"{marker_directory(each.root, login.id)}/{each.id}.end" for each in awaited]
+    calls = [call("await_any", round(seconds * 1000), *ends)] if ends else []
+    listings = ask(login.shell(), calls + [call("news", directory) for directory in directories])
     return {
         name: directory
         for directory, names in zip(directories, listings, strict=True)

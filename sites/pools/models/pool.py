@@ -11,6 +11,7 @@ from django.urls import reverse
 
 from sites.batch import sbatch_flags
 from sites.db.fields import digest
+from sites.db.prepared import PreparedModel
 from sites.models import DEFAULT, Login, Site, validators
 from sites.models.site import text
 from sites.pools.packing import UNCOUNTED_DISK, NodeType, Size
@@ -37,7 +38,7 @@ def mebibytes(size: int) -> int:
     return math.ceil(size / sbatch_flags.MIB)
 
 
-class Pool(models.Model):
+class Pool(PreparedModel):
     name = models.CharField(max_length=100, unique=True, validators=[validate_name])
     site = models.OneToOneField(
         Site,
