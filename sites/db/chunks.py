@@ -33,7 +33,8 @@ def among(ids: Collection[int], field: str = "id") -> models.Q:
     # Django looks for expressions among the items of a list, and not of a set.
     distinct = set(ids)
     if len(distinct) >= RANGE_FROM and (last := max(distinct)) - (first := min(distinct)) == len(distinct) - 1:
-        return models.Q((f"{field}__range", (first, last)))
+        # A prepared query has placeholders for these two lookups, and none for `range`.
+        return models.Q((f"{field}__gte", first), (f"{field}__lte", last))
     return models.Q((f"{field}__in", distinct))
 
 

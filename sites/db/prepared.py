@@ -5,17 +5,18 @@ are its values, and all else is its shape. Django compiles each shape once, with
 use that this does not cover, the calls are replayed, and it is an ordinary QuerySet from then on.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from datetime import datetime
 from functools import cached_property, lru_cache
 from itertools import starmap
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from django.core.exceptions import EmptyResultSet, FieldError
 from django.db import DEFAULT_DB_ALIAS, connections, models, transaction
 from django.db.backends.base.base import BaseDatabaseWrapper
+from django.db.models.base import ModelState
 from django.db.models.sql import DeleteQuery, Query, UpdateQuery
 from django.db.models.sql.compiler import SQLCompiler
 from django.db.models.sql.constants import ROW_COUNT
@@ -204,6 +205,14 @@ class PreparedModel(models.Model):
 
     class Meta:
         abstract = True
+
+    @classmethod
+    def from_db(cls, db: str | None, field_names: Collection[str], values: Collection[Any]) -> Self:
+        """Make a loaded row without `__init__`, which visits every field and sends two signals that Swif ignores."""
+        row, state = cls.__new__(cls), ModelState()
+        state.adding, state.db = False, db
+        vars(row).update(zip(field_names, values, strict=True), _state=state)
+        return row
 
 
 @deconstructible

@@ -173,7 +173,8 @@ def _count_events(writer: TrendsWriter, workflow_id: int, owner_id: int, most: i
     unread = history.filter(COUNTED_EVENTS, id__gt=seen.get("event", 0), id__lte=newest)
     events = [EventRow(*row) for row in unread.values_list(*EventRow._fields)[:most]]
     by_minute: dict[tuple[datetime, int], Figures] = defaultdict(dict)
-    for chunk in chunks(events):
+    # In this order each attempt is read once, and not once for each of its events.
+    for chunk in chunks(sorted(events, key=lambda event: event.attempt_id or 0)):
         ids = {event.attempt_id for event in chunk}
         attempts = {row["id"]: row for row in Attempt.objects.filter(id__in=ids).values(*ATTEMPT_FIELDS)}
         carried = Transfer.objects.filter(attempt_id__in=ids, carried=True).values_list("attempt_id", "direction")

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping
+from functools import lru_cache
 
 from django.db.models import Count
 
@@ -79,6 +80,7 @@ def _sites_with_fewer(counts: Mapping[Key, int], among: Collection[str]) -> set[
     return set(-by_site)
 
 
+@lru_cache(maxsize=256)
 def progress_of(job_state: str, attempt_state: str, batch_state: str, problem: str) -> tuple[str, str]:
     """Return a job's progress and problem, given its state and its latest attempt."""
     if job_state != JobState.ATTEMPTING:

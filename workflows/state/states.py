@@ -118,7 +118,8 @@ class Change:
 
     def matching(self, attempts: Sequence[Attempt], **conditions: object) -> list[Attempt]:
         """Return the attempts, which were read before the lock was taken, that still match the conditions."""
-        ids = {row.id for row in self.attempts([each.id for each in attempts], **conditions)}
+        rows = Attempt.objects.filter(unindexed(**conditions)).values_list("id", flat=True)
+        ids = {id for chunk in chunks(attempts, SET_SIZE) for id in rows.filter(among([each.id for each in chunk]))}
         return [each for each in attempts if each.id in ids]
 
     def latest_attempts(self, job_ids: Collection[int], **conditions: object) -> list[AttemptRow]:
@@ -189,8 +190,8 @@ class Change:
         for attempt in attempts:
             self._touched_jobs.add(attempt.job_id)
             self.record(reason, attempt.job_id, attempt.id, attempt.state, to)
-            if to in NEXT_LOOP:
-                self.wake(NEXT_LOOP[to], attempt.login_id)
+        for login_id in {attempt.login_id for attempt in attempts} if to in NEXT_LOOP else ():
+            self.wake(NEXT_LOOP[to], login_id)
         if to in (A.DONE, A.PROBLEM):
             queue.unpin(self.workflow.owner_id, [attempt.id for attempt in attempts])
         self.needs_analysis |= to in (A.PROBLEM, A.PREPARING) or any(each.state == A.PROBLEM for each in attempts)

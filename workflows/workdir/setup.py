@@ -104,7 +104,7 @@ def prepare(
     for attempt_id in files.keys() & {id for id, inputs in links.items() if inputs}:
         paths = {f"{copy.path}\n" for copy in links[attempt_id].values()}
         files[attempt_id] = {**files[attempt_id], ".swif/inputs": "".join(sorted(paths))}
-    helper = library("workflows.workdir", "swif2.sh")
+    helper = _helper()
     programs = {id: [name for name in texts if name.startswith(BIN)] for id, texts in files.items()}
     # A container may see nothing but the attempt's directory, so swif2 goes beside the programs that it has there.
     for attempt_id in filter(programs.get, programs):
@@ -149,10 +149,20 @@ def prepare(
 
 @cache
 def _wrapper(*, with_scratch: bool) -> tuple[str, str]:
-    """Return the wrapper, and a digest of it and of swif2.sh. Every job's bash reads it all, so it has no comments."""
+    """Return the wrapper, and a digest of it and of swif2.sh."""
     names = ["outputs.sh", *(["scratch.sh"] if with_scratch else []), "watcher.sh", "clean_end.sh", "wrapper.sh"]
-    wrapper = re.sub(r"(?m)^ *(# .*\n)?", "", "".join(library("workflows.workdir", name) for name in names))
-    return wrapper, hashlib.sha256((wrapper + library("workflows.workdir", "swif2.sh")).encode()).hexdigest()[:16]
+    wrapper = _condensed("".join(library("workflows.workdir", name) for name in names))
+    return wrapper, hashlib.sha256((wrapper + _helper()).encode()).hexdigest()[:16]
+
+
+@cache
+def _helper() -> str:
+    return _condensed(library("workflows.workdir", "swif2.sh"))
+
+
+def _condensed(script: str) -> str:
+    """Drop comments and indentation, which bash would read or write for every job."""
+    return re.sub(r"(?m)^ *(# .*\n)?", "", script)
 
 
 def _plain_launch(attempt: Attempt, login: Login) -> Launch:
