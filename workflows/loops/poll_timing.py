@@ -83,10 +83,8 @@ class Live:
 
 def about_to_end(ctx: PassContext, submitted: QuerySet[Attempt]) -> list[Attempt]:
     """Return the attempts for whose ends a look should wait at the site, so that a short job's is seen at once."""
-    jobs, now = (
-        list(submitted.only("root", "submitted_at", "started_at", "urgent_since")[: FEW_JOBS + 1]),
-        timezone.now(),
-    )
+    jobs = list(submitted.only("root", "submitted_at", "started_at", "urgent_since")[: FEW_JOBS + 1])
+    now = timezone.now()
     if len(jobs) > FEW_JOBS or any(each.urgent_since and each.urgent_since <= now for each in jobs):
         return []
     is_recent = any(at and now - at < LATELY for each in jobs for at in (each.submitted_at, each.started_at))
