@@ -70,6 +70,8 @@ def database(url: str) -> dict[str, Any]:
         # A checkpoint waits for the disk twice. By default, nearly every chunk of a large change would make one.
         pragmas += "; PRAGMA wal_autocheckpoint = 10000"
         options = {"transaction_mode": "IMMEDIATE", "timeout": 60, "init_command": pragmas}
+        # One job's passes use more kinds of statement than the default of 128.
+        options["cached_statements"] = 300
     return config | {"OPTIONS": options | config.get("OPTIONS", {}), "CONN_MAX_AGE": 600, "CONN_HEALTH_CHECKS": True}
 
 

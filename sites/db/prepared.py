@@ -45,6 +45,8 @@ def reusing_statements() -> Iterator[None]:
 
 
 def _noted(name: str) -> Callable[..., Any]:
+    """Return a QuerySet method that only notes its call, if it can."""
+
     def method(self: "PreparedQuerySet[Any]", *args: Any, **kwargs: Any) -> Any:
         if (noted := self._with_call(name, args, kwargs)) is not None:
             return noted
@@ -61,9 +63,9 @@ class PreparedQuerySet(models.QuerySet[M]):
 
     def __init__(self, model: type[M] | None = None, query: Query | None = None, *args: Any, **kwargs: Any) -> None:
         super().__init__(model, query, *args, **kwargs)
+        # An ordinary QuerySet has no shape.
         self.shape: Shape = (_unprepared, type(self), model) if query is None and _reusing.get() else ()
         self.shape_values: list[Any] = []
-        self._is_built = not self.shape
 
     all, filter, exclude, annotate = _noted("all"), _noted("filter"), _noted("exclude"), _noted("annotate")
     values, values_list, only, defer = _noted("values"), _noted("values_list"), _noted("only"), _noted("defer")
@@ -73,18 +75,18 @@ class PreparedQuerySet(models.QuerySet[M]):
     @property
     def query(self) -> Query:
         """Replay the calls. Whoever has the query may change it, so this is an ordinary QuerySet from then on."""
-        if not self._is_built:
-            built, self._is_built = shapes.make(self.shape, iter(self.shape_values)), True
+        if self.shape:
+            built, self.shape = shapes.make(self.shape, iter(self.shape_values)), ()
             self._query, self._fields, self._iterable_class = built.query, built._fields, built._iterable_class
         return super().query
 
     @query.setter
     def query(self, value: Query) -> None:
-        self.shape, self._is_built = (), True
+        self.shape = ()
         models.QuerySet.query.fset(self, value)  # type: ignore[attr-defined]
 
     def __getitem__(self, key: Any) -> Any:
-        if type(key) is int and not self._is_built and self._result_cache is None:
+        if type(key) is int and self.shape and self._result_cache is None:
             found = list(self[key : key + 1])
             return found[0]
         is_limit = isinstance(key, slice) and key.step is None and self._result_cache is None
@@ -108,7 +110,7 @@ class PreparedQuerySet(models.QuerySet[M]):
         return found[0]
 
     def in_bulk(self, id_list: Iterable[Any] | None = None, *, field_name: str = "pk") -> dict[Any, M]:
-        if self._is_built or id_list is None or field_name != "pk":
+        if not self.shape or id_list is None or field_name != "pk":
             return super().in_bulk(id_list, field_name=field_name)
         return {row.pk: row for ids in chunks(id_list) for row in self.filter(pk__in=ids)}
 
@@ -141,7 +143,7 @@ class PreparedQuerySet(models.QuerySet[M]):
             rows = _copy(compiler.statement.rows, _known_related_objects=self._known_related_objects)
             rows._query = _copy(rows.query, get_compiler=lambda *args, **kwargs: compiler)
             self._result_cache = list(rows._iterable_class(rows))
-        elif self._result_cache is None and not self._is_built:
+        elif self._result_cache is None and self.shape:
             self._result_cache = list(self._chain())
         super()._fetch_all()
 
@@ -149,8 +151,11 @@ class PreparedQuerySet(models.QuerySet[M]):
         noted = self._with_call("_as_totals", aggregates, {})
         return next(iter(noted), None) if noted is not None and noted._compiler(_as_is) else None
 
+    # These four are noted like Django's own methods, and run only when the calls are replayed.
+
     def _as_totals(self, *aggregates: Any) -> Any:
-        if self.query.is_sliced or self.query.distinct or self.query.annotations:
+        query = self.query
+        if query.is_sliced or query.distinct or query.annotations or query.select_for_update:
             raise Shapeless
         # Grouping by a constant gives one row.
         named = {f"total{number}": each for number, each in enumerate(aggregates)}
@@ -179,7 +184,7 @@ class PreparedQuerySet(models.QuerySet[M]):
         self, name: str, args: Sequence[Any], kwargs: dict[str, Any], named: shapes.Describe = shapes.of_lookup
     ) -> Any:
         """Return a copy that has noted the call, or None if Django must make it now."""
-        if self._is_built or self._sticky_filter:
+        if not self.shape or self._sticky_filter:
             return None
         values = list(self.shape_values)
         try:
@@ -189,7 +194,7 @@ class PreparedQuerySet(models.QuerySet[M]):
         return _copy(self, shape=shape, shape_values=values, _result_cache=None, _defer_next_filter=False)
 
     def _compiler(self, form: Callable[[Query], Query]) -> Any:
-        if self._is_built:
+        if not self.shape:
             return None
         connection = connections[DEFAULT_DB_ALIAS]
         statement = _prepare(self.shape, form, tuple(map(type, self.shape_values)), connection.vendor)
@@ -228,6 +233,8 @@ class Exists(models.Exists):
 
 
 class Placeholder(models.Expression):
+    """Stands for one of a shape's values while it is compiled."""
+
     def __init__(self, place: int, kind: type) -> None:
         super().__init__()
         self.place, self.kind = place, kind
@@ -235,17 +242,21 @@ class Placeholder(models.Expression):
         self.stored_in: Any = None
 
     def as_sql(self, compiler: SQLCompiler, connection: BaseDatabaseWrapper) -> Any:
-        # Lists of ids are written into the statement, as `IntegerIn` does.
+        # Several ids are written into the statement, as `IntegerIn` does. With one, SQLite can reuse its plan.
         return (f"\0{self.place}\0", []) if self.kind is shapes.Ids else ("%s", [self])
 
     def bind(self, values: Sequence[Any], connection: BaseDatabaseWrapper) -> Any:
         value = values[self.place]
+        if self.kind is shapes.OneId:
+            return value[0]
         if self.stored_in:
             return self.stored_in.get_db_prep_save(value, connection)
         return connection.ops.adapt_datetimefield_value(value) if isinstance(value, datetime) else value
 
 
 class Statement:
+    """The SQL of a shape, in the form of a SELECT, an EXISTS, an UPDATE or a DELETE."""
+
     def __init__(self, rows: Any, form: Callable[[Query], Query]) -> None:
         self.rows, self.compiler = rows, form(rows.query).get_compiler(DEFAULT_DB_ALIAS)
         try:

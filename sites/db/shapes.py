@@ -15,8 +15,8 @@ Describe = Callable[[Any, list[Any]], Shape]
 # Longer texts and lists are data, which would give each query a shape of its own.
 LONGEST_CONSTANT = 32
 COLLECTIONS = (list, tuple, set, frozenset, dict, KeysView)
-# These stand for the next of the values.
-VALUE, IDS = ("value",), ("ids",)
+# This stands for the next of the values.
+VALUE = ("value",)
 
 
 class Shapeless(Exception):
@@ -27,8 +27,12 @@ class Ids(list[int]):
     """The value of an `__in` lookup."""
 
 
+class OneId(Ids):
+    """Such a value with one member, as is usual in a chain of jobs."""
+
+
 def make(shape: Shape, values: Iterator[Any]) -> Any:
-    if shape in (VALUE, IDS):
+    if shape is VALUE:
         return next(values)
     function, *parts = shape
     return function(*(make(each, values) if type(each) is tuple else each for each in parts))
@@ -52,8 +56,8 @@ def of_lookup(value: Any, values: list[Any]) -> Shape:
     if isinstance(value, COLLECTIONS) and value:
         ids = Ids(each.pk if isinstance(each, models.Model) else each for each in value)
         if set(map(type, ids)) == {int}:
-            values.append(ids)
-            return IDS
+            values.append(OneId(ids) if len(ids) == 1 else ids)
+            return VALUE
     return of_argument(value, values)
 
 

@@ -28,7 +28,7 @@ def writing(ctx: PassContext, workflow_id: int) -> Iterator[Change]:
     with (
         ctx.working_on("workflow", workflow_id),
         ctx.write(),
-        changing(workflow_id, f"loop:{ctx.lease.loop}") as change,
+        changing(workflow_id, f"loop:{ctx.lease.loop}", savepoint=False) as change,
     ):
         yield change
 

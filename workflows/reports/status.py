@@ -7,6 +7,7 @@ from django.db import transaction
 from django.db.models import Exists, OuterRef
 from django.utils import timezone
 
+from sites.db.prepared import reusing_statements
 from sites.logins.selection import places
 from transfers.models import StagedCopy, Transfer
 from workflows import plugins
@@ -29,6 +30,7 @@ class Outlook(StrEnum):
     STUCK = "stuck"
 
 
+@reusing_statements()
 def of(workflow_id: int) -> Outlook:
     under_way = JobCount.objects.filter(workflow_id=workflow_id, progress__in=UNDER_WAY)
     if under_way.exists() or judge(PendingReasons(Workflow.objects.get(id=workflow_id))) is Outlook.MOVING:

@@ -358,8 +358,9 @@ class Change:
 
 
 @contextmanager
-def changing(workflow_id: int, actor: str) -> Iterator[Change]:
-    with transaction.atomic():
+def changing(workflow_id: int, actor: str, *, savepoint: bool = True) -> Iterator[Change]:
+    """Open a change. It needs no `savepoint` if an error in it also ends the enclosing transaction."""
+    with transaction.atomic(savepoint=savepoint):
         try:
             summary = Summary.objects.select_for_update().get(workflow_id=workflow_id)
         except Summary.DoesNotExist:

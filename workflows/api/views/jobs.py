@@ -192,7 +192,7 @@ def _listed(added: Sequence[add_jobs.Added], dry_run: bool) -> dict[str, Json]:
 
 
 class JobViewSet(OfOneWorkflow):
-    queryset = Job.objects.prefetch_related(
+    queryset = Job.objects.prefetch_related(  # type: ignore[type-var]
         "inputs",
         "tags",
         Prefetch("dependencies", Dependency.objects.select_related("barrier")),

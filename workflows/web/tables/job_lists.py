@@ -66,7 +66,7 @@ class JobList:
     def _in_order(self, ordered: QuerySet[Job], sort: str) -> QuerySet[Job]:
         column, sign = sort.lstrip("-"), "-" * sort.startswith("-")
         workflow_ids = list(self.job_counts.values_list("workflow_id", flat=True).distinct())
-        attempts = Attempt.objects.filter(workflow_id__in=workflow_ids)
+        attempts: QuerySet[Attempt] = Attempt.objects.filter(workflow_id__in=workflow_ids)
         if column in OF_ATTEMPTS and not attempts.exists():
             column = "id"
         if column == "site" and self.job_counts.values("site_id").distinct().count() == 1:

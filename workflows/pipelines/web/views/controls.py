@@ -8,6 +8,7 @@ from django.http import HttpResponse
 from django.urls import reverse
 
 from workflows.errors import Invalid
+from workflows.models import Job
 from workflows.permissions import Right
 from workflows.pipelines import actions
 from workflows.pipelines.formats.variables import check_arguments
@@ -78,6 +79,7 @@ def throttle(request: PageRequest, task_id: int) -> HttpResponse:
 @form_page
 def roll_back_instances(request: PageRequest, task_id: int) -> HttpResponse:
     workflow, task = find_task(request, task_id, Right.ACT)
+    jobs: QuerySet[Job]
     if "matching" in request.GET:
         jobs = workflow.jobs.filter(id__in=csv_export.checked(InstanceFilter(request.GET, task)).values("job_id"))
     else:
