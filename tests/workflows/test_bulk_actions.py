@@ -155,12 +155,15 @@ def test_a_request_whose_reply_is_lost_is_done_once(swif, lossy):
 
 
 @pytest.mark.parametrize("done", [0, 100], ids=["consecutive", "scattered"])
-@pytest.mark.parametrize(("action", "progress"), [("retry", "pending"), ("abandon", "abandoned")])
+@pytest.mark.parametrize(
+    ("action", "progress"),
+    [("retry-jobs w", "pending"), ("modify-jobs w -ram 1GB", "pending"), ("abandon-jobs w", "abandoned")],
+)
 def test_an_action_on_many_jobs_moves_them_with_one_statement(swif, action, progress, done):
     workflow = million_fill.fill("w", problems=600, done=done, pending=5, bare=True)
     failed = set(workflow.jobs.filter(progress="problem").values_list("id", flat=True))
     with CaptureQueriesContext(db.connection) as queries:
-        swif(f"{action}-jobs w -problems SLURM_FAILED")
+        swif(f"{action} -problems SLURM_FAILED")
     assert sum(bool(re.match(r"UPDATE .workflows_job. ", each["sql"])) for each in queries) == 1
     events = Event.objects.filter(old_state="attempting", new_state=progress)
     assert sorted(events.values_list("job_id", flat=True)) == sorted(failed)
