@@ -91,7 +91,10 @@ def measure(server, jobs):
 
     server.stop()
     loops = passes.in_home(server.env, server.directory, "imported", jobs)
-    print("    each loop's pass, in ms: " + "; ".join(f"{loop} {1000 * took:.1f}" for loop, took in loops.items()))
+    print(
+        "    each loop's pass, in ms: " + "; ".join(f"{loop} {1000 * took:.1f}" for loop, took in loops.items()),
+        flush=True,
+    )
 
     server.start()
     times = {
@@ -101,8 +104,7 @@ def measure(server, jobs):
     first = "SELECT MIN(id) FROM workflows_job"
     before = ask(server, first)
     time.sleep(PURGE_SECONDS)
-    # A small workflow may be gone by now, and leave only the jobs that ran beside it.
-    print(f"    its jobs are then removed at {(ask(server, first) - before) / PURGE_SECONDS:,.0f} a second", flush=True)
+    print(f"    in the next {PURGE_SECONDS} s, {ask(server, first) - before:,} of its jobs are removed", flush=True)
     return jobs / seconds, max(memory), loops
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from sites.db import chunks
 from sites.models import Site
 from workflows.actions import imports
 from workflows.errors import NotFound
@@ -152,6 +153,7 @@ def test_a_cycle_is_found_across_chunks_and_named(swif, monkeypatch):
 @pytest.mark.parametrize("step", [1, -1], ids=["on the next", "on the last"])
 def test_waits_that_all_lead_one_way_need_no_graph_in_memory(swif, monkeypatch, step):
     monkeypatch.setattr(cycles, "CHUNK", 3)
+    monkeypatch.setattr(chunks, "RANGE_FROM", 2)
     monkeypatch.setattr(cycles.Graph, "__init__", None)
     jobs = [{**JOB, "name": f"j{n}", "outputs": [{"local": "out", "remote": f"/data/{n}"}]} for n in range(8)]
     for n in range(2, 6):

@@ -11,7 +11,7 @@ from django.conf import settings
 from django.db import connection
 
 from sites import units
-from sites.db.chunks import chunks, id_chunks
+from sites.db.chunks import among, chunks, id_chunks
 from sites.users import User
 from workflows.actions import add_jobs, lifecycle
 from workflows.actions.idempotency import ANY_TIME, Once
@@ -151,7 +151,7 @@ def _link(user: User, workflow: Workflow, count: int) -> Iterator[Step]:
     """Link inputs to their writers. All outputs are stored by now, so the jobs' order in the file does not matter."""
     done, any_linked = 0, False
     for ids in id_chunks(workflow.jobs.all(), IMPORT_CHUNK):
-        reads = links.reads(Input.objects.filter(job_id__in=ids))
+        reads = links.reads(Input.objects.filter(among(ids, "job_id")))
         for chunk in chunks(reads, 5 * IMPORT_CHUNK):
             with connection.constraint_checks_disabled(), changing(workflow.id, user.username) as change:
                 _require_alive(change)

@@ -74,7 +74,7 @@ def find(workflow_id: int, uris: Collection[str]) -> dict[str, list[int | None]]
     """Return the writers' ids by path. None marks a directory from which jobs read."""
     found: dict[str, list[int | None]] = defaultdict(list)
     for chunk in chunks(uris):
-        rows = Output.objects.filter(workflow_id=workflow_id, source_key__in=list(map(source_key, chunk)))
+        rows = Output.objects.filter(workflow_id=workflow_id, source_key__in=set(map(source_key, chunk)))
         wanted = set(chunk)
         for uri, job_id in rows.values_list("remote", "job_id"):
             if uri in wanted:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from django.db.models import Max, Min
 
-from sites.db.chunks import CHUNK, all_ids, chunks
+from sites.db.chunks import CHUNK, all_ids, among, chunks, id_chunks
 from sites.db.planner import unindexed
 from workflows.errors import Invalid
 from workflows.formats.spec import JobSpec
@@ -29,7 +29,6 @@ class Direction(Enum):
 
 class _Awaited(NamedTuple):
     id: int
-    key: str
     subject: str
     writer_id: int | None
 
@@ -112,27 +111,26 @@ def check_workflow(workflow_id: int) -> Iterator[tuple[int, int]]:
 def may_have_cycle(workflow_id: int) -> bool:
     """Return whether the waits for antecedents and writers lead both ways. Unlike a search, this needs no graph."""
     directions: set[Direction] = set()
-    for kind in (Barrier.Kind.JOBS, Barrier.Kind.OUTPUT):
-        for chunk in _barrier_chunks(workflow_id, kind):
-            if (directions := directions | _directions(workflow_id, chunk)) == set(Direction):
-                return True
+    for chunk in _barrier_chunks(workflow_id, Barrier.Kind.JOBS, Barrier.Kind.OUTPUT):
+        if (directions := directions | _directions(workflow_id, chunk)) == set(Direction):
+            return True
     return False
 
 
-def _barrier_chunks(workflow_id: int, kind: Barrier.Kind) -> Iterator[list[_Awaited]]:
-    # No index has a workflow's barriers in the order of their ids.
-    rows = Barrier.objects.filter(unindexed(kind=kind), workflow_id=workflow_id).order_by("key")
-    last = ""
-    while chunk := list(map(_Awaited._make, rows.filter(key__gt=last).values_list(*_Awaited._fields)[:CHUNK])):
-        yield chunk
-        last = chunk[-1].key
+def _barrier_chunks(workflow_id: int, *kinds: Barrier.Kind) -> Iterator[list[_Awaited]]:
+    # Only the index that also has `changed` gives a workflow's barriers in the order of their ids.
+    for changed in (False, True):
+        for ids in id_chunks(
+            Barrier.objects.filter(unindexed(kind__in=kinds), workflow_id=workflow_id, changed=changed), CHUNK
+        ):
+            yield list(map(_Awaited._make, Barrier.objects.filter(among(ids)).values_list(*_Awaited._fields)))
 
 
 def _directions(workflow_id: int, barriers: Sequence[_Awaited]) -> set[Direction]:
     """Return the directions in which the waits on these barriers may lead."""
     named = Job.objects.filter(workflow_id=workflow_id, name__in=[it.subject for it in barriers if not it.writer_id])
     members = {name: ends for name, *ends in named.values_list("name").annotate(Min("id"), Max("id"))}
-    edges = Dependency.objects.filter(barrier_id__in=[each.id for each in barriers]).order_by()
+    edges = Dependency.objects.filter(among([each.id for each in barriers], "barrier_id")).order_by()
     waiting = {id: ends for id, *ends in edges.values_list("barrier_id").annotate(Min("job_id"), Max("job_id"))}
     found = set()
     for barrier in barriers:
