@@ -126,6 +126,8 @@ class BatchSystem(ABC):
     runs_on_this_host = False
     # Whether a job's own flags are sbatch's, so that its -o and -e say where its logs go.
     takes_sbatch_flags = False
+    # Whether attempts may share its jobs. See workflows/bundles/.
+    takes_bundles = False
     # The variable in which a job finds its own batch id.
     id_variable: str
     # The commands that it needs on the login host. A site's self-test looks for them.

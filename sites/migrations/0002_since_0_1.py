@@ -703,4 +703,14 @@ class Migration(migrations.Migration):
                 to=settings.AUTH_USER_MODEL,
             ),
         ),
+        migrations.AddField(
+            model_name="site",
+            name="bundle",
+            field=models.DurationField(
+                blank=True,
+                help_text='How long a bundle lasts, such as "30min", for workflows that do not say. Default: no bundles.',
+                null=True,
+                validators=[sites.models.validators.validate_bundle],
+            ),
+        ),
     ]

@@ -31,6 +31,7 @@ class Loop(StrEnum):
     TRANSFER = "transfer", Scope.LOGIN, "transfers.loops.transfer.run"
     DISPATCH = "dispatch", Scope.LOGIN, "workflows.loops.dispatch.run"
     POLLING = "polling", Scope.LOGIN, "workflows.loops.polling.run"
+    BUNDLE = "bundle", Scope.LOGIN, "workflows.loops.bundle.run"
     POOL = "pool", Scope.LOGIN, "workflows.loops.pool.run"
     SCRIPTLET = "scriptlet", Scope.LOGIN, "workflows.pipelines.loop.run"
     REAP = "reap", Scope.LOGIN, "workflows.loops.reap.run"

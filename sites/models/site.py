@@ -93,6 +93,12 @@ class Site(PreparedModel):
         help_text="Seconds after which a submission that has left no trace counts as not made.",
     )
     max_jobs = count("Most batch jobs per login at once. Default: no limit.")
+    bundle = models.DurationField(
+        null=True,
+        blank=True,
+        validators=[validators.validate_bundle],
+        help_text='How long a bundle lasts, such as "30min", for workflows that do not say. Default: no bundles.',
+    )
     cores = count("Cores that the local batch system may use. Default: all.")
     disk_flag = models.CharField(
         max_length=200,

@@ -2,13 +2,14 @@
 
 import re
 import shlex
+from datetime import timedelta
 from functools import lru_cache
 from pathlib import PurePosixPath
 
 from django.core.exceptions import ValidationError
 from django.core.validators import RegexValidator
 
-from sites.batch import batch_system_names
+from sites.batch import batch_system_names, sbatch_flags
 from sites.movers import site_mover_names
 
 # Left in a site's scratch directory for the compute node to fill in.
@@ -106,3 +107,8 @@ validate_collection = RegexValidator(
     r"^[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}\Z", "must be a collection's UUID"
 )
 validate_cluster = RegexValidator(r"^(?!all\Z)[A-Za-z0-9][A-Za-z0-9_.-]*\Z", "must be the name of one cluster")
+
+
+def validate_bundle(length: timedelta) -> None:
+    if length.total_seconds() > sbatch_flags.MAX_SECONDS:
+        raise ValidationError("is longer than any batch job can be")

@@ -74,7 +74,7 @@ class SiteAdmin(ActionAdmin, OwnsRows):
         ("Directories", {"fields": ["root", "quota", "logs", "scratch", "its_storage"]}),
         ("Logins", {"fields": ["its_logins", "sudo_name", "sudo_min_uid"]}),
         ("Limits", {"fields": ["max_jobs", "max_active", "stage_ahead", "cores"]}),
-        folded("Slurm", "cluster", "sbatch_flags", "sbatch_required", "sbatch_omitted", "disk_flag"),
+        folded("Slurm", "cluster", "bundle", "sbatch_flags", "sbatch_required", "sbatch_omitted", "disk_flag"),
         folded("ssh", "host", "port", "jump_hosts", "known_hosts", "host_keys"),
         folded("Moving files", "mover", "globus_collection", "globus_path", "globus_paths"),
         folded("Tape", "jget", "jput", "tape_stubs", "tape_cache", "tape_reads", "spool", "spool_quota"),

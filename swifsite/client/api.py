@@ -139,6 +139,9 @@ class Client(Connection):
     def waiting(self, workflow: Workflow) -> Iterator[Record]:
         return self.pages(self._route(workflow, "waiting/"))
 
+    def suggestions(self, workflow: Workflow) -> list[Record]:
+        return self.get(self._route(workflow, "suggestions/"))
+
     def usage(self, workflow: Workflow) -> list[Record]:
         return self.get(self._route(workflow, "usage/"))
 

@@ -32,6 +32,17 @@ def limit(text: str) -> int | None:
     return None if text.lower() == "none" else integer(text)
 
 
+def bundle(text: str) -> int | None:
+    """Return a bundle's seconds, 0 for no bundles, or None to leave it to the site."""
+    word = text.strip().lower()
+    if word in ("site", "off", "none", "0"):
+        return None if word == "site" else 0
+    # A bare number would be minutes to Slurm and seconds to swif2.
+    if word.isdecimal():
+        raise ValueError(f"{text!r} needs a unit, as in {word}min")
+    return seconds(text)
+
+
 def factor(text: str) -> float:
     found = QUANTITY.fullmatch(text)
     if not found or found[2] or not float(found[1]):

@@ -1,9 +1,12 @@
 """A batch system that does only what a test tells it to. Jobs that it runs go through the real wrapper."""
 
+import signal as signals
 import subprocess
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import psutil
 from django.utils import timezone
 
 from sites.batch import FINAL_STATES, Accepted, BatchSystem, Listed, Report, Request
@@ -21,6 +24,7 @@ class BatchJob:
     forgotten: bool = False
     reason: str = ""
     nodes: str = ""
+    process: object = None
 
     def start(self):
         self.state, self.started_at = "RUNNING", timezone.now()
@@ -35,6 +39,32 @@ class BatchJob:
                 command, env=environment, stdout=output, stderr=output, check=False
             ).returncode
         self.state = "FAILED" if self.exit_code else "COMPLETED"
+
+    def spawn(self, **variables):
+        """Run it in the background, in a session of its own. `Cluster.reap` notes its end."""
+        self.start()
+        with Path(self.request.log).open("a") as log:
+            self.process = subprocess.Popen(
+                ["bash", self.request.script],
+                env={"FAKE_ID": self.id, "SHELL": "/bin/sh", "PATH": "/usr/bin:/bin", **variables},
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+
+    def stop(self, state, number=signals.SIGKILL, message=""):
+        """As Slurm does: the message, and then the signal to each of its processes."""
+        if message:
+            with Path(self.request.log).open("a") as log:
+                print(message, file=log)
+        self.state, self.nodes = state, self.nodes or "n1" * bool(self.process)
+        if self.process and self.process.poll() is None:
+            family = [leader := psutil.Process(self.process.pid), *leader.children(recursive=True)]
+            for member in family:
+                with suppress(psutil.NoSuchProcess):
+                    member.send_signal(number)
+            self.process.wait()
 
     def end(self, state):
         self.start()
@@ -61,13 +91,20 @@ class Cluster:
             job.run()
         return Accepted(job.id)
 
+    def reap(self):
+        for job in self.jobs:
+            if job.process and job.alive and (code := job.process.poll()) is not None:
+                job.state, job.exit_code, job.signal = "FAILED" if code else "COMPLETED", max(code, 0), max(-code, 0)
+
     def alive(self):
+        self.reap()
         return [job for job in self.jobs if job.alive]
 
 
 class FakeBatch(BatchSystem):
     id_variable = "FAKE_ID"
     takes_sbatch_flags = True
+    takes_bundles = True
     rate_limited = False
     cluster = Cluster()
 
@@ -78,6 +115,7 @@ class FakeBatch(BatchSystem):
         self.cluster.polls += 1
         if self.cluster.down:
             raise SiteFault("the controller is down")
+        self.cluster.reap()
         names = {handle.name for handle in handles}
         return [
             Report(

@@ -97,6 +97,7 @@ def create(user: User, owner: User, spec: WorkflowSpec, *, listed: bool = True) 
             max_problems=spec.max_problems,
             job_limit=spec.job_limit,
             phase_limit=spec.phase_limit,
+            bundle_secs=spec.bundle_secs,
             login=spec.login,
             storage=spec.storage,
             replace=spec.replace,
@@ -177,8 +178,11 @@ def _new_limits(user: User, change: Change, limits: Mapping[str, int | None]) ->
     if (limits.get("priority") or 0) > (highest := highest_priority(user, change.workflow)):
         raise PermissionDenied(f"only an operator may raise the priority above {highest}")
     new = {key: value for key, value in limits.items() if getattr(change.workflow, key) != value}
-    if new.get("replace"):
+    # In bundles, a script that names its files after SLURM_JOB_ID would overwrite other jobs'.
+    if new.get("replace") or new.get("bundle_secs"):
         require(user, Right.CHANGE_WHAT_RUNS, change.workflow)
+    if "bundle_secs" in new:
+        change.wake_for_owner(Loop.BUNDLE)
     return new
 
 

@@ -1,4 +1,4 @@
-"""Checks a login's batch jobs, and their wrappers' records, against its attempts and pilots."""
+"""Checks a login's batch jobs, and their wrappers' records, against its attempts, bundles and pilots."""
 
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -10,7 +10,8 @@ from sites.pools.models import Pilot
 from sites.shells import call
 from workflows.audit.findings import Check, Finding, Kind, ask
 from workflows.audit.leftovers import awaiting_their_jobs
-from workflows.models import Attempt, AttemptState
+from workflows.bundles import top_directory
+from workflows.models import Attempt, AttemptState, Bundle
 
 NEEDED = ("directory", "batch_id", "state", "resolution", "submitted_at", "started_at", "may_be_running", "cleanup_due")
 
@@ -19,6 +20,7 @@ def check_queue(login: Login) -> Iterator[Finding]:
     """Check the batch jobs that are Swif's, which are those that work in one of Swif's directories."""
     roots = [storage.root_of(login) for storage in login.storages()]
     ours = tuple(f"{root}/{part}/" for root in roots for part in (f"jobs/{slug(login.user.username)}", ".swif/pilots"))
+    ours += tuple(f"{top_directory(root, login.id)}/" for root in roots)
     queued = login.batch_system().queued()
     # After a clean end, Swif does not follow a job through the site's epilog.
     by_name = grouped((job.name, job) for job in queued if job.directory.startswith(ours) and job.state != "COMPLETING")
@@ -27,6 +29,7 @@ def check_queue(login: Login) -> Iterator[Finding]:
         followed = {
             *running_attempts.filter(batch_name__in=names).values_list("batch_name", flat=True),
             *awaiting_their_jobs().filter(batch_name__in=names).values_list("batch_name", flat=True),
+            *Bundle.objects.filter(login=login, name__in=names).values_list("name", flat=True),
             *Pilot.objects.filter(name__in=names, followed=True).values_list("name", flat=True),
         }
         for name in names:

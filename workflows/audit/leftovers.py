@@ -15,7 +15,9 @@ from transfers.models import NO_ATTEMPT, MoverTask, Spooled, StagedCopy
 from transfers.movers.detached import directory
 from workflows import plugins
 from workflows.audit.findings import Check, Finding, Kind, ask, present
-from workflows.models import Attempt, LostAttempt, Stray
+from workflows.bundles import top_directory
+from workflows.bundles.files import directory_of
+from workflows.models import Attempt, Bundle, LostAttempt, Stray
 
 PATHS_PER_REPLY = 50_000
 
@@ -31,6 +33,7 @@ def checks(login: Login) -> Iterator[Check]:
             (f"{root}/input", "[0-9]*", _of_copies, "staged input"),
             (f"{root}/.swif", "task-*", _of_tasks, "mover's task"),
             (f"{root}/.swif/pilots", "pilot-*", _of_pilots, "pilot"),
+            (top_directory(root, login.id), "bundle-*", partial(_of_bundles, login), "bundle"),
         ]
     for top, pattern, owned, owner in places:
         for paths in chunks(_entries(login, top, pattern)):
@@ -88,6 +91,10 @@ def _of_tasks(paths: Sequence[str]) -> set[str]:
 def _of_pilots(paths: Sequence[str]) -> set[str]:
     pilots = Pilot.objects.filter(name__in=list(map(posixpath.basename, paths)), followed=True)
     return set(pilots.values_list("directory", flat=True))
+
+
+def _of_bundles(login: Login, paths: Sequence[str]) -> set[str]:
+    return set(map(directory_of, Bundle.objects.filter(login=login).exclude(state=Bundle.State.REMOVED)))
 
 
 def _of_spool(paths: Sequence[str]) -> set[str]:

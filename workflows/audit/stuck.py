@@ -90,6 +90,4 @@ def _is_full(login: Login, loop: Loop) -> bool:
         return MoverTask.objects.filter(login=login).exists()
     if loop != Loop.DISPATCH:
         return False
-    running = Attempt.objects.filter(may_be_running=True, login=login)
-    at_limit = bool(login.site.max_jobs) and running.count() >= (login.site.max_jobs or 0)
-    return at_limit or holds.not_over().filter(site_id=login.site_id).exists()
+    return not limits.batch_jobs_allowed(login) or holds.not_over().filter(site_id=login.site_id).exists()

@@ -25,6 +25,7 @@ def pieces(workflow: Workflow) -> Iterator[str]:
         "max_problems": workflow.max_problems,
         "job_limit": workflow.job_limit,
         "phase_limit": workflow.phase_limit,
+        "bundle_secs": workflow.bundle_secs,
         "replace": workflow.replace or None,
         "rules": [rules.write(rule) for rule in workflow.rules.all()],
     }

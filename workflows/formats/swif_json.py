@@ -29,6 +29,7 @@ HEADER_READERS: values.Readers = {
     "max_problems": values.integer,
     "job_limit": values.integer,
     "phase_limit": partial(values.integer, least=-values.MAX_INT),
+    "bundle_secs": values.integer,
     "replace": values.boolean,
     "rules": rules.read_all,
     "jobs": lambda jobs: values.list_of(str, jobs),
@@ -48,6 +49,7 @@ class WorkflowSpec:
     phase_limit: int | None = None
     rules: Sequence[Mapping[str, Json]] = ()
     replace: bool = False
+    bundle_secs: int | None = None
 
 
 def scan(file: IO[bytes]) -> Iterator[tuple[WorkflowSpec | None, int]]:

@@ -5,6 +5,8 @@ Each step is committed before its side effect, so that a crash anywhere leaves a
     may_be_running                 its directory may be in the making; nothing was submitted
     may_be_running, submitted_at   it may have been submitted; the polling loop looks for its name
     batch_id                       it was submitted
+
+An attempt for a bundle is not submitted. It is committed as dispatched, and then given a ticket. See loops/bundle.py.
 """
 
 from collections import Counter, defaultdict
@@ -31,17 +33,27 @@ from sites.storage.claims import claim, unusable
 from transfers import queue
 from transfers.models import StagedCopy, Transfer
 from workflows import plugins
+from workflows.bundles import files, following, plan
 from workflows.loops import attempts_of, by_batch_system, by_workflow, full_disks, isolating, with_workflows, writing
 from workflows.models import Attempt, AttemptState, Problem, Workflow
 from workflows.models.choices import IN_BATCH_SYSTEM
 from workflows.recovery import adoption
 from workflows.recovery.catch_up import catch_up, exclude_unconfirmed
+from workflows.scheduling.limits import batch_jobs_allowed
 from workflows.scheduling.new_attempts import await_images
 from workflows.state import summaries
 from workflows.state.states import Change
 from workflows.workdir import setup
 
-NOT_SUBMITTED = {"may_be_running": False, "submitted_at": None, "cancel_requested": False, "urgent_since": None}
+NOT_SUBMITTED = {
+    "may_be_running": False,
+    "submitted_at": None,
+    "cancel_requested": False,
+    "urgent_since": None,
+    "bundle_queue": "",
+}
+# The queue of the attempts for bundles, which no submit limit holds back.
+FOR_A_BUNDLE = "a bundle"
 # If no reply to a submission is recorded by then, the worker may have died.
 EXPECT_REPLY_WITHIN = timedelta(seconds=3)
 REPLY_TIME_PER_JOB = timedelta(seconds=0.1)
@@ -65,7 +77,8 @@ def run(ctx: PassContext) -> float | None:
 
 
 def _dispatch(ctx: PassContext, installation: Installation) -> float | None:
-    if unanswered := list(attempts_of(ctx).filter(may_be_running=True, batch_id="").defer("command")):
+    without_ids = attempts_of(ctx).filter(may_be_running=True, batch_id="").exclude(following.WAITING)
+    if unanswered := list(without_ids.defer("command")):
         _release_unsent(ctx)
         wake(Loop.POLLING, ctx.login.id)
     # After a submission timed out, submit nothing more until its outcome is known.
@@ -85,12 +98,13 @@ def _dispatch(ctx: PassContext, installation: Installation) -> float | None:
     ready = _ready(ctx).exclude(queue__in=[each.queue for each in closed])
     ready, some_wait = exclude_unconfirmed(ctx.login, ready, installation)
     next_try = soonest(next_try, LOOK_AT_OTHER_LOGINS_SECONDS if some_wait else None)
-    if not (chosen := _next_attempts(ctx, most, ready)):
+    chosen, is_full = _next_attempts(ctx, most, ready)
+    if not chosen:
         if len(closed) < len(limits):
             with ctx.write():
                 ctx.login.submit_limits.exclude(id__in=[each.id for each in closed]).delete()
         return next_try
-    has_more = len(chosen) == most or bool(limits) or put_off is not None
+    has_more = is_full or bool(limits) or put_off is not None
     chosen = _cap_limited_queues(chosen, {each.queue for each in limits})
     if _adopt_lost(ctx, chosen):
         return 0
@@ -110,7 +124,12 @@ def _dispatch(ctx: PassContext, installation: Installation) -> float | None:
     except SiteFault:
         _release_unsent(ctx)
         raise
-    accepted = _submit(ctx, attempts) if attempts else 0
+    bundled, alone = (
+        [each for each in attempts if each.bundle_queue],
+        [each for each in attempts if not each.bundle_queue],
+    )
+    files.put_tickets(ctx.login, bundled)
+    accepted = len(bundled) + (_submit(ctx, alone) if alone else 0)
     if accepted and Pool.objects.filter(site_id=ctx.login.site_id).exists():
         wake(Loop.POOL, ctx.login.id)
     return 0 if has_more or accepted < len(chosen) else next_try if some_wait else None
@@ -130,11 +149,13 @@ def _ready(ctx: PassContext) -> QuerySet[Attempt]:
 
 def _name_queues(ctx: PassContext) -> bool:
     """Store the attempts' queues, so that queries can apply submit limits. Return whether more may be left."""
-    unnamed = list(_ready(ctx).filter(queue="").only("workflow_id", *Attempt.QUEUE_FIELDS)[:CHUNK])
+    rows = _ready(ctx).filter(queue="").only(*Attempt.QUEUE_FIELDS, *plan.FIELDS)
+    unnamed, planner = with_workflows(rows[:CHUNK]), plan.Planner(ctx.login.site)
     for workflow_id, group in by_workflow(unnamed):
         with writing(ctx, workflow_id) as change:
             still_here = change.matching(group, login_id=ctx.login.id)
-            update_rows(Attempt, {each.id: {"queue": each.queue_name()} for each in still_here})
+            names = {each.id: FOR_A_BUNDLE if planner.of(each) else each.queue_name() for each in still_here}
+            update_rows(Attempt, {id: {"queue": name} for id, name in names.items()})
             change.wake(Loop.ANALYSIS)
             change.free_slots([ctx.login.site_id])
     return len(unnamed) == CHUNK
@@ -150,10 +171,9 @@ def _cap_limited_queues(attempts: Sequence[Attempt], limited: Collection[str]) -
     return kept
 
 
-def _next_attempts(ctx: PassContext, most: int, ready: QuerySet[Attempt]) -> list[Attempt]:
-    login = ctx.login
-    if login.site.max_jobs:
-        most = min(most, login.site.max_jobs - Attempt.objects.filter(may_be_running=True, login=login).count())
+def _next_attempts(ctx: PassContext, most: int, ready: QuerySet[Attempt]) -> tuple[list[Attempt], bool]:
+    """Return up to `most` attempts, each with its `bundle_queue` set, and whether that limit was reached."""
+    site, allowed = ctx.login.site, batch_jobs_allowed(ctx.login)
     workflow_ids = set(ready.values_list("workflow_id", flat=True).distinct())
     workflows = list(Workflow.objects.filter(id__in=workflow_ids, suspended=False))
     counts = summaries.count_all(workflow.id for workflow in workflows)
@@ -161,16 +181,20 @@ def _next_attempts(ctx: PassContext, most: int, ready: QuerySet[Attempt]) -> lis
     for workflow in workflows:
         submitted = counts[workflow.id].total(IN_BATCH_SYSTEM)
         # Attempts that were resumed, or started under a higher limit, can outnumber the limit.
-        wanted = max(min(most, workflow.max_concurrent - submitted), 0)
-        ids = ready.filter(workflow=workflow).order_by("id").values_list("id", flat=True)[:wanted]
+        wanted = min(most, workflow.max_concurrent - submitted, most if plan.length_of(workflow, site) else allowed)
+        ids = ready.filter(workflow=workflow).order_by("id").values_list("id", flat=True)[: max(int(wanted), 0)]
         # Each slot goes to the workflow with the fewest for its weight, so that a large one starves no small one.
         ranked += [(number / workflow.weight, attempt_id) for number, attempt_id in enumerate(ids, submitted + 1)]
-    chosen = [attempt_id for _, attempt_id in sorted(ranked)[: max(most, 0)]]
-    attempts = {each.id: each for each in with_workflows(Attempt.objects.select_related("job").filter(id__in=chosen))}
+    first = [attempt_id for _, attempt_id in sorted(ranked)[:most]]
+    attempts = {each.id: each for each in with_workflows(Attempt.objects.select_related("job").filter(id__in=first))}
     storages = Storage.objects.in_bulk({each.storage_id for each in attempts.values()})
-    for attempt in attempts.values():
+    planner, chosen = plan.Planner(site), []
+    for attempt in map(attempts.__getitem__, first):
         attempt.storage = storages[attempt.storage_id]
-    return [attempts[attempt_id] for attempt_id in chosen]
+        attempt.bundle_queue = own.queue if (own := planner.of(attempt)) else ""
+        if own or (allowed := allowed - 1) >= 0:
+            chosen.append(attempt)
+    return chosen, len(first) == most
 
 
 def _still_wanted(change: Change, attempts: Sequence[Attempt]) -> list[Attempt]:
@@ -209,8 +233,11 @@ def _claim(ctx: PassContext, attempts: Sequence[Attempt]) -> list[Attempt]:
             facts: dict[int, dict[str, object]] = {}
             for attempt in _still_wanted(change, group):
                 paths = {} if attempt.directory else setup.paths(attempt, ctx.login)
-                vars(attempt).update(paths, queue=attempt.queue_name())
-                facts[attempt.id] = {**paths, "queue": attempt.queue, "may_be_running": True, "batch_reason": ""}
+                vars(attempt).update(paths, queue=FOR_A_BUNDLE if attempt.bundle_queue else attempt.queue_name())
+                if attempt.bundle_queue:
+                    paths |= setup.separate_logs(attempt)
+                queues = {"queue": attempt.queue, "bundle_queue": attempt.bundle_queue}
+                facts[attempt.id] = {**paths, **queues, "may_be_running": True, "batch_reason": ""}
                 claimed.append(attempt)
             change.update_attempts(facts)
     return claimed
@@ -244,7 +271,12 @@ def _prepare(ctx: PassContext, attempts: Sequence[Attempt]) -> list[Attempt]:
             going = wanted.keys() - failed.keys() - set(unstaged) - postponed
             intent = {"submitted_at": change.now, "urgent_since": change.now + allowance}
             facts = {each.id: intent | _image_fields(ctx, each, digests) for each in group if each.id in going}
+            bundled = [each.id for each in group if each.id in going and each.bundle_queue]
+            facts |= {id: facts[id] | {"urgent_since": None, "batch_state": batch.PENDING} for id in bundled}
             change.update_attempts({each.id: facts.get(each.id, NOT_SUBMITTED) for each in group})
+            if bundled:
+                change.move_attempts(change.attempts(bundled), AttemptState.DISPATCHED, "to wait for a bundle")
+                change.wake(Loop.BUNDLE, ctx.login.id)
             change.fail_each(failed)
             full_disks.put_off(change, ctx.login, group, prepared.no_room)
             if unstaged:

@@ -2,7 +2,7 @@
 
 import math
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from functools import lru_cache
 
@@ -13,9 +13,12 @@ from sites import batch
 from sites.limits.query_limit import BURST, QueryLimit
 from sites.loops.leases import PassContext, patience
 from sites.models import Lease, Login, Loop, Priority
+from workflows.bundles.states import followed
 from workflows.models import Attempt
 
 MAX_BATCHING_DELAY = 10.0
+# Ends are cheaper in bulk, but a bundle may get through hundreds of attempts in a second, and must not run out.
+SECONDS_PER_TICKET = 0.0005
 # Each read starts a shell. All logins together get only this many for jobs that have not changed lately.
 LOOKS_PER_SECOND = 5
 # While a login has so few jobs, and one was submitted or started so lately, its looks wait at the site for an end.
@@ -26,7 +29,7 @@ AWAIT_SECONDS = 0.06
 
 @dataclass(frozen=True)
 class Live:
-    """A summary of a login's submitted attempts: either those in its batch system, or the direct ones."""
+    """A summary of a login's work: either the attempts and bundles in its batch system, or the direct ones."""
 
     login: Login
     direct: bool
@@ -37,6 +40,9 @@ class Live:
     started: datetime | None
     urgent: datetime | None
     cancelled: datetime | None
+    # Attempts that wait for a bundle, and those in or for one that are cancelled. The batch system knows of neither.
+    ticketed: int = 0
+    unwanted_in_bundles: int = 0
 
     @property
     def has_new_cancellation(self) -> bool:
@@ -45,8 +51,9 @@ class Live:
 
     def seconds_until_looking(self) -> float:
         """Return when to read the wrappers' records next, which costs the batch system nothing."""
+        delay = self._batching_delay() + min(self.ticketed * SECONDS_PER_TICKET, 1)
         moments = [self.submitted, self.started, self.urgent if self.direct else None]
-        return patience(max(filter(None, moments)), 0.03, longest_between_looks()) + self._batching_delay()
+        return patience(max(filter(None, moments)), 0.03, longest_between_looks()) + delay
 
     def seconds_until_asking(self, limit: QueryLimit, *, after_a_fault: bool) -> float:
         """Return when to query next: once per poll interval, or sooner with cause, within the query limit.
@@ -103,17 +110,29 @@ def _busy_logins(period: int) -> int:
 
 def survey(login: Login, submitted: QuerySet[Attempt]) -> tuple[Live | None, Live | None]:
     """Summarise the batch attempts, and the direct ones."""
-    urgent = Q(urgent_since__lte=timezone.now())
-    waiting = Q(started_at=None, cancel_requested=False)
+    alone = Q(bundle_queue="")
+    urgent = alone & Q(urgent_since__lte=timezone.now())
+    waiting = alone & Q(started_at=None, cancel_requested=False)
     sums = {
-        "jobs": Count("id"),
+        "jobs": Count("id", filter=alone),
         "waiting": Count("id", filter=waiting),
         "waiting_since": Min("submitted_at", filter=waiting),
         "submitted": Max("submitted_at"),
         "started": Max("started_at"),
         "urgent": Max("urgent_since", filter=urgent),
         "cancelled": Max("urgent_since", filter=urgent & Q(cancel_requested=True)),
+        "ticketed": Count("id", filter=~alone & Q(batch_id="")),
+        "unwanted_in_bundles": Count("id", filter=~alone & Q(cancel_requested=True)),
     }
     rows = submitted.values("direct").annotate(**sums).values_list("direct", *sums)
     found = {direct: Live(login, direct, **dict(zip(sums, values, strict=True))) for direct, *values in rows}
-    return found.get(False), found.get(True)
+    return _with_bundles(login, found.get(False)), found.get(True)
+
+
+def _with_bundles(login: Login, live: Live | None) -> Live | None:
+    if not (rows := list(followed(login).values_list("submitted_at", "urgent_since"))):
+        return live
+    submitted = max(at for at, _ in rows)
+    live = live or Live(login, False, 0, 0, None, submitted, None, None, None)
+    urgent = max(filter(None, [live.urgent, *(since for _, since in rows)]), default=None)
+    return replace(live, jobs=live.jobs + len(rows), submitted=max(live.submitted, submitted), urgent=urgent)

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from datetime import datetime, timedelta
+from datetime import datetime
 from itertools import islice
 
 from django.db.models import QuerySet
@@ -14,34 +14,38 @@ from sites import batch
 from sites.db.chunks import CHUNK, chunks
 from sites.limits import holds, submit_limits
 from sites.limits.query_limit import QueryLimit
-from sites.loops.leases import PassContext, soonest
-from sites.models import Login
+from sites.loops.leases import PassContext, soonest, wake
+from sites.models import Login, Loop
 from sites.storage import claims, serials
+from workflows.bundles import following
+from workflows.bundles.states import followed
 from workflows.loops import attempts_of, by_workflow, writing
 from workflows.loops.poll_timing import AWAIT_SECONDS, about_to_end, longest_between_looks, survey
 from workflows.models import Attempt, AttemptState
 from workflows.state.states import Change
 from workflows.workdir import records, verdicts
-from workflows.workdir.verdicts import RENEWED_DIGITS, Evidence, Verdict
+from workflows.workdir.verdicts import ENDING, RENEWED_DIGITS, Evidence, Verdict
 
 UNDECIDED = [AttemptState.READY, AttemptState.DISPATCHED]
 JOB_IN_NAME = re.compile(r"\.([0-9]{1,18})-[0-9a-f]{16}$")
 CANCELLING = "being cancelled"
 CANCELLED_TOGETHER = 50
 QUICK_LOOK_SECONDS = 0.2
-# A job that ended by its own record may be listed as running for this long.
-ENDING = timedelta(minutes=2)
-# The fields of an attempt that a poll reads.
+# The fields of an attempt that the reading of its markers needs, and those that a poll does.
+MARKED = [
+    *("workflow_id", "directory", "direct", "batch_name", "batch_id", "queue", "bundle_queue", "cancel_requested"),
+    *("stdout_path", "stderr_path"),
+]
 NEEDED = [
     *("workflow_id", "login_id", "direct", "directory", "stdout_path", "stderr_path", "batch_name", "batch_id"),
     *("batch_state", "batch_reason", "nodes", "may_be_running", "cancel_requested", "silent_secs"),
-    *("submitted_at", "started_at", "urgent_since", "resubmissions", "queue", "root", "time_secs"),
+    *("submitted_at", "started_at", "urgent_since", "resubmissions", "queue", "root", "time_secs", "bundle_queue"),
 ]
 
 
 def run(ctx: PassContext) -> float | None:
     login = ctx.login
-    if not (roots := list(_submitted(ctx).values_list("root", flat=True).distinct())):
+    if not (roots := _roots(ctx)) and not followed(login).exists():
         return None
     serials.require_current(login)
     limit, after_a_fault = QueryLimit(login), bool(ctx.lease.faults or ctx.set_aside.tried_again())
@@ -49,6 +53,8 @@ def run(ctx: PassContext) -> float | None:
     takes_proven_ends = limit.applies or batch.load_batch_system(login.site.batch).runs_on_this_host
     _read_markers(ctx, roots, takes_proven_ends=takes_proven_ends)
     in_batch, direct = survey(login, _submitted(ctx))
+    if in_batch and in_batch.unwanted_in_bundles:
+        _stop_in_bundles(ctx)
     asking = in_batch and in_batch.seconds_until_asking(limit, after_a_fault=after_a_fault) <= 0 and limit.take()
     if asking:
         _ask_batch_system(ctx, limit)
@@ -75,20 +81,30 @@ def _submitted(ctx: PassContext) -> QuerySet[Attempt]:
     return attempts_of(ctx).filter(may_be_running=True, submitted_at__isnull=False)
 
 
-def _read_markers(ctx: PassContext, roots: Sequence[str], *, takes_proven_ends: bool) -> None:
-    """Act on new records. A start shows that a job runs. An end prompts a query, unless it proves enough."""
+def _roots(ctx: PassContext) -> list[str]:
+    return list(_submitted(ctx).values_list("root", flat=True).distinct())
+
+
+def _read_markers(ctx: PassContext, roots: Sequence[str], *, takes_proven_ends: bool) -> bool:
+    """Act on new records, and return whether more may be left.
+
+    A start shows that a job runs. An end prompts a query, unless it proves enough.
+    """
     left = records.read_markers(ctx.login, roots, about_to_end(ctx, _submitted(ctx)), AWAIT_SECONDS)
-    if not (markers := dict(islice(left.items(), CHUNK))):
-        return
+    if not (markers := dict(islice(left.items(), 2 * CHUNK))):
+        return False
     named = _submitted(ctx).filter(id__in={int(name.partition(".")[0]) for name in markers})
-    attempts = list(named.only("workflow_id", "directory", "direct", "batch_name", "queue", "cancel_requested"))
-    found = records.read_records(ctx.login, attempts)
-    ends = [each for each in attempts if takes_proven_ends and not each.direct and f"{each.id}.end" in markers]
-    proven = {}
-    for each in ends:
-        with ctx.isolating("attempt", each.id):
-            if verdict := verdicts.proven_end(each, found[each.id]):
-                proven[each.id] = verdict
+    attempts = list(named.only(*MARKED))
+    found, proven = records.read_records(ctx.login, attempts), {}
+    for each in attempts:
+        own, start = found[each.id], f"{each.id}.start"
+        if each.bundle_queue and not own.batch_id and start in markers:
+            own.batch_id, own.started_at = records.read_batch_id(ctx.login, f"{markers[start]}/{start}"), timezone.now()
+        if own.verdict or (takes_proven_ends and not each.direct and f"{each.id}.end" in markers):
+            with ctx.isolating("attempt", each.id):
+                if verdict := verdicts.proven_end(each, own):
+                    proven[each.id] = verdict
+    _explain(ctx, [each for each in attempts if each.id in proven and found[each.id].verdict], proven)
     for workflow_id, group in by_workflow(attempts):
         with writing(ctx, workflow_id) as change:
             judged: dict[int, Verdict] = defaultdict(Verdict)
@@ -96,12 +112,12 @@ def _read_markers(ctx: PassContext, roots: Sequence[str], *, takes_proven_ends: 
                 if row.id in proven:
                     judged[row.id] = proven[row.id]
                     continue
-                if (start := found[row.id]).started_at:
+                if (own := found[row.id]).started_at and own.batch_id:
                     judged[row.id].facts = {
-                        "batch_id": start.batch_id,
+                        "batch_id": own.batch_id,
                         "batch_state": batch.RUNNING,
                         "batch_reason": "",
-                        "started_at": start.started_at,
+                        "started_at": own.started_at,
                     }
                 if f"{row.id}.end" in markers:
                     judged[row.id].facts["urgent_since"] = change.now
@@ -110,14 +126,35 @@ def _read_markers(ctx: PassContext, roots: Sequence[str], *, takes_proven_ends: 
     # The last job's markers are in nobody's way, and go with its directory.
     if _submitted(ctx).exists():
         records.clear_markers(ctx.login, markers)
+    return len(markers) == 2 * CHUNK
+
+
+def _explain(ctx: PassContext, attempts: Sequence[Attempt], judged: Mapping[int, Verdict]) -> None:
+    """Refine the verdicts on the attempts that ended badly, from their logs."""
+    failed = [_with_id(each, judged[each.id]) for each in attempts if judged[each.id].needs_log_tails]
+    for attempt_id, words in records.read_log_tails(ctx.login, failed):
+        with ctx.working_on("attempt", attempt_id):
+            verdicts.explain(judged[attempt_id], words)
+
+
+def _stop_in_bundles(ctx: PassContext) -> None:
+    """Tell unwanted attempts to stop, which leaves their bundles running. The bundle loop has those that wait."""
+    unwanted = _submitted(ctx).filter(cancel_requested=True)
+    if unwanted.filter(following.WAITING).exists():
+        wake(Loop.BUNDLE, ctx.login.id)
+    _note_cancelling(ctx, list(unwanted.filter(following.TAKEN).exclude(batch_reason=CANCELLING).only(*NEEDED)))
 
 
 def _cancel_without_asking(ctx: PassContext) -> None:
     """Cancel unwanted jobs even when no query is allowed. The next poll cancels any that this misses."""
-    unwanted = _submitted(ctx).filter(direct=False, cancel_requested=True).exclude(batch_id="")
+    unwanted = _submitted(ctx).filter(direct=False, cancel_requested=True, bundle_queue="").exclude(batch_id="")
     if not (attempts := list(unwanted.exclude(batch_reason=CANCELLING).only(*NEEDED)[:CANCELLED_TOGETHER])):
         return
     ctx.login.batch_system().cancel([_handle(attempt) for attempt in attempts])
+    _note_cancelling(ctx, attempts)
+
+
+def _note_cancelling(ctx: PassContext, attempts: Sequence[Attempt]) -> None:
     records.take_heartbeats(ctx.login, attempts)
     for workflow_id, group in by_workflow(attempts):
         with writing(ctx, workflow_id) as change:
@@ -142,11 +179,20 @@ def _ask(ctx: PassContext, system: batch.BatchSystem, *, direct: bool, elapsed: 
     login, asked_at = ctx.login, timezone.now()
     if elapsed is None:
         elapsed = (asked_at - (ctx.lease.finished_at or asked_at)).total_seconds()
-    attempts = list(_submitted(ctx).filter(direct=direct).only(*NEEDED))
-    reports: dict[str, list[batch.Report]] = {attempt.batch_name: [] for attempt in attempts}
+    submitted, bundles = _submitted(ctx).filter(direct=direct).only(*NEEDED), [] if direct else list(followed(login))
+    attempts = list(submitted.exclude(following.WAITING))
+    alone = [each for each in attempts if not each.bundle_queue]
+    reports: dict[str, list[batch.Report]] = {attempt.batch_name: [] for attempt in alone}
     others: list[batch.Report] = []
-    for report in system.poll_with_others([_handle(attempt) for attempt in attempts]):
+    for report in system.poll_with_others([*map(_handle, alone), *map(following.handle, bundles)]):
         reports.get(report.name, others).append(report)
+    of_bundles = following.Poll(login, bundles, others, asked_at)
+    if of_bundles.gone:
+        attempts = _with_last_taken(
+            ctx, attempts, submitted.filter(following.TAKEN, batch_id__in=list(of_bundles.gone))
+        )
+        of_bundles.share_logs(each for each in attempts if each.bundle_queue)
+    reports |= {each.batch_name: of_bundles.reports_on(each) for each in attempts if each.bundle_queue}
     # Read after the poll: a job that the batch system has forgotten wrote its records before that.
     unclear = [each for each in attempts if verdicts.needs_records(each, reports[each.batch_name])]
     found = records.read_records(login, unclear)
@@ -161,14 +207,12 @@ def _ask(ctx: PassContext, system: batch.BatchSystem, *, direct: bool, elapsed: 
         with ctx.isolating("attempt", each.id):
             judged[each.id] = verdicts.judge(each, evidence, login.site.submit_timeout)
     attempts = [each for each in attempts if each.id in judged]
-    unwanted = [replace(_handle(each), batch_id=id) for each in attempts for id in judged[each.id].to_cancel]
-    if unwanted := unwanted + _resurrected(login, others):
+    alone = [each for each in attempts if not each.bundle_queue]
+    unwanted = [replace(_handle(each), batch_id=id) for each in alone for id in judged[each.id].to_cancel]
+    if unwanted := unwanted + _resurrected(login, others) + of_bundles.unwanted():
         system.cancel(unwanted)
-    to_explain = [attempt for attempt in attempts if judged[attempt.id].needs_log_tails]
-    for attempt_id, words in records.read_log_tails(login, [_with_id(each, judged[each.id]) for each in to_explain]):
-        with ctx.working_on("attempt", attempt_id):
-            verdicts.explain(judged[attempt_id], words)
-    sealed = records.seal(login, [attempt for attempt in attempts if judged[attempt.id].to_seal])
+    _explain(ctx, attempts, judged)
+    sealed = records.seal(login, [attempt for attempt in alone if judged[attempt.id].to_seal])
     for attempt in (each for each in attempts if each.id in sealed):
         with ctx.working_on("attempt", attempt.id):
             verdicts.after_sealing(attempt, judged[attempt.id], reports[attempt.batch_name])
@@ -178,6 +222,16 @@ def _ask(ctx: PassContext, system: batch.BatchSystem, *, direct: bool, elapsed: 
         with writing(ctx, workflow_id) as change:
             _apply_verdicts(change, _still_valid(group, judged))
     _note_ends(ctx, attempts, judged)
+    if bundles:
+        with ctx.write():
+            of_bundles.store(in_use=set(submitted.filter(following.TAKEN).values_list("batch_id", flat=True)))
+
+
+def _with_last_taken(ctx: PassContext, attempts: Sequence[Attempt], in_ended: QuerySet[Attempt]) -> list[Attempt]:
+    """Add the attempts that bundles took just before they ended, whose markers may not have been read yet."""
+    while _read_markers(ctx, _roots(ctx), takes_proven_ends=False):
+        pass
+    return list(({each.id: each for each in attempts} | {each.id: each for each in in_ended}).values())
 
 
 def _resurrected(login: Login, others: Sequence[batch.Report]) -> list[batch.Handle]:

@@ -371,4 +371,59 @@ class Migration(migrations.Migration):
                 max_length=10,
             ),
         ),
+        migrations.AddField(
+            model_name="attempt",
+            name="bundle_queue",
+            field=models.CharField(blank=True, max_length=16),
+        ),
+        migrations.AddField(
+            model_name="workflow",
+            name="bundle_secs",
+            field=models.PositiveIntegerField(null=True),
+        ),
+        migrations.CreateModel(
+            name="Bundle",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("workflow_id", models.BigIntegerField()),
+                ("queue", models.CharField(max_length=16)),
+                ("partition", models.CharField(blank=True, max_length=255)),
+                ("root", models.TextField()),
+                ("name", models.CharField(max_length=100)),
+                (
+                    "state",
+                    models.CharField(
+                        choices=[
+                            ("queued", "Queued"),
+                            ("running", "Running"),
+                            ("ending", "Ending"),
+                            ("deferred", "Deferred"),
+                            ("ended", "Ended"),
+                            ("removed", "Removed"),
+                        ],
+                        default="queued",
+                        max_length=10,
+                    ),
+                ),
+                ("submitted_at", models.DateTimeField(default=django.utils.timezone.now)),
+                ("batch_id", models.CharField(blank=True, max_length=64)),
+                ("batch_state", models.CharField(blank=True, max_length=32)),
+                ("batch_reason", models.TextField(blank=True)),
+                ("urgent_since", models.DateTimeField(null=True)),
+                ("closed_at", models.DateTimeField(null=True)),
+                ("ended_at", models.DateTimeField(null=True)),
+                ("removed_at", models.DateTimeField(null=True)),
+                ("deferrals", models.IntegerField(default=0)),
+                ("retry_at", models.DateTimeField(null=True)),
+                (
+                    "login",
+                    models.ForeignKey(
+                        db_index=False, on_delete=django.db.models.deletion.CASCADE, related_name="+", to="sites.login"
+                    ),
+                ),
+            ],
+            options={
+                "indexes": [models.Index(fields=["login", "state"], name="bundle_state")],
+            },
+        ),
     ]

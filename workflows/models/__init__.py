@@ -1,4 +1,5 @@
 from workflows.models.attempt import Attempt, Event, KeptFile, LostAttempt, Results, Stray
+from workflows.models.bundle import Bundle
 from workflows.models.choices import AttemptState, JobState, Outcome, Problem, Progress, Resolution
 from workflows.models.idempotency import IdempotencyRecord
 from workflows.models.job import SETTINGS, Barrier, Dependency, Input, Job, Output, SiteJob, Tag

@@ -83,6 +83,8 @@ class Attempt(Settings):
     put_off_until = models.DateTimeField(null=True)
     # A name that attempts under the same submit limits share. Dispatch fills it in.
     queue = models.TextField(blank=True)
+    # The queue in which it waits for a bundle, or did. It has no batch id until a bundle has taken it.
+    bundle_queue = models.CharField(max_length=16, blank=True)
 
     batch_id = models.CharField(max_length=64, blank=True)
     batch_state = models.CharField(max_length=32, blank=True)

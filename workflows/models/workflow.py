@@ -53,6 +53,8 @@ class Workflow(models.Model):
     job_limit = models.PositiveIntegerField(null=True)
     phase_limit = models.IntegerField(null=True)
     priority = models.SmallIntegerField(default=0)
+    # How long its bundles last. With 0 it has none, and with NULL each site's setting holds.
+    bundle_secs = models.PositiveIntegerField(null=True)
     # Outputs overwrite whatever is at their paths.
     replace = models.BooleanField(default=False)
 

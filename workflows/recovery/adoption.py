@@ -247,7 +247,7 @@ def _attempt_fields(change: Change, job: Job, lost: LostAttempt) -> dict[str, ob
     values |= {"login_id": lost.login_id, "storage_id": lost.storage_id, "batch_name": lost.batch_name}
     values |= {"awaited_image": "", "pulling": False, "batch_id": "", "batch_state": "", "batch_reason": ""}
     values |= {"may_be_running": True, "submitted_at": lost.submitted_at, "urgent_since": change.now}
-    values |= {"cancel_requested": False}
+    values |= {"cancel_requested": False, "bundle_queue": ""}
     as_it_was = Attempt(id=lost.attempt_id, job=job, workflow=change.workflow, **values)
     as_it_was.storage = lost.storage
     return values | setup.paths(as_it_was, lost.login)

@@ -20,8 +20,9 @@ from sites.pools import reasons as pool_reasons
 from sites.storage import disks
 from transfers.models import TAPE_WRITE, UNSETTLED, Transfer
 from workflows import plugins
-from workflows.models import Attempt, AttemptState, Barrier, Job, JobState, Progress, Workflow
+from workflows.models import Attempt, AttemptState, Barrier, Bundle, Job, JobState, Progress, Workflow
 from workflows.models.choices import IN_BATCH_SYSTEM
+from workflows.reports import bundling
 from workflows.scheduling import limits
 from workflows.scheduling.limits import Capacity
 from workflows.state import dependencies, summaries
@@ -308,10 +309,28 @@ class PendingReasons:
             return f"the batch system has no word of it; it {then}"
         if attempt.batch_state == batch.RUNNING:
             return ""
+        if attempt.bundle_queue and not attempt.batch_id:
+            return self._stalled(Loop.BUNDLE, attempt.login_id) or self._bundle_reason(attempt)
         if attempt.batch_state == batch.PENDING and not attempt.direct and self.node_waits.get(attempt.login_id):
             return self.node_waits[attempt.login_id]
         state = attempt.batch_state.lower() or "somewhere"
         return f"{state} in the batch system" + (f": {attempt.batch_reason}" if attempt.batch_reason else "")
+
+    @cached_property
+    def _bundles(self) -> dict[tuple[int, str], list[Bundle]]:
+        states = [Bundle.State.QUEUED, Bundle.State.RUNNING, Bundle.State.DEFERRED]
+        found = Bundle.objects.filter(login_id__in=list(self.logins), state__in=states, workflow_id=self.workflow.id)
+        return grouped(((each.login_id, each.queue), each) for each in found.order_by("id"))
+
+    @cached_property
+    def _at_max_jobs(self) -> set[int]:
+        return {id for id, login in self.logins.items() if not limits.batch_jobs_allowed(login)}
+
+    def _bundle_reason(self, attempt: Attempt) -> str:
+        site, bundles = self.logins[attempt.login_id].site, self._bundles[attempt.login_id, attempt.bundle_queue]
+        hold = self.site_holds.get(site.id)
+        limit = f"{site} takes {site.max_jobs} batch jobs at a time" if attempt.login_id in self._at_max_jobs else ""
+        return bundling.why_waiting(bundles, f"the site {hold}" if hold else limit)
 
     def _stalled(self, loop: Loop, login_id: int = 0) -> str:
         """Return what keeps the loop from working for the login, or ""."""

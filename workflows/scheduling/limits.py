@@ -1,5 +1,6 @@
 """How many attempts may start under a workflow's own limits, and under the limits of its sites and logins."""
 
+import math
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -14,6 +15,7 @@ from sites.loops import leases
 from sites.models import Login, Loop, Site, SubmitLimit
 from transfers import queue
 from transfers.models import UNSETTLED, Transfer
+from workflows.bundles.states import followed
 from workflows.models import Attempt, AttemptState, Job, JobCount, Progress, SiteJob, Workflow
 from workflows.models.choices import ACTIVE
 from workflows.state.summaries import Counts
@@ -45,6 +47,14 @@ def headroom(workflow: Workflow, counts: Counts) -> Headroom:
         if (left := max(workflow.job_limit - started, 0)) <= free:
             return Headroom(left, f"the job limit of {workflow.job_limit} is reached; raise -joblimit")
     return Headroom(free, f"the limit of {workflow.max_concurrent} concurrent attempts is reached")
+
+
+def batch_jobs_allowed(login: Login) -> float:
+    """Return how many more batch jobs the login may have under its site's max_jobs. A bundle counts as one."""
+    if not login.site.max_jobs:
+        return math.inf
+    alone = Attempt.objects.filter(may_be_running=True, login=login, bundle_queue="")
+    return max(login.site.max_jobs - alone.count() - followed(login).count(), 0)
 
 
 def has_unsettled_transfers(attempt_id: str) -> Exists:

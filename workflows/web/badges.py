@@ -21,7 +21,7 @@ BAR_ORDER = [
 # For each state, the loops that must run for a job to leave it.
 MOVED_BY = {
     (Progress.PREPARING,): [Loop.IMAGE, Loop.TRANSFER, Loop.DISPATCH],
-    (Progress.QUEUED, Progress.OTHER): [Loop.POLLING],
+    (Progress.QUEUED, Progress.OTHER): [Loop.POLLING, Loop.BUNDLE],
     (Progress.REAPING,): [Loop.REAP, Loop.TRANSFER],
 }
 MEANINGS = {

@@ -151,7 +151,8 @@ write_seal() {
 
 # take_heartbeat ATTEMPT DIRECTORY STOP: replies if there was a heartbeat since the last call. It needs no clock.
 take_heartbeat() {
-    [[ -z $3 ]] || : 2>/dev/null >"$2/.swif/stop"
+    # The job may have emptied its directory.
+    [[ -z $3 ]] || { { [[ -d $2/.swif ]] || mkdir -- "$2/.swif"; } && : >"$2/.swif/stop"; } 2>/dev/null
     [[ -e $2/.swif/alive ]] || return 0
     rm -f -- "$2/.swif/alive"
     reply "$1"
@@ -240,7 +241,12 @@ mark_for_removal() {
 
 # remove: removes the marked paths, and replies with each that is left, and why.
 remove() {
-    local path error first share=$((${#marked[@]} / 4 + 30)) removers=() failed=''
+    local path error first share=$((${#marked[@]} / 4 + 30)) removers=() failed='' names=()
+    # A wrapper that is held up must find its attempt's name gone before it can find the lock free.
+    for path in "${marked[@]}"; do
+        [[ ! -f $path/.swif/name || -L $path || -L $path/.swif ]] || names+=("$path/.swif/name")
+    done
+    ((${#names[@]} == 0)) || rm -f -- "${names[@]}" 2>/dev/null
     # Removing is mostly waiting for the file system, so a long list is split among several processes.
     for ((first = 0; first < ${#marked[@]}; first += share)); do
         rm -rf --one-file-system -- "${marked[@]:first:share}" 2>/dev/null &

@@ -24,7 +24,8 @@ START = re.compile(
 # `times` prints the wrapper's own user and system time, then its children's.
 END = re.compile(
     r"batch_id=([\w.]{1,64})\nexit_code=(\d{1,3})\ntime=(\d{1,10})\n(?:whole=(yes)?\nclean=(yes)?\n)?"
-    r"times=.*\n(\d{1,9})m(\d{1,2}[.,]\d+)s (\d{1,9})m(\d{1,2}[.,]\d+)s\n",
+    r"times=.*\n(\d{1,9})m(\d{1,2}[.,]\d+)s (\d{1,9})m(\d{1,2}[.,]\d+)s\n"
+    r"(?:verdict=(COMPLETED|FAILED|CANCELLED|TIMEOUT|OUT_OF_MEMORY)\n)?",
     re.ASCII,
 )
 HEARTBEAT_SECONDS = 20
@@ -53,6 +54,8 @@ class Records:
     whole: bool = False
     # The command also exited with 0, got no signal, and lost no process to the out-of-memory killer.
     clean: bool = False
+    # How an attempt in a bundle ended, in the batch system's words. No process of it is left.
+    verdict: str = ""
 
 
 @dataclass(frozen=True)
@@ -84,6 +87,12 @@ def clear_markers(login: Login, markers: Mapping[str, str]) -> None:
     ask(login.shell(), [call("rm", "-f", *chunk) for chunk in chunks(paths, 100)])
 
 
+def read_batch_id(login: Login, marker: str) -> str:
+    """Return the id of the bundle that left this marker of a start, or ""."""
+    text = (read_file(login, marker, 0, 64) or (0, 0, b""))[2].decode(errors="replace")
+    return text if re.fullmatch(r"[\w.]+", text, re.ASCII) else ""
+
+
 def read_records(login: Login, attempts: Sequence[Attempt]) -> dict[int, Records]:
     replies = ask(login.shell(), [call("records", attempt.id, attempt.directory) for attempt in attempts])
     return {int(attempt_id): _parse(*texts) for attempt_id, *texts in replies}
@@ -111,10 +120,11 @@ def _parse(start_record: str, end_record: str, peak: str) -> Records:
         records.granted_ram_bytes = min((per_node or per_cpu * cpus) * 2**20, MAX_BYTES) or None
         records.granted_time_secs = ends - begins if 0 < ends - begins < NO_TIME_LIMIT else None
     if (end := END.match(end_record)) and records.batch_id in ("", end[1]):
-        user_minutes, user, system_minutes, system = (float(number.replace(",", ".")) for number in end.groups()[5:])
+        user_minutes, user, system_minutes, system = (float(number.replace(",", ".")) for number in end.groups()[5:9])
         records.batch_id = end[1]
         records.exit_code = int(end[2])
         records.whole, records.clean = bool(start and end[4]), bool(start and end[5])
+        records.verdict = end[10] or ""
         records.ended_at = datetime.fromtimestamp(int(end[3]), UTC)
         records.cpu_secs = round(60 * (user_minutes + system_minutes) + user + system, 3)
     if sampled := re.fullmatch(r"([0-9]{1,12})(?: +([0-9]{1,12}))?", peak.strip()):

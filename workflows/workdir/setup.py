@@ -71,6 +71,14 @@ def paths(attempt: Attempt, login: Login) -> dict[str, str]:
     }
 
 
+def separate_logs(attempt: Attempt) -> dict[str, str]:
+    """Add the attempt's id to each %j in its logs' paths, since a bundle's attempts share that. Return the paths."""
+    own = f"%j_{attempt.id}"
+    for name in ("stdout_path", "stderr_path"):
+        setattr(attempt, name, getattr(attempt, name).replace(own, "%j").replace("%j", own))
+    return {"stdout_path": attempt.stdout_path, "stderr_path": attempt.stderr_path}
+
+
 def _path_part(name: str) -> str:
     """Make any name a single component of a path."""
     return name.replace("/", "_").replace("%j", "_j") if name.strip(".") else slug(name)

@@ -24,6 +24,8 @@ MAX_RESUBMISSIONS = 3
 SILENCE = timedelta(minutes=3)
 SILENCE_WITHOUT_HEARTBEAT = timedelta(days=5)
 EXPIRED = "EXPIRED"
+# A job that ended by its own record may be listed as running for this long.
+ENDING = timedelta(minutes=2)
 # A resubmission changes the end of the token in the batch job's name. The rest identifies the old batch job.
 RENEWED_DIGITS = 4
 # This much of a failed job's stderr is stored, for when its site cannot be reached.
@@ -35,6 +37,7 @@ UNSUBMITTED = GONE | {
     "cancel_requested": False,
     "batch_id": "",
     "batch_state": "",
+    "bundle_queue": "",
     "silent_secs": 0,
 }
 
@@ -128,6 +131,8 @@ def needs_records(attempt: Attempt, reports: Sequence[batch.Report]) -> bool:
 
 def judge(attempt: Attempt, found: Evidence, submit_timeout: float) -> Verdict:
     reports, records = found.reports, found.records
+    if records.verdict:
+        return _by_own_verdict(attempt, records, records.verdict)
     alive = [report.batch_id for report in reports if not report.final]
     batch_id = records.batch_id or attempt.batch_id or next(iter(alive or [each.batch_id for each in reports[-1:]]), "")
     report = next((report for report in reports if report.batch_id == batch_id), None)
@@ -165,9 +170,12 @@ def judge(attempt: Attempt, found: Evidence, submit_timeout: float) -> Verdict:
 
 def proven_end(attempt: Attempt, records: Records) -> Verdict | None:
     """Return a verdict if the wrapper's records leave nothing to ask the batch system."""
-    if not (records.clean or (records.whole and attempt.cancel_requested)):
-        return None
-    state = batch.COMPLETED if records.clean else "CANCELLED"
+    if records.verdict or records.clean:
+        return _by_own_verdict(attempt, records, records.verdict or batch.COMPLETED)
+    return _by_own_verdict(attempt, records, "CANCELLED") if records.whole and attempt.cancel_requested else None
+
+
+def _by_own_verdict(attempt: Attempt, records: Records, state: str) -> Verdict:
     verdict = _ended(batch.Report(attempt.batch_name, records.batch_id, state), records)
     verdict.facts["batch_id"] = records.batch_id
     return verdict
@@ -207,14 +215,23 @@ def estimate_end(attempt: Attempt, verdict: Verdict, asked_at: datetime) -> None
 
 
 def _submit_again(attempt: Attempt, verdict: Verdict, reason: str) -> None:
-    name = attempt.batch_name[:-RENEWED_DIGITS] + secrets.token_hex(RENEWED_DIGITS // 2)
-    count = attempt.resubmissions + bool(attempt.batch_id)
-    verdict.facts = UNSUBMITTED | {"batch_name": name, "resubmissions": count, "started_at": None, "nodes": ""}
+    verdict.facts = unsubmitted(attempt, int(bool(attempt.batch_id)))
     verdict.state, verdict.again_because = "", reason
 
 
+def unsubmitted(attempt: Attempt, resubmissions: int) -> dict[str, Json]:
+    """Return the fields of a sealed attempt that may be submitted again, under a name that no earlier batch job has."""
+    name = attempt.batch_name[:-RENEWED_DIGITS] + secrets.token_hex(RENEWED_DIGITS // 2)
+    count = attempt.resubmissions + resubmissions
+    return UNSUBMITTED | {"batch_name": name, "resubmissions": count, "started_at": None, "nodes": ""}
+
+
+def is_held_after_requeue(report: batch.Report) -> bool:
+    return report.reason.endswith("requeued held")
+
+
 def _alive(attempt: Attempt, report: batch.Report) -> Verdict:
-    if report.reason.endswith("requeued held"):
+    if is_held_after_requeue(report):
         # Nobody would release the held job. Failing the attempt cancels it.
         return Verdict(state="NODE_FAIL", reason=report.reason)
     facts = {

@@ -1,28 +1,32 @@
 # The wrapper's second process, which measures the job's memory and CPU time, and shows that the job is alive.
 # shellcheck disable=SC2154
 
-# watch_job PID: measures ten times a second at first, and slows down to every five seconds.
+# watch_job PID: measures ten times a second at first, and slows down to every five seconds, or every second in a bundle.
 watch_job() {
     local peak=0 noted=0 pause=100 seconds measuring=yes beat=$((SECONDS + heartbeat_secs)) stopping=''
+    local processes longest=5000
+    [[ -z $bundled ]] || longest=1000
     while :; do
         printf -v seconds %d.%03d $((pause / 1000)) $((pause % 1000))
         # Nothing ever comes on stdin, so this read is a sleep that starts no process.
         read -rt "$seconds"
         (($? > 128)) || return
+        processes=()
         [[ -z $measuring ]] || measure "$1" || measuring=
+        [[ -z $bundled ]] || enforce_limits "$1"
         if ((SECONDS >= beat)); then
             beat=$((SECONDS + heartbeat_secs))
             heartbeat "$1"
         fi
-        pause=$((pause < 5000 ? pause + pause / 25 : pause))
+        pause=$((pause < longest ? pause + pause / 25 : pause))
     done
 }
 
 # heartbeat PID: these two files matter only for a job that the batch system does not list, and so cannot cancel.
 heartbeat() {
     [[ -e $directory/.swif/alive ]] || : >"$directory/.swif/alive"
-    [[ -e $directory/.swif/stop ]] || return 0
-    if [[ $stopping ]]; then kill -KILL -- "-$1"; else kill -TERM $$; fi
+    [[ -e $directory/.swif/stop && -z $bundled ]] || return 0
+    if [[ $stopping ]]; then kill -KILL -- "-$1"; else kill -TERM "$wrapper_id"; fi
     stopping=yes
 }
 
@@ -51,6 +55,7 @@ add_usage() {
     local status='' stat='' list children child
     read -rd '' status <"/proc/$1/status"
     [[ $status != Name:?srun$'\n'* ]] || return
+    processes+=("$1")
     if [[ $status =~ VmHWM:[[:space:]]*([0-9]+).*VmRSS:[[:space:]]*([0-9]+) ]]; then
         largest=$((BASH_REMATCH[1] > largest ? BASH_REMATCH[1] : largest)) total=$((total + BASH_REMATCH[2]))
     fi

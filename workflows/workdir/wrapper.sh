@@ -1,5 +1,9 @@
 # Runs one attempt on a compute node, with nothing but bash and coreutils. setup.py sets the variables.
-# shellcheck disable=SC2154
+# A bundle gives it the name on the attempt's ticket, and the functions of bundles/limits.sh.
+# shellcheck disable=SC2154,SC2034
+
+bundled=${1-}
+[[ $bundled ]] || ancestors=''
 
 # Exit code 13 means that the wrapper failed, not the job.
 give_up() {
@@ -83,14 +87,32 @@ restore_added_outputs() {
     [[ -f $list && $(<"$list") == "$(<"$directory/.swif/outfiles")" ]]
 }
 
-# mark start|end: leaves a marker for the polling loop. A purge may have removed its mostly empty directory.
+# mark start|end [TEXT]: leaves a marker for the polling loop. A purge may have removed its mostly empty directory.
 mark() {
-    : 2>/dev/null >"$news.$1" || { mkdir -p -- "${news%/*}" && : >"$news.$1"; }
+    printf %s "${2-}" 2>/dev/null >"$news.$1" || { mkdir -p -- "${news%/*}" && : >>"$news.$1"; }
+}
+
+# The record counts only if it is complete, so it needs no renaming.
+# shellcheck disable=SC2329 # retry_when_full calls it too.
+write_end() {
+    {
+        printf 'batch_id=%s\nexit_code=%s\ntime=%(%s)T\nwhole=%s\nclean=%s\ntimes=' "$batch_id" "$status" -1 "$whole" "$clean"
+        times
+        [[ -z $verdict ]] || echo "verdict=$verdict"
+    } >"$directory/.swif/end"
+}
+
+is_named() {
+    read -r owner 2>/dev/null <.swif/name && [[ $owner == "$batch_name" && $owner == "${bundled:-$owner}" ]]
 }
 
 # The directory of a finished job is gone, and a twin that starts late must not run in its place.
-{ cd -- "$directory" && read -r owner <.swif/name; } 2>/dev/null && [[ $owner == "$batch_name" ]] ||
+if ! { cd -- "$directory" 2>/dev/null && is_named; }; then
+    [[ -z $bundled ]] || exit 13
+    # Since 23.02, Slurm makes the directories of its log again, as for a job that it brings back after a crash.
+    [[ -e $directory/.swif/run ]] || { rm -f -- "$directory/.swif/batch.log" && rmdir -- "$directory"{/.swif,} "${directory%/*}"; }
     give_up "$directory is gone, so nothing was run"
+fi
 
 # A purge may have taken an input while the job was queued. With its lock still free, the attempt can be submitted again.
 if [[ -f .swif/inputs ]]; then
@@ -99,7 +121,7 @@ if [[ -f .swif/inputs ]]; then
     done <.swif/inputs
 fi
 
-child='' watcher='' whole='' clean='' signal='' signals=(HUP INT QUIT TERM USR1 USR2 XCPU)
+child='' watcher='' whole='' clean='' verdict='' signal='' signals=(HUP INT QUIT TERM USR1 USR2 XCPU)
 for name in "${signals[@]}"; do
     # shellcheck disable=SC2064 # $name is meant to be expanded now.
     trap "pass_on $name" "$name"
@@ -107,9 +129,11 @@ done
 
 write_start
 case $? in
-    0) ;;
+    # Clean-up removes the name first, so the lock cannot have been free because it was just removed.
+    0) is_named || { rm -f .swif/start; give_up "$directory is gone, so nothing was run"; } ;;
     2) exit_disk_full locked ;;
     *)
+        [[ ! -e .swif/start || -z $bundled ]] || exit 13
         [[ ! -e .swif/start ]] || give_up "another batch job has taken this attempt, so nothing was run"
         try touch .swif/alive || ! is_full || exit_disk_full
         give_up "$directory cannot be written on $HOSTNAME, so nothing was run"
@@ -140,12 +164,15 @@ elif [[ ${scratch+set} ]] && ! enter_scratch; then
     echo "swif: there is no scratch directory to work in, so nothing was run" >&2
     status=13
 else
-    mark start
+    # Only this tells which bundle has the attempt, if the job empties its directory at once.
+    mark start "${bundled:+$batch_id}"
     command=("${interpreter[@]}" .swif/command)
     # .swif/launch is a plug-in's launcher, which may change the directory, or the one that runs a check.
     [[ ! -f .swif/launch ]] || command=("$BASH" .swif/launch "${interpreter[@]}" "$directory/.swif/command")
     [[ ! -f .swif/setup ]] || command=("$BASH" .swif/setup "${command[@]}")
-    note_the_node
+    count_oom_kills
+    oom_kills_before=$oom_kills began=$SECONDS wrapper_id=$BASHPID
+    [[ -z $bundled ]] || begin_limits
     # Job control gives the command a process group of its own, and leaves INT and QUIT to it.
     set -m
     # Both logs are opened for appending, so that they can be one file.
@@ -165,7 +192,7 @@ else
     ((status != 143)) || [[ $signal ]] || sleep 0.5
     # After a signal, the command's children may take a moment longer.
     [[ -z $signal ]] || ended_wholly "$child" || sleep 0.3
-    ! ended_wholly "$child" || whole=yes
+    if [[ $bundled ]]; then kill_leftovers "$child"; else ended_wholly "$child"; fi && whole=yes
 fi
 
 # The batch system may still be signalling the job's processes one by one, and ours must finish.
@@ -177,11 +204,14 @@ trap '' "${signals[@]}"
 [[ -z ${work-} ]] || leave_scratch "$status" || status=13
 list_outputs "${outputs[@]}" >.swif/manifest
 [[ -z $watcher ]] || { kill -KILL "$watcher" && wait "$watcher"; } 2>/dev/null
+if [[ $bundled ]]; then
+    decide_verdict
+    # No batch system knows how the attempt ended, so the record is all there is.
+    write_end 2>/dev/null || retry_when_full write_end || verdict=''
+    mark end
+    leave_attempt
+fi
 [[ $status != 0 || $signal || -z $whole ]] || ! was_undisturbed || clean=yes
-# The end record counts only if it is complete, so it needs no renaming.
-{
-    printf 'batch_id=%s\nexit_code=%s\ntime=%(%s)T\nwhole=%s\nclean=%s\ntimes=' "$batch_id" "$status" -1 "$whole" "$clean"
-    times
-} >.swif/end
+write_end
 mark end
 exit "$status"

@@ -35,6 +35,7 @@ class Slurm(BatchSystem):
     id_variable = "SLURM_JOB_ID"
     programs = ("sbatch", "squeue", "scancel")
     takes_sbatch_flags = True
+    takes_bundles = True
     leisure_per_waiting_job = 0.02
     submitted_together = 100
 

@@ -1,5 +1,7 @@
 """problems, diagnose, usage and history."""
 
+import shlex
+import textwrap
 from collections.abc import Callable, Iterator
 
 from swifsite.client import Client, Record
@@ -59,9 +61,14 @@ def reason_lines(reasons: list[Record]) -> list[str]:
 
 
 def usage(server: Client, options: Options) -> None:
-    kinds = server.usage(find_workflow(server, options))
+    kinds = server.usage(workflow := find_workflow(server, options))
     if not printed_as_data(options, "usage", kinds):
         paragraphs = ["\n".join(_usage_lines(kind)) for kind in kinds]
+        for each in server.suggestions(workflow):
+            command = shlex.join(["swif2", "run", workflow["name"], "-bundle", each["length"]])
+            paragraphs.append(
+                "\n".join([*textwrap.wrap(each["advice"], 100), *[f"  {command}"] * bool(each["length"])])
+            )
         print("\n\n".join(paragraphs) or "No attempt has succeeded or run into a limit yet")
 
 

@@ -81,6 +81,7 @@ def summary(workflow: Record) -> Record:
             "error_limit": workflow["max_problems"],
             "job_limit": workflow["job_limit"],
             "phase_limit": workflow["phase_limit"],
+            "bundle_secs": workflow["bundle_secs"],
             "phase": workflow["phase"],
             "jobs": workflow["jobs"],
             "undispatched": counts["pending"],

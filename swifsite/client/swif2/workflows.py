@@ -21,7 +21,13 @@ MAX_CONCURRENT = Flag("max-concurrent maxconcurrent", "N", "most active attempts
 MAX_PROBLEMS = Flag(
     "max-problems errorlimit error-limit", "N|none", "start nothing while this many jobs have problems", units.limit
 )
-LIMITS = {"max_concurrent": "max_concurrent", "max_problems": "max_problems"}
+BUNDLE = Flag(
+    "bundle",
+    "TIME|off|site",
+    "let each Slurm job run many jobs, for this long; they then share one SLURM_JOB_ID. At first: as the site says",
+    units.bundle,
+)
+LIMITS = {"max_concurrent": "max_concurrent", "max_problems": "max_problems", "bundle_secs": "bundle"}
 PLACE = [
     Flag("site-login", "NAME", "which of your logins to use, at each site that has one of this name"),
     Flag("site-storage", "NAME", "which storage to use, by the same rule"),
@@ -136,6 +142,7 @@ COMMANDS = [
             Flag("site site-name", "SITE", "where its jobs run; default: the default site"),
             MAX_CONCURRENT,
             MAX_PROBLEMS,
+            BUNDLE,
             REPLACE,
             *PLACE,
             *INLINE_SITE,
@@ -179,6 +186,7 @@ COMMANDS = [
         [
             MAX_CONCURRENT,
             MAX_PROBLEMS,
+            BUNDLE,
             Flag("joblimit job-limit", "N|none", "let only this many jobs start", units.limit),
             Flag("phaselimit phase-limit", "N|none", "start no job of a later phase", units.limit),
             Flag("priority", "N", "from -5 to 5; only operators raise it above 0", units.integer),
@@ -186,6 +194,7 @@ COMMANDS = [
             USER,
         ],
         "calibration -joblimit 10",
+        "calibration -bundle 30min",
     ),
     Command(
         "share",

@@ -21,6 +21,7 @@ from workflows.reports import logs
 class AttemptSerializer(s.ModelSerializer):
     site = s.CharField(source="login.site.name")
     batch_flags = s.ListField(child=s.CharField())
+    bundle_queue = s.CharField(help_text="The same for attempts that may share a bundle. Empty if it ran alone.")
     stdout = s.SerializerMethodField()
     stderr = s.SerializerMethodField()
 
@@ -29,7 +30,7 @@ class AttemptSerializer(s.ModelSerializer):
         fields = [
             *("id", "job", "number", "execution", "site", "state", "problem", "details", "resolution", "blessed"),
             *("cause", "telling_line", "rules_due_at", "rule_note"),
-            *("cancel_requested", "may_be_running", "directory", *SETTINGS),
+            *("cancel_requested", "may_be_running", "bundle_queue", "directory", *SETTINGS),
             *("batch_name", "batch_id", "batch_state", "batch_reason", "nodes", "exit_code", "ran_in", "image_digest"),
             *("created_at", "submitted_at", "started_at", "ended_at", "cpu_secs", "max_rss_bytes"),
         ]

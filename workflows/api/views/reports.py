@@ -22,7 +22,7 @@ from workflows.formats import export
 from workflows.models import Job, KeptFile, Workflow
 from workflows.models.choices import UNFINISHED
 from workflows.permissions import Right
-from workflows.reports import pending_reasons, problems, storage, usage
+from workflows.reports import bundling, pending_reasons, problems, storage, usage
 from workflows.reports.diagnosis import diagnose
 
 
@@ -77,6 +77,11 @@ class Usage(s.Serializer):
     suggestion = s.CharField(help_text="As flags of add-job.")
 
 
+class BundleSuggestion(s.Serializer):
+    advice = s.CharField()
+    length = s.CharField(help_text="For -bundle. It is empty if the jobs must change first.")
+
+
 class StaleQuery(Strict):
     after = amount(default=0, help_text="As the last reply gave it.")
 
@@ -125,10 +130,15 @@ def report(
     return extend_schema(responses=shape(many=True), filters=False, summary=summary)(routed)
 
 
+def _suggestions(workflow: Workflow) -> list[bundling.Suggestion]:
+    return [found] if (found := bundling.suggest(workflow)) else []
+
+
 class Reports(OneWorkflow):
     diagnosis = report("diagnosis", Reason, diagnose, "Why its jobs wait")
     problems = report("problems", Cause, problems.groups, "Its problems, grouped by cause")
     usage = report("usage", Usage, usage.by_kind, "Memory and time asked for, against those used")
+    suggestions = report("suggestions", BundleSuggestion, _suggestions, "Whether its jobs would run faster in bundles")
     storage = report("storage", Held, storage.by_site, "What it keeps at each site")
 
     @extend_schema(parameters=[StaleQuery], responses=StaleJobs, summary="Its done jobs that are out of date")

@@ -70,7 +70,7 @@ class WorkflowSerializer(s.ModelSerializer):
         model = Workflow
         fields = [
             *("id", "name", "kind", "user", "group", "site", "login", "storage", "suspended", "archived"),
-            *("max_concurrent", "max_problems", "job_limit", "phase_limit", "priority", "replace"),
+            *("max_concurrent", "max_problems", "job_limit", "phase_limit", "priority", "replace", "bundle_secs"),
             *("jobs", "attempts", "phase", "progress", "skipped", "problems", "input_bytes", "output_bytes"),
             *("tape_bytes", "globus_attempts", "lacks_outputs", "created_at", "updated_at"),
         ]
@@ -130,6 +130,11 @@ class Outlook(s.Serializer):
     workflow = WorkflowSerializer()
 
 
+def bundle_secs() -> s.IntegerField:
+    about = "How long a bundle lasts. With 0 there are none, and with null each site's setting holds."
+    return s.IntegerField(min_value=0, max_value=MAX_INT, required=False, allow_null=True, help_text=about)
+
+
 class InlineSite(Strict):
     """The site is added if there is none of its name. The account gets a login there, with a new key pair."""
 
@@ -149,6 +154,7 @@ class NewWorkflow(Strict):
     inline_site = InlineSite(required=False)
     max_concurrent = limit(allow_null=False)
     max_problems = limit()
+    bundle_secs = bundle_secs()
     replace = replace()
 
 
@@ -166,6 +172,7 @@ class ImportQuery(DryRun):
 class Run(Strict):
     max_concurrent = limit(allow_null=False)
     max_problems = limit()
+    bundle_secs = bundle_secs()
     job_limit = limit()
     phase_limit = limit(-MAX_INT)
     priority = s.IntegerField(

@@ -160,6 +160,12 @@ class Limits(Form):
         coerce=int,
         help_text="Each step doubles its share of the places at a full site. Only operators raise it above 0.",
     )
+    bundle_secs = Amount(
+        "Bundles",
+        TIME_UNITS,
+        help_text="How long one Slurm job may run jobs, which then share its SLURM_JOB_ID. 0 for no bundles, and "
+        "empty to leave it to the site.",
+    )
     replace = checkbox("Overwrite files", "Its outputs keep none of the files that they replace.")
 
     def __init__(self, *args: Any, highest_priority: int, **kwargs: Any) -> None:

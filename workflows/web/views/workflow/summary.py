@@ -4,7 +4,7 @@ from django.http import HttpResponse
 
 from workflows.models import Workflow
 from workflows.permissions import Right, may
-from workflows.reports import breakdowns, graph
+from workflows.reports import breakdowns, bundling, graph
 from workflows.reports.breakdowns import MANY_JOBS
 from workflows.reports.diagnosis import diagnose
 from workflows.web import pages
@@ -28,7 +28,7 @@ def summary(request: PageRequest, workflow_id: int) -> HttpResponse:
         "large": workflow.summary.jobs > MANY_JOBS,
     }
     if may(request.user, Right.SEE_DETAILS, workflow):
-        reasons = diagnose(workflow)
+        reasons, context["suggestion"] = diagnose(workflow), bundling.suggest(workflow)
         context |= {"reasons": reasons[:REASONS_SHOWN], "more_reasons": len(reasons[REASONS_SHOWN:])}
         context |= {} if context["large"] or not plugin.shows_tags else _tags(request, workflow, PARTS_SHOWN)
     template, more = plugin.summary_page(request, workflow) or ("", {})
