@@ -29,12 +29,24 @@ def forget_statistics(using: str, **kwargs: object) -> None:
 
 
 class _Hinted(BaseTable):
-    index = ""
+    # For a subquery Django copies this object, and the copy has no hint.
+    hint = ""
 
     def as_sql(self, compiler: SQLCompiler, connection: BaseDatabaseWrapper) -> Sql:
         sql, params = super().as_sql(compiler, connection)
-        # For a subquery Django copies this object, and the copy has no index.
-        return f"{sql} FORCE INDEX ({self.index})" if self.index else sql, params
+        return f"{sql} {self.hint}".rstrip(), params
+
+
+def through_index(rows: models.QuerySet[M], index: str | None) -> models.QuerySet[M]:
+    """Make the database read the rows through the index of this name, or with None in the order of their ids."""
+    rows = rows.all()
+    alias = rows.query.get_initial_alias()
+    rows.query.alias_map[alias] = table = _Hinted(rows.model._meta.db_table, alias)
+    if connections[rows.db].vendor == "mysql":
+        table.hint = f"FORCE INDEX ({index or 'PRIMARY'})"
+    else:
+        table.hint = f"INDEXED BY {index}" if index else "NOT INDEXED"
+    return rows
 
 
 def in_id_order(rows: models.QuerySet[M]) -> models.QuerySet[M]:
@@ -58,7 +70,5 @@ def in_id_order(rows: models.QuerySet[M]) -> models.QuerySet[M]:
                 fixed.add(column.target.name)
             elif column.target.name != "id" or isinstance(lookup, In):
                 return rows
-    if name := indexes.get(frozenset(fixed)):
-        query.alias_map[alias] = table = _Hinted(rows.model._meta.db_table, alias)
-        table.index = name
-    return rows
+    name = indexes.get(frozenset(fixed))
+    return through_index(rows, name) if name else rows

@@ -4,9 +4,12 @@ import gc
 import weakref
 from base64 import b64encode
 from collections import Counter
+from functools import partial
+from itertools import product
 
 import pytest
 from django.db import connection
+from django.db.models import Q
 from django.test.utils import CaptureQueriesContext
 
 from sites.db.chunks import all_ids
@@ -20,10 +23,10 @@ from transfers.models import Transfer
 from workflows.api.views.attempts import EventSerializer
 from workflows.api.views.jobs import JobSerializer, JobViewSet
 from workflows.api.views.transfers import TransferSerializer
-from workflows.models import Attempt, Job
+from workflows.models import Attempt, Job, JobCount
 from workflows.reports import diagnosis, problems
 from workflows.selection import criteria
-from workflows.web.tables import job_lists, paging
+from workflows.web.tables import job_lists, job_order, paging
 from workflows.web.views.workflow import summary as workflow_views
 
 
@@ -86,19 +89,95 @@ def test_everyones_large_list_shows_what_a_small_one_would(swif, big, monkeypatc
     assert listed(client.get("/jobs/?sort=name")) == latest
 
 
+def follow(client, path, query, way):
+    """Yields the page at that address, and then each that the button of that name leads to."""
+    while query:
+        yield (page := client.get(path + query))
+        query = next((url for url, words in links(page) if words == way), None)
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        *("state=unfinished", "sort=-id&from_phase=1", "sort=-name", "sort=phase&state=done", "sort=-state"),
+        *("sort=name&q=_1", "sort=-phase&tag=kind%3D1", "sort=state&state=problem"),
+    ],
+)
+def test_a_large_list_is_paged_by_key_both_ways(swif, big, monkeypatch, query):
+    client, path = browser(swif), address("jobs/")
+    Job.objects.filter(name__in=["fit_10", "fit_11", "fit_12"]).update(sort_name="fit_211")
+    everything = listed(client.get(f"{path}?per_page=100&{query}"))
+    make_it_large(monkeypatch)
+    size = len(everything) // 3 - 1
+    pages = list(follow(client, path, f"?per_page={size}&{query}", "Next"))
+    assert [name for page in pages for name in listed(page)] == everything
+    assert all(".after." in page.wsgi_request.GET["page"] for page in pages[1:])
+    back = list(follow(client, path, next(url for url, words in links(pages[0]) if words == "Last"), "Previous"))
+    assert list(dict.fromkeys(name for page in back[::-1] for name in listed(page))) == everything
+    assert "Page 1 " in text(back[-1])
+
+
+def test_each_way_to_read_a_large_list_gives_the_same_jobs(swif, big, monkeypatch):
+    fill("other", done=3, problems=2, pending=4, phases=9)
+    counts = JobCount.objects.all()
+    for parts, cost in ((30, 0), (30, 1000), (1, 2)):
+        monkeypatch.setattr(job_order, "MAX_PARTS", parts)
+        monkeypatch.setattr(job_order, "QUERY_COST", cost)
+        for condition, field in product([Q(), Q(progress="problem", phase__gt=0)], ["id", "phase", "progress"]):
+            jobs = Job.objects.filter(condition)
+            keys = list(map(paging.Key._make, jobs.order_by(field, "id").values_list(field, "id")))
+            read = partial(job_order.Matches(jobs, counts, counts.filter(condition)).read, field)
+            assert read(paging.Span(9, skip=len(keys) - 7)) == keys[-7:]
+            assert read(paging.Span(40, backwards=True, skip=3)) == keys[::-1][3:43]
+            assert read(paging.Span(20, after=keys[2])) == keys[3:23]
+
+
+def test_a_page_by_key_costs_the_same_anywhere(swif, monkeypatch):
+    if connection.vendor != "sqlite":
+        pytest.skip("it counts SQLite's steps")
+    fill("w", done=5000, problems=500, pending=500, phases=3, bare=True)
+    make_it_large(monkeypatch)
+    client, steps = browser(swif), []
+
+    def cost(query):
+        steps.clear()
+        connection.connection.set_progress_handler(lambda: steps.append(1), 100)
+        page = client.get(address(f"jobs/?per_page=5&{query}"))
+        connection.connection.set_progress_handler(None, 0)
+        return 100 * len(steps), page.context["table"].page
+
+    for query in ("sort=-name", "sort=state", "sort=-phase&state=done", "state=pending"):
+        middle = cost(f"{query}&page={50 if 'pending' in query else 400}")[1]
+        for page in (middle.next_page_number, middle.previous_page_number, "last"):
+            assert cost(f"{query}&page={page}")[0] < 4000, (query, page)
+
+
+def test_a_page_whose_key_is_of_no_use_is_still_shown(swif, big, monkeypatch):
+    make_it_large(monkeypatch)
+    client, names = browser(swif), [f"fit_{n}" for n in range(64)]
+    for page, expected in {
+        "2.after.5.x": names[5:10],
+        f"2.after.{10**17}.9": names[60:],
+        "9.before.0.-1": names[:5],
+    }.items():
+        assert listed(client.get(address("jobs/", per_page=5, sort="phase", page=page))) == expected
+
+
 def test_what_a_large_list_leaves_out_it_says_and_offers(swif, big, monkeypatch):
     client = browser(swif)
     everyone = listed(client.get(address("jobs/?sort=-memory")))
     make_it_large(monkeypatch)
 
-    def follow(tab, says, link):
+    def offered(tab, says, link):
         page = client.get(address(tab))
         assert says in text(page)
         return client.get(address(tab.partition("?")[0]) + next(url for url, words in links(page) if link in words))
 
-    assert listed(follow("jobs/?sort=-memory", "Only 8 are sorted", "Sort them all")) == everyone
-    assert " 21 jobs" in text(follow("jobs/?tag=kind%3D1", "Over 8 jobs", "Count them"))
-    assert "Problems" in text(follow("tags/", "kind Jobs 0 22 1 21 2 21", "Count them by state")).partition("By tag")[2]
+    assert listed(offered("jobs/?sort=-memory", "Only 8 are sorted", "Sort them all")) == everyone
+    assert " 21 jobs" in text(offered("jobs/?tag=kind%3D1", "Over 8 jobs", "Count them"))
+    assert (
+        "Problems" in text(offered("tags/", "kind Jobs 0 22 1 21 2 21", "Count them by state")).partition("By tag")[2]
+    )
 
 
 def test_the_history_is_searched_a_stretch_at_a_time(swif, big, monkeypatch):
@@ -110,6 +189,8 @@ def test_the_history_is_searched_a_stretch_at_a_time(swif, big, monkeypatch):
         query = next((url for url, words in links(page) if words == "Next"), None)
     assert found == list(big.events.filter(new_state="problem").order_by("-id").values_list("id", flat=True))
     assert (len(found), pages) == (10, 5)
+    pages = list(follow(client, address("history/"), "?to=problem&per_page=6&page=last", "Previous"))
+    assert [id for page in pages[::-1] for id in page.context["ids"]] == found
     assert "none of these matches" in text(client.get(address("history/?by=people")))
     assert "created" in text(client.get(address("history/?by=people&whole=yes")))
 

@@ -10,6 +10,8 @@ from django.urls import reverse
 from django.utils import timezone
 from django.utils.html import format_html, format_html_join
 from django.utils.safestring import SafeString
+from django_tables2 import Table
+from django_tables2.columns import BoundColumn
 
 from sites import units
 from sites.limits import holds
@@ -214,6 +216,13 @@ def narrowed_url(route: str, filters: dict[str, object] | None = None, **more: o
 def without(context: template.Context, name: str) -> str:
     """Return this page's query string without one filter."""
     return f"?{urlencode(_parameters(context, [name]))}"
+
+
+@register.simple_tag(takes_context=True)
+def sorted_by(context: template.Context, table: Table, column: BoundColumn) -> str:
+    """Return the query string of the first page in the column's next order. A page's key holds for one order only."""
+    name = table.prefixed_order_by_field
+    return f"?{urlencode([*_parameters(context, [name]), (name, column.order_by_alias.next)])}"
 
 
 @register.simple_tag(takes_context=True)

@@ -5,22 +5,32 @@ index sorts them. Any other count or order covers only some jobs, until the view
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from django.db.models import F, Q, QuerySet, Sum
+from django_tables2.rows import BoundRows
 
 from sites.db.chunks import all_ids
 from sites.db.planner import in_id_order
 from workflows.actions.jobs import APPLIES
 from workflows.models import Attempt, Job, JobCount, Progress
 from workflows.reports.breakdowns import MANY_JOBS
+from workflows.web.decorators import PageRequest
 from workflows.web.filters import JobStates
 from workflows.web.tables import JobTable
+from workflows.web.tables.job_order import Matches
+from workflows.web.tables.paging import Key, SortedList, Span, page_of
 
 FEW = 2000
 MAX_SORTED = 10_000
-# The columns that an index sorts within a workflow, with its fields. The index on states lacks the problem.
-INDEXED = {"id": ["id"], "name": ["sort_name", "id"], "phase": ["phase", "id"], "state": ["progress", "id"]}
+# The columns that an index sorts within a workflow, with the field and its type. The index on states lacks the problem.
+INDEXED: dict[str, tuple[str, type[int | str]]] = {
+    "id": ("id", int),
+    "name": ("sort_name", str),
+    "phase": ("phase", int),
+    "state": ("progress", str),
+}
 OF_ATTEMPTS = {"attempts", "started", "wall", "memory", "node"}
 
 
@@ -28,7 +38,7 @@ class JobList:
     def __init__(self, filterset: JobStates, job_counts: QuerySet[JobCount], *, whole: bool) -> None:
         self.filterset = filterset
         self.rows: QuerySet[Job] = filterset.rows
-        self.job_counts = filterset.filter_counts(job_counts)
+        self.all_counts, self.job_counts = job_counts, filterset.filter_counts(job_counts)
         self.everything = job_counts.aggregate(jobs=Sum("count", default=0))["jobs"]
         self.whole = whole or self.everything <= MANY_JOBS
         # Unless `counted` is true, more than `total` jobs match.
@@ -54,66 +64,66 @@ class JobList:
         by_counts = APPLIES | {"bless": APPLIES["retry"]}
         return [action for action, applies in (by_counts if self.many else APPLIES).items() if self.has(applies)]
 
-    def fill(self, table: JobTable, sort: Sequence[str]) -> None:
-        """Sort the table, which was made from `rows`, and give it records that are cheap to page."""
-        table.order_by = sort
-        if self.many and not self.whole:
-            ordered = self._in_order(table.data.data, str(table.order_by[0]) if table.order_by else "id")
+    def fill(self, request: PageRequest, table: JobTable) -> list[Job]:
+        """Sort and page the table, which was made from `rows`, and return the jobs that it shows."""
+        table.order_by, table.request = request.GET.getlist("sort"), request
+        ordered = table.data.data
+        if self.many:
+            rows = self._in_order(ordered, str(table.order_by[0]) if table.order_by else "id")
         else:
-            ordered = table.data.data
-        table.data.data = Records(ordered, self.sorted or (self.total if self.counted else 0))
+            rows = _by_number(ordered, self.total)
+        table.page = page_of(request, rows)
+        ids = [key.id for key in table.page.keys]
+        # With a join, the database would read the related rows for every job that it skips or sorts.
+        jobs = Job.objects.defer("outputs").prefetch_related("workflow", "site", "latest_attempt").in_bulk(ids)
+        shown = [jobs[each] for each in ids if each in jobs]
+        table.page.object_list = BoundRows(shown, table)
+        return shown
 
-    def _in_order(self, ordered: QuerySet[Job], sort: str) -> QuerySet[Job]:
-        column, sign = sort.lstrip("-"), "-" * sort.startswith("-")
+    def _in_order(self, ordered: QuerySet[Job], sort: str) -> SortedList:
+        column = sort.lstrip("-")
         workflow_ids = list(self.job_counts.values_list("workflow_id", flat=True).distinct())
         attempts: QuerySet[Attempt] = Attempt.objects.filter(workflow_id__in=workflow_ids)
         if column in OF_ATTEMPTS and not attempts.exists():
             column = "id"
         if column == "site" and self.job_counts.values("site_id").distinct().count() == 1:
             column = "id"
-        # For these filters, an index alone tells which jobs match.
-        in_index = self.filterset.in_use.keys() <= {"state", "phase", "from_phase", "to_phase"}
-        # The index on progress has one state's jobs in order already.
-        one_state = self.filterset.in_use.keys() == {"state"} and self.filterset.in_use["state"] in Progress.values
-        if column == "id" and in_index and not one_state and self.total * 3 < self.everything:
-            # The `+ 0` makes the database sort the jobs that match, and not walk past all the others.
-            return self.rows.order_by((F("id") + 0).desc() if sign else (F("id") + 0).asc())
-        if column == "id" and len(workflow_ids) > 1 and not self.filterset.in_use:
-            return _walked(Job.objects.order_by(f"{sign}id"), workflow_ids)
         if column != "id" and self.counted and self.total <= MAX_SORTED:
-            return Job.objects.filter(id__in=list(all_ids(self.rows.order_by()))).order_by(*ordered.query.order_by)
-        if column == "id" or (column in INDEXED and len(workflow_ids) == 1):
-            if column == "state" and self.filterset.in_use.get("state") == "problem":
-                return ordered
-            # A few jobs of one state are sorted faster than they are found in the column's index.
-            hinted = column == "id" or (self.counted and self.total * 10 <= self.everything)
-            jobs = in_id_order(self.rows) if hinted else self.rows
-            return jobs.order_by(*(sign + field for field in INDEXED[column]))
+            return _among(all_ids(self.rows.order_by()), ordered)
+        in_one_index = len(workflow_ids) == 1 or (column != "name" and self.filterset.is_in_counts)
+        is_exact = column != "state" or not self.whole
+        if column == "id" or (column in INDEXED and is_exact and in_one_index):
+            return self._by_key(column, descending=sort.startswith("-"))
+        if self.whole:
+            return _by_number(ordered, self.total)
         if len(workflow_ids) > 1 and self.total * 3 >= self.everything:
             attempts = _walked(Attempt.objects.all(), workflow_ids)
         latest = in_id_order(attempts).reverse().values_list("job_id", flat=True)[:MAX_SORTED]
         ids = all_ids(self.rows.filter(id__in=list(latest)).order_by()) or all_ids(self.rows.order_by()[:FEW])
         self.sorted = len(ids)
-        return Job.objects.filter(id__in=list(ids)).order_by(*ordered.query.order_by)
+        return _among(ids, ordered)
+
+    def _by_key(self, column: str, *, descending: bool) -> SortedList:
+        field, key_type = INDEXED[column]
+        if column == "state" and self.filterset.in_use.get("state") == Progress.PROBLEM:
+            field = "problem"
+        matches = Matches(self.rows, self.all_counts, self.job_counts if self.filterset.is_in_counts else None)
+
+        def read(span: Span) -> list[Key]:
+            return matches.read(field, replace(span, backwards=span.backwards != descending))
+
+        return SortedList(read, self.total if self.counted else 0, key_type)
+
+
+def _among(ids: Sequence[int], ordered: QuerySet[Job]) -> SortedList:
+    return _by_number(Job.objects.filter(id__in=set(ids)).order_by(*ordered.query.order_by), len(ids))
+
+
+def _by_number(ordered: QuerySet[Job], total: int) -> SortedList:
+    """Page a list that is sorted anew for each page, so that a key would save nothing."""
+    return SortedList(lambda span: [Key(id, id) for id in span.of(ordered.values_list("id", flat=True))], total, None)
 
 
 def _walked(rows: QuerySet[Any], workflow_ids: list[int]) -> QuerySet[Any]:
     """Filter most of a table. The `+ 0` makes the database read it in order, and not sort each workflow's rows."""
     return rows.alias(of=F("workflow_id") + 0).filter(of__in=workflow_ids)
-
-
-class Records:
-    """The jobs as a paginator slices them. Skipped rows are read from an index alone, and from the nearer end."""
-
-    def __init__(self, ordered: QuerySet[Job], total: int) -> None:
-        self.ordered, self.total = ordered, total
-
-    def __getitem__(self, part: slice) -> list[Job]:
-        ids = self.ordered.values_list("id", flat=True)
-        if FEW < self.total < 2 * part.start:
-            page = list(ids.reverse()[max(self.total - part.stop, 0) : max(self.total - part.start, 0)])[::-1]
-        else:
-            page = list(ids[part])
-        # With a join, the database would read the related rows for every job that it skips or sorts.
-        jobs = Job.objects.defer("outputs").prefetch_related("workflow", "site", "latest_attempt").in_bulk(page)
-        return [jobs[each] for each in page if each in jobs]

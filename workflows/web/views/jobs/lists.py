@@ -22,7 +22,6 @@ from workflows.web import filters, pages, tables
 from workflows.web.decorators import Context, PageRequest, page
 from workflows.web.tables import csv_export
 from workflows.web.tables.job_lists import JobList
-from workflows.web.tables.paging import paged
 from workflows.web.views import find_workflow, render_tab
 
 CAUSES_SHOWN = 8
@@ -130,9 +129,9 @@ def _page(
     request: PageRequest, filterset: filters.JobStates, job_counts: QuerySet[JobCount], left_out: list[str]
 ) -> tuple[list[Any], JobList, Context]:
     listed = JobList(filterset, job_counts, whole="whole" in request.GET)
-    listed.fill(table := tables.JobTable(listed.rows, exclude=left_out), request.GET.getlist("sort"))
+    shown = listed.fill(request, table := tables.JobTable(listed.rows, exclude=left_out))
     context = {"filters": filterset, "table": table, "list": listed, "total": listed.total}
-    return paged(request, table, is_sorted=True), listed, context
+    return shown, listed, context
 
 
 def _listing(
