@@ -56,10 +56,10 @@ def id_chunks(rows: models.QuerySet[models.Model], size: int = CHUNK) -> Iterato
         last = ids[-1]
 
 
-def all_ids(rows: models.QuerySet[models.Model]) -> "array[int]":
+def all_ids(rows: models.QuerySet[models.Model], field: str = "id") -> "array[int]":
     """Return the ids in the rows' order, at 8 bytes each. MySQL's usual cursor would first make a tuple of each."""
     connection: Any = connections[DEFAULT_DB_ALIAS]
-    ids = rows.values_list("id", flat=True)
+    ids = rows.values_list(field, flat=True)
     if connection.vendor != "mysql":
         return array("q", ids.iterator(10_000))
     try:

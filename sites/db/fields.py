@@ -2,10 +2,12 @@
 
 import hashlib
 from collections.abc import Iterable
+from typing import Any
 
 from django.apps import apps
 from django.db import connections, models
 from django.db.backends.base.base import BaseDatabaseWrapper
+from django.db.backends.ddl_references import Statement
 from django.db.models.fields.related_lookups import RelatedIn
 from django.db.models.lookups import Exact, In
 from django.db.models.sql.compiler import SQLCompiler
@@ -32,6 +34,17 @@ class Word(models.CharField):
         if connection.vendor == "mysql":
             return f"char({self.max_length}) CHARACTER SET ascii COLLATE ascii_bin"
         return super().db_type(connection)
+
+
+class TextIndex(models.Index):
+    """An index with a TextField among its fields. MySQL can only index the start of such a column."""
+
+    def create_sql(self, model: type[models.Model], schema_editor: Any, using: str = "", **kwargs: Any) -> Statement:
+        statement = super().create_sql(model, schema_editor, using, **kwargs)
+        if schema_editor.connection.vendor == "mysql":
+            is_text = (isinstance(model._meta.get_field(name), models.TextField) for name in self.fields)
+            statement.parts["columns"].col_suffixes = ["(40)" * each for each in is_text]
+        return statement
 
 
 class IntegerIn(In):

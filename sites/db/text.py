@@ -66,7 +66,13 @@ class IContains(lookups.IContains):
         return f"{text} GLOB %s", (*params, f"*{''.join(it[0] if '^' in it else f'[{it}]' for it in letters)}*")
 
     def as_mysql(self, compiler: SQLCompiler, connection: BaseDatabaseWrapper) -> tuple[str, Sequence[object]]:
-        return compiler.compile(lookups.Contains(Upper(self.lhs), Upper(Value(self.rhs))))
+        exact, params = compiler.compile(lookups.Contains(Upper(self.lhs), Upper(Value(self.rhs))))
+        if not self.rhs.isascii():
+            return exact, params
+        # This collation rules rows out in half the time. It is not enough, since it also ignores accents.
+        text, of_text = compiler.compile(self.lhs)
+        pattern = f"%{connection.ops.prep_for_like_query(self.rhs)}%"
+        return f"({text} LIKE %s COLLATE utf8mb4_general_ci AND {exact})", (*of_text, pattern, *params)
 
 
 @cache

@@ -3,6 +3,8 @@
 from base64 import b64encode
 from urllib.parse import quote
 
+from sites.db.text import sort_name
+
 SORTS = ["id", "name", "state", "phase", "site", "attempts", "started", "wall", "memory", "node"]
 
 
@@ -14,6 +16,8 @@ def of(workflow, first_job, jobs, site="local"):
     """By kind. The workflow's jobs are as million_fill names and tags them."""
     page, api, last = f"/workflows/{workflow}/", f"/api/v1/workflows/{workflow}/", jobs - 1
     middle, end = f"page={jobs // 100}", f"page={jobs // 50}"
+    middle_job = first_job + jobs // 2
+    halfway = {"id": middle_job, "name": sort_name(f"fit_{jobs // 2}"), "state": "done", "phase": 5}
     filters = [
         *(f"state={state}" for state in ("pending", "done", "problem", "running", "active", "unfinished")),
         *("problem=SLURM_FAILED", "problem=SLURM_TIMEOUT", f"site={site}", "phase=0", "phase=9", "from_phase=9"),
@@ -59,6 +63,27 @@ def of(workflow, first_job, jobs, site="local"):
             *(f"{page}jobs/?{sort}{depth}" for sort in ("", "sort=-name&", "sort=state&") for depth in (middle, end)),
             *(f"{page}jobs/?{query}&page={jobs // 2000}" for query in ("state=unfinished", "tag=kind%3D1", "q=fit")),
         ],
+        "jobs, by key": [
+            *(
+                f"{page}jobs/?sort={sign}{column}&page={place}"
+                for column, value in halfway.items()
+                for sign in ("", "-")
+                for place in (f"9.after.{middle_job}.{value}", "last")
+            ),
+            *(f"{page}jobs/?{query}&page=last" for query in ("state=unfinished", "tag=kind%3D1", "sort=-node")),
+            *(f"/jobs/?page={place}" for place in (f"9.after.{middle_job}.{middle_job}", "last")),
+            f"{page}history/?page=last",
+        ],
+        "sorted by natural order": [
+            *("/?sort=name", "/?sort=-owner", "/staged/?sort=source", "/jobs/?sort=site"),
+            *(f"{page}problems/?sort={column}" for column in ("name", "-node")),
+        ],
+        "questions": [
+            *(f"{page}act/?matching=yes&action={action}" for action in ("retry", "bless", "modify", "abandon")),
+            *(f"{page}act/?matching=yes&action=abandon&{query}" for query in ("state=pending", "tag=run%3D7")),
+            f"{page}act/?matching=yes&action=retry&cause=00000001",
+            f"{page}cancel/",
+        ],
         "everyone's jobs": [
             f"/jobs/?{query}" for query in ("", middle, end, "state=pending", "phase=9", "sort=name", "sort=-memory")
         ],
@@ -74,5 +99,6 @@ def of(workflow, first_job, jobs, site="local"):
                 for query in ("", "state=done", "state=done,failed", "state=active,queued")
             ),
             "/api/v1/transfers/?direction=output",
+            *(f"/api/v1/{rows}/?workflow={workflow}&cursor={quote(b64encode(b'r=1'))}" for rows in ("jobs", "events")),
         ],
     }

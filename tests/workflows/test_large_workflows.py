@@ -18,14 +18,14 @@ from swifsite.client import NotFound
 from tests.benchmarks import million_routes
 from tests.benchmarks.million_fill import fill
 from tests.harness import check_books
-from tests.pages import address, browser, links, listed, text
+from tests.pages import address, browser, hidden_fields, links, listed, text
 from transfers.models import Transfer
 from workflows.api.views.attempts import EventSerializer
 from workflows.api.views.jobs import JobSerializer, JobViewSet
 from workflows.api.views.transfers import TransferSerializer
 from workflows.models import Attempt, Job, JobCount
 from workflows.reports import diagnosis, problems
-from workflows.selection import criteria
+from workflows.selection import criteria, job_ids
 from workflows.web.tables import job_lists, job_order, paging
 from workflows.web.views.workflow import summary as workflow_views
 
@@ -59,6 +59,7 @@ def test_a_large_list_shows_what_a_small_one_would(swif, big, monkeypatch):
         *("page=2", "page=12", "page=13", "sort=-name&page=11", "sort=phase&page=9", "sort=-state", "sort=-site"),
         *("state=unfinished&page=2", "state=problem&sort=-id", "from_phase=3", "q=_1&page=2", "kind=fit_*&page=3"),
         *("tag=kind%3D1&page=2", "tag=run&state=pending", "cause=00000001", "state=problem&phase=0&sort=-memory"),
+        *("node=node7", "blocked=no&page=2", "page=last", "sort=-name&page=last"),
     ]
 
     def shown():
@@ -178,6 +179,20 @@ def test_what_a_large_list_leaves_out_it_says_and_offers(swif, big, monkeypatch)
     assert (
         "Problems" in text(offered("tags/", "kind Jobs 0 22 1 21 2 21", "Count them by state")).partition("By tag")[2]
     )
+
+
+def test_a_question_counts_stretches_of_jobs_and_its_answer_reaches_just_those(swif, big, monkeypatch):
+    monkeypatch.setattr(job_ids, "STRETCH", 3)
+    swif("abandon-jobs w fit_58")
+    unfinished = list(all_ids(big.jobs.filter(state__in=["pending", "attempting"]).order_by("id")))
+    twice = job_ids.read([big.jobs.filter(progress="pending"), big.jobs.filter(progress="pending", phase=3)])
+    assert (list(twice), len(twice), any(twice.ranges)) == (unfinished[10:], 13, True)
+    client, url = browser(swif), address("act/", matching="yes", action="abandon")
+    asked = client.get(url)
+    assert ("Abandon 23 jobs?" in text(asked), asked.context["passed_over"]) == (True, 41)
+    swif.add("late")
+    assert "Abandoned 23 jobs." in text(client.post(url, hidden_fields(asked), follow=True))
+    assert list(big.jobs.exclude(state__in=["done", "abandoned"]).values_list("name", flat=True)) == ["late"]
 
 
 def test_the_history_is_searched_a_stretch_at_a_time(swif, big, monkeypatch):

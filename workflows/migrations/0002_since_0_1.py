@@ -426,4 +426,8 @@ class Migration(migrations.Migration):
                 "indexes": [models.Index(fields=["login", "state"], name="bundle_state")],
             },
         ),
+        migrations.AddIndex(
+            model_name="attempt",
+            index=sites.db.fields.TextIndex(fields=["workflow", "cleaned", "nodes", "login"], name="attempt_node"),
+        ),
     ]

@@ -7,7 +7,7 @@ from django.urls import reverse
 from django.utils import timezone
 
 from sites.batch import sbatch_flags
-from sites.db.fields import Flag, Word
+from sites.db.fields import Flag, TextIndex, Word
 from sites.db.prepared import PreparedModel
 from sites.models import Login, Storage
 from transfers import names
@@ -115,6 +115,8 @@ class Attempt(Settings):
             models.Index(fields=["login", "rules_due_at"], name="attempt_rules"),
             models.Index(fields=["workflow", "resolution", "cause", "job"], name="attempt_cause"),
             models.Index(fields=["workflow"], name="attempt_workflow"),
+            # For the jobs that ran on a node, and for counting the directories that a workflow has at each site.
+            TextIndex(fields=["workflow", "cleaned", "nodes", "login"], name="attempt_node"),
         ]
 
     def __str__(self) -> str:

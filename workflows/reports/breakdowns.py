@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from django.db.models import Count, Min, Q
+from django.db.models import Count, Min, Q, QuerySet
 
 from sites.db.chunks import chunks
 from sites.db.text import Natural, natural_key
@@ -18,6 +18,8 @@ MAX_TAG_NAMES = 30
 # Above this many jobs, a report that must read them all is made only on request.
 MANY_JOBS = 20_000
 VALUES_SORTED = 10_000
+# So few values have many jobs each, and those are counted faster without grouping.
+FEW_VALUES = 10
 
 
 @dataclass(frozen=True)
@@ -56,10 +58,14 @@ def tag_names(workflow: Workflow) -> dict[str, int]:
 
 def first_tag_names(workflow: Workflow) -> list[str]:
     """Return the first tag names in order, at the cost of one index lookup each."""
-    tags = Tag.objects.filter(workflow_id=workflow.id).order_by("name").values_list("name", flat=True)
-    found = list(tags[:1])
-    while found and len(found) < MAX_TAG_NAMES and (name := tags.filter(name__gt=found[-1]).first()):
-        found.append(name)
+    return _first_values(Tag.objects.filter(workflow_id=workflow.id), "name", MAX_TAG_NAMES)
+
+
+def _first_values(tags: QuerySet[Tag], field: str, most: int) -> list[str]:
+    values = tags.order_by(field).values_list(field, flat=True)
+    found = list(values[:1])
+    while 0 < len(found) < most and (later := list(values.filter(**{f"{field}__gt": found[-1]})[:1])):
+        found += later
     return found
 
 
@@ -83,7 +89,14 @@ def by_tag(workflow: Workflow, name: str, most: int) -> list[Part]:
 def tag_totals(workflow: Workflow, name: str, most: int) -> list[tuple[str, str, int]]:
     """Return the first values in order, each with its filter and its number of jobs. This reads only the index."""
     tags = Tag.objects.filter(workflow_id=workflow.id, name=name)
-    rows = tags.values_list("prefix").annotate(jobs=Count("job_id")).order_by("prefix")[:VALUES_SORTED]
-    first = sorted(rows, key=lambda row: natural_key(row[0]))[:most]
+    if len(values := _first_values(tags, "prefix", FEW_VALUES + 1)) <= FEW_VALUES:
+        first = sorted(values, key=natural_key)[:most]
+        jobs = {value: tags.filter(prefix=value).count() for value in first}
+    else:
+        # With all of the index's first columns, MySQL jumps from each value to the next.
+        columns = ("workflow_id", "name", "prefix")
+        rows = tags.values_list(*columns).distinct().order_by(*columns)[:VALUES_SORTED]
+        first = sorted((value for *_, value in rows), key=natural_key)[:most]
+        jobs = dict(tags.filter(prefix__in=first).values_list("prefix").annotate(jobs=Count("*")).order_by("prefix"))
     # Values that are too long for the index are told apart only when every job is read.
-    return [(value, f"{name}={value}" if len(value) < TAG_PREFIX else name, jobs) for value, jobs in first]
+    return [(value, f"{name}={value}" if len(value) < TAG_PREFIX else name, jobs.get(value, 0)) for value in first]

@@ -3,14 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from django.db.models import Count, Exists, OuterRef, Q, QuerySet, Sum
+from django.db.models import Count, Exists, OuterRef, QuerySet, Sum
 
-from sites.db.planner import in_id_order, unindexed
+from sites.db.planner import in_id_order, through_index, unindexed
 from sites.logins.selection import places
 from sites.models import Login
 from transfers.models import StagedCopy
-from workflows.models import Attempt, AttemptState, Input, KeptFile, Workflow
-from workflows.models.choices import LIVE_ATTEMPT
+from workflows.models import Input, KeptFile, Workflow
 
 PATHS_SHOWN = 100
 
@@ -53,12 +52,6 @@ def by_site(workflow: Workflow) -> Iterator[SiteStorage]:
 
 
 def _directories(workflow: Workflow, login: Login) -> int:
-    """Count the attempts' directories in three queries, whose indexes skip the attempts that are cleaned up."""
-    attempts = Attempt.objects.filter(login=login)
-    kept = Q(workflow=workflow, cleaned=False) & ~Q(directory="")
-    parts = [
-        (attempts.filter(state__in=LIVE_ATTEMPT), kept),
-        (in_id_order(attempts.filter(state=AttemptState.PROBLEM)), kept),
-        (attempts.filter(cleanup_due=True), kept & Q(state=AttemptState.DONE)),
-    ]
-    return sum(rows.aggregate(kept=Count("id", filter=counted))["kept"] for rows, counted in parts)
+    """Count the attempts' directories. An attempt that reached a node has one, so only the others' rows are read."""
+    uncleaned = through_index(workflow.attempts.filter(login=login, cleaned__in=[False]), "attempt_node")
+    return uncleaned.count() - uncleaned.filter(nodes="", directory="").count()

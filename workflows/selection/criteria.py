@@ -11,12 +11,13 @@ from django.db.models import Exists, OuterRef, Q, QuerySet
 from django_filters import FilterSet
 from django_filters.constants import EMPTY_VALUES
 
-from sites.db.chunks import grouped
+from sites.db.chunks import all_ids, grouped
+from sites.db.planner import through_index
 from sites.models import Site
 from workflows.dataflow import outputs
 from workflows.formats.patterns import kind_of, names_of_kind
 from workflows.formats.values import MAX_NAME
-from workflows.models import Attempt, Barrier, Dependency, Job, JobState, Progress, Tag
+from workflows.models import Attempt, Barrier, Dependency, Job, JobCount, JobState, Progress, Tag
 from workflows.models.choices import ACTIVE, UNFINISHED
 from workflows.models.job import TAG_PREFIX
 
@@ -25,10 +26,11 @@ PROGRESS_GROUPS: dict[str, list[Progress]] = {
     "active": ACTIVE,
     "unfinished": UNFINISHED,
 }
-# Up to this many jobs are fetched through the index on their tag or name, or on their cause.
+# Up to this many jobs are fetched through the index on their tag, name or node, or on their cause.
 # When more match, the first page comes sooner by testing each job in order.
 FEW_MATCHES = 10_000
 FEW_WITH_CAUSE = 30_000
+FEW_PHASES = 500
 
 
 @dataclass(frozen=True)
@@ -85,9 +87,10 @@ class Criteria:
         return Q(progress=Progress.PROBLEM) & _one_of("latest_attempt__cause", causes)
 
     def node(self, node: str) -> Q:
-        # Without this check, every job of a workflow that has never run would be read in vain.
-        has_run = Attempt.objects.filter(workflow_id=self.workflow_id).exists()
-        return Q(latest_attempt__nodes=node) if has_run else Q(id__in=[])
+        ran_there = Q(latest_attempt__nodes=node)
+        attempts = Attempt.objects.filter(workflow_id=self.workflow_id, cleaned__in=[False, True], nodes=node)
+        job_ids = all_ids(through_index(attempts, "attempt_node")[: FEW_MATCHES + 1], "job_id")
+        return ran_there if len(job_ids) > FEW_MATCHES else ran_there & Q(id__in=set(job_ids))
 
     def tags(self, pairs: Sequence[Mapping[str, str]]) -> Q:
         """Match the jobs that have, for each tag name, one of the values given for that name."""
@@ -107,7 +110,14 @@ class Criteria:
 
     def blocked(self, answer: str) -> Q:
         """Match the jobs that wait for other jobs or files if the answer is yes, and the rest otherwise."""
-        return Q(unmet__gt=0) if answer == "yes" else Q(unmet=0)
+        condition = Q(unmet__gt=0) if answer == "yes" else Q(unmet=0)
+        counts = JobCount.objects.filter(workflow_id=self.workflow_id)
+        if 0 < len(phases := set(counts.values_list("phase", flat=True).distinct()[: FEW_PHASES + 1])) <= FEW_PHASES:
+            # With every state and phase named, the index job_next leads straight to the jobs that match.
+            jobs = Job.objects.filter(workflow_id=self.workflow_id, progress__in=Progress.values, phase__in=phases)
+            if not (job_ids := jobs.filter(condition).values("id"))[FEW_MATCHES : FEW_MATCHES + 1]:
+                return Q(id__in=job_ids)
+        return condition
 
     def after(self, subject: str) -> Q:
         """Match the jobs that wait for the jobs of this name, or for the file with this URI."""

@@ -10,7 +10,7 @@ from django.utils import timezone
 
 from sites.models import Login
 from sites.users import User
-from transfers.models import IDLE, REFUSED, UNSETTLED, Spooled, StagedCopy, Transfer
+from transfers.models import IDLE, NO_ATTEMPT, REFUSED, UNSETTLED, Spooled, StagedCopy, Transfer
 from workflows.models import Attempt, AttemptState, Input, Workflow
 from workflows.permissions import Right, may
 from workflows.web import badges
@@ -76,10 +76,14 @@ class TransferFilter(FileFilters):
 
     @cached_property
     def _in_any_state(self) -> QuerySet[Transfer]:
+        transfers = super().rows.filter(login_id__in=self.login_ids)
+        theirs = Workflow.objects.filter(owner__logins__in=self.login_ids)
+        if not theirs.exclude(id__in=self.workflows.values("id")).exists():
+            # No workflow is left out, so no transfer's attempt need be read.
+            return transfers.exclude(attempt_id=NO_ATTEMPT)
         # With a join or an EXISTS, MySQL may start from all the attempts that the workflows ever had.
         workflow = Subquery(Attempt.objects.filter(id=OuterRef("attempt_id")).values("workflow_id"))
-        transfers = super().rows.filter(login_id__in=self.login_ids).alias(workflow_id=workflow)
-        return transfers.filter(workflow_id__in=self.workflows.values("id"))
+        return transfers.alias(workflow_id=workflow).filter(workflow_id__in=self.workflows.values("id"))
 
     def not_done(self, states: list[State] | None = None) -> QuerySet[Transfer]:
         """Return the transfers that are under way, or have failed in an attempt that is not yet resolved."""

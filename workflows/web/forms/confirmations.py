@@ -4,7 +4,7 @@ import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import MAXYEAR, MINYEAR, datetime
-from itertools import accumulate, pairwise
+from itertools import accumulate, chain, pairwise, starmap
 from typing import Any
 
 from django import forms
@@ -24,13 +24,16 @@ GROWN = "nothing was done, since this would now reach further than you were told
 class Counted:
     # The jobs or streams that the question was about.
     ids: Sequence[int] = ()
+    # More of them. An answer has these among its `ids`.
+    ranges: Sequence[range] = field(default=(), kw_only=True)
     # The consequences that the question stated, as JSON. Each question chooses its own keys.
     reach: Mapping[str, Any] = field(default_factory=dict)
 
     def pack(self) -> str:
         # The steps between a million ids compress to a few kilobytes if they are regular, and else to a few hundred.
         steps = [second - first for first, second in pairwise([0, *sorted(self.ids)])]
-        return signing.dumps([steps, self.reach], salt=SALT, compress=True)
+        ranges = [(each.start, each.stop) for each in self.ranges]
+        return signing.dumps([steps, self.reach, *ranges], salt=SALT, compress=True)
 
 
 class CountedField(forms.CharField):
@@ -38,10 +41,10 @@ class CountedField(forms.CharField):
 
     def clean(self, value: str | None) -> Counted:
         try:
-            steps, reach = signing.loads(value, salt=SALT) if value else ([], {})
+            steps, reach, *ranges = signing.loads(value, salt=SALT) if value else ([], {})
         except signing.BadSignature:
             raise forms.ValidationError("This was not counted here.") from None
-        return Counted(list(accumulate(steps)), reach)
+        return Counted(sorted(chain(accumulate(steps), *starmap(range, ranges))), reach)
 
 
 class Counting(Form):

@@ -6,13 +6,16 @@ index sorts them. Any other count or order covers only some jobs, until the view
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 from django.db.models import F, Q, QuerySet, Sum
 from django_tables2.rows import BoundRows
 
 from sites.db.chunks import all_ids
-from sites.db.planner import in_id_order
+from sites.db.columns import among
+from sites.db.planner import in_id_order, through_index
+from sites.db.text import natural_key
 from workflows.actions.jobs import APPLIES
 from workflows.models import Attempt, Job, JobCount, Progress
 from workflows.reports.breakdowns import MANY_JOBS
@@ -31,6 +34,7 @@ INDEXED: dict[str, tuple[str, type[int | str]]] = {
     "phase": ("phase", int),
     "state": ("progress", str),
 }
+NODES = "latest_attempt__nodes"
 OF_ATTEMPTS = {"attempts", "started", "wall", "memory", "node"}
 
 
@@ -48,7 +52,7 @@ class JobList:
         if self.total and (self.total <= FEW or not filterset.is_in_counts):
             found = all_ids(self.rows.order_by()[: FEW + 1])
             if len(found) <= FEW:
-                self.rows, self.total = Job.objects.filter(id__in=list(found)).order_by("id"), len(found)
+                self.rows, self.total = Job.objects.filter(id__in=set(found)).order_by("id"), len(found)
             else:
                 self.total, self.counted = (self.rows.count(), True) if self.whole else (FEW, False)
         if not self.total:
@@ -89,7 +93,7 @@ class JobList:
         if column == "site" and self.job_counts.values("site_id").distinct().count() == 1:
             column = "id"
         if column != "id" and self.counted and self.total <= MAX_SORTED:
-            return _among(all_ids(self.rows.order_by()), ordered)
+            return _of_ids(_sorted_ids(_with_ids(all_ids(self.rows.order_by())), ordered))
         in_one_index = len(workflow_ids) == 1 or (column != "name" and self.filterset.is_in_counts)
         is_exact = column != "state" or not self.whole
         if column == "id" or (column in INDEXED and is_exact and in_one_index):
@@ -98,10 +102,11 @@ class JobList:
             return _by_number(ordered, self.total)
         if len(workflow_ids) > 1 and self.total * 3 >= self.everything:
             attempts = _walked(Attempt.objects.all(), workflow_ids)
-        latest = in_id_order(attempts).reverse().values_list("job_id", flat=True)[:MAX_SORTED]
-        ids = all_ids(self.rows.filter(id__in=list(latest)).order_by()) or all_ids(self.rows.order_by()[:FEW])
+        latest = set(all_ids(in_id_order(attempts).reverse()[:MAX_SORTED], "job_id"))
+        jobs = through_index(self.rows.filter(among("id", sorted(latest))), None)
+        ids = _sorted_ids(jobs, ordered) or _sorted_ids(_with_ids(all_ids(self.rows.order_by()[:FEW])), ordered)
         self.sorted = len(ids)
-        return _among(ids, ordered)
+        return _of_ids(ids)
 
     def _by_key(self, column: str, *, descending: bool) -> SortedList:
         field, key_type = INDEXED[column]
@@ -115,8 +120,26 @@ class JobList:
         return SortedList(read, self.total if self.counted else 0, key_type)
 
 
-def _among(ids: Sequence[int], ordered: QuerySet[Job]) -> SortedList:
-    return _by_number(Job.objects.filter(id__in=set(ids)).order_by(*ordered.query.order_by), len(ids))
+def _with_ids(ids: Sequence[int]) -> QuerySet[Job]:
+    return Job.objects.filter(among("id", sorted(ids)))
+
+
+def _sorted_ids(jobs: QuerySet[Job], ordered: QuerySet[Job]) -> Sequence[int]:
+    """Return the ids of some thousands of jobs, in the order that `ordered` has."""
+    order = ordered.query.order_by
+    if str(order[0]).lstrip("-") != f"{NODES}__natural" or len(order) > 2:
+        return all_ids(jobs.order_by(*order))
+    # The database would work out the key of each job, where these few nodes need one each.
+    key, found = cache(natural_key), jobs.order_by().values_list(NODES, "id")
+    rows = ((nodes is not None, key(nodes or ""), id) for nodes, id in found)
+    return [id for *_, id in sorted(rows, reverse=str(order[0]).startswith("-"))]
+
+
+def _of_ids(ids: Sequence[int]) -> SortedList:
+    def read(span: Span) -> list[Key]:
+        return [Key(id, id) for id in ids[:: -1 if span.backwards else 1][span.skip : span.skip + span.size]]
+
+    return SortedList(read, len(ids), None)
 
 
 def _by_number(ordered: QuerySet[Job], total: int) -> SortedList:

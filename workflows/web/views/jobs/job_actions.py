@@ -1,10 +1,10 @@
 """The dialog for bless, retry, modify, resume, abandon, cancel and rerun, which counts the jobs before it acts."""
 
 from collections.abc import Sequence
-from functools import partial
+from itertools import islice
 from typing import NamedTuple
 
-from django.db.models import Exists, OuterRef, Q, QuerySet
+from django.db.models import Exists, OuterRef, Q, QuerySet, Sum
 from django.http import HttpResponse
 
 from sites.db.chunks import all_ids
@@ -12,11 +12,13 @@ from workflows.actions import jobs
 from workflows.actions.edits import Edits, unmodifiable
 from workflows.errors import Invalid
 from workflows.formats.spec import JobReader
-from workflows.models import AttemptState, Event, Job, JobState, Problem, Progress, Workflow
-from workflows.models.choices import FINISHED_JOB, STOPPABLE
+from workflows.models import AttemptState, Barrier, Event, Job, JobCount, JobState, Problem, Progress, Workflow
+from workflows.models.choices import ACTIVE, FINISHED_JOB, STOPPABLE
 from workflows.permissions import Right, may, require
+from workflows.selection import job_ids
+from workflows.selection.job_ids import JobIds
 from workflows.selection.selector import Selector
-from workflows.state import dependencies
+from workflows.state import dependencies, summaries
 from workflows.web import pages
 from workflows.web.decorators import Context, PageRequest, form_page, is_id, posted
 from workflows.web.forms.confirmations import GROWN, Confirmation, Counted, answered, once
@@ -83,8 +85,33 @@ def act_on_jobs(request: PageRequest, workflow_id: int) -> HttpResponse:
         waits = workflow.suspended and action in ("retry", "modify", "rerun")
         return outcome(wording, result, asked) + f" Nothing starts until {workflow} is run." * waits
 
-    shown = partial(question, action, chosen, workflow, selected.exclude(applies))
+    def shown() -> Question:
+        ids = _ids(request, workflow, action, chosen)
+        # On a POST, `chosen` also lacks the jobs that have changed since the first question.
+        if request.method == "POST":
+            return question(action, chosen, workflow, ids, selected.exclude(applies).count())
+        return question(action, chosen, workflow, ids, max(_count(request, workflow, selected) - len(ids), 0))
+
     return ask(request, form, act, workflow.get_absolute_url(), shown)
+
+
+def _job_counts(request: PageRequest, workflow: Workflow) -> QuerySet[JobCount] | None:
+    """Return the counts of the jobs that are selected, if JobCount has all the fields that select them."""
+    if "matching" in request.GET and (filterset := job_filters(request, workflow)).is_in_counts:
+        return filterset.filter_counts(workflow.job_counts.all())
+    return None
+
+
+def _count(request: PageRequest, workflow: Workflow, selected: QuerySet[Job]) -> int:
+    counts = _job_counts(request, workflow)
+    return selected.count() if counts is None else counts.aggregate(jobs=Sum("count", default=0))["jobs"]
+
+
+def _ids(request: PageRequest, workflow: Workflow, action: str, chosen: QuerySet[Job]) -> JobIds:
+    if action == "rerun" or (counts := _job_counts(request, workflow)) is None:
+        return JobIds(sorted(all_ids(chosen.order_by())))
+    states = counts.filter(jobs.APPLIES["retry" if action == "bless" else action]).values_list("progress", flat=True)
+    return job_ids.read(chosen.filter(progress=each) for each in states.distinct())
 
 
 def outcome(wording: Wording, result: jobs.Result, asked: Counted) -> str:
@@ -140,26 +167,30 @@ def _form(request: PageRequest, workflow: Workflow, action: str, chosen: QuerySe
 
 
 def question(
-    action: str, chosen: QuerySet[Job], workflow: Workflow | None = None, passed_over: QuerySet[Job] | None = None
+    action: str,
+    chosen: QuerySet[Job],
+    workflow: Workflow | None = None,
+    ids: JobIds | None = None,
+    passed_over: int = 0,
 ) -> Question:
-    """Return the question for an action. Without a workflow, the jobs may belong to several."""
+    """Return the question for an action on `chosen`. Without a workflow, the jobs may belong to several."""
     plugin = pages.of(workflow) if workflow else pages.Pages()
-    context: Context = {"passed_over": 0 if passed_over is None else passed_over.count()}
-    if not (ids := sorted(all_ids(chosen.order_by()))):
+    context: Context = {"passed_over": passed_over}
+    if not (ids := JobIds(sorted(all_ids(chosen.order_by()))) if ids is None else ids):
         nothing = Question(f"There is nothing to {action}", "", "It applies to none of these jobs now.")
         return nothing._replace(template=plugin.act_template, context=context)
     wording, warnings = WORDINGS[action], _warnings(action, chosen, workflow)
     button = f"{wording.verb} {counted(len(ids), 'job')}"
     explanation = plugin.explanations.get(action, wording.explanation)
     context |= {"warnings": _filled_in(warnings), **names(ids)}
-    reach = Counted(ids, warnings)
+    reach = Counted(ids.singles, warnings, ranges=ids.ranges)
     return Question(f"{button}?", button, explanation, wording.danger, reach, plugin.act_template, context)
 
 
-def names(job_ids: Sequence[int]) -> Context:
+def names(ids: Sequence[int] | JobIds) -> Context:
     """Return the names of the first jobs, and the number of the others, for workflow/act.html."""
-    first = Job.objects.filter(id__in=job_ids[:NAMES_SHOWN]).order_by("id").values_list("name", flat=True)
-    return {"names": list(first), "more": max(len(job_ids) - NAMES_SHOWN, 0)}
+    first = Job.objects.filter(id__in=list(islice(ids, NAMES_SHOWN))).order_by("id").values_list("name", flat=True)
+    return {"names": list(first), "more": max(len(ids) - NAMES_SHOWN, 0)}
 
 
 def losses(action: str, chosen: QuerySet[Job], workflow: Workflow) -> list[str]:
@@ -169,22 +200,38 @@ def losses(action: str, chosen: QuerySet[Job], workflow: Workflow) -> list[str]:
 
 def _warnings(action: str, chosen: QuerySet[Job], workflow: Workflow | None) -> dict[str, int]:
     """Return each warning about what would be lost, with the number of jobs that it concerns."""
-    warnings = {}
+    if not workflow or action not in ("modify", "abandon", "bless"):
+        return {}
+    # The counts spare the queries for states and problems that no job has.
+    counts, warnings = summaries.count(workflow.id), {}
+
+    def in_states(some: QuerySet[Job], states: Sequence[Progress]) -> int:
+        return sum(some.filter(progress=each).count() for each in states if counts.progress[each])
+
+    def with_problems(*codes: Problem) -> int:
+        return chosen.filter(problem__in=codes).count() if any(counts.problems[each] for each in codes) else 0
+
+    def may_be_awaited(kind: Barrier.Kind) -> bool:
+        barriers = Barrier.objects.filter(kind=kind, met__in=[False, True], workflow=workflow)
+        return barriers.exists() and in_states(chosen, [Progress.PENDING]) < counts.progress[Progress.PENDING]
+
     if action in ("modify", "abandon"):
-        warnings["The live attempts of {} are cancelled."] = chosen.filter(progress__in=STOPPABLE).count()
-    if action == "abandon" and workflow:
-        warnings["The undelivered outputs of {} are discarded."] = jobs.with_undelivered_outputs(chosen).count()
-        waiting, is_all = dependencies.count_stranded(workflow.id, chosen, MAX_FOLLOWED)
-        warnings[f"That leaves {'' if is_all else 'at least '}{{}} waiting for good."] = waiting
-    if action in ("abandon", "bless") and workflow:
+        warnings["The live attempts of {} are cancelled."] = in_states(chosen, STOPPABLE)
+    if action == "abandon":
+        undelivered = in_states(jobs.with_undelivered_outputs(chosen), [*ACTIVE, Progress.PROBLEM])
+        warnings["The undelivered outputs of {} are discarded."] = undelivered
+        if may_be_awaited(Barrier.Kind.JOBS):
+            waiting, is_all = dependencies.count_stranded(workflow.id, chosen, MAX_FOLLOWED)
+            warnings[f"That leaves {'' if is_all else 'at least '}{{}} waiting for good."] = waiting
+    if action in ("abandon", "bless") and may_be_awaited(Barrier.Kind.OUTPUT):
         unmade = chosen if action == "abandon" else chosen.filter(problem=Problem.SWIF_MISSING_OUTPUT)
         readers = workflow.jobs.filter(progress=Progress.PENDING, dependencies__barrier__writer__in=unmade.values("id"))
-        missing = readers.exclude(id__in=chosen.values("id")).distinct().count()
+        missing = readers.exclude(id__in=chosen.values("id")).values("id").distinct().count()
         warnings["A file that is not made will be missed by up to {}."] = missing
     if action == "bless":
-        warnings["The missing outputs of {} are waived."] = chosen.filter(problem=Problem.SWIF_MISSING_OUTPUT).count()
-        unchecked = chosen.filter(problem__in=[Problem.SWIF_SMALL_OUTPUT, Problem.SWIF_CHECK_FAIL])
-        warnings["The checks and least sizes of {} are waived."] = unchecked.count()
-        undelivered = chosen.filter(problem=Problem.SWIF_OUTPUT_FAIL).count()
+        warnings["The missing outputs of {} are waived."] = with_problems(Problem.SWIF_MISSING_OUTPUT)
+        unchecked = with_problems(Problem.SWIF_SMALL_OUTPUT, Problem.SWIF_CHECK_FAIL)
+        warnings["The checks and least sizes of {} are waived."] = unchecked
+        undelivered = with_problems(Problem.SWIF_OUTPUT_FAIL)
         warnings["The outputs of {} could not be delivered, and this only tries that again."] = undelivered
     return {text: jobs for text, jobs in warnings.items() if jobs}
