@@ -133,6 +133,17 @@ def test_each_way_to_read_a_large_list_gives_the_same_jobs(swif, big, monkeypatc
             assert read(paging.Span(20, after=keys[2])) == keys[3:23]
 
 
+def test_a_few_jobs_are_in_order_of_name_whether_they_are_near_or_far(swif, big, monkeypatch):
+    few, counts = Q(progress="problem", phase__lt=2), big.job_counts.all()
+    keys = list(map(paging.Key._make, big.jobs.filter(few).order_by("sort_name").values_list("sort_name", "id")))
+    few &= Q(phase=1)
+    read = partial(job_order.Matches(big.jobs.filter(few), counts, counts.filter(few)).read, "sort_name")
+    for walked in (2, 30, 100):
+        monkeypatch.setattr(job_order, "WALKED", walked)
+        assert read(paging.Span(2, after=keys[0])) == keys[4:6]
+        assert read(paging.Span(2, backwards=True)) == keys[:-3:-1]
+
+
 def test_a_page_by_key_costs_the_same_anywhere(swif, monkeypatch):
     if connection.vendor != "sqlite":
         pytest.skip("it counts SQLite's steps")
@@ -183,10 +194,12 @@ def test_what_a_large_list_leaves_out_it_says_and_offers(swif, big, monkeypatch)
 
 def test_a_question_counts_stretches_of_jobs_and_its_answer_reaches_just_those(swif, big, monkeypatch):
     monkeypatch.setattr(job_ids, "STRETCH", 3)
+    pending = job_ids.read(big.jobs.all(), big.job_counts.filter(progress="pending"))
+    assert (pending.singles, list(pending)) == ([], list(all_ids(big.jobs.order_by("id")))[50:])
     swif("abandon-jobs w fit_58")
-    unfinished = list(all_ids(big.jobs.filter(state__in=["pending", "attempting"]).order_by("id")))
-    twice = job_ids.read([big.jobs.filter(progress="pending"), big.jobs.filter(progress="pending", phase=3)])
-    assert (list(twice), len(twice), any(twice.ranges)) == (unfinished[10:], 13, True)
+    unfinished = job_ids.read(big.jobs.all(), big.job_counts.filter(progress__in=["pending", "problem"]))
+    assert list(unfinished) == list(all_ids(big.jobs.filter(state__in=["pending", "attempting"]).order_by("id")))
+    assert [len(each) for each in unfinished.ranges] == [3]
     client, url = browser(swif), address("act/", matching="yes", action="abandon")
     asked = client.get(url)
     assert ("Abandon 23 jobs?" in text(asked), asked.context["passed_over"]) == (True, 41)

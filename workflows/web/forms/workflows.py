@@ -51,7 +51,7 @@ class ModifyResources(Confirmation, Resources):
     fixed: Mapping[str, str] = {}
 
     def start_from(self, jobs: QuerySet[Job]) -> None:
-        rows = SiteJob.objects.filter(job_id__in=list(jobs.values_list("id", flat=True)[:JOBS_READ]))
+        rows = SiteJob.objects.filter(job_id__in=list(jobs.order_by().values_list("id", flat=True)[:JOBS_READ]))
         found: Any = rows.values(*resources.FIELDS, *PLACES, **OF_LATEST_ATTEMPT)
         asked = [row | resources.adjustable(row, row) for row in found]
         self.current = {key: {row[key] for row in asked} - {None, ""} for key in (*resources.LARGEST, *PLACES)}
@@ -95,7 +95,7 @@ class ModifyAnything(ModifyResources):
         for key in PLACES:
             self.fields[key].widget.attrs["placeholder"] = ", ".join(sorted(self.current[key])[:3])
         # A single job's command is filled in, so that it can be corrected.
-        if len(ids := list(jobs.values_list("id", flat=True)[:2])) == 1:
+        if len(ids := list(jobs.order_by().values_list("id", flat=True)[:2])) == 1:
             self.initial["command"] = SiteJob.objects.filter(job_id=ids[0]).values_list("command", flat=True).first()
 
     def clean_command(self) -> str:

@@ -24,6 +24,8 @@ BY_ID = {
 # The most parts of an index that are read for one page, and what a part's query costs, in rows read.
 MAX_PARTS = 30
 QUERY_COST = 1000
+# How many names are tested for a filter that few jobs pass.
+WALKED = 5000
 
 
 @dataclass(frozen=True)
@@ -49,15 +51,22 @@ class Matches:
 
     def _seek(self, field: str, span: Span) -> list[Key]:
         """Read the rest of the key's value and then the later values. For one query an index would not serve."""
-        rows, found = self.rows, []
+        rows, found, later = self.rows, [], {}
         if span.after:
             found = _keys(_beyond(in_id_order(rows.filter(**{field: span.after.value})), span), field, span)
-            rows = rows.filter(**{span.beyond(field): span.after.value})
-        if len(found) < span.size:
-            # A few jobs of one state are sorted faster than they are found in the field's index.
-            is_rare = self.counts is not None and 10 * _sum(self.counts) <= _sum(self.all_counts)
-            found += _keys(in_id_order(rows) if is_rare else rows, field, span)
-        return found[: span.size]
+            rows = rows.filter(**(later := {span.beyond(field): span.after.value}))
+        if len(found) >= span.size:
+            return found
+        if self.counts is None or 10 * _sum(self.counts) > _sum(self.all_counts):
+            return (found + _keys(rows, field, span))[: span.size]
+        # If the few jobs that match are not near in the field's index, they are sorted faster than they are found.
+        workflow_ids = set(self.counts.values_list("workflow_id", flat=True).distinct())
+        every = Job.objects.filter(workflow_id__in=workflow_ids, **later)
+        edge = _keys(every, field, replace(span, skip=WALKED, size=1))
+        near = rows.filter(**{f"{field}__{'gte' if span.backwards else 'lte'}": edge[0].value}) if edge else rows
+        if len(keys := _keys(through_index(near, "job_sort_name"), field, span)) < span.size and edge:
+            keys = _keys(in_id_order(rows), field, span)
+        return (found + keys)[: span.size]
 
     def _by_groups(self, counts: QuerySet[JobCount], field: str, span: Span) -> Iterator[Key]:
         """Take the jobs of one value at a time. The values between the first and the last share a query."""

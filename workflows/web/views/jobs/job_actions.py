@@ -108,10 +108,10 @@ def _count(request: PageRequest, workflow: Workflow, selected: QuerySet[Job]) ->
 
 
 def _ids(request: PageRequest, workflow: Workflow, action: str, chosen: QuerySet[Job]) -> JobIds:
-    if action == "rerun" or (counts := _job_counts(request, workflow)) is None:
+    # JobCount cannot tell which jobs these actions apply to, nor which of a first question's jobs have changed.
+    if action in ("rerun", "bless") or request.method == "POST" or (counts := _job_counts(request, workflow)) is None:
         return JobIds(sorted(all_ids(chosen.order_by())))
-    states = counts.filter(jobs.APPLIES["retry" if action == "bless" else action]).values_list("progress", flat=True)
-    return job_ids.read(chosen.filter(progress=each) for each in states.distinct())
+    return job_ids.read(chosen, counts.filter(jobs.APPLIES[action]))
 
 
 def outcome(wording: Wording, result: jobs.Result, asked: Counted) -> str:
