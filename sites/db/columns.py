@@ -17,13 +17,6 @@ from django.db.models.functions import Cast
 Columns = dict[str, Any]
 
 
-def among(field: str, ids: Sequence[int]) -> models.Q:
-    """Match ids, which must ascend. Those of one import have no gaps, and a range is read far faster than a list."""
-    if ids and ids[-1] - ids[0] == len(ids) - 1:
-        return models.Q((f"{field}__gte", ids[0]), (f"{field}__lte", ids[-1]))
-    return models.Q((f"{field}__in", set(ids)))
-
-
 def read_columns(rows: models.QuerySet[Any], *names: str) -> Columns:
     """Return these fields of the rows, with times as the API writes them."""
     fields = [rows.model._meta.get_field(name) for name in names]

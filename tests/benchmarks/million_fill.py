@@ -72,18 +72,39 @@ def fill(name, *, done=0, problems=0, pending=0, site="", phases=1, bare=False):
     return workflow
 
 
-def wait_for_trends(workflow):
-    """A server would have read the history as it was made."""
+def skip_checks():
+    """For this connection only. The rows are right by construction, and a crash would only spoil a benchmark."""
+    from django.db import connection
+
+    sqlite = ["PRAGMA foreign_keys = OFF", "PRAGMA synchronous = OFF", "PRAGMA cache_size = -1000000"]
+    with connection.cursor() as cursor:
+        for statement in sqlite if connection.vendor == "sqlite" else ["SET foreign_key_checks = 0"]:
+            cursor.execute(statement)
+
+
+def wake_trends(workflow):
+    """Left to itself, the server's loop would work only a quarter of the time."""
+    from django.db import transaction
     from django.utils import timezone
 
-    from sites.models import Sample
+    from sites.loops.leases import wake
+    from sites.models import Loop
     from workflows.models import Summary
 
-    Summary.objects.filter(workflow=workflow).update(updated_at=timezone.now())
+    with transaction.atomic():
+        Summary.objects.filter(workflow=workflow).update(updated_at=timezone.now())
+        wake(Loop.TRENDS)
+
+
+def wait_for_trends(workflow):
+    """A server would have read the history as it was made."""
+    from sites.models import Sample
+
     last_event = workflow.events.latest("id").id
     seen = Sample.objects.filter(scope=Sample.Scope.WORKFLOW, subject_id=workflow.id, step=0)
     while not any(sample.figures.get("event") == last_event for sample in seen.all()):
-        time.sleep(1)
+        wake_trends(workflow)
+        time.sleep(0.1)
 
 
 class Rows:
@@ -267,4 +288,5 @@ if __name__ == "__main__":
     parser.add_argument("--phases", type=int, default=1)
     parser.add_argument("--site", default="")
     parser.add_argument("--bare", action="store_true")
+    skip_checks()
     wait_for_trends(fill(**vars(parser.parse_args())))

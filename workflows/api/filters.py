@@ -17,8 +17,8 @@ from rest_framework.response import Response
 from rest_framework.serializers import Serializer
 from rest_framework.views import APIView
 
-from sites.db.chunks import all_ids
-from sites.db.columns import Columns, among, as_rows, compact
+from sites.db.chunks import all_ids, among
+from sites.db.columns import Columns, as_rows, compact
 from sites.db.planner import in_id_order
 from workflows.actions.lifecycle import find_site
 from workflows.errors import Invalid
@@ -55,7 +55,7 @@ class Pages(CursorPagination):
         for part in parts:
             ids = in_id_order(beyond.filter(part))
             found += all_ids((ids.reverse() if backwards else ids)[: size + 1 + (cursor.offset if cursor else 0)])
-        page = self.paginate_queryset(rows.model.objects.filter(among("id", sorted(set(found)))).values("id"), request)
+        page = self.paginate_queryset(rows.model.objects.filter(among(found)).values("id"), request)
         return [row["id"] for row in page]
 
     def reply_with(self, page: Columns) -> Response:

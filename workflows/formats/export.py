@@ -4,8 +4,8 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import repeat
 
-from sites.db.chunks import grouped, id_chunks
-from sites.db.columns import Columns, among, as_rows, nested, read_columns
+from sites.db.chunks import among, grouped, id_chunks
+from sites.db.columns import Columns, as_rows, nested, read_columns
 from sites.models import Site
 from workflows.formats import rules
 from workflows.formats.values import Json
@@ -38,7 +38,7 @@ def pieces(workflow: Workflow) -> Iterator[str]:
 
 def job_parts(ids: Sequence[int], sites: Mapping[int, str]) -> Columns:
     """Return the columns of the inputs, tags, antecedents, conditions and site_jobs of jobs, whose ids must ascend."""
-    of_jobs = among("job_id", ids)
+    of_jobs = among(ids, "job_id")
 
     def part(model: type[Input | Tag | SiteJob], *names: str) -> Columns:
         found = read_columns(model.objects.filter(of_jobs).order_by("job_id", "id"), *names, "job")
@@ -58,7 +58,7 @@ def job_parts(ids: Sequence[int], sites: Mapping[int, str]) -> Columns:
 
 
 def _jobs(ids: Sequence[int], sites: Mapping[int, str], usual_site: str) -> Iterator[dict[str, Json]]:
-    jobs = Job.objects.filter(among("id", ids)).order_by("id")
+    jobs = Job.objects.filter(among(ids)).order_by("id")
     columns = read_columns(jobs, "id", "name", "phase", "outputs", "check_command", "catalog", "image")
     for job in as_rows(columns | job_parts(columns["id"], sites)):
         first, *others = map(_site_job, job["site_jobs"])

@@ -8,7 +8,8 @@ from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from sites.db.columns import among, read_columns
+from sites.db.chunks import among
+from sites.db.columns import read_columns
 from workflows.actions import lifecycle
 from workflows.api import filters
 from workflows.api.serializers import Strict, amount, validated
@@ -98,5 +99,5 @@ class EventViewSet(OfOneWorkflow):
 
     def list(self, request: Request) -> Response:
         ids = self.paginator.of_parts(self.filter_queryset(self.get_queryset()), [Q()], request)
-        events = Event.objects.filter(among("id", ids)).order_by("id")
+        events = Event.objects.filter(among(ids)).order_by("id")
         return self.paginator.reply_with(read_columns(events, *EventSerializer.Meta.fields))

@@ -17,7 +17,8 @@ from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from sites.db.columns import Columns, among, nested, read_columns
+from sites.db.chunks import among
+from sites.db.columns import Columns, nested, read_columns
 from sites.models import Login, Site
 from workflows.actions import add_jobs, lifecycle
 from workflows.api import filters
@@ -115,11 +116,11 @@ OF_ATTEMPTS = [name for name in AttemptSerializer.Meta.fields if name != "site"]
 def job_columns(ids: Sequence[int]) -> Columns:
     """Return what JobSerializer would, but many times faster: `status -jobs` may ask for a million jobs."""
     sites = dict(Site.objects.values_list("id", "name"))
-    jobs = read_columns(Job.objects.filter(among("id", ids)).order_by("id"), *OF_JOBS, "check_command")
+    jobs = read_columns(Job.objects.filter(among(ids)).order_by("id"), *OF_JOBS, "check_command")
     jobs["check"] = jobs.pop("check_command")
     jobs["site"] = [sites[each] for each in jobs["site"]]
     jobs["outputs"] = [[{"wildcard": False, "optional": False} | each for each in some] for some in jobs["outputs"]]
-    attempts = _attempt_columns(Attempt.objects.filter(among("job_id", jobs["id"])).order_by("job_id", "number"))
+    attempts = _attempt_columns(Attempt.objects.filter(among(jobs["id"], "job_id")).order_by("job_id", "number"))
     return jobs | job_parts(jobs["id"], sites) | {"attempts": nested(jobs["id"], attempts, attempts["job"])}
 
 

@@ -12,8 +12,7 @@ from typing import Any
 from django.db.models import F, Q, QuerySet, Sum
 from django_tables2.rows import BoundRows
 
-from sites.db.chunks import all_ids
-from sites.db.columns import among
+from sites.db.chunks import all_ids, among
 from sites.db.planner import in_id_order, through_index
 from sites.db.text import natural_key
 from workflows.actions.jobs import APPLIES
@@ -102,8 +101,8 @@ class JobList:
             return _by_number(ordered, self.total)
         if len(workflow_ids) > 1 and self.total * 3 >= self.everything:
             attempts = _walked(Attempt.objects.all(), workflow_ids)
-        latest = set(all_ids(in_id_order(attempts).reverse()[:MAX_SORTED], "job_id"))
-        jobs = through_index(self.rows.filter(among("id", sorted(latest))), None)
+        latest = all_ids(in_id_order(attempts).reverse()[:MAX_SORTED], "job_id")
+        jobs = through_index(self.rows.filter(among(latest)), None)
         ids = _sorted_ids(jobs, ordered) or _sorted_ids(_with_ids(all_ids(self.rows.order_by()[:FEW])), ordered)
         self.sorted = len(ids)
         return _of_ids(ids)
@@ -121,7 +120,7 @@ class JobList:
 
 
 def _with_ids(ids: Sequence[int]) -> QuerySet[Job]:
-    return Job.objects.filter(among("id", sorted(ids)))
+    return Job.objects.filter(among(ids))
 
 
 def _sorted_ids(jobs: QuerySet[Job], ordered: QuerySet[Job]) -> Sequence[int]:
