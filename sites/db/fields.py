@@ -43,7 +43,8 @@ class TextIndex(models.Index):
         statement = super().create_sql(model, schema_editor, using, **kwargs)
         if schema_editor.connection.vendor == "mysql":
             is_text = (isinstance(model._meta.get_field(name), models.TextField) for name in self.fields)
-            statement.parts["columns"].col_suffixes = ["(40)" * each for each in is_text]
+            columns: Any = statement.parts["columns"]
+            columns.col_suffixes = ["(40)" * each for each in is_text]
         return statement
 
 

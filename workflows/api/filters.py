@@ -36,6 +36,7 @@ class Pages(CursorPagination):
     page_size = 100
     page_size_query_param = "page_size"
     max_page_size = 1000
+    request: Request
 
     def paginate_queryset(self, queryset: Any, request: Request, view: APIView | None = None) -> Any:
         return super().paginate_queryset(in_id_order(queryset), request, view)

@@ -65,7 +65,8 @@ def print_json(value: object, end: str = "\n") -> None:
 def print_xml(name: str, value: Record | Iterable[Record]) -> None:
     """Print records as XML, in ASCII. `name` is the root element's."""
     sys.stdout.write('<?xml version="1.0" encoding="UTF-8"?>\n')
-    _add_element(lines := [], name, value, "")
+    lines: list[str] = []
+    _add_element(lines, name, value, "")
     sys.stdout.write("".join(lines))
 
 
