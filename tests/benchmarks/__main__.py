@@ -7,7 +7,20 @@ import tempfile
 from contextlib import nullcontext
 
 from tests import testbed
-from tests.benchmarks import catalog, condor, crowd, engine, million, passes, scatter, slurm, streams, tape, ten_million
+from tests.benchmarks import (
+    bundles,
+    catalog,
+    condor,
+    crowd,
+    engine,
+    million,
+    passes,
+    scatter,
+    slurm,
+    streams,
+    tape,
+    ten_million,
+)
 from tests.benchmarks.timing import report, timed
 from tests.e2e.server import Server
 from tests.standins import instant
@@ -61,6 +74,8 @@ BENCHMARKS = {
     "retry": passes.retry,
     # Before thousands of ended jobs fill squeue's listing.
     "slurm-chain": slurm.chain,
+    "bundles-chain": bundles.chain,
+    "bundles": bundles.throughput,
     "slurm": slurm.throughput,
     "slurm-queries": slurm.queries,
     "chains": chains,

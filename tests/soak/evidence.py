@@ -10,7 +10,7 @@ from tests.disk import leftovers
 
 # How a server's log may end a traceback while its database is down.
 OUTAGE = re.compile(r"OperationalError: \((2002|2006|2013), |Q Cluster .* failed to start")
-# What a job may come to of itself, by a user, on a full disk, or when Slurm loses track of it in a crash.
+# What a job may come to of itself, by a user, on a full disk, or when it loses its node or its bundle.
 EXPECTED = re.compile(
     r"SLURM_FAILED: Exited with code (7|13)\b|USER_CANCEL|SLURM_(CANCELLED|NODE_FAIL)"
     r"|SWIF_OUTPUT_FAIL: .*(No space left|disk is full)"

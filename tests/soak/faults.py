@@ -69,11 +69,33 @@ def full_disk(lab, chance):
     filler.unlink()
 
 
+def node(lab, chance):
+    """One that is running a bundle goes down."""
+    _, name = _running_bundle(lab, chance)
+    lab.bed.output("scontrol", "update", f"nodename={name}", "state=down", "reason=soak")
+    time.sleep(chance.uniform(1, 6))
+    eventually(
+        lambda: (
+            not lab.bed.output("scontrol", "update", f"nodename={name}", "state=resume").returncode or _is_up(lab, name)
+        )
+    )
+
+
+def cancelled_bundle(lab, chance):
+    lab.bed.output("scancel", _running_bundle(lab, chance)[0])
+
+
+def killed_bundle(lab, chance):
+    """All of its processes at once, so that none leaves a record."""
+    lab.bed.output("scancel", "--full", "--signal=KILL", _running_bundle(lab, chance)[0])
+
+
 # The lanes run side by side, so faults overlap. Those of one lane would be in each other's way.
 LANES = [
     [busy_worker, idle_worker, worker_host, web_server, mariadb],
     [slurmctld, sshd],
     [full_disk, stalled_worker],
+    [node, cancelled_bundle, killed_bundle, cancelled_bundle, killed_bundle],
 ]
 
 
@@ -86,6 +108,23 @@ def _crash(lab, daemon, seconds):
             return lab.bed.script("restart", daemon)
         time.sleep(2)
     return lab.bed.script("restart", daemon)
+
+
+def _running_bundle(lab, chance):
+    """Its id and its node, if possible while it has an attempt."""
+
+    def find():
+        rows = lab.bed.output("timeout", "2", "squeue", "--noheader", "--states=running", "--format=%i %N %j").stdout
+        running = [row.split()[:2] for row in rows.splitlines() if ".bundle-" in row]
+        busy = lab.bed.sql("SELECT batch_id FROM workflows_attempt WHERE may_be_running")
+        return [each for each in running if each[0] in busy] or (time.monotonic() > give_up and running)
+
+    give_up = time.monotonic() + 10
+    return chance.choice(eventually(find, 180))
+
+
+def _is_up(lab, name):
+    return lab.bed.output("sinfo", "--noheader", f"--nodes={name}", "--states=idle,mixed,allocated").stdout.count(name)
 
 
 def _kill_family(process):

@@ -39,6 +39,7 @@ class Lab:
             env = {{ SLURM_CONF = "{env["SLURM_CONF"]}", PATH = "{env["TESTBED_SLURM_BIN"]}:/usr/bin:/bin" }}
             poll_interval = 2
             submit_timeout = 10
+            bundle = "20s"
             quota = {QUOTA}"""
         (server.directory / "sites.toml").write_text(f"""
             [sites.local]

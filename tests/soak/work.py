@@ -59,8 +59,9 @@ class Work:
 
     def begin(self, chance):
         """Some of every kind."""
-        for client, name in [(self.lab.owner, "mine"), (self.lab.colleague, "theirs")]:
-            client.create(name, site="farm", max_concurrent=8)
+        for client, name in [(self.lab.owner, "mine"), (self.lab.colleague, "theirs"), (self.lab.owner, "alone")]:
+            # The sites bundle all jobs but those of this one workflow.
+            client.create(name, site="farm", max_concurrent=8, bundle_secs=0 if name == "alone" else None)
             client.run(name)
             self.flows.append(flow := Flow(client, name, "plain"))
             self.leaves[flow] = []
