@@ -2,7 +2,8 @@
 
 import json
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache, lru_cache
 from itertools import chain, islice, repeat
 
 from swifsite.client.untyped import Any, Record
@@ -16,7 +17,8 @@ CONTROL_CHARACTERS = {
 # XML cannot hold most control characters at all, so they are spelled out as in text.
 XML_ESCAPES = CONTROL_CHARACTERS | {0xFFFE: "\\ufffe", 0xFFFF: "\\uffff"}
 XML_ESCAPES |= {ord(character): f"&#{ord(character)};" for character in "\r\n"} | {38: "&amp;", 60: "&lt;", 62: "&gt;"}
-NUMBER, WHOLE = (int, float), (dict, list)
+NUMBER = (int, float)
+LINES_PER_WRITE = 1000
 # The XML element for a list's items, where that is not the list's name without its s.
 ITEMS = {"site_job_batch_flags": "flag", "batch_flags": "flag", "storage": "site", "usage": "kind", "history": "event"}
 
@@ -31,11 +33,17 @@ def print_line(text: str) -> None:
 
 
 def print_pairs(pairs: Iterable[tuple[str, object]], column: int, separator: str = "") -> None:
-    width = column - 2
-    lines = [f"{(key if key.isprintable() else one_line(key)).ljust(width)} = {value}" for key, value in pairs]
+    label = _labels(column)
+    lines = [f"{label(key)}{value}" for key, value in pairs]
     if not "".join(lines).isprintable():
         lines = list(map(one_line, lines))
     sys.stdout.write(separator + "\n".join([*lines, ""]))
+
+
+@cache
+def _labels(column: int) -> Callable[[str], str]:
+    """Return the function that starts a key's line. It remembers only so many, since any tag's name is a key."""
+    return lru_cache(1000)(lambda key: f"{one_line(key):{column - 2}} = ")
 
 
 def print_records(records: Iterable[Iterable[tuple[str, object]]], column: int, separator: str = "") -> str:
@@ -66,32 +74,39 @@ def print_xml(name: str, value: Record | Iterable[Record]) -> None:
     """Print records as XML, in ASCII. `name` is the root element's."""
     sys.stdout.write('<?xml version="1.0" encoding="UTF-8"?>\n')
     lines: list[str] = []
-    _add_element(lines, name, value, "")
-    sys.stdout.write("".join(lines))
-
-
-def _add_element(lines: list[str], name: str, value: Any, indent: str) -> None:
-    """Add the lines of a record or a list. After each item of an iterator, print them, so that they do not pile up."""
-    if name == "tags":
-        # A tag's name need not be one that an element can have.
-        value = [{"name": key, "value": each} for key, each in value.items()]
-    children = value.items() if isinstance(value, dict) else zip(repeat(ITEMS.get(name, name.removesuffix("s"))), value)
-    inner, streamed = indent + "  ", not isinstance(value, WHOLE)
-    lines.append(f"{indent}<{name}>\n")
-    if streamed:
+    try:
+        _add_elements(lines, [(name, value)], "")
+    finally:
         _flush(lines)
-    for key, each in children:
-        if isinstance(each, str):
-            is_plain = each.isascii() and each.isprintable() and "&" not in each and "<" not in each and ">" not in each
-            lines.append(f"{inner}<{key}>{each if is_plain else _escaped(each)}</{key}>\n")
-        elif isinstance(each, NUMBER):
+
+
+def _add_elements(lines: list[str], elements: Iterable[tuple[str, Any]], indent: str) -> None:
+    for name, value in elements:
+        if isinstance(value, str):
+            plain = value.isascii() and value.isprintable() and "&" not in value and "<" not in value
+            lines.append(f"{indent}<{name}>{value if plain and '>' not in value else _escaped(value)}</{name}>\n")
+        elif isinstance(value, NUMBER):
             # The plus sign turns a boolean into a number.
-            lines.append(f"{inner}<{key}>{+each}</{key}>\n")
-        elif each is not None:
-            _add_element(lines, key, each, inner)
-        if streamed:
-            _flush(lines)
-    lines.append(f"{indent}</{name}>\n")
+            lines.append(f"{indent}<{name}>{+value}</{name}>\n")
+        elif value is not None:
+            lines.append(f"{indent}<{name}>\n")
+            if name == "tags":
+                # A tag's name need not be one that an element can have.
+                for key, each in value.items():
+                    lines.append(f"{indent}  <tag>\n")
+                    _add_elements(lines, (("name", key), ("value", each)), f"{indent}    ")
+                    lines.append(f"{indent}  </tag>\n")
+            else:
+                children = value.items() if isinstance(value, dict) else zip(_item_names(name), value)  # noqa: B905
+                _add_elements(lines, children, f"{indent}  ")
+            lines.append(f"{indent}</{name}>\n")
+            if len(lines) > LINES_PER_WRITE:
+                _flush(lines)
+
+
+@cache
+def _item_names(name: str) -> Iterator[str]:
+    return repeat(ITEMS.get(name, name.removesuffix("s")))
 
 
 def _escaped(text: str) -> str:
@@ -99,8 +114,9 @@ def _escaped(text: str) -> str:
 
 
 def _flush(lines: list[str]) -> None:
-    sys.stdout.write("".join(lines))
+    text = "".join(lines)
     lines.clear()
+    sys.stdout.write(text)
 
 
 def started(rows: Iterator[Record]) -> Iterator[Record]:
