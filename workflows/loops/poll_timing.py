@@ -24,7 +24,7 @@ LOOKS_PER_SECOND = 5
 # While a login has so few jobs, and one was submitted or started so lately, its looks wait at the site for an end.
 FEW_JOBS, LATELY = 4, timedelta(seconds=2)
 # After a longer wait, the worker would leave the pass, and not go on to the passes that it wakes.
-AWAIT_SECONDS = 0.06
+AWAIT_SECONDS = 0.05
 
 
 @dataclass(frozen=True)
@@ -90,11 +90,12 @@ class Live:
 
 def about_to_end(ctx: PassContext, submitted: QuerySet[Attempt]) -> list[Attempt]:
     """Return the attempts for whose ends a look should wait at the site, so that a short job's is seen at once."""
-    jobs = list(submitted.only("root", "submitted_at", "started_at", "urgent_since")[: FEW_JOBS + 1])
+    jobs = list(submitted.only("root", "directory", "submitted_at", "started_at", "urgent_since")[: FEW_JOBS + 1])
     now = timezone.now()
     if len(jobs) > FEW_JOBS or any(each.urgent_since and each.urgent_since <= now for each in jobs):
         return []
-    is_recent = any(at and now - at < LATELY for each in jobs for at in (each.submitted_at, each.started_at))
+    # A start is by the node's clock, which may be far ahead.
+    is_recent = any(at and abs(now - at) < LATELY for each in jobs for at in (each.submitted_at, each.started_at))
     return jobs if is_recent and ctx.has_spare_worker() else []
 
 

@@ -90,12 +90,13 @@ def _read_markers(ctx: PassContext, roots: Sequence[str], *, takes_proven_ends: 
 
     A start shows that a job runs. An end prompts a query, unless it proves enough.
     """
-    left = records.read_markers(ctx.login, roots, about_to_end(ctx, _submitted(ctx)), AWAIT_SECONDS)
+    left, found = records.read_markers(ctx.login, roots, about_to_end(ctx, _submitted(ctx)), AWAIT_SECONDS)
     if not (markers := dict(islice(left.items(), 2 * CHUNK))):
         return False
     named = _submitted(ctx).filter(id__in={int(name.partition(".")[0]) for name in markers})
     attempts = list(named.only(*MARKED))
-    found, proven = records.read_records(ctx.login, attempts), {}
+    found |= records.read_records(ctx.login, [each for each in attempts if each.id not in found])
+    proven = {}
     for each in attempts:
         own, start = found[each.id], f"{each.id}.start"
         if each.bundle_queue and not own.batch_id and start in markers:

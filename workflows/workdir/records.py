@@ -65,21 +65,26 @@ class LogTails:
     stdout: str = ""
 
 
-def read_markers(login: Login, roots: Iterable[str], awaited: Sequence[Attempt], seconds: float) -> dict[str, str]:
+def read_markers(
+    login: Login, roots: Iterable[str], awaited: Sequence[Attempt], seconds: float
+) -> tuple[dict[str, str], dict[int, Records]]:
     """Return the directory of each marker, <attempt>.start or <attempt>.end, that wrappers have left.
 
-    First wait, for up to that many seconds, until one of the `awaited` attempts has ended.
+    First wait, for up to that many seconds, until one of the `awaited` attempts has ended. Return their records too.
     """
     directories = [marker_directory(root, login.id) for root in roots]
     ends = [f"{marker_directory(each.root, login.id)}/{each.id}.end" for each in awaited]
     calls = [call("await_any", round(seconds * 1000), *ends)] if ends else []
-    listings = ask(login.shell(), calls + [call("news", directory) for directory in directories])
-    return {
+    # The records are read last, so they are at least as new as the markers.
+    calls += [*(call("news", directory) for directory in directories), *_calls_for_records(awaited)]
+    replies = ask(login.shell(), calls)
+    markers = {
         name: directory
-        for directory, names in zip(directories, listings, strict=True)
+        for directory, names in zip(directories, replies[: len(directories)], strict=True)
         for name in names
         if re.fullmatch(r"[0-9]{1,18}\.(start|end)", name)
     }
+    return markers, _parse_all(replies[len(directories) :])
 
 
 def clear_markers(login: Login, markers: Mapping[str, str]) -> None:
@@ -94,7 +99,14 @@ def read_batch_id(login: Login, marker: str) -> str:
 
 
 def read_records(login: Login, attempts: Sequence[Attempt]) -> dict[int, Records]:
-    replies = ask(login.shell(), [call("records", attempt.id, attempt.directory) for attempt in attempts])
+    return _parse_all(ask(login.shell(), _calls_for_records(attempts)))
+
+
+def _calls_for_records(attempts: Sequence[Attempt]) -> list[str]:
+    return [call("records", attempt.id, attempt.directory) for attempt in attempts]
+
+
+def _parse_all(replies: Iterable[Sequence[str]]) -> dict[int, Records]:
     return {int(attempt_id): _parse(*texts) for attempt_id, *texts in replies}
 
 
