@@ -13,7 +13,7 @@ from swifsite.control import tasks as control
 from tests import tasks
 from tests.benchmarks import million_fill, passes
 from tests.harness import change
-from workflows.models import Job
+from workflows.models import Attempt, Job
 from workflows.scheduling import start_order
 
 pytestmark = pytest.mark.once
@@ -136,3 +136,14 @@ def test_the_links_of_a_chain_take_few_queries_and_compile_hardly_any(swif, site
     # What a pass does only now and then, such as renewing a claim, may come up for the first time.
     assert len(compiled) < 12, [query.model for query in compiled]
     assert sum(counts) < 4 * 330
+
+
+def test_a_chain_is_cleaned_up_behind_its_next_job_and_at_once_after_its_last(swif):
+    swif.load([{"name": "a"}, {"name": "b", "antecedents": ["a"]}])
+    swif("run w")
+    cleaned = []
+    for _ in range(2):
+        for loop in ("analysis", "dispatch", "polling", "reap"):
+            swif.step(loop)
+        cleaned.append(list(Attempt.objects.values_list("state", "cleaned")))
+    assert cleaned == [[("done", False)], [("done", True)] * 2]

@@ -50,11 +50,13 @@ def run(ctx: PassContext) -> float | None:
 
 
 def _can_wait(ctx: PassContext) -> bool:
-    """Return whether a few directories are to be removed, all of workflows whose next jobs should start first."""
+    """Return whether only a few directories are to be removed, and their workflows' next jobs should start first."""
     goes_on = Exists(JobCount.objects.filter(workflow=OuterRef("workflow"), progress=Progress.PENDING))
-    due = _quiet(ctx).filter(cleanup_due=True).annotate(goes_on=goes_on)
-    found = list(due.values_list("goes_on", flat=True)[:FEW_TO_REMOVE])
-    return 0 < len(found) < FEW_TO_REMOVE and all(found)
+    # Staged inputs and delivered outputs take room that the next job may need.
+    has_files = Exists(Transfer.objects.filter(attempt_id=OuterRef("id")))
+    due = _quiet(ctx).filter(cleanup_due=True).annotate(goes_on=goes_on, has_files=has_files)
+    found = list(due.values_list("goes_on", "has_files")[:FEW_TO_REMOVE])
+    return 0 < len(found) < FEW_TO_REMOVE and set(found) == {(True, False)}
 
 
 def _quiet(ctx: PassContext) -> QuerySet[Attempt]:
