@@ -1,6 +1,7 @@
 """Inserts, updates and deletes many rows with few statements, and without making model instances."""
 
 import json
+import sqlite3
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain, islice
 from typing import Any
@@ -19,7 +20,8 @@ CASES = 100
 # From this many rows on, it pays to write a constant column into the statement.
 INLINE_FROM = 20
 # Rows in one INSERT on SQLite. A statement opens each of the table's indexes, which costs more than adding a row.
-ROWS_PER_INSERT = 50
+# With only these few sizes, the driver's cache has each statement compiled.
+ROWS_PER_INSERT = (250, 25, 1)
 
 
 def insert_rows(model: type[models.Model], rows: Sequence[Row]) -> None:
@@ -113,8 +115,9 @@ def _insert_on_sqlite(cursor: CursorWrapper, into: str, columns: Sequence[Sequen
     terms = [_constant(values) if count >= INLINE_FROM else "%s" for values in columns]
     bound = [values for values, term in zip(columns, terms, strict=True) if term == "%s"]
     row, parameters = f"({', '.join(terms)})", chain.from_iterable(zip(*bound, strict=True))
-    most = min(ROWS_PER_INSERT, cursor.db.features.max_query_params // max(len(bound), 1))
-    for size, statements in ((most, count // most), (1, count % most)):
+    most = cursor.db.connection.getlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER) // max(len(bound), 1)
+    for size in (min(each, most) for each in ROWS_PER_INSERT):
+        statements, count = divmod(count, size)
         if batches := [tuple(islice(parameters, size * len(bound))) for _ in range(statements)]:
             # Without OR FAIL, SQLite would copy each page that a statement changes, to be able to undo that one alone.
             cursor.executemany(f"INSERT OR FAIL {into}{', '.join([row] * size)}", batches)

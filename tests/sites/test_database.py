@@ -43,7 +43,7 @@ def test_json_and_bytes_are_written_as_they_are(site, statement_size):
     assert [each.outputs for each in Result.objects.order_by("id")] == values
 
 
-@pytest.mark.parametrize("count", [bulk.ROWS_PER_INSERT, 2 * bulk.ROWS_PER_INSERT + 3])
+@pytest.mark.parametrize("count", [bulk.ROWS_PER_INSERT[0], 2 * sum(bulk.ROWS_PER_INSERT)])
 def test_many_rows_are_inserted_in_their_order(db, count):
     insert_rows(Sample, [{"scope": "all", "subject_id": n, "step": 1, "start": -n} for n in range(count)])
     assert list(Sample.objects.order_by("id").values_list("subject_id", "start")) == [(n, -n) for n in range(count)]
