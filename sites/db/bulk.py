@@ -3,6 +3,7 @@
 import json
 import sqlite3
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from itertools import chain, islice
 from typing import Any
 
@@ -22,6 +23,28 @@ INLINE_FROM = 20
 # Rows in one INSERT on SQLite. A statement opens each of the table's indexes, which costs more than adding a row.
 # With only these few sizes, the driver's cache has each statement compiled.
 ROWS_PER_INSERT = (250, 25, 1)
+# These keep a transaction's pages, and the copies from which a statement is undone, out of files until it commits.
+# They are not for every connection, since a large sort or a migration would then be held in memory too.
+BULK_PRAGMAS = {"cache_size": -16_000, "temp_store": "MEMORY"}
+
+
+@contextmanager
+def bulk_writing(*, check_keys: bool = False) -> Iterator[None]:
+    """Set the connection up for a series of transactions that each write thousands of rows.
+
+    Unless `check_keys`, the caller answers for it that the rows refer only to rows that exist.
+    """
+    connection = connections[DEFAULT_DB_ALIAS]
+    with ExitStack() as undo:
+        if not check_keys:
+            undo.enter_context(connection.constraint_checks_disabled())
+        if connection.vendor == "sqlite" and not connection.in_atomic_block:
+            cursor = undo.enter_context(connection.cursor())
+            for name, value in BULK_PRAGMAS.items():
+                (usual,) = cursor.execute(f"PRAGMA {name}").fetchone()
+                undo.callback(cursor.execute, f"PRAGMA {name} = {usual}")
+                cursor.execute(f"PRAGMA {name} = {value}")
+        yield
 
 
 def insert_rows(model: type[models.Model], rows: Sequence[Row]) -> None:

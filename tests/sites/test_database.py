@@ -1,7 +1,9 @@
+from contextlib import closing, suppress
 from datetime import UTC, datetime
 
 import pytest
 from django.contrib.auth.models import Group, Permission
+from django.db import ConnectionHandler
 from django.db.models.fields.related_lookups import RelatedIn
 from django.db.models.lookups import In
 from django_q.models import Task
@@ -47,6 +49,22 @@ def test_json_and_bytes_are_written_as_they_are(site, statement_size):
 def test_many_rows_are_inserted_in_their_order(db, count):
     insert_rows(Sample, [{"scope": "all", "subject_id": n, "step": 1, "start": -n} for n in range(count)])
     assert list(Sample.objects.order_by("id").values_list("subject_id", "start")) == [(n, -n) for n in range(count)]
+
+
+def test_bulk_writing_leaves_the_connection_as_it_was(tmp_path, monkeypatch, django_db_blocker):
+    database = ConnectionHandler({"default": {"ENGINE": "django.db.backends.sqlite3", "NAME": tmp_path / "db"}})
+    monkeypatch.setattr(bulk, "connections", database)
+
+    def pragmas():
+        cursor = database["default"].cursor()
+        return [cursor.execute(f"PRAGMA {name}").fetchone()[0] for name in ("foreign_keys", *bulk.BULK_PRAGMAS)]
+
+    with django_db_blocker.unblock(), closing(database["default"]):
+        usual = pragmas()
+        with suppress(KeyboardInterrupt), bulk.bulk_writing():
+            assert pragmas() == [0, -16_000, 2]
+            raise KeyboardInterrupt
+        assert pragmas() == usual
 
 
 def test_each_row_gets_its_own_values_and_keeps_the_others(db):

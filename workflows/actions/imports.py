@@ -11,6 +11,7 @@ from django.conf import settings
 from django.db import connection
 
 from sites import units
+from sites.db.bulk import bulk_writing
 from sites.db.chunks import among, chunks, id_chunks
 from sites.users import User
 from workflows.actions import add_jobs, lifecycle
@@ -130,17 +131,19 @@ def _in_chunks(jobs: Iterable[JobSpec], file: IO[bytes]) -> Iterator[list[JobSpe
 def _draft(user: User, owner: User, spec: swif_json.WorkflowSpec, parts: Iterable[list[JobSpec]], count: int) -> Steps:
     workflow = lifecycle.create(user, owner, spec, listed=False)
     try:
-        for specs in parts:
-            # The checks can be skipped: these rows refer almost only to each other, and the workflow is locked.
-            with connection.constraint_checks_disabled(), changing(workflow.id, user.username) as change:
-                _require_alive(change)
-                add_jobs.insert(change, specs)
-                slices.mark_slice(change)
-            yield Step("adding", change.summary.jobs, count)
+        # The keys need no checks: these rows refer almost only to each other, and each chunk locks the workflow.
+        with bulk_writing():
+            for specs in parts:
+                with changing(workflow.id, user.username) as change:
+                    _require_alive(change)
+                    add_jobs.insert(change, specs)
+                    slices.mark_slice(change)
+                yield Step("adding", change.summary.jobs, count)
         dependencies.check_antecedents_exist(workflow.id)
         for done, total in cycles.check_workflow(workflow.id):
             yield Step("checking", done, total)
-        yield from _link(user, workflow, count)
+        with bulk_writing():
+            yield from _link(user, workflow, count)
     except BaseException:
         lifecycle.discard(workflow.id, user.username)
         raise
@@ -153,7 +156,7 @@ def _link(user: User, workflow: Workflow, count: int) -> Iterator[Step]:
     for ids in id_chunks(workflow.jobs.all(), IMPORT_CHUNK):
         reads = links.reads(Input.objects.filter(among(ids, "job_id")))
         for chunk in chunks(reads, 5 * IMPORT_CHUNK):
-            with connection.constraint_checks_disabled(), changing(workflow.id, user.username) as change:
+            with changing(workflow.id, user.username) as change:
                 _require_alive(change)
                 any_linked |= bool(links.link(change, chunk))
                 slices.mark_slice(change)

@@ -1,15 +1,14 @@
 """The actions on jobs, such as retry and modify. Each passes over the selected jobs to which it does not apply."""
 
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import nullcontext
 from dataclasses import asdict, dataclass, field
 from functools import partial
 from itertools import chain
 
-from django.db import connection
 from django.db.models import BooleanField, ExpressionWrapper, Q, QuerySet
 
 from sites.db import sqlite_write_lock
+from sites.db.bulk import bulk_writing
 from sites.db.chunks import CHUNK, among
 from sites.users import User
 from transfers import queue
@@ -119,7 +118,7 @@ def act(
         parts = (taken.filter(id__in=ids) for ids in select(workflow, selector))
         options.edits.check_outputs(parts, with_found=_delivers_again(workflow, action))
     # The checks can be skipped: the rows refer only to what the locked workflow already uses, unless they change site.
-    with nullcontext() if options.edits.site else connection.constraint_checks_disabled():
+    with bulk_writing(check_keys=bool(options.edits.site)):
         return in_chunks(user, workflow, selector, partial(_act_on, applies, action, options), once)
 
 
