@@ -53,14 +53,15 @@ def still(transfers: Iterable[Transfer], state: str) -> list[Transfer]:
 
 def enqueue(direction: Transfer.Direction, files: Sequence[Wanted]) -> None:
     same = {"direction": direction.value, "takes_room": direction == Direction.OUTPUT}
-    rows = [vars(file) | same | _storable(file) for file in files]
-    for row in rows if direction == Direction.OUTPUT else ():
-        # Only an output to tape has anything to be examined.
-        if row["state"] == State.QUEUED and not on_tape(row["remote"]):
-            row["state"] = State.READY.value
-    insert_rows(Transfer, rows)
+    insert_rows(Transfer, [vars(file) | same | _storable(file) | _first_state(direction, file) for file in files])
     for login_id in {file.login_id for file in files}:
         wake(Loop.TRANSFER, login_id)
+
+
+def _first_state(direction: Transfer.Direction, file: Wanted) -> dict[str, object]:
+    """Make an output ready at once, unless it is contested. Only one that goes to tape has to be examined."""
+    is_ready = direction == Direction.OUTPUT and file.state == State.QUEUED and not on_tape(file.remote)
+    return {"state": State.READY.value if is_ready else file.state}
 
 
 def _storable(file: Wanted) -> dict[str, object]:

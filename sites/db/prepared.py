@@ -212,7 +212,7 @@ class PreparedModel(models.Model):
         abstract = True
 
     @classmethod
-    def from_db(cls, db: str | None, field_names: Collection[str], values: Collection[Any]) -> Self:
+    def from_db(cls, db: str | None, field_names: Collection[str], values: Collection[Any]) -> Self:  # type: ignore[override]
         """Make a loaded row without `__init__`, which visits every field and sends two signals that Swif ignores."""
         row, state = cls.__new__(cls), ModelState()
         state.adding, state.db = False, db
