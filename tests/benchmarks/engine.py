@@ -29,27 +29,28 @@ def files_alone(directory):
 
 
 def cycles(server, name, jobs):
-    """Returns the jobs in a second, and the milliseconds of processor time for each, without the database server's."""
+    """Returns the figures as text, and the rate. The processor time is the whole machine's, as movers are detached."""
     server.load(jobs, name)
-    before = processor_seconds(process := psutil.Process(server.process.pid))
+    before = psutil.cpu_times()
     rate = len(jobs) / timed(run_and_wait, server, name)
-    return rate, 1000 * (processor_seconds(process) - before) / len(jobs)
+    after = psutil.cpu_times()
+    seconds = after.user + after.system - before.user - before.system
+    return f"{rate:.0f} jobs/s, and {1000 * seconds / len(jobs):.1f} ms of processor time for each", rate
 
 
 def life_cycles(server):
     server.configure(name="instant", batch="instant", root=str(server.directory / "instant"))
     job = {"site": "instant", "command": "true"}
-    rate, cost = cycles(server, "cycles", [job] * JOBS)
-    print(f"  {JOBS:,} whole life cycles, on a batch system that answers at once: {rate:.0f} jobs/s")
+    figures, rate = cycles(server, "cycles", [job] * JOBS)
+    print(f"  {JOBS:,} whole life cycles, on a batch system that answers at once: {figures}")
     print(f"    target {TARGET:,} jobs/s: {'met' if rate >= TARGET else 'MISSED'}")
-    print(f"    processor time of the server and its shells: {cost:.1f} ms for each job")
     rate = JOBS / timed(files_alone, server.directory / "files")
     print(f"    a shell that only makes and removes their files: {rate:.0f} jobs/s", flush=True)
     delivered = server.directory / "delivered"
     jobs = [job | {"outputs": [{"local": "out", "remote": f"{delivered}/{n}"}]} for n in range(JOBS // 4)]
-    rate, _ = cycles(server, "cycles-with-outputs", jobs)
+    figures, _ = cycles(server, "cycles-with-outputs", jobs)
     assert [path.read_text() for path in delivered.iterdir()] == ["made\n"] * len(jobs)
-    print(f"  {len(jobs):,} such life cycles with one small output each: {rate:.0f} jobs/s", flush=True)
+    print(f"  {len(jobs):,} such life cycles with one small output each: {figures}", flush=True)
 
 
 def processor_seconds(process):

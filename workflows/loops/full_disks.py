@@ -84,6 +84,8 @@ def next_try(login: Login) -> float | None:
 
 def _needs(attempt: Attempt, login: Login) -> dict[str, Need]:
     root, logs = setup.own_directories(attempt, login)
+    if not (attempt.directory or attempt.stdout or attempt.stderr or attempt.batch_flags):
+        return {root: FOR_DIRECTORY, logs: FOR_LOGS}
     paths = vars(attempt) if attempt.directory else setup.paths(attempt, login)
     files = [path for path in (paths["stdout_path"], paths["stderr_path"]) if not path.startswith("/dev/null")]
     places = (logs if path.startswith(f"{logs}/") else posixpath.dirname(path) for path in files)
