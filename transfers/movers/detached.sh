@@ -121,12 +121,13 @@ remove_parts() {
 }
 
 # make_room_for_tasks ATTEMPT_DIRECTORY...: on a full disk no task can start, and so no output can leave it.
-# These attempts have run, and the files that are removed here free about as much as a task needs.
+# These attempts have run. Their files, with the spare ones in their roots, free about as much as a task needs.
 make_room_for_tasks() {
     local each
     for each; do
         [[ ! -e $each/.swif/start || -L $each/.swif ]] ||
-            rm -rf -- "$each"/.swif/{run,command,launch,bin,setup,inputs,manifest,peak,alive,batch.log}
+            rm -rf -- "$each"/.swif/{run,command,launch,bin,setup,inputs,manifest,peak,alive,batch.log} \
+                "${each%/jobs/*/*/*}"/.swif/programs-*/spare
     done
 }
 

@@ -19,6 +19,7 @@ $SWIF_DIR/jobs/<user>/<job>/<attempt>/   the job's working directory, unless the
     .swif/batch.log                      the batch system's own messages
 $SWIF_DIR/.swif/news-<login>/<attempt>.start, .end   markers, so that one listing finds every new record
 $SWIF_DIR/.swif/programs-<digest>/                   the wrapper, and bin/swif2 for jobs with no programs of their own
+    spare/                                           holds room for a mover task, in case jobs fill the disk
 """
 
 from sites.shells import Shell, library

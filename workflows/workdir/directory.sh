@@ -59,7 +59,18 @@ write_directory() {
 share_programs() {
     # A purge that goes by age then takes them no sooner than the attempts' own files.
     keep_copy "$1/wrapper" "$wrapper" 444 && keep_copy "$1/bin/swif2" "$helper" 555 &&
-        touch -c -- "$1/wrapper" "$1/bin/swif2" && shared=$1
+        touch -c -- "$1/wrapper" "$1/bin/swif2" && shared=$1 || return
+    [[ -s $1/spare/7 ]] || keep_spare_room "$1/spare" 2>/dev/null
+    return 0
+}
+
+# keep_spare_room DIRECTORY: if jobs fill the disk, these files make way for the task that delivers their outputs.
+keep_spare_room() {
+    local number
+    mkdir -p -- "$1" || return
+    for number in {0..7}; do
+        printf %16384s '' >"$1/$number" || { rm -rf -- "$1" && return; }
+    done
 }
 
 # keep_copy FILE TEXT MODE: jobs may be reading the file, so it is only ever replaced, and only if it is damaged.
