@@ -124,6 +124,7 @@ def test_each_way_to_read_a_large_list_gives_the_same_jobs(swif, big, monkeypatc
     for parts, cost in ((30, 0), (30, 1000), (1, 2)):
         monkeypatch.setattr(job_order, "MAX_PARTS", parts)
         monkeypatch.setattr(job_order, "QUERY_COST", cost)
+        monkeypatch.setattr(job_order, "MAX_MERGED", cost)
         for condition, field in product([Q(), Q(progress="problem", phase__gt=0)], ["id", "phase", "progress"]):
             jobs = Job.objects.filter(condition)
             keys = list(map(paging.Key._make, jobs.order_by(field, "id").values_list(field, "id")))

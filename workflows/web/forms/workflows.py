@@ -1,12 +1,11 @@
 """The forms for workflows, their jobs and rules, and holds on sites."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from django import forms
 from django.contrib.auth import get_user_model
 from django.contrib.auth.models import Group
-from django.db.models import QuerySet
 from django.utils.text import capfirst
 
 from sites.units import TIME_UNITS
@@ -15,7 +14,7 @@ from workflows.actions.edits import OF_LATEST_ATTEMPT
 from workflows.errors import Invalid
 from workflows.formats import patterns, resources
 from workflows.formats.values import MAX_COMMAND, MAX_INT, MAX_NAME, MAX_PATH
-from workflows.models import Job, Rule, SiteJob
+from workflows.models import Rule, SiteJob
 from workflows.models.choices import PROBLEM_CODES
 from workflows.models.rule import RESOURCE_FLAGS
 from workflows.models.workflow import MAX_PRIORITY
@@ -50,8 +49,8 @@ class ModifyResources(Confirmation, Resources):
     # The settings that are not offered, each with the reason. The action refuses them.
     fixed: Mapping[str, str] = {}
 
-    def start_from(self, jobs: QuerySet[Job]) -> None:
-        rows = SiteJob.objects.filter(job_id__in=list(jobs.order_by().values_list("id", flat=True)[:JOBS_READ]))
+    def start_from(self, job_ids: Sequence[int]) -> None:
+        rows = SiteJob.objects.filter(job_id__in=job_ids[:JOBS_READ])
         found: Any = rows.values(*resources.FIELDS, *PLACES, **OF_LATEST_ATTEMPT)
         asked = [row | resources.adjustable(row, row) for row in found]
         self.current = {key: {row[key] for row in asked} - {None, ""} for key in (*resources.LARGEST, *PLACES)}
@@ -90,13 +89,14 @@ class ModifyAnything(ModifyResources):
     new_directory = line("go instead under", MAX_PATH)
     command = Command(label="Command", max_length=MAX_COMMAND, required=False, widget=forms.Textarea({"rows": 3}))
 
-    def start_from(self, jobs: QuerySet[Job]) -> None:
-        super().start_from(jobs)
+    def start_from(self, job_ids: Sequence[int]) -> None:
+        super().start_from(job_ids)
         for key in PLACES:
             self.fields[key].widget.attrs["placeholder"] = ", ".join(sorted(self.current[key])[:3])
         # A single job's command is filled in, so that it can be corrected.
-        if len(ids := list(jobs.order_by().values_list("id", flat=True)[:2])) == 1:
-            self.initial["command"] = SiteJob.objects.filter(job_id=ids[0]).values_list("command", flat=True).first()
+        if len(job_ids) == 1:
+            commands = SiteJob.objects.filter(job_id=job_ids[0]).values_list("command", flat=True)
+            self.initial["command"] = commands.first()
 
     def clean_command(self) -> str:
         return self.cleaned_data["command"] if "command" in self.changed_data else ""

@@ -11,6 +11,7 @@ from typing import Any
 
 from django.db.models import F, Q, QuerySet, Sum
 
+from sites.db.chunks import all_ids
 from sites.db.planner import in_id_order, through_index
 from workflows.models import Job, JobCount
 from workflows.web.tables.paging import Key, Span
@@ -24,6 +25,8 @@ BY_ID = {
 # The most parts of an index that are read for one page, and what a part's query costs, in rows read.
 MAX_PARTS = 30
 QUERY_COST = 1000
+# The most ids that are fetched only to be skipped.
+MAX_MERGED = 60_000
 # How many names are tested for a filter that few jobs pass.
 WALKED = 5000
 
@@ -53,7 +56,8 @@ class Matches:
         """Read the rest of the key's value and then the later values. For one query an index would not serve."""
         rows, found, later = self.rows, [], {}
         if span.after:
-            found = _keys(_beyond(in_id_order(rows.filter(**{field: span.after.value})), span), field, span)
+            rest = _beyond(in_id_order(rows.filter(**{field: span.after.value})), span)
+            found = [Key(span.after.value, id) for id in _ids(rest, span)]
             rows = rows.filter(**(later := {span.beyond(field): span.after.value}))
         if len(found) >= span.size:
             return found
@@ -93,13 +97,13 @@ class Matches:
 
     def _ids(self, span: Span) -> list[int]:
         if self.counts is None:
-            return _ids(_beyond(in_id_order(self.rows), span), span)
+            return _ids(_beyond(in_id_order(self._bounded()), span), span)
         parts = self._cheapest(self.counts)
-        if span.skip > QUERY_COST and len(parts) > 1:
+        if len(parts) > 1 and span.skip * len(parts) > MAX_MERGED:
             span = _skipped(parts, span)
         if len(parts) == 1:
             return _ids(_beyond(parts[0], span), span)
-        if span.skip > QUERY_COST:
+        if span.skip * len(parts) > MAX_MERGED:
             return _ids(_beyond(self._sorted(), span), span)
         from_start = replace(span, skip=0, size=span.skip + span.size)
         ids = sorted((id for part in parts for id in _ids(_beyond(part, span), from_start)), reverse=span.backwards)
@@ -112,14 +116,25 @@ class Matches:
             parts: list[Any] = list(counts.values(*fields).distinct()[: MAX_PARTS + 1])
             if len(parts) <= MAX_PARTS:
                 held = _sum(self.all_counts.filter(Q(*(Q(**part) for part in parts), _connector=Q.OR)))
-                queries = [through_index(self.rows.filter(**part), index).order_by("id") for part in parts]
+                # If all of the parts' jobs match, no filter need be tested, and so the index alone is read.
+                rows = Job.objects.all() if held == total else self.rows
+                queries = [through_index(rows.filter(**part), index).order_by("id") for part in parts]
                 if not parts or (held, len(parts)) == (total, 1):
                     return queries
                 ways.append((held - total + QUERY_COST * len(parts), queries))
         ways.append((_sum(self.all_counts.filter(_same_part(counts))), [self._sorted()]))
-        if not ways[:-1]:
+        if len(ways) == 1:
+            # The jobs belong to very many workflows, so it may be quicker to test everyone's.
             ways.append((_sum(self.all_counts) - total, [through_index(self.rows, None).order_by("id")]))
         return min(ways, key=lambda way: way[0])[1]
+
+    def _bounded(self) -> QuerySet[Job]:
+        """Bound the ids of one workflow's jobs, or MySQL may test those of all the workflows before it."""
+        if len(workflow_ids := self.all_counts.values_list("workflow_id", flat=True).distinct()[:2]) != 1:
+            return self.rows
+        jobs = in_id_order(Job.objects.filter(workflow_id=workflow_ids[0]))
+        ends = [*all_ids(jobs[:1]), *all_ids(jobs.reverse()[:1])]
+        return self.rows.filter(id__range=(min(ends, default=0), max(ends, default=0)))
 
     def _narrowed(self) -> QuerySet[Job]:
         """Return the jobs from the index on states and phases, of which only the parts with matches are read."""
@@ -141,7 +156,8 @@ def _skipped(parts: Sequence[QuerySet[Job]], span: Span) -> Span:
         ends = sorted([edge + step, edge := edge + step * skip])
         passed = sum(part.filter(id__range=ends).count() for part in parts)
         skip -= passed
-        if 10 * passed < skip:
+        # Where few of the ids match, counting would take too many steps.
+        if passed < skip:
             break
     return replace(span, after=Key(edge, edge), skip=skip)
 
@@ -160,7 +176,7 @@ def _beyond(rows: QuerySet[Job], span: Span) -> QuerySet[Job]:
 
 
 def _ids(ascending: QuerySet[Job], span: Span) -> list[int]:
-    return list(span.of(ascending.values_list("id", flat=True)))
+    return list(all_ids(span.of(ascending)))
 
 
 def _keys(rows: QuerySet[Job], field: str, span: Span) -> list[Key]:

@@ -1,7 +1,7 @@
 """The dialog for bless, retry, modify, resume, abandon, cancel and rerun, which counts the jobs before it acts."""
 
 from collections.abc import Sequence
-from itertools import islice
+from itertools import chain, islice
 from typing import NamedTuple
 
 from django.db.models import Exists, OuterRef, Q, QuerySet, Sum
@@ -13,7 +13,7 @@ from workflows.actions.edits import Edits, unmodifiable
 from workflows.errors import Invalid
 from workflows.formats.spec import JobReader
 from workflows.models import AttemptState, Barrier, Event, Job, JobCount, JobState, Problem, Progress, Workflow
-from workflows.models.choices import ACTIVE, FINISHED_JOB, STOPPABLE
+from workflows.models.choices import ACTIVE, FINISHED_JOB, STOPPABLE, UNFINISHED
 from workflows.permissions import Right, may, require
 from workflows.selection import job_ids
 from workflows.selection.job_ids import JobIds
@@ -22,7 +22,7 @@ from workflows.state import dependencies, summaries
 from workflows.web import pages
 from workflows.web.decorators import Context, PageRequest, form_page, is_id, posted
 from workflows.web.forms.confirmations import GROWN, Confirmation, Counted, answered, once
-from workflows.web.forms.workflows import ModifyAnything, ModifyResources, factors
+from workflows.web.forms.workflows import JOBS_READ, ModifyAnything, ModifyResources, factors
 from workflows.web.questions import Answer, Question, ask
 from workflows.web.tables.paging import MAX_ROWS
 from workflows.web.tags import counted
@@ -158,7 +158,9 @@ def _form(request: PageRequest, workflow: Workflow, action: str, chosen: QuerySe
     kind = ModifyAnything if may(request.user, Right.CHANGE_WHAT_RUNS, workflow) else ModifyResources
     form = (kind if action == "modify" else Confirmation)(posted(request), initial=initial)
     if isinstance(form, ModifyResources):
-        form.start_from(chosen)
+        # Given several states at once, MySQL would read the index past all the jobs that are done.
+        parts = (chosen.filter(progress=each).order_by()[:JOBS_READ] for each in UNFINISHED)
+        form.start_from(list(islice(chain.from_iterable(map(all_ids, parts)), JOBS_READ)))
         form.fixed = unmodifiable(workflow, {*ModifyAnything.base_fields}, [chosen])
     # Refuse fields that the viewer may not set. If they were ignored, the change would seem to have been made.
     if any(request.POST.get(name) for name in ModifyAnything.base_fields.keys() - form.fields.keys()):
