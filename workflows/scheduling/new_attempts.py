@@ -73,10 +73,10 @@ def ask_for_inputs(change: Change, attempt_ids: Collection[int]) -> None:
     places = {row[0]: row[1:5] for row in rows if not row[5]}
     attempt_ids = [place[0] for place in places.values()]
     declared = Input.objects.filter(job_id__in=list(places)).values_list("job_id", "local", "remote")
-    inputs = [
-        queue.Wanted(*places[job_id][:3], link_name(local), remote, disk_bytes=places[job_id][3])
-        for job_id, local, remote in declared
-    ]
+    inputs = []
+    for job_id, local, remote in declared:
+        attempt_id, login_id, storage_id, disk_bytes = places[job_id]
+        inputs.append(queue.Wanted(attempt_id, login_id, storage_id, link_name(local), remote, disk_bytes=disk_bytes))
     queue.enqueue(Transfer.Direction.INPUT, inputs)
     busy = {file.attempt_id for file in inputs} | _check_tape(attempt_ids)
     change.move_attempts(change.attempts(each for each in attempt_ids if each not in busy), AttemptState.READY)
