@@ -17,7 +17,7 @@ nav:
   - Using Swif: [concepts.md, swif2.md, jsub.md, results.md, healing.md, notifications.md, dashboard.md]
   - Pipelines: [pipelines.md, task-files.md, scriptlets.md, catalog.md]
   - WDL: [wdl.md, containers.md, cromwell.md]
-  - Sites: [sites.md, slurm.md, centres.md, remote.md, logins.md, htcondor.md, pools.md]
+  - Sites: [sites.md, slurm.md, bundles.md, centres.md, remote.md, logins.md, htcondor.md, pools.md]
   - Data: [data.md, disks.md, globus.md, tape.md]
   - Running a server: [operations.md, production.md, accounts.md, isolation.md, audit.md]
   - Reference:

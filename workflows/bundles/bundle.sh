@@ -1,5 +1,5 @@
 # The script of a bundle: takes tickets from its queue, and runs their attempts. plan.py sets the variables.
-# Each wrapper runs in a subshell of this script, and so has the functions of limits.sh.
+# The wrapper and limits.sh come before it. Each attempt runs in a subshell.
 # shellcheck disable=SC2154,SC2034
 
 # Sets $takes_until, after which an attempt might not have its whole time.

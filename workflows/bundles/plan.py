@@ -2,7 +2,6 @@
 
 import hashlib
 import math
-import re
 import shlex
 from dataclasses import dataclass, replace
 from functools import cache
@@ -144,5 +143,6 @@ def script(plan: Plan, bundle: Bundle) -> str:
 
 @cache
 def _functions() -> str:
-    own = [library("workflows.bundles", name) for name in ("limits.sh", "bundle.sh")]
-    return re.sub(r"(?m)^ *(# .*\n)?", "", "".join([library("workflows.workdir", "clean_end.sh"), *own]))
+    """Return the wrapper, followed by the bundle's own code."""
+    own = "".join(library("workflows.bundles", name) for name in ("limits.sh", "bundle.sh"))
+    return setup.wrapper_text(with_scratch=True)[0] + setup.condensed(own)

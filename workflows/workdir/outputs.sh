@@ -8,8 +8,26 @@
 # Sets $output_files to the files' paths, and $outputs_missing to the number of plain outputs that are missing.
 list_outputs() {
     find_outputs "$@"
-    [[ ! -s .swif/results ]] || stat -L --printf 'size %s %n\0' -- .swif/results
-    in_batches output_files stat -L --printf 'size %s %n\0' --
+    [[ ! -s .swif/results ]] || list_sizes .swif/results
+    ((${#output_files[@]} == 0)) || in_batches output_files list_sizes
+}
+
+# list_sizes FILE...: a few short texts are measured by reading them, since a process costs a short job a fifth more.
+list_sizes() {
+    local file text rest=()
+    if (($# > 4)); then
+        rest=("$@")
+    else
+        for file; do
+            # read fails only at the end of the file, so it has then met neither a NUL nor its limit.
+            if { IFS= read -rd '' -n 4096 text; (($? == 1)); } 2>/dev/null <"$file"; then
+                printf 'size %s %s\0' "${#text}" "$file"
+            else
+                rest+=("$file")
+            fi
+        done
+    fi
+    ((${#rest[@]} == 0)) || stat -L --printf 'size %s %n\0' -- "${rest[@]}"
 }
 
 row() {

@@ -119,7 +119,7 @@ def prepare(
         files[attempt_id] = {**files[attempt_id], f"{BIN}swif2": helper}
         programs[attempt_id].append(f"{BIN}swif2")
     id_variables = {direct: login.batch_system(direct).id_variable for direct in {each.direct for each in attempts}}
-    wrapper, version = _wrapper(with_scratch=bool(login.scratch))
+    wrapper, version = wrapper_text(with_scratch=bool(login.scratch))
     copies = {copy.path: copy for inputs in links.values() for copy in inputs.values()}
     inner = {each.id: _inner_directories(each, [*links.get(each.id, {}), *files[each.id]]) for each in attempts}
     outer = {each.id: _outer_directories(each, files[each.id]) for each in attempts}
@@ -156,19 +156,19 @@ def prepare(
 
 
 @cache
-def _wrapper(*, with_scratch: bool) -> tuple[str, str]:
+def wrapper_text(*, with_scratch: bool) -> tuple[str, str]:
     """Return the wrapper, and a digest of it and of swif2.sh."""
     names = ["outputs.sh", *(["scratch.sh"] if with_scratch else []), "watcher.sh", "clean_end.sh", "wrapper.sh"]
-    wrapper = _condensed("".join(library("workflows.workdir", name) for name in names))
+    wrapper = condensed("".join(library("workflows.workdir", name) for name in names))
     return wrapper, hashlib.sha256((wrapper + _helper()).encode()).hexdigest()[:16]
 
 
 @cache
 def _helper() -> str:
-    return _condensed(library("workflows.workdir", "swif2.sh"))
+    return condensed(library("workflows.workdir", "swif2.sh"))
 
 
-def _condensed(script: str) -> str:
+def condensed(script: str) -> str:
     """Drop comments and indentation, which bash would read or write for every job."""
     return re.sub(r"(?m)^ *(# .*\n)?", "", script)
 
@@ -253,7 +253,8 @@ def _script(attempt: Attempt, login: Login, id_variable: str, on_path: str, shar
             f"outputs=({shlex.join(output_arguments(attempt.job.outputs))})",
             f"log_links=({shlex.join(log_links)})",
             *([_scratch(login.scratch)] if login.scratch and not attempt.direct else []),
-            call(".", f"{shared}/wrapper"),
+            # A bundle has read the wrapper already.
+            f'[[ $1 ]] || {call(".", f"{shared}/wrapper")} && run_wrapper "$1"',
             # The wrapper ends with an exit, so this line is reached only if it could not be read.
             "echo 'swif: the wrapper is gone, so nothing was run' >&2; exit 13\n",
         ]

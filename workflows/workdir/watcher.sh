@@ -7,10 +7,6 @@ watch_job() {
     local processes longest=5000
     [[ -z $bundled ]] || longest=1000
     while :; do
-        printf -v seconds %d.%03d $((pause / 1000)) $((pause % 1000))
-        # Nothing ever comes on stdin, so this read is a sleep that starts no process.
-        read -rt "$seconds"
-        (($? > 128)) || return
         processes=()
         [[ -z $measuring ]] || measure "$1" || measuring=
         [[ -z $bundled ]] || enforce_limits "$1"
@@ -19,6 +15,10 @@ watch_job() {
             heartbeat "$1"
         fi
         pause=$((pause < longest ? pause + pause / 25 : pause))
+        printf -v seconds %d.%03d $((pause / 1000)) $((pause % 1000))
+        # Nothing ever comes on stdin, so this read is a sleep that starts no process.
+        read -rt "$seconds"
+        (($? > 128)) || return
     done
 }
 

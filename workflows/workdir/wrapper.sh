@@ -1,9 +1,6 @@
 # Runs one attempt on a compute node, with nothing but bash and coreutils. setup.py sets the variables.
-# A bundle gives it the name on the attempt's ticket, and the functions of bundles/limits.sh.
+# It only defines functions, so that a bundle need read it only once. `run_wrapper` is at the end.
 # shellcheck disable=SC2154,SC2034
-
-bundled=${1-}
-[[ $bundled ]] || ancestors=''
 
 # Exit code 13 means that the wrapper failed, not the job.
 give_up() {
@@ -53,17 +50,19 @@ write_start() {
     } >.swif/start
 }
 
-# On a full disk a file can be made, and not written.
 open_logs() {
-    local log
+    local log tried=''
     for log in "$stdout" "$stderr"; do
         [[ -d ${log%/*}/ ]] || mkdir -p -- "${log%/*}/" || return
-        : >"$log" && { [[ ! -f $log ]] || { echo >"$log" && : >"$log"; }; } || return
+        # On a full disk a file can be made, and not written.
+        if [[ ${log%/*} != "$tried" && (-f $log || ! -e $log) ]]; then
+            echo >"$log" && tried=${log%/*} || return
+        fi
+        : >"$log" || return
     done
-    link_logs
+    ((${#log_links[@]} == 0)) || link_logs
 }
 
-# shellcheck disable=SC2329 # The traps call it.
 pass_on() {
     signal=$1
     [[ -z $child ]] || kill -s "$1" -- "-$child" 2>/dev/null
@@ -79,7 +78,6 @@ link_logs() {
 }
 
 # A job that tidies its directory may have removed __swif_outfiles__, or its first lines.
-# shellcheck disable=SC2329 # retry_when_full calls it.
 restore_added_outputs() {
     local list=$directory/__swif_outfiles__ whole=$directory/.swif/outfiles.part
     : >>"$list" && sort -u -- "$directory/.swif/outfiles" "$list" >"$whole" && mv -f -- "$whole" "$list" && return
@@ -93,7 +91,6 @@ mark() {
 }
 
 # The record counts only if it is complete, so it needs no renaming.
-# shellcheck disable=SC2329 # retry_when_full calls it too.
 write_end() {
     {
         printf 'batch_id=%s\nexit_code=%s\ntime=%(%s)T\nwhole=%s\nclean=%s\ntimes=' "$batch_id" "$status" -1 "$whole" "$clean"
@@ -106,82 +103,88 @@ is_named() {
     read -r owner 2>/dev/null <.swif/name && [[ $owner == "$batch_name" && $owner == "${bundled:-$owner}" ]]
 }
 
-# The directory of a finished job is gone, and a twin that starts late must not run in its place.
-if ! { cd -- "$directory" 2>/dev/null && is_named; }; then
-    [[ -z $bundled ]] || exit 13
-    # Since 23.02, Slurm makes the directories of its log again, as for a job that it brings back after a crash.
-    [[ -e $directory/.swif/run ]] || { rm -f -- "$directory/.swif/batch.log" && rmdir -- "$directory"{/.swif,} "${directory%/*}"; }
-    give_up "$directory is gone, so nothing was run"
-fi
+# Ends the wrapper unless it is the one to run this attempt.
+take_attempt() {
+    local input name
+    # The directory of a finished job is gone, and a twin that starts late must not run in its place.
+    if ! { cd -- "$directory" 2>/dev/null && is_named; }; then
+        [[ -z $bundled ]] || exit 13
+        # Since 23.02, Slurm makes the directories of its log again, as for a job that it brings back after a crash.
+        if [[ ! -e $directory/.swif/run ]]; then
+            rm -f -- "$directory/.swif/batch.log" && rmdir -- "$directory"{/.swif,} "${directory%/*}" 2>/dev/null
+        fi
+        give_up "$directory is gone, so nothing was run"
+    fi
+    # A purge may have taken an input while the job was queued. With its lock still free, it can be submitted again.
+    if [[ -f .swif/inputs ]]; then
+        while IFS= read -r input; do
+            [[ -e $input ]] || { mark end; give_up "a staged input is gone, so nothing was run"; }
+        done <.swif/inputs
+    fi
+    for name in "${signals[@]}"; do
+        # shellcheck disable=SC2064 # $name is meant to be expanded now.
+        trap "pass_on $name" "$name"
+    done
+    write_start
+    case $? in
+        # Clean-up removes the name first, so the lock cannot have been free because it was just removed.
+        0) is_named || { rm -f .swif/start; give_up "$directory is gone, so nothing was run"; } ;;
+        2) exit_disk_full locked ;;
+        *)
+            [[ ! -e .swif/start || -z $bundled ]] || exit 13
+            [[ ! -e .swif/start ]] || give_up "another batch job has taken this attempt, so nothing was run"
+            try touch .swif/alive || ! is_full || exit_disk_full
+            give_up "$directory cannot be written on $HOSTNAME, so nothing was run"
+            ;;
+    esac
+}
 
-# A purge may have taken an input while the job was queued. With its lock still free, the attempt can be submitted again.
-if [[ -f .swif/inputs ]]; then
-    while IFS= read -r input; do
-        [[ -e $input ]] || { mark end; give_up "a staged input is gone, so nothing was run"; }
-    done <.swif/inputs
-fi
+# Finds the shell, opens the logs and enters the scratch directory. Fails with a message if the command cannot run.
+get_ready() {
+    stdout=${stdout//%j/$batch_id} stderr=${stderr//%j/$batch_id}
+    if [[ -z $shell ]]; then
+        shell=${SHELL:-/bin/bash}
+        [[ $shell != */nologin && $shell != */false ]] || shell=/bin/bash
+    fi
+    # As on a #! line, options may follow the program.
+    interpreter=("$shell")
+    [[ -x $shell ]] || read -ra interpreter <<<"$shell"
+    if ! type -P -- "${interpreter[0]}" >/dev/null; then
+        echo "swif: the shell ${interpreter[0]} was not found, so nothing was run"
+    elif is_planted "$stdout" || is_planted "$stderr"; then
+        echo "swif: a log is another user's symbolic link, so nothing was run"
+    elif ! open_logs 2>/dev/null && ! try open_logs; then
+        ! is_full || exit_disk_full locked
+        printf '%s\n' "$error" "swif: the logs cannot be written, so nothing was run"
+    elif [[ ${scratch+set} ]] && ! enter_scratch; then
+        echo "swif: there is no scratch directory to work in, so nothing was run"
+    else
+        return 0
+    fi >&2
+    return 1
+}
 
-child='' watcher='' whole='' clean='' verdict='' signal='' signals=(HUP INT QUIT TERM USR1 USR2 XCPU)
-for name in "${signals[@]}"; do
-    # shellcheck disable=SC2064 # $name is meant to be expanded now.
-    trap "pass_on $name" "$name"
-done
-
-write_start
-case $? in
-    # Clean-up removes the name first, so the lock cannot have been free because it was just removed.
-    0) is_named || { rm -f .swif/start; give_up "$directory is gone, so nothing was run"; } ;;
-    2) exit_disk_full locked ;;
-    *)
-        [[ ! -e .swif/start || -z $bundled ]] || exit 13
-        [[ ! -e .swif/start ]] || give_up "another batch job has taken this attempt, so nothing was run"
-        try touch .swif/alive || ! is_full || exit_disk_full
-        give_up "$directory cannot be written on $HOSTNAME, so nothing was run"
-        ;;
-esac
-
-stdout=${stdout//%j/$batch_id} stderr=${stderr//%j/$batch_id}
-if [[ -z $shell ]]; then
-    shell=${SHELL:-/bin/bash}
-    [[ $shell != */nologin && $shell != */false ]] || shell=/bin/bash
-fi
-# As on a #! line, options may follow the program.
-interpreter=("$shell")
-[[ -x $shell ]] || read -ra interpreter <<<"$shell"
-
-if ! type -P -- "${interpreter[0]}" >/dev/null; then
-    echo "swif: the shell ${interpreter[0]} was not found, so nothing was run" >&2
-    status=13
-elif is_planted "$stdout" || is_planted "$stderr"; then
-    echo "swif: a log is another user's symbolic link, so nothing was run" >&2
-    status=13
-elif ! open_logs 2>/dev/null && ! try open_logs; then
-    ! is_full || exit_disk_full locked
-    echo "$error" >&2
-    echo "swif: the logs cannot be written, so nothing was run" >&2
-    status=13
-elif [[ ${scratch+set} ]] && ! enter_scratch; then
-    echo "swif: there is no scratch directory to work in, so nothing was run" >&2
-    status=13
-else
-    # Only this tells which bundle has the attempt, if the job empties its directory at once.
-    mark start "${bundled:+$batch_id}"
-    command=("${interpreter[@]}" .swif/command)
+# Starts the command, and its watcher too unless it ends within a tenth of a second.
+start_command() {
+    local command=("${interpreter[@]}" .swif/command)
     # .swif/launch is a plug-in's launcher, which may change the directory, or the one that runs a check.
     [[ ! -f .swif/launch ]] || command=("$BASH" .swif/launch "${interpreter[@]}" "$directory/.swif/command")
     [[ ! -f .swif/setup ]] || command=("$BASH" .swif/setup "${command[@]}")
-    count_oom_kills
-    oom_kills_before=$oom_kills began=$SECONDS wrapper_id=$BASHPID
-    [[ -z $bundled ]] || begin_limits
     # Job control gives the command a process group of its own, and leaves INT and QUIT to it.
     set -m
-    # Both logs are opened for appending, so that they can be one file.
-    "${command[@]}" </dev/null >>"$stdout" 2>>"$stderr" &
+    # The command inherits a pipe. Both logs are opened for appending, so that they can be one file.
+    coproc { exec "${command[@]}" 59>&1 </dev/null >>"$stdout" 2>>"$stderr"; }
     child=$!
     set +m
     [[ -z $signal ]] || pass_on "$signal"
-    coproc watch_job "$child" &>/dev/null
+    # The pipe closes when the command ends. If it has only closed the pipe, it still has a command line.
+    { read -rt 0.1 -u "${COPROC[0]:-closed}"; (($? > 128)) || read -rd '' _ <"/proc/$child/cmdline"; } 2>/dev/null || return 0
+    exec {to_watcher}> >(watch_job "$child" &>/dev/null)
     watcher=$!
+}
+
+# Sets $status, and $whole if no process of the command is left.
+await_command() {
     # A signal interrupts wait. The second one returns the status that bash has kept.
     while wait "$child" 2>/dev/null; kill -0 "$child" 2>/dev/null; do :; done
     wait "$child" 2>/dev/null
@@ -193,25 +196,46 @@ else
     # After a signal, the command's children may take a moment longer.
     [[ -z $signal ]] || ended_wholly "$child" || sleep 0.3
     if [[ $bundled ]]; then kill_leftovers "$child"; else ended_wholly "$child"; fi && whole=yes
-fi
+}
 
-# The batch system may still be signalling the job's processes one by one, and ours must finish.
-trap '' "${signals[@]}"
-# The job may have emptied its directory.
-[[ -d $directory/.swif ]] || mkdir -- "$directory/.swif"
-[[ $signal != TERM ]] || : >"$directory/.swif/terminated"
-[[ ! -f $directory/.swif/outfiles ]] || retry_when_full restore_added_outputs || status=13
-[[ -z ${work-} ]] || leave_scratch "$status" || status=13
-list_outputs "${outputs[@]}" >.swif/manifest
-[[ -z $watcher ]] || { kill -KILL "$watcher" && wait "$watcher"; } 2>/dev/null
-if [[ $bundled ]]; then
-    decide_verdict
-    # No batch system knows how the attempt ended, so the record is all there is.
-    write_end 2>/dev/null || retry_when_full write_end || verdict=''
+# Lists the outputs, and stops the watcher.
+wrap_up() {
+    # The batch system may still be signalling the job's processes one by one, and ours must finish.
+    trap '' "${signals[@]}"
+    # The job may have emptied its directory.
+    [[ -d $directory/.swif ]] || mkdir -- "$directory/.swif"
+    [[ $signal != TERM ]] || : >"$directory/.swif/terminated"
+    [[ ! -f $directory/.swif/outfiles ]] || retry_when_full restore_added_outputs || status=13
+    [[ -z ${work-} ]] || leave_scratch "$status" || status=13
+    list_outputs "${outputs[@]}" >.swif/manifest
+    [[ -z $watcher ]] || { kill -KILL "$watcher" && wait "$watcher"; } 2>/dev/null
+}
+
+# run_wrapper [NAME]: a bundle gives the name on the attempt's ticket, and has the functions of bundles/limits.sh.
+run_wrapper() {
+    bundled=${1-} child='' watcher='' whole='' clean='' verdict='' signal='' status=13
+    signals=(HUP INT QUIT TERM USR1 USR2 XCPU)
+    [[ $bundled ]] || ancestors=''
+    take_attempt
+    if get_ready; then
+        # Only this marker tells which bundle has the attempt, if the job empties its directory at once.
+        mark start "${bundled:+$batch_id}"
+        count_oom_kills
+        oom_kills_before=$oom_kills began=$SECONDS wrapper_id=$BASHPID
+        [[ -z $bundled ]] || begin_limits
+        start_command
+        await_command
+    fi
+    wrap_up
+    if [[ $bundled ]]; then
+        decide_verdict
+        # No batch system knows how the attempt ended, so the record is all there is.
+        write_end 2>/dev/null || retry_when_full write_end || verdict=''
+        mark end
+        leave_attempt
+    fi
+    [[ $status != 0 || $signal || -z $whole ]] || ! was_undisturbed || clean=yes
+    write_end
     mark end
-    leave_attempt
-fi
-[[ $status != 0 || $signal || -z $whole ]] || ! was_undisturbed || clean=yes
-write_end
-mark end
-exit "$status"
+    exit "$status"
+}

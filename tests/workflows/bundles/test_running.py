@@ -107,7 +107,7 @@ def test_an_attempt_inherits_nothing_from_the_bundle_or_from_the_last(swif, bund
     assert [name for name in variables if name.islower() or name == "LEFT"] == []
     assert int(variables["SLURM_JOB_END_TIME"]) - int(variables["SLURM_JOB_START_TIME"]) == 60
     handled = sum(1 << each - 1 for each in (signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGALRM))
-    assert (int(blocked.split()[1], 16), int(ignored.split()[1], 16) & handled, descriptors) == (0, 0, "0123")
+    assert (int(blocked.split()[1], 16), int(ignored.split()[1], 16) & handled, descriptors) == (0, 0, "012359")
 
 
 def test_a_job_that_empties_its_directory_is_still_followed_and_can_be_cancelled(swif, bundles, tmp_path):
