@@ -65,8 +65,8 @@ class Live:
         # After a burst, routine polls come at half the rate until the burst has been earned back.
         routine = min(limit.seconds_until(BURST), max(2 * limit.interval - since, limit.seconds_until(3)))
         waits = [max(routine, limit.interval - since)]
-        # A long queue costs the controller more to list.
-        shortest = 0.05 + self.jobs / 1000
+        # A long queue costs the controller more to list. Where there is none to spare, only our own time counts.
+        shortest = 0.05 + self.jobs / (1000 if limit.applies else 10_000)
         if after_a_fault:
             waits.append(limit.seconds_until(2))
         if self.urgent:

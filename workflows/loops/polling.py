@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 from itertools import islice
+from typing import NamedTuple
 
 from django.db.models import QuerySet
 from django.utils import timezone
@@ -42,6 +43,14 @@ NEEDED = [
     *("submitted_at", "started_at", "urgent_since", "resubmissions", "queue", "root", "time_secs", "bundle_queue"),
 ]
 
+# The records that hold an end, by attempt id. They will not change, so a poll need not read them again.
+Ended = Mapping[int, records.Records]
+
+
+class Look(NamedTuple):
+    ended: Ended
+    has_more: bool
+
 
 def run(ctx: PassContext) -> float | None:
     login = ctx.login
@@ -51,20 +60,20 @@ def run(ctx: PassContext) -> float | None:
     limit, after_a_fault = QueryLimit(login), bool(ctx.lease.faults or ctx.set_aside.tried_again())
     # The local queue is free to ask, but learns of an end later than the marker shows it.
     takes_proven_ends = limit.applies or batch.load_batch_system(login.site.batch).runs_on_this_host
-    _read_markers(ctx, roots, takes_proven_ends=takes_proven_ends)
+    ended = _read_markers(ctx, roots, takes_proven_ends=takes_proven_ends).ended
     in_batch, direct = survey(login, _submitted(ctx))
     if in_batch and in_batch.unwanted_in_bundles:
         _stop_in_bundles(ctx)
     asking = in_batch and in_batch.seconds_until_asking(limit, after_a_fault=after_a_fault) <= 0 and limit.take()
     if asking:
-        _ask_batch_system(ctx, limit)
+        _ask_batch_system(ctx, limit, ended)
     elif in_batch:
         ctx.in_doubt = after_a_fault
         if in_batch.has_new_cancellation:
             _cancel_without_asking(ctx)
     # Direct attempts are looked up on the login's own host, so no query limit applies.
     if direct:
-        _ask(ctx, login.batch_system(direct=True), direct=True)
+        _ask(ctx, login.batch_system(direct=True), ended, direct=True)
     if asking or direct:
         in_batch, direct = survey(login, _submitted(ctx))
     if (in_batch or direct) and not ctx.woken and about_to_end(ctx, _submitted(ctx)):
@@ -85,14 +94,11 @@ def _roots(ctx: PassContext) -> list[str]:
     return list(_submitted(ctx).values_list("root", flat=True).distinct())
 
 
-def _read_markers(ctx: PassContext, roots: Sequence[str], *, takes_proven_ends: bool) -> bool:
-    """Act on new records, and return whether more may be left.
-
-    A start shows that a job runs. An end prompts a query, unless it proves enough.
-    """
+def _read_markers(ctx: PassContext, roots: Sequence[str], *, takes_proven_ends: bool) -> Look:
+    """Act on new records. A start shows that a job runs. An end prompts a query, unless it proves enough."""
     left, found = records.read_markers(ctx.login, roots, about_to_end(ctx, _submitted(ctx)), AWAIT_SECONDS)
     if not (markers := dict(islice(left.items(), 2 * CHUNK))):
-        return False
+        return Look({}, has_more=False)
     named = _submitted(ctx).filter(id__in={int(name.partition(".")[0]) for name in markers})
     attempts = list(named.only(*MARKED))
     found |= records.read_records(ctx.login, [each for each in attempts if each.id not in found])
@@ -127,7 +133,8 @@ def _read_markers(ctx: PassContext, roots: Sequence[str], *, takes_proven_ends: 
     # The last job's markers are in nobody's way, and go with its directory.
     if _submitted(ctx).exists():
         records.clear_markers(ctx.login, markers)
-    return len(markers) == 2 * CHUNK
+    ended = {id: own for id, own in found.items() if own.exit_code is not None}
+    return Look(ended, has_more=len(markers) == 2 * CHUNK)
 
 
 def _explain(ctx: PassContext, attempts: Sequence[Attempt], judged: Mapping[int, Verdict]) -> None:
@@ -162,20 +169,22 @@ def _note_cancelling(ctx: PassContext, attempts: Sequence[Attempt]) -> None:
             change.update_attempts({attempt.id: {"batch_reason": CANCELLING} for attempt in group})
 
 
-def _ask_batch_system(ctx: PassContext, limit: QueryLimit) -> None:
+def _ask_batch_system(ctx: PassContext, limit: QueryLimit, ended: Ended) -> None:
     login, asked_at = ctx.login, timezone.now()
     system = login.batch_system()
     system.may_query = limit.take
     # Time does not count towards expiry while the login is blocked or its site is held.
     held = login.blocked_lease() or holds.in_force().filter(site_id=login.site_id).exists()
     elapsed = 0 if held or not login.polled_at else (asked_at - login.polled_at).total_seconds()
-    _ask(ctx, system, direct=False, elapsed=elapsed)
+    _ask(ctx, system, ended, direct=False, elapsed=elapsed)
     with ctx.write():
         login.polled_at = asked_at
         Login.objects.filter(id=login.id).update(polled_at=asked_at)
 
 
-def _ask(ctx: PassContext, system: batch.BatchSystem, *, direct: bool, elapsed: float | None = None) -> None:
+def _ask(
+    ctx: PassContext, system: batch.BatchSystem, ended: Ended, *, direct: bool, elapsed: float | None = None
+) -> None:
     """Poll and judge the attempts. `elapsed` is the time since the last poll, by default since the last pass."""
     login, asked_at = ctx.login, timezone.now()
     if elapsed is None:
@@ -196,7 +205,8 @@ def _ask(ctx: PassContext, system: batch.BatchSystem, *, direct: bool, elapsed: 
     reports |= {each.batch_name: of_bundles.reports_on(each) for each in attempts if each.bundle_queue}
     # Read after the poll: a job that the batch system has forgotten wrote its records before that.
     unclear = [each for each in attempts if verdicts.needs_records(each, reports[each.batch_name])]
-    found = records.read_records(login, unclear)
+    found = {each.id: ended[each.id] for each in unclear if each.id in ended}
+    found |= records.read_records(login, [each for each in unclear if each.id not in ended])
     unlisted = [each for each in attempts if not reports[each.batch_name]]
     # A job that left no trace may have been cleaned up after a restored backup, so check the root's serial.
     claims.foreign(login, (each.root for each in unlisted if not found[each.id].batch_id))
@@ -230,7 +240,7 @@ def _ask(ctx: PassContext, system: batch.BatchSystem, *, direct: bool, elapsed: 
 
 def _with_last_taken(ctx: PassContext, attempts: Sequence[Attempt], in_ended: QuerySet[Attempt]) -> list[Attempt]:
     """Add the attempts that bundles took just before they ended, whose markers may not have been read yet."""
-    while _read_markers(ctx, _roots(ctx), takes_proven_ends=False):
+    while _read_markers(ctx, _roots(ctx), takes_proven_ends=False).has_more:
         pass
     return list(({each.id: each for each in attempts} | {each.id: each for each in in_ended}).values())
 
