@@ -38,7 +38,7 @@ class _Hinted(BaseTable):
 
 
 def through_index(rows: models.QuerySet[M], index: str | None) -> models.QuerySet[M]:
-    """Make the database read the rows through the index of this name, or with None in the order of their ids."""
+    """Make the database read the rows through the index of this name, or with None by their ids alone."""
     rows = rows.all()
     alias = rows.query.get_initial_alias()
     rows.query.alias_map[alias] = table = _Hinted(rows.model._meta.db_table, alias)

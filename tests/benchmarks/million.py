@@ -150,23 +150,32 @@ def pages(server, name):
             print(f"    {ms:.0f} ms: {route}", flush=True)
 
 
-def streams(server, name):
-    def show(label, few, many):
-        for jobs, (seconds, client, served) in ((JOBS, many), (FEW, few)):
-            start = f"  {label}, of {jobs:,} jobs" if jobs == JOBS else f"    baseline, {jobs:,} jobs"
-            print(f"{start}: {seconds:.3g} s, {f'client {client:.0f} MB, ' * bool(client)}server {served:.0f} MB")
-        flat = all(large < small + 50 for large, small in zip(many[1:], few[1:], strict=True))
-        print(f"    target, flat memory (under 50 MB more): {verdict(flat)}", flush=True)
+def show_stream(label, few, many, target=None):
+    for jobs, (seconds, client, served) in ((JOBS, many), (FEW, few)):
+        start = f"  {label}, of {jobs:,} jobs" if jobs == JOBS else f"    baseline, {jobs:,} jobs"
+        print(f"{start}: {seconds:.3g} s, {f'client {client:.0f} MB, ' * bool(client)}server {served:.0f} MB")
+    if target:
+        print(f"    target {target} s for a million: {verdict(many[0] * 10**6 / JOBS <= target)}")
+    flat = all(large < small + 50 for large, small in zip(many[1:], few[1:], strict=True))
+    print(f"    target, flat memory (under 50 MB more): {verdict(flat)}", flush=True)
 
+
+def status_of_jobs(server, name, *forms):
+    for line in (f"status -jobs -display {form}" for form in forms):
+        few, many = (watched(server, *line.split(), "-workflow", each) for each in (f"{name}-few", name))
+        show_stream(f"swif2 {line}", few, many, 40)
+
+
+def streams(server, name):
     def as_csv(each):
         with every(0.1, lambda: largest(family)) as sizes:
             seconds = timed(fetch, f"/workflows/{server.client().workflow(each)['id']}/jobs.csv")
         return seconds, 0, max(sizes)
 
     fetch, family, both = browser(server), server.family(), (f"{name}-few", name)
-    for line in ("export", *(f"status -jobs -display {form}" for form in ("simple", "json", "xml"))):
-        show(f"swif2 {line}", *(watched(server, *line.split(), "-workflow", each) for each in both))
-    show("the page's CSV", *map(as_csv, both))
+    show_stream("swif2 export", *(watched(server, "export", "-workflow", each) for each in both))
+    status_of_jobs(server, name, "simple", "json", "xml")
+    show_stream("the page's CSV", *map(as_csv, both))
 
 
 def commands(server, name):
@@ -217,4 +226,5 @@ def mostly_done(server):
         million_fill.through(server, name, *(word for pair in shares.items() for word in pair))
     print(f"  {JOBS:,} jobs, of which 85% are done and 10% have problems")
     pages(server, "done")
+    status_of_jobs(server, "done", "xml")
     commands(server, "done")

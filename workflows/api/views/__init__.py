@@ -9,11 +9,13 @@ from typing import Any, TypeVar
 
 from django.db import transaction
 from django.db.models import QuerySet
+from django.http import HttpRequest, HttpResponseBase
 from drf_spectacular.utils import OpenApiParameter, extend_schema
 from rest_framework import mixins, viewsets
 from rest_framework.fields import empty
 from rest_framework.generics import get_object_or_404
 from rest_framework.request import Request
+from rest_framework.response import Response
 
 from sites.db.fields import digest
 from sites.users import User
@@ -73,6 +75,18 @@ class ById(viewsets.GenericViewSet[M]):
     request: ApiRequest
     paginator: Pages
     lookup_value_regex = "[0-9]{1,18}"
+
+    def dispatch(self, request: HttpRequest, *args: object, **kwargs: object) -> HttpResponseBase:
+        """Break the two reference cycles that DRF leaves in a reply, or else thousands of large ones would pile up."""
+
+        def break_cycle(rendered: Any) -> None:
+            rendered.renderer_context.pop("response", None)
+
+        response = super().dispatch(request, *args, **kwargs)
+        del self.response
+        if isinstance(response, Response):
+            response.add_post_render_callback(break_cycle)
+        return response
 
     def filter_queryset(self, queryset: QuerySet[M, Any]) -> QuerySet[M, Any]:
         return super().filter_queryset(queryset) if self.action == "list" else queryset

@@ -4,11 +4,11 @@ import hashlib
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import asdict
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import django_filters
 from django.db.models import Prefetch, Q, QuerySet
-from django.http import HttpRequest, HttpResponseBase, QueryDict
+from django.http import QueryDict
 from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import extend_schema, extend_schema_field
 from rest_framework import serializers as s
@@ -206,17 +206,6 @@ class JobViewSet(OfOneWorkflow):
     )
     serializer_class = JobSerializer
     filterset_class = JobFilter
-
-    def dispatch(self, request: HttpRequest, *args: object, **kwargs: object) -> HttpResponseBase:
-        """Break the two reference cycles that DRF leaves in a reply, or else thousands of large ones would pile up."""
-
-        def break_cycle(rendered: Any) -> None:
-            rendered.renderer_context.pop("response", None)
-
-        response: Any = super().dispatch(request, *args, **kwargs)
-        del self.response
-        response.add_post_render_callback(break_cycle)
-        return response
 
     def list(self, request: Request) -> Response:
         jobs, parts = self.filter_queryset(Job.objects.all()), JobFilter.parts(request.query_params)

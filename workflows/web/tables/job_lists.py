@@ -1,4 +1,4 @@
-"""A page of filtered jobs, at a cost that stays low in a workflow of a million.
+"""A page of filtered jobs, at a cost that stays low in a workflow of millions.
 
 If few jobs match, their ids are found once, and all other queries use those. If many match, JobCount counts them and an
 index sorts them. Any other count or order covers only some jobs, until the viewer asks for the whole.
