@@ -119,9 +119,8 @@ def costs(swif, state, jobs, meter, rounds=ROUNDS, per_round=PER_ROUND):
                 spent[lease.loop][number] += (meter() - before) / 7
             for task in MoverTask.objects.all():
                 task.home.shell().ask(detached.functions(), detached.follow_calls(task, [], 30))
-        assert list(JobCount.objects.filter(workflow__name=directory.name).values_list("progress", "count")) == [
-            ("done", per_round)
-        ]
+        counts = list(JobCount.objects.filter(workflow__name=directory.name).values_list("progress", "count"))
+        assert counts == [("done", per_round)], (number, counts, Lease.objects.exclude(error="").values("error"))
     assert JobCount.objects.get(workflow__name=big, problem="SWIF_INPUT_FAIL").count == live
     assert not Lease.objects.exclude(error="").exists()
     return {loop: median(each) for loop, each in spent.items()}
@@ -132,12 +131,17 @@ def main(state, jobs, meter=time.perf_counter):
     import django
 
     django.setup()
-    from sites.models import Site
+    from django.utils import timezone
+
+    from sites.models import Lease, Site
     from swifsite.accounts.models import User
     from swifsite.install import setup
     from tests.harness import Swif
 
     setup.install()
+    # A server that was stopped in the middle of a pass leaves its lease to lapse.
+    while Lease.objects.filter(expires_at__gt=timezone.now()).exists():
+        time.sleep(1)
     Site.objects.update(batch="instant", poll_interval=0.001)
     return costs(Swif(User.objects.get(), "", None), state, jobs, meter)
 
