@@ -64,16 +64,25 @@ class Poll:
             self.login, [(self.gone[each.batch_id], each) for each in attempts if each.batch_id in self.gone]
         )
 
-    def unwanted(self) -> list[batch.Handle]:
-        """Return the bundles that are listed as alive though they run nothing, as after a controller's crash."""
+    def unwanted(self, attempts: Sequence[Attempt]) -> list[batch.Handle]:
+        """Return the bundles that are listed as alive though they run nothing, as after a controller's crash.
+
+        That includes a bundle that has long ignored the request to stop one of these attempts.
+        """
         alive = {name: each for name, each in self.by_name.items() if not each.final and each.state != "COMPLETING"}
         names = [name for name in alive if ".bundle-" in name]
+        in_use = {each.batch_id for each in attempts}
+        cancelled = [each for each in attempts if each.bundle_queue and each.cancel_requested]
+        deaf = {each.batch_id for each in cancelled if each.urgent_since and self.at - each.urgent_since > ENDING}
         handles = []
         for bundle in Bundle.objects.filter(login=self.login, name__in=names) if names else ():
             report = alive[bundle.name]
-            is_pending = report.state == batch.PENDING
-            has_ended = bundle.ended_at and (is_pending or self.at - bundle.ended_at > ENDING)
-            if has_ended or (is_pending and bundle.state == S.ENDING) or is_held_after_requeue(report):
+            if report.state == batch.PENDING:
+                is_unwanted = bundle.ended_at or bundle.state == S.ENDING or is_held_after_requeue(report)
+            else:
+                has_ended = bundle.ended_at and self.at - bundle.ended_at > ENDING and report.batch_id not in in_use
+                is_unwanted = has_ended or report.batch_id in deaf
+            if is_unwanted:
                 handles.append(replace(handle(bundle), batch_id=report.batch_id))
         return handles
 

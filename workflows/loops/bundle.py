@@ -18,7 +18,7 @@ from sites.errors import SiteFault
 from sites.limits import holds
 from sites.loops.leases import LONGEST_BLOCK_SECONDS, PassContext, patience, wake
 from sites.models import Loop, slug
-from sites.storage import serials
+from sites.storage import claims, serials
 from workflows import plugins
 from workflows.bundles import files, following, plan, states, supply
 from workflows.bundles.states import S
@@ -267,6 +267,8 @@ def _withdraw(ctx: PassContext, withdrawals: Mapping[int, Withdrawal]) -> set[in
     if not withdrawals:
         return set()
     attempts = list(Attempt.objects.filter(id__in=list(withdrawals)[:CHUNK], batch_id="").only(*WITHDRAWN_FIELDS))
+    # A ticket that is gone may have been used after a restored backup, so check the root's serial.
+    claims.foreign(ctx.login, (each.root for each in attempts))
     sealed = records.seal(ctx.login, attempts)
     gone = files.without_a_trace(ctx.login, [each for each in attempts if each.id not in sealed])
     done = set()

@@ -102,7 +102,7 @@ def _read_markers(ctx: PassContext, roots: Sequence[str], *, takes_proven_ends: 
     named = _submitted(ctx).filter(id__in={int(name.partition(".")[0]) for name in markers})
     attempts = list(named.only(*MARKED))
     found |= records.read_records(ctx.login, [each for each in attempts if each.id not in found])
-    proven = {}
+    proven, bundled = {}, {each.id for each in attempts if each.bundle_queue}
     for each in attempts:
         own, start = found[each.id], f"{each.id}.start"
         if each.bundle_queue and not own.batch_id and start in markers:
@@ -126,15 +126,18 @@ def _read_markers(ctx: PassContext, roots: Sequence[str], *, takes_proven_ends: 
                         "batch_reason": "",
                         "started_at": own.started_at,
                     }
-                if f"{row.id}.end" in markers:
+                if f"{row.id}.end" in markers and row.id not in bundled:
                     judged[row.id].facts["urgent_since"] = change.now
             _apply_verdicts(change, judged)
     _note_ends(ctx, attempts, proven)
+    # A network file system may show a marker before its record, and no query would bring a bundled attempt's verdict.
+    for attempt_id in (each for each in bundled - proven.keys() if found[each].batch_id):
+        markers.pop(f"{attempt_id}.end", None)
     # The last job's markers are in nobody's way, and go with its directory.
     if _submitted(ctx).exists():
         records.clear_markers(ctx.login, markers)
     ended = {id: own for id, own in found.items() if own.exit_code is not None}
-    return Look(ended, has_more=len(markers) == 2 * CHUNK)
+    return Look(ended, has_more=len(left) > 2 * CHUNK and bool(markers))
 
 
 def _explain(ctx: PassContext, attempts: Sequence[Attempt], judged: Mapping[int, Verdict]) -> None:
@@ -220,7 +223,7 @@ def _ask(
     attempts = [each for each in attempts if each.id in judged]
     alone = [each for each in attempts if not each.bundle_queue]
     unwanted = [replace(_handle(each), batch_id=id) for each in alone for id in judged[each.id].to_cancel]
-    if unwanted := unwanted + _resurrected(login, others) + of_bundles.unwanted():
+    if unwanted := unwanted + _resurrected(login, others) + of_bundles.unwanted(attempts):
         system.cancel(unwanted)
     _explain(ctx, attempts, judged)
     sealed = records.seal(login, [attempt for attempt in alone if judged[attempt.id].to_seal])

@@ -124,7 +124,7 @@ class Evidence:
 
 
 def needs_records(attempt: Attempt, reports: Sequence[batch.Report]) -> bool:
-    if len(reports) != 1 or reports[0].batch_id != attempt.batch_id:
+    if attempt.bundle_queue or len(reports) != 1 or reports[0].batch_id != attempt.batch_id:
         return True
     return reports[0].final or (reports[0].state == batch.PENDING and attempt.started_at is not None)
 

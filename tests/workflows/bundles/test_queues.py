@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import time
 from datetime import timedelta
 from pathlib import Path
 
@@ -269,3 +270,38 @@ def test_bundles_are_suggested_for_short_jobs(swif, client, owner, flags, run, s
     assert ("Most of these jobs take" in usage, "Most of these jobs take" in page) == (bool(said), bool(said))
     assert (said or "") in " ".join(usage.split())
     assert ("SLURM_JOB_ID" in usage) == ("SLURM_JOB_ID" in page) == (not flags)
+
+
+def pretend_taken(swif, job, name, end=""):
+    pretend_running(job)
+    attempt = swif.attempt(name)
+    Path(attempt.directory, ".swif/start").write_text(f"batch_id={job.id}\nhost=n1\ntime={int(time.time())}\n")
+    [markers] = Path(swif.root).glob(".swif/news-*")
+    for kind in filter(None, ["start", end]):
+        (markers / f"{attempt.id}.{kind}").touch()
+    return attempt
+
+
+@pytest.mark.parametrize(("marker", "seconds"), [("end", 3), ("", 40)], ids=["late record", "lost marker"])
+def test_a_verdict_is_found_while_its_bundle_goes_on(swif, bundles, marker, seconds):
+    swif.add("a")
+    swif.run()
+    attempt = pretend_taken(swif, job := bundles.jobs[0], "a", marker)
+    swif.settle(2)
+    assert swif.progress() == {"a": "running"}
+    record = f"batch_id={job.id}\nexit_code=0\ntime={int(time.time())}\ntimes=\n0m0.0s 0m0.0s\nverdict=COMPLETED\n"
+    Path(attempt.directory, ".swif/end").write_text(record)
+    swif.settle(seconds)
+    assert (swif.progress(), job.state) == ({"a": "done"}, "RUNNING")
+
+
+def test_a_bundle_that_does_not_stop_a_cancelled_attempt_is_cancelled_itself(swif, bundles):
+    swif.add("a")
+    swif.run()
+    pretend_taken(swif, job := bundles.jobs[0], "a")
+    swif.settle(2)
+    swif("cancel w")
+    swif.settle(100)
+    assert (job.state, swif.attempt("a").may_be_running) == ("RUNNING", True)
+    swif.settle(100)
+    assert (job.state, swif.attempt("a").may_be_running) == ("CANCELLED", False)

@@ -198,3 +198,29 @@ def test_an_attempt_that_was_noted_and_never_submitted_runs_once(swif, cluster, 
     swif.clock.shift(Site.objects.get().submit_timeout + 60)
     swif.settle()
     assert (swif.progress(), runs()) == ({"a": "done"}, ["a"])
+
+
+@pytest.mark.parametrize("backed_up", ["before the run", "while they wait"])
+@pytest.mark.sampled("while they wait")
+def test_attempts_that_bundles_ran_after_the_backup_do_not_run_again(swif, cluster, backups, count, backed_up):
+    cluster.auto_run = False
+    swif.add("ran", "", count)
+    swif.add("waits", "-ram 1GB", count)
+    swif("run w -bundle 30min")
+    if backed_up == "while they wait":
+        swif.settle()
+    backup = backups.make()
+    swif.settle()
+
+    def run_bundle(ram_bytes):
+        job = [job for job in cluster.alive() if job.request.ram_bytes == ram_bytes][-1]
+        Path(job.request.directory, "closed").touch()
+        job.run(PATH="/usr/bin:/bin")
+        swif.settle(3)
+
+    run_bundle(None)
+    assert swif.progress() == {"ran": "done", "waits": "queued"}
+    backups.restore(backup)
+    swif.settle(80)
+    run_bundle(10**9)
+    assert (runs(), swif.progress(), Attempt.objects.count()) == (["ran", "waits"], {"ran": "done", "waits": "done"}, 2)
