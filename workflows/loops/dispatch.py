@@ -6,7 +6,7 @@ Each step is committed before its side effect, so that a crash anywhere leaves a
     may_be_running, submitted_at   it may have been submitted; the polling loop looks for its name
     batch_id                       it was submitted
 
-An attempt for a bundle is not submitted. It is committed as dispatched, and then given a ticket. See loops/bundle.py.
+An attempt for a bundle is not submitted. It is committed as dispatched, and then given a ticket. See loops/bundle/.
 """
 
 from collections import Counter, defaultdict
