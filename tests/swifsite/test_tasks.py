@@ -8,7 +8,7 @@ from django.utils import timezone
 from sites.loops import leases
 from sites.models import Lease, Loop
 from swifsite.control import broker, tasks
-from workflows.loops import poll_timing, polling
+from workflows.loops.polling import markers, timing
 from workflows.models import Attempt
 
 
@@ -47,8 +47,8 @@ def test_an_idle_worker_waits_at_the_site_for_a_jobs_end(swif, cluster, settings
     swif.load([{}])
     swif("run w")
     swif.settle(0.01)
-    monkeypatch.setattr(polling, "AWAIT_SECONDS", 60)
-    monkeypatch.setattr(poll_timing, "LATELY", timedelta(hours=1))
+    monkeypatch.setattr(markers, "AWAIT_SECONDS", 60)
+    monkeypatch.setattr(timing, "LATELY", timedelta(hours=1))
     settings.Q_CLUSTER = settings.Q_CLUSTER | {"workers": 1 if is_busy else 2}
     lease = Lease.objects.get(loop=Loop.POLLING)
     Lease.objects.filter(id=lease.id).update(due_at=timezone.now())

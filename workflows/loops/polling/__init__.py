@@ -1,67 +1,52 @@
 """The polling loop: follow one login's batch jobs, and cancel those that are no longer wanted."""
 
 import re
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
-from itertools import islice
-from typing import NamedTuple
 
 from django.db.models import QuerySet
 from django.utils import timezone
 
 from sites import batch
-from sites.db.chunks import CHUNK, chunks
-from sites.limits import holds, submit_limits
+from sites.db.chunks import chunks
+from sites.limits import holds
 from sites.limits.query_limit import QueryLimit
 from sites.loops.leases import PassContext, soonest, wake
 from sites.models import Login, Loop
 from sites.storage import claims, serials
 from workflows.bundles import following
 from workflows.bundles.states import followed
-from workflows.loops import attempts_of, by_workflow, writing
-from workflows.loops.poll_timing import AWAIT_SECONDS, about_to_end, longest_between_looks, survey
-from workflows.models import Attempt, AttemptState
-from workflows.state.states import Change
+from workflows.loops import by_workflow, writing
+from workflows.loops.polling.attempts import apply_verdicts, explain, note_ends, roots_of, submitted_of
+from workflows.loops.polling.markers import Ended, read_markers
+from workflows.loops.polling.timing import about_to_end, longest_between_looks, survey
+from workflows.models import Attempt
 from workflows.workdir import records, verdicts
 from workflows.workdir.verdicts import ENDING, RENEWED_DIGITS, Evidence, Verdict
 
-UNDECIDED = [AttemptState.READY, AttemptState.DISPATCHED]
 JOB_IN_NAME = re.compile(r"\.([0-9]{1,18})-[0-9a-f]{16}$")
 CANCELLING = "being cancelled"
 CANCELLED_TOGETHER = 50
 QUICK_LOOK_SECONDS = 0.2
-# The fields of an attempt that the reading of its markers needs, and those that a poll does.
-MARKED = [
-    *("workflow_id", "directory", "direct", "batch_name", "batch_id", "queue", "bundle_queue", "cancel_requested"),
-    *("stdout_path", "stderr_path"),
-]
+# The fields of an attempt that a poll reads.
 NEEDED = [
     *("workflow_id", "login_id", "direct", "directory", "stdout_path", "stderr_path", "batch_name", "batch_id"),
     *("batch_state", "batch_reason", "nodes", "may_be_running", "cancel_requested", "silent_secs"),
     *("submitted_at", "started_at", "urgent_since", "resubmissions", "queue", "root", "time_secs", "bundle_queue"),
 ]
 
-# The records that hold an end, by attempt id. They will not change, so a poll need not read them again.
-Ended = Mapping[int, records.Records]
-
-
-class Look(NamedTuple):
-    ended: Ended
-    has_more: bool
-
 
 def run(ctx: PassContext) -> float | None:
     login = ctx.login
-    if not (roots := _roots(ctx)) and not followed(login).exists():
+    if not (roots := roots_of(ctx)) and not followed(login).exists():
         return None
     serials.require_current(login)
     limit, after_a_fault = QueryLimit(login), bool(ctx.lease.faults or ctx.set_aside.tried_again())
     # The local queue is free to ask, but learns of an end later than the marker shows it.
     takes_proven_ends = limit.applies or batch.load_batch_system(login.site.batch).runs_on_this_host
-    ended = _read_markers(ctx, roots, takes_proven_ends=takes_proven_ends).ended
-    in_batch, direct = survey(login, _submitted(ctx))
+    ended = read_markers(ctx, roots, takes_proven_ends=takes_proven_ends).ended
+    in_batch, direct = survey(login, submitted_of(ctx))
     if in_batch and in_batch.unwanted_in_bundles:
         _stop_in_bundles(ctx)
     asking = in_batch and in_batch.seconds_until_asking(limit, after_a_fault=after_a_fault) <= 0 and limit.take()
@@ -75,8 +60,8 @@ def run(ctx: PassContext) -> float | None:
     if direct:
         _ask(ctx, login.batch_system(direct=True), ended, direct=True)
     if asking or direct:
-        in_batch, direct = survey(login, _submitted(ctx))
-    if (in_batch or direct) and not ctx.woken and about_to_end(ctx, _submitted(ctx)):
+        in_batch, direct = survey(login, submitted_of(ctx))
+    if (in_batch or direct) and not ctx.woken and about_to_end(ctx, submitted_of(ctx)):
         return 0
     # A server that is late for these passes, or slow in them, makes fewer.
     least = min((timezone.now() - ctx.lease.due_at).total_seconds() * 2 - QUICK_LOOK_SECONDS, longest_between_looks())
@@ -86,71 +71,9 @@ def run(ctx: PassContext) -> float | None:
     return soonest(*delays)
 
 
-def _submitted(ctx: PassContext) -> QuerySet[Attempt]:
-    return attempts_of(ctx).filter(may_be_running=True, submitted_at__isnull=False)
-
-
-def _roots(ctx: PassContext) -> list[str]:
-    return list(_submitted(ctx).values_list("root", flat=True).distinct())
-
-
-def _read_markers(ctx: PassContext, roots: Sequence[str], *, takes_proven_ends: bool) -> Look:
-    """Act on new records. A start shows that a job runs. An end prompts a query, unless it proves enough."""
-    left, found = records.read_markers(ctx.login, roots, about_to_end(ctx, _submitted(ctx)), AWAIT_SECONDS)
-    if not (markers := dict(islice(left.items(), 2 * CHUNK))):
-        return Look({}, has_more=False)
-    named = _submitted(ctx).filter(id__in={int(name.partition(".")[0]) for name in markers})
-    attempts = list(named.only(*MARKED))
-    found |= records.read_records(ctx.login, [each for each in attempts if each.id not in found])
-    proven, bundled = {}, {each.id for each in attempts if each.bundle_queue}
-    for each in attempts:
-        own, start = found[each.id], f"{each.id}.start"
-        if each.bundle_queue and not own.batch_id and start in markers:
-            own.batch_id, own.started_at = records.read_batch_id(ctx.login, f"{markers[start]}/{start}"), timezone.now()
-        if own.verdict or (takes_proven_ends and not each.direct and f"{each.id}.end" in markers):
-            with ctx.isolating("attempt", each.id):
-                if verdict := verdicts.proven_end(each, own):
-                    proven[each.id] = verdict
-    _explain(ctx, [each for each in attempts if each.id in proven and found[each.id].verdict], proven)
-    for workflow_id, group in by_workflow(attempts):
-        with writing(ctx, workflow_id) as change:
-            judged: dict[int, Verdict] = defaultdict(Verdict)
-            for row in change.attempts([each.id for each in group], may_be_running=True):
-                if row.id in proven:
-                    judged[row.id] = proven[row.id]
-                    continue
-                if (own := found[row.id]).started_at and own.batch_id:
-                    judged[row.id].facts = {
-                        "batch_id": own.batch_id,
-                        "batch_state": batch.RUNNING,
-                        "batch_reason": "",
-                        "started_at": own.started_at,
-                    }
-                if f"{row.id}.end" in markers and row.id not in bundled:
-                    judged[row.id].facts["urgent_since"] = change.now
-            _apply_verdicts(change, judged)
-    _note_ends(ctx, attempts, proven)
-    # A network file system may show a marker before its record, and no query would bring a bundled attempt's verdict.
-    for attempt_id in (each for each in bundled - proven.keys() if found[each].batch_id):
-        markers.pop(f"{attempt_id}.end", None)
-    # The last job's markers are in nobody's way, and go with its directory.
-    if _submitted(ctx).exists():
-        records.clear_markers(ctx.login, markers)
-    ended = {id: own for id, own in found.items() if own.exit_code is not None}
-    return Look(ended, has_more=len(left) > 2 * CHUNK and bool(markers))
-
-
-def _explain(ctx: PassContext, attempts: Sequence[Attempt], judged: Mapping[int, Verdict]) -> None:
-    """Refine the verdicts on the attempts that ended badly, from their logs."""
-    failed = [_with_id(each, judged[each.id]) for each in attempts if judged[each.id].needs_log_tails]
-    for attempt_id, words in records.read_log_tails(ctx.login, failed):
-        with ctx.working_on("attempt", attempt_id):
-            verdicts.explain(judged[attempt_id], words)
-
-
 def _stop_in_bundles(ctx: PassContext) -> None:
     """Tell unwanted attempts to stop, which leaves their bundles running. The bundle loop has those that wait."""
-    unwanted = _submitted(ctx).filter(cancel_requested=True)
+    unwanted = submitted_of(ctx).filter(cancel_requested=True)
     if unwanted.filter(following.WAITING).exists():
         wake(Loop.BUNDLE, ctx.login.id)
     _note_cancelling(ctx, list(unwanted.filter(following.TAKEN).exclude(batch_reason=CANCELLING).only(*NEEDED)))
@@ -158,7 +81,7 @@ def _stop_in_bundles(ctx: PassContext) -> None:
 
 def _cancel_without_asking(ctx: PassContext) -> None:
     """Cancel unwanted jobs even when no query is allowed. The next poll cancels any that this misses."""
-    unwanted = _submitted(ctx).filter(direct=False, cancel_requested=True, bundle_queue="").exclude(batch_id="")
+    unwanted = submitted_of(ctx).filter(direct=False, cancel_requested=True, bundle_queue="").exclude(batch_id="")
     if not (attempts := list(unwanted.exclude(batch_reason=CANCELLING).only(*NEEDED)[:CANCELLED_TOGETHER])):
         return
     ctx.login.batch_system().cancel([_handle(attempt) for attempt in attempts])
@@ -192,7 +115,7 @@ def _ask(
     login, asked_at = ctx.login, timezone.now()
     if elapsed is None:
         elapsed = (asked_at - (ctx.lease.finished_at or asked_at)).total_seconds()
-    submitted, bundles = _submitted(ctx).filter(direct=direct).only(*NEEDED), [] if direct else list(followed(login))
+    submitted, bundles = submitted_of(ctx).filter(direct=direct).only(*NEEDED), [] if direct else list(followed(login))
     attempts = list(submitted.exclude(following.WAITING))
     alone = [each for each in attempts if not each.bundle_queue]
     reports: dict[str, list[batch.Report]] = {attempt.batch_name: [] for attempt in alone}
@@ -225,7 +148,7 @@ def _ask(
     unwanted = [replace(_handle(each), batch_id=id) for each in alone for id in judged[each.id].to_cancel]
     if unwanted := unwanted + _resurrected(login, others) + of_bundles.unwanted(attempts):
         system.cancel(unwanted)
-    _explain(ctx, attempts, judged)
+    explain(ctx, attempts, judged)
     sealed = records.seal(login, [attempt for attempt in alone if judged[attempt.id].to_seal])
     for attempt in (each for each in attempts if each.id in sealed):
         with ctx.working_on("attempt", attempt.id):
@@ -234,8 +157,8 @@ def _ask(
         verdicts.estimate_end(attempt, judged[attempt.id], asked_at)
     for workflow_id, group in by_workflow(each for each in attempts if judged[each.id].facts or judged[each.id].state):
         with writing(ctx, workflow_id) as change:
-            _apply_verdicts(change, _still_valid(group, judged))
-    _note_ends(ctx, attempts, judged)
+            apply_verdicts(change, _still_valid(group, judged))
+    note_ends(ctx, attempts, judged)
     if bundles:
         with ctx.write():
             of_bundles.store(in_use=set(submitted.filter(following.TAKEN).values_list("batch_id", flat=True)))
@@ -243,7 +166,7 @@ def _ask(
 
 def _with_last_taken(ctx: PassContext, attempts: Sequence[Attempt], in_ended: QuerySet[Attempt]) -> list[Attempt]:
     """Add the attempts that bundles took just before they ended, whose markers may not have been read yet."""
-    while _read_markers(ctx, _roots(ctx), takes_proven_ends=False).has_more:
+    while read_markers(ctx, roots_of(ctx), takes_proven_ends=False).has_more:
         pass
     return list(({each.id: each for each in attempts} | {each.id: each for each in in_ended}).values())
 
@@ -274,13 +197,6 @@ def _handle(attempt: Attempt) -> batch.Handle:
     return batch.Handle(attempt.batch_name, attempt.batch_id, attempt.submitted_at, attempt.directory)
 
 
-def _with_id(attempt: Attempt, verdict: Verdict) -> Attempt:
-    """Return enough of the attempt to find its logs, which may be named after a batch id that was just learned."""
-    batch_id = verdict.facts.get("batch_id", attempt.batch_id)
-    paths = {key: getattr(attempt, key) for key in ("directory", "stdout_path", "stderr_path")}
-    return Attempt(id=attempt.id, batch_id=batch_id, **paths)
-
-
 def _still_valid(attempts: Sequence[Attempt], judged: Mapping[int, Verdict]) -> dict[int, Verdict]:
     """Drop the verdicts whose basis dispatch or a user changed during the poll."""
     basis = ("may_be_running", "submitted_at", "batch_id", "cancel_requested")
@@ -288,26 +204,3 @@ def _still_valid(attempts: Sequence[Attempt], judged: Mapping[int, Verdict]) -> 
     current = {attempt_id: values for each in rows for attempt_id, *values in each}
     valid = (each for each in attempts if current.get(each.id) == [getattr(each, name) for name in basis])
     return {each.id: judged[each.id] for each in valid}
-
-
-def _apply_verdicts(change: Change, judged: Mapping[int, Verdict]) -> None:
-    facts = {attempt_id: verdict.facts for attempt_id, verdict in judged.items() if verdict.facts}
-    identified = [attempt_id for attempt_id, row in facts.items() if row.get("batch_id")]
-    found_again = change.attempts(identified, state=AttemptState.READY)
-    # These were urgent only until their batch jobs were found.
-    for attempt in change.attempts(identified, batch_id="", cancel_requested=False):
-        facts[attempt.id].setdefault("urgent_since", None)
-    change.update_attempts(facts)
-    change.move_attempts(found_again, AttemptState.DISPATCHED, "found in the batch system")
-    for reason in {verdict.again_because for verdict in judged.values()} - {""}:
-        again = [attempt_id for attempt_id, verdict in judged.items() if verdict.again_because == reason]
-        change.move_attempts(change.attempts(again, state=AttemptState.DISPATCHED), AttemptState.READY, reason)
-    completed = [attempt_id for attempt_id, verdict in judged.items() if verdict.state == batch.COMPLETED]
-    change.move_attempts(change.attempts(completed, state=AttemptState.DISPATCHED), AttemptState.REAPING)
-    problems = {attempt_id: problem for attempt_id, verdict in judged.items() if (problem := verdict.problem())}
-    change.fail_each(problems, state__in=UNDECIDED)
-
-
-def _note_ends(ctx: PassContext, attempts: Sequence[Attempt], judged: Mapping[int, Verdict]) -> None:
-    ended = {id for id, verdict in judged.items() if verdict.facts.get("may_be_running") is False}
-    submit_limits.note_ends(ctx.login, {each.queue for each in attempts if each.id in ended})
