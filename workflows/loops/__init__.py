@@ -1,4 +1,4 @@
-"""The engine's loops, one to a file or a folder. Each `run(ctx)` is one bounded pass, and returns the seconds until the next."""
+"""The engine's loops. Each `run(ctx)` is one bounded pass, and returns the seconds until the next."""
 
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence

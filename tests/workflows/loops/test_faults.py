@@ -234,7 +234,7 @@ def test_slurm_s_parting_message_ends_a_forgotten_job_that_left_no_record(swif, 
     assert (swif.progress(), swif.attempt("a").may_be_running) == ({"a": "SLURM_TIMEOUT"}, False)
 
 
-@pytest.mark.parametrize(("module", "function"), [(setup, "_variables"), (output_files, "_match_outputs")])
+@pytest.mark.parametrize(("module", "function"), [(setup, "_script"), (output_files, "_match_outputs")])
 @pytest.mark.once
 def test_a_bug_of_ours_fails_only_the_attempt_that_trips_it(swif, monkeypatch, module, function):
     real = getattr(module, function)
