@@ -132,7 +132,7 @@ ROUTES = {
     **dict.fromkeys(["api-root", "site-list", "workflow-outlook"], get(SIGNED_IN)),
     **{
         f"workflow-{each}": get(INSIDERS)
-        for each in ("diagnosis", "export", "problems", "stale", "storage", "transfers", "usage", "waiting")
+        for each in ["diagnosis", "export", "problems", "stale", "storage", "suggestions", "transfers", "usage", "waiting"]
     },
     **{f"workflow-{each}": post(INSIDERS) for each in ("run", "pause", "cancel", "limits")},
     **{f"workflow-{each}-jobs": post(INSIDERS, all=True) for each in ("retry", "abandon", "bless", "resume", "cancel")},

@@ -211,7 +211,8 @@ def test_the_storage_loop_s_queries_do_not_grow_with_the_logins_that_wait(swif, 
 def test_a_local_job_that_ends_while_the_server_s_disk_is_full_is_not_lost(swif, site, settings, mount, tmp_path):
     disk = mount(settings.SWIF_HOME)
     change(site, batch="local")
-    swif.add("a", "", counted(tmp_path, f"until [ -e {tmp_path}/go ]; do sleep 0.05; done"))
+    # It leaves a process behind, so that only the queue can say that it has ended.
+    swif.add("a", "", counted(tmp_path, f"until [ -e {tmp_path}/go ]; do sleep 0.05; done; sleep 60 &"))
     swif.run()
     swif.until(lambda: swif.progress() == {"a": "running"})
     disk.fill()

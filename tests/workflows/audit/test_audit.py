@@ -4,6 +4,7 @@ import io
 import shutil
 from datetime import timedelta
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from django.core.management import CommandError, call_command
@@ -311,7 +312,9 @@ def test_it_finds_attempts_that_a_loop_has_passed_over(busy):
 def test_what_has_mended_by_the_second_look_is_no_finding(busy, monkeypatch):
     Path(late := busy.attempt("done").directory).mkdir(parents=True)
     finds("orphan-file", late)
-    monkeypatch.setattr(runner.time, "sleep", lambda seconds: Path(late).rmdir())
+    monkeypatch.setattr(
+        runner, "time", SimpleNamespace(monotonic=runner.time.monotonic, sleep=lambda seconds: Path(late).rmdir())
+    )
     assert audit() == (0, [])
 
 

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import pytest
 
-from sites.db.chunks import CHUNK
 from sites.models import Site
 from tests.harness import check_books
 from workflows.actions import site_jobs
 from workflows.models import Event, Job, SiteJob, Summary
+from workflows.state.states import SET_SIZE
 
 
 @pytest.fixture(autouse=True)
@@ -124,7 +124,7 @@ def test_a_job_that_had_no_login_at_its_site_runs_at_the_one_that_is_added(swif,
 
 
 def test_a_request_that_was_cut_short_goes_on_and_does_nothing_twice(swif, monkeypatch):
-    swif.load([{"name": "a"}] * (CHUNK + 1))
+    swif.load([{"name": "a"}] * (SET_SIZE + 1))
     insert, calls = site_jobs.insert_rows, []
 
     def fail_once(model, rows):
@@ -141,8 +141,8 @@ def test_a_request_that_was_cut_short_goes_on_and_does_nothing_twice(swif, monke
     monkeypatch.setattr(site_jobs, "insert_rows", fail_once)
     with pytest.raises(RuntimeError):
         send()
-    assert [send()["changed"], send()["changed"], calls] == [CHUNK + 1, CHUNK + 1, [CHUNK, 1, 1]]
-    assert Event.objects.filter(reason__contains="at far").count() == CHUNK + 1
+    assert [send()["changed"], send()["changed"], calls] == [SET_SIZE + 1, SET_SIZE + 1, [SET_SIZE, 1, 1]]
+    assert Event.objects.filter(reason__contains="at far").count() == SET_SIZE + 1
 
 
 def test_removing_leaves_a_job_at_least_one_and_a_live_attempt_its_own(swif):
