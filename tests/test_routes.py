@@ -28,6 +28,7 @@ from workflows.pipelines.models import Instance
 
 pytestmark = pytest.mark.once
 
+REPORTS = ["diagnosis", "export", "problems", "stale", "storage", "suggestions", "transfers", "usage", "waiting"]
 METHODS = ["GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS"]
 # The author owns the workflow, and shares it with the member's group. The stranger is not signed in.
 ANYONE = {"stranger", "viewer", "user", "member", "delegate", "author", "operator", "admin"}
@@ -130,10 +131,7 @@ ROUTES = {
     "current-token": {"DELETE": SIGNED_IN},
     # The API.
     **dict.fromkeys(["api-root", "site-list", "workflow-outlook"], get(SIGNED_IN)),
-    **{
-        f"workflow-{each}": get(INSIDERS)
-        for each in ["diagnosis", "export", "problems", "stale", "storage", "suggestions", "transfers", "usage", "waiting"]
-    },
+    **{f"workflow-{each}": get(INSIDERS) for each in REPORTS},
     **{f"workflow-{each}": post(INSIDERS) for each in ("run", "pause", "cancel", "limits")},
     **{f"workflow-{each}-jobs": post(INSIDERS, all=True) for each in ("retry", "abandon", "bless", "resume", "cancel")},
     "workflow-modify-jobs": post(OWNERS, command="true"),

@@ -98,7 +98,7 @@ def _read(field: models.Field, value: Any) -> object:
     if isinstance(field, models.BigIntegerField) and isinstance(value, str):
         return units.size(value)
     if isinstance(field, models.DurationField):
-        return read_time(value)
+        return None if field.null and str(value).lower() == "off" else read_time(value)
     if isinstance(field, models.CharField | models.TextField) and not isinstance(value, str):
         raise ValueError("must be a string")
     if isinstance(field, models.IntegerField) and type(value) is not int:

@@ -35,7 +35,7 @@ def test_many_jobs_share_a_few_of_slurms_and_each_ends_in_its_own_way(farm, tmp_
     eventually(lambda: Counter(server.states().values()) == expected and "slurm_id" in server.jobs()["killed"])
     assert [(tmp_path / f"results/{n}").read_text() for n in range(60)] == [f"{n}\n" for n in range(60)]
     killed = str(server.jobs()["killed"]["slurm_id"])
-    assert slurm("squeue", "-h", "-j", killed, "-o", "%l %m").split() == ["5:00", "96M"]
+    assert slurm("squeue", "-h", "-j", killed, "-o", "%l %m").split() == ["5:00", "104M"]
     server.swif2("abandon-jobs w -names abandoned")
     slurm("scancel", killed)
     eventually(lambda: server.states()["killed"] == "SLURM_CANCELLED")
@@ -85,3 +85,30 @@ def test_pipeline_processes_and_wdl_calls_run_in_a_sites_bundles_over_ssh(server
         server.swif2("pause w")
         server.swif2("pause", task["workflow_name"])
         eventually(lambda: is_clean(top, root))
+
+
+@pytest.fixture
+def small_partition():
+    """One node, which it gives out whole, for at most five minutes."""
+    slurm("scontrol", "create", "PartitionName=small", "Nodes=n4", "OverSubscribe=EXCLUSIVE", "MaxTime=5")
+    yield "small"
+    slurm("scancel", "--partition=small")
+    eventually(lambda: not slurm("squeue", "-h", "-p", "small"))
+    slurm("scontrol", "delete", "PartitionName=small")
+
+
+@pytest.mark.slow
+def test_steps_of_srun_share_a_whole_node_in_a_bundle_that_is_shortened_to_fit(server, small_partition, tmp_path):
+    keys = {"batch": "slurm", "default": True, "env": testbed.site_env(), "poll_interval": 1, "sbatch_omitted": ["mem"]}
+    server.configure(name="farm", root=str(tmp_path / "root"), **keys)
+    # None of them ends until all four steps are running.
+    meet = f"echo task >> {tmp_path}/met; until [ $(wc -l < {tmp_path}/met) -ge 4 ]; do sleep 0.1; done"
+    job = {"partition": small_partition, "ram_bytes": 10**8, "time_secs": 60}
+    commands = [f"srun sh -c '{meet}'"] * 3 + [f"srun sh -c '{meet}; perl -e \"\\$x = q(x) x 150e6; sleep 2\"'"]
+    server.start().load([{**job, "command": command} for command in commands])
+    server.swif2("run w -bundle 30min")
+    server.swif2("wait w -timeout 120s")
+    assert ((tmp_path / "met").read_text(), len({job["slurm_id"] for job in server.jobs().values()})) == (
+        "task\n" * 4,
+        1,
+    )

@@ -26,9 +26,9 @@ count_slots() {
     fit=$((cpus / cores < kibibytes / memory_limit ? cpus / cores : kibibytes / memory_limit))
     ((fit > 1)) || return 0
     slots=$fit
-    unset SLURM_MEM_PER_CPU SLURM_CPUS_PER_TASK
-    export SLURM_CPUS_ON_NODE=$cores SLURM_CPUS_PER_TASK=$cores SLURM_MEM_PER_NODE=$(((memory_limit + 1023) / 1024))
-    export OMP_NUM_THREADS=${OMP_NUM_THREADS:-$cores}
+    export SLURM_CPUS_ON_NODE=$cores OMP_NUM_THREADS=${OMP_NUM_THREADS:-$cores}
+    # Otherwise one attempt's srun would take the whole node, and the others' would wait for it.
+    export SLURM_OVERLAP=1
 }
 
 # The first attempt is always taken, or else a bundle that is given too little time would never run one.

@@ -18,6 +18,7 @@ from workflows.workdir.verdicts import ENDING, is_held_after_requeue
 # Of the attempts that may be running, these have a ticket and have yet to be taken, and these have been taken.
 WAITING = ~Q(bundle_queue="") & Q(batch_id="", submitted_at__isnull=False)
 TAKEN = ~Q(bundle_queue="") & ~Q(batch_id="")
+WITH_ITS_BUNDLE = timedelta(seconds=2)
 
 
 def handle(bundle: Bundle) -> batch.Handle:
@@ -55,8 +56,11 @@ class Poll:
         # A bundle's success says nothing of an attempt for which it left no verdict.
         if report.state == batch.COMPLETED:
             return []
-        reason = f"so did its bundle, job {report.batch_id}" if report.state == "TIMEOUT" else report.reason
-        return [replace(own, reason=reason, granted_time_secs=None if attempt.time_secs else report.granted_time_secs)]
+        # Only an attempt that began with its bundle has had all the time that it would have had alone.
+        is_late = report.started_at and attempt.started_at and attempt.started_at - report.started_at > WITH_ITS_BUNDLE
+        if report.state == "TIMEOUT" and is_late:
+            own = replace(own, state="PREEMPTED", reason="its bundle reached the time limit that Slurm had given it")
+        return [replace(own, granted_time_secs=None) if attempt.time_secs else own]
 
     def share_logs(self, attempts: Iterable[Attempt]) -> None:
         """Give the attempts of the bundles that are gone what the batch system said, since that may tell why."""

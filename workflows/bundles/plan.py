@@ -3,6 +3,7 @@
 import hashlib
 import math
 import shlex
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -17,6 +18,9 @@ from workflows.workdir import setup
 IDLE_SECONDS = 10
 # An attempt that has been sent again this often is submitted alone, so that the batch system can say what is wrong.
 ALONE_AFTER = 2
+# Slurm counts the bundle's own shell against its memory. Only a small request gets room for that, since a large one
+# may be exactly what a node or a core has.
+SHELL_BYTES, SMALL_RAM_BYTES = 8 * 2**20, 10**9
 # These options are about one job's start or end, and would mean something else for a bundle.
 OF_ONE_JOB = {"bb", "bbf", "begin", "deadline", "dependency", "hold", "input", "signal", "time-min"}
 # Swif sets these itself, for the attempt and for the bundle.
@@ -113,11 +117,28 @@ def why_alone(attempt: Attempt, site: Site, length: float) -> str:
     return sbatch_flags.why_unusable(flags)
 
 
+def shortened(plan: Plan, too_long: int | None) -> Plan | None:
+    """Return the plan with half of a length that the batch system found too long, or None if no attempt would fit."""
+    if too_long is None:
+        return plan
+    length = too_long // 120 * 60
+    return replace(plan, length=length) if length > (plan.time_secs or 0) else None
+
+
+def cut_short(attempts: Iterable[Attempt]) -> set[int]:
+    """Return the ids of these attempts' jobs that a bundle's end may have stopped before. They now go alone."""
+    again = [each.job_id for each in attempts if each.number > 1 and not each.time_secs]
+    earlier = Attempt.objects.filter(job_id__in=again, batch_state="PREEMPTED").exclude(bundle_queue="")
+    return set(earlier.values_list("job_id", flat=True)) if again else set()
+
+
 def request(plan: Plan, attempt: Attempt, bundle: Bundle) -> Request:
     """Return the request of a bundle, which is that of any of its attempts but for the time."""
     directory = bundle_directory(bundle.root, bundle.login_id, bundle.name)
     own = replace(setup.batch_request(attempt), name=bundle.name, directory=directory, paperwork="")
     own = replace(own, script=f"{directory}/run", log=f"{directory}/log")
+    if own.ram_bytes and own.ram_bytes < SMALL_RAM_BYTES:
+        own = replace(own, ram_bytes=own.ram_bytes + SHELL_BYTES)
     flags = sbatch_flags.without(attempt.batch_flags, *IGNORED)
     # A job with no time limit may need all that the partition gives, so its bundle asks for none either.
     if not plan.time_secs:

@@ -188,10 +188,11 @@ def _next_attempts(ctx: PassContext, most: int, ready: QuerySet[Attempt]) -> tup
     first = [attempt_id for _, attempt_id in sorted(ranked)[:most]]
     attempts = {each.id: each for each in with_workflows(Attempt.objects.select_related("job").filter(id__in=first))}
     storages = Storage.objects.in_bulk({each.storage_id for each in attempts.values()})
-    planner, chosen = plan.Planner(site), []
+    planner, cut_short, chosen = plan.Planner(site), plan.cut_short(attempts.values()), []
     for attempt in map(attempts.__getitem__, first):
         attempt.storage = storages[attempt.storage_id]
-        attempt.bundle_queue = own.queue if (own := planner.of(attempt)) else ""
+        own = None if attempt.job_id in cut_short else planner.of(attempt)
+        attempt.bundle_queue = own.queue if own else ""
         if own or (allowed := allowed - 1) >= 0:
             chosen.append(attempt)
     return chosen, len(first) == most

@@ -412,6 +412,8 @@ class Migration(migrations.Migration):
                 ("urgent_since", models.DateTimeField(null=True)),
                 ("closed_at", models.DateTimeField(null=True)),
                 ("ended_at", models.DateTimeField(null=True)),
+                ("time_secs", models.BigIntegerField(null=True)),
+                ("too_long", models.BooleanField(default=False)),
                 ("removed_at", models.DateTimeField(null=True)),
                 ("deferrals", models.IntegerField(default=0)),
                 ("retry_at", models.DateTimeField(null=True)),

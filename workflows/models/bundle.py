@@ -30,6 +30,9 @@ class Bundle(PreparedModel):
     # The batch job's name, which ends with a random token.
     name = models.CharField(max_length=100)
     state = models.CharField(max_length=10, choices=State, default=State.QUEUED)
+    # The time limit that it asks for, if any, and whether the batch system found that too long.
+    time_secs = models.BigIntegerField(null=True)
+    too_long = models.BooleanField(default=False)
 
     submitted_at = models.DateTimeField(default=timezone.now)
     batch_id = models.CharField(max_length=64, blank=True)

@@ -125,7 +125,7 @@ take_attempt() {
         # shellcheck disable=SC2064 # $name is meant to be expanded now.
         trap "pass_on $name" "$name"
     done
-    write_start
+    write_start 2>/dev/null
     case $? in
         # Clean-up removes the name first, so the lock cannot have been free because it was just removed.
         0) is_named || { rm -f .swif/start; give_up "$directory is gone, so nothing was run"; } ;;

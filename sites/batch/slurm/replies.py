@@ -50,6 +50,8 @@ NOT_IN_THIS_QUEUE = re.compile(
     r"|Lua (function|script|state)",
     re.IGNORECASE,
 )
+# In sbatch's refusal or as a pending job's reason: it asks for more time than its partition, QOS or account allows.
+TOO_LONG = re.compile(r"PartitionTimeLimit|MaxWallDurationPerJob|Requested time limit is invalid")
 
 
 class Unreadable(Exception):

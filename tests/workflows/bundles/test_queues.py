@@ -305,3 +305,33 @@ def test_a_bundle_that_does_not_stop_a_cancelled_attempt_is_cancelled_itself(swi
     assert (job.state, swif.attempt("a").may_be_running) == ("RUNNING", True)
     swif.settle(100)
     assert (job.state, swif.attempt("a").may_be_running) == ("CANCELLED", False)
+
+
+@pytest.mark.parametrize("how", ["refused", "pending"])
+@pytest.mark.parametrize(("allowed", "asked"), [(900, 900), (300, 300)], ids=["shorter", "alone"])
+@pytest.mark.sampled("shorter-pending", "alone-refused")
+def test_a_bundle_that_slurm_finds_too_long_is_halved_while_the_jobs_fit(swif, bundles, cluster, how, allowed, asked):
+    def judge(request):
+        if request.time_secs > allowed and how == "refused":
+            return Refused("sbatch: error: QOSMaxWallDurationPerJobLimit")
+        answer = cluster.accept(request)
+        cluster.jobs[-1].reason = "PartitionTimeLimit" * (request.time_secs > allowed)
+        return answer
+
+    cluster.on_submit = judge
+    swif.add("a", "-time 5min")
+    swif.run()
+    swif.settle(35 if how == "pending" else 5)
+    [job] = cluster.alive()
+    assert (job.request.time_secs, job in bundles.alone, swif.attempt("a").number) == (asked, allowed == 300, 1)
+
+
+@pytest.mark.parametrize(("late", "problem"), [(0, "SLURM_TIMEOUT"), (25, "SLURM_PREEMPTED")])
+def test_an_attempt_that_had_only_a_part_of_its_bundles_time_is_retried_alone(swif, bundles, late, problem):
+    swif.add("a")
+    swif.run()
+    attempt = pretend_taken(swif, job := bundles.jobs[0], "a")
+    job.started_at -= timedelta(seconds=late)
+    job.stop("TIMEOUT")
+    swif.settle(40)
+    assert (Attempt.objects.get(id=attempt.id).problem, len(bundles.alone)) == (problem, int(bool(late)))

@@ -133,12 +133,14 @@ def test_a_chain_runs_in_one_bundle(swif, bundles):
 
 
 def test_bundles_that_race_run_each_attempt_once(swif, bundles, tmp_path):
-    swif.load([{"command": f"echo {n} >> {tmp_path}/ran"} for n in range(120)], "many")
+    swif.load([{"command": f"echo {n} >> {tmp_path}/ran; exit 1"} for n in range(120)], "many")
     swif("run many -bundle 30min")
     swif.settle(0.1)
     for job in bundles.pending:
         job.spawn()
-    swif.step_until(lambda: set(swif.progress().values()) == {"done"})
+    swif.step_until(lambda: set(swif.progress().values()) == {"SLURM_FAILED"})
+    # A bundle that loses the race says nothing in the attempt's logs.
+    assert set(Attempt.objects.values_list("stderr_tail", "details")) == {("", "Exited with code 1")}
     assert sorted(map(int, Path("ran").read_text().split())) == list(range(120))
     assert len(set(Attempt.objects.values_list("batch_id"))) > 1
 

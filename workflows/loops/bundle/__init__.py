@@ -9,6 +9,7 @@ from datetime import timedelta
 from django.db.models import Max
 from django.utils import timezone
 
+from sites.batch.slurm.replies import TOO_LONG
 from sites.db.chunks import CHUNK, grouped
 from sites.loops.leases import PassContext, patience, wake
 from sites.models import Loop
@@ -44,6 +45,8 @@ def run(ctx: PassContext) -> float | None:
     listing = files.list_files(login, roots)
     waiting = {ticket_of(login.id, each): each for each in map(Waiting._make, rows.values_list(*Waiting._fields))}
     _read_records(ctx, bundles, listing)
+    pending = [each for each in bundles if each.state == S.QUEUED and each.time_secs]
+    _cancel_queued(ctx, [each for each in pending if TOO_LONG.search(each.batch_reason)], too_long=True)
     queues, withdrawals = sort_waiting(waiting, listing)
     examples = find_examples(ctx, queues, withdrawals)
     blame_failed_starts(bundles, listing, queues, withdrawals)
@@ -100,7 +103,7 @@ def _read_records(ctx: PassContext, bundles: Sequence[Bundle], listing: files.Li
 def _end_idle(ctx: PassContext, bundles: Sequence[Bundle]) -> None:
     """End these bundles, whose queues are empty. One that is running may wait a little for more attempts."""
     login, now, by_state = ctx.login, timezone.now(), grouped((each.state, each) for each in bundles)
-    sealed = files.seal(login, by_state[S.QUEUED])
+    _cancel_queued(ctx, by_state[S.QUEUED])
     unclosed = grouped((each.queue, each) for each in by_state[S.RUNNING] if not each.closed_at)
     closing = [bundle for group in unclosed.values() if not _may_wait(group[0]) for bundle in group]
     files.close(login, closing)
@@ -108,15 +111,23 @@ def _end_idle(ctx: PassContext, bundles: Sequence[Bundle]) -> None:
     overdue = [each for each in by_state[S.RUNNING] if each.closed_at and now - each.closed_at > verdicts.ENDING]
     running = Attempt.objects.filter(may_be_running=True, login=login)
     unused = [each for each in overdue if not running.filter(bundle_queue=each.queue).exists()]
-    if sealed or closing or unused or by_state[S.DEFERRED]:
+    if closing or unused or by_state[S.DEFERRED]:
         with ctx.write():
-            states.move(sealed + unused, S.ENDING, ended_at=now, urgent_since=now)
+            states.move(unused, S.ENDING, ended_at=now, urgent_since=now)
             states.move(by_state[S.DEFERRED], S.ENDED)
             Bundle.objects.filter(id__in=[each.id for each in closing]).update(closed_at=now)
-            if sealed or unused:
+            if unused:
                 wake(Loop.POLLING, login.id)
-    if submitted := [following.handle(each) for each in sealed if each.batch_id]:
-        login.batch_system().cancel(submitted)
+
+
+def _cancel_queued(ctx: PassContext, bundles: Sequence[Bundle], *, too_long: bool = False) -> None:
+    """Cancel those of the bundles that have not started, and so cannot have taken an attempt."""
+    if not (sealed := files.seal(ctx.login, bundles)):
+        return
+    with ctx.write():
+        states.move(sealed, S.ENDING, ended_at=timezone.now(), urgent_since=timezone.now(), too_long=too_long)
+        wake(Loop.POLLING, ctx.login.id)
+    ctx.login.batch_system().cancel([following.handle(each) for each in sealed if each.batch_id])
 
 
 def _may_wait(bundle: Bundle) -> bool:

@@ -4,15 +4,17 @@ import secrets
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
 
+from django.db.models import Min
 from django.utils import timezone
 
 from sites import batch
+from sites.batch.slurm.replies import TOO_LONG
 from sites.db.bulk import update_rows
 from sites.db.chunks import grouped
 from sites.errors import SiteFault
 from sites.limits import holds
 from sites.loops.leases import LONGEST_BLOCK_SECONDS, PassContext, wake
-from sites.models import Loop, slug
+from sites.models import Login, Loop, slug
 from workflows.bundles import files, plan, states, supply
 from workflows.bundles.states import S
 from workflows.loops.bundle.waiting import Waiting, Withdrawal
@@ -34,11 +36,15 @@ def submit_lacking(
     ]
     if not ranked or holds.in_force().filter(site_id=login.site_id).exists():
         return {}
-    system = login.batch_system()
+    system, plans = login.batch_system(), _shortened(login, {queue: examples[queue][0] for *_, queue in ranked})
+    if unfit := [queue for queue, own in plans.items() if own is None]:
+        reason = "Slurm allows no bundle that is long enough for it, so it is submitted alone"
+        return {each.id: Withdrawal(reason, counts=plan.ALONE_AFTER) for queue in unfit for each in queues[queue]}
+    examples = {queue: (own, examples[queue][1]) for queue, own in plans.items() if own}
     if not (chosen := sorted(ranked)[: int(min(system.submitted_together, batch_jobs_allowed(login)))]):
         return {}
     with ctx.write():
-        new = [_new_bundle(examples[queue][1]) for *_, queue in chosen]
+        new = [_new_bundle(*examples[queue]) for *_, queue in chosen]
         wake(Loop.POLLING, login.id)
     bundles += new
     try:
@@ -69,13 +75,20 @@ def _lacking(waiting: Sequence[Waiting], bundles: Sequence[Bundle]) -> range:
     return range(queued + running, queued + running + supply.more_bundles(waits, queued, running))
 
 
-def _new_bundle(attempt: Attempt) -> Bundle:
+def _shortened(login: Login, plans: Mapping[str, plan.Plan]) -> dict[str, plan.Plan | None]:
+    rows = Bundle.objects.filter(login=login, queue__in=list(plans), too_long=True)
+    too_long = dict(rows.values_list("queue").annotate(Min("time_secs")))
+    return {queue: plan.shortened(own, too_long.get(queue)) for queue, own in plans.items()}
+
+
+def _new_bundle(own: plan.Plan, attempt: Attempt) -> Bundle:
     return Bundle.objects.create(
         login_id=attempt.login_id,
         workflow_id=attempt.workflow_id,
         queue=attempt.bundle_queue,
         partition=attempt.partition,
         root=attempt.root,
+        time_secs=own.length if own.time_secs else None,
         name=f"{slug(attempt.workflow.name)}.bundle-{secrets.token_hex(8)}",
     )
 
@@ -96,6 +109,8 @@ def _record(
                     facts[bundle.id], has_others = {"batch_id": batch_id}, True
                 case batch.Unknown(reason):
                     facts[bundle.id] = {"batch_reason": reason, "urgent_since": now}
+                case batch.Refused(reason) if bundle.time_secs and TOO_LONG.search(reason):
+                    states.move([bundle], S.ENDED, too_long=True)
                 case batch.Refused(reason) if not has_others:
                     refused[queue] = reason
                     states.move([bundle], S.ENDED)

@@ -38,7 +38,9 @@ class Amount(forms.MultiValueField):
         if not isinstance(value, int):
             return value
         scales = sorted((scale, unit) for unit, scale in self.units.items())
-        scale, unit = max((each for each in scales if value >= each[0]), default=scales[0])
+        scale, unit = max(
+            (each for each in scales if value >= each[0] and value * 1000 % each[0] == 0), default=scales[0]
+        )
         return [f"{Decimal(value) / scale:f}", unit]
 
     def compress(self, values: list[Any]) -> object:
