@@ -17,6 +17,8 @@ Path = str | os.PathLike[str]
 # How long a wait survives without a reply, so that a restart of the server does not end it.
 OUTAGE_SECONDS = 120
 LOG_BYTES = 10**6
+# The lists that are sent as columns allow longer pages.
+LONG_PAGES: dict[str, object] = {"page_size": 3000}
 SHORTEST_PAUSE, FIRST_PAUSE, LONGEST_PAUSE = 0.02, 0.1, 2.0
 
 
@@ -101,7 +103,7 @@ class Client(Connection):
             time.sleep(min(pace.pause(), deadline - now))
 
     def jobs(self, workflow: Workflow, **filters: object) -> Iterator[Record]:
-        return self.pages("jobs/", workflow=self._id(workflow), **filters)
+        return self.pages("jobs/", workflow=self._id(workflow), **LONG_PAGES | filters)
 
     def job(self, job_id: int) -> Record:
         return self.get(f"jobs/{job_id}/")
@@ -162,10 +164,10 @@ class Client(Connection):
         return freed
 
     def transfers(self, workflow: Workflow) -> Iterator[Record]:
-        return self.pages(self._route(workflow, "transfers/"))
+        return self.pages(self._route(workflow, "transfers/"), **LONG_PAGES)
 
     def events(self, workflow: Workflow, job: int | None = None) -> Iterator[Record]:
-        return self.pages("events/", workflow=self._id(workflow), job=job)
+        return self.pages("events/", workflow=self._id(workflow), job=job, **LONG_PAGES)
 
     def log(self, attempt_id: int, stream: str = "stdout", offset: int | None = None, size: int = LOG_BYTES) -> Record:
         """Read up to `size` bytes of a log, from `offset` or else from its end."""

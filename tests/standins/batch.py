@@ -45,7 +45,7 @@ class BatchJob:
         self.start()
         with Path(self.request.log).open("a") as log:
             self.process = subprocess.Popen(
-                ["bash", self.request.script],
+                ["env", "--default-signal", "bash", self.request.script],
                 env={"FAKE_ID": self.id, "SHELL": "/bin/sh", "PATH": "/usr/bin:/bin", **variables},
                 stdin=subprocess.DEVNULL,
                 stdout=log,

@@ -145,6 +145,7 @@ def test_a_few_jobs_are_in_order_of_name_whether_they_are_near_or_far(swif, big,
         assert read(paging.Span(2, backwards=True)) == keys[:-3:-1]
 
 
+@pytest.mark.once
 def test_a_page_by_key_costs_the_same_anywhere(swif, monkeypatch):
     if connection.vendor != "sqlite":
         pytest.skip("it counts SQLite's steps")

@@ -23,9 +23,8 @@ GATE = 'echo $HOSTNAME >>"{0}/runs"; until [[ -e "{0}/go.$HOSTNAME" ]]; do sleep
 
 def hold(hosts, program, tmp_path):
     """Each run of the program waits for a file named after its host. Returns a function that lists those hosts."""
-    hosts.put(
-        program, f'[[ $* == */installation ]] || {{ {GATE.format(tmp_path)}; }}; exec {shutil.which(program)} "$@"'
-    )
+    is_set_up = "[[ $* == */installation || $* == */.swif/programs-* ]]"
+    hosts.put(program, f'{is_set_up} || {{ {GATE.format(tmp_path)}; }}; exec {shutil.which(program)} "$@"')
     (runs := tmp_path / "runs").touch()
     return lambda: runs.read_text().split()
 

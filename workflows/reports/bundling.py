@@ -65,7 +65,7 @@ def suggest(workflow: Workflow) -> Suggestion | None:
     typical = units.exact("_secs", max(math.ceil(statistics.median(walls)), 1))
     advice = f"Most of these jobs take at most {typical}, and each waits for a Slurm job of its own."
     if 2 * limit > LONGEST_SUGGESTED:
-        return Suggestion(f"{advice} With a lower -time, they could run in bundles, which is much faster.", "")
+        return Suggestion(f"{advice} With a lower time limit, they could run in bundles, which is much faster.", "")
     wanted = units.exact("_secs", USUAL_LENGTH * max(math.ceil(2 * limit / USUAL_LENGTH), 1))
     if length:
         return Suggestion(f"{advice} A bundle must be longer than their time limit.", wanted)

@@ -18,7 +18,7 @@ OnProgress = Callable[[str, int, int], object]
 JSON = "application/json"
 READ_SECONDS = 120
 # The server cuts this down to 1,000 for most lists.
-PAGE_SIZE = 3000
+PAGE_SIZE = 1000
 # The pauses before repeating a request whose reply was lost. Together they outlast a restart.
 PAUSES = [0.1, 0.5, 1, 2, 4, 8, 15]
 # What a proxy answers when it has lost the server.

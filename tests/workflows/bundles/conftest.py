@@ -36,6 +36,12 @@ class Bundles:
         """The clock is not moved ahead, since the bundles' time is real."""
         self.swif.step_until(lambda: self.swif.progress().items() >= progress.items())
 
+    def let_pass(self, seconds):
+        """In steps of ten seconds, since `settle` would make every look at the site that falls in that time."""
+        for _ in range(0, seconds, 10):
+            self.swif.clock.shift(10)
+            self.swif.settle(0.1)
+
     def until_file(self, path):
         give_up = time.monotonic() + 60
         while not Path(path).exists():

@@ -104,7 +104,7 @@ def test_more_are_submitted_while_attempts_wait_and_the_queued_ones_go_when_none
     assert (bundles.pending, set(swif.progress().values())) == ([], {"pending"})
     assert [Path(job.request.directory, "closed").exists() for job in bundles.jobs[:4]] == [True] * 4
     # These stand for jobs that a controller lists as running after its crash, though they have no process.
-    swif.settle(400)
+    bundles.let_pass(400)
     assert (bundles.cluster.alive(), Bundle.objects.exclude(state="removed").count()) == ([], 0)
 
 
@@ -126,10 +126,10 @@ def test_a_held_site_gets_no_bundles(swif, bundles):
     swif.run()
     release = swif.hold()
     bundles.jobs[0].stop("CANCELLED")
-    swif.settle(60)
+    bundles.let_pass(60)
     assert (bundles.pending, "the site" in swif.why("a") and "new disks" in swif.why("a")) == ([], True)
     release()
-    swif.settle(25)
+    bundles.let_pass(25)
     assert (len(bundles.pending), swif.attempt("a").number) == (1, 1)
 
 
@@ -146,7 +146,7 @@ def test_a_submit_limit_leaves_the_running_bundles_their_work(swif, bundles, clu
     add_many(swif, 3)
     swif.add("alone", "-time 1h")
     swif("run w")
-    swif.settle(60)
+    bundles.let_pass(60)
     assert swif.why("j0").endswith("no more can be submitted for now: QOSMaxSubmitJobPerUserLimit")
     assert len([each for each in asked if ".bundle-" in each.name]) < 15
     swif.add("later")
@@ -176,9 +176,9 @@ def test_a_lost_reply_is_looked_into_before_more_are_submitted(swif, bundles, cl
     swif.add("a")
     swif.run()
     cluster.on_submit = cluster.accept
-    swif.settle(30)
+    bundles.let_pass(30)
     assert len(bundles.jobs) == arrived
-    swif.settle(90)
+    bundles.let_pass(90)
     assert (
         [each.batch_id for each in Bundle.objects.filter(state="queued")] == [job.id for job in bundles.pending] != []
     )
@@ -188,7 +188,7 @@ def test_after_a_bundle_that_could_not_start_one_attempt_goes_alone(swif, bundle
     add_many(swif, 2)
     swif.run()
     bundles.jobs[0].stop("NODE_FAIL")
-    swif.settle(40)
+    bundles.let_pass(40)
     assert ([job.request.name[:2] for job in bundles.alone], swif.attempt("j0").number) == (["j0"], 1)
     assert Event.objects.get(reason__contains="ended as NODE_FAIL before it ran anything").job.name == "j0"
 
@@ -197,7 +197,7 @@ def test_a_forgotten_bundle_is_replaced(swif, bundles):
     swif.add("a")
     swif.run()
     bundles.jobs[0].forgotten = True
-    swif.settle(40)
+    bundles.let_pass(40)
     assert (len(bundles.jobs), swif.progress()) == (2, {"a": "queued"})
     assert not Path(bundles.jobs[0].request.directory).exists()
 
@@ -207,13 +207,13 @@ def test_a_ticket_that_was_never_written_or_was_purged_is_made_again(swif, bundl
         patch.setattr(files, "put_tickets", lambda login, attempts: None)
         swif.add("a")
         swif.run()
-    swif.settle(30)
+    bundles.let_pass(30)
     [ticket] = Path(swif.root).glob(".swif/bundles-*/queue-*/*")
     attempt = swif.attempt("a")
     assert (ticket.read_text(), attempt.number) == (f"{attempt.batch_name}\n{attempt.directory}\n", 1)
     shutil.rmtree(attempt.directory)
     ticket.unlink()
-    swif.settle(30)
+    bundles.let_pass(30)
     assert swif.attempt("a").details == "Its directory was removed while it waited"
 
 
@@ -258,7 +258,7 @@ def test_the_setting_comes_from_the_workflow_or_else_from_the_site(swif, cluster
     [
         ("", "", "swif2 run w -bundle 30min"),
         ("-time 1h", "-bundle 30min", "swif2 run w -bundle 2h"),
-        ("-time 8h", "", "With a lower -time"),
+        ("-time 8h", "", "With a lower time limit"),
         ("-sbatch -N 2 ::", "", None),
     ],
 )
@@ -282,7 +282,7 @@ def pretend_taken(swif, job, name, end=""):
     return attempt
 
 
-@pytest.mark.parametrize(("marker", "seconds"), [("end", 3), ("", 40)], ids=["late record", "lost marker"])
+@pytest.mark.parametrize(("marker", "seconds"), [("end", 10), ("", 40)], ids=["late record", "lost marker"])
 def test_a_verdict_is_found_while_its_bundle_goes_on(swif, bundles, marker, seconds):
     swif.add("a")
     swif.run()
@@ -291,7 +291,7 @@ def test_a_verdict_is_found_while_its_bundle_goes_on(swif, bundles, marker, seco
     assert swif.progress() == {"a": "running"}
     record = f"batch_id={job.id}\nexit_code=0\ntime={int(time.time())}\ntimes=\n0m0.0s 0m0.0s\nverdict=COMPLETED\n"
     Path(attempt.directory, ".swif/end").write_text(record)
-    swif.settle(seconds)
+    bundles.let_pass(seconds)
     assert (swif.progress(), job.state) == ({"a": "done"}, "RUNNING")
 
 
@@ -301,9 +301,9 @@ def test_a_bundle_that_does_not_stop_a_cancelled_attempt_is_cancelled_itself(swi
     pretend_taken(swif, job := bundles.jobs[0], "a")
     swif.settle(2)
     swif("cancel w")
-    swif.settle(100)
+    bundles.let_pass(100)
     assert (job.state, swif.attempt("a").may_be_running) == ("RUNNING", True)
-    swif.settle(100)
+    bundles.let_pass(100)
     assert (job.state, swif.attempt("a").may_be_running) == ("CANCELLED", False)
 
 
@@ -321,7 +321,7 @@ def test_a_bundle_that_slurm_finds_too_long_is_halved_while_the_jobs_fit(swif, b
     cluster.on_submit = judge
     swif.add("a", "-time 5min")
     swif.run()
-    swif.settle(35 if how == "pending" else 5)
+    bundles.let_pass(50)
     [job] = cluster.alive()
     assert (job.request.time_secs, job in bundles.alone, swif.attempt("a").number) == (asked, allowed == 300, 1)
 
@@ -333,5 +333,5 @@ def test_an_attempt_that_had_only_a_part_of_its_bundles_time_is_retried_alone(sw
     attempt = pretend_taken(swif, job := bundles.jobs[0], "a")
     job.started_at -= timedelta(seconds=late)
     job.stop("TIMEOUT")
-    swif.settle(40)
+    bundles.let_pass(40)
     assert (Attempt.objects.get(id=attempt.id).problem, len(bundles.alone)) == (problem, int(bool(late)))

@@ -169,7 +169,7 @@ def test_a_bundle_that_is_ended_costs_only_the_attempt_that_it_was_running(
     job = bundles.start()
     bundles.until_file("began")
     job.stop(state, number, message)
-    swif.settle(40)
+    bundles.let_pass(40)
     assert (swif.progress()["before"], Attempt.objects.get(job__name="during", number=1).problem) == ("done", problem)
     other = bundles.start()
     bundles.until(after="done")
