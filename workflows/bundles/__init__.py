@@ -9,6 +9,7 @@ $SWIF_DIR/.swif/bundles-<login>/
     bundle-<token>/run, log            a bundle's script, and the batch system's messages
     bundle-<token>/start               its lock, which the server takes to keep a queued bundle from ever running
     bundle-<token>/took                it has taken an attempt
+    bundle-<token>/busy.<slot>         where it runs several attempts at once: not empty while this slot has one
     bundle-<token>/closed              it is to end as soon as it finds no ticket
     bundle-<token>/retired             it is to take no more tickets
     bundle-<token>/end, failed         it has ended, and each of its attempts has a verdict, or one may have none

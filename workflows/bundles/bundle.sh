@@ -31,9 +31,30 @@ count_slots() {
     export SLURM_OVERLAP=1
 }
 
-# The first attempt is always taken, or else a bundle that is given too little time would never run one.
+# At its start a bundle always takes an attempt, or else one that is given too little time would never run any.
 may_take() {
-    [[ -z $stopped && ! -e $own/retired ]] && ! is_being_ended "$own/log" && { [[ -z $took ]] || ((SECONDS < takes_until)); }
+    [[ -z $stopped && ! -e $own/retired ]] && ! is_being_ended "$own/log" || return
+    ((SECONDS < takes_until)) || [[ -z $took && $SECONDS -le $((ready_at + 2)) ]]
+}
+
+# note_busy [yes]: while one slot is busy the node is paid for, so the others go on looking for tickets.
+note_busy() {
+    ((slots == 1)) || [[ $busy == "${1-}" ]] || printf %s "${1-}" 2>/dev/null >"$own/busy.$slot"
+    busy=${1-}
+}
+
+is_any_busy() {
+    local file
+    for file in "$own"/busy.*; do [[ ! -s $file ]] || return 0; done
+    return 1
+}
+
+# nap: sleeps a little longer each time. With many slots, each need not look as often.
+nap() {
+    local seconds
+    pause_ms=$((pause_ms < 480 + 20 * slots ? pause_ms + pause_ms / 10 : pause_ms))
+    printf -v seconds %d.%03d $((pause_ms / 1000)) $((pause_ms % 1000))
+    read -rt "$seconds" -u 9
 }
 
 # One process removes many tickets. Until then, other bundles pass over them by their attempts' start records.
@@ -64,7 +85,7 @@ run_attempt() {
 
 # Runs attempts, the oldest first, until none comes or the time is up. Fails if one may have been left without a verdict.
 run_slot() {
-    local ticket ticket_name ticket_directory passed found listed_at idle_since=$SECONDS nap=10 nap_seconds
+    local ticket ticket_name ticket_directory passed found listed_at idle_since=$SECONDS pause_ms=10 busy=''
     local -A spent=()
     trap 'stopped=yes' HUP INT QUIT TERM XCPU
     trap : USR1 USR2
@@ -77,18 +98,20 @@ run_slot() {
             { read -r ticket_name && IFS= read -r ticket_directory; } 2>/dev/null <"$ticket" || continue
             [[ ! -e $ticket_directory/.swif/start ]] || { passed+=("$ticket") && continue; }
             found=yes spent[$ticket]=yes
+            note_busy yes
             run_attempt "$ticket_name" "$ticket_directory" || { drop_tickets; : >"$own/retired"; return 1; }
             ((${#spent[@]} < 50)) || drop_tickets || return
             # In an old listing, most tickets have been taken by others.
             { ((SECONDS - listed_at < 2)) && may_take; } || break
         done
-        [[ -z $found ]] || { idle_since=$SECONDS nap=10 && continue; }
+        [[ -z $found ]] || { idle_since=$SECONDS pause_ms=10 && continue; }
         # These may be from a bundle that was killed before it removed them.
         for ticket in "${passed[@]}"; do spent[$ticket]=yes; done
         drop_tickets || return
-        { [[ ! -e $own/closed ]] && ((SECONDS - idle_since <= idle_secs)); } || break
-        printf -v nap_seconds 0.%03d $((nap = nap < 500 ? nap + nap / 10 : nap))
-        read -rt "$nap_seconds" -u 9
+        note_busy
+        [[ ! -e $own/closed ]] || break
+        ((SECONDS - idle_since <= idle_secs)) || { is_any_busy && idle_since=$SECONDS; } || break
+        nap
     done
     drop_tickets
     [[ -z $stopped ]]
@@ -100,6 +123,7 @@ run_bundle() {
     count_slots
     find_ancestors
     find_oom_counter
+    ready_at=$SECONDS
     if ((slots == 1)); then
         run_slot
         return

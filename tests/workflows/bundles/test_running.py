@@ -7,6 +7,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from workflows.bundles import plan
 from workflows.models import Attempt
 
 pytestmark = pytest.mark.once
@@ -201,6 +202,19 @@ def test_a_whole_node_runs_as_many_at_once_as_fit(swif, bundles, tmp_path):
     bundles.until(a="done", b="done", c="done", d="done")
     bundles.wind_down()
     assert (job.state, swif.leftovers()) == ("COMPLETED", [])
+
+
+def test_a_whole_node_takes_new_attempts_for_as_long_as_a_straggler_keeps_it(swif, bundles, monkeypatch):
+    monkeypatch.setattr(plan, "IDLE_SECONDS", 0)
+    swif.add("straggler", "-ram 1GB", "sleep 600")
+    swif.add("last", "-antecedent straggler")
+    swif.run()
+    job = bundles.start(SLURM_CPUS_ON_NODE="2", SLURM_MEM_PER_NODE="4000")
+    bundles.until(straggler="running")
+    time.sleep(2.5)
+    swif.add("later", "-ram 1GB")
+    bundles.until(later="done")
+    assert swif.attempt("later").batch_id == job.id
 
 
 def test_an_input_that_was_purged_is_staged_again_at_no_cost(swif, bundles):
