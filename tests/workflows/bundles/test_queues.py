@@ -7,8 +7,10 @@ from datetime import timedelta
 from pathlib import Path
 
 import pytest
+from django.utils import timezone
 
 from sites.batch import Deferred, Refused, Unknown
+from sites.models import Loop
 from tests.harness import change
 from workflows.bundles import files, supply
 from workflows.models import Attempt, Bundle, Event
@@ -335,3 +337,17 @@ def test_an_attempt_that_had_only_a_part_of_its_bundles_time_is_retried_alone(sw
     job.stop("TIMEOUT")
     bundles.let_pass(40)
     assert (Attempt.objects.get(id=attempt.id).problem, len(bundles.alone)) == (problem, int(bool(late)))
+
+
+@pytest.mark.parametrize(("started", "queued"), [(20, 8), (130, 0)])
+def test_bundles_that_start_attempts_as_fast_as_they_can_be_fed_are_enough(swif, bundles, started, queued):
+    swif.load([{}] * 150, "many")
+    swif("run many -bundle 30min")
+    swif.settle(0.1)
+    for job in bundles.pending:
+        pretend_running(job)
+    swif.clock.shift(5)
+    taken = list(Attempt.objects.order_by("id").values_list("id", flat=True)[:started])
+    Attempt.objects.filter(id__in=taken).update(batch_id=bundles.jobs[0].id, started_at=timezone.now())
+    swif.step(Loop.BUNDLE)
+    assert len(bundles.pending) == queued

@@ -10,7 +10,8 @@ from django.utils import timezone
 from sites import batch
 from sites.batch.slurm.replies import TOO_LONG
 from sites.db.bulk import update_rows
-from sites.db.chunks import grouped
+from sites.db.chunks import CHUNK, grouped
+from sites.db.planner import in_id_order
 from sites.errors import SiteFault
 from sites.limits import holds
 from sites.loops.leases import LONGEST_BLOCK_SECONDS, PassContext, wake
@@ -20,6 +21,8 @@ from workflows.bundles.states import S
 from workflows.loops.bundle.waiting import Waiting, Withdrawal
 from workflows.models import Attempt, Bundle
 from workflows.scheduling.limits import batch_jobs_allowed
+
+PACE_OVER = timedelta(seconds=3)
 
 
 def submit_lacking(
@@ -72,7 +75,19 @@ def _lacking(waiting: Sequence[Waiting], bundles: Sequence[Bundle]) -> range:
     if any(not each.batch_id for each in counts[S.QUEUED]):
         return range(0)
     waits = [(now - each.submitted_at).total_seconds() for each in waiting]
-    return range(queued + running, queued + running + supply.more_bundles(waits, queued, running))
+    if (more := supply.more_bundles(waits, queued, running)) and running:
+        more = supply.more_bundles(waits, queued, running, _started_per_second(waiting[0]))
+    return range(queued + running, queued + running + more)
+
+
+def _started_per_second(oldest: Waiting) -> float:
+    """Estimate the queue's pace from the attempts just before the oldest that waits, since they start in order."""
+    before = in_id_order(Attempt.objects.filter(workflow_id=oldest.workflow_id, id__lt=oldest.id)).reverse()
+    rows = before.values_list("bundle_queue", "started_at", "may_be_running")[:CHUNK]
+    since = timezone.now() - PACE_OVER
+    # One that is under way with no start on record has only just been taken.
+    recent = [queue for queue, started_at, is_live in rows if (started_at > since if started_at else is_live)]
+    return recent.count(oldest.bundle_queue) / PACE_OVER.total_seconds()
 
 
 def _shortened(login: Login, plans: Mapping[str, plan.Plan]) -> dict[str, plan.Plan | None]:
