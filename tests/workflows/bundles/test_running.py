@@ -6,6 +6,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+import time_machine
 
 from workflows.bundles import plan
 from workflows.models import Attempt
@@ -47,26 +48,33 @@ def test_each_attempt_has_its_own_directory_logs_outputs_and_exit_code(swif, bun
     assert ([each.state for each in bundles.jobs], swif.leftovers()) == (["COMPLETED", "CANCELLED", "CANCELLED"], [])
 
 
-def test_a_limit_or_a_cancellation_ends_only_its_own_attempt(swif, bundles, tmp_path):
+def test_a_memory_limit_or_a_cancellation_ends_only_its_own_attempt(swif, bundles, tmp_path):
     commands = {
         "memory": HOG,
-        "time": "trap 'exit 0' TERM; sleep 60 & wait",
         "cancelled": f"touch {tmp_path}/began; sleep 60",
         "fine": "true",
     }
     for name, command in commands.items():
-        swif.add(name, "-ram 50MB -time 2s", command)
-    swif.add("never", "-ram 50MB -time 2s", f"touch {tmp_path}/never")
+        swif.add(name, "-ram 50MB", command)
+    swif.add("never", "-ram 50MB", f"touch {tmp_path}/never")
     swif.run()
     swif("abandon-jobs w -names never")
     swif.settle()
     job = bundles.start()
     bundles.until_file("began")
     swif("abandon-jobs w -names cancelled")
-    bundles.until(memory="SLURM_OUT_OF_MEMORY", time="SLURM_TIMEOUT", fine="done")
+    bundles.until(memory="SLURM_OUT_OF_MEMORY", fine="done")
     assert set(Attempt.objects.exclude(job__name="never").values_list("batch_id", flat=True)) == {job.id}
     assert (swif.attempt("cancelled").batch_state, Path("never").exists()) == ("CANCELLED", False)
     assert swif.attempt("memory").max_rss_bytes > 50e6
+
+
+def test_a_time_limit_ends_only_its_own_attempt_whatever_its_exit_code(swif, bundles):
+    swif.add("time", "-time 2s", "trap 'exit 0' TERM; sleep 60 & wait")
+    swif.add("fine", "-time 2s")
+    swif.run()
+    bundles.start()
+    bundles.until(time="SLURM_TIMEOUT", fine="done")
     assert "reached its time limit of 2 s" in log_of(swif, "time", "stderr")
 
 
@@ -181,7 +189,8 @@ def test_a_bundle_takes_nothing_that_it_could_not_give_its_whole_time(swif, bund
     swif.add("first", "-time 20min", "sleep 1.2")
     swif.add("second", "-time 20min")
     swif.run()
-    first = bundles.start(SLURM_JOB_END_TIME=str(int(time.time()) + 1201))
+    # The test's own clock has been moved ahead of the bundle's.
+    first = bundles.start(SLURM_JOB_END_TIME=str(int(time_machine.escape_hatch.time.time()) + 1201))
     first.process.wait(60)
     bundles.until(first="done", second="queued")
     bundles.start()
