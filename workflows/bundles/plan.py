@@ -10,7 +10,7 @@ from functools import cache
 from sites.batch import Request, load_batch_system, sbatch_flags
 from sites.models import Site
 from sites.shells import library
-from workflows.bundles import bundle_directory, queue_directory
+from workflows.bundles import files, queue_directory
 from workflows.models import Attempt, Bundle, Workflow
 from workflows.workdir import setup
 
@@ -75,7 +75,7 @@ class Planner:
         own = {name: getattr(attempt, name) for name in FIELDS if name != "resubmissions"}
         own["batch_flags"] = sbatch_flags.without(attempt.batch_flags, *IGNORED)
         if (key := repr([length, own])) not in self._plans:
-            self._plans[key] = None if why_alone(attempt, self.site, length) else self._make(attempt, length, key)
+            self._plans[key] = self._make(attempt, length, key) if fits(attempt, self.site, length) else None
         return self._plans[key]
 
     def _make(self, attempt: Attempt, length: int, key: str) -> Plan:
@@ -104,17 +104,14 @@ def time_limit(attempt: Attempt, site: Site) -> int | None:
     return attempt.time_secs or sbatch_flags.seconds(sbatch_flags.value(site.sbatch_flags, "time"))
 
 
-def why_alone(attempt: Attempt, site: Site, length: float) -> str:
-    """Return why the attempt cannot run in a bundle of that many seconds, or ""."""
+def fits(attempt: Attempt, site: Site, length: float) -> bool:
+    """Return whether the attempt can run in a bundle of that many seconds."""
     flags = _all_flags(attempt, site)
+    if sbatch_flags.options_in(flags) & OF_ONE_JOB or sbatch_flags.why_unusable(flags):
+        return False
     nodes = sbatch_flags.value(flags, "nodes")
-    if special := sbatch_flags.options_in(flags) & OF_ONE_JOB:
-        return f"the sbatch flag --{min(special)} is about a job of its own"
-    if nodes not in ("1", "1-1") and (nodes or sbatch_flags.tasks(flags) > 1):
-        return "they may need several nodes"
-    if (time_limit(attempt, site) or 0) >= length:
-        return "their time limit is not shorter than a bundle"
-    return sbatch_flags.why_unusable(flags)
+    needs_one_node = nodes in ("1", "1-1") or (not nodes and sbatch_flags.tasks(flags) <= 1)
+    return needs_one_node and (time_limit(attempt, site) or 0) < length
 
 
 def shortened(plan: Plan, too_long: int | None) -> Plan | None:
@@ -134,7 +131,7 @@ def cut_short(attempts: Iterable[Attempt]) -> set[int]:
 
 def request(plan: Plan, attempt: Attempt, bundle: Bundle) -> Request:
     """Return the request of a bundle, which is that of any of its attempts but for the time."""
-    directory = bundle_directory(bundle.root, bundle.login_id, bundle.name)
+    directory = files.directory_of(bundle)
     own = replace(setup.batch_request(attempt), name=bundle.name, directory=directory, paperwork="")
     own = replace(own, script=f"{directory}/run", log=f"{directory}/log")
     if own.ram_bytes and own.ram_bytes < SMALL_RAM_BYTES:
@@ -148,7 +145,7 @@ def request(plan: Plan, attempt: Attempt, bundle: Bundle) -> Request:
 
 def script(plan: Plan, bundle: Bundle) -> str:
     variables = {
-        "own": bundle_directory(bundle.root, bundle.login_id, bundle.name),
+        "own": files.directory_of(bundle),
         "queue": queue_directory(bundle.root, bundle.login_id, plan.queue),
         "length": plan.length,
         "idle_secs": IDLE_SECONDS,

@@ -124,10 +124,8 @@ def _dispatch(ctx: PassContext, installation: Installation) -> float | None:
     except SiteFault:
         _release_unsent(ctx)
         raise
-    bundled, alone = (
-        [each for each in attempts if each.bundle_queue],
-        [each for each in attempts if not each.bundle_queue],
-    )
+    bundled = [each for each in attempts if each.bundle_queue]
+    alone = [each for each in attempts if not each.bundle_queue]
     files.put_tickets(ctx.login, bundled)
     accepted = len(bundled) + (_submit(ctx, alone) if alone else 0)
     if accepted and Pool.objects.filter(site_id=ctx.login.site_id).exists():

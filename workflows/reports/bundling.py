@@ -57,7 +57,7 @@ def suggest(workflow: Workflow) -> Suggestion | None:
         return None
     latest = next(each for each in alone if each.login_id in slurm)
     site = sites[latest.login_id]
-    if plan.why_alone(latest, site, math.inf):
+    if not plan.fits(latest, site, math.inf):
         return None
     limit, length = plan.time_limit(latest, site) or 0, plan.length_of(workflow, site)
     if length > limit:
